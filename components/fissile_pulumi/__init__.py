@@ -1,0 +1,1 @@
+"""Pulumi components that install Fissile and deploy functions to it."""

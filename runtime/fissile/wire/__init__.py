@@ -1,0 +1,1 @@
+"""The HTTP core, signing, and the messages that services exchange."""

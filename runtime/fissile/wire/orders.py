@@ -1,0 +1,99 @@
+"""What the executor and a worker's agent say to each other.
+
+These are plain dicts, as every pod pays for what the agent imports. An upgrade keeps warm workers, so
+both sides ignore keys that they do not know, and a new key is always optional.
+"""
+
+from typing import Literal, NotRequired, Protocol, TypedDict
+
+
+class Code(TypedDict, total=False):
+    """One of `literal` (base64) and `url`; neither for an image that holds its own code."""
+
+    literal: str
+    url: str
+    sha256: str
+
+
+class Order(TypedDict):
+    """Everything that a worker needs to take on one revision."""
+
+    revision: str
+    function: dict[str, str]  # name, namespace, uid and resourceVersion
+    code: Code
+    entry_point: str
+    interface_version: int  # 1 to 3; 0 for a container function, which is not specialized
+    keep_archive: bool
+    shared: bool  # `allowedFunctionsPerContainer: infinite`
+    secrets: dict[str, dict[str, str]]  # name -> key -> base64
+    configmaps: dict[str, dict[str, str]]  # name -> key -> base64
+    variables: dict[str, str]  # set before the code is imported
+    inputs_digest: str  # of the three above; reported back so that stale workers can be found
+    slots: int  # calls at once; 0 is unlimited
+    once_only: bool
+    call_timeout: float
+    load_timeout: float
+
+
+class LoadError(TypedDict):
+    type: str
+    message: str
+    file: NotRequired[str]
+    line: NotRequired[int]
+    traceback: NotRequired[str]
+
+
+class Load(TypedDict):
+    """One revision on one worker.
+
+    `draining` takes no new call: it was retired, a call timed out, or a `once_only` call began. `ended` holds
+    no call either, and `reason` says how it got there.
+    """
+
+    revision: str
+    function_uid: str
+    inputs_digest: str
+    phase: Literal["loading", "serving", "draining", "ended"]
+    reason: NotRequired[str]
+    calls: int  # in progress, open WebSockets included
+    idle_seconds: float
+
+
+class AgentState(TypedDict):
+    protocol: int
+    loads: list[Load]  # empty until the first order; more than one only on a shared worker
+
+
+class LoadFailed(Exception):
+    """The code could not be fetched or loaded. The worker is spent."""
+
+    def __init__(self, error: LoadError) -> None:
+        super().__init__(f"{error['type']}: {error['message']}")
+        self.error = error
+
+
+class OrderRefused(Exception):
+    """Nothing was loaded and the worker is as it was.
+
+    `occupied`: it holds other code. `variables`: its image cannot take variables at specialization.
+    """
+
+    def __init__(self, reason: Literal["occupied", "variables"]) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class AgentUnreachable(Exception):
+    """No usable answer came, so the worker's state is unknown."""
+
+
+class AgentControl(Protocol):
+    """An agent as the executor sees it: an object in the node's process, or a client for a pod's sidecar."""
+
+    async def specialize(self, order: Order) -> None:
+        """Returns once the code answers calls. Repeating an order that succeeded succeeds."""
+
+    async def state(self) -> AgentState: ...
+
+    async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
+        """Stops admitting calls: at once for 0, otherwise only if none has been open for that many seconds."""
