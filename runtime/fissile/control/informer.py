@@ -1,0 +1,187 @@
+"""A cache of one kind, kept current by list and watch.
+
+A watch that ends or goes silent resumes where it was. One that has expired lists again, and what vanished
+meanwhile is reported as deleted. While the store is away the cache keeps its last view.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Iterable
+from contextlib import aclosing
+from typing import Generic, NoReturn, Protocol, TypeVar
+
+import msgspec
+
+from fissile.control.tasks import Background, backoff
+from fissile.model.kinds import Kind
+from fissile.model.resources.fields import Json, Resource
+from fissile.store.base import Expired, Forbidden, Selector, Store, StoreError
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Resource)
+Key = tuple[str, str]
+
+
+class Scope(Protocol):
+    """Which namespaces to watch. None among them stands for all, in one watch."""
+
+    async def synced(self) -> None: ...
+
+    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> None:
+        """Calls back now, and after each change."""
+
+
+class FixedScope:
+    def __init__(self, *namespaces: str | None) -> None:
+        self._namespaces = namespaces
+
+    async def synced(self) -> None:
+        return
+
+    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> None:
+        on_change(self._namespaces)
+
+
+class Informer(Generic[R]):
+    """`trim` drops what need not be kept of a raw object, before it is parsed."""
+
+    def __init__(
+        self,
+        store: Store,
+        kind: Kind[R],
+        scope: Scope,
+        labels: Selector | None = None,
+        trim: Callable[[Json], Json] | None = None,
+    ) -> None:
+        self.kind = kind
+        self._store = store
+        self._scope = scope
+        self._labels = labels
+        self._trim = trim
+        self._objects: dict[Key, R] = {}
+        self._handlers: list[Callable[[R | None, R | None], None]] = []
+        self._watches: dict[str | None, asyncio.Task[object]] = {}
+        self._background = Background()
+        self._unlisted: set[str | None] = set()
+        self._synced = asyncio.Event()
+
+    def get(self, namespace: str, name: str) -> R | None:
+        return self._objects.get((namespace, name))
+
+    def all(self) -> Collection[R]:
+        return self._objects.values()
+
+    def subscribe(self, on_change: Callable[[R | None, R | None], None]) -> None:
+        """Calls `on_change(old, new)` for the objects known now, and then for each change. None means absent."""
+        self._handlers.append(on_change)
+        for known in list(self._objects.values()):
+            on_change(None, known)
+
+    def index(self, keys_of: Callable[[R], Iterable[Key]]) -> Callable[[Key], list[R]]:
+        """A look-up of the objects that `keys_of` files under a key, such as those that refer to an object."""
+        filed: dict[Key, dict[Key, R]] = {}
+
+        def refile(old: R | None, new: R | None) -> None:
+            if old:
+                for key in set(keys_of(old)):
+                    del filed[key][old.key]
+                    if not filed[key]:
+                        del filed[key]
+            if new:
+                for key in keys_of(new):
+                    filed.setdefault(key, {})[new.key] = new
+
+        self.subscribe(refile)
+        return lambda key: list(filed.get(key, {}).values())
+
+    def covers(self, namespace: str) -> bool:
+        """Whether an object that is missing from the cache can be taken as missing from that namespace."""
+        return any(scope in self._watches and scope not in self._unlisted for scope in (None, namespace))
+
+    async def synced(self) -> None:
+        await self._synced.wait()
+
+    async def run(self) -> NoReturn:
+        await self._scope.synced()
+        self._scope.follow(self._rescope)
+        await self._background.run()
+
+    def _rescope(self, namespaces: Collection[str | None]) -> None:
+        for namespace in self._watches.keys() - set(namespaces):
+            self._watches.pop(namespace).cancel()
+            self._unlisted.discard(namespace)
+            self._replace(namespace, [])
+        for namespace in set(namespaces) - self._watches.keys():
+            self._unlisted.add(namespace)
+            self._watches[namespace] = self._background.spawn(f"watch {self.kind.plural}", self._follow(namespace))
+        if not self._unlisted:
+            self._synced.set()
+
+    async def _follow(self, namespace: str | None) -> NoReturn:
+        since: str | None = None
+        failures = 0
+        while True:
+            try:
+                if since is None:
+                    listing = await self._store.list(self.kind, namespace, self._labels)
+                    self._unlisted.discard(namespace)
+                    self._replace(namespace, listing.items)
+                    since = listing.resource_version
+                    del listing
+                    if not self._unlisted:
+                        self._synced.set()
+                async with aclosing(self._store.watch(self.kind, namespace, since, self._labels)) as events:
+                    async for event in events:
+                        failures = 0
+                        since = event.object["metadata"]["resourceVersion"]
+                        if event.type == "DELETED":
+                            self._set(_key(event.object), None)
+                        elif event.type != "BOOKMARK":
+                            self._observe(event.object)
+                failures = 0
+            except Expired:
+                since = None
+            except StoreError as error:
+                fields = {"kind": self.kind.name, "namespace": namespace, "error": str(error)}
+                log.log(logging.WARNING if failures % 12 == 1 else logging.DEBUG, "watch failed", extra=fields)
+                # One tenant's missing rights must not keep the others from being served. New rights take a moment.
+                if isinstance(error, Forbidden) and namespace and failures >= 5:
+                    self._synced.set()
+            except Exception:
+                log.exception("watch failed", extra={"kind": self.kind.name, "namespace": namespace})
+                since = None
+            failures += 1
+            await asyncio.sleep(backoff(failures, longest=5))
+
+    def _replace(self, namespace: str | None, items: list[Json]) -> None:
+        present = {_key(raw) for raw in items}
+        for key in [key for key in self._objects if namespace in (None, key[0]) and key not in present]:
+            self._set(key, None)
+        for raw in items:
+            self._observe(raw)
+
+    def _observe(self, raw: Json) -> None:
+        key = _key(raw)
+        known = self._objects.get(key)
+        if known and known.metadata.resource_version == raw["metadata"]["resourceVersion"]:
+            return
+        try:
+            self._set(key, self.kind.parse(self._trim(raw) if self._trim else raw))
+        except msgspec.ValidationError as error:
+            log.warning("object ignored", extra={"kind": self.kind.name, "key": key, "error": str(error)})
+
+    def _set(self, key: Key, new: R | None) -> None:
+        old = self._objects.pop(key, None)
+        if new:
+            self._objects[key] = new
+        if old or new:
+            for handler in self._handlers:
+                try:
+                    handler(old, new)
+                except Exception:
+                    log.exception("change handler failed", extra={"kind": self.kind.name, "key": key})
+
+
+def _key(raw: Json) -> Key:
+    return raw["metadata"].get("namespace", ""), raw["metadata"]["name"]

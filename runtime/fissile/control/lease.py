@@ -1,0 +1,92 @@
+"""One leader among a role's replicas, by a Kubernetes Lease.
+
+No clock is compared with another: a standby takes over once it has itself seen the lease unchanged for its
+whole duration, and a leader that could not renew stands down well before that.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from fissile.control.tasks import Job, running
+from fissile.model.kinds import LEASE
+from fissile.model.resources.fields import Json
+from fissile.store.base import NotFound, Store, StoreError
+
+log = logging.getLogger(__name__)
+
+
+class Lease:
+    def __init__(self, store: Store, namespace: str, name: str, identity: str, seconds: float = 15) -> None:
+        self._store = store
+        self._key = namespace, name
+        self._identity = identity
+        self._seconds = seconds
+        self._seen: Json = {}
+        self._seen_at = 0.0
+
+    @property
+    def holder(self) -> str:
+        """The leader's identity as last seen, or "" if there is none."""
+        return str(self._seen.get("spec", {}).get("holderIdentity") or "")
+
+    async def lead(self, work: Callable[[], Job]) -> NoReturn:
+        """Runs a fresh `work()` for each term as leader, and cancels it when the term ends."""
+        loop = asyncio.get_running_loop()
+        pause = self._seconds / 7
+        try:
+            while True:
+                if not await self._try_to_hold(pause * 2):
+                    await asyncio.sleep(pause / 2)
+                    continue
+                log.info("leading", extra={"lease": self._key[1]})
+                async with running({self._key[1]: work()}):
+                    deadline = loop.time() + pause * 4
+                    while self.holder == self._identity and loop.time() + pause < deadline:
+                        await asyncio.sleep(pause)
+                        asked = loop.time()
+                        if await self._try_to_hold(deadline - asked):
+                            deadline = asked + pause * 5
+                log.warning("no longer leading", extra={"lease": self._key[1]})
+        finally:
+            await self._release()
+
+    async def _try_to_hold(self, timeout: float) -> bool:
+        try:
+            async with asyncio.timeout(timeout):
+                try:
+                    self._note(await self._store.get(LEASE, *self._key))
+                except NotFound:
+                    self._note(await self._store.create(LEASE, LEASE.manifest(*self._key, spec=self._term())))
+                    return True
+                lapsed = asyncio.get_running_loop().time() - self._seen_at > self._seconds
+                if self.holder not in ("", self._identity) and not lapsed:
+                    return False
+                self._note(await self._store.replace(LEASE, self._seen | {"spec": self._term()}))
+                return True
+        except (StoreError, TimeoutError) as error:
+            log.debug("lease not held", extra={"lease": self._key[1], "error": str(error)})
+            return False
+
+    async def _release(self) -> None:
+        """Lets a standby take over at once."""
+        if self.holder == self._identity:
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(2):
+                    live = await self._store.get(LEASE, *self._key)
+                    if live["spec"].get("holderIdentity") == self._identity:
+                        self._note(await self._store.replace(LEASE, live | {"spec": {}}))
+
+    def _note(self, live: Json) -> None:
+        if live["metadata"]["resourceVersion"] != self._seen.get("metadata", {}).get("resourceVersion"):
+            self._seen, self._seen_at = live, asyncio.get_running_loop().time()
+
+    def _term(self) -> Json:
+        return {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": max(round(self._seconds), 1),
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }

@@ -1,0 +1,85 @@
+"""The work queue that drives a reconciler.
+
+- A key that is added again while it waits runs once.
+- A key is given to one pass at a time, and runs again if it was added meanwhile.
+- A pass that raises is retried with backoff. One that returns seconds runs again then, unless sooner.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, NoReturn, TypeVar
+
+from fissile.control.tasks import backoff, run_together
+from fissile.store.base import AlreadyExists, Conflict, NotFound, StoreError
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K", bound=Hashable)
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self, name: str, reconcile: Callable[[K], Awaitable[float | None]], passes_at_once: int = 4) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._passes_at_once = passes_at_once
+        self._line: asyncio.Queue[K] = asyncio.Queue()
+        self._due: set[K] = set()
+        self._active: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+
+    def add(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if key not in self._due:
+            self._due.add(key)
+            if key not in self._active:
+                self._line.put_nowait(key)
+
+    def add_after(self, key: K, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        timer = self._timers.get(key)
+        if key in self._due or (timer and timer.when() <= loop.time() + seconds):
+            return
+        if timer:
+            timer.cancel()
+        self._timers[key] = loop.call_later(seconds, self.add, key)
+
+    async def run(self) -> NoReturn:
+        try:
+            await run_together({f"{self._name} {n}": self._work() for n in range(self._passes_at_once)})
+        finally:
+            while self._timers:
+                self._timers.popitem()[1].cancel()
+
+    async def _work(self) -> NoReturn:
+        while True:
+            key = await self._line.get()
+            self._due.discard(key)
+            self._active.add(key)
+            again = await self._pass(key)
+            self._active.discard(key)
+            if key in self._due:
+                self._line.put_nowait(key)
+            elif again is not None:
+                self.add_after(key, again)
+            # A long line of passes that never wait must not hold up the loop's other work.
+            await asyncio.sleep(0)
+
+    async def _pass(self, key: K) -> float | None:
+        try:
+            again = await self._reconcile(key)
+        except Exception as error:
+            failures = self._failures[key] = self._failures.get(key, 0) + 1
+            # These three only mean that the cache was behind.
+            stale = isinstance(error, Conflict | AlreadyExists | NotFound) and failures < 5
+            log.log(
+                logging.DEBUG if stale else logging.WARNING,
+                "reconcile failed",
+                exc_info=not isinstance(error, StoreError),
+                extra={"queue": self._name, "key": key, "error": str(error)},
+            )
+            return backoff(failures, longest=15)
+        self._failures.pop(key, None)
+        return again

@@ -1,0 +1,50 @@
+"""Writes a status, and only when it differs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from fissile.model.conditions import merged, timestamp
+from fissile.model.kinds import Kind
+from fissile.model.resources.fields import Condition, Json, Resource, Status
+from fissile.store.base import Store
+
+
+async def publish(
+    store: Store,
+    kind: Kind[Any],
+    live: Resource,
+    conditions: Iterable[Condition],
+    drop: Iterable[str] = (),
+    **fields: object,
+) -> Json | None:
+    """Sets `conditions` and the status `fields` (by their Python names). Returns the object if it was written.
+
+    Raises Conflict if `live` is stale: the list of conditions is shared with other controllers.
+    """
+    status: Status = live.status  # type: ignore[attr-defined]
+    generation = live.metadata.generation
+    wanted = msgspec.structs.replace(
+        status,
+        conditions=merged(status.conditions, conditions, generation, timestamp(), drop),
+        observed_generation=generation,
+        **fields,
+    )
+    if wanted == status:
+        return None
+    change = {
+        "metadata": {"resourceVersion": live.metadata.resource_version},
+        "status": _difference(msgspec.to_builtins(status), msgspec.to_builtins(wanted)),
+    }
+    return await store.patch(kind, *live.key, change, status=True)
+
+
+def _difference(old: Json, new: Json) -> Json:
+    """The merge patch that turns one into the other."""
+    change: Json = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if value != old.get(key):
+            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
+            change[key] = _difference(old[key], value) if nested else value
+    return change

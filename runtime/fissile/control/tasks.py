@@ -1,0 +1,79 @@
+"""Every task has a name and an owner."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn
+
+log = logging.getLogger(__name__)
+
+Job = Coroutine[Any, Any, object]
+
+
+async def run_together(jobs: Mapping[str, Job]) -> NoReturn:
+    """Runs loops that are meant to last. When one ends, the others are cancelled and its error is raised."""
+    tasks = [asyncio.create_task(job, name=name) for name, job in jobs.items()]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        first = done.pop()
+        if not first.cancelled():
+            first.result()
+        raise RuntimeError(f"{first.get_name()} stopped")
+    finally:
+        await _cancel(tasks)
+
+
+@asynccontextmanager
+async def running(jobs: Mapping[str, Job]) -> AsyncIterator[None]:
+    """Keeps the loops running for the length of the block, which is interrupted if one of them ends."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(run_together(jobs), name="+".join(jobs))
+            yield
+            task.cancel()
+    except BaseExceptionGroup as errors:
+        error = errors.exceptions[0]
+        raise error from error.__cause__
+
+
+async def forever() -> NoReturn:
+    while True:
+        await asyncio.Event().wait()
+
+
+class Background:
+    """The owner of short tasks that nobody awaits. A failure is logged, and harms no other task."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    def spawn(self, name: str, job: Job) -> asyncio.Task[object]:
+        task = asyncio.create_task(job, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def run(self) -> NoReturn:
+        """Cancelling this cancels the tasks."""
+        try:
+            await forever()
+        finally:
+            await _cancel(list(self._tasks))
+
+    def _finished(self, task: asyncio.Task[object]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("task failed", exc_info=error, extra={"task": task.get_name()})
+
+
+def backoff(failures: int, first: float = 0.1, longest: float = 30) -> float:
+    """The pause after that many failures in a row, with jitter so that replicas do not retry in step."""
+    return float(min(first * 2 ** min(failures - 1, 30), longest)) * random.uniform(0.8, 1)
+
+
+async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

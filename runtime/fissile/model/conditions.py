@@ -1,0 +1,37 @@
+"""Conditions, merged so that a settled object needs no write."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from msgspec import structs
+
+from fissile.model.resources.fields import Condition
+
+MAX_MESSAGE = 8192
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def condition(type_: str, holds: bool | None, reason: str, message: str = "") -> Condition:
+    if len(message) > MAX_MESSAGE:
+        # The start says what failed and the end of a traceback says why.
+        message = f"{message[: MAX_MESSAGE // 4]}\n...\n{message[-MAX_MESSAGE * 3 // 4 + 5 :]}"
+    return Condition(
+        type=type_, status="Unknown" if holds is None else "True" if holds else "False", reason=reason, message=message
+    )
+
+
+def merged(
+    live: Iterable[Condition], wanted: Iterable[Condition], generation: int, now: str, drop: Iterable[str] = ()
+) -> list[Condition]:
+    """`live` with `wanted` set and the types in `drop` gone. Other controllers' conditions stay."""
+    dropped = set(drop)
+    by_type = {old.type: old for old in live}
+    for new in wanted:
+        old = by_type.get(new.type)
+        since = old.last_transition_time if old and old.status == new.status else now
+        by_type[new.type] = structs.replace(new, observed_generation=generation, last_transition_time=since)
+        dropped.discard(new.type)
+    return [kept for kept in by_type.values() if kept.type not in dropped]

@@ -1,0 +1,98 @@
+"""Every kind that the platform reads or writes: where it lives in the API, and its typed view."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from fissile.model.resources import core
+from fissile.model.resources.canary import CanaryConfig
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.fields import Json, Resource
+from fissile.model.resources.function import Function
+from fissile.model.resources.httptrigger import HTTPTrigger
+from fissile.model.resources.package import Package
+from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.resources.revision import Revision
+from fissile.model.resources.timetrigger import TimeTrigger
+from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
+
+R = TypeVar("R", bound=Resource)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[R]):
+    api_version: str
+    name: str
+    plural: str
+    view: type[R]
+    short_names: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        """The REST path of one object, of a namespace's objects, or of all."""
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
+
+    def parse(self, raw: Json) -> R:
+        """Raises msgspec.ValidationError, which names the field."""
+        return msgspec.convert(without_nulls(raw), self.view)
+
+    def manifest(self, namespace: str, name: str, metadata: Json | None = None, **body: object) -> Json:
+        """A raw object; the values in `body` may be typed ones."""
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.name,
+            "metadata": {"namespace": namespace, "name": name, **(metadata or {})},
+            **msgspec.to_builtins(body),
+        }
+
+    def owner_reference(self, owner: R) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "name": owner.key[1], "uid": owner.metadata.uid}
+
+
+def without_nulls(value: Any) -> Any:
+    """Go clients send null for what is unset."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [without_nulls(item) for item in value]
+    return value
+
+
+ENVIRONMENT = Kind("fission.io/v1", "Environment", "environments", Environment)
+PACKAGE = Kind("fission.io/v1", "Package", "packages", Package, ("pkg",))
+FUNCTION = Kind("fission.io/v1", "Function", "functions", Function, ("fn",))
+HTTP_TRIGGER = Kind("fission.io/v1", "HTTPTrigger", "httptriggers", HTTPTrigger)
+TIME_TRIGGER = Kind("fission.io/v1", "TimeTrigger", "timetriggers", TimeTrigger)
+QUEUE_TRIGGER = Kind("fission.io/v1", "MessageQueueTrigger", "messagequeuetriggers", MessageQueueTrigger)
+WATCH_TRIGGER = Kind("fission.io/v1", "KubernetesWatchTrigger", "kuberneteswatchtriggers", KubernetesWatchTrigger)
+CANARY = Kind("fission.io/v1", "CanaryConfig", "canaryconfigs", CanaryConfig)
+REVISION = Kind("fissile.dev/v1", "Revision", "revisions", Revision)
+
+SECRET = Kind("v1", "Secret", "secrets", core.Secret)
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", core.ConfigMap)
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", core.Generic)
+POD = Kind("v1", "Pod", "pods", core.Generic)
+SERVICE = Kind("v1", "Service", "services", core.Generic)
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", core.Generic)
+AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", core.Generic)
+INGRESS = Kind("networking.k8s.io/v1", "Ingress", "ingresses", core.Generic)
+
+FISSION_KINDS: tuple[Kind[Any], ...] = (
+    ENVIRONMENT,
+    PACKAGE,
+    FUNCTION,
+    HTTP_TRIGGER,
+    TIME_TRIGGER,
+    QUEUE_TRIGGER,
+    WATCH_TRIGGER,
+    CANARY,
+)
+CUSTOM_KINDS: tuple[Kind[Any], ...] = (*FISSION_KINDS, REVISION)
+EMBEDDED_KINDS: tuple[Kind[Any], ...] = (*CUSTOM_KINDS, SECRET, CONFIG_MAP, LEASE)

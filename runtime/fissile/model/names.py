@@ -1,0 +1,68 @@
+"""Every label, annotation and derived name. What Fission names keeps Fission's name, as its CLI selects on it."""
+
+from fissile.model.resources.fields import Metadata
+
+FINALIZER = "fission.io/function-cleanup"
+
+EXECUTOR_TYPE = "executorType"
+MANAGED = "managed"
+FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID = "functionName", "functionNamespace", "functionUid"
+ENVIRONMENT_NAME, ENVIRONMENT_NAMESPACE, ENVIRONMENT_UID = "environmentName", "environmentNamespace", "environmentUid"
+
+TENANT = "fissile.dev/tenant"  # label of the ConfigMap that makes a namespace served
+PINNED_REVISION = "fissile.dev/pinned-revision"  # see `pin`
+
+MASTER_SECRET = "fission-internal-auth"
+AGENT_KEY_PREFIX = "fissile-key-"
+INSTALL_CONFIG_MAP = ("kube-public", "fissile-install")
+
+
+def is_platform_secret(name: str) -> bool:
+    """Secrets that no function may read, in whatever namespace."""
+    return name in {MASTER_SECRET, "fission-webhook-certs"} or name.startswith(AGENT_KEY_PREFIX)
+
+
+def function_labels(function: Metadata) -> dict[str, str]:
+    return {
+        FUNCTION_NAME: label_value(function.name),
+        FUNCTION_NAMESPACE: function.namespace,
+        FUNCTION_UID: function.uid,
+    }
+
+
+def environment_labels(environment: Metadata) -> dict[str, str]:
+    return {
+        ENVIRONMENT_NAME: label_value(environment.name),
+        ENVIRONMENT_NAMESPACE: environment.namespace,
+        ENVIRONMENT_UID: environment.uid,
+    }
+
+
+def label_value(name: str) -> str:
+    """An object's name may be longer than a label's value."""
+    return name[:63].rstrip("-.")
+
+
+def pool_name(environment: Metadata, template_digest: str) -> str:
+    return f"poolmgr-{_pair(environment, 37, 18)}-{template_digest[:10]}"
+
+
+def deployment_name(executor: str, function: Metadata) -> str:
+    return f"{executor}-{_pair(function, 35, 17)}-{function.uid[-17:]}"
+
+
+def _pair(owner: Metadata, limit: int, cut: int) -> str:
+    name, namespace = owner.name.replace(".", "-"), owner.namespace
+    if len(name) + len(namespace) >= limit:
+        name, namespace = name[:cut], namespace[:cut]
+    return f"{name}-{namespace}"
+
+
+def pin(revision: str, instead_of: str) -> str:
+    """The value of PINNED_REVISION that serves `revision` for as long as the spec amounts to `instead_of`."""
+    return f"{revision} instead of {instead_of}"
+
+
+def pinned(function: Metadata, latest: str) -> str | None:
+    revision, _, instead_of = function.annotations.get(PINNED_REVISION, "").partition(" instead of ")
+    return revision if revision and instead_of == latest else None

@@ -1,0 +1,29 @@
+"""The views that we take of Kubernetes' own kinds."""
+
+import base64
+
+from fissile.model.resources.fields import Json, Resource
+
+
+class Secret(Resource, frozen=True, kw_only=True):
+    type: str = ""
+    data: dict[str, str] = {}
+
+    @property
+    def encoded(self) -> dict[str, str]:
+        return self.data
+
+
+class ConfigMap(Resource, frozen=True, kw_only=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
+
+    @property
+    def encoded(self) -> dict[str, str]:
+        """Every value as base64, as a Secret holds them."""
+        return {key: base64.b64encode(text.encode()).decode() for key, text in self.data.items()} | self.binary_data
+
+
+class Generic(Resource, frozen=True, kw_only=True):
+    spec: Json = {}
+    status: Json = {}

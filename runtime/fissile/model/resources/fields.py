@@ -1,0 +1,78 @@
+"""The pieces that several kinds share."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+Json = dict[str, Any]
+
+# `\Z` rather than `$`, which in Python also matches before a final newline.
+LABEL_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?\Z"
+Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63)]
+OptionalLabel = Annotated[str, Meta(pattern=r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?\Z", max_length=63)]
+
+# Kubernetes' own types stay as they were written; the schema names only what our rules read.
+PodSpec = Annotated[Json, Meta(extra={"embeds": "PodSpec"})]
+Container = Annotated[Json, Meta(extra={"embeds": "Container"})]
+Resources = Annotated[Json, Meta(extra={"embeds": "ResourceRequirements"})]
+
+
+class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    """A read-only view of part of a resource. Writes go through the raw object, so unknown fields survive."""
+
+
+class OwnerReference(Value, frozen=True, kw_only=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Metadata(Value, frozen=True, kw_only=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    owner_references: list[OwnerReference] = []
+
+
+class Resource(Value, frozen=True, kw_only=True):
+    metadata: Metadata
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.metadata.namespace, self.metadata.name
+
+
+class Condition(Value, frozen=True, kw_only=True):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+    last_transition_time: str = ""
+
+
+class Status(Value, frozen=True, kw_only=True):
+    observed_generation: int = 0
+    conditions: Annotated[list[Condition], Meta(extra={"keyed_by": "type"})] = []
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type_), None)
+
+
+class EnvironmentRef(Value, frozen=True, kw_only=True):
+    namespace: str
+    name: OptionalLabel = ""
+
+
+class FunctionRef(Value, frozen=True, kw_only=True):
+    type: Literal["name", "function-weights"]
+    name: str
+    weights: dict[str, int] = field(default_factory=dict, name="functionweights")

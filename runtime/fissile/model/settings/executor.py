@@ -1,0 +1,17 @@
+"""The executor's settings."""
+
+from typing import ClassVar
+
+from fissile.model.settings import Settings
+
+# Not Fission's 8888, which the router has when the two share a pod.
+EXECUTOR_PORT = 8890
+
+
+class ExecutorSettings(Settings, frozen=True, kw_only=True):
+    variable: ClassVar[str] = "FISSILE_EXECUTOR_SETTINGS"
+
+    finalizer: bool = True
+    worker_ready_seconds: int = 300  # how long a cold start waits for a warm worker
+    revisions_kept: int = 5  # per function, for rollback
+    trials_at_once: int = 4

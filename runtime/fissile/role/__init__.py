@@ -1,0 +1,1 @@
+"""What a role is given by the process that hosts it."""

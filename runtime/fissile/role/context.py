@@ -1,0 +1,84 @@
+"""What the roles of one process share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from fissile.control.informer import Informer
+from fissile.control.lease import Lease
+from fissile.control.tasks import Background, Job, run_together
+from fissile.control.tenants import Tenants
+from fissile.model.kinds import Kind
+from fissile.model.resources.fields import Resource
+from fissile.model.settings.common import CommonSettings
+from fissile.store.base import Store
+from fissile.wire.keys import Keyring
+
+if TYPE_CHECKING:
+    from fissile.agent.core import Agent
+    from fissile.workers.base import Workers
+    from fissile.workers.capacity import Capacity
+
+R = TypeVar("R", bound=Resource)
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """What only the embedded node has."""
+
+    home: Path
+    host: str
+    port: int
+    workers: "Workers"
+    agents: "Mapping[str, Agent]"  # by worker address
+
+
+@dataclass(kw_only=True)
+class Context:
+    """A role is `async def run(context)`.
+
+    It calls `ready(name)` once it can do its work. When `stopping` is set the process reports unready; a role
+    with open calls finishes them in a function that it put in `drains`, and then every role is cancelled.
+    """
+
+    settings: CommonSettings
+    store: Store
+    keys: Keyring  # the master; a rotation restarts the pods
+    roles: frozenset[str]
+    identity: str  # unique to this process
+    address: str = "127.0.0.1"  # where other pods reach this one
+    embedded: Embedded | None = None
+    capacity: "Capacity | None" = None  # the executor, where it is certain to be in this process
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    drains: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    metrics: list[Callable[[], str]] = field(default_factory=list)  # each gives Prometheus text
+
+    def __post_init__(self) -> None:
+        self.tenants = Tenants(self.store, self.settings.namespace, all_namespaces=self.settings.all_namespaces)
+        self.all_ready = asyncio.Event()
+        self._unready = set(self.roles)
+        self._informers: dict[str, Informer[Any]] = {}
+        self._background = Background()
+
+    def ready(self, role: str) -> None:
+        self._unready.discard(role)
+        if not self._unready:
+            self.all_ready.set()
+
+    def informer(self, kind: Kind[R]) -> Informer[R]:
+        """The process's one cache of a kind over the served namespaces, already running."""
+        if kind.name not in self._informers:
+            self._informers[kind.name] = informer = Informer(self.store, kind, self.tenants)
+            self._background.spawn(f"{kind.plural} informer", informer.run())
+        return self._informers[kind.name]
+
+    async def as_leader(self, role: str, work: Callable[[], Job]) -> NoReturn:
+        """Runs a fresh `work()` whenever this replica leads. The embedded node always does."""
+        if self.embedded:
+            await run_together({role: work()})
+        await Lease(self.store, self.settings.namespace, f"fissile-{role}", self.identity).lead(work)
+
+    async def run(self) -> NoReturn:
+        await run_together({"tenants": self.tenants.run(), "informers": self._background.run()})

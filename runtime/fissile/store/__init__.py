@@ -1,0 +1,1 @@
+"""Where resources live: the Kubernetes API, or SQLite."""

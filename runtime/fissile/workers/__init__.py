@@ -1,0 +1,1 @@
+"""Where code runs: pods, or local processes and containers."""

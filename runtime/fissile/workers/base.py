@@ -1,0 +1,137 @@
+"""The Workers seam: groups of identical, empty workers, and the workers that have been given code."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NoReturn, Protocol
+
+from fissile.model.resources.fields import Json
+from fissile.wire.orders import AgentControl
+
+Key = tuple[str, str]  # namespace, name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Template:
+    """What a worker is before it has code. The Json values are Kubernetes' types as the user wrote them."""
+
+    # `container` runs the one container in the last of `podspecs`, and has no `image` here.
+    purpose: Literal["environment", "container"] = "environment"
+    container_name: str
+    image: str = ""
+    container: Json = field(default_factory=dict)
+    podspecs: tuple[Json, ...] = ()  # merged in order
+    resources: Json = field(default_factory=dict)
+    # Kubernetes EnvVar and EnvFromSource entries, for images that cannot take them at specialization.
+    variables: tuple[Json, ...] = ()
+    variables_from: tuple[Json, ...] = ()
+    grace_seconds: int = 0
+    pull_secret: str = ""
+    service_account: str = ""
+    external_network: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Autoscaling:
+    minimum: int
+    maximum: int
+    metrics: tuple[Json, ...]  # autoscaling/v2 MetricSpec
+    behavior: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """A pool, or one function's own workers. The latter has `autoscaling`, and on a cluster a Service and an HPA.
+
+    With `autoscaling`, a `size` above 0 is only a floor, as the autoscaler owns the rest; 0 stops them all, and
+    None leaves a running group's size alone (a new one starts at the minimum).
+    """
+
+    namespace: str
+    name: str
+    owner: Json  # an owner reference: the group, and the workers claimed from it, go when their owner does
+    template: Template
+    # Copied to `Worker.version`, which tells the workers of an earlier template from the present ones.
+    version: str
+    size: int | None
+    autoscaling: Autoscaling | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupState:
+    namespace: str
+    name: str
+    owner_uid: str
+    size: int
+    # Why it cannot make workers (a quota, a missing interpreter), in words that name the fix.
+    problem: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Worker:
+    namespace: str
+    name: str
+    group: str  # the group that made it
+    version: str
+    owner_uid: str
+    claimed: bool  # it has left that group
+    address: str  # the agent's `host:port`, `local:<name>` for one in this process, or "" before it has one
+    ready: bool  # the agent says so, and nobody is stopping it
+    stopping: bool = False
+    revisions: frozenset[str] = frozenset()
+    # Why it does not start, or why it ended: an image that cannot be pulled, an exit code, out of memory.
+    problem: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+
+class Unrunnable(Exception):
+    """No retry will help: the allow-list refuses the pod, or this target lacks what it needs."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason  # CamelCase, for a condition
+
+
+class WorkerDirectory(Protocol):
+    """What a router needs. It keeps its last view while the API server is away."""
+
+    async def run(self) -> NoReturn: ...
+
+    async def synced(self) -> None: ...
+
+    def all(self) -> Collection[Worker]: ...
+
+    def subscribe(self, on_change: Callable[[Worker | None, Worker | None], None]) -> None:
+        """Calls `on_change(old, new)` for the workers known now, and then for each change. None means absent."""
+
+
+class Workers(WorkerDirectory, Protocol):
+    def groups(self) -> Collection[GroupState]: ...
+
+    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
+        """Calls back when a group, or a part of one, is changed or deleted by anyone."""
+
+    async def ensure(self, group: Group) -> list[str]:
+        """Writes only what differs, and repairs drift. Returns the settings that this target cannot honour.
+
+        Raises Unrunnable.
+        """
+
+    async def remove(self, namespace: str, group: str) -> None:
+        """Workers claimed from it stay. A missing group is no error."""
+
+    async def assign(
+        self, worker: Worker, revisions: Collection[str], *, claim: bool, labels: Mapping[str, str] | None = None
+    ) -> None:
+        """Records what the worker runs. With `claim` it leaves its group, which makes another. It may be gone."""
+
+    async def stop(self, worker: Worker) -> None:
+        """Lets open calls finish within the grace period; does not wait for that. It may be gone."""
+
+    def agent(self, worker: Worker) -> AgentControl: ...
+
+    async def logs(self, worker: Worker, lines: int) -> str: ...

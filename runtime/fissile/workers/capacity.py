@@ -1,0 +1,50 @@
+"""How a router asks the executor for workers."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+# A report that is not renewed for this long no longer counts, so a dead router leaks nothing.
+DEMAND_SECONDS = 3.0
+# The executor answers within this long even when it has nothing new.
+HOLD_SECONDS = 1.0
+
+
+class Demand(Struct, frozen=True, kw_only=True):
+    """One router's whole demand for one function. It replaces that router's earlier report.
+
+    A router reports as soon as a call waits or the number waiting grows, even while an earlier report is
+    still held; again after each answer while calls wait; and once with `waiting` 0, which withdraws it.
+    """
+
+    router: str
+    sequence: int  # rises with each report, as they may overtake each other
+    namespace: str
+    function: str
+    waiting: int
+    running: int  # this router's calls that are in a worker now
+    known: frozenset[str] = frozenset()  # workers that it has and found full
+
+
+class Endpoint(Struct, frozen=True, kw_only=True):
+    worker: str
+    address: str
+    revision: str
+    slots: int  # 0 is unlimited
+    once_only: bool = False
+
+
+class Supply(Struct, frozen=True, kw_only=True):
+    """Every worker that takes the function's calls now; it comes once there is one that is not `known`."""
+
+    endpoints: tuple[Endpoint, ...] = ()
+    # Set when there is no worker and none can be started now: the waiting calls fail with 503.
+    failure: str = ""
+
+
+class CapacityUnavailable(Exception):
+    """No executor answered. Waiting calls go on waiting for a slot, until their deadline."""
+
+
+class Capacity(Protocol):
+    async def report(self, demand: Demand) -> Supply: ...
