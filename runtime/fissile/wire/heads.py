@@ -1,0 +1,231 @@
+"""HTTP/1.1 message heads: bytes in, values out, no I/O.
+
+llhttp judges the syntax of each head, with no callback into Python. One regular expression then lifts out the
+lines that concern this hop alone. The rest stay one block of bytes, `fields`, which is relayed as it is.
+
+Invariant: `fields` is zero or more whole lines, each ending in CRLF. It never holds a hop-by-hop header, a
+framing header or an agent's note, so whoever writes a message states its framing afresh.
+"""
+
+import re
+from collections.abc import Iterable
+from http import HTTPStatus
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, HttpResponseParser
+
+END_OF_HEAD = b"\r\n\r\n"
+CHUNKED = -1
+UNTIL_CLOSE = -2
+
+NOTE = b"Fissile-Agent"
+"""What routers and agents tell each other. Every hop lifts it out, so no client or function can pass one on."""
+
+_HOP = rb"content-length|connection|transfer-encoding|keep-alive|proxy-connection|te|trailer|upgrade|fissile-agent"
+# The empty name matches a folded line, which peers read in different ways.
+_REQUEST_HOP = re.compile(rb"\r\n(?:(host|expect|http2-settings|%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
+_RESPONSE_HOP = re.compile(rb"\r\n(?:(%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
+_ABSOLUTE_TARGET = re.compile(rb"https?://(?:[^/?#@]*@)?([^/?#]+)/?(.*)", re.I)
+_FIELD_NAME = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class BadMessage(Exception):
+    """The peer broke the protocol or a limit, so nothing more on its connection can be trusted."""
+
+    def __init__(self, problem: str, status: int = 400) -> None:
+        super().__init__(problem)
+        self.status = status
+
+
+def field(name: bytes, value: bytes) -> bytes:
+    """One header line. Control bytes in the value are percent-encoded, so that text stays text."""
+    if not _FIELD_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not a header name")
+    return b"%b: %b\r\n" % (name, _CONTROL_BYTE.sub(lambda found: b"%%%02X" % found[0][0], value))
+
+
+def status_line(status: int) -> bytes:
+    try:
+        return b"HTTP/1.1 %d %b" % (status, HTTPStatus(status).phrase.encode())
+    except ValueError:
+        return b"HTTP/1.1 %d " % status
+
+
+class FieldFilter:
+    """Removes header lines by name or by prefix. Build it once.
+
+    Case is ignored, and `_` counts as `-`, because CGI-style servers cannot tell the two apart.
+    """
+
+    def __init__(self, names: Iterable[bytes] = (), prefixes: Iterable[bytes] = ()) -> None:
+        starts = [*(name + b":" for name in names), *prefixes]
+        choices = b"|".join(b"[-_]".join(map(re.escape, re.split(rb"[-_]", start))) for start in starts)
+        self._remove = re.compile(rb"\n(?:%b)[^\n]*" % (choices or b"(?!)"), re.I).sub
+
+    def __call__(self, fields: bytes) -> bytes:
+        return self._remove(b"", b"\n" + fields)[1:]
+
+
+class Head:
+    __slots__ = ("fields", "keep_alive", "length", "note", "upgrade")
+
+    fields: bytes
+    length: int
+    """Of the body: a count of bytes, CHUNKED or UNTIL_CLOSE."""
+    keep_alive: bool
+    upgrade: bytes | None
+    note: bytes | None
+
+    def get(self, name: bytes) -> bytes | None:
+        """The first value of a header, named in lower case."""
+        fields = self.fields
+        start = (b"\n" + fields.lower()).find(b"\n" + name + b":")
+        if start < 0:
+            return None
+        return fields[start + len(name) + 1 : fields.find(b"\r", start)].strip(b" \t")
+
+    def get_all(self, name: bytes) -> list[bytes]:
+        return [value for found, value in self.items() if found.lower() == name]
+
+    def items(self) -> list[tuple[bytes, bytes]]:
+        lines = (line.partition(b":") for line in self.fields.split(b"\r\n")[:-1])
+        return [(name, value.strip(b" \t")) for name, _, value in lines]
+
+    def _take_hop_field(self, name: bytes | None, value: bytes) -> None:
+        if name is None:
+            raise BadMessage("a header line is folded")
+        name, value = name.lower(), value.rstrip(b" \t")
+        if name == b"content-length":
+            self.length = int(value)
+        elif name == b"connection":
+            self._take_connection_options(value.lower())
+        elif name == b"fissile-agent":
+            self.note = value
+        elif name == b"transfer-encoding":
+            if value.lower() != b"chunked" or self.length == CHUNKED:
+                raise BadMessage("the only transfer coding supported is chunked")
+            self.length = CHUNKED
+        # A tunnel that carried HTTP/2 would take requests past every check.
+        elif name == b"upgrade" and b"h2" not in value.lower():
+            self.upgrade = value
+
+    def _take_connection_options(self, options: bytes) -> None:
+        if options in (b"keep-alive", b"close"):
+            return
+        named = {option.strip() for option in options.split(b",")}
+        lines = self.fields.split(b"\r\n")[:-1]
+        self.fields = b"".join(line + b"\r\n" for line in lines if line.partition(b":")[0].lower() not in named)
+
+
+class RequestHead(Head):
+    __slots__ = ("expects_continue", "host", "is_http10", "method", "target")
+
+    method: bytes
+    target: bytes
+    """The path and query, still escaped."""
+    host: bytes
+    """Empty if an HTTP/1.0 client sent none."""
+
+    def __init__(self, head: bytes) -> None:
+        """`head` ends with END_OF_HEAD."""
+        parser = HttpRequestParser(None)
+        asks_to_upgrade = False
+        try:
+            parser.feed_data(head)
+        except HttpParserUpgrade:
+            asks_to_upgrade = True
+        except HttpParserError as error:
+            raise BadMessage(str(error)) from None
+        parts = _REQUEST_HOP.split(head[:-2])
+        line, _, self.fields = b"".join(parts[::3]).partition(b"\r\n")
+        try:
+            self.method, self.target, version = line.split(b" ")
+        except ValueError:
+            raise BadMessage("the request line is not METHOD TARGET VERSION") from None
+        self.length = 0
+        self.upgrade = self.note = host = None
+        self.expects_continue = False
+        self.keep_alive = parser.should_keep_alive()
+        for index in range(1, len(parts), 3):
+            name = parts[index]
+            if name == b"Host" or (name and name.lower() == b"host"):
+                if host is not None:
+                    raise BadMessage("there are two Host headers")
+                host = parts[index + 1].rstrip(b" \t")
+            elif name and name.lower() == b"expect":
+                self.expects_continue = parts[index + 1].rstrip(b" \t").lower() == b"100-continue"
+            else:
+                self._take_hop_field(name, parts[index + 1])
+        self.host = host or b""
+        self.is_http10 = version != b"HTTP/1.1"
+        if self.is_http10:
+            self._limit_to_http10(version)
+        elif host is None:
+            raise BadMessage("the Host header is missing")
+        if self.length or not asks_to_upgrade:
+            self.upgrade = None
+        if self.target[0] != 0x2F or asks_to_upgrade:
+            self._take_unusual_target()
+
+    def _limit_to_http10(self, version: bytes) -> None:
+        if version != b"HTTP/1.0":
+            raise BadMessage("only HTTP/1.0 and HTTP/1.1 are supported")
+        if self.length == CHUNKED:
+            raise BadMessage("HTTP/1.0 has no chunked bodies")
+        self.expects_continue, self.upgrade = False, None
+
+    def _take_unusual_target(self) -> None:
+        if self.method == b"CONNECT":
+            raise BadMessage("CONNECT is not supported")
+        if absolute := _ABSOLUTE_TARGET.fullmatch(self.target):
+            self.host, self.target = absolute[1], b"/" + absolute[2]
+        elif not self.target.startswith(b"/") and (self.method, self.target) != (b"OPTIONS", b"*"):
+            raise BadMessage("the request target is not a path")
+
+
+class Response(Head):
+    """A response's head. For one with no body (HEAD, 304), `length` is still what it announced."""
+
+    __slots__ = ("line", "status")
+
+    status: int
+    line: bytes
+
+    def __init__(self, head: bytes) -> None:
+        """`head` ends with END_OF_HEAD."""
+        parser = HttpResponseParser(None)
+        try:
+            parser.feed_data(head)
+        except HttpParserUpgrade:
+            pass
+        except HttpParserError as error:
+            raise BadMessage(str(error)) from None
+        parts = _RESPONSE_HOP.split(head[:-2])
+        line, _, self.fields = b"".join(parts[::3]).partition(b"\r\n")
+        self.status = parser.get_status_code()
+        self.length = UNTIL_CLOSE
+        self.upgrade = self.note = None
+        self.keep_alive = line.startswith(b"HTTP/1.1 ")
+        if self.status < 100 or not (self.keep_alive or line.startswith(b"HTTP/1.0 ")):
+            raise BadMessage("the status line is not HTTP/1.x")
+        self.line = line if self.keep_alive else b"HTTP/1.1" + line[8:]
+        for index in range(1, len(parts), 3):
+            name = parts[index]
+            if name == b"Content-Length":
+                self.length = int(parts[index + 1])
+            else:
+                self._take_hop_field(name, parts[index + 1])
+
+    def _take_connection_options(self, options: bytes) -> None:
+        # llhttp's own verdict depends on the body, which it is not shown.
+        if b"close" in options:
+            self.keep_alive = False
+        super()._take_connection_options(options)
+
+
+def check_start_of_request(start: bytes) -> None:
+    """Refuses at once what can never become a request, such as TLS or lines that end in a bare LF."""
+    try:
+        HttpRequestParser(None).feed_data(start)
+    except (HttpParserError, HttpParserUpgrade) as error:
+        raise BadMessage(str(error)) from None

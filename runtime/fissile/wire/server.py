@@ -1,0 +1,96 @@
+"""An HTTP/1.1 server that hands each request to a plain function, with no task or future in between."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable
+
+from fissile.wire.inbound import Inbound
+from fissile.wire.limits import Limits
+from fissile.wire.request import Request
+
+BACKLOG = 4096
+_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+def probe_when_silent(sock: socket.socket) -> None:
+    """Finds, within a minute, a peer whose machine vanished. Its quiet stream would hold a slot for ever."""
+    with contextlib.suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _PROBES.items():
+            if hasattr(socket, name):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+class Server:
+    """Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
+
+    `farewell` is sent before an idle connection is closed, for a client whose next request is already on its way.
+    """
+
+    def __init__(
+        self,
+        handler: Callable[[Request], None],
+        limits: Limits | None = None,
+        *,
+        farewell: bytes = b"",
+        allows_half_close: bool = True,
+    ) -> None:
+        self.handler = handler
+        self.limits = limits or Limits()
+        self.farewell = farewell
+        self.allows_half_close = allows_half_close
+        self.loop = asyncio.get_running_loop()
+        self.connections: set[Inbound] = set()
+        self.draining = False
+        self._listeners: list[asyncio.Server] = []
+        self._emptied = asyncio.Event()
+        self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
+
+    async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
+        """Returns the port, which is chosen if 0 is given. Raises OSError if it is taken."""
+        listener = await self.loop.create_server(
+            lambda: Inbound(self), host, port, backlog=BACKLOG, reuse_port=reuse_port
+        )
+        self._listeners.append(listener)
+        for sock in listener.sockets:
+            probe_when_silent(sock)  # accepted sockets inherit it
+        return int(listener.sockets[0].getsockname()[1])
+
+    async def drain(self, timeout: float) -> None:
+        """Stops accepting and lets open requests finish. After `timeout`, it cuts what remains, tunnels included."""
+        self._stop_accepting()
+        for connection in list(self.connections):
+            if connection.request is None and not connection.unread and not connection.closing:
+                connection.dismiss()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    while self.connections:
+                        self._emptied.clear()
+                        await self._emptied.wait()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Stops at once."""
+        self._stop_accepting()
+        self._sweeper.cancel()
+        for connection in list(self.connections):
+            connection.transport.abort()
+
+    def forget(self, connection: Inbound) -> None:
+        self.connections.discard(connection)
+        if not self.connections:
+            self._emptied.set()
+
+    def _stop_accepting(self) -> None:
+        self.draining = True
+        while self._listeners:
+            self._listeners.pop().close()
+
+    def _sweep(self) -> None:
+        self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
+        now = self.loop.time()
+        for connection in list(self.connections):
+            connection.sweep(now)
