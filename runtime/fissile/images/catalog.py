@@ -1,0 +1,88 @@
+"""Which images there are, and the files that each is built from.
+
+A context is read from the installed package, so a clone and a wheel give the same one.
+"""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from fissile.model.errors import UserError
+
+PLATFORM = "platform"
+RECIPE = "Containerfile"
+BUILDER_RECIPE = "Containerfile.builder"
+BUILDER_SUFFIX = "-builder"
+
+PACKAGE = Path(__file__).resolve().parent.parent
+PLATFORM_EXTRAS = ("s3", "tracing")
+# Large packages that only a workstation (kubeconfigs, builds) or the Python environment uses.
+NOT_IN_PLATFORM = frozenset({"kubernetes", "uv", "flask", "httplib2"})
+
+Context = dict[str, bytes]
+
+
+def names() -> list[str]:
+    return [PLATFORM, *_environment_recipes()]
+
+
+def context(name: str) -> Context:
+    """The image's build context, as contents by relative path. Its recipe is at `RECIPE`."""
+    if name == PLATFORM:
+        return _platform_context()
+    recipe = _environment_recipes().get(name)
+    if recipe is None:
+        raise UserError(f"there is no image named {name!r}; choose from {', '.join(names())}")
+    files = dict(_read_tree(recipe.parent))
+    files.pop(BUILDER_RECIPE, None)
+    return files | {RECIPE: recipe.read_bytes()}
+
+
+def _environment_recipes() -> dict[str, Path]:
+    recipes = {}
+    for path in sorted(PACKAGE.glob(f"environments/*/{RECIPE}*")):
+        if path.name == RECIPE:
+            recipes[path.parent.name] = path
+        elif path.name == BUILDER_RECIPE:
+            recipes[path.parent.name + BUILDER_SUFFIX] = path
+    return recipes
+
+
+def _platform_context() -> Context:
+    images = PACKAGE / "images"
+    left_out = {images / "project", images / RECIPE, *(recipe.parent for recipe in _environment_recipes().values())}
+    return {
+        RECIPE: (images / RECIPE).read_bytes(),
+        "requirements.txt": "".join(f"{line}\n" for line in _platform_requirements()).encode(),
+        "constraints.txt": _project_file("constraints.txt").read_bytes(),
+        **{f"fissile/{path}": content for path, content in _read_tree(PACKAGE, left_out)},
+    }
+
+
+def _platform_requirements() -> list[str]:
+    project = tomllib.loads(_project_file("pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = (line for extra in PLATFORM_EXTRAS for line in project["optional-dependencies"][extra])
+    lines = {*project["dependencies"], *extras}
+    return sorted(line for line in lines if re.split(r"[^\w.-]", line)[0].lower() not in NOT_IN_PLATFORM)
+
+
+def _project_file(name: str) -> Path:
+    """A wheel carries a copy of the file; a clone has it at its root."""
+    copy = PACKAGE / "images" / "project" / name
+    return copy if copy.exists() else PACKAGE.parent.parent / name
+
+
+def _read_tree(folder: Path, left_out: Collection[Path] = ()) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(folder.iterdir()):
+        if path in left_out or _is_litter(path.name):
+            continue
+        if path.is_dir():
+            yield from ((f"{path.name}/{below}", content) for below, content in _read_tree(path, left_out))
+        else:
+            yield path.name, path.read_bytes()
+
+
+def _is_litter(name: str) -> bool:
+    """What Python, editors and file managers leave behind, which must not change a tag."""
+    return name in ("__pycache__", "node_modules") or name.startswith(".") or name.endswith("~")
