@@ -5,6 +5,8 @@ from dataclasses import dataclass
 HELD_BYTES = 64 * 1024
 """How much is read ahead of whoever will use it: a body that waits for a worker, or pipelined requests."""
 
+RESPONSE_HEAD_BYTES = 64 * 1024
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -37,7 +37,7 @@ class Patience:
         connection = self._connection
         limits, request = connection.server.limits, connection.request
         if pending := connection.transport.get_write_buffer_size():
-            return "reader", pending, limits.stall_seconds
+            return "reader", hash((pending, connection.writes)), limits.stall_seconds
         if connection.closing:
             return "close", 0, limits.linger_seconds
         if request is None:

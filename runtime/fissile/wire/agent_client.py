@@ -1,0 +1,58 @@
+"""Signed orders to an agent in another process."""
+
+import asyncio
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from typing import Any, cast
+
+from fissile.wire.client import JSON, NoReply, ask
+from fissile.wire.heads import NOTE
+from fissile.wire.keys import Keyring
+from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused
+from fissile.wire.pool import split_address
+from fissile.wire.proofs import order_subject, prove
+
+SPECIALIZE, STATE, RETIRE = b"/v1/specialize", b"/v1/state", b"/v1/retire"
+REPLY_SECONDS = 10
+
+
+class RemoteAgent:
+    """An AgentControl. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
+
+    It holds no connection, so it is cheap to make and needs no closing.
+    """
+
+    def __init__(self, name: str, address: str, keys: Keyring) -> None:
+        self.name = name
+        self.address = address
+        self.keys = keys
+
+    async def specialize(self, order: Order) -> None:
+        reply = await self._order(SPECIALIZE, order, order["load_timeout"] + REPLY_SECONDS)
+        if "refused" in reply:
+            raise OrderRefused(reply["refused"])
+        if "error" in reply:
+            raise LoadFailed(reply["error"])
+
+    async def state(self) -> AgentState:
+        return cast(AgentState, await self._order(STATE, {}))
+
+    async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
+        return cast(AgentState, await self._order(RETIRE, {"revision": revision, "if_idle_for": if_idle_for}))
+
+    async def _order(self, path: bytes, content: Mapping[str, object], seconds: float = REPLY_SECONDS) -> Any:
+        body = json.dumps(content).encode()
+        digest = hashlib.sha256(body).hexdigest().encode()
+        proof = prove(self.keys, self.name, order_subject(path, digest), time.time())
+        fields = b"%b%b: order %b %b\r\n" % (JSON, NOTE, digest, proof)
+        try:
+            async with asyncio.timeout(seconds):
+                status, reply = await ask(split_address(self.address), b"POST", path, body, fields)
+            if status != 200:
+                raise NoReply(f"it answered {status} {reply[:200].decode(errors='replace').strip()}")
+            return json.loads(reply)
+        except (NoReply, TimeoutError, ValueError) as error:
+            cause = str(error) or f"no answer in {seconds:g} s"
+            raise AgentUnreachable(f"worker {self.name} at {self.address or 'no address'}: {cause}") from error
