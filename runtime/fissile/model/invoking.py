@@ -1,0 +1,25 @@
+"""How a function is called by name, with no route, and which keys may sign such a call."""
+
+INTERNAL_PREFIX = "/fission-function/"
+FISSION_SERVICE = "router-internal"  # `Keyring.for_fission_service` of this calls any function
+KEY_PURPOSE = "invoke"  # `Keyring.derive` of this, for a namespace or a `function_scope`
+
+# Each holds one key, as raw bytes under `key`.
+NAMESPACE_KEY_SECRET = "fissile-key-invoke"  # in a served namespace, and good for that one
+INSTALL_KEY_SECRET = "fissile-key-invoke-all"  # in the install namespace: FISSION_SERVICE's key
+
+NONCE_HEADER = "X-Fissile-Auth-Nonce"
+
+
+def function_scope(namespace: str, function: str) -> str:
+    return f"{namespace}/{function}"
+
+
+def function_path(namespace: str, function: str) -> str:
+    """Fission leaves out the namespace `default`. Here that form would let a subpath name another function."""
+    return f"{INTERNAL_PREFIX}{namespace}/{function}"
+
+
+def signed_target(target: str, nonce: str | None) -> str:
+    """What to sign as the target. A router takes each nonce once, so such a call cannot be replayed to it."""
+    return f"{target}#{nonce}" if nonce else target

@@ -1,0 +1,66 @@
+"""The router's settings."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from fissile.model.settings import Settings
+
+PUBLIC_PORT = 8888
+INTERNAL_PORT = 8889
+PUBLIC_SERVICE = ("router", 80)  # what an Ingress points at
+LOGIN_SECRET_KEYS = ("username", "password", "jwtSigningKey")
+
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Count = Annotated[int, Meta(gt=0)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+
+class RouterLimits(Settings, frozen=True, kw_only=True):
+    header_bytes: Annotated[int, Meta(ge=1024)] = 64 * 1024
+    body_bytes: Count | None = None  # public bodies are streamed, so none is needed
+    signed_body_bytes: Count = 64 * 1024 * 1024  # held in memory until the signature is checked
+    unverified_bytes: Count = 256 * 1024 * 1024  # all such bodies together
+    header_seconds: Seconds = 20
+    stall_seconds: Seconds = 60
+    idle_seconds: Seconds = 75
+    waiting_per_function: Count = 2000
+    waiting_in_all: Count = 10_000
+    # How long a call waits for a worker. Unset, it is the function's own timeout.
+    waiting_seconds: Seconds | None = None
+
+
+class Login(Settings, frozen=True, kw_only=True):
+    """With this, every public route needs a token."""
+
+    secret_dir: str = "/etc/fissile/login"  # a file for each of LOGIN_SECRET_KEYS; a change needs no restart
+    path: Annotated[str, Meta(pattern=r"^/[^?#\s]+\Z")] = "/auth/login"
+    issuer: str = "fission"
+    token_seconds: Count = 120
+
+
+class Tracing(Settings, frozen=True, kw_only=True):
+    """The exporter also reads OpenTelemetry's own variables, such as OTEL_EXPORTER_OTLP_HEADERS."""
+
+    endpoint: Annotated[str, Meta(pattern=r"^https?://\S+\Z")]  # OTLP over HTTP, such as http://collector:4318
+    sample_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.1  # of the calls that arrive with no decision
+    service_name: str = "Fission-Router"
+
+
+class RouterSettings(Settings, frozen=True, kw_only=True):
+    variable: ClassVar[str] = "FISSILE_ROUTER_SETTINGS"
+
+    port: Port = PUBLIC_PORT  # the embedded node has `--port` instead
+    # Unset, it is INTERNAL_PORT on a cluster. The embedded node then takes signed calls on its one port.
+    internal_port: Port | None = None
+    internal_auth: bool = True
+    # Lets Fission v1.25's `fn test` work, and so lets whoever reaches the public port call any function.
+    unsigned_function_urls: bool = False
+    use_encoded_path: bool = False
+    access_log: bool = False
+    debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
+    drain_delay_seconds: Annotated[float, Meta(ge=0)] = 5  # unready but serving; not on the embedded node
+    drain_seconds: Seconds = 50  # then open calls and WebSockets have this long
+    limits: RouterLimits = RouterLimits()
+    login: Login | None = None
+    tracing: Tracing | None = None
