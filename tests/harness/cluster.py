@@ -1,0 +1,135 @@
+"""The cluster as tests see it: the local one, or the one that FISSILE_TEST_KUBECONFIG names."""
+
+import copy
+import fcntl
+import json
+import os
+import secrets
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from tests.harness import daemons, install, local, network, node, reset
+from tests.harness.api import Api, condition
+from tests.harness.images import Images
+from tests.harness.reset import CRDS, LABEL
+from tests.harness.shell import HarnessError, open_lock, run, say
+from tests.support.waiting import wait_for
+
+
+class Cluster:
+    def __init__(self, kubeconfig, is_local):
+        self.kubeconfig = Path(kubeconfig)
+        self.is_local = is_local
+        self.api = Api(kubeconfig)
+        self._turn = open_lock("cluster-wide")
+        self._turn_mode = fcntl.LOCK_UN
+
+    @property
+    def images(self):
+        return Images(node.REPOSITORY if self.is_local else _setting("FISSILE_TEST_REGISTRY", "a repository"))
+
+    @property
+    def host_address(self):
+        """Where pods reach a server that a test runs."""
+        return network.NODE_IP if self.is_local else _setting("FISSILE_TEST_HOST_ADDRESS", "an address of this machine")
+
+    def kubectl(self, *arguments, **options):
+        return run("kubectl", f"--kubeconfig={self.kubeconfig}", *arguments, **options)
+
+    @contextmanager
+    def namespace(self, labels=None):
+        """A new namespace that is ready for pods. A reset spares it for as long as this process lives."""
+        name = f"test-{secrets.token_hex(4)}"
+        metadata = {"name": name, "labels": {LABEL: str(os.getpid()), **(labels or {})}}
+        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        try:
+            account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+            wait_for(lambda: self.api.find(account), "the default service account", timeout=120)
+            yield name
+        finally:
+            self.api.delete(f"/api/v1/namespaces/{name}/pods", gracePeriodSeconds=1)
+            self.api.delete(f"/api/v1/namespaces/{name}")
+
+    def kubeconfig_for(self, namespace, service_account, path):
+        """Writes a kubeconfig that holds only that account's token."""
+        token = self.kubectl("create", "token", service_account, f"--namespace={namespace}").strip()
+        config = copy.deepcopy(self.api.config)
+        config["users"][0]["user"] = {"token": token}
+        config["contexts"][0]["context"]["namespace"] = namespace
+        Path(path).write_text(json.dumps(config))
+        return path
+
+    @contextmanager
+    def with_crds(self, crds):
+        """Serves these CRDs. Other runs may do the same meanwhile, but none has the cluster alone."""
+        with self._taking_turn(fcntl.LOCK_SH):
+            for crd in copy.deepcopy(list(crds)):
+                crd["metadata"].setdefault("labels", {})[LABEL] = "crd"
+                if not self.is_local and (found := self.api.find(f"{CRDS}/{crd['metadata']['name']}")):
+                    reset.refuse_unless_ours(found)
+                self.api.apply(crd)
+            for path in [self.api.path_of(crd) for crd in crds]:
+                wait_for(lambda path=path: condition(self.api.get(path), "Established") == "True", path, timeout=120)
+            yield
+
+    @contextmanager
+    def alone(self):
+        """An empty cluster, for a test that installs or removes anything cluster-wide."""
+        nested = self._turn_mode == fcntl.LOCK_EX
+        with self._taking_turn(fcntl.LOCK_EX):
+            if not nested:
+                self.reset()
+            try:
+                yield
+            finally:
+                if not nested:
+                    self.reset()
+
+    def reset(self):
+        (reset.remove_everything if self.is_local else reset.remove_test_crds)(self.api)
+
+    def close(self):
+        self.api.http.close()
+        self._turn.close()
+
+    @contextmanager
+    def _taking_turn(self, mode):
+        before = self._turn_mode
+        if before != fcntl.LOCK_EX:
+            self._set_turn(mode)
+        try:
+            yield
+        finally:
+            self._set_turn(before)
+
+    def _set_turn(self, mode):
+        try:
+            fcntl.flock(self._turn, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("waiting for another test run to finish with the cluster")
+            fcntl.flock(self._turn, mode)
+        self._turn_mode = mode
+
+
+@contextmanager
+def connect():
+    """For its length this thread is on the cluster's network, and KUBECONFIG names the cluster."""
+    given = os.environ.get("FISSILE_TEST_KUBECONFIG")
+    with ExitStack() as stack:
+        if not given:
+            stack.enter_context(local.running())
+        install.require("kubectl")
+        kubeconfig = Path(given).resolve() if given else daemons.KUBECONFIG
+        cluster = stack.enter_context(closing(Cluster(kubeconfig, is_local=not given)))
+        if cluster.is_local:
+            reset.remember_baseline(cluster.api)
+        before = os.environ.get("KUBECONFIG")
+        stack.callback(lambda: os.environ.update(KUBECONFIG=before) if before else os.environ.pop("KUBECONFIG", None))
+        os.environ["KUBECONFIG"] = str(kubeconfig)
+        yield cluster
+
+
+def _setting(variable, what):
+    if not os.environ.get(variable):
+        raise HarnessError(f"with FISSILE_TEST_KUBECONFIG, set {variable} to {what} that the cluster can reach")
+    return os.environ[variable]

@@ -1,0 +1,123 @@
+"""The real Pulumi engine, run on a copy of a project, with its state in a folder."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import yaml
+from pulumi import automation
+
+from tests.harness import install
+from tests.harness.shell import BIN, ROOT
+
+PROGRAMS = ("pulumi", "pulumi-resource-kubernetes")
+# A full Pulumi install has these two beside its CLI, and then takes those. -P keeps this folder off sys.path.
+LAUNCHERS = {
+    "pulumi-language-python": '#!/bin/sh\nexec "$PULUMI_PYTHON_CMD" -P -u "$FISSILE_TEST_LANGUAGE_HOST" "$@"\n',
+    "pulumi-resource-pulumi-python": '#!/bin/sh\nexec "$PULUMI_PYTHON_CMD" -u -m pulumi.dynamic "$@"\n',
+}
+
+
+def open_stack(folder, name="dev", project=ROOT, config=None, env=None):
+    """An `automation.Stack` for a copy of `project` in `folder`.
+
+    `config` is laid over the stack's file; see `configure`. `env` adds to the engine's variables.
+    A folder that was used before keeps its state, and gets a new copy.
+    """
+    copy = Path(folder, "project")
+    salts = {path: _read(path).get("encryptionsalt") for path in copy.rglob(f"Pulumi.{name}.yaml")}
+    shutil.rmtree(copy, ignore_errors=True)
+    copy_project(project, copy)
+    for path, salt in salts.items():
+        path.write_text(yaml.safe_dump(_merged(_read(path), {"encryptionsalt": salt})))
+    options = automation.LocalWorkspaceOptions(env_vars={**variables(folder), **(env or {})})
+    stack = automation.create_or_select_stack(name, work_dir=str(copy), opts=options)
+    configure(stack, config or {})
+    return stack
+
+
+def configure(stack, config):
+    """Edits the stack's file. Dicts merge, None removes a key, and a key without a colon is the project's."""
+    folder = Path(stack.workspace.work_dir)
+    project = _read(folder / "Pulumi.yaml")
+    path = folder / project.get("stackConfigDir", ".") / f"Pulumi.{stack.name}.yaml"
+    changes = {key if ":" in key else f"{project['name']}:{key}": value for key, value in config.items()}
+    path.write_text(yaml.safe_dump(_merged(_read(path), {"config": changes})))
+
+
+def changes(stack, refresh=True):
+    """What a preview would do, as sorted (operation, type, name). Empty when the stack is settled."""
+    steps = []
+
+    def note(event):
+        if event.resource_pre_event:
+            steps.append(event.resource_pre_event.metadata)
+
+    stack.preview(refresh=refresh, on_event=note)
+    assert steps, "the preview reported no resource"
+    acting = (step for step in steps if step.op.value not in ("same", "refresh", "read"))
+    return sorted((step.op.value, step.type, step.urn.rsplit("::", 1)[1]) for step in acting)
+
+
+def outputs(stack):
+    return {key: output.value for key, output in stack.outputs().items()}
+
+
+def variables(folder):
+    """What the `pulumi` command needs to work offline, with its state and home under `folder`."""
+    install.require(*PROGRAMS)
+    _write_launchers()
+    state = Path(folder, "state")
+    state.mkdir(parents=True, exist_ok=True)
+    return {
+        "PATH": os.environ["PATH"],
+        "PULUMI_HOME": str(Path(folder, "home")),
+        "PULUMI_BACKEND_URL": state.as_uri(),
+        "PULUMI_CONFIG_PASSPHRASE": "for tests",
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        "PULUMI_PYTHON_CMD": sys.executable,
+        "FISSILE_TEST_LANGUAGE_HOST": str(Path(__file__).with_name("language_host.py")),
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+def copy_project(project, copy):
+    """Creating a stack writes to its file, so the engine never sees the original."""
+    project = Path(project)
+    settings = _read(project / "Pulumi.yaml")
+    if project == ROOT:
+        copy.mkdir(parents=True)
+        shutil.copy(project / "Pulumi.yaml", copy)
+        for part in (settings["main"], settings["stackConfigDir"]):
+            shutil.copytree(project / part, copy / part)
+    else:
+        shutil.copytree(project, copy, ignore=shutil.ignore_patterns(".venv", "venv", "__pycache__"))
+    runtime = settings["runtime"]
+    if isinstance(runtime, dict) and (virtualenv := runtime.get("options", {}).get("virtualenv")):
+        link = Path(os.path.normpath(copy / virtualenv))
+        if link.is_relative_to(copy):
+            link.symlink_to(sys.prefix)
+
+
+def _write_launchers():
+    BIN.mkdir(parents=True, exist_ok=True)
+    for name, script in LAUNCHERS.items():
+        if not (BIN / name).exists() or (BIN / name).read_text() != script:
+            draft = BIN / f".{name}.{os.getpid()}"
+            draft.write_text(script)
+            draft.chmod(0o755)
+            draft.replace(BIN / name)
+
+
+def _read(path):
+    return (yaml.safe_load(path.read_text()) if path.exists() else None) or {}
+
+
+def _merged(base, changes):
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return json.loads(json.dumps(changes))
+    merged = {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
+    return {key: value for key, value in merged.items() if value is not None}

@@ -1,0 +1,84 @@
+"""Builds the programs that no distribution ships from their makers' Go modules, as static executables."""
+
+import json
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from tests.harness.shell import BIN, run, say
+
+PULUMI_VERSION = "v3.277.0"
+KEDA_VERSION = "v2.20.2"
+METRICS_SERVER_VERSION = "v0.8.1"
+PROVIDER_VERSION = "4.24.1"
+PROVIDER_COMMIT = "v4.0.0-20260115033456-f47bc2d6f199"
+
+PROVIDER = "github.com/pulumi/pulumi-kubernetes/provider/v4"
+KEDA = "github.com/kedacore/keda/v2"
+
+PROVIDER_MAIN = f"""package main
+
+import (
+	_ "embed"
+
+	"{PROVIDER}/pkg/provider"
+)
+
+//go:embed schema.json
+var schema []byte
+
+func main() {{ provider.Serve("kubernetes", "{PROVIDER_VERSION}", schema, nil) }}
+"""
+
+
+def build(program):
+    say(f"building {program}; the first time, this takes some minutes")
+    BIN.mkdir(parents=True, exist_ok=True)
+    # Each program gets a module of its own, as their dependencies conflict.
+    with tempfile.TemporaryDirectory(dir=BIN.parent) as folder:
+        go = partial(run, "go", cwd=folder, env={"CGO_ENABLED": "0"}, timeout=3600)
+        go("mod", "init", "tools")
+        package, stamp = PROGRAMS[program](go, Path(folder))
+        go("build", "-o", program, "-ldflags", f"-s -w -X {stamp}" if stamp else "-s -w", package)
+        Path(folder, program).replace(BIN / program)
+
+
+def _pulumi(go, folder):
+    package = "github.com/pulumi/pulumi/pkg/v3/cmd/pulumi"
+    go("get", "-tool", f"{package}@{PULUMI_VERSION}")
+    return package, f"github.com/pulumi/pulumi/sdk/v3/go/common/version.Version={PULUMI_VERSION}"
+
+
+def _provider(go, folder):
+    """The provider's own main needs a generated file that its module lacks, so ours calls its library."""
+    go("get", f"{PROVIDER}/pkg/provider@{PROVIDER_COMMIT}")
+    source = Path(go("list", "-m", "-f", "{{.Dir}}", PROVIDER).strip())
+    shutil.copyfile(source / "cmd/pulumi-resource-kubernetes/schema.json", folder / "schema.json")
+    (folder / "main.go").write_text(PROVIDER_MAIN)
+    return ".", f"{PROVIDER}/pkg/version.Version=v{PROVIDER_VERSION}"
+
+
+def _keda(command, go, folder):
+    """Go ignores a dependency's replace lines, and KEDA does not compile without its own."""
+    its_module = go("list", "-m", "-f", "{{.GoMod}}", f"{KEDA}@{KEDA_VERSION}").strip()
+    for pin in json.loads(go("mod", "edit", "-json", its_module))["Replace"]:
+        go("mod", "edit", f"-replace={pin['Old']['Path']}={pin['New']['Path']}@{pin['New']['Version']}")
+    go("get", "-tool", f"{KEDA}/cmd/operator@{KEDA_VERSION}", f"{KEDA}/cmd/adapter@{KEDA_VERSION}")
+    return f"{KEDA}/cmd/{command}", None
+
+
+def _metrics_server(go, folder):
+    package = "sigs.k8s.io/metrics-server/cmd/metrics-server"
+    go("get", "-tool", f"{package}@{METRICS_SERVER_VERSION}")
+    return package, None
+
+
+# Each readies a module, and returns the package to build and the version variable to set.
+PROGRAMS = {
+    "pulumi": _pulumi,
+    "pulumi-resource-kubernetes": _provider,
+    "keda-operator": partial(_keda, "operator"),
+    "keda-adapter": partial(_keda, "adapter"),
+    "metrics-server": _metrics_server,
+}

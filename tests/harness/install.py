@@ -1,0 +1,119 @@
+"""Installs the programs that tests name. One that is on PATH, or in the cache, is used as it is."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.harness import gobuild, network
+from tests.harness.shell import BIN, CACHE, HarnessError, locked, run, say
+
+# A program, or a file's absolute path, and the Debian packages that provide it.
+APT = {
+    "/usr/lib/cni/bridge": "containernetworking-plugins",
+    "buildah": "buildah",
+    "busybox": "busybox-static",
+    "bwrap": "bubblewrap",
+    "conntrack": "conntrack",
+    "containerd": "containerd",
+    "docker": "docker.io",
+    "docker-registry": "docker-registry",
+    "git": "git",
+    "ip": "iproute2",
+    "iptables": "iptables",
+    "mmdebstrap": "mmdebstrap",
+    "nginx": "nginx-light",
+    "node": "nodejs",
+    "npm": "npm",
+    "openssl": "openssl",
+    "php": "php-cli",
+    "podman": "podman",
+    "redis-server": "redis-server",
+    "ruby": "ruby",
+    "runc": "runc",
+    "shellcheck": "shellcheck",
+    "sysctl": "procps",
+    "wrk": "wrk",
+}
+
+KUBERNETES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "etcd", "coredns")
+
+# A conda-forge environment in the cache: the programs that it provides, and its packages.
+CONDA = {
+    "k8s": (KUBERNETES, "kubernetes-server=1.34 kubernetes-node=1.34 etcd coredns"),
+    "kubectl": (("kubectl",), "kubernetes-client=1.34"),
+    "actionlint": (("actionlint",), "actionlint"),
+    "go": (("go",), "go-nocgo"),
+}
+
+
+def require(*programs):
+    """Makes the programs runnable by name, from this process and its children."""
+    extend_path()
+    if all(map(_present, programs)):
+        return
+    if any(program in gobuild.PROGRAMS and not _present(program) for program in programs):
+        require("go")
+    with locked("install"), network.outside():
+        missing = [program for program in programs if not _present(program)]
+        if packages := [package for program in missing for package in APT.get(program, "").split()]:
+            _install_from_apt(packages)
+        for name, (provided, packages) in CONDA.items():
+            if set(provided) & set(missing):
+                _install_from_conda(name, packages.split())
+        for program in missing:
+            if program in gobuild.PROGRAMS:
+                gobuild.build(program)
+    if missing := [program for program in programs if not _present(program)]:
+        raise HarnessError(
+            f"cannot install {', '.join(missing)}: put it on PATH, or list it in tests/harness/install.py"
+        )
+
+
+def extend_path():
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    ours = [BIN, *(CACHE / name / "bin" for name in CONDA), "/usr/sbin", "/sbin"]
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*folders, *map(str, ours)]))
+
+
+def _present(program):
+    return shutil.which(program) is not None
+
+
+def _install_from_apt(packages):
+    if not _present("apt-get") or os.geteuid() != 0:
+        raise HarnessError(f"these tests need the Debian packages {' '.join(packages)}: install them, or run as root")
+    say(f"installing {' '.join(packages)}")
+    apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"]
+    with _services_kept_stopped():
+        run(*apt, "update")
+        quiet = {"DEBIAN_FRONTEND": "noninteractive"}
+        run(*apt, "install", "-y", "--no-install-recommends", *packages, env=quiet, timeout=1800)
+
+
+@contextmanager
+def _services_kept_stopped():
+    """Debian starts a server as it installs it, unless this script forbids that. A machine's own script stays."""
+    policy = Path("/usr/sbin/policy-rc.d")
+    ours = "#!/bin/sh\n# Written by Fissile's tests for the length of one install.\nexit 101\n"
+    if policy.exists() and policy.read_text() != ours:
+        yield
+        return
+    policy.write_text(ours)
+    policy.chmod(0o755)
+    try:
+        yield
+    finally:
+        policy.unlink()
+
+
+def _install_from_conda(name, packages):
+    if not _present("micromamba"):
+        raise HarnessError(
+            f"these tests need {' '.join(packages)} from conda-forge, and micromamba is not on PATH: "
+            f"install micromamba (see mamba.readthedocs.io), or put {', '.join(CONDA[name][0])} on PATH yourself"
+        )
+    say(f"installing {' '.join(packages)} from conda-forge")
+    shutil.rmtree(CACHE / name, ignore_errors=True)
+    channel = ["--override-channels", "-c", "conda-forge"]
+    run("micromamba", "create", "-y", "-q", "-p", CACHE / name, *channel, *packages, timeout=1800)

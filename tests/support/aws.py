@@ -1,0 +1,40 @@
+"""moto as a server, standing in for AWS."""
+
+import os
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import boto3
+from moto.server import ThreadedMotoServer
+
+
+@dataclass(frozen=True)
+class Aws:
+    endpoint: str
+
+    @property
+    def variables(self):
+        """With these, boto3 talks to moto alone and sees none of the machine's own AWS settings."""
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def client(self, service, region="us-east-1"):
+        keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
+        return boto3.client(service, endpoint_url=self.endpoint, region_name=region, **keys)
+
+
+@contextmanager
+def moto_server(address="127.0.0.1"):
+    server = ThreadedMotoServer(address, 0, verbose=False)
+    server.start()
+    try:
+        yield Aws(f"http://{address}:{server.get_host_and_port()[1]}")
+    finally:
+        server.stop()
