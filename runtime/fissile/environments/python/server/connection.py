@@ -1,0 +1,117 @@
+"""One HTTP/1.1 connection's requests, parsed from whatever bytes its current owner reads."""
+
+import socket
+from collections import deque
+
+import httptools
+
+READ_SIZE = 65536
+MAX_HEAD_BYTES = 1 << 20
+
+
+class PeerGone(ConnectionError):
+    """The caller hung up or broke the protocol, so there is nobody to answer."""
+
+
+class Malformed(PeerGone):
+    pass
+
+
+class Request:
+    """`chunks` holds the part of the body that has arrived and that nobody has read yet."""
+
+    __slots__ = ("answered", "chunks", "complete", "headers", "keep_alive", "method", "target", "upgrade")
+
+    def __init__(self, method: bytes, target: bytes, headers: list[tuple[bytes, bytes]], keep_alive: bool) -> None:
+        self.method = method
+        self.target = target
+        self.headers = headers
+        self.keep_alive = keep_alive
+        self.chunks: list[bytes] = []
+        self.complete = False
+        self.upgrade = False
+        self.answered = False
+
+    def header(self, lowercase_name: bytes) -> bytes:
+        for name, value in self.headers:
+            if name.lower() == lowercase_name:
+                return value
+        return b""
+
+    def take_body(self) -> bytes:
+        data = b"".join(self.chunks)
+        self.chunks.clear()
+        return data
+
+    @property
+    def is_websocket(self) -> bool:
+        return self.upgrade and self.header(b"upgrade").lower() == b"websocket"
+
+
+class Connection:
+    """`requests[0]` is the one being served; a request is listed as soon as its head is whole."""
+
+    def __init__(self, sock: socket.socket, is_control: bool) -> None:
+        self.sock = sock
+        self.is_control = is_control
+        self.requests: deque[Request] = deque()
+        self.after_upgrade: bytearray | None = None
+        self._parser = httptools.HttpRequestParser(self)
+        self._target = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._head_bytes = 0
+        self._continued: Request | None = None
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise PeerGone("the caller hung up")
+        if self.after_upgrade is not None:
+            self.after_upgrade += data
+            return
+        self._head_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self.after_upgrade = bytearray(data[upgrade.args[0] :])
+            self.requests[-1].upgrade = True
+            self.requests[-1].keep_alive = False
+        except httptools.HttpParserError as error:
+            raise Malformed(str(error)) from None
+        if self._head_bytes > MAX_HEAD_BYTES:
+            raise Malformed("the request's head is too large")
+
+    def owes_continue(self, request: Request) -> bool:
+        """True once, for a caller that waits for leave to send its body."""
+        if self._continued is request or request.answered:
+            return False
+        self._continued = request
+        return request.header(b"expect").lower() == b"100-continue"
+
+    def take_upgraded(self) -> bytes:
+        data = bytes(self.after_upgrade or b"")
+        self.after_upgrade = bytearray()
+        return data
+
+    # The parser's callbacks.
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        self.requests.append(Request(parser.get_method(), self._target, self._headers, keep_alive))
+        self._headers = []
+
+    def on_body(self, data: bytes) -> None:
+        self._head_bytes = 0
+        self.requests[-1].chunks.append(data)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        self._target = b""
+        self._headers = []  # Trailers arrive as headers, and belong to no later request.
+        self.requests[-1].complete = True

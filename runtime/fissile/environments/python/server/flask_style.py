@@ -1,0 +1,158 @@
+"""Handlers without arguments, which read `flask.request` and return whatever a Flask view may."""
+
+import asyncio
+import contextvars
+import importlib
+import logging
+import sys
+import tempfile
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from types import AsyncGeneratorType, CoroutineType
+from typing import Any
+
+import flask
+
+from . import replies, wsgi
+from .blocking import send
+from .connection import Connection, PeerGone, Request
+from .errors import log_exception
+from .eventloop import Channel, EventLoop
+from .flask_context import DeferredContext, can_defer
+
+SPOOL_BYTES = 1 << 20
+
+
+def log_to_stdout(logger: logging.Logger) -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(asctime)s - %(levelname)s - %(message)s"))
+    logger.addHandler(handler)
+
+
+def make_app() -> flask.Flask:
+    """An application of whichever Flask the function will import: its own, if it brought one."""
+    app: flask.Flask = importlib.import_module("flask").Flask("function", static_folder=None, root_path="/")
+    for rule in ("/", "/<path:path>"):
+        app.url_map.add(app.url_rule_class(rule, endpoint="function"))
+    app.url_map.merge_slashes = False
+    app.log_exception = _log_unless_gone  # type: ignore[method-assign]
+    logger = logging.getLogger(app.name)
+    if not logger.handlers:
+        logger.propagate = False
+        log_to_stdout(logger)
+    return app
+
+
+def _log_unless_gone(exc_info: Any) -> None:
+    if isinstance(exc_info[1], PeerGone):
+        raise exc_info[1]
+    log_exception(exc_info[1])
+
+
+class FlaskStyle:
+    def __init__(self, app: flask.Flask, function: Callable[[], Any], loop: Callable[[], EventLoop]) -> None:
+        self._app = app
+        self._function = function
+        self._loop = loop
+        self._defers = can_defer(app)
+        app.view_functions["function"] = self._view
+
+    def serve(self, connection: Connection, request: Request) -> None:
+        app = self._app
+        if not self._defers:
+            wsgi.serve(app, connection, request)
+            return
+        context = DeferredContext(app, lambda: wsgi.make_environ(request, wsgi.body_stream(connection, request)))
+        context.begin()
+        try:
+            try:
+                try:
+                    result = self._view()
+                except Exception as error:
+                    result = app.handle_user_exception(error)
+                if context.leaves_reply_alone() and (reply := self._shortcut(request, result)):
+                    send(connection, reply)
+                    return
+                response = app.finalize_request(result)
+            except Exception as error:
+                response = app.handle_exception(error)
+            wsgi.run(response, context.request.environ, connection, request)
+        finally:
+            context.end()
+
+    async def serve_async(self, channel: Channel, request: Request) -> None:
+        # `flask.request` reads without awaiting, so the body has to be here first.
+        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as body:
+            while data := await channel.read_body(request):
+                body.write(data)
+            body.seek(0)
+            if not self._defers:
+                with self._app.request_context(wsgi.make_environ(request, body)) as ordinary:
+                    await self._answer_async(channel, request, ordinary)
+                return
+            context = DeferredContext(self._app, lambda: wsgi.make_environ(request, body))
+            context.begin()
+            try:
+                await self._answer_async(channel, request, context)
+            finally:
+                context.end()
+
+    def _view(self, path: str = "") -> Any:
+        result = self._function()
+        # A plain decorator hides that the function under it is async.
+        return self._loop().wait_for(result) if type(result) is CoroutineType else result
+
+    def _shortcut(self, request: Request, result: object) -> bytes | None:
+        """The reply that Flask would make of the commonest results, without its Response object."""
+        if type(result) is str:
+            return replies.whole(request, 200, replies.HTML, result.encode())
+        if type(result) is bytes:
+            return replies.whole(request, 200, replies.HTML, result)
+        return None
+
+    async def _answer_async(self, channel: Channel, request: Request, context: Any) -> None:
+        app = self._app
+        stream = None
+        try:
+            try:
+                result = None if self._defers else app.preprocess_request()
+                if result is None:
+                    result = self._function()
+                    result = await result if isinstance(result, Awaitable) else result
+            except Exception as error:
+                result = app.handle_user_exception(error)
+            if self._defers and context.leaves_reply_alone() and (whole := self._shortcut(request, result)):
+                await channel.send(whole)
+                return
+            response = app.finalize_request(_wrap_async_generator(app, result))
+        except Exception as error:
+            response = app.handle_exception(error)
+        if isinstance(response.response, AsyncGeneratorType):
+            stream, response.response = response.response, iter(())
+        parts, status, headers = response.get_wsgi_response(context.request.environ)
+        reply = wsgi.make_reply(request, status, headers)
+        try:
+            if response.is_sequence or reply.bodyless:
+                await channel.send(reply.part(b"".join(parts), last=True))
+                return
+            stream = stream or _in_thread(parts)
+            async for part in stream:
+                await channel.send(reply.part(part.encode() if isinstance(part, str) else part))
+            await channel.send(reply.part(b"", last=True))
+        finally:
+            if stream is not None:
+                await stream.aclose()
+            response.close()
+
+
+def _wrap_async_generator(app: Any, result: Any) -> Any:
+    """Flask takes one inside a Response, but not bare or in a tuple."""
+    if isinstance(result, tuple) and result:
+        return (_wrap_async_generator(app, result[0]), *result[1:])
+    return app.response_class(result) if isinstance(result, AsyncGeneratorType) else result
+
+
+async def _in_thread(parts: Iterable[bytes]) -> AsyncGenerator[bytes, None]:
+    """Steps a blocking iterator off the loop, always in one context, as `stream_with_context` needs."""
+    iterator, context, loop = iter(parts), contextvars.copy_context(), asyncio.get_running_loop()
+    while (part := await loop.run_in_executor(None, lambda: context.run(lambda: next(iterator, None)))) is not None:
+        yield part
