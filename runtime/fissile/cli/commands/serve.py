@@ -1,0 +1,18 @@
+"""`fissile serve`."""
+
+from fissile.cli.grammar import Argument, Commands
+from fissile.cli.invocation import Invocation
+
+commands = Commands()
+
+
+@commands.add(
+    "",
+    "Run some of the platform's services in one process, against a Kubernetes cluster.",
+    Argument("role", "A service, such as router or executor", repeat=True),
+    example="fissile serve router executor",
+)
+def serve(call: Invocation) -> None:
+    from fissile.node.serve import serve as serve_roles
+
+    serve_roles(call["role"], call["kube-context"])

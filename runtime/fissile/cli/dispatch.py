@@ -1,0 +1,59 @@
+"""From the words typed to one command's function, and from its failure to one message."""
+
+import importlib
+
+from fissile.cli import groups, output
+from fissile.cli.grammar import Commands, first_word, parse, unknown
+from fissile.cli.invocation import Invocation
+from fissile.model.errors import UserError
+
+
+def load(group: str) -> Commands:
+    modules = groups.modules()
+    if group not in modules:
+        raise unknown("command", group, modules, "fissile")
+    commands: Commands = importlib.import_module(f"fissile.cli.commands.{modules[group]}").commands
+    return commands
+
+
+def dispatch(words: list[str]) -> int:
+    try:
+        return _run(words)
+    except UserError as error:
+        output.error(str(error))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.filename is None:
+            raise
+        output.error(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
+    return 1
+
+
+def _run(words: list[str]) -> int:
+    if words[0] == "help":
+        words = [*words[1:], "--help"]
+    group, words = first_word(["version", "--client-only"] if words == ["--version"] else words, "fissile")
+    if group is None:
+        print(groups.overview())
+        return 0
+    commands, path = load(group), f"fissile {group}"
+    command = commands.by_name.get("")
+    if command is None:
+        verb, words = first_word(words, path)
+        if verb is None:
+            from fissile.cli.usage import group_help
+
+            print(group_help(path, commands))
+            return 0
+        if verb not in commands.by_name:
+            raise unknown("command", verb, commands.by_name, path)
+        command, path = commands.by_name[verb], f"{path} {verb}"
+    given = parse(command, words, path)
+    if given.get("help"):
+        from fissile.cli.usage import command_help
+
+        print(command_help(path, command))
+        return 0
+    with Invocation(command, given) as call:
+        return command.run(call) or 0

@@ -1,0 +1,21 @@
+"""The command groups. `fissile --help` reads this table alone, so that it loads no group."""
+
+# The names (the first is the module in `commands/`, the rest are aliases), and what the group is for.
+GROUPS = {
+    "Run the platform": {
+        "serve": "Run some of the platform's services, as its pods do",
+    },
+}
+
+
+def overview() -> str:
+    lines = ["Fissile runs functions, on Kubernetes or on this machine.", "", "Usage: fissile COMMAND [FLAGS]"]
+    for heading, groups in GROUPS.items():
+        lines += ["", f"{heading}:"]
+        lines += [f"  {names.replace('/', ', '):<28}{summary}" for names, summary in groups.items()]
+    return "\n".join([*lines, "", "`fissile COMMAND --help` shows a command's flags and examples."])
+
+
+def modules() -> dict[str, str]:
+    """Every name and alias, with its module."""
+    return {name: names.split("/")[0] for groups in GROUPS.values() for names in groups for name in names.split("/")}

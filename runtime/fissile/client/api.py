@@ -1,0 +1,216 @@
+"""The Kubernetes REST shape, which a cluster and the embedded node both speak. Objects are raw dicts."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http.client import HTTPResponse
+from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from fissile.client.target import Target
+from fissile.client.transport import REPLY_SECONDS, Body
+from fissile.model.errors import UserError
+from fissile.model.kinds import Kind
+from fissile.model.resources.fields import Json, Resource
+
+R = TypeVar("R", bound=Resource)
+
+PAGE = 500
+CONFLICT_TRIES = 10
+THROTTLED_TRIES = 4
+
+
+class ApiError(UserError):
+    """The server refused. `reason` is Kubernetes' word: NotFound, AlreadyExists, Conflict, Forbidden, Invalid..."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+class NotFound(ApiError): ...
+
+
+class Forbidden(ApiError): ...
+
+
+class Api:
+    def __init__(
+        self,
+        target: Target,
+        *,
+        on_first_write: Callable[[], None] | None = None,
+        trace: Callable[[str], None] | None = None,
+    ) -> None:
+        self.target, self._on_first_write, self._trace = target, on_first_write, trace
+
+    def get(self, kind: Kind[Any], namespace: str, name: str) -> Json:
+        if (raw := self.find(kind, namespace, name)) is None:
+            raise missing(kind, namespace, name)
+        return raw
+
+    def find(self, kind: Kind[Any], namespace: str, name: str) -> Json | None:
+        try:
+            return self.request("GET", kind.path(namespace, name)) if name else None
+        except NotFound:
+            return None
+
+    def read(self, kind: Kind[R], namespace: str, name: str) -> R | None:
+        """`find`, as a typed view."""
+        raw = self.find(kind, namespace, name)
+        return None if raw is None else view(kind, raw)
+
+    def list(self, kind: Kind[Any], namespace: str | None, labels: Mapping[str, str] | None = None) -> list[Json]:
+        """Every page. No namespace means all."""
+        selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())} if labels else {}
+        items: list[Json] = []
+        cursor: dict[str, str] = {}
+        while True:
+            with self._installed(kind):
+                page = self.request("GET", kind.path(namespace), query={"limit": str(PAGE), **selector, **cursor})
+            # The items of a list of core objects do not name their kind.
+            items += [{"apiVersion": kind.api_version, "kind": kind.name, **item} for item in page.get("items") or []]
+            if not (token := page.get("metadata", {}).get("continue")):
+                return items
+            cursor = {"continue": token}
+
+    def create(self, kind: Kind[Any], raw: Json, *, dry_run: bool = False) -> Json:
+        with self._installed(kind):
+            return self.request("POST", kind.path(raw["metadata"]["namespace"]), raw, query=_dry(dry_run))
+
+    def replace(self, kind: Kind[Any], raw: Json, *, status: bool = False, dry_run: bool = False) -> Json:
+        path = kind.path(raw["metadata"]["namespace"], raw["metadata"]["name"]) + ("/status" if status else "")
+        return self.request("PUT", path, raw, query=_dry(dry_run))
+
+    def patch(self, kind: Kind[Any], namespace: str, name: str, change: Json, *, status: bool = False) -> Json:
+        """A JSON merge patch."""
+        return self.request("PATCH", kind.path(namespace, name) + ("/status" if status else ""), change)
+
+    def update(self, kind: Kind[Any], namespace: str, name: str, edit: Callable[[Json], None]) -> Json:
+        """Lets `edit` change the live object in place, again if another writer came between. No change, no write."""
+        tries = CONFLICT_TRIES
+        while True:
+            live = self.get(kind, namespace, name)
+            edit(edited := copy.deepcopy(live))
+            try:
+                return live if edited == live else self.replace(kind, edited)
+            except ApiError as error:
+                tries -= 1
+                if error.reason != "Conflict" or not tries:
+                    raise
+
+    def delete(self, kind: Kind[Any], namespace: str, name: str) -> bool:
+        """False if there was none. Waits for no finalizer."""
+        if not name:
+            return False  # that path would delete them all
+        try:
+            self.request("DELETE", kind.path(namespace, name))
+        except NotFound:
+            return False
+        return True
+
+    def request(
+        self, method: str, path: str, body: Json | None = None, *, query: Mapping[str, str] | None = None
+    ) -> Json:
+        """Any path that takes and gives JSON."""
+        query = query or {}
+        if method != "GET" and "dryRun" not in query:
+            self.announce_write()
+        headers = {"Accept": "application/json"}
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        target = path + (f"?{urlencode(query)}" if query else "")
+        for attempt in range(1, THROTTLED_TRIES + 1):
+            with self.open(method, target, None if body is None else _encoded(body), headers) as reply:
+                content = reply.read()
+            if reply.status != 429 or attempt == THROTTLED_TRIES:
+                break
+            time.sleep(attempt)
+        if reply.status >= 300:
+            raise self.refusal(reply.status, content)
+        try:
+            return msgspec.json.decode(content or b"{}", type=Json)
+        except msgspec.DecodeError:
+            raise UserError(f"{self.target.description} did not answer in JSON. Is that its API address?") from None
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        target: str,
+        body: Body = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = REPLY_SECONDS,
+    ) -> Iterator[HTTPResponse]:
+        """For what is streamed or is not JSON: the reply whatever its status, with its body unread."""
+        login = self.target.authorization()
+        sent = {"User-Agent": "fissile", **(headers or {}), **({"Authorization": login} if login else {})}
+        with self.target.transport.open(method, target, body, sent, timeout) as reply:
+            if self._trace:
+                self._trace(f"{method} {target} {reply.status}")
+            yield reply
+
+    def announce_write(self) -> None:
+        announce, self._on_first_write = self._on_first_write, None
+        if announce:
+            announce()
+
+    def refusal(self, status: int, content: bytes) -> ApiError:
+        try:
+            told = msgspec.json.decode(content, type=Json)
+        except msgspec.DecodeError:
+            told = {}
+        message = told.get("message") if told.get("kind") == "Status" else None
+        if status == 401:
+            message = f"The credentials for {self.target.description} were refused. {self.target.refused}"
+        elif not message:
+            text = " ".join(content[:200].decode(errors="replace").split())
+            message = f"Got status {status} from {self.target.description}: {text}"
+        reason = str(told.get("reason", "")) if told.get("details") or status != 404 else ""
+        return {403: Forbidden, 404: NotFound}.get(status, ApiError)(status, reason, message)
+
+    def close(self) -> None:
+        self.target.transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _installed(self, kind: Kind[Any]) -> Iterator[None]:
+        """A collection is missing only if its kind is, or (and then the server says so) its namespace."""
+        try:
+            yield
+        except NotFound as error:
+            if error.reason:
+                raise
+            fix = "Install Fissile there with `pulumi up`." if self.target.is_cluster else "Is that its API address?"
+            raise NotFound(404, "", f"There is no kind {kind.name} on {self.target.description}. {fix}") from None
+
+
+def view(kind: Kind[R], raw: Json) -> R:
+    try:
+        return kind.parse(raw)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{kind.name} {raw.get('metadata', {}).get('name')!r} is not valid: {error}.") from None
+
+
+def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
+    message = f"There is no {kind.name} {name!r} in namespace {namespace!r}. Check the name and --namespace."
+    return NotFound(404, "NotFound", message)
+
+
+def _dry(dry_run: bool) -> dict[str, str]:
+    return {"dryRun": "All"} if dry_run else {}
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError as error:
+        raise UserError(f"{error.object[:60]!a} is not UTF-8 text. Check the encoding of your terminal.") from None
