@@ -1,0 +1,57 @@
+"""The two sorts of rule that a kind declares, in `RULES` beside its type.
+
+A SchemaRule is enforced by whatever stores the object: the API server runs its CEL, the embedded store its
+predicate. An AdmissionRule needs more than CEL can see, such as the object's namespace: the webhook and the
+embedded API apply it on the way in, and controllers apply it again before they act.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+
+class Violation(NamedTuple):
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class SchemaRule(NamedTuple):
+    """Applies wherever the object has a value at `path`, in which `[]` stands for each item of a list.
+
+    `holds` sees that value raw, as `self` does in `cel`, and only once it has the schema's types.
+    """
+
+    path: str
+    message: str
+    cel: str
+    holds: Callable[[Any], object]
+
+
+class Immutable(NamedTuple):
+    """A schema rule on updates: the value at `path` stays what it was."""
+
+    path: str
+    message: str
+
+
+class AdmissionRule(NamedTuple):
+    """`check` sees the typed view of an object that passed the schema."""
+
+    check: Callable[[Any], Iterable[Violation]]
+
+
+Rule = SchemaRule | Immutable | AdmissionRule
+
+
+def quoted(text: str) -> str:
+    """A user's value, safe and short enough for a message."""
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+def summary(kind: str, name: str, violations: Iterable[Violation]) -> str:
+    """One line for the first few violations, which opens as the API server's does."""
+    found = [str(violation) for violation in violations]
+    more = f"; and {len(found) - 10} more" if len(found) > 10 else ""
+    return f'{kind} "{name[:253]}" is invalid: {"; ".join(found[:10])}{more}'

@@ -1,0 +1,251 @@
+"""The Store over the Kubernetes REST API: a cluster's, or an embedded node's.
+
+A request is sent again only where the server has said that it did nothing: after 429, and after 401 if the
+credential has changed. Each watch asks the server to end it after a while, so one that outlasts that in
+silence has lost its connection.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from fissile import __version__
+from fissile.model.kinds import Kind
+from fissile.model.resources.fields import Json
+from fissile.store import access
+from fissile.store.base import Event, Invalid, Listing, NotFound, Selector, Unavailable
+from fissile.store.protocol import MERGE_PATCH, error_in, error_of, format_selector
+from fissile.store.throttle import Throttle
+
+JSON = "application/json"
+FIELD_MANAGER = "fissile"
+MAX_ATTEMPTS = 6
+MAX_RETRY_SECONDS = 10
+MAX_EVENT_BYTES = 16 * 1024 * 1024
+
+Query = Mapping[str, str]
+
+
+class Tuning(TypedDict, total=False):
+    qps: float  # 0 is no limit
+    burst: int
+    timeout: float  # for a whole request
+    watch_seconds: int  # after which the server ends a watch; a quarter more in silence is Unavailable
+    page_size: int
+
+
+class RestStore:
+    """Use it with `async with`, or call `close`."""
+
+    def __init__(self, url: str | access.Access, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
+        if isinstance(url, str):
+            url = access.Access(url, access.Credential(lambda: f"Bearer {token}") if token else None)
+        self._access = url
+        self.url = url.url.rstrip("/")
+        self._throttle = Throttle(tuning.get("qps", 100), tuning.get("burst", 200))
+        self._timeout = tuning.get("timeout", 30)
+        self._watch_seconds = tuning.get("watch_seconds", 48)
+        self._page_size = tuning.get("page_size", 250)
+        self._session: aiohttp.ClientSession | None = None
+
+    @classmethod
+    def in_cluster(cls, **tuning: Unpack[Tuning]) -> Self:
+        return cls(access.in_cluster(), **tuning)
+
+    @classmethod
+    def from_kubeconfig(
+        cls, context: str | None = None, path: Path | str | None = None, **tuning: Unpack[Tuning]
+    ) -> Self:
+        return cls(access.from_kubeconfig(context, path), **tuning)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def get(self, kind: Kind[Any], namespace: str, name: str) -> Json:
+        return await self._json("GET", _object_path(kind, namespace, name))
+
+    async def list(self, kind: Kind[Any], namespace: str | None = None, labels: Selector | None = None) -> Listing:
+        query = {"limit": str(self._page_size)} | _selecting(labels)
+        items: list[Json] = []
+        while True:
+            page = await self._json("GET", kind.path(namespace), query)
+            # In a list, Kubernetes' own kinds leave these two out.
+            items += ({"apiVersion": kind.api_version, "kind": kind.name} | raw for raw in page.get("items") or ())
+            if not (token := page["metadata"].get("continue")):
+                return Listing(items, page["metadata"]["resourceVersion"])
+            query["continue"] = token
+
+    async def watch(
+        self, kind: Kind[Any], namespace: str | None, since: str, labels: Selector | None = None
+    ) -> AsyncGenerator[Event, None]:
+        # Uneven lengths keep a process's watches from all reconnecting at once.
+        seconds = max(round(self._watch_seconds * random.uniform(0.75, 1)), 1)
+        query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true"} | _selecting(labels)
+        query["timeoutSeconds"] = str(seconds)
+        async with (
+            self.stream("GET", kind.path(namespace), query=query, silence=self._watch_seconds * 1.25) as response,
+            aclosing(_lines(response.content)) as lines,
+        ):
+            async for line in lines:
+                event = self._decoded(line)
+                if event["type"] == "ERROR":
+                    raise error_of(event["object"])
+                yield Event(event["type"], event["object"])
+
+    async def create(self, kind: Kind[Any], raw: Json) -> Json:
+        if not (namespace := raw.get("metadata", {}).get("namespace")):
+            raise Invalid(f"the {kind.name} is invalid: give it a metadata.namespace")
+        return await self._json("POST", kind.path(namespace), body=raw)
+
+    async def replace(self, kind: Kind[Any], raw: Json, *, status: bool = False) -> Json:
+        metadata = raw.get("metadata", {})
+        path = _object_path(kind, metadata.get("namespace", ""), metadata.get("name", ""), status)
+        return await self._json("PUT", path, body=raw)
+
+    async def patch(self, kind: Kind[Any], namespace: str, name: str, change: Json, *, status: bool = False) -> Json:
+        path = _object_path(kind, namespace, name, status)
+        return await self._json("PATCH", path, body=change, content_type=MERGE_PATCH)
+
+    async def delete(self, kind: Kind[Any], namespace: str, name: str, *, uid: str | None = None) -> None:
+        options: Json = {"propagationPolicy": "Background"} | ({"preconditions": {"uid": uid}} if uid else {})
+        await self.request("DELETE", _object_path(kind, namespace, name), body=options)
+
+    async def apply(self, kind: Kind[Any], raw: Json, manager: str = FIELD_MANAGER, *, force: bool = True) -> Json:
+        """Server-side apply, which only a cluster has."""
+        path = _object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
+        query = {"fieldManager": manager, "force": str(force).lower()}
+        return await self._json("PATCH", path, query, raw, "application/apply-patch+yaml")
+
+    async def request(
+        self, method: str, path: str, *, query: Query | None = None, body: object = None, content_type: str = JSON
+    ) -> bytes:
+        """Any call to the server, at a path that is already quoted. A failure raises its StoreError."""
+        async with self.stream(method, path, query=query, body=body, content_type=content_type) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: object = None,
+        content_type: str = JSON,
+        silence: float | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Like `request`, with the body unread. Given `silence` (0 for any) it may last, with gaps up to that."""
+        timeout = aiohttp.ClientTimeout(
+            total=self._timeout if silence is None else None, connect=self._timeout, sock_read=silence or None
+        )
+        url = URL(self.url + path, encoded=True).with_query(query)
+        try:
+            data = None if body is None else msgspec.json.encode(body)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Invalid(f"the object is not valid JSON: {error}") from None
+        try:
+            async with await self._send(method, url, data, content_type, timeout) as response:
+                yield response
+        except TimeoutError as error:
+            raise Unavailable(f"{self.url} did not answer in time") from error
+        except aiohttp.ClientError as error:
+            raise Unavailable(f"cannot reach {self.url}: {error}") from error
+
+    async def _send(
+        self, method: str, url: URL, data: bytes | None, content_type: str, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        credential = self._access.credential
+        attempts = 0
+        while True:
+            attempts += 1
+            if pause := self._throttle.reserve(asyncio.get_running_loop().time()):
+                await asyncio.sleep(pause)
+            headers = {} if data is None else {"Content-Type": content_type}
+            if authorization := credential and await credential.header():
+                headers["Authorization"] = authorization
+            response = await self._connections().request(
+                method,
+                url,
+                data=data,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                server_hostname=self._access.server_name,
+                proxy=self._access.proxy,
+            )
+            if response.status < 300:
+                return response
+            async with response:
+                error = error_in(response.status, await response.read())
+            if attempts == MAX_ATTEMPTS:
+                raise error
+            if response.status == 429:
+                await asyncio.sleep(_retry_seconds(response.headers.get("Retry-After", "")))
+            elif not (response.status == 401 and credential and await credential.header(refused=True) != authorization):
+                raise error
+
+    def _connections(self) -> aiohttp.ClientSession:
+        if not self._session:
+            # No limit on connections: each watch holds one, and must not starve the writes.
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._access.tls or True),
+                headers={"Accept": f"{JSON}, */*", "User-Agent": f"{FIELD_MANAGER}/{__version__}"},
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        if self._session.closed:
+            raise Unavailable("the store is closed")
+        return self._session
+
+    async def _json(
+        self, method: str, path: str, query: Query | None = None, body: object = None, content_type: str = JSON
+    ) -> Json:
+        return self._decoded(await self.request(method, path, query=query, body=body, content_type=content_type))
+
+    def _decoded(self, body: bytes | bytearray) -> Json:
+        try:
+            return msgspec.json.decode(body, type=Json)
+        except (msgspec.DecodeError, UnicodeError):
+            raise Unavailable(f"{self.url} did not answer in JSON: check that it is the API's address") from None
+
+
+async def _lines(content: aiohttp.StreamReader) -> AsyncGenerator[bytearray, None]:
+    """aiohttp's own readline stops far short of a large object."""
+    pending = bytearray()
+    async for chunk in content.iter_any():
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            for line in filter(None, lines):
+                yield line
+        if len(pending) > MAX_EVENT_BYTES:
+            raise Unavailable(f"a watch sent an event of more than {MAX_EVENT_BYTES} bytes")
+
+
+def _object_path(kind: Kind[Any], namespace: str, name: str, status: bool = False) -> str:
+    # Any of these would turn the path into that of a whole collection, which DELETE would empty.
+    if {namespace, name} & {"", ".", ".."} or "/" in namespace + name or not (namespace + name).isascii():
+        raise NotFound(f'{kind.plural} "{name}" not found')
+    return kind.path(namespace, name) + ("/status" if status else "")
+
+
+def _selecting(labels: Selector | None) -> dict[str, str]:
+    return {"labelSelector": format_selector(labels)} if labels else {}
+
+
+def _retry_seconds(header: str) -> float:
+    asked = int(header) if header.isascii() and header.isdigit() and len(header) < 9 else 1
+    return min(asked, MAX_RETRY_SECONDS) + random.uniform(0, 0.1)
