@@ -103,7 +103,7 @@ class Outbound(asyncio.Protocol):
             self.transport.write_eof()
 
     def on_client_backlog(self, full: bool) -> None:
-        if full != self._paused and not self.transport.is_closing():
+        if self.call is not None and full != self._paused and not self.transport.is_closing():
             self._paused = full
             if full:
                 self.transport.pause_reading()
@@ -113,7 +113,7 @@ class Outbound(asyncio.Protocol):
     def on_client_gone(self) -> None:
         if self._decoder is not None:
             self.fail("abandoned")
-        elif not self._sent_all and not self.transport.is_closing():
+        elif self.call is not None and not self._sent_all and not self.transport.is_closing():
             self._holding = False
             self.transport.write_eof()
 
@@ -238,9 +238,11 @@ class Outbound(asyncio.Protocol):
         call.on_refused(refusal)
 
     def _release(self, call: Call, outcome: Outcome | None, reusable: bool) -> None:
-        self.call = self._decoder = call.request.relay = None
         if self._paused:
             self.on_client_backlog(False)
+        self.call = self._decoder = call.request.relay = None
+        if outcome is not None:
+            call.request.on_gone = None
         reusable = reusable and self._sent_all and not self._full
         if not reusable:
             self.transport.abort()

@@ -65,7 +65,7 @@ class Pool:
             self.busy.add(connection)
             self._start(connection, call, own_fields, timeout, now)
             return
-        connection = Outbound(self)
+        call.request.relay = connection = Outbound(self)
         self.busy.add(connection)
         self._connecting[connection] = asyncio.create_task(self._connect(connection, call, own_fields, timeout))
 
@@ -107,6 +107,7 @@ class Pool:
             connected = not call.request.gone and await self._open(connection)
         finally:
             del self._connecting[connection]
+            call.request.relay = None
         if call.request.gone:
             self.release(connection, "abandoned", connected)
             call.on_end("abandoned")

@@ -1,0 +1,127 @@
+"""Putting a function's code, secrets and configmaps at Fission's paths."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from fissile.agent.failures import failure
+from fissile.agent.layout import Layout
+from fissile.wire.orders import Code, Order
+
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+# The runtime may be another user. Nobody else can see into a pod or a worker's folder.
+_READABLE, _RUNNABLE = 0o644, 0o755
+
+
+def code_name(order: Order, can_share: bool) -> str:
+    if order["shared"] and can_share:
+        return order["function"]["uid"]
+    return "user" if order["interface_version"] == 1 else "deployarchive"
+
+
+async def install(order: Order, layout: Layout, can_share: bool) -> Path:
+    """Returns the code's path as the runtime sees it. Raises LoadFailed."""
+    name, code, namespace = code_name(order, can_share), order["code"], order["function"]["namespace"]
+    try:
+        _write_values(layout.secrets_dir, namespace, order["secrets"])
+        _write_values(layout.configs_dir, namespace, order["configmaps"])
+        literal = _literal(code)
+        if code.get("url") or (literal and literal.startswith(_ZIP_MAGIC) and not order["keep_archive"]):
+            await _install_archive(order, literal, layout, _plain(name))
+        elif literal is not None:
+            # A thread would cost a cold start more than this write does.
+            with _folder(layout.code_dir) as folder:
+                _write(folder, name, literal, _RUNNABLE)
+    except OSError as error:
+        raise failure("DiskError", f"could not write the function's files: {error.strerror or error}") from error
+    return layout.runtime_code_dir / name
+
+
+def _literal(code: Code) -> bytes | None:
+    if "literal" not in code or code.get("url"):
+        return None
+    content = base64.b64decode(code["literal"])
+    _check_sum(code, hashlib.sha256(content).hexdigest())
+    return content
+
+
+def _check_sum(code: Code, actual: str) -> None:
+    expected = code.get("sha256", "").lower()
+    if expected and expected != actual:
+        raise failure("ChecksumMismatch", f"the code's SHA-256 is {actual}, but the package says {expected}")
+
+
+async def _install_archive(order: Order, literal: bytes | None, layout: Layout, name: str) -> None:
+    cancelled = threading.Event()
+    try:
+        await asyncio.to_thread(_stage_and_move, order, literal, layout, name, cancelled)
+    finally:
+        cancelled.set()
+
+
+def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event) -> None:
+    # Imported here, as a pod that waits in a pool should not pay for them.
+    import tempfile
+
+    from fissile.agent.archive import BadArchive, unpack
+
+    layout.code_dir.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=layout.staging_dir or layout.code_dir) as staging:
+        result = Path(staging, "archive")
+        if literal is None:
+            from fissile.agent.download import download
+
+            _check_sum(order["code"], download(order["code"]["url"], result, cancelled))
+        else:
+            result.write_bytes(literal)
+        result.chmod(_RUNNABLE)
+        with result.open("rb") as file:
+            is_zip = file.read(4) in _ZIP_MAGIC
+        if is_zip and not order["keep_archive"]:
+            archive, result = result, Path(staging, "unpacked")
+            try:
+                unpack(archive, result, entry_point=order["entry_point"], cancelled=cancelled)
+            except BadArchive as error:
+                raise failure("BadArchive", str(error)) from error
+        result.replace(layout.code_dir / name)
+
+
+def _write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str, str]]) -> None:
+    for name, values in objects.items():
+        with _folder(root, namespace, name) as folder:
+            for key, value in values.items():
+                _write(folder, key, base64.b64decode(value), _READABLE)
+
+
+@contextlib.contextmanager
+def _folder(root: Path, *names: str) -> Iterator[int]:
+    """Follows no link below `root`: on a shared worker, code that is already running could have planted one."""
+    root.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as opened:
+        folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        opened.callback(os.close, folder)
+        for name in names:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(_plain(name), _RUNNABLE, dir_fd=folder)
+            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            opened.callback(os.close, folder)
+        yield folder
+
+
+def _write(folder: int, name: str, content: bytes, mode: int) -> None:
+    # Renamed into place, as another function on a shared worker may be reading the same secret.
+    draft = f".{os.urandom(8).hex()}"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+        file.write(content)
+    os.replace(draft, _plain(name), src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _plain(name: str) -> str:
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        raise failure("BadName", f"{name!r} cannot be the name of a file")
+    return name

@@ -1,0 +1,24 @@
+"""Where an agent finds its runtime, and where it puts the function's files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Paths are as the agent sees them, except `runtime_code_dir`."""
+
+    code_dir: Path
+    secrets_dir: Path
+    configs_dir: Path
+    runtime_code_dir: Path = Path("/userfunc")
+    """`code_dir` as the environment's server sees it."""
+    socket_dir: Path | None = None
+    """Where one of our own servers listens."""
+    upstream_host: str = "127.0.0.1"
+    upstream_port: int | None = None
+    """Where any other image listens. Leave it out for one of ours, as a port that answers is taken for the runtime."""
+    staging_dir: Path | None = None
+    """Where code is unpacked before it is moved to `code_dir`: the same filesystem, out of the runtime's reach."""
+    state_dir: Path | None = None
+    """For an agent that can be restarted while its runtime lives on."""

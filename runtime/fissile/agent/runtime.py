@@ -1,0 +1,142 @@
+"""The server that runs the function, as its agent sees it: one of ours on Unix sockets, or any image on a port."""
+
+import asyncio
+import contextlib
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from fissile.agent import listeners
+from fissile.agent.failures import failure_from_reply
+from fissile.agent.layout import Layout
+from fissile.wire.calls import Outcome
+from fissile.wire.client import JSON, NoReply, ask, connect
+from fissile.wire.orders import Order
+from fissile.wire.pool import Address, Pool
+
+OWN_REUSE_SECONDS = 60
+FOREIGN_REUSE_SECONDS = 1
+"""Below the keep-alive time of common servers: gunicorn has 2 s, Node and uvicorn 5 s."""
+WATCH_SECONDS = 1
+CONTROL_SECONDS = 10
+
+
+class Runtime:
+    """One life of that server. After a restart, `find_runtime` gives another."""
+
+    def __init__(self, address: Address, control: str | None = None, features: frozenset[str] = frozenset()) -> None:
+        self.address = address
+        self.features = features
+        self.is_foreign = control is None
+        self.identity = listeners.identify(address)
+        host = "localhost" if isinstance(address, str) else f"{address[0]}:{address[1]}"
+        self.host_field = f"Host: {host}\r\n".encode()
+        self._control = control or address
+        self._specializing = 0
+
+    def can_share(self, interface_version: int) -> bool:
+        return interface_version >= 2 if self.is_foreign else "shared" in self.features
+
+    def open_pool(self, on_release: Callable[[Outcome | None], None]) -> Pool:
+        reuse_seconds = FOREIGN_REUSE_SECONDS if self.is_foreign else OWN_REUSE_SECONDS
+        # A restart closes every connection, so checking each new one keeps all calls from an empty server.
+        return Pool(self.address, reuse_seconds=reuse_seconds, on_release=on_release, is_same_peer=self.is_same)
+
+    def is_same(self) -> bool:
+        return self.identity is None or listeners.still_listens(self.address, self.identity)
+
+    async def specialize(self, order: Order, code: Path) -> None:
+        """Raises LoadFailed, or NoReply."""
+        message: dict[str, object] = {
+            "filepath": str(code),
+            "functionName": order["entry_point"],
+            "url": "",
+            "FunctionMetadata": order["function"],
+            "envVersion": order["interface_version"],
+        }
+        if not self.is_foreign:
+            message |= {"variables": order["variables"], "slots": order["slots"]}
+        self._specializing += 1
+        try:
+            if self.is_foreign and order["interface_version"] == 1:
+                status, reply = await ask(self._control, b"POST", b"/specialize", fields=JSON)
+            else:
+                status, reply = await ask(self._control, b"POST", b"/v2/specialize", json.dumps(message).encode(), JSON)
+        finally:
+            self._specializing -= 1
+        if status >= 300:
+            raise failure_from_reply(status, reply)
+        if self.is_foreign and not self.is_same():
+            # An image may hand its port to a new process as it loads.
+            await _until_accepting(self.address)
+            self.identity = listeners.identify(self.address)
+
+    async def exit(self) -> None:
+        """Another image has no way to be told. Its code stops when the executor stops the worker."""
+        if not self.is_foreign:
+            with contextlib.suppress(NoReply, TimeoutError):
+                async with asyncio.timeout(CONTROL_SECONDS):
+                    await ask(self._control, b"POST", b"/exit")
+
+    async def until_dead(self) -> None:
+        if self.is_foreign:
+            # An idle connection would block a server that has one thread.
+            while self._specializing or (self.is_same() if self.identity else await _accepts(self.address)):
+                await asyncio.sleep(WATCH_SECONDS)
+            return
+        with contextlib.suppress(ConnectionRefusedError, FileNotFoundError):
+            while self.is_same():
+                await self._hold_connection()
+                await asyncio.sleep(0.01)
+
+    async def _hold_connection(self) -> None:
+        with contextlib.suppress(ConnectionResetError, BlockingIOError):
+            reader, writer = await connect(self._control)
+            try:
+                await reader.read(1)
+            finally:
+                writer.transport.abort()
+
+
+async def find_runtime(layout: Layout, patience: float = math.inf) -> Runtime | None:
+    """Waits for a server to listen, looking often at first as a cold start may be waiting."""
+    waited = 0.0
+    while True:
+        if layout.socket_dir is not None and (own := await _find_own(layout.socket_dir)):
+            return own
+        if layout.upstream_port is not None and await _accepts(address := (layout.upstream_host, layout.upstream_port)):
+            return Runtime(address)
+        if waited >= patience:
+            return None
+        pause = min(0.25, 0.005 + waited / 20)
+        waited += pause
+        await asyncio.sleep(pause)
+
+
+async def _find_own(socket_dir: Path) -> Runtime | None:
+    control = socket_dir / "control.sock"
+    if not control.exists():
+        return None
+    try:
+        async with asyncio.timeout(CONTROL_SECONDS):
+            _, reply = await ask(str(control), b"GET", b"/info")
+        features = frozenset(json.loads(reply)["features"])
+    except (NoReply, TimeoutError, ValueError, KeyError, TypeError):
+        return None
+    return Runtime(str(socket_dir / "call.sock"), str(control), features)
+
+
+async def _accepts(address: Address) -> bool:
+    try:
+        async with asyncio.timeout(CONTROL_SECONDS):
+            _, writer = await connect(address)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+async def _until_accepting(address: Address) -> None:
+    while not await _accepts(address):
+        await asyncio.sleep(0.05)
