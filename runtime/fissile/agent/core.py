@@ -61,7 +61,7 @@ class Agent:
         return self._runtime is not None
 
     @property
-    def serving(self) -> bool:
+    def loaded(self) -> bool:
         return any(load.phase == "serving" for load in self._loads.values())
 
     @property

@@ -116,7 +116,7 @@ def _folder(root: Path, *names: str) -> Iterator[int]:
 def _write(folder: int, name: str, content: bytes, mode: int) -> None:
     # Renamed into place, as another function on a shared worker may be reading the same secret.
     draft = f".{os.urandom(8).hex()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
         file.write(content)
     os.replace(draft, _plain(name), src_dir_fd=folder, dst_dir_fd=folder)
 

@@ -107,7 +107,7 @@ class Sidecar:
             request.respond(200)
         elif path == b"/readiness-healthz":
             agent = self._agent
-            ready = agent.accepting and (agent.serving if self._ready_when_loaded else agent.listening)
+            ready = agent.accepting and (agent.loaded if self._ready_when_loaded else agent.listening)
             request.respond(200 if ready else 503)
         elif path == b"/drain":
             request.on_gone = self._spawn(self._answer_when_quiet(request)).cancel  # type: ignore[assignment]

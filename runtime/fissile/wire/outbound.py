@@ -63,7 +63,7 @@ class Outbound(asyncio.Protocol):
             if self._holding:
                 own_fields += b"Expect: 100-continue\r\n"
         self.transport.write(
-            b"%b %b HTTP/1.1\r\n%b%b\r\n%b" % (request.method, call.target, own_fields, call.fields, body)
+            b"%b %b HTTP/1.1\r\n%b%b\r\n%b" % (request.method, call.target, own_fields, call.fields, bytes(body))
         )
         if not whole and not self._holding:
             request.stream_body()

@@ -163,7 +163,7 @@ class Request(RequestHead):
         self.responded = self.streaming = True
         self.keep_alive = self.complete = False
         self.length = UNTIL_CLOSE
-        switch = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (response.upgrade or self.upgrade)
+        switch = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (response.upgrade or self.upgrade or b"")
         self.connection.write(b"%b\r\n%b%b\r\n%b" % (response.line, response.fields, switch, data))
         self.connection.open_tunnel()
 
