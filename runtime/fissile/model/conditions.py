@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec import structs
 
@@ -15,12 +16,15 @@ def timestamp() -> str:
 
 
 def condition(type_: str, holds: bool | None, reason: str, message: str = "") -> Condition:
-    if len(message) > MAX_MESSAGE:
-        # The start says what failed and the end of a traceback says why.
-        message = f"{message[: MAX_MESSAGE // 4]}\n...\n{message[-MAX_MESSAGE * 3 // 4 + 5 :]}"
-    return Condition(
-        type=type_, status="Unknown" if holds is None else "True" if holds else "False", reason=reason, message=message
-    )
+    status: Literal["True", "False", "Unknown"] = "Unknown" if holds is None else "True" if holds else "False"
+    return Condition(type=type_, status=status, reason=reason, message=clipped(message))
+
+
+def clipped(text: str) -> str:
+    """Keeps the start, which says what failed, and the end, where a traceback says why."""
+    if len(text) <= MAX_MESSAGE:
+        return text
+    return f"{text[: MAX_MESSAGE // 4]}\n...\n{text[-MAX_MESSAGE * 3 // 4 + 5 :]}"
 
 
 def merged(

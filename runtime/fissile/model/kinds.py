@@ -9,7 +9,7 @@ import msgspec
 from fissile.model.resources import core
 from fissile.model.resources.canary import CanaryConfig
 from fissile.model.resources.environment import Environment
-from fissile.model.resources.fields import Json, Resource
+from fissile.model.resources.fields import Json, Metadata, Resource
 from fissile.model.resources.function import Function
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.resources.package import Package
@@ -52,8 +52,8 @@ class Kind(Generic[R]):
             **msgspec.to_builtins(body),
         }
 
-    def owner_reference(self, owner: R) -> Json:
-        return {"apiVersion": self.api_version, "kind": self.name, "name": owner.key[1], "uid": owner.metadata.uid}
+    def owner_reference(self, owner: Metadata) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "name": owner.name, "uid": owner.uid}
 
 
 def without_nulls(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Revision: all that a worker runs, frozen and named by a hash of its content."""
 
 import hashlib
+from functools import cache
 
 import msgspec
 from msgspec import structs
@@ -12,6 +13,8 @@ from fissile.model.resources.package import Archive, Package
 
 # An Environment names a service account from its tenant's list here, for workload identity.
 SERVICE_ACCOUNT_ANNOTATION = "fissile.dev/service-account"
+# On a Revision that has loaded: its place among its function's revisions, the oldest lowest.
+SEQUENCE_ANNOTATION = "fissile.dev/sequence"
 
 
 class RevisionSpec(Value, frozen=True, kw_only=True):
@@ -32,10 +35,36 @@ class Revision(Resource, frozen=True, kw_only=True):
     spec: RevisionSpec
     status: Status = Status()
 
+    @property
+    def sequence(self) -> int:
+        """0 for one that never loaded."""
+        text = self.metadata.annotations.get(SEQUENCE_ANNOTATION, "")
+        return int(text) if text.isdecimal() else 0
+
 
 def digest(value: object) -> str:
-    # Defaults are left out of the encoding, so a field added later changes no existing name.
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode(_content(value), order="sorted")).hexdigest()[:16]
+
+
+def _content(value: object) -> object:
+    """Leaves defaults out, so that neither a spelled-out zero nor a field added later changes a name."""
+    if isinstance(value, list):
+        return [_content(item) for item in value]
+    if not isinstance(value, Value):
+        return value
+    return {
+        field.encode_name: _content(item)
+        for field, default in _defaults(type(value))
+        if (item := getattr(value, field.name)) != default
+    }
+
+
+@cache
+def _defaults(view: type[Value]) -> list[tuple[structs.FieldInfo, object]]:
+    return [
+        (field, field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory())
+        for field in structs.fields(view)
+    ]
 
 
 def runtime_of(environment: Environment) -> EnvironmentSpec:

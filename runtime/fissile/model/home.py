@@ -1,0 +1,46 @@
+"""Where the embedded node keeps its state."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def default(cls) -> "Home":
+        if chosen := os.environ.get("FISSILE_HOME"):
+            return cls(Path(chosen).expanduser().absolute())
+        if sys.platform == "darwin":
+            return cls(Path.home() / "Library" / "Application Support" / "fissile")
+        return cls(Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fissile")
+
+    @property
+    def token(self) -> Path:
+        """The management API's bearer token."""
+        return self.root / "token"
+
+    @property
+    def secret(self) -> Path:
+        """The master secret, as text."""
+        return self.root / "secret"
+
+    @property
+    def address(self) -> Path:
+        """JSON with the URLs `api` and `router`. It is true only while a node holds `lock`."""
+        return self.root / "address"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "lock"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "resources.db"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
