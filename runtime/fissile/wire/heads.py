@@ -25,7 +25,9 @@ _HOP = rb"content-length|connection|transfer-encoding|keep-alive|proxy-connectio
 _REQUEST_HOP = re.compile(rb"\r\n(?:(host|expect|http2-settings|%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
 _RESPONSE_HOP = re.compile(rb"\r\n(?:(%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
 _ABSOLUTE_TARGET = re.compile(rb"https?://(?:[^/?#@]*@)?([^/?#]+)/?(.*)", re.I)
+_ASKS_TO_KEEP_ALIVE = re.compile(rb"\nconnection:[^\r]*keep-alive", re.I)
 _FIELD_NAME = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+_STATUS_LINES = {int(status): b"HTTP/1.1 %d %b" % (status, status.phrase.encode()) for status in HTTPStatus}
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -45,10 +47,14 @@ def field(name: bytes, value: bytes) -> bytes:
 
 
 def status_line(status: int) -> bytes:
-    try:
-        return b"HTTP/1.1 %d %b" % (status, HTTPStatus(status).phrase.encode())
-    except ValueError:
-        return b"HTTP/1.1 %d " % status
+    """A peer's own reason phrase is not relayed, as llhttp lets any bytes through there."""
+    return _STATUS_LINES.get(status) or b"HTTP/1.1 %d " % status
+
+
+def _parse_length(value: bytes) -> int:
+    if len(value) > 64:  # llhttp has checked the digits, but allows any number of leading zeros
+        raise BadMessage("the Content-Length is too long")
+    return int(value)
 
 
 class FieldFilter:
@@ -96,7 +102,7 @@ class Head:
             raise BadMessage("a header line is folded")
         name, value = name.lower(), value.rstrip(b" \t")
         if name == b"content-length":
-            self.length = int(value)
+            self.length = _parse_length(value)
         elif name == b"connection":
             self._take_connection_options(value.lower())
         elif name == b"fissile-agent":
@@ -110,9 +116,12 @@ class Head:
             self.upgrade = value
 
     def _take_connection_options(self, options: bytes) -> None:
-        if options in (b"keep-alive", b"close"):
+        # llhttp is no help here: it has forgotten these options by the time it returns.
+        if options == b"keep-alive":
             return
         named = {option.strip() for option in options.split(b",")}
+        if b"close" in named:
+            self.keep_alive = False
         lines = self.fields.split(b"\r\n")[:-1]
         self.fields = b"".join(line + b"\r\n" for line in lines if line.partition(b":")[0].lower() not in named)
 
@@ -128,10 +137,9 @@ class RequestHead(Head):
 
     def __init__(self, head: bytes) -> None:
         """`head` ends with END_OF_HEAD."""
-        parser = HttpRequestParser(None)
         asks_to_upgrade = False
         try:
-            parser.feed_data(head)
+            HttpRequestParser(None).feed_data(head)
         except HttpParserUpgrade:
             asks_to_upgrade = True
         except HttpParserError as error:
@@ -145,7 +153,7 @@ class RequestHead(Head):
         self.length = 0
         self.upgrade = self.note = host = None
         self.expects_continue = False
-        self.keep_alive = parser.should_keep_alive()
+        self.keep_alive = True
         for index in range(1, len(parts), 3):
             name = parts[index]
             if name == b"Host" or (name and name.lower() == b"host"):
@@ -159,7 +167,7 @@ class RequestHead(Head):
         self.host = host or b""
         self.is_http10 = version != b"HTTP/1.1"
         if self.is_http10:
-            self._limit_to_http10(version)
+            self._limit_to_http10(version, head)
         elif host is None:
             raise BadMessage("the Host header is missing")
         if self.length or not asks_to_upgrade:
@@ -167,12 +175,13 @@ class RequestHead(Head):
         if self.target[0] != 0x2F or asks_to_upgrade:
             self._take_unusual_target()
 
-    def _limit_to_http10(self, version: bytes) -> None:
+    def _limit_to_http10(self, version: bytes, head: bytes) -> None:
         if version != b"HTTP/1.0":
             raise BadMessage("only HTTP/1.0 and HTTP/1.1 are supported")
         if self.length == CHUNKED:
             raise BadMessage("HTTP/1.0 has no chunked bodies")
         self.expects_continue, self.upgrade = False, None
+        self.keep_alive = self.keep_alive and _ASKS_TO_KEEP_ALIVE.search(head) is not None
 
     def _take_unusual_target(self) -> None:
         if self.method == b"CONNECT":
@@ -186,10 +195,9 @@ class RequestHead(Head):
 class Response(Head):
     """A response's head. For one with no body (HEAD, 304), `length` is still what it announced."""
 
-    __slots__ = ("line", "status")
+    __slots__ = ("status",)
 
     status: int
-    line: bytes
 
     def __init__(self, head: bytes) -> None:
         """`head` ends with END_OF_HEAD."""
@@ -208,19 +216,12 @@ class Response(Head):
         self.keep_alive = line.startswith(b"HTTP/1.1 ")
         if self.status < 100 or not (self.keep_alive or line.startswith(b"HTTP/1.0 ")):
             raise BadMessage("the status line is not HTTP/1.x")
-        self.line = line if self.keep_alive else b"HTTP/1.1" + line[8:]
         for index in range(1, len(parts), 3):
             name = parts[index]
             if name == b"Content-Length":
-                self.length = int(parts[index + 1])
+                self.length = _parse_length(parts[index + 1])
             else:
                 self._take_hop_field(name, parts[index + 1])
-
-    def _take_connection_options(self, options: bytes) -> None:
-        # llhttp's own verdict depends on the body, which it is not shown.
-        if b"close" in options:
-            self.keep_alive = False
-        super()._take_connection_options(options)
 
 
 def check_start_of_request(start: bytes) -> None:

@@ -144,7 +144,8 @@ class Request(RequestHead):
         else:
             framing, self._chunking = b"Transfer-Encoding: chunked\r\n", True
             data = chunk(data) + LAST_CHUNK if last else chunk(data)
-        message = b"%b\r\n%b%b%b\r\n%b" % (response.line, response.fields, framing, self._persistence(), data)
+        line = status_line(response.status)
+        message = b"%b\r\n%b%b%b\r\n%b" % (line, response.fields, framing, self._persistence(), data)
         if last:
             self.connection.finish(message)
         else:
@@ -164,7 +165,7 @@ class Request(RequestHead):
         self.keep_alive = self.complete = False
         self.length = UNTIL_CLOSE
         switch = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (response.upgrade or self.upgrade or b"")
-        self.connection.write(b"%b\r\n%b%b\r\n%b" % (response.line, response.fields, switch, data))
+        self.connection.write(b"%b\r\n%b%b\r\n%b" % (status_line(101), response.fields, switch, data))
         self.connection.open_tunnel()
 
     def _persistence(self) -> bytes:

@@ -1,0 +1,61 @@
+import pytest
+
+from fissile.wire import signing
+from fissile.wire.keys import Keyring
+from fissile.wire.proofs import LIFETIME_SECONDS, call_subject, prove, valid_until
+
+KEYS = Keyring(b"example-master-secret").for_fission_service("router-internal")
+SIGNATURE = "40c0ecaec7fe7b2376dae4a01c219eb8b6fc518f7c8c12874ada3b1fa07bee1e"
+NOW = 1700000075
+REQUEST = {"method": "POST", "target": "/fission-function/hello?x=1", "body_sha256": signing.body_hash(b'{"a":1}')}
+
+
+def test_signature_matches_fissions():
+    assert KEYS.current.hex() == "e226fea07dd2bc58cdc2517d3ccc4fa82083fb3227c6c71e1054c88ab21d27ac"
+    assert signing.sign(KEYS, **REQUEST, now=NOW + 0.9) == {
+        "X-Fission-Auth-Timestamp": "1700000075",
+        "X-Fission-Auth-Signature": SIGNATURE,
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "accepted"),
+    [
+        ({}, True),
+        ({"now": NOW + 60}, True),
+        ({"now": NOW - 60}, True),
+        ({"keys": Keyring(b"new", KEYS.current)}, True),
+        ({"keys": Keyring(b"new")}, False),
+        ({"now": NOW + 61}, False),
+        ({"now": NOW - 61}, False),
+        ({"method": "PUT"}, False),
+        ({"target": "/fission-function/hello?x=2"}, False),
+        ({"body_sha256": signing.body_hash(b"")}, False),
+        *(({"timestamp": bad}, False) for bad in (None, "", "soon", "²", "9" * 5000, str(NOW + 30))),
+        *(({"claimed": bad}, False) for bad in (None, "", "é", SIGNATURE[:-1])),
+    ],
+)
+def test_verify(change, accepted):
+    good = {"keys": KEYS, **REQUEST, "timestamp": str(NOW), "claimed": SIGNATURE, "now": NOW}
+    assert signing.verify(**good | change) is accepted
+
+
+OLD, ROTATING, NEW = Keyring(b"old"), Keyring(b"new", b"old"), Keyring(b"new")
+
+
+@pytest.mark.parametrize(
+    ("sender", "agent", "holds"),
+    [(OLD, ROTATING, True), (ROTATING, OLD, True), (ROTATING, NEW, True), (NEW, ROTATING, True), (OLD, NEW, False)],
+)
+def test_a_proof_holds_whichever_side_rotates_first(sender, agent, holds):
+    proof = prove(sender, "worker", b"subject", NOW)
+    assert valid_until(agent, "worker", b"subject", proof) == (NOW + LIFETIME_SECONDS if holds else 0)
+
+
+def test_a_proof_is_bound_to_its_worker_subject_and_expiry():
+    subject = call_subject("rev-1")
+    proof = prove(NEW, "worker", subject, NOW)
+    assert not valid_until(NEW, "other", subject, proof)
+    assert not valid_until(NEW, "worker", call_subject("rev-2"), proof)
+    for false in (b"9" + proof, proof.partition(b".")[0], b"", b"..", b"9" * 5000 + b".a"):
+        assert not valid_until(NEW, "worker", subject, false)
