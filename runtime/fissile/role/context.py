@@ -49,6 +49,7 @@ class Context:
     roles: frozenset[str]
     identity: str  # unique to this process
     address: str = "127.0.0.1"  # where other pods reach this one
+    bind: str | None = "127.0.0.1"  # what to listen on; None, in a pod, is every address
     embedded: Embedded | None = None
     capacity: "Capacity | None" = None  # the executor, where it is certain to be in this process
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -61,6 +62,11 @@ class Context:
         self._unready = set(self.roles)
         self._informers: dict[str, Informer[Any]] = {}
         self._background = Background()
+
+    @property
+    def reserved_namespace(self) -> str | None:
+        """Where no user's code may run, as the platform's Secrets are there."""
+        return None if self.embedded else self.settings.namespace
 
     def ready(self, role: str) -> None:
         self._unready.discard(role)

@@ -24,6 +24,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     waiting: int
     running: int  # this router's calls that are in a worker now
     known: frozenset[str] = frozenset()  # workers that it has and found full
+    gone: frozenset[str] = frozenset()  # those of `known` that refused for good, did not answer, or are used up
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
@@ -40,6 +41,7 @@ class Supply(Struct, frozen=True, kw_only=True):
     endpoints: tuple[Endpoint, ...] = ()
     # Set when there is no worker and none can be started now: the waiting calls fail with 503.
     failure: str = ""
+    rivals: bool = False  # another router has calls waiting for the function too
 
 
 class CapacityUnavailable(Exception):

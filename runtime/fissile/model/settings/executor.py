@@ -11,6 +11,7 @@ EXECUTOR_PORT = 8890
 class ExecutorSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_EXECUTOR_SETTINGS"
 
+    port: int = EXECUTOR_PORT
     finalizer: bool = True
     worker_ready_seconds: int = 300  # how long a cold start waits for a warm worker
     revisions_kept: int = 5  # per function, for rollback

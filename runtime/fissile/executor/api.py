@@ -1,0 +1,38 @@
+"""The port that routers report their demand to."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+from aiohttp import web
+
+from fissile.wire import signing
+from fissile.wire.keys import Keyring
+from fissile.workers.capacity import Capacity, CapacityUnavailable, Demand
+from fissile.workers.capacity_client import DEMAND_PATH, KEY_PURPOSE
+
+MAX_REPORT_BYTES = 1024 * 1024
+
+
+def demand_app(capacity: Capacity, master: Keyring, leader: Callable[[], str | None]) -> web.Application:
+    """`leader` gives the address of another replica that leads, if one does."""
+    keys = master.derive(KEY_PURPOSE, "")
+
+    async def report(request: web.Request) -> web.Response:
+        body, header = await request.read(), request.headers.get
+        proof = header(signing.TIMESTAMP_HEADER), header(signing.SIGNATURE_HEADER)
+        if not signing.verify(keys, "POST", DEMAND_PATH, signing.body_hash(body), *proof, time.time()):
+            raise web.HTTPUnauthorized
+        if address := leader():
+            raise web.HTTPTemporaryRedirect(f"http://{address}{DEMAND_PATH}")
+        try:
+            supply = await capacity.report(msgspec.json.decode(body, type=Demand))
+        except msgspec.DecodeError as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        except CapacityUnavailable as error:
+            raise web.HTTPServiceUnavailable(text=str(error)) from None
+        return web.Response(body=msgspec.json.encode(supply), content_type="application/json")
+
+    app = web.Application(client_max_size=MAX_REPORT_BYTES)
+    app.router.add_post(DEMAND_PATH, report)
+    return app

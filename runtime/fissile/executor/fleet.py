@@ -1,0 +1,112 @@
+"""The executor's core. It is handed Revisions, answers routers, and never reads the Store."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec import structs
+
+from fissile.control.tasks import run_together
+from fissile.executor.demand import DemandBook
+from fissile.executor.groups import Groups
+from fissile.executor.instances import Instance, Instances
+from fissile.executor.metrics import Metrics
+from fissile.executor.scaler import Scaler
+from fissile.executor.starter import Starter
+from fissile.model.resources.fields import Metadata
+from fissile.model.settings.executor import ExecutorSettings
+from fissile.workers.base import Key, Worker, Workers
+from fissile.workers.capacity import HOLD_SECONDS, Demand, Supply
+
+
+class Fleet:
+    """One term as leader. Whoever owns `workers` passes its changes to `worker_changed` and `groups`."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        settings: ExecutorSettings,
+        owner_gone: Callable[[str, str], bool],
+        on_news: Callable[[str], None],
+    ) -> None:
+        """`on_news` takes the uid of a Function or an Environment whose status may need to change."""
+        self.metrics = Metrics()
+        self._by_uid: dict[str, Scaler] = {}
+        self._by_key: dict[Key, Scaler] = {}
+        self._appeared = asyncio.Event()
+        self._on_news = on_news
+        self._now = asyncio.get_running_loop().time
+        self.groups = Groups(workers, owner_gone, self._group_changed)
+        self.instances = Instances(workers, self._by_uid.get, owner_gone, self._instance_gone)
+        self._starter = Starter(self.groups, self.instances, settings, self.metrics)
+        for worker in workers.all():
+            self.worker_changed(None, worker)
+
+    async def run(self) -> NoReturn:
+        try:
+            await run_together(
+                {"groups": self.groups.run(), "workers": self.instances.run(), "starts": self._starter.background.run()}
+            )
+        finally:
+            for scaler in self._by_uid.values():
+                scaler.close()
+
+    def scaler(self, function: Metadata) -> Scaler:
+        key, uid = (function.namespace, function.name), function.uid
+        if uid not in self._by_uid:
+            self.forget(key)
+            scaler = Scaler(uid, self._starter, DemandBook(), lambda: self._on_news(uid))
+            self._by_uid[uid] = self._by_key[key] = scaler
+            self.metrics.watch(function)
+            self._appeared.set()
+            self._appeared = asyncio.Event()
+        return self._by_uid[uid]
+
+    def forget(self, key: Key) -> None:
+        if scaler := self._by_key.pop(key, None):
+            del self._by_uid[scaler.uid]
+            scaler.close()
+            self.groups.release(scaler.uid)
+            self.metrics.forget(scaler.uid)
+            for instance in self.instances.of(scaler.uid):
+                self.instances.review(instance)
+
+    def worker_changed(self, old: Worker | None, new: Worker | None) -> None:
+        self.instances.worker_changed(old, new)
+        if worker := new or old:
+            self.groups.worker_changed(worker, gone=new is None)
+
+    async def report(self, demand: Demand) -> Supply:
+        key = demand.namespace, demand.function
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HOLD_SECONDS):
+                # A router's watch may be ahead of ours.
+                while key not in self._by_key and demand.waiting:
+                    await self._appeared.wait()
+                if scaler := self._by_key.get(key):
+                    scaler.demand.record(demand, self._now())
+                    for instance in self.instances.of(scaler.uid):
+                        if instance.serving and instance.worker.name in demand.gone:
+                            self.instances.review(instance)
+                    scaler.settle()
+                    while demand.waiting and not _is_news(scaler.supply(), demand):
+                        await scaler.changed.wait()
+        scaler = self._by_key.get(key)
+        if scaler is None:
+            return Supply()
+        rivals = any(other.router != demand.router for other in scaler.demand.current(self._now()))
+        return structs.replace(scaler.supply(), rivals=rivals)
+
+    def _group_changed(self, holder: str) -> None:
+        if scaler := self._by_uid.get(holder):
+            scaler.settle()
+        self._on_news(holder)
+
+    def _instance_gone(self, instance: Instance) -> None:
+        self.metrics.count_lifetime(instance.function_uid, self._now() - instance.since)
+        self._on_news(instance.function_uid)
+
+
+def _is_news(supply: Supply, demand: Demand) -> bool:
+    return bool(supply.failure) or any(endpoint.worker not in demand.known for endpoint in supply.endpoints)

@@ -1,0 +1,241 @@
+"""The Function reconciler: makes its Revisions, tells the fleet which to serve and try, and reports."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+
+from fissile.control.status import publish
+from fissile.executor import eligibility, rollout
+from fissile.executor.catalog import Catalog
+from fissile.executor.fleet import Fleet
+from fissile.executor.inputs import Blocked, references, resolve
+from fissile.executor.plan import Plan
+from fissile.executor.rollout import Outcome
+from fissile.executor.scaler import Assignment, Scaler
+from fissile.model import names
+from fissile.model.conditions import condition
+from fissile.model.kinds import FUNCTION, REVISION
+from fissile.model.resources.fields import Condition
+from fissile.model.resources.function import Function, LoadFailure
+from fissile.model.resources.revision import SEQUENCE_ANNOTATION, RevisionSpec
+from fissile.model.settings.executor import ExecutorSettings
+from fissile.role.context import Context
+from fissile.store.base import AlreadyExists, NotFound
+from fissile.workers.base import Key
+
+# A Secret that is deleted and made again within this time interrupts nothing.
+MISSING_INPUT_SECONDS = 30.0
+# After this a deleted function's finalizer no longer waits for its last calls.
+CLEANUP_SECONDS = 10.0
+_OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
+
+
+class FunctionReconciler:
+    def __init__(self, context: Context, settings: ExecutorSettings, catalog: Catalog, fleet: Fleet) -> None:
+        self._context = context
+        self._store = context.store
+        self._settings = settings
+        self._catalog = catalog
+        self._fleet = fleet
+        self._blocked_since: dict[Key, float] = {}
+        self._now = asyncio.get_running_loop().time
+
+    async def reconcile(self, key: Key) -> float | None:
+        function = self._catalog.functions.get(*key)
+        if function is None:
+            self._fleet.forget(key)
+            self._blocked_since.pop(key, None)
+            return None
+        if function.metadata.deletion_timestamp:
+            return await self._clean_up(function)
+        scaler = self._fleet.scaler(function.metadata)
+        latest, target, blocked = await self._target(function)
+        earlier = await self._revision(function, function.status.serving_revision)
+        status = function.status
+        if earlier is None:
+            status = msgspec.structs.replace(status, serving_revision="", loaded_revision="")
+        serving, serving_blocked = await self._serving_plan(function, earlier, scaler)
+
+        _recall(scaler, function, target, serving)
+        target_name = target.revision if target else ""
+        decision = rollout.decide(status, target_name, scaler.outcomes)
+        if target and decision.serving == target.revision:
+            serving, serving_blocked = target, None
+        trial = target if decision.needs_trial else None
+        deferred = bool(trial and serving and target_name == latest and scaler.idle and _can_wait(trial, serving))
+        stopped = serving_blocked or (blocked if serving is None else None)
+        hands_off = bool(serving_blocked and serving_blocked.missing_input)
+        scaler.assign(Assignment(serving, trial, deferred, str(stopped or ""), hands_off))
+
+        failing = next((name for name in (target_name, decision.serving) if _error(scaler, name)), "")
+        error = msgspec.structs.replace(_error(scaler, failing) or LoadFailure(), revision=failing)
+        loaded = rollout.loaded_condition(
+            decision, target_name, self._outcome(scaler, target), blocked, deferred=deferred
+        )
+        ready = rollout.ready_condition(decision, self._outcome(scaler, serving), stopped, loaded)
+        written = await publish(
+            self._store,
+            FUNCTION,
+            function,
+            [ready, loaded, *self._other_conditions(function, scaler, serving)],
+            drop=_OPTIONAL_CONDITIONS,
+            serving_revision=decision.serving,
+            latest_revision=latest or status.latest_revision,
+            loaded_revision=decision.loaded,
+            load_error=error,
+        )
+        if written is None:
+            await self._set_finalizer(function, self._settings.finalizer)
+            await self._tidy_revisions(function, target_name)
+        return MISSING_INPUT_SECONDS / 3 if key in self._blocked_since and not stopped else None
+
+    async def _target(self, function: Function) -> tuple[str, Plan | None, Blocked | None]:
+        """The name of what the spec amounts to, and what should serve: that, or the revision pinned in its place."""
+        namespace, spec, catalog = function.metadata.namespace, function.spec, self._catalog
+        environment = package = None
+        if spec.executor != "container":
+            environment = await catalog.find(catalog.environments, namespace, spec.environment.name)
+            package = await catalog.find(catalog.packages, namespace, spec.package.ref.name)
+        latest = ""
+        try:
+            wanted = eligibility.latest_revision(function, environment, package)
+            latest = wanted.name
+            if refusal := eligibility.refusal(function, environment):
+                raise refusal
+            if pinned := names.pinned(function.metadata, latest):
+                earlier = await self._revision(function, pinned)
+                if earlier is None:
+                    raise Blocked("RevisionNotFound", f"Revision {pinned} is no longer kept. Choose another.")
+                return latest, await self._plan(function, pinned, earlier), None
+            plan = await self._plan(function, latest, wanted)
+        except Blocked as blocked:
+            return latest, None, blocked
+        if catalog.revisions.get(namespace, latest) is None:
+            metadata = {
+                "labels": names.function_labels(function.metadata),
+                "ownerReferences": [FUNCTION.owner_reference(function.metadata)],
+            }
+            with suppress(AlreadyExists):
+                await self._store.create(REVISION, REVISION.manifest(namespace, latest, metadata, spec=wanted))
+        return latest, plan, None
+
+    async def _revision(self, function: Function, name: str) -> RevisionSpec | None:
+        revision = await self._catalog.find(self._catalog.revisions, function.metadata.namespace, name)
+        return revision.spec if revision and revision.spec.function_uid == function.metadata.uid else None
+
+    async def _plan(self, function: Function, name: str, spec: RevisionSpec) -> Plan:
+        namespace, embedded = function.metadata.namespace, self._context.embedded is not None
+        if refusal := eligibility.reserved(namespace, self._context.reserved_namespace):
+            raise refusal
+        environment = None
+        if spec.environment:
+            wanted = spec.function.environment.name
+            environment = await self._catalog.find(self._catalog.environments, namespace, wanted)
+            if environment is None and spec.function.executor == "poolmgr":
+                raise eligibility.environment_missing(wanted)
+        sources = await self._catalog.sources.read(namespace, references(spec.function))
+        return Plan(name, spec, function.metadata, environment, resolve(spec.function, sources), embedded)
+
+    async def _serving_plan(
+        self, function: Function, spec: RevisionSpec | None, scaler: Scaler
+    ) -> tuple[Plan | None, Blocked | None]:
+        """While an input is missing, the workers that have it keep serving, and soon no more are started."""
+        plan = None
+        try:
+            plan = await self._plan(function, function.status.serving_revision, spec) if spec else None
+        except Blocked as blocked:
+            last = scaler.assignment.serving
+            if not blocked.missing_input or last is None or last.spec != spec:
+                return None, blocked
+            since = self._blocked_since.setdefault(function.key, self._now())
+            return last, blocked if self._now() - since >= MISSING_INPUT_SECONDS else None
+        self._blocked_since.pop(function.key, None)
+        return plan, None
+
+    def _outcome(self, scaler: Scaler, plan: Plan | None) -> Outcome | None:
+        """A function's own group can fail before any start is tried."""
+        if plan is None:
+            return None
+        problem = self._fleet.groups.problem(plan.deployment) if plan.deployment else None
+        if problem and plan is scaler.assignment.serving:
+            return Outcome.of(plan.inputs.digest, problem)
+        return scaler.outcomes.get(plan.revision)
+
+    def _other_conditions(self, function: Function, scaler: Scaler, serving: Plan | None) -> list[Condition]:
+        found = []
+        if function.spec.executor != "container":
+            package = self._catalog.packages.get(function.metadata.namespace, function.spec.package.ref.name)
+            if blocked := eligibility.package_blocks(function, package):
+                found.append(condition("PackageReady", False, blocked.reason, str(blocked)))
+            else:
+                found.append(condition("PackageReady", True, "PackageReady"))
+        unhonoured = list(self._fleet.groups.unhonoured(serving.deployment or serving.pool)) if serving else []
+        if function.spec.podspec and function.spec.executor != "container":
+            unhonoured.append("Only a container function has a podspec. Put it in the Environment's runtime.podspec.")
+        if unhonoured:
+            found.append(condition("SettingsHonoured", False, "NotHonoured", " ".join(unhonoured)))
+        if scaler.last_ending:
+            found.append(condition("WorkersStable", False, "WorkerEnded", scaler.last_ending))
+        return found
+
+    async def _tidy_revisions(self, function: Function, target: str) -> None:
+        status = function.status
+        revisions = self._catalog.revisions_of((function.metadata.namespace, function.metadata.uid))
+        last = max((each.sequence for each in revisions), default=0)
+        for each in revisions:
+            # A rollback keeps its place, so that the next one goes further back.
+            newest = each.metadata.name == status.loaded_revision == status.latest_revision
+            if newest and not (each.sequence and each.sequence == last):
+                change = {"metadata": {"annotations": {SEQUENCE_ANNOTATION: str(last + 1)}}}
+                await self._store.patch(REVISION, *each.key, change)
+                return
+        in_use = {status.serving_revision, status.latest_revision, target}
+        for each in rollout.surplus(revisions, in_use, self._settings.revisions_kept):
+            with suppress(NotFound):
+                await self._store.delete(REVISION, *each.key, uid=each.metadata.uid)
+
+    async def _clean_up(self, function: Function) -> float | None:
+        self._fleet.scaler(function.metadata).assign(Assignment(refusal="The function is being deleted."))
+        since = self._blocked_since.setdefault(function.key, self._now())
+        held = [each for each in self._fleet.instances.of(function.metadata.uid) if each.serving]
+        if held and self._now() - since < CLEANUP_SECONDS:
+            return 0.05
+        await self._set_finalizer(function, False)
+        return None
+
+    async def _set_finalizer(self, function: Function, wanted: bool) -> None:
+        metadata = function.metadata
+        if (names.FINALIZER in metadata.finalizers) != wanted:
+            others = [each for each in metadata.finalizers if each != names.FINALIZER]
+            finalizers = [*others, names.FINALIZER] if wanted else others
+            change = {"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}}
+            await self._store.patch(FUNCTION, *function.key, change)
+
+
+def _recall(scaler: Scaler, function: Function, *plans: Plan | None) -> None:
+    """Keeps the outcomes that still apply, and takes from the status those of an earlier executor."""
+    status, known = function.status, scaler.outcomes
+    scaler.outcomes = {}
+    for plan in filter(None, plans):
+        outcome = known.get(plan.revision)
+        if outcome is None and status.load_error.revision == plan.revision and not scaler.has_assignment:
+            error = msgspec.structs.replace(status.load_error, revision="")
+            outcome = Outcome.remembered(plan.inputs.digest, error)
+        elif outcome is None and status.loaded_revision == plan.revision:
+            outcome = Outcome(plan.inputs.digest)
+        # New values of its Secrets may be just what a revision that failed was lacking.
+        if outcome and (outcome.inputs_digest == plan.inputs.digest or not outcome.failed):
+            scaler.outcomes[plan.revision] = outcome
+
+
+def _error(scaler: Scaler, revision: str) -> LoadFailure | None:
+    outcome = scaler.outcomes.get(revision)
+    return outcome.error if outcome else None
+
+
+def _can_wait(trial: Plan, serving: Plan) -> bool:
+    """Whether only the Environment has changed, under a function that keeps no workers of its own."""
+    function = serving.spec.function
+    same_code = (trial.spec.function, trial.spec.code) == (function, serving.spec.code)
+    return same_code and trial.revision != serving.revision and not (serving.deployment and function.strategy.min_scale)

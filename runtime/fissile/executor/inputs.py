@@ -1,0 +1,101 @@
+"""What a function reads from Secrets and ConfigMaps: its files and its variables."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fissile.model.names import is_platform_secret
+from fissile.model.resources.core import ConfigMap, Secret
+from fissile.model.resources.function import FunctionSpec, KeyRef, Variable
+from fissile.model.resources.revision import digest
+
+Reference = tuple[Literal["Secret", "ConfigMap"], str]
+Sources = Mapping[Reference, Secret | ConfigMap]
+
+_TOKEN_TYPE = "kubernetes.io/service-account-token"
+
+
+class Blocked(Exception):
+    """Something that the user must supply, correct or wait for stands in a function's way."""
+
+    def __init__(self, reason: str, message: str, *, temporary: bool = False) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.temporary = temporary
+
+    @property
+    def missing_input(self) -> bool:
+        return self.reason in ("SecretNotFound", "ConfigMapNotFound", "KeyNotFound")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    secrets: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    configmaps: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    # Of the content, so it stays between the executor and the agent.
+    digest: str = field(default="", repr=False)
+    # Of the objects' versions, so it is safe to show.
+    version: str = ""
+
+
+def references(spec: FunctionSpec) -> set[Reference]:
+    found: set[Reference] = {("Secret", ref.name) for ref in spec.secrets}
+    found |= {("ConfigMap", ref.name) for ref in spec.configmaps}
+    return found | {source[0] for variable in spec.env if (source := _source(variable))}
+
+
+def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
+    """`sources` holds those of `references(spec)` that exist in the function's own namespace. Raises Blocked."""
+    for (_, name), source in sources.items():
+        if isinstance(source, Secret) and (is_platform_secret(name) or source.type == _TOKEN_TYPE):
+            raise Blocked("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
+    secrets = {ref.name: _values(sources, ("Secret", ref.name)) for ref in spec.secrets}
+    configmaps = {ref.name: _values(sources, ("ConfigMap", ref.name)) for ref in spec.configmaps}
+    variables = {variable.name: text for variable in spec.env if (text := _text(variable, sources)) is not None}
+    versions = sorted((source.metadata.uid, source.metadata.resource_version) for source in sources.values())
+    content = digest([secrets, configmaps, variables])
+    return Inputs(secrets, configmaps, variables, content, digest(versions) if versions else "")
+
+
+def _values(sources: Sources, reference: Reference) -> dict[str, str]:
+    if reference not in sources:
+        kind, name = reference
+        raise Blocked(f"{kind}NotFound", f"{kind} {name} does not exist in the function's namespace. Create it.")
+    return sources[reference].encoded
+
+
+def _source(variable: Variable) -> tuple[Reference, KeyRef] | None:
+    if ref := variable.value_from.secret_key_ref:
+        return ("Secret", ref.name), ref
+    if ref := variable.value_from.config_map_key_ref:
+        return ("ConfigMap", ref.name), ref
+    return None
+
+
+def _text(variable: Variable, sources: Sources) -> str | None:
+    source = _source(variable)
+    if source is None:
+        return variable.value
+    reference, ref = source
+    values = {} if ref.optional and reference not in sources else _values(sources, reference)
+    if ref.key not in values:
+        if ref.optional:
+            return None
+        raise Blocked("KeyNotFound", f"{reference[0]} {ref.name} has no key {ref.key} for {variable.name}. Add it.")
+    if (text := as_text(values[ref.key])) is None:
+        message = (
+            f"Key {ref.key} of {reference[0]} {ref.name} is binary, so it cannot be a variable. Read it as a file."
+        )
+        raise Blocked("BinaryVariable", message)
+    return text
+
+
+def as_text(encoded: str) -> str | None:
+    """A base64 value as a variable can hold it, if one can."""
+    try:
+        text = base64.b64decode(encoded).decode()
+    except ValueError:
+        return None
+    return None if "\0" in text else text

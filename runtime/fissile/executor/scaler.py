@@ -1,0 +1,287 @@
+"""One function's workers: started for its calls and its trials, and retired when they are idle or outdated.
+
+- A new revision, or new values of its Secrets, loads on one worker before any old worker is retired.
+- Code that has not been seen to load is tried on one worker at a time, with growing pauses.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fissile.control.tasks import backoff
+from fissile.executor.demand import DemandBook, workers_wanted
+from fissile.executor.groups import NoWorker
+from fissile.executor.instances import Instance
+from fissile.executor.plan import Plan
+from fissile.executor.rollout import Outcome
+from fissile.executor.starter import Start, Starter
+from fissile.wire.orders import LoadFailed
+from fissile.workers.base import Group
+from fissile.workers.capacity import DEMAND_SECONDS, Endpoint, Supply
+
+log = logging.getLogger(__name__)
+
+# A worker must outlast the trip of the call that it was started for.
+LEAST_IDLE_SECONDS = 1
+EMPTY_RETRY_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Assignment:
+    serving: Plan | None = None
+    trial: Plan | None = None  # may be `serving` itself, for a first revision
+    deferred: bool = False  # the trial waits for a call
+    refusal: str = ""  # why no worker may be started now
+    hands_off: bool = False  # with no `serving`: what runs already is left to run
+
+
+class Scaler:
+    def __init__(self, uid: str, starter: Starter, demand: DemandBook, on_news: Callable[[], None]) -> None:
+        """`on_news` is called when the function's status may need to change."""
+        self.uid = uid
+        self.demand = demand
+        self.assignment = Assignment()
+        self.outcomes: dict[str, Outcome] = {}
+        self.last_ending = ""
+        self.changed = asyncio.Event()
+        self._starter = starter
+        self._instances = starter.instances
+        self._groups = starter.groups
+        self._on_news = on_news
+        self._starts: set[Start] = set()
+        self._pauses: dict[tuple[str, str], tuple[int, float]] = {}
+        self.has_assignment = False
+        self._dozing = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def idle(self) -> bool:
+        return not self._serving()
+
+    def assign(self, assignment: Assignment) -> None:
+        earlier = self.assignment
+        self.assignment, self.has_assignment = assignment, True
+        plans = [plan for plan in (assignment.serving, assignment.trial) if plan]
+        self._pauses = {plan.identity: self._pauses[plan.identity] for plan in plans if plan.identity in self._pauses}
+        if _identity(earlier.serving) != _identity(assignment.serving):
+            self.last_ending = ""
+        self._review_all()
+        self.settle()
+
+    def supply(self) -> Supply:
+        plan = self.assignment.serving
+        if plan is None:
+            return Supply(failure=self.assignment.refusal)
+        function = plan.spec.function
+        usable = self._fresh(plan) or [each for each in self._serving() if each.revision == plan.revision]
+        if usable:
+            once_only = function.once_only and function.executor == "poolmgr"
+            return Supply(
+                endpoints=tuple(
+                    Endpoint(
+                        worker=each.worker.name,
+                        address=each.worker.address,
+                        revision=each.revision,
+                        slots=function.slots,
+                        once_only=once_only,
+                    )
+                    for each in usable
+                )
+            )
+        outcome = self.outcomes.get(plan.revision)
+        if outcome and outcome.failed and self._paused(plan):
+            return Supply(failure=outcome.summary)
+        problem = self._groups.problem(plan.deployment) if plan.deployment else None
+        return Supply(failure=self.assignment.refusal or str(problem or ""))
+
+    def patience(self, instance: Instance) -> float | None:
+        serving, trial = self.assignment.serving, self.assignment.trial
+        if not self.has_assignment or (trial and trial is not serving and instance.identity == trial.identity):
+            return None
+        if serving is None:
+            return None if self.assignment.hands_off else 0
+        function, fresh = serving.spec.function, self._fresh(serving)
+        idle = max(function.idle_seconds, LEAST_IDLE_SECONDS)
+        if instance.identity != serving.identity:
+            return 0 if fresh or instance.revision != serving.revision else idle
+        if serving.deployment is None:
+            spared = max(function.retain_pods, 1 if serving.shared else 0)
+            return None if instance in sorted(fresh, key=lambda each: each.since)[:spared] else idle
+        if instance.worker.group != serving.deployment.name:
+            # It stood in until the function's own workers were up.
+            return 0 if any(each.worker.group == serving.deployment.name for each in fresh) else idle
+        if function.strategy.min_scale > 0:
+            return None
+        # The autoscaler decides about single workers, so they go only when all have been idle.
+        return idle if self._dozing or instance.idle_seconds < idle else instance.idle_seconds + 1
+
+    def instances_changed(self) -> None:
+        self.settle()
+
+    def worker_ended(self, reason: str) -> None:
+        log.warning("worker ended", extra={"function": self.uid, "reason": reason})
+        self.last_ending = reason
+        self._on_news()
+
+    def settle(self) -> None:
+        """Starts and abandons workers so as to meet the demand, and wakes the routers that wait for news."""
+        if not self.has_assignment:
+            return
+        calls = bool(self.demand.current(self._loop.time()))
+        self._promote()
+        serving, trial = self.assignment.serving, self.assignment.trial
+        wanted: list[tuple[Plan, bool]] = []
+        # The runtime of a deferred revision is the one with a warm pool, so a call tries that one first.
+        trial_for_call = bool(trial and calls and self.assignment.deferred and not self._failed(trial))
+        if serving and not trial_for_call and not self.assignment.refusal:
+            wanted += [(serving, False)] * self._lacking(serving, calls)
+        if trial and (trial_for_call or not self.assignment.deferred):
+            covered = trial.identity == _identity(serving) and (wanted or trial.deployment)
+            if not covered and not self._paused(trial) and not self._loading(trial):
+                wanted.append((trial, not trial_for_call))
+        self._keep_starts(wanted)
+        if serving or not self.assignment.hands_off:
+            self._keep_groups(serving, calls)
+        if calls:
+            self._settle_in(DEMAND_SECONDS)
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    def _promote(self) -> None:
+        """Calls move to a revision as soon as it has loaded, without waiting for the status to be written."""
+        trial = self.assignment.trial
+        if trial and self._fresh(trial):
+            self.assignment = Assignment(serving=trial)
+            self._note(trial, Outcome(trial.inputs.digest))
+            self._review_all()
+
+    def _lacking(self, plan: Plan, calls: bool) -> int:
+        """How many workers to take from a pool, beside those that are loading."""
+        if self._paused(plan):
+            return 0
+        function, fresh, loading = plan.spec.function, self._fresh(plan), self._loading(plan)
+        outdated = any(each.revision == plan.revision for each in self._serving()) and not fresh
+        if plan.deployment:
+            # A warm spare answers long before a pod of its own could.
+            wanted = int(outdated or (calls and self._groups.has_spare(plan.pool)))
+        else:
+            names = {each.worker.name for each in fresh}
+            most = None if function.once_only else function.max_workers
+            reports = self.demand.current(self._loop.time())
+            wanted = max(workers_wanted(reports, names, function.slots, most), int(outdated))
+        lacking = wanted - len(fresh) - loading
+        return max(0, lacking if self._proven(plan) else min(lacking, 1 - loading))
+
+    def _keep_starts(self, wanted: list[tuple[Plan, bool]]) -> None:
+        """A start that has no worker yet is abandoned once it is not wanted."""
+        waiting = [start for start in self._starts if not start.has_worker]
+        for plan, trial in wanted:
+            match = next((s for s in waiting if s.plan.identity == plan.identity and s.trial == trial), None)
+            if match:
+                waiting.remove(match)
+            else:
+                self._starts.add(self._starter.start(plan, self._finished, trial=trial))
+        for start in waiting:
+            self._starts.discard(start)
+            start.cancel()
+
+    def _keep_groups(self, plan: Plan | None, calls: bool) -> None:
+        groups: list[Group] = [plan.pool] if plan and plan.pool.size else []
+        if plan and plan.deployment:
+            groups.append(replace(plan.deployment, size=self._deployment_size(plan, calls)))
+        self._groups.keep(self.uid, groups)
+        if not plan or not plan.deployment or self._dozing or self.assignment.refusal:
+            return
+        for worker in self._groups.members(plan.deployment):
+            busy = self._instances.is_used(worker) or any(start.worker == worker.name for start in self._starts)
+            cautious = self._paused(plan) or (not self._proven(plan) and self._loading(plan))
+            if worker.address and not busy and not cautious:
+                self._starts.add(self._starter.fill(worker, plan, self._finished))
+
+    def _deployment_size(self, plan: Plan, calls: bool) -> int | None:
+        function, serving = plan.spec.function, self._serving()
+        if function.strategy.min_scale > 0 or calls:
+            self._dozing = False
+            return max(function.strategy.min_scale, 1)
+        if not serving:
+            return 0 if self._dozing else None
+        dozing = all(each.idle_seconds >= max(function.idle_seconds, LEAST_IDLE_SECONDS) for each in serving)
+        if dozing != self._dozing:
+            self._dozing = dozing
+            self._review_all()
+        return 1
+
+    def _finished(self, start: Start, error: Exception | None) -> None:
+        self._starts.discard(start)
+        plan = start.plan
+        if isinstance(error, LoadFailed | NoWorker):
+            if not self._paused(plan):
+                failures = self._pauses.get(plan.identity, (0, 0))[0] + 1
+                self._pauses[plan.identity] = failures, self._loop.time() + backoff(failures, first=1, longest=60)
+            self._note(plan, Outcome.of(plan.inputs.digest, error))
+        elif error:
+            self._settle_in(EMPTY_RETRY_SECONDS)
+            return
+        else:
+            self._pauses.pop(plan.identity, None)
+            self._note(plan, Outcome(plan.inputs.digest))
+            for other in self._serving():
+                if self.patience(other) == 0:
+                    self._instances.review(other)
+        self.settle()
+
+    def _note(self, plan: Plan, outcome: Outcome) -> None:
+        current = plan.identity in (_identity(self.assignment.serving), _identity(self.assignment.trial))
+        if current and self.outcomes.get(plan.revision) != outcome:
+            self.outcomes[plan.revision] = outcome
+            self._on_news()
+
+    def _settle_in(self, seconds: float) -> None:
+        when = self._loop.time() + seconds
+        if self._timer and self._timer.when() <= when:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_at(when, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self.settle()
+
+    def _paused(self, plan: Plan) -> bool:
+        left = self._pauses.get(plan.identity, (0, 0))[1] - self._loop.time()
+        if left > 0:
+            self._settle_in(left + 0.01)
+        return left > 0
+
+    def _proven(self, plan: Plan) -> bool:
+        return self.outcomes.get(plan.revision) == Outcome(plan.inputs.digest)
+
+    def _failed(self, plan: Plan) -> bool:
+        return plan.revision in self.outcomes and self.outcomes[plan.revision].failed
+
+    def _serving(self) -> list[Instance]:
+        return [each for each in self._instances.of(self.uid) if each.serving]
+
+    def _fresh(self, plan: Plan) -> list[Instance]:
+        return [each for each in self._serving() if each.identity == plan.identity]
+
+    def _loading(self, plan: Plan) -> int:
+        return sum(start.has_worker and start.plan.identity == plan.identity for start in self._starts)
+
+    def _review_all(self) -> None:
+        for instance in self._serving():
+            self._instances.review(instance)
+
+    def close(self) -> None:
+        """The function is gone, or this executor no longer leads. Its workers are left as they are."""
+        self.has_assignment = False
+        self._keep_starts([])
+        if self._timer:
+            self._timer.cancel()
+
+
+def _identity(plan: Plan | None) -> tuple[str, str] | None:
+    return plan.identity if plan else None

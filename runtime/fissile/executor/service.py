@@ -1,0 +1,76 @@
+"""The executor role: watches all the time, and runs a fleet while it leads."""
+
+from typing import NoReturn
+
+from fissile.control.lease import Lease
+from fissile.control.queue import WorkQueue
+from fissile.control.tasks import run_together
+from fissile.executor.api import demand_app
+from fissile.executor.catalog import Catalog
+from fissile.executor.environments import EnvironmentReconciler
+from fissile.executor.fleet import Fleet
+from fissile.executor.functions import FunctionReconciler
+from fissile.model.settings.executor import ExecutorSettings
+from fissile.role.context import Context
+from fissile.role.listening import authority, listening
+from fissile.workers.base import Key, Workers
+from fissile.workers.capacity import CapacityUnavailable, Demand, Supply
+
+
+class Executor:
+    """A Capacity for routers in the same process."""
+
+    def __init__(self, context: Context, workers: Workers, settings: ExecutorSettings) -> None:
+        self._context = context
+        self._workers = workers
+        self._settings = settings
+        self._fleet: Fleet | None = None
+        self._answering = False
+        workers.subscribe(lambda old, new: self._fleet.worker_changed(old, new) if self._fleet else None)
+        workers.subscribe_groups(lambda state: self._fleet.groups.group_changed(state) if self._fleet else None)
+        context.metrics.append(lambda: self._fleet.metrics.text() if self._fleet else "")
+
+    async def report(self, demand: Demand) -> Supply:
+        if self._fleet is None or not self._answering:
+            raise CapacityUnavailable("this executor does not lead")
+        return await self._fleet.report(demand)
+
+    async def run(self) -> NoReturn:
+        """Whoever made `workers` runs it."""
+        catalog = Catalog(self._context)
+        await run_together({"catalog": catalog.run(), "executor": self._stand(catalog)})
+
+    async def _stand(self, catalog: Catalog) -> NoReturn:
+        context = self._context
+        await catalog.synced()
+        await self._workers.synced()
+        context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
+        if context.embedded:
+            await self._lead(catalog)
+        own = authority(context.address, self._settings.port)
+        lease = Lease(context.store, context.settings.namespace, "fissile-executor", f"{context.identity}@{own}")
+
+        def leader() -> str | None:
+            address = lease.holder.partition("@")[2]
+            return address if address and address != own and not self._fleet else None
+
+        async with listening(demand_app(self, context.keys, leader), context.bind, self._settings.port):
+            context.ready("executor")
+            await lease.lead(lambda: self._lead(catalog))
+
+    async def _lead(self, catalog: Catalog) -> NoReturn:
+        context = self._context
+        self._fleet = fleet = Fleet(self._workers, self._settings, catalog.owner_gone, catalog.touch)
+        try:
+            await fleet.instances.adopt()
+            reconcile = FunctionReconciler(context, self._settings, catalog, fleet).reconcile
+            pools = EnvironmentReconciler(context.store, catalog, fleet.groups, context.reserved_namespace)
+            functions: WorkQueue[Key] = WorkQueue("functions", reconcile, passes_at_once=8)
+            environments: WorkQueue[Key] = WorkQueue("environments", pools.reconcile)
+            catalog.on_function, catalog.on_environment = functions.add, environments.add
+            catalog.touch_all()
+            self._answering = True
+            context.ready("executor")
+            await run_together({"fleet": fleet.run(), "functions": functions.run(), "pools": environments.run()})
+        finally:
+            self._fleet, self._answering = None, False

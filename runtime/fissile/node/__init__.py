@@ -1,0 +1,1 @@
+"""Wires roles into one process. The only place that imports several services."""

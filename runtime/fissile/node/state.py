@@ -1,0 +1,64 @@
+"""A node's hold on its home folder, and the secrets that it keeps there."""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fissile.model.errors import UserError
+from fissile.model.home import Home
+
+# The CLI holds the lock for an instant to see whether a node runs.
+LOCK_PATIENCE_SECONDS = 1.0
+
+
+@contextmanager
+def occupied(home: Home) -> Iterator[None]:
+    """The kernel drops the lock with the process, so a killed node never blocks the next."""
+    try:
+        home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = home.lock.open("a")
+    except OSError as error:
+        raise UserError(f"Cannot use {home.root}: {error.strerror}. Set FISSILE_HOME to a folder of yours.") from None
+    with lock:
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    message = f"Another node is running in {home.root}. Stop it, or set FISSILE_HOME to another folder."
+                    raise UserError(message) from None
+                time.sleep(0.05)
+        home.address.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            home.address.unlink(missing_ok=True)
+
+
+def kept_secret(path: Path) -> str:
+    """The secret in the file, made on first use. Only its owner can read the file."""
+    text = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
+    text = text or secrets.token_urlsafe(32)
+    if not path.exists() or path.read_bytes() != text.encode():
+        write_whole(path, text)
+    path.chmod(0o600)
+    return text
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader, or the next start after a crash, finds all of it or none."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Make room, or set FISSILE_HOME elsewhere.") from None
