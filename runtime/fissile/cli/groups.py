@@ -4,6 +4,7 @@
 GROUPS = {
     "Run the platform": {
         "serve": "Run some of the platform's services, as its pods do",
+        "images": "Build the images that a cluster needs, and push them",
     },
 }
 

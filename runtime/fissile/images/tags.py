@@ -9,7 +9,7 @@ from fissile.model.errors import UserError
 # The name under which images are loaded straight into a cluster, with no registry.
 LOCAL_REPOSITORY = "localhost/fissile"
 
-_HOST = re.compile(r"([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?")
+_HOST = re.compile(r"([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[::1\])(:[0-9]{1,5})?")
 _SEGMENT = re.compile(r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*")
 _LONGEST_REPOSITORY = 255
 

@@ -1,0 +1,146 @@
+"""`fissile images push` with real builders and a real registry."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import httpx
+import pytest
+
+from fissile.cli.main import main
+from fissile.images import catalog, engines, tags
+from tests.harness import images, install
+from tests.harness.shell import ROOT, run
+from tests.support.waiting import wait_for
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
+
+INDEX = "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json"
+
+
+@pytest.fixture
+def registry(tmp_path):
+    install.require("docker-registry", "busybox", "buildah", "podman")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    config = {"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address}}
+    (tmp_path / "registry.yaml").write_text(json.dumps(config))
+    command = ["docker-registry", "serve", tmp_path / "registry.yaml"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: run("busybox", "wget", "-qO-", f"http://{address}/v2/", check=False), "the registry")
+            yield address
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """An environment that runs nothing while it builds, so it builds for any platform."""
+    folder = tmp_path / "fissile/environments/tiny"
+    folder.mkdir(parents=True)
+    (folder / "Containerfile").write_text("ARG BASE=localhost/no-such-base\nFROM ${BASE}\nCOPY server /server\n")
+    (folder / "server").write_text(os.urandom(8).hex())
+    monkeypatch.setattr(catalog, "PACKAGE", tmp_path / "fissile")
+    return folder
+
+
+@pytest.fixture
+def push(capsys):
+    def push(*words, status=0):
+        returned = main(["images", "push", *words])
+        said = capsys.readouterr().err
+        assert returned == status, said
+        return said
+
+    return push
+
+
+def architectures(registry, name):
+    url = f"http://{registry}/v2/fissile/manifests/{tags.tag(name)}"
+    index = httpx.get(url, headers={"Accept": INDEX}, trust_env=False).raise_for_status().json()
+    return sorted(entry["platform"]["architecture"] for entry in index["manifests"])
+
+
+@pytest.mark.parametrize("engine", ["buildah", "podman"])
+def test_it_pushes_what_the_registry_lacks(registry, tiny, push, engine):
+    words = [registry, "--only=tiny", "--base=tiny=scratch", f"--engine={engine}"]
+
+    assert "Pushed" in push(*words, "--platform=linux/arm64")
+    assert architectures(registry, "tiny") == ["arm64"]
+    assert "is there already" in push(*words)
+    assert "add that to --platform" in push(*words, "--platform=linux/amd64", status=1)
+
+    assert "Pushed" in push(*words, "--platform=linux/amd64,linux/arm64")
+    assert architectures(registry, "tiny") == ["amd64", "arm64"]
+    assert "is there already" in push(*words, "--platform=linux/amd64")
+    assert "Pushed" in push(*words, "--platform=linux/amd64", "--force")
+    assert architectures(registry, "tiny") == ["amd64"]
+
+    (tiny / "server").write_text("edited")
+    assert f"Pushed {tags.reference(registry, 'tiny')}" in push(*words)
+
+
+def test_docker_sees_which_tags_exist(registry, tiny, push):
+    install.require("docker")
+    docker, reference = engines.find_engine("docker", insecure=True), tags.reference(registry, "tiny")
+    assert docker.platforms_of(reference) == set()
+    push(registry, "--only=tiny", "--base=scratch", "--platform=linux/amd64,linux/arm64")
+    assert docker.platforms_of(reference) >= {"linux/amd64", "linux/arm64"}
+
+
+def test_a_failed_build_shows_the_builders_words(registry, tiny, push):
+    (tiny / "server").unlink()
+    said = push(registry, "--only=tiny", "--base=scratch", status=1)
+    assert "`buildah build" in said and "no such file" in said
+
+
+@pytest.mark.parametrize("engine", ["buildah", "podman"])
+def test_kind_is_handed_an_archive_with_the_tag_that_pulumi_uses(tiny, push, tmp_path, monkeypatch, engine):
+    install.require(engine)
+    # kind itself needs a Docker daemon. This stand-in knows one cluster, and keeps what it is given.
+    (tmp_path / "kind").write_text(
+        '#!/bin/sh\ncase "$1 $2 $3" in\n'
+        '"get clusters ") echo lab ;;\n'
+        f'"load image-archive --name=lab") cp "$4" {tmp_path}/loaded.tar ;;\n'
+        "*) exit 1 ;;\nesac\n"
+    )
+    (tmp_path / "kind").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    words = ["--only=tiny", "--base=scratch", f"--engine={engine}"]
+
+    assert "name one of lab" in push("--kind=other", *words, status=1)
+    push("--kind=lab", *words)
+    with tarfile.open(tmp_path / "loaded.tar") as archive:
+        (image,) = json.load(archive.extractfile("manifest.json"))
+    assert image["RepoTags"] == [tags.reference(tags.LOCAL_REPOSITORY, "tiny")]
+
+
+def test_a_wheel_gives_the_same_tags_as_the_clone(tmp_path):
+    run(sys.executable, "-m", "uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    script = "from fissile.images import catalog, tags; print(catalog.PACKAGE, *map(tags.tag, catalog.names()))"
+    found = run(sys.executable, "-c", script, cwd=tmp_path / "site").split()
+    assert found == [str(tmp_path / "site/fissile"), *map(tags.tag, catalog.names())]
+
+
+def test_the_platform_image_runs_the_cli_and_every_service_unprivileged_from_bytecode():
+    install.require("podman")
+    (image,) = engines.find_engine("buildah").build(engines.Build(catalog.context("platform"), base=images.base()))
+    limits = ("--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024")
+    podman = ("podman", "run", "--rm", "--read-only", "--network=none", *limits)
+    assert "Usage: fissile serve" in run(*podman, image, "serve", "--help")
+
+    script = """
+import importlib, os, pkgutil, sys, boto3, opentelemetry.sdk.trace, fissile.agent.core, fissile.node.roles as roles
+for role in pkgutil.iter_modules(roles.__path__):
+    importlib.import_module(f"{roles.__name__}.{role.name}")
+cached = filter(None, (getattr(module, "__cached__", None) for module in list(sys.modules.values())))
+print(os.getuid(), [path for path in cached if not os.path.exists(path)])
+"""
+    assert run(*podman, "--entrypoint=python", image, "-c", script) == "10001 []\n"
