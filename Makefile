@@ -1,0 +1,51 @@
+# Every target makes .venv first, with only the packages that it needs. Works with macOS's make 3.81.
+
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+STACK ?= dev
+OUT ?= rendered/$(STACK)
+
+.PHONY: help start setup test test-cluster lint bench render clean
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | awk -F'|' '{printf "make %-14s%s\n", $$1, $$2}'
+
+start: .venv/with-base ## Run the platform on this machine, with an example function
+	@exec $(BIN)/fissile start --example examples/hello $(ARGS)
+
+setup: .venv/with-pulumi ## Install what `fissile` and `pulumi up` need
+
+test: .venv/with-test ## Run the tests that need only Python
+	$(BIN)/python -m pytest -m "not full" -n 2 $(ARGS)
+
+test-cluster: .venv/with-test ## Run the rest: root on Debian, or FISSILE_TEST_KUBECONFIG
+	$(BIN)/python -m tests.harness install
+	$(BIN)/python -m pytest -m full --durations=15 $(ARGS)
+
+lint: .venv/with-test .venv/with-lint ## Check style, types and layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/with-test ## Measure cold starts, and the router beside nginx
+	$(BIN)/python -m benchmarks $(ARGS)
+
+render: .venv/with-pulumi ## Write a stack's manifests: make render STACK=prod OUT=folder
+	$(BIN)/python -m fissile_pulumi.render "$(STACK)" "$(OUT)"
+
+clean: ## Remove .venv and the checkers' caches
+	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
+
+$(BIN)/pip3:
+	@test -n "$(PYTHON)" || { echo "Fissile needs Python 3.11 or later. Install it, or pass PYTHON=/its/path." >&2; exit 1; }
+	@echo "Making .venv with $(PYTHON)"
+	@$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip3
+	@echo "Installing the $* packages into .venv"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt \
+		-e '.$(patsubst %,[%],$(filter-out base,$*))'
+	@touch $@
