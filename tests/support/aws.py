@@ -25,9 +25,8 @@ class Aws:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
-    def client(self, service, region="us-east-1"):
-        keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
-        return boto3.client(service, endpoint_url=self.endpoint, region_name=region, **keys)
+    def client(self, service, region="us-east-1", keys=("testing", "testing")):
+        return boto3.Session(*keys).client(service, endpoint_url=self.endpoint, region_name=region)
 
 
 @contextmanager

@@ -1,0 +1,73 @@
+"""The `Bucket` component."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile_pulumi.bucket.provider import BucketResource
+from fissile_pulumi.bucket.spec import Spec
+
+
+@dataclass(frozen=True)
+class BucketArgs:
+    name: Input[str]
+    """The bucket's name. A new name replaces the bucket."""
+    prefix: Input[str] = ""
+    """The folder that the policy opens."""
+    region: Input[str] | None = None
+    """By default the profile's, or AWS_DEFAULT_REGION."""
+    endpoint: Input[str] | None = None
+    """The URL of an S3 server other than AWS."""
+    profile: Input[str] | None = None
+    """The AWS profile with which Pulumi manages the bucket."""
+    role_arn: Input[str] | None = None
+    """A role that Pulumi assumes to manage it."""
+    encrypt: bool = True
+    """Off only for a server that cannot encrypt."""
+    kms_key: Input[str] | None = None
+    """The ARN of a KMS key, in place of S3's own keys."""
+    abort_uploads_after_days: int = 1
+    """When an unfinished multipart upload is dropped; 0 for never."""
+    adopt: bool = False
+    """Use a bucket that exists. It is never changed or deleted."""
+    retain: bool = False
+    """Keep the bucket when the stack is destroyed."""
+    force_destroy: bool = False
+    """Delete the bucket even though it holds objects."""
+
+
+class Bucket(pulumi.ComponentResource):
+    """A private, encrypted S3 bucket. Only `up`, `refresh` and `destroy` call S3; a plain preview does not."""
+
+    name: Output[str]
+    region: Output[str]
+    endpoint: Output[str | None]
+    arn: Output[str]
+    policy: Output[str]
+    """The least IAM policy that the storage service needs, as JSON."""
+
+    def __init__(self, name: str, args: BucketArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        given = {field.name: getattr(args, field.name) for field in fields(Spec)}
+        # What is known now is checked now, even while some other argument is an unknown output.
+        _checked({"name": "unknown", **{key: value for key, value in given.items() if isinstance(value, str | int)}})
+        super().__init__("fissile:index:Bucket", name, None, opts)
+
+        options = pulumi.ResourceOptions(parent=self, retain_on_delete=args.retain or args.adopt)
+        resource = BucketResource(name, given, options)
+
+        # Through the URN, users of the name wait for the bucket, yet a preview knows the name.
+        self.name = Output.all(args.name, resource.urn).apply(lambda pair: str(pair[0]))
+        self.region = resource.location if args.region is None else Output.from_input(args.region)
+        self.endpoint = Output.from_input(args.endpoint)
+        placed = Output.all(Output.all(**given).apply(_checked), self.region)
+        self.arn = placed.apply(lambda pair: str(pair[0].arn(pair[1] or "")))
+        self.policy = placed.apply(lambda pair: str(pair[0].policy(pair[1] or "")))
+        self.register_outputs({key: getattr(self, key) for key in ("name", "region", "endpoint", "arn", "policy")})
+
+
+def _checked(values: dict[str, Any]) -> Spec:
+    spec = Spec.of(values)
+    spec.check()
+    return spec

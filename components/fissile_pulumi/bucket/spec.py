@@ -1,0 +1,88 @@
+"""A bucket's settings as plain values, with their rules and the IAM policy that follows from them."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from fissile.model.errors import UserError
+
+_NAME = re.compile(r"(?!\d+\.\d+\.\d+\.\d+$)(?!.*\.\.)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+# IAM would read *, ? and $ in a prefix as patterns.
+_PREFIX = re.compile(r"([^/*?$\s]+(/[^/*?$\s]+)*/?)?")
+_LONGEST_PREFIX = 512
+_RULES = {
+    "region": (re.compile(r"[a-zA-Z0-9_-]{1,64}"), "a region's name, such as eu-west-1"),
+    "endpoint": (re.compile(r"https?://[^\s/@]+(/\S*)?"), "a URL with no credentials, such as https://s3.example.com"),
+    "role_arn": (re.compile(r"arn:[\w-]+:iam::\d+:role/\S+"), "a role's ARN"),
+    "kms_key": (re.compile(r"arn:[\w-]+:kms:[\w-]+:\d+:key/[\w-]+"), "a key's ARN, as a policy cannot name an alias"),
+}
+_PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov", "eusc-": "aws-eusc"}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`BucketArgs` documents the fields."""
+
+    name: str
+    prefix: str = ""
+    region: str | None = None
+    endpoint: str | None = None
+    profile: str | None = None
+    role_arn: str | None = None
+    encrypt: bool = True
+    kms_key: str | None = None
+    abort_uploads_after_days: int = 1
+    adopt: bool = False
+    force_destroy: bool = False
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From a resource's properties, where a number is a float and None may be missing."""
+        given = {field.name: values[field.name] for field in fields(cls) if values.get(field.name) is not None}
+        given.update((key, int(value)) for key, value in list(given.items()) if isinstance(value, float))
+        return cls(**given)
+
+    def check(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise _refusal("name", self.name, "3 to 63 lower-case letters, digits, hyphens and single dots")
+        if len(self.prefix) > _LONGEST_PREFIX or not _PREFIX.fullmatch(self.prefix):
+            raise _refusal("prefix", self.prefix, f"a relative folder of up to {_LONGEST_PREFIX} plain characters")
+        for field, (pattern, wanted) in _RULES.items():
+            if (value := getattr(self, field)) is not None and not pattern.fullmatch(value):
+                raise _refusal(field, re.sub(r"//.*@", "//...@", value), wanted)
+        if not 0 <= self.abort_uploads_after_days <= 365:
+            raise _refusal("abort_uploads_after_days", self.abort_uploads_after_days, "1 to 365, or 0 for never")
+        if self.kms_key and not self.encrypt:
+            raise UserError("the bucket has a kms_key but encrypt is off; drop one of the two")
+        if self.adopt and self.force_destroy:
+            raise UserError("an adopted bucket is never deleted; drop either adopt or force_destroy")
+
+    @property
+    def folder(self) -> str:
+        """What every key starts with."""
+        return f"{self.prefix.rstrip('/')}/" if self.prefix else ""
+
+    def arn(self, region: str) -> str:
+        partition = next((name for start, name in _PARTITIONS.items() if region.startswith(start)), "aws")
+        return f"arn:{partition}:s3:::{self.name}"
+
+    def policy(self, region: str) -> str:
+        """The least that lets a client store, list, read and delete archives."""
+        arn = self.arn(region)
+        within = {"Condition": {"StringLike": {"s3:prefix": f"{self.folder}*"}}} if self.folder else {}
+        on_objects = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
+        statements = [
+            {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": arn, **within},
+            {"Effect": "Allow", "Action": on_objects, "Resource": f"{arn}/{self.folder}*"},
+        ]
+        if self.kms_key:
+            statements.append(
+                {"Effect": "Allow", "Action": ["kms:GenerateDataKey", "kms:Decrypt"], "Resource": self.kms_key}
+            )
+        return json.dumps({"Version": "2012-10-17", "Statement": statements}, indent=2)
+
+
+def _refusal(field: str, value: object, wanted: str) -> UserError:
+    return UserError(f"the bucket's {field} must be {wanted}, not {str(value)[:100]!r}")
