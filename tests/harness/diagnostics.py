@@ -5,6 +5,7 @@ from tests.harness.shell import HarnessError
 MOST_PODS = 15
 LOG_LINES = 40
 EVENTS = 40
+LONGEST_LINE = 400
 
 
 def describe(cluster):
@@ -33,5 +34,9 @@ def _logs(cluster):
                     "GET", path, container=status["name"], tailLines=LOG_LINES, previous=previous
                 )
                 if reply.is_success and reply.text:
-                    logs[f"log of {namespace}/{name} {status['name']}{' (previous)' * previous}"] = reply.text
+                    logs[f"log of {namespace}/{name} {status['name']}{' (previous)' * previous}"] = _clipped(reply.text)
     return logs
+
+
+def _clipped(text):
+    return "\n".join(line[:LONGEST_LINE] for line in text.splitlines())

@@ -36,7 +36,7 @@ COPY busybox /bin/busybox
 RUN ["/bin/busybox", "--install", "-s", "/bin"]
 ENV PATH=/bin
 USER 10001:10001
-CMD ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]
+CMD ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"]
 """
 
 

@@ -1,0 +1,59 @@
+"""The arguments of the `Keda` component."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from pulumi import Input
+
+from fissile.model.errors import UserError
+
+VERSION = "2.20.2"
+REGISTRY = "ghcr.io"
+
+Mode = Literal["install", "existing", "off"]
+LogLevel = Literal["debug", "info", "error"]
+
+
+@dataclass(frozen=True)
+class KedaArgs:
+    mode: Mode = "install"
+    """`existing` installs nothing, and stops the preview if the cluster has no KEDA."""
+    namespace: Input[str] = "keda"
+    """Where KEDA runs. It must exist."""
+    watch_namespaces: Sequence[Input[str]] = ()
+    """Where KEDA may scale and read Secrets; empty for everywhere. They must exist. A change restarts KEDA."""
+    mirror: str | None = None
+    """Takes the place of ghcr.io in both images."""
+    operator_image: Input[str] | None = None
+    """A whole reference, which wins over `mirror`."""
+    adapter_image: Input[str] | None = None
+    """Likewise, for the metrics adapter."""
+    image_pull_secrets: Sequence[Input[str]] = ()
+    """Names of Secrets in `namespace`."""
+    replicas: int = 1
+    """Of the operator and of the adapter. More than one are spread over nodes, with a disruption budget."""
+    log_level: LogLevel = "info"
+    resources: Mapping[str, Any] | None = None
+    """Each container's requests and limits, as Kubernetes writes them."""
+    node_selector: Mapping[str, Input[str]] = field(default_factory=dict)
+    tolerations: Sequence[Mapping[str, Any]] = ()
+    priority_class_name: Input[str] | None = None
+    service_account_annotations: Mapping[str, Input[str]] = field(default_factory=dict)
+    """On the operator's account, for a cloud's workload identity."""
+    cluster_domain: str = "cluster.local"
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("mode", get_args(Mode)), ("log_level", get_args(LogLevel))):
+            if getattr(self, name) not in allowed:
+                raise UserError(f"KEDA's {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
+        for name in ("watch_namespaces", "image_pull_secrets"):
+            if isinstance(getattr(self, name), str):
+                raise UserError(f"KEDA's {name} must be a list of names, not one string")
+        if self.replicas < 1:
+            raise UserError(f"KEDA's replicas must be 1 or more, not {self.replicas}; to remove it, set mode to off")
+        if self.mirror and "://" in self.mirror:
+            raise UserError(f"KEDA's mirror must be a host with an optional path and no scheme, not {self.mirror!r}")
+
+    def stock_image(self, name: str) -> str:
+        return f"{(self.mirror or REGISTRY).rstrip('/')}/kedacore/{name}:{VERSION}"

@@ -1,0 +1,2 @@
+name: keda-test
+runtime: python
