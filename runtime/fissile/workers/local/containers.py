@@ -1,0 +1,157 @@
+"""Images that are not built in, run by podman or docker."""
+
+import asyncio
+import math
+import os
+import shutil
+import socket
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fissile.workers.base import Unrunnable
+from fissile.workers.local import sandbox
+from fissile.workers.local.folders import Folders
+from fissile.workers.local.process import Launch
+from fissile.workers.local.recipe import Recipe
+from fissile.workers.local.variables import expand
+
+PROGRAMS = ("podman", "docker")
+_MARKER = "container-engine"
+# Variables that would change what the engine's own client does.
+_CLIENT_PREFIXES = (
+    "LD_",
+    "DYLD_",
+    "GO",
+    "DOCKER",
+    "CONTAINER",
+    "_CONTAINER",
+    "PODMAN",
+    "BUILDAH",
+    "XDG_",
+    "BASH",
+    "SH",
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    program: str
+
+    @classmethod
+    def find(cls, image: str) -> "Engine":
+        if program := next(filter(None, map(shutil.which, PROGRAMS)), None):
+            return cls(program)
+        raise Unrunnable(
+            "NoContainerEngine",
+            f"the image {image} is not a built-in environment, so it needs podman or docker; install one of them",
+        )
+
+    @property
+    def is_podman(self) -> bool:
+        return Path(self.program).name == "podman"
+
+    def launch(self, recipe: Recipe, folders: Folders, variables: Mapping[str, str], port: int) -> Launch:
+        """Blocks. The client gets the node's variables, which it needs, and the container gets none of them."""
+        container, name = recipe.container, _container_name(folders.root)
+        (folders.root / _MARKER).write_text(self.program)
+        options = [f"--name={name}", f"--publish=127.0.0.1:{port}:{recipe.port}", "--security-opt=no-new-privileges"]
+        if self.is_podman:
+            options.append("--http-proxy=false")
+        if policy := {"Always": "always", "Never": "never"}.get(str(container.get("imagePullPolicy"))):
+            options.append(f"--pull={policy}")
+        if recipe.memory:
+            options += [f"--memory={recipe.memory}", f"--memory-swap={recipe.memory}"]
+        if recipe.cpu:
+            options.append(f"--cpus={min(max(math.ceil(recipe.cpu * 100) / 100, 0.01), os.cpu_count() or 1)}")
+        if recipe.has_code:
+            # `Z` lets this container alone read the folder where SELinux is on.
+            options += [
+                f"--volume={folders.code}:{sandbox.CODE}:Z",
+                f"--volume={folders.secrets}:{sandbox.SECRETS}:ro,Z",
+                f"--volume={folders.configs}:{sandbox.CONFIGS}:ro,Z",
+            ]
+        if folder := container.get("workingDir"):
+            options.append(f"--workdir={folder}")
+        command = [expand(word, variables) for word in [*container.get("command", ()), *container.get("args", ())]]
+        if container.get("command"):
+            options.append(f"--entrypoint={command.pop(0)}")
+        client = dict(os.environ)
+        options += _variable_options(variables, folders.root / "variables", client)
+        run = [self.program, "run", *options, self._qualified(container["image"]), *command]
+        return Launch(run, client, folders.root, cleanup=self._removal(name))
+
+    def ran_out_of_memory(self, folders: Folders) -> bool:
+        """Blocks."""
+        return self._ask("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
+
+    def _qualified(self, image: str) -> str:
+        """A bare name means Docker Hub in Kubernetes, but podman would want to ask."""
+        host, slash, _ = image.partition("/")
+        if not self.is_podman or (slash and ("." in host or ":" in host or host == "localhost")):
+            return image
+        local = f"localhost/{image}"
+        return local if self._ask("image", "exists", local) is not None else f"docker.io/{image}"
+
+    def _removal(self, name: str) -> list[str]:
+        return [self.program, "rm", "--force", "--volumes", *(["--time=0"] if self.is_podman else []), name]
+
+    def _ask(self, *arguments: str) -> str | None:
+        return _output_of([self.program, *arguments])
+
+
+def remove_leftovers(workers: Path) -> None:
+    """Blocks. Removes the containers of the workers whose folders an earlier node left behind."""
+    for marker in workers.glob(f"*/{_MARKER}"):
+        if (program := Path(marker.read_text()).name) in PROGRAMS:
+            _output_of(Engine(program)._removal(_container_name(marker.parent)))
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+async def until_listening(port: int) -> None:
+    """An engine's port forwarder accepts before the container does, and then hangs up at once."""
+    while True:
+        with suppress(OSError):
+            reader, writer = await asyncio.wait_for(asyncio.open_connection("127.0.0.1", port), 1)
+            try:
+                if await asyncio.wait_for(reader.read(1), 0.25):
+                    return
+            except TimeoutError:
+                return
+            finally:
+                writer.close()
+        await asyncio.sleep(0.1)
+
+
+def _variable_options(variables: Mapping[str, str], file: Path, client: dict[str, str]) -> list[str]:
+    """Keeps values out of the command line, which every user can read. A file cannot hold a line break."""
+    options, lines = [f"--env-file={file}"], []
+    for name, value in variables.items():
+        if value.isprintable() and len(value) < 8192:
+            lines.append(f"{name}={value}\n")
+        elif name in client or name.upper().startswith(_CLIENT_PREFIXES) or not name.isidentifier():
+            options.append(f"--env={name}={value}")
+        else:
+            client[name] = value
+            options.append(f"--env={name}")
+    file.write_text("".join(lines), encoding="utf-8")
+    return options
+
+
+def _container_name(folder: Path) -> str:
+    return f"fissile-{folder.name}"
+
+
+def _output_of(command: list[str]) -> str | None:
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()

@@ -1,0 +1,91 @@
+"""What this machine can run, and how it starts a built-in environment's server."""
+
+import asyncio
+import itertools
+import math
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import fissile
+from fissile.environments.catalog import BUILTINS, MissingInterpreter
+from fissile.workers.base import Unrunnable
+from fissile.workers.local import sandbox
+from fissile.workers.local.census import MARK
+from fissile.workers.local.folders import Folders, Ground
+from fissile.workers.local.process import Launch
+from fissile.workers.local.recipe import Recipe
+from fissile.workers.local.sandbox import NoSandbox, Sandbox
+
+CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
+
+
+class Host:
+    def __init__(self, home: Path, *, sandboxed: bool) -> None:
+        self.home = home
+        self.ground = Ground(home)
+        self._sandboxed = sandboxed
+        self._cache = home / "environments"
+        self._commands: dict[str, list[str]] = {}
+        self._preparing = {name: asyncio.Lock() for name in BUILTINS}
+        self._turn = itertools.count()
+
+    @cached_property
+    def sandbox(self) -> Sandbox | NoSandbox:
+        """The first use blocks for a moment."""
+        try:
+            return Sandbox.find(self.home) if self._sandboxed else NoSandbox("the sandbox is turned off")
+        except NoSandbox as why:
+            return why
+
+    async def prepare(self, builtin: str) -> None:
+        """The first time, some servers fetch their libraries or are compiled."""
+        if builtin not in BUILTINS:
+            raise Unrunnable("InvalidImage", f"{builtin} is not a runtime; choose from {', '.join(BUILTINS)}")
+        async with self._preparing[builtin]:
+            if builtin not in self._commands:
+                try:
+                    self._commands[builtin] = await asyncio.to_thread(BUILTINS[builtin].server_command, self._cache)
+                except MissingInterpreter as error:
+                    raise Unrunnable("MissingInterpreter", str(error)) from None
+
+    def code_dir(self, folders: Folders) -> Path:
+        """As the server sees it."""
+        return Path(sandbox.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
+
+    def launch(self, builtin: str, recipe: Recipe, folders: Folders, variables: Mapping[str, str]) -> Launch:
+        command = self._commands[builtin]
+        places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
+        if isinstance(self.sandbox, Sandbox):
+            places = [sandbox.SOCKETS, sandbox.SECRETS, sandbox.CONFIGS, sandbox.SCRATCH]
+            command = self.sandbox.wrap(command, folders, self._needed(command[0]))
+        sockets, secrets, configs, scratch = places
+        defaults = {
+            "PATH": os.environ.get("PATH", os.defpath),  # where handlers find this machine's programs
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            "HOME": scratch,
+            "TMPDIR": scratch,
+        }
+        fixed = {
+            "FISSILE_SOCKET_DIR": sockets,
+            "FISSILE_SECRETS_DIR": secrets,
+            "FISSILE_CONFIGS_DIR": configs,
+            MARK: str(folders.root),
+        }
+        return Launch(command, defaults | dict(variables) | fixed, folders.scratch, cores=self._cores(recipe.cpu))
+
+    def _needed(self, program: str) -> list[Path]:
+        interpreter = Path(shutil.which(program) or program)
+        installed = [path.parent.parent for path in (interpreter, interpreter.resolve()) if path.parent.name == "bin"]
+        ours = (sys.prefix, sys.base_prefix, *fissile.__path__)
+        return [self._cache, *installed, *map(Path, ours)]
+
+    def _cores(self, limit: float) -> list[int]:
+        """Workers take turns at the cores, so that limited ones do not all share the first."""
+        if not limit or not CAN_PIN_CORES:
+            return []
+        cores, first = sorted(os.sched_getaffinity(0)), next(self._turn)
+        return [cores[(first + step) % len(cores)] for step in range(min(math.ceil(limit), len(cores)))]

@@ -1,0 +1,170 @@
+"""One local worker's life: its folders, its process or container, and its agent."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fissile.agent.core import Agent, Layout
+from fissile.store.base import Store, StoreError
+from fissile.wire.orders import AgentUnreachable
+from fissile.workers.base import Group, Worker
+from fissile.workers.local import census, containers, sandbox
+from fissile.workers.local.containers import Engine
+from fissile.workers.local.host import Host
+from fissile.workers.local.logfiles import LogFile
+from fissile.workers.local.process import Launch, ProcessGroup, describe_exit
+from fissile.workers.local.recipe import Recipe
+from fissile.workers.local.variables import MissingVariable, resolve
+
+PROCESS_START_SECONDS = 120
+CONTAINER_START_SECONDS = 600  # it may have to be pulled
+
+
+class LocalWorker:
+    def __init__(
+        self,
+        group: Group,
+        recipe: Recipe,
+        engine: Engine | None,
+        host: Host,
+        on_change: Callable[["LocalWorker"], None],
+    ) -> None:
+        self.group, self.recipe = group, recipe
+        self.name = f"{group.name}-{secrets.token_hex(4)}"
+        self.address = f"local:{self.name}"
+        self.log = LogFile(host.home, group.namespace, self.name)
+        self.claimed = self.stopping = self.started = self.ended = False
+        self.cleared = False  # it has ended, and its processes and folders are gone
+        self.revisions: frozenset[str] = frozenset()
+        self.problem = ""
+        self.process: ProcessGroup | None = None
+        self._engine, self._host = engine, host
+        self._folders = folders = host.ground.folders(self.name)
+        self._port = containers.free_port() if engine else 0
+        self._changed: Callable[[], None] = lambda: on_change(self)
+        self._told_to_end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        layout = Layout(
+            code_dir=folders.code,
+            secrets_dir=folders.secrets,
+            configs_dir=folders.configs,
+            staging_dir=folders.staging,
+            runtime_code_dir=Path(sandbox.CODE) if engine else host.code_dir(folders),
+            socket_dir=None if engine else folders.sockets,
+            upstream_port=self._port or None,
+        )
+        self.agent = Agent(self.name, layout)
+        self.agent.on_change = self._changed
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.group.namespace, self.name
+
+    @property
+    def ready(self) -> bool:
+        agent = self.agent
+        usable = self.started and agent.listening and agent.accepting and not (self.stopping or self.problem)
+        return usable and (agent.loaded or not self.group.autoscaling)
+
+    def view(self) -> Worker:
+        return Worker(
+            namespace=self.group.namespace,
+            name=self.name,
+            group=self.group.name,
+            version=self.group.version,
+            owner_uid=self.group.owner["uid"],
+            claimed=self.claimed,
+            address=self.address if self.started else "",
+            ready=self.ready,
+            stopping=self.stopping,
+            revisions=self.revisions,
+            problem=self.problem,
+        )
+
+    def end(self, problem: str = "") -> None:
+        """At once, open calls or not."""
+        if not self._told_to_end.done() and not self.ended:
+            self.problem = self.problem or problem
+            self._told_to_end.set_result(None)
+
+    async def drain_and_end(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.agent.drain(), self.recipe.grace_seconds)
+        self.end()
+
+    async def live(self, store: Store) -> None:
+        """Returns, or is cancelled, with nothing of the worker left but its log."""
+        try:
+            self._folders.create()
+            variables = await resolve(self.recipe.container, store, *self.key)
+            if not self._told_to_end.done():
+                self.process = ProcessGroup(await self._launch(variables), self.log)
+                await self._watch(self.process)
+        except (OSError, MissingVariable, StoreError) as error:
+            self.problem = f"the runtime cannot be started: {error}"
+        finally:
+            self.ended = True
+            self.agent.runtime_ended(self.problem or "the worker was stopped")
+            self._changed()
+            await self._clear_up()
+
+    async def _launch(self, variables: dict[str, str]) -> Launch:
+        if self._engine:
+            return await asyncio.to_thread(self._engine.launch, self.recipe, self._folders, variables, self._port)
+        return self._host.launch(self.recipe.builtin or "", self.recipe, self._folders, variables)
+
+    async def _watch(self, process: ProcessGroup) -> None:
+        starting = asyncio.create_task(self._await_listening(), name=f"start of {self.name}")
+        try:
+            await asyncio.wait([process.exited, self._told_to_end], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            starting.cancel()
+        if not self._told_to_end.done():
+            self.problem = await self._cause_of_exit(process)
+
+    async def _await_listening(self) -> None:
+        seconds = CONTAINER_START_SECONDS if self._engine else PROCESS_START_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                if self._engine:
+                    await containers.until_listening(self._port)
+                await self.agent.ready()
+        except TimeoutError:
+            where = f" on port {self.recipe.port}" if self._engine else ""
+            self.end(f"the runtime did not listen{where} within {seconds} s")
+        except AgentUnreachable:
+            return
+        else:
+            self.started = True
+            self._changed()
+
+    async def _cause_of_exit(self, process: ProcessGroup) -> str:
+        if (
+            self._engine
+            and self.recipe.memory
+            and await asyncio.to_thread(self._engine.ran_out_of_memory, self._folders)
+        ):
+            return out_of_memory(self.recipe)
+        wrapped = bool(self._engine) or isinstance(self._host.sandbox, sandbox.Sandbox)
+        cause = f"the runtime {describe_exit(process.exited.result(), wrapped=wrapped)}"
+        if self.started:
+            return cause
+        await process.close()
+        return f"{cause} before it listened: {self.log.tail(5).strip()[-1000:] or 'it wrote nothing'}"
+
+    async def _clear_up(self) -> None:
+        if self.process:
+            await self.process.close()
+        if self.problem:
+            self.log.write(f"fissile: {self.problem}\n".encode(errors="replace"))
+        # A sandbox or a container takes all its processes with it.
+        if self.process and not self._engine and not isinstance(self._host.sandbox, sandbox.Sandbox):
+            await asyncio.to_thread(census.end_strays, self._folders.root)
+        await asyncio.to_thread(self._folders.delete)
+
+
+def out_of_memory(recipe: Recipe) -> str:
+    limit = recipe.container["resources"]["limits"]["memory"]
+    return f"the runtime ran out of memory: it used more than its limit of {limit}; raise the limit or use less"

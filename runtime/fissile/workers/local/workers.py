@@ -1,0 +1,299 @@
+"""The Workers seam on one machine.
+
+Invariants:
+- Nothing is kept across a restart but logs: the executor ensures its groups again.
+- A group changes only in `_fill`, which runs from the loop and never inside a caller's or a subscriber's call.
+- A worker that ends after it was given code stays listed, with its `problem`, until it is stopped. One that
+  ends empty is replaced, after a pause that grows while its group keeps failing.
+"""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from fissile.agent.core import Agent
+from fissile.control.tasks import Background, backoff, run_together
+from fissile.model import names
+from fissile.store.base import Store
+from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable, Order
+from fissile.workers.base import Group, GroupState, Key, Worker
+from fissile.workers.feed import WorkerFeed, announce
+from fissile.workers.local import census, containers, logfiles
+from fissile.workers.local.containers import Engine
+from fissile.workers.local.host import CAN_PIN_CORES, Host
+from fissile.workers.local.plan import Member, plan, size_of
+from fissile.workers.local.recipe import Recipe, recipe_for
+from fissile.workers.local.sandbox import NoSandbox
+from fissile.workers.local.worker import LocalWorker, out_of_memory
+
+log = logging.getLogger(__name__)
+
+MAX_WORKERS = 256
+REFILL_DELAY = 0.02  # lets the call that caused a claim have the processor first
+MEMORY_CHECK_SECONDS = 0.25
+PRUNE_SECONDS = 60
+STEADY_SECONDS = 10  # a worker that lasted this long did not fail to start
+
+
+@dataclass
+class _Group:
+    spec: Group
+    recipe: Recipe
+    engine: Engine | None
+    size: int
+    problem: str = ""
+    failures: int = 0
+    paused_until: float = 0
+    next_fill: float = math.inf
+    timer: asyncio.TimerHandle | None = None
+    announced: GroupState | None = None
+
+    def state(self) -> GroupState:
+        spec = self.spec
+        return GroupState(
+            namespace=spec.namespace, name=spec.name, owner_uid=spec.owner["uid"], size=self.size, problem=self.problem
+        )
+
+    def made(self, worker: LocalWorker) -> bool:
+        """Whether the worker is as this group would make it now."""
+        mine, its = self.spec, worker.group
+        return (mine.template, mine.version, mine.owner) == (its.template, its.version, its.owner)
+
+
+class LocalWorkers(WorkerFeed):
+    """`store` holds the Secrets and ConfigMaps that containers' variables name. One home serves one node."""
+
+    def __init__(self, home: Path, store: Store, *, sandbox: bool = True, max_workers: int = MAX_WORKERS) -> None:
+        super().__init__()
+        self.agents: dict[str, Agent] = {}  # by address
+        self._host = Host(home.resolve(), sandboxed=sandbox)
+        self._store = store
+        self._max_workers = max_workers
+        self._groups: dict[Key, _Group] = {}
+        self._workers: dict[Key, LocalWorker] = {}
+        self._lives: set[asyncio.Task[object]] = set()
+        self._group_subscribers: list[Callable[[GroupState], None]] = []
+        self._background = Background()
+        self._running = asyncio.Event()
+
+    def notices(self) -> list[str]:
+        """What the node should say at start about the isolation that workers lack here."""
+        if not isinstance(why := self._host.sandbox, NoSandbox):
+            return []
+        return [
+            f"Functions run without a sandbox ({why}): they can read and write whatever you can, and find secrets and "
+            "configmaps under $FISSILE_SECRETS_DIR and $FISSILE_CONFIGS_DIR, not /secrets and /configs."
+        ]
+
+    async def run(self) -> NoReturn:
+        await asyncio.to_thread(self._take_over)
+        self._running.set()
+        try:
+            await run_together({"tasks": self._background.run(), "memory": self._police(), "logs": self._prune()})
+        finally:
+            self._running.clear()
+            for worker in self._workers.values():
+                worker.end()
+            # They are not cancelled, so that none is interrupted while it clears up.
+            await asyncio.gather(*self._lives, return_exceptions=True)
+            await asyncio.to_thread(self._host.ground.clear)
+
+    async def synced(self) -> None:
+        await self._running.wait()
+
+    def groups(self) -> Collection[GroupState]:
+        return [group.state() for group in self._groups.values()]
+
+    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
+        self._group_subscribers.append(on_change)
+        for state in self.groups():
+            on_change(state)
+
+    async def ensure(self, group: Group) -> list[str]:
+        await self.synced()
+        recipe = recipe_for(group.template, can_pin_cores=CAN_PIN_CORES)
+        engine = None if recipe.builtin else Engine.find(recipe.container["image"])
+        if recipe.builtin:
+            await self._host.prepare(recipe.builtin)
+        key = group.namespace, group.name
+        known = self._groups.get(key)
+        if known is None:
+            known = self._groups[key] = _Group(group, recipe, engine, size_of(group, None))
+        else:
+            if (known.spec.template, known.spec.version) != (group.template, group.version):
+                known.problem, known.failures, known.paused_until = "", 0, 0
+            known.spec, known.recipe, known.engine, known.size = group, recipe, engine, size_of(group, known.size)
+        self._fill_after(key, 0)
+        scaling = group.autoscaling
+        if scaling and scaling.maximum > max(scaling.minimum, 1):
+            fixed = f"without Kubernetes nothing scales on metrics, so it runs {max(scaling.minimum, 1)} at most"
+            return [*recipe.unhonoured, fixed]
+        return list(recipe.unhonoured)
+
+    async def remove(self, namespace: str, group: str) -> None:
+        if removed := self._groups.pop((namespace, group), None):
+            for worker in self._members((namespace, group)):
+                self._stop(worker)
+            announce(self._group_subscribers, removed.state())
+
+    async def assign(
+        self, worker: Worker, revisions: Collection[str], *, claim: bool, labels: Mapping[str, str] | None = None
+    ) -> None:
+        if not (local := self._workers.get(worker.key)):
+            return
+        local.revisions = frozenset(revisions)
+        local.claimed |= claim
+        named = {**local.group.labels, **(labels or {})}.get(names.FUNCTION_NAME)
+        # A shared worker has no one function's labels, but a revision's name starts with its function's.
+        for function in [named] if named else [revision.rpartition("-")[0] or revision for revision in revisions]:
+            local.log.file_under(function)
+        self._on_change(local, REFILL_DELAY)
+
+    async def stop(self, worker: Worker) -> None:
+        if local := self._workers.get(worker.key):
+            self._stop(local)
+
+    def agent(self, worker: Worker) -> AgentControl:
+        local = self._workers.get(worker.key)
+        return local.agent if local else _Gone(worker.name)
+
+    async def logs(self, worker: Worker, lines: int) -> str:
+        return await asyncio.to_thread(logfiles.LogFile(self._host.home, *worker.key).tail, lines)
+
+    def _take_over(self) -> None:
+        ground = self._host.ground
+        census.end_strays(ground.workers)
+        containers.remove_leftovers(ground.workers)
+        ground.prepare()
+        self.notices()  # tries the sandbox out here, off the loop
+
+    def _members(self, key: Key) -> list[LocalWorker]:
+        return [
+            worker
+            for worker in self._workers.values()
+            if (worker.group.namespace, worker.group.name) == key and not (worker.claimed or worker.stopping)
+        ]
+
+    def _fill_after(self, key: Key, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time() + seconds
+        if (group := self._groups.get(key)) and due < group.next_fill:
+            if group.timer:
+                group.timer.cancel()
+            group.next_fill, group.timer = due, loop.call_later(seconds, self._fill, key)
+
+    def _fill(self, key: Key) -> None:
+        if not (group := self._groups.get(key)) or not self._running.is_set():
+            return
+        group.next_fill = math.inf
+        alive = [worker for worker in self._members(key) if not worker.cleared]
+        alive.sort(key=lambda worker: not (worker.revisions or worker.agent.loaded))
+        start, stop = plan([Member(worker.name, group.made(worker), worker.ready) for worker in alive], group.size)
+        for name in stop:
+            self._stop(self._workers[key[0], name])
+        pause = group.paused_until - asyncio.get_running_loop().time()
+        room = max(self._max_workers - len(self._lives), 0)
+        if start and pause > 0:
+            self._fill_after(key, pause)
+        else:
+            for _ in range(min(start, room)):
+                self._start(group)
+            if start > room:
+                group.problem = f"this node already runs its most, {self._max_workers} workers; use smaller pools"
+                self._fill_after(key, 1)
+        if not start and all(worker.started and not worker.ended for worker in alive):
+            group.problem = ""
+        if group.announced != (state := group.state()):
+            group.announced = state
+            announce(self._group_subscribers, state)
+
+    def _start(self, group: _Group) -> None:
+        worker = LocalWorker(group.spec, group.recipe, group.engine, self._host, self._on_change)
+        self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
+        if function := group.spec.labels.get(names.FUNCTION_NAME):
+            worker.log.file_under(function)
+        life = asyncio.create_task(self._live(worker), name=f"worker {worker.name}")
+        self._lives.add(life)
+        life.add_done_callback(self._lives.discard)
+        self._publish(worker.key, worker.view())
+
+    async def _live(self, worker: LocalWorker) -> None:
+        clock = asyncio.get_running_loop().time
+        born = clock()
+        try:
+            await worker.live(self._store)
+        except Exception as error:
+            log.exception("worker failed", extra={"worker": worker.name})
+            worker.problem = worker.problem or f"the runtime cannot be started: {error}"
+        used = worker.claimed or worker.revisions or (await worker.agent.state())["loads"]
+        key = worker.group.namespace, worker.group.name
+        if (group := self._groups.get(key)) and group.made(worker):
+            if used or (worker.started and (worker.stopping or clock() - born > STEADY_SECONDS)):
+                group.failures = 0
+            elif worker.problem:
+                group.problem, group.failures = worker.problem, group.failures + 1
+                group.paused_until = clock() + backoff(group.failures, first=0.25)
+                log.warning("worker did not start", extra={"worker": worker.name, "error": worker.problem})
+        worker.cleared = True
+        if worker.stopping or not used:
+            self._forget(worker)
+        self._fill_after(key, 0)
+
+    def _on_change(self, worker: LocalWorker, refill_delay: float = 0) -> None:
+        if worker.key in self._workers:
+            self._publish(worker.key, worker.view())
+            self._fill_after((worker.group.namespace, worker.group.name), refill_delay)
+
+    def _stop(self, worker: LocalWorker) -> None:
+        if worker.cleared:
+            self._forget(worker)
+        elif not worker.stopping:
+            worker.stopping = True
+            self._on_change(worker)
+            self._background.spawn(f"stop {worker.name}", worker.drain_and_end())
+
+    def _forget(self, worker: LocalWorker) -> None:
+        if self._workers.pop(worker.key, None):
+            self._publish(worker.key, None)
+            del self.agents[worker.address]
+
+    async def _police(self) -> NoReturn:
+        """A container's engine enforces its limit. A process has only this."""
+        while True:
+            await asyncio.sleep(MEMORY_CHECK_SECONDS)
+            limited = {
+                worker.process.pid: worker
+                for worker in self._workers.values()
+                if worker.recipe.builtin and worker.recipe.memory and worker.process and worker.process.pid
+                if not worker.ended
+            }
+            if limited:
+                limits = {pid: worker.recipe.memory for pid, worker in limited.items()}
+                for pid in await asyncio.to_thread(census.over_memory, limits):
+                    limited[pid].end(out_of_memory(limited[pid].recipe))
+
+    async def _prune(self) -> NoReturn:
+        while True:
+            running = [worker.log.path for worker in self._workers.values()]
+            await asyncio.to_thread(logfiles.prune, self._host.home, running)
+            await asyncio.sleep(PRUNE_SECONDS)
+
+
+@dataclass(frozen=True)
+class _Gone:
+    """The agent of a worker that is no longer listed."""
+
+    name: str
+
+    async def specialize(self, order: Order) -> None:
+        await self.state()
+
+    async def state(self) -> AgentState:
+        raise AgentUnreachable(f"worker {self.name} has gone")
+
+    async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
+        return await self.state()

@@ -1,0 +1,162 @@
+"""A Template as one PodSpec, before either kind of worker adds its own parts.
+
+Invariants:
+- Every layer passes the allow-list before it is merged, so the shapes are known to be right.
+- The same Template always gives the same PodSpec: containers and list entries keep the order in which they
+  were first named, and the function's container comes first.
+"""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fissile.model import podsafety
+from fissile.model.kinds import without_nulls
+from fissile.model.resources.fields import Json
+from fissile.workers.base import Template, Unrunnable
+
+ANY_MAIN = "*"  # how the operator's patch names the function's container
+
+_APPENDED = {"tolerations", "hostAliases", "imagePullSecrets", "envFrom"}
+_IDENTITIES: dict[str, Callable[[Json], object]] = {
+    "volumes": lambda volume: volume.get("name"),
+    "env": lambda variable: variable.get("name"),
+    "ports": lambda port: port.get("name") or (port.get("containerPort"), port.get("protocol")),
+    "volumeMounts": lambda mount: mount.get("mountPath"),
+}
+_MERGED_IN_CONTAINERS = {"resources", "securityContext"}
+
+
+def merged_pod(template: Template, operator_patch: Json | None = None) -> Json:
+    """In order: the base, `container`, the operator's patch, the pull secret, `podspecs`, then `variables`."""
+    base = {"name": template.container_name.replace(".", "-"), "image": template.image, "resources": template.resources}
+    supplied = {"env": list(template.variables), "envFrom": list(template.variables_from)}
+    refuse_unsafe(
+        [
+            *podsafety.container_problems(base | supplied),
+            *podsafety.container_problems(template.container),
+            *podsafety.pod_problems(operator_patch, "the install's runtime podspec"),
+            *(problem for podspec in template.podspecs for problem in podsafety.pod_problems(podspec)),
+        ]
+    )
+    name = _main_name(template)
+    patch = _set_fields(operator_patch or {})
+    patch["containers"] = [
+        container | {"name": name} if container.get("name") == ANY_MAIN else container
+        for container in patch.get("containers", ())
+    ]
+    pod: Json = {}
+    for layer in (
+        {"containers": [base | {"name": name}, template.container | {"name": name}]},
+        patch,
+        {"imagePullSecrets": [{"name": template.pull_secret}]},
+        *template.podspecs,
+    ):
+        overlay(pod, layer)
+    main = pod["containers"][0]
+    replaced = {variable.get("name") for variable in template.variables}
+    main["env"] = [variable for variable in main.get("env", ()) if variable.get("name") not in replaced]
+    overlay(pod, {"containers": [{"name": name, **supplied}]})
+    for container in [*pod["containers"], *pod.get("initContainers", ())]:
+        if not container.get("image") or not container.get("name"):
+            raise Unrunnable(
+                "InvalidPodSpec",
+                f"container {container.get('name', '')!r} needs a name and an image; "
+                f"to change the function's own container, name it {name!r}",
+            )
+    return _set_fields(pod | {"containers": [_set_fields(container) for container in pod["containers"]]})
+
+
+def overlay(pod: Json, layer: Json) -> None:
+    """Merges `layer` into `pod`, which then shares nothing with it."""
+    for field, value in _set_fields(layer).items():
+        if field in ("containers", "initContainers"):
+            for container in value:
+                _overlay_container(pod.setdefault(field, []), container)
+        elif field == "nodeSelector":
+            pod[field] = value | pod.get(field, {})
+        else:
+            _overlay_field(pod, field, value)
+
+
+def upstream_port(template: Template, main: Json) -> int:
+    """Where the function's container listens, unless it has a socket."""
+    if template.purpose != "container":
+        return 8888
+    for port in main.get("ports", ()):
+        if port.get("containerPort"):
+            return int(port["containerPort"])
+    raise Unrunnable("InvalidPodSpec", f"container {main['name']!r} declares no port; give it one with --port")
+
+
+def overridden_resources(template: Template, main: Json) -> list[str]:
+    return [
+        f"resources.{side}.{name} is {main['resources'][side][name]}, not {value}, as a container or pod spec sets it"
+        for side in ("requests", "limits")
+        for name, value in (template.resources.get(side) or {}).items()
+        if value and main["resources"][side][name] != value
+    ]
+
+
+def refuse_unsafe(problems: Iterable[str]) -> None:
+    if message := ". ".join(problems):
+        raise Unrunnable("UnsafePodSpec", message)
+
+
+def _main_name(template: Template) -> str:
+    name = template.container_name.replace(".", "-")
+    named = [[container.get("name") for container in spec.get("containers") or ()] for spec in template.podspecs]
+    if template.purpose == "container":
+        own = named[-1] if named else []
+        return name if name in own or not own else own[0] or name
+    alias = template.container.get("name")
+    return alias if alias and any(alias in names for names in named) else name
+
+
+def _overlay_container(containers: list[Json], layer: Json) -> None:
+    target = next((container for container in containers if container.get("name") == layer.get("name")), None)
+    if target is None:
+        containers.append(target := {})
+    for field, value in _set_fields(layer).items():
+        if field in _MERGED_IN_CONTAINERS:
+            target[field] = _deep_merge(target.get(field, {}), value)
+        else:
+            _overlay_field(target, field, value)
+
+
+def _overlay_field(target: Json, field: str, value: Any) -> None:
+    if field not in _APPENDED and field not in _IDENTITIES:
+        target[field] = value
+        return
+    identity = _IDENTITIES.get(field)
+    for entry in value:
+        entries = target.get(field, [])
+        if entry in entries or not any(part or part == {} for part in entry.values()):
+            continue
+        if identity and any(identity(known) == identity(entry) for known in entries):
+            raise Unrunnable("InvalidPodSpec", f"{field} has {identity(entry)!r} twice; rename or remove one")
+        target[field] = [*entries, entry]
+
+
+def _deep_merge(below: Json, above: Json) -> Json:
+    return below | {
+        key: _deep_merge(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
+        for key, value in above.items()
+    }
+
+
+def _set_fields(value: Json) -> Json:
+    """False and 0 are values, unless they stand where a list or an object belongs."""
+    return {
+        field: copy.deepcopy(item)
+        for field, item in without_nulls(value).items()
+        if item or (isinstance(item, int) and field not in _STRUCTURED)
+    }
+
+
+_STRUCTURED = {
+    *_APPENDED,
+    *_IDENTITIES,
+    *_MERGED_IN_CONTAINERS,
+    *("containers", "initContainers", "nodeSelector", "lifecycle", "command", "args"),
+}
