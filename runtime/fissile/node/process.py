@@ -7,6 +7,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from types import ModuleType
+from typing import Any
 
 from fissile.control.tasks import Job, running
 from fissile.role.context import Context
@@ -28,7 +29,7 @@ async def host(context: Context, roles: Mapping[str, ModuleType], others: Mappin
     async with running({"shared": context.run(), **others} | {name: role.run(context) for name, role in roles.items()}):
         await context.stopping.wait()
         drained = asyncio.ensure_future(asyncio.gather(*(drain() for drain in context.drains)))
-        waits = [drained, asyncio.create_task(impatient.wait(), name="second signal")]
+        waits: list[asyncio.Future[Any]] = [drained, asyncio.create_task(impatient.wait(), name="second signal")]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for wait in waits:
             wait.cancel()

@@ -1,0 +1,49 @@
+"""Typed resources for the executor's decision tests."""
+
+import base64
+
+from fissile.executor.inputs import resolve
+from fissile.executor.plan import Plan
+from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, SECRET
+from fissile.model.resources.revision import revision_of
+
+
+def _parse(kind, name, metadata, **body):
+    return kind.parse(
+        kind.manifest("team", name, {"uid": f"uid-of-{name}-0123456789abcdef", **(metadata or {})}, **body)
+    )
+
+
+def environment(metadata=None, **spec):
+    defaults = {"version": 3, "runtime": {"image": "builtin:python"}, "poolsize": 3}
+    return _parse(ENVIRONMENT, "python", metadata, spec=defaults | spec)
+
+
+def package(status=None, **spec):
+    defaults = {"environment": {"namespace": "", "name": "python"}, "deployment": {"literal": "eA=="}}
+    return _parse(PACKAGE, "code", None, spec=defaults | spec, status=status or {})
+
+
+def function(metadata=None, strategy=None, **spec):
+    defaults = {
+        "environment": {"namespace": "", "name": "python"},
+        "package": {"packageref": {"name": "code"}},
+        "InvokeStrategy": {"ExecutionStrategy": strategy or {}},
+    }
+    return _parse(FUNCTION, "hello", metadata, spec=defaults | spec)
+
+
+def secret(values, version="1", type="Opaque"):
+    data = {key: base64.b64encode(value).decode() for key, value in values.items()}
+    return _parse(SECRET, "secret", {"resourceVersion": version}, data=data, type=type)
+
+
+def configmap(values):
+    return _parse(CONFIG_MAP, "config", None, data=values)
+
+
+def plan(fn, env=None, sources=None, live_environment=None, inline=False):
+    contained = fn.spec.executor == "container"
+    env = None if contained else env or environment()
+    spec = revision_of(fn, env, None if contained else package())
+    return Plan(spec.name, spec, fn.metadata, live_environment or env, resolve(fn.spec, sources or {}), inline)

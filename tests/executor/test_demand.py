@@ -1,0 +1,51 @@
+import pytest
+
+from fissile.executor.demand import DemandBook, workers_wanted
+from fissile.workers.capacity import DEMAND_SECONDS, Demand
+
+
+def report(waiting, running=0, known="", router="a", sequence=1):
+    return Demand(
+        router=router,
+        sequence=sequence,
+        namespace="team",
+        function="hello",
+        waiting=waiting,
+        running=running,
+        known=frozenset(known),
+    )
+
+
+@pytest.mark.parametrize(
+    ("situation", "reports", "serving", "slots", "most", "wanted"),
+    [
+        ("no calls", [], "x", 1, 500, 0),
+        ("a cold burst", [report(7)], "", 3, 500, 3),
+        ("a cold burst over two routers", [report(4), report(2, router="b")], "", 3, 500, 2),
+        ("the same burst after its first worker", [report(4, running=3, known="x")], "x", 3, 500, 3),
+        ("one router has not yet heard of the worker", [report(3), report(3, known="x", router="b")], "x", 3, 500, 2),
+        ("a silent router fills the only worker", [report(1, known="x")], "x", 1, 500, 2),
+        ("calls on workers that are leaving", [report(1, running=5, known="vwxyz")], "", 1, 500, 1),
+        ("concurrency caps it", [report(100)], "", 1, 4, 4),
+        ("no cap", [report(600)], "", 1, None, 600),
+        ("unlimited slots", [report(100)], "", 0, 500, 1),
+    ],
+)
+def test_workers_wanted(situation, reports, serving, slots, most, wanted):
+    assert workers_wanted(reports, set(serving), slots, most) == wanted
+
+
+def test_a_report_replaces_the_earlier_one_unless_it_was_overtaken():
+    book = DemandBook()
+    book.record(report(5, sequence=2), now=0)
+    book.record(report(9, sequence=1), now=0)
+    assert [each.waiting for each in book.current(0)] == [5]
+    book.record(report(0, sequence=3), now=0)
+    assert book.current(0) == []
+
+
+def test_the_demand_of_a_dead_router_expires():
+    book = DemandBook()
+    book.record(report(5), now=0)
+    book.record(report(2, router="b"), now=1)
+    assert [each.router for each in book.current(DEMAND_SECONDS + 0.5)] == ["b"]
