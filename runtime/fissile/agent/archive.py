@@ -73,6 +73,8 @@ def _checked_entries(opened: zipfile.ZipFile) -> dict[Parts, zipfile.ZipInfo]:
             raise BadArchive(f"{name!r} in the zip is outside its folder")
         if len(parts) > MAX_DEPTH:
             raise BadArchive(f"{name[:100]!r}... in the zip is more than {MAX_DEPTH} folders deep")
+        if info.header_offset < 0:
+            raise BadArchive("the zip is damaged: an entry starts before the file does")
         if info.flag_bits & _ENCRYPTED_FLAG:
             raise BadArchive(f"{name!r} in the zip is encrypted; pack it without a password")
         # zipfile cannot bound the memory that the other methods take.

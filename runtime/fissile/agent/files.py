@@ -36,7 +36,7 @@ async def install(order: Order, layout: Layout, can_share: bool) -> Path:
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
             with _folder(layout.code_dir) as folder:
-                _write(folder, name, literal, _RUNNABLE)
+                _write(folder, _plain(name), literal, _RUNNABLE)
     except OSError as error:
         raise failure("DiskError", f"could not write the function's files: {error.strerror or error}") from error
     return layout.runtime_code_dir / name
@@ -95,7 +95,7 @@ def _write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str,
     for name, values in objects.items():
         with _folder(root, namespace, name) as folder:
             for key, value in values.items():
-                _write(folder, key, base64.b64decode(value), _READABLE)
+                _write(folder, _plain(key), base64.b64decode(value), _READABLE)
 
 
 @contextlib.contextmanager
@@ -118,7 +118,7 @@ def _write(folder: int, name: str, content: bytes, mode: int) -> None:
     draft = f".{os.urandom(8).hex()}"
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
         file.write(content)
-    os.replace(draft, _plain(name), src_dir_fd=folder, dst_dir_fd=folder)
+    os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 def _plain(name: str) -> str:

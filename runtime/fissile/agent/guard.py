@@ -4,7 +4,7 @@ import re
 from urllib.parse import unquote_to_bytes
 
 _SPECIALIZE = re.compile(rb"(v2/)?specialize([/.]|$)")
-_DECODINGS = 4
+_DECODINGS = 6
 
 
 def names_specialize(target: bytes) -> bool:
@@ -18,7 +18,7 @@ def names_specialize(target: bytes) -> bool:
         path, encoded = unquote_to_bytes(path), path
         if path == encoded:
             return False
-    return b"specialize" in path.lower()
+    return True  # Nothing honest is encoded that many times.
 
 
 def _readings(path: bytes) -> list[bytes]:
