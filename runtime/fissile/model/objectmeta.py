@@ -3,16 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from fissile.model.resources.fields import Metadata
+from fissile.model.resources.fields import DNS_LABEL, DNS_SUBDOMAIN, LABEL_ADVICE, Metadata
 from fissile.model.rules import Violation, quoted
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
-DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-DNS_SUBDOMAIN = f"{DNS_LABEL}([.]{DNS_LABEL})*"
 _WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
 
-LABEL_ADVICE = "use 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end"
 _SUBDOMAIN_ADVICE = "use 1 to 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end"
 _WORD_ADVICE = "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 _KEY_ADVICE = f"{_WORD_ADVICE}, after an optional prefix such as 'example.com/'"

@@ -17,7 +17,7 @@ import msgspec
 from yarl import URL
 
 from fissile import __version__
-from fissile.model.kinds import Kind
+from fissile.model.kinds import POD, Kind
 from fissile.model.resources.fields import Json
 from fissile.store import access
 from fissile.store.base import Event, Invalid, Listing, NotFound, Selector, Unavailable
@@ -29,6 +29,7 @@ FIELD_MANAGER = "fissile"
 MAX_ATTEMPTS = 6
 MAX_RETRY_SECONDS = 10
 MAX_EVENT_BYTES = 16 * 1024 * 1024
+MAX_LOG_BYTES = 4 * 1024 * 1024
 
 Query = Mapping[str, str]
 
@@ -120,8 +121,12 @@ class RestStore:
         path = _object_path(kind, namespace, name, status)
         return await self._json("PATCH", path, body=change, content_type=MERGE_PATCH)
 
-    async def delete(self, kind: Kind[Any], namespace: str, name: str, *, uid: str | None = None) -> None:
+    async def delete(
+        self, kind: Kind[Any], namespace: str, name: str, *, uid: str | None = None, grace_seconds: int | None = None
+    ) -> None:
         options: Json = {"propagationPolicy": "Background"} | ({"preconditions": {"uid": uid}} if uid else {})
+        if grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds
         await self.request("DELETE", _object_path(kind, namespace, name), body=options)
 
     async def apply(self, kind: Kind[Any], raw: Json, manager: str = FIELD_MANAGER, *, force: bool = True) -> Json:
@@ -129,6 +134,13 @@ class RestStore:
         path = _object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
         query = {"fieldManager": manager, "force": str(force).lower()}
         return await self._json("PATCH", path, query, raw, "application/apply-patch+yaml")
+
+    async def pod_log(self, namespace: str, name: str, container: str, lines: int, *, previous: bool = False) -> str:
+        """The last lines of a container's log, or of that of its previous run."""
+        query = {"container": container, "tailLines": str(lines), "previous": str(previous).lower()}
+        query["limitBytes"] = str(MAX_LOG_BYTES)
+        log = await self.request("GET", f"{_object_path(POD, namespace, name)}/log", query=query)
+        return log.decode(errors="replace")
 
     async def request(
         self, method: str, path: str, *, query: Query | None = None, body: object = None, content_type: str = JSON

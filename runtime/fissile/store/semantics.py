@@ -143,7 +143,7 @@ def selects(selector: Selector | None, labels: dict[str, str]) -> bool:
 
 
 def _normal(kind: Kind[Any], raw: Json) -> Json:
-    metadata = {key: value for key, value in raw["metadata"].items() if value not in (None, "", {}, [])}
+    metadata: Json = {key: value for key, value in raw["metadata"].items() if value not in (None, "", {}, [])}
     for key in ("labels", "annotations"):
         if isinstance(metadata.get(key), dict):
             metadata[key] = {name: "" if value is None else value for name, value in metadata[key].items()}

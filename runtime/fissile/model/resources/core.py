@@ -2,21 +2,28 @@
 
 import base64
 
-from fissile.model.resources.fields import Json, Resource
+from fissile.model.resources.fields import Base64, Json, Resource
+from fissile.model.rules import Immutable
 
 
 class Secret(Resource, frozen=True, kw_only=True):
     type: str = ""
-    data: dict[str, str] = {}
+    data: dict[str, Base64] = {}
+    string_data: dict[str, str] = {}  # only ever written: the store moves it into `data`
+    immutable: bool = False
 
     @property
     def encoded(self) -> dict[str, str]:
         return self.data
 
 
+SECRET_RULES = (Immutable("type", "cannot change: delete the Secret and create it again"),)
+
+
 class ConfigMap(Resource, frozen=True, kw_only=True):
     data: dict[str, str] = {}
-    binary_data: dict[str, str] = {}
+    binary_data: dict[str, Base64] = {}
+    immutable: bool = False
 
     @property
     def encoded(self) -> dict[str, str]:

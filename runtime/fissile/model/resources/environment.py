@@ -1,10 +1,13 @@
 """Environment: a language runtime, its builder and its warm pool."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
 from fissile.model.resources.fields import Container, PodSpec, Resource, Resources, Status, Value
+from fissile.model.rules import AdmissionRule, Immutable, Rule, Violation, quoted
+from fissile.model.rules.pods import container_rules, pod_rules, unsafe_container, unsafe_pod
 
 LEGACY_POOL_SIZE = 3
 
@@ -48,3 +51,35 @@ class EnvironmentSpec(Value, frozen=True, kw_only=True):
 class Environment(Resource, frozen=True, kw_only=True):
     spec: EnvironmentSpec
     status: Status = Status()
+
+
+def pod_violations(spec: EnvironmentSpec) -> Iterator[Violation]:
+    parts: dict[str, Runtime | Builder] = {"spec.runtime": spec.runtime, "spec.builder": spec.builder}
+    for path, part in parts.items():
+        yield from unsafe_pod(part.podspec, f"{path}.podspec")
+        yield from unsafe_container(part.container, f"{path}.container")
+
+
+def _misnamed_runtime(environment: Environment) -> Iterator[Violation]:
+    """Under another name it would be a second server in the pod, not a change to the first."""
+    runtime, name = environment.spec.runtime, environment.metadata.name
+    containers = runtime.podspec.get("containers")
+    for index, container in enumerate(containers if isinstance(containers, list) and runtime.image else ()):
+        if not isinstance(container, dict) or container.get("command"):
+            continue
+        if container.get("image") == runtime.image and container.get("name") != name:
+            yield Violation(
+                f"spec.runtime.podspec.containers[{index}].name",
+                f"this container runs the runtime's image: name it {quoted(name)}, or give it a command",
+            )
+
+
+RULES: tuple[Rule, ...] = (
+    Immutable("spec.version", "cannot change: create another Environment"),
+    *pod_rules("spec.runtime.podspec"),
+    *pod_rules("spec.builder.podspec"),
+    *container_rules("spec.runtime.container"),
+    *container_rules("spec.builder.container"),
+    AdmissionRule(lambda environment: pod_violations(environment.spec)),
+    AdmissionRule(_misnamed_runtime),
+)

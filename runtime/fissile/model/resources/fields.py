@@ -6,10 +6,15 @@ from msgspec import Meta, Struct, field
 
 Json = dict[str, Any]
 
+LABEL_ADVICE = "use 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end"
+DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_SUBDOMAIN = f"{DNS_LABEL}([.]{DNS_LABEL})*"
+
 # `\Z` rather than `$`, which in Python also matches before a final newline.
-LABEL_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?\Z"
-Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63)]
-OptionalLabel = Annotated[str, Meta(pattern=r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?\Z", max_length=63)]
+LABEL_PATTERN = rf"^{DNS_LABEL}\Z"
+Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63, extra={"advice": LABEL_ADVICE})]
+OptionalLabel = Annotated[str, Meta(pattern=rf"^({DNS_LABEL})?\Z", max_length=63, extra={"advice": LABEL_ADVICE})]
+Base64 = Annotated[str, Meta(extra_json_schema={"format": "byte"})]
 
 # Kubernetes' own types stay as they were written; the schema names only what our rules read.
 PodSpec = Annotated[Json, Meta(extra={"embeds": "PodSpec"})]
@@ -74,5 +79,7 @@ class EnvironmentRef(Value, frozen=True, kw_only=True):
 
 class FunctionRef(Value, frozen=True, kw_only=True):
     type: Literal["name", "function-weights"]
-    name: str
-    weights: dict[str, int] = field(default_factory=dict, name="functionweights")
+    name: Annotated[str, Meta(max_length=253, description="Empty with function-weights.")]
+    weights: Annotated[dict[str, int], Meta(description="Each function's share of the calls.")] = field(
+        default_factory=dict, name="functionweights"
+    )

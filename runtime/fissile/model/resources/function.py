@@ -1,5 +1,6 @@
 """Function: an entry point in a Package, and how to run it."""
 
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -15,6 +16,9 @@ from fissile.model.resources.fields import (
     Status,
     Value,
 )
+from fissile.model.rules import AdmissionRule, Rule, SchemaRule, Violation
+from fissile.model.rules.pods import pod_rules, unsafe_pod
+from fissile.model.rules.references import foreign_namespace, platform_secret
 
 ExecutorType = Literal["poolmgr", "newdeploy", "container"]
 
@@ -50,7 +54,14 @@ class VariableSource(Value, frozen=True, kw_only=True):
 
 
 class Variable(Value, frozen=True, kw_only=True):
-    name: Annotated[str, Meta(pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*\Z", max_length=253)]
+    name: Annotated[
+        str,
+        Meta(
+            pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*\Z",
+            max_length=253,
+            extra={"advice": "use letters, digits, '_', '-' and '.', and do not start with a digit"},
+        ),
+    ]
     value: str = ""
     value_from: VariableSource = VariableSource()
 
@@ -78,7 +89,9 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     invoke_strategy: InvokeStrategy = field(name="InvokeStrategy")
     secrets: ObjectRefs = []
     configmaps: ObjectRefs = []
-    env: Annotated[list[Variable], Meta(description="Variables, set before the code is imported.")] = []
+    env: Annotated[
+        list[Variable], Meta(max_length=1000, description="Variables, set before the code is imported.")
+    ] = []
     resources: Resources = {}
     function_timeout: int = 0
     idletimeout: int | None = None
@@ -143,3 +156,76 @@ class FunctionStatus(Status, frozen=True, kw_only=True):
 class Function(Resource, frozen=True, kw_only=True):
     spec: FunctionSpec
     status: FunctionStatus = FunctionStatus()
+
+
+def reach_violations(function: Function) -> Iterator[Violation]:
+    """A function reaches nothing outside its namespace, and nothing of the platform's."""
+    spec = function.spec
+    yield from foreign_namespace(function, "spec.environment.namespace", spec.environment.namespace)
+    yield from foreign_namespace(function, "spec.package.packageref.namespace", spec.package.ref.namespace)
+    for name, refs in (("secrets", spec.secrets), ("configmaps", spec.configmaps)):
+        for index, ref in enumerate(refs):
+            yield from foreign_namespace(function, f"spec.{name}[{index}].namespace", ref.namespace, may_be_empty=False)
+    for index, ref in enumerate(spec.secrets):
+        yield from platform_secret(f"spec.secrets[{index}].name", ref.name)
+    for index, variable in enumerate(spec.env):
+        if source := variable.value_from.secret_key_ref:
+            yield from platform_secret(f"spec.env[{index}].valueFrom.secretKeyRef.name", source.name)
+    yield from unsafe_pod(spec.podspec, "spec.podspec")
+
+
+_STRATEGY = "self.InvokeStrategy.ExecutionStrategy"
+_SCALED = ("newdeploy", "container")
+_MIN_SCALE, _MAX_SCALE, _CPU = (
+    f"(has(self.{name}) ? self.{name} : 0)" for name in ("MinScale", "MaxScale", "TargetCPUPercent")
+)
+
+
+def _when_scaled(message: str, cel: str, holds: Callable[[int, int, int], bool]) -> SchemaRule:
+    """`holds` sees MinScale, MaxScale and TargetCPUPercent, which poolmgr ignores."""
+    return SchemaRule(
+        "spec.InvokeStrategy.ExecutionStrategy",
+        f"for newdeploy and container, {message}",
+        f"!has(self.ExecutorType) || !(self.ExecutorType in {list(_SCALED)}) || ({cel})",
+        lambda strategy: (
+            strategy.get("ExecutorType") not in _SCALED
+            or holds(*(strategy.get(name, 0) for name in ("MinScale", "MaxScale", "TargetCPUPercent")))
+        ),
+    )
+
+
+RULES: tuple[Rule, ...] = (
+    SchemaRule(
+        "spec",
+        "the container executor needs a podspec: add one that names the image",
+        f"has(self.podspec) || !has({_STRATEGY}) || !has({_STRATEGY}.ExecutorType) "
+        f"|| {_STRATEGY}.ExecutorType != 'container'",
+        lambda spec: (
+            "podspec" in spec or spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") != "container"
+        ),
+    ),
+    _when_scaled("set MinScale to 0 or more", f"{_MIN_SCALE} >= 0", lambda low, _high, _cpu: low >= 0),
+    _when_scaled("set MaxScale to 1 or more", f"{_MAX_SCALE} > 0", lambda _low, high, _cpu: high > 0),
+    _when_scaled(
+        "set MaxScale to MinScale or more", f"{_MAX_SCALE} >= {_MIN_SCALE}", lambda low, high, _cpu: high >= low
+    ),
+    _when_scaled(
+        "set TargetCPUPercent between 0 and 100",
+        f"{_CPU} >= 0 && {_CPU} <= 100",
+        lambda _low, _high, cpu: 0 <= cpu <= 100,
+    ),
+    SchemaRule(
+        "spec.env[]",
+        "has both value and valueFrom: remove one",
+        "!has(self.valueFrom) || !has(self.value) || self.value == ''",
+        lambda variable: "valueFrom" not in variable or not variable.get("value"),
+    ),
+    SchemaRule(
+        "spec.env[].valueFrom",
+        "give exactly one of secretKeyRef and configMapKeyRef",
+        "has(self.secretKeyRef) != has(self.configMapKeyRef)",
+        lambda source: ("secretKeyRef" in source) != ("configMapKeyRef" in source),
+    ),
+    *pod_rules("spec.podspec"),
+    AdmissionRule(reach_violations),
+)

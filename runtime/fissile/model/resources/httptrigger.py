@@ -4,18 +4,35 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import FunctionRef, Resource, Status, Value
+from fissile.model.resources.fields import DNS_SUBDOMAIN, FunctionRef, Resource, Status, Value
+from fissile.model.rules import Rule, SchemaRule
+from fissile.model.rules.references import NAMES_A_FUNCTION
 
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
 StringSet = Annotated[list[str], Meta(extra={"set": True})]
+UrlPath = Annotated[str, Meta(max_length=4096)]
+
+_HOST_ADVICE = "give a lower-case host name such as api.example.com, with no scheme or port"
+Host = Annotated[str, Meta(pattern=rf"^({DNS_SUBDOMAIN})?\Z", max_length=253, extra={"advice": _HOST_ADVICE})]
+IngressHost = Annotated[
+    str,
+    Meta(
+        pattern=rf"^([*]|([*][.])?{DNS_SUBDOMAIN})?\Z",
+        max_length=253,
+        extra={"advice": f"{_HOST_ADVICE}; it may be * or start with *."},
+    ),
+]
+
+RESERVED_PATHS = ("/router-healthz", "/readyz", "/_version", "/auth/login")
+RESERVED_PREFIX = "/fission-function/"
 
 
 class IngressConfig(Value, frozen=True, kw_only=True):
     annotations: dict[str, str] = {}
-    path: str = ""
-    host: str = ""
+    path: UrlPath = ""
+    host: IngressHost = ""
     tls: Annotated[str, Meta(description="The name of a TLS Secret.")] = ""
 
 
@@ -30,12 +47,12 @@ class CorsConfig(Value, frozen=True, kw_only=True):
 
 class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     function_ref: FunctionRef = field(name="functionref")
-    relative_url: str = field(default="", name="relativeurl")
-    prefix: Annotated[str, Meta(description="Wins over relativeurl.")] = ""
+    relative_url: UrlPath = field(default="", name="relativeurl")
+    prefix: Annotated[UrlPath, Meta(description="Wins over relativeurl.")] = ""
     keep_prefix: bool = False
     methods: Annotated[list[Method], Meta(extra={"set": True})] = []
     method: Annotated[Literal[""] | Method, Meta(description="Deprecated: joins methods.")] = ""
-    host: str = ""
+    host: Host = ""
     create_ingress: bool = field(default=False, name="createingress")
     ingress_config: IngressConfig = field(default=IngressConfig(), name="ingressconfig")
     cors_config: CorsConfig | None = None
@@ -52,3 +69,49 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
 class HTTPTrigger(Resource, frozen=True, kw_only=True):
     spec: HTTPTriggerSpec
     status: Status = Status()
+
+
+def _rooted(field_path: str) -> SchemaRule:
+    return SchemaRule(
+        field_path, "must start with /", "self == '' || self.startsWith('/')", lambda path: path[:1] in ("", "/")
+    )
+
+
+def _route_rules(field_path: str) -> tuple[SchemaRule, ...]:
+    return (
+        _rooted(field_path),
+        SchemaRule(field_path, "cannot be just /: add a segment, as in /app", "self != '/'", lambda path: path != "/"),
+        SchemaRule(
+            field_path,
+            "cannot have .. as a segment: write the path that it stands for",
+            "!('/' + self + '/').contains('/../')",
+            lambda path: ".." not in path.split("/"),
+        ),
+        SchemaRule(
+            field_path,
+            f"is the router's own: choose none of {', '.join(RESERVED_PATHS)}, and nothing under {RESERVED_PREFIX}",
+            f"!(self in {list(RESERVED_PATHS)}) && !self.startsWith('{RESERVED_PREFIX}')",
+            lambda path: path not in RESERVED_PATHS and not path.startswith(RESERVED_PREFIX),
+        ),
+    )
+
+
+RULES: tuple[Rule, ...] = (
+    NAMES_A_FUNCTION,
+    SchemaRule(
+        "spec",
+        "the route has no path: set relativeurl or prefix",
+        "(has(self.relativeurl) && self.relativeurl != '') || (has(self.prefix) && self.prefix != '')",
+        lambda spec: spec.get("relativeurl") or spec.get("prefix"),
+    ),
+    *_route_rules("spec.relativeurl"),
+    *_route_rules("spec.prefix"),
+    _rooted("spec.ingressconfig.path"),
+    SchemaRule(
+        "spec.corsConfig",
+        "browsers refuse allowCredentials with the origin *: list the origins",
+        "!has(self.allowCredentials) || !self.allowCredentials || !has(self.allowOrigins) "
+        "|| !('*' in self.allowOrigins)",
+        lambda cors: not (cors.get("allowCredentials") and "*" in cors.get("allowOrigins", ())),
+    ),
+)

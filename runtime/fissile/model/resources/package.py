@@ -1,10 +1,13 @@
 """Package: a function's source or deployable code."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import EnvironmentRef, Resource, Status, Value
+from fissile.model.resources.fields import Base64, EnvironmentRef, Resource, Status, Value
+from fissile.model.rules import AdmissionRule, Rule, SchemaRule, Violation
+from fissile.model.rules.references import foreign_namespace
 
 MAX_LITERAL_BYTES = 256 * 1024
 
@@ -18,7 +21,7 @@ class Checksum(Value, frozen=True, kw_only=True):
 
 class Archive(Value, frozen=True, kw_only=True):
     type: Literal["", "literal", "url"] = ""
-    literal: Annotated[str, Meta(extra_json_schema={"format": "byte"}, description="Base64. Wins over url.")] = ""
+    literal: Annotated[Base64, Meta(description="Base64. Wins over url.")] = ""
     url: str = ""
     checksum: Checksum = Checksum()
 
@@ -43,3 +46,30 @@ class PackageStatus(Status, frozen=True, kw_only=True):
 class Package(Resource, frozen=True, kw_only=True):
     spec: PackageSpec
     status: PackageStatus = PackageStatus()
+
+
+def _large_literals(package: Package) -> Iterator[Violation]:
+    for name, archive in (("source", package.spec.source), ("deployment", package.spec.deployment)):
+        size = len("".join(archive.literal.split()).rstrip("=")) * 3 // 4
+        if size > MAX_LITERAL_BYTES:
+            yield Violation(
+                f"spec.{name}.literal",
+                f"holds {size} bytes and the limit is {MAX_LITERAL_BYTES}: upload the archive and give its url",
+            )
+
+
+RULES: tuple[Rule, ...] = (
+    *(
+        SchemaRule(
+            f"spec.{archive}.checksum",
+            "only SHA-256 is supported: set type to 'sha256', or leave both type and sum out",
+            "has(self.type) && self.type != '' ? self.type == 'sha256' : !has(self.sum) || self.sum == ''",
+            lambda checksum: checksum["type"] == "sha256" if checksum.get("type") else not checksum.get("sum"),
+        )
+        for archive in ("source", "deployment")
+    ),
+    AdmissionRule(_large_literals),
+    AdmissionRule(
+        lambda package: foreign_namespace(package, "spec.environment.namespace", package.spec.environment.namespace)
+    ),
+)

@@ -1,8 +1,28 @@
 """MessageQueueTrigger: calls a function for each message on a topic."""
 
-from msgspec import field
+import re
+from collections.abc import Iterator
+from typing import Annotated
 
-from fissile.model.resources.fields import FunctionRef, PodSpec, Resource, Status, Value
+from msgspec import Meta, field
+
+from fissile.model.resources.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
+from fissile.model.rules import AdmissionRule, Rule, Violation, quoted
+from fissile.model.rules.pods import unsafe_pod
+from fissile.model.rules.references import NAMES_A_FUNCTION, platform_secret
+
+KEDA_QUEUE_TYPES = (
+    "kafka",
+    "aws-sqs-queue",
+    "aws-kinesis-stream",
+    "gcp-pubsub",
+    "stan",
+    "rabbitmq",
+    "redis",
+    "nats-jetstream",
+)
+
+Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 
 
 class MessageQueueTriggerSpec(Value, frozen=True, kw_only=True):
@@ -15,10 +35,10 @@ class MessageQueueTriggerSpec(Value, frozen=True, kw_only=True):
     secret: str = ""
     mqtkind: str = ""
     max_retries: int = 0
-    polling_interval: int | None = None
-    cooldown_period: int | None = None
-    min_replica_count: int | None = None
-    max_replica_count: int | None = None
+    polling_interval: Int32 | None = None
+    cooldown_period: Int32 | None = None
+    min_replica_count: Int32 | None = None
+    max_replica_count: Int32 | None = None
     metadata: dict[str, str] = {}
     podspec: PodSpec = {}
 
@@ -26,3 +46,42 @@ class MessageQueueTriggerSpec(Value, frozen=True, kw_only=True):
 class MessageQueueTrigger(Resource, frozen=True, kw_only=True):
     spec: MessageQueueTriggerSpec
     status: Status = Status()
+
+
+def _queue_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
+    spec = trigger.spec
+    keda = spec.mqtkind == "keda"
+    if spec.message_queue_type not in (KEDA_QUEUE_TYPES if keda else ("kafka",)):
+        advice = f"use one of {', '.join(KEDA_QUEUE_TYPES)}" if keda else "use kafka, or set mqtkind to keda"
+        yield Violation("spec.messageQueueType", f"{quoted(spec.message_queue_type)} is not supported: {advice}")
+    if not keda:
+        yield from _kafka_topic("spec.topic", spec.topic)
+        if spec.resp_topic:
+            yield from _kafka_topic("spec.respTopic", spec.resp_topic)
+    yield from platform_secret("spec.secret", spec.secret)
+
+
+def _kafka_topic(path: str, topic: str) -> Iterator[Violation]:
+    if not re.fullmatch("[a-zA-Z0-9][-._a-zA-Z0-9]{0,247}[a-zA-Z0-9]", topic):
+        advice = "use 2 to 249 letters, digits, '-', '.' and '_', with a letter or digit at each end"
+        yield Violation(path, f"{quoted(topic)} is not a valid topic: {advice}")
+
+
+def _pod_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
+    """The consumer's pod is the platform's: a trigger may only place it and size it."""
+    pod = trigger.spec.podspec
+    if unsafe := list(unsafe_pod(pod, "spec.podspec")):
+        yield from unsafe
+        return
+    parts: list[tuple[str, Json, tuple[str, ...]]] = [
+        ("spec.podspec", pod, ("containers", "nodeSelector", "tolerations", "affinity", "runtimeClassName"))
+    ]
+    for index, container in enumerate(pod.get("containers") or ()):
+        parts.append((f"spec.podspec.containers[{index}]", container, ("name", "resources")))
+    for path, part, allowed in parts:
+        for name, value in part.items():
+            if value and name not in allowed:
+                yield Violation(f"{path}.{name}", f"is not allowed here: set only {', '.join(allowed)}")
+
+
+RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION, AdmissionRule(_queue_violations), AdmissionRule(_pod_violations))

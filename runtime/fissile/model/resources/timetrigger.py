@@ -5,6 +5,8 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fissile.model.resources.fields import FunctionRef, Resource, Status, Value
+from fissile.model.rules import Rule
+from fissile.model.rules.references import NAMES_A_FUNCTION
 
 
 class TimeTriggerSpec(Value, frozen=True, kw_only=True):
@@ -17,3 +19,6 @@ class TimeTriggerSpec(Value, frozen=True, kw_only=True):
 class TimeTrigger(Resource, frozen=True, kw_only=True):
     spec: TimeTriggerSpec
     status: Status = Status()
+
+
+RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION,)

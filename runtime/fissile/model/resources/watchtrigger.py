@@ -2,7 +2,12 @@
 
 from msgspec import field
 
+from fissile.model.objectmeta import label_violations
 from fissile.model.resources.fields import FunctionRef, Label, Resource, Status, Value
+from fissile.model.rules import AdmissionRule, Rule, SchemaRule
+from fissile.model.rules.references import NAMES_A_FUNCTION, foreign_namespace
+
+WATCHED_TYPES = ("POD", "SERVICE", "REPLICATIONCONTROLLER", "JOB")
 
 
 class KubernetesWatchTriggerSpec(Value, frozen=True, kw_only=True):
@@ -15,3 +20,16 @@ class KubernetesWatchTriggerSpec(Value, frozen=True, kw_only=True):
 class KubernetesWatchTrigger(Resource, frozen=True, kw_only=True):
     spec: KubernetesWatchTriggerSpec
     status: Status = Status()
+
+
+RULES: tuple[Rule, ...] = (
+    NAMES_A_FUNCTION,
+    SchemaRule(
+        "spec.type",
+        "is not supported: use pod, service, replicationcontroller or job",
+        f"self.upperAscii() in {list(WATCHED_TYPES)}",
+        lambda type_: type_.isascii() and type_.upper() in WATCHED_TYPES,
+    ),
+    AdmissionRule(lambda trigger: foreign_namespace(trigger, "spec.namespace", trigger.spec.namespace)),
+    AdmissionRule(lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector")),
+)

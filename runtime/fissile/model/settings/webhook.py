@@ -1,0 +1,23 @@
+"""The webhook's settings, and the names by which the API server finds it."""
+
+from typing import Any, ClassVar
+
+from fissile.model.kinds import Kind
+from fissile.model.settings import Settings
+
+SERVICE = "webhook-service"
+CERTIFICATE_SECRET = "fission-webhook-certs"
+MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
+
+
+class WebhookSettings(Settings, frozen=True, kw_only=True):
+    variable: ClassVar[str] = "FISSILE_WEBHOOK_SETTINGS"
+
+    host: str = ""  # every address
+    port: int = 9443
+    cert_dir: str = "/etc/fissile/webhook"  # `tls.crt` and `tls.key`
+    reload_seconds: float = 5  # how often they are read again
+
+
+def validate_path(kind: Kind[Any]) -> str:
+    return f"/validate-{kind.api_version.replace('.', '-').replace('/', '-')}-{kind.name.lower()}"
