@@ -81,13 +81,15 @@ async def test_callers_cannot_specialize(agent, image):
     assert (reply.status, request.head.target, len(image.requests)) == (200, b"/specialized", 2)
 
 
-@pytest.mark.parametrize(
-    "target",
-    """/specialize /v2/specialize /specialize/ /specialize?a /specialize#a /SPECIALIZE /V2/Specialize //specialize
-    /v2//specialize /./specialize /a/../specialize /../specialize /v2/a//../../specialize /%73pecialize /v2%2Fspecialize
-    /%2573pecialize /%25252525252573pecialize /specialize;a /v2;a/specialize /a/..;/specialize /v2\\specialize
-    /specialize.json //host/v2/specialize /specialize%00 /specialize%20 /a/%2e%2e/specialize /specialize/../a""".split(),  # noqa: SIM905
-)
+SPELLINGS = """
+/specialize /v2/specialize /specialize/ /specialize?a /specialize#a /SPECIALIZE /V2/Specialize //specialize
+/v2//specialize /./specialize /a/../specialize /../specialize /v2/a//../../specialize /%73pecialize /v2%2Fspecialize
+/%2573pecialize /%25252525252573pecialize /specialize;a /v2;a/specialize /a/..;/specialize /v2\\specialize
+/specialize.json //host/v2/specialize /specialize%00 /specialize%20 /a/%2e%2e/specialize /specialize/../a
+"""
+
+
+@pytest.mark.parametrize("target", SPELLINGS.split())
 def test_every_spelling_of_a_specialize_path_is_known(target):
     assert names_specialize(target.encode())
 
