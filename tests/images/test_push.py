@@ -49,6 +49,19 @@ def tiny(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    """A base for two platforms."""
+    install.require("buildah")
+    folder, name = tmp_path_factory.mktemp("base"), f"localhost/fissile-tests-platforms:{os.getpid()}"
+    (folder / "Containerfile").write_text("FROM scratch\nCOPY platform /\n")
+    for platform in ("linux/amd64", "linux/arm64"):
+        (folder / "platform").write_text(platform)
+        run("buildah", "build", f"--platform={platform}", f"--manifest={name}", folder)
+    yield name
+    run("buildah", "manifest", "rm", name)
+
+
 @pytest.fixture
 def push(capsys):
     def push(*words, status=0):
@@ -67,8 +80,8 @@ def architectures(registry, name):
 
 
 @pytest.mark.parametrize("engine", ["buildah", "podman"])
-def test_it_pushes_what_the_registry_lacks(registry, tiny, push, engine):
-    words = [registry, "--only=tiny", "--base=tiny=scratch", f"--engine={engine}"]
+def test_it_pushes_what_the_registry_lacks(registry, base, tiny, push, engine):
+    words = [registry, "--only=tiny", f"--base=tiny={base}", f"--engine={engine}"]
 
     assert "Pushed" in push(*words, "--platform=linux/arm64")
     assert architectures(registry, "tiny") == ["arm64"]
@@ -85,11 +98,11 @@ def test_it_pushes_what_the_registry_lacks(registry, tiny, push, engine):
     assert f"Pushed {tags.reference(registry, 'tiny')}" in push(*words)
 
 
-def test_docker_sees_which_tags_exist(registry, tiny, push):
+def test_docker_sees_which_tags_exist(registry, base, tiny, push):
     install.require("docker")
     docker, reference = engines.find_engine("docker", insecure=True), tags.reference(registry, "tiny")
     assert docker.platforms_of(reference) == set()
-    push(registry, "--only=tiny", "--base=scratch", "--platform=linux/amd64,linux/arm64")
+    push(registry, "--only=tiny", f"--base={base}", "--platform=linux/amd64,linux/arm64")
     assert docker.platforms_of(reference) >= {"linux/amd64", "linux/arm64"}
 
 

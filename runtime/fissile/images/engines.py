@@ -1,13 +1,12 @@
 """buildah, podman and docker behind one interface. They, and not we, hold the registry's credentials."""
 
 import json
-import os
 import secrets
 import shutil
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,8 +44,8 @@ class Engine(ABC):
     def export(self, build: Build, reference: str, archive: Path) -> None:
         """Builds the image for one platform and writes it as a Docker archive."""
 
-    def _run(self, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
-        return run_program([self.program, *arguments], variables)
+    def _run(self, *arguments: str) -> str:
+        return run_program([self.program, *arguments])
 
 
 class Buildah(Engine):
@@ -60,8 +59,8 @@ class Buildah(Engine):
         with tempfile.NamedTemporaryFile("w", suffix=".conf") as registries, suppress(UserError, ValueError):
             registries.write(f'[[registry]]\nlocation = "{reference.split("/")[0]}"\ninsecure = true\n')
             registries.flush()
-            variables = {"CONTAINERS_REGISTRIES_CONF": registries.name} if self.insecure else {}
-            index = json.loads(self._run("manifest", "inspect", reference, variables=variables))
+            trust = [f"--registries-conf={registries.name}"] if self.insecure else []
+            index = json.loads(self._run(*trust, "manifest", "inspect", reference))
             return _platforms(index.get("manifests") or [])
         return set()
 
@@ -81,7 +80,8 @@ class Buildah(Engine):
         images = []
         with _laid_out(build.context) as folder, tempfile.TemporaryDirectory() as scratch:
             id_file = Path(scratch, "id")
-            for choice in [[f"--platform={platform}"] for platform in build.platforms] or [[]]:
+            for platform in build.platforms or [""]:
+                choice = [f"--platform={platform}"] if platform else []
                 self._run("build", "--layers", f"--iidfile={id_file}", *choice, *_build_arguments(build, folder))
                 images.append(id_file.read_text().strip().removeprefix("sha256:"))
         return images
@@ -130,15 +130,8 @@ def find_engine(wanted: str | None = None, *, insecure: bool = False) -> Engine:
     raise UserError(f"building images needs {wanted or 'buildah, podman or docker'} on PATH; install it and try again")
 
 
-def run_program(command: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
-    done = subprocess.run(
-        command,
-        env={**os.environ, **(variables or {})},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+def run_program(command: Sequence[str]) -> str:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode != 0:
         output = (done.stdout + done.stderr).strip().splitlines()[-_OUTPUT_LINES_SHOWN:]
         raise UserError("\n".join([f"`{' '.join(command)}` failed:", *output]))
