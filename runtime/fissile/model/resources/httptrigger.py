@@ -66,9 +66,21 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
         return frozenset([*self.methods, self.method]) - {""}
 
 
+class AddressClaim(Value, frozen=True, kw_only=True):
+    address: str = ""
+    since: str = ""
+    version: int = 0
+
+
+class HTTPTriggerStatus(Status, frozen=True, kw_only=True):
+    claim: Annotated[
+        AddressClaim, Meta(description="Since when the route has had its address. The older claim wins.")
+    ] = AddressClaim()
+
+
 class HTTPTrigger(Resource, frozen=True, kw_only=True):
     spec: HTTPTriggerSpec
-    status: Status = Status()
+    status: HTTPTriggerStatus = HTTPTriggerStatus()
 
 
 def _rooted(field_path: str) -> SchemaRule:

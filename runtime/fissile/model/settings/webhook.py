@@ -13,7 +13,6 @@ MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
 class WebhookSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_WEBHOOK_SETTINGS"
 
-    host: str = ""  # every address
     port: int = 9443
     cert_dir: str = "/etc/fissile/webhook"  # `tls.crt` and `tls.key`
     reload_seconds: float = 5  # how often they are read again
