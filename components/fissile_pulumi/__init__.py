@@ -1,1 +1,29 @@
-"""Pulumi components that install Fissile and deploy functions to it."""
+"""Typed Pulumi components: the platform, its parts and tenants, and functions as resources."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fissile_pulumi.foundation import Foundation as Foundation
+    from fissile_pulumi.platform import Platform as Platform
+    from fissile_pulumi.platform import PlatformArgs as PlatformArgs
+    from fissile_pulumi.settings.foundation import FoundationArgs as FoundationArgs
+    from fissile_pulumi.settings.tenant import TenantArgs as TenantArgs
+    from fissile_pulumi.tenant import Tenant as Tenant
+
+# Imported on first use, as the process of each dynamic provider imports this package too.
+_MODULES = {
+    "Foundation": "foundation",
+    "FoundationArgs": "settings.foundation",
+    "Platform": "platform",
+    "PlatformArgs": "platform",
+    "Tenant": "tenant",
+    "TenantArgs": "settings.tenant",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

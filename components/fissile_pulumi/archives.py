@@ -1,0 +1,130 @@
+"""Where code archives are kept: a volume, or an S3 bucket."""
+
+from typing import Annotated, Literal
+
+import pulumi
+from msgspec import Meta
+from pulumi import Input
+
+from fissile.model.resources.fields import Json
+from fissile_pulumi.bucket import Bucket, BucketArgs
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import secrets
+from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
+from fissile_pulumi.objects import Component
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text
+
+CLAIM = "fission-storage-pvc"
+CREDENTIALS = "fissile-s3"
+CREDENTIAL_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+
+
+class Volume(Section, frozen=True, kw_only=True):
+    size: Quantity = "8Gi"  # of the claim
+    storage_class: str | None = None  # unset, the cluster's default
+    access_mode: Literal["ReadWriteOnce", "ReadWriteMany"] = "ReadWriteOnce"  # several pods need ReadWriteMany
+    existing_claim: ObjectName | None = None  # use this claim, and create none
+
+
+class S3(Section, frozen=True, kw_only=True):
+    bucket: Text  # its name
+    prefix: Text = "archives"  # the folder in it
+    region: Text | None = None  # unset, that of the AWS settings where Pulumi runs
+    endpoint: Text | None = None  # the URL of an S3 server other than AWS
+    adopt: bool = False  # use a bucket that exists, which is never changed or deleted
+    keep_on_destroy: bool = True  # false deletes the bucket with the stack, archives and all
+    encrypt: bool = True  # false only for a server that cannot
+    kms_key: Text | None = None  # the ARN of a KMS key, in place of S3's own keys
+    abort_uploads_after_days: Annotated[int, Meta(ge=0)] = 1  # when an unfinished upload is dropped; 0 for never
+    profile: Text | None = None  # the AWS profile with which Pulumi manages the bucket
+    role_arn: Text | None = None  # a role that Pulumi assumes to manage it
+    # The pods' own key. With no key and no `existingSecret`, they use their service account's workload identity.
+    access_key_id: Text | None = None
+    secret_access_key: Secret | None = None  # and its secret
+    existing_secret: ObjectName | None = None  # a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+
+    def conflicts(self) -> Conflicts:
+        if (self.access_key_id is None) != (self.secret_access_key is None):
+            yield "accessKeyId", "and secretAccessKey go together; set both or neither"
+        if self.existing_secret and self.access_key_id is not None:
+            yield "existingSecret", "cannot be set beside accessKeyId; remove one"
+        if self.kms_key is not None and not self.encrypt:
+            yield "kmsKey", "needs encrypt to be true"
+
+
+class ArchivesArgs(Section, frozen=True, kw_only=True):
+    volume: Volume = Volume()  # used unless `s3` is set
+    s3: S3 | None = None
+
+    def conflicts(self) -> Conflicts:
+        if self.s3 and self.volume != Volume():
+            yield "volume", "cannot be set beside s3; remove one"
+
+
+class Archives(Component):
+    """Exactly one of `claim` and `bucket` is set."""
+
+    args: ArchivesArgs
+    claim: str | None = None
+    bucket: Bucket | None = None
+    variables: list[Json]  # EnvVars with the bucket's credentials, if they are not the service account's
+    restart_on: dict[str, Input[str]]  # for the Role that has those variables
+
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: ArchivesArgs | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        self.args = args = checked(args or ArchivesArgs())
+        after = pulumi.ResourceOptions(depends_on=[foundation])
+        super().__init__("Archives", name, pulumi.ResourceOptions.merge(opts, after))
+        self.variables, self.restart_on = [], {}
+        if args.s3:
+            self.bucket = Bucket(name, _bucket(args.s3), self.child())
+            self._credentials(foundation, args.s3)
+        else:
+            self.claim = args.volume.existing_claim or CLAIM
+            if not args.volume.existing_claim:
+                self.add(_claim(foundation.args.namespace, args.volume), protect=foundation.args.protect)
+        self.register_outputs({})
+
+    def _credentials(self, foundation: Foundation, s3: S3) -> None:
+        holder = s3.existing_secret
+        if s3.access_key_id is not None and s3.secret_access_key is not None:
+            values = dict(zip(CREDENTIAL_KEYS, (s3.access_key_id, s3.secret_access_key), strict=True))
+            self.add(secrets.secret(foundation.args.namespace, holder := CREDENTIALS, values))
+            self.restart_on = {"s3": foundation.fingerprint(values)}
+        if holder:
+            self.variables = [
+                {"name": key, "valueFrom": {"secretKeyRef": {"name": holder, "key": key}}} for key in CREDENTIAL_KEYS
+            ]
+
+
+def _claim(namespace: str, volume: Volume) -> Json:
+    spec = present(
+        accessModes=[volume.access_mode],
+        resources={"requests": {"storage": volume.size}},
+        storageClassName=volume.storage_class,
+    )
+    # Most classes bind a claim only once a pod uses it.
+    return manifest("v1", "PersistentVolumeClaim", namespace, CLAIM, annotations=SKIP_AWAIT, spec=spec)
+
+
+def _bucket(s3: S3) -> BucketArgs:
+    return BucketArgs(
+        name=s3.bucket,
+        prefix=s3.prefix,
+        region=s3.region,
+        endpoint=s3.endpoint,
+        profile=s3.profile,
+        role_arn=s3.role_arn,
+        encrypt=s3.encrypt,
+        kms_key=s3.kms_key,
+        abort_uploads_after_days=s3.abort_uploads_after_days,
+        adopt=s3.adopt,
+        retain=s3.keep_on_destroy,
+        force_destroy=not s3.keep_on_destroy,
+    )

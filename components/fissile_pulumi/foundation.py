@@ -1,0 +1,96 @@
+"""What every part stands on: the checks, the namespace, the CRDs and the master secret."""
+
+from collections.abc import Mapping
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile.images import catalog, tags
+from fissile.model import names
+from fissile.model.crds import crds
+from fissile.model.resources.fields import Json
+from fissile_pulumi import generated
+from fissile_pulumi.manifests import secrets, tenancy, workloads
+from fissile_pulumi.manifests.meta import PART_OF
+from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.objects import Component
+from fissile_pulumi.settings.foundation import FoundationArgs, Images
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.image_check import ImageCheck
+from fissile_pulumi.steps.preflight import CRDS, OWNER, Preflight
+from fissile_pulumi.steps.release import Release
+
+
+class Foundation(Component):
+    args: FoundationArgs
+    namespace: Output[str]
+    master_secret: Output[str]  # the one that signs
+
+    def __init__(
+        self, name: str, args: FoundationArgs | None = None, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        self.args = args = checked(args or FoundationArgs())
+        super().__init__("Foundation", name, opts)
+        cluster, owner = cluster_of(self), f"{pulumi.get_project()}/{pulumi.get_stack()}"
+        first: list[pulumi.Resource] = [Preflight(name, cluster, owner, self.child())] if args.checks else []
+
+        self.namespace = Output.from_input(args.namespace)
+        if args.create_namespace:
+            # Named by its role, so that `protect` also refuses a change of name.
+            manifest = tenancy.namespace(args.namespace, args.pod_security, {})
+            first = [made := self.add(manifest, first, label="namespace", protect=args.protect)]
+            self.namespace = made.metadata["name"]
+        if args.checks:
+            pod, fix = workloads.trial_pod(args), _how_to_push(args.images)
+            first = [ImageCheck(name, cluster, pod, fix, self.child(first))]
+
+        definitions = [self.add(_owned(crd, owner), first, protect=args.protect) for crd in crds()]
+        witness = f"{CRDS}/{crds()[0]['metadata']['name']}", definitions[0].metadata["uid"]
+        last = self.child(definitions, protect=args.protect)
+        Release(name, cluster, namespace=None, purge=True, witness=witness, opts=last)
+
+        self._salt = generated.random_text(self, "salt")
+        keys = self._master_secrets()
+        self.master_secret = Output.secret(keys["secret"])
+        self._keys_fingerprint = self.fingerprint(keys)
+        self.add(secrets.secret(args.namespace, names.MASTER_SECRET, keys), first)
+        self.add(secrets.install_call_key(args.namespace, self.master_secret), first)
+        self.register_outputs({"namespace": self.namespace})
+
+    def fingerprint(self, values: Mapping[str, Input[str]]) -> Output[str]:
+        """For `Role.restart_on`, where a Secret is read only at the start."""
+        return generated.fingerprint(self._salt, values)
+
+    def common_to_roles(self) -> Role:
+        common = self.args.common()
+        keys = Mount.secret(names.MASTER_SECRET, common.key_dir)
+        return Role(name="", settings=[common], mounts=[keys], restart_on={"keys": self._keys_fingerprint})
+
+    def _master_secrets(self) -> dict[str, Input[str]]:
+        auth = self.args.internal_auth
+
+        def generation(number: int) -> Output[str]:
+            return generated.random_text(self, f"master-secret-{number}")
+
+        keys = {"secret": generation(auth.generation) if auth.secret is None else auth.secret}
+        if auth.also_accept:
+            keys["oldSecret"] = generation(auth.also_accept)
+        elif auth.old_secret is not None:
+            keys["oldSecret"] = auth.old_secret
+        return keys
+
+
+def _owned(crd: Json, owner: str) -> Json:
+    metadata = crd["metadata"]
+    ours = {OWNER: owner, "pulumi.com/waitFor": "condition=Established"}
+    marks = {"labels": metadata.get("labels", {}) | PART_OF, "annotations": metadata.get("annotations", {}) | ours}
+    return crd | {"metadata": metadata | marks}
+
+
+def _how_to_push(images: Images) -> str:
+    if catalog.PLATFORM in images.overrides:
+        return "Correct images.overrides.platform, or remove it and run `fissile images push REPOSITORY`."
+    if images.repository == tags.LOCAL_REPOSITORY:
+        return "Run `fissile images push --kind NAME`, or `fissile images push REPOSITORY` and set images.repository."
+    return f"Run `fissile images push {images.repository}`, or correct images.repository or images.pullSecrets."

@@ -1,0 +1,1 @@
+"""Pure builders: settings in, Kubernetes manifests out. A value that is a Pulumi output passes through unread."""

@@ -1,0 +1,71 @@
+"""Service accounts, roles and bindings. No rule has a wildcard."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fissile.model import kinds
+from fissile.model.resources.fields import Json
+from fissile_pulumi.manifests.meta import manifest, present
+from fissile_pulumi.manifests.role import Role
+
+_RBAC = "rbac.authorization.k8s.io"
+READ = "get list watch"
+WRITE = "create update patch delete"
+
+
+def allow(verbs: str, *targets: kinds.Kind[Any] | str, sub: str = "", names: Sequence[str] = ()) -> list[Json]:
+    """Rules for kinds, or for resources written as `plural` or `plural.group`. `sub` names a subresource."""
+    by_group: dict[str, list[str]] = {}
+    for target in targets:
+        plural, _, group = (target if isinstance(target, str) else f"{target.plural}.{target.group}").partition(".")
+        by_group.setdefault(group, []).append(f"{plural}/{sub}" if sub else plural)
+    return [
+        present(apiGroups=[group], resources=resources, resourceNames=list(names), verbs=verbs.split())
+        for group, resources in by_group.items()
+    ]
+
+
+def account_name(workload: str) -> str:
+    """The name of a workload's ServiceAccount, and of its roles and bindings."""
+    return f"fission-{workload}"
+
+
+def service_account(namespace: str, name: str, annotations: Mapping[str, Any] | None = None) -> Json:
+    return manifest("v1", "ServiceAccount", namespace, name, annotations=annotations)
+
+
+def role(namespace: str | None, name: str, rules: Iterable[Json]) -> Json:
+    """A ClusterRole if `namespace` is None."""
+    distinct: list[Json] = []
+    for rule in rules:
+        if rule not in distinct:
+            distinct.append(rule)
+    return manifest(f"{_RBAC}/v1", "Role" if namespace else "ClusterRole", namespace, name, rules=distinct)
+
+
+def binding(namespace: str | None, name: str, role_kind: str, role_name: str, subjects: Sequence[Json]) -> Json:
+    """A ClusterRoleBinding if `namespace` is None."""
+    kind = "RoleBinding" if namespace else "ClusterRoleBinding"
+    reference = {"apiGroup": _RBAC, "kind": role_kind, "name": role_name}
+    return manifest(f"{_RBAC}/v1", kind, namespace, name, roleRef=reference, subjects=list(subjects))
+
+
+def account_subject(namespace: str, name: str) -> Json:
+    return {"kind": "ServiceAccount", "namespace": namespace, "name": name}
+
+
+def subject(kind: str, name: Any) -> Json:
+    return {"apiGroup": _RBAC, "kind": kind, "name": name}
+
+
+def serving_binding(served: str | None, install_namespace: str, account: str) -> Json:
+    """Gives one of the platform's accounts its rights in a served namespace, or in all if that is None."""
+    return binding(served, account, "ClusterRole", account, [account_subject(install_namespace, account)])
+
+
+def install_rules(roles: Sequence[Role]) -> list[Json]:
+    rules = allow("list watch", kinds.CONFIG_MAP)  # every process follows the list of served namespaces
+    if leases := [f"fissile-{entry.name}" for entry in roles if entry.leads]:
+        # RBAC cannot limit a create by name.
+        rules += allow("create", kinds.LEASE) + allow("get update", kinds.LEASE, names=leases)
+    return rules + [rule for entry in roles for rule in entry.install_rules]

@@ -1,0 +1,35 @@
+"""Secrets, and the keys that are derived from the master."""
+
+import base64
+from collections.abc import Callable, Mapping
+
+from pulumi import Input, Output
+
+from fissile.model import invoking
+from fissile.model.resources.fields import Json
+from fissile.wire.keys import Keyring
+from fissile_pulumi.manifests.meta import manifest
+
+
+def secret(namespace: str, name: str, values: Mapping[str, Input[str] | Input[bytes]], type_: str = "Opaque") -> Json:
+    """As `data`: server-side apply cannot remove a key that it wrote as `stringData`."""
+    data = {key: Output.from_input(value).apply(encoded) for key, value in values.items()}
+    return manifest("v1", "Secret", namespace, name, type=type_, data=data)
+
+
+def encoded(value: str | bytes) -> str:
+    return base64.b64encode(value.encode() if isinstance(value, str) else value).decode()
+
+
+def install_call_key(namespace: str, master: Input[str]) -> Json:
+    key = _derived(master, lambda keys: keys.for_fission_service(invoking.FISSION_SERVICE))
+    return secret(namespace, invoking.INSTALL_KEY_SECRET, {"key": key})
+
+
+def namespace_call_key(namespace: str, master: Input[str]) -> Json:
+    key = _derived(master, lambda keys: keys.derive(invoking.KEY_PURPOSE, namespace))
+    return secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": key})
+
+
+def _derived(master: Input[str], derive: Callable[[Keyring], Keyring]) -> Output[bytes]:
+    return Output.from_input(master).apply(lambda text: derive(Keyring(text.encode())).current)

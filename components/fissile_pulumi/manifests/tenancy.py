@@ -1,0 +1,93 @@
+"""Namespaces, what makes one served, and what a team gets in its own."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from fissile.model import kinds, names
+from fissile.model.resources.fields import Json
+from fissile_pulumi.manifests import access
+from fissile_pulumi.manifests.access import READ, WRITE, allow
+from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
+from fissile_pulumi.manifests.network import isolation_policy
+from fissile_pulumi.manifests.role import Role
+from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, Members, TenantArgs
+
+CALLER_ROLE = "fissile-caller"
+
+VIEWER_RULES = [
+    *allow(READ, *kinds.CUSTOM_KINDS, kinds.CONFIG_MAP, kinds.POD, "events"),
+    *allow("get", kinds.POD, sub="log"),
+]
+DEPLOYER_RULES = [
+    *VIEWER_RULES,
+    *allow(READ, kinds.SECRET),
+    *allow(WRITE, *kinds.FISSION_KINDS, kinds.SECRET, kinds.CONFIG_MAP),
+    *allow("get update patch", kinds.PACKAGE, sub="status"),  # which is how a rebuild is asked for
+]
+
+
+def namespace(name: str, pod_security: str, labels: Mapping[str, Any]) -> Json:
+    return manifest(
+        "v1", "Namespace", None, name, labels={**labels, "pod-security.kubernetes.io/enforce": pod_security}
+    )
+
+
+def served_entry(install_namespace: str, served: str, service_accounts: Collection[str]) -> Json:
+    """Named by its content. Pulumi then makes a changed one before it deletes the old, and serving has no gap."""
+    accounts = ",".join(sorted(service_accounts))
+    name = f"fissile-tenant-{served}-{hashlib.sha256(accounts.encode()).hexdigest()[:8]}"
+    data = present(namespace=served, serviceAccounts=accounts or None)
+    return manifest("v1", "ConfigMap", install_namespace, name, labels={names.TENANT: served}, data=data)
+
+
+def caller_role(install_namespace: str, roles: Sequence[Role]) -> Json:
+    """The API server matches a proxied Service's name as it is spelled in the request."""
+    spellings = [
+        f"{scheme}{service.name}:{port}"
+        for role in roles
+        for service in role.services
+        if service.for_deployers
+        for scheme in ("", "http:")
+        for port in (service.port, service.port_name)
+    ]
+    return access.role(
+        install_namespace, CALLER_ROLE, allow(f"get {WRITE}", kinds.SERVICE, sub="proxy", names=spellings)
+    )
+
+
+def team(name: str, args: TenantArgs, install_namespace: str) -> Iterator[Json]:
+    deployers = [access.account_subject(name, DEPLOYER_ACCOUNT), *_subjects(args.deployers)]
+    yield access.service_account(name, DEPLOYER_ACCOUNT) | {"automountServiceAccountToken": False}
+    yield access.role(name, "fissile-deployer", DEPLOYER_RULES)
+    yield access.binding(name, "fissile-deployer", "Role", "fissile-deployer", deployers)
+    yield access.binding(install_namespace, f"{CALLER_ROLE}-{name}", "Role", CALLER_ROLE, deployers)
+    yield access.role(name, "fissile-viewer", VIEWER_RULES)
+    if viewers := _subjects(args.viewers):
+        yield access.binding(name, "fissile-viewer", "Role", "fissile-viewer", viewers)
+    for account, about in args.service_accounts.items():
+        if about.create:
+            yield access.service_account(name, account, about.annotations) | {"automountServiceAccountToken": False}
+    if args.quota:
+        # The provider would wait for the quota's status to equal its spec, which `1000m` for `1` never does.
+        yield manifest("v1", "ResourceQuota", name, "fissile-tenant", annotations=SKIP_AWAIT, spec={"hard": args.quota})
+    if args.quota or args.default_requests or args.default_limits:
+        requests = {"cpu": "10m", "memory": "32Mi"} | args.default_requests
+        limits = present(type="Container", defaultRequest=requests, default=args.default_limits)
+        yield manifest("v1", "LimitRange", name, "fissile-tenant", spec={"limits": [limits]})
+    if args.isolate:
+        yield isolation_policy(name)
+
+
+def directory(install_namespace: str, router_url: Any, version: str) -> Iterator[Json]:
+    """Where clients look the install up. Anyone who is logged in to the cluster may read it."""
+    public, name = names.INSTALL_CONFIG_MAP
+    data = {"namespace": install_namespace, "routerUrl": router_url, "version": version}
+    yield manifest("v1", "ConfigMap", public, name, data=data)
+    yield access.role(public, name, allow("get", kinds.CONFIG_MAP, names=[name]))
+    yield access.binding(public, name, "Role", name, [access.subject("Group", "system:authenticated")])
+
+
+def _subjects(members: Members) -> list[Json]:
+    users = [access.subject("User", user) for user in members.users]
+    return users + [access.subject("Group", group) for group in members.groups]

@@ -1,0 +1,185 @@
+"""The pods that run one or more roles, and what keeps enough of them running."""
+
+from collections.abc import Sequence
+
+from fissile.model.resources.fields import Json
+from fissile_pulumi.manifests.access import account_name
+from fissile_pulumi.manifests.meta import PART_OF, manifest, present
+from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.settings.foundation import FoundationArgs
+from fissile_pulumi.settings.workload import Autoscaling, WorkloadArgs
+
+METRICS_PORT_NAME = "metrics"
+CONTAINER_SECURITY = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
+_SCRATCH = Mount("tmp", "/tmp", {"emptyDir": {}}, writable=True)
+_ANNOTATIONS = {
+    "pulumi.com/timeoutSeconds": "300",
+    # A `kubectl scale` or `rollout undo` in an emergency must not block the next `up`.
+    "pulumi.com/patchForce": "true",
+}
+
+
+def selector(roles: Sequence[Role]) -> dict[str, str]:
+    """A workload goes by the name of its first role."""
+    return {"svc": roles[0].name}
+
+
+def workload(
+    install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role], *, on_every_node: bool = False
+) -> Json:
+    rolling = {"maxSurge": args.rollout.max_surge, "maxUnavailable": args.rollout.max_unavailable}
+    strategy: Json = {"type": "RollingUpdate", "rollingUpdate": rolling}
+    spec: Json = {"selector": {"matchLabels": selector(roles)}, "template": _template(install, args, roles)}
+    if on_every_node:
+        spec["updateStrategy"] = strategy
+    else:
+        spec["strategy"] = {"type": "Recreate"} if any(role.one_pod_at_a_time for role in roles) else strategy
+        if not args.autoscaling:
+            spec["replicas"] = args.replicas or 1
+    kind, labels = "DaemonSet" if on_every_node else "Deployment", {**roles[0].labels, **selector(roles)}
+    return manifest(
+        "apps/v1", kind, install.namespace, roles[0].name, labels=labels, annotations=_ANNOTATIONS, spec=spec
+    )
+
+
+def placement(install: FoundationArgs) -> Json:
+    """The PodSpec fields that any pod of the platform has."""
+    pods = install.pods
+    user = {} if pods.user == "assigned" else dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), pods.user)
+    return (
+        present(
+            securityContext={"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}, **user},
+            enableServiceLinks=False,
+            imagePullSecrets=[{"name": name} for name in install.images.pull_secrets],
+            nodeSelector=pods.node_selector,
+            tolerations=pods.tolerations,
+            priorityClassName=pods.priority_class_name,
+        )
+        | pods.spec
+    )
+
+
+def trial_pod(install: FoundationArgs) -> Json:
+    """It ends at once. That it started shows that the platform's image can be pulled."""
+    container = {
+        "name": "check",
+        "image": install.images.reference("platform"),
+        "imagePullPolicy": install.images.pull_policy,
+        "command": ["true"],
+        "resources": {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}},
+        "securityContext": CONTAINER_SECURITY,
+    }
+    metadata = {
+        "namespace": install.namespace,
+        "generateName": "image-check-",
+        "labels": {**install.pods.labels, "sidecar.istio.io/inject": "false"},
+    }
+    spec = {"containers": [container], "restartPolicy": "Never", "automountServiceAccountToken": False}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": placement(install) | spec}
+
+
+def disruption_budget(namespace: str, args: WorkloadArgs, roles: Sequence[Role]) -> Json:
+    spec = {
+        "selector": {"matchLabels": selector(roles)},
+        "maxUnavailable": args.max_disrupted,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return manifest("policy/v1", "PodDisruptionBudget", namespace, roles[0].name, spec=spec)
+
+
+def autoscaler(namespace: str, name: str, args: Autoscaling) -> Json:
+    targets = present(cpu=args.cpu_percent, memory=args.memory_percent)
+    spec = present(
+        scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        minReplicas=args.min_replicas,
+        maxReplicas=args.max_replicas,
+        metrics=[
+            {"type": "Resource", "resource": {"name": key, "target": {"type": "Utilization", "averageUtilization": at}}}
+            for key, at in targets.items()
+        ],
+        behavior=args.behavior,
+    )
+    return manifest("autoscaling/v2", "HorizontalPodAutoscaler", namespace, name, spec=spec)
+
+
+def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]) -> Json:
+    mounts = list({mount.name: mount for role in roles for mount in (_SCRATCH, *role.mounts)}.values())
+    # Where two roles want one label, the first has it.
+    labels = {key: value for role in reversed(roles) for key, value in {**role.labels, **role.selector}.items()}
+    restarts = {f"restart.fissile.dev/{key}": value for role in roles for key, value in role.restart_on.items()}
+    spec = present(
+        serviceAccountName=account_name(roles[0].name),
+        terminationGracePeriodSeconds=args.termination_grace_seconds or max(role.grace_seconds for role in roles),
+        containers=[_container(install, args, roles, mounts)],
+        volumes=[{"name": mount.name, **mount.source} for mount in mounts],
+        topologySpreadConstraints=_spread(args, roles),
+    )
+    return {
+        "metadata": present(
+            labels={**install.pods.labels, **install.mesh_labels(), **labels, **selector(roles), **PART_OF},
+            annotations={**install.pods.annotations, **restarts},
+        ),
+        "spec": spec | placement(install) | args.pod_spec,
+    }
+
+
+def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role], mounts: Sequence[Mount]) -> Json:
+    settings = dict(entry.as_variable() for role in roles for entry in role.settings)
+    variables = [
+        {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        # Kubernetes expands `$(NAME)` in a value, and reads `$$` as `$`.
+        *({"name": name, "value": value.replace("$", "$$")} for name, value in settings.items()),
+        *(variable for role in roles for variable in role.variables),
+    ]
+    ports = {service.target for role in roles for service in role.services}
+    return {
+        "name": roles[0].name,
+        "image": install.images.reference("platform"),
+        "imagePullPolicy": install.images.pull_policy,
+        "command": ["fissile", "serve", *(role.name for role in roles)],
+        "env": list({variable["name"]: variable for variable in variables}.values()),
+        "ports": [
+            {"name": METRICS_PORT_NAME, "containerPort": install.common().metrics_port},
+            *({"containerPort": port} for port in sorted(ports)),
+        ],
+        "volumeMounts": [
+            present(name=mount.name, mountPath=mount.path, readOnly=None if mount.writable else True)
+            for mount in mounts
+        ],
+        "resources": args.resources.resolved(),
+        "securityContext": CONTAINER_SECURITY,
+        "startupProbe": _probe("/healthz", every=1, failures=180),
+        "livenessProbe": _probe("/healthz", every=10, failures=6),
+        "readinessProbe": _probe("/readyz", every=2, failures=3),
+        "terminationMessagePath": install.pods.termination_message_path,
+        "terminationMessagePolicy": install.pods.termination_message_policy,
+    }
+
+
+def _probe(path: str, every: int, failures: int) -> Json:
+    get = {"path": path, "port": METRICS_PORT_NAME}
+    return {"httpGet": get, "periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
+
+
+def _spread(args: WorkloadArgs, roles: Sequence[Role]) -> list[Json]:
+    if not args.several or args.spread == "none":
+        return []
+    over_nodes = "DoNotSchedule" if args.spread == "required" else "ScheduleAnyway"
+    return [
+        {
+            "topologyKey": key,
+            "whenUnsatisfiable": otherwise,
+            "maxSkew": 1,
+            "labelSelector": {"matchLabels": selector(roles)},
+            "matchLabelKeys": ["pod-template-hash"],
+        }
+        for key, otherwise in (
+            ("kubernetes.io/hostname", over_nodes),
+            ("topology.kubernetes.io/zone", "ScheduleAnyway"),
+        )
+    ]

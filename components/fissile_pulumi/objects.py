@@ -1,0 +1,62 @@
+"""Kubernetes objects from plain manifests, and the component that parents them."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import pulumi
+
+from fissile.model.resources.fields import Json
+
+
+class KubernetesObject(pulumi.CustomResource):
+    """What the provider's typed classes register, without the seconds that it takes to import them."""
+
+    metadata: pulumi.Output[Json]
+    status: pulumi.Output[Json | None]
+
+    def __init__(self, name: str, manifest: Json, opts: pulumi.ResourceOptions | None = None) -> None:
+        api_version, kind = manifest["apiVersion"], manifest["kind"]
+        ours = pulumi.ResourceOptions(version=_provider_version())
+        properties: dict[str, Any] = {**manifest, "status": None}
+        if (api_version, kind) == ("v1", "Secret"):
+            ours.additional_secret_outputs = ["data", "stringData"]
+            properties |= {
+                key: pulumi.Output.secret(manifest[key]) for key in ("data", "stringData") if key in manifest
+            }
+        module = api_version if "/" in api_version else f"core/{api_version}"
+        super().__init__(f"kubernetes:{module}:{kind}", name, properties, pulumi.ResourceOptions.merge(ours, opts))
+
+
+class Component(pulumi.ComponentResource):
+    def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__(f"fissile:index:{kind}", name, None, opts)
+        self.name = name
+
+    def child(self, after: Iterable[pulumi.Resource] = (), *, protect: bool = False) -> pulumi.ResourceOptions:
+        """Options for a child that is made after, and deleted before, the resources in `after`."""
+        return pulumi.ResourceOptions(parent=self, depends_on=list(after), protect=protect or None)
+
+    def add(
+        self, manifest: Json, after: Iterable[pulumi.Resource] = (), *, label: str = "", protect: bool = False
+    ) -> KubernetesObject:
+        """Pulumi knows the object by this component's name and `label`, which defaults to the object's name."""
+        name = f"{self.name}/{label or manifest['metadata']['name']}"
+        return KubernetesObject(name, manifest, self.child(after, protect=protect))
+
+    def add_all(self, manifests: Iterable[Json], after: Sequence[pulumi.Resource] = ()) -> list[KubernetesObject]:
+        return [self.add(manifest, after) for manifest in manifests]
+
+    def guard(self, everything: Iterable[pulumi.Resource], *, protect: bool) -> None:
+        """Pulumi skips only a protected resource and what that depends on, and deletes the rest. This depends on all.
+
+        It is there even without `protect`, as Pulumi could not remove it once it was protected.
+        """
+        name = f"{self.name}/to-delete-set-protect-to-false-and-run-up"
+        pulumi.Stash(name, input="guard", opts=self.child(everything, protect=protect))
+
+
+@cache
+def _provider_version() -> str:
+    return version("pulumi-kubernetes")

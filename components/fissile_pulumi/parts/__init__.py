@@ -1,0 +1,1 @@
+"""One component for each service. docs/components.md says how to add one."""

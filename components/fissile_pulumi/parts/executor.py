@@ -1,0 +1,51 @@
+"""The executor, which starts and stops the workers."""
+
+import pulumi
+
+from fissile.model import kinds
+from fissile.model.settings.executor import EXECUTOR_PORT, ExecutorSettings
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests.access import READ, WRITE, allow
+from fissile_pulumi.manifests.role import Role, Service
+from fissile_pulumi.parts.part import Part
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.workload import WorkloadArgs
+
+# What it takes to run `Workers` on pods.
+WORKER_RULES = [
+    *allow(f"{READ} patch delete", kinds.POD),
+    *allow("get", kinds.POD, sub="log"),
+    *allow(f"{READ} {WRITE}", kinds.SECRET, kinds.SERVICE, kinds.DEPLOYMENT, kinds.AUTOSCALER),
+]
+
+
+class ExecutorArgs(WorkloadArgs, frozen=True, kw_only=True):
+    options: ExecutorSettings = ExecutorSettings()
+
+
+class Executor(Part):
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: ExecutorArgs | None = None,
+        *,
+        hosted: bool = False,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args = checked(args or ExecutorArgs())
+        super().__init__(name, foundation, opts)
+        role = Role(
+            name="executor",
+            settings=[args.options, self.install.worker_settings()],
+            services=[Service(name="executor", port=80, target=EXECUTOR_PORT, open_to="platform")],
+            served_rules=[
+                *allow(READ, kinds.ENVIRONMENT, kinds.PACKAGE, kinds.FUNCTION, kinds.REVISION, kinds.CONFIG_MAP),
+                *allow("patch", kinds.FUNCTION),
+                *allow("patch", kinds.FUNCTION, kinds.ENVIRONMENT, sub="status"),
+                *allow("create patch delete", kinds.REVISION),
+                *WORKER_RULES,
+            ],
+            leads=True,
+        )
+        self.serve(role, args, hosted=hosted)

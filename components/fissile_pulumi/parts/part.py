@@ -1,0 +1,83 @@
+"""What every service's component does with its Role."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pulumi
+
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import access, network, workloads
+from fissile_pulumi.manifests.role import Role
+from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.settings.workload import WorkloadArgs
+
+
+class Part(Component):
+    """A subclass makes what its role mounts, and then calls `serve`.
+
+    A part that is `hosted` has no pods: it must be among the `guests` of another, whose pods and account it shares.
+    """
+
+    role: Role
+    hosted: bool
+    services: dict[str, KubernetesObject]
+    workload: KubernetesObject  # the Deployment or DaemonSet that runs it
+    account: str | None = None  # if it has pods, and they need rights in the served namespaces
+
+    def __init__(self, name: str, foundation: Foundation, opts: pulumi.ResourceOptions | None) -> None:
+        after = pulumi.ResourceOptions(depends_on=[foundation])
+        super().__init__(type(self).__name__, name, pulumi.ResourceOptions.merge(opts, after))
+        self.foundation, self.install, self.namespace = foundation, foundation.args, foundation.args.namespace
+
+    def serve(
+        self,
+        role: Role,
+        args: WorkloadArgs,
+        *,
+        after: Sequence[pulumi.Resource] = (),
+        hosted: bool = False,
+        guests: Sequence["Part"] = (),
+        on_every_node: bool = False,
+    ) -> None:
+        """`after` is what must exist before its pods start."""
+        common = self.foundation.common_to_roles()
+        self.role = replace(
+            role,
+            settings=[*common.settings, *role.settings],
+            mounts=[*common.mounts, *role.mounts],
+            restart_on={**common.restart_on, **role.restart_on},
+        )
+        self._after, self.hosted = after, hosted
+        self.services = {entry.name: self.add(network.service(self.namespace, role, entry)) for entry in role.services}
+        if not hosted:
+            self._run(args, [self, *guests], on_every_node)
+
+    def running(self) -> None:
+        """Called once `workload` is set, for what must come after the pods and go before them."""
+
+    def _run(self, args: WorkloadArgs, parts: Sequence["Part"], on_every_node: bool) -> None:
+        roles, account = [part.role for part in parts], access.account_name(self.role.name)
+        subjects = [access.account_subject(self.namespace, account)]
+        needs = [
+            access.service_account(self.namespace, account, args.service_account_annotations),
+            access.role(self.namespace, account, access.install_rules(roles)),
+            access.binding(self.namespace, account, "Role", account, subjects),
+        ]
+        if rules := [rule for role in roles for rule in role.served_rules]:
+            self.account = account
+            needs.append(access.role(None, account, rules))
+            if self.install.all_namespaces:
+                needs.append(access.serving_binding(None, self.namespace, account))
+        if self.install.network_policy.enabled:
+            needs.append(network.workload_policy(self.install, roles))
+        after = [*self.add_all(needs), *(resource for part in parts for resource in part._after)]
+
+        workload = self.add(workloads.workload(self.install, args, roles, on_every_node=on_every_node), after)
+        if args.several:
+            self.add(workloads.disruption_budget(self.namespace, args, roles), [workload])
+        if args.autoscaling:
+            self.add(workloads.autoscaler(self.namespace, self.role.name, args.autoscaling), [workload])
+        for part in parts:
+            part.workload = workload
+            part.running()
+            part.register_outputs({})

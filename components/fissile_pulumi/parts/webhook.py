@@ -1,0 +1,121 @@
+"""The admission webhook. The controllers make the same checks, so its outage blocks nobody."""
+
+from collections.abc import Iterator
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile.model import kinds
+from fissile.model.resources.fields import Json
+from fissile.model.settings.webhook import CERTIFICATE_SECRET, SERVICE, WebhookSettings, validate_path
+from fissile_pulumi import certificates, generated
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import secrets
+from fissile_pulumi.manifests.meta import manifest, present
+from fissile_pulumi.manifests.role import Mount, Role, Service
+from fissile_pulumi.parts.part import Part
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.values import Conflicts, Generation, Secret, Section, Text
+from fissile_pulumi.settings.workload import WorkloadArgs
+
+CONFIGURATION = "fission-validating-webhooks"
+LABELS = {"application": "fission-webhook"}
+
+
+class OwnCertificate(Section, frozen=True, kw_only=True):
+    certificate: Text  # PEM, for the name webhook-service.NAMESPACE.svc
+    key: Secret  # PEM
+    authority: Text  # PEM of what signed it
+
+
+class WebhookArgs(WorkloadArgs, frozen=True, kw_only=True):
+    generation: Generation = 1  # of the generated certificate; raise it for a new one
+    cert_manager: bool = False  # have cert-manager issue and renew the certificate
+    own_certificate: OwnCertificate | None = None
+
+    def conflicts(self) -> Conflicts:
+        yield from super().conflicts()
+        if self.cert_manager and self.own_certificate:
+            yield "certManager", "cannot be set beside ownCertificate; remove one"
+
+
+class Webhook(Part):
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: WebhookArgs | None = None,
+        *,
+        hosted: bool = False,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args = checked(args or WebhookArgs())
+        super().__init__(name, foundation, opts)
+        settings = WebhookSettings()
+        self._authority: Input[str] | None = None
+        needs = _from_cert_manager(self.namespace) if args.cert_manager else [self._certificate(args)]
+        role = Role(
+            name="webhook",
+            settings=[settings],
+            mounts=[Mount.secret(CERTIFICATE_SECRET, settings.cert_dir)],
+            # It would reload a new one, but only when the kubelet delivers that, up to minutes after it is trusted.
+            restart_on={} if self._authority is None else {"ca": foundation.fingerprint({"ca": self._authority})},
+            services=[Service(name=SERVICE, port=443, target=settings.port, open_to="anyone", labels=LABELS)],
+            labels=LABELS,
+        )
+        self.serve(role, args, after=self.add_all(needs), hosted=hosted)
+
+    def running(self) -> None:
+        self.add(configuration(self.namespace, self._authority), [self.workload, self.services[SERVICE]])
+
+    def _certificate(self, args: WebhookArgs) -> Json:
+        pair: dict[str, Input[str]]
+        if own := args.own_certificate:
+            self._authority, pair = own.authority, {"tls.crt": own.certificate, "tls.key": own.key}
+        else:
+            fresh = certificates.self_signed(_host(self.namespace))
+            kept = generated.keep(self, f"certificate-{self.namespace}-{args.generation}", fresh)
+            self._authority = Output.unsecret(kept["certificate"])
+            pair = {"tls.crt": kept["certificate"], "tls.key": kept["key"]}
+        return secrets.secret(self.namespace, CERTIFICATE_SECRET, pair, "kubernetes.io/tls")
+
+
+def configuration(namespace: str, authority: Input[str] | None) -> Json:
+    """With no `authority`, cert-manager fills that in."""
+    bundle = None if authority is None else Output.from_input(authority).apply(secrets.encoded)
+    injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{CERTIFICATE_SECRET}"} if authority is None else {}
+    hooks = [
+        {
+            "name": f"v{kind.name.lower()}.{kind.group}",
+            "clientConfig": present(
+                service={"namespace": namespace, "name": SERVICE, "path": validate_path(kind)}, caBundle=bundle
+            ),
+            "rules": [
+                {
+                    "apiGroups": [kind.group],
+                    "apiVersions": ["v1"],
+                    "resources": [kind.plural],
+                    "operations": ["CREATE", "UPDATE"],
+                    "scope": "Namespaced",
+                }
+            ],
+            "failurePolicy": "Ignore",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+            "timeoutSeconds": 3,
+        }
+        for kind in kinds.FISSION_KINDS
+    ]
+    version, kind_name = "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"
+    return manifest(version, kind_name, None, CONFIGURATION, annotations=injected, webhooks=hooks)
+
+
+def _from_cert_manager(namespace: str) -> Iterator[Json]:
+    yield manifest("cert-manager.io/v1", "Issuer", namespace, "fissile-webhook", spec={"selfSigned": {}})
+    issuer = {"kind": "Issuer", "name": "fissile-webhook"}
+    spec = {"secretName": CERTIFICATE_SECRET, "dnsNames": [_host(namespace)], "issuerRef": issuer}
+    yield manifest("cert-manager.io/v1", "Certificate", namespace, CERTIFICATE_SECRET, spec=spec)
+
+
+def _host(namespace: str) -> str:
+    return f"{SERVICE}.{namespace}.svc"

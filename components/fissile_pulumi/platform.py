@@ -1,0 +1,152 @@
+"""A whole install: the foundation, every part, the served namespaces and the tenants."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import pulumi
+from pulumi import Output
+
+from fissile import __version__
+from fissile.model.resources.fields import Json
+from fissile_pulumi.archives import Archives, ArchivesArgs
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import monitoring, tenancy
+from fissile_pulumi.manifests.monitoring import Monitoring
+from fissile_pulumi.objects import Component
+from fissile_pulumi.parts.executor import Executor, ExecutorArgs
+from fissile_pulumi.parts.part import Part
+from fissile_pulumi.parts.router import Router, RouterArgs
+from fissile_pulumi.parts.webhook import Webhook, WebhookArgs
+from fissile_pulumi.settings.foundation import FoundationArgs
+from fissile_pulumi.settings.keda import KedaSettings
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.tenant import TenantArgs
+from fissile_pulumi.settings.values import Conflicts, Name
+from fissile_pulumi.settings.workload import WorkloadArgs
+from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
+
+
+class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
+    # `compact` runs every service that it can in the router's pods; `split` gives each a Deployment and an account.
+    layout: Literal["compact", "split"] = "compact"
+    served_namespaces: tuple[Name, ...] = ("default",)  # existing ones where functions may run, besides the tenants'
+    tenants: dict[Name, TenantArgs] = {}  # by namespace
+    router: RouterArgs = RouterArgs()
+    executor: ExecutorArgs = ExecutorArgs()
+    webhook: WebhookArgs = WebhookArgs()
+    archives: ArchivesArgs = ArchivesArgs()
+    keda: KedaSettings = KedaSettings()
+    monitoring: Monitoring = Monitoring()
+
+    def conflicts(self) -> Conflicts:
+        yield from super().conflicts()
+        for key, served in (("servedNamespaces", self.served_namespaces), ("tenants", self.tenants)):
+            if self.namespace in served:
+                yield key, f"cannot hold {self.namespace}, where the master secret is; choose another namespace"
+        if "default" in self.tenants and self.tenants["default"].create_namespace:
+            yield "tenants.default.createNamespace", "must be false, as every cluster has that namespace"
+        if self.keda.mode == "install" and self.keda.namespace == self.namespace:
+            yield "keda.namespace", f"cannot be {self.namespace}, as KEDA reads every Secret in its own; choose another"
+        for name, key in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
+            part = getattr(self, name)
+            if self.layout == "compact" and isinstance(part, WorkloadArgs) and part.can_be_hosted:
+                for setting in part.about_pods():
+                    yield f"{key}.{setting}", f"needs layout to be split; while it is compact, set router.{setting}"
+
+
+class Platform(Component):
+    namespace: Output[str]
+    router_url: Output[str]
+    bucket: Output[str] | None  # the archives' bucket, unless they are on a volume
+    bucket_policy: Output[str] | None  # the least IAM policy that the storage service needs, as JSON
+    password: Output[str] | None  # for the router's login, if that is on
+    report: Output[Json]  # what was installed; known once all of it is ready
+    install: Install  # for a Tenant of your own
+
+    def __init__(self, name: str, args: PlatformArgs | None = None, opts: pulumi.ResourceOptions | None = None) -> None:
+        args = checked(args or PlatformArgs())
+        super().__init__("Platform", name, opts)
+        self.foundation = foundation = Foundation(name, args, self.child())
+        self.archives = archives = Archives(f"{name}-archives", foundation, args.archives, self.child())
+        keda = self._keda(args)
+
+        hosted = args.layout == "compact"
+        parts: list[Part] = [
+            Executor(f"{name}-executor", foundation, args.executor, hosted=hosted, opts=self.child()),
+            Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
+        ]
+        guests = [part for part in parts if part.hosted]
+        self.router = router = Router(f"{name}-router", foundation, args.router, guests=guests, opts=self.child())
+        parts.insert(0, router)
+
+        served = self._serve(args, parts)
+        found = self.add_all(tenancy.directory(args.namespace, router.url, __version__), parts)
+        watched = self.add_all(monitoring.manifests(args.namespace, args.common().metrics_port, args.monitoring), parts)
+        self.guard([archives, *keda, *served, *found, *watched], protect=args.protect)
+
+        self.namespace, self.router_url, self.password = foundation.namespace, router.url, router.password
+        self.bucket = archives.bucket.name if archives.bucket else None
+        self.bucket_policy = archives.bucket.policy if archives.bucket else None
+        self.report = self._report(args, parts)
+        self.register_outputs({"namespace": self.namespace, "routerUrl": self.router_url, "bucket": self.bucket})
+
+    def _serve(self, args: PlatformArgs, parts: Sequence[Part]) -> list[pulumi.Resource]:
+        caller = self.add(tenancy.caller_role(args.namespace, [part.role for part in parts]), [self.foundation])
+        self.install = install = Install(
+            namespace=args.namespace,
+            accounts=[part.account for part in parts if part.account and not args.all_namespaces],
+            master_secret=self.foundation.master_secret,
+            network_policies=args.network_policy.enabled,
+            istio=args.istio,
+            protect=args.protect,
+            after=[caller, *parts],
+        )
+        plain = [name for name in dict.fromkeys(args.served_namespaces) if name not in args.tenants]
+        return [
+            caller,
+            *(ServedNamespace(f"{self.name}-in-{name}", install, name, opts=self.child()) for name in plain),
+            *(
+                Tenant(f"{self.name}-in-{name}", install, tenant, namespace=name, opts=self.child())
+                for name, tenant in args.tenants.items()
+            ),
+        ]
+
+    def _keda(self, args: PlatformArgs) -> list[pulumi.Resource]:
+        if (keda := args.keda).mode == "off":
+            return []
+        # It loads the provider's typed classes, which takes seconds.
+        from fissile_pulumi.keda import Keda, KedaArgs
+
+        first: list[pulumi.Resource] = [self.foundation]
+        if keda.mode == "install" and keda.create_namespace:
+            first = [self.add(tenancy.namespace(keda.namespace, "restricted", {}), first, label="keda")]
+        its = KedaArgs(
+            mode=keda.mode,
+            namespace=keda.namespace,
+            watch_namespaces=keda.watch_namespaces,
+            mirror=args.images.mirror,
+            operator_image=keda.operator_image,
+            adapter_image=keda.adapter_image,
+            image_pull_secrets=args.images.pull_secrets,
+            replicas=keda.replicas,
+            resources={str(key): amounts for key, amounts in keda.resources.items()} or None,
+            node_selector=args.pods.node_selector,
+            tolerations=args.pods.tolerations,
+            priority_class_name=args.pods.priority_class_name,
+            service_account_annotations=keda.service_account_annotations,
+            cluster_domain=keda.cluster_domain,
+        )
+        return [Keda(f"{self.name}-keda", its, self.child(first))]
+
+    def _report(self, args: PlatformArgs, parts: Sequence[Part]) -> Output[Json]:
+        served = sorted({*args.served_namespaces, *args.tenants})
+        report: Json = {
+            "version": __version__,
+            "image": args.images.reference("platform"),
+            "runsIn": {part.role.name: part.workload.metadata["name"] for part in parts},
+            "serves": "all namespaces" if args.all_namespaces else ", ".join(served),
+            "archives": Output.concat("bucket ", self.bucket) if self.bucket else f"claim {self.archives.claim}",
+            "keda": args.keda.mode,
+            "protected": args.protect,
+        }
+        return Output.from_input(report)

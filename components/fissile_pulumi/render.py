@@ -1,0 +1,106 @@
+"""`make render`: writes the manifests that a stack's program declares. No Secret is among them."""
+
+import argparse
+import runpy
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+from fissile_pulumi.manifests.secrets import encoded
+from fissile_pulumi.rehearsal import Declared, rehearse
+from fissile_pulumi.settings.stackfile import WITHHELD, read_config, read_yaml, stack_file
+
+HEADER = "# Written by `make render`, which replaces it.\n"
+SECRETS_FILE = "secrets.txt"
+# `kubectl apply -f` goes by file name. What is not listed comes between the two.
+_FIRST = ("CustomResourceDefinition", "Namespace")
+_LAST = ("Deployment", "DaemonSet", "APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+
+
+def declared_by(root: Path, stack: str, path: Path | None = None) -> list[Declared]:
+    """`path` is a file to read in place of the stack's own."""
+    project, path = read_yaml(root / "Pulumi.yaml"), path or stack_file(root, stack)
+    if not path.exists():
+        known = sorted(found.name.split(".")[1] for found in path.parent.glob("Pulumi.*.yaml"))
+        raise UserError(f"There is no file {path}. The stacks there are: {', '.join(known) or 'none'}.")
+    config, encrypted = read_config(path, project["name"])
+    program = str(root / project.get("main", ".") / "__main__.py")
+    return rehearse(lambda: runpy.run_path(program), config, encrypted=encrypted, project=project["name"], stack=stack)
+
+
+def files(declared: Iterable[Declared]) -> dict[str, str]:
+    """Contents by file name."""
+    written, secrets = {}, []
+    for manifest in (entry.inputs for entry in declared if entry.is_kubernetes):
+        kind, metadata = manifest["kind"], manifest["metadata"]
+        place = [*filter(None, [metadata.get("namespace")]), metadata["name"]]
+        if kind == "Secret" and (keys := sorted({**manifest.get("data", {}), **manifest.get("stringData", {})})):
+            secrets.append(f"{'/'.join(place)}: {', '.join(keys)}\n")
+            continue
+        rank = 0 if kind in _FIRST else 2 if kind in _LAST else 1
+        name = "_".join([str(rank), kind.lower(), *place]).replace(":", "-")
+        written[f"{name}.yaml"] = HEADER + yaml.safe_dump(_for_kubectl(manifest), width=120)
+    intro = "# These Secrets are not rendered. Make them yourself, with these keys; docs/production.md says how.\n"
+    return written | {SECRETS_FILE: "".join([HEADER, intro, *sorted(secrets)])}
+
+
+def write(contents: dict[str, str], out: Path) -> None:
+    """Removes what an earlier render left there, and touches no other file."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        earlier = {path.name for path in out.iterdir() if path.is_file() and _is_rendered(path)}
+        for name in contents.keys() - earlier:
+            if (out / name).exists():
+                raise UserError(f"{out / name} exists and was not rendered. Move it, or choose another OUT.")
+        for name, content in contents.items():
+            (out / name).write_text(content, encoding="utf-8")
+        for name in earlier - contents.keys():
+            (out / name).unlink()
+    except OSError as error:
+        raise UserError(f"Cannot write to {out}: {error.strerror}. Choose another OUT.") from None
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m fissile_pulumi.render", description=__doc__)
+    parser.add_argument("stack")
+    parser.add_argument("out", type=Path, help="a folder")
+    parser.add_argument("--project", type=Path, default=Path(), help="the folder of Pulumi.yaml")
+    parser.add_argument("--config-file", type=Path, help="read this in place of the stack's file")
+    given = parser.parse_args(arguments)
+    try:
+        contents = files(declared_by(given.project, given.stack, given.config_file))
+        write(contents, given.out)
+    except UserError as error:
+        print(error, file=sys.stderr)
+        return 1
+    print(
+        f"Wrote {len(contents) - 1} manifests to {given.out}. The Secrets that they need are listed in {SECRETS_FILE}."
+    )
+    return 0
+
+
+def _for_kubectl(value: Any) -> Any:
+    """Without what only Pulumi reads, or what only its state could fill in, such as a `caBundle`."""
+    if isinstance(value, list):
+        return [_for_kubectl(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    unknown = encoded(WITHHELD)
+    kept: Json = {
+        key: _for_kubectl(item) for key, item in value.items() if not key.startswith("pulumi.com/") and item != unknown
+    }
+    return {key: item for key, item in kept.items() if (key, item) != ("annotations", {})}
+
+
+def _is_rendered(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline(200).rstrip() == HEADER.encode().rstrip()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

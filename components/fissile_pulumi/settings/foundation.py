@@ -1,0 +1,124 @@
+"""What every part of an install shares."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from fissile.images import catalog, tags
+from fissile.model.errors import UserError
+from fissile.model.settings.common import CommonSettings
+from fissile.model.settings.workers import WorkerSettings
+from fissile_pulumi.settings.parse import nearest
+from fissile_pulumi.settings.tenant import PodSecurity
+from fissile_pulumi.settings.values import Conflicts, Generation, LongSecret, Name, ObjectName, Section, Text, derived
+from fissile_pulumi.settings.workload import Pods
+
+Reference = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.:/@-]*\Z", description="an image reference")]
+Mirror = Annotated[
+    str, Meta(pattern=r"^[A-Za-z0-9][\w.:-]*(/[\w.-]+)*\Z", description="a registry's host, with or without a path")
+]
+
+
+class Images(Section, frozen=True, kw_only=True):
+    repository: str = tags.LOCAL_REPOSITORY  # what was given to `fissile images push`; the default is for `--kind`
+    overrides: dict[str, Reference] = {}  # a whole reference in place of ours, by name: `platform`, `python`...
+    mirror: Mirror | None = None  # takes the place of the registry's host in every third-party image
+    pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"  # for the platform and the workers
+    pull_secrets: list[ObjectName] = []  # each must exist in the install namespace and in every served one
+
+    def reference(self, name: str) -> str:
+        return self.overrides.get(name) or _reference(self.repository, name)
+
+    def third_party(self, reference: str) -> str:
+        """`reference` starts with its registry's host."""
+        return f"{self.mirror}/{reference.partition('/')[2]}" if self.mirror else reference
+
+    def conflicts(self) -> Conflicts:
+        try:
+            tags.parse_repository(self.repository)
+        except UserError as error:
+            yield "repository", f"is not valid: {error}"
+        known = catalog.names()
+        for name in sorted(self.overrides.keys() - known):
+            yield (
+                f"overrides.{name}",
+                f"is no image; the nearest is {nearest(name, known)}. Allowed: {', '.join(known)}",
+            )
+
+
+class InternalAuth(Section, frozen=True, kw_only=True):
+    generation: Generation = 1  # which generated master secret signs; each number is made once
+    also_accept: Generation | None = None  # another generation to accept, during a rotation
+    secret: LongSecret | None = None  # your own master secret, in place of a generated one
+    old_secret: LongSecret | None = None  # another of your own to accept, during a rotation
+
+    def conflicts(self) -> Conflicts:
+        if self.also_accept == self.generation:
+            yield "alsoAccept", f"is the generation that signs; remove it, or set {self.generation + 1} to rotate"
+        if self.also_accept and self.old_secret is not None:
+            yield "alsoAccept", "cannot be set beside oldSecret, as two secrets at most are accepted; remove one"
+
+
+class NetworkPolicy(Section, frozen=True, kw_only=True):
+    enabled: bool = True  # ingress policies for the platform's pods and for workers
+    metrics_from: list[Name] = []  # the namespaces that may read metrics; empty, all may
+
+
+class FoundationArgs(Section, frozen=True, kw_only=True):
+    namespace: Name = "fission"  # where the platform is installed
+    create_namespace: bool = True  # false for one that exists, which then outlives the install
+    pod_security: PodSecurity = "restricted"  # the level enforced in it, if it is created
+    all_namespaces: bool = False  # serve every namespace, with rights in all of them
+    # Refuse to destroy the stack, or to delete a CRD, the archives' volume or a tenant's namespace.
+    protect: bool = False
+    checks: bool = True  # check the cluster before each change, and that the platform's image can be pulled
+    istio: bool = False  # run the platform and the workers with Istio's sidecars
+    log_level: Literal["debug", "info", "warning", "error"] = "info"  # of every service
+    api_qps: Annotated[float, Meta(gt=0)] = 100  # each process's requests per second to the API server
+    api_burst: Annotated[int, Meta(ge=1)] = 200  # and how many it may send at once
+    images: Images = Images()
+    pods: Pods = Pods()
+    internal_auth: InternalAuth = InternalAuth()
+    network_policy: NetworkPolicy = NetworkPolicy()
+    workers: Annotated[WorkerSettings, derived("agent_image", "images", "pull_policy", "pull_secrets", "istio")] = (
+        WorkerSettings()
+    )
+
+    def common(self) -> CommonSettings:
+        return CommonSettings(
+            namespace=self.namespace,
+            all_namespaces=self.all_namespaces,
+            log_level=self.log_level,
+            api_qps=self.api_qps,
+            api_burst=self.api_burst,
+        )
+
+    def worker_settings(self) -> WorkerSettings:
+        return msgspec.structs.replace(
+            self.workers,
+            agent_image=self.images.reference(catalog.PLATFORM),
+            images={name: self.images.reference(name) for name in _environment_images()},
+            pull_policy=self.images.pull_policy,
+            pull_secrets=tuple(self.images.pull_secrets),
+            istio=self.istio,
+        )
+
+    def mesh_labels(self) -> dict[str, Text]:
+        return {"sidecar.istio.io/inject": "true"} if self.istio else {}
+
+    def conflicts(self) -> Conflicts:
+        if self.namespace == "default" or self.namespace.startswith("kube-"):
+            yield "namespace", f"cannot be {self.namespace}, as it holds the master secret; choose one of its own"
+
+
+def _environment_images() -> Iterator[str]:
+    return (name for name in catalog.names() if name != catalog.PLATFORM)
+
+
+@cache
+def _reference(repository: str, name: str) -> str:
+    """A tag is a hash of every file in the image."""
+    return tags.reference(repository, name)

@@ -1,0 +1,101 @@
+"""Reads a stack's file as Pulumi does, for where there is no Pulumi. Secrets stay encrypted."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fissile_pulumi.settings.parse import SettingsError, nearest
+
+LARGEST_BYTES = 1 << 20
+MOST_VALUES = 100_000  # counting each use of an alias
+DEEPEST = 50
+WITHHELD = "<a secret that is not rendered: set your own>"
+
+
+class _Loader(yaml.SafeLoader):
+    """Pulumi reads YAML 1.2, where `off`, `1:30` and a date are text, and it refuses a key that is there twice."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value} is there twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "[-+]?(0|[1-9][0-9]{0,17})",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})\\Z"), None)  # type: ignore[no-untyped-call]
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    try:
+        if path.stat().st_size > LARGEST_BYTES:
+            raise SettingsError(f"{path} is larger than {LARGEST_BYTES >> 20} MiB. Is it the right file?")
+        content = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        fix = "Indent with spaces" if "\\t" in str(error.problem) else "Correct it"
+        raise SettingsError(f"{path}{line} is not valid YAML: {error.problem}. {fix}.") from None
+    except yaml.YAMLError:
+        raise SettingsError(f"{path} is not UTF-8 text. Save it as that.") from None
+    except RecursionError:
+        raise SettingsError(f"{path} is nested more than {DEEPEST} deep. Flatten it.") from None
+    if not isinstance(content, dict | None):
+        raise SettingsError(f"{path} must be a mapping, with the settings under `config`.")
+    return content or {}
+
+
+def stack_file(root: Path, stack: str) -> Path:
+    folder: Path = root / read_yaml(root / "Pulumi.yaml").get("stackConfigDir", ".")
+    return folder / f"Pulumi.{stack}.yaml"
+
+
+def refuse_stray_keys(path: Path, content: dict[Any, Any], project: str) -> None:
+    """Pulumi passes over a top-level key that it does not know, which would put every setting at its default."""
+    for key in map(str, content):
+        if key.startswith(f"{project}:"):
+            raise SettingsError(
+                f"{path} has {key} at its top level, where Pulumi ignores it. Indent it under `config`."
+            )
+        if key != "config" and nearest(key, ["config"], cutoff=0.7):
+            raise SettingsError(f"{path} has the key {key}, which Pulumi ignores. Spell it `config`.")
+
+
+def read_config(path: Path, project: str) -> tuple[dict[str, Any], list[str]]:
+    """The values by their full keys, and the keys that hold a secret."""
+    content = read_yaml(path)
+    refuse_stray_keys(path, content, project)
+    given = content.get("config") or {}
+    if not isinstance(given, dict):
+        raise SettingsError(f"`config` in {path} must be a mapping of settings.")
+    config, encrypted, values = {}, [], iter(range(MOST_VALUES))
+
+    def withheld(key: str, value: Any, depth: int) -> Any:
+        if depth > DEEPEST or next(values, None) is None:
+            raise SettingsError(f"{path} is nested more than {DEEPEST} deep, or has more than {MOST_VALUES} values.")
+        if isinstance(value, dict) and list(value) == ["secure"]:
+            encrypted.append(key)
+            return WITHHELD
+        if isinstance(value, dict):
+            return {name: withheld(key, item, depth + 1) for name, item in value.items()}
+        return [withheld(key, item, depth + 1) for item in value] if isinstance(value, list) else value
+
+    for key, value in given.items():
+        full_key = str(key) if ":" in str(key) else f"{project}:{key}"
+        if full_key in config:
+            raise SettingsError(f"{path} sets {full_key} twice, once without `{project}:`. Remove one.")
+        config[full_key] = withheld(full_key, value, 0)
+    return config, encrypted

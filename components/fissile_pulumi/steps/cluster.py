@@ -1,0 +1,64 @@
+"""How a step finds the cluster that its neighbours' Kubernetes provider uses."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+from pulumi.runtime.rpc import UNKNOWN
+
+from fissile.client import kubeconfig
+from fissile.client.api import Api
+from fissile.model.errors import UserError
+
+Props = dict[str, Any]
+
+
+def cluster_of(resource: pulumi.Resource) -> Props:
+    """The properties for `connect`: those of the resource's provider, or else of the stack's default one."""
+    if provider := resource.get_provider("kubernetes:core/v1:Namespace"):
+        found = {key: vars(provider).get(key) for key in ("kubeconfig", "context")}
+    else:
+        config = pulumi.Config("kubernetes")
+        found = {"kubeconfig": config.get_secret("kubeconfig"), "context": config.get("context")}
+    if found["kubeconfig"] is not None:
+        found["kubeconfig"] = pulumi.Output.secret(found["kubeconfig"])
+    return found
+
+
+def is_known(props: Props) -> bool:
+    """False in a preview of the run that makes the cluster."""
+    return UNKNOWN not in (props.get("kubeconfig"), props.get("context"))
+
+
+@contextmanager
+def connect(props: Props) -> Iterator[Api]:
+    """Pulumi shows the traceback of whatever a provider raises; a UserError from within loses its own."""
+    try:
+        with Api(kubeconfig.cluster(props.get("kubeconfig") or None, props.get("context") or None)) as api:
+            yield api
+    except UserError as error:
+        sys.tracebacklimit = 0
+        raise UserError(str(error)) from None
+
+
+class Step(dynamic.ResourceProvider):
+    """It changes when a property does, and is never replaced, as a replacement would run `delete`."""
+
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=any(olds.get(key) != news.get(key) for key in olds.keys() | news.keys()))
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        self.run(props)
+        return dynamic.CreateResult("done", props)
+
+    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        self.run(news)
+        return dynamic.UpdateResult(news)
+
+    def run(self, props: Props) -> None:
+        """What it does when it is made or changed."""

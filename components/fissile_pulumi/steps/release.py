@@ -1,0 +1,94 @@
+"""Lets go of users' resources once no executor looks after them.
+
+It does nothing until it is deleted. Whatever gives the executor its hold (its pods, or a namespace's
+bindings) depends on it, and so has gone by then and cannot put a finalizer back.
+"""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from fissile.client.api import Api, NotFound
+from fissile.model import kinds, names
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import WORKER_LABEL
+from fissile_pulumi.steps.cluster import Props, Step, connect
+
+WORKERS_SECONDS = 60
+
+
+class Release(dynamic.Resource, module="fissile", name="Release"):
+    """For one namespace, or for all if that is None. With `purge` the resources are deleted, and their workers.
+
+    `witness` is the path and uid of an object that shows the cluster to be the right one.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Props,
+        *,
+        namespace: str | None,
+        purge: bool,
+        witness: tuple[str, pulumi.Input[str]] | None,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        props = {**cluster, "namespace": namespace, "purge": purge, "witness": witness and list(witness)}
+        super().__init__(_Provider(), name, props, opts)
+
+
+class _Provider(Step):
+    def delete(self, _id: str, props: Props) -> None:
+        with connect(props) as api:
+            if not props.get("witness") or _is_there(api, *props["witness"]):
+                release(api, props.get("namespace"), purge=props["purge"])
+
+
+def release(api: Api, namespace: str | None, *, purge: bool) -> None:
+    if purge:
+        # First, as nobody can add a finalizer to what is being deleted.
+        for kind in kinds.CUSTOM_KINDS:
+            for holder in {raw["metadata"]["namespace"] for raw in _all(api, kind, namespace)}:
+                api.request("DELETE", kind.path(holder))
+    for raw in _all(api, kinds.FUNCTION, namespace):
+        if names.FINALIZER in raw["metadata"].get("finalizers", ()):
+            with suppress(NotFound):
+                api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], _drop_finalizer)
+    if purge:
+        # Kubernetes collects what they owned only while it knows their kinds, so the CRDs must outlast that.
+        deadline = time.monotonic() + WORKERS_SECONDS
+        while _has_workers(api, namespace) and time.monotonic() < deadline:
+            time.sleep(0.5)
+
+
+def _is_there(api: Api, path: str, uid: str) -> bool:
+    try:
+        found = api.request("GET", path)["metadata"]
+    except NotFound:
+        return False
+    if found["uid"] != uid:
+        raise UserError(
+            f"{found['name']} on {api.target.description} is not the one that this stack made, so its functions "
+            "were left alone. Switch to the stack's cluster, or run `pulumi refresh` if that cluster is gone."
+        )
+    return True
+
+
+def _all(api: Api, kind: kinds.Kind[Any], namespace: str | None) -> list[Json]:
+    try:
+        return api.list(kind, namespace)
+    except NotFound:
+        return []
+
+
+def _drop_finalizer(raw: Json) -> None:
+    raw["metadata"]["finalizers"] = [kept for kept in raw["metadata"].get("finalizers", ()) if kept != names.FINALIZER]
+
+
+def _has_workers(api: Api, namespace: str | None) -> bool:
+    query = {"labelSelector": WORKER_LABEL, "limit": "1"}
+    return any(api.request("GET", kind.path(namespace), query=query)["items"] for kind in (kinds.DEPLOYMENT, kinds.POD))

@@ -1,0 +1,11 @@
+# For kind or any small cluster: services share a pod, archives are on a volume, and no cloud account is needed.
+# The images are those of `fissile images push --kind NAME`. docs/settings.md lists every setting.
+config:
+  fissile:layout: compact
+  fissile:router:
+    options:
+      debugErrors: true
+      drainDelaySeconds: 2
+  fissile:archives:
+    volume:
+      size: 2Gi

@@ -1,0 +1,36 @@
+# A Deployment and an account for each service, with a standby for all that calls and deploys need.
+# docs/production.md says what to fill in, and docs/settings.md lists every setting.
+config:
+  fissile:layout: split
+  fissile:protect: true
+  fissile:images:
+    repository: registry.example.com/fissile # yours
+  fissile:router:
+    autoscaling:
+      minReplicas: 2
+      maxReplicas: 10
+    resources:
+      requests:
+        cpu: 500m
+        memory: 256Mi
+      limits:
+        memory: 1Gi
+    service:
+      type: LoadBalancer
+  fissile:executor:
+    replicas: 2
+    resources:
+      requests:
+        cpu: 100m
+        memory: 256Mi
+      limits:
+        memory: 1Gi
+  fissile:webhook:
+    replicas: 2
+  fissile:archives:
+    s3:
+      bucket: example-fissile-prod # yours
+      keepOnDestroy: true
+  fissile:keda:
+    mode: install
+    replicas: 2
