@@ -73,8 +73,8 @@ class Command:
 class Commands:
     """One group's commands. A group that is itself a command, as `fissile start` is, has one named ``""``."""
 
-    def __init__(self) -> None:
-        self.by_name: dict[str, Command] = {}
+    def __init__(self, *parts: "Commands") -> None:
+        self.by_name: dict[str, Command] = {name: one for part in parts for name, one in part.by_name.items()}
 
     def add(self, names: str, summary: str, *flags: Flag, example: str = "") -> Callable[[Run], Run]:
         """Decorates the command's function, which returns nothing or an exit status."""

@@ -2,7 +2,18 @@
 
 # The names (the first is the module in `commands/`, the rest are aliases), and what the group is for.
 GROUPS = {
+    "Functions": {
+        "function/fn": "Create, call, inspect and roll back functions",
+        "environment/env": "Language runtimes and their warm pools",
+        "package/pkg": "Code, and its builds",
+        "secret": "Secrets that functions read",
+        "configmap": "Settings that functions read",
+    },
+    "Triggers": {
+        "httptrigger/ht/route": "Call a function on an HTTP request",
+    },
     "Run the platform": {
+        "start": "Run the whole platform on this machine",
         "serve": "Run some of the platform's services, as its pods do",
         "images": "Build the images that a cluster needs, and push them",
     },

@@ -50,6 +50,24 @@ def document(value: object, form: str) -> None:
         print(as_yaml(value), end="")
 
 
+def write_bytes(chunks: Iterable[bytes], file: str | None) -> None:
+    """To stdout, or to a file, which keeps its old content unless all of the new arrives."""
+    if not file or file == "-":
+        for chunk in chunks:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+        return
+    import shutil
+    import tempfile
+    from pathlib import Path
+
+    with tempfile.TemporaryFile() as whole:
+        whole.writelines(chunks)
+        whole.seek(0)
+        with Path(file).open("wb") as destination:
+            shutil.copyfileobj(whole, destination)
+
+
 def as_yaml(value: object) -> str:
     import yaml
 

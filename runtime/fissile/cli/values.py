@@ -65,3 +65,36 @@ def label(text: str) -> str:
     if len(text) > 63 or not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", text):
         raise ValueError("up to 63 lower-case letters, digits and inner dashes")
     return text
+
+
+def sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise ValueError("64 hexadecimal digits")
+    return text.lower()
+
+
+def secret_entry(text: str) -> tuple[str, str, str]:
+    if not (parts := re.fullmatch(r"([^=]+)=([^:]+):([^:]+)", text)):
+        raise ValueError("KEY=SECRET:ENTRY")
+    return parts[1], parts[2], parts[3]
+
+
+def condition(text: str) -> tuple[str, str]:
+    if not (parts := re.fullmatch(r"condition=([^=]+)(?:=(true|false|unknown))?", text, re.I)):
+        raise ValueError("condition=TYPE, or condition=TYPE=STATUS with True, False or Unknown")
+    return parts[1], (parts[2] or "true").capitalize()
+
+
+def header(text: str) -> tuple[str, str]:
+    if not (parts := re.fullmatch(r"([-!#$%&'*+.^`|~\w]+):([^\x00-\x08\x0a-\x1f\x7f]*)", text, re.ASCII)):
+        raise ValueError("NAME:VALUE on one line")
+    return parts[1], parts[2].strip()
+
+
+def words(text: str) -> list[str]:
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("words whose quotes are closed") from None

@@ -18,7 +18,7 @@ def cluster(kubeconfig: str | None = None, context: str | None = None) -> Target
     text = kubeconfig if kubeconfig and ("\n" in kubeconfig or kubeconfig.lstrip().startswith("{")) else None
     paths = "" if text else kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     found = text or any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep) if path)
-    if not found and (kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ):
+    if not found and (kubeconfig or context or not os.environ.get("KUBERNETES_SERVICE_HOST")):
         if kubeconfig or context:
             raise UserError(f"There is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's.")
         raise UserError(

@@ -3,15 +3,13 @@
 import fcntl
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from fissile.client.transport import Transport
 from fissile.model.errors import UserError
-
-if TYPE_CHECKING:
-    from fissile.model.home import Home
+from fissile.model.home import Home
 
 
 class Target(NamedTuple):
@@ -33,9 +31,7 @@ def resolve(kube_context: str | None = None) -> Target:
     if not kube_context:
         if url := os.environ.get("FISSILE_URL"):
             return remote_node(url, os.environ.get("FISSILE_TOKEN", ""))
-        from fissile.model.home import Home
-
-        if node := local_node(Home.current()):
+        if node := local_node(Home.default()):
             return node
     from fissile.client import kubeconfig
 
@@ -52,7 +48,7 @@ def remote_node(url: str, token: str) -> Target:
     return Target(description, transport, lambda: f"Bearer {token}", fix, is_cluster=False)
 
 
-def local_node(home: "Home") -> Target | None:
+def local_node(home: Home) -> Target | None:
     """None unless a node is running there."""
     if not is_running(home):
         return None
@@ -67,7 +63,7 @@ def local_node(home: "Home") -> Target | None:
     return Target(description, transport, lambda: f"Bearer {token}", fix, is_cluster=False, router_url=address.router)
 
 
-def is_running(home: "Home") -> bool:
+def is_running(home: Home) -> bool:
     """A node holds the lock while it lives, so the address that a killed one left is never used."""
     try:
         with home.lock.open("rb") as lock:

@@ -6,7 +6,7 @@ import select
 import socket
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -36,12 +36,12 @@ class Transport:
             self._port = parts.port or (443 if parts.scheme == "https" else 80)
             if parts.scheme not in ("http", "https") or not parts.hostname or any(map(str.isspace, url)):
                 raise ValueError(url)
-            self._host = parts.hostname.encode("idna").decode()
+            self.host = parts.hostname.encode("idna").decode()
         except ValueError:
             raise UserError(f"The address of {what}, {url!r}, is not an http:// or https:// URL. {fix}") from None
         self._prefix, self._what, self._fix = parts.path.rstrip("/"), what, fix
         self._tls = (tls or Tls(ssl.create_default_context())) if parts.scheme == "https" else None
-        self._proxy = proxy or (_proxy_from_variables(self._host) if self._tls else None)
+        self._proxy = proxy or (_proxy_from_variables(self.host) if self._tls else None)
         self._idle: list[http.client.HTTPConnection] = []
 
     @contextmanager
@@ -58,10 +58,9 @@ class Transport:
         try:
             connection = self._take()
             connection.sock.settimeout(timeout)
-            try:
+            # A server that refuses an upload stops reading it, and its reply says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, self._prefix + target, body, dict(headers or {}))
-            except (BrokenPipeError, ConnectionResetError):
-                pass  # a server that refuses an upload stops reading it, and its reply says why
             reply = connection.getresponse()
         except (OSError, http.client.HTTPException) as error:
             if connection:
@@ -93,16 +92,16 @@ class Transport:
             connection.close()
 
     def _connect(self) -> http.client.HTTPConnection:
-        connection = http.client.HTTPConnection(self._host, self._port, blocksize=64 * 1024)
+        connection = http.client.HTTPConnection(self.host, self._port, blocksize=64 * 1024)
         connection.default_port = 443 if self._tls else 80
         connection.auto_open = 0  # it would reconnect without TLS
         if self._proxy:
-            plain = _tunnel(self._proxy, self._host, self._port)
+            plain = _tunnel(self._proxy, self.host, self._port)
         else:
-            plain = socket.create_connection((self._host, self._port), CONNECT_SECONDS)
+            plain = socket.create_connection((self.host, self._port), CONNECT_SECONDS)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._tls:
-            plain = self._tls.context.wrap_socket(plain, server_hostname=self._tls.server_name or self._host)
+            plain = self._tls.context.wrap_socket(plain, server_hostname=self._tls.server_name or self.host)
         connection.sock = plain
         return connection
 

@@ -1,0 +1,145 @@
+"""`fissile env`."""
+
+from fissile.cli import edits, flags, output, pods, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness, span
+from fissile.model import names
+from fissile.model.errors import UserError
+from fissile.model.kinds import ENVIRONMENT
+from fissile.model.resources.fields import Json
+
+commands = Commands()
+environments = Resources(
+    ENVIRONMENT,
+    {
+        "IMAGE": lambda one: one.spec.runtime.image,
+        "BUILDER": lambda one: one.spec.builder.image,
+        "POOLSIZE": lambda one: one.spec.warm_workers,
+        "READY": readiness,
+    },
+    {
+        "VERSION": lambda one: one.spec.version,
+        "CPU": lambda one: span(one.spec.resources, "cpu"),
+        "MEMORY": lambda one: span(one.spec.resources, "memory"),
+        "EXTNET": lambda one: one.spec.allow_access_to_external_network,
+        "GRACEPERIOD": lambda one: one.spec.termination_grace_period,
+    },
+    [flags.ENVIRONMENT_NAMESPACE],
+)
+
+_IMAGE = "The runtime's image, or builtin:python and the like"
+_SETTINGS = (
+    Flag("poolsize", "Warm workers to keep", values.whole(0), default="3"),
+    Flag("builder", "The builder's image"),
+    Flag("buildcmd", "The build command. With a builder it is `build` unless given"),
+    Flag("graceperiod/period", "Seconds that a stopping worker may take", values.whole(0), default="360"),
+    Flag("imagepullsecret", "The Secret for pulling the images"),
+    Flag("keeparchive", "Do not unpack archives", values.switch),
+    Flag("externalnetwork", "With Istio, let workers reach outside the mesh", values.switch),
+    Flag("runtime-env", "KEY=VALUE for the runtime", values.pair, repeat=True),
+    Flag("builder-env", "KEY=VALUE for the builder", values.pair, repeat=True),
+    *flags.RESOURCES,
+    *flags.META,
+    flags.ENVIRONMENT_NAMESPACE,
+)
+_FIELDS = {
+    "version": "version",
+    "poolsize": "poolsize",
+    "graceperiod": "terminationGracePeriod",
+    "imagepullsecret": "imagepullsecret",
+    "keeparchive": "keeparchive",
+    "externalnetwork": "allowAccessToExternalNetwork",
+}
+
+
+@commands.add(
+    "create",
+    "Create an Environment. The built-in ones need none: `--env python` creates its own.",
+    flags.NEW_NAME,
+    Flag("image", _IMAGE, required=True),
+    Flag("version", "The interface that the image speaks", values.whole(1, 3), default="3"),
+    *_SETTINGS,
+    *flags.SPEC,
+    example="fissile env create --name big --image builtin:python --builder builtin:python-builder --maxmemory 2048",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    raw = writing.draft(call, ENVIRONMENT, {})
+    _edit(call, raw, creating=True)
+    writing.create(call, raw)
+
+
+@commands.add(
+    "update",
+    "Change what the flags name, and nothing else.",
+    flags.NAME,
+    Flag("image", _IMAGE),
+    *_SETTINGS,
+    example="fissile env update --name python --poolsize 5",
+)
+def update(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    writing.update(call, ENVIRONMENT, lambda raw: _edit(call, raw, creating=False))
+
+
+environments.add_get(commands)
+environments.add_list(commands)
+
+
+@commands.add(
+    "delete",
+    "Delete an Environment that no Function uses.",
+    flags.NAME,
+    Flag("force/-f", "Even if Functions use it", values.switch),
+    flags.IGNORE_NOT_FOUND,
+    flags.ENVIRONMENT_NAMESPACE,
+)
+def delete(call: Invocation) -> None:
+    from fissile.client.apply import functions_using
+
+    in_use = not call["force"] and call.api.find(ENVIRONMENT, call.namespace, call["name"])
+    if in_use and (users := functions_using(call.api, call.namespace, ENVIRONMENT, call["name"])):
+        raise UserError(f"Environment {call['name']!r} is used by {', '.join(users)}. Delete those, or pass --force.")
+    environments.delete(call, call["name"])
+
+
+@commands.add(
+    "pods/pod/po",
+    "List an Environment's workers.",
+    flags.NAME,
+    Flag("executortype", "Only poolmgr's or newdeploy's", values.choice("poolmgr", "newdeploy", "container")),
+    flags.ENVIRONMENT_NAMESPACE,
+)
+def list_pods(call: Invocation) -> None:
+    call.api.get(ENVIRONMENT, call.namespace, call["name"])
+    labels = {names.ENVIRONMENT_NAME: names.label_value(call["name"]), names.ENVIRONMENT_NAMESPACE: call.namespace}
+    if call["executortype"]:
+        labels[names.EXECUTOR_TYPE] = call["executortype"]
+    pods.show(pods.find(call, labels))
+
+
+environments.add_wait(commands)
+
+
+def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
+    spec = raw["spec"]
+    edits.copy_flags(call, spec, _FIELDS, creating=creating)
+    edits.copy_flags(call, edits.part(spec, "runtime"), {"image": "image"}, creating=creating)
+    edits.set_resources(call, spec)
+    if "builder" in call or "buildcmd" in call:
+        builder = edits.part(spec, "builder")
+        edits.copy_flags(call, builder, {"builder": "image", "buildcmd": "command"}, creating=creating)
+        if builder.get("image") and not builder.get("command"):
+            builder["command"] = "build"
+    if call["builder"] and spec["version"] < 2:
+        raise UserError("An Environment of version 1 has no builder. Create one with --version 2 or 3.")
+    if "poolsize" in call and spec["version"] < 3:
+        output.warn("An Environment below version 3 always keeps 3 warm workers.")
+    for side, container in (("runtime", raw["metadata"]["name"]), ("builder", "builder")):
+        if given := call[f"{side}-env"]:
+            variables = [{"name": name, "value": value} for name, value in dict(given).items()]
+            edits.part(spec, side, "container").setdefault("name", container)
+            spec[side]["container"]["env"] = variables

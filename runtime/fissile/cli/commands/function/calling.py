@@ -1,0 +1,84 @@
+"""`fn test`."""
+
+import os
+import sys
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from fissile.cli import flags, output, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.client.api import view
+from fissile.model.errors import UserError
+from fissile.model.kinds import FUNCTION
+
+commands = Commands()
+
+
+@commands.add(
+    "test",
+    "Call a Function by name, with no route. The reply's body goes to stdout, and a status from 400 up exits 1.",
+    flags.NAME,
+    Flag("method", "The method", values.choice(*flags.METHODS), default="GET"),
+    Flag("header/-H", "NAME:VALUE", values.header, repeat=True),
+    Flag("body/-b", "The body"),
+    Flag("body-file", "A file to send as the body. `-` is stdin"),
+    Flag("query/-q", "KEY=VALUE", repeat=True),
+    Flag("subpath", "The path that the function sees"),
+    Flag("timeout/-t", "How long to wait. Otherwise a cold start and the function's own timeout", values.duration),
+    Flag("dbtype", ""),
+    flags.FUNCTION_NAMESPACE,
+    example="fissile fn test --name hi -q name=Ada\n"
+    "fissile fn test --name items --method POST -H Content-Type:application/json -b '{\"id\": 7}'",
+)
+def test(call: Invocation) -> int:
+    from fissile.client.router import call_function
+
+    spec = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"])).spec
+    with call_function(
+        call.api,
+        call.namespace,
+        call["name"],
+        method=call["method"],
+        suffix=_suffix(call["subpath"] or "", call["query"]),
+        headers=_headers(call),
+        body=_body(call),
+        timeout=call["timeout"] or spec.load_seconds + spec.call_seconds,
+    ) as reply:
+        output.trace("\n".join(f"{name}: {value}" for name, value in reply.getheaders()))
+        output.write_bytes(iter(lambda: reply.read1(64 * 1024), b""), None)
+    if reply.length:
+        raise UserError(f"The reply broke off. See `fissile fn describe --name {call['name']}`.")
+    if sys.stdout.isatty():
+        print(flush=True)
+    if reply.status < 400:
+        return 0
+    output.error(f"Function {call['name']!r} answered {reply.status} {reply.reason}.")
+    return 1
+
+
+def _suffix(subpath: str, query: list[str]) -> str:
+    path, _, own_query = subpath.partition("?")
+    if {".", ".."} & set(path.split("/")):
+        raise UserError(f"--subpath {subpath!r} has a `.` or `..` in it. Give the path in full.")
+    pairs = urlencode([tuple(map(os.fsencode, text.partition("=")[::2])) for text in query])  # type: ignore[arg-type]
+    joined = "&".join(filter(None, (quote(os.fsencode(own_query), safe="=&%+"), pairs)))
+    return (f"/{quote(os.fsencode(path.lstrip('/')), safe='/%')}" if path else "") + (f"?{joined}" if joined else "")
+
+
+def _headers(call: Invocation) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, text in call["header"]:
+        value = os.fsencode(text).decode("latin-1")  # the bytes as typed
+        headers[name.title()] = f"{headers[name.title()]}, {value}" if name.title() in headers else value
+    if call.api.target.is_cluster and headers.pop("Authorization", None):
+        output.warn("The cluster's API server does not pass on Authorization. Use a route to send that header.")
+    return headers
+
+
+def _body(call: Invocation) -> bytes:
+    if call["body-file"] and "body" in call:
+        raise UserError("Give either --body or --body-file.")
+    if call["body-file"]:
+        return sys.stdin.buffer.read() if call["body-file"] == "-" else Path(call["body-file"]).read_bytes()
+    return os.fsencode(call["body"] or "")

@@ -1,0 +1,82 @@
+"""The `fn` commands that show or delete."""
+
+from fissile.cli import flags, output, pods
+from fissile.cli.grammar import Commands
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness, span
+from fissile.client.api import view
+from fissile.model.errors import UserError
+from fissile.model.kinds import FUNCTION
+from fissile.model.resources.function import Function
+
+
+def _workers(function: Function) -> str:
+    spec = function.spec
+    if spec.executor == "poolmgr":
+        return f"{spec.retain_pods}-{spec.max_workers}"
+    return f"{spec.strategy.min_scale}-{spec.strategy.max_scale}"
+
+
+def _revision(function: Function) -> str:
+    status = function.status
+    return status.serving_revision + ("(outdated)" if status.latest_revision != status.serving_revision != "" else "")
+
+
+commands = Commands()
+functions = Resources(
+    FUNCTION,
+    {
+        "ENV": lambda one: one.spec.environment.name,
+        "EXECUTORTYPE": lambda one: one.spec.executor,
+        "SCALE": _workers,
+        "READY": readiness,
+        "REVISION": _revision,
+    },
+    {
+        "PACKAGE": lambda one: one.spec.package.ref.name,
+        "ENTRYPOINT": lambda one: one.spec.package.function_name,
+        "CPU": lambda one: span(one.spec.resources, "cpu"),
+        "MEMORY": lambda one: span(one.spec.resources, "memory"),
+        "SECRETS": lambda one: ",".join(ref.name for ref in one.spec.secrets),
+        "CONFIGMAPS": lambda one: ",".join(ref.name for ref in one.spec.configmaps),
+    },
+    [flags.FUNCTION_NAMESPACE],
+)
+functions.add_list(commands)
+
+
+@commands.add("get", "Print a Function's code.", flags.NAME, flags.FUNCTION_NAMESPACE)
+def get(call: Invocation) -> None:
+    from fissile.cli.commands.package import download
+
+    spec = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"])).spec
+    if spec.executor == "container":
+        raise UserError(f"Function {call['name']!r} is a container and has no code. See `fissile fn getmeta -o yaml`.")
+    download(call, spec.package.ref.name, "deployment")
+
+
+functions.add_get(commands, "getmeta")
+
+
+@commands.add("pods/pod/po", "List a Function's workers.", flags.NAME, flags.FUNCTION_NAMESPACE)
+def list_pods(call: Invocation) -> None:
+    call.api.get(FUNCTION, call.namespace, call["name"])
+    pods.show(pods.of_function(call, call["name"]))
+
+
+@commands.add(
+    "delete",
+    "Delete a Function. Its Package and its triggers stay.",
+    flags.NAME,
+    flags.IGNORE_NOT_FOUND,
+    flags.FUNCTION_NAMESPACE,
+)
+def delete(call: Invocation) -> None:
+    from fissile.cli.commands.httptrigger import to_function
+
+    functions.delete(call, call["name"])
+    if to_function(call, call["name"]):
+        output.say(f"Its routes stay. To delete them: fissile route delete --function {call['name']}")
+
+
+functions.add_wait(commands)

@@ -1,0 +1,75 @@
+"""The flags that functions of code and of containers share, and how they change a spec."""
+
+from fissile.cli import edits, flags, values
+from fissile.cli.grammar import Flag
+from fissile.cli.invocation import Invocation
+from fissile.client import manifests
+from fissile.model import names
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+
+_SCALE = ("minscale", "maxscale", "targetcpu")
+
+FLAGS = (
+    *flags.VARIABLES,
+    Flag("secret", "A Secret to put under /secrets. Together they replace the list", repeat=True),
+    Flag("configmap", "A ConfigMap to put under /configs. Together they replace the list", repeat=True),
+    Flag("fntimeout/ft", "Seconds that a call may take", values.whole(1), default="60"),
+    Flag("idletimeout", "Seconds before an idle worker stops", values.whole(0), default="120"),
+    *flags.RESOURCES,
+    Flag("minscale", "The fewest workers. Not for poolmgr", values.whole(0), default="1"),
+    Flag("maxscale", "The most workers, otherwise --minscale. Not for poolmgr", values.whole(1)),
+    Flag("targetcpu", "The CPU use, in percent, to scale at. Not for poolmgr", values.whole(1, 100)),
+    *flags.META,
+    *flags.WAIT,
+    flags.FUNCTION_NAMESPACE,
+)
+_FIELDS = {
+    "fntimeout": "functionTimeout",
+    "idletimeout": "idletimeout",
+    "concurrency": "concurrency",
+    "requestsperpod": "requestsPerPod",
+    "onceonly": "onceOnly",
+    "retainpods": "retainPods",
+}
+
+
+def edit(call: Invocation, raw: Json, *, creating: bool) -> None:
+    spec, namespace = raw["spec"], raw["metadata"]["namespace"]
+    edits.copy_flags(call, spec, _FIELDS, creating=creating)
+    edits.set_resources(call, spec)
+    edits.set_variables(call, spec)
+    for flag, field in (("secret", "secrets"), ("configmap", "configmaps")):
+        if flag in call:
+            edits.put(spec, field, [manifests.reference(namespace, name) for name in dict.fromkeys(call[flag]) if name])
+    strategy = edits.part(spec, "InvokeStrategy", "ExecutionStrategy")
+    fields = {"executortype": "ExecutorType", "specializationtimeout": "SpecializationTimeout"}
+    edits.copy_flags(call, strategy, fields, creating=creating)
+    _edit_scale(call, strategy)
+
+
+def end_rollback_if_changed(raw: Json, old_spec: Json) -> None:
+    """Or the pin would come back to life if the spec ever returned to what it was."""
+    if raw["spec"] != old_spec:
+        (raw["metadata"].get("annotations") or {}).pop(names.PINNED_REVISION, None)
+
+
+def _edit_scale(call: Invocation, strategy: Json) -> None:
+    if strategy.get("ExecutorType") in (None, "", "poolmgr"):
+        if given := [f"--{flag}" for flag in _SCALE if flag in call]:
+            raise UserError(f"poolmgr takes no {given[0]}. Use --concurrency, or --executortype newdeploy.")
+        if "executortype" in call:
+            for field in ("MinScale", "MaxScale", "TargetCPUPercent", "hpaMetrics", "hpaBehavior"):
+                strategy.pop(field, None)
+        return
+    unscaled = not strategy.get("MaxScale")
+    if "minscale" in call or unscaled:
+        strategy["MinScale"] = call["minscale"]
+    if "maxscale" in call or unscaled:
+        strategy["MaxScale"] = call["maxscale"] or max(strategy["MinScale"], 1)
+    if strategy.get("MinScale", 0) > strategy["MaxScale"]:
+        raise UserError(f"--minscale {strategy['MinScale']} is over --maxscale {strategy['MaxScale']}. Change one.")
+    if "targetcpu" in call:
+        others = [one for one in strategy.get("hpaMetrics") or [] if one.get("resource", {}).get("name") != "cpu"]
+        strategy["hpaMetrics"] = [*others, manifests.cpu_metric(call["targetcpu"])]
+        strategy.pop("TargetCPUPercent", None)

@@ -1,0 +1,184 @@
+"""`fissile route`."""
+
+from fissile.cli import edits, flags, output, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness
+from fissile.client import manifests
+from fissile.client.api import view
+from fissile.model.errors import UserError
+from fissile.model.kinds import HTTP_TRIGGER
+from fissile.model.resources.fields import FunctionRef, Json
+
+
+def _shares(reference: FunctionRef) -> str:
+    weighted = ",".join(f"{name}:{weight}" for name, weight in reference.weights.items())
+    return reference.name if reference.type == "name" else weighted
+
+
+commands = Commands()
+routes = Resources(
+    HTTP_TRIGGER,
+    {
+        "METHODS": lambda one: ",".join(method for method in flags.METHODS if method in one.spec.all_methods),
+        "URL": lambda one: one.spec.host + one.spec.path + ("*" if one.spec.prefix else ""),
+        "FUNCTIONS": lambda one: _shares(one.spec.function_ref),
+        "INGRESS": lambda one: one.spec.create_ingress,
+        "READY": readiness,
+    },
+    {
+        "HOST": lambda one: one.spec.ingress_config.host,
+        "PATH": lambda one: one.spec.ingress_config.path,
+        "TLS": lambda one: one.spec.ingress_config.tls,
+    },
+    [flags.TRIGGER_NAMESPACE],
+)
+
+_FUNCTION = "The function to call. Several share the calls by --weight"
+_SETTINGS = (
+    Flag("weight", "A function's share in percent, in the order of --function", values.whole(0, 100), repeat=True),
+    *flags.ROUTE,
+    Flag("keepprefix", "Leave the prefix in the path that the function sees", values.switch),
+    Flag("createingress", "Also create an Ingress", values.switch),
+    Flag("ingressrule", "HOST=PATH of the Ingress. `-` resets it"),
+    Flag("ingressannotation", "KEY=VALUE on the Ingress. `-` removes all", repeat=True),
+    Flag("ingresstls", "The Ingress's TLS Secret. `-` removes it"),
+    Flag("host", "Match only requests for this host"),
+    *flags.WAIT,
+    flags.TRIGGER_NAMESPACE,
+)
+
+
+@commands.add(
+    "create",
+    "Create a route to a function.",
+    flags.OPTIONAL_NAME,
+    Flag("function", _FUNCTION, values.label, required=True, repeat=True),
+    *_SETTINGS,
+    *flags.SPEC,
+    example="fissile route create --function items --url '/items/{id}' --method GET --method PUT\n"
+    "fissile route create --name shop --prefix /shop --function old --weight 90 --function new --weight 10",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    raw = writing.draft(call, HTTP_TRIGGER, manifests.route(""))
+    _edit(call, raw)
+    served = writing.check_functions(call, call["function"])
+    if writing.create(call, raw) and served:
+        writing.wait_for_trigger(call, HTTP_TRIGGER, raw["metadata"]["name"])
+
+
+@commands.add(
+    "update",
+    "Change what the flags name, and nothing else.",
+    flags.NAME,
+    Flag("function", _FUNCTION, values.label, repeat=True),
+    *_SETTINGS,
+    example="fissile route update --name shop --function new",
+)
+def update(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    written = view(HTTP_TRIGGER, writing.update(call, HTTP_TRIGGER, lambda raw: _edit(call, raw)))
+    if writing.check_functions(call, manifests.functions_of(written.spec.function_ref)):
+        writing.wait_for_trigger(call, HTTP_TRIGGER, call["name"])
+
+
+routes.add_get(commands)
+
+
+@commands.add(
+    "list",
+    "List routes.",
+    Flag("function", "Only those to this function"),
+    flags.ALL_NAMESPACES,
+    flags.OUTPUT,
+    flags.TRIGGER_NAMESPACE,
+)
+def list_(call: Invocation) -> None:
+    routes.show(call, to_function(call, call["function"]) if call["function"] else routes.fetch(call))
+
+
+@commands.add(
+    "delete",
+    "Delete a route, or all routes to a function.",
+    Flag("name", "Its name"),
+    Flag("function", "The function whose routes go"),
+    flags.IGNORE_NOT_FOUND,
+    flags.TRIGGER_NAMESPACE,
+)
+def delete(call: Invocation) -> None:
+    if bool(call["name"]) == bool(call["function"]):
+        raise UserError("Give either --name or --function.")
+    doomed = (
+        [call["name"]] if call["name"] else [raw["metadata"]["name"] for raw in to_function(call, call["function"])]
+    )
+    if not doomed:
+        output.say(f"There is no route to Function {call['function']!r}")
+    for name in doomed:
+        routes.delete(call, name)
+
+
+routes.add_wait(commands)
+
+
+def to_function(call: Invocation, name: str) -> list[Json]:
+    from fissile.client.apply import routes_to
+
+    return routes_to(call.api, None if call.get("all-namespaces") else call.namespace, name)
+
+
+def _edit(call: Invocation, raw: Json) -> None:
+    from fissile.cli import writing
+    from fissile.client.apply import check_route
+
+    spec = raw["spec"]
+    old_path = manifests.path_of(spec)
+    if "function" in call or "weight" in call:
+        spec["functionref"] = manifests.function_ref(_weighted(call["function"], call["weight"]))
+    if call["url"] or call["prefix"]:
+        spec["relativeurl"] = manifests.rooted(call["url"] or "")
+        edits.put(spec, "prefix", manifests.rooted(call["prefix"] or ""))
+    if not (path := manifests.path_of(spec)):
+        raise UserError("A route needs a path. Give --url or --prefix.")
+    if call["url"] and call["prefix"]:
+        output.warn("--prefix wins over --url, which is not used.")
+    if "method" in call:
+        spec["methods"] = list(dict.fromkeys(call["method"]))
+        spec.pop("method", None)
+    fields = {"keepprefix": "keepPrefix", "createingress": "createingress", "host": "host"}
+    edits.copy_flags(call, spec, fields, creating=False)
+    if spec.get("createingress") or any(flag in call for flag in ("ingressrule", "ingressannotation", "ingresstls")):
+        _edit_ingress(call, edits.part(spec, "ingressconfig"), spec.get("host") or "*", path, old_path)
+    check_route(None if writing.offline(call) else call.api, raw)
+
+
+def _weighted(functions: list[str], weights: list[int]) -> str | dict[str, int]:
+    if len(functions) == 1 and weights in ([], [100]):
+        return functions[0]
+    if len(set(functions)) != len(functions) or len(functions) != len(weights) or sum(weights) != 100:
+        raise UserError("Give each --function once, each with a --weight, and make the weights add up to 100.")
+    return dict(zip(functions, weights, strict=True))
+
+
+def _edit_ingress(call: Invocation, ingress: Json, host: str, path: str, old_path: str) -> None:
+    rule = call["ingressrule"]
+    if rule == "-" or not ingress.get("host"):
+        ingress["host"] = host
+    if rule == "-" or ingress.get("path") in (None, "", old_path):
+        ingress["path"] = path
+    if rule and rule != "-":
+        ingress["host"], _, ingress["path"] = rule.partition("=")
+        if not ingress["host"] or not ingress["path"]:
+            raise UserError(f"--ingressrule takes HOST=PATH or `-`, not {rule!r}.")
+    if "ingresstls" in call:
+        edits.put(ingress, "tls", "" if call["ingresstls"] == "-" else call["ingresstls"])
+    for text in call["ingressannotation"]:
+        key, equals, value = text.partition("=")
+        if text == "-":
+            ingress.pop("annotations", None)
+        elif key and equals:
+            edits.part(ingress, "annotations")[key] = value
+        else:
+            raise UserError(f"--ingressannotation takes KEY=VALUE or `-`, not {text!r}.")

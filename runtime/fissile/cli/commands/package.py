@@ -1,0 +1,168 @@
+"""`fissile pkg`."""
+
+from pathlib import Path
+
+from fissile.cli import flags, output, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources
+from fissile.client.api import view
+from fissile.model.errors import UserError
+from fissile.model.kinds import FUNCTION, PACKAGE
+from fissile.model.resources.fields import Json
+from fissile.model.resources.package import Package
+
+
+def build_status(package: Package) -> str:
+    """The server may not have written it yet."""
+    spec = package.spec
+    return package.status.build_status or ("pending" if spec.deployment.empty and not spec.source.empty else "none")
+
+
+commands = Commands()
+packages = Resources(
+    PACKAGE,
+    {
+        "BUILD_STATUS": build_status,
+        "ENV": lambda one: one.spec.environment.name,
+        "LASTUPDATEDAT": lambda one: one.status.last_update_timestamp,
+    },
+    {"BUILDCMD": lambda one: one.spec.buildcmd},
+    [flags.PACKAGE_NAMESPACE],
+)
+
+_NAMESPACES = (flags.PACKAGE_NAMESPACE, flags.ENVIRONMENT_NAMESPACE)
+_FILE = Flag("output/-o", "The file to write. Otherwise stdout")
+
+
+@commands.add(
+    "create",
+    "Create a Package, which several Functions may share. Its name goes to stdout.",
+    flags.OPTIONAL_NAME,
+    Flag("env", "The Environment", values.label, required=True),
+    *flags.ARCHIVES,
+    *flags.WAIT,
+    *flags.SPEC,
+    *_NAMESPACES,
+    example="fissile pkg create --name shop --env python --deploy 'shop/*'",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import code, writing
+
+    name = call["name"] or code.made_up_name(Path(next(iter(code.inputs(call)), "")).name)
+    objects = code.new_package(call, name, call["env"])
+    code.ensure_environment(call, call["env"])
+    if writing.create(call, *objects):
+        print(name, flush=True)
+        _wait_for_build(call, name)
+
+
+@commands.add(
+    "update",
+    "Change a Package's code, for every Function that uses it.",
+    flags.NAME,
+    Flag("env", "The Environment", values.label),
+    Flag("force/-f", "Even if several Functions use it", values.switch),
+    *flags.ARCHIVES,
+    *flags.WAIT,
+    *_NAMESPACES,
+)
+def update(call: Invocation) -> None:
+    from fissile.cli import code, writing
+    from fissile.client.apply import functions_using
+
+    code.update_package(call, call["name"])
+    _wait_for_build(call, call["name"])
+    for function in functions_using(call.api, call.namespace, PACKAGE, call["name"]):
+        writing.wait_for_function(call, function)
+
+
+@commands.add("getsrc", "Download a Package's source.", flags.NAME, _FILE, flags.PACKAGE_NAMESPACE)
+def get_source(call: Invocation) -> None:
+    download(call, call["name"], "source")
+
+
+@commands.add("getdeploy", "Download a Package's runnable code.", flags.NAME, _FILE, flags.PACKAGE_NAMESPACE)
+def get_deployment(call: Invocation) -> None:
+    download(call, call["name"], "deployment")
+
+
+@commands.add("info", "Show a Package and its build log.", flags.NAME, flags.OUTPUT, flags.PACKAGE_NAMESPACE)
+def info(call: Invocation) -> None:
+    raw = call.api.get(PACKAGE, call.namespace, call["name"])
+    packages.show(call, raw)
+    if call["output"] not in ("json", "yaml") and (log := view(PACKAGE, raw).status.build_log):
+        print(f"\nBuild log:\n{output.printable(log.rstrip())}")
+
+
+@commands.add(
+    "list",
+    "List Packages.",
+    Flag("orphan", "Only those that no Function uses", values.switch),
+    Flag("status", "Only those in this state", values.choice("pending", "running", "succeeded", "failed", "none")),
+    flags.ALL_NAMESPACES,
+    flags.OUTPUT,
+    flags.PACKAGE_NAMESPACE,
+)
+def list_(call: Invocation) -> None:
+    found = _orphans(call) if call["orphan"] else packages.fetch(call)
+    packages.show(call, [raw for raw in found if call["status"] in (None, build_status(view(PACKAGE, raw)))])
+
+
+@commands.add(
+    "delete",
+    "Delete a Package, or all that no Function uses.",
+    Flag("name", "Its name"),
+    Flag("orphan", "All that no Function uses", values.switch),
+    Flag("force/-f", "Even if Functions use it", values.switch),
+    flags.IGNORE_NOT_FOUND,
+    flags.PACKAGE_NAMESPACE,
+)
+def delete(call: Invocation) -> None:
+    from fissile.client.apply import functions_using
+
+    name = call["name"]
+    if bool(name) == call["orphan"]:
+        raise UserError("Give either --name or --orphan.")
+    in_use = not call["force"] and call.api.find(PACKAGE, call.namespace, name)
+    if in_use and (users := functions_using(call.api, call.namespace, PACKAGE, name)):
+        raise UserError(f"Package {name!r} is used by {', '.join(users)}. Delete those, or pass --force.")
+    for doomed in [name] if name else [raw["metadata"]["name"] for raw in _orphans(call)]:
+        packages.delete(call, doomed)
+
+
+@commands.add("rebuild", "Build a failed Package again.", flags.NAME, *flags.WAIT, flags.PACKAGE_NAMESPACE)
+def rebuild(call: Invocation) -> None:
+    from fissile.client.packages import request_build
+
+    package = view(PACKAGE, call.api.get(PACKAGE, call.namespace, call["name"]))
+    if build_status(package) != "failed" or package.spec.source.empty:
+        raise UserError(f"Package {call['name']!r} has no failed build. To change it, use `fissile pkg update`.")
+    request_build(call.api, call.namespace, call["name"])
+    _wait_for_build(call, call["name"])
+
+
+packages.add_wait(commands)
+
+
+def download(call: Invocation, name: str, side: str) -> None:
+    from fissile.client import archives
+
+    archive = getattr(view(PACKAGE, call.api.get(PACKAGE, call.namespace, name)).spec, side)
+    if archive.empty:
+        raise UserError(f"Package {name!r} has no {side} archive. See `fissile pkg info --name {name}`.")
+    output.write_bytes(archives.content(call.api, call.namespace, archive), call.get("output"))
+
+
+def _orphans(call: Invocation) -> list[Json]:
+    found = packages.fetch(call)  # first, so that a Function made meanwhile is seen
+    raws = call.api.list(FUNCTION, None if call.get("all-namespaces") else call.namespace)
+    used = {(one.metadata.namespace, one.spec.package.ref.name) for one in (view(FUNCTION, raw) for raw in raws)}
+    return [raw for raw in found if (raw["metadata"]["namespace"], raw["metadata"]["name"]) not in used]
+
+
+def _wait_for_build(call: Invocation, name: str) -> None:
+    from fissile.client.waiter import wait_for_build
+
+    if call["wait"]:
+        wait_for_build(call.api, call.namespace, name, call["wait-timeout"], output.say)

@@ -1,0 +1,65 @@
+"""`fissile start`."""
+
+from pathlib import Path
+
+from fissile.cli import output, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.client import projects
+from fissile.client.api import Api
+from fissile.client.target import local_node
+from fissile.model.errors import UserError
+from fissile.model.home import Home
+
+commands = Commands()
+
+
+@commands.add(
+    "",
+    "Run the whole platform on this machine, until Ctrl-C. Its state is kept in $FISSILE_HOME.",
+    Flag("port", "Where functions answer. 0 picks a free port", values.whole(0, 65535), default="8888"),
+    Flag("api-port", "Where the management API answers. 0 picks a free port", values.whole(0, 65535), default="8080"),
+    Flag("host", "The address to listen on", default="127.0.0.1"),
+    Flag("example", "A file or folder to deploy if it is not there yet. A curl line for it goes to stdout", Path),
+    example="fissile start\nFISSILE_HOME=./state fissile start --port 9000 --api-port 9001",
+)
+def start(call: Invocation) -> None:
+    if call["port"] == call["api-port"] != 0:
+        raise UserError(f"--port and --api-port are both {call['port']}. Give each its own.")
+    home = Home.default()
+    example = projects.examine(call["example"]) if call["example"] else None
+
+    from fissile.node import embedded
+
+    embedded.start(home.root, call["host"], call["port"], call["api-port"], lambda: _announce(home, example))
+
+
+def _announce(home: Home, example: projects.Project | None) -> None:
+    if (target := local_node(home)) is None:
+        return
+    output.say(f"Fissile is running. Functions answer at {target.router_url}, and its state is in {home.root}")
+    if example is None:
+        return
+    try:
+        with Api(target) as api:
+            path = _deploy_once(api, example)
+    except UserError as error:
+        output.warn(f"The example is not ready. {error}")
+    else:
+        output.say("Try it from another terminal (Ctrl-C here stops the node):")
+        print(f"curl {target.router_url}{path}", flush=True)
+
+
+def _deploy_once(api: Api, project: projects.Project) -> str:
+    """Gives its path. What the user has since changed in the function stays."""
+    from fissile.client import apply, deploy, manifests, waiter
+    from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+
+    namespace, name = api.target.namespace, deploy.name_for(project)
+    if not api.find(FUNCTION, namespace, name):
+        deploy.deploy(api, namespace, name, project)
+    if not (routes := apply.routes_to(api, namespace, name)):
+        raise UserError(f"Function {name!r} has no route. Give it one with `fissile route create`.")
+    waiter.wait_for_function(api, namespace, name)
+    waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, routes[0]["metadata"]["name"])
+    return manifests.path_of(routes[0]["spec"])

@@ -1,0 +1,32 @@
+"""Workers as the API lists them: pods on a cluster, and processes in the same shape on the embedded node."""
+
+from collections.abc import Mapping
+
+from fissile.cli import output
+from fissile.cli.invocation import Invocation
+from fissile.model import names
+from fissile.model.kinds import POD
+from fissile.model.resources.fields import Json
+
+
+def find(call: Invocation, labels: Mapping[str, str]) -> list[Json]:
+    """Oldest first."""
+    pods = call.api.list(POD, call.namespace, labels)
+    return sorted(pods, key=lambda pod: (pod["metadata"].get("creationTimestamp", ""), pod["metadata"]["name"]))
+
+
+def of_function(call: Invocation, name: str) -> list[Json]:
+    return find(call, {names.FUNCTION_NAME: names.label_value(name), names.FUNCTION_NAMESPACE: call.namespace})
+
+
+def show(pods: list[Json]) -> None:
+    output.table(("NAME", "NAMESPACE", "READY", "STATUS", "IP", "EXECUTORTYPE", "MANAGED"), map(_row, pods))
+
+
+def _row(pod: Json) -> list[object]:
+    metadata, status = pod["metadata"], pod.get("status", {})
+    ready = any(one["type"] == "Ready" and one["status"] == "True" for one in status.get("conditions", []))
+    stuck = (one["state"].get("waiting", {}).get("reason") for one in status.get("containerStatuses", []))
+    state = "Terminating" if metadata.get("deletionTimestamp") else next(filter(None, stuck), status.get("phase", ""))
+    labels = [metadata.get("labels", {}).get(label, "") for label in (names.EXECUTOR_TYPE, names.MANAGED)]
+    return [metadata["name"], metadata["namespace"], ready, state, status.get("podIP", ""), *labels]

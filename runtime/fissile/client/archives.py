@@ -1,0 +1,74 @@
+"""Packed code to the Archive that a Package holds, and back."""
+
+import base64
+import hashlib
+import http.client
+import urllib.request
+from collections.abc import Iterator
+
+from fissile.client.api import Api
+from fissile.client.packing import MAX_BYTES, Packed
+from fissile.client.transport import REPLY_SECONDS
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+from fissile.model.resources.package import MAX_LITERAL_BYTES, Archive
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def literal(packed: Packed) -> Json:
+    if packed.size > MAX_LITERAL_BYTES:
+        raise UserError(
+            f"{packed.what} packs to {packed.size} bytes, and a Package holds {MAX_LITERAL_BYTES}. "
+            "Leave out what the function does not need, or publish the archive and give its URL."
+        )
+    return literal_of(packed.rewound().read())
+
+
+def literal_of(code: bytes) -> Json:
+    return {"type": "literal", "literal": base64.b64encode(code).decode()}
+
+
+def store(api: Api, namespace: str, packed: Packed, *, dry_run: bool = False) -> Json:
+    """The Archive for this code. The same code gives the same Archive."""
+    return literal(packed)
+
+
+def remote(url: str, sha256: str | None, *, insecure: bool = False) -> Json:
+    """Code that stays where it is. Unless the checksum is given or waived, this downloads it once to learn it."""
+    if not sha256 and not insecure:
+        digest = hashlib.sha256()
+        for chunk in _download(url):
+            digest.update(chunk)
+        sha256 = digest.hexdigest()
+    return {"type": "url", "url": url, **({"checksum": {"type": "sha256", "sum": sha256}} if sha256 else {})}
+
+
+def content(api: Api, namespace: str, archive: Archive) -> Iterator[bytes]:
+    if archive.literal:
+        yield base64.b64decode(archive.literal)
+        return
+    digest = hashlib.sha256()
+    for chunk in _download(archive.url):
+        digest.update(chunk)
+        yield chunk
+    if archive.checksum.sum and digest.hexdigest() != archive.checksum.sum.lower():
+        raise UserError(f"{archive.url} no longer has the Package's checksum. Update the Package if that is expected.")
+
+
+def _download(url: str) -> Iterator[bytes]:
+    size = 0
+    try:
+        if not is_url(url):
+            raise ValueError("it is not an http:// or https:// URL")
+        with urllib.request.urlopen(url, timeout=REPLY_SECONDS) as reply:
+            while chunk := reply.read(64 * 1024):
+                if (size := size + len(chunk)) > MAX_BYTES:
+                    raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+                yield chunk
+            if reply.length:
+                raise ValueError("the server stopped before the end")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UserError(f"Cannot download {url}: {error}. Check the URL.") from None

@@ -1,0 +1,97 @@
+"""A project to a Function with a route, in one step that can be repeated."""
+
+from collections.abc import Callable
+
+from fissile.client import apply, archives, manifests, packages
+from fissile.client.api import Api, view
+from fissile.client.packing import pack_project
+from fissile.client.projects import Project
+from fissile.model.errors import UserError
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
+from fissile.model.resources.fields import Json
+
+
+def name_for(project: Project) -> str:
+    path = project.path.resolve()
+    if not (name := manifests.kubify(path.name if path.is_dir() else path.stem)):
+        raise UserError(f"No name for a function can be made of {path.name!r}. Give one with --name.")
+    return name
+
+
+def deploy(
+    api: Api,
+    namespace: str,
+    name: str,
+    project: Project,
+    route: Json | None = None,
+    edit: Callable[[Json], None] = lambda function: None,
+) -> Json:
+    """Gives the HTTPTrigger, and does not wait. What an earlier deployment set, and this one does not, stays.
+
+    `route` is a route's spec. Without one, a function that has no route gets every path under `/NAME`.
+    `edit` changes the raw Function in place.
+    """
+    function = api.find(FUNCTION, namespace, name)
+    package_name = _own_package(api, namespace, name, function)
+    draft = function or FUNCTION.manifest(
+        namespace, name, spec=manifests.function(namespace, project.environment, package_name)
+    )
+    edit(draft)
+    apply.check(draft)
+    trigger, trigger_is_live = _route(api, namespace, name, route)
+    apply.check_environment(api, namespace, project.environment)
+    fields = {
+        "environment": manifests.reference(namespace, project.environment),
+        "source" if project.needs_build else "deployment": archives.store(api, namespace, pack_project(project.path)),
+    }
+    apply.ensure_environment(api, namespace, project.environment)
+    if api.find(PACKAGE, namespace, package_name):
+        package = packages.update(api, namespace, package_name, fields)
+    else:
+        package = api.create(PACKAGE, PACKAGE.manifest(namespace, package_name, spec=fields))
+
+    def aim(raw: Json) -> None:
+        edit(raw)
+        packages.point_at(raw, package)
+        raw["spec"]["package"].pop("functionName", None)
+        raw["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
+
+    if function:
+        api.update(FUNCTION, namespace, name, aim)
+    else:
+        aim(draft)
+        api.create(FUNCTION, draft)
+    if trigger_is_live:
+        return api.update(HTTP_TRIGGER, namespace, trigger["metadata"]["name"], lambda raw: _move(raw, route))
+    return api.create(HTTP_TRIGGER, trigger)
+
+
+def _own_package(api: Api, namespace: str, name: str, function: Json | None) -> str:
+    """A Package that no other function uses: the one that it has, if possible."""
+    spec = view(FUNCTION, function).spec if function else None
+    if spec and spec.executor == "container":
+        raise UserError(f"Function {name!r} is a container. Choose another name, or delete it first.")
+    for candidate in (spec.package.ref.name if spec else "", manifests.package_name(name)):
+        if candidate and set(apply.functions_using(api, namespace, PACKAGE, candidate)) <= {name}:
+            return candidate
+    raise UserError(f"Other functions use the Package of {name!r}. Use `fissile pkg update --force`, or another name.")
+
+
+def _route(api: Api, namespace: str, name: str, wanted: Json | None) -> tuple[Json, bool]:
+    own = {raw["metadata"]["name"]: raw for raw in apply.routes_to(api, namespace, name)}
+    if live := own.get(name) or next(iter(own.values()), None):
+        _move(live, wanted)
+    elif api.find(HTTP_TRIGGER, namespace, name):
+        raise UserError(f"Route {name!r} leads to another function. Choose another name, or delete that route.")
+    spec = wanted or manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
+    trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=spec)
+    if wanted or not live:
+        apply.check_route(api, trigger)
+    return trigger, bool(live)
+
+
+def _move(trigger: Json, wanted: Json | None) -> None:
+    """Its weights, CORS and Ingress stay."""
+    if wanted:
+        trigger["spec"].pop("prefix", None)
+        trigger["spec"] |= {key: value for key, value in wanted.items() if key != "functionref"}

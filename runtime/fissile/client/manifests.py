@@ -1,0 +1,80 @@
+"""The specs that the CLI and Pulumi write, with the zero values that Fission's schemas and clients insist on."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+
+from fissile.model.builtins import symbolic_image
+from fissile.model.resources.fields import FunctionRef, Json
+
+BUILTIN_POOL_SIZE = 3
+USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+
+
+def kubify(text: str) -> str:
+    """A name that Kubernetes takes, or nothing if the text has no letter."""
+    return re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", text.lower()))[:63].rstrip("-")
+
+
+def package_name(function: str) -> str:
+    """For a Package that is a function's own. Long names that start alike stay apart."""
+    return f"{function[:54].rstrip('-.')}-{hashlib.sha256(function.encode()).hexdigest()[:8]}"
+
+
+def builtin_environment(language: str) -> Json:
+    return {
+        "version": 3,
+        "runtime": {"image": symbolic_image(language)},
+        "builder": {"image": symbolic_image(f"{language}-builder"), "command": "build"},
+        "poolsize": BUILTIN_POOL_SIZE,
+    }
+
+
+def reference(namespace: str, name: str) -> Json:
+    return {"namespace": namespace, "name": name}
+
+
+def function(namespace: str, environment: str, package: str, entrypoint: str = "") -> Json:
+    """A `poolmgr` function with every default."""
+    return {
+        "environment": reference(namespace, environment),
+        "package": {
+            "packageref": reference(namespace, package),
+            **({"functionName": entrypoint} if entrypoint else {}),
+        },
+        "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": {"ExecutorType": "poolmgr"}},
+    }
+
+
+def cpu_metric(percent: int) -> Json:
+    target = {"type": "Utilization", "averageUtilization": percent}
+    return {"type": "Resource", "resource": {"name": "cpu", "target": target}}
+
+
+def function_ref(function_or_weights: str | Mapping[str, int]) -> Json:
+    if isinstance(function_or_weights, str):
+        return {"type": "name", "name": function_or_weights}
+    return {"type": "function-weights", "name": "", "functionweights": dict(function_or_weights)}
+
+
+def functions_of(reference: FunctionRef) -> list[str]:
+    return [reference.name] if reference.type == "name" else list(reference.weights)
+
+
+def route(
+    function_or_weights: str | Mapping[str, int], url: str = "", prefix: str = "", methods: Iterable[str] = ("GET",)
+) -> Json:
+    return {
+        "functionref": function_ref(function_or_weights),
+        "relativeurl": rooted(url),
+        **({"prefix": rooted(prefix)} if prefix else {}),
+        "methods": list(dict.fromkeys(method.upper() for method in methods)),
+    }
+
+
+def path_of(route_spec: Json) -> str:
+    return str(route_spec.get("prefix") or route_spec.get("relativeurl") or "")
+
+
+def rooted(path: str) -> str:
+    return path if not path or path.startswith("/") else f"/{path}"

@@ -1,0 +1,50 @@
+"""Changing a Package in place, and what must follow from that."""
+
+from fissile.client.api import Api, view
+from fissile.model import names
+from fissile.model.kinds import FUNCTION, PACKAGE
+from fissile.model.resources.fields import Json
+from fissile.model.resources.package import PackageSpec
+
+
+def build_inputs(spec: PackageSpec) -> object:
+    return spec.environment.name, spec.source, spec.buildcmd
+
+
+def update(api: Api, namespace: str, name: str, fields: Json) -> Json:
+    """Sets these fields of the spec. New inputs to the build drop its old result and ask for another."""
+    rebuild = False
+
+    def edit(raw: Json) -> None:
+        nonlocal rebuild
+        old = view(PACKAGE, raw)
+        raw["spec"] |= fields
+        if "deployment" in fields and "source" not in fields:
+            raw["spec"].pop("source", None)  # it is not what this code was built from
+        new = view(PACKAGE, raw).spec
+        stale = build_inputs(new) != build_inputs(old.spec) or old.status.build_status == "failed"
+        if rebuild := stale and not new.source.empty and "deployment" not in fields:
+            raw["spec"].pop("deployment", None)
+
+    written = api.update(PACKAGE, namespace, name, edit)
+    return request_build(api, namespace, name) if rebuild else written
+
+
+def request_build(api: Api, namespace: str, name: str) -> Json:
+    return api.patch(PACKAGE, namespace, name, {"status": {"buildstatus": "pending"}}, status=True)
+
+
+def point_at(function: Json, package: Json) -> None:
+    """Makes a raw Function run this Package as it now is, which also ends a rollback."""
+    spec, metadata = function["spec"], package["metadata"]
+    spec["environment"] = {**spec["environment"], "name": package["spec"]["environment"].get("name", "")}
+    spec["package"]["packageref"] = {
+        "namespace": metadata["namespace"],
+        "name": metadata["name"],
+        "resourceversion": metadata["resourceVersion"],
+    }
+    (function["metadata"].get("annotations") or {}).pop(names.PINNED_REVISION, None)
+
+
+def follow(api: Api, function: str, package: Json) -> None:
+    api.update(FUNCTION, package["metadata"]["namespace"], function, lambda raw: point_at(raw, package))

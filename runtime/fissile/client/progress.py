@@ -1,0 +1,98 @@
+"""How far an object is from live, judged from what the API holds.
+
+A status may describe an older state than the one just written, and a Function's generation does not move when
+only its Package or Environment does. So nothing in its status counts unless it names the wanted Revision.
+"""
+
+from typing import Literal, NamedTuple
+
+from fissile.model import names
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.fields import Metadata, Status
+from fissile.model.resources.function import Function, LoadFailure
+from fissile.model.resources.package import Package
+from fissile.model.resources.revision import revision_of
+
+LOG_LINES = 30
+
+
+class Progress(NamedTuple):
+    """`blocked` is a failure that may be news from just before its cause was put right."""
+
+    state: Literal["done", "waiting", "blocked", "failed"]
+    message: str = ""
+
+
+def of_function(function: Function, environment: Environment | None, package: Package | None) -> Progress:
+    spec, status, title = function.spec, function.status, f"Function {function.metadata.name!r}"
+    if function.metadata.deletion_timestamp:
+        return Progress("failed", f"{title} is being deleted. Create it again once it is gone.")
+    if spec.executor == "container":
+        environment = package = None
+    elif environment is None:
+        return Progress("blocked", f"{title} needs Environment {spec.environment.name!r}. Create that.")
+    elif package is None:
+        return Progress("blocked", f"{title} needs Package {spec.package.ref.name!r}. Create that.")
+    elif (build := of_build(package)).state != "done":
+        return build
+
+    latest = revision_of(function, environment, package).name
+    wanted = names.pinned(function.metadata, latest) or latest
+    if status.load_error.revision == wanted:
+        return Progress("failed", f"{title} does not load{_still_serving(function, wanted)}: {why(status.load_error)}")
+    loaded = status.condition("Loaded")
+    if status.latest_revision == latest and loaded and loaded.observed_generation == function.metadata.generation:
+        # With a load error the condition is about that Revision, which is another one.
+        if loaded.status == "False" and not (status.load_error.revision and wanted != latest):
+            return Progress("blocked", f"{title} does not load{_still_serving(function, wanted)}: {loaded.message}")
+        if loaded.status == "Unknown" and loaded.reason == "Deferred":
+            return Progress("done", wanted)
+    if status.loaded_revision == status.serving_revision == wanted:
+        return Progress("done", wanted)
+    if not status.conditions:
+        return Progress("waiting", f"the executor to see it. Is namespace {function.metadata.namespace!r} served?")
+    return Progress("waiting", f"revision {wanted} to load")
+
+
+def of_build(package: Package) -> Progress:
+    name, spec, status = package.metadata.name, package.spec, package.status
+    if spec.source.empty:
+        if spec.deployment.empty:
+            return Progress("failed", f"Package {name!r} has no code. Give it some with `fissile pkg update`.")
+        return Progress("done")
+    seen = status.condition("BuildSucceeded")
+    if status.build_status == "failed" and (not seen or seen.observed_generation in (0, package.metadata.generation)):
+        return Progress("blocked", f"The build of Package {name!r} failed:\n{tail(status.build_log)}")
+    if spec.deployment.empty or status.build_status in ("pending", "running"):
+        return Progress("waiting", f"the build of Package {name!r}")
+    return Progress("done")
+
+
+def of_condition(
+    metadata: Metadata, status: Status, type_: str, wanted: str = "True", *, fail_if_false: bool = False
+) -> Progress:
+    found = next((one for one in status.conditions if one.type.lower() == type_.lower()), None)
+    if found is None or found.observed_generation not in (0, metadata.generation):
+        return Progress("waiting", f"condition {type_}, which no service has reported on yet")
+    if found.status == wanted:
+        return Progress("done")
+    told = ": ".join(filter(None, (found.reason, found.message)))
+    if found.status == "False" and fail_if_false:
+        return Progress("blocked", f"{metadata.name!r} is not {found.type}. {told}")
+    return Progress("waiting", f"condition {found.type}, which is {found.status} ({told})")
+
+
+def why(failure: LoadFailure) -> str:
+    summary = ": ".join(filter(None, (failure.type, failure.message)))
+    return f"{summary}\n{failure.traceback}".rstrip()
+
+
+def tail(log: str) -> str:
+    return "\n".join(log.rstrip().splitlines()[-LOG_LINES:])
+
+
+def _still_serving(function: Function, wanted: str) -> str:
+    serving = function.status.serving_revision
+    return (
+        f" ({serving} keeps serving)" if serving != wanted and serving == function.status.loaded_revision != "" else ""
+    )

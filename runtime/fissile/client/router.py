@@ -1,0 +1,96 @@
+"""Where functions answer, and calls to one by name. A tenant's rights are enough for both."""
+
+import base64
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from http.client import HTTPResponse
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from fissile.client.api import Api, Forbidden
+from fissile.client.transport import Transport
+from fissile.model import invoking, names
+from fissile.model.errors import UserError
+from fissile.model.kinds import CONFIG_MAP, SECRET, SERVICE
+from fissile.wire import signing
+from fissile.wire.keys import Keyring
+
+INTERNAL_SERVICE_PORT = 8889
+
+
+class Install(NamedTuple):
+    namespace: str
+    router_url: str
+    version: str
+
+
+def find_install(api: Api) -> Install:
+    found = api.read(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+    if found is None:
+        raise UserError(f"Fissile is not installed on {api.target.description}. Install it with `pulumi up`.")
+    return Install(*(found.data.get(key, "") for key in ("namespace", "routerUrl", "version")))
+
+
+def router_url(api: Api) -> str:
+    """With no slash at its end."""
+    if known := os.environ.get("FISSION_ROUTER_URL") or api.target.router_url:
+        return known.rstrip("/")
+    url = urlsplit(find_install(api).router_url)
+    if not api.target.is_cluster and url.hostname in ("0.0.0.0", "::"):
+        # It listens on every address, so it is where its API is.
+        host = api.target.transport.host
+        url = url._replace(netloc=f"[{host}]:{url.port}" if ":" in host else f"{host}:{url.port}")
+    return url.geturl().rstrip("/")
+
+
+def service_path(namespace: str, service: str, port: int) -> str:
+    """The API server's proxy to a Service. A request's own path goes after it."""
+    return f"{SERVICE.path(namespace)}/{service}:{port}/proxy"
+
+
+@contextmanager
+def call_function(
+    api: Api,
+    namespace: str,
+    name: str,
+    *,
+    method: str = "GET",
+    suffix: str = "",
+    headers: Mapping[str, str] | None = None,
+    body: bytes = b"",
+    timeout: float = 60,
+) -> Iterator[HTTPResponse]:
+    """`suffix` is an escaped subpath and query. On a cluster the API server keeps `Authorization` for itself."""
+    install = find_install(api)
+    target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
+    signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
+    proof = signing.sign(key, method, signed, signing.body_hash(body), time.time())
+    sent = {**(headers or {}), **proof, invoking.NONCE_HEADER: nonce}
+    if api.target.is_cluster:
+        proxy = service_path(install.namespace, invoking.FISSION_SERVICE, INTERNAL_SERVICE_PORT)
+        with api.open(method, proxy + target, body or None, sent, timeout) as reply:
+            yield reply
+        return
+    url = router_url(api)
+    fix = "If the node's functions answer at another address, set FISSION_ROUTER_URL to it."
+    with (
+        closing(Transport(url, f"the router at {url}", fix)) as router,
+        router.open(method, target, body or None, sent, timeout) as reply,
+    ):
+        yield reply
+
+
+def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
+    for place in ((namespace, invoking.NAMESPACE_KEY_SECRET), (install_namespace, invoking.INSTALL_KEY_SECRET)):
+        try:
+            if (secret := api.read(SECRET, *place)) and "key" in secret.data:
+                return Keyring(base64.b64decode(secret.data["key"]))
+        except Forbidden:
+            continue
+    raise UserError(
+        f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls. "
+        "Ask for the right to read it, or call the function through a route."
+    )

@@ -1,0 +1,1 @@
+"""A throwaway node for testing functions. `plugin` offers it to pytest as the fixture `fissile_node`."""

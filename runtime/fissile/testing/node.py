@@ -1,0 +1,157 @@
+"""A real `fissile start` in a home of its own, on free ports."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from email.message import Message
+from pathlib import Path
+from typing import Any, Self
+
+from fissile.client import deploy, manifests, projects, waiter
+from fissile.client.api import Api
+from fissile.client.router import router_url
+from fissile.client.target import local_node
+from fissile.client.transport import Transport
+from fissile.model.errors import UserError
+from fissile.model.home import Home
+from fissile.model.kinds import HTTP_TRIGGER
+from fissile.model.resources.fields import Json
+
+NAMESPACE = "default"
+PATIENCE_SECONDS = 90
+PROGRAM = (sys.executable, "-P", "-m", "fissile.cli")
+_OTHER_TARGETS = ("FISSILE_URL", "FISSILE_TOKEN", "FISSION_DEFAULT_NAMESPACE", "FISSION_ROUTER_URL")
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Message
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode()
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+class Node:
+    """A context manager. `variables` go to the node and to the CLI; `arguments` go to `fissile start`."""
+
+    api: Api
+    url: str  # where functions answer
+
+    def __init__(self, home: Path, variables: Mapping[str, str] | None = None, arguments: Sequence[str] = ()) -> None:
+        self.home, self._arguments = Home(home), arguments
+        self.variables = {name: value for name, value in os.environ.items() if name not in _OTHER_TARGETS}
+        # With no kubeconfig, a command cannot fall through to a real cluster once the node is gone.
+        self.variables |= {"FISSILE_HOME": str(home), "KUBECONFIG": os.devnull, "KUBERNETES_SERVICE_HOST": ""}
+        self.variables |= variables or {}
+        self.process: subprocess.Popen[bytes] | None = None
+        self._output = home / "node.log"
+
+    def start(self) -> Self:
+        """Returns once functions can be called. After a `stop` the state is the same, and the ports are new."""
+        self.home.root.mkdir(parents=True, exist_ok=True)
+        before = self._output.stat().st_size if self._output.exists() else 0
+        with self._output.open("ab") as output:
+            command = [*PROGRAM, "start", "--port", "0", "--api-port", "0", *self._arguments]
+            self.process = subprocess.Popen(
+                command, env=self.variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while b"Fissile is running" not in self._output.read_bytes()[before:]:
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop(signal.SIGKILL)
+                raise UserError(f"The node did not start:\n{self.output()}")
+            time.sleep(0.02)
+        if (target := local_node(self.home)) is None:
+            raise UserError(f"The node ended:\n{self.output()}")
+        self.api = Api(target)
+        self.url = target.router_url or router_url(self.api)
+        return self
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
+        """Gives the node's exit status."""
+        if hasattr(self, "api"):
+            self.api.close()
+        if self.process is None:
+            return None
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(PATIENCE_SECONDS)
+        finally:
+            self.process.kill()
+
+    def deploy(
+        self,
+        path: str | Path,
+        name: str | None = None,
+        *,
+        environment: str | None = None,
+        entrypoint: str | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> str:
+        """As `fissile deploy`. Gives the function's path, or raises with the traceback if it does not load."""
+        project = projects.examine(Path(path), environment, entrypoint)
+        name = name or deploy.name_for(project)
+
+        def edit(function: Json) -> None:
+            function["spec"]["env"] = [{"name": key, "value": value} for key, value in (variables or {}).items()]
+
+        route = deploy.deploy(self.api, NAMESPACE, name, project, edit=edit)
+        waiter.wait_for_function(self.api, NAMESPACE, name)
+        waiter.wait_until_ready(self.api, HTTP_TRIGGER, NAMESPACE, route["metadata"]["name"])
+        return manifests.path_of(route["spec"])
+
+    def call(
+        self,
+        path: str,
+        method: str | None = None,
+        *,
+        body: bytes | str | None = None,
+        json_body: object = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = PATIENCE_SECONDS,
+    ) -> Reply:
+        """Through the router. The method is GET, or POST if there is a body."""
+        if json_body is not None:
+            body, headers = json.dumps(json_body), {"Content-Type": "application/json", **(headers or {})}
+        content = body.encode() if isinstance(body, str) else body
+        with (
+            closing(Transport(self.url, "the node's router", "See the node's output.")) as router,
+            router.open(method or ("GET" if body is None else "POST"), path, content, headers, timeout) as reply,
+        ):
+            return Reply(reply.status, reply.headers, reply.read())
+
+    def cli(self, *words: object, check: bool = True, **options: Any) -> "subprocess.CompletedProcess[str]":
+        """Runs `fissile` against this node. `options`, such as `cwd` and `input`, go to `subprocess.run`."""
+        options = {"env": self.variables, "timeout": PATIENCE_SECONDS} | options
+        done = subprocess.run([*PROGRAM, *map(str, words)], capture_output=True, text=True, **options)
+        if check and done.returncode:
+            raise UserError(f"`fissile {' '.join(map(str, words))}` exited {done.returncode}:\n{done.stderr}")
+        return done
+
+    def output(self) -> str:
+        """All that the node itself has printed."""
+        return self._output.read_text(errors="replace")
+
+    def logs(self, function: str, namespace: str = NAMESPACE) -> str:
+        """All that a function's workers have printed."""
+        from fissile.workers.local.logfiles import function_logs
+
+        return "".join(path.read_text(errors="replace") for path in function_logs(self.home.root, namespace, function))
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
