@@ -1,0 +1,1 @@
+from tests.support.node import node, start_node  # noqa: F401
