@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from fissile.executor.inputs import Blocked
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, Kind
 from fissile.model.resources.environment import Environment
@@ -54,7 +52,7 @@ def refusal(function: Function, environment: Environment | None) -> Blocked | No
 
 
 def inadmissible(kind: Kind[Any], resource: Resource) -> Blocked | None:
-    violations = admission_violations(kind, msgspec.to_builtins(resource))
+    violations = admission_violations(kind, resource)
     return Blocked("Refused", summary(kind.name, resource.metadata.name, violations)) if violations else None
 
 
