@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 
 import h11
 import pytest
@@ -115,6 +116,16 @@ async def test_a_deep_pipeline_is_answered_in_full():
         client = await site.client(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n" * 5000)
         client.writer.write_eof()
         assert (await client.closed()).count(b"200 OK") == 5000
+
+
+async def test_a_crowd_is_accepted_within_a_few_turns_of_the_loop():
+    async with serving() as site:
+        with contextlib.ExitStack() as crowd:
+            for _ in range(40):
+                crowd.enter_context(socket.create_connection(("127.0.0.1", site.port)))
+            for _ in range(15):
+                await asyncio.sleep(0)
+            assert len(site.server.connections) == 40
 
 
 async def test_the_body_is_invited_only_when_it_is_read():

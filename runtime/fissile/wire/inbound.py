@@ -46,6 +46,8 @@ class Inbound(asyncio.Protocol):
         if isinstance(address, tuple):
             self.peer = address[0].removeprefix("::ffff:").encode()
         self.server.connections.add(self)
+        if self.server.closed:
+            self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if self.closing:

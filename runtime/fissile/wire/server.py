@@ -10,6 +10,7 @@ from fissile.wire.limits import Limits
 from fissile.wire.request import Request
 
 BACKLOG = 4096
+ACCEPTS_PER_TURN = 256
 _PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
@@ -42,19 +43,21 @@ class Server:
         self.allows_half_close = allows_half_close
         self.loop = asyncio.get_running_loop()
         self.connections: set[Inbound] = set()
-        self.draining = False
+        self.draining = self.closed = False
         self._listeners: list[asyncio.Server] = []
+        self._sockets: list[socket.socket] = []
+        self._adoptions: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
         self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
 
     async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
         """Returns the port, which is chosen if 0 is given. Raises OSError if it is taken."""
-        listener = await self.loop.create_server(
-            lambda: Inbound(self), host, port, backlog=BACKLOG, reuse_port=reuse_port
-        )
+        listener = await self.loop.create_server(self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port)
         self._listeners.append(listener)
         for sock in listener.sockets:
             probe_when_silent(sock)  # accepted sockets inherit it
+            self._sockets.append(sock.dup())
+            self._sockets[-1].setblocking(False)
         return int(listener.sockets[0].getsockname()[1])
 
     async def drain(self, timeout: float) -> None:
@@ -75,6 +78,7 @@ class Server:
     def close(self) -> None:
         """Stops at once."""
         self._stop_accepting()
+        self.closed = True
         self._sweeper.cancel()
         for connection in list(self.connections):
             connection.transport.abort()
@@ -84,8 +88,27 @@ class Server:
         if not self.connections:
             self._emptied.set()
 
+    def _accept(self) -> Inbound:
+        # libuv accepts one connection for each turn of the loop. Under load a turn is long, and the last of a
+        # few hundred new clients would wait for seconds. So each accept takes the rest of the queue with it.
+        for listener in self._sockets:
+            with contextlib.suppress(OSError):
+                for _ in range(ACCEPTS_PER_TURN):
+                    task = self.loop.create_task(self._adopt(listener.accept()[0]), name="adopt a connection")
+                    self._adoptions.add(task)
+                    task.add_done_callback(self._adoptions.discard)
+        return Inbound(self)
+
+    async def _adopt(self, sock: socket.socket) -> None:
+        try:
+            await self.loop.connect_accepted_socket(lambda: Inbound(self), sock)
+        except OSError:
+            sock.close()
+
     def _stop_accepting(self) -> None:
         self.draining = True
+        while self._sockets:
+            self._sockets.pop().close()
         while self._listeners:
             self._listeners.pop().close()
 
