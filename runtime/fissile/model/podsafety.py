@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fissile.model.names import is_platform_secret
+from fissile.model.resources.core import Secret
 from fissile.model.resources.fields import Json
 
 AGENT = "fetcher"
@@ -39,6 +40,12 @@ def pod_problems(
 
 def container_problems(container: object, path: str = "container") -> list[str]:
     return list(_CONTAINER(container, path)) if container else []
+
+
+def secret_problems(secret: Secret) -> list[str]:
+    """For each Secret that a pod reaches: what it holds cannot be told from a pod spec."""
+    is_token = secret.type == "kubernetes.io/service-account-token"
+    return list(_NO_TOKEN(secret, f"Secret {secret.metadata.name}")) if is_token else []
 
 
 class References(NamedTuple):

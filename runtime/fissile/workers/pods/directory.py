@@ -1,0 +1,30 @@
+"""The workers of every served namespace, from a watch on their pods."""
+
+from typing import NoReturn
+
+from fissile.control.informer import Informer, Scope
+from fissile.model.kinds import POD
+from fissile.model.resources.core import Generic
+from fissile.model.settings.workers import WORKER_LABEL
+from fissile.store.base import Store
+from fissile.workers.feed import WorkerFeed
+from fissile.workers.pods.views import trim_pod, worker_of
+
+
+class PodDirectory(WorkerFeed):
+    """It needs only to list and watch pods."""
+
+    def __init__(self, store: Store, tenants: Scope) -> None:
+        super().__init__()
+        self._pods = Informer(store, POD, tenants, {WORKER_LABEL: None}, trim_pod)
+        self._pods.subscribe(self._on_pod)
+
+    async def run(self) -> NoReturn:
+        await self._pods.run()
+
+    async def synced(self) -> None:
+        await self._pods.synced()
+
+    def _on_pod(self, old: Generic | None, new: Generic | None) -> None:
+        if pod := new or old:
+            self._publish(pod.key, worker_of(new) if new else None)

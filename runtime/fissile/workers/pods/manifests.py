@@ -1,0 +1,132 @@
+"""The objects that make up a group. None of them holds a number of replicas: see `replicas_for`."""
+
+import base64
+import json
+
+from fissile.model import names, podsafety
+from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, SECRET, SERVICE
+from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
+from fissile.wire.keys import Keyring
+from fissile.workers.base import Autoscaling, Group
+from fissile.workers.merge import upstream_port
+from fissile.workers.pods import marks
+from fissile.workers.pods.podspec import RUNTIME_PORT_NAME, is_builtin, key_name
+
+_DEFAULT_METRIC = {
+    "type": "Resource",
+    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
+}
+_ISTIO_INJECT = "sidecar.istio.io/inject"
+# The agent needs no cloud identity, so the webhooks that inject one are asked to pass it over.
+_IDENTITY_OPT_OUTS = ("eks.amazonaws.com/skip-containers", "azure.workload.identity/skip-containers")
+
+
+def build_deployment(group: Group, pod: Json, settings: WorkerSettings) -> Json:
+    labels = settings.pod_labels | _labels(group) | {WORKER_LABEL: group.template.purpose, marks.MEMBER: group.name}
+    annotations = {
+        # Its emptyDirs hold only copies.
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+        **(dict.fromkeys(_IDENTITY_OPT_OUTS, podsafety.AGENT) if group.template.service_account else {}),
+        **settings.pod_annotations,
+        **marks.inherited(group.annotations),
+        marks.MAIN_CONTAINER: pod["containers"][0]["name"],
+        marks.OWNER: json.dumps(group.owner, sort_keys=True),
+        marks.VERSION: group.version,
+    }
+    if settings.istio and group.template.external_network:
+        labels[_ISTIO_INJECT] = annotations[_ISTIO_INJECT] = "false"
+    spec = {
+        "selector": {"matchLabels": {marks.MEMBER: group.name}},
+        "revisionHistoryLimit": 0,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "20%", "maxUnavailable": "20%"}},
+        "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+    }
+    return DEPLOYMENT.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
+
+
+def build_service(group: Group, pod: Json, settings: WorkerSettings) -> Json:
+    main = pod["containers"][0]
+    has_no_port = group.template.purpose != "container" and is_builtin(main, settings)
+    target = AGENT_PORT_NAME if has_no_port else upstream_port(group.template, main)
+    spec = {
+        "selector": {marks.MEMBER: group.name},
+        "ports": [{"name": RUNTIME_PORT_NAME, "port": 80, "targetPort": target}],
+    }
+    return SERVICE.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
+
+
+def build_autoscaler(group: Group, scaling: Autoscaling, pod: Json, settings: WorkerSettings) -> Json:
+    spec = {
+        "scaleTargetRef": {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name, "name": group.name},
+        "minReplicas": _floor(group, scaling),
+        "maxReplicas": max(scaling.maximum, scaling.minimum, 1),
+        "metrics": [_on_container(metric, pod["containers"][0]) for metric in scaling.metrics or [_DEFAULT_METRIC]],
+        **({"behavior": scaling.behavior} if scaling.behavior else {}),
+    }
+    return AUTOSCALER.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
+
+
+def build_key(namespace: str, owner: Json, master: Keyring, settings: WorkerSettings) -> Json:
+    keys = master.for_agents(namespace)
+    data = {name: base64.b64encode(key).decode() for name, key in (("key", keys.current), ("oldKey", keys.old)) if key}
+    metadata = {
+        "labels": {marks.AGENT_KEY: "true", marks.OWNER_UID: owner["uid"]},
+        "annotations": {marks.OWNER: json.dumps(owner, sort_keys=True)},
+        "ownerReferences": owner_references(owner, settings),
+    }
+    return SECRET.manifest(namespace, key_name(owner["uid"]), metadata, data=data)
+
+
+def owner_references(owner: Json, settings: WorkerSettings) -> list[Json]:
+    """As a controller, or `kubectl drain` would refuse to evict a claimed pod."""
+    return [owner | {"controller": True}] if settings.owner_references else []
+
+
+def replicas_for(group: Group, live: int | None) -> int:
+    """The autoscaler has the same floor and leaves 0 alone, so neither undoes what the other did."""
+    if group.size == 0:
+        return 0
+    if not group.autoscaling:
+        return group.size or live or 0
+    if group.size is None and live is not None:
+        return live
+    return max(live or 0, _floor(group, group.autoscaling))
+
+
+def unmeasurable(autoscaler: Json, pod: Json) -> list[str]:
+    """Utilization is a share of the request, so without one the autoscaler can do nothing."""
+    spec, resources = autoscaler["spec"], pod["containers"][0].get("resources", {})
+    given = {*(resources.get("requests") or ()), *(resources.get("limits") or ())}
+    sources = [metric["containerResource"] for metric in spec["metrics"] if metric.get("containerResource")]
+    return [
+        f"it cannot scale on {source['name']} unless its container requests some; set a minimum for it"
+        for source in sources
+        if spec["maxReplicas"] > spec["minReplicas"] and source["target"].get("type") == "Utilization"
+        if source["name"] not in given and source.get("container") == pod["containers"][0]["name"]
+    ]
+
+
+def _floor(group: Group, scaling: Autoscaling) -> int:
+    return max(scaling.minimum, min(group.size or 0, scaling.maximum), 1)
+
+
+def _on_container(metric: Json, main: Json) -> Json:
+    """The agent's and the sidecars' use must not count."""
+    resource = metric.get("resource")
+    if metric.get("type") != "Resource" or not isinstance(resource, dict):
+        return metric
+    return {"type": "ContainerResource", "containerResource": resource | {"container": main["name"]}}
+
+
+def _labels(group: Group) -> dict[str, str]:
+    pool = {} if group.autoscaling else {names.MANAGED: "true"}
+    return marks.inherited(group.labels) | pool | {marks.GROUP: group.name, marks.OWNER_UID: group.owner["uid"]}
+
+
+def _metadata(group: Group, settings: WorkerSettings) -> Json:
+    return {
+        "labels": _labels(group),
+        "annotations": marks.inherited(group.annotations),
+        "ownerReferences": owner_references(group.owner, settings),
+    }

@@ -1,0 +1,188 @@
+"""A worker's pod: the merged template, with the agent beside it.
+
+What is added after the merge only fills gaps, so a user's own setting wins wherever the allow-list admits it.
+"""
+
+import copy
+import itertools
+from collections.abc import Collection
+
+from fissile.model import names, podsafety
+from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
+from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import AGENT_PORT_NAME, WorkerSettings
+from fissile.workers.base import Group, Unrunnable
+from fissile.workers.merge import merged_pod, overlay, refuse_unsafe, upstream_port
+
+AGENT_PORT = 8000
+RUNTIME_PORT_NAME = "http-env"
+USER = 10001  # of the platform's and the built-in environments' images
+
+_SOCKET_DIR, _STATE_DIR, _KEY_DIR = "/run/fissile", "/var/lib/fissile", "/etc/fissile/key"
+_SHARED = {"userfunc": "/userfunc", "secrets": "/secrets", "configmaps": "/configs", "fissile-sockets": _SOCKET_DIR}
+_AGENT_REQUESTS = {"cpu": "10m", "memory": "24Mi"}
+_BUILTIN_REQUESTS = {"cpu": "25m", "memory": "48Mi"}
+_RESTRICTED = {
+    "runAsNonRoot": True,
+    "runAsUser": USER,
+    "runAsGroup": USER,
+    "readOnlyRootFilesystem": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+_POD_INFO = [{"path": field, "fieldRef": {"fieldPath": f"metadata.{field}"}} for field in ("name", "namespace")]
+
+
+def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collection[str]) -> Json:
+    """Its first container is the function's, and its last the agent. Raises Unrunnable."""
+    template = group.template
+    pod = merged_pod(template, settings.runtime_podspec)
+    main = pod["containers"][0]
+    port = upstream_port(template, main)
+    taken = {port, *(entry.get("containerPort") for each in _containers(pod) for entry in each.get("ports", ()))}
+    agent_port = next(free for free in itertools.count(AGENT_PORT) if free not in taken)
+
+    overlay(pod, {"volumes": [{"name": name, "emptyDir": {}} for name in _SHARED]})
+    overlay(pod, {"imagePullSecrets": [{"name": name} for name in settings.pull_secrets]})
+    if template.purpose != "container":
+        _fit_environment(pod, main, port, settings)
+    for container in _containers(pod):
+        container.setdefault("imagePullPolicy", settings.pull_policy)
+        # NetworkPolicies open the port of this name.
+        if any(entry.get("name") == AGENT_PORT_NAME for entry in container.get("ports", ())):
+            raise Unrunnable("InvalidPodSpec", f"the port name {AGENT_PORT_NAME} is the agent's; choose another")
+    main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    # The hook returns when no call is open, and only then is the function's container signalled.
+    hooks = main.setdefault("lifecycle", {})
+    hooks["preStop"] = hooks.get("preStop") or {"httpGet": {"path": "/drain", "port": agent_port}}
+
+    grace = pod.get("terminationGracePeriodSeconds") or template.grace_seconds
+    pod["terminationGracePeriodSeconds"] = grace if grace > 0 else settings.grace_seconds
+    # Cloud webhooks add their own token as the pod is created, whatever this says.
+    pod["automountServiceAccountToken"] = False
+    if template.service_account:
+        pod["serviceAccountName"] = template.service_account
+    if settings.priority_class:
+        pod.setdefault("priorityClassName", settings.priority_class)
+
+    upstream = 0 if is_builtin(main, settings) and template.purpose != "container" else port
+    ours = {"containers": [_agent(group, settings, agent_port, upstream)], "volumes": _agent_volumes(group)}
+    pod["containers"] += ours["containers"]
+    pod["volumes"] += ours["volumes"]
+    refuse_unsafe(podsafety.pod_problems(pod, service_accounts=service_accounts, ours=ours))
+    return pod
+
+
+def is_builtin(container: Json, settings: WorkerSettings) -> bool:
+    return container["image"] in settings.images.values()
+
+
+def key_name(owner_uid: str) -> str:
+    return names.AGENT_KEY_PREFIX + owner_uid
+
+
+def _containers(pod: Json) -> list[Json]:
+    return [*pod["containers"], *pod.get("initContainers", ())]
+
+
+def _fit_environment(pod: Json, main: Json, port: int, settings: WorkerSettings) -> None:
+    main["image"] = _resolved(main["image"], settings)
+    # Any image may be built on one of ours, and so understand these.
+    variables = {
+        "FISSILE_SOCKET_DIR": _SOCKET_DIR,
+        "FISSILE_SECRETS_DIR": "/secrets",
+        "FISSILE_CONFIGS_DIR": "/configs",
+    }
+    mounts = _mounts(_SHARED) + _mounts({"podinfo": "/etc/podinfo"})
+    volumes: list[Json] = [{"name": "podinfo", "downwardAPI": {"items": _POD_INFO}}]
+    ports = main.get("ports", [])
+    if is_builtin(main, settings):
+        main["securityContext"] = _hardened(main.get("securityContext", {}), pod.get("securityContext", {}))
+        resources = _with_defaults(main.get("resources", {}), settings.builtin_resources)
+        main["resources"] = _with_defaults(resources, {"requests": _BUILTIN_REQUESTS})
+        if all(mount.get("mountPath") != "/tmp" for mount in main.get("volumeMounts", ())):
+            mounts += _mounts({"fissile-tmp": "/tmp"})
+            volumes.append({"name": "fissile-tmp", "emptyDir": {}})
+    elif all(entry.get("name") != RUNTIME_PORT_NAME and entry.get("containerPort") != port for entry in ports):
+        main["ports"] = [*ports, {"name": RUNTIME_PORT_NAME, "containerPort": port}]
+    additions = {"name": main["name"], "env": _variables(variables), "volumeMounts": mounts}
+    overlay(pod, {"containers": [additions], "volumes": volumes})
+
+
+def _resolved(image: str, settings: WorkerSettings) -> str:
+    builtin = builtin_for(image, stock=settings.map_stock_images)
+    if builtin in settings.images:
+        return settings.images[builtin]
+    if not image.startswith(SYMBOLIC_PREFIX):
+        return image
+    if builtin:
+        message = f"this install has no image for {image}; run `fissile images push`, then `pulumi up`"
+        raise Unrunnable("MissingImage", message)
+    choices = ", ".join(SYMBOLIC_PREFIX + language for language in LANGUAGES)
+    raise Unrunnable("InvalidImage", f"{image!r} is not an image; name one, or one of {choices}")
+
+
+def _hardened(own: Json, pod_level: Json) -> Json:
+    """A container's setting would hide the pod's, so none is added where the pod has one."""
+    defaults = {field: value for field, value in copy.deepcopy(_RESTRICTED).items() if field not in pod_level}
+    if own.get("runAsUser", pod_level.get("runAsUser")) == 0:
+        defaults.pop("runAsNonRoot", None)
+    return defaults | own | {"capabilities": defaults["capabilities"] | (own.get("capabilities") or {})}
+
+
+def _with_defaults(resources: Json, defaults: Json) -> Json:
+    """A resource that has a request or a limit gets neither default, as the two could then contradict."""
+    given = {name for side in ("requests", "limits") for name in resources.get(side) or ()}
+    filled = dict(resources)
+    for side in ("requests", "limits"):
+        if missing := {name: value for name, value in defaults.get(side, {}).items() if name not in given}:
+            filled[side] = missing | (resources.get(side) or {})
+    return filled
+
+
+def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> Json:
+    variables = settings.agent_variables | {
+        "FISSILE_AGENT_PORT": str(port),
+        "FISSILE_UPSTREAM_PORT": str(upstream),
+        "FISSILE_SOCKET_DIR": _SOCKET_DIR,
+        "FISSILE_STATE_DIR": _STATE_DIR,
+        "FISSILE_KEY_DIR": _KEY_DIR,
+        "FISSILE_READY_WHEN": "loaded" if group.autoscaling else "listening",
+    }
+    own_name = {"name": "FISSILE_WORKER", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+    return {
+        "name": podsafety.AGENT,
+        "image": settings.agent_image,
+        "imagePullPolicy": settings.pull_policy,
+        "command": ["python", "-m", "fissile.agent"],
+        "env": [own_name, *_variables(variables)],
+        "ports": [{"name": AGENT_PORT_NAME, "containerPort": port}],
+        "resources": _with_defaults(settings.agent_resources, {"requests": _AGENT_REQUESTS}),
+        "securityContext": copy.deepcopy(_RESTRICTED),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": _mounts(_SHARED | {podsafety.STATE_VOLUME: _STATE_DIR, podsafety.KEY_VOLUME: _KEY_DIR}),
+        # Turning unready is how an agent calls the executor, so that is noticed quickly.
+        "readinessProbe": _probe("/readiness-healthz", port, period=1, failures=2),
+        "livenessProbe": _probe("/healthz", port, period=10, failures=9),
+    }
+
+
+def _agent_volumes(group: Group) -> list[Json]:
+    return [
+        {"name": podsafety.STATE_VOLUME, "emptyDir": {}},
+        {"name": podsafety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}},
+    ]
+
+
+def _probe(path: str, port: int, *, period: int, failures: int) -> Json:
+    action = {"path": path, "port": port}
+    return {"httpGet": action, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5}
+
+
+def _variables(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in sorted(values.items())]
+
+
+def _mounts(paths: dict[str, str]) -> list[Json]:
+    return [{"name": name, "mountPath": path} for name, path in paths.items()]

@@ -1,0 +1,110 @@
+"""What a pod says about its worker.
+
+Whoever can write pods in a namespace can forge everything here but the namespace itself. So the namespace
+alone decides which key a worker is addressed with, and whose calls it may get.
+"""
+
+from fissile.model import podsafety
+from fissile.model.resources.core import Generic
+from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import AGENT_PORT_NAME
+from fissile.workers.base import Worker
+from fissile.workers.pods import marks
+
+_LABELS = (marks.GROUP, marks.MEMBER, marks.OWNER_UID)
+_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.MAIN_CONTAINER)
+_STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+MAX_PROBLEM_LENGTH = 1000
+
+
+def trim_pod(raw: Json) -> Json:
+    """A few hundred bytes of the several thousand, as every router keeps every worker."""
+    metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    ready = _condition(status, "Ready").get("status") == "True"
+    return {
+        "metadata": {
+            **{field: metadata.get(field) for field in ("namespace", "name", "resourceVersion", "deletionTimestamp")},
+            "labels": {name: labels[name] for name in _LABELS if name in labels},
+            "annotations": {name: annotations[name] for name in _ANNOTATIONS if name in annotations},
+        },
+        "status": {
+            "address": _address(spec, status),
+            "ready": ready,
+            "problem": "" if ready else _problem(spec, status, "deletionTimestamp" in metadata)[:MAX_PROBLEM_LENGTH],
+        },
+    }
+
+
+def worker_of(pod: Generic) -> Worker:
+    metadata, stopping = pod.metadata, bool(pod.metadata.deletion_timestamp)
+    return Worker(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        group=metadata.labels.get(marks.GROUP, ""),
+        version=metadata.annotations.get(marks.VERSION, ""),
+        owner_uid=metadata.labels.get(marks.OWNER_UID, ""),
+        claimed=marks.MEMBER not in metadata.labels,
+        address=pod.status["address"],
+        ready=bool(pod.status["ready"] and pod.status["address"] and not stopping),
+        stopping=stopping,
+        revisions=frozenset(filter(None, metadata.annotations.get(marks.REVISIONS, "").split(","))),
+        problem=pod.status["problem"],
+    )
+
+
+def deployment_problem(status: Json) -> str:
+    """A quota, Pod Security or an admission webhook refuses its pods."""
+    failure = _condition(status, "ReplicaFailure")
+    if failure.get("status") != "True":
+        return ""
+    return f"the cluster refuses its pods: {failure.get('message', '')}"[:MAX_PROBLEM_LENGTH]
+
+
+def _condition(status: Json, type_: str) -> Json:
+    return next((condition for condition in status.get("conditions", ()) if condition["type"] == type_), {})
+
+
+def _address(spec: Json, status: Json) -> str:
+    # A finished pod's address goes to another, and one on the host's network has the node's.
+    if not (ip := status.get("podIP")) or spec.get("hostNetwork") or status.get("phase") in ("Failed", "Succeeded"):
+        return ""
+    for container in spec["containers"]:
+        for port in container.get("ports", ()) if container["name"] == podsafety.AGENT else ():
+            if port.get("name") == AGENT_PORT_NAME:
+                return f"[{ip}]:{port['containerPort']}" if ":" in ip else f"{ip}:{port['containerPort']}"
+    return ""
+
+
+def _problem(spec: Json, status: Json, stopping: bool) -> str:
+    if status.get("reason"):
+        return f"{status['reason']}: {status.get('message', '')}"
+    if (scheduled := _condition(status, "PodScheduled")).get("status") == "False":
+        return f"no node can take it: {scheduled.get('message') or scheduled.get('reason')}"
+    containers = {container["name"]: container for container in [*spec.get("initContainers", ()), *spec["containers"]]}
+    states = {state["name"]: state for state in status.get("initContainerStatuses", ()) if not state.get("ready")}
+    states |= {state["name"]: state for state in status.get("containerStatuses", ())}
+    problems = (_container_problem(containers[name], states[name], stopping) for name in containers if name in states)
+    return next(filter(None, problems), "")
+
+
+def _container_problem(container: Json, status: Json, stopping: bool) -> str:
+    name, state = container["name"], status.get("state", {})
+    waiting = state.get("waiting", {})
+    reason, message = waiting.get("reason"), waiting.get("message", "")
+    if reason in _PULL_ERRORS:
+        return f"the image {container.get('image')} cannot be pulled; check its name and pull secret ({message})"
+    if reason and reason not in _STARTING:
+        return f"container {name} cannot start: {message or reason}"
+    # Being stopped is no problem.
+    ended = (not stopping and state.get("terminated")) or status.get("lastState", {}).get("terminated")
+    if not ended:
+        return ""
+    if ended.get("reason") == "OOMKilled":
+        limit = container.get("resources", {}).get("limits", {}).get("memory")
+        cause = f"it used more than its limit of {limit}; raise the limit or use less" if limit else "its node had none"
+        return f"container {name} ran out of memory: {cause}"
+    again = " and keeps crashing" if reason == "CrashLoopBackOff" else ""
+    last_words = ended.get("message", "").strip()[-500:]
+    return f"container {name} exited with code {ended.get('exitCode')}{again}" + (last_words and f": {last_words}")

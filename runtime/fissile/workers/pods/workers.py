@@ -1,0 +1,201 @@
+"""The Workers seam on Kubernetes.
+
+Invariants:
+- All that is known of a group or a worker is in the cluster, so a new executor adopts what it finds.
+- A claim is one write, which takes the pod out of its ReplicaSet and gives it to the group's owner. A pod is
+  thus never without an owner, and nothing is left when the owner is deleted while no executor runs.
+- The allow-list judges the pod that we ask for. What admission webhooks add to it later, such as a cloud's
+  token or a mesh's sidecar, is the cluster's own choice and is neither checked nor taken for drift.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from msgspec import structs
+
+from fissile.control.tasks import run_together
+from fissile.control.tenants import Tenants
+from fissile.model import names, podsafety
+from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, POD, SECRET, SERVICE
+from fissile.model.resources.core import Generic
+from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import WorkerSettings
+from fissile.store.base import Forbidden, Invalid, NotFound, StoreError, Unavailable
+from fissile.store.rest import RestStore
+from fissile.wire.agent_client import RemoteAgent
+from fissile.wire.keys import Keyring
+from fissile.wire.orders import AgentControl, AgentUnreachable
+from fissile.workers.base import Group, GroupState, Unrunnable, Worker
+from fissile.workers.feed import announce
+from fissile.workers.merge import overridden_resources, refuse_unsafe
+from fissile.workers.pods import manifests, marks
+from fissile.workers.pods.directory import PodDirectory
+from fissile.workers.pods.keys import AgentKeys
+from fissile.workers.pods.owned import Owned
+from fissile.workers.pods.podspec import build_pod
+
+# For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
+SPENT_GRACE_SECONDS = 5
+ASK_AGENT_SECONDS = 2
+MAX_LOG_BYTES = 1 << 20
+
+
+class PodWorkers(PodDirectory):
+    """`keys` is the master. Only one should run at a time, as each keeps the agents' keys as its own are."""
+
+    def __init__(self, store: RestStore, tenants: Tenants, keys: Keyring, settings: WorkerSettings) -> None:
+        super().__init__(store, tenants)
+        self._store, self._tenants, self._master, self._settings = store, tenants, keys, settings
+        self._deployments = Owned(store, DEPLOYMENT, tenants, marks.GROUP)
+        self._services = Owned(store, SERVICE, tenants, marks.GROUP)
+        self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
+        self._keys = AgentKeys(store, tenants, keys, settings, lambda: [*self.groups(), *self.all()])
+        self._group_subscribers: list[Callable[[GroupState], None]] = []
+        parts = self._deployments, self._services, self._autoscalers
+        self._caches = [self._pods, self._keys.secrets.cache, *(part.cache for part in parts)]
+        for part in parts:
+            part.cache.subscribe(self._on_part)
+        self._keys.secrets.cache.subscribe(self._on_key)
+        for cache in (self._pods, self._deployments.cache):
+            cache.subscribe(self._on_key_user)
+        tenants.follow(self._on_tenants)
+
+    async def run(self) -> NoReturn:
+        await run_together({cache.kind.plural: cache.run() for cache in self._caches} | {"keys": self._keep_keys()})
+
+    async def synced(self) -> None:
+        for cache in self._caches:
+            await cache.synced()
+
+    def groups(self) -> Collection[GroupState]:
+        return [_state_of(deployment) for deployment in self._deployments.cache.all()]
+
+    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
+        self._group_subscribers.append(on_change)
+        for state in self.groups():
+            on_change(state)
+
+    async def ensure(self, group: Group) -> list[str]:
+        settings = self._settings
+        pod = build_pod(group, settings, self._tenants.service_accounts(group.namespace))
+        await self._refuse_tokens(group.namespace, pod)
+        unhonoured = overridden_resources(group.template, pod["containers"][0])
+        await self._keys.ensure(group.namespace, group.owner)
+        try:
+            deployment = manifests.build_deployment(group, pod, settings)
+            await self._deployments.ensure(deployment, partial(manifests.replicas_for, group))
+            if group.autoscaling:
+                await self._services.ensure(manifests.build_service(group, pod, settings))
+                autoscaler = manifests.build_autoscaler(group, group.autoscaling, pod, settings)
+                await self._autoscalers.ensure(autoscaler)
+                unhonoured += manifests.unmeasurable(autoscaler, pod)
+        except Invalid as error:
+            raise Unrunnable("InvalidPodSpec", str(error)) from None
+        return unhonoured
+
+    async def remove(self, namespace: str, group: str) -> None:
+        # The Deployment goes last: for as long as it is listed, an interrupted removal is tried again.
+        for part in (self._autoscalers, self._services, self._deployments):
+            await part.delete(namespace, group)
+
+    async def assign(
+        self, worker: Worker, revisions: Collection[str], *, claim: bool, labels: Mapping[str, str] | None = None
+    ) -> None:
+        if not (pod := self._pods.get(*worker.key)):
+            return
+        annotations = {marks.REVISIONS: ",".join(sorted(revisions))}
+        metadata: Json = {"labels": marks.inherited(labels or {}), "annotations": annotations}
+        if claim:
+            metadata["labels"] |= {marks.MEMBER: None, names.MANAGED: "false"}
+            owner = json.loads(pod.metadata.annotations.get(marks.OWNER, "null"))
+            metadata["ownerReferences"] = manifests.owner_references(owner, self._settings) if owner else []
+        with suppress(NotFound):
+            await self._store.patch(POD, *worker.key, {"metadata": metadata})
+
+    async def stop(self, worker: Worker) -> None:
+        options = {"gracePeriodSeconds": SPENT_GRACE_SECONDS} if await self._is_spent(worker) else {}
+        with suppress(NotFound):
+            await self._store.request("DELETE", POD.path(*worker.key), body=options)
+
+    def agent(self, worker: Worker) -> AgentControl:
+        return RemoteAgent(worker.name, worker.address, self._master.for_agents(worker.namespace))
+
+    async def logs(self, worker: Worker, lines: int) -> str:
+        """If its container has been restarted, what it wrote before that comes first."""
+        if not (pod := self._pods.get(*worker.key)) or lines <= 0:
+            return ""
+        query = {
+            "container": pod.metadata.annotations.get(marks.MAIN_CONTAINER, ""),
+            "tailLines": str(lines),
+            "limitBytes": str(MAX_LOG_BYTES),
+        }
+        path, runs = POD.path(*worker.key) + "/log", []
+        for previous in ("true", "false"):
+            try:
+                runs.append(await self._store.request("GET", path, query=query | {"previous": previous}))
+            except (Forbidden, Unavailable):
+                raise
+            except StoreError:
+                continue  # there was no such run
+        # Between two runs, the last one is also the present one.
+        return b"".join(b"".join(dict.fromkeys(runs)).splitlines(keepends=True)[-lines:]).decode(errors="replace")
+
+    async def _keep_keys(self) -> NoReturn:
+        await self.synced()
+        await self._keys.run()
+
+    async def _is_spent(self, worker: Worker) -> bool:
+        with suppress(AgentUnreachable, TimeoutError):
+            state = await asyncio.wait_for(self.agent(worker).state(), ASK_AGENT_SECONDS)
+            return all(load["phase"] == "ended" for load in state["loads"])
+        return False
+
+    async def _refuse_tokens(self, namespace: str, pod: Json) -> None:
+        """A Secret's name does not tell that it holds a service account's token."""
+        for name in sorted(podsafety.references(pod).secrets):
+            with suppress(NotFound):
+                if not names.is_platform_secret(name):
+                    secret = SECRET.parse(await self._store.get(SECRET, namespace, name))
+                    refuse_unsafe(podsafety.secret_problems(secret))
+
+    def _on_part(self, old: Generic | None, new: Generic | None) -> None:
+        if (part := new or old) and _differ(old, new):
+            announce(self._group_subscribers, _state_of(self._deployments.cache.get(*part.key) or part))
+
+    def _on_key(self, old: Generic | None, new: Generic | None) -> None:
+        if old and _differ(old, new):
+            owner = old.metadata.namespace, old.metadata.labels.get(marks.OWNER_UID)
+            for state in self.groups():
+                if (state.namespace, state.owner_uid) == owner:
+                    announce(self._group_subscribers, state)
+
+    def _on_key_user(self, old: Generic | None, new: Generic | None) -> None:
+        if old and not new:
+            self._keys.release(old.metadata.namespace, old.metadata.labels.get(marks.OWNER_UID, ""))
+
+    def _on_tenants(self, _namespaces: Collection[str | None]) -> None:
+        """A service account may have been listed, or struck off."""
+        for state in self.groups():
+            announce(self._group_subscribers, state)
+
+
+def _state_of(part: Generic) -> GroupState:
+    return GroupState(
+        namespace=part.metadata.namespace,
+        name=part.metadata.name,
+        owner_uid=part.metadata.labels.get(marks.OWNER_UID, ""),
+        size=part.spec["replicas"],
+        problem=part.status["problem"],
+    )
+
+
+def _differ(old: Generic | None, new: Generic | None) -> bool:
+    """In more than the status that their controllers keep writing."""
+    if not old or not new:
+        return True
+    as_old = structs.replace(new.metadata, resource_version=old.metadata.resource_version)
+    return old != structs.replace(new, metadata=as_old)
