@@ -6,6 +6,7 @@ from typing import Literal
 
 from fissile.router.cors import Cors
 from fissile.router.headers import ERROR_SOURCE, response_fields
+from fissile.router.paths import MAX_PATH_BYTES
 from fissile.wire.request import Request
 
 JSON = b"Content-Type: application/json\r\n"
@@ -37,3 +38,4 @@ NO_EXECUTOR = Failure(503, "executor", "the function has no worker, and no execu
 START_TIMED_OUT = Failure(504, "executor", "no worker was ready in time")
 TIMED_OUT = Failure(504, "function", "the function did not answer within its timeout")
 WORKER_DIED = Failure(502, "worker", "the worker ended before it answered; the call may have run")
+PATH_TOO_LONG = Failure(414, "router", f"the path exceeds {MAX_PATH_BYTES} bytes")

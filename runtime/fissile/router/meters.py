@@ -60,6 +60,10 @@ class Meters:
         self._holders[subject] += 1
         return self._meters.setdefault(subject, defaultdict(Meter))
 
+    def own(self, path: str) -> ByMethod:
+        """For the router's own few paths, which never go."""
+        return self._meters.setdefault(("", "", path), defaultdict(Meter))
+
     def release(self, subject: Subject) -> None:
         self._holders[subject] -= 1
         if not self._holders[subject]:

@@ -4,6 +4,7 @@ The counts here are this router's own, and only save it from asking in vain: eac
 Invariant: `_free` holds exactly the workers that are listed, not resting, and below their slots.
 """
 
+from asyncio import TimerHandle
 from collections.abc import Collection
 
 from fissile.wire.calls import WorkerLink
@@ -14,6 +15,7 @@ class Seat:
 
     __slots__ = (
         "address",
+        "alarm",
         "is_free",
         "link",
         "lost",
@@ -33,6 +35,7 @@ class Seat:
         self.watched = self.supplied = False  # listed by the directory, or by the executor
         self.resting = False  # it refused a call, and is not asked for a while
         self.lost = False  # and that was not for being busy
+        self.alarm: TimerHandle | None = None
         self.is_free = False
         self.open = self.refusals = 0
         self.turn_began = 0.0

@@ -27,10 +27,10 @@ class Entry(Generic[T]):
     methods: frozenset[bytes]
     age: Age
     route: T
-    shape: str = field(init=False)
+    address: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.shape = self.pattern.template.shape + "*" * self.pattern.is_prefix
+        self.address = self.host.decode() + self.pattern.template.shape + " (prefix)" * self.pattern.is_prefix
 
     @property
     def seniority(self) -> tuple[Age, Key]:
@@ -93,7 +93,8 @@ class Table(Generic[T]):
 
     def twins(self, entry: Entry[T]) -> list[Entry[T]]:
         """The other routes with the same host and template."""
-        return [other for other in self._neighbours(entry) if other is not entry and other.shape == entry.shape]
+        neighbours = self._neighbours(entry)
+        return [other for other in neighbours if other is not entry and other.address == entry.address]
 
     def clash(self, entry: Entry[T]) -> Clash | None:
         """An older route that takes all of this one's requests, for some or all of its methods."""

@@ -1,0 +1,18 @@
+"""The Observer that logs each call when it ends."""
+
+from collections.abc import Callable
+from time import monotonic
+
+from fissile.router.answers import access_fields, access_log
+from fissile.router.call import Call
+
+
+def log_call(call: Call) -> Callable[[], None]:
+    def write() -> None:
+        fields = access_fields(call.request, call.id, call.status)
+        fields |= {"function": "/".join(call.leg.backend.key), "seconds": round(monotonic() - call.began, 6)}
+        if call.failure:
+            fields["error"] = call.failure.message
+        access_log.info("request", extra=fields)
+
+    return write

@@ -1,0 +1,135 @@
+"""The internal listener: `/fission-function/<namespace>/<name>[/subpath]`, for triggers and for `fn test`."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+
+from fissile.control.informer import Key
+from fissile.control.tasks import Background
+from fissile.model.invoking import INTERNAL_PREFIX
+from fissile.model.settings.router import RouterSettings
+from fissile.router import failures
+from fissile.router.answers import Answers
+from fissile.router.backends import Backends
+from fissile.router.call import Call, Leg, Observer
+from fissile.router.cors import NO_ORIGINS, preflight_method
+from fissile.router.meters import Meters
+from fissile.router.probes import Probes
+from fissile.router.signatures import Claim, Verifier, claim_in
+from fissile.wire.limits import HELD_BYTES
+from fissile.wire.request import ClientGone, Request
+from fissile.wire.signing import body_hash
+
+_NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
+_TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
+_HASHED_IN_A_THREAD = 1024 * 1024
+_TOO_MUCH = failures.Failure(429, "router", "too many large bodies await their signature check", failures.RETRY_SOON)
+
+
+class Internal:
+    def __init__(
+        self,
+        settings: RouterSettings,
+        backends: Backends,
+        meters: Meters,
+        observers: tuple[Observer, ...],
+        answers: Answers,
+        probes: Probes,
+        verifier: Verifier,
+        background: Background,
+    ) -> None:
+        self._settings = settings
+        self._backends = backends
+        self._meters = meters
+        self._observers = observers
+        self._answers = answers
+        self._probes = probes
+        self._verifier = verifier
+        self._background = background
+        self._legs: dict[Key, tuple[Leg, Leg]] = {}  # for unsigned calls, and for signed ones
+        self._unverified_bytes = 0
+        backends.subscribe(self._on_function)
+
+    def __call__(self, request: Request) -> None:
+        if self._probes.takes(request, request.target.partition(b"?")[0]):
+            return
+        if preflight_method(request) is not None:
+            self._answers.preflight(request)
+        elif self._settings.internal_auth:
+            self.take_signed(request)
+        else:
+            self.take_unsigned(request)
+
+    def take_unsigned(self, request: Request) -> None:
+        if found := self._find(request.target):
+            self._call(request, *found, is_signed=False)
+        else:
+            self._answers.not_found(request)
+
+    def take_signed(self, request: Request) -> None:
+        claim = claim_in(request, time.time())
+        if claim is None:
+            self._answers.send(request, 401)
+        elif request.complete and len(request.body) <= min(HELD_BYTES, self._settings.limits.signed_body_bytes):
+            self._verify(request, claim, body_hash(bytes(request.body)))
+        else:
+            self._background.spawn("read a signed body", self._read_and_verify(request, claim))
+
+    async def _read_and_verify(self, request: Request, claim: Claim) -> None:
+        """The signature covers the body, so anyone can make the router hold one. A budget bounds that."""
+        limits = self._settings.limits
+        size = request.length if request.length >= 0 else limits.signed_body_bytes
+        reserved = size if HELD_BYTES < size <= limits.signed_body_bytes else 0
+        if reserved and self._unverified_bytes and self._unverified_bytes + reserved > limits.unverified_bytes:
+            self._answers.fail(request, _TOO_MUCH)
+            return
+        self._unverified_bytes += reserved
+        try:
+            with suppress(ClientGone):
+                body = await request.read(limits.signed_body_bytes)
+                is_large = len(body) > _HASHED_IN_A_THREAD
+                digest = await asyncio.to_thread(body_hash, body) if is_large else body_hash(body)
+                if not request.gone:
+                    self._verify(request, claim, digest)
+        finally:
+            self._unverified_bytes -= reserved
+
+    def _verify(self, request: Request, claim: Claim, body_sha256: str) -> None:
+        found = self._find(request.target)
+        if found is None:
+            self._answers.not_found(request)
+        elif self._verifier.accepts(claim, body_sha256, found[0]):
+            self._call(request, *found, is_signed=True)
+        else:
+            self._answers.send(request, 401)
+
+    def _find(self, target: bytes) -> tuple[Key, bytes] | None:
+        """The function that is meant, whether or not it exists, and the target that it sees."""
+        found = _TARGET.match(target)
+        if found is None:
+            return None
+        # Fission leaves out the namespace `default`, so `/a/b` is also function `a` with the subpath `/b`.
+        key, end = ("default", found[1].decode()), found.end(1)
+        if found[2]:
+            in_full = found[1].decode(), found[2].decode()
+            if self._backends.get(in_full) or in_full[0] == "default" or not self._backends.get(key):
+                key, end = in_full, found.end(2)
+        return key, b"/" + target[end:].removeprefix(b"/")
+
+    def _call(self, request: Request, key: Key, target: bytes, *, is_signed: bool) -> None:
+        backend = self._backends.get(key)
+        if backend is None:
+            self._answers.fail(request, failures.NO_FUNCTION)
+            return
+        if key not in self._legs:
+            meters = self._meters.hold((*key, ""))
+            self._legs[key] = (
+                Leg(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
+                Leg(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
+            )
+        backend.admit(Call(request, self._legs[key][is_signed], target))
+
+    def _on_function(self, key: Key) -> None:
+        if self._legs.pop(key, None):
+            self._meters.release((*key, ""))

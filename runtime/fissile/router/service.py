@@ -1,0 +1,158 @@
+"""The router role: puts the parts together, listens, and drains."""
+
+import asyncio
+import base64
+import os
+from typing import TYPE_CHECKING, NoReturn
+
+from fissile.control.tasks import Background, running
+from fissile.model import invoking
+from fissile.model.errors import UserError
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
+from fissile.model.settings.router import INTERNAL_PORT, RouterSettings, Tracing
+from fissile.role.context import Context
+from fissile.router.accesslog import log_call
+from fissile.router.answers import Answers
+from fissile.router.backend import Surroundings
+from fissile.router.backends import Backends
+from fissile.router.call import Observer
+from fissile.router.conditions import TriggerController
+from fissile.router.demand import Hotline
+from fissile.router.fleet import Fleet
+from fissile.router.internal import Internal
+from fissile.router.meters import Meters
+from fissile.router.probes import Probes
+from fissile.router.public import Public
+from fissile.router.routes import Routes
+from fissile.router.signatures import Verifier
+from fissile.router.waiting import Lobby
+from fissile.store.base import AlreadyExists
+from fissile.wire.limits import Limits
+from fissile.wire.server import Server
+from fissile.workers.base import WorkerDirectory
+from fissile.workers.capacity import Capacity
+
+if TYPE_CHECKING:
+    from fissile.router.login import Gate
+    from fissile.router.tracing import Tracer
+
+
+async def run(context: Context, directory: WorkerDirectory, capacity: Capacity) -> NoReturn:
+    await Router(context, directory, capacity, RouterSettings.load()).run()
+
+
+class Router:
+    def __init__(
+        self, context: Context, directory: WorkerDirectory, capacity: Capacity, settings: RouterSettings
+    ) -> None:
+        self.port = self.internal_port = 0  # known once it listens
+        self._context = context
+        self._directory = directory
+        self._settings = settings
+        self._background = background = Background()
+        self._servers: list[Server] = []
+        self._tracer = _tracer(settings.tracing) if settings.tracing else None
+        observers: tuple[Observer, ...] = (self._tracer,) if self._tracer else ()
+        observers += (log_call,) if settings.access_log else ()
+
+        limits, meters, fleet = settings.limits, Meters(), Fleet(context)
+        lobby = Lobby(limits.waiting_per_function, limits.waiting_in_all)
+        hotline = Hotline(capacity, context.identity, background)
+        backends = Backends(Surroundings(lobby, hotline, fleet, limits.waiting_seconds))
+        directory.subscribe(fleet.on_worker)
+        context.informer(FUNCTION).subscribe(backends.on_function)
+        context.metrics.append(meters.render)
+
+        answers = Answers(meters, logs=settings.access_log)
+        self._probes = Probes(context, answers)
+        self._routes = Routes(
+            context.informer(HTTP_TRIGGER), backends, meters, observers, explains=settings.debug_errors
+        )
+        self._internal = Internal(
+            settings, backends, meters, observers, answers, self._probes, Verifier(context.keys), background
+        )
+        self._public = Public(
+            self._routes,
+            answers,
+            self._probes,
+            self._internal,
+            self._gate(answers),
+            use_encoded_path=settings.use_encoded_path,
+            takes_signed=context.embedded is not None,
+            takes_unsigned=settings.unsigned_function_urls,
+        )
+
+    async def run(self) -> NoReturn:
+        context = self._context
+        try:
+            async with running({"router tasks": self._background.run()}):
+                await self._listen()
+                context.drains.append(self._drain)
+                if context.embedded:
+                    await self._publish_key()
+                for source in (context.informer(FUNCTION), context.informer(HTTP_TRIGGER), self._directory):
+                    await source.synced()
+                self._probes.synced = True
+                context.ready("router")
+                await context.as_leader("router", lambda: TriggerController(context, self._routes).run())
+        finally:
+            for server in self._servers:
+                server.close()
+
+    async def _listen(self) -> None:
+        embedded, settings = self._context.embedded, self._settings
+        host, port = (embedded.host, embedded.port) if embedded else (None, settings.port)
+        self.port = await self._serve(self._public, host, port, "--port" if embedded else "port")
+        if settings.internal_port is not None or not embedded:
+            port = INTERNAL_PORT if settings.internal_port is None else settings.internal_port
+            self.internal_port = await self._serve(self._internal, host, port, "internalPort")
+
+    async def _serve(self, handler: Public | Internal, host: str | None, port: int, option: str) -> int:
+        ours = self._settings.limits
+        limits = Limits(
+            head_bytes=ours.header_bytes,
+            body_bytes=ours.body_bytes,
+            head_seconds=ours.header_seconds,
+            stall_seconds=ours.stall_seconds,
+            idle_seconds=ours.idle_seconds,
+        )
+        self._servers.append(server := Server(handler, limits))
+        try:
+            return await server.listen(host, port)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+            fix = f"Stop what uses it, or choose another with {option}."
+            raise UserError(f"cannot listen on {host or '*'}:{port}: {reason.lower()}. {fix}") from None
+
+    async def _drain(self) -> None:
+        """The process is already unready. That takes a while to reach whatever sends traffic here."""
+        if not self._context.embedded:
+            await asyncio.sleep(self._settings.drain_delay_seconds)
+        await asyncio.gather(*(server.drain(self._settings.drain_seconds) for server in self._servers))
+        if self._tracer:
+            await asyncio.to_thread(self._tracer.close)
+
+    async def _publish_key(self) -> None:
+        """On a cluster the install does this. Whoever holds the node's token can then sign `fn test`."""
+        context = self._context
+        key = context.keys.for_fission_service(invoking.FISSION_SERVICE).current
+        where, data = (context.settings.namespace, invoking.INSTALL_KEY_SECRET), {"key": base64.b64encode(key).decode()}
+        try:
+            await context.store.create(SECRET, SECRET.manifest(*where, data=data))
+        except AlreadyExists:
+            await context.store.patch(SECRET, *where, {"data": data})
+
+    def _gate(self, answers: Answers) -> "Gate | None":
+        if self._settings.login is None:
+            return None
+        from fissile.router.login import Gate  # PyJWT costs memory, and most installs do without
+
+        return Gate(self._settings.login, answers, self._background)
+
+
+def _tracer(settings: Tracing) -> "Tracer":
+    try:
+        from fissile.router.tracing import Tracer
+    except ModuleNotFoundError as error:
+        raise UserError(f"tracing needs the module {error.name}. Install fissile[tracing].") from None
+    return Tracer(settings)
