@@ -123,11 +123,10 @@ class Backend:
         if new and new.ready and self.revision in new.revisions:
             self._list(new.name, new.address, watched=True)
             self._pump()
-        elif seat := self.seats.get(worker.name):
-            # The executor's word stands for a worker that the watch has not yet seen turn ready.
-            if seat.watched or new is None or new.stopping:
-                seat.watched = seat.supplied = False
-                self.seats.review(seat)
+        # The executor's word stands for a worker that the watch has not yet seen turn ready.
+        elif (seat := self.seats.get(worker.name)) and (seat.watched or new is None or new.stopping):
+            seat.watched = seat.supplied = False
+            self.seats.review(seat)
 
     def on_supply(self, supply: Supply, epoch: int) -> None:
         """`epoch` is the one in which the executor was asked."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import os
 from typing import TYPE_CHECKING, NoReturn
 
 from fissile.control.tasks import Background, running
@@ -11,6 +10,7 @@ from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
 from fissile.model.settings.router import INTERNAL_PORT, RouterSettings, Tracing
 from fissile.role.context import Context
+from fissile.role.listening import cannot_listen
 from fissile.router.accesslog import log_call
 from fissile.router.answers import Answers
 from fissile.router.backend import Surroundings
@@ -101,7 +101,7 @@ class Router:
 
     async def _listen(self) -> None:
         embedded, settings = self._context.embedded, self._settings
-        host, port = (embedded.host, embedded.port) if embedded else (None, settings.port)
+        host, port = (embedded.host, embedded.port) if embedded else (self._context.bind, settings.port)
         self.port = await self._serve(self._public, host, port, "--port" if embedded else "port")
         if settings.internal_port is not None or not embedded:
             port = INTERNAL_PORT if settings.internal_port is None else settings.internal_port
@@ -120,9 +120,7 @@ class Router:
         try:
             return await server.listen(host, port)
         except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
-            fix = f"Stop what uses it, or choose another with {option}."
-            raise UserError(f"cannot listen on {host or '*'}:{port}: {reason.lower()}. {fix}") from None
+            raise cannot_listen(error, host, port, option) from None
 
     async def _drain(self) -> None:
         """The process is already unready. That takes a while to reach whatever sends traffic here."""
