@@ -1,10 +1,29 @@
 """The built-in environments, and how to run each one's server and build script on this machine."""
 
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent
+PREPARE_SECONDS = 600
+
+_HOW_TO_INSTALL = {
+    "bash": "`apt install bash`",
+    "cc": "`apt install gcc libc6-dev`, or `xcode-select --install`",
+    "go": "`apt install golang-go`, or `brew install go`",
+    "node": "`apt install nodejs npm`, or `brew install node`",
+    "npm": "`apt install npm`, or `brew install node`",
+    "php": "`apt install php-cli php-guzzlehttp-psr7 php-monolog`, or `brew install php`",
+    "ruby": "`apt install ruby puma ruby-rack`, or `brew install ruby && gem install puma rack`",
+}
 
 
 class MissingInterpreter(Exception):
@@ -14,6 +33,7 @@ class MissingInterpreter(Exception):
 @dataclass(frozen=True)
 class Builtin:
     name: str
+    _server: Callable[["Builtin", Path], list[str]]
 
     @property
     def folder(self) -> Path:
@@ -21,8 +41,112 @@ class Builtin:
         return ROOT / self.name
 
     def server_command(self, cache: Path | None = None) -> list[str]:
-        """Start it as the leader of a process group: `POST /exit` ends that group."""
-        return [sys.executable, "-P", str(self.folder / "serve.py")]
+        """Start it as the leader of a process group: `POST /exit` ends that group.
+
+        The first call for `node` or `go` blocks while it fills `cache`, which functions must not be able to write.
+        """
+        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return self._server(self, (cache or user_cache / "fissile" / "environments").absolute())
+
+    def build_command(self) -> list[str]:
+        """Turns `$SRC_PKG` into `$DEPLOY_PKG`. If a tool is missing, its log says what to install."""
+        interpreter = [sys.executable, "-P"] if self.name == "python" else [self.program("bash")]
+        return [*interpreter, str(self.folder / "build")]
+
+    def program(self, name: str) -> str:
+        if path := shutil.which(name):
+            return path
+        raise MissingInterpreter(f"the {self.name} environment needs `{name}` on PATH: run {_HOW_TO_INSTALL[name]}")
 
 
-BUILTINS: dict[str, Builtin] = {"python": Builtin("python")}
+def _python(builtin: Builtin, cache: Path) -> list[str]:
+    return [sys.executable, "-P", str(builtin.folder / "serve.py")]
+
+
+def _bash(builtin: Builtin, cache: Path) -> list[str]:
+    builtin.program("bash")
+    return [sys.executable, "-I", "-S", str(builtin.folder / "serve.py")]
+
+
+def _node(builtin: Builtin, cache: Path) -> list[str]:
+    node = _ask((builtin.program("node"), "-p", "process.execPath"), "`node` does not run").strip()
+    manifests = [builtin.folder / "package.json", builtin.folder / "package-lock.json"]
+    install = ["ci", "--ignore-scripts", "--no-audit", "--no-fund"]
+    libraries = _prepared(cache, "node", manifests, "", lambda: [builtin.program("npm"), *install])
+    return [node, str(builtin.folder / "server" / "main.js"), str(libraries)]
+
+
+def _ruby(builtin: Builtin, cache: Path) -> list[str]:
+    fix = f"the ruby environment needs the gems puma and rack: run {_HOW_TO_INSTALL['ruby']}"
+    script = (
+        "require 'puma'; require 'nio'; require 'rack'; "
+        "puts RbConfig.ruby, Gem.loaded_specs.values.reject(&:default_gem?).flat_map(&:full_require_paths)"
+    )
+    ruby, *gems = _ask((builtin.program("ruby"), "-e", script), fix).splitlines()
+    return [ruby, *(f"-I{folder}" for folder in gems), str(builtin.folder / "server" / "main.rb")]
+
+
+def _php(builtin: Builtin, cache: Path) -> list[str]:
+    fix = f"the php environment needs PHP 8.1 or later, with pcntl and posix: run {_HOW_TO_INSTALL['php']}"
+    script = "exit(PHP_VERSION_ID >= 80100 && extension_loaded('pcntl') && extension_loaded('posix') ? PHP_BINARY : 1);"
+    php = _ask((builtin.program("php"), "-r", script), fix).splitlines()[-1]
+    return [php, str(builtin.folder / "server" / "main.php")]
+
+
+def _go(builtin: Builtin, cache: Path) -> list[str]:
+    """A plugin opens only in a program from the same toolchain, so the server is compiled here, by that toolchain."""
+    go = builtin.program("go")
+    builtin.program("cc")
+    toolchain = _run([go, "env", "GOVERSION", "GOROOT", "GOARCH"], "`go env` failed")
+    sources = sorted((builtin.folder / "server").iterdir())
+    return [str(_prepared(cache, "go", sources, toolchain, lambda: [go, "build", "-o", "server", "."]) / "server")]
+
+
+@functools.cache
+def _ask(command: tuple[str, ...], fix: str) -> str:
+    """Asks an interpreter where it and its libraries are. A server has no home folder for a version manager to use."""
+    return _run(list(command), fix)
+
+
+def _prepared(cache: Path, name: str, inputs: Iterable[Path], salt: str, command: Callable[[], list[str]]) -> Path:
+    """A folder in which the command has run on copies of the inputs. It appears whole or not at all."""
+    files = {path.name: path.read_bytes() for path in inputs}
+    folder = cache / f"{name}-{hashlib.sha256(repr((salt, files)).encode()).hexdigest()[:16]}"
+    if folder.exists():
+        return folder
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / f"{name}.lock").open("w") as lock, tempfile.TemporaryDirectory(dir=cache) as scratch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            work = Path(scratch, name)
+            work.mkdir()
+            for file, content in files.items():
+                (work / file).write_bytes(content)
+            _run(command(), f"the {name} environment could not be set up for its first use", work)
+            work.rename(folder)
+    return folder
+
+
+def _run(command: list[str], failure: str, folder: Path = ROOT) -> str:
+    go_settings = {"CGO_ENABLED": "1", "GOTOOLCHAIN": "local", "GOFLAGS": "-buildvcs=false", "GOWORK": "off"}
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | go_settings,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PREPARE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise MissingInterpreter(f"{failure} ({error})") from None
+    if done.returncode:
+        detail = " ".join(done.stderr.split())[:400]
+        raise MissingInterpreter(f"{failure} ({detail})" if detail else failure)
+    return done.stdout
+
+
+_SERVERS = {"python": _python, "node": _node, "bash": _bash, "ruby": _ruby, "php": _php, "go": _go}
+BUILTINS: dict[str, Builtin] = {name: Builtin(name, server) for name, server in _SERVERS.items()}

@@ -75,7 +75,9 @@ class Server:
         self.calls: Path | int = self.folder / "call.sock"
         self.control: Path | int = self.folder / "control.sock"
         self._command = command
-        self._variables = {**os.environ, **variables, "TMPDIR": str(self.folder)}
+        # A worker is given neither, and the first would hide a log that is buffered.
+        unset = {"PYTHONUNBUFFERED": "", "PYTHONDONTWRITEBYTECODE": ""}
+        self._variables = {**os.environ, **unset, **variables, "TMPDIR": str(self.folder)}
         if on_port:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 self.calls = self.control = free.getsockname()[1]

@@ -1,0 +1,1 @@
+"""The Bash environment. Nothing here may import the platform: its images hold this folder alone."""

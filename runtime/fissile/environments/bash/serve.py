@@ -1,0 +1,285 @@
+"""The Bash environment's server: each call runs the function's script or program, with the body on its input.
+
+The body and the output pass through temporary files. The status depends on how the program ends, so its output
+cannot be sent earlier, and either may be larger than memory.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socketserver
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from email.message import Message
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import IO, Any
+
+BLOCK = 65536
+DEFAULT_ENTRY_POINTS = ("main.sh", "main")
+BINARY_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+
+class LoadError(Exception):
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.details = details
+
+
+@dataclass(frozen=True)
+class Function:
+    command: list[str]
+    variables: dict[str, str]
+
+
+functions: dict[str, Function] = {}
+
+
+def locate(code: Path, entry_point: str) -> Path:
+    if not code.exists():
+        raise LoadError(f"there is no code at {code}")
+    if not code.is_dir():
+        return code
+    names = sorted(path.name for path in code.iterdir() if path.is_file() and path.name != "build.sh")
+    for name in [entry_point] if entry_point else names if len(names) == 1 else DEFAULT_ENTRY_POINTS:
+        if (code / name).is_file():
+            return code / name
+    found = ", ".join(names[:10]) or "none"
+    raise LoadError(f"the package has no file {entry_point or 'main.sh'} (it has {found}); set the entry point to one")
+
+
+def command_for(file: Path, shown_as: str) -> list[str]:
+    """Works whether or not the file has its run bit, and with the line ends and mark that Windows editors add."""
+    with file.open("rb") as source:
+        start = source.read(BLOCK)
+    if start.startswith(BINARY_MAGIC):
+        return [str(file if os.access(file, os.X_OK) else runnable_copy(file))]
+    script = file
+    first_line = start.removeprefix(b"\xef\xbb\xbf").partition(b"\n")[0]
+    if first_line.endswith(b"\r") or start.startswith(b"\xef\xbb\xbf"):
+        script = runnable_copy(file)
+        script.write_bytes(file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+    interpreter = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else ["sh"]
+    if interpreter and Path(interpreter[0]).name == "env" and interpreter[1:] in (["sh"], ["bash"]):
+        del interpreter[0]
+    if interpreter and Path(interpreter[0]).name not in ("sh", "ash", "bash"):
+        if not shutil.which(interpreter[0]):
+            raise LoadError(f"the script asks for {interpreter[0]}, which is not installed", file=shown_as, line=1)
+        return [*interpreter, str(script)]
+    if b"\0" not in start:  # Otherwise it carries an archive after its last command.
+        check_syntax(script, shown_as)
+    # Fission's `sh` is BusyBox, which takes much of Bash's syntax; Debian's takes none.
+    bash = [shutil.which("bash") or "bash", *interpreter[1:]]
+    return [*bash, str(file)] if script == file else [*bash, "-c", 'source "$1"', str(file), str(script)]
+
+
+def runnable_copy(file: Path) -> Path:
+    copy = Path(shutil.copyfile(file, Path(tempfile.mkdtemp(), file.name)))
+    copy.chmod(0o700)
+    return copy
+
+
+def check_syntax(script: Path, shown_as: str) -> None:
+    check = ["bash", "-O", "extglob", "-n", script]
+    done = subprocess.run(check, capture_output=True, text=True, errors="replace", env=os.environ | {"LC_ALL": "C"})
+    if done.returncode:
+        report = done.stderr.replace(str(script), shown_as)
+        place = re.search(r": line (\d+): (.*)", report)
+        message, line = (place[2], int(place[1])) if place else (report, 1)
+        raise LoadError(message, type="SyntaxError", file=shown_as, line=line, traceback=report)
+
+
+def specialize(order: dict[str, Any]) -> None:
+    code = Path(order.get("filepath") or "/userfunc/user").absolute()
+    file = locate(code, "" if order.get("envVersion") == 1 else order.get("functionName") or "")
+    variables = {"PATH": os.defpath, **os.environ, **(order.get("variables") or {})}
+    variables["PATH"] = os.pathsep.join(dict.fromkeys([variables["PATH"], str(file.parent), str(code)]))
+    shown_as = file.name if file == code else os.path.relpath(file, code)
+    functions[(order.get("FunctionMetadata") or {}).get("uid", "")] = Function(command_for(file, shown_as), variables)
+
+
+def header_variables(headers: Message) -> dict[bytes, bytes]:
+    """Each header as Fission names it, with its hyphens, and with underscores, which a shell can expand."""
+    variables: dict[bytes, bytes] = {}
+    for name, value in headers.items():
+        # `Proxy` would become HTTP_PROXY, and steer the function's own requests. A name with an underscore would
+        # pass for its twin with hyphens, which the router vouches for.
+        if name.lower() != "proxy" and re.fullmatch(r"[A-Za-z0-9-]+", name):
+            for key in (name, name.replace("-", "_")):
+                variables.setdefault(f"HTTP_{key.upper()}".encode(), value.encode("latin-1"))
+    return variables
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = default_request_version = "HTTP/1.1"
+    wbufsize = BLOCK
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("do_"):
+            return self.serve
+        raise AttributeError(name)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """The log belongs to the function."""
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def handle_expect_100(self) -> bool:
+        super().handle_expect_100()
+        self.wfile.flush()
+        return True
+
+    def serve(self) -> None:
+        with tempfile.TemporaryFile() as body:
+            try:
+                self.spool(body)
+            except ValueError:
+                self.send_error(400)
+                return
+            length = body.tell()
+            body.seek(0)
+            self.route(body, length)
+
+    def route(self, body: IO[bytes], length: int) -> None:
+        self.call(body, length)
+
+    def spool(self, body: IO[bytes]) -> None:
+        if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
+            self.copy(body, int(self.headers.get("Content-Length", 0)))
+            return
+        while size := int(self.rfile.readline(BLOCK).partition(b";")[0], 16):
+            self.copy(body, size)
+            self.rfile.readline(BLOCK)
+        while self.rfile.readline(BLOCK).strip():
+            pass  # Trailers.
+
+    def copy(self, body: IO[bytes], size: int) -> None:
+        while size > 0:
+            if not (data := self.rfile.read(min(size, BLOCK))):
+                raise ConnectionError("the caller hung up")
+            size -= body.write(data)
+
+    def call(self, body: IO[bytes], length: int) -> None:
+        held = list(functions.values())
+        function = held[0] if len(held) == 1 else functions.get(self.headers.get("X-Fission-Function-Uid", ""))
+        if function is None:
+            self.answer(404 if held else 500, b"no such function is loaded\n")
+            return
+        request = {"REQUEST_METHOD": self.command, "REQUEST_URI": self.path, "CONTENT_LENGTH": str(length)}
+        variables = header_variables(self.headers)  # First, so that no caller replaces a variable of the function.
+        variables |= {os.fsencode(key): os.fsencode(value) for key, value in function.variables.items()}
+        variables |= {key.encode(): value.encode("latin-1") for key, value in request.items()}
+        with tempfile.TemporaryFile() as output:
+            try:
+                subprocess.run(function.command, stdin=body, stdout=output, env=variables, check=True)
+            except (OSError, ValueError, subprocess.CalledProcessError) as error:
+                status = getattr(error, "returncode", None)
+                print(f"the function ended with status {status}" if status else error, file=sys.stderr)
+                self.answer(500, b"Internal Server Error\n")
+                return
+            size = output.seek(0, os.SEEK_END)
+            output.seek(0)
+            self.send_head(200, guess_type(output.read(512)), size)
+            if self.command != "HEAD":
+                output.seek(0)
+                while size > 0 and (data := output.read(min(size, BLOCK))):  # A stray child may still be writing.
+                    size -= self.wfile.write(data)
+
+    def specialize(self, text: bytes) -> None:
+        try:
+            specialize(json.loads(text))
+        except Exception as error:
+            print(error, file=sys.stderr)
+            self.answer_json(
+                500, {"type": type(error).__name__, "message": str(error), **getattr(error, "details", {})}
+            )
+        else:
+            self.answer_json(200, {})
+
+    def answer_json(self, status: int, body: object) -> None:
+        self.answer(status, json.dumps(body).encode(), "application/json")
+
+    def answer(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+        self.send_head(status, content_type, len(body))
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def send_head(self, status: int, content_type: str, length: int) -> None:
+        self.send_response_only(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(length))
+        self.end_headers()
+
+
+class ControlHandler(Handler):
+    def route(self, body: IO[bytes], length: int) -> None:
+        match self.command, self.path:
+            case "GET", "/info":
+                self.answer_json(200, {"protocol": 1, "features": ["variables", "shared"]})
+            case "POST", "/v2/specialize":
+                self.specialize(body.read())
+            case "POST", "/exit":
+                with contextlib.suppress(OSError):
+                    self.answer_json(200, {})
+                    self.wfile.flush()
+                with contextlib.suppress(OSError):
+                    os.killpg(os.getpid(), signal.SIGKILL)
+                os._exit(0)
+            case _:
+                self.answer_json(404, {})
+
+
+class FissionHandler(Handler):
+    disable_nagle_algorithm = True
+
+    def route(self, body: IO[bytes], length: int) -> None:
+        match self.command, self.path:
+            case "GET", "/healthz":
+                self.answer_json(200, {})
+            case "POST", "/specialize":
+                self.specialize(b"{}")
+            case "POST", "/v2/specialize":
+                self.specialize(body.read())
+            case _:
+                self.call(body, length)
+
+
+def guess_type(start: bytes) -> str:
+    if re.match(rb"\s*<(!doctype html|html|head|body|h1|div|p)[\s>]", start, re.IGNORECASE):
+        return "text/html; charset=utf-8"
+    return "application/octet-stream" if re.search(rb"[\0-\x08\x0e-\x1a]", start) else "text/plain; charset=utf-8"
+
+
+def listen_at(path: Path, handler: type[Handler]) -> None:
+    path.unlink(missing_ok=True)
+    mask = os.umask(0)  # The agent may be another user; the folder decides who gets this far.
+    server = socketserver.ThreadingUnixStreamServer(str(path), handler)
+    os.umask(mask)
+    threading.Thread(target=server.serve_forever, args=(3600,)).start()
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
+    socketserver.ThreadingMixIn.daemon_threads = True
+    socketserver.TCPServer.allow_reuse_address = True
+    socketserver.TCPServer.request_queue_size = 4096
+    if folder := os.environ.get("FISSILE_SOCKET_DIR"):
+        Path(folder, "control.sock").unlink(missing_ok=True)
+        listen_at(Path(folder, "call.sock"), Handler)
+        listen_at(Path(folder, "control.sock"), ControlHandler)
+        threading.Event().wait()
+    else:
+        socketserver.ThreadingTCPServer(("", int(os.environ.get("PORT") or 8888)), FissionHandler).serve_forever()
+
+
+if __name__ == "__main__":
+    main()

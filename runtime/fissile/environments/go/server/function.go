@@ -1,0 +1,184 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"plugin"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+type order struct {
+	Filepath     string
+	FunctionName string
+	EnvVersion   int
+	Variables    map[string]string
+}
+
+type loadError struct {
+	Type      string `json:"type"`
+	Message   string `json:"message"`
+	File      string `json:"file,omitempty"`
+	Line      int    `json:"line,omitempty"`
+	Traceback string `json:"traceback,omitempty"`
+}
+
+func refuse(format string, values ...any) *loadError {
+	return &loadError{Type: "LoadError", Message: fmt.Sprintf(format, values...)}
+}
+
+// function is the one function of this worker. Plugins cannot be told apart well enough to hold several.
+type function struct {
+	loading sync.Mutex
+	handler atomic.Pointer[http.Handler]
+}
+
+func (f *function) load(body io.Reader) (failure *loadError) {
+	f.loading.Lock()
+	defer f.loading.Unlock()
+	defer func() {
+		if cause := recover(); cause != nil {
+			failure = describePanic(cause)
+		}
+	}()
+	if f.handler.Load() != nil {
+		return refuse("this worker already holds a function")
+	}
+	order := order{Filepath: "/userfunc/user"}
+	if err := json.NewDecoder(body).Decode(&order); err != nil {
+		return refuse("the order is not valid: %v", err)
+	}
+	for name, value := range order.Variables {
+		if err := os.Setenv(name, value); err != nil {
+			return refuse("the variable %q cannot be set: %v", name, err)
+		}
+	}
+	if order.FunctionName == "" || order.EnvVersion == 1 {
+		order.FunctionName = "Handler"
+	}
+	handler, failure := open(order.Filepath, order.FunctionName)
+	if failure == nil {
+		f.handler.Store(&handler)
+	}
+	return failure
+}
+
+func open(code, name string) (http.Handler, *loadError) {
+	file := code
+	if entries, err := os.ReadDir(code); err == nil && len(entries) > 0 {
+		file = filepath.Join(code, entries[0].Name())
+	} else if _, err := os.Stat(code); err != nil {
+		return nil, refuse("there is no code at %s", code)
+	}
+	opened, err := plugin.Open(file)
+	if err != nil {
+		return nil, refuse("the code is not a plugin built by %s; deploy Go source with --src, "+
+			"so that this environment's builder compiles it (%v)", runtime.Version(), err)
+	}
+	symbol, err := opened.Lookup(name)
+	if err != nil {
+		return nil, refuse("package main exports no %s; define it, or set the entry point", name)
+	}
+	switch handler := symbol.(type) {
+	case func(http.ResponseWriter, *http.Request):
+		return http.HandlerFunc(handler), nil
+	case func(context.Context, http.ResponseWriter, *http.Request):
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handler(r.Context(), w, r) }), nil
+	case *http.Handler:
+		return *handler, nil
+	case **http.ServeMux:
+		return *handler, nil
+	case http.Handler: // A variable's symbol is a pointer to it, so this covers http.HandlerFunc too.
+		return handler, nil
+	}
+	return nil, refuse("%s is a %T; it must be an http.Handler or a func(http.ResponseWriter, *http.Request)", name, symbol)
+}
+
+func (f *function) call(w http.ResponseWriter, r *http.Request) {
+	handler := f.handler.Load()
+	if handler == nil {
+		http.Error(w, "no function is loaded", http.StatusInternalServerError)
+		return
+	}
+	watched := &watchedWriter{ResponseWriter: w}
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		if cause != http.ErrAbortHandler {
+			log.Print(describePanic(cause).Traceback)
+		}
+		if watched.started {
+			panic(http.ErrAbortHandler) // Cuts the reply short, so that it does not pass for complete.
+		}
+		for name := range w.Header() {
+			w.Header().Del(name)
+		}
+		http.Error(w, "Internal Server Error", http.StatusInternalServerError)
+	}()
+	(*handler).ServeHTTP(watched, r)
+}
+
+// describePanic lists the frames between the panic and this server. It must be called from a deferred function.
+func describePanic(cause any) *loadError {
+	failure := &loadError{Type: "panic", Message: fmt.Sprint(cause), Traceback: fmt.Sprintf("panic: %v\n", cause)}
+	counters := make([]uintptr, 64)
+	frames := runtime.CallersFrames(counters[:runtime.Callers(3, counters)])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		switch owner, _, _ := strings.Cut(frame.Function, "."); owner {
+		case "main", "runtime", "plugin", "net/http": // A plugin's package main goes by its module's name.
+			continue
+		}
+		if failure.File == "" {
+			failure.File, failure.Line = filepath.Base(frame.File), frame.Line
+		}
+		failure.Traceback += fmt.Sprintf("%s\n\t%s:%d\n", frame.Function, frame.File, frame.Line)
+	}
+	return failure
+}
+
+// watchedWriter notes whether the reply has begun, and keeps the abilities of the writer under it.
+type watchedWriter struct {
+	http.ResponseWriter
+	started bool
+}
+
+func (w *watchedWriter) WriteHeader(status int) {
+	w.started = true
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *watchedWriter) Write(data []byte) (int, error) {
+	w.started = true
+	return w.ResponseWriter.Write(data)
+}
+
+func (w *watchedWriter) Flush() {
+	w.started = true
+	w.ResponseWriter.(http.Flusher).Flush()
+}
+
+func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.started = true
+	return w.ResponseWriter.(http.Hijacker).Hijack()
+}
+
+// CloseNotify is deprecated, but Gin and others still ask for it.
+func (w *watchedWriter) CloseNotify() <-chan bool {
+	return w.ResponseWriter.(http.CloseNotifier).CloseNotify()
+}
+
+func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,3 @@
+module fissile/go-environment
+
+go 1.19

@@ -1,0 +1,98 @@
+// The Go environment's server. It opens a function that was built as a plugin, and calls one of its symbols.
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+func main() {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+
+	function := &function{}
+	if folder := os.Getenv("FISSILE_SOCKET_DIR"); folder != "" {
+		serve(listenAt(filepath.Join(folder, "call.sock")), function.call)
+		serve(listenAt(filepath.Join(folder, "control.sock")), control(function))
+	} else {
+		port := os.Getenv("PORT")
+		if port == "" {
+			port = "8888"
+		}
+		serve(listen("tcp", ":"+port), likeFission(function))
+	}
+	<-stop
+}
+
+func control(function *function) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch r.Method + " " + r.URL.Path {
+		case "GET /info":
+			answer(w, http.StatusOK, map[string]any{"protocol": 1, "features": []string{"variables"}})
+		case "POST /v2/specialize":
+			specialize(w, function, r.Body)
+		case "POST /exit":
+			w.Header().Set("Content-Length", "0")
+			w.(http.Flusher).Flush()
+			_ = syscall.Kill(-os.Getpid(), syscall.SIGKILL)
+			os.Exit(0) // The first process of a container outlives its own signal.
+		default:
+			http.NotFound(w, r)
+		}
+	}
+}
+
+func likeFission(function *function) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch r.Method + " " + r.URL.Path {
+		case "GET /healthz":
+		case "POST /specialize":
+			specialize(w, function, strings.NewReader("{}"))
+		case "POST /v2/specialize":
+			specialize(w, function, r.Body)
+		default:
+			function.call(w, r)
+		}
+	}
+}
+
+func specialize(w http.ResponseWriter, function *function, order io.Reader) {
+	if failure := function.load(order); failure != nil {
+		log.Print(failure.Message, "\n", failure.Traceback)
+		answer(w, http.StatusInternalServerError, failure)
+	}
+}
+
+func answer(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // It fails only if the agent has gone.
+}
+
+func listenAt(path string) net.Listener {
+	_ = os.Remove(path)
+	// The agent may be another user; the folder decides who gets this far.
+	defer syscall.Umask(syscall.Umask(0))
+	return listen("unix", path)
+}
+
+func listen(network, address string) net.Listener {
+	listener, err := net.Listen(network, address)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return listener
+}
+
+// serve sets no timeout: the agent keeps its connections for good, and owns every deadline.
+func serve(listener net.Listener, handler http.HandlerFunc) {
+	go func() { log.Fatal(http.Serve(listener, handler)) }()
+}

@@ -1,0 +1,14 @@
+# Keep this base the same as the server's: native addons are built for its Node.
+ARG BASE=docker.io/library/node:22-bookworm-slim
+FROM ${BASE}
+
+# The compiler and Python are for node-gyp.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates g++ git make python3 \
+    $(command -v npm > /dev/null || echo nodejs npm) \
+ && rm -rf /var/lib/apt/lists/*
+
+COPY build /usr/local/bin/build
+
+ENV HOME=/tmp
+USER 10001:10001
+WORKDIR /tmp

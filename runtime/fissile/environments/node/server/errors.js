@@ -1,0 +1,46 @@
+// A failed load as its author wants to read it: without the frames of this server and of Node itself.
+"use strict";
+
+const path = require("node:path");
+const { spawnSync } = require("node:child_process");
+const { fileURLToPath } = require("node:url");
+
+class LoadError extends Error {
+  name = "LoadError";
+}
+
+// Node keeps the place of a module's syntax error out of the exception, but prints it when asked to check the file.
+function findSyntaxError(file) {
+  const { stderr } = spawnSync(process.execPath, ["--check", file], { encoding: "utf8", timeout: 10_000 });
+  return stderr?.includes("SyntaxError") ? stderr.replace(/\nNode\.js v.*\n$/, "") : undefined;
+}
+
+function tidy(stack, { code, copy }) {
+  const ours = (line) => line.includes(__dirname) || /^\s+at .*\bnode:/.test(line);
+  const text = stack.replace(/file:\/\/\/[^\s:)]+/g, (url) => fileURLToPath(url));
+  const lines = (copy ? text.replaceAll(copy, code) : text).split("\n");
+  return lines.filter((line) => !ours(line)).join("\n");
+}
+
+function placeIn(traceback, code) {
+  for (const line of traceback.split("\n")) {
+    const start = line.indexOf(code);
+    const match = start >= 0 && /^\/?([^:]*):(\d+)/.exec(line.slice(start + code.length));
+    if (match && !match[1].includes("node_modules")) {
+      return { file: match[1] || path.basename(code), line: Number(match[2]) };
+    }
+  }
+  return undefined;
+}
+
+function describe(thrown, where) {
+  const error = thrown instanceof Error ? thrown : new Error(String(thrown));
+  let traceback = tidy(String(error.stack), where);
+  if (error instanceof SyntaxError && where.file && !placeIn(traceback, where.code)) {
+    traceback = tidy(findSyntaxError(where.file) ?? traceback, where);
+  }
+  const message = error.message.split("\nRequire stack:")[0];
+  return { type: error.name, message, ...(where.code && placeIn(traceback, where.code)), traceback };
+}
+
+module.exports = { LoadError, describe };

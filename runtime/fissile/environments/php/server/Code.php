@@ -1,0 +1,120 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Fissile;
+
+final class LoadError extends \Exception
+{
+}
+
+/** A function's code: a script whose output is the answer, or a handler in a file (`FILE::HANDLER`). */
+final class Code
+{
+    public readonly string $file;
+    public readonly ?string $handler;
+
+    public function __construct(public readonly string $root, string $entryPoint)
+    {
+        if (!file_exists($root)) {
+            throw new LoadError("there is no code at $root");
+        }
+        [$name, $handler] = explode('::', $entryPoint, 2) + [1 => null];
+        $this->file = is_dir($root) ? self::locate($root, $name) : $root;
+        $this->handler = $handler ?? ($name === '' && self::definesHandler($this->file) ? 'handler' : null);
+    }
+
+    /** Throws what would stop the first call. A script is only parsed, as running it would be a call. */
+    public function check(): void
+    {
+        if ($this->handler !== null) {
+            $this->load();
+            Context::make(new Request('GET', '/', [], fopen('php://memory', 'rb'), true));
+        } else {
+            self::tokens($this->file);
+        }
+    }
+
+    public function load(): void
+    {
+        if (is_file($autoload = "$this->root/vendor/autoload.php")) {
+            require_once $autoload;
+        }
+        ob_start(); // A byte-order mark or a blank line outside the tags is no part of any answer.
+        includeOnce($this->file);
+        ob_end_clean();
+        if (!is_callable($this->handler)) {
+            throw new LoadError("the code defines no function $this->handler; set the entry point to FILE::FUNCTION");
+        }
+    }
+
+    /**
+     * The body of a failed specialization, without this server's frames.
+     *
+     * @return array<string, string|int>
+     */
+    public static function describe(\Throwable $error, string $root): array
+    {
+        $type = $error instanceof LoadError ? 'LoadError' : $error::class;
+        $report = ['type' => $type, 'message' => $error->getMessage()];
+        $traceback = "$type: {$error->getMessage()}";
+        foreach ([['file' => $error->getFile(), 'line' => $error->getLine()], ...$error->getTrace()] as $frame) {
+            $file = $frame['file'] ?? __FILE__;
+            if (dirname($file) === __DIR__) {
+                continue;
+            }
+            $traceback .= "\n  at $file:{$frame['line']}";
+            if ($root !== '' && str_starts_with($file, $root) && !str_starts_with($file, "$root/vendor/")) {
+                $report += ['file' => substr($file, strlen($root) + 1) ?: basename($file), 'line' => $frame['line']];
+            }
+        }
+        return $report + ['traceback' => $traceback];
+    }
+
+    private static function locate(string $folder, string $name): string
+    {
+        $scripts = array_values(preg_grep('/\.php$/', scandir($folder)));
+        $name = $name ?: (count($scripts) === 1 ? $scripts[0] : 'index.php');
+        if (!is_file("$folder/$name")) {
+            $found = implode(', ', array_slice($scripts, 0, 10)) ?: 'none';
+            throw new LoadError("the package has no file $name (it has $found); set the entry point to FILE::FUNCTION");
+        }
+        return "$folder/$name";
+    }
+
+    private static function definesHandler(string $file): bool
+    {
+        $words = array_filter(self::tokens($file), fn ($token) => !$token->isIgnorable());
+        $depth = 0;
+        $previous = null;
+        foreach ($words as $word) {
+            $depth += (int) $word->is(['{', T_DOLLAR_OPEN_CURLY_BRACES]) - (int) $word->is('}');
+            if ($depth === 0 && $previous?->is(T_FUNCTION) && $word->text === 'handler') {
+                return true;
+            }
+            $previous = $word;
+        }
+        return false;
+    }
+
+    /** @return list<\PhpToken> */
+    private static function tokens(string $file): array
+    {
+        try {
+            return \PhpToken::tokenize(file_get_contents($file), TOKEN_PARSE);
+        } catch (\ParseError $error) {
+            (new \ReflectionProperty(\Error::class, 'file'))->setValue($error, $file);
+            throw $error;
+        }
+    }
+}
+
+/** Includes a file so that its top-level variables are global, as they are when PHP runs it directly. */
+function includeOnce(string $__file): void
+{
+    preg_match_all('/\$([A-Za-z]\w*)/', file_get_contents($__file), $__names);
+    foreach (array_diff(array_unique($__names[1]), ['this', 'GLOBALS']) as $__name) {
+        global $$__name;
+    }
+    require_once $__file;
+}

@@ -1,0 +1,77 @@
+<?php
+// The PHP environment's server. This process only accepts; each connection gets a process of its own.
+//
+// No function's code ever runs here, so a fatal error or `exit` costs one connection at most, and no two
+// processes share a database connection that the code opened as it loaded. The order is kept in a file, for
+// whichever process takes the next call.
+
+declare(strict_types=1);
+
+namespace Fissile;
+
+require __DIR__ . '/Connection.php';
+require __DIR__ . '/Code.php';
+require __DIR__ . '/Context.php';
+require __DIR__ . '/Form.php';
+require __DIR__ . '/Session.php';
+
+/** @return resource */
+function listen(string $address)
+{
+    $mask = umask(0); // The agent may be another user; the folder decides who gets this far.
+    $options = stream_context_create(['socket' => ['backlog' => 4096, 'tcp_nodelay' => true]]);
+    $listener = stream_socket_server($address, $code, $message, context: $options) ?: exit(1);
+    umask($mask);
+    return $listener;
+}
+
+/** @return resource */
+function listenAt(string $path)
+{
+    @unlink($path);
+    return listen("unix://$path");
+}
+
+function main(): never
+{
+    ini_set('display_errors', '0');
+    ini_set('log_errors', '1');
+    ini_set('error_log', '');
+    ini_set('default_socket_timeout', '-1');
+
+    $folder = getenv('FISSILE_SOCKET_DIR');
+    $server = getmypid();
+    $orderFile = $folder ? "$folder/order.json" : sys_get_temp_dir() . "/fissile-order-$server.json";
+    @unlink($orderFile);
+
+    pcntl_async_signals(true);
+    pcntl_signal(SIGCHLD, SIG_IGN);
+    foreach ([SIGTERM, SIGINT] as $signal) {
+        pcntl_signal($signal, function () use ($server) {
+            pcntl_signal(SIGTERM, SIG_IGN);
+            posix_kill(-$server, SIGTERM);
+            exit(0);
+        }, restart_syscalls: false);
+    }
+
+    $listeners = $folder
+        ? [Session::CALLS => listenAt("$folder/call.sock"), Session::CONTROL => listenAt("$folder/control.sock")]
+        : [Session::LIKE_FISSION => listen('tcp://0.0.0.0:' . (getenv('PORT') ?: 8888))];
+    while (true) {
+        [$ready, $none] = [$listeners, null];
+        if (!@stream_select($ready, $none, $none, null)) {
+            continue;
+        }
+        foreach ($ready as $role => $listener) {
+            $socket = @stream_socket_accept($listener, 0);
+            if ($socket && pcntl_fork() === 0) {
+                array_map(fclose(...), $listeners);
+                array_map(fn ($signal) => pcntl_signal($signal, SIG_DFL), [SIGCHLD, SIGTERM, SIGINT]);
+                (new Session(new Connection($socket), $role, $orderFile, $server))->run();
+            }
+            $socket && fclose($socket);
+        }
+    }
+}
+
+main();

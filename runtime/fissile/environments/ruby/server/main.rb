@@ -1,0 +1,103 @@
+# frozen_string_literal: true
+
+# The Ruby environment's server: Puma in front of one function.
+
+require 'json'
+require 'puma'
+require 'puma/server'
+require 'puma/events'
+require 'socket'
+require_relative 'function'
+
+module Fissile
+  # The environment protocol, as three Rack applications.
+  class Server
+    # The agent keeps its connections for good, and owns every deadline and limit.
+    FOR_GOOD = 10 * 365 * 86_400
+    OPTIONS = {
+      min_threads: 1, max_threads: 1024, environment: 'production', max_keep_alive: 2**62,
+      persistent_timeout: FOR_GOOD, first_data_timeout: FOR_GOOD, between_bytes_timeout: FOR_GOOD,
+      supported_http_methods: :any
+    }.freeze
+
+    def run
+      $stdout.sync = $stderr.sync = true
+      Encoding.default_external = Encoding::UTF_8
+      %w[TERM INT].each { |signal| trap(signal) { exit!(0) } }
+      if (folder = ENV.fetch('FISSILE_SOCKET_DIR', nil))
+        serve(:call) { |puma| listen_at(puma, File.join(folder, 'call.sock')) }
+        serve(:control) { |puma| listen_at(puma, File.join(folder, 'control.sock')) }
+      else
+        serve(:like_fission) { |puma| puma.add_tcp_listener('0.0.0.0', Integer(ENV.fetch('PORT', 8888))) }
+      end
+      sleep
+    end
+
+    private
+
+    def serve(application)
+      events = Puma::Events.respond_to?(:stdio) ? Puma::Events.stdio : nil # Puma 5 logs through its events.
+      puma = Puma::Server.new(method(application), events, OPTIONS.dup)
+      yield puma
+      puma.run
+    end
+
+    # The agent may be another user; the folder decides who gets this far.
+    def listen_at(puma, path)
+      File.unlink(path) if File.exist?(path)
+      puma.add_unix_listener(path, 0, nil, 4096)
+    end
+
+    def call(env)
+      @function ? @function.call(env) : [500, {}, ["no function is loaded\n"]]
+    end
+
+    def control(env)
+      case order_in(env)
+      when 'GET /info' then answer(200, protocol: 1, features: ['variables'])
+      when 'POST /v2/specialize' then specialize(env['rack.input'].read)
+      when 'POST /exit' then answer(200).tap { env['rack.after_reply'] << method(:end_everything) }
+      else answer(404)
+      end
+    end
+
+    def like_fission(env)
+      case order_in(env)
+      when 'GET /healthz' then answer(200)
+      when 'POST /specialize' then specialize('{}')
+      when 'POST /v2/specialize' then specialize(env['rack.input'].read)
+      else call(env)
+      end
+    end
+
+    def order_in(env)
+      "#{env['REQUEST_METHOD']} #{env['PATH_INFO']}"
+    end
+
+    def specialize(text)
+      raise LoadError, 'this worker already holds a function' if @function
+
+      order = JSON.parse(text)
+      ENV.update(order['variables'] || {})
+      code = File.expand_path(order['filepath'] || '/userfunc/user')
+      @function = Function.new(code, order['envVersion'] == 1 ? '' : order['functionName'].to_s)
+      answer(200)
+    rescue Exception => e # Syntax errors and `exit` are not StandardErrors.
+      warn Errors.traceback(e)
+      answer(500, Errors.describe(e, code))
+    end
+
+    def end_everything
+      Process.kill('KILL', -Process.pid)
+    ensure
+      exit!(0) # The first process of a container outlives its own signal.
+    end
+
+    def answer(status, body = {})
+      text = JSON.generate(body)
+      [status, { 'Content-Type' => 'application/json', 'Content-Length' => text.bytesize.to_s }, [text]]
+    end
+  end
+end
+
+Fissile::Server.new.run
