@@ -8,9 +8,8 @@ from typing import NoReturn
 from msgspec import structs
 
 from fissile.control.tasks import run_together
-from fissile.executor.demand import DemandBook
 from fissile.executor.groups import Groups
-from fissile.executor.instances import Instance, Instances
+from fissile.executor.instances import Instance, Instances, Owner
 from fissile.executor.metrics import Metrics
 from fissile.executor.scaler import Scaler
 from fissile.executor.starter import Starter
@@ -21,7 +20,7 @@ from fissile.workers.capacity import HOLD_SECONDS, Demand, Supply
 
 
 class Fleet:
-    """One term as leader. Whoever owns `workers` passes its changes to `worker_changed` and `groups`."""
+    """One term as leader."""
 
     def __init__(
         self,
@@ -38,10 +37,10 @@ class Fleet:
         self._on_news = on_news
         self._now = asyncio.get_running_loop().time
         self.groups = Groups(workers, owner_gone, self._group_changed)
-        self.instances = Instances(workers, self._by_uid.get, owner_gone, self._instance_gone)
+        self.instances = Instances(workers, self._keeper_of, owner_gone, self._instance_gone)
         self._starter = Starter(self.groups, self.instances, settings, self.metrics)
-        for worker in workers.all():
-            self.worker_changed(None, worker)
+        workers.subscribe(self._worker_changed)
+        workers.subscribe_groups(self.groups.group_changed)
 
     async def run(self) -> NoReturn:
         try:
@@ -56,7 +55,7 @@ class Fleet:
         key, uid = (function.namespace, function.name), function.uid
         if uid not in self._by_uid:
             self.forget(key)
-            scaler = Scaler(uid, self._starter, DemandBook(), lambda: self._on_news(uid))
+            scaler = Scaler(function, self._starter, lambda: self._on_news(uid))
             self._by_uid[uid] = self._by_key[key] = scaler
             self.metrics.watch(function)
             self._appeared.set()
@@ -69,10 +68,10 @@ class Fleet:
             scaler.close()
             self.groups.release(scaler.uid)
             self.metrics.forget(scaler.uid)
-            for instance in self.instances.of(scaler.uid):
+            for instance in self.instances.of(scaler.owner):
                 self.instances.review(instance)
 
-    def worker_changed(self, old: Worker | None, new: Worker | None) -> None:
+    def _worker_changed(self, old: Worker | None, new: Worker | None) -> None:
         self.instances.worker_changed(old, new)
         if worker := new or old:
             self.groups.worker_changed(worker, gone=new is None)
@@ -86,7 +85,7 @@ class Fleet:
                     await self._appeared.wait()
                 if scaler := self._by_key.get(key):
                     scaler.demand.record(demand, self._now())
-                    for instance in self.instances.of(scaler.uid):
+                    for instance in self.instances.of(scaler.owner):
                         if instance.serving and instance.worker.name in demand.gone:
                             self.instances.review(instance)
                     scaler.settle()
@@ -98,14 +97,19 @@ class Fleet:
         rivals = any(other.router != demand.router for other in scaler.demand.current(self._now()))
         return structs.replace(scaler.supply(), rivals=rivals)
 
+    def _keeper_of(self, owner: Owner) -> Scaler | None:
+        scaler = self._by_uid.get(owner[1])
+        return scaler if scaler and scaler.owner == owner else None
+
     def _group_changed(self, holder: str) -> None:
         if scaler := self._by_uid.get(holder):
             scaler.settle()
         self._on_news(holder)
 
     def _instance_gone(self, instance: Instance) -> None:
-        self.metrics.count_lifetime(instance.function_uid, self._now() - instance.since)
-        self._on_news(instance.function_uid)
+        if self._keeper_of(instance.owner):
+            self.metrics.count_lifetime(instance.function_uid, self._now() - instance.since)
+            self._on_news(instance.function_uid)
 
 
 def _is_news(supply: Supply, demand: Demand) -> bool:

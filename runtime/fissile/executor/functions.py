@@ -196,10 +196,10 @@ class FunctionReconciler:
                 await self._store.delete(REVISION, *each.key, uid=each.metadata.uid)
 
     async def _clean_up(self, function: Function) -> float | None:
-        self._fleet.scaler(function.metadata).assign(Assignment(refusal="The function is being deleted."))
+        scaler = self._fleet.scaler(function.metadata)
+        scaler.assign(Assignment(refusal="The function is being deleted."))
         since = self._blocked_since.setdefault(function.key, self._now())
-        held = [each for each in self._fleet.instances.of(function.metadata.uid) if each.serving]
-        if held and self._now() - since < CLEANUP_SECONDS:
+        if not scaler.idle and self._now() - since < CLEANUP_SECONDS:
             return 0.05
         await self._set_finalizer(function, False)
         return None

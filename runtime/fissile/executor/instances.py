@@ -17,6 +17,9 @@ from fissile.workers.base import Group, Key, Worker, Workers
 
 log = logging.getLogger(__name__)
 
+# A function's namespace and uid. A tenant can run a pod that claims any uid, but only in its own namespace.
+Owner = tuple[str, str]
+
 ASK_SECONDS = 3.0
 SILENT_SECONDS = 30.0
 DRAIN_POLL_SECONDS = 0.5
@@ -39,6 +42,10 @@ class Instance:
     doubted: bool = False  # it turned unready or did not answer, and has not been heard from since
     ordering: bool = False  # our order is still under way, so the agent may not know of it
     dismissed: bool = False  # we have told it to retire
+
+    @property
+    def owner(self) -> Owner:
+        return self.worker.namespace, self.function_uid
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -75,7 +82,7 @@ class Instances:
     def __init__(
         self,
         workers: Workers,
-        keeper_of: Callable[[str], Keeper | None],
+        keeper_of: Callable[[Owner], Keeper | None],
         owner_gone: Callable[[str, str], bool],
         on_gone: Callable[[Instance], None],
     ) -> None:
@@ -84,7 +91,7 @@ class Instances:
         self._owner_gone = owner_gone
         self._on_gone = on_gone
         self._records: dict[Key, _Record] = {}
-        self._by_function: dict[str, set[Instance]] = {}
+        self._by_function: dict[Owner, set[Instance]] = {}
         self._queue: WorkQueue[Key] = WorkQueue("workers", self._reconcile, passes_at_once=16)
         self._now = asyncio.get_running_loop().time
 
@@ -95,8 +102,8 @@ class Instances:
         """Asks every worker that may hold code, so that none is started twice."""
         await asyncio.gather(*(self._ask(record) for record in list(self._records.values())))
 
-    def of(self, function_uid: str) -> Collection[Instance]:
-        return self._by_function.get(function_uid, ())
+    def of(self, owner: Owner) -> Collection[Instance]:
+        return self._by_function.get(owner, ())
 
     def is_used(self, worker: Worker) -> bool:
         return worker.key in self._records
@@ -160,7 +167,7 @@ class Instances:
         for instance in list(record.instances.values()):
             instance.worker = worker
             instance.doubted |= lost
-            keeper = self._keeper_of(instance.function_uid)
+            keeper = self._keeper_of(instance.owner)
             if keeper and new and new.problem and not instance.dismissed and new.problem != (old and old.problem):
                 keeper.worker_ended(new.problem)
             if new is None:
@@ -175,14 +182,14 @@ class Instances:
 
     def _add(self, record: _Record, instance: Instance) -> None:
         record.instances[instance.revision] = instance
-        self._by_function.setdefault(instance.function_uid, set()).add(instance)
+        self._by_function.setdefault(instance.owner, set()).add(instance)
 
     def _drop(self, record: _Record, instance: Instance) -> None:
         if record.instances.pop(instance.revision, None):
-            siblings = self._by_function[instance.function_uid]
+            siblings = self._by_function[instance.owner]
             siblings.discard(instance)
             if not siblings:
-                del self._by_function[instance.function_uid]
+                del self._by_function[instance.owner]
 
     async def _reconcile(self, key: Key) -> float | None:
         record = self._records.get(key)
@@ -207,10 +214,10 @@ class Instances:
         """Returns how long until it is worth another look."""
         if instance.phase != "serving":
             return LONGEST_PAUSE_SECONDS if instance.phase == "ended" else DRAIN_POLL_SECONDS
-        if keeper := self._keeper_of(instance.function_uid):
+        if keeper := self._keeper_of(instance.owner):
             patience = keeper.patience(instance)
         else:
-            patience = 0 if self._owner_gone(record.worker.namespace, instance.function_uid) else None
+            patience = 0 if self._owner_gone(*instance.owner) else None
         if patience is None:
             return LONGEST_PAUSE_SECONDS if keeper else ASK_SECONDS
         if instance.idle_seconds < patience:
@@ -248,8 +255,8 @@ class Instances:
                 record.silent_since = None
                 if self._records.get(record.worker.key) is record:
                     self._learn(record, state, settled)
-        for uid in {instance.function_uid for instance in record.instances.values()}:
-            if keeper := self._keeper_of(uid):
+        for owner in {instance.owner for instance in record.instances.values()}:
+            if keeper := self._keeper_of(owner):
                 keeper.instances_changed()
 
     def _learn(self, record: _Record, state: AgentState, settled: set[str]) -> None:

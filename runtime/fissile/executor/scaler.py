@@ -16,6 +16,7 @@ from fissile.executor.instances import Instance
 from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
 from fissile.executor.starter import Start, Starter
+from fissile.model.resources.fields import Metadata
 from fissile.wire.orders import LoadFailed
 from fissile.workers.base import Group
 from fissile.workers.capacity import DEMAND_SECONDS, Endpoint, Supply
@@ -37,10 +38,12 @@ class Assignment:
 
 
 class Scaler:
-    def __init__(self, uid: str, starter: Starter, demand: DemandBook, on_news: Callable[[], None]) -> None:
+    def __init__(self, function: Metadata, starter: Starter, on_news: Callable[[], None]) -> None:
         """`on_news` is called when the function's status may need to change."""
-        self.uid = uid
-        self.demand = demand
+        self.uid = function.uid
+        self.owner = function.namespace, function.uid
+        self.demand = DemandBook()
+        self._name = f"{function.namespace}/{function.name}"
         self.assignment = Assignment()
         self.outcomes: dict[str, Outcome] = {}
         self.last_ending = ""
@@ -121,7 +124,7 @@ class Scaler:
         self.settle()
 
     def worker_ended(self, reason: str) -> None:
-        log.warning("worker ended", extra={"function": self.uid, "reason": reason})
+        log.warning("worker ended", extra={"function": self._name, "reason": reason})
         self.last_ending = reason
         self._on_news()
 
@@ -263,7 +266,7 @@ class Scaler:
         return plan.revision in self.outcomes and self.outcomes[plan.revision].failed
 
     def _serving(self) -> list[Instance]:
-        return [each for each in self._instances.of(self.uid) if each.serving]
+        return [each for each in self._instances.of(self.owner) if each.serving]
 
     def _fresh(self, plan: Plan) -> list[Instance]:
         return [each for each in self._serving() if each.identity == plan.identity]

@@ -1,5 +1,7 @@
 """The executor role: watches all the time, and runs a fleet while it leads."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import NoReturn
 
 from fissile.control.lease import Lease
@@ -16,18 +18,19 @@ from fissile.role.listening import authority, listening
 from fissile.workers.base import Key, Workers
 from fissile.workers.capacity import CapacityUnavailable, Demand, Supply
 
+# Workers write to the cluster, so they run only while this replica leads.
+WorkersForTerm = Callable[[], AbstractAsyncContextManager[Workers]]
+
 
 class Executor:
     """A Capacity for routers in the same process."""
 
-    def __init__(self, context: Context, workers: Workers, settings: ExecutorSettings) -> None:
+    def __init__(self, context: Context, workers: WorkersForTerm, settings: ExecutorSettings) -> None:
         self._context = context
         self._workers = workers
         self._settings = settings
         self._fleet: Fleet | None = None
         self._answering = False
-        workers.subscribe(lambda old, new: self._fleet.worker_changed(old, new) if self._fleet else None)
-        workers.subscribe_groups(lambda state: self._fleet.groups.group_changed(state) if self._fleet else None)
         context.metrics.append(lambda: self._fleet.metrics.text() if self._fleet else "")
 
     async def report(self, demand: Demand) -> Supply:
@@ -36,14 +39,12 @@ class Executor:
         return await self._fleet.report(demand)
 
     async def run(self) -> NoReturn:
-        """Whoever made `workers` runs it."""
         catalog = Catalog(self._context)
         await run_together({"catalog": catalog.run(), "executor": self._stand(catalog)})
 
     async def _stand(self, catalog: Catalog) -> NoReturn:
         context = self._context
         await catalog.synced()
-        await self._workers.synced()
         context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
         if context.embedded:
             await self._lead(catalog)
@@ -59,8 +60,13 @@ class Executor:
             await lease.lead(lambda: self._lead(catalog))
 
     async def _lead(self, catalog: Catalog) -> NoReturn:
+        async with self._workers() as workers:
+            await workers.synced()
+            await self._run_fleet(catalog, workers)
+
+    async def _run_fleet(self, catalog: Catalog, workers: Workers) -> NoReturn:
         context = self._context
-        self._fleet = fleet = Fleet(self._workers, self._settings, catalog.owner_gone, catalog.touch)
+        self._fleet = fleet = Fleet(workers, self._settings, catalog.owner_gone, catalog.touch)
         try:
             await fleet.instances.adopt()
             reconcile = FunctionReconciler(context, self._settings, catalog, fleet).reconcile

@@ -42,8 +42,8 @@ async def _run(home: Home, host: str, port: int, api_port: int, on_ready: Callab
     settings = structs.replace(CommonSettings.load(), all_namespaces=True)
     logs.configure(settings.log_level)
     hosted = {name: role for name, role in roles.load(roles.available()).items() if getattr(role, "EMBEDDED", True)}
-    workers = LocalWorkers(home.root)
     async with SqliteStore(home.database) as store:
+        workers = LocalWorkers(home.root, store)
         context = Context(
             settings=settings,
             store=store,

@@ -1,24 +1,32 @@
 """The executor, over pods or over the embedded node's workers."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NoReturn
 
-from fissile.control.tasks import run_together
+from fissile.control.tasks import running
 from fissile.executor.service import Executor
 from fissile.model.settings.executor import ExecutorSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile.role.context import Context
 from fissile.store.rest import RestStore
+from fissile.workers.base import Workers
 
 
 async def run(context: Context) -> NoReturn:
-    settings = ExecutorSettings.load()
-    if context.embedded:
-        context.capacity = executor = Executor(context, context.embedded.workers, settings)
-        await executor.run()
+    pod_settings = WorkerSettings.load()
 
-    from fissile.workers.pods import PodWorkers
+    @asynccontextmanager
+    async def workers() -> AsyncIterator[Workers]:
+        if context.embedded:
+            yield context.embedded.workers
+            return
+        from fissile.workers.pods import PodWorkers
 
-    assert isinstance(context.store, RestStore)
-    workers = PodWorkers(context.store, context.tenants, context.keys, WorkerSettings.load())
-    context.capacity = executor = Executor(context, workers, settings)
-    await run_together({"pods": workers.run(), "executor": executor.run()})
+        assert isinstance(context.store, RestStore)
+        pods = PodWorkers(context.store, context.tenants, context.keys, pod_settings)
+        async with running({"pods": pods.run()}):
+            yield pods
+
+    context.capacity = executor = Executor(context, workers, ExecutorSettings.load())
+    await executor.run()
