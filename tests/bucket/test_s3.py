@@ -66,7 +66,7 @@ def test_an_update_changes_our_settings_and_keeps_other_rules(s3, name):
 
 def test_an_adopted_bucket_is_only_looked_at(s3, name):
     s3.create_bucket(Bucket=name)
-    adopted, calls = bucket(name, adopt=True, kms_key=KEY), []
+    adopted, calls = bucket(name, adopt=True, kms_key=KEY, force_destroy=True), []
     adopted._client.meta.events.register("before-call.s3", lambda model, **_: calls.append(model.name))
     assert (adopted.create(), adopted.update(), adopted.drift()) == ("us-east-1", "us-east-1", [])
     adopted.delete()

@@ -20,7 +20,6 @@ KEY = "arn:aws:kms:eu-west-1:123456789012:key/1234abcd-12ab"
         ({"kms_key": "alias/archives"}, "kms_key must be a key's ARN"),
         ({"abort_uploads_after_days": -1}, "1 to 365"),
         ({"kms_key": KEY, "encrypt": False}, "encrypt is off"),
-        ({"adopt": True, "force_destroy": True}, "never deleted"),
     ],
 )
 def test_bad_settings_are_named(given, said):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -57,7 +58,9 @@ def changes(stack, refresh=True):
 
     stack.preview(refresh=refresh, on_event=note)
     assert steps, "the preview reported no resource"
-    acting = (step for step in steps if step.op.value not in ("same", "refresh", "read"))
+    # The CLI hides default providers too. Python's dynamic one is updated by any change of config.
+    shown = (step for step in steps if not re.search(r"::pulumi:providers:[\w-]+::default", step.urn))
+    acting = (step for step in shown if step.op.value not in ("same", "refresh", "read"))
     return sorted((step.op.value, step.type, step.urn.rsplit("::", 1)[1]) for step in acting)
 
 

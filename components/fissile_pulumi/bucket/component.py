@@ -35,7 +35,7 @@ class BucketArgs:
     retain: bool = False
     """Keep the bucket when the stack is destroyed."""
     force_destroy: bool = False
-    """Delete the bucket even though it holds objects."""
+    """Delete the bucket even though it holds objects. `adopt` and `retain` win over this."""
 
 
 class Bucket(pulumi.ComponentResource):

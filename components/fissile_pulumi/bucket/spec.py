@@ -56,8 +56,6 @@ class Spec:
             raise _refusal("abort_uploads_after_days", self.abort_uploads_after_days, "1 to 365, or 0 for never")
         if self.kms_key and not self.encrypt:
             raise UserError("the bucket has a kms_key but encrypt is off; drop one of the two")
-        if self.adopt and self.force_destroy:
-            raise UserError("an adopted bucket is never deleted; drop either adopt or force_destroy")
 
     @property
     def folder(self) -> str:

@@ -19,9 +19,9 @@ LogLevel = Literal["debug", "info", "error"]
 class KedaArgs:
     mode: Mode = "install"
     """`existing` installs nothing, and stops the preview if the cluster has no KEDA."""
-    namespace: Input[str] = "keda"
+    namespace: str = "keda"
     """Where KEDA runs. It must exist."""
-    watch_namespaces: Sequence[Input[str]] = ()
+    watch_namespaces: Sequence[str] = ()
     """Where KEDA may scale and read Secrets; empty for everywhere. They must exist. A change restarts KEDA."""
     mirror: str | None = None
     """Takes the place of ghcr.io in both images."""
@@ -54,6 +54,11 @@ class KedaArgs:
             raise UserError(f"KEDA's replicas must be 1 or more, not {self.replicas}; to remove it, set mode to off")
         if self.mirror and "://" in self.mirror:
             raise UserError(f"KEDA's mirror must be a host with an optional path and no scheme, not {self.mirror!r}")
+
+    @property
+    def watched(self) -> tuple[str, ...]:
+        """Empty for everywhere. KEDA's own namespace holds the Secrets of ClusterTriggerAuthentications."""
+        return tuple(sorted({self.namespace, *self.watch_namespaces})) if self.watch_namespaces else ()
 
     def stock_image(self, name: str) -> str:
         return f"{(self.mirror or REGISTRY).rstrip('/')}/kedacore/{name}:{VERSION}"

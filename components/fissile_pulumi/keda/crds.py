@@ -3,10 +3,10 @@
 The schemas type the fields that decide scaling, and keep every other field as it is written, for KEDA to judge.
 """
 
-from typing import Any
+from fissile.model.resources.fields import Json
+from fissile_pulumi.manifests.meta import manifest, present
 
-Manifest = dict[str, Any]
-
+API_VERSION, KIND = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
 GROUP = "keda.sh"
 EVENTS_GROUP = "eventing.keda.sh"
 VERSION = "v1alpha1"
@@ -17,7 +17,7 @@ _TEXT = {"type": "string"}
 _NAME = {"type": "string", "minLength": 1}
 
 
-def crds() -> list[Manifest]:
+def crds() -> list[Json]:
     scaling = {
         "triggers": {"type": "array", "minItems": 1, "items": _trigger()},
         "pollingInterval": _count(1),
@@ -66,7 +66,7 @@ def crds() -> list[Manifest]:
     ]
 
 
-def _trigger() -> Manifest:
+def _trigger() -> Json:
     properties = {
         "type": _NAME,
         "name": _TEXT,
@@ -78,7 +78,7 @@ def _trigger() -> Manifest:
     return _open(properties, "type", "metadata")
 
 
-def _crd(group: str, kind: str, spec: Manifest, short_names: list[str], columns: list[Manifest]) -> Manifest:
+def _crd(group: str, kind: str, spec: Json, short_names: list[str], columns: list[Json]) -> Json:
     plural = f"{kind.lower()}s"
     schema = {"type": "object", "required": ["spec"], "properties": {"spec": spec, "status": _open({})}}
     version = {
@@ -89,28 +89,21 @@ def _crd(group: str, kind: str, spec: Manifest, short_names: list[str], columns:
         "additionalPrinterColumns": [*columns, _column("Age", ".metadata.creationTimestamp", "date")],
         "schema": {"openAPIV3Schema": schema},
     }
-    names = {"kind": kind, "plural": plural, "singular": kind.lower()}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}", "annotations": {"pulumi.com/waitFor": "condition=Established"}},
-        "spec": {
-            "group": group,
-            "scope": "Cluster" if kind.startswith("Cluster") else "Namespaced",
-            "names": {**names, "shortNames": short_names} if short_names else names,
-            "versions": [version],
-        },
-    }
+    names = present(kind=kind, plural=plural, singular=kind.lower(), shortNames=short_names)
+    scope = "Cluster" if kind.startswith("Cluster") else "Namespaced"
+    definition = {"group": group, "scope": scope, "names": names, "versions": [version]}
+    waiting = {"pulumi.com/waitFor": "condition=Established"}
+    return manifest(API_VERSION, KIND, None, f"{plural}.{group}", annotations=waiting, spec=definition)
 
 
-def _open(properties: Manifest, *required: str) -> Manifest:
-    optional = {"properties": properties, "required": list(required)}
-    return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, **{k: v for k, v in optional.items() if v}}
+def _open(properties: Json, *required: str) -> Json:
+    typed = present(properties=properties, required=list(required))
+    return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, **typed}
 
 
-def _count(least: int) -> Manifest:
+def _count(least: int) -> Json:
     return {"type": "integer", "format": "int32", "minimum": least}
 
 
-def _column(name: str, path: str, kind: str = "string") -> Manifest:
+def _column(name: str, path: str, kind: str = "string") -> Json:
     return {"name": name, "type": kind, "jsonPath": path}

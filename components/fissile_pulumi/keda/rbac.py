@@ -1,105 +1,76 @@
 """KEDA's accounts and rights. It may scale Deployments and StatefulSets and run Jobs, in the watched namespaces."""
 
-from pulumi import Input
-
+from fissile.model.resources.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
-from fissile_pulumi.keda.crds import EVENTS_GROUP, GROUP, Manifest
+from fissile_pulumi.keda.crds import EVENTS_GROUP, GROUP
 from fissile_pulumi.keda.workloads import ADAPTER, API_SERVICE, CERTIFICATES, LEASE, OPERATOR
-
-_API = "rbac.authorization.k8s.io"
-_READ = ["get", "list", "watch"]
-_EDIT = [*_READ, "patch", "update"]
-_MANAGE = [*_EDIT, "create", "delete"]
+from fissile_pulumi.manifests.access import READ, WRITE, account_subject, allow, binding, role, service_account
 
 WATCHER = f"{OPERATOR}-watched"
 
+_CHANGE = "patch update"
+_API_SERVICES = "apiservices.apiregistration.k8s.io"
 
-def accounts_and_roles(args: KedaArgs) -> list[Manifest]:
-    annotations = {"annotations": dict(args.service_account_annotations)} if args.service_account_annotations else {}
+
+def accounts_and_roles(args: KedaArgs) -> list[Json]:
     return [
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {**_at(OPERATOR, args.namespace), **annotations}},
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _at(ADAPTER, args.namespace)},
-        _role(_at(OPERATOR, args.namespace), _at_home()),
-        _role(_at(OPERATOR), _cluster_wide()),
-        _role(_at(WATCHER), _where_watched()),
+        service_account(args.namespace, OPERATOR, dict(args.service_account_annotations)),
+        service_account(args.namespace, ADAPTER),
+        role(args.namespace, OPERATOR, _at_home()),
+        role(None, OPERATOR, _cluster_wide()),
+        role(None, WATCHER, _where_watched()),
     ]
 
 
-def bindings(args: KedaArgs) -> list[Manifest]:
+def bindings(args: KedaArgs) -> list[Json]:
     """All but those of `watch_binding`."""
-    operator, adapter = _at(OPERATOR, args.namespace), _at(ADAPTER, args.namespace)
+    operator, adapter = [account_subject(args.namespace, OPERATOR)], [account_subject(args.namespace, ADAPTER)]
     return [
-        _binding(operator, "Role", OPERATOR, operator),
-        _binding(_at(OPERATOR), "ClusterRole", OPERATOR, operator),
-        _binding(_at("keda-system-auth-delegator"), "ClusterRole", "system:auth-delegator", adapter),
-        _binding(_at("keda-auth-reader", "kube-system"), "Role", "extension-apiserver-authentication-reader", adapter),
+        binding(args.namespace, OPERATOR, "Role", OPERATOR, operator),
+        binding(None, OPERATOR, "ClusterRole", OPERATOR, operator),
+        binding(None, "keda-system-auth-delegator", "ClusterRole", "system:auth-delegator", adapter),
+        binding("kube-system", "keda-auth-reader", "Role", "extension-apiserver-authentication-reader", adapter),
     ]
 
 
-def watch_binding(args: KedaArgs, namespace: Input[str] | None) -> Manifest:
+def watch_binding(args: KedaArgs, namespace: str | None) -> Json:
     """Lets the operator work in one namespace, or in all."""
-    return _binding(_at(WATCHER, namespace), "ClusterRole", WATCHER, _at(OPERATOR, args.namespace))
+    return binding(namespace, WATCHER, "ClusterRole", WATCHER, [account_subject(args.namespace, OPERATOR)])
 
 
-def _at_home() -> list[Manifest]:
+def _at_home() -> list[Json]:
     return [
-        _rule("", ["secrets"], _READ),
-        _rule("", ["secrets"], ["patch", "update"], CERTIFICATES),
-        _rule("coordination.k8s.io", ["leases"], ["get", "update"], LEASE),
+        *allow(READ, "secrets"),
+        *allow(_CHANGE, "secrets", names=[CERTIFICATES]),
+        *allow("get update", "leases.coordination.k8s.io", names=[LEASE]),
         *_events(),
     ]
 
 
-def _cluster_wide() -> list[Manifest]:
+def _cluster_wide() -> list[Json]:
     return [
-        _rule("apiregistration.k8s.io", ["apiservices"], _READ),
-        _rule("apiregistration.k8s.io", ["apiservices"], ["patch", "update"], API_SERVICE),
-        _rule(GROUP, _with_parts(["clustertriggerauthentications"], "status"), _EDIT),
-        _rule(EVENTS_GROUP, _with_parts(["clustercloudeventsources"], "status"), _EDIT),
+        *allow(READ, _API_SERVICES),
+        *allow(_CHANGE, _API_SERVICES, names=[API_SERVICE]),
+        *_reconciling(f"clustertriggerauthentications.{GROUP}", f"clustercloudeventsources.{EVENTS_GROUP}"),
     ]
 
 
-def _where_watched() -> list[Manifest]:
+def _where_watched() -> list[Json]:
+    scalers = (f"scaledjobs.{GROUP}", f"scaledobjects.{GROUP}")
     return [
-        _rule("", ["configmaps", "limitranges", "pods", "secrets", "serviceaccounts", "services"], _READ),
-        _rule("discovery.k8s.io", ["endpointslices"], _READ),
-        _rule("apps", ["deployments", "replicasets", "statefulsets"], _READ),
-        _rule("apps", ["deployments/scale", "statefulsets/scale"], ["get", "patch", "update"]),
-        _rule("autoscaling", ["horizontalpodautoscalers"], _MANAGE),
-        _rule("batch", ["jobs"], _MANAGE),
-        _rule(GROUP, _with_parts(["scaledjobs", "scaledobjects"], "status", "finalizers"), _EDIT),
-        _rule(GROUP, _with_parts(["triggerauthentications"], "status"), _EDIT),
-        _rule(EVENTS_GROUP, _with_parts(["cloudeventsources"], "status"), _EDIT),
+        *allow(READ, "configmaps", "limitranges", "pods", "secrets", "serviceaccounts", "services"),
+        *allow(READ, "endpointslices.discovery.k8s.io", "deployments.apps", "replicasets.apps", "statefulsets.apps"),
+        *allow(f"get {_CHANGE}", "deployments.apps", "statefulsets.apps", sub="scale"),
+        *allow(f"{READ} {WRITE}", "horizontalpodautoscalers.autoscaling", "jobs.batch"),
+        *_reconciling(*scalers, f"triggerauthentications.{GROUP}", f"cloudeventsources.{EVENTS_GROUP}"),
+        *allow("update", *scalers, sub="finalizers"),
         *_events(),
     ]
 
 
-def _events() -> list[Manifest]:
-    return [_rule(group, ["events"], ["create", "patch"]) for group in ("", "events.k8s.io")]
+def _reconciling(*resources: str) -> list[Json]:
+    return allow(f"{READ} {_CHANGE}", *resources) + allow(f"get {_CHANGE}", *resources, sub="status")
 
 
-def _with_parts(resources: list[str], *parts: str) -> list[str]:
-    return [*resources, *(f"{resource}/{part}" for resource in resources for part in parts)]
-
-
-def _rule(group: str, resources: list[str], verbs: list[str], name: str | None = None) -> Manifest:
-    return {"apiGroups": [group], "resources": resources, "verbs": verbs, **({"resourceNames": [name]} if name else {})}
-
-
-def _at(name: str, namespace: Input[str] | None = None) -> Manifest:
-    return {"name": name} if namespace is None else {"name": name, "namespace": namespace}
-
-
-def _role(metadata: Manifest, rules: list[Manifest]) -> Manifest:
-    kind = "Role" if "namespace" in metadata else "ClusterRole"
-    return {"apiVersion": f"{_API}/v1", "kind": kind, "metadata": metadata, "rules": rules}
-
-
-def _binding(metadata: Manifest, role_kind: str, role: str, account: Manifest) -> Manifest:
-    return {
-        "apiVersion": f"{_API}/v1",
-        "kind": "RoleBinding" if "namespace" in metadata else "ClusterRoleBinding",
-        "metadata": metadata,
-        "roleRef": {"apiGroup": _API, "kind": role_kind, "name": role},
-        "subjects": [{"kind": "ServiceAccount", **account}],
-    }
+def _events() -> list[Json]:
+    return allow("create patch", "events", "events.events.k8s.io")

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import pulumi
 from pulumi import Input, Output
-from pulumi_kubernetes.apiextensions import CustomResource
 
 from fissile.model.errors import UserError
 from fissile_pulumi.keda.crds import DEFAULT_MAX_REPLICAS, GROUP, VERSION
+from fissile_pulumi.manifests.meta import present
+from fissile_pulumi.objects import KubernetesObject
 
 # KEDA puts "keda-hpa-" before the name to make a label's value.
 _LONGEST_NAME = 54
@@ -44,7 +45,7 @@ class TriggerAuthentication(pulumi.ComponentResource):
     def __init__(self, name: str, args: TriggerAuthenticationArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("fissile:keda:TriggerAuthentication", name, None, opts)
         secrets = [{"parameter": item.parameter, "name": item.secret, "key": item.key} for item in args.secrets]
-        spec = _set(secretTargetRef=secrets or None, podIdentity=args.pod_identity and {"provider": args.pod_identity})
+        spec = present(secretTargetRef=secrets, podIdentity=args.pod_identity and {"provider": args.pod_identity})
         self.name = _declare(self, "TriggerAuthentication", {"name": name, "namespace": args.namespace}, spec)
         self.register_outputs({"name": self.name})
 
@@ -96,7 +97,7 @@ class ScaledObject(pulumi.ComponentResource):
         if len(name) > _LONGEST_NAME:
             raise UserError(f"a ScaledObject's name may have {_LONGEST_NAME} characters; shorten {name!r}")
         super().__init__("fissile:keda:ScaledObject", name, None, opts)
-        spec = _set(
+        spec = present(
             scaleTargetRef={"apiVersion": "apps/v1", "kind": args.target_kind, "name": args.target},
             minReplicaCount=args.min_replicas,
             maxReplicaCount=args.max_replicas,
@@ -111,9 +112,7 @@ class ScaledObject(pulumi.ComponentResource):
 
 
 def _trigger(trigger: Trigger) -> dict[str, Any]:
-    return _set(
-        type=trigger.type,
-        metadata=dict(trigger.metadata),
+    return {"type": trigger.type, "metadata": dict(trigger.metadata)} | present(
         metricType=trigger.metric_type,
         authenticationRef=trigger.authentication and {"name": trigger.authentication.name},
     )
@@ -121,10 +120,6 @@ def _trigger(trigger: Trigger) -> dict[str, Any]:
 
 def _declare(parent: pulumi.Resource, kind: str, metadata: dict[str, Any], spec: dict[str, Any]) -> Output[str]:
     name: str = metadata["name"]
-    options = pulumi.ResourceOptions(parent=parent)
-    resource = CustomResource(name, f"{GROUP}/{VERSION}", kind, spec=spec, metadata=metadata, opts=options)
+    manifest = {"apiVersion": f"{GROUP}/{VERSION}", "kind": kind, "metadata": metadata, "spec": spec}
+    resource = KubernetesObject(name, manifest, pulumi.ResourceOptions(parent=parent))
     return resource.urn.apply(lambda _: name)
-
-
-def _set(**fields: object) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value is not None}

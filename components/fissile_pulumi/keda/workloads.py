@@ -1,9 +1,9 @@
 """KEDA's operator and metrics adapter, at the `restricted` Pod Security level."""
 
-from pulumi import Input, Output
-
+from fissile.model.resources.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
-from fissile_pulumi.keda.crds import Manifest
+from fissile_pulumi.manifests.meta import manifest, present
+from fissile_pulumi.manifests.workloads import CONTAINER_SECURITY
 
 OPERATOR = "keda-operator"
 ADAPTER = "keda-metrics-apiserver"
@@ -16,15 +16,15 @@ _USER = 65532
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "100Mi"}, "limits": {"memory": "1000Mi"}}
 
 
-def operator_state(args: KedaArgs) -> list[Manifest]:
+def operator_state(args: KedaArgs) -> list[Json]:
     """The operator fills these in. They are declared, empty, so that a destroy removes them."""
     return [
-        {"apiVersion": "v1", "kind": "Secret", "metadata": _metadata(CERTIFICATES, args)},
-        {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": _metadata(LEASE, args)},
+        manifest("v1", "Secret", args.namespace, CERTIFICATES),
+        manifest("coordination.k8s.io/v1", "Lease", args.namespace, LEASE),
     ]
 
 
-def operator(args: KedaArgs) -> list[Manifest]:
+def operator(args: KedaArgs) -> list[Json]:
     container = {
         "image": args.operator_image or args.stock_image("keda"),
         "command": ["/keda"],
@@ -42,8 +42,7 @@ def operator(args: KedaArgs) -> list[Manifest]:
     return [deployment, _service(OPERATOR, "grpc", _GRPC_PORT, _GRPC_PORT, args), *_budget(OPERATOR, args)]
 
 
-def adapter(args: KedaArgs) -> list[Manifest]:
-    operator_address = Output.concat(f"{OPERATOR}.", args.namespace, f".svc.{args.cluster_domain}:{_GRPC_PORT}")
+def adapter(args: KedaArgs) -> list[Json]:
     container = {
         "image": args.adapter_image or args.stock_image(ADAPTER),
         "command": ["/keda-adapter"],
@@ -53,7 +52,7 @@ def adapter(args: KedaArgs) -> list[Manifest]:
             "--client-ca-file=/certs/ca.crt",
             "--tls-cert-file=/certs/tls.crt",
             "--tls-private-key-file=/certs/tls.key",
-            Output.concat("--metrics-service-address=", operator_address),
+            f"--metrics-service-address={OPERATOR}.{args.namespace}.svc.{args.cluster_domain}:{_GRPC_PORT}",
             f"--zap-log-level={args.log_level}",
             "--zap-encoder=json",
         ],
@@ -65,39 +64,26 @@ def adapter(args: KedaArgs) -> list[Manifest]:
     return [deployment, _service(ADAPTER, "https", 443, _API_PORT, args), *_budget(ADAPTER, args)]
 
 
-def api_service(args: KedaArgs) -> Manifest:
+def api_service(args: KedaArgs) -> Json:
     """The operator writes its CA bundle."""
     version, group = API_SERVICE.split(".", 1)
-    return {
-        "apiVersion": "apiregistration.k8s.io/v1",
-        "kind": "APIService",
-        "metadata": {"name": API_SERVICE, "annotations": {"pulumi.com/waitFor": "condition=Available"}},
-        "spec": {
-            "group": group,
-            "version": version,
-            "service": {"name": ADAPTER, "namespace": args.namespace, "port": 443},
-            "groupPriorityMinimum": 100,
-            "versionPriority": 100,
-        },
-    }
+    service = {"name": ADAPTER, "namespace": args.namespace, "port": 443}
+    spec = {"group": group, "version": version, "service": service, "groupPriorityMinimum": 100, "versionPriority": 100}
+    waiting = {"pulumi.com/waitFor": "condition=Available"}
+    return manifest("apiregistration.k8s.io/v1", "APIService", None, API_SERVICE, annotations=waiting, spec=spec)
 
 
-def _deployment(name: str, container: Manifest, certificates: Manifest, args: KedaArgs) -> Manifest:
-    watched: Input[str] = Output.all(*args.watch_namespaces).apply(",".join) if args.watch_namespaces else ""
+def _deployment(name: str, container: Json, certificates: Json, args: KedaArgs) -> Json:
     container = {
         "name": name,
         **container,
         "env": [
             {"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
-            {"name": "WATCH_NAMESPACE", "value": watched},
+            {"name": "WATCH_NAMESPACE", "value": ",".join(args.watched)},
         ],
         "ports": [{"name": "metrics", "containerPort": _METRICS_PORT}],
         "resources": dict(args.resources or _RESOURCES),
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": CONTAINER_SECURITY,
         "volumeMounts": [
             {"name": "certs", "mountPath": "/certs", "readOnly": True},
             {"name": "tmp", "mountPath": "/tmp"},
@@ -109,12 +95,12 @@ def _deployment(name: str, container: Manifest, certificates: Manifest, args: Ke
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": _labels(name)},
     }
-    optional = {
-        "imagePullSecrets": [{"name": secret} for secret in args.image_pull_secrets],
-        "tolerations": [dict(toleration) for toleration in args.tolerations],
-        "priorityClassName": args.priority_class_name,
-        "topologySpreadConstraints": [spread] if args.replicas > 1 else [],
-    }
+    optional = present(
+        imagePullSecrets=[{"name": secret} for secret in args.image_pull_secrets],
+        tolerations=[dict(toleration) for toleration in args.tolerations],
+        priorityClassName=args.priority_class_name,
+        topologySpreadConstraints=[spread] if args.replicas > 1 else [],
+    )
     pod = {
         "serviceAccountName": name,
         "terminationGracePeriodSeconds": 10,
@@ -127,22 +113,15 @@ def _deployment(name: str, container: Manifest, certificates: Manifest, args: Ke
         },
         "containers": [container],
         "volumes": [{"name": "certs", "secret": certificates}, {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}}],
-        **{key: value for key, value in optional.items() if value},
+        **optional,
     }
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": _metadata(name, args),
-        "spec": {
-            "replicas": args.replicas,
-            "selector": {"matchLabels": _labels(name)},
-            "template": {"metadata": {"labels": _labels(name)}, "spec": pod},
-        },
-    }
+    template = {"metadata": {"labels": _labels(name)}, "spec": pod}
+    spec = {"replicas": args.replicas, "selector": {"matchLabels": _labels(name)}, "template": template}
+    return manifest("apps/v1", "Deployment", args.namespace, name, spec=spec)
 
 
-def _probes(port: int, scheme: str) -> Manifest:
-    def probe(path: str, period: int, failures: int) -> Manifest:
+def _probes(port: int, scheme: str) -> Json:
+    def probe(path: str, period: int, failures: int) -> Json:
         get = {"path": path, "port": port, "scheme": scheme}
         return {"httpGet": get, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
 
@@ -153,20 +132,16 @@ def _probes(port: int, scheme: str) -> Manifest:
     }
 
 
-def _service(name: str, port_name: str, port: int, target: int, args: KedaArgs) -> Manifest:
+def _service(name: str, port_name: str, port: int, target: int, args: KedaArgs) -> Json:
     ports = [{"name": port_name, "port": port, "targetPort": target}, {"name": "metrics", "port": _METRICS_PORT}]
     spec = {"selector": _labels(name), "ports": ports}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(name, args), "spec": spec}
+    return manifest("v1", "Service", args.namespace, name, spec=spec)
 
 
-def _budget(name: str, args: KedaArgs) -> list[Manifest]:
+def _budget(name: str, args: KedaArgs) -> list[Json]:
     spec = {"maxUnavailable": 1, "selector": {"matchLabels": _labels(name)}}
-    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": _metadata(name, args), "spec": spec}
+    budget = manifest("policy/v1", "PodDisruptionBudget", args.namespace, name, spec=spec)
     return [budget] if args.replicas > 1 else []
-
-
-def _metadata(name: str, args: KedaArgs) -> Manifest:
-    return {"name": name, "namespace": args.namespace, "labels": {"app.kubernetes.io/part-of": "keda"}}
 
 
 def _labels(name: str) -> dict[str, str]:
