@@ -1,0 +1,35 @@
+# The README's steps, with the released Pulumi CLI, Docker and the public base images.
+name: Install on kind
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: kind-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/setup-python@v6
+        with: { python-version: "3.11", cache: pip, cache-dependency-path: constraints.txt }
+      - uses: helm/kind-action@v1
+        with: { cluster_name: fissile }
+      - uses: pulumi/actions@v6
+      - run: make setup
+      - run: .venv/bin/fissile images push --kind fissile --only platform,python --engine docker
+      - run: .github/scripts/install-and-call.sh
+        env:
+          PULUMI_BACKEND_URL: file://${{ runner.temp }}
+          PULUMI_CONFIG_PASSPHRASE: for-a-cluster-that-ends-with-this-job
+      - if: failure()
+        run: kubectl get pods,events --all-namespaces
