@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.installs import dev, installs, order, prod, staging, takes_down  # noqa: F401
 from tests.harness import diagnostics
 from tests.harness.cluster import connect
 from tests.harness.shell import ROOT
@@ -15,16 +16,18 @@ TIMEOUT = 900
 CLUSTER = pytest.StashKey()
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """These tests run last, as the process stays on the cluster's network from the first of them on."""
-    items.sort(key=lambda item: item.path.is_relative_to(HERE))
+    """Marks before pytest selects by mark, and sorts after it has grouped by parameter."""
     for item in items:
         if item.path.is_relative_to(HERE):
             item.add_marker(pytest.mark.full)
             if not item.get_closest_marker("timeout"):
                 # Fixtures may wait for an install, or for another run's turn; their own waits are bounded.
                 item.add_marker(pytest.mark.timeout(TIMEOUT, func_only=True))
+    yield
+    # These tests run last, as the process stays on the cluster's network from the first of them on.
+    items.sort(key=lambda item: (True, order(item)) if item.path.is_relative_to(HERE) else (False,))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -63,6 +63,10 @@ class Cluster:
     def with_crds(self, crds):
         """Serves these CRDs. Other runs may do the same meanwhile, but none has the cluster alone."""
         with self._taking_turn(fcntl.LOCK_SH):
+            if self.is_local and self._turn_mode == fcntl.LOCK_SH and self._has_install():
+                # Nobody has the cluster alone, so it was kept or its run was killed. Its executor must not see us.
+                with self.exclusively():
+                    self.reset()
             for crd in copy.deepcopy(list(crds)):
                 crd["metadata"].setdefault("labels", {})[LABEL] = "crd"
                 if not self.is_local and (found := self.api.find(f"{CRDS}/{crd['metadata']['name']}")):
@@ -76,7 +80,7 @@ class Cluster:
     def alone(self):
         """An empty cluster, for a test that installs or removes anything cluster-wide."""
         nested = self._turn_mode == fcntl.LOCK_EX
-        with self._taking_turn(fcntl.LOCK_EX):
+        with self.exclusively():
             if not nested:
                 self.reset()
             try:
@@ -85,12 +89,20 @@ class Cluster:
                 if not nested:
                     self.reset()
 
+    def exclusively(self):
+        """Like `alone`, but the cluster is left as it is."""
+        return self._taking_turn(fcntl.LOCK_EX)
+
     def reset(self):
         (reset.remove_everything if self.is_local else reset.remove_test_crds)(self.api)
 
     def close(self):
         self.api.http.close()
         self._turn.close()
+
+    def _has_install(self):
+        functions = self.api.find(f"{CRDS}/functions.fission.io")
+        return bool(functions) and "fissile.dev/install" in functions["metadata"].get("annotations", {})
 
     @contextmanager
     def _taking_turn(self, mode):

@@ -8,6 +8,7 @@ import os
 import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import grpc
 import pulumi
@@ -45,4 +46,5 @@ if __name__ == "__main__":
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(port, flush=True)
-    server.wait_for_termination()
+    with suppress(KeyboardInterrupt):  # how the engine stops its plugins
+        server.wait_for_termination()
