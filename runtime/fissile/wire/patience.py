@@ -38,7 +38,7 @@ class Patience:
         limits, request = connection.server.limits, connection.request
         if pending := connection.transport.get_write_buffer_size():
             return "reader", hash((pending, connection.writes)), limits.stall_seconds
-        if connection.closing:
+        if connection.closing or connection.transport.is_closing():
             return "close", 0, limits.linger_seconds
         if request is None:
             return ("head", 0, limits.head_seconds) if connection.unread else ("request", 0, limits.idle_seconds)
