@@ -129,10 +129,11 @@ class Site:
         self.numbers = itertools.count(1)
         self.routers = []
 
-    def context(self, role, *, embedded=True, port=0, namespace="fission"):
+    def context(self, role, *, embedded=True, port=0, namespace=None):
+        """With an install `namespace`, only the tenants that it names are served."""
         agents = getattr(self.directory, "agents", {})
         return Context(
-            settings=CommonSettings(all_namespaces=True, namespace=namespace),
+            settings=CommonSettings(all_namespaces=namespace is None, namespace=namespace or "fission"),
             store=self.store,
             keys=MASTER,
             roles=frozenset([role]),
