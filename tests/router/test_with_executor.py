@@ -8,9 +8,8 @@ import pytest
 from fissile.client import manifests
 from fissile.client.archives import literal_of
 from fissile.control.tasks import run_together
-from fissile.executor.service import Executor
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
-from fissile.model.settings.executor import ExecutorSettings
+from fissile.node.roles import executor
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local import LocalWorkers
 from tests.support.routing import Site, function_spec
@@ -41,12 +40,12 @@ async def site(tmp_path):
         workers = LocalWorkers(tmp_path, store)
         site = Site(tmp_path, stack, store, workers, None)
         context = site.context("executor")
-        site.capacity = Executor(context, workers, ExecutorSettings())
-        jobs = {"shared": context.run(), "workers": workers.run(), "executor": site.capacity.run()}
+        jobs = {"shared": context.run(), "workers": workers.run(), "executor": executor.run(context)}
         task = asyncio.create_task(run_together(jobs))
         stack.push_async_callback(asyncio.wait, [task])
         stack.callback(task.cancel)
         await eventually(context.all_ready.is_set, "the executor")
+        site.capacity = context.capacity
         yield site
 
 
@@ -121,3 +120,9 @@ async def test_each_once_only_call_gets_a_worker_of_its_own(site):
     await deploy(site, onceOnly=True)
     replies = [await routers[0].ask("/hello"), *await asyncio.gather(*(each.begin("/hello") for each in routers))]
     assert len({reply.json["worker"] for reply in replies}) == 3
+
+
+def test_fn_test_reaches_a_function_with_no_route_on_a_whole_node(node):
+    node.function("quiet", "def main(): return 'heard'", route=False)
+    assert "heard" in node.cli("fn", "test", "--name", "quiet").stdout
+    assert node.call("/fission-function/quiet").status == 404
