@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fissile_pulumi.apps.environment import Environment as Environment
+    from fissile_pulumi.apps.function import Function as Function
+    from fissile_pulumi.apps.route import HttpTrigger as HttpTrigger
     from fissile_pulumi.foundation import Foundation as Foundation
     from fissile_pulumi.platform import Platform as Platform
     from fissile_pulumi.platform import PlatformArgs as PlatformArgs
@@ -13,6 +16,9 @@ if TYPE_CHECKING:
 
 # Imported on first use, as the process of each dynamic provider imports this package too.
 _MODULES = {
+    "Environment": "apps.environment",
+    "Function": "apps.function",
+    "HttpTrigger": "apps.route",
     "Foundation": "foundation",
     "FoundationArgs": "settings.foundation",
     "Platform": "platform",

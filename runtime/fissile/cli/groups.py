@@ -6,6 +6,7 @@ GROUPS = {
         "function/fn": "Create, call, inspect and roll back functions",
         "environment/env": "Language runtimes and their warm pools",
         "package/pkg": "Code, and its builds",
+        "spec/specs": "Keep an application as YAML files, and apply them",
         "secret": "Secrets that functions read",
         "configmap": "Settings that functions read",
     },

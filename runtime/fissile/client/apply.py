@@ -25,10 +25,11 @@ def in_namespace(raw: Json, namespace: str, *, force: bool = False) -> Json:
     placed = copy.deepcopy(raw)
     spec, metadata = placed.get("spec") or {}, placed["metadata"]
     metadata["namespace"] = namespace if force else metadata.get("namespace") or namespace
-    named = [spec.get("environment"), (spec.get("package") or {}).get("packageref")]
-    references = [
-        one for one in (*named, *spec.get("secrets", []), *spec.get("configmaps", [])) if one and one.get("name")
-    ]
+    # Nothing has been checked yet, so any field may have any type.
+    package, lists = spec.get("package"), (spec.get("secrets"), spec.get("configmaps"))
+    found = [spec.get("environment"), package.get("packageref") if isinstance(package, dict) else None]
+    found += [item for items in lists if isinstance(items, list) for item in items]
+    references = [one for one in found if isinstance(one, dict) and one.get("name")]
     for reference in [*references, *([spec] if raw["kind"] == WATCH_TRIGGER.name else [])]:
         if force or not reference.get("namespace"):
             reference["namespace"] = metadata["namespace"]
@@ -37,7 +38,8 @@ def in_namespace(raw: Json, namespace: str, *, force: bool = False) -> Json:
 
 def check(raw: Json) -> None:
     """The model's rules, so that a change of several writes is refused before its first."""
-    if violations := validation.schema_violations(kind_of(raw), raw):
+    kind = kind_of(raw)
+    if violations := validation.schema_violations(kind, raw) or validation.admission_violations(kind, raw):
         raise UserError(rules.summary(raw["kind"], raw["metadata"]["name"], violations))
 
 

@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 from typing import Any
 
-from fissile.client.target import Target
+from fissile.client.target import NoTarget, Target
 from fissile.client.transport import Tls, Transport
 from fissile.model.errors import UserError
 
@@ -21,7 +21,7 @@ def cluster(kubeconfig: str | None = None, context: str | None = None) -> Target
     if not found and (kubeconfig or context or not os.environ.get("KUBERNETES_SERVICE_HOST")):
         if kubeconfig or context:
             raise UserError(f"There is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's.")
-        raise UserError(
+        raise NoTarget(
             f"No node is running and there is no kubeconfig at {paths}. "
             "Run `fissile start`, or set FISSILE_URL and FISSILE_TOKEN, or KUBECONFIG."
         )

@@ -8,6 +8,7 @@ from fissile.model.builtins import symbolic_image
 from fissile.model.resources.fields import FunctionRef, Json
 
 BUILTIN_POOL_SIZE = 3
+CONTAINER_PORT_NAME = "http-env"
 USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
 

@@ -34,7 +34,7 @@ class Packed:
         self.what, self._file = what, file
         weakref.finalize(self, file.close)
         self.size = file.seek(0, os.SEEK_END)
-        self.sha256 = hashlib.file_digest(self.rewound(), "sha256").hexdigest()  # type: ignore[arg-type]
+        self.sha256 = hashlib.file_digest(self.rewound(), "sha256").hexdigest()  # type: ignore[call-overload]
 
     def rewound(self) -> IO[bytes]:
         self._file.seek(0)
@@ -61,7 +61,17 @@ def pack_project(path: Path) -> Packed:
 def pack_globs(
     patterns: Sequence[str], root: Path = Path(), exclude: Sequence[str] = (), *, lone_file_as_is: bool = False
 ) -> Packed:
-    """Fission's rule: each match lands at the archive's root, and a single zip is sent as it is."""
+    """Fission's rule: a single zip is sent as it is."""
+    members = glob_members(patterns, root, exclude)
+    if len(members) == 1:
+        ((name, path),) = members.items()
+        if "/" not in name and path.is_file() and (lone_file_as_is or _is_zip(path)):
+            return pack_file(path)
+    return zip_members(", ".join(patterns), members)
+
+
+def glob_members(patterns: Sequence[str], root: Path = Path(), exclude: Sequence[str] = ()) -> Members:
+    """Each match lands at the archive's root, and a folder keeps its name."""
     matches: list[Path] = []
     for pattern in patterns:
         if not (found := _matches(pattern, root)):
@@ -69,14 +79,12 @@ def pack_globs(
         matches += found
     excluded = {_plain(path) for pattern in exclude for path in _matches(pattern, root)}
     matches = [path for path in dict.fromkeys(matches) if not {_plain(path), *_plain(path).parents} & excluded]
-    if len(matches) == 1 and matches[0].is_file() and (lone_file_as_is or _is_zip(matches[0])):
-        return pack_file(matches[0])
     entries = (_walk(path, _plain(path).name, lambda inner: _plain(inner) in excluded) for path in matches)
-    return zip_members(", ".join(patterns), _gather(entry for walk in entries for entry in walk))
+    return _gather(entry for walk in entries for entry in walk)
 
 
-def project_members(folder: Path) -> Members:
-    return _gather(_walk(folder, "", _ignored_in(folder)))
+def project_members(path: Path) -> Members:
+    return _gather(_walk(path, "", _ignored_in(path))) if path.is_dir() else {path.name: path}
 
 
 def zip_members(what: str, members: Members) -> Packed:

@@ -35,7 +35,7 @@ def examine(
     """Works out whatever is given as None."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Name a file or a folder of code.")
-    everything = project_members(path) if path.is_dir() else {path.name: path}
+    everything = project_members(path)
     files = {name.lower(): file for name, file in everything.items() if "/" not in name}
     found = [environment] if environment in LANGUAGES else _languages(files)
     if not environment and len(found) != 1:

@@ -12,6 +12,10 @@ from fissile.model.errors import UserError
 from fissile.model.home import Home
 
 
+class NoTarget(UserError):
+    """Nothing names a node or a cluster."""
+
+
 class Target(NamedTuple):
     description: str
     transport: Transport

@@ -134,7 +134,7 @@ class Node:
 
     def cli(self, *words: object, check: bool = True, **options: Any) -> "subprocess.CompletedProcess[str]":
         """Runs `fissile` against this node. `options`, such as `cwd` and `input`, go to `subprocess.run`."""
-        options = {"env": self.variables, "timeout": PATIENCE_SECONDS} | options
+        options = {"env": self.variables, "timeout": PATIENCE_SECONDS, **options}
         done = subprocess.run([*PROGRAM, *map(str, words)], capture_output=True, text=True, **options)
         if check and done.returncode:
             raise UserError(f"`fissile {' '.join(map(str, words))}` exited {done.returncode}:\n{done.stderr}")

@@ -61,7 +61,7 @@ def _suffix(subpath: str, query: list[str]) -> str:
     path, _, own_query = subpath.partition("?")
     if {".", ".."} & set(path.split("/")):
         raise UserError(f"--subpath {subpath!r} has a `.` or `..` in it. Give the path in full.")
-    pairs = urlencode([tuple(map(os.fsencode, text.partition("=")[::2])) for text in query])  # type: ignore[arg-type]
+    pairs = urlencode([os.fsencode(text).partition(b"=")[::2] for text in query])
     joined = "&".join(filter(None, (quote(os.fsencode(own_query), safe="=&%+"), pairs)))
     return (f"/{quote(os.fsencode(path.lstrip('/')), safe='/%')}" if path else "") + (f"?{joined}" if joined else "")
 
@@ -71,7 +71,7 @@ def _headers(call: Invocation) -> dict[str, str]:
     for name, text in call["header"]:
         value = os.fsencode(text).decode("latin-1")  # the bytes as typed
         headers[name.title()] = f"{headers[name.title()]}, {value}" if name.title() in headers else value
-    if call.api.target.is_cluster and headers.pop("Authorization", None):
+    if call.api.target.is_cluster and headers.pop("Authorization", ""):
         output.warn("The cluster's API server does not pass on Authorization. Use a route to send that header.")
     return headers
 

@@ -6,12 +6,11 @@ from fissile.cli import edits, flags, values
 from fissile.cli.commands.function import settings
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
+from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.fields import Json
-
-PORT_NAME = "http-env"
 
 commands = Commands()
 
@@ -86,5 +85,5 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     if "imagepullsecret" in call:
         edits.put(pod, "imagePullSecrets", call["imagepullsecret"] and [{"name": call["imagepullsecret"]}])
     if "port" in call or creating:
-        first, *others = container.get("ports") or [{"name": PORT_NAME}]
+        first, *others = container.get("ports") or [{"name": manifests.CONTAINER_PORT_NAME}]
         container["ports"] = [{**first, "containerPort": call["port"]}, *others]

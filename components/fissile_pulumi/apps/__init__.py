@@ -1,0 +1,1 @@
+"""Applications as resources: functions, their environments and their triggers."""

@@ -1,0 +1,154 @@
+"""What the application components share: their names, their namespace, and a way to ask the cluster.
+
+Waiting happens in the program, not in a resource of its own. It therefore leaves nothing in the state, and an
+`up` after a failed one asks again instead of trusting that nothing has changed.
+"""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile.client import apply, kubeconfig, manifests
+from fissile.client.api import Api
+from fissile.model.errors import UserError
+from fissile.model.kinds import Kind
+from fissile.model.objectmeta import is_dns_label
+from fissile.model.resources.fields import Json
+from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.settings.parse import SettingsError
+from fissile_pulumi.steps.cluster import cluster_of
+
+T = TypeVar("T")
+
+_connecting = threading.Lock()
+
+
+class AppComponent(Component):
+    namespace: Output[str]
+    object_name: str  # in the cluster
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        object_name: str | None,
+        namespace: Input[str] | None,
+        opts: pulumi.ResourceOptions | None,
+    ) -> None:
+        """With no namespace it takes the provider's, or else the kube context's."""
+        self.title = f"{kind} {name!r}"
+        self.object_name = object_name or (name if is_dns_label(name) else manifests.kubify(name))
+        if not is_dns_label(self.object_name):
+            raise SettingsError(f"{self.title} needs an object_name of lower-case letters, digits and inner dashes.")
+        super().__init__(kind, name, opts)
+        self.given_namespace = namespace
+        self.provider = self.get_provider("kubernetes:core/v1:Namespace")
+        self.namespace = self._default_namespace() if namespace is None else Output.from_input(namespace)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """A bad argument stops the preview, with no traceback."""
+        try:
+            yield
+        except SettingsError:
+            raise
+        except (UserError, OSError) as error:
+            raise SettingsError(f"{self.title}: {error}") from None
+
+    def check(self, kind: Kind[Any], spec: Json, metadata: Json | None = None) -> None:
+        """The model's rules, on a spec that has stand-ins for what is not known yet."""
+        with self.checking():
+            apply.check(apply.in_namespace(kind.manifest("", self.object_name, metadata, spec=spec), "default"))
+
+    def declare(
+        self, kind: Kind[Any], spec: Json, metadata: Json, after: list[pulumi.Resource] | None = None
+    ) -> KubernetesObject:
+        identity = {"name": self.object_name, "namespace": self.namespace}
+        raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata | identity, "spec": spec}
+        return KubernetesObject(self.name, raw, self.child(after or ()))
+
+    def declare_versioned(self, kind: Kind[Any], purpose: str, **body: Any) -> KubernetesObject:
+        """A change makes a new object under a new name, and the old one goes only at the end of a good `up`.
+
+        So whatever refers to it moves over in one write, and what still serves after a failed `up` keeps it.
+        """
+        stem = self.object_name if len(self.object_name) <= 44 else manifests.package_name(self.object_name)[-44:]
+        metadata = {"namespace": self.namespace}
+        raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
+        opts = pulumi.ResourceOptions(parent=self, replace_on_changes=list(body))
+        return KubernetesObject(f"{stem.lstrip('-')}-{purpose}", raw, opts)
+
+    def ask(self, work: Callable[[Api, str], T], *after: Input[Any]) -> Output[T]:
+        """`work(api, namespace)` in a thread, once `after` is known. A UserError from it fails the run."""
+
+        async def run(values: list[Any]) -> T:
+            cluster, namespace = values[:2]
+            return await _in_thread(lambda: work(_api(cluster["kubeconfig"], cluster["context"]), namespace))
+
+        # Nothing that is asked for is secret, though the kubeconfig is.
+        return Output.unsecret(Output.all(cluster_of(self), self.namespace, *after).apply(run))
+
+    def once_live(self, made: KubernetesObject, work: Callable[[Api, str], str], *after: Input[Any]) -> Output[str]:
+        """As `ask`, when the object exists. Gives "" under a provider that only renders manifests."""
+        rendering = Output.from_input(_provider_setting(self, "renderYamlToDirectory"))
+        answer = rendering.apply(lambda folder: "" if folder else self.ask(work, made.id, made.metadata, *after))
+        # An Output that is made within `apply` loses its dependencies when it is unknown.
+        return Output.unsecret(Output.all(answer, made.urn).apply(lambda values: str(values[0])))
+
+    def report(self, message: str) -> None:
+        pulumi.log.info(message, self, ephemeral=True)
+
+    def _default_namespace(self) -> Output[str]:
+        async def choose(values: list[Any]) -> str:
+            chosen, rendering, cluster = values
+            if chosen or rendering:
+                return str(chosen or "default")
+            return (await _in_thread(lambda: _api(cluster["kubeconfig"], cluster["context"]))).target.namespace
+
+        settings = (_provider_setting(self, key) for key in ("namespace", "renderYamlToDirectory"))
+        return Output.unsecret(Output.all(*settings, cluster_of(self)).apply(choose))
+
+
+def present(fields: Mapping[str, Any]) -> Json:
+    """What is None is left to the model's defaults."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _provider_setting(component: AppComponent, key: str) -> Any:
+    if component.provider is None:
+        return pulumi.Config("kubernetes").get(key)
+    return vars(component.provider).get(re.sub("[A-Z]", r"_\g<0>", key).lower())
+
+
+def _api(config: str | None, context: str | None) -> Api:
+    with _connecting:
+        return _connected(config or None, context or None)
+
+
+@cache
+def _connected(config: str | None, context: str | None) -> Api:
+    return Api(kubeconfig.cluster(config, context))
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """Not the loop's own pool: Pulumi registers resources through that, and would wait for it at exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except UserError as error:
+            result.set_exception(SettingsError(str(error)))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

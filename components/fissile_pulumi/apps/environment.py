@@ -1,0 +1,111 @@
+"""`Environment`, and the built-in ones that a stack's functions share without declaring them."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+import pulumi
+from pulumi import Input
+
+from fissile.client import manifests
+from fissile.model.builtins import LANGUAGES
+from fissile.model.kinds import ENVIRONMENT
+from fissile.model.resources.fields import Json
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from fissile_pulumi.apps.base import AppComponent, present
+from fissile_pulumi.objects import KubernetesObject
+from fissile_pulumi.settings.parse import SettingsError
+
+Language = Literal["python", "node", "bash", "ruby", "php", "go"]
+
+_shared: "WeakKeyDictionary[pulumi.Resource, dict[str, Environment]]" = WeakKeyDictionary()  # by stack
+
+
+class Environment(AppComponent):
+    """A runtime and its warm pool. Declare one to change its pool, its limits or its image."""
+
+    language: str | None
+    resource: KubernetesObject
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        language: Language | None = None,
+        image: Input[str] | None = None,
+        builder_image: Input[str] | None = None,
+        build_command: str | None = None,
+        version: Literal[1, 2, 3] = 3,
+        pool_size: int = manifests.BUILTIN_POOL_SIZE,
+        shared: bool = False,
+        resources: Json | None = None,
+        grace_seconds: int | None = None,
+        pull_secret: Input[str] | None = None,
+        keep_archive: bool | None = None,
+        service_account: str | None = None,
+        podspec: Json | None = None,
+        labels: Mapping[str, str] | None = None,
+        namespace: Input[str] | None = None,
+        object_name: str | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """
+        :param language: A built-in environment. It is the name, if that is one and there is no image.
+        :param image: An image that speaks Fission's environment protocol, in interface `version`.
+        :param shared: One worker holds all the functions.
+        :param resources: Kubernetes' `requests` and `limits`.
+        :param service_account: One of those that the tenant lists, for workload identity.
+        """
+        super().__init__("Environment", name, object_name, namespace, opts)
+        self.language = language or (name if name in LANGUAGES and image is None else None)
+        if self.language not in LANGUAGES and (language or image is None):
+            raise SettingsError(f"{self.title} needs an image, or a language: one of {', '.join(LANGUAGES)}.")
+        builtin = manifests.builtin_environment(self.language) if self.language else {"runtime": {}, "builder": {}}
+        annotations = {SERVICE_ACCOUNT_ANNOTATION: service_account} if service_account else None
+        metadata = present({"labels": labels and dict(labels), "annotations": annotations})
+
+        def spec(image: object, builder_image: object, pull_secret: object) -> Json:
+            command = build_command or ("build" if builder_image is not None else None)
+            return present(
+                {
+                    "version": version,
+                    "runtime": builtin["runtime"] | present({"image": image, "podspec": podspec}),
+                    "builder": (builtin["builder"] | present({"image": builder_image, "command": command})) or None,
+                    "poolsize": pool_size,
+                    "allowedFunctionsPerContainer": "infinite" if shared else None,
+                    "resources": resources,
+                    "terminationGracePeriod": grace_seconds,
+                    "imagepullsecret": pull_secret,
+                    "keeparchive": keep_archive,
+                }
+            )
+
+        self.check(ENVIRONMENT, spec(None if image is None else "image", None, None), metadata)
+        self.resource = self.declare(ENVIRONMENT, spec(image, builder_image, pull_secret), metadata)
+        self.register_outputs({"namespace": self.namespace})
+
+
+def builtin_for(user: AppComponent, language: Language, opts: pulumi.ResourceOptions | None) -> Environment:
+    """One per stack, provider and namespace. It is never the CLI's, which a destroy would take from others."""
+    stack, place = pulumi.runtime.get_root_resource(), user.given_namespace
+    owner = f"{pulumi.get_project()}/{pulumi.get_stack()}"
+    if stack is None or not isinstance(place, str | None):
+        # A namespace that is an Output cannot be told from another until it is too late to share.
+        name = f"{user.name}/{language}"
+        return Environment(
+            name, language=language, namespace=place, object_name=_unique(language, owner, name), opts=user.child()
+        )
+    provider = user.provider.pulumi_resource_name if user.provider else None
+    name = "/".join(filter(None, (provider, place, f"builtin-{language}")))
+    made = _shared.setdefault(stack, {})
+    if name not in made:
+        providers = [user.provider] if user.provider else None
+        own = pulumi.ResourceOptions(providers=providers, depends_on=opts.depends_on if opts else None)
+        unique = _unique(language, owner, name)
+        made[name] = Environment(name, language=language, namespace=place, object_name=unique, opts=own)
+    return made[name]
+
+
+def _unique(language: str, owner: str, name: str) -> str:
+    return f"{language}-{hashlib.sha256(f'{owner}/{name}'.encode()).hexdigest()[:8]}"

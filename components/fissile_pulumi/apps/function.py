@@ -1,0 +1,173 @@
+"""`Function`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile.client import manifests, projects, waiter
+from fissile.client.api import Api
+from fissile.model.builtins import LANGUAGES
+from fissile.model.kinds import FUNCTION
+from fissile.model.resources.fields import Json
+from fissile.model.resources.httptrigger import Method
+from fissile_pulumi.apps import code as packages
+from fissile_pulumi.apps import variables as variable_sets
+from fissile_pulumi.apps.base import present
+from fissile_pulumi.apps.environment import Environment, Language, builtin_for
+from fissile_pulumi.apps.route import Callee, HttpTrigger
+from fissile_pulumi.settings.parse import SettingsError
+
+
+class Function(Callee):
+    """Code, or an image, that answers calls. `up` ends once it has loaded, or fails with its traceback."""
+
+    url: Output[str]  # of its route; empty if it has none
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        code: str | os.PathLike[str] | None = None,
+        route: str | None = None,
+        prefix: str | None = None,
+        methods: Sequence[Method] | None = None,
+        environment: Environment | str | None = None,
+        entrypoint: str | None = None,
+        build: bool | None = None,
+        build_command: str | None = None,
+        image: Input[str] | None = None,
+        port: int = 8888,
+        variables: variable_sets.Variables | None = None,
+        secrets: Sequence[Input[str]] = (),
+        configmaps: Sequence[Input[str]] = (),
+        executor: Literal["poolmgr", "newdeploy"] | None = None,
+        concurrency: int | None = None,
+        requests_per_pod: int | None = None,
+        retain_pods: int | None = None,
+        once_only: bool | None = None,
+        min_scale: int | None = None,
+        max_scale: int | None = None,
+        target_cpu: int | None = None,
+        timeout_seconds: int | None = None,
+        idle_seconds: int | None = None,
+        resources: Json | None = None,
+        wait: bool = True,
+        wait_seconds: float = waiter.DEFAULT_SECONDS,
+        labels: Mapping[str, str] | None = None,
+        namespace: Input[str] | None = None,
+        object_name: str | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """
+        :param code: A file or a folder. Its language, entry point and need of a build are worked out unless given.
+        :param route: With `prefix` and `methods`, as for `HttpTrigger`.
+        :param environment: An `Environment`, a built-in one's language, or the name of another that exists.
+        :param image: Instead of `code`: an image that serves HTTP on `port`.
+        :param variables: Set before the code is imported. A value that is an Output travels in a Secret.
+        :param secrets: With `configmaps`, the names of those to put under `/secrets` and `/configs`.
+        :param concurrency: With the next three, for `poolmgr`.
+        :param min_scale: With the next two, for `newdeploy` and images. Giving one chooses `newdeploy`.
+        :param resources: Kubernetes' `requests` and `limits`.
+        """
+        if namespace is None and isinstance(environment, Environment):
+            namespace = environment.given_namespace
+        super().__init__("Function", name, object_name, namespace, opts)
+        if (code is None) == (image is None):
+            raise SettingsError(f"{self.title} needs either code or an image.")
+        if image is not None and any(one is not None for one in (environment, entrypoint, build, executor)):
+            raise SettingsError(f"{self.title} is an image, so it takes no environment, entrypoint, build or executor.")
+        if isinstance(secrets, str) or isinstance(configmaps, str):
+            raise SettingsError(f"{self.title} takes a list of names for secrets and for configmaps.")
+        strategy = self._strategy("container" if image is not None else executor, min_scale, max_scale, target_cpu)
+        pooled = {"concurrency": concurrency, "requestsPerPod": requests_per_pod}
+        pooled = present(pooled | {"retainPods": retain_pods, "onceOnly": once_only})
+        if pooled and strategy["ExecutorType"] != "poolmgr":
+            raise SettingsError(
+                f"{self.title}: only poolmgr takes concurrency, requests_per_pod, retain_pods, once_only."
+            )
+        spec: Json = {
+            "environment": {"namespace": ""},
+            "package": {},
+            "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": strategy},
+            **present({"functionTimeout": timeout_seconds, "idletimeout": idle_seconds, "resources": resources}),
+            **pooled,
+        }
+        metadata = present({"labels": labels and dict(labels)})
+        stand_ins: Json = {"env": variable_sets.stand_ins(variables or {})}
+        self.check(FUNCTION, spec | stand_ins | ({} if image is None else self._container("image", port)), metadata)
+
+        made: Environment | None = None
+        if code is None:
+            spec |= self._container(image, port)
+        else:
+            hint = (
+                environment.language or environment.object_name if isinstance(environment, Environment) else environment
+            )
+            with self.checking():
+                project = projects.examine(Path(code), hint, entrypoint, True if build_command else build)
+            if isinstance(environment, Environment):
+                made = environment
+            elif project.environment in LANGUAGES:
+                made = builtin_for(self, cast(Language, project.environment), opts)
+            runs_in = made.object_name if made else project.environment
+            package = packages.declare(self, project, runs_in, build_command)
+            spec["environment"] = self._reference(runs_in)
+            spec["package"] = present(
+                {"packageref": self._reference(package), "functionName": project.entrypoint or None}
+            )
+        spec |= present(
+            {
+                "env": variable_sets.declare(self, variables or {}) or None,
+                "secrets": [self._reference(one) for one in secrets] or None,
+                "configmaps": [self._reference(one) for one in configmaps] or None,
+            }
+        )
+        self.resource = self.declare(FUNCTION, spec, metadata, [made.resource] if made else [])
+
+        def load(api: Api, namespace: str) -> str:
+            if wait and not pulumi.runtime.is_dry_run():
+                waiter.wait_for_function(api, namespace, self.object_name, wait_seconds, self.report)
+            return self.object_name
+
+        self.loaded = self.once_live(self.resource, load)
+        self.url = Output.from_input("")
+        if route is not None or prefix is not None or methods is not None:
+            self.url = HttpTrigger(
+                name,
+                function=self,
+                route=route,
+                prefix=prefix,
+                methods=methods,
+                wait=wait,
+                object_name=self.object_name,
+                opts=self.child(),
+            ).url
+        self.register_outputs({"url": self.url, "loaded": self.loaded})
+
+    def _strategy(self, executor: str | None, least: int | None, most: int | None, cpu: int | None) -> Json:
+        scaled = any(one is not None for one in (least, most, cpu))
+        executor = executor or ("newdeploy" if scaled else "poolmgr")
+        if executor == "poolmgr":
+            if scaled:
+                raise SettingsError(
+                    f"{self.title}: poolmgr takes no min_scale, max_scale or target_cpu. Use newdeploy."
+                )
+            return {"ExecutorType": executor}
+        least = 1 if least is None else least
+        scale = {"MinScale": least, "MaxScale": max(least, 1) if most is None else most}
+        return {
+            "ExecutorType": executor,
+            **scale,
+            **present({"hpaMetrics": [manifests.cpu_metric(cpu)] if cpu else None}),
+        }
+
+    def _container(self, image: Any, port: int) -> Json:
+        ports = [{"name": manifests.CONTAINER_PORT_NAME, "containerPort": port}]
+        return {"podspec": {"containers": [{"name": self.object_name, "image": image, "ports": ports}]}}
+
+    def _reference(self, name: Input[str]) -> Json:
+        return {"namespace": self.namespace, "name": name}

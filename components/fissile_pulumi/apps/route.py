@@ -1,0 +1,91 @@
+"""`HttpTrigger`."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import pulumi
+from pulumi import Input, Output
+
+from fissile.client import apply, manifests, waiter
+from fissile.client.api import Api
+from fissile.client.router import router_url
+from fissile.model.kinds import HTTP_TRIGGER
+from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
+from fissile_pulumi.apps.base import AppComponent, present
+from fissile_pulumi.objects import KubernetesObject
+from fissile_pulumi.settings.parse import SettingsError
+
+
+class Callee(AppComponent):
+    """What a trigger calls: a `Function`."""
+
+    loaded: Output[str]  # the function's name, known once its code serves
+    resource: KubernetesObject
+
+
+class HttpTrigger(AppComponent):
+    """A route to a function, or to several by weight."""
+
+    url: Output[str]  # known once the route is live and its functions serve
+    resource: KubernetesObject
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        function: Callee | str | Mapping[Callee, int] | Mapping[str, int],
+        route: str | None = None,
+        prefix: str | None = None,
+        keep_prefix: bool | None = None,
+        methods: Sequence[Method] | None = None,
+        host: str | None = None,
+        cors: CorsConfig | None = None,
+        ingress: IngressConfig | None = None,
+        wait: bool = True,
+        labels: Mapping[str, str] | None = None,
+        namespace: Input[str] | None = None,
+        object_name: str | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """
+        :param function: A `Function`, the name of one that exists, or either with its weight.
+        :param route: One path, or a template such as `/items/{id}`.
+        :param prefix: Every path under this one, instead of `route`.
+        :param methods: Otherwise GET, HEAD, POST, PUT, PATCH and DELETE.
+        :param ingress: Also makes an Ingress, whose host is then that of `url`.
+        """
+        called: list[Callee | str] = list(function) if isinstance(function, Mapping) else [function]
+        declared = [one for one in called if isinstance(one, Callee)]
+        if namespace is None and declared:
+            namespace = declared[0].namespace
+        super().__init__("HttpTrigger", name, object_name, namespace, opts)
+        if bool(route) == bool(prefix):
+            raise SettingsError(f"{self.title} needs either a route or a prefix.")
+        if isinstance(methods, str):
+            raise SettingsError(f"{self.title} takes a list of methods, such as [{methods!r}].")
+        names = [one if isinstance(one, str) else one.object_name for one in called]
+        chosen = dict(zip(names, function.values(), strict=True)) if isinstance(function, Mapping) else names[0]
+        spec = manifests.route(
+            chosen, route or "", prefix or "", manifests.USUAL_METHODS if methods is None else methods
+        )
+        path = manifests.path_of(spec)
+        spec |= present({"keepPrefix": keep_prefix, "host": host, "corsConfig": cors and msgspec.to_builtins(cors)})
+        if ingress is not None:
+            rule = {"host": host or "*", "path": path} | msgspec.to_builtins(ingress)
+            spec |= {"createingress": True, "ingressconfig": rule}
+        metadata = present({"labels": labels and dict(labels)})
+        self.check(HTTP_TRIGGER, spec, metadata)
+        with self.checking():
+            apply.check_route(None, HTTP_TRIGGER.manifest("", self.object_name, spec=spec))
+        self.resource = self.declare(HTTP_TRIGGER, spec, metadata, [one.resource for one in declared])
+
+        def address(api: Api, namespace: str) -> str:
+            if wait and not pulumi.runtime.is_dry_run():
+                waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, self.object_name, report=self.report)
+            public = spec.get("ingressconfig", {}).get("host", "*")
+            if ingress is None or "*" in public:
+                return router_url(api) + path
+            return f"{'https' if ingress.tls else 'http'}://{public}{path}"
+
+        self.url = self.once_live(self.resource, address, *(one.loaded for one in declared))
+        self.register_outputs({"url": self.url})

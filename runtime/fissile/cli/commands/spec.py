@@ -1,0 +1,210 @@
+"""`fissile spec`."""
+
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from fissile.cli import flags, output, values, watching
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import readiness
+from fissile.cli.specs import applying, checks, plan
+from fissile.cli.specs import folder as folders
+from fissile.cli.specs.checks import key_of
+from fissile.cli.specs.commits import commit_label
+from fissile.cli.specs.folder import Folder
+from fissile.client import apply, manifests
+from fissile.client.api import view
+from fissile.client.target import NoTarget
+from fissile.model.errors import UserError
+
+commands = Commands()
+
+_SPECDIR = Flag("specdir", "The spec folder", Path, default=str(folders.DEFAULT_FOLDER))
+_FOLDER = (_SPECDIR, Flag("specignore", "The ignore file, in the spec folder", default=folders.IGNORE_FILE))
+_CONFLICTS = Flag("allowconflicts", "Take over live objects of the same name", values.switch)
+
+_README = """\
+These files describe an application for Fissile. Commit them beside its code.
+
+  fissile fn create --spec ...    adds to them
+  fissile spec apply --dry-run    shows how the target differs
+  fissile spec apply --wait       makes it match
+
+The uid in fission-deployment-config.yaml marks the live objects as this folder's. Keep it as it is, and give
+a copy of this folder that is another application a new one.
+"""
+
+
+@commands.add(
+    "init",
+    "Start a spec folder.",
+    Flag("name", "The application's name. Otherwise that of the folder above"),
+    Flag("deployid/id", "Its uid. Otherwise a new one"),
+    _SPECDIR,
+    example="fissile spec init\nfissile fn create --spec --name hi --env python --code hi.py --url /hi\nfissile spec apply",
+)
+def init(call: Invocation) -> None:
+    path: Path = call["specdir"]
+    if (path / folders.CONFIG_FILE).exists() or (path.is_dir() and folders.read(path).configs):
+        raise UserError(f"{path} is a spec folder already. Use it, or choose another --specdir.")
+    name = call["name"] or manifests.kubify(path.resolve().parent.name) or "application"
+    config = {"apiVersion": "fission.io/v1", "kind": folders.CONFIG, "name": name}
+    path.mkdir(parents=True, exist_ok=True)
+    text = output.as_yaml(config | {"uid": call["deployid"] or str(uuid.uuid4())})
+    (path / folders.CONFIG_FILE).write_text(text, encoding="utf-8")
+    with suppress(FileExistsError), (path / "README").open("x") as readme:
+        readme.write(_README)
+    output.say(f"Made the spec folder {path}")
+
+
+@commands.add("validate", "Check a spec folder, also against the target if there is one.", *_FOLDER, _CONFLICTS)
+def validate(call: Invocation) -> None:
+    try:
+        api, namespace = call.api, call.namespace
+    except NoTarget:
+        output.warn("There is no target, so nothing is checked against live objects.")
+        api, namespace = None, call.given_namespace or "default"
+    folder = _checked(call, namespace)
+    plan.pack_all(folder)
+    if api:
+        plan.check_against(folder, api, _live(call, folder), allow_conflicts=call["allowconflicts"])
+    _report(folder)
+    output.say(f"{folder.path} is valid: {len(folder.resources)} resources")
+
+
+@commands.add(
+    "apply",
+    "Make the target match a spec folder. Nothing is written unless all of it is valid.",
+    *_FOLDER,
+    _CONFLICTS,
+    Flag("delete", "Also delete what this folder made and no longer has, in every namespace", values.switch),
+    Flag("dry-run", "Print what would change, as a diff, and write nothing", values.switch),
+    Flag("wait", "Wait for builds, loads and routes, and fail if one fails", values.switch),
+    flags.WAIT[1],
+    Flag("watch", "Apply again on every save, until Ctrl-C", values.switch),
+    Flag("commitlabel", "Label each object with the git commit of its file", values.switch),
+    Flag(
+        "validation", "`false` lets references lead outside the folder", values.choice("true", "false"), default="true"
+    ),
+    Flag("force-namespace/force", "Put everything in the namespace, whatever the files say", values.switch),
+    example="fissile spec apply --dry-run\nfissile spec apply --wait --delete",
+)
+def apply_(call: Invocation) -> None:
+    if call["dry-run"] or not call["watch"]:
+        _apply(call)
+        return
+    last = folders.read(call["specdir"], call["specignore"])
+
+    def watched() -> list[Path]:
+        files = folders.files_in(call["specdir"], call["specignore"])
+        for upload in last.uploads:
+            with suppress(UserError):  # its files count once they are there
+                files += last.members(upload).values()
+        return files
+
+    for _ in watching.saves(watched):
+        try:
+            last = folders.read(call["specdir"], call["specignore"])
+            _apply(call)
+        except (UserError, FileNotFoundError) as error:
+            output.error(str(error))
+        output.say("Watching for changes")
+
+
+@commands.add(
+    "destroy",
+    "Delete what a spec folder lists, triggers first. What another folder or nobody owns stays.",
+    *_FOLDER,
+    Flag("force", "Delete all that this folder ever made, listed or not, in every namespace", values.switch),
+)
+def destroy(call: Invocation) -> None:
+    folder = _named_only(call)
+    listed, live = {key_of(document.raw) for document in folder.resources}, _live(call, folder)
+    owned = {key: raw for key, raw in live.items() if plan.owner_of(raw) == folder.uid}
+    for kind, namespace, name in sorted(listed & (live.keys() - owned.keys())):
+        output.warn(f"{kind} {namespace}/{name} stays, as it is not from this folder.")
+    doomed = plan.deletions(raw for key, raw in owned.items() if call["force"] or key in listed)
+    applying.carry_out(call.api, doomed)
+    if not doomed:
+        output.say("There is nothing to delete")
+
+
+@commands.add(
+    "list",
+    "List the live objects that a spec folder owns.",
+    *_FOLDER,
+    Flag("deployid/id", "The uid to look for, instead of a folder's"),
+    flags.ALL_NAMESPACES,
+    flags.OUTPUT,
+)
+def list_(call: Invocation) -> None:
+    uid, namespace = call["deployid"] or _named_only(call).uid, None if call["all-namespaces"] else call.namespace
+    found = [raw for kind in folders.KINDS for raw in call.api.list(kind, namespace) if plan.owner_of(raw) == uid]
+    if call["output"] in ("json", "yaml"):
+        output.document(found, call["output"])
+    else:
+        rows = (
+            (raw["kind"], key_of(raw)[2], readiness(view(apply.kind_of(raw), raw)), key_of(raw)[1]) for raw in found
+        )
+        output.table(("KIND", "NAME", "READY", "NAMESPACE"), rows)
+
+
+def _apply(call: Invocation) -> None:
+    api = call.api
+    folder = _checked(call, call.namespace)
+    if call["commitlabel"]:
+        labels = {file: commit_label(file) for file in {document.file for document in folder.resources}}
+        for document in folder.resources:
+            document.raw["metadata"].setdefault("labels", {})["commit"] = labels[document.file]
+    packed, live = plan.pack_all(folder), _live(call, folder)
+    plan.check_against(folder, api, live, allow_conflicts=call["allowconflicts"], deleting=call["delete"])
+    _report(folder)
+    changes = plan.changes(folder, api, live, packed)
+    applying.rehearse(api, folder, changes)
+    if call["delete"]:
+        listed = {key_of(document.raw) for document in folder.resources}
+        changes += plan.deletions(
+            raw for key, raw in live.items() if plan.owner_of(raw) == folder.uid and key not in listed
+        )
+    builtins = sorted(plan.builtins_needed(folder) - {key[1:] for key in live if key[0] == "Environment"})
+    if not changes and not builtins:
+        output.say("Everything is up to date")
+    if call["dry-run"]:
+        for text in [*(f"create Environment {'/'.join(one)} (built in)" for one in builtins), *map(plan.diff, changes)]:
+            print(output.printable(text))
+        return
+    for namespace, name in builtins:
+        if apply.ensure_environment(api, namespace, name):
+            output.say(f"Environment {namespace}/{name} created")
+    applying.carry_out(api, changes)
+    if call["wait"]:
+        applying.wait_until_live(api, folder, call["wait-timeout"])
+
+
+def _checked(call: Invocation, namespace: str) -> Folder:
+    folder = folders.read(call["specdir"], call["specignore"])
+    closed = call.get("validation") != "false"
+    checks.place_and_check(folder, namespace, force=bool(call.get("force-namespace")), closed=closed)
+    _report(folder)
+    _ = folder.uid
+    return folder
+
+
+def _named_only(call: Invocation) -> Folder:
+    """Enough to tell which objects are the folder's, even if their specs are wrong or their code is gone."""
+    folder = folders.read(call["specdir"], call["specignore"])
+    folder.raise_problems()
+    for document in folder.resources:
+        document.raw["metadata"]["namespace"] = document.raw["metadata"]["namespace"] or call.namespace
+    return folder
+
+
+def _live(call: Invocation, folder: Folder) -> plan.Live:
+    return plan.read_live(call.api, [key_of(document.raw)[1] for document in folder.resources] or [call.namespace])
+
+
+def _report(folder: Folder) -> None:
+    while folder.warnings:
+        output.warn(folder.warnings.pop(0))
+    folder.raise_problems()

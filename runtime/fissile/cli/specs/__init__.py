@@ -1,0 +1,1 @@
+"""Spec folders: resources as YAML files beside the code, in the form that Fission reads."""

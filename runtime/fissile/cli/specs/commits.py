@@ -1,0 +1,26 @@
+"""The label `commit`, which tells what state of its file an object came from."""
+
+import subprocess
+from pathlib import Path
+
+from fissile.model.errors import UserError
+
+
+def commit_label(file: Path) -> str:
+    def git(*words: str) -> "subprocess.CompletedProcess[str]":
+        try:
+            command = ["git", "--literal-pathspecs", *words]
+            return subprocess.run(command, cwd=file.parent, capture_output=True, text=True, errors="replace")
+        except FileNotFoundError:
+            raise UserError("--commitlabel needs git. Install it, or leave the flag out.") from None
+
+    status = git("status", "--porcelain", "--ignored", "--", file.name)
+    if status.returncode:
+        raise UserError(f"{file} is not in a git repository. Leave --commitlabel out.")
+    staged, unstaged = status.stdout[:2].ljust(2)
+    if staged in "?!":
+        return "untracked"
+    if staged == "A":
+        return "staged"
+    head = git("rev-parse", "HEAD").stdout[:7]
+    return f"{head}-unstaged" if unstaged != " " else f"{head}-staged" if staged != " " else head

@@ -1,0 +1,184 @@
+"""What a spec folder holds, and what is wrong with it. Nothing here asks a target."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fissile.cli.specs.documents import Document, documents_in
+from fissile.client import packing
+from fissile.client.text import read_ignore_rules
+from fissile.model import conformance, kinds
+from fissile.model.errors import UserError
+from fissile.model.kinds import Kind
+from fissile.model.shapes import Shape, shape_of
+
+DEFAULT_FOLDER = Path("specs")
+IGNORE_FILE = ".specignore"
+CONFIG_FILE = "fission-deployment-config.yaml"
+CONFIG, UPLOAD = "DeploymentConfig", "ArchiveUploadSpec"
+MAX_FILES = 5000
+MAX_PROBLEMS_SHOWN = 30
+
+# The order of creation. Each refers only to those before it.
+KINDS: tuple[Kind[Any], ...] = (
+    kinds.ENVIRONMENT,
+    kinds.PACKAGE,
+    kinds.FUNCTION,
+    kinds.HTTP_TRIGGER,
+    kinds.WATCH_TRIGGER,
+    kinds.TIME_TRIGGER,
+    kinds.QUEUE_TRIGGER,
+    kinds.CANARY,
+)
+
+_TEXT = Shape("string")
+_TEXTS, _TEXT_MAP = Shape("array", each=_TEXT), Shape("object", each=_TEXT)
+_HEAD = {"apiVersion": _TEXT, "kind": _TEXT}
+_OWN_SHAPES = {
+    CONFIG: Shape("object", fields={**_HEAD, "name": _TEXT, "uid": _TEXT}, required=("name", "uid")),
+    UPLOAD: Shape(
+        "object",
+        fields={**_HEAD, "name": _TEXT, "rootdir": _TEXT, "project": _TEXT, "include": _TEXTS, "exclude": _TEXTS},
+        required=("name",),
+    ),
+}
+_METADATA = Shape(
+    "object",
+    fields={"name": _TEXT, "namespace": _TEXT, "labels": _TEXT_MAP, "annotations": _TEXT_MAP},
+    required=("name", "namespace"),
+)
+# A file that was exported from a cluster has these.
+_SERVER_FIELDS = (
+    "creationTimestamp",
+    "resourceVersion",
+    "uid",
+    "generation",
+    "selfLink",
+    "managedFields",
+    "finalizers",
+)
+
+
+@dataclass
+class Folder:
+    path: Path
+    configs: list[Document] = field(default_factory=list)
+    uploads: list[Document] = field(default_factory=list)
+    resources: list[Document] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def problem(self, document: Document, path: str, message: str) -> None:
+        self.problems.append(": ".join(filter(None, (document.place(path), path, message))))
+
+    def warn(self, document: Document, path: str, message: str) -> None:
+        self.warnings.append(": ".join(filter(None, (document.place(path), path, message))))
+
+    def raise_problems(self) -> None:
+        if len(self.problems) == 1:
+            raise UserError(self.problems[0])
+        if self.problems:
+            more = ["..."] if len(self.problems) > MAX_PROBLEMS_SHOWN else []
+            heading = f"{self.path} has {len(self.problems)} problems:"
+            raise UserError("\n  ".join([heading, *self.problems[:MAX_PROBLEMS_SHOWN], *more]))
+
+    @property
+    def uid(self) -> str:
+        """What marks the live objects as this folder's."""
+        uids = {config.raw["uid"] for config in self.configs}
+        if len(uids) > 1:
+            places = " and ".join(config.place("uid") for config in self.configs)
+            raise UserError(f"{places} give different uids. Keep one {CONFIG}.")
+        if not any(uids):
+            raise UserError(f"{self.path} has no {CONFIG} with a uid. Run `fissile spec init`.")
+        return str(uids.pop())
+
+    def members(self, upload: Document) -> packing.Members:
+        rule, root = upload.raw, self._root(upload)
+        if rule.get("project"):
+            return packing.project_members(root / rule["project"])
+        return packing.glob_members(rule.get("include", []), root, rule.get("exclude", []))
+
+    def pack(self, upload: Document) -> packing.Packed:
+        rule, root = upload.raw, self._root(upload)
+        if rule.get("project"):
+            return packing.pack_project(root / rule["project"])
+        return packing.pack_globs(rule.get("include", []), root, rule.get("exclude", []), lone_file_as_is=True)
+
+    def _root(self, upload: Document) -> Path:
+        above = self.path.parent if self.path.name not in ("", "..") else self.path / ".."
+        return above / str(upload.raw.get("rootdir", ""))
+
+
+def files_in(path: Path, ignore_file: str | None = None) -> list[Path]:
+    if not path.is_dir():
+        raise UserError(f"There is no folder {str(path)!r}. Run `fissile spec init`, or pass --specdir.")
+    if ignore_file not in (None, IGNORE_FILE) and not (path / str(ignore_file)).is_file():
+        raise UserError(f"There is no ignore file {path / str(ignore_file)}. It is looked for in the spec folder.")
+    ignored = read_ignore_rules([path / (ignore_file or IGNORE_FILE)])
+    found = []
+    for file in path.rglob("*"):
+        # `._` files are the extended attributes that macOS writes beside a copy.
+        wanted = file.suffix.lower() in (".yaml", ".yml") and not file.name.startswith("._")
+        if wanted and file.is_file() and not ignored.match_file(file.relative_to(path)):
+            found.append(file)
+        if len(found) > MAX_FILES:
+            raise UserError(f"{path} has over {MAX_FILES} YAML files. Split it, or list some in {IGNORE_FILE}.")
+    return sorted(found)
+
+
+def read(path: Path, ignore_file: str | None = None) -> Folder:
+    """Goes on past a bad file, so that one run tells of all of them."""
+    folder = Folder(path)
+    for file in files_in(path, ignore_file):
+        try:
+            for document in documents_in(file):
+                _take(folder, document)
+        except UserError as error:
+            folder.problems.append(str(error))
+    order = [kind.name for kind in KINDS]
+    folder.resources.sort(key=lambda document: order.index(document.raw["kind"]))
+    return folder
+
+
+def _take(folder: Folder, document: Document) -> None:
+    names = {name.lower(): name for name in (*_OWN_SHAPES, *(kind.name for kind in KINDS))}
+    if (name := names.get(document.kind.lower())) is None:
+        near = difflib.get_close_matches(document.kind.lower(), names, n=1, cutoff=0.8)
+        hint = f" Did you mean {names[near[0]]}?" if near else ""
+        folder.warn(document, "", f"skipped, as a spec folder holds no kind {document.kind[:60]!r}.{hint}")
+    elif name in _OWN_SHAPES:
+        if _read_as(folder, document, _OWN_SHAPES[name], ()):
+            (folder.configs if name == CONFIG else folder.uploads).append(document)
+    else:
+        kind = next(kind for kind in KINDS if kind.name == name)
+        fields = {**_HEAD, "metadata": _METADATA, "spec": shape_of(kind).fields["spec"]}
+        shape = Shape("object", fields=fields, required=("metadata", "spec"))
+        if _read_as(folder, document, shape, ("status", *(f"metadata.{key}" for key in _SERVER_FIELDS))):
+            document.raw |= {"apiVersion": kind.api_version, "kind": kind.name}
+            folder.resources.append(document)
+
+
+def _read_as(folder: Folder, document: Document, shape: Shape, harmless: tuple[str, ...]) -> bool:
+    """Tells whether it is sound enough to name. Its spec is checked later, once it has a namespace."""
+    document.read(shape)
+    outline = replace(shape, fields={key: inner for key, inner in shape.fields.items() if key != "spec"})
+    outline.fields |= {"spec": Shape("object", partial=True)} if "spec" in shape.fields else {}
+    for unknown in conformance.unknown_fields(outline, document.raw, ""):
+        if (path := unknown.path.lstrip(".")) not in harmless:
+            folder.warn(document, path, unknown.message)
+    for part, known in _outer_parts(document.raw, shape):
+        for key in part.keys() - known.fields.keys():
+            del part[key]
+    violations = conformance.violations(outline, document.raw, None)
+    for violation in violations:
+        folder.problem(document, *violation)
+    return not violations
+
+
+def _outer_parts(raw: dict[str, Any], shape: Shape) -> Iterator[tuple[dict[str, Any], Shape]]:
+    yield raw, shape
+    if isinstance(raw.get("metadata"), dict):
+        yield raw["metadata"], _METADATA

@@ -1,0 +1,174 @@
+"""What differs between a folder and a target. Making a plan writes nothing."""
+
+import base64
+import copy
+import difflib
+import hashlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fissile.cli.output import as_yaml
+from fissile.cli.specs import checks
+from fissile.cli.specs.checks import Key, key_of
+from fissile.cli.specs.documents import Document
+from fissile.cli.specs.folder import KINDS, Folder
+from fissile.client import apply, archives, packages
+from fissile.client.api import Api, Forbidden, view
+from fissile.client.packing import Packed
+from fissile.model import kinds, names, validation
+from fissile.model.builtins import LANGUAGES
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+
+OWNER_NAME, OWNER_UID = "fission-name", "fission-uid"
+
+Live = Mapping[Key, Json]
+
+
+@dataclass
+class Change:
+    action: Literal["create", "update", "delete"]
+    raw: Json  # as it should be; for a deletion, as it is
+    live: Json | None = None
+    document: Document | None = None
+    uploads: dict[str, Packed] = field(default_factory=dict)  # by field of a Package's spec
+
+    @property
+    def title(self) -> str:
+        kind, namespace, name = key_of(self.raw)
+        return f"{kind} {namespace}/{name}"
+
+
+def read_live(api: Api, namespaces: Iterable[str]) -> Live:
+    spaces = set(namespaces)
+    return {key_of(raw): raw for kind in KINDS for raw in apply.list_visible(api, kind, spaces)}
+
+
+def owner_of(raw: Json) -> str | None:
+    return (raw["metadata"].get("annotations") or {}).get(OWNER_UID)
+
+
+def pack_all(folder: Folder) -> dict[str, Packed]:
+    packed = {}
+    for upload in folder.uploads:
+        try:
+            packed[upload.raw["name"]] = folder.pack(upload)
+        except UserError as error:
+            folder.problem(upload, "project" if upload.raw.get("project") else "include", str(error))
+    return packed
+
+
+def check_against(folder: Folder, api: Api, live: Live, *, allow_conflicts: bool, deleting: bool = False) -> None:
+    declared = {key_of(document.raw) for document in folder.resources}
+    staying = (
+        raw for key, raw in live.items() if key not in declared and not (deleting and owner_of(raw) == folder.uid)
+    )
+    other_routes = [view(kinds.HTTP_TRIGGER, raw) for raw in staying if raw["kind"] == kinds.HTTP_TRIGGER.name]
+    for document in folder.resources:
+        kind, namespace, name = key = key_of(document.raw)
+        if key in live and owner_of(live[key]) != folder.uid and not allow_conflicts:
+            taken = f"{kind} {name!r} is in namespace {namespace!r} already, and not from this folder."
+            folder.problem(document, "metadata.name", f"{taken} Rename it, or take it over with --allowconflicts.")
+        if kind == kinds.HTTP_TRIGGER.name:
+            if conflict := apply.route_conflict(view(kinds.HTTP_TRIGGER, document.raw), other_routes):
+                folder.problem(document, "spec", conflict)
+        elif kind == kinds.FUNCTION.name:
+            _warn_of_missing(folder, document, api, {*declared, *live})
+
+
+def builtins_needed(folder: Folder) -> set[tuple[str, str]]:
+    """The namespace and name of each built-in Environment that the folder uses and does not declare."""
+    declared = {key_of(document.raw)[1:] for document in checks.of_kind(folder, kinds.ENVIRONMENT)}
+    used = {(key_of(one.raw)[1], one.raw["spec"].get("environment", {}).get("name")) for one in folder.resources}
+    return {(namespace, name) for namespace, name in used - declared if name in LANGUAGES}
+
+
+def changes(folder: Folder, api: Api, live: Live, packed: Mapping[str, Packed]) -> list[Change]:
+    found: list[Change] = []
+    new_code: set[tuple[str, str]] = set()
+    for document in folder.resources:
+        kind, raw = apply.kind_of(document.raw), copy.deepcopy(document.raw)
+        namespace, old = raw["metadata"]["namespace"], live.get(key_of(raw))
+        owner = {OWNER_NAME: folder.configs[0].raw["name"], OWNER_UID: folder.uid}
+        raw["metadata"]["annotations"] = raw["metadata"].get("annotations", {}) | owner
+        uploads = {side: packed[name] for side, name in checks.uploads_of(raw)} if kind is kinds.PACKAGE else {}
+        for side, code in uploads.items():
+            raw["spec"][side] = archives.store(api, namespace, code, dry_run=True)
+        failed = False
+        if old and kind is kinds.PACKAGE:
+            failed = view(kinds.PACKAGE, old).status.build_status == "failed"
+            _keep_build(raw, old)
+            if essence(raw)["spec"] != essence(old)["spec"]:
+                new_code.add(key_of(raw)[1:])
+        follows = kind is kinds.FUNCTION and (namespace, view(kinds.FUNCTION, raw).spec.package.ref.name) in new_code
+        if old is None or failed or follows or essence(raw) != essence(old):
+            found.append(Change("update" if old else "create", raw, old, document, uploads))
+    return found
+
+
+def deletions(objects: Iterable[Json]) -> list[Change]:
+    """Triggers first."""
+    order = [kind.name for kind in reversed(KINDS)]
+    return [Change("delete", raw, raw) for raw in sorted(objects, key=lambda raw: order.index(raw["kind"]))]
+
+
+def essence(raw: Json) -> Json:
+    """What a folder decides about an object."""
+    spec = validation.as_stored(apply.kind_of(raw), copy.deepcopy(raw))["spec"]
+    if raw["kind"] == kinds.FUNCTION.name:
+        spec["package"].get("packageref", {}).pop("resourceversion", None)
+    annotations = dict(raw["metadata"].get("annotations") or {})
+    annotations.pop(names.PINNED_REVISION, None)
+    return {"labels": raw["metadata"].get("labels") or {}, "annotations": annotations, "spec": _without_empty(spec)}
+
+
+def diff(change: Change) -> str:
+    def lines(raw: Json | None) -> list[str]:
+        shown = _without_empty(essence(raw)) if raw else {}
+        for archive in (shown.get("spec", {}).get(side, {}) for side in ("source", "deployment")):
+            if "literal" in archive:
+                code = base64.b64decode(archive["literal"])
+                archive["literal"] = f"{len(code)} bytes with SHA-256 {hashlib.sha256(code).hexdigest()[:16]}"
+        return as_yaml(_in_order(shown)).splitlines() if raw else []
+
+    body = [] if change.action == "delete" else list(difflib.unified_diff(lines(change.live), lines(change.raw), n=2))
+    rows = ["  ..." if row.startswith("@@") else f"{row[0]} {row[1:]}" for row in body[3:]]
+    if change.action == "update" and not rows:
+        rows = ["  (to build again)" if change.raw["kind"] == kinds.PACKAGE.name else "  (to run its new code)"]
+    return "\n".join([f"{change.action} {change.title}", *(f"  {row}" for row in rows)])
+
+
+def _keep_build(raw: Json, live: Json) -> None:
+    """The builder writes its result into the spec. That stays for as long as what it was built from does."""
+    new, old = view(kinds.PACKAGE, raw).spec, view(kinds.PACKAGE, live).spec
+    if new.deployment.empty and not old.deployment.empty and packages.build_inputs(new) == packages.build_inputs(old):
+        raw["spec"]["deployment"] = live["spec"]["deployment"]
+
+
+def _warn_of_missing(folder: Folder, document: Document, api: Api, known: set[Key]) -> None:
+    spec, namespace = view(kinds.FUNCTION, document.raw).spec, document.raw["metadata"]["namespace"]
+    environment = spec.environment.name
+    if environment not in ("", *LANGUAGES) and (kinds.ENVIRONMENT.name, namespace, environment) not in known:
+        folder.warn(document, "spec.environment", f"there is no Environment {environment!r} yet.")
+    for kind, path, references in (
+        (kinds.SECRET, "secrets", spec.secrets),
+        (kinds.CONFIG_MAP, "configmaps", spec.configmaps),
+    ):
+        for reference in references:
+            with suppress(Forbidden):
+                if api.find(kind, namespace, reference.name) is None:
+                    folder.warn(document, f"spec.{path}", f"there is no {kind.name} {reference.name!r} yet.")
+
+
+def _without_empty(value: Json) -> Json:
+    """An empty object means the same as none, outside lists such as a pod's volumes."""
+    inner = {key: _without_empty(item) if isinstance(item, dict) else item for key, item in value.items()}
+    return {key: item for key, item in inner.items() if item != {} or key == "corsConfig"}
+
+
+def _in_order(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    return [_in_order(item) for item in value] if isinstance(value, list) else value

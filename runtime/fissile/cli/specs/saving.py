@@ -1,0 +1,97 @@
+"""What `--spec` and `--dry` write."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fissile.cli.output import as_yaml
+from fissile.cli.specs import folder as folders
+from fissile.cli.specs.documents import Document
+from fissile.client.text import read_text
+from fissile.model.errors import UserError
+from fissile.model.kinds import Kind
+from fissile.model.resources.fields import Json
+
+_PREFIXES = {
+    "Environment": "env",
+    "Package": "package",
+    "Function": "function",
+    "HTTPTrigger": "route",
+    "TimeTrigger": "timetrigger",
+    "MessageQueueTrigger": "mqtrigger",
+    "KubernetesWatchTrigger": "kubewatch",
+    "CanaryConfig": "canary",
+}
+
+
+def as_documents(objects: Iterable[Json]) -> str:
+    return "".join(f"---\n{as_yaml(_tidy(raw))}" for raw in objects)
+
+
+def save_new(objects: Sequence[Json]) -> str:
+    """Gives the files' names. An upload rule, and a Function's own Package, go in the file of what follows them."""
+    folder = _read()
+    for raw in objects:
+        if "metadata" in raw and (twins := _named(folder, raw["kind"], **_identity(raw))):
+            raise UserError(f"{twins[0].place()} has {raw['kind']} {raw['metadata']['name']!r} already. Edit it there.")
+    written, held = [], []
+    for raw in objects:
+        held.append(raw)
+        if raw is objects[-1] or raw["kind"] not in (folders.UPLOAD, "Package"):
+            file = folder.path / f"{_PREFIXES[raw['kind']]}-{raw['metadata']['name']}.yaml"
+            before = read_text(file).rstrip("\n") + "\n" if file.exists() else ""
+            file.write_text(before + as_documents(held), encoding="utf-8")
+            written.append(str(file))
+            held = []
+    return ", ".join(written)
+
+
+def save_edit(kind: Kind[Any], name: str, namespace: str | None, edit: Callable[[Json], None]) -> Path:
+    """Rewrites that one document. The rest of its file, comments included, stays as it is."""
+    document = _find(kind, name, namespace)
+    edit(document.raw)
+    lines = read_text(document.file).splitlines(keepends=True)
+    start, end = document.node.start_mark, document.node.end_mark
+    last = end.line + bool(end.column)
+    while last > start.line and lines[last - 1].strip()[:1] in ("", "#"):
+        last -= 1
+    marker = "---\n" if lines[start.line].startswith("---") else ""
+    text = [*lines[: start.line], marker, as_yaml(_tidy(document.raw)), *lines[last:]]
+    document.file.write_text("".join(text), encoding="utf-8")
+    return document.file
+
+
+def find_saved(kind: Kind[Any], name: str, namespace: str | None = None) -> Json:
+    return _find(kind, name, namespace).raw
+
+
+def _read() -> folders.Folder:
+    folder = folders.read(folders.DEFAULT_FOLDER)
+    folder.raise_problems()
+    return folder
+
+
+def _find(kind: Kind[Any], name: str, namespace: str | None) -> Document:
+    found = _named(_read(), kind.name, name, namespace)
+    if len(found) != 1:
+        problem = "several times. Choose one with --namespace" if found else "nowhere. Create it with --spec"
+        raise UserError(f"{kind.name} {name!r} is in {folders.DEFAULT_FOLDER} {problem}.")
+    return found[0]
+
+
+def _identity(raw: Json) -> dict[str, str]:
+    return {key: raw["metadata"][key] for key in ("name", "namespace")}
+
+
+def _named(folder: folders.Folder, kind: str, name: str, namespace: str | None) -> list[Document]:
+    """With no namespace, in any."""
+    same = (one for one in folder.resources if (one.raw["kind"], one.raw["metadata"]["name"]) == (kind, name))
+    return [one for one in same if namespace in (None, one.raw["metadata"]["namespace"])]
+
+
+def _tidy(raw: Json) -> Json:
+    tidied = copy.deepcopy(raw)
+    if "metadata" in tidied:
+        tidied["metadata"] = {key: value for key, value in tidied["metadata"].items() if value}
+    return tidied

@@ -1,0 +1,31 @@
+"""Notices saved files by looking, which works alike on every system and file system."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from fissile.model.errors import UserError
+
+LOOK_SECONDS = 0.1
+
+
+def saves(files: Callable[[], Iterable[Path]]) -> Iterator[None]:
+    """Yields at once, and then whenever the files have changed and are at rest. A save meanwhile is not lost."""
+    handled = seen = _snapshot(files)
+    yield
+    while True:
+        started = time.monotonic()
+        before, seen = seen, _snapshot(files)
+        if seen != handled and seen == before:
+            handled = seen
+            yield
+        else:
+            # A large tree is looked at less often, so that this takes a fifth of a core at most.
+            time.sleep(max(LOOK_SECONDS, 4 * (time.monotonic() - started)))
+
+
+def _snapshot(files: Callable[[], Iterable[Path]]) -> object:
+    try:
+        return [(path, (stat := path.stat()).st_ctime_ns, stat.st_mtime_ns, stat.st_size) for path in files()]
+    except (OSError, UserError) as error:
+        return str(error)
