@@ -2,7 +2,7 @@
 
 Invariants:
 - A field that is not listed here is refused, so a new Kubernetes release grants nothing by itself.
-- Null, false and empty values mean "unset", as Go clients send them.
+- A refused field may still be null, false, 0, "" or [], as Go clients send those for what is unset.
 - Any JSON may be passed. A wrong shape is a problem like any other, and what has none can be merged.
 - Each problem starts with the path of its field, and says what to do.
 """
@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fissile.model.names import is_platform_secret
-from fissile.model.resources.core import Secret
 from fissile.model.resources.fields import Json
 
 AGENT = "fetcher"
@@ -30,7 +29,7 @@ def pod_problems(
     if isinstance(pod, dict):
         pod = {field: _without(value, (ours or {}).get(field, ())) for field, value in pod.items()}
     account = _unless(
-        lambda name: isinstance(name, str) and name in service_accounts,
+        lambda name: isinstance(name, str) and (not name or name in service_accounts),
         "is not one of this namespace's service accounts for functions; ask its administrator to list it, "
         "and name it in the Environment's annotation fissile.dev/service-account",
     )
@@ -42,10 +41,10 @@ def container_problems(container: object, path: str = "container") -> list[str]:
     return list(_CONTAINER(container, path)) if container else []
 
 
-def secret_problems(secret: Secret) -> list[str]:
+def secret_problems(name: str, type_: str) -> list[str]:
     """For each Secret that a pod reaches: what it holds cannot be told from a pod spec."""
-    is_token = secret.type == "kubernetes.io/service-account-token"
-    return list(_NO_TOKEN(secret, f"Secret {secret.metadata.name}")) if is_token else []
+    is_token = type_ == "kubernetes.io/service-account-token"
+    return list(_NO_TOKEN(type_, f"Secret {name}")) if is_token else []
 
 
 class References(NamedTuple):
@@ -63,7 +62,7 @@ def references(pod: Json) -> References:
 
     def named(*fields: str) -> frozenset[str]:
         found = (holder[field] for holder in holders for field in fields if holder.get(field))
-        return frozenset(filter(None, (source.get("secretName") or source.get("name") for source in found)))
+        return frozenset(source[key] for source in found for key in ("name", "secretName") if source.get(key))
 
     return References(
         named("secret", "secretRef", "secretKeyRef"), named("configMap", "configMapRef", "configMapKeyRef")
@@ -86,7 +85,8 @@ def _unless(allowed: Callable[[Any], bool], complaint: str) -> Rule:
 
 
 def _never(advice: str) -> Rule:
-    return lambda _value, path: iter([f"{path}: is not allowed; {advice}"])
+    """An empty object is refused too, as it can still choose a kind of volume."""
+    return lambda value, path: iter([] if value in (False, "", []) else [f"{path}: is not allowed; {advice}"])
 
 
 def _first(*rules: Rule) -> Rule:
@@ -98,8 +98,7 @@ def _object(rules: Mapping[str, Rule], others: Rule | None = None) -> Rule:
     def check(value: Json, path: str) -> Iterator[str]:
         for field, item in value.items():
             rule = rules.get(field, others)
-            # An empty object can still choose a kind of volume.
-            if rule and (item or (item == {} and field not in rules)):
+            if rule and item is not None:
                 yield from rule(item, f"{path}.{field}")
 
     return _first(_unless(lambda value: isinstance(value, dict), "must be an object"), check)
@@ -131,7 +130,7 @@ _SECRET_NAME = _first(
     _TEXT, _unless(lambda name: not is_platform_secret(name), "is one of the platform's Secrets; use your own")
 )
 _SECRET = _object({"name": _SECRET_NAME, "secretName": _SECRET_NAME})
-_CONFIG_MAP = _object({"name": _TEXT, "secretName": _REMOVE})
+_CONFIG_MAP = _only("key items optional defaultMode", {"name": _TEXT})
 _VOLUME_NAME = _first(
     _TEXT, _unless(lambda name: name not in (KEY_VOLUME, STATE_VOLUME), "is the agent's volume; use another name")
 )

@@ -6,7 +6,6 @@ Invariants:
   were first named, and the function's container comes first.
 """
 
-import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -146,17 +145,5 @@ def _deep_merge(below: Json, above: Json) -> Json:
 
 
 def _set_fields(value: Json) -> Json:
-    """False and 0 are values, unless they stand where a list or an object belongs."""
-    return {
-        field: copy.deepcopy(item)
-        for field, item in without_nulls(value).items()
-        if item or (isinstance(item, int) and field not in _STRUCTURED)
-    }
-
-
-_STRUCTURED = {
-    *_APPENDED,
-    *_IDENTITIES,
-    *_MERGED_IN_CONTAINERS,
-    *("containers", "initContainers", "nodeSelector", "lifecycle", "command", "args"),
-}
+    """False and 0 are values; null and what is empty are not."""
+    return {field: item for field, item in without_nulls(value).items() if item or isinstance(item, int)}

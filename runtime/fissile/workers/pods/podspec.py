@@ -22,7 +22,7 @@ _SOCKET_DIR, _STATE_DIR, _KEY_DIR = "/run/fissile", "/var/lib/fissile", "/etc/fi
 _SHARED = {"userfunc": "/userfunc", "secrets": "/secrets", "configmaps": "/configs", "fissile-sockets": _SOCKET_DIR}
 _AGENT_REQUESTS = {"cpu": "10m", "memory": "24Mi"}
 _BUILTIN_REQUESTS = {"cpu": "25m", "memory": "48Mi"}
-_RESTRICTED = {
+_RESTRICTED: Json = {
     "runAsNonRoot": True,
     "runAsUser": USER,
     "runAsGroup": USER,

@@ -41,7 +41,6 @@ from fissile.workers.pods.podspec import build_pod
 # For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
 SPENT_GRACE_SECONDS = 5
 ASK_AGENT_SECONDS = 2
-MAX_LOG_BYTES = 1 << 20
 
 
 class PodWorkers(PodDirectory):
@@ -117,9 +116,9 @@ class PodWorkers(PodDirectory):
             await self._store.patch(POD, *worker.key, {"metadata": metadata})
 
     async def stop(self, worker: Worker) -> None:
-        options = {"gracePeriodSeconds": SPENT_GRACE_SECONDS} if await self._is_spent(worker) else {}
+        grace = SPENT_GRACE_SECONDS if await self._is_spent(worker) else None
         with suppress(NotFound):
-            await self._store.request("DELETE", POD.path(*worker.key), body=options)
+            await self._store.delete(POD, *worker.key, grace_seconds=grace)
 
     def agent(self, worker: Worker) -> AgentControl:
         return RemoteAgent(worker.name, worker.address, self._master.for_agents(worker.namespace))
@@ -128,21 +127,16 @@ class PodWorkers(PodDirectory):
         """If its container has been restarted, what it wrote before that comes first."""
         if not (pod := self._pods.get(*worker.key)) or lines <= 0:
             return ""
-        query = {
-            "container": pod.metadata.annotations.get(marks.MAIN_CONTAINER, ""),
-            "tailLines": str(lines),
-            "limitBytes": str(MAX_LOG_BYTES),
-        }
-        path, runs = POD.path(*worker.key) + "/log", []
-        for previous in ("true", "false"):
+        container, runs = pod.metadata.annotations.get(marks.MAIN_CONTAINER, ""), []
+        for previous in (True, False):
             try:
-                runs.append(await self._store.request("GET", path, query=query | {"previous": previous}))
+                runs.append(await self._store.pod_log(*worker.key, container, lines, previous=previous))
             except (Forbidden, Unavailable):
                 raise
             except StoreError:
                 continue  # there was no such run
         # Between two runs, the last one is also the present one.
-        return b"".join(b"".join(dict.fromkeys(runs)).splitlines(keepends=True)[-lines:]).decode(errors="replace")
+        return "".join("".join(dict.fromkeys(runs)).splitlines(keepends=True)[-lines:])
 
     async def _keep_keys(self) -> NoReturn:
         await self.synced()
@@ -160,7 +154,7 @@ class PodWorkers(PodDirectory):
             with suppress(NotFound):
                 if not names.is_platform_secret(name):
                     secret = SECRET.parse(await self._store.get(SECRET, namespace, name))
-                    refuse_unsafe(podsafety.secret_problems(secret))
+                    refuse_unsafe(podsafety.secret_problems(name, secret.type))
 
     def _on_part(self, old: Generic | None, new: Generic | None) -> None:
         if (part := new or old) and _differ(old, new):
