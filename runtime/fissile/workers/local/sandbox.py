@@ -55,6 +55,8 @@ class Sandbox:
                 arguments += ["--ro-bind-try", str(path), str(path)]
                 if self.home.is_relative_to(path):
                     arguments += ["--tmpfs", str(self.home)]
+        if "--tmpfs" in arguments:
+            arguments += ["--remount-ro", str(self.home)]
         return [
             *arguments,
             *("--bind", str(folders.code), CODE),

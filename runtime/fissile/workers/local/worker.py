@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -141,12 +142,12 @@ class LocalWorker:
             self._changed()
 
     async def _cause_of_exit(self, process: ProcessGroup) -> str:
-        if (
-            self._engine
-            and self.recipe.memory
-            and await asyncio.to_thread(self._engine.ran_out_of_memory, self._folders)
-        ):
-            return out_of_memory(self.recipe)
+        if self._engine and self.recipe.memory:
+            if await asyncio.to_thread(self._engine.ran_out_of_memory, self._folders):
+                return out_of_memory(self.recipe)
+            # podman does not always notice that it was the kernel's doing.
+            if process.exited.result() == 128 + signal.SIGKILL:
+                return f"the runtime was ended by SIGKILL; most likely {out_of_memory(self.recipe)}"
         wrapped = bool(self._engine) or isinstance(self._host.sandbox, sandbox.Sandbox)
         cause = f"the runtime {describe_exit(process.exited.result(), wrapped=wrapped)}"
         if self.started:

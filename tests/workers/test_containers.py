@@ -1,0 +1,105 @@
+"""Other images and container functions on the embedded node, through podman."""
+
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from fissile.images import catalog
+from fissile.images.engines import Build, Buildah
+from fissile.workers.base import Autoscaling, Template
+from tests.harness import images, install
+from tests.support.waiting import eventually
+from tests.support.workers import PYTHON, local_site, order
+from tests.workers.node import start_node
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
+
+IMAGE = "localhost/fissile-tests-other-env:latest"
+# podman's own defaults are above what a CI job may have.
+CONFIGURATION = '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
+
+
+def podman(*arguments):
+    return subprocess.run(["podman", *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def containers():
+    return podman("ps", "--all", "--quiet", f"--filter=ancestor={IMAGE}").split()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def image(tmp_path_factory):
+    """Our Python environment under a name that is not built in, so it is run on a port like anyone's."""
+    install.require("podman", "buildah")
+    (built,) = Buildah("buildah", insecure=False).build(Build(catalog.context("python"), base=images.base()))
+    podman("tag", built, IMAGE)
+    configuration = tmp_path_factory.mktemp("podman") / "containers.conf"
+    configuration.write_text(CONFIGURATION)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONTAINERS_CONF", str(configuration))
+        yield
+
+
+@pytest.fixture
+async def site(tmp_path):
+    async with local_site(tmp_path) as site:
+        yield site
+    assert not containers()
+
+
+async def test_another_environment_gets_fissions_paths_its_variables_and_its_memory_limit(site, monkeypatch):
+    monkeypatch.setenv("NODE_ONLY", "secret")
+    monkeypatch.setenv("no_proxy", "the-nodes-own")
+    values = {"PLAIN": " a=b #c", "PEM": "two\nlines", "XDG_NOTE": "not\nthe client's"}
+    variables = tuple({"name": name, "value": value} for name, value in values.items())
+    template = replace(
+        PYTHON, image=IMAGE, variables=variables, resources={"limits": {"memory": "100Mi", "cpu": "1.5"}}
+    )
+    group = site.group(template=template)
+    assert await site.workers.ensure(group) == []
+    worker = await site.serving(group, secrets={"s": {"k": "dg=="}})
+    await site.workers.remove(group.namespace, group.name)
+    seen = await site.evaluate(worker, "print('hello') or dict(os.environ)")
+    assert seen.items() >= values.items()
+    assert not {"NODE_ONLY", "no_proxy"} & seen.keys()
+    assert await site.evaluate(worker, "Path('/secrets/default/s/k').read_text()") == "v"
+    assert (await site.call(worker, "len(b'x' * (300 << 20))"))[0] == 502
+    await eventually(lambda: "out of memory" in site.latest(worker).problem)
+    assert "hello" in await site.workers.logs(worker, 10)
+
+
+async def test_a_container_function_runs_its_own_command_on_its_own_port(site):
+    container = {
+        "name": "web",
+        "image": IMAGE.removeprefix("localhost/"),
+        "command": ["python3", "-m"],
+        "args": ["http.server", "$(PORT)"],
+        "env": [{"name": "PORT", "value": "8000"}],
+        "workingDir": "/opt/fissile",
+        "ports": [{"containerPort": 8000}],
+    }
+    template = Template(purpose="container", container_name="web", podspecs=({"containers": [container]},))
+    group = site.group(template=template, autoscaling=Autoscaling(minimum=1, maximum=1, metrics=()))
+    await site.workers.ensure(group)
+    (worker,) = await site.filled(group, having=lambda worker: worker.address)
+    await site.specialize(worker, order(interface_version=0, code=""))
+    status, listing = await site.call(worker)
+    assert (status, b"serve.py" in listing) == (200, True)
+    await site.workers.ensure(replace(group, size=0))
+    await eventually(lambda: not site.workers.all())
+    assert not containers()
+
+
+async def test_a_missing_image_is_a_problem(site):
+    template = replace(PYTHON, image="localhost/absent", container={"imagePullPolicy": "Never"})
+    await site.workers.ensure(group := site.group(template=template))
+    await eventually(lambda: "localhost/absent" in site.state(group).problem)
+
+
+async def test_a_killed_node_leaves_no_container(tmp_path):
+    with start_node(tmp_path, "plain", IMAGE) as (node, _):
+        assert len(containers()) == 1
+        node.send_signal(signal.SIGKILL)
+        await eventually(lambda: not containers())
