@@ -51,8 +51,9 @@ def test_it_posts_the_real_engines_preview(comments, tmp_path):
     (tmp_path / "source/Pulumi.yaml").write_text("name: previewed\nruntime: python\n")
     (tmp_path / "source/__main__.py").write_text(
         "import os, pulumi\nfrom fissile_pulumi.bucket import Bucket, BucketArgs\n"
-        "kubeconfig = pulumi.Output.secret(open(os.environ['KUBECONFIG']).read())\n"
-        "Bucket('archives', BucketArgs(pulumi.Config().require('name'), prefix=kubeconfig))\n"
+        "kubeconfig = open(os.environ['KUBECONFIG']).read()\n"
+        "pulumi.log.warn(f'{kubeconfig[:3]} cluster')\n"
+        "Bucket('archives', BucketArgs(pulumi.Config().require('name'), prefix=pulumi.Output.secret(kubeconfig)))\n"
     )
     (tmp_path / "kubeconfig").write_text("old-credentials")
     with moto_server() as aws:
@@ -70,7 +71,8 @@ def test_it_posts_the_real_engines_preview(comments, tmp_path):
         assert "### Stack `dev`: 1 to replace" in comment["body"]
         assert comment["body"].count("would be **replaced**. That deletes the archives") == 1
         assert '"first" => "second"' in comment["body"]
-        assert "[secret] => [secret]" in comment["body"] and "credentials" not in comment["body"]
+        assert "new cluster" in comment["body"]
+        assert "[secret]" in comment["body"] and "credentials" not in comment["body"]
 
         with pytest.raises(HarnessError, match="exited 1"):
             preview("Not a name")
