@@ -74,7 +74,9 @@ class Scaling:
 
     def test_functions_share_an_infinite_worker(self, site):
         env = site.environment(allowedFunctionsPerContainer="infinite")
-        code = "import sys, uuid\ndef main(): return {{'name': {!r}, 'process': vars(sys).setdefault('id', uuid.uuid4())}}"
+        code = (
+            "import sys, uuid\ndef main(): return {{'name': {!r}, 'process': vars(sys).setdefault('id', uuid.uuid4())}}"
+        )
         first, second = (site.deploy(env, code.format(name)) for name in ("first", "second"))
         answers = site.call(first), site.call(second)
         assert [answer["name"] for answer in answers] == ["first", "second"]

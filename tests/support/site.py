@@ -63,7 +63,10 @@ class Site:
         self.http = httpx.Client(timeout=PATIENCE, trust_env=False, limits=httpx.Limits(max_connections=None))
         self.made = []
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         self.http.close()
         for kind, name in reversed(self.made):
             self.api.delete(kind, self.namespace, name)
