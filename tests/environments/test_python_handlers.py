@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import flask
@@ -38,6 +39,9 @@ VIEWS = [
     "return render_template_string('{{ request.args.q }}')",
     "import io; return send_file(io.BytesIO(b'file'), 'text/plain')",
     "current_app.logger.debug('noted'); return str(dict(session))",
+    "return url_for(request.endpoint, path='x/y', a=1) + request.url_rule.rule",
+    "session['a'] = 1",
+    "return {'unserializable': object()}",
     "return None",
     "return 'x', {'X-A': 'a\\r\\nX-Injected: 1'}",
 ]
@@ -146,6 +150,28 @@ def test_every_slot_runs_at_once_with_its_own_request(style):
     with serving("python", CONCURRENT[style], slots=50) as server, ThreadPoolExecutor(50) as callers:
         answers = callers.map(lambda n: server.call(target=f"/?n={n}").text, range(50))
         assert list(answers) == [str(n) for n in range(50)]
+
+
+def test_quick_slow_and_short_lived_connections_each_get_their_own_answers():
+    code = """
+        import time
+        from flask import request
+        def main():
+            time.sleep(float(request.args["pause"]))
+            return request.get_data()
+    """
+
+    def converse(seed):
+        chance = random.Random(seed)
+        for _ in range(5):
+            with contextlib.closing(Client(server.calls)) as client:
+                for _ in range(chance.randrange(15)):
+                    body = chance.randbytes(chance.choice([1, 1, 200_000]))
+                    assert client.ask("POST", f"/?pause={chance.choice([0] * 30 + [0.01])}", body, {}).body == body
+
+    with serving("python", code) as server, ThreadPoolExecutor(20) as callers:
+        list(callers.map(converse, range(20)))
+        assert server.log == ""
 
 
 STREAMS = {

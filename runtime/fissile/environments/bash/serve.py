@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
@@ -86,7 +87,7 @@ def runnable_copy(file: Path) -> Path:
 
 
 def check_syntax(script: Path, shown_as: str) -> None:
-    check = ["bash", "-O", "extglob", "-n", script]
+    check = ["bash", "-O", "extglob", "-n", str(script)]
     done = subprocess.run(check, capture_output=True, text=True, errors="replace", env=os.environ | {"LC_ALL": "C"})
     if done.returncode:
         report = done.stderr.replace(str(script), shown_as)
@@ -276,7 +277,8 @@ def main() -> None:
         Path(folder, "control.sock").unlink(missing_ok=True)
         listen_at(Path(folder, "call.sock"), Handler)
         listen_at(Path(folder, "control.sock"), ControlHandler)
-        threading.Event().wait()
+        while True:
+            time.sleep(1)  # An endless wait would miss a signal that came just before it.
     else:
         socketserver.ThreadingTCPServer(("", int(os.environ.get("PORT") or 8888)), FissionHandler).serve_forever()
 

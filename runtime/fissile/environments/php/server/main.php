@@ -59,7 +59,8 @@ function main(): never
         : [Session::LIKE_FISSION => listen('tcp://0.0.0.0:' . (getenv('PORT') ?: 8888))];
     while (true) {
         [$ready, $none] = [$listeners, null];
-        if (!@stream_select($ready, $none, $none, null)) {
+        // An endless wait would miss a signal that came just before it.
+        if (!@stream_select($ready, $none, $none, 1)) {
             continue;
         }
         foreach ($ready as $role => $listener) {

@@ -1,4 +1,4 @@
-"""Where plain `def` handlers run. The thread that reads a request also runs it and writes the reply.
+"""Serves plain `def` handlers. The thread that reads a request also runs it and writes the reply.
 
 So a call costs no switch between threads, and back-pressure in both directions is the socket's own.
 
@@ -7,13 +7,9 @@ a function that lives elsewhere. No home ever closes an idle connection.
 """
 
 import contextlib
-import selectors
-import socket
-import threading
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 from . import replies
 from .connection import READ_SIZE, Connection, Malformed, PeerGone, Request
@@ -43,9 +39,11 @@ def send(connection: Connection, data: bytes) -> None:
         raise PeerGone(str(error)) from None
 
 
-def receive(connection: Connection) -> None:
+def receive(connection: Connection, flags: int = 0) -> None:
     try:
-        data = connection.sock.recv(READ_SIZE)
+        data = connection.sock.recv(READ_SIZE, flags)
+    except BlockingIOError:
+        return
     except OSError as error:
         raise PeerGone(str(error)) from None
     connection.feed(data)
@@ -67,7 +65,7 @@ def close(connection: Connection, error: Exception | None = None) -> None:
     connection.sock.close()
 
 
-def _serve(home: Home, resolve: Resolve, connection: Connection) -> Home | None:
+def serve_arrived(home: Home, resolve: Resolve, connection: Connection) -> Home | None:
     """Serves the requests that have arrived, and returns who owns the connection next; None once it is closed."""
     requests = connection.requests
     while requests:
@@ -88,73 +86,3 @@ def _serve(home: Home, resolve: Resolve, connection: Connection) -> Home | None:
             read_body(connection, request)
         requests.popleft()
     return home
-
-
-class Threads:
-    """A thread for each connection."""
-
-    def __init__(self, resolve: Resolve) -> None:
-        self._resolve = resolve
-
-    def adopt(self, connection: Connection) -> None:
-        threading.Thread(target=self._run, args=(connection,), name="call", daemon=True).start()
-
-    def _run(self, connection: Connection) -> None:
-        try:
-            while (owner := _serve(self, self._resolve, connection)) is self:
-                receive(connection)
-        except PeerGone as error:
-            close(connection, error)
-            return
-        if owner is None:
-            close(connection)
-        else:
-            owner.adopt(connection)
-
-
-class MainThread:
-    """One call at a time, on the thread that imported the code, which is what `signal` and `sqlite3` ask for."""
-
-    def __init__(self, resolve: Resolve) -> None:
-        self._resolve = resolve
-        self._jobs: deque[Callable[[], object]] = deque()
-        self._bell, self._ringer = socket.socketpair()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._bell, selectors.EVENT_READ)
-
-    def submit(self, job: Callable[[], object]) -> None:
-        self._jobs.append(job)
-        self._ringer.send(b"!")
-
-    def adopt(self, connection: Connection) -> None:
-        def register() -> None:
-            self._selector.register(connection.sock, selectors.EVENT_READ, connection)
-            if connection.requests:
-                self._attend(connection)
-
-        self.submit(register)
-
-    def run(self) -> NoReturn:
-        while True:
-            for key, _ in self._selector.select():
-                if key.data is not None:
-                    self._attend(key.data)
-                else:
-                    self._bell.recv(1)
-                    self._jobs.popleft()()
-
-    def _attend(self, connection: Connection) -> None:
-        error = None
-        try:
-            if not connection.requests:
-                receive(connection)
-            owner = _serve(self, self._resolve, connection)
-        except PeerGone as gone:
-            owner, error = None, gone
-        if owner is self:
-            return
-        self._selector.unregister(connection.sock)
-        if owner is None:
-            close(connection, error)
-        else:
-            owner.adopt(connection)

@@ -10,6 +10,7 @@ from typing import Any
 
 import flask
 from flask.ctx import AppContext, RequestContext
+from werkzeug.routing import Rule
 
 from .wsgi import Environ
 
@@ -28,6 +29,7 @@ def can_defer(app: flask.Flask) -> bool:
         and [getattr(flask.Flask, name) for name in _ENTRY_POINTS] == _UNPATCHED
         and "wsgi_app" not in vars(app)
         and not any(hooks)
+        and not app.debug
         and not app.teardown_appcontext_funcs
         and not any(signal.receivers for signal in _SIGNALS)
     )
@@ -44,22 +46,33 @@ class _DeferredAppContext(AppContext):
 
 
 class DeferredContext(RequestContext):
-    def __init__(self, app: flask.Flask, make_environ: Callable[[], Environ]) -> None:
+    def __init__(self, app: flask.Flask, rules: list[Rule], make_environ: Callable[[], Environ]) -> None:
         self.app = app
+        self._rules = rules
         self._make_environ = make_environ
         self._built = False
 
     def __getattr__(self, name: str) -> Any:
         if not self._built:
-            self._built = True
-            super().__init__(self.app, self._make_environ())
-            self._cv_tokens.append(self._tokens)  # A nested push and pop must not take itself for the last.
+            self._build()
+        if name == "url_adapter":  # It costs more than all the rest, and only `url_for` wants it.
+            self.url_adapter = self.app.create_url_adapter(self.request)
+        elif name == "_session":
             sessions = self.app.session_interface
             session = sessions.open_session(self.app, self.request)
             self._session = sessions.make_null_session(self.app) if session is None else session
-            if self.url_adapter is not None:
-                self.match_request()
         return object.__getattribute__(self, name)
+
+    def _build(self) -> None:
+        self.request = request = self.app.request_class(self._make_environ())
+        request.json_module = self.app.json
+        below_root, root = self._rules
+        path = request.path[1:]
+        request.url_rule, request.view_args = (below_root, {"path": path}) if path else (root, {})
+        self.flashes = None
+        self._after_request_functions = []
+        self._cv_tokens = [self._tokens]  # A nested push and pop must not take itself for the last.
+        self._built = True
 
     def copy(self) -> RequestContext:
         return RequestContext(self.app, self.request.environ, self.request, self._session)
@@ -71,7 +84,7 @@ class DeferredContext(RequestContext):
         _request_variable.reset(self._tokens[0])
         _app_variable.reset(self._tokens[1])
         self._tokens = None
-        if self._built and "request" in vars(self):
+        if self._built:
             self._cv_tokens.clear()
             self.request.close()
             self.request.environ["werkzeug.request"] = None

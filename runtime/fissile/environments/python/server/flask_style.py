@@ -11,6 +11,7 @@ from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 import flask
+from flask.json.provider import DefaultJSONProvider
 
 from . import replies, wsgi
 from .blocking import send
@@ -54,6 +55,7 @@ class FlaskStyle:
         self._function = function
         self._loop = loop
         self._defers = can_defer(app)
+        self._rules = sorted(app.url_map.iter_rules("function"), key=lambda rule: rule.rule == "/")
         app.view_functions["function"] = self._view
 
     def serve(self, connection: Connection, request: Request) -> None:
@@ -61,7 +63,9 @@ class FlaskStyle:
         if not self._defers:
             wsgi.serve(app, connection, request)
             return
-        context = DeferredContext(app, lambda: wsgi.make_environ(request, wsgi.body_stream(connection, request)))
+        context = DeferredContext(
+            app, self._rules, lambda: wsgi.make_environ(request, wsgi.body_stream(connection, request))
+        )
         context.begin()
         try:
             try:
@@ -89,7 +93,7 @@ class FlaskStyle:
                 with self._app.request_context(wsgi.make_environ(request, body)) as ordinary:
                     await self._answer_async(channel, request, ordinary)
                 return
-            context = DeferredContext(self._app, lambda: wsgi.make_environ(request, body))
+            context = DeferredContext(self._app, self._rules, lambda: wsgi.make_environ(request, body))
             context.begin()
             try:
                 await self._answer_async(channel, request, context)
@@ -107,6 +111,10 @@ class FlaskStyle:
             return replies.whole(request, 200, replies.HTML, result.encode())
         if type(result) is bytes:
             return replies.whole(request, 200, replies.HTML, result)
+        json = self._app.json
+        if type(result) in (dict, list) and type(json) is DefaultJSONProvider and json.compact is None:
+            text = json.dumps(result, separators=(",", ":")) + "\n"
+            return replies.whole(request, 200, json.mimetype.encode(), text.encode())
         return None
 
     async def _answer_async(self, channel: Channel, request: Request, context: Any) -> None:

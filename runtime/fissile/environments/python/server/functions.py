@@ -13,12 +13,13 @@ import flask
 
 from . import fastapi_style, replies, wsgi
 from .asgi import Application, Asgi
-from .blocking import BlockingHandler, Function, Home, MainThread, Resolve, Threads, send
+from .blocking import BlockingHandler, Function, Home, Resolve, send
 from .connection import Connection, Request
 from .eventloop import EventLoop
 from .flask_style import FlaskStyle, make_app
 from .importing import Importer, split_entry_point
 from .styles import Style, find_handler, style_of
+from .threads import OneThread, Threads
 from .websocket import Room
 
 SHUTDOWN_SECONDS = 5
@@ -28,7 +29,7 @@ class Functions:
     """The first function is imported on the main thread, and keeps that thread if it has a use for it."""
 
     def __init__(self, resolve: Resolve) -> None:
-        self.main_thread = MainThread(resolve)
+        self.main_thread = OneThread(resolve)
         self.threads = Threads(resolve)
         self._resolve = resolve
         self._importer = Importer()

@@ -30,8 +30,7 @@ def main() -> NoReturn:
 
     socket_dir = os.environ.get("FISSILE_SOCKET_DIR")
     worker = Worker(private_sockets=bool(socket_dir))
-    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=_shut_down, args=(worker,)).start())
-    signal.signal(signal.SIGINT, signal.getsignal(signal.SIGTERM))
+    _obey_signals(worker)
     gc.freeze()
 
     if socket_dir:
@@ -42,6 +41,7 @@ def main() -> NoReturn:
     else:
         port = int(os.environ.get("PORT") or os.environ.get("RUNTIME_PORT") or 8888)
         _accept_on(socket.create_server(("", port), backlog=BACKLOG), worker, is_control=False)
+    worker.functions.threads.start()
     worker.functions.main_thread.run()
 
 
@@ -56,20 +56,37 @@ def _listen_at(path: Path) -> socket.socket:
 
 
 def _accept_on(listener: socket.socket, worker: Worker, is_control: bool) -> None:
-    def accept() -> None:
-        functions = worker.functions
-        while True:
-            try:
+    functions = worker.functions
+
+    def accept_all() -> None:
+        arrived = []
+        try:
+            while True:
                 sock, _ = listener.accept()
-                sock.settimeout(None)  # Whatever default the function has set, an idle connection stays open.
+                arrived.append(Connection(sock, is_control))
+                sock.setblocking(True)  # Whatever default timeout the function has set.
                 if sock.family != socket.AF_UNIX:
                     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-                (functions.threads if is_control else functions.likely_home).adopt(Connection(sock, is_control))
-            except (OSError, RuntimeError) as error:  # Out of descriptors or threads, until some call ends.
-                print(f"cannot accept a connection: {error}", file=sys.stderr)
-                time.sleep(0.1)
+        except BlockingIOError:
+            pass
+        except OSError as error:  # Out of descriptors, until some call ends.
+            print(f"cannot accept a connection: {error}", file=sys.stderr)
+            time.sleep(0.1)
+        for connection in arrived:
+            (functions.threads if is_control else functions.likely_home).adopt(connection)
 
-    threading.Thread(target=accept, name="accept", daemon=True).start()
+    listener.setblocking(False)
+    functions.threads.watch(listener, accept_all)
+
+
+def _obey_signals(worker: Worker) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: threading.Thread(target=_shut_down, args=(worker,)).start())
+    # Handlers run on the main thread, which would sleep through a signal that came just before it began to wait.
+    bell, ringer = socket.socketpair()
+    ringer.setblocking(False)
+    signal.set_wakeup_fd(ringer.detach(), warn_on_full_buffer=False)
+    worker.functions.main_thread.watch(bell, lambda: bell.recv(1))
 
 
 def _shut_down(worker: Worker) -> NoReturn:
