@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Resource)
 Key = tuple[str, str]
+Unsubscribe = Callable[[], None]
 
 
 class Scope(Protocol):
@@ -28,7 +29,7 @@ class Scope(Protocol):
 
     async def synced(self) -> None: ...
 
-    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> None:
+    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> Unsubscribe:
         """Calls back now, and after each change."""
 
 
@@ -39,8 +40,9 @@ class FixedScope:
     async def synced(self) -> None:
         return
 
-    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> None:
+    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> Unsubscribe:
         on_change(self._namespaces)
+        return lambda: None
 
 
 class Informer(Generic[R]):
@@ -64,6 +66,7 @@ class Informer(Generic[R]):
         self._watches: dict[str | None, asyncio.Task[object]] = {}
         self._background = Background()
         self._unlisted: set[str | None] = set()
+        self._forbidden: set[str | None] = set()
         self._synced = asyncio.Event()
 
     def get(self, namespace: str, name: str) -> R | None:
@@ -72,11 +75,12 @@ class Informer(Generic[R]):
     def all(self) -> Collection[R]:
         return self._objects.values()
 
-    def subscribe(self, on_change: Callable[[R | None, R | None], None]) -> None:
+    def subscribe(self, on_change: Callable[[R | None, R | None], None]) -> Unsubscribe:
         """Calls `on_change(old, new)` for the objects known now, and then for each change. None means absent."""
         self._handlers.append(on_change)
         for known in list(self._objects.values()):
             on_change(None, known)
+        return lambda: self._handlers.remove(on_change)
 
     def index(self, keys_of: Callable[[R], Iterable[Key]]) -> Callable[[Key], list[R]]:
         """A look-up of the objects that `keys_of` files under a key, such as those that refer to an object."""
@@ -104,18 +108,29 @@ class Informer(Generic[R]):
 
     async def run(self) -> NoReturn:
         await self._scope.synced()
-        self._scope.follow(self._rescope)
-        await self._background.run()
+        unsubscribe = self._scope.follow(self._rescope)
+        try:
+            await self._background.run()
+        finally:
+            unsubscribe()
+            self._watches.clear()
+            self._unlisted.clear()
 
     def _rescope(self, namespaces: Collection[str | None]) -> None:
         for namespace in self._watches.keys() - set(namespaces):
             self._watches.pop(namespace).cancel()
             self._unlisted.discard(namespace)
-            self._replace(namespace, [])
+            self._forbidden.discard(namespace)
+        # Also what an earlier run left in namespaces that have gone since.
+        for key in [key for key in self._objects if None not in namespaces and key[0] not in namespaces]:
+            self._set(key, None)
         for namespace in set(namespaces) - self._watches.keys():
             self._unlisted.add(namespace)
             self._watches[namespace] = self._background.spawn(f"watch {self.kind.plural}", self._follow(namespace))
-        if not self._unlisted:
+        self._check_synced()
+
+    def _check_synced(self) -> None:
+        if self._unlisted <= self._forbidden:
             self._synced.set()
 
     async def _follow(self, namespace: str | None) -> NoReturn:
@@ -129,8 +144,7 @@ class Informer(Generic[R]):
                     self._replace(namespace, listing.items)
                     since = listing.resource_version
                     del listing
-                    if not self._unlisted:
-                        self._synced.set()
+                    self._check_synced()
                 async with aclosing(self._store.watch(self.kind, namespace, since, self._labels)) as events:
                     async for event in events:
                         failures = 0
@@ -147,7 +161,8 @@ class Informer(Generic[R]):
                 log.log(logging.WARNING if failures % 12 == 1 else logging.DEBUG, "watch failed", extra=fields)
                 # One tenant's missing rights must not keep the others from being served. New rights take a moment.
                 if isinstance(error, Forbidden) and namespace and failures >= 5:
-                    self._synced.set()
+                    self._forbidden.add(namespace)
+                    self._check_synced()
             except Exception:
                 log.exception("watch failed", extra={"kind": self.kind.name, "namespace": namespace})
                 since = None
@@ -176,7 +191,7 @@ class Informer(Generic[R]):
         if new:
             self._objects[key] = new
         if old or new:
-            for handler in self._handlers:
+            for handler in list(self._handlers):
                 try:
                     handler(old, new)
                 except Exception:

@@ -6,6 +6,7 @@ whole duration, and a leader that could not renew stands down well before that.
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -60,10 +61,12 @@ class Lease:
                 try:
                     self._note(await self._store.get(LEASE, *self._key))
                 except NotFound:
+                    # Deleting the lease does not stop its holder.
+                    if self._held_by_another():
+                        return False
                     self._note(await self._store.create(LEASE, LEASE.manifest(*self._key, spec=self._term())))
                     return True
-                lapsed = asyncio.get_running_loop().time() - self._seen_at > self._seconds
-                if self.holder not in ("", self._identity) and not lapsed:
+                if self._held_by_another():
                     return False
                 self._note(await self._store.replace(LEASE, self._seen | {"spec": self._term()}))
                 return True
@@ -71,13 +74,19 @@ class Lease:
             log.debug("lease not held", extra={"lease": self._key[1], "error": str(error)})
             return False
 
+    def _held_by_another(self) -> bool:
+        # The holder counts on its own duration, which during an upgrade may be longer than ours.
+        seconds = max(self._seconds, self._seen.get("spec", {}).get("leaseDurationSeconds") or 0)
+        lapsed = asyncio.get_running_loop().time() - self._seen_at > seconds
+        return self.holder not in ("", self._identity) and not lapsed
+
     async def _release(self) -> None:
         """Lets a standby take over at once."""
         if self.holder == self._identity:
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(2):
                     live = await self._store.get(LEASE, *self._key)
-                    if live["spec"].get("holderIdentity") == self._identity:
+                    if live.get("spec", {}).get("holderIdentity") == self._identity:
                         self._note(await self._store.replace(LEASE, live | {"spec": {}}))
 
     def _note(self, live: Json) -> None:
@@ -87,6 +96,6 @@ class Lease:
     def _term(self) -> Json:
         return {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": max(round(self._seconds), 1),
+            "leaseDurationSeconds": math.ceil(self._seconds),
             "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         }

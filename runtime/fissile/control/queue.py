@@ -3,6 +3,7 @@
 - A key that is added again while it waits runs once.
 - A key is given to one pass at a time, and runs again if it was added meanwhile.
 - A pass that raises is retried with backoff. One that returns seconds runs again then, unless sooner.
+- Stopping loses no key: what was cut short or put off runs as soon as the queue runs again.
 """
 
 import asyncio
@@ -50,8 +51,11 @@ class WorkQueue(Generic[K]):
         try:
             await run_together({f"{self._name} {n}": self._work() for n in range(self._passes_at_once)})
         finally:
-            while self._timers:
-                self._timers.popitem()[1].cancel()
+            unfinished = self._active | self._timers.keys()
+            self._due -= self._active
+            self._active.clear()
+            for key in unfinished:
+                self.add(key)
 
     async def _work(self) -> NoReturn:
         while True:

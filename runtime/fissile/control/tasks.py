@@ -36,6 +36,9 @@ async def running(jobs: Mapping[str, Job]) -> AsyncIterator[None]:
     except BaseExceptionGroup as errors:
         error = errors.exceptions[0]
         raise error from error.__cause__
+    finally:
+        for job in jobs.values():
+            job.close()  # a block that never waits is over before they start
 
 
 async def forever() -> NoReturn:
@@ -60,7 +63,10 @@ class Background:
         try:
             await forever()
         finally:
-            await _cancel(list(self._tasks))
+            # A task may spawn another as it ends.
+            while self._tasks:
+                await _cancel(list(self._tasks))
+                self._tasks = {task for task in self._tasks if not task.done()}
 
     def _finished(self, task: asyncio.Task[object]) -> None:
         self._tasks.discard(task)

@@ -7,9 +7,10 @@ with no restart, and cannot widen its own list of service accounts.
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
-from fissile.control.informer import FixedScope, Informer
+from fissile.control.informer import FixedScope, Informer, Unsubscribe
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
+from fissile.model.objectmeta import is_dns_label
 from fissile.store.base import Store
 
 
@@ -26,10 +27,11 @@ class Tenants:
     async def synced(self) -> None:
         await self._entries.synced()
 
-    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> None:
+    def follow(self, on_change: Callable[[Collection[str | None]], None]) -> Unsubscribe:
         """Also calls back when only a list of service accounts has changed."""
-        self._entries.subscribe(lambda _old, _new: on_change(self._namespaces()))
+        unsubscribe = self._entries.subscribe(lambda _old, _new: on_change(self._namespaces()))
         on_change(self._namespaces())
+        return unsubscribe
 
     def serves(self, namespace: str) -> bool:
         return self._all or namespace in self._namespaces()
@@ -45,4 +47,7 @@ class Tenants:
         )
 
     def _namespaces(self) -> set[str | None]:
-        return {None} if self._all else {entry.metadata.labels[names.TENANT] for entry in self._entries.all()}
+        if self._all:
+            return {None}
+        # To a store, an empty name would mean every namespace.
+        return set(filter(is_dns_label, (entry.metadata.labels[names.TENANT] for entry in self._entries.all())))
