@@ -1,6 +1,5 @@
 """Checks raw values against a Shape, as the API server checks them against the CRD made from it."""
 
-import binascii
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -77,15 +76,6 @@ def unknown_fields(shape: Shape, value: Any, path: str = "") -> Iterator[Violati
             yield from unknown_fields(shape.each, item, f"{path}[{index}]")
 
 
-def decoded_size(text: str) -> int | None:
-    """None if it is not base64. Go's decoder skips line breaks."""
-    try:
-        joined = text.replace("\r", "").replace("\n", "")
-        return None if len(joined) % 4 else len(binascii.a2b_base64(joined, strict_mode=True))
-    except ValueError:
-        return None
-
-
 def _complaints(shape: Shape, value: Any) -> Iterator[str]:
     if type(value) is int:
         low = -(2**63) if shape.minimum is None else shape.minimum
@@ -99,9 +89,7 @@ def _complaints(shape: Shape, value: Any) -> Iterator[str]:
         if shape.enum and value not in shape.enum:
             yield f"{quoted(value)} is not supported: use one of {', '.join(filter(None, shape.enum))}"
         elif shape.pattern and not re.search(shape.pattern, value):
-            yield f"{quoted(value)} is not valid: {shape.advice}"
-        elif shape.format == "byte" and decoded_size(value) is None:
-            yield "is not base64: encode it, with padding"
+            yield f"is not valid: {shape.advice}"  # without the value, which may be a Secret's
 
 
 def _duplicates(shape: Shape, items: list[Any], path: str) -> Iterator[Violation]:

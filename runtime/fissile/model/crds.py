@@ -107,7 +107,7 @@ def _openapi(shape: Shape) -> Json:
         "default": shape.default,
         "enum": list(shape.enum),
         "pattern": shape.pattern.replace(r"\Z", "$"),
-        "format": "int64" if shape.type == "integer" else shape.format,
+        "format": "int64" if shape.type == "integer" else None,
         "minimum": shape.minimum,
         "maximum": shape.maximum,
         "maxItems" if shape.type == "array" else "maxLength": shape.longest,

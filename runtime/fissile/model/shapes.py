@@ -22,7 +22,6 @@ class Shape:
     default: object = None  # only one that is stored
     enum: tuple[str, ...] = ()
     pattern: str = ""  # Python's, which differs from RE2's only by a final \Z
-    format: str = ""
     minimum: int | None = None
     maximum: int | None = None
     longest: int | None = None  # characters or items
@@ -96,7 +95,7 @@ def _annotated(info: inspect.Metadata, partial: bool) -> Shape:
     return replace(
         shape,
         description=json_schema.get("description", shape.description),
-        format=json_schema.get("format", ""),
+        pattern=json_schema.get("pattern", shape.pattern),
         advice=ours.get("advice", ""),
         keyed_by=ours.get("keyed_by", ""),
         unique=ours.get("set", False),

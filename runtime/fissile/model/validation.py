@@ -12,7 +12,7 @@ import msgspec
 from fissile.model import conformance
 from fissile.model.kinds import CONFIG_MAP, SECRET, Kind
 from fissile.model.objectmeta import metadata_violations
-from fissile.model.resources.fields import Json, Metadata, Resource
+from fissile.model.resources.fields import Json, Metadata, Resource, decoded_size
 from fissile.model.rules import AdmissionRule, Violation, quoted
 from fissile.model.rules.book import RULES
 from fissile.model.shapes import shape_of
@@ -66,6 +66,12 @@ def unknown_fields(kind: Kind[Any], raw: Json) -> list[Violation]:
 
 def as_stored(kind: Kind[Any], raw: Json) -> Json:
     stored: Json = conformance.settled(shape_of(kind), raw)
+    field = "data" if kind is SECRET else "binaryData"
+    if kind in (SECRET, CONFIG_MAP) and isinstance(stored.get(field), dict):
+        # Kubernetes decodes these, and so takes the lines that the `base64` program prints.
+        stored[field] = {
+            key: re.sub("[\r\n]", "", text) if isinstance(text, str) else text for key, text in stored[field].items()
+        }
     return stored
 
 
@@ -80,8 +86,7 @@ def _data_violations(kind: Kind[Any], raw: Json, old: Json | None) -> Iterator[V
                 yield Violation(field, f"{quoted(str(key))} is not a valid key: {advice}")
             if key in sizes and kind is CONFIG_MAP:
                 yield Violation(field, f"{quoted(str(key))} is also in binaryData: remove one")
-            size = conformance.decoded_size(value) if field == encoded_field else len(value.encode(errors="replace"))
-            sizes[key] = size or 0
+            sizes[key] = decoded_size(value) if field == encoded_field else len(value.encode(errors="replace"))
     if sum(sizes.values()) > MAX_DATA_BYTES:
         yield Violation("data", f"the values exceed {MAX_DATA_BYTES} bytes in all: split them over several objects")
     if old and old.get("immutable"):

@@ -76,6 +76,9 @@ async def _errors_as_status(request: web.Request, handler: Handler) -> web.Strea
         return await handler(request)
     except StoreError as error:
         status = status_of(error)
+        if "name" in request.match_info:
+            # Clients tell a missing object from a missing kind by this.
+            status["details"] = {"name": request.match_info["name"]}
         return _reply(status, status["code"])
     except web.HTTPError as error:
         if error.content_type != "text/plain":

@@ -119,7 +119,9 @@ class Transaction:
             links = {(owner["uid"], metadata["uid"]) for owner in _owners(new)}
             self._db.executemany("INSERT INTO owners VALUES (?, ?)", links)
             self._suspects.append(metadata["uid"])
-        self.changes.append(Change(kind.name, metadata["namespace"], _labels(old) if old else None, _labels(new), body))
+        before = _labels(old) if old else None
+        relabelled = msgspec.json.encode(_at_version(old, self.version)) if old and before != _labels(new) else b""
+        self.changes.append(Change(kind.name, metadata["namespace"], before, _labels(new), body, relabelled))
         return new
 
     def delete(self, kind: Kind[Any], old: Json) -> None:
@@ -162,7 +164,11 @@ class Transaction:
 
     def _stamped(self, raw: Json) -> Json:
         self.version += 1
-        return raw | {"metadata": raw["metadata"] | {"resourceVersion": str(self.version)}}
+        return _at_version(raw, self.version)
+
+
+def _at_version(raw: Json, version: int) -> Json:
+    return raw | {"metadata": raw["metadata"] | {"resourceVersion": str(version)}}
 
 
 def _labels(raw: Json) -> dict[str, str]:

@@ -27,6 +27,11 @@ class Change:
     labels_before: dict[str, str] | None  # None where the object did not exist
     labels_after: dict[str, str] | None
     body: bytes
+    body_before: bytes = b""  # if the labels changed: what a watch that the object has left is shown
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + len(self.body_before)
 
 
 class History:
@@ -41,10 +46,10 @@ class History:
     def extend(self, changes: Iterable[Change]) -> None:
         for change in changes:
             self._changes.append(change)
-            self._bytes += len(change.body)
+            self._bytes += change.size
             self._version += 1
         while len(self._changes) > self._max_changes or self._bytes > MAX_BYTES:
-            self._bytes -= len(self._changes.popleft().body)
+            self._bytes -= self._changes.popleft().size
         self._grown.set()
         self._grown = asyncio.Event()
 
@@ -68,9 +73,9 @@ class History:
             ours = change.kind == kind.name and namespace in (None, change.namespace)
             before = ours and change.labels_before is not None and selects(labels, change.labels_before)
             after = ours and change.labels_after is not None and selects(labels, change.labels_after)
-            skipped, skipped_bytes = skipped + 1, skipped_bytes + len(change.body)
+            skipped, skipped_bytes = skipped + 1, skipped_bytes + change.size
             if before or after:
-                raw = msgspec.json.decode(change.body)
+                raw = msgspec.json.decode(change.body if after else change.body_before or change.body)
                 yield Event("MODIFIED" if before and after else "ADDED" if after else "DELETED", raw)
             elif skipped > self._max_changes // 4 or skipped_bytes > MAX_BYTES // 4:
                 # Keeps the watcher of a quiet kind able to resume.

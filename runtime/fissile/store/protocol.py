@@ -37,8 +37,13 @@ _ERRORS: Mapping[int, type[StoreError]] = {
 
 
 def failure(code: int, reason: str, message: str) -> Json:
-    return {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason} | {
-        "message": message
+    return {
+        "apiVersion": "v1",
+        "kind": "Status",
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": message,
     }
 
 

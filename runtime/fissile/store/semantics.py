@@ -89,6 +89,16 @@ def updated(kind: Kind[Any], old: Json, raw: Json, *, status: bool) -> Json:
     return new
 
 
+def patched(kind: Kind[Any], old: Json, change: Json) -> Json:
+    """What a merge patch asks to have written. Unlike a replacement's, its uid is no precondition."""
+    raw: Json = merge_patched(old, change)
+    if isinstance(metadata := raw.get("metadata"), dict):
+        if (metadata.get("uid") or old["metadata"]["uid"]) != old["metadata"]["uid"]:
+            _refuse(kind, old["metadata"]["name"], [Violation("metadata.uid", "cannot change: leave it out")])
+        raw["metadata"] = {"resourceVersion": old["metadata"]["resourceVersion"]} | metadata
+    return raw
+
+
 def terminating(old: Json, now: str) -> Json:
     """`old`, marked as waiting for its finalizers."""
     if "deletionTimestamp" in old["metadata"]:

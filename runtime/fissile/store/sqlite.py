@@ -106,7 +106,7 @@ class SqliteStore:
     ) -> Json:
         change = semantics.detached(change)
         return await self._update(
-            kind, (namespace, name), lambda old: semantics.merge_patched(old, change), status, dry_run, admit
+            kind, (namespace, name), lambda old: semantics.patched(kind, old, change), status, dry_run, admit
         )
 
     async def delete(

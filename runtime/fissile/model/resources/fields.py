@@ -14,12 +14,22 @@ DNS_SUBDOMAIN = f"{DNS_LABEL}([.]{DNS_LABEL})*"
 LABEL_PATTERN = rf"^{DNS_LABEL}\Z"
 Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63, extra={"advice": LABEL_ADVICE})]
 OptionalLabel = Annotated[str, Meta(pattern=rf"^({DNS_LABEL})?\Z", max_length=63, extra={"advice": LABEL_ADVICE})]
-Base64 = Annotated[str, Meta(extra_json_schema={"format": "byte"})]
+
+# A pattern, as OpenAPI's format `byte` refuses "". Only the schema checks it: views are parsed too often.
+_BASE64_PATTERN = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z"
+Base64 = Annotated[
+    str,
+    Meta(extra_json_schema={"pattern": _BASE64_PATTERN}, extra={"advice": "encode it as padded base64 on one line"}),
+]
 
 # Kubernetes' own types stay as they were written; the schema names only what our rules read.
 PodSpec = Annotated[Json, Meta(extra={"embeds": "PodSpec"})]
 Container = Annotated[Json, Meta(extra={"embeds": "Container"})]
 Resources = Annotated[Json, Meta(extra={"embeds": "ResourceRequirements"})]
+
+
+def decoded_size(base64: str) -> int:
+    return len(base64.rstrip("=")) * 3 // 4
 
 
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):

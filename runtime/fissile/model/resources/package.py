@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import Base64, EnvironmentRef, Resource, Status, Value
+from fissile.model.resources.fields import Base64, EnvironmentRef, Resource, Status, Value, decoded_size
 from fissile.model.rules import AdmissionRule, Rule, SchemaRule, Violation
 from fissile.model.rules.references import foreign_namespace
 
@@ -50,7 +50,7 @@ class Package(Resource, frozen=True, kw_only=True):
 
 def _large_literals(package: Package) -> Iterator[Violation]:
     for name, archive in (("source", package.spec.source), ("deployment", package.spec.deployment)):
-        size = len("".join(archive.literal.split()).rstrip("=")) * 3 // 4
+        size = decoded_size(archive.literal)
         if size > MAX_LITERAL_BYTES:
             yield Violation(
                 f"spec.{name}.literal",
