@@ -5,7 +5,6 @@ config:
   fissile:router:
     options:
       debugErrors: true
-      drainDelaySeconds: 2
   fissile:archives:
     volume:
       size: 2Gi

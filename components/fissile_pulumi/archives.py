@@ -41,7 +41,7 @@ class S3(Section, frozen=True, kw_only=True):
     role_arn: Text | None = None  # a role that Pulumi assumes to manage it
     # The pods' own key. With no key and no `existingSecret`, they use their service account's workload identity.
     access_key_id: Text | None = None
-    secret_access_key: Secret | None = None  # and its secret
+    secret_access_key: Secret | None = None  # that key's secret
     existing_secret: ObjectName | None = None  # a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
 
     def conflicts(self) -> Conflicts:
@@ -54,8 +54,8 @@ class S3(Section, frozen=True, kw_only=True):
 
 
 class ArchivesArgs(Section, frozen=True, kw_only=True):
-    volume: Volume = Volume()  # used unless `s3` is set
-    s3: S3 | None = None
+    volume: Volume = Volume()
+    s3: S3 | None = None  # a bucket in place of the volume
 
     def conflicts(self) -> Conflicts:
         if self.s3 and self.volume != Volume():

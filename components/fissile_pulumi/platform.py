@@ -10,6 +10,7 @@ from fissile import __version__
 from fissile.model.resources.fields import Json
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.keda import Keda, KedaArgs
 from fissile_pulumi.manifests import monitoring, tenancy
 from fissile_pulumi.manifests.monitoring import Monitoring
 from fissile_pulumi.objects import Component
@@ -114,9 +115,6 @@ class Platform(Component):
     def _keda(self, args: PlatformArgs) -> list[pulumi.Resource]:
         if (keda := args.keda).mode == "off":
             return []
-        # It loads the provider's typed classes, which takes seconds.
-        from fissile_pulumi.keda import Keda, KedaArgs
-
         first: list[pulumi.Resource] = [self.foundation]
         if keda.mode == "install" and keda.create_namespace:
             first = [self.add(tenancy.namespace(keda.namespace, "restricted", {}), first, label="keda")]

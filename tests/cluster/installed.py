@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 from pulumi import automation
 
+from fissile.client import manifests
 from fissile.model import kinds
 from fissile.model.settings.workers import WORKER_LABEL
 from tests.harness import engine
@@ -59,20 +60,15 @@ class Installed:
 
     def deploy(self, name, code, namespace="default", **spec):
         """A Python function with the route `/name`, on a pool of one. `spec` adds to the Function's."""
-        environment = {"namespace": namespace, "name": "python"}
-        runtime = {"image": "builtin:python"}
-        self.api.apply(
-            kinds.ENVIRONMENT.manifest(namespace, "python", spec=dict(version=3, poolsize=1, runtime=runtime))
-        )
+        runtime = {"version": 3, "poolsize": 1, "runtime": {"image": "builtin:python"}}
         archive = {"type": "literal", "literal": base64.b64encode(code.encode()).decode()}
-        self.api.apply(kinds.PACKAGE.manifest(namespace, name, spec=dict(environment=environment, deployment=archive)))
-        defaults = {
-            "environment": environment,
-            "package": {"packageref": {"namespace": namespace, "name": name}},
-            "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": {"ExecutorType": "poolmgr"}},
-        }
-        self.api.apply(kinds.FUNCTION.manifest(namespace, name, spec=defaults | spec))
-        route = {"relativeurl": f"/{name}", "methods": ["GET", "POST"], "functionref": {"type": "name", "name": name}}
+        package = {"environment": manifests.reference(namespace, "python"), "deployment": archive}
+        route = manifests.route(name, f"/{name}", methods=["GET", "POST"])
+        self.api.apply(kinds.ENVIRONMENT.manifest(namespace, "python", spec=runtime))
+        self.api.apply(kinds.PACKAGE.manifest(namespace, name, spec=package))
+        self.api.apply(
+            kinds.FUNCTION.manifest(namespace, name, spec=manifests.function(namespace, "python", name) | spec)
+        )
         self.api.apply(kinds.HTTP_TRIGGER.manifest(namespace, name, spec=route))
 
     def call(self, path, method="GET", base=None, **options):

@@ -4,7 +4,6 @@ A cluster holds one install, so those tests are put together, after the ones tha
 With FISSILE_TEST_KEEP=1, `dev` outlives the run, and the next run only brings it up to date.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -129,7 +128,7 @@ class Installs:
     @contextmanager
     def _turn(self, folder):
         """Has the cluster alone. Gives what a kept install was made from, or None in a cluster that was emptied."""
-        with self.cluster._taking_turn(fcntl.LOCK_EX):
+        with self.cluster.exclusively():
             source, uid = folder / "source", folder / "uid"
             kept = uid.exists() and uid.read_text() == self._uid()
             if not kept:
@@ -154,7 +153,7 @@ class Installs:
 
 _SMALL = {"resources": {"requests": {"cpu": "25m", "memory": "64Mi"}}}
 _SCALED_DOWN = {
-    "router": {**_SMALL, "autoscaling": {"maxReplicas": 3}, "options": {"drainDelaySeconds": 2}},
+    "router": {**_SMALL, "autoscaling": {"maxReplicas": 3}},
     "executor": _SMALL,
     "keda": {"mode": "off"},
 }

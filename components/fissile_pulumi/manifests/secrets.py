@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from pulumi import Input, Output
 
@@ -11,7 +12,7 @@ from fissile.wire.keys import Keyring
 from fissile_pulumi.manifests.meta import manifest
 
 
-def secret(namespace: str, name: str, values: Mapping[str, Input[str] | Input[bytes]], type_: str = "Opaque") -> Json:
+def secret(namespace: str, name: str, values: Mapping[str, Input[Any]], type_: str = "Opaque") -> Json:
     """As `data`: server-side apply cannot remove a key that it wrote as `stringData`."""
     data = {key: Output.from_input(value).apply(encoded) for key, value in values.items()}
     return manifest("v1", "Secret", namespace, name, type=type_, data=data)

@@ -129,7 +129,7 @@ def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]
 
 def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role], mounts: Sequence[Mount]) -> Json:
     settings = dict(entry.as_variable() for role in roles for entry in role.settings)
-    variables = [
+    variables: list[Json] = [
         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
         # Kubernetes expands `$(NAME)` in a value, and reads `$$` as `$`.

@@ -1,5 +1,7 @@
 """The executor, which starts and stops the workers."""
 
+from typing import Annotated
+
 import pulumi
 
 from fissile.model import kinds
@@ -9,6 +11,7 @@ from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.role import Role, Service
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.values import derived
 from fissile_pulumi.settings.workload import WorkloadArgs
 
 # What it takes to run `Workers` on pods.
@@ -20,7 +23,7 @@ WORKER_RULES = [
 
 
 class ExecutorArgs(WorkloadArgs, frozen=True, kw_only=True):
-    options: ExecutorSettings = ExecutorSettings()
+    options: Annotated[ExecutorSettings, derived("port")] = ExecutorSettings()
 
 
 class Executor(Part):

@@ -31,7 +31,7 @@ class OwnCertificate(Section, frozen=True, kw_only=True):
 class WebhookArgs(WorkloadArgs, frozen=True, kw_only=True):
     generation: Generation = 1  # of the generated certificate; raise it for a new one
     cert_manager: bool = False  # have cert-manager issue and renew the certificate
-    own_certificate: OwnCertificate | None = None
+    own_certificate: OwnCertificate | None = None  # in place of a generated one
 
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()

@@ -24,7 +24,7 @@ Mirror = Annotated[
 
 class Images(Section, frozen=True, kw_only=True):
     repository: str = tags.LOCAL_REPOSITORY  # what was given to `fissile images push`; the default is for `--kind`
-    overrides: dict[str, Reference] = {}  # a whole reference in place of ours, by name: `platform`, `python`...
+    overrides: dict[str, Reference] = {}  # a whole reference in place of ours, by name, such as `platform`
     mirror: Mirror | None = None  # takes the place of the registry's host in every third-party image
     pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"  # for the platform and the workers
     pull_secrets: list[ObjectName] = []  # each must exist in the install namespace and in every served one
@@ -78,7 +78,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     istio: bool = False  # run the platform and the workers with Istio's sidecars
     log_level: Literal["debug", "info", "warning", "error"] = "info"  # of every service
     api_qps: Annotated[float, Meta(gt=0)] = 100  # each process's requests per second to the API server
-    api_burst: Annotated[int, Meta(ge=1)] = 200  # and how many it may send at once
+    api_burst: Annotated[int, Meta(ge=1)] = 200  # how many such requests it may send at once
     images: Images = Images()
     pods: Pods = Pods()
     internal_auth: InternalAuth = InternalAuth()

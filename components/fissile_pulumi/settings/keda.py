@@ -13,7 +13,7 @@ class KedaSettings(Section, frozen=True, kw_only=True):
     watch_namespaces: list[Name] = []  # where it may scale and read Secrets; empty for all. A change restarts it
     replicas: Replicas = 1  # of its operator and of its metrics adapter
     operator_image: Reference | None = None  # a whole reference, which wins over `images.mirror`
-    adapter_image: Reference | None = None  # likewise
+    adapter_image: Reference | None = None  # the same for the metrics adapter
     resources: dict[Literal["requests", "limits"], dict[str, Quantity]] = {}  # of each, in place of its own
     service_account_annotations: dict[str, Text] = {}  # for workload identity
     cluster_domain: str = "cluster.local"  # the cluster's DNS suffix

@@ -76,7 +76,9 @@ class _Reader:
                 return self._struct(shape, cls, given, path)
             case inspect.DictType(key_type, item_type), Mapping() as given:
                 return {
-                    self.read(Shape.of(key_type), key, path): self.read(Shape.of(item_type), item, f"{path}.{key}")
+                    self.read(Shape.of(key_type), key, f"{path} has a key that"): self.read(
+                        Shape.of(item_type), item, f"{path}.{key}"
+                    )
                     for key, item in given.items()
                 }
             case inspect.CollectionType(item_type), list() | tuple() as given:
@@ -129,6 +131,8 @@ class _Reader:
 def _unpacked(shape: Shape, value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         return _as_mapping(value)
+    if value is None and isinstance(shape.type, inspect.StructType):
+        return {}
     if isinstance(value, str) and isinstance(
         shape.type, inspect.StructType | inspect.DictType | inspect.CollectionType
     ):

@@ -5,19 +5,28 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
+from fissile.client.text import read_text
+from fissile.model.errors import UserError
 from fissile_pulumi.settings.parse import SettingsError, nearest
 
-LARGEST_BYTES = 1 << 20
 MOST_VALUES = 100_000  # counting each use of an alias
 DEEPEST = 50
 WITHHELD = "<a secret that is not rendered: set your own>"
 
 
-class _Loader(yaml.SafeLoader):
-    """Pulumi reads YAML 1.2, where `off`, `1:30` and a date are text, and it refuses a key that is there twice."""
+class _Loader(Composer, yaml.CSafeLoader):
+    """Pulumi reads YAML 1.2, where `off`, `1:30` and a date are text, and it refuses a key that is there twice.
+
+    libyaml takes tabs where Pulumi does. Its own composer would overflow the C stack on deep nesting.
+    """
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -35,22 +44,22 @@ for _tag, _pattern in {
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})\\Z"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})\\Z"), None)
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
     try:
-        if path.stat().st_size > LARGEST_BYTES:
-            raise SettingsError(f"{path} is larger than {LARGEST_BYTES >> 20} MiB. Is it the right file?")
-        content = yaml.load(path.read_bytes(), _Loader)
+        content = yaml.load(text := read_text(path), _Loader)
+    except UserError as error:
+        raise SettingsError(str(error)) from None
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        fix = "Indent with spaces" if "\\t" in str(error.problem) else "Correct it"
+        fix = "Indent with spaces" if re.search(r"(?m)^ *\t", text) else "Correct it"
         raise SettingsError(f"{path}{line} is not valid YAML: {error.problem}. {fix}.") from None
     except yaml.YAMLError:
-        raise SettingsError(f"{path} is not UTF-8 text. Save it as that.") from None
+        raise SettingsError(f"{path} holds control characters. Remove them.") from None
     except RecursionError:
         raise SettingsError(f"{path} is nested more than {DEEPEST} deep. Flatten it.") from None
     if not isinstance(content, dict | None):

@@ -1,0 +1,45 @@
+"""What stops an install, through the real engine. None of these gets as far as a service."""
+
+import time
+
+import pytest
+from pulumi.automation.errors import CommandError
+
+from fissile.model.crds import crds
+from tests.harness import engine
+from tests.harness.reset import CRDS
+
+
+@pytest.fixture
+def stack(empty_cluster, pulumi_stack):
+    return pulumi_stack("dev")
+
+
+def refusal(operation):
+    with pytest.raises(CommandError) as raised:
+        operation()
+    assert "Traceback" not in str(raised.value)
+    return " ".join(str(raised.value).split())
+
+
+def test_a_misspelt_key_stops_the_preview(stack):
+    engine.configure(stack, {"router": {"replcas": 2}, "logLevel": "verbose"})
+    said = refusal(stack.preview)
+    assert "router.replcas is not a setting; the nearest is router.replicas" in said
+    assert "logLevel must be one of debug, info, warning, error" in said
+
+
+def test_a_missing_image_fails_within_a_minute(stack, images, api):
+    engine.configure(stack, {"images": {"repository": f"{images.repository}-never-pushed"}})
+    started = time.monotonic()
+    said = refusal(stack.up)
+    assert time.monotonic() - started < 60
+    assert f"Run `fissile images push {images.repository}-never-pushed`" in said
+    assert api.items("/api/v1/namespaces/fission/pods") == []
+    assert api.find(f"{CRDS}/functions.fission.io") is None
+    stack.destroy()
+
+
+def test_crds_that_are_someone_elses_stop_the_preview(stack, empty_cluster):
+    with empty_cluster.with_crds(crds()[:1]):
+        assert "exists and is not Fissile's" in refusal(stack.preview)

@@ -1,0 +1,53 @@
+"""The decisions of the checks. The cluster tests run them through the engine."""
+
+import pytest
+
+from fissile.model.errors import UserError
+from fissile_pulumi.steps.image_check import pulled
+from fissile_pulumi.steps.preflight import OWNER, owner_problem, version_problem
+
+
+@pytest.mark.parametrize(
+    ("minor", "refused"), [("31", True), ("9", True), ("31+", True), ("32", False), ("34+", False)]
+)
+def test_the_kubernetes_version(minor, refused):
+    problem = version_problem({"major": "1", "minor": minor, "gitVersion": "v1.x"})
+    assert problem == ("The cluster runs Kubernetes v1.x. Upgrade it to 1.32 or later." if refused else None)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "ours", "said"),
+    [
+        ({OWNER: "fissile/dev"}, {"fissile/dev"}, None),
+        ({OWNER: "fissile/dev"}, {"fissile/prod"}, "another install of Fissile, the stack fissile/dev"),
+        ({OWNER: "fissile/dev"}, set(), "another install of Fissile"),
+        ({}, {"fissile/dev"}, "Fission is or was installed here"),
+    ],
+)
+def test_whose_a_crd_is(annotations, ours, said):
+    problem = owner_problem({"metadata": {"name": "functions.fission.io", "annotations": annotations}}, ours)
+    assert said in problem if said else problem is None
+
+
+def pod(**status):
+    return {"spec": {"containers": [{"image": "r/f:t"}]}, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("state", "outcome"),
+    [({"waiting": {"reason": "ContainerCreating"}}, False), ({"running": {}}, True), ({"terminated": {}}, True)],
+)
+def test_an_image_is_there_once_its_container_starts(state, outcome):
+    assert pulled(pod(containerStatuses=[{"state": state}]), "") is outcome
+
+
+@pytest.mark.parametrize("reason", ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"])
+def test_a_failed_pull_ends_the_wait(reason):
+    with pytest.raises(UserError, match=r"cannot pull r/f:t\. Push it\. The node said: denied"):
+        pulled(pod(containerStatuses=[{"state": {"waiting": {"reason": reason, "message": "denied"}}}]), "Push it.")
+
+
+def test_a_pod_with_no_node_is_waited_for_and_a_refused_one_is_not():
+    assert not pulled(pod(phase="Pending"), "")
+    with pytest.raises(UserError, match="no memory"):
+        pulled(pod(phase="Failed", message="no memory"), "")
