@@ -62,7 +62,8 @@ def run_preview(stack_name: str) -> Preview:
 
     try:
         stack = automation.select_stack(stack_name, work_dir=".")
-        return Preview(steps, stack.preview(diff=True, color="never", on_event=note).stdout)
+        result = stack.preview(diff=True, color="never", on_event=note)
+        return Preview(steps, result.stdout + result.stderr)
     except automation.CommandError as error:
         return Preview(steps, str(error), failed=True)
 
