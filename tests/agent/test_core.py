@@ -137,6 +137,27 @@ async def test_a_restarted_runtime_gets_no_call(agent, proxy, python):
     await eventually(lambda: phase_is(agent, "ended"))
 
 
+async def test_clients_that_hang_up_leak_no_slot(agent, proxy):
+    source = """
+import itertools, flask
+def main():
+    if flask.request.path == '/stream':
+        return (f'data: {n}\\n\\n' for n in itertools.count())
+    return str(len(flask.request.get_data()))
+"""
+    await agent.specialize(make_order(source))
+    for start in (b"GET /stream HTTP/1.1\r\n", b"POST / HTTP/1.1\r\nContent-Length: 9\r\n") * 2:
+        client = await proxy.client()
+        client.write(start + b"Host: a\r\n\r\n")
+        if start.startswith(b"GET"):
+            await client.reader.readuntil(b"data: 3")
+        await eventually(lambda: agent.calls == 1)
+        client.hang_up()
+        await eventually(lambda: agent.calls == 0)
+        assert (await proxy.call("/", "POST", body=b"a" * 1_000_000)).body == b"1000000"
+    assert proxy.events == ["abandoned", "finished"] * 4
+
+
 async def test_once_only_takes_one_call(agent, proxy, tmp_path):
     await agent.specialize(make_order(STEERED, once_only=True, slots=5))
     only = await begin_held_call(proxy, tmp_path / "gate")

@@ -213,7 +213,7 @@ class Response(Head):
         self.status = parser.get_status_code()
         self.length = UNTIL_CLOSE
         self.upgrade = self.note = None
-        self.keep_alive = line.startswith(b"HTTP/1.1 ")
+        self.keep_alive = line[:9] == b"HTTP/1.1 "
         if self.status < 100 or not (self.keep_alive or line.startswith(b"HTTP/1.0 ")):
             raise BadMessage("the status line is not HTTP/1.x")
         for index in range(1, len(parts), 3):

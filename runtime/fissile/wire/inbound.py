@@ -10,9 +10,10 @@ import asyncio
 import logging
 import socket
 import struct
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from fissile.wire.bodies import Decoder, decoder_for
+from fissile.wire.channel import Channel
 from fissile.wire.heads import END_OF_HEAD, UNTIL_CLOSE, BadMessage, check_start_of_request, status_line
 from fissile.wire.limits import HELD_BYTES
 from fissile.wire.patience import Patience
@@ -24,16 +25,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Inbound(asyncio.Protocol):
-    transport: asyncio.Transport
-
+class Inbound(Channel):
     def __init__(self, server: "Server") -> None:
+        super().__init__()
         self.server = server
         self.peer = b""
         self.request: Request | None = None
         self.unread = b""
         self.served = self.body_bytes = self.writes = 0
-        self.backlogged = self.relay_full = self.paused = False
+        self.backlogged = self.relay_full = False
         self.half_closed = self.closing = self.ends_by_closing = False
         self._limits = server.limits
         self._decoder: Decoder | None = None
@@ -41,7 +41,7 @@ class Inbound(asyncio.Protocol):
         self._patience = Patience(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
         address = transport.get_extra_info("peername")
         if isinstance(address, tuple):
             self.peer = address[0].removeprefix("::ffff:").encode()
@@ -92,8 +92,7 @@ class Inbound(asyncio.Protocol):
 
     def write(self, data: bytes) -> None:
         self.writes += 1
-        if not self.transport.is_closing():
-            self.transport.write(data)
+        super().write(data)
 
     def finish(self, last_bytes: bytes) -> None:
         """Ends the open request's response, and goes on to the next request."""
@@ -103,8 +102,7 @@ class Inbound(asyncio.Protocol):
         self.request = self._decoder = request.relay = request.on_gone = None
         self.served += 1
         self.relay_full = False
-        if not self.transport.is_closing():
-            self.transport.write(last_bytes)
+        self.server.batch.add(self, last_bytes)
         if not request.keep_alive:
             if not request.complete:
                 request.abandon()
@@ -130,12 +128,8 @@ class Inbound(asyncio.Protocol):
             pause = len(self.unread) > HELD_BYTES
         else:
             pause = self.relay_full or request.holds_enough
-        if pause != self.paused and not self.half_closed and not self.transport.is_closing():
-            self.paused = pause
-            if pause:
-                self.transport.pause_reading()
-            else:
-                self.transport.resume_reading()
+        if not self.half_closed:
+            self.pause(pause)
 
     def refuse(self, status: int, problem: str) -> None:
         if self.request is not None and self.request.responded:
@@ -166,10 +160,11 @@ class Inbound(asyncio.Protocol):
         if self.closing:
             return
         self.closing, self.unread = True, b""
-        if self.half_closed or not linger or self.transport.is_closing():
+        if self.half_closed or not linger:
+            self.flush()
             self.transport.close()
         else:
-            self.transport.write_eof()
+            self.write_eof()
             self.regulate()
         self._abandon()
 

@@ -8,14 +8,14 @@ Invariants:
 - `_release` may start the next call on this connection, so nothing after it reads the call's state from `self`.
 """
 
-import asyncio
 import logging
 import math
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from fissile.wire.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
 from fissile.wire.calls import Call, Outcome, Refusal
+from fissile.wire.channel import Channel
 from fissile.wire.heads import CHUNKED, END_OF_HEAD, UNTIL_CLOSE, BadMessage, Response
 from fissile.wire.limits import HELD_BYTES, RESPONSE_HEAD_BYTES
 
@@ -28,10 +28,9 @@ _METHODS_WITH_BODY = frozenset((b"POST", b"PUT", b"PATCH"))
 _REFUSALS: dict[bytes, Refusal] = {b"busy": "busy", b"gone": "gone", b"unreachable": "unreachable"}
 
 
-class Outbound(asyncio.Protocol):
-    transport: asyncio.Transport
-
+class Outbound(Channel):
     def __init__(self, pool: "Pool") -> None:
+        super().__init__()
         self.pool = pool
         self.call: Call | None = None
         self.deadline = math.inf
@@ -39,7 +38,7 @@ class Outbound(asyncio.Protocol):
         self._unread = b""
         self._decoder: Decoder | None = None
         self._sent_all = self._holding = self._chunking = self._keep_alive = self._until_close = False
-        self._full = self._paused = False
+        self._full = False
 
     def transmit(self, call: Call, own_fields: bytes) -> None:
         request = call.request
@@ -62,9 +61,10 @@ class Outbound(asyncio.Protocol):
             self._holding = self.pool.to_agent
             if self._holding:
                 own_fields += b"Expect: 100-continue\r\n"
-        self.transport.write(
-            b"%b %b HTTP/1.1\r\n%b%b\r\n%b" % (request.method, call.target, own_fields, call.fields, bytes(body))
+        message = b"".join(
+            (request.method, b" ", call.target, b" HTTP/1.1\r\n", own_fields, call.fields, b"\r\n", body)
         )
+        request.connection.server.batch.add(self, message)
         if not whole and not self._holding:
             request.stream_body()
 
@@ -90,37 +90,28 @@ class Outbound(asyncio.Protocol):
     # From the client's side.
 
     def on_request_body(self, data: bytes, last: bool) -> None:
-        if self.transport.is_closing():
-            return
         self._sent_all = last
         if self._decoder is None:
             self.deadline = monotonic() + self.timeout
         if self._chunking:
             data = chunk(data) + LAST_CHUNK if last else chunk(data)
-        if data:
-            self.transport.write(data)
+        self.write(data)
         if last and self.call is not None and self.call.request.length == UNTIL_CLOSE:
-            self.transport.write_eof()
+            self.write_eof()
 
     def on_client_backlog(self, full: bool) -> None:
-        if self.call is not None and full != self._paused and not self.transport.is_closing():
-            self._paused = full
-            if full:
-                self.transport.pause_reading()
-            else:
-                self.transport.resume_reading()
+        # Before the head, reading goes on: a refusal or an answer that fits one read needs no room.
+        if self._decoder is not None:
+            self.pause(full)
 
     def on_client_gone(self) -> None:
         if self._decoder is not None:
             self.fail("abandoned")
-        elif self.call is not None and not self._sent_all and not self.transport.is_closing():
+        elif self.call is not None and not self._sent_all:
             self._holding = False
-            self.transport.write_eof()
+            self.write_eof()
 
     # From the worker's side.
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
 
     def pause_writing(self) -> None:
         self._hold_client_back(True)
@@ -200,6 +191,7 @@ class Outbound(asyncio.Protocol):
         if rest is None:
             self.deadline = math.inf
             self._keep_alive, self._until_close = response.keep_alive, length == UNTIL_CLOSE
+            self.pause(request.connection.backlogged)
             request.begin_response(response, data, False, False)
             return
         self._release(call, "finished", response.keep_alive and not rest)
@@ -227,6 +219,7 @@ class Outbound(asyncio.Protocol):
         call.on_response(response)
         self.deadline, self._decoder = math.inf, decoder_for(UNTIL_CLOSE)
         self._until_close, self._chunking = True, False
+        self.pause(call.request.connection.backlogged)
         call.request.begin_tunnel(response, data)
 
     def _take_note(self, call: Call, response: Response, reusable: bool) -> None:
@@ -238,9 +231,10 @@ class Outbound(asyncio.Protocol):
         call.on_refused(refusal)
 
     def _release(self, call: Call, outcome: Outcome | None, reusable: bool) -> None:
-        if self._paused:
-            self.on_client_backlog(False)
+        if self.paused:
+            self.pause(False)
         self.call = self._decoder = call.request.relay = None
+        call.request.connection.relay_full = False
         if outcome is not None:
             call.request.on_gone = None
         reusable = reusable and self._sent_all and not self._full

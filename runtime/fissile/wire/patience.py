@@ -3,6 +3,7 @@
 import socket
 from typing import TYPE_CHECKING, Literal
 
+from fissile.wire.channel import Channel
 from fissile.wire.heads import UNTIL_CLOSE
 from fissile.wire.request import CONTINUE
 
@@ -66,6 +67,6 @@ class Patience:
             connection.cut()
         elif not self._probed and not request.is_http10:
             self._probed = True
-            connection.transport.write(CONTINUE)
+            Channel.write(connection, CONTINUE)  # not counted as a sign of life
         elif connection.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             connection.transport.abort()

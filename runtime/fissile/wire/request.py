@@ -145,7 +145,7 @@ class Request(RequestHead):
             framing, self._chunking = b"Transfer-Encoding: chunked\r\n", True
             data = chunk(data) + LAST_CHUNK if last else chunk(data)
         line = status_line(response.status)
-        message = b"%b\r\n%b%b%b\r\n%b" % (line, response.fields, framing, self._persistence(), data)
+        message = b"".join((line, b"\r\n", response.fields, framing, self._persistence(), b"\r\n", data))
         if last:
             self.connection.finish(message)
         else:

@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import Callable
 
+from fissile.wire.channel import WriteBatch
 from fissile.wire.inbound import Inbound
 from fissile.wire.limits import Limits
 from fissile.wire.request import Request
@@ -42,6 +43,7 @@ class Server:
         self.farewell = farewell
         self.allows_half_close = allows_half_close
         self.loop = asyncio.get_running_loop()
+        self.batch = WriteBatch(self.loop)
         self.connections: set[Inbound] = set()
         self.draining = self.closed = False
         self._listeners: list[asyncio.Server] = []
@@ -80,6 +82,7 @@ class Server:
         self._stop_accepting()
         self.closed = True
         self._sweeper.cancel()
+        self.batch.flush()
         for connection in list(self.connections):
             connection.transport.abort()
 

@@ -1,0 +1,65 @@
+"""What connections on both sides share: writes that can wait for the end of the loop's turn, and paused reads.
+
+A write wakes its reader, which often takes the core and its caches. So the warm path does a turn's parsing and
+routing first, and all of that turn's writes afterwards.
+
+Invariant: a channel holds back at most one write, and sends it before any other, so order and back-pressure hold.
+"""
+
+import asyncio
+from typing import cast
+
+
+class Channel(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.paused = False
+        self.held = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def write(self, data: bytes) -> None:
+        if self.held:
+            data, self.held = self.held + data, b""
+        if data and not self.transport.is_closing():
+            self.transport.write(data)
+
+    def flush(self) -> None:
+        Channel.write(self, b"")
+
+    def write_eof(self) -> None:
+        self.flush()
+        if not self.transport.is_closing():
+            self.transport.write_eof()
+
+    def pause(self, paused: bool) -> None:
+        if paused != self.paused and not self.transport.is_closing():
+            self.paused = paused
+            if paused:
+                self.transport.pause_reading()
+            else:
+                self.transport.resume_reading()
+
+
+class WriteBatch:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._channels: list[Channel] = []
+
+    def add(self, channel: Channel, data: bytes) -> None:
+        if channel.held:
+            channel.write(data)
+            return
+        if not self._channels:
+            self._loop.call_soon(self.flush)
+        channel.held = data
+        self._channels.append(channel)
+
+    def flush(self) -> None:
+        channels, self._channels = self._channels, []
+        for channel in channels:
+            data, channel.held = channel.held, b""
+            if data and not channel.transport.is_closing():
+                channel.transport.write(data)
