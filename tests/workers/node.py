@@ -1,6 +1,7 @@
 """A node of its own process, for tests that kill one."""
 
 import asyncio
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -44,5 +45,6 @@ async def serve(home, mode, image):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     with suppress(KeyboardInterrupt):
         asyncio.run(serve(*sys.argv[1:]))

@@ -74,6 +74,13 @@ async def test_a_crash_takes_the_handlers_children_and_leaves_its_log(site, tmp_
     assert log.read_text().splitlines()[-2:] == ["hello", "fissile: the runtime was ended by SIGKILL"]
 
 
+async def test_memory_counts_a_child_in_a_session_of_its_own(site):
+    worker = await site.serving(site.group(template=replace(PYTHON, resources={"limits": {"memory": "100Mi"}})))
+    hog = "import time; held = b'x' * (150 << 20); time.sleep(600)"
+    await site.call(worker, f"subprocess.Popen([sys.executable, '-c', {hog!r}], start_new_session=True).pid")
+    await eventually(lambda: "out of memory" in site.latest(worker).problem)
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 async def test_no_process_outlives_the_node_and_no_stranger_is_touched(tmp_path, ending):
     stranger = subprocess.Popen(["sleep", "600"], env={**os.environ, MARK: f"{tmp_path}/workers-of-another/w"})

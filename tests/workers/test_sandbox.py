@@ -3,6 +3,7 @@
 import base64
 import signal
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,7 @@ import pytest
 
 from tests.harness import install
 from tests.support.waiting import eventually
-from tests.support.workers import local_site
+from tests.support.workers import PYTHON, local_site
 from tests.workers.contract import WorkersContract
 from tests.workers.node import is_alive, start_node
 
@@ -73,3 +74,17 @@ async def test_a_bubblewrap_that_fails_is_reported_and_functions_still_run(tmp_p
     async with local_site(tmp_path / "home") as site:
         assert "no namespaces" in site.workers.notices()[0]
         assert await site.evaluate(await site.serving(site.group()), "1 + 1") == 2
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("bash", "#!/bin/sh\nprintf hello"),
+        ("node", "module.exports = async () => ({status: 200, body: 'hello'})"),
+    ],
+)
+async def test_other_languages_find_their_interpreters_and_libraries(site, language, code):
+    install.require("node", "npm")
+    worker = await site.serving(site.group(template=replace(PYTHON, image=f"builtin:{language}")), code=code)
+    assert await site.call(worker) == (200, b"hello")

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,24 +12,35 @@ import psutil
 MARK = "FISSILE_WORKER_DIR"
 
 
-def over_memory(limits: Mapping[int, int]) -> set[int]:
-    """Of the given leaders and their limits in bytes, those whose family uses more."""
-    children: dict[int, list[int]] = defaultdict(list)
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            # An orphan no longer descends from the leader, but is still in its session.
-            session = os.getsid(pid)
-            children[session if session in limits else psutil.Process(pid).ppid()].append(pid)
-    over = set()
-    for leader, limit in limits.items():
-        family, found = {leader}, [leader]
-        while found:
-            found = [pid for parent in found for pid in children.get(parent, ()) if pid not in family]
-            family.update(found)
-        # The quick figure counts shared pages once for each process, so it can only acquit.
-        if _memory(family, exact=False) > limit and _memory(family, exact=True) > limit:
-            over.add(leader)
-    return over
+class MemoryMeter:
+    def __init__(self) -> None:
+        # Asking for every process's parent several times a second would take the router's time.
+        self._parents: dict[int, int] = {}
+
+    def over(self, limits: Mapping[int, int]) -> set[int]:
+        """Of the given leaders and their limits in bytes, those whose family uses more."""
+        children = self._children(limits)
+        over = set()
+        for leader, limit in limits.items():
+            family, found = {leader}, [leader]
+            while found:
+                found = [pid for parent in found for pid in children.get(parent, ()) if pid not in family]
+                family.update(found)
+            # The quick figure counts shared pages once for each process, so it can only acquit.
+            if _memory(family, exact=False) > limit and _memory(family, exact=True) > limit:
+                over.add(leader)
+        return over
+
+    def _children(self, leaders: Collection[int]) -> dict[int, list[int]]:
+        known, self._parents = self._parents, {}
+        children = defaultdict(list)
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                parent = self._parents[pid] = known[pid] if pid in known else psutil.Process(pid).ppid()
+                # An orphan no longer descends from the leader, but is still in its session.
+                session = os.getsid(pid)
+                children[session if session in leaders else parent].append(pid)
+        return children
 
 
 def _memory(pids: set[int], *, exact: bool) -> int:

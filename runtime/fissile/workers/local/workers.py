@@ -263,6 +263,7 @@ class LocalWorkers(WorkerFeed):
 
     async def _police(self) -> NoReturn:
         """A container's engine enforces its limit. A process has only this."""
+        meter = census.MemoryMeter()
         while True:
             await asyncio.sleep(MEMORY_CHECK_SECONDS)
             limited = {
@@ -273,7 +274,7 @@ class LocalWorkers(WorkerFeed):
             }
             if limited:
                 limits = {pid: worker.recipe.memory for pid, worker in limited.items()}
-                for pid in await asyncio.to_thread(census.over_memory, limits):
+                for pid in await asyncio.to_thread(meter.over, limits):
                     limited[pid].end(out_of_memory(limited[pid].recipe))
 
     async def _prune(self) -> NoReturn:
