@@ -103,7 +103,7 @@ class Fleet:
 
     def _group_changed(self, holder: str) -> None:
         if scaler := self._by_uid.get(holder):
-            scaler.settle()
+            scaler.groups_changed()
         self._on_news(holder)
 
     def _instance_gone(self, instance: Instance) -> None:

@@ -154,10 +154,11 @@ class FunctionReconciler:
         return plan, None
 
     def _outcome(self, scaler: Scaler, plan: Plan | None) -> Outcome | None:
-        """A function's own group can fail before any start is tried."""
+        """A group can fail before any start is tried."""
         if plan is None:
             return None
-        problem = self._fleet.groups.problem(plan.deployment) if plan.deployment else None
+        groups = self._fleet.groups
+        problem = groups.problem(plan.deployment) if plan.deployment else groups.refusal(plan.pool)
         if problem and plan is scaler.assignment.serving:
             return Outcome.of(plan.inputs.digest, problem)
         return scaler.outcomes.get(plan.revision)

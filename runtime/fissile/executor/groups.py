@@ -94,6 +94,10 @@ class Groups:
     def problem(self, group: Group) -> NoWorker | None:
         return self._seen(group).problem
 
+    def refusal(self, group: Group) -> NoWorker | None:
+        """A problem so grave that the group's workers may not go on."""
+        return self._seen(group).refusal
+
     def unhonoured(self, group: Group) -> list[str]:
         return self._seen(group).unhonoured
 
@@ -151,6 +155,9 @@ class Groups:
     def _entry(self, key: Key) -> _Entry:
         return self._entries.get(key) or self._entries.setdefault(key, _Entry())
 
+    def _state(self, key: Key) -> GroupState | None:
+        return next((state for state in self._workers.groups() if (state.namespace, state.name) == key), None)
+
     def _seen(self, group: Group) -> _Entry:
         return self._entries.get((group.namespace, group.name)) or _Entry()
 
@@ -174,11 +181,14 @@ class Groups:
             return await self._remove(key, entry)
         if not group.autoscaling:
             group = replace(group, size=max(surge, group.size or 0) if entry.holders else surge)
-        unhonoured, entry.refusal = entry.unhonoured, None
+        unhonoured = entry.unhonoured
         try:
-            unhonoured = await self._workers.ensure(group)
+            unhonoured, entry.refusal = await self._workers.ensure(group), None
         except Unrunnable as error:
             entry.refusal = NoWorker(error.reason, str(error))
+            # It may have been allowed once, such as before its service account was struck off.
+            if self._state(key):
+                await self._workers.remove(*key)
         problem = self._diagnose(key, entry, group)
         if problem:
             for line in (entry.calls, entry.trials):
@@ -202,8 +212,8 @@ class Groups:
 
     def _diagnose(self, key: Key, entry: _Entry, group: Group) -> NoWorker | None:
         members = self.members(group)
-        messages = [state.problem for state in self._workers.groups() if (state.namespace, state.name) == key]
-        message = next(filter(None, [*(worker.problem for worker in members), *messages]), "")
+        state = self._state(key)
+        message = next((worker.problem for worker in members if worker.problem), state.problem if state else "")
         if not message or any(worker.ready for worker in members):
             entry.troubled_since = None
             return entry.refusal
@@ -213,7 +223,7 @@ class Groups:
         return entry.refusal or (NoWorker("WorkerUnavailable", message) if lasting else None)
 
     async def _remove(self, key: Key, entry: _Entry) -> float | None:
-        state = next((state for state in self._workers.groups() if (state.namespace, state.name) == key), None)
+        state = self._state(key)
         if state and not entry.was_wanted:
             heard_from = state.owner_uid in self._held or self._owner_gone(state.namespace, state.owner_uid)
             if not heard_from or self._now() - self._started < SETTLE_SECONDS:

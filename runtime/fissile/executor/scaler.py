@@ -105,6 +105,8 @@ class Scaler:
             return None
         if serving is None:
             return None if self.assignment.hands_off else 0
+        if self._groups.refusal(serving.deployment or serving.pool):
+            return 0
         function, fresh = serving.spec.function, self._fresh(serving)
         idle = max(function.idle_seconds, LEAST_IDLE_SECONDS)
         if instance.identity != serving.identity:
@@ -119,6 +121,12 @@ class Scaler:
             return None
         # The autoscaler decides about single workers, so they go only when all have been idle.
         return idle if self._dozing or instance.idle_seconds < idle else instance.idle_seconds + 1
+
+    def groups_changed(self) -> None:
+        serving = self.assignment.serving
+        if serving and self._groups.refusal(serving.deployment or serving.pool):
+            self._review_all()
+        self.settle()
 
     def instances_changed(self) -> None:
         self.settle()
@@ -191,7 +199,9 @@ class Scaler:
             start.cancel()
 
     def _keep_groups(self, plan: Plan | None, calls: bool) -> None:
-        groups: list[Group] = [plan.pool] if plan and plan.pool.size else []
+        # A pool with no spare is kept while its workers run, so that we hear if it is no longer allowed.
+        pooled = plan and not plan.deployment and (plan.pool.size or self._serving())
+        groups: list[Group] = [plan.pool] if plan and pooled else []
         if plan and plan.deployment:
             groups.append(replace(plan.deployment, size=self._deployment_size(plan, calls)))
         self._groups.keep(self.uid, groups)
