@@ -50,4 +50,4 @@ class Tenants:
         if self._all:
             return {None}
         # To a store, an empty name would mean every namespace.
-        return set(filter(is_dns_label, (entry.metadata.labels[names.TENANT] for entry in self._entries.all())))
+        return {name for entry in self._entries.all() if is_dns_label(name := entry.metadata.labels[names.TENANT])}

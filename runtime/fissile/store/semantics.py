@@ -157,7 +157,7 @@ def _normal(kind: Kind[Any], raw: Json) -> Json:
     for key in ("labels", "annotations"):
         if isinstance(metadata.get(key), dict):
             metadata[key] = {name: "" if value is None else value for name, value in metadata[key].items()}
-    new = {"apiVersion": kind.api_version, "kind": kind.name} | raw | {"metadata": metadata}
+    new: Json = {"apiVersion": kind.api_version, "kind": kind.name} | raw | {"metadata": metadata}
     if kind is SECRET:
         texts, data = new.pop("stringData", None) or {}, new.get("data") or {}
         if not isinstance(texts, dict) or not all(isinstance(text, str) for text in texts.values()):

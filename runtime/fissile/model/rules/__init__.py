@@ -54,4 +54,6 @@ def summary(kind: str, name: str, violations: Iterable[Violation]) -> str:
     """One line for the first few violations, which opens as the API server's does."""
     found = [str(violation) for violation in violations]
     more = f"; and {len(found) - 10} more" if len(found) > 10 else ""
-    return f'{kind} "{name[:253]}" is invalid: {"; ".join(found[:10])}{more}'
+    line = f'{kind} "{name[:253]}" is invalid: {"; ".join(found[:10])}{more}'
+    # Names and the keys in paths are the user's own text.
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
