@@ -91,7 +91,7 @@ async def test_a_call_with_a_nonce_cannot_be_replayed(router):
 
 
 async def test_signed_bodies_are_limited_singly_and_together(site):
-    router = await site.start_router(limits=RouterLimits(signed_body_bytes=2_000_000, unverified_bytes=3_000_000))
+    router = await site.start_router(limits=RouterLimits(signed_body_bytes=2_000_000, signed_bytes_in_all=3_000_000))
     body = b"x" * 2_000_000
     assert len((await call(router, HELLO, body=body)).json["body"]) == len(body)
     assert (await call(router, HELLO, body=body + b"x")).status == 413
@@ -103,6 +103,18 @@ async def test_signed_bodies_are_limited_singly_and_together(site):
     assert (await call(router, HELLO, body=b"small")).status == 200
     stalled.transport.abort()
     await router.answers(HELLO, method="POST", internal=True, headers=signed(HELLO, body=body), data=body)
+
+
+async def test_a_verified_body_counts_for_as_long_as_its_call_waits(site):
+    router = await site.start_router(limits=RouterLimits(signed_bytes_in_all=300_000))
+    await site.function("cold")
+    target, body = "/fission-function/cold", b"x" * 200_000
+    waiting = router.begin(target, internal=True, headers=signed(target, body=body), data=body)
+    await router.holds(1)
+    assert (await call(router, HELLO, body=body)).status == 429
+    await site.worker("cold")
+    assert (await waiting).status == 200
+    assert (await call(router, HELLO, body=body)).status == 200
 
 
 async def test_a_signed_caller_is_told_why_a_start_failed(site, router):

@@ -240,6 +240,18 @@ async def test_another_namespace_cannot_take_a_url_by_creating_or_by_editing(sit
     assert (await router.ask("/api/users")).seen("X-Fission-Function-Namespace") == ["aaa"]
 
 
+async def test_a_route_that_gave_up_its_url_comes_back_as_the_newest(site, router):
+    await site.deploy(namespace="other")
+    first = await site.route("/url")
+    await site.condition(first, "Ready", "True", "RouteAdmitted")
+    await site.edit_route(first, relativeurl="/{broken")
+    await site.condition(first, "Ready", "False", "MuxBuildFailed")
+    await site.condition(await site.route("/url", namespace="other"), "Ready", "True", "RouteAdmitted")
+    await site.edit_route(first, relativeurl="/url")
+    await site.condition(first, "Ready", "False", "RouteConflict")
+    assert (await router.ask("/url")).seen("X-Fission-Function-Namespace") == ["other"]
+
+
 async def test_a_settled_route_is_not_written_again(site, router):
     route = await site.route("/hello")
     await site.condition(route, "Ready", "True", "RouteAdmitted")

@@ -22,8 +22,8 @@ from flask import request
 WORKER, running = uuid.uuid4().hex, set()
 
 def main():
-    running.add(call := object())
     request.get_data()
+    running.add(call := object())
     most, until = 0, time.monotonic() + float(request.args.get("seconds", 0))
     while most == 0 or time.monotonic() < until:
         most = max(most, len(running))

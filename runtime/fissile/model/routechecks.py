@@ -7,13 +7,10 @@ from typing import NamedTuple
 from fissile.model import names
 from fissile.model.durations import parse_duration
 from fissile.model.errors import UserError
+from fissile.model.objectmeta import annotation_violations, is_dns_subdomain
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
 from fissile.model.templates import MAX_LENGTH, compile_regex, parse_template
 
-MAX_ANNOTATION_BYTES = 256 * 1024
-
-_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-_ANNOTATION_KEY = re.compile(rf"({_SUBDOMAIN}/)?[a-z0-9]([-\w.]{{0,61}}[a-z0-9])?", re.I | re.ASCII)
 _ORIGIN = re.compile(r"\*|[a-z][-+.a-z0-9]*://([-\w.]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", re.I | re.ASCII)
 _TOKEN = re.compile(r"[-!#$%&'*+.^`|~\w]+", re.ASCII)
 
@@ -39,7 +36,7 @@ def weights_of(spec: HTTPTriggerSpec) -> dict[str, int]:
 
 def _check_address(spec: HTTPTriggerSpec) -> None:
     parse_template(spec.path)
-    if spec.host and not _is_subdomain(spec.host):
+    if spec.host and not is_dns_subdomain(spec.host):
         raise UserError(f"the host {spec.host!r} is not a DNS name in lower case, such as api.example.com.")
 
 
@@ -79,19 +76,12 @@ def _check_ingress(spec: HTTPTriggerSpec) -> None:
             raise UserError(f"the Ingress path must start with / and have at most {MAX_LENGTH} characters.")
         if ingress.path != spec.path:  # a client's default, which may be a template
             compile_regex(ingress.path, "the Ingress path", posix=True)
-    if ingress.host not in ("", "*") and not _is_subdomain(ingress.host.removeprefix("*.")):
+    if ingress.host not in ("", "*") and not is_dns_subdomain(ingress.host.removeprefix("*.")):
         raise UserError(f"the Ingress host {ingress.host!r} must be *, a DNS name in lower case, or *. and one.")
-    if ingress.tls and (not _is_subdomain(ingress.tls) or names.is_platform_secret(ingress.tls)):
+    if ingress.tls and (not is_dns_subdomain(ingress.tls) or names.is_platform_secret(ingress.tls)):
         raise UserError(f"{ingress.tls!r} cannot be an Ingress's TLS Secret. Name one in the install namespace.")
-    for key in ingress.annotations:
-        if len(key.rpartition("/")[0]) > 253 or not _ANNOTATION_KEY.fullmatch(key):
-            raise UserError(f"the annotation key {key!r} is not a name such as example.com/my-setting.")
-    if sum(len(f"{key}{value}".encode()) for key, value in ingress.annotations.items()) > MAX_ANNOTATION_BYTES:
-        raise UserError(f"the Ingress annotations exceed {MAX_ANNOTATION_BYTES} bytes in all. Shorten them.")
-
-
-def _is_subdomain(text: str) -> bool:
-    return len(text) <= 253 and re.fullmatch(_SUBDOMAIN, text) is not None
+    for violation in annotation_violations(ingress.annotations, "ingressconfig.annotations"):
+        raise UserError(str(violation))
 
 
 _CHECKS: tuple[tuple[str, Callable[[HTTPTriggerSpec], None]], ...] = (

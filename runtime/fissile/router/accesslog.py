@@ -1,13 +1,12 @@
 """The Observer that logs each call when it ends."""
 
-from collections.abc import Callable
 from time import monotonic
 
 from fissile.router.answers import access_fields, access_log
 from fissile.router.call import Call
 
 
-def log_call(call: Call) -> Callable[[], None]:
+def log_call(call: Call) -> None:
     def write() -> None:
         fields = access_fields(call.request, call.id, call.status)
         fields |= {"function": "/".join(call.leg.backend.key), "seconds": round(monotonic() - call.began, 6)}
@@ -15,4 +14,4 @@ def log_call(call: Call) -> Callable[[], None]:
             fields["error"] = call.failure.message
         access_log.info("request", extra=fields)
 
-    return write
+    call.at_end(write)

@@ -45,7 +45,9 @@ class Answers:
 
     def _record(self, request: Request, status: int, path: str) -> bytes:
         request_id = new_request_id()
-        self._meters.own(path)[request.method].to_head[status].observe(0)
+        meter = self._meters.own(path)[request.method]
+        meter.to_head[status].observe(0)
+        meter.to_end.observe(0)
         if self._logs:
             access_log.info("request", extra=access_fields(request, request_id, status))
         return request_id

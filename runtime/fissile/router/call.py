@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 CLIENT_LEFT = 499
 
-Observer = Callable[["Call"], Callable[[], None] | None]
-"""Sees a call before it is sent, and may return what to run at its end."""
+Observer = Callable[["Call"], None]
+"""Sees each call before it is sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,12 @@ class Call:
         self.deadline: asyncio.TimerHandle | None = None
         self._meter = meter = leg.meters[request.method]
         meter.in_flight += 1
-        self._on_ends = [observe(self) for observe in leg.observers] if leg.observers else None
+        self._on_ends: tuple[Callable[[], None], ...] = ()
+        for observe in leg.observers:
+            observe(self)
+
+    def at_end(self, action: Callable[[], None]) -> None:
+        self._on_ends += (action,)
 
     def on_refused(self, refusal: Refusal) -> None:
         self.leg.backend.on_refused(self, refusal)
@@ -114,6 +119,7 @@ class Call:
         meter.to_end.observe(seconds)
         if self.deadline is not None:
             self.deadline.cancel()
-        if self._on_ends:
-            for on_end in filter(None, self._on_ends):
-                on_end()
+        # They refer to the call, and a cycle would keep its body in memory until the collector runs.
+        actions, self._on_ends = self._on_ends, ()
+        for action in actions:
+            action()

@@ -108,7 +108,8 @@ class TriggerController:
         if self._ingresses and ingress and ingress.status != "True":
             unexposed = Problem(ingress.reason, ingress.message)
         conditions = [_verdict("RouteAdmitted", refused), _verdict("Ready", refused or missing or unexposed)]
-        claim = claim_of(trigger, entry.address, timestamp()) if entry else trigger.status.claim
+        # A trigger that leaves the table gives up its claim, or it could come back and oust a newer route.
+        claim = claim_of(trigger, entry.address if entry else "none", timestamp())
         conditions += [ingress] if ingress else []
         await publish(self._context.store, HTTP_TRIGGER, trigger, conditions, [INGRESS_READY], claim=claim)
         return RETRY_SECONDS if unexposed else None

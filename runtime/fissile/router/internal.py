@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from contextlib import suppress
+from functools import partial
 
 from fissile.control.informer import Key
 from fissile.control.tasks import Background
@@ -24,7 +25,7 @@ from fissile.wire.signing import body_hash
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
 _HASHED_IN_A_THREAD = 1024 * 1024
-_TOO_MUCH = failures.Failure(429, "router", "too many large bodies await their signature check", failures.RETRY_SOON)
+_TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
 
 class Internal:
@@ -48,7 +49,7 @@ class Internal:
         self._verifier = verifier
         self._background = background
         self._legs: dict[Key, tuple[Leg, Leg]] = {}  # for unsigned calls, and for signed ones
-        self._unverified_bytes = 0
+        self._held_bytes = 0
         backends.subscribe(self._on_function)
 
     def __call__(self, request: Request) -> None:
@@ -62,10 +63,11 @@ class Internal:
             self.take_unsigned(request)
 
     def take_unsigned(self, request: Request) -> None:
-        if found := self._find(request.target):
-            self._call(request, *found, is_signed=False)
-        else:
+        found = self._find(request.target)
+        if found is None:
             self._answers.not_found(request)
+        elif call := self._call_for(request, *found, is_signed=False):
+            call.leg.backend.admit(call)
 
     def take_signed(self, request: Request) -> None:
         claim = claim_in(request, time.time())
@@ -77,32 +79,38 @@ class Internal:
             self._background.spawn("read a signed body", self._read_and_verify(request, claim))
 
     async def _read_and_verify(self, request: Request, claim: Claim) -> None:
-        """The signature covers the body, so anyone can make the router hold one. A budget bounds that."""
+        """The signature covers the body, so the router must hold it whole. A budget bounds that memory."""
         limits = self._settings.limits
         size = request.length if request.length >= 0 else limits.signed_body_bytes
         reserved = size if HELD_BYTES < size <= limits.signed_body_bytes else 0
-        if reserved and self._unverified_bytes and self._unverified_bytes + reserved > limits.unverified_bytes:
+        if reserved and self._held_bytes and self._held_bytes + reserved > limits.signed_bytes_in_all:
             self._answers.fail(request, _TOO_MUCH)
             return
-        self._unverified_bytes += reserved
+        self._hold(reserved)
         try:
             with suppress(ClientGone):
                 body = await request.read(limits.signed_body_bytes)
                 is_large = len(body) > _HASHED_IN_A_THREAD
                 digest = await asyncio.to_thread(body_hash, body) if is_large else body_hash(body)
                 if not request.gone:
-                    self._verify(request, claim, digest)
+                    self._verify(request, claim, digest, held=len(body) if reserved else 0)
         finally:
-            self._unverified_bytes -= reserved
+            self._hold(-reserved)
 
-    def _verify(self, request: Request, claim: Claim, body_sha256: str) -> None:
+    def _hold(self, size: int) -> None:
+        self._held_bytes += size
+
+    def _verify(self, request: Request, claim: Claim, body_sha256: str, held: int = 0) -> None:
         found = self._find(request.target)
         if found is None:
             self._answers.not_found(request)
-        elif self._verifier.accepts(claim, body_sha256, found[0]):
-            self._call(request, *found, is_signed=True)
-        else:
+        elif not self._verifier.accepts(claim, body_sha256, found[0]):
             self._answers.send(request, 401)
+        elif call := self._call_for(request, *found, is_signed=True):
+            if held:
+                self._hold(held)
+                call.at_end(partial(self._hold, -held))
+            call.leg.backend.admit(call)
 
     def _find(self, target: bytes) -> tuple[Key, bytes] | None:
         """The function that is meant, whether or not it exists, and the target that it sees."""
@@ -117,18 +125,19 @@ class Internal:
                 key, end = in_full, found.end(2)
         return key, b"/" + target[end:].removeprefix(b"/")
 
-    def _call(self, request: Request, key: Key, target: bytes, *, is_signed: bool) -> None:
+    def _call_for(self, request: Request, key: Key, target: bytes, *, is_signed: bool) -> Call | None:
+        """Answers the request if there is no such function."""
         backend = self._backends.get(key)
         if backend is None:
             self._answers.fail(request, failures.NO_FUNCTION)
-            return
+            return None
         if key not in self._legs:
             meters = self._meters.hold((*key, ""))
             self._legs[key] = (
                 Leg(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
                 Leg(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
             )
-        backend.admit(Call(request, self._legs[key][is_signed], target))
+        return Call(request, self._legs[key][is_signed], target)
 
     def _on_function(self, key: Key) -> None:
         if self._legs.pop(key, None):

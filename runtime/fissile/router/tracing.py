@@ -3,8 +3,6 @@
 This module is imported only when tracing is on. The exporter works in a thread of its own.
 """
 
-from collections.abc import Callable
-
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -34,7 +32,7 @@ class Tracer:
         self._tracer = self._provider.get_tracer("fissile.router")
         self._propagator = TraceContextTextMapPropagator()
 
-    def __call__(self, call: Call) -> Callable[[], None] | None:
+    def __call__(self, call: Call) -> None:
         request, (namespace, function) = call.request, call.leg.backend.key
         method, route = request.method.decode(), call.leg.path or function_path(namespace, function)
         incoming = {name.decode(): (request.get(name) or b"").decode("latin-1") for name in _CONTEXT_HEADERS}
@@ -44,7 +42,7 @@ class Tracer:
         lines = (field(name.encode(), value.encode()) for name, value in outgoing.items())
         call.fields = _without_context(call.fields) + b"".join(lines)
         if not span.is_recording():
-            return None
+            return
 
         def end() -> None:
             span.set_attributes(
@@ -61,7 +59,7 @@ class Tracer:
                 span.set_status(StatusCode.ERROR, call.failure.message if call.failure else None)
             span.end()
 
-        return end
+        call.at_end(end)
 
     def close(self) -> None:
         """Blocks until the spans are sent."""

@@ -19,8 +19,8 @@ Seconds = Annotated[float, Meta(gt=0)]
 class RouterLimits(Settings, frozen=True, kw_only=True):
     header_bytes: Annotated[int, Meta(ge=1024)] = 64 * 1024
     body_bytes: Count | None = None  # public bodies are streamed, so none is needed
-    signed_body_bytes: Count = 64 * 1024 * 1024  # held in memory until the signature is checked
-    unverified_bytes: Count = 256 * 1024 * 1024  # all such bodies together
+    signed_body_bytes: Count = 64 * 1024 * 1024  # read whole, as the signature covers them
+    signed_bytes_in_all: Count = 256 * 1024 * 1024  # such bodies together, until their calls end
     header_seconds: Seconds = 20
     stall_seconds: Seconds = 60
     idle_seconds: Seconds = 75
