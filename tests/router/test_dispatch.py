@@ -172,8 +172,7 @@ async def test_a_ready_worker_that_was_unreachable_is_tried_again(site, router):
     worker.server.close()
     call = router.begin("/hello")
     await site.capacity.hears(gone={worker.name})
-    worker.server.draining = False
-    await worker.server.listen("127.0.0.1", int(worker.entry.address.partition(":")[2]))
+    await worker.listen()
     assert (await call).status == 200
 
 

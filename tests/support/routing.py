@@ -227,7 +227,13 @@ class ScriptedWorker:
 
     def __init__(self, site, name):
         self.site, self.name = site, name
-        self.calls = self.open = self.most_open = 0
+        self.calls = self.open = self.most_open = self.port = 0
+
+    async def listen(self):
+        """Starts its sidecar, on the same port as before."""
+        self.server = Sidecar(self.agent, Door(self.name, self.site.folder / self.name), ready_when_loaded=False).server
+        self.site.stack.callback(self.server.close)
+        self.port = await self.server.listen("127.0.0.1", self.port)
 
     async def handle(self, request):
         self.calls += 1
@@ -307,9 +313,8 @@ class ScriptedSite(Site):
         order = make_order(namespace=namespace, revision=f"{function}-{revision}", interface_version=0, **terms)
         await worker.agent.specialize(order)
         (folder / "key").write_bytes(MASTER.for_agents(namespace).current)
-        worker.server = Sidecar(worker.agent, Door(worker.name, folder), ready_when_loaded=False).server
-        self.stack.callback(worker.server.close)
-        address = f"127.0.0.1:{await worker.server.listen('127.0.0.1', 0)}"
+        await worker.listen()
+        address = f"127.0.0.1:{worker.port}"
         worker.endpoint = Endpoint(
             worker=worker.name,
             address=address,
