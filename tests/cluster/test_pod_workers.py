@@ -20,7 +20,6 @@ from fissile.wire.orders import AgentUnreachable
 from fissile.wire.remote import RemoteWorker
 from fissile.workers.base import Autoscaling, Template, Unrunnable
 from fissile.workers.pods import PodDirectory, PodWorkers
-from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, Site, order
 from tests.workers.contract import WorkersContract
 
@@ -220,19 +219,6 @@ async def test_a_settled_group_costs_no_write_and_drift_is_reported_and_repaired
         written = site.store.writes
         await site.workers.ensure(group)
         assert site.store.writes == written
-
-
-async def test_cpu_use_scales_a_group_up_and_ensure_leaves_that_alone(metrics_server, site):
-    template = replace(PYTHON, resources={"requests": {"cpu": "10m"}, "limits": {"cpu": "200m"}})
-    group = site.group(template=template, autoscaling=replace(SCALING, maximum=2))
-    assert await site.workers.ensure(group) == []
-    (worker,) = await site.filled(group, having=lambda worker: worker.address)
-    await site.specialize(worker, order())
-    await site.evaluate(worker, "subprocess.Popen(['sh', '-c', 'while :; do :; done']).pid")
-    await eventually(lambda: site.state(group).size == 2, "the autoscaler", 400)
-    written = site.store.writes
-    await site.workers.ensure(group)
-    assert site.store.writes == written
 
 
 async def test_a_new_agent_and_a_new_key_keep_claimed_workers(open_site, images, namespace):

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fissile.environments.catalog import Builtin, MissingInterpreter
+from fissile.environments.catalog import BUILTINS, Builtin, MissingInterpreter
 from fissile.model.kinds import CONFIG_MAP, SECRET
 from fissile.workers.base import Unrunnable
 from fissile.workers.local import function_logs
@@ -65,6 +65,7 @@ async def test_a_worker_gets_its_own_variables_and_folders_and_none_of_the_nodes
 
 async def test_a_crash_takes_the_handlers_children_and_leaves_its_log(site, tmp_path):
     worker = await site.serving(site.group(), labels={"functionName": "greeter"})
+    assert site.workers.labels_of(worker) == {"functionName": "greeter"}
     children = await site.evaluate(worker, f"print('hello') or [subprocess.Popen(['sleep', '600']).pid, {DAEMON}]")
     await site.call(worker, "os.kill(os.getpid(), 9)")
     await eventually(lambda: not any(map(is_alive, children)))
@@ -101,7 +102,7 @@ async def test_no_process_outlives_the_node_and_no_stranger_is_touched(tmp_path,
 
 
 async def test_a_runtime_that_will_not_start_backs_off_says_why_and_recovers(site, tmp_path, monkeypatch):
-    real, mended, starts = Builtin("python").server_command(), tmp_path / "mended", []
+    real, mended, starts = BUILTINS["python"].server_command(), tmp_path / "mended", []
     script = f'[ -e "{mended}" ] && exec "$@"; echo no such library >&2; exit 3'
     monkeypatch.setattr(Builtin, "server_command", lambda *_: ["sh", "-c", script, "sh", *real])
     site.workers.subscribe(lambda old, _new: old or starts.append(asyncio.get_running_loop().time()))

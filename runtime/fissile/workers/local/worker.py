@@ -40,6 +40,7 @@ class LocalWorker:
         self.claimed = self.stopping = self.started = self.ended = False
         self.cleared = False  # it has ended, and its processes and folders are gone
         self.revisions: frozenset[str] = frozenset()
+        self.labels = dict(group.labels)
         self.problem = ""
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host

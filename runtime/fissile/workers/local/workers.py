@@ -147,7 +147,8 @@ class LocalWorkers(WorkerFeed):
             return
         local.revisions = frozenset(revisions)
         local.claimed |= claim
-        named = {**local.group.labels, **(labels or {})}.get(names.FUNCTION_NAME)
+        local.labels |= labels or {}
+        named = local.labels.get(names.FUNCTION_NAME)
         # A shared worker has no one function's labels, but a revision's name starts with its function's.
         for function in [named] if named else [revision.rpartition("-")[0] or revision for revision in revisions]:
             local.log.file_under(function)
@@ -163,6 +164,11 @@ class LocalWorkers(WorkerFeed):
 
     async def logs(self, worker: Worker, lines: int) -> str:
         return await asyncio.to_thread(logfiles.LogFile(self._host.home, *worker.key).tail, lines)
+
+    def labels_of(self, worker: Worker) -> Mapping[str, str]:
+        """Its group's, and those that `assign` gave it. Empty if it has gone."""
+        local = self._workers.get(worker.key)
+        return local.labels if local else {}
 
     def _take_over(self) -> None:
         ground = self._host.ground
