@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fissile.model.names import is_platform_secret
 from fissile.model.podsafety import secret_problems
 from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.resources.function import FunctionSpec, KeyRef, Variable
@@ -47,8 +48,8 @@ def references(spec: FunctionSpec) -> set[Reference]:
 def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
     """`sources` holds those of `references(spec)` that exist in the function's own namespace. Raises Blocked."""
     for (_, name), source in sources.items():
-        if isinstance(source, Secret) and (problems := list(secret_problems(name, source.type))):
-            raise Blocked("Refused", " ".join(map(str, problems)))
+        if isinstance(source, Secret) and (is_platform_secret(name) or secret_problems(name, source.type)):
+            raise Blocked("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     secrets = {ref.name: _values(sources, ("Secret", ref.name)) for ref in spec.secrets}
     configmaps = {ref.name: _values(sources, ("ConfigMap", ref.name)) for ref in spec.configmaps}
     variables = {variable.name: text for variable in spec.env if (text := _text(variable, sources)) is not None}

@@ -57,6 +57,7 @@ class Scaler:
         self.has_assignment = False
         self._dozing = False
         self._timer: asyncio.TimerHandle | None = None
+        self._due = 0.0  # uvloop's handle for a time that has come cannot say when that was
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -253,11 +254,11 @@ class Scaler:
 
     def _settle_in(self, seconds: float) -> None:
         when = self._loop.time() + seconds
-        if self._timer and self._timer.when() <= when:
+        if self._timer and self._due <= when:
             return
         if self._timer:
             self._timer.cancel()
-        self._timer = self._loop.call_at(when, self._on_timer)
+        self._timer, self._due = self._loop.call_at(when, self._on_timer), when
 
     def _on_timer(self) -> None:
         self._timer = None

@@ -12,7 +12,7 @@ class ExecutorSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_EXECUTOR_SETTINGS"
 
     port: int = EXECUTOR_PORT
-    finalizer: bool = True
+    finalizer: bool = True  # keeps a deleted Function until its workers take no more calls
     worker_ready_seconds: int = 300  # how long a cold start waits for a warm worker
     revisions_kept: int = 5  # per function, for rollback
-    trials_at_once: int = 4
+    trials_at_once: int = 4  # new revisions that are loaded at once, when no call is waiting for them
