@@ -31,8 +31,7 @@ class WorkQueue(Generic[K]):
         self._failures: dict[K, int] = {}
 
     def add(self, key: K) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        self._cancel_timer(key)
         if key not in self._due:
             self._due.add(key)
             if key not in self._active:
@@ -40,12 +39,11 @@ class WorkQueue(Generic[K]):
 
     def add_after(self, key: K, seconds: float) -> None:
         loop = asyncio.get_running_loop()
-        timer = self._timers.get(key)
-        if key in self._due or (timer and timer.when() <= loop.time() + seconds):
+        when = loop.time() + seconds
+        if key in self._due or (key in self._timers and self._timers[key][0] <= when):
             return
-        if timer:
-            timer.cancel()
-        self._timers[key] = loop.call_later(seconds, self.add, key)
+        self._cancel_timer(key)
+        self._timers[key] = when, loop.call_later(seconds, self.add, key)
 
     async def run(self) -> NoReturn:
         try:
