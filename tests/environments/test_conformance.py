@@ -42,8 +42,9 @@ def test_life(subject, check):
 def test_the_command_names_the_checks_that_fail(tmp_path):
     forgiving = tmp_path / "probe.sh"
     forgiving.write_text((PROBES / "probe.sh").read_text().replace("exit 3", "exit 0"))
-    command = ["-m", "fissile.environments.conformance", "--probe", forgiving, "--", *server_command("bash")]
+    command = ["-m", "fissile.environments.conformance", "--idle=0", "--probe", forgiving, "--"]
+    command += server_command("bash")
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     assert done.returncode == 1
     assert "FAIL an error goes to the log and not to the caller" in done.stdout
-    assert done.stdout.endswith("11 passed, 2 failed\n")
+    assert done.stdout.endswith("12 passed, 2 failed\n")

@@ -66,6 +66,13 @@ def test_the_functions_modules_come_before_the_servers_but_after_the_standard_li
         assert server.call().json() == ["mine"] * len(mine)
 
 
+def test_variables_that_python_reads_at_its_start_still_apply(tmp_path):
+    write(tmp_path, {"extra.py": ""})
+    code = "import extra, time\ndef main(): return time.strftime('%H', time.localtime(0))"
+    with serving("python", code, variables={"TZ": "EAST-9", "PYTHONPATH": str(tmp_path)}) as server:
+        assert server.call().text == "09"
+
+
 def test_a_function_that_brings_flask_gets_its_own(tmp_path):
     write(tmp_path, {"main.py": "import flask\ndef main(): return [flask.__file__, flask.request.path]"})
     shutil.copytree(Path(flask.__file__).parent, tmp_path / "flask")

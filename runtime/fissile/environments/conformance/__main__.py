@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from .checks import CALL_CHECKS, LIFE_CHECKS, Subject
+from .checks import CALL_CHECKS, LIFE_CHECKS, Subject, idle_connections_stay_open
 from .server import Server
 
 
@@ -16,6 +16,7 @@ def main() -> int:
     )
     parser.add_argument("--probe", type=Path, required=True, help="the probe function: a file or a built folder")
     parser.add_argument("--entrypoint", default="", help="the probe's entry point")
+    parser.add_argument("--idle", type=float, default=80, help="seconds to leave connections idle (default: 80)")
     parser.add_argument("command", nargs="+", help="starts the server, in an empty folder; put -- before it")
     arguments = parser.parse_args()
     if not arguments.probe.exists():
@@ -25,6 +26,8 @@ def main() -> int:
 
     results = [_passes(check.__name__, _served(check), subject) for check in CALL_CHECKS]
     results += [_passes(check.__name__, check, subject) for check in LIFE_CHECKS]
+    idle = _served(lambda server: idle_connections_stay_open(server, arguments.idle))
+    results.append(_passes(idle_connections_stay_open.__name__, idle, subject))
     print(f"{results.count(True)} passed, {results.count(False)} failed")
     return 0 if all(results) else 1
 

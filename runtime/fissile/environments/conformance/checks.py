@@ -17,6 +17,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -119,6 +120,15 @@ def slots_run_at_once(server: Server) -> None:
         finally:
             (server.folder / "release").touch()
         expect([call.result().status for call in calls], [200] * SLOTS, "the calls")
+
+
+def idle_connections_stay_open(server: Server, seconds: float) -> None:
+    """Apart from the lists below, as it has to outwait the idle timeouts that HTTP libraries come with."""
+    with contextlib.closing(Client(server.calls)) as used, contextlib.closing(Client(server.control)) as unused:
+        used.ask("GET", "/", None, probe("request"))
+        time.sleep(seconds)
+        expect(used.ask("GET", "/", None, probe("request")).status, 200, "a call")
+        expect(unused.ask("GET", "/info", None, {}).status, 200, "an order")
 
 
 # These start servers of their own.

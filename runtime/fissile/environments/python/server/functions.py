@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -56,7 +57,7 @@ class Functions:
     def load(self, uid: str, code: Path, entry_point: str, variables: dict[str, str], slots: int) -> None:
         with self._loading:
             first = not self._by_uid and self._loop is None
-            os.environ.update(variables)
+            _set_variables(variables)
             job = functools.partial(self._import, code, entry_point)
             app, handler = self._on_main_thread(job) if first else job()
             self._by_uid[uid.encode()] = self._latest = self._host(app, handler, slots, first)
@@ -121,6 +122,14 @@ class Functions:
 
 def refuse(code: int, reason: str, connection: Connection, request: Request) -> None:
     send(connection, replies.whole(request, code, replies.TEXT, f"{reason}\n".encode()))
+
+
+def _set_variables(variables: dict[str, str]) -> None:
+    """Python reads these two as it starts, which was before the function was known."""
+    os.environ.update(variables)
+    if "TZ" in variables:
+        time.tzset()
+    sys.path += [folder for folder in variables.get("PYTHONPATH", "").split(os.pathsep) if folder]
 
 
 def _websockets_only(app: flask.Flask, room: Room) -> BlockingHandler:
