@@ -7,6 +7,7 @@ import pytest
 
 from fissile.model.kinds import FUNCTION
 from fissile.model.settings.router import RouterLimits
+from fissile.router import backend
 from tests.support.waiting import eventually
 
 HELD = b"POST /hello?hold=a HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -104,27 +105,21 @@ async def test_a_call_waits_for_a_slot_that_another_router_holds(site, router):
     assert (worker.calls, worker.most_open) == (2, 1)
 
 
-async def test_a_router_with_a_backlog_leaves_turns_to_another(site, router):
+async def test_a_router_with_a_backlog_leaves_a_turn_to_another(site, router, monkeypatch):
+    monkeypatch.setattr(backend, "TURN_PAUSES", 0)
+    monkeypatch.setattr(backend, "BUSY_SECONDS", 600)
     other = await site.start_router()
     worker = await site.deploy()
     site.capacity.offer(worker, rivals=True)
-
-    async def flood():
-        while True:
-            await router.ask("/hello?do=slow")
-
-    async def slow(request):
-        await asyncio.sleep(0.2)
-        return await worker.echo(request)
-
-    worker.slow = slow
-    floods = [asyncio.create_task(flood()) for _ in range(3)]
-    await eventually(lambda: worker.calls)
-    try:
-        assert (await asyncio.wait_for(other.ask("/hello"), 30)).status == 200
-    finally:
-        for task in floods:
-            task.cancel()
+    first = router.begin("/hello?hold=a")
+    await eventually(lambda: worker.open)
+    backlog = router.begin("/hello")
+    await eventually(lambda: len(site.capacity.demands) > 1, "the executor's answer")
+    site.release("a")
+    await first
+    assert (await other.ask("/hello")).status == 200
+    assert (worker.calls, backlog.done()) == (2, False)
+    backlog.cancel()
 
 
 async def test_spare_workers_are_left_to_go_idle(site, router):

@@ -17,16 +17,16 @@ Seconds = Annotated[float, Meta(gt=0)]
 
 
 class RouterLimits(Settings, frozen=True, kw_only=True):
-    header_bytes: Annotated[int, Meta(ge=1024)] = 64 * 1024
+    header_bytes: Annotated[int, Meta(ge=1024)] = 64 * 1024  # the request line and headers together
     body_bytes: Count | None = None  # public bodies are streamed, so none is needed
     signed_body_bytes: Count = 64 * 1024 * 1024  # read whole, as the signature covers them
     signed_bytes_in_all: Count = 256 * 1024 * 1024  # such bodies together, until their calls end
-    header_seconds: Seconds = 20
-    stall_seconds: Seconds = 60
-    idle_seconds: Seconds = 75
-    waiting_per_function: Count = 2000
-    waiting_in_all: Count = 10_000
-    # How long a call waits for a worker. Unset, it is the function's own timeout.
+    header_seconds: Seconds = 20  # for a client to send them
+    stall_seconds: Seconds = 60  # for a client to make progress with a body, or with reading
+    idle_seconds: Seconds = 75  # between a connection's requests
+    waiting_per_function: Count = 2000  # calls that wait for a worker, in each router
+    waiting_in_all: Count = 10_000  # the same, over all functions
+    # How long a call waits for a worker. Unset, it is functionTimeout, or else SpecializationTimeout.
     waiting_seconds: Seconds | None = None
 
 
@@ -34,9 +34,9 @@ class Login(Settings, frozen=True, kw_only=True):
     """With this, every public route needs a token."""
 
     secret_dir: str = "/etc/fissile/login"  # a file for each of LOGIN_SECRET_KEYS; a change needs no restart
-    path: Annotated[str, Meta(pattern=r"^/[^?#\s]+\Z")] = "/auth/login"
-    issuer: str = "fission"
-    token_seconds: Count = 120
+    path: Annotated[str, Meta(pattern=r"^/[^?#\s]+\Z")] = "/auth/login"  # where a password buys a token
+    issuer: str = "fission"  # the tokens' `iss` claim
+    token_seconds: Count = 120  # how long a token lasts
 
 
 class Tracing(Settings, frozen=True, kw_only=True):
@@ -44,7 +44,7 @@ class Tracing(Settings, frozen=True, kw_only=True):
 
     endpoint: Annotated[str, Meta(pattern=r"^https?://\S+\Z")]  # OTLP over HTTP, such as http://collector:4318
     sample_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.1  # of the calls that arrive with no decision
-    service_name: str = "Fission-Router"
+    service_name: str = "Fission-Router"  # the spans' `service.name`
 
 
 class RouterSettings(Settings, frozen=True, kw_only=True):
@@ -53,14 +53,14 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     port: Port = PUBLIC_PORT  # the embedded node has `--port` instead
     # Unset, it is INTERNAL_PORT on a cluster. The embedded node then takes signed calls on its one port.
     internal_port: Port | None = None
-    internal_auth: bool = True
+    internal_auth: bool = True  # calls on the internal port must be signed
     # Lets Fission v1.25's `fn test` work, and so lets whoever reaches the public port call any function.
     unsigned_function_urls: bool = False
-    use_encoded_path: bool = False
-    access_log: bool = False
+    use_encoded_path: bool = False  # match the escaped path, so that %2F stays within a segment
+    access_log: bool = False  # log each request
     debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
     drain_delay_seconds: Annotated[float, Meta(ge=0)] = 5  # unready but serving; not on the embedded node
     drain_seconds: Seconds = 50  # then open calls and WebSockets have this long
     limits: RouterLimits = RouterLimits()
     login: Login | None = None
-    tracing: Tracing | None = None
+    tracing: Tracing | None = None  # unset, no span is made
