@@ -2,7 +2,12 @@
 
 # The names (the first is the module in `commands/`, the rest are aliases), and what the group is for.
 GROUPS = {
-    "Functions": {
+    "Develop": {
+        "deploy": "Deploy a file or folder, and print its URL",
+        "dev": "Deploy on every save, and follow the logs",
+        "top": "Watch each function's calls, errors, latency and workers",
+    },
+    "Resources": {
         "function/fn": "Create, call, inspect and roll back functions",
         "environment/env": "Language runtimes and their warm pools",
         "package/pkg": "Code, and its builds",
@@ -15,6 +20,11 @@ GROUPS = {
     },
     "Run the platform": {
         "start": "Run the whole platform on this machine",
+        "check": "Check that the platform is healthy",
+        "support": "Gather what a bug report needs",
+        "token": "Log in to a router that asks for it",
+        "version": "Show the client's and the platform's versions",
+        "completion": "Print a script for shell completion",
         "serve": "Run some of the platform's services, as its pods do",
         "images": "Build the images that a cluster needs, and push them",
     },

@@ -24,16 +24,17 @@ def whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
     return read
 
 
-def choice(*allowed: str) -> Callable[[str], str]:
-    """In any case."""
+class choice:  # named like the other readers
+    """One of these, in any case."""
 
-    def read(text: str) -> str:
-        for value in allowed:
+    def __init__(self, *allowed: str) -> None:
+        self.allowed = allowed
+
+    def __call__(self, text: str) -> str:
+        for value in self.allowed:
             if value.lower() == text.lower():
                 return value
-        raise ValueError(f"one of {', '.join(allowed)}")
-
-    return read
+        raise ValueError(f"one of {', '.join(self.allowed)}")
 
 
 def duration(text: str) -> float:

@@ -28,7 +28,7 @@ def deploy(
 ) -> Json:
     """Gives the HTTPTrigger, and does not wait. What an earlier deployment set, and this one does not, stays.
 
-    `route` is a route's spec. Without one, a function that has no route gets every path under `/NAME`.
+    `route` holds fields to set on the function's route. A function that has none gets every path under `/NAME`.
     `edit` changes the raw Function in place.
     """
     function = api.find(FUNCTION, namespace, name)
@@ -38,7 +38,7 @@ def deploy(
     )
     edit(draft)
     apply.check(draft)
-    trigger, trigger_is_live = _route(api, namespace, name, route)
+    trigger, trigger_is_live = _route(api, namespace, name, route or {})
     apply.check_environment(api, namespace, project.environment)
     fields = {
         "environment": manifests.reference(namespace, project.environment),
@@ -62,7 +62,9 @@ def deploy(
         aim(draft)
         api.create(FUNCTION, draft)
     if trigger_is_live:
-        return api.update(HTTP_TRIGGER, namespace, trigger["metadata"]["name"], lambda raw: _move(raw, route))
+        return api.update(
+            HTTP_TRIGGER, namespace, trigger["metadata"]["name"], lambda raw: raw["spec"].update(route or {})
+        )
     return api.create(HTTP_TRIGGER, trigger)
 
 
@@ -77,21 +79,16 @@ def _own_package(api: Api, namespace: str, name: str, function: Json | None) -> 
     raise UserError(f"Other functions use the Package of {name!r}. Use `fissile pkg update --force`, or another name.")
 
 
-def _route(api: Api, namespace: str, name: str, wanted: Json | None) -> tuple[Json, bool]:
+def _route(api: Api, namespace: str, name: str, fields: Json) -> tuple[Json, bool]:
+    """The function's route as it will be, and whether that exists."""
     own = {raw["metadata"]["name"]: raw for raw in apply.routes_to(api, namespace, name)}
-    if live := own.get(name) or next(iter(own.values()), None):
-        _move(live, wanted)
-    elif api.find(HTTP_TRIGGER, namespace, name):
+    live = own.get(name) or next(iter(own.values()), None)
+    if live is None and api.find(HTTP_TRIGGER, namespace, name):
         raise UserError(f"Route {name!r} leads to another function. Choose another name, or delete that route.")
-    spec = wanted or manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
-    trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=spec)
-    if wanted or not live:
+    everything = manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
+    trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=everything)
+    trigger["spec"] |= fields
+    if fields or live is None:
+        apply.check(trigger)
         apply.check_route(api, trigger)
-    return trigger, bool(live)
-
-
-def _move(trigger: Json, wanted: Json | None) -> None:
-    """Its weights, CORS and Ingress stay."""
-    if wanted:
-        trigger["spec"].pop("prefix", None)
-        trigger["spec"] |= {key: value for key, value in wanted.items() if key != "functionref"}
+    return trigger, live is not None

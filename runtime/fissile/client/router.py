@@ -18,7 +18,8 @@ from fissile.model.kinds import CONFIG_MAP, SECRET, SERVICE
 from fissile.wire import signing
 from fissile.wire.keys import Keyring
 
-INTERNAL_SERVICE_PORT = 8889
+PUBLIC_SERVICE = ("router", 80)
+INTERNAL_SERVICE = (invoking.FISSION_SERVICE, 8889)
 
 
 class Install(NamedTuple):
@@ -69,16 +70,32 @@ def call_function(
     signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
     proof = signing.sign(key, method, signed, signing.body_hash(body), time.time())
     sent = {**(headers or {}), **proof, invoking.NONCE_HEADER: nonce}
-    if api.target.is_cluster:
-        proxy = service_path(install.namespace, invoking.FISSION_SERVICE, INTERNAL_SERVICE_PORT)
-        with api.open(method, proxy + target, body or None, sent, timeout) as reply:
+    with ask_router(api, method, target, body, sent, timeout, internal=True) as reply:
+        yield reply
+
+
+@contextmanager
+def ask_router(
+    api: Api,
+    method: str,
+    target: str,
+    body: bytes = b"",
+    headers: Mapping[str, str] | None = None,
+    timeout: float = 30,
+    *,
+    internal: bool = False,
+) -> Iterator[HTTPResponse]:
+    """On a cluster this goes through the API server, as the router's own address may be private."""
+    if api.target.is_cluster and (internal or not os.environ.get("FISSION_ROUTER_URL")):
+        proxy = service_path(find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
+        with api.open(method, proxy + target, body or None, headers, timeout) as reply:
             yield reply
         return
     url = router_url(api)
     fix = "If the node's functions answer at another address, set FISSION_ROUTER_URL to it."
     with (
         closing(Transport(url, f"the router at {url}", fix)) as router,
-        router.open(method, target, body or None, sent, timeout) as reply,
+        router.open(method, target, body or None, headers, timeout) as reply,
     ):
         yield reply
 

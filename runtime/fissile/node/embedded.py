@@ -20,6 +20,7 @@ from fissile.model.settings.common import CommonSettings
 from fissile.node import logs, roles
 from fissile.node.api import api_app
 from fissile.node.health import add_health_routes
+from fissile.node.pods import add_pod_routes
 from fissile.node.process import host as host_roles
 from fissile.node.state import kept_secret, occupied, write_whole
 from fissile.role.context import Context, Embedded
@@ -56,6 +57,7 @@ async def _run(home: Home, host: str, port: int, api_port: int, on_ready: Callab
         )
         app = api_app(store, kept_secret(home.token))
         add_health_routes(app, context)
+        add_pod_routes(app, workers, home.root)
         for role in hosted.values():
             if mount := getattr(role, "mount", None):
                 mount(context, app)

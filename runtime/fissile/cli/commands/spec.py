@@ -42,7 +42,7 @@ a copy of this folder that is another application a new one.
     Flag("name", "The application's name. Otherwise that of the folder above"),
     Flag("deployid/id", "Its uid. Otherwise a new one"),
     _SPECDIR,
-    example="fissile spec init\nfissile fn create --spec --name hi --env python --code hi.py --url /hi\nfissile spec apply",
+    example="fissile spec init\nfissile fn create --spec --name hi --env python --code hi.py --url /hi",
 )
 def init(call: Invocation) -> None:
     path: Path = call["specdir"]

@@ -1,5 +1,7 @@
 """`fissile start`."""
 
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from fissile.cli import output, values
@@ -7,39 +9,47 @@ from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.client import projects
 from fissile.client.api import Api
-from fissile.client.target import local_node
+from fissile.client.target import Target, local_node
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 
 commands = Commands()
 
+NODE_FLAGS = (
+    Flag("port", "Where the node's functions answer. 0 picks a free port", values.whole(0, 65535), default="8888"),
+    Flag("api-port", "Where the node's API answers. 0 picks a free port", values.whole(0, 65535), default="8080"),
+    Flag("host", "The address that the node listens on", default="127.0.0.1"),
+)
+
 
 @commands.add(
     "",
     "Run the whole platform on this machine, until Ctrl-C. Its state is kept in $FISSILE_HOME.",
-    Flag("port", "Where functions answer. 0 picks a free port", values.whole(0, 65535), default="8888"),
-    Flag("api-port", "Where the management API answers. 0 picks a free port", values.whole(0, 65535), default="8080"),
-    Flag("host", "The address to listen on", default="127.0.0.1"),
+    *NODE_FLAGS,
     Flag("example", "A file or folder to deploy if it is not there yet. A curl line for it goes to stdout", Path),
     example="fissile start\nFISSILE_HOME=./state fissile start --port 9000 --api-port 9001",
 )
 def start(call: Invocation) -> None:
+    example = projects.examine(call["example"]) if call["example"] else None
+    run_node(call, lambda target: _offer(target, example) if example else None)
+
+
+def run_node(call: Invocation, then: Callable[[Target], None]) -> None:
+    """Until a signal. `then` runs beside it once functions can be called, and never holds up its end."""
     if call["port"] == call["api-port"] != 0:
         raise UserError(f"--port and --api-port are both {call['port']}. Give each its own.")
-    home = Home.default()
-    example = projects.examine(call["example"]) if call["example"] else None
-
     from fissile.node import embedded
 
-    embedded.start(home.root, call["host"], call["port"], call["api-port"], lambda: _announce(home, example))
+    def announce() -> None:
+        if target := local_node(home):
+            output.say(f"Fissile is running. Functions answer at {target.router_url}, and its state is in {home.root}")
+            threading.Thread(target=then, args=(target,), daemon=True).start()
+
+    home = Home.default()
+    embedded.start(home.root, call["host"], call["port"], call["api-port"], announce)
 
 
-def _announce(home: Home, example: projects.Project | None) -> None:
-    if (target := local_node(home)) is None:
-        return
-    output.say(f"Fissile is running. Functions answer at {target.router_url}, and its state is in {home.root}")
-    if example is None:
-        return
+def _offer(target: Target, example: projects.Project) -> None:
     try:
         with Api(target) as api:
             path = _deploy_once(api, example)

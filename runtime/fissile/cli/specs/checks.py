@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from fissile.cli.specs.documents import Document
-from fissile.cli.specs.folder import Folder
+from fissile.cli.specs.folder import Folder, nearest
 from fissile.client import apply, manifests
 from fissile.client.api import view
 from fissile.model import kinds, validation
 from fissile.model.resources.fields import Json
 from fissile.model.routechecks import problem_with
+from fissile.model.shapes import shape_of
 
 ARCHIVE_SCHEME = "archive://"
 
@@ -56,10 +57,19 @@ def _place_and_check(folder: Folder, document: Document, namespace: str, force: 
     violations = validation.schema_violations(kind, raw) or validation.admission_violations(kind, raw)
     for violation in violations:
         folder.problem(document, *violation)
-    for violation in validation.unknown_fields(kind, raw):
-        folder.warn(document, *violation)
+    for path, _ in validation.unknown_fields(kind, raw):
+        folder.warn(document, path, f"is kept, but is not a known field and has no effect.{_meant(kind, path)}")
     if not violations and kind is kinds.HTTP_TRIGGER and (flaw := problem_with(view(kinds.HTTP_TRIGGER, raw).spec)):
         folder.problem(document, "spec", flaw.message)
+
+
+def _meant(kind: kinds.Kind[Any], path: str) -> str:
+    shape = shape_of(kind)
+    for step in path.split("."):
+        if (inner := shape.fields.get(step.partition("[")[0])) is None:
+            return nearest(step, shape.fields)
+        shape = inner.each or inner
+    return ""
 
 
 def _check_archives(folder: Folder) -> None:

@@ -17,7 +17,7 @@ def commit_label(file: Path) -> str:
     status = git("status", "--porcelain", "--ignored", "--", file.name)
     if status.returncode:
         raise UserError(f"{file} is not in a git repository. Leave --commitlabel out.")
-    staged, unstaged = status.stdout[:2].ljust(2)
+    staged, unstaged = status.stdout[:1] or " ", status.stdout[1:2] or " "
     if staged in "?!":
         return "untracked"
     if staged == "A":

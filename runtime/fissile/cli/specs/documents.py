@@ -67,9 +67,8 @@ class Document:
         found: Json = {}
         own: set[str] = set()
         for key_node, value_node, merged in self._entries(node):
-            key = (
-                key_node.value if key_node.value in shape.fields else known.get(key_node.value.lower(), key_node.value)
-            )
+            key = str(key_node.value)
+            key = key if key in shape.fields else known.get(key.lower(), key)
             inner = f"{path}.{key}" if path else key
             if key in own:
                 raise UserError(f"{self.file}:{_line(key_node)}: {inner}: is there twice. Keep one.")
@@ -107,7 +106,7 @@ def documents_in(file: Path) -> list[Document]:
     for node in nodes:
         if not isinstance(node, yaml.MappingNode):
             raise UserError(f"{file}:{_line(node)}: a document must be `key: value` lines. Correct or ignore the file.")
-    return [Document(file, node) for node in nodes]
+    return [Document(file, node) for node in nodes if isinstance(node, yaml.MappingNode)]
 
 
 @dataclass
@@ -122,7 +121,7 @@ def _check_size(file: Path, text: str) -> None:
     """On the parser's events, before anything is built, as a few aliases can stand for billions of values."""
     open_, anchors = [_Extent()], dict[str | None, _Extent]()
     for event in yaml.parse(text, _LOADER):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else 0
         if isinstance(event, yaml.CollectionStartEvent):
             anchors.pop(event.anchor, None)
             open_.append(ended := _Extent(event.anchor))
@@ -132,8 +131,9 @@ def _check_size(file: Path, text: str) -> None:
                     raise UserError(f"{file}:{line}: *{event.anchor} names nothing that ends above it. Correct it.")
                 ended = anchors[event.anchor]
             else:
-                is_scalar = isinstance(event, yaml.ScalarEvent)
-                ended = _Extent(event.anchor, 1, len(event.value)) if is_scalar else open_.pop()
+                ended = (
+                    _Extent(event.anchor, 1, len(event.value)) if isinstance(event, yaml.ScalarEvent) else open_.pop()
+                )
                 anchors[ended.anchor] = ended
             open_[-1].values += ended.values
             open_[-1].characters += ended.characters

@@ -1,7 +1,7 @@
 """What a spec folder holds, and what is wrong with it. Nothing here asks a target."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -143,11 +143,17 @@ def read(path: Path, ignore_file: str | None = None) -> Folder:
     return folder
 
 
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence to add to a message, or nothing."""
+    spelled = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word[:100].lower(), spelled, n=1, cutoff=0.7)
+    return f" Did you mean {spelled[near[0]]}?" if near else ""
+
+
 def _take(folder: Folder, document: Document) -> None:
     names = {name.lower(): name for name in (*_OWN_SHAPES, *(kind.name for kind in KINDS))}
     if (name := names.get(document.kind.lower())) is None:
-        near = difflib.get_close_matches(document.kind.lower(), names, n=1, cutoff=0.8)
-        hint = f" Did you mean {names[near[0]]}?" if near else ""
+        hint = nearest(document.kind, names.values())
         folder.warn(document, "", f"skipped, as a spec folder holds no kind {document.kind[:60]!r}.{hint}")
     elif name in _OWN_SHAPES:
         if _read_as(folder, document, _OWN_SHAPES[name], ()):
@@ -164,21 +170,15 @@ def _take(folder: Folder, document: Document) -> None:
 def _read_as(folder: Folder, document: Document, shape: Shape, harmless: tuple[str, ...]) -> bool:
     """Tells whether it is sound enough to name. Its spec is checked later, once it has a namespace."""
     document.read(shape)
-    outline = replace(shape, fields={key: inner for key, inner in shape.fields.items() if key != "spec"})
-    outline.fields |= {"spec": Shape("object", partial=True)} if "spec" in shape.fields else {}
-    for unknown in conformance.unknown_fields(outline, document.raw, ""):
-        if (path := unknown.path.lstrip(".")) not in harmless:
-            folder.warn(document, path, unknown.message)
-    for part, known in _outer_parts(document.raw, shape):
-        for key in part.keys() - known.fields.keys():
-            del part[key]
+    for prefix, part, known in (("", document.raw, shape), ("metadata.", document.raw.get("metadata"), _METADATA)):
+        for key in sorted(part.keys() - known.fields.keys()) if isinstance(part, dict) else ():
+            part.pop(key)  # type: ignore[union-attr]
+            if prefix + key not in harmless:
+                folder.warn(
+                    document, prefix + key, f"is not a known field, and is left out.{nearest(key, known.fields)}"
+                )
+    outline = replace(shape, fields=shape.fields | {"spec": Shape("object", partial=True)})
     violations = conformance.violations(outline, document.raw, None)
     for violation in violations:
         folder.problem(document, *violation)
     return not violations
-
-
-def _outer_parts(raw: dict[str, Any], shape: Shape) -> Iterator[tuple[dict[str, Any], Shape]]:
-    yield raw, shape
-    if isinstance(raw.get("metadata"), dict):
-        yield raw["metadata"], _METADATA

@@ -1,6 +1,6 @@
 """`fissile fn`."""
 
-from fissile.cli.commands.function import calling, containers, defining, listing, revisions
+from fissile.cli.commands.function import calling, containers, defining, describing, listing, revisions
 from fissile.cli.grammar import Commands
 
-commands = Commands(defining.commands, containers.commands, calling.commands, listing.commands, revisions.commands)
+commands = Commands(*(part.commands for part in (defining, containers, calling, describing, listing, revisions)))

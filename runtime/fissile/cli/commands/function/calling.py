@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from fissile.cli import flags, output, values
+from fissile.cli import flags, output, pods, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.client.api import view
@@ -49,11 +49,13 @@ def test(call: Invocation) -> int:
         output.write_bytes(iter(lambda: reply.read1(64 * 1024), b""), None)
     if reply.length:
         raise UserError(f"The reply broke off. See `fissile fn describe --name {call['name']}`.")
-    if sys.stdout.isatty():
+    if sys.stdout.isatty():  # or the prompt would follow the body on its line
         print(flush=True)
     if reply.status < 400:
         return 0
-    output.error(f"Function {call['name']!r} answered {reply.status} {reply.reason}.")
+    log = pods.recent_output(call, call["name"], 20) if reply.status >= 500 else ""
+    answered = f"Function {call['name']!r} answered {reply.status} {reply.reason}."
+    output.error(f"{answered} Its workers' last output:\n{log}" if log else answered)
     return 1
 
 

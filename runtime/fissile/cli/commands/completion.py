@@ -1,0 +1,66 @@
+"""`fissile completion`. The scripts only ask this command, so they never go out of date."""
+
+from fissile.cli import dispatch, groups, values
+from fissile.cli.grammar import GLOBAL_FLAGS, Argument, Commands, first_word
+from fissile.cli.invocation import Invocation
+from fissile.model.errors import UserError
+
+commands = Commands()
+
+# Where nothing is offered, each shell falls back to file names.
+_SCRIPTS = {
+    "bash": """\
+_fissile() { COMPREPLY=($("$1" completion words -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)); }
+complete -o default -F _fissile fissile""",
+    "zsh": """\
+_fissile() {
+  local found=$("${words[1]}" completion words -- "${(@)words[2,CURRENT]}" 2>/dev/null)
+  if [[ -n $found ]]; then compadd -- ${(f)found}; else _files; fi
+}
+compdef _fissile fissile""",
+    "fish": """\
+complete -c fissile -a '(fissile completion words -- (commandline -opc)[2..] (commandline -ct | string collect -a))'""",
+}
+
+
+def _add_script(shell: str, loading: str) -> None:
+    @commands.add(shell, f"Print the script for {shell}.", example=loading)
+    def script(_: Invocation) -> None:
+        print(_SCRIPTS[shell])
+
+
+_add_script("bash", 'eval "$(fissile completion bash)"')
+_add_script("zsh", 'eval "$(fissile completion zsh)"')
+_add_script("fish", "fissile completion fish | source")
+
+
+@commands.add(
+    "words", "Print what the last word may become.", Argument("typed", "The line so far", default="", repeat=True)
+)
+def words(call: Invocation) -> None:
+    *before, last = call["typed"]
+    try:
+        offered = _candidates(before, last)
+    except UserError:
+        offered = []
+    print("".join(f"{word}\n" for word in offered if word.startswith(last)), end="")
+
+
+def _candidates(before: list[str], last: str) -> list[str]:
+    if before and any(before[-1] in flag.spellings and flag.read is not values.switch for flag in GLOBAL_FLAGS):
+        return []
+    group, rest = first_word(before, "")
+    if group is None:
+        return list(groups.modules())
+    by_name = dispatch.load(group).by_name
+    verb = "" if "" in by_name else first_word(rest, "")[0]
+    if verb is None:
+        return list(by_name)
+    if verb not in by_name:
+        return []
+    command = by_name[verb]
+    if (flag := command.by_spelling.get(before[-1])) and flag.read is not values.switch:
+        return list(getattr(flag.read, "allowed", ()))
+    if last.startswith("-") or not any(isinstance(flag, Argument) for flag in command.own_flags):
+        return [spelling for spelling, flag in command.by_spelling.items() if flag.help and spelling.startswith("--")]
+    return []

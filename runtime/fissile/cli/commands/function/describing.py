@@ -1,0 +1,98 @@
+"""`fn describe`: why does my function not work?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fissile.cli import flags, output, pods
+from fissile.cli.grammar import Commands
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import readiness
+from fissile.client import manifests
+from fissile.client.api import Forbidden, view
+from fissile.model import kinds, names
+from fissile.model.resources.function import Function
+
+LOG_LINES = 12
+_TRIGGERS: tuple[kinds.Kind[Any], ...] = (
+    kinds.HTTP_TRIGGER,
+    kinds.TIME_TRIGGER,
+    kinds.QUEUE_TRIGGER,
+    kinds.WATCH_TRIGGER,
+)
+
+commands = Commands()
+
+
+@commands.add(
+    "describe",
+    "Show a Function's state on one screen: what is wrong, its workers, its triggers and its last output.",
+    flags.NAME,
+    flags.FUNCTION_NAMESPACE,
+)
+def describe(call: Invocation) -> None:
+    from fissile.client.waiter import function_progress
+
+    function = view(kinds.FUNCTION, call.api.get(kinds.FUNCTION, call.namespace, call["name"]))
+    state, message = function_progress(call.api, *function.key)
+    verdict = {"done": "Its present spec and code serve.", "waiting": f"It waits for {message}"}.get(state, message)
+    _section(f"Function {'/'.join(function.key)}", "\n".join(_facts(function)))
+    _section("State", verdict)
+    # The state has told the long form of whatever is wrong.
+    brief = (
+        f"{one.type}={one.status} {one.reason} {one.message}".splitlines()[0] for one in function.status.conditions
+    )
+    _section("Conditions", "\n".join(brief))
+    _section("Triggers", "\n".join(_triggers(call, function)) or "None. `fissile fn test` calls it by name.")
+    _section("Calls", _calls(call, function))
+    try:
+        workers = [pods.summary(pod) for pod in pods.of_function(call, call["name"])]
+    except Forbidden:
+        workers = ["You may not list them."]
+    more = [f"and {len(workers) - 5} more"] if len(workers) > 5 else []
+    _section("Workers", "\n".join([*workers[-5:], *more]) or "None. The next call starts one.")
+    _section("Last output", pods.recent_output(call, call["name"], LOG_LINES))
+
+
+def _section(title: str, text: str) -> None:
+    if text:
+        print(output.printable("\n  ".join([f"{title}:", *text.split("\n")])))
+
+
+def _facts(function: Function) -> Iterator[str]:
+    spec, status = function.spec, function.status
+    if spec.executor == "container":
+        yield f"Image {', '.join(one.get('image', '') for one in spec.podspec.get('containers', []))}"
+    else:
+        entry = f", entry point {spec.package.function_name}" if spec.package.function_name else ""
+        yield f"{spec.executor} in Environment {spec.environment.name}, Package {spec.package.ref.name}{entry}"
+    if names.pinned(function.metadata, status.latest_revision):
+        yield f"Rolled back to revision {status.serving_revision}, from {status.latest_revision}"
+    elif status.serving_revision:
+        yield f"Revision {status.serving_revision}"
+
+
+def _triggers(call: Invocation, function: Function) -> Iterator[str]:
+    for kind in _TRIGGERS:
+        for raw in call.api.list(kind, call.namespace):
+            trigger = view(kind, raw)
+            reference = trigger.spec.function_ref
+            if reference and function.metadata.name in manifests.functions_of(reference):
+                spec = raw["spec"]
+                when = spec.get("cron") or spec.get("topic") or spec.get("type") or manifests.path_of(spec)
+                methods = ",".join(sorted(trigger.spec.all_methods)) if kind is kinds.HTTP_TRIGGER else ""
+                ready = trigger.status.condition("Ready")
+                trouble = f"{readiness(trigger)}: {ready.message}" if ready and ready.status != "True" else ""
+                yield "  ".join(filter(None, (f"{kind.name} {trigger.metadata.name}", methods, when, trouble)))
+
+
+def _calls(call: Invocation, function: Function) -> str:
+    from fissile.cli import meters
+
+    try:
+        counted = meters.read(call.api).get(function.key)
+    except meters.Unavailable:
+        return ""
+    if not counted or not counted.calls:
+        return ""
+    by_status = ", ".join(f"{count} with status {status}" for status, count in sorted(counted.statuses.items()))
+    return f"{by_status}; {counted.cold_starts} cold starts (since the router started)"

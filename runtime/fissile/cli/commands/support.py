@@ -1,0 +1,103 @@
+"""`fissile support`."""
+
+import base64
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fissile import __version__
+from fissile.cli import output, pods, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.redaction import redacted, scrubbed
+from fissile.client.api import Api
+from fissile.client.apply import list_visible
+from fissile.client.router import find_install
+from fissile.model import kinds, names
+from fissile.model.errors import UserError
+
+LOG_LINES = 2000
+
+commands = Commands()
+
+
+@commands.add(
+    "dump",
+    "Gather versions, resources, workers and the platform's logs for a bug report, and print the file's path.\n"
+    "It holds no Secret, no code, no variable's value and no function's output.",
+    Flag("output/-o", "The folder to write in", Path, default="fission-dump"),
+    Flag("nozip", "Write plain files", values.switch),
+)
+def dump(call: Invocation) -> None:
+    api, files = call.api, {}
+    install = find_install(api)
+    secrets = set(_secret_values(api, [call.namespace, install.namespace]))
+    for name, gather in _parts(api, call.namespace, install.namespace):
+        try:
+            found = gather()
+        except UserError as error:
+            found = f"# Not gathered: {error}\n"
+        clean = scrubbed(redacted(found), secrets)
+        files[name] = clean if isinstance(clean, str) else output.as_yaml(clean)
+    path: Path = call["output"] / f"fission-dump_{int(time.time())}{'' if call['nozip'] else '.zip'}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if call["nozip"]:
+        path.mkdir(exist_ok=True)
+        for name, text in files.items():
+            (path / name).write_text(text, encoding="utf-8")
+    else:
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, text in files.items():
+                archive.writestr(name, text)
+    print(path)
+
+
+def _parts(api: Api, namespace: str, install_namespace: str) -> Iterator[tuple[str, Callable[[], Any]]]:
+    def listing(kind: kinds.Kind[Any]) -> Callable[[], Any]:
+        return lambda: list_visible(api, kind, [namespace])
+
+    def text(path: str) -> Callable[[], str]:
+        def read() -> str:
+            with api.open("GET", path) as reply:
+                content = reply.read()
+            if reply.status != 200:
+                raise api.refusal(reply.status, content)
+            return content.decode(errors="replace")
+
+        return read
+
+    yield "versions.yaml", lambda: {"client": __version__, "server": find_install(api).version}
+    for kind in kinds.CUSTOM_KINDS:
+        yield f"{kind.plural}.yaml", listing(kind)
+    yield (
+        "workers.yaml",
+        lambda: [pod for pod in listing(kinds.POD)() if names.EXECUTOR_TYPE in pod["metadata"].get("labels", {})],
+    )
+    if not api.target.is_cluster:
+        yield "metrics.txt", text("/metrics")
+        return
+    yield "kubernetes.yaml", lambda: api.request("GET", "/version")
+    yield "nodes.yaml", lambda: api.request("GET", "/api/v1/nodes")["items"]
+    for core in (kinds.DEPLOYMENT, kinds.SERVICE, kinds.POD):
+        yield f"platform-{core.plural}.yaml", partial(api.list, core, install_namespace)
+    with suppress(UserError):
+        for pod in api.list(kinds.POD, install_namespace):
+            if "svc" in pod["metadata"].get("labels", {}):
+                yield f"{pod['metadata']['name']}.log", text(pods.log_path(pod, tailLines=LOG_LINES))
+
+
+def _secret_values(api: Api, namespaces: list[str]) -> Iterator[str]:
+    """Read only to strike them out, wherever an error message may have repeated one."""
+    with suppress(UserError):
+        for function in list_visible(api, kinds.FUNCTION, namespaces[:1]):
+            namespaces.append(function["metadata"]["namespace"])
+            yield from (variable.get("value", "") for variable in function["spec"].get("env") or [])
+    for namespace in set(namespaces):
+        with suppress(UserError):
+            for secret in api.list(kinds.SECRET, namespace):
+                for encoded in (secret.get("data") or {}).values():
+                    yield from (encoded, base64.b64decode(encoded).decode(errors="replace").strip())
