@@ -27,7 +27,8 @@ class WorkQueue(Generic[K]):
         self._line: asyncio.Queue[K] = asyncio.Queue()
         self._due: set[K] = set()
         self._active: set[K] = set()
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        # With its due time, which uvloop's handle for a time that has come cannot tell.
+        self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[K, int] = {}
 
     def add(self, key: K) -> None:
@@ -54,6 +55,10 @@ class WorkQueue(Generic[K]):
             self._active.clear()
             for key in unfinished:
                 self.add(key)
+
+    def _cancel_timer(self, key: K) -> None:
+        if key in self._timers:
+            self._timers.pop(key)[1].cancel()
 
     async def _work(self) -> NoReturn:
         while True:

@@ -1,6 +1,5 @@
 """A Revision with its inputs, and the groups and the order that follow from them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,8 +16,6 @@ from fissile.wire.orders import Code, Order
 from fissile.workers.base import Autoscaling, Group, Template
 
 DEFAULT_CPU_PERCENT = 80
-# These tell a tool how to treat the object that bears them, and would mislead it on a copy.
-_UNINHERITED = ("kubectl.kubernetes.io/", "pulumi.com/", "argocd.argoproj.io/", "fissile.dev/")
 
 
 @dataclass(frozen=True)
@@ -133,11 +130,10 @@ class Plan:
         if self.inline_inputs:
             files = [*inputs.configmaps.values(), *inputs.secrets.values()] if from_files else []
             texts = {key: as_text(value) for values in files for key, value in values.items()} | inputs.variables
-            literals = [{"name": name, "value": text} for name, text in texts.items() if text is not None]
+            literals = [{"name": name, "value": _literal(text)} for name, text in texts.items() if text is not None]
             return replace(self._template, variables=tuple(literals))
-        # The kubelet expands `$(NAME)` in a value.
         variables: list[Json] = [
-            msgspec.to_builtins(msgspec.structs.replace(variable, value=variable.value.replace("$", "$$")))
+            msgspec.to_builtins(msgspec.structs.replace(variable, value=_literal(variable.value)))
             for variable in function.env
         ]
         sources: list[Json] = []
@@ -152,7 +148,7 @@ class Plan:
     def _own_pool(self, template: Template) -> Group:
         version = digest(template)
         environment = self.environment.metadata if self.environment else None
-        labels = _inherited(environment.labels) | names.environment_labels(environment) if environment else {}
+        labels = environment.labels | names.environment_labels(environment) if environment else {}
         return Group(
             namespace=self.function.namespace,
             name=names.pool_name(self.function, digest([version, self.function.uid])),
@@ -160,11 +156,11 @@ class Plan:
             template=template,
             version=version,
             size=0,
-            labels=_inherited(self.function.labels)
+            labels=self.function.labels
             | labels
             | names.function_labels(self.function)
             | {names.EXECUTOR_TYPE: self.spec.function.executor},
-            annotations=_inherited(environment.annotations) if environment else {},
+            annotations=environment.annotations if environment else {},
         )
 
 
@@ -211,10 +207,10 @@ def _pool(environment: Environment, template: Template, size: int) -> Group:
         template=template,
         version=version,
         size=size,
-        labels=_inherited(metadata.labels)
+        labels=metadata.labels
         | names.environment_labels(metadata)
         | {names.EXECUTOR_TYPE: "poolmgr", names.MANAGED: "true"},
-        annotations=_inherited(metadata.annotations),
+        annotations=metadata.annotations,
     )
 
 
@@ -228,5 +224,6 @@ def _metrics(strategy: ExecutionStrategy) -> tuple[Json, ...]:
     return {"type": "Resource", "resource": cpu}, *strategy.hpa_metrics
 
 
-def _inherited(entries: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in entries.items() if not key.startswith(_UNINHERITED)}
+def _literal(text: str) -> str:
+    """A variable's value is expanded where it has `$(NAME)`."""
+    return text.replace("$", "$$")
