@@ -23,7 +23,7 @@ PROBES = {
 }
 
 
-def test_a_pod_resolves_services_and_reaches_a_server_of_the_test(cluster, api, kubectl, namespace, images):
+def test_a_pod_resolves_services_reaches_the_test_and_can_be_killed(cluster, api, kubectl, namespace, images):
     container = {"name": "main", "image": images.busybox()}
     metadata = {"name": "shell", "namespace": namespace}
     pod = api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}})
@@ -40,6 +40,15 @@ def test_a_pod_resolves_services_and_reaches_a_server_of_the_test(cluster, api, 
     with http.server.HTTPServer((cluster.host_address, 0), Hello) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         assert kubectl(*inside, "wget", "-qO-", f"http://{cluster.host_address}:{server.server_port}") == "hello"
+
+    if cluster.is_local:
+        cluster.kill_container(_container(api, pod)["containerID"])
+        ended = wait_for(lambda: _container(api, pod)["lastState"].get("terminated"), "a restart", timeout=120)
+        assert ended["exitCode"] == 137
+
+
+def _container(api, pod):
+    return api.get(api.path_of(pod))["status"]["containerStatuses"][0]
 
 
 def test_having_the_cluster_alone_removes_crds_whose_objects_have_finalizers(cluster, api, namespace):

@@ -59,6 +59,16 @@ class Cluster:
         Path(path).write_text(json.dumps(config))
         return path
 
+    def kill_container(self, container_id):
+        """SIGKILL, by the `containerID` in a pod's status. In someone's own cluster, its pod is deleted by force."""
+        if self.is_local:
+            task = container_id.removeprefix("containerd://")
+            run("ctr", f"--address={node.SOCKET}", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", task)
+            return
+        for pod in self.api.items("/api/v1/pods"):
+            if any(status.get("containerID") == container_id for status in pod["status"].get("containerStatuses", [])):
+                self.api.delete(self.api.path_of({"apiVersion": "v1", "kind": "Pod", **pod}), gracePeriodSeconds=0)
+
     @contextmanager
     def with_crds(self, crds):
         """Serves these CRDs. Other runs may do the same meanwhile, but none has the cluster alone."""

@@ -16,7 +16,8 @@ SAME_REPOSITORY = "github.event.pull_request.head.repo.full_name == github.repos
 def test_the_linters_pass_the_workflows_and_their_scripts():
     install.require("actionlint", "shellcheck")
     assert run("actionlint", *WORKFLOWS, cwd=ROOT) == ""
-    assert run("shellcheck", ROOT / ".ci/run", *(ROOT / ".github/scripts").glob("*.sh")) == ""
+    builds = [path for path in ROOT.glob("runtime/fissile/environments/*/build") if "sh\n" in path.read_text()[:25]]
+    assert run("shellcheck", ROOT / ".ci/run", *(ROOT / ".github/scripts").glob("*.sh"), *builds) == ""
 
 
 @pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)

@@ -18,7 +18,7 @@ BUILDER_SUFFIX = "-builder"
 PACKAGE = Path(__file__).resolve().parent.parent
 PLATFORM_EXTRAS = ("s3", "tracing")
 # Large packages that only a workstation (kubeconfigs, builds) or the Python environment uses.
-NOT_IN_PLATFORM = frozenset({"kubernetes", "uv", "flask", "httplib2"})
+NOT_IN_PLATFORM = frozenset({"kubernetes", "uv", "fastapi", "flask", "httplib2", "websockets"})
 
 Context = dict[str, bytes]
 
