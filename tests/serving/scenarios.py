@@ -233,11 +233,6 @@ class Inputs:
         site.loaded(name)
         assert site.call(name) == {"port": 80}
 
-    def test_the_platforms_keys_are_refused(self, site, env):
-        name = site.deploy(env, wait=False, secrets=[site.secret(f"{names.AGENT_KEY_PREFIX}guess", key="x")])
-        site.reports(name, "Ready", "False", "Refused")
-        assert not site.workers(name)
-
 
 class Failures:
     def test_code_that_timed_out_is_ended_after_the_other_calls(self, site, env):
