@@ -24,7 +24,7 @@ def is_alive(pid):
 
 
 @contextmanager
-def start_node(home, mode, image=PYTHON.image):
+def start_bare_node(home, mode, image=PYTHON.image):
     """Yields the node, and the id of a process that its handler started in a new session."""
     command = [sys.executable, "-m", __spec__.name, home, mode, image]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as node:

@@ -1,5 +1,7 @@
 """Other images and container functions on the embedded node, through podman."""
 
+import os
+import shlex
 import signal
 import subprocess
 from dataclasses import replace
@@ -12,7 +14,7 @@ from fissile.workers.base import Autoscaling, Template
 from tests.harness import images, install
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site, order
-from tests.workers.node import start_node
+from tests.workers.node import start_bare_node
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -99,7 +101,26 @@ async def test_a_missing_image_is_a_problem(site):
 
 
 async def test_a_killed_node_leaves_no_container(tmp_path):
-    with start_node(tmp_path, "plain", IMAGE) as (node, _):
+    with start_bare_node(tmp_path, "plain", IMAGE) as (node, _):
         assert len(containers()) == 1
         node.send_signal(signal.SIGKILL)
         await eventually(lambda: not containers())
+
+
+def test_a_whole_node_runs_a_sandboxed_function_another_environment_and_a_container(start_node):
+    install.require("bwrap")
+    node = start_node(variables={"CONTAINERS_CONF": os.environ["CONTAINERS_CONF"]})
+    node.cli("secret", "create", "--name", "s", "--from-literal", "WORD=pa$$word-$(HOME)")
+    node.cli("env", "create", "--name", "other", "--image", IMAGE, "--poolsize", "1")
+    code = "def main():\n    return open('/secrets/default/s/WORD').read()"
+    for environment in ("python", "other"):
+        path = node.function(environment, code, env=environment, secrets=[{"namespace": "default", "name": "s"}])
+        assert node.call(path).text == "pa$$word-$(HOME)"
+
+    script = "cd /tmp; printenv WORD > index.html; exec python3 -m http.server 8000"
+    command = ["--command", "sh -c", "--args", shlex.quote(script), "--port", "8000"]
+    node.cli("fn", "run-container", "--name", "web", "--image", IMAGE, "--secret", "s", *command)
+    node.cli("route", "create", "--function", "web", "--url", "/web")
+    assert node.call("/web").text == "pa$$word-$(HOME)\n"
+    node.stop()
+    assert not containers()

@@ -21,7 +21,7 @@ from fissile.workers.local.census import MARK
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site
 from tests.workers.contract import WorkersContract
-from tests.workers.node import DAEMON, is_alive, start_node
+from tests.workers.node import DAEMON, is_alive, start_bare_node
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ async def test_memory_counts_a_child_in_a_session_of_its_own(site):
 async def test_no_process_outlives_the_node_and_no_stranger_is_touched(tmp_path, ending):
     stranger = subprocess.Popen(["sleep", "600"], env={**os.environ, MARK: f"{tmp_path}/workers-of-another/w"})
     try:
-        with start_node(tmp_path, "plain") as (node, daemon):
+        with start_bare_node(tmp_path, "plain") as (node, daemon):
             family = [child.pid for child in psutil.Process(node.pid).children(recursive=True) if child.pid != daemon]
             assert len(family) >= 2
             node.send_signal(ending)

@@ -13,7 +13,7 @@ from tests.harness import install
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site
 from tests.workers.contract import WorkersContract
-from tests.workers.node import is_alive, start_node
+from tests.workers.node import is_alive, start_bare_node
 
 pytestmark = pytest.mark.full
 
@@ -60,7 +60,7 @@ async def test_a_worker_sees_fissions_paths_and_nothing_of_the_node_or_its_neigh
 
 
 async def test_a_killed_node_leaves_not_even_a_daemon(tmp_path):
-    with start_node(tmp_path, "sandbox") as (node, _):
+    with start_bare_node(tmp_path, "sandbox") as (node, _):
         family = psutil.Process(node.pid).children(recursive=True)
         assert [process.name() for process in family].count("sleep") == 2
         node.send_signal(signal.SIGKILL)
