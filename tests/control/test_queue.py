@@ -2,6 +2,7 @@ import asyncio
 import logging
 
 import pytest
+import uvloop
 
 from fissile.control import queue as queue_module
 from fissile.control.queue import WorkQueue
@@ -73,6 +74,20 @@ async def test_the_sooner_of_two_delays_wins():
         passes.queue.add_after("a", 0.01)
         passes.queue.add_after("a", 3600)
         await passes.reach("aaa")
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_delay_that_is_already_over_can_be_compared_with_the_next(run):
+    """For such a delay uvloop returns a handle that has no time."""
+
+    async def check():
+        passes = Passes()
+        passes.queue.add_after("a", 0)
+        passes.queue.add_after("a", 3600)
+        async with passes.running():
+            await passes.reach("a")
+
+    run(check())
 
 
 async def test_failures_back_off_until_a_pass_succeeds(monkeypatch, caplog):

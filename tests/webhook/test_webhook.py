@@ -1,5 +1,6 @@
 import httpx
 import pytest
+import uvloop
 
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE
@@ -56,7 +57,11 @@ async def test_what_is_no_review_is_refused(http):
     assert not (await ask(http, FUNCTIONS, {"spec": 1}))["allowed"]
 
 
-async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path, caplog):
+def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path, caplog):
+    uvloop.run(renewal(tmp_path, caplog))  # the loop that pods run, which has a TLS layer of its own
+
+
+async def renewal(tmp_path, caplog):
     async def answers(certificate):
         try:
             async with client(url, certificate) as http:

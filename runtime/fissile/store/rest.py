@@ -1,8 +1,8 @@
 """The Store over the Kubernetes REST API: a cluster's, or an embedded node's.
 
-A request is sent again only where the server has said that it did nothing: after 429, and after 401 if the
-credential has changed. Each watch asks the server to end it after a while, so one that outlasts that in
-silence has lost its connection.
+A create or a patch is sent again only where the server has said that it did nothing: after 429, and after 401
+if the credential has changed. aiohttp also repeats the other, idempotent, requests once on a dead connection.
+Each watch asks the server to end it after a while, so one that outlasts that in silence has lost its connection.
 """
 
 import asyncio
