@@ -108,6 +108,7 @@ def list_visible(api: Api, kind: Kind[Any], namespaces: Iterable[str]) -> list[J
 
 def check_route(api: Api | None, raw: Json) -> None:
     """What the router would refuse after the write. Only with an `api` are other routes considered."""
+    check(in_namespace(raw, "default"))
     route = view(HTTP_TRIGGER, raw)
     if flaw := problem_with(route.spec):
         raise UserError(f"The route {route.spec.path!r} cannot be served: {flaw.message}")

@@ -89,6 +89,5 @@ def _route(api: Api, namespace: str, name: str, fields: Json) -> tuple[Json, boo
     trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=everything)
     trigger["spec"] |= fields
     if fields or live is None:
-        apply.check(trigger)
         apply.check_route(api, trigger)
     return trigger, live is not None

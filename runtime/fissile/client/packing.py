@@ -6,7 +6,6 @@ import os
 import shutil
 import stat
 import tempfile
-import weakref
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -27,12 +26,18 @@ Members = dict[str, Path]  # by name in the archive
 Skip = Callable[[Path], bool]
 
 
+class _Spool(tempfile.SpooledTemporaryFile[bytes]):
+    """It lives for as long as anything refers to it."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
 class Packed:
     """An archive's bytes, which stay on disk if they are many."""
 
     def __init__(self, what: str, file: IO[bytes]) -> None:
         self.what, self._file = what, file
-        weakref.finalize(self, file.close)
         self.size = file.seek(0, os.SEEK_END)
         self.sha256 = hashlib.file_digest(self.rewound(), "sha256").hexdigest()  # type: ignore[call-overload]
 
@@ -45,7 +50,7 @@ def pack_file(path: Path) -> Packed:
     """The file as it is."""
     _check_size(str(path), _regular(path).st_size)
     # A copy, so that a save during the upload cannot make the checksum wrong.
-    spool = tempfile.SpooledTemporaryFile(MAX_LITERAL_BYTES)  # noqa: SIM115
+    spool = _Spool(MAX_LITERAL_BYTES)
     with path.open("rb") as source:
         shutil.copyfileobj(source, spool)
     if not spool.tell():
@@ -95,7 +100,7 @@ def zip_members(what: str, members: Members) -> Packed:
     # Builds of zlib differ in their output, so compress only what would not fit inline otherwise.
     stored_size = 22 + sum(76 + 2 * len(name.encode()) + fact.st_size for name, fact in facts.items())
     method = zipfile.ZIP_STORED if stored_size < MAX_LITERAL_BYTES else zipfile.ZIP_DEFLATED
-    spool = tempfile.SpooledTemporaryFile(MAX_LITERAL_BYTES)  # noqa: SIM115
+    spool = _Spool(MAX_LITERAL_BYTES)
     with zipfile.ZipFile(spool, "w") as archive:
         for name, fact in facts.items():
             entry = zipfile.ZipInfo(name)

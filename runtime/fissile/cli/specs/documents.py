@@ -154,7 +154,6 @@ def _scalar(node: yaml.ScalarNode, shape: Shape) -> Any:
     if tag == "null":
         return None
     if shape.type == "string":
-        text = "".join(text.split()) if shape.format == "byte" else text
         return next((allowed for allowed in shape.enum if allowed.lower() == text.lower()), text)
     if shape.type == "array" and shape.each and shape.each.type == "string":
         return [_scalar(node, shape.each)]

@@ -1,0 +1,141 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fissile.cli import dispatch, groups, values
+from fissile.cli.grammar import Argument, Command, Flag, parse
+from fissile.model.errors import UserError
+
+FLAGS = (
+    Flag("name", "a"),
+    Flag("args", "a"),
+    Flag("force/-f", "a", values.switch),
+    Flag("detail/-d", "a", values.switch),
+    Flag("size/sz/-s", "a", values.whole(0, 9)),
+    Flag("method", "a", values.choice("GET", "PUT"), repeat=True),
+    Argument("path", "a", default="."),
+)
+COMMAND = Command("try", "", FLAGS, print, "")
+EVERY_COMMAND = sorted(
+    {
+        f"{group} {command.names[0]}".strip()
+        for group in groups.modules().values()
+        for command in dispatch.load(group).by_name.values()
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--name a --name=b=c", {"name": "b=c"}),
+        ("--args --verbose", {"args": "--verbose"}),
+        ("--args ''", {"args": ""}),
+        ("--force here", {"force": True, "path": "here"}),
+        ("--force=false", {"force": False}),
+        ("-f=F", {"force": False}),
+        ("-fd", {"force": True, "detail": True}),
+        ("-fs3", {"force": True, "size": 3}),
+        ("-s 3", {"size": 3}),
+        ("-s=3", {"size": 3}),
+        ("--sz 3", {"size": 3}),
+        ("--method get --method PUT", {"method": ["GET", "PUT"]}),
+        ("-n team -- --odd", {"namespace": "team", "path": "--odd"}),
+    ],
+)
+def test_reads_go_flags(line, expected):
+    assert parse(COMMAND, shlex.split(line), "try") == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--nam a", "no flag '--nam'. Did you mean --name?"),
+        ("--name", "--name needs a value"),
+        ("--size 10", "--size takes a whole number from 0 to 9, not '10'"),
+        ("--size \u0663", "takes a whole number"),
+        ("--force=maybe", "takes true or false"),
+        ("--method GET,PUT", "takes one of GET, PUT"),
+        ("a b", "does not expect 'b'"),
+    ],
+)
+def test_says_what_is_wrong(line, message):
+    with pytest.raises(UserError) as error:
+        parse(COMMAND, shlex.split(line), "try")
+    assert message in str(error.value)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.lists(st.sampled_from(list(COMMAND.by_spelling)) | st.text("-=fds3a", max_size=5), max_size=6))
+def test_any_words_are_read_or_refused(words):
+    try:
+        assert parse(COMMAND, words, "try").keys() <= COMMAND.flags.keys()
+    except UserError as error:
+        assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize(
+    "line", ["-n a fn list", "fn -n a list", "fn list -na", "fn list --fns a", "-v 0 fn list -n=a"]
+)
+def test_the_namespace_may_stand_anywhere(fissile, space, line):
+    assert "/namespaces/a/functions" in fissile(f"{line} -v 2").err
+
+
+def test_an_unknown_command_names_the_nearest(fissile):
+    assert "Did you mean function?" in fissile.refuses("fucntion list")
+    assert "Did you mean list?" in fissile.refuses("fn lst")
+    assert "Did you mean --name hi?" in fissile.refuses("fn delete hi")
+    assert "needs --name and --image" in fissile.refuses("env create")
+
+
+@pytest.mark.parametrize("command", EVERY_COMMAND)
+def test_every_command_has_help_whose_examples_parse(fissile, command):
+    assert f"Usage: fissile {command}" in fissile(f"{command} --help").out
+    group, _, verb = command.partition(" ")
+    found = dispatch.load(group).by_name[verb]
+    assert len(found.by_spelling) == sum(len(flag.spellings) for flag in found.flags.values()), "two flags clash"
+    for line in found.example.splitlines():
+        if line.startswith("fissile ") and "|" not in line:
+            group, *words = shlex.split(line, comments=True)[1:]
+            by_name = dispatch.load(group).by_name
+            parse(by_name[""] if "" in by_name else by_name[words.pop(0)], words, line)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("fu", "function"),
+        ("fn ro", "rollback"),
+        ("-n team fn create --exec", "--executortype"),
+        ("fn create --executortype ''", "poolmgr newdeploy"),
+        ("fn create --code ''", ""),
+        ("deploy ''", ""),
+        ("nonsense ''", ""),
+    ],
+)
+def test_completion(fissile, line, expected):
+    assert fissile(f"completion words -- {line}").out.split() == expected.split()
+
+
+def test_bash_completes_through_its_script(fissile):
+    script = fissile("completion bash").out
+    program = f'fissile() {{ {shlex.quote(sys.executable)} -m fissile.cli "$@"; }}'
+    typed = 'COMP_WORDS=(fissile spec app); COMP_CWORD=2; _fissile fissile; echo "${COMPREPLY[@]}"'
+    assert subprocess.check_output(["bash", "-c", f"{program}\n{script}\n{typed}"], text=True) == "apply\n"
+
+
+def imported_by(*words):
+    code = "import sys; known = set(sys.modules); from fissile.cli.main import main; main(sys.argv[1:]);"
+    command = [sys.executable, "-c", f"{code} print(*set(sys.modules) - known, file=sys.stderr)", *words]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
+
+
+def test_the_commonest_commands_import_little(space):
+    assert imported_by("--help") == {"fissile", "fissile.cli", "fissile.cli.main", "fissile.cli.groups"}
+    listing = imported_by("fn", "list")
+    assert "fissile.client.api" in listing
+    assert not listing & {"asyncio", "kubernetes", "yaml", "zipfile", "urllib.request", "fissile.model.validation"}

@@ -1,0 +1,181 @@
+"""`fissile start`, `make start` and `fissile dev`, as processes."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from fissile.testing.node import PROGRAM, Node
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parents[2]
+FREE_PORTS = ("--port", "0", "--api-port", "0")
+
+
+def descendants(pid):
+    table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True)
+    parents = {int(child): int(parent) for child, parent in map(str.split, table.splitlines())}
+    found = {pid}
+    while more := {child for child, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found - {pid}
+
+
+def alive(pids):
+    table = subprocess.check_output(["ps", "-A", "-o", "pid=,stat="], text=True)
+    return {int(pid) for pid, state in map(str.split, table.splitlines()) if not state.startswith("Z")} & pids
+
+
+def get(url):
+    return httpx.get(url, trust_env=False, timeout=60)
+
+
+@contextmanager
+def in_a_terminal(command, log, **options):
+    """Gives the process, and a way to wait for its output. Leaving the block is Ctrl-C."""
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
+
+    def printed(pattern, timeout=90):
+        def look():
+            found = re.search(pattern, text := log.read_text(), re.M)
+            if not found and process.poll() is not None:
+                pytest.fail(f"it ended:\n{text}")
+            assert found, text
+            return found
+
+        return wait_for(look, pattern, timeout)
+
+    try:
+        yield process, printed
+    finally:
+        started = descendants(process.pid)
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGINT)
+        try:
+            process.wait(60)
+        finally:
+            process.kill()
+    wait_for(lambda: not alive(started), "everything that it started to end")
+    assert 'Traceback (most recent call last):\n  File "/' + str(ROOT)[1:] not in log.read_text()
+
+
+def test_a_node_serves_its_example_refuses_bad_input_and_survives_a_kill(start_node, fissile, monkeypatch):
+    node = start_node(arguments=["--example", ROOT / "examples" / "hello"])
+    monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
+    url = wait_for(lambda: re.search(r"^curl (\S+)$", node.output(), re.M), "the curl line", 90)[1]
+    assert url.startswith("http://127.0.0.1:")
+    assert get(url).text == "Hello, world!\n"
+    fissile("fn create --name hi --env python --code hi.py --url /hi")
+    assert node.call("/hi").text == "hi"
+    fissile("fn update --name hello --code hi.py")
+
+    second = node.cli("start", *FREE_PORTS, check=False)
+    assert (second.returncode, second.stderr.count("\n")) == (1, 1)
+    assert "Another node is running" in second.stderr
+    api = json.loads(node.home.address.read_text())["api"]
+    assert get(f"{api}/apis/fission.io/v1/functions").status_code == 401
+    assert stat.S_IMODE(node.home.token.stat().st_mode) == 0o600
+    with monkeypatch.context() as remote:
+        remote.setenv("FISSILE_URL", api)
+        remote.setenv("FISSILE_TOKEN", "wrong")
+        assert "Set FISSILE_TOKEN" in fissile.refuses("fn list")
+
+    workers = descendants(node.process.pid)
+    assert workers
+    node.stop(signal.SIGKILL)
+    assert node.home.address.exists()
+    assert "No node is running" in fissile.refuses("fn list")
+    node.start()
+    assert node.call("/hi").text == "hi"
+    assert node.call("/hello").text == "hi", "the example is deployed only the first time"
+    wait_for(lambda: not alive(workers), "the killed node's workers to end")
+
+    workers = descendants(node.process.pid)
+    assert node.stop(signal.SIGINT) == 0
+    wait_for(lambda: not alive(workers), "the workers to end")
+
+
+@pytest.mark.parametrize("flag", ["--port", "--api-port"])
+def test_a_taken_port_is_one_line(tmp_path, flag):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = Node(tmp_path).cli("start", *FREE_PORTS, flag, port, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+    assert f"Port {port} is taken" in done.stderr
+    assert f"with {flag}" in done.stderr
+
+
+def test_a_missing_example_starts_nothing(fissile):
+    assert "gone does not exist" in fissile.refuses("start --example gone")
+    assert not Path(os.environ["FISSILE_HOME"]).exists()
+
+
+def test_dev_starts_a_node_and_follows_saves_and_output(tmp_path):
+    code = tmp_path / "app.py"
+    code.write_text("def main():\n    print('called the first')\n    return 'first'\n")
+    command, variables = [*PROGRAM, "dev", code, *FREE_PORTS], Node(tmp_path / "home").variables
+    with in_a_terminal(command, tmp_path / "log", env=variables) as (_, printed):
+        url = printed(r"^(http\S+) is up to date")[1]
+        assert get(url).text == "first"
+        printed("^called the first$")
+        code.write_text("def main(:\n")
+        printed("SyntaxError")
+        assert get(url).text == "first"
+        code.write_text("def main():\n    print('called the second')\n    return 'second'\n")
+        wait_for(lambda: get(url).text == "second", "the saved edit", 90)
+        printed("^called the second$")
+
+
+@pytest.mark.full
+def test_spec_apply_watch_follows_code_and_specs(start_node, tmp_path):
+    node, project = start_node(), tmp_path / "project"
+    project.mkdir()
+    (project / "a.py").write_text("def main():\n    return 'first'\n")
+    node.cli("spec", "init", cwd=project)
+    command = [*PROGRAM, "spec", "apply", "--watch"]
+    with in_a_terminal(command, tmp_path / "log", env=node.variables, cwd=project) as (_, printed):
+        printed("Watching")
+        node.cli(
+            *["fn", "create", "--spec", "--name", "a", "--env", "python", "--code", "a.py", "--url", "/a"], cwd=project
+        )
+        wait_for(lambda: node.call("/a").text == "first", "the new spec", 90)
+        (project / "a.py").write_text("def main():\n    return 'second'\n")
+        wait_for(lambda: node.call("/a").text == "second", "the new code", 90)
+
+
+@pytest.mark.full
+def test_users_get_the_fixture_from_the_installed_package(tmp_path):
+    shutil.copytree(ROOT / "examples" / "hello", tmp_path / "hello")
+    test = "def test_it(fissile_node):\n    assert 'world' in fissile_node.call(fissile_node.deploy('hello')).text"
+    (tmp_path / "test_hello.py").write_text(test)
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_make_start_in_a_fresh_clone(tmp_path):
+    clone = tmp_path / "clone"
+    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
+    variables = {key: value for key, value in Node(tmp_path / "home").variables.items() if not key.startswith("MAKE")}
+    command = ["make", "start", f"ARGS={' '.join(FREE_PORTS)}"]
+    with in_a_terminal(command, tmp_path / "log", env=variables, cwd=clone) as (_, printed):
+        line = printed(r"^curl \S+$", timeout=800)[0]
+        assert (
+            subprocess.check_output(line, shell=True, text=True, env={"PATH": os.environ["PATH"]}) == "Hello, world!\n"
+        )
+        (clone / "hi.py").write_text("def main():\n    return 'hi'\n")
+        create = ".venv/bin/fissile fn create --name hi --env python --code hi.py --url /hi"
+        subprocess.run(create.split(), cwd=clone, env=variables, check=True)
+        assert get(line.split()[1].replace("/hello", "/hi")).text == "hi"
