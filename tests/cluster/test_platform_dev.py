@@ -1,15 +1,116 @@
 """The `dev` stack, from an empty cluster and back."""
 
+import base64
+import json
+from pathlib import Path
+
+import pytest
+from pulumi.automation.errors import CommandError
+
+from fissile.images import tags
+from fissile.model import kinds, names
+from tests.cluster.leftovers import destroy_and_check, leftovers
 from tests.harness import engine
+from tests.support.waiting import wait_for
 
-HELLO = "import socket\ndef main():\n    return f'hello from {socket.gethostname()}'\n"
+HELLO = "import socket\ndef main():\n    return socket.gethostname()\n"
 
 
-def test_a_function_answers_from_a_pod(dev):
+def uids(pods):
+    return sorted(pod["metadata"]["uid"] for pod in pods)
+
+
+def test_a_function_answers_from_a_pod(dev, repository):
     dev.deploy("hello", HELLO)
-    answer = dev.answer("/hello")
-    assert answer.removeprefix("hello from ") in [pod["metadata"]["name"] for pod in dev.workers()]
+    worker = dev.api.get(kinds.POD.path("default", dev.answer("/hello")))
+    images = {tags.reference(repository, name) for name in ("platform", "python")}
+    assert {
+        container["image"] for container in worker["spec"]["containers"] + worker["spec"].get("initContainers", [])
+    } == images
+    for role in ("router", "executor", "webhook"):
+        (pod,) = dev.pods(role)
+        assert pod["spec"]["serviceAccountName"] == "fission-router"
+        assert pod["spec"]["containers"][0]["image"] == tags.reference(repository, "platform")
+    assert "forbidden" not in dev.logs("router").lower()
+
+
+def test_a_function_answers_where_the_restricted_level_is_enforced(dev):
+    labels = dev.api.get(f"/api/v1/namespaces/{dev.tenant}")["metadata"]["labels"]
+    assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
+    dev.deploy("restricted", HELLO, dev.tenant)
+    assert dev.api.find(kinds.POD.path(dev.tenant, dev.answer("/restricted")))
 
 
 def test_a_second_preview_shows_nothing(dev):
     assert engine.changes(dev.stack) == []
+
+
+def test_the_outputs_report_the_install(dev):
+    outputs = engine.outputs(dev.stack)
+    assert (outputs["namespace"], outputs["routerUrl"]) == ("fission", dev.url)
+    assert (outputs["report"]["runsIn"]["executor"], outputs["report"]["serves"]) == ("router", "default, team")
+    assert dev.api.get(kinds.CONFIG_MAP.path(*names.INSTALL_CONFIG_MAP))["data"]["routerUrl"] == dev.url
+
+
+def test_the_state_holds_no_secret_in_the_clear(dev):
+    files = Path(dev.stack.workspace.work_dir).parent.glob("state/.pulumi/stacks/**/*.json")
+    state = "".join(path.read_text() for path in files)
+    secrets = [value for secret in dev.api.items(kinds.SECRET.path("fission")) for value in secret["data"].items()]
+    private = [value for key, value in secrets if key != "tls.crt"]
+    assert "fission-internal-auth" in state and len(private) >= 3
+    for value in private:
+        assert value not in state
+        assert json.dumps(base64.b64decode(value).decode("latin-1"))[1:-1] not in state
+
+
+@pytest.mark.parametrize(
+    ("account", "verb", "resource", "namespace", "allowed"),
+    [
+        ("fission:fission-router", "list", "secrets", "team", True),
+        ("fission:fission-router", "list", "secrets", "kube-system", False),
+        ("fission:fission-router", "get", "secrets", "fission", False),
+        ("fission:fission-router", "list", "pods", "", False),
+        ("team:fissile-deployer", "create", "functions.fission.io", "team", True),
+        ("team:fissile-deployer", "create", "functions.fission.io", "default", False),
+        ("team:fissile-deployer", "create", "revisions.fissile.dev", "team", False),
+        ("team:fissile-deployer", "create", "pods", "team", False),
+        ("team:fissile-deployer", "get", "secrets", "fission", False),
+        ("team:fissile-deployer", "create", "configmaps", "fission", False),
+        ("team:app", "get", "secrets", "team", False),
+    ],
+)
+def test_rights(dev, account, verb, resource, namespace, allowed):
+    plural, _, group = resource.partition(".")
+    asked = {"verb": verb, "resource": plural, "group": group, "namespace": namespace}
+    spec = {"user": f"system:serviceaccount:{account}", "resourceAttributes": asked}
+    review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
+    assert dev.api.create(review)["status"]["allowed"] is allowed
+
+
+def test_a_tenant_comes_and_goes_with_no_restart(dev):
+    before = uids(dev.pods("router"))
+    with dev.configured({"tenants": {"shop": {}}}):
+        dev.deploy("shop", HELLO, "shop")
+        assert dev.api.find(kinds.POD.path("shop", dev.answer("/shop")))
+        wait_for(
+            lambda: dev.api.get(kinds.FUNCTION.path("shop", "shop"))["metadata"].get("finalizers"), "its finalizer"
+        )
+    assert dev.api.find("/api/v1/namespaces/shop") is None
+    wait_for(lambda: dev.call("/shop").status_code == 404, "its route to go")
+    assert uids(dev.pods("router")) == before
+    assert [status["restartCount"] for pod in dev.pods("router") for status in pod["status"]["containerStatuses"]] == [
+        0
+    ]
+
+
+def test_a_second_install_is_refused(dev, tmp_path):
+    second = engine.open_stack(tmp_path, "dev", config={"namespace": "other"})
+    with pytest.raises(CommandError, match="belongs to another install of Fissile, the stack fissile/dev"):
+        second.preview()
+
+
+def test_destroy_leaves_nothing(dev, takes_down):
+    dev.deploy("hello", HELLO)
+    dev.answer("/hello")
+    assert len(leftovers(dev.api)) > 15
+    destroy_and_check(dev)

@@ -1,11 +1,16 @@
 """What stops an install, through the real engine. None of these gets as far as a service."""
 
+import copy
 import time
 
 import pytest
 from pulumi.automation.errors import CommandError
 
+from fissile.client import kubeconfig
+from fissile.client.api import Api
 from fissile.model.crds import crds
+from fissile.model.kinds import ENVIRONMENT
+from fissile_pulumi.steps.preflight import OWNER, problems
 from tests.harness import engine
 from tests.harness.reset import CRDS
 
@@ -26,7 +31,7 @@ def test_a_misspelt_key_stops_the_preview(stack):
     engine.configure(stack, {"router": {"replcas": 2}, "logLevel": "verbose"})
     said = refusal(stack.preview)
     assert "router.replcas is not a setting; the nearest is router.replicas" in said
-    assert "logLevel must be one of debug, info, warning, error" in said
+    assert "logLevel must be one of debug, error, info, warning" in said
 
 
 def test_a_missing_image_fails_within_a_minute(stack, images, api):
@@ -43,3 +48,17 @@ def test_a_missing_image_fails_within_a_minute(stack, images, api):
 def test_crds_that_are_someone_elses_stop_the_preview(stack, empty_cluster):
     with empty_cluster.with_crds(crds()[:1]):
         assert "exists and is not Fissile's" in refusal(stack.preview)
+
+
+def test_a_stored_object_that_the_new_schema_would_refuse_is_named(empty_cluster, api):
+    """The CRD here is ours from a laxer release."""
+    (crd,) = (copy.deepcopy(crd) for crd in crds() if crd["spec"]["names"]["kind"] == "Environment")
+    crd["metadata"]["annotations"] = {OWNER: "fissile/dev"}
+    lax = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    crd["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": lax}
+    empty_cluster.reset()
+    with empty_cluster.with_crds([crd]), Api(kubeconfig.cluster(str(empty_cluster.kubeconfig))) as client:
+        for name, version in (("good", 3), ("bad", 7)):
+            api.create(ENVIRONMENT.manifest("default", name, spec={"version": version, "runtime": {"image": "x"}}))
+        (problem,) = problems(client, {"fissile/dev"})
+    assert problem.startswith("The new schema would refuse Environment default/bad: spec.version")

@@ -50,6 +50,10 @@ def data(secret):
         ({"router": {"options": {"accessLog": True}}}, [("Deployment", "router")]),
         ({"executor": {"options": {"revisionsKept": 2}}}, [("Deployment", "executor")]),
         ({"router": {"service": {"annotations": {"a": "b"}}}}, [("Service", "router")]),
+        (
+            {"router": {"options": {"internalPort": 9000}}},
+            [("Deployment", "router"), ("NetworkPolicy", "router"), ("Service", "router-internal")],
+        ),
         ({"webhook": {"replicas": 2}}, [("Deployment", "webhook"), ("PodDisruptionBudget", "webhook")]),
         ({"router": {"url": "https://fn.example.com/"}}, [("ConfigMap", "fissile-install")]),
     ],
@@ -142,7 +146,9 @@ def test_services_get_the_settings_that_the_stack_gave(monkeypatch):
     assert workers.agent_image.startswith("registry.example.com/faas:platform-")
     assert (workers.images["python"], workers.pull_secrets, workers.istio) == ("own/python:1", ("pull",), True)
     assert workers.pod_annotations == {"note": "$(POD_IP) costs $$5"}
-    assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "true"
+    assert (
+        pod["metadata"]["labels"]["sidecar.istio.io/inject"] == workers.pod_labels["sidecar.istio.io/inject"] == "true"
+    )
     login = settings_of(pod, RouterSettings, monkeypatch).login
     assert login.token_seconds == 9
     assert login.secret_dir in [mount["mountPath"] for mount in pod["spec"]["containers"][0]["volumeMounts"]]

@@ -49,6 +49,10 @@ def test_stack_files_as_they_are_saved(tmp_path, content):
         (PLAIN.replace("config", "Config"), "has the key Config, which Pulumi ignores"),
         ("config:\nfissile:protect: true\n", "at its top level"),
         ("config:\n  fissile:router.replicas: 2\n", "nest the keys"),
+        (
+            PLAIN.replace("mode: off\n    replicas: 2", "mode:\xa0off"),
+            "keda must be a mapping, but it holds a non-breaking",
+        ),
         ("- a\n", "must be a mapping"),
         (b"config: caf\xe9\n", "not UTF-8"),
         ("config:\n  a: &a [*a]\n", "nested more than 50 deep"),

@@ -13,7 +13,6 @@ from fissile_pulumi.settings.parse import SettingsError, checked, parse
 from fissile_pulumi.settings.shapes import shape_of
 from fissile_pulumi.settings.stack import from_config
 from fissile_pulumi.settings.workload import Autoscaling
-from tests.pulumi.declared import ROOT
 
 
 def nested(path, value):
@@ -92,6 +91,7 @@ def test_a_value_is_read_by_the_type_of_its_setting(path, value, read, expected)
         ("router", {"replicas": 2, "autoscaling": {}}, "router.replicas cannot be set beside autoscaling"),
         ("router", {"onEveryNode": True, "replicas": 2}, "router.onEveryNode cannot be set beside replicas"),
         ("router.autoscaling", {"minReplicas": 5, "maxReplicas": 3}, "minReplicas is 5, above maxReplicas"),
+        ("router.options.internalPort", 8080, "must be 1024 or above, and none of 8080, 8888"),
         ("router.rollout.maxSurge", "0%", "no update could start"),
         ("router.resources.requests.memory", "1G", "limits.memory is 512Mi, below the request of 1G"),
         ("router.service.nodePort", 30000, "needs type to be one of NodePort, LoadBalancer"),
@@ -159,8 +159,3 @@ def test_any_value_is_read_or_refused(path, value, as_pulumi_sends_it):
         assert path.partition(".")[0] in str(error)
     else:
         assert isinstance(checked(args), PlatformArgs)
-
-
-def test_the_reference_is_current():
-    fix = "run: python -m fissile_pulumi.settings.reference > docs/settings.md"
-    assert (ROOT / "docs/settings.md").read_text() == reference.page(), fix

@@ -3,8 +3,14 @@
 import pytest
 
 from fissile.model.errors import UserError
+from fissile.workers.pods import marks
 from fissile_pulumi.steps.image_check import pulled
 from fissile_pulumi.steps.preflight import OWNER, owner_problem, version_problem
+from fissile_pulumi.steps.release import MADE_BY_EXECUTOR
+
+
+def test_destroy_selects_by_the_label_that_the_executor_sets():
+    assert MADE_BY_EXECUTOR == marks.OWNER_UID
 
 
 @pytest.mark.parametrize(

@@ -10,19 +10,23 @@ from fissile_pulumi.manifests.workloads import selector
 from fissile_pulumi.settings.foundation import FoundationArgs
 
 
-def service(namespace: str, role: Role, entry: Service) -> Json:
+def service(install: FoundationArgs, role: Role, entry: Service) -> Json:
     """One numeric port, as Fission's CLI forwards to the target of a Service's last."""
-    # Only a load balancer has anything to wait for that its pods' own wait does not cover.
+    # Only the public load balancer has anything to wait for that its pods' own wait does not cover.
     waiting = {} if entry.type == "LoadBalancer" else SKIP_AWAIT
     port = {"name": entry.port_name, "port": entry.port, "targetPort": entry.target}
     return manifest(
         "v1",
         "Service",
-        namespace,
+        install.namespace,
         entry.name,
         labels={"svc": entry.name, **entry.labels},
         annotations={**waiting, **entry.annotations},
-        spec={"type": entry.type, "selector": role.selector, "ports": [port | present(nodePort=entry.node_port)]},
+        spec={
+            "type": entry.type or install.internal_service_type,
+            "selector": role.selector,
+            "ports": [port | present(nodePort=entry.node_port)],
+        },
     )
 
 

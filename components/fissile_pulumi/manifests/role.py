@@ -19,7 +19,7 @@ class Service:
     open_to: Literal["anyone", "platform"]
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, Input[str]] = field(default_factory=dict)
-    type: str = "ClusterIP"
+    type: str | None = None  # unset, the install's `internalServiceType`
     node_port: int | None = None
     for_deployers: bool = False  # a tenant's deployers may reach it through the API server
 

@@ -48,7 +48,7 @@ class Part(Component):
             restart_on={**common.restart_on, **role.restart_on},
         )
         self._after, self.hosted = after, hosted
-        self.services = {entry.name: self.add(network.service(self.namespace, role, entry)) for entry in role.services}
+        self.services = {entry.name: self.add(network.service(self.install, role, entry)) for entry in role.services}
         if not hosted:
             self._run(args, [self, *guests], on_every_node)
 

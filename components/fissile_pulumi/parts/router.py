@@ -11,13 +11,17 @@ from pulumi import Output
 
 from fissile.model import kinds
 from fissile.model.resources.fields import Json
+from fissile.model.settings.common import CommonSettings
+from fissile.model.settings.executor import EXECUTOR_PORT
 from fissile.model.settings.router import (
     INTERNAL_PORT,
     LOGIN_SECRET_KEYS,
+    PUBLIC_PORT,
     PUBLIC_SERVICE,
     Login,
     RouterSettings,
 )
+from fissile.model.settings.webhook import WebhookSettings
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
@@ -32,6 +36,7 @@ from fissile_pulumi.settings.workload import WorkloadArgs
 LABELS = {"application": "fission-router"}
 LOGIN_SECRET = "router"
 TRACING_SECRET = "fissile-tracing"
+_TAKEN_PORTS = (CommonSettings().metrics_port, PUBLIC_PORT, EXECUTOR_PORT, WebhookSettings().port)
 
 
 class Exposure(Section, frozen=True, kw_only=True):
@@ -66,7 +71,7 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
     url: Url | None = None
     authentication: Authentication = Authentication()
     tracing_headers: Secret | None = None  # for the collector, as in OTEL_EXPORTER_OTLP_HEADERS
-    options: Annotated[RouterSettings, derived("port", "internal_port", "login")] = RouterSettings()
+    options: Annotated[RouterSettings, derived("port", "login")] = RouterSettings()
 
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()
@@ -74,6 +79,8 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
             yield "onEveryNode", "cannot be set beside replicas or autoscaling; remove one"
         if self.on_every_node and not {self.rollout.max_surge, self.rollout.max_unavailable} & {0, "0%"}:
             yield "rollout", "must have maxSurge or maxUnavailable at 0 for a DaemonSet"
+        if self.options.internal_port is not None and self.options.internal_port in (*range(1024), *_TAKEN_PORTS):
+            yield "options.internalPort", f"must be 1024 or above, and none of {', '.join(map(str, _TAKEN_PORTS))}"
         if self.tracing_headers is not None and not self.options.tracing:
             yield "tracingHeaders", "needs options.tracing.endpoint"
         if (self.termination_grace_seconds or math.inf) < self.drain_seconds:
@@ -169,7 +176,7 @@ def _services(args: RouterArgs) -> list[Service]:
     internal = Service(
         name="router-internal",
         port=INTERNAL_PORT,
-        target=INTERNAL_PORT,
+        target=args.options.internal_port or INTERNAL_PORT,
         open_to="anyone" if signed else "platform",
         for_deployers=signed,
     )

@@ -13,7 +13,7 @@ from fissile.model.settings.common import CommonSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile_pulumi.settings.parse import nearest
 from fissile_pulumi.settings.tenant import PodSecurity
-from fissile_pulumi.settings.values import Conflicts, Generation, LongSecret, Name, ObjectName, Section, Text, derived
+from fissile_pulumi.settings.values import Conflicts, Generation, LongSecret, Name, ObjectName, Section, derived
 from fissile_pulumi.settings.workload import Pods
 
 Reference = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.:/@-]*\Z", description="an image reference")]
@@ -76,6 +76,8 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     protect: bool = False
     checks: bool = True  # check the cluster before each change, and that the platform's image can be pulled
     istio: bool = False  # run the platform and the workers with Istio's sidecars
+    # The type of every Service but the router's public one.
+    internal_service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
     log_level: Literal["debug", "info", "warning", "error"] = "info"  # of every service
     api_qps: Annotated[float, Meta(gt=0)] = 100  # each process's requests per second to the API server
     api_burst: Annotated[int, Meta(ge=1)] = 200  # how many such requests it may send at once
@@ -83,9 +85,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     pods: Pods = Pods()
     internal_auth: InternalAuth = InternalAuth()
     network_policy: NetworkPolicy = NetworkPolicy()
-    workers: Annotated[WorkerSettings, derived("agent_image", "images", "pull_policy", "pull_secrets", "istio")] = (
-        WorkerSettings()
-    )
+    workers: Annotated[WorkerSettings, derived("images", "pull_policy", "pull_secrets", "istio")] = WorkerSettings()
 
     def common(self) -> CommonSettings:
         return CommonSettings(
@@ -99,14 +99,15 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     def worker_settings(self) -> WorkerSettings:
         return msgspec.structs.replace(
             self.workers,
-            agent_image=self.images.reference(catalog.PLATFORM),
+            agent_image=self.workers.agent_image or self.images.reference(catalog.PLATFORM),
             images={name: self.images.reference(name) for name in _environment_images()},
             pull_policy=self.images.pull_policy,
             pull_secrets=tuple(self.images.pull_secrets),
+            pod_labels=self.mesh_labels() | self.workers.pod_labels,
             istio=self.istio,
         )
 
-    def mesh_labels(self) -> dict[str, Text]:
+    def mesh_labels(self) -> dict[str, str]:
         return {"sidecar.istio.io/inject": "true"} if self.istio else {}
 
     def conflicts(self) -> Conflicts:

@@ -196,6 +196,8 @@ def _instead(shape: Shape, value: Any) -> str:
     value = _unpacked(shape, value)
     if isinstance(value, Mapping | list | tuple):
         return ", not a mapping" if isinstance(value, Mapping) else ", not a list"
+    if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value and not shape.marks.get("secret"):
+        return ", but it holds a non-breaking space, as pasted text does; retype its spaces"
     if isinstance(shape.type, inspect.StructType):
         return f" with keys from {', '.join(entry.encode_name for entry in shape.fields())}"
     if shape.marks.get("secret"):

@@ -5,6 +5,7 @@ bindings) depends on it, and so has gone by then and cannot put a finalizer back
 """
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -14,11 +15,14 @@ from pulumi import dynamic
 from fissile.client.api import Api, NotFound
 from fissile.model import kinds, names
 from fissile.model.errors import UserError
+from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import WORKER_LABEL
 from fissile_pulumi.steps.cluster import Props, Step, connect
 
-WORKERS_SECONDS = 60
+MADE_BY_EXECUTOR = "fissile.dev/owner-uid"  # a label of all that it makes for an Environment or a Function
+GRACE_SECONDS = 5
+WORKERS_SECONDS = 30
+_REPLICA_SET = kinds.Kind("apps/v1", "ReplicaSet", "replicasets", Generic)
 
 
 class Release(dynamic.Resource, module="fissile", name="Release"):
@@ -49,19 +53,29 @@ class _Provider(Step):
 
 
 def release(api: Api, namespace: str | None, *, purge: bool) -> None:
-    if purge:
-        # First, as nobody can add a finalizer to what is being deleted.
-        for kind in kinds.CUSTOM_KINDS:
-            for holder in {raw["metadata"]["namespace"] for raw in _all(api, kind, namespace)}:
-                api.request("DELETE", kind.path(holder))
+    emptied = set()
+    # First, as nobody can add a finalizer to what is being deleted.
+    for kind in kinds.CUSTOM_KINDS if purge else ():
+        for holder in {raw["metadata"]["namespace"] for raw in _all(api, kind, namespace)}:
+            api.request("DELETE", kind.path(holder))
+            emptied.add(holder)
     for raw in _all(api, kinds.FUNCTION, namespace):
         if names.FINALIZER in raw["metadata"].get("finalizers", ()):
             with suppress(NotFound):
                 api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], _drop_finalizer)
-    if purge:
-        # Kubernetes collects what they owned only while it knows their kinds, so the CRDs must outlast that.
-        deadline = time.monotonic() + WORKERS_SECONDS
-        while _has_workers(api, namespace) and time.monotonic() < deadline:
+    _remove_workers(api, emptied)
+
+
+def _remove_workers(api: Api, namespaces: Collection[str]) -> None:
+    """Kubernetes would collect them only with owner references on, and only while it knows their owners' kinds."""
+    made = {"labelSelector": MADE_BY_EXECUTOR}
+    for namespace in namespaces:
+        for kind in (kinds.AUTOSCALER, kinds.DEPLOYMENT, _REPLICA_SET, kinds.SERVICE, kinds.POD, kinds.SECRET):
+            # No call can reach them now, and their own grace may be minutes.
+            api.request("DELETE", kind.path(namespace), query=made | {"gracePeriodSeconds": str(GRACE_SECONDS)})
+    deadline = time.monotonic() + WORKERS_SECONDS
+    for namespace in namespaces:
+        while api.request("GET", kinds.POD.path(namespace), query=made)["items"] and time.monotonic() < deadline:
             time.sleep(0.5)
 
 
@@ -87,8 +101,3 @@ def _all(api: Api, kind: kinds.Kind[Any], namespace: str | None) -> list[Json]:
 
 def _drop_finalizer(raw: Json) -> None:
     raw["metadata"]["finalizers"] = [kept for kept in raw["metadata"].get("finalizers", ()) if kept != names.FINALIZER]
-
-
-def _has_workers(api: Api, namespace: str | None) -> bool:
-    query = {"labelSelector": WORKER_LABEL, "limit": "1"}
-    return any(api.request("GET", kind.path(namespace), query=query)["items"] for kind in (kinds.DEPLOYMENT, kinds.POD))

@@ -1,0 +1,87 @@
+"""The `prod` stack, scaled down to fit one small node."""
+
+from pathlib import Path
+
+import pytest
+from pulumi.automation.errors import CommandError
+
+from fissile.model import kinds, names
+from tests.cluster.leftovers import destroy_and_check
+from tests.harness import engine
+from tests.support.waiting import wait_for
+
+WHO = "import socket\ndef main():\n    return socket.gethostname()\n"
+
+
+def two(prod, role):
+    return wait_for(lambda: len(pods := prod.pods(role)) == 2 and pods, f"two pods of the {role}", timeout=180)
+
+
+def test_a_function_answers_with_each_service_under_its_own_account(prod):
+    prod.deploy("hello", WHO)
+    assert prod.api.find(kinds.POD.path("default", prod.answer("/hello")))
+    for role in ("router", "executor", "webhook"):
+        assert {pod["spec"]["serviceAccountName"] for pod in two(prod, role)} == {f"fission-{role}"}
+        assert "forbidden" not in prod.logs(role).lower()
+
+
+def test_two_routers_share_one_slot_also_with_the_executor_stopped(prod):
+    prod.deploy("lone", WHO, concurrency=1, requestsPerPod=1, idletimeout=3600)
+    proxy = "/api/v1/namespaces/fission/pods/{}:8888/proxy/lone"
+    routers = [proxy.format(pod["metadata"]["name"]) for pod in two(prod, "router")]
+    worker = prod.answer("/lone")
+    for router in routers:
+        wait_for(lambda router=router: prod.api.request("GET", router).status_code == 200, "the route")
+
+    def alternate():
+        replies = (prod.api.request("GET", router) for router in routers * 25)
+        return {(reply.status_code, reply.text) for reply in replies}
+
+    assert alternate() == {(200, worker)}
+    with prod.stopped("executor"):
+        assert alternate() == {(200, worker)}
+    assert [pod["metadata"]["name"] for pod in prod.workers(functionName="lone")] == [worker]
+
+
+def test_a_second_preview_shows_nothing_after_the_autoscaler_has_acted(prod):
+    two(prod, "router")
+    events = prod.api.items("/api/v1/namespaces/fission/events", fieldSelector="reason=SuccessfulRescale")
+    assert "router" in [event["involvedObject"]["name"] for event in events]
+    assert engine.changes(prod.stack) == []
+
+
+def test_one_changed_setting_shows_just_its_own_diff(prod):
+    path = Path(prod.stack.workspace.work_dir, "stacks/Pulumi.prod.yaml")
+    before = path.read_text()
+    try:
+        engine.configure(prod.stack, {"router": {"options": {"accessLog": True}}})
+        changes = engine.changes(prod.stack, refresh=False)
+    finally:
+        path.write_text(before)
+    assert changes == [("update", "kubernetes:apps/v1:Deployment", "fissile-router/router")]
+
+
+def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(prod, takes_down):
+    for namespace in ("default", prod.tenant):
+        prod.deploy(f"live-{namespace}", WHO, namespace)
+        prod.answer(f"/live-{namespace}")
+        path = kinds.FUNCTION.path(namespace, f"live-{namespace}")
+        wait_for(
+            lambda path=path: names.FINALIZER in prod.api.get(path)["metadata"].get("finalizers", ()), "a finalizer"
+        )
+    s3, bucket = prod.aws.client("s3"), engine.outputs(prod.stack)["bucket"]
+    s3.put_object(Bucket=bucket, Key="archives/code", Body=b"code")
+
+    def declared():
+        return sorted(entry["urn"] for entry in prod.stack.export_stack().deployment["resources"] if entry["custom"])
+
+    before = declared()
+    with pytest.raises(CommandError, match="to-delete-set-protect-to-false-and-run-up"):
+        prod.stack.destroy()
+    assert declared() == before
+    assert prod.call("/live-team").status_code == 200
+
+    prod.up({"protect": False})
+    prod.scale("executor", 0)
+    destroy_and_check(prod)
+    assert s3.get_object(Bucket=bucket, Key="archives/code")["Body"].read() == b"code"
