@@ -1,12 +1,13 @@
 """Builds the programs that no distribution ships from their makers' Go modules, as static executables."""
 
 import json
+import re
 import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from tests.harness.shell import BIN, run, say
+from tests.harness.shell import BIN, HarnessError, run, say
 
 PULUMI_VERSION = "v3.277.0"
 KEDA_VERSION = "v2.20.2"
@@ -33,6 +34,9 @@ func main() {{ provider.Serve("kubernetes", "{PROVIDER_VERSION}", schema, nil) }
 
 
 def build(program):
+    version = run("go", "env", "GOVERSION").strip()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (1, 24):
+        raise HarnessError(f"building {program} needs Go 1.24 or later, not {version}: upgrade it, or take it off PATH")
     say(f"building {program}; the first time, this takes some minutes")
     BIN.mkdir(parents=True, exist_ok=True)
     # Each program gets a module of its own, as their dependencies conflict.
