@@ -25,6 +25,8 @@ spec:
   resources: {}
   runtime:
     image: fission/python-env
+    container: {env: [{name: PORT, value: 80}]}
+    podspec: {nodeSelector: {fast: true}}
   version: 2
 ---
 include:
@@ -113,6 +115,9 @@ def test_an_old_folder_applies_and_a_second_apply_writes_nothing(fissile, space,
     assert function["metadata"]["annotations"]["fission-name"] == "project"
     assert function["spec"]["environment"] == {"namespace": space.name, "name": "py"}
     assert base64.b64decode(space.spec(PACKAGE, "hi-pkg")["deployment"]["literal"]) == Path("hi.py").read_bytes()
+    runtime = space.spec(ENVIRONMENT, "py")["runtime"]
+    assert runtime["container"] == {"name": "", "env": [{"name": "PORT", "value": "80"}]}
+    assert runtime["podspec"] == {"containers": [], "nodeSelector": {"fast": "true"}}
     first = versions(space)
     assert len(first) == len(json.loads(fissile("spec list -o json").out)) == 4
     assert fissile("spec apply").err == "Everything is up to date\n"

@@ -177,10 +177,10 @@ def _as_go_would(found: Json, shape: Shape) -> Json:
         allowed = shape.fields[key].enum if key in shape.fields else ()
         if value is None or (value == "" and allowed and "" not in allowed):
             del found[key]
-    for key in () if shape.partial else shape.required:
+    for key in shape.required:
         inner = shape.fields[key]
-        if key not in found and inner.type in ("object", "string") and not inner.enum:
-            found[key] = _as_go_would({}, inner) if inner.type == "object" else ""
+        if key not in found and inner.type in ("object", "array", "string") and not inner.enum:
+            found[key] = _as_go_would({}, inner) if inner.type == "object" else [] if inner.type == "array" else ""
     return found
 
 
