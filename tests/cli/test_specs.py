@@ -252,6 +252,15 @@ def test_a_folder_touches_only_what_it_owns(fissile, space, specs):
     assert list(versions(space)) == [("Environment", "bystander")]
 
 
+def test_a_folder_takes_over_a_builtin_environment_and_leaves_it_to_those_who_use_it(fissile, space, specs):
+    fissile("fn create --wait=false --name earlier --env python --code hi.py")
+    edit("name: py\n", "name: python\n")
+    assert "takes the place of the built-in" in fissile("spec apply").err
+    assert space.spec(ENVIRONMENT, "python")["version"] == 2
+    assert "stays, as Function 'earlier' uses it" in fissile("spec destroy").err
+    assert (space.names(ENVIRONMENT), space.names(FUNCTION)) == (["python"], ["earlier"])
+
+
 def test_a_namespace_in_a_file_wins_unless_forced(fissile, space, specs):
     edit("metadata:\n", "metadata:\n  namespace: written\n")
     assert "create Function written/hi" in fissile("spec apply --dry-run").out

@@ -121,10 +121,11 @@ def apply_(call: Invocation) -> None:
 def destroy(call: Invocation) -> None:
     folder = _named_only(call)
     listed, live = {key_of(document.raw) for document in folder.resources}, _live(call, folder)
-    owned = {key: raw for key, raw in live.items() if plan.owner_of(raw) == folder.uid}
-    for kind, namespace, name in sorted(listed & (live.keys() - owned.keys())):
+    owned = _owned(folder, live)
+    for kind, namespace, name in sorted(listed & (live.keys() - owned)):
         output.warn(f"{kind} {namespace}/{name} stays, as it is not from this folder.")
-    doomed = plan.deletions(raw for key, raw in owned.items() if call["force"] or key in listed)
+    doomed = plan.deletions(folder, live, owned if call["force"] else owned & listed)
+    _report(folder)
     applying.carry_out(call.api, doomed)
     if not doomed:
         output.say("There is nothing to delete")
@@ -163,10 +164,9 @@ def _apply(call: Invocation) -> None:
     changes = plan.changes(folder, api, live, packed)
     applying.rehearse(api, folder, changes)
     if call["delete"]:
-        listed = {key_of(document.raw) for document in folder.resources}
-        changes += plan.deletions(
-            raw for key, raw in live.items() if plan.owner_of(raw) == folder.uid and key not in listed
-        )
+        listed = [document.raw for document in folder.resources]
+        changes += plan.deletions(folder, live, _owned(folder, live) - set(map(key_of, listed)), listed)
+        _report(folder)
     builtins = sorted(plan.builtins_needed(folder) - {key[1:] for key in live if key[0] == "Environment"})
     if not changes and not builtins:
         output.say("Everything is up to date")
@@ -202,6 +202,10 @@ def _named_only(call: Invocation) -> Folder:
 
 def _live(call: Invocation, folder: Folder) -> plan.Live:
     return plan.read_live(call.api, [key_of(document.raw)[1] for document in folder.resources] or [call.namespace])
+
+
+def _owned(folder: Folder, live: plan.Live) -> set[checks.Key]:
+    return {key for key, raw in live.items() if plan.owner_of(raw) == folder.uid}
 
 
 def _report(folder: Folder) -> None:

@@ -18,7 +18,7 @@ DELETE_SECONDS = 60
 
 def rehearse(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
     for change in changes:
-        if change.document is None:
+        if change.document is None or change.action == "replace":
             continue
         kind = apply.kind_of(change.raw)
         try:
@@ -39,10 +39,10 @@ def carry_out(api: Api, changes: Sequence[Change]) -> None:
     new_code: set[tuple[str, str]] = set()
     for change in changes:
         kind, (_, namespace, name) = apply.kind_of(change.raw), key_of(change.raw)
-        if change.action == "delete":
+        if change.action in ("delete", "replace"):
             api.delete(kind, namespace, name)
             waiter.wait_until_gone(api, kind, namespace, name, DELETE_SECONDS)
-        else:
+        if change.action != "delete":
             _write(api, change, new_code)
         output.say(f"{change.title} {change.action}d")
 
@@ -74,7 +74,7 @@ def _write(api: Api, change: Change, new_code: set[tuple[str, str]]) -> None:
         changed |= (namespace, package) in new_code
         version = api.get(kinds.PACKAGE, namespace, package)["metadata"]["resourceVersion"]
         raw["spec"]["package"]["packageref"]["resourceversion"] = version
-    if change.live is None:
+    if change.live is None or change.action == "replace":
         api.create(kind, raw)
         return
     api.update(kind, namespace, name, lambda live: live.update(_laid_over(live, raw, keep_rollback=not changed)))

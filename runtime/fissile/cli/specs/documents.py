@@ -26,7 +26,9 @@ MAX_CHARACTERS = 16 * 1024**2
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
-_ANY = Shape("any", partial=True)
+_ANY, _TEXT = Shape("any", partial=True), Shape("string")
+# The schema leaves out most of Kubernetes' own types. These are the texts in them that tend to look like numbers.
+_TEXT_PATH = re.compile(r"((env|tolerations)\[\d+]\.value|(args|command|values)\[\d+]|(nodeSelector|matchLabels)\..+)$")
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Document:
             return [self._value(item, shape.each or _ANY, f"{path}[{n}]") for n, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
         try:
-            return _scalar(node, shape)
+            return _scalar(node, _TEXT if shape is _ANY and _TEXT_PATH.search(path) else shape)
         except (ValueError, KeyError, IndexError):
             raise UserError(f"{self.place(path)}: {path}: cannot read {node.value[:40]!r}. Put it in quotes.") from None
 

@@ -14,7 +14,7 @@ from fissile.cli.specs import checks
 from fissile.cli.specs.checks import Key, key_of
 from fissile.cli.specs.documents import Document
 from fissile.cli.specs.folder import KINDS, Folder
-from fissile.client import apply, archives, packages
+from fissile.client import apply, archives, manifests, packages
 from fissile.client.api import Api, Forbidden, view
 from fissile.client.packing import Packed
 from fissile.model import kinds, names, validation
@@ -29,7 +29,7 @@ Live = Mapping[Key, Json]
 
 @dataclass
 class Change:
-    action: Literal["create", "update", "delete"]
+    action: Literal["create", "update", "replace", "delete"]
     raw: Json  # as it should be; for a deletion, as it is
     live: Json | None = None
     document: Document | None = None
@@ -50,6 +50,12 @@ def owner_of(raw: Json) -> str | None:
     return (raw["metadata"].get("annotations") or {}).get(OWNER_UID)
 
 
+def is_stand_in(raw: Json) -> bool:
+    """An Environment just as `--env python` made it, for want of one. Most folders declare one of that name."""
+    kind, _, name = key_of(raw)
+    return kind == kinds.ENVIRONMENT.name and not owner_of(raw) and raw["spec"] == manifests.builtin_environment(name)
+
+
 def pack_all(folder: Folder) -> dict[str, Packed]:
     packed = {}
     for upload in folder.uploads:
@@ -68,7 +74,9 @@ def check_against(folder: Folder, api: Api, live: Live, *, allow_conflicts: bool
     other_routes = [view(kinds.HTTP_TRIGGER, raw) for raw in staying if raw["kind"] == kinds.HTTP_TRIGGER.name]
     for document in folder.resources:
         kind, namespace, name = key = key_of(document.raw)
-        if key in live and owner_of(live[key]) != folder.uid and not allow_conflicts:
+        if key in live and is_stand_in(live[key]):
+            folder.warn(document, "", f"this takes the place of the built-in Environment {name!r}.")
+        elif key in live and owner_of(live[key]) != folder.uid and not allow_conflicts:
             taken = f"{kind} {name!r} is in namespace {namespace!r} already, and not from this folder."
             folder.problem(document, "metadata.name", f"{taken} Rename it, or take it over with --allowconflicts.")
         if kind == kinds.HTTP_TRIGGER.name:
@@ -103,15 +111,31 @@ def changes(folder: Folder, api: Api, live: Live, packed: Mapping[str, Packed]) 
             if essence(raw)["spec"] != essence(old)["spec"]:
                 new_code.add(key_of(raw)[1:])
         follows = kind is kinds.FUNCTION and (namespace, view(kinds.FUNCTION, raw).spec.package.ref.name) in new_code
-        if old is None or failed or follows or essence(raw) != essence(old):
+        if old and is_stand_in(old) and old["spec"]["version"] != raw["spec"]["version"]:
+            found.append(Change("replace", raw, old, document))  # no update may change the version
+        elif old is None or failed or follows or essence(raw) != essence(old):
             found.append(Change("update" if old else "create", raw, old, document, uploads))
     return found
 
 
-def deletions(objects: Iterable[Json]) -> list[Change]:
-    """Triggers first."""
+def deletions(folder: Folder, live: Live, doomed: set[Key], rewritten: Iterable[Json] = ()) -> list[Change]:
+    """Triggers first. An Environment or a Package stays while a Function that is not to go uses it."""
+    after = {**live, **{key_of(raw): raw for raw in rewritten}}
+    for key, raw in after.items():
+        if key[0] == kinds.FUNCTION.name and key not in doomed:
+            spec = view(kinds.FUNCTION, raw).spec
+            needs = {
+                (kinds.ENVIRONMENT.name, key[1], spec.environment.name),
+                (kinds.PACKAGE.name, key[1], spec.package.ref.name),
+            }
+            folder.warnings += [
+                f"{kind} {space}/{name} stays, as Function {key[2]!r} uses it." for kind, space, name in needs & doomed
+            ]
+            doomed = doomed - needs
     order = [kind.name for kind in reversed(KINDS)]
-    return [Change("delete", raw, raw) for raw in sorted(objects, key=lambda raw: order.index(raw["kind"]))]
+    return [
+        Change("delete", live[key], live[key]) for key in sorted(doomed, key=lambda key: (order.index(key[0]), key))
+    ]
 
 
 def essence(raw: Json) -> Json:
