@@ -7,8 +7,10 @@ import urllib.request
 from collections.abc import Iterator
 
 from fissile.client.api import Api
-from fissile.client.packing import MAX_BYTES, Packed
+from fissile.client.packing import Packed
+from fissile.client.storage import Storage
 from fissile.client.transport import REPLY_SECONDS
+from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, named_by
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.resources.package import MAX_LITERAL_BYTES, Archive
@@ -18,12 +20,11 @@ def is_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
 
 
+def is_inline(packed: Packed) -> bool:
+    return packed.size <= MAX_LITERAL_BYTES
+
+
 def literal(packed: Packed) -> Json:
-    if packed.size > MAX_LITERAL_BYTES:
-        raise UserError(
-            f"{packed.what} packs to {packed.size} bytes, and a Package holds {MAX_LITERAL_BYTES}. "
-            "Leave out what the function does not need, or publish the archive and give its URL."
-        )
     return literal_of(packed.rewound().read())
 
 
@@ -32,12 +33,16 @@ def literal_of(code: bytes) -> Json:
 
 
 def store(api: Api, namespace: str, packed: Packed, *, dry_run: bool = False) -> Json:
-    """The Archive for this code. The same code gives the same Archive."""
-    return literal(packed)
+    """The Archive for this code, uploaded if it is too large to inline. The same code gives the same Archive."""
+    if is_inline(packed):
+        return literal(packed)
+    return (ArchiveId(namespace, packed.sha256) if dry_run else Storage(api, namespace).upload(packed)).archive
 
 
 def remote(url: str, sha256: str | None, *, insecure: bool = False) -> Json:
     """Code that stays where it is. Unless the checksum is given or waived, this downloads it once to learn it."""
+    if not sha256 and (stored := named_by(url, "")):
+        sha256 = stored.sha256  # no download could reach that URL, and it holds its checksum
     if not sha256 and not insecure:
         digest = hashlib.sha256()
         for chunk in _download(url):
@@ -51,7 +56,9 @@ def content(api: Api, namespace: str, archive: Archive) -> Iterator[bytes]:
         yield base64.b64decode(archive.literal)
         return
     digest = hashlib.sha256()
-    for chunk in _download(archive.url):
+    storage = Storage(api, namespace)
+    stored = storage.named_by(archive.url)
+    for chunk in storage.download(stored) if stored else _download(archive.url):
         digest.update(chunk)
         yield chunk
     if archive.checksum.sum and digest.hexdigest() != archive.checksum.sum.lower():
@@ -65,8 +72,8 @@ def _download(url: str) -> Iterator[bytes]:
             raise ValueError("it is not an http:// or https:// URL")
         with urllib.request.urlopen(url, timeout=REPLY_SECONDS) as reply:
             while chunk := reply.read(64 * 1024):
-                if (size := size + len(chunk)) > MAX_BYTES:
-                    raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+                if (size := size + len(chunk)) > MAX_ARCHIVE_BYTES:
+                    raise ValueError(f"it is over {MAX_ARCHIVE_BYTES >> 20} MiB")
                 yield chunk
             if reply.length:
                 raise ValueError("the server stopped before the end")

@@ -14,6 +14,7 @@ from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
 from fissile.executor.scaler import Assignment, Scaler
 from fissile.model import names
+from fissile.model.archives import ForeignArchive
 from fissile.model.conditions import condition
 from fissile.model.kinds import FUNCTION, REVISION
 from fissile.model.resources.fields import Condition
@@ -21,6 +22,7 @@ from fissile.model.resources.function import Function, LoadFailure
 from fissile.model.resources.revision import SEQUENCE_ANNOTATION, RevisionSpec
 from fissile.model.settings.executor import ExecutorSettings
 from fissile.role.context import Context
+from fissile.role.links import Links
 from fissile.store.base import AlreadyExists, NotFound
 from fissile.workers.base import Key
 
@@ -34,6 +36,7 @@ _OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
 class FunctionReconciler:
     def __init__(self, context: Context, settings: ExecutorSettings, catalog: Catalog, fleet: Fleet) -> None:
         self._context = context
+        self._links = Links(context)
         self._store = context.store
         self._settings = settings
         self._catalog = catalog
@@ -128,6 +131,10 @@ class FunctionReconciler:
         namespace, embedded = function.metadata.namespace, self._context.embedded is not None
         if refusal := eligibility.reserved(namespace, self._context.reserved_namespace):
             raise refusal
+        try:
+            self._links.archive(namespace, "" if spec.code.literal else spec.code.url)
+        except ForeignArchive as error:
+            raise Blocked("ForeignArchive", str(error)) from None
         environment = None
         if spec.environment:
             wanted = spec.function.environment.name
@@ -135,7 +142,7 @@ class FunctionReconciler:
             if environment is None and spec.function.executor == "poolmgr":
                 raise eligibility.environment_missing(wanted)
         sources = await self._catalog.sources.read(namespace, references(spec.function))
-        return Plan(name, spec, function.metadata, environment, resolve(spec.function, sources), embedded)
+        return Plan(name, spec, function.metadata, environment, resolve(spec.function, sources), embedded, self._links)
 
     async def _serving_plan(
         self, function: Function, spec: RevisionSpec | None, scaler: Scaler

@@ -1,6 +1,6 @@
 """A Revision with its inputs, and the groups and the order that follow from them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -12,6 +12,7 @@ from fissile.model.resources.environment import Environment, EnvironmentSpec
 from fissile.model.resources.fields import Json, Metadata
 from fissile.model.resources.function import ExecutionStrategy
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
+from fissile.role.links import Links
 from fissile.wire.orders import Code, Order
 from fissile.workers.base import Autoscaling, Group, Template
 
@@ -27,6 +28,7 @@ class Plan:
     inputs: Inputs
     # Local workers have no kubelet to look references up, so their templates hold the values.
     inline_inputs: bool = False
+    links: Links | None = field(default=None, compare=False)
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -86,7 +88,8 @@ class Plan:
         if code.literal:
             source = {"literal": code.literal}
         elif code.url:
-            source = {"url": code.url, "sha256": code.checksum.sum} if code.checksum.sum else {"url": code.url}
+            url = self.links.download(self.function.namespace, code.url) if self.links else code.url
+            source = {"url": url, "sha256": code.checksum.sum} if code.checksum.sum else {"url": url}
         return {
             "revision": self.revision,
             "function": {

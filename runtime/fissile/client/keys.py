@@ -1,0 +1,16 @@
+"""The derived keys that an install hands out as Secrets."""
+
+import base64
+
+from fissile.client.api import Api, Forbidden
+from fissile.model.kinds import SECRET
+from fissile.wire.keys import Keyring
+
+
+def read_key(api: Api, namespace: str, name: str) -> Keyring | None:
+    """None if it is missing, or not the caller's to read."""
+    try:
+        secret = api.read(SECRET, namespace, name)
+    except Forbidden:
+        return None
+    return Keyring(base64.b64decode(secret.data["key"])) if secret and "key" in secret.data else None

@@ -1,0 +1,131 @@
+"""The storage service, as one namespace sees it. A tenant's rights are enough."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from http.client import HTTPResponse
+from urllib.parse import urlencode
+
+import msgspec
+
+from fissile.client import meter
+from fissile.client.api import Api, ApiError, Forbidden
+from fissile.client.keys import read_key
+from fissile.client.packing import Packed
+from fissile.client.router import find_install, service_path
+from fissile.client.transport import REPLY_SECONDS, Body, Unreachable
+from fissile.model import archives
+from fissile.model.archives import ArchiveId
+from fissile.model.errors import UserError
+from fissile.wire import grants
+from fissile.wire.keys import Keyring
+
+# The reply to an upload comes once the service has copied all of it to its bucket.
+UPLOAD_SECONDS = 600
+RETRY_PAUSES = (0.5, 2.0)
+_PASSING = (408, 502, 503, 504)
+
+
+class Storage:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api, self._namespace = api, namespace
+
+    def upload(self, packed: Packed) -> ArchiveId:
+        """Sends nothing if the archive is there. Either way the pruner spares it for a while."""
+        self._api.announce_write()
+        archive = ArchiveId(self._namespace, packed.sha256)
+        pauses = list(RETRY_PAUSES)
+        while True:
+            try:
+                self._upload(archive, packed)
+                return archive
+            except (ApiError, Unreachable) as error:
+                if not pauses or (isinstance(error, ApiError) and error.status not in _PASSING):
+                    raise
+                time.sleep(pauses.pop(0))
+
+    def named_by(self, url: str) -> ArchiveId | None:
+        """None for a URL that is not the install's. Only the service knows its bucket, so it is asked about those."""
+        if archives.SERVICE in url and (found := archives.named_by(url, self._install_namespace)):
+            return found
+        if (bucket := archives.bucket_in(url)) and (found := archives.named_by(url, "", bucket)):
+            with suppress(ApiError), self._ask("HEAD", "read", found) as reply:
+                return found if reply.getheader("X-FISSION-BUCKET") == bucket else None
+        return None
+
+    def download(self, archive: ArchiveId) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        with self._ask("GET", "read", archive) as reply, meter.metered("Downloading", reply.length or 0) as advance:
+            for block in meter.blocks(reply, advance):
+                digest.update(block)
+                yield block
+            if reply.length:
+                raise UserError(f"The download of archive {archive} broke off. Try again.")
+        if digest.hexdigest() != archive.sha256:
+            raise UserError(f"Archive {archive} is damaged in storage. Delete it, and upload the code again.")
+
+    def check(self, archive: ArchiveId) -> None:
+        """Raises unless it is there. A reply to HEAD could not say why not."""
+        with self._ask("GET", "read", archive):
+            pass
+
+    def list(self) -> list[str]:
+        with self._ask("GET", "list", None) as reply:
+            return msgspec.json.decode(reply.read(), type=list[str])
+
+    def delete(self, archive: ArchiveId) -> None:
+        self._api.announce_write()
+        with self._ask("DELETE", "delete", archive) as reply:
+            reply.read()
+
+    def _upload(self, archive: ArchiveId, packed: Packed) -> None:
+        with self._ask("POST", "write", archive, path=archives.RENEW_PATH, query={"size": str(packed.size)}) as reply:
+            if msgspec.json.decode(reply.read())["stored"]:
+                return
+        headers = {"Content-Length": str(packed.size), "Content-Type": "application/octet-stream"}
+        with meter.metered("Uploading", packed.size) as advance:
+            body = meter.blocks(packed.rewound(), advance)
+            with self._ask("PUT", "write", archive, body=body, headers=headers) as reply:
+                reply.read()
+
+    @contextmanager
+    def _ask(
+        self,
+        method: str,
+        action: grants.Action,
+        archive: ArchiveId | None,
+        *,
+        path: str = archives.PATH,
+        query: Mapping[str, str] | None = None,
+        body: Body = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator[HTTPResponse]:
+        sent, named = dict(headers or {}), {"id": str(archive)} if archive else {}
+        if self._api.target.is_cluster:
+            # The API server keeps `Authorization` for itself, and logs the query.
+            sent[grants.HEADER] = grants.grant(self._keys, action, named.get("id", ""), time.time())
+            path = service_path(self._install_namespace, archives.SERVICE, 80) + path
+        target = f"{path}?{urlencode({'namespace': self._namespace, **named, **(query or {})})}"
+        with self._api.open(method, target, body, sent, UPLOAD_SECONDS if body else REPLY_SECONDS) as reply:
+            if reply.status != 200:
+                raise self._api.refusal(reply.status, reply.read())
+            yield reply
+
+    @cached_property
+    def _install_namespace(self) -> str:
+        return find_install(self._api).namespace
+
+    @cached_property
+    def _keys(self) -> Keyring:
+        if own := read_key(self._api, self._namespace, archives.NAMESPACE_KEY_SECRET):
+            return own
+        if install := read_key(self._api, self._install_namespace, archives.INSTALL_KEY_SECRET):
+            return grants.namespace_keys(install, self._namespace)
+        raise Forbidden(
+            403,
+            "Forbidden",
+            f"Cannot read the Secret {archives.NAMESPACE_KEY_SECRET!r} in namespace {self._namespace!r}, which opens "
+            "its archives. Check that the namespace is served, and ask for a deployer's rights in it.",
+        )

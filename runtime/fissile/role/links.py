@@ -1,0 +1,48 @@
+"""Short-lived URLs with which a worker fetches or stores one archive, and can do nothing else."""
+
+import time
+from urllib.parse import urlencode
+
+import msgspec
+
+from fissile.model import archives
+from fissile.model.archives import ArchiveId
+from fissile.model.home import Home
+from fissile.model.settings.storage import ArchivePlace
+from fissile.role.context import Context
+from fissile.wire import grants
+
+
+class Links:
+    """Make a link just before it is used, and never store or log one."""
+
+    def __init__(self, context: Context) -> None:
+        self._keys = grants.install_keys(context.keys)
+        self._install_namespace = context.settings.namespace
+        self._bucket = ArchivePlace.load().bucket
+        self._home = Home(context.embedded.home) if context.embedded else None
+
+    def archive(self, namespace: str, url: str) -> ArchiveId | None:
+        """What a Package's URL names, or None if it is not in our storage. Raises ForeignArchive."""
+        if found := archives.named_by(url, self._install_namespace, self._bucket):
+            found.check_owner(namespace)
+        return found
+
+    def download(self, namespace: str, url: str) -> str:
+        """Where a worker GETs a Package's URL. One that is not ours stays as it is. Raises ForeignArchive."""
+        found = self.archive(namespace, url)
+        return self._link(namespace, "read", found) if found else url
+
+    def upload(self, namespace: str, sha256: str) -> str:
+        """Where a worker PUTs the bytes that have this checksum. `ArchiveId(namespace, sha256)` then names them."""
+        return self._link(namespace, "write", ArchiveId(namespace, sha256))
+
+    def _link(self, namespace: str, action: grants.Action, archive: ArchiveId) -> str:
+        grant = grants.grant(grants.namespace_keys(self._keys, namespace), action, str(archive), time.time())
+        query = urlencode({"id": str(archive), "namespace": namespace, grants.PARAMETER: grant})
+        return f"{self._service()}{archives.PATH}?{query}"
+
+    def _service(self) -> str:
+        if self._home:
+            return str(msgspec.json.decode(self._home.address.read_bytes())["api"])
+        return f"http://{archives.SERVICE}.{self._install_namespace}"

@@ -1,0 +1,1 @@
+"""The storage service: archives of code, in a folder or a bucket."""

@@ -1,0 +1,73 @@
+"""Who is calling. There are three ways to prove it.
+
+- A grant acts for one namespace.
+- Fission's signature, made with the install's key, acts for the administrator.
+- So does the embedded node's token.
+"""
+
+import hmac
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from fissile.model.errors import UserError
+from fissile.model.objectmeta import is_dns_label
+from fissile.wire import grants, signing
+from fissile.wire.keys import Keyring
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Caller:
+    namespace: str | None  # None only for an administrator who names none
+    unproven: bool = False  # its signature covers a body that has yet to arrive
+
+
+class Access:
+    def __init__(self, master: Keyring, token: str | None = None) -> None:
+        self._keys = grants.install_keys(master)
+        self._token = token
+
+    def caller(self, request: web.Request, action: grants.Action) -> Caller:
+        namespace = request.query.get("namespace")
+        if namespace is not None and not is_dns_label(namespace):
+            raise UserError("`namespace` is not a namespace's name. Correct it.")
+        if grant := request.headers.get(grants.HEADER) or request.query.get(grants.PARAMETER):
+            keys = grants.namespace_keys(self._keys, namespace or "")
+            if not namespace or not grants.allows(keys, action, request.query.get("id", ""), grant, time.time()):
+                raise Refused(403, "The grant has expired, or is not for this request. Check this machine's clock.")
+            return Caller(namespace)
+        if self._has_token(request):
+            return Caller(namespace)
+        if not signing.is_fresh(request.headers.get(signing.TIMESTAMP_HEADER), time.time()):
+            raise _unsigned()
+        if action == "write" and request.body_exists:
+            return Caller(namespace, unproven=True)
+        self.check_signature(request, signing.body_hash(b""))
+        return Caller(namespace)
+
+    def check_signature(self, request: web.Request, body_sha256: str) -> None:
+        """`caller` has checked the time, which a long upload outlasts."""
+        stamp, claimed = request.headers[signing.TIMESTAMP_HEADER], request.headers.get(signing.SIGNATURE_HEADER)
+        if not signing.verify(self._keys, request.method, request.raw_path, body_sha256, stamp, claimed, int(stamp)):
+            raise _unsigned()
+
+    def _has_token(self, request: web.Request) -> bool:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if not self._token or scheme.lower() != "bearer":
+            return False
+        return hmac.compare_digest(given.strip().encode(errors="replace"), self._token.encode())
+
+
+def _unsigned() -> Refused:
+    return Refused(
+        401,
+        "The request has no valid token, grant or signature. Use `fissile archive`; "
+        "for Fission's CLI, set FISSION_NAMESPACE to the install's namespace.",
+    )

@@ -1,0 +1,111 @@
+"""The storage role: a server of its own on a cluster, and routes of the management API on the embedded node."""
+
+import asyncio
+import logging
+import tempfile
+import time
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+from aiohttp import web
+
+from fissile.control.tasks import Job, backoff, run_together
+from fissile.model import archives
+from fissile.model.errors import UserError
+from fissile.model.home import Home
+from fissile.model.kinds import CONFIG_MAP
+from fissile.model.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace, StorageSettings
+from fissile.role.context import Context
+from fissile.role.listening import listening
+from fissile.storage import staging
+from fissile.storage.access import Access
+from fissile.storage.api import SILENCE_SECONDS, ArchiveApi
+from fissile.storage.blobs import Blobs
+from fissile.storage.folder import FolderBlobs
+from fissile.storage.pruner import Pruner
+from fissile.storage.shelf import Shelf
+from fissile.storage.threads import off_loop
+from fissile.store.base import StoreError
+from fissile.wire.keys import hkdf
+
+log = logging.getLogger(__name__)
+
+ROLE = archives.SERVICE
+UNREADY_SECONDS = 3  # for the news to reach whatever sends requests here
+DRAIN_SECONDS = 20
+ABANDONED_SECONDS = 3600  # a draft lies still while it is copied to a bucket
+
+
+def embedded_routes(context: Context) -> list[web.RouteDef]:
+    assert context.embedded
+    access = Access(context.keys, Home(context.embedded.home).token.read_text())
+    return ArchiveApi(_embedded_shelf(context), access, StorageSettings.load(), ArchivePlace.load().bucket).routes()
+
+
+async def run(context: Context) -> NoReturn:
+    settings, place = StorageSettings.load(), ArchivePlace.load()
+    if context.embedded:
+        shelf = _embedded_shelf(context)
+        staging.sweep(shelf.blobs.staging, time.time() - SILENCE_SECONDS)
+        context.ready(ROLE)
+        await run_together(_chores(context, shelf, settings, place))
+    if not (place.bucket or place.folder):
+        raise UserError(f"There is no place for archives. Set `folder` or `bucket` in {ArchivePlace.variable}.")
+    blobs = await off_loop(_blobs, place, Path(place.folder or tempfile.gettempdir()))
+    shelf = Shelf(blobs, await _install_id(context))
+    api = ArchiveApi(shelf, Access(context.keys), settings, place.bucket)
+    app = web.Application()
+    app.add_routes(api.routes())
+
+    async def drain() -> None:
+        await asyncio.sleep(UNREADY_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(api.idle(), DRAIN_SECONDS)
+
+    async with listening(app, context.bind, settings.port):
+        context.drains.append(drain)
+        context.ready(ROLE)
+        await run_together(_chores(context, shelf, settings, place))
+
+
+def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: ArchivePlace) -> dict[str, Job]:
+    async def sweep() -> NoReturn:
+        while True:
+            await off_loop(staging.sweep, shelf.blobs.staging, time.time() - ABANDONED_SECONDS)
+            await asyncio.sleep(ABANDONED_SECONDS / 4)
+
+    named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=place.bucket)
+    pruner = Pruner(shelf, context.store, context.tenants, named_by, settings)
+    return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
+
+
+def _embedded_shelf(context: Context) -> Shelf:
+    assert context.embedded
+    place = ArchivePlace.load()
+    blobs = _blobs(place, Path(place.folder or context.embedded.home / "archives"))
+    # A folder is this node's alone, whatever its secret. A bucket may be shared.
+    return Shelf(blobs, hkdf(context.keys.current, "install")[:8].hex() if place.bucket else "node")
+
+
+def _blobs(place: ArchivePlace, folder: Path) -> Blobs:
+    if not place.bucket:
+        return FolderBlobs(folder)
+    try:
+        from fissile.storage.s3 import S3Blobs
+    except ModuleNotFoundError:
+        raise UserError("A bucket needs boto3. Install `fissile[s3]`.") from None
+    return S3Blobs(place, folder / ".staging")
+
+
+async def _install_id(context: Context) -> str:
+    failures = count(1)
+    while True:
+        try:
+            found = await context.store.get(CONFIG_MAP, context.settings.namespace, IDENTITY_CONFIG_MAP)
+            return str(found["metadata"]["uid"])
+        except StoreError as error:
+            log.warning("cannot read the install's identity", extra={"error": str(error)})
+            await asyncio.sleep(backoff(next(failures), longest=5))

@@ -1,0 +1,34 @@
+"""Leave to do one thing to one archive, for one namespace and a few minutes. The storage service honours it."""
+
+from typing import Literal
+
+from fissile.model import archives
+from fissile.wire import proofs
+from fissile.wire.keys import Keyring
+
+Action = Literal["read", "write", "delete", "list"]
+
+HEADER = "X-Fissile-Grant"
+PARAMETER = "grant"  # for a caller that is handed nothing but a URL
+LIFETIME_SECONDS = 600  # until the request starts
+
+
+def install_keys(master: Keyring) -> Keyring:
+    return master.for_fission_service(archives.SERVICE)
+
+
+def namespace_keys(install: Keyring, namespace: str) -> Keyring:
+    return install.derive(archives.KEY_PURPOSE, namespace)
+
+
+def grant(keys: Keyring, action: Action, archive_id: str, now: float) -> str:
+    """`keys` are a namespace's. A listing names no archive."""
+    return proofs.prove(keys, action, _subject(archive_id), now + LIFETIME_SECONDS - proofs.LIFETIME_SECONDS).decode()
+
+
+def allows(keys: Keyring, action: Action, archive_id: str, claimed: str, now: float) -> bool:
+    return claimed.isascii() and proofs.valid_until(keys, action, _subject(archive_id), claimed.encode()) > now
+
+
+def _subject(archive_id: str) -> bytes:
+    return archive_id.encode(errors="replace")
