@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import shutil
+from importlib import metadata
 from pathlib import Path
 
 import flask
@@ -73,11 +74,14 @@ def test_variables_that_python_reads_at_its_start_still_apply(tmp_path):
         assert server.call().text == "09"
 
 
-def test_a_function_that_brings_flask_gets_its_own(tmp_path):
+@pytest.mark.parametrize("differs", [True, False])
+def test_a_function_that_brings_flask_gets_its_own_if_the_version_differs(tmp_path, differs):
+    (tmp_path / f"flask-{'0.1' if differs else metadata.version('flask')}.dist-info").mkdir()
     write(tmp_path, {"main.py": "import flask\ndef main(): return [flask.__file__, flask.request.path]"})
     shutil.copytree(Path(flask.__file__).parent, tmp_path / "flask")
     with serving("python", tmp_path) as server:
-        assert server.call(target="/p").json() == [str(tmp_path / "flask" / "__init__.py"), "/p"]
+        file, path = server.call(target="/p").json()
+    assert (Path(file).is_relative_to(tmp_path), path) == (differs, "/p")
 
 
 FAILED_STARTUP = """

@@ -2,9 +2,10 @@
 ARG BASE=docker.io/library/node:22-bookworm-slim
 FROM ${BASE}
 
+# The same words as in the server's recipe, so that one cached layer serves both.
+RUN command -v npm || (apt-get update && apt-get install -y --no-install-recommends nodejs npm)
 # The compiler and Python are for node-gyp.
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates g++ git make python3 \
-    $(command -v npm > /dev/null || echo nodejs npm) \
  && rm -rf /var/lib/apt/lists/*
 
 COPY build /usr/local/bin/build

@@ -18,6 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import flask
+
 from .errors import LoadError
 
 # These hold references into each other, so they are replaced together.
@@ -45,7 +47,7 @@ class Importer:
         self._claim_versions(code)
         self._own_names = _top_level_names(code) - sys.stdlib_module_names
         if self._count == 1:
-            _forget(self._own_names)
+            _forget(self._own_names - _same_as_ours(code))
         libraries = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
         sys.path.insert(next(libraries, len(sys.path)), str(code))
 
@@ -84,6 +86,13 @@ def _top_level_names(folder: Path) -> set[str]:
 def _installed_names(folder: Path) -> set[str]:
     records = (record.read_text("utf-8").splitlines() for record in folder.glob("*.dist-info/RECORD"))
     return {row[0].partition("/")[0].partition(".")[0] for lines in records for row in csv.reader(lines) if row}
+
+
+def _same_as_ours(folder: Path) -> set[str]:
+    """The parts of Flask that the function brings in our own version. Importing them again would only cost time."""
+    ours = Path(flask.__file__).parents[1]
+    installed = (path.name for path in folder.glob("*.dist-info") if (ours / path.name).exists())
+    return {name.lower().partition("-")[0] for name in installed} & _FLASK_FAMILY
 
 
 def _forget(names: set[str]) -> None:
