@@ -119,4 +119,9 @@ def _engine():
 
 
 def _read_program(program):
-    return Path(shutil.which(program)).read_bytes()
+    path = Path(shutil.which(program))
+    content = path.read_bytes()
+    # A dynamic executable names its loader in its first page.
+    if b"/ld-" in content[:4096]:
+        raise HarnessError(f"an image needs a static {program}, and {path} is not; for busybox, install busybox-static")
+    return content
