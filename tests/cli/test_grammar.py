@@ -135,7 +135,7 @@ def imported_by(*words):
 
 
 def test_the_commonest_commands_import_little(space):
-    assert imported_by("--help") == {"fissile", "fissile.cli", "fissile.cli.main", "fissile.cli.groups"}
+    assert imported_by("--help") - {"gc"} == {"fissile", "fissile.cli", "fissile.cli.main", "fissile.cli.groups"}
     listing = imported_by("fn", "list")
     assert "fissile.client.api" in listing
     assert not listing & {"asyncio", "kubernetes", "yaml", "zipfile", "urllib.request", "fissile.model.validation"}

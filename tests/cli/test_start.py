@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import stat
@@ -155,12 +154,16 @@ def test_spec_apply_watch_follows_code_and_specs(start_node, tmp_path):
 
 
 @pytest.mark.full
-def test_users_get_the_fixture_from_the_installed_package(tmp_path):
-    shutil.copytree(ROOT / "examples" / "hello", tmp_path / "hello")
-    test = "def test_it(fissile_node):\n    assert 'world' in fissile_node.call(fissile_node.deploy('hello')).text"
-    (tmp_path / "test_hello.py").write_text(test)
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert "1 passed" in done.stdout, done.stdout
+@pytest.mark.timeout(600)
+def test_the_tutorial_prints_what_it_shows(start_node, tmp_path):
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    script, shown = ("".join(re.findall(rf"^```{kind}\n(.*?)^```", page, re.M | re.S)) for kind in ("sh", "text"))
+    variables = start_node().variables | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "no_proxy": "*",
+    }
+    done = subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, shown), done.stderr
 
 
 @pytest.mark.full

@@ -1,5 +1,6 @@
 """From the words typed to one command's function, and from its failure to one message."""
 
+import gc
 import importlib
 
 from fissile.cli import groups, output
@@ -12,7 +13,11 @@ def load(group: str) -> Commands:
     modules = groups.modules()
     if group not in modules:
         raise unknown("command", group, modules, "fissile")
-    commands: Commands = importlib.import_module(f"fissile.cli.commands.{modules[group]}").commands
+    gc.disable()  # imports make many objects and no garbage
+    try:
+        commands: Commands = importlib.import_module(f"fissile.cli.commands.{modules[group]}").commands
+    finally:
+        gc.enable()
     return commands
 
 

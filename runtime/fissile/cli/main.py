@@ -1,5 +1,6 @@
 """The entry point. It imports next to nothing until it knows the command, as start-up time is a feature."""
 
+import gc
 import os
 import sys
 
@@ -23,4 +24,6 @@ def main(argv: list[str] | None = None) -> int:
         # The reader left, as `head` does. Python flushes stdout again at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    if argv is None:
+        gc.freeze()  # the process is about to end, and a last collection would be a tenth of a short command
     return status

@@ -36,7 +36,7 @@ class Transport:
             self._port = parts.port or (443 if parts.scheme == "https" else 80)
             if parts.scheme not in ("http", "https") or not parts.hostname or any(map(str.isspace, url)):
                 raise ValueError(url)
-            self.host = parts.hostname.encode("idna").decode()
+            self.host = parts.hostname if parts.hostname.isascii() else parts.hostname.encode("idna").decode()
         except ValueError:
             raise UserError(f"The address of {what}, {url!r}, is not an http:// or https:// URL. {fix}") from None
         self._prefix, self._what, self._fix = parts.path.rstrip("/"), what, fix
@@ -98,7 +98,7 @@ class Transport:
         if self._proxy:
             plain = _tunnel(self._proxy, self.host, self._port)
         else:
-            plain = socket.create_connection((self.host, self._port), CONNECT_SECONDS)
+            plain = socket.create_connection((self.host.encode(), self._port), CONNECT_SECONDS)  # type: ignore[arg-type]
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._tls:
             plain = self._tls.context.wrap_socket(plain, server_hostname=self._tls.server_name or self.host)

@@ -31,7 +31,8 @@ def top(call: Invocation) -> None:
     namespace = None if call["all-namespaces"] else call.namespace
     count = call["count"] or (None if sys.stdout.isatty() else 1)
     latest: dict[tuple[str, str], Counted] = {}
-    earlier, then = None, 0.0
+    earlier: dict[tuple[str, str], Counted] | None = None
+    then = 0.0
     for number in itertools.islice(itertools.count(), count):
         time.sleep(max(call["interval"], 0.1) if number else 0)
         now, at, workers = _counters(call, warn=number == 0), time.monotonic(), _workers(call, namespace)

@@ -1,0 +1,119 @@
+"""What the application components declare. tests/cluster/test_apps.py has them run."""
+
+import base64
+
+import pulumi
+import pytest
+
+from fissile.model.resources.httptrigger import CorsConfig, IngressConfig
+from fissile_pulumi import Environment, Function, HttpTrigger, rehearsal
+from fissile_pulumi.settings.parse import SettingsError
+
+NO_CLUSTER = {"kubernetes:renderYamlToDirectory": "unused", "kubernetes:namespace": "team"}
+
+
+@pytest.fixture
+def declared(tmp_path, monkeypatch):
+    """Runs a program, and gives its objects by kind and by Pulumi's name."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hi.py").write_text("def handler(): ...")
+    (tmp_path / "hi.js").write_text("module.exports = 1")
+    unnamed = rehearsal._Outputs.new_resource
+
+    def auto_named(self, args):
+        id_, outputs = unnamed(self, args)
+        outputs.get("metadata", {}).setdefault("name", f"{args.name}-0a1b2c3d")
+        return id_, outputs
+
+    monkeypatch.setattr(rehearsal._Outputs, "new_resource", auto_named)
+
+    def run(program):
+        found = {}
+        for one in rehearsal.rehearse(program, NO_CLUSTER):
+            if one.is_kubernetes:
+                found.setdefault(one.inputs["kind"], {})[one.name] = one.inputs
+        return found
+
+    return run
+
+
+def test_functions_share_a_builtin_environment_for_each_language_and_namespace(declared):
+    def program():
+        for name, code, namespace in (("a", "py", None), ("b", "py", None), ("c", "js", None), ("d", "py", "other")):
+            Function(name, code=f"hi.{code}", namespace=namespace)
+
+    found = declared(program)
+    made = {(one["metadata"]["namespace"], one["metadata"]["name"]) for one in found["Environment"].values()}
+    used = [
+        tuple(found["Function"][name]["spec"]["environment"][key] for key in ("namespace", "name")) for name in "abcd"
+    ]
+    assert (len(made), set(used), used[0]) == (3, made, used[1])
+    assert found["Function"]["a"]["spec"]["package"] == {
+        "packageref": {"namespace": "team", "name": "a-code-0a1b2c3d"},
+        "functionName": "main.handler",
+    }
+
+
+def test_outputs_travel_in_a_secret_as_text(declared):
+    def program():
+        variables = {"PLAIN": True, "PORT": pulumi.Output.from_input(5432.0), "KEY": pulumi.Output.secret("5432")}
+        Function("a", code="hi.py", variables=variables)
+
+    found = declared(program)
+    assert found["Secret"]["a-variables"]["data"] == dict.fromkeys(("KEY", "PORT"), base64.b64encode(b"5432").decode())
+    assert found["Function"]["a"]["spec"]["env"] == [
+        {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "a-variables-0a1b2c3d", "key": "KEY"}}},
+        {"name": "PLAIN", "value": "true"},
+        {"name": "PORT", "valueFrom": {"secretKeyRef": {"name": "a-variables-0a1b2c3d", "key": "PORT"}}},
+    ]
+
+
+def test_an_environment_an_image_and_a_weighted_route(declared):
+    def program():
+        large = Environment("large", language="python", pool_size=0, service_account="app", namespace="other")
+        old = Function("Old Shop", code="hi.py", environment=large, max_scale=3)
+        new = Function("new", image="shop:2", port=80, namespace="other")
+        ingress, cors = IngressConfig(tls="cert"), CorsConfig(allow_origins=["*"])
+        HttpTrigger("shop", function={old: 9, new: 1}, prefix="shop", host="a.example", ingress=ingress, cors=cors)
+
+    found = declared(program)
+    assert {one["metadata"]["namespace"] for kind in found.values() for one in kind.values()} == {"other"}
+    assert list(found["Environment"]) == ["large"]
+    assert found["Environment"]["large"]["spec"]["poolsize"] == 0
+    old, new = (found["Function"][name]["spec"] for name in ("Old Shop", "new"))
+    assert old["InvokeStrategy"]["ExecutionStrategy"] == {"ExecutorType": "newdeploy", "MinScale": 1, "MaxScale": 3}
+    assert new["podspec"]["containers"][0]["ports"][0]["containerPort"] == 80
+    route = found["HTTPTrigger"]["shop"]["spec"]
+    assert route["functionref"]["functionweights"] == {"old-shop": 9, "new": 1}
+    assert route["ingressconfig"] == {"host": "a.example", "path": "/shop", "tls": "cert"}
+    assert route["corsConfig"] == {"allowOrigins": ["*"]}
+
+
+def test_long_names_stay_apart_and_leave_room_for_a_suffix(declared):
+    found = declared(lambda: [Function("x" * 62 + end, code="hi.py") for end in "ab"])
+    assert [len(name) + len("-0a1b2c3d") <= 63 for name in found["Package"]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda: Function("a"), "Function 'a' needs either code or an image"),
+        (lambda: Function("a", code="gone"), "Function 'a': gone does not exist"),
+        (lambda: Function("a", code="."), "could be node or python"),
+        (lambda: Function("7", code="hi.py", object_name="A"), "needs an object_name"),
+        (lambda: Function("a", code="hi.py", route="/a/{b"), "cannot be served"),
+        (lambda: Function("a", code="hi.py", route="/a", methods=["FETCH"]), r"spec\.methods"),
+        (lambda: Function("a", code="hi.py", route="/a", methods="GET"), "takes a list of methods"),
+        (lambda: Function("a", code="hi.py", variables={"1A": ""}), r"spec\.env\[0\]\.name"),
+        (lambda: Function("a", code="hi.py", variables={"A": None}), "the variable A is NoneType"),
+        (lambda: Function("a", code="hi.py", executor="poolmgr", min_scale=1), "poolmgr takes no min_scale"),
+        (lambda: Function("a", code="hi.py", min_scale=3, max_scale=2), "MaxScale"),
+        (lambda: Function("a", image="i", concurrency=2), "only poolmgr takes concurrency"),
+        (lambda: Environment("large"), "needs an image, or a language"),
+        (lambda: Environment("python", pool_size=-1), r"spec\.poolsize"),
+        (lambda: HttpTrigger("a", function="a"), "either a route or a prefix"),
+    ],
+)
+def test_a_bad_argument_stops_the_preview(declared, program, message):
+    with pytest.raises(SettingsError, match=message):
+        declared(program)
