@@ -78,6 +78,16 @@ def kill(prod, pod):
     prod.cluster.kill_container(status["containerID"])
 
 
+def is_back(prod, role, killed):
+    """Whether the pod is ready with a new container."""
+
+    def container(pod):
+        return pod["metadata"]["name"], pod["status"]["containerStatuses"][0]["containerID"]
+
+    name, before = container(killed)
+    return dict(map(container, prod.pods(role))).get(name, before) != before
+
+
 def test_two_routers_share_one_slot_also_with_no_executor(prod, site, env):
     name = site.deploy(env)
     assert len(site.routers) >= 2
@@ -100,12 +110,13 @@ def test_the_last_good_revision_cold_starts_once_every_worker_and_the_leader_are
     site.set_code(name, BROKEN)
     site.reports(name, "Loaded", "False", "LoadFailed")
     leader = site.api.get(LEASE, prod.namespace, "fissile-executor")["spec"]["holderIdentity"]
-    kill(prod, next(pod for pod in prod.pods("executor") if leader.startswith(pod["metadata"]["name"])))
+    doomed = next(pod for pod in prod.pods("executor") if leader.startswith(pod["metadata"]["name"]))
+    kill(prod, doomed)
     for pod in site.workers(name):
         prod.api.delete(POD.path(site.namespace, pod), gracePeriodSeconds=0)
     assert site.call(name)["version"] == "one"
     assert site.status(name).load_error.type == "KeyError"
-    site.until(lambda: len(prod.pods("executor")) == 2)
+    site.until(lambda: is_back(prod, "executor", doomed))
 
 
 def test_limits_hold_after_a_router_is_killed_with_calls_open(prod, site, env):
@@ -120,8 +131,7 @@ def test_limits_hold_after_a_router_is_killed_with_calls_open(prod, site, env):
         # All four slots are free again.
         gate.send(name, 4, router=1)
         assert set(gate.wait_for(4)) == workers
-    site.until(lambda: doomed["status"]["podIP"] in {pod["status"]["podIP"] for pod in prod.pods("router")})
-    site.until(lambda: site.http.get(f"{site.routers[0]}/readyz").is_success)
+    site.until(lambda: is_back(prod, "router", doomed))
 
 
 def test_a_container_function_goes_to_zero_and_back_and_follows_its_secret(open_namespace, foreign_image):
@@ -185,7 +195,8 @@ def test_an_image_made_for_fission_gets_its_archive_and_pods_of_its_own_for_vari
     assert "TOKEN" not in site.call(site.deploy(env))["variables"]
 
 
-def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(prod, site):
+def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(prod, open_namespace):
+    site = open_namespace
     env = site.environment()
     name = site.deploy(env)
     missing = f"{prod.cluster.images.repository}:never-pushed"
