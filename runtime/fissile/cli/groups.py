@@ -11,6 +11,7 @@ GROUPS = {
         "function/fn": "Create, call, inspect and roll back functions",
         "environment/env": "Language runtimes and their warm pools",
         "package/pkg": "Code, and its builds",
+        "archive/ar": "Stored code that is too large for a Package",
         "spec/specs": "Keep an application as YAML files, and apply them",
         "secret": "Secrets that functions read",
         "configmap": "Settings that functions read",

@@ -3,19 +3,21 @@
 import glob
 import hashlib
 import os
-import shutil
 import stat
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from fissile.client import meter
+from fissile.model.archives import MAX_ARCHIVE_BYTES
 from fissile.model.errors import UserError
 from fissile.model.resources.package import MAX_LITERAL_BYTES
 
 MAX_FILES = 50_000
-MAX_BYTES = 1024**3
+MAX_BYTES = MAX_ARCHIVE_BYTES
 MAX_DEPTH = 100
 
 # Never part of a project, whatever its ignore files say. The `.env` files hold secrets.
@@ -48,11 +50,12 @@ class Packed:
 
 def pack_file(path: Path) -> Packed:
     """The file as it is."""
-    _check_size(str(path), _regular(path).st_size)
+    _check_size(str(path), size := _regular(path).st_size)
     # A copy, so that a save during the upload cannot make the checksum wrong.
     spool = _Spool(MAX_LITERAL_BYTES)
-    with path.open("rb") as source:
-        shutil.copyfileobj(source, spool)
+    with path.open("rb") as source, meter.metered("Packing", size) as advance:
+        for block in meter.blocks(source, advance):
+            spool.write(block)  # `writelines` would hold them all in memory first
     if not spool.tell():
         raise UserError(f"{path} is empty. Save the code there first.")
     return Packed(str(path), spool)
@@ -96,19 +99,29 @@ def zip_members(what: str, members: Members) -> Packed:
     if not members:
         raise UserError(f"{what} has no file to send. Check the path, and what is ignored or excluded.")
     facts = {name: _regular(path) for name, path in sorted(members.items())}
-    _check_size(what, sum(fact.st_size for fact in facts.values()))
+    _check_size(what, size := sum(fact.st_size for fact in facts.values()))
     # Builds of zlib differ in their output, so compress only what would not fit inline otherwise.
     stored_size = 22 + sum(76 + 2 * len(name.encode()) + fact.st_size for name, fact in facts.items())
     method = zipfile.ZIP_STORED if stored_size < MAX_LITERAL_BYTES else zipfile.ZIP_DEFLATED
     spool = _Spool(MAX_LITERAL_BYTES)
-    with zipfile.ZipFile(spool, "w") as archive:
+    with zipfile.ZipFile(spool, "w") as archive, meter.metered("Packing", size) as advance:
         for name, fact in facts.items():
             entry = zipfile.ZipInfo(name)
-            entry.compress_type, entry.create_system = method, 3
+            entry.create_system, entry.file_size = 3, fact.st_size  # the size tells whether it needs ZIP64
+            entry.compress_type = zipfile.ZIP_STORED if _is_dense(members[name], fact.st_size) else method
             entry.external_attr = (stat.S_IFREG | (0o755 if fact.st_mode & stat.S_IXUSR else 0o644)) << 16
             with members[name].open("rb") as source, archive.open(entry, "w") as member:
-                shutil.copyfileobj(source, member)
+                member.writelines(meter.blocks(source, advance))
     return Packed(what, spool)
+
+
+def _is_dense(path: Path, size: int) -> bool:
+    """Whether it is large and already compressed, so that deflating it would only take time."""
+    if size < 4 * meter.BLOCK:
+        return False
+    with path.open("rb") as file:
+        file.seek(size // 2)
+        return len(zlib.compress(file.read(meter.BLOCK), 1)) > 0.97 * meter.BLOCK
 
 
 def _matches(pattern: str, root: Path) -> list[Path]:

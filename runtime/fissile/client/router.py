@@ -1,6 +1,5 @@
 """Where functions answer, and calls to one by name. A tenant's rights are enough for both."""
 
-import base64
 import os
 import secrets
 import time
@@ -10,11 +9,12 @@ from http.client import HTTPResponse
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
+from fissile.client.keys import read_key
 from fissile.client.transport import Transport
 from fissile.model import invoking, names
 from fissile.model.errors import UserError
-from fissile.model.kinds import CONFIG_MAP, SECRET, SERVICE
+from fissile.model.kinds import CONFIG_MAP, SERVICE
 from fissile.wire import signing
 from fissile.wire.keys import Keyring
 
@@ -102,11 +102,8 @@ def ask_router(
 
 def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
     for place in ((namespace, invoking.NAMESPACE_KEY_SECRET), (install_namespace, invoking.INSTALL_KEY_SECRET)):
-        try:
-            if (secret := api.read(SECRET, *place)) and "key" in secret.data:
-                return Keyring(base64.b64decode(secret.data["key"]))
-        except Forbidden:
-            continue
+        if key := read_key(api, *place):
+            return key
     raise UserError(
         f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls. "
         "Ask for the right to read it, or call the function through a route."

@@ -88,8 +88,10 @@ class Plan:
         if code.literal:
             source = {"literal": code.literal}
         elif code.url:
-            url = self.links.download(self.function.namespace, code.url) if self.links else code.url
-            source = {"url": url, "sha256": code.checksum.sum} if code.checksum.sum else {"url": url}
+            url, sha256 = code.url, code.checksum.sum
+            if self.links and (stored := self.links.archive(self.function.namespace, url)):
+                url, sha256 = self.links.download(self.function.namespace, url), sha256 or stored.sha256
+            source = {"url": url, "sha256": sha256} if sha256 else {"url": url}
         return {
             "revision": self.revision,
             "function": {

@@ -28,7 +28,7 @@ INSTALL_KEY_SECRET = "fissile-key-archives-all"  # in the install namespace: `Ke
 UNASSIGNED = "_uploads"
 
 _NAME = re.compile(r"[0-9a-f]{64}(-[0-9a-f]{32})?")
-_BUCKET_URL = re.compile(r"https://([a-z0-9.-]{3,63})\.s3\.amazonaws\.com/[^?#]*")
+_BUCKET_URL = re.compile(r"https://([a-z0-9.-]{3,63})\.s3\.amazonaws\.com/([^?#]*)")
 
 
 class ForeignArchive(UserError):
@@ -81,7 +81,15 @@ class ArchiveId:
 
 
 def named_by(url: str, install_namespace: str, bucket: str = "") -> ArchiveId | None:
-    """None for a URL that is not this install's."""
+    """None for a URL that names no archive of this install's."""
+    if (stated := id_in(url, install_namespace)) is not None:
+        return ArchiveId.parse(stated)
+    found = _BUCKET_URL.fullmatch(url)
+    return ArchiveId.parse(unquote(found[2])) if found and found[1] == bucket else None
+
+
+def id_in(url: str, install_namespace: str) -> str | None:
+    """What a URL of this install's storage service gives as the id, which may be none of ours."""
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port
@@ -91,8 +99,8 @@ def named_by(url: str, install_namespace: str, bucket: str = "") -> ArchiveId | 
         return None
     own = f"{SERVICE}.{install_namespace}"
     if parts.path == PATH and (host in (SERVICE, own, f"{own}.svc") or host.startswith(f"{own}.svc.")):
-        return ArchiveId.parse(parse_qs(parts.query).get("id", [""])[0])
-    return ArchiveId.parse(unquote(parts.path).removeprefix("/")) if bucket and bucket_in(url) == bucket else None
+        return parse_qs(parts.query).get("id", [""])[0]
+    return None
 
 
 def bucket_in(url: str) -> str | None:

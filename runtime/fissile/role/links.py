@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from fissile.model import archives
-from fissile.model.archives import ArchiveId
+from fissile.model.archives import ArchiveId, ForeignArchive
 from fissile.model.home import Home
 from fissile.model.settings.storage import ArchivePlace
 from fissile.role.context import Context
@@ -26,6 +26,8 @@ class Links:
         """What a Package's URL names, or None if it is not in our storage. Raises ForeignArchive."""
         if found := archives.named_by(url, self._install_namespace, self._bucket):
             found.check_owner(namespace)
+        elif archives.id_in(url, self._install_namespace) is not None:
+            raise ForeignArchive("The archive was stored by another platform. Upload the code again.")
         return found
 
     def download(self, namespace: str, url: str) -> str:

@@ -1,0 +1,29 @@
+import secrets
+
+import pytest
+
+from fissile.model.settings.storage import ArchivePlace
+from fissile.storage.folder import FolderBlobs
+from fissile.storage.s3 import S3Blobs
+from tests.bucket.conftest import aws, s3  # noqa: F401
+
+
+@pytest.fixture
+def bucket(s3):  # noqa: F811
+    s3.create_bucket(Bucket=(name := f"archives-{secrets.token_hex(4)}"))
+    return name
+
+
+@pytest.fixture
+def s3_blobs(aws, bucket, tmp_path):  # noqa: F811
+    return S3Blobs(ArchivePlace(bucket=bucket, prefix="ours", endpoint=aws.endpoint), tmp_path / "staging")
+
+
+@pytest.fixture
+def folder_blobs(tmp_path):
+    return FolderBlobs(tmp_path / "archives")
+
+
+@pytest.fixture(params=["folder", "s3"])
+def blobs(request):
+    return request.getfixturevalue(f"{request.param}_blobs")

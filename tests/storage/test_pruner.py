@@ -1,0 +1,132 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from fissile.control.tasks import running
+from fissile.control.tenants import Tenants
+from fissile.model import names
+from fissile.model.archives import named_by
+from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
+from fissile.model.settings.storage import StorageSettings
+from fissile.storage.pruner import Pruner
+from fissile.storage.shelf import Shelf
+from fissile.store.base import Unavailable
+from tests.control.conftest import store  # noqa: F401
+from tests.storage.shelving import put, sha256, shelve
+from tests.support.objects import build
+from tests.support.stores import config_map
+from tests.support.waiting import wait_for
+
+HOUR = 3600
+
+
+@pytest.fixture
+async def prune(store):  # noqa: F811
+    """One pass, some hours from now, in an install that serves `a` and `b`."""
+    for name in "ab":
+        await store.create(CONFIG_MAP, config_map("fission", name, {}, labels={names.TENANT: name}))
+    tenants = Tenants(store, "fission", all_namespaces=False)
+    ours = partial(named_by, install_namespace="fission", bucket="ours")
+    async with running({"tenants": tenants.run()}):
+        yield lambda shelf, hours=2: Pruner(shelf, store, tenants, ours, StorageSettings()).prune(
+            time.time() + hours * HOUR
+        )
+
+
+@pytest.fixture
+def refer(store):  # noqa: F811
+    def create(kind, namespace, field, url):
+        name = f"n{os.urandom(4).hex()}"
+        return store.create(kind, build(kind, namespace, {f"spec.{field}": {"type": "url", "url": url}}, name))
+
+    return create
+
+
+@pytest.fixture
+def shelf(folder_blobs):
+    return Shelf(folder_blobs, "us")
+
+
+async def test_only_what_this_install_wrote_and_nothing_refers_to_goes(blobs, prune, refer):
+    shelf = Shelf(blobs, "us")
+    source, built, serving, unused, coveted = (shelve(shelf, "a", bytes([number])) for number in range(5))
+    by_fission, abandoned = shelve(shelf, None, b"one"), shelve(shelf, None, b"two")
+    unserved, claimed = shelve(shelf, "c", b"unserved"), shelve(shelf, None, b"claimed")
+    shelf.claim(claimed, "c")
+    theirs = shelve(Shelf(blobs, "them"), "a", b"theirs")
+    put(blobs, by_hand := f"a/{sha256(b'by hand')}", b"by hand")
+    await refer(PACKAGE, "a", "source", source.url)
+    await refer(PACKAGE, "a", "deployment", built.url)
+    await refer(REVISION, "a", "code", serving.url)
+    await refer(PACKAGE, "b", "deployment", f"https://ours.s3.amazonaws.com/{by_fission}")
+    await refer(PACKAGE, "b", "deployment", coveted.url)
+
+    assert await prune(shelf, hours=0.9) == []
+    assert set(await prune(shelf)) == {unused, coveted, abandoned}
+    kept = (source, built, serving, by_fission, unserved, claimed, theirs, by_hand)
+    assert {blob.key.partition(".")[0] for blob in blobs.list()} == set(map(str, kept))
+    assert len(shelf.list(None)) == len(kept)
+
+
+async def test_what_two_installs_uploaded_stays_until_both_let_go(shelf, prune):
+    other = Shelf(shelf.blobs, "them")
+    archive, _ = shelve(shelf, "a", b"code"), shelve(other, "a", b"code")
+    assert (await prune(shelf), len(shelf.list("a"))) == ([], 1)
+    assert (await prune(other), shelf.blobs.list()) == ([archive], [])
+
+
+def age(tmp_path):
+    for path in (tmp_path / "archives").glob("*/*"):
+        os.utime(path, (1, 1))
+
+
+async def test_the_same_content_is_fresh_again_even_during_a_pass(shelf, prune, store, monkeypatch, tmp_path):  # noqa: F811
+    before, during, never = (shelve(shelf, "a", content) for content in (b"before", b"during", b"never"))
+    age(tmp_path)
+    assert shelve(shelf, "a", b"before") == before
+    listing = store.list
+
+    async def renewing(*arguments):
+        assert shelf.renew(during)
+        return await listing(*arguments)
+
+    monkeypatch.setattr(store, "list", renewing)
+    assert await prune(shelf, hours=0) == [never]
+
+
+def test_a_renewal_never_vouches_for_what_is_being_deleted(shelf, monkeypatch, tmp_path):
+    archive, delete, renewals = shelve(shelf, "a", b"code"), shelf.blobs.delete, []
+    age(tmp_path)
+
+    def renew_first(key):
+        if key == str(archive):
+            renewals.append(thread.submit(shelf.renew, archive))
+            wait_for(lambda: shelf.uploads()[archive] > 1, "the renewal to start")
+            with pytest.raises(TimeoutError):
+                renewals[0].result(0.2)
+        delete(key)
+
+    monkeypatch.setattr(shelf.blobs, "delete", renew_first)
+    with ThreadPoolExecutor(1) as thread:
+        assert shelf.retire(archive, 2)
+        assert renewals[0].result() is False
+
+
+@pytest.mark.parametrize("failing", [(PACKAGE, "a"), (REVISION, "b")], ids=["packages", "revisions"])
+async def test_nothing_goes_when_any_listing_fails(shelf, prune, store, monkeypatch, failing):  # noqa: F811
+    for namespace in "ab":
+        shelve(shelf, namespace, b"unused")
+    listing, before = store.list, shelf.blobs.list()
+
+    async def sometimes(*arguments):
+        if arguments == failing:
+            raise Unavailable("no answer")
+        return await listing(*arguments)
+
+    monkeypatch.setattr(store, "list", sometimes)
+    with pytest.raises(Unavailable):
+        await prune(shelf)
+    assert shelf.blobs.list() == before
