@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 
 import uvloop
@@ -14,6 +14,7 @@ import uvloop
 from fissile.agent.core import Agent, Layout
 from fissile.agent.door import Door
 from fissile.agent.sidecar import Sidecar
+from fissile.wire.server import Server
 
 REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
 
@@ -40,23 +41,27 @@ async def serve(variables: Mapping[str, str]) -> None:
     await agent.resume()
     door = Door(agent.name, Path(variables["FISSILE_KEY_DIR"]))
     sidecar = Sidecar(agent, door, ready_when_loaded=variables.get("FISSILE_READY_WHEN") == "loaded")
+    await listen(sidecar.server, variables)
+    await sidecar.run(stop)
+
+
+async def listen(server: Server, variables: Mapping[str, str]) -> None:
     port = int(variables.get("FISSILE_AGENT_PORT", "8000"))
     # Plain addresses need no resolver, and so no thread.
     everywhere = ["0.0.0.0", "::"] if socket.has_dualstack_ipv6() else ["0.0.0.0"]
     for host in [variables["FISSILE_AGENT_HOST"]] if "FISSILE_AGENT_HOST" in variables else everywhere:
-        await sidecar.server.listen(host, port)
-    await sidecar.run(stop)
+        await server.listen(host, port)
 
 
-def main() -> None:
+def start(serving: Callable[[], Coroutine[None, None, None]]) -> None:
     if missing := [name for name in REQUIRED if not os.environ.get(name)]:
         sys.exit(f"the agent needs these variables: {', '.join(missing)}")
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     try:
-        uvloop.run(serve(os.environ))
+        uvloop.run(serving())
     except (OSError, ValueError) as error:
         sys.exit(f"the agent cannot start: {error}")
 
 
 if __name__ == "__main__":
-    main()
+    start(lambda: serve(os.environ))

@@ -137,11 +137,11 @@ def _extract(
     for path, destination in links.items():
         path.symlink_to(destination)
     for path, destination in links.items():
-        if not _stays_inside(path, target):
+        if not stays_inside(path, target):
             raise BadArchive(f"the link {str(path.relative_to(target))!r} -> {destination!r} leaves the zip's folder")
 
 
-def _stays_inside(link: Path, root: Path) -> bool:
+def stays_inside(link: Path, root: Path) -> bool:
     """Walks step by step. A link that left and came back by the folder's name would point elsewhere once it moves."""
     here, ahead = list(link.relative_to(root).parts[:-1]), [link.name]
     hops = 0
@@ -168,8 +168,10 @@ def _extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, ca
         # Windows keeps no modes, and its line ends break a script's first line and every line of a shell's.
         runnable = is_script or block.startswith(_PROGRAM_MAGIC) or info.external_attr >> 16 & 0o111
         os.fchmod(file.fileno(), 0o755 if runnable else 0o644)
-        if is_script and info.file_size < _BLOCK and b"\0" not in block and block.partition(b"\n")[0].endswith(b"\r"):
-            block = block.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+        if is_script and info.file_size < _BLOCK and b"\0" not in block:
+            block = block.removeprefix(b"\xef\xbb\xbf")
+            if block.partition(b"\n")[0].endswith(b"\r"):
+                block = block.replace(b"\r\n", b"\n")
         while not cancelled.is_set():
             file.write(block)
             if not (block := source.read(_BLOCK)):

@@ -13,7 +13,7 @@ from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
 from fissile.wire.orders import Code, Order
 
-_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 # The runtime may be another user. Nobody else can see into a pod or a worker's folder.
 _READABLE, _RUNNABLE = 0o644, 0o755
 
@@ -31,7 +31,7 @@ async def install(order: Order, layout: Layout, can_share: bool) -> Path:
         _write_values(layout.secrets_dir, namespace, order["secrets"])
         _write_values(layout.configs_dir, namespace, order["configmaps"])
         literal = _literal(code)
-        if code.get("url") or (literal and literal.startswith(_ZIP_MAGIC) and not order["keep_archive"]):
+        if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not order["keep_archive"]):
             await _install_archive(order, literal, layout, _plain(name))
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
@@ -46,11 +46,11 @@ def _literal(code: Code) -> bytes | None:
     if "literal" not in code or code.get("url"):
         return None
     content = base64.b64decode(code["literal"])
-    _check_sum(code, hashlib.sha256(content).hexdigest())
+    check_sum(code, hashlib.sha256(content).hexdigest())
     return content
 
 
-def _check_sum(code: Code, actual: str) -> None:
+def check_sum(code: Code, actual: str) -> None:
     expected = code.get("sha256", "").lower()
     if expected and expected != actual:
         raise failure("ChecksumMismatch", f"the code's SHA-256 is {actual}, but the package says {expected}")
@@ -76,12 +76,12 @@ def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: s
         if literal is None:
             from fissile.agent.download import download
 
-            _check_sum(order["code"], download(order["code"]["url"], result, cancelled))
+            check_sum(order["code"], download(order["code"]["url"], result, cancelled))
         else:
             result.write_bytes(literal)
         result.chmod(_RUNNABLE)
         with result.open("rb") as file:
-            is_zip = file.read(4) in _ZIP_MAGIC
+            is_zip = file.read(4) in ZIP_MAGIC
         if is_zip and not order["keep_archive"]:
             archive, result = result, Path(staging, "unpacked")
             try:

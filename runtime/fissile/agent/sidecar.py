@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import json
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any
 
 from fissile.agent.core import Agent
@@ -96,7 +96,7 @@ class Sidecar:
             if refusal is not None:
                 _tell_router(request, refusal)
         elif digest := self._door.digest_ordered(request.target, note):
-            self._spawn(self._obey(request, digest))
+            self._spawn(obey(request, digest, (SPECIALIZE, STATE, RETIRE), self._carry_out))
         else:
             request.respond(401, b"the order's proof is false, has expired, or names another worker\n")
 
@@ -123,22 +123,6 @@ class Sidecar:
         if self._stopping.is_set():
             self._hook_answered.set()
 
-    async def _obey(self, request: Request, digest: bytes) -> None:
-        try:
-            body = await request.read(MAX_ORDER_BYTES)
-            if hashlib.sha256(body).hexdigest().encode() != digest:
-                request.respond(401, b"the order is not the one that was signed\n")
-            elif request.target not in (SPECIALIZE, STATE, RETIRE):
-                request.respond(404, b"this agent knows no such order\n")
-            else:
-                reply = await self._carry_out(request.target, json.loads(body))
-                request.respond(200, json.dumps(reply).encode(), JSON)
-        except ClientGone:
-            pass
-        except (ValueError, KeyError, TypeError) as error:
-            log.exception("an order was malformed")
-            request.respond(400, f"the order is malformed: {error!r}\n".encode())
-
     async def _carry_out(self, path: bytes, content: Any) -> object:
         if path == STATE:
             return await self._agent.state()
@@ -157,6 +141,24 @@ class Sidecar:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def obey(request: Request, digest: bytes, known: Collection[bytes], carry_out: Callable[[bytes, Any], Awaitable[object]]) -> None:
+    """Answers an order whose proof holds for a body with this digest."""
+    try:
+        body = await request.read(MAX_ORDER_BYTES)
+        if hashlib.sha256(body).hexdigest().encode() != digest:
+            request.respond(401, b"the order is not the one that was signed\n")
+        elif request.target not in known:
+            request.respond(404, b"this agent knows no such order\n")
+        else:
+            reply = await carry_out(request.target, json.loads(body))
+            request.respond(200, json.dumps(reply).encode(), JSON)
+    except ClientGone:
+        pass
+    except (ValueError, KeyError, TypeError) as error:
+        log.exception("an order was malformed")
+        request.respond(400, f"the order is malformed: {error!r}\n".encode())
 
 
 async def _wait_briefly(event: asyncio.Event) -> None:

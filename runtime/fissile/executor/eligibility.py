@@ -3,6 +3,7 @@
 from typing import Any
 
 from fissile.executor.inputs import Blocked
+from fissile.model import builds
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, Kind
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.fields import Resource
@@ -21,7 +22,7 @@ def latest_revision(function: Function, environment: Environment | None, package
         return revision_of(function, None, None)
     if environment is None:
         raise environment_missing(function.spec.environment.name)
-    if blocked := package_blocks(function, package):
+    if blocked := package_blocks(function, environment, package):
         raise blocked
     return revision_of(function, environment, package)
 
@@ -30,18 +31,18 @@ def environment_missing(name: str) -> Blocked:
     return Blocked("EnvironmentNotFound", f"Environment {name!r} does not exist. Create it with `fissile env create`.")
 
 
-def package_blocks(function: Function, package: Package | None) -> Blocked | None:
+def package_blocks(function: Function, environment: Environment | None, package: Package | None) -> Blocked | None:
     name = function.spec.package.ref.name
     if package is None:
         return Blocked("PackageNotFound", f"Package {name!r} does not exist. Create it with `fissile pkg create`.")
     spec, status = package.spec, package.status
     if spec.deployment.empty and spec.source.empty:
         return Blocked("PackageEmpty", f"Package {name} holds no code. Give it some with `fissile pkg update`.")
-    if status.build_status == "failed":
+    standing = builds.standing(package, environment)
+    if standing == "failed":
         message = f"The build of Package {name} failed:\n{status.build_log[-BUILD_LOG_TAIL:]}"
         return Blocked("PackageBuildFailed", message)
-    # With no source there is nothing to build, whatever a client wrote.
-    if spec.deployment.empty or (status.build_status in ("pending", "running") and not spec.source.empty):
+    if standing == "owed":
         return Blocked("Building", f"Package {name} is being built.", temporary=True)
     return None
 

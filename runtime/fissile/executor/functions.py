@@ -174,7 +174,8 @@ class FunctionReconciler:
         found = []
         if function.spec.executor != "container":
             package = self._catalog.packages.get(function.metadata.namespace, function.spec.package.ref.name)
-            if blocked := eligibility.package_blocks(function, package):
+            environment = self._catalog.environments.get(function.metadata.namespace, function.spec.environment.name)
+            if blocked := eligibility.package_blocks(function, environment, package):
                 found.append(condition("PackageReady", False, blocked.reason, str(blocked)))
             else:
                 found.append(condition("PackageReady", True, "PackageReady"))

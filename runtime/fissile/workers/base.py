@@ -15,7 +15,7 @@ class Template:
     """What a worker is before it has code. The Json values are Kubernetes' types as the user wrote them."""
 
     # `container` runs the one container in the last of `podspecs`, and has no `image` here.
-    purpose: Literal["environment", "container"] = "environment"
+    purpose: Literal["environment", "container", "builder"] = "environment"
     container_name: str
     image: str = ""
     container: Json = field(default_factory=dict)

@@ -81,7 +81,7 @@ def overlay(pod: Json, layer: Json) -> None:
 def upstream_port(template: Template, main: Json) -> int:
     """Where the function's container listens, unless it has a socket."""
     if template.purpose != "container":
-        return 8888
+        return 8001 if template.purpose == "builder" else 8888
     for port in main.get("ports", ()):
         if port.get("containerPort"):
             return int(port["containerPort"])

@@ -37,10 +37,23 @@ class PackageSpec(Value, frozen=True, kw_only=True):
     buildcmd: str = ""
 
 
+class BuildRecord(Value, frozen=True, kw_only=True):
+    """What the status is about. `model.builds` gives the digests their meaning."""
+
+    id: str = ""
+    source: str = ""
+    builder: str = ""
+    toolchain: Annotated[str, Meta(description="What the builder's image stood for in this install.")] = ""
+    deployment: str = ""
+    group: Annotated[str, Meta(description="The builder that runs it.")] = ""
+    log_start: Annotated[int, Meta(description="How many characters of the log came before buildlog.")] = 0
+
+
 class PackageStatus(Status, frozen=True, kw_only=True):
     build_status: BuildStatus = field(default="", name="buildstatus")
     build_log: str = field(default="", name="buildlog")
     last_update_timestamp: str = ""
+    build: BuildRecord = BuildRecord()
 
 
 class Package(Resource, frozen=True, kw_only=True):

@@ -53,7 +53,7 @@ class Engine:
     def is_podman(self) -> bool:
         return Path(self.program).name == "podman"
 
-    def launch(self, recipe: Recipe, folders: Folders, variables: Mapping[str, str], port: int) -> Launch:
+    def launch(self, recipe: Recipe, folders: Folders, variables: Mapping[str, str], port: int, writable: Mapping[Path, str] | None = None) -> Launch:
         """Blocks. The client gets the node's variables, which it needs, and the container gets none of them."""
         container, name = recipe.container, _container_name(folders.root)
         (folders.root / _MARKER).write_text(self.program)
@@ -73,6 +73,7 @@ class Engine:
                 f"--volume={folders.secrets}:{sandbox.SECRETS}:ro,Z",
                 f"--volume={folders.configs}:{sandbox.CONFIGS}:ro,Z",
             ]
+        options += [f"--volume={path}:{place}:z" for path, place in (writable or {}).items()]
         if folder := container.get("workingDir"):
             options.append(f"--workdir={folder}")
         command = [expand(word, variables) for word in [*container.get("command", ()), *container.get("args", ())]]

@@ -57,11 +57,14 @@ class Host:
         return Path(sandbox.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
 
     def launch(self, builtin: str, recipe: Recipe, folders: Folders, variables: Mapping[str, str]) -> Launch:
-        command = self._commands[builtin]
+        return self.launch_command(self._commands[builtin], recipe, folders, variables)
+
+    def launch_command(self, command: list[str], recipe: Recipe, folders: Folders, variables: Mapping[str, str], writable: Mapping[Path, str] | None = None) -> Launch:
+        """A sandbox has each of `writable` at the path that it maps to."""
         places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
         if isinstance(self.sandbox, Sandbox):
             places = [sandbox.SOCKETS, sandbox.SECRETS, sandbox.CONFIGS, sandbox.SCRATCH]
-            command = self.sandbox.wrap(command, folders, self._needed(command[0]))
+            command = self.sandbox.wrap(command, folders, self._needed(command[0]), writable or {})
         sockets, secrets, configs, scratch = places
         defaults = {
             "PATH": os.environ.get("PATH", os.defpath),  # where handlers find this machine's programs

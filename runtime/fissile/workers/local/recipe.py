@@ -36,8 +36,7 @@ class Recipe:
 def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
     pod = merged_pod(template)
     main, *sidecars = pod["containers"]
-    has_code = template.purpose != "container"
-    builtin = builtin_for(main["image"], stock=True) if has_code else None
+    builtin = builtin_for(main["image"], stock=True) if template.purpose != "container" else None
     if not builtin and (main["image"].startswith(SYMBOLIC_PREFIX) or not _IMAGE.fullmatch(main["image"])):
         choices = ", ".join(SYMBOLIC_PREFIX + language for language in LANGUAGES)
         raise Unrunnable("InvalidImage", f"{main['image']!r} is not an image; name one, or one of {choices}")
@@ -65,7 +64,7 @@ def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
         builtin=builtin,
         container=main,
         port=upstream_port(template, main),
-        has_code=has_code,
+        has_code=template.purpose == "environment",
         memory=int(quantity(limits.get("memory") or 0)),
         cpu=cpu,
         grace_seconds=pod.get("terminationGracePeriodSeconds") or template.grace_seconds or DEFAULT_GRACE_SECONDS,

@@ -6,7 +6,7 @@ The rest of the machine is there, read-only, as the interpreters may be installe
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,9 +44,9 @@ class Sandbox:
             raise NoSandbox(f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}")
         return cls(program, home)
 
-    def wrap(self, command: Sequence[str], folders: Folders, needed: Iterable[Path]) -> list[str]:
+    def wrap(self, command: Sequence[str], folders: Folders, needed: Iterable[Path], writable: Mapping[Path, str]) -> list[str]:
         """`needed` stays readable even if it lies in a place that is hidden."""
-        arguments = [self.program, *_machine(), *_ISOLATION, "--bind", str(folders.scratch), SCRATCH]
+        arguments = [self.program, *_machine(writable.values()), *_ISOLATION, "--bind", str(folders.scratch), SCRATCH]
         if not any(self.home.is_relative_to(place) for place in _REPLACED):
             arguments += ["--tmpfs", str(self.home)]
         kept = {*needed, *map(Path, _KEPT_FROM_RUN)}
@@ -63,16 +63,17 @@ class Sandbox:
             *("--ro-bind", str(folders.secrets), SECRETS),
             *("--ro-bind", str(folders.configs), CONFIGS),
             *("--bind", str(folders.sockets), SOCKETS),
+            *(word for path, place in writable.items() for word in ("--bind", str(path), place)),
             *("--remount-ro", "/", "--chdir", SCRATCH, "--"),
             *command,
         ]
 
 
-def _machine() -> list[str]:
+def _machine(left_out: Collection[str] = ()) -> list[str]:
     """The root's entries one by one, because new folders cannot be made in a read-only root."""
     arguments = []
     for entry in sorted(Path("/").iterdir()):
-        if entry in _REPLACED:
+        if entry in _REPLACED or str(entry) in left_out:
             continue
         if entry.is_symlink():
             arguments += ["--symlink", str(entry.readlink()), str(entry)]

@@ -130,9 +130,7 @@ class LocalWorker:
         seconds = CONTAINER_START_SECONDS if self._engine else PROCESS_START_SECONDS
         try:
             async with asyncio.timeout(seconds):
-                if self._engine:
-                    await containers.until_listening(self._port)
-                await self.agent.ready()
+                await self._listening()
         except TimeoutError:
             where = f" on port {self.recipe.port}" if self._engine else ""
             self.end(f"the runtime did not listen{where} within {seconds} s")
@@ -141,6 +139,11 @@ class LocalWorker:
         else:
             self.started = True
             self._changed()
+
+    async def _listening(self) -> None:
+        if self._engine:
+            await containers.until_listening(self._port)
+        await self.agent.ready()
 
     async def _cause_of_exit(self, process: ProcessGroup) -> str:
         if self._engine and self.recipe.memory:

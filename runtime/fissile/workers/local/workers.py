@@ -67,6 +67,8 @@ class _Group:
 class LocalWorkers(WorkerFeed):
     """`store` holds the Secrets and ConfigMaps that containers' variables name. One home serves one node."""
 
+    _worker_type = LocalWorker
+
     def __init__(self, home: Path, store: Store, *, sandbox: bool = True, max_workers: int = MAX_WORKERS) -> None:
         super().__init__()
         self.agents: dict[str, Agent] = {}  # by address
@@ -118,7 +120,7 @@ class LocalWorkers(WorkerFeed):
         recipe = recipe_for(group.template, can_pin_cores=CAN_PIN_CORES)
         engine = None if recipe.builtin else Engine.find(recipe.container["image"])
         if recipe.builtin:
-            await self._host.prepare(recipe.builtin)
+            await self._prepare(recipe.builtin)
         key = group.namespace, group.name
         known = self._groups.get(key)
         if known is None:
@@ -170,6 +172,9 @@ class LocalWorkers(WorkerFeed):
         local = self._workers.get(worker.key)
         return local.labels if local else {}
 
+    async def _prepare(self, builtin: str) -> None:
+        await self._host.prepare(builtin)
+
     def _take_over(self) -> None:
         ground = self._host.ground
         census.end_strays(ground.workers)
@@ -218,7 +223,7 @@ class LocalWorkers(WorkerFeed):
             announce(self._group_subscribers, state)
 
     def _start(self, group: _Group) -> None:
-        worker = LocalWorker(group.spec, group.recipe, group.engine, self._host, self._on_change)
+        worker = self._worker_type(group.spec, group.recipe, group.engine, self._host, self._on_change)
         self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
         if function := group.spec.labels.get(names.FUNCTION_NAME):
             worker.log.file_under(function)

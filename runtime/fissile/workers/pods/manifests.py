@@ -121,6 +121,8 @@ def _on_container(metric: Json, main: Json) -> Json:
 
 def _labels(group: Group) -> dict[str, str]:
     pool = {} if group.autoscaling else {names.MANAGED: "true"}
+    if group.template.purpose == "builder":
+        pool = {WORKER_LABEL: "builder"}
     return marks.inherited(group.labels) | pool | {marks.GROUP: group.name, marks.OWNER_UID: group.owner["uid"]}
 
 

@@ -7,6 +7,7 @@ import copy
 import itertools
 from collections.abc import Collection
 
+from fissile.agent.builds import shell
 from fissile.model import names, podsafety
 from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
 from fissile.model.resources.fields import Json
@@ -20,6 +21,7 @@ USER = 10001  # of the platform's and the built-in environments' images
 
 _SOCKET_DIR, _STATE_DIR, _KEY_DIR = "/run/fissile", "/var/lib/fissile", "/etc/fissile/key"
 _SHARED = {"userfunc": "/userfunc", "secrets": "/secrets", "configmaps": "/configs", "fissile-sockets": _SOCKET_DIR}
+_SHARED_WITH_BUILDER = {"packages": shell.PACKAGES}
 _AGENT_REQUESTS = {"cpu": "10m", "memory": "24Mi"}
 _BUILTIN_REQUESTS = {"cpu": "25m", "memory": "48Mi"}
 _RESTRICTED: Json = {
@@ -43,19 +45,22 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     taken = {port, *(entry.get("containerPort") for each in _containers(pod) for entry in each.get("ports", ()))}
     agent_port = next(free for free in itertools.count(AGENT_PORT) if free not in taken)
 
-    overlay(pod, {"volumes": [{"name": name, "emptyDir": {}} for name in _SHARED]})
+    overlay(pod, {"volumes": [{"name": name, "emptyDir": {}} for name in _shared(group)]})
     overlay(pod, {"imagePullSecrets": [{"name": name} for name in settings.pull_secrets]})
-    if template.purpose != "container":
+    if template.purpose == "environment":
         _fit_environment(pod, main, port, settings)
+    elif template.purpose == "builder":
+        _fit_builder(pod, main, settings)
     for container in _containers(pod):
         container.setdefault("imagePullPolicy", settings.pull_policy)
         # NetworkPolicies open the port of this name.
         if any(entry.get("name") == AGENT_PORT_NAME for entry in container.get("ports", ())):
             raise Unrunnable("InvalidPodSpec", f"the port name {AGENT_PORT_NAME} is the agent's; choose another")
     main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-    # The hook returns when no call is open, and only then is the function's container signalled.
-    hooks = main.setdefault("lifecycle", {})
-    hooks["preStop"] = hooks.get("preStop") or {"httpGet": {"path": "/drain", "port": agent_port}}
+    if template.purpose != "builder":
+        # The hook returns when no call is open, and only then is the function's container signalled.
+        hooks = main.setdefault("lifecycle", {})
+        hooks["preStop"] = hooks.get("preStop") or {"httpGet": {"path": "/drain", "port": agent_port}}
 
     grace = pod.get("terminationGracePeriodSeconds") or template.grace_seconds
     pod["terminationGracePeriodSeconds"] = grace if grace > 0 else settings.grace_seconds
@@ -98,16 +103,37 @@ def _fit_environment(pod: Json, main: Json, port: int, settings: WorkerSettings)
     volumes: list[Json] = [{"name": "podinfo", "downwardAPI": {"items": _POD_INFO}}]
     ports = main.get("ports", [])
     if is_builtin(main, settings):
-        main["securityContext"] = _hardened(main.get("securityContext", {}), pod.get("securityContext", {}))
-        resources = _with_defaults(main.get("resources", {}), settings.builtin_resources)
-        main["resources"] = _with_defaults(resources, {"requests": _BUILTIN_REQUESTS})
-        if all(mount.get("mountPath") != "/tmp" for mount in main.get("volumeMounts", ())):
-            mounts += _mounts({"fissile-tmp": "/tmp"})
-            volumes.append({"name": "fissile-tmp", "emptyDir": {}})
+        _fit_builtin(pod, main, settings)
     elif all(entry.get("name") != RUNTIME_PORT_NAME and entry.get("containerPort") != port for entry in ports):
         main["ports"] = [*ports, {"name": RUNTIME_PORT_NAME, "containerPort": port}]
     additions = {"name": main["name"], "env": _variables(variables), "volumeMounts": mounts}
     overlay(pod, {"containers": [additions], "volumes": volumes})
+
+
+def _fit_builder(pod: Json, main: Json, settings: WorkerSettings) -> None:
+    main["image"] = _resolved(main["image"], settings)
+    if is_builtin(main, settings):
+        _fit_builtin(pod, main, settings)
+    _ensure_folder(pod, main, "fissile-cache", shell.CACHE)
+    variables, mounts = _variables({"FISSILE_BUILD_CACHE": shell.CACHE}), _mounts(_SHARED_WITH_BUILDER)
+    overlay(pod, {"containers": [{"name": main["name"], "env": variables, "volumeMounts": mounts}]})
+
+
+def _fit_builtin(pod: Json, main: Json, settings: WorkerSettings) -> None:
+    main["securityContext"] = _hardened(main.get("securityContext", {}), pod.get("securityContext", {}))
+    resources = _with_defaults(main.get("resources", {}), settings.builtin_resources)
+    main["resources"] = _with_defaults(resources, {"requests": _BUILTIN_REQUESTS})
+    _ensure_folder(pod, main, "fissile-tmp", "/tmp")
+
+
+def _ensure_folder(pod: Json, main: Json, name: str, path: str) -> None:
+    if all(mount.get("mountPath") != path for mount in main.get("volumeMounts", ())):
+        mounted = {"name": main["name"], "volumeMounts": _mounts({name: path})}
+        overlay(pod, {"containers": [mounted], "volumes": [{"name": name, "emptyDir": {}}]})
+
+
+def _shared(group: Group) -> dict[str, str]:
+    return _SHARED_WITH_BUILDER if group.template.purpose == "builder" else _SHARED
 
 
 def _resolved(image: str, settings: WorkerSettings) -> str:
@@ -155,13 +181,13 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
         "name": podsafety.AGENT,
         "image": settings.agent_image,
         "imagePullPolicy": settings.pull_policy,
-        "command": ["python", "-m", "fissile.agent"],
+        "command": ["python", "-m", "fissile.agent.builds" if group.template.purpose == "builder" else "fissile.agent"],
         "env": [own_name, *_variables(variables)],
         "ports": [{"name": AGENT_PORT_NAME, "containerPort": port}],
         "resources": _with_defaults(settings.agent_resources, {"requests": _AGENT_REQUESTS}),
         "securityContext": copy.deepcopy(_RESTRICTED),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": _mounts(_SHARED | {podsafety.STATE_VOLUME: _STATE_DIR, podsafety.KEY_VOLUME: _KEY_DIR}),
+        "volumeMounts": _mounts(_shared(group) | {podsafety.STATE_VOLUME: _STATE_DIR, podsafety.KEY_VOLUME: _KEY_DIR}),
         # Turning unready is how an agent calls the executor, so that is noticed quickly.
         "readinessProbe": _probe("/readiness-healthz", port, period=1, failures=2),
         "livenessProbe": _probe("/healthz", port, period=10, failures=9),

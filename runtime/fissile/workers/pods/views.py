@@ -7,15 +7,16 @@ alone decides which key a worker is addressed with, and whose calls it may get.
 from fissile.model import podsafety
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import AGENT_PORT_NAME
+from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile.workers.base import Worker
 from fissile.workers.pods import marks
 
-_LABELS = (marks.GROUP, marks.MEMBER, marks.OWNER_UID)
+_LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, marks.OWNER_UID)
 _ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.MAIN_CONTAINER)
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 MAX_PROBLEM_LENGTH = 1000
+UNSCHEDULED = "no node can take it"
 
 
 def trim_pod(raw: Json) -> Json:
@@ -81,7 +82,7 @@ def _problem(spec: Json, status: Json, stopping: bool) -> str:
     if status.get("reason"):
         return f"{status['reason']}: {status.get('message', '')}"
     if (scheduled := _condition(status, "PodScheduled")).get("status") == "False":
-        return f"no node can take it: {scheduled.get('message') or scheduled.get('reason')}"
+        return f"{UNSCHEDULED}: {scheduled.get('message') or scheduled.get('reason')}"
     containers = {container["name"]: container for container in [*spec.get("initContainers", ()), *spec["containers"]]}
     states = {state["name"]: state for state in status.get("initContainerStatuses", ()) if not state.get("ready")}
     states |= {state["name"]: state for state in status.get("containerStatuses", ())}

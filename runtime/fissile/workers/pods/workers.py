@@ -37,6 +37,7 @@ from fissile.workers.pods.directory import PodDirectory
 from fissile.workers.pods.keys import AgentKeys
 from fissile.workers.pods.owned import Owned
 from fissile.workers.pods.podspec import build_pod
+from fissile.workers.pods.views import worker_of
 
 # For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
 SPENT_GRACE_SECONDS = 5
@@ -52,9 +53,10 @@ class PodWorkers(PodDirectory):
         self._deployments = Owned(store, DEPLOYMENT, tenants, marks.GROUP)
         self._services = Owned(store, SERVICE, tenants, marks.GROUP)
         self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
-        self._keys = AgentKeys(store, tenants, keys, settings, lambda: [*self.groups(), *self.all()])
+        self._keys = AgentKeys(store, tenants, keys, settings, self._key_users)
         self._group_subscribers: list[Callable[[GroupState], None]] = []
-        parts = self._deployments, self._services, self._autoscalers
+        # The Deployment is removed last: for as long as it is listed, an interrupted removal is tried again.
+        self._parts = parts = [*([] if self._of_builders else [self._autoscalers, self._services]), self._deployments]
         self._caches = [self._pods, self._keys.secrets.cache, *(part.cache for part in parts)]
         for part in parts:
             part.cache.subscribe(self._on_part)
@@ -71,7 +73,7 @@ class PodWorkers(PodDirectory):
             await cache.synced()
 
     def groups(self) -> Collection[GroupState]:
-        return [_state_of(deployment) for deployment in self._deployments.cache.all()]
+        return [_state_of(deployment) for deployment in self._deployments.cache.all() if self._is_mine(deployment)]
 
     def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
         self._group_subscribers.append(on_change)
@@ -97,8 +99,7 @@ class PodWorkers(PodDirectory):
         return unhonoured
 
     async def remove(self, namespace: str, group: str) -> None:
-        # The Deployment goes last: for as long as it is listed, an interrupted removal is tried again.
-        for part in (self._autoscalers, self._services, self._deployments):
+        for part in self._parts:
             await part.delete(namespace, group)
 
     async def assign(
@@ -142,6 +143,10 @@ class PodWorkers(PodDirectory):
         await self.synced()
         await self._keys.run()
 
+    def _key_users(self) -> list[GroupState | Worker]:
+        """An Environment's builders share the key of its pool."""
+        return [*map(_state_of, self._deployments.cache.all()), *map(worker_of, self._pods.all())]
+
     async def _is_spent(self, worker: Worker) -> bool:
         with suppress(AgentUnreachable, TimeoutError):
             state = await asyncio.wait_for(self.agent(worker).state(), ASK_AGENT_SECONDS)
@@ -157,7 +162,7 @@ class PodWorkers(PodDirectory):
                     refuse_unsafe(podsafety.secret_problems(name, secret.type))
 
     def _on_part(self, old: Generic | None, new: Generic | None) -> None:
-        if (part := new or old) and _differ(old, new):
+        if (part := new or old) and self._is_mine(part) and _differ(old, new):
             announce(self._group_subscribers, _state_of(self._deployments.cache.get(*part.key) or part))
 
     def _on_key(self, old: Generic | None, new: Generic | None) -> None:

@@ -1,0 +1,1 @@
+"""A builder's agent: it fetches a source, has the builder's container build it, and uploads the result."""

@@ -1,0 +1,7 @@
+"""Why a build failed."""
+
+
+class BuildFailed(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

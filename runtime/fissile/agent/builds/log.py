@@ -1,0 +1,51 @@
+"""The end of a build's output, with nothing private and no terminal codes in it."""
+
+import codecs
+import re
+from collections.abc import Sequence
+
+from fissile.agent.builds.privacy import MASK
+
+MAX_CHARACTERS = 32 * 1024
+_ESCAPES = re.compile(r"\x1b\[[0-?]{0,32}[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class BuildLog:
+    """Only whole lines show, so a secret that arrives in two pieces is masked all the same."""
+
+    def __init__(self, hidden: Sequence[str] = ()) -> None:
+        self.text = ""
+        self.start = 0  # characters dropped before `text`
+        self._hidden = hidden
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._unfinished = ""
+        self._overlong = False
+
+    def write(self, data: bytes) -> None:
+        text = self._unfinished + self._decoder.decode(data)
+        if self._overlong:
+            _, ended, text = text.partition("\n")
+            self._overlong = not ended
+        held = "\r" if text.endswith("\r") else ""  # it may be half of a CRLF
+        lines, ended, rest = re.sub("\r\n?", "\n", text.removesuffix(held)).rpartition("\n")
+        self._unfinished = rest + held
+        self._add(lines + ended)
+        if len(self._unfinished) > MAX_CHARACTERS:
+            self._unfinished, self._overlong = "", True
+            self._add("(a very long line is left out)\n")
+
+    def say(self, message: str) -> None:
+        """The platform's own words, after whatever the build has written so far."""
+        if unfinished := self._unfinished.rstrip("\r"):
+            self._add(f"{unfinished}\n")
+        self._unfinished = ""
+        self._add(f"fissile: {message}\n")
+
+    def _add(self, lines: str) -> None:
+        lines = _ESCAPES.sub("", lines)
+        for text in self._hidden:
+            lines = lines.replace(text, MASK)
+        self.text += lines
+        if (excess := len(self.text) - MAX_CHARACTERS) > 0:
+            cut = self.text.find("\n", excess - 1, -1) + 1 or excess
+            self.text, self.start = self.text[cut:], self.start + cut

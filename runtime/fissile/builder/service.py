@@ -1,0 +1,130 @@
+"""The role `buildermgr`: watches Packages, and while it leads keeps one Build going for each that is owed one."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import NoReturn
+
+from msgspec import structs
+
+from fissile.builder.build import Build, Means
+from fissile.builder.plan import Install
+from fissile.builder.seats import Seats
+from fissile.builder.status import write_status
+from fissile.control.queue import WorkQueue
+from fissile.control.tasks import Background, run_together
+from fissile.model.builds import Standing
+from fissile.model.kinds import ENVIRONMENT, PACKAGE
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.package import Package
+from fissile.model.resources.revision import digest
+from fissile.role.context import Context
+from fissile.role.links import Links
+from fissile.store.base import NotFound
+from fissile.workers.base import Key
+from fissile.workers.builders import Builders
+
+ROLE = "buildermgr"
+NO_CODE = "fissile: the Package has neither a source nor a deployment archive\n"
+RETRY_SECONDS = 5  # after a build's task broke
+
+# Builders write to the cluster, so they run only while this replica leads.
+BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
+
+
+class Manager:
+    def __init__(self, context: Context, builders: BuildersForTerm, install: Install) -> None:
+        self._context, self._builders, self._install = context, builders, install
+        self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
+        self._users_of = self._packages.index(lambda one: [(one.metadata.namespace, one.spec.environment.name)])
+        self._promised_to = self._packages.index(
+            lambda one: [(one.metadata.namespace, one.status.build.group)] if one.status.build_status == "running" else []
+        )
+        self._queue: WorkQueue[Key] = WorkQueue("packages", self._reconcile)
+        self._builds: dict[Key, tuple[Build, asyncio.Task[object]]] = {}
+        self._background = Background()
+
+    async def run(self) -> NoReturn:
+        await self._packages.synced()
+        await self._environments.synced()
+        self._packages.subscribe(self._on_package)
+        self._environments.subscribe(self._on_environment)
+        self._context.ready(ROLE)
+        await self._context.as_leader(ROLE, self._lead)
+
+    async def _lead(self) -> NoReturn:
+        context = self._context
+        async with self._builders() as builders:
+            await builders.synced()
+            seats = Seats(builders, self._install)
+            self._means = Means(context.store, Links(context), self._install, seats, self._promised_to)
+            for package in self._packages.all():
+                self._queue.add(package.key)
+            await run_together(
+                {"packages": self._queue.run(), "builds": self._background.run(), "builders": seats.sweeper.run()}
+            )
+
+    def _on_package(self, old: Package | None, new: Package | None) -> None:
+        if package := new or old:
+            self._queue.add(package.key)
+
+    def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
+        if environment := new or old:
+            for package in self._users_of(environment.key):
+                self._queue.add(package.key)
+
+    async def _reconcile(self, key: Key) -> None:
+        package = self._packages.get(*key)
+        environment = self._environment_of(package) if package else None
+        if key in self._builds:
+            build, task = self._builds[key]
+            if await build.is_superseded(package, environment):
+                task.cancel()
+                await asyncio.wait([task])
+                await build.discard()
+                self._queue.add(key)
+        elif package and not package.metadata.deletion_timestamp:
+            if (standing := self._install.standing(package, environment)) == "owed":
+                await self._begin(key)
+            else:
+                await self._settle(package, environment, standing)
+
+    async def _begin(self, key: Key) -> None:
+        """The caches may not show the end of the last build yet, nor an Environment made with the Package."""
+        store = self._context.store
+        package = PACKAGE.parse(await store.get(PACKAGE, *key))
+        environment = self._environment_of(package)
+        if environment is None and package.spec.environment.name:
+            try:
+                await store.get(ENVIRONMENT, key[0], package.spec.environment.name)
+            except NotFound:
+                pass
+            else:
+                return  # its arrival brings us back
+        if self._install.standing(package, environment) == "owed":
+            build = Build(package, environment, self._means)
+            task = self._background.spawn(f"build of {'/'.join(key)}", build.run())
+            self._builds[key] = build, task
+            task.add_done_callback(lambda _: self._ended(key))
+
+    def _ended(self, key: Key) -> None:
+        _, task = self._builds.pop(key)
+        self._queue.add_after(key, RETRY_SECONDS if not task.cancelled() and task.exception() else 0)
+
+    async def _settle(self, package: Package, environment: Environment | None, standing: Standing) -> None:
+        """Gives a Package that needs no build its first status, and keeps its conditions at its generation."""
+        status, spec = package.status, package.spec
+        record, log = status.build, status.build_log
+        if standing == "none" or spec.source.empty:
+            log = NO_CODE if standing == "failed" else ""
+        if standing == "none" or spec.source.empty or not record.source:
+            record = structs.replace(self._install.record(package, environment), deployment=digest(spec.deployment))
+        if standing == "none":
+            record = structs.replace(record, builder="", toolchain="")
+        earlier = status.condition("BuildSucceeded") if status.build_status == standing else None
+        message = earlier.message if earlier and not spec.source.empty else log.removeprefix("fissile: ").strip()[-200:]
+        assert standing != "owed"
+        await write_status(self._context.store, package, standing, record, log, message)
+
+    def _environment_of(self, package: Package) -> Environment | None:
+        return self._environments.get(package.metadata.namespace, package.spec.environment.name)

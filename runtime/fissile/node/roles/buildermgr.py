@@ -1,0 +1,40 @@
+"""The builder manager, over pods or over builders on the embedded node's machine."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NoReturn
+
+from msgspec import structs
+
+from fissile.builder.plan import Install
+from fissile.builder.service import Manager
+from fissile.control.tasks import running
+from fissile.model.settings.builder import BuilderSettings
+from fissile.model.settings.workers import WorkerSettings
+from fissile.role.context import Context
+from fissile.store.rest import RestStore
+from fissile.workers.builders import Builders
+
+
+async def run(context: Context) -> NoReturn:
+    settings = BuilderSettings.load()
+    # What the install sets for functions' containers is not for builders'.
+    pods = structs.replace(WorkerSettings.load(), runtime_podspec=settings.builder_podspec, builtin_resources={})
+
+    @asynccontextmanager
+    async def builders() -> AsyncIterator[Builders]:
+        made: Builders
+        if context.embedded:
+            from fissile.workers.local.builders import LocalBuilders
+
+            made = LocalBuilders(context.embedded.home, context.store)
+        else:
+            from fissile.workers.pods.builders import PodBuilders
+
+            assert isinstance(context.store, RestStore)
+            made = PodBuilders(context.store, context.tenants, context.keys, pods)
+        async with running({"builders": made.run()}):
+            yield made
+
+    install = Install(settings, None if context.embedded else pods, context.reserved_namespace)
+    await Manager(context, builders, install).run()

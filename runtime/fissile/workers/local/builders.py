@@ -1,0 +1,114 @@
+"""Builders on one machine. Each is used for one build; its namespace's cache is kept in the node's home."""
+
+import asyncio
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from fissile.agent.builds import shell
+from fissile.agent.builds.bench import POLL_SECONDS, Bench
+from fissile.agent.builds.core import BuilderAgent
+from fissile.control.tasks import forever
+from fissile.environments.catalog import BUILTINS, MissingInterpreter
+from fissile.store.base import Store
+from fissile.wire.builds import BuilderControl
+from fissile.wire.orders import AgentUnreachable
+from fissile.workers.base import Unrunnable, Worker
+from fissile.workers.local.folders import Ground
+from fissile.workers.local.process import Launch
+from fissile.workers.local.sandbox import Sandbox
+from fissile.workers.local.worker import LocalWorker
+from fissile.workers.local.workers import LocalWorkers
+
+CACHES = "build-caches"  # in the home
+
+
+class LocalBuilder(LocalWorker):
+    builder: BuilderAgent | None = None  # once it has started
+
+    @property
+    def ready(self) -> bool:
+        return self.started and not (self.stopping or self.ended or self.problem)
+
+    async def _launch(self, variables: dict[str, str]) -> Launch:
+        # A container's files may belong to another user than a process's do.
+        caches = self._host.home / CACHES
+        cache = caches / self.group.namespace / ("images" if self._engine else "builtin")
+        caches.mkdir(mode=0o700, exist_ok=True)
+        cache.mkdir(parents=True, exist_ok=True)
+        cache.chmod(0o777)
+        mounts = {self._folders.code: shell.PACKAGES, cache: shell.CACHE}
+        folder, cache_seen_as = (str(mounts[path] if self._is_contained else path) for path in mounts)
+        variables = variables | {"FISSILE_BUILD_CACHE": cache_seen_as}
+        if self._engine:
+            return await asyncio.to_thread(
+                self._engine.launch, self.recipe, self._folders, variables, self._port, mounts
+            )
+        programs = self._write_programs()
+        search = [str(Path("/tmp", programs.name) if self._is_contained else programs)]
+        if self.recipe.builtin == "python-builder":
+            search.append(str(Path(sys.executable).parent))
+        variables["PATH"] = os.pathsep.join([*search, variables.get("PATH") or os.environ.get("PATH", os.defpath)])
+        return self._host.launch_command(shell.loop_command(folder), self.recipe, self._folders, variables, mounts)
+
+    @property
+    def _is_contained(self) -> bool:
+        return bool(self._engine) or isinstance(self._host.sandbox, Sandbox)
+
+    def _write_programs(self) -> Path:
+        """A folder with `build` in it, as a builder's image has one."""
+        programs = self._folders.scratch / "bin"
+        programs.mkdir()
+        command = shlex.join(_build_command(self.recipe.builtin or ""))
+        (programs / "build").write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+        (programs / "build").chmod(0o755)
+        return programs
+
+    async def _listening(self) -> None:
+        folders = self._folders
+        seen_as = Path(shell.PACKAGES) if self._is_contained else folders.code
+        bench = Bench(
+            folder=folders.code, seen_as=seen_as, private=folders.staging, staging=folders.staging, port=self._port
+        )
+        while not bench.clean():
+            await asyncio.sleep(POLL_SECONDS)
+        self.builder = BuilderAgent(bench)
+
+    async def _clear_up(self) -> None:
+        if self.builder:
+            await self.builder.close()
+        await super()._clear_up()
+
+
+class LocalBuilders(LocalWorkers):
+    """Beside the node's other workers, of which it knows nothing."""
+
+    _worker_type = LocalBuilder
+
+    def __init__(self, home: Path, store: Store, *, sandbox: bool = True) -> None:
+        super().__init__(home, store, sandbox=sandbox)
+        self._host.ground = Ground(self._host.home / "builders")
+
+    def builder(self, worker: Worker) -> BuilderControl:
+        local = self._workers.get(worker.key)
+        if not isinstance(local, LocalBuilder) or local.ended or not local.builder:
+            raise AgentUnreachable(f"builder {worker.name} has gone")
+        return local.builder
+
+    async def _prepare(self, builtin: str) -> None:
+        _build_command(builtin)
+
+    async def _prune(self) -> NoReturn:
+        """The node's other workers see to all the logs."""
+        await forever()
+
+
+def _build_command(builtin: str) -> list[str]:
+    if not builtin.endswith("-builder"):
+        raise Unrunnable("InvalidImage", f"{builtin} is a runtime, not a builder; name builtin:{builtin}-builder")
+    try:
+        return BUILTINS[builtin.removesuffix("-builder")].build_command()
+    except MissingInterpreter as error:
+        raise Unrunnable("MissingInterpreter", str(error)) from None
