@@ -54,6 +54,8 @@ TABLE = {
         "run-container/runc": f"image! port=8888 command args graceperiod=360 imagepullsecret {FN} {SPEC}",
         "update-container/updatec": f"image port command args spec? {FN}",
         "test": "name! method=GET header/-H+ body/-b query/-q+ timeout/-t subpath dbtype",
+        "log/logs": "name! follow/-f? reverse/-r? recordcount=20 detail/-d? "
+        "pod dbtype=kubernetes pod-namespace all-pods?",
         "get": "name!",
         "getmeta": "name! output/-o",
         "list": LIST,
@@ -68,6 +70,13 @@ TABLE = {
         "list": f"{LIST} function",
         "delete": "name function ignorenotfound?",
         "wait": WAIT,
+    },
+    ("archive/ar", ""): {
+        "upload": "name!",
+        "list": "",
+        "download": "id! output/-o",
+        "get-url": "id!",
+        "delete": "id! output/-o",
     },
     ("spec/specs", ""): {
         "init": "name deployid/id specdir=specs",

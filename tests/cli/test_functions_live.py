@@ -8,6 +8,7 @@ import pytest
 
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
+from tests.support.waiting import wait_for
 
 ECHO = """\
 import os
@@ -93,6 +94,19 @@ def test_a_function_with_a_secret_is_called_and_looked_into(fissile, live, monke
     headings, *rows = (line.split() for line in fissile("top").out.splitlines())
     row = next(dict(zip(headings, row, strict=True)) for row in rows if row[0] == "echo")
     assert (row["CALLS"], row["ERRORS"], row["COLD_STARTS"], row["WORKERS"]) == ("2", "1", "1", "1")
+
+
+def test_the_log_outlives_a_worker_that_died(fissile, live):
+    code = "import os\ndef main():\n    print('one\\ntwo', flush=True)\n    os._exit(3)"
+    assert live.call(live.function("dying", code)).status >= 500
+    wait_for(lambda: fissile("fn pods --name dying").out.count("\n") == 1, "it to go")
+    assert fissile("fn log --name dying --all-pods").out.startswith("one\ntwo\n")
+    (worker, _), *_, (_, last) = (line.split(" ", 1) for line in fissile("fn logs --name dying -rd").out.splitlines())
+    assert (last, fissile("fn log --name dying --recordcount 1 --pod", worker).out.count("\n")) == ("one", 1)
+    assert "\n  two\n" in fissile("fn describe --name dying").out
+    assert "no log of a worker 'other'" in fissile.refuses("fn log --name dying --pod other")
+    with pytest.raises(UserError, match="there is no function"):
+        live.api.request("GET", "/fissile/v1/namespaces/default/functions/..%2F..%2Fworkers%2Fdefault/logs")
 
 
 def test_a_dump_holds_no_secret_even_where_an_error_repeats_it(fissile, live):

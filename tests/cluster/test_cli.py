@@ -50,6 +50,7 @@ def test_a_tenant_deploys_calls_and_looks_into_a_function(dev, tenant, folder):
     (worker,) = (pod["metadata"]["name"] for pod in dev.workers(dev.tenant, functionName="echo"))
     for line in ("fn pods --name echo", "env pods --name python", "fn describe --name echo"):
         assert worker in tenant(line).stdout
+    assert "called with POST\n" in tenant("fn log --name echo").stdout
     assert "Only workers are counted" in tenant("top").stderr
     assert dev.fissile("top", "-n", dev.tenant).stdout.splitlines()[1].split()[:4] == ["echo", "3", "-", "1"]
 

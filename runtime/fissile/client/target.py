@@ -11,6 +11,9 @@ from fissile.client.transport import Transport
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 
+# Beyond the Kubernetes shape, a node serves this: the logs of a function's workers, ended ones included.
+FUNCTION_LOGS_PATH = "/fissile/v1/namespaces/{namespace}/functions/{name}/logs"
+
 
 class NoTarget(UserError):
     """Nothing names a node or a cluster."""

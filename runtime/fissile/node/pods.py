@@ -7,18 +7,21 @@ from pathlib import Path
 
 from aiohttp import web
 
+from fissile.client.target import FUNCTION_LOGS_PATH
 from fissile.model import names
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import POD
+from fissile.model.objectmeta import is_dns_subdomain
 from fissile.model.resources.fields import Json
 from fissile.model.rules import quoted
 from fissile.store.base import NotFound
 from fissile.store.protocol import parse_selector
 from fissile.workers.base import Worker
 from fissile.workers.local import LocalWorkers
-from fissile.workers.local.logfiles import LogFile
+from fissile.workers.local.logfiles import LogFile, function_logs
 
 FOLLOW_SECONDS = 0.1
+MAX_LOGS = 50  # the newest of a function's
 
 
 class _Tail:
@@ -38,6 +41,13 @@ class _Tail:
                 offsets[inode] = file.tell()
         self._offsets = offsets
         return gained
+
+
+def _tail_lines(request: web.Request) -> int:
+    lines = request.query.get("tailLines", str(2**31))
+    if not (lines.isascii() and lines.isdigit() and len(lines) < 20):
+        raise web.HTTPBadRequest(text="tailLines must be a whole number")
+    return int(lines)
 
 
 def add_pod_routes(app: web.Application, workers: LocalWorkers, home: Path) -> None:
@@ -78,16 +88,13 @@ def add_pod_routes(app: web.Application, workers: LocalWorkers, home: Path) -> N
         return web.json_response(as_pod(named(request)))
 
     async def read_log(request: web.Request) -> web.StreamResponse:
-        lines = request.query.get("tailLines", str(2**31))
-        if not (lines.isascii() and lines.isdigit() and len(lines) < 20):
-            raise web.HTTPBadRequest(text="tailLines must be a whole number")
-        worker = named(request)
+        lines, worker = _tail_lines(request), named(request)
         tail = _Tail(LogFile(home, *worker.key).path)
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         with suppress(ConnectionError):
             await response.prepare(request)
             written = (await asyncio.to_thread(tail.read)).splitlines(keepends=True)
-            await response.write(b"".join(written[max(len(written) - int(lines), 0) :]))
+            await response.write(b"".join(written[max(len(written) - lines, 0) :]))
             following = request.query.get("follow") == "true"
             while following:
                 await asyncio.sleep(FOLLOW_SECONDS)
@@ -95,6 +102,19 @@ def add_pod_routes(app: web.Application, workers: LocalWorkers, home: Path) -> N
                 await response.write(await asyncio.to_thread(tail.read))
         return response
 
+    async def read_function_logs(request: web.Request) -> web.Response:
+        lines, namespace, name = _tail_lines(request), request.match_info["namespace"], request.match_info["name"]
+        if not (is_dns_subdomain(namespace) and is_dns_subdomain(name)):  # they become a path
+            raise NotFound(f"there is no function {quoted(name)} in namespace {quoted(namespace)}")
+
+        def read() -> list[tuple[str, str]]:
+            parts = function_logs(home, namespace, names.label_value(name))[-MAX_LOGS:]
+            newest_first = dict.fromkeys(part.name.rpartition(".log")[0] for part in reversed(parts))
+            return [(worker, LogFile(home, namespace, worker).tail(lines)) for worker in reversed(newest_first)]
+
+        return web.json_response({"workers": await asyncio.to_thread(read)})
+
+    app.router.add_get(FUNCTION_LOGS_PATH, read_function_logs)
     pods = "/api/v1/namespaces/{namespace}/pods"
     app.router.add_get(POD.path(), list_pods)
     app.router.add_get(pods, list_pods)

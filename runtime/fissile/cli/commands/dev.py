@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from fissile.cli import output, pods, watching
+from fissile.cli import logs, output, pods, watching
 from fissile.cli.commands import deploy, start
 from fissile.cli.grammar import Commands
 from fissile.cli.invocation import Invocation
@@ -48,6 +48,6 @@ def _deploy_on_save(call: Invocation, name: str) -> None:
 
 def _follow(call: Invocation, name: str) -> None:
     try:
-        pods.follow_output(call, name, lambda line: print(output.printable(line) + "\n", end="", flush=True), 0)
+        logs.follow(call, name, lambda _, line: print(output.printable(line), flush=True), 0)
     except UserError as error:
         output.warn(f"Cannot follow the output. {error}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fissile import __version__
-from fissile.cli import output, pods, values
+from fissile.cli import logs, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.redaction import redacted, scrubbed
@@ -87,7 +87,7 @@ def _parts(api: Api, namespace: str, install_namespace: str) -> Iterator[tuple[s
     with suppress(UserError):
         for pod in api.list(kinds.POD, install_namespace):
             if "svc" in pod["metadata"].get("labels", {}):
-                yield f"{pod['metadata']['name']}.log", text(pods.log_path(pod, tailLines=LOG_LINES))
+                yield f"{pod['metadata']['name']}.log", text(logs.path_of(pod, tailLines=LOG_LINES))
 
 
 def _secret_values(api: Api, namespaces: list[str]) -> Iterator[str]:

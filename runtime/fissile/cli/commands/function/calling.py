@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from fissile.cli import flags, output, pods, values
+from fissile.cli import flags, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.client.api import view
@@ -53,7 +53,9 @@ def test(call: Invocation) -> int:
         print(flush=True)
     if reply.status < 400:
         return 0
-    log = pods.recent_output(call, call["name"], 20) if reply.status >= 500 else ""
+    from fissile.cli import logs
+
+    log = logs.excerpt(call, call["name"], 20) if reply.status >= 500 else ""
     answered = f"Function {call['name']!r} answered {reply.status} {reply.reason}."
     output.error(f"{answered} Its workers' last output:\n{log}" if log else answered)
     return 1

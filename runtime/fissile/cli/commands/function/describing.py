@@ -30,6 +30,7 @@ commands = Commands()
     flags.FUNCTION_NAMESPACE,
 )
 def describe(call: Invocation) -> None:
+    from fissile.cli import logs
     from fissile.client.waiter import function_progress
 
     function = view(kinds.FUNCTION, call.api.get(kinds.FUNCTION, call.namespace, call["name"]))
@@ -50,7 +51,7 @@ def describe(call: Invocation) -> None:
         workers = ["You may not list them."]
     more = [f"and {len(workers) - 5} more"] if len(workers) > 5 else []
     _section("Workers", "\n".join([*workers[-5:], *more]) or "None. The next call starts one.")
-    _section("Last output", pods.recent_output(call, call["name"], LOG_LINES))
+    _section("Last output", logs.excerpt(call, call["name"], LOG_LINES))
 
 
 def _section(title: str, text: str) -> None:
