@@ -9,8 +9,6 @@ from fissile.model.resources.httptrigger import CorsConfig, IngressConfig
 from fissile_pulumi import Environment, Function, HttpTrigger, rehearsal
 from fissile_pulumi.settings.parse import SettingsError
 
-NO_CLUSTER = {"kubernetes:renderYamlToDirectory": "unused", "kubernetes:namespace": "team"}
-
 
 @pytest.fixture
 def declared(tmp_path, monkeypatch):
@@ -29,7 +27,7 @@ def declared(tmp_path, monkeypatch):
 
     def run(program):
         found = {}
-        for one in rehearsal.rehearse(program, NO_CLUSTER):
+        for one in rehearsal.rehearse(program, {"kubernetes:namespace": "team"}):
             if one.is_kubernetes:
                 found.setdefault(one.inputs["kind"], {})[one.name] = one.inputs
         return found

@@ -5,7 +5,6 @@ Waiting happens in the program, not in a resource of its own. It therefore leave
 """
 
 import asyncio
-import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -18,6 +17,7 @@ from pulumi import Input, Output
 
 from fissile.client import apply, kubeconfig, manifests
 from fissile.client.api import Api
+from fissile.client.target import NoTarget
 from fissile.model.errors import UserError
 from fissile.model.kinds import Kind
 from fissile.model.objectmeta import is_dns_label
@@ -97,35 +97,32 @@ class AppComponent(Component):
         return Output.unsecret(Output.all(cluster_of(self), self.namespace, *after).apply(run))
 
     def once_live(self, made: KubernetesObject, work: Callable[[Api, str], str], *after: Input[Any]) -> Output[str]:
-        """As `ask`, when the object exists. Gives "" under a provider that only renders manifests."""
-        rendering = Output.from_input(_provider_setting(self, "renderYamlToDirectory"))
-        answer = rendering.apply(lambda folder: "" if folder else self.ask(work, made.id, made.metadata, *after))
-        # An Output that is made within `apply` loses its dependencies when it is unknown.
-        return Output.unsecret(Output.all(answer, made.urn).apply(lambda values: str(values[0])))
+        """As `ask`, when the object exists. Gives "" if it was only rendered, and so has no uid."""
+        # A preview has no uid either where the server could not rehearse the change.
+        otherwise: Any = pulumi.UNKNOWN if pulumi.runtime.is_dry_run() else ""
+        answer = made.metadata.apply(lambda metadata: self.ask(work, *after) if metadata.get("uid") else otherwise)
+        return Output.unsecret(Output.all(made.id, answer).apply(lambda values: str(values[1])))
 
     def report(self, message: str) -> None:
         pulumi.log.info(message, self, ephemeral=True)
 
     def _default_namespace(self) -> Output[str]:
-        async def choose(values: list[Any]) -> str:
-            chosen, rendering, cluster = values
-            if chosen or rendering:
-                return str(chosen or "default")
-            return (await _in_thread(lambda: _api(cluster["kubeconfig"], cluster["context"]))).target.namespace
+        def of_context(cluster: Json) -> str:
+            try:
+                return _api(cluster["kubeconfig"], cluster["context"]).target.namespace
+            except NoTarget:
+                return "default"  # manifests can be rendered with no cluster
 
-        settings = (_provider_setting(self, key) for key in ("namespace", "renderYamlToDirectory"))
-        return Output.unsecret(Output.all(*settings, cluster_of(self)).apply(choose))
+        async def choose(values: list[Any]) -> str:
+            return str(values[0] or await _in_thread(lambda: of_context(values[1])))
+
+        chosen = vars(self.provider).get("namespace") if self.provider else pulumi.Config("kubernetes").get("namespace")
+        return Output.unsecret(Output.all(chosen, cluster_of(self)).apply(choose))
 
 
 def present(fields: Mapping[str, Any]) -> Json:
     """What is None is left to the model's defaults."""
     return {key: value for key, value in fields.items() if value is not None}
-
-
-def _provider_setting(component: AppComponent, key: str) -> Any:
-    if component.provider is None:
-        return pulumi.Config("kubernetes").get(key)
-    return vars(component.provider).get(re.sub("[A-Z]", r"_\g<0>", key).lower())
 
 
 def _api(config: str | None, context: str | None) -> Api:
