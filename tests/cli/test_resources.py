@@ -83,6 +83,7 @@ def test_a_function_brings_its_builtin_environment_package_and_route(fissile, sp
         ("--env python --code hi.py --env-var 1A=b", "spec.env[0].name"),
         ("--env python --code hi.py --labels 'a b=c'", "labels"),
         ("--env python --deploy hi.py --deploy http://127.0.0.1:1/a", "A URL must be the only input"),
+        ("--env python --code hi.py -n a/b", "lower-case letters"),
         ("--pkg gone", "There is no Package 'gone'"),
     ],
 )
@@ -263,6 +264,11 @@ def test_wait_takes_no_condition_from_an_older_spec(fissile, space):
     assert "which is True" in fissile.refuses("env wait --name e --for condition=Ready=False --timeout 0")
     fissile("env update --name e --image j")
     assert "still waits for condition Ready" in fissile.refuses("env wait --name e --for condition=Ready --timeout 0")
+
+
+@pytest.mark.parametrize("line", ["fn get --name", "env create --name e --image"])
+def test_bytes_that_are_not_text_are_refused(fissile, space, line):
+    assert "UTF-8" in fissile.refuses(line, "caf\udce9")
 
 
 def test_dry_needs_no_target(fissile):

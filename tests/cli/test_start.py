@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from fissile.model.settings.router import Login, RouterSettings
 from fissile.testing.node import PROGRAM, Node
 from tests.support.waiting import wait_for
 
@@ -120,6 +121,20 @@ def test_a_missing_example_starts_nothing(fissile):
     assert not Path(os.environ["FISSILE_HOME"]).exists()
 
 
+@pytest.mark.full
+def test_a_token_opens_the_routes_of_a_router_that_asks_for_one(start_node, tmp_path):
+    for name, text in {"username": "admin", "password": "pass word", "jwtSigningKey": "k" * 32}.items():
+        (tmp_path / name).write_text(text)
+    node = start_node(variables=dict([RouterSettings(login=Login(secret_dir=str(tmp_path))).as_variable()]))
+    path = node.function("guarded", "def main(): return 'in'")
+    token = node.cli("token", "create", "--username", "admin", "--password", "-", input="pass word\r\n").stdout.strip()
+    assert (node.call(path).status, node.call(path, headers={"Authorization": f"Bearer {token}"}).text) == (401, "in")
+    assert node.cli("fn", "test", "--name", "guarded").stdout == "in"
+    refused = node.cli("token", "create", "--username", "admin", "--password", "guess", check=False)
+    assert (refused.returncode, "the password is wrong" in refused.stderr) == (1, True)
+
+
+@pytest.mark.full
 def test_dev_starts_a_node_and_follows_saves_and_output(tmp_path):
     code = tmp_path / "app.py"
     code.write_text("def main():\n    print('called the first')\n    return 'first'\n")

@@ -1,11 +1,19 @@
 import fcntl
 import json
 import os
+import select
 import socket
+import ssl
 import threading
+from contextlib import contextmanager
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from fissile.client import kubeconfig
 from fissile.client.api import Api
@@ -86,6 +94,83 @@ def test_an_unreachable_target_is_named_with_the_fix():
             Api(remote_node(url, "token")).list(FUNCTION, "a")
 
 
+def test_a_silent_server_is_not_called_unreachable():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        api = Api(remote_node(f"http://127.0.0.1:{silent.getsockname()[1]}", "token"))
+        with (
+            pytest.raises(UserError, match=r"No answer came from the node .* in 0.01 s"),
+            api.open("GET", "/", timeout=0.01),
+        ):
+            pass
+
+
+class Whoever(BaseHTTPRequestHandler):
+    """Tells who called. As a proxy, it joins its caller to the address that it is asked for."""
+
+    tunnels = []
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"login": self.headers["Authorization"], "host": self.headers["Host"]}).encode())
+
+    def do_CONNECT(self):
+        self.tunnels.append(self.headers["Proxy-Authorization"])
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self.send_response(200)
+            self.end_headers()
+            other = {far: self.connection, self.connection: far}
+            while data := (ready := select.select(list(other), [], [], 30)[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+
+@contextmanager
+def serving(handler, tls=None):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_a_login_program(tmp_path):
+    for role in ("cluster.test", "user.test"):
+        key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={role}")
+        draft = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2120, 1, 1))
+        (tmp_path / f"{role}-certificate").write_bytes(draft.sign(key, SHA256()).public_bytes(Encoding.PEM))
+        (tmp_path / f"{role}-key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "user.test-certificate")
+    tls.load_cert_chain(tmp_path / "cluster.test-certificate", tmp_path / "cluster.test-key")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    version = "client.authentication.k8s.io/v1"
+    issued = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "issued"}})
+    settings = config("kind")
+    settings["users"][0]["user"] = {
+        "client-certificate": "user.test-certificate",
+        "client-key": "user.test-key",
+        "exec": {"apiVersion": version, "command": "echo", "args": [issued]},
+    }
+
+    def ask(**cluster):
+        settings["clusters"][0]["cluster"] = {"server": f"https://127.0.0.1:{port}", **cluster}
+        (tmp_path / "config").write_text(json.dumps(settings))
+        with Api(kubeconfig.cluster(str(tmp_path / "config"))) as api:
+            return api.request("GET", "/")
+
+    with serving(Whoever, tls) as port, serving(Whoever) as proxy:
+        trusted = {"certificate-authority": "cluster.test-certificate", "tls-server-name": "cluster.test"}
+        expected = {"login": "Bearer issued", "host": f"127.0.0.1:{port}"}
+        assert ask(**trusted, **{"proxy-url": f"http://me:p%40ss@127.0.0.1:{proxy}"}) == expected
+        assert Whoever.tunnels == ["Basic bWU6cEBzcw=="]
+        assert ask(**{"insecure-skip-tls-verify": True}) == expected
+        for untrusted in ({}, trusted | {"tls-server-name": "other.test"}):
+            with pytest.raises(UserError, match=r"Cannot reach kube context kind .*certificate"):
+                ask(**untrusted)
+
+
 def test_a_server_that_is_not_the_api_is_told_apart():
     class Page(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -93,12 +178,7 @@ def test_a_server_that_is_not_the_api_is_told_apart():
             self.end_headers()
             self.wfile.write(b"<html>")
 
-    with HTTPServer(("127.0.0.1", 0), Page) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            api = Api(remote_node(f"http://127.0.0.1:{server.server_port}", "token"))
-            for namespace in ("missing", "other"):
-                with pytest.raises(UserError, match=r"Is that its API address\?"):
-                    api.list(FUNCTION, namespace)
-        finally:
-            server.shutdown()
+    with serving(Page) as port:
+        for namespace in ("missing", "other"):
+            with pytest.raises(UserError, match=r"Is that its API address\?"):
+                Api(remote_node(f"http://127.0.0.1:{port}", "token")).list(FUNCTION, namespace)

@@ -41,11 +41,11 @@ def test_a_tenant_deploys_calls_and_looks_into_a_function(dev, tenant, folder):
     assert (deployed.stdout, "Target: kube context" in deployed.stderr) == (f"{dev.url}/echo\n", True)
     assert dev.call("/echo").json()["key"] == "hunter-two"
 
+    failed = tenant("fn test --name echo -H X-Status:500", check=False)
+    assert (failed.returncode, "called with GET" in failed.stderr) == (1, True), failed.stderr
     asked = tenant("fn test --name echo --method POST -b hi -q z=1&é -q a=/ --subpath", "a b/c+d:é/")
     expected = {"path": "/a b/c+d:é/", "query": {"z": "1&é", "a": "/"}, "body": "hi", "key": "hunter-two"}
     assert json.loads(asked.stdout) == expected
-    failed = tenant("fn test --name echo -H X-Status:500", check=False)
-    assert (failed.returncode, "called with POST" in failed.stderr) == (1, True), failed.stderr
 
     (worker,) = (pod["metadata"]["name"] for pod in dev.workers(dev.tenant, functionName="echo"))
     for line in ("fn pods --name echo", "env pods --name python", "fn describe --name echo"):

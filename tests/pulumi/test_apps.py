@@ -1,5 +1,6 @@
 """What the application components declare. tests/cluster/test_apps.py has them run."""
 
+import asyncio
 import base64
 
 import pulumi
@@ -7,6 +8,7 @@ import pytest
 
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig
 from fissile_pulumi import Environment, Function, HttpTrigger, rehearsal
+from fissile_pulumi.apps import base
 from fissile_pulumi.settings.parse import SettingsError
 
 
@@ -85,6 +87,19 @@ def test_an_environment_an_image_and_a_weighted_route(declared):
     assert route["functionref"]["functionweights"] == {"old-shop": 9, "new": 1}
     assert route["ingressconfig"] == {"host": "a.example", "path": "/shop", "tls": "cert"}
     assert route["corsConfig"] == {"allowOrigins": ["*"]}
+
+
+def test_work_in_a_thread_sees_the_programs_settings_and_can_report(declared, monkeypatch):
+    logged, seen = [], []
+    monkeypatch.setattr(base, "_api", lambda *_: None)
+    monkeypatch.setattr(pulumi.log, "info", lambda text, *_, **__: logged.append((text, asyncio.get_running_loop())))
+
+    def program():
+        made = Environment("python")
+        made.ask(lambda _, namespace: made.report(namespace) or pulumi.get_stack()).apply(seen.append)
+
+    declared(program)
+    assert (seen, [text for text, _ in logged]) == (["dev"], ["team"])
 
 
 def test_long_names_stay_apart_and_leave_room_for_a_suffix(declared):

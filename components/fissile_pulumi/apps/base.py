@@ -5,6 +5,7 @@ Waiting happens in the program, not in a resource of its own. It therefore leave
 """
 
 import asyncio
+import contextvars
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -49,6 +50,7 @@ class AppComponent(Component):
         if not is_dns_label(self.object_name):
             raise SettingsError(f"{self.title} needs an object_name of lower-case letters, digits and inner dashes.")
         super().__init__(kind, name, opts)
+        self._loop = asyncio.get_event_loop()
         self.given_namespace = namespace
         self.provider = self.get_provider("kubernetes:core/v1:Namespace")
         self.namespace = self._default_namespace() if namespace is None else Output.from_input(namespace)
@@ -104,7 +106,8 @@ class AppComponent(Component):
         return Output.unsecret(Output.all(made.id, answer).apply(lambda values: str(values[1])))
 
     def report(self, message: str) -> None:
-        pulumi.log.info(message, self, ephemeral=True)
+        """From `work`'s thread. Pulumi's log needs the program's loop."""
+        self._loop.call_soon_threadsafe(lambda: pulumi.log.info(message, self, ephemeral=True))
 
     def _default_namespace(self) -> Output[str]:
         def of_context(cluster: Json) -> str:
@@ -147,5 +150,7 @@ async def _in_thread(work: Callable[[], T]) -> T:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    result.set_running_or_notify_cancel()
+    # Pulumi keeps its settings, such as whether this is a preview, in context variables.
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return await asyncio.wrap_future(result)

@@ -1,7 +1,9 @@
 """From the words typed to one command's function, and from its failure to one message."""
 
+import errno
 import gc
 import importlib
+import sys
 
 from fissile.cli import groups, output
 from fissile.cli.grammar import Commands, first_word, parse, unknown
@@ -23,15 +25,23 @@ def load(group: str) -> Commands:
 
 def dispatch(words: list[str]) -> int:
     try:
-        return _run(words)
+        status = _run(words)
+        sys.stdout.flush()
+        return status
     except UserError as error:
         output.error(str(error))
     except BrokenPipeError:
         raise
+    except UnicodeEncodeError as error:
+        text = error.object[max(error.start - 20, 0) : error.end + 20]
+        output.error(f"{text!a} is not {error.encoding} text. Set your terminal and locale to UTF-8.")
     except OSError as error:
-        if error.filename is None:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            output.error(f"{error.filename or 'The output'} cannot be written: {error.strerror}. Make room.")
+        elif error.filename:
+            output.error(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
+        else:
             raise
-        output.error(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
     return 1
 
 

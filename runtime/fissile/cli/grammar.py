@@ -8,7 +8,7 @@ stand anywhere, and nothing is abbreviated.
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from fissile.cli.values import switch, whole
+from fissile.cli.values import namespace, switch, whole
 from fissile.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Argument(Flag):
 
 
 GLOBAL_FLAGS = (
-    Flag("namespace/-n", "The namespace. Otherwise $FISSION_DEFAULT_NAMESPACE, or the kube context's"),
+    Flag("namespace/-n", "The namespace. Otherwise $FISSION_DEFAULT_NAMESPACE, or the kube context's", namespace),
     Flag("kube-context", "Work on this cluster, even while a node runs on this machine"),
     Flag("verbosity/-v", "0 shows only errors, 2 also shows each request", whole(0), default="1"),
     Flag("help/-h", "Show this help", switch),

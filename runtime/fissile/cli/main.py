@@ -11,13 +11,12 @@ def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     try:
         if words in ([], ["--help"], ["-h"], ["help"]):
-            print(groups.overview())
+            print(groups.overview(), flush=True)
             status = 0
         else:
             from fissile.cli.dispatch import dispatch
 
             status = dispatch(words)
-        sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

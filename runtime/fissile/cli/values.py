@@ -68,6 +68,11 @@ def label(text: str) -> str:
     return text
 
 
+def namespace(text: str) -> str:
+    """Scripts pass an empty one to mean the default."""
+    return text and label(text)
+
+
 def sha256(text: str) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
         raise ValueError("64 hexadecimal digits")

@@ -21,6 +21,7 @@ R = TypeVar("R", bound=Resource)
 PAGE = 500
 CONFLICT_TRIES = 10
 THROTTLED_TRIES = 4
+_NO_NAMES = ("", ".", "..")  # as a path, each would mean more than one object
 
 
 class ApiError(UserError):
@@ -54,7 +55,7 @@ class Api:
 
     def find(self, kind: Kind[Any], namespace: str, name: str) -> Json | None:
         try:
-            return self.request("GET", kind.path(namespace, name)) if name else None
+            return self.request("GET", kind.path(namespace, name)) if name not in _NO_NAMES else None
         except NotFound:
             return None
 
@@ -104,8 +105,8 @@ class Api:
 
     def delete(self, kind: Kind[Any], namespace: str, name: str) -> bool:
         """False if there was none. Waits for no finalizer."""
-        if not name:
-            return False  # that path would delete them all
+        if name in _NO_NAMES:
+            return False
         try:
             self.request("DELETE", kind.path(namespace, name))
         except NotFound:
@@ -124,7 +125,7 @@ class Api:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         target = path + (f"?{urlencode(query)}" if query else "")
         for attempt in range(1, THROTTLED_TRIES + 1):
-            with self.open(method, target, None if body is None else _encoded(body), headers) as reply:
+            with self.open(method, target, None if body is None else msgspec.json.encode(body), headers) as reply:
                 content = reply.read()
             if reply.status != 429 or attempt == THROTTLED_TRIES:
                 break
@@ -207,10 +208,3 @@ def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
 
 def _dry(dry_run: bool) -> dict[str, str]:
     return {"dryRun": "All"} if dry_run else {}
-
-
-def _encoded(body: Json) -> bytes:
-    try:
-        return msgspec.json.encode(body)
-    except UnicodeEncodeError as error:
-        raise UserError(f"{error.object[:60]!a} is not UTF-8 text. Check the encoding of your terminal.") from None

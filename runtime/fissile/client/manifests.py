@@ -78,4 +78,5 @@ def path_of(route_spec: Json) -> str:
 
 
 def rooted(path: str) -> str:
+    path = path.strip()
     return path if not path or path.startswith("/") else f"/{path}"

@@ -84,6 +84,8 @@ def of_condition(
 
 def why(failure: LoadFailure) -> str:
     summary = ": ".join(filter(None, (failure.type, failure.message)))
+    if summary in failure.traceback:
+        summary = summary.partition("\n")[0]
     return f"{summary}\n{failure.traceback}".rstrip()
 
 

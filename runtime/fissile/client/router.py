@@ -1,13 +1,14 @@
 """Where functions answer, and calls to one by name. A tenant's rights are enough for both."""
 
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from http.client import HTTPResponse
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from fissile.client.api import Api
 from fissile.client.keys import read_key
@@ -65,7 +66,7 @@ def call_function(
     timeout: float = 60,
 ) -> Iterator[HTTPResponse]:
     """`suffix` is an escaped subpath and query. On a cluster the API server keeps `Authorization` for itself."""
-    install = find_install(api)
+    install, suffix = find_install(api), _as_proxied(suffix) if api.target.is_cluster else suffix
     target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
     signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
     proof = signing.sign(key, method, signed, signing.body_hash(body), time.time())
@@ -108,3 +109,9 @@ def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
         f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls. "
         "Ask for the right to read it, or call the function through a route."
     )
+
+
+def _as_proxied(suffix: str) -> str:
+    """The API server cleans a path and escapes it afresh, in Go's way. The signature must be of what it then sends."""
+    path, mark, query = suffix.partition("?")
+    return quote(re.sub(b"/+", b"/", unquote_to_bytes(path)), safe="/$&+,:;=@") + mark + query

@@ -65,11 +65,11 @@ class Transport:
         except (OSError, http.client.HTTPException) as error:
             if connection:
                 connection.close()
-            raise self._unreachable(error) from None
+            raise self._unreachable(error, timeout if connection else None) from None
         try:
             yield reply
         except (TimeoutError, ConnectionResetError, ssl.SSLError, http.client.HTTPException) as error:
-            raise self._unreachable(error) from None
+            raise self._unreachable(error, timeout) from None
         finally:
             if reply.isclosed() and connection.sock:
                 self._idle.append(connection)
@@ -105,7 +105,9 @@ class Transport:
         connection.sock = plain
         return connection
 
-    def _unreachable(self, error: Exception) -> Unreachable:
+    def _unreachable(self, error: Exception, waited: float | None) -> Unreachable:
+        if waited and isinstance(error, TimeoutError):
+            return Unreachable(f"No answer came from {self._what} in {waited:g} s. Try again, or allow more time.")
         cause = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or str(error).strip()
         return Unreachable(f"Cannot reach {self._what}: {cause}. {self._fix}")
 
