@@ -27,6 +27,8 @@ config:
         memory: 1Gi
   fissile:webhook:
     replicas: 2
+  fissile:storagesvc:
+    replicas: 2
   fissile:archives:
     s3:
       bucket: example-fissile-prod # yours

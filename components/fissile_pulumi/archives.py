@@ -7,6 +7,7 @@ from msgspec import Meta
 from pulumi import Input
 
 from fissile.model.resources.fields import Json
+from fissile.model.settings.storage import ArchivePlace
 from fissile_pulumi.bucket import Bucket, BucketArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
@@ -68,6 +69,7 @@ class Archives(Component):
     args: ArchivesArgs
     claim: str | None = None
     bucket: Bucket | None = None
+    place: ArchivePlace  # for a role that resolves Packages' URLs
     variables: list[Json]  # EnvVars with the bucket's credentials, if they are not the service account's
     restart_on: dict[str, Input[str]]  # for the Role that has those variables
 
@@ -82,6 +84,7 @@ class Archives(Component):
         after = pulumi.ResourceOptions(depends_on=[foundation])
         super().__init__("Archives", name, pulumi.ResourceOptions.merge(opts, after))
         self.variables, self.restart_on = [], {}
+        self.place = ArchivePlace(bucket=args.s3.bucket if args.s3 else "")
         if args.s3:
             self.bucket = Bucket(name, _bucket(args.s3), self.child())
             self._credentials(foundation, args.s3)

@@ -17,6 +17,7 @@ from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router import Router, RouterArgs
+from fissile_pulumi.parts.storage import Storage, StorageArgs
 from fissile_pulumi.parts.webhook import Webhook, WebhookArgs
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.settings.keda import KedaSettings
@@ -35,6 +36,7 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     router: RouterArgs = RouterArgs()
     executor: ExecutorArgs = ExecutorArgs()
     webhook: WebhookArgs = WebhookArgs()
+    storagesvc: StorageArgs = StorageArgs()
     archives: ArchivesArgs = ArchivesArgs()
     keda: KedaSettings = KedaSettings()
     monitoring: Monitoring = Monitoring()
@@ -48,6 +50,8 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
             yield "tenants.default.createNamespace", "must be false, as every cluster has that namespace"
         if self.keda.mode == "install" and self.keda.namespace == self.namespace:
             yield "keda.namespace", f"cannot be {self.namespace}, as KEDA reads every Secret in its own; choose another"
+        for key, problem in self.storagesvc.conflicts_with(self.archives):
+            yield f"storagesvc.{key}", problem
         for name, key in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
             part = getattr(self, name)
             if self.layout == "compact" and isinstance(part, WorkloadArgs) and part.can_be_hosted:
@@ -73,8 +77,11 @@ class Platform(Component):
 
         hosted = args.layout == "compact"
         parts: list[Part] = [
-            Executor(f"{name}-executor", foundation, args.executor, hosted=hosted, opts=self.child()),
+            Executor(
+                f"{name}-executor", foundation, args.executor, place=archives.place, hosted=hosted, opts=self.child()
+            ),
             Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
+            Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
         ]
         guests = [part for part in parts if part.hosted]
         self.router = router = Router(f"{name}-router", foundation, args.router, guests=guests, opts=self.child())

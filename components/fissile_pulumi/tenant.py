@@ -20,7 +20,7 @@ class Install:
 
     namespace: str
     accounts: Sequence[str]  # the services' accounts to bind; none where all namespaces are served
-    master_secret: Input[str] | None = None  # without it the tenant gets no key for `fissile fn test`
+    master_secret: Input[str] | None = None  # without it the tenant gets no keys for uploads and `fissile fn test`
     network_policies: bool = True
     istio: bool = False
     protect: bool = False
@@ -54,6 +54,7 @@ class ServedNamespace(Component):
             needs.append(network.workers_policy(namespace, install.namespace))
         if install.master_secret is not None:
             needs.append(secrets.namespace_call_key(namespace, install.master_secret))
+            needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
         # Last, as the services start to watch the namespace when they see it.
         entry = tenancy.served_entry(install.namespace, namespace, service_accounts)
         self.add(entry, [release, *self.add_all(needs, [release])], label="served")

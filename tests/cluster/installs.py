@@ -155,6 +155,7 @@ _SMALL = {"resources": {"requests": {"cpu": "25m", "memory": "64Mi"}}}
 _SCALED_DOWN = {
     "router": {**_SMALL, "autoscaling": {"maxReplicas": 3}},
     "executor": _SMALL,
+    "storagesvc": _SMALL,
     "keda": {"mode": "off"},
 }
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from pulumi import Input, Output
 
-from fissile.model import invoking
+from fissile.model import archives, invoking
 from fissile.model.resources.fields import Json
+from fissile.wire import grants
 from fissile.wire.keys import Keyring
 from fissile_pulumi.manifests.meta import manifest
 
@@ -30,6 +31,15 @@ def install_call_key(namespace: str, master: Input[str]) -> Json:
 def namespace_call_key(namespace: str, master: Input[str]) -> Json:
     key = _derived(master, lambda keys: keys.derive(invoking.KEY_PURPOSE, namespace))
     return secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": key})
+
+
+def install_archive_key(namespace: str, master: Input[str]) -> Json:
+    return secret(namespace, archives.INSTALL_KEY_SECRET, {"key": _derived(master, grants.install_keys)})
+
+
+def namespace_archive_key(namespace: str, master: Input[str]) -> Json:
+    key = _derived(master, lambda keys: grants.namespace_keys(grants.install_keys(keys), namespace))
+    return secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": key})
 
 
 def _derived(master: Input[str], derive: Callable[[Keyring], Keyring]) -> Output[bytes]:

@@ -6,6 +6,7 @@ import pulumi
 
 from fissile.model import kinds
 from fissile.model.settings.executor import EXECUTOR_PORT, ExecutorSettings
+from fissile.model.settings.storage import ArchivePlace
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.role import Role, Service
@@ -33,6 +34,7 @@ class Executor(Part):
         foundation: Foundation,
         args: ExecutorArgs | None = None,
         *,
+        place: ArchivePlace | None = None,
         hosted: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -40,7 +42,7 @@ class Executor(Part):
         super().__init__(name, foundation, opts)
         role = Role(
             name="executor",
-            settings=[args.options, self.install.worker_settings()],
+            settings=[args.options, self.install.worker_settings(), place or ArchivePlace()],
             services=[Service(name="executor", port=80, target=EXECUTOR_PORT, open_to="platform")],
             served_rules=[
                 *allow(READ, kinds.ENVIRONMENT, kinds.PACKAGE, kinds.FUNCTION, kinds.REVISION, kinds.CONFIG_MAP),

@@ -1,0 +1,81 @@
+"""The storage service, which keeps the code that is too large for a Package."""
+
+from typing import Annotated, ClassVar
+
+import pulumi
+
+from fissile.model import kinds
+from fissile.model.archives import SERVICE
+from fissile.model.settings.storage import IDENTITY_CONFIG_MAP, STORAGE_PORT, ArchivePlace, StorageSettings
+from fissile_pulumi.archives import Archives, ArchivesArgs
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import secrets
+from fissile_pulumi.manifests.access import allow
+from fissile_pulumi.manifests.meta import manifest
+from fissile_pulumi.manifests.role import Mount, Role, Service
+from fissile_pulumi.parts.part import Part
+from fissile_pulumi.settings.parse import SettingsError, checked
+from fissile_pulumi.settings.values import Conflicts, derived
+from fissile_pulumi.settings.workload import WorkloadArgs
+
+FOLDER = "/var/lib/fissile/archives"
+# Fission's CLI finds both the pods and the Service by this.
+LABELS = {"application": "fission-storage"}
+
+
+class StorageArgs(WorkloadArgs, frozen=True, kw_only=True):
+    can_be_hosted: ClassVar[bool] = False  # its volume would tie the router to one node
+
+    options: Annotated[StorageSettings, derived("port")] = StorageSettings()
+
+    def conflicts_with(self, archives: ArchivesArgs) -> Conflicts:
+        if self.several and _for_one_pod(archives):
+            key = "autoscaling" if self.autoscaling else "replicas"
+            yield key, "allows several pods, which need archives.s3 or a volume whose accessMode is ReadWriteMany"
+
+
+class Storage(Part):
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        archives: Archives,
+        args: StorageArgs | None = None,
+        *,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args = checked(args or StorageArgs())
+        for key, problem in args.conflicts_with(archives.args):
+            raise SettingsError(f"{key} {problem}.")
+        super().__init__(name, foundation, opts)
+        mounts, variables = [], list(archives.variables)
+        if s3 := archives.args.s3:
+            place = ArchivePlace(bucket=s3.bucket, prefix=s3.prefix, region=s3.region, endpoint=s3.endpoint)
+            if archives.bucket and s3.region is None:
+                variables.append({"name": "AWS_DEFAULT_REGION", "value": archives.bucket.region})
+        else:
+            place = ArchivePlace(folder=FOLDER)
+            mounts.append(Mount("archives", FOLDER, {"persistentVolumeClaim": {"claimName": archives.claim}}, True))
+        service = Service(
+            name=SERVICE, port=80, target=STORAGE_PORT, open_to="anyone", labels=LABELS, for_deployers=True
+        )
+        role = Role(
+            name=SERVICE,
+            settings=[args.options, place],
+            variables=variables,
+            mounts=mounts,
+            services=[service],
+            labels=LABELS,
+            restart_on=archives.restart_on,
+            served_rules=allow("list", kinds.PACKAGE, kinds.REVISION),
+            install_rules=allow("get", kinds.CONFIG_MAP, names=[IDENTITY_CONFIG_MAP]),
+            leads=True,
+            one_pod_at_a_time=_for_one_pod(archives.args),
+        )
+        identity = self.add(manifest("v1", "ConfigMap", self.namespace, IDENTITY_CONFIG_MAP))
+        self.add(secrets.install_archive_key(self.namespace, foundation.master_secret))
+        self.serve(role, args, after=[archives, identity])
+
+
+def _for_one_pod(archives: ArchivesArgs) -> bool:
+    return archives.s3 is None and archives.volume.access_mode == "ReadWriteOnce"
