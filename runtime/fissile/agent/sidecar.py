@@ -143,7 +143,9 @@ class Sidecar:
         return task
 
 
-async def obey(request: Request, digest: bytes, known: Collection[bytes], carry_out: Callable[[bytes, Any], Awaitable[object]]) -> None:
+async def obey(
+    request: Request, digest: bytes, known: Collection[bytes], carry_out: Callable[[bytes, Any], Awaitable[object]]
+) -> None:
     """Answers an order whose proof holds for a body with this digest."""
     try:
         body = await request.read(MAX_ORDER_BYTES)

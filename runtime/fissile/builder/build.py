@@ -167,7 +167,9 @@ class Build:
                 "metadata": {"resourceVersion": live.metadata.resource_version},
                 "spec": {"deployment": archive.archive | {"literal": None}},
             }
-            await self._write_status(PACKAGE.parse(await self._means.store.patch(PACKAGE, *live.key, change)), "succeeded")
+            await self._write_status(
+                PACKAGE.parse(await self._means.store.patch(PACKAGE, *live.key, change)), "succeeded"
+            )
 
         try:
             await self._persist(write)

@@ -123,7 +123,9 @@ class Seats:
             self._idle_since.pop(key, None)
             return None
         # One that a former manager left may hold a build that is about to be adopted.
-        left = self._idle_since.setdefault(key, self._now() + ADOPTION_SECONDS) + self._settings.idle_seconds - self._now()
+        left = (
+            self._idle_since.setdefault(key, self._now() + ADOPTION_SECONDS) + self._settings.idle_seconds - self._now()
+        )
         if left > 0:
             return left
         await self._remove(key)

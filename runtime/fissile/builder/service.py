@@ -38,7 +38,9 @@ class Manager:
         self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
         self._users_of = self._packages.index(lambda one: [(one.metadata.namespace, one.spec.environment.name)])
         self._promised_to = self._packages.index(
-            lambda one: [(one.metadata.namespace, one.status.build.group)] if one.status.build_status == "running" else []
+            lambda one: (
+                [(one.metadata.namespace, one.status.build.group)] if one.status.build_status == "running" else []
+            )
         )
         self._queue: WorkQueue[Key] = WorkQueue("packages", self._reconcile)
         self._builds: dict[Key, tuple[Build, asyncio.Task[object]]] = {}

@@ -63,7 +63,7 @@ class _Packer:
             return
         if len(parts) >= MAX_DEPTH:
             raise BuildFailed("BadResult", f"the result is more than {MAX_DEPTH} folders deep")
-        children = sorted(os.listdir(opened))  # noqa: PTH208
+        children = sorted(os.listdir(opened))
         if parts and not children:
             archive.writestr(self._entry(f"{name}/", stat.S_IFDIR | 0o755), b"")
         for child in children:

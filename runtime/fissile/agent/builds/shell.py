@@ -75,7 +75,9 @@ def job(folder: PurePath, source: str, command: Sequence[str], variables: Mappin
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
     ]
     if authority:
-        lines.append(f'for file in {_SYSTEM_BUNDLES}; do [ -f "$file" ] && cat "$file" && break; done >> {at(AUTHORITY)}')
+        lines.append(
+            f'for file in {_SYSTEM_BUNDLES}; do [ -f "$file" ] && cat "$file" && break; done >> {at(AUTHORITY)}'
+        )
         lines += [f"export {name}={at(AUTHORITY)}" for name in _BUNDLE_VARIABLES]
     lines += [
         f"set -- {shlex.join(command)}" if command else "if [ -f /build ]; then set -- /build; else set -- build; fi",

@@ -53,7 +53,14 @@ class Engine:
     def is_podman(self) -> bool:
         return Path(self.program).name == "podman"
 
-    def launch(self, recipe: Recipe, folders: Folders, variables: Mapping[str, str], port: int, writable: Mapping[Path, str] | None = None) -> Launch:
+    def launch(
+        self,
+        recipe: Recipe,
+        folders: Folders,
+        variables: Mapping[str, str],
+        port: int,
+        writable: Mapping[Path, str] | None = None,
+    ) -> Launch:
         """Blocks. The client gets the node's variables, which it needs, and the container gets none of them."""
         container, name = recipe.container, _container_name(folders.root)
         (folders.root / _MARKER).write_text(self.program)

@@ -59,7 +59,14 @@ class Host:
     def launch(self, builtin: str, recipe: Recipe, folders: Folders, variables: Mapping[str, str]) -> Launch:
         return self.launch_command(self._commands[builtin], recipe, folders, variables)
 
-    def launch_command(self, command: list[str], recipe: Recipe, folders: Folders, variables: Mapping[str, str], writable: Mapping[Path, str] | None = None) -> Launch:
+    def launch_command(
+        self,
+        command: list[str],
+        recipe: Recipe,
+        folders: Folders,
+        variables: Mapping[str, str],
+        writable: Mapping[Path, str] | None = None,
+    ) -> Launch:
         """A sandbox has each of `writable` at the path that it maps to."""
         places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
         if isinstance(self.sandbox, Sandbox):

@@ -44,7 +44,9 @@ class Sandbox:
             raise NoSandbox(f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}")
         return cls(program, home)
 
-    def wrap(self, command: Sequence[str], folders: Folders, needed: Iterable[Path], writable: Mapping[Path, str]) -> list[str]:
+    def wrap(
+        self, command: Sequence[str], folders: Folders, needed: Iterable[Path], writable: Mapping[Path, str]
+    ) -> list[str]:
         """`needed` stays readable even if it lies in a place that is hidden."""
         arguments = [self.program, *_machine(writable.values()), *_ISOLATION, "--bind", str(folders.scratch), SCRATCH]
         if not any(self.home.is_relative_to(place) for place in _REPLACED):
