@@ -132,7 +132,8 @@ def test_new_source_drops_the_old_build_and_asks_for_another(fissile, space):
     space.api.patch(PACKAGE, space.name, "p", {"spec": {"deployment": {"type": "literal", "literal": "YQ=="}}})
     space.api.patch(PACKAGE, space.name, "p", {"status": {"buildstatus": "succeeded"}}, status=True)
     assert "is unchanged" in fissile("pkg update --name p --src hi.py").err
-    assert "no failed build" in fissile.refuses("pkg rebuild --name p")
+    fissile("pkg create --name ready --env python --code hi.py")
+    assert "has no source" in fissile.refuses("pkg rebuild --name ready")
     Path("hi.py").write_text("new")
     fissile("pkg update --wait=false --name p --src hi.py")
     assert ("deployment" in space.spec(PACKAGE, "p"), space.get(PACKAGE, "p")["status"]["buildstatus"]) == (

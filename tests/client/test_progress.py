@@ -7,10 +7,10 @@ from fissile.client.api import ApiError
 from fissile.client.archives import literal_of
 from fissile.client.progress import Progress, of_function
 from fissile.client.transport import Unreachable
-from fissile.model import names
+from fissile.model import builds, names
 from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
-from fissile.model.resources.revision import revision_of
+from fissile.model.resources.revision import digest, revision_of
 
 PYTHON = ENVIRONMENT.parse(ENVIRONMENT.manifest("a", "python", spec=manifests.builtin_environment("python")))
 
@@ -81,20 +81,26 @@ def test_a_rollback_waits_for_the_pinned_revision_and_a_spent_pin_counts_for_not
 
 
 @pytest.mark.parametrize(
-    ("build", "seen", "built", "state"),
+    ("build", "current", "built", "state"),
     [
-        ("", 0, False, "waiting"),
-        ("running", 2, True, "waiting"),
-        ("succeeded", 1, False, "waiting"),
-        ("failed", 1, False, "waiting"),
-        ("failed", 2, False, "blocked"),
-        ("succeeded", 2, True, "done"),
+        ("", False, False, "waiting"),
+        ("running", True, True, "waiting"),
+        ("succeeded", False, False, "waiting"),
+        ("succeeded", False, True, "waiting"),
+        ("failed", False, False, "waiting"),
+        ("failed", True, False, "blocked"),
+        ("succeeded", True, True, "done"),
     ],
 )
-def test_a_build_comes_first(build, seen, built, state):
-    condition = {"type": "BuildSucceeded", "status": "False", "observedGeneration": seen}
+def test_a_build_comes_first(build, current, built, state):
     archives = {"source": literal_of(b"source"), "deployment": literal_of(b"code") if built else {}}
-    source = package({"buildstatus": build, "conditions": [condition]}, **archives)
+    spec = package({}, **archives).spec
+    record = {
+        "source": builds.source_digest(spec) if current else "an-older-one",
+        "builder": builds.builder_digest(spec, PYTHON),
+        "deployment": digest(spec.deployment),
+    }
+    source = package({"buildstatus": build, "build": record}, **archives)
     assert of_function(function(status(NEW, NEW, NEW, "True")), PYTHON, source).state == state
 
 

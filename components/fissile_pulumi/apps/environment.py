@@ -9,6 +9,7 @@ import pulumi
 from pulumi import Input
 
 from fissile.client import manifests
+from fissile.model import builds
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.fields import Json
@@ -36,6 +37,8 @@ class Environment(AppComponent):
         image: Input[str] | None = None,
         builder_image: Input[str] | None = None,
         build_command: str | None = None,
+        build_secret: str | None = None,
+        build_seconds: int | None = None,
         version: Literal[1, 2, 3] = 3,
         pool_size: int = manifests.BUILTIN_POOL_SIZE,
         shared: bool = False,
@@ -53,6 +56,8 @@ class Environment(AppComponent):
         """
         :param language: A built-in environment. It is the name, if that is one and there is no image.
         :param image: An image that speaks Fission's environment protocol, in interface `version`.
+        :param build_secret: The Secret with builds' index, proxy and CA, if it is not `fissile-build`.
+        :param build_seconds: The longest that a build may take.
         :param shared: One worker holds all the functions.
         :param resources: Kubernetes' `requests` and `limits`.
         :param service_account: One of those that the tenant lists, for workload identity.
@@ -62,8 +67,14 @@ class Environment(AppComponent):
         if self.language not in LANGUAGES and (language or image is None):
             raise SettingsError(f"{self.title} needs an image, or a language: one of {', '.join(LANGUAGES)}.")
         builtin = manifests.builtin_environment(self.language) if self.language else {"runtime": {}, "builder": {}}
-        annotations = {SERVICE_ACCOUNT_ANNOTATION: service_account} if service_account else None
-        metadata = present({"labels": labels and dict(labels), "annotations": annotations})
+        annotations = present(
+            {
+                SERVICE_ACCOUNT_ANNOTATION: service_account or None,
+                builds.SECRET_ANNOTATION: build_secret,
+                builds.TIMEOUT_ANNOTATION: None if build_seconds is None else f"{build_seconds}s",
+            }
+        )
+        metadata = present({"labels": labels and dict(labels), "annotations": annotations or None})
 
         def spec(image: object, builder_image: object, pull_secret: object) -> Json:
             command = build_command or ("build" if builder_image is not None else None)

@@ -130,6 +130,7 @@ class Function(Callee):
 
         def load(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
+                waiter.retry_failed_build(api, namespace, self.object_name)
                 waiter.wait_for_function(api, namespace, self.object_name, wait_seconds, self.report)
             return self.object_name
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fissile.cli import edits, flags, output, writing
 from fissile.cli.invocation import Invocation
-from fissile.client import apply, archives, manifests, packages, packing
+from fissile.client import apply, archives, manifests, packages, packing, projects
+from fissile.model.builtins import LANGUAGES
 from fissile.model.errors import UserError
 from fissile.model.kinds import PACKAGE
 from fissile.model.resources.fields import Json
@@ -30,7 +31,7 @@ def new_package(call: Invocation, name: str, environment: str) -> list[Json]:
     if not writing.offline(call):
         apply.check_environment(call.api, call.namespace, environment)
     namespace = writing.namespace(call)
-    fields, uploads = _fields(call)
+    fields, uploads = _fields(call, environment)
     spec = {"environment": manifests.reference(namespace, environment), **fields}
     return [*uploads, PACKAGE.manifest(namespace, name, spec=spec)]
 
@@ -52,7 +53,7 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
         raise UserError(f"Package {name!r} is used by {', '.join(users)}. Pass --force to change it for all of them.")
     if call["env"]:
         apply.check_environment(api, namespace, environment)
-    fields, _ = _fields(call)
+    fields, _ = _fields(call, environment)
     if call["env"]:
         ensure_environment(call, environment)
         fields["environment"] = manifests.reference(namespace, environment)
@@ -65,7 +66,7 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
     return written
 
 
-def _fields(call: Invocation) -> tuple[Json, list[Json]]:
+def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
     if call["code"] and call["deployarchive"]:
         raise UserError("--code and --deploy both name the code to run. Give one of them.")
     fields: Json = {}
@@ -76,19 +77,27 @@ def _fields(call: Invocation) -> tuple[Json, list[Json]]:
         ("deployment", [call["code"]] if call["code"] else call["deployarchive"], "deploychecksum"),
     ):
         is_code = field == "deployment" and bool(call["code"])
+        side = "source" if is_code and not call["sourcearchive"] and _needs_build(paths[0], environment) else field
         if any(map(archives.is_url, paths)):
             if len(paths) > 1:
                 raise UserError("A URL must be the only input of its archive. Give it alone.")
-            fields[field] = archives.remote(paths[0], call[checksum], insecure=call["insecure"])
+            fields[side] = archives.remote(paths[0], call[checksum], insecure=call["insecure"])
         elif checksum in call:
             raise UserError(f"--{checksum} is for an archive that is given as a URL. Leave it out.")
         elif paths and writing.offline(call):
             _pack(paths, is_code)  # so that a wrong path is told now
             uploads.append(_upload_rule(paths, is_code))
-            fields[field] = {"type": "url", "url": f"archive://{uploads[-1]['name']}"}
+            fields[side] = {"type": "url", "url": f"archive://{uploads[-1]['name']}"}
         elif paths:
-            fields[field] = archives.store(call.api, call.namespace, _pack(paths, is_code))
+            fields[side] = archives.store(call.api, call.namespace, _pack(paths, is_code))
     return fields, uploads
+
+
+def _needs_build(code: str, environment: str) -> bool:
+    """Go always does, and so does a folder that lists dependencies for a built-in environment."""
+    if environment in LANGUAGES and Path(code).is_dir():
+        return projects.examine(Path(code), environment, entrypoint="").needs_build
+    return environment == "go" and code.endswith(".go")
 
 
 def _pack(paths: list[str], is_code: bool) -> packing.Packed:

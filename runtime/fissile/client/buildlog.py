@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from fissile.model import builds
+from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import Package
 
 
@@ -11,11 +13,14 @@ class Follower:
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
         self._build, self._told = "", 0
+        self._has_waited = False
 
-    def ignore(self, package: Package) -> None:
-        """What this status holds is from before the time of interest."""
-        status = package.status
-        self._build, self._told = status.build.id, status.build.log_start + len(status.build_log)
+    def show_if_live(self, package: Package, environment: Environment | None) -> None:
+        """Leaves out a build that was over before this one looked, and the end of a failed one, which its error has."""
+        status, standing = package.status.build_status, builds.standing(package, environment)
+        self._has_waited |= standing == "owed"
+        if status == "running" or (self._has_waited and standing == "succeeded"):
+            self.show(package)
 
     def show(self, package: Package) -> None:
         log, record = package.status.build_log, package.status.build
@@ -26,4 +31,4 @@ class Follower:
             self._tell(f"({record.log_start - self._told} characters are left out)")
         for line in log[max(self._told - record.log_start, 0) :].splitlines():
             self._tell(line)
-        self.ignore(package)
+        self._build, self._told = record.id, record.log_start + len(log)

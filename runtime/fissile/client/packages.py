@@ -1,10 +1,11 @@
 """Changing a Package in place, and what must follow from that."""
 
 from fissile.client.api import Api, view
-from fissile.model import names
-from fissile.model.kinds import FUNCTION, PACKAGE
+from fissile.model import builds, names
+from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
+from fissile.model.resources.environment import Environment
 from fissile.model.resources.fields import Json
-from fissile.model.resources.package import PackageSpec
+from fissile.model.resources.package import Package, PackageSpec
 
 
 def build_inputs(spec: PackageSpec) -> object:
@@ -27,7 +28,19 @@ def update(api: Api, namespace: str, name: str, fields: Json) -> Json:
             raw["spec"].pop("deployment", None)
 
     written = api.update(PACKAGE, namespace, name, edit)
-    return request_build(api, namespace, name) if rebuild else written
+    return ensure_build(api, written) if rebuild else written
+
+
+def ensure_build(api: Api, written: Json) -> Json:
+    """The builder manager notices a new source by itself, and would start over if it were asked as well."""
+    package = view(PACKAGE, written)
+    is_noticed = package.status.build.source not in ("", builds.source_digest(package.spec))
+    return written if is_noticed else request_build(api, *package.key)
+
+
+def with_environment(api: Api, namespace: str, name: str) -> tuple[Package, Environment | None]:
+    package = view(PACKAGE, api.get(PACKAGE, namespace, name))
+    return package, api.read(ENVIRONMENT, namespace, package.spec.environment.name)
 
 
 def request_build(api: Api, namespace: str, name: str) -> Json:

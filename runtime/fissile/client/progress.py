@@ -6,7 +6,7 @@ only its Package or Environment does. So nothing in its status counts unless it 
 
 from typing import Literal, NamedTuple
 
-from fissile.model import names
+from fissile.model import builds, names
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.fields import Metadata, Status
 from fissile.model.resources.function import Function, LoadFailure
@@ -33,7 +33,7 @@ def of_function(function: Function, environment: Environment | None, package: Pa
         return Progress("blocked", f"{title} needs Environment {spec.environment.name!r}. Create that.")
     elif package is None:
         return Progress("blocked", f"{title} needs Package {spec.package.ref.name!r}. Create that.")
-    elif (build := of_build(package)).state != "done":
+    elif (build := of_build(package, environment)).state != "done":
         return build
 
     latest = revision_of(function, environment, package).name
@@ -54,17 +54,17 @@ def of_function(function: Function, environment: Environment | None, package: Pa
     return Progress("waiting", f"revision {wanted} to load")
 
 
-def of_build(package: Package) -> Progress:
+def of_build(package: Package, environment: Environment | None) -> Progress:
     name, spec, status = package.metadata.name, package.spec, package.status
-    if spec.source.empty:
-        if spec.deployment.empty:
-            return Progress("failed", f"Package {name!r} has no code. Give it some with `fissile pkg update`.")
-        return Progress("done")
-    seen = status.condition("BuildSucceeded")
-    if status.build_status == "failed" and (not seen or seen.observed_generation in (0, package.metadata.generation)):
+    if spec.source.empty and spec.deployment.empty:
+        return Progress("failed", f"Package {name!r} has no code. Give it some with `fissile pkg update`.")
+    standing = builds.standing(package, environment)
+    if standing == "failed":
         return Progress("blocked", f"The build of Package {name!r} failed:\n{tail(status.build_log)}")
-    if spec.deployment.empty or status.build_status in ("pending", "running"):
-        return Progress("waiting", f"the build of Package {name!r}")
+    if standing == "owed":
+        seen = status.condition("BuildSucceeded")
+        holdup = f" ({seen.message})" if seen and seen.status == "Unknown" and seen.message else ""
+        return Progress("waiting", f"the build of Package {name!r}{holdup}")
     return Progress("done")
 
 

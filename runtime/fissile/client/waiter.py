@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fissile.client import progress
+from fissile.client import packages, progress
 from fissile.client.api import Api, ApiError, view
+from fissile.client.buildlog import Follower
 from fissile.client.progress import Progress
 from fissile.client.transport import Unreachable
+from fissile.model import builds
 from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, Kind
 
@@ -26,20 +28,37 @@ def wait_for_function(
     api: Api, namespace: str, name: str, timeout: float = DEFAULT_SECONDS, report: Report | None = None
 ) -> str:
     """Until the live spec and code are what calls run. Gives the Revision's name."""
-    return wait(lambda: function_progress(api, namespace, name), f"Function {name!r}", timeout, report)
+    log = Follower(report) if report else None
+    return wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
 
 
-def function_progress(api: Api, namespace: str, name: str) -> Progress:
+def function_progress(api: Api, namespace: str, name: str, log: Follower | None = None) -> Progress:
     function = view(FUNCTION, api.get(FUNCTION, namespace, name))
     environment = api.read(ENVIRONMENT, namespace, function.spec.environment.name)
-    return progress.of_function(function, environment, api.read(PACKAGE, namespace, function.spec.package.ref.name))
+    package = api.read(PACKAGE, namespace, function.spec.package.ref.name)
+    if log and package:
+        log.show_if_live(package, environment)
+    return progress.of_function(function, environment, package)
+
+
+def retry_failed_build(api: Api, namespace: str, function: str) -> None:
+    """Its cause may have passed, as an index that was down does."""
+    if name := view(FUNCTION, api.get(FUNCTION, namespace, function)).spec.package.ref.name:
+        package, environment = packages.with_environment(api, namespace, name)
+        if builds.standing(package, environment) == "failed":
+            packages.request_build(api, namespace, name)
 
 
 def wait_for_build(
     api: Api, namespace: str, name: str, timeout: float = DEFAULT_SECONDS, report: Report | None = None
 ) -> None:
+    log = Follower(report) if report else None
+
     def look() -> Progress:
-        return progress.of_build(view(PACKAGE, api.get(PACKAGE, namespace, name)))
+        package, environment = packages.with_environment(api, namespace, name)
+        if log:
+            log.show_if_live(package, environment)
+        return progress.of_build(package, environment)
 
     wait(look, f"Package {name!r}", timeout, report)
 

@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -63,10 +64,8 @@ def _put(archive: Path, url: str) -> tuple[int, str]:
         connection.connect()
         with archive.open("rb") as file:
             headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
-            try:
+            with suppress(ConnectionError):  # a refusal may come before the body has gone
                 connection.request("PUT", f"{parts.path}?{parts.query}", file, headers)
-            except ConnectionError:
-                pass  # a refusal may come before the body has gone
         reply = connection.getresponse()
         return reply.status, reply.reason
     finally:

@@ -131,15 +131,41 @@ def delete(call: Invocation) -> None:
         packages.delete(call, doomed)
 
 
-@commands.add("rebuild", "Build a failed Package again.", flags.NAME, *flags.WAIT, flags.PACKAGE_NAMESPACE)
+@commands.add("rebuild", "Build a Package again from its source.", flags.NAME, *flags.WAIT, flags.PACKAGE_NAMESPACE)
 def rebuild(call: Invocation) -> None:
     from fissile.client.packages import request_build
 
     package = view(PACKAGE, call.api.get(PACKAGE, call.namespace, call["name"]))
-    if build_status(package) != "failed" or package.spec.source.empty:
-        raise UserError(f"Package {call['name']!r} has no failed build. To change it, use `fissile pkg update`.")
+    if package.spec.source.empty:
+        raise UserError(f"Package {call['name']!r} has no source. Give it one with `fissile pkg update --src`.")
     request_build(call.api, call.namespace, call["name"])
     _wait_for_build(call, call["name"])
+
+
+@commands.add(
+    "logs",
+    "Print the log of a Package's build.",
+    flags.NAME,
+    Flag("follow/-f", "Until the build ends, and exit with 1 if it fails", values.switch),
+    flags.PACKAGE_NAMESPACE,
+)
+def logs(call: Invocation) -> None:
+    from fissile.client import progress, waiter
+    from fissile.client.buildlog import Follower
+    from fissile.client.packages import with_environment
+
+    log = Follower(lambda line: print(output.printable(line), flush=True))
+
+    def look() -> progress.Progress:
+        package, environment = with_environment(call.api, call.namespace, call["name"])
+        state = progress.of_build(package, environment).state if call["follow"] else "done"
+        if state != "waiting" or package.status.build_status == "running":
+            log.show(package)
+        if state in ("blocked", "failed"):
+            return progress.Progress("failed", f"The build of Package {call['name']!r} failed.")
+        return progress.Progress(state)
+
+    waiter.wait(look, "its build", float("inf"))
 
 
 packages.add_wait(commands)

@@ -77,12 +77,14 @@ def _write(api: Api, change: Change, new_code: set[tuple[str, str]]) -> None:
     if change.live is None or change.action == "replace":
         api.create(kind, raw)
         return
-    api.update(kind, namespace, name, lambda live: live.update(_laid_over(live, raw, keep_rollback=not changed)))
+    written = api.update(
+        kind, namespace, name, lambda live: live.update(_laid_over(live, raw, keep_rollback=not changed))
+    )
     if kind is kinds.PACKAGE:
         new_code.update([(namespace, name)] if changed else [])
         spec, failed = view(kinds.PACKAGE, raw).spec, view(kinds.PACKAGE, change.live).status.build_status == "failed"
         if not spec.source.empty and (failed or (changed and spec.deployment.empty)):
-            packages.request_build(api, namespace, name)
+            packages.ensure_build(api, written)
 
 
 def _laid_over(live: Json, wanted: Json, *, keep_rollback: bool = False) -> Json:
