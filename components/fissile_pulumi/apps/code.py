@@ -9,9 +9,9 @@ from fissile.client.packing import Packed, pack_project
 from fissile.client.projects import Project
 from fissile.client.storage import Storage
 from fissile.model.archives import ArchiveId
-from fissile.model.kinds import PACKAGE
+from fissile.model.kinds import CONFIG_MAP, PACKAGE
 from fissile.model.resources.fields import Json
-from fissile_pulumi.apps.base import AppComponent, _provider_setting, present
+from fissile_pulumi.apps.base import AppComponent, present
 
 
 def declare(owner: AppComponent, project: Project, environment: str, build_command: str | None) -> Output[str]:
@@ -32,13 +32,14 @@ def declare(owner: AppComponent, project: Project, environment: str, build_comma
 def _stored(owner: AppComponent, packed: Packed) -> Output[Json]:
     """The Archive follows from the code and the namespace alone, so a preview knows it and uploads nothing."""
     named = owner.namespace.apply(lambda namespace: ArchiveId(namespace, packed.sha256).archive)
+    # Only an object's uid tells a real cluster from rendering. The Package cannot be that object, as its build
+    # would start before its source was there.
+    witness = owner.declare_versioned(CONFIG_MAP, "upload")
     if pulumi.runtime.is_dry_run():
         return named
 
-    def upload(api: Api, namespace: str) -> Json:
+    def upload(api: Api, namespace: str) -> str:
         owner.report(f"storing {packed.size:,} bytes of code")
-        return Storage(api, namespace).upload(packed).archive
+        return str(Storage(api, namespace).upload(packed))
 
-    # The URN is known only once what the Function depends on, such as the platform, is there.
-    rendering = Output.from_input(_provider_setting(owner, "renderYamlToDirectory"))
-    return Output.unsecret(rendering.apply(lambda folder: named if folder else owner.ask(upload, owner.urn)))
+    return owner.once_live(witness, upload).apply(lambda _: named)
