@@ -1,0 +1,1 @@
+"""What calls a function when something happens, other than an HTTP request."""
