@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import hashlib
 
 import pulumi
 import pytest
@@ -100,6 +101,12 @@ def test_work_in_a_thread_sees_the_programs_settings_and_can_report(declared, mo
 
     declared(program)
     assert (seen, [text for text, _ in logged]) == (["dev"], ["team"])
+
+
+def test_large_code_is_named_and_not_uploaded_where_objects_are_only_rendered(declared, tmp_path):
+    (tmp_path / "hi.py").write_text(code := "#" * 300_000)
+    archive = declared(lambda: Function("a", code="hi.py"))["Package"]["a-code"]["spec"]["deployment"]
+    assert (archive["type"], archive["checksum"]["sum"]) == ("url", hashlib.sha256(code.encode()).hexdigest())
 
 
 def test_long_names_stay_apart_and_leave_room_for_a_suffix(declared):

@@ -61,7 +61,7 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
     for function in users:
         if function != for_function:
             packages.follow(api, function, written)
-    changed = written["metadata"]["resourceVersion"] != live["metadata"]["resourceVersion"]
+    changed = packages.has_changed(live, written)
     output.say(f"Package {name!r} {'updated' if changed else 'is unchanged'}")
     return written
 

@@ -43,14 +43,14 @@ def check(raw: Json) -> None:
 def create(call: Invocation, *objects: Json) -> bool:
     """All of them or none. Tells whether they went to the target."""
     if offline(call):
-        from fissile.cli.specs import saving
+        from fissile.cli.specs.saving import as_documents, save_new
 
         for raw in objects:
             check(raw)
         if call.get("dry"):
-            print(saving.as_documents(objects), end="")
+            print(as_documents(objects), end="")
         else:
-            output.say(f"Saved to {saving.save_new(objects)}")
+            output.say(f"Saved to {save_new(objects)}")
         return False
     try:
         apply.create_all(call.api, objects)
@@ -80,14 +80,14 @@ def update(call: Invocation, kind: Kind[Any], edit: Callable[[Json], None]) -> J
 
 def update_spec(call: Invocation, kind: Kind[Any], edit: Callable[[Json], None]) -> None:
     """As `update`, in the spec folder."""
-    from fissile.cli.specs import saving
+    from fissile.cli.specs.saving import save_edit
 
     def edit_all(raw: Json) -> None:
         edits.set_metadata(call, raw)
         edit(raw)
         check(raw)
 
-    output.say(f"Saved to {saving.save_edit(kind, call['name'], call.given_namespace, edit_all)}")
+    output.say(f"Saved to {save_edit(kind, call['name'], call.given_namespace, edit_all)}")
 
 
 def check_functions(call: Invocation, functions: Sequence[str]) -> bool:

@@ -45,14 +45,14 @@ def deploy(
         "source" if project.needs_build else "deployment": archives.store(api, namespace, pack_project(project.path)),
     }
     apply.ensure_environment(api, namespace, project.environment)
-    if api.find(PACKAGE, namespace, package_name):
+    if before := api.find(PACKAGE, namespace, package_name):
         package = packages.update(api, namespace, package_name, fields)
     else:
         package = api.create(PACKAGE, PACKAGE.manifest(namespace, package_name, spec=fields))
 
     def aim(raw: Json) -> None:
         edit(raw)
-        packages.point_at(raw, package)
+        packages.point_at(raw, package, changed=packages.has_changed(before, package))
         raw["spec"]["package"].pop("functionName", None)
         raw["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
 

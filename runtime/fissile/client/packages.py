@@ -47,15 +47,18 @@ def request_build(api: Api, namespace: str, name: str) -> Json:
     return api.patch(PACKAGE, namespace, name, {"status": {"buildstatus": "pending"}}, status=True)
 
 
-def point_at(function: Json, package: Json) -> None:
+def has_changed(before: Json | None, after: Json) -> bool:
+    """Its resource version also moves with its status, which says nothing of the code."""
+    return before is None or before["metadata"]["generation"] != after["metadata"]["generation"]
+
+
+def point_at(function: Json, package: Json, *, changed: bool = True) -> None:
     """Makes a raw Function run this Package as it now is, which also ends a rollback."""
     spec, metadata = function["spec"], package["metadata"]
     spec["environment"] = {**spec["environment"], "name": package["spec"]["environment"].get("name", "")}
-    spec["package"]["packageref"] = {
-        "namespace": metadata["namespace"],
-        "name": metadata["name"],
-        "resourceversion": metadata["resourceVersion"],
-    }
+    if changed or spec["package"].get("packageref", {}).get("name") != metadata["name"]:
+        version = {"resourceversion": metadata["resourceVersion"]}
+        spec["package"]["packageref"] = {"namespace": metadata["namespace"], "name": metadata["name"], **version}
     (function["metadata"].get("annotations") or {}).pop(names.PINNED_REVISION, None)
 
 
