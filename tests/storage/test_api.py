@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import io
 import os
 import resource
 import shutil
@@ -14,6 +15,10 @@ import httpx
 import pytest
 from aiohttp import web
 
+from fissile.client.api import Api, ApiError
+from fissile.client.packing import Packed
+from fissile.client.storage import Storage
+from fissile.client.target import remote_node
 from fissile.model.archives import MAX_ARCHIVE_BYTES
 from fissile.model.settings.storage import StorageSettings
 from fissile.role.listening import listening
@@ -37,7 +42,7 @@ ACTIONS = {"GET": "read", "HEAD": "read", "PUT": "write", "POST": "write", "DELE
 @contextmanager
 def replica(blobs, bucket="", **settings):
     app, loop = web.Application(), asyncio.new_event_loop()
-    api = ArchiveApi(Shelf(blobs, "test"), Access(Keyring(SECRET)), StorageSettings(**settings), bucket)
+    api = ArchiveApi(Shelf(blobs, "test"), Access(Keyring(SECRET), "token"), StorageSettings(**settings), bucket)
     app.add_routes(api.routes())
     server = listening(app, "127.0.0.1", 0)
     port = loop.run_until_complete(server.__aenter__())
@@ -227,3 +232,21 @@ def test_a_download_whose_source_fails_midway_does_not_look_whole(url, folder_bl
     monkeypatch.setattr(folder_blobs, "open", lambda key: (len(CODE), Failing()))
     with pytest.raises(httpx.TransportError):
         ask(url, "a", "GET", ID)
+
+
+def test_the_client_uploads_again_after_a_passing_failure_but_not_for_ever(url, folder_blobs, monkeypatch):
+    put, failures = folder_blobs.put, [BlobsError("the bucket is away")] * 3
+
+    def flaky(key, file):
+        if failures:
+            raise failures.pop()
+        put(key, file)
+
+    monkeypatch.setattr(folder_blobs, "put", flaky)
+    monkeypatch.setattr("fissile.client.storage.RETRY_PAUSES", (0,))
+    with Api(remote_node(url, "token")) as api:
+        storage, packed = Storage(api, "a"), Packed("code", io.BytesIO(CODE))
+        with pytest.raises(ApiError, match="the bucket is away"):
+            storage.upload(packed)
+        assert storage.list() == []
+        assert b"".join(storage.download(storage.upload(packed))) == CODE
