@@ -6,6 +6,7 @@ import pulumi
 from msgspec import Meta
 from pulumi import Input
 
+from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.settings.storage import ArchivePlace
 from fissile_pulumi.bucket import Bucket, BucketArgs
@@ -13,7 +14,7 @@ from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
 from fissile_pulumi.objects import Component
-from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text
 
 CLAIM = "fission-storage-pvc"
@@ -37,7 +38,9 @@ class S3(Section, frozen=True, kw_only=True):
     keep_on_destroy: bool = True  # false deletes the bucket with the stack, archives and all
     encrypt: bool = True  # false only for a server that cannot
     kms_key: Text | None = None  # the ARN of a KMS key, in place of S3's own keys
-    abort_uploads_after_days: Annotated[int, Meta(ge=0)] = 1  # when an unfinished upload is dropped; 0 for never
+    abort_uploads_after_days: Annotated[int, Meta(ge=0, le=365)] = (
+        1  # when an unfinished upload is dropped; 0 for never
+    )
     profile: Text | None = None  # the AWS profile with which Pulumi manages the bucket
     role_arn: Text | None = None  # a role that Pulumi assumes to manage it
     # The pods' own key. With no key and no `existingSecret`, they use their service account's workload identity.
@@ -86,7 +89,10 @@ class Archives(Component):
         self.variables, self.restart_on = [], {}
         self.place = ArchivePlace(bucket=args.s3.bucket if args.s3 else "")
         if args.s3:
-            self.bucket = Bucket(name, _bucket(args.s3), self.child())
+            try:
+                self.bucket = Bucket(name, _bucket(args.s3), self.child())
+            except UserError as error:
+                raise SettingsError(f"archives.s3 is not valid: {error}") from None
             self._credentials(foundation, args.s3)
         else:
             self.claim = args.volume.existing_claim or CLAIM

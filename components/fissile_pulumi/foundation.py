@@ -46,7 +46,7 @@ class Foundation(Component):
             first = [ImageCheck(name, cluster, pod, fix, self.child(first))]
 
         definitions = [self.add(_owned(crd, owner), first, protect=args.protect) for crd in crds()]
-        witness = f"{CRDS}/{crds()[0]['metadata']['name']}", definitions[0].metadata["uid"]
+        witness = f"{CRDS}/{crds()[0]['metadata']['name']}", definitions[0].uid
         last = self.child(definitions, protect=args.protect)
         Release(name, cluster, namespace=None, purge=True, witness=witness, opts=last)
 

@@ -28,6 +28,11 @@ class KubernetesObject(pulumi.CustomResource):
         module = api_version if "/" in api_version else f"core/{api_version}"
         super().__init__(f"kubernetes:{module}:{kind}", name, properties, pulumi.ResourceOptions.merge(ours, opts))
 
+    @property
+    def uid(self) -> pulumi.Output[str]:
+        """Empty where the object is only rendered."""
+        return self.metadata.apply(lambda metadata: str(metadata.get("uid", "")))
+
 
 class Component(pulumi.ComponentResource):
     def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:

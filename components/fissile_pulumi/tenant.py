@@ -28,27 +28,35 @@ class Install:
 
 
 class ServedNamespace(Component):
-    """Lets the platform run functions in a namespace that exists."""
+    """Lets the platform run functions in a namespace that exists. It has the component's name unless it is given."""
 
     def __init__(
-        self,
-        name: str,
-        install: Install,
-        namespace: str | None = None,
-        *,
-        service_accounts: Collection[str] = (),
-        made: KubernetesObject | None = None,
-        opts: pulumi.ResourceOptions | None = None,
+        self, name: str, install: Install, namespace: str | None = None, *, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        """`made` is the Namespace, if it goes when this does."""
         namespace = namespace or name
         if namespace == install.namespace:
             raise SettingsError(f"{namespace} holds the master secret, and so cannot be served. Choose another.")
-        super().__init__("ServedNamespace", name, _after(install, opts))
-        witness = (f"/api/v1/namespaces/{namespace}", made.metadata["uid"]) if made else None
-        release = Release(
-            name, cluster_of(self), namespace=namespace, purge=made is not None, witness=witness, opts=self.child()
-        )
+        # One type for both classes: a served namespace that becomes a tenant then keeps its objects.
+        after = pulumi.ResourceOptions(depends_on=list(install.after))
+        super().__init__("Tenant", name, pulumi.ResourceOptions.merge(opts, after))
+        self._declare(install, namespace)
+        self.register_outputs({})
+
+    def _declare(self, install: Install, namespace: str) -> None:
+        self._serve(install, namespace)
+
+    def _serve(
+        self,
+        install: Install,
+        namespace: str,
+        service_accounts: Collection[str] = (),
+        made: KubernetesObject | None = None,
+        after: Sequence[pulumi.Resource] = (),
+    ) -> KubernetesObject:
+        """`made` is the Namespace, if it goes when this does."""
+        witness = (f"/api/v1/namespaces/{namespace}", made.uid) if made else None
+        cluster, options = cluster_of(self), self.child(after)
+        release = Release(self.name, cluster, namespace=namespace, purge=bool(made), witness=witness, opts=options)
         needs = [access.serving_binding(namespace, install.namespace, account) for account in install.accounts]
         if install.network_policies:
             needs.append(network.workers_policy(namespace, install.namespace))
@@ -57,11 +65,12 @@ class ServedNamespace(Component):
             needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
         # Last, as the services start to watch the namespace when they see it.
         entry = tenancy.served_entry(install.namespace, namespace, service_accounts)
-        self.add(entry, [release, *self.add_all(needs, [release])], label="served")
-        self.register_outputs({})
+        return self.add(entry, [release, *self.add_all(needs, [release])], label="served")
 
 
-class Tenant(Component):
+class Tenant(ServedNamespace):
+    """A served namespace, with roles and limits for the team that owns it."""
+
     namespace: Output[str]
     deployer_account: str = DEPLOYER_ACCOUNT  # `kubectl create token` for it is all that the team's CI needs
 
@@ -74,22 +83,15 @@ class Tenant(Component):
         namespace: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """The namespace has the component's name unless it is given."""
-        args, namespace = checked(args or TenantArgs()), namespace or name
-        super().__init__("Tenant", name, _after(install, opts))
-        made, protect = None, args.create_namespace and (install.protect if args.protect is None else args.protect)
+        self._args = checked(args or TenantArgs())
+        super().__init__(name, install, namespace, opts=opts)
+
+    def _declare(self, install: Install, namespace: str) -> None:
+        args, made = self._args, None
+        protect = args.create_namespace and (install.protect if args.protect is None else args.protect)
         if args.create_namespace:
             labels = {**args.labels, **({"istio-injection": "enabled"} if install.istio else {})}
-            manifest = tenancy.namespace(namespace, args.pod_security, labels)
-            made = self.add(manifest, label="namespace", protect=protect)
+            made = self.add(tenancy.namespace(namespace, args.pod_security, labels), label="namespace", protect=protect)
         team = self.add_all(tenancy.team(namespace, args, install.namespace), [made] if made else [])
-        served = ServedNamespace(
-            name, install, namespace, service_accounts=args.service_accounts, made=made, opts=self.child(team)
-        )
-        self.guard([served], protect=protect)
+        self.guard([self._serve(install, namespace, args.service_accounts, made, team)], protect=protect)
         self.namespace = made.metadata["name"] if made else Output.from_input(namespace)
-        self.register_outputs({"namespace": self.namespace})
-
-
-def _after(install: Install, opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
-    return pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=list(install.after)))

@@ -87,6 +87,16 @@ def test_a_tenant_gets_all_that_it_needs_and_restarts_nothing():
     assert after.entry("Release", "fissile-in-shop") in after.before(binding)
 
 
+def test_a_served_namespace_that_becomes_a_tenant_keeps_its_objects():
+    after = of_config(layout="split", tenants={"default": {"createNamespace": False}})
+    assert {entry.urn for entry in plain_split().declared} < {entry.urn for entry in after.declared}
+
+
+def test_a_bad_bucket_name_is_a_settings_error():
+    with pytest.raises(SettingsError, match=r"archives\.s3 is not valid: .*My_Bucket"):
+        of_config(archives={"s3": {"bucket": "My_Bucket"}})
+
+
 def test_only_a_namespace_that_we_made_loses_its_functions():
     declared = of_config(tenants={"made": {}, "found": {"createNamespace": False}})
     purged = {

@@ -1,9 +1,14 @@
 """The decisions of the checks. The cluster tests run them through the engine."""
 
+import json
+import socket
+import sys
+
 import pytest
 
 from fissile.model.errors import UserError
 from fissile.workers.pods import marks
+from fissile_pulumi.steps.cluster import connect
 from fissile_pulumi.steps.image_check import pulled
 from fissile_pulumi.steps.preflight import OWNER, owner_problem, version_problem
 from fissile_pulumi.steps.release import MADE_BY_EXECUTOR
@@ -57,3 +62,23 @@ def test_a_pod_with_no_node_is_waited_for_and_a_refused_one_is_not():
     assert not pulled(pod(phase="Pending"), "")
     with pytest.raises(UserError, match="no memory"):
         pulled(pod(phase="Failed", message="no memory"), "")
+
+
+@pytest.mark.parametrize(
+    ("context", "cause"), [("", "There is no kubeconfig"), ("b", "There is no kube context 'b'"), ("a", "Cannot reach")]
+)
+def test_a_missing_cluster_gets_advice_that_fits_pulumi(context, cause, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        clusters = [{"name": "a", "cluster": {"server": f"https://127.0.0.1:{closed.getsockname()[1]}"}}]
+        if context:
+            contexts = [{"name": "a", "context": {"cluster": "a"}}]
+            (tmp_path / "config").write_text(json.dumps({"clusters": clusters, "contexts": contexts}))
+        with pytest.raises(UserError) as raised, connect({"context": context}) as api:
+            api.request("GET", "/version")
+    assert str(raised.value).startswith(cause)
+    assert str(raised.value).endswith("kubernetes:context name it.")
+    assert "fissile start" not in str(raised.value)

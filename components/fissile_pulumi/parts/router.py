@@ -110,8 +110,12 @@ class Router(Part):
         args = checked(args or RouterArgs())
         super().__init__(name, foundation, opts)
         login = args.authentication.options if args.authentication.enabled else None
-        needs = [self._login_secret(args.authentication)] if login else []
-        variables, restart_on = [], {}
+        needs, variables, restart_on = [], [], {}
+        if login:
+            credentials = self._credentials(args.authentication)
+            needs.append(secrets.secret(self.namespace, LOGIN_SECRET, credentials))
+            # It would read new ones by itself, but `up` would end minutes before the old were refused.
+            restart_on["login"] = foundation.fingerprint(credentials)
         if args.tracing_headers is not None:
             headers = {"headers": args.tracing_headers}
             needs.append(secrets.secret(self.namespace, TRACING_SECRET, headers))
@@ -137,13 +141,13 @@ class Router(Part):
         self.serve(role, args, after=self.add_all(needs), guests=guests, on_every_node=args.on_every_node)
         self.url = self._url(args)
 
-    def _login_secret(self, auth: Authentication) -> Json:
+    def _credentials(self, auth: Authentication) -> dict[str, pulumi.Input[str]]:
         def given_or_made(given: pulumi.Input[str] | None, label: str) -> Output[str]:
             return generated.random_text(self, f"{label}-{auth.generation}") if given is None else Output.secret(given)
 
         self.password = given_or_made(auth.password, "password")
         values: list[pulumi.Input[str]] = [auth.username, self.password, given_or_made(auth.signing_key, "signing-key")]
-        return secrets.secret(self.namespace, LOGIN_SECRET, dict(zip(LOGIN_SECRET_KEYS, values, strict=True)))
+        return dict(zip(LOGIN_SECRET_KEYS, values, strict=True))
 
     def _url(self, args: RouterArgs) -> Output[str]:
         inside = f"http://{PUBLIC_SERVICE[0]}.{self.namespace}"

@@ -69,7 +69,8 @@ class NetworkPolicy(Section, frozen=True, kw_only=True):
 
 class FoundationArgs(Section, frozen=True, kw_only=True):
     namespace: Name = "fission"  # where the platform is installed
-    create_namespace: bool = True  # false for one that exists, which then outlives the install
+    # False for one that exists, which then outlives the install. Turning it off later deletes the one that was made.
+    create_namespace: bool = True
     pod_security: PodSecurity = "restricted"  # the level enforced in it, if it is created
     all_namespaces: bool = False  # serve every namespace, with rights in all of them
     # Refuse to destroy the stack, or to delete a CRD, the archives' volume or a tenant's namespace.

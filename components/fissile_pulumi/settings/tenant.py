@@ -23,7 +23,8 @@ class FunctionAccount(Section, frozen=True, kw_only=True):
 
 
 class TenantArgs(Section, frozen=True, kw_only=True):
-    create_namespace: bool = True  # false for one that exists, which then outlives the tenant
+    # False for one that exists, which then outlives the tenant. Turning it off later deletes the one that was made.
+    create_namespace: bool = True
     protect: bool | None = None  # refuse to delete a namespace that was created; unset, as the install's `protect`
     labels: dict[str, Text] = {}  # of a namespace that is created
     # The level enforced in a namespace that is created. Fission's stock images run as root, and need `baseline`.

@@ -1,5 +1,6 @@
 """How a step finds the cluster that its neighbours' Kubernetes provider uses."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from fissile.client.api import Api
 from fissile.model.errors import UserError
 
 Props = dict[str, Any]
+
+_WHICH_CLUSTER = "Check that the cluster is up, and that KUBECONFIG and the stack's kubernetes:context name it."
 
 
 def cluster_of(resource: pulumi.Resource) -> Props:
@@ -41,7 +44,13 @@ def connect(props: Props) -> Iterator[Api]:
             yield api
     except UserError as error:
         sys.tracebacklimit = 0
-        raise UserError(str(error)) from None
+        raise UserError(for_pulumi(str(error))) from None
+
+
+def for_pulumi(message: str) -> str:
+    """The client's advice on finding a cluster is for the CLI's users."""
+    cause, advice = re.subn(r"(?<=\. )[^.]*`fissile start`.*", _WHICH_CLUSTER, message, flags=re.DOTALL)
+    return cause.replace("No node is running and there", "There") if advice else message
 
 
 class Step(dynamic.ResourceProvider):
