@@ -261,6 +261,15 @@ def test_a_folder_takes_over_a_builtin_environment_and_leaves_it_to_those_who_us
     assert (space.names(ENVIRONMENT), space.names(FUNCTION)) == (["python"], ["earlier"])
 
 
+def test_a_file_that_an_export_left_empty_deletes_nothing(fissile, space, specs):
+    fissile("spec apply")
+    FILE.write_text("")
+    assert f"{FILE} is empty" in fissile("spec validate").err
+    assert "would delete all" in fissile.refuses("spec apply --delete")
+    fissile("spec destroy --force")
+    assert not versions(space)
+
+
 def test_a_namespace_in_a_file_wins_unless_forced(fissile, space, specs):
     edit("metadata:\n", "metadata:\n  namespace: written\n")
     assert "create Function written/hi" in fissile("spec apply --dry-run").out

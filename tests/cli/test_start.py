@@ -193,7 +193,7 @@ def test_make_start_in_a_fresh_clone(tmp_path):
         assert (
             subprocess.check_output(line, shell=True, text=True, env={"PATH": os.environ["PATH"]}) == "Hello, world!\n"
         )
-        (clone / "hi.py").write_text("def main():\n    return 'hi'\n")
-        create = ".venv/bin/fissile fn create --name hi --env python --code hi.py --url /hi"
-        subprocess.run(create.split(), cwd=clone, env=variables, check=True)
-        assert get(line.split()[1].replace("/hello", "/hi")).text == "hi"
+        blocks = re.findall(r"^```sh\n(.*?)^```", (clone / "README.md").read_text(), re.M | re.S)
+        script = next(block for block in blocks if "fissile fn create" in block)
+        script = script.replace("http://127.0.0.1:8888", line.split()[1].removesuffix("/hello"))
+        assert subprocess.check_output(["bash", "-ec", script], cwd=clone, env=variables | {"no_proxy": "*"}) == b"hi"

@@ -154,6 +154,10 @@ def list_(call: Invocation) -> None:
 def _apply(call: Invocation) -> None:
     api = call.api
     folder = _checked(call, call.namespace)
+    if call["delete"] and not folder.resources:
+        raise UserError(
+            f"{folder.path} has no resources, so --delete would delete all. Use `spec destroy --force` for that."
+        )
     if call["commitlabel"]:
         labels = {file: commit_label(file) for file in {document.file for document in folder.resources}}
         for document in folder.resources:

@@ -134,6 +134,8 @@ def read(path: Path, ignore_file: str | None = None) -> Folder:
     folder = Folder(path)
     for file in files_in(path, ignore_file):
         try:
+            if not file.stat().st_size:
+                folder.warnings.append(f"{file} is empty.")
             for document in documents_in(file):
                 _take(folder, document)
         except UserError as error:
