@@ -52,10 +52,11 @@ async def test_a_loop_that_fails_interrupts_its_block():
 
 async def test_a_block_that_fails_ends_its_loops_and_raises_its_own_error():
     ended = []
-    with pytest.raises(TimeoutError):
-        async with running({"loop": lasts(ended)}), asyncio.timeout(0.05):
-            await asyncio.sleep(0)
-            await forever()
+    job = lasts(ended)
+    with pytest.raises(ValueError, match="broken"):
+        async with running({"loop": job}):
+            await eventually(lambda: inspect.getcoroutinestate(job) == inspect.CORO_SUSPENDED)
+            await fails()
     assert ended
 
 
