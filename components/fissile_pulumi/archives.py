@@ -15,7 +15,7 @@ from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.parse import SettingsError, checked
-from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text
+from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, late
 
 CLAIM = "fission-storage-pvc"
 CREDENTIALS = "fissile-s3"
@@ -87,7 +87,7 @@ class Archives(Component):
         after = pulumi.ResourceOptions(depends_on=[foundation])
         super().__init__("Archives", name, pulumi.ResourceOptions.merge(opts, after))
         self.variables, self.restart_on = [], {}
-        self.place = ArchivePlace(bucket=args.s3.bucket if args.s3 else "")
+        self.place = ArchivePlace(bucket=late(args.s3.bucket) if args.s3 else "")
         if args.s3:
             try:
                 self.bucket = Bucket(name, _bucket(args.s3), self.child())

@@ -9,9 +9,11 @@ import pytest
 
 from fissile.model.crds import crds
 from fissile.model.settings.router import RouterSettings
+from fissile.model.settings.storage import ArchivePlace
 from fissile.model.settings.workers import WorkerSettings
 from fissile.wire.keys import Keyring
 from fissile_pulumi import Foundation, FoundationArgs, Platform, PlatformArgs, Tenant, foundation
+from fissile_pulumi.archives import S3, ArchivesArgs
 from fissile_pulumi.generated import fingerprint
 from fissile_pulumi.parts.router import Router, RouterArgs, load_balancer_url
 from fissile_pulumi.settings.parse import SettingsError
@@ -221,6 +223,15 @@ def test_a_part_and_a_tenant_work_alone_and_take_outputs():
     assert declared.names("Deployment") == ["router"]
     assert declared.one("ServiceAccount", "fission-router", "faas")["metadata"]["annotations"] == {"role": "arn"}
     assert declared.one("RoleBinding", "fission-router", "shop")["subjects"][0]["namespace"] == "faas"
+
+
+def test_the_bucket_may_be_named_by_another_resource(monkeypatch):
+    def program():
+        s3 = S3(bucket=pulumi.Output.from_input("theirs"), region=pulumi.Output.from_input("eu-west-1"), adopt=True)
+        Platform("fissile", PlatformArgs(archives=ArchivesArgs(s3=s3)))
+
+    place = settings_of(of_program(program).pod("storagesvc"), ArchivePlace, monkeypatch)
+    assert (place.bucket, place.prefix, place.region, place.endpoint) == ("theirs", "archives", "eu-west-1", None)
 
 
 def test_an_output_is_refused_where_the_value_decides_what_is_made():

@@ -15,7 +15,8 @@ from fissile_pulumi.manifests.meta import manifest
 
 def secret(namespace: str, name: str, values: Mapping[str, Input[Any]], type_: str = "Opaque") -> Json:
     """As `data`: server-side apply cannot remove a key that it wrote as `stringData`."""
-    data = {key: Output.from_input(value).apply(encoded) for key, value in values.items()}
+    late: dict[str, Output[Any]] = {key: Output.from_input(value) for key, value in values.items()}
+    data = {key: value.apply(encoded) for key, value in late.items()}
     return manifest("v1", "Secret", namespace, name, type=type_, data=data)
 
 

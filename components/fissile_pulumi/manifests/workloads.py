@@ -1,8 +1,13 @@
 """The pods that run one or more roles, and what keeps enough of them running."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from pulumi import Input, Output
 
 from fissile.model.resources.fields import Json
+from fissile.model.settings import Settings
 from fissile_pulumi.manifests.access import account_name
 from fissile_pulumi.manifests.meta import PART_OF, manifest, present
 from fissile_pulumi.manifests.role import Mount, Role
@@ -128,12 +133,11 @@ def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]
 
 
 def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role], mounts: Sequence[Mount]) -> Json:
-    settings = dict(entry.as_variable() for role in roles for entry in role.settings)
+    settings = {entry.variable: entry for role in roles for entry in role.settings}
     variables: list[Json] = [
         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-        # Kubernetes expands `$(NAME)` in a value, and reads `$$` as `$`.
-        *({"name": name, "value": value.replace("$", "$$")} for name, value in settings.items()),
+        *({"name": name, "value": _as_value(entry)} for name, entry in settings.items()),
         *(variable for role in roles for variable in role.variables),
     ]
     ports = {service.target for role in roles for service in role.services}
@@ -159,6 +163,20 @@ def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role
         "terminationMessagePath": install.pods.termination_message_path,
         "terminationMessagePolicy": install.pods.termination_message_policy,
     }
+
+
+def _as_value(settings: Settings) -> Input[str]:
+    """It is an output if a field is one, as a bucket's name may be."""
+    late: list[Output[Any]] = []
+    msgspec.json.encode(settings, enc_hook=late.append)
+
+    def encoded(values: Sequence[Any]) -> str:
+        known = dict(zip(map(id, late), values, strict=True))
+        text = msgspec.json.encode(settings, order="sorted", enc_hook=lambda output: known[id(output)]).decode()
+        # Kubernetes expands `$(NAME)` in a value, and reads `$$` as `$`.
+        return text.replace("$", "$$")
+
+    return Output.all(*late).apply(encoded) if late else encoded([])
 
 
 def _probe(path: str, every: int, failures: int) -> Json:

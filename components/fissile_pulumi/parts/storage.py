@@ -15,7 +15,7 @@ from fissile_pulumi.manifests.meta import manifest
 from fissile_pulumi.manifests.role import Mount, Role, Service
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import SettingsError, checked
-from fissile_pulumi.settings.values import Conflicts, derived
+from fissile_pulumi.settings.values import Conflicts, derived, late
 from fissile_pulumi.settings.workload import WorkloadArgs
 
 FOLDER = "/var/lib/fissile/archives"
@@ -50,7 +50,8 @@ class Storage(Part):
         super().__init__(name, foundation, opts)
         mounts, variables = [], list(archives.variables)
         if s3 := archives.args.s3:
-            place = ArchivePlace(bucket=s3.bucket, prefix=s3.prefix, region=s3.region, endpoint=s3.endpoint)
+            region, endpoint = (None if given is None else late(given) for given in (s3.region, s3.endpoint))
+            place = ArchivePlace(bucket=late(s3.bucket), prefix=late(s3.prefix), region=region, endpoint=endpoint)
             if archives.bucket and s3.region is None:
                 variables.append({"name": "AWS_DEFAULT_REGION", "value": archives.bucket.region})
         else:

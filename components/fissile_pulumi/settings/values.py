@@ -1,7 +1,7 @@
 """The base of every group of settings, and the kinds of value that several of them use."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import pulumi
 from msgspec import Meta, Struct
@@ -20,6 +20,11 @@ class Section(Struct, frozen=True, kw_only=True, rename="camel"):
 def derived(*fields: str) -> Meta:
     """Marks the fields of a service's own settings that the install works out, and that users cannot set."""
     return Meta(extra={"derived": fields})
+
+
+def late(value: "pulumi.Input[str]") -> str:
+    """For a field of a service's own settings. If it is an output, the pod's variable waits for it."""
+    return cast(str, value)
 
 
 if TYPE_CHECKING:
