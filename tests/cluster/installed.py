@@ -18,6 +18,7 @@ from tests.support.waiting import wait_for
 
 NAMESPACE = "fission"
 TENANT = "team"
+OTHER_TENANT = "other-team"  # in `dev` alone
 NODE_PORT = 31314
 
 
@@ -120,8 +121,9 @@ class Installed:
             self.scale(deployment, before)
 
     def clear(self):
-        """Deletes every function, environment and trigger in the two served namespaces."""
-        paths = [kind.path(namespace) for kind in reversed(kinds.FISSION_KINDS) for namespace in ("default", TENANT)]
+        """Deletes every function, environment and trigger in the served namespaces."""
+        served = "default", TENANT, OTHER_TENANT
+        paths = [kind.path(namespace) for kind in reversed(kinds.FISSION_KINDS) for namespace in served]
         for path in paths:
             self.api.delete(path)
         wait_for(lambda: not any(self.api.items(path) for path in paths), "the functions to go", timeout=120)

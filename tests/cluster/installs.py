@@ -80,7 +80,7 @@ class Installs:
         self._current.close()
 
     def _install(self, name):
-        from tests.cluster.installed import NODE_PORT, TENANT, Installed
+        from tests.cluster.installed import NODE_PORT, OTHER_TENANT, TENANT, Installed
         from tests.harness import engine
         from tests.support.aws import moto_server
 
@@ -94,7 +94,9 @@ class Installs:
             "tenants": {TENANT: {"podSecurity": "restricted", "quota": {"pods": 30}, "serviceAccounts": {"app": {}}}},
         }
         changes = _for_staging(cluster.images) if name == "staging" else _SCALED_DOWN if name == "prod" else {}
-        if name != "dev":
+        if name == "dev":
+            config["tenants"][OTHER_TENANT] = {"podSecurity": "restricted"}
+        else:
             aws = enter(moto_server(cluster.host_address))
             variables |= aws.variables
 

@@ -48,7 +48,8 @@ def test_a_second_preview_shows_nothing(dev):
 def test_the_outputs_report_the_install(dev):
     outputs = engine.outputs(dev.stack)
     assert (outputs["namespace"], outputs["routerUrl"]) == ("fission", dev.url)
-    assert (outputs["report"]["runsIn"]["executor"], outputs["report"]["serves"]) == ("router", "default, team")
+    assert outputs["report"]["runsIn"]["executor"] == "router"
+    assert outputs["report"]["serves"] == "default, other-team, team"
     assert dev.api.get(kinds.CONFIG_MAP.path(*names.INSTALL_CONFIG_MAP))["data"]["routerUrl"] == dev.url
 
 

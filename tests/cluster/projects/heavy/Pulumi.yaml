@@ -1,0 +1,2 @@
+name: heavy
+runtime: python
