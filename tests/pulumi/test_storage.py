@@ -51,3 +51,9 @@ def test_large_code_is_declared_by_its_checksum_with_no_cluster(declared, tmp_pa
     heavy_project(folder := tmp_path / "heavy", 1)
     (package,) = declared(lambda: Function("heavy", code=folder))["Package"].values()
     assert package["spec"]["deployment"] == ArchiveId("team", pack_project(folder).sha256).archive
+
+
+def test_the_pruner_may_list_what_refers_to_archives_and_no_more(stacks):
+    rules = stacks["dev"].one("ClusterRole", "fission-storagesvc")["rules"]
+    assert [(*rule["resources"], *rule["verbs"]) for rule in rules] == [("packages", "list"), ("revisions", "list")]
+    assert stacks["dev"].one("RoleBinding", "fission-storagesvc", "default")["roleRef"]["kind"] == "ClusterRole"
