@@ -1,14 +1,16 @@
 """The executor on the `prod` shape: two routers and two executors, in pods, under their own accounts."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from fissile.client import kubeconfig
 from fissile.client.api import Api
 from fissile.model import names
-from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, ENVIRONMENT, FUNCTION, LEASE, POD, SECRET, SERVICE
+from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, LEASE, POD, SECRET, SERVICE
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from tests.harness.shell import run
 from tests.serving.scenarios import BROKEN, Scenarios, go_cold, zipped
 from tests.support.site import Site, encoded, probe
 
@@ -51,8 +53,8 @@ def site(prod):
 
 
 @pytest.fixture
-def open_namespace(prod):
-    """Not at the `restricted` level, so it runs images as root."""
+def neighbour(prod):
+    """Another namespace, which is not at the `restricted` level and so runs any image."""
     with open_site(prod, "default") as site:
         yield site
 
@@ -76,6 +78,18 @@ def kill(prod, pod):
     """As a crash would, with no chance to drain or to give up a lease."""
     (status,) = pod["status"]["containerStatuses"]
     prod.cluster.kill_container(status["containerID"])
+
+
+@contextmanager
+def cut_off_from_the_api_server(pods):
+    """The tests run in the network namespace of the cluster's node, so these rules touch nothing else."""
+    addresses = ",".join(pod["status"]["podIP"] for pod in pods)
+    rule = ["OUTPUT", "--protocol=tcp", "--source-port=6443", f"--destination={addresses}", "--jump=DROP"]
+    run("iptables", "--wait", "--insert", *rule)
+    try:
+        yield
+    finally:
+        run("iptables", "--wait", "--delete", *rule)
 
 
 def is_back(prod, role, killed):
@@ -103,6 +117,19 @@ def test_two_routers_share_one_slot_also_with_no_executor(prod, site, env):
     assert (site.call(name)["worker"], site.workers(name)) == (worker, {pod})
     site.api.delete(FUNCTION, site.namespace, name)
     go_cold(site, name)
+
+
+def test_warm_calls_go_on_with_no_executor_and_no_api_server(prod, site, env):
+    if not prod.cluster.is_local:
+        pytest.skip("it changes the firewall of the cluster's node")
+    name = site.deploy(env)
+    worker = site.call(name, 0)["worker"]
+    assert site.call(name, 1)["worker"] == worker
+    with prod.stopped("executor"), cut_off_from_the_api_server(prod.pods("router")):
+        site.patch(HTTP_TRIGGER, name, spec={"relativeurl": f"/{name}-moved"})
+        # The routers cannot have heard of that, so this also shows that they are cut off.
+        assert {site.call(name, router)["worker"] for router in range(100)} == {worker}
+    site.until(lambda: {site.call(f"{name}-moved", router)["worker"] for router in range(2)} == {worker})
 
 
 def test_the_last_good_revision_cold_starts_once_every_worker_and_the_leader_are_killed(prod, site, env):
@@ -134,8 +161,8 @@ def test_limits_hold_after_a_router_is_killed_with_calls_open(prod, site, env):
     site.until(lambda: is_back(prod, "router", doomed))
 
 
-def test_a_container_function_goes_to_zero_and_back_and_follows_its_secret(open_namespace, foreign_image):
-    site = open_namespace
+def test_a_container_function_goes_to_zero_and_back_and_follows_its_secret(neighbour, foreign_image):
+    site = neighbour
     # Its port is the agent's usual one.
     container = {"name": "web", "image": foreign_image, "ports": [{"containerPort": 8000}]}
     name = site.deploy(
@@ -179,8 +206,8 @@ def test_cpu_load_adds_a_worker_that_takes_calls(metrics_server, site, env):
     assert site.read(AUTOSCALER, own_objects(site, name)).status["desiredReplicas"] == 2
 
 
-def test_an_image_made_for_fission_gets_its_archive_and_pods_of_its_own_for_variables(open_namespace, foreign_image):
-    site = open_namespace
+def test_an_image_made_for_fission_gets_its_archive_and_pods_of_its_own_for_variables(neighbour, foreign_image):
+    site = neighbour
     env = site.environment(runtime={"image": foreign_image}, keeparchive=True)
     plain = site.deploy(env, zipped(app="x"))
     answer = site.call(plain)
@@ -195,8 +222,8 @@ def test_an_image_made_for_fission_gets_its_archive_and_pods_of_its_own_for_vari
     assert "TOKEN" not in site.call(site.deploy(env))["variables"]
 
 
-def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(prod, open_namespace):
-    site = open_namespace
+def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(prod, neighbour):
+    site = neighbour
     env = site.environment()
     name = site.deploy(env)
     missing = f"{prod.cluster.images.repository}:never-pushed"
@@ -210,8 +237,8 @@ def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(pro
     assert site.call(name)["version"] == "one"
 
 
-def test_an_unsafe_environment_is_accepted_with_the_webhook_down_and_never_runs(prod, open_namespace):
-    site = open_namespace
+def test_an_unsafe_environment_is_accepted_with_the_webhook_down_and_never_runs(prod, neighbour):
+    site = neighbour
     podspec = {"containers": [], "volumes": [{"name": "root", "hostPath": {"path": "/"}}]}
     with prod.stopped("webhook"):
         env = site.environment(runtime={"image": "builtin:python", "podspec": podspec})

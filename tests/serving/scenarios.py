@@ -1,4 +1,4 @@
-"""What the executor promises on both targets. A subclass supplies the fixtures `site` and `env`."""
+"""What the executor promises on both targets. A subclass supplies the fixtures `site`, `neighbour` and `env`."""
 
 import io
 import zipfile
@@ -220,6 +220,18 @@ class Inputs:
             site.secret(secret["name"], url="third")
             sees("third", "blue")
         site.reports(name, "Loaded", "True")
+
+    def test_namesakes_in_two_namespaces_share_nothing(self, site, neighbour, env):
+        for each, pool in ((site, env), (neighbour, neighbour.environment())):
+            secret = each.secret("namesake", owner=each.namespace)
+            each.deploy(pool, name="namesake", path=f"in-{each.namespace}", secrets=[secret], concurrency=1)
+        with site.gate() as gate:
+            (held,) = gate.send(f"in-{site.namespace}")
+            gate.wait_for(1)
+            theirs = neighbour.call(f"in-{neighbour.namespace}")
+            gate.release()
+        assert theirs["files"] == {f"{neighbour.namespace}/namesake/owner": neighbour.namespace}
+        assert held.result().json()["files"] == {f"{site.namespace}/namesake/owner": site.namespace}
 
     def test_a_function_waits_for_its_secret_and_a_correction_revives_it(self, site, env):
         code = "import os\nPORT = int(os.environ['LISTEN'])\ndef main(): return {'port': PORT}"

@@ -15,6 +15,12 @@ def site(node):
 
 
 @pytest.fixture
+def neighbour(node):
+    with Site(node.api, [node.url], namespace="other") as site:
+        yield site
+
+
+@pytest.fixture
 def env(site):
     return site.environment(poolsize=2)
 

@@ -91,7 +91,7 @@ class Site:
         self.create(SECRET, name, data={key: encoded(value) for key, value in values.items()})
         return {"namespace": self.namespace, "name": name}
 
-    def deploy(self, environment, code=None, *, strategy=None, wait=True, name=None, **spec):
+    def deploy(self, environment, code=None, *, strategy=None, wait=True, name=None, path=None, **spec):
         """A Package, a Function and the route `/<name>`. A container function has no `environment`."""
         name = name or f"fn-{secrets.token_hex(3)}"
         reference = {"namespace": "", "name": environment or ""}
@@ -104,7 +104,7 @@ class Site:
             "InvokeStrategy": {"ExecutionStrategy": strategy or {}},
         }
         self.create(FUNCTION, name, spec=defaults | spec)
-        route = {"relativeurl": f"/{name}", "methods": ["GET"], "functionref": {"type": "name", "name": name}}
+        route = {"relativeurl": f"/{path or name}", "methods": ["GET"], "functionref": {"type": "name", "name": name}}
         self.create(HTTP_TRIGGER, name, spec=route)
         self.until(lambda: self.holds(name, "Ready", kind=HTTP_TRIGGER), f"the route of {name}")
         if wait:
