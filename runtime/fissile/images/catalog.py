@@ -16,7 +16,7 @@ BUILDER_RECIPE = "Containerfile.builder"
 BUILDER_SUFFIX = "-builder"
 
 PACKAGE = Path(__file__).resolve().parent.parent
-PLATFORM_EXTRAS = ("s3", "tracing")
+PLATFORM_EXTRAS = ("queues", "s3", "tracing")
 # Large packages that only a workstation (kubeconfigs, builds) or the Python environment uses.
 NOT_IN_PLATFORM = frozenset({"kubernetes", "uv", "fastapi", "flask", "httplib2", "websockets"})
 

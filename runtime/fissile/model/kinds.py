@@ -83,6 +83,8 @@ SERVICE = Kind("v1", "Service", "services", core.Generic)
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", core.Generic)
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", core.Generic)
 INGRESS = Kind("networking.k8s.io/v1", "Ingress", "ingresses", core.Generic)
+SCALED_OBJECT = Kind("keda.sh/v1alpha1", "ScaledObject", "scaledobjects", core.Generic)
+TRIGGER_AUTHENTICATION = Kind("keda.sh/v1alpha1", "TriggerAuthentication", "triggerauthentications", core.Generic)
 
 FISSION_KINDS: tuple[Kind[Any], ...] = (
     ENVIRONMENT,

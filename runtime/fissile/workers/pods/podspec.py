@@ -24,7 +24,7 @@ _SHARED = {"userfunc": "/userfunc", "secrets": "/secrets", "configmaps": "/confi
 _SHARED_WITH_BUILDER = {"packages": shell.PACKAGES}
 _AGENT_REQUESTS = {"cpu": "10m", "memory": "24Mi"}
 _BUILTIN_REQUESTS = {"cpu": "25m", "memory": "48Mi"}
-_RESTRICTED: Json = {
+RESTRICTED: Json = {
     "runAsNonRoot": True,
     "runAsUser": USER,
     "runAsGroup": USER,
@@ -151,7 +151,7 @@ def _resolved(image: str, settings: WorkerSettings) -> str:
 
 def _hardened(own: Json, pod_level: Json) -> Json:
     """A container's setting would hide the pod's, so none is added where the pod has one."""
-    defaults = {field: value for field, value in copy.deepcopy(_RESTRICTED).items() if field not in pod_level}
+    defaults = {field: value for field, value in copy.deepcopy(RESTRICTED).items() if field not in pod_level}
     if own.get("runAsUser", pod_level.get("runAsUser")) == 0:
         defaults.pop("runAsNonRoot", None)
     return defaults | own | {"capabilities": defaults["capabilities"] | (own.get("capabilities") or {})}
@@ -185,7 +185,7 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
         "env": [own_name, *_variables(variables)],
         "ports": [{"name": AGENT_PORT_NAME, "containerPort": port}],
         "resources": _with_defaults(settings.agent_resources, {"requests": _AGENT_REQUESTS}),
-        "securityContext": copy.deepcopy(_RESTRICTED),
+        "securityContext": copy.deepcopy(RESTRICTED),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": _mounts(_shared(group) | {podsafety.STATE_VOLUME: _STATE_DIR, podsafety.KEY_VOLUME: _KEY_DIR}),
         # Turning unready is how an agent calls the executor, so that is noticed quickly.
