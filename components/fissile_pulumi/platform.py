@@ -14,6 +14,7 @@ from fissile_pulumi.keda import Keda, KedaArgs
 from fissile_pulumi.manifests import monitoring, tenancy
 from fissile_pulumi.manifests.monitoring import Monitoring
 from fissile_pulumi.objects import Component
+from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router import Router, RouterArgs
@@ -35,6 +36,7 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     tenants: dict[Name, TenantArgs] = {}  # by namespace
     router: RouterArgs = RouterArgs()
     executor: ExecutorArgs = ExecutorArgs()
+    buildermgr: BuilderManagerArgs = BuilderManagerArgs()
     webhook: WebhookArgs = WebhookArgs()
     storagesvc: StorageArgs = StorageArgs()
     archives: ArchivesArgs = ArchivesArgs()
@@ -79,6 +81,14 @@ class Platform(Component):
         parts: list[Part] = [
             Executor(
                 f"{name}-executor", foundation, args.executor, place=archives.place, hosted=hosted, opts=self.child()
+            ),
+            BuilderManager(
+                f"{name}-buildermgr",
+                foundation,
+                args.buildermgr,
+                place=archives.place,
+                hosted=hosted,
+                opts=self.child(),
             ),
             Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),

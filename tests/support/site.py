@@ -196,6 +196,7 @@ class Gate:
     def __init__(self, site, listener, threads):
         self._site, self._listener, self._threads = site, listener, threads
         self._held = []
+        self.address = listener.getsockname()
         listener.setblocking(False)
 
     def send(self, name, count=1, router=None):

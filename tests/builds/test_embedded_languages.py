@@ -1,0 +1,54 @@
+import functools
+
+import pytest
+
+from fissile.images.engines import Build, Buildah
+from fissile.model.builds import DEFAULT_SECRET
+from fissile.model.builtins import LANGUAGES
+from tests.builds import index
+from tests.builds.languages import FISSION_BUILDER, Languages
+from tests.builds.yard import Yard
+from tests.harness import images, install, network
+from tests.harness.shell import run
+from tests.support.environments import server_command
+from tests.support.node import Node
+from tests.support.site import Site
+from tests.workers.test_containers import CONFIGURATION
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    for language in LANGUAGES:
+        server_command(language)
+    (configuration := tmp_path_factory.mktemp("podman") / "containers.conf").write_text(CONFIGURATION)
+    node = Node(tmp_path_factory.mktemp("home"), {"CONTAINERS_CONF": str(configuration)})
+    with network.outside(), node as running:  # it installs Express at its first use
+        yield running
+    print(running.output())
+
+
+@pytest.fixture
+def yard(node):
+    with Site(node.api, [node.url]) as site:
+        yield Yard(site, functools.partial(node.cli, timeout=800))
+
+
+@pytest.fixture
+def packages(yard):
+    with index.serving(index.real_packages(), yard.site.host) as server:
+        yard.site.secret(DEFAULT_SECRET, **index.variables_for(server.url))
+        yield server
+
+
+@pytest.fixture
+def fission_builder():
+    install.require("podman", "buildah")
+    name = "localhost/fissile-tests-fission-builder"
+    run("buildah", "tag", *Buildah("buildah", insecure=False).build(Build(FISSION_BUILDER, base=images.base())), name)
+    return name
+
+
+class TestEmbedded(Languages):
+    pass

@@ -1,0 +1,59 @@
+"""Packing a build's result and sending it."""
+
+import http.server
+import os
+import threading
+
+import pytest
+
+from fissile.agent.archive import unpack
+from fissile.agent.builds import transfer
+from fissile.agent.builds.failure import BuildFailed
+from fissile.agent.builds.packing import pack
+from tests.support.environments import write
+
+
+def packed(result, target, **credentials):
+    barred = {text: name for name, text in credentials.items()}
+    return pack(result, target, barred, threading.Event(), zip_lone_file=False)
+
+
+def test_links_run_bits_and_empty_folders_survive_and_times_do_not_count(tmp_path):
+    result = write(tmp_path / "result", {"lib": {"tool": "data", "é.txt": "text"}, "bin": {}, "empty": {}})
+    (result / "lib" / "tool").chmod(0o700)
+    (result / "bin" / "tool").symlink_to("../lib/tool")
+    os.mkfifo(result / "pipe")
+    first = packed(result, tmp_path / "one.zip")
+    os.utime(result / "lib" / "tool", (1, 1))
+    assert packed(result, tmp_path / "two.zip") == first
+    unpack(tmp_path / "one.zip", out := tmp_path / "out")
+    assert sorted(path.name for path in out.iterdir()) == ["bin", "empty", "lib"]
+    assert (out / "bin" / "tool").is_symlink() and os.access(out / "bin" / "tool", os.X_OK)
+    assert (out / "lib" / "é.txt").read_text() == "text"
+
+
+def test_a_credential_is_found_across_two_reads(tmp_path):
+    result = write(tmp_path / "result", bytes(1024 * 1024 - 4) + b"long-token")
+    with pytest.raises(BuildFailed, match="credential in NPM_TOKEN"):
+        packed(result, tmp_path / "out", NPM_TOKEN="long-token")
+
+
+def test_an_upload_outlasts_an_outage_and_tells_of_a_full_disk(tmp_path, monkeypatch):
+    answers, bodies = [(503, "starting"), (200, "OK"), (507, "The disk is full")], []
+
+    class Storage(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response_only(*answers.pop(0))
+            self.end_headers()
+
+    monkeypatch.setattr(transfer, "UPLOAD_PAUSES", (0, 0))
+    archive = write(tmp_path / "archive", b"bytes")
+    with http.server.HTTPServer(("127.0.0.1", 0), Storage) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/v1/archive?grant=private"
+        transfer.upload(archive, url, threading.Event())
+        with pytest.raises(BuildFailed, match=r"could not store the result: The disk is full$"):
+            transfer.upload(archive, url, threading.Event())
+        server.shutdown()
+    assert bodies == [b"bytes"] * 3

@@ -1,0 +1,67 @@
+"""The rules for builder pods, on local builders."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import pytest
+
+from fissile.builder import seats as module
+from fissile.builder.plan import Install, plan_for
+from fissile.builder.seats import Seats
+from fissile.control.tasks import running
+from fissile.model.settings.builder import BuilderSettings
+from fissile.model.settings.workers import WorkerSettings
+from fissile.store.sqlite import SqliteStore
+from fissile.workers.local.builders import LocalBuilders
+from tests.builds.test_decisions import environment, package
+from tests.support.waiting import eventually
+
+
+def group_of(**builder):
+    return plan_for(package(), environment(**builder), Install(BuilderSettings(), None)).group
+
+
+def nobody(_key):
+    return False
+
+
+@asynccontextmanager
+async def seated(home, **settings):
+    async with SqliteStore(home / "database") as store:
+        builders = LocalBuilders(home, store, sandbox=False)
+        seats = Seats(builders, Install(BuilderSettings(**settings), WorkerSettings()))
+        async with running({"builders": builders.run(), "sweeper": seats.sweeper.run()}):
+            yield seats
+
+
+async def use(seats, group):
+    async with seats.take(group, "", nobody) as taken:
+        return await seats.worker(taken, pytest.fail)
+
+
+async def test_a_builder_is_used_again_until_its_environment_changes(tmp_path):
+    async with seated(tmp_path) as seats:
+        first = await use(seats, group_of())
+        assert await use(seats, group_of()) == first
+        other = await use(seats, group_of(container={"env": [{"name": "A", "value": "b"}]}))
+        await eventually(lambda: list(seats.builders.all()) == [other], "the outdated builder to go")
+
+
+async def test_an_unused_builder_goes(tmp_path):
+    async with seated(tmp_path, idle_seconds=0) as seats:
+        await use(seats, group_of())
+        await eventually(lambda: not seats.builders.all() and not seats.builders.groups(), "the builder to go")
+
+
+async def test_builds_wait_at_the_limit_and_leave_a_builder_to_the_build_that_had_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "FIRST_BUILDER_SECONDS", 0)
+    group = group_of()
+    async with seated(tmp_path, builds_per_namespace=2) as seats, AsyncExitStack() as held:
+        newcomer = await held.enter_async_context(seats.take(group, "", lambda key: key[1].endswith("-0")))
+        adopted = await held.enter_async_context(seats.take(group, f"{group.name}-0", nobody))
+        assert (newcomer.name[-1], adopted.name[-1]) == ("1", "0")
+        third = asyncio.create_task(use(seats, group_of(container={"workingDir": "/"})))
+        await asyncio.wait([third], timeout=0.3)
+        assert not third.done() and not seats.builders.groups()
+        await held.aclose()
+        assert (await third).ready
