@@ -22,7 +22,7 @@ test: .venv/with-test ## Run the tests that need only Python
 
 test-cluster: .venv/with-test ## Run the rest: root on Debian, or FISSILE_TEST_KUBECONFIG
 	$(BIN)/python -m tests.harness install
-	$(BIN)/python -m pytest -m full --durations=15 $(ARGS)
+	$(BIN)/python -m tests.harness test $(ARGS)
 
 lint: .venv/with-test .venv/with-lint ## Check style, types and layers
 	$(BIN)/ruff check

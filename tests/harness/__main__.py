@@ -5,18 +5,33 @@ up                    start the cluster and keep it, so that test runs need not
 down                  stop it and delete its state
 reset                 empty it
 images [NAME...]      build the project's images and push them to its registry
+test [ARGUMENT...]    run the `full` tests; arguments go to pytest
 exec COMMAND...       run a command on its network, with KUBECONFIG set
 """
 
 import os
 import subprocess
 import sys
+import tempfile
 
 from fissile.images import catalog
 from fissile.model.errors import UserError
 from tests.harness import gobuild, images, install, local
 from tests.harness.cluster import connect
 from tests.harness.shell import HarnessError
+
+PYTEST = (sys.executable, "-m", "pytest", "-m", "full", "--durations=15")
+
+
+def run_side_by_side():
+    """The cluster's tests mostly wait, so the others run meanwhile. Their output comes afterwards."""
+    with tempfile.TemporaryFile("w+") as output:
+        command = [*PYTEST, "--ignore=tests/cluster", "-p", "no:cacheprovider"]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT) as others:
+            on_cluster = subprocess.run([*PYTEST, "tests/cluster"])
+        output.seek(0)
+        print(output.read(), end="")
+    return on_cluster.returncode or others.returncode
 
 
 def main(command=None, *arguments):
@@ -38,6 +53,10 @@ def main(command=None, *arguments):
             with connect() as cluster:
                 for name in arguments or catalog.names():
                     print(cluster.images.reference(name))
+        case "test" if arguments:
+            return subprocess.run([*PYTEST, *arguments]).returncode
+        case "test":
+            return run_side_by_side()
         case "exec" if arguments:
             with connect():
                 return subprocess.run(arguments).returncode
