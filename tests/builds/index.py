@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.harness import install, network
@@ -35,6 +35,10 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return io.BytesIO(body)
+
+    def copyfile(self, source, target):
+        with suppress(ConnectionError):  # uv hangs up once it has a wheel's metadata
+            super().copyfile(source, target)
 
     def log_message(self, *_):
         pass

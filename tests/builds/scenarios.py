@@ -132,7 +132,11 @@ class Scenarios:
             name = yard.package(env, literal_of(zipped(source)))
             assert "Secret 'index', which the Environment names" in yard.failure(name)
             site.secret(
-                "index", PIP_INDEX_URL=f"{url}\n", HTTP_PROXY="http://proxy.invalid:3128", **{"ca.crt": authority}
+                "index",
+                PIP_INDEX_URL=f"{url}\n",
+                HTTP_PROXY="http://proxy.invalid:3128",
+                NO_PROXY=site.host,
+                **{"ca.crt": authority},
             )
             packages.request_build(site.api, site.namespace, name)
             log, files = yard.ended(name).build_log, yard.result(name)

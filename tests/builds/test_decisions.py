@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from fissile.agent.builds.failure import BuildFailed
-from fissile.builder.access import access_in, machine_variables
+from fissile.builder.access import access_in, with_machine_variables
 from fissile.builder.plan import Install, plan_for
 from fissile.client.archives import literal_of
 from fissile.model import builds
@@ -161,4 +161,6 @@ def test_a_secret_that_will_not_do(secret, told):
 
 def test_of_the_nodes_variables_a_build_gets_those_about_indexes():
     wanted = {"https_proxy": "a", "PIP_INDEX_URL": "b", "SSL_CERT_FILE": "c"}
-    assert machine_variables(wanted | {"AWS_SECRET_ACCESS_KEY": "d", "FISSILE_TOKEN": "e"}) == wanted
+    machine = wanted | {"AWS_SECRET_ACCESS_KEY": "d", "FISSILE_TOKEN": "e"}
+    assert with_machine_variables({}, machine) == wanted
+    assert with_machine_variables({"HTTPS_PROXY": "own"}, machine) == {"HTTPS_PROXY": "own", "SSL_CERT_FILE": "c"}

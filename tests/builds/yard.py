@@ -15,9 +15,9 @@ COPY = 'cp -r "$SRC_PKG" "$DEPLOY_PKG"\n'
 
 def zipped(files):
     """`files` maps names or ZipInfos to contents. It keeps no modes, as a zip from Windows keeps none."""
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for name, text in files.items():
-            archive.writestr(zipfile.ZipInfo(name) if isinstance(name, str) else name, text)
+            archive.writestr(zipfile.ZipInfo(name) if isinstance(name, str) else name, text, zipfile.ZIP_DEFLATED)
     return content.getvalue()
 
 

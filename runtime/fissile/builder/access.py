@@ -20,11 +20,12 @@ MAX_VALUE_BYTES = 64 * 1024
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RESERVED = ("SRC_PKG", "DEPLOY_PKG", "FISSILE_BUILD_CACHE")
 # What tells this machine's own tools how to reach their indexes.
-_OF_THE_MACHINE = re.compile(
-    r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|(CURL|REQUESTS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NPM_CONFIG_REGISTRY"
-    r"|(PIP|UV)_((EXTRA_)?INDEX_URL|FIND_LINKS)|PIP_(CERT|NO_INDEX|TRUSTED_HOST)|UV_(DEFAULT_)?INDEX"
-    r"|GO(PROXY|PRIVATE|SUMDB|NOSUMDB)",
-    re.IGNORECASE,
+_NETWORK = re.compile(
+    r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|(CURL|REQUESTS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT"
+)
+_INDEXES = re.compile(
+    r"(PIP|UV)_((EXTRA_)?INDEX_URL|FIND_LINKS)|PIP_(NO_INDEX|TRUSTED_HOST)|UV_(DEFAULT_)?INDEX|NPM_CONFIG_REGISTRY"
+    r"|GO(PROXY|PRIVATE|SUMDB|NOSUMDB)"
 )
 
 
@@ -64,8 +65,14 @@ def access_in(secret: Secret) -> Access:
     return Access(values, authority)
 
 
-def machine_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if _OF_THE_MACHINE.fullmatch(name) and value.isprintable()}
+def with_machine_variables(own: Mapping[str, str], machine: Mapping[str, str]) -> dict[str, str]:
+    """Tools have several names for one setting, so the machine's indexes are left out where a Secret is used."""
+    wanted, given = [_NETWORK] if own else [_NETWORK, _INDEXES], {name.upper() for name in own}
+    return {
+        name: value
+        for name, value in machine.items()
+        if name.upper() not in given and value.isprintable() and any(one.fullmatch(name.upper()) for one in wanted)
+    } | dict(own)
 
 
 def _text(name: str, key: str, value: bytes) -> str:

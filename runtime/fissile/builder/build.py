@@ -18,7 +18,7 @@ from msgspec import structs
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import MAX_CHARACTERS
-from fissile.builder.access import Access, machine_variables, read_access
+from fissile.builder.access import Access, read_access, with_machine_variables
 from fissile.builder.plan import Install, Plan, plan_for, same_inputs
 from fissile.builder.seats import Seats
 from fissile.builder.status import write_status
@@ -183,7 +183,7 @@ class Build:
             "package": self._package.metadata.name,
             "source": self._source(),
             "command": plan.command,
-            "variables": (machine_variables(os.environ) if plan.on_this_machine else {}) | access.variables,
+            "variables": with_machine_variables(access.variables, os.environ if plan.on_this_machine else {}),
             "authority": access.authority,
             "keep_archive": plan.keep_archive,
             "timeout": plan.timeout,

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from fissile.agent.builds.failure import BuildFailed
 from fissile.builder.plan import Install
 from fissile.control.queue import WorkQueue
+from fissile.store.base import Forbidden
 from fissile.workers.base import Group, Key, Unrunnable, Worker
 from fissile.workers.builders import Builders
 from fissile.workers.pods.views import UNSCHEDULED
@@ -20,6 +21,7 @@ from fissile.workers.pods.views import UNSCHEDULED
 POLL_SECONDS = 0.05
 FIRST_BUILDER_SECONDS = 20
 PROBLEM_SECONDS = 30  # a registry or a quota may be back within that
+REPAIR_SECONDS = 5
 ADOPTION_SECONDS = 10
 _SPENT = float("-inf")
 
@@ -61,12 +63,10 @@ class Seats:
         """Starts the builder if need be, and waits until it is ready. Raises BuildFailed."""
         key, problem = (group.namespace, group.name), ""
         started = untroubled = self._now()
-        try:
-            async with self._changing:
-                await self.builders.ensure(group)
-        except Unrunnable as error:
-            raise BuildFailed(error.reason, f"the builder cannot run: {error}") from None
+        ensured = await self._ensure(group)
         while not (worker := self._ready(key)):
+            if self._now() - ensured > REPAIR_SECONDS:
+                ensured = await self._ensure(group)
             if (found := self._problem(key)) and found != problem:
                 await on_problem(problem := found)
             if not found or found.startswith(UNSCHEDULED):  # a node may be added for it
@@ -81,6 +81,16 @@ class Seats:
 
     def last_problem(self, group: Group) -> str:
         return self._problems.get((group.namespace, group.name), "")
+
+    async def _ensure(self, group: Group) -> float:
+        """Gives the time."""
+        try:
+            async with self._changing:
+                await self.builders.ensure(group)
+        except (Unrunnable, Forbidden) as error:
+            reason = error.reason if isinstance(error, Unrunnable) else "BuilderUnavailable"
+            raise BuildFailed(reason, f"the builder cannot run: {error}") from None
+        return self._now()
 
     async def _wait_in_line(self, group: Group, is_promised: Callable[[Key], bool]) -> Key:
         namespace, most = group.namespace, self._settings.builds_per_namespace

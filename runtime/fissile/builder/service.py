@@ -1,6 +1,7 @@
 """The role `buildermgr`: watches Packages, and while it leads keeps one Build going for each that is owed one."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import NoReturn
@@ -13,20 +14,21 @@ from fissile.builder.seats import Seats
 from fissile.builder.status import write_status
 from fissile.control.queue import WorkQueue
 from fissile.control.tasks import Background, run_together
-from fissile.model.builds import Standing
 from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
-from fissile.model.resources.package import Package
+from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
 from fissile.role.context import Context
 from fissile.role.links import Links
-from fissile.store.base import NotFound
+from fissile.store.base import NotFound, StoreError
 from fissile.workers.base import Key
 from fissile.workers.builders import Builders
 
+log = logging.getLogger(__name__)
+
 ROLE = "buildermgr"
-NO_CODE = "fissile: the Package has neither a source nor a deployment archive\n"
-RETRY_SECONDS = 5  # after a build's task broke
+NO_CODE = "the Package has neither a source nor a deployment archive"
+RETRY_SECONDS = 5
 
 # Builders write to the cluster, so they run only while this replica leads.
 BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
@@ -105,28 +107,36 @@ class Manager:
                 return  # its arrival brings us back
         if self._install.standing(package, environment) == "owed":
             build = Build(package, environment, self._means)
-            task = self._background.spawn(f"build of {'/'.join(key)}", build.run())
+            task = self._background.spawn(f"build of {'/'.join(key)}", _run_then_pause(build))
             self._builds[key] = build, task
             task.add_done_callback(lambda _: self._ended(key))
 
     def _ended(self, key: Key) -> None:
-        _, task = self._builds.pop(key)
-        self._queue.add_after(key, RETRY_SECONDS if not task.cancelled() and task.exception() else 0)
+        del self._builds[key]
+        self._queue.add(key)
 
-    async def _settle(self, package: Package, environment: Environment | None, standing: Standing) -> None:
+    async def _settle(self, package: Package, environment: Environment | None, standing: BuildStatus) -> None:
         """Gives a Package that needs no build its first status, and keeps its conditions at its generation."""
         status, spec = package.status, package.spec
-        record, log = status.build, status.build_log
-        if standing == "none" or spec.source.empty:
-            log = NO_CODE if standing == "failed" else ""
-        if standing == "none" or spec.source.empty or not record.source:
-            record = structs.replace(self._install.record(package, environment), deployment=digest(spec.deployment))
-        if standing == "none":
-            record = structs.replace(record, builder="", toolchain="")
-        earlier = status.condition("BuildSucceeded") if status.build_status == standing else None
-        message = earlier.message if earlier and not spec.source.empty else log.removeprefix("fissile: ").strip()[-200:]
-        assert standing != "owed"
-        await write_status(self._context.store, package, standing, record, log, message)
+        record, text = status.build, status.build_log
+        never_built = standing == "none" or spec.source.empty
+        if never_built or not record.source:
+            inputs = self._install.record(package, None if never_built else environment)
+            record = structs.replace(inputs, deployment=digest(spec.deployment))
+        earlier = status.condition("BuildSucceeded")
+        message = earlier.message if earlier and standing == "failed" else ""
+        if never_built:
+            text, message = (f"fissile: {NO_CODE}\n", NO_CODE) if standing == "failed" else ("", "")
+        await write_status(self._context.store, package, standing, record, text, message)
 
     def _environment_of(self, package: Package) -> Environment | None:
         return self._environments.get(package.metadata.namespace, package.spec.environment.name)
+
+
+async def _run_then_pause(build: Build) -> None:
+    """The pause is part of the task, or the build's own writes would start it again at once."""
+    try:
+        await build.run()
+    except Exception as error:
+        log.warning("build interrupted", exc_info=not isinstance(error, StoreError), extra={"error": str(error)})
+        await asyncio.sleep(RETRY_SECONDS)

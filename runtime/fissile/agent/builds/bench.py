@@ -6,6 +6,7 @@ The build can replace anything in that folder, so nothing in it is opened throug
 import asyncio
 import json
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ POLL_SECONDS = 0.05
 CLEAN_SECONDS = 120
 MAX_OUTPUT_BYTES = 64 * 1024**2
 _BLOCK = 64 * 1024
-_KILLED = "137"
+_HINTS = {"127": ": a program was not found", "137": "; most likely it ran out of memory"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,7 @@ class Bench:
         """Gives the place of the result. Raises BuildFailed."""
         output = self._create(shell.LOG)
         try:
+            self.write(shell.STATUS, " " * 8)
             self.write(shell.JOB, job)
             self.write(shell.GO, "")
             running = asyncio.create_task(self._ask_server(source, log) if kind == "fission" else self._wait(source))
@@ -85,7 +87,7 @@ class Bench:
         while not (status := self._read(shell.STATUS)):
             await asyncio.sleep(POLL_SECONDS)
         if status != "0":
-            raise _failure(status)
+            raise self._failure(status)
         return shell.result_name(source)
 
     async def _ask_server(self, source: str, log: BuildLog) -> str:
@@ -104,13 +106,18 @@ class Bench:
         except (NoReply, ValueError, AttributeError) as error:
             raise BuildFailed("CommandFailed", f"the image's builder server gave no usable answer: {error}") from None
         if (ended := self._read(shell.STATUS)) not in ("", "0"):
-            raise _failure(ended)
+            raise self._failure(ended)
         log.write(told.encode(errors="replace"))
         if status != 200:
             raise BuildFailed("CommandFailed", f"the image's builder server answered {status}")
         if name in ("", ".", "..") or "/" in name or "\0" in name:
             raise BuildFailed("NoResult", f"the image's builder server named its result {name[:100]!r}")
         return name
+
+    def _failure(self, status: str) -> BuildFailed:
+        is_full = shutil.disk_usage(self.folder).free < _BLOCK
+        hint = ", and the builder's disk is full" if is_full else _HINTS.get(status, "")
+        return BuildFailed("CommandFailed", f"the command ended with status {status}{hint}")
 
     def _create(self, name: str) -> int:
         opened = os.open(self.folder / name, os.O_RDWR | os.O_CREAT | os.O_EXCL)
@@ -134,8 +141,3 @@ async def _copy(output: int, log: BuildLog) -> None:
         await asyncio.sleep(0)
         if size > MAX_OUTPUT_BYTES:
             raise BuildFailed("TooMuchOutput", f"the command wrote over {MAX_OUTPUT_BYTES >> 20} MiB. Make it quieter.")
-
-
-def _failure(status: str) -> BuildFailed:
-    hint = {"127": ": a program was not found", _KILLED: "; most likely it ran out of memory"}.get(status, "")
-    return BuildFailed("CommandFailed", f"the command ended with status {status}{hint}")

@@ -83,7 +83,7 @@ def job(folder: PurePath, source: str, command: Sequence[str], variables: Mappin
         f"set -- {shlex.join(command)}" if command else "if [ -f /build ]; then set -- /build; else set -- build; fi",
         '(exec "$@")',
         "status=$?",
-        f"echo $status > {at(STATUS)}",
+        f"echo $status 1<> {at(STATUS)}",  # over the agent's blanks, which works on a full disk
         "exit $status",
     ]
     return "".join(f"{line}\n" for line in lines)
