@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fissile_pulumi.apps.environment import Environment as Environment
     from fissile_pulumi.apps.function import Function as Function
+    from fissile_pulumi.apps.queue import QueueTrigger as QueueTrigger
     from fissile_pulumi.apps.route import HttpTrigger as HttpTrigger
     from fissile_pulumi.foundation import Foundation as Foundation
     from fissile_pulumi.platform import Platform as Platform
@@ -19,6 +20,7 @@ _MODULES = {
     "Environment": "apps.environment",
     "Function": "apps.function",
     "HttpTrigger": "apps.route",
+    "QueueTrigger": "apps.queue",
     "Foundation": "foundation",
     "FoundationArgs": "settings.foundation",
     "Platform": "platform",

@@ -16,6 +16,7 @@ from fissile_pulumi.manifests.monitoring import Monitoring
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
+from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router import Router, RouterArgs
 from fissile_pulumi.parts.storage import Storage, StorageArgs
@@ -37,6 +38,7 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     router: RouterArgs = RouterArgs()
     executor: ExecutorArgs = ExecutorArgs()
     buildermgr: BuilderManagerArgs = BuilderManagerArgs()
+    mqtrigger: QueueTriggersArgs = QueueTriggersArgs()
     webhook: WebhookArgs = WebhookArgs()
     storagesvc: StorageArgs = StorageArgs()
     archives: ArchivesArgs = ArchivesArgs()
@@ -89,6 +91,9 @@ class Platform(Component):
                 place=archives.place,
                 hosted=hosted,
                 opts=self.child(),
+            ),
+            QueueTriggers(
+                f"{name}-mqtrigger", foundation, args.mqtrigger, keda=bool(keda), hosted=hosted, opts=self.child()
             ),
             Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),

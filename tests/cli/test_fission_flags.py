@@ -24,6 +24,10 @@ CODE = (
     f"requestsperpod/rpp=1 onceonly/yolo? retainpods=0 {FN} {ARCH}"
 )
 ROUTE = "weight+ url prefix keepprefix? method+=GET createingress? ingressrule ingressannotation+ ingresstls host"
+QUEUE = (
+    "mqtkind=keda resptopic errortopic maxretries=0 contenttype/-c=application/json pollinginterval=30 "
+    "cooldownperiod=300 minreplicacount=0 maxreplicacount=100 metadata+ secret"
+)
 FOLDER = "specdir=specs specignore"
 VALIDATE = f"{FOLDER} allowconflicts?"
 
@@ -69,6 +73,13 @@ TABLE = {
         "get": "name! output/-o",
         "list": f"{LIST} function",
         "delete": "name function ignorenotfound?",
+        "wait": WAIT,
+    },
+    ("mqtrigger/mqt", "triggerNamespace/triggerns"): {
+        "create": f"name function! topic! mqtype=kafka {QUEUE} {SPEC}",
+        "update": f"name! function topic {QUEUE}",
+        "list": LIST,
+        "delete": DELETE,
         "wait": WAIT,
     },
     ("archive/ar", ""): {

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,7 +25,10 @@ APT = {
     "git": "git",
     "ip": "iproute2",
     "iptables": "iptables",
+    "java": "default-jre-headless",
     "mmdebstrap": "mmdebstrap",
+    "mvn": "maven",
+    "nats-server": "nats-server",
     "nginx": "nginx-light",
     "node": "nodejs",
     "npm": "npm",
@@ -32,6 +36,7 @@ APT = {
     "php": "php-cli php-guzzlehttp-psr7 php-monolog",
     "podman": "podman",
     "puma": "puma ruby-rack",
+    "rabbitmq-server": "rabbitmq-server",
     "redis-server": "redis-server",
     "ruby": "ruby",
     "runc": "runc",
@@ -49,6 +54,13 @@ CONDA = {
     "actionlint": (("actionlint",), "actionlint"),
     "go": (("go",), "go-nocgo"),
 }
+
+_KAFKA_PROJECT = """<project><modelVersion>4.0.0</modelVersion>
+<groupId>tests</groupId><artifactId>broker</artifactId><version>1</version>
+<dependencies><dependency>
+<groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>4.4.0</version>
+</dependency></dependencies></project>
+"""
 
 
 def require(*programs):
@@ -72,6 +84,21 @@ def require(*programs):
         raise HarnessError(
             f"cannot install {', '.join(missing)}: put it on PATH, or list it in tests/harness/install.py"
         )
+
+
+def kafka_jars():
+    """The folder that holds the Kafka broker and its libraries."""
+    require("java")
+    folder = CACHE / "kafka"
+    if not folder.exists():
+        require("mvn")
+        with locked("install"), network.outside(), tempfile.TemporaryDirectory(dir=CACHE) as work:
+            if not folder.exists():
+                say("installing Kafka with Maven")
+                Path(work, "pom.xml").write_text(_KAFKA_PROJECT)
+                run("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars", cwd=work)
+                Path(work, "jars").rename(folder)
+    return folder
 
 
 def extend_path():

@@ -8,7 +8,7 @@ import pulumi
 import pytest
 
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig
-from fissile_pulumi import Environment, Function, HttpTrigger, rehearsal
+from fissile_pulumi import Environment, Function, HttpTrigger, QueueTrigger, rehearsal
 from fissile_pulumi.apps import base
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -137,3 +137,16 @@ def test_long_names_stay_apart_and_leave_room_for_a_suffix(declared):
 def test_a_bad_argument_stops_the_preview(declared, program, message):
     with pytest.raises(SettingsError, match=message):
         declared(program)
+
+
+def test_a_queue_triggers_secrets_travel_in_a_secret(declared):
+    def program():
+        address = pulumi.Output.from_input("redis:6379")
+        options = {"parameters": {"address": address}, "secrets": {"password": "hunter2"}, "min_replicas": 0}
+        QueueTrigger("jobs", function=Function("a", code="hi.py"), broker="redis", topic="jobs", **options)
+
+    spec = declared(program)["MessageQueueTrigger"]["jobs"]["spec"]
+    assert (spec["functionref"]["name"], spec["metadata"]) == ("a", {"address": "redis:6379"})
+    assert (spec["secret"], spec["minReplicaCount"]) == ("jobs-broker-0a1b2c3d", 0)
+    with pytest.raises(SettingsError, match="set mqtkind to keda"):
+        declared(lambda: QueueTrigger("jobs", function="a", broker="redis", topic="jobs", kind="fission"))

@@ -18,6 +18,7 @@ GROUPS = {
     },
     "Triggers": {
         "httptrigger/ht/route": "Call a function on an HTTP request",
+        "mqtrigger/mqt": "Call a function for each message on a queue",
     },
     "Run the platform": {
         "start": "Run the whole platform on this machine",

@@ -1,0 +1,101 @@
+"""`QueueTrigger`."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile.client import manifests, waiter
+from fissile.client.api import Api
+from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from fissile_pulumi.apps.base import AppComponent, present
+from fissile_pulumi.apps.route import Callee
+from fissile_pulumi.objects import KubernetesObject
+from fissile_pulumi.settings.parse import SettingsError
+
+BrokerType = Literal[
+    "kafka", "rabbitmq", "redis", "nats-jetstream", "aws-sqs-queue", "aws-kinesis-stream", "gcp-pubsub"
+]
+
+
+class QueueTrigger(AppComponent):
+    """Calls a function for each message on a topic."""
+
+    ready: Output[str]  # the trigger's name, known once it consumes or KEDA follows its topic
+    resource: KubernetesObject
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        function: Callee | str,
+        broker: BrokerType,
+        topic: Input[str],
+        parameters: Mapping[str, Input[str]] | None = None,
+        secrets: Mapping[str, Input[str]] | str | None = None,
+        response_topic: Input[str] | None = None,
+        error_topic: Input[str] | None = None,
+        max_retries: int = 0,
+        content_type: str = "application/json",
+        kind: Literal["keda", "fission"] = "keda",
+        min_replicas: int | None = None,
+        max_replicas: int | None = None,
+        polling_seconds: int | None = None,
+        cooldown_seconds: int | None = None,
+        service_account: str | None = None,
+        wait: bool = True,
+        labels: Mapping[str, str] | None = None,
+        namespace: Input[str] | None = None,
+        object_name: str | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """
+        :param function: A `Function`, or the name of one that exists.
+        :param parameters: For the broker's client and for KEDA's scaler. Whoever may read the trigger sees them.
+        :param secrets: More parameters, which travel in a Secret, or the name of a Secret that holds them.
+        :param service_account: Of the consumer pods, for workload identity.
+        """
+        declared = [function] if isinstance(function, Callee) else []
+        if namespace is None and declared:
+            namespace = declared[0].namespace
+        super().__init__("QueueTrigger", name, object_name, namespace, opts)
+        if topic in (response_topic, error_topic):
+            raise SettingsError(f"{self.title} would read its own output: give its topics different names.")
+        topics = present({"topic": topic, "respTopic": response_topic, "errorTopic": error_topic})
+        spec = present(
+            {
+                "functionref": manifests.function_ref(function if isinstance(function, str) else function.object_name),
+                "messageQueueType": broker,
+                "mqtkind": kind,
+                "maxRetries": max_retries,
+                "contentType": content_type,
+                "minReplicaCount": min_replicas,
+                "maxReplicaCount": max_replicas,
+                "pollingInterval": polling_seconds,
+                "cooldownPeriod": cooldown_seconds,
+                "secret": secrets if isinstance(secrets, str) else None,
+            }
+        )
+        annotations = {SERVICE_ACCOUNT_ANNOTATION: service_account} if service_account else None
+        metadata = present({"labels": labels and dict(labels), "annotations": annotations})
+        known = _with_stand_ins(topics) | {"metadata": _with_stand_ins(parameters or {})}
+        self.check(QUEUE_TRIGGER, spec | known, metadata)
+        spec |= topics | present({"metadata": dict(parameters) if parameters else None})
+        if secrets and not isinstance(secrets, str):
+            login = self.declare_versioned(SECRET, "broker", stringData=Output.secret(dict(secrets)))
+            spec["secret"] = login.metadata["name"]
+        self.resource = self.declare(QUEUE_TRIGGER, spec, metadata, [one.resource for one in declared])
+
+        def started(api: Api, namespace: str) -> str:
+            if wait and not pulumi.runtime.is_dry_run():
+                waiter.wait_until_ready(api, QUEUE_TRIGGER, namespace, self.object_name, report=self.report)
+            return self.object_name
+
+        self.ready = self.once_live(self.resource, started, *(one.loaded for one in declared))
+        self.register_outputs({"ready": self.ready})
+
+
+def _with_stand_ins(values: Mapping[str, object]) -> dict[str, object]:
+    return {key: "not-known-yet" if isinstance(value, Output) else value for key, value in values.items()}

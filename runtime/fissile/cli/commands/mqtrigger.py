@@ -1,0 +1,117 @@
+"""`fissile mqt`."""
+
+from fissile.cli import edits, flags, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness
+from fissile.client import manifests
+from fissile.model.errors import UserError
+from fissile.model.kinds import QUEUE_TRIGGER
+from fissile.model.resources.fields import Json
+from fissile.model.resources.queuetrigger import KEDA_QUEUE_TYPES
+
+commands = Commands()
+triggers = Resources(
+    QUEUE_TRIGGER,
+    {
+        "FUNCTION": lambda one: one.spec.function_ref.name if one.spec.function_ref else "",
+        "TYPE": lambda one: one.spec.message_queue_type,
+        "TOPIC": lambda one: one.spec.topic,
+        "RESPONSE_TOPIC": lambda one: one.spec.resp_topic,
+        "ERROR_TOPIC": lambda one: one.spec.error_topic,
+        "MAX_RETRIES": lambda one: one.spec.max_retries,
+        "READY": readiness,
+    },
+    {"KIND": lambda one: one.spec.mqtkind, "CONTENT_TYPE": lambda one: one.spec.content_type},
+    [flags.TRIGGER_NAMESPACE],
+)
+
+_FUNCTION, _TOPIC = "The function to call", "The topic, queue, list, subject or stream to read"
+_SETTINGS = (
+    Flag("mqtkind", "Who runs the consumers on a cluster", values.choice("keda", "fission"), default="keda"),
+    Flag("resptopic", "Where the function's answers go"),
+    Flag("errortopic", "Where a message goes once its tries are used up. With none it is kept, and tried again"),
+    Flag("maxretries", "Tries after the first", values.whole(0, 1000), default="0"),
+    Flag("contenttype/-c", "The Content-Type of each call", default="application/json"),
+    Flag("pollinginterval", "Seconds between KEDA's looks at the queue", values.whole(1), default="30"),
+    Flag("cooldownperiod", "Seconds without messages before the last consumer stops", values.whole(0), default="300"),
+    Flag("minreplicacount", "The fewest consumer pods", values.whole(0), default="0"),
+    Flag("maxreplicacount", "The most consumer pods", values.whole(1), default="100"),
+    Flag("metadata", "KEY=VALUE for the broker's client and its scaler. KEY= removes it", values.pair, repeat=True),
+    Flag("secret", "A Secret with more such parameters"),
+    *flags.WAIT,
+    flags.TRIGGER_NAMESPACE,
+)
+_FIELDS = {
+    "topic": "topic",
+    "mqtype": "messageQueueType",
+    "mqtkind": "mqtkind",
+    "resptopic": "respTopic",
+    "errortopic": "errorTopic",
+    "maxretries": "maxRetries",
+    "contenttype": "contentType",
+    "pollinginterval": "pollingInterval",
+    "cooldownperiod": "cooldownPeriod",
+    "minreplicacount": "minReplicaCount",
+    "maxreplicacount": "maxReplicaCount",
+    "secret": "secret",
+}
+
+
+@commands.add(
+    "create",
+    "Call a function for each message on a topic.",
+    flags.OPTIONAL_NAME,
+    Flag("function", _FUNCTION, values.label, required=True),
+    Flag("topic", _TOPIC, required=True),
+    Flag("mqtype", "The broker", values.choice(*KEDA_QUEUE_TYPES), default="kafka"),
+    *_SETTINGS,
+    *flags.SPEC,
+    example="fissile mqt create --name jobs --function work --mqtype redis --topic jobs --errortopic failed \\\n"
+    "  --metadata address=127.0.0.1:6379",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    raw = writing.draft(call, QUEUE_TRIGGER, {})
+    _edit(call, raw, creating=True)
+    writing.check_functions(call, [call["function"]])
+    if writing.create(call, raw):
+        writing.wait_for_trigger(call, QUEUE_TRIGGER, raw["metadata"]["name"])
+
+
+@commands.add(
+    "update",
+    "Change what the flags name, and nothing else.",
+    flags.NAME,
+    Flag("function", _FUNCTION, values.label),
+    Flag("topic", _TOPIC),
+    *_SETTINGS,
+    example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50",
+)
+def update(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    writing.update(call, QUEUE_TRIGGER, lambda raw: _edit(call, raw, creating=False))
+    if "function" in call:
+        writing.check_functions(call, [call["function"]])
+    writing.wait_for_trigger(call, QUEUE_TRIGGER, call["name"])
+
+
+triggers.add_get(commands)
+triggers.add_list(commands)
+triggers.add_delete(commands)
+triggers.add_wait(commands)
+
+
+def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
+    spec = raw["spec"]
+    if "function" in call:
+        spec["functionref"] = manifests.function_ref(call["function"])
+    edits.copy_flags(call, spec, _FIELDS, creating=creating)
+    for key, value in call["metadata"]:
+        edits.put(edits.part(spec, "metadata"), key, value)
+    if spec["topic"] in (spec.get("respTopic"), spec.get("errorTopic")):
+        raise UserError("A trigger would read its own output. Give --resptopic and --errortopic other than --topic.")
+    if (spec.get("minReplicaCount") or 0) > (spec.get("maxReplicaCount") or 100):
+        raise UserError("--minreplicacount is above --maxreplicacount. Lower the one or raise the other.")

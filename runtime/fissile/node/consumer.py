@@ -1,0 +1,15 @@
+"""`python -m fissile.node.consumer [FILE]`: the program of a queue trigger's own pods."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from fissile.node import logs
+from fissile.triggers.queues.pod import ASSIGNMENT_FILE, Assignment, consume
+
+if __name__ == "__main__":
+    logs.configure("info")
+    path = Path(sys.argv[1]) if sys.argv[1:] else ASSIGNMENT_FILE
+    uvloop.run(consume(msgspec.json.decode(path.read_bytes(), type=Assignment)))

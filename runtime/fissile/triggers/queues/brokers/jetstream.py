@@ -1,0 +1,94 @@
+"""NATS JetStream, through nats-py. A topic is a subject, read through a durable pull consumer."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig
+from nats.js.errors import NotFoundError
+
+from fissile.triggers.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
+from fissile.triggers.queues.brokers.tls import tls_context
+from fissile.triggers.queues.subscription import Subscription, Unusable
+
+log = logging.getLogger(__name__)
+
+
+class JetStream(Broker):
+    def __init__(self, subscription: Subscription) -> None:
+        super().__init__(subscription)
+        self._client = Client()
+
+    async def open(self) -> None:
+        subscription, get = self.subscription, self.subscription.get
+        await self._client.connect(
+            [server.strip() for server in get("natsServer").split(",")],
+            user=get("username") or None,
+            password=get("password") or None,
+            token=get("token") or None,
+            tls=tls_context(subscription) if subscription.is_on("tls") else None,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            connect_timeout=CONNECT_SECONDS,
+            error_cb=_note,
+        )
+        self._streams = self._client.jetstream(timeout=CONNECT_SECONDS)
+        self._names = stream, durable = get("stream"), get("consumer", default=subscription.group)
+        try:
+            config = (await self._streams.consumer_info(stream, durable)).config
+        except NotFoundError:
+            wanted = ConsumerConfig(
+                durable_name=durable,
+                filter_subject=subscription.topic,
+                ack_policy=AckPolicy.EXPLICIT,
+                ack_wait=subscription.lease_seconds,
+            )
+            config = (await self._streams.add_consumer(stream, wanted)).config
+        if config.ack_policy != AckPolicy.EXPLICIT or config.deliver_subject:
+            raise Unusable("InvalidSpec", f"consumer {durable} must pull, with explicit acks; name another one")
+        self.lease_seconds = min(config.ack_wait or self.lease_seconds, self.lease_seconds)
+        self._pull = await self._streams.pull_subscribe_bind(durable, stream)
+
+    async def receive(self, most: int) -> list[Message]:
+        try:
+            # A larger batch would hold back its first message until it is full.
+            fetched = await self._pull.fetch(1, WAIT_SECONDS)
+            if more := min(most - 1, fetched[0].metadata.num_pending):
+                fetched += await self._rest(more)
+        except TimeoutError:
+            return []
+        return [Message(each.data, each, as_headers(each.headers)) for each in fetched]
+
+    async def _rest(self, count: int) -> list[Msg]:
+        try:
+            return await self._pull.fetch(count, 0.2)
+        except TimeoutError:
+            return []
+
+    async def acknowledge(self, messages: Sequence[Message]) -> None:
+        await asyncio.gather(*(message.receipt.ack_sync(CONNECT_SECONDS) for message in messages))
+
+    async def extend(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            await message.receipt.in_progress()
+        await self._streams.consumer_info(*self._names)
+
+    async def release(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            await message.receipt.nak()
+
+    async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
+        # Such headers steer the server: with a copied Nats-Msg-Id it would drop this as a duplicate.
+        plain = {name: value for name, value in headers.items() if not name.lower().startswith("nats-")}
+        await self._streams.publish(topic, body, headers=plain or None)
+
+    async def close(self) -> None:
+        if self._client.is_connected:
+            await self._client.close()
+
+
+async def _note(error: Exception) -> None:
+    log.debug("NATS error", extra={"error": type(error).__name__})

@@ -1,0 +1,165 @@
+"""The objects that a `mqtkind: keda` trigger owns. No I/O."""
+
+import base64
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from fissile.model import names, podsafety
+from fissile.model.kinds import DEPLOYMENT, QUEUE_TRIGGER, SCALED_OBJECT, SECRET, TRIGGER_AUTHENTICATION, Kind
+from fissile.model.resources.fields import Json
+from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
+from fissile.model.settings.queues import QueueSettings
+from fissile.model.settings.workers import WorkerSettings
+from fissile.triggers.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
+from fissile.triggers.queues.scalers import scaler_metadata
+from fissile.triggers.queues.subscription import FROM_ENV, Unusable, folded
+from fissile.workers.pods.marks import OWNER_UID
+from fissile.workers.pods.podspec import RESTRICTED
+
+TRIGGER_LABEL = "fissile.dev/queue-trigger"  # holds the trigger's uid
+
+_REQUESTS = {"requests": {"cpu": "25m", "memory": "64Mi"}}
+_PLACEMENT = ("nodeSelector", "tolerations", "affinity", "runtimeClassName")
+_IDENTITIES = {
+    "aws-sqs-queue": {"provider": "aws", "identityOwner": "workload"},
+    "aws-kinesis-stream": {"provider": "aws", "identityOwner": "workload"},
+    "gcp-pubsub": {"provider": "gcp"},
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    trigger: MessageQueueTrigger
+    assignment: Assignment
+    secret_keys: Collection[str]
+    service_accounts: Collection[str]
+    settings: QueueSettings
+    pods: WorkerSettings
+
+
+def object_names(trigger_name: str) -> dict[Kind[Any], str]:
+    """In the order in which they are made."""
+    return {
+        SECRET: f"{names.AGENT_KEY_PREFIX}queue-{trigger_name}",
+        DEPLOYMENT: trigger_name,
+        TRIGGER_AUTHENTICATION: f"{trigger_name}-auth-trigger",
+        SCALED_OBJECT: trigger_name,
+    }
+
+
+def build_objects(plan: Plan) -> dict[Kind[Any], Json]:
+    """Raises Unusable."""
+    metadata = plan.trigger.metadata
+    # One Secret holds the key and the broker's parameters, so the pod reads nothing else.
+    data = {ASSIGNMENT_FILE.name: base64.b64encode(msgspec.json.encode(plan.assignment, order="sorted")).decode()}
+    login = _authentication(plan)
+    bodies: dict[Kind[Any], Json] = {
+        SECRET: {"data": data},
+        DEPLOYMENT: {"spec": _deployment(plan, digest(data))},
+        SCALED_OBJECT: {"spec": _scaled_object(plan, has_login=bool(login))},
+    }
+    if login:
+        bodies[TRIGGER_AUTHENTICATION] = {"spec": login}
+    labels = _labels(plan) | {OWNER_UID: metadata.uid}  # by which a destroy finds what the platform made
+    marks = {"labels": labels, "annotations": {}, "ownerReferences": [QUEUE_TRIGGER.owner_reference(metadata)]}
+    return {
+        kind: kind.manifest(metadata.namespace, name, marks, **bodies[kind])
+        for kind, name in object_names(metadata.name).items()
+        if kind in bodies
+    }
+
+
+def _labels(plan: Plan) -> dict[str, str]:
+    return {"app": names.label_value(plan.trigger.metadata.name), TRIGGER_LABEL: plan.trigger.metadata.uid}
+
+
+def _deployment(plan: Plan, version: str) -> Json:
+    marks = {
+        "labels": plan.pods.pod_labels | _labels(plan) | {OWNER_UID: plan.trigger.metadata.uid},
+        "annotations": plan.pods.pod_annotations | {"fissile.dev/version": version},
+    }
+    return {"selector": {"matchLabels": _labels(plan)}, "template": {"metadata": marks, "spec": _pod(plan)}}
+
+
+def _pod(plan: Plan) -> Json:
+    trigger, given = plan.trigger, plan.trigger.spec.podspec
+    sized = next((each["resources"] for each in given.get("containers") or () if each.get("resources")), None)
+    assignment = {"name": "assignment", "secret": {"secretName": object_names(trigger.metadata.name)[SECRET]}}
+    alive = {"httpGet": {"path": "/healthz", "port": METRICS_PORT}, "timeoutSeconds": 5}
+    container = {
+        "name": "consumer",
+        "image": plan.pods.agent_image,
+        "imagePullPolicy": plan.pods.pull_policy,
+        "command": ["python", "-m", "fissile.node.consumer"],
+        "env": _variables_for_keda(plan),
+        "ports": [{"name": "http-metrics", "containerPort": METRICS_PORT}],
+        "resources": sized or plan.settings.consumer_resources or _REQUESTS,
+        "securityContext": copy.deepcopy(RESTRICTED),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "assignment", "mountPath": str(ASSIGNMENT_FILE.parent), "readOnly": True},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+        "readinessProbe": alive | {"httpGet": {"path": "/readyz", "port": METRICS_PORT}, "periodSeconds": 2},
+        "livenessProbe": alive | {"periodSeconds": 10, "failureThreshold": 9},
+    }
+    pod: Json = {field: given[field] for field in _PLACEMENT if given.get(field)} | {
+        "containers": [container],
+        "volumes": [assignment, {"name": "tmp", "emptyDir": {}}],
+        "imagePullSecrets": [{"name": name} for name in plan.pods.pull_secrets],
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": int(plan.settings.drain_seconds) + 10,
+    }
+    if account := trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION):
+        pod["serviceAccountName"] = account
+    if problems := podsafety.pod_problems(pod, service_accounts=plan.service_accounts, ours={"volumes": [assignment]}):
+        raise Unusable("InvalidPodSpec", "; ".join(problems).replace("the Environment's", "the trigger's"))
+    return pod
+
+
+def _variables_for_keda(plan: Plan) -> list[Json]:
+    """KEDA resolves `passwordFromEnv` and its like in the container that it scales."""
+    spec, keys = plan.trigger.spec, {folded(key): key for key in plan.secret_keys}
+    wanted = sorted({variable for name, variable in spec.metadata.items() if name.endswith(FROM_ENV)})
+    return [
+        {"name": variable, "valueFrom": {"secretKeyRef": {"name": spec.secret, "key": keys[folded(variable)]}}}
+        for variable in wanted
+    ]
+
+
+def _authentication(plan: Plan) -> Json:
+    spec, login = plan.trigger.spec, dict[str, Any]()
+    if plan.secret_keys:
+        login["secretTargetRef"] = [
+            {"parameter": key, "name": spec.secret, "key": key} for key in sorted(plan.secret_keys)
+        ]
+    if plan.trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION) and spec.message_queue_type in _IDENTITIES:
+        login["podIdentity"] = _IDENTITIES[spec.message_queue_type]
+    return login
+
+
+def _scaled_object(plan: Plan, *, has_login: bool) -> Json:
+    spec, name = plan.trigger.spec, plan.trigger.metadata.name
+    numbers = {
+        "pollingInterval": spec.polling_interval,
+        "cooldownPeriod": spec.cooldown_period,
+        "minReplicaCount": spec.min_replica_count,
+        "maxReplicaCount": spec.max_replica_count,
+    }
+    for field, value in numbers.items():
+        if value is not None and value < (least := int(field in ("pollingInterval", "maxReplicaCount"))):
+            raise Unusable("InvalidSpec", f"spec.{field} must be {least} or more")
+    if (spec.min_replica_count or 0) > (spec.max_replica_count or 100):
+        raise Unusable("InvalidSpec", "spec.minReplicaCount is above maxReplicaCount: lower it, or raise that")
+    login = {"authenticationRef": {"name": object_names(name)[TRIGGER_AUTHENTICATION]}} if has_login else {}
+    scalers = scaler_metadata(plan.assignment.subscription, spec.metadata, plan.secret_keys)
+    return {field: value for field, value in numbers.items() if value is not None} | {
+        "scaleTargetRef": {"name": name},
+        "triggers": [{"type": spec.message_queue_type, "metadata": metadata, **login} for metadata in scalers],
+    }

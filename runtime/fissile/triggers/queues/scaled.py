@@ -1,0 +1,94 @@
+"""Keeps the objects of `mqtkind: keda` triggers as they should be."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from fissile.control.informer import Informer, Key
+from fissile.control.tasks import run_together
+from fissile.model.conditions import condition
+from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
+from fissile.model.resources.core import Generic
+from fissile.model.resources.fields import Condition
+from fissile.role.context import Context
+from fissile.store.base import Forbidden, Invalid, NotFound
+from fissile.triggers.queues.manifests import TRIGGER_LABEL, Plan, build_objects, object_names
+from fissile.triggers.queues.subscription import Unusable
+from fissile.workers.pods.owned import Owned
+
+# KEDA's conditions name no generation, so for this long after a write a complaint may be about what was there before.
+SETTLING_SECONDS = 15
+
+
+class Scaled:
+    def __init__(self, context: Context, enqueue: Callable[[Key], None]) -> None:
+        self._store = store = context.store
+        self._owned = {kind: Owned(store, kind, context.tenants, TRIGGER_LABEL) for kind in object_names("")}
+        self._scalers = Informer(store, SCALED_OBJECT, context.tenants, {TRIGGER_LABEL: None})
+        self._caches = [self._scalers, *(owned.cache for owned in self._owned.values())]
+        self._written_at: dict[Key, float] = {}
+
+        def enqueue_owners(old: Generic | None, new: Generic | None) -> None:
+            for child in filter(None, (old, new)):
+                for owner in child.metadata.owner_references:
+                    enqueue((child.metadata.namespace, owner.name))
+
+        for cache in self._caches:
+            cache.subscribe(enqueue_owners)
+
+    async def run(self) -> NoReturn:
+        await run_together({f"consumers' cache {at}": cache.run() for at, cache in enumerate(self._caches)})
+
+    async def ensure(self, plan: Plan) -> Condition:
+        """Gives the trigger's Ready. Raises Unusable."""
+        key, wanted = plan.trigger.key, build_objects(plan)
+        namespace, names = key[0], object_names(key[1])
+        for kind in wanted:
+            await self._refuse_foreign(kind, namespace, names[kind])
+        first = plan.trigger.spec.min_replica_count or 0
+        for kind, raw in wanted.items():
+            # Once the Deployment exists, its size is KEDA's.
+            replicas = (lambda live: first if live is None else live) if kind is DEPLOYMENT else None
+            try:
+                if await self._owned[kind].ensure(raw, replicas):
+                    self._written_at[key] = time.monotonic()
+            except (Invalid, Forbidden) as error:
+                raise Unusable("Refused", f"the cluster refuses its {kind.name}: {error}") from None
+        for kind in names.keys() - wanted.keys():
+            await self._delete(kind, namespace, names[kind])
+        return self._readiness(plan)
+
+    async def remove(self, key: Key) -> None:
+        self._written_at.pop(key, None)
+        for kind, name in reversed(object_names(key[1]).items()):
+            await self._delete(kind, key[0], name)
+
+    async def _delete(self, kind: Kind[Any], namespace: str, name: str) -> None:
+        found = self._owned[kind].cache.get(namespace, name)
+        if found and not found.metadata.deletion_timestamp:
+            await self._owned[kind].delete(namespace, name)
+
+    async def _refuse_foreign(self, kind: Kind[Any], namespace: str, name: str) -> None:
+        """The objects bear the trigger's name, which an application may have used too."""
+        if self._owned[kind].cache.get(namespace, name) is None:
+            with suppress(NotFound):
+                if TRIGGER_LABEL not in (await self._store.get(kind, namespace, name))["metadata"].get("labels", {}):
+                    advice = "give the trigger another name, or delete that"
+                    raise Unusable("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
+
+    def _readiness(self, plan: Plan) -> Condition:
+        key = plan.trigger.key
+        deployment, scaler = self._owned[DEPLOYMENT].cache.get(*key), self._scalers.get(*key)
+        if deployment and (problem := deployment.status.get("problem")):
+            return condition("Ready", False, "Refused", problem)
+        told = (
+            next((one for one in scaler.status.get("conditions", ()) if one["type"] == "Ready"), {}) if scaler else {}
+        )
+        if told.get("status") == "True":
+            return condition("Ready", True, "Scaling")
+        detail = plan.assignment.subscription.redacted(told.get("message", ""))
+        is_settled = key not in self._written_at or time.monotonic() - self._written_at[key] > SETTLING_SECONDS
+        if told.get("status") == "False" and is_settled:
+            return condition("Ready", False, "ScalerFailed", f"KEDA says: {detail}")
+        return condition("Ready", None, "WaitingForKeda", detail)

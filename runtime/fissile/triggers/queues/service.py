@@ -1,0 +1,156 @@
+"""The `mqtrigger` role: gives each trigger its consumer, in this process or in pods that KEDA scales, never both."""
+
+import asyncio
+import base64
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from fissile.control.informer import Key
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.control.tasks import Background, Job, run_together
+from fissile.model import podsafety
+from fissile.model.conditions import condition
+from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.model.resources.fields import Condition
+from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.settings.queues import QueueSettings
+from fissile.model.settings.workers import WorkerSettings
+from fissile.model.validation import admission_violations
+from fissile.role.context import Context
+from fissile.store.base import NotFound
+from fissile.triggers.calls import Caller, function_keys, router_url
+from fissile.triggers.queues.consumer import Consumer
+from fissile.triggers.queues.health import DELIVERING, exposition
+from fissile.triggers.queues.subscription import Subscription, Unusable, subscription_of
+
+if TYPE_CHECKING:
+    from fissile.triggers.queues.scaled import Scaled
+
+ROLE = "mqtrigger"
+LOOK_AGAIN_SECONDS = 10  # Secrets are read again, not watched: a watch would bring every one of them here
+
+
+class QueueTriggers:
+    def __init__(self, context: Context, settings: QueueSettings, pods: WorkerSettings) -> None:
+        self._context, self._settings, self._pods = context, settings, pods
+        self._triggers = context.informer(QUEUE_TRIGGER)
+        self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, passes_at_once=16)
+        self._caller = Caller(router_url(context))
+        self._tasks = Background()
+        self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
+        self._scaled: Scaled | None = None
+
+    async def run(self) -> NoReturn:
+        context = self._context
+        context.drains.append(self._drain)
+        context.metrics.append(lambda: exposition([consumer.health for consumer, _ in self._consumers.values()]))
+        await self._triggers.synced()
+        context.ready(ROLE)
+        async with self._caller:
+            await context.as_leader(ROLE, self._lead)
+
+    async def _lead(self) -> NoReturn:
+        jobs: dict[str, Job] = {"consumers": self._tasks.run(), "triggers": self._queue.run()}
+        if self._settings.keda and not self._context.embedded:
+            from fissile.triggers.queues.scaled import Scaled
+
+            self._scaled = Scaled(self._context, self._queue.add)
+            jobs["scaled"] = self._scaled.run()
+        unsubscribe = self._triggers.subscribe(self._on_trigger)
+        try:
+            await run_together(jobs)
+        finally:
+            unsubscribe()
+            self._consumers.clear()
+
+    def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
+        if trigger := new or old:
+            self._queue.add(trigger.key)
+
+    async def _drain(self) -> None:
+        await asyncio.gather(*map(self._stop, list(self._consumers)))
+
+    async def _reconcile(self, key: Key) -> float | None:
+        trigger = self._triggers.get(*key)
+        if trigger is None or trigger.metadata.deletion_timestamp:
+            await self._stop(key)
+            # A namespace that is no longer served keeps its objects, as we have no rights there.
+            if self._scaled and self._triggers.covers(key[0]):
+                await self._scaled.remove(key)
+            return None
+        try:
+            conditions = await self._serve(trigger)
+        except Unusable as error:
+            await self._stop(key)
+            if self._scaled and error.reason != "Refused":
+                await self._scaled.remove(key)
+            conditions = [condition("Ready", False, error.reason, str(error))]
+        await publish(self._context.store, QUEUE_TRIGGER, trigger, conditions, drop=[DELIVERING])
+        return LOOK_AGAIN_SECONDS
+
+    async def _serve(self, trigger: MessageQueueTrigger) -> list[Condition]:
+        if trigger.metadata.namespace == self._context.reserved_namespace:
+            raise Unusable("InvalidSpec", "the platform's own namespace runs no triggers: use another")
+        if violations := admission_violations(QUEUE_TRIGGER, trigger):
+            raise Unusable("InvalidSpec", "; ".join(map(str, violations)))
+        secret = await self._secret_of(trigger)
+        subscription = subscription_of(trigger, secret, _shared_kafka(self._settings))
+        if trigger.spec.mqtkind == "keda" and not self._context.embedded:
+            await self._stop(trigger.key)
+            return [await self._scale(trigger, subscription, secret)]
+        if self._scaled:
+            await self._scaled.remove(trigger.key)
+        return await self._consume(trigger.key, subscription)
+
+    async def _scale(
+        self, trigger: MessageQueueTrigger, subscription: Subscription, secret: dict[str, str]
+    ) -> Condition:
+        from fissile.triggers.queues.manifests import Plan
+        from fissile.triggers.queues.pod import Assignment
+
+        if self._scaled is None:
+            raise Unusable("KedaMissing", "this install has no KEDA: set its keda.mode to install or existing")
+        assignment = Assignment(
+            subscription=subscription,
+            router_url=self._caller.url,
+            key=function_keys(self._context.keys, subscription.namespace, subscription.function).current,
+            drain_seconds=self._settings.drain_seconds,
+        )
+        accounts = self._context.tenants.service_accounts(subscription.namespace)
+        return await self._scaled.ensure(Plan(trigger, assignment, list(secret), accounts, self._settings, self._pods))
+
+    async def _consume(self, key: Key, subscription: Subscription) -> list[Condition]:
+        if key in self._consumers and self._consumers[key][0].subscription != subscription:
+            await self._stop(key)
+        if self._context.stopping.is_set():
+            return [condition("Ready", None, "Stopping")]
+        if key not in self._consumers:
+            keys = function_keys(self._context.keys, subscription.namespace, subscription.function)
+            drain_seconds = self._settings.drain_seconds
+            consumer = Consumer(subscription, self._caller, keys, drain_seconds, lambda: self._queue.add(key))
+            self._consumers[key] = consumer, self._tasks.spawn(f"consumer {key[0]}/{key[1]}", consumer.run())
+        return self._consumers[key][0].health.conditions()
+
+    async def _stop(self, key: Key) -> None:
+        if running := self._consumers.get(key):
+            running[0].stop()
+            await asyncio.wait([running[1]])
+            self._consumers.pop(key, None)
+
+    async def _secret_of(self, trigger: MessageQueueTrigger) -> dict[str, str]:
+        if not (name := trigger.spec.secret):
+            return {}
+        try:
+            secret = SECRET.parse(await self._context.store.get(SECRET, trigger.metadata.namespace, name))
+        except NotFound:
+            raise Unusable("SecretMissing", f"there is no Secret {name} in this namespace: create it") from None
+        if problems := podsafety.secret_problems(name, secret.type):
+            raise Unusable("InvalidSpec", problems[0])
+        return {key: base64.b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
+
+
+def _shared_kafka(settings: QueueSettings) -> dict[str, str]:
+    files = Path(settings.kafka_secret_dir).glob("[!.]*") if settings.kafka_secret_dir else ()
+    login = {file.name: file.read_text(errors="replace") for file in files if file.is_file()}
+    return {"bootstrapServers": ",".join(settings.kafka_brokers)} | login

@@ -1,0 +1,49 @@
+import asyncio
+import time
+
+import pytest
+from aiohttp import web
+
+from fissile.role.listening import listening
+from fissile.triggers.calls import function_keys
+from fissile.wire import signing
+from fissile.wire.keys import Keyring
+
+
+class Callee:
+    """Stands where the router does. `answer(body)` gives a status or a response, and may wait first."""
+
+    keys = function_keys(Keyring(b"master"), "shop", "work")
+
+    def __init__(self):
+        self.calls, self.succeeded, self.headers = [], [], []
+        self.open = self.most_open = 0
+        self.gate = asyncio.Event()
+
+    async def answer(self, body):
+        return 200
+
+    async def handle(self, request):
+        body = await request.read()
+        claim = (request.headers.get(name) for name in (signing.TIMESTAMP_HEADER, signing.SIGNATURE_HEADER))
+        assert signing.verify(self.keys, "POST", request.raw_path, signing.body_hash(body), *claim, time.time())
+        self.calls.append(body)
+        self.headers.append(request.headers)
+        self.open += 1
+        self.most_open = max(self.most_open, self.open)
+        try:
+            answer = await self.answer(body)
+        finally:
+            self.open -= 1
+        if answer == 200:
+            self.succeeded.append(body)
+        return web.Response(status=answer, body=b"re " + body) if isinstance(answer, int) else answer
+
+
+@pytest.fixture
+async def callee():
+    found, app = Callee(), web.Application()
+    app.router.add_post("/fission-function/shop/work", found.handle)
+    async with listening(app, "127.0.0.1", 0) as port:
+        found.url = f"http://127.0.0.1:{port}"
+        yield found

@@ -1,0 +1,170 @@
+"""The core's rules, on a broker in memory. test_brokers.py has the real ones."""
+
+import asyncio
+import base64
+import json
+import random
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from fissile.triggers.calls import Caller
+from fissile.triggers.queues import consumer as core
+from fissile.triggers.queues import delivery
+from fissile.triggers.queues.brokers import adapter_for
+from fissile.triggers.queues.brokers.base import Broker, Message
+from fissile.triggers.queues.subscription import Subscription, Unusable
+from tests.support.waiting import eventually
+
+
+class Memory(Broker):
+    def __init__(self):
+        self.waiting, self.acknowledged, self.released, self.published = [], [], [], []
+        self.refused_topics = set()
+
+    def __call__(self, subscription):
+        super().__init__(subscription)
+        return self
+
+    async def receive(self, most):
+        await asyncio.sleep(0.005)
+        taken, self.waiting = self.waiting[:most], self.waiting[most:]
+        return taken
+
+    async def acknowledge(self, messages):
+        self.acknowledged += [message.body for message in messages]
+
+    async def release(self, messages):
+        self.released += [message.body for message in messages]
+
+    async def publish(self, topic, body, headers, key):
+        if topic in self.refused_topics:
+            raise ConnectionError("amqp://shop:hunter2@broker says no")
+        self.published.append((topic, body))
+
+    async def _nothing(self, *_):
+        pass
+
+    open = extend = close = _nothing
+
+
+@pytest.fixture
+def broker(monkeypatch):
+    monkeypatch.setattr(core, "adapter_for", lambda _: memory)
+    monkeypatch.setattr(delivery, "backoff", lambda *_, **__: 0.002)
+    monkeypatch.setattr(delivery, "RETURN_PAUSE_SECONDS", 0.002)
+    return (memory := Memory())
+
+
+@asynccontextmanager
+async def consuming(callee, **fields):
+    subscription = Subscription(
+        namespace="shop", name="n", function="work", type="kafka", topic="in", group="g", **fields
+    )
+    async with Caller(callee.url) as caller:
+        consumer = core.Consumer(subscription, caller, callee.keys, 60)
+        task = asyncio.create_task(consumer.run())
+        try:
+            yield consumer
+        finally:
+            consumer.stop()
+            await task
+
+
+async def refuse_bad(body):
+    return 500 if body.startswith(b"bad") else 200
+
+
+async def test_each_lane_keeps_its_order_through_random_failures(callee, broker):
+    chance = random.Random(7)
+
+    async def flaky(body):
+        await asyncio.sleep(chance.random() / 500)
+        return 500 if chance.random() < 0.3 else 200
+
+    callee.answer = flaky
+    bodies = [b"%03d %d" % (number, chance.randrange(6)) for number in range(120)]
+    broker.waiting = [Message(body, None, lane=body[-1]) for body in bodies]
+    async with consuming(callee, max_retries=1, parameters={"concurrent": "3"}):
+        await eventually(lambda: len(broker.acknowledged) == 120)
+    for seen in (callee.succeeded, broker.acknowledged):
+        assert sorted(seen, key=lambda body: body[-1]) == sorted(bodies, key=lambda body: body[-1])
+    assert callee.most_open <= 3
+
+
+async def test_with_no_error_topic_a_failing_message_is_kept_and_the_condition_says_so(callee, broker):
+    callee.answer = refuse_bad
+    lanes = {b"bad in lane": 1, b"behind it": 1, b"other lane": 2, b"bad alone": None}
+    broker.waiting = [Message(body, None, lane=lane) for body, lane in lanes.items()]
+    async with consuming(callee) as consumer:
+        await eventually(lambda: callee.calls.count(b"bad in lane") > 3 and broker.released and broker.acknowledged)
+        assert broker.released == [b"bad alone"]
+        assert "answered 500, and there is no errorTopic" in consumer.health.conditions()[1].message
+    assert broker.acknowledged == [b"other lane"]
+    assert b"behind it" not in callee.calls
+
+
+async def test_the_error_record_holds_every_byte_and_only_safe_headers_reach_the_function(callee, broker):
+    callee.answer = refuse_bad
+    headers = [("Trace", b"7"), ("Raw", b"\xff"), ("Split", b"a\r\nB: c"), ("Content-Length", b"1")]
+    broker.waiting = [Message(b"bad\xff\x00", None, [*headers, ("keda-topic", b"forged")], b"key")]
+    async with consuming(callee, error_topic="errors", max_retries=2, content_type="text/csv"):
+        await eventually(lambda: broker.acknowledged)
+    ((topic, text),) = broker.published
+    record, sent = json.loads(text), callee.headers[0]
+    assert (topic, callee.calls) == ("errors", [b"bad\xff\x00"] * 3)
+    assert base64.b64decode(record["FunctionHTTPRequest"]["MessageBase64"]) == b"bad\xff\x00"
+    assert (record["Source"]["Key"], record["Source"]["Headers"][1]) == ("key", {"Name": "Raw", "ValueBase64": "/w=="})
+    assert (sent["Trace"], sent.getall("KEDA-Topic"), sent["Content-Type"]) == ("7", ["in"], "text/csv")
+    assert not {"Raw", "Split", "B"} & set(sent)
+
+
+async def test_nothing_is_acknowledged_that_the_broker_would_not_take(callee, broker):
+    callee.answer, broker.refused_topics = refuse_bad, {"errors", "answers"}
+    broker.waiting = [Message(b"bad", None), Message(b"good", None)]
+    async with consuming(callee, error_topic="errors", response_topic="answers") as consumer:
+        await eventually(lambda: len(broker.released) == 2)
+    assert broker.acknowledged == []
+    assert "amqp://***@broker says no" in consumer.health.conditions()[1].message
+
+
+@pytest.mark.parametrize(
+    ("status", "source", "uses_a_try"),
+    [
+        (404, "router", False),
+        (401, "router", False),
+        (503, "executor", False),
+        (504, "function", True),
+        (404, "", True),
+    ],
+)
+async def test_a_call_that_never_reached_the_function_uses_up_no_try(callee, broker, status, source, uses_a_try):
+    async def at_first(body):
+        return 200 if len(callee.calls) > 5 else web.Response(status=status, headers={"X-Fissile-Error": source})
+
+    callee.answer, broker.waiting = at_first, [Message(b"one", None)]
+    async with consuming(callee, error_topic="errors"):
+        await eventually(lambda: broker.acknowledged)
+    assert (len(broker.published), len(callee.succeeded)) == (uses_a_try, not uses_a_try)
+
+
+async def test_a_stop_finishes_open_calls_and_gives_back_the_rest(callee, broker):
+    async def hang(body):
+        await callee.gate.wait()
+        return 200
+
+    callee.answer, broker.waiting = hang, [Message(b"%d" % number, None) for number in range(10)]
+    async with consuming(callee, parameters={"concurrent": "2"}) as consumer:
+        await eventually(lambda: callee.open == 2)
+        consumer.stop()
+        callee.gate.set()
+    assert (sorted(broker.acknowledged), sorted(broker.released)) == ([b"0", b"1"], [b"2", b"3"])
+
+
+def test_a_missing_client_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiokafka", None)
+    monkeypatch.delitem(sys.modules, "fissile.triggers.queues.brokers.kafka", raising=False)
+    with pytest.raises(Unusable, match=r"needs the package aiokafka: .*pip install .*\[queues\]"):
+        adapter_for("kafka")
