@@ -3,8 +3,10 @@
 The tests are the steps of one application's life, and run in order.
 """
 
+import hmac
 import json
 import os
+import random
 import time
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from pulumi import automation
 
 from fissile.model import kinds
 from tests.harness import engine
+from tests.harness.shell import ROOT
 from tests.support.waiting import wait_for
 
 PROJECT = Path(__file__).parent / "projects" / "app"
@@ -99,10 +102,13 @@ def test_code_that_cannot_load_fails_up_with_its_traceback_while_the_old_version
     assert json.loads(dev.answer("/greet"))["PASSWORD"] == "hunter-two"
 
     main.write_text(good)
+    (folder(app) / "too-large-to-inline").write_bytes(random.Random(0).randbytes(300_000))
     (folder(app) / "helper.py").write_text('def word():\n    return "second"\n')
     app.up()
     assert (answer(dev)["word"], answer(dev)["PASSWORD"]) == ("second", "hunter-three")
-    assert len(dev.api.items(kinds.PACKAGE.path(dev.tenant))) == 2
+    archives = [package["spec"]["deployment"] for package in dev.api.items(kinds.PACKAGE.path(dev.tenant))]
+    assert sorted(archive["type"] for archive in archives) == ["literal", "url"]
+    assert engine.changes(app) == []
 
 
 def test_destroy_leaves_nothing(dev, app):
@@ -112,3 +118,12 @@ def test_destroy_leaves_nothing(dev, app):
     secrets = [secret["metadata"]["name"] for secret in dev.api.items(kinds.SECRET.path(dev.tenant))]
     assert not [name for name in secrets if name.startswith("greet")]
     assert dev.call("/greet").status_code == 404
+
+
+def test_the_example(dev, pulumi_stack):
+    stack = pulumi_stack("demo", project=ROOT / "examples" / "pulumi")
+    stack.set_config("key", automation.ConfigValue("swordfish", secret=True))
+    stack.up()
+    signed = dev.call("", "POST", base=engine.outputs(stack)["url"], json={"text": "hello"})
+    assert signed.json() == {"signature": hmac.digest(b"swordfish", b"hello", "sha256").hex()}
+    stack.destroy()
