@@ -28,6 +28,7 @@ QUEUE = (
     "mqtkind=keda resptopic errortopic maxretries=0 contenttype/-c=application/json pollinginterval=30 "
     "cooldownperiod=300 minreplicacount=0 maxreplicacount=100 metadata+ secret"
 )
+STEPS = "increment-step/step=20 increment-interval/internal=2m failure-threshold/threshold=10"
 FOLDER = "specdir=specs specignore"
 VALIDATE = f"{FOLDER} allowconflicts?"
 
@@ -78,6 +79,28 @@ TABLE = {
     ("mqtrigger/mqt", "triggerNamespace/triggerns"): {
         "create": f"name function! topic! mqtype=kafka {QUEUE} {SPEC}",
         "update": f"name! function topic {QUEUE}",
+        "list": LIST,
+        "delete": DELETE,
+        "wait": WAIT,
+    },
+    ("timetrigger/tt/timer", "triggerNamespace/triggerns"): {
+        "create": f"name function! cron! method subpath {SPEC}",
+        "update": "name! function cron method subpath",
+        "showschedule/show": "cron! round=1",
+        "list": LIST,
+        "delete": DELETE,
+        "wait": WAIT,
+    },
+    ("watch/w", "triggerNamespace/triggerns"): {
+        "create": f"name function! type=pod {SPEC}",
+        "list": LIST,
+        "delete": f"{DELETE} function",
+        "wait": WAIT,
+    },
+    ("canary/canary-config", "canaryNamespace/canaryns"): {
+        "create": f"name! httptrigger! newfunction/newfn! oldfunction/oldfn! {STEPS}",
+        "update": f"name! {STEPS}",
+        "get": "name! output/-o",
         "list": LIST,
         "delete": DELETE,
         "wait": WAIT,

@@ -19,6 +19,9 @@ GROUPS = {
     "Triggers": {
         "httptrigger/ht/route": "Call a function on an HTTP request",
         "mqtrigger/mqt": "Call a function for each message on a queue",
+        "timetrigger/tt/timer": "Call a function on a schedule",
+        "watch/w": "Call a function when Kubernetes objects change",
+        "canary/canary-config": "Move a route to a new function in steps",
     },
     "Run the platform": {
         "start": "Run the whole platform on this machine",

@@ -1,6 +1,6 @@
 """Whether a folder's documents are valid, alone and together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fissile.cli.specs.documents import Document
@@ -9,12 +9,21 @@ from fissile.client import apply, manifests
 from fissile.client.api import view
 from fissile.model import kinds, validation
 from fissile.model.resources.fields import Json
-from fissile.model.routechecks import problem_with
+from fissile.model.routechecks import Problem, problem_with
 from fissile.model.shapes import shape_of
+from fissile.model.triggerchecks import canary_problem, target_problem, timer_problem
 
 ARCHIVE_SCHEME = "archive://"
 
 Key = tuple[str, str, str]  # kind, namespace, name
+
+# What the schema admits, and a service would then refuse.
+_FLAWS: dict[kinds.Kind[Any], Callable[[Any], Problem | None]] = {
+    kinds.HTTP_TRIGGER: lambda route: problem_with(route.spec),
+    kinds.TIME_TRIGGER: lambda timer: timer_problem(timer.spec),
+    kinds.WATCH_TRIGGER: lambda watch: target_problem(watch.spec.function_ref),
+    kinds.CANARY: canary_problem,
+}
 
 
 def key_of(raw: Json) -> Key:
@@ -59,7 +68,7 @@ def _place_and_check(folder: Folder, document: Document, namespace: str, force: 
         folder.problem(document, *violation)
     for path, _ in validation.unknown_fields(kind, raw):
         folder.warn(document, path, f"is kept, but is not a known field and has no effect.{_meant(kind, path)}")
-    if not violations and kind is kinds.HTTP_TRIGGER and (flaw := problem_with(view(kinds.HTTP_TRIGGER, raw).spec)):
+    if not violations and kind in _FLAWS and (flaw := _FLAWS[kind](view(kind, raw))):
         folder.problem(document, "spec", flaw.message)
 
 

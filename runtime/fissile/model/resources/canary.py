@@ -1,8 +1,15 @@
 """CanaryConfig: moves a route's weight from one function to another while the new one stays healthy."""
 
-from msgspec import field
+from typing import Annotated
+
+from msgspec import Meta, field
 
 from fissile.model.resources.fields import Resource, Status, Value
+
+FAILURES_ANNOTATION = "fissile.dev/canary-failures"
+FIRST_FAILING_STATUS = {"5xx": 500, "4xx-5xx": 400}
+# With "true" the canary writes the route's whole map of weights, so that whatever declares the route need not.
+OWNS_WEIGHTS_ANNOTATION = "fissile.dev/canary-owns-weights"
 
 
 class CanaryConfigSpec(Value, frozen=True, kw_only=True):
@@ -15,10 +22,38 @@ class CanaryConfigSpec(Value, frozen=True, kw_only=True):
     failure_type: str = ""
 
 
+class Tally(Value, frozen=True, kw_only=True):
+    calls: int = 0
+    failures: int = 0
+
+
+class Step(Value, frozen=True, kw_only=True):
+    weight: Annotated[int, Meta(description="The new function's share, in percent.")] = 0
+    since: Annotated[int, Meta(description="When counting began, in Unix seconds; 0 until the route is set.")] = 0
+    tally: Tally = Tally()
+    routers: Annotated[dict[str, Tally], Meta(description="Each router's counters, as last read.")] = {}
+    counted: Annotated[str, Meta(description="The path and the statuses that those counters are of.")] = ""
+    verdict: Annotated[str, Meta(description="The final status, once the route has this weight.")] = ""
+
+
 class CanaryConfigStatus(Status, frozen=True, kw_only=True):
     status: str = ""
+    release: Annotated[str, Meta(description="The route and the functions that this status is about.")] = ""
+    step: Step = Step()
 
 
 class CanaryConfig(Resource, frozen=True, kw_only=True):
     spec: CanaryConfigSpec
     status: CanaryConfigStatus = CanaryConfigStatus()
+
+    @property
+    def failures(self) -> str:
+        return self.metadata.annotations.get(FAILURES_ANNOTATION, "5xx")
+
+    @property
+    def owns_weights(self) -> bool:
+        return self.metadata.annotations.get(OWNS_WEIGHTS_ANNOTATION) == "true"
+
+    @property
+    def release(self) -> str:
+        return f"{self.spec.trigger}: {self.spec.old_function} to {self.spec.new_function}"

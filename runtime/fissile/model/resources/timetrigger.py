@@ -16,9 +16,23 @@ class TimeTriggerSpec(Value, frozen=True, kw_only=True):
     subpath: Annotated[str, Meta(extra={"stored_default": True})] = "/"
 
 
+class Tick(Value, frozen=True, kw_only=True):
+    time: Annotated[int, Meta(description="When it was due, in Unix seconds.")] = 0
+    state: Annotated[str, Meta(description="Calling, Retrying, Delivered, Failed, Interrupted or Missed.")] = ""
+    attempts: int = 0
+    caller: Annotated[str, Meta(description="The leader that took the latest attempt.")] = ""
+    retry_at: int = 0
+
+
+class TimeTriggerStatus(Status, frozen=True, kw_only=True):
+    cron: Annotated[str, Meta(description="The schedule that is registered.")] = ""
+    since: Annotated[int, Meta(description="No tick up to this Unix second is still to be taken.")] = 0
+    last_tick: Tick = Tick()
+
+
 class TimeTrigger(Resource, frozen=True, kw_only=True):
     spec: TimeTriggerSpec
-    status: Status = Status()
+    status: TimeTriggerStatus = TimeTriggerStatus()
 
 
 RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION,)

@@ -1,6 +1,8 @@
 """KubernetesWatchTrigger: calls a function when a Kubernetes object changes."""
 
-from msgspec import field
+from typing import Annotated
+
+from msgspec import Meta, field
 
 from fissile.model.objectmeta import label_violations
 from fissile.model.resources.fields import FunctionRef, Label, Resource, Status, Value
@@ -17,9 +19,13 @@ class KubernetesWatchTriggerSpec(Value, frozen=True, kw_only=True):
     label_selector: dict[str, str] = field(default_factory=dict, name="labelselector")
 
 
+class KubernetesWatchTriggerStatus(Status, frozen=True, kw_only=True):
+    checkpoint: Annotated[str, Meta(description="What the function has been told so far, compressed.")] = ""
+
+
 class KubernetesWatchTrigger(Resource, frozen=True, kw_only=True):
     spec: KubernetesWatchTriggerSpec
-    status: Status = Status()
+    status: KubernetesWatchTriggerStatus = KubernetesWatchTriggerStatus()
 
 
 RULES: tuple[Rule, ...] = (

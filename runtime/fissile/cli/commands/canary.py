@@ -1,0 +1,103 @@
+"""`fissile canary`."""
+
+from fissile.cli import edits, flags, output, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness
+from fissile.client.api import view
+from fissile.model.errors import UserError
+from fissile.model.kinds import CANARY, HTTP_TRIGGER
+from fissile.model.resources.canary import FAILURES_ANNOTATION, FIRST_FAILING_STATUS, CanaryConfig
+from fissile.model.resources.fields import Json
+from fissile.model.triggerchecks import canary_problem, canary_route_problem
+
+
+def _message(canary: CanaryConfig) -> str:
+    found = canary.status.condition("Ready")
+    return found.message if found else ""
+
+
+commands = Commands()
+canaries = Resources(
+    CANARY,
+    {
+        "TRIGGER": lambda one: one.spec.trigger,
+        "OLD": lambda one: one.spec.old_function,
+        "NEW": lambda one: one.spec.new_function,
+        "WEIGHT": lambda one: f"{one.status.step.weight}%",
+        "STATUS": lambda one: one.status.status,
+        "READY": readiness,
+    },
+    {
+        "STEP": lambda one: one.spec.weight_increment,
+        "INTERVAL": lambda one: one.spec.duration,
+        "THRESHOLD": lambda one: one.spec.failure_threshold,
+        "MESSAGE": _message,
+    },
+    [flags.CANARY_NAMESPACE],
+)
+
+_FIELDS = {
+    "increment-step": "weightincrement",
+    "increment-interval": "duration",
+    "failure-threshold": "failurethreshold",
+}
+_SETTINGS = (
+    Flag("increment-step/step", "The percentage that each step moves", values.whole(1, 100), default="20"),
+    Flag("increment-interval/internal/interval", "How long each step is watched", default="2m"),
+    Flag("failure-threshold/threshold", "Roll back above this percentage", values.whole(0, 100), default="10"),
+    Flag("failures", "Which answers are failures. Otherwise 5xx", values.choice(*FIRST_FAILING_STATUS)),
+    flags.CANARY_NAMESPACE,
+)
+
+
+@commands.add(
+    "create",
+    "Move a route's calls to a new function in steps, and back if it fails.",
+    flags.NEW_NAME,
+    Flag("httptrigger", "The route, which weights both functions", required=True),
+    Flag("newfunction/newfn", "The function that gains calls", values.label, required=True),
+    Flag("oldfunction/oldfn", "The function that has them now", values.label, required=True),
+    *_SETTINGS,
+    example="fissile canary create --name shop-v2 --httptrigger shop --oldfn shop-v1 --newfn shop-v2 --step 25",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    spec = {"trigger": call["httptrigger"], "newfunction": call["newfunction"], "oldfunction": call["oldfunction"]}
+    raw = writing.draft(call, CANARY, spec | {"failureType": "status-code"})
+    _edit(call, raw, creating=True)
+    route = call.api.read(HTTP_TRIGGER, call.namespace, call["httptrigger"])
+    if problem := canary_route_problem(view(CANARY, raw), route.spec if route else None):
+        raise UserError(problem.message)
+    writing.check_functions(call, [call["oldfunction"], call["newfunction"]])
+    writing.create(call, raw)
+
+
+@commands.add(
+    "update",
+    "Change what the flags name, and nothing else.",
+    flags.NAME,
+    *_SETTINGS,
+    example="fissile canary update --name shop-v2 --increment-interval 10m",
+)
+def update(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    status = view(CANARY, writing.update(call, CANARY, lambda raw: _edit(call, raw, creating=False))).status.status
+    if status not in ("", "pending"):
+        output.warn(f"It has ended as {status}, and stays so. To run it again, delete it and create it.")
+
+
+canaries.add_get(commands)
+canaries.add_list(commands)
+canaries.add_delete(commands)
+canaries.add_wait(commands)
+
+
+def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
+    edits.copy_flags(call, raw["spec"], _FIELDS, creating=creating)
+    if call["failures"]:
+        edits.part(raw, "metadata", "annotations")[FAILURES_ANNOTATION] = call["failures"]
+    if problem := canary_problem(view(CANARY, raw)):
+        raise UserError(problem.message)

@@ -1,0 +1,115 @@
+"""`fissile tt`."""
+
+import time
+from datetime import datetime
+
+from fissile.cli import edits, flags, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness
+from fissile.client import manifests
+from fissile.client.api import view
+from fissile.model.cron import parse_cron
+from fissile.model.errors import UserError
+from fissile.model.kinds import TIME_TRIGGER
+from fissile.model.resources.fields import Json
+from fissile.model.triggerchecks import TIMER_METHODS, timer_problem
+
+commands = Commands()
+timers = Resources(
+    TIME_TRIGGER,
+    {
+        "CRON": lambda one: one.spec.cron,
+        "FUNCTION": lambda one: one.spec.function_ref.name,
+        "METHOD": lambda one: one.spec.method,
+        "SUBPATH": lambda one: one.spec.subpath,
+        "READY": readiness,
+        "LAST": lambda one: one.status.last_tick.state,
+    },
+    common=[flags.TRIGGER_NAMESPACE],
+)
+
+_CRON = "Five fields, six with seconds first, @hourly or '@every 90s'. It may start with CRON_TZ=ZONE"
+_FUNCTION = "The function to call"
+_SETTINGS = (
+    Flag("method", "The call's method", values.choice(*TIMER_METHODS), default="POST"),
+    Flag("subpath", "The path that the function sees", default="/"),
+    *flags.WAIT,
+    flags.TRIGGER_NAMESPACE,
+)
+
+
+@commands.add(
+    "create",
+    "Call a function on a schedule.",
+    flags.OPTIONAL_NAME,
+    Flag("function", _FUNCTION, values.label, required=True),
+    Flag("cron", _CRON, required=True),
+    *_SETTINGS,
+    *flags.SPEC,
+    example="fissile tt create --name report --function report --cron 'CRON_TZ=Europe/Paris 30 6 * * mon-fri'",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    raw = writing.draft(call, TIME_TRIGGER, {})
+    _edit(call, raw, creating=True)
+    writing.check_functions(call, [call["function"]])
+    if writing.create(call, raw):
+        writing.wait_for_trigger(call, TIME_TRIGGER, raw["metadata"]["name"])
+        _show(call["cron"], 1)
+
+
+@commands.add(
+    "update",
+    "Change what the flags name, and nothing else.",
+    flags.NAME,
+    Flag("function", _FUNCTION, values.label),
+    Flag("cron", _CRON),
+    *_SETTINGS,
+    example="fissile tt update --name report --cron @daily",
+)
+def update(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    written = view(TIME_TRIGGER, writing.update(call, TIME_TRIGGER, lambda raw: _edit(call, raw, creating=False)))
+    writing.check_functions(call, [written.spec.function_ref.name])
+    writing.wait_for_trigger(call, TIME_TRIGGER, call["name"])
+    if "cron" in call:
+        _show(call["cron"], 1)
+
+
+@commands.add(
+    "showschedule/show",
+    "Show when a schedule would fire, by this machine's clock.",
+    Flag("cron", _CRON, required=True),
+    Flag("round", "How many ticks", values.whole(1, 1000), default="1"),
+    flags.TRIGGER_NAMESPACE,
+    example="fissile tt show --cron '0 9 * * mon' --round 3",
+)
+def show(call: Invocation) -> None:
+    _show(call["cron"], call["round"])
+
+
+timers.add_get(commands)
+timers.add_list(commands)
+timers.add_delete(commands)
+timers.add_wait(commands)
+
+
+def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
+    if "function" in call:
+        raw["spec"]["functionref"] = manifests.function_ref(call["function"])
+    edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
+    if problem := timer_problem(view(TIME_TRIGGER, raw).spec):
+        raise UserError(problem.message)
+
+
+def _show(cron: str, rounds: int) -> None:
+    schedule, tick = parse_cron(cron), int(time.time())
+    for number in range(1, rounds + 1):
+        try:
+            tick = schedule.next_after(tick)
+            print(f"Next {number} invocation: {datetime.fromtimestamp(tick, schedule.zone).isoformat()}")
+        except (ValueError, OverflowError):
+            raise UserError(f"Tick {number} is past the year 9999. Lower --round.") from None

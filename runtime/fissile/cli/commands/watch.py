@@ -1,0 +1,63 @@
+"""`fissile watch`."""
+
+from fissile.cli import flags, values
+from fissile.cli.grammar import Commands, Flag
+from fissile.cli.invocation import Invocation
+from fissile.cli.resources import Resources, readiness
+from fissile.client import manifests
+from fissile.model.kinds import WATCH_TRIGGER
+from fissile.model.resources.watchtrigger import WATCHED_TYPES
+
+commands = Commands()
+watches = Resources(
+    WATCH_TRIGGER,
+    {
+        "TYPE": lambda one: one.spec.type,
+        "SELECTOR": lambda one: ",".join(f"{key}={value}" for key, value in one.spec.label_selector.items()),
+        "FUNCTION": lambda one: one.spec.function_ref.name,
+        "READY": readiness,
+    },
+    common=[flags.TRIGGER_NAMESPACE],
+)
+
+
+@commands.add(
+    "create",
+    "Call a function when objects in its namespace change.",
+    flags.OPTIONAL_NAME,
+    Flag("function", "The function to call", values.label, required=True),
+    Flag("type", "What to watch", values.choice(*map(str.lower, WATCHED_TYPES)), default="pod"),
+    Flag("selector/-l", "a=b,c=d. Only objects that have these labels", values.pairs),
+    *flags.WAIT,
+    *flags.SPEC,
+    flags.TRIGGER_NAMESPACE,
+    example="fissile watch create --name backups --function notify --type job --selector app=backup",
+)
+def create(call: Invocation) -> None:
+    from fissile.cli import writing
+
+    spec = {"type": call["type"], "functionref": manifests.function_ref(call["function"])}
+    raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))
+    raw["spec"]["namespace"] = raw["metadata"]["namespace"]
+    writing.check_functions(call, [call["function"]])
+    if writing.create(call, raw):
+        writing.wait_for_trigger(call, WATCH_TRIGGER, raw["metadata"]["name"])
+
+
+watches.add_get(commands)
+watches.add_list(commands)
+
+
+@commands.add(
+    "delete",
+    "Delete one watch.",
+    flags.NAME,
+    Flag("function", "Ignored, as in Fission"),
+    flags.IGNORE_NOT_FOUND,
+    flags.TRIGGER_NAMESPACE,
+)
+def delete(call: Invocation) -> None:
+    watches.delete(call, call["name"])
+
+
+watches.add_wait(commands)

@@ -1,0 +1,1 @@
+"""Calls functions on a schedule."""

@@ -1,0 +1,1 @@
+"""Calls functions when Kubernetes objects change."""

@@ -1,0 +1,184 @@
+"""The watcher over a real store, with ConfigMaps for what a cluster has. tests/cluster/test_events.py has those."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+from fissile.client import manifests
+from fissile.control.tasks import running
+from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
+from fissile.model.settings.common import CommonSettings
+from fissile.role.context import Context
+from fissile.store.sqlite import SqliteStore
+from fissile.triggers.delivery import Outcome
+from fissile.triggers.watch import subscription
+from fissile.triggers.watch.ledger import Ledger
+from fissile.triggers.watch.service import Watches
+from fissile.wire.keys import Keyring
+from tests.support.waiting import eventually
+
+HISTORY = 40
+
+
+class World:
+    """It is also the courier: `failing` names objects whose calls fail, and the function `slow` waits for `go`."""
+
+    def __init__(self, store):
+        self.store, self.seen, self.bodies, self.failing, self.go = store, [], {}, set(), asyncio.Event()
+
+    async def deliver(self, _trigger, function, headers, body):
+        raw = json.loads(body)
+        name = raw["metadata"]["name"]
+        if function == "slow":
+            await self.go.wait()
+            return Outcome("delivered")
+        if name in self.failing:
+            return Outcome("failed", "no luck")
+        self.seen.append(f"{headers['X-Kubernetes-Event-Type']} {name}")
+        self.bodies[name] = raw
+        return Outcome("delivered")
+
+    @asynccontextmanager
+    async def watcher(self, *, drain=True):
+        settings = CommonSettings(all_namespaces=True)
+        context = Context(settings=settings, store=self.store, keys=Keyring(b"k"), roles=frozenset(), identity="one")
+        async with running({"context": context.run(), "watches": Watches(context, self, {"POD": CONFIG_MAP}).run()}):
+            yield
+            if drain:
+                self.go.set()
+                context.stopping.set()
+                await asyncio.gather(*(one() for one in context.drains))
+
+    async def trigger(self, name="watch", function="fn", **spec):
+        spec = {"namespace": "team", "type": "pod", "functionref": manifests.function_ref(function), **spec}
+        await self.store.create(WATCH_TRIGGER, WATCH_TRIGGER.manifest("team", name, spec=spec))
+
+    async def add(self, *names, namespace="team", **labels):
+        for name in names:
+            await self.store.create(CONFIG_MAP, CONFIG_MAP.manifest(namespace, name, {"labels": labels}))
+
+    async def change(self, name, value):
+        await self.store.patch(CONFIG_MAP, "team", name, {"data": {"value": value}})
+
+    async def sees(self, *events):
+        """Exactly those, since the last time."""
+        await eventually(lambda: len(self.seen) >= len(events), f"{events}")
+        assert sorted(self.seen) == sorted(events)
+        self.seen.clear()
+
+    async def reports(self, type_, reason):
+        async def holds():
+            found = WATCH_TRIGGER.parse(await self.store.get(WATCH_TRIGGER, "team", "watch")).status.condition(type_)
+            return found and found.reason == reason
+
+        await eventually(holds, reason)
+
+
+@pytest.fixture
+async def world(tmp_path):
+    async with SqliteStore(tmp_path / "store.db", history=HISTORY) as store:
+        yield World(store)
+
+
+async def test_the_selector_applies_and_a_slow_function_stalls_only_its_own_watch(world):
+    await world.trigger("another", "slow")
+    await world.trigger(labelselector={"app": "a"})
+    await world.add("before", app="a")
+    async with world.watcher():
+        await world.sees("ADDED before")
+        await world.add("other", app="b")
+        await world.add("foreign", namespace="elsewhere", app="a")
+        await world.change("before", "1")
+        await world.store.delete(CONFIG_MAP, "team", "before")
+        await world.sees("MODIFIED before", "DELETED before")
+
+
+@pytest.mark.parametrize("expired", [False, True])
+async def test_a_restart_tells_only_of_what_happened_meanwhile(world, expired):
+    await world.trigger()
+    await world.add("same", "changed", "gone")
+    async with world.watcher():
+        await world.sees("ADDED same", "ADDED changed", "ADDED gone")
+    await world.change("changed", "1")
+    await world.change("changed", "2")
+    await world.store.delete(CONFIG_MAP, "team", "gone")
+    await world.add("new")
+    await world.add(*(f"noise-{n}" for n in range(HISTORY if expired else 0)), namespace="elsewhere")
+    async with world.watcher():
+        await world.sees(*["MODIFIED changed"] * (1 if expired else 2), "DELETED gone", "ADDED new")
+    assert world.bodies["changed"]["data"] == {"value": "2"}
+
+
+async def test_a_failing_object_holds_up_no_other_and_its_final_state_arrives(world):
+    await world.trigger()
+    world.failing = {"bad"}
+    async with world.watcher():
+        await world.reports("Ready", "Subscribed")
+        await world.add("bad")
+        await world.change("bad", "final")
+        await world.add("good")
+        await world.sees("ADDED good")
+        await world.reports("Delivered", "Retrying")
+        world.failing = set()
+        await world.sees("ADDED bad")
+        await world.reports("Delivered", "Delivered")
+    assert world.bodies["bad"]["data"] == {"value": "final"}
+
+
+async def test_what_has_failed_outlives_a_kill(world):
+    await world.trigger()
+    world.failing = {"bad", "brief"}
+    await world.add("bad", "brief", "good")
+    async with world.watcher(drain=False):
+        await world.sees("ADDED good")
+        await world.reports("Delivered", "Retrying")
+    world.failing = set()
+    await world.store.delete(CONFIG_MAP, "team", "brief")
+    async with world.watcher():
+        await world.sees("ADDED bad", "DELETED brief")
+
+
+async def test_with_no_room_for_more_failures_the_watch_waits_and_loses_nothing(world, monkeypatch):
+    monkeypatch.setattr(subscription, "MAX_SET_ASIDE", 1)
+    await world.trigger()
+    world.failing = {"a", "b"}
+    await world.add("a", "b", "c")
+    async with world.watcher():
+        await world.reports("Delivered", "Retrying")
+        assert world.seen == []
+        world.failing = set()
+        await world.sees("ADDED a", "ADDED b", "ADDED c")
+
+
+async def test_an_edit_replays_nothing_and_invents_no_deletion(world):
+    await world.trigger(labelselector={"app": "a"})
+    await world.add("both", app="a", tier="x")
+    await world.add("former", app="a")
+    await world.add("latter", tier="x")
+    async with world.watcher():
+        await world.sees("ADDED both", "ADDED former")
+        change = {"spec": {"labelselector": {"app": None, "tier": "x"}}}
+        await world.store.patch(WATCH_TRIGGER, "team", "watch", change)
+        await world.sees("ADDED latter")
+
+
+async def test_too_many_objects_are_refused(world, monkeypatch):
+    monkeypatch.setattr(subscription, "MAX_OBJECTS", 1)
+    await world.trigger()
+    await world.add("a", "b")
+    async with world.watcher():
+        await world.reports("Ready", "TooManyObjects")
+    assert world.seen == []
+
+
+async def test_another_namespace_is_refused_though_no_webhook_saw_it(world):
+    await world.trigger(namespace="elsewhere")
+    async with world.watcher():
+        await world.reports("Ready", "WatchStartFailed")
+
+
+@pytest.mark.parametrize("checkpoint", ["", "!", "AAAA", "\u00e9", Ledger("Job", {}, position="7").pack()])
+def test_an_unusable_checkpoint_starts_afresh(checkpoint):
+    assert Ledger.unpack(checkpoint, "Pod", {"a": "b"}) == Ledger("Pod", {"a": "b"})
