@@ -173,6 +173,12 @@ class RabbitMq(Program):
         # Debian's script on PATH would change user. An epmd that the server started itself would outlive it.
         self.command = ["sh", "-c", "epmd & exec /usr/lib/rabbitmq/bin/rabbitmq-server"]
 
+    async def create(self, *topics):
+        for topic in topics:
+            async with self.client(topic, self.parameters):
+                pass
+        return self.parameters
+
 
 class Kafka(Program):
     type = "kafka"

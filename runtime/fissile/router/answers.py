@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from fissile import __version__
 from fissile.router.cors import NO_ORIGINS, Cors
 from fissile.router.failures import JSON, Failure
-from fissile.router.headers import new_request_id, response_fields
+from fissile.router.headers import ERROR_SOURCE, new_request_id, response_fields
 from fissile.router.meters import Meters
 from fissile.wire.request import PLAIN_TEXT, Request
 
@@ -27,6 +27,11 @@ class Answers:
 
     def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
         failure.send(request, self._record(request, failure.status, path), cors)
+
+    def unsigned(self, request: Request) -> None:
+        """Empty, as Fission's is. The header tells a trigger that this 401 is not its function's."""
+        fields = response_fields(b"", request, self._record(request, 401, ""), None)
+        request.respond(401, b"", fields + ERROR_SOURCE + b": router\r\n")
 
     def not_found(self, request: Request) -> None:
         self.send(request, 404, b"404 page not found\n", PLAIN_TEXT)

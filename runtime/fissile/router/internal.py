@@ -25,7 +25,6 @@ from fissile.wire.signing import body_hash
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
 _HASHED_IN_A_THREAD = 1024 * 1024
-_UNSIGNED = failures.Failure(401, "router", "the call has no fresh signature that is good for this function")
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
 
@@ -73,7 +72,7 @@ class Internal:
     def take_signed(self, request: Request) -> None:
         claim = claim_in(request, time.time())
         if claim is None:
-            self._answers.fail(request, _UNSIGNED)
+            self._answers.unsigned(request)
         elif request.complete and len(request.body) <= min(HELD_BYTES, self._settings.limits.signed_body_bytes):
             self._verify(request, claim, body_hash(bytes(request.body)))
         else:
@@ -106,7 +105,7 @@ class Internal:
         if found is None:
             self._answers.not_found(request)
         elif not self._verifier.accepts(claim, body_sha256, found[0]):
-            self._answers.fail(request, _UNSIGNED)
+            self._answers.unsigned(request)
         elif call := self._call_for(request, *found, is_signed=True):
             if held:
                 self._hold(held)
