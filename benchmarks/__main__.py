@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import nginx
+from benchmarks import nginx, queues
 from benchmarks.cold import cold_starts_ms
 from benchmarks.load import Run, Target, measure
 from benchmarks.node import Node, embedded
@@ -30,6 +30,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--connections", type=int, nargs="+", default=[20, 1, 500], help="one table row for each")
     parser.add_argument("--cold", type=int, default=9, help="functions to cold-start; 0 for none")
     parser.add_argument("--pause", type=float, default=3, help="seconds before each cold start")
+    parser.add_argument("--messages", type=int, default=10_000, help="in each queue's backlog; 0 for none")
     return parser.parse_args()
 
 
@@ -96,6 +97,8 @@ def run(options: argparse.Namespace) -> None:
                 results = measure_in_turn(targets, connections, options.runs, options.seconds)
                 rows += [warm_row(name, connections, runs, results[YARDSTICK]) for name, runs in results.items()]
         print_table(["Connections", "Path", "Requests/s", "Of the yardstick", "p99", "Proxy's CPU", "Failed"], rows)
+        if options.messages:
+            print_table(queues.HEADER, queues.rows(node, options.messages, options.runs, options.seconds))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class Node:
     def deploy(self, name: str, source: str, *options: str) -> Target:
         code = self.folder / f"{name}.py"
         code.write_text(source)
-        self._cli("fn", "create", "--name", name, "--env", "python", "--code", str(code), "--url", f"/{name}", *options)
+        self.cli("fn", "create", "--name", name, "--env", "python", "--code", str(code), "--url", f"/{name}", *options)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (status := self.get(f"/{name}")[0]) != 200:
             if time.monotonic() > deadline:
@@ -48,7 +48,7 @@ class Node:
         except OSError:
             return False
 
-    def _cli(self, *arguments: str) -> None:
+    def cli(self, *arguments: str) -> None:
         result = subprocess.run([FISSILE, *arguments], env=self.variables, capture_output=True, text=True)
         if result.returncode:
             raise BenchmarkError(f"fissile {' '.join(arguments)} failed:\n{result.stderr}")

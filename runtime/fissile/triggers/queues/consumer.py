@@ -119,7 +119,8 @@ class _Connection:
     async def _receive(self) -> None:
         while not self._stopping.is_set():
             room = self._window - len(self._held)
-            if room <= 0 and not self._broker.is_partitioned:
+            # Until half is free every slot has work, and fewer, larger requests cost less.
+            if room < self._window // 2 and not self._broker.is_partitioned:
                 self._has_room.clear()
                 await self._has_room.wait()
                 continue
