@@ -1,0 +1,173 @@
+"""Where logs are kept: an InfluxDB 1 server with a volume, or one that exists."""
+
+from typing import Annotated
+
+import pulumi
+from msgspec import Meta
+from pulumi import Input
+
+from fissile.model.resources.fields import Json
+from fissile.model.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
+from fissile_pulumi import generated
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import network, secrets, workloads
+from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
+from fissile_pulumi.manifests.role import Role, Service
+from fissile_pulumi.objects import Component
+from fissile_pulumi.settings.foundation import FoundationArgs, Reference
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, Url
+from fissile_pulumi.settings.workload import Resources
+
+NAME, PORT = "influxdb", 8086  # by which Fission's CLI finds it
+IMAGE = "docker.io/library/influxdb:1.8.10"
+FOLDER = "/var/lib/influxdb"
+_ROLE = Role(name=NAME)
+_CONFIGURATION = {
+    "INFLUXDB_META_DIR": f"{FOLDER}/meta",
+    "INFLUXDB_DATA_DIR": f"{FOLDER}/data",
+    "INFLUXDB_DATA_WAL_DIR": f"{FOLDER}/wal",
+    "INFLUXDB_DATA_INDEX_VERSION": "tsi1",  # each pod is a series, and the other index keeps them all in memory
+    "INFLUXDB_DATA_MAX_VALUES_PER_TAG": "0",
+    "INFLUXDB_DATA_CACHE_MAX_MEMORY_SIZE": str(128 << 20),
+    "INFLUXDB_DATA_QUERY_LOG_ENABLED": "false",
+    "INFLUXDB_HTTP_AUTH_ENABLED": "true",
+    "INFLUXDB_HTTP_LOG_ENABLED": "false",
+    "INFLUXDB_HTTP_PPROF_ENABLED": "false",
+    "INFLUXDB_MONITOR_STORE_ENABLED": "false",
+    "INFLUXDB_REPORTING_DISABLED": "true",
+}
+
+
+class ExistingServer(Section, frozen=True, kw_only=True):
+    url: Url  # of its version 1 API, as pods in any namespace reach it
+    # It must exist. Its retention is left as it is.
+    database: Annotated[str, Meta(min_length=1, max_length=255)] = LogDatabase().name
+    username: Text | None = None  # of a user who may read and write that database
+    password: Secret | None = None  # that user's
+
+    def conflicts(self) -> Conflicts:
+        if (self.username is None) != (self.password is None):
+            yield "username", "and password go together; set both or neither"
+
+
+class InfluxDbArgs(Section, frozen=True, kw_only=True):
+    retention_days: Annotated[int, Meta(ge=1, le=3650)] = 7  # how long lines are kept
+    size: Quantity = "10Gi"  # of the volume's claim
+    storage_class: str | None = None  # unset, the cluster's default
+    existing_claim: ObjectName | None = None  # use this claim, and create none
+    image: Reference | None = None  # a whole reference, which wins over `images.mirror`
+    resources: Resources = Resources()
+    existing: ExistingServer | None = None  # use this server, and run none
+
+    def conflicts(self) -> Conflicts:
+        if self.existing:
+            for name, key in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
+                if name != "existing" and getattr(self, name) != getattr(InfluxDbArgs(), name):
+                    yield key, "cannot be set beside existing, whose server is left as it is; remove one"
+
+
+class InfluxDb(Component):
+    database: LogDatabase
+    retention_days: int | None  # for the reader to set; None for a server that exists
+    reader: dict[str, Input[str]]  # `username` and `password`, which are in the Secret `influxdb`; empty for no login
+    writer: dict[str, Input[str]]  # the collectors'
+
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: InfluxDbArgs | None = None,
+        *,
+        writers_in: str,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """`writers_in` is the collectors' namespace."""
+        args, install = checked(args or InfluxDbArgs()), foundation.args
+        after = pulumi.ResourceOptions(depends_on=[foundation])
+        super().__init__("InfluxDb", name, pulumi.ResourceOptions.merge(opts, after))
+        if server := args.existing:
+            self.database, self.retention_days = LogDatabase(url=server.url, name=server.database), None
+            self.reader = self.writer = present(username=server.username, password=server.password)
+        else:
+            self.database = LogDatabase(url=f"http://{NAME}.{install.namespace}:{PORT}")
+            self.retention_days = args.retention_days
+            self.reader = {"username": "admin", "password": generated.random_text(self, "admin-password")}
+            self.writer = {"username": WRITER, "password": generated.random_text(self, "writer-password")}
+            service = Service(name=NAME, port=PORT, target=PORT, open_to="platform", type="ClusterIP")
+            needs = [network.service(install, _ROLE, service)]
+            if not args.existing_claim:
+                needs.append(_claim(install.namespace, args))
+            if install.network_policy.enabled:
+                needs.append(_policy(install.namespace, writers_in))
+            self.add(_server(install, args), self.add_all(needs))
+        if self.reader:
+            ours = {} if server else {"writerPassword": self.writer["password"]}
+            self.add(secrets.secret(install.namespace, NAME, self.reader | ours))
+        self.register_outputs({"url": self.database.url})
+
+
+def login_variables(secret: str, login: dict[str, Input[str]]) -> list[Json]:
+    return [from_secret(USERNAME, secret, "username"), from_secret(PASSWORD, secret, "password")] if login else []
+
+
+def from_secret(variable: str, secret: str, key: str) -> Json:
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+
+
+def _claim(namespace: str, args: InfluxDbArgs) -> Json:
+    requests = {"requests": {"storage": args.size}}
+    spec = present(accessModes=["ReadWriteOnce"], resources=requests, storageClassName=args.storage_class)
+    return manifest("v1", "PersistentVolumeClaim", namespace, NAME, annotations=SKIP_AWAIT, spec=spec)
+
+
+def _policy(namespace: str, writers_in: str) -> Json:
+    peers = [
+        {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": place}},
+            "podSelector": {"matchLabels": Role(name=role).selector},
+        }
+        for place, role in ((namespace, "logreader"), (writers_in, "logger"))
+    ]
+    rule = {"ports": [{"protocol": "TCP", "port": PORT}], "from": peers}
+    spec = {"podSelector": {"matchLabels": {"svc": NAME}}, "policyTypes": ["Ingress"], "ingress": [rule]}
+    return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, NAME, spec=spec)
+
+
+def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
+    def probe(every: int, failures: int) -> Json:
+        get = {"path": "/ping", "port": PORT}
+        return {"httpGet": get, "periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
+
+    container = {
+        "name": NAME,
+        "image": args.image or install.images.third_party(IMAGE),
+        "command": ["influxd"],
+        "env": [{"name": name, "value": value} for name, value in _CONFIGURATION.items()],
+        "ports": [{"containerPort": PORT}],
+        "volumeMounts": [{"name": "data", "mountPath": FOLDER}, {"name": "tmp", "mountPath": "/tmp"}],
+        "resources": args.resources.resolved(),
+        "securityContext": workloads.CONTAINER_SECURITY,
+        "startupProbe": probe(1, 600),
+        "livenessProbe": probe(10, 6),
+        "readinessProbe": probe(2, 3),
+    }
+    claim = {"persistentVolumeClaim": {"claimName": args.existing_claim or NAME}}
+    pod = {
+        "automountServiceAccountToken": False,
+        "containers": [container],
+        "volumes": [{"name": "data", **claim}, {"name": "tmp", "emptyDir": {}}],
+    }
+    labels = {**install.pods.labels, **install.mesh_labels(), **_ROLE.selector, "svc": NAME, **PART_OF}
+    metadata = present(labels=labels, annotations=install.pods.annotations)
+    spec = {
+        "serviceName": NAME,
+        "replicas": 1,
+        "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": {"svc": NAME}},
+        "template": {"metadata": metadata, "spec": pod | workloads.placement(install)},
+    }
+    waiting = {"pulumi.com/timeoutSeconds": "300", "pulumi.com/patchForce": "true"}
+    return manifest(
+        "apps/v1", "StatefulSet", install.namespace, NAME, labels={"svc": NAME}, annotations=waiting, spec=spec
+    )

@@ -1,0 +1,96 @@
+"""The log collector. It must read the nodes' log folders as root, so it has a namespace of its own and no master key."""
+
+from typing import Annotated
+
+import pulumi
+from msgspec import Meta
+from msgspec.structs import replace
+
+from fissile.model import kinds
+from fissile.model.resources.fields import Json
+from fissile.model.settings.logs import LoggerSettings
+from fissile_pulumi import generated
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import access, network, secrets, tenancy, workloads
+from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.objects import Component
+from fissile_pulumi.parts.influxdb import InfluxDb, login_variables
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.values import Name, Section, derived
+from fissile_pulumi.settings.workload import Resources, Rollout, WorkloadArgs
+
+NAME = "logger"
+ACCOUNT = access.account_name(NAME)
+Folder = Annotated[str, Meta(pattern=r"^(/[\w.-]+)+\Z", description="an absolute path")]
+
+
+class LoggerArgs(Section, frozen=True, kw_only=True):
+    namespace: Name | None = None  # the collectors' own; unset, the install's with `-logs` after it
+    create_namespace: bool = True  # false for one that exists, which must allow host paths and root
+    # Mounted read-only. They must hold /var/log/containers and what its links lead to.
+    log_folders: tuple[Folder, ...] = ("/var/log",)
+    state_folder: Folder = "/var/lib/fissile/logger"  # on each node, for the offsets and the buffer
+    tolerations: list[Json] = [{"operator": "Exists"}]  # by default it runs wherever a function may
+    resources: Resources = Resources()
+    options: Annotated[LoggerSettings, derived("links_folder", "state_folder")] = LoggerSettings()
+
+    def namespace_beside(self, install: str) -> str:
+        return self.namespace or f"{install[:58]}-logs"
+
+
+class Logger(Component):
+    account: str  # as `namespace/name`, for `Install.accounts`
+
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        influxdb: InfluxDb,
+        args: LoggerArgs | None = None,
+        *,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args, install = checked(args or LoggerArgs()), foundation.args
+        after = pulumi.ResourceOptions(depends_on=[foundation])
+        super().__init__("Logger", name, pulumi.ResourceOptions.merge(opts, after))
+        namespace = args.namespace_beside(install.namespace)
+        self.account, first = f"{namespace}/{ACCOUNT}", []
+        if args.create_namespace:
+            labels = {"istio-injection": "enabled"} if install.istio else {}
+            first.append(self.add(tenancy.namespace(namespace, "privileged", labels), label="namespace"))
+
+        state = {"hostPath": {"path": args.state_folder, "type": "DirectoryOrCreate"}}
+        role = Role(
+            name=NAME,
+            settings=[install.common(), args.options, influxdb.database],
+            variables=login_variables(NAME, influxdb.writer),
+            mounts=[
+                Mount.secret(NAME, install.common().key_dir),
+                Mount("state", args.options.state_folder, state, writable=True),
+                *(Mount(f"logs-{at}", path, {"hostPath": {"path": path}}) for at, path in enumerate(args.log_folders)),
+            ],
+            restart_on={"login": foundation.fingerprint(influxdb.writer)},
+        )
+        pods = replace(install.pods, node_selector={}, tolerations=args.tolerations, spec={})
+        apart = replace(install, namespace=namespace, pods=pods)
+        needs = [
+            access.service_account(namespace, ACCOUNT),
+            # Every process starts with a key. This one opens nothing.
+            secrets.secret(namespace, NAME, {"secret": generated.random_text(self, "key"), **influxdb.writer}),
+            access.role(install.namespace, ACCOUNT, access.install_rules([role])),
+            access.binding(install.namespace, ACCOUNT, "Role", ACCOUNT, [access.account_subject(namespace, ACCOUNT)]),
+            access.role(None, ACCOUNT, access.allow("list watch", kinds.POD)),
+        ]
+        if install.all_namespaces:
+            needs.append(access.serving_binding(None, install.namespace, self.account))
+        if install.network_policy.enabled:
+            needs.append(network.workload_policy(apart, [role]))
+        root = {"runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}}
+        shape = WorkloadArgs(
+            resources=args.resources,
+            rollout=Rollout(max_surge=0, max_unavailable="25%"),  # two on a node would share the state folder
+            pod_spec={"securityContext": root},
+        )
+        daemons = workloads.workload(apart, shape, [role], on_every_node=True)
+        self.add(daemons, self.add_all(needs, first))
+        self.register_outputs({"namespace": namespace})

@@ -1,0 +1,105 @@
+"""What all of a function's workers have printed, in time order: from the log database, or from those that exist."""
+
+import time
+
+import msgspec
+
+from fissile.cli import logs as live
+from fissile.cli import output, pods
+from fissile.cli.invocation import Invocation
+from fissile.client.api import Api, ApiError
+from fissile.client.keys import read_key
+from fissile.client.router import find_install, service_path
+from fissile.logs.formats import Piece, nanoseconds
+from fissile.logs.joining import Joiner
+from fissile.model import invoking, logs
+from fissile.model.errors import UserError
+from fissile.model.logs import Entry, Question
+from fissile.wire import proofs
+
+SEARCHED_LINES = 10_000  # of each worker, where there is no database
+
+
+def entries(call: Invocation, function: str, question: Question, dbtype: str | None) -> list[Entry]:
+    if dbtype != "kubernetes":
+        try:
+            if (kept := from_database(call.api, question)) is not None:
+                return kept
+        except ApiError as error:
+            if dbtype or error.status < 500:
+                raise
+            output.warn(f"{error} Only the pods that still exist are shown.")
+        if dbtype:
+            raise UserError(
+                f"There is no log database that you may read on {call.api.target.description}. It takes a cluster "
+                "with `logs.enabled`, and a deployer's rights. Leave out --dbtype to read from the workers."
+            )
+    found = _from_pods(call, function, question) if call.api.target.is_cluster else _from_node(call, function, question)
+    return [
+        entry
+        for entry in found
+        if entry.time >= question.since
+        and question.worker in (None, entry.worker)
+        and (question.request_id or "") in entry.text
+    ][-question.count :]
+
+
+def from_database(api: Api, question: Question) -> list[Entry] | None:
+    """None where there is none, or it is not this user's to read."""
+    if not api.target.is_cluster:
+        return None
+    install = find_install(api).namespace
+    own = read_key(api, question.namespace, invoking.NAMESPACE_KEY_SECRET)
+    if not (keys := own or read_key(api, install, invoking.INSTALL_KEY_SECRET)):
+        return None
+    body = msgspec.json.encode(question)
+    headers = {logs.PROOF_HEADER: proofs.prove(keys, logs.PROOF_PURPOSE, body, time.time()).decode()}
+    with api.open("POST", service_path(install, logs.SERVICE, 80) + logs.PATH, body, headers) as reply:
+        content = reply.read()
+    if reply.status == 200:
+        return msgspec.json.decode(content, type=list[Entry])
+    refusal = api.refusal(reply.status, content)
+    if refusal.reason in ("NotFound", "Forbidden"):  # the API server's own: the reader gives no reason
+        return None
+    raise refusal
+
+
+def _from_pods(call: Invocation, function: str, question: Question) -> list[Entry]:
+    found = []
+    for pod in pods.of_function(call, function):
+        with call.api.open("GET", live.path_of(pod, tailLines=SEARCHED_LINES, timestamps="true")) as reply:
+            content = reply.read()
+        if reply.status in (401, 403):
+            raise call.api.refusal(reply.status, content)
+        if reply.status == 200:  # otherwise it has not started, or has just gone
+            found += _joined(pod["metadata"]["name"], _stamped(content))
+    return sorted(found)
+
+
+def _from_node(call: Invocation, function: str, question: Question) -> list[Entry]:
+    """Its files have no times, so the workers come one after another."""
+    if question.since:
+        raise UserError("The embedded node keeps no times with its logs. Use --recordcount in place of --since.")
+    return [
+        entry
+        for worker, text in live.recent(call, function, SEARCHED_LINES).items()
+        for entry in _joined(worker, [(0, line) for line in text.encode().splitlines()])
+    ]
+
+
+def _stamped(content: bytes) -> list[tuple[int, bytes]]:
+    lines, at = [], 0
+    for line in content.removesuffix(b"\n").split(b"\n") if content else ():
+        stamp, _, text = line.partition(b" ")
+        try:
+            at = nanoseconds(stamp.decode())
+        except ValueError:  # the kubelet's own remark
+            text = line
+        lines.append((at, text))
+    return lines
+
+
+def _joined(worker: str, lines: list[tuple[int, bytes]]) -> list[Entry]:
+    joiner = Joiner()
+    whole = [entry for at, line in lines for entry in joiner.feed(Piece(at, "stdout", line))] + joiner.flush()
+    return [Entry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole]

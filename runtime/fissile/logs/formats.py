@@ -1,0 +1,60 @@
+"""The two formats in which container runtimes write a line of output."""
+
+import re
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_STREAMS = ("stdout", "stderr")
+
+
+class Piece(msgspec.Struct):
+    """Bytes, since a runtime cuts a long line anywhere, also within a character."""
+
+    time: int
+    stream: str
+    data: bytes
+    ends_line: bool = True
+
+
+class _Docker(msgspec.Struct):
+    log: str
+    stream: str
+    time: str
+
+
+_decode_docker = msgspec.json.Decoder(_Docker).decode
+
+
+def parse(line: bytes) -> Piece | None:
+    """None for what is in neither format."""
+    try:
+        piece = _docker(line) if line.startswith(b"{") else _cri(line)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    return piece if piece.stream in _STREAMS else None
+
+
+def nanoseconds(text: str) -> int:
+    """Of an RFC 3339 time. `datetime` alone would keep microseconds."""
+    if not (found := _TIME.fullmatch(text)):
+        raise ValueError(f"{text[:40]!r} is not a time")
+    return _seconds(found[1] + found[3]) * 10**9 + int((found[2] or "").ljust(9, "0"))
+
+
+@lru_cache(256)
+def _seconds(text: str) -> int:
+    return int(datetime.fromisoformat(text).timestamp())
+
+
+def _cri(line: bytes) -> Piece:
+    time, stream, tags, *data = line.split(b" ", 3)
+    return Piece(nanoseconds(time.decode()), stream.decode(), b"".join(data), tags.partition(b":")[0] != b"P")
+
+
+def _docker(line: bytes) -> Piece:
+    record = _decode_docker(line)
+    data = record.log.removesuffix("\n").encode()
+    return Piece(nanoseconds(record.time), record.stream, data, record.log.endswith("\n"))
