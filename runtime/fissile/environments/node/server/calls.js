@@ -7,7 +7,9 @@ const { Readable, pipeline } = require("node:stream");
 const MAX_MESSAGE_BYTES = 16 << 20;
 
 function fail(response, error) {
-  console.error(error);
+  const id = response.req?.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
+  if (id) console.error("Request %s failed:", id, error);
+  else console.error(error);
   if (response.writableEnded) return;
   if (response.headersSent) return void response.destroy();
   for (const name of response.getHeaderNames()) response.removeHeader(name);

@@ -88,7 +88,7 @@ class _Http:
         except Exception as error:
             if not self._finished:
                 raise
-            log_exception(error)  # Starlette answers 500 and then raises; the connection is sound.
+            log_exception(error, self._request.id)  # Starlette answers 500 and then raises; the connection is sound.
         finally:
             self._finished = True
             self._channel.wake()

@@ -78,7 +78,7 @@ def serve_arrived(home: Home, resolve: Resolve, connection: Connection) -> Home 
         except PeerGone:
             raise
         except BaseException as error:  # `sys.exit()` in one call must not end the others.
-            log_exception(error)
+            log_exception(error, request.id)
             send(connection, replies.failure(request))
         if not request.keep_alive:
             return None

@@ -44,6 +44,10 @@ class Request:
         return data
 
     @property
+    def id(self) -> str:
+        return self.header(b"x-fission-request-id").decode("latin-1")
+
+    @property
     def is_websocket(self) -> bool:
         return self.upgrade and self.header(b"upgrade").lower() == b"websocket"
 

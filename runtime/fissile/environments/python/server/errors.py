@@ -21,8 +21,10 @@ def _users_view(error: BaseException) -> traceback.TracebackException:
     return view
 
 
-def log_exception(error: BaseException) -> None:
-    sys.stderr.write("".join(_users_view(error).format()))
+def log_exception(error: BaseException, request_id: str = "") -> None:
+    """The heading is what `fn log --request-id` finds."""
+    heading = f"Request {request_id} failed:\n" if request_id else ""
+    sys.stderr.write(heading + "".join(_users_view(error).format()))
 
 
 def describe(error: BaseException, code: str) -> dict[str, object]:

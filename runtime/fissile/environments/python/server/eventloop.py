@@ -151,5 +151,5 @@ async def _call(handler: AsyncHandler, channel: Channel, request: Request) -> No
     except BaseException as error:  # `sys.exit()` in one call must not end the others.
         if channel.gone and request.answered:
             raise channel.gone from None  # Frameworks wrap the hang-up in exceptions of their own.
-        log_exception(error)
+        log_exception(error, request.id)
         await channel.send(replies.failure(request))

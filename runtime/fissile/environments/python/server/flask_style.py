@@ -46,7 +46,7 @@ def make_app() -> flask.Flask:
 def _log_unless_gone(exc_info: Any) -> None:
     if isinstance(exc_info[1], PeerGone):
         raise exc_info[1]
-    log_exception(exc_info[1])
+    log_exception(exc_info[1], flask.request.headers.get("X-Fission-Request-Id", ""))
 
 
 class FlaskStyle:
