@@ -23,6 +23,7 @@ APT = {
     "docker-registry": "docker-registry",
     "gcc": "gcc libc6-dev",
     "git": "git",
+    "influxd": "influxdb",
     "ip": "iproute2",
     "iptables": "iptables",
     "java": "default-jre-headless",

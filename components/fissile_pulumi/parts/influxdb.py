@@ -11,7 +11,7 @@ from fissile.model.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import network, secrets, workloads
-from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
+from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
 from fissile_pulumi.manifests.role import Role, Service
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.foundation import FoundationArgs, Reference
@@ -23,7 +23,7 @@ NAME, PORT = "influxdb", 8086  # by which Fission's CLI finds it
 IMAGE = "docker.io/library/influxdb:1.8.10"
 FOLDER = "/var/lib/influxdb"
 _ROLE = Role(name=NAME)
-_CONFIGURATION = {
+CONFIGURATION = {
     "INFLUXDB_META_DIR": f"{FOLDER}/meta",
     "INFLUXDB_DATA_DIR": f"{FOLDER}/data",
     "INFLUXDB_DATA_WAL_DIR": f"{FOLDER}/wal",
@@ -143,7 +143,7 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
         "name": NAME,
         "image": args.image or install.images.third_party(IMAGE),
         "command": ["influxd"],
-        "env": [{"name": name, "value": value} for name, value in _CONFIGURATION.items()],
+        "env": [{"name": name, "value": value} for name, value in CONFIGURATION.items()],
         "ports": [{"containerPort": PORT}],
         "volumeMounts": [{"name": "data", "mountPath": FOLDER}, {"name": "tmp", "mountPath": "/tmp"}],
         "resources": args.resources.resolved(),
@@ -158,7 +158,8 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
         "containers": [container],
         "volumes": [{"name": "data", **claim}, {"name": "tmp", "emptyDir": {}}],
     }
-    labels = {**install.pods.labels, **install.mesh_labels(), **_ROLE.selector, "svc": NAME, **PART_OF}
+    # Not labelled as part of the platform: those pods are scraped for metrics, and trusted by network policies.
+    labels = {**install.pods.labels, **install.mesh_labels(), **_ROLE.selector, "svc": NAME}
     metadata = present(labels=labels, annotations=install.pods.annotations)
     spec = {
         "serviceName": NAME,

@@ -1,4 +1,4 @@
-"""The log collector. It must read the nodes' log folders as root, so it has a namespace of its own and no master key."""
+"""The log collector. It reads the nodes' log folders as root, so it has its own namespace and no master key."""
 
 from typing import Annotated
 
@@ -30,7 +30,7 @@ class LoggerArgs(Section, frozen=True, kw_only=True):
     # Mounted read-only. They must hold /var/log/containers and what its links lead to.
     log_folders: tuple[Folder, ...] = ("/var/log",)
     state_folder: Folder = "/var/lib/fissile/logger"  # on each node, for the offsets and the buffer
-    tolerations: list[Json] = [{"operator": "Exists"}]  # by default it runs wherever a function may
+    tolerations: list[Json] | None = None  # Kubernetes Tolerations; unset, it runs on every node
     resources: Resources = Resources()
     options: Annotated[LoggerSettings, derived("links_folder", "state_folder")] = LoggerSettings()
 
@@ -71,7 +71,8 @@ class Logger(Component):
             ],
             restart_on={"login": foundation.fingerprint(influxdb.writer)},
         )
-        pods = replace(install.pods, node_selector={}, tolerations=args.tolerations, spec={})
+        tolerations = [{"operator": "Exists"}] if args.tolerations is None else args.tolerations
+        pods = replace(install.pods, node_selector={}, tolerations=tolerations, spec={})
         apart = replace(install, namespace=namespace, pods=pods)
         needs = [
             access.service_account(namespace, ACCOUNT),

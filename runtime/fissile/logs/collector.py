@@ -62,7 +62,7 @@ class Collector:
             tail.close()
 
     def _discover(self) -> None:
-        for name in os.listdir(self._links):
+        for name in os.listdir(self._links):  # noqa: PTH208 (a Path for each would cost more than all the rest)
             if name not in self._progress and (found := _LINK.fullmatch(name)):
                 pod, namespace, container, container_id = found.groups()
                 if (function := self._identify(namespace, pod, container)) and (self._links / name).exists():

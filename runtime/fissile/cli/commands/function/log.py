@@ -1,50 +1,78 @@
 """`fn log`."""
 
+import re
 import sys
+import time
 
 from fissile.cli import flags, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
+from fissile.model.logs import MAX_ENTRIES, REQUEST_ID, Question
 
 commands = Commands()
 
 
+def _request_id(text: str) -> str:
+    if not re.match(REQUEST_ID, text):
+        raise ValueError("the value of an X-Fission-Request-Id header")
+    return text
+
+
 @commands.add(
     "log/logs",
-    "Print what a Function's newest worker has printed.",
+    "Print what a Function's workers have printed, in time order.",
     flags.NAME,
     Flag("follow/-f", "Go on printing, from every worker, until Ctrl-C", values.switch),
-    Flag("recordcount", "How many lines, for each worker", values.whole(0), default="20"),
+    Flag(
+        "recordcount", "How many lines or tracebacks; a filter lifts this", values.whole(0, MAX_ENTRIES), default="20"
+    ),
+    Flag("since", "Only what is newer than this, such as 10m", values.duration),
+    Flag("request-id", "Only the lines and tracebacks that hold this X-Fission-Request-Id", _request_id),
     Flag("reverse/-r", "The last line first", values.switch),
     Flag("detail/-d", "Start each line with its worker's name", values.switch),
     Flag("pod", "This worker's alone"),
-    Flag("all-pods", "Every worker's", values.switch),
-    Flag("dbtype", "", values.choice("kubernetes"), default="kubernetes"),
+    Flag("all-pods", "", values.switch),  # they always are
+    Flag("dbtype", "", values.choice("kubernetes", "influxdb"), default="kubernetes"),  # binding only if given
     Flag("pod-namespace", ""),  # workers are always in their function's
     flags.FUNCTION_NAMESPACE,
     example="fissile fn log --name hi -f",
 )
 def log(call: Invocation) -> None:
-    from fissile.cli import logs
+    from fissile.cli import history, logs
 
     def write(worker: str, line: str) -> None:
         if call["pod"] in (None, worker):
             text = f"{worker} {line}" if call["detail"] else line
             print(output.printable(text) if sys.stdout.isatty() else text, flush=call["follow"])
 
-    if call["follow"] and call["reverse"]:
-        raise UserError("Give either --follow or --reverse.")
-    call.api.get(FUNCTION, call.namespace, call["name"])
+    filtered = call["since"] is not None or call["request-id"]
+    if call["follow"] and (call["reverse"] or filtered):
+        other = "reverse" if call["reverse"] else "request-id" if call["request-id"] else "since"
+        raise UserError(f"Give either --follow or --{other}.")
+    count = MAX_ENTRIES if filtered and "recordcount" not in call else call["recordcount"]
+    function = call.api.get(FUNCTION, call.namespace, call["name"])
     if call["follow"]:
-        logs.follow(call, call["name"], write, call["recordcount"])
-    found = logs.recent(call, call["name"], call["recordcount"])
-    if call["pod"] and call["pod"] not in found:
+        logs.follow(call, call["name"], write, count)
+    if not count:
+        return
+    question = Question(
+        namespace=call.namespace,
+        function_uid=function["metadata"]["uid"],
+        count=count,
+        since=0 if call["since"] is None else time.time_ns() - int(call["since"] * 1e9),
+        worker=call["pod"],
+        request_id=call["request-id"],
+    )
+    dbtype = call["dbtype"] if "dbtype" in call else None  # noqa: SIM401 (`get` would give the default)
+    found = history.entries(call, call["name"], question, dbtype)
+    if not found and call["pod"] and not filtered:
         raise UserError(f"There is no log of a worker {call['pod']!r}. See `fissile fn pods --name {call['name']}`.")
     if not found:
-        output.say(f"No worker of Function {call['name']!r} has printed anything")
-    workers = list(found) if call["all-pods"] or call["pod"] else list(found)[-1:]
-    lines = [(worker, line) for worker in workers for line in found[worker].splitlines()]
-    for worker, line in reversed(lines) if call["reverse"] else lines:
-        write(worker, line)
+        output.say(f"No worker of Function {call['name']!r} has printed anything{' that matches' if filtered else ''}")
+    if len(found) == MAX_ENTRIES:
+        output.warn(f"Only the last {MAX_ENTRIES} lines are shown.")
+    for entry in reversed(found) if call["reverse"] else found:
+        for line in entry.text.split("\n"):
+            write(entry.worker, line)
