@@ -98,7 +98,7 @@ def test_every_command_has_help_whose_examples_parse(fissile, command):
     group, _, verb = command.partition(" ")
     found = dispatch.load(group).by_name[verb]
     assert len(found.by_spelling) == sum(len(flag.spellings) for flag in found.flags.values()), "two flags clash"
-    for line in found.example.splitlines():
+    for line in found.example.replace("\\\n", " ").splitlines():
         if line.startswith("fissile ") and "|" not in line:
             group, *words = shlex.split(line, comments=True)[1:]
             by_name = dispatch.load(group).by_name
