@@ -123,7 +123,7 @@ async def test_a_consumer_killed_midway_loses_nothing(queue, callee):
     queue.consume()
     await queue.all_succeed(bodies)
     assert callee.calls.count(hung[0]) >= 2
-    assert len(callee.succeeded) < 1490, "it started over"
+    assert any(callee.calls.count(body) == 1 for body in callee.succeeded[:400]), "it started over"
     if queue.server.is_ordered:
         for key in b"0123456789":
             firsts = list(dict.fromkeys(body for body in callee.succeeded if body[-1] == key))

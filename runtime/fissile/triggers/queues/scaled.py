@@ -10,7 +10,7 @@ from fissile.control.tasks import run_together
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Condition
+from fissile.model.resources.fields import Condition, Json
 from fissile.role.context import Context
 from fissile.store.base import Forbidden, Invalid, NotFound
 from fissile.triggers.queues.manifests import TRIGGER_LABEL, Plan, build_objects, object_names
@@ -82,9 +82,8 @@ class Scaled:
         deployment, scaler = self._owned[DEPLOYMENT].cache.get(*key), self._scalers.get(*key)
         if deployment and (problem := deployment.status.get("problem")):
             return condition("Ready", False, "Refused", problem)
-        told = (
-            next((one for one in scaler.status.get("conditions", ()) if one["type"] == "Ready"), {}) if scaler else {}
-        )
+        conditions: list[Json] = scaler.status.get("conditions", []) if scaler else []
+        told = next((one for one in conditions if one["type"] == "Ready"), {})
         if told.get("status") == "True":
             return condition("Ready", True, "Scaling")
         detail = plan.assignment.subscription.redacted(told.get("message", ""))

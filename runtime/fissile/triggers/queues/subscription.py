@@ -13,7 +13,7 @@ MAX_RETRIES = 1000
 FROM_ENV = "FromEnv"
 
 # One of each group must be given.
-_REQUIRED = {
+_REQUIRED: dict[str, list[tuple[str, ...]]] = {
     "kafka": [("bootstrapServers",)],
     "rabbitmq": [("host",)],
     "redis": [("address", "host")],
