@@ -16,6 +16,7 @@ from fissile_pulumi.manifests.monitoring import Monitoring
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
+from fissile_pulumi.parts.logs import Logs, LogsArgs
 from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router import Router, RouterArgs
@@ -42,6 +43,7 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     webhook: WebhookArgs = WebhookArgs()
     storagesvc: StorageArgs = StorageArgs()
     archives: ArchivesArgs = ArchivesArgs()
+    logs: LogsArgs = LogsArgs()
     keda: KedaSettings = KedaSettings()
     monitoring: Monitoring = Monitoring()
 
@@ -54,6 +56,9 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
             yield "tenants.default.createNamespace", "must be false, as every cluster has that namespace"
         if self.keda.mode == "install" and self.keda.namespace == self.namespace:
             yield "keda.namespace", f"cannot be {self.namespace}, as KEDA reads every Secret in its own; choose another"
+        taken = (self.namespace, self.keda.namespace, *self.served_namespaces, *self.tenants)
+        if self.logs.enabled and (apart := self.logs.logger.namespace_beside(self.namespace)) in taken:
+            yield "logs.logger.namespace", f"cannot be {apart}, as its pods may read the nodes; choose one of its own"
         for key, problem in self.storagesvc.conflicts_with(self.archives):
             yield f"storagesvc.{key}", problem
         for name, key in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
@@ -98,6 +103,8 @@ class Platform(Component):
             Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
         ]
+        self.logs = logs = Logs(f"{name}-logs", foundation, args.logs, self.child()) if args.logs.enabled else None
+        parts += [logs.reader] if logs else []
         guests = [part for part in parts if part.hosted]
         self.router = router = Router(f"{name}-router", foundation, args.router, guests=guests, opts=self.child())
         parts.insert(0, router)
@@ -115,18 +122,21 @@ class Platform(Component):
 
     def _serve(self, args: PlatformArgs, parts: Sequence[Part]) -> list[pulumi.Resource]:
         caller = self.add(tenancy.caller_role(args.namespace, [part.role for part in parts]), [self.foundation])
+        loggers = [self.logs.logger] if self.logs else []
+        accounts = [*(part.account for part in parts if part.account), *(logger.account for logger in loggers)]
         self.install = install = Install(
             namespace=args.namespace,
-            accounts=[part.account for part in parts if part.account and not args.all_namespaces],
+            accounts=[] if args.all_namespaces else accounts,
             master_secret=self.foundation.master_secret,
             network_policies=args.network_policy.enabled,
             istio=args.istio,
             protect=args.protect,
-            after=[caller, *parts],
+            after=[caller, *parts, *loggers],
         )
         plain = [name for name in dict.fromkeys(args.served_namespaces) if name not in args.tenants]
         return [
             caller,
+            *loggers,
             *(ServedNamespace(f"{self.name}-in-{name}", install, name, opts=self.child()) for name in plain),
             *(
                 Tenant(f"{self.name}-in-{name}", install, tenant, namespace=name, opts=self.child())

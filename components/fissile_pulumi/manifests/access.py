@@ -59,8 +59,12 @@ def subject(kind: str, name: Any) -> Json:
 
 
 def serving_binding(served: str | None, install_namespace: str, account: str) -> Json:
-    """Gives one of the platform's accounts its rights in a served namespace, or in all if that is None."""
-    return binding(served, account, "ClusterRole", account, [account_subject(install_namespace, account)])
+    """Gives one of the platform's accounts its rights in a served namespace, or in all if that is None.
+
+    An account that is not in the install namespace is written `namespace/name`.
+    """
+    home, _, name = account.rpartition("/")
+    return binding(served, name, "ClusterRole", name, [account_subject(home or install_namespace, name)])
 
 
 def install_rules(roles: Sequence[Role]) -> list[Json]:
