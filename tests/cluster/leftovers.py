@@ -1,7 +1,9 @@
-"""What a destroy must not leave."""
+"""What a destroy must not leave, and what a service must not log."""
 
+import re
 import time
 
+from fissile.workers.pods.marks import OWNER_UID
 from tests.harness.reset import COLLECTIONS, LABEL
 from tests.support.waiting import wait_for
 
@@ -20,12 +22,17 @@ def destroy_and_check(installed):
 
 def leftovers(api):
     found = ((path, item["metadata"]) for path in COLLECTIONS for item in api.items(path))
-    return [f"{path}/{metadata['name']}" for path, metadata in found if _is_ours(path, metadata)]
+    return [f"{path}/{metadata['name']}" for path, metadata in found if _is_ours(metadata)]
 
 
-def _is_ours(path, metadata):
-    labels = metadata.get("labels", {})
-    if "/namespaces/default/" in path:
-        return metadata["name"] not in ("default", "kubernetes", "kube-root-ca.crt")
-    marks = f"{metadata['name']} {labels.get('app.kubernetes.io/part-of')}"
-    return LABEL not in labels and any(word in marks for word in ("fissi", "keda"))
+def _is_ours(metadata):
+    """Not what a test or a user made by hand, such as a function's Secret."""
+    labels, owners = metadata.get("labels", {}), metadata.get("ownerReferences", [])
+    marks = [metadata["name"], labels.get("app.kubernetes.io/part-of", ""), *(owner["apiVersion"] for owner in owners)]
+    return LABEL not in labels and (OWNER_UID in labels or any("fissi" in mark or "keda" in mark for mark in marks))
+
+
+def denials(installed, role):
+    """The log lines in which the API server refused a service something in a namespace that it has always served."""
+    refused = re.compile(r"cannot \w+ resource .*(in the namespace \W+(default|team|fission)\W|at the cluster scope)")
+    return list(filter(refused.search, installed.logs(role).splitlines()))

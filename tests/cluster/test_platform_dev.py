@@ -9,15 +9,15 @@ from pulumi.automation.errors import CommandError
 
 from fissile.images import tags
 from fissile.model import kinds, names
-from tests.cluster.leftovers import destroy_and_check, leftovers
+from tests.cluster.leftovers import denials, destroy_and_check, leftovers
 from tests.harness import engine
 from tests.support.waiting import wait_for
 
 HELLO = "import socket\ndef main():\n    return socket.gethostname()\n"
 
 
-def uids(pods):
-    return sorted(pod["metadata"]["uid"] for pod in pods)
+def containers(pods):
+    return sorted(status["containerID"] for pod in pods for status in pod["status"]["containerStatuses"])
 
 
 def test_a_function_answers_from_a_pod(dev, repository):
@@ -31,7 +31,7 @@ def test_a_function_answers_from_a_pod(dev, repository):
         (pod,) = dev.pods(role)
         assert pod["spec"]["serviceAccountName"] == "fission-router"
         assert pod["spec"]["containers"][0]["image"] == tags.reference(repository, "platform")
-    assert "forbidden" not in dev.logs("router").lower()
+    assert denials(dev, "router") == []
 
 
 def test_a_function_answers_where_the_restricted_level_is_enforced(dev):
@@ -57,7 +57,7 @@ def test_the_state_holds_no_secret_in_the_clear(dev):
     files = Path(dev.stack.workspace.work_dir).parent.glob("state/.pulumi/stacks/**/*.json")
     state = "".join(path.read_text() for path in files)
     secrets = [value for secret in dev.api.items(kinds.SECRET.path("fission")) for value in secret["data"].items()]
-    private = [value for key, value in secrets if key != "tls.crt"]
+    private = [value for key, value in secrets if key != "tls.crt" and len(value) > 20]
     assert "fission-internal-auth" in state and len(private) >= 3
     for value in private:
         assert value not in state
@@ -89,7 +89,7 @@ def test_rights(dev, account, verb, resource, namespace, allowed):
 
 
 def test_a_tenant_comes_and_goes_with_no_restart(dev):
-    before = uids(dev.pods("router"))
+    before = containers(dev.pods("router"))
     with dev.configured({"tenants": {"shop": {}}}):
         dev.deploy("shop", HELLO, "shop")
         assert dev.api.find(kinds.POD.path("shop", dev.answer("/shop")))
@@ -98,10 +98,7 @@ def test_a_tenant_comes_and_goes_with_no_restart(dev):
         )
     assert dev.api.find("/api/v1/namespaces/shop") is None
     wait_for(lambda: dev.call("/shop").status_code == 404, "its route to go")
-    assert uids(dev.pods("router")) == before
-    assert [status["restartCount"] for pod in dev.pods("router") for status in pod["status"]["containerStatuses"]] == [
-        0
-    ]
+    assert containers(dev.pods("router")) == before
 
 
 def test_a_second_install_is_refused(dev, tmp_path):

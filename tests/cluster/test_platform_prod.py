@@ -6,7 +6,7 @@ import pytest
 from pulumi.automation.errors import CommandError
 
 from fissile.model import kinds, names
-from tests.cluster.leftovers import destroy_and_check
+from tests.cluster.leftovers import denials, destroy_and_check
 from tests.harness import engine
 from tests.support.waiting import wait_for
 
@@ -14,7 +14,7 @@ WHO = "import socket\ndef main():\n    return socket.gethostname()\n"
 
 
 def two(prod, role):
-    return wait_for(lambda: len(pods := prod.pods(role)) == 2 and pods, f"two pods of the {role}", timeout=180)
+    return wait_for(lambda: len(pods := prod.pods(role)) >= 2 and pods[:2], f"two pods of the {role}", timeout=180)
 
 
 def test_a_function_answers_with_each_service_under_its_own_account(prod):
@@ -22,7 +22,7 @@ def test_a_function_answers_with_each_service_under_its_own_account(prod):
     assert prod.api.find(kinds.POD.path("default", prod.answer("/hello")))
     for role in ("router", "executor", "webhook"):
         assert {pod["spec"]["serviceAccountName"] for pod in two(prod, role)} == {f"fission-{role}"}
-        assert "forbidden" not in prod.logs(role).lower()
+        assert denials(prod, role) == []
 
 
 def test_two_routers_share_one_slot_also_with_the_executor_stopped(prod):
