@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import grpc
 from google import pubsub_v1 as pubsub
@@ -43,6 +44,17 @@ class Moto(Server):
 
 class Sqs(Moto):
     type = "aws-sqs-queue"
+
+    def start(self):
+        # moto works out these three, which nothing here reads, over the whole queue for each message that it moves.
+        counts = (f"approximate_number_of_messages{which}" for which in ("", "_delayed", "_not_visible"))
+        self._uncounted = mock.patch.multiple("moto.sqs.models.Queue", **dict.fromkeys(counts, 0))
+        self._uncounted.start()
+        super().start()
+
+    def stop(self):
+        super().stop()
+        self._uncounted.stop()
 
     async def create(self, *topics):
         client = self.aws.client("sqs")
