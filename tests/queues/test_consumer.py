@@ -163,6 +163,25 @@ async def test_a_stop_finishes_open_calls_and_gives_back_the_rest(callee, broker
     assert (sorted(broker.acknowledged), sorted(broker.released)) == ([b"0", b"1"], [b"2", b"3"])
 
 
+@pytest.mark.parametrize("method", ["open", "receive", "acknowledge", "close"])
+async def test_a_cancellation_that_leaks_from_a_client_only_renews_the_connection(callee, broker, method):
+    async def fail(*_):
+        del broker.receive
+        raise OSError("gone")
+
+    async def leak(*_):
+        delattr(broker, method)
+        broker.waiting.append(Message(b"after", None))
+        raise asyncio.CancelledError
+
+    if method == "close":
+        broker.receive = fail
+    setattr(broker, method, leak)
+    broker.waiting = [Message(b"before", None)]
+    async with consuming(callee):
+        await eventually(lambda: b"after" in broker.acknowledged)
+
+
 def test_a_missing_client_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiokafka", None)
     monkeypatch.delitem(sys.modules, "fissile.triggers.queues.brokers.kafka", raising=False)

@@ -16,7 +16,7 @@ from typing import NoReturn
 from fissile.control.tasks import backoff
 from fissile.triggers.calls import Caller
 from fissile.triggers.queues.brokers import adapter_for
-from fissile.triggers.queues.brokers.base import Broker, Message
+from fissile.triggers.queues.brokers.base import Broker, Message, asking
 from fissile.triggers.queues.delivery import Courier, described
 from fissile.triggers.queues.health import Health
 from fissile.triggers.queues.subscription import Subscription, Unusable
@@ -75,7 +75,7 @@ class Consumer:
     async def _connect_and_consume(self) -> None:
         broker = (await asyncio.to_thread(adapter_for, self.subscription.type))(self.subscription)
         try:
-            async with asyncio.timeout(BROKER_SECONDS):
+            async with asking(BROKER_SECONDS):
                 await broker.open()
             self.health.connection(True, "Consuming")
             self._connection = _Connection(broker, self._courier, self.health, self._stopping)
@@ -83,7 +83,7 @@ class Consumer:
         finally:
             self._connection, self.health.held = None, 0
             with suppress(Exception):
-                async with asyncio.timeout(CLOSE_SECONDS):
+                async with asking(CLOSE_SECONDS):
                     await broker.close()
 
 
@@ -124,7 +124,7 @@ class _Connection:
                 self._has_room.clear()
                 await self._has_room.wait()
                 continue
-            async with asyncio.timeout(BROKER_SECONDS):
+            async with asking(BROKER_SECONDS):
                 messages = await self._broker.receive(room)
             for message in messages:
                 self._held[message] = None
@@ -151,7 +151,7 @@ class _Connection:
             self._has_results.clear()
             delivered, undelivered = self._delivered, self._undelivered
             self._delivered, self._undelivered = [], []
-            async with asyncio.timeout(BROKER_SECONDS):
+            async with asking(BROKER_SECONDS):
                 if delivered:
                     await self._broker.acknowledge(delivered)
                 if undelivered:
@@ -166,5 +166,5 @@ class _Connection:
     async def _extend(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._broker.lease_seconds / 3)
-            async with asyncio.timeout(BROKER_SECONDS):
+            async with asking(BROKER_SECONDS):
                 await self._broker.extend(list(self._held))

@@ -10,7 +10,7 @@ from fissile.control.tasks import backoff
 from fissile.model.invoking import function_path
 from fissile.triggers.calls import MAX_ANSWER_BYTES, Answer, Caller, NoAnswer, sendable
 from fissile.triggers.queues import records
-from fissile.triggers.queues.brokers.base import Broker, Message
+from fissile.triggers.queues.brokers.base import Broker, Message, asking
 from fissile.triggers.queues.health import Health
 from fissile.triggers.queues.subscription import Subscription
 from fissile.wire.keys import Keyring
@@ -120,7 +120,7 @@ class Courier:
         """Gives "", or why the broker did not take it."""
         for tries in range(1, PUBLISH_TRIES + 1):
             try:
-                async with asyncio.timeout(PUBLISH_SECONDS):
+                async with asking(PUBLISH_SECONDS):
                     await broker.publish(topic, body, headers, message.key)
                 return ""
             except Exception as error:

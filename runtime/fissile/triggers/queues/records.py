@@ -41,7 +41,9 @@ def text_headers(message: Message) -> list[tuple[str, str]]:
 
 
 def answer_headers(answer: Answer) -> dict[str, str]:
-    return sendable(pair for pair in answer.headers.items() if pair[0].lower() not in ("date", "server"))
+    """aiohttp's names are of a subclass of str, which compiled clients refuse."""
+    plain = ((name.encode().decode(), value) for name, value in answer.headers.items() if name.isascii())
+    return sendable(pair for pair in plain if pair[0].lower() not in ("date", "server"))
 
 
 def error_record(message: Message, endpoint: str, sent: dict[str, str], answer: Answer | None, why: str) -> bytes:

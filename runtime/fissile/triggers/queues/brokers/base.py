@@ -5,8 +5,10 @@
 - `receive` runs beside the other methods, and `publish` beside itself.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +64,24 @@ class Broker(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Also after an `open` that failed."""
+
+
+@asynccontextmanager
+async def asking(seconds: float) -> AsyncIterator[None]:
+    """Around each use of a Broker.
+
+    A client that loses its connection cancels its own tasks, and that can leak out. It would end ours without a word.
+    """
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except asyncio.CancelledError:
+        if task.cancelling() > before:
+            raise
+        raise ConnectionError("the client gave up") from None
 
 
 def as_headers(values: Mapping[str, object] | None) -> list[tuple[str, bytes]]:
