@@ -40,7 +40,8 @@ def each(teams, work):
 
 
 @pytest.fixture(scope="module")
-def teams(dev, pulumi_stack, tmp_path_factory):
+def teams(dev, images, pulumi_stack, tmp_path_factory):
+    images.push("python-builder")
     made = []
     for name in (dev.tenant, OTHER_TENANT):
         config = dev.cluster.kubeconfig_for(name, "fissile-deployer", tmp_path_factory.mktemp(name) / "config")
@@ -54,7 +55,9 @@ def teams(dev, pulumi_stack, tmp_path_factory):
     return made
 
 
-def test_each_uploads_50_mb_and_serves(dev, teams):
+def test_each_uploads_50_mb_builds_and_serves(dev, teams):
+    for team in teams:
+        assert [package["status"]["buildstatus"] for package in team.api.list(PACKAGE, team.name)] == ["succeeded"]
     assert [dev.call(f"/{team.name}").text for team in teams] == [team.answer for team in teams]
 
 

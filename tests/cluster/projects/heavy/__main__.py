@@ -4,4 +4,4 @@ import pulumi
 
 from fissile_pulumi import Function
 
-pulumi.export("url", Function("heavy", code="./heavy", route=f"/{pulumi.get_stack()}").url)
+pulumi.export("url", Function("heavy", code="./heavy", build=True, route=f"/{pulumi.get_stack()}").url)

@@ -1,0 +1,2 @@
+name: frames
+runtime: python

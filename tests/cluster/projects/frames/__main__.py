@@ -1,0 +1,5 @@
+"""A function with dependencies. The test writes its folder."""
+
+from fissile_pulumi import Function
+
+Function("tables", code="./tables", route="/tables")

@@ -1,0 +1,126 @@
+"""Builds in pods, as a tenant whose namespace enforces `restricted`."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from pulumi import automation
+
+from fissile.client import kubeconfig
+from fissile.client.api import Api
+from fissile.model.builds import DEFAULT_SECRET
+from fissile.model.builtins import LANGUAGES
+from fissile.model.kinds import DEPLOYMENT, ENVIRONMENT, PACKAGE, POD, SECRET
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from tests.builds import index
+from tests.builds.languages import FISSION_BUILDER, Languages, pandas_project
+from tests.builds.scenarios import Scenarios
+from tests.builds.yard import COPY, Yard, at_gate, script
+from tests.harness import engine
+from tests.support.site import Site
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fission_builder(images):
+    """Readies every image before the cluster is taken."""
+    index.real_packages()
+    images.push(*LANGUAGES, *(f"{language}-builder" for language in LANGUAGES))
+    return images.custom("fission-builder", FISSION_BUILDER, on_base=True)
+
+
+@pytest.fixture(scope="module")
+def deployer(dev, tmp_path_factory):
+    return dev.cluster.kubeconfig_for(dev.tenant, "fissile-deployer", tmp_path_factory.mktemp("team") / "config")
+
+
+def open_site(dev, config, namespace):
+    return Site(Api(kubeconfig.cluster(Path(config).read_text())), [dev.url], dev.cluster.host_address, namespace)
+
+
+@pytest.fixture
+def yard(request, dev, deployer):
+    # An image made for Fission runs as root, which the tenant's namespace forbids.
+    as_root = "fission_builder" in request.function.__code__.co_varnames
+    config, namespace = (dev.cluster.kubeconfig, "default") if as_root else (deployer, dev.tenant)
+    with open_site(dev, config, namespace) as site:
+        yield Yard(site, functools.partial(dev.fissile, kubeconfig=config))
+
+
+@pytest.fixture(scope="module")
+def env(dev, deployer):
+    """One builder pod serves all the tests that name it."""
+    with open_site(dev, deployer, dev.tenant) as site:
+        yield Yard(site, None).environment({"annotations": {SERVICE_ACCOUNT_ANNOTATION: "app"}})
+
+
+@pytest.fixture
+def packages(yard):
+    with index.serving(index.real_packages(), yard.site.host) as server:
+        yard.site.secret(DEFAULT_SECRET, **index.variables_for(server.url))
+        yield server
+
+
+def builders(dev, environment):
+    return dev.workers(dev.tenant, owner="buildermgr", envName=environment)
+
+
+class TestOnTheCluster(Scenarios, Languages):
+    pass
+
+
+def test_a_build_goes_on_through_a_restart_of_the_manager(dev, yard, env):
+    with yard.site.gate() as gate:
+        name = yard.package(env, script(f"echo run >> /cache/runs\n{at_gate(gate)}cp /cache/runs .\n{COPY}"))
+        yard.site.until(gate.holding, "the build", 300)
+        (before,) = builders(dev, env)
+        with dev.stopped("router"):
+            gate.release()
+    yard.ended(name)
+    assert yard.result(name)["runs"] == b"run\n"
+    (after,) = builders(dev, env)  # nor has the executor taken it for one of its own
+    assert after["metadata"]["uid"] == before["metadata"]["uid"]
+
+
+def test_a_builder_has_no_identity_and_a_build_outlives_its_pod(dev, yard, env):
+    with yard.site.gate() as gate:
+        name = yard.package(env, script(at_gate(gate) + COPY))
+        yard.site.until(gate.holding, "the build", 300)
+        (pod,) = builders(dev, env)
+        assert (pod["spec"]["serviceAccountName"], pod["spec"]["automountServiceAccountToken"]) == ("default", False)
+        dev.api.delete(POD.path(dev.tenant, pod["metadata"]["name"]))
+        gate.wait_for(0)
+        yard.site.until(gate.holding, "the second attempt", 300)
+    yard.ended(name)
+
+
+def test_a_builder_over_its_memory_fails_the_build_and_goes_with_its_environment(dev, yard):
+    env = yard.environment(container={"name": "builder", "resources": {"limits": {"memory": "64Mi"}}})
+    assert "ran out of memory" in yard.failure(yard.package(env, script("python3 -c \"b'x' * 500_000_000\"")))
+    dev.api.delete(ENVIRONMENT.path(dev.tenant, env))
+    left = functools.partial(dev.api.items, DEPLOYMENT.path(dev.tenant), labelSelector=f"envName={env}")
+    yard.site.until(lambda: not left(), "the builder to go")
+
+
+def test_pandas_deploys_by_the_component(dev, deployer, yard, packages, pulumi_stack):
+    project = Path(__file__).parent / "projects" / "frames"
+    stack = pulumi_stack("team", project=project, env={"KUBECONFIG": os.fspath(deployer)})
+    folder = pandas_project(Path(stack.workspace.work_dir, "tables"), "sum")
+
+    def log():
+        (package,) = (raw for raw in dev.api.items(PACKAGE.path(dev.tenant)) if "tables" in raw["metadata"]["name"])
+        return package["status"]["buildlog"]
+
+    secret = dev.api.get(SECRET.path(dev.tenant, DEFAULT_SECRET))["data"]
+    yard.site.patch(SECRET, DEFAULT_SECRET, data={"PIP_FIND_LINKS": None})
+    with pytest.raises(automation.CommandError, match="the dependencies could not be installed"):
+        stack.up()
+    yard.site.patch(SECRET, DEFAULT_SECRET, data=secret)
+    stack.up()
+    assert (dev.call("/tables").text, "+ pandas==" in log()) == ("6", True)
+    assert engine.changes(stack) == []
+
+    packages.requests.clear()
+    pandas_project(folder, "max")
+    stack.up()
+    assert (dev.call("/tables").text, "nothing to install" in log(), packages.requests) == ("3", True, [])
