@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from fissile.triggers.calls import Caller
 from fissile.triggers.queues import consumer as core
 from fissile.triggers.queues import delivery
 from fissile.triggers.queues.brokers import adapter_for
 from fissile.triggers.queues.brokers.base import Broker, Message
+from fissile.triggers.queues.health import exposition
 from fissile.triggers.queues.subscription import Subscription, Unusable
 from tests.support.waiting import eventually
 
@@ -180,6 +182,15 @@ async def test_a_cancellation_that_leaks_from_a_client_only_renews_the_connectio
     broker.waiting = [Message(b"before", None)]
     async with consuming(callee):
         await eventually(lambda: b"after" in broker.acknowledged)
+
+
+async def test_the_metrics_count_each_outcome(callee, broker):
+    callee.answer, broker.waiting = refuse_bad, [Message(body, None) for body in (b"one", b"two", b"bad")]
+    async with consuming(callee, error_topic="errors", max_retries=4) as consumer:
+        await eventually(lambda: len(broker.acknowledged) == 3)
+    families = text_string_to_metric_families(exposition([consumer.health]))
+    found = {one.labels.get("outcome", one.name): one.value for family in families for one in family.samples}
+    assert (found["succeeded"], found["error_topic"], found["fissile_queue_retries_total"]) == (2, 1, 4)
 
 
 def test_a_missing_client_names_its_install_command(monkeypatch):
