@@ -33,6 +33,14 @@ config:
     s3:
       bucket: example-fissile-prod # yours
       keepOnDestroy: true
+  fissile:logs:
+    enabled: true
+    influxdb:
+      resources:
+        requests:
+          memory: 512Mi
+        limits:
+          memory: 2Gi
   fissile:keda:
     mode: install
     replicas: 2

@@ -159,6 +159,7 @@ _SCALED_DOWN = {
     "executor": _SMALL,
     "storagesvc": _SMALL,
     "keda": {"mode": "off"},
+    "logs": {"enabled": False},  # it needs an image and a volume, which test_logs.py brings
 }
 
 

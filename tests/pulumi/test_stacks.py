@@ -23,9 +23,11 @@ def test_dev_shares_a_pod_and_needs_no_cloud(stacks):
     assert dev.all("HorizontalPodAutoscaler", "PodDisruptionBudget") == []
 
 
-def test_staging_has_the_shape_of_prod(stacks):
+def test_staging_has_the_shape_of_prod_without_its_logs(stacks):
+    of_logs = {"influxdb", "logger", "logreader", "fission-logger", "fission-logreader"}
+    assert stacks["prod"].names("DaemonSet") == ["logger"]
     for kind in ("Deployment", "Service", "ServiceAccount", "NetworkPolicy", "HorizontalPodAutoscaler"):
-        assert stacks["staging"].names(kind) == stacks["prod"].names(kind)
+        assert stacks["staging"].names(kind) == [one for one in stacks["prod"].names(kind) if one not in of_logs]
     assert not any(entry.protect for entry in stacks["staging"].declared)
 
 
@@ -86,7 +88,7 @@ def test_pods_are_restricted_and_probed(stacks, name):
 
 @every_stack
 def test_each_service_finds_pods_that_have_its_port(stacks, name):
-    templates = [deployment["spec"]["template"] for deployment in ours(stacks[name])]
+    templates = [one["spec"]["template"] for one in (*ours(stacks[name]), *stacks[name].all("StatefulSet"))]
     for service in (found for found in stacks[name].all("Service") if found["metadata"]["namespace"] == "fission"):
         (template,) = (t for t in templates if service["spec"]["selector"].items() <= t["metadata"]["labels"].items())
         ports = [port["containerPort"] for port in template["spec"]["containers"][0]["ports"]]
