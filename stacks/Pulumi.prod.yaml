@@ -29,6 +29,19 @@ config:
     replicas: 2
   fissile:storagesvc:
     replicas: 2
+  fissile:timer:
+    replicas: 2
+    resources:
+      requests:
+        cpu: 20m
+  fissile:kubewatcher:
+    resources:
+      requests:
+        cpu: 20m
+  fissile:canary:
+    resources:
+      requests:
+        cpu: 20m
   fissile:archives:
     s3:
       bucket: example-fissile-prod # yours

@@ -9,6 +9,18 @@ config:
       maxReplicas: 3
     service:
       type: LoadBalancer
+  fissile:timer:
+    resources:
+      requests:
+        cpu: 20m
+  fissile:kubewatcher:
+    resources:
+      requests:
+        cpu: 20m
+  fissile:canary:
+    resources:
+      requests:
+        cpu: 20m
   fissile:archives:
     s3:
       bucket: example-fissile-staging # yours

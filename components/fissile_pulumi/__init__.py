@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fissile_pulumi.apps.canary import Canary as Canary
     from fissile_pulumi.apps.environment import Environment as Environment
+    from fissile_pulumi.apps.events import TimeTrigger as TimeTrigger
+    from fissile_pulumi.apps.events import WatchTrigger as WatchTrigger
     from fissile_pulumi.apps.function import Function as Function
     from fissile_pulumi.apps.queue import QueueTrigger as QueueTrigger
     from fissile_pulumi.apps.route import HttpTrigger as HttpTrigger
@@ -21,6 +24,9 @@ _MODULES = {
     "Function": "apps.function",
     "HttpTrigger": "apps.route",
     "QueueTrigger": "apps.queue",
+    "TimeTrigger": "apps.events",
+    "WatchTrigger": "apps.events",
+    "Canary": "apps.canary",
     "Foundation": "foundation",
     "FoundationArgs": "settings.foundation",
     "Platform": "platform",

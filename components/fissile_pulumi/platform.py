@@ -15,12 +15,15 @@ from fissile_pulumi.manifests import monitoring, tenancy
 from fissile_pulumi.manifests.monitoring import Monitoring
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
+from fissile_pulumi.parts.canary import CanaryService, CanaryServiceArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
+from fissile_pulumi.parts.kubewatcher import KubeWatcher, KubeWatcherArgs
 from fissile_pulumi.parts.logs import Logs, LogsArgs
 from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router import Router, RouterArgs
 from fissile_pulumi.parts.storage import Storage, StorageArgs
+from fissile_pulumi.parts.timer import Timer, TimerArgs
 from fissile_pulumi.parts.webhook import Webhook, WebhookArgs
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.settings.keda import KedaSettings
@@ -42,6 +45,9 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     mqtrigger: QueueTriggersArgs = QueueTriggersArgs()
     webhook: WebhookArgs = WebhookArgs()
     storagesvc: StorageArgs = StorageArgs()
+    timer: TimerArgs = TimerArgs()
+    kubewatcher: KubeWatcherArgs = KubeWatcherArgs()
+    canary: CanaryServiceArgs = CanaryServiceArgs()
     archives: ArchivesArgs = ArchivesArgs()
     logs: LogsArgs = LogsArgs()
     keda: KedaSettings = KedaSettings()
@@ -101,6 +107,9 @@ class Platform(Component):
                 f"{name}-mqtrigger", foundation, args.mqtrigger, keda=bool(keda), hosted=hosted, opts=self.child()
             ),
             Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
+            Timer(f"{name}-timer", foundation, args.timer, hosted=hosted, opts=self.child()),
+            KubeWatcher(f"{name}-kubewatcher", foundation, args.kubewatcher, hosted=hosted, opts=self.child()),
+            CanaryService(f"{name}-canary", foundation, args.canary, hosted=hosted, opts=self.child()),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
         ]
         self.logs = logs = Logs(f"{name}-logs", foundation, args.logs, self.child()) if args.logs.enabled else None

@@ -1,0 +1,128 @@
+"""`Canary`.
+
+Its route is declared with no weights, which the canary service alone writes. So Pulumi has none to restore, to
+show in a preview or to conflict over.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pulumi
+from pulumi import Input, Output
+
+from fissile.client import waiter
+from fissile.client.api import Api, view
+from fissile.client.progress import Progress
+from fissile.model.kinds import CANARY, HTTP_TRIGGER, Kind
+from fissile.model.resources.canary import FAILURES_ANNOTATION, OWNS_WEIGHTS_ANNOTATION
+from fissile.model.resources.fields import Json
+from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
+from fissile.model.triggerchecks import canary_problem
+from fissile_pulumi.apps.base import AppComponent, present
+from fissile_pulumi.apps.route import Callee, HttpTrigger
+from fissile_pulumi.objects import KubernetesObject
+from fissile_pulumi.settings.parse import SettingsError
+
+START_SECONDS = 120
+
+
+class _UnweightedRoute(HttpTrigger):
+    def declare(
+        self, kind: Kind[Any], spec: Json, metadata: Json, after: list[pulumi.Resource] | None = None
+    ) -> KubernetesObject:
+        return super().declare(kind, spec | {"functionref": {"type": "function-weights", "name": ""}}, metadata, after)
+
+
+class Canary(AppComponent):
+    """A route whose calls move from one function to another in steps, and back if the new one fails."""
+
+    url: Output[str]  # known once the first step is live; `up` does not wait for the rest
+    resource: KubernetesObject
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        old: Callee | str,
+        new: Callee | str,
+        route: str | None = None,
+        prefix: str | None = None,
+        step: int = 20,
+        interval: str = "2m",
+        threshold: int = 10,
+        failures: Literal["5xx", "4xx-5xx"] = "5xx",
+        keep_prefix: bool | None = None,
+        methods: Sequence[Method] | None = None,
+        host: str | None = None,
+        cors: CorsConfig | None = None,
+        ingress: IngressConfig | None = None,
+        wait: bool = True,
+        labels: Mapping[str, str] | None = None,
+        namespace: Input[str] | None = None,
+        object_name: str | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """The arguments about the route are those of `HttpTrigger`.
+
+        :param old: The `Function` that has the calls, or its name. Another `old` or `new` starts a new release.
+        :param step: The percentage that each step moves.
+        :param interval: How long each step is watched.
+        :param threshold: The percentage of failed calls above which it rolls back.
+        :param failures: Which answers count as failed.
+        """
+        declared = [one for one in (old, new) if isinstance(one, Callee)]
+        if namespace is None and declared:
+            namespace = declared[0].namespace
+        super().__init__("Canary", name, object_name, namespace, opts)
+        old_name, new_name = (one if isinstance(one, str) else one.object_name for one in (old, new))
+        spec = {
+            "trigger": self.object_name,
+            "oldfunction": old_name,
+            "newfunction": new_name,
+            "weightincrement": step,
+            "duration": interval,
+            "failurethreshold": threshold,
+            "failureType": "status-code",
+        }
+        annotations = {FAILURES_ANNOTATION: failures, OWNS_WEIGHTS_ANNOTATION: "true"}
+        metadata = present({"labels": labels and dict(labels), "annotations": annotations})
+        self.check(CANARY, spec, metadata)
+        if problem := canary_problem(CANARY.parse({"metadata": metadata, "spec": spec})):
+            raise SettingsError(f"{self.title}: {problem.message}")
+
+        trigger = _UnweightedRoute(
+            name,
+            function={old_name: 100, new_name: 0},
+            route=route,
+            prefix=prefix,
+            keep_prefix=keep_prefix,
+            methods=methods,
+            host=host,
+            cors=cors,
+            ingress=ingress,
+            wait=False,  # it cannot be ready before it has weights
+            labels=labels,
+            namespace=self.namespace,
+            object_name=self.object_name,
+            opts=self.child(),
+        )
+        self.resource = self.declare(CANARY, spec, metadata, [trigger.resource, *(one.resource for one in declared)])
+
+        def started(api: Api, namespace: str) -> str:
+            if wait and not pulumi.runtime.is_dry_run():
+                waiter.wait(lambda: _start_of(api, namespace, self.object_name), self.title, START_SECONDS, self.report)
+                waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, self.object_name, report=self.report)
+            return ""
+
+        live = self.once_live(self.resource, started, *(one.loaded for one in declared))
+        self.url = Output.all(trigger.url, live).apply(lambda values: str(values[0]))
+        self.register_outputs({"url": self.url})
+
+
+def _start_of(api: Api, namespace: str, name: str) -> Progress:
+    canary = view(CANARY, api.get(CANARY, namespace, name))
+    status = canary.status
+    if status.release == canary.release and (status.step.since or status.status != "pending"):
+        return Progress("done")
+    told = status.condition("Progressing")
+    return Progress("waiting", f"its first step ({told.message})" if told else "the canary service to see it")

@@ -1,0 +1,56 @@
+"""The canary service, which moves routes' weights by what the routers count."""
+
+import pulumi
+
+from fissile.model import kinds
+from fissile.model.resources.fields import Json
+from fissile.model.settings.canary import CanarySettings
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests.access import READ, allow
+from fissile_pulumi.manifests.meta import manifest
+from fissile_pulumi.manifests.role import Role
+from fissile_pulumi.parts.part import Part
+from fissile_pulumi.settings.parse import checked
+from fissile_pulumi.settings.workload import WorkloadArgs
+
+
+class CanaryServiceArgs(WorkloadArgs, frozen=True, kw_only=True):
+    options: CanarySettings = CanarySettings()
+
+
+class CanaryService(Part):
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: CanaryServiceArgs | None = None,
+        *,
+        hosted: bool = False,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args = checked(args or CanaryServiceArgs())
+        super().__init__(name, foundation, opts)
+        role = Role(
+            name="canary",
+            settings=[args.options],
+            served_rules=[
+                *allow(READ, kinds.CANARY),
+                *allow("patch", kinds.CANARY, sub="status"),
+                *allow("get patch", kinds.HTTP_TRIGGER),
+            ],
+            install_rules=allow("list", kinds.POD),  # to find the routers
+            leads=True,
+        )
+        policies = self.install.network_policy
+        needs = [self._way_to_counters(role)] if policies.enabled and policies.metrics_from else []
+        self.serve(role, args, after=self.add_all(needs), hosted=hosted)
+
+    def _way_to_counters(self, role: Role) -> Json:
+        """The routers' own policy then opens their metrics to the listed namespaces alone."""
+        rule = {
+            "from": [{"podSelector": {"matchLabels": role.selector}}],
+            "ports": [{"protocol": "TCP", "port": self.install.common().metrics_port}],
+        }
+        routers = {"matchLabels": Role(name="router").selector}
+        spec = {"podSelector": routers, "policyTypes": ["Ingress"], "ingress": [rule]}
+        return manifest("networking.k8s.io/v1", "NetworkPolicy", self.namespace, "canary-to-router", spec=spec)

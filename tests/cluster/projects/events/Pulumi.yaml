@@ -1,0 +1,2 @@
+name: events
+runtime: python
