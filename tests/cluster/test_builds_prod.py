@@ -1,0 +1,23 @@
+"""The builder manager in a pod of its own, with only its own rights, and results that go to S3."""
+
+from fissile.model.kinds import DEPLOYMENT, ENVIRONMENT
+from tests.builds.yard import COPY, Yard, script
+from tests.cluster.test_serving import open_site
+
+
+def test_it_builds_and_replaces_an_outdated_builder(images, prod):
+    images.push("python-builder")
+
+    def builders():
+        found = prod.api.items(DEPLOYMENT.path(prod.tenant), labelSelector="owner=buildermgr")
+        return {raw["metadata"]["name"] for raw in found}
+
+    with open_site(prod, prod.tenant) as site:
+        yard = Yard(site, None)
+        name = yard.package(env := yard.environment(), script(COPY, data="kept"))
+        first = yard.ended(name).build.group
+        assert (yard.result(name)["data"], builders()) == (b"kept", {first})
+        site.patch(ENVIRONMENT, env, spec={"keeparchive": True, "imagepullsecret": "unused"})
+        second = yard.ended(name).build.group
+        site.until(lambda: builders() == {second} != {first}, "the outdated builder to go")
+    assert "forbidden" not in prod.logs("buildermgr")
