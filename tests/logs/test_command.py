@@ -1,7 +1,11 @@
 """`fn log` on the embedded node. tests/cluster/test_logs.py has it read pods and InfluxDB."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from fissile.workers.local import logfiles
 from tests.harness import install
 from tests.support.waiting import wait_for
 
@@ -29,10 +33,25 @@ def test_a_request_id_finds_that_calls_traceback_alone(node, name):
     assert found.count("Traceback") == 1
 
 
+def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
+    node.function("merged", "def main():\n    return ''\n")
+    monkeypatch.setattr(logfiles, "PART_BYTES", 20)
+    files, now = [logfiles.LogFile(node.home.root, "default", name) for name in ("b", "a")], time.time()
+    for hours in range(6, 0, -1):
+        monkeypatch.setattr(logfiles, "time", SimpleNamespace(time=lambda hours=hours: now - hours * 3600))
+        files[hours % 2].write(b"%d hours\n" % hours)
+        files[hours % 2].file_under("merged")
+
+    def shown(*flags):
+        return node.cli("fn", "log", "--name", "merged", *flags).stdout.splitlines()
+
+    assert shown() == [f"{hours} hours" for hours in range(6, 0, -1)]
+    assert shown("--since", "150m", "-d") == ["b 2 hours", "a 1 hours"]
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--since 5m", "keeps no times"),
         ("--dbtype influxdb", "no log database"),
         ("--request-id a/b", "X-Fission-Request-Id"),
         ("-f --since 5m", "either --follow or --since"),

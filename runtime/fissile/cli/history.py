@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from fissile.cli import logs as live
-from fissile.cli import output, pods
+from fissile.cli import output
 from fissile.cli.invocation import Invocation
 from fissile.client.api import Api, ApiError
 from fissile.client.keys import read_key
@@ -34,7 +34,8 @@ def entries(call: Invocation, function: str, question: Question, dbtype: str | N
                 f"There is no log database that you may read on {call.api.target.description}. It takes a cluster "
                 "with `logs.enabled`, and a deployer's rights. Leave out --dbtype to read from the workers."
             )
-    found = _from_pods(call, function, question) if call.api.target.is_cluster else _from_node(call, function, question)
+    recent = live.recent(call, function, SEARCHED_LINES, timestamps="true")
+    found = sorted(entry for worker, text in recent.items() for entry in _joined(worker, _stamped(text.encode())))
     return [
         entry
         for entry in found
@@ -62,29 +63,6 @@ def from_database(api: Api, question: Question) -> list[Entry] | None:
     if refusal.reason in ("NotFound", "Forbidden"):  # the API server's own: the reader gives no reason
         return None
     raise refusal
-
-
-def _from_pods(call: Invocation, function: str, question: Question) -> list[Entry]:
-    found = []
-    for pod in pods.of_function(call, function):
-        with call.api.open("GET", live.path_of(pod, tailLines=SEARCHED_LINES, timestamps="true")) as reply:
-            content = reply.read()
-        if reply.status in (401, 403):
-            raise call.api.refusal(reply.status, content)
-        if reply.status == 200:  # otherwise it has not started, or has just gone
-            found += _joined(pod["metadata"]["name"], _stamped(content))
-    return sorted(found)
-
-
-def _from_node(call: Invocation, function: str, question: Question) -> list[Entry]:
-    """Its files have no times, so the workers come one after another."""
-    if question.since:
-        raise UserError("The embedded node keeps no times with its logs. Use --recordcount in place of --since.")
-    return [
-        entry
-        for worker, text in live.recent(call, function, SEARCHED_LINES).items()
-        for entry in _joined(worker, [(0, line) for line in text.encode().splitlines()])
-    ]
 
 
 def _stamped(content: bytes) -> list[tuple[int, bytes]]:

@@ -29,14 +29,14 @@ def path_of(pod: Json, **options: object) -> str:
     return f"{path}/log?{urlencode({'container': container, **options})}"
 
 
-def recent(call: Invocation, function: str, lines: int) -> dict[str, str]:
+def recent(call: Invocation, function: str, lines: int, **options: str) -> dict[str, str]:
     """The last lines of each worker that has printed any, by its name, with the newest worker last."""
     if not call.api.target.is_cluster:
         path = FUNCTION_LOGS_PATH.format(namespace=quote(call.namespace, safe=""), name=quote(function, safe=""))
-        return dict(call.api.request("GET", path, query={"tailLines": str(lines)})["workers"])
+        return dict(call.api.request("GET", path, query={"tailLines": str(lines), **options})["workers"])
     found = {}
     for pod in pods.of_function(call, function):
-        with call.api.open("GET", path_of(pod, tailLines=lines)) as reply:
+        with call.api.open("GET", path_of(pod, tailLines=lines, **options)) as reply:
             content = reply.read()
         if reply.status in (401, 403):
             raise call.api.refusal(reply.status, content)

@@ -107,10 +107,15 @@ def add_pod_routes(app: web.Application, workers: LocalWorkers, home: Path) -> N
         if not (is_dns_subdomain(namespace) and is_dns_subdomain(name)):  # they become a path
             raise NotFound(f"there is no function {quoted(name)} in namespace {quoted(namespace)}")
 
+        stamped = request.query.get("timestamps") == "true"
+
         def read() -> list[tuple[str, str]]:
             parts = function_logs(home, namespace, names.label_value(name))[-MAX_LOGS:]
             newest_first = dict.fromkeys(part.name.rpartition(".log")[0] for part in reversed(parts))
-            return [(worker, LogFile(home, namespace, worker).tail(lines)) for worker in reversed(newest_first)]
+            return [
+                (worker, LogFile(home, namespace, worker).tail(lines, timestamps=stamped))
+                for worker in reversed(newest_first)
+            ]
 
         return web.json_response({"workers": await asyncio.to_thread(read)})
 

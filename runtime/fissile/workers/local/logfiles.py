@@ -2,16 +2,24 @@
 
 logs/workers/<namespace>/<worker>.log                 the newest part; `.log.1` is the part before
 logs/functions/<namespace>/<function>/<worker>.log    a link to it
+logs/times/<namespace>/<worker>.log                   when each stretch of that part was written
 """
 
+import bisect
+import io
 import os
-from collections.abc import Collection
+import struct
+import time
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 PART_BYTES = 1 << 20
 TOTAL_BYTES = 256 << 20
 TOTAL_FILES = 2000
+_MARK = struct.Struct("<Id")  # an offset, and the time at which the bytes from there on came
+_MARK_SECONDS = 0.001  # the least between two
 
 
 class LogFile:
@@ -20,16 +28,23 @@ class LogFile:
     def __init__(self, home: Path, namespace: str, worker: str) -> None:
         self.path = home / "logs" / "workers" / namespace / f"{worker}.log"
         self._links = home / "logs" / "functions" / namespace
-        self._size = 0
+        self._size, self._marked = 0, 0.0
 
     def write(self, data: bytes) -> None:
         with suppress(OSError):
             if self._size + len(data) > PART_BYTES:
                 self._size = 0
-                self.path.replace(_older(self.path))
+                for path in (self.path, _times(self.path)):
+                    path.replace(_older(path))
             if not self._size:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._marked = 0
+                for path in (self.path, _times(self.path)):
+                    path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab") as file:
+                if abs((now := time.time()) - self._marked) >= _MARK_SECONDS:
+                    self._marked = now
+                    with _times(self.path).open("ab") as marks:
+                        marks.write(_MARK.pack(file.tell(), now))
                 self._size += file.write(data)
 
     def file_under(self, function: str) -> None:
@@ -38,13 +53,16 @@ class LogFile:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / self.path.name).symlink_to(os.path.relpath(self.path, folder))
 
-    def tail(self, lines: int) -> str:
-        data = b""
+    def tail(self, lines: int, *, timestamps: bool = False) -> str:
+        """With `timestamps`, each line starts with its time and a space, as the kubelet gives it."""
+        data, marks = b"", list[tuple[int, float]]()
         for part in (self.path, _older(self.path)):
             if data.count(b"\n") <= lines:
                 with suppress(OSError):
                     data = part.read_bytes() + data
-        return b"".join(data.splitlines(keepends=True)[-lines:]).decode(errors="replace") if lines > 0 else ""
+                    marks = [(offset - len(data), at) for offset, at in _marks(part)] + marks
+        last = io.BytesIO(data).readlines()[-lines:] if lines > 0 else []
+        return b"".join(_stamped(last, marks) if timestamps else last).decode(errors="replace")
 
 
 def function_logs(home: Path, namespace: str, function: str) -> list[Path]:
@@ -61,10 +79,30 @@ def prune(home: Path, running: Collection[Path]) -> None:
     for path, length in files:
         if (count > TOTAL_FILES or size > TOTAL_BYTES) and path not in spared:
             path.unlink(missing_ok=True)
+            _times(path).unlink(missing_ok=True)
             count, size = count - 1, size - length
     for link in home.glob("logs/functions/*/*/*"):
         if not link.exists() and link.resolve() not in spared:
             link.unlink(missing_ok=True)
+
+
+def _times(part: Path) -> Path:
+    return part.parents[2] / "times" / part.parent.name / part.name
+
+
+def _marks(part: Path) -> list[tuple[int, float]]:
+    content = _times(part).read_bytes()
+    return list(_MARK.iter_unpack(content[: len(content) - len(content) % _MARK.size]))
+
+
+def _stamped(lines: list[bytes], marks: list[tuple[int, float]]) -> Iterator[bytes]:
+    """The marks' offsets count back from the end of the last line."""
+    offset = -sum(map(len, lines))
+    for line in lines:
+        before = bisect.bisect_right(marks, offset, key=lambda mark: mark[0])
+        at = datetime.fromtimestamp(marks[before - 1][1] if before else 0, UTC)
+        yield at.isoformat().encode() + b" " + line
+        offset += len(line)
 
 
 def _older(path: Path) -> Path:
