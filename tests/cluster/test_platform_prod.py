@@ -20,7 +20,7 @@ def two(prod, role):
 def test_a_function_answers_with_each_service_under_its_own_account(prod):
     prod.deploy("hello", WHO)
     assert prod.api.find(kinds.POD.path("default", prod.answer("/hello")))
-    for role in ("router", "executor", "webhook"):
+    for role in ("router", "executor", "webhook", "storagesvc"):
         assert {pod["spec"]["serviceAccountName"] for pod in two(prod, role)} == {f"fission-{role}"}
         assert denials(prod, role) == []
 
