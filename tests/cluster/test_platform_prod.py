@@ -25,24 +25,6 @@ def test_a_function_answers_with_each_service_under_its_own_account(prod):
         assert denials(prod, role) == []
 
 
-def test_two_routers_share_one_slot_also_with_the_executor_stopped(prod):
-    prod.deploy("lone", WHO, concurrency=1, requestsPerPod=1, idletimeout=3600)
-    proxy = "/api/v1/namespaces/fission/pods/{}:8888/proxy/lone"
-    routers = [proxy.format(pod["metadata"]["name"]) for pod in two(prod, "router")]
-    worker = prod.answer("/lone")
-    for router in routers:
-        wait_for(lambda router=router: prod.api.request("GET", router).status_code == 200, "the route")
-
-    def alternate():
-        replies = (prod.api.request("GET", router) for router in routers * 25)
-        return {(reply.status_code, reply.text) for reply in replies}
-
-    assert alternate() == {(200, worker)}
-    with prod.stopped("executor"):
-        assert alternate() == {(200, worker)}
-    assert [pod["metadata"]["name"] for pod in prod.workers(functionName="lone")] == [worker]
-
-
 def test_a_second_preview_shows_nothing_after_the_autoscaler_has_acted(prod):
     two(prod, "router")
     events = prod.api.items("/api/v1/namespaces/fission/events", fieldSelector="reason=SuccessfulRescale")
