@@ -47,6 +47,9 @@ class Wire:
         assert not (self.closed or self.eof_written)
         self.written += data
 
+    def get_write_buffer_size(self):
+        return 0
+
     def write_eof(self):
         self.eof_written = True
 
