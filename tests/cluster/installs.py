@@ -111,7 +111,7 @@ class Installs:
             engine.configure(installed.stack, {"archives": {"s3": s3}})
             installed.set_secret("archives.s3.secretAccessKey", "testing")
         elif cluster.is_local:
-            _provide_volume(cluster.api)
+            provide_volume(cluster.api)
         if not cluster.is_local:
             self._current.callback(lambda: self._keep or _destroy(installed))
         if name == "staging":
@@ -180,7 +180,7 @@ def _source(images):
     return summed.hexdigest()
 
 
-def _provide_volume(api):
+def provide_volume(api):
     """The local cluster has no storage class."""
     if not api.find("/api/v1/persistentvolumes/archives"):
         folder = STATE / "archives"
