@@ -84,7 +84,7 @@ def kill(prod, pod):
 def cut_off_from_the_api_server(pods):
     """The tests run in the network namespace of the cluster's node, so these rules touch nothing else."""
     addresses = ",".join(pod["status"]["podIP"] for pod in pods)
-    rule = ["OUTPUT", "--protocol=tcp", "--source-port=6443", f"--destination={addresses}", "--jump=DROP"]
+    rule = ["OUTPUT", "-p", "tcp", "--sport", "6443", "-d", addresses, "-j", "DROP"]
     run("iptables", "--wait", "--insert", *rule)
     try:
         yield
