@@ -13,6 +13,7 @@ from yarl import URL
 from fissile.model import invoking
 from fissile.model.settings.router import INTERNAL_PORT
 from fissile.role.context import Context
+from fissile.role.listening import authority
 from fissile.wire import signing
 from fissile.wire.keys import Keyring
 
@@ -54,8 +55,7 @@ def function_keys(master: Keyring, namespace: str, function: str) -> Keyring:
 def router_url(context: Context) -> str:
     if context.embedded is None:
         return f"http://router-internal.{context.settings.namespace}:{INTERNAL_PORT}"
-    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(context.embedded.host, context.embedded.host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{context.embedded.port}"
+    return f"http://{authority(context.address, context.embedded.port)}"
 
 
 def sendable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
