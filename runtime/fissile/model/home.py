@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from fissile.model.errors import UserError
+
 
 @dataclass(frozen=True)
 class Home:
@@ -13,7 +15,10 @@ class Home:
     @classmethod
     def default(cls) -> "Home":
         if chosen := os.environ.get("FISSILE_HOME"):
-            return cls(Path(chosen).expanduser().absolute())
+            try:
+                return cls(Path(chosen).expanduser().absolute())
+            except RuntimeError:
+                raise UserError(f"FISSILE_HOME is {chosen!r}, and its ~ is no user's home. Give a full path.") from None
         if sys.platform == "darwin":
             return cls(Path.home() / "Library" / "Application Support" / "fissile")
         return cls(Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fissile")

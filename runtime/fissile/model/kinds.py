@@ -1,5 +1,6 @@
 """Every kind that the platform reads or writes: where it lives in the API, and its typed view."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -41,7 +42,10 @@ class Kind(Generic[R]):
 
     def parse(self, raw: Json) -> R:
         """Raises msgspec.ValidationError, which names the field."""
-        return msgspec.convert(without_nulls(raw), self.view)
+        view = msgspec.convert(present := without_nulls(raw), self.view)
+        if self.group == "fission.io" and (found := tuple(_left_out(getattr(view, "spec", None), present["spec"]))):
+            vars(view)["left_out"] = found
+        return view
 
     def manifest(self, namespace: str, name: str, metadata: Json | None = None, **body: object) -> Json:
         """A raw object; the values in `body` may be typed ones."""
@@ -63,6 +67,20 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, list):
         return [without_nulls(item) for item in value]
     return value
+
+
+def _left_out(typed: object, raw: Any, path: str = "spec") -> Iterator[str]:
+    """Not those with a zero value, which Go clients send for what nobody asked for."""
+    if isinstance(typed, msgspec.Struct):
+        known = dict(zip(typed.__struct_encode_fields__, typed.__struct_fields__, strict=True))
+        for key, item in raw.items():
+            if key not in known and item:
+                yield f"{path}.{key}"
+            elif key in known and isinstance(item, dict | list):
+                yield from _left_out(getattr(typed, known[key]), item, f"{path}.{key}")
+    elif isinstance(typed, list):
+        for index, (one, item) in enumerate(zip(typed, raw, strict=True)):
+            yield from _left_out(one, item, f"{path}[{index}]")
 
 
 ENVIRONMENT = Kind("fission.io/v1", "Environment", "environments", Environment)

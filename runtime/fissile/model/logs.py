@@ -19,6 +19,7 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     namespace: Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63)]
     function_uid: Annotated[str, Meta(pattern=r"^[A-Za-z0-9-]{1,63}\Z")]
+    shared_uid: Annotated[str, Meta(pattern=r"^[a-z0-9.-]{1,80}\Z")] | None = None  # `names.shared_log_uid`
     count: Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
     since: Annotated[int, Meta(ge=0, le=2**63 - 2)] = 0  # nanoseconds since 1970
     worker: Annotated[str, Meta(pattern=r"^[a-z0-9.-]{1,253}\Z")] | None = None

@@ -9,17 +9,30 @@ MANAGED = "managed"
 FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID = "functionName", "functionNamespace", "functionUid"
 ENVIRONMENT_NAME, ENVIRONMENT_NAMESPACE, ENVIRONMENT_UID = "environmentName", "environmentNamespace", "environmentUid"
 
+SHARED = "shared"  # the FUNCTION_UID of a worker that holds several functions
+HELD_REVISIONS = "fissile.dev/revisions"  # a worker's annotation, with commas between them
+
 TENANT = "fissile.dev/tenant"  # label of the ConfigMap that makes a namespace served
+OWNER_UID = "fissile.dev/owner-uid"  # label of all that the services make for a user's resource
+QUEUE_TRIGGER_UID = "fissile.dev/queue-trigger"  # label of a KEDA consumer's objects
+ROUTED_FOR = "fissile.dev/trigger"  # an Ingress's annotation: its trigger's name, which may not fit a label
+PRELOAD = "fissile.dev/preload"  # "false" on a Function keeps its libraries from being imported ahead of it
 PINNED_REVISION = "fissile.dev/pinned-revision"  # see `pin`
 
 MASTER_SECRET = "fission-internal-auth"
+WEBHOOK_SECRET = "fission-webhook-certs"
 AGENT_KEY_PREFIX = "fissile-key-"
 INSTALL_CONFIG_MAP = ("kube-public", "fissile-install")
 
 
 def is_platform_secret(name: str) -> bool:
     """Secrets that no function may read, in whatever namespace."""
-    return name in {MASTER_SECRET, "fission-webhook-certs"} or name.startswith(AGENT_KEY_PREFIX)
+    return name in {MASTER_SECRET, WEBHOOK_SECRET} or name.startswith(AGENT_KEY_PREFIX)
+
+
+def role_label(role: str) -> str:
+    """It is "true" on each pod that runs the role."""
+    return f"role.fissile.dev/{role}"
 
 
 def function_labels(function: Metadata) -> dict[str, str]:
@@ -36,6 +49,20 @@ def environment_labels(environment: Metadata) -> dict[str, str]:
         ENVIRONMENT_NAMESPACE: environment.namespace,
         ENVIRONMENT_UID: environment.uid,
     }
+
+
+def shared_log_uid(environment: str) -> str:
+    """What stands for a Function's uid in the stored lines of an Environment's shared workers."""
+    return f"{SHARED}-{label_value(environment)}"
+
+
+def revision_stem(function: str) -> str:
+    """A revision's name is this and a digest."""
+    return function[:46].rstrip("-.")
+
+
+def stem_of(revision: str) -> str:
+    return revision.rpartition("-")[0] or revision
 
 
 def label_value(name: str) -> str:

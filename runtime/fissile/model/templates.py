@@ -11,6 +11,8 @@ MAX_VARIABLES = 32
 # RE2's time is linear in the path's length times this.
 MAX_INSTRUCTIONS = 5000
 
+REST_GROUP = "fissile_rest"  # of a compiled template: what follows a prefix
+
 _NAME = re.compile(r"[-.\w]+", re.ASCII)
 
 
@@ -39,7 +41,11 @@ class Template:
             for segment in self.segments
         )
 
-    def compile(self, ending: str = "") -> Any:
+    @property
+    def needs_regex(self) -> bool:
+        return any(len(segment) > 1 for segment in self.segments) or any(one.regex for one in self.variables)
+
+    def compile(self, *, is_prefix: bool) -> Any:
         """An RE2 pattern over bytes, in which group `fissile<n>` is the nth variable."""
         import re2
 
@@ -52,8 +58,9 @@ class Template:
                 else:
                     pattern += f"(?P<fissile{count}>{part.regex or '[^/]+'})"
                     count += 1
-        compiled = compile_regex(pattern + ending, "the path")
-        if sum(name.startswith(b"fissile") for name in compiled.groupindex) != count:
+        rest = "" if not is_prefix else r"(?:/\C*)?" if self.segments[-1] else r"\C*"
+        compiled = compile_regex(f"{pattern}(?P<{REST_GROUP}>{rest})", "the path")
+        if sum(name.startswith(b"fissile") for name in compiled.groupindex) != count + 1:
             raise UserError("a regex in the path reaches beyond its braces. Close each \\Q, and name no group.")
         return compiled
 
@@ -64,6 +71,8 @@ def parse_template(text: str) -> Template:
         raise UserError(f"the path has {len(text)} characters. The most is {MAX_LENGTH}.")
     if not text.startswith("/"):
         raise UserError(f"the path {text!r} must start with /.")
+    if text.encode(errors="ignore").decode() != text:
+        raise UserError(f"the path {text!a} is not UTF-8 text. Write it again.")
     template = Template(_segments(text))
     *inner, last = template.segments
     if () in inner or any(segment in ((".",), ("..",)) for segment in (*inner, last)):
@@ -74,10 +83,11 @@ def parse_template(text: str) -> Template:
     if len({variable.name.lower().replace("_", "-") for variable in variables}) < len(variables):
         raise UserError(f"two variables in {text!r} would share one header. Rename one.")
     for variable in variables:
-        if variable.regex:
-            compile_regex(variable.regex, f"the regex of {{{variable.name}}}")
-    if any(variable.regex for variable in variables):
-        template.compile()
+        named = compile_regex(variable.regex, f"the regex of {{{variable.name}}}").groupindex if variable.regex else ()
+        if any(name.startswith(b"fissile") for name in named):
+            raise UserError(f"the regex of {{{variable.name}}} names a group as the router does. Remove that name.")
+    if template.needs_regex:
+        template.compile(is_prefix=True)  # the larger of the two
     return template
 
 

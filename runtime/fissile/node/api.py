@@ -5,7 +5,6 @@ marked `public`.
 """
 
 import asyncio
-import hmac
 import json
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
@@ -22,6 +21,7 @@ from fissile.model.validation import unknown_fields, write_violations
 from fissile.store.base import Event, Invalid, Selector, StoreError
 from fissile.store.protocol import MERGE_PATCH, failure, parse_selector, status_of
 from fissile.store.sqlite import SqliteStore
+from fissile.wire import bearer
 
 MAX_BODY_BYTES = 3 * 1024 * 1024  # of a body that is read whole; a handler that streams sets its own
 BODY_SECONDS = 30
@@ -30,10 +30,11 @@ MAX_WATCH_SECONDS = 1800
 H = TypeVar("H", bound=Handler)
 
 
-def api_app(store: SqliteStore, token: str) -> web.Application:
-    if not token:
+def api_app(store: SqliteStore, token: str, *others: str) -> web.Application:
+    """`others` are tokens that are as good as `token`."""
+    if not (token and all(others)):
         raise ValueError("the API needs a token")
-    app = web.Application(middlewares=[_errors_as_status, _bearer(token)], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[_errors_as_status, _bearer(token, *others)], client_max_size=MAX_BODY_BYTES)
     for kind in EMBEDDED_KINDS:
         routes = _Routes(store, kind)
         collection = f"{kind.path().removesuffix(kind.plural)}namespaces/{{namespace}}/{kind.plural}"
@@ -55,12 +56,10 @@ def public(handler: H) -> H:
     return handler
 
 
-def _bearer(token: str) -> Middleware:
+def _bearer(*tokens: str) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        known = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
-        if (known and scheme.lower() == "bearer") or getattr(request.match_info.handler, "needs_no_token", False):
+        if bearer.is_one_of(request.headers, *tokens) or getattr(request.match_info.handler, "needs_no_token", False):
             return await handler(request)
         raise web.HTTPUnauthorized(
             text="the token is missing or wrong: send the one in the file `token` in the node's FISSILE_HOME",

@@ -1,89 +1,89 @@
-"""`fissile start`: every role in one process, on SQLite and local workers."""
+"""The nodes that hold the SQLite store: `all`, with every role and local workers, and `api`, which runs no function."""
 
-import asyncio
 import json
-import socket
 import sys
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import AsyncExitStack
 from typing import NoReturn
 
-import uvloop
-from msgspec import structs
+from aiohttp import web
 
 from fissile import __version__
-from fissile.control.tasks import forever
+from fissile.control.tasks import Job, forever
 from fissile.model import names
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
-from fissile.model.settings.common import CommonSettings
-from fissile.node import logs, roles
-from fissile.node.api import api_app
-from fissile.node.health import add_health_routes
+from fissile.node import roles, trust
+from fissile.node.api import api_app, public
+from fissile.node.errands import Errands
+from fissile.node.health import add_health_routes, ping, version
+from fissile.node.options import Options
 from fissile.node.pods import add_pod_routes
 from fissile.node.process import host as host_roles
+from fissile.node.questions import Answer, Question, answer
+from fissile.node.setup import common_settings, reached_at, usable
 from fissile.node.state import kept_secret, occupied, write_whole
 from fissile.role.context import Context, Embedded
-from fissile.role.listening import authority, cannot_listen, listening
+from fissile.role.listening import authority, listening
 from fissile.store.base import NotFound, Store
 from fissile.store.sqlite import SqliteStore
 from fissile.wire.keys import Keyring
 from fissile.workers.local import LocalWorkers
 
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
-
-def start(home: Path, host: str, port: int, api_port: int, on_ready: Callable[[], None]) -> None:
-    """Blocks until a signal. `on_ready` runs in a thread, once functions can be called. Port 0 is any free one."""
-    with occupied(Home(home)):
-        uvloop.run(_run(Home(home), host, _usable(host, port), api_port, on_ready))
-
-
-async def _run(home: Home, host: str, port: int, api_port: int, on_ready: Callable[[], None]) -> None:
-    settings = structs.replace(CommonSettings.load(), all_namespaces=True)
-    logs.configure(settings.log_level)
-    hosted = {name: role for name, role in roles.load(roles.available()).items() if getattr(role, "EMBEDDED", True)}
-    async with SqliteStore(home.database) as store:
+async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
+    assert options.management
+    is_api, host = options.type == "api", options.host
+    async with AsyncExitStack() as stack:
+        stack.enter_context(occupied(home))
+        port = usable(host, options.calls) if options.calls else 0
+        settings, tls = common_settings(options), trust.serving(options)
+        keys = trust.shared_keys(options) if is_api else Keyring(kept_secret(home.secret).encode())
+        wanted = [name for name in roles.available() if not (is_api and name in (*roles.ON_BALANCERS, "executor"))]
+        hosted = {name: role for name, role in roles.load(wanted).items() if getattr(role, "EMBEDDED", True)}
+        store = await stack.enter_async_context(SqliteStore(home.database))
         workers = LocalWorkers(home.root, store)
         context = Context(
             settings=settings,
             store=store,
-            keys=Keyring(kept_secret(home.secret).encode()),
+            keys=keys,
             roles=frozenset(hosted),
             identity="embedded",
-            address=_LOOPBACK_FOR.get(host, host),
+            address=reached_at(host),
             bind=host,
-            embedded=Embedded(home.root, host, port, workers, workers.agents),
+            embedded=Embedded(home.root, host, port, workers, workers.agents, options.public_url),
         )
-        app = api_app(store, kept_secret(home.token))
+        app = api_app(store, kept_secret(home.token), *([trust.api_token(keys)] if is_api else []))
+        app.add_routes([web.get("/", public(ping)), web.get("/version", public(version))])
         add_health_routes(app, context)
-        add_pod_routes(app, workers, home.root)
+
+        async def ask_here(question: Question) -> list[Answer]:
+            return [await answer(workers, home.root, question)]
+
+        add_pod_routes(app, Errands(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
         for role in hosted.values():
             if mount := getattr(role, "mount", None):
                 mount(context, app)
-        async with listening(app, host, api_port, option="--api-port") as api_port:
+        api_port, option = options.management
+        api_port = await stack.enter_async_context(listening(app, host, api_port, option=option, tls=tls))
+        api = nearby = f"{'https' if tls else 'http'}://{authority(context.address, api_port)}"
+        if tls:
+            # The certificate need not name this machine as its own CLI and its builders do.
+            nearby = f"http://127.0.0.1:{await stack.enter_async_context(listening(app, '127.0.0.1', 0))}"
+        router = options.public_url if is_api else f"http://{authority(context.address, port)}"
 
-            async def announce() -> NoReturn:
-                api, router = (f"http://{authority(context.address, each)}" for each in (api_port, port))
-                await _describe_install(store, settings.namespace, router)
-                write_whole(home.address, json.dumps({"api": api, "router": router}))
-                await context.all_ready.wait()
-                for notice in workers.notices():
-                    print(notice, file=sys.stderr)
-                await asyncio.to_thread(on_ready)
-                await forever()
+        async def announce() -> NoReturn:
+            await _describe_install(store, settings.namespace, options.public_url or router)
+            write_whole(home.address, json.dumps({"api": nearby, "router": router}))
+            await context.all_ready.wait()
+            for notice in () if is_api else workers.notices():
+                print(notice, file=sys.stderr)
+            what = f" as an api node. Management is at {api}" if is_api else f". Functions answer at {router}"
+            on_ready(f"{what}, and its state is in {home.root}")
+            await forever()
 
-            await host_roles(context, hosted, {"workers": workers.run(), "announcement": announce()})
-
-
-def _usable(host: str, port: int) -> int:
-    """Finds a taken port before anything has started."""
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
-        raise cannot_listen(error, host, port, "--port") from None
+        jobs: dict[str, Job] = {} if is_api else {"workers": workers.run()}
+        await host_roles(context, hosted, jobs | {"announcement": announce()})
 
 
 async def _describe_install(store: Store, namespace: str, router_url: str) -> None:

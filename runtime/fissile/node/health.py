@@ -1,19 +1,69 @@
 """The probes and metrics of a whole process."""
 
+import asyncio
+import mmap
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
 from aiohttp import web
 
-from fissile.role.context import Context
+from fissile import __version__
+from fissile.model.metrics import family, pieces
+from fissile.role.context import Process
 
 
-def add_health_routes(app: web.Application, context: Context) -> None:
+async def ping(_: web.Request) -> web.Response:
+    """Fn's clients ask `/` whether a node is there."""
+    return web.json_response({"hello": "world!"})
+
+
+async def version(_: web.Request) -> web.Response:
+    return web.json_response({"version": __version__})
+
+
+def health_app(context: Process) -> web.Application:
+    """For a node that has no API."""
+    app = web.Application()
+    app.add_routes([web.get("/", ping), web.get("/version", version)])
+    add_health_routes(app, context)
+    return app
+
+
+# 10,000 routes in use have 400,000 lines. Made at once, they would hold up every call for a second.
+LINES_PER_TURN = 500
+
+
+def add_health_routes(app: web.Application, context: Process) -> None:
     async def alive(_: web.Request) -> web.Response:
         return web.Response()
 
     async def ready(_: web.Request) -> web.Response:
         return web.Response(status=200 if context.all_ready.is_set() and not context.stopping.is_set() else 503)
 
-    async def metrics(_: web.Request) -> web.Response:
-        text = "".join(source() for source in context.metrics)
-        return web.Response(text=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        try:
+            for refresh in context.before_metrics:
+                await refresh()
+        except TimeoutError:
+            return web.Response(status=503, text="one of the router's processes did not report its counts\n")
+        response = web.StreamResponse(headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+        lines = pieces([*context.metrics, _own_size], only=request.query.get("family", ""))
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while request.method == "GET" and (some := list(islice(lines, LINES_PER_TURN))):
+                await response.write("".join(some).encode())
+                await asyncio.sleep(0)
+        return response
 
     app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
+
+
+def _own_size() -> str:
+    """What a leak would show in. Without /proc, only the tasks are known."""
+    gauges = [("fissile_tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))]
+    with suppress(OSError):
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        gauges.append(("process_resident_memory_bytes", "Resident memory.", pages * mmap.PAGESIZE))
+        gauges.append(("process_open_fds", "Open descriptors.", sum(1 for _ in Path("/proc/self/fd").iterdir())))
+    return "".join(family(name, "gauge", help_, [("", "", value)]) for name, help_, value in gauges)

@@ -5,6 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+QUIET_SECONDS = 60
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
 
 
@@ -26,8 +27,30 @@ class Formatter(logging.Formatter):
         return f"{time.astimezone():%H:%M:%S} {level:<7} {record.getMessage()}{pairs}\n{trace}".rstrip()
 
 
+class Repeats(logging.Filter):
+    """Lets each line of a library speak once in QUIET_SECONDS. Brokers' clients report every retry of an outage."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._spoken: dict[tuple[str, int], tuple[float, int]] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name.partition(".")[0] in ("fissile", "asyncio") or record.exc_info:
+            return True
+        place = record.pathname, record.lineno
+        at, left_out = self._spoken.get(place, (0, 0))
+        if 0 <= record.created - at < QUIET_SECONDS:
+            self._spoken[place] = at, left_out + 1
+            return False
+        self._spoken[place] = record.created, 0
+        if left_out:
+            record.left_out = left_out
+        return True
+
+
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(as_json=not sys.stderr.isatty()))
+    handler.addFilter(Repeats())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("fissile").setLevel(level.upper())

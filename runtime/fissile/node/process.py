@@ -10,13 +10,17 @@ from types import ModuleType
 from typing import Any
 
 from fissile.control.tasks import Job, running
-from fissile.role.context import Context
+from fissile.role.context import Context, Process
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MOST_DESCRIPTORS = 1_048_576
 
 
 async def host(context: Context, roles: Mapping[str, ModuleType], others: Mapping[str, Job]) -> None:
+    await live(context, {"shared": context.run(), **others} | {name: role.run(context) for name, role in roles.items()})
+
+
+async def live(context: Process, jobs: Mapping[str, Job]) -> None:
     """Returns after a signal, once open calls are done. A second signal does not wait for them."""
     _raise_descriptor_limit()
     # What has been imported lives for good, so the collector need not walk it again and again.
@@ -26,7 +30,7 @@ async def host(context: Context, roles: Mapping[str, ModuleType], others: Mappin
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: (impatient if context.stopping.is_set() else context.stopping).set()
         )
-    async with running({"shared": context.run(), **others} | {name: role.run(context) for name, role in roles.items()}):
+    async with running(jobs):
         await context.stopping.wait()
         drained = asyncio.ensure_future(asyncio.gather(*(drain() for drain in context.drains)))
         waits: list[asyncio.Future[Any]] = [drained, asyncio.create_task(impatient.wait(), name="second signal")]

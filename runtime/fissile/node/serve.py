@@ -3,13 +3,16 @@
 import os
 import secrets
 import socket
+from contextlib import nullcontext
 from pathlib import Path
 
 import uvloop
 from aiohttp import web
 
 from fissile.model.errors import UserError
+from fissile.model.names import MASTER_SECRET
 from fissile.model.settings.common import CommonSettings
+from fissile.model.settings.router import SIBLING_VARIABLE
 from fissile.node import logs, roles
 from fissile.node.health import add_health_routes
 from fissile.node.process import host
@@ -24,7 +27,8 @@ def serve(names: list[str], kube_context: str | None) -> None:
 
 
 async def _serve(names: list[str], kube_context: str | None) -> None:
-    hosted = roles.load(names)
+    is_sibling = SIBLING_VARIABLE in os.environ  # one more process of a router, started by the same command
+    hosted = roles.load(["router"] if is_sibling else names)
     settings = CommonSettings.load()
     logs.configure(settings.log_level)
     keys = read_keys(Path(settings.key_dir))
@@ -45,7 +49,7 @@ async def _serve(names: list[str], kube_context: str | None) -> None:
         )
         app = web.Application()
         add_health_routes(app, context)
-        async with listening(app, context.bind, settings.metrics_port):
+        async with nullcontext() if is_sibling else listening(app, context.bind, settings.metrics_port):
             await host(context, hosted, {})
 
 
@@ -56,7 +60,7 @@ def read_keys(folder: Path) -> Keyring:
     except OSError as error:
         raise UserError(
             f"Cannot read the master secret in {folder}: {error.strerror}. "
-            f"Mount Secret fission-internal-auth there, or set keyDir in {CommonSettings.variable}."
+            f"Mount Secret {MASTER_SECRET} there, or set keyDir in {CommonSettings.variable}."
         ) from None
     if not current:
         raise UserError(f"The master secret in {folder} is empty. Give it a long random value.")

@@ -43,7 +43,10 @@ def occupied(home: Home) -> Iterator[None]:
 
 def kept_secret(path: Path) -> str:
     """The secret in the file, made on first use. Only its owner can read the file."""
-    text = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
+    try:
+        text = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Write the secret as text, or remove the file.") from None
     text = text or secrets.token_urlsafe(32)
     if not path.exists() or path.read_bytes() != text.encode():
         write_whole(path, text)
@@ -51,11 +54,16 @@ def kept_secret(path: Path) -> str:
     return text
 
 
+def privately(name: str, flags: int) -> int:
+    """An `opener` for a file that only its owner can read."""
+    return os.open(name, flags, 0o600)
+
+
 def write_whole(path: Path, text: str) -> None:
     """A reader, or the next start after a crash, finds all of it or none."""
     draft = path.with_name(f".{path.name}.new")
     try:
-        with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(draft, "w", encoding="utf-8", opener=privately) as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

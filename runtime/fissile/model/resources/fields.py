@@ -57,8 +57,14 @@ class Metadata(Value, frozen=True, kw_only=True):
     owner_references: list[OwnerReference] = []
 
 
-class Resource(Value, frozen=True, kw_only=True):
+class Resource(Value, frozen=True, kw_only=True, dict=True):
     metadata: Metadata
+
+    @property
+    def unknown_fields(self) -> tuple[str, ...]:
+        """The paths in the spec that `Kind.parse` left out of this view. They are no field, and so in no schema."""
+        found: tuple[str, ...] = vars(self).get("left_out", ())
+        return found
 
     @property
     def key(self) -> tuple[str, str]:

@@ -21,6 +21,9 @@ from fissile.model.rules.pods import pod_rules, unsafe_pod
 from fissile.model.rules.references import foreign_namespace, platform_secret
 
 ExecutorType = Literal["poolmgr", "newdeploy", "container"]
+FDK_SOCKET_DIR = "/tmp/iofs"
+FDK_VARIABLES = {"FN_FORMAT": "http-stream", "FN_LISTENER": f"unix:{FDK_SOCKET_DIR}/lsnr.sock"}
+FDK_USER = 1000
 
 
 class PackageRef(Value, frozen=True, kw_only=True):
@@ -100,6 +103,16 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     once_only: bool = False
     retain_pods: int = 0
     podspec: PodSpec = {}
+    protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
+
+    @property
+    def is_fdk(self) -> bool:
+        return self.protocol == "fn"
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether waiting calls start its workers. The others have a Deployment, which scales on metrics."""
+        return self.executor == "poolmgr" or (self.is_fdk and self.executor == "container")
 
     @property
     def strategy(self) -> ExecutionStrategy:
@@ -130,7 +143,7 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     @property
     def slots(self) -> int:
         """Calls at once on one worker. 0 is unlimited: those executors scale on metrics, not on calls."""
-        if self.executor != "poolmgr":
+        if not self.is_pooled:
             return 0
         return 1 if self.once_only else max(self.requests_per_pod, 1)
 

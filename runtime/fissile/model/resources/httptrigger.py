@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, field
 
+from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.model.resources.fields import DNS_SUBDOMAIN, FunctionRef, Resource, Status, Value
 from fissile.model.rules import Rule, SchemaRule
 from fissile.model.rules.references import NAMES_A_FUNCTION
@@ -26,7 +27,6 @@ IngressHost = Annotated[
 ]
 
 RESERVED_PATHS = ("/router-healthz", "/readyz", "/_version", "/auth/login")
-RESERVED_PREFIX = "/fission-function/"
 
 
 class IngressConfig(Value, frozen=True, kw_only=True):
@@ -101,9 +101,9 @@ def _route_rules(field_path: str) -> tuple[SchemaRule, ...]:
         ),
         SchemaRule(
             field_path,
-            f"is the router's own: choose none of {', '.join(RESERVED_PATHS)}, and nothing under {RESERVED_PREFIX}",
-            f"!(self in {list(RESERVED_PATHS)}) && !self.startsWith('{RESERVED_PREFIX}')",
-            lambda path: path not in RESERVED_PATHS and not path.startswith(RESERVED_PREFIX),
+            f"is the router's own: choose none of {', '.join(RESERVED_PATHS)}, and nothing under {INTERNAL_PREFIX}",
+            f"!(self in {list(RESERVED_PATHS)}) && !self.startsWith('{INTERNAL_PREFIX}')",
+            lambda path: path not in RESERVED_PATHS and not path.startswith(INTERNAL_PREFIX),
         ),
     )
 

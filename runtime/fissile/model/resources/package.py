@@ -20,7 +20,7 @@ class Checksum(Value, frozen=True, kw_only=True):
 
 
 class Archive(Value, frozen=True, kw_only=True):
-    type: Literal["", "literal", "url"] = ""
+    type: Literal["", "literal", "url", "oci"] = ""  # later Fission releases have the last; it is kept, and is empty
     literal: Annotated[Base64, Meta(description="Base64. Wins over url.")] = ""
     url: str = ""
     checksum: Checksum = Checksum()

@@ -6,6 +6,7 @@ from functools import cache
 import msgspec
 from msgspec import structs
 
+from fissile.model.names import revision_stem
 from fissile.model.resources.environment import Builder, Environment, EnvironmentSpec
 from fissile.model.resources.fields import Resource, Status, Value
 from fissile.model.resources.function import Function, FunctionSpec, PackageRef
@@ -28,7 +29,7 @@ class RevisionSpec(Value, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         """The Revision's name, which fits a label value."""
-        return f"{self.function_name[:46].rstrip('-.')}-{digest(self)}"
+        return f"{revision_stem(self.function_name)}-{digest(self)}"
 
 
 class Revision(Resource, frozen=True, kw_only=True):
@@ -39,7 +40,7 @@ class Revision(Resource, frozen=True, kw_only=True):
     def sequence(self) -> int:
         """0 for one that never loaded."""
         text = self.metadata.annotations.get(SEQUENCE_ANNOTATION, "")
-        return int(text) if text.isdecimal() else 0
+        return int(text) if text.isdecimal() and len(text) < 20 else 0
 
 
 def digest(value: object) -> str:

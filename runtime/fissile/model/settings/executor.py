@@ -16,3 +16,5 @@ class ExecutorSettings(Settings, frozen=True, kw_only=True):
     worker_ready_seconds: int = 300  # how long a cold start waits for a warm worker
     revisions_kept: int = 5  # per function, for rollback
     trials_at_once: int = 4  # new revisions that are loaded at once, when no call is waiting for them
+    preload_mebibytes: int = 1024  # for all workers that wait with heavy libraries imported; 0 keeps none
+    preload_mebibytes_per_namespace: int = 512  # the most of that which one namespace gets

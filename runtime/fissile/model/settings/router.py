@@ -9,6 +9,7 @@ from fissile.model.settings import Settings
 PUBLIC_PORT = 8888
 INTERNAL_PORT = 8889
 PUBLIC_SERVICE = ("router", 80)  # what an Ingress points at
+SIBLING_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the port, in a router's processes after the first
 LOGIN_SECRET_KEYS = ("username", "password", "jwtSigningKey")
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -21,6 +22,9 @@ class RouterLimits(Settings, frozen=True, kw_only=True):
     body_bytes: Count | None = None  # public bodies are streamed, so none is needed
     signed_body_bytes: Count = 64 * 1024 * 1024  # read whole, as the signature covers them
     signed_bytes_in_all: Count = 256 * 1024 * 1024  # such bodies together, until their calls end
+    fdk_request_bytes: Count = 16 * 1024 * 1024  # a body for one of Fn's functions, which is read whole
+    fdk_response_bytes: Count = 16 * 1024 * 1024  # such a function's reply, likewise
+    fdk_bytes_in_all: Count = 256 * 1024 * 1024  # those request bodies together, until their calls end
     header_seconds: Seconds = 20  # for a client to send them
     stall_seconds: Seconds = 60  # for a client to make progress with a body, or with reading
     idle_seconds: Seconds = 75  # between a connection's requests
@@ -53,6 +57,8 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     port: Port = PUBLIC_PORT  # the embedded node has `--port` instead
     # Unset, it is INTERNAL_PORT on a cluster. The embedded node then takes signed calls on its one port.
     internal_port: Port | None = None
+    # In each pod, sharing the public port. Each can use a core, and has its own `limits` and memory.
+    processes: Annotated[int, Meta(ge=1, le=64)] = 1
     internal_auth: bool = True  # calls on the internal port must be signed
     # Lets Fission v1.25's `fn test` work, and so lets whoever reaches the public port call any function.
     unsigned_function_urls: bool = False

@@ -6,7 +6,6 @@ from fissile.model.kinds import Kind
 from fissile.model.settings import Settings
 
 SERVICE = "webhook-service"
-CERTIFICATE_SECRET = "fission-webhook-certs"
 MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
 
 

@@ -11,6 +11,9 @@ from types import ModuleType
 
 from fissile.model.errors import UserError
 
+# Those that make or follow calls. An api node has all the others but the executor.
+ON_BALANCERS = ("router", "timer", "mqtrigger", "canary")
+
 
 def available() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(__path__))

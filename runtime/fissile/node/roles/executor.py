@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from fissile.control.tasks import running
 from fissile.executor.service import Executor
@@ -19,7 +19,8 @@ async def run(context: Context) -> NoReturn:
     @asynccontextmanager
     async def workers() -> AsyncIterator[Workers]:
         if context.embedded:
-            yield context.embedded.workers
+            # A load balancer, whose workers are only a directory, does not have this role.
+            yield cast(Workers, context.embedded.workers)
             return
         from fissile.workers.pods import PodWorkers
 

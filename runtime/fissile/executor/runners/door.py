@@ -1,0 +1,85 @@
+"""A runner's port: calls for its workers, and the balancers' watches and messages. It takes nothing unproven."""
+
+import hashlib
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from fissile.agent.core import Agent
+from fissile.agent.sidecar import FAREWELL, LIMITS, RoutedCall, tell_router
+from fissile.control.tasks import Background
+from fissile.executor.runners import protocol
+from fissile.executor.runners.runner import Runner
+from fissile.wire.client import JSON
+from fissile.wire.keys import Keyring
+from fissile.wire.proofs import call_subject, order_subject, valid_until
+from fissile.wire.request import ClientGone, Request
+from fissile.wire.server import Server
+
+MAX_REMEMBERED = 16_384
+
+
+class Door:
+    def __init__(
+        self, runner: Runner, shared: Keyring, tls: ssl.SSLContext | None, answer: Callable[[bytes], Awaitable[bytes]]
+    ) -> None:
+        self.server = Server(self._handle, LIMITS, farewell=FAREWELL, allows_half_close=False, tls=tls)
+        self.background = Background()
+        self._runner, self._answer = runner, answer
+        self._agents: dict[str, Agent] = runner.workers.agents
+        self._keys = protocol.runner_keys(shared)
+        # A balancer sends the same proof for many calls, so a warm call costs no hashing.
+        self._proven: dict[bytes, tuple[str, str, int]] = {}
+
+    def _handle(self, request: Request) -> None:
+        note = request.note or b""
+        if note.startswith(b"call "):
+            address, revision, until = self._proven.get(note) or self._check_call(note)
+            agent = self._agents.get(address) if time.time() < until else None
+            if refusal := agent.send(RoutedCall(request, revision)) if agent else "gone":
+                tell_router(request, refusal)
+            return
+        digest, _, proof = note.removeprefix(b"order ").partition(b" ")
+        if time.time() < valid_until(self._keys, protocol.ADDRESSEE, order_subject(request.target, digest), proof):
+            self.background.spawn("order", self._obey(request, digest))
+        else:
+            request.respond(401, b"this is a runner, which serves only load balancers that have its secret\n")
+
+    def _check_call(self, note: bytes) -> tuple[str, str, int]:
+        """From `call WORKER REVISION PROOF`."""
+        _, worker, revision, proof = (*note.decode(errors="replace").split(" ", 3), "", "")[:4]
+        found = f"local:{worker}", revision, valid_until(self._keys, worker, call_subject(revision), proof.encode())
+        if len(self._proven) >= MAX_REMEMBERED:
+            self._proven.clear()
+        if found[2]:
+            self._proven[note] = found
+        return found
+
+    async def _obey(self, request: Request, digest: bytes) -> None:
+        try:
+            body = await request.read(protocol.MAX_MESSAGE_BYTES)
+            if hashlib.sha256(body).hexdigest().encode() != digest:
+                request.respond(401, b"the order is not the one that was signed\n")
+            elif request.target == protocol.WATCH.encode():
+                census = await self._runner.watch(msgspec.json.decode(body, type=protocol.Watch))
+                reply = msgspec.json.encode(census)
+                proof = f"{protocol.REPLY_PROOF}: {protocol.reply_proof(self._keys, digest, reply)}\r\n"
+                request.respond(200, reply, JSON + proof.encode())
+            elif request.target == protocol.TELL.encode():
+                tell = msgspec.json.decode(body, type=protocol.Tell)
+                for message in tell.messages if tell.runner == self._runner.id else ():
+                    self._runner.take(message)
+                request.respond(204)
+            elif request.target == protocol.ASK.encode():
+                request.respond(200, await self._answer(body), JSON)
+            else:
+                request.respond(404, b"this runner knows no such order\n")
+        except ClientGone:
+            pass
+        except msgspec.DecodeError as error:
+            request.respond(400, f"the order is malformed: {error}\n".encode())
+        except Exception:
+            request.respond(500, b"the order failed; see the runner's log\n")
+            raise

@@ -1,0 +1,100 @@
+"""A node of type `lb`: the router and the triggers, on the api node's store and on runners. It keeps nothing."""
+
+import asyncio
+import logging
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from itertools import count
+from typing import NoReturn
+
+import aiohttp
+
+from fissile.control.tasks import backoff, forever
+from fissile.executor.runners.balancer import ROLE, Balancer
+from fissile.executor.runners.client import Line
+from fissile.executor.runners.protocol import runner_keys
+from fissile.executor.runners.roster import Roster
+from fissile.model import names
+from fissile.model.errors import UserError
+from fissile.model.home import Home
+from fissile.model.kinds import CONFIG_MAP
+from fissile.node import roles, trust
+from fissile.node.errands import run_errands
+from fissile.node.health import health_app
+from fissile.node.options import SECRET, Options
+from fissile.node.process import host, live
+from fissile.node.setup import common_settings, reached_at, usable
+from fissile.role.context import Context, Embedded, Process
+from fissile.role.listening import authority, listening
+from fissile.store.access import Access, Credential
+from fissile.store.base import Forbidden, Store, StoreError
+from fissile.store.rest import RestStore
+
+log = logging.getLogger(__name__)
+
+
+async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
+    assert options.calls
+    settings, port = common_settings(options), usable(options.host, options.calls)
+    keys, tls, hosted = trust.shared_keys(options), trust.trusting(options), roles.load(roles.ON_BALANCERS)
+    access = Access(options.api_url, Credential(lambda: f"Bearer {trust.api_token(keys)}"), tls)
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(RestStore(access, timeout=10, watch_seconds=16))
+        session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        if not await _reach(store, options.api_url):
+            return
+        roster = Roster(options.runners, Line(session, runner_keys(keys), tls, lambda: balancer.leads))
+        context = Context(
+            settings=settings,
+            store=store,
+            keys=keys,
+            roles=frozenset([*hosted, ROLE]),
+            identity=f"{socket.gethostname()}-{secrets.token_hex(3)}",
+            address=reached_at(options.host),
+            bind=options.host,
+            embedded=Embedded(home.root, options.host, port, roster, roster.links, has_peers=True),
+        )
+        balancer: Balancer = Balancer(context, roster, options.api_url)
+        context.capacity = balancer
+        context.metrics.append(roster.metrics)
+        if side := options.management:
+            await stack.enter_async_context(
+                listening(health_app(context), options.host, side.number, option=side.option)
+            )
+
+        async def announce() -> NoReturn:
+            await context.all_ready.wait()
+            on_ready(f" as a load balancer. Functions answer at http://{authority(context.address, port)}")
+            await forever()
+
+        jobs = {"runners": roster.run(), "balancer": balancer.run(), "errands": run_errands(store, roster.ask)}
+        await host(context, hosted, jobs | {"announcement": announce()})
+
+
+async def _reach(store: Store, url: str) -> bool:
+    """Nodes may start in any order. False if a signal comes first."""
+    waiting, reached = Process(roles=frozenset()), asyncio.Event()
+
+    async def ask() -> NoReturn:
+        for failures in count(1):
+            try:
+                await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+            except Forbidden:
+                raise UserError(
+                    f"The node at {url} refuses this load balancer. "
+                    f"Start it with FN_NODE_TYPE=api, and give both the same {SECRET}."
+                ) from None
+            except StoreError as error:
+                if failures % 30 == 1:
+                    log.warning("waiting for the api node", extra={"error": str(error)})
+                await asyncio.sleep(backoff(failures, longest=1))
+            else:
+                break
+        reached.set()
+        waiting.stopping.set()
+        await forever()
+
+    await live(waiting, {"reach the api node": ask()})
+    return reached.is_set()

@@ -1,0 +1,40 @@
+"""What every type of node does as it starts."""
+
+import os
+import socket
+
+from msgspec import structs
+
+from fissile.model.settings.common import CommonSettings
+from fissile.model.settings.router import RouterSettings
+from fissile.node import logs
+from fissile.node.options import Options, Port
+from fissile.role.listening import cannot_listen
+
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
+
+
+def common_settings(options: Options) -> CommonSettings:
+    """It also sets the log up, and passes Fn's limits on to where the router reads its own."""
+    limits = {"fdk_request_bytes": options.request_bytes, "fdk_response_bytes": options.response_bytes}
+    if given := {name: size for name, size in limits.items() if size}:
+        router = RouterSettings.load()
+        os.environ.update([structs.replace(router, limits=structs.replace(router.limits, **given)).as_variable()])
+    settings = structs.replace(CommonSettings.load(), all_namespaces=True)
+    logs.configure(options.log_level or settings.log_level)
+    return settings
+
+
+def reached_at(host: str) -> str:
+    """Where this machine reaches what listens on `host`."""
+    return _LOOPBACK_FOR.get(host, host)
+
+
+def usable(host: str, port: Port) -> int:
+    """Finds a taken port before anything has started."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port.number), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise cannot_listen(error, host, port.number, port.option) from None

@@ -1,0 +1,22 @@
+"""`fissile start`: one node of any type. Each imports only what it runs."""
+
+import importlib
+from collections.abc import Callable
+
+import uvloop
+
+from fissile.model.errors import UserError
+from fissile.model.home import Home
+from fissile.node.options import Options
+from fissile.store.base import Unavailable
+
+_MODULES = {"all": "embedded", "api": "embedded", "lb": "balancer", "pure-runner": "runner"}
+
+
+def start(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
+    """Blocks until a signal. Once the node does its work, `on_ready` gets the words that follow "is running"."""
+    node = importlib.import_module(f"fissile.node.{_MODULES[options.type]}")
+    try:
+        uvloop.run(node.run(home, options, on_ready))
+    except Unavailable as error:
+        raise UserError(f"The node cannot run: {error}.") from None

@@ -1,0 +1,105 @@
+"""What nodes trust each other by: the shared secret, and TLS."""
+
+import os
+import secrets
+import ssl
+import stat
+import tempfile
+from pathlib import Path
+
+from fissile.model.errors import UserError
+from fissile.node.options import LEAST_SECRET_CHARACTERS, SECRET, Options
+from fissile.wire.keys import Keyring
+
+MAX_SECRET_BYTES = 4096
+
+
+def shared_keys(options: Options) -> Keyring:
+    # No program that this node starts is to inherit it.
+    os.environ.pop(SECRET, None)
+    if options.secret:
+        source, text = SECRET, options.secret
+    elif options.secret_file:
+        source, text = f"{SECRET}_FILE", _read(options.secret_file)
+    else:
+        # Not TMPDIR: it must be the same for all nodes, and hidden from functions by their sandbox.
+        source, text = SECRET, secret_of_this_user(Path("/tmp"))
+    if len(text) < LEAST_SECRET_CHARACTERS:
+        raise UserError(
+            f"The secret from {source} has fewer than {LEAST_SECRET_CHARACTERS} characters. "
+            "Use a long random value, such as from `openssl rand -hex 32`."
+        )
+    return Keyring(text.encode(errors="surrogateescape"))
+
+
+def api_token(shared: Keyring) -> str:
+    """What a load balancer shows the api node, so that the secret itself never travels."""
+    return shared.derive("api", "").current.hex()
+
+
+def secret_of_this_user(place: Path) -> str:
+    """For nodes on loopback that were given none. Other users of the machine are still kept out."""
+    folder = place / f"fissile-nodes-{os.getuid()}"
+    file = folder / "secret"
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        facts = folder.lstat()
+        if not stat.S_ISDIR(facts.st_mode) or facts.st_uid != os.getuid() or facts.st_mode & 0o077:
+            raise UserError(f"{folder} is not yours alone. Remove it, or set {SECRET}.")
+        if not file.exists():
+            with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
+                draft.write(secrets.token_hex(32))
+                draft.flush()
+                try:
+                    os.link(draft.name, file)
+                except FileExistsError:
+                    return file.read_text()  # another node started at the same moment
+        return file.read_text()
+    except OSError as error:
+        raise UserError(f"Cannot keep a secret in {folder}: {error.strerror}. Set {SECRET}.") from None
+
+
+def serving(options: Options) -> ssl.SSLContext | None:
+    if not options.certificate:
+        return None
+    for name, path in (("FN_NODE_CERT", options.certificate), ("FN_NODE_CERT_KEY", options.certificate_key)):
+        _check_readable(name, path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(options.certificate, options.certificate_key, password="")
+    except ssl.SSLError:
+        message = "FN_NODE_CERT and FN_NODE_CERT_KEY must name a certificate and its key, in PEM, with no password."
+        raise UserError(message) from None
+    return context
+
+
+def trusting(options: Options) -> ssl.SSLContext | None:
+    """With an authority, it alone is trusted."""
+    if not options.authority:
+        return None
+    _check_readable("FN_NODE_CERT_AUTHORITY", options.authority)
+    try:
+        context = ssl.create_default_context(cafile=options.authority)
+    except ssl.SSLError:
+        raise UserError("FN_NODE_CERT_AUTHORITY must name a file of certificates in PEM.") from None
+    # Python 3.13's strict checks refuse the certificates that `openssl req -x509` makes.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def _check_readable(name: str, path: str) -> None:
+    try:
+        Path(path).open("rb").close()
+    except OSError as error:
+        raise UserError(f"Cannot read the file that {name} names: {error.strerror}. Give its path.") from None
+
+
+def _read(path: str) -> str:
+    _check_readable(f"{SECRET}_FILE", path)
+    with Path(path).open("rb") as file:
+        content = file.read(MAX_SECRET_BYTES + 1)
+    if len(content) > MAX_SECRET_BYTES:
+        raise UserError(
+            f"{SECRET}_FILE names a file of over {MAX_SECRET_BYTES} bytes. It should hold the secret alone."
+        )
+    return content.decode("utf-8-sig", errors="surrogateescape").strip()
