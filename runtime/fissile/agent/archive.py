@@ -5,6 +5,7 @@ Invariants:
 - Links are made last, so nothing is ever written through one.
 """
 
+import errno
 import io
 import os
 import re
@@ -14,7 +15,10 @@ import threading
 import unicodedata
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 MAX_FILES = 200_000
 MAX_UNPACKED_BYTES = 8 * 1024**3
@@ -26,6 +30,7 @@ _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 _PROGRAM_MAGIC = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
 Parts = tuple[str, ...]
+Entries = dict[Parts, zipfile.ZipInfo]
 
 
 class BadArchive(Exception):
@@ -37,17 +42,29 @@ def unpack(archive: Path, target: Path, *, entry_point: str = "", cancelled: thr
 
     Raises BadArchive, or OSError if it cannot write; the caller then removes `target`.
     """
+    with reading(archive, entry_point) as (opened, entries):
+        check_size(entries, target.parent)
+        _extract(opened, entries, target, cancelled or threading.Event())
+
+
+@contextmanager
+def reading(archive: Path | io.BytesIO, entry_point: str | None) -> Iterator[tuple[zipfile.ZipFile, Entries]]:
+    """The zip and its checked names. With no `entry_point`, a folder that wraps everything is kept."""
     try:
-        with _IndexGuard(archive) as file, zipfile.ZipFile(file) as opened:
-            file.guarding = False
-            entries = _unwrapped(_checked_entries(opened), entry_point)
-            _check_size(sum(info.file_size for info in entries.values()), target.parent)
-            _extract(opened, entries, target, cancelled or threading.Event())
+        with _IndexGuard(archive) if isinstance(archive, Path) else archive as file, zipfile.ZipFile(file) as opened:
+            if isinstance(file, _IndexGuard):
+                file.guarding = False
+            entries = _checked_entries(opened)
+            yield opened, entries if entry_point is None else _unwrapped(entries, entry_point)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
         raise BadArchive(f"the zip is damaged: {error}") from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         name = Path(error.filename2 or error.filename).name
         raise BadArchive(f"the zip uses {name!r} both as a folder and as a file or link") from error
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            raise BadArchive("the zip holds a name that is too long for a file; shorten it") from error
+        raise
 
 
 class _IndexGuard(io.FileIO):
@@ -64,7 +81,7 @@ class _IndexGuard(io.FileIO):
         return data
 
 
-def _checked_entries(opened: zipfile.ZipFile) -> dict[Parts, zipfile.ZipInfo]:
+def _checked_entries(opened: zipfile.ZipFile) -> Entries:
     entries = {}
     for info in opened.infolist():
         name = _name_of(info)
@@ -73,8 +90,8 @@ def _checked_entries(opened: zipfile.ZipFile) -> dict[Parts, zipfile.ZipInfo]:
             raise BadArchive(f"{name!r} in the zip is outside its folder")
         if len(parts) > MAX_DEPTH:
             raise BadArchive(f"{name[:100]!r}... in the zip is more than {MAX_DEPTH} folders deep")
-        if info.header_offset < 0:
-            raise BadArchive("the zip is damaged: an entry starts before the file does")
+        if not 0 <= info.header_offset < opened.start_dir:
+            raise BadArchive("the zip is damaged: an entry starts outside the file")
         if info.flag_bits & _ENCRYPTED_FLAG:
             raise BadArchive(f"{name!r} in the zip is encrypted; pack it without a password")
         # zipfile cannot bound the memory that the other methods take.
@@ -95,16 +112,16 @@ def _name_of(info: zipfile.ZipInfo) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
-def _is_folder(info: zipfile.ZipInfo) -> bool:
+def is_folder(info: zipfile.ZipInfo) -> bool:
     return info.filename.endswith(("/", "\\")) or stat.S_ISDIR(info.external_attr >> 16)
 
 
-def _unwrapped(entries: dict[Parts, zipfile.ZipInfo], entry_point: str) -> dict[Parts, zipfile.ZipInfo]:
+def _unwrapped(entries: Entries, entry_point: str) -> Entries:
     tops = {parts[0] for parts in entries}
     if len(tops) != 1:
         return entries
     [top] = tops
-    if (top,) in entries and not _is_folder(entries[top,]):
+    if (top,) in entries and not is_folder(entries[top,]):
         return entries
     inner = {parts[1:]: info for parts, info in entries.items() if len(parts) > 1}
     steps = re.split(r"[./]|::", entry_point.removeprefix("./") or "main.main")
@@ -114,17 +131,16 @@ def _unwrapped(entries: dict[Parts, zipfile.ZipInfo], entry_point: str) -> dict[
     return entries if steps[0] == top and not (names_inner_file or names_inner_folder) else inner
 
 
-def _check_size(size: int, folder: Path) -> None:
+def check_size(entries: Entries, folder: Path) -> None:
+    size = sum(info.file_size for info in entries.values())
     if size > MAX_UNPACKED_BYTES:
         raise BadArchive(f"the zip unpacks to {size} bytes; the limit is {MAX_UNPACKED_BYTES}")
     if size > (free := shutil.disk_usage(folder).free):
         raise BadArchive(f"the zip unpacks to {size} bytes, and the disk has only {free} free")
 
 
-def _extract(
-    opened: zipfile.ZipFile, entries: dict[Parts, zipfile.ZipInfo], target: Path, cancelled: threading.Event
-) -> None:
-    folders = {parts if _is_folder(info) else parts[:-1] for parts, info in entries.items()}
+def _extract(opened: zipfile.ZipFile, entries: Entries, target: Path, cancelled: threading.Event) -> None:
+    folders = {parts if is_folder(info) else parts[:-1] for parts, info in entries.items()}
     for parts in sorted({(), *folders}):
         target.joinpath(*parts).mkdir(parents=True, exist_ok=True)
     links = {}
@@ -132,9 +148,12 @@ def _extract(
         if stat.S_ISLNK(info.external_attr >> 16):
             with opened.open(info) as source:
                 links[target.joinpath(*parts)] = source.read(4096).decode()
-        elif not _is_folder(info):
-            _extract_file(opened, info, target.joinpath(*parts), cancelled)
+        elif not is_folder(info):
+            with target.joinpath(*parts).open("wb") as file:
+                extract_file(opened, info, file, cancelled)
     for path, destination in links.items():
+        if not destination:
+            raise BadArchive(f"the link {str(path.relative_to(target))!r} in the zip leads nowhere")
         path.symlink_to(destination)
     for path, destination in links.items():
         if not stays_inside(path, target):
@@ -161,10 +180,10 @@ def stays_inside(link: Path, root: Path) -> bool:
     return True
 
 
-def _extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, cancelled: threading.Event) -> None:
-    with opened.open(info) as source, path.open("wb") as file:
+def extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, file: BinaryIO, cancelled: threading.Event) -> None:
+    with opened.open(info) as source:
         block = source.read(_BLOCK)
-        is_script = path.suffix == ".sh" or block.startswith(b"#!")
+        is_script = info.filename.endswith(".sh") or block.startswith(b"#!")
         # Windows keeps no modes, and its line ends break a script's first line and every line of a shell's.
         runnable = is_script or block.startswith(_PROGRAM_MAGIC) or info.external_attr >> 16 & 0o111
         os.fchmod(file.fileno(), 0o755 if runnable else 0o644)

@@ -4,6 +4,7 @@ Invariants:
 - A call is admitted only to a serving load of the revision that it names, and only while a slot is free.
 - A load is never replaced or forgotten, so a worker is specialized once (once per function, if it is shared).
 - Loads belong to one life of the runtime. When that ends, they all end.
+- A worker that has been sent libraries takes only an order that names them, in that same life of the runtime.
 - Code that timed out may still be running, so every load drains and then the runtime is made to exit.
 """
 
@@ -11,6 +12,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING
 
 from fissile.agent import files, memory
 from fissile.agent.failures import failure
@@ -21,8 +23,11 @@ from fissile.agent.runtime import Runtime, find_runtime
 from fissile.wire.calls import Call, Refusal
 from fissile.wire.client import NoReply
 from fissile.wire.heads import Response
-from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused
+from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Preload, Survey
 from fissile.wire.request import PLAIN_TEXT
+
+if TYPE_CHECKING:
+    from fissile.agent.preload import Held
 
 __all__ = ["Agent", "Layout"]
 
@@ -43,6 +48,8 @@ class Agent:
         self._loads: dict[str, Load] = {}
         self._loading: dict[str, asyncio.Task[LoadFailed | None]] = {}
         self._runtime: Runtime | None = None
+        self._preloaded: Held | None = None
+        self._preloading_began = False
         self._host_field = b""
         self._guards_paths = self._must_exit = self._draining = False
         self._cause_of_death = ""
@@ -52,7 +59,7 @@ class Agent:
 
     @property
     def accepting(self) -> bool:
-        if self._draining or self._cause_of_death:
+        if self._draining or self._cause_of_death or (self._preloading_began and self._runtime is None):
             return False
         return not self._loads or any(load.is_live for load in self._loads.values())
 
@@ -132,6 +139,28 @@ class Agent:
         if load.pool is None:
             raise failure("Interrupted", load.reason)
 
+    async def preload(self, order: Preload) -> Survey:
+        from fissile.agent.preload import FOLDER, install_libraries
+
+        runtime = self._runtime
+        if runtime is None or "preload" not in runtime.features or self._loads or self._preloading_began:
+            raise OrderRefused("occupied")
+        self._preloading_began = True
+        try:
+            async with asyncio.timeout(order["load_timeout"]):
+                survey, held = await files.off_the_loop(lambda stop: install_libraries(order, self.layout, stop))
+                if held:
+                    code = self.layout.runtime_code_dir / FOLDER
+                    survey["imported"] = await runtime.preload(code, held.imports, order["variables"])
+        except TimeoutError:
+            raise failure("Timeout", f"the libraries did not load within {order['load_timeout']:g} s") from None
+        except NoReply as error:
+            raise await self._explain_silence(error) from None
+        except (OSError, ValueError) as error:
+            raise failure(type(error).__name__, str(error)) from None
+        self._preloaded = held if self._runtime is runtime else None
+        return survey
+
     async def state(self) -> AgentState:
         return {"protocol": PROTOCOL, "loads": [load.report() for load in self._loads.values()]}
 
@@ -182,7 +211,7 @@ class Agent:
         self._lose_runtime(RUNTIME_EXITED)
 
     def _lose_runtime(self, reason: str) -> None:
-        self._runtime, self._must_exit = None, False
+        self._runtime, self._preloaded, self._must_exit = None, None, False
         self._drain_all(reason)
         for load in self._loads.values():
             if load.pool is not None and load.calls:
@@ -193,6 +222,9 @@ class Agent:
     def _check_room(self, order: Order, terms: Terms) -> Runtime:
         runtime, held = self._runtime, [load.terms for load in self._loads.values()]
         if runtime is None or not self.accepting or not can_join(terms, held):
+            raise OrderRefused("occupied")
+        named = order["preloaded"]["key"] if "preloaded" in order else None
+        if (named or self._preloading_began) and not (self._preloaded and self._preloaded.key == named and not held):
             raise OrderRefused("occupied")
         if held and not runtime.can_share(terms.interface_version):
             raise OrderRefused("occupied")
@@ -210,9 +242,11 @@ class Agent:
         try:
             async with asyncio.timeout_at(deadline):
                 if order["interface_version"]:
-                    code = await files.install(order, self.layout, runtime.can_share(order["interface_version"]))
+                    can_share = runtime.can_share(order["interface_version"])
+                    code, heavy = await files.install(order, self.layout, can_share, self._preloaded)
                     code_is_running = True
                     await runtime.specialize(order, code)
+                    load.heavy = heavy and "preload" in runtime.features and order["interface_version"] > 1
         except LoadFailed as error:
             failed = error
         except TimeoutError:

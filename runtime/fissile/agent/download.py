@@ -5,6 +5,7 @@ import hashlib
 import threading
 import urllib.error
 import urllib.request
+from collections.abc import Sequence
 from http.client import HTTPException, IncompleteRead, InvalidURL
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -22,7 +23,7 @@ class _NetworkError(Exception):
     """Kept apart from the OSError of a full disk, which no retry will mend."""
 
 
-def download(url: str, target: Path, cancelled: threading.Event) -> str:
+def download(url: str, target: Path, cancelled: threading.Event, pauses: Sequence[float] = ()) -> str:
     """Returns the SHA-256 of what it wrote. Raises LoadFailed, or OSError if it cannot write."""
     try:
         parts = urlsplit(url)
@@ -32,7 +33,7 @@ def download(url: str, target: Path, cancelled: threading.Event) -> str:
     shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
     if parts.scheme not in ("http", "https"):
         raise failure("DownloadFailed", f"{shown} is not an http or https URL")
-    pauses = list(RETRY_PAUSES)
+    pauses = list(pauses or RETRY_PAUSES)
     while True:
         try:
             return _attempt(parts, target, cancelled)

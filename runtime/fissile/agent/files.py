@@ -6,13 +6,21 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
 from fissile.wire.orders import Code, Order
 
+if TYPE_CHECKING:
+    from fissile.agent.preload import Held
+
+T = TypeVar("T")
+
+# A smaller package starts quickly enough without a preloaded worker.
+HEAVY_BYTES = 1024 * 1024
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 # The runtime may be another user. Nobody else can see into a pod or a worker's folder.
 _READABLE, _RUNNABLE = 0o644, 0o755
@@ -24,22 +32,27 @@ def code_name(order: Order, can_share: bool) -> str:
     return "user" if order["interface_version"] == 1 else "deployarchive"
 
 
-async def install(order: Order, layout: Layout, can_share: bool) -> Path:
-    """Returns the code's path as the runtime sees it. Raises LoadFailed."""
+async def install(order: Order, layout: Layout, can_share: bool, held: "Held | None" = None) -> tuple[Path, bool]:
+    """Returns the code's path as the runtime sees it, and whether it has heavy libraries. Raises LoadFailed."""
+    heavy = held is not None
     name, code, namespace = code_name(order, can_share), order["code"], order["function"]["namespace"]
     try:
         _write_values(layout.secrets_dir, namespace, order["secrets"])
         _write_values(layout.configs_dir, namespace, order["configmaps"])
         literal = _literal(code)
-        if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not order["keep_archive"]):
-            await _install_archive(order, literal, layout, _plain(name))
+        if held:
+            from fissile.agent.preload import add_own_files
+
+            await off_the_loop(lambda cancelled: add_own_files(order, held, layout, cancelled))
+        elif code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not order["keep_archive"]):
+            heavy = await off_the_loop(lambda cancelled: _stage_and_move(order, literal, layout, name, cancelled))
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
-            with _folder(layout.code_dir) as folder:
+            with opened_folder(layout.code_dir) as folder:
                 _write(folder, _plain(name), literal, _RUNNABLE)
     except OSError as error:
         raise failure("DiskError", f"could not write the function's files: {error.strerror or error}") from error
-    return layout.runtime_code_dir / name
+    return layout.runtime_code_dir / name, heavy
 
 
 def _literal(code: Code) -> bytes | None:
@@ -56,20 +69,26 @@ def check_sum(code: Code, actual: str) -> None:
         raise failure("ChecksumMismatch", f"the code's SHA-256 is {actual}, but the package says {expected}")
 
 
-async def _install_archive(order: Order, literal: bytes | None, layout: Layout, name: str) -> None:
+async def off_the_loop(work: Callable[[threading.Event], T]) -> T:
+    """Runs work on an archive, which is told through the event when it is no longer wanted."""
+    from fissile.agent.archive import BadArchive
+
     cancelled = threading.Event()
     try:
-        await asyncio.to_thread(_stage_and_move, order, literal, layout, name, cancelled)
+        return await asyncio.to_thread(work, cancelled)
+    except BadArchive as error:
+        raise failure("BadArchive", str(error)) from error
     finally:
         cancelled.set()
 
 
-def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event) -> None:
+def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event) -> bool:
     # Imported here, as a pod that waits in a pool should not pay for them.
     import tempfile
 
-    from fissile.agent.archive import BadArchive, unpack
+    from fissile.agent.archive import unpack
 
+    target, heavy = layout.code_dir / _plain(name), False
     layout.code_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=layout.staging_dir or layout.code_dir) as staging:
         result = Path(staging, "archive")
@@ -84,22 +103,23 @@ def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: s
             is_zip = file.read(4) in ZIP_MAGIC
         if is_zip and not order["keep_archive"]:
             archive, result = result, Path(staging, "unpacked")
-            try:
-                unpack(archive, result, entry_point=order["entry_point"], cancelled=cancelled)
-            except BadArchive as error:
-                raise failure("BadArchive", str(error)) from error
-        result.replace(layout.code_dir / name)
+            unpack(archive, result, entry_point=order["entry_point"], cancelled=cancelled)
+            # Without a checksum, what was learnt of the archive might not hold for the next download.
+            if order["code"].get("sha256") and archive.stat().st_size >= HEAVY_BYTES:
+                heavy = any(result.glob("*.dist-info/RECORD"))
+        result.replace(target)
+    return heavy
 
 
 def _write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str, str]]) -> None:
     for name, values in objects.items():
-        with _folder(root, namespace, name) as folder:
+        with opened_folder(root, namespace, name) as folder:
             for key, value in values.items():
                 _write(folder, _plain(key), base64.b64decode(value), _READABLE)
 
 
 @contextlib.contextmanager
-def _folder(root: Path, *names: str) -> Iterator[int]:
+def opened_folder(root: Path, *names: str) -> Iterator[int]:
     """Follows no link below `root`: on a shared worker, code that is already running could have planted one."""
     root.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as opened:

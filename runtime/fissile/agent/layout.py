@@ -15,6 +15,8 @@ class Layout:
     """`code_dir` as the environment's server sees it."""
     socket_dir: Path | None = None
     """Where one of our own servers listens."""
+    fdk_dir: Path | None = None
+    """Where an image that was built with one of Fn's FDKs listens."""
     upstream_host: str = "127.0.0.1"
     upstream_port: int | None = None
     """Where any other image listens. Leave it out for one of ours, as a port that answers is taken for the runtime."""

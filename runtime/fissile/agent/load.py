@@ -53,6 +53,7 @@ class Load:
         self.slots = terms.slots or math.inf
         self.phase: Phase = "loading"
         self.reason = ""
+        self.heavy: bool | None = None
         self.pool: Pool | None = None
         self._on_change = on_change
         self._on_timeout = on_timeout
@@ -98,6 +99,8 @@ class Load:
         }
         if self.reason:
             report["reason"] = self.reason
+        if self.heavy is not None:
+            report["heavy"] = self.heavy
         return report
 
     def _enter(self, phase: Phase) -> None:

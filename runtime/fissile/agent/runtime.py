@@ -6,13 +6,15 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from fissile.agent import listeners
 from fissile.agent.failures import failure_from_reply
+from fissile.agent.fdk import Listener
 from fissile.agent.layout import Layout
 from fissile.wire.calls import Outcome
 from fissile.wire.client import JSON, NoReply, ask, connect
-from fissile.wire.orders import Order
+from fissile.wire.orders import Imported, Order
 from fissile.wire.pool import Address, Pool
 
 OWN_REUSE_SECONDS = 60
@@ -72,6 +74,14 @@ class Runtime:
             await _until_accepting(self.address)
             self.identity = listeners.identify(self.address)
 
+    async def preload(self, code: Path, imports: list[str], variables: dict[str, str]) -> Imported:
+        """Raises LoadFailed, or NoReply."""
+        message = json.dumps({"filepath": str(code), "imports": imports, "variables": variables}).encode()
+        status, reply = await ask(self._control, b"POST", b"/preload", message, JSON)
+        if status >= 300:
+            raise failure_from_reply(status, reply)
+        return cast(Imported, json.loads(reply))
+
     async def exit(self) -> None:
         """Another image has no way to be told. Its code stops when the executor stops the worker."""
         if not self.is_foreign:
@@ -99,12 +109,23 @@ class Runtime:
                 writer.transport.abort()
 
 
+class FdkRuntime(Runtime):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener.address)
+        self._listener = listener
+
+    def is_same(self) -> bool:
+        return self._listener.is_current()
+
+
 async def find_runtime(layout: Layout, patience: float = math.inf) -> Runtime | None:
     """Waits for a server to listen, looking often at first as a cold start may be waiting."""
     waited = 0.0
     while True:
         if layout.socket_dir is not None and (own := await _find_own(layout.socket_dir)):
             return own
+        if layout.fdk_dir is not None and (fdk := Listener.find(layout.fdk_dir)) and await _accepts(fdk.address):
+            return FdkRuntime(fdk)
         if layout.upstream_port is not None and await _accepts(address := (layout.upstream_host, layout.upstream_port)):
             return Runtime(address)
         if waited >= patience:

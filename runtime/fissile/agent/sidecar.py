@@ -10,7 +10,7 @@ from typing import Any
 
 from fissile.agent.core import Agent
 from fissile.agent.door import Door
-from fissile.wire.agent_client import RETIRE, SPECIALIZE, STATE
+from fissile.wire.agent_client import PRELOAD, RETIRE, SPECIALIZE, STATE
 from fissile.wire.calls import Outcome, Refusal
 from fissile.wire.client import JSON
 from fissile.wire.heads import NOTE, Response
@@ -27,13 +27,13 @@ SIGTERM_SKEW_SECONDS = 1
 """The kubelet runs the runtime's preStop hook and signals the agent at about the same time, in either order."""
 
 # Clients are the routers' to limit, and routers add headers of their own.
-_LIMITS = Limits(head_bytes=512 * 1024, stall_seconds=3600, idle_seconds=AGENT_IDLE_SECONDS)
+LIMITS = Limits(head_bytes=512 * 1024, stall_seconds=3600, idle_seconds=AGENT_IDLE_SECONDS)
 # A call that crosses the close of an idle connection reads this, and so knows that it was not delivered.
-_FAREWELL = b"HTTP/1.1 503 Service Unavailable\r\n%b: busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % NOTE
+FAREWELL = b"HTTP/1.1 503 Service Unavailable\r\n%b: busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % NOTE
 _STATUS = {"busy": 503, "gone": 410, "unreachable": 503, "timeout": 504, "died": 502}
 
 
-class _RoutedCall:
+class RoutedCall:
     __slots__ = ("fields", "request", "revision", "target", "timeout")
 
     def __init__(self, request: Request, revision: str) -> None:
@@ -44,23 +44,23 @@ class _RoutedCall:
         self.timeout = 0.0
 
     def on_refused(self, refusal: Refusal) -> None:
-        _tell_router(self.request, refusal)
+        tell_router(self.request, refusal)
 
     def on_response(self, response: Response) -> None:
         pass
 
     def on_end(self, outcome: Outcome) -> None:
         if outcome in ("timeout", "died"):
-            _tell_router(self.request, outcome)
+            tell_router(self.request, outcome)
 
 
-def _tell_router(request: Request, word: str) -> None:
+def tell_router(request: Request, word: str) -> None:
     request.respond(_STATUS[word], fields=b"%b: %b\r\n" % (NOTE, word.encode()))
 
 
 class Sidecar:
     def __init__(self, agent: Agent, door: Door, ready_when_loaded: bool) -> None:
-        self.server = Server(self._handle, _LIMITS, farewell=_FAREWELL, allows_half_close=False)
+        self.server = Server(self._handle, LIMITS, farewell=FAREWELL, allows_half_close=False)
         self._agent = agent
         self._door = door
         self._ready_when_loaded = ready_when_loaded
@@ -92,11 +92,11 @@ class Sidecar:
         elif note.startswith(b"call "):
             revision = self._door.revision_called(note)
             # A false proof is most likely meant for the last worker that had this address.
-            refusal = "gone" if revision is None else self._agent.send(_RoutedCall(request, revision))
+            refusal = "gone" if revision is None else self._agent.send(RoutedCall(request, revision))
             if refusal is not None:
-                _tell_router(request, refusal)
+                tell_router(request, refusal)
         elif digest := self._door.digest_ordered(request.target, note):
-            self._spawn(obey(request, digest, (SPECIALIZE, STATE, RETIRE), self._carry_out))
+            self._spawn(obey(request, digest, (SPECIALIZE, PRELOAD, STATE, RETIRE), self._carry_out))
         else:
             request.respond(401, b"the order's proof is false, has expired, or names another worker\n")
 
@@ -129,6 +129,8 @@ class Sidecar:
         if path == RETIRE:
             return await self._agent.retire(content["revision"], content["if_idle_for"])
         try:
+            if path == PRELOAD:
+                return await self._agent.preload(content)
             await self._agent.specialize(content)
         except OrderRefused as refused:
             return {"refused": refused.reason}

@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
-from fissile.model.conditions import merged, timestamp
+from fissile.model.conditions import condition, merged, timestamp
 from fissile.model.kinds import Kind
 from fissile.model.resources.fields import Condition, Json, Resource, Status
 from fissile.store.base import Store
+
+FIELDS_KNOWN = "FieldsKnown"
 
 
 async def publish(
@@ -25,9 +27,10 @@ async def publish(
     """
     status: Status = live.status  # type: ignore[attr-defined]
     generation = live.metadata.generation
+    conditions = [*(one for one in conditions if one.type != FIELDS_KNOWN), *_about_fields(live)]
     wanted = msgspec.structs.replace(
         status,
-        conditions=merged(status.conditions, conditions, generation, timestamp(), drop),
+        conditions=merged(status.conditions, conditions, generation, timestamp(), [*drop, FIELDS_KNOWN]),
         observed_generation=generation,
         **fields,
     )
@@ -38,6 +41,14 @@ async def publish(
         "status": _difference(msgspec.to_builtins(status), msgspec.to_builtins(wanted)),
     }
     return await store.patch(kind, *live.key, change, status=True)
+
+
+def _about_fields(live: Resource) -> list[Condition]:
+    """Every kind gets this condition, while its spec has a field that nothing acts on."""
+    if not live.unknown_fields:
+        return []
+    named = ", ".join(sorted(live.unknown_fields))
+    return [condition(FIELDS_KNOWN, False, "UnknownFields", f"These are kept, and have no effect: {named}")]
 
 
 def _difference(old: Json, new: Json) -> Json:

@@ -5,10 +5,12 @@ from typing import NoReturn, TypeVar
 
 from fissile.control.informer import Informer
 from fissile.executor.inputs import references
+from fissile.executor.pause import Pauses
 from fissile.executor.sources import SourceCache
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, REVISION
 from fissile.model.resources.fields import Resource
 from fissile.model.resources.function import Function, FunctionSpec
+from fissile.model.resources.package import Package
 from fissile.model.resources.revision import Revision
 from fissile.role.context import Context
 from fissile.store.base import NotFound
@@ -23,6 +25,7 @@ class Catalog:
     def __init__(self, context: Context) -> None:
         self.on_function: Callable[[Key], None] = lambda key: None
         self.on_environment: Callable[[Key], None] = lambda key: None
+        self.pauses = Pauses()
         self._store = context.store
         self._owners: dict[str, Resource] = {}
         self.functions = context.informer(FUNCTION)
@@ -36,7 +39,7 @@ class Catalog:
         self._revisions_using = self.revisions.index(_uses_of_revision)
         self.functions.subscribe(self._owner_changed)
         self.environments.subscribe(self._owner_changed)
-        self.packages.subscribe(lambda old, new: self._used(_key(old, new)[0], "Package", _key(old, new)[1]))
+        self.packages.subscribe(self._package_changed)
         self.revisions.subscribe(
             lambda old, new: self.on_function((_key(old, new)[0], _either(old, new).spec.function_name))
         )
@@ -85,6 +88,11 @@ class Catalog:
             self.on_environment(key)
             if _definition(old) != _definition(new):
                 self._used(namespace, "Environment", name)
+
+    def _package_changed(self, old: Package | None, new: Package | None) -> None:
+        namespace, name = _key(old, new)
+        self.pauses.note(old, new, self._users_of((namespace, f"Package/{name}")))
+        self._used(namespace, "Package", name)
 
     def _used(self, namespace: str, kind: str, name: str) -> None:
         key = namespace, f"{kind}/{name}"

@@ -3,8 +3,8 @@
 from fissile.control.status import publish
 from fissile.executor.catalog import Catalog
 from fissile.executor.eligibility import inadmissible, reserved
-from fissile.executor.groups import Groups
 from fissile.executor.plan import environment_pool
+from fissile.executor.steering import SteeredGroups
 from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
@@ -14,7 +14,7 @@ from fissile.workers.base import Key
 
 
 class EnvironmentReconciler:
-    def __init__(self, store: Store, catalog: Catalog, groups: Groups, forbidden_namespace: str | None) -> None:
+    def __init__(self, store: Store, catalog: Catalog, groups: SteeredGroups, forbidden_namespace: str | None) -> None:
         self._store = store
         self._catalog = catalog
         self._groups = groups

@@ -11,6 +11,8 @@ from fissile.control.tasks import run_together
 from fissile.executor.groups import Groups
 from fissile.executor.instances import Instance, Instances, Owner
 from fissile.executor.metrics import Metrics
+from fissile.executor.preloads import Preloads
+from fissile.executor.renewal import Renewal
 from fissile.executor.scaler import Scaler
 from fissile.executor.starter import Starter
 from fissile.model.resources.fields import Metadata
@@ -38,15 +40,16 @@ class Fleet:
         self._now = asyncio.get_running_loop().time
         self.groups = Groups(workers, owner_gone, self._group_changed)
         self.instances = Instances(workers, self._keeper_of, owner_gone, self._instance_gone)
-        self._starter = Starter(self.groups, self.instances, settings, self.metrics)
+        self.preloads = Preloads(workers, self.groups, self.instances, settings)
+        self._starter = Starter(self.groups, self.instances, self.preloads, settings, self.metrics)
         workers.subscribe(self._worker_changed)
         workers.subscribe_groups(self.groups.group_changed)
 
     async def run(self) -> NoReturn:
         try:
-            await run_together(
-                {"groups": self.groups.run(), "workers": self.instances.run(), "starts": self._starter.background.run()}
-            )
+            loops = {"groups": self.groups.run(), "workers": self.instances.run(), "preloads": self.preloads.run()}
+            renewal = Renewal(self._starter, self._by_uid.values)
+            await run_together(loops | {"starts": self._starter.background.run(), "renewal": renewal.run()})
         finally:
             for scaler in self._by_uid.values():
                 scaler.close()
@@ -67,6 +70,7 @@ class Fleet:
             del self._by_uid[scaler.uid]
             scaler.close()
             self.groups.release(scaler.uid)
+            self.preloads.forget(scaler.uid)
             self.metrics.forget(scaler.uid)
             for instance in self.instances.of(scaler.owner):
                 self.instances.review(instance)
@@ -75,6 +79,7 @@ class Fleet:
         self.instances.worker_changed(old, new)
         if worker := new or old:
             self.groups.worker_changed(worker, gone=new is None)
+            self.preloads.worker_changed(worker, gone=new is None)
 
     async def report(self, demand: Demand) -> Supply:
         key = demand.namespace, demand.function

@@ -8,11 +8,11 @@ import msgspec
 from fissile.control.status import publish
 from fissile.executor import eligibility, rollout
 from fissile.executor.catalog import Catalog
-from fissile.executor.fleet import Fleet
 from fissile.executor.inputs import Blocked, references, resolve
 from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
-from fissile.executor.scaler import Assignment, Scaler
+from fissile.executor.scaler import Assignment
+from fissile.executor.steering import SteeredFleet, SteeredScaler
 from fissile.model import names
 from fissile.model.archives import ForeignArchive
 from fissile.model.conditions import condition
@@ -34,7 +34,7 @@ _OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
 
 
 class FunctionReconciler:
-    def __init__(self, context: Context, settings: ExecutorSettings, catalog: Catalog, fleet: Fleet) -> None:
+    def __init__(self, context: Context, settings: ExecutorSettings, catalog: Catalog, fleet: SteeredFleet) -> None:
         self._context = context
         self._links = Links(context)
         self._store = context.store
@@ -42,13 +42,17 @@ class FunctionReconciler:
         self._catalog = catalog
         self._fleet = fleet
         self._blocked_since: dict[Key, float] = {}
+        self._deleted_since: dict[Key, float] = {}
         self._now = asyncio.get_running_loop().time
 
     async def reconcile(self, key: Key) -> float | None:
         function = self._catalog.functions.get(*key)
+        if pause := self._catalog.pauses.left(key, function):
+            return pause
         if function is None:
             self._fleet.forget(key)
             self._blocked_since.pop(key, None)
+            self._deleted_since.pop(key, None)
             return None
         if function.metadata.deletion_timestamp:
             return await self._clean_up(function)
@@ -92,6 +96,24 @@ class FunctionReconciler:
             await self._set_finalizer(function, self._settings.finalizer)
             await self._tidy_revisions(function, target_name)
         return MISSING_INPUT_SECONDS / 3 if key in self._blocked_since and not stopped else None
+
+    async def follow(self, key: Key) -> float | None:
+        """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
+        function = self._catalog.functions.get(*key)
+        if function is None or function.metadata.deletion_timestamp:
+            self._fleet.forget(key)
+            self._blocked_since.pop(key, None)
+            self._deleted_since.pop(key, None)
+            return None
+        scaler = self._fleet.scaler(function.metadata)
+        spec = await self._revision(function, function.status.serving_revision)
+        serving, blocked = await self._serving_plan(function, spec, scaler)
+        ready = function.status.condition("Ready")
+        refusal = ready.message if serving is None and ready and ready.status == "False" else ""
+        scaler.assign(
+            Assignment(serving, None, False, str(blocked or refusal), bool(blocked and blocked.missing_input))
+        )
+        return MISSING_INPUT_SECONDS / 3 if key in self._blocked_since and not blocked else None
 
     async def _target(self, function: Function) -> tuple[str, Plan | None, Blocked | None]:
         """The name of what the spec amounts to, and what should serve: that, or the revision pinned in its place."""
@@ -145,7 +167,7 @@ class FunctionReconciler:
         return Plan(name, spec, function.metadata, environment, resolve(spec.function, sources), embedded, self._links)
 
     async def _serving_plan(
-        self, function: Function, spec: RevisionSpec | None, scaler: Scaler
+        self, function: Function, spec: RevisionSpec | None, scaler: SteeredScaler
     ) -> tuple[Plan | None, Blocked | None]:
         """While an input is missing, the workers that have it keep serving, and soon no more are started."""
         plan = None
@@ -160,17 +182,17 @@ class FunctionReconciler:
         self._blocked_since.pop(function.key, None)
         return plan, None
 
-    def _outcome(self, scaler: Scaler, plan: Plan | None) -> Outcome | None:
+    def _outcome(self, scaler: SteeredScaler, plan: Plan | None) -> Outcome | None:
         """A group can fail before any start is tried."""
         if plan is None:
             return None
         groups = self._fleet.groups
         problem = groups.problem(plan.deployment) if plan.deployment else groups.refusal(plan.pool)
         if problem and plan is scaler.assignment.serving:
-            return Outcome.of(plan.inputs.digest, problem)
+            return Outcome(plan.inputs.digest, problem.reason, plan.inputs.masked(str(problem)))
         return scaler.outcomes.get(plan.revision)
 
-    def _other_conditions(self, function: Function, scaler: Scaler, serving: Plan | None) -> list[Condition]:
+    def _other_conditions(self, function: Function, scaler: SteeredScaler, serving: Plan | None) -> list[Condition]:
         found = []
         if function.spec.executor != "container":
             package = self._catalog.packages.get(function.metadata.namespace, function.spec.package.ref.name)
@@ -207,10 +229,11 @@ class FunctionReconciler:
     async def _clean_up(self, function: Function) -> float | None:
         scaler = self._fleet.scaler(function.metadata)
         scaler.assign(Assignment(refusal="The function is being deleted."))
-        since = self._blocked_since.setdefault(function.key, self._now())
+        since = self._deleted_since.setdefault(function.key, self._now())
         if not scaler.idle and self._now() - since < CLEANUP_SECONDS:
             return 0.05
         await self._set_finalizer(function, False)
+        self._deleted_since.pop(function.key, None)
         return None
 
     async def _set_finalizer(self, function: Function, wanted: bool) -> None:
@@ -222,7 +245,7 @@ class FunctionReconciler:
             await self._store.patch(FUNCTION, *function.key, change)
 
 
-def _recall(scaler: Scaler, function: Function, *plans: Plan | None) -> None:
+def _recall(scaler: SteeredScaler, function: Function, *plans: Plan | None) -> None:
     """Keeps the outcomes that still apply, and takes from the status those of an earlier executor."""
     status, known = function.status, scaler.outcomes
     scaler.outcomes = {}
@@ -238,7 +261,7 @@ def _recall(scaler: Scaler, function: Function, *plans: Plan | None) -> None:
             scaler.outcomes[plan.revision] = outcome
 
 
-def _error(scaler: Scaler, revision: str) -> LoadFailure | None:
+def _error(scaler: SteeredScaler, revision: str) -> LoadFailure | None:
     outcome = scaler.outcomes.get(revision)
     return outcome.error if outcome else None
 

@@ -2,7 +2,7 @@
 
 - A group is as large as its largest holder asks, and grows for a while when starts wait on it.
 - It never shrinks under a worker that has been taken but not yet claimed, which could be the one to go.
-- Calls are served before trials.
+- Calls are served before trials, and among them the function that has the fewest workers, so a flood starves nobody.
 """
 
 import asyncio
@@ -40,6 +40,7 @@ class _Entry:
     taken: set[str] = field(default_factory=set)
     calls: deque[asyncio.Future[Worker]] = field(default_factory=deque)
     trials: deque[asyncio.Future[Worker]] = field(default_factory=deque)
+    ranks: dict[asyncio.Future[Worker], Callable[[], int]] = field(default_factory=dict)
     surge: int = 0
     surge_until: float = 0
     refusal: NoWorker | None = None
@@ -104,17 +105,31 @@ class Groups:
     def members(self, group: Group) -> list[Worker]:
         return [worker for worker in self._seen(group).members.values() if worker.version == group.version]
 
+    def size(self, group: Group) -> int:
+        """As it stands, which for a function's own group is the autoscaler's choice."""
+        state = self._workers.group(group.namespace, group.name)
+        return state.size if state else 0
+
     def has_spare(self, group: Group) -> bool:
         return self._spare(self._seen(group)) is not None
 
-    async def take(self, group: Group, *, trial: bool) -> Worker:
-        """An empty worker of a pool, which is then the caller's to load or `give_back`. Raises NoWorker."""
+    def awaited(self, key: Key) -> int:
+        """How many of a group's members have been taken or are waited for. Any more are spares."""
+        entry = self._entries.get(key)
+        return len(entry.calls) + len(entry.trials) + len(entry.taken) if entry else 0
+
+    async def take(self, group: Group, *, trial: bool, rank: Callable[[], int] = int) -> Worker:
+        """An empty worker of a pool, which is then the caller's to load or `give_back`. Raises NoWorker.
+
+        The lowest `rank()` is served first, and equals in order.
+        """
         key = group.namespace, group.name
         entry = self._entry(key)
         entry.borrowed, entry.was_wanted = group, True
         turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         line = entry.trials if trial else entry.calls
         line.append(turn)
+        entry.ranks[turn] = rank
         self._hand_out(entry)
         if not turn.done():
             self._queue.add_after(key, GROW_AFTER_SECONDS if entry.members else 0)
@@ -126,6 +141,8 @@ class Groups:
             elif not turn.cancelled() and not turn.exception():
                 self.give_back(turn.result())
             raise
+        finally:
+            del entry.ranks[turn]
 
     def give_back(self, worker: Worker) -> None:
         entry = self._entry((worker.namespace, worker.group))
@@ -148,15 +165,12 @@ class Groups:
             self._hand_out(entry)
         if worker.problem or entry.troubled_since is not None:
             self._queue.add(key)
-        for holder, group in entry.holders.items():
-            if group.autoscaling or group.owner["uid"] == holder:
-                self._on_change(holder)
+        # Not the functions that only draw on a pool, of which there may be thousands.
+        if (group := next(iter(entry.holders.values()), None)) and group.owner["uid"] in entry.holders:
+            self._on_change(group.owner["uid"])
 
     def _entry(self, key: Key) -> _Entry:
         return self._entries.get(key) or self._entries.setdefault(key, _Entry())
-
-    def _state(self, key: Key) -> GroupState | None:
-        return next((state for state in self._workers.groups() if (state.namespace, state.name) == key), None)
 
     def _seen(self, group: Group) -> _Entry:
         return self._entries.get((group.namespace, group.name)) or _Entry()
@@ -168,7 +182,7 @@ class Groups:
 
     def _hand_out(self, entry: _Entry) -> None:
         while (line := entry.calls or entry.trials) and (worker := self._spare(entry)):
-            turn = line.popleft()
+            line.remove(turn := min(line, key=lambda each: entry.ranks[each]()))
             if not turn.done():
                 entry.taken.add(worker.name)
                 turn.set_result(worker)
@@ -187,7 +201,7 @@ class Groups:
         except Unrunnable as error:
             entry.refusal = NoWorker(error.reason, str(error))
             # It may have been allowed once, such as before its service account was struck off.
-            if self._state(key):
+            if self._workers.group(*key):
                 await self._workers.remove(*key)
         problem = self._diagnose(key, entry, group)
         if problem:
@@ -212,7 +226,7 @@ class Groups:
 
     def _diagnose(self, key: Key, entry: _Entry, group: Group) -> NoWorker | None:
         members = self.members(group)
-        state = self._state(key)
+        state = self._workers.group(*key)
         message = next((worker.problem for worker in members if worker.problem), state.problem if state else "")
         if not message or any(worker.ready for worker in members):
             entry.troubled_since = None
@@ -223,7 +237,7 @@ class Groups:
         return entry.refusal or (NoWorker("WorkerUnavailable", message) if lasting else None)
 
     async def _remove(self, key: Key, entry: _Entry) -> float | None:
-        state = self._state(key)
+        state = self._workers.group(*key)
         if state and not entry.was_wanted:
             heard_from = state.owner_uid in self._held or self._owner_gone(state.namespace, state.owner_uid)
             if not heard_from or self._now() - self._started < SETTLE_SECONDS:

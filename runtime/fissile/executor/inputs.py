@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fissile.agent.builds import privacy
 from fissile.model.names import is_platform_secret
 from fissile.model.podsafety import secret_problems
 from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.resources.function import FunctionSpec, KeyRef, Variable
 from fissile.model.resources.revision import digest
+from fissile.wire.orders import LoadError
 
 Reference = tuple[Literal["Secret", "ConfigMap"], str]
 Sources = Mapping[Reference, Secret | ConfigMap]
@@ -37,6 +39,22 @@ class Inputs:
     digest: str = field(default="", repr=False)
     # Of the objects' versions, so it is safe to show.
     version: str = ""
+    # The values that came from Secrets, in base64, each with its key.
+    private: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    def masked(self, text: str) -> str:
+        """Code may repeat a Secret as it fails, and a status or a log has readers who may not see Secrets."""
+        for key, encoded in self.private if text else ():
+            for hidden in privacy.hidden({key: as_text(encoded) or ""}):
+                text = text.replace(hidden, privacy.MASK)
+        return text
+
+    def mask(self, error: LoadError) -> LoadError:
+        masked = error.copy()
+        masked["message"] = self.masked(error["message"])
+        if "traceback" in error:
+            masked["traceback"] = self.masked(error["traceback"])
+        return masked
 
 
 def references(spec: FunctionSpec) -> set[Reference]:
@@ -55,7 +73,9 @@ def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
     variables = {variable.name: text for variable in spec.env if (text := _text(variable, sources)) is not None}
     versions = sorted((source.metadata.uid, source.metadata.resource_version) for source in sources.values())
     content = digest([secrets, configmaps, variables])
-    return Inputs(secrets, configmaps, variables, content, digest(versions) if versions else "")
+    private = (item for (kind, _), source in sources.items() if kind == "Secret" for item in source.encoded.items())
+    longest_first = tuple(sorted(private, key=lambda item: -len(item[1])))
+    return Inputs(secrets, configmaps, variables, content, digest(versions) if versions else "", longest_first)
 
 
 def _values(sources: Sources, reference: Reference) -> dict[str, str]:

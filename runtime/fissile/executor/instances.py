@@ -12,7 +12,7 @@ from typing import NoReturn, Protocol
 
 from fissile.control.queue import WorkQueue
 from fissile.executor.plan import Plan
-from fissile.wire.orders import AgentState, AgentUnreachable, Load, OrderRefused
+from fissile.wire.orders import AgentState, AgentUnreachable, Load, LoadFailed, OrderRefused, Preloaded
 from fissile.workers.base import Group, Key, Worker, Workers
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,10 @@ class Instance:
     since: float
     phase: str = "loading"
     idle_seconds: float = 0
+    heavy: bool | None = None  # whether its libraries could be preloaded; None until the agent has said
     doubted: bool = False  # it turned unready or did not answer, and has not been heard from since
     ordering: bool = False  # our order is still under way, so the agent may not know of it
+    replaced: bool = False  # another worker has loaded in its place
     dismissed: bool = False  # we have told it to retire
 
     @property
@@ -91,6 +93,7 @@ class Instances:
         self._owner_gone = owner_gone
         self._on_gone = on_gone
         self._records: dict[Key, _Record] = {}
+        self._reserved: set[Key] = set()
         self._by_function: dict[Owner, set[Instance]] = {}
         self._queue: WorkQueue[Key] = WorkQueue("workers", self._reconcile, passes_at_once=16)
         self._now = asyncio.get_running_loop().time
@@ -111,12 +114,23 @@ class Instances:
     def review(self, instance: Instance) -> None:
         self._queue.add(instance.worker.key)
 
+    def reserve(self, worker: Worker) -> None:
+        """Spares a worker that is claimed with no code, until it is loaded or dismissed."""
+        self._reserved.add(worker.key)
+
+    def dismiss(self, worker: Worker) -> None:
+        self._reserved.discard(worker.key)
+        if not worker.stopping:
+            self._records.setdefault(worker.key, _Record(worker))
+            self._queue.add(worker.key)
+
     def shared_worker(self, plan: Plan, group: Group) -> Worker | None:
         """One that runs other functions of this pool, and has never had this one."""
         for record in self._records.values():
             held = record.instances.values()
             if (
                 record.shareable
+                and not record.worker.outdated
                 and (record.worker.namespace, record.worker.group) == (group.namespace, group.name)
                 and any(instance.serving for instance in held)
                 and all(instance.function_uid != plan.function.uid for instance in held)
@@ -124,8 +138,9 @@ class Instances:
                 return record.worker
         return None
 
-    async def load(self, worker: Worker, plan: Plan, group: Group) -> Instance:
+    async def load(self, worker: Worker, plan: Plan, group: Group, preloaded: Preloaded | None = None) -> Instance:
         """Raises what `AgentControl.specialize` does. Unless it raises OrderRefused, the worker is now looked after."""
+        self._reserved.discard(worker.key)
         first = worker.key not in self._records
         record = self._records.setdefault(worker.key, _Record(worker))
         record.claim, record.labels = group.autoscaling is None, plan.labels
@@ -133,7 +148,10 @@ class Instances:
         self._add(record, instance)
         self._queue.add_after(worker.key, CLAIM_AFTER_SECONDS)
         try:
-            await self._workers.agent(worker).specialize(plan.order(group))
+            order = plan.order(group)
+            if preloaded:
+                order["preloaded"] = preloaded
+            await self._workers.agent(worker).specialize(order)
         except OrderRefused as refusal:
             self._drop(record, instance)
             record.shareable = False
@@ -146,6 +164,8 @@ class Instances:
                 # Its agent may just not be listening yet.
                 self._records.pop(worker.key, None)
             raise
+        except LoadFailed as failed:
+            raise LoadFailed(plan.inputs.mask(failed.error)) from None
         else:
             instance.phase = "serving"
             return instance
@@ -158,7 +178,7 @@ class Instances:
         assert worker
         record = self._records.get(worker.key)
         if record is None:
-            if new and not new.stopping and (new.claimed or new.revisions):
+            if new and not new.stopping and (new.claimed or new.revisions) and new.key not in self._reserved:
                 self._records[new.key] = _Record(new)
                 self._queue.add(new.key)
             return
@@ -214,7 +234,10 @@ class Instances:
         """Returns how long until it is worth another look."""
         if instance.phase != "serving":
             return LONGEST_PAUSE_SECONDS if instance.phase == "ended" else DRAIN_POLL_SECONDS
-        if keeper := self._keeper_of(instance.owner):
+        patience: float | None
+        if instance.replaced:
+            patience = 0
+        elif keeper := self._keeper_of(instance.owner):
             patience = keeper.patience(instance)
         else:
             patience = 0 if self._owner_gone(*instance.owner) else None
@@ -271,3 +294,4 @@ class Instances:
             elif revision not in settled:
                 continue
             instance.phase, instance.idle_seconds, instance.doubted = load["phase"], load["idle_seconds"], False
+            instance.heavy = load.get("heavy")

@@ -10,13 +10,12 @@ from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT, FUNCTION
 from fissile.model.resources.environment import Environment, EnvironmentSpec
 from fissile.model.resources.fields import Json, Metadata
-from fissile.model.resources.function import ExecutionStrategy
+from fissile.model.resources.function import FDK_VARIABLES, ExecutionStrategy
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
-from fissile.role.links import Links
-from fissile.wire.orders import Code, Order
+from fissile.model.scaling import DEFAULT_CPU_PERCENT, utilization
+from fissile.role.links import CodeLinks
+from fissile.wire.orders import Code, Order, Preload
 from fissile.workers.base import Autoscaling, Group, Template
-
-DEFAULT_CPU_PERCENT = 80
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Plan:
     inputs: Inputs
     # Local workers have no kubelet to look references up, so their templates hold the values.
     inline_inputs: bool = False
-    links: Links | None = field(default=None, compare=False)
+    links: CodeLinks | None = field(default=None, compare=False)
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -40,10 +39,14 @@ class Plan:
         runtime = self.spec.environment
         return bool(runtime and runtime.shared) and self.spec.function.executor == "poolmgr"
 
+    @property
+    def once_only(self) -> bool:
+        return self.spec.function.once_only and self.spec.function.is_pooled
+
     @cached_property
     def labels(self) -> dict[str, str]:
         """Those that a worker gains with this code."""
-        own = {} if self.shared else names.function_labels(self.function)
+        own = {names.FUNCTION_UID: names.SHARED} if self.shared else names.function_labels(self.function)
         return own | {names.EXECUTOR_TYPE: self.spec.function.executor, names.MANAGED: "false"}
 
     @cached_property
@@ -66,7 +69,7 @@ class Plan:
     @cached_property
     def deployment(self) -> Group | None:
         function = self.spec.function
-        if function.executor == "poolmgr":
+        if function.is_pooled:
             return None
         template = self._template_with_variables
         minimum = max(function.strategy.min_scale, 1)
@@ -83,15 +86,8 @@ class Plan:
         )
 
     def order(self, group: Group) -> Order:
-        function, runtime, code = self.spec.function, self.spec.environment, self.spec.code
-        source: Code = {}
-        if code.literal:
-            source = {"literal": code.literal}
-        elif code.url:
-            url, sha256 = code.url, code.checksum.sum
-            if self.links and (stored := self.links.archive(self.function.namespace, url)):
-                url, sha256 = self.links.download(self.function.namespace, url), sha256 or stored.sha256
-            source = {"url": url, "sha256": sha256} if sha256 else {"url": url}
+        function, runtime = self.spec.function, self.spec.environment
+        variables = {} if group.template.variables else self.inputs.variables
         return {
             "revision": self.revision,
             "function": {
@@ -100,20 +96,39 @@ class Plan:
                 "uid": self.function.uid,
                 "resourceVersion": self.function.resource_version,
             },
-            "code": source,
+            "code": self._code(),
             "entry_point": function.package.function_name,
             "interface_version": runtime.version if runtime else 0,
             "keep_archive": bool(runtime and runtime.keep_archive),
             "shared": self.shared,
             "secrets": self.inputs.secrets if runtime else {},
             "configmaps": self.inputs.configmaps if runtime else {},
-            "variables": {} if group.template.variables else self.inputs.variables,
+            "variables": variables | FDK_VARIABLES if function.is_fdk and runtime else variables,
             "inputs_digest": self.inputs.digest,
             "slots": function.slots,
-            "once_only": function.once_only and function.executor == "poolmgr",
+            "once_only": self.once_only,
             "call_timeout": function.call_seconds,
             "load_timeout": function.load_seconds,
         }
+
+    def preload(self, variables: dict[str, str], known: list[str]) -> Preload:
+        function = self.spec.function
+        return {
+            "code": self._code(),
+            "entry_point": function.package.function_name,
+            "variables": variables,
+            "known": known,
+            "load_timeout": function.load_seconds,
+        }
+
+    def _code(self) -> Code:
+        code = self.spec.code
+        if code.literal or not code.url:
+            return {"literal": code.literal} if code.literal else {}
+        url, sha256 = code.url, code.checksum.sum
+        if self.links and (stored := self.links.archive(self.function.namespace, url)):
+            url, sha256 = self.links.download(self.function.namespace, url), sha256 or stored.sha256
+        return {"url": url, "sha256": sha256} if sha256 else {"url": url}
 
     @cached_property
     def _template(self) -> Template:
@@ -121,6 +136,7 @@ class Plan:
         if runtime is None:
             return Template(
                 purpose="container",
+                is_fdk=function.is_fdk,
                 container_name=next((each.get("name", "") for each in function.podspec.get("containers", [])), ""),
                 podspecs=(function.podspec,),
                 resources=merged_resources({}, function.resources),
@@ -225,8 +241,7 @@ def _metrics(strategy: ExecutionStrategy) -> tuple[Json, ...]:
         if strategy.hpa_metrics:
             return tuple(strategy.hpa_metrics)
         percent = DEFAULT_CPU_PERCENT
-    cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": percent}}
-    return {"type": "Resource", "resource": cpu}, *strategy.hpa_metrics
+    return utilization("cpu", percent), *strategy.hpa_metrics
 
 
 def _literal(text: str) -> str:

@@ -70,7 +70,8 @@ def decide(status: FunctionStatus, target: str, outcomes: Mapping[str, Outcome])
     if outcome and not outcome.failed:
         return Rollout(target, target, needs_trial=False)
     if not target or target == loaded == serving:
-        return Rollout(serving, loaded, needs_trial=False)
+        # After an outage, the status must not wait for a call to say that the function is ready again.
+        return Rollout(serving, loaded, needs_trial=bool(outcome and not outcome.lasting))
     # With nothing that is known to work, there is nothing to protect.
     if not serving or serving != loaded:
         serving = target

@@ -1,17 +1,20 @@
 """One function's workers: started for its calls and its trials, and retired when they are idle or outdated.
 
 - A new revision, or new values of its Secrets, loads on one worker before any old worker is retired.
+- A function with workers of its own gets as many of the new revision from a pool, before its calls move.
 - Code that has not been seen to load is tried on one worker at a time, with growing pauses.
 """
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from fissile.control.tasks import backoff
 from fissile.executor.demand import DemandBook, workers_wanted
 from fissile.executor.groups import NoWorker
+from fissile.executor.handover import is_interim, oldest, still_needed
 from fissile.executor.instances import Instance
 from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
@@ -26,6 +29,9 @@ log = logging.getLogger(__name__)
 # A worker must outlast the trip of the call that it was started for.
 LEAST_IDLE_SECONDS = 1
 EMPTY_RETRY_SECONDS = 0.1
+STAND_INS_AT_ONCE = 4
+# When no further stand-in has come for this long, calls move to those that there are.
+STAND_IN_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,8 @@ class Scaler:
         self._pauses: dict[tuple[str, str], tuple[int, float]] = {}
         self.has_assignment = False
         self._dozing = False
+        self._last_loaded = -math.inf
+        self._heavy: tuple[str, bool] | None = None  # a revision, and what its workers said of it
         self._timer: asyncio.TimerHandle | None = None
         self._due = 0.0  # uvloop's handle for a time that has come cannot say when that was
         self._loop = asyncio.get_running_loop()
@@ -63,6 +71,11 @@ class Scaler:
     @property
     def idle(self) -> bool:
         return not self._serving()
+
+    @property
+    def pending(self) -> int:
+        """Starts that have no worker yet."""
+        return sum(not start.has_worker for start in self._starts)
 
     def assign(self, assignment: Assignment) -> None:
         earlier = self.assignment
@@ -81,7 +94,6 @@ class Scaler:
         function = plan.spec.function
         usable = self._fresh(plan) or [each for each in self._serving() if each.revision == plan.revision]
         if usable:
-            once_only = function.once_only and function.executor == "poolmgr"
             return Supply(
                 endpoints=tuple(
                     Endpoint(
@@ -89,7 +101,7 @@ class Scaler:
                         address=each.worker.address,
                         revision=each.revision,
                         slots=function.slots,
-                        once_only=once_only,
+                        once_only=plan.once_only,
                     )
                     for each in usable
                 )
@@ -98,7 +110,7 @@ class Scaler:
         if outcome and outcome.failed and self._paused(plan):
             return Supply(failure=outcome.summary)
         problem = self._groups.problem(plan.deployment) if plan.deployment else None
-        return Supply(failure=self.assignment.refusal or str(problem or ""))
+        return Supply(failure=self.assignment.refusal or plan.inputs.masked(str(problem or "")))
 
     def patience(self, instance: Instance) -> float | None:
         serving, trial = self.assignment.serving, self.assignment.trial
@@ -108,16 +120,14 @@ class Scaler:
             return None if self.assignment.hands_off else 0
         if self._groups.refusal(serving.deployment or serving.pool):
             return 0
-        function, fresh = serving.spec.function, self._fresh(serving)
+        function = serving.spec.function
         idle = max(function.idle_seconds, LEAST_IDLE_SECONDS)
-        if instance.identity != serving.identity:
-            return 0 if fresh or instance.revision != serving.revision else idle
+        if is_interim(instance, serving):
+            size = self._groups.size(serving.deployment) if serving.deployment else 0
+            return idle if instance in still_needed(self._serving(), serving, size) else 0
         if serving.deployment is None:
             spared = max(function.retain_pods, 1 if serving.shared else 0)
-            return None if instance in sorted(fresh, key=lambda each: each.since)[:spared] else idle
-        if instance.worker.group != serving.deployment.name:
-            # It stood in until the function's own workers were up.
-            return 0 if any(each.worker.group == serving.deployment.name for each in fresh) else idle
+            return None if spared and instance in oldest(self._fresh(serving), spared) else idle
         if function.strategy.min_scale > 0:
             return None
         # The autoscaler decides about single workers, so they go only when all have been idle.
@@ -133,6 +143,8 @@ class Scaler:
         self.settle()
 
     def worker_ended(self, reason: str) -> None:
+        for plan in filter(None, (self.assignment.serving, self.assignment.trial)):
+            reason = plan.inputs.masked(reason)
         log.warning("worker ended", extra={"function": self._name, "reason": reason})
         self.last_ending = reason
         self._on_news()
@@ -151,11 +163,14 @@ class Scaler:
             wanted += [(serving, False)] * self._lacking(serving, calls)
         if trial and (trial_for_call or not self.assignment.deferred):
             covered = trial.identity == _identity(serving) and (wanted or trial.deployment)
-            if not covered and not self._paused(trial) and not self._loading(trial):
+            if short := self._stand_ins_short(trial):
+                wanted += [(trial, True)] * (min(short, STAND_INS_AT_ONCE) - self._loading(trial))
+            elif not covered and not self._paused(trial) and not self._loading(trial):
                 wanted.append((trial, not trial_for_call))
         self._keep_starts(wanted)
         if serving or not self.assignment.hands_off:
             self._keep_groups(serving, calls)
+        self._keep_preloaded(serving)
         if calls:
             self._settle_in(DEMAND_SECONDS)
         self.changed.set()
@@ -164,10 +179,24 @@ class Scaler:
     def _promote(self) -> None:
         """Calls move to a revision as soon as it has loaded, without waiting for the status to be written."""
         trial = self.assignment.trial
-        if trial and self._fresh(trial):
+        if trial and self._fresh(trial) and not self._stand_ins_short(trial):
             self.assignment = Assignment(serving=trial)
             self._note(trial, Outcome(trial.inputs.digest))
             self._review_all()
+
+    def _stand_ins_short(self, plan: Plan) -> int:
+        """How many more workers a revision that has passed its trial needs, to carry the calls of the present one."""
+        serving = self.assignment.serving
+        if not (serving and serving.deployment and plan.deployment) or plan.revision == serving.revision:
+            return 0
+        present = sum(each.worker.group == serving.deployment.name for each in self._fresh(serving))
+        present = min(present, max(plan.spec.function.strategy.max_scale, plan.spec.function.strategy.min_scale))
+        loaded, left = len(self._fresh(plan)), self._last_loaded + STAND_IN_SECONDS - self._loop.time()
+        if not 0 < loaded < present or self._paused(plan) or (left <= 0 and not self._loading(plan)):
+            return 0
+        if left > 0:
+            self._settle_in(left + 0.01)
+        return present - loaded
 
     def _lacking(self, plan: Plan, calls: bool) -> int:
         """How many workers to take from a pool, beside those that are loading."""
@@ -180,7 +209,7 @@ class Scaler:
             wanted = int(outdated or (calls and self._groups.has_spare(plan.pool)))
         else:
             names = {each.worker.name for each in fresh}
-            most = None if function.once_only else function.max_workers
+            most = None if plan.once_only else function.max_workers
             reports = self.demand.current(self._loop.time())
             wanted = max(workers_wanted(reports, names, function.slots, most), int(outdated))
         lacking = wanted - len(fresh) - loading
@@ -214,6 +243,20 @@ class Scaler:
             if worker.address and not busy and not cautious:
                 self._starts.add(self._starter.fill(worker, plan, self._finished))
 
+    def _keep_preloaded(self, plan: Plan | None) -> None:
+        preloads = self._starter.preloads
+        if not plan or self.assignment.deferred or self.assignment.refusal or self._groups.refusal(plan.pool):
+            preloads.forget(self.uid)
+            return
+        for each in self._instances.of(self.owner):
+            if each.revision == plan.revision and each.heavy is not None:
+                self._heavy = each.revision, each.heavy
+                break
+        if self._heavy == (plan.revision, True):
+            preloads.keep(plan)
+        elif self._heavy == (plan.revision, False):
+            preloads.forget(self.uid)
+
     def _deployment_size(self, plan: Plan, calls: bool) -> int | None:
         function, serving = plan.spec.function, self._serving()
         if function.strategy.min_scale > 0 or calls:
@@ -240,9 +283,11 @@ class Scaler:
             return
         else:
             self._pauses.pop(plan.identity, None)
-            self._note(plan, Outcome(plan.inputs.digest))
+            self._last_loaded = self._loop.time()
+            if not self._stand_ins_short(plan):
+                self._note(plan, Outcome(plan.inputs.digest))
             for other in self._serving():
-                if self.patience(other) == 0:
+                if is_interim(other, plan) and self.patience(other) == 0:
                     self._instances.review(other)
         self.settle()
 

@@ -32,6 +32,7 @@ class Executor:
         self._fleet: Fleet | None = None
         self._answering = False
         context.metrics.append(lambda: self._fleet.metrics.text() if self._fleet else "")
+        context.metrics.append(lambda: self._fleet.preloads.metrics() if self._fleet else "")
 
     async def report(self, demand: Demand) -> Supply:
         if self._fleet is None or not self._answering:

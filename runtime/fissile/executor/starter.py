@@ -12,6 +12,7 @@ from fissile.executor.groups import Groups, NoWorker
 from fissile.executor.instances import Instances
 from fissile.executor.metrics import Metrics
 from fissile.executor.plan import Plan
+from fissile.executor.preloads import Preloads
 from fissile.model.settings.executor import ExecutorSettings
 from fissile.wire.orders import AgentUnreachable, LoadFailed, OrderRefused
 from fissile.workers.base import Worker
@@ -43,9 +44,12 @@ Finished = Callable[[Start, Exception | None], None]
 
 
 class Starter:
-    def __init__(self, groups: Groups, instances: Instances, settings: ExecutorSettings, metrics: Metrics) -> None:
+    def __init__(
+        self, groups: Groups, instances: Instances, preloads: Preloads, settings: ExecutorSettings, metrics: Metrics
+    ) -> None:
         self.groups = groups
         self.instances = instances
+        self.preloads = preloads
         self.background = Background()
         self._settings = settings
         self._metrics = metrics
@@ -72,6 +76,8 @@ class Starter:
                 finished(start, error)
             except Exception as error:
                 expected = isinstance(error, LoadFailed | NoWorker)
+                if isinstance(error, NoWorker):  # it may quote a crashed container
+                    error = NoWorker(error.reason, start.plan.inputs.masked(str(error)))
                 fields = {"function": f"{function.namespace}/{function.name}", "error": str(error)}
                 log.warning("start failed", exc_info=not expected, extra=fields)
                 self._metrics.count_start(function, failed=True)
@@ -83,8 +89,28 @@ class Starter:
         start.task = self.background.spawn(f"start {start.plan.revision}", run())
         return start
 
+    async def _on_preloaded(self, start: Start) -> bool:
+        """A failure here is not held against the code, which gets an ordinary worker next."""
+        taken = None if start.trial else self.preloads.take(start.plan)
+        if taken is None:
+            return False
+        worker, preloaded = taken
+        start.worker = worker.name
+        try:
+            await self.instances.load(worker, start.plan, start.plan.pool, preloaded)
+        except (AgentUnreachable, LoadFailed, OrderRefused) as error:
+            self.preloads.failed(start.plan, error)
+            return False
+        return True
+
     async def _from_pool(self, start: Start) -> None:
         plan = start.plan
+        if await self._on_preloaded(start):
+            return
+
+        def rank() -> int:
+            return len(self.instances.of((plan.function.namespace, plan.function.uid)))
+
         async with self._trials if start.trial else nullcontext():
             for _ in range(SPARES_TRIED):
                 private = bool(plan.inputs.variables) and plan.pool.template.image in self._images_without_variables
@@ -94,7 +120,7 @@ class Starter:
                 seconds = self._settings.worker_ready_seconds
                 try:
                     async with asyncio.timeout(seconds):
-                        worker = worker or await self.groups.take(group, trial=start.trial)
+                        worker = worker or await self.groups.take(group, trial=start.trial, rank=rank)
                 except TimeoutError:
                     message = f"No worker of {group.name} was ready within {seconds} s. Check that its pods can run."
                     raise NoWorker("WorkerUnavailable", message) from None

@@ -11,14 +11,15 @@ from fissile.control.lease import Lease
 from fissile.control.tasks import Background, Job, run_together
 from fissile.control.tenants import Tenants
 from fissile.model.kinds import Kind
+from fissile.model.metrics import Source
 from fissile.model.resources.fields import Resource
 from fissile.model.settings.common import CommonSettings
 from fissile.store.base import Store
 from fissile.wire.keys import Keyring
 
 if TYPE_CHECKING:
-    from fissile.agent.core import Agent
-    from fissile.workers.base import Workers
+    from fissile.wire.calls import WorkerLink
+    from fissile.workers.base import WorkerDirectory
     from fissile.workers.capacity import Capacity
 
 R = TypeVar("R", bound=Resource)
@@ -26,17 +27,39 @@ R = TypeVar("R", bound=Resource)
 
 @dataclass(frozen=True)
 class Embedded:
-    """What only the embedded node has."""
+    """What only a node without Kubernetes has."""
 
     home: Path
     host: str
     port: int
-    workers: "Workers"
-    agents: "Mapping[str, Agent]"  # by worker address
+    workers: "WorkerDirectory"
+    agents: "Mapping[str, WorkerLink]"  # by worker address
+    public_url: str = ""  # where callers reach functions, if that is not `port`
+    has_peers: bool = False  # a load balancer shares its store with others of its kind
 
 
 @dataclass(kw_only=True)
-class Context:
+class Process:
+    """Readiness, draining and metrics: all that a runner, which has no store, shares with the others."""
+
+    roles: frozenset[str]
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    drains: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    metrics: list[Source] = field(default_factory=list)  # each gives Prometheus text
+    before_metrics: list[Callable[[], Awaitable[None]]] = field(default_factory=list)  # may raise TimeoutError
+
+    def __post_init__(self) -> None:
+        self.all_ready = asyncio.Event()
+        self._unready = set(self.roles)
+
+    def ready(self, role: str) -> None:
+        self._unready.discard(role)
+        if not self._unready:
+            self.all_ready.set()
+
+
+@dataclass(kw_only=True)
+class Context(Process):
     """A role is `async def run(context)`.
 
     It calls `ready(name)` once it can do its work. When `stopping` is set the process reports unready; a role
@@ -46,20 +69,15 @@ class Context:
     settings: CommonSettings
     store: Store
     keys: Keyring  # the master; a rotation restarts the pods
-    roles: frozenset[str]
     identity: str  # unique to this process
     address: str = "127.0.0.1"  # where other pods reach this one
     bind: str | None = "127.0.0.1"  # what to listen on; None, in a pod, is every address
     embedded: Embedded | None = None
     capacity: "Capacity | None" = None  # the executor, where it is certain to be in this process
-    stopping: asyncio.Event = field(default_factory=asyncio.Event)
-    drains: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
-    metrics: list[Callable[[], str]] = field(default_factory=list)  # each gives Prometheus text
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.tenants = Tenants(self.store, self.settings.namespace, all_namespaces=self.settings.all_namespaces)
-        self.all_ready = asyncio.Event()
-        self._unready = set(self.roles)
         self._informers: dict[str, Informer[Any]] = {}
         self._background = Background()
 
@@ -67,11 +85,6 @@ class Context:
     def reserved_namespace(self) -> str | None:
         """Where no user's code may run, as the platform's Secrets are there."""
         return None if self.embedded else self.settings.namespace
-
-    def ready(self, role: str) -> None:
-        self._unready.discard(role)
-        if not self._unready:
-            self.all_ready.set()
 
     def informer(self, kind: Kind[R]) -> Informer[R]:
         """The process's one cache of a kind over the served namespaces, already running."""
@@ -81,8 +94,8 @@ class Context:
         return self._informers[kind.name]
 
     async def as_leader(self, role: str, work: Callable[[], Job]) -> NoReturn:
-        """Runs a fresh `work()` whenever this replica leads. The embedded node always does."""
-        if self.embedded:
+        """Runs a fresh `work()` whenever this replica leads. A node with no peers always does."""
+        if self.embedded and not self.embedded.has_peers:
             await run_together({role: work()})
         await Lease(self.store, self.settings.namespace, f"fissile-{role}", self.identity).lead(work)
 

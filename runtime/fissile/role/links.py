@@ -1,6 +1,7 @@
 """Short-lived URLs with which a worker fetches or stores one archive, and can do nothing else."""
 
 import time
+from typing import Protocol
 from urllib.parse import urlencode
 
 import msgspec
@@ -11,6 +12,21 @@ from fissile.model.home import Home
 from fissile.model.settings.storage import ArchivePlace
 from fissile.role.context import Context
 from fissile.wire import grants
+from fissile.wire.keys import Keyring
+
+
+def link(service: str, install_keys: Keyring, namespace: str, action: grants.Action, archive: ArchiveId) -> str:
+    grant = grants.grant(grants.namespace_keys(install_keys, namespace), action, str(archive), time.time())
+    query = urlencode({"id": str(archive), "namespace": namespace, grants.PARAMETER: grant})
+    return f"{service}{archives.PATH}?{query}"
+
+
+class CodeLinks(Protocol):
+    """What it takes to tell a worker where its code is."""
+
+    def archive(self, namespace: str, url: str) -> ArchiveId | None: ...
+
+    def download(self, namespace: str, url: str) -> str: ...
 
 
 class Links:
@@ -27,7 +43,9 @@ class Links:
         if found := archives.named_by(url, self._install_namespace, self._bucket):
             found.check_owner(namespace)
         elif archives.id_in(url, self._install_namespace) is not None:
-            raise ForeignArchive("The archive was stored by another platform. Upload the code again.")
+            raise ForeignArchive(
+                "The archive was stored by another platform. Run `fissile archive import`, or upload the code again."
+            )
         return found
 
     def download(self, namespace: str, url: str) -> str:
@@ -40,9 +58,7 @@ class Links:
         return self._link(namespace, "write", ArchiveId(namespace, sha256))
 
     def _link(self, namespace: str, action: grants.Action, archive: ArchiveId) -> str:
-        grant = grants.grant(grants.namespace_keys(self._keys, namespace), action, str(archive), time.time())
-        query = urlencode({"id": str(archive), "namespace": namespace, grants.PARAMETER: grant})
-        return f"{self._service()}{archives.PATH}?{query}"
+        return link(self._service(), self._keys, namespace, action, archive)
 
     def _service(self) -> str:
         if self._home:

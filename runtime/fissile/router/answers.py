@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 
 from fissile import __version__
 from fissile.router.cors import NO_ORIGINS, Cors
-from fissile.router.failures import JSON, Failure
+from fissile.router.failures import Failure
 from fissile.router.headers import ERROR_SOURCE, new_request_id, response_fields
 from fissile.router.meters import Meters
+from fissile.wire.client import JSON
 from fissile.wire.request import PLAIN_TEXT, Request
 
 access_log = logging.getLogger("fissile.router.access")
@@ -47,6 +48,9 @@ class Answers:
             "ServerTime": {"Timezone": "UTC", "CurrentTime": now},
         }
         self.send(request, 200, json.dumps(about).encode(), JSON, "/_version")
+
+    def fn_version(self, request: Request) -> None:
+        self.send(request, 200, json.dumps({"version": __version__}).encode(), JSON, "/version")
 
     def _record(self, request: Request, status: int, path: str) -> bytes:
         request_id = new_request_id()

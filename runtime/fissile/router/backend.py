@@ -63,10 +63,13 @@ class Backend:
         # A spec that is still on trial, or that failed it, says nothing about the workers that serve.
         if serving and serving == self._serving:
             return
-        self._timeout = spec.call_seconds
-        self._patience = self._around.waiting_seconds or max(spec.function_timeout, 0) or spec.load_seconds
+        self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
+        # Fn's timeout starts once a container has the call.
+        own = 0 if spec.is_fdk else max(spec.function_timeout, 0)
+        self._patience = self._around.waiting_seconds or own or spec.load_seconds
         if not self.revision or serving not in ("", self.revision):
             self.seats.slots, self._once_only = spec.slots, spec.once_only and spec.slots > 0
+        self._most_workers = spec.max_workers
         if serving != self._serving:
             self._serving = serving
             self.epoch += 1
@@ -84,6 +87,9 @@ class Backend:
         while (seat := self.seats.take()) is not None:
             if self._send(call, seat):
                 return
+        if self.room.is_hopeless(self._patience) and self._is_at_its_limit():
+            call.fail(failures.OVERLOADED)
+            return
         self._wait(call, first=False)
         self._reporter.notice()
 
@@ -114,6 +120,7 @@ class Backend:
             self._take_turns(seat)
         self.seats.give_back(seat)
         if self.room.calls:
+            self.room.note_progress()
             self._pump()
 
     def _on_worker(self, old: Worker | None, new: Worker | None) -> None:
@@ -184,6 +191,10 @@ class Backend:
             self._rest(seat, backoff(seat.refusals, first=0.5, longest=5), lost=True)
             self._reporter.notice(lost_a_worker=True)
 
+    def _on_silence(self, worker: str) -> None:
+        if seat := self.seats.get(worker):
+            self._lose(seat)
+
     def _take_turns(self, seat: Seat) -> None:
         """A freed slot goes to this router's next call at once, so the others would never find it free."""
         now, pause = monotonic(), self._busy_seconds()
@@ -214,7 +225,7 @@ class Backend:
             self.seats.forget(seat)
             seat = None
         if seat is None:
-            link = self._around.fleet.connect(self.key[0], name, address)
+            link = self._around.fleet.connect(self.key[0], name, address, lambda: self._on_silence(name))
             if link is None:
                 return
             self.seats.add(seat := Seat(name, address, link))
@@ -244,6 +255,9 @@ class Backend:
         if self._has_workers():
             return failures.WORKERS_FULL
         return failures.NO_EXECUTOR if self._reporter.failures else failures.START_TIMED_OUT
+
+    def _is_at_its_limit(self) -> bool:
+        return not self._once_only and sum(not seat.lost for seat in self.seats.all()) >= self._most_workers
 
     def _has_workers(self) -> bool:
         return any(not seat.lost for seat in self.seats.all())

@@ -7,9 +7,9 @@ from typing import Literal
 from fissile.router.cors import Cors
 from fissile.router.headers import ERROR_SOURCE, response_fields
 from fissile.router.paths import MAX_PATH_BYTES
+from fissile.wire.client import JSON
 from fissile.wire.request import Request
 
-JSON = b"Content-Type: application/json\r\n"
 RETRY_SOON = b"Retry-After: 1\r\n"
 
 
@@ -21,11 +21,14 @@ class Failure:
     fields: bytes = b""
 
     def send(self, request: Request, request_id: bytes, cors: Cors | None, detail: str = "") -> None:
-        error = f"{self.message}: {detail}" if detail else self.message
-        body = json.dumps({"error": error, "component": self.component, "requestId": request_id.decode()})
+        body = self._body(f"{self.message}: {detail}" if detail else self.message, request_id)
         fields = response_fields(JSON + self.fields, request, request_id, cors)
         fields += b"%b: %b\r\n" % (ERROR_SOURCE, self.component.encode())
-        request.respond(self.status, body.encode() + b"\n", fields)
+        request.respond(self.status, body, fields)
+
+    def _body(self, error: str, request_id: bytes) -> bytes:
+        body = json.dumps({"error": error, "component": self.component, "requestId": request_id.decode()})
+        return body.encode() + b"\n"
 
 
 NOT_SYNCED = Failure(503, "router", "the router has not read its routes yet", RETRY_SOON)
@@ -33,6 +36,7 @@ NO_FUNCTION = Failure(404, "router", "the function does not exist")
 BROKEN_ROUTE = Failure(404, "router", "the route is not valid; its conditions say why")
 ROOM_FULL = Failure(429, "router", "too many calls are waiting for a worker", RETRY_SOON)
 WORKERS_FULL = Failure(429, "router", "every worker stayed busy; raise concurrency or requestsPerPod", RETRY_SOON)
+OVERLOADED = Failure(429, "router", "calls come faster than they end; raise concurrency or requestsPerPod", RETRY_SOON)
 START_FAILED = Failure(503, "executor", "the function could not be started")
 NO_EXECUTOR = Failure(503, "executor", "the function has no worker, and no executor answered", RETRY_SOON)
 START_TIMED_OUT = Failure(504, "executor", "no worker was ready in time")

@@ -28,10 +28,12 @@ class Fleet:
     def unfollow(self, namespace: str, revision: str) -> None:
         self._followers.pop((namespace, revision), None)
 
-    def connect(self, namespace: str, worker: str, address: str) -> WorkerLink | None:
-        if address.startswith("local:"):
-            return self._agents.get(address)
-        return RemoteWorker(worker, address, self._keys.for_agents(namespace)) if address else None
+    def connect(self, namespace: str, worker: str, address: str, on_silence: Callable[[], None]) -> WorkerLink | None:
+        if link := self._agents.get(address):
+            return link
+        if not address or address.startswith(("local:", "runner:")):
+            return None
+        return RemoteWorker(worker, address, self._keys.for_agents(namespace), on_silence)
 
     def on_worker(self, old: Worker | None, new: Worker | None) -> None:
         before, after = _revisions(old), _revisions(new)

@@ -46,11 +46,13 @@ def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:
     fields, host, peers = request.fields, request.host, request.peer
     lower = fields.lower()
     forwarded = b"Forwarded: host=%b;\r\nX-Forwarded-Host: %b\r\n" % (host, host)
-    if b"fissi" in lower or b"forwarded" in lower:
+    if lower.find(b"forwarded") >= 0:  # `in` on bytes costs twice as much
         peers = b", ".join([*request.get_all(b"x-forwarded-for"), peers])
         fields = _UNDERSCORED_FORWARDING.sub(b"", _without_forgeries(fields))
         if request.get(b"forwarded") or request.get(b"x-forwarded-host"):
             forwarded = b""
+    elif lower.find(b"fissi") >= 0:
+        fields = _without_forgeries(fields)
     return b"%b%b%bX-Forwarded-For: %b\r\nX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n" % (
         fields,
         ours,
@@ -66,10 +68,10 @@ def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Co
     if cors is not None:
         fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin"))
     lower = fields.lower()
-    if b"fissi" in lower:
+    if lower.find(b"fissi") >= 0:
         fields = _without_our_answers(fields)
-    has_nosniff = b"x-content-type-options:" in lower and b"\nx-content-type-options:" in b"\n" + lower
-    is_public = b"access-control-" in lower and _ANY_ORIGIN.search(lower)
+    has_nosniff = (b"\n" + lower).find(b"\nx-content-type-options:") >= 0
+    is_public = lower.find(b"access-control-") >= 0 and _ANY_ORIGIN.search(lower)
     return b"%b%b%bX-Fission-Request-Id: %b\r\n" % (
         fields,
         b"" if has_nosniff else _NOSNIFF,

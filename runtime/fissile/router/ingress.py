@@ -16,7 +16,6 @@ from fissile.store.base import AlreadyExists, Forbidden, Invalid, NotFound, Stor
 
 INGRESS_READY = "IngressReady"
 TRIGGER_NAME, TRIGGER_NAMESPACE = "triggerName", "triggerNamespace"
-FULL_NAME = "fissile.dev/trigger"  # a label may be too short for it
 OUR_ANNOTATIONS = "fissile.dev/annotations"  # the trigger's keys, to tell them from what controllers add
 
 
@@ -45,7 +44,7 @@ def build_ingress(trigger: HTTPTrigger, install_namespace: str) -> Json:
         TRIGGER_NAMESPACE: namespace,
         names.FUNCTION_NAME: names.label_value(spec.function_ref.name) if spec.function_ref.type == "name" else "",
     }
-    annotations = config.annotations | {FULL_NAME: name, OUR_ANNOTATIONS: ",".join(sorted(config.annotations))}
+    annotations = config.annotations | {names.ROUTED_FOR: name, OUR_ANNOTATIONS: ",".join(sorted(config.annotations))}
     metadata = {"labels": labels, "annotations": annotations}
     return INGRESS.manifest(install_namespace, ingress_name(namespace, name), metadata, spec=body)
 
@@ -109,7 +108,7 @@ class Ingresses:
 
 def _trigger_of(ingress: Generic) -> Key:
     labels = ingress.metadata.labels
-    name = ingress.metadata.annotations.get(FULL_NAME) or labels.get(TRIGGER_NAME, "")
+    name = ingress.metadata.annotations.get(names.ROUTED_FOR) or labels.get(TRIGGER_NAME, "")
     return labels.get(TRIGGER_NAMESPACE, ""), name
 
 

@@ -15,6 +15,7 @@ from fissile.router.answers import Answers
 from fissile.router.backends import Backends
 from fissile.router.call import Call, Leg, Observer
 from fissile.router.cors import NO_ORIGINS, preflight_method
+from fissile.router.fdk.gateway import Gateway
 from fissile.router.meters import Meters
 from fissile.router.probes import Probes
 from fissile.router.signatures import Claim, Verifier, claim_in
@@ -50,6 +51,7 @@ class Internal:
         self._background = background
         self._legs: dict[Key, tuple[Leg, Leg]] = {}  # for unsigned calls, and for signed ones
         self._held_bytes = 0
+        self.fdk = Gateway(settings.limits, answers, background)
         backends.subscribe(self._on_function)
 
     def __call__(self, request: Request) -> None:
@@ -126,7 +128,7 @@ class Internal:
         return key, b"/" + target[end:].removeprefix(b"/")
 
     def _call_for(self, request: Request, key: Key, target: bytes, *, is_signed: bool) -> Call | None:
-        """Answers the request if there is no such function."""
+        """Answers the request if there is no such function, and hands it over if that is an FDK's."""
         backend = self._backends.get(key)
         if backend is None:
             self._answers.fail(request, failures.NO_FUNCTION)
@@ -137,6 +139,9 @@ class Internal:
                 Leg(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
                 Leg(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
             )
+        if backend.is_fdk:
+            self.fdk.take(request, self._legs[key][is_signed])
+            return None
         return Call(request, self._legs[key][is_signed], target)
 
     def _on_function(self, key: Key) -> None:

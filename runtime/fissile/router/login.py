@@ -18,7 +18,8 @@ from fissile.model.errors import UserError
 from fissile.model.settings.router import LOGIN_SECRET_KEYS, Login
 from fissile.router.answers import Answers
 from fissile.router.cors import Cors
-from fissile.router.failures import JSON, Failure
+from fissile.router.failures import Failure
+from fissile.wire.client import JSON
 from fissile.wire.request import ClientGone, Request
 
 log = logging.getLogger(__name__)

@@ -2,22 +2,22 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain
 
-from fissile.model.metrics import family, labels
+from msgspec import Struct, field
+
+from fissile.model.metrics import family_lines, labels
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
 
 Sample = tuple[str, str, float]
 
 
-class Histogram:
-    __slots__ = ("counts", "total")
-
-    def __init__(self) -> None:
-        self.counts = [0] * (len(BUCKETS) + 1)
-        self.total = 0.0
+class Histogram(Struct, array_like=True):
+    counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    total: float = 0.0
 
     def observe(self, seconds: float) -> None:
         self.counts[bisect_left(BUCKETS, seconds)] += 1
@@ -28,8 +28,8 @@ class Histogram:
         self.total += other.total
 
     def samples(self, series: str) -> Iterator[Sample]:
-        for bound, count in zip((*BUCKETS, "+Inf"), accumulate(self.counts), strict=True):
-            yield "_bucket", f'{series},le="{bound}"', count
+        for bound, count in zip(_BOUNDS, accumulate(self.counts), strict=True):
+            yield "_bucket", series + bound, count
         yield "_sum", series, self.total
         yield "_count", series, sum(self.counts)
 
@@ -47,6 +47,16 @@ class Meter:
 
 ByMethod = defaultdict[bytes, Meter]
 Subject = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's own answers
+
+
+class Reading(Struct, array_like=True):
+    """A Meter, as it passes from one of a router's processes to another."""
+
+    subject: Subject
+    method: bytes
+    in_flight: int
+    to_head: dict[int, Histogram]
+    to_end: Histogram
 
 
 class Meters:
@@ -69,37 +79,69 @@ class Meters:
         if not self._holders[subject]:
             del self._holders[subject], self._meters[subject]
 
-    def render(self) -> str:
-        calls: list[Sample] = []
-        errors: list[Sample] = []
-        overhead: list[Sample] = []
-        requests: Counter[str] = Counter()
-        in_flight: Counter[str] = Counter()
-        durations: defaultdict[str, Histogram] = defaultdict(Histogram)
-        for (namespace, function, path), by_method in self._meters.items():
-            for method, meter in by_method.items():
-                where = labels({"path": path, "method": method.decode()})
-                in_flight[where] += meter.in_flight
-                durations[where].add(meter.to_end)
-                for status, histogram in meter.to_head.items():
-                    count, answered = sum(histogram.counts), f'{where},code="{status}"'
-                    requests[answered] += count
-                    if function:
-                        series = f"{labels({'function_namespace': namespace, 'function_name': function})},{answered}"
-                        calls.append(("", series, count))
-                        overhead.extend(histogram.samples(series))
-                        if status >= 400:
-                            errors.append(("", series, count))
-        duration = (sample for where, histogram in durations.items() for sample in histogram.samples(where))
-        return (
-            family("fission_function_calls_total", "counter", "Calls to a function.", calls)
-            + family("fission_function_errors_total", "counter", "Calls with a status of 400 or more.", errors)
-            + family("fission_function_overhead_seconds", "histogram", "Time to the response's headers.", overhead)
-            + family("http_requests_total", "counter", "Requests answered.", _samples(requests))
-            + family("http_requests_duration_seconds", "histogram", "Time to the response's end.", duration)
-            + family("http_requests_in_flight", "gauge", "Requests waiting or running.", _samples(in_flight))
-        )
+    def readings(self) -> list[Reading]:
+        return [
+            Reading(subject, method, meter.in_flight, meter.to_head, meter.to_end)
+            for subject, by_method in self._meters.items()
+            for method, meter in by_method.items()
+        ]
+
+    def render(self, others: Iterable[Reading] = ()) -> Iterator[str]:
+        """`others` are from the router's other processes. Calls may go on between one line and the next."""
+        by_function: defaultdict[tuple[Subject, bytes], list[Reading]] = defaultdict(list)
+        by_path: defaultdict[tuple[str, bytes], list[Reading]] = defaultdict(list)
+        for reading in chain(self.readings(), others):
+            subject, method = reading.subject, reading.method
+            # Another process may not have heard yet that a route has gone. Its share alone would look like a reset.
+            if subject in self._meters or not subject[1]:
+                by_path[subject[2], method].append(reading)
+                if subject[1]:
+                    by_function[subject, method].append(reading)
+
+        def calls(lowest_status: int = 0) -> Iterator[tuple[str, Histogram]]:
+            for ((namespace, function, path), method), readings in by_function.items():
+                names = labels({"function_namespace": namespace, "function_name": function})
+                yield from _by_status(f"{names},{_where(path, method)}", readings, lowest_status)
+
+        def paths() -> Iterator[tuple[str, list[Reading]]]:
+            return ((_where(*key), readings) for key, readings in by_path.items())
+
+        requests = (series for where, readings in paths() for series in _by_status(where, readings))
+        durations = ((where, _sum(reading.to_end for reading in readings)) for where, readings in paths())
+        in_flight = (("", where, sum(reading.in_flight for reading in readings)) for where, readings in paths())
+        for family in (
+            ("fission_function_calls_total", "counter", "Calls to a function.", _counts(calls())),
+            ("fission_function_errors_total", "counter", "Calls with a status of 400 or more.", _counts(calls(400))),
+            ("fission_function_overhead_seconds", "histogram", "Time to the response's headers.", _buckets(calls())),
+            ("http_requests_total", "counter", "Requests answered.", _counts(requests)),
+            ("http_requests_duration_seconds", "histogram", "Time to the response's end.", _buckets(durations)),
+            ("http_requests_in_flight", "gauge", "Requests waiting or running.", in_flight),
+        ):
+            yield from family_lines(*family)
 
 
-def _samples(values: Counter[str]) -> Iterator[Sample]:
-    return (("", series, value) for series, value in values.items())
+def _where(path: str, method: bytes) -> str:
+    return labels({"path": path, "method": method.decode()})
+
+
+def _by_status(series: str, readings: list[Reading], lowest: int = 0) -> Iterator[tuple[str, Histogram]]:
+    to_heads = [reading.to_head for reading in readings]
+    for status in sorted({status for to_head in to_heads for status in to_head if status >= lowest}):
+        yield f'{series},code="{status}"', _sum(to_head[status] for to_head in to_heads if status in to_head)
+
+
+def _sum(histograms: Iterable[Histogram]) -> Histogram:
+    """Always a copy, so that its lines agree with each other."""
+    first, *rest = histograms
+    total = Histogram(first.counts.copy(), first.total)
+    for histogram in rest:
+        total.add(histogram)
+    return total
+
+
+def _counts(histograms: Iterable[tuple[str, Histogram]]) -> Iterator[Sample]:
+    return (("", series, sum(histogram.counts)) for series, histogram in histograms)
+
+
+def _buckets(histograms: Iterable[tuple[str, Histogram]]) -> Iterator[Sample]:
+    return (sample for series, histogram in histograms for sample in histogram.samples(series))

@@ -1,11 +1,14 @@
 """One path template, ready to be filed in a table and to match paths."""
 
+import re
 from typing import Any, NamedTuple
 
-from fissile.model.templates import Segment, Template, Variable
+from fissile.model.templates import REST_GROUP, Segment, Template, Variable
 
 # Higher wins. A template's end ranks below whatever a longer one has in that place.
 _TEXT, _PATTERNED, _VARIABLE, _SPANNING, _END = 4, 3, 2, 1, 0
+_REST = REST_GROUP.encode()
+_NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
 _ANY_VALUE = "\x01aZ9-\x01"
 
 
@@ -32,23 +35,21 @@ class Pattern:
         self.landmark = next(filter(None, map(_text, reversed(leading[spanning:]))), None)
         self.specificity = (*map(_rank, leading), _END, not is_prefix, ends_in_slash)
         self._plain = [(_text(segment), bool(segment)) for segment in segments]
-        self._regex: Any = None
-        if any(len(segment) > 1 or _has_regex(segment) for segment in segments):
-            rest = r"\C*" if ends_in_slash else r"(?:/\C*)?" if is_prefix else ""
-            self._regex = template.compile(f"(?P<rest_of_path>{rest})")
+        self._regex: Any = template.compile(is_prefix=is_prefix) if template.needs_regex else None
 
     def capture(self, path: bytes, segments: list[bytes]) -> Capture | None:
         """`segments` is `path` split at its slashes, without the empty first one."""
         if self._regex is not None:
-            found = self._regex.fullmatch(path)
+            found = self._regex.fullmatch(path if path.isascii() else _as_text(path))
             if found is None:
                 return None
             groups = self._regex.groupindex
-            values = [found.group(groups[b"fissile%d" % index]) for index in range(len(self.template.variables))]
-            return Capture(values, found.start(groups[b"rest_of_path"]))
+            spans = (found.span(groups[b"fissile%d" % index]) for index in range(len(self.template.variables)))
+            return Capture([path[start:end] for start, end in spans], found.start(groups[_REST]))
         if len(segments) != len(self._plain) and not (self.is_prefix and len(segments) > len(self._plain)):
             return None
-        values, end = [], 0
+        values: list[bytes] = []
+        end = 0
         for (text, is_filled), segment in zip(self._plain, segments, strict=False):
             if self.is_prefix and not is_filled:
                 return Capture(values, end + 1)
@@ -64,6 +65,11 @@ class Pattern:
         path = "".join("/" + "".join(map(_example, segment)) for segment in self.template.segments)
         deeper = f"{path.removesuffix('/')}/{_ANY_VALUE}/{_ANY_VALUE}"
         return [example.encode() for example in ([path, deeper] if self.is_prefix else [path])]
+
+
+def _as_text(path: bytes) -> bytes:
+    """Of the same length. RE2 matches no byte that is not UTF-8, and a variable takes any."""
+    return _NOT_UTF8.sub("\x1a", path.decode(errors="surrogateescape")).encode()
 
 
 def _has_regex(segment: Segment) -> bool:

@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from fissile.model.fn import INVOKE_PREFIX
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.router import failures, paths
 from fissile.router.answers import Answers
 from fissile.router.call import Call
 from fissile.router.cors import preflight_method
+from fissile.router.fdk.invoke import Invocations
 from fissile.router.internal import Internal
+from fissile.router.pattern import Capture
 from fissile.router.probes import Probes
-from fissile.router.routes import Destination, Routes, destination_of
+from fissile.router.routes import Destination, Route, Routes, destination_of
+from fissile.router.table import Entry
 from fissile.wire.request import Request
 
 if TYPE_CHECKING:
     from fissile.router.login import Gate
 
-_BY_NAME = INTERNAL_PREFIX.encode()
+_BY_NAME, _BY_ID = INTERNAL_PREFIX.encode(), INVOKE_PREFIX.encode()
+_Matches = list[tuple[Entry[Route], Capture]]
 
 
 class Public:
@@ -28,21 +33,25 @@ class Public:
         answers: Answers,
         probes: Probes,
         internal: Internal,
+        invocations: Invocations,
         gate: "Gate | None",
         *,
         use_encoded_path: bool,
         takes_signed: bool,
         takes_unsigned: bool,
+        is_fn_port: bool = False,
     ) -> None:
         self._routes = routes
         self._remembered = routes.remembered
         self._answers = answers
         self._probes = probes
         self._internal = internal
+        self._invocations = invocations
         self._gate = gate
         self._use_encoded_path = use_encoded_path
         self._takes_signed = takes_signed
         self._takes_unsigned = takes_unsigned
+        self._is_fn_port = is_fn_port
 
     def __call__(self, request: Request) -> None:
         path, mark, query = request.target.partition(b"?")
@@ -56,7 +65,10 @@ class Public:
             self._answers.fail(request, failures.BROKEN_ROUTE if route.problem else failures.NO_FUNCTION, route.cors)
             return
         leg = route.legs[0] if len(route.legs) == 1 else route.draw()
-        leg.backend.admit(Call(request, leg, function_path + mark + query, parameters))
+        if leg.backend.is_fdk:
+            self._internal.fdk.take(request, leg, parameters)
+        else:
+            leg.backend.admit(Call(request, leg, function_path + mark + query, parameters))
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
@@ -68,23 +80,32 @@ class Public:
             self._answers.send(request, 301, b"", b"Location: %b\r\n" % location)
             return None
         matches = self._routes.table.match(paths.host_name(request.host), path)
+        if request.method == b"OPTIONS":
+            return self._resolve_options(request, escaped, path, matches)
+        for entry, capture in matches:
+            if request.method in entry.methods:
+                destination = destination_of(entry, capture, escaped, matched_escaped=self._use_encoded_path)
+                # A function may yet come to have this id, and then takes the URL with no change to the routes.
+                if not escaped.startswith(_BY_ID):
+                    self._routes.remember((request.method, request.host, escaped), destination)
+                return destination
+        self._miss(request, path, matches)
+        return None
+
+    def _resolve_options(self, request: Request, escaped: bytes, path: bytes, matches: _Matches) -> Destination | None:
         with_cors = [match for match in matches if match[0].route.cors]
         # A preflight is for the route that would take the request that it announces.
         announced = preflight_method(request)
         asked = next((match for match in matches if announced in match[0].methods), None)
         chosen = next((match for match in matches if request.method in match[0].methods), None)
-        if request.method == b"OPTIONS":
-            chosen = asked if asked in with_cors else chosen or next(iter(with_cors), None)
+        chosen = asked if asked in with_cors else chosen or next(iter(with_cors), None)
         if chosen is None:
-            self._miss(request, path, {method for entry, _ in matches for method in entry.methods})
-            return None
-        if announced is not None and (cors := chosen[0].route.cors):
+            self._miss(request, path, matches)
+        elif announced is not None and (cors := chosen[0].route.cors):
             self._answers.preflight(request, cors)
-            return None
-        destination = destination_of(*chosen, escaped, matched_escaped=self._use_encoded_path)
-        if request.method != b"OPTIONS":
-            self._routes.remember((request.method, request.host, escaped), destination)
-        return destination
+        else:
+            return destination_of(*chosen, escaped, matched_escaped=self._use_encoded_path)
+        return None
 
     def _takes_own_path(self, request: Request, path: bytes) -> bool:
         """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
@@ -98,6 +119,9 @@ class Public:
             self._serve_own(request, b"GET", self._answers.version)
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
+        elif leg := self._invocations.find(path):
+            if self._gate is None or self._gate.admits(request, None):
+                self._invocations.take(request, leg)
         elif not path.startswith(b"/"):
             self._answers.not_found(request)
         else:
@@ -112,13 +136,16 @@ class Public:
         elif self._gate is None or self._gate.admits(request, None):
             self._internal.take_unsigned(request)
 
-    def _miss(self, request: Request, path: bytes, allowed: set[bytes]) -> None:
+    def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
+        allowed = {method for entry, _ in matches for method in entry.methods}
         if path == b"/":
             self._serve_own(request, b"GET", lambda request: self._answers.send(request, 200, path="/"))
         elif allowed:
             self._answers.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
+        elif self._is_fn_port and path == b"/version":
+            self._serve_own(request, b"GET", self._answers.fn_version)
         else:
-            self._answers.not_found(request)
+            self._invocations.not_found(request, path)
 
     def _serve_own(
         self, request: Request, method: bytes, serve: Callable[[Request], None], *, guarded: bool = True

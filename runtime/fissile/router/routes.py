@@ -10,7 +10,7 @@ from fissile.control.informer import Informer, Key
 from fissile.model.errors import UserError
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec
 from fissile.model.routechecks import problem_with, weights_of
-from fissile.model.templates import parse_template
+from fissile.model.templates import Template, parse_template
 from fissile.router import paths
 from fissile.router.backends import Backends
 from fissile.router.call import Leg, Observer
@@ -20,7 +20,7 @@ from fissile.router.headers import parameter_name
 from fissile.router.meters import Meters
 from fissile.router.pattern import Capture, Pattern
 from fissile.router.table import Entry, Table
-from fissile.wire.heads import field
+from fissile.wire.heads import field, field_value
 
 REMEMBERED_URLS = 2048
 REMEMBERED_URL_BYTES = 512
@@ -29,10 +29,12 @@ REMEMBERED_URL_BYTES = 512
 class Route:
     """One that is not valid, or has no function, has no legs. It keeps its URLs, so no other namespace gets them."""
 
-    __slots__ = ("_bounds", "cors", "legs", "missing", "problem", "spec")
+    __slots__ = ("_bounds", "cors", "legs", "missing", "parameter_lines", "problem", "spec")
 
-    def __init__(self, spec: HTTPTriggerSpec) -> None:
+    def __init__(self, spec: HTTPTriggerSpec, template: Template) -> None:
         self.spec = spec
+        # With a %b for the value of each of the template's variables.
+        self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
         self.problem = problem_with(spec)
         self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
         self.legs: list[Leg] = []
@@ -124,10 +126,10 @@ def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *
     if entry.pattern.is_prefix and route.spec.keep_prefix:
         path = escaped_path
     elif entry.pattern.is_prefix:
-        end = capture.end if matched_escaped else paths.escaped_offset(escaped_path, capture.end)
-        path = b"/" + escaped_path[end:].removeprefix(b"/")
-    variables = zip(entry.pattern.template.variables, capture.values, strict=True)
-    parameters = b"".join(field(parameter_name(variable.name), value) for variable, value in variables)
+        rest = escaped_path[capture.end if matched_escaped else paths.escaped_offset(escaped_path, capture.end) :]
+        # The slash that ended the prefix may have been escaped.
+        path = b"/" + (rest[3:] if not matched_escaped and rest[:3].lower() == b"%2f" else rest.removeprefix(b"/"))
+    parameters = route.parameter_lines % tuple(map(field_value, capture.values))
     return Destination(route, path, parameters)
 
 
@@ -137,7 +139,8 @@ def _entry_for(trigger: HTTPTrigger, before: Entry[Route] | None) -> Entry[Route
         route, pattern = before.route, before.pattern
     else:
         try:
-            route, pattern = Route(spec), Pattern(parse_template(spec.path), is_prefix=bool(spec.prefix))
+            template = parse_template(spec.path)
+            route, pattern = Route(spec, template), Pattern(template, is_prefix=bool(spec.prefix))
         except UserError:
             return None
     methods = frozenset(method.encode() for method in spec.all_methods)

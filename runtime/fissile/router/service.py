@@ -4,13 +4,14 @@ import asyncio
 import base64
 from typing import TYPE_CHECKING, NoReturn
 
-from fissile.control.tasks import Background, running
-from fissile.model import invoking
+from fissile.control.tasks import Background, forever, running
+from fissile.model import extras, invoking
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
 from fissile.model.settings.router import INTERNAL_PORT, RouterSettings, Tracing
 from fissile.role.context import Context
 from fissile.role.listening import cannot_listen
+from fissile.router import siblings
 from fissile.router.accesslog import log_call
 from fissile.router.answers import Answers
 from fissile.router.backend import Surroundings
@@ -18,6 +19,7 @@ from fissile.router.backends import Backends
 from fissile.router.call import Observer
 from fissile.router.conditions import TriggerController
 from fissile.router.demand import Hotline
+from fissile.router.fdk.invoke import Invocations
 from fissile.router.fleet import Fleet
 from fissile.router.internal import Internal
 from fissile.router.meters import Meters
@@ -45,6 +47,11 @@ class Router:
     def __init__(
         self, context: Context, directory: WorkerDirectory, capacity: Capacity, settings: RouterSettings
     ) -> None:
+        if context.embedded and settings.processes > 1:
+            raise UserError(
+                f"A node's router is one process, as it holds the workers' links. Take `processes` out of "
+                f"{settings.variable}; to use more cores, add load balancers and runners."
+            )
         self.port = self.internal_port = 0  # known once it listens
         self._context = context
         self._directory = directory
@@ -61,7 +68,10 @@ class Router:
         backends = Backends(Surroundings(lobby, hotline, fleet, limits.waiting_seconds))
         directory.subscribe(fleet.on_worker)
         context.informer(FUNCTION).subscribe(backends.on_function)
-        context.metrics.append(meters.render)
+        self._first = siblings.First(meters, context.stopping.set) if siblings.is_sibling() else None
+        self._siblings = others = siblings.Siblings(0 if self._first else settings.processes - 1)
+        context.metrics.append(lambda: meters.render(others.readings))
+        context.before_metrics.append(others.refresh)
 
         answers = Answers(meters, logs=settings.access_log)
         self._probes = Probes(context, answers)
@@ -71,33 +81,59 @@ class Router:
         self._internal = Internal(
             settings, backends, meters, observers, answers, self._probes, Verifier(context.keys), background
         )
+        functions, fdk = context.informer(FUNCTION), self._internal.fdk
         self._public = Public(
             self._routes,
             answers,
             self._probes,
             self._internal,
+            Invocations(functions, backends, fdk, answers, meters, observers, explains=settings.debug_errors),
             self._gate(answers),
             use_encoded_path=settings.use_encoded_path,
             takes_signed=context.embedded is not None,
             takes_unsigned=settings.unsigned_function_urls,
+            is_fn_port=bool(context.embedded and context.embedded.has_peers),
         )
 
     async def run(self) -> NoReturn:
-        context = self._context
         try:
             async with running({"router tasks": self._background.run()}):
-                await self._listen()
-                context.drains.append(self._drain)
-                if context.embedded:
-                    await self._publish_key()
-                for source in (context.informer(FUNCTION), context.informer(HTTP_TRIGGER), self._directory):
-                    await source.synced()
-                self._probes.synced = True
-                context.ready("router")
-                await context.as_leader("router", lambda: TriggerController(context, self._routes).run())
+                await (self._run_as_sibling(self._first) if self._first else self._run_as_first())
         finally:
             for server in self._servers:
                 server.close()
+
+    async def _run_as_first(self) -> NoReturn:
+        context = self._context
+        await self._listen()
+        context.drains += self._drain, self._siblings.drain
+        async with running({"siblings": self._siblings.run(self.port)}):
+            if context.embedded:
+                await self._publish_key()
+            await self._sync()
+            await self._siblings.ready()
+            context.ready("router")
+            await context.as_leader("router", lambda: TriggerController(context, self._routes).run())
+
+    async def _run_as_sibling(self, first: siblings.First) -> NoReturn:
+        async def drain() -> None:
+            await self._drain()
+            await first.report()
+
+        context = self._context
+        await first.connect()
+        async with running({"the first process": first.obey()}):
+            await self._sync()
+            self.port = await self._serve(self._public, context.bind, first.port, "port")
+            context.drains.append(drain)
+            context.ready("router")
+            await first.report()
+            await forever()
+
+    async def _sync(self) -> None:
+        for source in (self._context.informer(FUNCTION), self._context.informer(HTTP_TRIGGER), self._directory):
+            await source.synced()
+        self._probes.synced = True
 
     async def _listen(self) -> None:
         embedded, settings = self._context.embedded, self._settings
@@ -118,15 +154,18 @@ class Router:
         )
         self._servers.append(server := Server(handler, limits))
         try:
-            return await server.listen(host, port)
+            return await server.listen(host, port, reuse_port=handler is self._public and self._settings.processes > 1)
         except OSError as error:
             raise cannot_listen(error, host, port, option) from None
 
     async def _drain(self) -> None:
         """The process is already unready. That takes a while to reach whatever sends traffic here."""
         if not self._context.embedded:
+            for server in self._servers:
+                server.shed()
             await asyncio.sleep(self._settings.drain_delay_seconds)
-        await asyncio.gather(*(server.drain(self._settings.drain_seconds) for server in self._servers))
+        seconds = self._settings.drain_seconds
+        await asyncio.gather(*(server.drain(seconds) for server in self._servers), self._internal.fdk.drain(seconds))
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 
@@ -152,5 +191,5 @@ def _tracer(settings: Tracing) -> "Tracer":
     try:
         from fissile.router.tracing import Tracer
     except ModuleNotFoundError as error:
-        raise UserError(f"tracing needs the module {error.name}. Install fissile[tracing].") from None
+        raise UserError(f"tracing needs the module {error.name}. {extras.advice('tracing')}.") from None
     return Tracer(settings)

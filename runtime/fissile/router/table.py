@@ -7,7 +7,6 @@ Invariants:
 - Routes hang in a tree by host and leading segments, so neither a match nor a change looks at unrelated routes.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -112,21 +111,31 @@ class Table(Generic[T]):
 
     def _all_matches(self, host: bytes, path: bytes) -> list[tuple[Entry[T], Capture]]:
         segments = path.split(b"/")[1:]
-        captures = ((entry, entry.pattern.capture(path, segments)) for entry in self._candidates(host, segments))
-        return [(entry, capture) for entry, capture in captures if capture]
+        matches = []
+        for entry in self._candidates(host, segments):
+            if capture := entry.pattern.capture(path, segments):
+                matches.append((entry, capture))
+        return matches
 
-    def _candidates(self, host: bytes, segments: list[bytes]) -> Iterator[Entry[T]]:
-        nodes = [node for name in {host, b""} if (node := self._root.children.get(name))]
-        for depth in range(len(segments) + 1):
-            for node in nodes:
+    def _candidates(self, host: bytes, segments: list[bytes]) -> list[Entry[T]]:
+        """Each call with a new URL comes here, so it is plain loops: generators would double its cost."""
+        found: list[Entry[T]] = []
+        hosts, last = self._root.children, len(segments)
+        forks = [(hosts[name], 0) for name in {host, b""} if name in hosts]
+        while forks:
+            node: _Node[T] | None
+            node, depth = forks.pop()
+            while node is not None:
                 if node.open:
                     for landmark in {None, *segments[depth:]}:
-                        yield from node.open.get(landmark, ())
-                if depth == len(segments):
-                    yield from node.ending
-            if depth == len(segments) or not nodes:
-                return
-            nodes = [child for node in nodes for step in (segments[depth], None) if (child := node.children.get(step))]
+                        found += node.open.get(landmark, ())
+                if depth == last:
+                    found += node.ending
+                    break
+                if None in node.children:
+                    forks.append((node.children[None], depth + 1))
+                node, depth = node.children.get(segments[depth]), depth + 1
+        return found
 
     def _trail(self, entry: Entry[T]) -> list[_Node[T]]:
         trail = [self._root]

@@ -1,11 +1,17 @@
 """The calls that wait for a worker: in order, bounded, and each with a deadline."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 
 from fissile.router.call import Call
+
+# The pace of a line is judged by the last calls that ended while it stood: at least and at most this many.
+FEWEST_ENDS, MOST_ENDS = 16, 256
+# A pace varies, so a call is let in only if it would be served within this share of its time.
+SAFE_SHARE = 0.8
 
 
 @dataclass
@@ -18,12 +24,24 @@ class Lobby:
 
 
 class WaitingRoom:
-    __slots__ = ("_lobby", "_on_late", "calls")
+    __slots__ = ("_ends", "_lobby", "_on_late", "calls")
 
     def __init__(self, lobby: Lobby, on_late: Callable[[Call], None]) -> None:
         self.calls: OrderedDict[Call, None] = OrderedDict()
         self._lobby = lobby
         self._on_late = on_late
+        self._ends: deque[float] = deque(maxlen=MOST_ENDS)
+
+    def note_progress(self) -> None:
+        """A call has ended while others wait."""
+        self._ends.append(monotonic())
+
+    def is_hopeless(self, seconds: float) -> bool:
+        """Whether, at the line's pace so far, a call that joined it now would wait in vain for that long."""
+        ends = self._ends
+        if not self.calls:
+            ends.clear()
+        return len(ends) >= FEWEST_ENDS and len(self.calls) * (ends[-1] - ends[0]) > seconds * SAFE_SHARE * len(ends)
 
     def enter(self, call: Call, seconds: float, *, first: bool = False) -> bool:
         """False if there is no room. A call that comes back after a refusal keeps its place and its deadline."""

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fissile.model.errors import UserError
+from fissile.store import kubeconfig
+from fissile.store.kubeconfig import SERVICE_ACCOUNT_DIR
 
-SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REFRESH_SECONDS = 60
 
 
@@ -27,7 +28,7 @@ class Credential:
             self._read_at = time.monotonic()
             try:
                 self._header = await asyncio.to_thread(self._read) or self._header
-            except OSError:
+            except (OSError, UserError):
                 return self._header  # the last one may well be good still, and the server will say if not
         return self._header
 
@@ -42,40 +43,17 @@ class Access:
 
 
 def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> Access:
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    if not host:
+    if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
         raise UserError(
             "KUBERNETES_SERVICE_HOST is not set, so this is not a pod. Outside a cluster, use a kubeconfig."
         )
-    try:
-        return Access(
-            f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-            Credential(lambda: f"Bearer {(folder / 'token').read_text().strip()}"),
-            ssl.create_default_context(cafile=folder / "ca.crt"),
-        )
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the service account in {folder}: {error}. Set automountServiceAccountToken on the pod."
-        ) from None
+    return _access(kubeconfig.of_this_pod(host, folder))
 
 
 def from_kubeconfig(context: str | None = None, path: Path | str | None = None) -> Access:
-    # The official package knows every sort of kubeconfig, and is too large for a pod to import.
-    from kubernetes import client, config
+    return _access(kubeconfig.from_files(str(path or kubeconfig.default_paths()), context))
 
-    found = client.Configuration()
-    files = str(path or os.environ.get("KUBECONFIG") or "~/.kube/config")
-    try:
-        config.load_kube_config(files, context, client_configuration=found, persist_config=False)
-        tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
-        # Python 3.13's strict checks refuse the authorities that some clusters make, and kubectl accepts.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if found.cert_file:
-            tls.load_cert_chain(found.cert_file, found.key_file)
-    except Exception as error:  # the package lets through whatever a malformed file causes
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise UserError(f"Cannot use the kubeconfig {files}: {reason}. Check KUBECONFIG and the context.") from None
-    if not found.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    credential = Credential(lambda: found.auth_settings().get("BearerToken", {}).get("value") or "")
-    return Access(found.host, credential, tls, found.tls_server_name, found.proxy)
+
+def _access(found: kubeconfig.Cluster) -> Access:
+    credential = Credential(lambda: found.authorization() or "")
+    return Access(found.url, credential, found.tls, found.server_name, found.proxy)

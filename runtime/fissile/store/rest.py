@@ -17,10 +17,10 @@ import msgspec
 from yarl import URL
 
 from fissile import __version__
-from fissile.model.kinds import POD, Kind
+from fissile.model.kinds import Kind
 from fissile.model.resources.fields import Json
 from fissile.store import access
-from fissile.store.base import Event, Invalid, Listing, NotFound, Selector, Unavailable
+from fissile.store.base import Event, Expired, Invalid, Listing, NotFound, Selector, Unavailable
 from fissile.store.protocol import MERGE_PATCH, error_in, error_of, format_selector
 from fissile.store.throttle import Throttle
 
@@ -29,7 +29,6 @@ FIELD_MANAGER = "fissile"
 MAX_ATTEMPTS = 6
 MAX_RETRY_SECONDS = 10
 MAX_EVENT_BYTES = 16 * 1024 * 1024
-MAX_LOG_BYTES = 4 * 1024 * 1024
 
 Query = Mapping[str, str]
 
@@ -83,7 +82,14 @@ class RestStore:
         query = {"limit": str(self._page_size)} | _selecting(labels)
         items: list[Json] = []
         while True:
-            page = await self._json("GET", kind.path(namespace), query)
+            try:
+                page = await self._json("GET", kind.path(namespace), query)
+            except Expired:
+                if "continue" not in query:
+                    raise
+                # The pages' snapshot was compacted away. A second try by pages might never end either.
+                query, items = _selecting(labels), []
+                continue
             # In a list, Kubernetes' own kinds leave these two out.
             items += ({"apiVersion": kind.api_version, "kind": kind.name} | raw for raw in page.get("items") or ())
             if not (token := page["metadata"].get("continue")):
@@ -134,13 +140,6 @@ class RestStore:
         path = _object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
         query = {"fieldManager": manager, "force": str(force).lower()}
         return await self._json("PATCH", path, query, raw, "application/apply-patch+yaml")
-
-    async def pod_log(self, namespace: str, name: str, container: str, lines: int, *, previous: bool = False) -> str:
-        """The last lines of a container's log, or of that of its previous run."""
-        query = {"container": container, "tailLines": str(lines), "previous": str(previous).lower()}
-        query["limitBytes"] = str(MAX_LOG_BYTES)
-        log = await self.request("GET", f"{_object_path(POD, namespace, name)}/log", query=query)
-        return log.decode(errors="replace")
 
     async def request(
         self, method: str, path: str, *, query: Query | None = None, body: object = None, content_type: str = JSON
@@ -205,7 +204,9 @@ class RestStore:
                 error = error_in(response.status, await response.read())
             if attempts == MAX_ATTEMPTS:
                 raise error
-            if response.status == 429:
+            # A server that is starting or stopping asks for another try, with a 5xx.
+            is_put_off = method == "GET" and response.status >= 500 and "Retry-After" in response.headers
+            if response.status == 429 or (is_put_off and not isinstance(error, Expired)):
                 await asyncio.sleep(_retry_seconds(response.headers.get("Retry-After", "")))
             elif not (response.status == 401 and credential and await credential.header(refused=True) != authorization):
                 raise error

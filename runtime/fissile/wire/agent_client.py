@@ -10,11 +10,11 @@ from typing import Any, cast
 from fissile.wire.client import JSON, NoReply, ask
 from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
-from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused
+from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Preload, Survey
 from fissile.wire.pool import split_address
 from fissile.wire.proofs import order_subject, prove
 
-SPECIALIZE, STATE, RETIRE = b"/v1/specialize", b"/v1/state", b"/v1/retire"
+SPECIALIZE, PRELOAD, STATE, RETIRE = b"/v1/specialize", b"/v1/preload", b"/v1/state", b"/v1/retire"
 REPLY_SECONDS = 10
 
 
@@ -30,11 +30,18 @@ class RemoteAgent:
         self.keys = keys
 
     async def specialize(self, order: Order) -> None:
-        reply = await self._order(SPECIALIZE, order, order["load_timeout"] + REPLY_SECONDS)
+        await self._load(SPECIALIZE, order)
+
+    async def preload(self, order: Preload) -> Survey:
+        return cast(Survey, await self._load(PRELOAD, order))
+
+    async def _load(self, path: bytes, order: Order | Preload) -> Any:
+        reply = await self._order(path, order, order["load_timeout"] + REPLY_SECONDS)
         if "refused" in reply:
             raise OrderRefused(reply["refused"])
         if "error" in reply:
             raise LoadFailed(reply["error"])
+        return reply
 
     async def state(self) -> AgentState:
         return cast(AgentState, await self._order(STATE, {}))

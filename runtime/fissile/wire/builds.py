@@ -1,6 +1,6 @@
 """What the builder manager and a builder's agent say to each other. As in `orders`, a new key is always optional."""
 
-from typing import Literal, Protocol, TypedDict, cast
+from typing import Literal, NotRequired, Protocol, TypedDict, cast
 
 from fissile.wire.agent_client import RemoteAgent
 from fissile.wire.orders import Code
@@ -15,6 +15,7 @@ class BuildOrder(TypedDict):
     id: str
     package: str
     source: Code
+    source_is_stored: NotRequired[bool]  # its URL is a link to our own storage
     command: list[str]  # empty for the image's own
     variables: dict[str, str]  # none of which may show in the log
     authority: str  # PEM certificates to trust besides the image's

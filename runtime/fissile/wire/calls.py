@@ -42,7 +42,7 @@ class Call(Protocol):
 
 
 class WorkerLink(Protocol):
-    """A worker as a router sees it: an `Agent` in this process, or a `RemoteWorker`."""
+    """A worker as a router sees it: an `Agent` in this process, a `RemoteWorker`, or a `WorkerOnRunner`."""
 
     def send(self, call: Call) -> Refusal | None:
         """Returns the refusal if it is known at once. Otherwise the link relays both bodies, or a tunnel."""

@@ -1,13 +1,16 @@
 """What connections on both sides share: writes that can wait for the end of the loop's turn, and paused reads.
 
 A write wakes its reader, which often takes the core and its caches. So the warm path does a turn's parsing and
-routing first, and all of that turn's writes afterwards.
+routing first, and that turn's writes afterwards, a batch at a time.
 
 Invariant: a channel holds back at most one write, and sends it before any other, so order and back-pressure hold.
 """
 
 import asyncio
 from typing import cast
+
+BATCH_WRITES = 32
+"""With more, the readers would sit idle through a long turn, and the bytes would leave the cache meanwhile."""
 
 
 class Channel(asyncio.Protocol):
@@ -31,8 +34,12 @@ class Channel(asyncio.Protocol):
 
     def write_eof(self) -> None:
         self.flush()
-        if not self.transport.is_closing():
+        if self.transport.is_closing():
+            return
+        if self.transport.can_write_eof():
             self.transport.write_eof()
+        else:
+            self.transport.close()  # TLS has no half-close
 
     def pause(self, paused: bool) -> None:
         if paused != self.paused and not self.transport.is_closing():
@@ -45,17 +52,22 @@ class Channel(asyncio.Protocol):
 
 class WriteBatch:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.open_requests = 0
         self._loop = loop
         self._channels: list[Channel] = []
 
     def add(self, channel: Channel, data: bytes) -> None:
-        if channel.held:
+        # A request that is alone has nothing to wait for, and saves a turn of the loop.
+        if self.open_requests <= 1 or channel.held:
             channel.write(data)
             return
-        if not self._channels:
+        channels = self._channels
+        if not channels:
             self._loop.call_soon(self.flush)
         channel.held = data
-        self._channels.append(channel)
+        channels.append(channel)
+        if len(channels) >= BATCH_WRITES:
+            self.flush()
 
     def flush(self) -> None:
         channels, self._channels = self._channels, []

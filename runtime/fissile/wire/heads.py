@@ -21,6 +21,7 @@ NOTE = b"Fissile-Agent"
 """What routers and agents tell each other. Every hop lifts it out, so no client or function can pass one on."""
 
 _HOP = rb"content-length|connection|transfer-encoding|keep-alive|proxy-connection|te|trailer|upgrade|fissile-agent"
+HOP_NAMES = _HOP.split(b"|")
 # The empty name matches a folded line, which peers read in different ways.
 _REQUEST_HOP = re.compile(rb"\r\n(?:(host|expect|http2-settings|%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
 _RESPONSE_HOP = re.compile(rb"\r\n(?:(%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
@@ -40,10 +41,15 @@ class BadMessage(Exception):
 
 
 def field(name: bytes, value: bytes) -> bytes:
-    """One header line. Control bytes in the value are percent-encoded, so that text stays text."""
+    """One header line."""
     if not _FIELD_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not a header name")
-    return b"%b: %b\r\n" % (name, _CONTROL_BYTE.sub(lambda found: b"%%%02X" % found[0][0], value))
+    return b"%b: %b\r\n" % (name, field_value(value))
+
+
+def field_value(value: bytes) -> bytes:
+    """Control bytes are percent-encoded, so that text stays text."""
+    return value if value.isalnum() else _CONTROL_BYTE.sub(lambda found: b"%%%02X" % found[0][0], value)
 
 
 def status_line(status: int) -> bytes:

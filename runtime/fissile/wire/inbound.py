@@ -68,7 +68,7 @@ class Inbound(Channel):
         if self.closing:
             return False
         self._advance()
-        return True
+        return self.transport.can_write_eof()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closing = True
@@ -102,7 +102,9 @@ class Inbound(Channel):
         self.request = self._decoder = request.relay = request.on_gone = None
         self.served += 1
         self.relay_full = False
-        self.server.batch.add(self, last_bytes)
+        batch = self.server.batch
+        batch.add(self, last_bytes)
+        batch.open_requests -= 1
         if not request.keep_alive:
             if not request.complete:
                 request.abandon()
@@ -171,6 +173,7 @@ class Inbound(Channel):
     def _abandon(self) -> None:
         request, self.request, self._decoder = self.request, None, None
         if request is not None:
+            self.server.batch.open_requests -= 1
             request.abandon()
 
     def _advance(self) -> None:
@@ -209,6 +212,7 @@ class Inbound(Channel):
             check_start_of_request(data)
             return False
         request = self.request = Request(data[:end], self)
+        self.server.batch.open_requests += 1
         self.unread = data[end:]
         if request.length:
             self.body_bytes = 0

@@ -15,6 +15,11 @@ class Code(TypedDict, total=False):
     sha256: str
 
 
+class Preloaded(TypedDict):
+    key: str
+    own_code: str  # a zip, in base64; with none, the files are taken from the package
+
+
 class Order(TypedDict):
     """Everything that a worker needs to take on one revision."""
 
@@ -33,6 +38,30 @@ class Order(TypedDict):
     once_only: bool
     call_timeout: float
     load_timeout: float
+    preloaded: NotRequired[Preloaded]  # for a worker that holds the package's libraries, and only for one
+
+
+class Preload(TypedDict):
+    """Has an empty worker import a package's libraries, and keep nothing of its function."""
+
+    code: Code  # with `url` and `sha256`
+    entry_point: str
+    variables: dict[str, str]  # none is from a Secret
+    known: list[str]  # keys for which the survey alone is wanted
+    load_timeout: float
+
+
+class Imported(TypedDict):
+    memory: int  # of the runtime, in bytes
+    variables: list[str]  # those that the libraries read or set; `*` if they went through all
+    names: list[str]  # the top-level modules that they looked for
+
+
+class Survey(TypedDict):
+    key: str  # of the libraries, the imports and the variables; empty if there is nothing to import
+    own_names: list[str]  # the function's own top-level modules
+    own_code: NotRequired[str]
+    imported: NotRequired[Imported]  # the worker now holds the libraries
 
 
 class LoadError(TypedDict):
@@ -57,6 +86,7 @@ class Load(TypedDict):
     reason: NotRequired[str]
     calls: int  # in progress, open WebSockets included
     idle_seconds: float
+    heavy: NotRequired[bool]  # once it has loaded: whether a worker could preload its libraries
 
 
 class AgentState(TypedDict):
@@ -92,6 +122,9 @@ class AgentControl(Protocol):
 
     async def specialize(self, order: Order) -> None:
         """Returns once the code answers calls. Repeating an order that succeeded succeeds."""
+
+    async def preload(self, order: Preload) -> Survey:
+        """Raises as `specialize` does."""
 
     async def state(self) -> AgentState: ...
 

@@ -7,6 +7,7 @@ its owner sets below the peer's own limit.
 
 import asyncio
 import math
+import ssl
 from collections.abc import Callable
 from time import monotonic
 
@@ -34,10 +35,12 @@ class Pool:
         to_agent: bool = False,
         on_release: Callable[[Outcome | None], None] | None = None,
         is_same_peer: Callable[[], bool] | None = None,
+        tls: tuple[ssl.SSLContext, str] | None = None,
     ) -> None:
         """`on_release` runs when a call stops counting, before its sender hears of it; None stands for a refusal.
 
-        `is_same_peer` is asked after each connect, before anything is sent.
+        `is_same_peer` is asked after each connect, before anything is sent. `tls` names the peer as its
+        certificate does.
         """
         self.to_agent = to_agent
         self.busy: set[Outbound] = set()
@@ -47,6 +50,8 @@ class Pool:
         self._reuse_seconds = reuse_seconds
         self._on_release = on_release
         self._is_same_peer = is_same_peer
+        self._tls = tls[0] if tls else None
+        self._peer_name = tls[1] if tls else None
         self._idle: list[Outbound] = []
         self._connecting: dict[Outbound, asyncio.Task[None]] = {}
         self._closed = False
@@ -124,7 +129,9 @@ class Pool:
                 if isinstance(self._address, str):
                     await loop.create_unix_connection(lambda: connection, self._address)
                 else:
-                    await loop.create_connection(lambda: connection, *self._address)
+                    await loop.create_connection(
+                        lambda: connection, *self._address, ssl=self._tls, server_hostname=self._peer_name
+                    )
         except OSError:
             return False
         if connection.transport.is_closing() or (self._is_same_peer is not None and not self._is_same_peer()):

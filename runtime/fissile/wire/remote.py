@@ -1,46 +1,63 @@
 """Calls to a worker in another process, through its agent."""
 
 import time
+from collections.abc import Callable
 
 from fissile.wire.calls import Call, Refusal
 from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
 from fissile.wire.pool import Pool, split_address
 from fissile.wire.proofs import RENEW_SECONDS, call_subject, prove
+from fissile.wire.vigil import Vigil
 
 AGENT_IDLE_SECONDS = 120
 SILENT_AGENT_SECONDS = 5
 """How long past a function's timeout its agent may take to report it."""
 
 
+class Introductions:
+    """The header lines that prove a call to one worker. A proof serves many calls, so a warm one costs no hashing."""
+
+    def __init__(self, worker: str, address: str, keys: Keyring, *, names_worker: bool = False) -> None:
+        """`names_worker` is for an address that several workers share."""
+        self._worker, self._keys = worker, keys
+        self._start = b"Host: %b\r\n%b: call " % (address.encode(), NOTE)
+        if names_worker:
+            self._start += worker.encode() + b" "
+        self._by_revision: dict[str, bytes] = {}
+        self._renew_at = 0.0
+
+    def fields(self, revision: str) -> bytes:
+        now = time.time()
+        if now >= self._renew_at:
+            self._by_revision.clear()
+            self._renew_at = now + RENEW_SECONDS
+        fields = self._by_revision.get(revision)
+        if fields is None:
+            proof = prove(self._keys, self._worker, call_subject(revision), now)
+            fields = self._by_revision[revision] = b"%b%b %b\r\n" % (self._start, revision.encode(), proof)
+        return fields
+
+
 class RemoteWorker:
     """A WorkerLink. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
 
-    Assign to `keys` after a rotation; the next renewal of the proof uses them.
+    While the agent is silent, calls are refused and `on_silence` is called every few seconds.
     """
 
-    def __init__(self, name: str, address: str, keys: Keyring) -> None:
-        self.name = name
-        self.keys = keys
-        self._host = address.encode()
+    def __init__(self, name: str, address: str, keys: Keyring, on_silence: Callable[[], None] = lambda: None) -> None:
+        self._introductions = Introductions(name, address, keys)
         self._pool = Pool(split_address(address), reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
-        self._own_fields: dict[str, bytes] = {}
-        self._renew_at = 0.0
+        self._vigil = Vigil(split_address(address), self._pool, on_silence)
 
     def send(self, call: Call) -> Refusal | None:
-        now = time.time()
-        if now >= self._renew_at:
-            self._own_fields.clear()
-            self._renew_at = now + RENEW_SECONDS
-        own_fields = self._own_fields.get(call.revision) or self._introduce(call.revision, now)
-        self._pool.send(call, own_fields, call.timeout + SILENT_AGENT_SECONDS)
+        if self._vigil.task is None:
+            self._vigil.begin()
+        elif self._vigil.is_silent:
+            return "unreachable"
+        self._pool.send(call, self._introductions.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
         return None
 
     def disconnect(self) -> None:
+        self._vigil.end()
         self._pool.close()
-
-    def _introduce(self, revision: str, now: float) -> bytes:
-        proof = prove(self.keys, self.name, call_subject(revision), now)
-        fields = b"Host: %b\r\n%b: call %b %b\r\n" % (self._host, NOTE, revision.encode(), proof)
-        self._own_fields[revision] = fields
-        return fields

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import Callable
 
 from fissile.wire.channel import WriteBatch
@@ -24,6 +25,14 @@ def probe_when_silent(sock: socket.socket) -> None:
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives freed memory back at once, so each large body would fault its pages in anew.
+
+    Once it has freed a block of this size it keeps up to twice as much; see mallopt(3).
+    """
+    bytes(2 * 1024**2)
+
+
 class Server:
     """Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
 
@@ -37,11 +46,14 @@ class Server:
         *,
         farewell: bytes = b"",
         allows_half_close: bool = True,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
+        _keep_freed_memory()
         self.handler = handler
         self.limits = limits or Limits()
         self.farewell = farewell
         self.allows_half_close = allows_half_close
+        self.tls = tls
         self.loop = asyncio.get_running_loop()
         self.batch = WriteBatch(self.loop)
         self.connections: set[Inbound] = set()
@@ -54,13 +66,22 @@ class Server:
 
     async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
         """Returns the port, which is chosen if 0 is given. Raises OSError if it is taken."""
-        listener = await self.loop.create_server(self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port)
+        listener = await self.loop.create_server(
+            self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port, ssl=self.tls
+        )
         self._listeners.append(listener)
         for sock in listener.sockets:
             probe_when_silent(sock)  # accepted sockets inherit it
             self._sockets.append(sock.dup())
             self._sockets[-1].setblocking(False)
         return int(listener.sockets[0].getsockname()[1])
+
+    def shed(self) -> None:
+        """Goes on accepting, but closes each connection after its next response, which says so.
+
+        A client in steady use is then gone before `drain` closes idle connections under its next request.
+        """
+        self.draining = True
 
     async def drain(self, timeout: float) -> None:
         """Stops accepting and lets open requests finish. After `timeout`, it cuts what remains, tunnels included."""
@@ -104,7 +125,7 @@ class Server:
 
     async def _adopt(self, sock: socket.socket) -> None:
         try:
-            await self.loop.connect_accepted_socket(lambda: Inbound(self), sock)
+            await self.loop.connect_accepted_socket(lambda: Inbound(self), sock, ssl=self.tls)
         except OSError:
             sock.close()
 

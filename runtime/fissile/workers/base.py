@@ -16,6 +16,7 @@ class Template:
 
     # `container` runs the one container in the last of `podspecs`, and has no `image` here.
     purpose: Literal["environment", "container", "builder"] = "environment"
+    is_fdk: bool = False  # that container keeps Fn's contract: it has a socket and no port
     container_name: str
     image: str = ""
     container: Json = field(default_factory=dict)
@@ -76,9 +77,10 @@ class Worker:
     version: str
     owner_uid: str
     claimed: bool  # it has left that group
-    address: str  # the agent's `host:port`, `local:<name>` for one in this process, or "" before it has one
+    address: str  # the agent's `host:port`, `local:...` in this process, `runner:...`, or "" before it has one
     ready: bool  # the agent says so, and nobody is stopping it
     stopping: bool = False
+    outdated: bool = False  # it runs an image that the install has since replaced
     revisions: frozenset[str] = frozenset()
     # Why it does not start, or why it ended: an image that cannot be pulled, an exit code, out of memory.
     problem: str = ""
@@ -112,6 +114,8 @@ class WorkerDirectory(Protocol):
 class Workers(WorkerDirectory, Protocol):
     def groups(self) -> Collection[GroupState]: ...
 
+    def group(self, namespace: str, name: str) -> GroupState | None: ...
+
     def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
         """Calls back when a group, or a part of one, is changed or deleted by anyone."""
 
@@ -133,5 +137,3 @@ class Workers(WorkerDirectory, Protocol):
         """Lets open calls finish within the grace period; does not wait for that. It may be gone."""
 
     def agent(self, worker: Worker) -> AgentControl: ...
-
-    async def logs(self, worker: Worker, lines: int) -> str: ...

@@ -7,11 +7,13 @@ Invariants:
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from fissile.model import podsafety
 from fissile.model.kinds import without_nulls
 from fissile.model.resources.fields import Json
+from fissile.model.resources.function import FDK_VARIABLES
 from fissile.workers.base import Template, Unrunnable
 
 ANY_MAIN = "*"  # how the operator's patch names the function's container
@@ -28,6 +30,10 @@ _MERGED_IN_CONTAINERS = {"resources", "securityContext"}
 
 def merged_pod(template: Template, operator_patch: Json | None = None) -> Json:
     """In order: the base, `container`, the operator's patch, the pull secret, `podspecs`, then `variables`."""
+    if template.is_fdk:
+        own = (variable for variable in template.variables if variable.get("name") not in FDK_VARIABLES)
+        fixed = ({"name": name, "value": value} for name, value in FDK_VARIABLES.items())
+        template = replace(template, variables=(*own, *fixed))
     base = {"name": template.container_name.replace(".", "-"), "image": template.image, "resources": template.resources}
     supplied = {"env": list(template.variables), "envFrom": list(template.variables_from)}
     refuse_unsafe(
@@ -80,12 +86,20 @@ def overlay(pod: Json, layer: Json) -> None:
 
 def upstream_port(template: Template, main: Json) -> int:
     """Where the function's container listens, unless it has a socket."""
+    if template.is_fdk:
+        return 0
     if template.purpose != "container":
         return 8001 if template.purpose == "builder" else 8888
     for port in main.get("ports", ()):
         if port.get("containerPort"):
             return int(port["containerPort"])
     raise Unrunnable("InvalidPodSpec", f"container {main['name']!r} declares no port; give it one with --port")
+
+
+def grace_seconds(template: Template, pod: Json, default: int) -> int:
+    """How long a worker that is stopping may take over its open calls."""
+    given: int = pod.get("terminationGracePeriodSeconds") or template.grace_seconds
+    return given if given > 0 else default
 
 
 def overridden_resources(template: Template, main: Json) -> list[str]:

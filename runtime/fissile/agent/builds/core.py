@@ -148,7 +148,8 @@ class _Build:
     def _place(self, name: str) -> None:
         program = next(iter(self.order["command"]), "")
         with tempfile.TemporaryDirectory(prefix=".staging-", dir=self._bench.staging) as staging:
-            fetched = transfer.fetch_source(self.order["source"], Path(staging), program, self._cancelled)
+            source, stored = self.order["source"], self.order.get("source_is_stored", False)
+            fetched = transfer.fetch_source(source, Path(staging), program, self._cancelled, stored=stored)
             fetched.rename(self._bench.folder / name)
 
     async def _in_thread(self, work: Callable[[], T]) -> T:

@@ -15,11 +15,12 @@ from fissile.agent.download import download
 from fissile.agent.files import ZIP_MAGIC, check_sum
 from fissile.wire.orders import Code, LoadFailed
 
-UPLOAD_PAUSES = (0.5, 1, 2, 4, 8, 15, 15)  # long enough for the storage service to restart
+# An outage of our own storage is waited out for five minutes, which is half of a link's life.
+STORAGE_PAUSES = (0.5, 1, 2, 4, 8, *[15] * 19)
 REPLY_SECONDS = 900  # it answers only once a bucket has all of it
 
 
-def fetch_source(source: Code, staging: Path, command: str, cancelled: threading.Event) -> Path:
+def fetch_source(source: Code, staging: Path, command: str, cancelled: threading.Event, *, stored: bool) -> Path:
     """A file or a folder within `staging`. A wrapping folder stays if `command` is a path through it."""
     archive, folder = staging / "archive", staging / "unpacked"
     try:
@@ -27,7 +28,7 @@ def fetch_source(source: Code, staging: Path, command: str, cancelled: threading
             archive.write_bytes(content := base64.b64decode(source["literal"]))
             check_sum(source, hashlib.sha256(content).hexdigest())
         else:
-            check_sum(source, download(source["url"], archive, cancelled))
+            check_sum(source, download(source["url"], archive, cancelled, STORAGE_PAUSES if stored else ()))
     except LoadFailed as failed:
         raise BuildFailed(failed.error["type"], failed.error["message"]) from None
     with archive.open("rb") as file:
@@ -46,7 +47,7 @@ def fetch_source(source: Code, staging: Path, command: str, cancelled: threading
 
 
 def upload(archive: Path, url: str, cancelled: threading.Event) -> None:
-    for pause in (*UPLOAD_PAUSES, None):
+    for pause in (*STORAGE_PAUSES, None):
         try:
             status, problem = _put(archive, url)
         except (OSError, http.client.HTTPException) as error:

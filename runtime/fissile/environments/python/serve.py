@@ -7,10 +7,15 @@ modules whatever it likes.
 import importlib
 import importlib.machinery
 import importlib.util
+import os
+import signal
 import sys
-from pathlib import Path
 
 if __name__ == "__main__":
+    # A container's first process drops a signal that it has no handler for, and the imports below take a while.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from pathlib import Path
+
     spec = importlib.machinery.ModuleSpec("_fissile_server", None, is_package=True)
     spec.submodule_search_locations = [str(Path(__file__).absolute().with_name("server"))]
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)

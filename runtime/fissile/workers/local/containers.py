@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.workers.base import Unrunnable
 from fissile.workers.local import sandbox
 from fissile.workers.local.folders import Folders
@@ -64,7 +65,8 @@ class Engine:
         """Blocks. The client gets the node's variables, which it needs, and the container gets none of them."""
         container, name = recipe.container, _container_name(folders.root)
         (folders.root / _MARKER).write_text(self.program)
-        options = [f"--name={name}", f"--publish=127.0.0.1:{port}:{recipe.port}", "--security-opt=no-new-privileges"]
+        options = [f"--name={name}", "--security-opt=no-new-privileges"]
+        options += _fdk_options(folders) if recipe.is_fdk else [f"--publish=127.0.0.1:{port}:{recipe.port}"]
         if self.is_podman:
             options.append("--http-proxy=false")
         if policy := {"Always": "always", "Never": "never"}.get(str(container.get("imagePullPolicy"))):
@@ -136,6 +138,13 @@ async def until_listening(port: int) -> None:
             finally:
                 writer.close()
         await asyncio.sleep(0.1)
+
+
+def _fdk_options(folders: Folders) -> list[str]:
+    folders.iofs.mkdir()
+    folders.iofs.chmod(0o777)  # the worker's own folder keeps this machine's other users out
+    confined = [f"--user={FDK_USER}:{FDK_USER}", "--cap-drop=ALL", "--read-only", "--tmpfs=/tmp:rw,exec,mode=1777"]
+    return [*confined, f"--volume={folders.iofs}:{FDK_SOCKET_DIR}:Z"]
 
 
 def _variable_options(variables: Mapping[str, str], file: Path, client: dict[str, str]) -> list[str]:

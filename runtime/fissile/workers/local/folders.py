@@ -39,6 +39,11 @@ class Folders:
     def scratch(self) -> Path:
         return self.root / "tmp"
 
+    @property
+    def iofs(self) -> Path:
+        """Where an FDK's container makes its socket."""
+        return self.root / "iofs"
+
     def create(self) -> None:
         for private in (self.root, self.sockets, self.staging, self.scratch):
             private.mkdir(mode=0o700)

@@ -64,6 +64,16 @@ class LogFile:
         last = io.BytesIO(data).readlines()[-lines:] if lines > 0 else []
         return b"".join(_stamped(last, marks) if timestamps else last).decode(errors="replace")
 
+    def bytes_before(self, when: float) -> int:
+        """How much of the two parts, the older one first, was written before then."""
+        size = 0
+        for part in (_older(self.path), self.path):
+            with suppress(OSError):
+                if newer := [offset for offset, at in _marks(part) if at >= when]:
+                    return size + newer[0]
+                size += part.stat().st_size
+        return size
+
 
 def function_logs(home: Path, namespace: str, function: str) -> list[Path]:
     """The files that the function's workers wrote, the one written last at the end."""

@@ -19,6 +19,8 @@ from typing import IO, Any
 
 from fissile.workers.local.logfiles import LogFile
 
+CLEANUP_SECONDS = 60
+
 # The watcher is a grandchild, so that a server which waits for its children does not find it among them.
 _WATCHED = """exec 3<&0 </dev/null
 ( (trap '' HUP INT TERM PIPE; read -r _ <&3; %s >/dev/null 2>&1; kill -s KILL 0) & )
@@ -42,6 +44,7 @@ class ProcessGroup:
         self.pid = 0  # until it has started
         self.exited: asyncio.Future[Any] = self._loop.create_future()  # the leader's status; -N for a signal
         self._silent: asyncio.Future[Any] = self._loop.create_future()
+        self._launch = launch
         self._patience = 20 if launch.cleanup else 2
         watched, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb")
@@ -59,6 +62,16 @@ class ProcessGroup:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
             await asyncio.wait([self.exited], timeout=self._patience)
+        if self._launch.cleanup:
+            await asyncio.to_thread(self._clean_up_again)
+
+    def _clean_up_again(self) -> None:
+        """An engine that was still starting may have made its container after the watcher tried to remove it."""
+        with suppress(OSError, subprocess.TimeoutExpired):
+            command, variables = self._launch.cleanup, self._launch.variables
+            subprocess.run(
+                command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=CLEANUP_SECONDS
+            )
 
     def _run(self, launch: Launch, watched: int, output: LogFile) -> None:
         try:

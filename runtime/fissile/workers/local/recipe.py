@@ -1,13 +1,14 @@
 """What a Template comes to on one machine, and which of its settings mean nothing there."""
 
 import re
+import sys
 from dataclasses import dataclass
 from decimal import Decimal
 
 from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
 from fissile.model.resources.fields import Json
 from fissile.workers.base import Template, Unrunnable
-from fissile.workers.merge import merged_pod, overridden_resources, upstream_port
+from fissile.workers.merge import grace_seconds, merged_pod, overridden_resources, upstream_port
 
 _QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE]([-+]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?")
 _SCALES = {unit: Decimal(1000) ** power for power, unit in enumerate("num kMGTPE", -3)} | {
@@ -26,6 +27,7 @@ class Recipe:
     builtin: str | None  # otherwise the container's image is run
     container: Json
     port: int
+    is_fdk: bool = False
     has_code: bool
     memory: int  # bytes; 0 is unlimited
     cpu: float  # cores; 0 is unlimited
@@ -40,6 +42,9 @@ def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
     if not builtin and (main["image"].startswith(SYMBOLIC_PREFIX) or not _IMAGE.fullmatch(main["image"])):
         choices = ", ".join(SYMBOLIC_PREFIX + language for language in LANGUAGES)
         raise Unrunnable("InvalidImage", f"{main['image']!r} is not an image; name one, or one of {choices}")
+    if template.is_fdk and sys.platform != "linux":
+        advice = "deploy its folder with `fissile deploy`, or use a Linux runner"
+        raise Unrunnable("NeedsLinux", f"an FDK's socket cannot be reached in a virtual machine; {advice}")
     limits = main.get("resources", {}).get("limits") or {}
     cpu = float(quantity(limits.get("cpu") or 0))
     ignored = [
@@ -64,10 +69,11 @@ def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
         builtin=builtin,
         container=main,
         port=upstream_port(template, main),
+        is_fdk=template.is_fdk,
         has_code=template.purpose == "environment",
         memory=int(quantity(limits.get("memory") or 0)),
         cpu=cpu,
-        grace_seconds=pod.get("terminationGracePeriodSeconds") or template.grace_seconds or DEFAULT_GRACE_SECONDS,
+        grace_seconds=grace_seconds(template, pod, DEFAULT_GRACE_SECONDS),
         unhonoured=tuple(unhonoured),
     )
 

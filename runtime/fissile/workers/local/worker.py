@@ -45,7 +45,7 @@ class LocalWorker:
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host
         self._folders = folders = host.ground.folders(self.name)
-        self._port = containers.free_port() if engine else 0
+        self._port = containers.free_port() if engine and not recipe.is_fdk else 0
         self._changed: Callable[[], None] = lambda: on_change(self)
         self._told_to_end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         layout = Layout(
@@ -55,6 +55,7 @@ class LocalWorker:
             staging_dir=folders.staging,
             runtime_code_dir=Path(sandbox.CODE) if engine else host.code_dir(folders),
             socket_dir=None if engine else folders.sockets,
+            fdk_dir=folders.iofs if recipe.is_fdk else None,
             upstream_port=self._port or None,
         )
         self.agent = Agent(self.name, layout)
@@ -132,7 +133,7 @@ class LocalWorker:
             async with asyncio.timeout(seconds):
                 await self._listening()
         except TimeoutError:
-            where = f" on port {self.recipe.port}" if self._engine else ""
+            where = f" on port {self.recipe.port}" if self._port else ""
             self.end(f"the runtime did not listen{where} within {seconds} s")
         except AgentUnreachable:
             return
@@ -141,7 +142,7 @@ class LocalWorker:
             self._changed()
 
     async def _listening(self) -> None:
-        if self._engine:
+        if self._port:
             await containers.until_listening(self._port)
         await self.agent.ready()
 

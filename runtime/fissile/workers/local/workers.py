@@ -19,7 +19,7 @@ from fissile.agent.core import Agent
 from fissile.control.tasks import Background, backoff, run_together
 from fissile.model import names
 from fissile.store.base import Store
-from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable, Order
+from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable, Order, Preload, Survey
 from fissile.workers.base import Group, GroupState, Key, Worker
 from fissile.workers.feed import WorkerFeed, announce
 from fissile.workers.local import census, containers, logfiles
@@ -110,6 +110,10 @@ class LocalWorkers(WorkerFeed):
     def groups(self) -> Collection[GroupState]:
         return [group.state() for group in self._groups.values()]
 
+    def group(self, namespace: str, name: str) -> GroupState | None:
+        known = self._groups.get((namespace, name))
+        return known.state() if known else None
+
     def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
         self._group_subscribers.append(on_change)
         for state in self.groups():
@@ -151,8 +155,7 @@ class LocalWorkers(WorkerFeed):
         local.claimed |= claim
         local.labels |= labels or {}
         named = local.labels.get(names.FUNCTION_NAME)
-        # A shared worker has no one function's labels, but a revision's name starts with its function's.
-        for function in [named] if named else [revision.rpartition("-")[0] or revision for revision in revisions]:
+        for function in [named] if named else map(names.stem_of, revisions):
             local.log.file_under(function)
         self._on_change(local, REFILL_DELAY)
 
@@ -163,9 +166,6 @@ class LocalWorkers(WorkerFeed):
     def agent(self, worker: Worker) -> AgentControl:
         local = self._workers.get(worker.key)
         return local.agent if local else _Gone(worker.name)
-
-    async def logs(self, worker: Worker, lines: int) -> str:
-        return await asyncio.to_thread(logfiles.LogFile(self._host.home, *worker.key).tail, lines)
 
     def labels_of(self, worker: Worker) -> Mapping[str, str]:
         """Its group's, and those that `assign` gave it. Empty if it has gone."""
@@ -303,6 +303,9 @@ class _Gone:
 
     async def specialize(self, order: Order) -> None:
         await self.state()
+
+    async def preload(self, order: Preload) -> Survey:
+        raise AgentUnreachable(f"worker {self.name} has gone")
 
     async def state(self) -> AgentState:
         raise AgentUnreachable(f"worker {self.name} has gone")

@@ -15,6 +15,7 @@ class PodDirectory(WorkerFeed):
     """It needs only to list and watch pods. Builders are left out."""
 
     _of_builders = False
+    _images: frozenset[str] | None = None
 
     def __init__(self, store: Store, tenants: Scope) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class PodDirectory(WorkerFeed):
 
     def _on_pod(self, old: Generic | None, new: Generic | None) -> None:
         if pod := new or old:
-            self._publish(pod.key, worker_of(new) if new and self._is_mine(new) else None)
+            self._publish(pod.key, worker_of(new, self._images) if new and self._is_mine(new) else None)
 
     def _is_mine(self, part: Generic) -> bool:
         return (part.metadata.labels.get(WORKER_LABEL) == "builder") == self._of_builders

@@ -8,6 +8,7 @@ from typing import NoReturn
 from fissile.control.informer import Key, Scope
 from fissile.control.queue import WorkQueue
 from fissile.control.tasks import run_together
+from fissile.model import names
 from fissile.model.kinds import POD, SECRET
 from fissile.model.resources.fields import Json
 from fissile.model.resources.revision import digest
@@ -40,7 +41,7 @@ class AgentKeys:
     async def run(self) -> NoReturn:
         """Start it once the caches are filled. Owners that have only claimed workers get no `ensure`."""
         for secret in self.secrets.cache.all():
-            self.release(secret.metadata.namespace, secret.metadata.labels.get(marks.OWNER_UID, ""))
+            self.release(secret.metadata.namespace, secret.metadata.labels.get(names.OWNER_UID, ""))
         self.secrets.cache.subscribe(lambda old, new: self._stale.add(new.key) if new and not old else None)
         await run_together({"stale": self._stale.run(), "released": self._released.run()})
 

@@ -6,6 +6,7 @@ import json
 from fissile.model import names, podsafety
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, SECRET, SERVICE
 from fissile.model.resources.fields import Json
+from fissile.model.scaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
 from fissile.wire.keys import Keyring
 from fissile.workers.base import Autoscaling, Group
@@ -13,10 +14,7 @@ from fissile.workers.merge import upstream_port
 from fissile.workers.pods import marks
 from fissile.workers.pods.podspec import RUNTIME_PORT_NAME, is_builtin, key_name
 
-_DEFAULT_METRIC = {
-    "type": "Resource",
-    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
-}
+_DEFAULT_METRIC = utilization("cpu", DEFAULT_CPU_PERCENT)
 _ISTIO_INJECT = "sidecar.istio.io/inject"
 # The agent needs no cloud identity, so the webhooks that inject one are asked to pass it over.
 _IDENTITY_OPT_OUTS = ("eks.amazonaws.com/skip-containers", "azure.workload.identity/skip-containers")
@@ -33,6 +31,7 @@ def build_deployment(group: Group, pod: Json, settings: WorkerSettings) -> Json:
         marks.MAIN_CONTAINER: pod["containers"][0]["name"],
         marks.OWNER: json.dumps(group.owner, sort_keys=True),
         marks.VERSION: group.version,
+        marks.IMAGES: " ".join(sorted(own_images(settings) & {each["image"] for each in pod["containers"]})),
     }
     if settings.istio and group.template.external_network:
         labels[_ISTIO_INJECT] = annotations[_ISTIO_INJECT] = "false"
@@ -43,6 +42,10 @@ def build_deployment(group: Group, pod: Json, settings: WorkerSettings) -> Json:
         "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
     }
     return DEPLOYMENT.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
+
+
+def own_images(settings: WorkerSettings) -> frozenset[str]:
+    return frozenset([settings.agent_image, *settings.images.values()])
 
 
 def build_service(group: Group, pod: Json, settings: WorkerSettings) -> Json:
@@ -71,7 +74,7 @@ def build_key(namespace: str, owner: Json, master: Keyring, settings: WorkerSett
     keys = master.for_agents(namespace)
     data = {name: base64.b64encode(key).decode() for name, key in (("key", keys.current), ("oldKey", keys.old)) if key}
     metadata = {
-        "labels": {marks.AGENT_KEY: "true", marks.OWNER_UID: owner["uid"]},
+        "labels": {marks.AGENT_KEY: "true", names.OWNER_UID: owner["uid"]},
         "annotations": {marks.OWNER: json.dumps(owner, sort_keys=True)},
         "ownerReferences": owner_references(owner, settings),
     }
@@ -123,7 +126,7 @@ def _labels(group: Group) -> dict[str, str]:
     pool = {} if group.autoscaling else {names.MANAGED: "true"}
     if group.template.purpose == "builder":
         pool = {WORKER_LABEL: "builder"}
-    return marks.inherited(group.labels) | pool | {marks.GROUP: group.name, marks.OWNER_UID: group.owner["uid"]}
+    return marks.inherited(group.labels) | pool | {marks.GROUP: group.name, names.OWNER_UID: group.owner["uid"]}
 
 
 def _metadata(group: Group, settings: WorkerSettings) -> Json:

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 
+from fissile.model import names
+
 GROUP = "fissile.dev/group"  # on each part of a group, and on each pod that it made
 MEMBER = "fissile.dev/member"  # what the ReplicaSet and the Service select; a claim removes it
-OWNER_UID = "fissile.dev/owner-uid"
 AGENT_KEY = "fissile.dev/agent-key"
 
 # Annotations.
 OWNER = "fissile.dev/owner"  # the owner reference, as JSON
 VERSION = "fissile.dev/version"
-REVISIONS = "fissile.dev/revisions"
+REVISIONS = names.HELD_REVISIONS
+IMAGES = "fissile.dev/images"  # those of the install's that it was given; a webhook may rewrite the pod's own
 STAMP = "fissile.dev/stamp"
 KEY_VERSION = "fissile.dev/key-version"
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"

@@ -11,9 +11,10 @@ from fissile.agent.builds import shell
 from fissile.model import names, podsafety
 from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
 from fissile.model.resources.fields import Json
+from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.model.settings.workers import AGENT_PORT_NAME, WorkerSettings
 from fissile.workers.base import Group, Unrunnable
-from fissile.workers.merge import merged_pod, overlay, refuse_unsafe, upstream_port
+from fissile.workers.merge import grace_seconds, merged_pod, overlay, refuse_unsafe, upstream_port
 
 AGENT_PORT = 8000
 RUNTIME_PORT_NAME = "http-env"
@@ -51,6 +52,8 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
         _fit_environment(pod, main, port, settings)
     elif template.purpose == "builder":
         _fit_builder(pod, main, settings)
+    elif template.is_fdk:
+        _fit_fdk(pod, main)
     for container in _containers(pod):
         container.setdefault("imagePullPolicy", settings.pull_policy)
         # NetworkPolicies open the port of this name.
@@ -62,8 +65,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
         hooks = main.setdefault("lifecycle", {})
         hooks["preStop"] = hooks.get("preStop") or {"httpGet": {"path": "/drain", "port": agent_port}}
 
-    grace = pod.get("terminationGracePeriodSeconds") or template.grace_seconds
-    pod["terminationGracePeriodSeconds"] = grace if grace > 0 else settings.grace_seconds
+    pod["terminationGracePeriodSeconds"] = grace_seconds(template, pod, settings.grace_seconds)
     # Cloud webhooks add their own token as the pod is created, whatever this says.
     pod["automountServiceAccountToken"] = False
     if template.service_account:
@@ -119,6 +121,15 @@ def _fit_builder(pod: Json, main: Json, settings: WorkerSettings) -> None:
     overlay(pod, {"containers": [{"name": main["name"], "env": variables, "volumeMounts": mounts}]})
 
 
+def _fit_fdk(pod: Json, main: Json) -> None:
+    pod_level = pod.get("securityContext", {})
+    user = {field: FDK_USER for field in ("runAsUser", "runAsGroup") if field not in pod_level}
+    main["securityContext"] = _hardened(user | main.get("securityContext", {}), pod_level)
+    main["resources"] = _with_defaults(main.get("resources", {}), {"requests": _BUILTIN_REQUESTS})
+    _ensure_folder(pod, main, "fissile-tmp", "/tmp")
+    overlay(pod, {"containers": [{"name": main["name"], "volumeMounts": _mounts({"fissile-sockets": FDK_SOCKET_DIR})}]})
+
+
 def _fit_builtin(pod: Json, main: Json, settings: WorkerSettings) -> None:
     main["securityContext"] = _hardened(main.get("securityContext", {}), pod.get("securityContext", {}))
     resources = _with_defaults(main.get("resources", {}), settings.builtin_resources)
@@ -171,7 +182,7 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
     variables = settings.agent_variables | {
         "FISSILE_AGENT_PORT": str(port),
         "FISSILE_UPSTREAM_PORT": str(upstream),
-        "FISSILE_SOCKET_DIR": _SOCKET_DIR,
+        "FISSILE_FDK_DIR" if group.template.is_fdk else "FISSILE_SOCKET_DIR": _SOCKET_DIR,
         "FISSILE_STATE_DIR": _STATE_DIR,
         "FISSILE_KEY_DIR": _KEY_DIR,
         "FISSILE_READY_WHEN": "loaded" if group.autoscaling else "listening",

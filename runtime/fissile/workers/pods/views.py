@@ -4,15 +4,15 @@ Whoever can write pods in a namespace can forge everything here but the namespac
 alone decides which key a worker is addressed with, and whose calls it may get.
 """
 
-from fissile.model import podsafety
+from fissile.model import names, podsafety
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
 from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile.workers.base import Worker
 from fissile.workers.pods import marks
 
-_LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, marks.OWNER_UID)
-_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.MAIN_CONTAINER)
+_LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, names.OWNER_UID)
+_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.IMAGES)
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 MAX_PROBLEM_LENGTH = 1000
@@ -38,18 +38,20 @@ def trim_pod(raw: Json) -> Json:
     }
 
 
-def worker_of(pod: Generic) -> Worker:
+def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
+    """Given the install's present `images`, it tells whether the worker is outdated."""
     metadata, stopping = pod.metadata, bool(pod.metadata.deletion_timestamp)
     return Worker(
         namespace=metadata.namespace,
         name=metadata.name,
         group=metadata.labels.get(marks.GROUP, ""),
         version=metadata.annotations.get(marks.VERSION, ""),
-        owner_uid=metadata.labels.get(marks.OWNER_UID, ""),
+        owner_uid=metadata.labels.get(names.OWNER_UID, ""),
         claimed=marks.MEMBER not in metadata.labels,
         address=pod.status["address"],
         ready=bool(pod.status["ready"] and pod.status["address"] and not stopping),
         stopping=stopping,
+        outdated=images is not None and not images.issuperset(metadata.annotations.get(marks.IMAGES, "").split(" ")),
         revisions=frozenset(filter(None, metadata.annotations.get(marks.REVISIONS, "").split(","))),
         problem=pod.status["problem"],
     )

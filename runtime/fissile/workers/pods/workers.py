@@ -24,7 +24,7 @@ from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, POD, SECRET, SERVICE
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
 from fissile.model.settings.workers import WorkerSettings
-from fissile.store.base import Forbidden, Invalid, NotFound, StoreError, Unavailable
+from fissile.store.base import Invalid, NotFound
 from fissile.store.rest import RestStore
 from fissile.wire.agent_client import RemoteAgent
 from fissile.wire.keys import Keyring
@@ -50,6 +50,7 @@ class PodWorkers(PodDirectory):
     def __init__(self, store: RestStore, tenants: Tenants, keys: Keyring, settings: WorkerSettings) -> None:
         super().__init__(store, tenants)
         self._store, self._tenants, self._master, self._settings = store, tenants, keys, settings
+        self._images = manifests.own_images(settings)
         self._deployments = Owned(store, DEPLOYMENT, tenants, marks.GROUP)
         self._services = Owned(store, SERVICE, tenants, marks.GROUP)
         self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
@@ -74,6 +75,10 @@ class PodWorkers(PodDirectory):
 
     def groups(self) -> Collection[GroupState]:
         return [_state_of(deployment) for deployment in self._deployments.cache.all() if self._is_mine(deployment)]
+
+    def group(self, namespace: str, name: str) -> GroupState | None:
+        deployment = self._deployments.cache.get(namespace, name)
+        return _state_of(deployment) if deployment and self._is_mine(deployment) else None
 
     def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
         self._group_subscribers.append(on_change)
@@ -124,21 +129,6 @@ class PodWorkers(PodDirectory):
     def agent(self, worker: Worker) -> AgentControl:
         return RemoteAgent(worker.name, worker.address, self._master.for_agents(worker.namespace))
 
-    async def logs(self, worker: Worker, lines: int) -> str:
-        """If its container has been restarted, what it wrote before that comes first."""
-        if not (pod := self._pods.get(*worker.key)) or lines <= 0:
-            return ""
-        container, runs = pod.metadata.annotations.get(marks.MAIN_CONTAINER, ""), []
-        for previous in (True, False):
-            try:
-                runs.append(await self._store.pod_log(*worker.key, container, lines, previous=previous))
-            except (Forbidden, Unavailable):
-                raise
-            except StoreError:
-                continue  # there was no such run
-        # Between two runs, the last one is also the present one.
-        return "".join("".join(dict.fromkeys(runs)).splitlines(keepends=True)[-lines:])
-
     async def _keep_keys(self) -> NoReturn:
         await self.synced()
         await self._keys.run()
@@ -167,14 +157,14 @@ class PodWorkers(PodDirectory):
 
     def _on_key(self, old: Generic | None, new: Generic | None) -> None:
         if old and _differ(old, new):
-            owner = old.metadata.namespace, old.metadata.labels.get(marks.OWNER_UID)
+            owner = old.metadata.namespace, old.metadata.labels.get(names.OWNER_UID)
             for state in self.groups():
                 if (state.namespace, state.owner_uid) == owner:
                     announce(self._group_subscribers, state)
 
     def _on_key_user(self, old: Generic | None, new: Generic | None) -> None:
         if old and not new:
-            self._keys.release(old.metadata.namespace, old.metadata.labels.get(marks.OWNER_UID, ""))
+            self._keys.release(old.metadata.namespace, old.metadata.labels.get(names.OWNER_UID, ""))
 
     def _on_tenants(self, _namespaces: Collection[str | None]) -> None:
         """A service account may have been listed, or struck off."""
@@ -186,7 +176,7 @@ def _state_of(part: Generic) -> GroupState:
     return GroupState(
         namespace=part.metadata.namespace,
         name=part.metadata.name,
-        owner_uid=part.metadata.labels.get(marks.OWNER_UID, ""),
+        owner_uid=part.metadata.labels.get(names.OWNER_UID, ""),
         size=part.spec["replicas"],
         problem=part.status["problem"],
     )

@@ -3,6 +3,7 @@
 
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { Readable, pipeline } = require("node:stream");
+const { markOutput } = require("./marks");
 
 const MAX_MESSAGE_BYTES = 16 << 20;
 
@@ -41,9 +42,12 @@ function makeCallServer(express, { WebSocketServer }, functions) {
   const currentResponse = new AsyncLocalStorage();
   process.on("uncaughtException", (error) => {
     const response = currentResponse.getStore();
-    if (response) fail(response, error);
+    if (response?.locals.takesCallback) fail(response, error);
     else console.error(error);
   });
+
+  const currentId = () => currentResponse.getStore()?.req?.headers["x-fission-request-id"];
+  for (const stream of [process.stdout, process.stderr]) markOutput(stream, currentId);
 
   let app;
   function makeApp() {
@@ -54,9 +58,9 @@ function makeCallServer(express, { WebSocketServer }, functions) {
       .use(express.raw({ limit }), express.text({ type: "text/*", limit }))
       .use((request, response) => {
         const { handler } = functions.find(request);
+        response.locals.takesCallback = handler.length >= 2;
         const run = () => invoke(handler, request, response).catch((error) => fail(response, error));
-        if (handler.length >= 2) currentResponse.run(response, run);
-        else run();
+        currentResponse.run(response, run);
       })
       .use((error, _request, response, _next) => {
         if (!error.expose) return fail(response, error);

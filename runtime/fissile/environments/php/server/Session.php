@@ -122,6 +122,7 @@ final class Session
         $this->lastWords = fn (?\Throwable $error) => $this->fail($request, $error ?? new LoadError('the handler called exit'), true);
         try {
             $fresh && $this->code->load();
+            $fresh = false;
             $context = Context::make($request);
             $result = ($this->code->handler)($context);
             $response = $result instanceof ResponseInterface ? $result : $context['response'];
@@ -129,7 +130,9 @@ final class Session
             $body->isSeekable() && $body->rewind();
         } catch (\Throwable $error) {
             $this->lastWords = null;
-            $this->fail($request, $error);
+            // PHP includes a file once, so code that stopped halfway through loading needs another process.
+            $this->fail($request, $error, close: $fresh);
+            $fresh && exit(1);
             return;
         }
         $this->lastWords = null;

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from . import replies
+from . import marks, replies
 from .connection import READ_SIZE, Connection, Malformed, PeerGone, Request
 from .errors import log_exception
 
@@ -73,6 +73,7 @@ def serve_arrived(home: Home, resolve: Resolve, connection: Connection) -> Home 
         function = resolve(connection, request)
         if function.home is not home:
             return function.home
+        marks.current.set(request)
         try:
             function.handler(connection, request)
         except PeerGone:
@@ -80,6 +81,8 @@ def serve_arrived(home: Home, resolve: Resolve, connection: Connection) -> Home 
         except BaseException as error:  # `sys.exit()` in one call must not end the others.
             log_exception(error, request.id)
             send(connection, replies.failure(request))
+        finally:
+            marks.current.set(None)
         if not request.keep_alive:
             return None
         while not request.complete:

@@ -14,7 +14,7 @@ from .connection import Connection, Request
 from .errors import describe, log_exception
 from .functions import Functions, refuse
 
-INFO = {"protocol": 1, "features": ["variables", "shared"]}
+INFO = {"protocol": 1, "features": ["variables", "shared", "preload"]}
 
 
 class Worker:
@@ -28,6 +28,7 @@ class Worker:
         }
         if private_sockets:
             orders |= {(b"GET", b"/info"): functools.partial(_answer, 200, INFO), (b"POST", b"/exit"): _exit}
+            orders[b"POST", b"/preload"] = self._preload
         self._orders = {key: Function(order, self.functions.threads) for key, order in orders.items()}
         self._no_such_order = Function(functools.partial(refuse, 404, "no such order"), self.functions.threads)
 
@@ -56,6 +57,16 @@ class Worker:
             _answer(500, describe(error, code), connection, request)
         else:
             _answer(200, {}, connection, request)
+
+    def _preload(self, connection: Connection, request: Request) -> None:
+        order = json.loads(b"".join(iter(lambda: read_body(connection, request), b"")))
+        try:
+            imported = self.functions.preload(Path(order["filepath"]), order["imports"], order["variables"])
+        except BaseException as error:
+            log_exception(error)
+            _answer(500, describe(error, order["filepath"]), connection, request)
+        else:
+            _answer(200, imported, connection, request)
 
 
 def _answer(code: int, body: Any, connection: Connection, request: Request) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from . import replies
+from . import marks, replies
 from .blocking import Home, Resolve, close
 from .connection import READ_SIZE, Connection, PeerGone, Request
 from .errors import log_exception
@@ -144,6 +144,7 @@ class EventLoop:
 
 
 async def _call(handler: AsyncHandler, channel: Channel, request: Request) -> None:
+    marks.current.set(request)
     try:
         await handler(channel, request)
     except PeerGone:

@@ -1,6 +1,7 @@
 """The functions that this worker holds: loading one, and finding the one that a call is for."""
 
 import functools
+import gc
 import os
 import sys
 import threading
@@ -12,13 +13,14 @@ from typing import Any
 
 import flask
 
-from . import fastapi_style, replies, wsgi
+from . import fastapi_style, fdk_style, replies, wsgi
 from .asgi import Application, Asgi
 from .blocking import BlockingHandler, Function, Home, Resolve, send
 from .connection import Connection, Request
 from .eventloop import EventLoop
 from .flask_style import FlaskStyle, make_app
 from .importing import Importer, split_entry_point
+from .preloading import import_watched
 from .styles import Style, find_handler, style_of
 from .threads import OneThread, Threads
 from .websocket import Room
@@ -60,7 +62,26 @@ class Functions:
             _set_variables(variables)
             job = functools.partial(self._import, code, entry_point)
             app, handler = self._on_main_thread(job) if first else job()
-            self._by_uid[uid.encode()] = self._latest = self._host(app, handler, slots, first)
+            if variables.get("FN_FORMAT") == fdk_style.FORMAT:
+                function = self._host_asgi(fdk_style.make_application(handler), first)
+            else:
+                function = self._host(app, handler, slots, first)
+            self._by_uid[uid.encode()] = self._latest = function
+
+    def preload(self, code: Path, imports: list[str], variables: dict[str, str]) -> object:
+        """As `load` would import them: on the main thread, and with the function's own Flask at hand."""
+
+        def job() -> object:
+            self._importer.prepare_libraries(code)
+            self._spare_app = self._app_for(code)
+            with self._spare_app.app_context():
+                return import_watched(imports)
+
+        with self._loading:
+            _set_variables(variables)
+            imported = self._on_main_thread(job)
+        gc.freeze()
+        return imported
 
     def shut_down(self) -> None:
         for application in self._applications:
@@ -69,12 +90,16 @@ class Functions:
     def _import(self, code: Path, entry_point: str) -> tuple[flask.Flask, Callable[..., Any]]:
         module, name = split_entry_point(entry_point)
         self._importer.prepare(code)
-        app, self._spare_app = self._spare_app, None
-        if app is None or sys.modules.get("flask") is not flask:
-            app = make_app()
-        app.root_path = str(code if code.is_dir() else code.parent)
+        app = self._app_for(code)
         with app.app_context():  # Code written for Fission may use `current_app` as it is imported.
             return app, find_handler(self._importer.load(code, module), name)
+
+    def _app_for(self, code: Path) -> flask.Flask:
+        app, self._spare_app = self._spare_app, None
+        if app is None or not isinstance(app, getattr(sys.modules.get("flask"), "Flask", ())):
+            app = make_app()
+        app.root_path = str(code if code.is_dir() else code.parent)
+        return app
 
     def _host(self, app: flask.Flask, handler: Callable[..., Any], slots: int, first: bool) -> Function:
         home = self.main_thread if first and slots == 1 else self.threads

@@ -36,6 +36,13 @@ class Importer:
         self._count = 0
         self._versions: dict[str, str] = {}
         self._own_names: set[str] = set()
+        self._preloaded: set[str] = set()
+
+    def prepare_libraries(self, code: Path) -> None:
+        """For a folder to which the first function's own files will be added."""
+        self._preloaded = _top_level_names(code) - sys.stdlib_module_names
+        _forget(self._preloaded - _same_as_ours(code))
+        _put_on_path(code)
 
     def prepare(self, code: Path) -> None:
         """Puts the code on the path. From here on, `import flask` gives the Flask that the function will see."""
@@ -47,9 +54,8 @@ class Importer:
         self._claim_versions(code)
         self._own_names = _top_level_names(code) - sys.stdlib_module_names
         if self._count == 1:
-            _forget(self._own_names - _same_as_ours(code))
-        libraries = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
-        sys.path.insert(next(libraries, len(sys.path)), str(code))
+            _forget(self._own_names - self._preloaded - _same_as_ours(code))
+        _put_on_path(code)
 
     def load(self, code: Path, module: str) -> ModuleType:
         if not code.is_dir():
@@ -73,6 +79,14 @@ class Importer:
                     " version, or use an environment that gives each function its own worker"
                 )
         self._versions.update(wanted)
+
+
+def _put_on_path(code: Path) -> None:
+    if str(code) in sys.path:
+        PathFinder.invalidate_caches()  # Files have been added since the folder was listed.
+    else:
+        libraries = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
+        sys.path.insert(next(libraries, len(sys.path)), str(code))
 
 
 def _top_level_names(folder: Path) -> set[str]:

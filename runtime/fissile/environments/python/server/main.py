@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import logging
 import os
 import signal
@@ -15,15 +14,13 @@ from typing import NoReturn
 
 from .connection import Connection
 from .control import Worker
+from .marks import mark_output
 
 BACKLOG = 4096
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # By lines, so that the lines of calls that run at once stay whole.
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False)
+    mark_output()
     logging.getLogger().setLevel(logging.DEBUG)  # As in Fission's environment, where `logging.info` is seen.
     for chatty in ("asyncio", "websockets.server"):
         logging.getLogger(chatty).setLevel(logging.INFO)

@@ -2,6 +2,9 @@
 
 # The Ruby environment's server: Puma in front of one function.
 
+# Before the slow part, as a container's first process drops a signal that it has no handler for.
+%w[TERM INT].each { |signal| trap(signal) { exit!(0) } }
+
 require 'json'
 require 'puma'
 require 'puma/server'
@@ -10,6 +13,16 @@ require 'socket'
 require_relative 'function'
 
 module Fissile
+  # A header with an underscore would pass for its twin with hyphens, which the router vouches for. Puma's parser
+  # spells the underscore as a comma, and only later are the two alike.
+  module WithoutUnderscores
+    def execute(env, data, start)
+      super.tap { env.delete_if { |key, _| key.start_with?('HTTP_') && key.include?(',') } }
+    end
+
+    Puma::HttpParser.prepend(self)
+  end
+
   # The environment protocol, as three Rack applications.
   class Server
     # The agent keeps its connections for good, and owns every deadline and limit.
@@ -23,7 +36,6 @@ module Fissile
     def run
       $stdout.sync = $stderr.sync = true
       Encoding.default_external = Encoding::UTF_8
-      %w[TERM INT].each { |signal| trap(signal) { exit!(0) } }
       if (folder = ENV.fetch('FISSILE_SOCKET_DIR', nil))
         serve(:call) { |puma| listen_at(puma, File.join(folder, 'call.sock')) }
         serve(:control) { |puma| listen_at(puma, File.join(folder, 'control.sock')) }

@@ -1,0 +1,64 @@
+"""Builds a pod's agent from its variables, which docs/workers-protocol.md lists, and serves until SIGTERM."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+
+import uvloop
+
+from fissile.agent.core import Agent, Layout
+from fissile.agent.door import Door
+from fissile.agent.sidecar import Sidecar
+from fissile.wire.server import Server
+
+REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
+
+
+def layout_from(variables: Mapping[str, str]) -> Layout:
+    root = Path(variables.get("FISSILE_FILES_ROOT", "/"))
+    socket_dir, port = variables.get("FISSILE_SOCKET_DIR"), int(variables.get("FISSILE_UPSTREAM_PORT", "8888"))
+    return Layout(
+        code_dir=root / "userfunc",
+        runtime_code_dir=root / "userfunc",
+        secrets_dir=root / "secrets",
+        configs_dir=root / "configs",
+        socket_dir=Path(socket_dir) if socket_dir else None,
+        fdk_dir=Path(variables["FISSILE_FDK_DIR"]) if "FISSILE_FDK_DIR" in variables else None,
+        upstream_port=port or None,
+        state_dir=Path(variables["FISSILE_STATE_DIR"]),
+    )
+
+
+async def serve(variables: Mapping[str, str]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    agent = Agent(variables["FISSILE_WORKER"], layout_from(variables))
+    await agent.resume()
+    door = Door(agent.name, Path(variables["FISSILE_KEY_DIR"]))
+    sidecar = Sidecar(agent, door, ready_when_loaded=variables.get("FISSILE_READY_WHEN") == "loaded")
+    await listen(sidecar.server, variables)
+    await sidecar.run(stop)
+
+
+async def listen(server: Server, variables: Mapping[str, str]) -> None:
+    port = int(variables.get("FISSILE_AGENT_PORT", "8000"))
+    # Plain addresses need no resolver, and so no thread.
+    everywhere = ["0.0.0.0", "::"] if socket.has_dualstack_ipv6() else ["0.0.0.0"]
+    for host in [variables["FISSILE_AGENT_HOST"]] if "FISSILE_AGENT_HOST" in variables else everywhere:
+        await server.listen(host, port)
+
+
+def start(serving: Callable[[Mapping[str, str]], Coroutine[None, None, None]]) -> None:
+    if missing := [name for name in REQUIRED if not os.environ.get(name)]:
+        sys.exit(f"the agent needs these variables: {', '.join(missing)}")
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    try:
+        uvloop.run(serving(os.environ))
+    except (OSError, ValueError) as error:
+        sys.exit(f"the agent cannot start: {error}")
