@@ -36,7 +36,7 @@ from fissile.workers.base import Group, Key
 
 log = logging.getLogger(__name__)
 
-ATTEMPTS = 4  # where a builder is lost, or our own storage does not answer
+ATTEMPTS = 4  # where a builder is lost
 PAUSE_SECONDS = 2
 UPLOAD_SECONDS = 1800
 DISCARD_SECONDS = 3
@@ -111,7 +111,6 @@ class Build:
 
     async def _attempt(self, group: Group, plan: Plan, access: Access) -> ArchiveId:
         seats = self._means.seats
-        is_stored_here = self._means.links.archive(self._namespace, self._package.spec.source.url) is not None
 
         async def on_problem(problem: str) -> None:
             await self._publish("running" if self._started else "pending", f"its builder does not start: {problem}")
@@ -126,11 +125,6 @@ class Build:
             except AgentUnreachable as error:
                 cause = seats.last_problem(group) or error
                 failed = BuildFailed("BuilderLost", f"the builder was lost {ATTEMPTS} times: {cause}")
-            except BuildFailed as error:
-                if error.reason != "DownloadFailed" or not is_stored_here:
-                    raise
-                failed = error
-                await self.discard()
             if attempt < ATTEMPTS:
                 await asyncio.sleep(PAUSE_SECONDS * attempt)
         raise failed
@@ -178,10 +172,12 @@ class Build:
         log.info("build succeeded", extra={"package": self._package.key})
 
     def _order(self, plan: Plan, access: Access) -> BuildOrder:
+        source = self._package.spec.source
         return {
             "id": self._record.id,
             "package": self._package.metadata.name,
             "source": self._source(),
+            "source_is_stored": not source.literal and bool(self._means.links.archive(self._namespace, source.url)),
             "command": plan.command,
             "variables": with_machine_variables(access.variables, os.environ if plan.on_this_machine else {}),
             "authority": access.authority,

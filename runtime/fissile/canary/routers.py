@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from fissile.canary.counters import FAMILY, Readings
+from fissile.model import names
 from fissile.model.kinds import POD
+from fissile.model.metrics import pieces
 from fissile.model.resources.fields import Json
 from fissile.role.context import Context
 from fissile.role.listening import authority
 
-ROUTER_LABELS = {"role.fissile.dev/router": "true"}
+ROUTER_LABELS = {names.role_label("router"): "true"}
 ANSWER_SECONDS = 10
 
 Reader = Callable[[], Awaitable[Readings]]
@@ -22,14 +24,14 @@ def in_process(context: Context) -> Reader:
     name = f"embedded/{secrets.token_hex(4)}"
 
     async def read() -> Readings:
-        return Readings({name: "".join(source() for source in context.metrics)})
+        return Readings({name: "".join(pieces(context.metrics, only=FAMILY))})
 
     return read
 
 
 def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
     async def scrape(pod: Json) -> str | None:
-        url = f"http://{authority(pod['status']['podIP'], context.settings.metrics_port)}/metrics"
+        url = f"http://{authority(pod['status']['podIP'], context.settings.metrics_port)}/metrics?family={FAMILY}"
         # One that is not ready may be on a node that has gone.
         timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS if _takes_traffic(pod) else 1)
         try:

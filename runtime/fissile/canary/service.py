@@ -129,7 +129,7 @@ class Canaries:
 
 
 def _inputs(canary: CanaryConfig) -> tuple[object, ...]:
-    return canary.metadata.uid, canary.spec, canary.metadata.annotations
+    return canary.metadata.uid, canary.metadata.generation, canary.metadata.annotations
 
 
 def _age(canary: CanaryConfig) -> tuple[str, str]:

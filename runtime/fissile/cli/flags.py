@@ -2,8 +2,7 @@
 
 from fissile.cli import values
 from fissile.cli.grammar import Flag
-
-METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE")
+from fissile.model.resources.httptrigger import METHODS
 
 NAME = Flag("name", "Its name", required=True)
 NEW_NAME = Flag("name", "Its name", values.label, required=True)

@@ -25,6 +25,8 @@ GROUPS = {
     },
     "Run the platform": {
         "start": "Run the whole platform on this machine",
+        "backup": "Save a node's resources and archives to a file",
+        "restore": "Fill a node's home from a backup",
         "check": "Check that the platform is healthy",
         "support": "Gather what a bug report needs",
         "token": "Log in to a router that asks for it",

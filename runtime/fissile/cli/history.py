@@ -10,7 +10,7 @@ from fissile.cli.invocation import Invocation
 from fissile.client.api import Api, ApiError
 from fissile.client.keys import read_key
 from fissile.client.router import find_install, service_path
-from fissile.logs.formats import Piece, nanoseconds
+from fissile.logs.formats import Piece, nanoseconds, unmarked
 from fissile.logs.joining import Joiner
 from fissile.model import invoking, logs
 from fissile.model.errors import UserError
@@ -21,6 +21,10 @@ SEARCHED_LINES = 10_000  # of each worker, where there is no database
 
 
 def entries(call: Invocation, function: str, question: Question, dbtype: str | None) -> list[Entry]:
+    return [Entry(one.time, one.worker, unmarked(one.text)) for one in _marked(call, function, question, dbtype)]
+
+
+def _marked(call: Invocation, function: str, question: Question, dbtype: str | None) -> list[Entry]:
     if dbtype != "kubernetes":
         try:
             if (kept := from_database(call.api, question)) is not None:
@@ -58,7 +62,7 @@ def from_database(api: Api, question: Question) -> list[Entry] | None:
     with api.open("POST", service_path(install, logs.SERVICE, 80) + logs.PATH, body, headers) as reply:
         content = reply.read()
     if reply.status == 200:
-        return msgspec.json.decode(content, type=list[Entry])
+        return api.decoded(content, list[Entry])
     refusal = api.refusal(reply.status, content)
     if refusal.reason in ("NotFound", "Forbidden"):  # the API server's own: the reader gives no reason
         return None

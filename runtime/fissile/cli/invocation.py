@@ -44,8 +44,12 @@ class Invocation:
         return next(filter(None, map(self._given.get, ("namespace", *OLD_NAMESPACE_FLAGS))), None)
 
     @property
+    def chosen_namespace(self) -> str | None:
+        return self.given_namespace or os.environ.get("FISSION_DEFAULT_NAMESPACE")
+
+    @property
     def namespace(self) -> str:
-        return self.given_namespace or os.environ.get("FISSION_DEFAULT_NAMESPACE") or self.api.target.namespace
+        return self.chosen_namespace or self.api.target.namespace
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """What a function's workers have printed. A cluster has it for the pods that exist, a node for ended workers too."""
 
+import math
 import queue
 import threading
 import time
@@ -13,18 +14,19 @@ from fissile.cli.invocation import Invocation
 from fissile.client.api import Forbidden
 from fissile.client.target import FUNCTION_LOGS_PATH
 from fissile.client.transport import Unreachable
+from fissile.logs.formats import split_mark, unmarked
 from fissile.model.errors import UserError
 from fissile.model.kinds import POD
+from fissile.model.podsafety import AGENT
 from fissile.model.resources.fields import Json
 
-AGENT_CONTAINER = "fetcher"
 LOGS_SHOWN = 3
 MAX_LINE_BYTES = 64 * 1024
 
 
 def path_of(pod: Json, **options: object) -> str:
     """The log of the container that runs the code."""
-    container = next(one["name"] for one in pod["spec"]["containers"] if one["name"] != AGENT_CONTAINER)
+    container = next(one["name"] for one in pod["spec"]["containers"] if one["name"] != AGENT)
     path = POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"])
     return f"{path}/log?{urlencode({'container': container, **options})}"
 
@@ -49,11 +51,18 @@ def excerpt(call: Invocation, function: str, lines: int) -> str:
     """For a message. Empty where the user may not read logs."""
     with suppress(Forbidden):
         newest = list(recent(call, function, lines).items())[-LOGS_SHOWN:]
-        return "\n".join(f"[{worker}]\n{text.rstrip()}" for worker, text in newest)
+        return "\n".join(f"[{worker}]\n{unmarked(text).rstrip()}" for worker, text in newest)
     return ""
 
 
-def follow(call: Invocation, function: str, write: Callable[[str, str], None], earlier_lines: int) -> NoReturn:
+def follow(
+    call: Invocation,
+    function: str,
+    write: Callable[[str, str], None],
+    earlier_lines: int,
+    since_seconds: float | None = None,
+    request_id: str | None = None,
+) -> NoReturn:
     """Gives `write` each worker's name and line: from the last `earlier_lines` of those there, and all of new ones."""
 
     def follow_one(pod: Json, options: Json) -> None:
@@ -62,13 +71,21 @@ def follow(call: Invocation, function: str, write: Callable[[str, str], None], e
             if reply.status != 200:  # its container has not started
                 followed.discard(name)
                 return
+            is_wanted = not request_id
             for line in iter(lambda: reply.readline(MAX_LINE_BYTES), b""):
-                lines.put((name, line.decode(errors="replace").rstrip("\n")))
+                text, marked_with = split_mark(line.removesuffix(b"\n"))
+                # An indented line with no mark belongs to the one above it.
+                if request_id and (marked_with or text[:1] not in b" \t"):
+                    is_wanted = request_id.encode() in line
+                if is_wanted:
+                    lines.put((name, text.decode(errors="replace")))
 
     followed: set[str] = set()
     # This thread alone writes, so that lines never mix and a closed pipe ends the command.
     lines: queue.Queue[tuple[str, str]] = queue.Queue(1000)
     options: Json = {"follow": "true", "tailLines": earlier_lines}
+    if since_seconds is not None:
+        options["sinceSeconds"] = max(math.ceil(since_seconds), 1)
     while True:
         with suppress(Unreachable):
             for pod in pods.of_function(call, function):

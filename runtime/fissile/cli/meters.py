@@ -10,6 +10,7 @@ from fissile.client.api import Api, Forbidden
 from fissile.client.router import find_install
 from fissile.model.errors import UserError
 from fissile.model.kinds import POD
+from fissile.model.names import role_label
 
 _SAMPLE = re.compile(r"(fission_function_\w+)\{(.*)\} (\S+)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
@@ -80,7 +81,7 @@ def _paths(api: Api) -> Iterator[str]:
     except Forbidden:
         raise Unavailable(f"Reading metrics needs the rights to list and proxy pods in {namespace!r}.") from None
     for pod in filter(pods.is_ready, services):
-        if pod["metadata"].get("labels", {}).keys() & {"role.fissile.dev/router", "role.fissile.dev/executor"}:
+        if pod["metadata"].get("labels", {}).keys() & {role_label("router"), role_label("executor")}:
             ports = (port for container in pod["spec"]["containers"] for port in container.get("ports", []))
             for port in (port["containerPort"] for port in ports if port.get("name") == "metrics"):
                 yield f"{POD.path(namespace, pod['metadata']['name'])}:{port}/proxy/metrics"

@@ -16,7 +16,14 @@ def find(call: Invocation, labels: Mapping[str, str]) -> list[Json]:
 
 
 def of_function(call: Invocation, name: str) -> list[Json]:
-    return find(call, {names.FUNCTION_NAME: names.label_value(name), names.FUNCTION_NAMESPACE: call.namespace})
+    own = find(call, {names.FUNCTION_NAME: names.label_value(name), names.FUNCTION_NAMESPACE: call.namespace})
+    stem = names.revision_stem(name)
+    return own or [pod for pod in find(call, {names.FUNCTION_UID: names.SHARED}) if stem in _held_by(pod)]
+
+
+def _held_by(pod: Json) -> set[str]:
+    revisions = pod["metadata"].get("annotations", {}).get(names.HELD_REVISIONS, "")
+    return set(map(names.stem_of, revisions.split(",")))
 
 
 def show(pods: list[Json]) -> None:

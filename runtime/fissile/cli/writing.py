@@ -28,9 +28,9 @@ def namespace(call: Invocation) -> str:
     return (call.given_namespace or "") if offline(call) else call.namespace
 
 
-def draft(call: Invocation, kind: Kind[Any], spec: Json, name: str | None = None) -> Json:
-    """A new object, named `name`, or by `--name`, or at random."""
-    raw = kind.manifest(namespace(call), name or call["name"] or str(uuid.uuid4()), spec=spec)
+def draft(call: Invocation, kind: Kind[Any], spec: Json) -> Json:
+    """A new object, named by `--name`, or at random."""
+    raw = kind.manifest(namespace(call), call["name"] or str(uuid.uuid4()), spec=spec)
     edits.set_metadata(call, raw)
     return raw
 

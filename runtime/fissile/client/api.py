@@ -4,8 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from http.client import HTTPResponse
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -16,7 +15,11 @@ from fissile.model.errors import UserError
 from fissile.model.kinds import Kind
 from fissile.model.resources.fields import Json, Resource
 
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
 R = TypeVar("R", bound=Resource)
+T = TypeVar("T")
 
 PAGE = 500
 CONFLICT_TRIES = 10
@@ -124,17 +127,22 @@ class Api:
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         target = path + (f"?{urlencode(query)}" if query else "")
+        encoded = None if body is None else msgspec.json.encode(body)
         for attempt in range(1, THROTTLED_TRIES + 1):
-            with self.open(method, target, None if body is None else msgspec.json.encode(body), headers) as reply:
-                content = reply.read()
-            if reply.status != 429 or attempt == THROTTLED_TRIES:
+            status, content = self.target.transport.exchange(method, target, encoded, self._with_login(headers))
+            if self._trace:
+                self._trace(f"{method} {target} {status}")
+            if status != 429 or attempt == THROTTLED_TRIES:
                 break
             time.sleep(attempt)
-        if reply.status >= 300:
-            raise self.refusal(reply.status, content)
+        if status >= 300:
+            raise self.refusal(status, content)
+        return self.decoded(content or b"{}", Json)
+
+    def decoded(self, content: bytes, type_: type[T]) -> T:
         try:
-            return msgspec.json.decode(content or b"{}", type=Json)
-        except msgspec.DecodeError:
+            return msgspec.json.decode(content, type=type_)
+        except (msgspec.DecodeError, UnicodeError):
             raise UserError(f"{self.target.description} did not answer in JSON. Is that its API address?") from None
 
     @contextmanager
@@ -145,11 +153,9 @@ class Api:
         body: Body = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = REPLY_SECONDS,
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator["HTTPResponse"]:
         """For what is streamed or is not JSON: the reply whatever its status, with its body unread."""
-        login = self.target.authorization()
-        sent = {"User-Agent": "fissile", **(headers or {}), **({"Authorization": login} if login else {})}
-        with self.target.transport.open(method, target, body, sent, timeout) as reply:
+        with self.target.transport.open(method, target, body, self._with_login(headers or {}), timeout) as reply:
             if self._trace:
                 self._trace(f"{method} {target} {reply.status}")
             yield reply
@@ -162,7 +168,7 @@ class Api:
     def refusal(self, status: int, content: bytes) -> ApiError:
         try:
             told = msgspec.json.decode(content, type=Json)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError):
             told = {}
         message = told.get("message") if told.get("kind") == "Status" else None
         if status == 401:
@@ -181,6 +187,10 @@ class Api:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _with_login(self, headers: Mapping[str, str]) -> dict[str, str]:
+        login = self.target.authorization()
+        return {"User-Agent": "fissile", **headers, **({"Authorization": login} if login else {})}
 
     @contextmanager
     def _installed(self, kind: Kind[Any]) -> Iterator[None]:

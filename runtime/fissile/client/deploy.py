@@ -39,22 +39,11 @@ def deploy(
     edit(draft)
     apply.check(draft)
     trigger, trigger_is_live = _route(api, namespace, name, route or {})
-    apply.check_environment(api, namespace, project.environment)
-    fields = {
-        "environment": manifests.reference(namespace, project.environment),
-        "source" if project.needs_build else "deployment": archives.store(api, namespace, pack_project(project.path)),
-    }
-    apply.ensure_environment(api, namespace, project.environment)
-    if before := api.find(PACKAGE, namespace, package_name):
-        package = packages.update(api, namespace, package_name, fields)
-    else:
-        package = api.create(PACKAGE, PACKAGE.manifest(namespace, package_name, spec=fields))
+    package, changed = put_package(api, namespace, package_name, project)
 
     def aim(raw: Json) -> None:
         edit(raw)
-        packages.point_at(raw, package, changed=packages.has_changed(before, package))
-        raw["spec"]["package"].pop("functionName", None)
-        raw["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
+        aim_at(raw, package, project, changed=changed)
 
     if function:
         api.update(FUNCTION, namespace, name, aim)
@@ -66,6 +55,27 @@ def deploy(
             HTTP_TRIGGER, namespace, trigger["metadata"]["name"], lambda raw: raw["spec"].update(route or {})
         )
     return api.create(HTTP_TRIGGER, trigger)
+
+
+def put_package(api: Api, namespace: str, name: str, project: Project) -> tuple[Json, bool]:
+    """Gives the Package, and whether it has changed."""
+    apply.check_environment(api, namespace, project.environment)
+    fields = {
+        "environment": manifests.reference(namespace, project.environment),
+        "source" if project.needs_build else "deployment": archives.store(api, namespace, pack_project(project.path)),
+    }
+    apply.ensure_environment(api, namespace, project.environment)
+    if before := api.find(PACKAGE, namespace, name):
+        package = packages.update(api, namespace, name, fields)
+    else:
+        package = api.create(PACKAGE, PACKAGE.manifest(namespace, name, spec=fields))
+    return package, packages.has_changed(before, package)
+
+
+def aim_at(function: Json, package: Json, project: Project, *, changed: bool) -> None:
+    packages.point_at(function, package, changed=changed)
+    function["spec"]["package"].pop("functionName", None)
+    function["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
 
 
 def _own_package(api: Api, namespace: str, name: str, function: Json | None) -> str:

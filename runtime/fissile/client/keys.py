@@ -7,10 +7,10 @@ from fissile.model.kinds import SECRET
 from fissile.wire.keys import Keyring
 
 
-def read_key(api: Api, namespace: str, name: str) -> Keyring | None:
+def read_key(api: Api, namespace: str, name: str, field: str = "key") -> Keyring | None:
     """None if it is missing, or not the caller's to read."""
     try:
         secret = api.read(SECRET, namespace, name)
     except Forbidden:
         return None
-    return Keyring(base64.b64decode(secret.data["key"])) if secret and "key" in secret.data else None
+    return Keyring(base64.b64decode(secret.data[field])) if secret and field in secret.data else None

@@ -47,11 +47,6 @@ def function(namespace: str, environment: str, package: str, entrypoint: str = "
     }
 
 
-def cpu_metric(percent: int) -> Json:
-    target = {"type": "Utilization", "averageUtilization": percent}
-    return {"type": "Resource", "resource": {"name": "cpu", "target": target}}
-
-
 def function_ref(function_or_weights: str | Mapping[str, int]) -> Json:
     if isinstance(function_or_weights, str):
         return {"type": "name", "name": function_or_weights}

@@ -16,11 +16,11 @@ from fissile.client.transport import Transport
 from fissile.model import invoking, names
 from fissile.model.errors import UserError
 from fissile.model.kinds import CONFIG_MAP, SERVICE
+from fissile.model.settings.router import INTERNAL_PORT, PUBLIC_SERVICE
 from fissile.wire import signing
 from fissile.wire.keys import Keyring
 
-PUBLIC_SERVICE = ("router", 80)
-INTERNAL_SERVICE = (invoking.FISSION_SERVICE, 8889)
+INTERNAL_SERVICE = (invoking.FISSION_SERVICE, INTERNAL_PORT)
 
 
 class Install(NamedTuple):

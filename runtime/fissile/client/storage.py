@@ -28,6 +28,10 @@ RETRY_PAUSES = (0.5, 2.0)
 _PASSING = (408, 502, 503, 504)
 
 
+class _Renewed(msgspec.Struct):
+    stored: bool
+
+
 class Storage:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._namespace = api, namespace
@@ -73,7 +77,7 @@ class Storage:
 
     def list(self) -> list[str]:
         with self._ask("GET", "list", None) as reply:
-            return msgspec.json.decode(reply.read(), type=list[str])
+            return self._api.decoded(reply.read(), list[str])
 
     def delete(self, archive: ArchiveId) -> None:
         self._api.announce_write()
@@ -82,7 +86,7 @@ class Storage:
 
     def _upload(self, archive: ArchiveId, packed: Packed) -> None:
         with self._ask("POST", "write", archive, path=archives.RENEW_PATH, query={"size": str(packed.size)}) as reply:
-            if msgspec.json.decode(reply.read())["stored"]:
+            if self._api.decoded(reply.read(), _Renewed).stored:
                 return
         headers = {"Content-Length": str(packed.size), "Content-Type": "application/octet-stream"}
         with meter.metered("Uploading", packed.size) as advance:

@@ -61,6 +61,8 @@ def local_node(home: Home) -> Target | None:
         return None
     try:
         address = msgspec.json.decode(home.address.read_bytes(), type=_Address)
+        if not address.api:
+            raise UserError(f"The node in {home.root} is a runner. Set FISSILE_URL and FISSILE_TOKEN for the api node.")
         token = home.token.read_text().strip()
     except (FileNotFoundError, msgspec.DecodeError):
         raise UserError(f"The node in {home.root} is still starting. Try again in a moment.") from None

@@ -1,16 +1,24 @@
-"""Kept-alive HTTP connections to one server, on the standard library alone."""
+"""Kept-alive HTTP connections to one server.
 
-import http.client
+`http.client` and `ssl` are a quarter of a short command's time, so they are imported only to stream or to encrypt.
+"""
+
 import os
+import re
 import select
 import socket
-import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+import httptools
+
 from fissile.model.errors import UserError
+
+if TYPE_CHECKING:
+    import ssl
+    from http.client import HTTPResponse
 
 CONNECT_SECONDS = 10
 REPLY_SECONDS = 60
@@ -23,7 +31,7 @@ class Unreachable(UserError):
 
 
 class Tls(NamedTuple):
-    context: ssl.SSLContext
+    context: "ssl.SSLContext"
     server_name: str | None = None
 
 
@@ -40,9 +48,35 @@ class Transport:
         except ValueError:
             raise UserError(f"The address of {what}, {url!r}, is not an http:// or https:// URL. {fix}") from None
         self._prefix, self._what, self._fix = parts.path.rstrip("/"), what, fix
-        self._tls = (tls or Tls(ssl.create_default_context())) if parts.scheme == "https" else None
+        self._tls = (tls or _usual_tls()) if parts.scheme == "https" else None
         self._proxy = proxy or (_proxy_from_variables(self.host) if self._tls else None)
-        self._idle: list[http.client.HTTPConnection] = []
+        self._idle: list[socket.socket] = []
+        bracketed = f"[{self.host}]" if ":" in self.host else self.host
+        self._authority = bracketed if self._port == (443 if self._tls else 80) else f"{bracketed}:{self._port}"
+
+    def exchange(self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes]:
+        """The status and the whole body, for a request that is not HEAD."""
+        fields = {"Host": self._authority, **headers}
+        fields |= {"Content-Length": str(len(body or b""))} if body or method != "GET" else {}
+        lines = [f"{method} {self._prefix}{target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+        if not all(map(str.isprintable, lines)):
+            raise UserError(f"A request to {self._what} would have a control character in it. {self._fix}")
+        request, connection = "\r\n".join([*lines, "", ""]).encode("ascii") + (body or b""), None
+        try:
+            connection = self._take()
+            connection.settimeout(REPLY_SECONDS)
+            with suppress(BrokenPipeError, ConnectionResetError):  # as in `open`
+                connection.sendall(request)
+            reply = _WholeReply(connection)
+        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            if connection:
+                connection.close()
+            raise self._unreachable(error, REPLY_SECONDS if connection else None) from None
+        if reply.keeps_alive:
+            self._idle.append(connection)
+        else:
+            connection.close()
+        return reply.status, b"".join(reply.parts)
 
     @contextmanager
     def open(
@@ -52,27 +86,32 @@ class Transport:
         body: Body = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = REPLY_SECONDS,
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Iterator["HTTPResponse"]:
         """The reply, whatever its status, with its body unread. `timeout` bounds each silence."""
-        connection = None
+        import http.client
+        import ssl
+
+        connection = http.client.HTTPConnection(self.host, self._port, blocksize=64 * 1024)
+        connection.default_port = 443 if self._tls else 80
+        connection.auto_open = 0  # it would reconnect without TLS
+        taken = None
         try:
-            connection = self._take()
-            connection.sock.settimeout(timeout)
+            connection.sock = taken = self._take()
+            taken.settimeout(timeout)
             # A server that refuses an upload stops reading it, and its reply says why.
             with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, self._prefix + target, body, dict(headers or {}))
             reply = connection.getresponse()
         except (OSError, http.client.HTTPException) as error:
-            if connection:
-                connection.close()
-            raise self._unreachable(error, timeout if connection else None) from None
+            connection.close()
+            raise self._unreachable(error, timeout if taken else None) from None
         try:
             yield reply
         except (TimeoutError, ConnectionResetError, ssl.SSLError, http.client.HTTPException) as error:
             raise self._unreachable(error, timeout) from None
         finally:
             if reply.isclosed() and connection.sock:
-                self._idle.append(connection)
+                self._idle.append(connection.sock)
             else:
                 connection.close()
 
@@ -80,21 +119,20 @@ class Transport:
         while self._idle:
             self._idle.pop().close()
 
-    def _take(self) -> http.client.HTTPConnection:
+    def _take(self) -> socket.socket:
         while True:
             try:
                 connection = self._idle.pop()
             except IndexError:
                 return self._connect()
             # An idle connection turns readable only when the server has closed it.
-            if not select.select([connection.sock], [], [], 0)[0]:
+            watcher = select.poll()  # `select` refuses a descriptor from 1024 up
+            watcher.register(connection, select.POLLIN)
+            if not watcher.poll(0):
                 return connection
             connection.close()
 
-    def _connect(self) -> http.client.HTTPConnection:
-        connection = http.client.HTTPConnection(self.host, self._port, blocksize=64 * 1024)
-        connection.default_port = 443 if self._tls else 80
-        connection.auto_open = 0  # it would reconnect without TLS
+    def _connect(self) -> socket.socket:
         if self._proxy:
             plain = _tunnel(self._proxy, self.host, self._port)
         else:
@@ -102,14 +140,49 @@ class Transport:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._tls:
             plain = self._tls.context.wrap_socket(plain, server_hostname=self._tls.server_name or self.host)
-        connection.sock = plain
-        return connection
+        return plain
 
     def _unreachable(self, error: Exception, waited: float | None) -> Unreachable:
         if waited and isinstance(error, TimeoutError):
             return Unreachable(f"No answer came from {self._what} in {waited:g} s. Try again, or allow more time.")
         cause = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or str(error).strip()
         return Unreachable(f"Cannot reach {self._what}: {cause}. {self._fix}")
+
+
+class _WholeReply:
+    """Reads one reply to its end. The parser calls the methods."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.parts: list[bytes] = []
+        self.status, self.keeps_alive = 0, False
+        self._is_framed = self._is_whole = False
+        self._parser = httptools.HttpResponseParser(self)
+        while not self._is_whole:
+            if data := connection.recv(256 * 1024):
+                self._parser.feed_data(data)
+            elif self.status >= 200 and not self._is_framed:
+                break
+            else:
+                raise ConnectionError("it closed the connection before its reply was whole")
+
+    def on_header(self, name: bytes, _: bytes) -> None:
+        self._is_framed |= name.lower() in (b"content-length", b"transfer-encoding")
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, part: bytes) -> None:
+        self.parts.append(part)
+
+    def on_message_complete(self) -> None:
+        if self.status >= 200:
+            self._is_whole, self.keeps_alive = True, self._parser.should_keep_alive()
+
+
+def _usual_tls() -> Tls:
+    import ssl
+
+    return Tls(ssl.create_default_context())
 
 
 def _proxy_from_variables(host: str) -> str | None:
@@ -123,13 +196,26 @@ def _proxy_from_variables(host: str) -> str | None:
 
 def _tunnel(proxy: str, host: str, port: int) -> socket.socket:
     import base64
+    import http.client
 
-    parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    if parts.scheme != "http" or not parts.hostname:
+    try:
+        parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        proxy_port = parts.port or 80
+        if not parts.hostname or not re.fullmatch(rb"[!-~]+", parts.hostname.encode("idna")):
+            raise ValueError(proxy)
+    except ValueError:
+        # Without the address, which may hold a password.
+        raise UserError(
+            "The proxy's address is not a URL. Correct HTTPS_PROXY, or the kubeconfig's proxy-url."
+        ) from None
+    if parts.scheme != "http":
         raise UserError(f"A {parts.scheme} proxy is not supported. Name an http:// proxy, or none.")
     login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-    connection = http.client.HTTPConnection(parts.hostname, parts.port or 80, timeout=CONNECT_SECONDS)
+    connection = http.client.HTTPConnection(parts.hostname, proxy_port, timeout=CONNECT_SECONDS)
     connection.set_tunnel(host, port, {"Proxy-Authorization": f"Basic {login}"} if parts.username else None)
-    connection.connect()
+    try:
+        connection.connect()
+    except http.client.HTTPException:
+        raise ConnectionError(f"the proxy {parts.hostname} does not speak HTTP") from None
     tunnel: socket.socket = connection.sock
     return tunnel

@@ -1,6 +1,5 @@
 """Gets images to where a cluster can run them: a registry, or the nodes of a kind cluster."""
 
-import ipaddress
 import re
 import shutil
 import tempfile
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 from fissile.images import catalog, tags
 from fissile.images.engines import Build, Engine, run_program
 from fissile.model.errors import UserError
+from fissile.model.hosts import is_loopback
 
 Report = Callable[[str], None]
 
@@ -72,11 +72,7 @@ def load_into_kind(order: Order, engine: Engine, cluster: str, report: Report) -
 
 def is_on_loopback(repository: str) -> bool:
     """Docker and containerd take plain HTTP from such a registry, so we do with every engine."""
-    host = urlsplit(f"//{repository}").hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return is_loopback(urlsplit(f"//{repository}").hostname or "")
 
 
 def _is_covered(platform: str, wanted: Sequence[str]) -> bool:

@@ -7,7 +7,11 @@ from functools import lru_cache
 import msgspec
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_MARK_AT_END = re.compile(r" fissile_request=([\w-]{1,128})(?=\r?$)", re.ASCII | re.MULTILINE)
+_MARK_IN_JSON = re.compile(r'(?<=^\{)"fissile_request":"([\w-]{1,128})",', re.ASCII | re.MULTILINE)
 _STREAMS = ("stdout", "stderr")
+# The year 2116. InfluxDB refuses a time past 64 bits, and all that follows an entry is stored after it.
+_LATEST = 2**62
 
 
 class Piece(msgspec.Struct):
@@ -34,7 +38,21 @@ def parse(line: bytes) -> Piece | None:
         piece = _docker(line) if line.startswith(b"{") else _cri(line)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    return piece if piece.stream in _STREAMS else None
+    return piece if piece.stream in _STREAMS and 0 <= piece.time < _LATEST else None
+
+
+def unmarked(text: str) -> str:
+    """Without the request IDs that our environments add to what a call prints."""
+    return _MARK_IN_JSON.sub("", _MARK_AT_END.sub("", text)) if "fissile_request" in text else text
+
+
+def split_mark(line: bytes) -> tuple[bytes, str]:
+    """The line as it was printed, and its request's ID or ""."""
+    if b"fissile_request" in line:
+        text = line.decode("latin-1")
+        if found := _MARK_IN_JSON.match(text, 1) or _MARK_AT_END.search(text):
+            return line[: found.start()] + line[found.end() :], found[1]
+    return line, ""
 
 
 def nanoseconds(text: str) -> int:

@@ -9,7 +9,7 @@ import re
 
 from msgspec import Struct
 
-from fissile.logs.formats import Piece
+from fissile.logs.formats import Piece, split_mark
 
 MAX_ENTRY_BYTES = 32 * 1024
 JOIN_WITHIN = 1_000_000_000  # nanoseconds between two lines
@@ -27,6 +27,7 @@ class _Open(Struct):
     entry: Piece
     latest: int
     awaits_exception: bool  # a Python traceback ends with a line at the margin
+    request: str = ""
 
 
 class Joiner(Struct):
@@ -58,21 +59,22 @@ class Joiner(Struct):
         return done
 
     def _line(self, line: Piece) -> list[Piece]:
-        held = self.open.get(line.stream)
-        if held and _continues(held, line):
+        held, (text, request) = self.open.get(line.stream), split_mark(line.data)
+        if held and request in ("", held.request) and _continues(held, line, text):
             held.entry.data += b"\n" + line.data
             held.latest = line.time
-            held.awaits_exception = line.data == _PYTHON or (held.awaits_exception and line.data[:1] in b" \t")
+            held.awaits_exception = text == _PYTHON or (held.awaits_exception and text[:1] in b" \t")
             return []
         self.last_time = max(line.time, self.last_time + 1)
-        self.open[line.stream] = _Open(Piece(self.last_time, line.stream, line.data), line.time, line.data == _PYTHON)
+        entry = Piece(self.last_time, line.stream, line.data)
+        self.open[line.stream] = _Open(entry, line.time, text == _PYTHON, request)
         return [held.entry] if held else []
 
 
-def _continues(held: _Open, line: Piece) -> bool:
+def _continues(held: _Open, line: Piece, text: bytes) -> bool:
     if line.time - held.latest > JOIN_WITHIN or len(held.entry.data) + len(line.data) >= MAX_ENTRY_BYTES:
         return False
-    if held.awaits_exception or _GOES_ON.match(line.data):
+    if held.awaits_exception or _GOES_ON.match(text):
         return True
     return b"\ngoroutine " in held.entry.data and len(line.data) < 500 and bool(_GO_FRAME.match(line.data))
 

@@ -33,6 +33,8 @@ class Functions:
 
     def observe(self, old: Generic | None, new: Generic | None) -> None:
         if new and (uid := new.metadata.labels.get(names.FUNCTION_UID)):
+            if uid == names.SHARED:
+                uid = names.shared_log_uid(new.metadata.labels.get(names.ENVIRONMENT_NAME, ""))
             self._by_pod[new.key] = new.metadata.labels.get(names.FUNCTION_NAME, ""), uid
         elif old:
             asyncio.get_running_loop().call_later(REMEMBER_SECONDS, self._by_pod.pop, old.key, None)

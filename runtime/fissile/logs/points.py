@@ -30,10 +30,11 @@ def point(source: Source, entry: Piece) -> bytes:
 
 def query(question: Question) -> tuple[str, dict[str, object]]:
     """The statement and its parameters. A pattern cannot be one, but a request's ID has no special character."""
-    terms = [f'"{_NAMESPACE}" = $namespace', f'"{_UID}" = $uid', f"time >= {question.since}"]
+    terms = [f'"{_NAMESPACE}" = $namespace', f'("{_UID}" = $uid OR "{_UID}" = $shared)', f"time >= {question.since}"]
     if question.worker:
         terms.append('"pod" = $pod')
     if question.request_id:
         terms.append(f'"log" =~ /{question.request_id}/')
     statement = f'SELECT "pod", "log" FROM "log" WHERE {" AND ".join(terms)} ORDER BY time DESC LIMIT {question.count}'
-    return statement, {"namespace": question.namespace, "uid": question.function_uid, "pod": question.worker or ""}
+    uids = {"uid": question.function_uid, "shared": question.shared_uid or question.function_uid}
+    return statement, {"namespace": question.namespace, "pod": question.worker or "", **uids}

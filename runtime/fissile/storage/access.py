@@ -5,7 +5,6 @@
 - So does the embedded node's token.
 """
 
-import hmac
 import time
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from aiohttp import web
 
 from fissile.model.errors import UserError
 from fissile.model.objectmeta import is_dns_label
-from fissile.wire import grants, signing
+from fissile.wire import bearer, grants, signing
 from fissile.wire.keys import Keyring
 
 
@@ -59,10 +58,7 @@ class Access:
             raise _unsigned()
 
     def _has_token(self, request: web.Request) -> bool:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if not self._token or scheme.lower() != "bearer":
-            return False
-        return hmac.compare_digest(given.strip().encode(errors="replace"), self._token.encode())
+        return bearer.is_one_of(request.headers, self._token or "")
 
 
 def _unsigned() -> Refused:

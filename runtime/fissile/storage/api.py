@@ -17,6 +17,7 @@ from fissile.model.settings.storage import StorageSettings
 from fissile.storage import forms, staging
 from fissile.storage.access import Access, Caller, Refused
 from fissile.storage.blobs import BlobsError, NoRoom
+from fissile.storage.meters import Meters
 from fissile.storage.shelf import Shelf
 from fissile.storage.threads import off_loop
 from fissile.store.protocol import failure
@@ -39,7 +40,7 @@ class ArchiveApi:
         self._shelf, self._access, self._bucket = shelf, access, bucket
         self._quota = settings.namespace_quota_mib * 1024**2
         self._unproven = asyncio.Semaphore(UNPROVEN_AT_ONCE)
-        self._open = 0
+        self.meters = Meters()
 
     def routes(self) -> list[web.RouteDef]:
         """Each checks its own callers."""
@@ -53,7 +54,7 @@ class ArchiveApi:
         ]
 
     async def idle(self) -> None:
-        while self._open:
+        while self.meters.open:
             await asyncio.sleep(0.05)
 
     async def _get(self, request: web.Request) -> web.StreamResponse:
@@ -64,18 +65,24 @@ class ArchiveApi:
         if not (opened := await off_loop(self._shelf.blobs.open, str(archive))):
             raise _missing(404)
         reply = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
-        reply.content_length, reader = opened
+        left, reader = opened
+        reply.content_length = left
         with closing(reader):
             try:
                 await reply.prepare(request)
-                while block := await off_loop(reader.read, BLOCK):
+                # Nothing is awaited after the last byte: a client that has it leaves, which cancels this.
+                while left and (block := await off_loop(reader.read, BLOCK)):
                     async with asyncio.timeout(SILENCE_SECONDS):
                         await reply.write(block)
+                    self.meters.sent_bytes += len(block)
+                    left -= len(block)
             except (BlobsError, OSError) as error:
                 # Too late for a status. The reply falls short of its length, which a client takes for a failure.
                 log.warning("download broke off", extra={"archive": str(archive), "error": repr(error)})
                 if request.transport:
                     request.transport.abort()
+            finally:
+                self.meters.broken_downloads += bool(left)
         return reply
 
     async def _head(self, request: web.Request) -> web.StreamResponse:
@@ -130,6 +137,7 @@ class ArchiveApi:
         if self._quota and not await off_loop(self._shelf.blobs.stat, str(archive)):
             await off_loop(self._check_quota, archive.namespace, size)
         await off_loop(self._shelf.add, archive, draft)
+        self.meters.received_bytes += size
         return web.json_response({"id": str(archive)})
 
     @asynccontextmanager
@@ -170,22 +178,35 @@ class ArchiveApi:
 
     def _answering(self, handle: Handler) -> Handler:
         async def answer(request: web.Request) -> web.StreamResponse:
-            self._open += 1
+            self.meters.open += 1
             try:
-                return await handle(request)
-            except Refused as error:
-                return _refusal(error.status, str(error))
-            except UserError as error:
-                return _refusal(403 if isinstance(error, ForeignArchive) else 400, str(error))
-            except BlobsError as error:
-                log.warning("storage failed", extra={"error": str(error)})
-                return _refusal(507 if isinstance(error, NoRoom) else 503, str(error))
-            except TimeoutError:
-                return _refusal(408, "The upload stalled. Send it again.")
+                reply = await _or_refusal(handle, request)
+            except (ConnectionError, asyncio.CancelledError):
+                self.meters.requests[request.method, 499] += 1
+                raise
+            except Exception:
+                self.meters.requests[request.method, 500] += 1
+                raise
             finally:
-                self._open -= 1
+                self.meters.open -= 1
+            self.meters.requests[request.method, reply.status] += 1
+            return reply
 
         return answer
+
+
+async def _or_refusal(handle: Handler, request: web.Request) -> web.StreamResponse:
+    try:
+        return await handle(request)
+    except Refused as error:
+        return _refusal(error.status, str(error))
+    except UserError as error:
+        return _refusal(403 if isinstance(error, ForeignArchive) else 400, str(error))
+    except BlobsError as error:
+        log.warning("storage failed", extra={"error": str(error)})
+        return _refusal(507 if isinstance(error, NoRoom) else 503, str(error))
+    except TimeoutError:
+        return _refusal(408, "The upload stalled. Send it again.")
 
 
 async def _spool(request: web.Request, draft: Path, most: int) -> tuple[int, str]:

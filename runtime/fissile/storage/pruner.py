@@ -13,6 +13,7 @@ from typing import NoReturn
 from fissile.control.tenants import Tenants
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import PACKAGE, REVISION
+from fissile.model.metrics import family
 from fissile.model.resources.fields import Json
 from fissile.model.settings.storage import StorageSettings
 from fissile.storage.blobs import BlobsError
@@ -34,6 +35,16 @@ class Pruner:
     ) -> None:
         self._shelf, self._store, self._tenants = shelf, store, tenants
         self._named_by, self._settings = named_by, settings
+        self._pruned = self._failures = 0
+
+    def metrics(self) -> str:
+        return "".join(
+            family(f"fissile_storage_{name}_total", "counter", help_, [("", "", count)])
+            for name, help_, count in (
+                ("pruned_archives", "Archives deleted as nothing used them.", self._pruned),
+                ("failed_prunes", "Passes of the pruner that were put off.", self._failures),
+            )
+        )
 
     async def run(self) -> NoReturn:
         while True:
@@ -41,6 +52,7 @@ class Pruner:
             try:
                 await self.prune(time.time())
             except (StoreError, BlobsError) as error:
+                self._failures += 1
                 log.warning("pruning put off", extra={"error": str(error)})
 
     async def prune(self, now: float) -> list[ArchiveId]:
@@ -59,6 +71,7 @@ class Pruner:
             if known and await off_loop(self._shelf.retire, archive, cutoff):
                 log.info("archive pruned", extra={"archive": str(archive)})
                 deleted.append(archive)
+                self._pruned += 1
         return deleted
 
     def _covered(self) -> set[str | None]:

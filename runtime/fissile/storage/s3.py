@@ -1,5 +1,6 @@
 """Blobs as objects in a bucket, with no more rights than `fissile_pulumi.bucket`'s policy gives."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from botocore.response import StreamingBody
 from fissile.model.settings.storage import ArchivePlace
 from fissile.storage.blobs import Blob, BlobsError, Reader
 
+CONFLICT_TRIES = 5
 PART_BYTES = 16 * 1024**2
 # Parts are read from the file as they are sent, and an upload that fails is aborted.
 _TRANSFER = TransferConfig(
@@ -37,6 +39,7 @@ class S3Blobs:
             s3={"addressing_style": "path" if place.endpoint else "auto"},
             # Many servers other than AWS refuse its newer checksums.
             request_checksum_calculation="when_required" if place.endpoint else "when_supported",
+            response_checksum_validation="when_required" if place.endpoint else "when_supported",
         )
         with _errors(self._bucket, "reach"):
             self.client = boto3.Session().client(
@@ -52,11 +55,17 @@ class S3Blobs:
             if replace:
                 self.client.put_object(Bucket=self._bucket, Key=self._folder + key, Body=content)
                 return
-            try:
-                self.client.put_object(Bucket=self._bucket, Key=self._folder + key, Body=content, IfNoneMatch="*")
-            except ClientError as error:
-                if _status(error) not in (409, 412):
-                    raise
+            for tries in range(1, CONFLICT_TRIES + 1):
+                try:
+                    self.client.put_object(Bucket=self._bucket, Key=self._folder + key, Body=content, IfNoneMatch="*")
+                    return
+                except ClientError as error:
+                    if _status(error) == 412:
+                        return
+                    # 409 tells of another request in progress, which may yet fail or be a delete.
+                    if _status(error) != 409 or tries == CONFLICT_TRIES:
+                        raise
+                time.sleep(0.05 * tries)
 
     def open(self, key: str) -> tuple[int, Reader] | None:
         with _errors(self._bucket, "read from"):

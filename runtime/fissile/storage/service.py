@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import tempfile
 import time
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import NoReturn
 from aiohttp import web
 
 from fissile.control.tasks import Job, backoff, run_together
-from fissile.model import archives
+from fissile.model import archives, extras
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
@@ -22,7 +23,7 @@ from fissile.role.context import Context
 from fissile.role.listening import listening
 from fissile.storage import staging
 from fissile.storage.access import Access
-from fissile.storage.api import SILENCE_SECONDS, ArchiveApi
+from fissile.storage.api import ArchiveApi
 from fissile.storage.blobs import Blobs
 from fissile.storage.folder import FolderBlobs
 from fissile.storage.pruner import Pruner
@@ -42,14 +43,18 @@ ABANDONED_SECONDS = 3600  # a draft lies still while it is copied to a bucket
 def embedded_routes(context: Context) -> list[web.RouteDef]:
     assert context.embedded
     access = Access(context.keys, Home(context.embedded.home).token.read_text())
-    return ArchiveApi(_embedded_shelf(context), access, StorageSettings.load(), ArchivePlace.load().bucket).routes()
+    shelf = _embedded_shelf(context)
+    # No upload can have begun yet, so every draft is one that a killed node left.
+    staging.sweep(shelf.blobs.staging, math.inf)
+    api = ArchiveApi(shelf, access, StorageSettings.load(), ArchivePlace.load().bucket)
+    context.metrics.append(api.meters.exposition)
+    return api.routes()
 
 
 async def run(context: Context) -> NoReturn:
     settings, place = StorageSettings.load(), ArchivePlace.load()
     if context.embedded:
         shelf = _embedded_shelf(context)
-        staging.sweep(shelf.blobs.staging, time.time() - SILENCE_SECONDS)
         context.ready(ROLE)
         await run_together(_chores(context, shelf, settings, place))
     if not (place.bucket or place.folder):
@@ -57,6 +62,7 @@ async def run(context: Context) -> NoReturn:
     blobs = await off_loop(_blobs, place, Path(place.folder or tempfile.gettempdir()))
     shelf = Shelf(blobs, await _install_id(context))
     api = ArchiveApi(shelf, Access(context.keys), settings, place.bucket)
+    context.metrics.append(api.meters.exposition)
     app = web.Application()
     app.add_routes(api.routes())
 
@@ -79,6 +85,7 @@ def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: Ar
 
     named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=place.bucket)
     pruner = Pruner(shelf, context.store, context.tenants, named_by, settings)
+    context.metrics.append(pruner.metrics)
     return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
 
 
@@ -96,7 +103,7 @@ def _blobs(place: ArchivePlace, folder: Path) -> Blobs:
     try:
         from fissile.storage.s3 import S3Blobs
     except ModuleNotFoundError:
-        raise UserError("A bucket needs boto3. Install `fissile[s3]`.") from None
+        raise UserError(f"A bucket needs boto3. {extras.advice('s3')}.") from None
     return S3Blobs(place, folder / ".staging")
 
 

@@ -6,19 +6,22 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from email.message import Message
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from fissile.client import deploy, manifests, projects, waiter
+from fissile.client import deploy, fdk, funcfile, manifests, projects, waiter
 from fissile.client.api import Api
 from fissile.client.router import router_url
 from fissile.client.target import local_node
 from fissile.client.transport import Transport
 from fissile.model.errors import UserError
+from fissile.model.fn import stored
 from fissile.model.home import Home
 from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.resources.fields import Json
@@ -26,7 +29,8 @@ from fissile.model.resources.fields import Json
 NAMESPACE = "default"
 PATIENCE_SECONDS = 90
 PROGRAM = (sys.executable, "-P", "-m", "fissile.cli")
-_OTHER_TARGETS = ("FISSILE_URL", "FISSILE_TOKEN", "FISSION_DEFAULT_NAMESPACE", "FISSION_ROUTER_URL")
+# A shell's own would point commands elsewhere, or start a node of another type or address.
+_NOT_INHERITED = ("FISSILE_URL", "FISSILE_TOKEN", "FISSILE_HOST", "FISSION_DEFAULT_NAMESPACE", "FISSION_ROUTER_", "FN_")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Node:
 
     def __init__(self, home: Path, variables: Mapping[str, str] | None = None, arguments: Sequence[str] = ()) -> None:
         self.home, self._arguments = Home(home), arguments
-        self.variables = {name: value for name, value in os.environ.items() if name not in _OTHER_TARGETS}
+        self.variables = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         # With no kubeconfig, a command cannot fall through to a real cluster once the node is gone.
         self.variables |= {"FISSILE_HOME": str(home), "KUBECONFIG": os.devnull, "KUBERNETES_SERVICE_HOST": ""}
         self.variables |= variables or {}
@@ -101,16 +105,21 @@ class Node:
         variables: Mapping[str, str] | None = None,
     ) -> str:
         """As `fissile deploy`. Gives the function's path, or raises with the traceback if it does not load."""
-        project = projects.examine(Path(path), environment, entrypoint)
-        name = name or deploy.name_for(project)
-
-        def edit(function: Json) -> None:
-            function["spec"]["env"] = [{"name": key, "value": value} for key, value in (variables or {}).items()]
-
-        route = deploy.deploy(self.api, NAMESPACE, name, project, edit=edit)
+        edit = partial(_set_variables, variables or {})
+        if func_file := funcfile.find(Path(path)):
+            if name:
+                raise UserError(f"{func_file} gives the name. Edit it, and leave out `name`.")
+            fdk_project = funcfile.examine(func_file, None, environment, entrypoint, None, warnings.warn)
+            name, routes, paths = fdk.deploy(self.api, NAMESPACE, fdk_project, edit)
+        else:
+            project = projects.examine(Path(path), environment, entrypoint)
+            name = name or deploy.name_for(project)
+            trigger = deploy.deploy(self.api, NAMESPACE, name, project, edit=edit)
+            routes, paths = [trigger["metadata"]["name"]], [manifests.path_of(trigger["spec"])]
         waiter.wait_for_function(self.api, NAMESPACE, name)
-        waiter.wait_until_ready(self.api, HTTP_TRIGGER, NAMESPACE, route["metadata"]["name"])
-        return manifests.path_of(route["spec"])
+        for route in routes:
+            waiter.wait_until_ready(self.api, HTTP_TRIGGER, NAMESPACE, route)
+        return paths[0]
 
     def call(
         self,
@@ -146,12 +155,22 @@ class Node:
 
     def logs(self, function: str, namespace: str = NAMESPACE) -> str:
         """All that a function's workers have printed."""
+        from fissile.logs.formats import unmarked
         from fissile.workers.local.logfiles import function_logs
 
-        return "".join(path.read_text(errors="replace") for path in function_logs(self.home.root, namespace, function))
+        files = function_logs(self.home.root, namespace, function)
+        return unmarked("".join(path.read_text(errors="replace") for path in files))
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+def _set_variables(variables: Mapping[str, str], function: Json) -> None:
+    """An earlier test's variables go. Those from Fn's objects, such as a `func.yaml`'s config, stay."""
+    annotations = function["metadata"].get("annotations") or {}
+    staying = set(annotations.get(stored.VARIABLES, "").split()) - variables.keys()
+    kept = [each for each in function["spec"].get("env") or () if each["name"] in staying]
+    function["spec"]["env"] = kept + [{"name": name, "value": value} for name, value in variables.items()]

@@ -3,24 +3,26 @@
 import asyncio
 import re
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, Self
 
-import aiohttp
 from yarl import URL
 
 from fissile.model import invoking
 from fissile.model.settings.router import INTERNAL_PORT
 from fissile.role.context import Context
 from fissile.role.listening import authority
+from fissile.triggers.connection import Answer, Connection
 from fissile.wire import signing
+from fissile.wire.channel import WriteBatch
+from fissile.wire.heads import BadMessage
 from fissile.wire.keys import Keyring
+from fissile.wire.server import probe_when_silent
 
-MAX_ANSWER_BYTES = 16 * 1024 * 1024
 MAX_HEADER_BYTES = 32 * 1024  # of those passed in, together; half of what a router takes
 CONNECT_SECONDS = 10
-CALL_SECONDS = 3600  # a backstop: the function's own timeout ends a call
+_HASHED_IN_A_THREAD = 1024 * 1024
 
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
@@ -35,16 +37,17 @@ class NoAnswer(Exception):
     """The call may or may not have reached the function."""
 
 
-@dataclass(frozen=True)
-class Answer:
-    status: int
-    headers: Mapping[str, str]  # looked up in any case
-    body: bytes
-    is_cut: bool = False  # the body was longer than MAX_ANSWER_BYTES
+class NotSent(NoAnswer):
+    """It did not: there was no connection."""
 
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
+
+class Envelope(NamedTuple):
+    """All of a call but its body, made once for many."""
+
+    keys: Keyring
+    method: str
+    target: str
+    fields: bytes
 
 
 def function_keys(master: Keyring, namespace: str, function: str) -> Keyring:
@@ -71,51 +74,87 @@ def sendable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     return dict(reversed(kept.values()))
 
 
+def envelope(
+    keys: Keyring,
+    namespace: str,
+    function: str,
+    headers: Iterable[tuple[str, str]] = (),
+    method: str = "POST",
+    subpath: str = "",
+) -> Envelope:
+    """`keys` come from `function_keys`. `subpath` may hold a query. Raises NotSent."""
+    if not _TOKEN.fullmatch(method):
+        raise NotSent(f"{method!r} is not an HTTP method")
+    fields = "".join(f"{name}: {value}\r\n" for name, value in sendable(headers).items())
+    return Envelope(keys, method, _target(namespace, function, subpath), fields.encode())
+
+
+@lru_cache(1024)
+def _target(namespace: str, function: str, subpath: str) -> str:
+    root = invoking.function_path(namespace, function)
+    url = URL(f"http://router{root}" + (f"/{subpath.removeprefix('/')}" if subpath else ""))
+    if not f"{url.raw_path}/".startswith(f"{root}/"):
+        raise NotSent(f"the subpath {subpath!r} leads out of the function; take out its `..`")
+    return url.raw_path_qs
+
+
 class Caller:
     """`async with Caller(router_url(context)) as caller`. It never retries, and sets no limit on calls at once."""
 
     def __init__(self, url: str) -> None:
-        self.url = url
+        self.url, parts = url, URL(url)
+        self._address = parts.raw_host or "", parts.port or 80
+        self._authority = parts.raw_authority
+        self._idle: dict[Connection, None] = {}
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=CALL_SECONDS),
-            auto_decompress=False,
-            skip_auto_headers=("Accept-Encoding", "Content-Type"),
-        )
+        self._batch = WriteBatch(asyncio.get_running_loop())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        for connection in list(self._idle):
+            connection.transport.abort()
 
-    async def call(
-        self,
-        keys: Keyring,
-        namespace: str,
-        function: str,
-        body: bytes = b"",
-        headers: Mapping[str, str] | None = None,
-        *,
-        method: str = "POST",
-        subpath: str = "",
-    ) -> Answer:
-        """`keys` come from `function_keys`. `subpath` may hold a query. Raises NoAnswer."""
-        tail = f"/{subpath.removeprefix('/')}" if subpath else ""
-        url = URL(self.url + invoking.function_path(namespace, function) + tail)
-        if not url.raw_path.startswith(invoking.function_path(namespace, function)):
-            raise NoAnswer(f"the subpath {subpath!r} leads out of the function; take out its `..`")
-        digest = await asyncio.to_thread(signing.body_hash, body) if len(body) > 2**20 else signing.body_hash(body)
-        signed = sendable((headers or {}).items()) | signing.sign(keys, method, url.raw_path_qs, digest, time.time())
+    async def call(self, to: Envelope, body: bytes = b"") -> Answer:
+        """Raises NoAnswer."""
+        is_large = len(body) > _HASHED_IN_A_THREAD
+        digest = await asyncio.to_thread(signing.body_hash, body) if is_large else signing.body_hash(body)
+        connection = self._idle_connection() or await self._connect()
+        now = int(time.time())
+        head = (
+            f"{to.method} {to.target} HTTP/1.1\r\nHost: {self._authority}\r\nContent-Length: {len(body)}\r\n"
+            f"{signing.TIMESTAMP_HEADER}: {now}\r\n"
+            f"{signing.SIGNATURE_HEADER}: {signing.signature(to.keys.current, to.method, to.target, digest, now)}\r\n"
+        )
         try:
-            async with self._session.request(
-                method, url, data=body or None, headers=signed, allow_redirects=False
-            ) as response:
-                content = bytearray()
-                while len(content) <= MAX_ANSWER_BYTES and (chunk := await response.content.readany()):
-                    content += chunk
-                is_cut = len(content) > MAX_ANSWER_BYTES
-                return Answer(response.status, response.headers, bytes(content[:MAX_ANSWER_BYTES]), is_cut)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise NoAnswer(f"no answer from the router at {self.url}: {str(error) or type(error).__name__}") from error
+            answer = await connection.ask(b"".join((head.encode(), to.fields, b"\r\n", body)))
+        except (OSError, BadMessage) as error:
+            raise NoAnswer(self._explained(error)) from error
+        except asyncio.CancelledError:
+            connection.transport.abort()
+            raise
+        if not connection.transport.is_closing():
+            self._idle[connection] = None
+        return answer
+
+    def _idle_connection(self) -> Connection | None:
+        while self._idle:
+            connection, _ = self._idle.popitem()  # the newest, so that spare ones age and close
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    async def _connect(self) -> Connection:
+        connection = Connection(self._batch, lambda closed: self._idle.pop(closed, None))
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await asyncio.get_running_loop().create_connection(lambda: connection, *self._address)
+            if connection.transport.is_closing():
+                raise ConnectionError("it closed the connection at once")
+        except OSError as error:
+            raise NotSent(self._explained(error)) from error
+        probe_when_silent(connection.transport.get_extra_info("socket"))
+        return connection
+
+    def _explained(self, error: Exception) -> str:
+        return f"no answer from the router at {self.url}: {str(error) or type(error).__name__}"

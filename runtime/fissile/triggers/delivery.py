@@ -8,7 +8,8 @@ from fissile.control.informer import Key
 from fissile.model.conditions import condition
 from fissile.model.metrics import family, labels
 from fissile.model.resources.fields import Condition, Resource
-from fissile.triggers.calls import Answer, Caller, NoAnswer, function_keys
+from fissile.triggers.calls import Caller, NoAnswer, envelope, function_keys
+from fissile.triggers.connection import Answer
 from fissile.wire.keys import Keyring
 
 DRAIN_SECONDS = 20  # how long a stopping service waits for its open calls
@@ -29,7 +30,7 @@ def outcome_of(answer: Answer) -> Outcome:
     if answer.status < 400:
         return Outcome("delivered")
     # The router names itself in its own errors, such as for a function that does not exist yet.
-    ours = "X-Fissile-Error" in answer.headers
+    ours = answer.error_source is not None
     # A function's own words stay out of the status, which more people can read.
     detail = f": {answer.body[:_QUOTED_BYTES].decode(errors='replace').strip()}" if ours else "."
     # 401 is also the router's answer while a new key is reaching the pods.
@@ -56,8 +57,8 @@ class Courier:
         namespace, counts = trigger[0], self._counts[trigger]
         keys = function_keys(self._master, namespace, function)
         try:
-            answer = await self._caller.call(keys, namespace, function, body, headers, method=method, subpath=subpath)
-            outcome = outcome_of(answer)
+            to = envelope(keys, namespace, function, headers.items(), method, subpath)
+            outcome = outcome_of(await self._caller.call(to, body))
         except NoAnswer as error:
             outcome = Outcome("failed", str(error))
         counts[outcome.kind] += 1

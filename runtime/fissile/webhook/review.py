@@ -36,7 +36,7 @@ def verdict(kind: Kind[Any], request: Request) -> Json:
         return answer(request, allowed=False, status=status)
     # Said once, to whoever brought the field in, and not to each controller that touches the object.
     known = unknown_fields(kind, old) if old else []
-    return answer(request, warnings=[str(field) for field in unknown_fields(kind, new)[:10] if field not in known])
+    return answer(request, warnings=[str(field) for field in unknown_fields(kind, new) if field not in known][:10])
 
 
 def answer(request: Request, *, allowed: bool = True, **details: object) -> Json:

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fissile.cli import output
+from fissile.cli import flags, output
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.model.archives import ArchiveId
 from fissile.model.errors import UserError
 
 if TYPE_CHECKING:
+    from fissile.client.moving import Tally
     from fissile.client.storage import Storage
 
 commands = Commands()
 
 _ID = Flag("id", "As `fissile archive list` shows it", required=True)
+_FOLDER = Flag("dir", "The folder of archives", Path, default="archives")
 
 
 @commands.add(
@@ -55,6 +57,41 @@ def get_url(call: Invocation) -> None:
 def delete(call: Invocation) -> None:
     _storage(call).delete(archive := _archive(call))
     output.say(f"Archive {str(archive)!r} deleted")
+
+
+@commands.add(
+    "export",
+    "Save the archives that Packages keep in the storage service, be it Fissile's or Fission's, to a folder.",
+    _FOLDER,
+    flags.ALL_NAMESPACES,
+    example="fissile archive export -A --dir archives",
+)
+def export(call: Invocation) -> None:
+    from fissile.client.moving import export_archives
+
+    tally = export_archives(call.api, None if call["all-namespaces"] else call.namespace, call["dir"])
+    _conclude(tally, f"Archives saved in {call['dir']}")
+
+
+@commands.add(
+    "import",
+    "Upload an exported folder to the storage service that runs now, and point the Packages at the copies.",
+    _FOLDER,
+    flags.ALL_NAMESPACES,
+    example="fissile archive import -A --dir archives",
+)
+def import_(call: Invocation) -> None:
+    from fissile.client.moving import import_archives
+
+    _conclude(
+        import_archives(call.api, None if call["all-namespaces"] else call.namespace, call["dir"]), "Archives moved"
+    )
+
+
+def _conclude(tally: "Tally", done: str) -> None:
+    output.say(f"{done}: {tally.copied}")
+    if tally.failures:
+        raise UserError("\n  ".join(["These could not be copied:", *tally.failures]))
 
 
 def _storage(call: Invocation) -> "Storage":

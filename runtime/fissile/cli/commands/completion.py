@@ -17,9 +17,15 @@ _fissile() {
   local found=$("${words[1]}" completion words -- "${(@)words[2,CURRENT]}" 2>/dev/null)
   if [[ -n $found ]]; then compadd -- ${(f)found}; else _files; fi
 }
+(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i; }
 compdef _fissile fissile""",
     "fish": """\
-complete -c fissile -a '(fissile completion words -- (commandline -opc)[2..] (commandline -ct | string collect -a))'""",
+function __fissile_offers
+  set -l last (commandline -ct)
+  set -g __fissile_found (fissile completion words -- (commandline -opc)[2..] "$last")
+  set -q __fissile_found[1]
+end
+complete -c fissile -n __fissile_offers -f -a '$__fissile_found'""",
 }
 
 
@@ -38,12 +44,17 @@ _add_script("fish", "fissile completion fish | source")
     "words", "Print what the last word may become.", Argument("typed", "The line so far", default="", repeat=True)
 )
 def words(call: Invocation) -> None:
-    *before, last = call["typed"]
+    *typed, last = call["typed"]
+    # bash gives `--flag=value` as three words, and the others as one.
+    before, last, kept = [word for word in typed if word != "="], last.removeprefix("="), ""
+    if last.startswith("--") and "=" in last:
+        flag, _, last = last.partition("=")
+        before, kept = [*before, flag], f"{flag}="
     try:
         offered = _candidates(before, last)
     except UserError:
         offered = []
-    print("".join(f"{word}\n" for word in offered if word.startswith(last)), end="")
+    print("".join(f"{kept}{word}\n" for word in offered if word.startswith(last)), end="")
 
 
 def _candidates(before: list[str], last: str) -> list[str]:

@@ -9,6 +9,7 @@ from fissile.client.api import view
 from fissile.model.errors import UserError
 from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.resources.fields import FunctionRef, Json
+from fissile.model.resources.httptrigger import METHODS
 
 
 def _shares(reference: FunctionRef) -> str:
@@ -20,7 +21,7 @@ commands = Commands()
 routes = Resources(
     HTTP_TRIGGER,
     {
-        "METHODS": lambda one: ",".join(method for method in flags.METHODS if method in one.spec.all_methods),
+        "METHODS": lambda one: ",".join(method for method in METHODS if method in one.spec.all_methods),
         "URL": lambda one: one.spec.host + one.spec.path + ("*" if one.spec.prefix else ""),
         "FUNCTIONS": lambda one: _shares(one.spec.function_ref),
         "INGRESS": lambda one: one.spec.create_ingress,

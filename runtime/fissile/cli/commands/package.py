@@ -124,7 +124,7 @@ def delete(call: Invocation) -> None:
     name = call["name"]
     if bool(name) == call["orphan"]:
         raise UserError("Give either --name or --orphan.")
-    in_use = not call["force"] and call.api.find(PACKAGE, call.namespace, name)
+    in_use = name and not call["force"] and call.api.find(PACKAGE, call.namespace, name)
     if in_use and (users := functions_using(call.api, call.namespace, PACKAGE, name)):
         raise UserError(f"Package {name!r} is used by {', '.join(users)}. Delete those, or pass --force.")
     for doomed in [name] if name else [raw["metadata"]["name"] for raw in _orphans(call)]:

@@ -2,6 +2,7 @@
 
 from fissile.cli.grammar import Argument, Commands
 from fissile.cli.invocation import Invocation
+from fissile.stopping import exit_on_sigterm
 
 commands = Commands()
 
@@ -13,6 +14,7 @@ commands = Commands()
     example="fissile serve router executor",
 )
 def serve(call: Invocation) -> None:
+    exit_on_sigterm()
     from fissile.node.serve import serve as serve_roles
 
     serve_roles(call["role"], call["kube-context"])

@@ -64,7 +64,7 @@ def validate(call: Invocation) -> None:
         api, namespace = call.api, call.namespace
     except NoTarget:
         output.warn("There is no target, so nothing is checked against live objects.")
-        api, namespace = None, call.given_namespace or "default"
+        api, namespace = None, call.chosen_namespace or "default"
     folder = _checked(call, namespace)
     plan.pack_all(folder)
     if api:
@@ -157,6 +157,10 @@ def _apply(call: Invocation) -> None:
     if call["delete"] and not folder.resources:
         raise UserError(
             f"{folder.path} has no resources, so --delete would delete all. Use `spec destroy --force` for that."
+        )
+    if call["delete"] and folder.unread:
+        raise UserError(
+            f"{folder.unread[0]} was skipped, so --delete could delete what it means. Correct or remove it."
         )
     if call["commitlabel"]:
         labels = {file: commit_label(file) for file in {document.file for document in folder.resources}}

@@ -1,5 +1,6 @@
 """`fissile start`."""
 
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -18,35 +19,42 @@ commands = Commands()
 NODE_FLAGS = (
     Flag("port", "Where the node's functions answer. 0 picks a free port", values.whole(0, 65535), default="8888"),
     Flag("api-port", "Where the node's API answers. 0 picks a free port", values.whole(0, 65535), default="8080"),
-    Flag("host", "The address that the node listens on", default="127.0.0.1"),
+    Flag("host", "The address that the node listens on. Otherwise $FISSILE_HOST", default="127.0.0.1"),
 )
 
 
 @commands.add(
     "",
-    "Run the whole platform on this machine, until Ctrl-C. Its state is kept in $FISSILE_HOME.",
+    "Run the whole platform on this machine, until Ctrl-C. Its state is kept in $FISSILE_HOME.\n"
+    "With FN_NODE_TYPE set to api, lb or pure-runner, it is that part of a platform on several machines.",
     *NODE_FLAGS,
     Flag("example", "A file or folder to deploy if it is not there yet. A curl line for it goes to stdout", Path),
     example="fissile start\nFISSILE_HOME=./state fissile start --port 9000 --api-port 9001",
 )
 def start(call: Invocation) -> None:
     example = projects.examine(call["example"]) if call["example"] else None
-    run_node(call, lambda target: _offer(target, example) if example else None)
+    run_node(call, (lambda target: _offer(target, example)) if example else None)
 
 
-def run_node(call: Invocation, then: Callable[[Target], None]) -> None:
+def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
     """Until a signal. `then` runs beside it once functions can be called, and never holds up its end."""
-    if call["port"] == call["api-port"] != 0:
-        raise UserError(f"--port and --api-port are both {call['port']}. Give each its own.")
-    from fissile.node import embedded
+    from fissile.node import options
 
-    def announce() -> None:
-        if target := local_node(home):
-            output.say(f"Fissile is running. Functions answer at {target.router_url}, and its state is in {home.root}")
+    given = {flag.name: call[flag.name] for flag in NODE_FLAGS if flag.name in call}
+    chosen = options.read(os.environ, given.get("port"), given.get("api-port"), given.get("host"))
+    if then and chosen.type != "all":
+        raise UserError(f"A node of type {chosen.type} cannot deploy and run a function alone. Unset FN_NODE_TYPE.")
+    if chosen.without_effect:
+        output.warn(f"Without effect on this node: {', '.join(chosen.without_effect)}.")
+    from fissile.node.start import start as start_node
+
+    def announce(how: str) -> None:
+        output.say(f"Fissile is running{how}")
+        if then and (target := local_node(home)):
             threading.Thread(target=then, args=(target,), daemon=True).start()
 
     home = Home.default()
-    embedded.start(home.root, call["host"], call["port"], call["api-port"], announce)
+    start_node(home, chosen, announce)
 
 
 def _offer(target: Target, example: projects.Project) -> None:

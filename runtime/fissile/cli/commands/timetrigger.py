@@ -1,9 +1,10 @@
 """`fissile tt`."""
 
 import time
+from contextlib import suppress
 from datetime import datetime
 
-from fissile.cli import edits, flags, values
+from fissile.cli import edits, flags, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.resources import Resources, readiness
@@ -57,7 +58,7 @@ def create(call: Invocation) -> None:
     writing.check_functions(call, [call["function"]])
     if writing.create(call, raw):
         writing.wait_for_trigger(call, TIME_TRIGGER, raw["metadata"]["name"])
-        _show(call["cron"], 1)
+        _show(call["cron"], 1, _now(call))
 
 
 @commands.add(
@@ -76,19 +77,19 @@ def update(call: Invocation) -> None:
     writing.check_functions(call, [written.spec.function_ref.name])
     writing.wait_for_trigger(call, TIME_TRIGGER, call["name"])
     if "cron" in call:
-        _show(call["cron"], 1)
+        _show(call["cron"], 1, _now(call))
 
 
 @commands.add(
     "showschedule/show",
-    "Show when a schedule would fire, by this machine's clock.",
+    "Show when a schedule would fire, by the target's clock if it answers.",
     Flag("cron", _CRON, required=True),
     Flag("round", "How many ticks", values.whole(1, 1000), default="1"),
     flags.TRIGGER_NAMESPACE,
     example="fissile tt show --cron '0 9 * * mon' --round 3",
 )
 def show(call: Invocation) -> None:
-    _show(call["cron"], call["round"])
+    _show(call["cron"], call["round"], _now(call))
 
 
 timers.add_get(commands)
@@ -105,8 +106,18 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
         raise UserError(problem.message)
 
 
-def _show(cron: str, rounds: int) -> None:
-    schedule, tick = parse_cron(cron), int(time.time())
+def _now(call: Invocation) -> float:
+    """Any answer has a date. A schedule can also be tried out with no target."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(UserError, ValueError), call.api.open("GET", "/version", timeout=2) as reply:
+        return parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
+    output.say("The target did not tell its time, so this is by this machine's clock.")
+    return time.time()
+
+
+def _show(cron: str, rounds: int, now: float) -> None:
+    schedule, tick = parse_cron(cron), int(now)
     for number in range(1, rounds + 1):
         try:
             tick = schedule.next_after(tick)

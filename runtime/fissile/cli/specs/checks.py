@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fissile.cli.specs.documents import Document
 from fissile.cli.specs.folder import Folder, nearest
 from fissile.client import apply, manifests
 from fissile.client.api import view
+from fissile.client.documents import Document
 from fissile.model import kinds, validation
 from fissile.model.resources.fields import Json
 from fissile.model.routechecks import Problem, problem_with

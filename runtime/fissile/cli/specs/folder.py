@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fissile.cli.specs.documents import Document, documents_in
 from fissile.client import packing
+from fissile.client.documents import Document, documents_in
 from fissile.client.text import read_ignore_rules
 from fissile.model import conformance, kinds
 from fissile.model.errors import UserError
@@ -69,6 +69,7 @@ class Folder:
     resources: list[Document] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # the places that were probably meant to hold a resource
 
     def problem(self, document: Document, path: str, message: str) -> None:
         self.problems.append(": ".join(filter(None, (document.place(path), path, message))))
@@ -136,6 +137,7 @@ def read(path: Path, ignore_file: str | None = None) -> Folder:
         try:
             if not file.stat().st_size:
                 folder.warnings.append(f"{file} is empty.")
+                folder.unread.append(str(file))
             for document in documents_in(file):
                 _take(folder, document)
         except UserError as error:
@@ -157,6 +159,7 @@ def _take(folder: Folder, document: Document) -> None:
     if (name := names.get(document.kind.lower())) is None:
         hint = nearest(document.kind, names.values())
         folder.warn(document, "", f"skipped, as a spec folder holds no kind {document.kind[:60]!r}.{hint}")
+        folder.unread += [document.place()] if hint or not document.kind else []
     elif name in _OWN_SHAPES:
         if _read_as(folder, document, _OWN_SHAPES[name], ()):
             (folder.configs if name == CONFIG else folder.uploads).append(document)

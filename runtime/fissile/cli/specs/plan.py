@@ -12,10 +12,10 @@ from typing import Literal
 from fissile.cli.output import as_yaml
 from fissile.cli.specs import checks
 from fissile.cli.specs.checks import Key, key_of
-from fissile.cli.specs.documents import Document
 from fissile.cli.specs.folder import KINDS, Folder
 from fissile.client import apply, archives, manifests, packages
 from fissile.client.api import Api, Forbidden, view
+from fissile.client.documents import Document
 from fissile.client.packing import Packed
 from fissile.model import kinds, names, validation
 from fissile.model.builtins import LANGUAGES

@@ -7,7 +7,7 @@ from typing import Any
 
 from fissile.cli.output import as_yaml
 from fissile.cli.specs import folder as folders
-from fissile.cli.specs.documents import Document
+from fissile.client.documents import Document
 from fissile.client.text import read_text
 from fissile.model.errors import UserError
 from fissile.model.kinds import Kind

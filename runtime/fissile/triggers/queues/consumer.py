@@ -24,7 +24,8 @@ from fissile.wire.keys import Keyring
 
 BROKER_SECONDS = 90  # for any one thing that is asked of the broker; joining a Kafka group takes the longest
 CLOSE_SECONDS = 4
-CHECKPOINT_GAP_SECONDS = 0.02  # a partition's offset covers all before it, so one write can stand for many
+MOST_AHEAD = 200  # beyond twice the concurrency, and only while calls are that quick
+MOST_UNSETTLED = 1000
 
 
 class Consumer:
@@ -90,7 +91,9 @@ class Consumer:
 class _Connection:
     def __init__(self, broker: Broker, courier: Courier, health: Health, stopping: asyncio.Event) -> None:
         self._broker, self._courier, self._health, self._stopping = broker, courier, health, stopping
-        self._window = 2 * broker.subscription.concurrency  # so that a freed slot need not wait for the broker
+        self._least_window = 2 * broker.subscription.concurrency  # so that a freed slot need not wait for the broker
+        self._window = self._least_window
+        self._unfinished = 0
         self._held: dict[Message, None] = {}
         self._lanes: dict[Hashable, deque[Message]] = {}
         self._delivered: list[Message] = []
@@ -118,9 +121,8 @@ class _Connection:
 
     async def _receive(self) -> None:
         while not self._stopping.is_set():
-            room = self._window - len(self._held)
-            # Until half is free every slot has work, and fewer, larger requests cost less.
-            if room < self._window // 2 and not self._broker.is_partitioned:
+            room = self._room()
+            if not room and not self._broker.is_partitioned:
                 self._has_room.clear()
                 await self._has_room.wait()
                 continue
@@ -133,8 +135,14 @@ class _Connection:
                     self._lanes[lane] = deque()
                     self._tasks.create_task(self._deliver(lane), name="deliver")
                 self._lanes[lane].append(message)
+            self._unfinished += len(messages)
             self._health.held = len(self._held)
         self._is_receiving = False
+
+    def _room(self) -> int:
+        room = self._window - self._unfinished
+        # Until half is free every slot has work, and fewer, larger requests cost less.
+        return room if room >= self._window // 2 and len(self._held) - self._unfinished < MOST_UNSETTLED else 0
 
     async def _deliver(self, lane: Hashable) -> None:
         waiting = self._lanes[lane]
@@ -142,7 +150,10 @@ class _Connection:
             message = waiting.popleft()
             is_delivered = await self._courier.deliver(self._broker, message)
             (self._delivered if is_delivered else self._undelivered).append(message)
+            self._unfinished -= 1
             self._has_results.set()
+            if self._room():
+                self._has_room.set()
         del self._lanes[lane]
 
     async def _settle(self) -> NoReturn:
@@ -159,9 +170,11 @@ class _Connection:
             for message in (*delivered, *undelivered):
                 del self._held[message]
             self._health.held = len(self._held)
+            # What ends within one gap shows the pace. Slow work stays with the broker, for other consumers.
+            self._window = self._least_window + min(2 * max(len(delivered) - 1, 0), MOST_AHEAD)
             self._has_room.set()
-            if self._broker.is_partitioned:
-                await asyncio.sleep(CHECKPOINT_GAP_SECONDS)
+            if self._broker.settle_gap_seconds:
+                await asyncio.sleep(self._broker.settle_gap_seconds)
 
     async def _extend(self) -> NoReturn:
         while True:

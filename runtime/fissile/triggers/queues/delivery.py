@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-import aiohttp
-
 from fissile.control.tasks import backoff
 from fissile.model.invoking import function_path
-from fissile.triggers.calls import MAX_ANSWER_BYTES, Answer, Caller, NoAnswer, sendable
+from fissile.triggers.calls import Caller, Envelope, NoAnswer, NotSent, envelope, sendable
+from fissile.triggers.connection import MAX_ANSWER_BYTES, Answer
 from fissile.triggers.queues import records
 from fissile.triggers.queues.brokers.base import Broker, Message, asking
 from fissile.triggers.queues.health import Health
@@ -33,6 +32,7 @@ class Courier:
         self._health, self._stopping = health, stopping
         self._slots = asyncio.Semaphore(subscription.concurrency)
         self._own_headers = records.trigger_headers(subscription)
+        self._plain_envelope = self._envelope(self._own_headers)
 
     async def deliver(self, broker: Broker, message: Message) -> bool:
         """Whether it may be acknowledged. For a message of a lane, False means that the lane stops here."""
@@ -53,8 +53,8 @@ class Courier:
     async def _round(self, broker: Broker, message: Message) -> str | None:
         """None once the message is dealt with, and otherwise why it is not."""
         subscription = self._subscription
-        headers = dict([*records.text_headers(message), *self._own_headers])
-        answer, why = await self._call(message, headers)
+        headers = [*records.text_headers(message), *self._own_headers] if message.headers else self._own_headers
+        answer, why = await self._call(message, self._envelope(headers) if message.headers else self._plain_envelope)
         if answer and answer.ok:
             why = await self._respond(broker, message, answer)
             if not why:
@@ -63,7 +63,7 @@ class Courier:
         if not subscription.error_topic:
             return f"{why}, and there is no errorTopic"
         endpoint = self._caller.url + function_path(subscription.namespace, subscription.function)
-        record = records.error_record(message, endpoint, sendable(headers.items()), answer, subscription.redacted(why))
+        record = records.error_record(message, endpoint, sendable(headers), answer, subscription.redacted(why))
         source = {"MessageSource": subscription.topic}
         refusal = await self._publish(broker, subscription.error_topic, message, record, source)
         # A message near the broker's size limit has no room for the record around it.
@@ -75,7 +75,10 @@ class Courier:
         self._health.outcomes["error_topic"] += 1
         return None
 
-    async def _call(self, message: Message, headers: Mapping[str, str]) -> tuple[Answer | None, str]:
+    def _envelope(self, headers: list[tuple[str, str]]) -> Envelope:
+        return envelope(self._keys, self._subscription.namespace, self._subscription.function, headers)
+
+    async def _call(self, message: Message, to: Envelope) -> tuple[Answer | None, str]:
         subscription = self._subscription
         failures = breaks = waits = 0
         while True:
@@ -84,12 +87,10 @@ class Courier:
                 async with self._slots:
                     if self._stopping.is_set() or message.is_revoked:
                         raise _Abandoned
-                    answer = await self._caller.call(
-                        self._keys, subscription.namespace, subscription.function, message.body, headers
-                    )
+                    answer = await self._caller.call(to, message.body)
                 verdict, why = records.verdict(answer), f"the function answered {answer.status}"
             except NoAnswer as error:
-                breaks += not isinstance(error.__cause__, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+                breaks += not isinstance(error, NotSent)
                 verdict, why = "unreached" if breaks <= FORGIVEN_BREAKS else "failed", str(error)
             if verdict == "succeeded":
                 return answer, ""

@@ -18,10 +18,7 @@ from fissile.model.settings.workers import WorkerSettings
 from fissile.triggers.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
 from fissile.triggers.queues.scalers import scaler_metadata
 from fissile.triggers.queues.subscription import FROM_ENV, Unusable, folded
-from fissile.workers.pods.marks import OWNER_UID
 from fissile.workers.pods.podspec import RESTRICTED
-
-TRIGGER_LABEL = "fissile.dev/queue-trigger"  # holds the trigger's uid
 
 _REQUESTS = {"requests": {"cpu": "25m", "memory": "64Mi"}}
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "runtimeClassName")
@@ -65,7 +62,7 @@ def build_objects(plan: Plan) -> dict[Kind[Any], Json]:
     }
     if login:
         bodies[TRIGGER_AUTHENTICATION] = {"spec": login}
-    labels = _labels(plan) | {OWNER_UID: metadata.uid}  # by which a destroy finds what the platform made
+    labels = _labels(plan) | {names.OWNER_UID: metadata.uid}  # by which a destroy finds what the platform made
     marks = {"labels": labels, "annotations": {}, "ownerReferences": [QUEUE_TRIGGER.owner_reference(metadata)]}
     return {
         kind: kind.manifest(metadata.namespace, name, marks, **bodies[kind])
@@ -75,12 +72,12 @@ def build_objects(plan: Plan) -> dict[Kind[Any], Json]:
 
 
 def _labels(plan: Plan) -> dict[str, str]:
-    return {"app": names.label_value(plan.trigger.metadata.name), TRIGGER_LABEL: plan.trigger.metadata.uid}
+    return {"app": names.label_value(plan.trigger.metadata.name), names.QUEUE_TRIGGER_UID: plan.trigger.metadata.uid}
 
 
 def _deployment(plan: Plan, version: str) -> Json:
     marks = {
-        "labels": plan.pods.pod_labels | _labels(plan) | {OWNER_UID: plan.trigger.metadata.uid},
+        "labels": plan.pods.pod_labels | _labels(plan) | {names.OWNER_UID: plan.trigger.metadata.uid},
         "annotations": plan.pods.pod_annotations | {"fissile.dev/version": version},
     }
     return {"selector": {"matchLabels": _labels(plan)}, "template": {"metadata": marks, "spec": _pod(plan)}}
@@ -159,7 +156,10 @@ def _scaled_object(plan: Plan, *, has_login: bool) -> Json:
         raise Unusable("InvalidSpec", "spec.minReplicaCount is above maxReplicaCount: lower it, or raise that")
     login = {"authenticationRef": {"name": object_names(name)[TRIGGER_AUTHENTICATION]}} if has_login else {}
     scalers = scaler_metadata(plan.assignment.subscription, spec.metadata, plan.secret_keys)
+    # KEDA's own name for the autoscaler, `keda-hpa-NAME`, must fit a label.
+    autoscaler = {"advanced": {"horizontalPodAutoscalerConfig": {"name": name}}} if len(f"keda-hpa-{name}") > 63 else {}
     return {field: value for field, value in numbers.items() if value is not None} | {
+        **autoscaler,
         "scaleTargetRef": {"name": name},
         "triggers": [{"type": spec.message_queue_type, "metadata": metadata, **login} for metadata in scalers],
     }

@@ -4,11 +4,11 @@ import base64
 import json
 from typing import Literal
 
-from fissile.triggers.calls import Answer, sendable
+from fissile.triggers.calls import sendable
+from fissile.triggers.connection import Answer
 from fissile.triggers.queues.brokers.base import Message
 from fissile.triggers.queues.subscription import Subscription
 
-ERROR_SOURCE = "X-Fissile-Error"
 MAX_QUOTED_ANSWER_BYTES = 8192
 
 # `unreached` uses up no try: the fault is not the message's.
@@ -18,7 +18,7 @@ Verdict = Literal["succeeded", "failed", "unreached"]
 def verdict(answer: Answer) -> Verdict:
     if answer.ok:
         return "succeeded"
-    is_platform = answer.headers.get(ERROR_SOURCE) in ("router", "executor")
+    is_platform = answer.error_source in (b"router", b"executor")
     return "unreached" if is_platform and answer.status in (401, 404, 429, 503, 504) else "failed"
 
 
@@ -41,8 +41,7 @@ def text_headers(message: Message) -> list[tuple[str, str]]:
 
 
 def answer_headers(answer: Answer) -> dict[str, str]:
-    """aiohttp's names are of a subclass of str, which compiled clients refuse."""
-    plain = ((name.encode().decode(), value) for name, value in answer.headers.items() if name.isascii())
+    plain = ((name.decode(), value.decode(errors="surrogateescape")) for name, value in answer.head.items())
     return sendable(pair for pair in plain if pair[0].lower() not in ("date", "server"))
 
 

@@ -9,11 +9,13 @@ from fissile.control.informer import Informer, Key
 from fissile.control.tasks import run_together
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
+from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Condition, Json
 from fissile.role.context import Context
 from fissile.store.base import Forbidden, Invalid, NotFound
-from fissile.triggers.queues.manifests import TRIGGER_LABEL, Plan, build_objects, object_names
+from fissile.triggers.queues.manifests import Plan, build_objects, object_names
+from fissile.triggers.queues.scalers import replicas_for
 from fissile.triggers.queues.subscription import Unusable
 from fissile.workers.pods.owned import Owned
 
@@ -24,8 +26,8 @@ SETTLING_SECONDS = 15
 class Scaled:
     def __init__(self, context: Context, enqueue: Callable[[Key], None]) -> None:
         self._store = store = context.store
-        self._owned = {kind: Owned(store, kind, context.tenants, TRIGGER_LABEL) for kind in object_names("")}
-        self._scalers = Informer(store, SCALED_OBJECT, context.tenants, {TRIGGER_LABEL: None})
+        self._owned = {kind: Owned(store, kind, context.tenants, QUEUE_TRIGGER_UID) for kind in object_names("")}
+        self._scalers = Informer(store, SCALED_OBJECT, context.tenants, {QUEUE_TRIGGER_UID: None})
         self._caches = [self._scalers, *(owned.cache for owned in self._owned.values())]
         self._written_at: dict[Key, float] = {}
 
@@ -46,12 +48,14 @@ class Scaled:
         namespace, names = key[0], object_names(key[1])
         for kind in wanted:
             await self._refuse_foreign(kind, namespace, names[kind])
-        first = plan.trigger.spec.min_replica_count or 0
+        spec, fails = plan.trigger.spec, self._scaler_ready(key).get("status") == "False"
+
+        def size(live: int | None) -> int:
+            return replicas_for(spec.message_queue_type, live, spec.min_replica_count or 0, scaler_fails=fails)
+
         for kind, raw in wanted.items():
-            # Once the Deployment exists, its size is KEDA's.
-            replicas = (lambda live: first if live is None else live) if kind is DEPLOYMENT else None
             try:
-                if await self._owned[kind].ensure(raw, replicas):
+                if await self._owned[kind].ensure(raw, size if kind is DEPLOYMENT else None):
                     self._written_at[key] = time.monotonic()
             except (Invalid, Forbidden) as error:
                 raise Unusable("Refused", f"the cluster refuses its {kind.name}: {error}") from None
@@ -73,17 +77,21 @@ class Scaled:
         """The objects bear the trigger's name, which an application may have used too."""
         if self._owned[kind].cache.get(namespace, name) is None:
             with suppress(NotFound):
-                if TRIGGER_LABEL not in (await self._store.get(kind, namespace, name))["metadata"].get("labels", {}):
+                found = await self._store.get(kind, namespace, name)
+                if QUEUE_TRIGGER_UID not in found["metadata"].get("labels", {}):
                     advice = "give the trigger another name, or delete that"
                     raise Unusable("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
 
+    def _scaler_ready(self, key: Key) -> Json:
+        scaler = self._scalers.get(*key)
+        conditions: list[Json] = scaler.status.get("conditions", []) if scaler else []
+        return next((one for one in conditions if one["type"] == "Ready"), {})
+
     def _readiness(self, plan: Plan) -> Condition:
         key = plan.trigger.key
-        deployment, scaler = self._owned[DEPLOYMENT].cache.get(*key), self._scalers.get(*key)
+        deployment, told = self._owned[DEPLOYMENT].cache.get(*key), self._scaler_ready(key)
         if deployment and (problem := deployment.status.get("problem")):
             return condition("Ready", False, "Refused", problem)
-        conditions: list[Json] = scaler.status.get("conditions", []) if scaler else []
-        told = next((one for one in conditions if one["type"] == "Ready"), {})
         if told.get("status") == "True":
             return condition("Ready", True, "Scaling")
         detail = plan.assignment.subscription.redacted(told.get("message", ""))

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from fissile.model.errors import UserError
 from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.resources.revision import digest
 
 MAX_CONCURRENCY = 1000
 MAX_RETRIES = 1000
@@ -97,13 +98,15 @@ def subscription_of(
     # The install's login never goes to brokers that a trigger chose.
     if spec.mqtkind != "keda" and not parameters.get(folded("bootstrapServers")):
         parameters |= _parameters({}, shared_kafka)
+    # A durable consumer has one subject. After an edit, KEDA would watch the old one and never start a pod.
+    is_bound_to_topic = spec.message_queue_type == "nats-jetstream"
     found = Subscription(
         namespace=trigger.metadata.namespace,
         name=trigger.metadata.name,
         function=spec.function_ref.name,
         type=spec.message_queue_type,
         topic=spec.topic,
-        group=trigger.metadata.uid,
+        group=trigger.metadata.uid + (f"-{digest(spec.topic)[:8]}" if is_bound_to_topic else ""),
         response_topic=spec.resp_topic,
         error_topic=spec.error_topic,
         content_type=spec.content_type,

@@ -11,6 +11,7 @@ from fissile.cli.invocation import Invocation
 from fissile.client.api import view
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
+from fissile.model.resources.httptrigger import METHODS
 
 commands = Commands()
 
@@ -19,7 +20,7 @@ commands = Commands()
     "test",
     "Call a Function by name, with no route. The reply's body goes to stdout, and a status from 400 up exits 1.",
     flags.NAME,
-    Flag("method", "The method", values.choice(*flags.METHODS), default="GET"),
+    Flag("method", "The method", values.choice(*METHODS), default="GET"),
     Flag("header/-H", "NAME:VALUE", values.header, repeat=True),
     Flag("body/-b", "The body"),
     Flag("body-file", "A file to send as the body. `-` is stdin"),

@@ -12,7 +12,7 @@ from fissile.model.resources.function import Function
 
 def _workers(function: Function) -> str:
     spec = function.spec
-    if spec.executor == "poolmgr":
+    if spec.is_pooled:
         return f"{spec.retain_pods}-{spec.max_workers}"
     return f"{spec.strategy.min_scale}-{spec.strategy.max_scale}"
 

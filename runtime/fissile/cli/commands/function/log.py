@@ -3,13 +3,15 @@
 import re
 import sys
 import time
+from functools import partial
 
 from fissile.cli import flags, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
+from fissile.model import names
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
-from fissile.model.logs import MAX_ENTRIES, REQUEST_ID, Question
+from fissile.model.logs import MAX_ENTRIES, REQUEST_ID, Entry, Question
 
 commands = Commands()
 
@@ -29,7 +31,7 @@ def _request_id(text: str) -> str:
         "recordcount", "How many lines or tracebacks; a filter lifts this", values.whole(0, MAX_ENTRIES), default="20"
     ),
     Flag("since", "Only what is newer than this, such as 10m", values.duration),
-    Flag("request-id", "Only the lines and tracebacks that hold this X-Fission-Request-Id", _request_id),
+    Flag("request-id", "Only what the call with this X-Fission-Request-Id printed", _request_id),
     Flag("reverse/-r", "The last line first", values.switch),
     Flag("detail/-d", "Start each line with its worker's name", values.switch),
     Flag("pod", "This worker's alone"),
@@ -40,26 +42,33 @@ def _request_id(text: str) -> str:
     example="fissile fn log --name hi -f",
 )
 def log(call: Invocation) -> None:
-    from fissile.cli import history, logs
+    from fissile.cli import history, logs, pods
 
     def write(worker: str, line: str) -> None:
         if call["pod"] in (None, worker):
             text = f"{worker} {line}" if call["detail"] else line
             print(output.printable(text) if sys.stdout.isatty() else text, flush=call["follow"])
 
+    def show(entries: list[Entry]) -> None:
+        for entry in entries:
+            for line in entry.text.split("\n"):
+                write(entry.worker, line)
+
     filtered = call["since"] is not None or call["request-id"]
-    if call["follow"] and (call["reverse"] or filtered):
-        other = "reverse" if call["reverse"] else "request-id" if call["request-id"] else "since"
-        raise UserError(f"Give either --follow or --{other}.")
+    if call["follow"] and call["reverse"]:
+        raise UserError("Give either --follow or --reverse.")
     count = MAX_ENTRIES if filtered and "recordcount" not in call else call["recordcount"]
     function = call.api.get(FUNCTION, call.namespace, call["name"])
-    if call["follow"]:
-        logs.follow(call, call["name"], write, count)
+    follow = partial(logs.follow, call, call["name"], write, count, call["since"], call["request-id"])
+    if call["follow"] and not (filtered and count):
+        follow()
     if not count:
         return
+    environment = function["spec"].get("environment", {}).get("name")
     question = Question(
         namespace=call.namespace,
         function_uid=function["metadata"]["uid"],
+        shared_uid=names.shared_log_uid(environment) if environment else None,
         count=count,
         since=0 if call["since"] is None else time.time_ns() - int(call["since"] * 1e9),
         worker=call["pod"],
@@ -67,12 +76,14 @@ def log(call: Invocation) -> None:
     )
     dbtype = call["dbtype"] if "dbtype" in call else None  # noqa: SIM401 (`get` would give the default)
     found = history.entries(call, call["name"], question, dbtype)
+    if call["follow"]:  # which gives the earlier lines of the workers that still run
+        running = {pod["metadata"]["name"] for pod in pods.of_function(call, call["name"])}
+        show([entry for entry in found if entry.worker not in running])
+        follow()
     if not found and call["pod"] and not filtered:
         raise UserError(f"There is no log of a worker {call['pod']!r}. See `fissile fn pods --name {call['name']}`.")
     if not found:
         output.say(f"No worker of Function {call['name']!r} has printed anything{' that matches' if filtered else ''}")
     if len(found) == MAX_ENTRIES:
         output.warn(f"Only the last {MAX_ENTRIES} lines are shown.")
-    for entry in reversed(found) if call["reverse"] else found:
-        for line in entry.text.split("\n"):
-            write(entry.worker, line)
+    show(found[::-1] if call["reverse"] else found)

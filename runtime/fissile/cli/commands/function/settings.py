@@ -7,6 +7,7 @@ from fissile.client import manifests
 from fissile.model import names
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
+from fissile.model.scaling import utilization
 
 _SCALE = ("minscale", "maxscale", "targetcpu")
 
@@ -71,5 +72,5 @@ def _edit_scale(call: Invocation, strategy: Json) -> None:
         raise UserError(f"--minscale {strategy['MinScale']} is over --maxscale {strategy['MaxScale']}. Change one.")
     if "targetcpu" in call:
         others = [one for one in strategy.get("hpaMetrics") or [] if one.get("resource", {}).get("name") != "cpu"]
-        strategy["hpaMetrics"] = [*others, manifests.cpu_metric(call["targetcpu"])]
+        strategy["hpaMetrics"] = [*others, utilization("cpu", call["targetcpu"])]
         strategy.pop("TargetCPUPercent", None)

@@ -2,6 +2,7 @@
 
 import importlib
 
+from fissile.model import extras
 from fissile.triggers.queues.brokers.base import Broker
 from fissile.triggers.queues.subscription import Unusable
 
@@ -22,6 +23,6 @@ def adapter_for(type_: str) -> type[Broker]:
     try:
         adapter: type[Broker] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     except ImportError as error:
-        advice = "in Fissile's folder run `.venv/bin/pip install -c constraints.txt -e '.[queues]'`, then restart"
-        raise Unusable("MissingClient", f"{type_} needs the package {error.name}: {advice}") from None
+        message = f"{type_} needs the package {error.name}. {extras.advice('queues')}, then restart"
+        raise Unusable("MissingClient", message) from None
     return adapter

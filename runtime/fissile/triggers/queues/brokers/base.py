@@ -32,6 +32,7 @@ class Message:
 class Broker(ABC):
     # Such an adapter ignores `most`, and holds about PARTITION_WINDOW of each partition, so that none starves another.
     is_partitioned = False
+    settle_gap_seconds = 0.02  # between two calls of `acknowledge`, so that one request stands for many messages
 
     def __init__(self, subscription: Subscription) -> None:
         self.subscription = subscription

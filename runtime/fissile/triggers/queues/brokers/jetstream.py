@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -15,8 +16,12 @@ from fissile.triggers.queues.subscription import Subscription, Unusable
 
 log = logging.getLogger(__name__)
 
+_OURS = "Made by Fissile, which keeps its subject and its ack wait"
+
 
 class JetStream(Broker):
+    settle_gap_seconds = 0  # each acknowledgement is a request anyway
+
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
         self._client = Client()
@@ -37,16 +42,14 @@ class JetStream(Broker):
         )
         self._streams = self._client.jetstream(timeout=CONNECT_SECONDS)
         self._names = stream, durable = get("stream"), get("consumer", default=subscription.group)
-        try:
+        config = ConsumerConfig(durable_name=durable, description=_OURS, ack_policy=AckPolicy.EXPLICIT)
+        with suppress(NotFoundError):
             config = (await self._streams.consumer_info(stream, durable)).config
-        except NotFoundError:
-            wanted = ConsumerConfig(
-                durable_name=durable,
-                filter_subject=subscription.topic,
-                ack_policy=AckPolicy.EXPLICIT,
-                ack_wait=subscription.lease_seconds,
-            )
-            config = (await self._streams.add_consumer(stream, wanted)).config
+        # The server keeps a durable consumer's subject, so an edit of the trigger must be passed on.
+        if config.description == _OURS:
+            wanted = config.evolve(filter_subject=subscription.topic, ack_wait=subscription.lease_seconds)
+            if wanted != config:
+                config = (await self._streams.add_consumer(stream, wanted)).config
         if config.ack_policy != AckPolicy.EXPLICIT or config.deliver_subject:
             raise Unusable("InvalidSpec", f"consumer {durable} must pull, with explicit acks; name another one")
         self.lease_seconds = min(config.ack_wait or self.lease_seconds, self.lease_seconds)

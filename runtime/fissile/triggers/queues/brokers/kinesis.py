@@ -32,6 +32,7 @@ class _Shard:
 
 class Kinesis(ThreadedBroker):
     is_partitioned = True
+    settle_gap_seconds = 0.1
 
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)

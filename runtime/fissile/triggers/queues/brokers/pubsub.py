@@ -55,8 +55,7 @@ class PubSub(ThreadedBroker):
         await self._in_batches(self._subscriber.modify_ack_deadline, messages, ack_deadline_seconds=0)
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
-        attributes = {name: value for name, value in headers.items() if not name.lower().startswith("goog")}
-        message = {"data": body, "attributes": attributes, "ordering_key": (key or b"").decode()}
+        message = {"data": body, "attributes": attributes_of(headers), "ordering_key": (key or b"").decode()}
         await self.ask(self._publisher.publish, topic=self._path_of("topics", topic), messages=[message], **_ONCE)
 
     async def close(self) -> None:
@@ -70,6 +69,16 @@ class PubSub(ThreadedBroker):
 
     def _path_of(self, kind: str, name: str) -> str:
         return name if name.startswith("projects/") else f"projects/{self.subscription.get('projectID')}/{kind}/{name}"
+
+
+def attributes_of(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that Pub/Sub takes. For one that is not, it would refuse the whole message."""
+    fitting = [
+        (name, value)
+        for name, value in headers.items()
+        if not name.lower().startswith("goog") and len(name.encode()) <= 256 and len(value.encode()) <= 1024
+    ]
+    return dict(fitting[-100:])
 
 
 def _message(received: Any) -> Message:

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from urllib.parse import quote
 
 import aio_pika
 from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
 from aio_pika.exceptions import ChannelNotFoundEntity
+from yarl import URL
 
 from fissile.triggers.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
 from fissile.triggers.queues.brokers.tls import tls_context
@@ -14,6 +16,8 @@ from fissile.triggers.queues.subscription import Subscription, Unusable
 
 
 class RabbitMq(Broker):
+    settle_gap_seconds = 0  # the broker sends the next message only after an acknowledgement
+
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
         self._connection: AbstractConnection | None = None
@@ -24,7 +28,9 @@ class RabbitMq(Broker):
         if not url.startswith(("amqp://", "amqps://")):
             raise Unusable("InvalidSpec", "host must be a URL such as amqp://USER:PASSWORD@HOST:5672/VHOST")
         context = tls_context(subscription) if url.startswith("amqps") else None
-        self._connection = await aio_pika.connect(url, ssl_context=context, timeout=CONNECT_SECONDS)
+        self._connection = await aio_pika.connect(
+            connection_url(subscription), ssl_context=context, timeout=CONNECT_SECONDS
+        )
         for name in filter(None, (subscription.topic, subscription.response_topic, subscription.error_topic)):
             await _ensure_queue(self._connection, name)
         self._channel = await self._connection.channel(on_return_raises=True)
@@ -66,6 +72,16 @@ class RabbitMq(Broker):
     async def close(self) -> None:
         if self._connection:
             await self._connection.close()
+
+
+def connection_url(subscription: Subscription) -> URL:
+    """As in KEDA's scaler, these parameters replace the parts of `host`, so that both reach one queue."""
+    url, get = URL(subscription.get("host")), subscription.get
+    if get("username") and get("password"):
+        url = url.with_user(get("username")).with_password(get("password"))
+    if vhost := get("vhostName"):
+        url = url.with_path(f"/{quote(vhost, safe='')}", encoded=True).with_query(url.query)
+    return url
 
 
 async def _ensure_queue(connection: AbstractConnection, name: str) -> None:

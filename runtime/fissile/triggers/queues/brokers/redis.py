@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
 
 from fissile.triggers.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message
 from fissile.triggers.queues.scalers import taken_key
@@ -62,6 +64,8 @@ class RedisList(Broker):
             ssl_ca_data=get("ca") or None,
             socket_connect_timeout=CONNECT_SECONDS,
             socket_timeout=30,
+            # The client would repeat a script whose reply was lost, and a second take would overwrite the first.
+            retry=Retry(NoBackoff(), 0),
             max_connections=subscription.concurrency * 2 + 4,
         )
         self._clients.push_async_callback(self._client.aclose)

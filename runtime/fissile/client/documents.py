@@ -29,6 +29,12 @@ _TAG = "tag:yaml.org,2002:"
 _ANY, _TEXT = Shape("any", partial=True), Shape("string")
 # The schema leaves out most of Kubernetes' own types. These are the texts in them that tend to look like numbers.
 _TEXT_PATH = re.compile(r"((env|tolerations)\[\d+]\.value|(args|command|values)\[\d+]|(nodeSelector|matchLabels)\..+)$")
+# What pasting leaves behind, on the line of an error or the one above it.
+_FIXES = (
+    (r"^ *\t", "Indent with spaces, as YAML takes no tabs there."),
+    (r"[\xa0\u202f]", "Replace the non-breaking spaces with plain ones."),
+    (r"^```", "Remove the Markdown fence."),
+)
 
 
 @dataclass
@@ -100,8 +106,8 @@ def documents_in(file: Path) -> list[Document]:
         nodes = [node for node in yaml.compose_all(text, _LOADER) if node.tag != f"{_TAG}null"]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabbed = re.match(r" *\t", "".join(text.split("\n")[line : line + 1]))
-        fix = "Indent with spaces, as YAML takes no tabs there." if tabbed else "Correct the YAML."
+        around = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        fix = next((fix for sign, fix in _FIXES if re.search(sign, around, re.MULTILINE)), "Correct the YAML.")
         raise UserError(f"{file}:{line + 1}: {error.problem}. {fix}") from None
     except yaml.YAMLError:
         raise UserError(f"{file} has control characters in it, so it is not YAML. Correct or ignore it.") from None
@@ -121,7 +127,7 @@ class _Extent:
 
 def _check_size(file: Path, text: str) -> None:
     """On the parser's events, before anything is built, as a few aliases can stand for billions of values."""
-    open_, anchors = [_Extent()], dict[str | None, _Extent]()
+    open_, anchors = [_Extent(values=0)], dict[str | None, _Extent]()
     for event in yaml.parse(text, _LOADER):
         line = event.start_mark.line + 1 if event.start_mark else 0
         if isinstance(event, yaml.CollectionStartEvent):

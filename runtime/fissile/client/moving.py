@@ -1,0 +1,197 @@
+"""Carries the Packages' archives from one platform's storage service to another's, by way of a folder.
+
+The folder holds each archive under its SHA-256, and an index from the URL that it had to that name. Either side
+may be Fissile or Fission. Both directions can be repeated, and go on past an archive that fails.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from fissile.client.api import Api, view
+from fissile.client.fission_storage import FissionStorage
+from fissile.client.packing import Packed
+from fissile.client.router import find_install
+from fissile.client.storage import Storage
+from fissile.client.transport import Unreachable
+from fissile.model import archives, names
+from fissile.model.errors import UserError
+from fissile.model.kinds import CONFIG_MAP, PACKAGE
+from fissile.model.resources.fields import Json
+
+INDEX = "index.json"
+
+Index = dict[str, str]  # each URL's SHA-256
+
+
+class Use(NamedTuple):
+    namespace: str
+    package: str
+    side: str  # source or deployment
+    url: str
+    sha256: str  # empty if the Package states none
+
+    def __str__(self) -> str:
+        return f"The {self.side} of Package {self.namespace}/{self.package}"
+
+
+@dataclass
+class Tally:
+    copied: int = 0
+    failures: list[str] = field(default_factory=list)
+
+    def attempt(self, what: object, copy: Callable[[], int]) -> None:
+        try:
+            self.copied += copy()
+        except Unreachable:
+            raise
+        except UserError as error:
+            self.failures.append(f"{what}: {error}")
+
+
+class _Service(Protocol):
+    def download(self, use: Use) -> Iterator[bytes] | None:
+        """None for a URL that is not the service's. Nothing is fetched until the result is read."""
+
+    def upload(self, namespace: str, packed: Packed) -> Json: ...
+
+    def lacks(self, use: Use) -> bool:
+        """Whether the URL is plainly that of the other platform's service, so that no worker can fetch it."""
+
+
+class _Fissile:
+    def __init__(self, api: Api) -> None:
+        self._api, self._namespace = api, find_install(api).namespace
+
+    def download(self, use: Use) -> Iterator[bytes] | None:
+        storage = Storage(self._api, use.namespace)
+        return storage.download(found) if (found := storage.named_by(use.url)) else None
+
+    def upload(self, namespace: str, packed: Packed) -> Json:
+        return Storage(self._api, namespace).upload(packed).archive
+
+    def lacks(self, use: Use) -> bool:
+        stated = archives.id_in(use.url, self._namespace)
+        return stated is not None and archives.ArchiveId.parse(stated) is None
+
+
+class _Fission:
+    def __init__(self, api: Api) -> None:
+        self._storage = FissionStorage(api)
+
+    def download(self, use: Use) -> Iterator[bytes] | None:
+        stated = None if self.lacks(use) else self._storage.id_in(use.url)
+        return None if stated is None else self._storage.download(stated)
+
+    def upload(self, namespace: str, packed: Packed) -> Json:
+        return self._storage.upload(packed)
+
+    def lacks(self, use: Use) -> bool:
+        return archives.named_by(use.url, self._storage.namespace) is not None
+
+
+def export_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
+    """No namespace means all."""
+    service, index, tally = _service(api), _read_index(folder), Tally()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def save(use: Use) -> int:
+        if (blocks := service.download(use)) is None:
+            return 0
+        if use.url not in index or not _is_intact(folder / index[use.url]):
+            index[use.url] = _save(blocks, folder, use.sha256)
+        return 1
+
+    try:
+        for uses in _uses(api, namespace):
+            for use in uses:
+                tally.attempt(use, partial(save, use))
+    finally:
+        (draft := folder / f"{INDEX}.part").write_bytes(msgspec.json.format(msgspec.json.encode(index)))
+        draft.replace(folder / INDEX)
+    return tally
+
+
+def import_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
+    if not (folder / INDEX).is_file():
+        raise UserError(f"{folder} has no {INDEX}. Give --dir the folder that `fissile archive export` wrote.")
+    service, index, tally = _service(api), _read_index(folder), Tally()
+
+    def upload(use: Use) -> Json:
+        if use.url not in index:
+            raise UserError(f"its {use.side} is not in {folder}. Export it from the old platform, or upload it again.")
+        if not _is_intact(path := folder / index[use.url]):
+            raise UserError(f"{path} is missing or damaged. Export it again, or upload the code again.")
+        with path.open("rb") as file:
+            return service.upload(use.namespace, Packed(str(path), file))
+
+    def move(uses: list[Use]) -> int:
+        moved = {use: upload(use) for use in uses}
+
+        # In one write: a new source beside the old build would be built again.
+        def point(raw: Json) -> None:
+            for use, archive in moved.items():
+                if (raw["spec"].get(use.side) or {}).get("url") == use.url:
+                    raw["spec"][use.side] |= archive
+
+        api.update(PACKAGE, uses[0].namespace, uses[0].package, point)
+        return len(moved)
+
+    for uses in _uses(api, namespace):
+        if due := [use for use in uses if use.url in index or service.lacks(use)]:
+            tally.attempt(f"Package {due[0].namespace}/{due[0].package}", partial(move, due))
+    return tally
+
+
+def _service(api: Api) -> _Service:
+    return _Fissile(api) if api.find(CONFIG_MAP, *names.INSTALL_CONFIG_MAP) else _Fission(api)
+
+
+def _uses(api: Api, namespace: str | None) -> Iterator[list[Use]]:
+    """Each Package's archives that are not held in the Package itself."""
+    for package in (view(PACKAGE, raw) for raw in api.list(PACKAGE, namespace)):
+        sides = {"source": package.spec.source, "deployment": package.spec.deployment}
+        yield [
+            Use(*package.key, side, archive.url, archive.checksum.sum.lower())
+            for side, archive in sides.items()
+            if archive.url and not archive.literal
+        ]
+
+
+def _save(blocks: Iterator[bytes], folder: Path, expected: str) -> str:
+    draft, digest = folder / "archive.part", hashlib.sha256()
+    try:
+        with draft.open("wb") as file:
+            for block in blocks:
+                digest.update(block)
+                file.write(block)
+        if expected and digest.hexdigest() != expected:
+            raise UserError("what is stored does not have the Package's checksum. Upload that code again.")
+        return draft.replace(folder / digest.hexdigest()).name
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_intact(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == path.name
+
+
+def _read_index(folder: Path) -> Index:
+    if not (path := folder / INDEX).exists():
+        return {}
+    try:
+        index = msgspec.json.decode(path.read_bytes(), type=Index)
+    except (msgspec.DecodeError, UnicodeError):
+        index = None
+    if index is None or not all(re.fullmatch("[0-9a-f]{64}", name) for name in index.values()):
+        raise UserError(f"{path} is not what `fissile archive export` writes. Export again, to an empty folder.")
+    return index
