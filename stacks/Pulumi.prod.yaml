@@ -1,4 +1,4 @@
-# A Deployment and an account for each service, with a standby for all that calls and deploys need.
+# A Deployment and an account for each service, with a standby for all that calls need, and for timers.
 # docs/production.md says what to fill in, and docs/settings.md lists every setting.
 config:
   fissile:layout: split

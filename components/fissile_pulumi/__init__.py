@@ -1,7 +1,13 @@
 """Typed Pulumi components: the platform, its parts and tenants, and functions as resources."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+from fissile.model import extras
+
+if not (find_spec("pulumi") and find_spec("pulumi_kubernetes")):
+    raise ModuleNotFoundError(f"fissile_pulumi needs Pulumi's packages. {extras.advice('pulumi')}.", name="pulumi")
 
 if TYPE_CHECKING:
     from fissile_pulumi.apps.canary import Canary as Canary

@@ -11,8 +11,7 @@ from fissile.model.resources.fields import Json
 from fissile.model.settings.storage import ArchivePlace
 from fissile_pulumi.bucket import Bucket, BucketArgs
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.manifests import secrets
-from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
+from fissile_pulumi.manifests import secrets, workloads
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, late
@@ -84,8 +83,7 @@ class Archives(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         self.args = args = checked(args or ArchivesArgs())
-        after = pulumi.ResourceOptions(depends_on=[foundation])
-        super().__init__("Archives", name, pulumi.ResourceOptions.merge(opts, after))
+        super().__init__("Archives", name, opts, after=[foundation])
         self.variables, self.restart_on = [], {}
         self.place = ArchivePlace(bucket=late(args.s3.bucket) if args.s3 else "")
         if args.s3:
@@ -97,7 +95,9 @@ class Archives(Component):
         else:
             self.claim = args.volume.existing_claim or CLAIM
             if not args.volume.existing_claim:
-                self.add(_claim(foundation.args.namespace, args.volume), protect=foundation.args.protect)
+                namespace, volume = foundation.args.namespace, args.volume
+                claim = workloads.claim(namespace, CLAIM, volume.size, volume.access_mode, volume.storage_class)
+                self.add(claim, protect=foundation.args.protect)
         self.register_outputs({})
 
     def _credentials(self, foundation: Foundation, s3: S3) -> None:
@@ -107,19 +107,7 @@ class Archives(Component):
             self.add(secrets.secret(foundation.args.namespace, holder := CREDENTIALS, values))
             self.restart_on = {"s3": foundation.fingerprint(values)}
         if holder:
-            self.variables = [
-                {"name": key, "valueFrom": {"secretKeyRef": {"name": holder, "key": key}}} for key in CREDENTIAL_KEYS
-            ]
-
-
-def _claim(namespace: str, volume: Volume) -> Json:
-    spec = present(
-        accessModes=[volume.access_mode],
-        resources={"requests": {"storage": volume.size}},
-        storageClassName=volume.storage_class,
-    )
-    # Most classes bind a claim only once a pod uses it.
-    return manifest("v1", "PersistentVolumeClaim", namespace, CLAIM, annotations=SKIP_AWAIT, spec=spec)
+            self.variables = [secrets.variable(key, holder, key) for key in CREDENTIAL_KEYS]
 
 
 def _bucket(s3: S3) -> BucketArgs:

@@ -6,20 +6,21 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.images import catalog, tags
-from fissile.model import names
+from fissile.model import kinds, names
 from fissile.model.crds import crds
 from fissile.model.resources.fields import Json
 from fissile_pulumi import generated
 from fissile_pulumi.manifests import secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.role import Mount, Role
-from fissile_pulumi.objects import Component
+from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.settings.parse import checked
-from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.cluster import CRDS, OWNER, cluster_of
 from fissile_pulumi.steps.image_check import ImageCheck
-from fissile_pulumi.steps.preflight import CRDS, OWNER, Preflight
+from fissile_pulumi.steps.preflight import Preflight
 from fissile_pulumi.steps.release import Release
+from fissile_pulumi.steps.takeover import Takeover
 
 
 class Foundation(Component):
@@ -33,7 +34,8 @@ class Foundation(Component):
         self.args = args = checked(args or FoundationArgs())
         super().__init__("Foundation", name, opts)
         cluster, owner = cluster_of(self), f"{pulumi.get_project()}/{pulumi.get_stack()}"
-        first: list[pulumi.Resource] = [Preflight(name, cluster, owner, self.child())] if args.checks else []
+        served = [*args.served()] if args.from_fission else None
+        first: list[pulumi.Resource] = [Preflight(name, cluster, owner, served, self.child())] if args.checks else []
 
         self.namespace = Output.from_input(args.namespace)
         if args.create_namespace:
@@ -45,10 +47,13 @@ class Foundation(Component):
             pod, fix = workloads.trial_pod(args), _how_to_push(args.images)
             first = [ImageCheck(name, cluster, pod, fix, self.child(first))]
 
-        definitions = [self.add(_owned(crd, owner), first, protect=args.protect) for crd in crds()]
+        definitions = [self._define(_owned(crd, owner), first) for crd in crds()]
+        if args.from_fission:
+            Takeover(name, cluster, self.child(definitions))
         witness = f"{CRDS}/{crds()[0]['metadata']['name']}", definitions[0].uid
         last = self.child(definitions, protect=args.protect)
-        Release(name, cluster, namespace=None, purge=True, witness=witness, opts=last)
+        stay = args.from_fission
+        Release(name, cluster, namespace=None, purge=not stay, hand_back=stay, witness=witness, opts=last)
 
         self._salt = generated.random_text(self, "salt")
         keys = self._master_secrets()
@@ -66,6 +71,14 @@ class Foundation(Component):
         common = self.args.common()
         keys = Mount.secret(names.MASTER_SECRET, common.key_dir)
         return Role(name="", settings=[common], mounts=[keys], restart_on={"keys": self._keys_fingerprint})
+
+    def _define(self, crd: Json, after: list[pulumi.Resource]) -> KubernetesObject:
+        name, options = crd["metadata"]["name"], self.child(after, protect=self.args.protect)
+        if self.args.from_fission and crd["spec"]["group"] == kinds.FUNCTION.group:
+            # Pulumi imports it, and then updates it. Its schema belongs to whatever installed Fission's.
+            crd["metadata"]["annotations"]["pulumi.com/patchForce"] = "true"
+            options = options.merge(pulumi.ResourceOptions(import_=name, retain_on_delete=True))
+        return KubernetesObject(f"{self.name}/{name}", crd, options)
 
     def _master_secrets(self) -> dict[str, Input[str]]:
         auth = self.args.internal_auth

@@ -35,7 +35,12 @@ class KubernetesObject(pulumi.CustomResource):
 
 
 class Component(pulumi.ComponentResource):
-    def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
+    def __init__(
+        self, kind: str, name: str, opts: pulumi.ResourceOptions | None, after: Sequence[pulumi.Resource] = ()
+    ) -> None:
+        """It depends on the resources in `after`, besides those in `opts`."""
+        if after:
+            opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=list(after)))
         super().__init__(f"fissile:index:{kind}", name, None, opts)
         self.name = name
 

@@ -11,12 +11,13 @@ from fissile.model.resources.fields import Json
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.keda import Keda, KedaArgs
-from fissile_pulumi.manifests import monitoring, tenancy
-from fissile_pulumi.manifests.monitoring import Monitoring
+from fissile_pulumi.manifests import tenancy
+from fissile_pulumi.monitoring import Monitoring, MonitoringArgs
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.canary import CanaryService, CanaryServiceArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
+from fissile_pulumi.parts.fn import FnApi, FnApiArgs
 from fissile_pulumi.parts.kubewatcher import KubeWatcher, KubeWatcherArgs
 from fissile_pulumi.parts.logs import Logs, LogsArgs
 from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
@@ -48,10 +49,14 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     timer: TimerArgs = TimerArgs()
     kubewatcher: KubeWatcherArgs = KubeWatcherArgs()
     canary: CanaryServiceArgs = CanaryServiceArgs()
+    fn: FnApiArgs = FnApiArgs()
     archives: ArchivesArgs = ArchivesArgs()
     logs: LogsArgs = LogsArgs()
     keda: KedaSettings = KedaSettings()
-    monitoring: Monitoring = Monitoring()
+    monitoring: MonitoringArgs = MonitoringArgs()
+
+    def served(self) -> tuple[str, ...]:
+        return super().served() if self.all_namespaces else (*self.served_namespaces, *self.tenants)
 
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()
@@ -60,9 +65,10 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
                 yield key, f"cannot hold {self.namespace}, where the master secret is; choose another namespace"
         if "default" in self.tenants and self.tenants["default"].create_namespace:
             yield "tenants.default.createNamespace", "must be false, as every cluster has that namespace"
-        if self.keda.mode == "install" and self.keda.namespace == self.namespace:
-            yield "keda.namespace", f"cannot be {self.namespace}, as KEDA reads every Secret in its own; choose another"
-        taken = (self.namespace, self.keda.namespace, *self.served_namespaces, *self.tenants)
+        ours, of_keda = (self.namespace, *self.served_namespaces, *self.tenants), self.keda.namespace
+        if self.keda.mode == "install" and of_keda in ours:
+            yield "keda.namespace", f"cannot be {of_keda}, as KEDA reads every Secret in its own; choose another"
+        taken = (*ours, of_keda)
         if self.logs.enabled and (apart := self.logs.logger.namespace_beside(self.namespace)) in taken:
             yield "logs.logger.namespace", f"cannot be {apart}, as its pods may read the nodes; choose one of its own"
         for key, problem in self.storagesvc.conflicts_with(self.archives):
@@ -112,6 +118,8 @@ class Platform(Component):
             CanaryService(f"{name}-canary", foundation, args.canary, hosted=hosted, opts=self.child()),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
         ]
+        if args.fn.enabled:
+            parts.append(FnApi(f"{name}-fn", foundation, args.fn, hosted=hosted, opts=self.child()))
         self.logs = logs = Logs(f"{name}-logs", foundation, args.logs, self.child()) if args.logs.enabled else None
         parts += [logs.reader] if logs else []
         guests = [part for part in parts if part.hosted]
@@ -120,8 +128,10 @@ class Platform(Component):
 
         served = self._serve(args, parts)
         found = self.add_all(tenancy.directory(args.namespace, router.url, __version__), parts)
-        watched = self.add_all(monitoring.manifests(args.namespace, args.common().metrics_port, args.monitoring), parts)
-        self.guard([archives, *keda, *served, *found, *watched], protect=args.protect)
+        beside = [args.logs.logger.namespace_beside(args.namespace)] if logs else []
+        after = self.child([*parts, *([logs.logger] if logs else [])])
+        watched = Monitoring(f"{name}-monitoring", foundation, args.monitoring, beside=beside, opts=after)
+        self.guard([archives, *keda, *served, *found, watched], protect=args.protect)
 
         self.namespace, self.router_url, self.password = foundation.namespace, router.url, router.password
         self.bucket = archives.bucket.name if archives.bucket else None
@@ -139,6 +149,7 @@ class Platform(Component):
             master_secret=self.foundation.master_secret,
             network_policies=args.network_policy.enabled,
             istio=args.istio,
+            fn_api=args.fn.enabled,
             protect=args.protect,
             after=[caller, *parts, *loggers],
         )

@@ -23,6 +23,7 @@ class Install:
     master_secret: Input[str] | None = None  # without it the tenant gets no keys for uploads and `fissile fn test`
     network_policies: bool = True
     istio: bool = False
+    fn_api: bool = False  # with the master secret, the tenant also gets its token for Fn's API
     protect: bool = False
     after: Sequence[pulumi.Resource] = ()
 
@@ -37,8 +38,7 @@ class ServedNamespace(Component):
         if namespace == install.namespace:
             raise SettingsError(f"{namespace} holds the master secret, and so cannot be served. Choose another.")
         # One type for both classes: a served namespace that becomes a tenant then keeps its objects.
-        after = pulumi.ResourceOptions(depends_on=list(install.after))
-        super().__init__("Tenant", name, pulumi.ResourceOptions.merge(opts, after))
+        super().__init__("Tenant", name, opts, after=install.after)
         self._declare(install, namespace)
         self.register_outputs({})
 
@@ -63,6 +63,7 @@ class ServedNamespace(Component):
         if install.master_secret is not None:
             needs.append(secrets.namespace_call_key(namespace, install.master_secret))
             needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
+            needs += [secrets.namespace_fn_token(namespace, install.master_secret)] if install.fn_api else []
         # Last, as the services start to watch the namespace when they see it.
         entry = tenancy.served_entry(install.namespace, namespace, service_accounts)
         return self.add(entry, [release, *self.add_all(needs, [release])], label="served")

@@ -23,6 +23,7 @@ from fissile.model.errors import UserError
 from fissile.model.kinds import Kind
 from fissile.model.objectmeta import is_dns_label
 from fissile.model.resources.fields import Json
+from fissile.model.resources.revision import digest
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 from fissile_pulumi.steps.cluster import cluster_of
@@ -82,7 +83,9 @@ class AppComponent(Component):
 
         So whatever refers to it moves over in one write, and what still serves after a failed `up` keeps it.
         """
-        stem = self.object_name if len(self.object_name) <= 44 else manifests.package_name(self.object_name)[-44:]
+        # Pulumi's name for it must be unique in the stack, which an object_name is not.
+        own = self.name if is_dns_label(self.name) else f"{self.object_name}-{digest(self.name)[:8]}"
+        stem = own if len(own) <= 44 else manifests.package_name(own)[-44:]
         metadata = {"namespace": self.namespace}
         raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
         opts = pulumi.ResourceOptions(parent=self, replace_on_changes=list(body))

@@ -18,8 +18,9 @@ from fissile.model.resources.canary import FAILURES_ANNOTATION, OWNS_WEIGHTS_ANN
 from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.triggerchecks import canary_problem
-from fissile_pulumi.apps.base import AppComponent, present
-from fissile_pulumi.apps.route import Callee, HttpTrigger
+from fissile_pulumi.apps.base import present
+from fissile_pulumi.apps.calling import Callee, Caller
+from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -33,7 +34,7 @@ class _UnweightedRoute(HttpTrigger):
         return super().declare(kind, spec | {"functionref": {"type": "function-weights", "name": ""}}, metadata, after)
 
 
-class Canary(AppComponent):
+class Canary(Caller):
     """A route whose calls move from one function to another in steps, and back if the new one fails."""
 
     url: Output[str]  # known once the first step is live; `up` does not wait for the rest
@@ -70,11 +71,8 @@ class Canary(AppComponent):
         :param threshold: The percentage of failed calls above which it rolls back.
         :param failures: Which answers count as failed.
         """
-        declared = [one for one in (old, new) if isinstance(one, Callee)]
-        if namespace is None and declared:
-            namespace = declared[0].namespace
-        super().__init__("Canary", name, object_name, namespace, opts)
-        old_name, new_name = (one if isinstance(one, str) else one.object_name for one in (old, new))
+        super().__init__("Canary", name, (old, new), object_name, namespace, opts)
+        old_name, new_name = self._names
         spec = {
             "trigger": self.object_name,
             "oldfunction": old_name,
@@ -106,7 +104,7 @@ class Canary(AppComponent):
             object_name=self.object_name,
             opts=self.child(),
         )
-        self.resource = self.declare(CANARY, spec, metadata, [trigger.resource, *(one.resource for one in declared)])
+        self.resource = self.declare(CANARY, spec, metadata, [trigger.resource, *self._functions])
 
         def started(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
@@ -114,7 +112,7 @@ class Canary(AppComponent):
                 waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, self.object_name, report=self.report)
             return ""
 
-        live = self.once_live(self.resource, started, *(one.loaded for one in declared))
+        live = self.once_live(self.resource, started, *self._loaded)
         self.url = Output.all(trigger.url, live).apply(lambda values: str(values[0]))
         self.register_outputs({"url": self.url})
 

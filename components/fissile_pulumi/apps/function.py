@@ -14,11 +14,13 @@ from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import Method
+from fissile.model.scaling import utilization
 from fissile_pulumi.apps import code as packages
 from fissile_pulumi.apps import variables as variable_sets
 from fissile_pulumi.apps.base import present
+from fissile_pulumi.apps.calling import Callee
 from fissile_pulumi.apps.environment import Environment, Language, builtin_for
-from fissile_pulumi.apps.route import Callee, HttpTrigger
+from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
 
@@ -80,6 +82,8 @@ class Function(Callee):
             raise SettingsError(f"{self.title} needs either code or an image.")
         if image is not None and any(one is not None for one in (environment, entrypoint, build, executor)):
             raise SettingsError(f"{self.title} is an image, so it takes no environment, entrypoint, build or executor.")
+        if image is not None and build_command is not None:
+            raise SettingsError(f"{self.title} is an image, so it takes no build_command.")
         if isinstance(secrets, str) or isinstance(configmaps, str):
             raise SettingsError(f"{self.title} takes a list of names for secrets and for configmaps.")
         strategy = self._strategy("container" if image is not None else executor, min_scale, max_scale, target_cpu)
@@ -163,7 +167,7 @@ class Function(Callee):
         return {
             "ExecutorType": executor,
             **scale,
-            **present({"hpaMetrics": [manifests.cpu_metric(cpu)] if cpu else None}),
+            **present({"hpaMetrics": [utilization("cpu", cpu)] if cpu else None}),
         }
 
     def _container(self, image: Any, port: int) -> Json:

@@ -6,13 +6,11 @@ from typing import Literal
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import manifests, waiter
-from fissile.client.api import Api
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
-from fissile_pulumi.apps.base import AppComponent, present
-from fissile_pulumi.apps.route import Callee
-from fissile_pulumi.objects import KubernetesObject
+from fissile_pulumi.apps.base import present
+from fissile_pulumi.apps.calling import Callee
+from fissile_pulumi.apps.trigger import EventTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
 BrokerType = Literal[
@@ -20,11 +18,8 @@ BrokerType = Literal[
 ]
 
 
-class QueueTrigger(AppComponent):
-    """Calls a function for each message on a topic."""
-
-    ready: Output[str]  # the trigger's name, known once it consumes or KEDA follows its topic
-    resource: KubernetesObject
+class QueueTrigger(EventTrigger):
+    """Calls a function for each message on a topic. It is `ready` once it consumes, or KEDA follows its topic."""
 
     def __init__(
         self,
@@ -57,16 +52,13 @@ class QueueTrigger(AppComponent):
         :param secrets: More parameters, which travel in a Secret, or the name of a Secret that holds them.
         :param service_account: Of the consumer pods, for workload identity.
         """
-        declared = [function] if isinstance(function, Callee) else []
-        if namespace is None and declared:
-            namespace = declared[0].namespace
-        super().__init__("QueueTrigger", name, object_name, namespace, opts)
+        super().__init__("QueueTrigger", name, function, namespace, object_name, opts)
         if topic in (response_topic, error_topic):
             raise SettingsError(f"{self.title} would read its own output: give its topics different names.")
         topics = present({"topic": topic, "respTopic": response_topic, "errorTopic": error_topic})
         spec = present(
             {
-                "functionref": manifests.function_ref(function if isinstance(function, str) else function.object_name),
+                "functionref": self._target,
                 "messageQueueType": broker,
                 "mqtkind": kind,
                 "maxRetries": max_retries,
@@ -86,15 +78,7 @@ class QueueTrigger(AppComponent):
         if secrets and not isinstance(secrets, str):
             login = self.declare_versioned(SECRET, "broker", stringData=Output.secret(dict(secrets)))
             spec["secret"] = login.metadata["name"]
-        self.resource = self.declare(QUEUE_TRIGGER, spec, metadata, [one.resource for one in declared])
-
-        def started(api: Api, namespace: str) -> str:
-            if wait and not pulumi.runtime.is_dry_run():
-                waiter.wait_until_ready(api, QUEUE_TRIGGER, namespace, self.object_name, report=self.report)
-            return self.object_name
-
-        self.ready = self.once_live(self.resource, started, *(one.loaded for one in declared))
-        self.register_outputs({"ready": self.ready})
+        self._finish(QUEUE_TRIGGER, spec, metadata, wait)
 
 
 def _with_stand_ins(values: Mapping[str, object]) -> dict[str, object]:

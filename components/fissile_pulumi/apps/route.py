@@ -11,19 +11,13 @@ from fissile.client.api import Api
 from fissile.client.router import router_url
 from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
-from fissile_pulumi.apps.base import AppComponent, present
+from fissile_pulumi.apps.base import present
+from fissile_pulumi.apps.calling import Callee, Caller
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
 
-class Callee(AppComponent):
-    """What a trigger calls: a `Function`."""
-
-    loaded: Output[str]  # the function's name, known once its code serves
-    resource: KubernetesObject
-
-
-class HttpTrigger(AppComponent):
+class HttpTrigger(Caller):
     """A route to a function, or to several by weight."""
 
     url: Output[str]  # known once the route is live and its functions serve
@@ -55,15 +49,12 @@ class HttpTrigger(AppComponent):
         :param ingress: Also makes an Ingress, whose host is then that of `url`.
         """
         called: list[Callee | str] = list(function) if isinstance(function, Mapping) else [function]
-        declared = [one for one in called if isinstance(one, Callee)]
-        if namespace is None and declared:
-            namespace = declared[0].namespace
-        super().__init__("HttpTrigger", name, object_name, namespace, opts)
+        super().__init__("HttpTrigger", name, called, object_name, namespace, opts)
         if bool(route) == bool(prefix):
             raise SettingsError(f"{self.title} needs either a route or a prefix.")
         if isinstance(methods, str):
             raise SettingsError(f"{self.title} takes a list of methods, such as [{methods!r}].")
-        names = [one if isinstance(one, str) else one.object_name for one in called]
+        names = self._names
         chosen = dict(zip(names, function.values(), strict=True)) if isinstance(function, Mapping) else names[0]
         spec = manifests.route(
             chosen, route or "", prefix or "", manifests.USUAL_METHODS if methods is None else methods
@@ -77,7 +68,7 @@ class HttpTrigger(AppComponent):
         self.check(HTTP_TRIGGER, spec, metadata)
         with self.checking():
             apply.check_route(None, HTTP_TRIGGER.manifest("", self.object_name, spec=spec))
-        self.resource = self.declare(HTTP_TRIGGER, spec, metadata, [one.resource for one in declared])
+        self.resource = self.declare(HTTP_TRIGGER, spec, metadata, self._functions)
 
         def address(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
@@ -87,5 +78,5 @@ class HttpTrigger(AppComponent):
                 return router_url(api) + path
             return f"{'https' if ingress.tls else 'http'}://{public}{path}"
 
-        self.url = self.once_live(self.resource, address, *(one.loaded for one in declared))
+        self.url = self.once_live(self.resource, address, *self._loaded)
         self.register_outputs({"url": self.url})

@@ -6,8 +6,10 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output
 
+from fissile.model.errors import UserError
 from fissile_pulumi.bucket.provider import BucketResource
 from fissile_pulumi.bucket.spec import Spec
+from fissile_pulumi.settings.parse import SettingsError
 
 
 @dataclass(frozen=True)
@@ -69,5 +71,8 @@ class Bucket(pulumi.ComponentResource):
 
 def _checked(values: dict[str, Any]) -> Spec:
     spec = Spec.of(values)
-    spec.check()
+    try:
+        spec.check()
+    except UserError as error:
+        raise SettingsError(str(error)) from None
     return spec

@@ -3,6 +3,8 @@
 A stack's state names this module and its provider class, so neither can be renamed.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ import pulumi
 from pulumi import dynamic
 
 from fissile_pulumi.bucket.spec import Spec
+from fissile_pulumi.providers import without_traceback
 
 if TYPE_CHECKING:
     from fissile_pulumi.bucket.s3 import S3Bucket
@@ -21,7 +24,8 @@ class BucketProvider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["name"], _state(props, _open(props).create(), []))
+        with _opened(props) as bucket:
+            return dynamic.CreateResult(props["name"], _state(props, bucket.create(), []))
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         old, new = asdict(Spec.of(_olds)), asdict(Spec.of(_news))
@@ -31,15 +35,18 @@ class BucketProvider(dynamic.ResourceProvider):
         return dynamic.DiffResult(changes=old != new or bool(_olds.get("drift")), replaces=replaces)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_state(_news, _open(_news).update(), []))
+        with _opened(_news) as bucket:
+            return dynamic.UpdateResult(_state(_news, bucket.update(), []))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        bucket = _open(props)
-        region = bucket.locate()
-        return dynamic.ReadResult(id_, _state(props, region, bucket.drift())) if region else dynamic.ReadResult("", {})
+        with _opened(props) as bucket:
+            if region := bucket.locate():
+                return dynamic.ReadResult(id_, _state(props, region, bucket.drift()))
+        return dynamic.ReadResult("", {})
 
     def delete(self, _id: str, _props: Properties) -> None:
-        _open(_props).delete()
+        with _opened(_props) as bucket:
+            bucket.delete()
 
 
 class BucketResource(dynamic.Resource, module="fissile", name="Bucket"):
@@ -49,11 +56,13 @@ class BucketResource(dynamic.Resource, module="fissile", name="Bucket"):
         super().__init__(BucketProvider(), name, {**props, "location": None}, opts)
 
 
-def _open(props: Properties) -> "S3Bucket":
+@contextmanager
+def _opened(props: Properties) -> Iterator["S3Bucket"]:
     # A program that only declares a bucket need not load boto3.
     from fissile_pulumi.bucket.s3 import S3Bucket
 
-    return S3Bucket(Spec.of(props))
+    with without_traceback():
+        yield S3Bucket(Spec.of(props))
 
 
 def _state(props: Properties, region: str, drift: list[str]) -> Properties:

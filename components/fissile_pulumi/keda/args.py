@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from pulumi import Input
 
-from fissile.model.errors import UserError
+from fissile_pulumi.settings.parse import SettingsError
 
 VERSION = "2.20.2"
 REGISTRY = "ghcr.io"
@@ -46,14 +46,18 @@ class KedaArgs:
     def __post_init__(self) -> None:
         for name, allowed in (("mode", get_args(Mode)), ("log_level", get_args(LogLevel))):
             if getattr(self, name) not in allowed:
-                raise UserError(f"KEDA's {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
+                raise SettingsError(f"KEDA's {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
         for name in ("watch_namespaces", "image_pull_secrets"):
             if isinstance(getattr(self, name), str):
-                raise UserError(f"KEDA's {name} must be a list of names, not one string")
+                raise SettingsError(f"KEDA's {name} must be a list of names, not one string")
         if self.replicas < 1:
-            raise UserError(f"KEDA's replicas must be 1 or more, not {self.replicas}; to remove it, set mode to off")
+            raise SettingsError(
+                f"KEDA's replicas must be 1 or more, not {self.replicas}; to remove it, set mode to off"
+            )
         if self.mirror and "://" in self.mirror:
-            raise UserError(f"KEDA's mirror must be a host with an optional path and no scheme, not {self.mirror!r}")
+            raise SettingsError(
+                f"KEDA's mirror must be a host with an optional path and no scheme, not {self.mirror!r}"
+            )
 
     @property
     def watched(self) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import pulumi
 from pulumi import Input, Output
 
-from fissile.model.errors import UserError
 from fissile_pulumi.keda.crds import DEFAULT_MAX_REPLICAS, GROUP, VERSION
 from fissile_pulumi.manifests.meta import present
 from fissile_pulumi.objects import KubernetesObject
+from fissile_pulumi.settings.parse import SettingsError
 
 # KEDA puts "keda-hpa-" before the name to make a label's value.
 _LONGEST_NAME = 54
@@ -34,7 +34,7 @@ class TriggerAuthenticationArgs:
 
     def __post_init__(self) -> None:
         if not self.secrets and not self.pod_identity:
-            raise UserError("a TriggerAuthentication needs secrets or a pod_identity")
+            raise SettingsError("a TriggerAuthentication needs secrets or a pod_identity")
 
 
 class TriggerAuthentication(pulumi.ComponentResource):
@@ -62,7 +62,7 @@ class Trigger:
     def __post_init__(self) -> None:
         for key, value in self.metadata.items():
             if isinstance(value, int | float):
-                raise UserError(f"the trigger's metadata {key!r} must be a string; put {value} in quotes")
+                raise SettingsError(f"the trigger's metadata {key!r} must be a string; put {value} in quotes")
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,9 @@ class ScaledObjectArgs:
 
     def __post_init__(self) -> None:
         if not self.triggers:
-            raise UserError("a ScaledObject needs at least one trigger")
+            raise SettingsError("a ScaledObject needs at least one trigger")
         if not 0 <= self.min_replicas <= self.max_replicas or self.max_replicas < 1:
-            raise UserError(
+            raise SettingsError(
                 "a ScaledObject needs min_replicas from 0 to max_replicas, and max_replicas of 1 or more, "
                 f"not {self.min_replicas} and {self.max_replicas}"
             )
@@ -95,7 +95,7 @@ class ScaledObject(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: ScaledObjectArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if len(name) > _LONGEST_NAME:
-            raise UserError(f"a ScaledObject's name may have {_LONGEST_NAME} characters; shorten {name!r}")
+            raise SettingsError(f"a ScaledObject's name may have {_LONGEST_NAME} characters; shorten {name!r}")
         super().__init__("fissile:keda:ScaledObject", name, None, opts)
         spec = present(
             scaleTargetRef={"apiVersion": "apps/v1", "kind": args.target_kind, "name": args.target},

@@ -3,7 +3,7 @@
 from fissile.model.resources.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.manifests.meta import manifest, present
-from fissile_pulumi.manifests.workloads import CONTAINER_SECURITY
+from fissile_pulumi.manifests.workloads import CONTAINER_SECURITY, probe
 
 OPERATOR = "keda-operator"
 ADAPTER = "keda-metrics-apiserver"
@@ -121,14 +121,10 @@ def _deployment(name: str, container: Json, certificates: Json, args: KedaArgs) 
 
 
 def _probes(port: int, scheme: str) -> Json:
-    def probe(path: str, period: int, failures: int) -> Json:
-        get = {"path": path, "port": port, "scheme": scheme}
-        return {"httpGet": get, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
-
     return {
-        "startupProbe": probe("/healthz", 1, 180),
-        "readinessProbe": probe("/readyz", 5, 3),
-        "livenessProbe": probe("/healthz", 20, 3),
+        "startupProbe": probe("/healthz", port, every=1, failures=180, scheme=scheme),
+        "readinessProbe": probe("/readyz", port, every=5, failures=3, scheme=scheme),
+        "livenessProbe": probe("/healthz", port, every=20, failures=3, scheme=scheme),
     }
 
 

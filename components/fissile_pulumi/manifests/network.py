@@ -1,6 +1,6 @@
 """Services, and the policies that say who may reach which pods. Nothing limits what a pod may call."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fissile.model.resources.fields import Json
 from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
@@ -53,6 +53,16 @@ def isolation_policy(namespace: str) -> Json:
     return _policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": [_namespace(namespace)]}])
 
 
+def opening(namespace: str, name: str, labels: Mapping[str, str], port: int, peers: list[Json]) -> Json:
+    """Opens one port of the pods that have those labels."""
+    return _policy(namespace, name, {"matchLabels": labels}, [_rule(port, peers)])
+
+
+def peer(labels: Mapping[str, str], namespace: str | None = None) -> Json:
+    """With no `namespace`, in the policy's own."""
+    return (_namespace(namespace) if namespace else {}) | {"podSelector": {"matchLabels": labels}}
+
+
 def _policy(namespace: str, name: str, pods: Json, rules: list[Json]) -> Json:
     spec = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules}
     return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, name, spec=spec)
@@ -71,4 +81,4 @@ def _namespace(name: str) -> Json:
 
 
 def _platform(namespace: str) -> Json:
-    return _namespace(namespace) | {"podSelector": {"matchLabels": PART_OF}}
+    return peer(PART_OF, namespace)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pulumi import Input
 
+from fissile.model import names
 from fissile.model.resources.fields import Json
 from fissile.model.settings import Settings
 
@@ -59,4 +60,4 @@ class Role:
     @property
     def selector(self) -> dict[str, str]:
         """Finds the pods that run this role, whichever others they run."""
-        return {f"role.fissile.dev/{self.name}": "true"}
+        return {names.role_label(self.name): "true"}

@@ -8,7 +8,8 @@ from pulumi import Input, Output
 
 from fissile.model import archives, invoking
 from fissile.model.resources.fields import Json
-from fissile.wire import grants
+from fissile.model.settings import fn
+from fissile.wire import grants, tokens
 from fissile.wire.keys import Keyring
 from fissile_pulumi.manifests.meta import manifest
 
@@ -18,6 +19,11 @@ def secret(namespace: str, name: str, values: Mapping[str, Input[Any]], type_: s
     late: dict[str, Output[Any]] = {key: Output.from_input(value) for key, value in values.items()}
     data = {key: value.apply(encoded) for key, value in late.items()}
     return manifest("v1", "Secret", namespace, name, type=type_, data=data)
+
+
+def variable(name: str, secret_name: str, key: str) -> Json:
+    """An EnvVar."""
+    return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret_name, "key": key}}}
 
 
 def encoded(value: str | bytes) -> str:
@@ -41,6 +47,11 @@ def install_archive_key(namespace: str, master: Input[str]) -> Json:
 def namespace_archive_key(namespace: str, master: Input[str]) -> Json:
     key = _derived(master, lambda keys: grants.namespace_keys(grants.install_keys(keys), namespace))
     return secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": key})
+
+
+def namespace_fn_token(namespace: str, master: Input[str]) -> Json:
+    token = Output.from_input(master).apply(lambda text: tokens.token_for(Keyring(text.encode()), namespace))
+    return secret(namespace, fn.TOKEN_SECRET, {"token": token})
 
 
 def _derived(master: Input[str], derive: Callable[[Keyring], Keyring]) -> Output[bytes]:

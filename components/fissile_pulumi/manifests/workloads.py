@@ -7,9 +7,10 @@ import msgspec
 from pulumi import Input, Output
 
 from fissile.model.resources.fields import Json
+from fissile.model.scaling import utilization
 from fissile.model.settings import Settings
 from fissile_pulumi.manifests.access import account_name
-from fissile_pulumi.manifests.meta import PART_OF, manifest, present
+from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
 from fissile_pulumi.manifests.role import Mount, Role
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.settings.workload import Autoscaling, WorkloadArgs
@@ -21,7 +22,7 @@ CONTAINER_SECURITY = {
     "capabilities": {"drop": ["ALL"]},
 }
 _SCRATCH = Mount("tmp", "/tmp", {"emptyDir": {}}, writable=True)
-_ANNOTATIONS = {
+ROLLOUT_ANNOTATIONS = {
     "pulumi.com/timeoutSeconds": "300",
     # A `kubectl scale` or `rollout undo` in an emergency must not block the next `up`.
     "pulumi.com/patchForce": "true",
@@ -47,7 +48,7 @@ def workload(
             spec["replicas"] = args.replicas or 1
     kind, labels = "DaemonSet" if on_every_node else "Deployment", {**roles[0].labels, **selector(roles)}
     return manifest(
-        "apps/v1", kind, install.namespace, roles[0].name, labels=labels, annotations=_ANNOTATIONS, spec=spec
+        "apps/v1", kind, install.namespace, roles[0].name, labels=labels, annotations=ROLLOUT_ANNOTATIONS, spec=spec
     )
 
 
@@ -102,13 +103,21 @@ def autoscaler(namespace: str, name: str, args: Autoscaling) -> Json:
         scaleTargetRef={"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
         minReplicas=args.min_replicas,
         maxReplicas=args.max_replicas,
-        metrics=[
-            {"type": "Resource", "resource": {"name": key, "target": {"type": "Utilization", "averageUtilization": at}}}
-            for key, at in targets.items()
-        ],
+        metrics=[utilization(resource, percent) for resource, percent in targets.items()],
         behavior=args.behavior,
     )
     return manifest("autoscaling/v2", "HorizontalPodAutoscaler", namespace, name, spec=spec)
+
+
+def claim(namespace: str, name: str, size: str, access_mode: str, storage_class: str | None) -> Json:
+    spec = present(accessModes=[access_mode], resources={"requests": {"storage": size}}, storageClassName=storage_class)
+    # Most classes bind a claim only once a pod uses it.
+    return manifest("v1", "PersistentVolumeClaim", namespace, name, annotations=SKIP_AWAIT, spec=spec)
+
+
+def probe(path: str, port: int | str, *, every: int, failures: int, scheme: str | None = None) -> Json:
+    get = present(path=path, port=port, scheme=scheme)
+    return {"httpGet": get, "periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
 
 
 def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]) -> Json:
@@ -157,9 +166,9 @@ def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role
         ],
         "resources": args.resources.resolved(),
         "securityContext": CONTAINER_SECURITY,
-        "startupProbe": _probe("/healthz", every=1, failures=180),
-        "livenessProbe": _probe("/healthz", every=10, failures=6),
-        "readinessProbe": _probe("/readyz", every=2, failures=3),
+        "startupProbe": probe("/healthz", METRICS_PORT_NAME, every=1, failures=180),
+        "livenessProbe": probe("/healthz", METRICS_PORT_NAME, every=10, failures=6),
+        "readinessProbe": probe("/readyz", METRICS_PORT_NAME, every=2, failures=3),
         "terminationMessagePath": install.pods.termination_message_path,
         "terminationMessagePolicy": install.pods.termination_message_policy,
     }
@@ -177,11 +186,6 @@ def _as_value(settings: Settings) -> Input[str]:
         return text.replace("$", "$$")
 
     return Output.all(*late).apply(encoded) if late else encoded([])
-
-
-def _probe(path: str, every: int, failures: int) -> Json:
-    get = {"path": path, "port": METRICS_PORT_NAME}
-    return {"httpGet": get, "periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
 
 
 def _spread(args: WorkloadArgs, roles: Sequence[Role]) -> list[Json]:

@@ -6,8 +6,8 @@ from fissile.model import kinds
 from fissile.model.resources.fields import Json
 from fissile.model.settings.canary import CanarySettings
 from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import network
 from fissile_pulumi.manifests.access import READ, allow
-from fissile_pulumi.manifests.meta import manifest
 from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
@@ -47,10 +47,5 @@ class CanaryService(Part):
 
     def _way_to_counters(self, role: Role) -> Json:
         """The routers' own policy then opens their metrics to the listed namespaces alone."""
-        rule = {
-            "from": [{"podSelector": {"matchLabels": role.selector}}],
-            "ports": [{"protocol": "TCP", "port": self.install.common().metrics_port}],
-        }
-        routers = {"matchLabels": Role(name="router").selector}
-        spec = {"podSelector": routers, "policyTypes": ["Ingress"], "ingress": [rule]}
-        return manifest("networking.k8s.io/v1", "NetworkPolicy", self.namespace, "canary-to-router", spec=spec)
+        routers, port = Role(name="router").selector, self.install.common().metrics_port
+        return network.opening(self.namespace, "canary-to-router", routers, port, [network.peer(role.selector)])

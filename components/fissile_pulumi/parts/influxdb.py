@@ -11,7 +11,7 @@ from fissile.model.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import network, secrets, workloads
-from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
+from fissile_pulumi.manifests.meta import manifest, present
 from fissile_pulumi.manifests.role import Role, Service
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.foundation import FoundationArgs, Reference
@@ -84,8 +84,7 @@ class InfluxDb(Component):
     ) -> None:
         """`writers_in` is the collectors' namespace."""
         args, install = checked(args or InfluxDbArgs()), foundation.args
-        after = pulumi.ResourceOptions(depends_on=[foundation])
-        super().__init__("InfluxDb", name, pulumi.ResourceOptions.merge(opts, after))
+        super().__init__("InfluxDb", name, opts, after=[foundation])
         if server := args.existing:
             self.database, self.retention_days = LogDatabase(url=server.url, name=server.database), None
             self.reader = self.writer = present(username=server.username, password=server.password)
@@ -97,7 +96,7 @@ class InfluxDb(Component):
             service = Service(name=NAME, port=PORT, target=PORT, open_to="platform", type="ClusterIP")
             needs = [network.service(install, _ROLE, service)]
             if not args.existing_claim:
-                needs.append(_claim(install.namespace, args))
+                needs.append(workloads.claim(install.namespace, NAME, args.size, "ReadWriteOnce", args.storage_class))
             if install.network_policy.enabled:
                 needs.append(_policy(install.namespace, writers_in))
             self.add(_server(install, args), self.add_all(needs))
@@ -108,37 +107,19 @@ class InfluxDb(Component):
 
 
 def login_variables(secret: str, login: dict[str, Input[str]]) -> list[Json]:
-    return [from_secret(USERNAME, secret, "username"), from_secret(PASSWORD, secret, "password")] if login else []
-
-
-def from_secret(variable: str, secret: str, key: str) -> Json:
-    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
-
-
-def _claim(namespace: str, args: InfluxDbArgs) -> Json:
-    requests = {"requests": {"storage": args.size}}
-    spec = present(accessModes=["ReadWriteOnce"], resources=requests, storageClassName=args.storage_class)
-    return manifest("v1", "PersistentVolumeClaim", namespace, NAME, annotations=SKIP_AWAIT, spec=spec)
+    keys = {USERNAME: "username", PASSWORD: "password"} if login else {}
+    return [secrets.variable(name, secret, key) for name, key in keys.items()]
 
 
 def _policy(namespace: str, writers_in: str) -> Json:
     peers = [
-        {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": place}},
-            "podSelector": {"matchLabels": Role(name=role).selector},
-        }
-        for place, role in ((namespace, "logreader"), (writers_in, "logger"))
+        network.peer(Role(name="logreader").selector, namespace),
+        network.peer(Role(name="logger").selector, writers_in),
     ]
-    rule = {"ports": [{"protocol": "TCP", "port": PORT}], "from": peers}
-    spec = {"podSelector": {"matchLabels": {"svc": NAME}}, "policyTypes": ["Ingress"], "ingress": [rule]}
-    return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, NAME, spec=spec)
+    return network.opening(namespace, NAME, {"svc": NAME}, PORT, peers)
 
 
 def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
-    def probe(every: int, failures: int) -> Json:
-        get = {"path": "/ping", "port": PORT}
-        return {"httpGet": get, "periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
-
     container = {
         "name": NAME,
         "image": args.image or install.images.third_party(IMAGE),
@@ -148,9 +129,9 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
         "volumeMounts": [{"name": "data", "mountPath": FOLDER}, {"name": "tmp", "mountPath": "/tmp"}],
         "resources": args.resources.resolved(),
         "securityContext": workloads.CONTAINER_SECURITY,
-        "startupProbe": probe(1, 600),
-        "livenessProbe": probe(10, 6),
-        "readinessProbe": probe(2, 3),
+        "startupProbe": workloads.probe("/ping", PORT, every=1, failures=600),
+        "livenessProbe": workloads.probe("/ping", PORT, every=10, failures=6),
+        "readinessProbe": workloads.probe("/ping", PORT, every=2, failures=3),
     }
     claim = {"persistentVolumeClaim": {"claimName": args.existing_claim or NAME}}
     pod = {
@@ -168,7 +149,12 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
         "selector": {"matchLabels": {"svc": NAME}},
         "template": {"metadata": metadata, "spec": pod | workloads.placement(install)},
     }
-    waiting = {"pulumi.com/timeoutSeconds": "300", "pulumi.com/patchForce": "true"}
     return manifest(
-        "apps/v1", "StatefulSet", install.namespace, NAME, labels={"svc": NAME}, annotations=waiting, spec=spec
+        "apps/v1",
+        "StatefulSet",
+        install.namespace,
+        NAME,
+        labels={"svc": NAME},
+        annotations=workloads.ROLLOUT_ANNOTATIONS,
+        spec=spec,
     )

@@ -51,8 +51,7 @@ class Logger(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         args, install = checked(args or LoggerArgs()), foundation.args
-        after = pulumi.ResourceOptions(depends_on=[foundation])
-        super().__init__("Logger", name, pulumi.ResourceOptions.merge(opts, after))
+        super().__init__("Logger", name, opts, after=[foundation])
         namespace = args.namespace_beside(install.namespace)
         self.account, first = f"{namespace}/{ACCOUNT}", []
         if args.create_namespace:

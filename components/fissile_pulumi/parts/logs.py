@@ -7,9 +7,10 @@ import pulumi
 from fissile.model.logs import SERVICE
 from fissile.model.settings.logs import READER_PORT, WRITER_PASSWORD, LogReaderSettings
 from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.role import Role, Service
 from fissile_pulumi.objects import Component
-from fissile_pulumi.parts.influxdb import NAME, InfluxDb, InfluxDbArgs, from_secret, login_variables
+from fissile_pulumi.parts.influxdb import NAME, InfluxDb, InfluxDbArgs, login_variables
 from fissile_pulumi.parts.logger import Logger, LoggerArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
@@ -42,7 +43,7 @@ class LogReader(Part):
         super().__init__(name, foundation, opts)
         variables = login_variables(NAME, influxdb.reader)
         if influxdb.retention_days:
-            variables.append(from_secret(WRITER_PASSWORD, NAME, "writerPassword"))
+            variables.append(secrets.variable(WRITER_PASSWORD, NAME, "writerPassword"))
         role = Role(
             name=SERVICE,
             settings=[LogReaderSettings(retention_days=influxdb.retention_days), influxdb.database],

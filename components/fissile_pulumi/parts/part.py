@@ -25,8 +25,7 @@ class Part(Component):
     account: str | None = None  # if it has pods, and they need rights in the served namespaces
 
     def __init__(self, name: str, foundation: Foundation, opts: pulumi.ResourceOptions | None) -> None:
-        after = pulumi.ResourceOptions(depends_on=[foundation])
-        super().__init__(type(self).__name__, name, pulumi.ResourceOptions.merge(opts, after))
+        super().__init__(type(self).__name__, name, opts, after=[foundation])
         self.foundation, self.install, self.namespace = foundation, foundation.args, foundation.args.namespace
 
     def serve(

@@ -13,6 +13,7 @@ from fissile.model import kinds
 from fissile.model.resources.fields import Json
 from fissile.model.settings.common import CommonSettings
 from fissile.model.settings.executor import EXECUTOR_PORT
+from fissile.model.settings.fn import PORT as FN_PORT
 from fissile.model.settings.router import (
     INTERNAL_PORT,
     LOGIN_SECRET_KEYS,
@@ -36,7 +37,7 @@ from fissile_pulumi.settings.workload import WorkloadArgs
 LABELS = {"application": "fission-router"}
 LOGIN_SECRET = "router"
 TRACING_SECRET = "fissile-tracing"
-_TAKEN_PORTS = (CommonSettings().metrics_port, PUBLIC_PORT, EXECUTOR_PORT, WebhookSettings().port)
+_TAKEN_PORTS = (CommonSettings().metrics_port, PUBLIC_PORT, EXECUTOR_PORT, FN_PORT, WebhookSettings().port)
 
 
 class Exposure(Section, frozen=True, kw_only=True):
@@ -119,8 +120,7 @@ class Router(Part):
         if args.tracing_headers is not None:
             headers = {"headers": args.tracing_headers}
             needs.append(secrets.secret(self.namespace, TRACING_SECRET, headers))
-            source = {"secretKeyRef": {"name": TRACING_SECRET, "key": "headers"}}
-            variables.append({"name": "OTEL_EXPORTER_OTLP_HEADERS", "valueFrom": source})
+            variables.append(secrets.variable("OTEL_EXPORTER_OTLP_HEADERS", TRACING_SECRET, "headers"))
             restart_on["tracing"] = foundation.fingerprint(headers)
         role = Role(
             name="router",

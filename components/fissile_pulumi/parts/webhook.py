@@ -6,8 +6,9 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.model import kinds
+from fissile.model.names import WEBHOOK_SECRET
 from fissile.model.resources.fields import Json
-from fissile.model.settings.webhook import CERTIFICATE_SECRET, SERVICE, WebhookSettings, validate_path
+from fissile.model.settings.webhook import SERVICE, WebhookSettings, validate_path
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
@@ -57,7 +58,7 @@ class Webhook(Part):
         role = Role(
             name="webhook",
             settings=[settings],
-            mounts=[Mount.secret(CERTIFICATE_SECRET, settings.cert_dir)],
+            mounts=[Mount.secret(WEBHOOK_SECRET, settings.cert_dir)],
             # It would reload a new one, but only when the kubelet delivers that, up to minutes after it is trusted.
             restart_on={} if self._authority is None else {"ca": foundation.fingerprint({"ca": self._authority})},
             services=[Service(name=SERVICE, port=443, target=settings.port, open_to="anyone", labels=LABELS)],
@@ -77,13 +78,13 @@ class Webhook(Part):
             kept = generated.keep(self, f"certificate-{self.namespace}-{args.generation}", fresh)
             self._authority = Output.unsecret(kept["certificate"])
             pair = {"tls.crt": kept["certificate"], "tls.key": kept["key"]}
-        return secrets.secret(self.namespace, CERTIFICATE_SECRET, pair, "kubernetes.io/tls")
+        return secrets.secret(self.namespace, WEBHOOK_SECRET, pair, "kubernetes.io/tls")
 
 
 def configuration(namespace: str, authority: Input[str] | None) -> Json:
     """With no `authority`, cert-manager fills that in."""
     bundle = None if authority is None else Output.from_input(authority).apply(secrets.encoded)
-    injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{CERTIFICATE_SECRET}"} if authority is None else {}
+    injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{WEBHOOK_SECRET}"} if authority is None else {}
     hooks = [
         {
             "name": f"v{kind.name.lower()}.{kind.group}",
@@ -113,8 +114,8 @@ def configuration(namespace: str, authority: Input[str] | None) -> Json:
 def _from_cert_manager(namespace: str) -> Iterator[Json]:
     yield manifest("cert-manager.io/v1", "Issuer", namespace, "fissile-webhook", spec={"selfSigned": {}})
     issuer = {"kind": "Issuer", "name": "fissile-webhook"}
-    spec = {"secretName": CERTIFICATE_SECRET, "dnsNames": [_host(namespace)], "issuerRef": issuer}
-    yield manifest("cert-manager.io/v1", "Certificate", namespace, CERTIFICATE_SECRET, spec=spec)
+    spec = {"secretName": WEBHOOK_SECRET, "dnsNames": [_host(namespace)], "issuerRef": issuer}
+    yield manifest("cert-manager.io/v1", "Certificate", namespace, WEBHOOK_SECRET, spec=spec)
 
 
 def _host(namespace: str) -> str:

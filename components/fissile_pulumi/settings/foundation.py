@@ -75,6 +75,8 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     all_namespaces: bool = False  # serve every namespace, with rights in all of them
     # Refuse to destroy the stack, or to delete a CRD, the archives' volume or a tenant's namespace.
     protect: bool = False
+    # Take over the CRDs and resources that Fission left. While it is true, `pulumi destroy` leaves them in place.
+    from_fission: bool = False
     checks: bool = True  # check the cluster before each change, and that the platform's image can be pulled
     istio: bool = False  # run the platform and the workers with Istio's sidecars
     # The type of every Service but the router's public one.
@@ -108,12 +110,18 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
             istio=self.istio,
         )
 
+    def served(self) -> tuple[str, ...]:
+        """The namespaces where functions may run, as far as these settings tell. `*` is any."""
+        return ("*",)
+
     def mesh_labels(self) -> dict[str, str]:
         return {"sidecar.istio.io/inject": "true"} if self.istio else {}
 
     def conflicts(self) -> Conflicts:
         if self.namespace == "default" or self.namespace.startswith("kube-"):
             yield "namespace", f"cannot be {self.namespace}, as it holds the master secret; choose one of its own"
+        if self.from_fission and self.create_namespace:
+            yield "createNamespace", "must be false with fromFission, as Fission's namespace has to outlive this stack"
 
 
 def _environment_images() -> Iterator[str]:

@@ -68,7 +68,7 @@ def row(struct: type, entry: inspect.Field, prefix: str) -> str:
 
 
 def meaning_of(struct: type, name: str) -> str:
-    return next((_comments(base)[name] for base in struct.__mro__ if name in vars(base).get("__annotations__", ())), "")
+    return next((_comments(base)[name] for base in struct.__mro__ if name in sources.get_annotations(base)), "")
 
 
 def _rows_of(struct: type, entry: inspect.Field, prefix: str) -> Iterator[str]:

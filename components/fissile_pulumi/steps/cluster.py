@@ -1,7 +1,6 @@
 """How a step finds the cluster that its neighbours' Kubernetes provider uses."""
 
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,8 +12,12 @@ from pulumi.runtime.rpc import UNKNOWN
 from fissile.client import kubeconfig
 from fissile.client.api import Api
 from fissile.model.errors import UserError
+from fissile_pulumi.providers import without_traceback
 
 Props = dict[str, Any]
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+OWNER = "fissile.dev/install"  # annotation of each CRD: `project/stack`
 
 _WHICH_CLUSTER = "Check that the cluster is up, and that KUBECONFIG and the stack's kubernetes:context name it."
 
@@ -38,13 +41,12 @@ def is_known(props: Props) -> bool:
 
 @contextmanager
 def connect(props: Props) -> Iterator[Api]:
-    """Pulumi shows the traceback of whatever a provider raises; a UserError from within loses its own."""
-    try:
-        with Api(kubeconfig.cluster(props.get("kubeconfig") or None, props.get("context") or None)) as api:
-            yield api
-    except UserError as error:
-        sys.tracebacklimit = 0
-        raise UserError(for_pulumi(str(error))) from None
+    with without_traceback():
+        try:
+            with Api(kubeconfig.cluster(props.get("kubeconfig") or None, props.get("context") or None)) as api:
+                yield api
+        except UserError as error:
+            raise UserError(for_pulumi(str(error))) from None
 
 
 def for_pulumi(message: str) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator
-from itertools import islice
 
 import pulumi
 from pulumi import dynamic
@@ -12,17 +11,20 @@ from fissile.model import kinds
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.validation import schema_violations
-from fissile_pulumi.steps.cluster import Props, Step, connect, is_known
+from fissile_pulumi.steps import takeover
+from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, is_known
 
 OLDEST_KUBERNETES = (1, 32)
-OWNER = "fissile.dev/install"  # annotation of each CRD: `project/stack`
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 MOST_PROBLEMS_SHOWN = 10
 
 
 class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
-    def __init__(self, name: str, cluster: Props, owner: str, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(_Provider(), name, {**cluster, "owner": owner}, opts)
+    """`served` is given where Fission's CRDs are to be taken over: the namespaces that may hold its resources."""
+
+    def __init__(
+        self, name: str, cluster: Props, owner: str, served: list[str] | None, opts: pulumi.ResourceOptions
+    ) -> None:
+        super().__init__(_Provider(), name, {**cluster, "owner": owner, "served": served}, opts)
 
 
 class _Provider(Step):
@@ -32,7 +34,7 @@ class _Provider(Step):
                 with connect(news) as api:
                     # A renamed stack still owns what it made. On a first run, nothing there is ours.
                     ours = {news["owner"], olds["owner"]} if olds.get("owner") else set()
-                    found = list(islice(problems(api, ours), MOST_PROBLEMS_SHOWN))
+                    found = list(dict.fromkeys(problems(api, ours, news.get("served"))))[:MOST_PROBLEMS_SHOWN]
                 if found:
                     raise UserError("\n  ".join(["Nothing was changed, because:", *found]))
         except UserError as error:
@@ -40,21 +42,29 @@ class _Provider(Step):
         return dynamic.CheckResult(news, [])
 
 
-def problems(api: Api, ours: Collection[str]) -> Iterator[str]:
+def problems(api: Api, ours: Collection[str], served: Collection[str] | None = None) -> Iterator[str]:
     if problem := version_problem(api.request("GET", "/version")):
         yield problem
     for kind in kinds.CUSTOM_KINDS:
+        may_take = served is not None and kind in kinds.FISSION_KINDS
         try:
             crd = api.request("GET", f"{CRDS}/{kind.plural}.{kind.group}")
         except NotFound:
+            if may_take:
+                yield f"There is no CRD {kind.plural}.{kind.group} to take over. Install it, or unset fromFission."
             continue
-        if problem := owner_problem(crd, ours):
+        taking = may_take and OWNER not in crd["metadata"].get("annotations", {})
+        if not taking and (problem := owner_problem(crd, ours)):
             yield problem
             return
         for raw in api.list(kind, None):
-            for violation in schema_violations(kind, raw)[:1]:
+            if violations := schema_violations(kind, raw):
                 where = f"{raw['metadata']['namespace']}/{raw['metadata']['name']}"
-                yield f"The new schema would refuse {kind.name} {where}: {violation}. Correct or delete it."
+                yield f"The new schema would refuse {kind.name} {where}: {violations[0]}. Correct or delete it."
+            elif taking and (problem := takeover.would_stop(kind, raw, served or ())):
+                yield problem
+    if served is not None:
+        yield from takeover.still_installed(api)
 
 
 def version_problem(version: Json) -> str | None:
@@ -77,5 +87,5 @@ def owner_problem(crd: Json, ours: Collection[str]) -> str | None:
         )
     return (
         f"The CRD {name} exists and is not Fissile's, so Fission is or was installed here. "
-        "Export its resources and remove it with its CRDs, or use another cluster."
+        "To take its resources over, set fromFission as docs/moving.md describes. Or use another cluster."
     )

@@ -7,6 +7,7 @@ bindings) depends on it, and so has gone by then and cannot put a finalizer back
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import pulumi
@@ -17,17 +18,20 @@ from fissile.model import kinds, names
 from fissile.model.errors import UserError
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
-from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect
 
-MADE_BY_EXECUTOR = "fissile.dev/owner-uid"  # a label of all that it makes for an Environment or a Function
 GRACE_SECONDS = 5
-WORKERS_SECONDS = 30
+WORKERS_SECONDS = 15
 _REPLICA_SET = kinds.Kind("apps/v1", "ReplicaSet", "replicasets", Generic)
+# Each comes before what it would make again.
+WORKER_KINDS = (kinds.AUTOSCALER, kinds.DEPLOYMENT, _REPLICA_SET, kinds.SERVICE, kinds.POD, kinds.SECRET)
+KEDA_KINDS = (kinds.SCALED_OBJECT, kinds.TRIGGER_AUTHENTICATION)
 
 
 class Release(dynamic.Resource, module="fissile", name="Release"):
     """For one namespace, or for all if that is None. With `purge` the resources are deleted, and their workers.
 
+    With `hand_back` they stay, and all else that the services made of them goes, so that Fission can start again.
     `witness` is the path and uid of an object that shows the cluster to be the right one.
     """
 
@@ -40,9 +44,10 @@ class Release(dynamic.Resource, module="fissile", name="Release"):
         purge: bool,
         witness: tuple[str, pulumi.Input[str]] | None,
         opts: pulumi.ResourceOptions,
+        hand_back: bool = False,
     ) -> None:
         props = {**cluster, "namespace": namespace, "purge": purge, "witness": witness and list(witness)}
-        super().__init__(_Provider(), name, props, opts)
+        super().__init__(_Provider(), name, props | ({"hand_back": True} if hand_back else {}), opts)
 
 
 class _Provider(Step):
@@ -50,10 +55,13 @@ class _Provider(Step):
         with connect(props) as api:
             if not props.get("witness") or _is_there(api, *props["witness"]):
                 release(api, props.get("namespace"), purge=props["purge"])
+                if props.get("hand_back"):
+                    hand_back(api)
 
 
 def release(api: Api, namespace: str | None, *, purge: bool) -> None:
-    emptied = set()
+    # A worker can outlast its function, and its grace period would hold up the deletion of its namespace.
+    emptied = _with_workers(api, namespace) if purge else set()
     # First, as nobody can add a finalizer to what is being deleted.
     for kind in kinds.CUSTOM_KINDS if purge else ():
         for holder in {raw["metadata"]["namespace"] for raw in _all(api, kind, namespace)}:
@@ -66,16 +74,45 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
     _remove_workers(api, emptied)
 
 
+def hand_back(api: Api) -> None:
+    namespaces = set()
+    for kind in kinds.FISSION_KINDS:
+        for raw in _all(api, kind, None):
+            namespaces.add(namespace := raw["metadata"]["namespace"])
+            # Fission would never correct a condition that it does not know.
+            with suppress(NotFound):
+                api.patch(kind, namespace, raw["metadata"]["name"], {"status": {"conditions": None}}, status=True)
+        with suppress(NotFound):
+            api.request("PATCH", f"{CRDS}/{kind.plural}.{kind.group}", {"metadata": {"annotations": {OWNER: None}}})
+    for namespace, kind in product(namespaces, KEDA_KINDS):
+        with suppress(NotFound):  # there is no KEDA
+            api.request("DELETE", kind.path(namespace), query={"labelSelector": names.OWNER_UID})
+    for metadata in (raw["metadata"] for raw in _all(api, kinds.INGRESS, None)):
+        # Fission goes on with one that has its trigger's name, and would make another beside the rest.
+        if metadata.get("annotations", {}).get(names.ROUTED_FOR, metadata["name"]) != metadata["name"]:
+            api.delete(kinds.INGRESS, metadata["namespace"], metadata["name"])
+    _remove_workers(api, namespaces)
+
+
+def _with_workers(api: Api, namespace: str | None) -> set[str]:
+    pods = api.request("GET", kinds.POD.path(namespace), query={"labelSelector": names.OWNER_UID})["items"]
+    return {pod["metadata"]["namespace"] for pod in pods}
+
+
 def _remove_workers(api: Api, namespaces: Collection[str]) -> None:
     """Kubernetes would collect them only with owner references on, and only while it knows their owners' kinds."""
-    made = {"labelSelector": MADE_BY_EXECUTOR}
+    made = {"labelSelector": names.OWNER_UID}
     for namespace in namespaces:
-        for kind in (kinds.AUTOSCALER, kinds.DEPLOYMENT, _REPLICA_SET, kinds.SERVICE, kinds.POD, kinds.SECRET):
+        for kind in WORKER_KINDS:
             # No call can reach them now, and their own grace may be minutes.
             api.request("DELETE", kind.path(namespace), query=made | {"gracePeriodSeconds": str(GRACE_SECONDS)})
     deadline = time.monotonic() + WORKERS_SECONDS
     for namespace in namespaces:
-        while api.request("GET", kinds.POD.path(namespace), query=made)["items"] and time.monotonic() < deadline:
+        while api.request("GET", kinds.POD.path(namespace), query=made)["items"]:
+            if time.monotonic() > deadline:
+                # The kubelet keeps to the grace that a pod had when it began to stop, so only force is quicker.
+                api.request("DELETE", kinds.POD.path(namespace), query=made | {"gracePeriodSeconds": "0"})
+                break
             time.sleep(0.5)
 
 
