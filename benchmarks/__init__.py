@@ -1,1 +1,1 @@
-"""`make bench`: cold starts, and the warm path beside nginx. docs/performance.md gives the method."""
+"""`make bench`. docs/performance.md gives the method, and `parts.py` says how to add a measurement."""

@@ -1,108 +1,117 @@
-"""Runs every benchmark once and prints the tables, as Markdown."""
+"""Runs the chosen parts on one target, prints a table for each, and saves the figures."""
 
 import argparse
 import contextlib
+import functools
 import os
 import platform
-import statistics
+import shlex
+import signal
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+import time
+import traceback
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from benchmarks import nginx, queues
-from benchmarks.cold import cold_starts_ms
-from benchmarks.load import Run, Target, measure
-from benchmarks.node import Node, embedded
+from benchmarks import figures, installs
+from benchmarks.figures import Outcome
+from benchmarks.installs import Installs
+from benchmarks.parts import PARTS, TARGETS, Options, Part
 from benchmarks.processes import BenchmarkError, program
-from fissile.environments.catalog import BUILTINS
-from fissile.environments.conformance.server import Server
+from benchmarks.publish import LATEST
 
-HELLO = "def main():\n    return 'hello'\n"
-SLOTS = 500
-YARDSTICK = "nginx to nginx (the yardstick)"
+PART_SECONDS = 240
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--runs", type=int, default=3, help="of each warm measurement; the median is shown")
-    parser.add_argument("--seconds", type=int, default=5, help="of each run")
-    parser.add_argument("--connections", type=int, nargs="+", default=[20, 1, 500], help="one table row for each")
-    parser.add_argument("--cold", type=int, default=9, help="functions to cold-start; 0 for none")
-    parser.add_argument("--pause", type=float, default=3, help="seconds before each cold start")
-    parser.add_argument("--messages", type=int, default=10_000, help="in each queue's backlog; 0 for none")
-    return parser.parse_args()
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+    add("--target", choices=TARGETS, help="default: embedded, or external with --url")
+    add("--stack", choices=("dev", "prod"), default="dev", help="on the cluster (default %(default)s)")
+    add("--runs", type=int, default=Options.runs, help="of each measurement (default %(default)s)")
+    add("--seconds", type=int, default=Options.seconds, help="of each run under load (default %(default)s)")
+    add("--full", action="store_true", help="also the parts and sizes that take minutes")
+    add("--out", type=Path, default=LATEST, help="the JSON file in which these parts' figures are replaced")
+    add = parser.add_argument_group("an external install, such as Fission").add_argument
+    add("--url", help="of its router")
+    add("--cli", default="fission", help="its command (default %(default)s)")
+    add("--image", default="ghcr.io/fission/python-env", help="its Python environment (default %(default)s)")
+    add("--namespace", default="default", help="one that it serves (default %(default)s)")
+    arguments = parser.parse_args()
+    arguments.target = arguments.target or ("external" if arguments.url else "embedded")
+    if (arguments.target == "external") != bool(arguments.url):
+        parser.error("--url goes with the target `external`, and with no other")
+    if min(arguments.runs, arguments.seconds) < 1:
+        parser.error("--runs and --seconds must be 1 or more")
+    possible = [name for name, part in PARTS.items() if arguments.target in part.targets]
+    if unknown := [name for name in arguments.parts if name not in possible]:
+        parser.error(f"the target `{arguments.target}` has no part {unknown[0]}. It has {', '.join(possible)}")
+    arguments.parts = arguments.parts or [name for name in possible if arguments.full or PARTS[name].by_default]
+    return arguments
 
 
-@contextlib.contextmanager
-def warm_targets(node: Node) -> Iterator[dict[str, Target]]:
-    router = node.deploy("warm", HELLO, "--requestsperpod", str(SLOTS), "--concurrency", "1", "--idletimeout", "3600")
-    with Server(BUILTINS["python"].server_command()) as function, nginx.answering(node.folder) as backend:
-        function.load(node.folder / "warm.py", slots=SLOTS)
-        with (
-            nginx.proxying(node.folder, backend.url.removeprefix("http://")) as yardstick,
-            nginx.proxying(node.folder, f"unix:{function.calls}") as beside,
-        ):
-            yield {YARDSTICK: yardstick, "nginx to the function": beside, "Fissile to the function": router}
+def open_target(arguments: argparse.Namespace) -> AbstractContextManager[Installs]:
+    if arguments.target == "cluster":
+        from benchmarks.cluster import stack
+
+        return stack(arguments.stack)
+    if arguments.target == "external":
+        settings = arguments.url, shlex.split(arguments.cli), arguments.image, arguments.namespace
+        return contextlib.nullcontext(functools.partial(installs.external, *settings))
+    return contextlib.nullcontext(installs.embedded)
 
 
-def measure_in_turn(targets: dict[str, Target], connections: int, runs: int, seconds: int) -> dict[str, list[Run]]:
-    """The targets take turns, so that a change in the machine's speed falls on all of them."""
-    for target in targets.values():
-        measure(target, connections, 1)
-    rounds = [{name: measure(target, connections, seconds) for name, target in targets.items()} for _ in range(runs)]
-    return {name: [results[name] for results in rounds] for name in targets}
+def run_part(part: Part, lend: Installs, options: Options) -> Outcome:
+    """A part that fails or hangs keeps the figures that it has given, and the next part still runs."""
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    outcome, began = Outcome(machine), time.monotonic()
+    scale = max(1, options.runs * options.seconds // (Options.runs * Options.seconds)) * (10 if options.full else 1)
+
+    def give_up(*_: object) -> None:
+        raise BenchmarkError(f"it took more than {PART_SECONDS * scale} s")
+
+    before = signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(PART_SECONDS * scale)
+    try:
+        with lend() as install, contextlib.closing(part.run(install, options)) as measured:
+            for figure in measured:
+                outcome.figures.append(figure)
+    except Exception as error:
+        if not isinstance(error, BenchmarkError):
+            traceback.print_exc()
+        outcome.error = str(error) or repr(error)
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+    outcome.seconds = round(time.monotonic() - began)
+    return outcome
 
 
-def warm_row(name: str, connections: int, runs: Sequence[Run], yardstick: Sequence[Run]) -> list[object]:
-    rate, rates = statistics.median(run.per_second for run in runs), [run.per_second for run in runs]
-    cpu = [run.proxy_cpu_us for run in runs if run.proxy_cpu_us is not None]
-    return [
-        connections,
-        name,
-        f"{rate:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
-        f"{rate / statistics.median(run.per_second for run in yardstick):.2f}",
-        f"{statistics.median(run.p99_ms for run in runs):.2f} ms",
-        f"{statistics.median(cpu):.0f} µs" if cpu else "unknown",
-        sum(run.failed for run in runs),
-    ]
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    print()
-    for row in cells:
-        print("|", " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)), "|", flush=True)
-
-
-def run(options: argparse.Namespace) -> None:
+def main(arguments: argparse.Namespace) -> str | None:
     for needed in ("nginx", "wrk"):
         program(needed)
-    print(
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, "
-        f"load average {os.getloadavg()[0]:.1f} at the start"
-    )
-    with tempfile.TemporaryDirectory(prefix="fissile-bench-") as folder, embedded(Path(folder)) as node:
-        starts = [["`fissile start` to ready, one run", f"{node.start_seconds:.2f} s"]]
-        if options.cold:
-            cold = cold_starts_ms(node, options.cold, options.pause)
-            spread = f"{statistics.median(cold):.1f} ms ({min(cold):.1f} to {max(cold):.1f})"
-            starts.append([f"Cold start from the pool, median of {len(cold)}", spread])
-        print_table(["Start", "Time"], starts)
-        rows = []
-        with warm_targets(node) as targets:
-            for connections in options.connections:
-                results = measure_in_turn(targets, connections, options.runs, options.seconds)
-                rows += [warm_row(name, connections, runs, results[YARDSTICK]) for name, runs in results.items()]
-        print_table(["Connections", "Path", "Requests/s", "Of the yardstick", "p99", "Proxy's CPU", "Failed"], rows)
-        if options.messages:
-            print_table(queues.HEADER, queues.rows(node, options.messages, options.runs, options.seconds))
+    options, failed = Options(arguments.runs, arguments.seconds, arguments.full), []
+    with open_target(arguments) as lend:
+        print(f"Target: {arguments.target}. The load average is {os.getloadavg()[0]:.1f}.", flush=True)
+        for name in arguments.parts:
+            outcome = run_part(PARTS[name], lend, options)
+            rows = [figure.cells() for figure in outcome.figures]
+            print(f"\n## {name} ({outcome.seconds} s)\n\n{figures.table(figures.HEADER, rows)}", end="", flush=True)
+            if outcome.error:
+                failed.append(name)
+                print(f"FAILED: {outcome.error}", flush=True)
+            results = figures.load(arguments.out)
+            results.setdefault(arguments.target, {})[name] = outcome
+            figures.save(arguments.out, results)
+    print(f"\nSaved in {arguments.out}. `python -m benchmarks.publish` puts them in the docs.")
+    return f"These parts failed: {', '.join(failed)}" if failed else None
 
 
 if __name__ == "__main__":
     try:
-        run(parse_options())
+        sys.exit(main(parse_arguments()))
     except BenchmarkError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -17,18 +17,28 @@ http {{
   server {{ listen 127.0.0.1:{port} backlog=4096; location / {{ {action} }} }}
 }}
 """
+# By default nginx would put large bodies on disk, and move them in pieces of a few kB.
+_STREAMING = """
+client_max_body_size 0; proxy_request_buffering off; proxy_buffering off;
+client_body_buffer_size 256k; proxy_buffer_size 256k; proxy_buffers 4 256k;
+"""
+
+
+@contextlib.contextmanager
+def yardstick(folder: Path) -> Iterator[Target]:
+    with answering(folder) as backend, proxying(folder, backend.url.removeprefix("http://")) as proxy:
+        yield proxy
 
 
 def answering(folder: Path) -> contextlib.AbstractContextManager[Target]:
     return _nginx(folder, "", "return 200 hello;")
 
 
-def proxying(folder: Path, server: str) -> contextlib.AbstractContextManager[Target]:
+def proxying(folder: Path, server: str, *, streams: bool = False) -> contextlib.AbstractContextManager[Target]:
     """`server` is `host:port` or `unix:path`."""
     upstream = f"upstream backend {{ server {server}; keepalive 512; keepalive_requests 100000000; }}"
-    return _nginx(
-        folder, upstream, 'proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection "";'
-    )
+    action = 'proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection "";'
+    return _nginx(folder, upstream, action + _STREAMING * streams)
 
 
 @contextlib.contextmanager
@@ -39,4 +49,4 @@ def _nginx(folder: Path, upstream: str, action: str) -> Iterator[Target]:
     (prefix / "nginx.conf").write_text(_CONFIG.format(port=port, upstream=upstream, action=action))
     command = [program("nginx"), "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr"]
     with running(command, prefix / "log", lambda: accepts(port)) as pid:
-        yield Target(f"http://127.0.0.1:{port}", pid)
+        yield Target(f"http://127.0.0.1:{port}", {"nginx": [pid]})

@@ -5,9 +5,13 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 PATIENCE_SECONDS = 60
 
@@ -16,10 +20,10 @@ class BenchmarkError(Exception):
     """No honest figure can be given."""
 
 
-def program(name: str) -> str:
+def program(name: str, packages: str = "nginx wrk") -> str:
     if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return found
-    raise BenchmarkError(f"{name} is missing. Install it with `apt install nginx wrk` or `brew install nginx wrk`.")
+    raise BenchmarkError(f"{name} is missing. Install it, as with `apt install {packages}`.")
 
 
 def free_port() -> int:
@@ -55,10 +59,38 @@ def running(
             process.kill()
 
 
+def until(condition: Callable[[], T], what: str, pause: float = 0.2) -> T:
+    deadline = time.monotonic() + 2 * PATIENCE_SECONDS
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise BenchmarkError(f"gave up waiting for {what}")
+        time.sleep(pause)
+    return found
+
+
 def cpu_seconds(pid: int) -> float | None:
-    """User and system time so far, without its children's. None where there is no /proc."""
+    """Of all its threads so far, without its children's. None if it has ended, or on any system but Linux."""
+    if sys.platform != "linux":
+        return None
     try:
-        columns = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return time.clock_gettime((~pid << 3) | 2)  # as clock_getcpuclockid does; /proc counts in steps of 10 ms
     except OSError:
         return None
-    return (int(columns[11]) + int(columns[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mb(pids: Iterable[int]) -> float:
+    """Together. It is 0 where there is no /proc."""
+    pages = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            pages += int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def children(pid: int) -> list[int]:
+    """And theirs in turn. There are none where there is no /proc."""
+    found = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            found += map(int, path.read_text().split())
+    return [each for child in found for each in (child, *children(child))]

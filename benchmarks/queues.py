@@ -1,22 +1,19 @@
-"""Messages per second through a queue trigger, beside HTTP calls to the same function.
-
-Alone: `python -m benchmarks.queues [MESSAGES]`.
-"""
+"""Messages per second through a queue trigger, beside HTTP calls to the same function."""
 
 import asyncio
-import statistics
-import sys
-import tempfile
+import logging
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
-from benchmarks.load import measure
-from benchmarks.node import Node, embedded
+from benchmarks.figures import Figure
+from benchmarks.installs import ONE_WARM_WORKER, Install
+from benchmarks.load import measure, rates
+from benchmarks.parts import Options
 from benchmarks.processes import BenchmarkError
 from tests.support.brokers import Kafka, Program, Redis
 
 AT_ONCE = 20
-HEADER = ["Source", "Calls/s", "Of HTTP"]
+MESSAGES = 10_000
 PATIENCE_SECONDS = 300
 
 # It times the span from its first POST to its last, so that neither a start nor a poll is counted.
@@ -44,22 +41,20 @@ class WideKafka(Kafka):
     partitions = AT_ONCE  # each gives one call at a time
 
 
-def rows(node: Node, messages: int, runs: int, seconds: int) -> list[list[object]]:
-    options = ["--requestsperpod", "500", "--concurrency", "1", "--idletimeout", "3600"]
-    target = node.deploy("counter", COUNTER, *options)
-    rates = {"HTTP": [measure(target, AT_ONCE, seconds).per_second for _ in range(runs)]}
+def run(node: Install, options: Options) -> Iterator[Figure]:
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each retry while a topic is made
+    target = node.deploy("counter", COUNTER, **ONE_WARM_WORKER)
+    yield (
+        http := Figure("HTTP", rates([measure(target, AT_ONCE, options.seconds) for _ in range(options.runs)]), "/s")
+    )
     for name, kind in (("Redis", Redis), ("Kafka", WideKafka)):
         (folder := node.folder / name).mkdir()
         with kind(folder) as server:
-            rates[name] = [drain_rate(node, server, f"jobs-{run}", messages) for run in range(runs)]
-    medians = {name: statistics.median(each) for name, each in rates.items()}
-    return [
-        [name, f"{medians[name]:,.0f} ({min(each):,.0f} to {max(each):,.0f})", f"{medians[name] / medians['HTTP']:.2f}"]
-        for name, each in rates.items()
-    ]
+            drained = [drain_rate(node, server, f"jobs-{run}", MESSAGES) for run in range(options.runs)]
+        yield Figure(name, drained, "/s", http, at_least=0.5)
 
 
-def drain_rate(node: Node, server: Program, topic: str, messages: int) -> float:
+def drain_rate(node: Install, server: Program, topic: str, messages: int) -> float:
     asyncio.run(fill(server, topic, messages))
     parameters = server.parameters | {"concurrent": AT_ONCE}
     metadata = [f"--metadata={name}={value}" for name, value in parameters.items()]
@@ -80,10 +75,3 @@ async def fill(server: Program, topic: str, messages: int) -> None:
         for start in range(0, messages, 200):
             numbers = range(start, min(start + 200, messages))
             await asyncio.gather(*(broker.publish(topic, b'{"job": %d}' % each, {}, None) for each in numbers))
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import print_table
-
-    with tempfile.TemporaryDirectory(prefix="fissile-bench-") as home, embedded(Path(home)) as started:
-        print_table(HEADER, rows(started, int(sys.argv[1]) if sys.argv[1:] else 10_000, runs=3, seconds=3))

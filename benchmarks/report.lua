@@ -1,4 +1,16 @@
--- Prints wrk's totals as one line of JSON. No Lua runs while the load does.
+-- Given a number of routes, it calls each in turn, and no URL twice. Otherwise no Lua runs while the load does.
+function init(arguments)
+  local routes, sent = tonumber(arguments[1]), 0
+  if routes > 0 then
+    local template = wrk.format(nil, "/r%d/%d")
+    request = function()
+      sent = sent + 1
+      return template:format(sent % routes, sent)
+    end
+  end
+end
+
+-- Prints wrk's totals as one line of JSON.
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(

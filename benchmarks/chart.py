@@ -1,0 +1,40 @@
+"""The warm rates as an SVG bar chart. Each is a share of its own run's yardstick, so machines can be compared."""
+
+from html import escape
+
+from benchmarks.figures import Results, number
+
+WIDTH, LEFT, SCALE, ROW = 760, 230, 400, 24
+COLOURS = {"embedded": "#2a78d6", "cluster": "#1b9e77", "Fission": "#8c8c8c"}
+# Fission v1.27 on the harness's kind of cluster, at 20 connections. docs/performance.md gives the method.
+FISSION_SHARE = 0.16
+
+
+def draw(results: Results) -> str:
+    bars = [
+        (f"{target}, {figure.name}", figure.ratio, f"{figure.ratio:.2f} ({number(figure.median)}/s)", COLOURS[target])
+        for target, parts in results.items()
+        for figure in (parts["warm"].figures if "warm" in parts else ())
+        if figure.ratio is not None
+        and figure.baseline
+        and figure.baseline.name == "nginx"
+        and "nginx" not in figure.name
+    ]
+    bars.append(("Fission, 20 connections", FISSION_SHARE, f"{FISSION_SHARE:.2f}", COLOURS["Fission"]))
+    bottom, most = 44 + ROW * len(bars), max(1, *(bar[1] for bar in bars))
+    title = "Warm calls a second, as a share of nginx proxying to nginx"
+    shapes = [
+        f'<rect width="{WIDTH}" height="{bottom + 30}" fill="#fff"/>',
+        f'<text x="16" y="24" font-weight="bold">{title}</text>',
+    ]
+    for tick in (0, 0.25, 0.5, 0.75, 1):
+        x = LEFT + round(SCALE * tick / most)
+        shapes.append(f'<path d="M{x} 38V{bottom}" stroke="#ddd"/>')
+        shapes.append(f'<text x="{x}" y="{bottom + 18}" text-anchor="middle">{tick:g}</text>')
+    for row, (label, share, value, colour) in enumerate(bars):
+        y, length = 44 + ROW * row, round(SCALE * share / most)
+        shapes.append(f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{escape(label)}</text>')
+        shapes.append(f'<rect x="{LEFT}" y="{y}" width="{length}" height="17" fill="{colour}"/>')
+        shapes.append(f'<text x="{LEFT + length + 6}" y="{y + 13}">{value}</text>')
+    size = f'width="{WIDTH}" height="{bottom + 30}" font-family="sans-serif" font-size="13" fill="#222"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}><title>{title}</title>', *shapes, "</svg>\n"])

@@ -1,0 +1,81 @@
+"""What a measurement gives, how it is saved, and how it is shown."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+HEADER = ("Figure", "Median (range)", "Ratio", "Goal", "Notes")
+
+
+class Figure(msgspec.Struct, omit_defaults=True):
+    """With a `baseline` from the same run, the goal applies to the ratio to it. Otherwise it applies to the median."""
+
+    name: str
+    samples: list[float]
+    unit: str
+    baseline: "Figure | None" = None
+    at_least: float | None = None
+    at_most: float | None = None
+    notes: str = ""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.median / self.baseline.median if self.baseline else None
+
+    def cells(self) -> list[str]:
+        value = f"{number(self.median)} {self.unit}".rstrip()
+        if min(self.samples) != max(self.samples):
+            value += f" ({number(min(self.samples))} to {number(max(self.samples))})"
+        ratio = f"{self.ratio:.2f} of {self.baseline.name}" if self.baseline else ""
+        return [self.name, value, ratio, self._goal(), self.notes]
+
+    def _goal(self) -> str:
+        judged = self.median if self.ratio is None else self.ratio
+        if self.at_least is not None:
+            return f"≥ {self.at_least:,g}: {'met' if judged >= self.at_least else '**missed**'}"
+        if self.at_most is not None:
+            return f"≤ {self.at_most:,g}: {'met' if judged <= self.at_most else '**missed**'}"
+        return ""
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    """One part's run. If it failed, `figures` holds those that came before."""
+
+    machine: str
+    figures: list[Figure] = []
+    seconds: float = 0
+    error: str = ""
+
+
+Results = dict[str, dict[str, Outcome]]
+"""By target, then by part."""
+
+
+def load(path: Path) -> Results:
+    return msgspec.json.decode(path.read_bytes(), type=Results) if path.exists() else {}
+
+
+def save(path: Path, results: Results) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n")
+
+
+def number(value: float) -> str:
+    """Three significant digits, or a whole number."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """As Markdown, without the columns that are empty."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    padded = []
+    for title, *cells in columns:
+        width = max(map(len, (title, *cells)))
+        padded.append([cell.ljust(width) for cell in (title, "-" * width, *cells)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in zip(*padded, strict=True))

@@ -1,0 +1,54 @@
+"""`python -m benchmarks.publish [FILE]`: puts saved figures in the docs' tables, and redraws the chart.
+
+docs/performance.json keeps what is published, so a run of one part or one target replaces only that.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from benchmarks import chart, estimate, figures
+from benchmarks.figures import Outcome, Results
+
+ROOT = Path(__file__).parent.parent
+LATEST = ROOT / "bench-results.json"
+PUBLISHED_TARGETS = ("embedded", "cluster")
+_PLACE = re.compile(r"(<!-- figures (\S+) -->\n).*?(<!-- end -->)", re.S)
+
+
+def merged(published: Results, latest: Results) -> Results:
+    """A part that failed keeps the figures of its last whole run."""
+    return {
+        target: published.get(target, {})
+        | {part: outcome for part, outcome in latest.get(target, {}).items() if not outcome.error}
+        for target in PUBLISHED_TARGETS
+    }
+
+
+def filled(page: str, results: Results) -> str:
+    def place(found: re.Match[str]) -> str:
+        outcomes = {target: parts[found[2]] for target, parts in results.items() if found[2] in parts}
+        rows = [[target, *figure.cells()] for target, outcome in outcomes.items() for figure in outcome.figures]
+        table = figures.table(("Target", *figures.HEADER), rows) or "Not measured yet.\n"
+        return f"{found[1]}\n{table}\n{found[3]}"
+
+    return _PLACE.sub(place, page)
+
+
+def publish(latest: Results, docs: Path) -> None:
+    results = merged(figures.load(docs / "performance.json"), latest)
+    if growth := results["cluster"].get("growth"):
+        estimated = estimate.figures(results["embedded"] | results["cluster"])
+        results["cluster"]["estimate"] = Outcome(growth.machine, list(estimated))
+    figures.save(docs / "performance.json", results)
+    (docs / "performance.svg").write_text(chart.draw(results))
+    for page in docs.glob("*.md"):
+        if (text := filled(before := page.read_text(), results)) != before:
+            page.write_text(text)
+
+
+if __name__ == "__main__":
+    source = Path(sys.argv[1]) if sys.argv[1:] else LATEST
+    if not source.exists():
+        sys.exit(f"There is no {source}. Run `make bench` first.")
+    publish(figures.load(source), ROOT / "docs")

@@ -1,0 +1,84 @@
+import contextlib
+import pkgutil
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import estimate, figures, publish
+from benchmarks.__main__ import run_part
+from benchmarks.figures import Figure, Outcome
+from benchmarks.parts import PARTS, Options
+from benchmarks.processes import BenchmarkError
+
+NGINX = Figure("nginx", [30_000, 20_000, 40_000], "/s")
+
+
+@pytest.mark.parametrize(
+    ("figure", "cells"),
+    [
+        (NGINX, ["30,000 /s (20,000 to 40,000)", "", ""]),
+        (Figure("", [15_000], "/s", NGINX, at_least=0.5), ["15,000 /s", "0.50 of nginx", "≥ 0.5: met"]),
+        (Figure("", [14_000], "/s", NGINX, at_least=0.5), ["14,000 /s", "0.47 of nginx", "≥ 0.5: **missed**"]),
+        (Figure("", [10.234], "ms", at_most=10), ["10.2 ms", "", "≤ 10: **missed**"]),
+        (Figure("", [0], "", at_most=0), ["0", "", "≤ 0: met"]),
+    ],
+)
+def test_a_goal_is_judged_by_the_ratio_if_there_is_a_baseline(figure, cells):
+    assert figure.cells()[1:4] == cells
+
+
+def test_a_part_that_fails_keeps_its_earlier_figures_and_gives_back_the_install():
+    class Failing:
+        def run(self, install, options):
+            yield NGINX
+            raise BenchmarkError("no answer")
+
+    with contextlib.ExitStack() as install:
+        given_back = []
+        install.callback(given_back.append, True)
+        outcome = run_part(Failing(), lambda: install, Options())
+        assert (outcome.figures, outcome.error, given_back) == ([NGINX], "no answer", [True])
+
+
+def test_publishing_replaces_only_the_parts_that_ran_whole(tmp_path):
+    def warm(rate, error=""):
+        return {"warm": Outcome("a machine", [NGINX, Figure("<20>", [rate], "/s", NGINX)], error=error)}
+
+    page = tmp_path / "page.md"
+    page.write_text("Before\n<!-- figures warm -->\nstale\n<!-- end -->\nAfter\n")
+    publish.publish({"embedded": warm(11_111), "cluster": warm(22_222)}, tmp_path)
+    publish.publish({"embedded": warm(33_333), "cluster": warm(44_444, "failed"), "external": warm(55_555)}, tmp_path)
+
+    chart = "".join(ElementTree.parse(tmp_path / "performance.svg").getroot().itertext())
+    for text in (page.read_text(), chart):
+        assert re.findall(r"\b(\d)\1,\1\1\1", text) == ["3", "2"]
+    assert re.fullmatch(r"Before\n<!-- figures warm -->\n\n(\|.*\|\n){6}\n<!-- end -->\nAfter\n", page.read_text())
+
+
+def test_every_part_can_be_imported_and_has_its_place_in_the_docs():
+    pages = "".join(page.read_text() for page in (publish.ROOT / "docs").glob("*.md"))
+    for name, part in PARTS.items():
+        assert callable(pkgutil.resolve_name(f"benchmarks.{part.function}"))
+        assert pages.count(f"<!-- figures {name} -->") == 1, name
+
+
+def test_the_docs_show_the_published_figures():
+    results = figures.load(publish.ROOT / "docs" / "performance.json")
+    for page in (publish.ROOT / "docs").glob("*.md"):
+        for place in re.finditer(r"<!-- figures \S+ -->\n\n\|.*?<!-- end -->", page.read_text(), re.S):
+            assert publish.filled(place[0], results) == place[0], page.name
+
+
+def test_the_estimate_follows_from_the_figures():
+    given = {
+        estimate.ROUTER_CPU: 70,
+        estimate.WORKER_CPU: 100,
+        estimate.ROUTER_MEMORY: 50,
+        estimate.ROUTE_MEMORY: 10,
+        estimate.FUNCTION_MEMORY: 15,
+    }
+    outcomes = {part: Outcome("") for part, _ in given}
+    for (part, name), value in given.items():
+        outcomes[part].figures.append(Figure(name, [value], ""))
+    assert [figure.median for figure in estimate.figures(outcomes)] == [10, 15, 300, 3]
