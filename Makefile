@@ -5,8 +5,10 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := .venv/bin
 STACK ?= dev
 OUT ?= rendered/$(STACK)
+# Packages are installed with no bytecode. With this variable, every process would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help start setup test test-cluster lint bench render clean
+.PHONY: help start setup test test-newest test-cluster test-faults lint bench render clean
 .NOTPARALLEL:
 
 help:
@@ -20,9 +22,16 @@ setup: .venv/with-pulumi ## Install what `fissile` and `pulumi up` need
 test: .venv/with-test ## Run the tests that need only Python
 	$(BIN)/python -m pytest -m "not full" -n 2 $(ARGS)
 
+test-newest: .venv/with-test ## Run those tests on the newest Python, which micromamba installs
+	$(BIN)/python -m tests.harness newest $(ARGS)
+
 test-cluster: .venv/with-test ## Run the rest: root on Debian, or FISSILE_TEST_KUBECONFIG
 	$(BIN)/python -m tests.harness install
 	$(BIN)/python -m tests.harness test $(ARGS)
+
+test-faults: .venv/with-test ## Run every fault case, for over an hour: make test-faults EARLIER=commit
+	$(BIN)/python -m tests.harness install
+	FISSILE_TEST_EARLIER="$(EARLIER)" $(BIN)/python -m pytest --long -rP tests/faults tests/cluster/test_faults.py $(ARGS)
 
 lint: .venv/with-test .venv/with-lint ## Check style, types and layers
 	$(BIN)/ruff check
@@ -30,7 +39,7 @@ lint: .venv/with-test .venv/with-lint ## Check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/with-test ## Measure cold starts, and the router beside nginx
+bench: .venv/with-test ## Measure speed and size: make bench ARGS="--target cluster warm"
 	$(BIN)/python -m benchmarks $(ARGS)
 
 render: .venv/with-pulumi ## Write a stack's manifests: make render STACK=prod OUT=folder

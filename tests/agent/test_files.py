@@ -5,7 +5,6 @@ import hashlib
 import http.server
 import io
 import os
-import random
 import stat
 import threading
 import tracemalloc
@@ -39,7 +38,10 @@ def tree(root):
 
 @pytest.fixture
 def install(tmp_path):
-    return lambda *source, **changes: files.install(make_order(*source, **changes), make_layout(tmp_path), True)
+    async def path_of(*source, **changes):
+        return (await files.install(make_order(*source, **changes), make_layout(tmp_path), True))[0]
+
+    return path_of
 
 
 @pytest.mark.parametrize(
@@ -98,6 +100,8 @@ async def test_keep_archive_leaves_the_zip(install):
         (zipped({"d/up": Link(".."), "l": Link("d/up/..")}), "leaves"),
         (zipped({"a": "1", "l": Link(".."), "l/x": "x"}), "both as a folder"),
         (zipped({"a": "1", "a/b": "2"}), "both as a folder"),
+        (zipped({"n" * 300: "1"}), "too long"),
+        (zipped({"a": "1", "l": Link("")}), "leads nowhere"),
         (zipped({"a/" * 101 + "b": "1"}), "deep"),
         (zipped({"a": "1"}, zipfile.ZIP_BZIP2), "deflate"),
         (zipped({"a": "1"})[:-30], "damaged"),
@@ -113,19 +117,6 @@ async def test_a_bad_archive_is_refused_and_leaves_nothing(install, tmp_path, mo
     with pytest.raises(LoadFailed, match=f"BadArchive.*{cause}"):
         await install(content)
     assert list(tmp_path.rglob("*")) == [tmp_path / "userfunc"]
-
-
-def test_any_damage_to_a_zip_is_a_clear_error_or_harmless(tmp_path):
-    whole, refused = zipped({"a/b.py": "text" * 50, "c": "1", "l": Link("c")}), 0
-    for seed in range(300):
-        rng, content = random.Random(seed), bytearray(whole)
-        content[rng.randrange(len(content))] = rng.randrange(256)
-        (tmp_path / "zip").write_bytes(content)
-        try:
-            archive.unpack(tmp_path / "zip", tmp_path / str(seed))
-        except archive.BadArchive:
-            refused += 1
-    assert refused > 100
 
 
 async def test_values_land_at_fissions_paths(install, tmp_path):

@@ -196,9 +196,10 @@ def test_missing_variables_are_named():
 
 
 def test_the_agent_imports_little():
-    listing = "import sys; old = set(sys.modules); import fissile.agent.__main__; print(*set(sys.modules) - old)"
+    listing = "import sys; old = set(sys.modules); import fissile.agent.main; print(*set(sys.modules) - old)"
     modules = set(subprocess.check_output([sys.executable, "-c", listing], text=True).split())
-    packages = {name.partition(".")[0] for name in modules if "cython" not in name} - sys.stdlib_module_names
+    packages = {name.partition(".")[0] for name in modules if "cython" not in name and not name.startswith("_")}
+    packages -= sys.stdlib_module_names
     assert packages == {"fissile", "httptools", "uvloop"}
     assert {name.split(".")[1] for name in modules if name.startswith("fissile.")} == {"agent", "wire"}
     assert not modules & {"zipfile", "tempfile", "urllib.request", "http.client", "email"}

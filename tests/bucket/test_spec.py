@@ -1,9 +1,13 @@
 import json
+import sys
 
 import pytest
 
 from fissile.model.errors import UserError
+from fissile_pulumi.bucket import Bucket, BucketArgs
+from fissile_pulumi.bucket.provider import BucketProvider
 from fissile_pulumi.bucket.spec import Spec
+from fissile_pulumi.settings.parse import SettingsError
 
 KEY = "arn:aws:kms:eu-west-1:123456789012:key/1234abcd-12ab"
 
@@ -26,6 +30,15 @@ def test_bad_settings_are_named(given, said):
     with pytest.raises(UserError) as refusal:
         Spec(**{"name": "archives", **given}).check()
     assert said in str(refusal.value)
+
+
+def test_neither_the_program_nor_the_provider_refuses_with_a_traceback(monkeypatch):
+    with pytest.raises(SettingsError, match="name must be"):
+        Bucket("archives", BucketArgs("Upper"))
+    monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
+    with pytest.raises(UserError, match="name must be"):
+        BucketProvider().create({"name": "Upper"})
+    assert sys.tracebacklimit == 0
 
 
 def test_the_policy_opens_one_folder_and_one_key():

@@ -47,7 +47,7 @@ def test_an_upload_outlasts_an_outage_and_tells_of_a_full_disk(tmp_path, monkeyp
             self.send_response_only(*answers.pop(0))
             self.end_headers()
 
-    monkeypatch.setattr(transfer, "UPLOAD_PAUSES", (0, 0))
+    monkeypatch.setattr(transfer, "STORAGE_PAUSES", (0, 0))
     archive = write(tmp_path / "archive", b"bytes")
     with http.server.HTTPServer(("127.0.0.1", 0), Storage) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -57,3 +57,23 @@ def test_an_upload_outlasts_an_outage_and_tells_of_a_full_disk(tmp_path, monkeyp
             transfer.upload(archive, url, threading.Event())
         server.shutdown()
     assert bodies == [b"bytes"] * 3
+
+
+def test_the_fetch_of_a_source_outlasts_an_outage_of_our_own_storage_alone(tmp_path, monkeypatch):
+    answers = [503] * 7 + [200]
+
+    class Storage(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(answers.pop(0))
+            self.end_headers()
+            self.wfile.write(b"code")
+
+    monkeypatch.setattr("fissile.agent.download.RETRY_PAUSES", (0,))
+    monkeypatch.setattr(transfer, "STORAGE_PAUSES", (0,) * 5)
+    with http.server.HTTPServer(("127.0.0.1", 0), Storage) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        arguments = {"url": f"http://127.0.0.1:{server.server_port}/"}, tmp_path, "build", threading.Event()
+        with pytest.raises(BuildFailed, match="503"):
+            transfer.fetch_source(*arguments, stored=False)
+        assert transfer.fetch_source(*arguments, stored=True).read_bytes() == b"code"
+        server.shutdown()

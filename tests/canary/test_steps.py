@@ -24,7 +24,7 @@ def text(counts, subject=("team", "new", "/shop")):
     meters = Meters()
     for status, count in counts.items():
         meters.hold(subject)[b"GET"].to_head[status].counts[0] = count
-    return meters.render()
+    return "".join(meters.render())
 
 
 def counting(weight=30, tally=(0, 0), **routers):

@@ -2,6 +2,8 @@
 
 import json
 import uuid
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -27,6 +29,13 @@ def test_a_timer_is_created_and_then_changed_flag_by_flag(fissile):
 def test_show_prints_ticks_in_the_schedules_zone(fissile):
     lines = fissile("tt show --cron 'CRON_TZ=Asia/Tokyo @daily' --round 3").out.splitlines()
     assert [line[-15:] for line in set(lines)] == ["T00:00:00+09:00"] * 3
+
+
+def test_show_goes_by_the_targets_clock(fissile, monkeypatch):
+    from fissile.cli.commands import timetrigger
+
+    monkeypatch.setattr(timetrigger, "time", SimpleNamespace(time=lambda: 0))
+    assert f"{datetime.now(UTC).year + 1}-01-01" in fissile("tt show --cron @yearly").out
 
 
 def test_a_watch_is_of_its_own_namespace(fissile):

@@ -115,7 +115,7 @@ def test_a_dump_holds_no_secret_even_where_an_error_repeats_it(fissile, live):
     leaked = fissile.run(
         "fn create --name leak --env python --code leak.py --env-secret A=db:password --env-var B=plain-value"
     )
-    assert "from-a-secret plain-value" in leaked.err
+    assert "*** plain-value" in leaked.err
     with zipfile.ZipFile(fissile("support dump").out.strip()) as dump:
         assert "ValueError" in dump.read("functions.yaml").decode()
         everything = "".join(dump.read(name).decode() for name in dump.namelist())

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fissile.cli import dispatch, groups, values
+from fissile.cli import dispatch, values
 from fissile.cli.grammar import Argument, Command, Flag, parse
 from fissile.model.errors import UserError
+from tests.cli.tour import every_command
 
 FLAGS = (
     Flag("name", "a"),
@@ -20,13 +21,6 @@ FLAGS = (
     Argument("path", "a", default="."),
 )
 COMMAND = Command("try", "", FLAGS, print, "")
-EVERY_COMMAND = sorted(
-    {
-        f"{group} {command.names[0]}".strip()
-        for group in groups.modules().values()
-        for command in dispatch.load(group).by_name.values()
-    }
-)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +86,7 @@ def test_an_unknown_command_names_the_nearest(fissile):
     assert "needs --name and --image" in fissile.refuses("env create")
 
 
-@pytest.mark.parametrize("command", EVERY_COMMAND)
+@pytest.mark.parametrize("command", every_command())
 def test_every_command_has_help_whose_examples_parse(fissile, command):
     assert f"Usage: fissile {command}" in fissile(f"{command} --help").out
     group, _, verb = command.partition(" ")
@@ -106,26 +100,14 @@ def test_every_command_has_help_whose_examples_parse(fissile, command):
 
 
 @pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("fu", "function"),
-        ("fn ro", "rollback"),
-        ("-n team fn create --exec", "--executortype"),
-        ("fn create --executortype ''", "poolmgr newdeploy"),
-        ("fn create --code ''", ""),
-        ("deploy ''", ""),
-        ("nonsense ''", ""),
-    ],
+    ("terminal", "variables", "coloured"),
+    [(True, {}, True), (False, {}, False), (True, {"NO_COLOR": "1"}, False), (True, {"TERM": "dumb"}, False)],
 )
-def test_completion(fissile, line, expected):
-    assert fissile(f"completion words -- {line}").out.split() == expected.split()
-
-
-def test_bash_completes_through_its_script(fissile):
-    script = fissile("completion bash").out
-    program = f'fissile() {{ {shlex.quote(sys.executable)} -m fissile.cli "$@"; }}'
-    typed = 'COMP_WORDS=(fissile spec app); COMP_CWORD=2; _fissile fissile; echo "${COMPREPLY[@]}"'
-    assert subprocess.check_output(["bash", "-c", f"{program}\n{script}\n{typed}"], text=True) == "apply\n"
+def test_colour_is_only_for_a_terminal_that_wants_it(fissile, monkeypatch, terminal, variables, coloured):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    for name, value in ({"NO_COLOR": "", "TERM": "xterm"} | variables).items():
+        monkeypatch.setenv(name, value)
+    assert ("\x1b[" in fissile.run("nonsense").err) == coloured
 
 
 def imported_by(*words):
@@ -138,4 +120,4 @@ def test_the_commonest_commands_import_little(space):
     assert imported_by("--help") - {"gc"} == {"fissile", "fissile.cli", "fissile.cli.main", "fissile.cli.groups"}
     listing = imported_by("fn", "list")
     assert "fissile.client.api" in listing
-    assert not listing & {"asyncio", "kubernetes", "yaml", "zipfile", "urllib.request", "fissile.model.validation"}
+    assert not listing & {"asyncio", "http.client", "ssl", "yaml", "zipfile", "fissile.model.validation"}

@@ -154,6 +154,8 @@ def test_files_as_people_save_them_mean_the_same(fissile, specs, saved):
         ("concurrency: 5", "concurrency: 5\n  Concurrency: 6", "Concurrency", "spec.concurrency: is there twice"),
         ("version: 2", "version: 4", "version: 4", "spec.version: must be at most 3"),
         ("  poolsize: 3", "\tpoolsize: 3", "poolsize", "Indent with spaces"),
+        ("  version: 2", "\xa0\xa0version: [", "---\ninclude", "non-breaking spaces"),
+        ("  poolsize: 3", "```", "```", "Markdown fence"),
         ("poolsize: 3", "poolsize: {{ size }}", "poolsize", "If this is a template"),
         ("poolsize: 3", "poolsize: &a [*a]", "poolsize", "names nothing that ends above it"),
         ("poolsize: 3", "poolsize: " + "[" * 99 + "]" * 99, "poolsize", "nested over 64 deep"),
@@ -270,6 +272,18 @@ def test_a_file_that_an_export_left_empty_deletes_nothing(fissile, space, specs)
     assert not versions(space)
 
 
+@pytest.mark.parametrize("spoilt", ["", "kind: HTTPTriger\n", "knid: HTTPTrigger\n"])
+def test_what_could_not_be_read_is_not_taken_for_removed(fissile, space, specs, spoilt):
+    rest, _, route = OLD.rpartition("---")
+    FILE.write_text(rest)
+    Path("specs/route.yaml").write_text(route)
+    Path("specs/secret.yaml").write_text("kind: Secret\n")
+    fissile("spec apply --delete")
+    Path("specs/route.yaml").write_text(spoilt)
+    assert "specs/route.yaml" in fissile.refuses("spec apply --delete")
+    assert space.names(HTTP_TRIGGER) == ["hi"]
+
+
 def test_a_namespace_in_a_file_wins_unless_forced(fissile, space, specs):
     edit("metadata:\n", "metadata:\n  namespace: written\n")
     assert "create Function written/hi" in fissile("spec apply --dry-run").out
@@ -336,3 +350,12 @@ def test_the_commit_label_follows_git(fissile, space, specs):
     assert label() == f"{head}-unstaged"
     git("add", ".")
     assert label() == f"{head}-staged"
+
+
+def test_validate_with_no_target_takes_the_default_namespace_from_its_variable(fissile, monkeypatch):
+    fissile("spec init")
+    environment = OLD.partition("---")[0].replace("  name: py\n", "  name: py\n  namespace: shop\n")
+    FILE.write_text(f"{environment}---\n{OLD}")
+    fissile("spec validate")
+    monkeypatch.setenv("FISSION_DEFAULT_NAMESPACE", "shop")
+    assert "this Environment is also at" in fissile.run("spec validate").err

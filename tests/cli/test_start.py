@@ -7,8 +7,6 @@ import signal
 import socket
 import stat
 import subprocess
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -16,58 +14,15 @@ import pytest
 
 from fissile.model.settings.router import Login, RouterSettings
 from fissile.testing.node import PROGRAM, Node
+from tests.support.terminal import alive, descendants, in_a_terminal
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 FREE_PORTS = ("--port", "0", "--api-port", "0")
 
 
-def descendants(pid):
-    table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True)
-    parents = {int(child): int(parent) for child, parent in map(str.split, table.splitlines())}
-    found = {pid}
-    while more := {child for child, parent in parents.items() if parent in found} - found:
-        found |= more
-    return found - {pid}
-
-
-def alive(pids):
-    table = subprocess.check_output(["ps", "-A", "-o", "pid=,stat="], text=True)
-    return {int(pid) for pid, state in map(str.split, table.splitlines()) if not state.startswith("Z")} & pids
-
-
 def get(url):
     return httpx.get(url, trust_env=False, timeout=60)
-
-
-@contextmanager
-def in_a_terminal(command, log, **options):
-    """Gives the process, and a way to wait for its output. Leaving the block is Ctrl-C."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
-
-    def printed(pattern, timeout=90):
-        def look():
-            found = re.search(pattern, text := log.read_text(), re.M)
-            if not found and process.poll() is not None:
-                pytest.fail(f"it ended:\n{text}")
-            assert found, text
-            return found
-
-        return wait_for(look, pattern, timeout)
-
-    try:
-        yield process, printed
-    finally:
-        started = descendants(process.pid)
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGINT)
-        try:
-            process.wait(60)
-        finally:
-            process.kill()
-    wait_for(lambda: not alive(started), "everything that it started to end")
-    assert 'Traceback (most recent call last):\n  File "/' + str(ROOT)[1:] not in log.read_text()
 
 
 def test_a_node_serves_its_example_refuses_bad_input_and_survives_a_kill(start_node, fissile, monkeypatch):
@@ -169,19 +124,6 @@ def test_spec_apply_watch_follows_code_and_specs(start_node, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.timeout(600)
-def test_the_tutorial_prints_what_it_shows(start_node, tmp_path):
-    page = (ROOT / "docs" / "tutorial.md").read_text()
-    script, shown = ("".join(re.findall(rf"^```{kind}\n(.*?)^```", page, re.M | re.S)) for kind in ("sh", "text"))
-    variables = start_node().variables | {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "no_proxy": "*",
-    }
-    done = subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, shown), done.stderr
-
-
-@pytest.mark.full
 @pytest.mark.timeout(900)
 def test_make_start_in_a_fresh_clone(tmp_path):
     clone = tmp_path / "clone"
@@ -197,3 +139,10 @@ def test_make_start_in_a_fresh_clone(tmp_path):
         script = next(block for block in blocks if "fissile fn create" in block)
         script = script.replace("http://127.0.0.1:8888", line.split()[1].removesuffix("/hello"))
         assert subprocess.check_output(["bash", "-ec", script], cwd=clone, env=variables | {"no_proxy": "*"}) == b"hi"
+
+
+def test_the_testing_node_ignores_a_shell_that_is_set_up_for_another_node(tmp_path, monkeypatch):
+    monkeypatch.setenv("FN_NODE_TYPE", "lb")
+    monkeypatch.setenv("FISSILE_HOST", "127.0.0.9")
+    with Node(tmp_path) as node:
+        assert node.url.startswith("http://127.0.0.1:")

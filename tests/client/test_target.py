@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import jwt
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -21,6 +22,8 @@ from fissile.client.target import remote_node, resolve
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 from fissile.model.kinds import FUNCTION
+from fissile.store import kubeconfig as reader
+from tests.support.certificates import write_pair
 
 
 def config(name, current=True):
@@ -59,6 +62,15 @@ def test_the_order_of_targets(home, monkeypatch):
         assert login("second") == "second-token"
 
 
+@pytest.mark.parametrize(
+    ("variable", "message"), [("FISSILE_HOME", "is no user's home"), ("KUBECONFIG", "there is no kubeconfig at ~.slip")]
+)
+def test_a_tilde_that_lacks_its_slash_is_named(monkeypatch, variable, message):
+    monkeypatch.setenv(variable, "~.slip/config")
+    with pytest.raises(UserError, match=message):
+        resolve()
+
+
 def test_a_kubeconfig_may_be_given_as_text():
     assert kubeconfig.cluster(json.dumps(config("inline"))).namespace == "inline-space"
 
@@ -78,6 +90,105 @@ def test_a_bad_kubeconfig_is_one_line(text, context, message):
     with pytest.raises(UserError, match=message) as error:
         kubeconfig.cluster(text, context)
     assert "\n" not in str(error.value)
+
+
+KUBECTLS = """\
+apiVersion: v1
+clusters:
+- cluster: {server: "https://127.0.0.1:1/", insecure-skip-tls-verify: true}
+  name: lab
+contexts:
+- context: {cluster: lab, user: me, namespace: "2024"}
+  name: work
+current-context: work
+preferences: {}
+users:
+- name: broken
+  user: [not, used]
+- name: me
+  user:
+"""
+
+
+def with_user(tmp_path, user, encoding="utf-8", newline="\n"):
+    (tmp_path / "config").write_text(f"{KUBECTLS}    {json.dumps(user)}\n", encoding, newline=newline)
+    return kubeconfig.cluster(str(tmp_path / "config"))
+
+
+def issuing(tmp_path, **status):
+    """A login program beside the kubeconfig, which notes what it was told."""
+    printed = json.dumps({"kind": "ExecCredential", "status": status})
+    (tmp_path / "login").write_text(f'#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >> "$TOLD"\nprintf %s \'{printed}\'\n')
+    (tmp_path / "login").chmod(0o755)
+    variables = [{"name": "TOLD", "value": str(tmp_path / "told")}, {"name": "EMPTY", "value": ""}]
+    return {
+        "exec": {"apiVersion": "v", "command": "./login", "args": None, "env": variables, "provideClusterInfo": True}
+    }
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_a_kubeconfig_as_people_save_it(tmp_path, encoding, newline):
+    target = with_user(tmp_path, {"token": "10"}, encoding, newline)
+    assert target.description == "kube context work (https://127.0.0.1:1)"
+    assert (target.namespace, target.authorization()) == ("2024", "Bearer 10")
+
+
+def test_the_ways_to_log_in(tmp_path):
+    assert with_user(tmp_path, None).authorization() is None
+    assert with_user(tmp_path, {"username": "a", "password": "b"}).authorization() == "Basic YTpi"
+    (tmp_path / "rotating").write_text("old\n")
+    target = with_user(tmp_path, {"tokenFile": "rotating"})
+    (tmp_path / "rotating").write_text("new\n")
+    assert target.authorization() == "Bearer new"
+
+
+@pytest.mark.full
+def test_an_auth_provider_is_left_to_the_official_package(tmp_path):
+    token = jwt.encode({"exp": 2**32}, "k" * 32).replace("-", "a").replace("_", "a")
+    settings = config("old")
+    settings["users"][0]["user"] = {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
+    (tmp_path / "config").write_text(json.dumps(settings))
+    assert kubeconfig.cluster(str(tmp_path / "config")).authorization() == f"Bearer {token}"
+
+
+@pytest.mark.parametrize(("expires", "runs"), [("2000-01-01T00:00:00Z", 3), ("2999-01-01T00:00:00Z", 1), ("", 1)])
+def test_a_login_program_runs_again_once_its_token_expires(tmp_path, expires, runs):
+    target = with_user(tmp_path, issuing(tmp_path, token="issued", expirationTimestamp=expires))
+    assert [target.authorization(), target.authorization()] == ["Bearer issued"] * 2
+    told = [json.loads(line)["spec"]["cluster"] for line in (tmp_path / "told").read_text().splitlines()]
+    assert told == [{"server": "https://127.0.0.1:1/", "insecure-skip-tls-verify": True}] * runs
+
+
+@pytest.mark.parametrize(
+    ("user", "message"),
+    [
+        ({"exec": {"apiVersion": "v", "command": "./gone", "installHint": "Get\nit."}}, "cannot be run: No .*. Get it"),
+        ({"exec": {"apiVersion": "v", "command": "sh", "args": ["-c", "exit 3"]}}, "program sh exited 3"),
+        ({"exec": {"apiVersion": "v", "command": "echo", "args": ["hunter2"]}}, "did not print an ExecCredential"),
+        ({"token": "hunter2\nX-Other: 1"}, "its token has a line break"),
+        ({"token": "hunter2", "as": "viewer"}, "acts as another"),
+        ({"client-certificate-data": "hunter2="}, "Cannot use the kubeconfig"),
+        ({"tokenFile": "gone"}, "No such file"),
+    ],
+)
+def test_a_login_that_fails_is_one_line_with_no_secret(tmp_path, user, message):
+    with pytest.raises(UserError, match=message) as error:
+        with_user(tmp_path, user)
+    assert "\n" not in str(error.value)
+    assert "hunter2" not in str(error.value)
+
+
+def test_in_a_pod_its_own_account_is_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "SERVICE_ACCOUNT_DIR", tmp_path)
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
+    with pytest.raises(UserError, match="Set automountServiceAccountToken"):
+        resolve()
+    for name, text in {"ca.crt": write_pair(tmp_path), "namespace": "jobs", "token": "mounted"}.items():
+        (tmp_path / name).write_text(text)
+    assert (resolve().namespace, resolve().authorization()) == ("jobs", "Bearer mounted")
+    assert resolve().description.endswith("(https://[::1]:1)")
 
 
 @pytest.mark.parametrize("url", ["localhost:8080", "ftp://a", "http://a:port", "http://a b", "http://[::1"])
@@ -169,6 +280,9 @@ def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_a_login_program(
         for untrusted in ({}, trusted | {"tls-server-name": "other.test"}):
             with pytest.raises(UserError, match=r"Cannot reach kube context kind .*certificate"):
                 ask(**untrusted)
+        certificate, key = ((tmp_path / f"user.test-{part}").read_text() for part in ("certificate", "key"))
+        settings["users"][0]["user"] = issuing(tmp_path, clientCertificateData=certificate, clientKeyData=key)
+        assert ask(**trusted) == expected | {"login": None}
 
 
 def test_a_server_that_is_not_the_api_is_told_apart():

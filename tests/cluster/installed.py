@@ -11,9 +11,12 @@ import httpx
 from pulumi import automation
 
 from fissile.client import manifests
+from fissile.client.api import Api
+from fissile.client.kubeconfig import cluster as cluster_of
 from fissile.model import kinds
 from fissile.model.settings.workers import WORKER_LABEL
 from tests.harness import engine
+from tests.support.site import Site
 from tests.support.waiting import wait_for
 
 NAMESPACE = "fission"
@@ -72,6 +75,14 @@ class Installed:
         )
         self.api.apply(kinds.HTTP_TRIGGER.manifest(namespace, name, spec=route))
 
+    def site(self, namespace="default", kubeconfig=None):
+        """A namespace as its users see it, with each router's own address. They are administrators unless given."""
+        count = 2 if self.stack.name == "prod" else 1
+        pods = wait_for(lambda: len(found := self.pods("router")) >= count and found, f"{count} routers", 180)
+        routers = [f"http://{pod['status']['podIP']}:8888" for pod in pods]
+        api = Api(cluster_of(Path(kubeconfig or self.cluster.kubeconfig).read_text()))
+        return Site(api, routers, self.cluster.host_address, namespace)
+
     def call(self, path, method="GET", base=None, **options):
         try:
             return httpx.request(method, (base or self.url) + path, trust_env=False, **{"timeout": 90, **options})
@@ -94,8 +105,12 @@ class Installed:
         return [pod for pod in found if _is_ready(pod)]
 
     def workers(self, namespace="default", **labels):
+        return list(filter(_is_ready, self.all_workers(namespace, **labels)))
+
+    def all_workers(self, namespace, **labels):
+        """With those that are not ready: a pod takes calls once it has loaded, which the kubelet sees later."""
         selector = ",".join([WORKER_LABEL, *(f"{key}={value}" for key, value in labels.items())])
-        return [pod for pod in self.api.items(kinds.POD.path(namespace), labelSelector=selector) if _is_ready(pod)]
+        return list(self.api.items(kinds.POD.path(namespace), labelSelector=selector))
 
     def logs(self, role):
         names = (pod["metadata"]["name"] for pod in self.pods(role))

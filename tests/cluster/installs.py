@@ -96,6 +96,7 @@ class Installs:
         changes = _for_staging(cluster.images) if name == "staging" else _SCALED_DOWN if name == "prod" else {}
         if name == "dev":
             config["tenants"][OTHER_TENANT] = {"podSecurity": "restricted"}
+            config["fn"] = {"enabled": True}
         else:
             aws = enter(moto_server(cluster.host_address))
             variables |= aws.variables

@@ -3,7 +3,7 @@
 import re
 import time
 
-from fissile.workers.pods.marks import OWNER_UID
+from fissile.model.names import OWNER_UID
 from tests.harness.reset import COLLECTIONS, LABEL
 from tests.support.waiting import wait_for
 

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 from pulumi import automation
 
-from fissile.client import kubeconfig
-from fissile.client.api import Api
 from fissile.model.builds import DEFAULT_SECRET
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import DEPLOYMENT, ENVIRONMENT, PACKAGE, POD, SECRET
@@ -18,7 +16,6 @@ from tests.builds.languages import FISSION_BUILDER, Languages, pandas_project
 from tests.builds.scenarios import Scenarios
 from tests.builds.yard import COPY, Yard, at_gate, script
 from tests.harness import engine
-from tests.support.site import Site
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,23 +31,19 @@ def deployer(dev, tmp_path_factory):
     return dev.cluster.kubeconfig_for(dev.tenant, "fissile-deployer", tmp_path_factory.mktemp("team") / "config")
 
 
-def open_site(dev, config, namespace):
-    return Site(Api(kubeconfig.cluster(Path(config).read_text())), [dev.url], dev.cluster.host_address, namespace)
-
-
 @pytest.fixture
 def yard(request, dev, deployer):
     # An image made for Fission runs as root, which the tenant's namespace forbids.
     as_root = "fission_builder" in request.function.__code__.co_varnames
     config, namespace = (dev.cluster.kubeconfig, "default") if as_root else (deployer, dev.tenant)
-    with open_site(dev, config, namespace) as site:
+    with dev.site(namespace, config) as site:
         yield Yard(site, functools.partial(dev.fissile, kubeconfig=config))
 
 
 @pytest.fixture(scope="module")
 def env(dev, deployer):
     """One builder pod serves all the tests that name it."""
-    with open_site(dev, deployer, dev.tenant) as site:
+    with dev.site(dev.tenant, deployer) as site:
         yield Yard(site, None).environment({"annotations": {SERVICE_ACCOUNT_ANNOTATION: "app"}})
 
 

@@ -2,7 +2,6 @@
 
 from fissile.model.kinds import DEPLOYMENT, ENVIRONMENT
 from tests.builds.yard import COPY, Yard, script
-from tests.cluster.test_serving import open_site
 
 
 def test_it_builds_and_replaces_an_outdated_builder(images, prod):
@@ -12,7 +11,7 @@ def test_it_builds_and_replaces_an_outdated_builder(images, prod):
         found = prod.api.items(DEPLOYMENT.path(prod.tenant), labelSelector="owner=buildermgr")
         return {raw["metadata"]["name"] for raw in found}
 
-    with open_site(prod, prod.tenant) as site:
+    with prod.site(prod.tenant) as site:
         yard = Yard(site, None)
         name = yard.package(env := yard.environment(), script(COPY, data="kept"))
         first = yard.ended(name).build.group

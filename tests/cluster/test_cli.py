@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from fissile.model import kinds
+from tests.cli import tour
 
 ECHO = """\
 import os
@@ -89,3 +90,18 @@ def test_check_skips_what_a_tenant_may_not_see(dev, tenant):
     assert "has no login" in tenant("token create --username a --password b", check=False).stderr
     refused = tenant("fn list -n default", check=False)
     assert (refused.returncode, refused.stderr.count("\n"), "forbidden" in refused.stderr) == (1, 1, True)
+
+
+def test_a_tenant_takes_the_tour(dev, images, fissile, tmp_path, monkeypatch):
+    """Its namespace is `restricted` and takes no plain container, so an administrator runs that one in `default`."""
+    images.push("python-builder")
+    path = dev.cluster.kubeconfig_for(dev.tenant, "fissile-deployer", tmp_path / "kubeconfig")
+    config = json.loads(path.read_text())
+    config["users"].append({"name": "tour-admin", "user": dev.api.config["users"][0]["user"]})
+    own = config["contexts"][0]
+    as_admin = own["context"] | {"user": "tour-admin", "namespace": "default"}
+    config["contexts"].append({"name": "tour-admin", "context": as_admin})
+    path.write_text(json.dumps(config))
+    monkeypatch.setenv("KUBECONFIG", str(path))
+    contexts = {"context": f"--kube-context={own['name']}", "admin": "--kube-context=tour-admin"}
+    tour.take(fissile, "cluster", busybox=images.busybox(), **contexts)

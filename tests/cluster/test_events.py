@@ -6,14 +6,11 @@ from pathlib import Path
 import pytest
 from pulumi import automation
 
-from fissile.client import kubeconfig, manifests
-from fissile.client.api import Api
+from fissile.client import manifests
 from fissile.model.kinds import CANARY, HTTP_TRIGGER, LEASE, POD, SERVICE, TIME_TRIGGER, WATCH_TRIGGER
 from fissile.triggers.watch.service import WATCHED
 from tests.harness import engine
 from tests.support import events
-from tests.support.site import Site
-from tests.support.waiting import wait_for
 
 _POD = {"nodeSelector": {"no": "node"}, "containers": [{"name": "main", "image": "never-pulled"}]}
 SPECS = {
@@ -24,21 +21,15 @@ SPECS = {
 }
 
 
-def open_site(prod, namespace="default"):
-    pods = wait_for(lambda: len(found := prod.pods("router")) >= 2 and found, "two routers", 180)
-    routers = [f"http://{pod['status']['podIP']}:8888" for pod in pods]
-    return Site(Api(kubeconfig.cluster(prod.cluster.kubeconfig.read_text())), routers, namespace=namespace)
-
-
 @pytest.fixture(scope="module")
 def environment(prod):
-    with open_site(prod) as site:
+    with prod.site() as site:
         yield site.environment()
 
 
 @pytest.fixture
 def site(prod):
-    with open_site(prod) as site:
+    with prod.site() as site:
         yield site
 
 
@@ -119,7 +110,7 @@ def test_pulumi_leaves_a_canarys_weights_alone_and_starts_the_next_release(prod,
     app = pulumi_stack("team", project=project, env={"KUBECONFIG": os.fspath(config)})
     app.up()
     assert engine.outputs(app) == {"url": f"{prod.url}/shop", "timer": "nightly", "watch": "jobs"}
-    with open_site(prod, prod.tenant) as site:
+    with prod.site(prod.tenant) as site:
         with events.traffic(site, "shop"):
             assert events.ending(site, "shop").status == "succeeded"
         assert engine.changes(app) == []

@@ -1,15 +1,11 @@
 """`prod` with its logs on: the real kubelet's files, the collector as a DaemonSet, and InfluxDB as a pod."""
 
-import shutil
-from pathlib import Path
-
 import httpx
 import pytest
 
-from fissile.images import catalog
 from fissile.model import kinds
-from tests.harness import engine, install
-from tests.harness.daemons import STATE
+from tests.cluster.logstack import log_settings
+from tests.harness import engine
 from tests.support.waiting import wait_for
 
 CODE = """
@@ -19,32 +15,13 @@ def main():
     print("said", request.args["word"], "in", request.headers["X-Fission-Request-Id"], flush=True)
     return str(1 / len(request.args["word"]))
 """
-RECIPE = b"ARG BASE\nFROM ${BASE}\nCOPY --chmod=755 influxd /usr/bin/influxd\n"
 SERVER = "/apis/apps/v1/namespaces/fission/statefulsets/influxdb"
-SMALL = {"resources": {"requests": {"cpu": "10m", "memory": "32Mi"}}}
 
 
 @pytest.fixture(scope="module")
-def influxdb_image(images):
-    install.require("influxd")
-    context = {catalog.RECIPE: RECIPE, "influxd": Path(shutil.which("influxd")).read_bytes()}
-    return images.custom("influxdb", context, on_base=True)
-
-
-@pytest.fixture(scope="module")
-def logged(influxdb_image, prod):
-    logs = {"enabled": True, "influxdb": {"image": influxdb_image, **SMALL}, "logger": dict(SMALL), "reader": SMALL}
-    if prod.cluster.is_local:  # it has no storage class, and its node is this machine
-        folder = STATE / "logs"
-        shutil.rmtree(folder, ignore_errors=True)
-        (data := folder / "influxdb").mkdir(parents=True)
-        data.chmod(0o777)
-        spec = {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(data)}}
-        prod.api.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "logs"}, "spec": spec})
-        logs["logger"]["stateFolder"] = str(folder / "logger")
-    with prod.configured({"logs": logs}):
+def logged(images, prod):
+    with log_settings(images, prod, "logs") as logs, prod.configured({"logs": logs}):
         yield prod
-    prod.api.delete("/api/v1/persistentvolumes/logs")
 
 
 def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(logged, tmp_path):

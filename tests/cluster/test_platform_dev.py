@@ -107,7 +107,24 @@ def test_a_second_install_is_refused(dev, tmp_path):
         second.preview()
 
 
-def test_destroy_leaves_nothing(dev, takes_down):
+def leave_a_worker_stopping(dev, image):
+    """Its function has gone, and it ignores SIGTERM."""
+    safe = {
+        "runAsNonRoot": True,
+        "runAsUser": 1000,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    container = {"name": "main", "image": image, "command": ["sleep", "3600"], "securityContext": safe}
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 600}
+    pod = dev.api.create(kinds.POD.manifest(dev.tenant, "stopping", {"labels": {names.OWNER_UID: "gone"}}, spec=spec))
+    wait_for(lambda: dev.api.get(dev.api.path_of(pod))["status"]["phase"] == "Running", "the pod", timeout=120)
+    dev.api.delete(dev.api.path_of(pod))
+
+
+def test_destroy_leaves_nothing(dev, images, takes_down):
+    leave_a_worker_stopping(dev, images.busybox())
     dev.deploy("hello", HELLO)
     dev.answer("/hello")
     assert len(leftovers(dev.api)) > 15

@@ -7,6 +7,7 @@ from pulumi.automation.errors import CommandError
 
 from fissile.model import kinds, names
 from tests.cluster.leftovers import denials, destroy_and_check
+from tests.cluster.logstack import log_settings
 from tests.harness import engine
 from tests.support.waiting import wait_for
 
@@ -43,7 +44,7 @@ def test_one_changed_setting_shows_just_its_own_diff(prod):
     assert changes == [("update", "kubernetes:apps/v1:Deployment", "fissile-router/router")]
 
 
-def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(prod, takes_down):
+def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(images, prod, takes_down):
     for namespace in ("default", prod.tenant):
         prod.deploy(f"live-{namespace}", WHO, namespace)
         prod.answer(f"/live-{namespace}")
@@ -63,7 +64,8 @@ def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(prod,
     assert declared() == before
     assert prod.call("/live-team").status_code == 200
 
-    prod.up({"protect": False})
-    prod.scale("executor", 0)
-    destroy_and_check(prod)
+    with log_settings(images, prod, "last-logs") as logs:
+        prod.up({"protect": False, "logs": logs})
+        prod.scale("executor", 0)
+        destroy_and_check(prod)
     assert s3.get_object(Bucket=bucket, Key="archives/code")["Body"].read() == b"code"

@@ -10,7 +10,8 @@ from fissile.client import kubeconfig
 from fissile.client.api import Api
 from fissile.model.crds import crds
 from fissile.model.kinds import ENVIRONMENT
-from fissile_pulumi.steps.preflight import OWNER, problems
+from fissile_pulumi.steps.cluster import OWNER
+from fissile_pulumi.steps.preflight import problems
 from tests.harness import engine
 from tests.harness.reset import CRDS
 

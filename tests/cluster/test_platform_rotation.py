@@ -5,7 +5,6 @@ import threading
 from contextlib import contextmanager
 
 from fissile.model import kinds, names
-from fissile.model.settings.webhook import CERTIFICATE_SECRET
 from fissile.wire.keys import Keyring
 from tests.support.waiting import wait_for
 
@@ -65,7 +64,7 @@ def test_the_master_secret_and_the_certificate_rotate_with_no_failed_call(dev):
     dev.deploy("steady", CODE)
     assert dev.answer("/steady") == "here"
     wait_for(lambda: webhook_refuses(dev), "the webhook")
-    first, certificate = secret(dev, names.MASTER_SECRET)["secret"], secret(dev, CERTIFICATE_SECRET)
+    first, certificate = secret(dev, names.MASTER_SECRET)["secret"], secret(dev, names.WEBHOOK_SECRET)
     routers = {dev.pods("router")[0]["metadata"]["uid"]}
 
     def step(config, number):
@@ -88,5 +87,5 @@ def test_the_master_secret_and_the_certificate_rotate_with_no_failed_call(dev):
 
     assert set(outcomes) == {"here"}
     assert len(routers) == 4
-    assert secret(dev, CERTIFICATE_SECRET)["tls.key"] != certificate["tls.key"]
+    assert secret(dev, names.WEBHOOK_SECRET)["tls.key"] != certificate["tls.key"]
     wait_for(lambda: webhook_refuses(dev), "the webhook, with its new certificate")

@@ -36,7 +36,6 @@ def role(api_group, resources, verbs):
 MANAGE = "get list watch create update patch delete"
 RULES = [
     role("", "pods", "get list watch patch delete"),
-    role("", "pods/log", "get"),
     role("", "secrets services", MANAGE),
     role("apps", "deployments", MANAGE),
     role("autoscaling", "horizontalpodautoscalers", MANAGE),
@@ -235,7 +234,7 @@ async def test_a_new_agent_and_a_new_key_keep_claimed_workers(open_site, images,
         await site.until(takes_the_new_key)
         await site.workers.ensure(group)
         await site.filled(group, having=lambda worker: worker.ready and worker.name != warm.name)
-        assert site.latest(claimed) == claimed
+        assert site.latest(claimed) == replace(claimed, outdated=True)
         with pytest.raises(AgentUnreachable, match="401"):
             await RemoteAgent(claimed.name, claimed.address, KEYS.for_agents(namespace)).state()
 
@@ -269,8 +268,6 @@ async def test_what_keeps_pods_from_running_is_a_problem(site, images, kubectl):
     await site.workers.ensure(site.group(template=container_function(images.busybox(), "echo no config; exit 3")))
     await site.until(told(":absent cannot be pulled"))
     await site.until(told("exited with code 3 and keeps crashing: no config"))
-    crashing = next(worker for worker in site.workers.all() if "code 3" in worker.problem)
-    assert "no config" in await site.workers.logs(crashing, 5)
     kubectl("-n", site.namespace, "create", "quota", "none", "--hard=pods=0")
     await site.workers.ensure(site.group())
     await site.until(told("quota"))

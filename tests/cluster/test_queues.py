@@ -4,7 +4,8 @@ import pytest
 import redis
 
 from fissile.model import kinds
-from fissile.triggers.queues.manifests import TRIGGER_LABEL, object_names
+from fissile.model.names import QUEUE_TRIGGER_UID
+from fissile.triggers.queues.manifests import object_names
 from tests.harness.api import condition
 from tests.support.brokers import Redis
 from tests.support.waiting import wait_for
@@ -37,7 +38,7 @@ def test_a_backlog_starts_consumers_which_drain_it_and_stop(staging, server):
         staging.fissile(*line.split(), "--namespace", space)
 
     def consumers():
-        return api.items(kinds.POD.path(space), labelSelector=TRIGGER_LABEL)
+        return api.items(kinds.POD.path(space), labelSelector=QUEUE_TRIGGER_UID)
 
     code = WORK.format(host=server.host, port=server.port, password=server.password)
     staging.deploy("work", code, space, requestsPerPod=20, concurrency=1, functionTimeout=600)

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from fissile.client import kubeconfig
-from fissile.client.api import Api
 from fissile.model import names
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, LEASE, POD, SECRET, SERVICE
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from tests.faults.pods import is_back, kill
 from tests.harness.shell import run
 from tests.serving.scenarios import BROKEN, Scenarios, go_cold, zipped
-from tests.support.site import Site, encoded, probe
+from tests.support.site import encoded, probe
 
 # An environment that knows only Fission's protocol. It says what it was given.
 FOREIGN_SERVER = b"""
@@ -40,28 +39,22 @@ def foreign_image(images):
     return images.custom("foreign", {"Containerfile": FOREIGN_RECIPE, "server.py": FOREIGN_SERVER}, on_base=True)
 
 
-def open_site(prod, namespace):
-    routers = [f"http://{pod['status']['podIP']}:8888" for pod in prod.pods("router")]
-    api = Api(kubeconfig.cluster(prod.cluster.kubeconfig.read_text()))
-    return Site(api, routers, prod.cluster.host_address, namespace)
-
-
 @pytest.fixture
 def site(prod):
-    with open_site(prod, prod.tenant) as site:
+    with prod.site(prod.tenant) as site:
         yield site
 
 
 @pytest.fixture
 def neighbour(prod):
     """Another namespace, which is not at the `restricted` level and so runs any image."""
-    with open_site(prod, "default") as site:
+    with prod.site("default") as site:
         yield site
 
 
 @pytest.fixture(scope="module")
 def env(prod):
-    with open_site(prod, prod.tenant) as site:
+    with prod.site(prod.tenant) as site:
         yield site.environment(poolsize=2)
 
 
@@ -74,12 +67,6 @@ def own_objects(site, name):
     return names.deployment_name(function.spec.executor, function.metadata)
 
 
-def kill(prod, pod):
-    """As a crash would, with no chance to drain or to give up a lease."""
-    (status,) = pod["status"]["containerStatuses"]
-    prod.cluster.kill_container(status["containerID"])
-
-
 @contextmanager
 def cut_off_from_the_api_server(pods):
     """The tests run in the network namespace of the cluster's node, so these rules touch nothing else."""
@@ -90,16 +77,6 @@ def cut_off_from_the_api_server(pods):
         yield
     finally:
         run("iptables", "--wait", "--delete", *rule)
-
-
-def is_back(prod, role, killed):
-    """Whether the pod is ready with a new container."""
-
-    def container(pod):
-        return pod["metadata"]["name"], pod["status"]["containerStatuses"][0]["containerID"]
-
-    name, before = container(killed)
-    return dict(map(container, prod.pods(role))).get(name, before) != before
 
 
 def test_two_routers_share_one_slot_also_with_no_executor(prod, site, env):

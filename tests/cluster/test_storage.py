@@ -6,7 +6,6 @@ import os
 import pytest
 
 from fissile.model import kinds, names
-from tests.cluster.test_serving import open_site
 from tests.storage.fission import FissionCli
 from tests.storage.projects import heavy_project, measured_cli, peak_megabytes
 from tests.storage.scenarios import Scenarios
@@ -16,7 +15,7 @@ FISSIONS_LABEL = "application=fission-storage"
 
 @pytest.fixture
 def site(prod):
-    with open_site(prod, prod.tenant) as site:
+    with prod.site(prod.tenant) as site:
         yield site
 
 

@@ -53,6 +53,21 @@ def test_a_handler_gets_psr7_forms_and_may_return_a_response():
     assert answer.json() == [{"q": "1"}, {"user": {"name": "x"}}, "a.png", "1\r\n\r\n2"]
 
 
+def test_code_that_fails_as_a_connection_loads_it_is_loaded_again():
+    code = """
+        <?php
+        if (file_exists('down')) throw new Exception('no database');
+        $database = 'connected';
+        function handler($context) { global $database; $context['response']->getBody()->write("$database"); }
+    """
+    with serving("php", code) as server:
+        (server.folder / "down").touch()
+        failed = server.call()
+        assert (failed.status, failed.headers["Connection"]) == (500, "close")
+        (server.folder / "down").unlink()
+        assert server.call().text == "connected"
+
+
 @pytest.mark.parametrize(
     ("code", "entry_point", "kind", "message", "place"),
     [

@@ -63,3 +63,9 @@ def test_a_vendored_gem_is_installed_once(tmp_path):
         assert logged in build("ruby", write(tmp_path / name, files), tmp_path / f"{name}.out", tmp_path / "cache")
         with serving("ruby", tmp_path / f"{name}.out") as server:
             assert server.call().text == f"gem{name}"
+
+
+def test_a_header_with_an_underscore_is_no_route_variable():
+    headers = {"X-Fission-Params-Id": "1", "X_Fission_Params_User": "2", "X-Fission_Params-Role": "3"}
+    with serving("ruby", "def handler(context) = context.request.path_parameters.keys.join(',')") as server:
+        assert server.call(headers=headers).text == "id"

@@ -146,3 +146,17 @@ def test_inputs_that_block(spec, sources, reason):
 
 def test_an_optional_variable_may_be_missing():
     assert resolve(function(**from_secret(optional=True)).spec, {}).variables == {}
+
+
+@pytest.mark.parametrize(
+    ("spec", "once_only"),
+    [
+        ({}, True),
+        ({**CONTAINER, "protocol": "fn"}, True),
+        (CONTAINER, False),
+        ({"strategy": {"ExecutorType": "newdeploy"}}, False),
+    ],
+)
+def test_once_only_holds_wherever_calls_start_the_workers(spec, once_only):
+    made = plan(function(onceOnly=True, **spec))
+    assert made.order(made.deployment or made.pool)["once_only"] == once_only

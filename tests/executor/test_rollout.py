@@ -32,6 +32,7 @@ NO_POD = Outcome.of("inputs", NoWorker("WorkerUnavailable", "cannot pull"))
         ("so is a lack of pods", "a", "a", "b", {"b": NO_POD}, ("a", "a", True)),
         ("a first revision that just loaded is protected", "a", "", "b", {"a": GOOD}, ("a", "a", True)),
         ("a build in progress leaves the old one", "a", "a", "", {}, ("a", "a", False)),
+        ("a later failure that may pass is tried until it has", "a", "a", "a", {"a": NOT_FETCHED}, ("a", "a", True)),
         ("a later failure does not unseat it", "a", "a", "a", {"a": BROKEN}, ("a", "a", False)),
     ],
 )
@@ -85,7 +86,7 @@ def test_what_blocks_a_revision(env, pkg, reason):
 
 def test_only_revisions_in_use_and_the_last_that_loaded_are_kept():
     spec = revision_of(function(), environment(), package())
-    sequences = {"first": 1, "second": 2, "third": 3, "fourth": 10, "failed": 0, "trying": 0}
+    sequences = {"first": 1, "second": 2, "third": 3, "fourth": 10, "failed": 0, "trying": "9" * 5000}
     revisions = [
         REVISION.parse(REVISION.manifest("team", name, {"annotations": {SEQUENCE_ANNOTATION: str(n)}}, spec=spec))
         for name, n in sequences.items()

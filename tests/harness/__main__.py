@@ -6,6 +6,7 @@ down                  stop it and delete its state
 reset                 empty it
 images [NAME...]      build the project's images and push them to its registry
 test [ARGUMENT...]    run the `full` tests; arguments go to pytest
+newest [ARGUMENT...]  run the other tests on the newest Python
 exec COMMAND...       run a command on its network, with KUBECONFIG set
 """
 
@@ -18,17 +19,20 @@ from fissile.images import catalog
 from fissile.model.errors import UserError
 from tests.harness import gobuild, images, install, local
 from tests.harness.cluster import connect
-from tests.harness.shell import HarnessError
+from tests.harness.shell import ROOT, HarnessError
 
 PYTEST = (sys.executable, "-m", "pytest", "-m", "full", "--durations=15")
+# These stay in namespaces of their own, so they need not wait for an install to make way.
+NAMESPACED = ("tests/cluster/test_pod_workers.py", "tests/cluster/test_environment_images.py")
 
 
 def run_side_by_side():
     """The cluster's tests mostly wait, so the others run meanwhile. Their output comes afterwards."""
     with tempfile.TemporaryFile("w+") as output:
-        command = [*PYTEST, "--ignore=tests/cluster", "-p", "no:cacheprovider"]
+        in_turn = {os.fspath(path.relative_to(ROOT)) for path in ROOT.glob("tests/cluster/test_*.py")} - {*NAMESPACED}
+        command = [*PYTEST, *(f"--ignore={path}" for path in in_turn), "-p", "no:cacheprovider"]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT) as others:
-            on_cluster = subprocess.run([*PYTEST, "tests/cluster"])
+            on_cluster = subprocess.run([*PYTEST, *sorted(in_turn)])
         output.seek(0)
         print(output.read(), end="")
     return on_cluster.returncode or others.returncode
@@ -57,6 +61,9 @@ def main(command=None, *arguments):
             return subprocess.run([*PYTEST, *arguments]).returncode
         case "test":
             return run_side_by_side()
+        case "newest":
+            quick = [install.newest_python(), "-m", "pytest", "-m", "not full", "-n", "2"]
+            return subprocess.run([*quick, *arguments]).returncode
         case "exec" if arguments:
             with connect():
                 return subprocess.run(arguments).returncode

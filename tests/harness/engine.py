@@ -82,6 +82,7 @@ def variables(folder):
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
         "PULUMI_PYTHON_CMD": sys.executable,
+        "GOGC": "400",  # the engine and the provider start anew for each command, and would spend much of it collecting
         "FISSILE_TEST_LANGUAGE_HOST": str(Path(__file__).with_name("language_host.py")),
         "AWS_EC2_METADATA_DISABLED": "true",
     }

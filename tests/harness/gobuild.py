@@ -18,6 +18,10 @@ PROVIDER_COMMIT = "v4.0.0-20260115033456-f47bc2d6f199"
 PROVIDER = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 KEDA = "github.com/kedacore/keda/v2"
 
+# The compiler is much quicker when it seldom collects garbage and writes no debug data. The programs are the same.
+BUILD_ENV = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "3GiB"}
+NO_DEBUG_DATA = "-gcflags=all=-dwarf=false"
+
 PROVIDER_MAIN = f"""package main
 
 import (
@@ -41,10 +45,10 @@ def build(program):
     BIN.mkdir(parents=True, exist_ok=True)
     # Each program gets a module of its own, as their dependencies conflict.
     with tempfile.TemporaryDirectory(dir=BIN.parent) as folder:
-        go = partial(run, "go", cwd=folder, env={"CGO_ENABLED": "0"}, timeout=3600)
+        go = partial(run, "go", cwd=folder, env=BUILD_ENV, timeout=3600)
         go("mod", "init", "tools")
         package, stamp = PROGRAMS[program](go, Path(folder))
-        go("build", "-o", program, "-ldflags", f"-s -w -X {stamp}" if stamp else "-s -w", package)
+        go("build", "-o", program, NO_DEBUG_DATA, "-ldflags", f"-s -w -X {stamp}" if stamp else "-s -w", package)
         Path(folder, program).replace(BIN / program)
 
 

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.harness import gobuild, network
-from tests.harness.shell import BIN, CACHE, HarnessError, locked, run, say
+from tests.harness.shell import BIN, CACHE, ROOT, HarnessError, locked, run, say
 
 # A program, or a file's absolute path, and the Debian packages that provide it.
 APT = {
     "/usr/lib/cni/bridge": "containernetworking-plugins",
-    "buildah": "buildah",
+    "buildah": "buildah runc",
     "busybox": "busybox-static",
     "bwrap": "bubblewrap",
     "bundle": "ruby-bundler",
@@ -21,6 +21,7 @@ APT = {
     "containerd": "containerd",
     "docker": "docker.io",
     "docker-registry": "docker-registry",
+    "fish": "fish",
     "gcc": "gcc libc6-dev",
     "git": "git",
     "influxd": "influxdb",
@@ -35,7 +36,9 @@ APT = {
     "npm": "npm",
     "openssl": "openssl",
     "php": "php-cli php-guzzlehttp-psr7 php-monolog",
-    "podman": "podman",
+    "podman": "podman runc",  # else Debian picks crun, which refuses hybrid cgroups
+    "prometheus": "prometheus",
+    "promtool": "prometheus",
     "puma": "puma ruby-rack",
     "rabbitmq-server": "rabbitmq-server",
     "redis-server": "redis-server",
@@ -44,6 +47,7 @@ APT = {
     "shellcheck": "shellcheck",
     "sysctl": "procps",
     "wrk": "wrk",
+    "zsh": "zsh",
 }
 
 KUBERNETES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "etcd", "coredns")
@@ -77,7 +81,7 @@ def require(*programs):
             _install_from_apt(packages)
         for name, (provided, packages) in CONDA.items():
             if set(provided) & set(missing):
-                _install_from_conda(name, packages.split())
+                _install_from_conda(name, packages.split(), provided)
         for program in missing:
             if program in gobuild.PROGRAMS:
                 gobuild.build(program)
@@ -100,6 +104,14 @@ def kafka_jars():
                 run("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars", cwd=work)
                 Path(work, "jars").rename(folder)
     return folder
+
+
+def newest_python():
+    """The newest Python that conda-forge has, with this checkout and its test packages. It is made anew each time."""
+    python = CACHE / "newest-python/bin/python"
+    _install_from_conda("newest-python", ["python", "pip"], ["python"])
+    run(python, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", ".[test]", cwd=ROOT, timeout=1800)
+    return python
 
 
 def extend_path():
@@ -139,11 +151,11 @@ def _services_kept_stopped():
         policy.unlink()
 
 
-def _install_from_conda(name, packages):
+def _install_from_conda(name, packages, programs):
     if not _present("micromamba"):
         raise HarnessError(
             f"these tests need {' '.join(packages)} from conda-forge, and micromamba is not on PATH: "
-            f"install micromamba (see mamba.readthedocs.io), or put {', '.join(CONDA[name][0])} on PATH yourself"
+            f"install micromamba (see mamba.readthedocs.io), or put {', '.join(programs)} on PATH yourself"
         )
     say(f"installing {' '.join(packages)} from conda-forge")
     shutil.rmtree(CACHE / name, ignore_errors=True)

@@ -54,6 +54,13 @@ def inside():
 
 
 @contextmanager
+def entered(name):
+    """A namespace that a test made for itself."""
+    with HANDLE.with_name(name).open() as target, _switched_to(target):
+        yield
+
+
+@contextmanager
 def outside():
     """Back where this process started, for the steps that install packages."""
     if not _came_from:

@@ -1,6 +1,7 @@
 """Returns a cluster to its empty state."""
 
 import json
+import time
 from pathlib import Path
 
 from tests.harness.daemons import STATE
@@ -102,6 +103,9 @@ def _remove(api, path, found):
         _drop_finalizers(api, found)
     elif path == f"{NAMESPACES}/{found['metadata']['name']}":
         api.delete(f"{path}/pods", gracePeriodSeconds=1)
+        # Its controller sleeps for half of the pods' own grace period, unless the namespace changes.
+        nudge = {"metadata": {"annotations": {LABEL: str(int(time.time()))}}}
+        api.request("PATCH", path, nudge, "application/merge-patch+json")
 
 
 def _drop_finalizers(api, crd):

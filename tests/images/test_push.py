@@ -2,8 +2,6 @@
 
 import json
 import os
-import socket
-import subprocess
 import sys
 import tarfile
 import zipfile
@@ -15,27 +13,10 @@ from fissile.cli.main import main
 from fissile.images import catalog, engines, tags
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
-from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 
 INDEX = "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json"
-
-
-@pytest.fixture
-def registry(tmp_path):
-    install.require("docker-registry", "busybox", "buildah", "podman")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    config = {"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address}}
-    (tmp_path / "registry.yaml").write_text(json.dumps(config))
-    command = ["docker-registry", "serve", tmp_path / "registry.yaml"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            wait_for(lambda: run("busybox", "wget", "-qO-", f"http://{address}/v2/", check=False), "the registry")
-            yield address
-        finally:
-            server.kill()
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from fissile.model.errors import UserError
 from fissile_pulumi import keda
 from fissile_pulumi.rehearsal import rehearse
+from fissile_pulumi.settings.parse import SettingsError
 
 CRON = keda.Trigger("cron", {"timezone": "UTC"})
 
@@ -75,5 +75,5 @@ def test_only_several_replicas_get_a_disruption_budget():
     ],
 )
 def test_bad_arguments_are_named(make, said):
-    with pytest.raises(UserError, match=said):
+    with pytest.raises(SettingsError, match=said):
         make()

@@ -1,15 +1,23 @@
 """`fn log` on the embedded node. tests/cluster/test_logs.py has it read pods and InfluxDB."""
 
+import json
+import subprocess
+import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from fissile.model.kinds import ENVIRONMENT
 from fissile.workers.local import logfiles
 from tests.harness import install
 from tests.support.waiting import wait_for
 
-FAILS = "    raise ValueError('the end')\n"
+FAILS = "    print('about', 'to')\n    raise ValueError('the end')\n"
 STYLES = {
     "plain": "def main():\n" + FAILS,
     "awaited": "async def main():\n" + FAILS,
@@ -24,13 +32,109 @@ def small_pool(node):
 
 
 @pytest.mark.parametrize("name", STYLES)
-def test_a_request_id_finds_that_calls_traceback_alone(node, name):
+def test_a_request_id_finds_what_that_call_printed_alone(node, name):
     path = node.function(name, STYLES[name])
     _, wanted, _ = (node.call(path).headers["X-Fission-Request-Id"] for _ in range(3))
-    wait_for(lambda: node.logs(name).count("failed:") == 3, "all three in the log")
+    wait_for(lambda: node.logs(name).count("ValueError: the end") == 3, "all three in the log")
     found = node.cli("fn", "log", "--name", name, "--request-id", wanted).stdout
-    assert found.startswith(f"Request {wanted} failed:\nTraceback") and found.endswith("ValueError: the end\n")
+    assert found.startswith(f"about to\nRequest {wanted} failed:\nTraceback")
+    assert found.endswith("ValueError: the end\n")
     assert found.count("Traceback") == 1
+
+
+PYTHON_TALKER = """
+import json, sys, threading
+from flask import request
+
+both = threading.Barrier(2)
+
+def main():
+    word = request.args["word"]
+    print(word, "begins")
+    if word in "ab":
+        both.wait(60)
+    print(json.dumps({"word": word}))
+    sys.stdout.buffer.write(f"{word} ends\\n  indented\\n".encode())
+    return ""
+"""
+NODE_TALKER = """
+let release;
+const both = new Promise((resolve) => { let count = 0; release = () => ++count === 2 && resolve(); });
+module.exports = async ({ request }) => {
+  const word = request.query.word;
+  console.log(word, "begins");
+  release();
+  await both;
+  console.log(`{"word": "${word}"}`);
+  process.stdout.write(Buffer.from(`${word} ends\\n  indented\\n`));
+  return { status: 200 };
+};
+"""
+
+
+def said(word):
+    return f'{word} begins\n{{"word": "{word}"}}\n{word} ends\n  indented\n'
+
+
+def deploy(node, tmp_path, name, source, environment="python"):
+    (code := tmp_path / f"{name}.{'js' if environment == 'node' else 'py'}").write_text(source)
+    one_worker = ("--requestsperpod", "10", "--concurrency", "1")
+    node.cli("fn", "create", "--name", name, "--env", environment, "--code", code, "--url", f"/{name}", *one_worker)
+    return lambda word: node.call(f"/{name}?word={word}").headers["X-Fission-Request-Id"]
+
+
+@pytest.mark.parametrize("language", ["python", pytest.param("node", marks=pytest.mark.full)])
+def test_calls_that_run_at_once_keep_their_lines_apart_and_json_stays_json(node, tmp_path, language):
+    if language == "node":
+        install.require("node")
+    name = f"talk-{language}"
+    call = deploy(node, tmp_path, name, NODE_TALKER if language == "node" else PYTHON_TALKER, language)
+    with ThreadPoolExecutor(2) as threads:
+        ids = dict(zip("ab", threads.map(call, "ab"), strict=True))
+    wait_for(lambda: node.logs(name).count("indented") == 2, "both in the log")
+    for word, request_id in ids.items():
+        assert node.cli("fn", "log", "--name", name, "--request-id", request_id).stdout == said(word)
+    (file,) = logfiles.function_logs(node.home.root, "default", name)
+    objects = [json.loads(line) for line in file.read_text().splitlines() if line.startswith("{")]
+    assert {one["word"]: one["fissile_request"] for one in objects} == ids
+
+
+def test_the_marks_can_be_turned_off(node):
+    source = "import os\nos.environ['LOG_REQUEST_IDS'] = 'off'\ndef main():\n    print('bare')\n    return ''\n"
+    node.call(node.function("bare", source))
+    (file,) = wait_for(lambda: logfiles.function_logs(node.home.root, "default", "bare"), "its log")
+    assert file.read_text() == "bare\n"
+
+
+def test_follow_takes_both_filters_and_finds_a_shared_worker(node, tmp_path):
+    node.cli("env", "create", "--name", "many", "--image", "builtin:python", "--poolsize", "1")
+    node.api.patch(ENVIRONMENT, "default", "many", {"spec": {"allowedFunctionsPerContainer": "infinite"}})
+    call = deploy(node, tmp_path, "sharing", PYTHON_TALKER, "many")
+    call("old")
+    wanted = call("wanted")
+    call("other")
+    wait_for(lambda: node.logs("sharing").count("indented") == 3, "all in the log")
+    (file,) = logfiles.function_logs(node.home.root, "default", "sharing")
+    marks = logfiles._times(file)
+    marks.write_bytes(b"".join(logfiles._MARK.pack(offset, at - 7200) for offset, at in logfiles._marks(file)))
+
+    with following(node, "--request-id", wanted) as by_id, following(node, "--since", "1h") as recent:
+        wait_for(lambda: by_id() == said("wanted"), "the call's lines")
+        call("new")
+        wait_for(lambda: recent() == said("new"), "the new lines alone")
+        assert by_id() == said("wanted")
+
+
+@contextmanager
+def following(node, *flags):
+    command = [sys.executable, "-m", "fissile.cli", "fn", "log", "--name", "sharing", "-f", *flags]
+    with tempfile.NamedTemporaryFile() as file:
+        process = subprocess.Popen(command, stdout=file, env=node.variables)
+        try:
+            yield Path(file.name).read_text
+        finally:
+            process.kill()
+            process.wait()
 
 
 def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
@@ -54,7 +158,7 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
     [
         ("--dbtype influxdb", "no log database"),
         ("--request-id a/b", "X-Fission-Request-Id"),
-        ("-f --since 5m", "either --follow or --since"),
+        ("-f -r", "either --follow or --reverse"),
     ],
 )
 def test_what_cannot_be_answered_is_refused(node, flags, cause):

@@ -14,9 +14,11 @@ import msgspec
 import pytest
 
 from fissile.logs import reader
+from fissile.logs.formats import unmarked
 from fissile.logs.influx import Influx, InfluxError
-from fissile.logs.logger import Sender
-from fissile.model import invoking, logs
+from fissile.logs.logger import Functions, Sender
+from fissile.model import invoking, logs, names
+from fissile.model.kinds import POD
 from fissile.model.settings.logs import WRITER, LogDatabase
 from fissile.role.listening import listening
 from fissile.wire import proofs
@@ -152,6 +154,19 @@ async def test_workers_are_merged_in_time_order_and_filtered(server, host):
         assert await it.ask("merged", request_id="id-3") == calls[3:]
         assert await it.ask("merged", request_id="a/b") == 400
         assert await it.ask("merged", count=logs.MAX_ENTRIES + 1) == 400
+
+
+async def test_a_shared_workers_lines_are_found_by_its_environment_and_told_apart_by_their_marks(server, host):
+    functions, labels = Functions(), {names.FUNCTION_UID: names.SHARED, names.ENVIRONMENT_NAME: "many"}
+    functions.observe(None, POD.parse(POD.manifest("team", "worker", {"labels": labels})))
+    lines = [b"one fissile_request=r1", b"  indented fissile_request=r2", b"  more"]
+    container = host.container(uid=functions.identify("team", "worker", "python")[1])
+    container.write(b"".join(cri(time.time_ns(), line) for line in lines))
+    async with installed(server, host) as it:
+        await it.ship()
+        assert await it.ask("any", shared_uid=names.shared_log_uid("other")) == []
+        found = await it.ask("any", shared_uid=names.shared_log_uid("many"), request_id="r2")
+    assert list(map(unmarked, found)) == ["  indented\n  more"]
 
 
 async def test_a_namespace_reads_only_its_own_lines_and_a_collector_none(server, host):

@@ -1,5 +1,3 @@
-import random
-
 import msgspec
 import pytest
 
@@ -7,7 +5,6 @@ from fissile.model.durations import parse_duration
 from fissile.model.errors import UserError
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
 from fissile.model.routechecks import problem_with
-from fissile.model.templates import parse_template
 
 
 def problem(**changes):
@@ -57,6 +54,8 @@ def test_good_routes(changes):
         ({"relativeurl": "/{a:x)|(y}"}, "MuxBuildFailed", "RE2"),
         ({"relativeurl": r"/{a:\Qx}/{b:\Qy\E}"}, "MuxBuildFailed", "beyond its braces"),
         ({"relativeurl": "/{a:.{900}}"}, "MuxBuildFailed", "instructions"),
+        ({"relativeurl": "/{a}" + "\U0001f600" * 1500}, "MuxBuildFailed", "instructions"),
+        ({"relativeurl": "/{a:(?P<fissile1>x)}/{b}"}, "MuxBuildFailed", "names a group"),
         ({"relativeurl": "/a//b"}, "MuxBuildFailed", "cleaned"),
         ({"methods": []}, "NoMethods", "GET"),
         (weights(a=0), "InvalidWeights", "above 0"),
@@ -79,20 +78,6 @@ def test_bad_routes(changes, reason, words):
     found = problem(**changes)
     assert found.reason == reason
     assert words in found.message
-
-
-def test_any_text_is_a_template_or_a_clear_error():
-    rng, parsed = random.Random(0), 0
-    for _ in range(3000):
-        text = "/" + "".join(rng.choices(["/", "{", "}", ":", "a", "{b}", "{c:", "(", ")", "\\", "*", "\u00e9"], k=5))
-        try:
-            template = parse_template(text)
-        except UserError:
-            continue
-        parsed += 1
-        assert template.shape == text or template.variables
-        template.compile()
-    assert parsed > 100
 
 
 @pytest.mark.parametrize(

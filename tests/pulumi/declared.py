@@ -31,7 +31,7 @@ class Declarations:
             if not entry.is_kubernetes:
                 return entry.type.endswith(f":{kind}") and entry.name == name
             metadata = entry.inputs["metadata"]
-            return (entry.inputs["kind"], metadata["name"]) == (kind, name) and namespace in (
+            return (entry.inputs["kind"], metadata.get("name")) == (kind, name) and namespace in (
                 None,
                 metadata.get("namespace"),
             )

@@ -129,6 +129,7 @@ def test_long_names_stay_apart_and_leave_room_for_a_suffix(declared):
         (lambda: Function("a", code="hi.py", executor="poolmgr", min_scale=1), "poolmgr takes no min_scale"),
         (lambda: Function("a", code="hi.py", min_scale=3, max_scale=2), "MaxScale"),
         (lambda: Function("a", image="i", concurrency=2), "only poolmgr takes concurrency"),
+        (lambda: Function("a", image="i", build_command="make"), "takes no build_command"),
         (lambda: Environment("large"), "needs an image, or a language"),
         (lambda: Environment("python", pool_size=-1), r"spec\.poolsize"),
         (lambda: HttpTrigger("a", function="a"), "either a route or a prefix"),
@@ -150,3 +151,11 @@ def test_a_queue_triggers_secrets_travel_in_a_secret(declared):
     assert (spec["secret"], spec["minReplicaCount"]) == ("jobs-broker-0a1b2c3d", 0)
     with pytest.raises(SettingsError, match="set mqtkind to keda"):
         declared(lambda: QueueTrigger("jobs", function="a", broker="redis", topic="jobs", kind="fission"))
+
+
+def test_one_object_name_may_be_used_in_two_namespaces(declared):
+    def program():
+        for place in ("eu", "us"):
+            Function(f"{place}-work", code="hi.py", object_name="work", namespace=place)
+
+    assert declared(program)["Package"].keys() == {"eu-work-code", "us-work-code"}

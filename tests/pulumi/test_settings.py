@@ -100,6 +100,7 @@ def test_a_value_is_read_by_the_type_of_its_setting(path, value, read, expected)
         ("router.podSpec.containers", [], "would replace what the service runs on"),
         ("executor.replicas", 2, "executor.replicas needs layout to be split"),
         ("servedNamespaces", ["fission"], "servedNamespaces cannot hold fission"),
+        ("keda", {"mode": "install", "namespace": "default"}, "keda.namespace cannot be default"),
         ("namespace", "kube-system", "namespace cannot be kube-system"),
         ("tenants.default", {}, "tenants.default.createNamespace must be false"),
         ("tenants.a.quota", {"limits.cpu": 4}, "set defaultLimits.cpu"),

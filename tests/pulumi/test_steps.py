@@ -7,15 +7,13 @@ import sys
 import pytest
 
 from fissile.model.errors import UserError
-from fissile.workers.pods import marks
-from fissile_pulumi.steps.cluster import connect
+from fissile.model.kinds import ENVIRONMENT
+from fissile_pulumi import PlatformArgs
+from fissile_pulumi.settings.parse import SettingsError, parse
+from fissile_pulumi.steps.cluster import OWNER, connect
 from fissile_pulumi.steps.image_check import pulled
-from fissile_pulumi.steps.preflight import OWNER, owner_problem, version_problem
-from fissile_pulumi.steps.release import MADE_BY_EXECUTOR
-
-
-def test_destroy_selects_by_the_label_that_the_executor_sets():
-    assert MADE_BY_EXECUTOR == marks.OWNER_UID
+from fissile_pulumi.steps.preflight import owner_problem, version_problem
+from fissile_pulumi.steps.takeover import would_stop
 
 
 @pytest.mark.parametrize(
@@ -38,6 +36,29 @@ def test_the_kubernetes_version(minor, refused):
 def test_whose_a_crd_is(annotations, ours, said):
     problem = owner_problem({"metadata": {"name": "functions.fission.io", "annotations": annotations}}, ours)
     assert said in problem if said else problem is None
+
+
+SHARING = {"containers": [], "shareProcessNamespace": True}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "served", "said"),
+    [
+        ({}, ["shop"], None),
+        ({}, ["*"], None),
+        ({}, ["default"], "Namespace shop holds Fission's resources"),
+        ({"podspec": SHARING}, ["*"], "would not act on Environment shop/py: spec.runtime.podspec.shareProcess"),
+    ],
+)
+def test_what_would_stop_after_a_move(runtime, served, said):
+    raw = ENVIRONMENT.manifest("shop", "py", spec={"version": 3, "runtime": {"image": "x", **runtime}})
+    problem = would_stop(ENVIRONMENT, raw, served)
+    assert said in problem if said else problem is None
+
+
+def test_a_move_must_leave_fissions_namespace_alone():
+    with pytest.raises(SettingsError, match="createNamespace must be false with fromFission"):
+        parse(PlatformArgs, {"fromFission": True})
 
 
 def pod(**status):

@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 import msgspec
 import pytest
@@ -105,6 +105,19 @@ def numbered(start, stop):
     return [b"message %04d" % number for number in range(start, stop)]
 
 
+async def received(broker, count):
+    """In the order in which they came, and acknowledged."""
+    bodies = []
+    async with asyncio.timeout(PATIENCE):
+        while len(bodies) < count:
+            if messages := await broker.receive(100):
+                await broker.acknowledge(messages)
+            else:
+                await broker.extend([])
+            bodies += [message.body for message in messages]
+    return bodies
+
+
 async def test_a_consumer_killed_midway_loses_nothing(queue, callee):
     async def hang_after_half(body):
         if len(callee.succeeded) >= 500 and not callee.gate.is_set():
@@ -181,6 +194,132 @@ async def test_kafka_takes_sasl_over_tls_and_a_new_group_misses_nothing_after_it
     async with kafka.client("secure", login) as broker:
         (message,) = await eventually(lambda: broker.receive(1), "the message", PATIENCE)
     assert (message.body, message.headers) == (b"sent while away", [("Trace", b"7")])
+
+
+@pytest.mark.parametrize("sasl", ["scram_sha256", "scram_sha512"])
+async def test_kafka_takes_scram(servers, sasl):
+    kafka = servers("Kafka")
+    login = kafka.secure_parameters | {"sasl": sasl, "offsetResetPolicy": "earliest"}
+    with pytest.raises(Exception, match=r"(?i)bootstrap|authentication"):
+        async with kafka.client(sasl, login | {"password": "wrong"}):
+            pass
+    async with kafka.client(sasl, login) as broker:
+        await broker.publish(sasl, b"hello", {}, None)
+        assert await received(broker, 1) == [b"hello"]
+
+
+async def test_kafkas_latest_skips_only_what_is_older_than_the_group_and_leaves_no_lag(servers):
+    from aiokafka import AIOKafkaProducer
+    from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
+
+    kafka = servers("Kafka")
+    latest = {"bootstrapServers": kafka.address}
+    await kafka.send("grown", kafka.parameters, [b"old"])
+    async with kafka.client("grown", latest):
+        pass
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback((admin := AIOKafkaAdminClient(bootstrap_servers=kafka.address)).close)
+        await admin.start()
+        await admin.create_partitions({"grown": NewPartitions(kafka.partitions + 1)})
+
+        async def is_known():
+            return len((await admin.describe_topics(["grown"]))[0]["partitions"]) > kafka.partitions
+
+        await eventually(is_known, "the new partition", PATIENCE)
+        async with AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id="t") as to, to.transaction():
+            await to.send_and_wait("grown", b"new", partition=kafka.partitions)
+
+        async with kafka.client("grown", latest) as broker:
+            assert await received(broker, 1) == [b"new"]
+
+            async def is_past_the_marker():
+                assert not await broker.receive(1)
+                await broker.extend([])
+                offsets = await admin.list_consumer_group_offsets("of-grown")
+                return {each.partition: at.offset for each, at in offsets.items()}[kafka.partitions] == 2
+
+            await eventually(is_past_the_marker, "no lag", PATIENCE)
+
+
+async def test_kafka_commits_nothing_for_a_partition_that_is_being_taken_away(servers):
+    kafka = servers("Kafka")
+    await kafka.send("taken", kafka.parameters, [b"unfinished"])
+    async with kafka.client("taken", kafka.parameters) as broker:
+        (message,) = await eventually(lambda: broker.receive(1), "the message", PATIENCE)
+        await broker.extend([message])
+        broker.on_partitions_revoked([message.lane])  # as the client does when a rebalance begins
+        await broker.extend([])
+    async with kafka.client("taken", kafka.parameters) as broker:
+        assert await received(broker, 1) == [b"unfinished"]
+
+
+async def test_redis_keeps_items_whose_reply_was_lost(servers):
+    redis, relays = servers("Redis"), []
+
+    async def lose_the_first_take(from_client, to_client):
+        async def relay(source, sink):
+            while (data := await source.read(65536)) and not (sink is to_client and b"first" in data and cuts.pop()):
+                sink.write(data)
+            sink.close()
+
+        from_server, to_server = await asyncio.open_connection(redis.host, redis.port)
+        relays.append(asyncio.gather(relay(from_client, to_server), relay(from_server, to_client)))
+
+    cuts = [False, True]
+    for body in (b"first", b"second"):
+        await redis.send("lossy", redis.parameters, [body])
+    async with await asyncio.start_server(lose_the_first_take, "127.0.0.1", 0) as proxy:
+        through = {"address": f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}", "leaseSeconds": "2"}
+        async with redis.client("lossy", redis.parameters | through) as broker:
+            with pytest.raises(Exception, match="closed"):
+                await broker.receive(1)
+    async with redis.client("lossy", redis.parameters) as broker:
+        assert sorted(await received(broker, 2)) == [b"first", b"second"]
+
+
+async def test_jetstream_follows_an_edit_of_the_topic(servers):
+    nats = servers("Nats")
+    parameters = await nats.create("before", "after") | {"consumer": "kept"}
+    async with nats.client("before", parameters):
+        pass
+    async with nats.client("after", parameters) as broker:
+        for topic in ("before", "after"):
+            await broker.publish(topic, topic.encode(), {}, None)
+        assert await received(broker, 1) == [b"after"]
+
+
+async def test_an_sqs_fifo_group_keeps_its_order_through_failures(servers, callee, tmp_path):
+    async def fail_each_third_once(body):
+        return 500 if int(body[-4:]) % 3 == 0 and callee.calls.count(body) == 1 else 200
+
+    callee.answer, queue, bodies = fail_each_third_once, Queue(servers("Sqs"), callee, tmp_path), numbered(0, 24)
+    queue.topic, queue.answers, queue.parameters = "in.fifo", "out.fifo", queue.server.parameters
+    for name in (queue.topic, queue.answers):
+        queue.server.aws.client("sqs").create_queue(QueueName=name, Attributes={"FifoQueue": "true"})
+    async with queue.server.client(queue.answers, queue.parameters) as answers:
+        for at, body in enumerate(bodies):
+            await answers.publish(queue.topic, body, {}, b"group %d" % (at % 2))
+        consumer = queue.consume(max_retries=1, response_topic=queue.answers)
+        try:
+            replies = [reply.removeprefix(b"re ") for reply in await received(answers, len(bodies))]
+        finally:
+            consumer.kill()
+            consumer.wait()
+    for seen in (callee.succeeded, replies):
+        assert sorted(seen, key=lambda body: body[-1] % 2) == bodies[::2] + bodies[1::2]
+
+
+async def test_kinesis_reads_a_split_shard_to_its_end_before_its_children(servers):
+    kinesis = servers("Kinesis")
+    parameters = await kinesis.create("split")
+    await kinesis.send("split", parameters, numbered(0, 20))
+    with kinesis.split("split"):
+        await kinesis.send("split", parameters, numbered(20, 40))
+        async with kinesis.client("split", parameters) as broker:
+            found = await received(broker, 20)
+            assert sorted(found) == numbered(0, 20)
+            found += await received(broker, 20)
+    assert sorted(found, key=lambda body: body[-1]) == sorted(numbered(0, 40), key=lambda body: body[-1])
 
 
 async def test_a_call_that_outlasts_the_lease_keeps_its_message(servers, callee, tmp_path):

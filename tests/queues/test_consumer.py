@@ -24,10 +24,11 @@ from tests.support.waiting import eventually
 class Memory(Broker):
     def __init__(self):
         self.waiting, self.acknowledged, self.released, self.published = [], [], [], []
-        self.refused_topics = set()
+        self.refused_topics, self.connections = set(), 0
 
     def __call__(self, subscription):
         super().__init__(subscription)
+        self.connections += 1
         return self
 
     async def receive(self, most):
@@ -173,7 +174,6 @@ async def test_a_cancellation_that_leaks_from_a_client_only_renews_the_connectio
 
     async def leak(*_):
         delattr(broker, method)
-        broker.waiting.append(Message(b"after", None))
         raise asyncio.CancelledError
 
     if method == "close":
@@ -181,6 +181,8 @@ async def test_a_cancellation_that_leaks_from_a_client_only_renews_the_connectio
     setattr(broker, method, leak)
     broker.waiting = [Message(b"before", None)]
     async with consuming(callee):
+        await eventually(lambda: broker.connections > 1)
+        broker.waiting.append(Message(b"after", None))
         await eventually(lambda: b"after" in broker.acknowledged)
 
 
@@ -196,5 +198,5 @@ async def test_the_metrics_count_each_outcome(callee, broker):
 def test_a_missing_client_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiokafka", None)
     monkeypatch.delitem(sys.modules, "fissile.triggers.queues.brokers.kafka", raising=False)
-    with pytest.raises(Unusable, match=r"needs the package aiokafka: .*pip install .*\[queues\]"):
+    with pytest.raises(Unusable, match=r"needs the package aiokafka.*pip install .*\[queues\]"):
         adapter_for("kafka")

@@ -4,7 +4,7 @@ import pytest
 import redis
 
 from fissile.model.kinds import QUEUE_TRIGGER
-from fissile.triggers.calls import Caller, function_keys
+from fissile.triggers.calls import Caller, envelope, function_keys
 from fissile.triggers.queues.records import verdict
 from fissile.wire.keys import Keyring
 from tests.support.brokers import Redis
@@ -50,5 +50,5 @@ async def test_a_consumers_key_calls_its_own_function_and_no_other(node):
         node.function(name, "def main():\n    return 'hello'\n", route=False)
     keys = function_keys(Keyring(node.home.secret.read_text().strip().encode()), "default", "mine")
     async with Caller(node.url) as caller:
-        mine, other = [await caller.call(keys, "default", name, b"body") for name in ("mine", "other")]
+        mine, other = [await caller.call(envelope(keys, "default", name), b"body") for name in ("mine", "other")]
     assert (mine.body, other.status, verdict(other)) == (b"hello", 401, "unreached")

@@ -10,6 +10,7 @@ from fissile.model.settings.queues import QueueSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile.triggers.queues.manifests import Plan, build_objects
 from fissile.triggers.queues.pod import Assignment
+from fissile.triggers.queues.scalers import replicas_for
 from fissile.triggers.queues.subscription import Unusable, subscription_of
 
 REDIS = {"address": "redis:6379"}
@@ -84,3 +85,58 @@ def test_a_listed_service_account_gives_the_pod_and_keda_its_identity():
     assert made[kinds.TRIGGER_AUTHENTICATION]["spec"] == {
         "podIdentity": {"provider": "aws", "identityOwner": "workload"}
     }
+
+
+@pytest.mark.parametrize(
+    ("type_", "live", "scaler_fails", "size"),
+    [
+        ("rabbitmq", None, False, 0),
+        ("rabbitmq", 0, True, 1),
+        ("nats-jetstream", 0, True, 1),
+        ("nats-jetstream", 5, True, 5),
+        ("nats-jetstream", 0, False, 0),
+        ("redis", 0, True, 0),
+    ],
+)
+def test_a_pod_starts_to_make_what_kedas_scaler_is_missing(type_, live, scaler_fails, size):
+    assert replicas_for(type_, live, 0, scaler_fails=scaler_fails) == size
+
+
+def test_a_parameter_that_keda_cannot_see_in_a_secret_is_refused():
+    with pytest.raises(Unusable, match="KEDA does not read bootstrapServers from a Secret"):
+        objects(trigger(messageQueueType="kafka", metadata={}, secret="login"), {"bootstrapServers": "kafka:9092"})
+    one = trigger(messageQueueType="kafka", metadata={"bootstrapServersFromEnv": "bootstrapServers"}, secret="login")
+    assert objects(one, {"bootstrapServers": "kafka:9092"})
+
+
+@pytest.mark.parametrize(("length", "is_named"), [(54, False), (55, True)])
+def test_the_autoscalers_name_fits_a_label(length, is_named):
+    one = trigger()
+    one = msgspec.structs.replace(one, metadata=msgspec.structs.replace(one.metadata, name="n" * length))
+    assert ("advanced" in objects(one)[kinds.SCALED_OBJECT]["spec"]) == is_named
+
+
+def test_keda_looks_for_a_subscription_in_the_triggers_project():
+    made = objects(trigger(messageQueueType="gcp-pubsub", metadata={"projectID": "shop"}))
+    (scaler,) = made[kinds.SCALED_OBJECT]["spec"]["triggers"]
+    assert scaler["metadata"]["subscriptionName"] == "projects/shop/subscriptions/jobs"
+
+
+def test_another_subject_is_another_durable_consumer():
+    nats = {"messageQueueType": "nats-jetstream", "metadata": {"natsServer": "nats", "stream": "all"}}
+    assert len({subscription_of(trigger(topic=topic, **nats), {}, {}).group for topic in "aab"}) == 2
+
+
+def test_rabbitmq_is_reached_where_keda_looks():
+    from fissile.triggers.queues.brokers.rabbitmq import connection_url
+
+    one = trigger(messageQueueType="rabbitmq", metadata={"host": "amqp://mq/old?heartbeat=5", "vhostName": "a/b"})
+    url = connection_url(subscription_of(one, {"username": "shop", "password": "p@ss"}, {}))
+    assert str(url) == "amqp://shop:p%40ss@mq/a%2Fb?heartbeat=5"
+
+
+def test_headers_that_pub_sub_would_refuse_are_left_out():
+    from fissile.triggers.queues.brokers.pubsub import attributes_of
+
+    assert attributes_of({"Fits": "x" * 1024, "Long": "x" * 1025, "googX": "", "n" * 257: ""}).keys() == {"Fits"}
+    assert len(attributes_of({str(number): "" for number in range(101)})) == 100

@@ -1,6 +1,7 @@
 """Calls, slots and waiting, with real agents and the test as the executor."""
 
 import asyncio
+import itertools
 from collections import Counter
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from fissile.model.kinds import FUNCTION
 from fissile.model.settings.router import RouterLimits
 from fissile.router import backend
+from fissile.router import waiting as waiting_room
+from fissile.wire import vigil
 from tests.support.waiting import eventually
 
 HELD = b"POST /hello?hold=a HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -196,6 +199,27 @@ async def test_a_dead_agent_costs_only_the_call_that_it_held(site, router):
     await router.holds(0)
 
 
+async def test_a_silent_worker_leaves_rotation_until_it_answers_and_a_slow_one_stays(site, router, monkeypatch):
+    monkeypatch.setattr(vigil, "QUIET_SECONDS", 0.02)
+    monkeypatch.setattr(vigil, "ANSWER_SECONDS", 0.5)
+    worker = await site.deploy(slots=2)
+    handle, questions = worker.server.handler, []
+    worker.server.handler = lambda request: (questions.append(request.target), handle(request))
+    slow = router.begin("/hello?hold=a")
+    await eventually(lambda: questions.count(b"/healthz") > 2, "the slow worker to be asked")
+    assert (await router.ask("/hello")).status == 200
+
+    worker.server.handler = lambda request: None
+    swallowed, waiting = router.begin("/hello"), router.begin("/hello")
+    await site.capacity.hears(gone={worker.name})
+    worker.server.handler = handle
+    site.release("a")
+    assert (await slow).status == 200
+    done, (lost,) = await asyncio.wait([swallowed, waiting], return_when=asyncio.FIRST_COMPLETED)
+    assert done.pop().result().json["worker"] == worker.name
+    lost.cancel()
+
+
 async def test_a_client_that_hangs_up_leaks_no_slot(site, router):
     worker = await site.deploy()
     _, running = await router.connect(HELD)
@@ -276,6 +300,31 @@ async def test_a_full_waiting_room_gives_429_but_spares_another_functions_first_
     await site.worker()
     await site.worker("other")
     assert {reply.status for reply in await asyncio.gather(*calls)} == {200}
+
+
+@pytest.mark.parametrize(
+    ("concurrency", "seconds_each", "refused"), [(1, 30, True), (1, 1, False), (2, 30, False)], ids=str
+)
+async def test_a_call_that_would_wait_in_vain_gets_429_at_once(
+    site, router, monkeypatch, concurrency, seconds_each, refused
+):
+    monkeypatch.setattr(waiting_room, "monotonic", itertools.count(step=seconds_each).__next__)
+    monkeypatch.setattr(waiting_room, "FEWEST_ENDS", 3)
+    worker, calls = await site.deploy(concurrency=concurrency), []
+    for hold in "aaabbbbbbbbb":
+        calls.append(router.begin(f"/hello?hold={hold}"))
+        await router.holds(len(calls))
+    site.release("a")
+    await eventually(lambda: worker.calls == 4)
+    last = router.begin("/hello")
+    if refused:
+        assert_failure(await last, 429, "router")
+    else:
+        await router.holds(10)
+    site.release("b")
+    assert {reply.status for reply in await asyncio.gather(*calls)} == {200}
+    assert (await last).status == (429 if refused else 200)
+    assert (await router.ask("/hello")).status == 200
 
 
 @pytest.mark.parametrize(

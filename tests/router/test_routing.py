@@ -275,4 +275,4 @@ async def test_metrics_have_fissions_names_and_go_with_their_route(site, router)
     assert router.metric("http_requests_in_flight", path="/m/{id}") == 0
     assert router.metric("http_requests_total", code="404") == 2
     await site.store.delete(HTTP_TRIGGER, *route)
-    await eventually(lambda: "/m/" not in router.context.metrics[0](), "the series to go")
+    await eventually(lambda: "/m/" not in "".join(router.context.metrics[0]()), "the series to go")

@@ -59,6 +59,16 @@ async def test_draining_turns_unready_then_stops_listening_and_finishes_open_cal
     await drained
 
 
+async def test_clients_are_told_to_leave_before_their_connections_are_closed(site, worker):
+    router = await site.start_router(site.context("router", embedded=False), drain_delay_seconds=60)
+    assert "Connection" not in (await router.answers("/hello")).headers
+    delay = asyncio.create_task(router.context.drains[0]())
+    for _ in range(2):
+        reply = await router.ask("/hello")
+    assert (reply.status, reply.headers["Connection"]) == (200, "close")
+    delay.cancel()
+
+
 async def test_limits_on_clients(site, worker):
     router = await site.start_router(limits=RouterLimits(header_bytes=2048, body_bytes=10, header_seconds=0.5))
     assert (await router.ask("/hello", headers={"X-Long": "x" * 2048})).status == 431

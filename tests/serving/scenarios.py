@@ -240,7 +240,8 @@ class Inputs:
         assert "late" in site.reports(name, "Ready", "False", "SecretNotFound").message
         assert site.get(name).status_code == 503
         site.secret("late", port="eighty")
-        site.reports(name, "Loaded", "False", "LoadFailed")
+        assert "with base 10: '***'" in site.reports(name, "Loaded", "False", "LoadFailed").message
+        assert "eighty" not in str(site.status(name))
         site.patch(SECRET, "late", data={"port": encoded("80")})
         site.loaded(name)
         assert site.call(name) == {"port": 80}

@@ -43,7 +43,11 @@ ACTIONS = {"GET": "read", "HEAD": "read", "PUT": "write", "POST": "write", "DELE
 def replica(blobs, bucket="", **settings):
     app, loop = web.Application(), asyncio.new_event_loop()
     api = ArchiveApi(Shelf(blobs, "test"), Access(Keyring(SECRET), "token"), StorageSettings(**settings), bucket)
-    app.add_routes(api.routes())
+
+    async def metrics(_):
+        return web.Response(text=api.meters.exposition())
+
+    app.add_routes([*api.routes(), web.get("/metrics", metrics)])
     server = listening(app, "127.0.0.1", 0)
     port = loop.run_until_complete(server.__aenter__())
     (thread := threading.Thread(target=loop.run_forever)).start()
@@ -232,6 +236,29 @@ def test_a_download_whose_source_fails_midway_does_not_look_whole(url, folder_bl
     monkeypatch.setattr(folder_blobs, "open", lambda key: (len(CODE), Failing()))
     with pytest.raises(httpx.TransportError):
         ask(url, "a", "GET", ID)
+
+
+@pytest.mark.parametrize(("size", "code", "broken"), [(5, 200, 0), (10, 499, 1)])
+def test_a_download_is_counted_whenever_its_client_leaves(url, folder_blobs, monkeypatch, size, code, broken):
+    counted = threading.Event()
+
+    class Stalling(io.BytesIO):
+        def read(self, size):
+            if not (block := super().read(size)):
+                counted.wait(60)
+            return block
+
+    def is_counted():
+        lines = httpx.get(f"{url}/metrics").text.replace("fissile_storage_", "").splitlines()
+        return {f'requests_total{{method="GET",code="{code}"}} 1', f"broken_downloads_total{{}} {broken}"} <= {*lines}
+
+    monkeypatch.setattr(folder_blobs, "open", lambda key: (size, Stalling(b"five\n")))
+    try:
+        with started(request(url, "a", "GET", ID), 0) as connection, connection.makefile("rb") as reply:
+            assert b"five\n" in reply
+        wait_for(is_counted, "the count")
+    finally:
+        counted.set()
 
 
 def test_the_client_uploads_again_after_a_passing_failure_but_not_for_ever(url, folder_blobs, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from botocore.exceptions import ConnectionClosedError
@@ -58,6 +59,13 @@ def fail(blobs, operation, when=lambda request: True):
             raise ConnectionClosedError(endpoint_url="s3")
 
     blobs.client.meta.events.register(f"request-created.s3.{operation}", sabotage)
+
+
+def test_a_conditional_write_that_meets_another_request_is_made_again(s3_blobs):
+    conflicts = [(SimpleNamespace(status_code=409), {"ResponseMetadata": {"HTTPStatusCode": 409}})]
+    s3_blobs.client.meta.events.register("before-call.s3.PutObject", lambda **_: conflicts.pop() if conflicts else None)
+    s3_blobs.write("a/note", b"mine", replace=False)
+    assert (conflicts, content_of(s3_blobs, "a/note")) == ([], b"mine")
 
 
 def test_a_listing_goes_past_a_page_and_fails_whole(s3_blobs, bucket):

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,11 +38,42 @@ def env(site):
 
 @pytest.fixture
 def fission(node):
+    return fissions_cli(node)
+
+
+def fissions_cli(node):
     return FissionCli(json.loads(node.home.address.read_text())["api"], node.home.secret.read_bytes())
 
 
 class TestEmbedded(Scenarios):
     pass
+
+
+def test_the_metrics_count_requests_and_bytes(start_node):
+    fission = fissions_cli(node := start_node())  # on a shared node, an earlier test's worker may still be fetching
+
+    def counts():
+        with node.api.open("GET", "/metrics") as reply:
+            lines = reply.read().decode().splitlines()
+        ours = (line.removeprefix("fissile_storage_").split() for line in lines if line.startswith("fissile_storage_"))
+        return Counter({name: int(value) for name, value in ours})
+
+    before = counts()
+    assert {"failed_prunes_total{}", 'requests_total{method="PUT",code="507"}'} <= before.keys()
+    content = os.urandom(1000)
+    assert fission.send("GET", params={"id": fission.upload(content)}).content == content
+    wanted = {
+        'requests_total{method="POST",code="200"}': 1,
+        'requests_total{method="GET",code="200"}': 1,
+        "received_bytes_total{}": 1000,
+        "sent_bytes_total{}": 1000,
+    }
+
+    def counted():
+        assert counts() - before == wanted
+        return True
+
+    wait_for(counted, "the counts")
 
 
 def test_what_is_there_is_not_sent_again(node):

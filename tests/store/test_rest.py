@@ -53,6 +53,35 @@ def serving(folder):
     return context
 
 
+async def test_a_list_whose_pages_expire_is_read_again_in_one_piece():
+    def page(name, **metadata):
+        return {"text": json.dumps({"metadata": {"resourceVersion": name, **metadata}, "items": [{"is": name}]})}
+
+    async with scripted(page("old", **{"continue": "more"}), {"status": 410}, page("new")) as (store, requests):
+        listing = await store.list(CONFIG_MAP, "team", {"app": "shop"})
+    assert ([raw["is"] for raw in listing.items], dict(requests[2].query)) == (["new"], {"labelSelector": "app=shop"})
+
+
+async def test_a_5xx_that_names_a_pause_is_tried_again_for_a_read_alone():
+    away = {"status": 503, "headers": {"Retry-After": "0"}}
+    async with scripted(away, {"text": "{}"}, away, {"text": "{}"}) as (store, _):
+        assert await store.get(CONFIG_MAP, "team", "one") == {}
+        with pytest.raises(Unavailable):
+            await store.create(CONFIG_MAP, config_map("team"))
+
+
+def test_a_pod_takes_the_authorities_that_kubectl_does_on_any_python(tmp_path, monkeypatch):
+    def strict(**_):
+        (context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)).verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    (tmp_path / "ca.crt").write_text(write_pair(tmp_path))
+    (tmp_path / "token").write_text("token")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    assert not access.in_cluster(tmp_path).tls.verify_flags & ssl.VERIFY_X509_STRICT
+
+
 async def test_429_is_tried_again_after_the_pause_that_it_names():
     async with scripted({"status": 429, "headers": {"Retry-After": "1"}}, {"text": '{"a": 1}'}) as (store, _):
         began = asyncio.get_running_loop().time()
@@ -199,5 +228,5 @@ async def test_a_kubeconfig_gives_the_named_contexts_server_and_token(tmp_path, 
             async with RestStore.from_kubeconfig(context) as store:
                 assert await store.get(CONFIG_MAP, "team", "a") == {"sent": f"Bearer {token}"}
     for context, path in (("three", None), (None, tmp_path / "missing"), (None, tmp_path / "tls.crt")):
-        with pytest.raises(UserError, match="Cannot use the kubeconfig"):
+        with pytest.raises(UserError, match=r"no kube context|no kubeconfig at|Cannot use the kubeconfig"):
             RestStore.from_kubeconfig(context, path)

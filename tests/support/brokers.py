@@ -194,6 +194,7 @@ class Kafka(Program):
         self.secure_parameters = {"bootstrapServers": secure, "tls": "enable", "ca": certificate}
         self.secure_parameters |= {"sasl": "plaintext", "username": "shop", "password": "a-kafka-password"}
         login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_shop="a-kafka-password";'
+        scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -202,7 +203,12 @@ class Kafka(Program):
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller},SASL_SSL://{secure}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
-            "sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": scram,
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self.folder / "pair.pem",
             "log.dirs": self.folder / "data",
@@ -215,5 +221,7 @@ class Kafka(Program):
         file = self.folder / "server.properties"
         file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         format_ = [*java, "kafka.tools.StorageTool", "format", "-t", "AAAAAAAAQAC7AAAAAAAAAQ", "-c", file]
+        for bits in (256, 512):
+            format_ += ["--add-scram", f"SCRAM-SHA-{bits}=[name=shop,password=a-kafka-password]"]
         subprocess.run(format_, check=True, capture_output=True, timeout=PATIENCE)
         self.command = [*java, "kafka.Kafka", file]

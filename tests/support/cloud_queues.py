@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from unittest import mock
 
 import grpc
@@ -73,6 +74,39 @@ class Sqs(Moto):
 class Kinesis(Moto):
     type = "aws-kinesis-stream"
     is_ordered = True
+
+    def split(self, topic):
+        """Halves every shard. moto would move a parent's records and never end it; here it does as AWS documents."""
+        from moto.kinesis.models import KinesisBackend, Stream, decompose_shard_iterator
+
+        client, get_records, shard_for = (
+            self.aws.client("kinesis"),
+            KinesisBackend.get_records,
+            Stream.get_shard_for_key,
+        )
+        split_shard = Stream.split_shard
+
+        def keeping_records(stream, name, *rest):
+            records, stream.shards[name].records = stream.shards[name].records, {}
+            split_shard(stream, name, *rest)
+            stream.shards[name].records = records
+
+        def among_the_open(stream, *keys):
+            return shard_for(mock.Mock(shards={n: one for n, one in stream.shards.items() if one.is_open}), *keys)
+
+        def ending(backend, arn, iterator, limit):
+            following, records, behind = get_records(backend, arn, iterator, limit)
+            stream, shard, _ = decompose_shard_iterator(iterator)
+            return following if records or backend.streams[stream].shards[shard].is_open else None, records, behind
+
+        with mock.patch.object(Stream, "split_shard", keeping_records):
+            for shard in client.list_shards(StreamName=topic)["Shards"]:
+                middle = sum(map(int, shard["HashKeyRange"].values())) // 2
+                client.split_shard(StreamName=topic, ShardToSplit=shard["ShardId"], NewStartingHashKey=str(middle))
+        patches = ExitStack()
+        patches.enter_context(mock.patch.object(Stream, "get_shard_for_key", among_the_open))
+        patches.enter_context(mock.patch.object(KinesisBackend, "get_records", ending))
+        return patches
 
     async def create(self, *topics):
         client = self.aws.client("kinesis")

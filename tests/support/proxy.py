@@ -48,6 +48,7 @@ class Proxy:
         return self
 
     async def __aexit__(self, *_):
+        assert self.server.batch.open_requests == sum(each.request is not None for each in self.server.connections)
         for peer in self._peers:
             peer.hang_up()
         self.server.close()

@@ -19,6 +19,7 @@ from fissile.agent.door import Door
 from fissile.agent.sidecar import Sidecar
 from fissile.control.tasks import run_together
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.model.metrics import pieces
 from fissile.model.settings.common import CommonSettings
 from fissile.model.settings.router import RouterSettings
 from fissile.role.context import Context, Embedded
@@ -109,7 +110,7 @@ class RunningRouter:
 
     def metric(self, name, **labels):
         """The sum of the series with those labels, or None if there is none."""
-        families = text_string_to_metric_families("".join(render() for render in self.context.metrics))
+        families = text_string_to_metric_families("".join(pieces(self.context.metrics)))
         samples = (sample for family in families for sample in family.samples)
         values = [one.value for one in samples if one.name == name and labels.items() <= one.labels.items()]
         return sum(values) if values else None

@@ -91,12 +91,12 @@ class Site:
         self.create(SECRET, name, data={key: encoded(value) for key, value in values.items()})
         return {"namespace": self.namespace, "name": name}
 
-    def deploy(self, environment, code=None, *, strategy=None, wait=True, name=None, path=None, **spec):
+    def deploy(self, environment, code=None, *, strategy=None, wait=True, name=None, path=None, archive=None, **spec):
         """A Package, a Function and the route `/<name>`. A container function has no `environment`."""
         name = name or f"fn-{secrets.token_hex(3)}"
         reference = {"namespace": "", "name": environment or ""}
         if environment:
-            archive = {"type": "literal", "literal": encoded(code or probe())}
+            archive = archive or {"type": "literal", "literal": encoded(code or probe())}
             self.create(PACKAGE, name, spec={"environment": reference, "deployment": archive})
         defaults = {
             "environment": reference,

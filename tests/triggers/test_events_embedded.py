@@ -1,6 +1,7 @@
 """Timers, watches and canaries on a real embedded node."""
 
 import asyncio
+import signal
 import time
 from datetime import datetime
 
@@ -110,6 +111,35 @@ def test_a_canary_that_owns_the_weights_rewrites_them_for_each_release(site):
     site.until(lambda: events.weights(site, "owned") == {"v1": 80, "v2": 20}, "the first release")
     site.patch(CANARY, "owned", spec={"newfunction": "v3"})
     site.until(lambda: events.weights(site, "owned") == {"v1": 80, "v3": 20}, "the second release")
+
+
+def test_a_canary_goes_on_after_a_kill_with_its_step_and_its_counts(node, environment):
+    def calls_counted(site, more_than):
+        def counted():
+            site.get("resumed")
+            step = site.read(CANARY, "resumed").status.step
+            return step.tally.calls > more_than and step
+
+        return site.until(counted, "the new function's calls to be counted")
+
+    site = Site(node.api, [node.url])
+    with site.http:
+        old, new = (site.deploy(environment, events.answering(200)) for _ in range(2))
+        events.canary(site, "resumed", old, new, duration="1h")
+        site.until(lambda: site.read(CANARY, "resumed").status.step.since, "the first step")
+        before = calls_counted(site, 5)
+    node.stop(signal.SIGKILL)
+    node.start()
+
+    site = Site(node.api, [node.url])
+    with site.http:
+        assert site.read(CANARY, "resumed").status.step.tally.calls >= before.tally.calls
+        after = calls_counted(site, site.read(CANARY, "resumed").status.step.tally.calls)
+        assert (after.weight, after.since) == (50, before.since) and after.routers.keys() != before.routers.keys()
+        assert events.weights(site, "resumed") == {old: 50, new: 50}
+        site.patch(CANARY, "resumed", spec={"duration": "1s"})
+        with events.traffic(site, "resumed"):
+            assert events.ending(site, "resumed").status == "succeeded"
 
 
 def test_of_the_ticks_in_an_outage_the_latest_fires_once(node, environment):

@@ -2,9 +2,10 @@ import pytest
 
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.model.settings.timer import TimerSettings
-from fissile.triggers.calls import Answer
+from fissile.triggers.connection import Answer
 from fissile.triggers.delivery import Outcome, outcome_of
 from fissile.triggers.timer.ticks import plan
+from fissile.wire.heads import Response
 
 CRON, SETTINGS = "@every 100s", TimerSettings(catch_up_seconds=50, attempts=3)
 DELIVERED, REFUSED, FAILED = Outcome("delivered"), Outcome("refused"), Outcome("failed")
@@ -60,5 +61,6 @@ def test_a_stopping_leader_records_its_call_and_leaves_the_next_tick():
     ],
 )
 def test_what_an_answer_means(status, from_router, kind):
-    outcome = outcome_of(Answer(status, {"X-Fissile-Error": "router"} if from_router else {}, b"words"))
+    head = Response(b"HTTP/1.1 %d \r\n%b\r\n" % (status, b"X-Fissile-Error: router\r\n" if from_router else b""))
+    outcome = outcome_of(Answer(head, b"words"))
     assert (outcome.kind, "words" in outcome.message) == (kind, from_router)

@@ -45,6 +45,13 @@ async def test_an_unknown_field_earns_one_warning(http):
     assert (await ask(http, FUNCTIONS, raw, raw))["warnings"] == []
 
 
+async def test_old_unknown_fields_do_not_crowd_out_a_new_one(http):
+    earlier = {f"spec.a{number}": 1 for number in range(10)}
+    old, new = build(FUNCTION, "team", earlier), build(FUNCTION, "team", earlier | {"spec.zebra": 1})
+    (warning,) = (await ask(http, FUNCTIONS, new, old))["warnings"]
+    assert "zebra" in warning
+
+
 async def test_fissions_mutating_path_agrees_and_changes_nothing(http):
     response = await ask(http, "/mutate-fission-io-v1-package", build(PACKAGE, "team"))
     assert response == {"uid": "call-1", "allowed": True}

@@ -50,6 +50,9 @@ class Wire:
     def get_write_buffer_size(self):
         return 0
 
+    def can_write_eof(self):
+        return True
+
     def write_eof(self):
         self.eof_written = True
 

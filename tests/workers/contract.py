@@ -30,12 +30,7 @@ class WorkersContract:
         await site.workers.remove(site.namespace, group.name)
         await site.until(lambda: site.workers.all() == [worker] and not site.workers.groups())
         assert group.name in {state.name for state in states}
-        assert await site.evaluate(worker, "print('last words', flush=True) or 6 * 7") == 42
-
-        async def logged():
-            return (await site.workers.logs(worker, 1)).splitlines() == ["last words"]
-
-        await site.until(logged)
+        assert await site.evaluate(worker, "6 * 7") == 42
 
         await site.workers.stop(worker)
         await site.until(lambda: not site.workers.all())

@@ -11,6 +11,7 @@ import pytest
 from fissile.images import catalog
 from fissile.images.engines import Build, Buildah
 from fissile.workers.base import Autoscaling, Template
+from fissile.workers.local.logfiles import LogFile
 from tests.harness import images, install
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site, order
@@ -51,7 +52,7 @@ async def site(tmp_path):
     assert not containers()
 
 
-async def test_another_environment_gets_fissions_paths_its_variables_and_its_memory_limit(site, monkeypatch):
+async def test_another_environment_gets_fissions_paths_its_variables_and_its_memory_limit(site, monkeypatch, tmp_path):
     monkeypatch.setenv("NODE_ONLY", "secret")
     monkeypatch.setenv("no_proxy", "the-nodes-own")
     values = {"PLAIN": " a=b #c", "PEM": "two\nlines", "XDG_NOTE": "not\nthe client's"}
@@ -69,7 +70,7 @@ async def test_another_environment_gets_fissions_paths_its_variables_and_its_mem
     assert await site.evaluate(worker, "Path('/secrets/default/s/k').read_text()") == "v"
     assert (await site.call(worker, "len(b'x' * (300 << 20))"))[0] == 502
     await eventually(lambda: "out of memory" in site.latest(worker).problem)
-    assert "hello" in await site.workers.logs(worker, 10)
+    assert "hello" in LogFile(tmp_path, *worker.key).tail(10)
 
 
 async def test_a_container_function_runs_its_own_command_on_its_own_port(site):

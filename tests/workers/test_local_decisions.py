@@ -91,3 +91,9 @@ def test_pruning_takes_the_oldest_logs_of_workers_that_have_ended(tmp_path, monk
         os.utime(log.path, (age, age))
     logfiles.prune(tmp_path, running=[logs[0].path])
     assert {link.stem for link in (tmp_path / "logs/functions/default/hello").iterdir()} == {"running", "new"}
+
+
+@pytest.mark.parametrize(("given", "seconds"), [(7, 7), (0, 60), (-1, 60)])
+def test_a_grace_period_below_one_second_means_the_default_as_in_a_pod(given, seconds):
+    template = replace(PYTHON, grace_seconds=0, podspecs=({"terminationGracePeriodSeconds": given},))
+    assert recipe_for(template, can_pin_cores=True).grace_seconds == seconds

@@ -8,7 +8,14 @@ from fissile.model.kinds import POD
 from fissile.model.settings.workers import WorkerSettings
 from fissile.wire.keys import Keyring
 from fissile.workers.base import Autoscaling, Group, Unrunnable
-from fissile.workers.pods.manifests import build_autoscaler, build_deployment, build_key, build_service, replicas_for
+from fissile.workers.pods.manifests import (
+    build_autoscaler,
+    build_deployment,
+    build_key,
+    build_service,
+    own_images,
+    replicas_for,
+)
 from fissile.workers.pods.podspec import build_pod
 from fissile.workers.pods.views import trim_pod, worker_of
 from tests.support.workers import OWNER, PYTHON
@@ -107,6 +114,23 @@ def test_inherited_marks_cannot_replace_ours_or_lift_confinement():
     metadata = build_deployment(group, pod_of(), SETTINGS)["spec"]["template"]["metadata"]
     assert marks.keys() & metadata["labels"].keys() == marks.keys() & metadata["annotations"].keys() == {"team"}
     assert metadata["annotations"]["eks.amazonaws.com/skip-containers"] == "fetcher"
+
+
+@pytest.mark.parametrize(
+    ("install", "outdated"),
+    [
+        ({}, False),
+        ({"agent_image": "newer"}, True),
+        ({"images": {"python": "newer"}}, True),
+        ({"images": {**SETTINGS.images, "ruby": "newer"}}, False),
+    ],
+)
+def test_a_worker_is_outdated_once_an_image_that_it_runs_is_replaced(install, outdated):
+    pod = build_deployment(POOL, pod_of(), SETTINGS)["spec"]["template"]
+    images = own_images(structs.replace(SETTINGS, **install))
+    assert worker_of(POD.parse(trim_pod(POD.manifest("team", "pod", **pod))), images).outdated == outdated
+    unmarked = POD.manifest("team", "pod", spec=pod["spec"])
+    assert worker_of(POD.parse(trim_pod(unmarked)), images).outdated
 
 
 def test_the_autoscaler_measures_the_functions_container_alone():

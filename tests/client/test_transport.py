@@ -1,0 +1,98 @@
+"""Whole replies in each framing, from a server that sends given bytes."""
+
+import fcntl
+import io
+import resource
+import socket
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+
+from fissile.client.api import Api
+from fissile.client.packing import Packed
+from fissile.client.storage import Storage
+from fissile.client.target import Target
+from fissile.client.transport import Transport, Unreachable
+from fissile.model.errors import UserError
+
+SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n"
+
+
+@contextmanager
+def answering(*replies):
+    """It takes one connection, and closes that after the last reply."""
+
+    def serve():
+        with server.accept()[0] as connection:
+            for reply in replies:
+                connection.recv(65536)
+                for at in range(0, len(reply), 7):
+                    connection.sendall(reply[at : at + 7])
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        with closing(Transport(f"http://127.0.0.1:{server.getsockname()[1]}", "the server", "Mend it.")) as transport:
+            yield transport
+
+
+def test_one_connection_carries_whole_and_streamed_replies_in_every_framing():
+    replies = SIZED, CHUNKED, b"HTTP/1.1 103 Early\r\n\r\n" + SIZED, b"HTTP/1.0 200 OK\r\n\r\nhi"
+    with answering(*(each for reply in replies for each in (SIZED, reply))) as transport:
+        for _ in replies:
+            with transport.open("GET", "/") as streamed:
+                assert streamed.read() == b"hi"
+            assert transport.exchange("PUT", "/", b"{}", {}) == (200, b"hi")
+
+
+@pytest.mark.parametrize("reply", [b"", SIZED[:20], SIZED[:-1], CHUNKED[:-5], b"SSH-2.0"])
+def test_a_reply_that_is_not_whole_is_never_taken_for_one(reply):
+    with answering(reply) as transport, pytest.raises(Unreachable, match=r"^Cannot reach the server: .*Mend it"):
+        transport.exchange("GET", "/", None, {})
+
+
+def test_a_line_break_is_never_sent():
+    with pytest.raises(UserError, match="control character"):
+        Transport("http://127.0.0.1:1", "the server", "").exchange("GET", "/", None, {"A": "b\r\nC: d"})
+
+
+def test_a_connection_is_used_again_in_a_process_with_many_open_files(monkeypatch):
+    connect, limits = socket.create_connection, resource.getrlimit(resource.RLIMIT_NOFILE)
+
+    def connect_high(*arguments):
+        with connect(*arguments) as low:
+            return socket.socket(fileno=fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 1024))
+
+    monkeypatch.setattr(socket, "create_connection", connect_high)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+    try:
+        with answering(SIZED, SIZED) as transport:
+            assert [transport.exchange("GET", "/", None, {}) for _ in range(2)] == [(200, b"hi")] * 2
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:port", "127.0.0.1:99999", "[::1", "", "127.0..1", "127.0.0.1 :1"])
+def test_a_proxy_that_is_no_url_is_named_without_its_password(address):
+    transport = Transport("https://127.0.0.1:1", "the server", "", proxy=f"http://me:hunter2@{address}")
+    with pytest.raises(UserError, match="The proxy's address is not a URL") as error:
+        transport.exchange("GET", "/", None, {})
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("body", [b"<html>", b'{"a": "caf\xe9"}', b'["caf\xe9"]'])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda api: api.request("GET", "/"),
+        lambda api: Storage(api, "a").list(),
+        lambda api: Storage(api, "a").upload(Packed("code", io.BytesIO(b"code"))),
+    ],
+    ids=["request", "list", "upload"],
+)
+def test_a_server_that_is_no_api_is_named(ask, body):
+    with answering(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)) as transport:
+        api = Api(Target("the server", transport, lambda: None, "", is_cluster=False))
+        with pytest.raises(UserError, match="the server did not answer in JSON"):
+            ask(api)

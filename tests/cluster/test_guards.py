@@ -1,0 +1,117 @@
+"""What docs/security.md says of rights and secrets, asked of a `prod` install."""
+
+import base64
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fissile.model import kinds
+from tests.harness import engine
+from tests.support.secrecy import leaked, provoke
+
+INSTALL, TEAM, SERVED, UNSERVED = "fission", "team", "default", "kube-system"
+READ, WRITE = ("get", "list", "watch"), ("create", "update", "patch", "delete")
+STARTERS = {"fission-executor", "fission-buildermgr", "fission-mqtrigger"}
+
+# Verbs, resources, where, and all the accounts that may use any of those verbs there.
+RIGHTS = [
+    (READ + WRITE, "secrets", TEAM, STARTERS | {"fissile-deployer"}),
+    (READ + WRITE, "secrets", SERVED, STARTERS),
+    (READ + WRITE, "secrets", INSTALL, set()),
+    (WRITE, "configmaps", INSTALL, set()),  # they say what is served, and as which accounts functions may run
+    (WRITE, "deployments", TEAM, STARTERS - {"fission-mqtrigger"}),  # which needs them only with KEDA
+    (WRITE, "deployments daemonsets pods services", INSTALL, set()),
+    (("create",), "pods daemonsets jobs statefulsets replicasets", TEAM, set()),
+    (("create", "get"), "pods/exec pods/attach pods/portforward pods/proxy serviceaccounts/token", TEAM, set()),
+    (WRITE, "revisions", TEAM, {"fission-executor"}),
+    (("create",), "functions packages environments httptriggers", TEAM, {"fissile-deployer"}),
+    (("create",), "functions packages environments httptriggers", SERVED, set()),
+    ((*WRITE, "bind", "escalate", "impersonate"), "roles rolebindings serviceaccounts", TEAM, set()),
+    (WRITE, "resourcequotas limitranges networkpolicies namespaces", TEAM, set()),
+]
+
+
+@pytest.fixture(scope="module")
+def accounts(prod):
+    found = [each["metadata"] for space in (INSTALL, TEAM) for each in prod.api.items(accounts_in(space))]
+    named = {each["name"]: f"system:serviceaccount:{each['namespace']}:{each['name']}" for each in found}
+    assert {*STARTERS, "fission-router", "fissile-deployer", "app"} <= named.keys()
+    return named
+
+
+def accounts_in(namespace):
+    return f"/api/v1/namespaces/{namespace}/serviceaccounts"
+
+
+@pytest.fixture(scope="module")
+def rules(prod):
+    """All that the API server says that a user may do in a namespace, rights in the whole cluster included."""
+
+    def ask(user, namespace):
+        review = {"spec": {"namespace": namespace}}
+        path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
+        status = prod.api.http.post(path, json=review, headers={"Impersonate-User": user}).json()["status"]
+        assert not status.get("evaluationError")
+        return {
+            (verb, resource, name)
+            for rule in status["resourceRules"]
+            for verb in rule["verbs"]
+            for resource in rule["resources"]
+            for name in rule.get("resourceNames") or [None]
+        }
+
+    return lambda user, namespace: ask(user, namespace) - ask("system:serviceaccount:nowhere:nobody", namespace)
+
+
+@pytest.mark.parametrize(("verbs", "resources", "namespace", "allowed"), RIGHTS)
+def test_who_may_do_what(accounts, rules, verbs, resources, namespace, allowed):
+    def may(user):
+        held = rules(user, namespace)
+        return any(verb in (*verbs, "*") and resource in (*resources.split(), "*") for verb, resource, _ in held)
+
+    assert {name for name, user in accounts.items() if may(user)} == allowed
+
+
+def test_nobody_has_a_right_outside_the_served_namespaces(accounts, rules):
+    assert {name: held for name, user in accounts.items() if (held := rules(user, UNSERVED))} == {}
+
+
+def test_a_function_and_the_webhook_have_no_right_in_a_served_namespace(accounts, rules):
+    assert [rules(accounts[name], TEAM) for name in ("app", "default", "fission-webhook")] == [set()] * 3
+    assert {resource for _, resource, _ in rules(accounts["fissile-deployer"], INSTALL)} == {"services/proxy"}
+    assert rules(accounts["fissile-deployer"], SERVED) == set()
+
+
+def test_no_log_error_status_preview_or_dump_holds_a_secret(prod, tmp_path):
+    api, spaces = prod.api, (INSTALL, TEAM)
+    with prod.site(TEAM) as site:
+        planted, replies = provoke(site, site.environment())
+        held = [secret for space in spaces for secret in api.items(kinds.SECRET.path(space))]
+        stored = [kind.path(space) for kind in (*kinds.CUSTOM_KINDS, kinds.POD, kinds.DEPLOYMENT) for space in spaces]
+        stored += [f"/api/v1/namespaces/{space}/{plural}" for space in spaces for plural in ("events", "configmaps")]
+        dumped = prod.fissile("support", "dump", "--namespace", TEAM, cwd=tmp_path).stdout.strip()
+        with zipfile.ZipFile(tmp_path / dumped) as dump:
+            places = {"dump": "".join(dump.read(name).decode() for name in dump.namelist())}
+        places |= {"replies": replies, "objects": json.dumps([api.items(path) for path in stored])}
+    running = [pod["metadata"]["name"] for pod in api.items(kinds.POD.path(INSTALL))]
+    places["logs"] = "".join(api.request("GET", kinds.POD.path(INSTALL, name) + "/log").text for name in running)
+    assert all("ConnectionError" in places[place] for place in ("dump", "objects", "logs"))
+
+    places["preview"] = preview_of_a_rotation(prod.stack)
+    assert "fission-internal-auth" in places["preview"]
+    values = [base64.b64decode(value) for each in held for key, value in each["data"].items() if ".crt" not in key]
+    ours = [value for value in values if len(value) >= 16]
+    assert len(ours) > len(planted)
+    assert leaked([*planted, *ours], places) == []
+
+
+def preview_of_a_rotation(stack):
+    path = Path(stack.workspace.work_dir, "stacks/Pulumi.prod.yaml")
+    before = path.read_text()
+    try:
+        engine.configure(stack, {"internalAuth": {"generation": 7}, "webhook": {"generation": 7}})
+        return stack.preview(diff=True).stdout
+    finally:
+        path.write_text(before)

@@ -1,0 +1,64 @@
+import pytest
+
+from fissile.executor.preloading import LEAST_BYTES, Claim, Imported, Survey, fits, may_preload, tuning, within_budget
+from fissile.model import names
+from tests.executor.samples import environment, function, plan, secret
+
+SOURCES = {("Secret", "secret"): secret({"key": b"1"})}
+
+
+def variable(name, value=None):
+    source = {"value": value} if value else {"valueFrom": {"secretKeyRef": {"name": "secret", "key": "key"}}}
+    return {"name": name, **source}
+
+
+@pytest.mark.parametrize(
+    ("fields", "runtime", "expected"),
+    [
+        ({}, {}, True),
+        ({"env": [variable("TOKEN"), variable("OMP_NUM_THREADS", "1")]}, {}, True),
+        ({"env": [variable("OMP_NUM_THREADS")]}, {}, False),
+        ({"env": [variable("PYTHONPATH", "/userfunc/deployarchive/vendor")]}, {}, False),
+        ({"metadata": {"annotations": {names.PRELOAD: "False"}}}, {}, False),
+        ({"strategy": {"ExecutorType": "newdeploy"}}, {}, False),
+        ({}, {"poolsize": 0}, False),
+        ({}, {"allowedFunctionsPerContainer": "infinite"}, False),
+    ],
+)
+def test_who_may_have_a_preloaded_worker(fields, runtime, expected):
+    assert may_preload(plan(function(**fields), environment(**runtime), SOURCES)) is expected
+
+
+def test_only_variables_that_tune_libraries_are_sent_ahead():
+    variables = [variable("TOKEN"), variable("PASSWORD", "plain"), variable("TZ", "Asia/Tokyo")]
+    assert tuning(plan(function(env=variables), sources=SOURCES)) == {"TZ": "Asia/Tokyo"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "read", "sought", "expected"),
+    [
+        (["MODE"], {"HOME"}, {"numpy"}, True),
+        (["MODE"], {"MODE"}, set(), False),
+        (["MODE"], {"*"}, set(), False),
+        (["TZ"], {"*", "TZ"}, set(), True),
+        ([], set(), {"local_settings"}, False),
+    ],
+)
+def test_a_worker_fits_if_its_libraries_missed_nothing_of_the_function(variables, read, sought, expected):
+    one = plan(function(env=[variable(name, "x") for name in variables]))
+    survey = Survey("key", frozenset({"main", "local_settings"}))
+    assert fits(one, survey, Imported(1, frozenset(read), frozenset(sought))) is expected
+
+
+@pytest.mark.parametrize(
+    ("claims", "expected"),
+    [
+        ([("a", "red", 3, 1), ("b", "red", 3, 2)], ["b"]),
+        ([("a", "red", 4, 1), ("b", "blue", 4, 3), ("c", "green", 4, 2)], ["b", "c"]),
+        ([("huge", "red", 6, 2), ("a", "red", 5, 1)], ["a"]),
+        ([(number, "red", 0, -number) for number in range(9)], [0, 1, 2, 3, 4]),
+    ],
+)
+def test_the_budget(claims, expected):
+    sized = [Claim(key, namespace, units * LEAST_BYTES, used) for key, namespace, units, used in claims]
+    assert within_budget(sized, total=10 * LEAST_BYTES, per_namespace=5 * LEAST_BYTES) == expected

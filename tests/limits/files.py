@@ -1,0 +1,105 @@
+"""Probes of zips, projects, spec folders and stack files."""
+
+import threading
+import zipfile
+
+from fissile.agent.archive import BadArchive, unpack
+from fissile.cli.specs.folder import files_in
+from fissile.client.documents import documents_in
+from fissile.client.packing import project_members
+from fissile.client.text import read_text
+from fissile_pulumi.settings.stackfile import read_config
+from tests.limits.table import probes
+
+
+def saved(rig, text):
+    (path := rig.folder / "file.yaml").write_text(text)
+    return path
+
+
+def judge_zip(rig, names, claimed=None):
+    """All limits are checked before the first byte is written, so the unpacking stops there."""
+    with zipfile.ZipFile(path := rig.folder / "code.zip", "w") as archive:
+        for name in names:
+            archive.writestr(name, "x")
+        archive.filelist[0].file_size = claimed or 1
+    (cancelled := threading.Event()).set()
+    try:
+        unpack(path, rig.folder / "code", cancelled=cancelled)
+    except BadArchive as error:
+        if "was cancelled" not in str(error) and "the disk has only" not in str(error):
+            raise
+
+
+@probes("A zip, unpacked", "the limit is")
+def _(rig, size):
+    judge_zip(rig, ["large"], claimed=size)
+
+
+@probes("Files in a zip", "holds more than")
+def _(rig, count):
+    judge_zip(rig, map(str, range(count)))
+
+
+@probes("Depth of a zip", "folders deep")
+def _(rig, depth):
+    judge_zip(rig, ["/".join("d" * depth)])
+
+
+def fill(folder, count):
+    for number in range(count):
+        (folder / f"{number}.yaml").touch()
+
+
+@probes("Files in a project", "Leave some out")
+def _(rig, count):
+    fill(rig.folder, count)
+    project_members(rig.folder)
+
+
+@probes("Depth of a project", "deep")
+def _(rig, depth):
+    (path := rig.folder.joinpath(*"d" * depth)).parent.mkdir(parents=True)
+    path.touch()
+    project_members(rig.folder)
+
+
+@probes("A text file", "Split it")
+def _(rig, size):
+    read_text(saved(rig, "x" * size))
+
+
+@probes("Files in a spec folder", "YAML files")
+def _(rig, count):
+    fill(rig.folder, count)
+    files_in(rig.folder)
+
+
+@probes("Depth of a spec file", "Flatten it")
+def _(rig, depth):
+    mappings = depth - 1  # the last level is the value
+    documents_in(saved(rig, "{a: " * mappings + "1" + "}" * mappings))
+
+
+@probes("Values in a spec file, with its aliases spelled out", "Split it")
+def _(rig, count):
+    # The mapping, two keys and two lists are five. Each use of the alias is a list and 99 values.
+    uses, rest = divmod(count - 5 - 99, 100)
+    documents_in(saved(rig, f"a: &a [{'1,' * 99}]\nb: [{'*a,' * uses}{'1,' * rest}]"))
+
+
+@probes("Text in a spec file, with its aliases spelled out", "Split it")
+def _(rig, size):
+    copies, rest = divmod(size - 1, 2**16)
+    documents_in(saved(rig, f"a: [&a {'x' * 2**16}, {'*a,' * (copies - 1)} '{'x' * rest}']"))
+
+
+@probes("Depth of a setting in a stack file", "nested more than")
+def _(rig, depth):
+    read_config(saved(rig, "config: {a: " + "[" * depth + "1" + "]" * depth + "}"), "fissile")
+
+
+@probes("Values in a stack file", "values")
+def _(rig, count):
+    uses, rest = divmod(count - 1 - 100, 100)
+    read_config(saved(rig, f"config:\n  a: &a [{'1,' * 99}]\n  b: [{'*a,' * uses}{'1,' * rest}]"), "fissile")

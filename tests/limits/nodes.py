@@ -1,0 +1,73 @@
+"""Probes of what load balancers, runners and routers take."""
+
+import asyncio
+import json
+import socket
+from contextlib import AsyncExitStack
+
+import aiohttp
+from aiohttp import web
+
+from fissile.control.tasks import forever
+from fissile.executor.runners import protocol, roster
+from fissile.executor.runners.client import Line, RunnerClient
+from fissile.model.settings.router import RouterSettings
+from fissile.role.listening import listening
+from tests.limits.table import probes
+from tests.nodes.test_roster import OURS, Rig
+from tests.support.waiting import eventually
+
+
+@probes("A router's processes", "<= 64")
+def _(rig, count):
+    rig.patch.setenv(RouterSettings.variable, json.dumps({"processes": count}))
+    RouterSettings.load()
+
+
+@probes("Addresses of one name in `FN_RUNNER_ADDRESSES`", "too many addresses")
+def _(rig, count):
+    """None of them is connected to."""
+    found, warnings = [(0, 0, 0, "", (f"127.0.{n // 200}.{n % 200 + 1}", 1)) for n in range(count)], []
+
+    async def follow():
+        async with AsyncExitStack() as stack:
+            runners = await Rig(stack, rig.folder).roster(("runners.test", 1))
+            await eventually(lambda: "runner=" in runners.metrics())
+            return runners.metrics().count("runner=")
+
+    with rig.patch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+        patch.setattr(RunnerClient, "run", lambda _: forever())
+        patch.setattr(roster.log, "warning", lambda message, **_: warnings.append(message))
+        assert asyncio.run(follow()) == count - len(warnings)
+    return "".join(warnings) or None
+
+
+async def asking(stack, port):
+    session = await stack.enter_async_context(aiohttp.ClientSession())
+    line = Line(session, protocol.runner_keys(OURS), None, lambda: False)
+    return RunnerClient("127.0.0.1", "127.0.0.1", port, line, lambda: None)
+
+
+@probes("A load balancer's message to a runner", "413")
+def _(rig, size):
+    async def tell():
+        async with AsyncExitStack() as stack:
+            client = await asking(stack, await Rig(stack, rig.folder).runner())
+            await client._post(protocol.TELL, b'{"runner": "", "messages": []}'.ljust(size))
+
+    asyncio.run(tell())
+
+
+@probes("A runner's answer to a load balancer", "answered with more than")
+def _(rig, size):
+    async def answer(_):
+        return web.Response(body=bytes(size))
+
+    async def ask():
+        (app := web.Application()).router.add_post(protocol.ASK, answer)
+        async with AsyncExitStack() as stack:
+            client = await asking(stack, await stack.enter_async_context(listening(app, "127.0.0.1", 0)))
+            assert len((await client._post(protocol.ASK, b""))[0]) == size
+
+    asyncio.run(ask())

@@ -1,0 +1,98 @@
+"""Each row of docs/limits.md holds, at the value that the page gives."""
+
+import json
+import re
+import resource
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from tests.harness.shell import ROOT
+from tests.limits import calls, files, nodes, resources  # noqa: F401
+from tests.limits.table import PROBES, amount, rows
+
+MORE_MEMORY = 400 * 2**20
+
+# Rows with no single amount to send. These tests reach them, most with the limit set lower.
+ELSEWHERE = {
+    "Public body": "router/test_service.py::test_limits_on_clients",
+    "Signed bodies over 64 KiB, together": "router/test_internal.py::test_signed_bodies_are_limited_singly",
+    "Time for a request's head": "wire/test_server.py::test_a_client_that_drips_is_timed_out",
+    "A client that sends under 1 KiB of its body, or reads nothing": "wire/test_server.py::test_a_client_that_drips",
+    "Idle connection": "wire/test_server.py::test_an_idle_connection_is_closed",
+    "Waiting calls of a function": "router/test_dispatch.py::test_a_full_waiting_room_gives_429",
+    "Waiting calls in all": "router/test_dispatch.py::test_a_full_waiting_room_gives_429",
+    "Wait for a worker": "router/test_dispatch.py::test_a_call_that_waits_too_long",
+    "Wrong passwords from an address": "router/test_login.py::test_bad_logins",
+    "A body for an FDK function": "fn/test_calls.py::test_bodies_are_limited_singly",
+    "An FDK function's reply": "fn/test_calls.py::test_a_bad_answer_becomes_fns_error",
+    "Bodies over 64 KiB for FDK functions, together": "fn/test_calls.py::test_bodies_are_limited_singly",
+    "A request to `/v2`": "fn/test_api.py::test_bad_requests",
+    "An app's or a function's `config`": "fn/test_api.py::test_bad_fields_are_refused",
+    "An image's name": "fn/test_api.py::test_bad_fields_are_refused",
+    "A trigger's source": "fn/test_api.py::test_bad_fields_are_refused",
+    "A function's answer to a message": "triggers/test_calls.py::test_an_answer_past_the_limit_is_cut",
+    "Objects of one watch": "triggers/test_watches.py::test_too_many_objects_are_refused",
+    "A namespace's archives": "storage/test_api.py::test_a_quota_counts_each_namespace_apart",
+    "The archives' disk": "storage/test_api.py::test_a_disk_with_no_room",
+    "Silence during a transfer": "storage/test_api.py::test_an_upload_that_stalls_is_given_up",
+    "One build, from the fetch to the zip": "builds/scenarios.py::test_a_new_source_ends_the_running_build",
+    "Builds at once in a namespace": "builds/test_seats.py::test_builds_wait_at_the_limit",
+    "A build's output": "builds/test_embedded.py::test_a_long_log_keeps_its_end",
+    "Preloaded workers' memory": "executor/test_preloading.py::test_the_budget",
+    "Preloaded workers' memory in a namespace": "serving/test_preloading.py::test_the_budget_goes_to_the_libraries",
+    "Entries in `FN_RUNNER_ADDRESSES`": "nodes/test_options.py::test_refusals",
+    "The file of the nodes' secret": "nodes/test_options.py::test_a_secret_in_a_file",
+    "Files in a backup": "nodes/test_backup.py::test_no_backup_is_written_that_has_too_many_files",
+    "Workers on a node without Kubernetes": "workers/test_local.py::test_the_node_runs_no_more_than_its_limit",
+}
+
+
+def test_every_limit_has_a_test():
+    assert sorted([*PROBES, *ELSEWHERE]) == sorted(rows())
+    for test in ELSEWHERE.values():
+        path, name = test.split("::")
+        assert f"def {name}" in (ROOT / "tests" / path).read_text(), test
+
+
+@contextmanager
+def memory_capped(pid):
+    """The process may take only so much more than it has."""
+    has = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid or 'self'}/status").read_text())[1]) * 1024
+    before = resource.prlimit(pid, resource.RLIMIT_DATA)
+    resource.prlimit(pid, resource.RLIMIT_DATA, (has + MORE_MEMORY, before[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(pid, resource.RLIMIT_DATA, before)
+
+
+@pytest.fixture(scope="module")
+def api(node):
+    for name, code in calls.FUNCTIONS.items():
+        node.function(name, code)
+    url = json.loads(node.home.address.read_text())["api"]
+    headers = {"Authorization": f"Bearer {node.home.token.read_text().strip()}"}
+    with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
+        yield client
+
+
+@pytest.mark.full  # the cap needs Linux
+@pytest.mark.timeout(90, func_only=True)
+@pytest.mark.parametrize("row", PROBES)
+def test_the_limit_passes_and_one_more_is_refused(row, node, api, tmp_path, monkeypatch):
+    def attempt(size):
+        (folder := tmp_path / str(size)).mkdir()
+        rig = SimpleNamespace(node=node, api=api, router=httpx.URL(node.url), folder=folder, patch=monkeypatch)
+        with memory_capped(0), memory_capped(node.process.pid):
+            return PROBES[row].attempt(rig, size)
+
+    assert attempt(amount(row)) is None
+    try:
+        refusal = attempt(amount(row) + 1)
+    except Exception as error:
+        refusal = str(error)
+    assert PROBES[row].says in (refusal or "it was taken")

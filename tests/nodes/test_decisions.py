@@ -1,0 +1,143 @@
+"""Where calls go, and which workers make room for them."""
+
+import random
+
+import pytest
+
+from fissile.executor.runners.memory import MIB, Occupant, machine_bytes, usable, victims
+from fissile.executor.runners.placement import Room, ranked, shares
+from fissile.executor.runners.protocol import Census, Holding
+from fissile.executor.runners.surplus import served_elsewhere, surplus_bytes
+from fissile.workers.capacity import Endpoint
+
+GIB = 1024 * MIB
+
+
+def room(name, free=0, idle=0, workers=0, full=None, capacity=4):
+    return Room(name, capacity, free, idle, workers, workers if full is None else full)
+
+
+@pytest.mark.parametrize(
+    ("rooms", "waiting", "terms", "expected"),
+    [
+        pytest.param([room("a", 4), room("b", 4)], 3, {}, {"a": 3}, id="the first has room for all"),
+        pytest.param([room("a", 1, workers=3), room("b", 4)], 3, {}, {"a": 1, "b": 2}, id="the rest spill over"),
+        pytest.param([room("a", 1), room("b", 1)], 9, {}, {"a": 1, "b": 1}, id="what fits nowhere waits"),
+        pytest.param([room("a", 1), room("b", 4)], 9, {"slots": 5}, {"a": 5, "b": 4}, id="a worker takes its slots"),
+        pytest.param([room("a", 4), room("b", 4)], 9, {"most": 2}, {"a": 2, "b": 2}, id="concurrency is per runner"),
+        pytest.param([room("a", idle=4), room("b", 1)], 2, {}, {"a": 1, "b": 1}, id="free memory before eviction"),
+        pytest.param([room("a", workers=2, full=0), room("b", 4)], 2, {}, {"a": 2}, id="starts under way count"),
+        pytest.param([room("a", -1, workers=2, full=0), room("b", 4)], 2, {}, {"a": 1, "b": 1}, id="promised twice"),
+        pytest.param([room("a", 4), room("b", 4)], 9, {"slots": 0}, {"a": 9}, id="unlimited slots need one worker"),
+        pytest.param([room("a", workers=4), room("b")], 2, {}, {}, id="a slot will come free"),
+        pytest.param([room("a"), room("b")], 2, {}, {"a": 1}, id="no slot will, so others must give way"),
+        pytest.param([room("a", capacity=1), room("b")], 1, {"size": 2}, {"b": 1}, id="but where it fits"),
+        pytest.param(
+            [room("a"), room("b")], 1, {"surplus": {"a": 0, "b": 1}.get}, {"b": 1}, id="and where a worker can"
+        ),
+        pytest.param([room("a", 4)], 1, {"size": 5}, {"a": 1}, id="a runner says that it never fits"),
+        pytest.param([], 1, {}, {}, id="no runner"),
+    ],
+)
+def test_shares(rooms, waiting, terms, expected):
+    assert shares(rooms, waiting, **{"size": 1, "slots": 1, "most": None, "surplus": lambda _: 0} | terms) == expected
+
+
+def test_surplus_is_not_asked_for_while_idle_workers_can_make_room():
+    assert shares([room("a"), room("b", idle=1)], 1, size=1, slots=1, most=None, surplus=pytest.fail) == {"b": 1}
+
+
+def test_shares_never_exceed_the_calls_or_a_runner_and_leave_no_room_unused():
+    chance = random.Random(9)
+    for _ in range(500):
+        rooms = [room(str(n), chance.randint(0, 9), chance.randint(0, 9), chance.randint(1, 3)) for n in range(4)]
+        waiting, size, slots = chance.randint(1, 60), chance.randint(1, 4), chance.randint(1, 3)
+        given = shares(rooms, waiting, size=size, slots=slots, most=None, surplus=pytest.fail)
+        fits = {each.runner: (each.free + each.idle) // size * slots for each in rooms}
+        assert all(calls <= fits[runner] for runner, calls in given.items())
+        assert sum(given.values()) == min(waiting, sum(fits.values()))
+
+
+def test_the_warm_come_first_and_a_lost_runner_moves_only_its_own_functions():
+    rooms = [room(name) for name in "abc"]
+    first = {function: ranked(rooms, function)[0].runner for function in map(str, range(90))}
+    assert set(first.values()) == set("abc")
+    assert all(ranked(rooms[:2], function)[0].runner == was for function, was in first.items() if was != "c")
+    assert all(ranked([*rooms, room("warm", workers=1)], function)[0].runner == "warm" for function in first)
+
+
+def worker(name, idle=0.0, state="loaded"):
+    return Occupant(("default", name), 1, state, name[0] if state == "loaded" else "", idle)
+
+
+@pytest.mark.parametrize(
+    ("occupants", "lacking", "starved", "expected"),
+    [
+        pytest.param([worker("a", 9)], 0, 0, [], id="nothing lacks"),
+        pytest.param([worker("a", 9), worker("s", state="spare")], 1, 0, ["s"], id="a spare first"),
+        pytest.param([worker("a", 1), worker("b", 9), worker("c", 5)], 2, 0, ["b", "c"], id="then the longest idle"),
+        pytest.param([worker("a", 0.1), worker("s", state="starting")], 2, 0, [], id="none that is about to work"),
+        pytest.param([worker("w", 9)], 1, 0, [], id="none of a function whose calls wait"),
+        pytest.param([worker("a1"), worker("a2")], 1, 0, [], id="no busy one for a function that has its own"),
+        pytest.param([worker("b1"), worker("a1"), worker("a2")], 1, 1, ["a1"], id="the largest gives way"),
+        pytest.param([worker("a1"), worker("a2"), worker("b")], 2, 2, [], id="but never its last, nor in vain"),
+        pytest.param([worker("a"), worker("e")], 1, 1, ["e"], id="unless it is served elsewhere"),
+        pytest.param([worker("e"), worker("a1"), worker("a2")], 1, 1, ["a1"], id="which still comes after the largest"),
+    ],
+)
+def test_victims(occupants, lacking, starved, expected):
+    assert [each.key[1] for each in victims(occupants, lacking, starved, {"w"}, {"e"})] == expected
+
+
+def census(idle=0, **workers):
+    def holding(count):
+        endpoint = Endpoint(worker="w", address="", revision="r", slots=1, once_only=False)
+        return Holding(key=("", ""), stamp="", endpoints=(endpoint,) * count, worker_bytes=10, idle_bytes=idle)
+
+    return Census(runner="", holdings={uid: holding(count) for uid, count in workers.items()})
+
+
+@pytest.mark.parametrize(
+    ("here", "there", "elsewhere", "surplus"),
+    [
+        pytest.param(census(a=1, b=1), census(c=2), set(), 0, id="each is its function's last"),
+        pytest.param(census(a=3), census(), set(), 20, id="all but one"),
+        pytest.param(census(a=1, b=1), census(b=1), {"b"}, 10, id="the last here is not the last"),
+        pytest.param(census(a=1), census(a=0), set(), 0, id="known there, but with no worker"),
+        pytest.param(census(a=0), census(), set(), 0, id="none here"),
+        pytest.param(census(a=2, idle=10), census(a=1), {"a"}, 10, id="the idle are counted apart"),
+    ],
+)
+def test_surplus(here, there, elsewhere, surplus):
+    censuses = {"here": here, "there": there}
+    assert (served_elsewhere(censuses, "here"), surplus_bytes(censuses, "here")) == (elsewhere, surplus)
+
+
+@pytest.mark.parametrize(
+    ("machine", "cap", "expected"),
+    [
+        (10 * GIB, None, 9 * GIB),
+        (GIB, None, 768 * MIB),
+        (100 * GIB, None, 95 * GIB),
+        (256 * MIB, None, 128 * MIB),
+        (10 * GIB, GIB, GIB),
+        (10 * GIB, 99 * GIB, 9 * GIB),
+    ],
+)
+def test_usable_memory(machine, cap, expected):
+    assert usable(machine, cap) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max\n", "a/memory.max": "1000\n"}),
+        ("4:memory:/not/mounted", {"memory/memory.limit_in_bytes": "1000\n"}),
+    ],
+)
+def test_a_control_group_limits_the_memory(tmp_path, line, files):
+    for name, text in (files | {"cgroup": f"2:cpu:/\n{line}\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert machine_bytes(tmp_path / "cgroup", tmp_path) == 1000
+    assert machine_bytes(tmp_path / "none", tmp_path) > 100 * MIB

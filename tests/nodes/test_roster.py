@@ -1,0 +1,128 @@
+"""Whom a load balancer takes for a runner. The runners are real, in this process, and start no worker."""
+
+import asyncio
+import socket
+from contextlib import AsyncExitStack
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from fissile.control.tasks import running
+from fissile.executor.runners import protocol
+from fissile.executor.runners.client import Line
+from fissile.executor.runners.door import Door
+from fissile.executor.runners.roster import Roster
+from fissile.executor.runners.runner import Runner
+from fissile.model.errors import UserError
+from fissile.node import balancer, trust
+from fissile.node.api import api_app
+from fissile.node.options import Options
+from fissile.role.listening import listening
+from fissile.store.rest import RestStore
+from fissile.store.sqlite import SqliteStore
+from fissile.wire.keys import Keyring
+from tests.support.certificates import trusting, write_pair
+from tests.support.waiting import eventually
+
+OURS, THEIRS = Keyring(b"ours"), Keyring(b"theirs")
+
+
+class Rig:
+    def __init__(self, stack, folder):
+        self.stack, self.folder = stack, folder
+
+    def spawn(self, job):
+        task = asyncio.create_task(job)
+        self.stack.push_async_callback(asyncio.gather, task, return_exceptions=True)
+        self.stack.callback(task.cancel)
+
+    async def runner(self, keys=OURS, tls=None):
+        door = Door(Runner(self.folder, 2**30, keys, None), keys, tls, None)
+        self.stack.callback(door.server.close)
+        self.spawn(door.background.run())
+        return await door.server.listen("127.0.0.1", 0)
+
+    async def roster(self, *names, tls=None):
+        session = await self.stack.enter_async_context(aiohttp.ClientSession())
+        roster = Roster(names, Line(session, protocol.runner_keys(OURS), tls, lambda: False))
+        self.spawn(roster.run())
+        return roster
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with AsyncExitStack() as stack:
+        yield Rig(stack, tmp_path)
+
+
+async def is_kept_out(roster, caplog, words):
+    await eventually(lambda: any(words in getattr(record, "why", "") for record in caplog.records), words)
+    assert not roster.runners
+
+
+async def test_a_runner_with_another_secret_is_kept_out(rig, caplog):
+    roster = await rig.roster(("127.0.0.1", await rig.runner(THEIRS)))
+    await is_kept_out(roster, caplog, "the same FISSILE_NODE_SECRET")
+
+
+async def test_so_is_a_server_that_only_looks_like_one(rig, caplog):
+    async def census(_):
+        return web.json_response({"runner": "false", "capacity_bytes": 2**30})
+
+    app = web.Application()
+    app.router.add_post(protocol.WATCH, census)
+    roster = await rig.roster(("127.0.0.1", await rig.stack.enter_async_context(listening(app, "127.0.0.1", 0))))
+    await is_kept_out(roster, caplog, "cannot prove")
+
+
+@pytest.mark.parametrize(
+    ("serves", "trusts", "words"),
+    [(True, True, "certificate is not trusted"), (False, True, "does not speak TLS"), (True, False, "AUTHORITY here")],
+)
+async def test_tls_that_does_not_match_is_explained(rig, caplog, serves, trusts, words):
+    another = write_pair(rig.folder)
+    write_pair(rig.folder)
+    files = Options(certificate=str(rig.folder / "tls.crt"), certificate_key=str(rig.folder / "tls.key"))
+    port = await rig.runner(tls=trust.serving(files) if serves else None)
+    await is_kept_out(await rig.roster(("127.0.0.1", port), tls=trusting(another) if trusts else None), caplog, words)
+
+
+async def test_names_are_followed_and_a_runner_with_two_counts_once(rig, monkeypatch):
+    port, names, look_up = await rig.runner(), {"a.test", "b.test"}, socket.getaddrinfo
+    asked = []
+
+    def resolve(name, *arguments, **options):
+        asked.append(name)
+        if name == "failing.test":
+            raise socket.gaierror("no such name")
+        return look_up("127.0.0.1", *arguments, **options) if name in names else []
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    monkeypatch.setattr("fissile.executor.runners.roster.RESOLVE_SECONDS", 0.01)
+    roster = await rig.roster(("a.test", port), ("b.test", port), ("failing.test", port))
+    await eventually(lambda: roster.runners and asked.count("failing.test") > 5)
+    assert len(roster.runners) == 1
+    names.clear()
+    await eventually(lambda: not roster.runners, "it to go with its names")
+    names.add("b.test")
+    await eventually(lambda: roster.runners, "it to come back with one")
+
+
+async def test_a_runner_has_the_metrics_of_its_preloads(tmp_path):
+    assert "# TYPE fissile_preloaded_workers gauge" in Runner(tmp_path, 2**30, OURS, None).metrics()
+
+
+async def test_a_balancer_that_the_api_node_refuses_stops(tmp_path, monkeypatch):
+    async def without_signals(process, jobs):
+        async with running(jobs):
+            await process.stopping.wait()
+
+    monkeypatch.setattr(balancer, "live", without_signals)
+    async with (
+        SqliteStore(tmp_path / "db") as store,
+        listening(api_app(store, "token", trust.api_token(THEIRS)), "127.0.0.1", 0) as port,
+        RestStore(url := f"http://127.0.0.1:{port}", trust.api_token(OURS)) as api,
+    ):
+        with pytest.raises(UserError, match="give both the same FISSILE_NODE_SECRET"):
+            await balancer._reach(api, url)

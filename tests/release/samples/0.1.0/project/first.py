@@ -1,0 +1,5 @@
+import os
+
+
+def main():
+    return "first" + os.environ.get("WORD", "")

@@ -1,0 +1,108 @@
+"""The last commit, installed from a wheel by pip and from a git URL by uv.
+
+tests/cluster/test_plain_pulumi.py installs the platform from a wheel.
+"""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from fissile.images import tags
+from fissile.model.settings.router import RouterSettings, Tracing
+from fissile.testing.node import Node
+from tests.harness import images, install
+from tests.harness.shell import ROOT, run
+from tests.release import installing
+from tests.support.terminal import in_a_terminal
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
+
+HEAVY = {"pulumi", "pulumi_kubernetes", "kubernetes", "grpc", "botocore", "aiokafka", "aio_pika", "nats", "pytest"}
+MOST_MEGABYTES = 100
+
+
+@pytest.fixture(scope="module")
+def installs(tmp_path_factory):
+    install.require("git")
+    folder = tmp_path_factory.mktemp("installs")
+    run("git", "clone", "--quiet", ROOT, folder / "clone")
+    wheel = installing.wheel_of(folder / "clone", folder / "dist")
+    return {
+        "wheel": installing.install(wheel, folder / "wheel", with_pip=True),
+        "git": installing.install(f"git+{(folder / 'clone').as_uri()}", folder / "git"),
+    }
+
+
+@pytest.fixture(params=["wheel", "git"])
+def bin_(request, installs):
+    return installs[request.param]
+
+
+@pytest.fixture
+def shell(bin_, tmp_path):
+    """A user's, with the install first on PATH and not this project's environment at all."""
+    variables = Node(tmp_path / "home").variables | installing.APART | {"PATH": f"{bin_}:{os.defpath}", "no_proxy": "*"}
+
+    def ask(line):
+        options = {"env": variables, "cwd": tmp_path, "text": True, "timeout": 900}
+        return subprocess.run(line, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options).stdout
+
+    ask.variables = variables
+    return ask
+
+
+def packages(bin_):
+    return next(bin_.parent.glob("lib/*/site-packages"))
+
+
+def test_both_hold_the_same_files_and_nothing_heavy(installs):
+    def ours(site):
+        found = (path for name in ("fissile", "fissile_pulumi") for path in (site / name).rglob("*"))
+        return {path.relative_to(site): path.read_bytes() for path in found if path.is_file() and path.suffix != ".pyc"}
+
+    by_wheel, by_git = map(packages, installs.values())
+    assert ours(by_wheel) == ours(by_git) != {}
+    assert not HEAVY & {path.name for path in by_git.iterdir()}
+    assert sum(path.lstat().st_size for path in installs["git"].parent.rglob("*")) < MOST_MEGABYTES << 20
+
+
+def test_start_serves_a_function(bin_, shell, tmp_path):
+    (tmp_path / "hi.py").write_text("import sys\n\ndef main():\n    return sys.prefix\n")
+    command = [bin_ / "fissile", "start", "--port", "0", "--api-port", "0"]
+    with in_a_terminal(command, tmp_path / "log", env=shell.variables, cwd=tmp_path) as (_, printed):
+        printed("Fissile is running")
+        assert shell('curl -s "$(fissile deploy -v 0 hi.py)"') == str(bin_.parent)
+
+
+def test_images_push(installs, registry, tmp_path):
+    """The second finds the first one's image, as its tag is a hash of what it is built from."""
+    words = "images", "push", registry, "--only=platform", f"--base={images.base()}", "--engine=buildah"
+    options = {"env": os.environ | installing.APART, "cwd": tmp_path, "capture_output": True, "text": True}
+    first, second = (subprocess.run([one / "fissile", *words], **options).stderr for one in installs.values())
+    assert f"Pushed {tags.parse_repository(registry)}:platform-" in first
+    assert "is there already" in second
+
+
+@pytest.mark.parametrize(
+    ("extra", "code"),
+    [
+        ("pulumi", "import fissile_pulumi"),
+        ("queues", "from fissile.triggers.queues.brokers import adapter_for; adapter_for('kafka')"),
+        ("oidc", "from fissile.store import kubeconfig; kubeconfig._by_provider(['config'], 'context')"),
+    ],
+)
+def test_a_missing_extra_is_named(shell, extra, code):
+    assert re.search(rf"Run `\S+ -m .*pip install .*'fissile\[{extra}\]'`", shell(f'python -c "{code}"'))
+
+
+def test_the_command_that_it_names_adds_the_extra_and_keeps_the_install(bin_, shell):
+    name, value = RouterSettings(tracing=Tracing(endpoint="http://127.0.0.1:1")).as_variable()
+    said = shell(f"{name}='{value}' timeout 120 fissile start --port 0 --api-port 0")
+    origin = next(packages(bin_).glob("fissile-*/direct_url.json"))
+    before, pins = origin.read_text(), ROOT / "constraints.txt"
+    assert "Traceback" not in said
+    run("sh", "-c", re.search("Run `(.+)`", said)[1] + f" --constraint {pins}", env=installing.APART, cwd=bin_)
+    assert shell("python -c 'import fissile.router.tracing'") == ""
+    assert origin.read_text() == before

@@ -1,0 +1,103 @@
+"""What earlier versions stored still opens. `sampling.py` made each folder of samples, and none is ever edited."""
+
+import base64
+import gzip
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import dill
+import pytest
+from pulumi import dynamic
+
+from fissile import __version__
+from fissile.client import apply
+from fissile.model import kinds
+from fissile.store.database import SCHEMA_VERSION
+from fissile.testing.node import Node
+from fissile_pulumi.render import declared_by
+from tests.harness.shell import ROOT
+from tests.release.sampling import SAMPLES
+
+# Were Pulumi to delete one of these, data or secrets would go with it.
+IRREPLACEABLE = ("Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "Stash", "Release")
+
+
+@pytest.fixture(params=sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
+def sample(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "sample")
+
+
+def test_this_version_has_its_samples():
+    assert (SAMPLES / __version__).is_dir(), "see tests/release/sampling.py"
+
+
+def test_a_node_serves_from_the_database_and_the_archives(sample, fissile, monkeypatch):
+    monkeypatch.setenv("FISSILE_HOME", str(sample / "home"))
+    monkeypatch.chdir(sample / "project")
+    with Node(sample / "home") as node:
+        assert [node.call(path).text for path in ("/inline", "/stored")] == ["second-secret", "first"]
+        for raw in json.loads((sample / "resources.json").read_text()):
+            live = node.api.get(apply.kind_of(raw), "default", raw["metadata"]["name"])
+            assert live["metadata"]["uid"] == raw["metadata"]["uid"]
+        assert [app["config"] for app in node.api.request("GET", "/v2/apps")["items"]] == [{"MODE": "sample"}]
+        fissile("fn rollback --name inline")
+        assert node.call("/inline").text == "first-secret"
+        fissile("spec apply --wait")
+        assert node.call("/kept").text == "first"
+
+
+def test_a_backup_restores_the_same_objects_and_archives(sample, fissile, monkeypatch):
+    def held(home):
+        with closing(sqlite3.connect(home / "resources.db")) as database:
+            uids = {uid for (uid,) in database.execute("SELECT uid FROM objects WHERE kind != 'Lease'")}
+        return uids, {path.name for path in home.glob("archives/default/*")}
+
+    (sample / "backup.tar").write_bytes(gzip.decompress((sample / "backup.tar.gz").read_bytes()))
+    monkeypatch.setenv("FISSILE_HOME", str(sample / "restored"))
+    fissile("restore", sample / "backup.tar")
+    assert all(held(sample / "home"))
+    assert held(sample / "restored") == held(sample / "home")
+
+
+def test_each_resource_is_still_valid(sample):
+    resources = json.loads((sample / "resources.json").read_text())
+    assert {kind.name for kind in kinds.FISSION_KINDS} <= {raw["kind"] for raw in resources}
+    for raw in resources:
+        apply.check(raw)
+
+
+def test_an_upgrade_finds_what_the_pulumi_state_holds(sample):
+    declared = declared_by(ROOT, "dev", sample / "Pulumi.dev.yaml")
+    urns = {_without_stack(one.urn) for one in declared}
+    objects = {
+        (one.type, *map(one.inputs["metadata"].get, ("namespace", "name"))) for one in declared if one.is_kubernetes
+    }
+    state = json.loads((sample / "pulumi-state.json").read_text())
+    assert set(IRREPLACEABLE) <= {one["type"].rpartition(":")[2] for one in state}
+    for one in state:
+        # An object under a new name in Pulumi would be created while it still exists.
+        if one["type"].endswith(IRREPLACEABLE) or (one["type"], one.get("namespace"), one.get("name")) in objects:
+            assert _without_stack(one["urn"]) in urns
+        # The state holds each dynamic provider as a pickle, which the new code must load to refresh or delete it.
+        if "provider" in one:
+            assert isinstance(dill.loads(base64.b64decode(one["provider"])), dynamic.ResourceProvider)
+
+
+def _without_stack(urn):
+    """Its type and its name. A rehearsal spells the parents' types in its own way."""
+    *_, types, name = urn.split("::")
+    return *types.split("$")[-2:], name
+
+
+def test_a_later_versions_database_is_refused_untouched(sample):
+    def files():
+        return {path: path.read_bytes() for path in sample.rglob("*") if path.is_file()}
+
+    with closing(sqlite3.connect(sample / "home" / "resources.db")) as database:
+        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
+    before = files()
+    done = Node(sample / "home").cli("start", "--port", "0", "--api-port", "0", check=False)
+    assert (done.returncode, done.stderr.count("\n"), "Upgrade Fissile" in done.stderr) == (1, 1, True), done.stderr
+    assert before.items() <= files().items()

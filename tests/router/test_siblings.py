@@ -1,0 +1,120 @@
+"""A router of several real processes. The cluster's tests have them in a pod, with the executor."""
+
+import asyncio
+import os
+import pickle
+import signal
+import sys
+from collections import Counter
+
+import pytest
+from aiohttp import web
+
+from fissile.canary.counters import tally_in
+from fissile.model.errors import UserError
+from fissile.node.api import api_app
+from fissile.node.health import add_health_routes
+from fissile.role.listening import listening
+from fissile.router import siblings
+from fissile.router.meters import Meters
+from tests.support.routing import MASTER
+from tests.support.waiting import eventually
+
+SIBLING = """
+import asyncio, os, pickle, sys, uvloop
+from types import SimpleNamespace
+from fissile.model.settings.common import CommonSettings
+from fissile.model.settings.router import RouterSettings
+from fissile.node.process import host
+from fissile.role.context import Context
+from fissile.router.service import Router
+from fissile.store.rest import RestStore
+
+async def main(url, keys, worker, pid_file):
+    async def never(*_):
+        await asyncio.Event().wait()
+    async def at_once(): ...
+    directory = SimpleNamespace(synced=at_once, subscribe=lambda tell: tell(None, worker))
+    settings = RouterSettings(processes=2, drain_delay_seconds=0)
+    pid_file.write_text(str(os.getpid()))
+    async with RestStore(url, "token") as store:
+        common = CommonSettings(all_namespaces=True)
+        context = Context(settings=common, store=store, keys=keys, roles=frozenset(["router"]), identity="sibling")
+        role = SimpleNamespace(run=lambda _: Router(context, directory, SimpleNamespace(report=never), settings).run())
+        await host(context, {"router": role}, {})
+
+uvloop.run(main(*pickle.loads(bytes.fromhex(sys.argv[1]))))
+"""
+
+linux_only = pytest.mark.full  # elsewhere, one socket of a shared port gets every connection
+
+
+@pytest.fixture
+async def pair(site, monkeypatch, tmp_path):
+    await site.route("/hello")
+    worker = await site.deploy(slots=100)
+    api = await site.stack.enter_async_context(listening(api_app(site.store, "token"), "127.0.0.1", 0))
+    given = pickle.dumps((f"http://127.0.0.1:{api}", MASTER, worker.entry, tmp_path / "pid"))
+    monkeypatch.setattr(siblings, "own_command", lambda: [sys.executable, "-c", SIBLING, given.hex()])
+    router = await site.start_router(site.context("router", embedded=False), processes=2, drain_delay_seconds=0)
+    add_health_routes(app := web.Application(), router.context)
+    port = await site.stack.enter_async_context(listening(app, "127.0.0.1", 0))
+
+    async def scrape():
+        async with router.session.get(f"http://127.0.0.1:{port}/metrics") as response:
+            return response.status, await response.text()
+
+    router.scrape, router.worker, router.sibling = scrape, worker, int((tmp_path / "pid").read_text())
+    return router
+
+
+@linux_only
+async def test_both_serve_and_drain_and_the_metrics_are_their_sum(site, pair):
+    held = [pair.begin(f"/hello?hold=a&status={500 if number < 10 else 200}") for number in range(60)]
+    await eventually(lambda: pair.worker.open == 60)
+    assert 0 < pair.metric("http_requests_in_flight") < 60, "the first process's share, before it has asked"
+    await pair.scrape()
+    assert pair.metric("http_requests_in_flight") == 60
+
+    pair.context.stopping.set()
+    drained = asyncio.gather(*(drain() for drain in pair.context.drains))
+    site.release("a")
+    assert Counter(reply.status for reply in await asyncio.gather(*held)) == {200: 50, 500: 10}
+    await drained
+    with pytest.raises(ProcessLookupError):
+        os.kill(pair.sibling, 0)
+    tally = tally_in((await pair.scrape())[1], "default", "hello", "/hello", 500)
+    assert (tally.calls, tally.failures) == (60, 10)
+    assert pair.metric("fission_function_overhead_seconds_bucket", le="+Inf") == 60
+
+
+@linux_only
+async def test_a_frozen_sibling_withholds_the_metrics_and_a_dead_one_ends_the_router(pair, monkeypatch):
+    os.kill(pair.sibling, signal.SIGSTOP)
+    with monkeypatch.context() as hurried:
+        hurried.setattr(siblings, "REPORT_SECONDS", 0.1)
+        assert (await pair.scrape())[0] == 503
+    os.kill(pair.sibling, signal.SIGCONT)
+    await asyncio.gather(*(pair.begin("/hello") for _ in range(40)))
+    assert tally_in((await pair.scrape())[1], "default", "hello", "/hello", 500).calls == 40
+
+    os.kill(pair.sibling, signal.SIGKILL)
+    with pytest.raises(RuntimeError, match=f"process {pair.sibling} ended with status -9"):
+        await pair.task
+
+
+def test_a_route_that_has_gone_here_is_not_shown_with_a_siblings_share_alone():
+    ours, theirs = Meters(), Meters()
+    for meters in (ours, theirs):
+        meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[200].observe(0.1)
+    theirs.own("/readyz")[b"GET"].to_head[200].observe(0.1)
+    assert tally_in("".join(ours.render(theirs.readings())), "default", "hello", "/hello", 500).calls == 2
+    ours.release(("default", "hello", "/hello"))
+    text = "".join(ours.render(theirs.readings()))
+    assert "/hello" not in text
+    assert "/readyz" in text
+
+
+async def test_a_node_refuses_more_processes(site):
+    with pytest.raises(UserError, match="Take `processes` out of FISSILE_ROUTER_SETTINGS"):
+        await site.start_router(processes=2)

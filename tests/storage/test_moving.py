@@ -1,0 +1,93 @@
+"""`archive export` and `archive import` on a real node. tests/cluster/test_moving.py has Fission's side."""
+
+import hashlib
+import json
+
+import pytest
+
+from fissile.client import archives, manifests, moving
+from fissile.model.errors import UserError
+from fissile.model.kinds import PACKAGE
+from tests.storage.scenarios import packed
+from tests.support.waiting import wait_for
+
+THEIRS = "http://storagesvc.fission/v1/archive?id=%2Ffission%2Ffission-functions%2F"
+
+
+@pytest.fixture
+def namespace(request):
+    return request.node.name.replace("_", "-").replace("[", "-")[5:45].strip("-]")
+
+
+def declare(node, namespace, name, **sides):
+    spec = {"environment": manifests.reference(namespace, "absent"), **sides}
+    return node.apply(PACKAGE.manifest(namespace, name, spec=spec))
+
+
+def saved(folder, **contents):
+    """A folder as an export from Fission leaves it. Gives each one's Archive."""
+    index = {THEIRS + name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    for name, content in contents.items():
+        (folder / index[THEIRS + name]).write_bytes(content)
+    (folder / moving.INDEX).write_text(json.dumps(index))
+    return {name: {"type": "url", "url": THEIRS + name} for name in contents}
+
+
+def content(node, namespace, name, side="deployment"):
+    return b"".join(archives.content(node.api, namespace, getattr(node.read(PACKAGE, name, namespace).spec, side)))
+
+
+def test_a_built_package_moves_and_is_not_built_again(node, namespace, tmp_path):
+    declare(node, namespace, "shop", **saved(tmp_path, source=b"source", deployment=b"built"))
+    wait_for(lambda: node.read(PACKAGE, "shop", namespace).status.build_status, "its first status")
+    assert "Archives moved: 2" in node.cli("archive", "import", "-n", namespace, "--dir", tmp_path).stderr
+
+    def settled():
+        package = node.read(PACKAGE, "shop", namespace)
+        return package.status.observed_generation == package.metadata.generation and package.status.build_status
+
+    assert wait_for(settled, "its next status") == "none"
+    assert [content(node, namespace, "shop", side) for side in ("source", "deployment")] == [b"source", b"built"]
+    assert moving.import_archives(node.api, namespace, tmp_path) == moving.Tally(0)
+
+
+def test_an_import_goes_on_past_what_is_damaged_or_was_never_saved(node, namespace, tmp_path):
+    stored = saved(tmp_path, damaged=b"a", good=b"b") | {"late": {"url": f"{THEIRS}late"}}
+    for name, archive in (stored | {"outside": {"url": "http://127.0.0.1:1/code.zip"}}).items():
+        declare(node, namespace, name, deployment=archive)
+    (tmp_path / hashlib.sha256(b"a").hexdigest()).write_bytes(b"rot")
+    ran = node.cli("archive", "import", "-n", namespace, "--dir", tmp_path, check=False)
+    damaged, late = ran.stderr.splitlines()[-2:]
+    assert ran.returncode == 1
+    assert f"{namespace}/damaged: " in damaged and "missing or damaged" in damaged
+    assert f"{namespace}/late: its deployment is not in" in late
+    assert content(node, namespace, "good") == b"b"
+    assert node.read(PACKAGE, "damaged", namespace).spec.deployment.url == f"{THEIRS}damaged"
+
+
+def test_an_export_saves_only_what_is_stored_and_mends_its_folder(node, namespace, tmp_path):
+    archive = archives.store(node.api, namespace, code := packed("exported"))
+    declare(node, namespace, "stored", deployment=archive)
+    declare(node, namespace, "inline", deployment=archives.literal_of(b"small"))
+    declare(node, namespace, "outside", deployment={"url": "http://127.0.0.1:1/code.zip"})
+    for _ in range(2):
+        assert "saved in archives: 1" in node.cli("archive", "export", "-n", namespace, cwd=tmp_path).stderr
+        assert (tmp_path / "archives" / code.sha256).read_bytes() == code.rewound().read()
+        (tmp_path / "archives" / code.sha256).write_bytes(b"rot")
+    assert json.loads((tmp_path / "archives" / moving.INDEX).read_text()) == {archive["url"]: code.sha256}
+
+
+def test_an_export_keeps_nothing_that_has_another_checksum(node, namespace, tmp_path):
+    archive = archives.store(node.api, namespace, packed("wrong"))
+    declare(node, namespace, "wrong", deployment=archive | {"checksum": {"type": "sha256", "sum": "0" * 64}})
+    (failure,) = moving.export_archives(node.api, namespace, tmp_path).failures
+    assert "does not have the Package's checksum" in failure
+    assert [path.name for path in tmp_path.iterdir()] == [moving.INDEX]
+
+
+@pytest.mark.parametrize("index", [None, "", "[]", '{"url": "../../etc/passwd"}'])
+def test_a_folder_that_no_export_wrote_is_refused(node, tmp_path, index):
+    if index is not None:
+        (tmp_path / moving.INDEX).write_text(index)
+    with pytest.raises(UserError, match="fissile archive export"):
+        moving.import_archives(node.api, "default", tmp_path)
