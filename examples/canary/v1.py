@@ -1,0 +1,2 @@
+def main():
+    return "version 1\n"

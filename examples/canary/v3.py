@@ -1,0 +1,2 @@
+def main():
+    raise RuntimeError("version 3 loads, and then fails every call")
