@@ -89,12 +89,12 @@ def test_victims(occupants, lacking, starved, expected):
     assert [each.key[1] for each in victims(occupants, lacking, starved, {"w"}, {"e"})] == expected
 
 
-def census(idle=0, **workers):
+def census(idle=0, starved=False, **workers):
     def holding(count):
         endpoint = Endpoint(worker="w", address="", revision="r", slots=1, once_only=False)
         return Holding(key=("", ""), stamp="", endpoints=(endpoint,) * count, worker_bytes=10, idle_bytes=idle)
 
-    return Census(runner="", holdings={uid: holding(count) for uid, count in workers.items()})
+    return Census(runner="", starved=starved, holdings={uid: holding(count) for uid, count in workers.items()})
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,17 @@ def census(idle=0, **workers):
 def test_surplus(here, there, elsewhere, surplus):
     censuses = {"here": here, "there": there}
     assert (served_elsewhere(censuses, "here"), surplus_bytes(censuses, "here")) == (elsewhere, surplus)
+
+
+def test_runners_that_starve_at_once_leave_each_function_a_worker_and_no_more():
+    chance = random.Random(9)
+    for _ in range(500):
+        starved = {name: chance.random() < 0.7 for name in chance.sample("abcd", 4)}
+        serving = {name for name in starved if chance.random() < 0.6}
+        censuses = {name: census(starved=starved[name], f=int(name in serving)) for name in starved}
+        giving_way = {name for name in serving if starved[name] and "f" in served_elsewhere(censuses, name)}
+        content = {name for name in serving if not starved[name]}
+        assert len(serving - giving_way) == (len(content) or min(1, len(serving))), censuses
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,11 @@ from fissile.executor.runners.protocol import Census
 
 
 def served_elsewhere(censuses: Mapping[str, Census], runner: str) -> frozenset[str]:
-    """The uids of the runner's functions that another runner serves too."""
-    others = [census.holdings for name, census in censuses.items() if name != runner]
+    """The uids of the runner's functions that another runner serves too, and will go on serving.
+
+    Starved runners would each count on the other, so one may count only on those whose id is lower.
+    """
+    others = [each.holdings for name, each in censuses.items() if (name < runner if each.starved else name != runner)]
     return frozenset(
         uid for uid in censuses[runner].holdings if any(uid in other and other[uid].endpoints for other in others)
     )
