@@ -12,8 +12,8 @@ from tests.harness import images, install, network
 from tests.harness.shell import run
 from tests.support.environments import server_command
 from tests.support.node import Node
+from tests.support.podman import podman_variables
 from tests.support.site import Site
-from tests.workers.test_containers import CONFIGURATION
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -22,8 +22,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 def node(tmp_path_factory):
     for language in LANGUAGES:
         server_command(language)
-    (configuration := tmp_path_factory.mktemp("podman") / "containers.conf").write_text(CONFIGURATION)
-    node = Node(tmp_path_factory.mktemp("home"), {"CONTAINERS_CONF": str(configuration)})
+    node = Node(tmp_path_factory.mktemp("home"), podman_variables(tmp_path_factory.mktemp("podman")))
     with network.outside(), node as running:  # it installs Express at its first use
         yield running
     print(running.output())

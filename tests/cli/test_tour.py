@@ -9,10 +9,10 @@ from fissile.images.engines import Build, Buildah
 from tests.cli import tour
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
+from tests.support.podman import podman_variables
 
 BUSYBOX = "localhost/fissile-tests-busybox:tour"
 # podman's own defaults are above what a CI job may have.
-CONFIGURATION = '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
 
 
 @pytest.mark.parametrize("target", tour.TARGETS)
@@ -34,7 +34,6 @@ def test_the_tour_on_the_node(fissile, start_node, tmp_path, monkeypatch):
     install.require("podman", "buildah", "busybox")
     context = {catalog.RECIPE: images.BUSYBOX_RECIPE, "busybox": images._read_program("busybox")}
     run("podman", "tag", *Buildah("buildah", insecure=False).build(Build(context)), BUSYBOX)
-    (tmp_path / "containers.conf").write_text(CONFIGURATION)
-    node = start_node(variables={"CONTAINERS_CONF": str(tmp_path / "containers.conf")})
+    node = start_node(variables=podman_variables(tmp_path))
     monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
     tour.take(fissile, "node", busybox=BUSYBOX, context="", admin="")

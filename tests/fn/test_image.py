@@ -6,8 +6,8 @@ from fissile.images.engines import Build, Buildah
 from fissile.model.fn.objects import INVOKE_ENDPOINT
 from tests.fn import probing
 from tests.harness import images, install
+from tests.support.podman import podman, podman_variables
 from tests.support.waiting import wait_for
-from tests.workers.test_containers import CONFIGURATION, podman
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -22,8 +22,7 @@ def test_an_fdk_image_runs_unchanged_times_out_and_idles_away(start_node, tmp_pa
     install.require("podman", "buildah")
     (built,) = Buildah("buildah", insecure=False).build(Build(probing.image_context(), base=images.base()))
     podman("tag", built, IMAGE)
-    (tmp_path / "containers.conf").write_text(CONFIGURATION)
-    node = start_node(variables={"CONTAINERS_CONF": str(tmp_path / "containers.conf")})
+    node = start_node(variables=podman_variables(tmp_path))
     v2 = probing.on_node(node)
     fn = probing.check_image(v2, IMAGE)
     invoke = fn["annotations"][INVOKE_ENDPOINT]

@@ -6,7 +6,7 @@ from fissile.images.engines import Build, Buildah
 from tests.fn import probing
 from tests.harness import images, install
 from tests.support import nodes
-from tests.workers.test_containers import CONFIGURATION, podman
+from tests.support.podman import podman, podman_variables
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -18,7 +18,6 @@ def test_an_fdk_image_runs_on_a_runner(tmp_path):
     context["func.py"] += b"# on a runner\n"
     (built,) = Buildah("buildah", insecure=False).build(Build(context, base=images.base()))
     podman("tag", built, image := "localhost/fissile-tests-fdk-on-runner:latest")
-    (tmp_path / "containers.conf").write_text(CONFIGURATION)
-    with nodes.on_loopback(tmp_path, {"CONTAINERS_CONF": str(tmp_path / "containers.conf")}, runners=1) as platform:
+    with nodes.on_loopback(tmp_path, podman_variables(tmp_path), runners=1) as platform:
         probing.check_image(probing.on_node(platform.api), image)
     assert not podman("ps", "--all", "--quiet", f"--filter=ancestor={image}")

@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -13,6 +12,7 @@ from fissile.images.engines import Build, Buildah
 from fissile.workers.base import Autoscaling, Template
 from fissile.workers.local.logfiles import LogFile
 from tests.harness import images, install
+from tests.support.podman import podman, podman_variables
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site, order
 from tests.workers.node import start_bare_node
@@ -20,12 +20,6 @@ from tests.workers.node import start_bare_node
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
 IMAGE = "localhost/fissile-tests-other-env:latest"
-# podman's own defaults are above what a CI job may have.
-CONFIGURATION = '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
-
-
-def podman(*arguments):
-    return subprocess.run(["podman", *arguments], capture_output=True, text=True, check=True).stdout
 
 
 def containers():
@@ -38,10 +32,9 @@ def image(tmp_path_factory):
     install.require("podman", "buildah")
     (built,) = Buildah("buildah", insecure=False).build(Build(catalog.context("python"), base=images.base()))
     podman("tag", built, IMAGE)
-    configuration = tmp_path_factory.mktemp("podman") / "containers.conf"
-    configuration.write_text(CONFIGURATION)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONTAINERS_CONF", str(configuration))
+        for name, value in podman_variables(tmp_path_factory.mktemp("podman")).items():
+            patch.setenv(name, value)
         yield
 
 
