@@ -49,3 +49,26 @@ def test_the_demand_of_a_dead_router_expires():
     book.record(report(5), now=0)
     book.record(report(2, router="b"), now=1)
     assert [each.router for each in book.current(DEMAND_SECONDS + 0.5)] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("situation", "steps", "used_up"),
+    [
+        ("the worker has not been called yet", [report(1), "x"], 0),
+        ("it took the call", [report(1), "x", ""], 1),
+        ("two of three took theirs", [report(3), "x", "xy", "yz", "z"], 2),
+        ("the report knew that it was full", [report(1, known="x"), "x", ""], 0),
+        ("a newer report still has a call waiting", [report(1), "x", "", report(1, sequence=2), ""], 0),
+        ("another router had the worker", [report(1), "x", "", report(0, router="b"), ""], 0),
+        ("an overtaken report changes nothing", [report(1, sequence=2), "x", report(1), ""], 1),
+        ("no call waited", ["x", ""], 0),
+    ],
+)
+def test_once_only_workers_count_against_a_report_until_the_next_one(situation, steps, used_up):
+    book = DemandBook()
+    for step in steps:
+        if isinstance(step, Demand):
+            book.record(step, now=0)
+        else:
+            found = book.used_up(set(step), now=0)
+    assert found == used_up

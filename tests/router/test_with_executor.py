@@ -49,8 +49,8 @@ async def site(tmp_path):
         yield site
 
 
-async def deploy(site, **spec):
-    environment = manifests.builtin_environment("python") | {"poolsize": 1}
+async def deploy(site, poolsize=1, **spec):
+    environment = manifests.builtin_environment("python") | {"poolsize": poolsize}
     package = {"environment": manifests.reference("default", "python"), "deployment": literal_of(HANDLER)}
     await site.store.create(ENVIRONMENT, ENVIRONMENT.manifest("default", "python", spec=environment))
     await site.store.create(PACKAGE, PACKAGE.manifest("default", "hello", spec=package))
@@ -120,6 +120,21 @@ async def test_each_once_only_call_gets_a_worker_of_its_own(site):
     await deploy(site, onceOnly=True)
     replies = [await routers[0].ask("/hello"), *await asyncio.gather(*(each.begin("/hello") for each in routers))]
     assert len({reply.json["worker"] for reply in replies}) == 3
+
+
+async def test_a_cold_once_only_call_loads_one_worker_and_no_more(site):
+    router = await site.start_router()
+    await deploy(site, poolsize=2, onceOnly=True)
+    await router.ask("/hello")
+    agents = site.directory.agents
+
+    def spares():
+        return [agent for agent in agents.values() if agent.listening and agent.accepting and not agent.loaded]
+
+    await eventually(lambda: len(spares()) == len(agents) == 2, "a full pool and no other worker")
+    before = spares()
+    assert (await router.ask("/hello")).status == 200
+    assert sorted([len((await agent.state())["loads"]) for agent in before]) == [0, 1]
 
 
 def test_fn_test_reaches_a_function_with_no_route_on_a_whole_node(node):

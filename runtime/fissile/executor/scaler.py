@@ -210,8 +210,9 @@ class Scaler:
         else:
             names = {each.worker.name for each in fresh}
             most = None if plan.once_only else function.max_workers
-            reports = self.demand.current(self._loop.time())
-            wanted = max(workers_wanted(reports, names, function.slots, most), int(outdated))
+            now = self._loop.time()
+            used_up = self.demand.used_up(names, now) if plan.once_only else 0
+            wanted = max(workers_wanted(self.demand.current(now), names, function.slots, most) - used_up, int(outdated))
         lacking = wanted - len(fresh) - loading
         return max(0, lacking if self._proven(plan) else min(lacking, 1 - loading))
 
