@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_CONTROLS)
 
 
+def line(text: str, *, flush: bool = True) -> None:
+    """In one write. `print` makes two, and another thread's line can land between them."""
+    print(f"{text}\n", end="", flush=flush)
+
+
 def say(message: str) -> None:
     if verbosity >= 1:
         _tell("", "", message)
@@ -77,4 +82,4 @@ def as_yaml(value: object) -> str:
 def _tell(prefix: str, colour: str, message: str) -> None:
     if prefix and sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         prefix = f"\x1b[{colour}m{prefix}\x1b[0m"
-    print(prefix + printable(message), file=sys.stderr, flush=True)
+    print(f"{prefix}{printable(message)}\n", end="", file=sys.stderr, flush=True)

@@ -77,7 +77,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             write_whole(home.address, json.dumps({"api": nearby, "router": router}))
             await context.all_ready.wait()
             for notice in () if is_api else workers.notices():
-                print(notice, file=sys.stderr)
+                sys.stderr.write(f"{notice}\n")
             what = f" as an api node. Management is at {api}" if is_api else f". Functions answer at {router}"
             on_ready(f"{what}, and its state is in {home.root}")
             await forever()

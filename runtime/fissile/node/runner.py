@@ -51,7 +51,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             write_whole(home.address, json.dumps({"api": "", "router": ""}))
             process.ready("runner")
             for notice in runner.workers.notices():
-                print(notice, file=sys.stderr)
+                sys.stderr.write(f"{notice}\n")
             where = authority(host or "0.0.0.0", port)
             on_ready(f" as a runner with {capacity // memory.MIB} MiB. It takes load balancers at {where}")
             await forever()

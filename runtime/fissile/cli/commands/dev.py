@@ -48,6 +48,6 @@ def _deploy_on_save(call: Invocation, name: str) -> None:
 
 def _follow(call: Invocation, name: str) -> None:
     try:
-        logs.follow(call, name, lambda _, line: print(output.printable(line), flush=True), 0)
+        logs.follow(call, name, lambda _, line: output.line(output.printable(line)), 0)
     except UserError as error:
         output.warn(f"Cannot follow the output. {error}")

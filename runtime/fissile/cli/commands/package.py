@@ -154,7 +154,7 @@ def logs(call: Invocation) -> None:
     from fissile.client.buildlog import Follower
     from fissile.client.packages import with_environment
 
-    log = Follower(lambda line: print(output.printable(line), flush=True))
+    log = Follower(lambda line: output.line(output.printable(line)))
 
     def look() -> progress.Progress:
         package, environment = with_environment(call.api, call.namespace, call["name"])

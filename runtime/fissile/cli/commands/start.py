@@ -65,7 +65,7 @@ def _offer(target: Target, example: projects.Project) -> None:
         output.warn(f"The example is not ready. {error}")
     else:
         output.say("Try it from another terminal (Ctrl-C here stops the node):")
-        print(f"curl {target.router_url}{path}", flush=True)
+        output.line(f"curl {target.router_url}{path}")
 
 
 def _deploy_once(api: Api, project: projects.Project) -> str:

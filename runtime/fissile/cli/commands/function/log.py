@@ -47,7 +47,7 @@ def log(call: Invocation) -> None:
     def write(worker: str, line: str) -> None:
         if call["pod"] in (None, worker):
             text = f"{worker} {line}" if call["detail"] else line
-            print(output.printable(text) if sys.stdout.isatty() else text, flush=call["follow"])
+            output.line(output.printable(text) if sys.stdout.isatty() else text, flush=call["follow"])
 
     def show(entries: list[Entry]) -> None:
         for entry in entries:
