@@ -89,8 +89,8 @@ def namespace(cluster):
 
 @pytest.fixture(scope="module")
 def empty_cluster(cluster):
-    """The cluster, emptied before the module and after it. No other run uses CRDs meanwhile."""
-    with cluster.alone():
+    """The cluster, emptied before the module and after it. No other run uses CRDs or workers meanwhile."""
+    with cluster.alone(), cluster.destroying():
         yield cluster
 
 

@@ -53,7 +53,8 @@ def prod(installs):
 @pytest.fixture
 def takes_down(installs):
     """For a test that destroys its install, or leaves it unfit for others."""
-    yield
+    with installs.cluster.destroying():
+        yield
     installs.close(keep=False)
 
 
@@ -217,4 +218,5 @@ def _load_balancer(api):
 def _destroy(installed):
     if installed.stack.name == "prod" and installed.stack.outputs():
         installed.up({"protect": False})
-    installed.stack.destroy()
+    with installed.cluster.destroying():
+        installed.stack.destroy()

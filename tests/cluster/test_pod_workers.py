@@ -84,7 +84,8 @@ def open_site(cluster, api, kubectl, namespace, settings, tmp_path):
                 site.store, site.tenants = store, tenants
                 yield site
 
-    return open_site
+    with cluster.with_workers():
+        yield open_site
 
 
 @pytest.fixture

@@ -103,6 +103,14 @@ class Cluster:
         """Like `alone`, but the cluster is left as it is."""
         return self._taking_turn(fcntl.LOCK_EX)
 
+    def with_workers(self):
+        """For a test that makes workers with no install. No other run destroys a platform meanwhile."""
+        return _holding("workers", fcntl.LOCK_SH)
+
+    def destroying(self):
+        """Destroying a platform removes the workers of every namespace, so it waits for `with_workers`."""
+        return _holding("workers", fcntl.LOCK_EX)
+
     def reset(self):
         (reset.remove_everything if self.is_local else reset.remove_test_crds)(self.api)
 
@@ -125,11 +133,7 @@ class Cluster:
             self._set_turn(before)
 
     def _set_turn(self, mode):
-        try:
-            fcntl.flock(self._turn, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say("waiting for another test run to finish with the cluster")
-            fcntl.flock(self._turn, mode)
+        _lock(self._turn, mode)
         self._turn_mode = mode
 
 
@@ -149,6 +153,21 @@ def connect():
         stack.callback(lambda: os.environ.update(KUBECONFIG=before) if before else os.environ.pop("KUBECONFIG", None))
         os.environ["KUBECONFIG"] = str(kubeconfig)
         yield cluster
+
+
+@contextmanager
+def _holding(name, mode):
+    with open_lock(name) as file:
+        _lock(file, mode)
+        yield
+
+
+def _lock(file, mode):
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        say("waiting for another test run to finish with the cluster")
+        fcntl.flock(file, mode)
 
 
 def _setting(variable, what):
