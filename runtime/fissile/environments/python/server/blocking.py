@@ -7,12 +7,14 @@ a function that lives elsewhere. No home ever closes an idle connection.
 """
 
 import contextlib
+import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from . import marks, replies
-from .connection import READ_SIZE, Connection, Malformed, PeerGone, Request
+from .connection import LINGER_SECONDS, READ_SIZE, Connection, Malformed, PeerGone, Request
 from .errors import log_exception
 
 BlockingHandler = Callable[[Connection, Request], None]
@@ -58,6 +60,17 @@ def read_body(connection: Connection, request: Request) -> bytes:
     return request.take_body()
 
 
+def linger(connection: Connection) -> None:
+    """Ends our side, and discards what arrives until the caller has ended its own."""
+    sock, deadline = connection.sock, time.monotonic() + LINGER_SECONDS
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_WR)
+        while (left := deadline - time.monotonic()) > 0:
+            sock.settimeout(left)
+            if not sock.recv(READ_SIZE):
+                return
+
+
 def close(connection: Connection, error: Exception | None = None) -> None:
     if isinstance(error, Malformed) and not (connection.requests and connection.requests[0].answered):
         with contextlib.suppress(OSError):
@@ -84,6 +97,8 @@ def serve_arrived(home: Home, resolve: Resolve, connection: Connection) -> Home 
         finally:
             marks.current.set(None)
         if not request.keep_alive:
+            if request.may_send_more:
+                linger(connection)
             return None
         while not request.complete:
             read_body(connection, request)

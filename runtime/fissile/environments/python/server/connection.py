@@ -7,6 +7,8 @@ import httptools
 
 READ_SIZE = 65536
 MAX_HEAD_BYTES = 1 << 20
+# Closing on a caller that is still sending fails its write, and it may then never read our last bytes.
+LINGER_SECONDS = 5
 
 
 class PeerGone(ConnectionError):
@@ -46,6 +48,10 @@ class Request:
     @property
     def id(self) -> str:
         return self.header(b"x-fission-request-id").decode("latin-1")
+
+    @property
+    def may_send_more(self) -> bool:
+        return self.upgrade or not self.complete
 
     @property
     def is_websocket(self) -> bool:

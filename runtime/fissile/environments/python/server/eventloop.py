@@ -1,7 +1,9 @@
 """Where `async def` handlers and ASGI applications run: one event loop, and no thread for a connection."""
 
 import asyncio
+import contextlib
 import contextvars
+import socket
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -9,7 +11,7 @@ import uvloop
 
 from . import marks, replies
 from .blocking import Home, Resolve, close
-from .connection import READ_SIZE, Connection, PeerGone, Request
+from .connection import LINGER_SECONDS, READ_SIZE, Connection, PeerGone, Request
 from .errors import log_exception
 
 T = TypeVar("T")
@@ -63,11 +65,23 @@ class Channel:
             self.wake()
             raise self.gone from None
 
+    async def linger(self) -> None:
+        """As `blocking.linger`."""
+        self._end()
+        with contextlib.suppress(OSError):
+            self.connection.sock.shutdown(socket.SHUT_WR)
+            async with asyncio.timeout(LINGER_SECONDS):
+                while await self._loop.sock_recv(self.connection.sock, READ_SIZE):
+                    pass
+
     def release(self) -> None:
+        self._end()
+        self.connection.sock.setblocking(True)
+
+    def _end(self) -> None:
         self._stop_reading()
         self.gone = self.gone or PeerGone("the call is over")
         self.wake()
-        self.connection.sock.setblocking(True)
 
     def _read(self) -> None:
         if not self._waiters:
@@ -137,6 +151,8 @@ class EventLoop:
             # A task of its own, so that context variables do not pass from one call to the next.
             await self._loop.create_task(_call(function.handler, channel, request))
             if not request.keep_alive:
+                if request.may_send_more:
+                    await channel.linger()
                 return None
             while not request.complete:
                 await channel.read_body(request)

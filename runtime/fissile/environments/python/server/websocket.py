@@ -13,7 +13,7 @@ from websockets.protocol import Protocol, Side, State
 
 from . import replies
 from .blocking import receive, send
-from .connection import Connection, PeerGone, Request
+from .connection import LINGER_SECONDS, Connection, PeerGone, Request
 from .errors import log_exception
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -89,6 +89,7 @@ class WebSocket:
         self._lock = threading.Lock()
         self._inbox: queue.Queue[Message | None] = queue.Queue(maxsize=4)
         self._ended = False
+        self._hang_up: threading.Timer | None = None
         self._reader = threading.Thread(target=self._read, name="websocket", daemon=True)
         self._reader.start()
 
@@ -113,10 +114,17 @@ class WebSocket:
                 send(self._connection, self._session.output())
 
     def close(self, code: int = 1000, reason: str = "") -> None:
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock:
+            if self._hang_up:
+                return
             self._session.close(code, reason)
-            send(self._connection, self._session.output())
-            self._connection.sock.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(PeerGone):
+                send(self._connection, self._session.output())
+            # The peer's answer ends the reader. The timer does so if none comes.
+            self._shut(socket.SHUT_WR)
+            self._hang_up = threading.Timer(LINGER_SECONDS, self._shut, [socket.SHUT_RDWR])
+            self._hang_up.daemon = True
+            self._hang_up.start()
 
     def __iter__(self) -> Iterator[Message]:
         return iter(self.receive, None)
@@ -127,6 +135,12 @@ class WebSocket:
         while self.receive() is not None:
             pass
         self._reader.join()
+        if self._hang_up:
+            self._hang_up.cancel()
+
+    def _shut(self, how: int) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.sock.shutdown(how)
 
     def _read(self) -> None:
         with contextlib.suppress(PeerGone):
