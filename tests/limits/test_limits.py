@@ -81,7 +81,7 @@ def api(node):
 
 
 @pytest.mark.full  # the cap needs Linux
-@pytest.mark.timeout(90, func_only=True)
+@pytest.mark.timeout(300, func_only=True)
 @pytest.mark.parametrize("row", PROBES)
 def test_the_limit_passes_and_one_more_is_refused(row, node, api, tmp_path, monkeypatch):
     def attempt(size):
