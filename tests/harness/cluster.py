@@ -12,7 +12,7 @@ from tests.harness import daemons, install, local, network, node, reset
 from tests.harness.api import Api, condition
 from tests.harness.images import Images
 from tests.harness.reset import CRDS, LABEL
-from tests.harness.shell import HarnessError, open_lock, run, say
+from tests.harness.shell import HarnessError, locked, open_lock, run, say
 from tests.support.waiting import wait_for
 
 
@@ -105,11 +105,11 @@ class Cluster:
 
     def with_workers(self):
         """For a test that makes workers with no install. No other run destroys a platform meanwhile."""
-        return _holding("workers", fcntl.LOCK_SH)
+        return locked("workers", fcntl.LOCK_SH, _take_with_notice)
 
     def destroying(self):
         """Destroying a platform removes the workers of every namespace, so it waits for `with_workers`."""
-        return _holding("workers", fcntl.LOCK_EX)
+        return locked("workers", fcntl.LOCK_EX, _take_with_notice)
 
     def reset(self):
         (reset.remove_everything if self.is_local else reset.remove_test_crds)(self.api)
@@ -133,7 +133,7 @@ class Cluster:
             self._set_turn(before)
 
     def _set_turn(self, mode):
-        _lock(self._turn, mode)
+        _take_with_notice(self._turn, mode)
         self._turn_mode = mode
 
 
@@ -155,14 +155,7 @@ def connect():
         yield cluster
 
 
-@contextmanager
-def _holding(name, mode):
-    with open_lock(name) as file:
-        _lock(file, mode)
-        yield
-
-
-def _lock(file, mode):
+def _take_with_notice(file, mode):
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:

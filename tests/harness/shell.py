@@ -47,8 +47,8 @@ def open_lock(name):
 
 
 @contextmanager
-def locked(name):
-    """Keeps other test runs on this machine out."""
+def locked(name, mode=fcntl.LOCK_EX, take=fcntl.flock):
+    """Keeps other test runs on this machine out. With LOCK_SH it admits those that share it too."""
     with open_lock(name) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        take(file, mode)
         yield
