@@ -26,6 +26,7 @@ APT = {
     "git": "git",
     "influxd": "influxdb",
     "ip": "iproute2",
+    "ipset": "ipset",
     "iptables": "iptables",
     "java": "default-jre-headless",
     "mmdebstrap": "mmdebstrap",
@@ -57,6 +58,8 @@ CONDA = {
     "k8s": (KUBERNETES, "kubernetes-server=1.34 kubernetes-node=1.34 etcd coredns"),
     "kubectl": (("kubectl",), "kubernetes-client=1.34"),
     "actionlint": (("actionlint",), "actionlint"),
+    "seaweedfs": (("weed",), "seaweedfs=4.18"),
+    "traefik": (("traefik",), "traefik=3.7.1"),
     "go": (("go",), "go-nocgo"),
 }
 
