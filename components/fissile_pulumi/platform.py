@@ -148,9 +148,13 @@ class Platform(Component):
             accounts=[] if args.all_namespaces else accounts,
             master_secret=self.foundation.master_secret,
             network_policies=args.network_policy.enabled,
+            egress_policy=args.network_policy.egress is not False,
+            metrics_from=args.network_policy.metrics_from,
+            keda_namespace=None if args.keda.mode == "off" else args.keda.namespace,
             istio=args.istio,
             fn_api=args.fn.enabled,
             protect=args.protect,
+            delete_user_data=args.delete_user_data,
             after=[caller, *parts, *loggers],
         )
         plain = [name for name in dict.fromkeys(args.served_namespaces) if name not in args.tenants]

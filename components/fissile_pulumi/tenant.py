@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pulumi
 from pulumi import Input, Output
 
+from fissile.model.resources.fields import Json
 from fissile_pulumi.manifests import access, network, secrets, tenancy
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError, checked
@@ -22,10 +23,28 @@ class Install:
     accounts: Sequence[str]  # the services' accounts to bind; none where all namespaces are served
     master_secret: Input[str] | None = None  # without it the tenant gets no keys for uploads and `fissile fn test`
     network_policies: bool = True
+    egress_policy: bool = True  # with `network_policies`, keep users' pods from metadata addresses
+    gke_metadata_server: Input[bool] = False  # every node runs it, so its address gives no node's credentials
+    metrics_from: Sequence[str] = ("monitoring",)  # the namespaces that may scrape queue consumers
+    keda_namespace: str | None = "keda"  # where the operator runs that may reach a tenant's brokers
     istio: bool = False
     fn_api: bool = False  # with the master secret, the tenant also gets its token for Fn's API
     protect: bool = False
+    delete_user_data: bool = False
     after: Sequence[pulumi.Resource] = ()
+
+    def policies(self, namespace: str) -> list[Json]:
+        """Those of any served namespace."""
+        if not self.network_policies:
+            return []
+        egress = network.egress_policy(
+            namespace, network.EGRESS_POLICY, network.USERS_PODS, gke_metadata_server=self.gke_metadata_server
+        )
+        return [
+            network.workers_policy(namespace, self.namespace),
+            network.consumers_policy(namespace, self.metrics_from),
+            *([egress] if self.egress_policy else []),
+        ]
 
 
 class ServedNamespace(Component):
@@ -58,8 +77,7 @@ class ServedNamespace(Component):
         cluster, options = cluster_of(self), self.child(after)
         release = Release(self.name, cluster, namespace=namespace, purge=bool(made), witness=witness, opts=options)
         needs = [access.serving_binding(namespace, install.namespace, account) for account in install.accounts]
-        if install.network_policies:
-            needs.append(network.workers_policy(namespace, install.namespace))
+        needs += install.policies(namespace)
         if install.master_secret is not None:
             needs.append(secrets.namespace_call_key(namespace, install.master_secret))
             needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
@@ -93,6 +111,9 @@ class Tenant(ServedNamespace):
         if args.create_namespace:
             labels = {**args.labels, **({"istio-injection": "enabled"} if install.istio else {})}
             made = self.add(tenancy.namespace(namespace, args.pod_security, labels), label="namespace", protect=protect)
-        team = self.add_all(tenancy.team(namespace, args, install.namespace), [made] if made else [])
+        theirs = list(tenancy.team(namespace, args, install.namespace))
+        if args.isolate:
+            theirs.append(network.isolation_policy(namespace, install.namespace, install.keda_namespace))
+        team = self.add_all(theirs, [made] if made else [])
         self.guard([self._serve(install, namespace, args.service_accounts, made, team)], protect=protect)
         self.namespace = made.metadata["name"] if made else Output.from_input(namespace)

@@ -80,7 +80,9 @@ def test_a_tenant_gets_all_that_it_needs_and_restarts_nothing():
         "shop-ci",
     ]
     assert "secrets" not in str(after.one("Role", "fissile-viewer")["rules"])
-    assert after.names("NetworkPolicy", "shop") == ["fissile-tenant", "fissile-workers"]
+    assert after.names("NetworkPolicy", "shop") == [
+        f"fissile-{x}" for x in ("consumers", "egress", "tenant", "workers")
+    ]
     (name,) = (name for name in after.names("ConfigMap") if "shop" in name)
     entry = after.entry("ConfigMap", name)
     assert entry.inputs["data"] == {"namespace": "shop", "serviceAccounts": "legacy,orders"}
@@ -182,7 +184,7 @@ def test_the_network_policies_open_what_callers_need():
         return {rule["ports"][0]["port"]: "limited" if "from" in rule else "open" for rule in rules}
 
     plain = plain_split()
-    assert openings(plain, "router") == {8888: "open", 8889: "open", 8080: "open"}
+    assert openings(plain, "router") == {8888: "open", 8889: "open", 8080: "limited"}
     assert openings(plain, "executor")[8890] == "limited"
     assert openings(plain, "fissile-workers") == {"http-fetcher": "limited"}
     unsigned = of_config(

@@ -1,13 +1,29 @@
-"""Services, and the policies that say who may reach which pods. Nothing limits what a pod may call."""
+"""Services, and the policies that say who may reach which pods, and what users' pods may reach."""
 
 from collections.abc import Mapping, Sequence
 
+from pulumi import Input, Output
+
+from fissile.model import names
 from fissile.model.resources.fields import Json
 from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
 from fissile_pulumi.manifests.role import Role, Service
 from fissile_pulumi.manifests.workloads import selector
 from fissile_pulumi.settings.foundation import FoundationArgs
+
+EGRESS_POLICY = "fissile-egress"
+USERS_PODS = {"matchExpressions": [{"key": names.OWNER_UID, "operator": "Exists"}]}  # workers, builders and consumers
+# Link-local addresses, and the metadata services that are elsewhere: Alibaba's, Azure's, Oracle's, AWS's and Google's.
+DENIED = {
+    "0.0.0.0/0": ["169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32"],
+    "::/0": ["fe80::/10", "fd00:c1::a9fe:a9fe/128", "fd00:ec2::254/128", "fd20:ce::254/128"],
+}
+# These hand a pod its own identity and never the node's: EKS Pod Identity, and GKE's metadata server behind Calico.
+_IDENTITY_SERVERS = {"169.254.170.23/32": [80], "fd00:ec2::23/128": [80], "169.254.169.252/32": [987, 988]}
+# With Dataplane V2 that server keeps the address of the node's own, so it is open only where every node has it.
+_GKE_METADATA_SERVER = {"169.254.169.254/32": [80, 8080]}
+_API_SERVER_PORTS = (443, 6443)
 
 
 def service(install: FoundationArgs, role: Role, entry: Service) -> Json:
@@ -36,8 +52,9 @@ def workload_policy(install: FoundationArgs, roles: Sequence[Role]) -> Json:
         for role in roles
         for entry in role.services
     ]
-    scrapers = [_namespace(name) for name in install.network_policy.metrics_from]
-    rules.append(_rule(install.common().metrics_port, scrapers))
+    # The canary service reads the routers' counters.
+    canary = peer(Role(name="canary").selector)
+    rules.append(_rule(install.common().metrics_port, [canary, *scrapers(install.network_policy.metrics_from)]))
     return _policy(install.namespace, roles[0].name, {"matchLabels": selector(roles)}, rules)
 
 
@@ -48,9 +65,50 @@ def workers_policy(namespace: str, install_namespace: str) -> Json:
     )
 
 
-def isolation_policy(namespace: str) -> Json:
-    """Policies add up, so this one must not select workers: it would open them to their neighbours."""
-    return _policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": [_namespace(namespace)]}])
+def consumers_policy(namespace: str, metrics_from: Sequence[str]) -> Json:
+    """A queue's consumer listens only for scrapes."""
+    pods = {"matchExpressions": [{"key": names.QUEUE_TRIGGER_UID, "operator": "Exists"}]}
+    rules = [_rule("http-metrics", scrapers(metrics_from))] if metrics_from else []
+    return _policy(namespace, "fissile-consumers", pods, rules)
+
+
+def isolation_policy(namespace: str, install_namespace: str, keda_namespace: str | None) -> Json:
+    """Policies add up, so this one must not select workers: it would open them to their neighbours.
+
+    A broker among the team's pods is also open to what reads it or scales on it.
+    """
+    peers = [_namespace(namespace), peer(Role(name="mqtrigger").selector, install_namespace)]
+    peers += [peer({"app": "keda-operator"}, keda_namespace)] if keda_namespace else []
+    return _policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": peers}])
+
+
+def egress_policy(
+    namespace: str, name: str, pods: Json, *, gke_metadata_server: Input[bool] = False, api_server: bool = False
+) -> Json:
+    """Allows all but `DENIED`. To Cilium no address block holds the API server, so `api_server` opens its ports."""
+
+    def rules(on_gke: bool) -> list[Json]:
+        blocks = [{"ipBlock": {"cidr": cidr, "except": denied}} for cidr, denied in DENIED.items()]
+        servers = _IDENTITY_SERVERS | (_GKE_METADATA_SERVER if on_gke else {})
+        anywhere = _ports(53, *(_API_SERVER_PORTS if api_server else ()))
+        return [
+            {"to": [{"namespaceSelector": {}}, *blocks]},
+            {"ports": [{"protocol": "UDP", "port": 53}, *anywhere]},  # a node's DNS cache is often link-local
+            *({"to": [{"ipBlock": {"cidr": cidr}}], "ports": _ports(*ports)} for cidr, ports in servers.items()),
+        ]
+
+    spec = {
+        "podSelector": pods,
+        "policyTypes": ["Egress"],
+        "egress": Output.from_input(gke_metadata_server).apply(rules),
+    }
+    return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, name, spec=spec)
+
+
+def scrapers(namespaces: Sequence[str]) -> list[Json]:
+    """Never a function, should one of these namespaces be served."""
+    others = {"matchExpressions": [{"key": names.OWNER_UID, "operator": "DoesNotExist"}]}
+    return [_namespace(name) | {"podSelector": others} for name in namespaces]
 
 
 def opening(namespace: str, name: str, labels: Mapping[str, str], port: int, peers: list[Json]) -> Json:
@@ -64,12 +122,17 @@ def peer(labels: Mapping[str, str], namespace: str | None = None) -> Json:
 
 
 def _policy(namespace: str, name: str, pods: Json, rules: list[Json]) -> Json:
-    spec = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules}
+    spec = {"podSelector": pods, "policyTypes": ["Ingress"]} | present(ingress=rules)
     return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, name, spec=spec)
 
 
 def _rule(port: int | str, peers: list[Json]) -> Json:
-    return present(**{"ports": [{"protocol": "TCP", "port": port}], "from": peers})
+    """With no peers it is open to anyone."""
+    return present(**{"ports": _ports(port), "from": peers})
+
+
+def _ports(*ports: int | str) -> list[Json]:
+    return [{"protocol": "TCP", "port": port} for port in ports]
 
 
 def _workers(operator: str) -> Json:

@@ -9,7 +9,6 @@ from fissile.model.resources.fields import Json
 from fissile_pulumi.manifests import access
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
-from fissile_pulumi.manifests.network import isolation_policy
 from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, Members, TenantArgs
 
@@ -75,8 +74,6 @@ def team(name: str, args: TenantArgs, install_namespace: str) -> Iterator[Json]:
         requests = {"cpu": "10m", "memory": "32Mi"} | args.default_requests
         limits = present(type="Container", defaultRequest=requests, default=args.default_limits)
         yield manifest("v1", "LimitRange", name, "fissile-tenant", spec={"limits": [limits]})
-    if args.isolate:
-        yield isolation_policy(name)
 
 
 def directory(install_namespace: str, router_url: Any, version: str) -> Iterator[Json]:

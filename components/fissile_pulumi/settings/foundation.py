@@ -63,18 +63,25 @@ class InternalAuth(Section, frozen=True, kw_only=True):
 
 
 class NetworkPolicy(Section, frozen=True, kw_only=True):
-    enabled: bool = True  # ingress policies for the platform's pods and for workers
-    metrics_from: list[Name] = []  # the namespaces that may read metrics; empty, all may
+    enabled: bool = True  # policies for the platform's pods, workers and queue consumers
+    metrics_from: list[Name] = ["monitoring"]  # the namespaces whose pods may read metrics
+    # Let users' pods reach all but link-local and metadata addresses. Policies add up, so false is for a cluster
+    # whose own egress policies allow less. Unset is true, except that `up` stops rather than widen such policies.
+    egress: bool | None = None
+    # Skip the test that policies are enforced, and run any image all the same: for namespaces that something else
+    # keeps apart, or that trust each other.
+    assume_isolated: bool = False
 
 
 class FoundationArgs(Section, frozen=True, kw_only=True):
     namespace: Name = "fission"  # where the platform is installed
-    # False for one that exists, which then outlives the install. Turning it off later deletes the one that was made.
-    create_namespace: bool = True
+    create_namespace: bool = True  # false for one that exists, or to let the one that was made outlive the install
     pod_security: PodSecurity = "restricted"  # the level enforced in it, if it is created
     all_namespaces: bool = False  # serve every namespace, with rights in all of them
-    # Refuse to destroy the stack, or to delete a CRD, the archives' volume or a tenant's namespace.
+    # Refuse to destroy the stack, or to delete a CRD, a volume, the bucket or a tenant's namespace.
     protect: bool = False
+    # Let `up` and `destroy` delete what this stack did not make: functions, and all else in its namespaces.
+    delete_user_data: bool = False
     # Take over the CRDs and resources that Fission left. While it is true, `pulumi destroy` leaves them in place.
     from_fission: bool = False
     checks: bool = True  # check the cluster before each change, and that the platform's image can be pulled
