@@ -64,7 +64,7 @@ class InternalAuth(Section, frozen=True, kw_only=True):
 
 class NetworkPolicy(Section, frozen=True, kw_only=True):
     enabled: bool = True  # policies for the platform's pods, workers and queue consumers
-    metrics_from: list[Name] = ["monitoring"]  # the namespaces whose pods may read metrics
+    metrics_from: tuple[Name, ...] = ("monitoring",)  # the namespaces whose pods may read metrics
     # Let users' pods reach all but link-local and metadata addresses. Policies add up, so false is for a cluster
     # whose own egress policies allow less. Unset is true, except that `up` stops rather than widen such policies.
     egress: bool | None = None
