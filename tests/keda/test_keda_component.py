@@ -5,8 +5,10 @@ import json
 import pytest
 
 from fissile_pulumi import keda
+from fissile_pulumi.keda.rbac import WATCHER
 from fissile_pulumi.rehearsal import rehearse
 from fissile_pulumi.settings.parse import SettingsError
+from tests.pulumi.declared import of_config
 
 CRON = keda.Trigger("cron", {"timezone": "UTC"})
 
@@ -48,12 +50,73 @@ def test_no_rule_has_a_wildcard():
     assert len(rules) == 3 and "*" not in json.dumps(rules)
 
 
-@pytest.mark.parametrize(("watch", "bound"), [([], [None]), (["b", "a", "b"], ["a", "b", "keda"])])
-def test_it_is_bound_exactly_where_it_watches(watch, bound):
-    found = [item for item in manifests(watch_namespaces=watch) if "watched" in item.get("roleRef", {}).get("name", "")]
+@pytest.mark.parametrize(
+    ("args", "bound"),
+    [
+        ({}, ["keda"]),
+        ({"watch_namespaces": ["b", "a", "b"]}, ["a", "b", "keda"]),
+        ({"all_namespaces": True, "watch_namespaces": ["a"]}, [None]),
+    ],
+)
+def test_it_is_bound_exactly_where_it_watches(args, bound):
+    found = [item for item in manifests(**args) if "watched" in item.get("roleRef", {}).get("name", "")]
     assert [item["metadata"].get("namespace") for item in found] == bound
-    variables = containers(watch_namespaces=watch)["keda-operator"]["env"]
+    variables = containers(**args)["keda-operator"]["env"]
     assert {"name": "WATCH_NAMESPACE", "value": ",".join(filter(None, bound))} in variables
+
+
+def test_another_namespace_leaves_the_adapter_running():
+    assert containers()["keda-metrics-apiserver"] == containers(watch_namespaces=["a"])["keda-metrics-apiserver"]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_it_has_rights_on_jobs_only_when_asked(asked):
+    rules = [rule for item in manifests(scaled_jobs=asked) for rule in item.get("rules", ())]
+    assert any("batch" in rule["apiGroups"] for rule in rules) == asked
+    assert any("scaledjobs" in rule["resources"] and "update" in rule["verbs"] for rule in rules) == asked
+
+
+@pytest.mark.parametrize("scrapers", [[], ["monitoring"]])
+def test_metrics_are_open_to_the_scrapers_alone_and_grpc_to_the_adapter(scrapers):
+    def title(peer):
+        if "namespaceSelector" in peer:
+            return peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"]
+        return peer["podSelector"]["matchLabels"]["app"]
+
+    opened = {
+        (policy["spec"]["podSelector"]["matchLabels"]["app"], port["port"], peer)
+        for policy in manifests("NetworkPolicy", metrics_from=scrapers)
+        for rule in policy["spec"]["ingress"]
+        for port in rule["ports"]
+        for peer in [*map(title, rule.get("from", ()))] or ["anyone"]
+    }
+    operator, adapter = "keda-operator", "keda-metrics-apiserver"
+    metrics = {(pods, 8080, scraper) for pods in (operator, adapter) for scraper in scrapers}
+    assert opened == {(operator, 9666, adapter), (adapter, 6443, "anyone"), *metrics}
+    assert manifests("NetworkPolicy", network_policies=False) == []
+
+
+def test_protect_covers_the_crds_and_the_step_that_all_else_must_wait_for():
+    declared = rehearse(lambda: keda.Keda("keda", keda.KedaArgs(protect=True)))
+    protected = [item.inputs.get("kind", item.type.rpartition(":")[2]) for item in declared if item.protect]
+    assert sorted(protected) == [*["CustomResourceDefinition"] * 6, "KedaCustody"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "bound"),
+    [
+        ({}, ["default", "keda", "shop", "team"]),
+        ({"allNamespaces": True}, [None]),
+    ],
+)
+def test_a_platform_binds_it_where_it_serves_once_those_namespaces_exist(settings, bound):
+    ours = {"mode": "install", "watchNamespaces": ["shop"]}
+    declared = of_config(keda=ours, servedNamespaces=["default"], tenants={"team": {}}, **settings)
+    found = [item for item in declared.declared if item.inputs.get("roleRef", {}).get("name") == WATCHER]
+    assert [item.inputs["metadata"].get("namespace") for item in found] == bound
+    operator = declared.entry("Deployment", "keda-operator")
+    assert all(item in declared.before(operator) for item in found)
+    assert all(declared.entry("Namespace", "team") in declared.before(item) for item in found)
 
 
 def test_only_several_replicas_get_a_disruption_budget():

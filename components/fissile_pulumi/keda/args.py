@@ -22,7 +22,7 @@ class KedaArgs:
     namespace: str = "keda"
     """Where KEDA runs. It must exist."""
     watch_namespaces: Sequence[str] = ()
-    """Where KEDA may scale and read Secrets; empty for everywhere. They must exist. A change restarts KEDA."""
+    """Where KEDA may scale and read Secrets, besides its own. They must exist. A change restarts the operator."""
     mirror: str | None = None
     """Takes the place of ghcr.io in both images."""
     operator_image: Input[str] | None = None
@@ -42,12 +42,27 @@ class KedaArgs:
     service_account_annotations: Mapping[str, Input[str]] = field(default_factory=dict)
     """On the operator's account, for a cloud's workload identity."""
     cluster_domain: str = "cluster.local"
+    all_namespaces: bool = False
+    """It may scale, and read every Secret, in the whole cluster."""
+    scaled_jobs: bool = False
+    """It may run ScaledJobs, and so any pod, where it watches."""
+    network_policies: bool = True
+    metrics_from: Sequence[str] = ("monitoring",)
+    """The namespaces that may read its metrics, which name every object that it scales."""
+    checks: bool = True
+    """The preview stops if KEDA would lose sight of something that it scales."""
+    protect: bool = False
+    """Pulumi refuses to delete the CRDs, and all else of KEDA."""
+    delete_user_data: bool = False
+    """A change may delete or strand the KEDA objects that others made."""
+    disposable_label: str | None = None
+    """Objects with this label may be deleted all the same, as whatever made them makes them again."""
 
     def __post_init__(self) -> None:
         for name, allowed in (("mode", get_args(Mode)), ("log_level", get_args(LogLevel))):
             if getattr(self, name) not in allowed:
                 raise SettingsError(f"KEDA's {name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")
-        for name in ("watch_namespaces", "image_pull_secrets"):
+        for name in ("watch_namespaces", "image_pull_secrets", "metrics_from"):
             if isinstance(getattr(self, name), str):
                 raise SettingsError(f"KEDA's {name} must be a list of names, not one string")
         if self.replicas < 1:
@@ -62,7 +77,7 @@ class KedaArgs:
     @property
     def watched(self) -> tuple[str, ...]:
         """Empty for everywhere. KEDA's own namespace holds the Secrets of ClusterTriggerAuthentications."""
-        return tuple(sorted({self.namespace, *self.watch_namespaces})) if self.watch_namespaces else ()
+        return () if self.all_namespaces else tuple(sorted({self.namespace, *self.watch_namespaces}))
 
     def stock_image(self, name: str) -> str:
         return f"{(self.mirror or REGISTRY).rstrip('/')}/kedacore/{name}:{VERSION}"

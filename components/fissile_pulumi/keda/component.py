@@ -1,15 +1,20 @@
 """The `Keda` component.
 
-The order of its resources is chosen for destroy, which runs it backwards:
+The operator cannot start unless it may watch each namespace on its list. So a binding is made before the operator is
+told of its namespace, and Pulumi, which deletes last, removes one only after the operator has been told to leave.
+
+The rest of the order is chosen for destroy, which runs it backwards:
+- `Custody` goes first, and refuses to go while the CRDs hold other people's objects.
 - The API service goes before the adapter, as no namespace can be deleted while an API is unanswered.
 - The CRDs go before the operator, which must be there to take its finalizers off their objects.
 """
 
 import pulumi
 
-from fissile_pulumi.keda import crds, rbac, workloads
+from fissile_pulumi.keda import crds, rbac, steps, workloads
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.steps.cluster import cluster_of
 
 
 class Keda(Component):
@@ -33,12 +38,16 @@ class Keda(Component):
         self.register_outputs({"enabled": self.enabled})
 
     def _install(self, args: KedaArgs) -> None:
-        ground = self.add_all([*rbac.accounts_and_roles(args), *workloads.operator_state(args)])
+        cluster = cluster_of(self)
+        first = [steps.ScopeCheck(self.name, cluster, args, self.child())] if args.checks else []
+        needs = [*rbac.accounts_and_roles(args), *workloads.operator_state(args), *workloads.policies(args)]
+        ground = self.add_all(needs, first)
         rights = self.add_all(rbac.bindings(args), ground)
         for namespace in args.watched or (None,):
             label = f"{rbac.WATCHER}/{namespace or 'everywhere'}"
             rights.append(self.add(rbac.watch_binding(args, namespace), ground, label=label))
         operator = self.add_all(workloads.operator(args), rights)
-        self.add_all(crds.crds(), operator)
+        definitions = [self.add(crd, operator, protect=args.protect) for crd in crds.crds()]
         adapter = self.add_all(workloads.adapter(args), operator)
-        self.add(workloads.api_service(args), adapter)
+        last = self.child([*definitions, self.add(workloads.api_service(args), adapter)], protect=args.protect)
+        steps.Custody(self.name, cluster, args, definitions[0].uid, last)

@@ -1,4 +1,4 @@
-"""KEDA's accounts and rights. It may scale Deployments and StatefulSets and run Jobs, in the watched namespaces."""
+"""KEDA's accounts and rights. It may scale Deployments and StatefulSets, in the watched namespaces."""
 
 from fissile.model.resources.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
@@ -18,7 +18,7 @@ def accounts_and_roles(args: KedaArgs) -> list[Json]:
         service_account(args.namespace, ADAPTER),
         role(args.namespace, OPERATOR, _at_home()),
         role(None, OPERATOR, _cluster_wide()),
-        role(None, WATCHER, _where_watched()),
+        role(None, WATCHER, _where_watched(args)),
     ]
 
 
@@ -55,13 +55,18 @@ def _cluster_wide() -> list[Json]:
     ]
 
 
-def _where_watched() -> list[Json]:
-    scalers = (f"scaledjobs.{GROUP}", f"scaledobjects.{GROUP}")
+def _where_watched(args: KedaArgs) -> list[Json]:
+    scaled_jobs = [f"scaledjobs.{GROUP}"]
+    scalers = [*(scaled_jobs if args.scaled_jobs else []), f"scaledobjects.{GROUP}"]
     return [
+        # It cannot start without watching ScaledJobs. As long as it cannot put its finalizer on one, it goes no
+        # further: it would wait for ever on a cache of Jobs, and hold up the start of its other controllers.
+        *allow(READ, *scaled_jobs),
         *allow(READ, "configmaps", "limitranges", "pods", "secrets", "serviceaccounts", "services"),
         *allow(READ, "endpointslices.discovery.k8s.io", "deployments.apps", "replicasets.apps", "statefulsets.apps"),
         *allow(f"get {_CHANGE}", "deployments.apps", "statefulsets.apps", sub="scale"),
-        *allow(f"{READ} {WRITE}", "horizontalpodautoscalers.autoscaling", "jobs.batch"),
+        *allow(f"{READ} {WRITE}", "horizontalpodautoscalers.autoscaling"),
+        *(allow(f"{READ} {WRITE}", "jobs.batch") if args.scaled_jobs else []),
         *_reconciling(*scalers, f"triggerauthentications.{GROUP}", f"cloudeventsources.{EVENTS_GROUP}"),
         *allow("update", *scalers, sub="finalizers"),
         *_events(),

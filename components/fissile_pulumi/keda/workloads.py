@@ -3,6 +3,7 @@
 from fissile.model.resources.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.manifests.meta import manifest, present
+from fissile_pulumi.manifests.network import opening, peer, scrapers
 from fissile_pulumi.manifests.workloads import CONTAINER_SECURITY, probe
 
 OPERATOR = "keda-operator"
@@ -10,6 +11,7 @@ ADAPTER = "keda-metrics-apiserver"
 CERTIFICATES = "kedaorg-certs"
 LEASE = "operator.keda.sh"
 API_SERVICE = "v1beta1.external.metrics.k8s.io"
+OPERATOR_PODS = {"matchLabels": {"app": OPERATOR}}
 
 _METRICS_PORT, _PROBE_PORT, _GRPC_PORT, _API_PORT = 8080, 8081, 9666, 6443
 _USER = 65532
@@ -64,6 +66,20 @@ def adapter(args: KedaArgs) -> list[Json]:
     return [deployment, _service(ADAPTER, "https", 443, _API_PORT, args), *_budget(ADAPTER, args)]
 
 
+def policies(args: KedaArgs) -> list[Json]:
+    """No policy can name the API server, so the adapter's API is open to all. It checks each caller itself."""
+    found = [
+        opening(args.namespace, OPERATOR, _labels(OPERATOR), _GRPC_PORT, [peer(_labels(ADAPTER))]),
+        opening(args.namespace, ADAPTER, _labels(ADAPTER), _API_PORT, []),
+    ]
+    if readers := scrapers(args.metrics_from):
+        found += [
+            opening(args.namespace, f"{name}-metrics", _labels(name), _METRICS_PORT, readers)
+            for name in (OPERATOR, ADAPTER)
+        ]
+    return found if args.network_policies else []
+
+
 def api_service(args: KedaArgs) -> Json:
     """The operator writes its CA bundle."""
     version, group = API_SERVICE.split(".", 1)
@@ -79,7 +95,8 @@ def _deployment(name: str, container: Json, certificates: Json, args: KedaArgs) 
         **container,
         "env": [
             {"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
-            {"name": "WATCH_NAMESPACE", "value": ",".join(args.watched)},
+            # The adapter requires this and watches nothing, so a change need not restart it.
+            {"name": "WATCH_NAMESPACE", "value": ",".join(args.watched if name == OPERATOR else ())},
         ],
         "ports": [{"name": "metrics", "containerPort": _METRICS_PORT}],
         "resources": dict(args.resources or _RESOURCES),

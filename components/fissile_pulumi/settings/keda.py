@@ -10,7 +10,8 @@ class KedaSettings(Section, frozen=True, kw_only=True):
     mode: Literal["install", "existing", "off"] = "off"  # `existing` uses the cluster's own
     namespace: Name = "keda"  # made for it, with the platform's `images.pullSecrets` expected there too
     create_namespace: bool = True  # false for one that exists
-    watch_namespaces: list[Name] = []  # where it may scale and read Secrets; empty for all. A change restarts it
+    watch_namespaces: list[Name] = []  # where it may scale and read Secrets, besides the served ones. They must exist
+    scaled_jobs: bool = False  # lets it run ScaledJobs, and so any pod, in all of those
     replicas: Replicas = 1  # of its operator and of its metrics adapter
     operator_image: Reference | None = None  # a whole reference, which wins over `images.mirror`
     adapter_image: Reference | None = None  # the same for the metrics adapter

@@ -14,6 +14,7 @@ HELD_REVISIONS = "fissile.dev/revisions"  # a worker's annotation, with commas b
 
 TENANT = "fissile.dev/tenant"  # label of the ConfigMap that makes a namespace served
 OWNER_UID = "fissile.dev/owner-uid"  # label of all that the services make for a user's resource
+KEDA_FINALIZER = "finalizer.keda.sh"  # on each object that KEDA's operator looks after
 QUEUE_TRIGGER_UID = "fissile.dev/queue-trigger"  # label of a KEDA consumer's objects
 ROUTED_FOR = "fissile.dev/trigger"  # an Ingress's annotation: its trigger's name, which may not fit a label
 PRELOAD = "fissile.dev/preload"  # "false" on a Function keeps its libraries from being imported ahead of it

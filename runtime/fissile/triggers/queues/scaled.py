@@ -1,5 +1,6 @@
 """Keeps the objects of `mqtkind: keda` triggers as they should be."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from fissile.control.informer import Informer, Key
 from fissile.control.tasks import run_together
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
-from fissile.model.names import QUEUE_TRIGGER_UID
+from fissile.model.names import KEDA_FINALIZER, QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Condition, Json
 from fissile.role.context import Context
@@ -21,6 +22,8 @@ from fissile.workers.pods.owned import Owned
 
 # KEDA's conditions name no generation, so for this long after a write a complaint may be about what was there before.
 SETTLING_SECONDS = 15
+# The operator restarts when a namespace is added, and then waits for its own lease to end.
+NOTICE_SECONDS = 60
 
 
 class Scaled:
@@ -59,6 +62,8 @@ class Scaled:
                     self._written_at[key] = time.monotonic()
             except (Invalid, Forbidden) as error:
                 raise Unusable("Refused", f"the cluster refuses its {kind.name}: {error}") from None
+            except NotFound as error:
+                return condition("Ready", None, "WaitingForKeda", f"its {kind.name} cannot be made yet: {error}")
         for kind in names.keys() - wanted.keys():
             await self._delete(kind, namespace, names[kind])
         return self._readiness(plan)
@@ -92,10 +97,16 @@ class Scaled:
         deployment, told = self._owned[DEPLOYMENT].cache.get(*key), self._scaler_ready(key)
         if deployment and (problem := deployment.status.get("problem")):
             return condition("Ready", False, "Refused", problem)
+        age, scaler = time.monotonic() - self._written_at.get(key, -math.inf), self._scalers.get(*key)
+        # A status outlasts the operator's interest in a namespace. The finalizer does not.
+        if scaler and KEDA_FINALIZER not in scaler.metadata.finalizers:
+            advice = f"add {key[0]} to keda.watchNamespaces, or see that KEDA's operator runs"
+            if age > NOTICE_SECONDS:
+                return condition("Ready", False, "KedaNotWatching", f"nothing scales this trigger: {advice}")
+            return condition("Ready", None, "WaitingForKeda", f"if this lasts, {advice}")
         if told.get("status") == "True":
             return condition("Ready", True, "Scaling")
         detail = plan.assignment.subscription.redacted(told.get("message", ""))
-        is_settled = key not in self._written_at or time.monotonic() - self._written_at[key] > SETTLING_SECONDS
-        if told.get("status") == "False" and is_settled:
+        if told.get("status") == "False" and age > SETTLING_SECONDS:
             return condition("Ready", False, "ScalerFailed", f"KEDA says: {detail}")
         return condition("Ready", None, "WaitingForKeda", detail)
