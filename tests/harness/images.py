@@ -1,6 +1,8 @@
 """Images for the tests' cluster: the project's own on a local Debian base, and ones that hold a single program.
 
 Each method returns a reference that the cluster can pull, and builds only what the registry lacks.
+The project's images get the tags that `fissile images push --base` gives them on that base. Their lock file is in the
+cache, and from the first of them on, FISSILE_IMAGES_LOCK names it to this process and to the programs that it starts.
 """
 
 import json
@@ -11,7 +13,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from fissile.images import catalog, tags
+from fissile.images import catalog, lock, platforms, tags
 from fissile.images.engines import Build, Buildah
 from tests.harness import install, network
 from tests.harness.shell import CACHE, HarnessError, locked, run, say
@@ -51,7 +53,8 @@ class Images:
         return self.repository
 
     def reference(self, name):
-        return self.custom(name, catalog.context(name), on_base=True)
+        self._lock()
+        return self._provide(name, tags.reference(self.repository, name), catalog.context(name), on_base=True)
 
     def busybox(self):
         """A shell and its usual tools. It runs as uid 10001, and by default sleeps until it is stopped."""
@@ -67,7 +70,16 @@ class Images:
 
     def custom(self, name, context, on_base=False):
         """`context` holds bytes by path, a Containerfile among them. With `on_base`, its BASE is our Debian."""
-        reference = f"{self.repository}:{name}-{tags.digest(context)}"
+        return self._provide(name, f"{self.repository}:{name}-{tags.digest(context)}", context, on_base)
+
+    def _lock(self):
+        """Pins every image, so that one that is pushed after an install is found by it."""
+        os.environ[lock.VARIABLE] = os.fspath(CACHE / lock.FILE)
+        pins = dict.fromkeys(catalog.names(), _pin())
+        with locked("images-lock"):
+            lock.record(self.repository, pins)
+
+    def _provide(self, name, reference, context, on_base):
         with locked(f"image-{name}"):
             if not _engine().platforms_of(reference):
                 say(f"building {reference}")
@@ -88,6 +100,12 @@ def base():
         _store(debian, lambda: Build({catalog.RECIPE: BASE_RECIPE, "debian.tar": _debian_archive()}))
         _store(trusting, lambda: Build(trust, base=debian))
     return trusting
+
+
+@cache
+def _pin():
+    platform = platforms.of_this_machine()
+    return lock.Pin({platform: _engine().id_of(base(), platform)}, base())
 
 
 def _store(name, make_build):

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from fissile.cli.main import main
-from fissile.images import catalog, engines, tags
+from fissile.images import catalog, engines, lock, tags
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
 
@@ -55,7 +55,7 @@ def push(capsys):
 
 
 def architectures(registry, name):
-    url = f"http://{registry}/v2/fissile/manifests/{tags.tag(name)}"
+    url = f"http://{registry}/v2/fissile/manifests/{tags.reference(registry, name).rpartition(':')[2]}"
     index = httpx.get(url, headers={"Accept": INDEX}, trust_env=False).raise_for_status().json()
     return sorted(entry["platform"]["architecture"] for entry in index["manifests"])
 
@@ -66,31 +66,36 @@ def test_it_pushes_what_the_registry_lacks(registry, base, tiny, push, engine):
 
     assert "Pushed" in push(*words, "--platform=linux/arm64")
     assert architectures(registry, "tiny") == ["arm64"]
-    assert "is there already" in push(*words)
-    assert "add that to --platform" in push(*words, "--platform=linux/amd64", status=1)
+    assert "is there already, for linux/arm64" in push(*words)
+    for_arm = tags.reference(registry, "tiny")
 
     assert "Pushed" in push(*words, "--platform=linux/amd64,linux/arm64")
     assert architectures(registry, "tiny") == ["amd64", "arm64"]
+    assert "is there already" in push(*words)
+    assert "Pushed" in push(*words, "--platform=linux/amd64")
     assert "is there already" in push(*words, "--platform=linux/amd64")
     assert "Pushed" in push(*words, "--platform=linux/amd64", "--force")
     assert architectures(registry, "tiny") == ["amd64"]
+    assert engines.find_engine(engine, insecure=True).platforms_of(for_arm) == {"linux/arm64"}
 
     (tiny / "server").write_text("edited")
-    assert f"Pushed {tags.reference(registry, 'tiny')}" in push(*words)
+    edited = tags.reference(registry, "tiny")
+    assert f"Pushed {edited}" in push(*words)
 
 
 def test_docker_sees_which_tags_exist(registry, base, tiny, push):
     install.require("docker")
-    docker, reference = engines.find_engine("docker", insecure=True), tags.reference(registry, "tiny")
-    assert docker.platforms_of(reference) == set()
+    docker = engines.find_engine("docker", insecure=True)
+    assert docker.platforms_of(tags.reference(registry, "tiny")) == set()
     push(registry, "--only=tiny", f"--base={base}", "--platform=linux/amd64,linux/arm64")
-    assert docker.platforms_of(reference) >= {"linux/amd64", "linux/arm64"}
+    assert docker.platforms_of(tags.reference(registry, "tiny")) >= {"linux/amd64", "linux/arm64"}
 
 
 def test_a_failed_build_shows_the_builders_words(registry, tiny, push):
     (tiny / "server").unlink()
     said = push(registry, "--only=tiny", "--base=scratch", status=1)
     assert "`buildah build" in said and "no such file" in said
+    assert not lock.path().exists()
 
 
 @pytest.mark.parametrize("engine", ["buildah", "podman"])
@@ -100,6 +105,7 @@ def test_kind_is_handed_an_archive_with_the_tag_that_pulumi_uses(tiny, push, tmp
     (tmp_path / "kind").write_text(
         '#!/bin/sh\ncase "$1 $2 $3" in\n'
         '"get clusters ") echo lab ;;\n'
+        '"get kubeconfig --name=lab") echo "{}" ;;\n'
         f'"load image-archive --name=lab") cp "$4" {tmp_path}/loaded.tar ;;\n'
         "*) exit 1 ;;\nesac\n"
     )

@@ -39,6 +39,13 @@ def context(name: str) -> Context:
     return files | {RECIPE: recipe.read_bytes()}
 
 
+def default_base(name: str) -> str:
+    found = re.search(r"^ARG BASE=(\S+)", context(name)[RECIPE].decode(), re.MULTILINE)
+    if not found:
+        raise UserError(f"the recipe of {name} names no base; start it with `ARG BASE=IMAGE` and `FROM ${{BASE}}`")
+    return found[1]
+
+
 def _environment_recipes() -> dict[str, Path]:
     recipes = {}
     for path in sorted(PACKAGE.glob(f"environments/*/{RECIPE}*")):

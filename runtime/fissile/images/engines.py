@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fissile.images.catalog import RECIPE, Context
+from fissile.images.platforms import architecture
 from fissile.model.errors import UserError
 
 PROGRAMS = ("buildah", "podman", "docker")
@@ -25,6 +26,8 @@ class Build:
     platforms: Sequence[str] = ()
     """Empty for the engine's own."""
     base: str | None = None
+    base_ids: Mapping[str, str] = field(default_factory=dict)
+    """By platform. Pulling a base for one platform takes its name from the copy for another."""
 
 
 class Engine(ABC):
@@ -37,6 +40,14 @@ class Engine(ABC):
         """The platforms for which the registry holds the image; none if it lacks it, or will not say."""
 
     @abstractmethod
+    def pull(self, image: str, platform: str, *, insecure: bool) -> None:
+        """Brings this machine's copy up to date."""
+
+    @abstractmethod
+    def id_of(self, image: str, platform: str) -> str | None:
+        """The digest of this machine's copy, which covers every layer. None if it has none for that platform."""
+
+    @abstractmethod
     def publish(self, build: Build, reference: str) -> None:
         """Builds the image and pushes it."""
 
@@ -46,6 +57,14 @@ class Engine(ABC):
 
     def _run(self, *arguments: str) -> str:
         return run_program([self.program, *arguments])
+
+    def _inspected_id(self, image: str, platform: str, *flags: str) -> str | None:
+        with suppress(UserError, ValueError):
+            (found,) = json.loads(self._run("image", "inspect", *flags, image))
+            # In containerd's store, an image that Docker pulled for another platform alone tells no architecture.
+            if found.get("Architecture") in (architecture(platform), "", None):
+                return _as_id(found["Id"])
+        return None
 
 
 class Buildah(Engine):
@@ -63,6 +82,19 @@ class Buildah(Engine):
             index = json.loads(self._run(*trust, "manifest", "inspect", reference))
             return _platforms(index.get("manifests") or [])
         return set()
+
+    def pull(self, image: str, platform: str, *, insecure: bool) -> None:
+        always = ["--policy=always"] if self.program == "buildah" else []
+        trust = ["--tls-verify=false"] if insecure else []
+        self._run("pull", "--quiet", *always, *trust, f"--platform={platform}", image)
+
+    def id_of(self, image: str, platform: str) -> str | None:
+        if self.program == "podman" and (found := self._inspected_id(image, platform)):
+            return found
+        with suppress(UserError):
+            found = self._pick(image, platform)
+            return found if architecture(platform) == self._architecture_of(found) else None
+        return None
 
     def publish(self, build: Build, reference: str) -> None:
         self.push(self.build(build), reference)
@@ -82,7 +114,8 @@ class Buildah(Engine):
             id_file = Path(scratch, "id")
             for platform in build.platforms or [""]:
                 choice = [f"--platform={platform}"] if platform else []
-                self._run("build", "--layers", f"--iidfile={id_file}", *choice, *_build_arguments(build, folder))
+                base = build.base_ids.get(platform, "").removeprefix("sha256:") or build.base
+                self._run("build", "--layers", f"--iidfile={id_file}", *choice, *_build_arguments(base, folder))
                 images.append(id_file.read_text().strip().removeprefix("sha256:"))
         return images
 
@@ -97,6 +130,19 @@ class Buildah(Engine):
         finally:
             self._run("manifest", "rm", index)
 
+    def _pick(self, image: str, platform: str) -> str:
+        """The name may be that of a local manifest list, from which podman picks only as it builds."""
+        if self.program == "buildah":
+            picked = self._run("pull", "--quiet", "--policy=never", f"--platform={platform}", image)
+        else:
+            with _laid_out({RECIPE: f"FROM {image}\n".encode()}) as folder:
+                picked = self._run("build", "--quiet", "--pull-never", f"--platform={platform}", str(folder))
+        return _as_id(picked)
+
+    def _architecture_of(self, image_id: str) -> str:
+        field = "{{.OCIv1.Architecture}}" if self.program == "buildah" else "{{.Architecture}}"
+        return self._run("inspect", "--type=image", f"--format={field}", image_id.removeprefix("sha256:")).strip()
+
 
 class Docker(Engine):
     def platforms_of(self, reference: str) -> set[str]:
@@ -105,6 +151,13 @@ class Docker(Engine):
             found = json.loads(self._run("manifest", "inspect", "--verbose", *trust, reference))
             return _platforms([entry["Descriptor"] for entry in (found if isinstance(found, list) else [found])])
         return set()
+
+    def pull(self, image: str, platform: str, *, insecure: bool) -> None:
+        self._run("pull", "--quiet", f"--platform={platform}", image)
+
+    def id_of(self, image: str, platform: str) -> str | None:
+        # Only newer versions of Docker take the flag.
+        return self._inspected_id(image, platform, f"--platform={platform}") or self._inspected_id(image, platform)
 
     def publish(self, build: Build, reference: str) -> None:
         if len(build.platforms) > 1:
@@ -120,7 +173,7 @@ class Docker(Engine):
     def _build(self, build: Build, reference: str, *command: str) -> None:
         choice = [f"--platform={','.join(build.platforms)}"] if build.platforms else []
         with _laid_out(build.context) as folder:
-            self._run(*command, f"--tag={reference}", *choice, *_build_arguments(build, folder))
+            self._run(*command, f"--tag={reference}", *choice, *_build_arguments(build.base, folder))
 
 
 def find_engine(wanted: str | None = None, *, insecure: bool = False) -> Engine:
@@ -138,9 +191,12 @@ def run_program(command: Sequence[str]) -> str:
     return done.stdout
 
 
-def _build_arguments(build: Build, folder: Path) -> list[str]:
-    base = [f"--build-arg=BASE={build.base}"] if build.base else []
-    return [f"--file={folder / RECIPE}", *base, str(folder)]
+def _as_id(text: str) -> str:
+    return "sha256:" + text.strip().removeprefix("sha256:")
+
+
+def _build_arguments(base: str | None, folder: Path) -> list[str]:
+    return [f"--file={folder / RECIPE}", *([f"--build-arg=BASE={base}"] if base else []), str(folder)]
 
 
 def _platforms(descriptors: Sequence[dict[str, Any]]) -> set[str]:

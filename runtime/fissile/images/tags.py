@@ -1,9 +1,9 @@
-"""Image references. All images share one repository, and a tag is a name plus a hash of the image's inputs."""
+"""Image references. All images share one repository, and a tag is a name, a hash of its files and one of its base."""
 
 import hashlib
 import re
 
-from fissile.images import catalog
+from fissile.images import catalog, lock
 from fissile.model.errors import UserError
 
 # The name under which images are loaded straight into a cluster, with no registry.
@@ -15,11 +15,18 @@ _LONGEST_REPOSITORY = 255
 
 
 def reference(repository: str, name: str) -> str:
-    return f"{parse_repository(repository)}:{tag(name)}"
+    """On the base that the lock file names."""
+    repository = parse_repository(repository)
+    return f"{repository}:{tag(name, lock.pin(repository, name))}"
 
 
-def tag(name: str) -> str:
-    return f"{name}-{digest(catalog.context(name))}"
+def tag(name: str, pin: lock.Pin | None = None) -> str:
+    """Nothing is pushed under a tag that has no pin.
+
+    The platforms are part of it, as a node that has pulled an image of the wrong one would never pull that tag again.
+    """
+    source = f"{name}-{digest(catalog.context(name))}"
+    return f"{source}-{digest({key: value.encode() for key, value in pin.digests.items()})[:8]}" if pin else source
 
 
 def digest(context: catalog.Context) -> str:

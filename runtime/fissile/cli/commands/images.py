@@ -1,13 +1,18 @@
 """`fissile images`."""
 
+import queue
+import threading
+
 from fissile.cli import output
 from fissile.cli.grammar import Argument, Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.values import choice, switch
-from fissile.images import catalog, deliver, engines, tags
+from fissile.images import catalog, deliver, engines, lock, platforms, tags
 from fissile.model.errors import UserError
 
 commands = Commands()
+
+NODES_SECONDS = 5
 
 REGISTRY = Argument("registry", "The one repository for all images, such as registry.example.com/fissile", default="")
 ONLY = Flag("only", f"Only these images, from {', '.join(catalog.names())}", repeat=True)
@@ -19,11 +24,11 @@ ONLY = Flag("only", f"Only these images, from {', '.join(catalog.names())}", rep
     REGISTRY,
     ONLY,
     Flag("kind", "Load the images into this kind cluster instead, with no registry"),
-    Flag("platform", "Build for these platforms, such as linux/amd64,linux/arm64", repeat=True),
-    Flag("base", "Build on this image; NAME=IMAGE applies to one of ours", repeat=True),
+    Flag("platform", "Build for these, such as linux/amd64,linux/arm64, and not for the cluster's nodes", repeat=True),
+    Flag("base", "Build on this image from now on; NAME=IMAGE applies to one of ours", repeat=True),
     Flag("engine", "Build with this program, and not the first that is installed", choice(*engines.PROGRAMS)),
     Flag("insecure", "Allow plain HTTP or an untrusted certificate", switch),
-    Flag("force/-f", "Build and push also the tags that exist, as after a change of base", switch),
+    Flag("force/-f", "Build and push also the tags that exist", switch),
     example="fissile images push registry.example.com/fissile --only platform,python",
 )
 def push(call: Invocation) -> None:
@@ -33,23 +38,53 @@ def push(call: Invocation) -> None:
     bases = {name: image for name, _, image in (base.rpartition("=") for base in call["base"])}
     order = deliver.Order(repository, _names(call), _items(call["platform"]), bases)
     engine = engines.find_engine(call["engine"], insecure=call["insecure"] or deliver.is_on_loopback(repository))
+    delivery = deliver.Delivery(order, engine, output.say, output.warn)
     if call["kind"]:
-        deliver.load_into_kind(order, engine, call["kind"], output.say)
+        delivery.load_into_kind(call["kind"], _node_platforms(deliver.kubeconfig_of_kind(call["kind"]), None))
     else:
-        deliver.push(order, engine, output.say, force=call["force"])
+        delivery.push(_node_platforms(None, call["kube-context"]), force=call["force"])
+    if delivery.changed_lock:
+        output.say(f"Wrote {lock.path()}. Commit it; `pulumi up` takes the tags from it.")
     if repository != tags.LOCAL_REPOSITORY:
         output.say(f"Point a stack at them with: pulumi config set --path images.repository {repository}")
 
 
 @commands.add(
     "list/ls",
-    "Show each image's reference, as this version of the source names it.",
+    "Show each image's reference, as this source and the lock file name it.",
     REGISTRY,
     ONLY,
     example="fissile images list registry.example.com/fissile",
 )
 def list_(call: Invocation) -> None:
     output.table(["NAME", "IMAGE"], [[name, tags.reference(_repository(call), name)] for name in _names(call)])
+
+
+def _node_platforms(config: str | None, context: str | None) -> list[str]:
+    """Empty where no cluster answers in time, as images are also pushed before there is one."""
+    from fissile.client import kubeconfig
+    from fissile.client.api import Api
+    from fissile.client.nodes import linux_nodes
+    from fissile.store.kubeconfig import default_paths
+
+    answers: queue.SimpleQueue[tuple[list[str], str]] = queue.SimpleQueue()
+
+    def ask() -> None:
+        try:
+            # Never the cluster that this process runs in, which would be a CI runner's.
+            with Api(kubeconfig.cluster(config or default_paths(), context)) as api:
+                answers.put((platforms.of_nodes(linux_nodes(api)), api.target.description))
+        except UserError as error:
+            answers.put(([], str(error).partition(". ")[0].rstrip(".")))
+
+    # A thread, as a login program can hang as well as a connection.
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        found, said = answers.get(timeout=NODES_SECONDS)
+    except queue.Empty:
+        found, said = [], f"No answer in {NODES_SECONDS} s"
+    output.say(f"The nodes of {said} are {', '.join(found)}" if found else f"Found no nodes to build for: {said}")
+    return found
 
 
 def _repository(call: Invocation) -> str:
