@@ -7,11 +7,13 @@ import pulumi
 from pulumi import Output
 
 from fissile import __version__
+from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.resources.fields import Json
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.keda import Keda, KedaArgs
-from fissile_pulumi.manifests import tenancy
+from fissile_pulumi.keda.workloads import OPERATOR, OPERATOR_PODS
+from fissile_pulumi.manifests import network, tenancy
 from fissile_pulumi.monitoring import Monitoring, MonitoringArgs
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
@@ -94,7 +96,6 @@ class Platform(Component):
         super().__init__("Platform", name, opts)
         self.foundation = foundation = Foundation(name, args, self.child())
         self.archives = archives = Archives(f"{name}-archives", foundation, args.archives, self.child())
-        keda = self._keda(args)
 
         hosted = args.layout == "compact"
         parts: list[Part] = [
@@ -110,7 +111,12 @@ class Platform(Component):
                 opts=self.child(),
             ),
             QueueTriggers(
-                f"{name}-mqtrigger", foundation, args.mqtrigger, keda=bool(keda), hosted=hosted, opts=self.child()
+                f"{name}-mqtrigger",
+                foundation,
+                args.mqtrigger,
+                keda=args.keda.mode != "off",
+                hosted=hosted,
+                opts=self.child(),
             ),
             Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
             Timer(f"{name}-timer", foundation, args.timer, hosted=hosted, opts=self.child()),
@@ -131,6 +137,7 @@ class Platform(Component):
         beside = [args.logs.logger.namespace_beside(args.namespace)] if logs else []
         after = self.child([*parts, *([logs.logger] if logs else [])])
         watched = Monitoring(f"{name}-monitoring", foundation, args.monitoring, beside=beside, opts=after)
+        keda = self._keda(args, [*served, *found, watched])
         self.guard([archives, *keda, *served, *found, watched], protect=args.protect)
 
         self.namespace, self.router_url, self.password = foundation.namespace, router.url, router.password
@@ -168,16 +175,28 @@ class Platform(Component):
             ),
         ]
 
-    def _keda(self, args: PlatformArgs) -> list[pulumi.Resource]:
+    def _keda(self, args: PlatformArgs, after: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
+        """It comes last: its operator needs the served namespaces, and it may refuse a destroy."""
         if (keda := args.keda).mode == "off":
             return []
         first: list[pulumi.Resource] = [self.foundation]
         if keda.mode == "install" and keda.create_namespace:
             first = [self.add(tenancy.namespace(keda.namespace, "restricted", {}), first, label="keda")]
+        if keda.mode == "install":
+            if self.install.network_policies and self.install.egress_policy:
+                # The operator connects to any address that a trigger names.
+                on_gke = self.install.gke_metadata_server
+                policy = network.egress_policy(
+                    keda.namespace, f"{OPERATOR}-egress", OPERATOR_PODS, gke_metadata_server=on_gke, api_server=True
+                )
+                first = [self.add(policy, first)]
+            first += after
         its = KedaArgs(
             mode=keda.mode,
             namespace=keda.namespace,
-            watch_namespaces=keda.watch_namespaces,
+            watch_namespaces=[*args.served_namespaces, *args.tenants, *keda.watch_namespaces],
+            all_namespaces=args.all_namespaces,
+            scaled_jobs=keda.scaled_jobs,
             mirror=args.images.mirror,
             operator_image=keda.operator_image,
             adapter_image=keda.adapter_image,
@@ -189,6 +208,12 @@ class Platform(Component):
             priority_class_name=args.pods.priority_class_name,
             service_account_annotations=keda.service_account_annotations,
             cluster_domain=keda.cluster_domain,
+            network_policies=args.network_policy.enabled,
+            metrics_from=args.network_policy.metrics_from,
+            checks=args.checks,
+            protect=args.protect,
+            delete_user_data=args.delete_user_data,
+            disposable_label=QUEUE_TRIGGER_UID,
         )
         return [Keda(f"{self.name}-keda", its, self.child(first))]
 

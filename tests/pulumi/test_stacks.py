@@ -140,8 +140,4 @@ def test_in_prod_a_protected_resource_holds_up_the_deletion_of_every_other(stack
     held = {entry.urn for entry in [guard, *prod.before(guard)]}
     assert guard.protect
     assert [entry.urn for entry in prod.declared if entry.inputs and entry.urn not in held] == []
-    assert all(
-        entry.protect
-        for entry in prod.declared
-        if entry.inputs.get("kind") == "CustomResourceDefinition" and "keda" not in entry.name
-    )
+    assert all(entry.protect for entry in prod.declared if entry.inputs.get("kind") == "CustomResourceDefinition")
