@@ -6,29 +6,12 @@ import msgspec
 import pytest
 
 from fissile.model import kinds
-from fissile.model.settings.queues import QueueSettings
-from fissile.model.settings.workers import WorkerSettings
-from fissile.triggers.queues.manifests import Plan, build_objects
 from fissile.triggers.queues.pod import Assignment
 from fissile.triggers.queues.scalers import replicas_for
 from fissile.triggers.queues.subscription import Unusable, subscription_of
+from tests.queues.plans import REDIS, objects, told, trigger
 
-REDIS = {"address": "redis:6379"}
 ACCOUNT = {"fissile.dev/service-account": "app"}
-
-
-def trigger(annotations=None, **spec):
-    base = {"functionref": {"type": "name", "name": "work"}, "topic": "jobs", "messageQueueType": "redis"}
-    spec = base | {"mqtkind": "keda", "metadata": REDIS} | spec
-    metadata = {"uid": "uid-1", "annotations": annotations or {}}
-    return kinds.QUEUE_TRIGGER.parse(kinds.QUEUE_TRIGGER.manifest("shop", "orders", metadata, spec=spec))
-
-
-def objects(one, secret=None, accounts=()):
-    subscription = subscription_of(one, secret or {}, {})
-    assignment = Assignment(subscription=subscription, router_url="http://router", key=b"key", drain_seconds=20)
-    pods = WorkerSettings(agent_image="platform")
-    return build_objects(Plan(one, assignment, list(secret or ()), accounts, QueueSettings(), pods))
 
 
 @pytest.mark.parametrize(
@@ -68,10 +51,10 @@ def test_the_installs_login_goes_only_to_the_installs_brokers(own, password):
 
 def test_a_secret_reaches_the_consumer_and_keda_and_its_change_rolls_the_pods():
     made, changed = (objects(trigger(secret="login"), {"password": text}) for text in ("one", "two"))
-    (stored,) = made[kinds.SECRET]["data"].values()
-    assert msgspec.json.decode(base64.b64decode(stored), type=Assignment).subscription.get("password") == "one"
-    reference = {"parameter": "password", "name": "login", "key": "password"}
-    assert made[kinds.TRIGGER_AUTHENTICATION]["spec"] == {"secretTargetRef": [reference]}
+    stored = base64.b64decode(made[kinds.SECRET]["data"]["assignment.json"])
+    assert msgspec.json.decode(stored, type=Assignment).subscription.get("password") == "one"
+    assert told(made)[1] == {"address": "redis:6379", "password": "one"}
+    assert made[kinds.SCALED_OBJECT]["spec"] != changed[kinds.SCALED_OBJECT]["spec"]
     assert made[kinds.DEPLOYMENT]["spec"]["template"] != changed[kinds.DEPLOYMENT]["spec"]["template"]
     followed = [scaler["metadata"]["listName"] for scaler in made[kinds.SCALED_OBJECT]["spec"]["triggers"]]
     assert followed == ["jobs", "jobs:fissile:taken"]
@@ -102,11 +85,10 @@ def test_a_pod_starts_to_make_what_kedas_scaler_is_missing(type_, live, scaler_f
     assert replicas_for(type_, live, 0, scaler_fails=scaler_fails) == size
 
 
-def test_a_parameter_that_keda_cannot_see_in_a_secret_is_refused():
-    with pytest.raises(Unusable, match="KEDA does not read bootstrapServers from a Secret"):
-        objects(trigger(messageQueueType="kafka", metadata={}, secret="login"), {"bootstrapServers": "kafka:9092"})
-    one = trigger(messageQueueType="kafka", metadata={"bootstrapServersFromEnv": "bootstrapServers"}, secret="login")
-    assert objects(one, {"bootstrapServers": "kafka:9092"})
+@pytest.mark.parametrize("metadata", [{}, {"bootstrapServersFromEnv": "bootstrapServers"}])
+def test_a_parameter_that_keda_cannot_see_in_a_secret_goes_where_it_looks(metadata):
+    one = trigger(messageQueueType="kafka", metadata=metadata, secret="login")
+    assert told(objects(one, {"bootstrapServers": "kafka:9092"}))[0]["bootstrapServers"] == "kafka:9092"
 
 
 @pytest.mark.parametrize(("length", "is_named"), [(54, False), (55, True)])

@@ -16,24 +16,18 @@ from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
 from fissile.model.settings.queues import QueueSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile.triggers.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
-from fissile.triggers.queues.scalers import scaler_metadata
-from fissile.triggers.queues.subscription import FROM_ENV, Unusable, folded
+from fissile.triggers.queues.scalers import Scaler, scaler_for, triggers_metadata
+from fissile.triggers.queues.subscription import Unusable
 from fissile.workers.pods.podspec import RESTRICTED
 
 _REQUESTS = {"requests": {"cpu": "25m", "memory": "64Mi"}}
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "runtimeClassName")
-_IDENTITIES = {
-    "aws-sqs-queue": {"provider": "aws", "identityOwner": "workload"},
-    "aws-kinesis-stream": {"provider": "aws", "identityOwner": "workload"},
-    "gcp-pubsub": {"provider": "gcp"},
-}
 
 
 @dataclass(frozen=True)
 class Plan:
     trigger: MessageQueueTrigger
     assignment: Assignment
-    secret_keys: Collection[str]
     service_accounts: Collection[str]
     settings: QueueSettings
     pods: WorkerSettings
@@ -51,14 +45,16 @@ def object_names(trigger_name: str) -> dict[Kind[Any], str]:
 
 def build_objects(plan: Plan) -> dict[Kind[Any], Json]:
     """Raises Unusable."""
-    metadata = plan.trigger.metadata
-    # One Secret holds the key and the broker's parameters, so the pod reads nothing else.
-    data = {ASSIGNMENT_FILE.name: base64.b64encode(msgspec.json.encode(plan.assignment, order="sorted")).decode()}
-    login = _authentication(plan)
+    metadata, scaler = plan.trigger.metadata, scaler_for(plan.assignment.subscription, plan.trigger.spec.metadata)
+    # One Secret holds the key and the broker's parameters, so neither the pod nor KEDA reads any other.
+    files = {name: value.encode() for name, value in scaler.login.items()}
+    files[ASSIGNMENT_FILE.name] = msgspec.json.encode(plan.assignment, order="sorted")
+    data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    login, version = _authentication(plan, scaler), digest(data)
     bodies: dict[Kind[Any], Json] = {
         SECRET: {"data": data},
-        DEPLOYMENT: {"spec": _deployment(plan, digest(data))},
-        SCALED_OBJECT: {"spec": _scaled_object(plan, has_login=bool(login))},
+        DEPLOYMENT: {"spec": _deployment(plan, version)},
+        SCALED_OBJECT: {"spec": _scaled_object(plan, scaler, version, has_login=bool(login))},
     }
     if login:
         bodies[TRIGGER_AUTHENTICATION] = {"spec": login}
@@ -93,7 +89,6 @@ def _pod(plan: Plan) -> Json:
         "image": plan.pods.agent_image,
         "imagePullPolicy": plan.pods.pull_policy,
         "command": ["python", "-m", "fissile.node.consumer"],
-        "env": _variables_for_keda(plan),
         "ports": [{"name": "http-metrics", "containerPort": METRICS_PORT}],
         "resources": sized or plan.settings.consumer_resources or _REQUESTS,
         "securityContext": copy.deepcopy(RESTRICTED),
@@ -120,28 +115,17 @@ def _pod(plan: Plan) -> Json:
     return pod
 
 
-def _variables_for_keda(plan: Plan) -> list[Json]:
-    """KEDA resolves `passwordFromEnv` and its like in the container that it scales."""
-    spec, keys = plan.trigger.spec, {folded(key): key for key in plan.secret_keys}
-    wanted = sorted({variable for name, variable in spec.metadata.items() if name.endswith(FROM_ENV)})
-    return [
-        {"name": variable, "valueFrom": {"secretKeyRef": {"name": spec.secret, "key": keys[folded(variable)]}}}
-        for variable in wanted
-    ]
-
-
-def _authentication(plan: Plan) -> Json:
-    spec, login = plan.trigger.spec, dict[str, Any]()
-    if plan.secret_keys:
-        login["secretTargetRef"] = [
-            {"parameter": key, "name": spec.secret, "key": key} for key in sorted(plan.secret_keys)
-        ]
-    if plan.trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION) and spec.message_queue_type in _IDENTITIES:
-        login["podIdentity"] = _IDENTITIES[spec.message_queue_type]
+def _authentication(plan: Plan, scaler: Scaler) -> Json:
+    metadata, login = plan.trigger.metadata, dict[str, Any]()
+    if scaler.login:
+        secret = object_names(metadata.name)[SECRET]
+        login["secretTargetRef"] = [{"parameter": key, "name": secret, "key": key} for key in sorted(scaler.login)]
+    if scaler.pod_identity and metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION):
+        login["podIdentity"] = scaler.pod_identity
     return login
 
 
-def _scaled_object(plan: Plan, *, has_login: bool) -> Json:
+def _scaled_object(plan: Plan, scaler: Scaler, version: str, *, has_login: bool) -> Json:
     spec, name = plan.trigger.spec, plan.trigger.metadata.name
     numbers = {
         "pollingInterval": spec.polling_interval,
@@ -155,7 +139,8 @@ def _scaled_object(plan: Plan, *, has_login: bool) -> Json:
     if (spec.min_replica_count or 0) > (spec.max_replica_count or 100):
         raise Unusable("InvalidSpec", "spec.minReplicaCount is above maxReplicaCount: lower it, or raise that")
     login = {"authenticationRef": {"name": object_names(name)[TRIGGER_AUTHENTICATION]}} if has_login else {}
-    scalers = scaler_metadata(plan.assignment.subscription, spec.metadata, plan.secret_keys)
+    # KEDA reads a Secret again only after an error or an edit, and would go on watching the old broker.
+    scalers = [each | {"fissileVersion": version} for each in triggers_metadata(plan.assignment.subscription, scaler)]
     # KEDA's own name for the autoscaler, `keda-hpa-NAME`, must fit a label.
     autoscaler = {"advanced": {"horizontalPodAutoscalerConfig": {"name": name}}} if len(f"keda-hpa-{name}") > 63 else {}
     return {field: value for field, value in numbers.items() if value is not None} | {

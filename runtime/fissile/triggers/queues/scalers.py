@@ -1,21 +1,37 @@
-"""What KEDA's scaler for each broker is told. No I/O."""
+"""Translates a consumer's parameters for KEDA's scaler, so that both reach one queue in one way. No I/O.
 
-from collections.abc import Collection, Mapping
+A consumer takes each parameter from the metadata or the Secret, spelt in any case. A scaler takes each from one place,
+under one spelling, and refuses some that it has retired. So it is given only what is named here.
+"""
 
-from fissile.triggers.queues.subscription import FROM_ENV, Subscription, Unusable, folded
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
-_ONLY_OURS = ("concurrent", "leaseSeconds", "checkpointTable", "emulatorHost")
-# KEDA's scalers do not look for these in a TriggerAuthentication.
-_NEVER_FROM_A_SECRET = {
-    "kafka": ("bootstrapServers", "consumerGroup", "offsetResetPolicy"),
-    "redis": ("databaseIndex", "enableTLS"),
-    "nats-jetstream": ("stream", "consumer"),
-    "aws-sqs-queue": ("queueURL", "awsEndpoint"),
-    "aws-kinesis-stream": ("streamName", "awsEndpoint"),
-    "gcp-pubsub": ("subscriptionName",),
+from fissile.triggers.queues.subscription import Subscription, Unusable, folded
+
+# The scalers' own parameters. They come from the metadata alone: a Secret may well have a key `value`.
+_TUNING = {
+    "kafka": "lagThreshold activationLagThreshold partitionLimitation allowIdleConsumers excludePersistentLag "
+    "scaleToZeroOnInvalidOffset limitToPartitionsWithLag ensureEvenDistributionOfPartitions version unsafeSsl",
+    "rabbitmq": "mode value activationValue unsafeSsl",
+    "redis": "listLength activationListLength unsafeSsl",
+    "nats-jetstream": "lagThreshold activationLagThreshold useHttps",
+    "aws-sqs-queue": "queueLength activationQueueLength scaleOnInFlight scaleOnDelayed identityOwner",
+    "aws-kinesis-stream": "shardCount activationShardCount identityOwner",
+    "gcp-pubsub": "mode value activationValue aggregation timeHorizon valueIfNull",
 }
+_RETIRED_FOR_VALUE = {"rabbitmq": "queueLength", "gcp-pubsub": "subscriptionSize"}
 # Their scalers fail until a consumer has made the queue or the durable consumer.
 _MADE_BY_THE_CONSUMER = ("rabbitmq", "nats-jetstream")
+_PRIVATE_KEY = re.compile(r"-----BEGIN ([A-Z ]*)PRIVATE KEY-----.*?-----END \1PRIVATE KEY-----", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Scaler:
+    metadata: dict[str, str]
+    login: dict[str, str] = field(default_factory=dict)  # for a TriggerAuthentication, by way of a Secret
+    pod_identity: dict[str, str] = field(default_factory=dict)  # if the pods have a service account to lend
 
 
 def taken_key(topic: str) -> str:
@@ -29,37 +45,108 @@ def replicas_for(type_: str, live: int | None, least: int, *, scaler_fails: bool
     return max(size, 1) if scaler_fails and type_ in _MADE_BY_THE_CONSUMER else size
 
 
-def scaler_metadata(
-    subscription: Subscription, given: Mapping[str, str], secret_keys: Collection[str]
-) -> list[dict[str, str]]:
-    """The trigger's metadata, over what the scaler needs and the trigger implies. One entry for each scaler."""
-    topic, group = subscription.topic, subscription.group
-    implied = {
-        "kafka": {"topic": topic, "consumerGroup": group},
-        "rabbitmq": {"queueName": topic} | ({} if "queueLength" in given else {"mode": "QueueLength", "value": "20"}),
-        "redis": {"listName": topic},
-        "nats-jetstream": {"consumer": group, "account": "$G"},
-        "aws-sqs-queue": {"queueURL": topic},
-        "aws-kinesis-stream": {"streamName": topic},
-        "gcp-pubsub": {"subscriptionName": topic},
-    }[subscription.type]
-    if subscription.type == "nats-jetstream" and not subscription.get("natsServerMonitoringEndpoint"):
+def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> Scaler:
+    """`metadata` is the trigger's. Raises Unusable."""
+    type_, stated = subscription.type, {folded(name): value for name, value in metadata.items() if value}
+    if type_ in _RETIRED_FOR_VALUE and (size := stated.get(folded(_RETIRED_FOR_VALUE[type_]))):
+        stated.setdefault("value", size)
+    tuning = {name: stated[folded(name)] for name in _TUNING[type_].split() if folded(name) in stated}
+    found = _TRANSLATIONS[type_](subscription)
+    return replace(found, metadata=found.metadata | tuning)
+
+
+def triggers_metadata(subscription: Subscription, scaler: Scaler) -> list[dict[str, str]]:
+    """One entry for each trigger of the ScaledObject."""
+    if subscription.type != "redis":
+        return [scaler.metadata]
+    # Items that a dead consumer held are in no list, and would wait at zero replicas for the next message.
+    held = {"listName": taken_key(subscription.topic), "listLength": "100000", "activationListLength": "0"}
+    return [scaler.metadata, scaler.metadata | held]
+
+
+def _kafka(subscription: Subscription) -> Scaler:
+    metadata = {
+        "bootstrapServers": ",".join(subscription.servers("bootstrapServers")),
+        "topic": subscription.topic,
+        "consumerGroup": subscription.get("consumerGroup", default=subscription.group),
+        **_given(subscription, "offsetResetPolicy"),
+    }
+    login = _tls(subscription) if subscription.is_on("tls") else {}
+    if (sasl := subscription.get("sasl", default="none").lower()) != "none":
+        login |= {"sasl": sasl, **_given(subscription, "username password")}
+    return Scaler(metadata, login)
+
+
+def _rabbitmq(subscription: Subscription) -> Scaler:
+    get = subscription.get
+    metadata = {"queueName": subscription.topic, "mode": "QueueLength", "value": "20"}
+    login = _given(subscription, "host vhostName")
+    if get("username") and get("password"):
+        login |= _given(subscription, "username password")
+    return Scaler(metadata, login | (_tls(subscription) if get("host").startswith("amqps") else {}))
+
+
+def _redis(subscription: Subscription) -> Scaler:
+    host, port = subscription.redis_address
+    metadata = {"listName": subscription.topic, "databaseIndex": str(subscription.redis_database)}
+    login = {"address": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
+    if subscription.is_on("enableTLS", "tls"):
+        login |= {"tls": "enable", **_given(subscription, "ca")}
+    return Scaler(metadata, login | _given(subscription, "username password"))
+
+
+def _jetstream(subscription: Subscription) -> Scaler:
+    """The scaler asks the monitoring port, which takes no login."""
+    get = subscription.get
+    scheme, _, endpoint = get("natsServerMonitoringEndpoint").rstrip("/").rpartition("://")
+    if not endpoint:
         raise Unusable("InvalidSpec", "KEDA needs the parameter natsServerMonitoringEndpoint, such as nats.shop:8222")
-    stated = {name.removesuffix(FROM_ENV) for name in given}
-    for name in _NEVER_FROM_A_SECRET.get(subscription.type, ()):
-        if name not in stated and folded(name) in map(folded, secret_keys):
-            raise Unusable("InvalidSpec", f"KEDA does not read {name} from a Secret: put it in spec.metadata")
-    elsewhere = {*secret_keys, *stated}
-    ours = set(map(folded, _ONLY_OURS))
-    metadata = {name: subscription.get(name, default=value) for name, value in implied.items() if name not in elsewhere}
-    metadata |= {name: value for name, value in given.items() if folded(name) not in ours}
-    if subscription.type == "gcp-pubsub" and "/" not in (short := metadata.get("subscriptionName", "/")):
-        # KEDA would look for it in the project of its own credentials.
-        metadata["subscriptionName"] = f"projects/{subscription.get('projectID')}/subscriptions/{short}"
-    if subscription.type == "redis":
-        # Items that a dead consumer held are in no list, and would wait at zero replicas for the next message.
-        return [
-            metadata,
-            metadata | {"listName": taken_key(topic), "listLength": "100000", "activationListLength": "0"},
-        ]
-    return [metadata]
+    metadata = {"stream": get("stream"), "consumer": get("consumer", default=subscription.group)}
+    metadata |= _given(subscription, "account accountID") or {"account": "$G"}
+    metadata |= {"useHttps": "true"} if scheme == "https" else {}
+    return Scaler(metadata | {"natsServerMonitoringEndpoint": endpoint})
+
+
+def _aws(subscription: Subscription, source: str) -> Scaler:
+    metadata = {source: subscription.get(source, default=subscription.topic)}
+    metadata |= _given(subscription, "awsRegion awsEndpoint")
+    # A consumer prefers keys to its identity. A scaler that was given both would do the opposite.
+    if subscription.get("awsAccessKeyID"):
+        return Scaler(metadata, _given(subscription, "awsAccessKeyID awsSecretAccessKey awsSessionToken"))
+    return Scaler(metadata, _given(subscription, "awsRoleArn"), {"provider": "aws", "identityOwner": "workload"})
+
+
+def _pubsub(subscription: Subscription) -> Scaler:
+    get = subscription.get
+    # With a short name, KEDA would look in the project of its own credentials.
+    metadata = {"subscriptionName": subscription.google_path("subscriptions", subscription.google_subscription)}
+    if key := get("credentials", "googleApplicationCredentials"):
+        return Scaler(metadata, {"GoogleApplicationCredentials": key})
+    return Scaler(metadata, pod_identity={"provider": "gcp"})
+
+
+def _tls(subscription: Subscription) -> dict[str, str]:
+    get, login = subscription.get, {"tls": "enable", **_given(subscription, "ca")}
+    # A consumer also takes both halves of its pair in one parameter.
+    if key := _PRIVATE_KEY.search(pair := f"{get('cert')}\n{get('key')}"):
+        if "Proc-Type:" in key[0]:
+            raise Unusable("InvalidSpec", "KEDA decrypts only a PKCS #8 key: convert key with `openssl pkcs8 -topk8`")
+        login |= {"cert": _PRIVATE_KEY.sub("", pair).strip(), "key": key[0]}
+        # The scaler fails on a password that the key does not need.
+        login |= _given(subscription, "keyPassword") if key[1] == "ENCRYPTED " else {}
+    return login
+
+
+def _given(subscription: Subscription, names: str) -> dict[str, str]:
+    return {name: value for name in names.split() if (value := subscription.get(name))}
+
+
+_TRANSLATIONS: dict[str, Callable[[Subscription], Scaler]] = {
+    "kafka": _kafka,
+    "rabbitmq": _rabbitmq,
+    "redis": _redis,
+    "nats-jetstream": _jetstream,
+    "aws-sqs-queue": lambda subscription: _aws(subscription, "queueURL"),
+    "aws-kinesis-stream": lambda subscription: _aws(subscription, "streamName"),
+    "gcp-pubsub": _pubsub,
+}

@@ -94,18 +94,15 @@ class QueueTriggers:
             raise Unusable("InvalidSpec", "the platform's own namespace runs no triggers: use another")
         if violations := admission_violations(QUEUE_TRIGGER, trigger):
             raise Unusable("InvalidSpec", "; ".join(map(str, violations)))
-        secret = await self._secret_of(trigger)
-        subscription = subscription_of(trigger, secret, _shared_kafka(self._settings))
+        subscription = subscription_of(trigger, await self._secret_of(trigger), _shared_kafka(self._settings))
         if trigger.spec.mqtkind == "keda" and not self._context.embedded:
             await self._stop(trigger.key)
-            return [await self._scale(trigger, subscription, secret)]
+            return [await self._scale(trigger, subscription)]
         if self._scaled:
             await self._scaled.remove(trigger.key)
         return await self._consume(trigger.key, subscription)
 
-    async def _scale(
-        self, trigger: MessageQueueTrigger, subscription: Subscription, secret: dict[str, str]
-    ) -> Condition:
+    async def _scale(self, trigger: MessageQueueTrigger, subscription: Subscription) -> Condition:
         from fissile.triggers.queues.manifests import Plan
         from fissile.triggers.queues.pod import Assignment
 
@@ -118,7 +115,7 @@ class QueueTriggers:
             drain_seconds=self._settings.drain_seconds,
         )
         accounts = self._context.tenants.service_accounts(subscription.namespace)
-        return await self._scaled.ensure(Plan(trigger, assignment, list(secret), accounts, self._settings, self._pods))
+        return await self._scaled.ensure(Plan(trigger, assignment, accounts, self._settings, self._pods))
 
     async def _consume(self, key: Key, subscription: Subscription) -> list[Condition]:
         if key in self._consumers and self._consumers[key][0].subscription != subscription:

@@ -59,6 +59,28 @@ class Subscription(Struct, frozen=True, kw_only=True):
             raise Unusable("InvalidSpec", f"{name} is {text[:40]!r}: give a whole number from {least} to {most}")
         return int(text)
 
+    def servers(self, name: str) -> list[str]:
+        return [server.strip() for server in self.get(name).split(",") if server.strip()]
+
+    def google_path(self, kind: str, name: str) -> str:
+        return name if name.startswith("projects/") else f"projects/{self.get('projectID')}/{kind}/{name}"
+
+    @property
+    def google_subscription(self) -> str:
+        return self.get("subscriptionName", default=self.topic)
+
+    @property
+    def redis_address(self) -> tuple[str, int]:
+        address = self.get("address", default=f"{self.get('host')}:{self.get('port', default='6379')}")
+        host, _, port = address.rpartition(":")
+        if not host or not re.fullmatch("[0-9]{1,5}", port) or "/" in host:
+            raise Unusable("InvalidSpec", "address must be HOST:PORT")
+        return host.strip("[]"), int(port)
+
+    @property
+    def redis_database(self) -> int:
+        return self.number("databaseIndex", 0, 0, 65535)
+
     @property
     def concurrency(self) -> int:
         return self.number("concurrent", 1 if self.type == "nats-jetstream" else 10, 1, MAX_CONCURRENCY)

@@ -29,7 +29,7 @@ class JetStream(Broker):
     async def open(self) -> None:
         subscription, get = self.subscription, self.subscription.get
         await self._client.connect(
-            [server.strip() for server in get("natsServer").split(",")],
+            subscription.servers("natsServer"),
             user=get("username") or None,
             password=get("password") or None,
             token=get("token") or None,

@@ -151,7 +151,7 @@ def _connection(subscription: Subscription) -> dict[str, Any]:
     if mechanism and not (get("username") and get("password")):
         raise Unusable("InvalidSpec", "sasl needs the parameters username and password")
     return {
-        "bootstrap_servers": [server.strip() for server in get("bootstrapServers").split(",") if server.strip()],
+        "bootstrap_servers": subscription.servers("bootstrapServers"),
         "client_id": f"fissile.{subscription.namespace}.{subscription.name}",
         "security_protocol": ("SASL_" if mechanism else "") + ("SSL" if is_secure else "PLAINTEXT"),
         "ssl_context": tls_context(subscription) if is_secure else None,

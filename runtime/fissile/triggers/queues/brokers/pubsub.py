@@ -25,7 +25,7 @@ class PubSub(ThreadedBroker):
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
         self._channels = ExitStack()
-        self._path = self._path_of("subscriptions", subscription.get("subscriptionName", default=subscription.topic))
+        self._path = subscription.google_path("subscriptions", subscription.google_subscription)
 
     async def open(self) -> None:
         channel = self._channels.enter_context(await self.ask(_channel, self.subscription))
@@ -56,7 +56,8 @@ class PubSub(ThreadedBroker):
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         message = {"data": body, "attributes": attributes_of(headers), "ordering_key": (key or b"").decode()}
-        await self.ask(self._publisher.publish, topic=self._path_of("topics", topic), messages=[message], **_ONCE)
+        path = self.subscription.google_path("topics", topic)
+        await self.ask(self._publisher.publish, topic=path, messages=[message], **_ONCE)
 
     async def close(self) -> None:
         self._channels.close()
@@ -66,9 +67,6 @@ class PubSub(ThreadedBroker):
         for start in range(0, len(messages), _BATCH):
             receipts = [message.receipt for message in messages[start : start + _BATCH]]
             await self.ask(action, subscription=self._path, ack_ids=receipts, **fields, **_ONCE)
-
-    def _path_of(self, kind: str, name: str) -> str:
-        return name if name.startswith("projects/") else f"projects/{self.subscription.get('projectID')}/{kind}/{name}"
 
 
 def attributes_of(headers: Mapping[str, str]) -> dict[str, str]:

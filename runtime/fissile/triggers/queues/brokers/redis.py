@@ -15,7 +15,7 @@ from redis.backoff import NoBackoff
 
 from fissile.triggers.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message
 from fissile.triggers.queues.scalers import taken_key
-from fissile.triggers.queues.subscription import Subscription, Unusable
+from fissile.triggers.queues.subscription import Subscription
 
 _PRELUDE = """
 local list, taken, leases, now = KEYS[1], KEYS[2], KEYS[3], tonumber(redis.call('TIME')[1])
@@ -51,13 +51,11 @@ class RedisList(Broker):
 
     async def open(self) -> None:
         subscription, get = self.subscription, self.subscription.get
-        host, _, port = get("address", default=f"{get('host')}:{get('port', default='6379')}").rpartition(":")
-        if not host or not port.isdecimal() or "/" in host:
-            raise Unusable("InvalidSpec", "address must be HOST:PORT")
+        host, port = subscription.redis_address
         self._client: Any = Redis(
-            host=host.strip("[]"),
-            port=int(port),
-            db=subscription.number("databaseIndex", 0, 0, 65535),
+            host=host,
+            port=port,
+            db=subscription.redis_database,
             username=get("username") or None,
             password=get("password") or None,
             ssl=subscription.is_on("enableTLS", "tls"),

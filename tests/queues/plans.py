@@ -1,0 +1,37 @@
+"""A queue trigger, and the objects that `mqtrigger` makes of it."""
+
+import base64
+
+from fissile.model import kinds
+from fissile.model.settings.queues import QueueSettings
+from fissile.model.settings.workers import WorkerSettings
+from fissile.triggers.queues.manifests import Plan, build_objects
+from fissile.triggers.queues.pod import Assignment
+from fissile.triggers.queues.subscription import subscription_of
+
+REDIS = {"address": "redis:6379"}
+
+
+def trigger(annotations=None, namespace="shop", name="orders", **spec):
+    base = {"functionref": {"type": "name", "name": "work"}, "topic": "jobs", "messageQueueType": "redis"}
+    spec = base | {"mqtkind": "keda", "metadata": REDIS} | spec
+    metadata = {"uid": "uid-1", "annotations": annotations or {}}
+    return kinds.QUEUE_TRIGGER.parse(kinds.QUEUE_TRIGGER.manifest(namespace, name, metadata, spec=spec))
+
+
+def objects(one, secret=None, accounts=()):
+    subscription = subscription_of(one, secret or {}, {})
+    assignment = Assignment(subscription=subscription, router_url="http://router", key=b"key", drain_seconds=20)
+    pods = WorkerSettings(agent_image="platform")
+    return build_objects(Plan(one, assignment, accounts, QueueSettings(), pods))
+
+
+def told(made):
+    """The metadata of KEDA's first scaler, and the parameters that it finds through its TriggerAuthentication."""
+    metadata = dict(made[kinds.SCALED_OBJECT]["spec"]["triggers"][0]["metadata"])
+    del metadata["fissileVersion"]
+    references = made.get(kinds.TRIGGER_AUTHENTICATION, {}).get("spec", {}).get("secretTargetRef", [])
+    secrets = {made[kinds.SECRET]["metadata"]["name"]: made[kinds.SECRET]["data"]}
+    return metadata, {
+        one["parameter"]: base64.b64decode(secrets[one["name"]][one["key"]]).decode() for one in references
+    }
