@@ -1,4 +1,6 @@
-"""`mqtkind: fission` in the `mqtrigger` role, declared by a tenant through the real engine, on a real Kafka."""
+"""`mqtkind: fission` in the `mqtrigger` role, declared by a tenant through the real engine, on a real Kafka
+that it reaches through a pod in the tenant's namespace.
+"""
 
 import asyncio
 import os
@@ -6,8 +8,8 @@ from pathlib import Path
 
 from pulumi import automation
 
+from tests.cluster.tenant_brokers import kafka_in
 from tests.harness import engine
-from tests.support.brokers import Kafka
 
 
 async def exchange(server, bodies):
@@ -19,13 +21,13 @@ async def exchange(server, bodies):
     return replies
 
 
-def test_a_declared_trigger_answers_every_message(dev, pulumi_stack, tmp_path):
-    config = dev.cluster.kubeconfig_for(dev.tenant, "fissile-deployer", tmp_path / "config")
+def test_a_declared_trigger_answers_every_message(prod, pulumi_stack, tmp_path):
+    config = prod.cluster.kubeconfig_for(prod.tenant, "fissile-deployer", tmp_path / "config")
     project = Path(__file__).parent / "projects" / "orders"
     app = pulumi_stack("team", project=project, env={"KUBECONFIG": os.fspath(config)})
     bodies = [b"order %d" % number for number in range(50)]
-    with Kafka(tmp_path, dev.cluster.host_address) as server:
-        app.set_config("brokers", automation.ConfigValue(server.address))
+    with kafka_in(prod.cluster, prod.tenant, tmp_path) as (server, address):
+        app.set_config("brokers", automation.ConfigValue(address))
         app.up()
         assert engine.outputs(app) == {"trigger": "orders"}
         assert asyncio.run(exchange(server, bodies)) == {b"re " + body for body in bodies}

@@ -7,6 +7,7 @@ import pytest
 
 from fissile.model import kinds
 from fissile.triggers.queues.pod import Assignment
+from fissile.triggers.queues.readiness import readiness
 from fissile.triggers.queues.scalers import replicas_for
 from fissile.triggers.queues.subscription import Unusable, subscription_of
 from tests.queues.plans import REDIS, objects, told, trigger
@@ -83,6 +84,25 @@ def test_a_listed_service_account_gives_the_pod_and_keda_its_identity():
 )
 def test_a_pod_starts_to_make_what_kedas_scaler_is_missing(type_, live, scaler_fails, size):
     assert replicas_for(type_, live, 0, scaler_fails=scaler_fails) == size
+
+
+@pytest.mark.parametrize(
+    ("is_held", "status", "seconds", "verdict", "said"),
+    [
+        (True, "True", 0, ("True", "Scaling"), ""),
+        (True, "False", 5, ("Unknown", "WaitingForKeda"), "bad ***"),
+        (True, "False", 20, ("False", "ScalerFailed"), "KEDA says: bad ***"),
+        (False, None, 20, ("Unknown", "WaitingForKeda"), "add shop to keda.watchNamespaces"),
+        (False, None, 61, ("False", "KedaNotWatching"), "add shop to keda.watchNamespaces"),
+        (False, "True", 61, ("False", "KedaNotWatching"), "add shop to keda.watchNamespaces"),
+    ],
+)
+def test_a_trigger_that_keda_does_not_scale_says_why(is_held, status, seconds, verdict, said):
+    told = {"conditions": [{"type": "Ready", "status": status, "message": "bad hunter2"}]} if status else {}
+    raw = kinds.SCALED_OBJECT.manifest("shop", "orders", {"finalizers": ["finalizer.keda.sh"] * is_held}, status=told)
+    found = readiness(subscription_of(trigger(), {"password": "hunter2"}, {}), kinds.SCALED_OBJECT.parse(raw), seconds)
+    assert (found.status, found.reason) == verdict
+    assert said in found.message
 
 
 @pytest.mark.parametrize("metadata", [{}, {"bootstrapServersFromEnv": "bootstrapServers"}])

@@ -10,20 +10,16 @@ from fissile.control.informer import Informer, Key
 from fissile.control.tasks import run_together
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
-from fissile.model.names import KEDA_FINALIZER, QUEUE_TRIGGER_UID
+from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Condition, Json
+from fissile.model.resources.fields import Condition
 from fissile.role.context import Context
 from fissile.store.base import Forbidden, Invalid, NotFound
 from fissile.triggers.queues.manifests import Plan, build_objects, object_names
+from fissile.triggers.queues.readiness import readiness, scaler_ready
 from fissile.triggers.queues.scalers import replicas_for
 from fissile.triggers.queues.subscription import Unusable
 from fissile.workers.pods.owned import Owned
-
-# KEDA's conditions name no generation, so for this long after a write a complaint may be about what was there before.
-SETTLING_SECONDS = 15
-# The operator restarts when a namespace is added, and then waits for its own lease to end.
-NOTICE_SECONDS = 60
 
 
 class Scaled:
@@ -51,7 +47,7 @@ class Scaled:
         namespace, names = key[0], object_names(key[1])
         for kind in wanted:
             await self._refuse_foreign(kind, namespace, names[kind])
-        spec, fails = plan.trigger.spec, self._scaler_ready(key).get("status") == "False"
+        spec, fails = plan.trigger.spec, scaler_ready(self._scalers.get(*key)).get("status") == "False"
 
         def size(live: int | None) -> int:
             return replicas_for(spec.message_queue_type, live, spec.min_replica_count or 0, scaler_fails=fails)
@@ -87,26 +83,10 @@ class Scaled:
                     advice = "give the trigger another name, or delete that"
                     raise Unusable("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
 
-    def _scaler_ready(self, key: Key) -> Json:
-        scaler = self._scalers.get(*key)
-        conditions: list[Json] = scaler.status.get("conditions", []) if scaler else []
-        return next((one for one in conditions if one["type"] == "Ready"), {})
-
     def _readiness(self, plan: Plan) -> Condition:
         key = plan.trigger.key
-        deployment, told = self._owned[DEPLOYMENT].cache.get(*key), self._scaler_ready(key)
+        deployment = self._owned[DEPLOYMENT].cache.get(*key)
         if deployment and (problem := deployment.status.get("problem")):
             return condition("Ready", False, "Refused", problem)
-        age, scaler = time.monotonic() - self._written_at.get(key, -math.inf), self._scalers.get(*key)
-        # A status outlasts the operator's interest in a namespace. The finalizer does not.
-        if scaler and KEDA_FINALIZER not in scaler.metadata.finalizers:
-            advice = f"add {key[0]} to keda.watchNamespaces, or see that KEDA's operator runs"
-            if age > NOTICE_SECONDS:
-                return condition("Ready", False, "KedaNotWatching", f"nothing scales this trigger: {advice}")
-            return condition("Ready", None, "WaitingForKeda", f"if this lasts, {advice}")
-        if told.get("status") == "True":
-            return condition("Ready", True, "Scaling")
-        detail = plan.assignment.subscription.redacted(told.get("message", ""))
-        if told.get("status") == "False" and age > SETTLING_SECONDS:
-            return condition("Ready", False, "ScalerFailed", f"KEDA says: {detail}")
-        return condition("Ready", None, "WaitingForKeda", detail)
+        age = time.monotonic() - self._written_at.get(key, -math.inf)
+        return readiness(plan.assignment.subscription, self._scalers.get(*key), age)

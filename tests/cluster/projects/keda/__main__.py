@@ -6,7 +6,8 @@ import pulumi_kubernetes as k8s
 from fissile_pulumi import keda
 
 config = pulumi.Config()
-scaler = keda.Keda("keda", keda.KedaArgs(**config.require_object("keda")))
+made = [k8s.core.v1.Namespace(name, metadata={"name": name}) for name in config.get_object("namespaces") or ()]
+scaler = keda.Keda("keda", keda.KedaArgs(**config.require_object("keda")), pulumi.ResourceOptions(depends_on=made))
 
 if app := config.get_object("app"):
     namespace, labels = app["namespace"], {"app": "consumer"}
