@@ -1,14 +1,21 @@
 """Routers in this process against the real API server: Ingresses, and who writes them."""
 
+import json
+
 import pytest
 
+from fissile.client import kubeconfig
+from fissile.client.api import Api
 from fissile.model import names
 from fissile.model.crds import crds
+from fissile.model.ingress import GRANTS_KEY, NO_TENANT
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS
 from fissile.store.rest import RestStore
+from fissile_pulumi.steps.exposure import Plan, problems
 from tests.support.routing import scripted_site
 from tests.support.waiting import eventually
 
+ALL = json.dumps({"hosts": ["*"], "annotations": ["*"], "tlsSecrets": ["*"]})
 CONFIG = {
     "host": "app.example",
     "path": "/app",
@@ -26,9 +33,14 @@ def tenants(cluster):
 @pytest.fixture
 async def site(tmp_path, tenants, api, namespace):
     for tenant in tenants:
-        api.create(CONFIG_MAP.manifest(namespace, tenant, {"labels": {names.TENANT: tenant}}))
+        api.create(CONFIG_MAP.manifest(namespace, tenant, {"labels": {names.TENANT: tenant}}, data={GRANTS_KEY: ALL}))
     async with RestStore.from_kubeconfig(None) as store, scripted_site(tmp_path, store) as site:
-        site.start = lambda: site.start_router(site.context("router", embedded=False, namespace=namespace))
+        site.start = lambda **more: site.start_router(
+            site.context("router", embedded=False, namespace=namespace), **more
+        )
+        site.grant = lambda tenant, **grants: api.patch(
+            CONFIG_MAP.path(namespace, tenant), {"data": {GRANTS_KEY: json.dumps(grants)}}
+        )
         yield site
         for tenant in tenants:
             for trigger in api.items(HTTP_TRIGGER.path(tenant)):
@@ -48,7 +60,7 @@ async def test_an_ingress_follows_its_trigger(site, api, namespace, tenants):
     path, their_path = (INGRESS.path(namespace, f"web.{tenant}") for tenant in tenants)
     ingress = api.get(path)
     backend = {"service": {"name": "router", "port": {"number": 80}}}
-    paths = [{"path": "/app", "pathType": "ImplementationSpecific", "backend": backend}]
+    paths = [{"path": "/app", "pathType": "Exact", "backend": backend}]
     assert ingress["spec"]["rules"] == [{"host": "app.example", "http": {"paths": paths}}]
     assert ingress["spec"]["tls"] == [{"hosts": ["app.example"], "secretName": "cert"}]
     assert ingress["metadata"]["labels"] == {"triggerName": "web", "triggerNamespace": first, "functionName": "hello"}
@@ -91,3 +103,79 @@ async def test_what_cannot_have_an_ingress_says_why(site, api, namespace, tenant
     shadowed = await site.route("/taken", "other", second, createingress=True)
     await site.condition(shadowed, "Ready", "False", "RouteConflict")
     assert [one["metadata"] for one in api.items(INGRESS.path(namespace))] == [foreign["metadata"]]
+
+
+async def test_an_ingress_comes_and_goes_with_its_grants(site, api, namespace, tenants):
+    first, _ = tenants
+    site.grant(first)
+    await site.start()
+    await site.function("granted", first)
+    route = await site.route("/app", "granted", first, "web", createingress=True, ingressconfig=CONFIG)
+    path = INGRESS.path(namespace, f"web.{first}")
+    told = (await site.condition(route, "Ready", "False", "IngressNotGranted")).message
+    for value, key in (("app.example", "hosts"), ("example.com/b", "annotations"), ("cert", "tlsSecrets")):
+        assert f"'{value}' to tenants.{first}.ingress.{key}" in told
+    assert api.find(path) is None
+
+    enough = {"hosts": ["*.example"], "annotations": ["example.com/*"], "tlsSecrets": ["cert"]}
+    site.grant(first, **enough)
+    await site.condition(route, "Ready", "True", "RouteAdmitted")
+    await eventually(lambda: api.find(path), "the Ingress")
+    site.grant(first, **enough | {"tlsSecrets": []})
+    await eventually(lambda: api.find(path) is None, "the Ingress to go with a grant")
+
+    # A route that is not valid keeps its Ingress, and not for longer than the grant.
+    site.grant(first, **enough)
+    await site.condition(route, "Ready", "True", "RouteAdmitted")
+    await site.edit_route(route, methods=[], ingressconfig={"host": "other.test"})
+    await site.condition(route, "Ready", "False", "NoMethods")
+    assert api.find(path)
+    site.grant(first, **enough | {"hosts": ["other.test"]})
+    await eventually(lambda: api.find(path) is None, "the Ingress of a broken route to go")
+
+
+async def test_an_ingress_from_before_grants_waits_for_them_and_is_updated_in_place(site, api, namespace, tenants):
+    first, _ = tenants
+    site.grant(first)
+    await site.function("kept", first)
+    route = await site.route("/items/{id}", "kept", first, "web", host="app.example", createingress=True)
+    backend = {"service": {"name": "router", "port": {"number": 80}}}
+    paths = [{"path": "/items/{id}", "pathType": "ImplementationSpecific", "backend": backend}]
+    labels = {"triggerName": "web", "triggerNamespace": first}
+    spec = {"rules": [{"host": "app.example", "http": {"paths": paths}}]}
+    before = api.create(INGRESS.manifest(namespace, f"web.{first}", {"labels": labels}, spec=spec))
+    path = INGRESS.path(namespace, f"web.{first}")
+
+    await site.start(ingress_class_name="ours")
+    await site.condition(route, "IngressReady", "False", "IngressNotGranted")
+    assert api.get(path)["spec"] == spec
+    plan = Plan(namespace=namespace, closes_plain_http=True, all_namespaces=False, served={}, tenants={first: ""})
+    with Api(kubeconfig.cluster(None, None)) as client:
+        [problem] = problems(client, plan)
+        assert f"add 'app.example' to tenants.{first}.ingress.hosts" in problem
+        assert list(problems(client, plan | {"tenants": {first: ALL}})) == []
+
+    site.grant(first, hosts=["app.example"])
+    await site.condition(route, "IngressReady", "True", "IngressCreated")
+    after = api.get(path)
+    assert (after["metadata"]["uid"], after["spec"]["ingressClassName"]) == (before["metadata"]["uid"], "ours")
+    assert after["spec"]["rules"][0]["http"]["paths"] == [{"path": "/items/", "pathType": "Prefix", "backend": backend}]
+
+
+async def test_only_an_install_with_no_tenant_needs_no_grant_for_a_host(site, api, namespace, tenants):
+    first, second = tenants
+    for tenant in tenants:
+        api.patch(CONFIG_MAP.path(namespace, tenant), {"metadata": {"labels": {NO_TENANT: "true"}}, "data": None})
+    await site.start()
+    await site.function("alone", first)
+    hostless = await site.route("/a", "alone", first, createingress=True, ingressconfig={"tls": "cert"})
+    annotated = await site.route("/b", "alone", first, createingress=True, ingressconfig={"annotations": {"a": "b"}})
+    await site.condition(hostless, "IngressReady", "True", "IngressCreated")
+    told = await site.condition(annotated, "IngressReady", "False", "IngressNotGranted")
+    assert told.message.endswith("add 'a' to ingress.annotations.")
+
+    api.patch(CONFIG_MAP.path(namespace, second), {"metadata": {"labels": {NO_TENANT: None}}})
+    await site.condition(hostless, "IngressReady", "False", "IngressNotGranted")
+    later = await site.route("/c", "alone", first, host="app.example", createingress=True)
+    await site.condition(later, "IngressReady", "False", "IngressNotGranted")
+    assert [one["metadata"]["labels"]["triggerName"] for one in api.items(INGRESS.path(namespace))] == [hostless[1]]

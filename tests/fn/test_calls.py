@@ -88,6 +88,8 @@ async def test_a_trigger_wraps_the_request_and_unwraps_the_reply(site, caplog):
     assert (head.status, head.body, worker.finished) == (200, b"", 2)
     logged = [(one.method, one.path, one.status) for one in caplog.records if one.name == "fissile.router.access"]
     assert logged == [("PUT", "/t/shop/cart", 418), ("HEAD", "/t/shop/cart", 200)]
+    secure = await router.ask("/t/shop/cart", "PUT", json={}, headers=sent | {"X-Forwarded-Proto": "https"})
+    assert secure.seen("fn-http-request-url") == ["https://fn.example/t/shop/cart"]
 
 
 @pytest.mark.parametrize(

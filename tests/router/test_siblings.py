@@ -12,11 +12,13 @@ from aiohttp import web
 
 from fissile.canary.counters import tally_in
 from fissile.model.errors import UserError
+from fissile.model.settings.router import TlsListener
 from fissile.node.api import api_app
 from fissile.node.health import add_health_routes
 from fissile.role.listening import listening
 from fissile.router import siblings
 from fissile.router.meters import Meters
+from tests.support.certificates import trusting, write_pair
 from tests.support.routing import MASTER
 from tests.support.waiting import eventually
 
@@ -30,12 +32,12 @@ from fissile.role.context import Context
 from fissile.router.service import Router
 from fissile.store.rest import RestStore
 
-async def main(url, keys, worker, pid_file):
+async def main(url, keys, worker, pid_file, tls):
     async def never(*_):
         await asyncio.Event().wait()
     async def at_once(): ...
     directory = SimpleNamespace(synced=at_once, subscribe=lambda tell: tell(None, worker))
-    settings = RouterSettings(processes=2, drain_delay_seconds=0)
+    settings = RouterSettings(processes=2, drain_delay_seconds=0, tls=tls)
     pid_file.write_text(str(os.getpid()))
     async with RestStore(url, "token") as store:
         common = CommonSettings(all_namespaces=True)
@@ -54,9 +56,13 @@ async def pair(site, monkeypatch, tmp_path):
     await site.route("/hello")
     worker = await site.deploy(slots=100)
     api = await site.stack.enter_async_context(listening(api_app(site.store, "token"), "127.0.0.1", 0))
-    given = pickle.dumps((f"http://127.0.0.1:{api}", MASTER, worker.entry, tmp_path / "pid"))
+    certificate, tls = write_pair(tmp_path), TlsListener(port=0, cert_dir=str(tmp_path), reload_seconds=0.05)
+    given = pickle.dumps((f"http://127.0.0.1:{api}", MASTER, worker.entry, tmp_path / "pid", tls))
     monkeypatch.setattr(siblings, "own_command", lambda: [sys.executable, "-c", SIBLING, given.hex()])
-    router = await site.start_router(site.context("router", embedded=False), processes=2, drain_delay_seconds=0)
+    router = await site.start_router(
+        site.context("router", embedded=False), processes=2, drain_delay_seconds=0, tls=tls
+    )
+    router.certificate = certificate
     add_health_routes(app := web.Application(), router.context)
     port = await site.stack.enter_async_context(listening(app, "127.0.0.1", 0))
 
@@ -86,6 +92,22 @@ async def test_both_serve_and_drain_and_the_metrics_are_their_sum(site, pair):
     tally = tally_in((await pair.scrape())[1], "default", "hello", "/hello", 500)
     assert (tally.calls, tally.failures) == (60, 10)
     assert pair.metric("fission_function_overhead_seconds_bucket", le="+Inf") == 60
+
+
+@linux_only
+async def test_both_end_tls_and_take_up_a_renewed_certificate(pair, tmp_path):
+    async def all_answer(certificate):
+        async def status():
+            async with pair.session.post(pair.tls_url("/hello"), ssl=trust) as response:
+                return response.status
+
+        trust = trusting(certificate)
+        return await asyncio.gather(*(status() for _ in range(40)), return_exceptions=True) == [200] * 40
+
+    assert await all_answer(pair.certificate)
+    assert 0 < pair.metric("fission_function_calls_total") < 40, "the first process's share"
+    renewed = write_pair(tmp_path)
+    await eventually(lambda: all_answer(renewed))
 
 
 @linux_only

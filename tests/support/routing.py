@@ -84,6 +84,9 @@ class RunningRouter:
         port = self.service.internal_port if internal else self.service.port
         return URL(f"http://127.0.0.1:{port}{target}", encoded=True)
 
+    def tls_url(self, target):
+        return URL(f"https://127.0.0.1:{self.service.tls_port}{target}", encoded=True)
+
     async def ask(self, target, method="GET", internal=False, **options):
         url = self.url(target, internal)
         async with self.session.request(method, url, allow_redirects=False, **options) as response:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
+from urllib.parse import urlsplit
 
 import msgspec
 import pulumi
-from msgspec import Meta
 from pulumi import Output
 
 from fissile.model import kinds
@@ -19,8 +19,11 @@ from fissile.model.settings.router import (
     LOGIN_SECRET_KEYS,
     PUBLIC_PORT,
     PUBLIC_SERVICE,
+    TLS_PORT,
+    TLS_SERVICE,
     Login,
     RouterSettings,
+    TlsListener,
 )
 from fissile.model.settings.webhook import WebhookSettings
 from fissile_pulumi import generated
@@ -28,9 +31,11 @@ from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.role import Mount, Role, Service
+from fissile_pulumi.parts import router_tls
 from fissile_pulumi.parts.part import Part
+from fissile_pulumi.parts.router_tls import RouterTls, ServiceArgs
 from fissile_pulumi.settings.parse import checked
-from fissile_pulumi.settings.values import Conflicts, Generation, LongSecret, Secret, Section, Text, Url, derived
+from fissile_pulumi.settings.values import Conflicts, Generation, LongSecret, Secret, Section, Url, derived
 from fissile_pulumi.settings.workload import WorkloadArgs
 
 # Fission's CLI finds the router by this, on its pods and on exactly one Service.
@@ -38,16 +43,18 @@ LABELS = {"application": "fission-router"}
 LOGIN_SECRET = "router"
 TRACING_SECRET = "fissile-tracing"
 _TAKEN_PORTS = (CommonSettings().metrics_port, PUBLIC_PORT, EXECUTOR_PORT, FN_PORT, WebhookSettings().port)
+# Pulumi's own wait is also for ready pods, and those wait for a certificate that names the address.
+_UNTIL_ADDRESSED = {"pulumi.com/waitFor": "jsonpath={.status.loadBalancer.ingress[0]}"}
 
 
-class Exposure(Section, frozen=True, kw_only=True):
-    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"  # of the public Service
-    node_port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # unset, Kubernetes picks one
-    annotations: dict[str, Text] = {}  # such as a cloud's load balancer reads
+class Exposure(ServiceArgs, frozen=True, kw_only=True):
+    # True exposes plain HTTP in place of TLS, as where TLS ends at the load balancer. Unset is false, except that `up`
+    # stops rather than close a plain address.
+    plain_http: bool | None = None
 
-    def conflicts(self) -> Conflicts:
-        if self.node_port and self.type == "ClusterIP":
-            yield "nodePort", "needs type to be one of NodePort, LoadBalancer"
+    @property
+    def is_tls(self) -> bool:
+        return self.type != "ClusterIP" and not self.plain_http
 
 
 class Authentication(Section, frozen=True, kw_only=True):
@@ -68,11 +75,12 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
 
     on_every_node: bool = False  # a DaemonSet in place of a Deployment
     service: Exposure = Exposure()
+    tls: RouterTls = RouterTls()
     # Where callers reach the router. Unset, it is the load balancer's address, or else the Service's own name.
     url: Url | None = None
     authentication: Authentication = Authentication()
     tracing_headers: Secret | None = None  # for the collector, as in OTEL_EXPORTER_OTLP_HEADERS
-    options: Annotated[RouterSettings, derived("port", "login")] = RouterSettings()
+    options: Annotated[RouterSettings, derived("port", "login", "tls")] = RouterSettings()
 
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()
@@ -82,6 +90,9 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
             yield "rollout", "must have maxSurge or maxUnavailable at 0 for a DaemonSet"
         if self.options.internal_port is not None and self.options.internal_port in (*range(1024), *_TAKEN_PORTS):
             yield "options.internalPort", f"must be 1024 or above, and none of {', '.join(map(str, _TAKEN_PORTS))}"
+        if self.tls_service and self.options.internal_port == TLS_PORT:
+            yield "options.internalPort", "is the port for TLS; choose another"
+        yield from self._tls_conflicts()
         if self.tracing_headers is not None and not self.options.tracing:
             yield "tracingHeaders", "needs options.tracing.endpoint"
         if (self.termination_grace_seconds or math.inf) < self.drain_seconds:
@@ -89,6 +100,45 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
                 "terminationGraceSeconds",
                 f"would cut calls off; give {self.drain_seconds} or more, or drain for less",
             )
+
+    def _tls_conflicts(self) -> Conflicts:
+        if self.service.is_tls and self.tls.service:
+            yield "tls.service", "is for beside a plain router.service, and that one serves TLS already; remove one"
+        if self.service.is_tls and self.url and self.url.startswith("http:"):
+            yield "url", "is plain HTTP, and only TLS is exposed; use https, or set router.service.plainHttp to true"
+        if (
+            self.service.plain_http
+            and self.service.type != "ClusterIP"
+            and self.tls != RouterTls()
+            and not self.tls.service
+        ):
+            yield "tls", "would not be exposed, as router.service is plain; add router.tls.service, or unset plainHttp"
+        if self.tls.service and self.service.node_port and self.tls.service.node_port == self.service.node_port:
+            yield "tls.service.nodePort", "is that of router.service; choose another"
+        if self.tls_service and self.url and not self.host:
+            yield "url", "has no host that a certificate could name; write it in ASCII, as in https://fn.example.com"
+        elif (issued := self.tls.cert_manager) and not (issued.dns_names or self.host):
+            yield "tls.certManager.dnsNames", "is empty, and there is no router.url to take a name from; set one"
+
+    @property
+    def host(self) -> str | None:
+        """That of `url`."""
+        try:
+            host = urlsplit(self.url or "").hostname
+        except ValueError:
+            return None
+        return host if host and host.isascii() else None
+
+    @property
+    def tls_service(self) -> ServiceArgs | None:
+        """None where the router has no need to end TLS."""
+        if self.service.is_tls:
+            return self.service
+        return self.tls.service or (ServiceArgs() if self.tls.secret or self.tls.cert_manager else None)
+
+    @property
+    def has_tls_balancer(self) -> bool:
+        return self.tls_service is not None and self.tls_service.type == "LoadBalancer"
 
     @property
     def drain_seconds(self) -> int:
@@ -98,6 +148,7 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
 class Router(Part):
     url: Output[str]
     password: Output[str] | None = None  # if authentication is on
+    certificate: Output[str] | None = None  # the PEM for callers to trust, if the certificate is a generated one
 
     def __init__(
         self,
@@ -122,11 +173,22 @@ class Router(Part):
             needs.append(secrets.secret(self.namespace, TRACING_SECRET, headers))
             variables.append(secrets.variable("OTEL_EXPORTER_OTLP_HEADERS", TRACING_SECRET, "headers"))
             restart_on["tracing"] = foundation.fingerprint(headers)
+        mounts = [Mount.secret(LOGIN_SECRET, login.secret_dir)] if login else []
+        tls = TlsListener() if args.tls_service else None
+        addresses: Output[list[str]]
+        addresses, resolve = pulumi.deferred_output()  # the Service is made with the pods, further down
+        if tls:
+            source = router_tls.source(self, self.namespace, args.tls, args.host, addresses)
+            needs += source.manifests
+            mounts.append(Mount.secret(source.secret, tls.cert_dir))
+            self.certificate = source.authority
+            if source.certificate is not None:
+                restart_on["tls"] = foundation.fingerprint({"certificate": source.certificate})  # as for the login
         role = Role(
             name="router",
-            settings=[msgspec.structs.replace(args.options, login=login)],
+            settings=[msgspec.structs.replace(args.options, login=login, tls=tls)],
             variables=variables,
-            mounts=[Mount.secret(LOGIN_SECRET, login.secret_dir)] if login else [],
+            mounts=mounts,
             restart_on=restart_on,
             services=_services(args),
             labels=LABELS,
@@ -139,6 +201,9 @@ class Router(Part):
             grace_seconds=args.drain_seconds,
         )
         self.serve(role, args, after=self.add_all(needs), guests=guests, on_every_node=args.on_every_node)
+        resolve(
+            self.services[TLS_SERVICE[0]].status.apply(_addresses) if args.has_tls_balancer else Output.from_input([])
+        )
         self.url = self._url(args)
 
     def _credentials(self, auth: Authentication) -> dict[str, pulumi.Input[str]]:
@@ -151,28 +216,39 @@ class Router(Part):
 
     def _url(self, args: RouterArgs) -> Output[str]:
         inside = f"http://{PUBLIC_SERVICE[0]}.{self.namespace}"
-        if args.url or args.service.type != "LoadBalancer":
-            return Output.from_input((args.url or inside).rstrip("/"))
-        return self.services[PUBLIC_SERVICE[0]].status.apply(lambda status: load_balancer_url(status) or inside)
+        if args.url:
+            return Output.from_input(args.url.rstrip("/"))
+        if args.has_tls_balancer:
+            return self.services[TLS_SERVICE[0]].status.apply(
+                lambda status: load_balancer_url(status, "https") or inside
+            )
+        if args.service.type == "LoadBalancer":
+            return self.services[PUBLIC_SERVICE[0]].status.apply(lambda status: load_balancer_url(status) or inside)
+        return Output.from_input(inside)
 
 
-def load_balancer_url(status: Json | None) -> str | None:
-    for address in (status or {}).get("loadBalancer", {}).get("ingress", ()):
-        if host := address.get("hostname") or address.get("ip"):
-            return f"http://[{host}]" if ":" in host else f"http://{host}"
+def load_balancer_url(status: Json | None, scheme: str = "http") -> str | None:
+    for host in _addresses(status):
+        return f"{scheme}://[{host}]" if ":" in host else f"{scheme}://{host}"
     return None
 
 
+def _addresses(status: Json | None) -> list[str]:
+    found = (status or {}).get("loadBalancer", {}).get("ingress", ())
+    return [address[key] for address in found for key in ("hostname", "ip") if address.get(key)]
+
+
 def _services(args: RouterArgs) -> list[Service]:
+    plain = ServiceArgs() if args.service.is_tls else args.service
     public = Service(
         name=PUBLIC_SERVICE[0],
         port=PUBLIC_SERVICE[1],
         target=args.options.port,
         open_to="anyone",
         labels=LABELS,
-        annotations=args.service.annotations,
-        type=args.service.type,
-        node_port=args.service.node_port,
+        annotations=plain.annotations,
+        type=plain.type,
+        node_port=plain.node_port,
         for_deployers=True,
     )
     # Signed calls come from queue connectors and through the API server. Unsigned, the policy is all that guards it.
@@ -184,4 +260,15 @@ def _services(args: RouterArgs) -> list[Service]:
         open_to="anyone" if signed else "platform",
         for_deployers=signed,
     )
-    return [public, internal]
+    if (tls := args.tls_service) is None:
+        return [public, internal]
+    secure = Service(
+        name=TLS_SERVICE[0],
+        port=TLS_SERVICE[1],
+        target=TLS_PORT,
+        open_to="anyone",
+        annotations={**(_UNTIL_ADDRESSED if args.has_tls_balancer else {}), **tls.annotations},
+        type=tls.type,
+        node_port=tls.node_port,
+    )
+    return [public, internal, secure]

@@ -1,7 +1,7 @@
 """Which namespaces the platform serves.
 
 Each has a ConfigMap in the install namespace, which only an administrator can write. So a tenant is added
-with no restart, and cannot widen its own list of service accounts.
+with no restart, and cannot widen its own list of service accounts or its grants.
 """
 
 from collections.abc import Callable, Collection
@@ -9,8 +9,10 @@ from typing import NoReturn
 
 from fissile.control.informer import FixedScope, Informer, Unsubscribe
 from fissile.model import names
+from fissile.model.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.kinds import CONFIG_MAP
 from fissile.model.objectmeta import is_dns_label
+from fissile.model.resources.core import ConfigMap
 from fissile.store.base import Store
 
 
@@ -28,7 +30,7 @@ class Tenants:
         await self._entries.synced()
 
     def follow(self, on_change: Callable[[Collection[str | None]], None]) -> Unsubscribe:
-        """Also calls back when only a list of service accounts has changed."""
+        """Also calls back when only what an entry allows has changed."""
         unsubscribe = self._entries.subscribe(lambda _old, _new: on_change(self._namespaces()))
         on_change(self._namespaces())
         return unsubscribe
@@ -40,14 +42,35 @@ class Tenants:
         """Those that the namespace's functions may run as."""
         return frozenset(
             account.strip()
-            for entry in self._entries.all()
-            if entry.metadata.labels[names.TENANT] == namespace
+            for entry in self._entries_of(namespace)
             for account in entry.data.get("serviceAccounts", "").split(",")
             if account.strip()
         )
+
+    def grants(self, namespace: str) -> Grants:
+        """The hosts, and the annotations and TLS Secrets of Ingresses, that its routes were granted."""
+        granted = Grants()
+        for entry in self._entries_of(namespace):
+            granted |= Grants.decode(entry.data.get(GRANTS_KEY, ""))
+        return granted
+
+    def is_plain(self, namespace: str) -> bool:
+        """Whether the install lists it as served, and not as a tenant's."""
+        return _are_plain(self._entries_of(namespace))
+
+    def is_one_team(self) -> bool:
+        return not self._all and _are_plain(list(self._entries.all()))
+
+    def _entries_of(self, namespace: str) -> list[ConfigMap]:
+        """There are two while one replaces the other."""
+        return [entry for entry in self._entries.all() if entry.metadata.labels[names.TENANT] == namespace]
 
     def _namespaces(self) -> set[str | None]:
         if self._all:
             return {None}
         # To a store, an empty name would mean every namespace.
         return {name for entry in self._entries.all() if is_dns_label(name := entry.metadata.labels[names.TENANT])}
+
+
+def _are_plain(entries: Collection[ConfigMap]) -> bool:
+    return bool(entries) and all(NO_TENANT in entry.metadata.labels for entry in entries)

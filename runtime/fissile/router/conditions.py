@@ -47,7 +47,7 @@ def _verdict(type_: str, problem: Problem | None) -> Condition:
 class TriggerController:
     """Make one for each term as leader."""
 
-    def __init__(self, context: Context, routes: Routes) -> None:
+    def __init__(self, context: Context, routes: Routes, ingress_class: str | None) -> None:
         self._context = context
         self._routes = routes
         self._triggers = context.informer(HTTP_TRIGGER)
@@ -55,20 +55,24 @@ class TriggerController:
         self._queue: WorkQueue[Key] = WorkQueue("routes", self._reconcile)
         self._ingresses = None
         if not context.embedded:
-            self._ingresses = Ingresses(context.store, context.settings.namespace, self._queue.add)
+            self._ingresses = Ingresses(
+                context.store, context.settings.namespace, context.tenants, ingress_class, self._queue.add
+            )
         self._clashing: set[Key] = set()
         self._ages: dict[Key, Age] = {}
         self._newest: Age = ("", 0)
 
     async def run(self) -> NoReturn:
+        await self._context.tenants.synced()  # or every grant would seem withdrawn
         jobs: dict[str, Job] = {"routes": self._queue.run()}
         if self._ingresses:
             jobs["ingresses"] = self._ingresses.informer.run()
         self._routes.on_change = self._on_change
-        self._queue.add(_ALL)
+        unfollow = self._context.tenants.follow(lambda _served: self._queue.add(_ALL))  # at once, too
         try:
             await run_together(jobs)
         finally:
+            unfollow()
             self._routes.on_change = lambda _key: None
 
     def _on_change(self, key: Key) -> None:
@@ -132,4 +136,7 @@ class TriggerController:
         if not trigger.spec.create_ingress or is_foreign:
             await self._ingresses.remove(trigger.key)
             return None
-        return await self._ingresses.ensure(trigger) if is_valid else None
+        if is_valid:
+            return await self._ingresses.ensure(trigger)
+        await self._ingresses.remove_if_revoked(trigger.key)
+        return None

@@ -19,6 +19,7 @@ _without_forgeries = FieldFilter(
     [b"x-fission-full-url", REQUEST_ID, b"x-forwarded-for"],
     [b"x-fission-function-", b"x-fission-params-", b"x-fission-auth-", b"x-fissile-"],
 )
+_without_scheme = FieldFilter([b"x-forwarded-proto"])
 _without_our_answers = FieldFilter([REQUEST_ID, ERROR_SOURCE])
 
 
@@ -39,6 +40,10 @@ def function_fields(function: Metadata) -> bytes:
 def parameter_name(variable: str) -> bytes:
     """As Go spells header names: `userId` gives `Userid`."""
     return "-".join(word.capitalize() for word in f"X-Fission-Params-{variable}".split("-")).encode()
+
+
+def as_https(fields: bytes) -> bytes:
+    return _without_scheme(fields) + b"X-Forwarded-Proto: https\r\n"
 
 
 def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:

@@ -10,6 +10,7 @@ from fissile.router.answers import Answers
 from fissile.router.call import Call
 from fissile.router.cors import preflight_method
 from fissile.router.fdk.invoke import Invocations
+from fissile.router.headers import as_https
 from fissile.router.internal import Internal
 from fissile.router.pattern import Capture
 from fissile.router.probes import Probes
@@ -69,6 +70,10 @@ class Public:
             self._internal.fdk.take(request, leg, parameters)
         else:
             leg.backend.admit(Call(request, leg, function_path + mark + query, parameters))
+
+    def over_tls(self, request: Request) -> None:
+        request.fields = as_https(request.fields)
+        self(request)
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""

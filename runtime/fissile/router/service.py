@@ -2,6 +2,9 @@
 
 import asyncio
 import base64
+import ssl
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from fissile.control.tasks import Background, forever, running
@@ -9,6 +12,7 @@ from fissile.model import extras, invoking
 from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
 from fissile.model.settings.router import INTERNAL_PORT, RouterSettings, Tracing
+from fissile.role.certificate import Certificate
 from fissile.role.context import Context
 from fissile.role.listening import cannot_listen
 from fissile.router import siblings
@@ -30,6 +34,7 @@ from fissile.router.signatures import Verifier
 from fissile.router.waiting import Lobby
 from fissile.store.base import AlreadyExists
 from fissile.wire.limits import Limits
+from fissile.wire.request import Request
 from fissile.wire.server import Server
 from fissile.workers.base import WorkerDirectory
 from fissile.workers.capacity import Capacity
@@ -52,12 +57,13 @@ class Router:
                 f"A node's router is one process, as it holds the workers' links. Take `processes` out of "
                 f"{settings.variable}; to use more cores, add load balancers and runners."
             )
-        self.port = self.internal_port = 0  # known once it listens
+        self.port = self.tls_port = self.internal_port = 0  # known once it listens
         self._context = context
         self._directory = directory
         self._settings = settings
         self._background = background = Background()
         self._servers: list[Server] = []
+        self._certificate = Certificate(Path(settings.tls.cert_dir), "router") if settings.tls else None
         self._tracer = _tracer(settings.tracing) if settings.tracing else None
         observers: tuple[Observer, ...] = (self._tracer,) if self._tracer else ()
         observers += (log_call,) if settings.access_log else ()
@@ -107,13 +113,14 @@ class Router:
         context = self._context
         await self._listen()
         context.drains += self._drain, self._siblings.drain
-        async with running({"siblings": self._siblings.run(self.port)}):
+        async with running({"siblings": self._siblings.run([self.port, self.tls_port])}):
             if context.embedded:
                 await self._publish_key()
             await self._sync()
             await self._siblings.ready()
             context.ready("router")
-            await context.as_leader("router", lambda: TriggerController(context, self._routes).run())
+            class_name = self._settings.ingress_class_name
+            await context.as_leader("router", lambda: TriggerController(context, self._routes, class_name).run())
 
     async def _run_as_sibling(self, first: siblings.First) -> NoReturn:
         async def drain() -> None:
@@ -125,6 +132,7 @@ class Router:
         async with running({"the first process": first.obey()}):
             await self._sync()
             self.port = await self._serve(self._public, context.bind, first.port, "port")
+            await self._serve_tls(context.bind, first.tls_port)
             context.drains.append(drain)
             context.ready("router")
             await first.report()
@@ -139,11 +147,25 @@ class Router:
         embedded, settings = self._context.embedded, self._settings
         host, port = (embedded.host, embedded.port) if embedded else (self._context.bind, settings.port)
         self.port = await self._serve(self._public, host, port, "--port" if embedded else "port")
+        if settings.tls:
+            await self._serve_tls(host, settings.tls.port)
         if settings.internal_port is not None or not embedded:
             port = INTERNAL_PORT if settings.internal_port is None else settings.internal_port
             self.internal_port = await self._serve(self._internal, host, port, "internalPort")
 
-    async def _serve(self, handler: Public | Internal, host: str | None, port: int, option: str) -> int:
+    async def _serve_tls(self, host: str | None, port: int) -> None:
+        if (certificate := self._certificate) and (settings := self._settings.tls):
+            self.tls_port = await self._serve(self._public.over_tls, host, port, "tls.port", certificate.tls)
+            self._background.spawn("follow the certificate", certificate.follow(settings.reload_seconds))
+
+    async def _serve(
+        self,
+        handler: Callable[[Request], None],
+        host: str | None,
+        port: int,
+        option: str,
+        tls: ssl.SSLContext | None = None,
+    ) -> int:
         ours = self._settings.limits
         limits = Limits(
             head_bytes=ours.header_bytes,
@@ -152,9 +174,10 @@ class Router:
             stall_seconds=ours.stall_seconds,
             idle_seconds=ours.idle_seconds,
         )
-        self._servers.append(server := Server(handler, limits))
+        self._servers.append(server := Server(handler, limits, tls=tls))
+        is_shared = handler is not self._internal and self._settings.processes > 1
         try:
-            return await server.listen(host, port, reuse_port=handler is self._public and self._settings.processes > 1)
+            return await server.listen(host, port, reuse_port=is_shared)
         except OSError as error:
             raise cannot_listen(error, host, port, option) from None
 

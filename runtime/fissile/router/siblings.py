@@ -1,4 +1,4 @@
-"""A router of several processes. The first starts the others, and the kernel shares out the public port's connections.
+"""A router of several processes. The first starts the others, and the kernel shares out the public ports' connections.
 
 Each is a whole router, with its own watches and its own demand, so workers' slots hold as they do with more pods.
 The first alone has the internal port, and so the memory of used nonces; it alone may lead; and it gives the metrics.
@@ -13,7 +13,7 @@ import asyncio
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -46,8 +46,8 @@ class Siblings:
     def readings(self) -> list[Reading]:
         return [reading for sibling in self._all for reading in sibling.readings]
 
-    async def run(self, port: int) -> NoReturn:
-        jobs = {f"router process {number}": sibling.run(port) for number, sibling in enumerate(self._all, 2)}
+    async def run(self, ports: Sequence[int]) -> NoReturn:
+        jobs = {f"router process {number}": sibling.run(ports) for number, sibling in enumerate(self._all, 2)}
         await run_together({"the first": forever(), **jobs})
 
     async def ready(self) -> None:
@@ -72,14 +72,14 @@ class _Sibling:
         self._is_stopping = self._has_ended = False
         self._changed = asyncio.Condition()
 
-    async def run(self, port: int) -> NoReturn:
+    async def run(self, ports: Sequence[int]) -> NoReturn:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             # In a session of its own, or a terminal's Ctrl-C would end it before the first asks it to.
             process = await asyncio.create_subprocess_exec(
                 *own_command(),
                 stdin=theirs.fileno(),
-                env=os.environ | {SIBLING_VARIABLE: str(port)},
+                env=os.environ | {SIBLING_VARIABLE: " ".join(map(str, ports))},
                 start_new_session=True,
             )
             try:
@@ -135,7 +135,7 @@ class First:
     """The first process, behind a sibling's standard input. `stop` is called when it says so, or has gone."""
 
     def __init__(self, meters: Meters, stop: Callable[[], None]) -> None:
-        self.port = int(os.environ[SIBLING_VARIABLE])
+        self.port, self.tls_port = map(int, os.environ[SIBLING_VARIABLE].split())
         self._meters = meters
         self._stop = stop
 

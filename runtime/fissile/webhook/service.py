@@ -12,16 +12,16 @@ from aiohttp.typedefs import Handler
 from fissile.model.kinds import CUSTOM_KINDS
 from fissile.model.resources.fields import Json
 from fissile.model.settings.webhook import MUTATE_PACKAGE_PATH, WebhookSettings, validate_path
+from fissile.role.certificate import Certificate
 from fissile.role.listening import listening
 from fissile.webhook import review
-from fissile.webhook.certificate import Certificate
 
 # A review holds an object twice, and the API server takes up to 3 MiB of each.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024
 
 
 async def serve(settings: WebhookSettings, host: str | None, on_listening: Callable[[int], None]) -> NoReturn:
-    certificate = Certificate(Path(settings.cert_dir))
+    certificate = Certificate(Path(settings.cert_dir), "webhook")
     async with listening(_app(), host, settings.port, tls=certificate.tls) as port:
         on_listening(port)
         await certificate.follow(settings.reload_seconds)

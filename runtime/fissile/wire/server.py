@@ -10,6 +10,7 @@ from fissile.wire.channel import WriteBatch
 from fissile.wire.inbound import Inbound
 from fissile.wire.limits import Limits
 from fissile.wire.request import Request
+from fissile.wire.tls import Tls
 
 BACKLOG = 4096
 ACCEPTS_PER_TURN = 256
@@ -37,6 +38,7 @@ class Server:
     """Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
 
     `farewell` is sent before an idle connection is closed, for a client whose next request is already on its way.
+    With `tls`, a handshake may take as long as a request's head.
     """
 
     def __init__(
@@ -66,9 +68,7 @@ class Server:
 
     async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
         """Returns the port, which is chosen if 0 is given. Raises OSError if it is taken."""
-        listener = await self.loop.create_server(
-            self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port, ssl=self.tls
-        )
+        listener = await self.loop.create_server(self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port)
         self._listeners.append(listener)
         for sock in listener.sockets:
             probe_when_silent(sock)  # accepted sockets inherit it
@@ -112,7 +112,7 @@ class Server:
         if not self.connections:
             self._emptied.set()
 
-    def _accept(self) -> Inbound:
+    def _accept(self) -> asyncio.Protocol:
         # libuv accepts one connection for each turn of the loop. Under load a turn is long, and the last of a
         # few hundred new clients would wait for seconds. So each accept takes the rest of the queue with it.
         for listener in self._sockets:
@@ -121,11 +121,14 @@ class Server:
                     task = self.loop.create_task(self._adopt(listener.accept()[0]), name="adopt a connection")
                     self._adoptions.add(task)
                     task.add_done_callback(self._adoptions.discard)
-        return Inbound(self)
+        return self._protocol()
+
+    def _protocol(self) -> asyncio.Protocol:
+        return Tls(Inbound(self), self.tls, self.limits.head_seconds) if self.tls else Inbound(self)
 
     async def _adopt(self, sock: socket.socket) -> None:
         try:
-            await self.loop.connect_accepted_socket(lambda: Inbound(self), sock, ssl=self.tls)
+            await self.loop.connect_accepted_socket(self._protocol, sock)
         except OSError:
             sock.close()
 

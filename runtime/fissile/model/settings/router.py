@@ -4,17 +4,21 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from fissile.model.resources.fields import DNS_SUBDOMAIN
 from fissile.model.settings import Settings
 
 PUBLIC_PORT = 8888
 INTERNAL_PORT = 8889
+TLS_PORT = 8443
 PUBLIC_SERVICE = ("router", 80)  # what an Ingress points at
-SIBLING_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the port, in a router's processes after the first
+TLS_SERVICE = ("router-tls", 443)
+SIBLING_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the shared ports, in a router's processes after the first
 LOGIN_SECRET_KEYS = ("username", "password", "jwtSigningKey")
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Count = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0)]
+ClassName = Annotated[str, Meta(pattern=rf"^{DNS_SUBDOMAIN}\Z", max_length=253, description="an IngressClass's name")]
 
 
 class RouterLimits(Settings, frozen=True, kw_only=True):
@@ -25,7 +29,7 @@ class RouterLimits(Settings, frozen=True, kw_only=True):
     fdk_request_bytes: Count = 16 * 1024 * 1024  # a body for one of Fn's functions, which is read whole
     fdk_response_bytes: Count = 16 * 1024 * 1024  # such a function's reply, likewise
     fdk_bytes_in_all: Count = 256 * 1024 * 1024  # those request bodies together, until their calls end
-    header_seconds: Seconds = 20  # for a client to send them
+    header_seconds: Seconds = 20  # for a client to send them, and before that for its TLS handshake
     stall_seconds: Seconds = 60  # for a client to make progress with a body, or with reading
     idle_seconds: Seconds = 75  # between a connection's requests
     waiting_per_function: Count = 2000  # calls that wait for a worker, in each router
@@ -41,6 +45,14 @@ class Login(Settings, frozen=True, kw_only=True):
     path: Annotated[str, Meta(pattern=r"^/[^?#\s]+\Z")] = "/auth/login"  # where a password buys a token
     issuer: str = "fission"  # the tokens' `iss` claim
     token_seconds: Count = 120  # how long a token lasts
+
+
+class TlsListener(Settings, frozen=True, kw_only=True):
+    """With this, the public port's routes are also served over TLS."""
+
+    port: Port = TLS_PORT
+    cert_dir: str = "/etc/fissile/router-tls"  # `tls.crt` and `tls.key`
+    reload_seconds: Seconds = 5  # how often they are read again
 
 
 class Tracing(Settings, frozen=True, kw_only=True):
@@ -63,10 +75,13 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     # Lets Fission v1.25's `fn test` work, and so lets whoever reaches the public port call any function.
     unsigned_function_urls: bool = False
     use_encoded_path: bool = False  # match the escaped path, so that %2F stays within a segment
+    # The IngressClass of routes' Ingresses. Unset, a new one gets the cluster's default.
+    ingress_class_name: ClassName | None = None
     access_log: bool = False  # log each request
     debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
     drain_delay_seconds: Annotated[float, Meta(ge=0)] = 5  # unready but serving; not on the embedded node
     drain_seconds: Seconds = 50  # then open calls and WebSockets have this long
     limits: RouterLimits = RouterLimits()
     login: Login | None = None
+    tls: TlsListener | None = None
     tracing: Tracing | None = None  # unset, no span is made

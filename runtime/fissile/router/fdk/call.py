@@ -37,7 +37,8 @@ class FdkCall(Call):
         if door in ("invoke", "detached"):
             fields = messages.invoke_fields(self._fields)
         else:
-            url = b"http://%b%b" % (client.host, client.target)
+            is_https = b"\nx-forwarded-proto: https\r" in b"\n" + self._fields.lower()
+            url = b"%b://%b%b" % (b"https" if is_https else b"http", client.host, client.target)
             # Our own Python server finds the function by these, and marks its log lines.
             ours = b"%bX-Fission-Request-Id: %b\r\n" % (leg.backend.fields, self.id)
             fields = messages.http_fields(self._fields, client.method, url) + ours

@@ -52,7 +52,14 @@ function makeCallServer(express, { WebSocketServer }, functions) {
   let app;
   function makeApp() {
     const limit = process.env.BODY_PARSER_LIMIT || "1mb";
-    return express()
+    const made = express();
+    // Not `trust proxy`, with which a caller could choose its `ip` too.
+    Object.defineProperty(made.request, "protocol", {
+      get() {
+        return this.headers["x-forwarded-proto"] === "https" ? "https" : "http";
+      },
+    });
+    return made
       .disable("x-powered-by")
       .use(express.urlencoded({ extended: false, limit }), express.json({ limit }))
       .use(express.raw({ limit }), express.text({ type: "text/*", limit }))

@@ -35,6 +35,9 @@ final class Context
                 $_SERVER[$prefix . strtr($name, '-', '_')] ??= implode($name === 'COOKIE' ? '; ' : ', ', $values);
             }
         }
+        if (($_SERVER['HTTP_X_FORWARDED_PROTO'] ?? '') === 'https') {
+            $_SERVER['HTTPS'] = 'on';
+        }
         parse_str($query, $_GET);
         parse_str(preg_replace('/;\s*/', '&', strtr($_SERVER['HTTP_COOKIE'] ?? '', ['&' => '%26', '+' => '%2B'])), $_COOKIE);
         $_POST = [];
@@ -47,7 +50,7 @@ final class Context
     public static function make(Request $request): array
     {
         self::$logger ??= self::loadLibraries();
-        $url = 'http://' . ($_SERVER['HTTP_HOST'] ?? 'localhost') . $request->target;
+        $url = (isset($_SERVER['HTTPS']) ? 'https://' : 'http://') . ($_SERVER['HTTP_HOST'] ?? 'localhost') . $request->target;
         $message = (new ServerRequest($request->method, $url, $request->headers, $request->body, '1.1', $_SERVER))
             ->withQueryParams($_GET)
             ->withCookieParams($_COOKIE)

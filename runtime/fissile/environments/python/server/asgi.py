@@ -71,6 +71,11 @@ class Asgi:
         return None
 
 
+def _is_secure(scope: Event) -> bool:
+    headers = scope["headers"]
+    return (b"x-forwarded-proto", b"https") in headers or (b"x-forwarded-proto", b"wss") in headers
+
+
 class _Http:
     def __init__(self, channel: Channel, request: Request) -> None:
         self._channel = channel
@@ -80,7 +85,7 @@ class _Http:
         self._finished = False
 
     async def run(self, application: Application, scope: Event) -> None:
-        scope.update(type="http", scheme="http", method=self._request.method.decode())
+        scope.update(type="http", scheme="https" if _is_secure(scope) else "http", method=self._request.method.decode())
         try:
             await application(scope, self._receive, self._send)
             if not self._finished:
@@ -130,7 +135,8 @@ class _WebSocket:
 
     async def run(self, application: Application, scope: Event) -> None:
         offered = self._request.header(b"sec-websocket-protocol").decode("latin-1")
-        scope.update(type="websocket", scheme="ws", subprotocols=offered.replace(",", " ").split())
+        scheme = "wss" if _is_secure(scope) else "ws"
+        scope.update(type="websocket", scheme=scheme, subprotocols=offered.replace(",", " ").split())
         code = 1000
         try:
             await application(scope, self._receive, self._send)

@@ -66,6 +66,8 @@ def make_environ(request: Request, body: IO[bytes]) -> Environ:
         if key in environ:
             value = environ[key] + ("; " if key == "HTTP_COOKIE" else ",") + value
         environ[key] = value
+    if environ.get("HTTP_X_FORWARDED_PROTO") == "https":
+        environ["wsgi.url_scheme"] = "https"
     return environ
 
 

@@ -14,14 +14,14 @@ log = logging.getLogger(__name__)
 class Certificate:
     """Listen with `tls`. Each handshake moves to the last pair that loaded; a bad pair never replaces a good one."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, whose: str) -> None:
         self._files = folder / "tls.crt", folder / "tls.key"
         try:
             self._seen = self._read()
             self.tls = self._current = self._load()
         except OSError as error:
             raise UserError(
-                f"The webhook cannot load its certificate: {error}. Put a matching tls.crt and tls.key in {folder}."
+                f"The {whose} cannot load its certificate: {error}. Put a matching tls.crt and tls.key in {folder}."
             ) from None
         self.tls.sni_callback = self._choose
 
@@ -47,5 +47,8 @@ class Certificate:
 
     def _load(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        context.set_alpn_protocols(["http/1.1"])
         context.load_cert_chain(*self._files, password="")  # or an encrypted key would prompt for one
         return context

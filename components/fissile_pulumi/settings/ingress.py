@@ -1,0 +1,35 @@
+"""What a namespace's routes may ask for."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from fissile.model.ingress import Grants
+from fissile.model.resources.fields import DNS_SUBDOMAIN
+from fissile_pulumi.settings.values import Section
+
+HostPattern = Annotated[
+    str,
+    Meta(
+        pattern=rf"^([*]|([*][.])?{DNS_SUBDOMAIN})\Z",
+        max_length=253,
+        description="a host in lower case, which may be * or start with *.",
+    ),
+]
+NamePattern = Annotated[
+    str, Meta(pattern=r"^([-./A-Za-z0-9_]+[*]?|[*])\Z", max_length=317, description="a name, which may end in *")
+]
+
+
+class IngressGrants(Section, frozen=True, kw_only=True):
+    # `*.example.com` grants every name under that one. `*` grants all, and an Ingress with no host.
+    hosts: list[HostPattern] = []
+    annotations: list[NamePattern] = []  # the keys that an Ingress may have, with any value
+    tls_secrets: list[NamePattern] = []  # those in the install namespace that an Ingress may name
+
+    def grants(self) -> Grants:
+        return Grants(
+            hosts=frozenset(self.hosts),
+            annotations=frozenset(self.annotations),
+            tls_secrets=frozenset(self.tls_secrets),
+        )
