@@ -3,6 +3,7 @@ description: The Fissile serverless platform
 runtime:
   name: python
   options:
-    virtualenv: .venv # `make setup` makes it
+    # `make setup` makes it. Dynamic providers look for it in `main`'s folder, so infra/.venv is a link to it.
+    virtualenv: .venv
 main: infra
 stackConfigDir: stacks

@@ -17,7 +17,7 @@ import tempfile
 
 from fissile.images import catalog
 from fissile.model.errors import UserError
-from tests.harness import gobuild, images, install, local
+from tests.harness import engine, gobuild, images, install, local
 from tests.harness.cluster import connect
 from tests.harness.shell import ROOT, HarnessError
 
@@ -45,6 +45,7 @@ def main(command=None, *arguments):
         case "install":
             install.require(*(["kubectl"] if os.environ.get("FISSILE_TEST_KUBECONFIG") else local.PROGRAMS))
             install.require(*gobuild.PROGRAMS)
+            engine.complete_release()
             images.base()
         case "up":
             local.up()

@@ -10,15 +10,14 @@ from pathlib import Path
 import yaml
 from pulumi import automation
 
-from tests.harness import install
-from tests.harness.shell import BIN, ROOT
+from tests.harness import gobuild, install, network
+from tests.harness.shell import BIN, ROOT, HarnessError, locked, run
 
 PROGRAMS = ("pulumi", "pulumi-resource-kubernetes")
-# A full Pulumi install has these two beside its CLI, and then takes those. -P keeps this folder off sys.path.
-LAUNCHERS = {
-    "pulumi-language-python": '#!/bin/sh\nexec "$PULUMI_PYTHON_CMD" -P -u "$FISSILE_TEST_LANGUAGE_HOST" "$@"\n',
-    "pulumi-resource-pulumi-python": '#!/bin/sh\nexec "$PULUMI_PYTHON_CMD" -u -m pulumi.dynamic "$@"\n',
-}
+# A release has these beside its CLI, where the engine looks first. They are in its SDK's Go module.
+SCRIPTS = ("python/dist/pulumi-resource-pulumi-python", "python/cmd/pulumi-language-python-exec")
+# -P keeps the script's folder off sys.path.
+LANGUAGE_HOST = '#!/bin/sh\nexec "$FISSILE_TEST_PYTHON" -P -u "$FISSILE_TEST_LANGUAGE_HOST" "$@"\n'
 
 
 def open_stack(folder, name="dev", project=ROOT, config=None, env=None):
@@ -70,8 +69,7 @@ def outputs(stack):
 
 def variables(folder):
     """What the `pulumi` command needs to work offline, with its state and home under `folder`."""
-    install.require(*PROGRAMS)
-    _write_launchers()
+    complete_release()
     state = Path(folder, "state")
     state.mkdir(parents=True, exist_ok=True)
     return {
@@ -81,7 +79,8 @@ def variables(folder):
         "PULUMI_CONFIG_PASSPHRASE": "for tests",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
-        "PULUMI_PYTHON_CMD": sys.executable,
+        "PULUMI_PYTHON_CMD": sys.executable,  # for a project that names no virtualenv
+        "FISSILE_TEST_PYTHON": sys.executable,
         "GOGC": "400",  # the engine and the provider start anew for each command, and would spend much of it collecting
         "FISSILE_TEST_LANGUAGE_HOST": str(Path(__file__).with_name("language_host.py")),
         "AWS_EC2_METADATA_DISABLED": "true",
@@ -96,7 +95,7 @@ def copy_project(project, copy):
         copy.mkdir(parents=True)
         shutil.copy(project / "Pulumi.yaml", copy)
         for part in (settings["main"], settings["stackConfigDir"]):
-            shutil.copytree(project / part, copy / part)
+            shutil.copytree(project / part, copy / part, symlinks=True)
     else:
         shutil.copytree(project, copy, ignore=shutil.ignore_patterns(".venv", "venv", "__pycache__"))
     runtime = settings["runtime"]
@@ -104,16 +103,25 @@ def copy_project(project, copy):
         link = Path(os.path.normpath(copy / virtualenv))
         if link.is_relative_to(copy):
             link.symlink_to(sys.prefix)
+        elif not link.exists():
+            raise HarnessError(f"{project} names {virtualenv}, outside itself; run it from a clone")
 
 
-def _write_launchers():
-    BIN.mkdir(parents=True, exist_ok=True)
-    for name, script in LAUNCHERS.items():
-        if not (BIN / name).exists() or (BIN / name).read_text() != script:
-            draft = BIN / f".{name}.{os.getpid()}"
-            draft.write_text(script)
-            draft.chmod(0o755)
-            draft.replace(BIN / name)
+def complete_release():
+    """Puts beside a CLI that the harness built what a release has there. An installed Pulumi has its own."""
+    install.require(*PROGRAMS)
+    stamp, wanted = BIN / "pulumi-scripts", f"{gobuild.PULUMI_VERSION}\n{LANGUAGE_HOST}"
+    with locked("pulumi-scripts"):
+        if Path(shutil.which("pulumi")).parent != BIN or (stamp.exists() and stamp.read_text() == wanted):
+            return
+        install.require("go")
+        with network.outside():
+            sdk = run("go", "mod", "download", "-json", f"github.com/pulumi/pulumi/sdk/v3@{gobuild.PULUMI_VERSION}")
+        texts = {Path(path).name: Path(json.loads(sdk)["Dir"], path).read_text() for path in SCRIPTS}
+        for name, text in {**texts, "pulumi-language-python": LANGUAGE_HOST}.items():
+            (BIN / name).write_text(text)
+            (BIN / name).chmod(0o755)
+        stamp.write_text(wanted)
 
 
 def _read(path):
