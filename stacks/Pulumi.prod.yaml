@@ -5,6 +5,9 @@ config:
   fissile:protect: true
   fissile:images:
     repository: registry.example.com/fissile # yours
+  fissile:servedNamespaces: [] # a function's author can read every Secret in its namespace
+  fissile:tenants:
+    functions: {}
   fissile:router:
     autoscaling:
       minReplicas: 2

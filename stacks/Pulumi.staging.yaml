@@ -3,6 +3,9 @@ config:
   fissile:layout: split
   fissile:images:
     repository: registry.example.com/fissile # yours
+  fissile:servedNamespaces: [] # a function's author can read every Secret in its namespace
+  fissile:tenants:
+    functions: {}
   fissile:router:
     autoscaling:
       minReplicas: 1

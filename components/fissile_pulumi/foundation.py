@@ -10,23 +10,33 @@ from fissile.model import kinds, names
 from fissile.model.crds import crds
 from fissile.model.resources.fields import Json
 from fissile_pulumi import generated
+from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.settings.parse import checked
-from fissile_pulumi.steps.cluster import CRDS, OWNER, cluster_of
+from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, cluster_of
 from fissile_pulumi.steps.image_check import ImageCheck
+from fissile_pulumi.steps.network_probe import NetworkProbe
 from fissile_pulumi.steps.preflight import Preflight
 from fissile_pulumi.steps.release import Release
 from fissile_pulumi.steps.takeover import Takeover
+
+_UNENFORCED = (
+    "This cluster does not enforce NetworkPolicies. Any pod can read metrics, functions can reach the metadata "
+    "service, and images that listen on a port of their own run only while one namespace is served."
+)
 
 
 class Foundation(Component):
     args: FoundationArgs
     namespace: Output[str]
     master_secret: Output[str]  # the one that signs
+    isolated: Output[bool]  # whether NetworkPolicies keep namespaces apart, or are said not to be needed
+    gke_metadata_server: Output[bool]  # whether every node runs it
 
     def __init__(
         self, name: str, args: FoundationArgs | None = None, opts: pulumi.ResourceOptions | None = None
@@ -34,18 +44,23 @@ class Foundation(Component):
         self.args = args = checked(args or FoundationArgs())
         super().__init__("Foundation", name, opts)
         cluster, owner = cluster_of(self), f"{pulumi.get_project()}/{pulumi.get_stack()}"
-        served = [*args.served()] if args.from_fission else None
-        first: list[pulumi.Resource] = [Preflight(name, cluster, owner, served, self.child())] if args.checks else []
+        first: list[pulumi.Resource] = [Preflight(name, cluster, owner, args, self.child())] if args.checks else []
+        if args.all_namespaces:
+            inventory_of(self).served["*"] = "kept"
 
-        self.namespace = Output.from_input(args.namespace)
-        if args.create_namespace:
-            # Named by its role, so that `protect` also refuses a change of name.
-            manifest = tenancy.namespace(args.namespace, args.pod_security, {})
-            first = [made := self.add(manifest, first, label="namespace", protect=args.protect)]
-            self.namespace = made.metadata["name"]
+        home = declare_namespace(
+            self,
+            tenancy.namespace(args.namespace, args.pod_security, {}),
+            first,
+            create=args.create_namespace,
+            delete_user_data=args.delete_user_data,
+            protect=args.protect,
+        )
+        self.namespace, first = home.name, [home.owner]
         if args.checks:
             pod, fix = workloads.trial_pod(args), _how_to_push(args.images)
             first = [ImageCheck(name, cluster, pod, fix, self.child(first))]
+        self._probe(cluster, first)
 
         definitions = [self._define(_owned(crd, owner), first) for crd in crds()]
         if args.from_fission:
@@ -53,7 +68,16 @@ class Foundation(Component):
         witness = f"{CRDS}/{crds()[0]['metadata']['name']}", definitions[0].uid
         last = self.child(definitions, protect=args.protect)
         stay = args.from_fission
-        Release(name, cluster, namespace=None, purge=not stay, hand_back=stay, witness=witness, opts=last)
+        Release(
+            name,
+            cluster,
+            namespace=None,
+            purge=not stay,
+            hand_back=stay,
+            delete_user_data=args.delete_user_data,
+            witness=witness,
+            opts=last,
+        )
 
         self._salt = generated.random_text(self, "salt")
         keys = self._master_secrets()
@@ -71,6 +95,15 @@ class Foundation(Component):
         common = self.args.common()
         keys = Mount.secret(names.MASTER_SECRET, common.key_dir)
         return Role(name="", settings=[common], mounts=[keys], restart_on={"keys": self._keys_fingerprint})
+
+    def _probe(self, cluster: Props, after: list[pulumi.Resource]) -> None:
+        args, policies = self.args, self.args.network_policy
+        known = True if policies.assume_isolated else None if policies.enabled else False
+        pod, workers = workloads.trial_pod(args), args.worker_settings()
+        probe = NetworkProbe(self.name, cluster, pod, workers, known=known, opts=self.child(after))
+        self.isolated = Output.unsecret(probe.enforced.apply(lambda enforced: bool(known or enforced)))
+        self.gke_metadata_server = Output.unsecret(probe.gke_metadata_server.apply(bool))
+        probe.enforced.apply(lambda enforced: enforced is False and known is None and pulumi.warn(_UNENFORCED, self))
 
     def _define(self, crd: Json, after: list[pulumi.Resource]) -> KubernetesObject:
         name, options = crd["metadata"]["name"], self.child(after, protect=self.args.protect)

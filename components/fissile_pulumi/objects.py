@@ -8,6 +8,7 @@ from typing import Any
 import pulumi
 
 from fissile.model.resources.fields import Json
+from fissile_pulumi.inventory import inventory_of
 
 
 class KubernetesObject(pulumi.CustomResource):
@@ -27,6 +28,8 @@ class KubernetesObject(pulumi.CustomResource):
             }
         module = api_version if "/" in api_version else f"core/{api_version}"
         super().__init__(f"kubernetes:{module}:{kind}", name, properties, pulumi.ResourceOptions.merge(ours, opts))
+        if not (opts and (opts.id or opts.import_)):
+            inventory_of(self).add(manifest)
 
     @property
     def uid(self) -> pulumi.Output[str]:

@@ -11,10 +11,12 @@ from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.resources.fields import Json
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.keda import Keda, KedaArgs
 from fissile_pulumi.keda.workloads import OPERATOR, OPERATOR_PODS
 from fissile_pulumi.manifests import network, tenancy
 from fissile_pulumi.monitoring import Monitoring, MonitoringArgs
+from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.canary import CanaryService, CanaryServiceArgs
@@ -34,6 +36,8 @@ from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.tenant import TenantArgs
 from fissile_pulumi.settings.values import Conflicts, Name
 from fissile_pulumi.settings.workload import WorkloadArgs
+from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.user_data import UserDataGuard
 from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
 
 
@@ -138,13 +142,25 @@ class Platform(Component):
         after = self.child([*parts, *([logs.logger] if logs else [])])
         watched = Monitoring(f"{name}-monitoring", foundation, args.monitoring, beside=beside, opts=after)
         keda = self._keda(args, [*served, *found, watched])
-        self.guard([archives, *keda, *served, *found, watched], protect=args.protect)
+        self.guard([self._guard_user_data(args, [archives, *keda, *served, *found, watched])], protect=args.protect)
 
         self.namespace, self.router_url, self.password = foundation.namespace, router.url, router.password
         self.bucket = archives.bucket.name if archives.bucket else None
         self.bucket_policy = archives.bucket.policy if archives.bucket else None
         self.report = self._report(args, parts)
         self.register_outputs({"namespace": self.namespace, "routerUrl": self.router_url, "bucket": self.bucket})
+
+    def _guard_user_data(self, args: PlatformArgs, everything: Sequence[pulumi.Resource]) -> pulumi.Resource:
+        created = inventory_of(self).created
+        return UserDataGuard(
+            self.name,
+            cluster_of(self),
+            namespaces=[name for name, expendable in created.items() if not expendable],
+            crds=not (args.delete_user_data or args.from_fission),
+            expendable=[name for name, expendable in created.items() if expendable],
+            setting="deleteUserData",
+            opts=self.child(everything),
+        )
 
     def _serve(self, args: PlatformArgs, parts: Sequence[Part]) -> list[pulumi.Resource]:
         caller = self.add(tenancy.caller_role(args.namespace, [part.role for part in parts]), [self.foundation])
@@ -156,6 +172,7 @@ class Platform(Component):
             master_secret=self.foundation.master_secret,
             network_policies=args.network_policy.enabled,
             egress_policy=args.network_policy.egress is not False,
+            gke_metadata_server=self.foundation.gke_metadata_server,
             metrics_from=args.network_policy.metrics_from,
             keda_namespace=None if args.keda.mode == "off" else args.keda.namespace,
             istio=args.istio,
@@ -180,9 +197,12 @@ class Platform(Component):
         if (keda := args.keda).mode == "off":
             return []
         first: list[pulumi.Resource] = [self.foundation]
-        if keda.mode == "install" and keda.create_namespace:
-            first = [self.add(tenancy.namespace(keda.namespace, "restricted", {}), first, label="keda")]
         if keda.mode == "install":
+            manifest, create = tenancy.namespace(keda.namespace, "restricted", {}), keda.create_namespace
+            home = declare_namespace(
+                self, manifest, first, create=create, delete_user_data=args.delete_user_data, label="keda"
+            )
+            first = [home.owner]
             if self.install.network_policies and self.install.egress_policy:
                 # The operator connects to any address that a trigger names.
                 on_gke = self.install.gke_metadata_server
@@ -227,5 +247,6 @@ class Platform(Component):
             "archives": Output.concat("bucket ", self.bucket) if self.bucket else f"claim {self.archives.claim}",
             "keda": args.keda.mode,
             "protected": args.protect,
+            "isolated": self.foundation.isolated,
         }
         return Output.from_input(report)

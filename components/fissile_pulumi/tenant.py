@@ -7,12 +7,15 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.model.resources.fields import Json
+from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import access, network, secrets, tenancy
-from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.namespaces import Namespace, declare_namespace
+from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, TenantArgs
-from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.cluster import NAMESPACES, cluster_of
 from fissile_pulumi.steps.release import Release
+from fissile_pulumi.steps.user_data import UserDataGuard
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,20 +65,31 @@ class ServedNamespace(Component):
         self.register_outputs({})
 
     def _declare(self, install: Install, namespace: str) -> None:
-        self._serve(install, namespace)
+        manifest, expendable = tenancy.namespace(namespace, "", {}), install.delete_user_data
+        home = declare_namespace(self, manifest, create=False, delete_user_data=expendable)
+        self._serve(install, namespace, home, expendable)
 
     def _serve(
         self,
         install: Install,
         namespace: str,
+        home: Namespace,
+        expendable: bool,
         service_accounts: Collection[str] = (),
-        made: KubernetesObject | None = None,
         after: Sequence[pulumi.Resource] = (),
-    ) -> KubernetesObject:
-        """`made` is the Namespace, if it goes when this does."""
-        witness = (f"/api/v1/namespaces/{namespace}", made.uid) if made else None
-        cluster, options = cluster_of(self), self.child(after)
-        release = Release(self.name, cluster, namespace=namespace, purge=bool(made), witness=witness, opts=options)
+    ) -> UserDataGuard:
+        """Gives what is made last and deleted first. `expendable` lets users' objects go with the namespace."""
+        made, cluster = home.made, cluster_of(self)
+        inventory_of(self).served[namespace] = "expendable" if expendable else "deleted" if made else "kept"
+        release = Release(
+            self.name,
+            cluster,
+            namespace=namespace,
+            purge=bool(made),
+            delete_user_data=expendable,
+            witness=(f"{NAMESPACES}/{namespace}", made.uid) if made else None,
+            opts=self.child([home.owner, *after]),
+        )
         needs = [access.serving_binding(namespace, install.namespace, account) for account in install.accounts]
         needs += install.policies(namespace)
         if install.master_secret is not None:
@@ -84,7 +98,9 @@ class ServedNamespace(Component):
             needs += [secrets.namespace_fn_token(namespace, install.master_secret)] if install.fn_api else []
         # Last, as the services start to watch the namespace when they see it.
         entry = tenancy.served_entry(install.namespace, namespace, service_accounts)
-        return self.add(entry, [release, *self.add_all(needs, [release])], label="served")
+        served = self.add(entry, [release, *self.add_all(needs, [release])], label="served")
+        guarded, setting = [namespace] if made and not expendable else [], f"tenants.{namespace}.deleteUserData"
+        return UserDataGuard(self.name, cluster, namespaces=guarded, setting=setting, opts=self.child([served]))
 
 
 class Tenant(ServedNamespace):
@@ -106,14 +122,18 @@ class Tenant(ServedNamespace):
         super().__init__(name, install, namespace, opts=opts)
 
     def _declare(self, install: Install, namespace: str) -> None:
-        args, made = self._args, None
+        args = self._args
         protect = args.create_namespace and (install.protect if args.protect is None else args.protect)
-        if args.create_namespace:
-            labels = {**args.labels, **({"istio-injection": "enabled"} if install.istio else {})}
-            made = self.add(tenancy.namespace(namespace, args.pod_security, labels), label="namespace", protect=protect)
+        expendable = install.delete_user_data if args.delete_user_data is None else args.delete_user_data
+        labels = {**args.labels, **({"istio-injection": "enabled"} if install.istio else {})}
+        manifest = tenancy.namespace(namespace, args.pod_security, labels)
+        home = declare_namespace(
+            self, manifest, create=args.create_namespace, delete_user_data=expendable, protect=protect
+        )
+        inventory_of(self).default_limits[namespace] = args.unstated_limits()
         theirs = list(tenancy.team(namespace, args, install.namespace))
         if args.isolate:
             theirs.append(network.isolation_policy(namespace, install.namespace, install.keda_namespace))
-        team = self.add_all(theirs, [made] if made else [])
-        self.guard([self._serve(install, namespace, args.service_accounts, made, team)], protect=protect)
-        self.namespace = made.metadata["name"] if made else Output.from_input(namespace)
+        team = self.add_all(theirs, [home.owner])
+        self.guard([self._serve(install, namespace, home, expendable, args.service_accounts, team)], protect=protect)
+        self.namespace = home.name

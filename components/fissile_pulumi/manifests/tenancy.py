@@ -67,13 +67,12 @@ def team(name: str, args: TenantArgs, install_namespace: str) -> Iterator[Json]:
     for account, about in args.service_accounts.items():
         if about.create:
             yield access.service_account(name, account, about.annotations) | {"automountServiceAccountToken": False}
-    if args.quota:
-        # The provider would wait for the quota's status to equal its spec, which `1000m` for `1` never does.
-        yield manifest("v1", "ResourceQuota", name, "fissile-tenant", annotations=SKIP_AWAIT, spec={"hard": args.quota})
-    if args.quota or args.default_requests or args.default_limits:
-        requests = {"cpu": "10m", "memory": "32Mi"} | args.default_requests
-        limits = present(type="Container", defaultRequest=requests, default=args.default_limits)
-        yield manifest("v1", "LimitRange", name, "fissile-tenant", spec={"limits": [limits]})
+    # The provider would wait for the quota's status to equal its spec, which `1000m` for `1` never does.
+    hard = {"hard": args.hard_quota()}
+    yield manifest("v1", "ResourceQuota", name, "fissile-tenant", annotations=SKIP_AWAIT, spec=hard)
+    requests = {"cpu": "10m", "memory": "32Mi"} | args.default_requests
+    limits = {"type": "Container", "defaultRequest": requests, "default": args.limits()}
+    yield manifest("v1", "LimitRange", name, "fissile-tenant", spec={"limits": [limits]})
 
 
 def directory(install_namespace: str, router_url: Any, version: str) -> Iterator[Json]:

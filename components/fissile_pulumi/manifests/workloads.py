@@ -1,12 +1,13 @@
 """The pods that run one or more roles, and what keeps enough of them running."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 from pulumi import Input, Output
 
 from fissile.model.resources.fields import Json
+from fissile.model.resources.revision import digest
 from fissile.model.scaling import utilization
 from fissile.model.settings import Settings
 from fissile_pulumi.manifests.access import account_name
@@ -120,11 +121,19 @@ def probe(path: str, port: int | str, *, every: int, failures: int, scheme: str 
     return {"httpGet": get, "periodSeconds": every, "timeoutSeconds": 5, "failureThreshold": failures}
 
 
+def identity_annotation(account_annotations: Mapping[str, Input[str]]) -> dict[str, Output[str]]:
+    """For a pod's template. A cloud reads the account's annotations only when it is created, so a change rolls it."""
+    if not account_annotations:
+        return {}
+    return {"restart.fissile.dev/identity": Output.from_input(dict(account_annotations)).apply(digest)}
+
+
 def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]) -> Json:
     mounts = list({mount.name: mount for role in roles for mount in (_SCRATCH, *role.mounts)}.values())
     # Where two roles want one label, the first has it.
     labels = {key: value for role in reversed(roles) for key, value in {**role.labels, **role.selector}.items()}
     restarts = {f"restart.fissile.dev/{key}": value for role in roles for key, value in role.restart_on.items()}
+    restarts |= identity_annotation(args.service_account_annotations)
     spec = present(
         serviceAccountName=account_name(roles[0].name),
         terminationGracePeriodSeconds=args.termination_grace_seconds or max(role.grace_seconds for role in roles),

@@ -82,6 +82,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     protect: bool = False
     # Let `up` and `destroy` delete what this stack did not make: functions, and all else in its namespaces.
     delete_user_data: bool = False
+    stop_serving: tuple[Name, ...] = ()  # namespaces that `up` may stop serving, though they hold functions
     # Take over the CRDs and resources that Fission left. While it is true, `pulumi destroy` leaves them in place.
     from_fission: bool = False
     checks: bool = True  # check the cluster before each change, and that the platform's image can be pulled

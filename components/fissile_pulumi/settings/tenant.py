@@ -2,10 +2,13 @@
 
 from typing import Literal
 
-from fissile_pulumi.settings.values import Conflicts, Name, Quantity, Section, Text
+from fissile.model.resources.fields import Json
+from fissile_pulumi.settings.values import Conflicts, Name, Quantity, Section, Text, amount
 
 PodSecurity = Literal["restricted", "baseline", "privileged"]
 DEPLOYER_ACCOUNT = "fissile-deployer"
+DEFAULT_QUOTA = {"pods": "100", "requests.cpu": "8", "requests.memory": "16Gi", "requests.storage": "100Gi"}
+DEFAULT_MEMORY_LIMIT = "2Gi"
 
 
 class Members(Section, frozen=True, kw_only=True):
@@ -23,8 +26,8 @@ class FunctionAccount(Section, frozen=True, kw_only=True):
 
 
 class TenantArgs(Section, frozen=True, kw_only=True):
-    # False for one that exists, which then outlives the tenant. Turning it off later deletes the one that was made.
-    create_namespace: bool = True
+    create_namespace: bool = True  # false for one that exists, or to let the one that was made outlive the tenant
+    delete_user_data: bool | None = None  # let its functions and all else go with it; unset, as the install's
     protect: bool | None = None  # refuse to delete a namespace that was created; unset, as the install's `protect`
     labels: dict[str, Text] = {}  # of a namespace that is created
     # The level enforced in a namespace that is created. Fission's stock images run as root, and need `baseline`.
@@ -32,9 +35,10 @@ class TenantArgs(Section, frozen=True, kw_only=True):
     deployers: Members = Members()
     viewers: Members = Members()
     service_accounts: dict[Name, FunctionAccount] = {}  # those that the team's functions may run as
-    quota: dict[str, Quantity] = {}  # a ResourceQuota's `hard`, such as `pods` and `requests.cpu`
+    # A ResourceQuota's `hard`, laid over pods 100, requests.cpu 8, requests.memory 16Gi and requests.storage 100Gi.
+    quota: dict[str, Quantity] = {}
     default_requests: dict[str, Quantity] = {}  # for containers that state none; laid over cpu 10m and memory 32Mi
-    default_limits: dict[str, Quantity] = {}  # for containers that state none
+    default_limits: dict[str, Quantity] = {}  # for containers that state none; laid over memory 2Gi
     isolate: bool = True  # a NetworkPolicy keeps other namespaces from the team's own pods
 
     def conflicts(self) -> Conflicts:
@@ -42,6 +46,24 @@ class TenantArgs(Section, frozen=True, kw_only=True):
             yield "labels", "cannot be put on a namespace that exists; remove them or set createNamespace to true"
         if DEPLOYER_ACCOUNT in self.service_accounts:
             yield f"serviceAccounts.{DEPLOYER_ACCOUNT}", "is the team's own account; choose another name"
-        for resource in ("cpu", "memory"):
-            if f"limits.{resource}" in self.quota and resource not in self.default_limits:
-                yield f"quota.limits.{resource}", f"would refuse every pod with no limit; set defaultLimits.{resource}"
+        if "limits.cpu" in self.quota and "cpu" not in self.default_limits:
+            yield "quota.limits.cpu", "would refuse every pod with no limit; set defaultLimits.cpu"
+        if amount(self.default_requests.get("memory", "0")) > amount(self.limits()["memory"]):
+            yield "defaultRequests.memory", f"is above the limit of {self.limits()['memory']}; set defaultLimits.memory"
+
+    def hard_quota(self) -> dict[str, str]:
+        return self._unstated_quota() | self.quota
+
+    def limits(self) -> dict[str, str]:
+        return {"memory": DEFAULT_MEMORY_LIMIT} | self.default_limits
+
+    def unstated_limits(self) -> Json:
+        return {
+            "quota": self._unstated_quota(),
+            "memory": None if "memory" in self.default_limits else DEFAULT_MEMORY_LIMIT,
+        }
+
+    def _unstated_quota(self) -> dict[str, str]:
+        """To a quota, `cpu` is another spelling of `requests.cpu`."""
+        stated = {*self.quota, *(f"requests.{key}" for key in self.quota)}
+        return {key: most for key, most in DEFAULT_QUOTA.items() if key not in stated}

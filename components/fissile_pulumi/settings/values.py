@@ -27,6 +27,13 @@ def late(value: "pulumi.Input[str]") -> str:
     return cast(str, value)
 
 
+def amount(quantity: str) -> float:
+    number = quantity.rstrip("mkKMGTPEi")
+    unit = quantity[len(number) :]
+    power = -1 if unit == "m" else " KMGTPE".index(unit[:1].upper() or " ")
+    return float(number) * (1024.0 if unit.endswith("i") else 1000.0) ** power
+
+
 if TYPE_CHECKING:
     Text = pulumi.Input[str]
     Secret = pulumi.Input[str]

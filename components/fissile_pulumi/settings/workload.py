@@ -14,6 +14,7 @@ from fissile_pulumi.settings.values import (
     Replicas,
     Section,
     Text,
+    amount,
 )
 
 _OWN_POD_FIELDS = ("containers", "volumes", "serviceAccountName", "automountServiceAccountToken")
@@ -49,7 +50,7 @@ class Resources(Section, frozen=True, kw_only=True):
     def conflicts(self) -> Conflicts:
         requests, limits = self.resolved()["requests"], self.resolved()["limits"]
         for name in sorted(requests.keys() & limits.keys()):
-            if _amount(requests[name]) > _amount(limits[name]):
+            if amount(requests[name]) > amount(limits[name]):
                 yield f"limits.{name}", f"is {limits[name]}, below the request of {requests[name]}; raise it"
 
 
@@ -112,10 +113,3 @@ def _own_fields(key: str, spec: Json) -> Conflicts:
     for name in _OWN_POD_FIELDS:
         if name in spec:
             yield f"{key}.{name}", "would replace what the service runs on; remove it"
-
-
-def _amount(quantity: str) -> float:
-    number = quantity.rstrip("mkKMGTPEi")
-    unit = quantity[len(number) :]
-    power = -1 if unit == "m" else " KMGTPE".index(unit[:1].upper() or " ")
-    return float(number) * (1024.0 if unit.endswith("i") else 1000.0) ** power

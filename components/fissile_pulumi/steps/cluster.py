@@ -10,13 +10,16 @@ from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
 from fissile.client import kubeconfig
-from fissile.client.api import Api
+from fissile.client.api import Api, NotFound
 from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.providers import without_traceback
 
 Props = dict[str, Any]
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+NAMESPACES = "/api/v1/namespaces"
 OWNER = "fissile.dev/install"  # annotation of each CRD: `project/stack`
 
 _WHICH_CLUSTER = "Check that the cluster is up, and that KUBECONFIG and the stack's kubernetes:context name it."
@@ -47,6 +50,20 @@ def connect(props: Props) -> Iterator[Api]:
                 yield api
         except UserError as error:
             raise UserError(for_pulumi(str(error))) from None
+
+
+def find(api: Api, path: str) -> Json | None:
+    try:
+        return api.request("GET", path)
+    except NotFound:
+        return None
+
+
+def is_ours(raw: Json) -> bool:
+    """Whether Pulumi made it for these components. A cluster holds one install, so the stack need not be asked."""
+    metadata = raw["metadata"]
+    by_pulumi = any(entry["manager"].startswith("pulumi-") for entry in metadata.get("managedFields", ()))
+    return by_pulumi and metadata.get("labels", {}).items() >= PART_OF.items()
 
 
 def for_pulumi(message: str) -> str:

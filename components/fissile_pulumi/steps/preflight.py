@@ -11,7 +11,9 @@ from fissile.model import kinds
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.validation import schema_violations
-from fissile_pulumi.steps import takeover
+from fissile_pulumi.inventory import inventory_of
+from fissile_pulumi.settings.foundation import FoundationArgs
+from fissile_pulumi.steps import disruptions, obstacles, takeover
 from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, is_known
 
 OLDEST_KUBERNETES = (1, 32)
@@ -19,27 +21,58 @@ MOST_PROBLEMS_SHOWN = 10
 
 
 class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
-    """`served` is given where Fission's CRDs are to be taken over: the namespaces that may hold its resources."""
-
     def __init__(
-        self, name: str, cluster: Props, owner: str, served: list[str] | None, opts: pulumi.ResourceOptions
+        self, name: str, cluster: Props, owner: str, install: FoundationArgs, opts: pulumi.ResourceOptions
     ) -> None:
-        super().__init__(_Provider(), name, {**cluster, "owner": owner, "served": served}, opts)
+        async def declared() -> Json:
+            return await inventory_of(self).complete()
+
+        # `check` takes this out again, so that it is neither stored nor shown as a change.
+        plan = {
+            "declared": declared(),
+            "namespace": install.namespace,
+            "delete_user_data": install.delete_user_data,
+            "stop_serving": install.stop_serving,
+            "may_widen_egress": install.network_policy.egress is not None or not install.network_policy.enabled,
+            "may_exist": pulumi.Config("kubernetes").get_bool("upsertExistingObjects"),
+        }
+        # Where Fission's CRDs are to be taken over, the namespaces that may hold its resources.
+        served = [*install.served()] if install.from_fission else None
+        super().__init__(_Provider(), name, {**cluster, "owner": owner, "served": served, "plan": plan}, opts)
 
 
 class _Provider(Step):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        plan = news.pop("plan")
+        news["fates"] = plan["declared"]["served"]
         try:
             if is_known(news):
                 with connect(news) as api:
                     # A renamed stack still owns what it made. On a first run, nothing there is ours.
                     ours = {news["owner"], olds["owner"]} if olds.get("owner") else set()
-                    found = list(dict.fromkeys(problems(api, ours, news.get("served"))))[:MOST_PROBLEMS_SHOWN]
+                    # Another install's objects would all be in the way, and are not the cause.
+                    found = list(problems(api, ours, news.get("served"))) or list(plan_problems(api, plan, olds))
                 if found:
-                    raise UserError("\n  ".join(["Nothing was changed, because:", *found]))
+                    shown = list(dict.fromkeys(found))[:MOST_PROBLEMS_SHOWN]
+                    raise UserError("\n  ".join(["Nothing was changed, because:", *shown]))
         except UserError as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
         return dynamic.CheckResult(news, [])
+
+
+def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
+    declared = plan["declared"]
+    if olds and not plan["delete_user_data"]:
+        yield from disruptions.moved_install(api, plan["namespace"])
+    if olds:
+        before = disruptions.served_before(api, plan["namespace"], olds.get("fates"))
+        yield from disruptions.dropped_namespaces(api, before, declared["served"], plan["stop_serving"])
+    if not plan["may_widen_egress"]:
+        yield from disruptions.widened_egress(api, declared["served"])
+    yield from disruptions.outgrown_defaults(api, declared["default_limits"])
+    yield from obstacles.unbindable_claims(api, declared["claims"])
+    if not plan.get("may_exist"):
+        yield from obstacles.existing_objects(api, declared["objects"], first_run=not olds)
 
 
 def problems(api: Api, ours: Collection[str], served: Collection[str] | None = None) -> Iterator[str]:

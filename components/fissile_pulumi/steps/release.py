@@ -8,7 +8,6 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import product
-from typing import Any
 
 import pulumi
 from pulumi import dynamic
@@ -19,6 +18,7 @@ from fissile.model.errors import UserError
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
 from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect
+from fissile_pulumi.steps.user_data import functions, listed, loss
 
 GRACE_SECONDS = 5
 WORKERS_SECONDS = 15
@@ -32,6 +32,7 @@ class Release(dynamic.Resource, module="fissile", name="Release"):
     """For one namespace, or for all if that is None. With `purge` the resources are deleted, and their workers.
 
     With `hand_back` they stay, and all else that the services made of them goes, so that Fission can start again.
+    Unless `delete_user_data`, it refuses to purge any.
     `witness` is the path and uid of an object that shows the cluster to be the right one.
     """
 
@@ -45,15 +46,22 @@ class Release(dynamic.Resource, module="fissile", name="Release"):
         witness: tuple[str, pulumi.Input[str]] | None,
         opts: pulumi.ResourceOptions,
         hand_back: bool = False,
+        delete_user_data: bool = False,
     ) -> None:
         props = {**cluster, "namespace": namespace, "purge": purge, "witness": witness and list(witness)}
-        super().__init__(_Provider(), name, props | ({"hand_back": True} if hand_back else {}), opts)
+        super().__init__(
+            _Provider(), name, props | {"hand_back": hand_back, "delete_user_data": delete_user_data}, opts
+        )
 
 
 class _Provider(Step):
     def delete(self, _id: str, props: Props) -> None:
         with connect(props) as api:
             if not props.get("witness") or _is_there(api, *props["witness"]):
+                # A stack whose `up` never ended has no UserDataGuard.
+                doomed = props["purge"] and not props.get("delete_user_data")
+                if doomed and (problem := loss(functions(api, props.get("namespace")), "deleteUserData")):
+                    raise UserError(problem)
                 release(api, props.get("namespace"), purge=props["purge"])
                 if props.get("hand_back"):
                     hand_back(api)
@@ -64,10 +72,10 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
     emptied = _with_workers(api, namespace) if purge else set()
     # First, as nobody can add a finalizer to what is being deleted.
     for kind in kinds.CUSTOM_KINDS if purge else ():
-        for holder in {raw["metadata"]["namespace"] for raw in _all(api, kind, namespace)}:
+        for holder in {raw["metadata"]["namespace"] for raw in listed(api, kind, namespace)}:
             api.request("DELETE", kind.path(holder))
             emptied.add(holder)
-    for raw in _all(api, kinds.FUNCTION, namespace):
+    for raw in listed(api, kinds.FUNCTION, namespace):
         if names.FINALIZER in raw["metadata"].get("finalizers", ()):
             with suppress(NotFound):
                 api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], _drop_finalizer)
@@ -77,7 +85,7 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
 def hand_back(api: Api) -> None:
     namespaces = set()
     for kind in kinds.FISSION_KINDS:
-        for raw in _all(api, kind, None):
+        for raw in listed(api, kind, None):
             namespaces.add(namespace := raw["metadata"]["namespace"])
             # Fission would never correct a condition that it does not know.
             with suppress(NotFound):
@@ -87,7 +95,7 @@ def hand_back(api: Api) -> None:
     for namespace, kind in product(namespaces, KEDA_KINDS):
         with suppress(NotFound):  # there is no KEDA
             api.request("DELETE", kind.path(namespace), query={"labelSelector": names.OWNER_UID})
-    for metadata in (raw["metadata"] for raw in _all(api, kinds.INGRESS, None)):
+    for metadata in (raw["metadata"] for raw in listed(api, kinds.INGRESS, None)):
         # Fission goes on with one that has its trigger's name, and would make another beside the rest.
         if metadata.get("annotations", {}).get(names.ROUTED_FOR, metadata["name"]) != metadata["name"]:
             api.delete(kinds.INGRESS, metadata["namespace"], metadata["name"])
@@ -127,13 +135,6 @@ def _is_there(api: Api, path: str, uid: str) -> bool:
             "were left alone. Switch to the stack's cluster, or run `pulumi refresh` if that cluster is gone."
         )
     return True
-
-
-def _all(api: Api, kind: kinds.Kind[Any], namespace: str | None) -> list[Json]:
-    try:
-        return api.list(kind, namespace)
-    except NotFound:
-        return []
 
 
 def _drop_finalizer(raw: Json) -> None:

@@ -1,0 +1,186 @@
+"""Finds out whether the cluster enforces NetworkPolicies. One that does not takes them all the same.
+
+It runs in `check`, and only in a real update. So every `up` probes, a preview starts no pod, and a change is shown
+only when the answer is new.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+
+import msgspec
+import pulumi
+from pulumi import Output, dynamic
+from pulumi.runtime.rpc import UNKNOWN
+
+from fissile.client.api import Api, ApiError
+from fissile.model import kinds
+from fissile.model.builtins import builtin_for
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import WorkerSettings
+from fissile_pulumi.inventory import inventory_of
+from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.steps.image_check import PATIENCE_SECONDS, _holdup, _start, _with_integers, pulled
+from fissile_pulumi.steps.user_data import listed, some_of
+
+OPEN_PORT, CLOSED_PORT = 8001, 8002
+LAG_SECONDS = 15  # for a new pod's rules to come into force
+_LABEL = "fissile.dev/network-probe"
+_GKE_METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
+_FOUND = ("enforced", "gke_metadata_server")
+_ENFORCED, _NOT_ENFORCED = 0, 10
+
+_SERVER = f"""
+import os, socket, time
+family = socket.AF_INET6 if ":" in os.environ["POD_IP"] else socket.AF_INET
+listeners = [socket.create_server(("", port), family=family, backlog=1000) for port in ({CLOSED_PORT}, {OPEN_PORT})]
+time.sleep({2 * PATIENCE_SECONDS})
+"""
+# A refusal counts only between two connections that worked.
+_CLIENT = f"""
+import socket, sys, time
+
+def reaches(port):
+    try:
+        socket.create_connection((sys.argv[1], port), 2).close()
+    except OSError:
+        return False
+    return True
+
+began, first = time.monotonic(), None
+while time.monotonic() < began + 60:
+    if reaches({OPEN_PORT}):
+        first = first or time.monotonic()
+        if not reaches({CLOSED_PORT}) and reaches({OPEN_PORT}):
+            sys.exit({_ENFORCED})
+        if time.monotonic() > first + {LAG_SECONDS}:
+            sys.exit({_NOT_ENFORCED})
+    time.sleep(0.2)
+sys.exit("one pod could not reach another within a minute")
+"""
+
+
+class NetworkProbe(dynamic.Resource, module="fissile", name="NetworkProbe"):
+    enforced: Output[bool | None]  # None where the program is only rendered
+    gke_metadata_server: Output[bool | None]  # whether every node runs it
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Props,
+        pod: Json,
+        workers: WorkerSettings,
+        *,
+        known: bool | None,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        """`pod` is one of the platform's image. With `known`, that is the answer and no pod is started."""
+
+        async def served() -> list[str]:
+            return list((await inventory_of(self).complete())["served"])
+
+        run = None
+        if not pulumi.runtime.is_dry_run():
+            run = {"pod": pod, "served": served(), "workers": msgspec.to_builtins(workers)}
+        super().__init__(_Provider(), name, {**cluster, "known": known, "run": run, **dict.fromkeys(_FOUND)}, opts)
+
+
+class _Provider(Step):
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        if not (run := news.pop("run", None)):
+            return dynamic.CheckResult(news | {key: olds.get(key, UNKNOWN) for key in _FOUND}, [])
+        try:
+            with connect(news) as api:
+                enforced = probe(api, _with_integers(run["pod"])) if news.get("known") is None else news["known"]
+                if not enforced and (len(run["served"]) > 1 or "*" in run["served"]):
+                    _refuse_to_stop(api, run["served"], msgspec.convert(_with_integers(run["workers"]), WorkerSettings))
+                found = {"enforced": enforced, "gke_metadata_server": all_conceal(api.list(kinds.NODE, None))}
+        except UserError as error:
+            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
+        return dynamic.CheckResult(news | found, [])
+
+
+def all_conceal(nodes: list[Json]) -> bool:
+    return bool(nodes) and all(node["metadata"].get("labels", {}).get(_GKE_METADATA_SERVER) == "true" for node in nodes)
+
+
+def probe(api: Api, template: Json) -> bool:
+    """One pod listens on two ports, of which a policy opens one. Another pod tries both."""
+    namespace, labels = template["metadata"]["namespace"], {_LABEL: secrets.token_hex(4)}
+    spec = {
+        "podSelector": {"matchLabels": labels},
+        "policyTypes": ["Ingress", "Egress"],
+        "ingress": [{"ports": [{"port": OPEN_PORT}]}],
+        "egress": [{}],
+    }
+    with ExitStack() as cleanup:
+
+        def run(until: Callable[[Json], object], *arguments: str) -> Json:
+            own_address = {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+            script = {"command": ["python", "-Sc", *arguments], "env": [own_address]}
+            container = (
+                template["spec"]["containers"][0] | script | {"terminationMessagePolicy": "FallbackToLogsOnError"}
+            )
+            marks = {"generateName": "network-probe-", "labels": template["metadata"]["labels"] | labels}
+            pod = {"metadata": template["metadata"] | marks, "spec": template["spec"] | {"containers": [container]}}
+            name = _start(api, template | pod)["metadata"]["name"]
+            cleanup.callback(_remove, api, kinds.POD.path(namespace, name))
+            return _await(api, namespace, name, until)
+
+        policy = kinds.NETWORK_POLICY.manifest(namespace, f"network-probe-{labels[_LABEL]}", spec=spec)
+        api.create(kinds.NETWORK_POLICY, policy)
+        cleanup.callback(_remove, api, kinds.NETWORK_POLICY.path(namespace, policy["metadata"]["name"]))
+        server = run(lambda status: status.get("podIP"), _SERVER)
+        ended = _end(run(_end, _CLIENT, server["podIP"]))
+    if ended["exitCode"] not in (_ENFORCED, _NOT_ENFORCED):
+        raise UserError(
+            f"Cannot tell whether NetworkPolicies are enforced in {namespace}: {ended.get('message', '').strip()}. "
+            "Check the cluster's network, or set networkPolicy.assumeIsolated."
+        )
+    return bool(ended["exitCode"] == _ENFORCED)
+
+
+def _end(status: Json) -> Json:
+    return next((one["state"].get("terminated", {}) for one in status.get("containerStatuses", ())), {})
+
+
+def _await(api: Api, namespace: str, name: str, until: Callable[[Json], object]) -> Json:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not until((pod := api.get(kinds.POD, namespace, name))["status"]):
+        pulled(pod, "Run `fissile images push`.")
+        if time.monotonic() > deadline:
+            raise UserError(f"A pod that tests NetworkPolicies did not run: {_holdup(pod)}")
+        time.sleep(0.25)
+    return dict(pod["status"])
+
+
+def _remove(api: Api, path: str) -> None:
+    with suppress(ApiError):
+        api.request("DELETE", path, query={"gracePeriodSeconds": "0"})
+
+
+def _refuse_to_stop(api: Api, served: list[str], workers: WorkerSettings) -> None:
+    scopes = [None] if "*" in served else served
+    found = (
+        raw for scope in scopes for kind in (kinds.ENVIRONMENT, kinds.FUNCTION) for raw in listed(api, kind, scope)
+    )
+    if held := some_of(name for raw in found for name in with_open_ports(raw, workers)):
+        raise UserError(
+            f"NetworkPolicies are not enforced here, so any served namespace can reach the ports of {held}, which "
+            "would no longer run. Turn enforcement on in the cluster's network plugin. Or, if the namespaces trust "
+            "each other, set networkPolicy.assumeIsolated to true."
+        )
+
+
+def with_open_ports(raw: Json, workers: WorkerSettings) -> Iterator[str]:
+    """Names an Environment or Function whose image listens on a port of its own."""
+    if raw["kind"] == kinds.ENVIRONMENT.name:
+        image = raw["spec"]["runtime"].get("image", "")
+        is_open = not builtin_for(image, stock=workers.map_stock_images) and image not in workers.images.values()
+    else:
+        spec = kinds.FUNCTION.parse(raw).spec
+        is_open = spec.executor == "container" and not spec.is_fdk
+    if is_open:
+        yield f"{raw['kind']} {raw['metadata']['namespace']}/{raw['metadata']['name']}"
