@@ -1,6 +1,6 @@
 """What every part stands on: the checks, the namespace, the CRDs and the master secret."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pulumi
 from pulumi import Input, Output
@@ -13,13 +13,14 @@ from fissile_pulumi import generated
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import PART_OF
-from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, cluster_of
 from fissile_pulumi.steps.image_check import ImageCheck
+from fissile_pulumi.steps.kept_keys import KeptKeys
 from fissile_pulumi.steps.network_probe import NetworkProbe
 from fissile_pulumi.steps.preflight import Preflight
 from fissile_pulumi.steps.release import Release
@@ -37,6 +38,7 @@ class Foundation(Component):
     master_secret: Output[str]  # the one that signs
     isolated: Output[bool]  # whether NetworkPolicies keep namespaces apart, or are said not to be needed
     gke_metadata_server: Output[bool]  # whether every node runs it
+    masters: list[secrets.Master]  # that one, and the other that is accepted during a rotation
 
     def __init__(
         self, name: str, args: FoundationArgs | None = None, opts: pulumi.ResourceOptions | None = None
@@ -83,6 +85,8 @@ class Foundation(Component):
         keys = self._master_secrets()
         self.master_secret = Output.secret(keys["secret"])
         self._keys_fingerprint = self.fingerprint(keys)
+        self.masters = self._with_kept_keys(list(keys.values()), definitions)
+        # No pod mounts it. Fission's CLI and connectors read it.
         self.add(secrets.secret(args.namespace, names.MASTER_SECRET, keys), first)
         self.add(secrets.install_call_key(args.namespace, self.master_secret), first)
         self.register_outputs({"namespace": self.namespace})
@@ -92,9 +96,8 @@ class Foundation(Component):
         return generated.fingerprint(self._salt, values)
 
     def common_to_roles(self) -> Role:
-        common = self.args.common()
-        keys = Mount.secret(names.MASTER_SECRET, common.key_dir)
-        return Role(name="", settings=[common], mounts=[keys], restart_on={"keys": self._keys_fingerprint})
+        """`restart_on` is for the roles that hold keys."""
+        return Role(name="", settings=[self.args.common()], restart_on={"keys": self._keys_fingerprint})
 
     def _probe(self, cluster: Props, after: list[pulumi.Resource]) -> None:
         args, policies = self.args, self.args.network_policy
@@ -112,6 +115,16 @@ class Foundation(Component):
             crd["metadata"]["annotations"]["pulumi.com/patchForce"] = "true"
             options = options.merge(pulumi.ResourceOptions(import_=name, retain_on_delete=True))
         return KubernetesObject(f"{self.name}/{name}", crd, options)
+
+    def _with_kept_keys(self, masters: list[Input[str]], after: Sequence[pulumi.Resource]) -> list[secrets.Master]:
+        marks = [self.fingerprint({"master": master}) for master in masters]
+        found = KeptKeys(self.name, cluster_of(self), self.args.namespace, marks, self.child(after))
+
+        def kept(mark: Output[str]) -> Output[Sequence[str]]:
+            known = Output.all(mark=mark, masters=found.masters, scopes=found.scopes)
+            return known.apply(lambda its: (its["mark"] in its["masters"] and its["scopes"]) or [])
+
+        return [secrets.Master(Output.secret(master), kept(mark)) for master, mark in zip(masters, marks, strict=True)]
 
     def _master_secrets(self) -> dict[str, Input[str]]:
         auth = self.args.internal_auth

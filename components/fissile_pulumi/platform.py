@@ -170,6 +170,7 @@ class Platform(Component):
             namespace=args.namespace,
             accounts=[] if args.all_namespaces else accounts,
             master_secret=self.foundation.master_secret,
+            kept_keys=self.foundation.masters[0].kept,
             network_policies=args.network_policy.enabled,
             egress_policy=args.network_policy.egress is not False,
             gke_metadata_server=self.foundation.gke_metadata_server,

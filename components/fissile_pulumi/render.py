@@ -13,6 +13,7 @@ from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
 from fissile_pulumi.rehearsal import Declared, rehearse
+from fissile_pulumi.settings.parse import folded
 from fissile_pulumi.settings.stackfile import WITHHELD, read_config, read_yaml, stack_file
 
 HEADER = "# Written by `make render`, which replaces it.\n"
@@ -22,13 +23,17 @@ _FIRST = ("CustomResourceDefinition", "Namespace")
 _LAST = ("Deployment", "DaemonSet", "APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
-def declared_by(root: Path, stack: str, path: Path | None = None) -> list[Declared]:
-    """`path` is a file to read in place of the stack's own."""
+def declared_by(root: Path, stack: str, path: Path | None = None, secrets: Json | None = None) -> list[Declared]:
+    """`path` is a file to read in place of the stack's own. `secrets` are settings that replace those in it."""
     project, path = read_yaml(root / "Pulumi.yaml"), path or stack_file(root, stack)
     if not path.exists():
         known = sorted(found.name.split(".")[1] for found in path.parent.glob("Pulumi.*.yaml"))
         raise UserError(f"There is no file {path}. The stacks there are: {', '.join(known) or 'none'}.")
     config, encrypted = read_config(path, project["name"])
+    for key, value in (secrets or {}).items():
+        full_key = f"{project['name']}:{key}"
+        config = {name: given for name, given in config.items() if folded(name) != folded(full_key)} | {full_key: value}
+        encrypted.append(full_key)
     program = str(root / project.get("main", ".") / "__main__.py")
     return rehearse(lambda: runpy.run_path(program), config, encrypted=encrypted, project=project["name"], stack=stack)
 
@@ -45,7 +50,10 @@ def files(declared: Iterable[Declared]) -> dict[str, str]:
         rank = 0 if kind in _FIRST else 2 if kind in _LAST else 1
         name = "_".join([str(rank), kind.lower(), *place]).replace(":", "-")
         written[f"{name}.yaml"] = HEADER + yaml.safe_dump(_for_kubectl(manifest), width=120)
-    intro = "# These Secrets are not rendered. Make them yourself, with these keys; docs/production.md says how.\n"
+    intro = (
+        "# These Secrets are not rendered. `python -m fissile_pulumi.render_keys` prints the master secret and those\n"
+        "# named fissile-key-*. Make the others yourself, with these keys; docs/production.md says how.\n"
+    )
     return written | {SECRETS_FILE: "".join([HEADER, intro, *sorted(secrets)])}
 
 
@@ -65,12 +73,17 @@ def write(contents: dict[str, str], out: Path) -> None:
         raise UserError(f"Cannot write to {out}: {error.strerror}. Choose another OUT.") from None
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m fissile_pulumi.render", description=__doc__)
+def stack_parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m fissile_pulumi.{module}", description=description)
     parser.add_argument("stack")
-    parser.add_argument("out", type=Path, help="a folder")
     parser.add_argument("--project", type=Path, default=Path(), help="the folder of Pulumi.yaml")
     parser.add_argument("--config-file", type=Path, help="read this in place of the stack's file")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = stack_parser("render", __doc__)
+    parser.add_argument("out", type=Path, help="a folder")
     given = parser.parse_args(arguments)
     try:
         contents = files(declared_by(given.project, given.stack, given.config_file))

@@ -25,6 +25,7 @@ class Install:
     namespace: str
     accounts: Sequence[str]  # the services' accounts to bind; none where all namespaces are served
     master_secret: Input[str] | None = None  # without it the tenant gets no keys for uploads and `fissile fn test`
+    kept_keys: Input[Sequence[str]] = ()  # the namespaces whose keys an upgrade left as they were
     network_policies: bool = True
     egress_policy: bool = True  # with `network_policies`, keep users' pods from metadata addresses
     gke_metadata_server: Input[bool] = False  # every node runs it, so its address gives no node's credentials
@@ -93,9 +94,10 @@ class ServedNamespace(Component):
         needs = [access.serving_binding(namespace, install.namespace, account) for account in install.accounts]
         needs += install.policies(namespace)
         if install.master_secret is not None:
-            needs.append(secrets.namespace_call_key(namespace, install.master_secret))
+            needs.append(secrets.namespace_call_key(namespace, install.master_secret, install.kept_keys))
             needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
-            needs += [secrets.namespace_fn_token(namespace, install.master_secret)] if install.fn_api else []
+            if install.fn_api:
+                needs.append(secrets.namespace_fn_token(namespace, install.master_secret, install.kept_keys))
         # Last, as the services start to watch the namespace when they see it.
         entry = tenancy.served_entry(install.namespace, namespace, service_accounts)
         served = self.add(entry, [release, *self.add_all(needs, [release])], label="served")

@@ -17,7 +17,7 @@ from fissile.logs import reader
 from fissile.logs.formats import unmarked
 from fissile.logs.influx import Influx, InfluxError
 from fissile.logs.logger import Functions, Sender
-from fissile.model import invoking, logs, names
+from fissile.model import logs, names
 from fissile.model.kinds import POD
 from fissile.model.settings.logs import WRITER, LogDatabase
 from fissile.role.listening import listening
@@ -89,7 +89,7 @@ class Install:
 
     async def ask(self, uid, namespace="team", keys_of=None, **more):
         body = msgspec.json.encode({"namespace": namespace, "function_uid": uid, "count": 100, **more})
-        proof = proofs.prove(MASTER.derive(invoking.KEY_PURPOSE, keys_of or namespace), "logs", body, time.time())
+        proof = proofs.prove(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
         async with self._session.post(self._url, data=body, headers={logs.PROOF_HEADER: proof.decode()}) as reply:
             return [entry["text"] for entry in await reply.json()] if reply.ok else reply.status
 

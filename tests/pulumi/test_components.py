@@ -121,7 +121,7 @@ def test_the_keys_for_calls_by_name_come_from_the_master():
         "secret": OWN.encode(),
         "oldSecret": OWN.encode() * 2,
     }
-    assert data(declared.one("Secret", "fissile-key-invoke"))["key"] == keys.derive("invoke", "default").current
+    assert data(declared.one("Secret", "fissile-key-invoke"))["key"] == keys.of("invoke").scoped("default").current
     assert (
         data(declared.one("Secret", "fissile-key-invoke-all"))["key"]
         == keys.for_fission_service("router-internal").current

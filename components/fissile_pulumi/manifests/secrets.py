@@ -1,17 +1,45 @@
 """Secrets, and the keys that are derived from the master."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pulumi import Input, Output
 
-from fissile.model import archives, invoking
+from fissile.model import archives, invoking, names
 from fissile.model.resources.fields import Json
 from fissile.model.settings import fn
-from fissile.wire import grants, tokens
-from fissile.wire.keys import Keyring
+from fissile.wire import keyfiles, tokens
+from fissile.wire.keys import Keyring, Purpose, PurposeKeys
 from fissile_pulumi.manifests.meta import manifest
+
+# What each role's workload is given. Any other role gets no key.
+KEYS_OF_ROLE: Mapping[str, Sequence[Purpose]] = {
+    "buildermgr": ("agent", "archives"),
+    "executor": ("agent", "archives", "demand"),
+    "fnapi": ("fn-api",),
+    "kubewatcher": ("invoke",),
+    "logreader": ("invoke",),
+    "mqtrigger": ("invoke",),
+    "router": ("agent", "demand", "invoke"),
+    "storagesvc": ("archives",),
+    "timer": ("invoke",),
+}
+_KEPT_FOR = {"namespace": ("agent", "fn-api", "invoke"), "function": ("invoke",)}
+
+
+@dataclass(frozen=True)
+class Master:
+    secret: Input[str]
+    kept: Input[Sequence[str]] = ()  # the scopes whose keys come straight from it; see `steps.kept_keys`
+
+    def of(self, purpose: Purpose) -> Output[PurposeKeys]:
+        known = Output.all(self.secret, self.kept)
+        return known.apply(lambda both: _purpose_keys(Keyring(both[0].encode()), purpose, both[1]))
+
+    def scoped(self, purpose: Purpose, scope: str) -> Output[bytes]:
+        return self.of(purpose).apply(lambda keys: keys.scoped(scope).current)
 
 
 def secret(namespace: str, name: str, values: Mapping[str, Input[Any]], type_: str = "Opaque") -> Json:
@@ -30,29 +58,50 @@ def encoded(value: str | bytes) -> str:
     return base64.b64encode(value.encode() if isinstance(value, str) else value).decode()
 
 
+def workload_keys_name(workload: str) -> str:
+    return names.AGENT_KEY_PREFIX + workload
+
+
+def purposes_of(roles: Iterable[str]) -> list[Purpose]:
+    return sorted({purpose for role in roles for purpose in KEYS_OF_ROLE.get(role, ())})
+
+
+def workload_keys(namespace: str, workload: str, roles: Iterable[str], masters: Sequence[Master]) -> Json:
+    """The first of `masters` signs. There is a second during a rotation."""
+
+    def file(purpose: Purpose) -> Output[bytes]:
+        def encode(known: Sequence[PurposeKeys]) -> bytes:
+            install = Keyring(*(each.install.current for each in known))
+            return keyfiles.encode(PurposeKeys(purpose, install, *(each.kept for each in known)))
+
+        return Output.all(*(master.of(purpose) for master in masters)).apply(encode)
+
+    return secret(namespace, workload_keys_name(workload), {purpose: file(purpose) for purpose in purposes_of(roles)})
+
+
 def install_call_key(namespace: str, master: Input[str]) -> Json:
-    key = _derived(master, lambda keys: keys.for_fission_service(invoking.FISSION_SERVICE))
+    key = Master(master).of("invoke").apply(lambda keys: keys.install.current)
     return secret(namespace, invoking.INSTALL_KEY_SECRET, {"key": key})
 
 
-def namespace_call_key(namespace: str, master: Input[str]) -> Json:
-    key = _derived(master, lambda keys: keys.derive(invoking.KEY_PURPOSE, namespace))
-    return secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": key})
+def namespace_call_key(namespace: str, master: Input[str], kept: Input[Sequence[str]] = ()) -> Json:
+    return secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": Master(master, kept).scoped("invoke", namespace)})
 
 
 def install_archive_key(namespace: str, master: Input[str]) -> Json:
-    return secret(namespace, archives.INSTALL_KEY_SECRET, {"key": _derived(master, grants.install_keys)})
+    key = Master(master).of("archives").apply(lambda keys: keys.install.current)
+    return secret(namespace, archives.INSTALL_KEY_SECRET, {"key": key})
 
 
 def namespace_archive_key(namespace: str, master: Input[str]) -> Json:
-    key = _derived(master, lambda keys: grants.namespace_keys(grants.install_keys(keys), namespace))
-    return secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": key})
+    return secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": Master(master).scoped("archives", namespace)})
 
 
-def namespace_fn_token(namespace: str, master: Input[str]) -> Json:
-    token = Output.from_input(master).apply(lambda text: tokens.token_for(Keyring(text.encode()), namespace))
+def namespace_fn_token(namespace: str, master: Input[str], kept: Input[Sequence[str]] = ()) -> Json:
+    token = Master(master, kept).scoped("fn-api", namespace).apply(lambda key: tokens.token_of(namespace, key))
     return secret(namespace, fn.TOKEN_SECRET, {"token": token})
 
 
-def _derived(master: Input[str], derive: Callable[[Keyring], Keyring]) -> Output[bytes]:
-    return Output.from_input(master).apply(lambda text: derive(Keyring(text.encode())).current)
+def _purpose_keys(master: Keyring, purpose: Purpose, scopes: Iterable[str]) -> PurposeKeys:
+    has_such_keys = (scope for scope in scopes if purpose in _KEPT_FOR["function" if "/" in scope else "namespace"])
+    return replace(master.of(purpose), kept={scope: master.derive(purpose, scope).current for scope in has_such_keys})

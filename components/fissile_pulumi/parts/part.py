@@ -6,8 +6,8 @@ from dataclasses import replace
 import pulumi
 
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.manifests import access, network, workloads
-from fissile_pulumi.manifests.role import Role
+from fissile_pulumi.manifests import access, network, secrets, workloads
+from fissile_pulumi.manifests.role import Mount, Role
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.workload import WorkloadArgs
 
@@ -40,11 +40,9 @@ class Part(Component):
     ) -> None:
         """`after` is what must exist before its pods start."""
         common = self.foundation.common_to_roles()
+        on_rotation = common.restart_on if secrets.purposes_of([role.name]) else {}
         self.role = replace(
-            role,
-            settings=[*common.settings, *role.settings],
-            mounts=[*common.mounts, *role.mounts],
-            restart_on={**common.restart_on, **role.restart_on},
+            role, settings=[*common.settings, *role.settings], restart_on={**on_rotation, **role.restart_on}
         )
         self._after, self.hosted = after, hosted
         self.services = {entry.name: self.add(network.service(self.install, role, entry)) for entry in role.services}
@@ -69,6 +67,10 @@ class Part(Component):
                 needs.append(access.serving_binding(None, self.namespace, account))
         if self.install.network_policy.enabled:
             needs.append(network.workload_policy(self.install, roles))
+        if secrets.purposes_of(hosted := [role.name for role in roles]):
+            needs.append(secrets.workload_keys(self.namespace, self.role.name, hosted, self.foundation.masters))
+            keys = Mount.secret(secrets.workload_keys_name(self.role.name), self.install.common().key_dir)
+            roles[0] = replace(self.role, mounts=[keys, *self.role.mounts])
         after = [*self.add_all(needs), *(resource for part in parts for resource in part._after)]
 
         workload = self.add(workloads.workload(self.install, args, roles, on_every_node=on_every_node), after)

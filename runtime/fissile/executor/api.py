@@ -7,16 +7,16 @@ import msgspec
 from aiohttp import web
 
 from fissile.wire import signing
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys
 from fissile.workers.capacity import Capacity, CapacityUnavailable, Demand
-from fissile.workers.capacity_client import DEMAND_PATH, KEY_PURPOSE
+from fissile.workers.capacity_client import DEMAND_PATH
 
 MAX_REPORT_BYTES = 1024 * 1024
 
 
-def demand_app(capacity: Capacity, master: Keyring, leader: Callable[[], str | None]) -> web.Application:
+def demand_app(capacity: Capacity, held: Keys, leader: Callable[[], str | None]) -> web.Application:
     """`leader` gives the address of another replica that leads, if one does."""
-    keys = master.derive(KEY_PURPOSE, "")
+    keys = held.of("demand").install
 
     async def report(request: web.Request) -> web.Response:
         body, header = await request.read(), request.headers.get

@@ -12,12 +12,12 @@ from aiohttp import web
 
 from fissile.control.tasks import backoff, forever
 from fissile.logs import influx, points
-from fissile.model import invoking, logs
+from fissile.model import logs
 from fissile.model.settings.logs import WRITER_PASSWORD, LogReaderSettings
 from fissile.role.context import Context
 from fissile.role.listening import listening
 from fissile.wire import proofs
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys, PurposeKeys
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ QUERIES_AT_ONCE = 4
 CHECK_SECONDS = 30
 
 
-def application(master: Keyring, database: influx.Influx) -> web.Application:
-    turns = asyncio.Semaphore(QUERIES_AT_ONCE)
+def application(held: Keys, database: influx.Influx) -> web.Application:
+    keys, turns = held.of("invoke"), asyncio.Semaphore(QUERIES_AT_ONCE)
 
     async def answer(request: web.Request) -> web.Response:
         body = await request.read()
@@ -34,7 +34,7 @@ def application(master: Keyring, database: influx.Influx) -> web.Application:
             question = msgspec.json.decode(body, type=logs.Question)
         except (msgspec.DecodeError, UnicodeError) as error:
             return _refusal(400, f"The question is not valid: {error}.")
-        if not _is_proven(master, question.namespace, body, request.headers.get(logs.PROOF_HEADER, "")):
+        if not _is_proven(keys, question.namespace, body, request.headers.get(logs.PROOF_HEADER, "")):
             return _refusal(403, "The proof has expired, or is not for this namespace. Check this machine's clock.")
         try:
             async with turns:
@@ -78,8 +78,8 @@ async def _keep_set_up(database: influx.Influx, retention_days: int, done: Calla
         await asyncio.sleep(backoff(failures, longest=2))
 
 
-def _is_proven(master: Keyring, namespace: str, body: bytes, proof: str) -> bool:
-    allowed = master.derive(invoking.KEY_PURPOSE, namespace), master.for_fission_service(invoking.FISSION_SERVICE)
+def _is_proven(invoke: PurposeKeys, namespace: str, body: bytes, proof: str) -> bool:
+    allowed = *invoke.accepted(namespace), invoke.install
     return proof.isascii() and any(
         proofs.valid_until(keys, logs.PROOF_PURPOSE, body, proof.encode()) > time.time() for keys in allowed
     )

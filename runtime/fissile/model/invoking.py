@@ -2,7 +2,6 @@
 
 INTERNAL_PREFIX = "/fission-function/"
 FISSION_SERVICE = "router-internal"  # `Keyring.for_fission_service` of this calls any function
-KEY_PURPOSE = "invoke"  # `Keyring.derive` of this, for a namespace or a `function_scope`
 
 # Each holds one key, as raw bytes under `key`.
 NAMESPACE_KEY_SECRET = "fissile-key-invoke"  # in a served namespace, and good for that one
@@ -12,6 +11,7 @@ NONCE_HEADER = "X-Fissile-Auth-Nonce"
 
 
 def function_scope(namespace: str, function: str) -> str:
+    """Of the key that calls this function alone. A namespace's scope is its name."""
     return f"{namespace}/{function}"
 
 

@@ -27,7 +27,7 @@ from fissile.role.context import Context, Embedded
 from fissile.role.listening import authority, listening
 from fissile.store.base import NotFound, Store
 from fissile.store.sqlite import SqliteStore
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keyring, hkdf
 from fissile.workers.local import LocalWorkers
 
 
@@ -43,6 +43,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         hosted = {name: role for name, role in roles.load(wanted).items() if getattr(role, "EMBEDDED", True)}
         store = await stack.enter_async_context(SqliteStore(home.database))
         workers = LocalWorkers(home.root, store)
+        install_id = hkdf(keys.current, "install")[:8].hex()
         context = Context(
             settings=settings,
             store=store,
@@ -51,7 +52,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             identity="embedded",
             address=reached_at(host),
             bind=host,
-            embedded=Embedded(home.root, host, port, workers, workers.agents, options.public_url),
+            embedded=Embedded(home.root, host, port, workers, workers.agents, options.public_url, install_id),
         )
         app = api_app(store, kept_secret(home.token), *([trust.api_token(keys)] if is_api else []))
         app.add_routes([web.get("/", public(ping)), web.get("/version", public(version))])

@@ -9,8 +9,6 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from fissile.model.errors import UserError
-from fissile.model.names import MASTER_SECRET
 from fissile.model.settings.common import CommonSettings
 from fissile.model.settings.router import SIBLING_VARIABLE
 from fissile.node import logs, roles
@@ -19,7 +17,7 @@ from fissile.node.process import host
 from fissile.role.context import Context
 from fissile.role.listening import listening
 from fissile.store.rest import RestStore
-from fissile.wire.keys import Keyring
+from fissile.wire.keyfiles import KeyFiles
 
 
 def serve(names: list[str], kube_context: str | None) -> None:
@@ -31,7 +29,6 @@ async def _serve(names: list[str], kube_context: str | None) -> None:
     hosted = roles.load(["router"] if is_sibling else names)
     settings = CommonSettings.load()
     logs.configure(settings.log_level)
-    keys = read_keys(Path(settings.key_dir))
     address = os.environ.get("POD_IP")
     if "KUBERNETES_SERVICE_HOST" in os.environ and not kube_context:
         store = RestStore.in_cluster(qps=settings.api_qps, burst=settings.api_burst)
@@ -41,7 +38,7 @@ async def _serve(names: list[str], kube_context: str | None) -> None:
         context = Context(
             settings=settings,
             store=store,
-            keys=keys,
+            keys=KeyFiles(Path(settings.key_dir), hosted),
             roles=frozenset(hosted),
             identity=f"{os.environ.get('POD_NAME') or socket.gethostname()}-{secrets.token_hex(3)}",
             address=address or "127.0.0.1",
@@ -51,17 +48,3 @@ async def _serve(names: list[str], kube_context: str | None) -> None:
         add_health_routes(app, context)
         async with nullcontext() if is_sibling else listening(app, context.bind, settings.metrics_port):
             await host(context, hosted, {})
-
-
-def read_keys(folder: Path) -> Keyring:
-    try:
-        current = (folder / "secret").read_bytes()
-        old = (folder / "oldSecret").read_bytes() if (folder / "oldSecret").exists() else None
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the master secret in {folder}: {error.strerror}. "
-            f"Mount Secret {MASTER_SECRET} there, or set keyDir in {CommonSettings.variable}."
-        ) from None
-    if not current:
-        raise UserError(f"The master secret in {folder} is empty. Give it a long random value.")
-    return Keyring(current, old or None)

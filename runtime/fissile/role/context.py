@@ -15,7 +15,7 @@ from fissile.model.metrics import Source
 from fissile.model.resources.fields import Resource
 from fissile.model.settings.common import CommonSettings
 from fissile.store.base import Store
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys
 
 if TYPE_CHECKING:
     from fissile.wire.calls import WorkerLink
@@ -35,6 +35,7 @@ class Embedded:
     workers: "WorkerDirectory"
     agents: "Mapping[str, WorkerLink]"  # by worker address
     public_url: str = ""  # where callers reach functions, if that is not `port`
+    install_id: str = ""  # tells its archives from those of other nodes, in a bucket that they share
     has_peers: bool = False  # a load balancer shares its store with others of its kind
 
 
@@ -68,7 +69,7 @@ class Context(Process):
 
     settings: CommonSettings
     store: Store
-    keys: Keyring  # the master; a rotation restarts the pods
+    keys: Keys  # a role asks for its own as it starts, so that it fails then if one is missing
     identity: str  # unique to this process
     address: str = "127.0.0.1"  # where other pods reach this one
     bind: str | None = "127.0.0.1"  # what to listen on; None, in a pod, is every address

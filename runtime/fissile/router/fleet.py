@@ -15,7 +15,7 @@ class Fleet:
     """A revision is looked up within its namespace, so no label on a pod draws another namespace's calls."""
 
     def __init__(self, context: Context) -> None:
-        self._keys = context.keys
+        self._keys = context.keys.of("agent")
         self._agents = context.embedded.agents if context.embedded else {}
         self._ready: dict[Key, dict[str, Worker]] = {}
         self._followers: dict[Key, Follower] = {}
@@ -33,7 +33,7 @@ class Fleet:
             return link
         if not address or address.startswith(("local:", "runner:")):
             return None
-        return RemoteWorker(worker, address, self._keys.for_agents(namespace), on_silence)
+        return RemoteWorker(worker, address, self._keys.scoped(namespace), on_silence)
 
     def on_worker(self, old: Worker | None, new: Worker | None) -> None:
         before, after = _revisions(old), _revisions(new)

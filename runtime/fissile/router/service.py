@@ -195,7 +195,7 @@ class Router:
     async def _publish_key(self) -> None:
         """On a cluster the install does this. Whoever holds the node's token can then sign `fn test`."""
         context = self._context
-        key = context.keys.for_fission_service(invoking.FISSION_SERVICE).current
+        key = context.keys.of("invoke").install.current
         where, data = (context.settings.namespace, invoking.INSTALL_KEY_SECRET), {"key": base64.b64encode(key).decode()}
         try:
             await context.store.create(SECRET, SECRET.manifest(*where, data=data))

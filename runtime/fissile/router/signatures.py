@@ -8,7 +8,7 @@ from fissile.control.informer import Key
 from fissile.model import invoking
 from fissile.wire import signing
 from fissile.wire.heads import RequestHead
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keyring, Keys
 
 MAX_NONCE_BYTES = 64
 REMEMBERED_NONCES = 100_000
@@ -40,8 +40,8 @@ def claim_in(request: RequestHead, now: float) -> Claim | None:
 
 
 class Verifier:
-    def __init__(self, master: Keyring) -> None:
-        self._master = master
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys.of("invoke")
         self._keys_for = lru_cache(4096)(self._derive)
         self._used: set[str] = set()
         self._used_until: deque[tuple[float, str]] = deque()
@@ -56,11 +56,8 @@ class Verifier:
         return is_genuine and (not claim.has_nonce or self._is_first_use(claim))
 
     def _derive(self, function: Key) -> tuple[Keyring, ...]:
-        return (
-            self._master.derive(invoking.KEY_PURPOSE, invoking.function_scope(*function)),
-            self._master.for_fission_service(invoking.FISSION_SERVICE),
-            self._master.derive(invoking.KEY_PURPOSE, function[0]),
-        )
+        keys = self._keys
+        return *keys.accepted(invoking.function_scope(*function)), keys.install, *keys.accepted(function[0])
 
     def _is_first_use(self, claim: Claim) -> bool:
         if claim.signature in self._used:

@@ -13,7 +13,7 @@ from aiohttp import web
 from fissile.model.errors import UserError
 from fissile.model.objectmeta import is_dns_label
 from fissile.wire import bearer, grants, signing
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys
 
 
 class Refused(Exception):
@@ -29,8 +29,8 @@ class Caller:
 
 
 class Access:
-    def __init__(self, master: Keyring, token: str | None = None) -> None:
-        self._keys = grants.install_keys(master)
+    def __init__(self, keys: Keys, token: str | None = None) -> None:
+        self._keys = grants.install_keys(keys)
         self._token = token
 
     def caller(self, request: web.Request, action: grants.Action) -> Caller:

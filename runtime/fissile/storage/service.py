@@ -30,7 +30,6 @@ from fissile.storage.pruner import Pruner
 from fissile.storage.shelf import Shelf
 from fissile.storage.threads import off_loop
 from fissile.store.base import StoreError
-from fissile.wire.keys import hkdf
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +93,7 @@ def _embedded_shelf(context: Context) -> Shelf:
     place = ArchivePlace.load()
     blobs = _blobs(place, Path(place.folder or context.embedded.home / "archives"))
     # A folder is this node's alone, whatever its secret. A bucket may be shared.
-    return Shelf(blobs, hkdf(context.keys.current, "install")[:8].hex() if place.bucket else "node")
+    return Shelf(blobs, context.embedded.install_id if place.bucket else "node")
 
 
 def _blobs(place: ArchivePlace, folder: Path) -> Blobs:

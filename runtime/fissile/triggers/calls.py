@@ -17,7 +17,7 @@ from fissile.triggers.connection import Answer, Connection
 from fissile.wire import signing
 from fissile.wire.channel import WriteBatch
 from fissile.wire.heads import BadMessage
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keyring, Keys
 from fissile.wire.server import probe_when_silent
 
 MAX_HEADER_BYTES = 32 * 1024  # of those passed in, together; half of what a router takes
@@ -50,9 +50,9 @@ class Envelope(NamedTuple):
     fields: bytes
 
 
-def function_keys(master: Keyring, namespace: str, function: str) -> Keyring:
+def function_keys(keys: Keys, namespace: str, function: str) -> Keyring:
     """Good for that function alone."""
-    return master.derive(invoking.KEY_PURPOSE, invoking.function_scope(namespace, function))
+    return keys.of("invoke").scoped(invoking.function_scope(namespace, function))
 
 
 def router_url(context: Context) -> str:

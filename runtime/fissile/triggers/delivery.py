@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 from fissile.control.informer import Key
 from fissile.model.conditions import condition
+from fissile.model.invoking import function_scope
 from fissile.model.metrics import family, labels
 from fissile.model.resources.fields import Condition, Resource
-from fissile.triggers.calls import Caller, NoAnswer, envelope, function_keys
+from fissile.triggers.calls import Caller, NoAnswer, envelope
 from fissile.triggers.connection import Answer
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys
 
 DRAIN_SECONDS = 20  # how long a stopping service waits for its open calls
 _QUOTED_BYTES = 300
@@ -41,8 +42,8 @@ def outcome_of(answer: Answer) -> Outcome:
 class Courier:
     """Calls functions for one role's triggers, and counts the outcomes."""
 
-    def __init__(self, role: str, caller: Caller, master: Keyring) -> None:
-        self._role, self._caller, self._master = role, caller, master
+    def __init__(self, role: str, caller: Caller, keys: Keys) -> None:
+        self._role, self._caller, self._keys = role, caller, keys.of("invoke")
         self._counts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
 
     async def deliver(
@@ -55,7 +56,7 @@ class Courier:
         subpath: str = "",
     ) -> Outcome:
         namespace, counts = trigger[0], self._counts[trigger]
-        keys = function_keys(self._master, namespace, function)
+        keys = self._keys.scoped(function_scope(namespace, function))
         try:
             to = envelope(keys, namespace, function, headers.items(), method, subpath)
             outcome = outcome_of(await self._caller.call(to, body))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fissile.model import archives
 from fissile.wire import proofs
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keyring, Keys
 
 Action = Literal["read", "write", "delete", "list"]
 
@@ -13,8 +13,8 @@ PARAMETER = "grant"  # for a caller that is handed nothing but a URL
 LIFETIME_SECONDS = 600  # until the request starts
 
 
-def install_keys(master: Keyring) -> Keyring:
-    return master.for_fission_service(archives.SERVICE)
+def install_keys(keys: Keys) -> Keyring:
+    return keys.of("archives").install
 
 
 def namespace_keys(install: Keyring, namespace: str) -> Keyring:

@@ -1,14 +1,31 @@
-"""Keys derived from the install's master secret, so that a leaked key is good for one purpose only."""
+"""Keys derived from the install's master secret, so that a leaked key is good for one purpose only.
+
+The master gives a key for each purpose, and that gives one for each scope: a namespace, or a function. A service on a
+cluster holds the keys of its own purposes, and never the master.
+"""
 
 import hashlib
 import hmac
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+Purpose = Literal["agent", "archives", "demand", "fn-api", "invoke"]
+
+_FISSION_SERVICES = {"archives": "storagesvc", "invoke": "router-internal"}  # its CLI and connectors derive these too
 
 
 def hkdf(secret: bytes, info: str) -> bytes:
     """HKDF-SHA256 (RFC 5869) with no salt and 32 bytes of output, which is a single block."""
     extracted = hmac.digest(bytes(32), secret, hashlib.sha256)
     return hmac.digest(extracted, info.encode() + b"\x01", hashlib.sha256)
+
+
+class Keys(Protocol):
+    """The master, or those of its keys that a service was given."""
+
+    def of(self, purpose: Purpose) -> "PurposeKeys":
+        """Raises UserError for one that it lacks, so a role asks as it starts."""
 
 
 @dataclass(frozen=True)
@@ -22,14 +39,36 @@ class Keyring:
     def accepted(self) -> tuple[bytes, ...]:
         return (self.current, self.old) if self.old else (self.current,)
 
+    def of(self, purpose: Purpose) -> "PurposeKeys":
+        service = _FISSION_SERVICES.get(purpose)
+        return PurposeKeys(purpose, self.for_fission_service(service) if service else self.derive(purpose, ""))
+
     def derive(self, purpose: str, scope: str) -> "Keyring":
         return self._derived(f"fissile-v1:{purpose}:{scope}")
 
     def for_agents(self, namespace: str) -> "Keyring":
-        return self.derive("agent", namespace)
+        return self.of("agent").scoped(namespace)
 
     def for_fission_service(self, service: str) -> "Keyring":
         return self._derived(f"fission-internal-v1:{service}")
 
     def _derived(self, info: str) -> "Keyring":
         return Keyring(hkdf(self.current, info), hkdf(self.old, info) if self.old else None)
+
+
+@dataclass(frozen=True)
+class PurposeKeys:
+    """`kept` and `old_kept` are keys by scope that were derived from the master itself, and are still in use."""
+
+    purpose: Purpose
+    install: Keyring  # good for every scope
+    kept: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    old_kept: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+    def scoped(self, scope: str) -> Keyring:
+        derived = self.install.derive(self.purpose, scope)
+        return Keyring(self.kept.get(scope, derived.current), self.old_kept.get(scope, derived.old))
+
+    def accepted(self, scope: str) -> tuple[Keyring, ...]:
+        """A caller that derives its own key knows of none that was kept."""
+        return tuple({self.scoped(scope), self.install.derive(self.purpose, scope)})

@@ -2,18 +2,20 @@
 
 import hmac
 
-from fissile.wire.keys import Keyring
-
-_PURPOSE = "fn-api"
+from fissile.wire.keys import Keys
 
 
-def token_for(master: Keyring, namespace: str) -> str:
-    return f"{namespace}.{master.derive(_PURPOSE, namespace).current.hex()}"
+def token_for(keys: Keys, namespace: str) -> str:
+    return token_of(namespace, keys.of("fn-api").scoped(namespace).current)
 
 
-def namespace_of(master: Keyring, token: str) -> str | None:
+def token_of(namespace: str, key: bytes) -> str:
+    return f"{namespace}.{key.hex()}"
+
+
+def namespace_of(keys: Keys, token: str) -> str | None:
     if not token.isascii():
         return None
     namespace, _, proof = token.partition(".")
-    keys = master.derive(_PURPOSE, namespace).accepted
-    return namespace if any(hmac.compare_digest(proof, key.hex()) for key in keys) else None
+    accepted = (key for keyring in keys.of("fn-api").accepted(namespace) for key in keyring.accepted)
+    return namespace if any(hmac.compare_digest(proof, key.hex()) for key in accepted) else None

@@ -6,20 +6,19 @@ import aiohttp
 import msgspec
 
 from fissile.wire import signing
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys
 from fissile.workers.capacity import HOLD_SECONDS, CapacityUnavailable, Demand, Supply
 
 DEMAND_PATH = "/v1/demand"
-KEY_PURPOSE = "demand"
 
 
 class RemoteCapacity:
     """Any replica behind `url` names the leader, which is then asked directly until it fails."""
 
-    def __init__(self, session: aiohttp.ClientSession, url: str, master: Keyring) -> None:
+    def __init__(self, session: aiohttp.ClientSession, url: str, keys: Keys) -> None:
         self._session = session
         self._service = self._leader = url + DEMAND_PATH
-        self._keys = master.derive(KEY_PURPOSE, "")
+        self._keys = keys.of("demand").install
 
     async def report(self, demand: Demand) -> Supply:
         body = msgspec.json.encode(demand)

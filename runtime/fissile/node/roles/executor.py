@@ -14,6 +14,8 @@ from fissile.workers.base import Workers
 
 
 async def run(context: Context) -> NoReturn:
+    context.keys.of("agent")  # so that it fails now, and not when it first needs the key
+    context.keys.of("archives")
     pod_settings = WorkerSettings.load()
 
     @asynccontextmanager

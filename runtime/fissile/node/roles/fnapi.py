@@ -13,4 +13,5 @@ def mount(context: Context, app: web.Application) -> None:
 
 
 async def run(context: Context) -> NoReturn:
+    context.keys.of("fn-api")  # so that it fails now, and not when it first needs the key
     await service.run(context)

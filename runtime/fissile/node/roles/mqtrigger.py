@@ -9,4 +9,5 @@ from fissile.triggers.queues.service import QueueTriggers
 
 
 async def run(context: Context) -> NoReturn:
+    context.keys.of("invoke")  # so that it fails now, and not when it first needs the key
     await QueueTriggers(context, QueueSettings.load(), WorkerSettings.load()).run()

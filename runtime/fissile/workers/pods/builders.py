@@ -15,7 +15,7 @@ class PodBuilders(PodWorkers):
     _of_builders = True
 
     def builder(self, worker: Worker) -> BuilderControl:
-        return RemoteBuilder(worker.name, worker.address, self._master.for_agents(worker.namespace))
+        return RemoteBuilder(worker.name, worker.address, self._agent_keys.scoped(worker.namespace))
 
     async def _keep_keys(self) -> NoReturn:
         await forever()

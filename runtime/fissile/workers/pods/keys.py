@@ -14,7 +14,7 @@ from fissile.model.resources.fields import Json
 from fissile.model.resources.revision import digest
 from fissile.model.settings.workers import WorkerSettings
 from fissile.store.base import NotFound, Store
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import PurposeKeys
 from fissile.workers.base import GroupState, Worker
 from fissile.workers.pods import marks
 from fissile.workers.pods.manifests import build_key
@@ -29,12 +29,12 @@ class AgentKeys:
         self,
         store: Store,
         scope: Scope,
-        master: Keyring,
+        keys: PurposeKeys,
         settings: WorkerSettings,
         users: Callable[[], Collection[GroupState | Worker]],
     ) -> None:
         self.secrets = Owned(store, SECRET, scope, marks.AGENT_KEY)
-        self._store, self._master, self._settings, self._users = store, master, settings, users
+        self._store, self._keys, self._settings, self._users = store, keys, settings, users
         self._stale: WorkQueue[Key] = WorkQueue("agent keys", self._refresh)
         self._released: WorkQueue[Key] = WorkQueue("unused agent keys", self._delete_if_unused)
 
@@ -46,7 +46,7 @@ class AgentKeys:
         await run_together({"stale": self._stale.run(), "released": self._released.run()})
 
     async def ensure(self, namespace: str, owner: Json) -> None:
-        wanted = build_key(namespace, owner, self._master, self._settings)
+        wanted = build_key(namespace, owner, self._keys.scoped(namespace), self._settings)
         if await self.secrets.ensure(wanted):
             # The kubelet looks at a mounted Secret about once a minute, but at once when its pod changes.
             change = {"metadata": {"annotations": {marks.KEY_VERSION: digest(wanted["data"])}}}

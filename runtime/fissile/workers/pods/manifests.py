@@ -70,8 +70,7 @@ def build_autoscaler(group: Group, scaling: Autoscaling, pod: Json, settings: Wo
     return AUTOSCALER.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
 
 
-def build_key(namespace: str, owner: Json, master: Keyring, settings: WorkerSettings) -> Json:
-    keys = master.for_agents(namespace)
+def build_key(namespace: str, owner: Json, keys: Keyring, settings: WorkerSettings) -> Json:
     data = {name: base64.b64encode(key).decode() for name, key in (("key", keys.current), ("oldKey", keys.old)) if key}
     metadata = {
         "labels": {marks.AGENT_KEY: "true", names.OWNER_UID: owner["uid"]},

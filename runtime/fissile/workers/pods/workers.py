@@ -27,7 +27,7 @@ from fissile.model.settings.workers import WorkerSettings
 from fissile.store.base import Invalid, NotFound
 from fissile.store.rest import RestStore
 from fissile.wire.agent_client import RemoteAgent
-from fissile.wire.keys import Keyring
+from fissile.wire.keys import Keys
 from fissile.wire.orders import AgentControl, AgentUnreachable
 from fissile.workers.base import Group, GroupState, Unrunnable, Worker
 from fissile.workers.feed import announce
@@ -45,16 +45,16 @@ ASK_AGENT_SECONDS = 2
 
 
 class PodWorkers(PodDirectory):
-    """`keys` is the master. Only one should run at a time, as each keeps the agents' keys as its own are."""
+    """Only one should run at a time, as each keeps the agents' keys as its own are."""
 
-    def __init__(self, store: RestStore, tenants: Tenants, keys: Keyring, settings: WorkerSettings) -> None:
+    def __init__(self, store: RestStore, tenants: Tenants, keys: Keys, settings: WorkerSettings) -> None:
         super().__init__(store, tenants)
-        self._store, self._tenants, self._master, self._settings = store, tenants, keys, settings
+        self._store, self._tenants, self._agent_keys, self._settings = store, tenants, keys.of("agent"), settings
         self._images = manifests.own_images(settings)
         self._deployments = Owned(store, DEPLOYMENT, tenants, marks.GROUP)
         self._services = Owned(store, SERVICE, tenants, marks.GROUP)
         self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
-        self._keys = AgentKeys(store, tenants, keys, settings, self._key_users)
+        self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
         self._group_subscribers: list[Callable[[GroupState], None]] = []
         # The Deployment is removed last: for as long as it is listed, an interrupted removal is tried again.
         self._parts = parts = [*([] if self._of_builders else [self._autoscalers, self._services]), self._deployments]
@@ -127,7 +127,7 @@ class PodWorkers(PodDirectory):
             await self._store.delete(POD, *worker.key, grace_seconds=grace)
 
     def agent(self, worker: Worker) -> AgentControl:
-        return RemoteAgent(worker.name, worker.address, self._master.for_agents(worker.namespace))
+        return RemoteAgent(worker.name, worker.address, self._agent_keys.scoped(worker.namespace))
 
     async def _keep_keys(self) -> NoReturn:
         await self.synced()
