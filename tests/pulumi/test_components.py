@@ -17,6 +17,7 @@ from fissile_pulumi.archives import S3, ArchivesArgs
 from fissile_pulumi.generated import fingerprint
 from fissile_pulumi.parts.router import Router, RouterArgs, load_balancer_url
 from fissile_pulumi.settings.parse import SettingsError
+from fissile_pulumi.settings.tenant import DEFAULT_QUOTA
 from fissile_pulumi.tenant import Install
 from tests.pulumi.declared import of_config, of_program
 
@@ -74,7 +75,7 @@ def test_a_tenant_gets_all_that_it_needs_and_restarts_nothing():
     before, after = of_config(), of_config(tenants={"shop": shop})
     assert not {"Deployment", "DaemonSet"} & {kind for kind, _ in before.differing(after)}
     assert after.names("ServiceAccount", "shop") == ["fissile-deployer", "orders"]
-    assert after.one("ResourceQuota", "fissile-tenant")["spec"] == {"hard": {"pods": "20"}}
+    assert after.one("ResourceQuota", "fissile-tenant")["spec"]["hard"] == DEFAULT_QUOTA | {"pods": "20"}
     assert [s["name"] for s in after.one("RoleBinding", "fissile-deployer")["subjects"]] == [
         "fissile-deployer",
         "shop-ci",
