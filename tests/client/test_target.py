@@ -1,13 +1,10 @@
 import fcntl
 import json
 import os
-import select
 import socket
 import ssl
-import threading
-from contextlib import contextmanager
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import jwt
 import pytest
@@ -24,6 +21,7 @@ from fissile.model.home import Home
 from fissile.model.kinds import FUNCTION
 from fissile.store import kubeconfig as reader
 from tests.support.certificates import write_pair
+from tests.support.http_proxy import http_proxy, serving
 
 
 def config(name, current=True):
@@ -216,35 +214,12 @@ def test_a_silent_server_is_not_called_unreachable():
 
 
 class Whoever(BaseHTTPRequestHandler):
-    """Tells who called. As a proxy, it joins its caller to the address that it is asked for."""
-
-    tunnels = []
+    """Tells who called."""
 
     def do_GET(self):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"login": self.headers["Authorization"], "host": self.headers["Host"]}).encode())
-
-    def do_CONNECT(self):
-        self.tunnels.append(self.headers["Proxy-Authorization"])
-        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
-            self.send_response(200)
-            self.end_headers()
-            other = {far: self.connection, self.connection: far}
-            while data := (ready := select.select(list(other), [], [], 30)[0][0]).recv(65536):
-                other[ready].sendall(data)
-
-
-@contextmanager
-def serving(handler, tls=None):
-    with HTTPServer(("127.0.0.1", 0), handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
 
 
 def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_a_login_program(tmp_path):
@@ -271,11 +246,11 @@ def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_a_login_program(
         with Api(kubeconfig.cluster(str(tmp_path / "config"))) as api:
             return api.request("GET", "/")
 
-    with serving(Whoever, tls) as port, serving(Whoever) as proxy:
+    with serving(Whoever, tls) as port, http_proxy() as (proxy, asked):
         trusted = {"certificate-authority": "cluster.test-certificate", "tls-server-name": "cluster.test"}
         expected = {"login": "Bearer issued", "host": f"127.0.0.1:{port}"}
-        assert ask(**trusted, **{"proxy-url": f"http://me:p%40ss@127.0.0.1:{proxy}"}) == expected
-        assert Whoever.tunnels == ["Basic bWU6cEBzcw=="]
+        assert ask(**trusted, **{"proxy-url": f"http://me:p%40ss@{proxy}"}) == expected
+        assert asked == [("CONNECT", f"127.0.0.1:{port}", "Basic bWU6cEBzcw==")]
         assert ask(**{"insecure-skip-tls-verify": True}) == expected
         for untrusted in ({}, trusted | {"tls-server-name": "other.test"}):
             with pytest.raises(UserError, match=r"Cannot reach kube context kind .*certificate"):

@@ -14,6 +14,7 @@ from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, named_by
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.resources.package import MAX_LITERAL_BYTES, Archive
+from fissile.wire.proxy_handler import ProxyHandler
 
 
 def is_url(text: str) -> bool:
@@ -70,7 +71,7 @@ def _download(url: str) -> Iterator[bytes]:
     try:
         if not is_url(url):
             raise ValueError("it is not an http:// or https:// URL")
-        with urllib.request.urlopen(url, timeout=REPLY_SECONDS) as reply:
+        with urllib.request.build_opener(ProxyHandler()).open(url, timeout=REPLY_SECONDS) as reply:
             while chunk := reply.read(64 * 1024):
                 if (size := size + len(chunk)) > MAX_ARCHIVE_BYTES:
                     raise ValueError(f"it is over {MAX_ARCHIVE_BYTES >> 20} MiB")

@@ -4,13 +4,12 @@
 """
 
 import os
-import re
 import select
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import httptools
 
@@ -38,7 +37,17 @@ class Tls(NamedTuple):
 class Transport:
     """Safe to share between threads. `what` and `fix` word the error for when the server cannot be reached."""
 
-    def __init__(self, url: str, what: str, fix: str, *, tls: Tls | None = None, proxy: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        what: str,
+        fix: str,
+        *,
+        tls: Tls | None = None,
+        proxy: str | None = None,
+        dial: Callable[[], socket.socket] | None = None,
+    ) -> None:
+        """`dial` gives connections to a server that cannot be reached at its URL."""
         try:
             parts = urlsplit(url)
             self._port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -47,18 +56,19 @@ class Transport:
             self.host = parts.hostname if parts.hostname.isascii() else parts.hostname.encode("idna").decode()
         except ValueError:
             raise UserError(f"The address of {what}, {url!r}, is not an http:// or https:// URL. {fix}") from None
-        self._prefix, self._what, self._fix = parts.path.rstrip("/"), what, fix
+        self.prefix, self._what, self._fix = parts.path.rstrip("/"), what, fix
         self._tls = (tls or _usual_tls()) if parts.scheme == "https" else None
-        self._proxy = proxy or (_proxy_from_variables(self.host) if self._tls else None)
+        self._proxy = proxy or (_proxy_from_variables(url) if self._tls else None)
+        self._dial = dial or self.connect
         self._idle: list[socket.socket] = []
         bracketed = f"[{self.host}]" if ":" in self.host else self.host
-        self._authority = bracketed if self._port == (443 if self._tls else 80) else f"{bracketed}:{self._port}"
+        self.authority = bracketed if self._port == (443 if self._tls else 80) else f"{bracketed}:{self._port}"
 
     def exchange(self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes]:
         """The status and the whole body, for a request that is not HEAD."""
-        fields = {"Host": self._authority, **headers}
+        fields = {"Host": self.authority, **headers}
         fields |= {"Content-Length": str(len(body or b""))} if body or method != "GET" else {}
-        lines = [f"{method} {self._prefix}{target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+        lines = [f"{method} {self.prefix}{target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
         if not all(map(str.isprintable, lines)):
             raise UserError(f"A request to {self._what} would have a control character in it. {self._fix}")
         request, connection = "\r\n".join([*lines, "", ""]).encode("ascii") + (body or b""), None
@@ -100,7 +110,7 @@ class Transport:
             taken.settimeout(timeout)
             # A server that refuses an upload stops reading it, and its reply says why.
             with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, self._prefix + target, body, dict(headers or {}))
+                connection.request(method, self.prefix + target, body, dict(headers or {}))
             reply = connection.getresponse()
         except (OSError, http.client.HTTPException) as error:
             connection.close()
@@ -124,7 +134,7 @@ class Transport:
             try:
                 connection = self._idle.pop()
             except IndexError:
-                return self._connect()
+                return self._dial()
             # An idle connection turns readable only when the server has closed it.
             watcher = select.poll()  # `select` refuses a descriptor from 1024 up
             watcher.register(connection, select.POLLIN)
@@ -132,7 +142,8 @@ class Transport:
                 return connection
             connection.close()
 
-    def _connect(self) -> socket.socket:
+    def connect(self) -> socket.socket:
+        """A new connection, which is the caller's to close."""
         if self._proxy:
             plain = _tunnel(self._proxy, self.host, self._port)
         else:
@@ -185,37 +196,27 @@ def _usual_tls() -> Tls:
     return Tls(ssl.create_default_context())
 
 
-def _proxy_from_variables(host: str) -> str | None:
-    proxy = os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")
-    if not proxy or host in ("localhost", "::1") or host.startswith("127."):
+def _proxy_from_variables(url: str) -> str | None:
+    if not (os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy")):
         return None
-    import urllib.request
+    from fissile.model import proxies
 
-    return None if urllib.request.proxy_bypass(host) else proxy
+    return proxies.proxy_for(url)
 
 
-def _tunnel(proxy: str, host: str, port: int) -> socket.socket:
-    import base64
+def _tunnel(url: str, host: str, port: int) -> socket.socket:
     import http.client
 
-    try:
-        parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        proxy_port = parts.port or 80
-        if not parts.hostname or not re.fullmatch(rb"[!-~]+", parts.hostname.encode("idna")):
-            raise ValueError(proxy)
-    except ValueError:
-        # Without the address, which may hold a password.
-        raise UserError(
-            "The proxy's address is not a URL. Correct HTTPS_PROXY, or the kubeconfig's proxy-url."
-        ) from None
-    if parts.scheme != "http":
-        raise UserError(f"A {parts.scheme} proxy is not supported. Name an http:// proxy, or none.")
-    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-    connection = http.client.HTTPConnection(parts.hostname, proxy_port, timeout=CONNECT_SECONDS)
-    connection.set_tunnel(host, port, {"Proxy-Authorization": f"Basic {login}"} if parts.username else None)
+    from fissile.model import proxies
+
+    proxy = proxies.parse(url)
+    if proxy.scheme != "http":
+        raise UserError(f"A {proxy.scheme} proxy is not supported. Name an http:// proxy, or none.")
+    connection = http.client.HTTPConnection(proxy.host, proxy.port, timeout=CONNECT_SECONDS)
+    connection.set_tunnel(host, port, proxy.headers)
     try:
         connection.connect()
     except http.client.HTTPException:
-        raise ConnectionError(f"the proxy {parts.hostname} does not speak HTTP") from None
+        raise ConnectionError(f"the proxy {proxy.host} does not speak HTTP") from None
     tunnel: socket.socket = connection.sock
     return tunnel
