@@ -7,9 +7,10 @@ import msgspec
 from fissile.cli import logs as live
 from fissile.cli import output
 from fissile.cli.invocation import Invocation
-from fissile.client.api import Api, ApiError
+from fissile.client.api import Api, ApiError, Forbidden, NotFound
 from fissile.client.keys import read_key
-from fissile.client.router import find_install, service_path
+from fissile.client.router import find_install
+from fissile.client.services import Service
 from fissile.logs.formats import Piece, nanoseconds, unmarked
 from fissile.logs.joining import Joiner
 from fissile.model import invoking, logs
@@ -59,14 +60,14 @@ def from_database(api: Api, question: Question) -> list[Entry] | None:
         return None
     body = msgspec.json.encode(question)
     headers = {logs.PROOF_HEADER: proofs.prove(keys, logs.PROOF_PURPOSE, body, time.time()).decode()}
-    with api.open("POST", service_path(install, logs.SERVICE, 80) + logs.PATH, body, headers) as reply:
-        content = reply.read()
-    if reply.status == 200:
-        return api.decoded(content, list[Entry])
-    refusal = api.refusal(reply.status, content)
-    if refusal.reason in ("NotFound", "Forbidden"):  # the API server's own: the reader gives no reason
+    try:
+        with Service(api, install, logs.SERVICE, 80).open("POST", logs.PATH, body, headers) as reply:
+            content = reply.read()
+    except (NotFound, Forbidden):
         return None
-    raise refusal
+    if reply.status != 200:
+        raise api.refusal(reply.status, content)
+    return api.decoded(content, list[Entry])
 
 
 def _stamped(content: bytes) -> list[tuple[int, bytes]]:

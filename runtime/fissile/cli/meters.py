@@ -3,11 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from fissile.cli import pods
+from fissile.client import pods, services
 from fissile.client.api import Api, Forbidden
 from fissile.client.router import find_install
+from fissile.client.transport import Unreachable
 from fissile.model.errors import UserError
 from fissile.model.kinds import POD
 from fissile.model.names import role_label
@@ -17,7 +19,7 @@ _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
 
 class Unavailable(UserError):
-    """On a cluster, metrics are for those who may proxy to the platform's pods."""
+    """On a cluster, metrics are for those who may forward ports to the platform's pods."""
 
 
 @dataclass
@@ -65,23 +67,25 @@ def add_up(pages: Iterable[str]) -> dict[tuple[str, str], Counted]:
 
 
 def _pages(api: Api) -> Iterator[str]:
-    for path in _paths(api) if api.target.is_cluster else ["/metrics"]:
-        with api.open("GET", path) as reply:
-            content = reply.read()
-        if reply.status in (401, 403):
-            raise Unavailable(str(api.refusal(reply.status, content)))
-        if reply.status == 200:
-            yield content.decode(errors="replace")
-
-
-def _paths(api: Api) -> Iterator[str]:
+    if not api.target.is_cluster:
+        yield _page(api, api)
+        return
     namespace = find_install(api).namespace
     try:
-        services = api.list(POD, namespace)
+        for pod in filter(pods.is_ready, api.list(POD, namespace)):
+            counts = pod["metadata"].get("labels", {}).keys() & {role_label("router"), role_label("executor")}
+            if counts and (port := pods.named_port(pod, "metrics")):
+                with suppress(services.Unavailable, Unreachable):  # it has just gone
+                    yield _page(api, services.Pod(api, namespace, pod["metadata"]["name"], port))
     except Forbidden:
-        raise Unavailable(f"Reading metrics needs the rights to list and proxy pods in {namespace!r}.") from None
-    for pod in filter(pods.is_ready, services):
-        if pod["metadata"].get("labels", {}).keys() & {role_label("router"), role_label("executor")}:
-            ports = (port for container in pod["spec"]["containers"] for port in container.get("ports", []))
-            for port in (port["containerPort"] for port in ports if port.get("name") == "metrics"):
-                yield f"{POD.path(namespace, pod['metadata']['name'])}:{port}/proxy/metrics"
+        raise Unavailable(
+            f"Reading metrics needs the rights to list pods and forward ports in {namespace!r}."
+        ) from None
+
+
+def _page(api: Api, server: Api | services.Pod) -> str:
+    with server.open("GET", "/metrics") as reply:
+        content = reply.read()
+    if reply.status in (401, 403):
+        raise Unavailable(str(api.refusal(reply.status, content)))
+    return content.decode(errors="replace") if reply.status == 200 else ""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from fissile.cli import output
 from fissile.cli.invocation import Invocation
+from fissile.client.pods import is_ready
 from fissile.model import names
 from fissile.model.kinds import POD
 from fissile.model.resources.fields import Json
@@ -33,11 +34,6 @@ def show(pods: list[Json]) -> None:
 def summary(pod: Json) -> str:
     name, _, ready, state, *_ = _row(pod)
     return f"{name}  {state}{'' if ready else ', not ready'}  {pod.get('status', {}).get('message', '')}".rstrip()
-
-
-def is_ready(pod: Json) -> bool:
-    conditions = pod.get("status", {}).get("conditions", [])
-    return any(one["type"] == "Ready" and one["status"] == "True" for one in conditions)
 
 
 def _row(pod: Json) -> list[object]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Resource)
 T = TypeVar("T")
 
+USER_AGENT = "fissile"
 PAGE = 500
 CONFLICT_TRIES = 10
 THROTTLED_TRIES = 4
@@ -129,9 +130,8 @@ class Api:
         target = path + (f"?{urlencode(query)}" if query else "")
         encoded = None if body is None else msgspec.json.encode(body)
         for attempt in range(1, THROTTLED_TRIES + 1):
-            status, content = self.target.transport.exchange(method, target, encoded, self._with_login(headers))
-            if self._trace:
-                self._trace(f"{method} {target} {status}")
+            status, content = self.target.transport.exchange(method, target, encoded, self.with_login(headers))
+            self.trace(method, target, status)
             if status != 429 or attempt == THROTTLED_TRIES:
                 break
             time.sleep(attempt)
@@ -155,10 +155,13 @@ class Api:
         timeout: float | None = REPLY_SECONDS,
     ) -> Iterator["HTTPResponse"]:
         """For what is streamed or is not JSON: the reply whatever its status, with its body unread."""
-        with self.target.transport.open(method, target, body, self._with_login(headers or {}), timeout) as reply:
-            if self._trace:
-                self._trace(f"{method} {target} {reply.status}")
+        with self.target.transport.open(method, target, body, self.with_login(headers or {}), timeout) as reply:
+            self.trace(method, target, reply.status)
             yield reply
+
+    def trace(self, method: str, target: str, status: int) -> None:
+        if self._trace:
+            self._trace(f"{method} {target} {status}")
 
     def announce_write(self) -> None:
         announce, self._on_first_write = self._on_first_write, None
@@ -188,9 +191,9 @@ class Api:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _with_login(self, headers: Mapping[str, str]) -> dict[str, str]:
+    def with_login(self, headers: Mapping[str, str]) -> dict[str, str]:
         login = self.target.authorization()
-        return {"User-Agent": "fissile", **headers, **({"Authorization": login} if login else {})}
+        return {"User-Agent": USER_AGENT, **headers, **({"Authorization": login} if login else {})}
 
     @contextmanager
     def _installed(self, kind: Kind[Any]) -> Iterator[None]:

@@ -15,7 +15,7 @@ from fissile.client import meter
 from fissile.client.api import Api, ApiError, NotFound
 from fissile.client.keys import read_key
 from fissile.client.packing import Packed
-from fissile.client.router import service_path
+from fissile.client.services import Service
 from fissile.client.storage import UPLOAD_SECONDS
 from fissile.client.transport import Body, Transport
 from fissile.model import archives, kinds, names
@@ -33,7 +33,7 @@ class _Uploaded(msgspec.Struct):
 
 
 class FissionStorage:
-    """Reached through the API server, or else at the address that Fission's CLI would take from the environment."""
+    """Reached by a forwarded port, or else at the address that Fission's CLI would take from the environment."""
 
     def __init__(self, api: Api) -> None:
         self._api, self.namespace = api, _install_namespace(api)
@@ -104,8 +104,8 @@ class FissionStorage:
     @contextmanager
     def _open(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Iterator[HTTPResponse]:
         if not (address := os.environ.get(ADDRESS_VARIABLE)):
-            proxy = service_path(self.namespace, archives.SERVICE, 80)
-            with self._api.open(method, proxy + target, body, headers, UPLOAD_SECONDS) as reply:
+            forwarded = Service(self._api, self.namespace, archives.SERVICE, 80)
+            with forwarded.open(method, target, body, headers, UPLOAD_SECONDS) as reply:
                 yield reply
             return
         with (
@@ -118,7 +118,7 @@ class FissionStorage:
         said = " ".join(reply.read(300).decode(errors="replace").split())
         if reply.status == 404:
             return NotFound(404, "NotFound", "Fission's storage service does not have it. Upload that code again.")
-        fix = f"If a network policy is in the way, forward a port to it and set {ADDRESS_VARIABLE}."
+        fix = f"See `kubectl logs --namespace {self.namespace} service/{archives.SERVICE}`."
         if reply.status == 401:
             fix = f"Check your clock, and that you may read the Secret {self.namespace}/{names.MASTER_SECRET}."
         return ApiError(reply.status, "", f"Fission's storage service gave status {reply.status}: {said}. {fix}")

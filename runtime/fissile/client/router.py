@@ -1,21 +1,21 @@
 """Where functions answer, and calls to one by name. A tenant's rights are enough for both."""
 
 import os
-import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from http.client import HTTPResponse
 from typing import NamedTuple
-from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.parse import urlsplit
 
 from fissile.client.api import Api
 from fissile.client.keys import read_key
+from fissile.client.services import Service
 from fissile.client.transport import Transport
 from fissile.model import invoking, names
 from fissile.model.errors import UserError
-from fissile.model.kinds import CONFIG_MAP, SERVICE
+from fissile.model.kinds import CONFIG_MAP
 from fissile.model.settings.router import INTERNAL_PORT, PUBLIC_SERVICE
 from fissile.wire import signing
 from fissile.wire.keys import Keyring
@@ -48,11 +48,6 @@ def router_url(api: Api) -> str:
     return url.geturl().rstrip("/")
 
 
-def service_path(namespace: str, service: str, port: int) -> str:
-    """The API server's proxy to a Service. A request's own path goes after it."""
-    return f"{SERVICE.path(namespace)}/{service}:{port}/proxy"
-
-
 @contextmanager
 def call_function(
     api: Api,
@@ -65,8 +60,8 @@ def call_function(
     body: bytes = b"",
     timeout: float = 60,
 ) -> Iterator[HTTPResponse]:
-    """`suffix` is an escaped subpath and query. On a cluster the API server keeps `Authorization` for itself."""
-    install, suffix = find_install(api), _as_proxied(suffix) if api.target.is_cluster else suffix
+    """`suffix` is an escaped subpath and query."""
+    install = find_install(api)
     target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
     signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
     proof = signing.sign(key, method, signed, signing.body_hash(body), time.time())
@@ -86,10 +81,10 @@ def ask_router(
     *,
     internal: bool = False,
 ) -> Iterator[HTTPResponse]:
-    """On a cluster this goes through the API server, as the router's own address may be private."""
+    """On a cluster this goes by a forwarded port, as the router's own address may be private."""
     if api.target.is_cluster and (internal or not os.environ.get("FISSION_ROUTER_URL")):
-        proxy = service_path(find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
-        with api.open(method, proxy + target, body or None, headers, timeout) as reply:
+        service = Service(api, find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
+        with service.open(method, target, body or None, headers, timeout) as reply:
             yield reply
         return
     url = router_url(api)
@@ -109,9 +104,3 @@ def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
         f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls. "
         "Ask for the right to read it, or call the function through a route."
     )
-
-
-def _as_proxied(suffix: str) -> str:
-    """The API server cleans a path and escapes it afresh, in Go's way. The signature must be of what it then sends."""
-    path, mark, query = suffix.partition("?")
-    return quote(re.sub(b"/+", b"/", unquote_to_bytes(path)), safe="/$&+,:;=@") + mark + query

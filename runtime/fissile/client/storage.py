@@ -14,7 +14,8 @@ from fissile.client import meter
 from fissile.client.api import Api, ApiError, Forbidden
 from fissile.client.keys import read_key
 from fissile.client.packing import Packed
-from fissile.client.router import find_install, service_path
+from fissile.client.router import find_install
+from fissile.client.services import Service
 from fissile.client.transport import REPLY_SECONDS, Body, Unreachable
 from fissile.model import archives
 from fissile.model.archives import ArchiveId
@@ -107,12 +108,12 @@ class Storage:
         headers: Mapping[str, str] | None = None,
     ) -> Iterator[HTTPResponse]:
         sent, named = dict(headers or {}), {"id": str(archive)} if archive else {}
+        server: Api | Service = self._api
         if self._api.target.is_cluster:
-            # The API server keeps `Authorization` for itself, and logs the query.
             sent[grants.HEADER] = grants.grant(self._keys, action, named.get("id", ""), time.time())
-            path = service_path(self._install_namespace, archives.SERVICE, 80) + path
+            server = Service(self._api, self._install_namespace, archives.SERVICE, 80)
         target = f"{path}?{urlencode({'namespace': self._namespace, **named, **(query or {})})}"
-        with self._api.open(method, target, body, sent, UPLOAD_SECONDS if body else REPLY_SECONDS) as reply:
+        with server.open(method, target, body, sent, UPLOAD_SECONDS if body else REPLY_SECONDS) as reply:
             if reply.status != 200:
                 raise self._api.refusal(reply.status, reply.read())
             yield reply

@@ -6,10 +6,11 @@ import sys
 import time
 from collections import Counter
 
-from fissile.cli import flags, meters, output, pods, values
+from fissile.cli import flags, meters, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.meters import Counted
+from fissile.client.pods import is_ready
 from fissile.model import names
 from fissile.model.kinds import FUNCTION, POD
 
@@ -62,7 +63,7 @@ def _counters(call: Invocation, *, warn: bool) -> dict[tuple[str, str], Counted]
 
 
 def _workers(call: Invocation, namespace: str | None) -> Counter[tuple[str, str]]:
-    ready = (pod["metadata"] for pod in call.api.list(POD, namespace) if pods.is_ready(pod))
+    ready = (pod["metadata"] for pod in call.api.list(POD, namespace) if is_ready(pod))
     return Counter((one["namespace"], one.get("labels", {}).get(names.FUNCTION_NAME, "")) for one in ready)
 
 

@@ -12,7 +12,7 @@ MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
 class WebhookSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_WEBHOOK_SETTINGS"
 
-    port: int = 9443
+    port: int = 10250  # the kubelet's, which is open to the API server wherever a firewall stands between them
     cert_dir: str = "/etc/fissile/webhook"  # `tls.crt` and `tls.key`
     reload_seconds: float = 5  # how often they are read again
 

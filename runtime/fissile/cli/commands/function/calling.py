@@ -78,8 +78,6 @@ def _headers(call: Invocation) -> dict[str, str]:
         headers[name.title()] = f"{headers[name.title()]}, {value}" if name.title() in headers else value
     for framing in ("Content-Length", "Transfer-Encoding"):  # the body decides these
         headers.pop(framing, None)
-    if call.api.target.is_cluster and headers.pop("Authorization", ""):
-        output.warn("The cluster's API server does not pass on Authorization. Use a route to send that header.")
     return headers
 
 

@@ -1,0 +1,95 @@
+"""`python -m fissile.relay HOST:PORT...`: an HTTP CONNECT proxy to those addresses alone.
+
+A right to forward ports opens every port of a pod, past its network policies. So a tenant's deployers get it for this
+pod, which has no other port, no key and no token. It runs in every install, so it imports little: no asyncio, no `re`.
+"""
+
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Collection
+from contextlib import suppress
+
+from fissile.model.relay import PORT
+
+MAX_CONNECTIONS = 256
+MAX_HEAD_BYTES = 1024
+HEAD_SECONDS = 10  # of silence, before the request is whole
+CONNECT_SECONDS = 5
+_BLOCK = 64 * 1024
+
+
+def serve(listener: socket.socket, allowed: Collection[bytes]) -> None:
+    """Until `listener` fails. The connections that are open then go on, and the process with them."""
+    slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+
+    def handle(client: socket.socket) -> None:
+        with suppress(OSError), client:
+            _relay(client, allowed)
+        slots.release()
+
+    while True:
+        slots.acquire()  # the rest wait in the listener's backlog
+        threading.Thread(target=handle, args=(listener.accept()[0],)).start()
+
+
+def _relay(client: socket.socket, allowed: Collection[bytes]) -> None:
+    words = _read_head(client).split(b" ", 2)
+    if len(words) != 3 or words[0] != b"CONNECT":
+        return _answer(client, "400 Only CONNECT is served")
+    if words[1] not in allowed:
+        return _answer(client, "403 It is not among the relay's addresses")
+    host, _, port = words[1].rpartition(b":")
+    try:
+        # As bytes, the name needs no IDNA tables.
+        service = socket.create_connection((host, int(port)), CONNECT_SECONDS)  # type: ignore[arg-type]
+    except OSError as error:
+        return _answer(client, f"502 {error.strerror or error}")
+    with service:
+        for end in (client, service):
+            end.settimeout(None)
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _answer(client, "200 OK")
+        sending = threading.Thread(target=_copy, args=(client, service, socket.SHUT_WR))
+        sending.start()
+        # With the service gone, nothing that the client still sends has anywhere to go.
+        _copy(service, client, socket.SHUT_RDWR)
+        with suppress(OSError):
+            service.shutdown(socket.SHUT_RDWR)
+        return sending.join()
+
+
+def _read_head(client: socket.socket) -> bytes:
+    """Empty unless it is whole. It is read by the byte, as what follows belongs to the service."""
+    client.settimeout(HEAD_SECONDS)
+    head = b""
+    while not head.endswith(b"\r\n\r\n"):
+        if len(head) == MAX_HEAD_BYTES or not (byte := client.recv(1)):
+            return b""
+        head += byte
+    return head
+
+
+def _answer(client: socket.socket, status: str) -> None:
+    client.sendall(f"HTTP/1.1 {status}\r\n\r\n".encode())
+
+
+def _copy(source: socket.socket, sink: socket.socket, then: int) -> None:
+    with suppress(OSError):
+        while block := source.recv(_BLOCK):
+            sink.sendall(block)
+    with suppress(OSError):
+        sink.shutdown(then)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    with socket.create_server(("", PORT), family=family, dualstack_ipv6=both) as listener:
+        serve(listener, {address.encode() for address in sys.argv[1:]})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+name: large
+runtime: python
