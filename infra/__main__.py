@@ -9,6 +9,8 @@ platform = Platform("fissile", from_stack_config(PlatformArgs))
 
 pulumi.export("namespace", platform.namespace)
 pulumi.export("routerUrl", platform.router_url)
+if platform.router.certificate:
+    pulumi.export("routerCertificate", platform.router.certificate)
 pulumi.export("report", platform.report)
 if platform.bucket:
     pulumi.export("bucket", platform.bucket)

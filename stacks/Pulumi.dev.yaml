@@ -2,9 +2,6 @@
 # The images are those of `fissile images push --kind NAME`. docs/settings.md lists every setting.
 config:
   fissile:layout: compact
-  fissile:router:
-    options:
-      debugErrors: true
   fissile:archives:
     volume:
       size: 2Gi

@@ -19,7 +19,7 @@ config:
       limits:
         memory: 1Gi
     service:
-      type: LoadBalancer
+      type: LoadBalancer # TLS alone. Its certificate is generated, until router.tls names yours
   fissile:executor:
     replicas: 2
     resources:

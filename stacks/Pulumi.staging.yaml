@@ -11,7 +11,7 @@ config:
       minReplicas: 1
       maxReplicas: 3
     service:
-      type: LoadBalancer
+      type: LoadBalancer # TLS alone. Its certificate is generated, until router.tls names yours
   fissile:timer:
     resources:
       requests:

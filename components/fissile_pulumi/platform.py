@@ -31,12 +31,14 @@ from fissile_pulumi.parts.storage import Storage, StorageArgs
 from fissile_pulumi.parts.timer import Timer, TimerArgs
 from fissile_pulumi.parts.webhook import Webhook, WebhookArgs
 from fissile_pulumi.settings.foundation import FoundationArgs
+from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.keda import KedaSettings
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.tenant import TenantArgs
 from fissile_pulumi.settings.values import Conflicts, Name
 from fissile_pulumi.settings.workload import WorkloadArgs
 from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.exposure import Plan
 from fissile_pulumi.steps.user_data import UserDataGuard
 from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
 
@@ -45,6 +47,7 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     # `compact` runs every service that it can in the router's pods; `split` gives each a Deployment and an account.
     layout: Literal["compact", "split"] = "compact"
     served_namespaces: tuple[Name, ...] = ("default",)  # existing ones where functions may run, besides the tenants'
+    ingress: IngressGrants = IngressGrants()
     tenants: dict[Name, TenantArgs] = {}  # by namespace
     router: RouterArgs = RouterArgs()
     executor: ExecutorArgs = ExecutorArgs()
@@ -64,8 +67,21 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
     def served(self) -> tuple[str, ...]:
         return super().served() if self.all_namespaces else (*self.served_namespaces, *self.tenants)
 
+    def exposure(self) -> Plan:
+        return Plan(
+            namespace=self.namespace,
+            closes_plain_http=self.router.service.is_tls and self.router.service.plain_http is None,
+            all_namespaces=self.all_namespaces,
+            served={
+                name: self.ingress.grants().encode() for name in self.served_namespaces if name not in self.tenants
+            },
+            tenants={name: tenant.ingress.grants().encode() for name, tenant in self.tenants.items()},
+        )
+
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()
+        if self.internal_service_type != "ClusterIP" and not self.router.service.plain_http:
+            yield "internalServiceType", "exposes plain HTTP; remove it, or set router.service.plainHttp to true"
         for key, served in (("servedNamespaces", self.served_namespaces), ("tenants", self.tenants)):
             if self.namespace in served:
                 yield key, f"cannot hold {self.namespace}, where the master secret is; choose another namespace"
@@ -186,7 +202,10 @@ class Platform(Component):
         return [
             caller,
             *loggers,
-            *(ServedNamespace(f"{self.name}-in-{name}", install, name, opts=self.child()) for name in plain),
+            *(
+                ServedNamespace(f"{self.name}-in-{name}", install, name, ingress=args.ingress, opts=self.child())
+                for name in plain
+            ),
             *(
                 Tenant(f"{self.name}-in-{name}", install, tenant, namespace=name, opts=self.child())
                 for name, tenant in args.tenants.items()

@@ -11,6 +11,7 @@ from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import access, network, secrets, tenancy
 from fissile_pulumi.namespaces import Namespace, declare_namespace
 from fissile_pulumi.objects import Component
+from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, TenantArgs
 from fissile_pulumi.steps.cluster import NAMESPACES, cluster_of
@@ -55,13 +56,20 @@ class ServedNamespace(Component):
     """Lets the platform run functions in a namespace that exists. It has the component's name unless it is given."""
 
     def __init__(
-        self, name: str, install: Install, namespace: str | None = None, *, opts: pulumi.ResourceOptions | None = None
+        self,
+        name: str,
+        install: Install,
+        namespace: str | None = None,
+        *,
+        ingress: IngressGrants | None = None,
+        opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         namespace = namespace or name
         if namespace == install.namespace:
             raise SettingsError(f"{namespace} holds the master secret, and so cannot be served. Choose another.")
         # One type for both classes: a served namespace that becomes a tenant then keeps its objects.
         super().__init__("Tenant", name, opts, after=install.after)
+        self._grants = checked(ingress or IngressGrants()).grants()
         self._declare(install, namespace)
         self.register_outputs({})
 
@@ -99,7 +107,9 @@ class ServedNamespace(Component):
             if install.fn_api:
                 needs.append(secrets.namespace_fn_token(namespace, install.master_secret, install.kept_keys))
         # Last, as the services start to watch the namespace when they see it.
-        entry = tenancy.served_entry(install.namespace, namespace, service_accounts)
+        entry = tenancy.served_entry(
+            install.namespace, namespace, service_accounts, self._grants, is_tenant=isinstance(self, Tenant)
+        )
         served = self.add(entry, [release, *self.add_all(needs, [release])], label="served")
         guarded, setting = [namespace] if made and not expendable else [], f"tenants.{namespace}.deleteUserData"
         return UserDataGuard(self.name, cluster, namespaces=guarded, setting=setting, opts=self.child([served]))
@@ -121,7 +131,7 @@ class Tenant(ServedNamespace):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         self._args = checked(args or TenantArgs())
-        super().__init__(name, install, namespace, opts=opts)
+        super().__init__(name, install, namespace, ingress=self._args.ingress, opts=opts)
 
     def _declare(self, install: Install, namespace: str) -> None:
         args = self._args

@@ -91,12 +91,13 @@ class Installs:
         url, variables = f"http://{address}:{NODE_PORT}", {"KUBECONFIG": os.fspath(cluster.kubeconfig)}
         config = {
             "images": {"repository": self.repository},
-            "router": {"service": {"type": "NodePort", "nodePort": NODE_PORT}, "url": url},
+            "router": {"service": {"type": "NodePort", "nodePort": NODE_PORT, "plainHttp": True}, "url": url},
             "tenants": {TENANT: {"podSecurity": "restricted", "quota": {"pods": 30}, "serviceAccounts": {"app": {}}}},
         }
         changes = _for_staging(cluster.images) if name == "staging" else _SCALED_DOWN if name == "prod" else {}
         if name == "dev":
             config["tenants"][OTHER_TENANT] = {"podSecurity": "restricted"}
+            config["ingress"] = {"hosts": ["*"]}  # for `default`, which is beside tenants
             config["fn"] = {"enabled": True}
         else:
             aws = enter(moto_server(cluster.host_address))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from fissile.model import kinds, names
+from fissile.model.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.resources.fields import Json
 from fissile_pulumi.manifests import access
 from fissile_pulumi.manifests.access import READ, WRITE, allow
@@ -32,12 +33,15 @@ def namespace(name: str, pod_security: str, labels: Mapping[str, Any]) -> Json:
     )
 
 
-def served_entry(install_namespace: str, served: str, service_accounts: Collection[str]) -> Json:
+def served_entry(
+    install_namespace: str, served: str, service_accounts: Collection[str], grants: Grants, *, is_tenant: bool
+) -> Json:
     """Named by its content. Pulumi then makes a changed one before it deletes the old, and serving has no gap."""
-    accounts = ",".join(sorted(service_accounts))
-    name = f"fissile-tenant-{served}-{hashlib.sha256(accounts.encode()).hexdigest()[:8]}"
-    data = present(namespace=served, serviceAccounts=accounts or None)
-    return manifest("v1", "ConfigMap", install_namespace, name, labels={names.TENANT: served}, data=data)
+    accounts, granted = ",".join(sorted(service_accounts)), grants.encode()
+    name = f"fissile-tenant-{served}-{hashlib.sha256((accounts + granted).encode()).hexdigest()[:8]}"
+    data = present(namespace=served, serviceAccounts=accounts or None, **{GRANTS_KEY: granted or None})
+    labels = {names.TENANT: served} | ({} if is_tenant else {NO_TENANT: "true"})
+    return manifest("v1", "ConfigMap", install_namespace, name, labels=labels, data=data)
 
 
 def caller_role(install_namespace: str, roles: Sequence[Role]) -> Json:

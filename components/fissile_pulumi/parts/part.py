@@ -45,7 +45,9 @@ class Part(Component):
             role, settings=[*common.settings, *role.settings], restart_on={**on_rotation, **role.restart_on}
         )
         self._after, self.hosted = after, hosted
-        self.services = {entry.name: self.add(network.service(self.install, role, entry)) for entry in role.services}
+        self.services = {}
+        for entry in role.services:  # in turn, as a node port may pass from one to a later one
+            self.services[entry.name] = self.add(network.service(self.install, role, entry), self.services.values())
         if not hosted:
             self._run(args, [self, *guests], on_every_node)
 

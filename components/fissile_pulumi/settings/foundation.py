@@ -1,6 +1,6 @@
 """What every part of an install shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Literal
 
@@ -121,6 +121,10 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     def served(self) -> tuple[str, ...]:
         """The namespaces where functions may run, as far as these settings tell. `*` is any."""
         return ("*",)
+
+    def exposure(self) -> Mapping[str, object] | None:
+        """What callers are to reach, where these settings tell: a `steps.exposure.Plan`."""
+        return None
 
     def mesh_labels(self) -> dict[str, str]:
         return {"sidecar.istio.io/inject": "true"} if self.istio else {}

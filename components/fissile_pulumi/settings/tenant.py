@@ -3,6 +3,7 @@
 from typing import Literal
 
 from fissile.model.resources.fields import Json
+from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.values import Conflicts, Name, Quantity, Section, Text, amount
 
 PodSecurity = Literal["restricted", "baseline", "privileged"]
@@ -34,6 +35,7 @@ class TenantArgs(Section, frozen=True, kw_only=True):
     pod_security: PodSecurity = "baseline"
     deployers: Members = Members()
     viewers: Members = Members()
+    ingress: IngressGrants = IngressGrants()
     service_accounts: dict[Name, FunctionAccount] = {}  # those that the team's functions may run as
     # A ResourceQuota's `hard`, laid over pods 100, requests.cpu 8, requests.memory 16Gi and requests.storage 100Gi.
     quota: dict[str, Quantity] = {}

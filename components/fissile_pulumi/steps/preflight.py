@@ -13,7 +13,7 @@ from fissile.model.resources.fields import Json
 from fissile.model.validation import schema_violations
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.settings.foundation import FoundationArgs
-from fissile_pulumi.steps import disruptions, obstacles, takeover
+from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover
 from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, is_known
 
 OLDEST_KUBERNETES = (1, 32)
@@ -34,6 +34,7 @@ class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
             "delete_user_data": install.delete_user_data,
             "stop_serving": install.stop_serving,
             "may_widen_egress": install.network_policy.egress is not None or not install.network_policy.enabled,
+            "exposure": install.exposure(),
             "may_exist": pulumi.Config("kubernetes").get_bool("upsertExistingObjects"),
         }
         # Where Fission's CRDs are to be taken over, the namespaces that may hold its resources.
@@ -69,6 +70,8 @@ def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
         yield from disruptions.dropped_namespaces(api, before, declared["served"], plan["stop_serving"])
     if not plan["may_widen_egress"]:
         yield from disruptions.widened_egress(api, declared["served"])
+    if plan.get("exposure"):
+        yield from exposure.problems(api, plan["exposure"])
     yield from disruptions.outgrown_defaults(api, declared["default_limits"])
     yield from obstacles.unbindable_claims(api, declared["claims"])
     if not plan.get("may_exist"):
