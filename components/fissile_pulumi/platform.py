@@ -26,6 +26,7 @@ from fissile_pulumi.parts.kubewatcher import KubeWatcher, KubeWatcherArgs
 from fissile_pulumi.parts.logs import Logs, LogsArgs
 from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
 from fissile_pulumi.parts.part import Part
+from fissile_pulumi.parts.relay import Relay
 from fissile_pulumi.parts.router import Router, RouterArgs
 from fissile_pulumi.parts.storage import Storage, StorageArgs
 from fissile_pulumi.parts.timer import Timer, TimerArgs
@@ -179,7 +180,9 @@ class Platform(Component):
         )
 
     def _serve(self, args: PlatformArgs, parts: Sequence[Part]) -> list[pulumi.Resource]:
-        caller = self.add(tenancy.caller_role(args.namespace, [part.role for part in parts]), [self.foundation])
+        roles, several = [part.role for part in parts], args.router.several or args.router.on_every_node
+        relay = Relay(f"{self.name}-relay", self.foundation, roles, several=several, opts=self.child())
+        caller = self.add(tenancy.caller_role(args.namespace), [relay])
         loggers = [self.logs.logger] if self.logs else []
         accounts = [*(part.account for part in parts if part.account), *(logger.account for logger in loggers)]
         self.install = install = Install(

@@ -80,7 +80,11 @@ def test_nobody_has_a_right_outside_the_served_namespaces(accounts, rules):
 
 def test_a_function_and_the_webhook_have_no_right_in_a_served_namespace(accounts, rules):
     assert [rules(accounts[name], TEAM) for name in ("app", "default", "fission-webhook")] == [set()] * 3
-    assert {resource for _, resource, _ in rules(accounts["fissile-deployer"], INSTALL)} == {"services/proxy"}
+    assert rules(accounts["fissile-deployer"], INSTALL) == {
+        (verb, resource, pod)
+        for verb, resource in (("get", "pods"), ("get", "pods/portforward"), ("create", "pods/portforward"))
+        for pod in ("fissile-relay-0", "fissile-relay-1")
+    }
     assert rules(accounts["fissile-deployer"], SERVED) == set()
 
 

@@ -192,7 +192,7 @@ def test_the_network_policies_open_what_callers_need():
         layout="split", router={"options": {"internalAuth": False}}, networkPolicy={"metricsFrom": ["m"]}
     )
     assert openings(unsigned, "router") == {8888: "open", 8889: "limited", 8080: "limited"}
-    assert "router-internal" not in str(unsigned.one("Role", "fissile-caller")["rules"])
+    assert "router-internal" not in str(unsigned.pod("fissile-relay", "StatefulSet"))
 
 
 def test_the_optional_objects():

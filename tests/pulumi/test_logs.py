@@ -37,14 +37,14 @@ def test_the_collector_is_apart_and_may_only_read(logged):
 
 
 def test_a_tenant_reaches_the_reader_and_not_the_database(logged):
-    (rule,) = logged.one("Role", "fissile-caller")["rules"]
-    assert "logreader:80" in rule["resourceNames"]
-    assert "influxdb" not in str(rule)
+    (relay,) = logged.pod("fissile-relay", "StatefulSet")["spec"]["containers"]
+    assert "logreader.fission:80" in relay["command"]
+    assert "influxdb" not in str(relay)
 
 
 def test_an_existing_server_is_used_as_it_is():
     stack = of_config(logs={"enabled": True, "influxdb": {"existing": {"url": "https://influx.example.com"}}})
-    assert stack.all("StatefulSet") == []
+    assert stack.names("StatefulSet") == ["fissile-relay"]
     assert variables(stack.pod("logreader"))["FISSILE_LOG_READER_SETTINGS"] == "{}"
     for pod in (stack.pod("logreader"), stack.pod("logger", "DaemonSet")):
         assert variables(pod)["FISSILE_LOG_DATABASE"] == '{"url":"https://influx.example.com"}'

@@ -1,16 +1,15 @@
 """Namespaces, what makes one served, and what a team gets in its own."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from fissile.model import kinds, names
 from fissile.model.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.resources.fields import Json
-from fissile_pulumi.manifests import access
+from fissile_pulumi.manifests import access, relay
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
-from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, Members, TenantArgs
 
 CALLER_ROLE = "fissile-caller"
@@ -44,19 +43,8 @@ def served_entry(
     return manifest("v1", "ConfigMap", install_namespace, name, labels=labels, data=data)
 
 
-def caller_role(install_namespace: str, roles: Sequence[Role]) -> Json:
-    """The API server matches a proxied Service's name as it is spelled in the request."""
-    spellings = [
-        f"{scheme}{service.name}:{port}"
-        for role in roles
-        for service in role.services
-        if service.for_deployers
-        for scheme in ("", "http:")
-        for port in (service.port, service.port_name)
-    ]
-    return access.role(
-        install_namespace, CALLER_ROLE, allow(f"get {WRITE}", kinds.SERVICE, sub="proxy", names=spellings)
-    )
+def caller_role(install_namespace: str) -> Json:
+    return access.role(install_namespace, CALLER_ROLE, relay.CALLER_RULES)
 
 
 def team(name: str, args: TenantArgs, install_namespace: str) -> Iterator[Json]:

@@ -1,8 +1,10 @@
 """The admission webhook. The controllers make the same checks, so its outage blocks nobody."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import pulumi
+from msgspec import Meta
 from pulumi import Input, Output
 
 from fissile.model import kinds
@@ -30,6 +32,8 @@ class OwnCertificate(Section, frozen=True, kw_only=True):
 
 
 class WebhookArgs(WorkloadArgs, frozen=True, kw_only=True):
+    # In its pods. The kubelet has this one too, so choose another where they use `hostNetwork` or run on Fargate.
+    port: Annotated[int, Meta(ge=1024, le=65535)] = WebhookSettings().port
     generation: Generation = 1  # of the generated certificate; raise it for a new one
     cert_manager: bool = False  # have cert-manager issue and renew the certificate
     own_certificate: OwnCertificate | None = None  # in place of a generated one
@@ -52,7 +56,7 @@ class Webhook(Part):
     ) -> None:
         args = checked(args or WebhookArgs())
         super().__init__(name, foundation, opts)
-        settings = WebhookSettings()
+        settings = WebhookSettings(port=args.port)
         self._authority: Input[str] | None = None
         needs = _from_cert_manager(self.namespace) if args.cert_manager else [self._certificate(args)]
         role = Role(
