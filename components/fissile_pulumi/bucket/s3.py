@@ -13,6 +13,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
+from fissile.model import proxies
 from fissile.model.errors import UserError
 from fissile_pulumi.bucket.spec import Spec
 
@@ -192,12 +193,13 @@ def _connect(spec: Spec) -> Any:
     region = session.region_name or (FIRST_REGION if spec.endpoint else None)
     if region is None:
         raise UserError(f"the bucket {spec.name} has no region; set its region, or AWS_DEFAULT_REGION")
+    config = _PATIENCE.merge(Config(proxies=proxies.for_boto3(spec.endpoint)))
     if spec.role_arn:
-        tokens = session.client("sts", region_name=region, endpoint_url=spec.endpoint, config=_PATIENCE)
+        tokens = session.client("sts", region_name=region, endpoint_url=spec.endpoint, config=config)
         keys = tokens.assume_role(RoleArn=spec.role_arn, RoleSessionName="fissile-pulumi")["Credentials"]
         session = boto3.Session(keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"])
     style = Config(s3={"addressing_style": "path" if spec.endpoint else "auto"})
-    return session.client("s3", region_name=region, endpoint_url=spec.endpoint, config=_PATIENCE.merge(style))
+    return session.client("s3", region_name=region, endpoint_url=spec.endpoint, config=config.merge(style))
 
 
 def _code(error: Exception) -> str:

@@ -11,12 +11,12 @@ from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from fissile.agent.failures import failure
+from fissile.wire.proxy_handler import ProxyHandler
 
 MAX_BYTES = 4 * 1024**3
 SILENCE_SECONDS = 30
 RETRY_PAUSES = (0.1, 0.5)
 _BLOCK = 256 * 1024
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class _NetworkError(Exception):
@@ -51,7 +51,7 @@ def download(url: str, target: Path, cancelled: threading.Event, pauses: Sequenc
 def _attempt(parts: SplitResult, target: Path, cancelled: threading.Event) -> str:
     digest, size = hashlib.sha256(), 0
     try:
-        response = _opener(parts).open(_request(parts), timeout=SILENCE_SECONDS)
+        response = _opener().open(_request(parts), timeout=SILENCE_SECONDS)
     except (urllib.error.HTTPError, InvalidURL):
         raise
     except (OSError, HTTPException) as error:
@@ -82,11 +82,11 @@ def _request(parts: SplitResult) -> urllib.request.Request:
     return request
 
 
-def _opener(parts: SplitResult) -> urllib.request.OpenerDirector:
+def _opener() -> urllib.request.OpenerDirector:
     """Unlike the default one, it cannot be redirected to FTP."""
     opener = urllib.request.OpenerDirector()
     for handler in (
-        urllib.request.ProxyHandler({} if parts.hostname in _LOOPBACK else None),
+        ProxyHandler(),
         urllib.request.HTTPHandler(),
         urllib.request.HTTPSHandler(),
         urllib.request.HTTPRedirectHandler(),

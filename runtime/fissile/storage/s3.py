@@ -12,6 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.response import StreamingBody
 
+from fissile.model import proxies
 from fissile.model.settings.storage import ArchivePlace
 from fissile.storage.blobs import Blob, BlobsError, Reader
 
@@ -36,6 +37,7 @@ class S3Blobs:
             read_timeout=60,
             retries={"mode": "standard", "total_max_attempts": 3},
             max_pool_connections=64,
+            proxies=proxies.for_boto3(place.endpoint),
             s3={"addressing_style": "path" if place.endpoint else "auto"},
             # Many servers other than AWS refuse its newer checksums.
             request_checksum_calculation="when_required" if place.endpoint else "when_supported",

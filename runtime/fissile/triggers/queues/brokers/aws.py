@@ -5,6 +5,7 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
+from fissile.model import proxies
 from fissile.triggers.queues.brokers.base import CONNECT_SECONDS
 from fissile.triggers.queues.brokers.threaded import THREADS
 from fissile.triggers.queues.subscription import Subscription
@@ -19,6 +20,10 @@ def aws_client(subscription: Subscription, service: Any) -> Any:
         get("awsRegion"),
     )
     config = Config(
-        connect_timeout=CONNECT_SECONDS, read_timeout=30, max_pool_connections=THREADS, retries={"mode": "standard"}
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=30,
+        max_pool_connections=THREADS,
+        retries={"mode": "standard"},
+        proxies=proxies.for_boto3(get("awsEndpoint")),
     )
     return session.client(service, endpoint_url=get("awsEndpoint") or None, config=config)
