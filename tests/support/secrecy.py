@@ -33,3 +33,15 @@ def leaked(values, places):
         for place, text in places.items()
         if form in text
     ]
+
+
+def readable(value, streams):
+    """Whether it is in these bytes: as it is, in hex, or under one or two layers of base64 at any alignment."""
+
+    def in_base64(inner):
+        shifted = (base64.b64encode(bytes(shift) + inner)[4:-4] for shift in range(3))
+        return [form for each in shifted for form in (each, each.translate(bytes.maketrans(b"+/", b"-_")))]
+
+    forms = [value, value.hex().encode(), *in_base64(value)]
+    forms += [outer for form in forms for outer in in_base64(form)]
+    return any(form in stream for form in forms for stream in streams)

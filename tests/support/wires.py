@@ -7,12 +7,14 @@ from contextlib import suppress
 class Wire:
     def __init__(self, port):
         self.sent = b""  # by clients
+        self.streams = []  # all that passed, for each direction of each connection
         self._port, self._down = port, False
         self._ends, self._frozen, self._tasks = set(), set(), set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         return self
 
     async def __aexit__(self, *_):
@@ -42,10 +44,12 @@ class Wire:
         await asyncio.gather(self._copy(from_client, to_server, record=True), self._copy(from_server, to_client))
 
     async def _copy(self, reader, writer, record=False):
+        self.streams.append(stream := bytearray())
         with suppress(ConnectionError):
             while data := await reader.read(65536):
                 if writer not in self._frozen:
                     self.sent += data if record else b""
+                    stream += data
                     writer.write(data)
         if writer not in self._frozen:
             writer.close()

@@ -18,6 +18,7 @@ from fissile.workers.builders import Builders
 
 async def run(context: Context) -> NoReturn:
     context.keys.of("agent")  # so that it fails now, and not when it first needs the key
+    context.keys.of("archives")
     settings = BuilderSettings.load()
     # What the install sets for functions' containers is not for builders'.
     pods = structs.replace(WorkerSettings.load(), runtime_podspec=settings.builder_podspec, builtin_resources={})
