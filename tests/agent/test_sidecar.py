@@ -46,10 +46,10 @@ class Pod:
     def link(self):
         return RemoteWorker("pod-1", self.agent.address, KEYS)
 
-    async def start(self, **variables):
+    async def start(self, module="fissile.agent", **variables):
         self.kill()
         self.variables |= {f"FISSILE_{name.upper()}": str(value) for name, value in variables.items()}
-        self.process = subprocess.Popen([sys.executable, "-m", "fissile.agent"], env=self.variables)
+        self.process = subprocess.Popen([sys.executable, "-m", module], env=self.variables)
         await self.answers(b"/healthz", 200)
 
     def kill(self):
@@ -200,6 +200,6 @@ def test_the_agent_imports_little():
     modules = set(subprocess.check_output([sys.executable, "-c", listing], text=True).split())
     packages = {name.partition(".")[0] for name in modules if "cython" not in name and not name.startswith("_")}
     packages -= sys.stdlib_module_names
-    assert packages == {"fissile", "httptools", "uvloop"}
+    assert packages == {"fissile", "httptools", "nacl", "uvloop"}
     assert {name.split(".")[1] for name in modules if name.startswith("fissile.")} == {"agent", "wire"}
     assert not modules & {"zipfile", "tempfile", "urllib.request", "http.client", "email"}

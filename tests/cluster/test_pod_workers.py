@@ -19,7 +19,7 @@ from fissile.wire.keys import Keyring
 from fissile.wire.orders import AgentUnreachable
 from fissile.wire.remote import RemoteWorker
 from fissile.workers.base import Autoscaling, Template, Unrunnable
-from fissile.workers.pods import PodDirectory, PodWorkers
+from fissile.workers.pods import PodDirectory, PodWorkers, marks
 from tests.support.workers import PYTHON, Site, order
 from tests.workers.contract import WorkersContract
 
@@ -238,6 +238,24 @@ async def test_a_new_agent_and_a_new_key_keep_claimed_workers(open_site, images,
         assert site.latest(claimed) == replace(claimed, outdated=True)
         with pytest.raises(AgentUnreachable, match="401"):
             await RemoteAgent(claimed.name, claimed.address, KEYS.for_agents(namespace)).state()
+
+
+async def test_spares_that_cannot_unseal_are_replaced_though_there_is_no_room_beside_them(
+    open_site, kubectl, namespace, monkeypatch
+):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(marks, "PROTOCOL", "fissile.dev/not-yet-known")
+        async with open_site() as site:
+            group = site.group()
+            claimed = await site.serving(group)
+            await site.filled(group)
+    kubectl("-n", namespace, "create", "quota", "full", "--hard=pods=2")
+    async with open_site() as site:
+        assert [worker.unseals for worker in site.workers.all()] == [False, False]
+        await site.workers.ensure(group)
+        await site.filled(group, having=lambda worker: worker.ready and worker.unseals)
+        assert await site.call(claimed, "1 + 1") == (200, b"2")
+        assert len((await site.workers.agent(site.latest(claimed)).state())["loads"]) == 1
 
 
 async def test_a_container_function_runs_as_root_on_the_agents_port_and_stops_though_it_ignores_sigterm(

@@ -71,7 +71,7 @@ async def test_so_is_a_server_that_only_looks_like_one(rig, caplog):
         return web.json_response({"runner": "false", "capacity_bytes": 2**30})
 
     app = web.Application()
-    app.router.add_post(protocol.WATCH, census)
+    app.router.add_post("/sealed" + protocol.WATCH, census)
     roster = await rig.roster(("127.0.0.1", await rig.stack.enter_async_context(listening(app, "127.0.0.1", 0))))
     await is_kept_out(roster, caplog, "cannot prove")
 

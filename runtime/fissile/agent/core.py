@@ -23,7 +23,7 @@ from fissile.agent.runtime import Runtime, find_runtime
 from fissile.wire.calls import Call, Refusal
 from fissile.wire.client import NoReply
 from fissile.wire.heads import Response
-from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Preload, Survey
+from fissile.wire.orders import PROTOCOL, AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Preload, Survey
 from fissile.wire.request import PLAIN_TEXT
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ __all__ = ["Agent", "Layout"]
 
 log = logging.getLogger(__name__)
 
-PROTOCOL = 1
 RUNTIME_EXITED = "the runtime exited"
 LAST_WORDS_SECONDS = 1
 """After a runtime's death: how long its last responses, and the news of why it died, may take to arrive."""

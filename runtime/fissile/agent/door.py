@@ -1,8 +1,9 @@
-"""Checks the proofs that come with calls and orders."""
+"""Checks the proofs that come with calls and orders, and unseals orders."""
 
 import time
 from pathlib import Path
 
+from fissile.wire import sealing
 from fissile.wire.keys import Keyring
 from fissile.wire.proofs import call_subject, order_subject, valid_until
 
@@ -35,10 +36,20 @@ class Door:
         digest, _, proof = note.removeprefix(b"order ").partition(b" ")
         return digest if time.time() < self._valid_until(order_subject(path, digest), proof) else None
 
+    def unseal(self, path: bytes, body: bytes) -> tuple[bytes, sealing.ReplyKey]:
+        """Raises BrokenSeal."""
+        if (keys := self._keys()) is None:
+            raise sealing.BrokenSeal
+        return sealing.unseal(keys, self._worker, path, body)
+
     def _valid_until(self, subject: bytes, proof: bytes) -> int:
+        keys = self._keys()
+        return valid_until(keys, self._worker, subject, proof) if keys else 0
+
+    def _keys(self) -> Keyring | None:
         # Read each time, so that a new key works, and a withdrawn one stops working, as soon as it is mounted.
         key = self._read("key")
-        return valid_until(Keyring(key, self._read("oldKey")), self._worker, subject, proof) if key else 0
+        return Keyring(key, self._read("oldKey")) if key else None
 
     def _read(self, name: str) -> bytes | None:
         try:

@@ -10,6 +10,7 @@ from typing import Any
 
 from fissile.agent.core import Agent
 from fissile.agent.door import Door
+from fissile.wire import sealing
 from fissile.wire.agent_client import PRELOAD, RETIRE, SPECIALIZE, STATE
 from fissile.wire.calls import Outcome, Refusal
 from fissile.wire.client import JSON
@@ -96,7 +97,7 @@ class Sidecar:
             if refusal is not None:
                 tell_router(request, refusal)
         elif digest := self._door.digest_ordered(request.target, note):
-            self._spawn(obey(request, digest, (SPECIALIZE, PRELOAD, STATE, RETIRE), self._carry_out))
+            self._spawn(obey(request, self._door, digest, (SPECIALIZE, PRELOAD, STATE, RETIRE), self._carry_out))
         else:
             request.respond(401, b"the order's proof is false, has expired, or names another worker\n")
 
@@ -146,23 +147,35 @@ class Sidecar:
 
 
 async def obey(
-    request: Request, digest: bytes, known: Collection[bytes], carry_out: Callable[[bytes, Any], Awaitable[object]]
+    request: Request,
+    door: Door,
+    digest: bytes,
+    known: Collection[bytes],
+    carry_out: Callable[[bytes, Any], Awaitable[object]],
 ) -> None:
-    """Answers an order whose proof holds for a body with this digest."""
+    """Answers an order whose proof holds for a body with this digest.
+
+    Only the executor of protocol 1, after a rollback, sends plain orders. It gets plain replies.
+    """
+    path = request.target.removeprefix(sealing.PREFIX)
     try:
         body = await request.read(MAX_ORDER_BYTES)
         if hashlib.sha256(body).hexdigest().encode() != digest:
             request.respond(401, b"the order is not the one that was signed\n")
-        elif request.target not in known:
+        elif path not in known:
             request.respond(404, b"this agent knows no such order\n")
+        elif path == request.target:
+            request.respond(200, json.dumps(await carry_out(path, json.loads(body))).encode(), JSON)
         else:
-            reply = await carry_out(request.target, json.loads(body))
-            request.respond(200, json.dumps(reply).encode(), JSON)
+            order, reply_key = door.unseal(request.target, body)
+            reply = json.dumps(await carry_out(path, json.loads(order))).encode()
+            request.respond(200, reply_key.seal(reply), sealing.CONTENT_TYPE)
     except ClientGone:
         pass
     except (ValueError, KeyError, TypeError) as error:
         log.exception("an order was malformed")
-        request.respond(400, f"the order is malformed: {error!r}\n".encode())
+        # This answer is in the clear, and the error may quote the order.
+        request.respond(400, f"the order is malformed ({type(error).__name__}); see the agent's log\n".encode())
 
 
 async def _wait_briefly(event: asyncio.Event) -> None:

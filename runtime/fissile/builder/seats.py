@@ -111,7 +111,8 @@ class Seats:
                 self.sweeper.add((other.namespace, other.name))
 
     def _workers(self, key: Key) -> list[Worker]:
-        return [one for one in self.builders.all() if (one.namespace, one.group) == key and not one.stopping]
+        of_group = (one for one in self.builders.all() if (one.namespace, one.group) == key)
+        return [one for one in of_group if one.unseals and not one.stopping]
 
     def _ready(self, key: Key) -> Worker | None:
         return next((worker for worker in self._workers(key) if worker.ready), None)

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import secrets
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from itertools import count
 from typing import NoReturn
 
 import aiohttp
+from yarl import URL
 
 from fissile.control.tasks import backoff, forever
 from fissile.executor.runners.balancer import ROLE, Balancer
@@ -20,7 +22,7 @@ from fissile.model import names
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
-from fissile.node import roles, trust
+from fissile.node import derived_tls, roles, trust
 from fissile.node.errands import run_errands
 from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
@@ -31,6 +33,7 @@ from fissile.role.listening import authority, listening
 from fissile.store.access import Access, Credential
 from fissile.store.base import Forbidden, Store, StoreError
 from fissile.store.rest import RestStore
+from fissile.wire.keys import Keyring
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     assert options.calls
     settings, port = common_settings(options), usable(options.host, options.calls)
     keys, tls, hosted = trust.shared_keys(options), trust.trusting(options), roles.load(roles.ON_BALANCERS)
-    access = Access(options.api_url, Credential(lambda: f"Bearer {trust.api_token(keys)}"), tls)
+    access = api_access(options.api_url, keys, tls)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(RestStore(access, timeout=10, watch_seconds=16))
         session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
@@ -73,6 +76,15 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         await host(context, hosted, jobs | {"announcement": announce()})
 
 
+def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> Access:
+    """Never in the clear, whatever the URL says."""
+    given, credential = URL(url), Credential(lambda: f"Bearer {trust.api_token(shared)}")
+    if given.scheme == "https":
+        return Access(url, credential, tls)
+    secured = str(given.with_scheme("https").with_port(given.port))
+    return Access(secured, credential, derived_tls.trusting(shared), derived_tls.SERVER_NAME)
+
+
 async def _reach(store: Store, url: str) -> bool:
     """Nodes may start in any order. False if a signal comes first."""
     waiting, reached = Process(roles=frozenset()), asyncio.Event()
@@ -81,12 +93,13 @@ async def _reach(store: Store, url: str) -> bool:
         for failures in count(1):
             try:
                 await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
-            except Forbidden:
-                raise UserError(
-                    f"The node at {url} refuses this load balancer. "
-                    f"Start it with FN_NODE_TYPE=api, and give both the same {SECRET}."
-                ) from None
             except StoreError as error:
+                is_stranger = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
+                if is_stranger or isinstance(error, Forbidden):
+                    raise UserError(
+                        f"The node at {url} refuses this load balancer. Start it with FN_NODE_TYPE=api, upgrade it "
+                        f"first, and give both the same {SECRET}. If it has a certificate, its URL starts with https."
+                    ) from None
                 if failures % 30 == 1:
                     log.warning("waiting for the api node", extra={"error": str(error)})
                 await asyncio.sleep(backoff(failures, longest=1))

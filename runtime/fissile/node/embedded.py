@@ -66,7 +66,14 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             if mount := getattr(role, "mount", None):
                 mount(context, app)
         api_port, option = options.management
-        api_port = await stack.enter_async_context(listening(app, host, api_port, option=option, tls=tls))
+        if is_api and not tls:
+            from fissile.node import derived_tls  # costs memory, which a single node is spared
+
+            for_balancers = derived_tls.serving(keys, home.root)
+            listener = derived_tls.listening_for_both(app, host, api_port, option=option, tls=for_balancers)
+        else:
+            listener = listening(app, host, api_port, option=option, tls=tls)
+        api_port = await stack.enter_async_context(listener)
         api = nearby = f"{'https' if tls else 'http'}://{authority(context.address, api_port)}"
         if tls:
             # The certificate need not name this machine as its own CLI and its builders do.

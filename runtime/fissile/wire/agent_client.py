@@ -1,4 +1,4 @@
-"""Signed orders to an agent in another process."""
+"""Sealed and signed orders to an agent in another process."""
 
 import asyncio
 import hashlib
@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, cast
 
+from fissile.wire import sealing
 from fissile.wire.client import JSON, NoReply, ask
 from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
@@ -21,13 +22,15 @@ REPLY_SECONDS = 10
 class RemoteAgent:
     """An AgentControl. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
 
-    It holds no connection, so it is cheap to make and needs no closing.
+    It holds no connection, so it is cheap to make and needs no closing. Without `unseals`, the agent is of
+    protocol 1: it is asked for its state and retired in the clear, and still is sent nothing else so.
     """
 
-    def __init__(self, name: str, address: str, keys: Keyring) -> None:
+    def __init__(self, name: str, address: str, keys: Keyring, *, unseals: bool = True) -> None:
         self.name = name
         self.address = address
         self.keys = keys
+        self._plain_paths = () if unseals else (STATE, RETIRE)
 
     async def specialize(self, order: Order) -> None:
         await self._load(SPECIALIZE, order)
@@ -50,16 +53,19 @@ class RemoteAgent:
         return cast(AgentState, await self._order(RETIRE, {"revision": revision, "if_idle_for": if_idle_for}))
 
     async def _order(self, path: bytes, content: Mapping[str, object], seconds: float = REPLY_SECONDS) -> Any:
-        body = json.dumps(content).encode()
+        body, reply_key, content_type = json.dumps(content).encode(), None, JSON
+        if path not in self._plain_paths:
+            path, content_type = sealing.PREFIX + path, sealing.CONTENT_TYPE
+            body, reply_key = sealing.seal(self.keys, self.name, path, body)
         digest = hashlib.sha256(body).hexdigest().encode()
         proof = prove(self.keys, self.name, order_subject(path, digest), time.time())
-        fields = b"%b%b: order %b %b\r\n" % (JSON, NOTE, digest, proof)
+        fields = b"%b%b: order %b %b\r\n" % (content_type, NOTE, digest, proof)
         try:
             async with asyncio.timeout(seconds):
                 status, reply = await ask(split_address(self.address), b"POST", path, body, fields)
             if status != 200:
                 raise NoReply(f"it answered {status} {reply[:200].decode(errors='replace').strip()}")
-            return json.loads(reply)
+            return json.loads(reply_key.unseal(reply) if reply_key else reply)
         except (NoReply, TimeoutError, ValueError) as error:
             cause = str(error) or f"no answer in {seconds:g} s"
             raise AgentUnreachable(f"worker {self.name} at {self.address or 'no address'}: {cause}") from error

@@ -6,6 +6,8 @@ both sides ignore keys that they do not know, and a new key is always optional.
 
 from typing import Literal, NotRequired, Protocol, TypedDict
 
+PROTOCOL = 2  # 1 had no sealed orders
+
 
 class Code(TypedDict, total=False):
     """One of `literal` (base64) and `url`; neither for an image that holds its own code."""

@@ -41,7 +41,8 @@ async def serve(variables: Mapping[str, str]) -> None:
         if request.note is None and request.target in (b"/healthz", b"/readiness-healthz"):
             request.respond(200)
         elif digest := request.note and door.digest_ordered(request.target, request.note):
-            tasks.add(task := asyncio.create_task(obey(request, digest, (BUILD, PROGRESS, UPLOAD, DISCARD), carry_out)))
+            answering = obey(request, door, digest, (BUILD, PROGRESS, UPLOAD, DISCARD), carry_out)
+            tasks.add(task := asyncio.create_task(answering))
             task.add_done_callback(tasks.discard)
         else:
             request.respond(401, b"this needs a proof\n")

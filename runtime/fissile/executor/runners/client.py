@@ -7,7 +7,6 @@
 
 import asyncio
 import hashlib
-import hmac
 import logging
 import secrets
 import ssl
@@ -24,6 +23,7 @@ from fissile.control.tasks import run_together
 from fissile.executor.runners import protocol
 from fissile.executor.runners.protocol import Census, Message
 from fissile.role.listening import authority
+from fissile.wire import sealing
 from fissile.wire.calls import Call, Outcome, Refusal
 from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
@@ -78,7 +78,7 @@ class RunnerClient:
     async def ask(self, question: bytes) -> bytes | None:
         with suppress(aiohttp.ClientError, TimeoutError, _Unusable):
             async with asyncio.timeout(ASK_SECONDS):
-                return (await self._post(protocol.ASK, question))[0]
+                return await self._post(protocol.ASK, question)
         return None
 
     def address_of(self, worker: str) -> str:
@@ -162,11 +162,7 @@ class RunnerClient:
         watch = protocol.Watch(
             nonce=secrets.token_hex(16), runner=known.runner, version=known.version, leads=self._line.leads()
         )
-        body = msgspec.json.encode(watch)
-        reply, proof = await self._post(protocol.WATCH, body)
-        expected = protocol.reply_proof(self._line.keys, _sha256(body), reply)
-        if not hmac.compare_digest(proof.encode(errors="replace"), expected.encode()):
-            raise _Unusable("what answers there cannot prove that it is a runner with our secret")
+        reply = await self._post(protocol.WATCH, msgspec.json.encode(watch))
         try:
             return msgspec.json.decode(reply, type=Census)
         except msgspec.DecodeError as error:
@@ -190,8 +186,10 @@ class RunnerClient:
                     level = logging.WARNING if isinstance(error, _Unusable) else logging.DEBUG
                     log.log(level, "a runner was not told", extra={"runner": self.address, "error": str(error)})
 
-    async def _post(self, path: str, body: bytes) -> tuple[bytes, str]:
-        line, digest = self._line, _sha256(body)
+    async def _post(self, path: str, order: bytes) -> bytes:
+        line, path = self._line, sealing.PREFIX.decode() + path
+        body, reply_key = sealing.seal(line.keys, protocol.ADDRESSEE, path.encode(), order)
+        digest = _sha256(body)
         proof = prove(line.keys, protocol.ADDRESSEE, order_subject(path.encode(), digest), time.time())
         async with line.session.post(
             f"{'https' if line.tls else 'http'}://{self.address}{path}",
@@ -208,9 +206,14 @@ class RunnerClient:
                     raise _Unusable(f"it answered with more than {protocol.MAX_MESSAGE_BYTES} bytes")
             if response.status == 401:
                 raise _Unusable("it refuses us; give both nodes the same FISSILE_NODE_SECRET, and set their clocks")
+            if response.status == 404:
+                raise _Unusable("it takes no sealed orders; if it is a runner, upgrade it before the load balancers")
             if response.status >= 300:
                 raise _Unusable(f"it answered {response.status} {reply[:200].decode(errors='replace').strip()}")
-            return bytes(reply), response.headers.get(protocol.REPLY_PROOF, "")
+        try:
+            return reply_key.unseal(bytes(reply))
+        except sealing.BrokenSeal:
+            raise _Unusable("what answers there cannot prove that it is a runner with our secret") from None
 
 
 class WorkerOnRunner:

@@ -12,6 +12,7 @@ from fissile.agent.sidecar import FAREWELL, LIMITS, RoutedCall, tell_router
 from fissile.control.tasks import Background
 from fissile.executor.runners import protocol
 from fissile.executor.runners.runner import Runner
+from fissile.wire import sealing
 from fissile.wire.client import JSON
 from fissile.wire.keys import Keyring
 from fissile.wire.proofs import call_subject, order_subject, valid_until
@@ -58,28 +59,34 @@ class Door:
         return found
 
     async def _obey(self, request: Request, digest: bytes) -> None:
+        path = request.target.removeprefix(sealing.PREFIX).decode(errors="replace")
         try:
             body = await request.read(protocol.MAX_MESSAGE_BYTES)
             if hashlib.sha256(body).hexdigest().encode() != digest:
                 request.respond(401, b"the order is not the one that was signed\n")
-            elif request.target == protocol.WATCH.encode():
-                census = await self._runner.watch(msgspec.json.decode(body, type=protocol.Watch))
-                reply = msgspec.json.encode(census)
+            elif path not in (protocol.WATCH, protocol.TELL, protocol.ASK):
+                request.respond(404, b"this runner knows no such order\n")
+            elif request.target.startswith(sealing.PREFIX):
+                order, reply_key = sealing.unseal(self._keys, protocol.ADDRESSEE, request.target, body)
+                request.respond(200, reply_key.seal(await self._carry_out(path, order)), sealing.CONTENT_TYPE)
+            else:
+                reply = await self._carry_out(path, body)
                 proof = f"{protocol.REPLY_PROOF}: {protocol.reply_proof(self._keys, digest, reply)}\r\n"
                 request.respond(200, reply, JSON + proof.encode())
-            elif request.target == protocol.TELL.encode():
-                tell = msgspec.json.decode(body, type=protocol.Tell)
-                for message in tell.messages if tell.runner == self._runner.id else ():
-                    self._runner.take(message)
-                request.respond(204)
-            elif request.target == protocol.ASK.encode():
-                request.respond(200, await self._answer(body), JSON)
-            else:
-                request.respond(404, b"this runner knows no such order\n")
         except ClientGone:
             pass
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, sealing.BrokenSeal) as error:
             request.respond(400, f"the order is malformed: {error}\n".encode())
         except Exception:
             request.respond(500, b"the order failed; see the runner's log\n")
             raise
+
+    async def _carry_out(self, path: str, order: bytes) -> bytes:
+        if path == protocol.WATCH:
+            return msgspec.json.encode(await self._runner.watch(msgspec.json.decode(order, type=protocol.Watch)))
+        if path == protocol.ASK:
+            return await self._answer(order)
+        tell = msgspec.json.decode(order, type=protocol.Tell)
+        for message in tell.messages if tell.runner == self._runner.id else ():
+            self._runner.take(message)
+        return b""

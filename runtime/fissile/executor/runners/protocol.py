@@ -5,6 +5,7 @@
 - The api node's questions about workers and their logs are passed on to ASK as they are.
 - All else is a list of `Message`s with no answer. Each states a whole wish, so a lost one is made up for by the next.
 - Both sides prove that they hold the shared secret, the runner first: no code or Secret goes to an impostor.
+- Orders and their replies are sealed. A runner also answers the plain ones of a balancer that is yet to be upgraded.
 - Both ignore fields that they do not know, so nodes are upgraded one at a time.
 """
 
@@ -25,7 +26,7 @@ from fissile.workers.capacity import Demand, Endpoint
 
 WATCH, TELL, ASK = "/v1/watch", "/v1/tell", "/v1/ask"
 ADDRESSEE = "runner"  # whom an order's proof names, as a balancer does not yet know which runner it will find
-REPLY_PROOF = "Fissile-Runner"
+REPLY_PROOF = "Fissile-Runner"  # of a plain reply
 HEARTBEAT_SECONDS = 0.5
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 

@@ -9,6 +9,7 @@ from fissile.model.resources.fields import Json
 from fissile.model.scaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
 from fissile.wire.keys import Keyring
+from fissile.wire.orders import PROTOCOL
 from fissile.workers.base import Autoscaling, Group
 from fissile.workers.merge import upstream_port
 from fissile.workers.pods import marks
@@ -20,7 +21,8 @@ _ISTIO_INJECT = "sidecar.istio.io/inject"
 _IDENTITY_OPT_OUTS = ("eks.amazonaws.com/skip-containers", "azure.workload.identity/skip-containers")
 
 
-def build_deployment(group: Group, pod: Json, settings: WorkerSettings) -> Json:
+def build_deployment(group: Group, pod: Json, settings: WorkerSettings, *, all_at_once: bool = False) -> Json:
+    """`all_at_once` is for one whose present pods are of no use, and may hold the room that their successors need."""
     labels = settings.pod_labels | _labels(group) | {WORKER_LABEL: group.template.purpose, marks.MEMBER: group.name}
     annotations = {
         # Its emptyDirs hold only copies.
@@ -31,14 +33,16 @@ def build_deployment(group: Group, pod: Json, settings: WorkerSettings) -> Json:
         marks.MAIN_CONTAINER: pod["containers"][0]["name"],
         marks.OWNER: json.dumps(group.owner, sort_keys=True),
         marks.VERSION: group.version,
+        marks.PROTOCOL: str(PROTOCOL),
         marks.IMAGES: " ".join(sorted(own_images(settings) & {each["image"] for each in pod["containers"]})),
     }
     if settings.istio and group.template.external_network:
         labels[_ISTIO_INJECT] = annotations[_ISTIO_INJECT] = "false"
+    rolling = {"maxSurge": "20%", "maxUnavailable": "100%" if all_at_once else "20%"}
     spec = {
         "selector": {"matchLabels": {marks.MEMBER: group.name}},
         "revisionHistoryLimit": 0,
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "20%", "maxUnavailable": "20%"}},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": rolling},
         "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
     }
     return DEPLOYMENT.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)

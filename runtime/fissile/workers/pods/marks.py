@@ -13,6 +13,7 @@ OWNER = "fissile.dev/owner"  # the owner reference, as JSON
 VERSION = "fissile.dev/version"
 REVISIONS = names.HELD_REVISIONS
 IMAGES = "fissile.dev/images"  # those of the install's that it was given; a webhook may rewrite the pod's own
+PROTOCOL = "fissile.dev/agent-protocol"  # read here and not from the agent, whose answer could be forged
 STAMP = "fissile.dev/stamp"
 KEY_VERSION = "fissile.dev/key-version"
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"

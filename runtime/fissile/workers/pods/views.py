@@ -12,7 +12,7 @@ from fissile.workers.base import Worker
 from fissile.workers.pods import marks
 
 _LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, names.OWNER_UID)
-_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.IMAGES)
+_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.IMAGES, marks.PROTOCOL)
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 MAX_PROBLEM_LENGTH = 1000
@@ -52,6 +52,7 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
         ready=bool(pod.status["ready"] and pod.status["address"] and not stopping),
         stopping=stopping,
         outdated=images is not None and not images.issuperset(metadata.annotations.get(marks.IMAGES, "").split(" ")),
+        unseals=marks.PROTOCOL in metadata.annotations,
         revisions=frozenset(filter(None, metadata.annotations.get(marks.REVISIONS, "").split(","))),
         problem=pod.status["problem"],
     )

@@ -92,7 +92,7 @@ class PodWorkers(PodDirectory):
         unhonoured = overridden_resources(group.template, pod["containers"][0])
         await self._keys.ensure(group.namespace, group.owner)
         try:
-            deployment = manifests.build_deployment(group, pod, settings)
+            deployment = manifests.build_deployment(group, pod, settings, all_at_once=self._has_useless_spares(group))
             await self._deployments.ensure(deployment, partial(manifests.replicas_for, group))
             if group.autoscaling:
                 await self._services.ensure(manifests.build_service(group, pod, settings))
@@ -127,11 +127,16 @@ class PodWorkers(PodDirectory):
             await self._store.delete(POD, *worker.key, grace_seconds=grace)
 
     def agent(self, worker: Worker) -> AgentControl:
-        return RemoteAgent(worker.name, worker.address, self._agent_keys.scoped(worker.namespace))
+        keys = self._agent_keys.scoped(worker.namespace)
+        return RemoteAgent(worker.name, worker.address, keys, unseals=worker.unseals)
 
     async def _keep_keys(self) -> NoReturn:
         await self.synced()
         await self._keys.run()
+
+    def _has_useless_spares(self, group: Group) -> bool:
+        spares = () if group.autoscaling else (one for one in self.all() if not (one.unseals or one.claimed))
+        return any((one.namespace, one.group) == (group.namespace, group.name) for one in spares)
 
     def _key_users(self) -> list[GroupState | Worker]:
         """An Environment's builders share the key of its pool."""

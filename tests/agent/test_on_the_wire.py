@@ -1,0 +1,97 @@
+"""What the network sees of orders: real agents' processes, behind a relay that records."""
+
+import base64
+import hashlib
+import json
+import secrets
+import time
+
+import pytest
+from aiohttp import web
+
+from fissile.role.listening import listening
+from fissile.wire.agent_client import SPECIALIZE, RemoteAgent
+from fissile.wire.builds import RemoteBuilder
+from fissile.wire.client import ask
+from fissile.wire.orders import AgentUnreachable, LoadFailed
+from fissile.wire.proofs import order_subject, prove
+from tests.agent.test_sidecar import pod  # noqa: F401
+from tests.support.agents import KEYS
+from tests.support.proxy import REVISION, make_order
+from tests.support.secrecy import readable
+from tests.support.wires import Wire
+
+CARELESS = "import os; raise ValueError(os.environ['WORD'])"
+IN_FILE, IN_VARIABLE, DIGEST = (secrets.token_hex(12).encode() for _ in range(3))
+ORDER = make_order(
+    CARELESS,
+    secrets={"db": {"password": base64.b64encode(IN_FILE).decode()}},
+    variables={"WORD": IN_VARIABLE.decode()},
+    inputs_digest=DIGEST.decode(),
+)
+
+
+def seen(streams):
+    return [value for value in (IN_FILE, IN_VARIABLE, DIGEST) if readable(value, streams)]
+
+
+async def test_no_secret_is_in_an_order_or_in_a_reply_that_repeats_one(pod, python, tmp_path):  # noqa: F811
+    await pod.start(socket_dir=python.folder)
+    async with Wire(pod.address[1]) as wire:
+        agent = RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS)
+        with pytest.raises(LoadFailed, match=IN_VARIABLE.decode()):
+            await agent.specialize(ORDER)
+        for state in (await agent.state(), await agent.retire(REVISION)):
+            assert seen([json.dumps(state).encode()]) == [IN_VARIABLE, DIGEST]
+    assert (tmp_path / "secrets/team/db/password").read_bytes() == IN_FILE
+    assert (len(wire.streams), seen(wire.streams)) == (6, [])
+
+
+async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_sends(pod, python):  # noqa: F811
+    await pod.start(socket_dir=python.folder)
+    body = json.dumps(ORDER).encode()
+    digest = hashlib.sha256(body).hexdigest().encode()
+    proof = prove(KEYS, "pod-1", order_subject(SPECIALIZE, digest), time.time())
+    async with Wire(pod.address[1]) as wire:
+        note = b"Fissile-Agent: order %b %b\r\n" % (digest, proof)
+        status, reply = await ask(("127.0.0.1", wire.port), b"POST", SPECIALIZE, body, note)
+        state = await RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS, unseals=False).state()
+    assert (status, json.loads(reply)["error"]["type"], len(state["loads"])) == (200, "ValueError", 1)
+    assert seen(wire.streams) == [IN_FILE, IN_VARIABLE, DIGEST]
+
+
+async def test_none_is_in_a_builds_orders(pod):  # noqa: F811
+    await pod.start(module="fissile.agent.builds")
+    order = {
+        "id": "build-1",
+        "package": "shop",
+        "source": {"literal": ""},
+        "command": [],
+        "authority": "",
+        "variables": {"PIP_INDEX_URL": IN_VARIABLE.decode()},
+        "keep_archive": False,
+        "timeout": 5,
+    }
+    async with Wire(pod.address[1]) as wire:
+        builder = RemoteBuilder("pod-1", f"127.0.0.1:{wire.port}", KEYS)
+        assert (await builder.build(order))["id"] == "build-1"
+        assert await builder.upload("another", f"http://127.0.0.1:1/?grant={IN_FILE.decode()}") is None
+        await builder.discard("build-1")
+    assert (len(wire.streams), seen(wire.streams)) == (6, [])
+
+
+@pytest.mark.parametrize("unseals", [True, False])
+@pytest.mark.parametrize("status", [200, 400, 401, 404])
+async def test_no_answer_makes_the_executor_send_an_order_in_the_clear_or_believe_a_plain_reply(status, unseals):
+    bodies = []
+
+    async def answer(request):
+        bodies.append(await request.read())
+        return web.json_response({"protocol": 1}, status=status)
+
+    app = web.Application()
+    app.router.add_post("/{path:.*}", answer)
+    async with listening(app, "127.0.0.1", 0) as port:
+        with pytest.raises(AgentUnreachable):
+            await RemoteAgent("pod-1", f"127.0.0.1:{port}", KEYS, unseals=unseals).specialize(ORDER)
+    assert (len(bodies), seen(bodies)) == (1, [])
