@@ -25,15 +25,18 @@ HOUR = 3600
 
 @pytest.fixture
 async def prune(store):  # noqa: F811
-    """One pass, some hours from now, in an install that serves `a` and `b`."""
+    """A pass now and one some hours later, each by a new leader, in an install that serves `a` and `b`."""
     for name in "ab":
         await store.create(CONFIG_MAP, config_map("fission", name, {}, labels={names.TENANT: name}))
     tenants = Tenants(store, "fission", all_namespaces=False)
     ours = partial(named_by, install_namespace="fission", bucket="ours")
+
+    async def passes(shelf, hours=2, on_cluster=False):
+        pruner = partial(Pruner, shelf, store, tenants, ours, StorageSettings(), on_cluster=on_cluster)
+        return await pruner().prune(time.time()) + await pruner().prune(time.time() + hours * HOUR)
+
     async with running({"tenants": tenants.run()}):
-        yield lambda shelf, hours=2: Pruner(shelf, store, tenants, ours, StorageSettings()).prune(
-            time.time() + hours * HOUR
-        )
+        yield passes
 
 
 @pytest.fixture
@@ -83,8 +86,31 @@ def age(tmp_path):
         os.utime(path, (1, 1))
 
 
+async def test_a_cluster_spares_an_archive_for_30_days_from_its_last_use(shelf, prune, refer, store, tmp_path):  # noqa: F811
+    archive = shelve(shelf, "a", b"code")
+    assert await prune(shelf, on_cluster=True) == []
+    age(tmp_path)
+    # A reverted commit names it again, and uploads nothing.
+    package = await refer(PACKAGE, "a", "deployment", archive.url)
+    assert await prune(shelf, hours=24 * 365, on_cluster=True) == []
+
+    await store.delete(PACKAGE, "a", package["metadata"]["name"])
+    assert await prune(shelf, hours=24 * 29.9, on_cluster=True) == []
+    assert await prune(shelf, hours=24 * 30.1, on_cluster=True) == [archive]
+    assert shelf.blobs.list() == []
+
+
+async def test_a_restored_cluster_has_30_days_to_get_its_packages_back(shelf, prune, tmp_path):
+    archive = shelve(shelf, "a", b"code")
+    age(tmp_path)
+    assert await prune(shelf, hours=24 * 29.9, on_cluster=True) == []
+    age(tmp_path)  # later passes do not start that time again
+    assert await prune(shelf, hours=0, on_cluster=True) == [archive]
+
+
 async def test_the_same_content_is_fresh_again_even_during_a_pass(shelf, prune, store, monkeypatch, tmp_path):  # noqa: F811
     before, during, never = (shelve(shelf, "a", content) for content in (b"before", b"during", b"never"))
+    assert await prune(shelf, hours=0) == []
     age(tmp_path)
     assert shelve(shelf, "a", b"before") == before
     listing = store.list

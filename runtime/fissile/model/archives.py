@@ -5,6 +5,7 @@ A Package's URL holds no address, key or time, so it outlives restarts and rotat
 
 import re
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
@@ -26,6 +27,7 @@ INSTALL_KEY_SECRET = "fissile-key-archives-all"  # in the install namespace: `Ke
 
 # Fission's CLI names no namespace when it uploads. Such an archive belongs to the first one that uses it.
 UNASSIGNED = "_uploads"
+UPLOADED_BY = ".by-"  # between an archive's id and an install's, in the name of the note that lies beside it
 
 _NAME = re.compile(r"[0-9a-f]{64}(-[0-9a-f]{32})?")
 _BUCKET_URL = re.compile(r"https://([a-z0-9.-]{3,63})\.s3\.amazonaws\.com/([^?#]*)")
@@ -86,6 +88,13 @@ def named_by(url: str, install_namespace: str, bucket: str = "") -> ArchiveId | 
         return ArchiveId.parse(stated)
     found = _BUCKET_URL.fullmatch(url)
     return ArchiveId.parse(unquote(found[2])) if found and found[1] == bucket else None
+
+
+def urls_in(raw: Json) -> Iterator[str]:
+    """Of a Package or a Revision. From the raw object, so that one which no longer parses still counts."""
+    for field in ("source", "deployment", "code"):
+        if url := ((raw.get("spec") or {}).get(field) or {}).get("url"):
+            yield url
 
 
 def id_in(url: str, install_namespace: str) -> str | None:

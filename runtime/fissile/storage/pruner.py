@@ -2,19 +2,21 @@
 
 A pass reads all that it needs before it deletes anything. Packages are listed before Revisions, as code moves from
 the one to the other. An archive that is about to be named is fresh, since a client renews it first.
+
+An archive is spared from the first pass that finds it unused, and that time is kept beside it. So neither its age nor
+a time without passes counts against it, as when a restored cluster has yet to get its Packages back.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from fissile.control.tenants import Tenants
-from fissile.model.archives import ArchiveId
+from fissile.model.archives import ArchiveId, urls_in
 from fissile.model.kinds import PACKAGE, REVISION
 from fissile.model.metrics import family
-from fissile.model.resources.fields import Json
 from fissile.model.settings.storage import StorageSettings
 from fissile.storage.blobs import BlobsError
 from fissile.storage.shelf import Shelf
@@ -32,9 +34,12 @@ class Pruner:
         tenants: Tenants,
         named_by: Callable[[str], ArchiveId | None],
         settings: StorageSettings,
+        *,
+        on_cluster: bool,
     ) -> None:
         self._shelf, self._store, self._tenants = shelf, store, tenants
         self._named_by, self._settings = named_by, settings
+        self._spared_seconds = settings.spared_seconds(on_cluster=on_cluster)
         self._pruned = self._failures = 0
 
     def metrics(self) -> str:
@@ -57,22 +62,31 @@ class Pruner:
 
     async def prune(self, now: float) -> list[ArchiveId]:
         await self._tenants.synced()
-        cutoff = now - self._settings.prune_after_seconds
-        stale = [archive for archive, when in (await off_loop(self._shelf.uploads)).items() if when < cutoff]
-        if not stale:
-            return []
-        covered = self._covered()
-        used = await self._used(covered)
-        unused = {archive: await off_loop(self._shelf.owner, archive) for archive in stale if archive not in used}
-        deleted = []
-        for archive, owner in unused.items():
-            # Nothing is known of the Packages in a namespace that is not served.
-            known = None in covered or (owner in covered if owner else bool(covered))
-            if known and await off_loop(self._shelf.retire, archive, cutoff):
+        uploads, marked = await off_loop(self._shelf.uploads), await off_loop(self._shelf.unused)
+        unused = await self._unused(uploads) if uploads else set()
+        for archive in marked.keys() - unused:
+            await off_loop(self._shelf.mark_used, archive)
+        cutoff, deleted = now - self._spared_seconds, []
+        for archive in unused & marked.keys():
+            if max(uploads[archive], marked[archive]) < cutoff and await off_loop(self._shelf.retire, archive, cutoff):
                 log.info("archive pruned", extra={"archive": str(archive)})
                 deleted.append(archive)
                 self._pruned += 1
+        # Last, as a full disk may refuse it.
+        for archive in unused - marked.keys():
+            await off_loop(self._shelf.mark_unused, archive)
         return deleted
+
+    async def _unused(self, archives: Iterable[ArchiveId]) -> set[ArchiveId]:
+        covered = self._covered()
+        used = await self._used(covered)
+        owners = {archive: await off_loop(self._shelf.owner, archive) for archive in archives if archive not in used}
+        # Nothing is known of the Packages in a namespace that is not served.
+        return {
+            archive
+            for archive, owner in owners.items()
+            if None in covered or (owner in covered if owner else bool(covered))
+        }
 
     def _covered(self) -> set[str | None]:
         """None stands for every namespace."""
@@ -85,14 +99,7 @@ class Pruner:
         for namespace in namespaces:
             for kind in (PACKAGE, REVISION):
                 for raw in (await self._store.list(kind, namespace)).items:
-                    for archive in filter(None, map(self._named_by, _urls(raw))):
+                    for archive in filter(None, map(self._named_by, urls_in(raw))):
                         if archive.namespace in (None, raw["metadata"]["namespace"]):
                             used.add(archive)
         return used
-
-
-def _urls(raw: Json) -> Iterator[str]:
-    """From the raw object, so that one which no longer parses still keeps its archives."""
-    for field in ("source", "deployment", "code"):
-        if url := ((raw.get("spec") or {}).get(field) or {}).get("url"):
-            yield url

@@ -3,18 +3,16 @@
 import asyncio
 import logging
 import math
-import tempfile
 import time
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import NoReturn
 
 from aiohttp import web
 
 from fissile.control.tasks import Job, backoff, run_together
-from fissile.model import archives, extras
+from fissile.model import archives
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
@@ -24,8 +22,7 @@ from fissile.role.listening import listening
 from fissile.storage import staging
 from fissile.storage.access import Access
 from fissile.storage.api import ArchiveApi
-from fissile.storage.blobs import Blobs
-from fissile.storage.folder import FolderBlobs
+from fissile.storage.places import blobs_at
 from fissile.storage.pruner import Pruner
 from fissile.storage.shelf import Shelf
 from fissile.storage.threads import off_loop
@@ -58,7 +55,7 @@ async def run(context: Context) -> NoReturn:
         await run_together(_chores(context, shelf, settings, place))
     if not (place.bucket or place.folder):
         raise UserError(f"There is no place for archives. Set `folder` or `bucket` in {ArchivePlace.variable}.")
-    blobs = await off_loop(_blobs, place, Path(place.folder or tempfile.gettempdir()))
+    blobs = await off_loop(blobs_at, place)
     shelf = Shelf(blobs, await _install_id(context))
     api = ArchiveApi(shelf, Access(context.keys), settings, place.bucket)
     context.metrics.append(api.meters.exposition)
@@ -83,7 +80,7 @@ def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: Ar
             await asyncio.sleep(ABANDONED_SECONDS / 4)
 
     named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=place.bucket)
-    pruner = Pruner(shelf, context.store, context.tenants, named_by, settings)
+    pruner = Pruner(shelf, context.store, context.tenants, named_by, settings, on_cluster=not context.embedded)
     context.metrics.append(pruner.metrics)
     return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
 
@@ -91,19 +88,9 @@ def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: Ar
 def _embedded_shelf(context: Context) -> Shelf:
     assert context.embedded
     place = ArchivePlace.load()
-    blobs = _blobs(place, Path(place.folder or context.embedded.home / "archives"))
+    blobs = blobs_at(place, context.embedded.home / "archives")
     # A folder is this node's alone, whatever its secret. A bucket may be shared.
     return Shelf(blobs, context.embedded.install_id if place.bucket else "node")
-
-
-def _blobs(place: ArchivePlace, folder: Path) -> Blobs:
-    if not place.bucket:
-        return FolderBlobs(folder)
-    try:
-        from fissile.storage.s3 import S3Blobs
-    except ModuleNotFoundError:
-        raise UserError(f"A bucket needs boto3. {extras.advice('s3')}.") from None
-    return S3Blobs(place, folder / ".staging")
 
 
 async def _install_id(context: Context) -> str:

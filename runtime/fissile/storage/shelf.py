@@ -2,6 +2,7 @@
 
 Beside an archive `ID` lie small notes:
 - `ID.by-INSTALL`: that install uploaded it, last at this note's time. It is written first, so nothing of ours lacks it.
+- `ID.unused-INSTALL`: that install's pruner has found nothing that names it, in every pass since this note's time.
 - `ID.owner`: the namespace that first used an unassigned archive.
 - `ID.doomed`: a pruner is deciding. It writes this and then reads the upload's note; an uploader writes its note
   and then reads this. So one of the two always sees the other, and nobody is told that a vanishing archive is there.
@@ -11,17 +12,18 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from fissile.model.archives import ArchiveId, ForeignArchive
+from fissile.model.archives import UPLOADED_BY, ArchiveId, ForeignArchive
 from fissile.storage.blobs import Blob, Blobs, NoRoom
 
-_BY, _OWNER, _DOOMED = ".by-", ".owner", ".doomed"
+_UNUSED, _OWNER, _DOOMED = ".unused-", ".owner", ".doomed"
 DOOM_SECONDS = 60  # an older note was left by a pruner that died
 
 
 class Shelf:
     def __init__(self, blobs: Blobs, install: str) -> None:
         self.blobs = blobs
-        self._ours = f"{_BY}{install}"
+        self._ours = f"{UPLOADED_BY}{install}"
+        self._unused = f"{_UNUSED}{install}"
 
     def renew(self, archive: ArchiveId) -> bool:
         """Counts as an upload to the pruner. Tells whether the archive is there."""
@@ -66,19 +68,29 @@ class Shelf:
 
     def uploads(self) -> dict[ArchiveId, float]:
         """What this install uploaded, and when last."""
-        notes = (blob for blob in self.blobs.list() if blob.key.endswith(self._ours))
-        return {found: note.written for note in notes if (found := ArchiveId.parse(note.key.removesuffix(self._ours)))}
+        return self._noted(self._ours)
+
+    def unused(self) -> dict[ArchiveId, float]:
+        """What is marked as unused, and since when."""
+        return self._noted(self._unused)
+
+    def mark_unused(self, archive: ArchiveId) -> None:
+        self.blobs.write(f"{archive}{self._unused}", b"")
+
+    def mark_used(self, archive: ArchiveId) -> None:
+        self.blobs.delete(f"{archive}{self._unused}")
 
     def retire(self, archive: ArchiveId, uploaded_before: float) -> bool:
         """Gives up this install's hold on it, unless it was uploaded since. Tells whether it was deleted."""
         with suppress(NoRoom):  # deleting is then the only cure, and no upload can succeed meanwhile
             self.blobs.write(f"{archive}{_DOOMED}", b"")
         try:
-            holders = {note.key.removeprefix(str(archive)): note for note in self.blobs.list(f"{archive}{_BY}")}
+            holders = {note.key.removeprefix(str(archive)): note for note in self.blobs.list(f"{archive}{UPLOADED_BY}")}
             ours = holders.pop(self._ours, None)
             if ours is None or ours.written >= uploaded_before:
                 return False
             if holders:
+                self.mark_used(archive)
                 self.blobs.delete(ours.key)
                 return False
             self._remove(archive)
@@ -86,7 +98,11 @@ class Shelf:
         finally:
             self.blobs.delete(f"{archive}{_DOOMED}")
 
+    def _noted(self, suffix: str) -> dict[ArchiveId, float]:
+        notes = (blob for blob in self.blobs.list() if blob.key.endswith(suffix))
+        return {found: note.written for note in notes if (found := ArchiveId.parse(note.key.removesuffix(suffix)))}
+
     def _remove(self, archive: ArchiveId) -> None:
         """The archive goes first, so that the next pass finds whatever a failure leaves."""
-        for suffix in ("", _OWNER, self._ours):
+        for suffix in ("", _OWNER, self._unused, self._ours):
             self.blobs.delete(f"{archive}{suffix}")

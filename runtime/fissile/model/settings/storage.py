@@ -17,8 +17,13 @@ class StorageSettings(Settings, frozen=True, kw_only=True):
     port: int = STORAGE_PORT
     prune: bool = True  # delete the archives that no Package or Revision refers to
     prune_interval_seconds: Annotated[float, Meta(gt=0)] = 3600  # between two passes of the pruner
-    prune_after_seconds: Annotated[float, Meta(gt=0)] = 3600  # how long after its last upload an archive is spared
+    # How long an archive is spared after it was last uploaded or seen in use. Unset, 30 days on a cluster.
+    prune_after_seconds: Annotated[float, Meta(gt=0)] | None = None
     namespace_quota_mib: Annotated[int, Meta(ge=0)] = 0  # how much one namespace may store; 0 for no limit
+
+    def spared_seconds(self, *, on_cluster: bool) -> float:
+        """A cluster's objects come back from backups and reverted commits, which hold no archive."""
+        return self.prune_after_seconds or (30 * 86400 if on_cluster else 3600)
 
 
 class ArchivePlace(Settings, frozen=True, kw_only=True):
