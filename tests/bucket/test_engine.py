@@ -1,10 +1,11 @@
-"""The component through the real Pulumi engine, on moto."""
+"""The component through the real Pulumi engine."""
 
 import json
 
 import pytest
 from pulumi import automation
 
+from tests.bucket.conftest import on_both
 from tests.harness import engine
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
@@ -52,6 +53,7 @@ def test_it_is_made_mended_and_destroyed(open_stack, s3, name):
     assert name not in names(s3)
 
 
+@on_both
 def test_a_retained_bucket_outlives_its_stack_and_is_adopted_by_the_next(open_stack, aws, s3, name):
     stack = open_stack(name=name, endpoint=aws.endpoint, retain=True)
     stack.up()
@@ -60,7 +62,7 @@ def test_a_retained_bucket_outlives_its_stack_and_is_adopted_by_the_next(open_st
 
     with pytest.raises(automation.CommandError, match="exists already; set adopt"):
         stack.up()
-    stack = open_stack(name=name, adopt=True)
+    stack = open_stack(name=name, endpoint=aws.endpoint, adopt=True)
     stack.up()
     stack.destroy()
     assert name in names(s3)

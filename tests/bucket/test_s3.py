@@ -1,4 +1,4 @@
-"""The bucket's life on moto."""
+"""The bucket's life on moto, and on SeaweedFS."""
 
 import pytest
 from botocore.awsrequest import AWSResponse
@@ -8,6 +8,7 @@ from moto.core import enable_iam_authentication
 from fissile.model.errors import UserError
 from fissile_pulumi.bucket.s3 import RULE_ID, S3Bucket
 from fissile_pulumi.bucket.spec import Spec
+from tests.bucket.conftest import on_both, on_seaweedfs
 
 KEY = "arn:aws:kms:us-east-1:123456789012:key/1234abcd-12ab"
 THEIR_RULE = {"ID": "theirs", "Status": "Enabled", "Filter": {"Prefix": "logs/"}, "Expiration": {"Days": 7}}
@@ -32,7 +33,8 @@ def exists(s3, name):
 
 def lacking(made, *operations):
     """As on a server that has only part of S3."""
-    reply = AWSResponse("", 501, {}, None), {"Error": {"Code": "NotImplemented"}}
+    said = {"Error": {"Code": "NotImplemented"}, "ResponseMetadata": {"HTTPStatusCode": 501}}
+    reply = AWSResponse("", 501, {}, None), said
     for operation in operations:
         made._client.meta.events.register(f"before-call.s3.{operation}", lambda **_: reply)
     return made
@@ -47,6 +49,18 @@ def test_a_new_bucket_is_private_encrypted_and_drops_stale_uploads(s3, name, reg
     assert cipher(s3, name) == {"SSEAlgorithm": "AES256"}
     assert rules(s3, name)[RULE_ID]["AbortIncompleteMultipartUpload"] == {"DaysAfterInitiation": 1}
     assert made.drift() == []
+
+
+@on_seaweedfs
+def test_another_server_takes_the_default_settings(aws, s3, name):
+    made = bucket(name, endpoint=aws.endpoint)
+    assert (made.create(), made.drift()) == ("us-east-1", [])
+    assert cipher(s3, name) == {"SSEAlgorithm": "AES256"}
+    assert rules(s3, name)[RULE_ID]["AbortIncompleteMultipartUpload"] == {"DaysAfterInitiation": 1}
+    (changed := bucket(name, endpoint=aws.endpoint, abort_uploads_after_days=0)).update()
+    assert (changed.drift(), made.drift()) == ([], ["lifecycle"])
+    with pytest.raises(UserError, match="exists already; set adopt"):
+        made.create()
 
 
 def test_an_update_changes_our_settings_and_keeps_other_rules(s3, name):
@@ -64,13 +78,14 @@ def test_an_update_changes_our_settings_and_keeps_other_rules(s3, name):
     assert rules(s3, name).keys() == {"theirs"}
 
 
+@on_both
 def test_an_adopted_bucket_is_only_looked_at(s3, name):
     s3.create_bucket(Bucket=name)
     adopted, calls = bucket(name, adopt=True, kms_key=KEY, force_destroy=True), []
     adopted._client.meta.events.register("before-call.s3", lambda model, **_: calls.append(model.name))
     assert (adopted.create(), adopted.update(), adopted.drift()) == ("us-east-1", "us-east-1", [])
     adopted.delete()
-    assert set(calls) == {"HeadBucket"}
+    assert calls and all(call.startswith(("Head", "Get", "List")) for call in calls)
     assert exists(s3, name)
 
 
@@ -84,23 +99,25 @@ def test_a_bucket_is_never_taken_over_or_made_unasked(s3, name):
         bucket(name, region="eu-west-1").update()
 
 
-def test_objects_go_only_by_force(s3, name):
-    bucket(name).create()
+@on_both
+def test_objects_go_only_by_force(aws, s3, name):
+    bucket(name, endpoint=aws.endpoint).create()
     s3.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
     for body in (b"1", b"2"):
         s3.put_object(Bucket=name, Key="archive", Body=body)
     s3.delete_object(Bucket=name, Key="archive")
     s3.create_multipart_upload(Bucket=name, Key="half")
     with pytest.raises(UserError, match="still holds objects; set force_destroy"):
-        bucket(name).delete()
+        bucket(name, endpoint=aws.endpoint).delete()
 
-    bucket(name, force_destroy=True).delete()
+    bucket(name, endpoint=aws.endpoint, force_destroy=True).delete()
     assert not exists(s3, name)
     bucket(name).delete()
 
 
+@on_seaweedfs
 def test_a_server_that_cannot_encrypt_is_refused_until_that_is_allowed(aws, s3, name):
-    missing = ("GetPublicAccessBlock", "PutPublicAccessBlock", "PutBucketEncryption")
+    missing = ("PutBucketEncryption",)
     with pytest.raises(UserError, match="turn encrypt off"):
         lacking(bucket(name, endpoint=aws.endpoint), *missing).create()
     assert not exists(s3, name)

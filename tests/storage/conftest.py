@@ -5,7 +5,7 @@ import pytest
 from fissile.model.settings.storage import ArchivePlace
 from fissile.storage.folder import FolderBlobs
 from fissile.storage.s3 import S3Blobs
-from tests.bucket.conftest import aws, s3  # noqa: F401
+from tests.bucket.conftest import SEAWEEDFS, aws, moto, s3, seaweedfs, use  # noqa: F401
 
 
 @pytest.fixture
@@ -20,10 +20,16 @@ def s3_blobs(aws, bucket, tmp_path):  # noqa: F811
 
 
 @pytest.fixture
+def seaweedfs_blobs(seaweedfs, monkeypatch, tmp_path):  # noqa: F811
+    use(seaweedfs, monkeypatch).client("s3").create_bucket(Bucket=(name := f"archives-{secrets.token_hex(4)}"))
+    return S3Blobs(ArchivePlace(bucket=name, prefix="ours", endpoint=seaweedfs.endpoint), tmp_path / "staging")
+
+
+@pytest.fixture
 def folder_blobs(tmp_path):
     return FolderBlobs(tmp_path / "archives")
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", "s3", SEAWEEDFS])
 def blobs(request):
     return request.getfixturevalue(f"{request.param}_blobs")

@@ -11,6 +11,7 @@ from moto.s3.models import s3_backends
 
 from fissile.storage.blobs import BlobsError
 from fissile.storage.s3 import PART_BYTES
+from tests.bucket.conftest import on_both
 from tests.storage.shelving import content_of, put
 
 
@@ -79,6 +80,7 @@ def test_a_listing_goes_past_a_page_and_fails_whole(s3_blobs, bucket):
         s3_blobs.list()
 
 
+@on_both
 def test_a_large_file_goes_in_parts(s3_blobs, s3, bucket):
     put(s3_blobs, "a/large", content := os.urandom(PART_BYTES + 1000))
     assert s3.head_object(Bucket=bucket, Key="ours/a/large")["ETag"].endswith('-2"')
@@ -86,6 +88,7 @@ def test_a_large_file_goes_in_parts(s3_blobs, s3, bucket):
 
 
 @pytest.mark.parametrize("operation", ["UploadPart", "CompleteMultipartUpload"])
+@on_both
 def test_an_upload_that_fails_midway_leaves_nothing(s3_blobs, s3, bucket, operation):
     fail(s3_blobs, operation, lambda request: "partNumber=1" not in request.url)
     with pytest.raises(BlobsError, match="cannot write to the bucket"):
@@ -94,6 +97,7 @@ def test_an_upload_that_fails_midway_leaves_nothing(s3_blobs, s3, bucket, operat
     assert "Uploads" not in s3.list_multipart_uploads(Bucket=bucket)
 
 
+@on_both
 def test_a_download_that_breaks_off_is_an_error_and_not_an_end(s3_blobs):
     put(s3_blobs, "a/one", bytes(300_000))
     bodies = []
@@ -106,6 +110,7 @@ def test_a_download_that_breaks_off_is_an_error_and_not_an_end(s3_blobs):
                 pass
 
 
+@on_both
 def test_a_missing_bucket_is_not_a_missing_blob(s3_blobs, s3, bucket):
     s3.delete_bucket(Bucket=bucket)
     for verb in (s3_blobs.open, s3_blobs.stat, s3_blobs.list):

@@ -33,11 +33,16 @@ class BucketArgs:
     abort_uploads_after_days: int = 1
     """When an unfinished multipart upload is dropped; 0 for never."""
     adopt: bool = False
-    """Use a bucket that exists. It is never changed or deleted."""
+    """Use a bucket that exists. It is never changed or deleted, and must not be public."""
     retain: bool = False
     """Keep the bucket when the stack is destroyed."""
     force_destroy: bool = False
     """Delete the bucket even though it holds objects. `adopt` and `retain` win over this."""
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """The properties of a resource that reaches the bucket."""
+        return {field.name: getattr(self, field.name) for field in fields(Spec)}
 
 
 class Bucket(pulumi.ComponentResource):
@@ -51,7 +56,7 @@ class Bucket(pulumi.ComponentResource):
     """The least IAM policy that the storage service needs, as JSON."""
 
     def __init__(self, name: str, args: BucketArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        given = {field.name: getattr(args, field.name) for field in fields(Spec)}
+        given = args.spec
         # What is known now is checked now, even while some other argument is an unknown output.
         _checked({"name": "unknown", **{key: value for key, value in given.items() if isinstance(value, str | int)}})
         super().__init__("fissile:index:Bucket", name, None, opts)

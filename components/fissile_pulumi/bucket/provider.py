@@ -1,6 +1,7 @@
 """The bucket as a dynamic Pulumi resource.
 
-A stack's state names this module and its provider class, so neither can be renamed.
+A stack's state names this module and its provider class, so neither can be renamed. The state's `made` tells
+whether this stack created the bucket. Only then does it delete it.
 """
 
 from collections.abc import Iterator
@@ -24,29 +25,37 @@ class BucketProvider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        with _opened(props) as bucket:
-            return dynamic.CreateResult(props["name"], _state(props, bucket.create(), []))
+        with opened(props) as bucket:
+            return dynamic.CreateResult(
+                props["name"], _state(props, bucket.create(), []) | {"made": not bucket.spec.adopt}
+            )
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         old, new = asdict(Spec.of(_olds)), asdict(Spec.of(_news))
         # Under its old name, at another endpoint or region, it may well be the same bucket. A replacement
         # would then delete what it had just adopted.
         replaces = ["name"] if old["name"] != new["name"] else []
-        return dynamic.DiffResult(changes=old != new or bool(_olds.get("drift")), replaces=replaces)
+        changes = old != new or bool(_olds.get("drift")) or "made" not in _olds
+        return dynamic.DiffResult(changes=changes, replaces=replaces)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        with _opened(_news) as bucket:
-            return dynamic.UpdateResult(_state(_news, bucket.update(), []))
+        with opened(_news) as bucket:
+            still_ours = _olds.get("made", not _olds.get("adopt")) and _olds.get("endpoint") == _news.get("endpoint")
+            made = still_ours or not bucket.locate()
+            return dynamic.UpdateResult(_state(_news, bucket.update(), []) | {"made": made})
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        with _opened(props) as bucket:
+        with opened(props) as bucket:
             if region := bucket.locate():
                 return dynamic.ReadResult(id_, _state(props, region, bucket.drift()))
         return dynamic.ReadResult("", {})
 
     def delete(self, _id: str, _props: Properties) -> None:
-        with _opened(_props) as bucket:
-            bucket.delete()
+        # A state without `made` has `force_destroy` even where nobody asked to delete others' objects.
+        props = _props if "made" in _props else _props | {"force_destroy": False}
+        if props.get("made", True):
+            with opened(props) as bucket:
+                bucket.delete()
 
 
 class BucketResource(dynamic.Resource, module="fissile", name="Bucket"):
@@ -57,7 +66,7 @@ class BucketResource(dynamic.Resource, module="fissile", name="Bucket"):
 
 
 @contextmanager
-def _opened(props: Properties) -> Iterator["S3Bucket"]:
+def opened(props: Properties) -> Iterator["S3Bucket"]:
     # A program that only declares a bucket need not load boto3.
     from fissile_pulumi.bucket.s3 import S3Bucket
 

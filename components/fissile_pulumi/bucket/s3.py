@@ -2,19 +2,22 @@
 
 - An adopted bucket is only looked at.
 - A bucket that exists is never taken over unasked, and one that cannot be made safe is not left behind.
+- A public bucket is refused.
 - Lifecycle rules other than ours stay as they are.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import boto3
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from fissile.model import proxies
 from fissile.model.errors import UserError
+from fissile_pulumi.bucket import privacy
 from fissile_pulumi.bucket.spec import Spec
 
 RULE_ID = "fissile-abort-stale-uploads"
@@ -47,6 +50,7 @@ class S3Bucket:
             raise UserError(f"the bucket {self.spec.name} is in {region}, and cannot move; set its region to that")
         if not self.spec.adopt:
             self._configure()
+        self._refuse_if_public()
         return region
 
     def locate(self) -> str | None:
@@ -57,11 +61,36 @@ class S3Bucket:
 
     def drift(self) -> list[str]:
         """The settings that differ from the spec."""
+        is_closed = not self._openings()
         if self.spec.adopt:
-            return []
+            return [] if is_closed else ["privacy"]
         with self._doing("read the settings of"):
-            settled = {"privacy": self._is_private(), "encryption": self._is_encrypted(), "lifecycle": self._expires()}
+            is_private = is_closed and self._is_blocked()
+            settled = {"privacy": is_private, "encryption": self._is_encrypted(), "lifecycle": self._expires()}
         return [name for name, holds in settled.items() if not holds]
+
+    def keys(self) -> set[str]:
+        """Those under its prefix, without that."""
+        if not self.locate():
+            return set()
+        pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self.spec.name, Prefix=self.spec.folder)
+        with self._doing("list"):
+            return {entry["Key"].removeprefix(self.spec.folder) for page in pages for entry in page.get("Contents", [])}
+
+    def remove(self, choose: Callable[[set[str]], Collection[str]]) -> None:
+        """Deletes every version of the keys that `choose` picks from all."""
+        name = self.spec.name
+        if not self.locate():
+            return
+        with self._doing("delete objects from"):
+            versions = list(self._versions())
+            chosen = choose({version["Key"] for version in versions})
+            doomed = [{"Key": one["Key"], "VersionId": one["VersionId"]} for one in versions if one["Key"] in chosen]
+            doomed.sort(key=lambda one: len(one["Key"]))  # an archive before the note that tells whose it is
+            for start in range(0, len(doomed), 1000):
+                done = self._client.delete_objects(Bucket=name, Delete={"Objects": doomed[start : start + 1000]})
+                for failure in done.get("Errors", []):
+                    raise UserError(f"cannot delete {failure['Key']} from the bucket {name}: {failure.get('Message')}")
 
     def delete(self) -> None:
         if self.spec.adopt or not self.locate():
@@ -69,15 +98,35 @@ class S3Bucket:
         with self._doing("delete"):
             if self.spec.force_destroy:
                 self._empty()
+            if self.spec.endpoint:
+                # SeaweedFS either deletes a bucket with all that it holds, or counts its empty folders.
+                if next(self._versions(), None):
+                    raise self._not_empty()
+                self._remove_folders("")
             try:
                 self._client.delete_bucket(Bucket=self.spec.name)
             except ClientError as error:
                 if _code(error) != "BucketNotEmpty":
                     raise
-                raise UserError(
-                    f"the bucket {self.spec.name} still holds objects; set force_destroy to delete them, or retain "
-                    "to keep them, and run `pulumi up` before you destroy again"
-                ) from None
+                raise self._not_empty() from None
+
+    def _not_empty(self) -> UserError:
+        return UserError(
+            f"the bucket {self.spec.name} still holds objects; set force_destroy (in a stack's file, deleteUserData) "
+            "to delete them, or retain (keepOnDestroy) to keep them, and run `pulumi up` before you destroy again. "
+            "Or move them away yourself"
+        )
+
+    def _versions(self) -> Iterator[dict[str, Any]]:
+        for page in self._client.get_paginator("list_object_versions").paginate(Bucket=self.spec.name):
+            yield from (*page.get("Versions", []), *page.get("DeleteMarkers", []))
+
+    def _remove_folders(self, within: str) -> None:
+        listing = self._client.get_paginator("list_objects_v2")
+        for page in listing.paginate(Bucket=self.spec.name, Prefix=within, Delimiter="/"):
+            for folder in page.get("CommonPrefixes", []):
+                self._remove_folders(folder["Prefix"])
+                self._client.delete_object(Bucket=self.spec.name, Key=folder["Prefix"])
 
     def _make(self) -> str:
         if self.spec.adopt:
@@ -89,16 +138,31 @@ class S3Bucket:
             self._client.get_waiter("bucket_exists").wait(Bucket=self.spec.name)
         try:
             self._configure()
+            self._refuse_if_public()
         except UserError:
             with suppress(ClientError, BotoCoreError):
                 self._client.delete_bucket(Bucket=self.spec.name)
             raise
         return region
 
+    def _refuse_if_public(self) -> None:
+        if openings := self._openings():
+            raise UserError(
+                f"the bucket {self.spec.name} is public, and would give away functions' code: {'; '.join(openings)}. "
+                "Block its public access or remove that grant, or choose another bucket"
+            )
+
+    def _openings(self) -> list[str]:
+        with self._doing("check the privacy of"):
+            meta = self._client.meta
+            config = meta.config.merge(Config(signature_version=UNSIGNED))
+            anonymous = boto3.Session().client("s3", meta.region_name, endpoint_url=meta.endpoint_url, config=config)
+            return list(privacy.openings(self._client, anonymous, self.spec.name, self.spec.folder))
+
     def _configure(self) -> None:
         name = self.spec.name
         with self._doing("block public access to"):
-            if not self._is_private():
+            if not self._is_blocked():
                 self._client.put_public_access_block(Bucket=name, PublicAccessBlockConfiguration=_PRIVATE)
         with self._doing("encrypt", "for a server that cannot, turn encrypt off"):
             if not self._is_encrypted():
@@ -121,11 +185,11 @@ class S3Bucket:
         key = self.spec.kms_key
         return {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key} if key else {"SSEAlgorithm": "AES256"}
 
-    def _is_private(self) -> bool:
+    def _is_blocked(self) -> bool:
         try:
             found = self._read(self._client.get_public_access_block, "NoSuchPublicAccessBlockConfiguration")
         except ClientError as error:
-            # Most other S3 servers lack this switch. Their buckets are private unless someone opens them.
+            # Most other S3 servers lack this switch.
             if self.spec.endpoint and _code(error) in _UNSUPPORTED:
                 return True
             raise
@@ -154,14 +218,7 @@ class S3Bucket:
         for page in self._client.get_paginator("list_multipart_uploads").paginate(Bucket=name):
             for upload in page.get("Uploads", []):
                 self._client.abort_multipart_upload(Bucket=name, Key=upload["Key"], UploadId=upload["UploadId"])
-        while True:
-            page = self._client.list_object_versions(Bucket=name)
-            versions = [*page.get("Versions", []), *page.get("DeleteMarkers", [])][:1000]
-            if not versions:
-                return
-            doomed = [{"Key": version["Key"], "VersionId": version["VersionId"]} for version in versions]
-            for failure in self._client.delete_objects(Bucket=name, Delete={"Objects": doomed}).get("Errors", []):
-                raise UserError(f"cannot delete {failure['Key']} from the bucket {name}: {failure.get('Message')}")
+        self.remove(lambda keys: keys)
 
     def _read(self, operation: Callable[..., dict[str, Any]], *absent: str) -> dict[str, Any]:
         """Empty for the error codes in `absent`."""

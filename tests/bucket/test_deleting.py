@@ -1,0 +1,73 @@
+"""A stack deletes only the bucket that it made, and the objects that its install wrote."""
+
+import sys
+
+import pytest
+
+from fissile.model.errors import UserError
+from fissile.model.settings.storage import ArchivePlace
+from fissile.storage.places import blobs_at
+from fissile.storage.shelf import Shelf
+from fissile_pulumi.bucket import uploads
+from fissile_pulumi.bucket.provider import BucketProvider
+from tests.bucket.conftest import on_both
+from tests.bucket.test_s3 import exists
+from tests.storage.shelving import shelve
+
+
+@pytest.fixture(autouse=True)
+def tracebacks(monkeypatch):
+    monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
+
+
+@on_both
+def test_an_install_takes_its_own_objects_with_it_and_no_others(aws, s3, name, tmp_path):
+    def shelf(install, prefix="archives"):
+        return Shelf(blobs_at(ArchivePlace(bucket=name, prefix=prefix, endpoint=aws.endpoint), tmp_path), install)
+
+    def keys():
+        return {entry["Key"] for entry in s3.list_objects_v2(Bucket=name).get("Contents", [])}
+
+    provider, ours = BucketProvider(), shelf("us")
+    state = provider.create({"name": name, "endpoint": aws.endpoint}).outs
+    for content in (b"theirs", b"shared"):
+        shelve(shelf("them"), "a", content)
+    for key in ("notes.txt", "archives/by-hand"):
+        s3.put_object(Bucket=name, Key=key, Body=b"mine")
+    others = keys()
+    ours.mark_unused(shelve(ours, "a", b"shared"))
+    ours.mark_unused(shelve(ours, "a", b"ours"))
+    ours.claim(shelve(ours, None, b"by Fission's CLI"), "a")
+    shelve(shelf("us", "an.earlier/prefix"), "a", b"ours")
+    everything = keys()
+
+    uploads._Provider().delete("", state | {"install": "us", "keep": True})
+    assert keys() == everything
+    uploads._Provider().delete("", state | {"install": "us", "keep": False})
+    assert keys() == others
+    with pytest.raises(UserError, match=r"still holds objects; .*deleteUserData"):
+        provider.delete(name, state)
+    provider.delete(name, state | {"force_destroy": True})
+    assert not exists(s3, name)
+
+
+def test_a_bucket_that_was_adopted_stays_when_adopt_is_turned_off(s3, name):
+    s3.create_bucket(Bucket=name)
+    provider = BucketProvider()
+    state = provider.create({"name": name, "adopt": True}).outs
+    provider.delete(name, provider.update(name, state, {"name": name, "force_destroy": True}).outs)
+    assert exists(s3, name)
+
+
+def test_an_earlier_state_forces_nothing_and_is_checked_by_the_next_update(s3, name):
+    provider, props = BucketProvider(), {"name": name, "force_destroy": True}
+    earlier = {key: value for key, value in provider.create(props).outs.items() if key != "made"}
+    s3.put_object(Bucket=name, Key="notes.txt")
+    with pytest.raises(UserError, match="still holds objects"):
+        provider.delete(name, earlier)
+
+    assert provider.diff(name, earlier, props).changes
+    state = provider.update(name, earlier, props).outs
+    assert not provider.diff(name, state, props).changes
+    provider.delete(name, state)
+    assert not exists(s3, name)
