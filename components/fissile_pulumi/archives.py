@@ -15,6 +15,7 @@ from fissile_pulumi.manifests import secrets, workloads
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, late
+from fissile_pulumi.steps.data_check import DataCheck
 
 CLAIM = "fission-storage-pvc"
 CREDENTIALS = "fissile-s3"
@@ -33,8 +34,8 @@ class S3(Section, frozen=True, kw_only=True):
     prefix: Text = "archives"  # the folder in it
     region: Text | None = None  # unset, that of the AWS settings where Pulumi runs
     endpoint: Text | None = None  # the URL of an S3 server other than AWS
-    adopt: bool = False  # use a bucket that exists, which is never changed or deleted
-    keep_on_destroy: bool = True  # false deletes the bucket with the stack, archives and all
+    adopt: bool = False  # use a private bucket that exists, which is never changed or deleted
+    keep_on_destroy: bool = True  # false deletes this install's archives with the stack, and then the bucket
     encrypt: bool = True  # false only for a server that cannot
     kms_key: Text | None = None  # the ARN of a KMS key, in place of S3's own keys
     abort_uploads_after_days: Annotated[int, Meta(ge=0, le=365)] = (
@@ -71,6 +72,7 @@ class Archives(Component):
     args: ArchivesArgs
     claim: str | None = None
     bucket: Bucket | None = None
+    bucket_args: BucketArgs | None = None
     place: ArchivePlace  # for a role that resolves Packages' URLs
     variables: list[Json]  # EnvVars with the bucket's credentials, if they are not the service account's
     restart_on: dict[str, Input[str]]  # for the Role that has those variables
@@ -86,18 +88,21 @@ class Archives(Component):
         super().__init__("Archives", name, opts, after=[foundation])
         self.variables, self.restart_on = [], {}
         self.place = ArchivePlace(bucket=late(args.s3.bucket) if args.s3 else "")
+        install, volume, made = foundation.args, args.volume, None
         if args.s3:
+            self.bucket_args = _bucket(args.s3, install.delete_user_data)
             try:
-                self.bucket = Bucket(name, _bucket(args.s3), self.child())
+                self.bucket = Bucket(name, self.bucket_args, self.child(protect=install.protect))
             except UserError as error:
                 raise SettingsError(f"archives.s3 is not valid: {error}") from None
             self._credentials(foundation, args.s3)
         else:
-            self.claim = args.volume.existing_claim or CLAIM
-            if not args.volume.existing_claim:
-                namespace, volume = foundation.args.namespace, args.volume
-                claim = workloads.claim(namespace, CLAIM, volume.size, volume.access_mode, volume.storage_class)
-                self.add(claim, protect=foundation.args.protect)
+            self.claim = volume.existing_claim or CLAIM
+            if not volume.existing_claim:
+                made = workloads.claim(install.namespace, CLAIM, volume.size, volume.access_mode, volume.storage_class)
+                self.add(made, protect=install.protect)
+        place = {"bucket": self.bucket_args.spec} if self.bucket_args else {"claim": self.claim}
+        DataCheck(foundation, "archives", CLAIM, made=made, existing=volume.existing_claim, place=place)
         self.register_outputs({})
 
     def _credentials(self, foundation: Foundation, s3: S3) -> None:
@@ -110,7 +115,7 @@ class Archives(Component):
             self.variables = [secrets.variable(key, holder, key) for key in CREDENTIAL_KEYS]
 
 
-def _bucket(s3: S3) -> BucketArgs:
+def _bucket(s3: S3, delete_user_data: bool) -> BucketArgs:
     return BucketArgs(
         name=s3.bucket,
         prefix=s3.prefix,
@@ -123,5 +128,5 @@ def _bucket(s3: S3) -> BucketArgs:
         abort_uploads_after_days=s3.abort_uploads_after_days,
         adopt=s3.adopt,
         retain=s3.keep_on_destroy,
-        force_destroy=not s3.keep_on_destroy,
+        force_destroy=delete_user_data and not s3.keep_on_destroy,
     )

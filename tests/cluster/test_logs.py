@@ -1,10 +1,6 @@
-"""`prod` with its logs on: the real kubelet's files, the collector as a DaemonSet, and InfluxDB as a pod."""
-
-import httpx
-import pytest
+"""`prod`'s logs: the real kubelet's files, the collector as a DaemonSet, and InfluxDB as a pod."""
 
 from fissile.model import kinds
-from tests.cluster.logstack import log_settings
 from tests.harness import engine
 from tests.support.waiting import wait_for
 
@@ -15,33 +11,30 @@ def main():
     print("said", request.args["word"], "in", request.headers["X-Fission-Request-Id"], flush=True)
     return str(1 / len(request.args["word"]))
 """
+SCRAPE = "from urllib.request import urlopen; print(urlopen('http://127.0.0.1:8080/metrics').read().decode())"
 SERVER = "/apis/apps/v1/namespaces/fission/statefulsets/influxdb"
 
 
-@pytest.fixture(scope="module")
-def logged(images, prod):
-    with log_settings(images, prod, "logs") as logs, prod.configured({"logs": logs}):
-        yield prod
-
-
-def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(logged, tmp_path):
-    api, team = logged.api, logged.tenant
-    deployer = logged.cluster.kubeconfig_for(team, "fissile-deployer", tmp_path / "kubeconfig")
+def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(prod, tmp_path):
+    api, team = prod.api, prod.tenant
+    deployer = prod.cluster.kubeconfig_for(team, "fissile-deployer", tmp_path / "kubeconfig")
 
     def read(*flags):
-        return logged.fissile("fn", "log", "--name", "talk", *flags, kubeconfig=deployer)
+        return prod.fissile("fn", "log", "--name", "talk", *flags, kubeconfig=deployer)
 
     def is_buffered():
         (collector,) = api.items(kinds.POD.path("fission-logs"), labelSelector="svc=logger", fieldSelector=on_its_node)
-        metrics = httpx.get(f"http://{collector['status']['podIP']}:8080/metrics", trust_env=False, timeout=60).text
+        # From within, as a policy closes the port to all but the scrapers.
+        place = "--namespace=fission-logs", collector["metadata"]["name"]
+        metrics = prod.cluster.kubectl("exec", *place, "--", "python", "-c", SCRAPE)
         return "fissile_logger_buffered_bytes{} 0\n" not in metrics
 
-    logged.deploy("talk", CODE, team)
+    prod.deploy("talk", CODE, team)
     api.patch(f"{SERVER}/scale", {"spec": {"replicas": 0}})
     wait_for(lambda: not api.find(kinds.POD.path("fission", "influxdb-0")), "InfluxDB to stop", timeout=120)
-    logged.answer("/talk", params={"word": "early"})
-    request_id = logged.call("/talk", params={"word": "unheard"}).headers["X-Fission-Request-Id"]
-    assert logged.call("/talk", params={"word": ""}).status_code == 500
+    prod.answer("/talk", params={"word": "early"})
+    request_id = prod.call("/talk", params={"word": "unheard"}).headers["X-Fission-Request-Id"]
+    assert prod.call("/talk", params={"word": ""}).status_code == 500
 
     def from_the_pods():
         done = read()
@@ -50,7 +43,7 @@ def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(logged, t
     meanwhile = wait_for(from_the_pods, "the pod's own log", timeout=60)
     assert "said unheard" in meanwhile.stdout and "Only the pods that still exist" in meanwhile.stderr
 
-    workers = logged.workers(team, functionName="talk")
+    workers = prod.workers(team, functionName="talk")
     on_its_node = f"spec.nodeName={workers[0]['spec']['nodeName']}"
     wait_for(is_buffered, "the collector to read it", timeout=120)
     paths = [kinds.POD.path(team, worker["metadata"]["name"]) for worker in workers]
@@ -65,5 +58,17 @@ def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(logged, t
     assert "said" not in read("--since", "1ms").stdout
 
 
-def test_a_second_preview_shows_nothing(logged):
-    assert engine.changes(logged.stack) == []
+def test_a_collector_on_each_node_sees_only_the_pods_logs(prod):
+    def collectors():
+        found = prod.api.items(kinds.POD.path("fission-logs"), labelSelector="svc=logger")
+        running = [pod["metadata"]["name"] for pod in found if pod["status"]["phase"] == "Running"]
+        return len(running) == len(prod.api.items("/api/v1/nodes")) and running
+
+    for name in wait_for(collectors, "a collector on each node", timeout=120):
+        seen = prod.cluster.kubectl("exec", "--namespace=fission-logs", name, "--", "cat", "/proc/self/mounts")
+        folders = {line.split()[1] for line in seen.splitlines() if line.split()[1].startswith("/var/log")}
+        assert folders == {"/var/log/containers", "/var/log/pods"}
+
+
+def test_a_second_preview_shows_nothing(prod):
+    assert engine.changes(prod.stack) == []

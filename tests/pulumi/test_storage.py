@@ -6,7 +6,9 @@ import pytest
 
 from fissile.client.packing import pack_project
 from fissile.model.archives import ArchiveId
+from fissile.model.kinds import without_nulls
 from fissile_pulumi import Function
+from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.settings.parse import SettingsError
 from tests.pulumi.declared import of_config
 from tests.pulumi.test_apps import declared  # noqa: F401
@@ -57,3 +59,51 @@ def test_the_pruner_may_list_what_refers_to_archives_and_no_more(stacks):
     rules = stacks["dev"].one("ClusterRole", "fission-storagesvc")["rules"]
     assert [(*rule["resources"], *rule["verbs"]) for rule in rules] == [("packages", "list"), ("revisions", "list")]
     assert stacks["dev"].one("RoleBinding", "fission-storagesvc", "default")["roleRef"]["kind"] == "ClusterRole"
+
+
+@pytest.mark.parametrize("name", ["dev", "prod"])
+def test_a_pod_like_the_services_writes_before_those_change(stacks, name):
+    stack = stacks[name]
+    check = stack.entry("WriteCheck", "fissile-storagesvc")
+    assert check in stack.before(stack.entry("Deployment", "storagesvc"))
+    assert stack.entry("ServiceAccount", "fission-storagesvc") in stack.before(check)
+    trial, real = json.loads(check.inputs["pod"]), stack.pod("storagesvc")
+    for key in ("serviceAccountName", "volumes", "securityContext"):
+        assert trial["spec"][key] == real["spec"][key]
+    assert without_nulls(trial["spec"]["containers"][0]["env"]) == real["spec"]["containers"][0]["env"]
+    assert not stack.one("Service", "storagesvc")["spec"]["selector"].keys() & trial["metadata"]["labels"].keys()
+
+
+def test_a_new_role_is_tried_and_a_refusal_names_it_with_the_policy():
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::123456789012:role/archives"}
+    s3 = {"bucket": "ours", "region": "eu-west-1"}
+    before, after = (
+        of_config(archives={"s3": s3}, storagesvc={"serviceAccountAnnotations": marks})
+        .entry("WriteCheck", "fissile-storagesvc")
+        .inputs["fix"]
+        for marks in ({}, role)
+    )
+    assert "Name a role in storagesvc.serviceAccountAnnotations" in before
+    assert "role/archives" in after
+    assert before.endswith(policy := Spec("ours", "archives").policy("eu-west-1")) and after.endswith(policy)
+
+
+def test_protect_covers_the_bucket_and_the_logs_volume(stacks):
+    prod = stacks["prod"]
+    (bucket,) = (entry for entry in prod.declared if entry.type.endswith("dynamic/fissile:Bucket"))
+    assert bucket.protect and prod.entry("PersistentVolumeClaim", "influxdb").protect
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_only_the_words_let_a_destroy_empty_the_bucket(allowed):
+    stack = of_config(archives={"s3": {"bucket": "ours", "keepOnDestroy": False}}, deleteUserData=allowed)
+    (bucket,) = (entry for entry in stack.declared if entry.type.endswith("dynamic/fissile:Bucket"))
+    assert bucket.inputs["force_destroy"] is allowed
+    uploads = stack.entry("Uploads", "fissile-storagesvc")
+    assert bucket in stack.before(uploads) and uploads in stack.before(stack.entry("Deployment", "storagesvc"))
+
+
+@pytest.mark.parametrize("name", ["dev", "staging", "prod"])
+def test_every_stack_checks_its_data_before_a_service_changes(stacks, name):
+    checks = [stacks[name].entry("DataCheck", f"fissile/{holds}") for holds in ("archives", "logs")]
+    assert all(check in stacks[name].before(stacks[name].entry("Deployment", "router")) for check in checks)

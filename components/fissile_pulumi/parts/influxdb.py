@@ -18,9 +18,10 @@ from fissile_pulumi.settings.foundation import FoundationArgs, Reference
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, Url
 from fissile_pulumi.settings.workload import Resources
+from fissile_pulumi.steps.data_check import DataCheck
 
 NAME, PORT = "influxdb", 8086  # by which Fission's CLI finds it
-IMAGE = "docker.io/library/influxdb:1.8.10"
+IMAGE = "docker.io/library/influxdb:1.12.4"
 FOLDER = "/var/lib/influxdb"
 _ROLE = Role(name=NAME)
 CONFIGURATION = {
@@ -95,20 +96,32 @@ class InfluxDb(Component):
             self.writer = {"username": WRITER, "password": generated.random_text(self, "writer-password")}
             service = Service(name=NAME, port=PORT, target=PORT, open_to="platform", type="ClusterIP")
             needs = [network.service(install, _ROLE, service)]
-            if not args.existing_claim:
-                needs.append(workloads.claim(install.namespace, NAME, args.size, "ReadWriteOnce", args.storage_class))
             if install.network_policy.enabled:
                 needs.append(_policy(install.namespace, writers_in))
-            self.add(_server(install, args), self.add_all(needs))
+            volume = [self.add(claim, protect=install.protect)] if (claim := _claim(install, args)) else []
+            self.add(_server(install, args), [*volume, *self.add_all(needs)])
+        check_volume(foundation, args)
         if self.reader:
             ours = {} if server else {"writerPassword": self.writer["password"]}
             self.add(secrets.secret(install.namespace, NAME, self.reader | ours))
         self.register_outputs({"url": self.database.url})
 
 
+def check_volume(foundation: Foundation, args: InfluxDbArgs | None) -> None:
+    """Refuses to lose the logs' volume unasked. An install whose logs are off calls this with None."""
+    made = _claim(foundation.args, args) if args else None
+    DataCheck(foundation, "logs", NAME, made=made, existing=args.existing_claim if args else None)
+
+
 def login_variables(secret: str, login: dict[str, Input[str]]) -> list[Json]:
     keys = {USERNAME: "username", PASSWORD: "password"} if login else {}
     return [secrets.variable(name, secret, key) for name, key in keys.items()]
+
+
+def _claim(install: FoundationArgs, args: InfluxDbArgs) -> Json | None:
+    if args.existing or args.existing_claim:
+        return None
+    return workloads.claim(install.namespace, NAME, args.size, "ReadWriteOnce", args.storage_class)
 
 
 def _policy(namespace: str, writers_in: str) -> Json:

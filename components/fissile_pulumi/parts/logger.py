@@ -6,31 +6,42 @@ import pulumi
 from msgspec import Meta
 from msgspec.structs import replace
 
+from fissile.images import catalog, lock, platforms
 from fissile.model import kinds
 from fissile.model.resources.fields import Json
 from fissile.model.settings.logs import LoggerSettings
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, tenancy, workloads
+from fissile_pulumi.manifests.meta import SKIP_AWAIT
 from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.influxdb import InfluxDb, login_variables
+from fissile_pulumi.settings.foundation import Images
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Name, Section, derived
 from fissile_pulumi.settings.workload import Resources, Rollout, WorkloadArgs
+from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.daemon_check import DaemonCheck
+from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 
 NAME = "logger"
 ACCOUNT = access.account_name(NAME)
 Folder = Annotated[str, Meta(pattern=r"^(/[\w.-]+)+\Z", description="an absolute path")]
+# The labels of nodes that have no host to read: Fargate's, and a virtual kubelet's, as on AKS.
+_HOSTLESS = {"eks.amazonaws.com/compute-type": "fargate", "type": "virtual-kubelet"}
+# Pulumi would wait for the pod on every node, to start and to stop.
+_NO_WAITING = {**SKIP_AWAIT, "pulumi.com/deletionPropagationPolicy": "background"}
 
 
 class LoggerArgs(Section, frozen=True, kw_only=True):
     namespace: Name | None = None  # the collectors' own; unset, the install's with `-logs` after it
     create_namespace: bool = True  # false for one that exists, which must allow host paths and root
     # Mounted read-only. They must hold /var/log/containers and what its links lead to.
-    log_folders: tuple[Folder, ...] = ("/var/log",)
+    log_folders: tuple[Folder, ...] = ("/var/log/containers", "/var/log/pods")
     state_folder: Folder = "/var/lib/fissile/logger"  # on each node, for the offsets and the buffer
-    tolerations: list[Json] | None = None  # Kubernetes Tolerations; unset, it runs on every node
+    tolerations: list[Json] | None = None  # Kubernetes Tolerations; unset, it tolerates every taint
     resources: Resources = Resources()
     options: Annotated[LoggerSettings, derived("links_folder", "state_folder")] = LoggerSettings()
 
@@ -53,10 +64,13 @@ class Logger(Component):
         args, install = checked(args or LoggerArgs()), foundation.args
         super().__init__("Logger", name, opts, after=[foundation])
         namespace = args.namespace_beside(install.namespace)
-        self.account, first = f"{namespace}/{ACCOUNT}", []
-        if args.create_namespace:
-            labels = {"istio-injection": "enabled"} if install.istio else {}
-            first.append(self.add(tenancy.namespace(namespace, "privileged", labels), label="namespace"))
+        self.account = f"{namespace}/{ACCOUNT}"
+        manifest = tenancy.namespace(namespace, "privileged", {"istio-injection": "enabled"} if install.istio else {})
+        home = declare_namespace(
+            self, manifest, create=args.create_namespace, delete_user_data=install.delete_user_data
+        )
+        first: list[pulumi.Resource] = [home.owner]
+        first += copy_pull_secrets(self, install.images.pull_secrets, install.namespace, namespace, first)
 
         state = {"hostPath": {"path": args.state_folder, "type": "DirectoryOrCreate"}}
         role = Role(
@@ -88,9 +102,23 @@ class Logger(Component):
         root = {"runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}}
         shape = WorkloadArgs(
             resources=args.resources,
-            rollout=Rollout(max_surge=0, max_unavailable="25%"),  # two on a node would share the state folder
-            pod_spec={"securityContext": root},
+            # Two on a node would share the state folder, and nodes that are down would use up a smaller share.
+            rollout=Rollout(max_surge=0, max_unavailable="100%"),
+            pod_spec={"securityContext": root, "affinity": _where_it_can_run(install.images)},
         )
         daemons = workloads.workload(apart, shape, [role], on_every_node=True)
-        self.add(daemons, self.add_all(needs, first))
+        daemons["metadata"]["annotations"] = daemons["metadata"]["annotations"] | _NO_WAITING
+        made = self.add(daemons, self.add_all(needs, first))
+        if install.checks:
+            DaemonCheck(name, cluster_of(self), made, self.child())
         self.register_outputs({"namespace": namespace})
+
+
+def _where_it_can_run(images: Images) -> Json:
+    terms = [{"key": platforms.OS_LABEL, "operator": "In", "values": ["linux"]}]
+    terms += [{"key": key, "operator": "NotIn", "values": [value]} for key, value in _HOSTLESS.items()]
+    if catalog.PLATFORM not in images.overrides and (pin := lock.pin(images.repository, catalog.PLATFORM)):
+        built_for = sorted(set(map(platforms.architecture, pin.digests)))
+        terms.append({"key": platforms.ARCHITECTURE_LABEL, "operator": "In", "values": built_for})
+    required = {"nodeSelectorTerms": [{"matchExpressions": terms}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}

@@ -23,7 +23,7 @@ class LogReaderArgs(WorkloadArgs, frozen=True, kw_only=True):
 
 
 class LogsArgs(Section, frozen=True, kw_only=True):
-    enabled: bool = False  # keep functions' output in InfluxDB. Turning it off deletes the volume
+    enabled: bool = False  # keep functions' output in InfluxDB. Turning it off needs `deleteUserData`
     influxdb: InfluxDbArgs = InfluxDbArgs()
     logger: LoggerArgs = LoggerArgs()
     reader: LogReaderArgs = LogReaderArgs()

@@ -1,22 +1,28 @@
 """The storage service, which keeps the code that is too large for a Package."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 import pulumi
+from pulumi import Input, Output
 
 from fissile.model import kinds
 from fissile.model.archives import SERVICE
+from fissile.model.resources.fields import Json
 from fissile.model.settings.storage import IDENTITY_CONFIG_MAP, STORAGE_PORT, ArchivePlace, StorageSettings
-from fissile_pulumi.archives import Archives, ArchivesArgs
+from fissile_pulumi.archives import CREDENTIALS, Archives, ArchivesArgs
+from fissile_pulumi.bucket.uploads import Uploads
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
-from fissile_pulumi.manifests.access import allow
+from fissile_pulumi.manifests.access import account_name, allow
 from fissile_pulumi.manifests.meta import manifest
 from fissile_pulumi.manifests.role import Mount, Role, Service
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.values import Conflicts, derived, late
 from fissile_pulumi.settings.workload import WorkloadArgs
+from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.steps.write_check import WriteCheck, pod_like
 
 FOLDER = "/var/lib/fissile/archives"
 # Fission's CLI finds both the pods and the Service by this.
@@ -75,7 +81,34 @@ class Storage(Part):
         )
         identity = self.add(manifest("v1", "ConfigMap", self.namespace, IDENTITY_CONFIG_MAP))
         self.add(secrets.install_archive_key(self.namespace, foundation.master_secret))
-        self.serve(role, args, after=[archives, identity])
+        first: list[pulumi.Resource] = [archives, identity]
+        if archives.bucket_args:
+            first.append(Uploads(name, archives.bucket_args, identity.uid, self.child(first)))
+        self._fix = _how_to_allow(archives, args, f"{self.namespace}/{account_name(SERVICE)}")
+        self.serve(role, args, after=first)
+
+    def trials(self, workload: Json, after: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
+        if not self.install.checks:
+            return []
+        pod = pod_like(workload, dict(self.install.pods.labels))
+        return [WriteCheck(self.name, cluster_of(self), pod, self._fix, self.child(after))]
+
+
+def _how_to_allow(archives: Archives, args: StorageArgs, account: str) -> Input[str]:
+    """It holds the policy, as a first update that fails has no outputs."""
+    if not (archives.bucket and (s3 := archives.args.s3)):
+        return f"The claim {archives.claim} must have room, and let the user and group in pods.user write."
+    if archives.variables:
+        who: Input[str] = f"the key in the Secret {s3.existing_secret or CREDENTIALS}. Give that key's user"
+    elif args.service_account_annotations:
+        marks = Output.json_dumps(args.service_account_annotations)
+        who = Output.concat(f"the account {account}, with the annotations ", marks, ". Give that role")
+    else:
+        who = (
+            f"the account {account}, which has no annotation. Name a role in storagesvc.serviceAccountAnnotations, "
+            "or set archives.s3.existingSecret. Give that role or user"
+        )
+    return Output.concat("It uses ", who, " this policy, and run `pulumi up` again:\n", archives.bucket.policy)
 
 
 def _for_one_pod(archives: ArchivesArgs) -> bool:

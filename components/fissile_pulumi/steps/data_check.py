@@ -1,0 +1,170 @@
+"""Refuses a change that would strand archives or delete a volume, on every preview and update.
+
+The old side is read from the cluster and not from the state, so it also holds after an update that failed midway.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from pulumi import dynamic
+from pulumi.runtime.rpc import UNKNOWN
+
+from fissile.client.api import Api
+from fissile.model import archives, kinds, names
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import Json
+from fissile.model.settings.storage import ArchivePlace
+from fissile_pulumi.bucket.provider import opened
+from fissile_pulumi.bucket.spec import Spec
+from fissile_pulumi.foundation import Foundation
+from fissile_pulumi.steps.cluster import Props, Step, cluster_of, connect, is_known, is_ours
+from fissile_pulumi.steps.user_data import listed, some_of
+
+_WORDS = "set deleteUserData to true for one `pulumi up`"
+
+
+@dataclass(frozen=True)
+class Place:
+    claim: str = ""  # with its namespace
+    bucket: str = ""
+    folder: str = ""
+    endpoint: str = ""
+
+    @classmethod
+    def of_bucket(cls, spec: Spec) -> "Place":
+        return cls(bucket=spec.name, folder=spec.folder, endpoint=(spec.endpoint or "").rstrip("/"))
+
+    def __str__(self) -> str:
+        at = f" at {self.endpoint}" if self.endpoint else ""
+        return f"the claim {self.claim}" if self.claim else f"s3://{self.bucket}/{self.folder}{at}"
+
+
+class DataCheck(dynamic.Resource, module="fissile", name="DataCheck"):
+    """It is the foundation's child, so every part waits for it.
+
+    `claim` is the name of the one that the stack makes for `holds`, and `made` its manifest if it still does.
+    `existing` is a claim that it uses in place of that. `place` has a `claim` or a `bucket`, for archives.
+    """
+
+    def __init__(
+        self,
+        foundation: Foundation,
+        holds: str,
+        claim: str,
+        *,
+        made: Json | None,
+        existing: str | None,
+        place: Props | None = None,
+    ) -> None:
+        props = {
+            **cluster_of(foundation),
+            "namespace": foundation.args.namespace,
+            "delete_user_data": foundation.args.delete_user_data,
+            "holds": holds,
+            "claim": claim,
+            "made": made and made["spec"],
+            "existing": existing,
+            "place": place,
+        }
+        super().__init__(_Provider(), f"{foundation.name}/{holds}", props, foundation.child())
+
+
+class _Provider(Step):
+    def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
+        try:
+            if is_known(news):
+                with connect(news) as api:
+                    found = list(problems(api, news))
+                if found:
+                    raise UserError("\n  ".join(["Nothing was changed, because:", *found]))
+        except UserError as error:
+            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
+        return dynamic.CheckResult(news, [])
+
+
+def problems(api: Api, props: Props) -> Iterator[str]:
+    directory = api.find(kinds.CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+    namespace = directory["data"]["namespace"] if directory else props["namespace"]
+    if (place := props.get("place")) and not props["delete_user_data"]:
+        yield from _stranded(api, namespace, props["namespace"], place)
+    claim = api.find(kinds.CLAIM, namespace, props["claim"])
+    if claim and (problem := claim_problem(claim, props)):
+        yield problem
+
+
+def claim_problem(claim: Json, props: Props) -> str | None:
+    metadata, made = claim["metadata"], props.get("made")
+    if not is_ours(claim) or "deletionTimestamp" in metadata:
+        return None
+    name, moves = metadata["name"], metadata["namespace"] != props["namespace"]
+    if props.get("existing") == name and not moves:
+        return (
+            f"This stack made the claim {name}, and would delete it if existingClaim named it. Unset existingClaim. "
+            "If the claim is left from a lost state, remove its label app.kubernetes.io/part-of."
+        )
+    if props["delete_user_data"]:
+        return None
+    if made and not moves:
+        was = {"accessMode": claim["spec"]["accessModes"][0], "storageClass": _class_asked_for(claim)}
+        now = {"accessMode": made["accessModes"][0], "storageClass": made.get("storageClassName")}
+        if not (changed := [key for key in was if was[key] != now[key]]):
+            return None
+        cause = f"A new {changed[0]} would replace"
+    else:
+        cause = "This would delete"
+    return f"{cause} the claim {name}, which holds the {props['holds']}. Undo the change, or if they may go, {_WORDS}."
+
+
+def _class_asked_for(claim: Json) -> str | None:
+    """None where the cluster filled its default in."""
+    entries = claim["metadata"].get("managedFields", [])
+    ours = (entry["fieldsV1"].get("f:spec", {}) for entry in entries if entry["manager"].startswith("pulumi"))
+    return claim["spec"].get("storageClassName") if any("f:storageClassName" in spec for spec in ours) else None
+
+
+def _stranded(api: Api, old_namespace: str, namespace: str, place: Props) -> Iterator[str]:
+    bucket = place.get("bucket")
+    if bucket and UNKNOWN in bucket.values():
+        return  # it is checked again once it is known, before the service moves
+    new = Place.of_bucket(Spec.of(bucket)) if bucket else Place(claim=f"{namespace}/{place['claim']}")
+    deployment = api.find(kinds.DEPLOYMENT, old_namespace, archives.SERVICE)
+    if not deployment or (old := place_of(deployment)) in (None, new):
+        return
+    if not (uses := list(_uses(api, old_namespace, old.bucket if old else ""))):
+        return
+    there: set[str] = set()  # only a pod could look into a claim
+    if bucket:
+        with opened(bucket) as s3:
+            there = s3.keys()
+    # A URL with the old bucket's name in it no longer names the archive, wherever that is.
+    lacking = sorted({user for user, url in uses if str(archives.named_by(url, namespace, new.bucket)) not in there})
+    if lacking:
+        copy = "Copy them first, as with `aws s3 sync`, and adopt the bucket if it is new. Or run" if bucket else "Run"
+        yield (
+            f"Moving from {old} to {new} would strand the archives of {some_of(lacking)}. "
+            f"{copy} `fissile archive export -A`, {_WORDS}, and run `fissile archive import -A`. See docs/storage.md."
+        )
+
+
+def place_of(deployment: Json) -> Place | None:
+    """None for a service that is not Fissile's."""
+    pod = deployment["spec"]["template"]["spec"]
+    variables = {entry["name"]: entry.get("value") for entry in pod["containers"][0].get("env", [])}
+    if not (text := variables.get(ArchivePlace.variable)):
+        return None
+    if (place := msgspec.json.decode(text, type=ArchivePlace)).bucket:
+        return Place.of_bucket(Spec(place.bucket, place.prefix, endpoint=place.endpoint))
+    claims = (volume["persistentVolumeClaim"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume)
+    return next((Place(claim=f"{deployment['metadata']['namespace']}/{one['claimName']}") for one in claims), None)
+
+
+def _uses(api: Api, install_namespace: str, bucket: str) -> Iterator[tuple[str, str]]:
+    """Each object that names an archive, with the URL."""
+    users: tuple[kinds.Kind[Any], ...] = (kinds.PACKAGE, kinds.REVISION)
+    for kind in users:
+        for raw in listed(api, kind, None):
+            for url in archives.urls_in(raw):
+                if archives.named_by(url, install_namespace, bucket):
+                    yield f"{kind.name} {raw['metadata']['namespace']}/{raw['metadata']['name']}", url
