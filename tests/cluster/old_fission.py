@@ -66,8 +66,6 @@ class OldFission:
 
         pod_address = wait_for(address, "the storage service", timeout=120)
         self.client = FissionCli(f"http://{pod_address}:8000", secret.encode())
-        proxy = f"{kinds.SERVICE.path(NAMESPACE)}/storagesvc:80/proxy/v1/archive"
-        wait_for(lambda: self.api.request("GET", proxy).status_code == 401, "its Service to lead to it")
 
     def uninstall(self):
         for raw in self._release:

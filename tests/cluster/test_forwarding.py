@@ -151,7 +151,8 @@ def test_a_deployer_reaches_nothing_but_what_is_offered(users, space):
         put(users["default"], space)
 
 
-def test_through_https_proxy_with_a_login_program(cluster, users, space, tmp_path, monkeypatch):
+def test_through_https_proxy_with_a_login_program(cluster, users, space, tmp_path, monkeypatch, caplog):
+    caplog.set_level("DEBUG")
     config = json.loads(Path(cluster.kubeconfig_for(space, "deployer", tmp_path / "config")).read_text())
     version = "client.authentication.k8s.io/v1"
     issued = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": config["users"][0]["user"]})
@@ -165,6 +166,7 @@ def test_through_https_proxy_with_a_login_program(cluster, users, space, tmp_pat
         with Api(cluster_of(json.dumps(config))) as api:
             assert put(api, space)[2] == b"hi"
     assert [method for method, *_ in asked] == ["CONNECT"] * 2
+    assert json.loads(issued)["status"]["token"] not in caplog.text
 
 
 def test_a_deployer_is_served_while_the_relays_restart(cluster, users, space):

@@ -6,6 +6,7 @@ closed shows at the first read. Neither direction can be closed alone.
 """
 
 import io
+import logging
 import select
 import socket
 import time
@@ -30,6 +31,7 @@ SUBPROTOCOL = Subprotocol("v4.channel.k8s.io")
 PING_SECONDS = 15  # a load balancer drops a connection that is silent for long
 _BLOCK = 64 * 1024
 _READ_AHEAD_BYTES = 1024 * 1024
+_QUIET = logging.Logger(__name__, logging.WARNING)  # at debug level the library logs the cluster's credentials
 _DATA, _ERROR = b"\x00", b"\x01"
 
 
@@ -155,7 +157,7 @@ def forward(api: Api, namespace: str, pod: str, port: int) -> Stream:
     """Raises ApiError if the API server refuses, and OSError if the pod's node does not answer."""
     transport, target = api.target.transport, f"{POD.path(namespace, pod)}/portforward"
     address = WebSocketURI(True, transport.host, 443, transport.prefix + target, f"ports={port}")
-    protocol = ClientProtocol(address, subprotocols=[SUBPROTOCOL])
+    protocol = ClientProtocol(address, subprotocols=[SUBPROTOCOL], logger=_QUIET)
     request = protocol.connect()
     del request.headers["Host"]
     request.headers.update(api.with_login({"Host": transport.authority}))
