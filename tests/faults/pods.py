@@ -1,6 +1,6 @@
 """What can befall the pods of an install."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 
 import pytest
@@ -8,7 +8,7 @@ import pytest
 from fissile.model import podsafety
 from fissile.model.kinds import LEASE, POD
 from tests.harness import network, node
-from tests.harness.shell import run
+from tests.harness.shell import HarnessError, run
 from tests.support.waiting import wait_for
 
 API_PORT = 6443
@@ -89,13 +89,13 @@ def silenced(prod, pod):
     """For its length the pod's agent is frozen. Its connections stay open, and new ones are still accepted."""
     _needs_the_node(prod)
     (agent,) = (status for status in pod["status"]["containerStatuses"] if status["name"] == podsafety.AGENT)
-    task = agent["containerID"].removeprefix("containerd://")
-    signal = ("ctr", f"--address={node.SOCKET}", "--namespace=k8s.io", "tasks", "kill")
-    run(*signal, "--signal=SIGSTOP", task)
+    container = agent["containerID"]
+    node.holding(container).signal(container, "SIGSTOP")
     try:
         yield
     finally:
-        run(*signal, "--signal=SIGCONT", task, check=False)
+        with suppress(HarnessError):  # it may have been killed meanwhile
+            node.holding(container).signal(container, "SIGCONT")
 
 
 def _needs_the_node(prod):

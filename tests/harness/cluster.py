@@ -6,11 +6,25 @@ import json
 import os
 import secrets
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-from tests.harness import daemons, install, local, network, node, reset
+from tests.harness import (
+    cloud,
+    control_plane,
+    daemons,
+    install,
+    local,
+    network,
+    node,
+    policies,
+    reset,
+    second_node,
+    services,
+)
 from tests.harness.api import Api, condition
 from tests.harness.images import Images
+from tests.harness.ingress import Ingress
 from tests.harness.reset import CRDS, LABEL
 from tests.harness.shell import HarnessError, locked, open_lock, run, say
 from tests.support.waiting import wait_for
@@ -26,12 +40,18 @@ class Cluster:
 
     @property
     def images(self):
-        return Images(node.REPOSITORY if self.is_local else _setting("FISSILE_TEST_REGISTRY", "a repository"))
+        return Images(services.REPOSITORY if self.is_local else _setting("FISSILE_TEST_REGISTRY", "a repository"))
 
     @property
     def host_address(self):
         """Where pods reach a server that a test runs."""
         return network.NODE_IP if self.is_local else _setting("FISSILE_TEST_HOST_ADDRESS", "an address of this machine")
+
+    @property
+    def ingress(self):
+        """Traefik, which serves the default IngressClass."""
+        self._need_local("Traefik")
+        return Ingress().await_ready()
 
     def kubectl(self, *arguments, **options):
         return run("kubectl", f"--kubeconfig={self.kubeconfig}", *arguments, **options)
@@ -62,8 +82,7 @@ class Cluster:
     def kill_container(self, container_id):
         """SIGKILL, by the `containerID` in a pod's status. In someone's own cluster, its pod is deleted by force."""
         if self.is_local:
-            task = container_id.removeprefix("containerd://")
-            run("ctr", f"--address={node.SOCKET}", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", task)
+            node.holding(container_id).signal(container_id, "SIGKILL")
             return
         for pod in self.api.items("/api/v1/pods"):
             if any(status.get("containerID") == container_id for status in pod["status"].get("containerStatuses", [])):
@@ -111,12 +130,55 @@ class Cluster:
         """Destroying a platform removes the workers of every namespace, so it waits for `with_workers`."""
         return locked("workers", fcntl.LOCK_EX, _take_with_notice)
 
+    def without_policies(self):
+        """NetworkPolicies are stored and ignored, as on a cluster whose network plugin does not know them."""
+        return self._changed(
+            "its network plugin", lambda on: policies.switch(self.api, node.running(), on), False, True
+        )
+
+    def without_default_storage_class(self):
+        """As on EKS. The class `standard` still serves the claims that name it."""
+        return self._changed("its storage class", partial(cloud.set_default_class, self.api), False, True)
+
+    def blocking_control_plane(self, ports):
+        """The API server gets no answer from these ports of any pod, as behind EKS's and private GKE's firewalls."""
+        return self._changed("its firewall", control_plane.block, ports, ())
+
+    @contextmanager
+    def second_node(self):
+        """Gives its `name`, its `address` and `lose()`. Afterwards it is gone, with its pods."""
+        self._need_local("a second node")
+        with self.exclusively(), second_node.joined(self.api) as joined:
+            yield joined
+
     def reset(self):
-        (reset.remove_everything if self.is_local else reset.remove_test_crds)(self.api)
+        if not self.is_local:
+            reset.remove_test_crds(self.api)
+            return
+        # A run may have been killed while it had changed these.
+        second_node.remove(self.api)
+        control_plane.block(())
+        cloud.set_default_class(self.api, True)
+        policies.switch(self.api, node.running(), True)
+        reset.remove_everything(self.api)
 
     def close(self):
         self.api.http.close()
         self._turn.close()
+
+    def _need_local(self, what):
+        if not self.is_local:
+            raise HarnessError(f"this test needs the harness's own cluster, for {what}: unset FISSILE_TEST_KUBECONFIG")
+
+    @contextmanager
+    def _changed(self, what, set_to, meanwhile, afterwards):
+        self._need_local(what)
+        with self.exclusively():
+            try:
+                set_to(meanwhile)
+                yield
+            finally:
+                set_to(afterwards)
 
     def _has_install(self):
         functions = self.api.find(f"{CRDS}/functions.fission.io")

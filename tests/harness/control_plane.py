@@ -2,21 +2,26 @@
 
 import base64
 import json
+import os
 import secrets
+import signal
 
-from tests.harness.daemons import KUBECONFIG, PKI, STATE, await_success, spawn, write
-from tests.harness.network import API_SERVICE_IP, NAME, NODE_IP, SERVICES
+from tests.harness.daemons import KUBECONFIG, PKI, STATE, await_success, programs, spawn, write
+from tests.harness.network import API_SERVICE_IP, NAME, NODE_IP, PODS, SERVICES
 from tests.harness.shell import run
 
 KUBECTL = ("kubectl", f"--kubeconfig={KUBECONFIG}")
 NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
+ALONE = (f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0")
+# The firewall tells the API server's packets from the rest of the node's by this group.
+API_SERVER_GROUP = 64430
 
 
 def start():
     _write_credentials()
     spawn("etcd", f"--data-dir={STATE}/etcd", "--unsafe-no-fsync")
     spawn(
-        "kube-apiserver",
+        *("setpriv", f"--regid={API_SERVER_GROUP}", "--clear-groups", "kube-apiserver"),
         "--etcd-servers=http://127.0.0.1:2379",
         f"--advertise-address={NODE_IP}",
         f"--service-cluster-ip-range={SERVICES}",
@@ -36,20 +41,38 @@ def start():
         "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         f"--proxy-client-cert-file={PKI}/proxy.crt",
         f"--proxy-client-key-file={PKI}/proxy.key",
+        log="kube-apiserver",
     )
     await_success("kube-apiserver", *KUBECTL, "get", "--raw", "/readyz")
-    alone = (f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0")
+    restart_controllers(notice_lost_nodes=False)
+    spawn("kube-scheduler", *ALONE)
+
+
+def restart_controllers(notice_lost_nodes):
+    """A busy machine must not pass for a lost node, so only a test that loses one gets Kubernetes' own timing."""
+    program = "kube-controller-manager"
+    for pid, name in programs().items():
+        if name == program[:15]:
+            os.kill(pid, signal.SIGKILL)
     spawn(
-        "kube-controller-manager",
-        *alone,
+        program,
+        *ALONE,
         f"--service-account-private-key-file={PKI}/accounts.key",
         f"--root-ca-file={PKI}/ca.crt",
         "--kube-api-qps=200",
         "--kube-api-burst=400",
-        # A busy machine must not pass for a lost node.
-        "--node-monitor-grace-period=10m",
+        *([] if notice_lost_nodes else ["--node-monitor-grace-period=10m"]),
     )
-    spawn("kube-scheduler", *alone)
+
+
+def block(ports):
+    """Drops what the API server sends to these ports of any pod, and no longer what it sends to others."""
+    # This chain comes after kube-proxy has put a pod's address in place of a service's.
+    chain = ("iptables", "--wait", "--table=mangle")
+    run(*chain, "--flush", "POSTROUTING")
+    for port in ports:
+        sent = ("-d", PODS, "-p", "tcp", "--dport", port, "-m", "owner", "--gid-owner", API_SERVER_GROUP)
+        run(*chain, "--append", "POSTROUTING", *sent, "-j", "DROP")
 
 
 def _write_credentials():

@@ -1,9 +1,10 @@
 """The local cluster's state folder and its long-running programs."""
 
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
-from tests.harness.network import NAME
+from tests.harness.network import NAME, process_ids
 from tests.harness.shell import HarnessError, run
 from tests.support.waiting import wait_for
 
@@ -20,15 +21,24 @@ def write(name, text):
     return path
 
 
-def spawn(program, *arguments):
+def spawn(program, *arguments, log=None):
     """Starts a program that outlives this process. Call it inside the network namespace."""
-    with (LOGS / f"{program}.log").open("w") as log:
+    with (LOGS / f"{log or program}.log").open("a") as output:
         command = ["setsid", "--fork", program, *map(str, arguments)]
-        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=STATE, check=True)
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=STATE, check=True)
 
 
-def await_success(program, *probe):
-    """Waits until the command `probe` succeeds; if it never does, shows the log of `program`."""
+def programs():
+    """The name of each process on the first node's network, by its id. The kernel keeps 15 characters of a name."""
+    names = {}
+    for pid in process_ids():
+        with suppress(OSError):
+            names[pid] = Path(f"/proc/{pid}/comm").read_text().strip()
+    return names
+
+
+def await_success(log, *probe):
+    """Waits until the command `probe` succeeds; if it never does, shows that log."""
 
     def succeeds():
         try:
@@ -38,6 +48,6 @@ def await_success(program, *probe):
         return True
 
     try:
-        wait_for(succeeds, program, timeout=240)
+        wait_for(succeeds, log, timeout=240)
     except AssertionError as error:
-        raise HarnessError(f"{error}\n{(LOGS / f'{program}.log').read_text()[-3000:]}") from None
+        raise HarnessError(f"{error}\n{(LOGS / f'{log}.log').read_text()[-3000:]}") from None

@@ -1,22 +1,27 @@
 """Builds the programs that no distribution ships from their makers' Go modules, as static executables."""
 
+import hashlib
 import json
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.harness.shell import BIN, HarnessError, run, say
 
 PULUMI_VERSION = "v3.277.0"
 KEDA_VERSION = "v2.20.2"
 METRICS_SERVER_VERSION = "v0.8.1"
+KUBE_ROUTER_VERSION = "v2.1.0"
 PROVIDER_VERSION = "4.24.1"
 PROVIDER_COMMIT = "v4.0.0-20260115033456-f47bc2d6f199"
 
 PROVIDER = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 KEDA = "github.com/kedacore/keda/v2"
+POLICIES_MAIN = Path(__file__).with_name("policies.go").read_text()
 
 # The compiler is much quicker when it seldom collects garbage and writes no debug data. The programs are the same.
 BUILD_ENV = {"CGO_ENABLED": "0", "GOGC": "400", "GOMEMLIMIT": "3GiB"}
@@ -47,7 +52,7 @@ def build(program):
     with tempfile.TemporaryDirectory(dir=BIN.parent) as folder:
         go = partial(run, "go", cwd=folder, env=BUILD_ENV, timeout=3600)
         go("mod", "init", "tools")
-        package, stamp = PROGRAMS[program](go, Path(folder))
+        package, stamp = PROGRAMS[program].prepare(go, Path(folder))
         go("build", "-o", program, NO_DEBUG_DATA, "-ldflags", f"-s -w -X {stamp}" if stamp else "-s -w", package)
         Path(folder, program).replace(BIN / program)
 
@@ -82,11 +87,28 @@ def _metrics_server(go, folder):
     return package, None
 
 
-# Each readies a module, and returns the package to build and the version variable to set.
+def _policies(go, folder):
+    # With metrics-server's versions of the Kubernetes libraries, those are compiled once for both.
+    _metrics_server(go, folder)
+    (folder / "main.go").write_text(POLICIES_MAIN)
+    go("get", f"github.com/cloudnativelabs/kube-router/v2/pkg/controllers/netpol@{KUBE_ROUTER_VERSION}")
+    return ".", None
+
+
+class Program(NamedTuple):
+    prepare: Callable  # readies a module, and returns the package to build and the version variable to set
+    version: str  # a build of any other is made again
+
+
+def _with_main(version, source):
+    return f"{version} {hashlib.sha256(source.encode()).hexdigest()[:12]}"
+
+
 PROGRAMS = {
-    "pulumi": _pulumi,
-    "pulumi-resource-kubernetes": _provider,
-    "keda-operator": partial(_keda, "operator"),
-    "keda-adapter": partial(_keda, "adapter"),
-    "metrics-server": _metrics_server,
+    "pulumi": Program(_pulumi, PULUMI_VERSION),
+    "pulumi-resource-kubernetes": Program(_provider, _with_main(PROVIDER_COMMIT, PROVIDER_MAIN)),
+    "keda-operator": Program(partial(_keda, "operator"), KEDA_VERSION),
+    "keda-adapter": Program(partial(_keda, "adapter"), KEDA_VERSION),
+    "metrics-server": Program(_metrics_server, METRICS_SERVER_VERSION),
+    "network-policies": Program(_policies, _with_main(KUBE_ROUTER_VERSION, POLICIES_MAIN)),
 }

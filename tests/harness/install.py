@@ -1,4 +1,7 @@
-"""Installs the programs that tests name. One that is on PATH, or in the cache, is used as it is."""
+"""Installs the programs that tests name.
+
+One that is on PATH is used as it is. One in the cache is installed again when its pinned version changes.
+"""
 
 import os
 import shutil
@@ -55,18 +58,22 @@ KUBERNETES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "ku
 
 # A conda-forge environment in the cache: the programs that it provides, and its packages.
 CONDA = {
-    "k8s": (KUBERNETES, "kubernetes-server=1.34 kubernetes-node=1.34 etcd coredns"),
-    "kubectl": (("kubectl",), "kubernetes-client=1.34"),
-    "actionlint": (("actionlint",), "actionlint"),
+    "k8s": (KUBERNETES, "kubernetes-server=1.34.3 kubernetes-node=1.34.3 etcd=3.4.16 coredns=1.8.4"),
+    "kubectl": (("kubectl",), "kubernetes-client=1.34.3"),
+    "actionlint": (("actionlint",), "actionlint=1.7.12"),
     "seaweedfs": (("weed",), "seaweedfs=4.18"),
     "traefik": (("traefik",), "traefik=3.7.1"),
-    "go": (("go",), "go-nocgo"),
+    "go": (("go",), "go-nocgo=1.26.3"),
 }
 
-_KAFKA_PROJECT = """<project><modelVersion>4.0.0</modelVersion>
+# A file for each program or environment in the cache, which holds the version that it was installed from.
+STAMPS = CACHE / "versions"
+
+KAFKA_VERSION = "4.4.0"
+_KAFKA_PROJECT = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>tests</groupId><artifactId>broker</artifactId><version>1</version>
 <dependencies><dependency>
-<groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>4.4.0</version>
+<groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
 </dependency></dependencies></project>
 """
 
@@ -78,16 +85,11 @@ def require(*programs):
         return
     if any(program in gobuild.PROGRAMS and not _present(program) for program in programs):
         require("go")
-    with locked("install"), network.outside():
-        missing = [program for program in programs if not _present(program)]
-        if packages := [package for program in missing for package in APT.get(program, "").split()]:
-            _install_from_apt(packages)
-        for name, (provided, packages) in CONDA.items():
-            if set(provided) & set(missing):
-                _install_from_conda(name, packages.split(), provided)
-        for program in missing:
+    with network.outside():
+        _install_packages([program for program in programs if program not in gobuild.PROGRAMS])
+        for program in programs:
             if program in gobuild.PROGRAMS:
-                gobuild.build(program)
+                _build(program)
     if missing := [program for program in programs if not _present(program)]:
         raise HarnessError(
             f"cannot install {', '.join(missing)}: put it on PATH, or list it in tests/harness/install.py"
@@ -97,7 +99,7 @@ def require(*programs):
 def kafka_jars():
     """The folder that holds the Kafka broker and its libraries."""
     require("java")
-    folder = CACHE / "kafka"
+    folder = CACHE / f"kafka-{KAFKA_VERSION}"
     if not folder.exists():
         require("mvn")
         with locked("install"), network.outside(), tempfile.TemporaryDirectory(dir=CACHE) as work:
@@ -124,7 +126,45 @@ def extend_path():
 
 
 def _present(program):
-    return shutil.which(program) is not None
+    found = shutil.which(program)
+    if found and Path(found).is_relative_to(CACHE) and (pin := _pin(program)):
+        stamp, version = pin
+        return stamp.exists() and stamp.read_text() == version
+    return found is not None
+
+
+def _pin(program):
+    """Its stamp, and what that must hold."""
+    if program in gobuild.PROGRAMS:
+        return STAMPS / program, gobuild.PROGRAMS[program].version
+    return next(((STAMPS / name, pins) for name, (provided, pins) in CONDA.items() if program in provided), None)
+
+
+def _stamp(program):
+    stamp, version = _pin(program)
+    STAMPS.mkdir(exist_ok=True)
+    stamp.write_text(version)
+
+
+def _install_packages(programs):
+    if all(map(_present, programs)):
+        return
+    with locked("install"):
+        missing = [program for program in programs if not _present(program)]
+        if packages := [package for program in missing for package in APT.get(program, "").split()]:
+            _install_from_apt(packages)
+        for name, (provided, packages) in CONDA.items():
+            if set(provided) & set(missing):
+                _install_from_conda(name, packages.split(), provided)
+                _stamp(provided[0])
+
+
+def _build(program):
+    """Under a lock of its own, so that a package need not wait for the compiler."""
+    with locked(f"build-{program}"):
+        if not _present(program):
+            gobuild.build(program)
+            _stamp(program)
 
 
 def _install_from_apt(packages):

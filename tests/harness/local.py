@@ -6,24 +6,26 @@
 """
 
 import fcntl
+import json
 import os
 import shutil
-import signal
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from tests.harness import control_plane, install, network, node
-from tests.harness.daemons import LOGS, STATE
+from tests.harness import cloud, control_plane, ingress, install, network, node, policies, services
+from tests.harness.control_plane import KUBECTL
+from tests.harness.daemons import LOGS, STATE, await_success, programs
+from tests.harness.images import Images
 from tests.harness.shell import HarnessError, locked, open_lock, run, say
 from tests.support.waiting import wait_for
 
 PROGRAMS = (
     *install.KUBERNETES,
     *("kubectl", "containerd", "runc", "/usr/lib/cni/bridge", "iptables", "conntrack", "ip", "sysctl"),
-    *("openssl", "busybox", "buildah", "docker-registry"),
+    *("openssl", "busybox", "buildah", "docker-registry", "ipset", policies.PROGRAM, "traefik", "weed"),
 )
-DAEMONS = (*install.KUBERNETES, "containerd", "docker-registry")
+DAEMONS = (*install.KUBERNETES, "containerd", "docker-registry", policies.PROGRAM, cloud.PROGRAM)
 READY = STATE / "ready"
 KEPT = STATE / "kept"
 
@@ -59,8 +61,7 @@ def down():
 
 
 def is_up():
-    # The kernel keeps 15 characters of a program's name.
-    return READY.exists() and {daemon[:15] for daemon in DAEMONS} <= set(_programs_inside())
+    return READY.exists() and {daemon[:15] for daemon in DAEMONS} <= set(programs().values())
 
 
 def _check_machine():
@@ -77,12 +78,6 @@ def _is_only_user(users):
     return True
 
 
-def _programs_inside():
-    for pid in network.process_ids():
-        with suppress(OSError):
-            yield Path(f"/proc/{pid}/comm").read_text().strip()
-
-
 def _start():
     install.require(*PROGRAMS)
     _stop()
@@ -91,32 +86,32 @@ def _start():
         LOGS.mkdir(parents=True)
         network.create()
         with network.inside():
-            control_plane.start()
-            node.start()
+            _start_programs()
     except BaseException:
         _stop()
         raise
     READY.touch()
 
 
+def _start_programs():
+    services.start_registry()
+    control_plane.start()
+    services.start_dns()
+    cloud.start()
+    node.FIRST.start()
+    traefik = ingress.manifests(Images(services.REPOSITORY).busybox(), node.FIRST.name)
+    addons = {"apiVersion": "v1", "kind": "List", "items": [policies.MARKER, cloud.STORAGE_CLASS, *traefik]}
+    run(*KUBECTL, "create", "--validate=false", "--filename=-", input=json.dumps(addons))
+    await_success("kube-controller-manager", *KUBECTL, "get", "serviceaccount", "default")
+    wait_for(lambda: policies.are_enforced(node.FIRST), f"policies to be enforced; see {LOGS}", timeout=120)
+
+
 def _stop():
     READY.unlink(missing_ok=True)
-    # The kubelet goes first, or it would start the containers again.
-    wait_for(_kill_programs_inside, "the cluster's programs to end", timeout=120)
-    node.remove_containers()
-    network.delete()
+    node.SECOND.stop()
+    node.FIRST.stop()
     mounts = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
     for mount in sorted((mount for mount in mounts if Path(mount).is_relative_to(STATE)), reverse=True):
         run("umount", "--lazy", mount, check=False)
-    node.remove_traces()
     if STATE.exists():
         shutil.rmtree(STATE)
-
-
-def _kill_programs_inside():
-    """Returns whether none was left."""
-    pids = network.process_ids()
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    return not pids

@@ -1,4 +1,4 @@
-"""The network namespace of the local cluster. It has no route out, so pod and service addresses cannot leak.
+"""The network of the local cluster, a namespace for each node. It has no route out, so its addresses cannot leak.
 
 A namespace belongs to a thread, and passes to the threads and processes that it starts later.
 """
@@ -16,30 +16,35 @@ NODE_IP = "10.243.0.1"
 PODS = "10.244.0.0/16"
 SERVICES = "10.96.0.0/16"
 API_SERVICE_IP = "10.96.0.1"
+INGRESS_IP = "10.96.0.80"
 
 _CLONE_NEWNET = 0x40000000
 _came_from = []
 
 
-def create():
-    run("ip", "netns", "add", NAME)
-    with inside():
+def create(name=NAME, address=NODE_IP, hardware="02:00:00:00:00:01"):
+    run("ip", "netns", "add", name)
+    with entered(name):
         run("ip", "link", "set", "lo", "up")
-        run("ip", "link", "add", "node0", "type", "bridge")
-        run("ip", "address", "add", f"{NODE_IP}/24", "dev", "node0")
+        run("ip", "link", "add", "node0", "address", hardware, "type", "bridge")
+        run("ip", "address", "add", f"{address}/24", "dev", "node0")
         run("ip", "link", "set", "node0", "up")
         # A service address needs some route before kube-proxy's rules can rewrite it.
-        run("ip", "route", "add", SERVICES, "dev", "node0", "src", NODE_IP)
+        run("ip", "route", "add", SERVICES, "dev", "node0", "src", address)
         run("sysctl", "-qw", "net.ipv4.ip_forward=1", "net.bridge.bridge-nf-call-iptables=1")
 
 
-def delete():
-    if HANDLE.exists():
-        run("ip", "netns", "delete", NAME)
+def exists(name):
+    return HANDLE.with_name(name).exists()
 
 
-def process_ids():
-    found = run("ip", "netns", "pids", NAME, check=False).split() if HANDLE.exists() else []
+def delete(name):
+    if exists(name):
+        run("ip", "netns", "delete", name)
+
+
+def process_ids(name=NAME):
+    found = run("ip", "netns", "pids", name, check=False).split() if exists(name) else []
     return [pid for pid in map(int, found) if pid != os.getpid()]
 
 
@@ -55,7 +60,7 @@ def inside():
 
 @contextmanager
 def entered(name):
-    """A namespace that a test made for itself."""
+    """A node's namespace, or one that a test made for itself."""
     with HANDLE.with_name(name).open() as target, _switched_to(target):
         yield
 

@@ -30,6 +30,8 @@ COLLECTIONS = (
     f"{_RBAC}/clusterrolebindings",
     f"{_RBAC}/clusterroles",
     "/apis/scheduling.k8s.io/v1/priorityclasses",
+    "/apis/networking.k8s.io/v1/ingressclasses",
+    "/apis/storage.k8s.io/v1/storageclasses",
     "/api/v1/persistentvolumes",
     *(f"{_RBAC}/namespaces/{name}/{kind}" for name in _LASTING for kind in ("rolebindings", "roles")),
     *(f"{NAMESPACES}/{name}/{kind}" for name in _LASTING[:2] for kind in ("configmaps", "secrets", "serviceaccounts")),
@@ -38,6 +40,7 @@ COLLECTIONS = (
     "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies",
     "/apis/networking.k8s.io/v1/namespaces/default/ingresses",
     *(f"{NAMESPACES}/default/{kind}" for kind in ("services", "pods", "resourcequotas", "limitranges")),
+    f"{NAMESPACES}/default/persistentvolumeclaims",
 )
 # Kubernetes makes these again by itself.
 _SELF_MADE = ("kube-root-ca.crt", "default")
