@@ -1,5 +1,6 @@
 """Routers in this process against the real API server: Ingresses, and who writes them."""
 
+import asyncio
 import json
 
 import pytest
@@ -9,7 +10,7 @@ from fissile.client.api import Api
 from fissile.model import names
 from fissile.model.crds import crds
 from fissile.model.ingress import GRANTS_KEY, NO_TENANT
-from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS
+from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, SERVICE
 from fissile.store.rest import RestStore
 from fissile_pulumi.steps.exposure import Plan, problems
 from tests.support.routing import scripted_site
@@ -179,3 +180,40 @@ async def test_only_an_install_with_no_tenant_needs_no_grant_for_a_host(site, ap
     later = await site.route("/c", "alone", first, host="app.example", createingress=True)
     await site.condition(later, "IngressReady", "False", "IngressNotGranted")
     assert [one["metadata"]["labels"]["triggerName"] for one in api.items(INGRESS.path(namespace))] == [hostless[1]]
+
+
+async def test_traefik_takes_each_kind_of_path_to_its_route(site, cluster, api, namespace, tenants):
+    first, host = tenants[0], f"{namespace}.test"
+    context = site.context("router", embedded=False, namespace=namespace)
+    context.bind = cluster.host_address
+    router = await site.start_router(context, ingress_class_name=cluster.ingress.class_name)
+    api.create(SERVICE.manifest(namespace, "router", spec={"ports": [{"name": "http", "port": 80}]}))
+    metadata = {"namespace": namespace, "name": "router", "labels": {"kubernetes.io/service-name": "router"}}
+    here = {"addresses": [cluster.host_address], "conditions": {"ready": True}}
+    endpoints = {"addressType": "IPv4", "endpoints": [here], "ports": [{"name": "http", "port": router.service.port}]}
+    api.create({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, **endpoints})
+    await site.deploy("seen", first)
+    calls = {
+        "/one": "/one",
+        "/items/{id}": "/items/7",
+        "/docs/v{n}/index": "/docs/v2/index",
+        "/files/{path:.+}": "/files/a/b",
+        "/jobs:stop": "/jobs:stop",
+    }
+    for route in calls:
+        await site.route(route, "seen", first, host=host, createingress=True)
+    await site.route("/app", "seen", first, prefix=True, host=host, createingress=True)
+    await site.route("/one/private", "seen", first, host=host)
+
+    with cluster.ingress.client(host) as client:
+
+        async def status(path):
+            return (await asyncio.to_thread(client.get, path)).status_code
+
+        async def all_answer():
+            assert {path: await status(path) for path in paths} == dict.fromkeys(paths, 200)
+            return True
+
+        paths = [*calls.values(), "/app", "/app/a/b"]
+        await eventually(all_answer, "Traefik to read the Ingresses")
+        assert await status("/one/private") == 404

@@ -22,6 +22,7 @@ ELSEWHERE = {
     "Signed bodies over 64 KiB, together": "router/test_internal.py::test_signed_bodies_are_limited_singly",
     "Time for a request's head": "wire/test_server.py::test_a_client_that_drips_is_timed_out",
     "A client that sends under 1 KiB of its body, or reads nothing": "wire/test_server.py::test_a_client_that_drips",
+    "Time for a TLS handshake": "router/test_tls.py::test_a_handshake_has_a_time_limit",
     "Idle connection": "wire/test_server.py::test_an_idle_connection_is_closed",
     "Waiting calls of a function": "router/test_dispatch.py::test_a_full_waiting_room_gives_429",
     "Waiting calls in all": "router/test_dispatch.py::test_a_full_waiting_room_gives_429",

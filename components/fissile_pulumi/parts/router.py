@@ -1,7 +1,7 @@
 """The router, which takes every call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar
 from urllib.parse import urlsplit
 
@@ -176,6 +176,7 @@ class Router(Part):
         mounts = [Mount.secret(LOGIN_SECRET, login.secret_dir)] if login else []
         tls = TlsListener() if args.tls_service else None
         addresses: Output[list[str]]
+        resolve: Callable[[Output[list[str]]], None]
         addresses, resolve = pulumi.deferred_output()  # the Service is made with the pods, further down
         if tls:
             source = router_tls.source(self, self.namespace, args.tls, args.host, addresses)

@@ -61,18 +61,19 @@ class Source(NamedTuple):
 
 def source(owner: Component, namespace: str, args: RouterTls, host: str | None, addresses: Output[list[str]]) -> Source:
     """`host` is that of the router's URL, if one is set. `addresses` are its load balancer's."""
+    named = [host] if host else []
     if args.secret:
         return Source(args.secret)
     if asked := args.cert_manager:
         issuer = {"name": asked.issuer, "kind": asked.kind, "group": asked.group}
-        spec = {"secretName": ISSUED_SECRET, "dnsNames": asked.dns_names or [host], "issuerRef": issuer}
+        spec = {"secretName": ISSUED_SECRET, "dnsNames": asked.dns_names or named, "issuerRef": issuer}
         return Source(ISSUED_SECRET, [manifest("cert-manager.io/v1", "Certificate", namespace, "router", spec=spec)])
 
     def issue(known: Mapping[str, Any]) -> str:
         if known["kept"]["key"] == WITHHELD:
             return WITHHELD
         inside = f"{TLS_SERVICE[0]}.{namespace}"
-        hosts = [inside, f"{inside}.svc", *filter(None, [host]), *sorted(known["addresses"])]
+        hosts = [inside, f"{inside}.svc", *named, *sorted(known["addresses"])]
         return certificates.issued(known["kept"], list(dict.fromkeys(hosts)))
 
     # Callers trust the authority, so a new address costs them nothing.
