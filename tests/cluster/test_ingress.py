@@ -83,7 +83,8 @@ async def test_an_ingress_follows_its_trigger(site, api, namespace, tenants):
     await site.store.delete(HTTP_TRIGGER, *theirs)
     await site.start()
     await eventually(lambda: api.find(their_path) is None, "the orphan to go")
-    assert api.get(path)["metadata"]["resourceVersion"] == edited["metadata"]["resourceVersion"]
+    settled = api.get(path)["metadata"]  # its resourceVersion also moves when Traefik writes the status
+    assert all(settled[key] == edited["metadata"][key] for key in ("uid", "generation", "labels", "annotations"))
 
     await site.edit_route(ours, createingress=False)
     await eventually(lambda: api.find(path) is None, "the Ingress to go with its flag")
@@ -95,7 +96,7 @@ async def test_what_cannot_have_an_ingress_says_why(site, api, namespace, tenant
     await site.start()
     for tenant in tenants:
         await site.function("other", tenant)
-    spec = {"defaultBackend": {"service": {"name": "own", "port": {"number": 80}}}}
+    spec = {"ingressClassName": "none", "defaultBackend": {"service": {"name": "own", "port": {"number": 80}}}}
     foreign = api.create(INGRESS.manifest(namespace, f"taken.{first}", spec=spec))
     taken = await site.route("/taken", "other", first, "taken", createingress=True)
     refused = await site.route("/refused", "other", first, host="192.0.2.1", createingress=True)
@@ -149,7 +150,7 @@ async def test_an_ingress_from_before_grants_waits_for_them_and_is_updated_in_pl
 
     await site.start(ingress_class_name="ours")
     await site.condition(route, "IngressReady", "False", "IngressNotGranted")
-    assert api.get(path)["spec"] == spec
+    assert api.get(path)["spec"] == before["spec"]
     plan = Plan(namespace=namespace, closes_plain_http=True, all_namespaces=False, served={}, tenants={first: ""})
     with Api(kubeconfig.cluster(None, None)) as client:
         [problem] = problems(client, plan)
