@@ -143,17 +143,25 @@ async def test_a_caller_that_is_still_sending_reads_its_refusal(start):
     assert (await asyncio.to_thread(send_it_all)).startswith(b"HTTP/1.1 413")
 
 
-async def test_a_slow_reader_gets_the_end_of_a_last_response(tmp_path):
-    trust, tls, body = trusting(write_pair(tmp_path)), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), bytes(32 << 20)
+@pytest.mark.parametrize("size", [50_000, 32 << 20])  # too little to pause the writer, and enough
+async def test_a_slow_reader_gets_the_end_of_a_last_response(tmp_path, size):
+    def answer(request):
+        request.connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, buffer)
+        request.respond(200, body)
+
+    trust, tls, body = trusting(write_pair(tmp_path)), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), bytes(size)
     tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
-    server = Server(lambda request: request.respond(200, body), Limits(linger_seconds=1), tls=tls)
+    server, raw, buffer = Server(answer, Limits(linger_seconds=1), tls=tls), socket.socket(), size // 16
     try:
-        with await asyncio.to_thread(connect, await server.listen("127.0.0.1", 0), trust) as client:
+        raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, buffer)
+        raw.settimeout(30)
+        raw.connect(("127.0.0.1", await server.listen("127.0.0.1", 0)))
+        with await asyncio.to_thread(trust.wrap_socket, raw, server_hostname="127.0.0.1") as client:
             client.sendall(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
             [connection] = await eventually(lambda: [one for one in server.connections if one.closing])
             for seconds in (0, 2):
                 connection.sweep(server.loop.time() + seconds)
-            assert (await asyncio.to_thread(until_closed, client)).endswith(b"\r\n\r\n" + body)
+            assert len((await asyncio.to_thread(until_closed, client)).partition(b"\r\n\r\n")[2]) == size
         await eventually(lambda: not server.connections)
     finally:
         server.close()

@@ -1,7 +1,7 @@
 """TLS on a server's connection, behaving as the plain transport does.
 
-The event loops' own layers hide what the socket has yet to send, and cannot stop writing while they go on reading.
-With them a slow reader loses the end of a response, and a client that is still sending loses an early one.
+uvloop's own layer hides what the socket has yet to send. A slow reader then looks done, and is cut off before the
+end of its last response.
 """
 
 import asyncio
