@@ -7,12 +7,10 @@ With FISSILE_TEST_KEEP=1, `dev` outlives the run, and the next run only brings i
 import hashlib
 import os
 import shutil
-import threading
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.harness.daemons import STATE
 from tests.harness.shell import CACHE, ROOT, say
 
 STACKS = ("dev", "staging", "prod")
@@ -40,13 +38,13 @@ def dev(installs):
 
 @pytest.fixture(scope="module")
 def staging(installs):
-    """A Deployment for each service, KEDA, a load balancer and S3."""
+    """A Deployment for each service, KEDA, a load balancer and moto's S3."""
     yield from installs.lend("staging")
 
 
 @pytest.fixture(scope="module")
 def prod(installs):
-    """Two pods of each service, with smaller requests and no KEDA. S3 is `prod.aws`."""
+    """Whole, with smaller requests. S3 is SeaweedFS, in `prod.aws`."""
     yield from installs.lend("prod")
 
 
@@ -81,44 +79,21 @@ class Installs:
         self._current.close()
 
     def _install(self, name):
-        from tests.cluster.installed import NODE_PORT, OTHER_TENANT, TENANT, Installed
-        from tests.harness import engine
+        from tests.cluster.installed import CLOSED_TO_CONTROL_PLANE, open_install
         from tests.support.aws import moto_server
+        from tests.support.seaweedfs import seaweedfs_server
 
         cluster, enter = self.cluster, self._current.enter_context
-        (node, *_), aws = cluster.api.items("/api/v1/nodes"), None
-        address = next(entry["address"] for entry in node["status"]["addresses"] if entry["type"] == "InternalIP")
-        url, variables = f"http://{address}:{NODE_PORT}", {"KUBECONFIG": os.fspath(cluster.kubeconfig)}
-        config = {
-            "images": {"repository": self.repository},
-            "router": {"service": {"type": "NodePort", "nodePort": NODE_PORT, "plainHttp": True}, "url": url},
-            "tenants": {TENANT: {"podSecurity": "restricted", "quota": {"pods": 30}, "serviceAccounts": {"app": {}}}},
-        }
-        changes = _for_staging(cluster.images) if name == "staging" else _SCALED_DOWN if name == "prod" else {}
-        if name == "dev":
-            config["tenants"][OTHER_TENANT] = {"podSecurity": "restricted"}
-            config["ingress"] = {"hosts": ["*"]}  # for `default`, which is beside tenants
-            config["fn"] = {"enabled": True}
-        else:
-            aws = enter(moto_server(cluster.host_address))
-            variables |= aws.variables
-
+        s3_server = {"staging": moto_server, "prod": seaweedfs_server}.get(name)
+        aws = s3_server and enter(s3_server(cluster.host_address))
         self._keep = name == "dev" and bool(os.environ.get("FISSILE_TEST_KEEP"))
         folder = KEPT if self._keep else self._folders.mktemp(name)
         was = enter(self._turn(folder))
-        installed = Installed(cluster, engine.open_stack(folder, name, config=config, env=variables), url)
-        installed.aws = aws
-        engine.configure(installed.stack, changes)
-        if aws:
-            s3 = {"endpoint": aws.endpoint, "region": "us-east-1", "accessKeyId": "testing"}
-            engine.configure(installed.stack, {"archives": {"s3": s3}})
-            installed.set_secret("archives.s3.secretAccessKey", "testing")
-        elif cluster.is_local:
-            provide_volume(cluster.api)
-        if not cluster.is_local:
+        installed = open_install(cluster, folder, name, self.repository, aws)
+        if cluster.is_local:
+            enter(cluster.blocking_control_plane(CLOSED_TO_CONTROL_PLANE))
+        else:
             self._current.callback(lambda: self._keep or _destroy(installed))
-        if name == "staging":
-            enter(_load_balancer(cluster.api))
 
         source = _source(cluster.images)
         if was != source:
@@ -127,7 +102,7 @@ class Installs:
         (folder / "source").write_text(source)
         if was:
             installed.clear()
-        installed.url = engine.outputs(installed.stack)["routerUrl"] if name == "staging" else url
+        installed.url = installed.url or installed.cluster_url()
         return installed
 
     @contextmanager
@@ -156,24 +131,6 @@ class Installs:
         return found and "deletionTimestamp" not in found["metadata"] and found["metadata"]["uid"]
 
 
-_SMALL = {"resources": {"requests": {"cpu": "25m", "memory": "64Mi"}}}
-_SCALED_DOWN = {
-    "router": {**_SMALL, "autoscaling": {"maxReplicas": 3}},
-    "executor": _SMALL,
-    "storagesvc": _SMALL,
-    "keda": {"mode": "off"},
-    "logs": {"enabled": False},  # it needs an image and a volume, which test_logs.py brings
-}
-
-
-def _for_staging(images):
-    keda = {
-        "operatorImage": images.program("keda-operator", "/keda"),
-        "adapterImage": images.program("keda-adapter", "/keda-adapter"),
-    }
-    return {"router": {"service": {"type": "LoadBalancer", "nodePort": None}, "url": None}, "keda": keda}
-
-
 def _source(images):
     """Changes with anything that an `up` would act on."""
     summed = hashlib.sha256(images.repository.encode())
@@ -183,41 +140,8 @@ def _source(images):
     return summed.hexdigest()
 
 
-def provide_volume(api):
-    """The local cluster has no storage class."""
-    if not api.find("/api/v1/persistentvolumes/archives"):
-        folder = STATE / "archives"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        folder.chmod(0o777)
-        spec = {"capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}
-        api.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "archives"}, "spec": spec})
-
-
-@contextmanager
-def _load_balancer(api):
-    """Stands in for a cloud's controller: it gives the router's Service its own cluster address."""
-    path, stop = "/api/v1/namespaces/fission/services/router", threading.Event()
-
-    def assign():
-        while not stop.wait(0.5):
-            if service := api.find(path):
-                api.patch(
-                    f"{path}/status", {"status": {"loadBalancer": {"ingress": [{"ip": service["spec"]["clusterIP"]}]}}}
-                )
-                return
-
-    thread = threading.Thread(target=assign)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 def _destroy(installed):
-    if installed.stack.name == "prod" and installed.stack.outputs():
-        installed.up({"protect": False})
+    if installed.stack.outputs():
+        installed.up({"protect": False, "deleteUserData": True})
     with installed.cluster.destroying():
         installed.stack.destroy()

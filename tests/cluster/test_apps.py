@@ -3,7 +3,6 @@
 The tests are the steps of one application's life, and run in order.
 """
 
-import hmac
 import json
 import os
 import random
@@ -15,7 +14,6 @@ from pulumi import automation
 
 from fissile.model import kinds
 from tests.harness import engine
-from tests.harness.shell import ROOT
 from tests.support.waiting import wait_for
 
 PROJECT = Path(__file__).parent / "projects" / "app"
@@ -118,12 +116,3 @@ def test_destroy_leaves_nothing(dev, app):
     secrets = [secret["metadata"]["name"] for secret in dev.api.items(kinds.SECRET.path(dev.tenant))]
     assert not [name for name in secrets if name.startswith("greet")]
     assert dev.call("/greet").status_code == 404
-
-
-def test_the_example(dev, pulumi_stack):
-    stack = pulumi_stack("demo", project=ROOT / "examples" / "pulumi")
-    stack.set_config("key", automation.ConfigValue("swordfish", secret=True))
-    stack.up()
-    signed = dev.call("", "POST", base=engine.outputs(stack)["url"], json={"text": "hello"})
-    assert signed.json() == {"signature": hmac.digest(b"swordfish", b"hello", "sha256").hex()}
-    stack.destroy()

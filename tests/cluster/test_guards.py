@@ -3,15 +3,13 @@
 import base64
 import json
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from fissile.model import kinds
-from tests.harness import engine
 from tests.support.secrecy import leaked, provoke
 
-INSTALL, TEAM, SERVED, UNSERVED = "fission", "team", "default", "kube-system"
+INSTALL, TEAM, SERVED, UNSERVED = "fission", "team", "functions", "kube-system"
 READ, WRITE = ("get", "list", "watch"), ("create", "update", "patch", "delete")
 STARTERS = {"fission-executor", "fission-buildermgr", "fission-mqtrigger"}
 
@@ -103,19 +101,10 @@ def test_no_log_error_status_preview_or_dump_holds_a_secret(prod, tmp_path):
     places["logs"] = "".join(api.request("GET", kinds.POD.path(INSTALL, name) + "/log").text for name in running)
     assert all("ConnectionError" in places[place] for place in ("dump", "objects", "logs"))
 
-    places["preview"] = preview_of_a_rotation(prod.stack)
+    with prod.editing({"internalAuth": {"generation": 7}, "webhook": {"generation": 7}}):
+        places["preview"] = prod.stack.preview(diff=True).stdout
     assert "fission-internal-auth" in places["preview"]
     values = [base64.b64decode(value) for each in held for key, value in each["data"].items() if ".crt" not in key]
     ours = [value for value in values if len(value) >= 16]
     assert len(ours) > len(planted)
     assert leaked([*planted, *ours], places) == []
-
-
-def preview_of_a_rotation(stack):
-    path = Path(stack.workspace.work_dir, "stacks/Pulumi.prod.yaml")
-    before = path.read_text()
-    try:
-        engine.configure(stack, {"internalAuth": {"generation": 7}, "webhook": {"generation": 7}})
-        return stack.preview(diff=True).stdout
-    finally:
-        path.write_text(before)

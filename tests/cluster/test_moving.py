@@ -15,7 +15,6 @@ from fissile.model import kinds, names
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, QUEUE_TRIGGER
 from tests.cluster import fission_cli
 from tests.cluster.installed import Installed
-from tests.cluster.installs import provide_volume
 from tests.cluster.old_fission import OldFission
 from tests.harness import engine
 from tests.harness.reset import CRDS
@@ -101,6 +100,7 @@ def check_that_fissions_cli_finds_its_way(api):
     assert storage.url_of(storage.upload(b"code")).startswith("http://storagesvc.fission/")
 
 
+@pytest.mark.long
 def test_there_and_back(fission, empty_cluster, pulumi_stack, repository, api, tmp_path):
     uids = declare(fission)
     theirs = [
@@ -115,8 +115,6 @@ def test_there_and_back(fission, empty_cluster, pulumi_stack, repository, api, t
         api.create(ENVIRONMENT.manifest("default", "unsafe", spec=unsafe)),
         api.create(ENVIRONMENT.manifest("kube-public", "stray", spec={"version": 3, "runtime": {"image": "x"}})),
     ]
-    if empty_cluster.is_local:
-        provide_volume(api)
     config = {"images": {"repository": repository}, "workers": {"mapStockImages": True}}
     installed = Installed(empty_cluster, pulumi_stack("dev", config=config), "")
     guide = Guide(installed, fission, tmp_path)
@@ -132,7 +130,7 @@ def test_there_and_back(fission, empty_cluster, pulumi_stack, repository, api, t
 
     for step in ("2.", "3.", "4.", "5."):
         guide.follow(step)
-    installed.url = f"http://{api.get(kinds.SERVICE.path('fission', 'router'))['spec']['clusterIP']}"
+    installed.url = installed.cluster_url()
     assert installed.answer("/shop") == "moved"
     assert [path for path in [*theirs, bystander] if api.find(path)] == [bystander]
     conditions = {one["type"]: one for one in api.get(FUNCTION.path("default", "shop"))["status"]["conditions"]}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,12 @@ from pulumi.automation.errors import CommandError
 
 from fissile.images import tags
 from fissile.model import kinds, names
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from tests.cluster.installed import OTHER_TENANT
 from tests.cluster.leftovers import denials, destroy_and_check, leftovers
 from tests.harness import engine
+from tests.harness.api import ApiError
+from tests.harness.engine import refusal
 from tests.support.waiting import wait_for
 
 HELLO = "import socket\ndef main():\n    return socket.gethostname()\n"
@@ -88,9 +93,63 @@ def test_rights(dev, account, verb, resource, namespace, allowed):
     assert dev.api.create(review)["status"]["allowed"] is allowed
 
 
+def test_a_tenant_that_states_no_limit_has_the_defaults(dev):
+    dev.deploy("limited", HELLO, OTHER_TENANT)
+    worker = dev.api.get(kinds.POD.path(OTHER_TENANT, dev.answer("/limited")))
+    assert {container["resources"]["limits"]["memory"] for container in worker["spec"]["containers"]} == {"2Gi"}
+    greedy = worker["spec"] | {"nodeName": None}
+    greedy["containers"][0]["resources"] = {"requests": {"memory": "17Gi"}, "limits": {"memory": "17Gi"}}
+    with pytest.raises(ApiError, match="exceeded quota: fissile-tenant"):
+        dev.api.create(kinds.POD.manifest(OTHER_TENANT, "greedy", spec=greedy), dryRun="All")
+
+
+def test_the_preview_refuses_to_strand_or_delete_functions(dev):
+    dev.deploy("hello", HELLO)
+    dev.deploy("restricted", HELLO, dev.tenant)
+    with dev.editing({"servedNamespaces": [], "tenants": {dev.tenant: None}, "namespace": "elsewhere"}):
+        said = refusal(dev.stack.preview)
+    assert re.search("This would stop serving .*Function default/hello.*or to stopServing", said)
+    assert re.search("Removing the tenant team deletes its namespace.*tenants.team.deleteUserData", said)
+    assert "its volumes would not move to elsewhere" in said
+
+
+@pytest.mark.long
+def test_a_namespace_that_is_no_longer_created_stays_with_all_in_it(dev):
+    path = "/api/v1/namespaces/kept"
+    with dev.configured({"tenants": {"kept": {}}, "stopServing": ["kept"]}):
+        uid = dev.api.get(path)["metadata"]["uid"]
+        dev.deploy("kept", HELLO, "kept")
+        dev.up({"tenants": {"kept": {"createNamespace": False}}})
+        dev.answer("/kept")
+        dev.up({"tenants": {"kept": None}})
+    assert dev.api.get(path)["metadata"]["uid"] == uid
+    assert dev.api.get(path)["status"]["phase"] == "Active"
+    assert dev.api.find(kinds.FUNCTION.path("kept", "kept"))
+    with dev.editing({"tenants": {"kept": {}}}):
+        assert "Namespace kept exists, and this stack did not make it" in refusal(dev.stack.preview)
+    dev.api.delete(path)
+
+
+@pytest.mark.long
+def test_an_accounts_new_annotation_rolls_the_pods_that_run_as_it(dev):
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/new"}
+
+    def uids(pods):
+        return {pod["metadata"]["uid"] for pod in pods}
+
+    with dev.site(dev.tenant) as site:
+        name = site.deploy(site.environment({"annotations": {SERVICE_ACCOUNT_ANNOTATION: "app"}}), idletimeout=900)
+        worker, storage = site.call(name)["worker"], uids(dev.pods("storagesvc"))
+        accounts = {dev.tenant: {"serviceAccounts": {"app": {"annotations": role}}}}
+        with dev.configured({"storagesvc": {"serviceAccountAnnotations": role}, "tenants": accounts}):
+            assert uids(dev.pods("storagesvc")).isdisjoint(storage)
+            wait_for(lambda: site.call(name)["worker"] != worker, "a new worker", 180)
+
+
+@pytest.mark.long
 def test_a_tenant_comes_and_goes_with_no_restart(dev):
     before = containers(dev.pods("router"))
-    with dev.configured({"tenants": {"shop": {}}}):
+    with dev.configured({"tenants": {"shop": {"deleteUserData": True}}}):
         dev.deploy("shop", HELLO, "shop")
         assert dev.api.find(kinds.POD.path("shop", dev.answer("/shop")))
         wait_for(
@@ -101,6 +160,7 @@ def test_a_tenant_comes_and_goes_with_no_restart(dev):
     assert containers(dev.pods("router")) == before
 
 
+@pytest.mark.long
 def test_a_second_install_is_refused(dev, tmp_path):
     second = engine.open_stack(tmp_path, "dev", config={"namespace": "other"})
     with pytest.raises(CommandError, match="belongs to another install of Fissile, the stack fissile/dev"):
@@ -123,9 +183,14 @@ def leave_a_worker_stopping(dev, image):
     dev.api.delete(dev.api.path_of(pod))
 
 
-def test_destroy_leaves_nothing(dev, images, takes_down):
+def test_destroy_is_refused_over_functions_and_once_allowed_leaves_nothing(dev, images, takes_down):
     leave_a_worker_stopping(dev, images.busybox())
     dev.deploy("hello", HELLO)
     dev.answer("/hello")
-    assert len(leftovers(dev.api)) > 15
+    before = leftovers(dev.api)
+    assert len(before) > 15
+    assert re.search("what the stack did not make: .*Function default/hello", refusal(dev.stack.destroy))
+    assert set(leftovers(dev.api)) >= {path for path in before if "/pods/" not in path and "/replicasets/" not in path}
+    dev.answer("/hello")
+    dev.up({"deleteUserData": True})
     destroy_and_check(dev)

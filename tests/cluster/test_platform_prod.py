@@ -1,13 +1,10 @@
-"""The `prod` stack, scaled down to fit one small node."""
-
-from pathlib import Path
+"""The `prod` stack, whole, with requests that fit one small node."""
 
 import pytest
 from pulumi.automation.errors import CommandError
 
 from fissile.model import kinds, names
 from tests.cluster.leftovers import denials, destroy_and_check
-from tests.cluster.logstack import log_settings
 from tests.harness import engine
 from tests.support.waiting import wait_for
 
@@ -20,7 +17,7 @@ def two(prod, role):
 
 def test_a_function_answers_with_each_service_under_its_own_account(prod):
     prod.deploy("hello", WHO)
-    assert prod.api.find(kinds.POD.path("default", prod.answer("/hello")))
+    assert prod.api.find(kinds.POD.path(prod.home, prod.answer("/hello")))
     for role in ("router", "executor", "webhook", "storagesvc"):
         assert {pod["spec"]["serviceAccountName"] for pod in two(prod, role)} == {f"fission-{role}"}
         assert denials(prod, role) == []
@@ -33,19 +30,15 @@ def test_a_second_preview_shows_nothing_after_the_autoscaler_has_acted(prod):
     assert engine.changes(prod.stack) == []
 
 
+@pytest.mark.long
 def test_one_changed_setting_shows_just_its_own_diff(prod):
-    path = Path(prod.stack.workspace.work_dir, "stacks/Pulumi.prod.yaml")
-    before = path.read_text()
-    try:
-        engine.configure(prod.stack, {"router": {"options": {"accessLog": True}}})
+    with prod.editing({"router": {"options": {"accessLog": True}}}):
         changes = engine.changes(prod.stack, refresh=False)
-    finally:
-        path.write_text(before)
     assert changes == [("update", "kubernetes:apps/v1:Deployment", "fissile-router/router")]
 
 
-def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(images, prod, takes_down):
-    for namespace in ("default", prod.tenant):
+def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(prod, takes_down):
+    for namespace in (prod.home, prod.tenant):
         prod.deploy(f"live-{namespace}", WHO, namespace)
         prod.answer(f"/live-{namespace}")
         path = kinds.FUNCTION.path(namespace, f"live-{namespace}")
@@ -64,8 +57,7 @@ def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(image
     assert declared() == before
     assert prod.call("/live-team").status_code == 200
 
-    with log_settings(images, prod, "last-logs") as logs:
-        prod.up({"protect": False, "logs": logs})
-        prod.scale("executor", 0)
-        destroy_and_check(prod)
+    prod.up({"protect": False, "deleteUserData": True})
+    prod.scale("executor", 0)
+    destroy_and_check(prod)
     assert s3.get_object(Bucket=bucket, Key="archives/code")["Body"].read() == b"code"

@@ -4,7 +4,6 @@ import copy
 import time
 
 import pytest
-from pulumi.automation.errors import CommandError
 
 from fissile.client import kubeconfig
 from fissile.client.api import Api
@@ -13,19 +12,13 @@ from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi.steps.cluster import OWNER
 from fissile_pulumi.steps.preflight import problems
 from tests.harness import engine
+from tests.harness.engine import refusal
 from tests.harness.reset import CRDS
 
 
 @pytest.fixture
 def stack(empty_cluster, pulumi_stack):
     return pulumi_stack("dev")
-
-
-def refusal(operation):
-    with pytest.raises(CommandError) as raised:
-        operation()
-    assert "Traceback" not in str(raised.value)
-    return " ".join(str(raised.value).split())
 
 
 def test_a_misspelt_key_stops_the_preview(stack):
@@ -44,6 +37,20 @@ def test_a_missing_image_fails_within_a_minute(stack, images, api):
     assert api.items("/api/v1/namespaces/fission/pods") == []
     assert api.find(f"{CRDS}/functions.fission.io") is None
     stack.destroy()
+
+
+def test_a_missing_storage_class_and_an_object_that_exists_stop_the_preview(stack, empty_cluster, api):
+    taken = {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "fission-router"},
+    }
+    api.create(taken)
+    with empty_cluster.without_default_storage_class():
+        said = refusal(stack.preview)
+    api.delete(api.path_of(taken))
+    assert "no default StorageClass, so the claim fission-storage-pvc would get no volume" in said
+    assert "ClusterRole fission-router exists, and this stack did not make it" in said
 
 
 def test_crds_that_are_someone_elses_stop_the_preview(stack, empty_cluster):

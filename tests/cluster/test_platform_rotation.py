@@ -4,6 +4,8 @@ import base64
 import threading
 from contextlib import contextmanager
 
+import pytest
+
 from fissile.model import kinds, names
 from fissile.wire.keys import Keyring
 from tests.support.waiting import wait_for
@@ -60,6 +62,7 @@ def webhook_refuses(installed):
     return True
 
 
+@pytest.mark.long
 def test_the_master_secret_and_the_certificate_rotate_with_no_failed_call(dev):
     dev.deploy("steady", CODE)
     assert dev.answer("/steady") == "here"

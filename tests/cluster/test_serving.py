@@ -48,7 +48,7 @@ def site(prod):
 @pytest.fixture
 def neighbour(prod):
     """Another namespace, which is not at the `restricted` level and so runs any image."""
-    with prod.site("default") as site:
+    with prod.site(prod.home) as site:
         yield site
 
 

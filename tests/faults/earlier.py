@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -15,27 +14,27 @@ from tests.harness.shell import ROOT, run
 
 _CONTEXT = """
 import pickle, sys
-from fissile.images import catalog
-pickle.dump(catalog.context(sys.argv[1]), sys.stdout.buffer)
+from fissile.images import catalog, tags
+pickle.dump((tags.reference(*sys.argv[1:]), catalog.context(sys.argv[2])), sys.stdout.buffer)
 """
 
 
 class Earlier:
-    """The commit in FISSILE_TEST_EARLIER, or else the one before the last change to the services."""
+    """The one named, or the commit in FISSILE_TEST_EARLIER, or else the one before the last change to the services."""
 
-    def __init__(self, folder):
-        named = os.environ.get("FISSILE_TEST_EARLIER")
+    def __init__(self, folder, named=None):
+        named = named or os.environ.get("FISSILE_TEST_EARLIER")
         which = [f"{named}^{{commit}}", "--"] if named else ["--skip=1", "--", "runtime"]
         self.commit = run("git", "log", "-1", "--format=%h", *which, cwd=ROOT).strip()
         assert self.commit, "this clone has no earlier commit; fetch its history"
-        self._root = Path(folder)
+        self.root = Path(folder)
         run("git", "archive", f"--output={folder}/source.tar", self.commit, cwd=ROOT)
         run("tar", "-xf", "source.tar", cwd=folder)
-        self._variables = {"PYTHONPATH": f"{folder}/runtime{os.pathsep}{folder}/components"}
+        self.variables = {"PYTHONPATH": f"{folder}/runtime{os.pathsep}{folder}/components"}
 
     def push(self, images, *names):
         """Returns the images' references."""
-        return [images.custom(name, self._context(name), on_base=True) for name in names]
+        return [images.provide(name, *self._image(images.repository, name), on_base=True) for name in names]
 
     @contextmanager
     def checked_out(self, stack):
@@ -43,31 +42,18 @@ class Earlier:
         project, variables = Path(stack.workspace.work_dir), stack.workspace.env_vars
         file = Path("stacks", f"Pulumi.{stack.name}.yaml")
         text = (project / file).read_text()
-        live, shipped, theirs = (yaml.safe_load((root / file).read_text()) for root in (project, ROOT, self._root))
+        live, shipped, theirs = (yaml.safe_load((root / file).read_text()) for root in (project, ROOT, self.root))
         try:
-            _replace(project / "infra", self._root / "infra")
+            engine.replace_folder(project / "infra", self.root / "infra")
             (project / file).write_text(yaml.safe_dump(live | {"config": theirs["config"]}))
-            engine.configure(stack, _changes(shipped["config"], live["config"]))
-            stack.workspace.env_vars = {**variables, **self._variables}
+            engine.configure(stack, engine.differences(shipped["config"], live["config"]))
+            stack.workspace.env_vars = {**variables, **self.variables}
             yield
         finally:
             stack.workspace.env_vars = variables
-            _replace(project / "infra", ROOT / "infra")
+            engine.replace_folder(project / "infra", ROOT / "infra")
             (project / file).write_text(text)
 
-    def _context(self, name):
-        command = [sys.executable, "-P", "-c", _CONTEXT, name]
-        return pickle.loads(subprocess.check_output(command, env=os.environ | self._variables, timeout=120))
-
-
-def _replace(folder, source):
-    shutil.rmtree(folder)
-    shutil.copytree(source, folder)
-
-
-def _changes(before, after):
-    """What `engine.configure` needs to make one of the other."""
-    if not (isinstance(before, dict) and isinstance(after, dict)):
-        return after
-    keys = (key for key in before | after if before.get(key) != after.get(key))
-    return {key: _changes(before.get(key), after.get(key)) for key in keys}
+    def _image(self, repository, name):
+        command = [sys.executable, "-P", "-c", _CONTEXT, repository, name]
+        return pickle.loads(subprocess.check_output(command, env=os.environ | self.variables, timeout=120))

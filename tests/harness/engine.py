@@ -63,6 +63,16 @@ def changes(stack, refresh=True):
     return sorted((step.op.value, step.type, step.urn.rsplit("::", 1)[1]) for step in acting)
 
 
+def refusal(operation):
+    """What a run that fails says, on one line."""
+    try:
+        operation()
+    except automation.CommandError as error:
+        assert "Traceback" not in str(error), error
+        return " ".join(str(error).split())
+    raise AssertionError("it did not fail")
+
+
 def outputs(stack):
     return {key: output.value for key, output in stack.outputs().items()}
 
@@ -91,7 +101,7 @@ def copy_project(project, copy):
     """Creating a stack writes to its file, so the engine never sees the original."""
     project = Path(project)
     settings = _read(project / "Pulumi.yaml")
-    if project == ROOT:
+    if "main" in settings:
         copy.mkdir(parents=True)
         shutil.copy(project / "Pulumi.yaml", copy)
         for part in (settings["main"], settings["stackConfigDir"]):
@@ -105,6 +115,19 @@ def copy_project(project, copy):
             link.symlink_to(sys.prefix)
         elif not link.exists():
             raise HarnessError(f"{project} names {virtualenv}, outside itself; run it from a clone")
+
+
+def replace_folder(folder, source):
+    shutil.rmtree(folder)
+    shutil.copytree(source, folder, symlinks=True)
+
+
+def differences(before, after):
+    """What `configure` needs to make one of the other."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return after
+    keys = (key for key in before | after if before.get(key) != after.get(key))
+    return {key: differences(before.get(key), after.get(key)) for key in keys}
 
 
 def complete_release():

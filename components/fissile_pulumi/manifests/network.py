@@ -88,14 +88,8 @@ def egress_policy(
     """Allows all but `DENIED`. To Cilium no address block holds the API server, so `api_server` opens its ports."""
 
     def rules(on_gke: bool) -> list[Json]:
-        blocks = [{"ipBlock": {"cidr": cidr, "except": denied}} for cidr, denied in DENIED.items()]
         servers = _IDENTITY_SERVERS | (_GKE_METADATA_SERVER if on_gke else {})
-        anywhere = _ports(53, *(_API_SERVER_PORTS if api_server else ()))
-        return [
-            {"to": [{"namespaceSelector": {}}, *blocks]},
-            {"ports": [{"protocol": "UDP", "port": 53}, *anywhere]},  # a node's DNS cache is often link-local
-            *({"to": [{"ipBlock": {"cidr": cidr}}], "ports": _ports(*ports)} for cidr, ports in servers.items()),
-        ]
+        return egress_rules(DENIED, servers, _API_SERVER_PORTS if api_server else ())
 
     spec = {
         "podSelector": pods,
@@ -103,6 +97,18 @@ def egress_policy(
         "egress": Output.from_input(gke_metadata_server).apply(rules),
     }
     return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, name, spec=spec)
+
+
+def egress_rules(
+    denied: Mapping[str, list[str]], servers: Mapping[str, list[int]], open_ports: Sequence[int] = ()
+) -> list[Json]:
+    """Every pod, and each block without its `denied` parts. Of those, `servers` stay open on their ports."""
+    blocks = [{"ipBlock": {"cidr": cidr, "except": parts}} for cidr, parts in denied.items()]
+    return [
+        {"to": [{"namespaceSelector": {}}, *blocks]},
+        {"ports": [{"protocol": "UDP", "port": 53}, *_ports(53, *open_ports)]},  # a DNS cache is often link-local
+        *({"to": [{"ipBlock": {"cidr": cidr}}], "ports": _ports(*ports)} for cidr, ports in servers.items()),
+    ]
 
 
 def scrapers(namespaces: Sequence[str]) -> list[Json]:
