@@ -34,7 +34,6 @@ def _is_ours(metadata):
 
 def denials(installed, role):
     """The log lines in which the API server refused a service something in a namespace that it has always served."""
-    refused = re.compile(
-        r"cannot \w+ resource .*(in the namespace \W+(default|functions|team|fission)\W|at the cluster scope)"
-    )
+    spaces = "|".join([installed.home, installed.tenant, installed.namespace])
+    refused = re.compile(rf"cannot \w+ resource .*(in the namespace \W+({spaces})\W|at the cluster scope)")
     return list(filter(refused.search, installed.logs(role).splitlines()))

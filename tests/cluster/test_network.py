@@ -66,7 +66,7 @@ def test_a_function_reaches_no_metrics_and_no_other_tenants_worker(prod, foreign
         neighbour.call(theirs)
 
         def reaches(pod, port):
-            return site.get(name, params={"host": pod["status"]["podIP"], "port": port}).json()["reached"]
+            return site.get(name, host=pod["status"]["podIP"], port=port).json()["reached"]
 
         assert reaches(prod.pods("router")[0], 8888)
         services = [
@@ -113,7 +113,8 @@ def test_with_all_namespaces_one_that_is_not_listed_is_served_and_has_the_polici
         name = site.deploy(site.environment())
         assert site.call(name)["version"] == "one"
         found = {raw["metadata"]["name"]: raw["spec"] for raw in dev.api.items(kinds.NETWORK_POLICY.path(namespace))}
-        assert found.keys() == {"fissile-consumers", "fissile-egress", "fissile-workers"}
-        assert found["fissile-egress"] == dev.api.get(kinds.NETWORK_POLICY.path("default", "fissile-egress"))["spec"]
+        assert found.keys() == {f"fissile-{name}-default" for name in ("consumers", "egress", "workers")}
+        listed = dev.api.get(kinds.NETWORK_POLICY.path("default", "fissile-egress"))
+        assert found["fissile-egress-default"] == listed["spec"]
         site.api.delete(kinds.FUNCTION, namespace, name)
         wait_for(lambda: not site.read(kinds.FUNCTION, name), "the function to go")
