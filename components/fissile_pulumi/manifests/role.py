@@ -22,7 +22,7 @@ class Service:
     annotations: Mapping[str, Input[str]] = field(default_factory=dict)
     type: str | None = None  # unset, the install's `internalServiceType`
     node_port: int | None = None
-    for_deployers: bool = False  # a tenant's deployers may reach it through the API server
+    for_deployers: bool = False  # a tenant's deployers may reach it through the relay, so it must be open to anyone
 
     @property
     def port_name(self) -> str:

@@ -252,7 +252,7 @@ def _services(args: RouterArgs) -> list[Service]:
         node_port=plain.node_port,
         for_deployers=True,
     )
-    # Signed calls come from queue connectors and through the API server. Unsigned, the policy is all that guards it.
+    # Signed calls come from queue connectors and through the relay. Unsigned, the policy is all that guards it.
     signed = args.options.internal_auth
     internal = Service(
         name="router-internal",

@@ -18,7 +18,7 @@ BUILDER_SUFFIX = "-builder"
 PACKAGE = Path(__file__).resolve().parent.parent
 PLATFORM_EXTRAS = ("queues", "s3", "tracing")
 # Large packages that only a workstation (builds) or the Python environment uses.
-NOT_IN_PLATFORM = frozenset({"uv", "fastapi", "flask", "httplib2", "websockets"})
+NOT_IN_PLATFORM = frozenset({"uv", "fastapi", "flask", "httplib2"})
 
 Context = dict[str, bytes]
 
