@@ -22,6 +22,7 @@ from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.canary import CanaryService, CanaryServiceArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
 from fissile_pulumi.parts.fn import FnApi, FnApiArgs
+from fissile_pulumi.parts.influxdb import check_volume
 from fissile_pulumi.parts.kubewatcher import KubeWatcher, KubeWatcherArgs
 from fissile_pulumi.parts.logs import Logs, LogsArgs
 from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
@@ -40,6 +41,7 @@ from fissile_pulumi.settings.values import Conflicts, Name
 from fissile_pulumi.settings.workload import WorkloadArgs
 from fissile_pulumi.steps.cluster import cluster_of
 from fissile_pulumi.steps.exposure import Plan
+from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.user_data import UserDataGuard
 from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
 
@@ -148,7 +150,10 @@ class Platform(Component):
         if args.fn.enabled:
             parts.append(FnApi(f"{name}-fn", foundation, args.fn, hosted=hosted, opts=self.child()))
         self.logs = logs = Logs(f"{name}-logs", foundation, args.logs, self.child()) if args.logs.enabled else None
-        parts += [logs.reader] if logs else []
+        if logs:
+            parts.append(logs.reader)
+        else:
+            check_volume(foundation, None)
         guests = [part for part in parts if part.hosted]
         self.router = router = Router(f"{name}-router", foundation, args.router, guests=guests, opts=self.child())
         parts.insert(0, router)
@@ -195,6 +200,7 @@ class Platform(Component):
             gke_metadata_server=self.foundation.gke_metadata_server,
             metrics_from=args.network_policy.metrics_from,
             keda_namespace=None if args.keda.mode == "off" else args.keda.namespace,
+            pull_secrets=args.images.pull_secrets,
             istio=args.istio,
             fn_api=args.fn.enabled,
             protect=args.protect,
@@ -233,6 +239,7 @@ class Platform(Component):
                     keda.namespace, f"{OPERATOR}-egress", OPERATOR_PODS, gke_metadata_server=on_gke, api_server=True
                 )
                 first = [self.add(policy, first)]
+            first += copy_pull_secrets(self, args.images.pull_secrets, args.namespace, keda.namespace, first)
             first += after
         its = KedaArgs(
             mode=keda.mode,

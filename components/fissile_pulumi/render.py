@@ -3,7 +3,7 @@
 import argparse
 import runpy
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,11 @@ def declared_by(root: Path, stack: str, path: Path | None = None, secrets: Json 
     return rehearse(lambda: runpy.run_path(program), config, encrypted=encrypted, project=project["name"], stack=stack)
 
 
-def files(declared: Iterable[Declared]) -> dict[str, str]:
+def files(declared: Collection[Declared]) -> dict[str, str]:
     """Contents by file name."""
     written, secrets = {}, []
+    for copies in (entry.inputs for entry in declared if entry.type.endswith(":PullSecrets")):
+        secrets += [f"{copies['target']}/{name}: a copy of {copies['source']}/{name}\n" for name in copies["names"]]
     for manifest in (entry.inputs for entry in declared if entry.is_kubernetes):
         kind, metadata = manifest["kind"], manifest["metadata"]
         place = [*filter(None, [metadata.get("namespace")]), metadata["name"]]

@@ -15,6 +15,7 @@ from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, TenantArgs
 from fissile_pulumi.steps.cluster import NAMESPACES, cluster_of
+from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.release import Release
 from fissile_pulumi.steps.user_data import UserDataGuard
 
@@ -32,6 +33,7 @@ class Install:
     gke_metadata_server: Input[bool] = False  # every node runs it, so its address gives no node's credentials
     metrics_from: Sequence[str] = ("monitoring",)  # the namespaces that may scrape queue consumers
     keda_namespace: str | None = "keda"  # where the operator runs that may reach a tenant's brokers
+    pull_secrets: Sequence[str] = ()  # in the install namespace; a tenant's new namespace gets copies
     istio: bool = False
     fn_api: bool = False  # with the master secret, the tenant also gets its token for Fn's API
     protect: bool = False
@@ -146,6 +148,8 @@ class Tenant(ServedNamespace):
         theirs = list(tenancy.team(namespace, args, install.namespace))
         if args.isolate:
             theirs.append(network.isolation_policy(namespace, install.namespace, install.keda_namespace))
-        team = self.add_all(theirs, [home.owner])
+        logins = install.pull_secrets if home.made else ()
+        copies = copy_pull_secrets(self, logins, install.namespace, namespace, [home.owner])
+        team = [*self.add_all(theirs, [home.owner]), *copies]
         self.guard([self._serve(install, namespace, home, expendable, args.service_accounts, team)], protect=protect)
         self.namespace = home.name

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pulumi
 
+from fissile.model.resources.fields import Json
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, workloads
 from fissile_pulumi.manifests.role import Mount, Role
@@ -51,6 +52,10 @@ class Part(Component):
         if not hosted:
             self._run(args, [self, *guests], on_every_node)
 
+    def trials(self, workload: Json, after: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
+        """Steps that try what its pods will have, once `after` is there. The pods change only if they pass."""
+        return []
+
     def running(self) -> None:
         """Called once `workload` is set, for what must come after the pods and go before them."""
 
@@ -75,7 +80,8 @@ class Part(Component):
             roles[0] = replace(self.role, mounts=[keys, *self.role.mounts])
         after = [*self.add_all(needs), *(resource for part in parts for resource in part._after)]
 
-        workload = self.add(workloads.workload(self.install, args, roles, on_every_node=on_every_node), after)
+        manifest = workloads.workload(self.install, args, roles, on_every_node=on_every_node)
+        workload = self.add(manifest, [*after, *self.trials(manifest, after)])
         if args.several:
             self.add(workloads.disruption_budget(self.namespace, args, roles), [workload])
         if args.autoscaling:

@@ -27,7 +27,7 @@ class Images(Section, frozen=True, kw_only=True):
     overrides: dict[str, Reference] = {}  # a whole reference in place of ours, by name, such as `platform`
     mirror: Mirror | None = None  # takes the place of the registry's host in every third-party image
     pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"  # for the platform and the workers
-    pull_secrets: list[ObjectName] = []  # each must exist in the install namespace and in every served one
+    pull_secrets: list[ObjectName] = []  # in the install namespace; copied to each namespace that is created
 
     def reference(self, name: str) -> str:
         return self.overrides.get(name) or _reference(self.repository, name)
