@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 import pulumi
+from msgspec.structs import replace
 from pulumi import Input, Output
 
 from fissile.images import catalog, tags
 from fissile.model import kinds, names
 from fissile.model.crds import crds
 from fissile.model.resources.fields import Json
+from fissile.model.settings.workers import WorkerSettings
 from fissile_pulumi import generated
 from fissile_pulumi.inventory import inventory_of
-from fissile_pulumi.manifests import secrets, tenancy, workloads
+from fissile_pulumi.manifests import network, secrets, tenancy, workloads
+from fissile_pulumi.manifests.access import allow
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.namespaces import declare_namespace
@@ -94,6 +97,18 @@ class Foundation(Component):
     def fingerprint(self, values: Mapping[str, Input[str]]) -> Output[str]:
         """For `Role.restart_on`, where a Secret is read only at the start."""
         return generated.fingerprint(self._salt, values)
+
+    def worker_settings(self) -> WorkerSettings:
+        args, own = self.args, self.args.network_policy
+        policies = []
+        if args.all_namespaces and own.enabled:
+            egress, on_gke = own.egress is not False, self.gke_metadata_server
+            policies = network.served_policies("", args.namespace, own.metrics_from, egress, on_gke)
+        return replace(args.worker_settings(), isolated=self.isolated, policies=tuple(policies))
+
+    def policy_rules(self) -> list[Json]:
+        """For a role that starts pods: it makes the policies of a namespace that is served and not listed."""
+        return allow("create patch", kinds.NETWORK_POLICY) if self.worker_settings().policies else []
 
     def common_to_roles(self) -> Role:
         """`restart_on` is for the roles that hold keys."""

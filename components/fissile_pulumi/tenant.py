@@ -1,6 +1,6 @@
 """Served namespaces, and the teams that own some of them. Adding either restarts nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pulumi
@@ -13,7 +13,7 @@ from fissile_pulumi.namespaces import Namespace, declare_namespace
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.parse import SettingsError, checked
-from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, TenantArgs
+from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, FunctionAccount, TenantArgs
 from fissile_pulumi.steps.cluster import NAMESPACES, cluster_of
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.release import Release
@@ -44,14 +44,8 @@ class Install:
         """Those of any served namespace."""
         if not self.network_policies:
             return []
-        egress = network.egress_policy(
-            namespace, network.EGRESS_POLICY, network.USERS_PODS, gke_metadata_server=self.gke_metadata_server
-        )
-        return [
-            network.workers_policy(namespace, self.namespace),
-            network.consumers_policy(namespace, self.metrics_from),
-            *([egress] if self.egress_policy else []),
-        ]
+        on_gke = self.gke_metadata_server
+        return network.served_policies(namespace, self.namespace, self.metrics_from, self.egress_policy, on_gke)
 
 
 class ServedNamespace(Component):
@@ -78,7 +72,7 @@ class ServedNamespace(Component):
     def _declare(self, install: Install, namespace: str) -> None:
         manifest, expendable = tenancy.namespace(namespace, "", {}), install.delete_user_data
         home = declare_namespace(self, manifest, create=False, delete_user_data=expendable)
-        self._serve(install, namespace, home, expendable)
+        self._serve(install, namespace, home, expendable, {})
 
     def _serve(
         self,
@@ -86,7 +80,7 @@ class ServedNamespace(Component):
         namespace: str,
         home: Namespace,
         expendable: bool,
-        service_accounts: Collection[str] = (),
+        service_accounts: Mapping[str, FunctionAccount],
         after: Sequence[pulumi.Resource] = (),
     ) -> UserDataGuard:
         """Gives what is made last and deleted first. `expendable` lets users' objects go with the namespace."""

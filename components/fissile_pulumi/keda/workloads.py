@@ -4,7 +4,7 @@ from fissile.model.resources.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.manifests.meta import manifest, present
 from fissile_pulumi.manifests.network import opening, peer, scrapers
-from fissile_pulumi.manifests.workloads import CONTAINER_SECURITY, probe
+from fissile_pulumi.manifests.workloads import CONTAINER_SECURITY, identity_annotation, probe
 
 OPERATOR = "keda-operator"
 ADAPTER = "keda-metrics-apiserver"
@@ -132,7 +132,8 @@ def _deployment(name: str, container: Json, certificates: Json, args: KedaArgs) 
         "volumes": [{"name": "certs", "secret": certificates}, {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}}],
         **optional,
     }
-    template = {"metadata": {"labels": _labels(name)}, "spec": pod}
+    identity = identity_annotation(args.service_account_annotations if name == OPERATOR else {})
+    template = {"metadata": present(labels=_labels(name), annotations=identity), "spec": pod}
     spec = {"replicas": args.replicas, "selector": {"matchLabels": _labels(name)}, "template": template}
     return manifest("apps/v1", "Deployment", args.namespace, name, spec=spec)
 

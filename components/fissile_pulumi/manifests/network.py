@@ -58,6 +58,15 @@ def workload_policy(install: FoundationArgs, roles: Sequence[Role]) -> Json:
     return _policy(install.namespace, roles[0].name, {"matchLabels": selector(roles)}, rules)
 
 
+def served_policies(
+    namespace: str, install_namespace: str, metrics_from: Sequence[str], egress: bool, gke_metadata_server: Input[bool]
+) -> list[Json]:
+    policies = [workers_policy(namespace, install_namespace), consumers_policy(namespace, metrics_from)]
+    if egress:
+        policies.append(egress_policy(namespace, EGRESS_POLICY, USERS_PODS, gke_metadata_server=gke_metadata_server))
+    return policies
+
+
 def workers_policy(namespace: str, install_namespace: str) -> Json:
     """Leaves only the agent's port open. A foreign image's own port would take anyone's code."""
     return _policy(

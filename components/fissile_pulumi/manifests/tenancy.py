@@ -1,16 +1,19 @@
 """Namespaces, what makes one served, and what a team gets in its own."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+from pulumi import Output
 
 from fissile.model import kinds, names
 from fissile.model.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.resources.fields import Json
-from fissile_pulumi.manifests import access, relay
+from fissile_pulumi.manifests import access, relay, workloads
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
-from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, Members, TenantArgs
+from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, FunctionAccount, Members, TenantArgs
+from fissile_pulumi.settings.values import late
 
 CALLER_ROLE = "fissile-caller"
 
@@ -33,12 +36,22 @@ def namespace(name: str, pod_security: str, labels: Mapping[str, Any]) -> Json:
 
 
 def served_entry(
-    install_namespace: str, served: str, service_accounts: Collection[str], grants: Grants, *, is_tenant: bool
+    install_namespace: str, served: str, accounts: Mapping[str, FunctionAccount], grants: Grants, *, is_tenant: bool
 ) -> Json:
     """Named by its content. Pulumi then makes a changed one before it deletes the old, and serving has no gap."""
-    accounts, granted = ",".join(sorted(service_accounts)), grants.encode()
-    name = f"fissile-tenant-{served}-{hashlib.sha256((accounts + granted).encode()).hexdigest()[:8]}"
-    data = present(namespace=served, serviceAccounts=accounts or None, **{GRANTS_KEY: granted or None})
+    listed, granted = ",".join(sorted(accounts)), grants.encode()
+    identities = {
+        f"identity.{account}": workloads.identity_of(about.annotations)
+        for account, about in sorted(accounts.items())
+        if about.annotations
+    }
+
+    def named(known: Sequence[str] = ()) -> str:
+        content = "".join([listed, granted, *known])
+        return f"fissile-tenant-{served}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+
+    name = late(Output.all(*identities.values()).apply(named)) if identities else named()
+    data = present(namespace=served, serviceAccounts=listed or None, **{GRANTS_KEY: granted or None}, **identities)
     labels = {names.TENANT: served} | ({} if is_tenant else {NO_TENANT: "true"})
     return manifest("v1", "ConfigMap", install_namespace, name, labels=labels, data=data)
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from pulumi import Input, Output
 
+from fissile.model import names
 from fissile.model.resources.fields import Json
 from fissile.model.resources.revision import digest
 from fissile.model.scaling import utilization
@@ -123,9 +124,11 @@ def probe(path: str, port: int | str, *, every: int, failures: int, scheme: str 
 
 def identity_annotation(account_annotations: Mapping[str, Input[str]]) -> dict[str, Output[str]]:
     """For a pod's template. A cloud reads the account's annotations only when it is created, so a change rolls it."""
-    if not account_annotations:
-        return {}
-    return {"restart.fissile.dev/identity": Output.from_input(dict(account_annotations)).apply(digest)}
+    return {names.IDENTITY: identity_of(account_annotations)} if account_annotations else {}
+
+
+def identity_of(account_annotations: Mapping[str, Input[str]]) -> Output[str]:
+    return Output.from_input(dict(account_annotations)).apply(digest)
 
 
 def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]) -> Json:

@@ -32,7 +32,7 @@ class BuilderManager(Part):
         super().__init__(name, foundation, opts)
         role = Role(
             name="buildermgr",
-            settings=[args.options, self.install.worker_settings(), place or ArchivePlace()],
+            settings=[args.options, foundation.worker_settings(), place or ArchivePlace()],
             served_rules=[
                 *allow(READ, kinds.ENVIRONMENT),
                 *allow(f"{READ} patch", kinds.PACKAGE),
@@ -40,6 +40,7 @@ class BuilderManager(Part):
                 *allow("list watch patch", kinds.POD),  # the patch has a pod take up a new key at once
                 *allow(f"{READ} create update patch", kinds.SECRET),
                 *allow(f"{READ} create update patch delete", kinds.DEPLOYMENT),
+                *foundation.policy_rules(),
             ],
             leads=True,
         )

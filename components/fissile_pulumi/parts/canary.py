@@ -3,10 +3,8 @@
 import pulumi
 
 from fissile.model import kinds
-from fissile.model.resources.fields import Json
 from fissile.model.settings.canary import CanarySettings
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.manifests import network
 from fissile_pulumi.manifests.access import READ, allow
 from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.parts.part import Part
@@ -41,11 +39,4 @@ class CanaryService(Part):
             install_rules=allow("list", kinds.POD),  # to find the routers
             leads=True,
         )
-        policies = self.install.network_policy
-        needs = [self._way_to_counters(role)] if policies.enabled and policies.metrics_from else []
-        self.serve(role, args, after=self.add_all(needs), hosted=hosted)
-
-    def _way_to_counters(self, role: Role) -> Json:
-        """The routers' own policy then opens their metrics to the listed namespaces alone."""
-        routers, port = Role(name="router").selector, self.install.common().metrics_port
-        return network.opening(self.namespace, "canary-to-router", routers, port, [network.peer(role.selector)])
+        self.serve(role, args, hosted=hosted)

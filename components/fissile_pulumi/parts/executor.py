@@ -42,7 +42,7 @@ class Executor(Part):
         super().__init__(name, foundation, opts)
         role = Role(
             name="executor",
-            settings=[args.options, self.install.worker_settings(), place or ArchivePlace()],
+            settings=[args.options, foundation.worker_settings(), place or ArchivePlace()],
             services=[Service(name="executor", port=80, target=EXECUTOR_PORT, open_to="platform")],
             served_rules=[
                 *allow(READ, kinds.ENVIRONMENT, kinds.PACKAGE, kinds.FUNCTION, kinds.REVISION, kinds.CONFIG_MAP),
@@ -50,6 +50,7 @@ class Executor(Part):
                 *allow("patch", kinds.FUNCTION, kinds.ENVIRONMENT, sub="status"),
                 *allow("create patch delete", kinds.REVISION),
                 *WORKER_RULES,
+                *foundation.policy_rules(),
             ],
             leads=True,
         )

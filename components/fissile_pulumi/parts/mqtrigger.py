@@ -9,6 +9,7 @@ from fissile.model import kinds
 from fissile.model.settings.queues import QueueSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, WRITE, allow
+from fissile_pulumi.manifests.network import egress_policy
 from fissile_pulumi.manifests.role import Mount, Role
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
@@ -41,7 +42,7 @@ class QueueTriggers(Part):
         owned = kinds.SECRET, kinds.DEPLOYMENT, kinds.SCALED_OBJECT, kinds.TRIGGER_AUTHENTICATION
         role = Role(
             name="mqtrigger",
-            settings=[options, self.install.worker_settings()] if keda else [options],
+            settings=[options, foundation.worker_settings()] if keda else [options],
             mounts=[Mount.secret(args.kafka_secret, _KAFKA_DIR)] if args.kafka_secret else [],
             served_rules=[
                 *allow(READ, kinds.QUEUE_TRIGGER),
@@ -51,4 +52,11 @@ class QueueTriggers(Part):
             leads=True,
             grace_seconds=int(options.drain_seconds) + 10,
         )
-        self.serve(role, args, hosted=hosted)
+        needs, policies = [], self.install.network_policy
+        if policies.enabled and policies.egress is not False:
+            # It connects to any broker that a trigger names.
+            pods, on_gke = {"matchLabels": role.selector}, foundation.gke_metadata_server
+            needs.append(
+                egress_policy(self.namespace, "mqtrigger-egress", pods, gke_metadata_server=on_gke, api_server=True)
+            )
+        self.serve(role, args, after=self.add_all(needs), hosted=hosted)

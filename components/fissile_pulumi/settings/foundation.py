@@ -96,7 +96,9 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     pods: Pods = Pods()
     internal_auth: InternalAuth = InternalAuth()
     network_policy: NetworkPolicy = NetworkPolicy()
-    workers: Annotated[WorkerSettings, derived("images", "pull_policy", "pull_secrets", "istio")] = WorkerSettings()
+    workers: Annotated[
+        WorkerSettings, derived("images", "pull_policy", "pull_secrets", "istio", "isolated", "policies")
+    ] = WorkerSettings()
 
     def common(self) -> CommonSettings:
         return CommonSettings(

@@ -61,7 +61,7 @@ def widened_egress(api: Api, served: Collection[str]) -> Iterator[str]:
 
 def egress_limits(policies: Sequence[Json]) -> Iterator[str]:
     """Names others' egress policies, in the namespaces that do not have ours yet."""
-    settled = {raw["metadata"]["namespace"] for raw in policies if raw["metadata"]["name"] == EGRESS_POLICY}
+    settled = {raw["metadata"]["namespace"] for raw in policies if raw["metadata"]["name"].startswith(EGRESS_POLICY)}
     for raw in policies:
         metadata = raw["metadata"]
         is_others = not metadata.get("labels", {}).items() >= PART_OF.items()

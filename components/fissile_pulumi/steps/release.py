@@ -80,6 +80,11 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
             with suppress(NotFound):
                 api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], _drop_finalizer)
     _remove_workers(api, emptied)
+    if namespace is None:
+        for policy in api.request("GET", kinds.NETWORK_POLICY.path(), query={"labelSelector": names.OWNER_UID})[
+            "items"
+        ]:
+            api.delete(kinds.NETWORK_POLICY, policy["metadata"]["namespace"], policy["metadata"]["name"])
 
 
 def hand_back(api: Api) -> None:

@@ -47,6 +47,17 @@ class Tenants:
             if account.strip()
         )
 
+    def identity(self, namespace: str, account: str) -> str:
+        """Changes with the account's annotations, which a cloud reads only when it admits a pod."""
+        entries = sorted(self._entries_of(namespace), key=lambda entry: entry.metadata.creation_timestamp)
+        return entries[-1].data.get(f"identity.{account}", "") if entries else ""
+
+    def is_listed(self, namespace: str) -> bool:
+        return bool(self._entries_of(namespace))
+
+    def are_several(self) -> bool:
+        return self._all or len(self._namespaces()) > 1
+
     def grants(self, namespace: str) -> Grants:
         """The hosts, and the annotations and TLS Secrets of Ingresses, that its routes were granted."""
         granted = Grants()

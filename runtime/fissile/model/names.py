@@ -17,6 +17,7 @@ OWNER_UID = "fissile.dev/owner-uid"  # label of all that the services make for a
 KEDA_FINALIZER = "finalizer.keda.sh"  # on each object that KEDA's operator looks after
 QUEUE_TRIGGER_UID = "fissile.dev/queue-trigger"  # label of a KEDA consumer's objects
 ROUTED_FOR = "fissile.dev/trigger"  # an Ingress's annotation: its trigger's name, which may not fit a label
+IDENTITY = "restart.fissile.dev/identity"  # a pod's annotation, which changes with those of its service account
 PRELOAD = "fissile.dev/preload"  # "false" on a Function keeps its libraries from being imported ahead of it
 PINNED_REVISION = "fissile.dev/pinned-revision"  # see `pin`
 

@@ -32,5 +32,8 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
     pod_annotations: dict[str, str] = {}  # on every function pod
     grace_seconds: int = 60  # for open calls to finish, where the Environment or Function gives none
 
+    isolated: bool = True  # NetworkPolicies are enforced, or are said not to be needed
+    policies: tuple[Json, ...] = ()  # NetworkPolicies for a namespace that is served and not listed
+
     istio: bool = False  # `allowAccessToExternalNetwork` leaves Istio's sidecar out
     owner_references: bool = True  # Kubernetes deletes workers with their Environment or Function

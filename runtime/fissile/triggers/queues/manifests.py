@@ -31,6 +31,7 @@ class Plan:
     service_accounts: Collection[str]
     settings: QueueSettings
     pods: WorkerSettings
+    identity: str = ""  # see `Tenants.identity`
 
 
 def object_names(trigger_name: str) -> dict[Kind[Any], str]:
@@ -72,9 +73,10 @@ def _labels(plan: Plan) -> dict[str, str]:
 
 
 def _deployment(plan: Plan, version: str) -> Json:
+    identity = {names.IDENTITY: plan.identity} if plan.identity else {}
     marks = {
         "labels": plan.pods.pod_labels | _labels(plan) | {names.OWNER_UID: plan.trigger.metadata.uid},
-        "annotations": plan.pods.pod_annotations | {"fissile.dev/version": version},
+        "annotations": plan.pods.pod_annotations | {"fissile.dev/version": version} | identity,
     }
     return {"selector": {"matchLabels": _labels(plan)}, "template": {"metadata": marks, "spec": _pod(plan)}}
 

@@ -14,6 +14,7 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.resources.fields import Condition
 from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.settings.queues import QueueSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile.model.validation import admission_violations
@@ -114,8 +115,10 @@ class QueueTriggers:
             key=function_keys(self._context.keys, subscription.namespace, subscription.function).current,
             drain_seconds=self._settings.drain_seconds,
         )
-        accounts = self._context.tenants.service_accounts(subscription.namespace)
-        return await self._scaled.ensure(Plan(trigger, assignment, accounts, self._settings, self._pods))
+        tenants, account = self._context.tenants, trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "")
+        accounts = tenants.service_accounts(subscription.namespace)
+        identity = tenants.identity(subscription.namespace, account)
+        return await self._scaled.ensure(Plan(trigger, assignment, accounts, self._settings, self._pods, identity))
 
     async def _consume(self, key: Key, subscription: Subscription) -> list[Condition]:
         if key in self._consumers and self._consumers[key][0].subscription != subscription:

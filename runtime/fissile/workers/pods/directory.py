@@ -7,6 +7,7 @@ from fissile.model.kinds import POD
 from fissile.model.resources.core import Generic
 from fissile.model.settings.workers import WORKER_LABEL
 from fissile.store.base import Store
+from fissile.workers.base import Worker
 from fissile.workers.feed import WorkerFeed
 from fissile.workers.pods.views import trim_pod, worker_of
 
@@ -15,7 +16,6 @@ class PodDirectory(WorkerFeed):
     """It needs only to list and watch pods. Builders are left out."""
 
     _of_builders = False
-    _images: frozenset[str] | None = None
 
     def __init__(self, store: Store, tenants: Scope) -> None:
         super().__init__()
@@ -30,7 +30,10 @@ class PodDirectory(WorkerFeed):
 
     def _on_pod(self, old: Generic | None, new: Generic | None) -> None:
         if pod := new or old:
-            self._publish(pod.key, worker_of(new, self._images) if new and self._is_mine(new) else None)
+            self._publish(pod.key, self._worker_of(new) if new and self._is_mine(new) else None)
+
+    def _worker_of(self, pod: Generic) -> Worker:
+        return worker_of(pod)
 
     def _is_mine(self, part: Generic) -> bool:
         return (part.metadata.labels.get(WORKER_LABEL) == "builder") == self._of_builders

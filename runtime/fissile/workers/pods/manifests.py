@@ -4,7 +4,7 @@ import base64
 import json
 
 from fissile.model import names, podsafety
-from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, SECRET, SERVICE
+from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, SECRET, SERVICE
 from fissile.model.resources.fields import Json
 from fissile.model.scaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
@@ -21,7 +21,9 @@ _ISTIO_INJECT = "sidecar.istio.io/inject"
 _IDENTITY_OPT_OUTS = ("eks.amazonaws.com/skip-containers", "azure.workload.identity/skip-containers")
 
 
-def build_deployment(group: Group, pod: Json, settings: WorkerSettings, *, all_at_once: bool = False) -> Json:
+def build_deployment(
+    group: Group, pod: Json, settings: WorkerSettings, *, identity: str = "", all_at_once: bool = False
+) -> Json:
     """`all_at_once` is for one whose present pods are of no use, and may hold the room that their successors need."""
     labels = settings.pod_labels | _labels(group) | {WORKER_LABEL: group.template.purpose, marks.MEMBER: group.name}
     annotations = {
@@ -34,6 +36,7 @@ def build_deployment(group: Group, pod: Json, settings: WorkerSettings, *, all_a
         marks.OWNER: json.dumps(group.owner, sort_keys=True),
         marks.VERSION: group.version,
         marks.PROTOCOL: str(PROTOCOL),
+        **({names.IDENTITY: identity} if identity else {}),
         marks.IMAGES: " ".join(sorted(own_images(settings) & {each["image"] for each in pod["containers"]})),
     }
     if settings.istio and group.template.external_network:
@@ -72,6 +75,15 @@ def build_autoscaler(group: Group, scaling: Autoscaling, pod: Json, settings: Wo
         **({"behavior": scaling.behavior} if scaling.behavior else {}),
     }
     return AUTOSCALER.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
+
+
+def build_policies(namespace: str, settings: WorkerSettings) -> list[Json]:
+    """Under names of their own, so that the install can add its own if the namespace is listed later."""
+    labels = {"labels": {names.OWNER_UID: "install"}}  # by which a destroy finds them
+    return [
+        NETWORK_POLICY.manifest(namespace, f"{one['metadata']['name']}-default", labels, spec=one["spec"])
+        for one in settings.policies
+    ]
 
 
 def build_key(namespace: str, owner: Json, keys: Keyring, settings: WorkerSettings) -> Json:

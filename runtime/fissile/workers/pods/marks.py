@@ -21,6 +21,7 @@ RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 _NOT_INHERITED = (
     "fissile.dev/",
+    names.IDENTITY,
     "pod-template-hash",
     # These belong to the tools that manage the owner, which would roll or prune what bore them.
     "kubectl.kubernetes.io/",

@@ -81,6 +81,14 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     return pod
 
 
+def listens_itself(group: Group, pod: Json, settings: WorkerSettings) -> bool:
+    """Whether the function's container has a port, which only a NetworkPolicy keeps other pods from."""
+    template = group.template
+    if template.purpose == "container":
+        return not template.is_fdk
+    return template.purpose == "environment" and not is_builtin(pod["containers"][0], settings)
+
+
 def is_builtin(container: Json, settings: WorkerSettings) -> bool:
     return container["image"] in settings.images.values()
 

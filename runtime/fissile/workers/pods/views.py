@@ -12,7 +12,7 @@ from fissile.workers.base import Worker
 from fissile.workers.pods import marks
 
 _LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, names.OWNER_UID)
-_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.IMAGES, marks.PROTOCOL)
+_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.IMAGES, marks.PROTOCOL, names.IDENTITY)
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 MAX_PROBLEM_LENGTH = 1000
@@ -30,6 +30,7 @@ def trim_pod(raw: Json) -> Json:
             "labels": {name: labels[name] for name in _LABELS if name in labels},
             "annotations": {name: annotations[name] for name in _ANNOTATIONS if name in annotations},
         },
+        "spec": {"account": spec.get("serviceAccountName", "")},
         "status": {
             "address": _address(spec, status),
             "ready": ready,

@@ -12,6 +12,7 @@ import asyncio
 import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -20,7 +21,7 @@ from msgspec import structs
 from fissile.control.tasks import run_together
 from fissile.control.tenants import Tenants
 from fissile.model import names, podsafety
-from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, POD, SECRET, SERVICE
+from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, POD, SECRET, SERVICE
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
 from fissile.model.settings.workers import WorkerSettings
@@ -36,12 +37,16 @@ from fissile.workers.pods import manifests, marks
 from fissile.workers.pods.directory import PodDirectory
 from fissile.workers.pods.keys import AgentKeys
 from fissile.workers.pods.owned import Owned
-from fissile.workers.pods.podspec import build_pod
+from fissile.workers.pods.podspec import build_pod, listens_itself
 from fissile.workers.pods.views import worker_of
 
 # For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
 SPENT_GRACE_SECONDS = 5
 ASK_AGENT_SECONDS = 2
+_NOT_ISOLATED = (
+    "its image listens on a port that other namespaces could reach, as this cluster does not enforce NetworkPolicies; "
+    "use a built-in environment, or ask an administrator to turn enforcement on and run `pulumi up`"
+)
 
 
 class PodWorkers(PodDirectory):
@@ -55,6 +60,7 @@ class PodWorkers(PodDirectory):
         self._services = Owned(store, SERVICE, tenants, marks.GROUP)
         self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
         self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
+        self._with_policies: set[tuple[str, str]] = set()
         self._group_subscribers: list[Callable[[GroupState], None]] = []
         # The Deployment is removed last: for as long as it is listed, an interrupted removal is tried again.
         self._parts = parts = [*([] if self._of_builders else [self._autoscalers, self._services]), self._deployments]
@@ -86,13 +92,17 @@ class PodWorkers(PodDirectory):
             on_change(state)
 
     async def ensure(self, group: Group) -> list[str]:
-        settings = self._settings
+        settings, account = self._settings, group.template.service_account
         pod = build_pod(group, settings, self._tenants.service_accounts(group.namespace))
+        if not settings.isolated and self._tenants.are_several() and listens_itself(group, pod, settings):
+            raise Unrunnable("NotIsolated", _NOT_ISOLATED)
         await self._refuse_tokens(group.namespace, pod)
+        await self._ensure_policies(group)
         unhonoured = overridden_resources(group.template, pod["containers"][0])
         await self._keys.ensure(group.namespace, group.owner)
         try:
-            deployment = manifests.build_deployment(group, pod, settings, all_at_once=self._has_useless_spares(group))
+            identity, at_once = self._tenants.identity(group.namespace, account), self._has_useless_spares(group)
+            deployment = manifests.build_deployment(group, pod, settings, identity=identity, all_at_once=at_once)
             await self._deployments.ensure(deployment, partial(manifests.replicas_for, group))
             if group.autoscaling:
                 await self._services.ensure(manifests.build_service(group, pod, settings))
@@ -104,6 +114,7 @@ class PodWorkers(PodDirectory):
         return unhonoured
 
     async def remove(self, namespace: str, group: str) -> None:
+        self._with_policies.discard((namespace, group))
         for part in self._parts:
             await part.delete(namespace, group)
 
@@ -129,6 +140,21 @@ class PodWorkers(PodDirectory):
     def agent(self, worker: Worker) -> AgentControl:
         keys = self._agent_keys.scoped(worker.namespace)
         return RemoteAgent(worker.name, worker.address, keys, unseals=worker.unseals)
+
+    def _worker_of(self, pod: Generic) -> Worker:
+        worker = worker_of(pod, self._images)
+        identity = self._tenants.identity(worker.namespace, pod.spec["account"])
+        return (
+            worker if pod.metadata.annotations.get(names.IDENTITY, "") == identity else replace(worker, outdated=True)
+        )
+
+    async def _ensure_policies(self, group: Group) -> None:
+        """Once for each group, as its namespace may have been made anew."""
+        key = group.namespace, group.name
+        if self._settings.policies and key not in self._with_policies and not self._tenants.is_listed(group.namespace):
+            for policy in manifests.build_policies(group.namespace, self._settings):
+                await self._store.apply(NETWORK_POLICY, policy)
+            self._with_policies.add(key)
 
     async def _keep_keys(self) -> NoReturn:
         await self.synced()
@@ -172,7 +198,9 @@ class PodWorkers(PodDirectory):
             self._keys.release(old.metadata.namespace, old.metadata.labels.get(names.OWNER_UID, ""))
 
     def _on_tenants(self, _namespaces: Collection[str | None]) -> None:
-        """A service account may have been listed, or struck off."""
+        """A service account may have been listed, struck off or annotated."""
+        for pod in self._pods.all():
+            self._on_pod(pod, pod)
         for state in self.groups():
             announce(self._group_subscribers, state)
 
