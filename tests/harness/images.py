@@ -54,7 +54,7 @@ class Images:
 
     def reference(self, name):
         self._lock()
-        return self._provide(name, tags.reference(self.repository, name), catalog.context(name), on_base=True)
+        return self.provide(name, tags.reference(self.repository, name), catalog.context(name), on_base=True)
 
     def busybox(self):
         """A shell and its usual tools. It runs as uid 10001, and by default sleeps until it is stopped."""
@@ -70,7 +70,7 @@ class Images:
 
     def custom(self, name, context, on_base=False):
         """`context` holds bytes by path, a Containerfile among them. With `on_base`, its BASE is our Debian."""
-        return self._provide(name, f"{self.repository}:{name}-{tags.digest(context)}", context, on_base)
+        return self.provide(name, f"{self.repository}:{name}-{tags.digest(context)}", context, on_base)
 
     def _lock(self):
         """Pins every image, so that one that is pushed after an install is found by it."""
@@ -79,7 +79,7 @@ class Images:
         with locked("images-lock"):
             lock.record(self.repository, pins)
 
-    def _provide(self, name, reference, context, on_base):
+    def provide(self, name, reference, context, on_base):
         with locked(f"image-{name}"):
             if not _engine().platforms_of(reference):
                 say(f"building {reference}")

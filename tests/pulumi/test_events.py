@@ -22,8 +22,8 @@ def test_each_writes_only_what_is_its_own(stacks):
 def test_the_canary_service_reaches_the_counters_where_metrics_are_closed():
     args = from_config(PlatformArgs, "fissile", {"fissile:networkPolicy": {"metricsFrom": ["monitoring"]}}, [])
     stack = of_program(lambda: Platform("fissile", args))
-    policy, labels = stack.one("NetworkPolicy", "canary-to-router")["spec"], stack.pod("router")["metadata"]["labels"]
-    for selector in (policy["podSelector"], policy["ingress"][0]["from"][0]["podSelector"]):
+    policy, labels = stack.one("NetworkPolicy", "router")["spec"], stack.pod("router")["metadata"]["labels"]
+    for selector in (policy["podSelector"], policy["ingress"][-1]["from"][0]["podSelector"]):
         assert selector["matchLabels"].items() <= labels.items()
 
 

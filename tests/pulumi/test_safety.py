@@ -156,6 +156,7 @@ def test_a_tenants_own_limits_are_laid_over_the_defaults():
     ],
 )
 def test_which_images_listen_on_a_port_of_their_own(kind, spec, is_open):
+    spec = {"environment": {"namespace": "", "name": ""}, "package": {}} | spec
     found = with_open_ports(kind.manifest("shop", "x", spec=spec), WorkerSettings(images={"python": "own/python:1"}))
     assert bool(list(found)) is is_open
 

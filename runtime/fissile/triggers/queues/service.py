@@ -59,15 +59,23 @@ class QueueTriggers:
             self._scaled = Scaled(self._context, self._queue.add)
             jobs["scaled"] = self._scaled.run()
         unsubscribe = self._triggers.subscribe(self._on_trigger)
+        unfollow = self._context.tenants.follow(self._on_tenants)
         try:
             await run_together(jobs)
         finally:
+            unfollow()
             unsubscribe()
             self._consumers.clear()
 
     def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
         if trigger := new or old:
             self._queue.add(trigger.key)
+
+    def _on_tenants(self, _namespaces: object) -> None:
+        """A service account may have been listed, struck off or annotated."""
+        for trigger in self._triggers.all():
+            if SERVICE_ACCOUNT_ANNOTATION in trigger.metadata.annotations:
+                self._queue.add(trigger.key)
 
     async def _drain(self) -> None:
         await asyncio.gather(*map(self._stop, list(self._consumers)))
