@@ -18,7 +18,7 @@ def test_only_the_developer_learns_why_a_start_failed(start_node, fissile, monke
     (code := tmp_path / "broken.py").write_text("import private_name\n")
     assert "No module named 'private_name'" in fissile.run("deploy", code).err
 
-    assert "signed certificate" in fissile.refuses("fn test --name broken")
+    assert "SSL_CERT_FILE" in fissile.refuses("fn test --name broken")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "tls.crt"))
     assert "No module named 'private_name'" in "".join(fissile.run("fn test --name broken")[1:])
 

@@ -89,6 +89,8 @@ def ask_router(
         return
     url = router_url(api)
     fix = "If the node's functions answer at another address, set FISSION_ROUTER_URL to it."
+    if url.startswith("https:"):
+        fix += " If its certificate is a generated or private one, name the authority's file in SSL_CERT_FILE."
     with (
         closing(Transport(url, f"the router at {url}", fix)) as router,
         router.open(method, target, body or None, headers, timeout) as reply,
