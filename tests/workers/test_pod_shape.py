@@ -181,3 +181,19 @@ def test_each_namespace_has_its_own_keys():
 def test_only_a_running_agent_has_an_address(spec, status, address, problem):
     worker = worker_of(POD.parse(trim_pod(POD.manifest("team", "pod", spec=pod_of() | spec, status=status))))
     assert (worker.address, worker.problem) == (address, problem)
+
+
+@pytest.mark.parametrize(
+    ("own", "added"),
+    [
+        ([], {"unreachable": 0, "not-ready": 30}),
+        ([{"key": "gpu", "operator": "Exists"}], {"unreachable": 0, "not-ready": 30}),
+        ([{"operator": "Exists", "effect": "NoSchedule"}], {"unreachable": 0, "not-ready": 30}),
+        ([{"key": "node.kubernetes.io/unreachable", "operator": "Exists"}], {"not-ready": 30}),
+        ([{"operator": "Exists"}], {}),
+    ],
+)
+def test_a_pod_leaves_a_lost_node_early_unless_its_author_says_otherwise(own, added):
+    tolerations = pod_of(podspecs=({"tolerations": own},))["tolerations"]
+    assert tolerations[: len(own)] == own
+    assert {each["key"].partition("/")[2]: each["tolerationSeconds"] for each in tolerations[len(own) :]} == added

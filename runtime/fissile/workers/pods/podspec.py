@@ -34,6 +34,9 @@ RESTRICTED: Json = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+# How long a pod stays on a node with that taint. It is out of service already, but holds its place in its group,
+# and Kubernetes' own 300 s would leave a pool whose spares were there with none for that long.
+_EVICTION_SECONDS = {"node.kubernetes.io/unreachable": 0, "node.kubernetes.io/not-ready": 30}
 _POD_INFO = [{"path": field, "fieldRef": {"fieldPath": f"metadata.{field}"}} for field in ("name", "namespace")]
 
 
@@ -70,6 +73,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     pod["automountServiceAccountToken"] = False
     if template.service_account:
         pod["serviceAccountName"] = template.service_account
+    pod["tolerations"] = _with_early_eviction(pod.get("tolerations") or [])
     if settings.priority_class:
         pod.setdefault("priorityClassName", settings.priority_class)
 
@@ -95,6 +99,16 @@ def is_builtin(container: Json, settings: WorkerSettings) -> bool:
 
 def key_name(owner_uid: str) -> str:
     return names.AGENT_KEY_PREFIX + owner_uid
+
+
+def _with_early_eviction(tolerations: list[Json]) -> list[Json]:
+    """The author's word on a taint stands. A toleration with no key is for every taint."""
+    keys = [each.get("key") or "" for each in tolerations if each.get("effect") in (None, "", "NoExecute")]
+    return tolerations + [
+        {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}
+        for key, seconds in _EVICTION_SECONDS.items()
+        if key not in keys and "" not in keys
+    ]
 
 
 def _containers(pod: Json) -> list[Json]:
