@@ -5,7 +5,7 @@ import pytest
 
 from fissile.model.kinds import DEPLOYMENT
 from fissile.model.settings.common import CommonSettings
-from tests.faults import evictions, kills, outages, overload, soak, updates, upgrades
+from tests.faults import evictions, kills, nodes, outages, overload, soak, updates, upgrades
 from tests.faults.functions import deploy_steady
 from tests.faults.gauges import gauges
 from tests.faults.pods import name_of
@@ -60,6 +60,11 @@ class TestOverload(overload.Overload):
 
 
 class TestKills(kills.Kills):
+    pass
+
+
+@pytest.mark.long
+class TestNodes(nodes.Nodes):
     pass
 
 

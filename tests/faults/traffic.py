@@ -52,9 +52,9 @@ class Traffic:
     Each calls the functions in turn. A call lasts 10 ms, so that a fault is likely to meet an open one.
     """
 
-    def __init__(self, url, names, *, callers=4, pause=0.05):
+    def __init__(self, url, names, *, callers=4, pause=0.05, timeout=PATIENCE):
         self.calls = []
-        self._address, self._names, self._pause = urlsplit(url).netloc, names, pause
+        self._address, self._names, self._pause, self._timeout = urlsplit(url).netloc, names, pause, timeout
         self._done = threading.Event()
         self._threads = [threading.Thread(target=self._keep_calling, args=(n,), daemon=True) for n in range(callers)]
 
@@ -100,7 +100,7 @@ class Traffic:
         return f"{len(self.calls):,} calls, {len(self.failures)} failed, the slowest took {slowest:.1f} s"
 
     def _keep_calling(self, number):
-        with closing(http.client.HTTPConnection(self._address, timeout=PATIENCE)) as connection:
+        with closing(http.client.HTTPConnection(self._address, timeout=self._timeout)) as connection:
             for name in itertools.islice(itertools.cycle(self._names), number, None):
                 if self._done.wait(self._pause):
                     return

@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 import secrets
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -37,6 +37,7 @@ class Cluster:
         self.api = Api(kubeconfig)
         self._turn = open_lock("cluster-wide")
         self._turn_mode = fcntl.LOCK_UN
+        self._is_destroying = False
 
     @property
     def images(self):
@@ -126,9 +127,16 @@ class Cluster:
         """For a test that makes workers with no install. No other run destroys a platform meanwhile."""
         return locked("workers", fcntl.LOCK_SH, _take_with_notice)
 
+    @contextmanager
     def destroying(self):
         """Destroying a platform removes the workers of every namespace, so it waits for `with_workers`."""
-        return locked("workers", fcntl.LOCK_EX, _take_with_notice)
+        before = self._is_destroying
+        with nullcontext() if before else locked("workers", fcntl.LOCK_EX, _take_with_notice):
+            self._is_destroying = True
+            try:
+                yield
+            finally:
+                self._is_destroying = before
 
     def without_policies(self):
         """NetworkPolicies are stored and ignored, as on a cluster whose network plugin does not know them."""
@@ -146,9 +154,9 @@ class Cluster:
 
     @contextmanager
     def second_node(self):
-        """Gives its `name`, its `address` and `lose()`. Afterwards it is gone, with its pods."""
+        """Gives its `name`, its `address` and `lose()`. Afterwards it is gone, with any test's pods on it."""
         self._need_local("a second node")
-        with self.exclusively(), second_node.joined(self.api) as joined:
+        with self.exclusively(), self.destroying(), second_node.joined(self.api) as joined:
             yield joined
 
     def reset(self):
