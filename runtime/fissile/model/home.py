@@ -19,8 +19,9 @@ class Home:
                 return cls(Path(chosen).expanduser().absolute())
             except RuntimeError:
                 raise UserError(f"FISSILE_HOME is {chosen!r}, and its ~ is no user's home. Give a full path.") from None
-        if sys.platform == "darwin":
-            return cls(Path.home() / "Library" / "Application Support" / "fissile")
+        # Homes were once made here. Native builds trip over the space, so new ones are not.
+        if sys.platform == "darwin" and (made := Path.home() / "Library" / "Application Support" / "fissile").is_dir():
+            return cls(made)
         return cls(Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fissile")
 
     @property

@@ -12,17 +12,17 @@ from fissile.agent.builds.bench import POLL_SECONDS, Bench
 from fissile.agent.builds.core import BuilderAgent
 from fissile.control.tasks import forever
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
-from fissile.store.base import Store
 from fissile.wire.builds import BuilderControl
 from fissile.wire.orders import AgentUnreachable
 from fissile.workers.base import Unrunnable, Worker
+from fissile.workers.local.buildroot import build_root
 from fissile.workers.local.folders import Ground
 from fissile.workers.local.process import Launch
 from fissile.workers.local.sandbox import Sandbox
 from fissile.workers.local.worker import LocalWorker
 from fissile.workers.local.workers import LocalWorkers
 
-CACHES = "build-caches"  # in the home
+CACHES = "build-caches"  # in the home, or in its `build_root`
 
 
 class LocalBuilder(LocalWorker):
@@ -34,7 +34,7 @@ class LocalBuilder(LocalWorker):
 
     async def _launch(self, variables: dict[str, str]) -> Launch:
         # A container's files may belong to another user than a process's do.
-        caches = self._host.home / CACHES
+        caches = self._host.build_root / CACHES
         cache = caches / self.group.namespace / ("images" if self._engine else "builtin")
         caches.mkdir(mode=0o700, exist_ok=True)
         cache.mkdir(parents=True, exist_ok=True)
@@ -87,10 +87,6 @@ class LocalBuilders(LocalWorkers):
 
     _worker_type = LocalBuilder
 
-    def __init__(self, home: Path, store: Store, *, sandbox: bool = True) -> None:
-        super().__init__(home, store, sandbox=sandbox)
-        self._host.ground = Ground(self._host.home / "builders")
-
     def builder(self, worker: Worker) -> BuilderControl:
         local = self._workers.get(worker.key)
         if not isinstance(local, LocalBuilder) or local.ended or not local.builder:
@@ -99,6 +95,14 @@ class LocalBuilders(LocalWorkers):
 
     async def _prepare(self, builtin: str) -> None:
         _build_command(builtin)
+
+    def _take_over(self) -> None:
+        host = self._host
+        # A sandbox gives builds plain paths of its own, and hides only the home from functions.
+        if not isinstance(host.sandbox, Sandbox):
+            host.build_root = build_root(host.home)
+        host.ground = Ground(host.build_root / "builders")
+        super()._take_over()
 
     async def _prune(self) -> NoReturn:
         """The node's other workers see to all the logs."""

@@ -25,7 +25,7 @@ CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
 
 class Host:
     def __init__(self, home: Path, *, sandboxed: bool) -> None:
-        self.home = home
+        self.home = self.build_root = home
         self.ground = Ground(home)
         self._sandboxed = sandboxed
         self._cache = home / "environments"
