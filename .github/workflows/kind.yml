@@ -15,7 +15,7 @@ concurrency:
 
 jobs:
   install:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
@@ -23,8 +23,9 @@ jobs:
       - uses: actions/setup-python@v6
         with: { python-version: "3.11", cache: pip, cache-dependency-path: constraints.txt }
       - uses: helm/kind-action@v1
-        with: { cluster_name: fissile }
+        with: { cluster_name: fissile, version: v0.33.0, kubectl_version: v1.37.0 } # kind pins its node's image
       - uses: pulumi/actions@v6
+        with: { pulumi-version: 3.277.0 }
       - run: make setup
       - run: .venv/bin/fissile images push --kind fissile --only platform,python --engine docker
       - run: .github/scripts/install-and-call.sh

@@ -14,7 +14,7 @@ concurrency:
 jobs:
   manifests:
     name: Manifests, without credentials
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v5
@@ -31,7 +31,7 @@ jobs:
   stack:
     name: Preview ${{ matrix.stack }}
     if: vars.PULUMI_BACKEND_URL != '' && github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 20
     strategy:
       fail-fast: false
@@ -49,6 +49,7 @@ jobs:
         with: { python-version: "3.11", cache: pip, cache-dependency-path: constraints.txt }
       - run: make setup
       - uses: pulumi/actions@v6
+        with: { pulumi-version: 3.277.0 }
       - if: vars.AWS_ROLE_ARN != ''
         uses: aws-actions/configure-aws-credentials@v5
         with:

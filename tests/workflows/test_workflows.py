@@ -1,10 +1,11 @@
 import json
 import os
+import re
 
 import pytest
 import yaml
 
-from tests.harness import install
+from tests.harness import gobuild, install
 from tests.harness.shell import ROOT, HarnessError, run
 
 WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
@@ -33,6 +34,18 @@ def test_a_forks_pull_request_gets_no_credentials(path):
             assert "${{" not in step.get("run", ""), "pass it in a variable, where it stays text"
             if step.get("uses", "").startswith("actions/checkout"):
                 assert step["with"]["persist-credentials"] == "false"
+
+
+@pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+def test_the_toolchain_is_pinned_and_pulumi_is_the_one_that_the_tests_run(path):
+    for job in yaml.load(path.read_text(), yaml.BaseLoader)["jobs"].values():
+        assert "latest" not in job["runs-on"]
+        for step in job["steps"]:
+            action, given = step.get("uses", "").partition("@")[0], step.get("with", {})
+            if action == "pulumi/actions":
+                assert f"v{given['pulumi-version']}" == gobuild.PULUMI_VERSION
+            if action == "helm/kind-action":
+                assert all(re.fullmatch(r"v\d+\.\d+\.\d+", given[key]) for key in ("version", "kubectl_version"))
 
 
 @pytest.fixture
