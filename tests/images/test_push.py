@@ -2,15 +2,19 @@
 
 import json
 import os
+import re
+import socket
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import httpx
 import pytest
 
 from fissile.cli.main import main
 from fissile.images import catalog, engines, lock, tags
+from tests.harness import engine as pulumi_engine
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
 
@@ -81,6 +85,90 @@ def test_it_pushes_what_the_registry_lacks(registry, base, tiny, push, engine):
     (tiny / "server").write_text("edited")
     edited = tags.reference(registry, "tiny")
     assert f"Pushed {edited}" in push(*words)
+
+
+@pytest.fixture
+def publish_base(registry, tmp_path):
+    """Replaces a base in the registry, as its makers do with a patch, and leaves no copy under that name here."""
+
+    def publish_base(content):
+        buildah, name = engines.Buildah("buildah", insecure=True), f"{registry}/base:stable"
+        context = {catalog.RECIPE: b"FROM scratch\nCOPY library /\n", "library": content}
+        buildah.push(buildah.build(engines.Build(context, ["linux/amd64", "linux/arm64"])), name)
+        return name
+
+    return publish_base
+
+
+def libraries(reference):
+    """What the image holds of its base, on each platform."""
+    for platform in ("linux/amd64", "linux/arm64"):
+        container = run("buildah", "from", "--pull-always", "--tls-verify=false", f"--platform={platform}", reference)
+        try:
+            yield Path(run("buildah", "mount", container.strip()).strip(), "library").read_bytes()
+        finally:
+            run("buildah", "rm", container.strip())
+
+
+@pytest.mark.parametrize("engine", ["buildah", "podman"])
+def test_a_patched_base_gets_a_new_tag_and_the_old_one_stays(registry, tiny, push, publish_base, engine):
+    words = [registry, "--only=tiny", f"--engine={engine}"]
+    said = push(*words, f"--base={publish_base(b'flawed')}", "--platform=linux/amd64,linux/arm64")
+    assert f"Wrote {lock.path()}" in said
+    before, committed = tags.reference(registry, "tiny"), lock.path().read_bytes()
+    said = push(*words)
+    assert "is there already" in said and "Wrote" not in said
+
+    publish_base(b"patched")
+    assert "Pushed" in push(*words)
+    assert [*libraries(tags.reference(registry, "tiny"))] == [b"patched"] * 2
+
+    lock.path().write_bytes(committed)
+    assert tags.reference(registry, "tiny") == before and [*libraries(before)] == [b"flawed"] * 2
+
+
+def test_the_program_renders_the_tag_that_was_pushed(registry, push, publish_base, project, monkeypatch, tmp_path):
+    """The push builds a recipe that installs nothing. What it records is the base's alone."""
+    pulumi_engine.copy_project(ROOT, project / "clone")
+    monkeypatch.chdir(project / "clone/infra")
+    settings = tmp_path / "stack.yaml"
+    settings.write_text(json.dumps({"config": {"fissile:images": {"repository": f"{registry}/fissile"}}}))
+
+    def pushed_and_rendered(content):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                catalog, "_platform_context", lambda: {catalog.RECIPE: b"ARG BASE=none\nFROM ${BASE}\nUSER 1"}
+            )
+            said = push(registry, "--only=platform", f"--base={publish_base(content)}")
+        render = sys.executable, "-m", "fissile_pulumi.render", "dev", tmp_path / "out", f"--config-file={settings}"
+        run(*render, cwd=project / "clone")
+        manifest = next(tmp_path.glob("out/*deployment*router.yaml")).read_text()
+        image = f"{registry}/fissile:{tags.tag('platform')}-" + re.search(r"Pushed \S+-(\w+)", said)[1]
+        assert f"image: {image}\n" in manifest
+        return image
+
+    assert pushed_and_rendered(b"flawed") != pushed_and_rendered(b"patched")
+
+
+@pytest.mark.parametrize("engine", ["buildah", "podman"])
+def test_a_base_that_cannot_be_pulled_is_this_machines_copy_or_an_error(registry, tiny, push, engine):
+    name, words = f"{registry}/gone:1", [registry, "--only=tiny", f"--engine={engine}"]
+    assert f"There is no base {name} for linux/" in push(*words, f"--base={name}", status=1)
+    context = {catalog.RECIPE: b"FROM scratch\nCOPY library /\n", "library": os.urandom(8)}
+    run("buildah", "tag", *engines.Buildah("buildah", True).build(engines.Build(context, ["linux/arm64"])), name)
+    assert "for linux/amd64" in push(*words, f"--base={name}", "--platform=linux/amd64", status=1)
+    assert f"Using this machine's copy of {name}" in push(*words, f"--base={name}", "--platform=linux/arm64")
+
+
+def test_a_cluster_that_never_answers_does_not_hold_a_push_up(registry, tiny, push, tmp_path, monkeypatch):
+    monkeypatch.setattr("fissile.cli.commands.images.NODES_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        clusters = [{"name": "a", "cluster": {"server": f"https://127.0.0.1:{silent.getsockname()[1]}"}}]
+        contexts = [{"name": "a", "context": {"cluster": "a"}}]
+        config = {"clusters": clusters, "contexts": contexts, "current-context": "a"}
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        said = push(registry, "--only=tiny", "--base=scratch")
+    assert "Found no nodes to build for: No answer" in said and "Pushed" in said
 
 
 def test_docker_sees_which_tags_exist(registry, base, tiny, push):

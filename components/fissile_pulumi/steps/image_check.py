@@ -1,16 +1,20 @@
-"""Has a node pull the platform's image before any service is changed.
+"""Has a node of each architecture run the platform's image before any service is changed.
 
-Without this, a missing image would show as a Deployment that times out after minutes.
+Without this, an image that is missing or built for other nodes would show as a Deployment that times out after minutes.
 """
 
+import re
 import time
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pulumi
 from pulumi import dynamic
 
 from fissile.client.api import Api, ApiError, Forbidden
+from fissile.client.nodes import linux_nodes
+from fissile.images import platforms
 from fissile.model.errors import UserError
 from fissile.model.kinds import POD
 from fissile.model.resources.fields import Json
@@ -19,6 +23,10 @@ from fissile_pulumi.steps.cluster import Props, Step, connect
 PATIENCE_SECONDS = 300  # for a node to be added, and a slow pull
 _ACCOUNT_SECONDS = 30
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+# In the words of the kernel, containerd, CRI-O and Docker.
+_OTHER_PLATFORM = re.compile(
+    "exec format error|no match for platform|no image found in .* for architecture|no matching manifest for", re.I
+)
 
 
 class ImageCheck(dynamic.Resource, module="fissile", name="ImageCheck"):
@@ -29,32 +37,96 @@ class ImageCheck(dynamic.Resource, module="fissile", name="ImageCheck"):
 class _Provider(Step):
     def run(self, props: Props) -> None:
         with connect(props) as api:
-            metadata = _start(api, _with_integers(props["pod"]))["metadata"]
-            key = metadata["namespace"], metadata["name"]
-            try:
-                deadline = time.monotonic() + PATIENCE_SECONDS
-                while not pulled(pod := api.get(POD, *key), props["fix"]):
-                    if time.monotonic() > deadline:
-                        raise UserError(f"A pod of the platform's image did not start: {_holdup(pod)}")
-                    time.sleep(0.5)
-            finally:
-                with suppress(ApiError):
-                    api.request("DELETE", POD.path(*key), query={"gracePeriodSeconds": "0"})
+            check(api, _with_integers(props["pod"]), props["fix"])
 
 
-def pulled(pod: Json, fix: str) -> bool:
-    """Raises UserError once it is clear that it will not be."""
-    status, image = pod.get("status", {}), pod["spec"]["containers"][0]["image"]
-    for container in status.get("containerStatuses", [])[:1]:
-        waiting = container["state"].get("waiting")
-        if waiting and waiting.get("reason") in _PULL_FAILURES:
-            said = waiting.get("message") or waiting["reason"]
-            raise UserError(f"The cluster cannot pull {image}. {fix} The node said: {said}")
-        if not waiting:
-            return True
-    if status.get("phase") == "Failed":
+def check(api: Api, pod: Json, fix: str) -> None:
+    nodes: list[Json] = []
+    with suppress(Forbidden):
+        nodes = linux_nodes(api)
+    with ExitStack() as cleanup:
+        keys = []
+        for trial in trials(pod, nodes):
+            metadata = _start(api, trial)["metadata"]
+            keys.append((metadata["namespace"], metadata["name"]))
+            cleanup.callback(_delete, api, *keys[-1])
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while awaited := outstanding([api.get(POD, *key) for key in keys], fix, nodes):
+            if time.monotonic() > deadline:
+                raise UserError(f"A pod of the platform's image did not start: {_holdup(awaited[0])}")
+            time.sleep(0.5)
+
+
+def trials(pod: Json, nodes: Sequence[Json]) -> list[Json]:
+    """One for each architecture that the pod leaves open. The scheduler knows which of them it could get."""
+    found, selector = platforms.of_nodes(nodes), {platforms.OS_LABEL: "linux", **pod["spec"].get("nodeSelector", {})}
+    choices: list[Json] = [{}]
+    if len(found) > 1 and platforms.ARCHITECTURE_LABEL not in selector:
+        choices = [{platforms.ARCHITECTURE_LABEL: platforms.architecture(name)} for name in found]
+    # That a program cannot be executed is said only in its log.
+    containers = [one | {"terminationMessagePolicy": "FallbackToLogsOnError"} for one in pod["spec"]["containers"]]
+    return [pod | {"spec": pod["spec"] | {"containers": containers, "nodeSelector": selector | one}} for one in choices]
+
+
+def outstanding(pods: Sequence[Json], fix: str, nodes: Sequence[Json]) -> list[Json]:
+    """Once one has run, those that no node takes do not count, as no node of theirs would take a service."""
+    left = [pod for pod in pods if not ran(pod, fix, nodes)]
+    return left if len(left) == len(pods) else [pod for pod in left if not _is_unschedulable(pod)]
+
+
+def ran(pod: Json, fix: str, nodes: Sequence[Json] = ()) -> bool:
+    """Raises UserError once it is clear that it will not."""
+    if not pulled(pod, fix, nodes) or not (ended := _state(pod).get("terminated")):
+        return False
+    if ended["exitCode"] != 0:
+        image, found = pod["spec"]["containers"][0]["image"], platforms.of_nodes(nodes)
+        hint = f" Check that it was pushed with {platforms.flag(found)}." if found else ""
+        raise UserError(f"{image} does not run: it ended with status {ended['exitCode']} ({_words(ended)}).{hint}")
+    return True
+
+
+def pulled(pod: Json, fix: str, nodes: Sequence[Json] = ()) -> bool:
+    """Whether its container has started. Raises UserError once it is clear that the image will not do."""
+    state, image = _state(pod), pod["spec"]["containers"][0]["image"]
+    waiting = state.get("waiting", {})
+    if _OTHER_PLATFORM.search(said := _words(waiting or state.get("terminated", {}))):
+        raise UserError(f"{_other_platform(pod, nodes)} The node said: {said}")
+    if waiting.get("reason") in _PULL_FAILURES:
+        raise UserError(f"The cluster cannot pull {image}. {fix} The node said: {said}")
+    if state and not waiting:
+        return True
+    if pod.get("status", {}).get("phase") == "Failed":
         raise UserError(f"A node refused a pod of the platform's image: {_holdup(pod)}")
     return False
+
+
+def _state(pod: Json) -> Json:
+    """Of our container, beside which a webhook may have put its own."""
+    name, statuses = pod["spec"]["containers"][0].get("name"), pod.get("status", {}).get("containerStatuses", [])
+    return next((one["state"] for one in statuses if one.get("name") == name), {})
+
+
+def _words(state: Json) -> str:
+    return str(state.get("message") or state.get("reason", "")).strip()
+
+
+def _other_platform(pod: Json, nodes: Sequence[Json]) -> str:
+    image, node = pod["spec"]["containers"][0]["image"], pod["spec"].get("nodeName")
+    own = platforms.of_nodes(one for one in nodes if one["metadata"]["name"] == node)
+    every = platforms.of_nodes(nodes)
+    which = f"which is {own[0]}" if own else "whose architecture `kubectl get nodes -L kubernetes.io/arch` shows"
+    flag = platforms.flag(every if own else [*every, "linux/ARCHITECTURE"])
+    other = ", or keep the pods off such nodes with pods.nodeSelector" if len(every) > 1 else ""
+    return f"{image} was not built for the node {node}, {which}. Run `fissile images push` with {flag}{other}."
+
+
+def _is_unschedulable(pod: Json) -> bool:
+    return any(one.get("reason") == "Unschedulable" for one in pod.get("status", {}).get("conditions", []))
+
+
+def _delete(api: Api, namespace: str, name: str) -> None:
+    with suppress(ApiError):
+        api.request("DELETE", POD.path(namespace, name), query={"gracePeriodSeconds": "0"})
 
 
 def _start(api: Api, pod: Json) -> Json:

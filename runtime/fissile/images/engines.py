@@ -115,8 +115,13 @@ class Buildah(Engine):
             for platform in build.platforms or [""]:
                 choice = [f"--platform={platform}"] if platform else []
                 base = build.base_ids.get(platform, "").removeprefix("sha256:") or build.base
-                self._run("build", "--layers", f"--iidfile={id_file}", *choice, *_build_arguments(base, folder))
-                images.append(id_file.read_text().strip().removeprefix("sha256:"))
+                # Older versions take a step on `scratch` from the cache whatever platform it was built for.
+                for cache in ("--layers", "--no-cache"):
+                    self._run("build", cache, f"--iidfile={id_file}", *choice, *_build_arguments(base, folder))
+                    image = id_file.read_text().strip().removeprefix("sha256:")
+                    if not platform or self._architecture_of(image) == architecture(platform):
+                        break
+                images.append(image)
         return images
 
     def push(self, images: Sequence[str], reference: str) -> None:

@@ -51,6 +51,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
 
     overlay(pod, {"volumes": [{"name": name, "emptyDir": {}} for name in _shared(group)]})
     overlay(pod, {"imagePullSecrets": [{"name": name} for name in settings.pull_secrets]})
+    overlay(pod, {"nodeSelector": {"kubernetes.io/os": "linux"}})
     if template.purpose == "environment":
         _fit_environment(pod, main, port, settings)
     elif template.purpose == "builder":
