@@ -17,6 +17,7 @@ MAX_CONNECTIONS = 256
 MAX_HEAD_BYTES = 1024
 HEAD_SECONDS = 10  # of silence, before the request is whole
 CONNECT_SECONDS = 5
+LINGER_SECONDS = 5  # for the client to close, once the service has
 _BLOCK = 64 * 1024
 
 
@@ -51,12 +52,13 @@ def _relay(client: socket.socket, allowed: Collection[bytes]) -> None:
             end.settimeout(None)
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         _answer(client, "200 OK")
-        sending = threading.Thread(target=_copy, args=(client, service, socket.SHUT_WR))
+        sending = threading.Thread(target=_pass_on_or_drop, args=(client, service))
         sending.start()
-        # With the service gone, nothing that the client still sends has anywhere to go.
-        _copy(service, client, socket.SHUT_RDWR)
-        with suppress(OSError):
-            service.shutdown(socket.SHUT_RDWR)
+        _copy(service, client)
+        sending.join(LINGER_SECONDS)
+        for end in (client, service):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
         return sending.join()
 
 
@@ -75,12 +77,20 @@ def _answer(client: socket.socket, status: str) -> None:
     client.sendall(f"HTTP/1.1 {status}\r\n\r\n".encode())
 
 
-def _copy(source: socket.socket, sink: socket.socket, then: int) -> None:
+def _copy(source: socket.socket, sink: socket.socket) -> None:
     with suppress(OSError):
         while block := source.recv(_BLOCK):
             sink.sendall(block)
     with suppress(OSError):
-        sink.shutdown(then)
+        sink.shutdown(socket.SHUT_WR)
+
+
+def _pass_on_or_drop(client: socket.socket, service: socket.socket) -> None:
+    """A service may refuse an upload and hang up. Were the client reset at once, the kubelet could lose the reply."""
+    _copy(client, service)
+    with suppress(OSError):
+        while client.recv(_BLOCK):
+            pass
 
 
 def main() -> None:

@@ -69,6 +69,15 @@ def test_bytes_pass_both_ways_and_each_end_sees_the_others_close(listen, start):
     assert all_of(client) == OK + b"answered"
 
 
+def test_a_client_that_is_still_sending_is_not_reset_when_the_service_hangs_up(listen, start):
+    service, address = listen()
+    client = start(address)(connect(address))
+    with service.accept()[0] as accepted:
+        accepted.sendall(b"refused")
+    assert all_of(client) == OK + b"refused"
+    client.sendall(bytes(16 * 2**20))
+
+
 def test_it_dials_nothing_but_its_addresses(listen, start):
     (service, address), (other, others) = listen(), listen()
     send = start(address)

@@ -23,13 +23,15 @@ from tests.support.http_proxy import http_proxy
 from tests.support.waiting import wait_for
 
 SERVER = """
-import hashlib, time
+import hashlib, socket, time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     def do_PUT(self):
         if self.path == "/refused":
-            return self.send_error(413)
+            self.send_error(413)
+            self.connection.shutdown(socket.SHUT_WR)
+            return time.sleep(5)  # as the services do, which hang up only once the reply has had its time
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(200)
         self.send_header("Seen", f"{self.path} {self.headers['Authorization']} {hashlib.sha256(body).hexdigest()}")
