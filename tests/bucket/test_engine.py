@@ -68,6 +68,10 @@ def test_a_retained_bucket_outlives_its_stack_and_is_adopted_by_the_next(open_st
     assert name in names(s3)
 
 
+def test_a_first_preview_shows_the_policy_that_the_role_needs(open_stack, name):
+    assert "s3:PutObject" in open_stack(name=name, region="eu-west-1").preview().stdout
+
+
 def test_a_bad_setting_stops_the_preview(open_stack):
     with pytest.raises(automation.CommandError, match="the bucket's name must be 3 to 63"):
         open_stack(name="No").preview()

@@ -2,13 +2,22 @@
 
 import base64
 import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
+from pulumi.automation.errors import CommandError
 
+from fissile.client import manifests
+from fissile.client.storage import Storage
 from fissile.model import kinds, names
+from fissile.model.settings.storage import StorageSettings
+from tests.harness import engine
 from tests.storage.fission import FissionCli
 from tests.storage.projects import heavy_project, measured_cli, peak_megabytes
-from tests.storage.scenarios import Scenarios
+from tests.storage.scenarios import Scenarios, packed
+from tests.support.waiting import wait_for
 
 FISSIONS_LABEL = "application=fission-storage"
 
@@ -50,6 +59,70 @@ def test_the_replicas_share_the_bucket(prod, replicas):
     assert other.send("GET", params={"id": archive}).content == b"code"
     bucket = other.send("HEAD", params={"id": archive}).headers["X-FISSION-BUCKET"]
     assert prod.aws.client("s3").get_object(Bucket=bucket, Key=f"archives/{archive}")["Body"].read() == b"code"
+
+
+def stored(site, name):
+    """An archive that a Package of that name refers to."""
+    archive = Storage(site.api, site.namespace).upload(packed(name))
+    spec = {"environment": manifests.reference(site.namespace, "absent"), "deployment": archive.archive}
+    site.api.create(kinds.PACKAGE, kinds.PACKAGE.manifest(site.namespace, name, spec=spec))
+    return archive
+
+
+@contextmanager
+def edited(prod, config):
+    """The stack's file with `config` laid over it. Nothing is applied."""
+    path = Path(prod.stack.workspace.work_dir, "stacks", "Pulumi.prod.yaml")
+    before = path.read_text()
+    try:
+        engine.configure(prod.stack, config)
+        yield
+    finally:
+        path.write_text(before)
+
+
+def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
+    spared, deployment = 10, ("--namespace=fission", "deployment/storagesvc")
+    kept, dropped = stored(site, "kept"), stored(site, "dropped")
+    storage = Storage(site.api, site.namespace)
+    never_used = storage.upload(packed("never used"))
+
+    def roll(*command):
+        prod.cluster.kubectl(*command, *deployment)
+        prod.cluster.kubectl("rollout", "status", *deployment, "--timeout=180s")
+
+    quick = "=".join(StorageSettings(prune_interval_seconds=0.5, prune_after_seconds=spared).as_variable())
+    roll("set", "env", f"--env={quick}")
+    try:
+        wait_for(lambda: str(never_used) not in storage.list(), "the unused archive to go", timeout=120)
+        last_used = time.monotonic()
+        site.api.delete(kinds.PACKAGE, site.namespace, "dropped")
+        wait_for(lambda: str(dropped) not in storage.list(), "the dropped archive to go", timeout=120)
+        assert time.monotonic() - last_used > spared - 1  # S3 keeps whole seconds
+        assert str(kept) in storage.list()
+    finally:
+        roll("set", "env", f"--env={'='.join(StorageSettings().as_variable())}")
+
+
+def test_a_new_prefix_stops_the_preview(prod, site):
+    stored(site, "stranded")
+    with edited(prod, {"archives": {"s3": {"prefix": "elsewhere"}}}), pytest.raises(CommandError) as refusal:
+        prod.stack.preview()
+    assert f"Package {site.namespace}/stranded" in " ".join(str(refusal.value).split())
+
+
+@pytest.mark.long
+def test_keys_that_cannot_write_fail_the_update_and_leave_the_pods(prod, site):
+    before = {pod["metadata"]["uid"] for pod in prod.pods("storagesvc")}
+    with edited(prod, {"archives": {"s3": {"accessKeyId": prod.aws.read_only_keys[0]}}}):
+        prod.set_secret("archives.s3.secretAccessKey", prod.aws.read_only_keys[1])
+        with pytest.raises(CommandError, match=r"(?s)AccessDenied.*fissile-s3.*s3:PutObject"):
+            prod.stack.up()
+    try:
+        assert {pod["metadata"]["uid"] for pod in prod.pods("storagesvc")} == before
+        stored(site, "meanwhile")
+    finally:
+        prod.stack.up()
 
 
 def test_a_tenants_400_mb_deploy_and_serve_in_flat_memory(prod, tmp_path):

@@ -10,7 +10,6 @@ from fissile.images import catalog, lock, platforms
 from fissile.model import kinds
 from fissile.model.resources.fields import Json
 from fissile.model.settings.logs import LoggerSettings
-from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import SKIP_AWAIT
@@ -78,7 +77,6 @@ class Logger(Component):
             settings=[install.common(), args.options, influxdb.database],
             variables=login_variables(NAME, influxdb.writer),
             mounts=[
-                Mount.secret(NAME, install.common().key_dir),
                 Mount("state", args.options.state_folder, state, writable=True),
                 *(Mount(f"logs-{at}", path, {"hostPath": {"path": path}}) for at, path in enumerate(args.log_folders)),
             ],
@@ -89,12 +87,12 @@ class Logger(Component):
         apart = replace(install, namespace=namespace, pods=pods)
         needs = [
             access.service_account(namespace, ACCOUNT),
-            # Every process starts with a key. This one opens nothing.
-            secrets.secret(namespace, NAME, {"secret": generated.random_text(self, "key"), **influxdb.writer}),
             access.role(install.namespace, ACCOUNT, access.install_rules([role])),
             access.binding(install.namespace, ACCOUNT, "Role", ACCOUNT, [access.account_subject(namespace, ACCOUNT)]),
             access.role(None, ACCOUNT, access.allow("list watch", kinds.POD)),
         ]
+        if influxdb.writer:
+            needs.append(secrets.secret(namespace, NAME, influxdb.writer))
         if install.all_namespaces:
             needs.append(access.serving_binding(None, install.namespace, self.account))
         if install.network_policy.enabled:

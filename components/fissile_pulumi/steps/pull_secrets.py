@@ -4,11 +4,12 @@ No login enters the stack's state. A Secret that someone else put there under th
 """
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import pulumi
 from pulumi import dynamic
 
-from fissile.client.api import Api
+from fissile.client.api import Api, Forbidden
 from fissile.model.kinds import SECRET
 from fissile.model.resources.fields import Json
 from fissile_pulumi.manifests.meta import manifest
@@ -38,10 +39,12 @@ def copy_pull_secrets(
 class _Provider(Step):
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         """A changed original, or a lost copy, shows in the preview."""
-        if not is_known(news):
-            return dynamic.CheckResult(news, [])
-        with connect(news) as api:
-            return dynamic.CheckResult(news | {"due": [copy["metadata"]["name"] for copy in _due(api, news)]}, [])
+        due = []
+        if is_known(news):
+            # Whoever only previews may have no right to read Secrets.
+            with connect(news) as api, suppress(Forbidden):
+                due = [copy["metadata"]["name"] for copy in _due(api, news)]
+        return dynamic.CheckResult(news | {"due": due}, [])
 
     def create(self, props: Props) -> dynamic.CreateResult:
         return super().create(props | {"due": []})
