@@ -7,6 +7,7 @@ import pytest
 
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.checks import probe
+from tests.harness.second_node import ELSEWHERE
 from tests.support.waiting import wait_for
 
 PROBES = Path(__file__).parents[1] / "environments" / "probes"
@@ -66,6 +67,7 @@ def test_the_images_build_serve_and_exit(language, images, api, kubectl, namespa
     build = ["sh", "-c", "mkdir $SRC_PKG && cp /source/* $SRC_PKG && nice build"]
     spec = {
         "restartPolicy": "Never",
+        "affinity": ELSEWHERE,
         "terminationGracePeriodSeconds": 0,
         "initContainers": [container("build", images.reference(f"{language}-builder"), folders, command=build)],
         "containers": [

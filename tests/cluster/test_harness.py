@@ -160,11 +160,18 @@ def _balancer(api, resource):
 
 def test_a_claim_gets_a_volume_from_the_default_class_if_there_is_one(cluster, api, pods):
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    metadata = {"name": "data", "namespace": pods.namespace}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+
+    def default_class():
+        return api.create(claim, dryRun="All")["spec"].get("storageClassName")
+
     with cluster.without_default_storage_class():
-        claim = pods.create("v1", "PersistentVolumeClaim", "data", spec=spec)
-        assert "storageClassName" not in claim["spec"]
+        wait_for(lambda: default_class() is None, "admission to see it")
+    wait_for(default_class, "the default class")
 
     with cluster.exclusively():  # a reset removes volumes
+        api.create(claim)
         pods.start("writer", {"persistentVolumeClaim": {"claimName": "data"}})
         volume = api.get(f"/api/v1/persistentvolumes/{api.get(api.path_of(claim))['spec']['volumeName']}")
         folder = Path(volume["spec"]["hostPath"]["path"])

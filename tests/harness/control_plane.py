@@ -9,6 +9,7 @@ import signal
 from tests.harness.daemons import KUBECONFIG, PKI, STATE, await_success, programs, spawn, write
 from tests.harness.network import API_SERVICE_IP, NAME, NODE_IP, PODS, SERVICES
 from tests.harness.shell import run
+from tests.support.waiting import wait_for
 
 KUBECTL = ("kubectl", f"--kubeconfig={KUBECONFIG}")
 NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
@@ -51,9 +52,12 @@ def start():
 def restart_controllers(notice_lost_nodes):
     """A busy machine must not pass for a lost node, so only a test that loses one gets Kubernetes' own timing."""
     program = "kube-controller-manager"
-    for pid, name in programs().items():
-        if name == program[:15]:
-            os.kill(pid, signal.SIGKILL)
+
+    def running():
+        return {pid for pid, name in programs().items() if name == program[:15]}
+
+    for pid in (earlier := running()):
+        os.kill(pid, signal.SIGKILL)
     spawn(
         program,
         *ALONE,
@@ -63,6 +67,7 @@ def restart_controllers(notice_lost_nodes):
         "--kube-api-burst=400",
         *([] if notice_lost_nodes else ["--node-monitor-grace-period=10m"]),
     )
+    wait_for(lambda: running() - earlier, program)
 
 
 def block(ports):

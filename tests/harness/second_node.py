@@ -5,11 +5,14 @@ from contextlib import contextmanager
 
 from tests.harness import control_plane, network, policies
 from tests.harness.node import FIRST, SECOND
-from tests.harness.shell import run
+from tests.harness.shell import locked, run
 from tests.support.waiting import wait_for
 
 LINK = "to-node2"
 PATH = f"/api/v1/nodes/{SECOND.name}"
+# The affinity for a pod whose test holds none of the cluster's locks, and so may run while the node is lost.
+_OTHERS = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [SECOND.name]}]}
+ELSEWHERE = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [_OTHERS]}}}
 
 
 class SecondNode:
@@ -24,7 +27,7 @@ class SecondNode:
 @contextmanager
 def joined(api):
     try:
-        control_plane.restart_controllers(notice_lost_nodes=True)
+        _restart_controllers(notice_lost_nodes=True)
         _connect()
         SECOND.start()
         wait_for(lambda: policies.are_enforced(SECOND), "policies on the second node", timeout=120)
@@ -46,8 +49,14 @@ def remove(api):
     for pod in api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={SECOND.name}"):
         api.delete(api.path_of({"apiVersion": "v1", "kind": "Pod", **pod}), gracePeriodSeconds=0)
     api.patch(f"/api/v1/nodes/{FIRST.name}", {"spec": {"unschedulable": None}})
-    control_plane.restart_controllers(notice_lost_nodes=False)
+    _restart_controllers(notice_lost_nodes=False)
     shutil.rmtree(SECOND.folder, ignore_errors=True)
+
+
+def _restart_controllers(notice_lost_nodes):
+    # A run that starts meanwhile would take the cluster for dead, and replace it.
+    with locked("lifecycle"):
+        control_plane.restart_controllers(notice_lost_nodes)
 
 
 def _connect():
