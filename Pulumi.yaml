@@ -1,5 +1,6 @@
 name: fissile
 description: The Fissile serverless platform
+requiredPulumiVersion: ">=3.219.0"
 runtime:
   name: python
   options:

@@ -6,7 +6,7 @@ import pulumi
 from msgspec.structs import replace
 from pulumi import Input, Output
 
-from fissile.images import catalog, tags
+from fissile.images import catalog, lock, tags
 from fissile.model import kinds, names
 from fissile.model.crds import crds
 from fissile.model.resources.fields import Json
@@ -62,6 +62,8 @@ class Foundation(Component):
             protect=args.protect,
         )
         self.namespace, first = home.name, [home.owner]
+        if _is_unpinned(args.images):
+            pulumi.warn(_how_to_push(args.images), self)
         if args.checks:
             pod, fix = workloads.trial_pod(args), _how_to_push(args.images)
             first = [ImageCheck(name, cluster, pod, fix, self.child(first))]
@@ -162,9 +164,18 @@ def _owned(crd: Json, owner: str) -> Json:
     return crd | {"metadata": metadata | marks}
 
 
+def _is_unpinned(images: Images) -> bool:
+    ours = catalog.PLATFORM not in images.overrides
+    return ours and not lock.pin(tags.parse_repository(images.repository), catalog.PLATFORM)
+
+
 def _how_to_push(images: Images) -> str:
     if catalog.PLATFORM in images.overrides:
         return "Correct images.overrides.platform, or remove it and run `fissile images push REPOSITORY`."
+    fix = f"Run `fissile images push {images.repository}`, or correct images.repository or images.pullSecrets."
     if images.repository == tags.LOCAL_REPOSITORY:
-        return "Run `fissile images push --kind NAME`, or `fissile images push REPOSITORY` and set images.repository."
-    return f"Run `fissile images push {images.repository}`, or correct images.repository or images.pullSecrets."
+        fix = "Run `fissile images push --kind NAME`, or `fissile images push REPOSITORY` and set images.repository."
+    if _is_unpinned(images):
+        cause = f"{lock.path()} does not list the platform's image in {images.repository}, so its tag is not known."
+        return f"{cause} {fix} If it was pushed from elsewhere, commit that project's {lock.FILE}."
+    return fix

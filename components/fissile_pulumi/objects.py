@@ -9,6 +9,7 @@ import pulumi
 
 from fissile.model.resources.fields import Json
 from fissile_pulumi.inventory import inventory_of
+from fissile_pulumi.toolchain import require_pulumi
 
 
 class KubernetesObject(pulumi.CustomResource):
@@ -42,6 +43,7 @@ class Component(pulumi.ComponentResource):
         self, kind: str, name: str, opts: pulumi.ResourceOptions | None, after: Sequence[pulumi.Resource] = ()
     ) -> None:
         """It depends on the resources in `after`, besides those in `opts`."""
+        require_pulumi()
         if after:
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=list(after)))
         super().__init__(f"fissile:index:{kind}", name, None, opts)

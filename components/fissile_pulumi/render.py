@@ -4,6 +4,7 @@ import argparse
 import runpy
 import sys
 from collections.abc import Collection
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,11 @@ def declared_by(root: Path, stack: str, path: Path | None = None, secrets: Json 
         full_key = f"{project['name']}:{key}"
         config = {name: given for name, given in config.items() if folded(name) != folded(full_key)} | {full_key: value}
         encrypted.append(full_key)
-    program = str(root / project.get("main", ".") / "__main__.py")
-    return rehearse(lambda: runpy.run_path(program), config, encrypted=encrypted, project=project["name"], stack=stack)
+    program = str(root.absolute() / project.get("main", ".") / "__main__.py")
+    with chdir(root):  # where the images' lock file is looked for
+        return rehearse(
+            lambda: runpy.run_path(program), config, encrypted=encrypted, project=project["name"], stack=stack
+        )
 
 
 def files(declared: Collection[Declared]) -> dict[str, str]:

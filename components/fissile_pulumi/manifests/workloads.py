@@ -63,7 +63,7 @@ def placement(install: FoundationArgs) -> Json:
             securityContext={"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}, **user},
             enableServiceLinks=False,
             imagePullSecrets=[{"name": name} for name in install.images.pull_secrets],
-            nodeSelector=pods.node_selector,
+            nodeSelector={"kubernetes.io/os": "linux", **pods.node_selector},
             tolerations=pods.tolerations,
             priorityClassName=pods.priority_class_name,
         )
@@ -72,7 +72,7 @@ def placement(install: FoundationArgs) -> Json:
 
 
 def trial_pod(install: FoundationArgs) -> Json:
-    """It ends at once. That it started shows that the platform's image can be pulled."""
+    """It ends at once. That it ended well shows that a node can run the platform's image."""
     container = {
         "name": "check",
         "image": install.images.reference("platform"),

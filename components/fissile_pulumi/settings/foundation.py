@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from fissile.images import catalog, tags
+from fissile.images import catalog, lock, tags
 from fissile.model.errors import UserError
 from fissile.model.settings.common import CommonSettings
 from fissile.model.settings.workers import WorkerSettings
@@ -41,6 +41,10 @@ class Images(Section, frozen=True, kw_only=True):
             tags.parse_repository(self.repository)
         except UserError as error:
             yield "repository", f"is not valid: {error}"
+        try:
+            lock.pin(self.repository, catalog.PLATFORM)
+        except UserError as error:
+            yield "repository", f"has no known tags, as {error}"
         known = catalog.names()
         for name in sorted(self.overrides.keys() - known):
             yield (
@@ -85,7 +89,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     stop_serving: tuple[Name, ...] = ()  # namespaces that `up` may stop serving, though they hold functions
     # Take over the CRDs and resources that Fission left. While it is true, `pulumi destroy` leaves them in place.
     from_fission: bool = False
-    checks: bool = True  # check the cluster before each change, and that the platform's image can be pulled
+    checks: bool = True  # check the cluster before each change, and that its nodes can run the platform's image
     istio: bool = False  # run the platform and the workers with Istio's sidecars
     # The type of every Service but the router's public one.
     internal_service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"

@@ -103,6 +103,7 @@ def _pod(plan: Plan) -> Json:
         "livenessProbe": alive | {"periodSeconds": 10, "failureThreshold": 9},
     }
     pod: Json = {field: given[field] for field in _PLACEMENT if given.get(field)} | {
+        "nodeSelector": {"kubernetes.io/os": "linux", **(given.get("nodeSelector") or {})},
         "containers": [container],
         "volumes": [assignment, {"name": "tmp", "emptyDir": {}}],
         "imagePullSecrets": [{"name": name} for name in plan.pods.pull_secrets],
