@@ -142,7 +142,7 @@ def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]
         terminationGracePeriodSeconds=args.termination_grace_seconds or max(role.grace_seconds for role in roles),
         containers=[_container(install, args, roles, mounts)],
         volumes=[{"name": mount.name, **mount.source} for mount in mounts],
-        topologySpreadConstraints=_spread(args, roles),
+        **_spread(args, roles),
     )
     return {
         "metadata": present(
@@ -200,20 +200,18 @@ def _as_value(settings: Settings) -> Input[str]:
     return Output.all(*late).apply(encoded) if late else encoded([])
 
 
-def _spread(args: WorkloadArgs, roles: Sequence[Role]) -> list[Json]:
+def _spread(args: WorkloadArgs, roles: Sequence[Role]) -> Json:
     if not args.several or args.spread == "none":
-        return []
+        return {}
+    siblings = {"labelSelector": {"matchLabels": selector(roles)}, "matchLabelKeys": ["pod-template-hash"]}
+    node, zone = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
     over_nodes = "DoNotSchedule" if args.spread == "required" else "ScheduleAnyway"
-    return [
-        {
-            "topologyKey": key,
-            "whenUnsatisfiable": otherwise,
-            "maxSkew": 1,
-            "labelSelector": {"matchLabels": selector(roles)},
-            "matchLabelKeys": ["pod-template-hash"],
-        }
-        for key, otherwise in (
-            ("kubernetes.io/hostname", over_nodes),
-            ("topology.kubernetes.io/zone", "ScheduleAnyway"),
-        )
-    ]
+    # The scheduler scores a node that lacks one of these labels by neither, and many clusters have no zones.
+    apart = {"weight": 100, "podAffinityTerm": {"topologyKey": node, **siblings}}
+    return {
+        "topologySpreadConstraints": [
+            {"topologyKey": key, "whenUnsatisfiable": otherwise, "maxSkew": 1, **siblings}
+            for key, otherwise in ((node, over_nodes), (zone, "ScheduleAnyway"))
+        ],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
+    }

@@ -4,7 +4,7 @@ import asyncio
 
 from fissile.wire.bodies import decoder_for
 from fissile.wire.heads import END_OF_HEAD, UNTIL_CLOSE, BadMessage, Response
-from fissile.wire.pool import Address
+from fissile.wire.pool import CONNECT_SECONDS, Address
 
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 JSON = b"Content-Type: application/json\r\n"
@@ -17,13 +17,18 @@ class NoReply(Exception):
 async def connect(address: Address) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     if isinstance(address, str):
         return await asyncio.open_unix_connection(address)
-    return await asyncio.open_connection(*address)
+    # A lost node refuses nothing, and the caller's own limit may be that of a whole load.
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await asyncio.open_connection(*address)
+    except TimeoutError:
+        raise TimeoutError(f"no connection in {CONNECT_SECONDS} s") from None
 
 
 async def ask(
     address: Address, method: bytes, path: bytes, body: bytes = b"", fields: bytes = b""
 ) -> tuple[int, bytes]:
-    """Returns the status and the body. The caller sets the time limit."""
+    """Returns the status and the body. The caller sets the time limit for the answer."""
     try:
         reader, writer = await connect(address)
         try:
