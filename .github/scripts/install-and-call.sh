@@ -19,4 +19,6 @@ answer=$($fissile fn test --name hi)
 [ "$answer" = "hello from a pod" ]
 
 pulumi preview --refresh --expect-no-changes
+pulumi config set deleteUserData true
+pulumi up
 pulumi destroy

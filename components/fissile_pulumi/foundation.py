@@ -123,7 +123,8 @@ class Foundation(Component):
         probe = NetworkProbe(self.name, cluster, pod, workers, known=known, opts=self.child(after))
         self.isolated = Output.unsecret(probe.enforced.apply(lambda enforced: bool(known or enforced)))
         self.gke_metadata_server = Output.unsecret(probe.gke_metadata_server.apply(bool))
-        probe.enforced.apply(lambda enforced: enforced is False and known is None and pulumi.warn(_UNENFORCED, self))
+        if known is None:
+            probe.enforced.apply(lambda enforced: pulumi.warn(_UNENFORCED, self) if enforced is False else None)
 
     def _define(self, crd: Json, after: list[pulumi.Resource]) -> KubernetesObject:
         name, options = crd["metadata"]["name"], self.child(after, protect=self.args.protect)

@@ -8,6 +8,7 @@ import pulumi
 import pytest
 
 from fissile.model.crds import crds
+from fissile.model.resources.revision import digest
 from fissile.model.settings.router import RouterSettings
 from fissile.model.settings.storage import ArchivePlace
 from fissile.model.settings.workers import WorkerSettings
@@ -86,7 +87,11 @@ def test_a_tenant_gets_all_that_it_needs_and_restarts_nothing():
     ]
     (name,) = (name for name in after.names("ConfigMap") if "shop" in name)
     entry = after.entry("ConfigMap", name)
-    assert entry.inputs["data"] == {"namespace": "shop", "serviceAccounts": "legacy,orders"}
+    assert entry.inputs["data"] == {
+        "namespace": "shop",
+        "serviceAccounts": "legacy,orders",
+        "identity.orders": digest({"role": "r"}),
+    }
     binding = after.entry("RoleBinding", "fission-router", "shop")
     assert binding in after.before(entry)
     assert after.entry("Release", "fissile-in-shop") in after.before(binding)

@@ -66,6 +66,15 @@ def is_ours(raw: Json) -> bool:
     return by_pulumi and metadata.get("labels", {}).items() >= PART_OF.items()
 
 
+def with_integers(value: Any) -> Any:
+    """Every number comes from Pulumi as a float, which the API server refuses for an integer."""
+    if isinstance(value, dict):
+        return {key: with_integers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_integers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def for_pulumi(message: str) -> str:
     """The client's advice on finding a cluster is for the CLI's users."""
     cause, advice = re.subn(r"(?<=\. )[^.]*`fissile start`.*", _WHICH_CLUSTER, message, flags=re.DOTALL)

@@ -7,22 +7,19 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import pulumi
 from pulumi import dynamic
 
-from fissile.client.api import Api, ApiError, Forbidden
+from fissile.client.api import Api, Forbidden
 from fissile.client.nodes import linux_nodes
 from fissile.images import platforms
 from fissile.model.errors import UserError
 from fissile.model.kinds import POD
 from fissile.model.resources.fields import Json
-from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
+from fissile_pulumi.steps.pods import PATIENCE_SECONDS, PULL_FAILURES, holdup, remove, start
 
-PATIENCE_SECONDS = 300  # for a node to be added, and a slow pull
-_ACCOUNT_SECONDS = 30
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # In the words of the kernel, containerd, CRI-O and Docker.
 _OTHER_PLATFORM = re.compile(
     "exec format error|no match for platform|no image found in .* for architecture|no matching manifest for", re.I
@@ -37,7 +34,7 @@ class ImageCheck(dynamic.Resource, module="fissile", name="ImageCheck"):
 class _Provider(Step):
     def run(self, props: Props) -> None:
         with connect(props) as api:
-            check(api, _with_integers(props["pod"]), props["fix"])
+            check(api, with_integers(props["pod"]), props["fix"])
 
 
 def check(api: Api, pod: Json, fix: str) -> None:
@@ -47,13 +44,13 @@ def check(api: Api, pod: Json, fix: str) -> None:
     with ExitStack() as cleanup:
         keys = []
         for trial in trials(pod, nodes):
-            metadata = _start(api, trial)["metadata"]
+            metadata = start(api, trial)["metadata"]
             keys.append((metadata["namespace"], metadata["name"]))
-            cleanup.callback(_delete, api, *keys[-1])
+            cleanup.callback(remove, api, *keys[-1])
         deadline = time.monotonic() + PATIENCE_SECONDS
         while awaited := outstanding([api.get(POD, *key) for key in keys], fix, nodes):
             if time.monotonic() > deadline:
-                raise UserError(f"A pod of the platform's image did not start: {_holdup(awaited[0])}")
+                raise UserError(f"A pod of the platform's image did not start: {holdup(awaited[0])}")
             time.sleep(0.5)
 
 
@@ -91,12 +88,12 @@ def pulled(pod: Json, fix: str, nodes: Sequence[Json] = ()) -> bool:
     waiting = state.get("waiting", {})
     if _OTHER_PLATFORM.search(said := _words(waiting or state.get("terminated", {}))):
         raise UserError(f"{_other_platform(pod, nodes)} The node said: {said}")
-    if waiting.get("reason") in _PULL_FAILURES:
+    if waiting.get("reason") in PULL_FAILURES:
         raise UserError(f"The cluster cannot pull {image}. {fix} The node said: {said}")
     if state and not waiting:
         return True
     if pod.get("status", {}).get("phase") == "Failed":
-        raise UserError(f"A node refused a pod of the platform's image: {_holdup(pod)}")
+        raise UserError(f"A node refused a pod of the platform's image: {holdup(pod)}")
     return False
 
 
@@ -122,36 +119,3 @@ def _other_platform(pod: Json, nodes: Sequence[Json]) -> str:
 
 def _is_unschedulable(pod: Json) -> bool:
     return any(one.get("reason") == "Unschedulable" for one in pod.get("status", {}).get("conditions", []))
-
-
-def _delete(api: Api, namespace: str, name: str) -> None:
-    with suppress(ApiError):
-        api.request("DELETE", POD.path(namespace, name), query={"gracePeriodSeconds": "0"})
-
-
-def _start(api: Api, pod: Json) -> Json:
-    """A new namespace takes no pod until its default service account has been made."""
-    deadline = time.monotonic() + _ACCOUNT_SECONDS
-    while True:
-        try:
-            return api.create(POD, pod)
-        except Forbidden as error:
-            if "error looking up service account" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.5)
-
-
-def _holdup(pod: Json) -> str:
-    status = pod.get("status", {})
-    waits = [container["state"].get("waiting", {}) for container in status.get("containerStatuses", [])]
-    entries = (status, *waits, *status.get("conditions", []))
-    return next((str(entry["message"]) for entry in entries if entry.get("message")), "it is still pending")
-
-
-def _with_integers(value: Any) -> Any:
-    """Every number comes from Pulumi as a float, which the API server refuses for an integer."""
-    if isinstance(value, dict):
-        return {key: _with_integers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_integers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -7,22 +7,23 @@ only when the answer is new.
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import msgspec
 import pulumi
 from pulumi import Output, dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
-from fissile.client.api import Api, ApiError
+from fissile.client.api import Api
 from fissile.model import kinds
 from fissile.model.builtins import builtin_for
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.settings.workers import WorkerSettings
 from fissile_pulumi.inventory import inventory_of
-from fissile_pulumi.steps.cluster import Props, Step, connect
-from fissile_pulumi.steps.image_check import PATIENCE_SECONDS, _holdup, _start, _with_integers, pulled
+from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
+from fissile_pulumi.steps.image_check import pulled
+from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, remove, start
 from fissile_pulumi.steps.user_data import listed, some_of
 
 OPEN_PORT, CLOSED_PORT = 8001, 8002
@@ -93,9 +94,9 @@ class _Provider(Step):
             return dynamic.CheckResult(news | {key: olds.get(key, UNKNOWN) for key in _FOUND}, [])
         try:
             with connect(news) as api:
-                enforced = probe(api, _with_integers(run["pod"])) if news.get("known") is None else news["known"]
+                enforced = probe(api, with_integers(run["pod"])) if news.get("known") is None else news["known"]
                 if not enforced and (len(run["served"]) > 1 or "*" in run["served"]):
-                    _refuse_to_stop(api, run["served"], msgspec.convert(_with_integers(run["workers"]), WorkerSettings))
+                    _refuse_to_stop(api, run["served"], msgspec.convert(with_integers(run["workers"]), WorkerSettings))
                 found = {"enforced": enforced, "gke_metadata_server": all_conceal(api.list(kinds.NODE, None))}
         except UserError as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
@@ -125,13 +126,13 @@ def probe(api: Api, template: Json) -> bool:
             )
             marks = {"generateName": "network-probe-", "labels": template["metadata"]["labels"] | labels}
             pod = {"metadata": template["metadata"] | marks, "spec": template["spec"] | {"containers": [container]}}
-            name = _start(api, template | pod)["metadata"]["name"]
-            cleanup.callback(_remove, api, kinds.POD.path(namespace, name))
+            name = start(api, template | pod)["metadata"]["name"]
+            cleanup.callback(remove, api, namespace, name)
             return _await(api, namespace, name, until)
 
         policy = kinds.NETWORK_POLICY.manifest(namespace, f"network-probe-{labels[_LABEL]}", spec=spec)
         api.create(kinds.NETWORK_POLICY, policy)
-        cleanup.callback(_remove, api, kinds.NETWORK_POLICY.path(namespace, policy["metadata"]["name"]))
+        cleanup.callback(api.delete, kinds.NETWORK_POLICY, namespace, policy["metadata"]["name"])
         server = run(lambda status: status.get("podIP"), _SERVER)
         ended = _end(run(_end, _CLIENT, server["podIP"]))
     if ended["exitCode"] not in (_ENFORCED, _NOT_ENFORCED):
@@ -151,14 +152,9 @@ def _await(api: Api, namespace: str, name: str, until: Callable[[Json], object])
     while not until((pod := api.get(kinds.POD, namespace, name))["status"]):
         pulled(pod, "Run `fissile images push`.")
         if time.monotonic() > deadline:
-            raise UserError(f"A pod that tests NetworkPolicies did not run: {_holdup(pod)}")
+            raise UserError(f"A pod that tests NetworkPolicies did not run: {holdup(pod)}")
         time.sleep(0.25)
     return dict(pod["status"])
-
-
-def _remove(api: Api, path: str) -> None:
-    with suppress(ApiError):
-        api.request("DELETE", path, query={"gracePeriodSeconds": "0"})
 
 
 def _refuse_to_stop(api: Api, served: list[str], workers: WorkerSettings) -> None:

@@ -1,9 +1,32 @@
-"""Why a pod that a step waits for does not run."""
+"""The short-lived pods that steps start, and why one does not run."""
 
+import time
+from contextlib import suppress
+
+from fissile.client.api import Api, ApiError, Forbidden
+from fissile.model.kinds import POD
 from fissile.model.resources.fields import Json
 
 PATIENCE_SECONDS = 300  # for a node to be added, and a slow pull
+_ACCOUNT_SECONDS = 30
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+
+
+def remove(api: Api, namespace: str, name: str) -> None:
+    with suppress(ApiError):
+        api.request("DELETE", POD.path(namespace, name), query={"gracePeriodSeconds": "0"})
+
+
+def start(api: Api, pod: Json) -> Json:
+    """A new namespace takes no pod until its default service account has been made."""
+    deadline = time.monotonic() + _ACCOUNT_SECONDS
+    while True:
+        try:
+            return api.create(POD, pod)
+        except Forbidden as error:
+            if "error looking up service account" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
 
 
 def obstacle(pod: Json) -> str | None:
