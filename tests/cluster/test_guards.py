@@ -11,15 +11,19 @@ from tests.support.secrecy import leaked, provoke
 
 INSTALL, TEAM, SERVED, UNSERVED = "fission", "team", "functions", "kube-system"
 READ, WRITE = ("get", "list", "watch"), ("create", "update", "patch", "delete")
+KEDA, LOGS = "keda", "fission-logs"
 STARTERS = {"fission-executor", "fission-buildermgr", "fission-mqtrigger"}
 
 # Verbs, resources, where, and all the accounts that may use any of those verbs there.
 RIGHTS = [
-    (READ + WRITE, "secrets", TEAM, STARTERS | {"fissile-deployer"}),
-    (READ + WRITE, "secrets", SERVED, STARTERS),
+    (READ + WRITE, "secrets", TEAM, STARTERS | {"fissile-deployer", "keda-operator"}),
+    (READ + WRITE, "secrets", SERVED, STARTERS | {"keda-operator"}),
+    (READ + WRITE, "secrets", LOGS, set()),
+    (READ + WRITE, "jobs", TEAM, {"fission-kubewatcher"}),  # which calls a function when one changes
+    (WRITE, "jobs cronjobs", TEAM, set()),
     (READ + WRITE, "secrets", INSTALL, set()),
     (WRITE, "configmaps", INSTALL, set()),  # they say what is served, and as which accounts functions may run
-    (WRITE, "deployments", TEAM, STARTERS - {"fission-mqtrigger"}),  # which needs them only with KEDA
+    (WRITE, "deployments", TEAM, STARTERS),
     (WRITE, "deployments daemonsets pods services", INSTALL, set()),
     (("create",), "pods daemonsets jobs statefulsets replicasets", TEAM, set()),
     (("create", "get"), "pods/exec pods/attach pods/portforward pods/proxy serviceaccounts/token", TEAM, set()),
@@ -33,9 +37,9 @@ RIGHTS = [
 
 @pytest.fixture(scope="module")
 def accounts(prod):
-    found = [each["metadata"] for space in (INSTALL, TEAM) for each in prod.api.items(accounts_in(space))]
+    found = [each["metadata"] for space in (INSTALL, KEDA, LOGS, TEAM) for each in prod.api.items(accounts_in(space))]
     named = {each["name"]: f"system:serviceaccount:{each['namespace']}:{each['name']}" for each in found}
-    assert {*STARTERS, "fission-router", "fissile-deployer", "app"} <= named.keys()
+    assert {*STARTERS, "fission-router", "fission-logger", "keda-operator", "fissile-deployer", "app"} <= named.keys()
     return named
 
 
@@ -73,7 +77,12 @@ def test_who_may_do_what(accounts, rules, verbs, resources, namespace, allowed):
 
 
 def test_nobody_has_a_right_outside_the_served_namespaces(accounts, rules):
-    assert {name: held for name, user in accounts.items() if (held := rules(user, UNSERVED))} == {}
+    found = {name: held for name, user in accounts.items() if (held := rules(user, UNSERVED))}
+    # KEDA's are on kinds that have no namespace, and on what any API server's extension must read.
+    assert {name: {resource.partition("/")[0] for _, resource, _ in held} for name, held in found.items()} == {
+        "keda-operator": {"apiservices", "clustertriggerauthentications", "clustercloudeventsources"},
+        "keda-metrics-apiserver": {"configmaps", "subjectaccessreviews", "tokenreviews"},
+    }
 
 
 def test_a_function_and_the_webhook_have_no_right_in_a_served_namespace(accounts, rules):
@@ -87,7 +96,7 @@ def test_a_function_and_the_webhook_have_no_right_in_a_served_namespace(accounts
 
 
 def test_no_log_error_status_preview_or_dump_holds_a_secret(prod, tmp_path):
-    api, spaces = prod.api, (INSTALL, TEAM)
+    api, spaces = prod.api, (INSTALL, KEDA, LOGS, TEAM)
     with prod.site(TEAM) as site:
         planted, replies = provoke(site, site.environment())
         held = [secret for space in spaces for secret in api.items(kinds.SECRET.path(space))]
@@ -97,8 +106,10 @@ def test_no_log_error_status_preview_or_dump_holds_a_secret(prod, tmp_path):
         with zipfile.ZipFile(tmp_path / dumped) as dump:
             places = {"dump": "".join(dump.read(name).decode() for name in dump.namelist())}
         places |= {"replies": replies, "objects": json.dumps([api.items(path) for path in stored])}
-    running = [pod["metadata"]["name"] for pod in api.items(kinds.POD.path(INSTALL))]
-    places["logs"] = "".join(api.request("GET", kinds.POD.path(INSTALL, name) + "/log").text for name in running)
+    running = [pod["metadata"] for space in (INSTALL, KEDA, LOGS) for pod in api.items(kinds.POD.path(space))]
+    places["logs"] = "".join(
+        api.request("GET", kinds.POD.path(one["namespace"], one["name"]) + "/log").text for one in running
+    )
     assert all("ConnectionError" in places[place] for place in ("dump", "objects", "logs"))
 
     with prod.editing({"internalAuth": {"generation": 7}, "webhook": {"generation": 7}}):
