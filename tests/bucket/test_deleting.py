@@ -8,10 +8,10 @@ from fissile.model.errors import UserError
 from fissile.model.settings.storage import ArchivePlace
 from fissile.storage.places import blobs_at
 from fissile.storage.shelf import Shelf
-from fissile_pulumi.bucket import uploads
 from fissile_pulumi.bucket.provider import BucketProvider
+from fissile_pulumi.bucket.uploads import written_by
 from tests.bucket.conftest import on_both
-from tests.bucket.test_s3 import exists
+from tests.bucket.test_s3 import bucket, exists
 from tests.storage.shelving import shelve
 
 
@@ -39,11 +39,8 @@ def test_an_install_takes_its_own_objects_with_it_and_no_others(aws, s3, name, t
     ours.mark_unused(shelve(ours, "a", b"ours"))
     ours.claim(shelve(ours, None, b"by Fission's CLI"), "a")
     shelve(shelf("us", "an.earlier/prefix"), "a", b"ours")
-    everything = keys()
 
-    uploads._Provider().delete("", state | {"install": "us", "keep": True})
-    assert keys() == everything
-    uploads._Provider().delete("", state | {"install": "us", "keep": False})
+    bucket(name, endpoint=aws.endpoint).remove(lambda found: written_by("us", found))
     assert keys() == others
     with pytest.raises(UserError, match=r"still holds objects; .*deleteUserData"):
         provider.delete(name, state)

@@ -92,8 +92,10 @@ def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
         prod.cluster.kubectl("rollout", "status", *deployment, "--timeout=180s")
 
     quick = "=".join(StorageSettings(prune_interval_seconds=0.5, prune_after_seconds=spared).as_variable())
-    roll("set", "env", f"--env={quick}")
+    path = kinds.DEPLOYMENT.path(prod.namespace, "storagesvc")
+    owners = prod.api.get(path)["metadata"]["managedFields"]
     try:
+        roll("set", "env", f"--env={quick}")
         wait_for(lambda: str(never_used) not in storage.list(), "the unused archive to go", timeout=120)
         last_used = time.monotonic()
         site.api.delete(kinds.PACKAGE, site.namespace, "dropped")
@@ -102,6 +104,8 @@ def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
         assert str(kept) in storage.list()
     finally:
         roll("set", "env", f"--env={'='.join(StorageSettings().as_variable())}")
+        # Or a refresh would find that the variable is no longer Pulumi's.
+        prod.api.patch(path, {"metadata": {"managedFields": owners}})
 
 
 def test_a_new_prefix_stops_the_preview(prod, site):

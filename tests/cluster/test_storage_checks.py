@@ -13,6 +13,7 @@ from fissile.model import kinds
 from fissile.model.archives import ArchiveId
 from fissile.model.crds import crds
 from fissile.model.errors import UserError
+from fissile_pulumi.bucket import uploads
 from fissile_pulumi.steps import daemon_check, data_check, pull_secrets, write_check
 from tests.bucket.conftest import use
 from tests.pulumi.declared import of_config
@@ -138,6 +139,25 @@ def test_a_new_place_must_hold_the_archives_in_use(api, declare, monkeypatch, na
     by_name = {"type": "url", "url": f"https://ours.s3.amazonaws.com/{archive}"}
     api.patch(kinds.PACKAGE.path(namespace, "shop"), {"spec": {"deployment": by_name}})
     assert user in refusals(archives=at(bucket="new", adopt=True))
+
+
+def test_an_installs_archives_go_only_once_its_service_has_left(
+    api, cluster, declare, monkeypatch, namespace, s3_server
+):
+    (s3 := use(s3_server, monkeypatch).client("s3")).create_bucket(Bucket=namespace)
+    for suffix in ("", ".by-us"):
+        s3.put_object(Bucket=namespace, Key=f"archives/a/{ARCHIVE}{suffix}")
+
+    def left_by_deleting(*applied, keep):
+        place = {"bucket": namespace, "endpoint": s3_server.endpoint, "region": "us-east-1", "keepOnDestroy": keep}
+        props = declare(*applied, archives={"s3": place}).entry("Uploads", "fissile-storagesvc").inputs
+        uploads._Provider().delete("", props | {"install": "us", "kubeconfig": str(cluster.kubeconfig)})
+        return len(s3.list_objects_v2(Bucket=namespace).get("Contents", []))
+
+    assert left_by_deleting(keep=True) == 2
+    assert left_by_deleting("Deployment", keep=False) == 2
+    api.delete(kinds.DEPLOYMENT.path(namespace, "storagesvc"))
+    assert left_by_deleting(keep=False) == 0
 
 
 def test_no_claim_is_deleted_or_replaced_unasked(declare, refusals):

@@ -10,10 +10,12 @@ from dataclasses import replace
 import pulumi
 from pulumi import dynamic
 
-from fissile.model.archives import UPLOADED_BY
+from fissile.model.archives import SERVICE, UPLOADED_BY
+from fissile.model.kinds import DEPLOYMENT
 from fissile_pulumi.bucket.component import BucketArgs
 from fissile_pulumi.bucket.provider import opened
-from fissile_pulumi.steps.cluster import Props, Step
+from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.steps.data_check import place_of
 
 _LEFT_BY_A_CHECK = re.compile(r"(.*/)?_check/[0-9a-f]{32}")
 
@@ -21,8 +23,17 @@ _LEFT_BY_A_CHECK = re.compile(r"(.*/)?_check/[0-9a-f]{32}")
 class Uploads(dynamic.Resource, module="fissile", name="Uploads"):
     """`install` is the id in the notes beside its archives. They stay in a bucket that is adopted or retained."""
 
-    def __init__(self, name: str, bucket: BucketArgs, install: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
-        props = {**replace(bucket, force_destroy=False).spec, "install": install, "keep": bucket.retain or bucket.adopt}
+    def __init__(
+        self,
+        name: str,
+        cluster: Props,
+        namespace: str,
+        bucket: BucketArgs,
+        install: pulumi.Input[str],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        ours = {"namespace": namespace, "install": install, "keep": bucket.retain or bucket.adopt}
+        props = {**cluster, **replace(bucket, force_destroy=False).spec, **ours}
         super().__init__(_Provider(), name, props, opts)
 
 
@@ -33,9 +44,15 @@ class _Provider(Step):
         return dynamic.DiffResult(changes=super().diff(_id, olds, news).changes, replaces=replaces)
 
     def delete(self, _id: str, props: Props) -> None:
-        if props["install"] and not props["keep"]:
-            with opened(props) as bucket:
-                bucket.remove(lambda keys: written_by(props["install"], keys))
+        if not props["install"] or props["keep"]:
+            return
+        with connect(props) as api:
+            service = api.find(DEPLOYMENT, props["namespace"], SERVICE)
+        # A change of bucket that failed leaves this deletion pending, even once the change is undone.
+        if service and (place := place_of(service)) and place.bucket == props["name"]:
+            return
+        with opened(props) as bucket:
+            bucket.remove(lambda keys: written_by(props["install"], keys))
 
 
 def written_by(install: str, keys: Collection[str]) -> set[str]:

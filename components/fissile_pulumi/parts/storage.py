@@ -83,7 +83,8 @@ class Storage(Part):
         self.add(secrets.install_archive_key(self.namespace, foundation.master_secret))
         first: list[pulumi.Resource] = [archives, identity]
         if archives.bucket_args:
-            first.append(Uploads(name, archives.bucket_args, identity.uid, self.child(first)))
+            cluster, options = cluster_of(self), self.child(first)
+            first.append(Uploads(name, cluster, self.namespace, archives.bucket_args, identity.uid, options))
         self._fix = _how_to_allow(archives, args, f"{self.namespace}/{account_name(SERVICE)}")
         self.serve(role, args, after=first)
 
