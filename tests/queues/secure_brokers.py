@@ -1,6 +1,11 @@
 """The real brokers behind TLS, each with an authority that nothing else trusts."""
 
-from cryptography.hazmat.primitives import serialization
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
 from tests.support import brokers
 from tests.support.certificates import trusting, write_pair
@@ -39,17 +44,15 @@ class RabbitMq(brokers.RabbitMq):
 
     def prepare(self):
         super().prepare()
-        (client := self.folder / "client").mkdir()
+        authority, certificate, key = _client_pair("a-key-password")
+        (self.folder / "clients.crt").write_text(authority)
         self.parameters = {"host": f"amqps://{self.address}/", "username": "guest", "password": "guest"}
-        self.parameters |= {"ca": write_pair(self.folder, self.host), "cert": write_pair(client, self.host)}
-        key = serialization.load_pem_private_key((client / "tls.key").read_bytes(), None)
-        lock = serialization.BestAvailableEncryption(b"a-key-password")
-        locked = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)
-        self.parameters |= {"key": locked.decode(), "keyPassword": "a-key-password"}
+        self.parameters |= {"ca": write_pair(self.folder, self.host), "cert": certificate, "key": key}
+        self.parameters["keyPassword"] = "a-key-password"
         options = {
             "certfile": self.folder / "tls.crt",
             "keyfile": self.folder / "tls.key",
-            "cacertfile": client / "tls.crt",
+            "cacertfile": self.folder / "clients.crt",
             "verify": "verify_peer",
             "fail_if_no_peer_cert": "true",
         }
@@ -62,3 +65,19 @@ class Kafka(brokers.Kafka):
     def prepare(self):
         super().prepare()
         self.parameters = self.secure_parameters | {"tls": "true", "sasl": "SCRAM_SHA512"}
+
+
+def _client_pair(password):
+    """An authority's certificate, a client's, and the client's key. Erlang takes no client that signed its own."""
+    keys, now = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("authority", "client")}, datetime.now(UTC)
+    names = {name: x509.Name.from_rfc4514_string(f"CN={name}") for name in keys}
+    period = now - timedelta(days=1), now + timedelta(days=1)
+    certificates = [
+        x509.CertificateBuilder(names["authority"], names[name], key.public_key(), x509.random_serial_number(), *period)
+        .add_extension(x509.BasicConstraints(ca=name == "authority", path_length=None), critical=True)
+        .sign(keys["authority"], hashes.SHA256())
+        .public_bytes(Encoding.PEM)
+        for name, key in keys.items()
+    ]
+    key = keys["client"].private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(password.encode()))
+    return [pem.decode() for pem in (*certificates, key)]
