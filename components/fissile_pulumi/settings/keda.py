@@ -8,7 +8,7 @@ from fissile_pulumi.settings.values import Name, Quantity, Replicas, Section, Te
 
 class KedaSettings(Section, frozen=True, kw_only=True):
     mode: Literal["install", "existing", "off"] = "off"  # `existing` uses the cluster's own
-    namespace: Name = "keda"  # made for it, with the platform's `images.pullSecrets` expected there too
+    namespace: Name = "keda"  # made for it
     create_namespace: bool = True  # false for one that exists
     watch_namespaces: list[Name] = []  # where it may scale and read Secrets, besides the served ones. They must exist
     scaled_jobs: bool = False  # lets it run ScaledJobs, and so any pod, in all of those
