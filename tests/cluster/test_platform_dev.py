@@ -106,11 +106,10 @@ def test_a_tenant_that_states_no_limit_has_the_defaults(dev):
 def test_the_preview_refuses_to_strand_or_delete_functions(dev):
     dev.deploy("hello", HELLO)
     dev.deploy("restricted", HELLO, dev.tenant)
-    with dev.editing({"servedNamespaces": [], "tenants": {dev.tenant: None}, "namespace": "elsewhere"}):
+    with dev.editing({"servedNamespaces": [], "tenants": {dev.tenant: None}}):
         said = refusal(dev.stack.preview)
     assert re.search("This would stop serving .*Function default/hello.*or to stopServing", said)
     assert re.search("Removing the tenant team deletes its namespace.*tenants.team.deleteUserData", said)
-    assert "its volumes would not move to elsewhere" in said
 
 
 @pytest.mark.long
@@ -184,7 +183,6 @@ def leave_a_worker_stopping(dev, image):
 
 
 def test_destroy_is_refused_over_functions_and_once_allowed_leaves_nothing(dev, images, takes_down):
-    leave_a_worker_stopping(dev, images.busybox())
     dev.deploy("hello", HELLO)
     dev.answer("/hello")
     before = leftovers(dev.api)
@@ -193,4 +191,5 @@ def test_destroy_is_refused_over_functions_and_once_allowed_leaves_nothing(dev, 
     assert set(leftovers(dev.api)) >= {path for path in before if "/pods/" not in path and "/replicasets/" not in path}
     dev.answer("/hello")
     dev.up({"deleteUserData": True})
+    leave_a_worker_stopping(dev, images.busybox())
     destroy_and_check(dev)

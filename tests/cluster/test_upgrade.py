@@ -72,7 +72,7 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
 
         switch_to_this_commit(prod, release)
         said = refusal(prod.stack.preview)
-        assert "This would stop serving Environment default/" in said
+        assert "This would stop serving Function default/" in said
         assert "Set router.service.plainHttp to true to keep it" in said
 
         colds, done = [], threading.Event()

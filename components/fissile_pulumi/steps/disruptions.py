@@ -11,19 +11,6 @@ from fissile_pulumi.settings.values import amount
 from fissile_pulumi.steps.user_data import functions, listed, loss, others_objects, some_of
 
 
-def moved_install(api: Api, namespace: str) -> Iterator[str]:
-    directory = api.find(kinds.CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
-    if (
-        directory
-        and (before := directory["data"]["namespace"]) != namespace
-        and (held := some_of(functions(api, None)))
-    ):
-        yield (
-            f"The install is in namespace {before}, and its volumes would not move to {namespace}, while there is "
-            f"{held}. Set namespace back, or set deleteUserData to true."
-        )
-
-
 def served_before(api: Api, install_namespace: str, recorded: Mapping[str, str] | None) -> Mapping[str, str]:
     """A state that has no record of them is from when every stack served `default` unless it said otherwise."""
     if recorded is not None:

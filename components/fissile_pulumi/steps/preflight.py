@@ -31,7 +31,6 @@ class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
         plan = {
             "declared": declared(),
             "namespace": install.namespace,
-            "delete_user_data": install.delete_user_data,
             "stop_serving": install.stop_serving,
             "may_widen_egress": install.network_policy.egress is not None or not install.network_policy.enabled,
             "exposure": install.exposure(),
@@ -63,8 +62,6 @@ class _Provider(Step):
 
 def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
     declared = plan["declared"]
-    if olds and not plan["delete_user_data"]:
-        yield from disruptions.moved_install(api, plan["namespace"])
     if olds:
         before = disruptions.served_before(api, plan["namespace"], olds.get("fates"))
         yield from disruptions.dropped_namespaces(api, before, declared["served"], plan["stop_serving"])
