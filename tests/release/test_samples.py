@@ -9,6 +9,7 @@ from contextlib import closing
 
 import dill
 import pytest
+import yaml
 from pulumi import dynamic
 
 from fissile import __version__
@@ -69,7 +70,10 @@ def test_each_resource_is_still_valid(sample):
 
 
 def test_an_upgrade_finds_what_the_pulumi_state_holds(sample):
-    declared = declared_by(ROOT, "dev", sample / "Pulumi.dev.yaml")
+    stack = yaml.safe_load((file := sample / "Pulumi.dev.yaml").read_text())
+    stack["config"]["fissile:router"]["service"]["plainHttp"] = True  # the changelog's step
+    file.write_text(yaml.safe_dump(stack))
+    declared = declared_by(ROOT, "dev", file)
     urns = {_without_stack(one.urn) for one in declared}
     objects = {
         (one.type, *map(one.inputs["metadata"].get, ("namespace", "name"))) for one in declared if one.is_kubernetes
