@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import datetime
 from pathlib import Path
 
 from tests.harness.daemons import STATE
@@ -11,6 +12,7 @@ from tests.support.waiting import wait_for
 # On what the harness made: "crd", "addon", or the process id of the run that owns a namespace.
 LABEL = "fissile.dev/test"
 BASELINE = STATE / "baseline.json"
+OVERDUE_SECONDS = 10
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 NAMESPACES = "/api/v1/namespaces"
@@ -106,6 +108,11 @@ def _remove(api, path, found):
         _drop_finalizers(api, found)
     elif path == f"{NAMESPACES}/{found['metadata']['name']}":
         api.delete(f"{path}/pods", gracePeriodSeconds=1)
+        # The kubelet does not hurry a container that it is already stopping, which may have minutes left.
+        for pod in api.items(f"{path}/pods"):
+            due = pod["metadata"].get("deletionTimestamp")
+            if due and time.time() - datetime.fromisoformat(due).timestamp() > OVERDUE_SECONDS:
+                api.delete(f"{path}/pods/{pod['metadata']['name']}", gracePeriodSeconds=0)
         # Its controller sleeps for half of the pods' own grace period, unless the namespace changes.
         nudge = {"metadata": {"annotations": {LABEL: str(int(time.time()))}}}
         api.request("PATCH", path, nudge, "application/merge-patch+json")
