@@ -40,7 +40,7 @@ class Nodes:
     def test_replicas_are_spread_and_the_drain_of_a_node_fails_no_call(self, prod, steady, second):
         places = {name_of(one): sorted({*map(node_of, await_pods(prod, one))}) for one in replicated(prod)}
         assert {"router", "executor", "storagesvc", "webhook", "timer"} <= set(places)
-        assert places == {name: [FIRST.name, second.name] for name in places}
+        assert places == {name: [FIRST.name, second.name] for name in places}, places
 
         with functions_on(prod, second) as far, Traffic(prod.url, steady.names + far.names) as traffic:
             began = time.monotonic()
@@ -50,7 +50,7 @@ class Nodes:
             traffic.flows()
             assert {*map(node_of, prod.all_workers(prod.tenant))} == {FIRST.name}
         print(traffic.summary())
-        assert traffic.failures == []
+        assert traffic.failures == [], traffic.failures
 
     def test_a_lost_node_fails_only_calls_that_need_it_and_not_for_long(self, prod, steady, second):
         """The worst case: it has a router, the executor that leads, and every worker and spare of two functions."""
@@ -76,7 +76,7 @@ class Nodes:
         print(f"workers elsewhere, through the other router: {spared.summary()}")
         print(f"the same, through the Service: {balanced.summary()}; the last to fail began after {last:.0f} s")
         print(f"workers on the node: {stranded.summary()}; answers again after {[*back.values()]} s")
-        assert spared.failures == []
+        assert spared.failures == [], spared.failures
         assert last < NOTICED_SECONDS + 10
         assert max(back.values()) < RECOVERY_SECONDS
 
