@@ -8,7 +8,7 @@ OUT ?= rendered/$(STACK)
 # Packages are installed with no bytecode. With this variable, every process would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help start setup test test-newest test-cluster test-faults lint bench render clean
+.PHONY: help start setup test test-newest test-cluster test-all test-faults lint bench render clean
 .NOTPARALLEL:
 
 help:
@@ -28,6 +28,10 @@ test-newest: .venv/with-test ## Run those tests on the newest Python, which micr
 test-cluster: .venv/with-test ## Run the rest: root on Debian, or FISSILE_TEST_KUBECONFIG
 	$(BIN)/python -m tests.harness install
 	$(BIN)/python -m tests.harness test $(ARGS)
+
+test-all: .venv/with-test ## Run every test, with the slow ones that CI leaves out: make test-all ARGS=tests/cluster
+	$(BIN)/python -m tests.harness install
+	$(BIN)/python -m pytest --long $(ARGS)
 
 test-faults: .venv/with-test ## Run every fault case, for over an hour: make test-faults EARLIER=commit
 	$(BIN)/python -m tests.harness install

@@ -1,4 +1,4 @@
-"""Served namespaces, and the teams that own some of them. Adding either restarts nothing."""
+"""Served namespaces, and the teams that own some of them. Adding either restarts no service."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
