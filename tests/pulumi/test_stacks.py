@@ -49,7 +49,10 @@ def test_prod_survives_the_loss_of_a_pod(stacks, name):
     else:
         assert spec["replicas"] >= 2
     assert prod.one("PodDisruptionBudget", name)["spec"]["selector"] == spec["selector"]
-    assert len(spec["template"]["spec"]["topologySpreadConstraints"]) == 2
+    pod = spec["template"]["spec"]
+    assert [each["topologyKey"] for each in pod["topologySpreadConstraints"]] == ["kubernetes.io/hostname"]
+    (apart,) = pod["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert apart["podAffinityTerm"]["topologyKey"] == "topology.kubernetes.io/zone"
 
 
 @every_stack

@@ -144,12 +144,16 @@ def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]
         volumes=[{"name": mount.name, **mount.source} for mount in mounts],
         **_spread(args, roles),
     )
+    given = placement(install) | args.pod_spec
+    if "affinity" in spec and isinstance(given.get("affinity"), dict):
+        # Choosing nodes must not cost the spread over zones.
+        given["affinity"] = spec["affinity"] | given["affinity"]
     return {
         "metadata": present(
             labels={**install.pods.labels, **install.mesh_labels(), **labels, **selector(roles), **PART_OF},
             annotations={**install.pods.annotations, **restarts},
         ),
-        "spec": spec | placement(install) | args.pod_spec,
+        "spec": spec | given,
     }
 
 
@@ -204,14 +208,11 @@ def _spread(args: WorkloadArgs, roles: Sequence[Role]) -> Json:
     if not args.several or args.spread == "none":
         return {}
     siblings = {"labelSelector": {"matchLabels": selector(roles)}, "matchLabelKeys": ["pod-template-hash"]}
-    node, zone = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
-    over_nodes = "DoNotSchedule" if args.spread == "required" else "ScheduleAnyway"
-    # The scheduler scores a node that lacks one of these labels by neither, and many clusters have no zones.
-    apart = {"weight": 100, "podAffinityTerm": {"topologyKey": node, **siblings}}
+    otherwise = "DoNotSchedule" if args.spread == "required" else "ScheduleAnyway"
+    nodes = {"topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": otherwise, "maxSkew": 1, **siblings}
+    # Not a second constraint: the scheduler scores a node with no zone label by neither, and many nodes have none.
+    zones = {"weight": 100, "podAffinityTerm": {"topologyKey": "topology.kubernetes.io/zone", **siblings}}
     return {
-        "topologySpreadConstraints": [
-            {"topologyKey": key, "whenUnsatisfiable": otherwise, "maxSkew": 1, **siblings}
-            for key, otherwise in ((node, over_nodes), (zone, "ScheduleAnyway"))
-        ],
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        "topologySpreadConstraints": [nodes],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [zones]}},
     }

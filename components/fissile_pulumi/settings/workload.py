@@ -31,7 +31,7 @@ class Pods(Section, frozen=True, kw_only=True):
     termination_message_path: str = "/dev/termination-log"  # as in a Kubernetes Container
     # As in a Kubernetes Container.
     termination_message_policy: Literal["File", "FallbackToLogsOnError"] = "FallbackToLogsOnError"
-    spec: Json = {}  # further PodSpec fields, such as `affinity`; each replaces ours
+    spec: Json = {}  # further PodSpec fields; each replaces ours, as does each kind of `affinity`
 
     def conflicts(self) -> Conflicts:
         yield from _own_fields("spec", self.spec)
