@@ -3,7 +3,9 @@
 pulumi stack init demo
 pulumi config set --secret key swordfish
 pulumi up
-curl --json '{"text": "hello"}' "$(pulumi stack output url)"
+fissile fn test --name signer --method POST -H Content-Type:application/json -b '{"text": "hello"}'
+
+Where the router is exposed, the output `url` answers the same.
 """
 
 import pulumi

@@ -47,6 +47,8 @@ def shell(empty_cluster, repository, tmp_path):
     def type_in(folder, text):
         # The public base images cannot be had here.
         text = re.sub(r"(?m)^(\S*fissile images push .*)", rf"\1 --engine buildah --base {images.base()}", text)
+        # `--local` would write to the user's own home, whatever HOME says.
+        text = text.replace("pulumi login --local", f"pulumi login {tmp_path.as_uri()}")
         script = f"trap 'jobs -p | xargs -r kill' EXIT\n{text}"
         return run("bash", "-eo", "pipefail", "-c", script, cwd=folder, env=variables, timeout=1400)
 
@@ -59,8 +61,8 @@ def test_the_guide_and_the_example_end_with_functions_that_answer(shell, tmp_pat
     with network.outside():
         run("make", "setup", cwd=clone, env=installing.APART | {"MAKEFLAGS": ""})
     install, call, *_ = re.findall(r"(?s)```sh\n(.*?)```", (clone / "docs/kind.md").read_text())
-    example = dedent(re.search(r"(?s)Fissile:\n\n(.*?)\"\"\"", (clone / "examples/pulumi/__main__.py").read_text())[1])
-    said = shell(clone, f"{install}{call}cd examples/pulumi\n{example}pulumi destroy")
+    example = (clone / "examples/pulumi/__main__.py").read_text().split("\n\n")[1]
+    said = shell(clone, f"{install}{call}cd examples/pulumi\n{example}\npulumi destroy")
     assert said.count("hello from a pod") == 2
     assert hmac.digest(b"swordfish", b"hello", "sha256").hex() in said
 

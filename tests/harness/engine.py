@@ -101,7 +101,7 @@ def copy_project(project, copy):
     """Creating a stack writes to its file, so the engine never sees the original."""
     project = Path(project)
     settings = _read(project / "Pulumi.yaml")
-    if "main" in settings:
+    if "stackConfigDir" in settings:  # this repository, at any commit
         copy.mkdir(parents=True)
         shutil.copy(project / "Pulumi.yaml", copy)
         for part in (settings["main"], settings["stackConfigDir"]):
