@@ -36,7 +36,7 @@ def test_the_egress_rules_close_an_address_but_for_one_port(cluster, api, namesp
     with ExitStack() as held:
         identity, metadata = (held.enter_context(socket.create_server((host, 0))).getsockname()[1] for _ in range(2))
         held.enter_context(running_pod(api, namespace, "worker", images.busybox()))
-        listen = ["nc", "-lk", "-p", "9000", "-e", "true"]
+        listen = ["nc", "-ll", "-p", "9000", "-e", "true"]
         other = held.enter_context(running_pod(api, namespace, "other", images.busybox(), listen, 9000))
         api.patch(kinds.POD.path(namespace, "worker"), {"metadata": {"labels": {names.OWNER_UID: "1"}}})
 
