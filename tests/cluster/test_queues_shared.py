@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pulumi import automation
 
+from fissile.model.kinds import QUEUE_TRIGGER
 from tests.cluster.tenant_brokers import kafka_in
 from tests.harness import engine
 
@@ -21,6 +22,13 @@ async def exchange(server, bodies):
     return replies
 
 
+def refusal_to_a_neighbour(prod, address):
+    spec = {"functionref": {"type": "name", "name": "spy"}, "topic": "orders", "messageQueueType": "kafka"}
+    with prod.site(prod.home) as site:
+        site.create(QUEUE_TRIGGER, "spy", spec=spec | {"mqtkind": "fission", "metadata": {"bootstrapServers": address}})
+        return site.reports("spy", "Ready", "False", "InvalidSpec", kind=QUEUE_TRIGGER).message
+
+
 def test_a_declared_trigger_answers_every_message(prod, pulumi_stack, tmp_path):
     config = prod.cluster.kubeconfig_for(prod.tenant, "fissile-deployer", tmp_path / "config")
     project = Path(__file__).parent / "projects" / "orders"
@@ -32,4 +40,5 @@ def test_a_declared_trigger_answers_every_message(prod, pulumi_stack, tmp_path):
         assert engine.outputs(app) == {"trigger": "orders"}
         assert asyncio.run(exchange(server, bodies)) == {b"re " + body for body in bodies}
         assert engine.changes(app) == []
+        assert "is another tenant's" in refusal_to_a_neighbour(prod, address)
         app.destroy()

@@ -47,6 +47,7 @@ class QueueTriggers(Part):
             served_rules=[
                 *allow(READ, kinds.QUEUE_TRIGGER),
                 *allow("patch", kinds.QUEUE_TRIGGER, sub="status"),
+                *allow("list watch", kinds.POD, kinds.SERVICE),  # to tell whose a broker is
                 *(allow(f"{READ} {WRITE}", *owned) if keda else allow("get", kinds.SECRET)),
             ],
             leads=True,

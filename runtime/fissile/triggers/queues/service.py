@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -21,6 +22,8 @@ from fissile.model.validation import admission_violations
 from fissile.role.context import Context
 from fissile.store.base import NotFound
 from fissile.triggers.calls import Caller, function_keys, router_url
+from fissile.triggers.queues.addresses import TenantAddresses
+from fissile.triggers.queues.brokers.base import check_peer
 from fissile.triggers.queues.consumer import Consumer
 from fissile.triggers.queues.health import DELIVERING, exposition
 from fissile.triggers.queues.subscription import Subscription, Unusable, subscription_of
@@ -41,6 +44,7 @@ class QueueTriggers:
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
         self._scaled: Scaled | None = None
+        self._addresses: TenantAddresses | None = None
 
     async def run(self) -> NoReturn:
         context = self._context
@@ -66,6 +70,7 @@ class QueueTriggers:
             unfollow()
             unsubscribe()
             self._consumers.clear()
+            self._addresses = None
 
     def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
         if trigger := new or old:
@@ -137,8 +142,18 @@ class QueueTriggers:
             keys = function_keys(self._context.keys, subscription.namespace, subscription.function)
             drain_seconds = self._settings.drain_seconds
             consumer = Consumer(subscription, self._caller, keys, drain_seconds, lambda: self._queue.add(key))
-            self._consumers[key] = consumer, self._tasks.spawn(f"consumer {key[0]}/{key[1]}", consumer.run())
+            self._consumers[key] = consumer, self._tasks.spawn(f"consumer {key[0]}/{key[1]}", self._run(consumer))
         return self._consumers[key][0].health.conditions()
+
+    async def _run(self, consumer: Consumer) -> None:
+        context, subscription = self._context, consumer.subscription
+        # The install's own brokers are for everyone, wherever they run.
+        if not context.embedded and subscription.get("bootstrapServers") != ",".join(self._settings.kafka_brokers):
+            if self._addresses is None:  # few installs need it, and it watches every pod
+                self._addresses = TenantAddresses(context.store, context.tenants)
+                self._tasks.spawn("addresses", self._addresses.run())
+            check_peer.set(partial(self._addresses.check, subscription.namespace))
+        await consumer.run()
 
     async def _stop(self, key: Key) -> None:
         if running := self._consumers.get(key):

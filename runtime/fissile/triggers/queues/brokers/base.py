@@ -7,8 +7,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,9 @@ from fissile.triggers.queues.subscription import Subscription
 WAIT_SECONDS = 1
 CONNECT_SECONDS = 10
 PARTITION_WINDOW = 200
+
+# Set in a consumer's task where some addresses are not for it. It is given each peer's, and raises Unusable.
+check_peer: ContextVar[Callable[[str], Awaitable[None]] | None] = ContextVar("check_peer", default=None)
 
 
 @dataclass(eq=False, slots=True)

@@ -8,12 +8,15 @@ import asyncio
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from ipaddress import ip_address
 from typing import Any
 
+import aiokafka.client
+import aiokafka.conn
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, UnknownMemberIdError
 
-from fissile.triggers.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Broker, Message
+from fissile.triggers.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Broker, Message, check_peer
 from fissile.triggers.queues.brokers.tls import tls_context
 from fissile.triggers.queues.subscription import Subscription, Unusable
 
@@ -21,6 +24,22 @@ _MECHANISMS = {"none": "", "plaintext": "PLAIN", "scram_sha256": "SCRAM-SHA-256"
 _LEAST_SESSION_SECONDS = 6  # brokers refuse less
 _FULL_WAIT_SECONDS = 0.05  # while some partition's window is full
 _MAX_RECORD_BYTES = 64 * 1024 * 1024  # so that the broker's own limit decides
+
+
+async def _checked_connection(*arguments: Any, **options: Any) -> Any:
+    """A broker names further brokers, and a name can resolve anew, so each connection's own peer is what counts."""
+    connection = await aiokafka.conn.create_conn(*arguments, **options)
+    if check := check_peer.get():
+        try:
+            peer = ip_address(connection._writer.get_extra_info("peername")[0])
+            await check(str(getattr(peer, "ipv4_mapped", None) or peer))
+        except BaseException:
+            connection.close()
+            raise
+    return connection
+
+
+aiokafka.client.create_conn = _checked_connection  # the client has no hook for this
 
 
 class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
