@@ -13,6 +13,7 @@ from fissile.executor.runners import protocol, roster
 from fissile.executor.runners.client import Line, RunnerClient
 from fissile.model.settings.router import RouterSettings
 from fissile.role.listening import listening
+from fissile.wire import sealing
 from tests.limits.table import probes
 from tests.nodes.test_roster import OURS, Rig
 from tests.support.waiting import eventually
@@ -54,20 +55,24 @@ def _(rig, size):
     async def tell():
         async with AsyncExitStack() as stack:
             client = await asking(stack, await Rig(stack, rig.folder).runner())
-            await client._post(protocol.TELL, b'{"runner": "", "messages": []}'.ljust(size))
+            seal = len(sealing.seal(OURS, protocol.ADDRESSEE, b"", b"")[0])
+            await client._post(protocol.TELL, b'{"runner": "", "messages": []}'.ljust(size - seal))
 
     asyncio.run(tell())
 
 
 @probes("A runner's answer to a load balancer", "answered with more than")
 def _(rig, size):
-    async def answer(_):
-        return web.Response(body=bytes(size))
+    content = bytes(size - len(sealing.ReplyKey(bytes(32)).seal(b"")))
+
+    async def answer(request):
+        _, key = sealing.unseal(OURS, protocol.ADDRESSEE, request.path.encode(), await request.read())
+        return web.Response(body=key.seal(content))
 
     async def ask():
-        (app := web.Application()).router.add_post(protocol.ASK, answer)
+        (app := web.Application()).router.add_post(sealing.PREFIX.decode() + protocol.ASK, answer)
         async with AsyncExitStack() as stack:
             client = await asking(stack, await stack.enter_async_context(listening(app, "127.0.0.1", 0)))
-            assert len((await client._post(protocol.ASK, b""))[0]) == size
+            assert await client._post(protocol.ASK, b"") == content
 
     asyncio.run(ask())
