@@ -66,7 +66,8 @@ def _(rig, size):
     content = bytes(size - len(sealing.ReplyKey(bytes(32)).seal(b"")))
 
     async def answer(request):
-        _, key = sealing.unseal(OURS, protocol.ADDRESSEE, request.path.encode(), await request.read())
+        keys = protocol.runner_keys(OURS)
+        _, key = sealing.unseal(keys, protocol.ADDRESSEE, request.path.encode(), await request.read())
         return web.Response(body=key.seal(content))
 
     async def ask():
