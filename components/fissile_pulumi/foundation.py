@@ -118,7 +118,8 @@ class Foundation(Component):
 
     def _probe(self, cluster: Props, after: list[pulumi.Resource]) -> None:
         args, policies = self.args, self.args.network_policy
-        known = True if policies.assume_isolated else None if policies.enabled else False
+        is_open_question = policies.enabled and not policies.assume_isolated and not cluster.get("renders")
+        known = None if is_open_question else policies.assume_isolated
         pod, workers = workloads.trial_pod(args), args.worker_settings()
         probe = NetworkProbe(self.name, cluster, pod, workers, known=known, opts=self.child(after))
         self.isolated = Output.unsecret(probe.enforced.apply(lambda enforced: bool(known or enforced)))

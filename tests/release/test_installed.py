@@ -1,6 +1,6 @@
 """The last commit, installed from a wheel by pip and from a git URL by uv.
 
-tests/cluster/test_plain_pulumi.py installs the platform from a wheel.
+tests/cluster/test_guide.py installs the platform from a wheel.
 """
 
 import os
@@ -20,7 +20,7 @@ from tests.support.terminal import in_a_terminal
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 
 HEAVY = {"pulumi", "pulumi_kubernetes", "kubernetes", "grpc", "botocore", "aiokafka", "aio_pika", "nats", "pytest"}
-MOST_MEGABYTES = 100
+MOST_MEGABYTES = 125  # 20 of them are the two libraries that encrypt orders and the nodes' link
 
 
 @pytest.fixture(scope="module")

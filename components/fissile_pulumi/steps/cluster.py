@@ -29,17 +29,19 @@ def cluster_of(resource: pulumi.Resource) -> Props:
     """The properties for `connect`: those of the resource's provider, or else of the stack's default one."""
     if provider := resource.get_provider("kubernetes:core/v1:Namespace"):
         found = {key: vars(provider).get(key) for key in ("kubeconfig", "context")}
+        renders = vars(provider).get("render_yaml_to_directory")
     else:
         config = pulumi.Config("kubernetes")
         found = {"kubeconfig": config.get_secret("kubeconfig"), "context": config.get("context")}
+        renders = config.get("renderYamlToDirectory")
     if found["kubeconfig"] is not None:
         found["kubeconfig"] = pulumi.Output.secret(found["kubeconfig"])
-    return found
+    return found | ({"renders": True} if renders else {})
 
 
 def is_known(props: Props) -> bool:
-    """False in a preview of the run that makes the cluster."""
-    return UNKNOWN not in (props.get("kubeconfig"), props.get("context"))
+    """False in a preview of the run that makes the cluster, and where the provider only writes files."""
+    return not props.get("renders") and UNKNOWN not in (props.get("kubeconfig"), props.get("context"))
 
 
 @contextmanager

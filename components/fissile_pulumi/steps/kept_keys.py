@@ -13,7 +13,7 @@ from pulumi import Input, Output, dynamic
 from fissile.client.api import Api
 from fissile.model import kinds, names
 from fissile.model.invoking import function_scope
-from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.steps.cluster import Props, Step, connect, is_known
 
 MOST_BYTES = 150_000  # of names and keys. A workload's Secret holds 1 MiB: up to three such lists, for two masters
 _KEY_BYTES = 50  # in JSON
@@ -39,6 +39,8 @@ class _Provider(Step):
         return dynamic.DiffResult(changes=False)
 
     def create(self, props: Props) -> dynamic.CreateResult:
+        if not is_known(props):
+            return dynamic.CreateResult("done", props | {"scopes": []})
         with connect(props) as api:
             return dynamic.CreateResult("done", props | {"scopes": scopes_in_use(api, props["namespace"])})
 

@@ -90,7 +90,10 @@ class NetworkProbe(dynamic.Resource, module="fissile", name="NetworkProbe"):
 
 class _Provider(Step):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        if not (run := news.pop("run", None)):
+        run = news.pop("run", None)
+        if news.get("renders"):
+            return dynamic.CheckResult(news | {"enforced": news["known"], "gke_metadata_server": False}, [])
+        if not run:
             return dynamic.CheckResult(news | {key: olds.get(key, UNKNOWN) for key in _FOUND}, [])
         try:
             with connect(news) as api:

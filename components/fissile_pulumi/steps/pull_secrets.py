@@ -53,6 +53,8 @@ class _Provider(Step):
         return super().update(_id, _olds, news | {"due": []})
 
     def run(self, props: Props) -> None:
+        if not is_known(props):
+            return
         with connect(props) as api:
             for copy in _due(api, props):
                 _put(api, copy)
