@@ -54,6 +54,7 @@ def test_it_is_made_mended_and_destroyed(open_stack, s3, name):
 
 
 @on_both
+@pytest.mark.long
 def test_a_retained_bucket_outlives_its_stack_and_is_adopted_by_the_next(open_stack, aws, s3, name):
     stack = open_stack(name=name, endpoint=aws.endpoint, retain=True)
     stack.up()

@@ -8,6 +8,7 @@ from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from tests.builds.index import EXAMPLES
 from tests.builds.yard import COPY, script
 from tests.environments.test_examples import FOLDER_ANSWERS
+from tests.support.marks import long_but
 
 PANDAS = "import pandas\n\ndef main():\n    return str(pandas.Series([1, 2, 3]).{}())\n"
 
@@ -43,7 +44,7 @@ def pandas_project(folder, method):
 
 
 class Languages:
-    @pytest.mark.parametrize("language", LANGUAGES)
+    @pytest.mark.parametrize("language", long_but(LANGUAGES, "python", "node"))
     def test_a_file_and_a_folder_with_a_dependency_answer(self, yard, packages, language):
         site = yard.site
         spec = {"version": 3, "poolsize": 1, "runtime": {"image": f"builtin:{language}"}}
@@ -56,6 +57,7 @@ class Languages:
         assert site.get(f"hello-{language}").text == "Hello, world!\n"
         assert site.get(f"sizes-{language}", bytes=1500000).text == FOLDER_ANSWERS[language]
 
+    @pytest.mark.long
     def test_pandas_deploys_by_the_cli_and_a_new_handler_installs_nothing(self, yard, packages, tmp_path):
         site = yard.site
         site.made += [(ENVIRONMENT, "python"), (FUNCTION, "frames")]

@@ -19,10 +19,11 @@ from tests.harness import engine
 
 
 @pytest.fixture(scope="session", autouse=True)
-def fission_builder(images):
+def fission_builder(images, pytestconfig):
     """Readies every image before the cluster is taken."""
     index.real_packages()
-    images.push(*LANGUAGES, *(f"{language}-builder" for language in LANGUAGES))
+    languages = LANGUAGES if pytestconfig.getoption("long") else ("python", "node")
+    images.push(*languages, *(f"{language}-builder" for language in languages))
     return images.custom("fission-builder", FISSION_BUILDER, on_base=True)
 
 
@@ -95,6 +96,7 @@ def test_a_builder_over_its_memory_fails_the_build_and_goes_with_its_environment
     yard.site.until(lambda: not left(), "the builder to go")
 
 
+@pytest.mark.long
 def test_pandas_deploys_by_the_component(dev, deployer, yard, packages, pulumi_stack):
     project = Path(__file__).parent / "projects" / "frames"
     stack = pulumi_stack("team", project=project, env={"KUBECONFIG": os.fspath(deployer)})

@@ -8,6 +8,7 @@ import pytest
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.checks import probe
 from tests.harness.second_node import ELSEWHERE
+from tests.support.marks import long_but
 from tests.support.waiting import wait_for
 
 PROBES = Path(__file__).parents[1] / "environments" / "probes"
@@ -57,7 +58,7 @@ def answers(url):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("language", BUILTINS)
+@pytest.mark.parametrize("language", long_but(BUILTINS, "python", "node", "bash"))
 def test_the_images_build_serve_and_exit(language, images, api, kubectl, namespace):
     origin, name, manifests = SOURCES[language]
     metadata = {"name": language, "namespace": namespace}

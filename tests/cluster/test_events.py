@@ -60,7 +60,7 @@ def test_watches_select_by_label_and_a_restart_neither_replays_nor_loses(prod, s
         ]
 
     for type_ in WATCHED:
-        spec = {"namespace": "default", "type": type_.lower(), "labelselector": chosen["labels"]}
+        spec = {"namespace": site.namespace, "type": type_.lower(), "labelselector": chosen["labels"]}
         site.create(WATCH_TRIGGER, type_.lower(), spec=spec | {"functionref": manifests.function_ref(function)})
     for type_, kind in WATCHED.items():
         site.reports(type_.lower(), "Ready", "True", "Subscribed", kind=WATCH_TRIGGER)
@@ -74,7 +74,7 @@ def test_watches_select_by_label_and_a_restart_neither_replays_nor_loses(prod, s
     with prod.stopped("kubewatcher"):
         before = len(seen())
         site.patch(SERVICE, "first", metadata={"annotations": {"changed": "meanwhile"}})
-        site.api.delete(SERVICE, "default", "doomed")
+        site.api.delete(SERVICE, site.namespace, "doomed")
         site.create(SERVICE, "last", chosen, spec=SPECS["SERVICE"])
     site.until(lambda: ("Service", "ADDED", "last") in seen(), "what happened meanwhile")
     meanwhile = {event[1:] for event in seen()[before:] if event[0] == "Service"}
@@ -104,12 +104,14 @@ def test_a_healthy_canary_reaches_100_and_a_failing_one_rolls_back_through_two_r
     assert events.weights(site, "failing") == {old: 100, bad: 0}
 
 
+@pytest.mark.long
 def test_pulumi_leaves_a_canarys_weights_alone_and_starts_the_next_release(prod, pulumi_stack, tmp_path):
     config = prod.cluster.kubeconfig_for(prod.tenant, "fissile-deployer", tmp_path / "config")
     project = Path(__file__).parent / "projects" / "events"
     app = pulumi_stack("team", project=project, env={"KUBECONFIG": os.fspath(config)})
     app.up()
-    assert engine.outputs(app) == {"url": f"{prod.url}/shop", "timer": "nightly", "watch": "jobs"}
+    public = engine.outputs(prod.stack)["routerUrl"]
+    assert engine.outputs(app) == {"url": f"{public}/shop", "timer": "nightly", "watch": "jobs"}
     with prod.site(prod.tenant) as site:
         with events.traffic(site, "shop"):
             assert events.ending(site, "shop").status == "succeeded"

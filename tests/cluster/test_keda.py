@@ -57,6 +57,7 @@ def stack(keda_images, images, spaces, queue, pulumi_stack):
     return stack
 
 
+@pytest.mark.long
 def test_a_scaled_object_scales_a_deployment_from_zero_and_back(stack, api, spaces, queue):
     def running():
         pods = api.items(f"/api/v1/namespaces/{spaces[1]}/pods")
@@ -71,6 +72,7 @@ def test_a_scaled_object_scales_a_deployment_from_zero_and_back(stack, api, spac
     wait_for(lambda: running() == 0, "the consumers to stop", timeout=120)
 
 
+@pytest.mark.long
 def test_its_rights_suffice_and_end_at_the_watched_namespaces(stack, api, kubectl, spaces):
     home, watched = spaces
 
@@ -122,6 +124,7 @@ def test_it_leaves_a_namespace_only_when_that_strands_nothing(stack, api, spaces
     queue.delete("jobs")
 
 
+@pytest.mark.long
 def test_mode_existing_finds_it_and_destroy_leaves_nothing(stack, api, kubectl, spaces, pulumi_stack):
     home, watched = spaces
     guest = pulumi_stack(project=PROJECT, config={"keda": {"mode": "existing"}})

@@ -173,6 +173,7 @@ def test_drift_is_repaired_and_a_deletion_leaves_nothing(site, env):
     go_cold(site, name)
 
 
+@pytest.mark.long
 def test_cpu_load_adds_a_worker_that_takes_calls(metrics_server, site, env):
     burning = probe() + "\nimport time\nplain = main\ndef main():\n    sum(range(300_000))\n    return plain()\n"
     strategy = {"ExecutorType": "newdeploy", "MinScale": 1, "MaxScale": 2, "TargetCPUPercent": 20}

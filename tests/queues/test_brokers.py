@@ -162,6 +162,7 @@ async def test_messages_that_always_fail_end_whole_on_the_error_topic_and_block_
     assert min(map(callee.calls.count, poison)) >= 2
 
 
+@pytest.mark.long
 async def test_a_restart_of_the_broker_is_survived(queue, callee):
     async def hang_after_some(body):
         if len(callee.succeeded) >= 20:

@@ -76,6 +76,7 @@ def test_start_serves_a_function(bin_, shell, tmp_path):
         assert shell('curl -s "$(fissile deploy -v 0 hi.py)"') == str(bin_.parent)
 
 
+@pytest.mark.long
 def test_images_push(installs, registry, tmp_path):
     """The second finds the first one's image, as its tag is a hash of what it is built from."""
     words = "images", "push", registry, "--only=platform", f"--base={images.base()}", "--engine=buildah"
@@ -97,6 +98,7 @@ def test_a_missing_extra_is_named(shell, extra, code):
     assert re.search(rf"Run `\S+ -m .*pip install .*'fissile\[{extra}\]'`", shell(f'python -c "{code}"'))
 
 
+@pytest.mark.long
 def test_the_command_that_it_names_adds_the_extra_and_keeps_the_install(bin_, shell):
     name, value = RouterSettings(tracing=Tracing(endpoint="http://127.0.0.1:1")).as_variable()
     said = shell(f"{name}='{value}' timeout 120 fissile start --port 0 --api-port 0")

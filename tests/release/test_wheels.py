@@ -5,6 +5,7 @@ import pytest
 from tests.harness import network
 from tests.harness.shell import ROOT, run
 from tests.release.installing import UV
+from tests.support.marks import long_but
 
 pytestmark = pytest.mark.full
 
@@ -21,14 +22,15 @@ def resolve(machine, python, *options):
         return run(*UV, "pip", "compile", *words, *options, "pyproject.toml", cwd=ROOT, env=variables).split()
 
 
-@pytest.mark.parametrize("python", MACOS)
-@pytest.mark.parametrize("machine", [*MACS, *LINUX])
+@pytest.mark.parametrize("python", long_but(MACOS, "3.11"))
+@pytest.mark.parametrize("machine", long_but([*MACS, *LINUX], MACS[0]))
 def test_every_pinned_package_has_a_wheel(machine, python):
     pins = {line.split()[0] for line in (ROOT / "constraints.txt").read_text().splitlines()}
     assert set(resolve(machine, python, "--constraint=constraints.txt", "--only-binary=:all:")) <= pins
 
 
 @pytest.mark.parametrize("machine", MACS)
+@pytest.mark.long
 def test_an_install_with_no_constraints_gets_no_release_that_dropped_the_machine(machine):
     """pip takes the newest release even if it must compile it, so pyproject.toml itself has to rule that out."""
 
