@@ -43,7 +43,7 @@ def callers(prod):
 
         def call(pod, port):
             host = pod["status"]["podIP"]
-            read = f"wget -qO- -T 10 http://{host}:{port}/metrics || true"
+            read = f"timeout 10 wget -qO- http://{host}:{port}/metrics || true"
             script = f"if nc -w 3 {host} {port} -e true; then {read}; else echo closed; fi"
             answer = cluster.kubectl("exec", f"--namespace={namespace}", "queues-caller", "--", "sh", "-c", script)
             return None if answer.startswith("closed") else answer
