@@ -92,6 +92,7 @@ def test_check_skips_what_a_tenant_may_not_see(dev, tenant):
     assert (refused.returncode, refused.stderr.count("\n"), "forbidden" in refused.stderr) == (1, 1, True)
 
 
+@pytest.mark.long
 def test_a_tenant_takes_the_tour(dev, images, fissile, tmp_path, monkeypatch):
     """Its namespace is `restricted` and takes no plain container, so an administrator runs that one in `default`."""
     images.push("python-builder")

@@ -1,5 +1,7 @@
 """`prod`'s logs: the real kubelet's files, the collector as a DaemonSet, and InfluxDB as a pod."""
 
+import pytest
+
 from fissile.model import kinds
 from tests.harness import engine
 from tests.support.waiting import wait_for
@@ -70,5 +72,6 @@ def test_a_collector_on_each_node_sees_only_the_pods_logs(prod):
         assert folders == {"/var/log/containers", "/var/log/pods"}
 
 
+@pytest.mark.long
 def test_a_second_preview_shows_nothing(prod):
     assert engine.changes(prod.stack) == []

@@ -37,16 +37,9 @@ def test_one_changed_setting_shows_just_its_own_diff(prod):
     assert changes == [("update", "kubernetes:apps/v1:Deployment", "fissile-router/router")]
 
 
-def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(prod, takes_down):
-    for namespace in (prod.home, prod.tenant):
-        prod.deploy(f"live-{namespace}", WHO, namespace)
-        prod.answer(f"/live-{namespace}")
-        path = kinds.FUNCTION.path(namespace, f"live-{namespace}")
-        wait_for(
-            lambda path=path: names.FINALIZER in prod.api.get(path)["metadata"].get("finalizers", ()), "a finalizer"
-        )
-    s3, bucket = prod.aws.client("s3"), engine.outputs(prod.stack)["bucket"]
-    s3.put_object(Bucket=bucket, Key="archives/code", Body=b"code")
+def test_destroy_is_refused(prod):
+    prod.deploy("live-team", WHO, prod.tenant)
+    prod.answer("/live-team")
 
     def declared():
         return sorted(entry["urn"] for entry in prod.stack.export_stack().deployment["resources"] if entry["custom"])
@@ -57,6 +50,18 @@ def test_destroy_is_refused_until_it_is_allowed_and_then_needs_no_executor(prod,
     assert declared() == before
     assert prod.call("/live-team").status_code == 200
 
+
+@pytest.mark.long
+def test_once_it_is_allowed_destroy_needs_no_executor(prod, takes_down):
+    for namespace in (prod.home, prod.tenant):
+        prod.deploy(f"live-{namespace}", WHO, namespace)
+        prod.answer(f"/live-{namespace}")
+        path = kinds.FUNCTION.path(namespace, f"live-{namespace}")
+        wait_for(
+            lambda path=path: names.FINALIZER in prod.api.get(path)["metadata"].get("finalizers", ()), "a finalizer"
+        )
+    s3, bucket = prod.aws.client("s3"), engine.outputs(prod.stack)["bucket"]
+    s3.put_object(Bucket=bucket, Key="archives/code", Body=b"code")
     prod.up({"protect": False, "deleteUserData": True})
     prod.scale("executor", 0)
     destroy_and_check(prod)

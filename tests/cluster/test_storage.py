@@ -81,6 +81,7 @@ def edited(prod, config):
         path.write_text(before)
 
 
+@pytest.mark.long
 def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
     spared, deployment = 10, ("--namespace=fission", "deployment/storagesvc")
     kept, dropped = stored(site, "kept"), stored(site, "dropped")
@@ -129,6 +130,7 @@ def test_keys_that_cannot_write_fail_the_update_and_leave_the_pods(prod, site):
         prod.stack.up()
 
 
+@pytest.mark.long
 def test_a_tenants_400_mb_deploy_and_serve_in_flat_memory(prod, tmp_path):
     config = prod.cluster.kubeconfig_for(prod.tenant, "fissile-deployer", tmp_path / "config")
     variables = {key: value for key, value in os.environ.items() if not key.startswith("FISSILE_")}

@@ -23,7 +23,7 @@ from tests.harness.shell import ROOT, HarnessError
 
 PYTEST = (sys.executable, "-m", "pytest", "-m", "full", "--durations=15")
 # These stay in namespaces of their own, so they need not wait for an install to make way.
-NAMESPACED = ("tests/cluster/test_pod_workers.py", "tests/cluster/test_environment_images.py")
+NAMESPACED = [f"tests/cluster/test_{name}.py" for name in ("environment_images", "forwarding", "pod_workers")]
 
 
 def run_side_by_side():
