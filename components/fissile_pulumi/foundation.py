@@ -19,6 +19,7 @@ from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.providers import quiet_when_interrupted
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, cluster_of
@@ -50,6 +51,8 @@ class Foundation(Component):
         super().__init__("Foundation", name, opts)
         cluster, owner = cluster_of(self), f"{pulumi.get_project()}/{pulumi.get_stack()}"
         first: list[pulumi.Resource] = [Preflight(name, cluster, owner, args, self.child())] if args.checks else []
+        self.preflight = first  # a check that ran beside it could hide the cause with one of its effects
+        quiet_when_interrupted()
         if args.all_namespaces:
             inventory_of(self).served["*"] = "kept"
 

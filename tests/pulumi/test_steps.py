@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -103,3 +104,10 @@ def test_a_missing_cluster_gets_advice_that_fits_pulumi(context, cause, monkeypa
     assert str(raised.value).startswith(cause)
     assert str(raised.value).endswith("kubernetes:context name it.")
     assert "fissile start" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("error", "shown"), [("KeyboardInterrupt", False), ("KeyError", True)])
+def test_an_interrupted_program_shows_no_traceback(error, shown):
+    code = f"from fissile_pulumi.providers import quiet_when_interrupted as quiet; quiet(); raise {error}"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (bool(done.returncode), "Traceback" in done.stderr) == (True, shown)

@@ -68,7 +68,7 @@ class DataCheck(dynamic.Resource, module="fissile", name="DataCheck"):
             "existing": existing,
             "place": place,
         }
-        super().__init__(_Provider(), f"{foundation.name}/{holds}", props, foundation.child())
+        super().__init__(_Provider(), f"{foundation.name}/{holds}", props, foundation.child(foundation.preflight))
 
 
 class _Provider(Step):
