@@ -101,7 +101,7 @@ def test_without_enforcement_several_tenants_run_no_image_with_a_port_of_its_own
                 refused = site.environment(runtime={"image": foreign_image})
                 assert "NetworkPolicies" in site.reports(refused, "Ready", "False", kind=kinds.ENVIRONMENT).message
                 assert not site.spares(refused)
-                assert site.call(site.deploy(site.environment()))["version"] == "one"
+                assert '"one"' in dev.answer(f"/{site.deploy(site.environment())}")  # the router's pod is a new one
         finally:
             dev.stack.up()
         site.reports(refused, "Ready", "True", kind=kinds.ENVIRONMENT)
@@ -111,7 +111,7 @@ def test_without_enforcement_several_tenants_run_no_image_with_a_port_of_its_own
 def test_with_all_namespaces_one_that_is_not_listed_is_served_and_has_the_policies(dev, namespace):
     with dev.configured({"allNamespaces": True}), dev.site(namespace) as site:
         name = site.deploy(site.environment())
-        assert site.call(name)["version"] == "one"
+        assert '"one"' in dev.answer(f"/{name}")
         found = {raw["metadata"]["name"]: raw["spec"] for raw in dev.api.items(kinds.NETWORK_POLICY.path(namespace))}
         assert found.keys() == {f"fissile-{name}-default" for name in ("consumers", "egress", "workers")}
         listed = dev.api.get(kinds.NETWORK_POLICY.path("default", "fissile-egress"))
