@@ -10,10 +10,11 @@ from fissile.client.api import Api
 from fissile.model.crds import crds
 from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi.steps.cluster import OWNER
-from fissile_pulumi.steps.preflight import problems
+from fissile_pulumi.steps.preflight import plan_problems, problems
 from tests.harness import engine
 from tests.harness.engine import refusal
 from tests.harness.reset import CRDS
+from tests.pulumi.declared import of_stack
 
 
 @pytest.fixture
@@ -51,6 +52,14 @@ def test_a_missing_storage_class_and_an_object_that_exists_stop_the_preview(stac
     api.delete(api.path_of(taken))
     assert "no default StorageClass, so the claim fission-storage-pvc would get no volume" in said
     assert "ClusterRole fission-router exists, and this stack did not make it" in said
+
+
+def test_an_account_that_may_only_view_can_still_preview(empty_cluster, kubectl, namespace, tmp_path):
+    kubectl("create", "clusterrolebinding", "previews", "--clusterrole=view", f"--serviceaccount={namespace}:default")
+    config = empty_cluster.kubeconfig_for(namespace, "default", tmp_path / "config")
+    plan = of_stack("prod").entry("Preflight", "fissile").inputs["plan"]
+    with Api(kubeconfig.cluster(str(config))) as client:
+        assert list(plan_problems(client, plan, {})) == []
 
 
 def test_crds_that_are_someone_elses_stop_the_preview(stack, empty_cluster):

@@ -6,6 +6,7 @@ import asyncio
 import os
 from pathlib import Path
 
+import pytest
 from pulumi import automation
 
 from fissile.model.kinds import QUEUE_TRIGGER
@@ -29,6 +30,7 @@ def refusal_to_a_neighbour(prod, address):
         return site.reports("spy", "Ready", "False", "InvalidSpec", kind=QUEUE_TRIGGER).message
 
 
+@pytest.mark.long
 def test_a_declared_trigger_answers_every_message(prod, pulumi_stack, tmp_path):
     config = prod.cluster.kubeconfig_for(prod.tenant, "fissile-deployer", tmp_path / "config")
     project = Path(__file__).parent / "projects" / "orders"

@@ -109,6 +109,7 @@ def test_warm_calls_go_on_with_no_executor_and_no_api_server(prod, site, env):
     site.until(lambda: {site.call(f"{name}-moved", router)["worker"] for router in range(2)} == {worker})
 
 
+@pytest.mark.long
 def test_the_last_good_revision_cold_starts_once_every_worker_and_the_leader_are_killed(prod, site, env):
     name = site.deploy(env)
     site.set_code(name, BROKEN)
@@ -200,6 +201,7 @@ def test_an_image_made_for_fission_gets_its_archive_and_pods_of_its_own_for_vari
     assert "TOKEN" not in site.call(site.deploy(env))["variables"]
 
 
+@pytest.mark.long
 def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(prod, neighbour):
     site = neighbour
     env = site.environment()

@@ -61,6 +61,7 @@ def trial(stack):
     return json.loads(inputs["pod"]), inputs["fix"]
 
 
+@pytest.mark.long
 def test_the_write_check_tries_the_services_own_keys(api, client, declare, images, namespace, s3_server):
     def prove(**keys):
         s3 = {"bucket": "ours", "endpoint": s3_server.endpoint, "region": "us-east-1", **keys}
@@ -114,6 +115,7 @@ def refusals(client, cluster, declare):
         yield refusals
 
 
+@pytest.mark.long
 def test_a_new_place_must_hold_the_archives_in_use(api, declare, monkeypatch, namespace, refusals, s3_server):
     def at(**changes):
         return {"s3": {"bucket": "ours", "endpoint": s3_server.endpoint, "region": "us-east-1", **changes}}
@@ -160,6 +162,7 @@ def test_an_installs_archives_go_only_once_its_service_has_left(
     assert left_by_deleting(keep=False) == 0
 
 
+@pytest.mark.long
 def test_no_claim_is_deleted_or_replaced_unasked(declare, refusals):
     def logs(**influxdb):
         return {"enabled": True, "influxdb": {"storageClass": "slow", **influxdb}}

@@ -55,12 +55,14 @@ def teams(dev, images, pulumi_stack, tmp_path_factory):
     return made
 
 
+@pytest.mark.long
 def test_each_uploads_50_mb_builds_and_serves(dev, teams):
     for team in teams:
         assert [package["status"]["buildstatus"] for package in team.api.list(PACKAGE, team.name)] == ["succeeded"]
     assert [dev.call(f"/{team.name}").text for team in teams] == [team.answer for team in teams]
 
 
+@pytest.mark.long
 def test_neither_can_list_read_or_delete_the_others_archives(teams):
     for team, other in (teams, reversed(teams)):
         assert not set(other.storage.list()) & set(team.storage.list())
@@ -73,5 +75,6 @@ def test_neither_can_list_read_or_delete_the_others_archives(teams):
         assert str(other.archive) in other.storage.list()
 
 
+@pytest.mark.long
 def test_a_refreshed_preview_is_empty(teams):
     assert each(teams, lambda team: engine.changes(team.stack)) == [[], []]

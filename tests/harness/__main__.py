@@ -30,7 +30,7 @@ def run_side_by_side():
     """The cluster's tests mostly wait, so the others run meanwhile. Their output comes afterwards."""
     with tempfile.TemporaryFile("w+") as output:
         in_turn = {os.fspath(path.relative_to(ROOT)) for path in ROOT.glob("tests/cluster/test_*.py")} - {*NAMESPACED}
-        command = [*PYTEST, *(f"--ignore={path}" for path in in_turn), "-p", "no:cacheprovider"]
+        command = ["nice", "-n", "2", *PYTEST, *(f"--ignore={path}" for path in in_turn), "-p", "no:cacheprovider"]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT) as others:
             on_cluster = subprocess.run([*PYTEST, *sorted(in_turn)])
         output.seek(0)

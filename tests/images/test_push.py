@@ -17,9 +17,11 @@ from fissile.images import catalog, engines, lock, tags
 from tests.harness import engine as pulumi_engine
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
+from tests.support.marks import long_but
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 
+ENGINES = long_but(["buildah", "podman"], "buildah")
 INDEX = "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json"
 
 
@@ -64,7 +66,7 @@ def architectures(registry, name):
     return sorted(entry["platform"]["architecture"] for entry in index["manifests"])
 
 
-@pytest.mark.parametrize("engine", ["buildah", "podman"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_it_pushes_what_the_registry_lacks(registry, base, tiny, push, engine):
     words = [registry, "--only=tiny", f"--base=tiny={base}", f"--engine={engine}"]
 
@@ -110,7 +112,7 @@ def libraries(reference):
             run("buildah", "rm", container.strip())
 
 
-@pytest.mark.parametrize("engine", ["buildah", "podman"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_patched_base_gets_a_new_tag_and_the_old_one_stays(registry, tiny, push, publish_base, engine):
     words = [registry, "--only=tiny", f"--engine={engine}"]
     said = push(*words, f"--base={publish_base(b'flawed')}", "--platform=linux/amd64,linux/arm64")
@@ -150,7 +152,7 @@ def test_the_program_renders_the_tag_that_was_pushed(registry, push, publish_bas
     assert pushed_and_rendered(b"flawed") != pushed_and_rendered(b"patched")
 
 
-@pytest.mark.parametrize("engine", ["buildah", "podman"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_base_that_cannot_be_pulled_is_this_machines_copy_or_an_error(registry, tiny, push, engine):
     name, words = f"{registry}/gone:1", [registry, "--only=tiny", f"--engine={engine}"]
     assert f"There is no base {name} for linux/" in push(*words, f"--base={name}", status=1)
@@ -186,7 +188,7 @@ def test_a_failed_build_shows_the_builders_words(registry, tiny, push):
     assert not lock.path().exists()
 
 
-@pytest.mark.parametrize("engine", ["buildah", "podman"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_kind_is_handed_an_archive_with_the_tag_that_pulumi_uses(tiny, push, tmp_path, monkeypatch, engine):
     install.require(engine)
     # kind itself needs a Docker daemon. This stand-in knows one cluster, and keeps what it is given.

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import pulumi
 from pulumi import dynamic
 
-from fissile.client.api import Api, NotFound
+from fissile.client.api import Api, Forbidden, NotFound
 from fissile.model import kinds
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
@@ -61,18 +62,24 @@ class _Provider(Step):
 
 
 def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
+    """A preview with a read-only account leaves out what it may not read. The update then checks that."""
     declared = plan["declared"]
+    checks = [
+        disruptions.outgrown_defaults(api, declared["default_limits"]),
+        obstacles.unbindable_claims(api, declared["claims"]),
+    ]
     if olds:
         before = disruptions.served_before(api, plan["namespace"], olds.get("fates"))
-        yield from disruptions.dropped_namespaces(api, before, declared["served"], plan["stop_serving"])
+        checks.append(disruptions.dropped_namespaces(api, before, declared["served"], plan["stop_serving"]))
     if not plan["may_widen_egress"]:
-        yield from disruptions.widened_egress(api, declared["served"])
+        checks.append(disruptions.widened_egress(api, declared["served"]))
     if plan.get("exposure"):
-        yield from exposure.problems(api, plan["exposure"])
-    yield from disruptions.outgrown_defaults(api, declared["default_limits"])
-    yield from obstacles.unbindable_claims(api, declared["claims"])
+        checks.append(exposure.problems(api, plan["exposure"]))
     if not plan.get("may_exist"):
-        yield from obstacles.existing_objects(api, declared["objects"], first_run=not olds)
+        checks.append(obstacles.existing_objects(api, declared["objects"], first_run=not olds))
+    for check in checks:
+        with suppress(Forbidden):
+            yield from check
 
 
 def problems(api: Api, ours: Collection[str], served: Collection[str] | None = None) -> Iterator[str]:
