@@ -33,6 +33,7 @@ def names(s3):
     return [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]
 
 
+@pytest.mark.long
 def test_it_is_made_mended_and_destroyed(open_stack, s3, name):
     stack = open_stack(name=name)
     stack.up()

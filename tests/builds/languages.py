@@ -44,7 +44,7 @@ def pandas_project(folder, method):
 
 
 class Languages:
-    @pytest.mark.parametrize("language", long_but(LANGUAGES, "python", "node"))
+    @pytest.mark.parametrize("language", long_but(LANGUAGES, "python"))
     def test_a_file_and_a_folder_with_a_dependency_answer(self, yard, packages, language):
         site = yard.site
         spec = {"version": 3, "poolsize": 1, "runtime": {"image": f"builtin:{language}"}}

@@ -22,7 +22,7 @@ from tests.harness import engine
 def fission_builder(images, pytestconfig):
     """Readies every image before the cluster is taken."""
     index.real_packages()
-    languages = LANGUAGES if pytestconfig.getoption("long") else ("python", "node")
+    languages = LANGUAGES if pytestconfig.getoption("long") else ("python",)
     images.push(*languages, *(f"{language}-builder" for language in languages))
     return images.custom("fission-builder", FISSION_BUILDER, on_base=True)
 

@@ -61,6 +61,7 @@ def test_the_webhook_still_refuses(closed):
     assert "denied the request" in closed.api.request("POST", kinds.PACKAGE.path(closed.tenant), package).text
 
 
+@pytest.mark.long
 def test_a_deployers_function_with_a_large_archive(closed, pulumi_stack, tmp_path):
     kubeconfig = closed.cluster.kubeconfig_for(closed.tenant, "fissile-deployer", tmp_path / "config")
     closed.clear()

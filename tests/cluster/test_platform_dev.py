@@ -182,13 +182,19 @@ def leave_a_worker_stopping(dev, image):
     dev.api.delete(dev.api.path_of(pod))
 
 
-def test_destroy_is_refused_over_functions_and_once_allowed_leaves_nothing(dev, images, takes_down):
+def test_destroy_is_refused_over_functions(dev):
     dev.deploy("hello", HELLO)
     dev.answer("/hello")
     before = leftovers(dev.api)
     assert len(before) > 15
     assert re.search("what the stack did not make: .*Function default/hello", refusal(dev.stack.destroy))
     assert set(leftovers(dev.api)) >= {path for path in before if "/pods/" not in path and "/replicasets/" not in path}
+    dev.answer("/hello")
+
+
+@pytest.mark.long
+def test_once_it_is_allowed_destroy_leaves_nothing(dev, images, takes_down):
+    dev.deploy("hello", HELLO)
     dev.answer("/hello")
     dev.up({"deleteUserData": True})
     leave_a_worker_stopping(dev, images.busybox())

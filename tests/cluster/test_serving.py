@@ -139,6 +139,7 @@ def test_limits_hold_after_a_router_is_killed_with_calls_open(prod, site, env):
     site.until(lambda: is_back(prod, "router", doomed))
 
 
+@pytest.mark.long
 def test_a_container_function_goes_to_zero_and_back_and_follows_its_secret(neighbour, foreign_image):
     site = neighbour
     # Its port is the agent's usual one.
@@ -217,6 +218,7 @@ def test_an_image_that_cannot_be_pulled_is_named_and_the_old_revision_serves(pro
     assert site.call(name)["version"] == "one"
 
 
+@pytest.mark.long
 def test_an_unsafe_environment_is_accepted_with_the_webhook_down_and_never_runs(prod, neighbour):
     site = neighbour
     podspec = {"containers": [], "volumes": [{"name": "root", "hostPath": {"path": "/"}}]}

@@ -13,6 +13,7 @@ import pytest
 from tests.harness.shell import ROOT
 from tests.limits import calls, files, nodes, resources  # noqa: F401
 from tests.limits.table import PROBES, amount, rows
+from tests.support.marks import long_but
 
 MORE_MEMORY = 400 * 2**20
 
@@ -83,7 +84,7 @@ def api(node):
 
 @pytest.mark.full  # the cap needs Linux
 @pytest.mark.timeout(300, func_only=True)
-@pytest.mark.parametrize("row", PROBES)
+@pytest.mark.parametrize("row", long_but(PROBES, *(row for row in PROBES if not row.startswith("Files in"))))
 def test_the_limit_passes_and_one_more_is_refused(row, node, api, tmp_path, monkeypatch):
     def attempt(size):
         (folder := tmp_path / str(size)).mkdir()

@@ -126,6 +126,7 @@ def test_a_monitor_selects_every_pod_that_has_metrics(kind):
 
 @pytest.mark.full
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_promtool_takes_the_rules_and_each_fires_only_when_it_should(tmp_path):
     install.require("promtool")
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))

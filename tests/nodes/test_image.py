@@ -11,6 +11,7 @@ from tests.support.podman import podman, podman_variables
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
 
+@pytest.mark.long
 def test_an_fdk_image_runs_on_a_runner(tmp_path):
     install.require("podman", "buildah")
     # Another image than the one whose containers the embedded node's test counts.

@@ -14,6 +14,7 @@ from fissile.triggers.queues.pod import Assignment
 from tests.support import brokers
 from tests.support.aws import Aws
 from tests.support.brokers import PATIENCE
+from tests.support.marks import long_but
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
@@ -46,7 +47,10 @@ def servers(tmp_path_factory):
         stop()
 
 
-@pytest.fixture(scope="module", params=["Redis", "Nats", "RabbitMq", "PubSub", "Sqs", "Kinesis", "Kafka"])
+BROKERS = ["Redis", "Nats", "RabbitMq", "PubSub", "Sqs", "Kinesis", "Kafka"]
+
+
+@pytest.fixture(scope="module", params=long_but(BROKERS, "Redis", "Nats", "Kafka"))
 def server(request, servers):
     return servers(request.param)
 
