@@ -100,7 +100,8 @@ def test_without_enforcement_several_tenants_run_no_image_with_a_port_of_its_own
                 assert "does not enforce NetworkPolicies" in dev.stack.up().stdout
                 refused = site.environment(runtime={"image": foreign_image})
                 assert "NetworkPolicies" in site.reports(refused, "Ready", "False", kind=kinds.ENVIRONMENT).message
-                assert not site.spares(refused)
+                # The executor of before may have had time to start one.
+                wait_for(lambda: not site.spares(refused), "its pool to be empty")
                 assert '"one"' in dev.answer(f"/{site.deploy(site.environment())}")  # the router's pod is a new one
         finally:
             dev.stack.up()

@@ -95,6 +95,7 @@ class PodWorkers(PodDirectory):
         settings, account = self._settings, group.template.service_account
         pod = build_pod(group, settings, self._tenants.service_accounts(group.namespace))
         if not settings.isolated and self._tenants.are_several() and listens_itself(group, pod, settings):
+            await self._end(group)  # it may have started while it was alone, or while policies were enforced
             raise Unrunnable("NotIsolated", _NOT_ISOLATED)
         await self._refuse_tokens(group.namespace, pod)
         await self._ensure_policies(group)
@@ -147,6 +148,13 @@ class PodWorkers(PodDirectory):
         return (
             worker if pod.metadata.annotations.get(names.IDENTITY, "") == identity else replace(worker, outdated=True)
         )
+
+    async def _end(self, group: Group) -> None:
+        if self._deployments.cache.get(group.namespace, group.name):
+            await self.remove(group.namespace, group.name)
+        for worker in list(self.all()):
+            if (worker.namespace, worker.group) == (group.namespace, group.name) and not worker.stopping:
+                await self.stop(worker)
 
     async def _ensure_policies(self, group: Group) -> None:
         """Once for each group, as its namespace may have been made anew."""
