@@ -17,7 +17,7 @@ from fissile.model import kinds, names
 from fissile.model.errors import UserError
 from fissile.model.resources.core import Generic
 from fissile.model.resources.fields import Json
-from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect
+from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, find
 from fissile_pulumi.steps.user_data import functions, listed, loss
 
 GRACE_SECONDS = 5
@@ -81,9 +81,8 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
                 api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], _drop_finalizer)
     _remove_workers(api, emptied)
     if namespace is None:
-        for policy in api.request("GET", kinds.NETWORK_POLICY.path(), query={"labelSelector": names.OWNER_UID})[
-            "items"
-        ]:
+        made = {"labelSelector": names.OWNER_UID}  # with allNamespaces, by the executor
+        for policy in api.request("GET", kinds.NETWORK_POLICY.path(), query=made)["items"]:
             api.delete(kinds.NETWORK_POLICY, policy["metadata"]["namespace"], policy["metadata"]["name"])
 
 
@@ -130,11 +129,9 @@ def _remove_workers(api: Api, namespaces: Collection[str]) -> None:
 
 
 def _is_there(api: Api, path: str, uid: str) -> bool:
-    try:
-        found = api.request("GET", path)["metadata"]
-    except NotFound:
+    if (live := find(api, path)) is None:
         return False
-    if found["uid"] != uid:
+    if (found := live["metadata"])["uid"] != uid:
         raise UserError(
             f"{found['name']} on {api.target.description} is not the one that this stack made, so its functions "
             "were left alone. Switch to the stack's cluster, or run `pulumi refresh` if that cluster is gone."
