@@ -14,16 +14,32 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from fissile.images import catalog
 from fissile.model.errors import UserError
-from tests.harness import engine, gobuild, images, install, local
+from tests.harness import engine, images, install, local
 from tests.harness.cluster import connect
 from tests.harness.shell import ROOT, HarnessError
 
 PYTEST = (sys.executable, "-m", "pytest", "-m", "full", "--durations=15")
 # These stay in namespaces of their own, so they need not wait for an install to make way.
 NAMESPACED = [f"tests/cluster/test_{name}.py" for name in ("environment_images", "forwarding", "pod_workers")]
+
+
+def install_all():
+    """Two at a time, so that the compiler works while the other downloads or links."""
+    cluster = ["kubectl"] if os.environ.get("FISSILE_TEST_KUBECONFIG") else local.PROGRAMS
+    steps = [
+        partial(install.require, "keda-operator", "keda-adapter"),
+        partial(install.require, *cluster),
+        images.base,
+        engine.complete_release,
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        for running in [pool.submit(step) for step in steps]:
+            running.result()
 
 
 def run_side_by_side():
@@ -43,10 +59,7 @@ def main(command=None, *arguments):
         case "install" if arguments:
             install.require(*arguments)
         case "install":
-            install.require(*(["kubectl"] if os.environ.get("FISSILE_TEST_KUBECONFIG") else local.PROGRAMS))
-            install.require(*gobuild.PROGRAMS)
-            engine.complete_release()
-            images.base()
+            install_all()
         case "up":
             local.up()
         case "down":
