@@ -15,6 +15,7 @@ from fissile.model.crds import crds
 from fissile.model.errors import UserError
 from fissile_pulumi.bucket import uploads
 from fissile_pulumi.steps import daemon_check, data_check, pull_secrets, write_check
+from fissile_pulumi.steps.cluster import with_integers
 from tests.bucket.conftest import use
 from tests.pulumi.declared import of_config
 from tests.support.aws import moto_server
@@ -58,7 +59,7 @@ def declare(cluster, namespace):
 
 def trial(stack):
     inputs = stack.entry("WriteCheck", "fissile-storagesvc").inputs
-    return json.loads(inputs["pod"]), inputs["fix"]
+    return with_integers(inputs["pod"]), inputs["fix"]
 
 
 @pytest.mark.long

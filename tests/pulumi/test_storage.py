@@ -6,7 +6,6 @@ import pytest
 
 from fissile.client.packing import pack_project
 from fissile.model.archives import ArchiveId
-from fissile.model.kinds import without_nulls
 from fissile_pulumi import Function
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.settings.parse import SettingsError
@@ -67,10 +66,10 @@ def test_a_pod_like_the_services_writes_before_those_change(stacks, name):
     check = stack.entry("WriteCheck", "fissile-storagesvc")
     assert check in stack.before(stack.entry("Deployment", "storagesvc"))
     assert stack.entry("ServiceAccount", "fission-storagesvc") in stack.before(check)
-    trial, real = json.loads(check.inputs["pod"]), stack.pod("storagesvc")
+    trial, real = check.inputs["pod"], stack.pod("storagesvc")
     for key in ("serviceAccountName", "volumes", "securityContext"):
         assert trial["spec"][key] == real["spec"][key]
-    assert without_nulls(trial["spec"]["containers"][0]["env"]) == real["spec"]["containers"][0]["env"]
+    assert trial["spec"]["containers"][0]["env"] == real["spec"]["containers"][0]["env"]
     assert not stack.one("Service", "storagesvc")["spec"]["selector"].keys() & trial["metadata"]["labels"].keys()
 
 

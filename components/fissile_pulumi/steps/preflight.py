@@ -7,7 +7,7 @@ from contextlib import suppress
 import pulumi
 from pulumi import dynamic
 
-from fissile.client.api import Api, Forbidden, NotFound
+from fissile.client.api import Api, Forbidden
 from fissile.model import kinds
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
@@ -15,7 +15,7 @@ from fissile.model.validation import schema_violations
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover
-from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, is_known
+from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, find, is_known
 
 OLDEST_KUBERNETES = (1, 32)
 MOST_PROBLEMS_SHOWN = 10
@@ -87,9 +87,7 @@ def problems(api: Api, ours: Collection[str], served: Collection[str] | None = N
         yield problem
     for kind in kinds.CUSTOM_KINDS:
         may_take = served is not None and kind in kinds.FISSION_KINDS
-        try:
-            crd = api.request("GET", f"{CRDS}/{kind.plural}.{kind.group}")
-        except NotFound:
+        if not (crd := find(api, f"{CRDS}/{kind.plural}.{kind.group}")):
             if may_take:
                 yield f"There is no CRD {kind.plural}.{kind.group} to take over. Install it, or unset fromFission."
             continue

@@ -3,19 +3,17 @@
 It runs before the service's own pods change, so a failure leaves those serving. Their probes never ask the bucket.
 """
 
-import json
 import time
-from contextlib import suppress
 
 import pulumi
-from pulumi import Input, Output, dynamic
+from pulumi import Input, dynamic
 
-from fissile.client.api import Api, ApiError
+from fissile.client.api import Api
 from fissile.model.errors import UserError
 from fissile.model.kinds import CLAIM, POD
 from fissile.model.resources.fields import Json
-from fissile_pulumi.steps.cluster import Props, Step, connect
-from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, obstacle
+from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
+from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, obstacle, remove, start
 
 COMMAND = ["python", "-m", "fissile.storage.check"]
 
@@ -24,10 +22,7 @@ class WriteCheck(dynamic.Resource, module="fissile", name="WriteCheck"):
     """`fix` tells what to do about a refusal."""
 
     def __init__(self, name: str, cluster: Props, pod: Json, fix: Input[str], opts: pulumi.ResourceOptions) -> None:
-        # As text, or Pulumi would make floats of its numbers.
-        super().__init__(
-            _Provider(), name, {**cluster, "pod": Output.json_dumps(pod, sort_keys=True), "fix": fix}, opts
-        )
+        super().__init__(_Provider(), name, {**cluster, "pod": pod, "fix": fix}, opts)
 
 
 def pod_like(deployment: Json, labels: Json) -> Json:
@@ -49,13 +44,13 @@ def pod_like(deployment: Json, labels: Json) -> Json:
 class _Provider(Step):
     def run(self, props: Props) -> None:
         with connect(props) as api:
-            prove(api, json.loads(props["pod"]), props["fix"])
+            prove(api, with_integers(props["pod"]), props["fix"])
 
 
 def prove(api: Api, pod: Json, fix: str) -> None:
     if not _place(api, pod):
         return
-    metadata = api.create(POD, pod)["metadata"]
+    metadata = start(api, pod)["metadata"]
     key, deadline = (metadata["namespace"], metadata["name"]), time.monotonic() + PATIENCE_SECONDS
     try:
         while not has_written(pod := api.get(POD, *key), fix):
@@ -63,8 +58,7 @@ def prove(api: Api, pod: Json, fix: str) -> None:
                 raise UserError(f"A pod of the storage service did not start: {holdup(pod)}")
             time.sleep(0.5)
     finally:
-        with suppress(ApiError):
-            api.request("DELETE", POD.path(*key), query={"gracePeriodSeconds": "0"})
+        remove(api, *key)
 
 
 def has_written(pod: Json, fix: str) -> bool:
