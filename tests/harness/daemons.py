@@ -24,7 +24,8 @@ def write(name, text):
 def spawn(program, *arguments, log=None):
     """Starts a program that outlives this process. Call it inside the network namespace."""
     with (LOGS / f"{log or program}.log").open("a") as output:
-        command = ["setsid", "--fork", program, *map(str, arguments)]
+        # All are written in Go, and by default spend much of their time collecting a small heap.
+        command = ["env", "GOGC=400", "setsid", "--fork", program, *map(str, arguments)]
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=STATE, check=True)
 
 
