@@ -16,8 +16,9 @@ def moto():
         yield server
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def seaweedfs():
+    """Shared, as in a server's first 15 s a write to a second bucket waits."""
     with seaweedfs_server() as server:
         yield server
 

@@ -58,7 +58,7 @@ def answers(url):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("language", long_but(BUILTINS, "python", "node"))
+@pytest.mark.parametrize("language", long_but(BUILTINS, "python"))
 def test_the_images_build_serve_and_exit(language, images, api, kubectl, namespace):
     origin, name, manifests = SOURCES[language]
     metadata = {"name": language, "namespace": namespace}

@@ -56,14 +56,27 @@ def shell(empty_cluster, repository, tmp_path):
     empty_cluster.reset()
 
 
-def test_the_guide_and_the_example_end_with_functions_that_answer(shell, tmp_path):
-    run("git", "clone", "--quiet", ROOT, clone := tmp_path / "clone")
+@pytest.fixture
+def clone(tmp_path):
+    run("git", "clone", "--quiet", ROOT, folder := tmp_path / "clone")
     with network.outside():
-        run("make", "setup", cwd=clone, env=installing.APART | {"MAKEFLAGS": ""})
-    install, call, *_ = re.findall(r"(?s)```sh\n(.*?)```", (clone / "docs/kind.md").read_text())
+        run("make", "setup", cwd=folder, env=installing.APART | {"MAKEFLAGS": ""})
+    return folder
+
+
+def commands_of_guide(clone):
+    return re.findall(r"(?s)```sh\n(.*?)```", (clone / "docs/kind.md").read_text())
+
+
+def test_the_guide_ends_with_a_function_that_answers(shell, clone):
+    install, call, *_ = commands_of_guide(clone)
+    assert shell(clone, install + call).count("hello from a pod") == 2
+
+
+@pytest.mark.long
+def test_the_example_answers_after_the_guides_install(shell, clone):
     example = (clone / "examples/pulumi/__main__.py").read_text().split("\n\n")[1]
-    said = shell(clone, f"{install}{call}cd examples/pulumi\n{example}\npulumi destroy")
-    assert said.count("hello from a pod") == 2
+    said = shell(clone, f"{commands_of_guide(clone)[0]}cd examples/pulumi\n{example}\npulumi destroy")
     assert hmac.digest(b"swordfish", b"hello", "sha256").hex() in said
 
 

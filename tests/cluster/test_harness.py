@@ -235,6 +235,7 @@ def test_having_the_cluster_alone_removes_crds_whose_objects_have_finalizers(clu
         assert api.get(f"/api/v1/namespaces/{namespace}")["status"]["phase"] == "Active"
 
 
+@pytest.mark.long
 def test_the_engine_runs_a_project_as_pulumi_would(pulumi_stack, api, namespace, tmp_path):
     (tmp_path / "Pulumi.yaml").write_text("name: probe\nruntime: python\nmain: program\n")
     (tmp_path / "program").mkdir()

@@ -10,7 +10,7 @@ from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, ENVIRONMENT, FUNCTION, H
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from tests.faults.pods import is_back, kill
 from tests.harness.shell import run
-from tests.serving.scenarios import BROKEN, Scenarios, go_cold, zipped
+from tests.serving.scenarios import BROKEN, Failures, Inputs, OwnWorkers, Revisions, Scaling, go_cold, zipped
 from tests.support.site import encoded, probe
 
 # An environment that knows only Fission's protocol. It says what it was given.
@@ -58,8 +58,13 @@ def env(prod):
         yield site.environment(poolsize=2)
 
 
-class TestCluster(Scenarios):
+class TestRevisions(Revisions, Inputs):
     pass
+
+
+@pytest.mark.long
+class TestWorkers(Scaling, Failures, OwnWorkers):
+    """CI runs these on the embedded node, and what is particular to pods in test_pod_workers.py."""
 
 
 def own_objects(site, name):

@@ -9,6 +9,7 @@ from tests.harness import engine
 
 
 @pytest.mark.full
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_the_login_is_made_once_and_a_new_generation_replaces_it(tmp_path):
     out = tmp_path / "out"

@@ -65,6 +65,9 @@ def seaweedfs_server(address="127.0.0.1"):
                 yield server
             finally:
                 process.kill()
+                for port in ports.values():  # no option moves these
+                    for left in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                        left.unlink()
 
 
 def _free_ports():
