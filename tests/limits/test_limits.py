@@ -28,6 +28,7 @@ ELSEWHERE = {
     "Waiting calls of a function": "router/test_dispatch.py::test_a_full_waiting_room_gives_429",
     "Waiting calls in all": "router/test_dispatch.py::test_a_full_waiting_room_gives_429",
     "Wait for a worker": "router/test_dispatch.py::test_a_call_that_waits_too_long",
+    "Wait for a starting router to read its routes": "router/test_service.py::test_until_it_has_synced",
     "Wrong passwords from an address": "router/test_login.py::test_bad_logins",
     "A body for an FDK function": "fn/test_calls.py::test_bodies_are_limited_singly",
     "An FDK function's reply": "fn/test_calls.py::test_a_bad_answer_becomes_fns_error",

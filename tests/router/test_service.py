@@ -22,15 +22,30 @@ async def worker(site):
     return await site.deploy(slots=5)
 
 
-async def test_until_it_has_synced_a_router_is_alive_but_not_ready(site, worker):
+async def unsynced_router(site, **limits):
     synced = asyncio.Event()
     site.directory.synced = synced.wait
-    router = await site.start_router(wait=False)
+    router = await site.start_router(wait=False, limits=RouterLimits(**limits))
     await eventually(lambda: router.service.internal_port)
+    return router, synced
+
+
+async def test_until_it_has_synced_a_router_is_alive_but_not_ready(site, worker):
+    router, synced = await unsynced_router(site, waiting_seconds=0.2)
     assert [(await router.ask(path)).status for path in ("/router-healthz", "/readyz", "/hello")] == [200, 503, 503]
     synced.set()
     await router.answers("/readyz")
     assert (await router.ask("/hello")).status == 200
+
+
+@pytest.mark.parametrize(("path", "internal", "status"), [("/hello", False, 200), ("/fission-function/x", True, 401)])
+async def test_calls_wait_for_the_first_sync_as_far_as_there_is_room(site, worker, path, internal, status):
+    router, synced = await unsynced_router(site, waiting_in_all=2, waiting_seconds=60)
+    calls = [asyncio.create_task(router.ask(path, internal=internal)) for _ in range(3)]
+    refused, waiting = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+    assert [call.result().status for call in refused] == [503]
+    synced.set()
+    assert [reply.status for reply in await asyncio.gather(*waiting)] == [status, status]
 
 
 async def test_a_taken_port_is_a_user_error(site, router):

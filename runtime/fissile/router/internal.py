@@ -55,7 +55,7 @@ class Internal:
         backends.subscribe(self._on_function)
 
     def __call__(self, request: Request) -> None:
-        if self._probes.takes(request, request.target.partition(b"?")[0]):
+        if self._probes.takes(request, request.target.partition(b"?")[0], self):
             return
         if preflight_method(request) is not None:
             self._answers.preflight(request)

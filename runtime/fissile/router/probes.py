@@ -1,27 +1,56 @@
-"""Liveness and readiness, on both listeners."""
+"""Liveness and readiness, on both listeners, and the calls that come before a router is ready."""
 
+import asyncio
+from collections.abc import Callable
+
+from fissile.control.tasks import Background
+from fissile.model.settings.router import RouterLimits
 from fissile.role.context import Context
 from fissile.router import failures
 from fissile.router.answers import Answers
 from fissile.router.cors import preflight_method
 from fissile.wire.request import Request
 
+SYNC_SECONDS = 10
+
 
 class Probes:
-    def __init__(self, context: Context, answers: Answers) -> None:
-        self.synced = False
+    def __init__(self, context: Context, answers: Answers, limits: RouterLimits, background: Background) -> None:
+        self.synced = asyncio.Event()
         self._context = context
         self._answers = answers
+        self._background = background
+        self._seconds = limits.waiting_seconds or SYNC_SECONDS
+        self._room = limits.waiting_in_all
 
-    def takes(self, request: Request, path: bytes) -> bool:
-        """Answers a probe, and any request before the first sync, when a 404 would be a lie."""
-        if path not in (b"/router-healthz", b"/readyz"):
-            if not self.synced:
-                self._answers.fail(request, failures.NOT_SYNCED)
-            return not self.synced
+    def takes(self, request: Request, path: bytes, handler: Callable[[Request], None]) -> bool:
+        """Answers a probe. Any other request is kept until the first sync, as a 404 would be a lie."""
+        if path in (b"/router-healthz", b"/readyz"):
+            self._answer(request, path)
+        elif self.synced.is_set():
+            return False
+        elif self._room:
+            self._room -= 1
+            self._background.spawn("wait for the routes", self._once_synced(request, handler))
+        else:
+            self._answers.fail(request, failures.NOT_SYNCED)
+        return True
+
+    def _answer(self, request: Request, path: bytes) -> None:
         if preflight_method(request) is not None:
             self._answers.preflight(request)
         else:
             is_ready = self._context.all_ready.is_set() and not self._context.stopping.is_set()
             self._answers.send(request, 200 if is_ready or path != b"/readyz" else 503, path=path.decode())
-        return True
+
+    async def _once_synced(self, request: Request, handler: Callable[[Request], None]) -> None:
+        """A container that crashed may be running again before Kubernetes has taken it out of its Service."""
+        try:
+            await asyncio.wait_for(self.synced.wait(), self._seconds)
+        except TimeoutError:
+            self._answers.fail(request, failures.NOT_SYNCED)
+        else:
+            if not request.gone:
+                handler(request)
+        finally:
+            self._room += 1

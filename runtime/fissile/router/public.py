@@ -114,7 +114,7 @@ class Public:
 
     def _takes_own_path(self, request: Request, path: bytes) -> bool:
         """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
-        if self._probes.takes(request, path):
+        if self._probes.takes(request, path, self):
             return True
         if len(path) > paths.MAX_PATH_BYTES:
             self._answers.fail(request, failures.PATH_TOO_LONG)

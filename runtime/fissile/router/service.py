@@ -80,7 +80,7 @@ class Router:
         context.before_metrics.append(others.refresh)
 
         answers = Answers(meters, logs=settings.access_log)
-        self._probes = Probes(context, answers)
+        self._probes = Probes(context, answers, limits, background)
         self._routes = Routes(
             context.informer(HTTP_TRIGGER), backends, meters, observers, explains=settings.debug_errors
         )
@@ -141,7 +141,7 @@ class Router:
     async def _sync(self) -> None:
         for source in (self._context.informer(FUNCTION), self._context.informer(HTTP_TRIGGER), self._directory):
             await source.synced()
-        self._probes.synced = True
+        self._probes.synced.set()
 
     async def _listen(self) -> None:
         embedded, settings = self._context.embedded, self._settings
