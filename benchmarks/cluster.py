@@ -24,7 +24,7 @@ class OnCluster(Install):
     def __init__(self, folder: Path, installed: Installed) -> None:
         variables = {name: value for name, value in os.environ.items() if not name.startswith("FISSILE_")}
         super().__init__(folder, installed.url, [FISSILE], variables | {"FISSILE_HOME": str(folder / "no-node")})
-        self.installed = installed
+        self.installed, self.namespace = installed, installed.home
 
     def processes(self, function: str) -> dict[str, list[int]]:
         # A pod is labelled after its first answer.
