@@ -3,6 +3,7 @@
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
+PIP_INSTALL = $(BIN)/python -m pip install --disable-pip-version-check --no-compile
 STACK ?= dev
 OUT ?= rendered/$(STACK)
 # Packages are installed with no bytecode. With this variable, every process would compile its imports anew.
@@ -59,6 +60,5 @@ $(BIN)/pip3:
 
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip3
 	@echo "Installing the $* packages into .venv"
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt \
-		-e '.$(patsubst %,[%],$(filter-out base,$*))'
+	@$(PIP_INSTALL) --quiet -c constraints.txt -e '.$(patsubst %,[%],$(filter-out base,$*))'
 	@touch $@

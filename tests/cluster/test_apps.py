@@ -80,6 +80,7 @@ def test_up_waits_when_only_a_secret_value_changed(dev, app):
     assert answer(dev)["PASSWORD"] == "hunter-two"
 
 
+@pytest.mark.long
 def test_code_that_cannot_load_fails_up_with_its_traceback_while_the_old_version_serves(dev, app):
     main = folder(app) / "main.py"
     good = main.read_text()

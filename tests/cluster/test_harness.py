@@ -109,6 +109,7 @@ def pods(cluster, namespace):
     return Pods(cluster, namespace)
 
 
+@pytest.mark.long
 def test_policies_block_what_they_do_not_allow_unless_they_are_switched_off(cluster, pods):
     server, _, other = (pods.start(name) for name in ("server", "friend", "other"))
     with cluster.exclusively(), _hello_server(cluster) as host:
