@@ -40,7 +40,7 @@ async def test_until_it_has_synced_a_router_is_alive_but_not_ready(site, worker)
 
 @pytest.mark.parametrize(("path", "internal", "status"), [("/hello", False, 200), ("/fission-function/x", True, 401)])
 async def test_calls_wait_for_the_first_sync_as_far_as_there_is_room(site, worker, path, internal, status):
-    router, synced = await unsynced_router(site, waiting_in_all=2, waiting_seconds=60)
+    router, synced = await unsynced_router(site, waiting_in_all=2)
     calls = [asyncio.create_task(router.ask(path, internal=internal)) for _ in range(3)]
     refused, waiting = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
     assert [call.result().status for call in refused] == [503]

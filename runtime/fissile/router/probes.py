@@ -21,16 +21,16 @@ class Probes:
         self._answers = answers
         self._background = background
         self._seconds = limits.waiting_seconds or SYNC_SECONDS
-        self._room = limits.waiting_in_all
+        self._free_slots = limits.waiting_in_all
 
     def takes(self, request: Request, path: bytes, handler: Callable[[Request], None]) -> bool:
-        """Answers a probe. Any other request is kept until the first sync, as a 404 would be a lie."""
+        """Answers a probe. Any other request is queued until the first sync, as a 404 would be wrong."""
         if path in (b"/router-healthz", b"/readyz"):
             self._answer(request, path)
         elif self.synced.is_set():
             return False
-        elif self._room:
-            self._room -= 1
+        elif self._free_slots:
+            self._free_slots -= 1
             self._background.spawn("wait for the routes", self._once_synced(request, handler))
         else:
             self._answers.fail(request, failures.NOT_SYNCED)
@@ -53,4 +53,4 @@ class Probes:
             if not request.gone:
                 handler(request)
         finally:
-            self._room += 1
+            self._free_slots += 1

@@ -35,6 +35,7 @@ class RouterLimits(Settings, frozen=True, kw_only=True):
     waiting_per_function: Count = 2000  # calls that wait for a worker, in each router
     waiting_in_all: Count = 10_000  # the same, over all functions
     # How long a call waits for a worker. Unset, it is functionTimeout, or else SpecializationTimeout.
+    # Also how long it waits for a starting router to read the routes, which is otherwise 10 s.
     waiting_seconds: Seconds | None = None
 
 
