@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.environments import server_command
 
-STUCK_IN_PYTHON = "import time; print('importing', flush=True); time.sleep(60)"
+# Python runs a handler between bytecodes, so one long sleep would hold back a signal that came just before it.
+STUCK_IN_PYTHON = "import time; print('importing', flush=True)\nfor _ in range(6000): time.sleep(0.01)"
 STUCK = {
     "uvloop.py": STUCK_IN_PYTHON,
     "httptools.py": STUCK_IN_PYTHON,
