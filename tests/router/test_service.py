@@ -48,6 +48,15 @@ async def test_calls_wait_for_the_first_sync_as_far_as_there_is_room(site, worke
     assert [reply.status for reply in await asyncio.gather(*waiting)] == [status, status]
 
 
+async def test_a_fault_in_routing_a_call_that_waited_is_answered(site, worker, monkeypatch):
+    router, synced = await unsynced_router(site, waiting_in_all=1)
+    calls = [asyncio.create_task(router.ask("/hello")) for _ in range(2)]
+    _, (waiting,) = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+    monkeypatch.setattr("fissile.router.public.destination_of", None)
+    synced.set()
+    assert (await waiting).status == 500
+
+
 async def test_a_taken_port_is_a_user_error(site, router):
     with pytest.raises(UserError, match=f"{router.service.port} is taken.*--port"):
         await site.start_router(site.context("router", port=router.service.port))

@@ -9,7 +9,7 @@ from fissile.role.context import Context
 from fissile.router import failures
 from fissile.router.answers import Answers
 from fissile.router.cors import preflight_method
-from fissile.wire.request import Request
+from fissile.wire.request import PLAIN_TEXT, Request
 
 SYNC_SECONDS = 10
 
@@ -51,6 +51,10 @@ class Probes:
             self._answers.fail(request, failures.NOT_SYNCED)
         else:
             if not request.gone:
-                handler(request)
+                try:
+                    handler(request)
+                except Exception:
+                    request.respond(500, b"internal error\n", PLAIN_TEXT)
+                    raise
         finally:
             self._free_slots += 1
