@@ -54,12 +54,14 @@ def test_a_missing_storage_class_and_an_object_that_exists_stop_the_preview(stac
     assert "ClusterRole fission-router exists, and this stack did not make it" in said
 
 
-def test_an_account_that_may_only_view_can_still_preview(empty_cluster, kubectl, namespace, tmp_path):
+def test_an_account_that_may_only_view_can_preview_but_not_update(empty_cluster, kubectl, namespace, tmp_path):
     kubectl("create", "clusterrolebinding", "previews", "--clusterrole=view", f"--serviceaccount={namespace}:default")
     config = empty_cluster.kubeconfig_for(namespace, "default", tmp_path / "config")
     plan = of_stack("prod").entry("Preflight", "fissile").inputs["plan"]
     with Api(kubeconfig.cluster(str(config))) as client:
-        assert list(plan_problems(client, plan, {})) == []
+        assert list(plan_problems(client, plan | {"is_preview": True}, {})) == []
+        problem, *_ = plan_problems(client, plan | {"is_preview": False}, {})
+        assert "could not be checked" in problem and "cannot list resource" in problem
 
 
 def test_crds_that_are_someone_elses_stop_the_preview(stack, empty_cluster):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 import pulumi
 from pulumi import dynamic
@@ -35,6 +34,7 @@ class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
             "stop_serving": install.stop_serving,
             "may_widen_egress": install.network_policy.egress is not None or not install.network_policy.enabled,
             "exposure": install.exposure(),
+            "is_preview": pulumi.runtime.is_dry_run(),
             "may_exist": pulumi.Config("kubernetes").get_bool("upsertExistingObjects"),
         }
         # Where Fission's CRDs are to be taken over, the namespaces that may hold its resources.
@@ -78,8 +78,11 @@ def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
     if not plan.get("may_exist"):
         checks.append(obstacles.existing_objects(api, declared["objects"], first_run=not olds))
     for check in checks:
-        with suppress(Forbidden):
+        try:
             yield from check
+        except Forbidden as error:
+            if not plan["is_preview"]:
+                yield f"The update could not be checked, as this account lacks a right: {error}"
 
 
 def problems(api: Api, ours: Collection[str], served: Collection[str] | None = None) -> Iterator[str]:
