@@ -12,6 +12,7 @@ from fissile.model.durations import parse_duration
 from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
+from fissile.model.resources.fields import UNSUPPORTED_FIELD
 from fissile.model.resources.package import BuildRecord, Package
 from fissile.model.resources.revision import digest
 from fissile.model.rules import summary
@@ -108,6 +109,8 @@ def _usable(package: Package, environment: Environment | None, install: Install)
         raise BuildFailed("EnvironmentNotFound", message)
     if violations := admission_violations(ENVIRONMENT, environment):
         raise BuildFailed("Refused", summary(ENVIRONMENT.name, name, violations))
+    if environment.unsupported:
+        raise BuildFailed(UNSUPPORTED_FIELD, f"Environment {name!r}: {environment.unsupported}")
     if environment.spec.version < 2:
         raise BuildFailed("NoBuilder", f"Environment {name!r} is of version 1, which cannot build. Use version 2 or 3.")
     if not environment.spec.builder.image:

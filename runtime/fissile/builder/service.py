@@ -119,14 +119,15 @@ class Manager:
         """Gives a Package that needs no build its first status, and keeps its conditions at its generation."""
         status, spec = package.status, package.spec
         record, text = status.build, status.build_log
-        never_built = standing == "none" or spec.source.empty
+        never_built = standing == "none" or spec.source.empty or bool(package.unsupported)
         if never_built or not record.source:
             inputs = self._install.record(package, None if never_built else environment)
             record = structs.replace(inputs, deployment=digest(spec.deployment))
         earlier = status.condition("BuildSucceeded")
         message = earlier.message if earlier and standing == "failed" else ""
         if never_built:
-            text, message = (f"fissile: {NO_CODE}\n", NO_CODE) if standing == "failed" else ("", "")
+            message = (package.unsupported or NO_CODE) if standing == "failed" else ""
+            text = f"fissile: {message}\n" if message else ""
         await write_status(self._context.store, package, standing, record, text, message)
 
     def _environment_of(self, package: Package) -> Environment | None:

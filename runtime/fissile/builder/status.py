@@ -3,6 +3,7 @@
 from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import PACKAGE
+from fissile.model.resources.fields import UNSUPPORTED_FIELD
 from fissile.model.resources.package import BuildRecord, BuildStatus, Package
 from fissile.store.base import Store
 
@@ -21,6 +22,7 @@ async def write_status(
 ) -> None:
     """Writes nothing if it is so already. Raises Conflict if `package` is stale."""
     reason, succeeded = _MEANINGS[status]
+    reason = UNSUPPORTED_FIELD if package.unsupported else reason
     old = package.status
     is_news = (old.build_status, old.build, old.build_log) != (status, record, log)
     await publish(

@@ -7,7 +7,7 @@ import msgspec
 
 from fissile.model.conditions import condition, merged, timestamp
 from fissile.model.kinds import Kind
-from fissile.model.resources.fields import Condition, Json, Resource, Status
+from fissile.model.resources.fields import UNSUPPORTED_FIELD, Condition, Json, Resource, Status
 from fissile.store.base import Store
 
 FIELDS_KNOWN = "FieldsKnown"
@@ -45,6 +45,8 @@ async def publish(
 
 def _about_fields(live: Resource) -> list[Condition]:
     """Every kind gets this condition, while its spec has a field that nothing acts on."""
+    if live.unsupported:
+        return [condition(FIELDS_KNOWN, False, UNSUPPORTED_FIELD, live.unsupported)]
     if not live.unknown_fields:
         return []
     named = ", ".join(sorted(live.unknown_fields))

@@ -6,7 +6,7 @@ from fissile.executor.inputs import Blocked
 from fissile.model import builds
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, Kind
 from fissile.model.resources.environment import Environment
-from fissile.model.resources.fields import Resource
+from fissile.model.resources.fields import UNSUPPORTED_FIELD, Resource
 from fissile.model.resources.function import Function
 from fissile.model.resources.package import Package
 from fissile.model.resources.revision import RevisionSpec, revision_of
@@ -36,6 +36,8 @@ def package_blocks(function: Function, environment: Environment | None, package:
     if package is None:
         return Blocked("PackageNotFound", f"Package {name!r} does not exist. Create it with `fissile pkg create`.")
     spec, status = package.spec, package.status
+    if blocked := unsupported(package):
+        return blocked
     if spec.deployment.empty and spec.source.empty:
         return Blocked("PackageEmpty", f"Package {name} holds no code. Give it some with `fissile pkg update`.")
     standing = builds.standing(package, environment)
@@ -54,7 +56,17 @@ def refusal(function: Function, environment: Environment | None) -> Blocked | No
 
 def inadmissible(kind: Kind[Any], resource: Resource) -> Blocked | None:
     violations = admission_violations(kind, resource)
-    return Blocked("Refused", summary(kind.name, resource.metadata.name, violations)) if violations else None
+    return (
+        Blocked("Refused", summary(kind.name, resource.metadata.name, violations))
+        if violations
+        else unsupported(resource)
+    )
+
+
+def unsupported(resource: Resource | None) -> Blocked | None:
+    if resource and resource.unsupported:
+        return Blocked(UNSUPPORTED_FIELD, f"{type(resource).__name__} {resource.metadata.name}: {resource.unsupported}")
+    return None
 
 
 def reserved(namespace: str, forbidden: str | None) -> Blocked | None:

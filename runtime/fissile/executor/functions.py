@@ -170,6 +170,10 @@ class FunctionReconciler:
         self, function: Function, spec: RevisionSpec | None, scaler: SteeredScaler
     ) -> tuple[Plan | None, Blocked | None]:
         """While an input is missing, the workers that have it keep serving, and soon no more are started."""
+        # Such a field is in no revision, so the one that serves may be the very one that ignores it.
+        environment = self._catalog.environments.get(function.metadata.namespace, function.spec.environment.name)
+        if unsupported := eligibility.unsupported(function) or eligibility.unsupported(environment):
+            return None, unsupported
         plan = None
         try:
             plan = await self._plan(function, function.status.serving_revision, spec) if spec else None

@@ -32,6 +32,8 @@ def builder_digest(spec: PackageSpec, environment: Environment | None) -> str:
 def standing(package: Package, environment: Environment | None) -> Standing:
     """`none`: the deployment archive is the user's own. Without its Environment, a build's result stands."""
     spec, status, record = package.spec, package.status.build_status, package.status.build
+    if package.unsupported_fields:
+        return "failed"
     if spec.source.empty:
         return "failed" if spec.deployment.empty else "none"
     if status in ("pending", "running"):

@@ -10,7 +10,7 @@ import msgspec
 from fissile.model.resources import core
 from fissile.model.resources.canary import CanaryConfig
 from fissile.model.resources.environment import Environment
-from fissile.model.resources.fields import Json, Metadata, Resource
+from fissile.model.resources.fields import Json, Metadata, Resource, Value
 from fissile.model.resources.function import Function
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.resources.package import Package
@@ -18,6 +18,7 @@ from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.resources.revision import Revision
 from fissile.model.resources.timetrigger import TimeTrigger
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
+from fissile.model.rules import Violation
 
 R = TypeVar("R", bound=Resource)
 
@@ -44,7 +45,10 @@ class Kind(Generic[R]):
         """Raises msgspec.ValidationError, which names the field."""
         view = msgspec.convert(present := without_nulls(raw), self.view)
         if self.group == "fission.io" and (found := tuple(_left_out(getattr(view, "spec", None), present["spec"]))):
-            vars(view)["left_out"] = found
+            vars(view)["left_out"] = tuple(path for path, _ in found)
+            vars(view)["unsupported"] = tuple(
+                Violation(path, f"is not supported: {advice}") for path, advice in found if advice
+            )
         return view
 
     def manifest(self, namespace: str, name: str, metadata: Json | None = None, **body: object) -> Json:
@@ -69,13 +73,15 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
-def _left_out(typed: object, raw: Any, path: str = "spec") -> Iterator[str]:
-    """Not those with a zero value, which Go clients send for what nobody asked for."""
-    if isinstance(typed, msgspec.Struct):
+def _left_out(typed: object, raw: Any, path: str = "spec") -> Iterator[tuple[str, str]]:
+    """Each path, with advice if it is wrong to ignore. Go clients send zero values for what nobody asked for."""
+    if isinstance(typed, Value):
         known = dict(zip(typed.__struct_encode_fields__, typed.__struct_fields__, strict=True))
         for key, item in raw.items():
-            if key not in known and item:
-                yield f"{path}.{key}"
+            if (later := typed.later.get(key)) and not later.harmless(item, typed):
+                yield f"{path}.{key}", later.advice
+            elif key not in known and item:
+                yield f"{path}.{key}", ""
             elif key in known and isinstance(item, dict | list):
                 yield from _left_out(getattr(typed, known[key]), item, f"{path}.{key}")
     elif isinstance(typed, list):

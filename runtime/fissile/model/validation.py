@@ -59,9 +59,20 @@ def write_violations(kind: Kind[Any], new: Json, old: Json | None) -> list[Viola
 
 
 def unknown_fields(kind: Kind[Any], raw: Json) -> list[Violation]:
-    """Fields of the spec that are stored and ignored. Most are typing mistakes, so they are worth a warning."""
+    """Fields of the spec that are stored and not acted on. Most are typing mistakes, so they are worth a warning."""
     spec = shape_of(kind).fields.get("spec")
-    return list(conformance.unknown_fields(spec, raw.get("spec"), "spec")) if spec else []
+    found = list(conformance.unknown_fields(spec, raw.get("spec"), "spec")) if spec else []
+    unsupported = dict(unsupported_fields(kind, raw) if found else ())
+    return [Violation(path, unsupported.get(path, message)) for path, message in found]
+
+
+def unsupported_fields(kind: Kind[Any], raw: Json) -> tuple[Violation, ...]:
+    """Fields that are stored, and keep the object from serving. An object that cannot be stored has none."""
+    try:
+        view: Resource = kind.parse(as_stored(kind, raw))
+    except msgspec.ValidationError:
+        return ()
+    return view.unsupported_fields
 
 
 def as_stored(kind: Kind[Any], raw: Json) -> Json:

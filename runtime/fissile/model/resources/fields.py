@@ -1,8 +1,11 @@
 """The pieces that several kinds share."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
+
+from fissile.model.rules import Violation
 
 Json = dict[str, Any]
 
@@ -32,8 +35,24 @@ def decoded_size(base64: str) -> int:
     return len(base64.rstrip("=")) * 3 // 4
 
 
+UNSUPPORTED_FIELD = "UnsupportedField"  # a condition's reason
+
+
+class Later(NamedTuple):
+    """A field of a later Fission release that changes behaviour, and that nothing here acts on.
+
+    `harmless` sees the raw value, which may be of any type, and the view that holds it. It says whether the value
+    asks for what happens anyway.
+    """
+
+    advice: str
+    harmless: Callable[[Any, Any], object] = lambda value, _holder: not value
+
+
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     """A read-only view of part of a resource. Writes go through the raw object, so unknown fields survive."""
+
+    later: ClassVar[Mapping[str, Later]] = {}  # by the field's name in JSON
 
 
 class OwnerReference(Value, frozen=True, kw_only=True):
@@ -67,6 +86,17 @@ class Resource(Value, frozen=True, kw_only=True, dict=True):
         return found
 
     @property
+    def unsupported_fields(self) -> tuple[Violation, ...]:
+        """Those of them that it would be wrong to ignore."""
+        found: tuple[Violation, ...] = vars(self).get("unsupported", ())
+        return found
+
+    @property
+    def unsupported(self) -> str:
+        """Why the object must not serve, or "" if no field stands in its way."""
+        return " ".join(f"{path} {message}." for path, message in self.unsupported_fields[:10])
+
+    @property
     def key(self) -> tuple[str, str]:
         return self.metadata.namespace, self.metadata.name
 
@@ -98,4 +128,8 @@ class FunctionRef(Value, frozen=True, kw_only=True):
     name: Annotated[str, Meta(max_length=253, description="Empty with function-weights.")]
     weights: Annotated[dict[str, int], Meta(description="Each function's share of the calls.")] = field(
         default_factory=dict, name="functionweights"
+    )
+
+    later: ClassVar = dict.fromkeys(
+        ("alias", "version"), Later("remove it to call the function's current code, or name another function")
     )

@@ -1,7 +1,7 @@
 """Function: an entry point in a Package, and how to run it."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, field
 
@@ -9,6 +9,7 @@ from fissile.model.resources.fields import (
     EnvironmentRef,
     Json,
     Label,
+    Later,
     OptionalLabel,
     PodSpec,
     Resource,
@@ -40,6 +41,13 @@ class FunctionPackage(Value, frozen=True, kw_only=True):
 class ObjectRef(Value, frozen=True, kw_only=True):
     namespace: str
     name: Label
+
+    later: ClassVar = {
+        "mountPath": Later(
+            "remove it, and read the files under NAMESPACE/NAME",
+            lambda path, ref: not path or path == f"{ref.namespace}/{ref.name}",
+        )
+    }
 
 
 ObjectRefs = Annotated[list[ObjectRef], Meta(extra={"keyed_by": "name"})]
@@ -84,6 +92,12 @@ class InvokeStrategy(Value, frozen=True, kw_only=True, rename="pascal"):
     execution_strategy: ExecutionStrategy = ExecutionStrategy()
 
 
+def _sets_no_limit(streaming: Any, _spec: object) -> bool:
+    """Every response is streamed. 60 is the idle timeout that Fission's CLI writes where none was given."""
+    limits = streaming if isinstance(streaming, dict) else {}
+    return not limits.get("maxDurationSeconds") and limits.get("idleTimeoutSeconds", 0) in (0, 60)
+
+
 class FunctionSpec(Value, frozen=True, kw_only=True):
     """The properties give each setting as it applies, with Fission's defaults for what is unset."""
 
@@ -104,6 +118,14 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     retain_pods: int = 0
     podspec: PodSpec = {}
     protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
+
+    later: ClassVar = {
+        "envFrom": Later("list each variable in spec.env"),
+        "invocation": Later("calls are synchronous, with no retries or destinations, so remove it"),
+        # Even an empty one asks for a store.
+        "state": Later("there is no state store, so keep the state elsewhere and remove it", lambda *_: False),
+        "streaming": Later("remove its maxDurationSeconds and idleTimeoutSeconds", _sets_no_limit),
+    }
 
     @property
     def is_fdk(self) -> bool:

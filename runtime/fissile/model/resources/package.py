@@ -1,11 +1,11 @@
 """Package: a function's source or deployable code."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import Base64, EnvironmentRef, Resource, Status, Value, decoded_size
+from fissile.model.resources.fields import Base64, EnvironmentRef, Later, Resource, Status, Value, decoded_size
 from fissile.model.rules import AdmissionRule, Rule, SchemaRule, Violation
 from fissile.model.rules.references import foreign_namespace
 
@@ -24,6 +24,13 @@ class Archive(Value, frozen=True, kw_only=True):
     literal: Annotated[Base64, Meta(description="Base64. Wins over url.")] = ""
     url: str = ""
     checksum: Checksum = Checksum()
+
+    later: ClassVar = {
+        "oci": Later(
+            "upload the code with `fissile pkg update`",
+            lambda image, archive: not image or not (archive.empty or archive.type == "oci"),
+        )
+    }
 
     @property
     def empty(self) -> bool:
@@ -59,6 +66,12 @@ class PackageStatus(Status, frozen=True, kw_only=True):
 class Package(Resource, frozen=True, kw_only=True):
     spec: PackageSpec
     status: PackageStatus = PackageStatus()
+
+    @property
+    def unsupported_fields(self) -> tuple[Violation, ...]:
+        """A build of the source replaces the deployment archive, whatever that was."""
+        found = super().unsupported_fields
+        return found if self.spec.source.empty else tuple(one for one in found if one.path.startswith("spec.source"))
 
 
 def _large_literals(package: Package) -> Iterator[Violation]:
