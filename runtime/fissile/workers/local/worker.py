@@ -11,6 +11,7 @@ from typing import Any
 from fissile.agent.core import Agent, Layout
 from fissile.store.base import Store, StoreError
 from fissile.wire.orders import AgentUnreachable
+from fissile.wire.pool import Address
 from fissile.workers.base import Group, Worker
 from fissile.workers.local import census, containers, sandbox
 from fissile.workers.local.containers import Engine
@@ -64,6 +65,11 @@ class LocalWorker:
     @property
     def key(self) -> tuple[str, str]:
         return self.group.namespace, self.name
+
+    @property
+    def _upstream(self) -> Address:
+        """Where the node reaches a container's port."""
+        return "127.0.0.1", self._port
 
     @property
     def ready(self) -> bool:
