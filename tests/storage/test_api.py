@@ -39,10 +39,15 @@ ID = f"a/{sha256(CODE)}"
 ACTIONS = {"GET": "read", "HEAD": "read", "PUT": "write", "POST": "write", "DELETE": "delete"}
 
 
+async def no_users(*_):
+    return []
+
+
 @contextmanager
 def replica(blobs, bucket="", **settings):
     app, loop = web.Application(), asyncio.new_event_loop()
-    api = ArchiveApi(Shelf(blobs, "test"), Access(Keyring(SECRET), "token"), StorageSettings(**settings), bucket)
+    access = Access(Keyring(SECRET), "token")
+    api = ArchiveApi(Shelf(blobs, "test"), access, no_users, StorageSettings(**settings), bucket)
 
     async def metrics(_):
         return web.Response(text=api.meters.exposition())

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -102,6 +103,9 @@ def test_an_archive_by_hand_from_upload_to_delete(node, tmp_path):
     url = cli("archive", "get-url", "--id", archive).stdout.strip()
     cli("pkg", "create", "--name", "by-hand", "--env", "python", "--deploy", url)
     assert cli("pkg", "getdeploy", "--name", "by-hand").stdout == "the code"
+    assert "in use by Package 'by-hand'" in cli("archive", "delete", "--id", archive, check=False).stderr
+    assert cli("pkg", "getdeploy", "--name", "by-hand").stdout == "the code"
+    cli("pkg", "delete", "--name", "by-hand")
     cli("archive", "delete", "--id", archive)
     assert "no such archive" in cli("archive", "get-url", "--id", archive, check=False).stderr
 
@@ -132,6 +136,20 @@ def test_code_outlives_pruning_a_kill_new_ports_and_a_new_secret(start_node, tmp
     wait_for(lambda: Storage(node.api, "default").list() == used, "the unused archive alone to go")
     assert node.call(path).text == answer
     assert node.api.list(PACKAGE, "default") == packages
+
+
+def test_a_node_that_never_runs_an_hour_prunes_all_the_same(start_node):
+    node = start_node()
+    Storage(node.api, "default").upload(packed("unused"))
+    node.stop()
+    node.start()
+    wait_for(lambda: list(node.home.root.glob("archives/default/*.unused-*")), "the archive to be found unused", 20)
+    node.stop()
+    yesterday = time.time() - 86400
+    for path in node.home.root.glob("archives/default/*"):
+        os.utime(path, (yesterday, yesterday))
+    node.start()
+    wait_for(lambda: not Storage(node.api, "default").list(), "the archive to go")
 
 
 @pytest.mark.full

@@ -13,6 +13,7 @@ from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
 from fissile.model.settings.storage import StorageSettings
 from fissile.storage.pruner import Pruner
 from fissile.storage.shelf import Shelf
+from fissile.storage.uses import Uses
 from fissile.store.base import Unavailable
 from tests.control.conftest import store  # noqa: F401
 from tests.storage.shelving import put, sha256, shelve
@@ -32,7 +33,7 @@ async def prune(store):  # noqa: F811
     ours = partial(named_by, install_namespace="fission", bucket="ours")
 
     async def passes(shelf, hours=2, on_cluster=False):
-        pruner = partial(Pruner, shelf, store, tenants, ours, StorageSettings(), on_cluster=on_cluster)
+        pruner = partial(Pruner, shelf, Uses(store, tenants, ours), StorageSettings(), on_cluster=on_cluster)
         return await pruner().prune(time.time()) + await pruner().prune(time.time() + hours * HOUR)
 
     async with running({"tenants": tenants.run()}):

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from fissile.client import meter
-from fissile.client.api import Api, ApiError, Forbidden
+from fissile.client.api import Api, ApiError, Forbidden, NotFound
 from fissile.client.keys import read_key
 from fissile.client.packing import Packed
 from fissile.client.router import find_install
@@ -55,8 +55,9 @@ class Storage:
         """None for a URL that is not the install's. Only the service knows its bucket, so it is asked about those."""
         if archives.SERVICE in url and (found := archives.named_by(url, self._install_namespace)):
             return found
-        if (bucket := archives.bucket_in(url)) and (found := archives.named_by(url, "", bucket)):
-            with suppress(ApiError), self._ask("HEAD", "read", found) as reply:
+        bucket = archives.bucket_in(url)
+        if bucket and (found := archives.named_by(url, "", bucket)) and found.namespace in (None, self._namespace):
+            with suppress(NotFound), self._ask("HEAD", "read", found) as reply:
                 return found if reply.getheader("X-FISSION-BUCKET") == bucket else None
         return None
 
@@ -69,7 +70,7 @@ class Storage:
             if reply.length:
                 raise UserError(f"The download of archive {archive} broke off. Try again.")
         if digest.hexdigest() != archive.sha256:
-            raise UserError(f"Archive {archive} is damaged in storage. Delete it, and upload the code again.")
+            raise UserError(f"Archive {archive} is damaged in storage. Delete it with --force, and upload it again.")
 
     def check(self, archive: ArchiveId) -> None:
         """Raises unless it is there. A reply to HEAD could not say why not."""
@@ -80,9 +81,10 @@ class Storage:
         with self._ask("GET", "list", None) as reply:
             return self._api.decoded(reply.read(), list[str])
 
-    def delete(self, archive: ArchiveId) -> None:
+    def delete(self, archive: ArchiveId, *, force: bool = False) -> None:
+        """Without `force`, one that is in use is refused."""
         self._api.announce_write()
-        with self._ask("DELETE", "delete", archive) as reply:
+        with self._ask("DELETE", "delete", archive, query={"force": "true"} if force else None) as reply:
             reply.read()
 
     def _upload(self, archive: ArchiveId, packed: Packed) -> None:

@@ -20,6 +20,7 @@ from fissile.storage.blobs import BlobsError, NoRoom
 from fissile.storage.meters import Meters
 from fissile.storage.shelf import Shelf
 from fissile.storage.threads import off_loop
+from fissile.store.base import StoreError
 from fissile.store.protocol import failure
 
 log = logging.getLogger(__name__)
@@ -33,11 +34,12 @@ UNPROVEN_AT_ONCE = 4
 UNPROVEN_SECONDS = 600
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Users = Callable[[ArchiveId, str | None], Awaitable[list[str]]]  # given the archive and its owner
 
 
 class ArchiveApi:
-    def __init__(self, shelf: Shelf, access: Access, settings: StorageSettings, bucket: str = "") -> None:
-        self._shelf, self._access, self._bucket = shelf, access, bucket
+    def __init__(self, shelf: Shelf, access: Access, users: Users, settings: StorageSettings, bucket: str = "") -> None:
+        self._shelf, self._access, self._users, self._bucket = shelf, access, users, bucket
         self._quota = settings.namespace_quota_mib * 1024**2
         self._unproven = asyncio.Semaphore(UNPROVEN_AT_ONCE)
         self.meters = Meters()
@@ -94,9 +96,25 @@ class ArchiveApi:
 
     async def _delete(self, request: web.Request) -> web.StreamResponse:
         archive = await self._owned(request, self._access.caller(request, "delete"))
+        stored = await off_loop(self._shelf.blobs.stat, str(archive))
+        if stored and request.query.get("force") != "true":
+            await self._check_unused(archive)
         if not await off_loop(self._shelf.delete, archive):
             raise _missing(400)  # as Fission answers
         return web.Response()
+
+    async def _check_unused(self, archive: ArchiveId) -> None:
+        try:
+            users = await self._users(archive, await off_loop(self._shelf.owner, archive))
+        except StoreError as error:
+            raise Refused(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
+        if users:
+            more = f" and {len(users) - 3} more" if users[3:] else ""
+            raise Refused(
+                409,
+                f"The archive is in use by {', '.join(users[:3])}{more}. "
+                "Delete what uses it, or run `fissile archive delete` with --force.",
+            )
 
     async def _renew(self, request: web.Request) -> web.StreamResponse:
         """With `size`, an upload that would be refused is refused before it starts."""

@@ -1,7 +1,7 @@
 """Deleting the archives that nothing needs. When in doubt, it keeps.
 
-A pass reads all that it needs before it deletes anything. Packages are listed before Revisions, as code moves from
-the one to the other. An archive that is about to be named is fresh, since a client renews it first.
+A pass reads all that it needs before it deletes anything. An archive that is about to be named is fresh, since a client
+renews it first.
 
 An archive is spared from the first pass that finds it unused, and that time is kept beside it. So neither its age nor
 a time without passes counts against it, as when a restored cluster has yet to get its Packages back.
@@ -10,35 +10,24 @@ a time without passes counts against it, as when a restored cluster has yet to g
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NoReturn
 
-from fissile.control.tenants import Tenants
-from fissile.model.archives import ArchiveId, urls_in
-from fissile.model.kinds import PACKAGE, REVISION
+from fissile.model.archives import ArchiveId
 from fissile.model.metrics import family
 from fissile.model.settings.storage import StorageSettings
 from fissile.storage.blobs import BlobsError
 from fissile.storage.shelf import Shelf
 from fissile.storage.threads import off_loop
-from fissile.store.base import Store, StoreError
+from fissile.storage.uses import Uses
+from fissile.store.base import StoreError
 
 log = logging.getLogger(__name__)
 
 
 class Pruner:
-    def __init__(
-        self,
-        shelf: Shelf,
-        store: Store,
-        tenants: Tenants,
-        named_by: Callable[[str], ArchiveId | None],
-        settings: StorageSettings,
-        *,
-        on_cluster: bool,
-    ) -> None:
-        self._shelf, self._store, self._tenants = shelf, store, tenants
-        self._named_by, self._settings = named_by, settings
+    def __init__(self, shelf: Shelf, uses: Uses, settings: StorageSettings, *, on_cluster: bool) -> None:
+        self._shelf, self._uses, self._settings = shelf, uses, settings
         self._spared_seconds = settings.spared_seconds(on_cluster=on_cluster)
         self._pruned = self._failures = 0
 
@@ -52,16 +41,16 @@ class Pruner:
         )
 
     async def run(self) -> NoReturn:
+        """The first pass is at once, as a laptop's node may never run for a whole interval."""
         while True:
-            await asyncio.sleep(self._settings.prune_interval_seconds)
             try:
                 await self.prune(time.time())
             except (StoreError, BlobsError) as error:
                 self._failures += 1
                 log.warning("pruning put off", extra={"error": str(error)})
+            await asyncio.sleep(self._settings.prune_interval_seconds)
 
     async def prune(self, now: float) -> list[ArchiveId]:
-        await self._tenants.synced()
         uploads, marked = await off_loop(self._shelf.uploads), await off_loop(self._shelf.unused)
         unused = await self._unused(uploads) if uploads else set()
         for archive in marked.keys() - unused:
@@ -78,8 +67,8 @@ class Pruner:
         return deleted
 
     async def _unused(self, archives: Iterable[ArchiveId]) -> set[ArchiveId]:
-        covered = self._covered()
-        used = await self._used(covered)
+        covered = await self._uses.namespaces()
+        used = await self._uses.within(covered)
         owners = {archive: await off_loop(self._shelf.owner, archive) for archive in archives if archive not in used}
         # Nothing is known of the Packages in a namespace that is not served.
         return {
@@ -87,19 +76,3 @@ class Pruner:
             for archive, owner in owners.items()
             if None in covered or (owner in covered if owner else bool(covered))
         }
-
-    def _covered(self) -> set[str | None]:
-        """None stands for every namespace."""
-        covered: set[str | None] = set()
-        self._tenants.follow(covered.update)()
-        return covered
-
-    async def _used(self, namespaces: set[str | None]) -> set[ArchiveId]:
-        used = set()
-        for namespace in namespaces:
-            for kind in (PACKAGE, REVISION):
-                for raw in (await self._store.list(kind, namespace)).items:
-                    for archive in filter(None, map(self._named_by, urls_in(raw))):
-                        if archive.namespace in (None, raw["metadata"]["namespace"]):
-                            used.add(archive)
-        return used

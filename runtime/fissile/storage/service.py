@@ -26,6 +26,7 @@ from fissile.storage.places import blobs_at
 from fissile.storage.pruner import Pruner
 from fissile.storage.shelf import Shelf
 from fissile.storage.threads import off_loop
+from fissile.storage.uses import Uses
 from fissile.store.base import StoreError
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ def embedded_routes(context: Context) -> list[web.RouteDef]:
     shelf = _embedded_shelf(context)
     # No upload can have begun yet, so every draft is one that a killed node left.
     staging.sweep(shelf.blobs.staging, math.inf)
-    api = ArchiveApi(shelf, access, StorageSettings.load(), ArchivePlace.load().bucket)
+    place = ArchivePlace.load()
+    api = ArchiveApi(shelf, access, _uses(context, place).of, StorageSettings.load(), place.bucket)
     context.metrics.append(api.meters.exposition)
     return api.routes()
 
@@ -57,7 +59,7 @@ async def run(context: Context) -> NoReturn:
         raise UserError(f"There is no place for archives. Set `folder` or `bucket` in {ArchivePlace.variable}.")
     blobs = await off_loop(blobs_at, place)
     shelf = Shelf(blobs, await _install_id(context))
-    api = ArchiveApi(shelf, Access(context.keys), settings, place.bucket)
+    api = ArchiveApi(shelf, Access(context.keys), _uses(context, place).of, settings, place.bucket)
     context.metrics.append(api.meters.exposition)
     app = web.Application()
     app.add_routes(api.routes())
@@ -79,10 +81,14 @@ def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: Ar
             await off_loop(staging.sweep, shelf.blobs.staging, time.time() - ABANDONED_SECONDS)
             await asyncio.sleep(ABANDONED_SECONDS / 4)
 
-    named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=place.bucket)
-    pruner = Pruner(shelf, context.store, context.tenants, named_by, settings, on_cluster=not context.embedded)
+    pruner = Pruner(shelf, _uses(context, place), settings, on_cluster=not context.embedded)
     context.metrics.append(pruner.metrics)
     return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
+
+
+def _uses(context: Context, place: ArchivePlace) -> Uses:
+    named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=place.bucket)
+    return Uses(context.store, context.tenants, named_by)
 
 
 def _embedded_shelf(context: Context) -> Shelf:
