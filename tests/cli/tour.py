@@ -20,6 +20,7 @@ TARGETS = ("node", "cluster")
 # The commands that take no target, or only one sort. Each has the test that runs it.
 ELSEWHERE = {
     "start": "tests/cli/test_start.py",
+    "target": "tests/cli/test_choosing_a_target.py",
     "backup": "tests/nodes/test_together.py",
     "restore": "tests/nodes/test_together.py",
     "serve": "tests/images/test_push.py",
@@ -95,7 +96,7 @@ archive get-url --id $archive => \A(?P<url>\S+/v1/archive\?id=\S+)$
 archive download --id $archive => ^stored as it is
 pkg create --name stored --env tour --code $url => ^stored$
 archive export --dir saved => Archives saved in saved: [1-9]
-archive delete --id $archive => deleted
+archive delete --id $archive --force => deleted
 archive import --dir saved => Archives moved
 pkg getdeploy --name stored => ^stored as it is
 

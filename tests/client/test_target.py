@@ -50,8 +50,10 @@ def test_the_order_of_targets(home, monkeypatch):
 
     home.token.write_text("local-token\n")
     home.address.write_text(json.dumps({"api": "http://127.0.0.1:2", "router": "http://127.0.0.1:3"}))
+    assert (login(), resolve().namespace) == ("first-token", "first-space")
     with home.lock.open("w") as lock:
-        assert (login(), resolve().namespace) == ("first-token", "first-space"), "a dead node's address is not used"
+        with pytest.raises(UserError, match="is not running"):
+            resolve()
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert login() == "local-token"
         monkeypatch.setenv("FISSILE_URL", "http://127.0.0.1:4")

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import os
+import shutil
 
 import pytest
 
 from fissile.client import archives, manifests, moving
+from fissile.client.storage import Storage
 from fissile.model.errors import UserError
 from fissile.model.kinds import PACKAGE
 from tests.storage.scenarios import packed
@@ -71,10 +74,27 @@ def test_an_export_saves_only_what_is_stored_and_mends_its_folder(node, namespac
     declare(node, namespace, "inline", deployment=archives.literal_of(b"small"))
     declare(node, namespace, "outside", deployment={"url": "http://127.0.0.1:1/code.zip"})
     for _ in range(2):
-        assert "saved in archives: 1" in node.cli("archive", "export", "-n", namespace, cwd=tmp_path).stderr
+        said = node.cli("archive", "export", "-n", namespace, cwd=tmp_path).stderr
+        assert "saved in archives: 1" in said and f"{namespace}/outside is not in the storage service" in said
         assert (tmp_path / "archives" / code.sha256).read_bytes() == code.rewound().read()
         (tmp_path / "archives" / code.sha256).write_bytes(b"rot")
     assert json.loads((tmp_path / "archives" / moving.INDEX).read_text()) == {archive["url"]: code.sha256}
+
+
+def test_the_code_of_a_rollback_is_carried_over_too(node, namespace, tmp_path):
+    def cli(*words):
+        return node.cli(*words, "-n", namespace, cwd=tmp_path).stdout
+
+    for verb, answer in (("create", "good"), ("update", "bad")):
+        (tmp_path / "code.py").write_text(f"def main():\n    return {answer!r}\n#{os.urandom(150_000).hex()}\n")
+        cli("fn", verb, "--name", "shop", "--env", "python", "--code", "code.py")
+    cli("fn", "rollback", "--name", "shop")
+    storage = Storage(node.api, namespace)
+    assert len(before := sorted(storage.list())) == 2
+    cli("archive", "export")
+    shutil.rmtree(node.home.root / "archives" / namespace)
+    cli("archive", "import")
+    assert sorted(storage.list()) == before
 
 
 def test_an_export_keeps_nothing_that_has_another_checksum(node, namespace, tmp_path):

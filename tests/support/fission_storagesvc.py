@@ -37,13 +37,14 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer(200 if wanted in ARCHIVES else 404, ARCHIVES.get(wanted, b"Error retrieving item: not found"))
 
-    do_POST = do_GET
+    do_HEAD = do_POST = do_GET
 
     def answer(self, status, body):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ GROUPS = {
     },
     "Run the platform": {
         "start": "Run the whole platform on this machine",
+        "target": "Show or choose the node or cluster that commands work on",
         "backup": "Save a node's resources and archives to a file",
         "restore": "Fill a node's home from a backup",
         "check": "Check that the platform is healthy",

@@ -19,6 +19,7 @@ class Invocation:
 
     def __init__(self, command: Command, given: dict[str, Any]) -> None:
         self._command, self._given = command, given
+        self.target_choice: str | None = None  # for a command that outranks `fissile target`
         output.verbosity = self["verbosity"]
 
     def __getitem__(self, name: str) -> Any:
@@ -36,8 +37,11 @@ class Invocation:
         from fissile.client.api import Api
         from fissile.client.target import resolve
 
-        target = resolve(self["kube-context"])
-        return Api(target, on_first_write=lambda: output.say(f"Target: {target.description}"), trace=output.trace)
+        target = resolve(self["kube-context"], self.target_choice)
+        api = Api(target, on_first_write=lambda: output.say(f"Target: {target.description}"), trace=output.trace)
+        if target.is_ambiguous:
+            api.announce_write()
+        return api
 
     @property
     def given_namespace(self) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from http.client import HTTPResponse
-from urllib.parse import unquote, urlencode, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 import msgspec
 
@@ -41,12 +41,19 @@ class FissionStorage:
         self._keys: Keyring | None = master and master.for_fission_service(archives.SERVICE)
 
     def id_in(self, url: str) -> str | None:
-        """None for a URL that is not this service's. Only the service knows its bucket, so it is asked about those."""
+        """None for a URL that is not this service's. It is asked about those that name a bucket or another host."""
         if bucket := archives.bucket_in(url):
             stated = unquote(urlsplit(url).path[1:])
             with suppress(NotFound), self._ask("HEAD", stated) as reply:
                 return stated if reply.getheader("X-FISSION-BUCKET") == bucket else None
-        return archives.id_in(url, self.namespace)
+        if (own := archives.id_in(url, self.namespace)) is not None:
+            return own
+        # Such as its cluster address, or one that FISSION_STORAGESVC_URL gave at the upload.
+        if f"{archives.PATH}?" in url:
+            stated = parse_qs(url.partition("?")[2]).get("id", [""])[0]
+            with suppress(NotFound), self._ask("HEAD", stated):
+                return stated
+        return None
 
     def download(self, archive_id: str) -> Iterator[bytes]:
         with self._ask("GET", archive_id) as reply, meter.metered("Downloading", reply.length or 0) as advance:

@@ -5,6 +5,7 @@ import os
 from fissile.client.target import NoTarget, Target
 from fissile.client.transport import Tls, Transport
 from fissile.store import kubeconfig as reader
+from fissile.store.kubeconfig_paths import default_paths, files_in
 
 
 def cluster(kubeconfig: str | None = None, context: str | None = None) -> Target:
@@ -12,8 +13,8 @@ def cluster(kubeconfig: str | None = None, context: str | None = None) -> Target
     # No path has a line break or starts like JSON.
     if kubeconfig and ("\n" in kubeconfig or kubeconfig.lstrip().startswith("{")):
         return _target(reader.from_text(kubeconfig, context))
-    paths = kubeconfig or reader.default_paths()
-    if kubeconfig or context or reader.files_in(paths):
+    paths = kubeconfig or default_paths()
+    if kubeconfig or context or files_in(paths):
         return _target(reader.from_files(paths, context))
     if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _target(reader.of_this_pod(host, reader.SERVICE_ACCOUNT_DIR), "the cluster that this pod runs in")

@@ -5,10 +5,12 @@ may be Fissile or Fission. Both directions can be repeated, and go on past an ar
 """
 
 import hashlib
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -22,7 +24,7 @@ from fissile.client.storage import Storage
 from fissile.client.transport import Unreachable
 from fissile.model import archives, names
 from fissile.model.errors import UserError
-from fissile.model.kinds import CONFIG_MAP, PACKAGE
+from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
 from fissile.model.resources.fields import Json
 
 INDEX = "index.json"
@@ -31,20 +33,22 @@ Index = dict[str, str]  # each URL's SHA-256
 
 
 class Use(NamedTuple):
+    kind: str  # Package or Revision
     namespace: str
-    package: str
-    side: str  # source or deployment
+    name: str
+    side: str  # source, deployment or code
     url: str
     sha256: str  # empty if the Package states none
 
     def __str__(self) -> str:
-        return f"The {self.side} of Package {self.namespace}/{self.package}"
+        return f"The {self.side} of {self.kind} {self.namespace}/{self.name}"
 
 
 @dataclass
 class Tally:
     copied: int = 0
     failures: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
 
     def attempt(self, what: object, copy: Callable[[], int]) -> None:
         try:
@@ -99,22 +103,28 @@ class _Fission:
 def export_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
     """No namespace means all."""
     service, index, tally = _service(api), _read_index(folder), Tally()
+    if not (packages := list(_packages(api, namespace))):
+        where = f"in namespace {namespace!r} of" if namespace else "on"
+        raise UserError(f"There is no Package {where} {api.target.description}. Check the target and the namespace.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def save(use: Use) -> int:
         if (blocks := service.download(use)) is None:
+            if use.kind == PACKAGE.name:
+                tally.skipped.append(f"{use} is not in the storage service, so it was not saved.")
             return 0
-        if use.url not in index or not _is_intact(folder / index[use.url]):
+        saved = index.get(use.url)
+        if not saved or use.sha256 not in ("", saved) or not _is_intact(folder / saved):
             index[use.url] = _save(blocks, folder, use.sha256)
         return 1
 
     try:
-        for uses in _uses(api, namespace):
-            for use in uses:
-                tally.attempt(use, partial(save, use))
+        for use in chain(*packages, _revisions(api, namespace, service, packages)):
+            tally.attempt(use, partial(save, use))
     finally:
-        (draft := folder / f"{INDEX}.part").write_bytes(msgspec.json.format(msgspec.json.encode(index)))
+        _write(draft := folder / f"{INDEX}.part", [msgspec.json.format(msgspec.json.encode(index))])
         draft.replace(folder / INDEX)
+        _sync(folder)
     return tally
 
 
@@ -140,12 +150,22 @@ def import_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
                 if (raw["spec"].get(use.side) or {}).get("url") == use.url:
                     raw["spec"][use.side] |= archive
 
-        api.update(PACKAGE, uses[0].namespace, uses[0].package, point)
+        api.update(PACKAGE, uses[0].namespace, uses[0].name, point)
         return len(moved)
 
-    for uses in _uses(api, namespace):
+    def restore(use: Use) -> int:
+        # A Revision cannot be pointed elsewhere, but an id of ours is the same in every place.
+        if upload(use)["url"] != use.url:
+            tally.skipped.append(f"{use} has a new URL. To run that code again, deploy {folder / index[use.url]}.")
+        return 1
+
+    packages = list(_packages(api, namespace))
+    for use in _revisions(api, namespace, service, packages):
+        if use.url in index:
+            tally.attempt(use, partial(restore, use))
+    for uses in packages:
         if due := [use for use in uses if use.url in index or service.lacks(use)]:
-            tally.attempt(f"Package {due[0].namespace}/{due[0].package}", partial(move, due))
+            tally.attempt(f"Package {due[0].namespace}/{due[0].name}", partial(move, due))
     return tally
 
 
@@ -153,36 +173,64 @@ def _service(api: Api) -> _Service:
     return _Fissile(api) if api.find(CONFIG_MAP, *names.INSTALL_CONFIG_MAP) else _Fission(api)
 
 
-def _uses(api: Api, namespace: str | None) -> Iterator[list[Use]]:
+def _packages(api: Api, namespace: str | None) -> Iterator[list[Use]]:
     """Each Package's archives that are not held in the Package itself."""
     for package in (view(PACKAGE, raw) for raw in api.list(PACKAGE, namespace)):
         sides = {"source": package.spec.source, "deployment": package.spec.deployment}
         yield [
-            Use(*package.key, side, archive.url, archive.checksum.sum.lower())
+            Use(PACKAGE.name, *package.key, side, archive.url, archive.checksum.sum.lower())
             for side, archive in sides.items()
             if archive.url and not archive.literal
         ]
 
 
+def _revisions(api: Api, namespace: str | None, service: _Service, packages: list[list[Use]]) -> list[Use]:
+    """The archives that no Package names any more, which a rollback runs."""
+    if not isinstance(service, _Fissile):
+        return []
+    uses = {
+        revision.spec.code.url: Use(REVISION.name, *revision.key, "code", revision.spec.code.url, "")
+        for revision in (view(REVISION, raw) for raw in api.list(REVISION, namespace))
+        if revision.sequence and revision.spec.code.url
+    }
+    named = {use.url for use in chain(*packages)}
+    return [use for url, use in uses.items() if url not in named]
+
+
 def _save(blocks: Iterator[bytes], folder: Path, expected: str) -> str:
-    draft, digest = folder / "archive.part", hashlib.sha256()
+    """The checksum is that of what reached the disk."""
+    draft = folder / "archive.part"
     try:
-        with draft.open("wb") as file:
-            for block in blocks:
-                digest.update(block)
-                file.write(block)
-        if expected and digest.hexdigest() != expected:
+        _write(draft, blocks)
+        sha256 = _checksum(draft)
+        if expected and sha256 != expected:
             raise UserError("what is stored does not have the Package's checksum. Upload that code again.")
-        return draft.replace(folder / digest.hexdigest()).name
+        return draft.replace(folder / sha256).name
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _is_intact(path: Path) -> bool:
-    if not path.is_file():
-        return False
+def _write(path: Path, blocks: Iterable[bytes]) -> None:
+    with path.open("wb") as file:
+        file.writelines(blocks)
+    _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == path.name
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_intact(path: Path) -> bool:
+    return path.is_file() and _checksum(path) == path.name
 
 
 def _read_index(folder: Path) -> Index:

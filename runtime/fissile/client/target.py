@@ -10,9 +10,11 @@ import msgspec
 from fissile.client.transport import Transport
 from fissile.model.errors import UserError
 from fissile.model.home import Home
+from fissile.store.kubeconfig_paths import default_paths, files_in
 
 # Beyond the Kubernetes shape, a node serves this: the logs of a function's workers, ended ones included.
 FUNCTION_LOGS_PATH = "/fissile/v1/namespaces/{namespace}/functions/{name}/logs"
+CHOICES = ("node", "cluster", "auto")
 
 
 class NoTarget(UserError):
@@ -27,6 +29,7 @@ class Target(NamedTuple):
     is_cluster: bool
     namespace: str = "default"
     router_url: str | None = None  # where functions answer, if that is known without asking
+    is_ambiguous: bool = False  # a cluster may have been meant
 
 
 class _Address(msgspec.Struct):
@@ -34,15 +37,55 @@ class _Address(msgspec.Struct):
     router: str
 
 
-def resolve(kube_context: str | None = None) -> Target:
-    if not kube_context:
-        if url := os.environ.get("FISSILE_URL"):
-            return remote_node(url, os.environ.get("FISSILE_TOKEN", ""))
-        if node := local_node(Home.default()):
-            return node
+def resolve(kube_context: str | None = None, choice: str | None = None) -> Target:
+    """`choice` replaces that of `fissile target`."""
+    if kube_context == "":
+        raise UserError("--kube-context is empty. Give it a context's name, or leave it out.")
+    if kube_context:
+        return _cluster(kube_context)
+    url, token = os.environ.get("FISSILE_URL"), os.environ.get("FISSILE_TOKEN", "")
+    if url:
+        return remote_node(url, token)
+    if token:
+        raise UserError("FISSILE_TOKEN is set, but FISSILE_URL is not. Set both, or neither.")
+    home = Home.default()
+    choice = choice or chosen(home)
+    if choice == "cluster":
+        return _cluster()
+    if node := local_node(home):
+        return node._replace(is_ambiguous=choice == "auto" and _has_cluster())
+    # Whoever has run a node here may well believe that it still runs.
+    if choice == "node" or (home.lock.exists() and _has_cluster()):
+        raise NoTarget(
+            f"The node in {home.root} is not running. Run `fissile start`. "
+            "To work on a cluster, pass --kube-context NAME, or run `fissile target cluster` once."
+        )
+    return _cluster()
+
+
+def _cluster(context: str | None = None) -> Target:
     from fissile.client import kubeconfig
 
-    return kubeconfig.cluster(context=kube_context)
+    return kubeconfig.cluster(context=context)
+
+
+def _has_cluster() -> bool:
+    return bool(files_in(default_paths()) or os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def chosen(home: Home) -> str:
+    try:
+        choice = home.target.read_text(errors="replace").strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return "auto"
+    if choice not in CHOICES:
+        raise UserError(f"{home.target} is damaged. Run `fissile target` with node, cluster or auto.")
+    return choice
+
+
+def choose(home: Home, choice: str) -> None:
+    home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home.target.write_text(f"{choice}\n")
 
 
 def remote_node(url: str, token: str) -> Target:

@@ -44,6 +44,11 @@ class Home:
         return self.root / "lock"
 
     @property
+    def target(self) -> Path:
+        """What `fissile target` chose, as one word."""
+        return self.root / "target"
+
+    @property
     def database(self) -> Path:
         return self.root / "resources.db"
 

@@ -14,6 +14,7 @@ import msgspec
 from fissile.model import extras
 from fissile.model.errors import UserError
 from fissile.model.kinds import without_nulls
+from fissile.store.kubeconfig_paths import files_in
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 RENEW_EARLY_SECONDS = 10
@@ -101,16 +102,6 @@ class _File(msgspec.Struct, rename="kebab"):
 
 
 Sources = Sequence[tuple[Path | None, _File]]
-
-
-def default_paths() -> str:
-    return os.environ.get("KUBECONFIG") or "~/.kube/config"
-
-
-def files_in(paths: str) -> list[Path]:
-    # Path.expanduser raises for a user who does not exist, as in the slip `~.kube/config`.
-    listed = (Path(os.path.expanduser(path)).absolute() for path in paths.split(os.pathsep) if path)  # noqa: PTH111
-    return [path for path in listed if path.is_file()]
 
 
 def from_files(paths: str, context: str | None = None) -> Cluster:

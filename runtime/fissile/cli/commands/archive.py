@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fissile.cli import flags, output
+from fissile.cli import flags, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.model.archives import ArchiveId
 from fissile.model.errors import UserError
 
 if TYPE_CHECKING:
+    from fissile.client.api import Api
     from fissile.client.moving import Tally
     from fissile.client.storage import Storage
 
@@ -50,18 +51,19 @@ def get_url(call: Invocation) -> None:
 
 @commands.add(
     "delete",
-    "Delete an archive. A Function that runs it can then start no more workers.",
+    "Delete an archive that no Package or Revision uses.",
     _ID,
+    Flag("force/-f", "Even if it is in use. A Function that runs it can then start no more workers", values.switch),
     Flag("output/-o", ""),
 )
 def delete(call: Invocation) -> None:
-    _storage(call).delete(archive := _archive(call))
+    _storage(call).delete(archive := _archive(call), force=call["force"])
     output.say(f"Archive {str(archive)!r} deleted")
 
 
 @commands.add(
     "export",
-    "Save the archives that Packages keep in the storage service, be it Fissile's or Fission's, to a folder.",
+    "Save the archives in use from the storage service, be it Fissile's or Fission's, to a folder, and verify them.",
     _FOLDER,
     flags.ALL_NAMESPACES,
     example="fissile archive export -A --dir archives",
@@ -69,7 +71,7 @@ def delete(call: Invocation) -> None:
 def export(call: Invocation) -> None:
     from fissile.client.moving import export_archives
 
-    tally = export_archives(call.api, None if call["all-namespaces"] else call.namespace, call["dir"])
+    tally = export_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
     _conclude(tally, f"Archives saved in {call['dir']}")
 
 
@@ -83,13 +85,25 @@ def export(call: Invocation) -> None:
 def import_(call: Invocation) -> None:
     from fissile.client.moving import import_archives
 
-    _conclude(
-        import_archives(call.api, None if call["all-namespaces"] else call.namespace, call["dir"]), "Archives moved"
-    )
+    tally = import_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
+    _conclude(tally, "Archives moved")
+
+
+def _certain_api(call: Invocation) -> "Api":
+    """The user's next step deletes the originals, or the folder."""
+    if call.api.target.is_ambiguous:
+        raise UserError(
+            "A node runs on this machine and there is a kubeconfig, so either may be meant. "
+            "Pass --kube-context NAME, or choose with `fissile target node` or `fissile target cluster`."
+        )
+    call.api.announce_write()
+    return call.api
 
 
 def _conclude(tally: "Tally", done: str) -> None:
     output.say(f"{done}: {tally.copied}")
+    for skipped in tally.skipped:
+        output.warn(skipped)
     if tally.failures:
         raise UserError("\n  ".join(["These could not be copied:", *tally.failures]))
 

@@ -65,7 +65,7 @@ def _node_platforms(config: str | None, context: str | None) -> list[str]:
     from fissile.client import kubeconfig
     from fissile.client.api import Api
     from fissile.client.nodes import linux_nodes
-    from fissile.store.kubeconfig import default_paths
+    from fissile.store.kubeconfig_paths import default_paths
 
     answers: queue.SimpleQueue[tuple[list[str], str]] = queue.SimpleQueue()
 
