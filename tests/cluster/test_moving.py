@@ -44,7 +44,8 @@ class Guide:
     def follow(self, heading):
         section = (ROOT / "docs/moving.md").read_text().split(f"\n## {heading}")[1]
         for line in re.findall(r"(?s)```sh\n(.*?)```", section)[0].splitlines():
-            self._run(*shlex.split(line))
+            for command in line.split(" && "):
+                self._run(*shlex.split(command))
 
     def _run(self, program, verb, *words):
         stack = self._installed.stack

@@ -75,6 +75,7 @@ class _Record:
     instances: dict[str, Instance] = field(default_factory=dict)
     claim: bool | None = None  # None for one that we found as it is
     labels: dict[str, str] = field(default_factory=dict)
+    labelled: bool = False
     shareable: bool = True
     silent_since: float | None = None
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -257,9 +258,15 @@ class Instances:
         claim = bool(record.claim) and not worker.claimed
         if claim or revisions != worker.revisions:
             await self._workers.assign(worker, revisions, claim=claim or worker.claimed, labels=record.labels)
+            record.labelled = True
 
     async def _stop(self, record: _Record, why: str) -> None:
         log.info("stopping worker", extra={"worker": "/".join(record.worker.key), "why": why})
+        if record.labels and record.instances and not record.labelled:
+            # Its log is found by these labels, and it may have ended before they were written.
+            claim = bool(record.claim) or record.worker.claimed
+            await self._workers.assign(record.worker, (), claim=claim, labels=record.labels)
+            record.labelled = True
         await self._workers.stop(record.worker)
 
     async def _ask(self, record: _Record, retire: tuple[str, float] | None = None) -> None:

@@ -15,6 +15,7 @@ from fissile.agent.builds import shell
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import BuildLog
 from fissile.wire.client import JSON, NoReply, ask
+from fissile.wire.pool import Address
 
 POLL_SECONDS = 0.05
 CLEAN_SECONDS = 120
@@ -29,7 +30,7 @@ class Bench:
     seen_as: Path  # by the build
     private: Path  # out of the build's reach
     staging: Path  # on the filesystem of `folder`
-    port: int  # where Fission's builder server would listen
+    address: Address  # where Fission's builder server would listen
 
     def clean(self) -> str:
         """Empty unless it is ready for a job; otherwise how the image takes one: `shell` or `fission`."""
@@ -92,15 +93,14 @@ class Bench:
 
     async def _ask_server(self, source: str, log: BuildLog) -> str:
         """Its command is the job, so that these images too get a live log and private variables."""
-        address = "127.0.0.1", self.port
         while True:
             with suppress(NoReply):
-                await ask(address, b"GET", b"/healthz")
+                await ask(self.address, b"GET", b"/healthz")
                 break
             await asyncio.sleep(POLL_SECONDS)
         request = {"srcPkgFilename": source, "command": f"/bin/sh {self.seen_as / shell.JOB}"}
         try:
-            status, body = await ask(address, b"POST", b"/", json.dumps(request).encode(), JSON)
+            status, body = await ask(self.address, b"POST", b"/", json.dumps(request).encode(), JSON)
             reply = json.loads(body)
             name, told = str(reply.get("artifactFilename")), str(reply.get("buildLogs") or "")
         except (NoReply, ValueError, AttributeError) as error:

@@ -24,7 +24,8 @@ async def serve(variables: Mapping[str, str]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     folder = Path(variables.get("FISSILE_FILES_ROOT", "/"), shell.PACKAGES.lstrip("/"))
     private = Path(variables["FISSILE_STATE_DIR"])
-    agent = BuilderAgent(Bench(folder=folder, seen_as=folder, private=private, staging=folder, port=shell.FISSION_PORT))
+    address = "127.0.0.1", shell.FISSION_PORT
+    agent = BuilderAgent(Bench(folder=folder, seen_as=folder, private=private, staging=folder, address=address))
     door = Door(variables["FISSILE_WORKER"], Path(variables["FISSILE_KEY_DIR"]))
     tasks: set[asyncio.Task[None]] = set()
 

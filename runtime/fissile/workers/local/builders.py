@@ -70,7 +70,11 @@ class LocalBuilder(LocalWorker):
         folders = self._folders
         seen_as = Path(shell.PACKAGES) if self._is_contained else folders.code
         bench = Bench(
-            folder=folders.code, seen_as=seen_as, private=folders.staging, staging=folders.staging, port=self._port
+            folder=folders.code,
+            seen_as=seen_as,
+            private=folders.staging,
+            staging=folders.staging,
+            address=self._upstream,
         )
         while not bench.clean():
             await asyncio.sleep(POLL_SECONDS)
