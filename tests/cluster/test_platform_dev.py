@@ -50,6 +50,16 @@ def test_a_second_preview_shows_nothing(dev):
     assert engine.changes(dev.stack) == []
 
 
+@pytest.mark.long
+def test_the_stack_does_not_follow_the_kube_context_to_another_cluster(dev, tmp_path, monkeypatch):
+    config = json.loads(Path(dev.cluster.kubeconfig).read_text())
+    config["current-context"] = config["contexts"][0]["name"] = "elsewhere"
+    config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1:1"
+    (tmp_path / "config").write_text(json.dumps(config))
+    monkeypatch.setitem(dev.stack.workspace.env_vars, "KUBECONFIG", str(tmp_path / "config"))
+    assert "the current one is elsewhere" in refusal(dev.stack.preview)
+
+
 def test_the_outputs_report_the_install(dev):
     outputs = engine.outputs(dev.stack)
     assert (outputs["namespace"], outputs["routerUrl"]) == ("fission", dev.url)

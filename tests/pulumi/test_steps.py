@@ -7,13 +7,14 @@ import sys
 
 import pytest
 
+from fissile.client.target import remote_node
 from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi import PlatformArgs
 from fissile_pulumi.settings.parse import SettingsError, parse
 from fissile_pulumi.steps.cluster import OWNER, connect
 from fissile_pulumi.steps.image_check import pulled
-from fissile_pulumi.steps.preflight import owner_problem, version_problem
+from fissile_pulumi.steps.preflight import owner_problem, same_cluster, version_problem
 from fissile_pulumi.steps.takeover import would_stop
 
 
@@ -111,3 +112,15 @@ def test_an_interrupted_program_shows_no_traceback(error, shown):
     code = f"from fissile_pulumi.providers import quiet_when_interrupted as quiet; quiet(); raise {error}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (bool(done.returncode), "Traceback" in done.stderr) == (True, shown)
+
+
+def context(name, port):
+    return remote_node(f"https://127.0.0.1:{port}", "token")._replace(context=name)
+
+
+def test_a_stack_stays_with_its_first_cluster():
+    first = same_cluster(None, context("kind", 1))
+    assert same_cluster(first, context("a-colleagues-name", 1)) == first
+    assert same_cluster(first, context("kind", 2)) == {"context": "kind", "server": "127.0.0.1:2"}
+    with pytest.raises(UserError, match=r"is on kube context kind .* the current one is prod"):
+        same_cluster(first, context("prod", 2))

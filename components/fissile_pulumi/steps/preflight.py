@@ -7,6 +7,7 @@ import pulumi
 from pulumi import dynamic
 
 from fissile.client.api import Api, Forbidden
+from fissile.client.target import Target
 from fissile.model import kinds
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
@@ -49,6 +50,8 @@ class _Provider(Step):
         try:
             if is_known(news):
                 with connect(news) as api:
+                    if not (news.get("kubeconfig") or news.get("context")):
+                        news["followed"] = same_cluster(olds.get("followed"), api.target)
                     # A renamed stack still owns what it made. On a first run, nothing there is ours.
                     ours = {news["owner"], olds["owner"]} if olds.get("owner") else set()
                     # Another install's objects would all be in the way, and are not the cause.
@@ -59,6 +62,25 @@ class _Provider(Step):
         except UserError as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
         return dynamic.CheckResult(news, [])
+
+
+def same_cluster(before: Json | None, target: Target) -> Json:
+    """For a stack that follows the current kube context. Gives what to remember of it.
+
+    Colleagues have their own names for one cluster, and a kind cluster that is made again has a new port.
+    """
+    now = {"context": target.context, "server": target.transport.authority + target.transport.prefix}
+    if not before:
+        return now
+    if before["server"] == now["server"]:
+        return before
+    if before["context"] == now["context"]:
+        return now
+    raise UserError(
+        f"Nothing was changed, as this stack is on kube context {before['context']} ({before['server']}), and the "
+        f"current one is {target.context} ({now['server']}). Run `kubectl config use-context`, or name the one "
+        "that you mean with `pulumi config set kubernetes:context NAME`."
+    )
 
 
 def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:

@@ -30,6 +30,7 @@ class Target(NamedTuple):
     namespace: str = "default"
     router_url: str | None = None  # where functions answer, if that is known without asking
     is_ambiguous: bool = False  # a cluster may have been meant
+    context: str = ""  # a cluster's name in the kubeconfig
 
 
 class _Address(msgspec.Struct):
