@@ -53,7 +53,7 @@ def test_a_function_is_created_broken_mended_and_rolled_back(fissile, live):
     assert "no earlier Revision" in fissile.refuses("fn rollback --name hi")
     fissile("fn update --name hi --labels only=metadata")
     assert live.call("/hi").text == "hi"
-    fissile("fn update --name hi --code hi.py")
+    fissile("fn rollback --name hi --cancel")
     assert live.call("/hi").text == "second"
 
     fissile("fn wait --name hi --for condition=Ready")
@@ -139,7 +139,7 @@ def test_deploy_finds_the_entry_point_and_can_be_repeated(fissile, live):
     assert [live.call(*call).status for call in (("/buy", "POST"), ("/buy", "GET"), ("/my-shop",))] == [200, 405, 404]
 
 
-def test_spec_apply_waits_and_keeps_a_rollback_until_the_next_change(fissile, live):
+def test_spec_apply_waits_and_keeps_a_rollback_until_there_is_new_code(fissile, live):
     fissile("spec init")
     fissile("fn create --spec --name app --env python --code hi.py --url /app")
     fissile("spec apply --wait")

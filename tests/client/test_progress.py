@@ -7,7 +7,7 @@ from fissile.client.api import ApiError
 from fissile.client.archives import literal_of
 from fissile.client.progress import Progress, of_function
 from fissile.client.transport import Unreachable
-from fissile.model import builds, names
+from fissile.model import builds, names, rollback
 from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.model.resources.revision import digest, revision_of
@@ -76,7 +76,11 @@ def test_a_failure_has_the_traceback_and_says_what_serves():
 def test_a_rollback_waits_for_the_pinned_revision_and_a_spent_pin_counts_for_nothing():
     pinned, spent = ({names.PINNED_REVISION: names.pin("older", latest)} for latest in (NEW, "other"))
     assert of_function(function(status(NEW, holds="False", error=NEW), pinned), PYTHON, CODE).state == "waiting"
-    assert of_function(function(status(NEW, "older", "older", "True"), pinned), PYTHON, CODE) == ("done", "older")
+    seen = {"rollback": rollback.state(function(status(NEW), pinned), PYTHON, CODE)}
+    assert of_function(function(status(NEW, "older", "older", "True") | seen, pinned), PYTHON, CODE) == (
+        "done",
+        "older",
+    )
     assert of_function(function(status(NEW, "older", "older", "True"), spent), PYTHON, CODE).state == "waiting"
 
 

@@ -43,9 +43,3 @@ def test_derived_names_are_labels(name, namespace):
     for derived in (names.deployment_name("container", owner), names.pool_name(owner, "0" * 16)):
         assert re.match(LABEL_PATTERN, derived)
         assert len(derived) <= 63
-
-
-def test_a_pin_lasts_until_the_spec_changes():
-    function = Metadata(annotations={names.PINNED_REVISION: names.pin("old", instead_of="new")})
-    assert names.pinned(function, "new") == "old"
-    assert names.pinned(function, "newer") is None

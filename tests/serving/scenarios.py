@@ -148,7 +148,7 @@ class Revisions:
         site.reports(name, "Ready", "False", "LoadFailed")
         assert site.spares(env) & spares
 
-    def test_a_pin_serves_an_earlier_revision_until_the_next_change(self, site, env):
+    def test_a_pin_serves_an_earlier_revision_until_there_is_new_code(self, site, env):
         name = site.deploy(env)
         first = site.latest(name)
         site.set_code(name, probe("two"))

@@ -14,7 +14,7 @@ from pulumi import dynamic
 from fissile.client.api import Api, NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.fields import Json
-from fissile.model.validation import admission_violations
+from fissile.model.validation import admission_violations, unsupported_fields
 from fissile_pulumi.steps.cluster import Props, Step, connect
 from fissile_pulumi.steps.release import GRACE_SECONDS, KEDA_KINDS, WORKER_KINDS
 
@@ -53,7 +53,7 @@ def would_stop(kind: kinds.Kind[Any], raw: Json, served: Collection[str]) -> str
     namespace, name = raw["metadata"]["namespace"], raw["metadata"]["name"]
     if namespace not in served and EVERY_NAMESPACE not in served:
         return f"Namespace {namespace} holds Fission's resources. Add it to servedNamespaces, or delete them."
-    for violation in admission_violations(kind, raw):
+    for violation in (*admission_violations(kind, raw), *unsupported_fields(kind, raw)):
         return f"Fissile would not act on {kind.name} {namespace}/{name}: {violation}. Correct or delete it."
     return None
 

@@ -1,7 +1,7 @@
 """Changing a Package in place, and what must follow from that."""
 
 from fissile.client.api import Api, view
-from fissile.model import builds, names
+from fissile.model import builds
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.fields import Json
@@ -53,13 +53,12 @@ def has_changed(before: Json | None, after: Json) -> bool:
 
 
 def point_at(function: Json, package: Json, *, changed: bool = True) -> None:
-    """Makes a raw Function run this Package as it now is, which also ends a rollback."""
+    """Makes a raw Function run this Package as it now is."""
     spec, metadata = function["spec"], package["metadata"]
     spec["environment"] = {**spec["environment"], "name": package["spec"]["environment"].get("name", "")}
     if changed or spec["package"].get("packageref", {}).get("name") != metadata["name"]:
         version = {"resourceversion": metadata["resourceVersion"]}
         spec["package"]["packageref"] = {"namespace": metadata["namespace"], "name": metadata["name"], **version}
-    (function["metadata"].get("annotations") or {}).pop(names.PINNED_REVISION, None)
 
 
 def follow(api: Api, function: str, package: Json) -> None:

@@ -6,7 +6,7 @@ only its Package or Environment does. So nothing in its status counts unless it 
 
 from typing import Literal, NamedTuple
 
-from fissile.model import builds, names
+from fissile.model import builds, rollback
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.fields import Metadata, Status
 from fissile.model.resources.function import Function, LoadFailure
@@ -27,17 +27,24 @@ def of_function(function: Function, environment: Environment | None, package: Pa
     spec, status, title = function.spec, function.status, f"Function {function.metadata.name!r}"
     if function.metadata.deletion_timestamp:
         return Progress("failed", f"{title} is being deleted. Create it again once it is gone.")
+    if function.unsupported:
+        return Progress("failed", f"{title} does not serve: {function.unsupported}")
     if spec.executor == "container":
         environment = package = None
     elif environment is None:
         return Progress("blocked", f"{title} needs Environment {spec.environment.name!r}. Create that.")
     elif package is None:
         return Progress("blocked", f"{title} needs Package {spec.package.ref.name!r}. Create that.")
-    elif (build := of_build(package, environment)).state != "done":
+    elif environment.unsupported:
+        return Progress("failed", f"{title} does not serve: in its Environment, {environment.unsupported}")
+    back = rollback.state(function, environment, package)
+    if package and not back.to and (build := of_build(package, environment)).state != "done":
         return build
 
     latest = revision_of(function, environment, package).name
-    wanted = names.pinned(function.metadata, latest) or latest
+    if back.to and (back != status.rollback or status.latest_revision != latest):
+        return Progress("waiting", "the executor to apply the rollback")
+    wanted = back.revision or latest
     if status.load_error.revision == wanted:
         return Progress("failed", f"{title} does not load{_still_serving(function, wanted)}: {why(status.load_error)}")
     loaded = status.condition("Loaded")
@@ -47,7 +54,7 @@ def of_function(function: Function, environment: Environment | None, package: Pa
             return Progress("blocked", f"{title} does not load{_still_serving(function, wanted)}: {loaded.message}")
         if loaded.status == "Unknown" and loaded.reason == "Deferred":
             return Progress("done", wanted)
-    if status.loaded_revision == status.serving_revision == wanted:
+    if status.loaded_revision == status.serving_revision == wanted and back.to == status.rollback.to:
         return Progress("done", wanted)
     if not status.conditions:
         return Progress("waiting", f"the executor to see it. Is namespace {function.metadata.namespace!r} served?")
@@ -56,6 +63,8 @@ def of_function(function: Function, environment: Environment | None, package: Pa
 
 def of_build(package: Package, environment: Environment | None) -> Progress:
     name, spec, status = package.metadata.name, package.spec, package.status
+    if package.unsupported:
+        return Progress("failed", f"Package {name!r} cannot be used: {package.unsupported}")
     if spec.source.empty and spec.deployment.empty:
         return Progress("failed", f"Package {name!r} has no code. Give it some with `fissile pkg update`.")
     standing = builds.standing(package, environment)

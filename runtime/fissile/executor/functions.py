@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,13 +14,15 @@ from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
 from fissile.executor.scaler import Assignment
 from fissile.executor.steering import SteeredFleet, SteeredScaler
-from fissile.model import names
+from fissile.model import names, rollback
 from fissile.model.archives import ForeignArchive
 from fissile.model.conditions import condition
-from fissile.model.kinds import FUNCTION, REVISION
+from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
+from fissile.model.resources.environment import Environment
 from fissile.model.resources.fields import Condition
-from fissile.model.resources.function import Function, LoadFailure
-from fissile.model.resources.revision import SEQUENCE_ANNOTATION, RevisionSpec
+from fissile.model.resources.function import Function, LoadFailure, Rollback
+from fissile.model.resources.package import Package
+from fissile.model.resources.revision import SEQUENCE_ANNOTATION, Revision, RevisionSpec, revision_of
 from fissile.model.settings.executor import ExecutorSettings
 from fissile.role.context import Context
 from fissile.role.links import Links
@@ -31,6 +34,13 @@ MISSING_INPUT_SECONDS = 30.0
 # After this a deleted function's finalizer no longer waits for its last calls.
 CLEANUP_SECONDS = 10.0
 _OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
+
+
+class _Target(NamedTuple):
+    latest: str  # the name of what the spec amounts to, if that is known
+    rollback: Rollback
+    plan: Plan | None = None  # what should serve
+    blocked: Blocked | None = None
 
 
 class FunctionReconciler:
@@ -57,9 +67,12 @@ class FunctionReconciler:
         if function.metadata.deletion_timestamp:
             return await self._clean_up(function)
         scaler = self._fleet.scaler(function.metadata)
-        latest, target, blocked = await self._target(function)
+        latest, rolled_back, target, blocked = await self._target(function)
         earlier = await self._revision(function, function.status.serving_revision)
         status = function.status
+        if status.rollback.to and rolled_back == Rollback(request=status.rollback.request):
+            # New code ends it. If that is bad too, the next rollback must not go to the code that was given up.
+            await self._make_newest(function, status.loaded_revision)
         if earlier is None:
             status = msgspec.structs.replace(status, serving_revision="", loaded_revision="")
         serving, serving_blocked = await self._serving_plan(function, earlier, scaler)
@@ -91,6 +104,7 @@ class FunctionReconciler:
             latest_revision=latest or status.latest_revision,
             loaded_revision=decision.loaded,
             load_error=error,
+            rollback=rolled_back,
         )
         if written is None:
             await self._set_finalizer(function, self._settings.finalizer)
@@ -115,35 +129,76 @@ class FunctionReconciler:
         )
         return MISSING_INPUT_SECONDS / 3 if key in self._blocked_since and not blocked else None
 
-    async def _target(self, function: Function) -> tuple[str, Plan | None, Blocked | None]:
-        """The name of what the spec amounts to, and what should serve: that, or the revision pinned in its place."""
+    async def _target(self, function: Function) -> _Target:
         namespace, spec, catalog = function.metadata.namespace, function.spec, self._catalog
         environment = package = None
         if spec.executor != "container":
             environment = await catalog.find(catalog.environments, namespace, spec.environment.name)
             package = await catalog.find(catalog.packages, namespace, spec.package.ref.name)
+        back = rollback.state(function, environment, package)
+        if package and not back.to and (function.status.rollback.to or rollback.unseen_request(function)):
+            # The end is final, so it must not come of a watch that is behind the one who asked.
+            with suppress(NotFound):
+                package = PACKAGE.parse(await self._store.get(PACKAGE, *package.key))
+            back = rollback.state(function, environment, package)
+        if back.to:
+            return await self._rolled_back(function, back, environment, package)
         latest = ""
         try:
             wanted = eligibility.latest_revision(function, environment, package)
             latest = wanted.name
             if refusal := eligibility.refusal(function, environment):
                 raise refusal
-            if pinned := names.pinned(function.metadata, latest):
-                earlier = await self._revision(function, pinned)
-                if earlier is None:
-                    raise Blocked("RevisionNotFound", f"Revision {pinned} is no longer kept. Choose another.")
-                return latest, await self._plan(function, pinned, earlier), None
             plan = await self._plan(function, latest, wanted)
         except Blocked as blocked:
-            return latest, None, blocked
-        if catalog.revisions.get(namespace, latest) is None:
+            return _Target(latest, back, blocked=blocked)
+        await self._keep(function, wanted)
+        return _Target(latest, back, plan)
+
+    async def _rolled_back(
+        self, function: Function, back: Rollback, environment: Environment | None, package: Package | None
+    ) -> _Target:
+        """The Package's code does not run, so it does not matter whether that builds."""
+        current = revision_of(function, environment, package)
+        try:
+            if environment is None and function.spec.executor != "container":
+                raise eligibility.environment_missing(function.spec.environment.name)
+            if refusal := eligibility.refusal(function, environment):
+                raise refusal
+            wanted = await self._with_edits(function, back, current)
+            await self._keep(function, current)
+            await self._keep(function, wanted)
+            back = rollback.moved_on(back, wanted, current.name)
+            return _Target(current.name, back, await self._plan(function, back.revision, wanted))
+        except Blocked as blocked:
+            return _Target(current.name, back, blocked=blocked)
+
+    async def _with_edits(self, function: Function, back: Rollback, current: RevisionSpec) -> RevisionSpec:
+        served = await self._revision(function, back.revision)
+        if served is None:
+            raise Blocked("RevisionNotFound", f"Revision {back.revision} is no longer kept. Choose another.")
+        wanted = rollback.with_edits(served, await self._revision(function, back.instead_of) or current, current)
+        name, catalog = wanted.function.environment.name, self._catalog
+        # The rolled-back code may run in another Environment than the spec names.
+        if wanted.environment and name != function.spec.environment.name:
+            environment = await catalog.find(catalog.environments, function.metadata.namespace, name)
+            if environment is None:
+                raise eligibility.environment_missing(name)
+            if refusal := eligibility.refusal(function, environment):
+                raise refusal
+            other = revision_of(function, environment, None)
+            return msgspec.structs.replace(wanted, environment=other.environment, service_account=other.service_account)
+        return wanted
+
+    async def _keep(self, function: Function, spec: RevisionSpec) -> None:
+        namespace, name = function.metadata.namespace, spec.name
+        if self._catalog.revisions.get(namespace, name) is None:
             metadata = {
                 "labels": names.function_labels(function.metadata),
                 "ownerReferences": [FUNCTION.owner_reference(function.metadata)],
             }
             with suppress(AlreadyExists):
-                await self._store.create(REVISION, REVISION.manifest(namespace, latest, metadata, spec=wanted))
-        return latest, plan, None
+                await self._store.create(REVISION, REVISION.manifest(namespace, name, metadata, spec=spec))
 
     async def _revision(self, function: Function, name: str) -> RevisionSpec | None:
         revision = await self._catalog.find(self._catalog.revisions, function.metadata.namespace, name)
@@ -216,19 +271,30 @@ class FunctionReconciler:
 
     async def _tidy_revisions(self, function: Function, target: str) -> None:
         status = function.status
-        revisions = self._catalog.revisions_of((function.metadata.namespace, function.metadata.uid))
-        last = max((each.sequence for each in revisions), default=0)
-        for each in revisions:
-            # A rollback keeps its place, so that the next one goes further back.
-            newest = each.metadata.name == status.loaded_revision == status.latest_revision
-            if newest and not (each.sequence and each.sequence == last):
-                change = {"metadata": {"annotations": {SEQUENCE_ANNOTATION: str(last + 1)}}}
-                await self._store.patch(REVISION, *each.key, change)
-                return
-        in_use = {status.serving_revision, status.latest_revision, target}
-        for each in rollout.surplus(revisions, in_use, self._settings.revisions_kept):
+        # A rollback keeps its place, so that the next one goes further back.
+        if status.loaded_revision == status.latest_revision and await self._make_newest(
+            function, status.loaded_revision
+        ):
+            return
+        back = status.rollback
+        in_use = {status.serving_revision, status.latest_revision, target, back.to, back.revision, back.instead_of}
+        for each in rollout.surplus(self._revisions_of(function), in_use, self._settings.revisions_kept):
             with suppress(NotFound):
                 await self._store.delete(REVISION, *each.key, uid=each.metadata.uid)
+
+    async def _make_newest(self, function: Function, name: str) -> bool:
+        """Tells whether that took a write."""
+        revisions = self._revisions_of(function)
+        last = max((each.sequence for each in revisions), default=0)
+        for each in revisions:
+            if each.metadata.name == name and not (each.sequence and each.sequence == last):
+                change = {"metadata": {"annotations": {SEQUENCE_ANNOTATION: str(last + 1)}}}
+                await self._store.patch(REVISION, *each.key, change)
+                return True
+        return False
+
+    def _revisions_of(self, function: Function) -> list[Revision]:
+        return self._catalog.revisions_of((function.metadata.namespace, function.metadata.uid))
 
     async def _clean_up(self, function: Function) -> float | None:
         scaler = self._fleet.scaler(function.metadata)

@@ -19,7 +19,7 @@ QUEUE_TRIGGER_UID = "fissile.dev/queue-trigger"  # label of a KEDA consumer's ob
 ROUTED_FOR = "fissile.dev/trigger"  # an Ingress's annotation: its trigger's name, which may not fit a label
 IDENTITY = "restart.fissile.dev/identity"  # a pod's annotation, which changes with those of its service account
 PRELOAD = "fissile.dev/preload"  # "false" on a Function keeps its libraries from being imported ahead of it
-PINNED_REVISION = "fissile.dev/pinned-revision"  # see `pin`
+PINNED_REVISION = "fissile.dev/pinned-revision"  # asks for a rollback: see `model.rollback`
 
 MASTER_SECRET = "fission-internal-auth"
 WEBHOOK_SECRET = "fission-webhook-certs"
@@ -88,10 +88,5 @@ def _pair(owner: Metadata, limit: int, cut: int) -> str:
 
 
 def pin(revision: str, instead_of: str) -> str:
-    """The value of PINNED_REVISION that serves `revision` for as long as the spec amounts to `instead_of`."""
+    """A value of PINNED_REVISION that asks for `revision`, if the spec still amounts to `instead_of`."""
     return f"{revision} instead of {instead_of}"
-
-
-def pinned(function: Metadata, latest: str) -> str | None:
-    revision, _, instead_of = function.annotations.get(PINNED_REVISION, "").partition(" instead of ")
-    return revision if revision and instead_of == latest else None

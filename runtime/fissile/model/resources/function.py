@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, convert, field
 
 from fissile.model.resources.fields import (
     EnvironmentRef,
@@ -179,6 +179,18 @@ class LoadFailure(Value, frozen=True, kw_only=True):
     traceback: str = ""
 
 
+class Rollback(Value, frozen=True, kw_only=True):
+    """`model.rollback` gives these their meaning. With no rollback there is at most a `request`."""
+
+    request: Annotated[str, Meta(description="The last request that was acted on.")] = ""
+    to: Annotated[str, Meta(description="The Revision that was chosen.")] = ""
+    revision: Annotated[str, Meta(description="That one with the edits since, which should serve.")] = ""
+    instead_of: Annotated[str, Meta(description="The Revision that further edits are measured from.")] = ""
+    source: Annotated[str, Meta(description="A digest of the source that was rolled back.")] = ""
+    deployment: Annotated[str, Meta(description="A digest of the archive or images that were rolled back.")] = ""
+    calls: Annotated[Json, Meta(description="The part of that Revision's spec that routers go by.")] = {}
+
+
 class FunctionStatus(Status, frozen=True, kw_only=True):
     serving_revision: Annotated[str, Meta(description="The Revision that calls run.")] = ""
     latest_revision: Annotated[str, Meta(description="The Revision that the spec now amounts to.")] = ""
@@ -186,11 +198,18 @@ class FunctionStatus(Status, frozen=True, kw_only=True):
     load_error: Annotated[LoadFailure, Meta(description="Why the latest or serving Revision does not load.")] = (
         LoadFailure()
     )
+    rollback: Rollback = Rollback()
 
 
 class Function(Resource, frozen=True, kw_only=True):
     spec: FunctionSpec
     status: FunctionStatus = FunctionStatus()
+
+    @property
+    def call_settings(self) -> FunctionSpec:
+        """The spec, with the timeouts, limits and protocol of the Revision that a rollback has put in its place."""
+        calls = self.status.rollback.calls
+        return convert(calls, FunctionSpec) if calls else self.spec
 
 
 def reach_violations(function: Function) -> Iterator[Violation]:

@@ -9,8 +9,9 @@ from fissile.cli.invocation import Invocation
 from fissile.cli.resources import readiness
 from fissile.client import manifests
 from fissile.client.api import Forbidden, view
-from fissile.model import kinds, names
+from fissile.model import kinds, rollback
 from fissile.model.resources.function import Function
+from fissile.model.resources.revision import Revision
 
 LOG_LINES = 12
 _TRIGGERS: tuple[kinds.Kind[Any], ...] = (
@@ -34,9 +35,11 @@ def describe(call: Invocation) -> None:
     from fissile.client.waiter import function_progress
 
     function = view(kinds.FUNCTION, call.api.get(kinds.FUNCTION, call.namespace, call["name"]))
+    serving = call.api.read(kinds.REVISION, call.namespace, function.status.serving_revision)
     state, message = function_progress(call.api, *function.key)
-    verdict = {"done": "Its present spec and code serve.", "waiting": f"It waits for {message}"}.get(state, message)
-    _section(f"Function {'/'.join(function.key)}", "\n".join(_facts(function)))
+    done = rollback.notice(function) or "Its present spec and code serve."
+    verdict = {"done": done, "waiting": f"It waits for {message}"}.get(state, message)
+    _section(f"Function {'/'.join(function.key)}", "\n".join(_facts(function, serving)))
     _section("State", verdict)
     # The state has told the long form of whatever is wrong.
     brief = (
@@ -59,17 +62,26 @@ def _section(title: str, text: str) -> None:
         print(output.printable("\n  ".join([f"{title}:", *text.split("\n")])))
 
 
-def _facts(function: Function) -> Iterator[str]:
-    spec, status = function.spec, function.status
+def _facts(function: Function, serving: Revision | None) -> Iterator[str]:
+    """Of what serves, which is not what the spec says after a rollback or a failed update."""
+    spec, status = serving.spec.function if serving else function.spec, function.status
     if spec.executor == "container":
         yield f"Image {', '.join(one.get('image', '') for one in spec.podspec.get('containers', []))}"
     else:
         entry = f", entry point {spec.package.function_name}" if spec.package.function_name else ""
-        yield f"{spec.executor} in Environment {spec.environment.name}, Package {spec.package.ref.name}{entry}"
-    if names.pinned(function.metadata, status.latest_revision):
-        yield f"Rolled back to revision {status.serving_revision}, from {status.latest_revision}"
+        code = "the code of an earlier revision" if status.rollback.to else f"Package {function.spec.package.ref.name}"
+        yield f"{spec.executor} in Environment {spec.environment.name}, {code}{entry}"
+    if status.rollback.to:
+        edited = (
+            f", with later edits as {status.serving_revision}"
+            if status.rollback.to != status.serving_revision == status.rollback.revision
+            else ""
+        )
+        yield f"Rolled back to revision {status.rollback.to}{edited}"
     elif status.serving_revision:
         yield f"Revision {status.serving_revision}"
+    if serving and (differing := rollback.differences(spec, function.spec)):
+        yield f"What serves differs from the spec in: {', '.join(differing)}"
 
 
 def _triggers(call: Invocation, function: Function) -> Iterator[str]:

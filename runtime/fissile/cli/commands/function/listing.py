@@ -6,7 +6,7 @@ from fissile.cli.invocation import Invocation
 from fissile.cli.resources import Resources, readiness, span
 from fissile.client.api import view
 from fissile.model.errors import UserError
-from fissile.model.kinds import FUNCTION
+from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
 from fissile.model.resources.function import Function
 
 
@@ -19,6 +19,8 @@ def _workers(function: Function) -> str:
 
 def _revision(function: Function) -> str:
     status = function.status
+    if status.rollback.to and status.serving_revision == status.rollback.revision:
+        return f"{status.serving_revision}(rolled-back)"
     return status.serving_revision + ("(outdated)" if status.latest_revision != status.serving_revision != "" else "")
 
 
@@ -45,14 +47,25 @@ functions = Resources(
 functions.add_list(commands)
 
 
-@commands.add("get", "Print a Function's code.", flags.NAME, flags.FUNCTION_NAMESPACE)
+@commands.add("get", "Print the code that a Function serves.", flags.NAME, flags.FUNCTION_NAMESPACE)
 def get(call: Invocation) -> None:
     from fissile.cli.commands.package import download
+    from fissile.client import archives
 
-    spec = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"])).spec
-    if spec.executor == "container":
+    function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
+    serving = call.api.read(REVISION, call.namespace, function.status.serving_revision)
+    if (serving.spec.function if serving else function.spec).executor == "container":
         raise UserError(f"Function {call['name']!r} is a container and has no code. See `fissile fn getmeta -o yaml`.")
-    download(call, spec.package.ref.name, "deployment")
+    name = function.spec.package.ref.name
+    if serving is None:
+        download(call, name, "deployment")
+        return
+    package = call.api.read(PACKAGE, call.namespace, name)
+    if package and package.spec.deployment != serving.spec.code:
+        output.say(
+            f"This is the code of revision {serving.metadata.name}, which serves. Package {name!r} holds other code."
+        )
+    output.write_bytes(archives.content(call.api, call.namespace, serving.spec.code), None)
 
 
 functions.add_get(commands, "getmeta")

@@ -1,12 +1,12 @@
 """`fn revisions` and `fn rollback`."""
 
-from fissile.cli import flags, output
+from fissile.cli import flags, output, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.client.api import view
-from fissile.model import names
+from fissile.model import names, rollback
 from fissile.model.errors import UserError
-from fissile.model.kinds import FUNCTION, REVISION
+from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision
 
@@ -16,8 +16,9 @@ commands = Commands()
 @commands.add("revisions", "List the Revisions that have loaded, oldest first.", flags.NAME, flags.FUNCTION_NAMESPACE)
 def list_revisions(call: Invocation) -> None:
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
+    place = _place(function)
     rows = (
-        (one.metadata.name, one.metadata.creation_timestamp, one.metadata.name == function.status.serving_revision)
+        (one.metadata.name, one.metadata.creation_timestamp, one.metadata.name == place)
         for one in _history(call, function)
     )
     output.table(("NAME", "CREATED", "SERVING"), rows)
@@ -25,30 +26,43 @@ def list_revisions(call: Invocation) -> None:
 
 @commands.add(
     "rollback",
-    "Serve an earlier Revision, until the Function's spec or code next changes.",
+    "Serve an earlier Revision, until new code is deployed. Later edits of settings apply to it.",
     flags.NAME,
     Flag("to", "The Revision, from `fn revisions`. Otherwise the one before the one that serves"),
+    Flag("cancel", "End a rollback, and serve the Function's present spec and code again", values.switch),
     *flags.WAIT,
     flags.FUNCTION_NAMESPACE,
     example="fissile fn rollback --name hi",
 )
-def rollback(call: Invocation) -> None:
+def roll_back(call: Invocation) -> None:
     from fissile.cli import writing
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
+    if call["cancel"] and call["to"]:
+        raise UserError("Give --to or --cancel, not both.")
+    chosen = None if call["cancel"] else _chosen(call, function)
+    package = call.api.read(PACKAGE, call.namespace, function.spec.package.ref.name)
+    asked = rollback.request(function, package, None if chosen == function.status.latest_revision else chosen)
+    call.api.patch(FUNCTION, *function.key, {"metadata": {"annotations": {names.PINNED_REVISION: asked}}})
+    writing.wait_for_function(call, call["name"])
+
+
+def _chosen(call: Invocation, function: Function) -> str:
     kept = [one.metadata.name for one in _history(call, function)]
-    serving, latest = function.status.serving_revision, function.status.latest_revision
-    earlier = kept[: kept.index(serving)] if serving in kept else kept
+    place = _place(function)
+    earlier = kept[: kept.index(place)] if place in kept else kept
     if call["to"] and call["to"] not in kept:
         raise UserError(
             f"Function {call['name']!r} has no Revision {call['to']!r}. It has: {', '.join(kept) or 'none'}."
         )
     if not call["to"] and not earlier:
         raise UserError(f"Function {call['name']!r} has no earlier Revision. See `fissile fn revisions`.")
-    chosen = call["to"] or earlier[-1]
-    pin = {names.PINNED_REVISION: None if chosen == latest else names.pin(chosen, latest)}
-    call.api.patch(FUNCTION, call.namespace, call["name"], {"metadata": {"annotations": pin}})
-    writing.wait_for_function(call, call["name"])
+    return str(call["to"] or earlier[-1])
+
+
+def _place(function: Function) -> str:
+    """Edits during a rollback make Revisions that have no place of their own in the history."""
+    return function.status.rollback.to or function.status.serving_revision
 
 
 def _history(call: Invocation, function: Function) -> list[Revision]:
