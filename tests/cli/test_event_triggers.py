@@ -26,6 +26,20 @@ def test_a_timer_is_created_and_then_changed_flag_by_flag(fissile):
     assert "cannot be a subpath" in fissile.refuses("tt update --name t --subpath /%2e%2e/other")
 
 
+def test_retries_are_an_annotation_that_stays_until_it_is_changed(fissile):
+    def annotations(group):
+        return json.loads(fissile(f"{group} get --name r -o json").out)["metadata"].get("annotations")
+
+    fissile("watch create --name r --function f --maxretries 3 --wait=false")
+    fissile("tt create --name r --function f --cron @daily --maxretries 3 --wait=false")
+    fissile("tt update --name r --cron @hourly --wait=false")
+    assert annotations("watch") == annotations("tt") == {"fissile.dev/max-retries": "3"}
+    fissile("tt update --name r --maxretries 0 --wait=false")
+    assert not annotations("tt")
+    assert "0 to 1000" in fissile.refuses("tt update --name r --maxretries 1001")
+    assert "SKIPPED" in fissile("watch list").out
+
+
 def test_show_prints_ticks_in_the_schedules_zone(fissile):
     lines = fissile("tt show --cron 'CRON_TZ=Asia/Tokyo @daily' --round 3").out.splitlines()
     assert [line[-15:] for line in set(lines)] == ["T00:00:00+09:00"] * 3

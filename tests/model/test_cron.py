@@ -122,3 +122,20 @@ def test_the_latest_of_millions_of_ticks():
 def test_a_refusal_names_the_fault(cron, fault):
     with pytest.raises(UserError, match=fault):
         parse_cron(cron)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("cron", ["10,40 */50 * * * *", "15,45 1-3 * * *", "0 2 * * sun", "@every 7000s"])
+def test_ticks_are_counted_as_they_come_across_changes_of_the_clocks(zone, cron):
+    schedule, chance = parse_cron(f"TZ={zone} {cron}"), random.Random(1)
+    for day in ("2026-03-28", "2026-10-24") if zone == "Europe/Paris" else ("2026-04-04", "2026-10-03"):
+        ticks = [at(f"{day}T09:00:07Z")]
+        while ticks[-1] < ticks[0] + 86400:
+            ticks.append(schedule.next_after(ticks[-1]))
+        for last in chance.choices(range(1, len(ticks)), k=3):
+            assert [schedule.count(ticks[0], ticks[last] - early) for early in (0, 1)] == [last, last - 1]
+
+
+def test_a_year_of_seconds_is_counted():
+    start = at("2026-01-01T00:00:00Z")
+    assert parse_cron("TZ=Europe/Paris * * * * * *").count(start, start + 365 * 86400) == 365 * 86400

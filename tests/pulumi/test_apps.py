@@ -8,7 +8,7 @@ import pulumi
 import pytest
 
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig
-from fissile_pulumi import Environment, Function, HttpTrigger, QueueTrigger, rehearsal
+from fissile_pulumi import Environment, Function, HttpTrigger, QueueTrigger, TimeTrigger, WatchTrigger, rehearsal
 from fissile_pulumi.apps import base
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -151,6 +151,20 @@ def test_a_queue_triggers_secrets_travel_in_a_secret(declared):
     assert (spec["secret"], spec["minReplicaCount"]) == ("jobs-broker-0a1b2c3d", 0)
     with pytest.raises(SettingsError, match="set mqtkind to keda"):
         declared(lambda: QueueTrigger("jobs", function="a", broker="redis", topic="jobs", kind="fission"))
+
+
+def test_timers_and_watches_ask_for_retries_in_an_annotation(declared):
+    def program():
+        TimeTrigger("once", function="a", cron="@daily")
+        TimeTrigger("again", function="a", cron="@daily", max_retries=3)
+        WatchTrigger("again", function="a", max_retries=3)
+
+    found = declared(program)
+    assert "fissile.dev/max-retries" not in found["TimeTrigger"]["once"]["metadata"].get("annotations", {})
+    for kind in ("TimeTrigger", "KubernetesWatchTrigger"):
+        assert found[kind]["again"]["metadata"]["annotations"]["fissile.dev/max-retries"] == "3"
+    with pytest.raises(SettingsError, match="from 0 to 1000"):
+        declared(lambda: TimeTrigger("bad", function="a", cron="@daily", max_retries=-1))
 
 
 def test_one_object_name_may_be_used_in_two_namespaces(declared):

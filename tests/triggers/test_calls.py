@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from fissile.triggers import connection
-from fissile.triggers.calls import Caller, NoAnswer, NotSent, envelope
+from fissile.triggers.calls import Caller, Incomplete, NoAnswer, NotSent, envelope
 from fissile.wire.heads import RequestHead
 from fissile.wire.keys import Keyring
 from tests.support.waiting import eventually
@@ -79,7 +79,7 @@ async def test_half_an_answer_is_none_and_the_call_may_have_arrived(reply):
     async with answering(reply, closes=True) as (caller, _):
         with pytest.raises(NoAnswer) as raised:
             await caller.call(WORK)
-    assert not isinstance(raised.value, NotSent)
+    assert type(raised.value) is (Incomplete if reply.startswith(OK) and b"\r\n\r\n" in reply else NoAnswer)
 
 
 async def test_a_refused_connect_sent_nothing():

@@ -1,79 +1,15 @@
 """The watcher over a real store, with ConfigMaps for what a cluster has. tests/cluster/test_events.py has those."""
 
-import asyncio
-import json
-from contextlib import asynccontextmanager
-
 import pytest
 
-from fissile.client import manifests
-from fissile.control.tasks import running
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
-from fissile.model.settings.common import CommonSettings
-from fissile.role.context import Context
 from fissile.store.sqlite import SqliteStore
-from fissile.triggers.delivery import Outcome
 from fissile.triggers.watch import subscription
 from fissile.triggers.watch.ledger import Ledger
-from fissile.triggers.watch.service import Watches
-from fissile.wire.keys import Keyring
 from tests.support.waiting import eventually
+from tests.triggers.watching import World
 
 HISTORY = 40
-
-
-class World:
-    """It is also the courier: `failing` names objects whose calls fail, and the function `slow` waits for `go`."""
-
-    def __init__(self, store):
-        self.store, self.seen, self.bodies, self.failing, self.go = store, [], {}, set(), asyncio.Event()
-
-    async def deliver(self, _trigger, function, headers, body):
-        raw = json.loads(body)
-        name = raw["metadata"]["name"]
-        if function == "slow":
-            await self.go.wait()
-            return Outcome("delivered")
-        if name in self.failing:
-            return Outcome("failed", "no luck")
-        self.seen.append(f"{headers['X-Kubernetes-Event-Type']} {name}")
-        self.bodies[name] = raw
-        return Outcome("delivered")
-
-    @asynccontextmanager
-    async def watcher(self, *, drain=True):
-        settings = CommonSettings(all_namespaces=True)
-        context = Context(settings=settings, store=self.store, keys=Keyring(b"k"), roles=frozenset(), identity="one")
-        async with running({"context": context.run(), "watches": Watches(context, self, {"POD": CONFIG_MAP}).run()}):
-            yield
-            if drain:
-                self.go.set()
-                context.stopping.set()
-                await asyncio.gather(*(one() for one in context.drains))
-
-    async def trigger(self, name="watch", function="fn", **spec):
-        spec = {"namespace": "team", "type": "pod", "functionref": manifests.function_ref(function), **spec}
-        await self.store.create(WATCH_TRIGGER, WATCH_TRIGGER.manifest("team", name, spec=spec))
-
-    async def add(self, *names, namespace="team", **labels):
-        for name in names:
-            await self.store.create(CONFIG_MAP, CONFIG_MAP.manifest(namespace, name, {"labels": labels}))
-
-    async def change(self, name, value):
-        await self.store.patch(CONFIG_MAP, "team", name, {"data": {"value": value}})
-
-    async def sees(self, *events):
-        """Exactly those, since the last time."""
-        await eventually(lambda: len(self.seen) >= len(events), f"{events}")
-        assert sorted(self.seen) == sorted(events)
-        self.seen.clear()
-
-    async def reports(self, type_, reason):
-        async def holds():
-            found = WATCH_TRIGGER.parse(await self.store.get(WATCH_TRIGGER, "team", "watch")).status.condition(type_)
-            return found and found.reason == reason
-
-        await eventually(holds, reason)
 
 
 @pytest.fixture
@@ -125,6 +61,40 @@ async def test_a_failing_object_holds_up_no_other_and_its_final_state_arrives(wo
         await world.sees("ADDED bad")
         await world.reports("Delivered", "Delivered")
     assert world.bodies["bad"]["data"] == {"value": "final"}
+    skipped = (await world.status()).skipped
+    assert (skipped.total, skipped.last_reason) == (1, "Merged")
+
+
+@pytest.mark.parametrize(
+    ("failure", "retries", "calls"), [("failed", 0, 1), ("failed", 2, 3), ("refused", 1, 2), ("interrupted", 0, 4)]
+)
+async def test_an_event_is_given_up_when_its_retries_are_used_and_stays_counted(
+    world, monkeypatch, failure, retries, calls
+):
+    monkeypatch.setattr(subscription, "backoff", lambda *_, **__: 0.001)
+    await world.trigger(metadata={"annotations": {"fissile.dev/max-retries": str(retries)}})
+    world.failing, world.failure = {"first", "second"}, failure
+    for name in sorted(world.failing):
+        await world.add(name)
+        async with world.watcher():
+            await eventually(lambda name=name: world.failed.count(name) >= calls, "the attempts")
+    skipped = (await world.status()).skipped
+    assert (len(world.failed), skipped.total, skipped.last_reason) == (2 * calls, 2, failure.capitalize())
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"functionref": {"type": "name", "name": "fn", "version": "fn-v1"}}, "UnsupportedField"),
+        ({"metadata": {"annotations": {"fissile.dev/max-retries": "many"}}}, "InvalidRetries"),
+    ],
+)
+async def test_a_watch_that_cannot_be_followed_as_written_sends_nothing(world, fields, reason):
+    await world.trigger(**fields)
+    await world.add("one")
+    async with world.watcher():
+        await world.reports("Ready", reason)
+    assert world.seen == []
 
 
 async def test_what_has_failed_outlives_a_kill(world):

@@ -7,6 +7,8 @@ import pulumi
 from pulumi import Input
 
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
+from fissile.model.resources.delivery import RETRIES_ANNOTATION
+from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import Method
 from fissile.model.triggerchecks import timer_problem
 from fissile_pulumi.apps.base import present
@@ -26,6 +28,7 @@ class TimeTrigger(EventTrigger):
         cron: str,
         method: Method = "POST",
         subpath: str = "/",
+        max_retries: int = 0,
         wait: bool = True,
         labels: Mapping[str, str] | None = None,
         namespace: Input[str] | None = None,
@@ -36,10 +39,11 @@ class TimeTrigger(EventTrigger):
         :param function: A `Function`, or the name of one that exists.
         :param cron: Five fields, six with seconds first, `@hourly` or `@every 90s`. It may start with `CRON_TZ=ZONE`.
         :param subpath: The path that the function sees.
+        :param max_retries: Further calls after the function has failed. One that did not reach it is always retried.
         """
         super().__init__("TimeTrigger", name, function, namespace, object_name, opts)
         spec = {"cron": cron, "functionref": self._target, "method": method, "subpath": subpath}
-        metadata = present({"labels": labels and dict(labels)})
+        metadata = _metadata(labels, max_retries)
         self.check(TIME_TRIGGER, spec, metadata)
         if problem := timer_problem(TIME_TRIGGER.parse({"metadata": {}, "spec": spec}).spec):
             raise SettingsError(f"{self.title}: {problem.message}")
@@ -56,6 +60,7 @@ class WatchTrigger(EventTrigger):
         function: Callee | str,
         type: Literal["pod", "service", "replicationcontroller", "job"] = "pod",
         selector: Mapping[str, str] | None = None,
+        max_retries: int = 0,
         wait: bool = True,
         labels: Mapping[str, str] | None = None,
         namespace: Input[str] | None = None,
@@ -65,9 +70,15 @@ class WatchTrigger(EventTrigger):
         """
         :param function: A `Function`, or the name of one that exists.
         :param selector: Only objects that have all of these labels.
+        :param max_retries: Further calls after the function has failed. One that did not reach it is always retried.
         """
         super().__init__("WatchTrigger", name, function, namespace, object_name, opts)
         spec = present({"type": type, "functionref": self._target, "labelselector": selector and dict(selector)})
-        metadata = present({"labels": labels and dict(labels)})
+        metadata = _metadata(labels, max_retries)
         self.check(WATCH_TRIGGER, spec | {"namespace": "default"}, metadata)
         self._finish(WATCH_TRIGGER, spec | {"namespace": self.namespace}, metadata, wait)
+
+
+def _metadata(labels: Mapping[str, str] | None, max_retries: int) -> Json:
+    annotations = {RETRIES_ANNOTATION: str(max_retries)} if max_retries else None
+    return present({"labels": labels and dict(labels), "annotations": annotations})

@@ -8,6 +8,7 @@ each of its wall-clock times: at the jump if the time is skipped, and the first 
 """
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
@@ -64,12 +65,19 @@ class Every:
     def latest(self, after: int, now: int) -> int | None:
         return now - (now - after) % self.seconds if now >= after + self.seconds else None
 
+    def count(self, after: int, until: int) -> int:
+        return max(until - after, 0) // self.seconds
+
 
 @dataclass(frozen=True)
 class Calendar:
     patterns: tuple[str, ...]  # for croniter; a time need match only one
     zone: tzinfo
-    every_hour: bool
+    clock: tuple[list[int], list[int], list[int]]  # its hours, minutes and seconds, in order
+
+    @property
+    def every_hour(self) -> bool:
+        return len(self.clock[0]) == 24
 
     def next_after(self, time: int) -> int:
         found = self._scan(time, self._wall(time))
@@ -89,6 +97,29 @@ class Calendar:
             else:
                 tick, now = following, middle
         return tick
+
+    def count(self, after: int, until: int) -> int:
+        """Of the ticks in (after, until]. It takes a day at a time, and less around a change of the clocks."""
+        total = 0
+        while (tick := self.next_after(after)) <= until:
+            first = self._second_of_day(tick)
+            ends = (min(until, tick + unit - 1 - first % unit) for unit in (86400, 3600, 60))
+            after = next((end for end in ends if self._offset(end) == self._offset(tick - 1)), tick)
+            total += 1 + self._ticks_before(first + after - tick + 1) - self._ticks_before(first + 1)
+        return total
+
+    def _ticks_before(self, second_of_day: int) -> int:
+        hours, minutes, seconds = self.clock
+        hour, minute, second = second_of_day // 3600, second_of_day // 60 % 60, second_of_day % 60
+        in_hour = bisect_left(minutes, minute) * len(seconds) + (minute in minutes) * bisect_left(seconds, second)
+        return bisect_left(hours, hour) * len(minutes) * len(seconds) + (hour in hours) * in_hour
+
+    def _second_of_day(self, time: int) -> int:
+        wall = self._wall(time)
+        return wall.hour * 3600 + wall.minute * 60 + wall.second
+
+    def _offset(self, time: int) -> timedelta | None:
+        return datetime.fromtimestamp(time, self.zone).utcoffset()
 
     def _scan(self, time: int, wall: datetime) -> int:
         from croniter import croniter
@@ -111,10 +142,10 @@ class Calendar:
 
     def _clock_change(self, before: int, after: int) -> int:
         """The first second that has the offset of `after`."""
-        offset = datetime.fromtimestamp(after, self.zone).utcoffset()
+        offset = self._offset(after)
         while after - before > 1:
             middle = (before + after) // 2
-            changed = datetime.fromtimestamp(middle, self.zone).utcoffset() == offset
+            changed = self._offset(middle) == offset
             before, after = (before, middle) if changed else (middle, after)
         return after
 
@@ -173,7 +204,7 @@ def _calendar(words: list[str], zone: tzinfo) -> Calendar:
         patterns.append(pattern("*", _listed(weekdays)))
     if not patterns:
         raise UserError(f"its day of month never comes, as none of its months has a day {min(days)}.")
-    return Calendar(tuple(patterns), zone, every_hour=len(hours) == 24)
+    return Calendar(tuple(patterns), zone, (sorted(hours), sorted(minutes), sorted(seconds)))
 
 
 def _values(field: _Field, word: str) -> tuple[set[int], bool]:

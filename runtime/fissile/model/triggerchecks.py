@@ -10,7 +10,8 @@ from fissile.model.durations import parse_duration
 from fissile.model.errors import UserError
 from fissile.model.objectmeta import is_dns_label, is_dns_subdomain
 from fissile.model.resources.canary import FAILURES_ANNOTATION, FIRST_FAILING_STATUS, CanaryConfig
-from fissile.model.resources.fields import FunctionRef
+from fissile.model.resources.delivery import retry_violations
+from fissile.model.resources.fields import UNSUPPORTED_FIELD, FunctionRef, Resource
 from fissile.model.resources.httptrigger import METHODS, HTTPTriggerSpec
 from fissile.model.resources.timetrigger import TimeTriggerSpec
 from fissile.model.routechecks import Problem
@@ -24,6 +25,15 @@ def target_problem(reference: FunctionRef) -> Problem | None:
     if reference.type == "name":
         return None
     return Problem("InvalidTarget", "Only a route can weight functions. Set functionref.type to name, and name one.")
+
+
+def delivery_problem(trigger: Resource) -> Problem | None:
+    """Of a timer or a watch."""
+    if trigger.unsupported:
+        return Problem(UNSUPPORTED_FIELD, trigger.unsupported)
+    return next(
+        (Problem("InvalidRetries", f"{found.path} {found.message}.") for found in retry_violations(trigger)), None
+    )
 
 
 def timer_problem(spec: TimeTriggerSpec) -> Problem | None:

@@ -13,7 +13,7 @@ from fissile.model import invoking
 from fissile.model.settings.router import INTERNAL_PORT
 from fissile.role.context import Context
 from fissile.role.listening import authority
-from fissile.triggers.connection import Answer, Connection
+from fissile.triggers.connection import Answer, AnswerCut, Connection
 from fissile.wire import signing
 from fissile.wire.channel import WriteBatch
 from fissile.wire.heads import BadMessage
@@ -39,6 +39,10 @@ class NoAnswer(Exception):
 
 class NotSent(NoAnswer):
     """It did not: there was no connection."""
+
+
+class Incomplete(NoAnswer):
+    """It did: a part of the answer came."""
 
 
 class Envelope(NamedTuple):
@@ -128,6 +132,8 @@ class Caller:
         )
         try:
             answer = await connection.ask(b"".join((head.encode(), to.fields, b"\r\n", body)))
+        except AnswerCut as error:
+            raise Incomplete(self._explained(error)) from error
         except (OSError, BadMessage) as error:
             raise NoAnswer(self._explained(error)) from error
         except asyncio.CancelledError:

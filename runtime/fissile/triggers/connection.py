@@ -33,6 +33,18 @@ class Answer(NamedTuple):
         """The part of the platform that answered in the function's stead."""
         return self.head.get(b"x-fissile-error")
 
+    @property
+    def is_undelivered(self) -> bool:
+        """The platform refused the call before the function saw it, and may take it later.
+
+        The router removes that header from a function's own answer. 413 and 414 are the fault of the call itself.
+        """
+        return self.error_source in (b"router", b"executor") and self.status not in (413, 414)
+
+
+class AnswerCut(ConnectionError):
+    """The answer began, so the function has run."""
+
 
 class Connection(Channel):
     def __init__(self, batch: WriteBatch, on_closed: Callable[["Connection"], object]) -> None:
@@ -61,8 +73,10 @@ class Connection(Channel):
         self._on_closed(self)
         if exc is None and self._reading and self._reading[0].length == UNTIL_CLOSE:
             self._finish(self._reading[0], bytes(self._body), reusable=False)
+        elif self._reading:
+            self._fail(AnswerCut("the connection closed before the answer ended"))
         else:
-            self._fail(exc or ConnectionError("the connection closed before the answer ended"))
+            self._fail(exc or ConnectionError("the connection closed before the answer began"))
 
     def data_received(self, data: bytes) -> None:
         self._quiet_seconds = 0

@@ -1,50 +1,73 @@
 """One attempt to hand a tick or an event to a function, and what its answer means."""
 
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from fissile.control.informer import Key
 from fissile.model.conditions import condition
 from fissile.model.invoking import function_scope
 from fissile.model.metrics import family, labels
+from fissile.model.resources.delivery import Skipped
 from fissile.model.resources.fields import Condition, Resource
-from fissile.triggers.calls import Caller, NoAnswer, envelope
+from fissile.triggers.calls import Caller, Incomplete, NoAnswer, NotSent, envelope
 from fissile.triggers.connection import Answer
 from fissile.wire.keys import Keys
 
+log = logging.getLogger(__name__)
+
 DRAIN_SECONDS = 20  # how long a stopping service waits for its open calls
+FORGIVEN_BREAKS = 3  # a router that stops breaks connections; so may a function that always dies mid-answer
 _QUOTED_BYTES = 300
 
 
 class Outcome(NamedTuple):
-    """`refused` is the function's own last word. After `failed` another attempt may do better."""
+    """`delivered` is a 2xx, `refused` a 3xx or 4xx, and `failed` a 5xx, a timeout or a dead worker.
 
-    kind: Literal["delivered", "refused", "failed"]
+    After `undelivered` the function has not run. After `interrupted`, a broken connection, nobody knows.
+    """
+
+    kind: Literal["delivered", "refused", "failed", "undelivered", "interrupted"]
     message: str = ""
 
     def condition(self) -> Condition:
-        return condition("Delivered", self.kind == "delivered", self.kind.capitalize(), self.message)
+        holds = None if self.kind == "interrupted" else self.kind == "delivered"
+        return condition("Delivered", holds, self.kind.capitalize(), self.message)
+
+
+class Skip(NamedTuple):
+    """Ticks or events that were given up for one reason."""
+
+    reason: str
+    number: int
+    message: str
+
+
+def with_skips(skipped: Skipped, skips: Iterable[Skip], now: str) -> Skipped:
+    for reason, number, message in skips:
+        skipped = Skipped(total=skipped.total + number, last_time=now, last_reason=reason, last_message=message)
+    return skipped
 
 
 def outcome_of(answer: Answer) -> Outcome:
-    if answer.status < 400:
+    if answer.ok:
         return Outcome("delivered")
-    # The router names itself in its own errors, such as for a function that does not exist yet.
-    ours = answer.error_source is not None
     # A function's own words stay out of the status, which more people can read.
-    detail = f": {answer.body[:_QUOTED_BYTES].decode(errors='replace').strip()}" if ours else "."
-    # 401 is also the router's answer while a new key is reaching the pods.
-    may_pass = ours or answer.status >= 500 or answer.status in (401, 408, 429)
-    return Outcome("failed" if may_pass else "refused", f"The call was answered with {answer.status}{detail}")
+    detail = answer.body[:_QUOTED_BYTES].decode(errors="replace").strip() if answer.error_source else ""
+    message = f"The call was answered with {answer.status}" + (f": {detail}" if detail else ".")
+    if answer.is_undelivered:
+        return Outcome("undelivered", message)
+    return Outcome("failed" if answer.status >= 500 else "refused", message)
 
 
 class Courier:
-    """Calls functions for one role's triggers, and counts the outcomes."""
+    """Calls functions for one role's triggers, and counts and logs what does not succeed."""
 
     def __init__(self, role: str, caller: Caller, keys: Keys) -> None:
         self._role, self._caller, self._keys = role, caller, keys.of("invoke")
         self._counts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
+        self._skips: defaultdict[Key, Counter[str]] = defaultdict(Counter)
 
     async def deliver(
         self,
@@ -60,19 +83,37 @@ class Courier:
         try:
             to = envelope(keys, namespace, function, headers.items(), method, subpath)
             outcome = outcome_of(await self._caller.call(to, body))
-        except NoAnswer as error:
+        except NotSent as error:
+            outcome = Outcome("undelivered", str(error))
+        except Incomplete as error:
             outcome = Outcome("failed", str(error))
+        except NoAnswer as error:
+            outcome = Outcome("interrupted", str(error))
         counts[outcome.kind] += 1
+        if outcome.kind not in ("delivered", "undelivered"):  # the latter may repeat for as long as an outage lasts
+            self._warn("call failed", trigger, outcome=outcome.kind, detail=outcome.message)
         return outcome
+
+    def report(self, trigger: Key, skip: Skip) -> None:
+        self._skips[trigger][skip.reason.lower()] += skip.number
+        self._warn("skipped", trigger, reason=skip.reason, count=skip.number, detail=skip.message)
+
+    def _warn(self, what: str, trigger: Key, **fields: object) -> None:
+        log.warning(f"{self._role} {what}", extra={"trigger": "/".join(trigger), **fields})
 
     def forget_deleted(self, old: Resource | None, new: Resource | None) -> None:
         if old and not new:
             self._counts.pop(old.key, None)
+            self._skips.pop(old.key, None)
 
     def metrics(self) -> str:
-        samples = (
-            ("", labels({"trigger_namespace": namespace, "trigger_name": name, "outcome": kind}), count)
-            for (namespace, name), counts in self._counts.items()
-            for kind, count in counts.items()
-        )
-        return family(f"fissile_{self._role}_calls_total", "counter", "Attempts to call a trigger's function.", samples)
+        def counter(name: str, help_: str, label: str, by_trigger: Mapping[Key, Counter[str]]) -> str:
+            samples = (
+                ("", labels({"trigger_namespace": key[0], "trigger_name": key[1], label: value}), count)
+                for key, counts in by_trigger.items()
+                for value, count in counts.items()
+            )
+            return family(f"fissile_{self._role}_{name}_total", "counter", help_, samples)
+
+        calls = counter("calls", "Attempts to call a trigger's function.", "outcome", self._counts)
+        return calls + counter("skipped", "Ticks or events that were given up.", "reason", self._skips)

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from fissile.cli import edits, flags, output, values
+from fissile.cli import edits, flags, output, retries, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.resources import Resources, readiness
@@ -26,6 +26,7 @@ timers = Resources(
         "SUBPATH": lambda one: one.spec.subpath,
         "READY": readiness,
         "LAST": lambda one: one.status.last_tick.state,
+        "SKIPPED": lambda one: str(one.status.skipped.total),
     },
     common=[flags.TRIGGER_NAMESPACE],
 )
@@ -35,6 +36,7 @@ _FUNCTION = "The function to call"
 _SETTINGS = (
     Flag("method", "The call's method", values.choice(*TIMER_METHODS), default="POST"),
     Flag("subpath", "The path that the function sees", default="/"),
+    retries.FLAG,
     *flags.WAIT,
     flags.TRIGGER_NAMESPACE,
 )
@@ -102,6 +104,7 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     if "function" in call:
         raw["spec"]["functionref"] = manifests.function_ref(call["function"])
     edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
+    retries.annotate(call, raw)
     if problem := timer_problem(view(TIME_TRIGGER, raw).spec):
         raise UserError(problem.message)
 

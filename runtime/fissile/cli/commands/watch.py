@@ -1,6 +1,6 @@
 """`fissile watch`."""
 
-from fissile.cli import flags, values
+from fissile.cli import flags, retries, values
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.resources import Resources, readiness
@@ -16,6 +16,8 @@ watches = Resources(
         "SELECTOR": lambda one: ",".join(f"{key}={value}" for key, value in one.spec.label_selector.items()),
         "FUNCTION": lambda one: one.spec.function_ref.name,
         "READY": readiness,
+        "LAST": lambda one: found.reason if (found := one.status.condition("Delivered")) else "",
+        "SKIPPED": lambda one: str(one.status.skipped.total),
     },
     common=[flags.TRIGGER_NAMESPACE],
 )
@@ -28,6 +30,7 @@ watches = Resources(
     Flag("function", "The function to call", values.label, required=True),
     Flag("type", "What to watch", values.choice(*map(str.lower, WATCHED_TYPES)), default="pod"),
     Flag("selector/-l", "a=b,c=d. Only objects that have these labels", values.pairs),
+    retries.FLAG,
     *flags.WAIT,
     *flags.SPEC,
     flags.TRIGGER_NAMESPACE,
@@ -39,6 +42,7 @@ def create(call: Invocation) -> None:
     spec = {"type": call["type"], "functionref": manifests.function_ref(call["function"])}
     raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))
     raw["spec"]["namespace"] = raw["metadata"]["namespace"]
+    retries.annotate(call, raw)
     writing.check_functions(call, [call["function"]])
     if writing.create(call, raw):
         writing.wait_for_trigger(call, WATCH_TRIGGER, raw["metadata"]["name"])

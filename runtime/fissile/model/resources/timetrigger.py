@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from fissile.model.resources.delivery import Skipped, retry_violations
 from fissile.model.resources.fields import FunctionRef, Resource, Status, Value
-from fissile.model.rules import Rule
+from fissile.model.rules import AdmissionRule, Rule
 from fissile.model.rules.references import NAMES_A_FUNCTION
 
 
@@ -20,6 +21,7 @@ class Tick(Value, frozen=True, kw_only=True):
     time: Annotated[int, Meta(description="When it was due, in Unix seconds.")] = 0
     state: Annotated[str, Meta(description="Calling, Retrying, Delivered, Failed, Interrupted or Missed.")] = ""
     attempts: int = 0
+    failures: Annotated[int, Meta(description="The attempts that may have run the function, and failed.")] = 0
     caller: Annotated[str, Meta(description="The leader that took the latest attempt.")] = ""
     retry_at: int = 0
 
@@ -28,6 +30,7 @@ class TimeTriggerStatus(Status, frozen=True, kw_only=True):
     cron: Annotated[str, Meta(description="The schedule that is registered.")] = ""
     since: Annotated[int, Meta(description="No tick up to this Unix second is still to be taken.")] = 0
     last_tick: Tick = Tick()
+    skipped: Skipped = Skipped()
 
 
 class TimeTrigger(Resource, frozen=True, kw_only=True):
@@ -35,4 +38,4 @@ class TimeTrigger(Resource, frozen=True, kw_only=True):
     status: TimeTriggerStatus = TimeTriggerStatus()
 
 
-RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION,)
+RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION, AdmissionRule(retry_violations))

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fissile.model.objectmeta import label_violations
+from fissile.model.resources.delivery import Skipped, retry_violations
 from fissile.model.resources.fields import FunctionRef, Label, Resource, Status, Value
 from fissile.model.rules import AdmissionRule, Rule, SchemaRule
 from fissile.model.rules.references import NAMES_A_FUNCTION, foreign_namespace
@@ -21,6 +22,7 @@ class KubernetesWatchTriggerSpec(Value, frozen=True, kw_only=True):
 
 class KubernetesWatchTriggerStatus(Status, frozen=True, kw_only=True):
     checkpoint: Annotated[str, Meta(description="What the function has been told so far, compressed.")] = ""
+    skipped: Skipped = Skipped()
 
 
 class KubernetesWatchTrigger(Resource, frozen=True, kw_only=True):
@@ -38,4 +40,5 @@ RULES: tuple[Rule, ...] = (
     ),
     AdmissionRule(lambda trigger: foreign_namespace(trigger, "spec.namespace", trigger.spec.namespace)),
     AdmissionRule(lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector")),
+    AdmissionRule(retry_violations),
 )

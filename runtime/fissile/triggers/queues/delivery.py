@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from fissile.control.tasks import backoff
 from fissile.model.invoking import function_path
-from fissile.triggers.calls import Caller, Envelope, NoAnswer, NotSent, envelope, sendable
+from fissile.triggers.calls import Caller, Envelope, Incomplete, NoAnswer, NotSent, envelope, sendable
 from fissile.triggers.connection import MAX_ANSWER_BYTES, Answer
+from fissile.triggers.delivery import FORGIVEN_BREAKS
 from fissile.triggers.queues import records
 from fissile.triggers.queues.brokers.base import Broker, Message, asking
 from fissile.triggers.queues.health import Health
 from fissile.triggers.queues.subscription import Subscription
 from fissile.wire.keys import Keyring
 
-FORGIVEN_BREAKS = 3  # a router that stops breaks connections; so does a function that always dies mid-answer
 PUBLISH_TRIES = 5
 PUBLISH_SECONDS = 60
 RETURN_PAUSE_SECONDS = 1
@@ -89,6 +89,8 @@ class Courier:
                         raise _Abandoned
                     answer = await self._caller.call(to, message.body)
                 verdict, why = records.verdict(answer), f"the function answered {answer.status}"
+            except Incomplete as error:
+                verdict, why = "failed", str(error)
             except NoAnswer as error:
                 breaks += not isinstance(error, NotSent)
                 verdict, why = "unreached" if breaks <= FORGIVEN_BREAKS else "failed", str(error)

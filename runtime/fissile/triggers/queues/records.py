@@ -18,8 +18,7 @@ Verdict = Literal["succeeded", "failed", "unreached"]
 def verdict(answer: Answer) -> Verdict:
     if answer.ok:
         return "succeeded"
-    is_platform = answer.error_source in (b"router", b"executor")
-    return "unreached" if is_platform and answer.status in (401, 404, 429, 503, 504) else "failed"
+    return "unreached" if answer.is_undelivered else "failed"
 
 
 def trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:

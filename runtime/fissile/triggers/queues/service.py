@@ -13,7 +13,7 @@ from fissile.control.tasks import Background, Job, run_together
 from fissile.model import podsafety
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
-from fissile.model.resources.fields import Condition
+from fissile.model.resources.fields import UNSUPPORTED_FIELD, Condition
 from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.settings.queues import QueueSettings
@@ -106,6 +106,8 @@ class QueueTriggers:
     async def _serve(self, trigger: MessageQueueTrigger) -> list[Condition]:
         if trigger.metadata.namespace == self._context.reserved_namespace:
             raise Unusable("InvalidSpec", "the platform's own namespace runs no triggers: use another")
+        if trigger.unsupported:
+            raise Unusable(UNSUPPORTED_FIELD, trigger.unsupported)
         if violations := admission_violations(QUEUE_TRIGGER, trigger):
             raise Unusable("InvalidSpec", "; ".join(map(str, violations)))
         subscription = subscription_of(trigger, await self._secret_of(trigger), _shared_kafka(self._settings))

@@ -13,12 +13,13 @@ from fissile.control.status import publish
 from fissile.control.tasks import Background, run_together
 from fissile.model.conditions import condition
 from fissile.model.kinds import TIME_TRIGGER
+from fissile.model.resources.delivery import max_retries
 from fissile.model.resources.timetrigger import Tick, TimeTrigger
 from fissile.model.settings.timer import TimerSettings
-from fissile.model.triggerchecks import timer_problem
+from fissile.model.triggerchecks import delivery_problem, timer_problem
 from fissile.role.context import Context
 from fissile.triggers.calls import Caller, router_url
-from fissile.triggers.delivery import DRAIN_SECONDS, Courier, Outcome
+from fissile.triggers.delivery import DRAIN_SECONDS, Courier, Outcome, with_skips
 from fissile.triggers.timer import ticks
 
 # The loop's clock stands still while a machine sleeps, and the wall clock may be set.
@@ -76,7 +77,7 @@ class Timers:
         trigger = self._triggers.get(*key)
         if trigger is None or trigger.metadata.deletion_timestamp:
             return None
-        if problem := timer_problem(trigger.spec):
+        if problem := delivery_problem(trigger) or timer_problem(trigger.spec):
             refusals = [condition(type_, False, *problem) for type_ in _CONDITIONS]
             await publish(self._context.store, TIME_TRIGGER, trigger, refusals, cron="", since=0)
             return None
@@ -90,15 +91,24 @@ class Timers:
         self._call_if_taken(trigger)  # a write may have landed though its answer was lost
         attempt, cron = self._attempts.get(trigger.metadata.uid), trigger.spec.cron
         outcome = attempt.outcome if attempt and attempt.tick == trigger.status.last_tick else None
-        stopping = self._context.stopping.is_set()
+        now, retries, stopping = int(time.time()), max_retries(trigger.metadata), self._context.stopping.is_set()
         plan = ticks.plan(
-            cron, trigger.status, outcome, int(time.time()), self._leader, self._settings, stopping=stopping
+            cron, trigger.status, outcome, now, self._leader, self._settings, retries=retries, stopping=stopping
         )
         conditions = [condition(type_, True, "CronRegistered") for type_ in _CONDITIONS]
         conditions += [plan.news] if plan.news else []
         written = await publish(
-            self._context.store, TIME_TRIGGER, trigger, conditions, cron=cron, since=plan.since, last_tick=plan.tick
+            self._context.store,
+            TIME_TRIGGER,
+            trigger,
+            conditions,
+            cron=cron,
+            since=plan.since,
+            last_tick=plan.tick,
+            skipped=with_skips(trigger.status.skipped, plan.skips, ticks.as_text(now)),
         )
+        for skip in plan.skips:
+            self._courier.report(trigger.key, skip)
         if attempt and outcome:
             attempt.is_recorded = True
         if written:

@@ -14,17 +14,19 @@ from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.control.tasks import Background, run_together
 from fissile.model import kinds, rules
+from fissile.model.conditions import timestamp
 from fissile.model.kinds import WATCH_TRIGGER, Kind
 from fissile.model.metrics import family, labels
 from fissile.model.resources.core import Generic
+from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, max_retries
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
 from fissile.model.routechecks import Problem
-from fissile.model.triggerchecks import target_problem
+from fissile.model.triggerchecks import delivery_problem, target_problem
 from fissile.model.validation import admission_violations
 from fissile.role.context import Context
 from fissile.store.base import Conflict, Event, StoreError
 from fissile.triggers.calls import Caller, router_url
-from fissile.triggers.delivery import DRAIN_SECONDS, Courier, Outcome
+from fissile.triggers.delivery import DRAIN_SECONDS, Courier, Outcome, Skip, with_skips
 from fissile.triggers.watch.ledger import Ledger
 from fissile.triggers.watch.subscription import Subscription, subscribed
 
@@ -54,6 +56,7 @@ class _Running:
     trigger: KubernetesWatchTrigger
     subscription: Subscription
     task: asyncio.Task[object]
+    skipped: Skipped
 
 
 class Watches:
@@ -111,13 +114,20 @@ class Watches:
             # Each save stores the whole ledger, so a large one is saved less often.
             self._queue.add_after(key, 0.5 + len(ledger.told) / 500)
 
-        deliver = partial(self._deliver, trigger, kind)
-        subscription = Subscription(self._context.store, kind, key[0], selector, ledger, deliver, save_soon)
+        def count(skip: Skip) -> None:
+            running.skipped = with_skips(running.skipped, [skip], timestamp())
+            self._courier.report(key, skip)
+
+        deliver, retries = partial(self._deliver, trigger, kind), max_retries(trigger.metadata)
+        store = self._context.store
+        subscription = Subscription(store, kind, key[0], selector, ledger, deliver, save_soon, count, retries)
         task = self._tasks.spawn(f"watch {trigger.metadata.name}", subscription.run())
         task.add_done_callback(lambda _: self._queue.add_after(key, 5))  # one that has failed starts again
-        self._running[key] = _Running(trigger, subscription, task)
+        self._running[key] = running = _Running(trigger, subscription, task, trigger.status.skipped)
 
     def _problem(self, trigger: KubernetesWatchTrigger) -> Problem | None:
+        if problem := delivery_problem(trigger):
+            return problem
         if violations := admission_violations(WATCH_TRIGGER, trigger):
             return Problem("WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations))
         return _NO_CLUSTER if self._context.embedded else target_problem(trigger.spec.function_ref)
@@ -140,7 +150,8 @@ class Watches:
         if live.metadata.uid == running.trigger.metadata.uid:
             is_current = with_conditions and _version(live) == _version(running.trigger)
             conditions = subscription.conditions() if is_current else []
-            await publish(self._context.store, WATCH_TRIGGER, live, conditions, checkpoint=subscription.ledger.pack())
+            checkpoint, skipped = subscription.ledger.pack(), running.skipped
+            await publish(self._context.store, WATCH_TRIGGER, live, conditions, checkpoint=checkpoint, skipped=skipped)
 
     async def _drain(self) -> None:
         await asyncio.gather(*map(self._finish, list(self._running.values())))
@@ -164,5 +175,6 @@ class Watches:
         return family("fissile_kubewatcher_retrying", "gauge", "Objects whose event waits for a retry.", samples)
 
 
-def _version(trigger: KubernetesWatchTrigger) -> tuple[str, int, str]:
-    return trigger.metadata.uid, trigger.metadata.generation, trigger.metadata.deletion_timestamp
+def _version(trigger: KubernetesWatchTrigger) -> tuple[object, ...]:
+    metadata = trigger.metadata
+    return metadata.uid, metadata.generation, metadata.deletion_timestamp, metadata.annotations.get(RETRIES_ANNOTATION)

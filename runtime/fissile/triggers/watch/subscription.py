@@ -2,11 +2,13 @@
 
 - The ledger moves only after the function has answered, so whatever is cut short is delivered again.
 - One call is open at a time, and the watch is not read meanwhile: the API server is the queue.
-- An event that fails is set aside and tried until it succeeds. Later events of its object merge into it, and
-  other objects go on, until MAX_SET_ASIDE have failed.
+- An event that did not reach the function is set aside and tried until it does. Later events of its object merge into
+  it, and other objects go on, until MAX_SET_ASIDE wait.
+- An event on which the function fails is tried `retries` more times, and then counted as skipped.
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -17,8 +19,10 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import Kind
 from fissile.model.resources.fields import Condition
 from fissile.store.base import Event, Expired, Store, StoreError
-from fissile.triggers.delivery import Outcome
+from fissile.triggers.delivery import FORGIVEN_BREAKS, Outcome, Skip
 from fissile.triggers.watch.ledger import MAX_OBJECTS, Ledger, merged
+
+log = logging.getLogger(__name__)
 
 MAX_SET_ASIDE = 200
 LONGEST_PAUSE_SECONDS = 60
@@ -30,13 +34,30 @@ class TooManyObjects(Exception): ...
 @dataclass
 class _Owed:
     event: Event
+    attempts: int = 0
     failures: int = 0
+    breaks: int = 0
     due: float = 0
     outcome: Outcome | None = None
+
+    def note(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.attempts += 1
+        self.breaks += outcome.kind == "interrupted"
+        is_forgiven = outcome.kind == "interrupted" and self.breaks <= FORGIVEN_BREAKS
+        self.failures += not is_forgiven and outcome.kind not in ("delivered", "undelivered")
 
 
 def subscribed(holds: bool, reason: str, message: str = "") -> list[Condition]:
     return [condition(type_, holds, reason, message) for type_ in ("Subscribed", "Ready")]
+
+
+def _version(event: Event) -> object:
+    return event.object["metadata"].get("resourceVersion")
+
+
+def _title(event: Event) -> str:
+    return f"{event.type} of {event.object['metadata']['name']}"
 
 
 class Subscription:
@@ -49,9 +70,11 @@ class Subscription:
         ledger: Ledger,
         deliver: Callable[[Event], Awaitable[Outcome]],
         on_change: Callable[[], None],
+        on_skip: Callable[[Skip], None],
+        retries: int,
     ) -> None:
         self._store, self._kind, self._namespace, self._selector = store, kind, namespace, selector
-        self._deliver, self._on_change = deliver, on_change
+        self._deliver, self._on_change, self._on_skip, self._retries = deliver, on_change, on_skip, retries
         self.ledger = ledger
         self.turn = asyncio.Lock()  # held for each call
         self._since = ledger.position if ledger.selector == selector else ""
@@ -83,6 +106,8 @@ class Subscription:
                 failures = 0
                 self._stand(True, "Subscribed")
             except Expired:
+                about = {"kind": self._kind.name, "namespace": self._namespace}
+                log.warning("a watch fell behind Kubernetes' history, and reports only final states", extra=about)
                 self._move_to("")
             except StoreError as error:
                 if failures >= 2:  # new rights take a moment, and connections drop
@@ -127,6 +152,9 @@ class Subscription:
         async with self.turn:
             self.ledger.expect(event)
             if owed := self._owed.get(uid):
+                if _version(owed.event) != _version(event):  # a fresh list repeats it
+                    self._on_skip(Skip("Merged", 1, f"{_title(owed.event)} was still waiting when it changed again."))
+                    owed.failures = owed.breaks = 0
                 owed.event = merged(owed.event, event)
             else:
                 await self._attempt(uid, _Owed(event))
@@ -146,12 +174,15 @@ class Subscription:
                 self._move_to(self._since)
 
     async def _attempt(self, uid: str, owed: _Owed) -> None:
-        self._latest = owed.outcome = await self._deliver(owed.event)
-        if owed.outcome.kind == "failed":
-            owed.failures += 1
-            owed.due = asyncio.get_running_loop().time() + backoff(owed.failures, 1, LONGEST_PAUSE_SECONDS)
+        self._latest = outcome = await self._deliver(owed.event)
+        owed.note(outcome)
+        if outcome.kind != "delivered" and owed.failures <= self._retries:
+            owed.due = asyncio.get_running_loop().time() + backoff(owed.attempts, 1, LONGEST_PAUSE_SECONDS)
             self._owed[uid] = owed
         else:
+            if outcome.kind != "delivered":
+                why = f"{_title(owed.event)} was given up. {outcome.message}"
+                self._on_skip(Skip(outcome.kind.capitalize(), 1, why))
             self._owed.pop(uid, None)
             self.ledger.record(owed.event)
         self._on_change()

@@ -1,0 +1,33 @@
+"""What timers and watches share: their retry policy, and their count of what was skipped."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from fissile.model.resources.fields import Metadata, Resource, Value
+from fissile.model.rules import Violation, quoted
+
+# An annotation, as Fission's CLI drops the fields of a spec that it does not know when it updates one.
+RETRIES_ANNOTATION = "fissile.dev/max-retries"
+MAX_RETRIES = 1000
+
+
+class Skipped(Value, frozen=True, kw_only=True):
+    total: Annotated[int, Meta(description="Since the trigger was created.")] = 0
+    last_time: str = ""
+    last_reason: str = ""
+    last_message: str = ""
+
+
+def max_retries(metadata: Metadata) -> int:
+    """Further calls after one that may have reached the function. For a trigger with no `retry_violations`."""
+    return int(metadata.annotations.get(RETRIES_ANNOTATION, "0"))
+
+
+def retry_violations(trigger: Resource) -> Iterator[Violation]:
+    text = trigger.metadata.annotations.get(RETRIES_ANNOTATION, "0")
+    if not re.fullmatch("[0-9]{1,4}", text) or int(text) > MAX_RETRIES:
+        advice = f"is {quoted(text)}: give a whole number from 0 to {MAX_RETRIES}"
+        yield Violation(f"metadata.annotations[{RETRIES_ANNOTATION}]", advice)
