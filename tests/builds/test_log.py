@@ -53,7 +53,7 @@ def test_however_output_is_cut_it_is_masked_and_a_follower_gets_each_line_once(s
 
 
 def test_an_endless_line_is_left_out_whole():
-    log = BuildLog(["a-secret"])
+    log = BuildLog(privacy.hidden({"VALUE": "a-secret"}))
     for piece in (b"before\n" + b"x" * MAX_CHARACTERS + b"a-se", b"cret", b" more\nafter\n"):
         log.write(piece)
     assert log.text == "before\n(a very long line is left out)\nafter\n"
@@ -64,3 +64,9 @@ def test_a_follower_tells_of_a_gap_and_starts_over_for_another_build():
     for status in (running("a\n", 0), running("z\n", 50), running("a\n", 0), running("b\nc\n", 0, "two")):
         follower.show(status)
     assert told == ["a", "(48 characters are left out)", "z", "a", "b", "c"]
+
+
+def test_a_short_or_escaped_value_is_masked():
+    log = BuildLog(privacy.hidden({"PIN": "k47", "NPM_TOKEN": 'a"b c\\d'}))
+    log.write(b'pin k47 in pack47, {"token": "a\\"b c\\\\d"} ?t=a%22b%20c%5Cd\n')
+    assert log.text == 'pin *** in pack47, {"token": "***"} ?t=***\n'

@@ -221,6 +221,31 @@ class Inputs:
             sees("third", "blue")
         site.reports(name, "Loaded", "True")
 
+    @pytest.mark.long
+    @pytest.mark.parametrize("executor", ["poolmgr", "newdeploy"])
+    def test_what_is_deleted_stops_serving_though_its_worker_is_warm(self, site, env, executor):
+        secret, config = site.secret(f"gone-{executor}", url="first"), f"gone-settings-{executor}"
+        site.create(CONFIG_MAP, config, data={"colour": "red"})
+        variable = {"name": "COLOUR", "valueFrom": {"configMapKeyRef": {"name": config, "key": "colour"}}}
+        strategy = {"ExecutorType": executor, "MinScale": 1, "MaxScale": 1}
+        names_ = [site.deploy(env, strategy=strategy, **uses) for uses in ({"secrets": [secret]}, {"env": [variable]})]
+        assert [site.get(name).status_code for name in names_] == [200, 200]
+        site.api.delete(SECRET, site.namespace, secret["name"])
+        site.patch(CONFIG_MAP, config, data={"colour": None})
+        for name, reason in zip(names_, ("SecretNotFound", "KeyNotFound"), strict=True):
+            site.until(lambda name=name: site.get(name).status_code == 503, "calls to be refused")
+            site.reports(name, "Ready", "False", reason)
+            site.until(lambda name=name: not site.workers(name), "its workers to go")
+        site.secret(secret["name"], url="second")
+        site.until(lambda: site.get(names_[0]).status_code == 200, "it to serve again")
+
+    def test_a_deleted_key_stops_serving_though_the_code_cannot_load_without_it(self, site, env):
+        code = "import glob, os\n(KEY,) = glob.glob(os.environ.get('FISSILE_SECRETS_DIR', '/secrets') + '/*/*/key')\n"
+        name = site.deploy(env, f"{code}main = lambda: open(KEY).read()\n", secrets=[site.secret("revoked", key="k")])
+        assert site.get(name).text == "k"
+        site.patch(SECRET, "revoked", data={"key": None})
+        site.until(lambda: site.get(name).status_code == 503, "calls to be refused")
+
     def test_namesakes_in_two_namespaces_share_nothing(self, site, neighbour, env):
         for each, pool in ((site, env), (neighbour, neighbour.environment())):
             secret = each.secret("namesake", owner=each.namespace)

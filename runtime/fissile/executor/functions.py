@@ -29,8 +29,9 @@ from fissile.role.links import Links
 from fissile.store.base import AlreadyExists, NotFound
 from fissile.workers.base import Key
 
-# A Secret that is deleted and made again within this time interrupts nothing.
-MISSING_INPUT_SECONDS = 30.0
+# A Secret or ConfigMap is often replaced by deleting it and making it again. Within the first time that is an ordinary
+# change of its values. After it no worker that has them takes a call, and until the second time calls wait.
+REPLACEMENT_SECONDS, MISSING_INPUT_SECONDS = 2.0, 15.0
 # After this a deleted function's finalizer no longer waits for its last calls.
 CLEANUP_SECONDS = 10.0
 _OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
@@ -75,7 +76,9 @@ class FunctionReconciler:
             await self._make_newest(function, status.loaded_revision)
         if earlier is None:
             status = msgspec.structs.replace(status, serving_revision="", loaded_revision="")
-        serving, serving_blocked = await self._serving_plan(function, earlier, scaler)
+        serving, serving_blocked = await self._serving_plan(function, earlier)
+        if pause := self._awaits_replacement(key, scaler):
+            return pause
 
         _recall(scaler, function, target, serving)
         target_name = target.revision if target else ""
@@ -85,8 +88,8 @@ class FunctionReconciler:
         trial = target if decision.needs_trial else None
         deferred = bool(trial and serving and target_name == latest and scaler.idle and _can_wait(trial, serving))
         stopped = serving_blocked or (blocked if serving is None else None)
-        hands_off = bool(serving_blocked and serving_blocked.missing_input)
-        scaler.assign(Assignment(serving, trial, deferred, str(stopped or ""), hands_off))
+        hoping = self._left(key, MISSING_INPUT_SECONDS) if serving is None else 0
+        scaler.assign(Assignment(serving, trial, deferred, "" if hoping else str(stopped or ""), bool(hoping)))
 
         failing = next((name for name in (target_name, decision.serving) if _error(scaler, name)), "")
         error = msgspec.structs.replace(_error(scaler, failing) or LoadFailure(), revision=failing)
@@ -109,7 +112,7 @@ class FunctionReconciler:
         if written is None:
             await self._set_finalizer(function, self._settings.finalizer)
             await self._tidy_revisions(function, target_name)
-        return MISSING_INPUT_SECONDS / 3 if key in self._blocked_since and not stopped else None
+        return hoping or None
 
     async def follow(self, key: Key) -> float | None:
         """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
@@ -121,13 +124,22 @@ class FunctionReconciler:
             return None
         scaler = self._fleet.scaler(function.metadata)
         spec = await self._revision(function, function.status.serving_revision)
-        serving, blocked = await self._serving_plan(function, spec, scaler)
+        serving, blocked = await self._serving_plan(function, spec)
+        if pause := self._awaits_replacement(key, scaler):
+            return pause
+        hoping = self._left(key, MISSING_INPUT_SECONDS)
         ready = function.status.condition("Ready")
         refusal = ready.message if serving is None and ready and ready.status == "False" else ""
-        scaler.assign(
-            Assignment(serving, None, False, str(blocked or refusal), bool(blocked and blocked.missing_input))
-        )
-        return MISSING_INPUT_SECONDS / 3 if key in self._blocked_since and not blocked else None
+        scaler.assign(Assignment(serving, None, False, "" if hoping else str(blocked or refusal), bool(hoping)))
+        return hoping or None
+
+    def _awaits_replacement(self, key: Key, scaler: SteeredScaler) -> float:
+        return self._left(key, REPLACEMENT_SECONDS) if scaler.assignment.serving else 0
+
+    def _left(self, key: Key, seconds: float) -> float:
+        """Of that time since an input of the serving revision went missing."""
+        since = self._blocked_since.get(key)
+        return 0 if since is None else max(since + seconds - self._now(), 0)
 
     async def _target(self, function: Function) -> _Target:
         namespace, spec, catalog = function.metadata.namespace, function.spec, self._catalog
@@ -221,25 +233,20 @@ class FunctionReconciler:
         sources = await self._catalog.sources.read(namespace, references(spec.function))
         return Plan(name, spec, function.metadata, environment, resolve(spec.function, sources), embedded, self._links)
 
-    async def _serving_plan(
-        self, function: Function, spec: RevisionSpec | None, scaler: SteeredScaler
-    ) -> tuple[Plan | None, Blocked | None]:
-        """While an input is missing, the workers that have it keep serving, and soon no more are started."""
+    async def _serving_plan(self, function: Function, spec: RevisionSpec | None) -> tuple[Plan | None, Blocked | None]:
         # Such a field is in no revision, so the one that serves may be the very one that ignores it.
         environment = self._catalog.environments.get(function.metadata.namespace, function.spec.environment.name)
-        if unsupported := eligibility.unsupported(function) or eligibility.unsupported(environment):
-            return None, unsupported
-        plan = None
-        try:
-            plan = await self._plan(function, function.status.serving_revision, spec) if spec else None
-        except Blocked as blocked:
-            last = scaler.assignment.serving
-            if not blocked.missing_input or last is None or last.spec != spec:
-                return None, blocked
-            since = self._blocked_since.setdefault(function.key, self._now())
-            return last, blocked if self._now() - since >= MISSING_INPUT_SECONDS else None
-        self._blocked_since.pop(function.key, None)
-        return plan, None
+        plan, blocked = None, eligibility.unsupported(function) or eligibility.unsupported(environment)
+        if spec and not blocked:
+            try:
+                plan = await self._plan(function, function.status.serving_revision, spec)
+            except Blocked as error:
+                blocked = error
+        if blocked and blocked.missing_input:
+            self._blocked_since.setdefault(function.key, self._now())
+        else:
+            self._blocked_since.pop(function.key, None)
+        return plan, blocked
 
     def _outcome(self, scaler: SteeredScaler, plan: Plan | None) -> Outcome | None:
         """A group can fail before any start is tried."""
@@ -322,7 +329,10 @@ def _recall(scaler: SteeredScaler, function: Function, *plans: Plan | None) -> N
     for plan in filter(None, plans):
         outcome = known.get(plan.revision)
         if outcome is None and status.load_error.revision == plan.revision and not scaler.has_assignment:
-            error = msgspec.structs.replace(status.load_error, revision="")
+            said, masked = status.load_error, plan.inputs.masked
+            error = msgspec.structs.replace(
+                said, revision="", message=masked(said.message), traceback=masked(said.traceback)
+            )
             outcome = Outcome.remembered(plan.inputs.digest, error)
         elif outcome is None and status.loaded_revision == plan.revision:
             outcome = Outcome(plan.inputs.digest)

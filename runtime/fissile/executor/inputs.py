@@ -3,11 +3,12 @@
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
-from fissile.agent.builds import privacy
 from fissile.model.names import is_platform_secret
 from fissile.model.podsafety import secret_problems
+from fissile.model.redaction import Redactor
 from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.resources.function import FunctionSpec, KeyRef, Variable
 from fissile.model.resources.revision import digest
@@ -42,18 +43,26 @@ class Inputs:
     # The values that came from Secrets, in base64, each with its key.
     private: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
+    @property
+    def names(self) -> set[tuple[str, ...]]:
+        """Of each file and variable."""
+        folders = (("Secret", self.secrets), ("ConfigMap", self.configmaps))
+        files = {(kind, name, key) for kind, folder in folders for name, values in folder.items() for key in values}
+        return files | {(name,) for name in self.variables}
+
     def masked(self, text: str) -> str:
         """Code may repeat a Secret as it fails, and a status or a log has readers who may not see Secrets."""
-        for key, encoded in self.private if text else ():
-            for hidden in privacy.hidden({key: as_text(encoded) or ""}):
-                text = text.replace(hidden, privacy.MASK)
-        return text
+        return text and self._redactor(text)
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor((key, base64.b64decode(encoded)) for key, encoded in self.private)
 
     def mask(self, error: LoadError) -> LoadError:
         masked = error.copy()
-        masked["message"] = self.masked(error["message"])
-        if "traceback" in error:
-            masked["traceback"] = self.masked(error["traceback"])
+        for part in ("type", "message", "file", "traceback"):
+            if part in error:
+                masked[part] = self.masked(error[part])
         return masked
 
 
@@ -74,8 +83,7 @@ def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
     versions = sorted((source.metadata.uid, source.metadata.resource_version) for source in sources.values())
     content = digest([secrets, configmaps, variables])
     private = (item for (kind, _), source in sources.items() if kind == "Secret" for item in source.encoded.items())
-    longest_first = tuple(sorted(private, key=lambda item: -len(item[1])))
-    return Inputs(secrets, configmaps, variables, content, digest(versions) if versions else "", longest_first)
+    return Inputs(secrets, configmaps, variables, content, digest(versions) if versions else "", tuple(sorted(private)))
 
 
 def _values(sources: Sources, reference: Reference) -> dict[str, str]:

@@ -15,6 +15,7 @@ from fissile.control.tasks import backoff
 from fissile.executor.demand import DemandBook, workers_wanted
 from fissile.executor.groups import NoWorker
 from fissile.executor.handover import is_interim, oldest, still_needed
+from fissile.executor.inputs import Inputs
 from fissile.executor.instances import Instance
 from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
@@ -40,7 +41,7 @@ class Assignment:
     trial: Plan | None = None  # may be `serving` itself, for a first revision
     deferred: bool = False  # the trial waits for a call
     refusal: str = ""  # why no worker may be started now
-    hands_off: bool = False  # with no `serving`: what runs already is left to run
+    hands_off: bool = False  # with no `serving`: its groups stay, as it may soon be back
 
 
 class Scaler:
@@ -60,6 +61,7 @@ class Scaler:
         self._on_news = on_news
         self._starts: set[Start] = set()
         self._pauses: dict[tuple[str, str], tuple[int, float]] = {}
+        self._inputs: dict[str, Inputs] = {}  # by their digests, while a plan or a worker has them
         self.has_assignment = False
         self._dozing = False
         self._last_loaded = -math.inf
@@ -82,6 +84,9 @@ class Scaler:
         self.assignment, self.has_assignment = assignment, True
         plans = [plan for plan in (assignment.serving, assignment.trial) if plan]
         self._pauses = {plan.identity: self._pauses[plan.identity] for plan in plans if plan.identity in self._pauses}
+        held = {each.inputs_digest for each in self._instances.of(self.owner)}
+        self._inputs = {digest: inputs for digest, inputs in self._inputs.items() if digest in held}
+        self._inputs |= {plan.inputs.digest: plan.inputs for plan in plans}
         if _identity(earlier.serving) != _identity(assignment.serving):
             self.last_ending = ""
         self._review_all()
@@ -117,8 +122,8 @@ class Scaler:
         if not self.has_assignment or (trial and trial is not serving and instance.identity == trial.identity):
             return None
         if serving is None:
-            return None if self.assignment.hands_off else 0
-        if self._groups.refusal(serving.deployment or serving.pool):
+            return 0
+        if self._groups.refusal(serving.deployment or serving.pool) or self._holds_what_is_deleted(instance, serving):
             return 0
         function = serving.spec.function
         idle = max(function.idle_seconds, LEAST_IDLE_SECONDS)
@@ -143,8 +148,8 @@ class Scaler:
         self.settle()
 
     def worker_ended(self, reason: str) -> None:
-        for plan in filter(None, (self.assignment.serving, self.assignment.trial)):
-            reason = plan.inputs.masked(reason)
+        for inputs in self._inputs.values():
+            reason = inputs.masked(reason)
         log.warning("worker ended", extra={"function": self._name, "reason": reason})
         self.last_ending = reason
         self._on_news()
@@ -279,6 +284,7 @@ class Scaler:
                 failures = self._pauses.get(plan.identity, (0, 0))[0] + 1
                 self._pauses[plan.identity] = failures, self._loop.time() + backoff(failures, first=1, longest=60)
             self._note(plan, Outcome.of(plan.inputs.digest, error))
+            self._review_all()
         elif error:
             self._settle_in(EMPTY_RETRY_SECONDS)
             return
@@ -321,6 +327,13 @@ class Scaler:
 
     def _failed(self, plan: Plan) -> bool:
         return plan.revision in self.outcomes and self.outcomes[plan.revision].failed
+
+    def _holds_what_is_deleted(self, instance: Instance, plan: Plan) -> bool:
+        """Old values may outlast a failure to load new ones, but not a key that has gone, nor what we cannot tell."""
+        if instance.identity == plan.identity or not self._failed(plan):
+            return False
+        held = self._inputs.get(instance.inputs_digest)
+        return held is None or not held.names <= plan.inputs.names
 
     def _serving(self) -> list[Instance]:
         return [each for each in self._instances.of(self.owner) if each.serving]

@@ -2,9 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Sequence
-
-from fissile.agent.builds.privacy import MASK
+from collections.abc import Callable
 
 MAX_CHARACTERS = 32 * 1024
 _ESCAPES = re.compile(r"\x1b\[[0-?]{0,32}[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -13,10 +11,10 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]{0,32}[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 class BuildLog:
     """Only whole lines show, so a secret that arrives in two pieces is masked all the same."""
 
-    def __init__(self, hidden: Sequence[str] = ()) -> None:
+    def __init__(self, masked: Callable[[str], str] = str) -> None:
         self.text = ""
         self.start = 0  # characters dropped before `text`
-        self._hidden = hidden
+        self._masked = masked
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished = ""
         self._overlong = False
@@ -42,10 +40,7 @@ class BuildLog:
         self._add(f"fissile: {message}\n")
 
     def _add(self, lines: str) -> None:
-        lines = _ESCAPES.sub("", lines)
-        for text in self._hidden:
-            lines = lines.replace(text, MASK)
-        self.text += lines
+        self.text += self._masked(_ESCAPES.sub("", lines))
         if (excess := len(self.text) - MAX_CHARACTERS) > 0:
             cut = self.text.find("\n", excess - 1, -1) + 1 or excess
             self.text, self.start = self.text[cut:], self.start + cut
