@@ -24,6 +24,7 @@ T = TypeVar("T")
 USER_AGENT = "fissile"
 PAGE = 500
 CONFLICT_TRIES = 10
+STATUS_CONFLICT_TRIES = 5
 THROTTLED_TRIES = 4
 _NO_NAMES = ("", ".", "..")  # as a path, each would mean more than one object
 
@@ -94,17 +95,35 @@ class Api:
         """A JSON merge patch."""
         return self.request("PATCH", kind.path(namespace, name) + ("/status" if status else ""), change)
 
-    def update(self, kind: Kind[Any], namespace: str, name: str, edit: Callable[[Json], None]) -> Json:
-        """Lets `edit` change the live object in place, again if another writer came between. No change, no write."""
-        tries = CONFLICT_TRIES
+    def update(
+        self, kind: Kind[Any], namespace: str, name: str, edit: Callable[[Json], None], *, dry_run: bool = False
+    ) -> Json:
+        """Lets `edit` change the live object in place, again if another writer came between. No change, no write.
+
+        A status may be written faster than this can read and write. Once nothing else has changed for some tries,
+        the edit is sent as a patch, which names no version.
+        """
+        conflicts = status_conflicts = 0
+        live = self.get(kind, namespace, name)
         while True:
-            live = self.get(kind, namespace, name)
             edit(edited := copy.deepcopy(live))
+            if edited == live:
+                return live
             try:
-                return live if edited == live else self.replace(kind, edited)
+                if status_conflicts < STATUS_CONFLICT_TRIES:
+                    return self.replace(kind, edited, dry_run=dry_run)
+                change = merge_patch(live, edited)
+                change.setdefault("metadata", {})["uid"] = live["metadata"]["uid"]  # never a namesake
+                return self.request("PATCH", kind.path(namespace, name), change, query=_dry(dry_run))
             except ApiError as error:
-                tries -= 1
-                if error.reason != "Conflict" or not tries:
+                if error.reason != "Conflict":
+                    raise
+                before, live = live, self.get(kind, namespace, name)
+                if status_conflicts < STATUS_CONFLICT_TRIES and _less_status(before) == _less_status(live):
+                    status_conflicts += 1
+                elif (conflicts := conflicts + 1) < CONFLICT_TRIES:
+                    status_conflicts = 0
+                else:
                     raise
 
     def delete(self, kind: Kind[Any], namespace: str, name: str) -> bool:
@@ -217,6 +236,20 @@ def view(kind: Kind[R], raw: Json) -> R:
 def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
     message = f"There is no {kind.name} {name!r} in namespace {namespace!r}. Check the name and --namespace."
     return NotFound(404, "NotFound", message)
+
+
+def merge_patch(old: Json, new: Json) -> Json:
+    """The JSON merge patch (RFC 7386) that makes `new` of `old`."""
+    change: Json = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if value != old.get(key):
+            both = isinstance(value, dict) and isinstance(old.get(key), dict)
+            change[key] = merge_patch(old[key], value) if both else value
+    return change
+
+
+def _less_status(raw: Json) -> Json:
+    return {**raw, "status": None, "metadata": {**raw["metadata"], "resourceVersion": None, "managedFields": None}}
 
 
 def _dry(dry_run: bool) -> dict[str, str]:
