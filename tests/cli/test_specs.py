@@ -187,13 +187,15 @@ def test_an_alias_bomb_and_a_huge_file_are_refused_together(fissile, specs):
     fissile("spec validate")
 
 
-def test_an_unknown_key_or_kind_gets_a_warning_with_the_nearest(fissile, space, specs):
+def test_an_unknown_key_or_kind_is_told_with_the_nearest(fissile, space, specs):
     edit("concurrency", "concurency")
     edit("  labels:", "  lables:")
     Path("specs/more.yaml").write_text("kind: Funtion\n")
+    assert "Did you mean Function?" in fissile.refuses("spec apply")
+    Path("specs/more.yaml").unlink()
     said = fissile("spec apply").err
     assert f"{FILE}:{line_of('concurency')}: spec.concurency: is kept" in said
-    assert all(f"Did you mean {word}?" in said for word in ("concurrency", "labels", "Function"))
+    assert all(f"Did you mean {word}?" in said for word in ("concurrency", "labels"))
     assert space.spec(FUNCTION, "hi")["concurency"] == 5
 
 
@@ -277,7 +279,7 @@ def test_what_could_not_be_read_is_not_taken_for_removed(fissile, space, specs, 
     rest, _, route = OLD.rpartition("---")
     FILE.write_text(rest)
     Path("specs/route.yaml").write_text(route)
-    Path("specs/secret.yaml").write_text("kind: Secret\n")
+    Path("specs/kustomization.yaml").write_text("kind: Kustomization\n")
     fissile("spec apply --delete")
     Path("specs/route.yaml").write_text(spoilt)
     assert "specs/route.yaml" in fissile.refuses("spec apply --delete")

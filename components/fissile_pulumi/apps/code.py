@@ -18,6 +18,8 @@ def declare(owner: AppComponent, project: Project, environment: str, build_comma
     """Gives the Package's name, which changes with the code."""
     with owner.checking():
         packed = pack_project(project.path)
+    if packed.note:
+        pulumi.log.info(packed.note, owner)
     archive: Input[Json] = archives.literal(packed) if archives.is_inline(packed) else _stored(owner, packed)
     spec = present(
         {

@@ -102,8 +102,12 @@ def _needs_build(code: str, environment: str) -> bool:
 
 def _pack(paths: list[str], is_code: bool) -> packing.Packed:
     if is_code and Path(paths[0]).is_dir():
-        return packing.pack_project(Path(paths[0]))
-    return packing.pack_globs(paths, lone_file_as_is=is_code)
+        packed = packing.pack_project(Path(paths[0]))
+    else:
+        packed = packing.pack_globs(paths, lone_file_as_is=is_code)
+    if packed.note:
+        output.say(packed.note)
+    return packed
 
 
 def _upload_rule(paths: list[str], is_code: bool) -> Json:

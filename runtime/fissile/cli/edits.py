@@ -4,11 +4,15 @@ import re
 from collections.abc import Mapping
 
 from fissile.cli.invocation import Invocation
+from fissile.client import manifests
+from fissile.model import names
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 
 _SUFFIXES = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _SUFFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+# The annotations in which Fissile keeps its own state. They are not the user's to replace.
+_RECORDS = {names.PINNED_REVISION, manifests.ORIGIN, manifests.GUESSED, manifests.APPLIED_WEIGHTS}
 
 
 def part(parent: Json, *path: str) -> Json:
@@ -38,7 +42,8 @@ def set_metadata(call: Invocation, raw: Json) -> None:
     if "labels" in call:
         put(raw["metadata"], "labels", call["labels"])
     if "annotation" in call:
-        put(raw["metadata"], "annotations", dict(call["annotation"]))
+        kept = {key: value for key, value in (raw["metadata"].get("annotations") or {}).items() if key in _RECORDS}
+        put(raw["metadata"], "annotations", kept | dict(call["annotation"]))
 
 
 def set_resources(call: Invocation, spec: Json) -> None:

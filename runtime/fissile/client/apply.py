@@ -1,7 +1,7 @@
 """Writes that leave nothing half made, and the checks that only a client makes."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -98,12 +98,14 @@ def routes_to(api: Api, namespace: str | None, function: str) -> list[Json]:
     return [raw for raw in routes if function in manifests.functions_of(view(HTTP_TRIGGER, raw).spec.function_ref)]
 
 
-def list_visible(api: Api, kind: Kind[Any], namespaces: Iterable[str]) -> list[Json]:
+def list_visible(
+    api: Api, kind: Kind[Any], namespaces: Iterable[str], labels: Mapping[str, str] | None = None
+) -> list[Json]:
     """In all namespaces, or in these alone for a user whose rights end there."""
     try:
-        return api.list(kind, None)
+        return api.list(kind, None, labels)
     except Forbidden:
-        return [raw for namespace in sorted(set(namespaces)) for raw in api.list(kind, namespace)]
+        return [raw for namespace in sorted(set(namespaces)) for raw in api.list(kind, namespace, labels)]
 
 
 def check_route(api: Api | None, raw: Json) -> None:

@@ -1,6 +1,7 @@
-"""A project to a Function with a route, in one step that can be repeated."""
+"""A project to a Function with a route, in steps that can be repeated."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from fissile.client import apply, archives, manifests, packages
 from fissile.client.api import Api, view
@@ -10,27 +11,33 @@ from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from fissile.model.resources.fields import Json
 
+Edit = Callable[[Json], None]  # changes a raw Function in place
+Report = Callable[[str], None]
+
+
+class Route(NamedTuple):
+    trigger: Json  # as it will be
+    exists: bool
+    fields: Json
+
+
+def ignore(_: object) -> None: ...
+
 
 def name_for(project: Project) -> str:
-    path = project.path.resolve()
-    if not (name := manifests.kubify(path.name if path.is_dir() else path.stem)):
-        raise UserError(f"No name for a function can be made of {path.name!r}. Give one with --name.")
-    return name
+    return manifests.name_of_code(project.path)
 
 
-def deploy(
-    api: Api,
-    namespace: str,
-    name: str,
-    project: Project,
-    route: Json | None = None,
-    edit: Callable[[Json], None] = lambda function: None,
-) -> Json:
-    """Gives the HTTPTrigger, and does not wait. What an earlier deployment set, and this one does not, stays.
+def deploy(api: Api, namespace: str, name: str, project: Project, edit: Edit = ignore) -> Json:
+    """For a caller that needs a route, whatever the function was before. Gives that, and does not wait."""
+    route = plan_route(api, namespace, name, {}, create=True)
+    assert route
+    put_function(api, namespace, name, project, edit)
+    return put_route(api, route)
 
-    `route` holds fields to set on the function's route. A function that has none gets every path under `/NAME`.
-    `edit` changes the raw Function in place.
-    """
+
+def put_function(api: Api, namespace: str, name: str, project: Project, edit: Edit, report: Report = ignore) -> Json:
+    """Sets its code, environment and entry point. All else that it has stays."""
     function = api.find(FUNCTION, namespace, name)
     package_name = _own_package(api, namespace, name, function)
     draft = function or FUNCTION.manifest(
@@ -38,31 +45,28 @@ def deploy(
     )
     edit(draft)
     apply.check(draft)
-    trigger, trigger_is_live = _route(api, namespace, name, route or {})
-    package, changed = put_package(api, namespace, package_name, project)
+    if function is None and (left := api.find(PACKAGE, namespace, package_name)) and left["spec"].get("buildcmd"):
+        api.update(PACKAGE, namespace, package_name, lambda raw: raw["spec"].pop("buildcmd", None))  # a namesake's
+    package, changed = put_package(api, namespace, package_name, project, report)
 
     def aim(raw: Json) -> None:
         edit(raw)
         aim_at(raw, package, project, changed=changed)
 
     if function:
-        api.update(FUNCTION, namespace, name, aim)
-    else:
-        aim(draft)
-        api.create(FUNCTION, draft)
-    if trigger_is_live:
-        return api.update(
-            HTTP_TRIGGER, namespace, trigger["metadata"]["name"], lambda raw: raw["spec"].update(route or {})
-        )
-    return api.create(HTTP_TRIGGER, trigger)
+        return api.update(FUNCTION, namespace, name, aim)
+    aim(draft)
+    return api.create(FUNCTION, draft)
 
 
-def put_package(api: Api, namespace: str, name: str, project: Project) -> tuple[Json, bool]:
+def put_package(api: Api, namespace: str, name: str, project: Project, report: Report) -> tuple[Json, bool]:
     """Gives the Package, and whether it has changed."""
     apply.check_environment(api, namespace, project.environment)
+    if (packed := pack_project(project.path)).note:
+        report(packed.note)
     fields = {
         "environment": manifests.reference(namespace, project.environment),
-        "source" if project.needs_build else "deployment": archives.store(api, namespace, pack_project(project.path)),
+        "source" if project.needs_build else "deployment": archives.store(api, namespace, packed),
     }
     apply.ensure_environment(api, namespace, project.environment)
     if before := api.find(PACKAGE, namespace, name):
@@ -78,6 +82,37 @@ def aim_at(function: Json, package: Json, project: Project, *, changed: bool) ->
     function["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
 
 
+def plan_route(api: Api, namespace: str, name: str, fields: Json, *, create: bool) -> Route | None:
+    """`fields` are to be set on the function's route. If it has none, `create` gives it every path under `/NAME`."""
+    own = {raw["metadata"]["name"]: raw for raw in apply.routes_to(api, namespace, name)}
+    path = manifests.path_of(fields)
+    at_path = [raw for raw in own.values() if path and manifests.path_of(raw["spec"]) == path]
+    live = own.get(name) or next(iter(at_path or own.values()), None)
+    if at_path and live not in at_path:
+        live = at_path[0]
+    elif fields and not at_path and name not in own and len(own) > 1:
+        raise UserError(f"Function {name!r} has the routes {', '.join(own)}. Change one with `fissile route update`.")
+    if live is None and not create:
+        return None
+    if live is None and api.find(HTTP_TRIGGER, namespace, name):
+        raise UserError(f"Route {name!r} leads to another function. Choose another name, or delete that route.")
+    everything = manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
+    trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=everything)
+    trigger["spec"] |= fields
+    if fields or live is None:
+        apply.check_route(api, trigger)
+    return Route(trigger, live is not None, fields)
+
+
+def put_route(api: Api, route: Route) -> Json:
+    if not route.exists:
+        return api.create(HTTP_TRIGGER, route.trigger)
+    metadata = route.trigger["metadata"]
+    return api.update(
+        HTTP_TRIGGER, metadata["namespace"], metadata["name"], lambda raw: raw["spec"].update(route.fields)
+    )
+
+
 def _own_package(api: Api, namespace: str, name: str, function: Json | None) -> str:
     """A Package that no other function uses: the one that it has, if possible."""
     spec = view(FUNCTION, function).spec if function else None
@@ -87,17 +122,3 @@ def _own_package(api: Api, namespace: str, name: str, function: Json | None) -> 
         if candidate and set(apply.functions_using(api, namespace, PACKAGE, candidate)) <= {name}:
             return candidate
     raise UserError(f"Other functions use the Package of {name!r}. Use `fissile pkg update --force`, or another name.")
-
-
-def _route(api: Api, namespace: str, name: str, fields: Json) -> tuple[Json, bool]:
-    """The function's route as it will be, and whether that exists."""
-    own = {raw["metadata"]["name"]: raw for raw in apply.routes_to(api, namespace, name)}
-    live = own.get(name) or next(iter(own.values()), None)
-    if live is None and api.find(HTTP_TRIGGER, namespace, name):
-        raise UserError(f"Route {name!r} leads to another function. Choose another name, or delete that route.")
-    everything = manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
-    trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=everything)
-    trigger["spec"] |= fields
-    if fields or live is None:
-        apply.check_route(api, trigger)
-    return trigger, live is not None

@@ -7,7 +7,7 @@ its field. What the schema does not know is read as plain YAML, and kept.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,11 +43,33 @@ class Document:
     node: yaml.MappingNode
     raw: Json = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)  # by field path
+    is_item: bool = False  # of a List
 
     @property
     def kind(self) -> str:
         named = (value.value for key, value in self.node.value if str(key.value).lower() == "kind")
         return next((value for value in named if isinstance(value, str)), "")
+
+    def items(self) -> list["Document"]:
+        """Those of a `List`, as kubectl prints several objects."""
+        lists = (
+            value for key, value in self.node.value if key.value == "items" and isinstance(value, yaml.SequenceNode)
+        )
+        nodes = [node for found in lists for node in found.value]
+        if stray := next((node for node in nodes if not isinstance(node, yaml.MappingNode)), None):
+            raise UserError(f"{self.file}:{_line(stray)}: an item must be `key: value` lines. Correct it.")
+        return [Document(self.file, node, is_item=True) for node in nodes]
+
+    def has(self, key: str) -> bool:
+        return any(str(name.value).lower() == key for name, _ in self.node.value)
+
+    def unquoted(self, fields: Collection[str]) -> Iterator[str]:
+        """The entries of these top-level maps that YAML takes for no value or a tag, as it does `#a` and `!a`."""
+        for name, entries in self.node.value:
+            if name.value in fields and isinstance(entries, yaml.MappingNode):
+                for key, value in entries.value:
+                    if value.tag == f"{_TAG}null" or not value.tag.startswith(_TAG):
+                        yield f"{name.value}.{key.value}"
 
     def place(self, path: str = "") -> str:
         """`file:line` of a field, or of the nearest thing above it that is in the file."""
@@ -136,7 +158,9 @@ def _check_size(file: Path, text: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent | yaml.ScalarEvent | yaml.AliasEvent):
             if isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
-                    raise UserError(f"{file}:{line}: *{event.anchor} names nothing that ends above it. Correct it.")
+                    raise UserError(
+                        f"{file}:{line}: this alias names nothing that ends above it. Quote text with a `*`."
+                    )
                 ended = anchors[event.anchor]
             else:
                 ended = (

@@ -1,6 +1,5 @@
 """An Fn project to the resources that Fn's API would show, with a Package in place of an image."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from msgspec import structs
 
 from fissile.client import apply, manifests
 from fissile.client.api import Api
-from fissile.client.deploy import aim_at, put_package
+from fissile.client.deploy import Edit, Report, aim_at, ignore, put_package
 from fissile.client.projects import Project
 from fissile.model.errors import UserError
 from fissile.model.fn import INVOKE_PREFIX, stored
@@ -31,35 +30,45 @@ class Deployed(NamedTuple):
     paths: list[str]  # those of its triggers, and last its own
 
 
-def function_name(api: Api, namespace: str, project: FdkProject) -> str:
+def function_name(api: Api, namespace: str, app: App, fn: Fn) -> str:
     """That of the Function that it has, or will have."""
-    app = _find(api, namespace, App, project.app.name)
-    if app and (fn := _find(api, namespace, Fn, project.fn.name, app[0].id)):
-        return str(fn[1]["metadata"]["name"])
-    for name in stored.function_names(project.app, project.fn):
+    live_app = _find(api, namespace, App, app.name)
+    if live_app and (live := _find(api, namespace, Fn, fn.name, live_app[0].id)):
+        return str(live[1]["metadata"]["name"])
+    for name in stored.function_names(app, fn):
         if api.find(FUNCTION, namespace, name) is None:
             return name
     raise UserError(f"Another Function is named {name!r}. Delete it, or rename this one in func.yaml.")
 
 
 def deploy(
-    api: Api, namespace: str, project: FdkProject, edit: Callable[[Json], None] = lambda function: None
+    api: Api,
+    namespace: str,
+    project: FdkProject,
+    edit: Edit = ignore,
+    report: Report = ignore,
+    *,
+    keep_variables: bool = False,
 ) -> Deployed:
-    """Merges as Fn's API does, so it deletes nothing. Does not wait. `edit` changes the raw Function in place."""
-    name = function_name(api, namespace, project)
+    """Merges as Fn's API does, so it deletes nothing. Does not wait.
+
+    With `keep_variables`, one that was set over the files' config stays so until its value there changes.
+    """
+    name = function_name(api, namespace, project.app, project.fn)
     old_app = _find(api, namespace, App, project.app.name)
     app = old_app[0].merged(project.app) if old_app else project.app.created(namespace)
     old = _find(api, namespace, Fn, project.fn.name, app.id)
     fn = old[0].merged(project.fn) if old else structs.replace(project.fn, app_id=app.id).created(namespace).within(app)
     triggers = _triggers(api, namespace, app, fn, project.triggers)
     package_name = manifests.package_name(name)
-    package, changed = put_package(api, namespace, package_name, project.code)
-    app_raw = _put_app(api, namespace, app, old_app[1] if old_app else None, fn.id)
+    package, changed = put_package(api, namespace, package_name, project.code, report)
+    app_raw = _put_app(api, namespace, app, old_app, fn.id)
+    before = stored.variables_of(old_app[0], old[0]) if keep_variables and old_app and old else {}
 
     def write(raw: Json) -> None:
         if raw["spec"].pop("podspec", None):  # it was an image until now
             raw["spec"] |= manifests.function(namespace, project.code.environment, package_name)
-        stored.write_function(raw, app_raw, app, fn)
+        _write_function(raw, app_raw, app, fn, before)
         edit(raw)
         aim_at(raw, package, project.code, changed=changed)
 
@@ -81,15 +90,24 @@ def deploy(
     return Deployed(name, [raw["metadata"]["name"] for raw in routes], [*paths, INVOKE_PREFIX + fn.id])
 
 
-def _put_app(api: Api, namespace: str, app: App, live: Json | None, skipped_id: str) -> Json:
+def _put_app(api: Api, namespace: str, app: App, live: tuple[App, Json] | None, skipped_id: str) -> Json:
     if live is None:
         return api.create(CONFIG_MAP, stored.new_app(namespace, app))
-    app_raw = api.update(CONFIG_MAP, namespace, live["metadata"]["name"], partial(stored.write_app, app=app))
+    app_raw = api.update(CONFIG_MAP, namespace, live[1]["metadata"]["name"], partial(stored.write_app, app=app))
     for fn, raw in _all(api, namespace, Fn, app.id):
         if fn.id != skipped_id:
-            inherit = partial(stored.write_function, app_raw=app_raw, app=app, fn=fn)
+            inherit = partial(_write_function, app_raw=app_raw, app=app, fn=fn, before=stored.variables_of(live[0], fn))
             api.update(FUNCTION, namespace, raw["metadata"]["name"], inherit)
     return app_raw
+
+
+def _write_function(raw: Json, app_raw: Json, app: App, fn: Fn, before: dict[str, str]) -> None:
+    """`before` has the variables that Fn's objects gave it last time. Where those are the same, the live ones stay."""
+    live = {variable["name"]: variable for variable in raw["spec"].get("env") or ()}
+    stored.write_function(raw, app_raw, app, fn)
+    same = {name for name, value in stored.variables_of(app, fn).items() if before.get(name) == value}
+    variables = (live.get(one["name"]) if one["name"] in same else one for one in raw["spec"]["env"])
+    raw["spec"]["env"] = list(filter(None, variables))
 
 
 def _triggers(api: Api, namespace: str, app: App, fn: Fn, wanted: list[Trigger]) -> list[tuple[Trigger, str]]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
@@ -39,6 +39,16 @@ _FUNC = (
 _SENT = ("memory", "timeout", "idle_timeout", "config", "annotations")
 
 
+class Description(NamedTuple):
+    app: App
+    fn: Fn
+    triggers: list[Trigger]
+    entrypoint: str | UserError  # the error counts only if no other entry point is given
+
+    def with_code(self, code: projects.Project) -> FdkProject:
+        return FdkProject(code, self.app, self.fn, self.triggers)
+
+
 def find(folder: Path, stem: str = "func") -> Path | None:
     names = (f"{stem}.yaml", f"{stem}.yml")
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names) if folder.is_dir() else []
@@ -51,6 +61,13 @@ def examine(
     file: Path, app_name: str | None, environment: str | None, entrypoint: str | None, build: bool | None, warn: Warn
 ) -> FdkProject:
     """Works out whatever is given as None."""
+    described = describe(file, app_name, warn)
+    if isinstance(entry := entrypoint or described.entrypoint, UserError):
+        raise entry
+    return described.with_code(projects.examine(file.parent, environment or "python", entry, build))
+
+
+def describe(file: Path, app_name: str | None, warn: Warn) -> Description:
     document, folder = _read(file, _FUNC, warn), file.parent
     raw = document.raw
     if raw.get("schema_version") != SCHEMA_VERSION:
@@ -66,8 +83,11 @@ def examine(
         image = f"{name}:{raw.get('version') or 'latest'}"
         fn = Fn.parse({"name": name, "image": _as_image(image)} | {key: raw[key] for key in _SENT if key in raw})
         structs.replace(fn, app_id="?").created("")
-    code = projects.examine(folder, environment or "python", entrypoint or _entry_point(document, folder), build)
-    return FdkProject(code, _app(folder, app_name, warn), fn, _triggers(document))
+    try:
+        entrypoint: str | UserError = _entry_point(document, folder)
+    except UserError as error:
+        entrypoint = error
+    return Description(_app(folder, app_name, warn), fn, _triggers(document), entrypoint)
 
 
 def _read(file: Path, fields: dict[str, Shape], warn: Warn) -> "Document":

@@ -3,18 +3,30 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from fissile.model.builtins import symbolic_image
+from fissile.model.errors import UserError
 from fissile.model.resources.fields import FunctionRef, Json
 
 BUILTIN_POOL_SIZE = 3
 CONTAINER_PORT_NAME = "http-env"
 USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+SPEC_NAME, SPEC_UID = "fission-name", "fission-uid"  # the annotations of what a spec folder owns
+ORIGIN, GUESSED = "fissile.dev/origin", "fissile.dev/guessed"  # the annotations of what `deploy` made
+APPLIED_WEIGHTS = "fissile.dev/applied-weights"  # on a route: those that its spec file had at the last apply
 
 
 def kubify(text: str) -> str:
     """A name that Kubernetes takes, or nothing if the text has no letter."""
     return re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", text.lower()))[:63].rstrip("-")
+
+
+def name_of_code(path: Path) -> str:
+    path = path.resolve()
+    if not (name := kubify(path.name if path.is_dir() else path.stem)):
+        raise UserError(f"No name for a function can be made of {path.name!r}. Give one with --name.")
+    return name
 
 
 def package_name(function: str) -> str:

@@ -9,7 +9,7 @@ from fissile.client.api import Api, ApiError, view
 from fissile.client.buildlog import Follower
 from fissile.client.progress import Progress
 from fissile.client.transport import Unreachable
-from fissile.model import builds
+from fissile.model import builds, rollback
 from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, Kind
 
@@ -29,7 +29,10 @@ def wait_for_function(
 ) -> str:
     """Until the live spec and code are what calls run. Gives the Revision's name."""
     log = Follower(report) if report else None
-    return wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
+    revision = wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
+    if report and (notice := rollback.notice(view(FUNCTION, api.get(FUNCTION, namespace, name)))):
+        report(notice)
+    return revision
 
 
 def function_progress(api: Api, namespace: str, name: str, log: Follower | None = None) -> Progress:

@@ -1,17 +1,17 @@
 """`fissile deploy`."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from fissile.cli import edits, flags, output, values, writing
 from fissile.cli.grammar import Argument, Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.client import deploy as deploying
-from fissile.client import fdk, funcfile, manifests, projects
-from fissile.client.fdk import FdkProject
+from fissile.client import fdk, funcfile, guesses, manifests, origins, projects
 from fissile.client.router import router_url
 from fissile.model.errors import UserError
-from fissile.model.fn.stored import function_names
-from fissile.model.kinds import HTTP_TRIGGER
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import METHODS
 
@@ -19,12 +19,12 @@ commands = Commands()
 
 FLAGS = (
     Argument("path", "A file or a folder of code", default="."),
-    Flag("name", "The Function's name. Otherwise that of the file or folder", values.label),
+    Flag("name", "The Function to make or replace. Otherwise it is named after the file or folder", values.label),
     Flag("app", "For a folder with Fn's func.yaml, the app. Otherwise that of app.yaml, or `default`"),
     Flag("env", "The Environment. Otherwise the built-in one for the code's language", values.label),
     Flag("entrypoint/entry", "Where the handler is, such as app.main. Otherwise it is looked for"),
     Flag("build", "Whether to build it. Otherwise it is built if it lists dependencies", values.switch),
-    Flag("url", "One path to answer at. Otherwise the route that it has, or every path under /NAME"),
+    Flag("url", "One path to answer at. Otherwise a new Function gets every path under /NAME"),
     flags.ROUTE[1],
     Flag("method", "A method to take. Otherwise the usual six", values.choice(*METHODS), repeat=True),
     *flags.VARIABLES,
@@ -32,59 +32,111 @@ FLAGS = (
 )
 
 
+class Source(NamedTuple):
+    path: Path
+    origin: origins.Origin
+    func_file: funcfile.Description | None
+
+
 @commands.add(
     "",
-    "Deploy a file or folder as a Function with a route, wait until it has loaded, and print its URL.",
+    "Deploy a file or folder as a Function with a route, wait until it has loaded, and print its URL.\n"
+    "What an earlier `deploy` or `fn update` set stays.",
     *FLAGS,
     example="fissile deploy hello.py\ncurl $(fissile deploy shop --env-var MODE=test)/items",
 )
 def deploy(call: Invocation) -> None:
-    print(deploy_path(call, *examine(call)))
+    if url := deploy_source(call, read_source(call)):
+        print(url)
 
 
-def examine(call: Invocation) -> tuple[str, projects.Project | FdkProject]:
+def read_source(call: Invocation, origin: origins.Origin | None = None) -> Source:
+    """All that needs no target."""
     if call["url"] and call["prefix"]:
         raise UserError("Give either --url or --prefix.")
-    build = call["build"] if "build" in call else None  # noqa: SIM401
-    if func_file := funcfile.find(Path(call["path"])):
-        if given := [f"--{flag}" for flag in ("name", "url", "prefix", "method") if call[flag]]:
-            raise UserError(f"{func_file} gives the name and the triggers. Edit it, and leave out {given[0]}.")
-        fdk_project = funcfile.examine(func_file, call["app"], call["env"], call["entrypoint"], build, output.warn)
-        return next(function_names(fdk_project.app, fdk_project.fn)), fdk_project
-    if call["app"]:
+    projects.check_exists(path := Path(call["path"]))
+    described = None
+    if file := funcfile.find(path):
+        described = funcfile.describe(file, call["app"], output.warn)
+        given = [f"--{flag}" for flag in ("url", "prefix", "method") if call[flag]]
+        if given := given + ["--name"] * (call["name"] not in (None, manifests.kubify(described.fn.name))):
+            raise UserError(f"{file} gives the name and the triggers. Edit it, and leave out {given[0]}.")
+    elif call["app"]:
         raise UserError(f"{call['path']} has no func.yaml, so it belongs to no app. Leave out --app.")
-    project = projects.examine(Path(call["path"]), call["env"], call["entrypoint"], build)
-    return call["name"] or deploying.name_for(project), project
+    return Source(path, origin or origins.origin_of(path), described)
 
 
-def deploy_path(call: Invocation, name: str, project: projects.Project | FdkProject) -> str:
-    """Gives the URL."""
-    if isinstance(project, FdkProject):
-        return _deploy_fdk(call, project)
+def find_function(call: Invocation, source: Source) -> tuple[str, Json | None]:
+    """Its name, and the Function if it exists. Only --name replaces one that came from elsewhere."""
+    if described := source.func_file:
+        name = fdk.function_name(call.api, call.namespace, described.app, described.fn)
+        fix = f"Rename this one in func.yaml, or replace that with --name {manifests.kubify(described.fn.name)}"
+    else:
+        name = call["name"] or manifests.name_of_code(source.path)
+        fix = f"Give this one another --name, or replace that with --name {name}"
+    function = call.api.find(FUNCTION, call.namespace, name)
+    if function and not call["name"] and (why := origins.other_maker(function, source.origin, is_fn=bool(described))):
+        raise UserError(f"Function {name!r} exists, and {why}. {fix}.")
+    return name, function
+
+
+def deploy_source(call: Invocation, source: Source, report: Callable[[str], None] = output.say) -> str | None:
+    """Gives the URL, if it has one."""
+    name, function = find_function(call, source)
+    settled = _settle(call, source, function)
+    base = router_url(call.api)
+
+    def edit(raw: Json) -> None:
+        edits.set_variables(call, raw["spec"])
+        origins.record(raw, source.origin)
+        guesses.record(raw, settled.guessed)
+
+    if source.func_file:
+        project = source.func_file.with_code(settled.project)
+        name, routes, paths = fdk.deploy(call.api, call.namespace, project, edit, report, keep_variables=True)
+    else:
+        fields = _route_fields(call)
+        route = deploying.plan_route(call.api, call.namespace, name, fields, create=bool(fields) or not function)
+        deploying.put_function(call.api, call.namespace, name, settled.project, edit, report)
+        triggers = [deploying.put_route(call.api, route)] if route else []
+        routes, paths = [raw["metadata"]["name"] for raw in triggers], [manifests.path_of(r["spec"]) for r in triggers]
+    if settled.is_new:
+        output.say(_summary(settled))
+    if settled.project.needs_build:
+        output.say(f"Building {name} in Environment {settled.project.environment!r}")
+    writing.wait_for_function(call, name)
+    for trigger in routes:
+        writing.wait_for_trigger(call, HTTP_TRIGGER, trigger)
+    for path in paths[1:]:
+        output.say(f"It also answers at {base}{path}")
+    if not paths:
+        report(f"Function {name!r} has no route. --url or --prefix gives it one.")
+    return base + paths[0] if paths else None
+
+
+def _settle(call: Invocation, source: Source, function: Json | None) -> guesses.Settled:
+    given = projects.Choices(call["env"], call["entrypoint"], call["build"] if "build" in call else None)  # noqa: SIM401
+    live = guesses.read_live(call.api, function)
+    if source.func_file:
+        return guesses.settle_fn(call.api, source.path, given, live, source.func_file.entrypoint)
+    return guesses.settle(call.api, source.path, given, live)
+
+
+def _route_fields(call: Invocation) -> Json:
     route: Json = {}
     if call["url"] or call["prefix"]:
         route |= {"relativeurl": manifests.rooted(call["url"] or ""), "prefix": manifests.rooted(call["prefix"] or "")}
     if call["method"]:
         route |= {"methods": list(dict.fromkeys(call["method"])), "method": ""}
-    base = router_url(call.api)
-    trigger = deploying.deploy(
-        call.api, call.namespace, name, project, route, lambda raw: edits.set_variables(call, raw["spec"])
-    )
-    if project.needs_build:
-        output.say(f"Building {name} in Environment {project.environment!r}")
-    writing.wait_for_function(call, name)
-    writing.wait_for_trigger(call, HTTP_TRIGGER, trigger["metadata"]["name"])
-    return base + manifests.path_of(trigger["spec"])
+    return route
 
 
-def _deploy_fdk(call: Invocation, project: FdkProject) -> str:
-    base = router_url(call.api)
-    deployed = fdk.deploy(call.api, call.namespace, project, lambda raw: edits.set_variables(call, raw["spec"]))
-    if project.code.needs_build:
-        output.say(f"Building {deployed.function} in Environment {project.code.environment!r}")
-    writing.wait_for_function(call, deployed.function)
-    for route in deployed.routes:
-        writing.wait_for_trigger(call, HTTP_TRIGGER, route)
-    for path in deployed.paths[1:]:
-        output.say(f"It also answers at {base}{path}")
-    return base + deployed.paths[0]
+def _summary(settled: guesses.Settled) -> str:
+    project = settled.project
+    parts = {
+        "environment": f"Environment {project.environment!r}",
+        "entrypoint": f"the entry point {project.entrypoint}" if project.entrypoint else "the default entry point",
+        "build": "a build" if project.needs_build else "no build",
+    }
+    found = " (from the files)"
+    return "Using " + ", ".join(text + found * (key in settled.guessed) for key, text in parts.items())

@@ -1,9 +1,10 @@
 """`fissile dev`."""
 
 import os
+import signal
 import threading
 import time
-from pathlib import Path
+from functools import lru_cache
 
 from fissile.cli import logs, output, pods, watching
 from fissile.cli.commands import deploy, start
@@ -26,24 +27,39 @@ commands = Commands()
     example="fissile dev hello.py",
 )
 def dev(call: Invocation) -> None:
-    name, _ = deploy.examine(call)
+    call.target_choice = "node"  # a save must never reach a cluster unasked
+    source = deploy.read_source(call)
     if call["kube-context"] or os.environ.get("FISSILE_URL") or is_running(Home.default()):
-        _deploy_on_save(call, name)
-    else:
-        start.run_node(call, lambda _: _deploy_on_save(call, name))
+        _deploy_on_save(call, source)
+        return
+    failures: list[UserError] = []
+
+    def beside_the_node(_: object) -> None:
+        try:
+            _deploy_on_save(call, source)
+        except UserError as error:
+            failures.append(error)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    start.run_node(call, beside_the_node)
+    if failures:
+        raise failures[0]
 
 
-def _deploy_on_save(call: Invocation, name: str) -> None:
-    pods.of_function(call, name)  # an unreachable target ends the command, where a bad save would not
+def _deploy_on_save(call: Invocation, source: deploy.Source) -> None:
+    # An unreachable target or another project's function ends the command, where a bad save would not.
+    name, _ = deploy.find_function(call, source)
+    pods.of_function(call, name)
     threading.Thread(target=_follow, args=(call, name), daemon=True).start()
-    for _ in watching.saves(lambda: project_members(Path(call["path"])).values()):
+    say_once = lru_cache(maxsize=8)(output.say)
+    for _ in watching.saves(lambda: project_members(source.path).values()):
         started = time.monotonic()
         try:
-            url = deploy.deploy_path(call, name, deploy.examine(call)[1])
+            url = deploy.deploy_source(call, deploy.read_source(call, source.origin), say_once)
         except (UserError, OSError) as error:
             output.error(str(error))
         else:
-            output.say(f"{url} is up to date ({time.monotonic() - started:.1f} s)")
+            output.say(f"{url or name} is up to date ({time.monotonic() - started:.1f} s)")
 
 
 def _follow(call: Invocation, name: str) -> None:

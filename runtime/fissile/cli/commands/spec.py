@@ -3,20 +3,23 @@
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fissile.cli import flags, output, values, watching
 from fissile.cli.grammar import Commands, Flag
 from fissile.cli.invocation import Invocation
 from fissile.cli.resources import readiness
-from fissile.cli.specs import applying, checks, plan
+from fissile.cli.specs import applying, checks, data, plan
 from fissile.cli.specs import folder as folders
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.commits import commit_label
 from fissile.cli.specs.folder import Folder
 from fissile.client import apply, manifests
-from fissile.client.api import view
+from fissile.client.api import Forbidden, view
 from fissile.client.target import NoTarget
 from fissile.model.errors import UserError
+from fissile.model.kinds import SECRET, Kind
+from fissile.model.resources.fields import Json
 
 commands = Commands()
 
@@ -100,7 +103,7 @@ def apply_(call: Invocation) -> None:
         files = folders.files_in(call["specdir"], call["specignore"])
         for upload in last.uploads:
             with suppress(UserError):  # its files count once they are there
-                files += last.members(upload).values()
+                files += last.select(upload).members.values()
         return files
 
     for _ in watching.saves(watched):
@@ -125,6 +128,7 @@ def destroy(call: Invocation) -> None:
     for kind, namespace, name in sorted(listed & (live.keys() - owned)):
         output.warn(f"{kind} {namespace}/{name} stays, as it is not from this folder.")
     doomed = plan.deletions(folder, live, owned if call["force"] else owned & listed)
+    folder.warnings += folder.unapplied
     _report(folder)
     applying.carry_out(call.api, doomed)
     if not doomed:
@@ -141,14 +145,26 @@ def destroy(call: Invocation) -> None:
 )
 def list_(call: Invocation) -> None:
     uid, namespace = call["deployid"] or _named_only(call).uid, None if call["all-namespaces"] else call.namespace
-    found = [raw for kind in folders.KINDS for raw in call.api.list(kind, namespace) if plan.owner_of(raw) == uid]
+    found = [raw for kind in folders.KINDS for raw in _listed(call, kind, namespace, uid) if plan.owner_of(raw) == uid]
     if call["output"] in ("json", "yaml"):
         output.document(found, call["output"])
     else:
+        ready = ("" if data.is_data(raw) else readiness(view(apply.kind_of(raw), raw)) for raw in found)
         rows = (
-            (raw["kind"], key_of(raw)[2], readiness(view(apply.kind_of(raw), raw)), key_of(raw)[1]) for raw in found
+            (kind, name, state, space) for (kind, space, name), state in zip(map(key_of, found), ready, strict=True)
         )
         output.table(("KIND", "NAME", "READY", "NAMESPACE"), rows)
+
+
+def _listed(call: Invocation, kind: Kind[Any], namespace: str | None, uid: str) -> list[Json]:
+    if kind not in data.KINDS:
+        return call.api.list(kind, namespace)
+    try:
+        found = call.api.list(kind, namespace, data.owner_label(uid))
+    except Forbidden:
+        output.warn(f"You may not list {kind.name}s, so none is shown.")
+        return []
+    return list(map(data.hidden, found)) if kind is SECRET else found
 
 
 def _apply(call: Invocation) -> None:
@@ -169,7 +185,8 @@ def _apply(call: Invocation) -> None:
     packed, live = plan.pack_all(folder), _live(call, folder)
     plan.check_against(folder, api, live, allow_conflicts=call["allowconflicts"], deleting=call["delete"])
     _report(folder)
-    changes = plan.changes(folder, api, live, packed)
+    changes = plan.changes(folder, api, live, packed, take_over=call["allowconflicts"])
+    _report(folder)
     applying.rehearse(api, folder, changes)
     if call["delete"]:
         listed = [document.raw for document in folder.resources]
@@ -209,7 +226,7 @@ def _named_only(call: Invocation) -> Folder:
 
 
 def _live(call: Invocation, folder: Folder) -> plan.Live:
-    return plan.read_live(call.api, [key_of(document.raw)[1] for document in folder.resources] or [call.namespace])
+    return plan.read_live(call.api, folder, call.namespace)
 
 
 def _owned(folder: Folder, live: plan.Live) -> set[checks.Key]:
@@ -217,6 +234,8 @@ def _owned(folder: Folder, live: plan.Live) -> set[checks.Key]:
 
 
 def _report(folder: Folder) -> None:
+    while folder.notes:
+        output.say(folder.notes.pop(0))
     while folder.warnings:
         output.warn(folder.warnings.pop(0))
     folder.raise_problems()

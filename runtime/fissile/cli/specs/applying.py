@@ -1,9 +1,11 @@
 """Carries a plan out. The server rehearses every write before it gets the first real one."""
 
+import copy
 from collections.abc import Sequence
+from functools import partial
 
 from fissile.cli import output
-from fissile.cli.specs import plan
+from fissile.cli.specs import data, plan, weights
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.folder import Folder
 from fissile.cli.specs.plan import Change
@@ -25,10 +27,9 @@ def rehearse(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
             if change.live is None:
                 api.create(kind, change.raw, dry_run=True)
             else:
-                api.replace(kind, _laid_over(change.live, change.raw), dry_run=True)
+                api.update(kind, *key_of(change.raw)[1:], partial(_lay_over, change), dry_run=True)
         except ApiError as error:
-            if error.reason != "Conflict":  # a controller wrote its status meanwhile
-                folder.problem(change.document, "", str(error))
+            folder.problem(change.document, "", str(error))
     folder.raise_problems()
 
 
@@ -36,14 +37,13 @@ def carry_out(api: Api, changes: Sequence[Change]) -> None:
     for change in changes:
         for side, code in change.uploads.items():
             change.raw["spec"][side] = archives.store(api, change.raw["metadata"]["namespace"], code)
-    new_code: set[tuple[str, str]] = set()
     for change in changes:
         kind, (_, namespace, name) = apply.kind_of(change.raw), key_of(change.raw)
         if change.action in ("delete", "replace"):
             api.delete(kind, namespace, name)
             waiter.wait_until_gone(api, kind, namespace, name, DELETE_SECONDS)
         if change.action != "delete":
-            _write(api, change, new_code)
+            _write(api, change)
         output.say(f"{change.title} {change.action}d")
 
 
@@ -67,30 +67,31 @@ def wait_until_live(api: Api, folder: Folder, timeout: float) -> None:
         raise UserError("\n".join(failures))
 
 
-def _write(api: Api, change: Change, new_code: set[tuple[str, str]]) -> None:
+def _write(api: Api, change: Change) -> None:
     kind, raw, (_, namespace, name) = apply.kind_of(change.raw), change.raw, key_of(change.raw)
-    changed = change.live is None or plan.essence(change.live)["spec"] != plan.essence(raw)["spec"]
     if kind is kinds.FUNCTION and (package := view(kinds.FUNCTION, raw).spec.package.ref.name):
-        changed |= (namespace, package) in new_code
         version = api.get(kinds.PACKAGE, namespace, package)["metadata"]["resourceVersion"]
         raw["spec"]["package"]["packageref"]["resourceversion"] = version
     if change.live is None or change.action == "replace":
         api.create(kind, raw)
         return
-    written = api.update(
-        kind, namespace, name, lambda live: live.update(_laid_over(live, raw, keep_rollback=not changed))
-    )
+    written = api.update(kind, namespace, name, partial(_lay_over, change))
     if kind is kinds.PACKAGE:
-        new_code.update([(namespace, name)] if changed else [])
+        changed = plan.essence(change.live)["spec"] != plan.essence(raw)["spec"]
         spec, failed = view(kinds.PACKAGE, raw).spec, view(kinds.PACKAGE, change.live).status.build_status == "failed"
         if not spec.source.empty and (failed or (changed and spec.deployment.empty)):
             packages.ensure_build(api, written)
 
 
-def _laid_over(live: Json, wanted: Json, *, keep_rollback: bool = False) -> Json:
-    """The live object with the folder's spec, labels and annotations. Its finalizers and status stay."""
-    annotations = dict(wanted["metadata"]["annotations"])
-    if keep_rollback and (pin := (live["metadata"].get("annotations") or {}).get(names.PINNED_REVISION)):
-        annotations[names.PINNED_REVISION] = pin
-    metadata = {**live["metadata"], "labels": wanted["metadata"].get("labels", {}), "annotations": annotations}
-    return {**live, "metadata": metadata, "spec": wanted["spec"]}
+def _lay_over(change: Change, live: Json) -> None:
+    """Gives the live object the folder's content, labels and annotations. Its finalizers and status stay."""
+    wanted = copy.deepcopy(change.raw)
+    if change.keeps_weights:
+        weights.keep(wanted, live)
+    annotations = wanted["metadata"]["annotations"]
+    if request := (live["metadata"].get("annotations") or {}).get(names.PINNED_REVISION):
+        annotations[names.PINNED_REVISION] = request  # the executor may not have seen it yet
+    live["metadata"] |= {"labels": wanted["metadata"].get("labels", {}), "annotations": annotations}
+    for field in ("spec", *data.FIELDS):
+        live.pop(field, None)
+        live |= {field: wanted[field]} if field in wanted else {}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fissile.cli.specs import data
 from fissile.cli.specs.folder import Folder, nearest
 from fissile.client import apply, manifests
 from fissile.client.api import view
@@ -35,6 +36,7 @@ def place_and_check(folder: Folder, namespace: str, *, force: bool = False, clos
 
     In a `closed` folder, what a Function or trigger refers to must be in the folder too.
     """
+    folder.problems += folder.unapplied
     for document in folder.resources:
         _place_and_check(folder, document, namespace, force)
     declared: dict[object, Document] = {}
@@ -66,8 +68,12 @@ def _place_and_check(folder: Folder, document: Document, namespace: str, force: 
     violations = validation.schema_violations(kind, raw) or validation.admission_violations(kind, raw)
     for violation in violations:
         folder.problem(document, *violation)
+    unsupported = dict(validation.unsupported_fields(kind, raw))
     for path, _ in validation.unknown_fields(kind, raw):
-        folder.warn(document, path, f"is kept, but is not a known field and has no effect.{_meant(kind, path)}")
+        if path in unsupported:
+            folder.problem(document, path, unsupported[path])
+        else:
+            folder.warn(document, path, f"is kept, but is not a known field and has no effect.{_meant(kind, path)}")
     if not violations and kind in _FLAWS and (flaw := _FLAWS[kind](view(kind, raw))):
         folder.problem(document, "spec", flaw.message)
 
@@ -117,6 +123,8 @@ def _check_references(folder: Folder, closed: bool) -> None:
 
 def _references(raw: Json) -> Iterator[tuple[str, Key]]:
     kind, namespace = apply.kind_of(raw), raw["metadata"]["namespace"]
+    if data.is_data(raw):
+        return
     spec = view(kind, raw).spec
     if kind is kinds.FUNCTION and spec.executor != "container":
         yield "spec.package.packageref", (kinds.PACKAGE.name, namespace, spec.package.ref.name)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fissile.client import packing
+from fissile.cli.specs import data
+from fissile.client import members, packing
 from fissile.client.documents import Document, documents_in
 from fissile.client.text import read_ignore_rules
 from fissile.model import conformance, kinds
@@ -23,6 +24,7 @@ MAX_PROBLEMS_SHOWN = 30
 
 # The order of creation. Each refers only to those before it.
 KINDS: tuple[Kind[Any], ...] = (
+    *data.KINDS,
     kinds.ENVIRONMENT,
     kinds.PACKAGE,
     kinds.FUNCTION,
@@ -69,7 +71,9 @@ class Folder:
     resources: list[Document] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # the places that were probably meant to hold a resource
+    unapplied: list[str] = field(default_factory=list)  # problems only for a command that needs every resource
 
     def problem(self, document: Document, path: str, message: str) -> None:
         self.problems.append(": ".join(filter(None, (document.place(path), path, message))))
@@ -96,17 +100,17 @@ class Folder:
             raise UserError(f"{self.path} has no {CONFIG} with a uid. Run `fissile spec init`.")
         return str(uids.pop())
 
-    def members(self, upload: Document) -> packing.Members:
+    def select(self, upload: Document) -> members.Selection:
         rule, root = upload.raw, self._root(upload)
+        secrets = {document.file for document in self.resources if document.raw["kind"] == kinds.SECRET.name}
         if rule.get("project"):
-            return packing.project_members(root / rule["project"])
-        return packing.glob_members(rule.get("include", []), root, rule.get("exclude", []))
+            return members.of_project(root / rule["project"], root, secrets)
+        return members.of_globs(rule.get("include", []), root, rule.get("exclude", []), secrets)
 
     def pack(self, upload: Document) -> packing.Packed:
-        rule, root = upload.raw, self._root(upload)
-        if rule.get("project"):
-            return packing.pack_project(root / rule["project"])
-        return packing.pack_globs(rule.get("include", []), root, rule.get("exclude", []), lone_file_as_is=True)
+        project = upload.raw.get("project")
+        is_folder = bool(project) and (self._root(upload) / str(project)).is_dir()
+        return packing.pack(project or ", ".join(upload.raw.get("include", [])), self.select(upload), zipped=is_folder)
 
     def _root(self, upload: Document) -> Path:
         above = self.path.parent if self.path.name not in ("", "..") else self.path / ".."
@@ -156,20 +160,43 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 def _take(folder: Folder, document: Document) -> None:
     names = {name.lower(): name for name in (*_OWN_SHAPES, *(kind.name for kind in KINDS))}
-    if (name := names.get(document.kind.lower())) is None:
-        hint = nearest(document.kind, names.values())
-        folder.warn(document, "", f"skipped, as a spec folder holds no kind {document.kind[:60]!r}.{hint}")
-        folder.unread += [document.place()] if hint or not document.kind else []
+    if document.kind == "List":
+        for item in document.items():
+            _take(folder, item)
+    elif (name := names.get(document.kind.lower())) is None:
+        _skip(folder, document, "" if document.kind == "Deployment" else nearest(document.kind, names.values()))
     elif name in _OWN_SHAPES:
         if _read_as(folder, document, _OWN_SHAPES[name], ()):
             (folder.configs if name == CONFIG else folder.uploads).append(document)
     else:
         kind = next(kind for kind in KINDS if kind.name == name)
-        fields = {**_HEAD, "metadata": _METADATA, "spec": shape_of(kind).fields["spec"]}
-        shape = Shape("object", fields=fields, required=("metadata", "spec"))
-        if _read_as(folder, document, shape, ("status", *(f"metadata.{key}" for key in _SERVER_FIELDS))):
+        body = {key: one for key, one in shape_of(kind).fields.items() if key in ("spec", *data.FIELDS)}
+        required = ("metadata",) if kind in data.KINDS else ("metadata", "spec")
+        shape = Shape("object", fields={**_HEAD, "metadata": _METADATA, **body}, required=required)
+        if _read_as(folder, document, shape, ("status", "sops", *(f"metadata.{key}" for key in _SERVER_FIELDS))):
             document.raw |= {"apiVersion": kind.api_version, "kind": kind.name}
             folder.resources.append(document)
+            if kind in data.KINDS:
+                _check_values(folder, document)
+
+
+def _skip(folder: Folder, document: Document, hint: str) -> None:
+    """A resource that is not applied is an error. Other tools' settings, which have no metadata, are not."""
+    if not document.kind:
+        folder.unread.append(document.place())
+    if document.kind != "Kustomization" and (document.kind or document.has("metadata")):
+        what = f"a spec folder cannot apply the kind {document.kind[:60]!r}" if document.kind else "this has no kind"
+        folder.unapplied.append(f"{document.place()}: {what}.{hint} To skip it, list its file in {IGNORE_FILE}.")
+    else:
+        folder.warn(document, "", "skipped, as it is no resource.")
+
+
+def _check_values(folder: Folder, document: Document) -> None:
+    """Each of these would be stored as some other value than was meant."""
+    if document.has("sops"):
+        folder.unapplied.append(f"{document.place()}: this is encrypted. Decrypt it, or list it in {IGNORE_FILE}.")
+    for path in document.unquoted(data.FIELDS):
+        folder.unapplied.append(f"{document.place(path)}: {path}: YAML does not read this as text. Put it in quotes.")
 
 
 def _read_as(folder: Folder, document: Document, shape: Shape, harmless: tuple[str, ...]) -> bool:

@@ -4,25 +4,24 @@ import base64
 import copy
 import difflib
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fissile.cli.output import as_yaml
-from fissile.cli.specs import checks
+from fissile.cli.specs import checks, data, weights
 from fissile.cli.specs.checks import Key, key_of
 from fissile.cli.specs.folder import KINDS, Folder
 from fissile.client import apply, archives, manifests, packages
 from fissile.client.api import Api, Forbidden, view
 from fissile.client.documents import Document
+from fissile.client.manifests import SPEC_NAME, SPEC_UID
 from fissile.client.packing import Packed
 from fissile.model import kinds, names, validation
 from fissile.model.builtins import LANGUAGES
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
-
-OWNER_NAME, OWNER_UID = "fission-name", "fission-uid"
 
 Live = Mapping[Key, Json]
 
@@ -34,6 +33,7 @@ class Change:
     live: Json | None = None
     document: Document | None = None
     uploads: dict[str, Packed] = field(default_factory=dict)  # by field of a Package's spec
+    keeps_weights: bool = False  # a canary's, which may move before this is written
 
     @property
     def title(self) -> str:
@@ -41,19 +41,32 @@ class Change:
         return f"{kind} {namespace}/{name}"
 
 
-def read_live(api: Api, namespaces: Iterable[str]) -> Live:
-    spaces = set(namespaces)
-    return {key_of(raw): raw for kind in KINDS for raw in apply.list_visible(api, kind, spaces)}
+def read_live(api: Api, folder: Folder, namespace: str) -> Live:
+    """Of Secrets and ConfigMaps, only those that the folder owns or lists."""
+    listed = [key_of(document.raw) for document in folder.resources]
+    spaces = {key[1] for key in listed} or {namespace}
+    found = [raw for kind in KINDS if kind not in data.KINDS for raw in apply.list_visible(api, kind, spaces)]
+    for kind in data.KINDS:
+        with suppress(Forbidden):  # a folder that has none needs no right to them
+            found += apply.list_visible(api, kind, spaces, data.owner_label(folder.uid))
+        known = set(map(key_of, found))
+        found += filter(None, (api.find(kind, *key[1:]) for key in listed if key[0] == kind.name and key not in known))
+    return {key_of(raw): raw for raw in found}
 
 
 def owner_of(raw: Json) -> str | None:
-    return (raw["metadata"].get("annotations") or {}).get(OWNER_UID)
+    return (raw["metadata"].get("annotations") or {}).get(SPEC_UID)
 
 
 def is_stand_in(raw: Json) -> bool:
     """An Environment just as `--env python` made it, for want of one. Most folders declare one of that name."""
     kind, _, name = key_of(raw)
     return kind == kinds.ENVIRONMENT.name and not owner_of(raw) and raw["spec"] == manifests.builtin_environment(name)
+
+
+def is_in_place(raw: Json, live: Json | None) -> bool:
+    """A Secret or ConfigMap that no folder owns, and that has what the file has. It is left as it is."""
+    return bool(live and data.is_data(raw) and not owner_of(live) and data.content(live) == data.content(raw))
 
 
 def pack_all(folder: Folder) -> dict[str, Packed]:
@@ -63,6 +76,7 @@ def pack_all(folder: Folder) -> dict[str, Packed]:
             packed[upload.raw["name"]] = folder.pack(upload)
         except UserError as error:
             folder.problem(upload, "project" if upload.raw.get("project") else "include", str(error))
+    folder.notes += [code.note for code in packed.values() if code.note]
     return packed
 
 
@@ -76,6 +90,8 @@ def check_against(folder: Folder, api: Api, live: Live, *, allow_conflicts: bool
         kind, namespace, name = key = key_of(document.raw)
         if key in live and is_stand_in(live[key]):
             folder.warn(document, "", f"this takes the place of the built-in Environment {name!r}.")
+        elif is_in_place(document.raw, live.get(key)):
+            continue
         elif key in live and owner_of(live[key]) != folder.uid and not allow_conflicts:
             taken = f"{kind} {name!r} is in namespace {namespace!r} already, and not from this folder."
             folder.problem(document, "metadata.name", f"{taken} Rename it, or take it over with --allowconflicts.")
@@ -89,18 +105,28 @@ def check_against(folder: Folder, api: Api, live: Live, *, allow_conflicts: bool
 def builtins_needed(folder: Folder) -> set[tuple[str, str]]:
     """The namespace and name of each built-in Environment that the folder uses and does not declare."""
     declared = {key_of(document.raw)[1:] for document in checks.of_kind(folder, kinds.ENVIRONMENT)}
-    used = {(key_of(one.raw)[1], one.raw["spec"].get("environment", {}).get("name")) for one in folder.resources}
+    used = {
+        (key_of(one.raw)[1], one.raw.get("spec", {}).get("environment", {}).get("name")) for one in folder.resources
+    }
     return {(namespace, name) for namespace, name in used - declared if name in LANGUAGES}
 
 
-def changes(folder: Folder, api: Api, live: Live, packed: Mapping[str, Packed]) -> list[Change]:
+def changes(
+    folder: Folder, api: Api, live: Live, packed: Mapping[str, Packed], *, take_over: bool = False
+) -> list[Change]:
     found: list[Change] = []
+    canaries = [raw for key, raw in live.items() if key[0] == kinds.CANARY.name]
     new_code: set[tuple[str, str]] = set()
     for document in folder.resources:
         kind, raw = apply.kind_of(document.raw), copy.deepcopy(document.raw)
         namespace, old = raw["metadata"]["namespace"], live.get(key_of(raw))
-        owner = {OWNER_NAME: folder.configs[0].raw["name"], OWNER_UID: folder.uid}
+        owner = {SPEC_NAME: folder.configs[0].raw["name"], SPEC_UID: folder.uid}
         raw["metadata"]["annotations"] = raw["metadata"].get("annotations", {}) | owner
+        if is_in_place(raw, old) and not take_over:
+            continue
+        if kind in data.KINDS:
+            raw = data.as_written(raw, folder.uid)
+        keeps_weights = kind is kinds.HTTP_TRIGGER and _settle_weights(folder, raw, old, canaries)
         uploads = {side: packed[name] for side, name in checks.uploads_of(raw)} if kind is kinds.PACKAGE else {}
         for side, code in uploads.items():
             raw["spec"][side] = archives.store(api, namespace, code, dry_run=True)
@@ -114,42 +140,45 @@ def changes(folder: Folder, api: Api, live: Live, packed: Mapping[str, Packed]) 
         if old and is_stand_in(old) and old["spec"]["version"] != raw["spec"]["version"]:
             found.append(Change("replace", raw, old, document))  # no update may change the version
         elif old is None or failed or follows or essence(raw) != essence(old):
-            found.append(Change("update" if old else "create", raw, old, document, uploads))
+            found.append(Change("update" if old else "create", raw, old, document, uploads, keeps_weights))
     return found
 
 
 def deletions(folder: Folder, live: Live, doomed: set[Key], rewritten: Iterable[Json] = ()) -> list[Change]:
-    """Triggers first. An Environment or a Package stays while a Function that is not to go uses it."""
+    """Triggers first. What is used stays, while something that is not to go uses it."""
     after = {**live, **{key_of(raw): raw for raw in rewritten}}
-    for key, raw in after.items():
-        if key[0] == kinds.FUNCTION.name and key not in doomed:
-            spec = view(kinds.FUNCTION, raw).spec
-            needs = {
-                (kinds.ENVIRONMENT.name, key[1], spec.environment.name),
-                (kinds.PACKAGE.name, key[1], spec.package.ref.name),
-            }
+    users_first = [kind.name for kind in reversed(KINDS)]
+    for key in sorted(after, key=lambda key: users_first.index(key[0])):
+        if key not in doomed:
+            needs = {(kind, key[1], name) for kind, name in _needs(after[key])}
             folder.warnings += [
-                f"{kind} {space}/{name} stays, as Function {key[2]!r} uses it." for kind, space, name in needs & doomed
+                f"{kind} {space}/{name} stays, as {key[0]} {key[2]!r} uses it." for kind, space, name in needs & doomed
             ]
             doomed = doomed - needs
-    order = [kind.name for kind in reversed(KINDS)]
     return [
-        Change("delete", live[key], live[key]) for key in sorted(doomed, key=lambda key: (order.index(key[0]), key))
+        Change("delete", live[key], live[key])
+        for key in sorted(doomed, key=lambda key: (users_first.index(key[0]), key))
     ]
 
 
 def essence(raw: Json) -> Json:
     """What a folder decides about an object."""
-    spec = validation.as_stored(apply.kind_of(raw), copy.deepcopy(raw))["spec"]
-    if raw["kind"] == kinds.FUNCTION.name:
-        spec["package"].get("packageref", {}).pop("resourceversion", None)
+    if data.is_data(raw):
+        body = data.content(raw)
+    else:
+        spec = validation.as_stored(apply.kind_of(raw), copy.deepcopy(raw))["spec"]
+        if raw["kind"] == kinds.FUNCTION.name:
+            spec["package"].get("packageref", {}).pop("resourceversion", None)
+        body = {"spec": _without_empty(spec)}
     annotations = dict(raw["metadata"].get("annotations") or {})
     annotations.pop(names.PINNED_REVISION, None)
-    return {"labels": raw["metadata"].get("labels") or {}, "annotations": annotations, "spec": _without_empty(spec)}
+    return {"labels": raw["metadata"].get("labels") or {}, "annotations": annotations, **body}
 
 
 def diff(change: Change) -> str:
     def lines(raw: Json | None) -> list[str]:
+        if raw and raw["kind"] == kinds.SECRET.name:
+            raw = data.hidden(raw, change.live)
         shown = _without_empty(essence(raw)) if raw else {}
         for archive in (shown.get("spec", {}).get(side, {}) for side in ("source", "deployment")):
             if "literal" in archive:
@@ -160,8 +189,29 @@ def diff(change: Change) -> str:
     body = [] if change.action == "delete" else list(difflib.unified_diff(lines(change.live), lines(change.raw), n=2))
     rows = ["  ..." if row.startswith("@@") else f"{row[0]} {row[1:]}" for row in body[3:]]
     if change.action == "update" and not rows:
-        rows = ["  (to build again)" if change.raw["kind"] == kinds.PACKAGE.name else "  (to run its new code)"]
+        why = {kinds.PACKAGE.name: "to build again", kinds.SECRET.name: "an annotation"}
+        rows = [f"  ({why.get(change.raw['kind'], 'to run its new code')})"]
     return "\n".join([f"{change.action} {change.title}", *(f"  {row}" for row in rows)])
+
+
+def _needs(raw: Json) -> Iterator[tuple[str, str]]:
+    yield from data.used_by(raw)
+    if raw["kind"] == kinds.FUNCTION.name:
+        spec = view(kinds.FUNCTION, raw).spec
+        yield from ((kinds.ENVIRONMENT.name, spec.environment.name), (kinds.PACKAGE.name, spec.package.ref.name))
+
+
+def _settle_weights(folder: Folder, raw: Json, live: Json | None, canaries: Iterable[Json]) -> bool:
+    """Whether the route keeps those that it has."""
+    weights.record(raw)
+    if not (live and weights.are_a_canarys(raw, live, canaries)):
+        return False
+    in_file = view(kinds.HTTP_TRIGGER, raw).spec.function_ref.weights
+    if (kept := view(kinds.HTTP_TRIGGER, live).spec.function_ref.weights) != in_file:
+        shares = ", ".join(f"{name}: {weight}" for name, weight in sorted(kept.items()))
+        folder.notes.append(f"HTTPTrigger {'/'.join(key_of(raw)[1:])} keeps its canary's weights ({shares})")
+    weights.keep(raw, live)
+    return True
 
 
 def _keep_build(raw: Json, live: Json) -> None:
@@ -182,7 +232,9 @@ def _warn_of_missing(folder: Folder, document: Document, api: Api, known: set[Ke
     ):
         for reference in references:
             with suppress(Forbidden):
-                if api.find(kind, namespace, reference.name) is None:
+                if (kind.name, namespace, reference.name) not in known and not api.find(
+                    kind, namespace, reference.name
+                ):
                     folder.warn(document, f"spec.{path}", f"there is no {kind.name} {reference.name!r} yet.")
 
 

@@ -50,6 +50,8 @@ def save_new(objects: Sequence[Json]) -> str:
 def save_edit(kind: Kind[Any], name: str, namespace: str | None, edit: Callable[[Json], None]) -> Path:
     """Rewrites that one document. The rest of its file, comments included, stays as it is."""
     document = _find(kind, name, namespace)
+    if document.is_item:
+        raise UserError(f"{document.place()}: {kind.name} {name!r} is an item of a List. Edit it there.")
     edit(document.raw)
     lines = read_text(document.file).splitlines(keepends=True)
     start, end = document.node.start_mark, document.node.end_mark

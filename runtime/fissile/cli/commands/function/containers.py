@@ -1,7 +1,5 @@
 """`fn run-container` and `fn update-container`: functions that are an image of their own."""
 
-import copy
-
 from fissile.cli import edits, flags, values
 from fissile.cli.commands.function import settings
 from fissile.cli.grammar import Commands, Flag
@@ -61,11 +59,10 @@ def update_container(call: Invocation) -> None:
     from fissile.cli import writing
 
     def edit(raw: Json) -> None:
-        old_spec, function = copy.deepcopy(raw["spec"]), view(FUNCTION, raw).spec
+        function = view(FUNCTION, raw).spec
         if function.executor != "container" or not function.podspec.get("containers"):
             raise UserError(f"Function {call['name']!r} is not a container. Use `fissile fn update`.")
         _edit(call, raw, creating=False)
-        settings.end_rollback_if_changed(raw, old_spec)
 
     if call["spec"]:
         writing.update_spec(call, FUNCTION, edit)

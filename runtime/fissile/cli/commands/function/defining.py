@@ -1,7 +1,5 @@
 """`fn create` and `fn update`."""
 
-import copy
-
 from fissile.cli import edits, flags, output, values
 from fissile.cli.commands.function import settings
 from fissile.cli.grammar import Commands, Flag
@@ -28,6 +26,9 @@ _FLAGS = (
     *settings.FLAGS,
     flags.ENVIRONMENT_NAMESPACE,
 )
+
+# What `deploy` may no longer guess once a flag has set it.
+_DECLARING = {"env": "environment", "entrypoint": "entrypoint", "sourcearchive": "build", "deployarchive": "build"}
 
 
 @commands.add(
@@ -85,16 +86,14 @@ def create(call: Invocation) -> None:
 )
 def update(call: Invocation) -> None:
     from fissile.cli import code, writing
-    from fissile.client import apply, packages
+    from fissile.client import apply, guesses, packages
 
     def edit_settings(raw: Json) -> None:
-        old_spec = copy.deepcopy(raw["spec"])
         if view(FUNCTION, raw).spec.executor == "container":
             raise UserError(f"Function {call['name']!r} is a container. Use `fissile fn update-container`.")
         settings.edit(call, raw, creating=False)
         if "entrypoint" in call:
             edits.put(raw["spec"]["package"], "functionName", call["entrypoint"])
-        settings.end_rollback_if_changed(raw, old_spec)
 
     if call["spec"]:
         if code.given(call) or "env" in call or "pkgname" in call:
@@ -114,6 +113,7 @@ def update(call: Invocation) -> None:
         edit_settings(raw)
         if package:
             packages.point_at(raw, package)
+        guesses.declare(raw, [field for flag, field in _DECLARING.items() if flag in call])
 
     writing.update(call, FUNCTION, edit)
     writing.wait_for_function(call, call["name"])

@@ -4,7 +4,6 @@ from fissile.cli import edits, flags, values
 from fissile.cli.grammar import Flag
 from fissile.cli.invocation import Invocation
 from fissile.client import manifests
-from fissile.model import names
 from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.scaling import utilization
@@ -47,12 +46,6 @@ def edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     fields = {"executortype": "ExecutorType", "specializationtimeout": "SpecializationTimeout"}
     edits.copy_flags(call, strategy, fields, creating=creating)
     _edit_scale(call, strategy)
-
-
-def end_rollback_if_changed(raw: Json, old_spec: Json) -> None:
-    """Or the pin would come back to life if the spec ever returned to what it was."""
-    if raw["spec"] != old_spec:
-        (raw["metadata"].get("annotations") or {}).pop(names.PINNED_REVISION, None)
 
 
 def _edit_scale(call: Invocation, strategy: Json) -> None:
