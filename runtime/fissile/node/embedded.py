@@ -13,7 +13,7 @@ from fissile.control.tasks import Job, forever
 from fissile.model import names
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
-from fissile.node import roles, trust
+from fissile.node import isolation, roles, trust
 from fissile.node.api import api_app, public
 from fissile.node.errands import Errands
 from fissile.node.health import add_health_routes, ping, version
@@ -42,7 +42,8 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         wanted = [name for name in roles.available() if not (is_api and name in (*roles.ON_BALANCERS, "executor"))]
         hosted = {name: role for name, role in roles.load(wanted).items() if getattr(role, "EMBEDDED", True)}
         store = await stack.enter_async_context(SqliteStore(home.database))
-        workers = LocalWorkers(home.root, store)
+        workers = LocalWorkers(home.root, store, mounts=isolation.mounts(home, options))
+        isolation.check(workers, options)
         install_id = hkdf(keys.current, "install")[:8].hex()
         context = Context(
             settings=settings,

@@ -1,7 +1,7 @@
 """What `fissile start` is to be, from Fn's variables and its own flags. No I/O."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, cast, get_args
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from fissile.model.rules import quoted
 NodeType = Literal["all", "api", "lb", "pure-runner"]
 
 SECRET = "FISSILE_NODE_SECRET"
+TRUST_CODE = "FISSILE_TRUST_CODE"
 LEAST_SECRET_CHARACTERS = 16
 MAX_RUNNER_NAMES = 256
 LEAST_MEMORY_BYTES = 16 * 1024 * 1024
@@ -48,6 +49,8 @@ class Options:
     certificate: str = ""
     certificate_key: str = ""
     authority: str = ""
+    mounts: tuple[str, ...] = ()
+    trusts_code: bool = False
     log_level: str = ""
     request_bytes: int | None = None
     response_bytes: int | None = None
@@ -61,7 +64,14 @@ class Options:
         return next((host for host in hosts if not is_loopback(host)), "")
 
 
-def read(variables: Mapping[str, str], port: int | None, api_port: int | None, host: str | None) -> Options:
+def read(
+    variables: Mapping[str, str],
+    port: int | None,
+    api_port: int | None,
+    host: str | None,
+    mounts: Sequence[str] = (),
+    trusts_code: bool | None = None,
+) -> Options:
     """A flag that was given wins over its variable. Variables that the node's type has no use for are not checked."""
     given = {name: text for name, value in variables.items() if (text := _cleaned(value))}
     type_ = _type(given.get("FN_NODE_TYPE", "all"))
@@ -93,6 +103,8 @@ def read(variables: Mapping[str, str], port: int | None, api_port: int | None, h
         certificate=given.get("FN_NODE_CERT", ""),
         certificate_key=given.get("FN_NODE_CERT_KEY", ""),
         authority=given.get("FN_NODE_CERT_AUTHORITY", ""),
+        mounts=tuple(mounts or filter(None, map(str.strip, given.get("FISSILE_MOUNTS", "").split(",")))),
+        trusts_code=_switch(given, TRUST_CODE) if trusts_code is None else trusts_code,
         log_level=_LOG_LEVELS.get(level, ""),
         request_bytes=_bytes(given, "FN_MAX_REQUEST_SIZE", 1),
         response_bytes=_bytes(given, "FN_MAX_RESPONSE_SIZE", 1),
@@ -113,6 +125,12 @@ def _cleaned(value: str) -> str:
     """A file of variables may leave a carriage return, and Docker's leaves the quotes."""
     text = value.strip()
     return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _switch(given: Mapping[str, str], name: str) -> bool:
+    if (text := given.get(name, "false").lower()) not in ("true", "1", "false", "0"):
+        raise UserError(f"{name} is {quoted(given[name])}. Give true or false.")
+    return text in ("true", "1")
 
 
 def _type(text: str) -> NodeType:

@@ -14,7 +14,7 @@ from fissile.executor.runners.door import Door
 from fissile.executor.runners.protocol import HEARTBEAT_SECONDS
 from fissile.executor.runners.runner import Runner
 from fissile.model.home import Home
-from fissile.node import trust
+from fissile.node import isolation, trust
 from fissile.node.health import health_app
 from fissile.node.options import Options
 from fissile.node.process import live
@@ -34,7 +34,9 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     keys, serving, trusting = trust.shared_keys(options), trust.serving(options), trust.trusting(options)
     capacity = memory.usable(memory.machine_bytes(), options.memory_cap)
     with occupied(home):
-        process, runner = Process(roles=frozenset(["runner"])), Runner(home.root, capacity, keys, trusting)
+        process = Process(roles=frozenset(["runner"]))
+        runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options))
+        isolation.check(runner.workers, options)
 
         async def respond(question: bytes) -> bytes:
             parsed = msgspec.json.decode(question, type=Question)

@@ -20,6 +20,8 @@ NODE_FLAGS = (
     Flag("port", "Where the node's functions answer. 0 picks a free port", values.whole(0, 65535), default="8888"),
     Flag("api-port", "Where the node's API answers. 0 picks a free port", values.whole(0, 65535), default="8080"),
     Flag("host", "The address that the node listens on. Otherwise $FISSILE_HOST", default="127.0.0.1"),
+    Flag("mount", "A path that sandboxed code may read, or PATH:rw to write. Otherwise $FISSILE_MOUNTS", repeat=True),
+    Flag("trust-code", "Listen off loopback even with no sandbox. Otherwise $FISSILE_TRUST_CODE", values.switch),
 )
 
 
@@ -41,7 +43,8 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
     from fissile.node import options
 
     given = {flag.name: call[flag.name] for flag in NODE_FLAGS if flag.name in call}
-    chosen = options.read(os.environ, given.get("port"), given.get("api-port"), given.get("host"))
+    address = given.get("port"), given.get("api-port"), given.get("host")
+    chosen = options.read(os.environ, *address, call["mount"], given.get("trust-code"))
     if then and chosen.type != "all":
         raise UserError(f"A node of type {chosen.type} cannot deploy and run a function alone. Unset FN_NODE_TYPE.")
     if chosen.without_effect:

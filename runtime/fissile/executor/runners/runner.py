@@ -45,6 +45,7 @@ from fissile.model.settings.executor import ExecutorSettings
 from fissile.wire.keys import Keyring
 from fissile.workers.base import Group, Key, Unrunnable
 from fissile.workers.capacity import DEMAND_SECONDS
+from fissile.workers.local.mounts import Mounts
 
 FORGET_SECONDS = 60
 LEADER_SECONDS = 5  # how long after its last watch the leading balancer counts as in touch
@@ -71,10 +72,12 @@ class _Held:
 
 
 class Runner:
-    def __init__(self, home: Path, capacity: int, shared: Keyring, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, home: Path, capacity: int, shared: Keyring, tls: ssl.SSLContext | None, mounts: Mounts | None = None
+    ) -> None:
         """`tls` is for reaching the api node."""
         self.id = secrets.token_hex(8)
-        self.workers = BudgetedWorkers(home, capacity)
+        self.workers = BudgetedWorkers(home, capacity, mounts)
         self.workers.wants = self
         self._held: dict[str, _Held] = {}
         self._pools = Pools(stamp="", by_environment={})

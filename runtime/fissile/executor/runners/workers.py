@@ -16,6 +16,7 @@ from fissile.executor.runners.memory import MIB, Occupant, reserved_by, victims
 from fissile.model.kinds import Kind
 from fissile.store.base import Store, Unavailable
 from fissile.workers.base import Group, Key, Unrunnable
+from fissile.workers.local.mounts import Mounts
 from fissile.workers.local.recipe import recipe_for
 from fissile.workers.local.workers import LocalWorkers, _Group
 
@@ -58,8 +59,8 @@ def size_of(group: Group) -> int:
 class BudgetedWorkers(LocalWorkers):
     wants: Wants
 
-    def __init__(self, home: Path, capacity: int) -> None:
-        super().__init__(home, cast(Store, _NoStore()), max_workers=MAX_WORKERS)
+    def __init__(self, home: Path, capacity: int, mounts: Mounts | None = None) -> None:
+        super().__init__(home, cast(Store, _NoStore()), mounts=mounts, max_workers=MAX_WORKERS)
         self.capacity = capacity
         self.evictions = 0
         self._owed = 0  # to starts that wait

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from msgspec import structs
 
@@ -27,9 +27,11 @@ async def run(context: Context) -> NoReturn:
     async def builders() -> AsyncIterator[Builders]:
         made: Builders
         if context.embedded:
+            from fissile.workers.local import LocalWorkers
             from fissile.workers.local.builders import LocalBuilders
 
-            made = LocalBuilders(context.embedded.home, context.store)
+            mounts = cast(LocalWorkers, context.embedded.workers).mounts
+            made = LocalBuilders(context.embedded.home, context.store, mounts=mounts)
         else:
             from fissile.workers.pods.builders import PodBuilders
 

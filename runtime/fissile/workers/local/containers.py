@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.workers.base import Unrunnable
-from fissile.workers.local import sandbox
+from fissile.workers.local import mounts
 from fissile.workers.local.folders import Folders
 from fissile.workers.local.process import Launch
 from fissile.workers.local.recipe import Recipe
@@ -78,9 +78,9 @@ class Engine:
         if recipe.has_code:
             # `Z` lets this container alone read the folder where SELinux is on.
             options += [
-                f"--volume={folders.code}:{sandbox.CODE}:Z",
-                f"--volume={folders.secrets}:{sandbox.SECRETS}:ro,Z",
-                f"--volume={folders.configs}:{sandbox.CONFIGS}:ro,Z",
+                f"--volume={folders.code}:{mounts.CODE}:Z",
+                f"--volume={folders.secrets}:{mounts.SECRETS}:ro,Z",
+                f"--volume={folders.configs}:{mounts.CONFIGS}:ro,Z",
             ]
         options += [f"--volume={path}:{place}:z" for path, place in (writable or {}).items()]
         if folder := container.get("workingDir"):

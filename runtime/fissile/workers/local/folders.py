@@ -62,6 +62,7 @@ class Ground:
 
     def __init__(self, home: Path) -> None:
         self.workers = home / "workers"
+        self.network = self.workers / ".network"  # sandboxes' copies of the resolver's files
         self._link = self._sockets = home / "sockets"
 
     def prepare(self) -> None:

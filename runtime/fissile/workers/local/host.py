@@ -4,30 +4,32 @@ import asyncio
 import itertools
 import math
 import os
-import shutil
 import sys
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-import fissile
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.workers.base import Unrunnable
-from fissile.workers.local import sandbox
+from fissile.workers.local import mounts
 from fissile.workers.local.census import MARK
 from fissile.workers.local.folders import Folders, Ground
+from fissile.workers.local.mounts import Mounts
 from fissile.workers.local.process import Launch
 from fissile.workers.local.recipe import Recipe
 from fissile.workers.local.sandbox import NoSandbox, Sandbox
 
 CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
+SHOWN_SECONDS = 5
 
 
 class Host:
-    def __init__(self, home: Path, *, sandboxed: bool) -> None:
+    def __init__(self, home: Path, added: Mounts, *, sandboxed: bool) -> None:
         self.home = self.build_root = home
         self.ground = Ground(home)
-        self._sandboxed = sandboxed
+        self._added, self._sandboxed = added, sandboxed
+        self._shown: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"
         self._commands: dict[str, list[str]] = {}
         self._preparing = {name: asyncio.Lock() for name in BUILTINS}
@@ -37,7 +39,7 @@ class Host:
     def sandbox(self) -> Sandbox | NoSandbox:
         """The first use blocks for a moment."""
         try:
-            return Sandbox.find(self.home) if self._sandboxed else NoSandbox("the sandbox is turned off")
+            return Sandbox.find(self.home, self._added) if self._sandboxed else NoSandbox("the sandbox is turned off")
         except NoSandbox as why:
             return why
 
@@ -54,7 +56,7 @@ class Host:
 
     def code_dir(self, folders: Folders) -> Path:
         """As the server sees it."""
-        return Path(sandbox.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
+        return Path(mounts.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
 
     def launch(self, builtin: str, recipe: Recipe, folders: Folders, variables: Mapping[str, str]) -> Launch:
         return self.launch_command(self._commands[builtin], recipe, folders, variables)
@@ -70,8 +72,9 @@ class Host:
         """A sandbox has each of `writable` at the path that it maps to."""
         places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
         if isinstance(self.sandbox, Sandbox):
-            places = [sandbox.SOCKETS, sandbox.SECRETS, sandbox.CONFIGS, sandbox.SCRATCH]
-            command = self.sandbox.wrap(command, folders, self._needed(command[0]), writable or {})
+            places = [mounts.SOCKETS, mounts.SECRETS, mounts.CONFIGS, mounts.SCRATCH]
+            shown = self._shown_to(self.sandbox, command, recipe)
+            command = self.sandbox.wrap(command, shown, folders, self.ground.network, writable or {}, recipe.memory)
         sockets, secrets, configs, scratch = places
         defaults = {
             "PATH": os.environ.get("PATH", os.defpath),  # where handlers find this machine's programs
@@ -87,11 +90,14 @@ class Host:
         }
         return Launch(command, defaults | dict(variables) | fixed, folders.scratch, cores=self._cores(recipe.cpu))
 
-    def _needed(self, program: str) -> list[Path]:
-        interpreter = Path(shutil.which(program) or program)
-        installed = [path.parent.parent for path in (interpreter, interpreter.resolve()) if path.parent.name == "bin"]
-        ours = (sys.prefix, sys.base_prefix, *fissile.__path__)
-        return [self._cache, *installed, *map(Path, ours)]
+    def _shown_to(self, box: Sandbox, command: list[str], recipe: Recipe) -> list[str]:
+        """Worked out anew now and then, as the machine gains programs while the node runs."""
+        builtin, now = recipe.builtin or "", time.monotonic()
+        until, shown = self._shown.get(builtin, (0, []))
+        if now >= until:
+            shown = box.shown(command, [self._cache], for_builds=builtin.endswith("-builder"))
+            self._shown[builtin] = now + SHOWN_SECONDS, shown
+        return shown
 
     def _cores(self, limit: float) -> list[int]:
         """Workers take turns at the cores, so that limited ones do not all share the first."""

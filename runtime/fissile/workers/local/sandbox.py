@@ -1,23 +1,24 @@
-"""A bubblewrap sandbox: Fission's absolute paths, and no sight of the node's state or of other workers.
+"""A bubblewrap sandbox: Fission's absolute paths, and of the machine's files only an allow-list.
 
-The rest of the machine is there, read-only, as the interpreters may be installed anywhere. The network is shared.
+The network is shared.
 """
 
+import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fissile.workers.local import allowlist, mounts
 from fissile.workers.local.folders import Folders
+from fissile.workers.local.mounts import CODE, CONFIGS, NETWORK, SCRATCH, SECRETS, SOCKETS, Access, Mounts
 
-CODE, SECRETS, CONFIGS, SOCKETS, SCRATCH = "/userfunc", "/secrets", "/configs", "/run/fissile", "/tmp"
-
-# /run holds the sockets of container engines and of the user's session, which lead out of any sandbox.
-_REPLACED = tuple(map(Path, ("/proc", "/dev", "/run", SCRATCH, CODE, SECRETS, CONFIGS)))
-# What name look-ups and NixOS keep there.
-_KEPT_FROM_RUN = ("/etc/resolv.conf", "/run/current-system")
+SHARED_MEMORY = "/dev/shm"
+# Programs replace these as the network changes, which a mount of the file itself would not follow.
+NETWORK_FILES = (Path("/etc/resolv.conf"), Path("/etc/hosts"))
 _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 
 
@@ -29,56 +30,82 @@ class NoSandbox(Exception):
 class Sandbox:
     program: str
     home: Path
+    added: Mounts
+    can_size: bool  # a tmpfs, from bubblewrap 0.7
 
     @classmethod
-    def find(cls, home: Path) -> "Sandbox":
+    def find(cls, home: Path, added: Mounts) -> "Sandbox":
         """Tries one out, as many containers and some distributions forbid the namespaces that it needs."""
         if not (program := shutil.which("bwrap")):
             raise NoSandbox("install bubblewrap to change that" if sys.platform == "linux" else "that needs Linux")
-        try:
-            command = [program, *_machine(), *_ISOLATION, "/bin/sh", "-c", ":"]
-            trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise NoSandbox(f"bubblewrap does not work here: {error}") from None
-        if trial.returncode:
-            raise NoSandbox(f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}")
-        return cls(program, home)
+        for sized in (["--size", "4096"], []):
+            command = [
+                program,
+                "--ro-bind",
+                "/",
+                "/",
+                *_ISOLATION,
+                *sized,
+                "--tmpfs",
+                SHARED_MEMORY,
+                "/bin/sh",
+                "-c",
+                ":",
+            ]
+            try:
+                trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
+            except (OSError, subprocess.TimeoutExpired) as error:
+                raise NoSandbox(f"bubblewrap does not work here: {error}") from None
+            if not trial.returncode:
+                return cls(program, home, added, can_size=bool(sized))
+        raise NoSandbox(f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}")
+
+    def shown(self, command: Sequence[str], needed: Iterable[Path], *, for_builds: bool) -> list[str]:
+        """Blocks. The arguments for the machine's files. `needed` is readable even in the home."""
+        settings = allowlist.settings(for_builds=for_builds)
+        named = allowlist.named_for_builds(os.environ) if for_builds else []
+        layers: list[tuple[Iterable[Path], Access]] = [
+            ([*allowlist.programs(command), *settings, *named, *needed], "ro"),
+            (allowlist.private_among(settings), "hidden"),
+            (self.added.readable, "ro"),
+            (self.added.writable, "rw"),
+            ([self.home, *self.added.hidden], "hidden"),
+        ]
+        copies = {str(file): f"{NETWORK}/{file.name}" for file in NETWORK_FILES}
+        return mounts.arguments(((path, access) for paths, access in layers for path in paths), copies)
 
     def wrap(
-        self, command: Sequence[str], folders: Folders, needed: Iterable[Path], writable: Mapping[Path, str]
+        self,
+        command: Sequence[str],
+        shown: Sequence[str],
+        folders: Folders,
+        network: Path,
+        writable: Mapping[Path, str],
+        memory: int,
     ) -> list[str]:
-        """`needed` stays readable even if it lies in a place that is hidden."""
-        arguments = [self.program, *_machine(writable.values()), *_ISOLATION, "--bind", str(folders.scratch), SCRATCH]
-        if not any(self.home.is_relative_to(place) for place in _REPLACED):
-            arguments += ["--tmpfs", str(self.home)]
-        kept = {*needed, *map(Path, _KEPT_FROM_RUN)}
-        for path in sorted(kept | {path.resolve() for path in kept}):
-            if path not in (*_REPLACED, self.home) and any(map(path.is_relative_to, (*_REPLACED, self.home))):
-                arguments += ["--ro-bind-try", str(path), str(path)]
-                if self.home.is_relative_to(path):
-                    arguments += ["--tmpfs", str(self.home)]
-        if "--tmpfs" in arguments:
-            arguments += ["--remount-ro", str(self.home)]
+        """`network` is kept by `copy_network_files`. Of the folders in memory, only SHARED_MEMORY is writable."""
         return [
-            *arguments,
+            *(self.program, *_ISOLATION),
+            *(("--size", str(memory)) if memory and self.can_size else ()),
+            *("--tmpfs", SHARED_MEMORY),
+            *("--bind", str(folders.scratch), SCRATCH),
+            *shown,
+            *("--ro-bind", str(network), NETWORK),
             *("--bind", str(folders.code), CODE),
             *("--ro-bind", str(folders.secrets), SECRETS),
             *("--ro-bind", str(folders.configs), CONFIGS),
             *("--bind", str(folders.sockets), SOCKETS),
             *(word for path, place in writable.items() for word in ("--bind", str(path), place)),
-            *("--remount-ro", "/", "--chdir", SCRATCH, "--"),
+            *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", SCRATCH, "--"),
             *command,
         ]
 
 
-def _machine(left_out: Collection[str] = ()) -> list[str]:
-    """The root's entries one by one, because new folders cannot be made in a read-only root."""
-    arguments = []
-    for entry in sorted(Path("/").iterdir()):
-        if entry in _REPLACED or str(entry) in left_out:
-            continue
-        if entry.is_symlink():
-            arguments += ["--symlink", str(entry.readlink()), str(entry)]
-        elif entry.is_dir():
-            arguments += ["--ro-bind-try", str(entry), str(entry)]
-    return arguments
+def copy_network_files(folder: Path) -> None:
+    """Brings the copies up to date. One that cannot be stays as it is."""
+    for file in NETWORK_FILES:
+        with suppress(OSError):
+            copy, draft, content = folder / file.name, folder / "draft", file.read_bytes()
+            if not copy.exists() or copy.read_bytes() != content:
+                draft.write_bytes(content)
+                draft.replace(copy)

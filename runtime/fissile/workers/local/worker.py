@@ -13,7 +13,7 @@ from fissile.store.base import Store, StoreError
 from fissile.wire.orders import AgentUnreachable
 from fissile.wire.pool import Address
 from fissile.workers.base import Group, Worker
-from fissile.workers.local import census, containers, sandbox
+from fissile.workers.local import census, containers, mounts, sandbox
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import Host
 from fissile.workers.local.logfiles import LogFile
@@ -54,7 +54,7 @@ class LocalWorker:
             secrets_dir=folders.secrets,
             configs_dir=folders.configs,
             staging_dir=folders.staging,
-            runtime_code_dir=Path(sandbox.CODE) if engine else host.code_dir(folders),
+            runtime_code_dir=Path(mounts.CODE) if engine else host.code_dir(folders),
             socket_dir=None if engine else folders.sockets,
             fdk_dir=folders.iofs if recipe.is_fdk else None,
             upstream_port=self._port or None,
@@ -76,6 +76,10 @@ class LocalWorker:
         agent = self.agent
         usable = self.started and agent.listening and agent.accepting and not (self.stopping or self.problem)
         return usable and (agent.loaded or not self.group.autoscaling)
+
+    @property
+    def allowance(self) -> census.Allowance:
+        return census.Allowance(self.recipe.memory, (self._folders.scratch, self._folders.sockets))
 
     def view(self) -> Worker:
         return Worker(
@@ -122,7 +126,8 @@ class LocalWorker:
     async def _launch(self, variables: dict[str, str]) -> Launch:
         if self._engine:
             return await asyncio.to_thread(self._engine.launch, self.recipe, self._folders, variables, self._port)
-        return self._host.launch(self.recipe.builtin or "", self.recipe, self._folders, variables)
+        builtin = self.recipe.builtin or ""
+        return await asyncio.to_thread(self._host.launch, builtin, self.recipe, self._folders, variables)
 
     async def _watch(self, process: ProcessGroup) -> None:
         starting = asyncio.create_task(self._await_listening(), name=f"start of {self.name}")

@@ -25,9 +25,10 @@ from fissile.workers.feed import WorkerFeed, announce
 from fissile.workers.local import census, containers, logfiles
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import CAN_PIN_CORES, Host
+from fissile.workers.local.mounts import Mounts
 from fissile.workers.local.plan import Member, plan, size_of
 from fissile.workers.local.recipe import Recipe, recipe_for
-from fissile.workers.local.sandbox import NoSandbox
+from fissile.workers.local.sandbox import NoSandbox, copy_network_files
 from fissile.workers.local.worker import LocalWorker, out_of_memory
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 MAX_WORKERS = 256
 REFILL_DELAY = 0.02  # lets the call that caused a claim have the processor first
 MEMORY_CHECK_SECONDS = 0.25
+NETWORK_SECONDS = 2
 PRUNE_SECONDS = 60
 STEADY_SECONDS = 10  # a worker that lasted this long did not fail to start
 
@@ -69,10 +71,19 @@ class LocalWorkers(WorkerFeed):
 
     _worker_type = LocalWorker
 
-    def __init__(self, home: Path, store: Store, *, sandbox: bool = True, max_workers: int = MAX_WORKERS) -> None:
+    def __init__(
+        self,
+        home: Path,
+        store: Store,
+        *,
+        mounts: Mounts | None = None,
+        sandbox: bool = True,
+        max_workers: int = MAX_WORKERS,
+    ) -> None:
         super().__init__()
+        self.mounts = mounts or Mounts()
         self.agents: dict[str, Agent] = {}  # by address
-        self._host = Host(home.resolve(), sandboxed=sandbox)
+        self._host = Host(home.resolve(), self.mounts, sandboxed=sandbox)
         self._store = store
         self._max_workers = max_workers
         self._groups: dict[Key, _Group] = {}
@@ -82,9 +93,13 @@ class LocalWorkers(WorkerFeed):
         self._background = Background()
         self._running = asyncio.Event()
 
+    def lack_of_sandbox(self) -> str:
+        """Why there is none, if so. The first use blocks for a moment."""
+        return str(why) if isinstance(why := self._host.sandbox, NoSandbox) else ""
+
     def notices(self) -> list[str]:
         """What the node should say at start about the isolation that workers lack here."""
-        if not isinstance(why := self._host.sandbox, NoSandbox):
+        if not (why := self.lack_of_sandbox()):
             return []
         return [
             f"Functions run without a sandbox ({why}): they can read and write whatever you can, and find secrets and "
@@ -95,7 +110,8 @@ class LocalWorkers(WorkerFeed):
         await asyncio.to_thread(self._take_over)
         self._running.set()
         try:
-            await run_together({"tasks": self._background.run(), "memory": self._police(), "logs": self._prune()})
+            chores = {"memory": self._police(), "logs": self._prune(), "network": self._follow_network()}
+            await run_together({"tasks": self._background.run(), **chores})
         finally:
             self._running.clear()
             for worker in self._workers.values():
@@ -180,7 +196,9 @@ class LocalWorkers(WorkerFeed):
         census.end_strays(ground.workers)
         containers.remove_leftovers(ground.workers)
         ground.prepare()
-        self.notices()  # tries the sandbox out here, off the loop
+        ground.network.mkdir()
+        copy_network_files(ground.network)
+        self.lack_of_sandbox()  # tries the sandbox out here, off the loop
 
     def _members(self, key: Key) -> list[LocalWorker]:
         return [
@@ -284,9 +302,14 @@ class LocalWorkers(WorkerFeed):
                 if not worker.ended
             }
             if limited:
-                limits = {pid: worker.recipe.memory for pid, worker in limited.items()}
+                limits = {pid: worker.allowance for pid, worker in limited.items()}
                 for pid in await asyncio.to_thread(meter.over, limits):
                     limited[pid].end(out_of_memory(limited[pid].recipe))
+
+    async def _follow_network(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(NETWORK_SECONDS)
+            await asyncio.to_thread(copy_network_files, self._host.ground.network)
 
     async def _prune(self) -> NoReturn:
         while True:
