@@ -3,6 +3,8 @@
 import os
 import shlex
 import signal
+import socket
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -11,7 +13,9 @@ from fissile.images import catalog
 from fissile.images.engines import Build, Buildah
 from fissile.workers.base import Autoscaling, Template
 from fissile.workers.local.logfiles import LogFile
-from tests.harness import images, install
+from tests.harness import images, install, network
+from tests.harness.shell import run
+from tests.support.node import Node
 from tests.support.podman import podman, podman_variables
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site, order
@@ -118,3 +122,36 @@ def test_a_whole_node_runs_a_sandboxed_function_another_environment_and_a_contai
     assert node.call("/web").text == "pa$$word-$(HOME)\n"
     node.stop()
     assert not containers()
+
+
+@pytest.fixture
+def own_network():
+    install.require("ip")
+    run("ip", "netns", "add", name := f"fissile-containers-{os.getpid()}")
+    try:
+        run("ip", "-netns", name, "link", "set", "lo", "up")
+        with network.entered(name):
+            yield
+    finally:
+        run("ip", "netns", "delete", name)
+
+
+@pytest.mark.usefixtures("own_network")
+def test_only_the_node_reaches_a_containers_port_and_the_container_reaches_out(tmp_path):
+    code = """
+        import socket
+        from flask import request
+        def main():
+            with socket.create_connection((request.args["host"], int(request.args["port"])), 30) as out:
+                return {"address": out.getsockname()[0], "bytes": len(request.get_data())}
+    """
+    with Node(tmp_path) as node, socket.create_server(("", 0)) as outside:
+        node.cli("env", "create", "--name", "other", "--image", IMAGE, "--poolsize", "0")
+        path = node.function("caller", code, env="other")
+        bridge = subprocess.getoutput("ip -4 -brief address show type bridge").split()[2].partition("/")[0]
+        reply = node.call(f"{path}?host={bridge}&port={outside.getsockname()[1]}", body=bytes(3 << 20)).json()
+        assert reply["bytes"] == 3 << 20
+        assert "->" not in podman("ps", f"--filter=ancestor={IMAGE}", "--format={{.Ports}}"), "it is published"
+        with pytest.raises(OSError):
+            socket.create_connection((reply["address"], 8888), 1).close()
+    assert "fissile-poolmgr-other" not in podman("ps", "--all", "--format={{.Names}}")

@@ -34,7 +34,7 @@ class TestContract(WorkersContract):
     pass
 
 
-# A sandbox has a /tmp of its own, but shares /var/tmp.
+# The machine's /tmp lies under a folder of the sandbox's own, and /var/tmp under none.
 @pytest.mark.parametrize("parent", ["/tmp", "/var/tmp"])
 async def test_a_worker_sees_fissions_paths_and_nothing_of_the_node_or_its_neighbour(parent):
     with tempfile.TemporaryDirectory(dir=parent) as home:

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from fissile.cli import output, values
@@ -11,6 +12,7 @@ from fissile.cli.invocation import Invocation
 from fissile.client import projects
 from fissile.client.api import Api
 from fissile.client.target import Target, local_node
+from fissile.client.target import chosen as chosen_target
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 
@@ -53,6 +55,9 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
 
     def announce(how: str) -> None:
         output.say(f"Fissile is running{how}")
+        with suppress(UserError):  # each command says so if that file is damaged
+            if chosen_target(home) == "cluster":
+                output.warn("Commands still work on the kube context. To use this node, run `fissile target node`.")
         if then and (target := local_node(home)):
             threading.Thread(target=then, args=(target,), daemon=True).start()
 

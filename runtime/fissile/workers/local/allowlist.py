@@ -8,6 +8,7 @@ import re
 import shutil
 import stat
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +50,8 @@ _NAMES_BUILD_FILES = re.compile(
 def programs(command: Sequence[str]) -> list[Path]:
     """The system's, the node's Python, and wherever else the command and the built-in environments' tools are."""
     found = [Path(path) for name in (command[0], *_TOOLS) if (path := shutil.which(name)) and Path(path).is_absolute()]
-    paths = [*_matches(Path("/"), _SYSTEM), *map(Path, fissile.__path__), Path(sys.executable), *found]
+    paths = [*_matches(Path("/"), _SYSTEM), *map(Path, fissile.__path__), *found]
+    paths += [Path(sys.executable), Path(sysconfig.get_path("purelib"))]
     paths += [Path(word[2:]) for word in command if word.startswith("-I/")]  # Ruby's gems
     for file in Path("/etc/ld.so.conf.d").glob("*.conf"):
         with suppress(OSError):

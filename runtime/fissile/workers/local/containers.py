@@ -1,19 +1,24 @@
 """Images that are not built in, run by podman or docker."""
 
 import asyncio
+import functools
 import math
 import os
+import shlex
 import shutil
 import socket
 import subprocess
+import sys
+import tarfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fissile.agent.fdk import LISTENER
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.workers.base import Unrunnable
-from fissile.workers.local import mounts
+from fissile.workers.local import allowlist, mounts
 from fissile.workers.local.folders import Folders
 from fissile.workers.local.process import Launch
 from fissile.workers.local.recipe import Recipe
@@ -21,6 +26,9 @@ from fissile.workers.local.variables import expand
 
 PROGRAMS = ("podman", "docker")
 _MARKER = "container-engine"
+PROXY_IMAGE = "localhost/fissile-port-proxy:empty"  # its files are this machine's, mounted
+_PROXY = Path(__file__).with_name("portproxy.py")
+_AFTER_PROXY = '%s & until [ -e %s ]; do kill -0 $! 2>/dev/null || exit 125; sleep 0.02; done; exec "$@"'
 # Variables that would change what the engine's own client does.
 _CLIENT_PREFIXES = (
     "LD_",
@@ -54,6 +62,10 @@ class Engine:
     def is_podman(self) -> bool:
         return Path(self.program).name == "podman"
 
+    def shares_sockets(self) -> bool:
+        """The first use blocks. An engine in a virtual machine does not, so a port has to be published."""
+        return sys.platform == "linux" and (self.is_podman or not _is_docker_desktop(self.program))
+
     def launch(
         self,
         recipe: Recipe,
@@ -62,11 +74,21 @@ class Engine:
         port: int,
         writable: Mapping[Path, str] | None = None,
     ) -> Launch:
-        """Blocks. The client gets the node's variables, which it needs, and the container gets none of them."""
+        """Blocks. The client gets the node's variables, which it needs, and the container gets none of them.
+
+        The container's port is published at `port`. With none, it is at `port_socket`.
+        """
         container, name = recipe.container, _container_name(folders.root)
         (folders.root / _MARKER).write_text(self.program)
         options = [f"--name={name}", "--security-opt=no-new-privileges"]
-        options += _fdk_options(folders) if recipe.is_fdk else [f"--publish=127.0.0.1:{port}:{recipe.port}"]
+        before: list[str] = []
+        if recipe.is_fdk:
+            options += _fdk_options(folders)
+        elif port:
+            options.append(f"--publish=127.0.0.1:{port}:{recipe.port}")
+        else:
+            before = self._after_proxy(recipe.port, folders)
+            options.append(f"--network=container:{_proxy_name(name)}")
         if self.is_podman:
             options.append("--http-proxy=false")
         if policy := {"Always": "always", "Never": "never"}.get(str(container.get("imagePullPolicy"))):
@@ -90,12 +112,29 @@ class Engine:
             options.append(f"--entrypoint={command.pop(0)}")
         client = dict(os.environ)
         options += _variable_options(variables, folders.root / "variables", client)
-        run = [self.program, "run", *options, self._qualified(container["image"]), *command]
-        return Launch(run, client, folders.root, cleanup=self._removal(name))
+        run = [*before, self.program, "run", *options, self._qualified(container["image"]), *command]
+        return Launch(run, client, folders.root, cleanup=self._removal(name, has_proxy=bool(before)))
 
     def ran_out_of_memory(self, folders: Folders) -> bool:
         """Blocks."""
         return self._ask("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
+
+    def _after_proxy(self, port: int, folders: Folders) -> list[str]:
+        """A command that starts the port's proxy, and then runs its own arguments."""
+        if self._ask("image", "inspect", "--format=.", PROXY_IMAGE) is None:
+            tarfile.open(empty := folders.root / "empty.tar", "w").close()
+            self._ask("import", str(empty), PROXY_IMAGE)
+        folders.sockets.chmod(0o777)  # the folder above keeps this machine's other users out
+        python, ready = Path(getattr(sys, "_base_executable", sys.executable)).resolve(), "ready"
+        proxy = [
+            *(self.program, "run", f"--name={_proxy_name(_container_name(folders.root))}", "--pull=never"),
+            *("--read-only", "--cap-drop=ALL", "--cap-add=NET_ADMIN", "--cap-add=DAC_OVERRIDE"),
+            *("--security-opt=no-new-privileges", "--security-opt=label=disable"),
+            *(f"--volume={path.resolve()}:{path}:ro" for path in _needed_by(python)),
+            *(f"--volume={folders.sockets}:{mounts.SOCKETS}", f"--entrypoint={python}", PROXY_IMAGE),
+            *("-I", "-S", str(_PROXY), str(port), f"{mounts.SOCKETS}/{LISTENER}", f"{mounts.SOCKETS}/{ready}"),
+        ]
+        return ["/bin/sh", "-c", _AFTER_PROXY % (shlex.join(proxy), shlex.quote(str(folders.sockets / ready))), "run"]
 
     def _qualified(self, image: str) -> str:
         """A bare name means Docker Hub in Kubernetes, but podman would want to ask."""
@@ -105,8 +144,12 @@ class Engine:
         local = f"localhost/{image}"
         return local if self._ask("image", "exists", local) is not None else f"docker.io/{image}"
 
-    def _removal(self, name: str) -> list[str]:
-        return [self.program, "rm", "--force", "--volumes", *(["--time=0"] if self.is_podman else []), name]
+    def _removal(self, name: str, *, has_proxy: bool) -> list[str]:
+        if self.is_podman:
+            options, names = ["--time=0", "--depend"], [_proxy_name(name) if has_proxy else name]
+        else:
+            options, names = [], [name, *([_proxy_name(name)] if has_proxy else [])]
+        return [self.program, "rm", "--force", "--volumes", *options, *names]
 
     def _ask(self, *arguments: str) -> str | None:
         return _output_of([self.program, *arguments])
@@ -116,7 +159,13 @@ def remove_leftovers(workers: Path) -> None:
     """Blocks. Removes the containers of the workers whose folders an earlier node left behind."""
     for marker in workers.glob(f"*/{_MARKER}"):
         if (program := Path(marker.read_text()).name) in PROGRAMS:
-            _output_of(Engine(program)._removal(_container_name(marker.parent)))
+            for has_proxy in (False, True):
+                _output_of(Engine(program)._removal(_container_name(marker.parent), has_proxy=has_proxy))
+
+
+def port_socket(folders: Folders) -> Path:
+    """It has an FDK's name, by which the agent finds any image's socket."""
+    return folders.sockets / LISTENER
 
 
 def free_port() -> int:
@@ -160,6 +209,21 @@ def _variable_options(variables: Mapping[str, str], file: Path, client: dict[str
             options.append(f"--env={name}")
     file.write_text("".join(lines), encoding="utf-8")
     return options
+
+
+def _needed_by(python: Path) -> list[Path]:
+    paths = {*allowlist.programs([str(python)]), Path("/etc/ld.so.cache")}
+    outermost = (path for path in paths if paths.isdisjoint(path.parents) and not path.is_relative_to("/sys"))
+    return sorted(path for path in outermost if os.access(path, os.R_OK) and ":" not in str(path.resolve()))
+
+
+@functools.cache
+def _is_docker_desktop(program: str) -> bool:
+    return _output_of([program, "info", "--format={{.OperatingSystem}}"]) == "Docker Desktop"
+
+
+def _proxy_name(container: str) -> str:
+    return f"{container}-proxy"
 
 
 def _container_name(folder: Path) -> str:

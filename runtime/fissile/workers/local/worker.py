@@ -46,7 +46,9 @@ class LocalWorker:
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host
         self._folders = folders = host.ground.folders(self.name)
-        self._port = containers.free_port() if engine and not recipe.is_fdk else 0
+        self._has_port = bool(engine) and not recipe.is_fdk
+        self._port = containers.free_port() if engine and self._has_port and not engine.shares_sockets() else 0
+        is_proxied = self._has_port and not self._port
         self._changed: Callable[[], None] = lambda: on_change(self)
         self._told_to_end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         layout = Layout(
@@ -56,7 +58,7 @@ class LocalWorker:
             staging_dir=folders.staging,
             runtime_code_dir=Path(mounts.CODE) if engine else host.code_dir(folders),
             socket_dir=None if engine else folders.sockets,
-            fdk_dir=folders.iofs if recipe.is_fdk else None,
+            fdk_dir=folders.iofs if recipe.is_fdk else folders.sockets if is_proxied else None,
             upstream_port=self._port or None,
         )
         self.agent = Agent(self.name, layout)
@@ -69,7 +71,7 @@ class LocalWorker:
     @property
     def _upstream(self) -> Address:
         """Where the node reaches a container's port."""
-        return "127.0.0.1", self._port
+        return ("127.0.0.1", self._port) if self._port else str(containers.port_socket(self._folders))
 
     @property
     def ready(self) -> bool:
@@ -144,7 +146,7 @@ class LocalWorker:
             async with asyncio.timeout(seconds):
                 await self._listening()
         except TimeoutError:
-            where = f" on port {self.recipe.port}" if self._port else ""
+            where = f" on port {self.recipe.port}" if self._has_port else ""
             self.end(f"the runtime did not listen{where} within {seconds} s")
         except AgentUnreachable:
             return

@@ -39,6 +39,7 @@ MEMORY_CHECK_SECONDS = 0.25
 NETWORK_SECONDS = 2
 PRUNE_SECONDS = 60
 STEADY_SECONDS = 10  # a worker that lasted this long did not fail to start
+PUBLISHED = "the container engine is in a virtual machine, so its port is published where any local user can reach it"
 
 
 @dataclass
@@ -141,6 +142,8 @@ class LocalWorkers(WorkerFeed):
         engine = None if recipe.builtin else Engine.find(recipe.container["image"])
         if recipe.builtin:
             await self._prepare(recipe.builtin)
+        is_published = engine and not await asyncio.to_thread(engine.shares_sockets)
+        unhonoured = [*recipe.unhonoured, *([PUBLISHED] if is_published else [])]
         key = group.namespace, group.name
         known = self._groups.get(key)
         if known is None:
@@ -153,8 +156,8 @@ class LocalWorkers(WorkerFeed):
         scaling = group.autoscaling
         if scaling and scaling.maximum > max(scaling.minimum, 1):
             fixed = f"without Kubernetes nothing scales on metrics, so it runs {max(scaling.minimum, 1)} at most"
-            return [*recipe.unhonoured, fixed]
-        return list(recipe.unhonoured)
+            return [*unhonoured, fixed]
+        return unhonoured
 
     async def remove(self, namespace: str, group: str) -> None:
         if removed := self._groups.pop((namespace, group), None):
