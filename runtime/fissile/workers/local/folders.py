@@ -62,7 +62,7 @@ class Ground:
 
     def __init__(self, home: Path) -> None:
         self.workers = home / "workers"
-        self.network = self.workers / ".network"  # sandboxes' copies of the resolver's files
+        self.network = home / "network"  # sandboxes' copies of the resolver's files
         self._link = self._sockets = home / "sockets"
 
     def prepare(self) -> None:
@@ -80,6 +80,7 @@ class Ground:
 
     def clear(self) -> None:
         _delete(self.workers)
+        _delete(self.network)
         if self._link.is_symlink():
             if (outside := self._link.readlink()).name.startswith(_OUTSIDE_PREFIX):
                 _delete(outside)
