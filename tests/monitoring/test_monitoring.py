@@ -67,6 +67,10 @@ SITUATIONS = {
         outcomes("timer_calls", failed=ONCE, delivered=ONE),
         outcomes("timer_calls", failed=ONCE, delivered=RISING),
     ],
+    "FissileTimerSkipping": [{f'fissile_timer_skipped_total{{{TRIGGER},reason="overlap"}}': "_x10 1+0x50"}, {}],
+    "FissileWatchSkipping": [
+        {f'fissile_kubewatcher_skipped_total{{{TRIGGER},reason="{reason}"}}': RISING} for reason in ("failed", "merged")
+    ],
     "FissileWatchRetrying": [{f"fissile_kubewatcher_retrying{{{TRIGGER}}}": each} for each in (ONE, ZERO)],
     "FissileQueueDisconnected": [{f"fissile_queue_connected{{{TRIGGER}}}": each} for each in (ZERO, ONE)],
     "FissileQueueFailing": [
@@ -79,7 +83,7 @@ SITUATIONS = {
 
 def metrics_in(query):
     """What is left once selectors, ranges, groupings, functions and operators are gone."""
-    bare = re.sub(r"\{[^}]*\}|\[[^]]*\]|by \([^)]*\)|\w+\(", " ", query)
+    bare = re.sub(r"\{[^}]*\}|\[[^]]*\]|by \([^)]*\)|offset \w+|\w+\(", " ", query)
     return set(re.findall(r"[a-z]\w*", bare)) - {"sum", "max", "count", "or", "unless"}
 
 

@@ -82,12 +82,24 @@ def _of_triggers() -> list[Json]:
     def ticks(outcome: str) -> str:
         return f'{BY_TRIGGER} (increase(fissile_timer_calls_total{{outcome{outcome}"delivered"}}[1h])) > 0'
 
+    def skips(series: str) -> str:
+        # A series begins with its first count, which `increase` would miss.
+        return f"{BY_TRIGGER} (increase({series}[1h]) > 0 or ({series} unless {series} offset 1h))"
+
     def get(group: str, of: str = "trigger") -> str:
         where = f"-n {{{{ $labels.{of}_namespace }}}} --name {{{{ $labels.{of}_name }}}}"
         return f"Run `fissile {group} get {where} -o yaml`."
 
     return [
         _alert("TimerFailing", f"{ticks('!=')} unless {ticks('=')}", 15, f"Timer {_TRIGGER} fails", get("tt")),
+        _alert("TimerSkipping", skips("fissile_timer_skipped_total"), 1, f"Timer {_TRIGGER} skips ticks", get("tt")),
+        _alert(
+            "WatchSkipping",
+            skips('fissile_kubewatcher_skipped_total{reason!="merged"}'),
+            1,
+            f"Watch {_TRIGGER} skips events",
+            get("watch"),
+        ),
         _alert(
             "WatchRetrying",
             f"{BY_TRIGGER} (fissile_kubewatcher_retrying) > 0",
