@@ -79,6 +79,8 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
                 name: self.ingress.grants().encode() for name in self.served_namespaces if name not in self.tenants
             },
             tenants={name: tenant.ingress.grants().encode() for name, tenant in self.tenants.items()},
+            router_url=self.router.url or "",
+            shared_hosts=self.router.options.shared_hosts,
         )
 
     def conflicts(self) -> Conflicts:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import httpx
 import pytest
 
 from fissile.client import kubeconfig
@@ -10,7 +11,7 @@ from fissile.client.api import Api
 from fissile.model import names
 from fissile.model.crds import crds
 from fissile.model.ingress import GRANTS_KEY, NO_TENANT
-from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, SERVICE
+from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, POD, SERVICE
 from fissile.store.rest import RestStore
 from fissile_pulumi.steps.exposure import Plan, problems
 from tests.support.routing import scripted_site
@@ -137,8 +138,9 @@ async def test_an_ingress_comes_and_goes_with_its_grants(site, api, namespace, t
 
 
 async def test_an_ingress_from_before_grants_waits_for_them_and_is_updated_in_place(site, api, namespace, tenants):
-    first, _ = tenants
+    first, second = tenants
     site.grant(first)
+    api.delete(CONFIG_MAP.path(namespace, second))  # one tenant's routes need no grant, and their Ingresses do
     await site.function("kept", first)
     route = await site.route("/items/{id}", "kept", first, "web", host="app.example", createingress=True)
     backend = {"service": {"name": "router", "port": {"number": 80}}}
@@ -152,6 +154,7 @@ async def test_an_ingress_from_before_grants_waits_for_them_and_is_updated_in_pl
     await site.condition(route, "IngressReady", "False", "IngressNotGranted")
     assert api.get(path)["spec"] == before["spec"]
     plan = Plan(namespace=namespace, closes_plain_http=True, all_namespaces=False, served={}, tenants={first: ""})
+    plan |= {"router_url": "", "shared_hosts": []}
     with Api(kubeconfig.cluster(None, None)) as client:
         [problem] = problems(client, plan)
         assert f"add 'app.example' to tenants.{first}.ingress.hosts" in problem
@@ -180,6 +183,7 @@ async def test_only_an_install_with_no_tenant_needs_no_grant_for_a_host(site, ap
     await site.condition(hostless, "IngressReady", "False", "IngressNotGranted")
     later = await site.route("/c", "alone", first, host="app.example", createingress=True)
     await site.condition(later, "IngressReady", "False", "IngressNotGranted")
+    await site.condition(later, "Ready", "False", "HostNotGranted")
     assert [one["metadata"]["labels"]["triggerName"] for one in api.items(INGRESS.path(namespace))] == [hostless[1]]
 
 
@@ -218,3 +222,15 @@ async def test_traefik_takes_each_kind_of_path_to_its_route(site, cluster, api, 
         paths = [*calls.values(), "/app", "/app/a/b"]
         await eventually(all_answer, "Traefik to read the Ingresses")
         assert await status("/one/private") == 404
+
+    # With no setting, Traefik is believed about the caller, and a caller that goes round it is not.
+    forged = {"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Proto": "wss", "Forwarded": "for=192.0.2.1"}
+    forged |= {"X-Real-Ip": "192.0.2.1", "X-Forwarded-Host": "forged.test", "X-Fission-Timer-Name": "forged"}
+    async with httpx.AsyncClient(verify=False, trust_env=False, headers=forged | {"Host": host}) as client:
+        proxied = dict((await client.get(f"{cluster.ingress.https_url}/one")).json()["headers"])
+        direct = dict((await client.get(f"http://{cluster.host_address}:{router.service.port}/one")).json()["headers"])
+    assert (proxied["X-Forwarded-Proto"], proxied["X-Forwarded-Host"]) == ("https", host)
+    [traefik] = api.items(POD.path(cluster.ingress.namespace))
+    assert proxied["X-Forwarded-For"] == f"{proxied['X-Real-Ip']}, {traefik['status']['podIP']}"
+    assert (direct["X-Forwarded-For"], "X-Forwarded-Proto" in direct) == (cluster.host_address, False)
+    assert not [value for value in (*proxied.values(), *direct.values()) if "forged" in value or "192.0.2" in value]

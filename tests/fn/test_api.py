@@ -306,6 +306,12 @@ async def test_a_token_is_good_for_one_namespace(session, v2):
     await Client(session, tokens.token_for(MASTER, "fission")).ask("GET", "apps", status=403)
 
 
+async def test_a_trigger_under_another_namespaces_prefix_is_refused(site, v2):
+    app = await v2.app()
+    await site.route(f"/t/{app['name']}", namespace="team", prefix=True)
+    assert "Another route" in (await v2.trigger(await v2.fn(app), status=409))["message"]
+
+
 async def test_the_role_names_the_installs_router_in_endpoints(site, monkeypatch):
     monkeypatch.setattr(service, "PORT", port := free_port())
     context = site.context("fnapi", embedded=False)

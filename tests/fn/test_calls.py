@@ -50,7 +50,7 @@ async def label(site, name, namespace, id_):
 
 async def test_invoke_passes_headers_both_ways_and_adds_an_id_and_a_deadline(site, router):
     worker = await fdk(site, functionTimeout=40)
-    sent = {"X-Own": "in", "Fn-Call-Id": "forged", "Fn-Deadline": "never"}
+    sent = {"X-Own": "in", "Fn-Call-Id": "forged", "Fn-Deadline": "never", "Fn-Intent": "httprequest"}
     reply = await router.ask(worker.url, "POST", json={"headers": {"X-Own": "out", "Fn-Call-Id": "no"}}, headers=sent)
     assert (reply.status, reply.json["line"]) == (200, "POST /call")
     assert (reply.seen("x-own"), reply.headers["X-Own"], reply.seen("fn-intent")) == (["in"], "out", [])
@@ -58,6 +58,16 @@ async def test_invoke_passes_headers_both_ways_and_adds_an_id_and_a_deadline(sit
     assert re.fullmatch("[0-7][0-9A-HJKMNP-TV-Z]{25}", reply.headers["Fn-Call-Id"])
     (deadline,) = reply.seen("fn-deadline")
     assert 25 < calendar.timegm(time.strptime(deadline, "%Y-%m-%dT%H:%M:%SZ")) - time.time() <= 40
+
+
+async def test_invoke_does_not_answer_on_another_namespaces_host(site, router):
+    worker = await fdk(site)
+    for namespace in ("default", "other"):
+        await site.route("/a", namespace=namespace, host=f"{namespace}.test")
+    replies = [
+        await router.ask(worker.url, "POST", json={}, headers={"Host": f"{one}.test"}) for one in ("default", "other")
+    ]
+    assert [reply.status for reply in replies] == [200, 404]
 
 
 async def test_a_trigger_wraps_the_request_and_unwraps_the_reply(site, caplog):
@@ -88,7 +98,8 @@ async def test_a_trigger_wraps_the_request_and_unwraps_the_reply(site, caplog):
     assert (head.status, head.body, worker.finished) == (200, b"", 2)
     logged = [(one.method, one.path, one.status) for one in caplog.records if one.name == "fissile.router.access"]
     assert logged == [("PUT", "/t/shop/cart", 418), ("HEAD", "/t/shop/cart", 200)]
-    secure = await router.ask("/t/shop/cart", "PUT", json={}, headers=sent | {"X-Forwarded-Proto": "https"})
+    proxied = await site.start_router(trusted_proxies=["127.0.0.1"])
+    secure = await proxied.ask("/t/shop/cart", "PUT", json={}, headers=sent | {"X-Forwarded-Proto": "https"})
     assert secure.seen("fn-http-request-url") == ["https://fn.example/t/shop/cart"]
 
 

@@ -14,7 +14,7 @@ from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER
 from fissile.router.ingress import build_ingress
 from fissile_pulumi import PlatformArgs, certificates, foundation, rehearsal
 from fissile_pulumi.settings.parse import SettingsError, parse
-from fissile_pulumi.steps.exposure import ingress_problems, plain_address_problem
+from fissile_pulumi.steps.exposure import ingress_problems, plain_address_problem, route_problems
 from tests.pulumi.declared import of_config, of_stack
 from tests.support.routing import trigger_spec
 
@@ -214,3 +214,43 @@ def test_an_ingress_from_before_grants_must_be_granted(namespace, config, says):
     assert list(ingress_problems([], [trigger], entries, plan)) == [], "a route that has none loses none"
     granted = build_ingress(HTTP_TRIGGER.parse(trigger), "fission", Grants(hosts=frozenset("*")))
     assert list(ingress_problems([granted], [trigger], entries, plan)) == [], "a grant can be taken back"
+
+
+TWO = {"servedNamespaces": [], "tenants": {"a": {}, "b": {}}}
+TEAM = {"servedNamespaces": ["a", "b"]}
+ON_ONE_HOST = [("a", "/a", {"host": "x.test"}), ("b", "/b", {"host": "x.test"})]
+BY_INGRESS = {"createingress": True, "ingressconfig": {"host": "x.test", "path": "/"}}
+
+
+@pytest.mark.parametrize(
+    ("config", "routes", "says"),
+    [
+        (TWO, [("a", "/a", {}), ("b", "/b", {})], []),
+        (TWO, ON_ONE_HOST[:1], ["add 'x.test' to tenants.a.ingress.hosts."]),
+        (TWO | {"tenants": {"a": {"ingress": {"hosts": ["*.test"]}}, "b": {}}}, ON_ONE_HOST[:1], []),
+        (TWO | {"tenants": {"a": {}}}, ON_ONE_HOST[:1], []),
+        (TWO, [("a", "/{path:.*}", {})], ["add '*' to tenants.a.ingress.hosts."]),
+        (TEAM, [("a", "/api/users", {}), ("b", "/api", {"prefix": True})], ["Route b/web would be refused. Some"]),
+        (TEAM, ON_ONE_HOST, ["x.test belongs to namespace a"]),
+        (TEAM, [("a", "/a", BY_INGRESS), ("b", "/b", BY_INGRESS)], ["router.options.sharedHosts"]),
+        (TEAM | {"router": {"options": {"sharedHosts": ["x.test"]}}}, ON_ONE_HOST, []),
+        (TEAM, [(namespace, path, {"host": "fn.test"}) for namespace, path, _ in ON_ONE_HOST], []),
+        ({"servedNamespaces": ["b"]}, ON_ONE_HOST, []),
+    ],
+)
+def test_no_route_that_serves_is_ended_unannounced(config, routes, says):
+    def found(**status):
+        live = [
+            HTTP_TRIGGER.manifest(ns, "web", spec=trigger_spec(path, **more), **status) for ns, path, more in routes
+        ]
+        return list(route_problems(live, [], parse(PlatformArgs, config).exposure(), "https://fn.test"))
+
+    assert [words in problem for words, problem in zip(says, found(), strict=True)] == [True] * len(says)
+    refused = {"conditions": [{"type": "RouteAdmitted", "status": "False"}]}
+    refused |= {"claim": {"refused": True}, "hostClaim": {"refused": True}}
+    assert found(status=refused) == [], "a tenant cannot hold up an update by asking"
+
+
+def test_a_proxy_that_is_no_address_stops_the_preview():
+    with pytest.raises(SettingsError, match=r"router\.options\.trustedProxies.*'traefik'"):
+        parse(PlatformArgs, {"router": {"options": {"trustedProxies": ["10.0.0.0/8", "a/b", "traefik"]}}})

@@ -63,7 +63,9 @@ def test_no_rule_has_a_wildcard_or_reaches_past_the_served_namespaces(stacks, na
     found = [role for role in stacks[name].all("Role", "ClusterRole") if not is_kedas(role)]
     assert found
     assert not [role for role in found if "*" in str(role["rules"])]
-    assert all(map(is_kedas, stacks[name].all("ClusterRoleBinding")))
+    [everywhere] = [one["roleRef"]["name"] for one in stacks[name].all("ClusterRoleBinding") if not is_kedas(one)]
+    rights = {rule["resources"][0]: rule["verbs"] for rule in stacks[name].one("ClusterRole", everywhere)["rules"]}
+    assert rights == {"ingressclasses": ["list"], "endpointslices": ["list", "watch"], "nodes": ["get"]}
 
 
 def test_only_the_executor_can_read_secrets(stacks):

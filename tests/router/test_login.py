@@ -89,6 +89,14 @@ async def test_bad_logins(router):
     assert (await log_in(router)).status == 429
 
 
+async def test_behind_a_trusted_proxy_each_client_has_its_own_count(site, secret):
+    router = await site.start_router(login=Login(secret_dir=str(secret)), trusted_proxies=["127.0.0.1"])
+    first, second = ({"X-Forwarded-For": f"192.0.2.{number}"} for number in (1, 2))
+    for _ in range(20):
+        await log_in(router, json=GOOD | {"password": "wrong"}, headers=first)
+    assert [(await log_in(router, json=GOOD, headers=one)).status for one in (first, second)] == [429, 201]
+
+
 async def test_a_new_signing_key_ends_the_old_tokens_with_no_restart(router, secret, monkeypatch):
     monkeypatch.setattr(login, "REREAD_SECONDS", 0)
     headers = bearer((await log_in(router)).json["accesstoken"])

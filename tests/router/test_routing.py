@@ -80,13 +80,6 @@ async def test_clients_cannot_supply_the_routers_headers(site, router):
         assert b"forged" not in (await router.ask("/hello", headers={name: "forged"})).body, name
 
 
-async def test_a_proxys_forwarding_headers_are_kept(site, router):
-    await site.route("/hello")
-    reply = await router.ask("/hello", headers={"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Host": "outer"})
-    assert reply.seen("X-Forwarded-For") == ["192.0.2.1, 127.0.0.1"]
-    assert (reply.seen("X-Forwarded-Host"), reply.seen("Forwarded")) == (["outer"], [])
-
-
 async def test_a_functions_error_is_relayed_once_and_cannot_pose_as_the_platforms(site, router, worker):
     await site.route("/hello")
     reply = await router.ask("/hello?status=503&header=X-Fissile-Error:executor&header=X-Content-Type-Options:own")

@@ -91,15 +91,10 @@ def test_precedence_within_a_namespace_ignores_age():
     assert [found.route for found, _ in table.match(b"h", b"/a/b/c")] == best_first
 
 
-@pytest.mark.parametrize("newer", ["/api/users", "/api/{x}", "h/api/users", "/api/users...", "/api...", "/{x:.*}"])
-def test_no_newer_route_of_another_namespace_takes_a_request(newer):
-    table = table_of(entry(newer, 2, "b", "GET POST"), entry("/api...", 1, "a"))
-    assert [found.key[0] for found, _ in table.match(b"h", b"/api/users")] == ["a"]
-
-
-def test_a_newer_and_wider_route_of_another_namespace_gets_the_rest():
-    table = table_of(entry("/api/users", 1, "a"), entry("/api...", 2, "b"))
-    assert (winner(table, "/api/users"), winner(table, "/api/other")) == ("/api/users", "/api...")
+def test_a_host_that_has_an_owner_is_matched_by_its_routes_alone():
+    table = table_of(entry("/api/login", 1, "a"), entry("h/api...", 2, "b"), entry("/own", 3, "b"))
+    assert [found.route for found, _ in table.match(b"h", b"/api/login", ["b"])] == ["h/api..."]
+    assert [found.route for found, _ in table.match(b"h", b"/own", ["b"])] == ["/own"]
 
 
 @pytest.mark.parametrize(
@@ -110,15 +105,7 @@ def test_a_newer_and_wider_route_of_another_namespace_gets_the_rest():
         (entry("/a"), entry("/a", 1, methods="POST", name="new"), None),
         (entry("/a/{x}"), entry("/a/{y}", 1), "GET"),
         (entry("/a..."), entry("/a/b", 1), None),
-        (entry("/a"), entry("/a", 1, "b", "POST"), "POST"),
-        (entry("/a..."), entry("/a/{x:[0-9]+}", 1, "b"), "GET"),
-        (entry("/a/{x:[0-9]+}"), entry("/a/{y:[0-9]+}", 1, "b"), "GET"),
-        (entry("/a/{x}"), entry("h/a/b", 1, "b"), "GET"),
-        (entry("/a/{x}"), entry("/a/{x:.*}", 1, "b"), None),
-        (entry("/a"), entry("/a...", 1, "b"), None),
-        (entry("/a/b"), entry("/a/{x}", 1, "b"), None),
-        (entry("h/a"), entry("/a", 1, "b"), None),
-        (entry("h/a"), entry("g/a", 1, "b"), None),
+        (entry("h/a"), entry("/a", 1), None),
     ],
     ids=lambda value: f"{value.key[0]}:{value.route}" if isinstance(value, Entry) else str(value),
 )
@@ -152,12 +139,11 @@ def test_after_any_changes_the_table_agrees_with_a_linear_scan(seed):
         else:
             text, regex = random_route(rng)
             table.put(entry(text, age, key[0], name=key[1]))
-            live[key] = age, regex
+            live[key] = regex
         for _ in range(5):
             host = rng.choice(["h", "g"])
             path = "/" + "/".join(rng.choices(["a", "b", "ab", "c"], k=rng.randint(1, 4))) + rng.choice(["", "", "/"])
-            matching = sorted((age, key) for key, (age, regex) in live.items() if regex.fullmatch(host + path))
-            expected = {key for _, key in matching if key[0] == matching[0][1][0]}
+            expected = {key for key, regex in live.items() if regex.fullmatch(host + path)}
             assert {found.key for found, _ in table.match(host.encode(), path.encode())} == expected
     for key in live:
         table.remove(key)

@@ -10,6 +10,7 @@ import pulumi
 from pulumi import Output
 
 from fissile.model import kinds
+from fissile.model.errors import UserError
 from fissile.model.resources.fields import Json
 from fissile.model.settings.common import CommonSettings
 from fissile.model.settings.executor import EXECUTOR_PORT
@@ -28,7 +29,7 @@ from fissile.model.settings.router import (
 from fissile.model.settings.webhook import WebhookSettings
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.manifests import secrets
+from fissile_pulumi.manifests import access, secrets
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.role import Mount, Role, Service
 from fissile_pulumi.parts import router_tls
@@ -93,6 +94,10 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
         if self.tls_service and self.options.internal_port == TLS_PORT:
             yield "options.internalPort", "is the port for TLS; choose another"
         yield from self._tls_conflicts()
+        try:
+            self.options.proxy_networks()
+        except UserError as error:
+            yield "options.trustedProxies", str(error).removeprefix("trustedProxies ")
         if self.tracing_headers is not None and not self.options.tracing:
             yield "tracingHeaders", "needs options.tracing.endpoint"
         if (self.termination_grace_seconds or math.inf) < self.drain_seconds:
@@ -173,6 +178,8 @@ class Router(Part):
             needs.append(secrets.secret(self.namespace, TRACING_SECRET, headers))
             variables.append(secrets.variable("OTEL_EXPORTER_OTLP_HEADERS", TRACING_SECRET, "headers"))
             restart_on["tracing"] = foundation.fingerprint(headers)
+        if args.options.trust_ingress_controllers or args.options.proxy_services:
+            needs += _proxy_rights(self.namespace)
         mounts = [Mount.secret(LOGIN_SECRET, login.secret_dir)] if login else []
         tls = TlsListener() if args.tls_service else None
         addresses: Output[list[str]]
@@ -237,6 +244,18 @@ def load_balancer_url(status: Json | None, scheme: str = "http") -> str | None:
 def _addresses(status: Json | None) -> list[str]:
     found = (status or {}).get("loadBalancer", {}).get("ingress", ())
     return [address[key] for address in found for key in ("hostname", "ip") if address.get(key)]
+
+
+def _proxy_rights(namespace: str) -> list[Json]:
+    """To find the pods that are trusted proxies, which may be in any namespace."""
+    account = access.account_name("router")
+    name, subjects = f"{account}-proxies", [access.account_subject(namespace, account)]
+    rules = [
+        *allow("list", "ingressclasses.networking.k8s.io"),
+        *allow("list watch", "endpointslices.discovery.k8s.io"),
+        *allow("get", kinds.NODE),
+    ]
+    return [access.role(None, name, rules), access.binding(None, name, "ClusterRole", name, subjects)]
 
 
 def _services(args: RouterArgs) -> list[Service]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta
 from pulumi import Output
 
-from fissile.model.resources.fields import DNS_SUBDOMAIN, Json
-from fissile.model.settings.router import TLS_SERVICE
+from fissile.model.resources.fields import Json
+from fissile.model.settings.router import TLS_SERVICE, DnsName
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import manifest
@@ -17,10 +17,6 @@ from fissile_pulumi.settings.values import Conflicts, Generation, ObjectName, Se
 
 # Two names, as neither Pulumi nor cert-manager would let go of one in time for the other.
 GENERATED_SECRET, ISSUED_SECRET = "fissile-router-generated", "fissile-router-issued"
-
-DnsName = Annotated[
-    str, Meta(pattern=rf"^([*][.])?{DNS_SUBDOMAIN}\Z", max_length=253, description="a DNS name in lower case")
-]
 
 
 class ServiceArgs(Section, frozen=True, kw_only=True):

@@ -22,7 +22,8 @@ NamePattern = Annotated[
 
 
 class IngressGrants(Section, frozen=True, kw_only=True):
-    # `*.example.com` grants every name under that one. `*` grants all, and an Ingress with no host.
+    # For routes and Ingresses. `*.example.com` grants every name under that one. `*` grants all, an Ingress with no
+    # host, and a catch-all at the shared address.
     hosts: list[HostPattern] = []
     annotations: list[NamePattern] = []  # the keys that an Ingress may have, with any value
     tls_secrets: list[NamePattern] = []  # those in the install namespace that an Ingress may name

@@ -1,4 +1,4 @@
-"""For Preflight: what callers reach today, and the new settings would close or no longer grant."""
+"""For Preflight: what callers reach today, and the new settings would close, refuse or no longer grant."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -6,8 +6,13 @@ from typing import TypedDict
 
 from fissile.client.api import Api, NotFound, view
 from fissile.model import ingress, kinds, names
+from fissile.model.admission import Admission
+from fissile.model.claims import Standing, bid_of
+from fissile.model.hostowners import HostPolicy, host_of, shared_hosts
 from fissile.model.ingress import Grants
+from fissile.model.overlaps import paths_of
 from fissile.model.resources.fields import Json
+from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.settings.router import PUBLIC_SERVICE, TLS_SERVICE
 from fissile_pulumi.manifests.meta import PART_OF
 
@@ -18,17 +23,20 @@ class Plan(TypedDict):
     all_namespaces: bool
     served: dict[str, str]  # the encoded grants of the namespaces that are no tenant's
     tenants: dict[str, str]
+    router_url: str  # empty if it is left to the load balancer
+    shared_hosts: list[str]
 
 
 def problems(api: Api, plan: Plan) -> Iterator[str]:
     if problem := plain_address_problem(api.find(kinds.SERVICE, plan["namespace"], PUBLIC_SERVICE[0]), plan):
         yield problem
     with suppress(NotFound):  # there are no CRDs yet
-        if ingresses := api.list(kinds.INGRESS, plan["namespace"]):
-            entries = api.request(
-                "GET", kinds.CONFIG_MAP.path(plan["namespace"]), query={"labelSelector": names.TENANT}
-            )
-            yield from ingress_problems(ingresses, api.list(kinds.HTTP_TRIGGER, None), entries["items"], plan)
+        if triggers := api.list(kinds.HTTP_TRIGGER, None):
+            path, selector = kinds.CONFIG_MAP.path(plan["namespace"]), {"labelSelector": names.TENANT}
+            entries = api.request("GET", path, query=selector)["items"]
+            yield from ingress_problems(api.list(kinds.INGRESS, plan["namespace"]), triggers, entries, plan)
+            install = api.read(kinds.CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+            yield from route_problems(triggers, entries, plan, install.data.get("routerUrl", "") if install else "")
 
 
 def plain_address_problem(service: Json | None, plan: Plan) -> str | None:
@@ -67,3 +75,45 @@ def ingress_problems(
             f"Routes in namespace {namespace} have Ingresses that it is not granted. "
             f"Turn their createingress off, or {fix}"
         )
+
+
+def route_problems(triggers: Iterable[Json], entries: Iterable[Json], plan: Plan, live_url: str) -> Iterator[str]:
+    """Routes that serve today, and would lack a grant or lose to another namespace."""
+    planned = plan["served"] | plan["tenants"]
+    others = {entry["metadata"]["labels"][names.TENANT] for entry in entries} - planned.keys()
+    views = (view(kinds.HTTP_TRIGGER, raw) for raw in triggers)
+    routes = {one.key: one for one in views if plan["all_namespaces"] or one.key[0] in planned or one.key[0] in others}
+    # The routers learn of a new address only after they have started.
+    url = live_url if host_of(plan["router_url"]) in ("", host_of(live_url)) else ""
+    grants = {namespace: Grants.decode(text) for namespace, text in planned.items()}
+    policy = HostPolicy(shared_hosts(plan["namespace"], url, plan["shared_hosts"]), grants)
+    admission = Admission(policy, (bid_of(one, paths_of(one.spec)) for one in routes.values()))
+    needs_grants = plan["all_namespaces"] or bool(plan["tenants"] and len(planned) > 1)
+    lacking = dict[str, set[str]]()
+    for key, bid in sorted(admission.bids.items()):
+        if needs_grants and key[0] not in others:
+            asked = [(bid.claimed_host, bid.on_host), (ingress.EVERY_HOST * admission.is_catch_all(bid), bid.on_urls)]
+            for host, rank in asked:
+                if host and not (rank.granted or rank.standing is Standing.WAITS or policy.is_granted(key[0], host)):
+                    lacking.setdefault(key[0], set()).add(host)
+        exposed = routes[key].status.condition(ingress.INGRESS_READY)
+        may_have_ingress = routes[key].spec.create_ingress and not (exposed and exposed.status == "False")
+        host = ingress.rule_of(routes[key].spec).host
+        lost = admission.refusal(key) or (admission.ingress_refusal(key, host) if may_have_ingress else None)
+        if lost and _is_admitted(routes[key]):
+            shared = " If all namespaces share that host, add it to router.options.sharedHosts."
+            is_about_host = bool(admission.host_refusal(key))
+            yield f"Route {'/'.join(key)} would be refused. {lost.message}{shared * is_about_host}"
+    for namespace, hosts in lacking.items():
+        setting = ingress.grants_setting(namespace, is_tenant=namespace not in plan["served"])
+        fix = ingress.how_to_grant(Grants(hosts=frozenset(hosts)), setting, for_ingress=False)
+        wide = " '*' is for a route that leaves its first segment open; a host for that route may do instead."
+        yield (
+            f"Routes in namespace {namespace} use hosts that it is not granted. "
+            f"Change them, or {fix}{wide * (ingress.EVERY_HOST in hosts)}"
+        )
+
+
+def _is_admitted(trigger: HTTPTrigger) -> bool:
+    verdict = trigger.status.condition("RouteAdmitted")
+    return not (verdict and verdict.status == "False")

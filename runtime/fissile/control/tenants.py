@@ -60,10 +60,10 @@ class Tenants:
 
     def grants(self, namespace: str) -> Grants:
         """The hosts, and the annotations and TLS Secrets of Ingresses, that its routes were granted."""
-        granted = Grants()
-        for entry in self._entries_of(namespace):
-            granted |= Grants.decode(entry.data.get(GRANTS_KEY, ""))
-        return granted
+        return _grants_in(self._entries_of(namespace)).get(namespace, Grants())
+
+    def all_grants(self) -> dict[str, Grants]:
+        return _grants_in(self._entries.all())
 
     def is_plain(self, namespace: str) -> bool:
         """Whether the install lists it as served, and not as a tenant's."""
@@ -81,6 +81,15 @@ class Tenants:
             return {None}
         # To a store, an empty name would mean every namespace.
         return {name for entry in self._entries.all() if is_dns_label(name := entry.metadata.labels[names.TENANT])}
+
+
+def _grants_in(entries: Collection[ConfigMap]) -> dict[str, Grants]:
+    granted: dict[str, Grants] = {}
+    for entry in entries:
+        if more := Grants.decode(entry.data.get(GRANTS_KEY, "")):
+            namespace = entry.metadata.labels[names.TENANT]
+            granted[namespace] = granted.get(namespace, Grants()) | more
+    return granted
 
 
 def _are_plain(entries: Collection[ConfigMap]) -> bool:

@@ -19,8 +19,11 @@ from fissile.model.fn import INVOKE_PREFIX, stored
 from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT, App, Fn, FnObject, Refusal, Trigger
 from fissile.model.fn.stored import F
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, Kind
+from fissile.model.overlaps import Paths, paths_of
 from fissile.model.resources.fields import Json
+from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.rules import quoted
+from fissile.model.templates import parse_template
 from fissile.role.context import Context
 from fissile.store.base import Forbidden, Invalid, StoreError
 
@@ -115,9 +118,19 @@ class Api:
             {"items": await self._shown(request, records, page)} | ({"next_cursor": cursor} if cursor else {})
         )
 
+    def _routes_over(self, template: str, namespace: str) -> list[HTTPTrigger]:
+        """Those with that very path, and those of other namespaces for which the router would refuse it."""
+        found, ours = self._routes_at(("", template)), Paths(parse_template(template), is_prefix=False)
+        for route in self._caches[HTTP_TRIGGER].all():
+            is_rival = route.key[0] != namespace and not (route.spec.host or route.status.claim.refused)
+            is_near = is_rival and template.startswith(route.spec.path.partition("{")[0])
+            if is_near and (theirs := paths_of(route.spec)) and theirs.overlaps(ours):
+                found.append(route)
+        return found
+
     async def _write(self, records: Records, change: Callable[[Changes], Awaitable[T]]) -> T:
         """A client that hangs up does not stop a change halfway."""
-        changes = Changes(records, lambda path: self._routes_at(("", path)))
+        changes = Changes(records, lambda path: self._routes_over(path, records.namespace))
 
         async def in_turn() -> T:
             async with self._turns[records.namespace]:

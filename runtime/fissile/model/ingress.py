@@ -12,6 +12,7 @@ from fissile.model.resources.fields import Metadata
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
 
 EVERY_HOST = "*"
+INGRESS_READY = "IngressReady"  # a route's condition
 TRIGGER_NAME, TRIGGER_NAMESPACE = "triggerName", "triggerNamespace"  # labels of an Ingress
 GRANTED = "fissile.dev/granted"  # annotation of an Ingress: the grants that it rests on
 GRANTS_KEY = "grants"  # in a served namespace's entry
@@ -105,7 +106,7 @@ def needs_of(spec: HTTPTriggerSpec) -> Grants:
     )
 
 
-def how_to_grant(lacking: Grants, setting: str) -> str:
+def how_to_grant(lacking: Grants, setting: str, *, for_ingress: bool = True) -> str:
     """`setting` is where the namespace's grants are, such as `tenants.shop.ingress`."""
 
     def steps() -> Iterator[str]:
@@ -113,7 +114,7 @@ def how_to_grant(lacking: Grants, setting: str) -> str:
             yield f"{', '.join(map(repr, values[:10]))}{' and more' * (len(values) > 10)} to {setting}.{key}"
 
     hostless = " An Ingress with no host takes every host, so a host for the route may do instead."
-    return f"add {', and '.join(steps())}.{hostless * (EVERY_HOST in lacking.hosts)}"
+    return f"add {', and '.join(steps())}.{hostless * (for_ingress and EVERY_HOST in lacking.hosts)}"
 
 
 def grants_setting(namespace: str, *, is_tenant: bool) -> str:

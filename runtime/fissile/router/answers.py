@@ -8,7 +8,7 @@ from fissile import __version__
 from fissile.router.cors import NO_ORIGINS, Cors
 from fissile.router.failures import Failure
 from fissile.router.headers import ERROR_SOURCE, new_request_id, response_fields
-from fissile.router.meters import Meters
+from fissile.router.meters import ByMethod, Meters
 from fissile.wire.client import JSON
 from fissile.wire.request import PLAIN_TEXT, Request
 
@@ -28,6 +28,10 @@ class Answers:
 
     def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
         failure.send(request, self._record(request, failure.status, path), cors)
+
+    def fail_for(self, meters: ByMethod, request: Request, failure: Failure, cors: Cors | None) -> None:
+        """Counted as a call to the function that those meters are of."""
+        failure.send(request, self._count(request, failure.status, meters), cors)
 
     def unsigned(self, request: Request) -> None:
         """Empty, as Fission's is. The header tells a trigger that this 401 is not its function's."""
@@ -53,8 +57,11 @@ class Answers:
         self.send(request, 200, json.dumps({"version": __version__}).encode(), JSON, "/version")
 
     def _record(self, request: Request, status: int, path: str) -> bytes:
+        return self._count(request, status, self._meters.own(path))
+
+    def _count(self, request: Request, status: int, meters: ByMethod) -> bytes:
         request_id = new_request_id()
-        meter = self._meters.own(path)[request.method]
+        meter = meters[request.method]
         meter.to_head[status].observe(0)
         meter.to_end.observe(0)
         if self._logs:

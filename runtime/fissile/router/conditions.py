@@ -1,21 +1,26 @@
 """What the leading router does besides routing: each trigger's conditions, its claim and its Ingress."""
 
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.control.tasks import Job, run_together
+from fissile.model.admission import CONFLICT, NOT_GRANTED
+from fissile.model.claims import claims_of
 from fissile.model.conditions import condition, timestamp
+from fissile.model.ingress import EVERY_HOST, INGRESS_READY, Grants, grants_setting, how_to_grant, rule_of
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.model.resources.fields import Condition
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routechecks import Problem, problem_with
 from fissile.role.context import Context
-from fissile.router.claims import claim_of
-from fissile.router.ingress import INGRESS_READY, Ingresses
-from fissile.router.routes import Route, Routes
-from fissile.router.table import Age, Clash, Entry
+from fissile.router.ingress import Ingresses
+from fissile.router.routes import Routes
+from fissile.router.table import Clash
 
 RETRY_SECONDS = 5
 # Stand for many triggers in the queue, so that a burst of changes costs one pass over them.
@@ -26,13 +31,10 @@ _NO_INGRESS_HERE = condition(
 )
 
 
-def describe_clash(clash: Clash, namespace: str) -> Problem:
-    if clash.winner[0] != namespace:
-        message = f"An older route of namespace {clash.winner[0]} takes this URL. Choose another host or path."
-    else:
-        methods = b", ".join(sorted(clash.methods)).decode()
-        message = f"The older route {clash.winner[1]} takes {methods} on this URL. Change or delete one of the two."
-    return Problem("RouteConflict", message)
+def describe_clash(clash: Clash) -> Problem:
+    methods = b", ".join(sorted(clash.methods)).decode()
+    message = f"The older route {clash.winner[1]} takes {methods} on this URL. Change or delete one of the two."
+    return Problem(CONFLICT, message)
 
 
 def describe_missing(functions: list[str], namespace: str) -> Problem:
@@ -59,8 +61,6 @@ class TriggerController:
                 context.store, context.settings.namespace, context.tenants, ingress_class, self._queue.add
             )
         self._clashing: set[Key] = set()
-        self._ages: dict[Key, Age] = {}
-        self._newest: Age = ("", 0)
 
     async def run(self) -> NoReturn:
         await self._context.tenants.synced()  # or every grant would seem withdrawn
@@ -82,9 +82,6 @@ class TriggerController:
         if entry := self._routes.table.get(key):
             for twin in self._routes.table.twins(entry):
                 self._queue.add(twin.key)
-            # A namespace that comes to be served may bring routes that are older than those already judged.
-            if key not in self._ages and entry.age[0] < self._newest[0]:
-                self._queue.add_after(_ALL, 1)
 
     async def _reconcile(self, key: Key) -> float | None:
         if key in (_ALL, _CLASHING):
@@ -97,46 +94,61 @@ class TriggerController:
         ):
             return 0.5
         trigger, entry = self._triggers.get(*key), self._routes.table.get(key)
-        clash = self._note(key, entry)
+        clash = self._routes.table.clash(entry) if entry else None
+        (self._clashing.add if clash else self._clashing.discard)(key)
         if trigger is None or trigger.metadata.deletion_timestamp:
             if self._ingresses:
                 await self._ingresses.remove(key)
             return None
-        invalid = entry.route.problem if entry else problem_with(trigger.spec)
-        refused = invalid or (describe_clash(clash, key[0]) if clash else None)
+        known, claims = self._routes.entries.get(key), self._claims(trigger)
+        invalid = known.route.problem if known else problem_with(trigger.spec)
+        excluded = self._exclusion(key)
+        refused = invalid or excluded or (describe_clash(clash) if clash else None)
         missing = describe_missing(entry.route.missing, key[0]) if entry and entry.route.missing else None
-        ingress = await self._settle_ingress(
-            trigger, is_valid=not invalid, is_foreign=bool(clash and clash.winner[0] != key[0])
-        )
+        ingress = await self._settle_ingress(trigger, is_valid=not invalid, excluded=excluded)
         unexposed = None
         if self._ingresses and ingress and ingress.status != "True":
             unexposed = Problem(ingress.reason, ingress.message)
         conditions = [_verdict("RouteAdmitted", refused), _verdict("Ready", refused or missing or unexposed)]
-        # A trigger that leaves the table gives up its claim, or it could come back and oust a newer route.
-        claim = claim_of(trigger, entry.address if entry else "none", timestamp())
         conditions += [ingress] if ingress else []
-        await publish(self._context.store, HTTP_TRIGGER, trigger, conditions, [INGRESS_READY], claim=claim)
+        await publish(self._context.store, HTTP_TRIGGER, trigger, conditions, [INGRESS_READY], **claims)
         return RETRY_SECONDS if unexposed else None
 
-    def _note(self, key: Key, entry: Entry[Route] | None) -> Clash | None:
-        clash = self._routes.table.clash(entry) if entry else None
-        (self._clashing.add if clash else self._clashing.discard)(key)
-        if entry:
-            self._ages[key] = entry.age
-            if entry.age[0][:1].isdigit():
-                self._newest = max(self._newest, entry.age)
-        else:
-            self._ages.pop(key, None)
-        return clash
+    def _claims(self, trigger: HTTPTrigger) -> dict[str, Any]:
+        key, admission = trigger.key, self._routes.admission
+        bid, is_granted = admission.bids[key], partial(admission.policy.is_granted, key[0])
+        urls, host = claims_of(trigger, bid.paths, timestamp())
+        takes_all = admission.is_catch_all(bid) and is_granted(EVERY_HOST)
+        has_grant = bool(bid.claimed_host) and is_granted(bid.claimed_host)
+        return {
+            "claim": replace(urls, refused=bool(admission.refusal(key)), granted=takes_all),
+            "host_claim": replace(host, refused=bool(admission.host_refusal(key)), granted=has_grant),
+        }
 
-    async def _settle_ingress(self, trigger: HTTPTrigger, *, is_valid: bool, is_foreign: bool) -> Condition | None:
+    def _exclusion(self, key: Key) -> Problem | None:
+        admission = self._routes.admission
+        problem = admission.refusal(key)
+        if problem is None or problem.reason != NOT_GRANTED:
+            return problem
+        host = admission.bids[key].host
+        lacking = Grants(hosts=frozenset([host if host and admission.host_refusal(key) else EVERY_HOST]))
+        setting = grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
+        fix = how_to_grant(lacking, setting, for_ingress=False)
+        return Problem(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")
+
+    async def _settle_ingress(
+        self, trigger: HTTPTrigger, *, is_valid: bool, excluded: Problem | None
+    ) -> Condition | None:
         if self._ingresses is None:
             return _NO_INGRESS_HERE if trigger.spec.create_ingress else None
         # Annotations on another namespace's URL could redirect its traffic before it gets here.
-        if not trigger.spec.create_ingress or is_foreign:
+        if not trigger.spec.create_ingress or (excluded and excluded.reason == CONFLICT):
             await self._ingresses.remove(trigger.key)
             return None
+        if taken := self._routes.admission.ingress_refusal(trigger.key, rule_of(trigger.spec).host):
+            await self._ingresses.remove(trigger.key)
+            return condition(INGRESS_READY, False, *taken)
         if is_valid:
-            return await self._ingresses.ensure(trigger)
+            return await self._ingresses.ensure(trigger, is_admitted=not excluded)
         await self._ingresses.remove_if_revoked(trigger.key)
         return None

@@ -14,12 +14,6 @@ ERROR_SOURCE = b"X-Fissile-Error"
 _NOSNIFF = b"X-Content-Type-Options: nosniff\r\n"
 _VARY = b"Vary: Origin\r\n"
 _ANY_ORIGIN = re.compile(rb"^access-control-allow-origin:[ \t]*\*[ \t]*\r", re.M)
-_UNDERSCORED_FORWARDING = re.compile(rb"^x(?:_forwarded[-_]|-forwarded_)[^\n]*\n", re.M | re.I)
-_without_forgeries = FieldFilter(
-    [b"x-fission-full-url", REQUEST_ID, b"x-forwarded-for"],
-    [b"x-fission-function-", b"x-fission-params-", b"x-fission-auth-", b"x-fissile-"],
-)
-_without_scheme = FieldFilter([b"x-forwarded-proto"])
 _without_our_answers = FieldFilter([REQUEST_ID, ERROR_SOURCE])
 
 
@@ -42,30 +36,10 @@ def parameter_name(variable: str) -> bytes:
     return "-".join(word.capitalize() for word in f"X-Fission-Params-{variable}".split("-")).encode()
 
 
-def as_https(fields: bytes) -> bytes:
-    return _without_scheme(fields) + b"X-Forwarded-Proto: https\r\n"
-
-
 def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:
-    """What the function sees. The parser has already refused control bytes in the target and the host."""
-    fields, host, peers = request.fields, request.host, request.peer
-    lower = fields.lower()
-    forwarded = b"Forwarded: host=%b;\r\nX-Forwarded-Host: %b\r\n" % (host, host)
-    if lower.find(b"forwarded") >= 0:  # `in` on bytes costs twice as much
-        peers = b", ".join([*request.get_all(b"x-forwarded-for"), peers])
-        fields = _UNDERSCORED_FORWARDING.sub(b"", _without_forgeries(fields))
-        if request.get(b"forwarded") or request.get(b"x-forwarded-host"):
-            forwarded = b""
-    elif lower.find(b"fissi") >= 0:
-        fields = _without_forgeries(fields)
-    return b"%b%b%bX-Forwarded-For: %b\r\nX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n" % (
-        fields,
-        ours,
-        forwarded,
-        peers,
-        request.target,
-        request_id,
-    )
+    """What the function sees of a request that was screened. The parser has refused control bytes in the target."""
+    lines = b"%b%bX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n"
+    return lines % (request.fields, ours, request.target, request_id)
 
 
 def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Cors | None) -> bytes:

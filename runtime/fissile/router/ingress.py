@@ -15,6 +15,7 @@ from fissile.model.conditions import condition
 from fissile.model.ingress import (
     EVERY_HOST,
     GRANTED,
+    INGRESS_READY,
     ONE_TEAM,
     TRIGGER_NAME,
     TRIGGER_NAMESPACE,
@@ -32,7 +33,6 @@ from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.settings.router import PUBLIC_SERVICE
 from fissile.store.base import AlreadyExists, Forbidden, Invalid, NotFound, Store
 
-INGRESS_READY = "IngressReady"
 CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 OUR_ANNOTATIONS = "fissile.dev/annotations"  # the trigger's keys, to tell them from what controllers add
 
@@ -115,7 +115,8 @@ class Ingresses:
         if self._resting_on(trigger).beyond(self._allowed(trigger[0])):
             await self.remove(trigger)
 
-    async def ensure(self, trigger: HTTPTrigger) -> Condition:
+    async def ensure(self, trigger: HTTPTrigger, *, is_admitted: bool) -> Condition | None:
+        """A route that is not admitted gets none, and is still told which grants it lacks."""
         if not self.informer.covers(self._namespace):
             return condition(INGRESS_READY, None, "IngressPending", "The router has not been able to list Ingresses.")
         namespace = trigger.metadata.namespace
@@ -125,6 +126,9 @@ class Ingresses:
             fix = how_to_grant(lacking, grants_setting(namespace, is_tenant=not self._tenants.is_plain(namespace)))
             message = f"Its Ingress asks for more than namespace {namespace} was granted. Have the install {fix}"
             return condition(INGRESS_READY, False, "IngressNotGranted", message)
+        if not is_admitted:
+            await self.remove(trigger.key)
+            return None
         wanted = build_ingress(trigger, self._namespace, self._tenants.grants(namespace), self._class_name)
         name = wanted["metadata"]["name"]
         await self.remove(trigger.key, but=name)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -16,6 +17,7 @@ from fissile.router.backends import Backends
 from fissile.router.call import Call, Leg, Observer
 from fissile.router.cors import NO_ORIGINS, preflight_method
 from fissile.router.fdk.gateway import Gateway
+from fissile.router.forwarding import Screen
 from fissile.router.meters import Meters
 from fissile.router.probes import Probes
 from fissile.router.signatures import Claim, Verifier, claim_in
@@ -39,6 +41,7 @@ class Internal:
         answers: Answers,
         probes: Probes,
         verifier: Verifier,
+        screen: Screen,
         background: Background,
     ) -> None:
         self._settings = settings
@@ -48,6 +51,7 @@ class Internal:
         self._answers = answers
         self._probes = probes
         self._verifier = verifier
+        self._screen = screen
         self._background = background
         self._legs: dict[Key, tuple[Leg, Leg]] = {}  # for unsigned calls, and for signed ones
         self._held_bytes = 0
@@ -62,13 +66,13 @@ class Internal:
         elif self._settings.internal_auth:
             self.take_signed(request)
         else:
-            self.take_unsigned(request)
+            self.take_unsigned(request, self._screen.trigger)
 
-    def take_unsigned(self, request: Request) -> None:
+    def take_unsigned(self, request: Request, screen: Callable[[Request], None]) -> None:
         found = self._find(request.target)
         if found is None:
             self._answers.not_found(request)
-        elif call := self._call_for(request, *found, is_signed=False):
+        elif call := self._call_for(request, *found, screen, is_signed=False):
             call.leg.backend.admit(call)
 
     def take_signed(self, request: Request) -> None:
@@ -108,7 +112,7 @@ class Internal:
             self._answers.not_found(request)
         elif not self._verifier.accepts(claim, body_sha256, found[0]):
             self._answers.unsigned(request)
-        elif call := self._call_for(request, *found, is_signed=True):
+        elif call := self._call_for(request, *found, self._screen.trigger, is_signed=True):
             if held:
                 self._hold(held)
                 call.at_end(partial(self._hold, -held))
@@ -127,7 +131,9 @@ class Internal:
                 key, end = in_full, found.end(2)
         return key, b"/" + target[end:].removeprefix(b"/")
 
-    def _call_for(self, request: Request, key: Key, target: bytes, *, is_signed: bool) -> Call | None:
+    def _call_for(
+        self, request: Request, key: Key, target: bytes, screen: Callable[[Request], None], *, is_signed: bool
+    ) -> Call | None:
         """Answers the request if there is no such function, and hands it over if that is an FDK's."""
         backend = self._backends.get(key)
         if backend is None:
@@ -139,6 +145,7 @@ class Internal:
                 Leg(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
                 Leg(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
             )
+        screen(request)
         if backend.is_fdk:
             self.fdk.take(request, self._legs[key][is_signed])
             return None

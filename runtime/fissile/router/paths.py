@@ -42,4 +42,4 @@ def location(path: bytes, *, is_escaped: bool) -> bytes:
 
 
 def host_name(host: bytes) -> bytes:
-    return host.partition(b":")[0].lower().removesuffix(b".")
+    return host.partition(b":")[0].lower().rstrip(b".")

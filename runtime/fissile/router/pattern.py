@@ -3,13 +3,13 @@
 import re
 from typing import Any, NamedTuple
 
+from fissile.model.overlaps import Paths
 from fissile.model.templates import REST_GROUP, Segment, Template, Variable
 
 # Higher wins. A template's end ranks below whatever a longer one has in that place.
 _TEXT, _PATTERNED, _VARIABLE, _SPANNING, _END = 4, 3, 2, 1, 0
 _REST = REST_GROUP.encode()
 _NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
-_ANY_VALUE = "\x01aZ9-\x01"
 
 
 class Capture(NamedTuple):
@@ -20,11 +20,12 @@ class Capture(NamedTuple):
 class Pattern:
     """`steps` and `landmark` are what a path needs if it is to match; `capture` has the last word."""
 
-    __slots__ = ("_plain", "_regex", "is_open", "is_prefix", "landmark", "specificity", "steps", "template")
+    __slots__ = ("_plain", "_regex", "is_open", "is_prefix", "landmark", "paths", "specificity", "steps", "template")
 
     def __init__(self, template: Template, *, is_prefix: bool) -> None:
         self.template = template
         self.is_prefix = is_prefix
+        self.paths = Paths(template, is_prefix)
         segments = template.segments
         ends_in_slash = is_prefix and not segments[-1]
         leading = segments[:-1] if ends_in_slash else segments
@@ -60,12 +61,6 @@ class Pattern:
             end += len(segment) + 1
         return Capture(values, end)
 
-    def examples(self) -> list[bytes]:
-        """Paths so unremarkable that a pattern which matches them all is taken to cover this one."""
-        path = "".join("/" + "".join(map(_example, segment)) for segment in self.template.segments)
-        deeper = f"{path.removesuffix('/')}/{_ANY_VALUE}/{_ANY_VALUE}"
-        return [example.encode() for example in ([path, deeper] if self.is_prefix else [path])]
-
 
 def _as_text(path: bytes) -> bytes:
     """Of the same length. RE2 matches no byte that is not UTF-8, and a variable takes any."""
@@ -87,9 +82,3 @@ def _rank(segment: Segment) -> int:
     if any(isinstance(part, Variable) and part.regex in (".*", ".+") for part in segment):
         return _SPANNING
     return _PATTERNED if len(segment) > 1 or _has_regex(segment) else _VARIABLE
-
-
-def _example(part: str | Variable) -> str:
-    if isinstance(part, str):
-        return part
-    return f"{_ANY_VALUE}/{_ANY_VALUE}" if part.regex else _ANY_VALUE

@@ -10,11 +10,11 @@ from fissile.router.answers import Answers
 from fissile.router.call import Call
 from fissile.router.cors import preflight_method
 from fissile.router.fdk.invoke import Invocations
-from fissile.router.headers import as_https
+from fissile.router.forwarding import Screen
 from fissile.router.internal import Internal
 from fissile.router.pattern import Capture
 from fissile.router.probes import Probes
-from fissile.router.routes import Destination, Route, Routes, destination_of
+from fissile.router.routes import Destination, Gap, Route, Routes, destination_of
 from fissile.router.table import Entry
 from fissile.wire.request import Request
 
@@ -36,6 +36,7 @@ class Public:
         internal: Internal,
         invocations: Invocations,
         gate: "Gate | None",
+        screen: Screen,
         *,
         use_encoded_path: bool,
         takes_signed: bool,
@@ -49,6 +50,7 @@ class Public:
         self._internal = internal
         self._invocations = invocations
         self._gate = gate
+        self._screen = screen
         self._use_encoded_path = use_encoded_path
         self._takes_signed = takes_signed
         self._takes_unsigned = takes_unsigned
@@ -66,14 +68,14 @@ class Public:
             self._answers.fail(request, failures.BROKEN_ROUTE if route.problem else failures.NO_FUNCTION, route.cors)
             return
         leg = route.legs[0] if len(route.legs) == 1 else route.draw()
+        if isinstance(leg, Gap):
+            self._answers.fail_for(leg.meters, request, failures.NO_FUNCTION, route.cors)
+            return
+        self._screen.client(request)
         if leg.backend.is_fdk:
             self._internal.fdk.take(request, leg, parameters)
         else:
             leg.backend.admit(Call(request, leg, function_path + mark + query, parameters))
-
-    def over_tls(self, request: Request) -> None:
-        request.fields = as_https(request.fields)
-        self(request)
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
@@ -84,7 +86,8 @@ class Public:
             location = paths.location(clean, is_escaped=self._use_encoded_path) + request.target[len(escaped) :]
             self._answers.send(request, 301, b"", b"Location: %b\r\n" % location)
             return None
-        matches = self._routes.table.match(paths.host_name(request.host), path)
+        host = paths.host_name(request.host)
+        matches = self._routes.table.match(host, path, self._routes.owners_of(host))
         if request.method == b"OPTIONS":
             return self._resolve_options(request, escaped, path, matches)
         for entry, capture in matches:
@@ -119,13 +122,15 @@ class Public:
         if len(path) > paths.MAX_PATH_BYTES:
             self._answers.fail(request, failures.PATH_TOO_LONG)
         elif self._gate is not None and path == self._gate.path:
+            request.peer = self._screen.address_of(request)  # whose wrong passwords are counted
             self._serve_own(request, b"POST", self._gate.log_in, guarded=False)
         elif path == b"/_version":
             self._serve_own(request, b"GET", self._answers.version)
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
-        elif leg := self._invocations.find(path):
+        elif (leg := self._invocations.find(path)) and self._may_answer(request, leg.backend.key[0]):
             if self._gate is None or self._gate.admits(request, None):
+                self._screen.client(request)
                 self._invocations.take(request, leg)
         elif not path.startswith(b"/"):
             self._answers.not_found(request)
@@ -133,13 +138,17 @@ class Public:
             return False
         return True
 
+    def _may_answer(self, request: Request, namespace: str) -> bool:
+        owners = self._routes.owners_of(paths.host_name(request.host))
+        return owners is None or namespace in owners
+
     def _call_by_name(self, request: Request) -> None:
         if self._takes_signed and request.get(b"x-fission-auth-signature"):
             self._internal.take_signed(request)
         elif not self._takes_unsigned:
             self._answers.not_found(request)
         elif self._gate is None or self._gate.admits(request, None):
-            self._internal.take_unsigned(request)
+            self._internal.take_unsigned(request, self._screen.client)
 
     def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
         allowed = {method for entry, _ in matches for method in entry.methods}

@@ -1,23 +1,26 @@
 """The routes, kept in step with the triggers and with which functions exist."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import accumulate
 from random import randrange
 from typing import NamedTuple
 
 from fissile.control.informer import Informer, Key
+from fissile.model.admission import Admission
+from fissile.model.claims import Bid, bid_of
 from fissile.model.errors import UserError
+from fissile.model.hostowners import HostPolicy
+from fissile.model.resources.fields import UNSUPPORTED_FIELD
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec
-from fissile.model.routechecks import problem_with, weights_of
+from fissile.model.routechecks import Problem, problem_with, weights_of
 from fissile.model.templates import Template, parse_template
 from fissile.router import paths
 from fissile.router.backends import Backends
 from fissile.router.call import Leg, Observer
-from fissile.router.claims import age_of
 from fissile.router.cors import Cors
 from fissile.router.headers import parameter_name
-from fissile.router.meters import Meters
+from fissile.router.meters import ByMethod, Meters, Subject
 from fissile.router.pattern import Capture, Pattern
 from fissile.router.table import Entry, Table
 from fissile.wire.heads import field, field_value
@@ -26,29 +29,36 @@ REMEMBERED_URLS = 2048
 REMEMBERED_URL_BYTES = 512
 
 
+class Gap(NamedTuple):
+    """The share of a function that is missing. Its calls fail, and are counted so that a canary sees it."""
+
+    meters: ByMethod
+
+
 class Route:
-    """One that is not valid, or has no function, has no legs. It keeps its URLs, so no other namespace gets them."""
+    """One that is not valid, or has no function, has no legs. It keeps its URLs, so no other route gets them."""
 
-    __slots__ = ("_bounds", "cors", "legs", "missing", "parameter_lines", "problem", "spec")
+    __slots__ = ("_bounds", "cors", "legs", "missing", "parameter_lines", "problem", "spec", "unsupported")
 
-    def __init__(self, spec: HTTPTriggerSpec, template: Template) -> None:
+    def __init__(self, spec: HTTPTriggerSpec, template: Template, unsupported: str = "") -> None:
         self.spec = spec
+        self.unsupported = unsupported
         # With a %b for the value of each of the template's variables.
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
-        self.problem = problem_with(spec)
+        self.problem = Problem(UNSUPPORTED_FIELD, unsupported) if unsupported else problem_with(spec)
         self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
-        self.legs: list[Leg] = []
+        self.legs: list[Leg | Gap] = []
         self.missing: list[str] = []
         self._bounds: list[int] = []
 
-    def lead_to(self, legs: Mapping[str, Leg]) -> None:
+    def lead_to(self, legs: Mapping[str, Leg | Gap]) -> None:
         weights = {name: weight for name, weight in weights_of(self.spec).items() if weight > 0}
-        self.missing = sorted(weights.keys() - legs.keys())
+        self.missing = sorted(name for name in weights if not isinstance(legs.get(name), Leg))
         drawn = [] if self.problem else [name for name in weights if name in legs]
         self.legs = [legs[name] for name in drawn]
         self._bounds = list(accumulate(weights[name] for name in drawn))
 
-    def draw(self) -> Leg:
+    def draw(self) -> Leg | Gap:
         return self.legs[bisect_right(self._bounds, randrange(self._bounds[-1]))]
 
 
@@ -68,7 +78,9 @@ class Routes:
         *,
         explains: bool,
     ) -> None:
-        self.table: Table[Route] = Table()
+        self.entries: dict[Key, Entry[Route]] = {}
+        self.admission = Admission(HostPolicy())
+        self.table: Table[Route] = Table()  # of the entries that are admitted
         self.remembered: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
         self.on_change: Callable[[Key], None] = lambda _key: None
         """Hears of each trigger whose conditions may have changed."""
@@ -76,7 +88,7 @@ class Routes:
         self._meters = meters
         self._observers = observers
         self._explains = explains
-        self._legs: dict[Key, dict[str, Leg]] = {}
+        self._metered: dict[Key, list[Subject]] = {}
         self._naming = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
         triggers.subscribe(self._on_trigger)
         backends.subscribe(self._on_function)
@@ -87,20 +99,39 @@ class Routes:
                 self.remembered.clear()
             self.remembered[url] = destination
 
+    def owners_of(self, host: bytes) -> Collection[str] | None:
+        """`host` is a name as `paths.host_name` gives it."""
+        return self.admission.hosts.of(host.decode("latin-1"))
+
+    def set_policy(self, policy: HostPolicy) -> None:
+        if policy != self.admission.policy:
+            self.admission = Admission(policy, self.admission.bids.values())
+            self._refile(self.admission.bids)
+
     def _on_trigger(self, old: HTTPTrigger | None, new: HTTPTrigger | None) -> None:
         trigger = new or old
         if trigger is None:
             return
-        key, before = trigger.key, self.table.get(trigger.key)
-        after = _entry_for(new, before) if new and not new.metadata.deletion_timestamp else None
-        if not (before and after and before.route is after.route and before.age == after.age):
-            self.remembered.clear()
-            if after:
-                self.table.put(after)
-            else:
-                self.table.remove(key)
-            self._connect(key)
-        self.on_change(key)
+        key, bid = trigger.key, None
+        before = self.entries.pop(key, None)
+        if new and not new.metadata.deletion_timestamp:
+            bid, entry = _read(new, before)
+            if entry:
+                self.entries[key] = entry
+        self._refile(self.admission.put(key, bid))
+
+    def _refile(self, keys: Collection[Key]) -> None:
+        self.remembered.clear()
+        for key in keys:
+            entry = self.entries.get(key) if self.admission.admits(key) else None
+            if entry is not self.table.get(key):
+                if entry:
+                    self.table.put(entry)
+                else:
+                    self.table.remove(key)
+                self._connect(key)
+        for key in keys:
+            self.on_change(key)
 
     def _on_function(self, function: Key) -> None:
         for trigger in self._naming(function):
@@ -108,16 +139,20 @@ class Routes:
             self.on_change(trigger.key)
 
     def _connect(self, key: Key) -> None:
-        namespace, former = key[0], self._legs.pop(key, {})
+        namespace, former = key[0], self._metered.pop(key, [])
         if entry := self.table.get(key):
-            route, legs = entry.route, self._legs.setdefault(key, {})
+            route, legs = entry.route, dict[str, Leg | Gap]()
             for name in weights_of(route.spec):
+                subject = namespace, name, route.spec.path
                 if backend := self._backends.get((namespace, name)):
-                    meters = self._meters.hold((namespace, name, route.spec.path))
+                    meters = self._meters.hold(subject)
                     legs[name] = Leg(backend, route.spec.path, meters, route.cors, self._observers, self._explains)
+                elif route.spec.function_ref.type != "name":
+                    legs[name] = Gap(self._meters.hold(subject))
+            self._metered[key] = [(namespace, name, route.spec.path) for name in legs]
             route.lead_to(legs)
-        for name, leg in former.items():
-            self._meters.release((namespace, name, leg.path))
+        for subject in former:
+            self._meters.release(subject)
 
 
 def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *, matched_escaped: bool) -> Destination:
@@ -133,17 +168,19 @@ def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *
     return Destination(route, path, parameters)
 
 
-def _entry_for(trigger: HTTPTrigger, before: Entry[Route] | None) -> Entry[Route] | None:
+def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[Bid, Entry[Route] | None]:
+    """There is no entry if the template is not valid."""
     spec = trigger.spec
-    if before and before.route.spec == spec:
+    if before and (before.route.spec, before.route.unsupported) == (spec, trigger.unsupported):
         route, pattern = before.route, before.pattern
     else:
         try:
             template = parse_template(spec.path)
-            route, pattern = Route(spec, template), Pattern(template, is_prefix=bool(spec.prefix))
+            route, pattern = Route(spec, template, trigger.unsupported), Pattern(template, is_prefix=bool(spec.prefix))
         except UserError:
-            return None
+            return bid_of(trigger, None), None
+    bid = bid_of(trigger, pattern.paths)
+    if before and before.route is route and before.age == bid.on_urls.age:
+        return bid, before
     methods = frozenset(method.encode() for method in spec.all_methods)
-    entry = Entry(trigger.key, spec.host.encode(), pattern, methods, ("", 0), route)
-    entry.age = age_of(trigger, entry.address)
-    return entry
+    return bid, Entry(trigger.key, spec.host.encode(), pattern, methods, bid.on_urls.age, route)

@@ -25,9 +25,12 @@ from fissile.router.conditions import TriggerController
 from fissile.router.demand import Hotline
 from fissile.router.fdk.invoke import Invocations
 from fissile.router.fleet import Fleet
+from fissile.router.forwarding import Screen
+from fissile.router.hosts import Hosts
 from fissile.router.internal import Internal
 from fissile.router.meters import Meters
 from fissile.router.probes import Probes
+from fissile.router.proxypods import ProxyPods
 from fissile.router.public import Public
 from fissile.router.routes import Routes
 from fissile.router.signatures import Verifier
@@ -84,8 +87,11 @@ class Router:
         self._routes = Routes(
             context.informer(HTTP_TRIGGER), backends, meters, observers, explains=settings.debug_errors
         )
+        self._hosts = Hosts(context, self._routes, settings.shared_hosts)
+        screen = Screen(settings.proxy_networks())
+        self._proxy_pods = self._find_proxy_pods(screen)
         self._internal = Internal(
-            settings, backends, meters, observers, answers, self._probes, Verifier(context.keys), background
+            settings, backends, meters, observers, answers, self._probes, Verifier(context.keys), screen, background
         )
         functions, fdk = context.informer(FUNCTION), self._internal.fdk
         self._public = Public(
@@ -95,6 +101,7 @@ class Router:
             self._internal,
             Invocations(functions, backends, fdk, answers, meters, observers, explains=settings.debug_errors),
             self._gate(answers),
+            screen,
             use_encoded_path=settings.use_encoded_path,
             takes_signed=context.embedded is not None,
             takes_unsigned=settings.unsigned_function_urls,
@@ -139,8 +146,13 @@ class Router:
             await forever()
 
     async def _sync(self) -> None:
+        self._background.spawn("follow the router's address", self._hosts.run())
+        if self._proxy_pods:
+            self._background.spawn("find the proxies", self._proxy_pods.run())
+            await self._proxy_pods.synced()
         for source in (self._context.informer(FUNCTION), self._context.informer(HTTP_TRIGGER), self._directory):
             await source.synced()
+        await self._hosts.synced.wait()
         self._probes.synced.set()
 
     async def _listen(self) -> None:
@@ -155,7 +167,7 @@ class Router:
 
     async def _serve_tls(self, host: str | None, port: int) -> None:
         if (certificate := self._certificate) and (settings := self._settings.tls):
-            self.tls_port = await self._serve(self._public.over_tls, host, port, "tls.port", certificate.tls)
+            self.tls_port = await self._serve(self._public, host, port, "tls.port", certificate.tls)
             self._background.spawn("follow the certificate", certificate.follow(settings.reload_seconds))
 
     async def _serve(
@@ -201,6 +213,18 @@ class Router:
             await context.store.create(SECRET, SECRET.manifest(*where, data=data))
         except AlreadyExists:
             await context.store.patch(SECRET, *where, {"data": data})
+
+    def _find_proxy_pods(self, screen: Screen) -> ProxyPods | None:
+        settings, services = self._settings, self._settings.proxy_services
+        if not self._context.embedded:
+            store, of_classes = self._context.store, settings.trust_ingress_controllers
+            return ProxyPods(store, services, screen.trust_pods, of_classes=of_classes)
+        if services:
+            raise UserError(
+                f"trustedProxies in {settings.variable} names the Service {services[0]}, and this node has none. "
+                "Give the proxy's address."
+            )
+        return None
 
     def _gate(self, answers: Answers) -> "Gate | None":
         if self._settings.login is None:

@@ -1,21 +1,20 @@
 """Which route takes a request.
 
 Invariants:
-- A URL belongs to the namespace of the oldest route that matches it, whatever the method. So nothing that another
-  namespace creates or edits later, however specific, takes a request from an older route.
-- Within that namespace the most specific route for the method wins, and then the oldest.
+- It holds only the routes that were admitted, so those that may match one URL are of one namespace.
+- The most specific route for the method wins, and then the oldest.
 - Routes hang in a tree by host and leading segments, so neither a match nor a change looks at unrelated routes.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from fissile.control.informer import Key
+from fissile.model.claims import Age, address_of
 from fissile.router.pattern import Capture, Pattern
 
 T = TypeVar("T")
-
-Age = tuple[str, int]  # lower is older
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +28,7 @@ class Entry(Generic[T]):
     address: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.address = self.host.decode() + self.pattern.template.shape + " (prefix)" * self.pattern.is_prefix
+        self.address = address_of(self.host.decode(), self.pattern.paths)
 
     @property
     def seniority(self) -> tuple[Age, Key]:
@@ -80,15 +79,20 @@ class Table(Generic[T]):
                 break
             del trail[-1].children[step]
 
-    def match(self, host: bytes, path: bytes) -> list[tuple[Entry[T], Capture]]:
-        """The routes for that URL, best first. The request is for the first one that has its method."""
-        matches = self._all_matches(host, path)
-        if len(matches) < 2:
-            return matches
-        matches.sort(key=lambda match: match[0].seniority)
-        owner = matches[0][0].key[0]
-        owned = [match for match in matches if match[0].key[0] == owner]
-        return sorted(owned, key=lambda match: (bool(match[0].host), match[0].pattern.specificity), reverse=True)
+    def match(self, host: bytes, path: bytes, owners: Collection[str] | None = None) -> list[tuple[Entry[T], Capture]]:
+        """The routes for that URL, best first. The request is for the first one that has its method.
+
+        `owners` are the namespaces that the host belongs to, if any.
+        """
+        segments = path.split(b"/")[1:]
+        matches = []
+        for entry in self._candidates(host, segments):
+            if (owners is None or entry.key[0] in owners) and (capture := entry.pattern.capture(path, segments)):
+                matches.append((entry, capture))
+        if len(matches) > 1:
+            matches.sort(key=lambda match: match[0].seniority)
+            matches.sort(key=lambda match: (bool(match[0].host), match[0].pattern.specificity), reverse=True)
+        return matches
 
     def twins(self, entry: Entry[T]) -> list[Entry[T]]:
         """The other routes with the same host and template."""
@@ -97,25 +101,13 @@ class Table(Generic[T]):
 
     def clash(self, entry: Entry[T]) -> Clash | None:
         """An older route that takes all of this one's requests, for some or all of its methods."""
-        older = sorted((twin for twin in self.twins(entry) if twin.seniority < entry.seniority), key=_seniority)
-        owners = [
-            min([entry, *older, *(match[0] for match in self._all_matches(entry.host, example))], key=_seniority)
-            for example in entry.pattern.examples()
+        rivals = [
+            twin for twin in self.twins(entry) if twin.seniority < entry.seniority and twin.methods & entry.methods
         ]
-        if all(owner.key[0] != entry.key[0] for owner in owners):
-            return Clash(owners[0].key, entry.methods)
-        rivals = [twin for twin in older if twin.key[0] == entry.key[0] and twin.methods & entry.methods]
         if not rivals:
             return None
-        return Clash(rivals[0].key, entry.methods & frozenset().union(*(rival.methods for rival in rivals)))
-
-    def _all_matches(self, host: bytes, path: bytes) -> list[tuple[Entry[T], Capture]]:
-        segments = path.split(b"/")[1:]
-        matches = []
-        for entry in self._candidates(host, segments):
-            if capture := entry.pattern.capture(path, segments):
-                matches.append((entry, capture))
-        return matches
+        lost = entry.methods & frozenset().union(*(rival.methods for rival in rivals))
+        return Clash(min(rival.seniority for rival in rivals)[1], lost)
 
     def _candidates(self, host: bytes, segments: list[bytes]) -> list[Entry[T]]:
         """Each call with a new URL comes here, so it is plain loops: generators would double its cost."""
@@ -146,7 +138,3 @@ class Table(Generic[T]):
     def _neighbours(self, entry: Entry[T]) -> list[Entry[T]]:
         node = self._trail(entry)[-1]
         return node.open[entry.pattern.landmark] if entry.pattern.is_open else node.ending
-
-
-def _seniority(entry: Entry[T]) -> tuple[Age, Key]:
-    return entry.seniority

@@ -1,11 +1,11 @@
 """HTTPTrigger: a route to a function."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, field
 
 from fissile.model.invoking import INTERNAL_PREFIX
-from fissile.model.resources.fields import DNS_SUBDOMAIN, FunctionRef, Resource, Status, Value
+from fissile.model.resources.fields import DNS_SUBDOMAIN, FunctionRef, Later, Resource, Status, Value
 from fissile.model.rules import Rule, SchemaRule
 from fissile.model.rules.references import NAMES_A_FUNCTION
 
@@ -57,6 +57,11 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     ingress_config: IngressConfig = field(default=IngressConfig(), name="ingressconfig")
     cors_config: CorsConfig | None = None
 
+    later: ClassVar = {
+        "invocationMode": Later("calls are synchronous, so remove it"),
+        "routeConfig": Later("remove it, and use createingress and ingressconfig"),
+    }
+
     @property
     def path(self) -> str:
         return self.prefix or self.relative_url
@@ -70,12 +75,15 @@ class AddressClaim(Value, frozen=True, kw_only=True):
     address: str = ""
     since: str = ""
     version: int = 0
+    refused: Annotated[bool, Meta(description="It does not have the address, and waits behind those that do.")] = False
+    granted: Annotated[bool, Meta(description="It rests on a grant, and ends with that.")] = False
 
 
 class HTTPTriggerStatus(Status, frozen=True, kw_only=True):
     claim: Annotated[
         AddressClaim, Meta(description="Since when the route has had its address. The older claim wins.")
     ] = AddressClaim()
+    host_claim: Annotated[AddressClaim, Meta(description="The same for its host alone.")] = AddressClaim()
 
 
 class HTTPTrigger(Resource, frozen=True, kw_only=True):

@@ -1,10 +1,13 @@
 """The router's settings."""
 
+import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from fissile.model.resources.fields import DNS_SUBDOMAIN
+from fissile.model.errors import UserError
+from fissile.model.resources.fields import DNS_LABEL, DNS_SUBDOMAIN
 from fissile.model.settings import Settings
 
 PUBLIC_PORT = 8888
@@ -19,6 +22,11 @@ Port = Annotated[int, Meta(ge=0, le=65535)]
 Count = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0)]
 ClassName = Annotated[str, Meta(pattern=rf"^{DNS_SUBDOMAIN}\Z", max_length=253, description="an IngressClass's name")]
+DnsName = Annotated[
+    str, Meta(pattern=rf"^([*][.])?{DNS_SUBDOMAIN}\Z", max_length=253, description="a DNS name in lower case")
+]
+
+_SERVICE = re.compile(rf"{DNS_LABEL}/[a-z]([-a-z0-9]*[a-z0-9])?")
 
 
 class RouterLimits(Settings, frozen=True, kw_only=True):
@@ -78,6 +86,10 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     use_encoded_path: bool = False  # match the escaped path, so that %2F stays within a segment
     # The IngressClass of routes' Ingresses. Unset, a new one gets the cluster's default.
     ingress_class_name: ClassName | None = None
+    shared_hosts: list[DnsName] = []  # the router's names besides its URL's. No namespace can own one
+    # Whose forwarding headers are believed: addresses, ranges such as 10.0.0.0/24, and the pods of NAMESPACE/SERVICE.
+    trusted_proxies: list[str] = []
+    trust_ingress_controllers: bool = True  # also those of the controllers that the cluster's IngressClasses name
     access_log: bool = False  # log each request
     debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
     drain_delay_seconds: Annotated[float, Meta(ge=0)] = 5  # unready but serving; not on the embedded node
@@ -86,3 +98,13 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     login: Login | None = None
     tls: TlsListener | None = None
     tracing: Tracing | None = None  # unset, no span is made
+
+    def proxy_networks(self) -> list[IPv4Network | IPv6Network]:
+        try:
+            return [ip_network(proxy) for proxy in self.trusted_proxies if not _SERVICE.fullmatch(proxy)]
+        except ValueError as error:
+            raise UserError(f"trustedProxies takes addresses, ranges and NAMESPACE/SERVICE, and {error}") from None
+
+    @property
+    def proxy_services(self) -> list[str]:
+        return list(filter(_SERVICE.fullmatch, self.trusted_proxies))
