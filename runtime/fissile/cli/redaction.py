@@ -1,7 +1,7 @@
 """Takes out of a support dump whatever may be secret."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 STRUCK = "(left out)"
@@ -27,12 +27,16 @@ def redacted(value: Any, in_spec: bool = False) -> Any:
     return kept
 
 
-def scrubbed(value: Any, secrets: Collection[str]) -> Any:
-    """Every text in `value`, without these secrets and without the logins and queries of URLs."""
+def scrubbed(value: Any, secrets: Collection[str], in_message: Callable[[str], str]) -> Any:
+    """Every text in `value`, without these secrets and without the logins and queries of URLs.
+
+    A message may repeat what code raised, so `in_message` takes short and escaped secrets out of that too.
+    """
     if isinstance(value, list):
-        return [scrubbed(item, secrets) for item in value]
+        return [scrubbed(item, secrets, in_message) for item in value]
     if isinstance(value, dict):
-        return {key: scrubbed(item, secrets) for key, item in value.items()}
+        clean = {"message": in_message(value["message"])} if isinstance(value.get("message"), str) else {}
+        return {key: scrubbed(item, secrets, in_message) for key, item in (value | clean).items()}
     if not isinstance(value, str):
         return value
     for secret in sorted(

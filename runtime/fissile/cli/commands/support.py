@@ -5,7 +5,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from fissile.client.apply import list_visible
 from fissile.client.router import find_install
 from fissile.model import kinds, names
 from fissile.model.errors import UserError
+from fissile.model.redaction import Redactor
 
 LOG_LINES = 2000
 
@@ -35,13 +36,17 @@ commands = Commands()
 def dump(call: Invocation) -> None:
     api, files = call.api, {}
     install = find_install(api)
-    secrets = set(_secret_values(api, [call.namespace, install.namespace]))
+    named = set(_secret_values(api, [call.namespace, install.namespace]))
+    secrets = {
+        text for _, one in named for text in (one.decode(errors="replace").strip(), base64.b64encode(one).decode())
+    }
+    in_message = cache(Redactor(named))
     for name, gather in _parts(api, call.namespace, install.namespace):
         try:
             found = gather()
         except UserError as error:
             found = f"# Not gathered: {error}\n"
-        clean = scrubbed(redacted(found), secrets)
+        clean = scrubbed(redacted(found), secrets, in_message)
         files[name] = clean if isinstance(clean, str) else output.as_yaml(clean)
     path: Path = call["output"] / f"fission-dump_{int(time.time())}{'' if call['nozip'] else '.zip'}"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,14 +95,13 @@ def _parts(api: Api, namespace: str, install_namespace: str) -> Iterator[tuple[s
                 yield f"{pod['metadata']['name']}.log", text(logs.path_of(pod, tailLines=LOG_LINES))
 
 
-def _secret_values(api: Api, namespaces: list[str]) -> Iterator[str]:
+def _secret_values(api: Api, namespaces: list[str]) -> Iterator[tuple[str, bytes]]:
     """Read only to strike them out, wherever an error message may have repeated one."""
     with suppress(UserError):
         for function in list_visible(api, kinds.FUNCTION, namespaces[:1]):
             namespaces.append(function["metadata"]["namespace"])
-            yield from (variable.get("value", "") for variable in function["spec"].get("env") or [])
+            yield from ((one["name"], (one.get("value") or "").encode()) for one in function["spec"].get("env") or [])
     for namespace in set(namespaces):
         with suppress(UserError):
             for secret in api.list(kinds.SECRET, namespace):
-                for encoded in (secret.get("data") or {}).values():
-                    yield from (encoded, base64.b64decode(encoded).decode(errors="replace").strip())
+                yield from ((key, base64.b64decode(text)) for key, text in (secret.get("data") or {}).items())
