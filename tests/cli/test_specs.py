@@ -293,6 +293,22 @@ def test_a_namespace_in_a_file_wins_unless_forced(fissile, space, specs):
     assert space.spec(FUNCTION, "hi")["package"]["packageref"]["namespace"] == space.name
 
 
+@pytest.mark.parametrize("forced", [False, True])
+def test_a_folder_in_two_namespaces_deletes_only_in_the_one_that_is_named(fissile, space, specs, forced):
+    FILE.write_text(OLD.rpartition("---")[0])
+    if forced:
+        edit("metadata:\n", f"metadata:\n  namespace: {space.name}\n")
+    staging = f"-n {space.name}-staging"
+    fissile("spec apply")
+    before = versions(space)
+    for destroy in ("destroy", "destroy --force"):
+        said = fissile(f"spec apply --delete {staging} {'--force-namespace' * forced}").err
+        assert versions(space) == before
+        assert f"in namespace {space.name!r} stays" in said
+        assert fissile(f"spec {destroy} {staging}").err.count("-staging/") == 3
+        assert versions(space) == before
+
+
 def test_exclude_is_honoured(fissile, space, specs):
     for name in ("lib/a.py", "lib/tests/t.py", "lib/.hidden"):
         Path(name).parent.mkdir(exist_ok=True)

@@ -81,7 +81,7 @@ def validate(call: Invocation) -> None:
     "Make the target match a spec folder. Nothing is written unless all of it is valid.",
     *_FOLDER,
     _CONFLICTS,
-    Flag("delete", "Also delete what this folder made and no longer has, in every namespace", values.switch),
+    Flag("delete", "Also delete what this folder made and no longer has", values.switch),
     Flag("dry-run", "Print what would change, as a diff, and write nothing", values.switch),
     Flag("wait", "Wait for builds, loads and routes, and fail if one fails", values.switch),
     flags.WAIT[1],
@@ -119,15 +119,18 @@ def apply_(call: Invocation) -> None:
     "destroy",
     "Delete what a spec folder lists, triggers first. What another folder or nobody owns stays.",
     *_FOLDER,
-    Flag("force", "Delete all that this folder ever made, listed or not, in every namespace", values.switch),
+    Flag("force", "Delete all that this folder ever made, listed or not", values.switch),
 )
 def destroy(call: Invocation) -> None:
     folder = _named_only(call)
-    listed, live = {key_of(document.raw) for document in folder.resources}, _live(call, folder)
-    owned = _owned(folder, live)
+    live = _live(call, folder)
+    if call.chosen_namespace and _was_forced_into(call.chosen_namespace, folder, live):
+        for document in folder.resources:
+            document.raw["metadata"]["namespace"] = call.chosen_namespace
+    listed, owned = {key_of(document.raw) for document in folder.resources}, _owned(folder, live)
     for kind, namespace, name in sorted(listed & (live.keys() - owned)):
         output.warn(f"{kind} {namespace}/{name} stays, as it is not from this folder.")
-    doomed = plan.deletions(folder, live, owned if call["force"] else owned & listed)
+    doomed = plan.deletions(folder, live, _within_reach(call, folder, owned) if call["force"] else owned & listed)
     folder.warnings += folder.unapplied
     _report(folder)
     applying.carry_out(call.api, doomed)
@@ -183,14 +186,16 @@ def _apply(call: Invocation) -> None:
         for document in folder.resources:
             document.raw["metadata"].setdefault("labels", {})["commit"] = labels[document.file]
     packed, live = plan.pack_all(folder), _live(call, folder)
-    plan.check_against(folder, api, live, allow_conflicts=call["allowconflicts"], deleting=call["delete"])
+    deleting_in = _namespaces(call, folder) if call["delete"] else set()
+    plan.check_against(folder, api, live, allow_conflicts=call["allowconflicts"], deleting_in=deleting_in)
     _report(folder)
     changes = plan.changes(folder, api, live, packed, take_over=call["allowconflicts"])
     _report(folder)
     applying.rehearse(api, folder, changes)
     if call["delete"]:
         listed = [document.raw for document in folder.resources]
-        changes += plan.deletions(folder, live, _owned(folder, live) - set(map(key_of, listed)), listed)
+        unlisted = _within_reach(call, folder, _owned(folder, live) - set(map(key_of, listed)))
+        changes += plan.deletions(folder, live, unlisted, listed)
         _report(folder)
     builtins = sorted(plan.builtins_needed(folder) - {key[1:] for key in live if key[0] == "Environment"})
     if not changes and not builtins:
@@ -226,11 +231,30 @@ def _named_only(call: Invocation) -> Folder:
 
 
 def _live(call: Invocation, folder: Folder) -> plan.Live:
-    return plan.read_live(call.api, folder, call.namespace)
+    return plan.read_live(call.api, folder, _namespaces(call, folder))
 
 
 def _owned(folder: Folder, live: plan.Live) -> set[checks.Key]:
     return {key for key, raw in live.items() if plan.owner_of(raw) == folder.uid}
+
+
+def _namespaces(call: Invocation, folder: Folder) -> set[str]:
+    """The only ones in which anything is deleted, as a folder may also have been applied to others."""
+    used = {key_of(document.raw)[1] for document in folder.resources}
+    return used | {call.namespace} if call.chosen_namespace or not used else used
+
+
+def _within_reach(call: Invocation, folder: Folder, doomed: set[checks.Key]) -> set[checks.Key]:
+    reached = _namespaces(call, folder)
+    for namespace in sorted({key[1] for key in doomed} - reached):
+        folder.notes.append(f"What this folder made in namespace {namespace!r} stays. Name it with -n to delete there.")
+    return {key for key in doomed if key[1] in reached}
+
+
+def _was_forced_into(namespace: str, folder: Folder, live: plan.Live) -> bool:
+    """Whether `apply --force-namespace` has put there what the files have in other namespaces."""
+    listed = {key_of(document.raw) for document in folder.resources}
+    return bool(({(kind, namespace, name) for kind, _, name in listed} - listed) & _owned(folder, live))
 
 
 def _report(folder: Folder) -> None:

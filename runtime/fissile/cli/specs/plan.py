@@ -4,7 +4,7 @@ import base64
 import copy
 import difflib
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -41,14 +41,13 @@ class Change:
         return f"{kind} {namespace}/{name}"
 
 
-def read_live(api: Api, folder: Folder, namespace: str) -> Live:
+def read_live(api: Api, folder: Folder, namespaces: Collection[str]) -> Live:
     """Of Secrets and ConfigMaps, only those that the folder owns or lists."""
     listed = [key_of(document.raw) for document in folder.resources]
-    spaces = {key[1] for key in listed} or {namespace}
-    found = [raw for kind in KINDS if kind not in data.KINDS for raw in apply.list_visible(api, kind, spaces)]
+    found = [raw for kind in KINDS if kind not in data.KINDS for raw in apply.list_visible(api, kind, namespaces)]
     for kind in data.KINDS:
         with suppress(Forbidden):  # a folder that has none needs no right to them
-            found += apply.list_visible(api, kind, spaces, data.owner_label(folder.uid))
+            found += apply.list_visible(api, kind, namespaces, data.owner_label(folder.uid))
         known = set(map(key_of, found))
         found += filter(None, (api.find(kind, *key[1:]) for key in listed if key[0] == kind.name and key not in known))
     return {key_of(raw): raw for raw in found}
@@ -80,10 +79,14 @@ def pack_all(folder: Folder) -> dict[str, Packed]:
     return packed
 
 
-def check_against(folder: Folder, api: Api, live: Live, *, allow_conflicts: bool, deleting: bool = False) -> None:
+def check_against(
+    folder: Folder, api: Api, live: Live, *, allow_conflicts: bool, deleting_in: Container[str] = ()
+) -> None:
     declared = {key_of(document.raw) for document in folder.resources}
     staying = (
-        raw for key, raw in live.items() if key not in declared and not (deleting and owner_of(raw) == folder.uid)
+        raw
+        for key, raw in live.items()
+        if key not in declared and not (key[1] in deleting_in and owner_of(raw) == folder.uid)
     )
     other_routes = [view(kinds.HTTP_TRIGGER, raw) for raw in staying if raw["kind"] == kinds.HTTP_TRIGGER.name]
     for document in folder.resources:
