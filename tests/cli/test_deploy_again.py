@@ -136,6 +136,7 @@ def test_a_function_with_no_record_is_updated_and_keeps_its_flags(run, space, be
 def test_flags_outrank_func_yaml_until_it_is_edited(run, space):
     write({"f/func.yaml": FUNC, "f/func.py": HANDLERS})
     run("deploy f --entry func.other --env-var MODE=flag --env-var SIZE=2")
+    run("fn update --name greet --labels team=a --annotation team=a")
     write({"f/func.yaml": FUNC.replace("'1'", "'3'")})
     run("deploy f")
     found = variables(space, "greet")
@@ -243,3 +244,16 @@ def test_a_route_is_made_at_first_or_when_asked(fissile, run, space):
     assert "has the routes a, b" in fissile.refuses("deploy hi.py --name job --url /c")
     run("deploy hi.py --name job --url /b --method PUT")
     assert [space.spec(HTTP_TRIGGER, name)["methods"] for name in "ab"] == [["GET"], ["PUT"]]
+
+
+@pytest.mark.long
+def test_dev_stops_the_node_that_it_started_at_another_projects_function(start_node, tmp_path):
+    node = start_node()
+    node.function("hi", MAIN, wait=False)
+    node.stop()
+    ended = node.cli("dev", tree(tmp_path, {"hi.py": MAIN}) / "hi.py", "--port=0", "--api-port=0", check=False)
+    assert (ended.returncode, "was not made by `deploy`" in ended.stderr, "Traceback" in ended.stderr) == (
+        1,
+        True,
+        False,
+    )

@@ -97,6 +97,12 @@ def test_a_project_in_an_ignored_folder_keeps_its_own_rules(tmp_path):
     assert names(pack_project(tree(tmp_path, files) / "a")) == ["main.py"]
 
 
+def test_names_are_matched_as_git_does_on_macos(tmp_path):
+    files = {".git/config": "[core]\n\tignorecase = true\n", ".gitignore": "*.pem\ncl\u00e9\n"}
+    tree(tmp_path, files | dict.fromkeys(("KEY.PEM", "cle\u0301", ".ENV", "main.py"), "x"))
+    assert names(pack_project(tmp_path)) == ["main.py"]
+
+
 def test_any_nodes_home_and_backup_are_left_out(tmp_path):
     tree(tmp_path, dict.fromkeys(("main.py", "old/secret", "old/token", "old/resources.db", "broken.tar"), "x"))
     for name, held in (("backup.tar", ("token", "secret", "resources.db")), ("data.tar", ("token",))):

@@ -11,7 +11,7 @@ from fissile.model.resources.fields import Json
 
 _SUFFIXES = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _SUFFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
-# The annotations in which Fissile keeps its own state. They are not the user's to replace.
+# Fissile keeps its own state in these, and Fn's objects in others. They are not the user's to replace.
 _RECORDS = {names.PINNED_REVISION, manifests.ORIGIN, manifests.GUESSED, manifests.APPLIED_WEIGHTS}
 
 
@@ -40,10 +40,14 @@ def copy_flags(call: Invocation, into: Json, fields: Mapping[str, str], *, creat
 
 def set_metadata(call: Invocation, raw: Json) -> None:
     if "labels" in call:
-        put(raw["metadata"], "labels", call["labels"])
+        put(raw["metadata"], "labels", _records(raw, "labels") | call["labels"])
     if "annotation" in call:
-        kept = {key: value for key, value in (raw["metadata"].get("annotations") or {}).items() if key in _RECORDS}
-        put(raw["metadata"], "annotations", kept | dict(call["annotation"]))
+        put(raw["metadata"], "annotations", _records(raw, "annotations") | dict(call["annotation"]))
+
+
+def _records(raw: Json, field: str) -> Json:
+    live = raw["metadata"].get(field) or {}
+    return {key: value for key, value in live.items() if key in _RECORDS or key.startswith("fissile.dev/fn-")}
 
 
 def set_resources(call: Invocation, spec: Json) -> None:

@@ -26,6 +26,10 @@ class Repository(NamedTuple):
         chosen = _value(config, "core", "excludesfile")
         return [self.root / _expanded(chosen) if chosen else settings / "ignore", self.store / "info" / "exclude"]
 
+    def ignores_case(self) -> bool:
+        """Git sets this where the file system does, as on macOS."""
+        return _value(_config(self.store / "config"), "core", "ignorecase").lower() == "true"
+
     def first_commits(self) -> list[str]:
         """There are none before the first commit, or without git."""
         command = ["git", "rev-list", "--max-parents=0", "HEAD", "--"]

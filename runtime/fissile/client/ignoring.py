@@ -1,16 +1,15 @@
 """Which files under a named folder are left out of its archive, and why."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fissile.client import git
 from fissile.client.text import read_ignore_rules
 from fissile.model.home import Home
-
-if TYPE_CHECKING:
-    from pathspec import Pattern
 
 PRIVATE = "private"
 NODE_STATE = "a node's state"
@@ -21,9 +20,9 @@ TOOLS = "a tool's own"
 REASONS = (PRIVATE, NODE_STATE, OUTSIDE, GIT_IGNORED, OWN_IGNORED, TOOLS)
 
 GIT_FILE, OWN_FILE = IGNORE_FILES = (".gitignore", ".fissileignore")
-_BY_NAME = {
+_BY_NAME = {  # in lower case
     PRIVATE: (".env", ".env.*", ".envrc", ".git", ".hg/", ".svn/"),
-    TOOLS: (".venv", "venv/", "__pycache__/", ".*_cache/", ".DS_Store", *IGNORE_FILES),
+    TOOLS: (".venv", "venv/", "__pycache__/", ".*_cache/", ".ds_store", *IGNORE_FILES),
 }
 _PLACEHOLDERS = (".gitkeep", ".keep")  # what keeps an ignored folder in git
 
@@ -32,7 +31,8 @@ class _Rule(NamedTuple):
     """One line of an ignore file."""
 
     folder: Path
-    pattern: "Pattern"
+    ignores: bool  # or brings back
+    regex: re.Pattern[str]
     text: str  # with no `!`, and no slash at its end
 
     @property
@@ -44,7 +44,9 @@ class _Rule(NamedTuple):
         parts = parts[len(self.folder.parts) :] if "/" in self.text else parts[-1:]
         if "**" not in self.text and len(parts) != self.text.lstrip("/").count("/") + 1:
             return False
-        return self.pattern.match_file("/".join(parts) + slash) is not None
+        name = "/".join(parts) + slash
+        # macOS may list an accent apart from its letter, and git there joins the two.
+        return bool(self.regex.search(name) or self.regex.search(unicodedata.normalize("NFC", name)))
 
 
 class _Rules(NamedTuple):
@@ -65,8 +67,9 @@ class Ignores:
         self._wanted: set[Path] = set()
         repository = git.repository_of(base)
         self._top = repository.root if repository else start if base.is_relative_to(start) else base
-        excluded = _read(self._top, repository.exclude_files() if repository else ())
-        self._rules = {self._top: _with_files_of(self._top, _Rules(excluded))}
+        self._flags = re.IGNORECASE if repository and repository.ignores_case() else re.NOFLAG
+        excluded = _read(self._top, repository.exclude_files() if repository else (), self._flags)
+        self._rules = {self._top: self._with_files_of(self._top, _Rules(excluded))}
 
     def reason(self, path: Path) -> str:
         """Why it is left out, if it is. The folders above it are taken to be sent."""
@@ -76,10 +79,10 @@ class Ignores:
         if self.is_named(path):
             return ""
         for why, globs in _BY_NAME.items():
-            if any(fnmatchcase(path.name + (slash if one.endswith("/") else ""), one) for one in globs):
+            if any(fnmatchcase(path.name.lower() + (slash if one.endswith("/") else ""), one) for one in globs):
                 return why
         if rule := _last_match(rules.own, path):
-            return OWN_IGNORED if rule.pattern.include else ""
+            return OWN_IGNORED if rule.ignores else ""
         return GIT_IGNORED if path not in self._wanted and _ignores(rules.git, path) else ""
 
     def reason_from_base(self, path: Path) -> str:
@@ -90,7 +93,7 @@ class Ignores:
     def is_named(self, path: Path) -> bool:
         """By a `!` line of a .fissileignore that has no wildcard."""
         rule = _last_match(self._in(path.parent).own, path)
-        return bool(rule and not rule.pattern.include and rule.is_literal)
+        return bool(rule and not rule.ignores and rule.is_literal)
 
     def is_node_state(self, path: Path) -> bool:
         if path.is_dir():
@@ -109,19 +112,23 @@ class Ignores:
             above = self._in(folder.parent)
             # Git reads nothing in a folder that it ignores, so its rules were not written for what is in there.
             inherited = above._replace(git=()) if _ignores(above.git, folder) else above
-            self._rules[folder] = _with_files_of(folder, inherited)
+            self._rules[folder] = self._with_files_of(folder, inherited)
         return self._rules[folder]
 
+    def _with_files_of(self, folder: Path, above: _Rules) -> _Rules:
+        gits, own = _read(folder, [folder / GIT_FILE], self._flags), _read(folder, [folder / OWN_FILE])
+        return _Rules(above.git + gits, above.own + own)
 
-def _with_files_of(folder: Path, above: _Rules) -> _Rules:
-    return _Rules(above.git + _read(folder, [folder / GIT_FILE]), above.own + _read(folder, [folder / OWN_FILE]))
 
-
-def _read(folder: Path, files: Iterable[Path]) -> tuple[_Rule, ...]:
+def _read(folder: Path, files: Iterable[Path], flags: re.RegexFlag = re.NOFLAG) -> tuple[_Rule, ...]:
     if not (present := [file for file in files if file.is_file()]):
         return ()
-    patterns = (pattern for pattern in read_ignore_rules(present).patterns if pattern.include is not None)
-    return tuple(_Rule(folder, one, str(one.pattern).rstrip().removeprefix("!").rstrip("/")) for one in patterns)
+    rules = []
+    for one in read_ignore_rules(present).patterns:
+        if one.include is not None and one.regex:
+            text = str(one.pattern).rstrip().removeprefix("!").rstrip("/")
+            rules.append(_Rule(folder, one.include, re.compile(one.regex.pattern, flags), text))
+    return tuple(rules)
 
 
 def _last_match(rules: Sequence[_Rule], path: Path) -> _Rule | None:
@@ -130,7 +137,7 @@ def _last_match(rules: Sequence[_Rule], path: Path) -> _Rule | None:
 
 
 def _ignores(rules: Sequence[_Rule], path: Path) -> bool:
-    return bool((rule := _last_match(rules, path)) and rule.pattern.include)
+    return bool((rule := _last_match(rules, path)) and rule.ignores)
 
 
 def _slash(path: Path) -> str:
