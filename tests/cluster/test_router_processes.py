@@ -28,4 +28,4 @@ def test_a_router_of_two_processes_gets_workers_keeps_to_their_slots_and_counts_
     assert listeners.count(f":{8888:04X} 00000000:0000 0A") == 2
     assert [reply.status_code for reply in replies] == [200] * 60
     assert len({reply.text for reply in replies}) <= 2
-    assert tally_in(metrics, "default", "shared", "/shared", 500) == Tally(calls=60, failures=0)
+    assert tally_in(metrics, "default", "shared", "/shared", "5xx") == Tally(calls=60, failures=0)

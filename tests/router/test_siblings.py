@@ -89,7 +89,7 @@ async def test_both_serve_and_drain_and_the_metrics_are_their_sum(site, pair):
     await drained
     with pytest.raises(ProcessLookupError):
         os.kill(pair.sibling, 0)
-    tally = tally_in((await pair.scrape())[1], "default", "hello", "/hello", 500)
+    tally = tally_in((await pair.scrape())[1], "default", "hello", "/hello", "5xx")
     assert (tally.calls, tally.failures) == (60, 10)
     assert pair.metric("fission_function_overhead_seconds_bucket", le="+Inf") == 60
 
@@ -118,7 +118,7 @@ async def test_a_frozen_sibling_withholds_the_metrics_and_a_dead_one_ends_the_ro
         assert (await pair.scrape())[0] == 503
     os.kill(pair.sibling, signal.SIGCONT)
     await asyncio.gather(*(pair.begin("/hello") for _ in range(40)))
-    assert tally_in((await pair.scrape())[1], "default", "hello", "/hello", 500).calls == 40
+    assert tally_in((await pair.scrape())[1], "default", "hello", "/hello", "5xx").calls == 40
 
     os.kill(pair.sibling, signal.SIGKILL)
     with pytest.raises(RuntimeError, match=f"process {pair.sibling} ended with status -9"):
@@ -130,7 +130,7 @@ def test_a_route_that_has_gone_here_is_not_shown_with_a_siblings_share_alone():
     for meters in (ours, theirs):
         meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[200].observe(0.1)
     theirs.own("/readyz")[b"GET"].to_head[200].observe(0.1)
-    assert tally_in("".join(ours.render(theirs.readings())), "default", "hello", "/hello", 500).calls == 2
+    assert tally_in("".join(ours.render(theirs.readings())), "default", "hello", "/hello", "5xx").calls == 2
     ours.release(("default", "hello", "/hello"))
     text = "".join(ours.render(theirs.readings()))
     assert "/hello" not in text

@@ -15,6 +15,8 @@ from tests.support import events
 from tests.support.node import Node
 from tests.support.site import Site
 
+MIN_CALLS = "fissile.dev/canary-min-calls"
+
 
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
@@ -61,7 +63,7 @@ def test_a_bad_schedule_is_reported_until_it_is_mended_and_so_is_a_missing_funct
     assert "its hour has '25'" in site.reports("bad", "Scheduled", "False", "InvalidCron", kind=TIME_TRIGGER).message
     site.patch(TIME_TRIGGER, "bad", spec={"cron": "@every 1s"})
     site.reports("bad", "Ready", "True", "CronRegistered", kind=TIME_TRIGGER)
-    assert "does not exist" in site.reports("bad", "Delivered", "False", "Failed", kind=TIME_TRIGGER).message
+    assert "does not exist" in site.reports("bad", "Delivered", "False", "Undelivered", kind=TIME_TRIGGER).message
 
 
 def test_a_watch_says_that_it_needs_a_cluster(site):
@@ -74,19 +76,36 @@ def test_canaries_wait_for_traffic_and_then_end_by_what_it_shows(node, site, env
     old, picky, bad = (site.deploy(environment, events.answering(status)) for status in (200, 404, 500))
     unloadable = site.deploy(environment, "import not_installed", wait=False)
     site.reports(unloadable, "Loaded", "False", kind=FUNCTION)
-    events.canary(site, "healthy", old, picky)
-    events.canary(site, "strict", old, picky, {"annotations": {FAILURES_ANNOTATION: "4xx-5xx"}})
+    same = site.deploy(environment, events.answering(404))
+    events.canary(site, "healthy", picky, same)
+    events.canary(
+        site, "lenient", old, picky, {"annotations": {MIN_CALLS: "3", FAILURES_ANNOTATION: "5xx"}}, weightincrement=100
+    )
+    events.canary(site, "refusing", old, picky, weightincrement=100)
     events.canary(site, "failing", old, bad, weightincrement=100)
-    events.canary(site, "unloadable", old, unloadable)
+    events.canary(site, "unloadable", old, unloadable, weightincrement=100)
     site.reports("healthy", "Progressing", "True", "WaitingForTraffic", kind=CANARY)
-    assert events.weights(site, "healthy") == {old: 50, picky: 50}
+    assert events.weights(site, "healthy") == {picky: 50, same: 50}
 
-    names = ("healthy", "strict", "failing", "unloadable")
+    names = ("healthy", "lenient", "refusing", "failing", "unloadable")
     with events.traffic(site, *names):
-        endings = [(events.ending(site, name).status, events.weights(site, name)[old]) for name in names]
-    assert endings == [("succeeded", 0), ("failed", 100), ("failed", 100), ("failed", 100)]
+        endings = [(events.ending(site, name).status, events.weights(site, name).get(old)) for name in names]
+    assert endings == [("succeeded", None), ("succeeded", 0), ("failed", 100), ("failed", 100), ("failed", 100)]
     site.holds("healthy", "Ready", "True", "Succeeded", kind=CANARY)
     site.until(lambda: 'canary_name="healthy",status="succeeded"} 100' in metrics(node), "the metric")
+
+
+def test_one_call_passes_no_step_and_a_deleted_candidate_is_rolled_back(node, site, environment):
+    old, new = (site.deploy(environment, events.answering(200)) for _ in range(2))
+    events.canary(site, "thin", old, new, weightincrement=100)
+    site.reports("thin", "Progressing", "True", "WaitingForTraffic", kind=CANARY)
+    assert site.get("thin").status_code == 200
+    site.until(lambda: site.read(CANARY, "thin").status.step.tally.calls, "the call to be counted")
+    assert site.read(CANARY, "thin").status.condition("Progressing").reason == "WaitingForTraffic"
+    node.api.delete(FUNCTION, site.namespace, new)
+    with events.traffic(site, "thin"):
+        assert events.ending(site, "thin").status == "failed"
+    assert events.weights(site, "thin") == {old: 100, new: 0}
 
 
 def test_a_canary_yields_to_an_older_one_and_to_weights_set_by_hand(site):

@@ -5,7 +5,7 @@ show in a preview or to conflict over.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pulumi
 from pulumi import Input, Output
@@ -14,7 +14,7 @@ from fissile.client import waiter
 from fissile.client.api import Api, view
 from fissile.client.progress import Progress
 from fissile.model.kinds import CANARY, HTTP_TRIGGER, Kind
-from fissile.model.resources.canary import FAILURES_ANNOTATION, OWNS_WEIGHTS_ANNOTATION
+from fissile.model.resources.canary import FAILURES_ANNOTATION, MIN_CALLS_ANNOTATION, OWNS_WEIGHTS_ANNOTATION, Failures
 from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.triggerchecks import canary_problem
@@ -51,7 +51,8 @@ class Canary(Caller):
         step: int = 20,
         interval: str = "2m",
         threshold: int = 10,
-        failures: Literal["5xx", "4xx-5xx"] = "5xx",
+        failures: Failures | None = None,
+        min_calls: int | None = None,
         keep_prefix: bool | None = None,
         methods: Sequence[Method] | None = None,
         host: str | None = None,
@@ -69,7 +70,8 @@ class Canary(Caller):
         :param step: The percentage that each step moves.
         :param interval: How long each step is watched.
         :param threshold: The percentage of failed calls above which it rolls back.
-        :param failures: Which answers count as failed.
+        :param failures: Which answers count as failed. Otherwise 5xx, and 4xx beyond the old function's rate.
+        :param min_calls: How many calls the new function must get in each step. Otherwise 20.
         """
         super().__init__("Canary", name, (old, new), object_name, namespace, opts)
         old_name, new_name = self._names
@@ -82,7 +84,13 @@ class Canary(Caller):
             "failurethreshold": threshold,
             "failureType": "status-code",
         }
-        annotations = {FAILURES_ANNOTATION: failures, OWNS_WEIGHTS_ANNOTATION: "true"}
+        annotations = present(
+            {
+                FAILURES_ANNOTATION: failures,
+                MIN_CALLS_ANNOTATION: None if min_calls is None else str(min_calls),
+                OWNS_WEIGHTS_ANNOTATION: "true",
+            }
+        )
         metadata = present({"labels": labels and dict(labels), "annotations": annotations})
         self.check(CANARY, spec, metadata)
         if problem := canary_problem(CANARY.parse({"metadata": metadata, "spec": spec})):

@@ -1,5 +1,6 @@
 """The canary role: carries out what `steps` decides."""
 
+import json
 import math
 import time
 from typing import NoReturn
@@ -13,7 +14,8 @@ from fissile.control.status import publish
 from fissile.model.conditions import condition
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.metrics import family, labels
-from fissile.model.resources.canary import CanaryConfig
+from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig
+from fissile.model.resources.fields import UNSUPPORTED_FIELD
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routechecks import Problem
 from fissile.model.settings.canary import CanarySettings
@@ -68,6 +70,9 @@ class Canaries:
             await self._hold(canary, problem)
             return None
         route = await self._route(canary)
+        if route and route.unsupported:
+            await self._hold(canary, Problem(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}"))
+            return self._poll
         if route and steps.was_overruled(canary, route.spec):
             await self._report(canary, steps.abort(canary))
             return None
@@ -82,8 +87,12 @@ class Canaries:
             await self._report(canary, steps.begin(canary, route.spec))
             return 0
         if weights := steps.weights_due(canary, route.spec):
+            mark = json.dumps({name: weight for name, weight in weights.items() if weight is not None})
             change = {
-                "metadata": {"resourceVersion": route.metadata.resource_version},
+                "metadata": {
+                    "resourceVersion": route.metadata.resource_version,
+                    "annotations": {WEIGHTS_ANNOTATION: mark},
+                },
                 "spec": {"functionref": {"functionweights": weights}},
             }
             await self._store.patch(HTTP_TRIGGER, *route.key, change)

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fissile.canary.counters import Readings, added, tally_in
+from fissile.canary.blame import POSSIBLY, PROBABLY, SURELY, blamed
+from fissile.canary.counters import Readings, added, summed, tally_in
 from fissile.model.conditions import condition
 from fissile.model.durations import parse_duration
-from fissile.model.resources.canary import FIRST_FAILING_STATUS, CanaryConfig, Step, Tally
+from fissile.model.resources.canary import CanaryConfig, Step, Tally
 from fissile.model.resources.fields import Condition
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
 
 FINAL = ("succeeded", "failed", "aborted")
+PATIENCE = 10  # times the calls that a step needs: how many it waits for, to tell more 4xx from chance
 
 
 class Report(NamedTuple):
@@ -45,7 +47,7 @@ def begin(canary: CanaryConfig, route: HTTPTriggerSpec) -> Report:
     weights = route.function_ref.weights
     new, old = (max(weights.get(name, 0), 0) for name in (canary.spec.new_function, canary.spec.old_function))
     share = 100 * new // (new + old) if new and not canary.owns_weights else 0
-    return _moving_to(canary, share or canary.spec.weight_increment)
+    return _moving_to(canary, share or canary.spec.weight_increment, Tally())
 
 
 def weights_due(canary: CanaryConfig, route: HTTPTriggerSpec) -> dict[str, int | None] | None:
@@ -66,7 +68,7 @@ def was_overruled(canary: CanaryConfig, route: HTTPTriggerSpec) -> bool:
 
 def abort(canary: CanaryConfig) -> Report:
     message = f"Something else changed the weights of HTTPTrigger {canary.spec.trigger!r}, and they stay so."
-    return Report(replace(canary.status.step, routers={}), "Aborted", message, "aborted")
+    return Report(replace(canary.status.step, routers={}, old_routers={}), "Aborted", message, "aborted")
 
 
 def conclude(canary: CanaryConfig) -> Report:
@@ -79,39 +81,58 @@ def conclude(canary: CanaryConfig) -> Report:
 
 def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, now: int) -> Report:
     spec, step = canary.spec, canary.status.step
-    subject = canary.metadata.namespace, spec.new_function, route.path, FIRST_FAILING_STATUS[canary.failures]
-    read = {name: tally_in(text, *subject) for name, text in readings.texts.items() if text is not None}
-    share, counted = f"{spec.new_function} has {step.weight}%.", f"{canary.failures} {route.path}"
+    new, old = (_read(canary, function, route, readings) for function in (spec.new_function, spec.old_function))
+    share = f"{spec.new_function} has {step.weight}%."
+    counted = " ".join([canary.failures, *sorted(route.all_methods), route.path])
     unread = f"{share} Cannot read the counters of {', '.join(readings.silent) or 'any router'}."
-    is_blind = bool(readings.silent) or not read
+    is_blind = bool(readings.silent) or not new
 
     if not step.since or step.counted != counted:
         if is_blind:
             return Report(step, "WaitingForRouters", unread)
-        return Report(Step(weight=step.weight, since=now, routers=read, counted=counted), "InProgress", share)
+        earlier = step.earlier if step.earlier.calls and not step.since else summed(old.values())
+        begun = Step(weight=step.weight, since=now, routers=new, old_routers=old, earlier=earlier, counted=counted)
+        return Report(begun, "InProgress", share)
 
-    kept = {name: tally for name, tally in step.routers.items() if name in readings.texts}
-    step = replace(step, tally=added(step.tally, step.routers, read), routers=kept | read)
-    tally = step.tally
+    step = replace(
+        step,
+        tally=added(step.tally, step.routers, new),
+        routers={name: one for name, one in step.routers.items() if name in readings.texts} | new,
+        old_tally=added(step.old_tally, step.old_routers, old),
+        old_routers={name: one for name, one in step.old_routers.items() if name in readings.texts} | old,
+    )
+    calls, needed = step.tally.calls, canary.min_calls
+    usual = step.old_tally if step.old_tally.calls >= needed else summed([step.earlier, step.old_tally])
+    is_last_word = calls >= PATIENCE * needed
+    judged = Tally(calls=calls, failures=blamed(step.tally, usual, PROBABLY if is_last_word else SURELY))
     if now < ends_at(canary):
-        return Report(step, "InProgress", f"{share} {_counts(tally)}")
-    if tally.calls and 100 * tally.failures // tally.calls > spec.failure_threshold:
-        return Report(Step(tally=tally, verdict="failed"), "InProgress", "Rolling back.")
+        return Report(step, "InProgress", f"{share} {_counts(judged)}")
+    # Too few calls can still hold so many failures that no further ones would save the step.
+    if 100 * judged.failures // max(calls, needed) > spec.failure_threshold:
+        return Report(Step(tally=judged, verdict="failed"), "InProgress", "Rolling back.")
     if is_blind:  # the failures may all be there
         return Report(step, "WaitingForRouters", unread)
-    if not tally.calls:
-        return Report(step, "WaitingForTraffic", f"{share} No call to {route.path} has reached it in this step.")
+    if calls < needed:
+        return Report(step, "WaitingForTraffic", f"{share} It has had {calls} of the {needed} calls that a step needs.")
+    if not is_last_word and 100 * blamed(step.tally, usual, POSSIBLY) // calls > spec.failure_threshold:
+        unsure = f"It gives more 4xx than {spec.old_function}, and more calls must show whether that is chance."
+        return Report(step, "WaitingForTraffic", f"{share} {unsure}")
     if step.weight == 100:
-        return Report(Step(weight=100, tally=tally, verdict="succeeded"), "InProgress", share)
-    return _moving_to(canary, step.weight + spec.weight_increment)
+        return Report(Step(weight=100, tally=judged, verdict="succeeded"), "InProgress", share)
+    return _moving_to(canary, step.weight + spec.weight_increment, usual)
 
 
 def ends_at(canary: CanaryConfig) -> float:
     return canary.status.step.since + parse_duration(canary.spec.duration)
 
 
-def _moving_to(canary: CanaryConfig, weight: int) -> Report:
-    step = Step(weight=min(weight, 100))
+def _read(canary: CanaryConfig, function: str, route: HTTPTriggerSpec, readings: Readings) -> dict[str, Tally]:
+    subject = canary.metadata.namespace, function, route.path, canary.failures, route.all_methods
+    return {name: tally_in(text, *subject) for name, text in readings.texts.items() if text is not None}
+
+
+def _moving_to(canary: CanaryConfig, weight: int, earlier: Tally) -> Report:
+    step = Step(weight=min(weight, 100), earlier=earlier)
     return Report(step, "InProgress", f"Giving {canary.spec.new_function} {step.weight}%.")
 
 

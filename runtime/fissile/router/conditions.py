@@ -12,7 +12,7 @@ from fissile.control.tasks import Job, run_together
 from fissile.model.admission import CONFLICT, NOT_GRANTED
 from fissile.model.claims import claims_of
 from fissile.model.conditions import condition, timestamp
-from fissile.model.ingress import EVERY_HOST, INGRESS_READY, Grants, grants_setting, how_to_grant, rule_of
+from fissile.model.ingress import EVERY_HOST, INGRESS_READY, Grants, grants_setting, how_to_grant, needs_of, rule_of
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.model.resources.fields import Condition
 from fissile.model.resources.httptrigger import HTTPTrigger
@@ -102,7 +102,7 @@ class TriggerController:
             return None
         known, claims = self._routes.entries.get(key), self._claims(trigger)
         invalid = known.route.problem if known else problem_with(trigger.spec)
-        excluded = self._exclusion(key)
+        excluded = self._exclusion(trigger)
         refused = invalid or excluded or (describe_clash(clash) if clash else None)
         missing = describe_missing(entry.route.missing, key[0]) if entry and entry.route.missing else None
         ingress = await self._settle_ingress(trigger, is_valid=not invalid, excluded=excluded)
@@ -125,13 +125,15 @@ class TriggerController:
             "host_claim": replace(host, refused=bool(admission.host_refusal(key)), granted=has_grant),
         }
 
-    def _exclusion(self, key: Key) -> Problem | None:
-        admission = self._routes.admission
+    def _exclusion(self, trigger: HTTPTrigger) -> Problem | None:
+        key, admission = trigger.key, self._routes.admission
         problem = admission.refusal(key)
         if problem is None or problem.reason != NOT_GRANTED:
             return problem
         host = admission.bids[key].host
         lacking = Grants(hosts=frozenset([host if host and admission.host_refusal(key) else EVERY_HOST]))
+        if trigger.spec.create_ingress:
+            lacking |= needs_of(trigger.spec).beyond(self._context.tenants.grants(key[0]))
         setting = grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
         fix = how_to_grant(lacking, setting, for_ingress=False)
         return Problem(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")

@@ -7,7 +7,14 @@ from fissile.cli.resources import Resources, readiness
 from fissile.client.api import view
 from fissile.model.errors import UserError
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.canary import FAILURES_ANNOTATION, FIRST_FAILING_STATUS, CanaryConfig
+from fissile.model.resources.canary import (
+    DEFAULT_MIN_CALLS,
+    FAILURES_ANNOTATION,
+    FIRST_FAILING_STATUS,
+    MIN_CALLS_ANNOTATION,
+    MOST_MIN_CALLS,
+    CanaryConfig,
+)
 from fissile.model.resources.fields import Json
 from fissile.model.triggerchecks import canary_problem, canary_route_problem
 
@@ -46,7 +53,12 @@ _SETTINGS = (
     Flag("increment-step/step", "The percentage that each step moves", values.whole(1, 100), default="20"),
     Flag("increment-interval/internal/interval", "How long each step is watched", default="2m"),
     Flag("failure-threshold/threshold", "Roll back above this percentage", values.whole(0, 100), default="10"),
-    Flag("failures", "Which answers are failures. Otherwise 5xx", values.choice(*FIRST_FAILING_STATUS)),
+    Flag(
+        "failures",
+        "Which answers fail. Otherwise 5xx, and 4xx beyond the old rate",
+        values.choice(*FIRST_FAILING_STATUS),
+    ),
+    Flag("min-calls", f"The calls that a step needs. Otherwise {DEFAULT_MIN_CALLS}", values.whole(1, MOST_MIN_CALLS)),
     flags.CANARY_NAMESPACE,
 )
 
@@ -97,7 +109,8 @@ canaries.add_wait(commands)
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.copy_flags(call, raw["spec"], _FIELDS, creating=creating)
-    if call["failures"]:
-        edits.part(raw, "metadata", "annotations")[FAILURES_ANNOTATION] = call["failures"]
+    for flag, annotation in (("failures", FAILURES_ANNOTATION), ("min-calls", MIN_CALLS_ANNOTATION)):
+        if call[flag]:
+            edits.part(raw, "metadata", "annotations")[annotation] = str(call[flag])
     if problem := canary_problem(view(CANARY, raw)):
         raise UserError(problem.message)
