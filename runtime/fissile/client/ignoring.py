@@ -30,7 +30,7 @@ _PLACEHOLDERS = (".gitkeep", ".keep")  # what keeps an ignored folder in git
 class _Rule(NamedTuple):
     """One line of an ignore file."""
 
-    folder: Path
+    depth: int  # of the file's folder
     ignores: bool  # or brings back
     regex: re.Pattern[str]
     text: str  # with no `!`, and no slash at its end
@@ -41,12 +41,11 @@ class _Rule(NamedTuple):
 
     def matches(self, parts: tuple[str, ...], slash: str) -> bool:
         """The path itself. The library also matches all that is under a match, which a walk must not."""
-        parts = parts[len(self.folder.parts) :] if "/" in self.text else parts[-1:]
-        if "**" not in self.text and len(parts) != self.text.lstrip("/").count("/") + 1:
-            return False
-        name = "/".join(parts) + slash
-        # macOS may list an accent apart from its letter, and git there joins the two.
-        return bool(self.regex.search(name) or self.regex.search(unicodedata.normalize("NFC", name)))
+        if "/" not in self.text:
+            return bool(self.regex.search(parts[-1] + slash))
+        below = parts[self.depth :]
+        is_as_deep = "**" in self.text or len(below) == self.text.count("/", 1) + 1
+        return is_as_deep and bool(self.regex.search("/".join(below) + slash))
 
 
 class _Rules(NamedTuple):
@@ -127,12 +126,16 @@ def _read(folder: Path, files: Iterable[Path], flags: re.RegexFlag = re.NOFLAG) 
     for one in read_ignore_rules(present).patterns:
         if one.include is not None and one.regex:
             text = str(one.pattern).rstrip().removeprefix("!").rstrip("/")
-            rules.append(_Rule(folder, one.include, re.compile(one.regex.pattern, flags), text))
+            regex = re.compile(unicodedata.normalize("NFC", one.regex.pattern), flags)
+            rules.append(_Rule(len(folder.parts), one.include, regex, text))
     return tuple(rules)
 
 
 def _last_match(rules: Sequence[_Rule], path: Path) -> _Rule | None:
-    parts, slash = path.parts, _slash(path) if rules else ""
+    if not rules:
+        return None
+    # macOS may list an accent apart from its letter, and git there joins the two.
+    parts, slash = tuple(unicodedata.normalize("NFC", part) for part in path.parts), _slash(path)
     return next((rule for rule in reversed(rules) if rule.matches(parts, slash)), None)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from fissile.cli import output
-from fissile.cli.specs import data, plan, weights
+from fissile.cli.specs import data, plan
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.folder import Folder
 from fissile.cli.specs.plan import Change
-from fissile.client import apply, archives, packages, waiter
+from fissile.client import apply, archives, packages, waiter, weights
 from fissile.client.api import Api, ApiError, view
 from fissile.model import kinds, names
 from fissile.model.errors import UserError

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fissile.cli.output import as_yaml
-from fissile.cli.specs import checks, data, weights
+from fissile.cli.specs import checks, data
 from fissile.cli.specs.checks import Key, key_of
 from fissile.cli.specs.folder import KINDS, Folder
-from fissile.client import apply, archives, manifests, packages
+from fissile.client import apply, archives, manifests, packages, weights
 from fissile.client.api import Api, Forbidden, view
 from fissile.client.documents import Document
 from fissile.client.manifests import SPEC_NAME, SPEC_UID
