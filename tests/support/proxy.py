@@ -173,6 +173,7 @@ class ScriptedFunction:
         self.port = port
         self.requests = []
         self.peers = []
+        self.is_stuck = False  # As a server whose only thread is taken: it does not see a connection end.
         self._arrivals = asyncio.Queue()
         self._waits = []
 
@@ -218,3 +219,5 @@ class ScriptedFunction:
             if isinstance(head := await peer.event(), h11.Request):
                 self.requests.append(Message(head))
                 self._arrivals.put_nowait((peer, self.requests[-1]))
+            elif not self.is_stuck:
+                peer.hang_up()

@@ -65,7 +65,7 @@ async def open_tunnel(proxy, function):
     return client, peer
 
 
-async def test_calls_share_connections_and_one_slot(rig):
+async def test_calls_share_one_slot(rig):
     proxy, function = await rig.single()
     client = await proxy.client()
     for number in range(50):
@@ -76,7 +76,6 @@ async def test_calls_share_connections_and_one_slot(rig):
         assert sorted(request.headers) == ["content-length", "host", "x-a"]
         assert (reply.status, reply.body, reply.headers) == (201, b"ok", {"x-proxied": "yes", "content-length": "2"})
     assert proxy.events == ["finished"] * 50
-    assert len(function.peers) < 10
 
 
 async def test_refusals(rig):
@@ -141,7 +140,8 @@ async def test_a_call_that_may_have_arrived_is_not_sent_again(rig, last_words):
     peer.write(last_words)
     peer.writer.close()
     assert (await client.message()).status == 502
-    assert (proxy.events, second.requests, first.agent.calls) == (["finished", "died"], [], 0)
+    assert (proxy.events, second.requests) == (["finished", "died"], [])
+    await slot_is_freed(first)
 
 
 async def test_a_response_that_breaks_off_does_not_look_whole(rig):
@@ -182,20 +182,6 @@ async def test_a_connection_that_the_function_closed_is_not_used(rig):
         assert (await client.message()).status == 200
         peer.writer.write_eof()
         await peer.closed()
-
-
-async def test_an_idle_connection_is_given_up_before_a_server_would(rig, monkeypatch):
-    monkeypatch.setattr("fissile.agent.runtime.FOREIGN_REUSE_SECONDS", 0)
-    proxy, function = await rig.single()
-    peers = set()
-    for _ in range(2):
-        client = await proxy.begin()
-        peer, _ = await function.next_request()
-        peer.respond()
-        function.keep_alive(peer)
-        peers.add(peer)
-        await client.message()
-    assert len(peers) == 2
 
 
 @remote_only
@@ -258,6 +244,7 @@ async def test_events_pass_one_by_one_and_a_silent_stream_ends_when_its_client_l
     assert (await proxy.call()).status == 429
     client.writer.close()
     await peer.closed()
+    peer.hang_up()
     await slot_is_freed(function)
 
 

@@ -5,7 +5,7 @@ Invariants:
 - A load is never replaced or forgotten, so a worker is specialized once (once per function, if it is shared).
 - Loads belong to one life of the runtime. When that ends, they all end.
 - A worker that has been sent libraries takes only an order that names them, in that same life of the runtime.
-- Code that timed out may still be running, so every load drains and then the runtime is made to exit.
+- After a timeout, or once the runtime is unfit for calls, every load drains and then the runtime is made to exit.
 """
 
 import asyncio
@@ -99,7 +99,7 @@ class Agent:
             return "gone"
         if load.phase != "serving" or (pool := load.pool) is None:
             return "busy" if load.phase == "loading" else "gone"
-        if len(pool.busy) >= load.slots:
+        if len(pool.busy) >= pool.room:
             return "busy"
         if self._guards_paths and names_specialize(call.target):
             asyncio.get_running_loop().call_soon(_forbid, call)
@@ -213,6 +213,8 @@ class Agent:
         self._runtime, self._preloaded, self._must_exit = None, None, False
         self._drain_all(reason)
         for load in self._loads.values():
+            if load.pool is not None:
+                load.pool.stop_waiting()
             if load.pool is not None and load.calls:
                 # A child that it left behind may be holding their sockets open.
                 asyncio.get_running_loop().call_later(LAST_WORDS_SECONDS, load.pool.fail_all)
@@ -232,7 +234,7 @@ class Agent:
         return runtime
 
     def _add_load(self, terms: Terms) -> Load:
-        load = self._loads[terms.revision] = Load(terms, self._announce, self._on_timeout)
+        load = self._loads[terms.revision] = Load(terms, self._announce, self._condemn)
         return load
 
     async def _load(self, load: Load, order: Order, runtime: Runtime, deadline: float) -> LoadFailed | None:
@@ -271,10 +273,7 @@ class Agent:
 
     def _serve(self, load: Load, runtime: Runtime) -> None:
         self._guards_paths = runtime.is_foreign and load.terms.interface_version > 0
-        load.serve(runtime.open_pool(load.on_release))
-
-    def _on_timeout(self, load: Load) -> None:
-        self._condemn(f"a call timed out after {load.terms.call_timeout:g} s")
+        load.serve(runtime)
 
     def _condemn(self, reason: str) -> None:
         self._must_exit = True

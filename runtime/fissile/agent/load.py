@@ -2,18 +2,19 @@
 
 Invariants:
 - The phase only moves forward: loading, serving, draining, ended.
-- There is no slot counter to leak. The calls in progress are the pool's busy connections.
+- There is no slot counter to leak. The calls in progress are the pool's busy connections, and those whose code
+  has outlived its connection.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
 
+from fissile.agent.pool import RuntimePool
+from fissile.agent.runtime import Runtime
 from fissile.wire import orders
 from fissile.wire.calls import Outcome
-from fissile.wire.pool import Pool
 
 Phase = Literal["loading", "serving", "draining", "ended"]
 
@@ -48,15 +49,15 @@ class Terms:
 
 
 class Load:
-    def __init__(self, terms: Terms, on_change: Callable[[], None], on_timeout: Callable[["Load"], None]) -> None:
+    def __init__(self, terms: Terms, on_change: Callable[[], None], condemn: Callable[[str], None]) -> None:
+        """`condemn` is told why the runtime must take no more calls."""
         self.terms = terms
-        self.slots = terms.slots or math.inf
         self.phase: Phase = "loading"
         self.reason = ""
         self.heavy: bool | None = None
-        self.pool: Pool | None = None
+        self.pool: RuntimePool | None = None
         self._on_change = on_change
-        self._on_timeout = on_timeout
+        self._condemn = condemn
 
     @property
     def is_live(self) -> bool:
@@ -64,15 +65,15 @@ class Load:
 
     @property
     def calls(self) -> int:
-        return len(self.pool.busy) if self.pool else 0
+        return self.pool.calls if self.pool else 0
 
     @property
     def idle_seconds(self) -> float:
-        return monotonic() - self.pool.last_used if self.pool and not self.pool.busy else 0.0
+        return monotonic() - self.pool.last_used if self.pool and not self.pool.calls else 0.0
 
-    def serve(self, pool: Pool) -> None:
+    def serve(self, runtime: Runtime) -> None:
         if self.phase == "loading":
-            self.pool = pool
+            self.pool = RuntimePool(runtime, self.terms.slots, self.terms.call_timeout, self._on_release, self._condemn)
             self._enter("serving")
 
     def drain(self, reason: str) -> None:
@@ -82,9 +83,9 @@ class Load:
                 self.pool.close()
             self._enter("draining" if self.calls else "ended")
 
-    def on_release(self, outcome: Outcome | None) -> None:
+    def _on_release(self, outcome: Outcome | None) -> None:
         if outcome == "timeout":
-            self._on_timeout(self)
+            self._condemn(f"a call timed out after {self.terms.call_timeout:g} s")
         if self.phase == "draining" and not self.calls:
             self._enter("ended")
 

@@ -4,24 +4,24 @@ import asyncio
 import contextlib
 import json
 import math
-from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 from typing import cast
 
 from fissile.agent import listeners
 from fissile.agent.failures import failure_from_reply
 from fissile.agent.fdk import Listener
 from fissile.agent.layout import Layout
-from fissile.wire.calls import Outcome
 from fissile.wire.client import JSON, NoReply, ask, connect
 from fissile.wire.orders import Imported, Order
-from fissile.wire.pool import Address, Pool
+from fissile.wire.pool import Address
 
-OWN_REUSE_SECONDS = 60
-FOREIGN_REUSE_SECONDS = 1
-"""Below the keep-alive time of common servers: gunicorn has 2 s, Node and uvicorn 5 s."""
 WATCH_SECONDS = 1
 CONTROL_SECONDS = 10
+RESTART_SECONDS = 0.05
+"""No container is restarted, and listens again, within this time."""
+HANG_UP_SECONDS = 0.05
+"""A server that has no descriptor for a connection drops it within this time."""
 
 
 class Runtime:
@@ -36,17 +36,58 @@ class Runtime:
         self.host_field = f"Host: {host}\r\n".encode()
         self._control = control or address
         self._specializing = 0
+        self._same_until = 0.0
 
     def can_share(self, interface_version: int) -> bool:
         return interface_version >= 2 if self.is_foreign else "shared" in self.features
 
-    def open_pool(self, on_release: Callable[[Outcome | None], None]) -> Pool:
-        reuse_seconds = FOREIGN_REUSE_SECONDS if self.is_foreign else OWN_REUSE_SECONDS
-        # A restart closes every connection, so checking each new one keeps all calls from an empty server.
-        return Pool(self.address, reuse_seconds=reuse_seconds, on_release=on_release, is_same_peer=self.is_same)
-
     def is_same(self) -> bool:
         return self.identity is None or listeners.still_listens(self.address, self.identity)
+
+    def is_still_same(self) -> bool:
+        """`is_same` for each new connection. For a port that is a read of /proc, too dear to repeat in a burst."""
+        now = monotonic()
+        if now < self._same_until:
+            return True
+        is_same = self.is_same()
+        if is_same and not isinstance(self.address, str):
+            self._same_until = now + RESTART_SECONDS
+        return is_same
+
+    async def is_running(self, token: bytes) -> bool:
+        """Whether that call's code has yet to end. It needs the feature `running`. Without an answer, it has."""
+        try:
+            _, reply = await ask(self._control, b"GET", b"/running")
+            return token.decode() in json.loads(reply)["calls"]
+        except (NoReply, ValueError, KeyError, TypeError):
+            return True
+
+    async def until_attentive(self) -> None:
+        """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
+        with contextlib.suppress(OSError):
+            reader, writer = await connect(self.address)
+            try:
+                writer.write_eof()
+                await reader.read(1)
+            finally:
+                writer.transport.abort()
+
+    async def drops_connections(self) -> bool:
+        """Whether it lives, yet hangs up on a connection before anything is sent."""
+        for _ in range(2):  # A process that is dying does so once.
+            try:
+                reader, writer = await connect(self.address)
+            except OSError:
+                return False
+            try:
+                with contextlib.suppress(ConnectionError):
+                    await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
+            except TimeoutError:
+                return False
+            finally:
+                writer.transport.abort()
+            await asyncio.sleep(HANG_UP_SECONDS)
+        return self.is_same()
 
     async def specialize(self, order: Order, code: Path) -> None:
         """Raises LoadFailed, or NoReply."""

@@ -59,7 +59,7 @@ class Backend:
 
     def update(self, function: Function) -> None:
         self.fields = function_fields(function.metadata)
-        serving, spec = function.status.serving_revision, function.spec
+        serving, spec = function.status.serving_revision, function.call_settings
         # A spec that is still on trial, or that failed it, says nothing about the workers that serve.
         if serving and serving == self._serving:
             return

@@ -7,6 +7,8 @@ Invariant: a channel holds back at most one write, and sends it before any other
 """
 
 import asyncio
+import socket
+import struct
 from typing import cast
 
 BATCH_WRITES = 32
@@ -40,6 +42,13 @@ class Channel(asyncio.Protocol):
             self.transport.write_eof()
         else:
             self.transport.close()  # TLS has no half-close
+
+    def reset(self) -> None:
+        """Closes so that the peer gets an error, and not the end of its input."""
+        if not self.transport.is_closing():
+            reset_on_close = struct.pack("ii", 1, 0)
+            self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset_on_close)
+            self.transport.abort()
 
     def pause(self, paused: bool) -> None:
         if paused != self.paused and not self.transport.is_closing():

@@ -8,8 +8,6 @@ Invariants:
 
 import asyncio
 import logging
-import socket
-import struct
 from typing import TYPE_CHECKING
 
 from fissile.wire.bodies import Decoder, decoder_for
@@ -152,10 +150,8 @@ class Inbound(Channel):
 
     def cut(self) -> None:
         """Ends a response early, in a way that the client cannot mistake for its end."""
-        if self.ends_by_closing and not self.transport.is_closing():
-            reset_on_close = struct.pack("ii", 1, 0)
-            self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset_on_close)
-            self.transport.abort()
+        if self.ends_by_closing:
+            self.reset()
         self.close()
 
     def close(self, linger: bool = True) -> None:

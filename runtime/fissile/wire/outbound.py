@@ -84,7 +84,7 @@ class Outbound(Channel):
         if call is not None:
             if outcome == "died" and call.request.gone:
                 outcome = "abandoned"
-            self._release(call, outcome, reusable=False)
+            self._release(call, outcome, reusable=False, cut=True)
             call.on_end(outcome)
 
     # From the client's side.
@@ -167,6 +167,9 @@ class Outbound(Channel):
                 self._holding = False
                 request.stream_body()
         self._unread = b""
+        self._take_response(call, response, data)
+
+    def _take_response(self, call: Call, response: Response, data: bytes) -> None:
         if response.note is not None and self.pool.to_agent:
             self._take_note(call, response, reusable=response.keep_alive and not response.length and not data)
         elif response.status == 101:
@@ -184,7 +187,7 @@ class Outbound(Channel):
             self._decoder = decoder_for(length)
             data, rest = self._decoder.feed(data)
         if request.gone:
-            self._release(call, "abandoned", response.keep_alive and rest == b"")
+            self._release(call, "abandoned", response.keep_alive and rest == b"", cut=rest is None)
             call.on_end("abandoned")
             return
         call.on_response(response)
@@ -223,21 +226,29 @@ class Outbound(Channel):
         call.request.begin_tunnel(response, data)
 
     def _take_note(self, call: Call, response: Response, reusable: bool) -> None:
-        refusal = _REFUSALS.get(response.note or b"")
-        if refusal is None or call.request.streaming or call.request.gone:
+        if refusal := _REFUSALS.get(response.note or b""):
+            self._take_refusal(call, refusal, reusable)
+        else:
             self.fail("timeout" if response.note == b"timeout" else "died")
+
+    def _take_refusal(self, call: Call, refusal: Refusal, reusable: bool) -> None:
+        if call.request.streaming or call.request.gone:
+            self.fail("died")
             return
         self._release(call, None, reusable)
         call.on_refused(refusal)
 
-    def _release(self, call: Call, outcome: Outcome | None, reusable: bool) -> None:
+    def _release(self, call: Call, outcome: Outcome | None, reusable: bool, cut: bool = False) -> None:
+        """`cut`: the response's end has not been seen."""
         if self.paused:
             self.pause(False)
         self.call = self._decoder = call.request.relay = None
         call.request.connection.relay_full = False
         if outcome is not None:
             call.request.on_gone = None
-        reusable = reusable and self._sent_all and not self._full
+        self._let_go(outcome, reusable and self._sent_all and not self._full, cut)
+
+    def _let_go(self, outcome: Outcome | None, reusable: bool, cut: bool) -> None:
         if not reusable:
             self.transport.abort()
         self.pool.release(self, outcome, reusable)

@@ -62,7 +62,9 @@ class Pool:
     def send(self, call: Call, own_fields: bytes, timeout: float) -> None:
         """`own_fields` are this hop's header lines. `timeout` runs from the request's end to the response's head."""
         now = monotonic()
-        while self._idle and not call.request.gone:
+        request = call.request
+        # A library that takes over a runtime's socket writes its own head, which is trusted only as the first.
+        while self._idle and not request.gone and (self.to_agent or not request.upgrade):
             connection = self._idle.pop()
             if now - connection.idle_since >= self._reuse_seconds or connection.transport.is_closing():
                 connection.transport.abort()
@@ -70,7 +72,7 @@ class Pool:
             self.busy.add(connection)
             self._start(connection, call, own_fields, timeout, now)
             return
-        call.request.relay = connection = Outbound(self)
+        request.relay = connection = self._new_connection()
         self.busy.add(connection)
         self._connecting[connection] = asyncio.create_task(self._connect(connection, call, own_fields, timeout))
 
@@ -99,6 +101,9 @@ class Pool:
     def forget(self, connection: Outbound) -> None:
         if connection in self._idle:
             self._idle.remove(connection)
+
+    def _new_connection(self) -> Outbound:
+        return Outbound(self)
 
     def _start(self, connection: Outbound, call: Call, own_fields: bytes, timeout: float, now: float) -> None:
         connection.timeout = timeout

@@ -134,7 +134,8 @@ class Request(RequestHead):
 
     def begin_response(self, response: Response, data: bytes, last: bool, bodiless: bool) -> None:
         self.responded = True
-        if response.length >= 0:
+        # A 204 has no length. A client that believed one would take the next response for this one's body.
+        if response.length >= 0 and response.status != 204:
             framing = b"Content-Length: %d\r\n" % response.length
         elif bodiless:
             framing = b""
