@@ -10,7 +10,7 @@ from pulumi import Input, Output
 from fissile.model import kinds
 from fissile.model.names import WEBHOOK_SECRET
 from fissile.model.resources.fields import Json
-from fissile.model.settings.webhook import SERVICE, WebhookSettings, validate_path
+from fissile.model.settings.webhook import REBASE_PATH, SERVICE, WebhookSettings, validate_path
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
@@ -23,6 +23,7 @@ from fissile_pulumi.settings.workload import WorkloadArgs
 
 CONFIGURATION = "fission-validating-webhooks"
 LABELS = {"application": "fission-webhook"}
+_GROUP = kinds.FUNCTION.group
 
 
 class OwnCertificate(Section, frozen=True, kw_only=True):
@@ -71,7 +72,8 @@ class Webhook(Part):
         self.serve(role, args, after=self.add_all(needs), hosted=hosted)
 
     def running(self) -> None:
-        self.add(configuration(self.namespace, self._authority), [self.workload, self.services[SERVICE]])
+        for configuration in configurations(self.namespace, self._authority):
+            self.add(configuration, [self.workload, self.services[SERVICE]])
 
     def _certificate(self, args: WebhookArgs) -> Json:
         pair: dict[str, Input[str]]
@@ -85,34 +87,37 @@ class Webhook(Part):
         return secrets.secret(self.namespace, WEBHOOK_SECRET, pair, "kubernetes.io/tls")
 
 
-def configuration(namespace: str, authority: Input[str] | None) -> Json:
+def configurations(namespace: str, authority: Input[str] | None) -> Iterator[Json]:
     """With no `authority`, cert-manager fills that in."""
     bundle = None if authority is None else Output.from_input(authority).apply(secrets.encoded)
     injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{WEBHOOK_SECRET}"} if authority is None else {}
-    hooks = [
-        {
-            "name": f"v{kind.name.lower()}.{kind.group}",
-            "clientConfig": present(
-                service={"namespace": namespace, "name": SERVICE, "path": validate_path(kind)}, caBundle=bundle
-            ),
-            "rules": [
-                {
-                    "apiGroups": [kind.group],
-                    "apiVersions": ["v1"],
-                    "resources": [kind.plural],
-                    "operations": ["CREATE", "UPDATE"],
-                    "scope": "Namespaced",
-                }
-            ],
+
+    def hook(name: str, path: str, plurals: list[str], operations: list[str]) -> Json:
+        rule = {"apiGroups": [_GROUP], "apiVersions": ["v1"], "resources": plurals, "operations": operations}
+        service = {"namespace": namespace, "name": SERVICE, "path": path}
+        return {
+            "name": f"{name}.{_GROUP}",
+            "clientConfig": present(service=service, caBundle=bundle),
+            "rules": [rule | {"scope": "Namespaced"}],
             "failurePolicy": "Ignore",
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
             "timeoutSeconds": 3,
         }
+
+    version = "admissionregistration.k8s.io/v1"
+    hooks = [
+        hook(f"v{kind.name.lower()}", validate_path(kind), [kind.plural], ["CREATE", "UPDATE"])
         for kind in kinds.FISSION_KINDS
     ]
-    version, kind_name = "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"
-    return manifest(version, kind_name, None, CONFIGURATION, annotations=injected, webhooks=hooks)
+    yield manifest(version, "ValidatingWebhookConfiguration", None, CONFIGURATION, annotations=injected, webhooks=hooks)
+    # Only an update that would otherwise conflict waits for it.
+    sent, live = "object.metadata.resourceVersion", "oldObject.metadata.resourceVersion"
+    rebase = hook("rebase", REBASE_PATH, [kind.plural for kind in kinds.FISSION_KINDS], ["UPDATE"])
+    hooks = [rebase | {"matchConditions": [{"name": "stale", "expression": f"has({sent}) && {sent} != {live}"}]}]
+    yield manifest(
+        version, "MutatingWebhookConfiguration", None, "fissile-rebase", annotations=injected, webhooks=hooks
+    )
 
 
 def _from_cert_manager(namespace: str) -> Iterator[Json]:

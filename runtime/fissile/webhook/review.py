@@ -1,5 +1,6 @@
 """The verdict on one AdmissionReview."""
 
+import base64
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from fissile.model.kinds import Kind
 from fissile.model.resources.fields import Json, Value
 from fissile.model.rules import summary
 from fissile.model.validation import unknown_fields, write_violations
+from fissile.webhook import rebase
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -37,6 +39,13 @@ def verdict(kind: Kind[Any], request: Request) -> Json:
     # Said once, to whoever brought the field in, and not to each controller that touches the object.
     known = unknown_fields(kind, old) if old else []
     return answer(request, warnings=[str(field) for field in unknown_fields(kind, new) if field not in known][:10])
+
+
+def rebased(request: Request) -> Json:
+    new, old = request.object, request.old_object
+    if new and old and not request.sub_resource and (patch := rebase.patch(new, old)):
+        return answer(request, patchType="JSONPatch", patch=base64.b64encode(msgspec.json.encode(patch)).decode())
+    return answer(request)
 
 
 def answer(request: Request, *, allowed: bool = True, **details: object) -> Json:

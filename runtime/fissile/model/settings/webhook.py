@@ -7,6 +7,7 @@ from fissile.model.settings import Settings
 
 SERVICE = "webhook-service"
 MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
+REBASE_PATH = "/rebase"
 
 
 class WebhookSettings(Settings, frozen=True, kw_only=True):
