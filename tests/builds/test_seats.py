@@ -6,9 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 
 from fissile.builder import seats as module
-from fissile.builder.plan import Install, plan_for
+from fissile.builder.plan import Install, builder_of, plan_for
 from fissile.builder.seats import Seats
+from fissile.builder.upkeep import Upkeep
+from fissile.client import manifests
+from fissile.control.informer import FixedScope, Informer
 from fissile.control.tasks import running
+from fissile.model.kinds import ENVIRONMENT
 from fissile.model.settings.builder import BuilderSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile.store.sqlite import SqliteStore
@@ -51,6 +55,24 @@ async def test_an_unused_builder_goes(tmp_path):
     async with seated(tmp_path, idle_seconds=0) as seats:
         await use(seats, group_of())
         await eventually(lambda: not seats.builders.all() and not seats.builders.groups(), "the builder to go")
+
+
+async def test_an_environments_first_builder_stays_however_long_it_is_unused(tmp_path):
+    install = Install(BuilderSettings(idle_seconds=0), WorkerSettings())
+    async with SqliteStore(tmp_path / "database") as store:
+        spec = manifests.builtin_environment("python")
+        made = ENVIRONMENT.parse(await store.create(ENVIRONMENT, ENVIRONMENT.manifest("a", "python", spec=spec)))
+        environments, group = Informer(store, ENVIRONMENT, FixedScope(None)), builder_of(made, install)
+        seats = Seats(builders := LocalBuilders(tmp_path, store, sandbox=False), install)
+        loops = {"builders": builders.run(), "sweeper": seats.sweeper.run(), "environments": environments.run()}
+        async with running(loops | {"upkeep": Upkeep(store, environments, seats, install).run()}):
+            first = await eventually(lambda: seats.ready(("a", f"{group.name}-0")), "a builder before any build")
+            assert await use(seats, group) == first
+            async with seats.take(group, f"{group.name}-1", nobody) as second:
+                await seats.worker(second, pytest.fail)
+            await eventually(lambda: list(builders.all()) == [first], "only the second to go")
+            await store.delete(ENVIRONMENT, "a", "python")
+            await eventually(lambda: not builders.all(), "the first to go with its Environment")
 
 
 async def test_builds_wait_at_the_limit_and_leave_a_builder_to_the_build_that_had_it(tmp_path, monkeypatch):

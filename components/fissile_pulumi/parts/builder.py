@@ -36,7 +36,7 @@ class BuilderManager(Part):
             served_rules=[
                 *allow(READ, kinds.ENVIRONMENT),
                 *allow(f"{READ} patch", kinds.PACKAGE),
-                *allow("patch", kinds.PACKAGE, sub="status"),
+                *allow("patch", kinds.PACKAGE, kinds.ENVIRONMENT, sub="status"),
                 *allow("list watch patch", kinds.POD),  # the patch has a pod take up a new key at once
                 *allow(f"{READ} create update patch", kinds.SECRET),
                 *allow(f"{READ} create update patch delete", kinds.DEPLOYMENT),

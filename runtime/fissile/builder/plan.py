@@ -77,12 +77,13 @@ def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
 def plan_for(package: Package, environment: Environment | None, install: Install) -> Plan:
     """Raises BuildFailed."""
     environment = _usable(package, environment, install)
+    group = builder_of(environment, install)
     on_this_machine = install.pods is None and bool(install.builtin(environment))
     command = split_command(package.spec.buildcmd or environment.spec.builder.command)
     if command and command[0] in _STOCK_SCRIPTS and install.builtin(environment):
         command[0] = "build"
     return Plan(
-        group=_group(environment, install, on_this_machine),
+        group=group,
         command=command,
         timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, install.settings),
         keep_archive=environment.spec.keep_archive,
@@ -100,13 +101,24 @@ def split_command(command: str) -> list[str]:
 
 def _usable(package: Package, environment: Environment | None, install: Install) -> Environment:
     name = package.spec.environment.name
-    if package.metadata.namespace == install.reserved_namespace:
-        raise BuildFailed("Refused", "this namespace holds the platform's keys. Use another.")
+    _refuse_reserved(package.metadata.namespace, install)
     if violations := admission_violations(PACKAGE, package):
         raise BuildFailed("Refused", summary(PACKAGE.name, package.metadata.name, violations))
     if environment is None:
         message = f"Environment {name!r} does not exist. Create it with `fissile env create`."
         raise BuildFailed("EnvironmentNotFound", message)
+    return environment
+
+
+def _refuse_reserved(namespace: str, install: Install) -> None:
+    if namespace == install.reserved_namespace:
+        raise BuildFailed("Refused", "this namespace holds the platform's keys. Use another.")
+
+
+def builder_of(environment: Environment, install: Install) -> Group:
+    """Its name lacks the number of the builder. Raises BuildFailed."""
+    name = environment.metadata.name
+    _refuse_reserved(environment.metadata.namespace, install)
     if violations := admission_violations(ENVIRONMENT, environment):
         raise BuildFailed("Refused", summary(ENVIRONMENT.name, name, violations))
     if environment.unsupported:
@@ -116,7 +128,7 @@ def _usable(package: Package, environment: Environment | None, install: Install)
     if not environment.spec.builder.image:
         message = f"Environment {name!r} has no builder. Give it one with `fissile env update --builder IMAGE`."
         raise BuildFailed("NoBuilder", message)
-    return environment
+    return _group(environment, install, install.pods is None and bool(install.builtin(environment)))
 
 
 def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:

@@ -1,7 +1,7 @@
 """Which builder a build gets, and when an unused one goes.
 
 Each builder is a group of one worker, numbered within its Environment, and takes one build at a time. The first
-has the warmest cache, so a build waits a while for it before another is started.
+has the warmest cache, so it is kept, and a build waits a while for it before another is started.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ class Seats:
         self._are_pods = install.pods is not None
         self._now = asyncio.get_running_loop().time
         self._taken: set[Key] = set()
+        self._kept: set[Key] = set()
         self._idle_since: dict[Key, float] = {}
         self._problems: dict[Key, str] = {}
         self._lines: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
@@ -48,14 +49,16 @@ class Seats:
         if not earlier.startswith(f"{group.name}-") or key in self._taken:
             key = await self._wait_in_line(group, is_promised)
         self._taken.add(key)
+        self._problems.pop(key, None)
         try:
             self._retire_outdated(group)
-            if self._idle_since.get(key) == _SPENT:
-                await self._remove(key)
+            # One that does not start may wait minutes before it tries again.
+            if self._idle_since.get(key) == _SPENT or (key[1] != earlier and not self.ready(key) and self.problem(key)):
+                await self.remove(key)
             yield replace(group, name=key[1])
         finally:
             self._taken.discard(key)
-            keep = self._are_pods and self._ready(key)
+            keep = self._are_pods and (self.ready(key) or key in self._kept)
             self._idle_since[key] = self._now() if keep else _SPENT
             self.sweeper.add(key)
 
@@ -63,11 +66,11 @@ class Seats:
         """Starts the builder if need be, and waits until it is ready. Raises BuildFailed."""
         key, problem = (group.namespace, group.name), ""
         started = untroubled = self._now()
-        ensured = await self._ensure(group)
-        while not (worker := self._ready(key)):
+        ensured = await self.ensure(group)
+        while not (worker := self.ready(key)):
             if self._now() - ensured > REPAIR_SECONDS:
-                ensured = await self._ensure(group)
-            if (found := self._problem(key)) and found != problem:
+                ensured = await self.ensure(group)
+            if (found := self.problem(key)) and found != problem:
                 await on_problem(problem := found)
             if not found or found.startswith(UNSCHEDULED):  # a node may be added for it
                 untroubled = self._now()
@@ -79,10 +82,27 @@ class Seats:
             await asyncio.sleep(min(POLL_SECONDS / 5 + waited / 20, 0.25))
         return worker
 
+    def keep(self, group: Group) -> None:
+        """It is not removed for being unused, and its Environment's builders of other versions are."""
+        key = group.namespace, group.name
+        if key not in self._kept:
+            self._kept.add(key)
+            self._idle_since.pop(key, None)
+            self._retire_outdated(replace(group, name=group.name.rpartition("-")[0]))
+
+    def let_go(self, group: Group) -> None:
+        key = group.namespace, group.name
+        self._kept.discard(key)
+        self._idle_since[key] = _SPENT
+        self.sweeper.add(key)
+
+    def is_taken(self, group: Group) -> bool:
+        return (group.namespace, group.name) in self._taken
+
     def last_problem(self, group: Group) -> str:
         return self._problems.get((group.namespace, group.name), "")
 
-    async def _ensure(self, group: Group) -> float:
+    async def ensure(self, group: Group) -> float:
         """Gives the time."""
         try:
             async with self._changing:
@@ -106,18 +126,19 @@ class Seats:
 
     def _retire_outdated(self, group: Group) -> None:
         for other in self.builders.groups():
-            if other.owner_uid == group.owner["uid"] and not other.name.startswith(f"{group.name}-"):
-                self._idle_since[other.namespace, other.name] = _SPENT
-                self.sweeper.add((other.namespace, other.name))
+            key, is_outdated = (other.namespace, other.name), not other.name.startswith(f"{group.name}-")
+            if other.owner_uid == group.owner["uid"] and is_outdated and key not in self._kept:
+                self._idle_since[key] = _SPENT
+                self.sweeper.add(key)
 
     def _workers(self, key: Key) -> list[Worker]:
         of_group = (one for one in self.builders.all() if (one.namespace, one.group) == key)
         return [one for one in of_group if one.unseals and not one.stopping]
 
-    def _ready(self, key: Key) -> Worker | None:
+    def ready(self, key: Key) -> Worker | None:
         return next((worker for worker in self._workers(key) if worker.ready), None)
 
-    def _problem(self, key: Key) -> str:
+    def problem(self, key: Key) -> str:
         """An evicted pod stays listed beside the one that replaces it."""
         problems = [worker.problem for worker in self._workers(key)]
         of_group = (group.problem for group in self.builders.groups() if (group.namespace, group.name) == key)
@@ -128,7 +149,7 @@ class Seats:
             self._problems[key] = new.problem
 
     async def _sweep(self, key: Key) -> float | None:
-        if key in self._taken:
+        if key in self._taken or key in self._kept:
             return None
         if not any((group.namespace, group.name) == key for group in self.builders.groups()):
             self._idle_since.pop(key, None)
@@ -139,10 +160,10 @@ class Seats:
         )
         if left > 0:
             return left
-        await self._remove(key)
+        await self.remove(key)
         return None
 
-    async def _remove(self, key: Key) -> None:
+    async def remove(self, key: Key) -> None:
         async with self._changing:  # so that a build which takes it meanwhile makes it afresh
             await self.builders.remove(*key)
         self._problems.pop(key, None)

@@ -12,6 +12,7 @@ from fissile.builder.build import Build, Means
 from fissile.builder.plan import Install
 from fissile.builder.seats import Seats
 from fissile.builder.status import write_status
+from fissile.builder.upkeep import Upkeep
 from fissile.control.queue import WorkQueue
 from fissile.control.tasks import Background, run_together
 from fissile.model.kinds import ENVIRONMENT, PACKAGE
@@ -64,9 +65,9 @@ class Manager:
             self._means = Means(context.store, Links(context), self._install, seats, self._promised_to)
             for package in self._packages.all():
                 self._queue.add(package.key)
-            await run_together(
-                {"packages": self._queue.run(), "builds": self._background.run(), "builders": seats.sweeper.run()}
-            )
+            upkeep = Upkeep(context.store, self._environments, seats, self._install)
+            loops = {"packages": self._queue.run(), "builds": self._background.run()}
+            await run_together(loops | {"unused builders": seats.sweeper.run(), "builders": upkeep.run()})
 
     def _on_package(self, old: Package | None, new: Package | None) -> None:
         if package := new or old:

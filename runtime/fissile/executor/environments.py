@@ -5,6 +5,7 @@ from fissile.executor.catalog import Catalog
 from fissile.executor.eligibility import inadmissible, reserved
 from fissile.executor.plan import environment_pool
 from fissile.executor.steering import SteeredGroups
+from fissile.model.builds import BUILDER_READY
 from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
@@ -37,6 +38,9 @@ class EnvironmentReconciler:
         self._groups.keep(metadata.uid, [] if refusal else [pool])
         if problem := refusal or self._groups.problem(pool):
             return condition("Ready", False, problem.reason, str(problem))
+        builder = environment.status.condition(BUILDER_READY)
+        if builder and builder.status == "False" and builder.observed_generation == metadata.generation:
+            return condition("Ready", False, builder.reason, builder.message)
         # A pool that cold starts have emptied for a moment is not worth a write.
         was = environment.status.condition("Ready")
         was_ready = was and was.status == "True" and was.observed_generation == metadata.generation

@@ -14,6 +14,7 @@ from fissile.model.resources.revision import digest
 SECRET_ANNOTATION = "fissile.dev/build-secret"
 TIMEOUT_ANNOTATION = "fissile.dev/build-timeout"
 DEFAULT_SECRET = "fissile-build"  # used where it exists, unless the Environment names another
+BUILDER_READY = "BuilderReady"  # an Environment's condition
 
 Standing = Literal["none", "owed", "succeeded", "failed"]
 

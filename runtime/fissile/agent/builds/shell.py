@@ -15,11 +15,12 @@ READY, GO, RESET, JOB, LOG, STATUS, AUTHORITY = "ready", "go", "reset", "job", "
 PACKAGES, CACHE = "/packages", "/cache"  # in a container or a sandbox
 FISSION_SERVER, FISSION_PORT = "/builder", 8001
 
+# A builder may wait for days, so it soon looks less often.
 # Only a container's first process signals all others. A builder that is a plain process is used once, and then stopped.
 _LOOP = """\
 trap 'exit 0' TERM
 cd "${1:?}" || exit
-nap() { sleep 0.1 2>/dev/null || sleep 1; }
+nap() { sleep ${1:-0.1} 2>/dev/null || sleep 1; }
 kind=shell
 if [ -f "$2" ] && [ -x "$2" ]; then kind=fission; fi
 while :; do
@@ -28,7 +29,10 @@ while :; do
     chmod -R u+rwx . 2>/dev/null
     rm -rf ./* ./.[!.]* ./..?* 2>/dev/null
     echo $kind > .ready && mv .ready ready || exit
-    until [ -e go ] || [ -e reset ]; do nap; done
+    naps=0
+    until [ -e go ] || [ -e reset ]; do
+        if [ $naps -lt 100 ]; then naps=$((naps + 1)); nap; else nap 0.5; fi
+    done
     if [ ! -e reset ]; then
         if [ $kind = fission ]; then "$2" "$1" & else /bin/sh job & fi
     fi

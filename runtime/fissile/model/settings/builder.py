@@ -15,6 +15,6 @@ class BuilderSettings(Settings, frozen=True, kw_only=True):
 
     timeout_seconds: _Positive = 600  # for one build, unless its Environment or Package gives another
     start_seconds: _Positive = 600  # for a builder to be scheduled, pulled and started
-    idle_seconds: Annotated[int, Meta(ge=0)] = 1800  # an unused builder pod then goes, and its cache with it
+    idle_seconds: Annotated[int, Meta(ge=0)] = 1800  # an unused builder pod then goes, but not an Environment's first
     builds_per_namespace: _Positive = 4  # at once; others wait their turn
     builder_podspec: Json = {}  # a PodSpec merged under the Environment's own; its builder is the container `builder`
