@@ -109,7 +109,8 @@ class Upkeep:
         verdict, when = self._trials.get(key, (None, 0.0))
         if verdict and (verdict == _READY or self._now() - when < RETRY_SECONDS):
             return verdict
-        if (verdict := await self._start(group)).status != "Unknown":
-            self._trials[key] = verdict, self._now()
+        found = await self._start(group)
+        if found.status != "Unknown":
+            self._trials[key] = found, self._now()
             await self._seats.remove((group.namespace, group.name))
-        return verdict
+        return found

@@ -42,7 +42,8 @@ class Redactor:
             return text
         if len(self._pieces) > MOST_PIECES:
             return WITHHELD
-        data, kept, at = text.encode(errors="replace"), [], 0
+        data, at = text.encode(errors="replace"), 0
+        kept: list[bytes] = []
         for start, end in sorted(self._spans(data, _ESCAPE_LAYERS)):
             if start > at or not kept:
                 kept.append(data[at:start])

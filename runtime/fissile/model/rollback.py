@@ -141,16 +141,19 @@ def _merged(served: Any, before: Any, after: Any, key: str = "") -> Any:
         return served
     present = [one for one in (served, before, after) if one is not _ABSENT]
     if all(isinstance(one, dict) for one in present) and (key in _COLLECTIONS or len(present) == 3):
-        parts = [{} if one is _ABSENT else one for one in (served, before, after)]
-        merged = {name: _merged(*(one.get(name, _ABSENT) for one in parts), name) for name in parts[0] | parts[2]}
+        fields = _side_by_side(*({} if one is _ABSENT else one for one in (served, before, after)))
+        merged = {name: _merged(ours, old, new, name) for name, (ours, old, new) in fields.items()}
         return {name: value for name, value in merged.items() if value is not _ABSENT}
     if all(map(_is_named_list, present)):
-        ours, old, new = (
-            {item["name"]: item for item in one} if one in present else {} for one in (served, before, after)
-        )
-        items = (_merged_item(*(one.get(name, _ABSENT) for one in (ours, old, new)), key) for name in ours | new)
+        lists = ([] if one is _ABSENT else one for one in (served, before, after))
+        named = _side_by_side(*({item["name"]: item for item in one} for one in lists))
+        items = (_merged_item(ours, old, new, key) for ours, old, new in named.values())
         return [item for item in items if item is not _ABSENT]
     return after
+
+
+def _side_by_side(*versions: dict[str, Any]) -> dict[str, list[Any]]:
+    return {name: [one.get(name, _ABSENT) for one in versions] for version in versions for name in version}
 
 
 def _merged_item(served: Any, before: Any, after: Any, key: str) -> Any:
