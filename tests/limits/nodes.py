@@ -15,7 +15,7 @@ from fissile.model.settings.router import RouterSettings
 from fissile.role.listening import listening
 from fissile.wire import sealing
 from tests.limits.table import probes
-from tests.nodes.test_roster import OURS, Rig
+from tests.nodes.test_roster import OURS, Rig, as_ours
 from tests.support.waiting import eventually
 
 
@@ -73,7 +73,9 @@ def _(rig, size):
     async def ask():
         (app := web.Application()).router.add_post(sealing.PREFIX.decode() + protocol.ASK, answer)
         async with AsyncExitStack() as stack:
-            client = await asking(stack, await stack.enter_async_context(listening(app, "127.0.0.1", 0)))
+            client = await asking(
+                stack, await stack.enter_async_context(listening(app, "127.0.0.1", 0, tls=as_ours(rig.folder)))
+            )
             assert await client._post(protocol.ASK, b"") == content
 
     asyncio.run(ask())

@@ -1,7 +1,9 @@
 """Whom a load balancer takes for a runner. The runners are real, in this process, and start no worker."""
 
 import asyncio
+import hashlib
 import socket
+import time
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -21,11 +23,18 @@ from fissile.node.options import Options
 from fissile.role.listening import listening
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
+from fissile.wire.certificates import Identity
+from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
+from fissile.wire.proofs import order_subject, prove
 from tests.support.certificates import trusting, write_pair
 from tests.support.waiting import eventually
 
 OURS, THEIRS = Keyring(b"ours"), Keyring(b"theirs")
+
+
+def as_ours(folder):
+    return Identity.of_nodes(protocol.runner_keys(OURS)).serving(folder)
 
 
 class Rig:
@@ -66,19 +75,32 @@ async def test_a_runner_with_another_secret_is_kept_out(rig, caplog):
     await is_kept_out(roster, caplog, "the same FISSILE_NODE_SECRET")
 
 
-async def test_so_is_a_server_that_only_looks_like_one(rig, caplog):
+@pytest.mark.parametrize(("has_tls", "words"), [(True, "cannot prove"), (False, "upgrade it before")])
+async def test_so_is_a_server_that_only_looks_like_one(rig, caplog, has_tls, words):
     async def census(_):
         return web.json_response({"runner": "false", "capacity_bytes": 2**30})
 
     app = web.Application()
     app.router.add_post("/sealed" + protocol.WATCH, census)
-    roster = await rig.roster(("127.0.0.1", await rig.stack.enter_async_context(listening(app, "127.0.0.1", 0))))
-    await is_kept_out(roster, caplog, "cannot prove")
+    server = listening(app, "127.0.0.1", 0, tls=as_ours(rig.folder) if has_tls else None)
+    await is_kept_out(await rig.roster(("127.0.0.1", await rig.stack.enter_async_context(server))), caplog, words)
+
+
+async def test_a_runner_still_answers_a_balancer_that_speaks_no_tls(rig):
+    url = f"http://127.0.0.1:{await rig.runner()}{protocol.WATCH}"
+    body = b'{"nonce": "", "runner": "", "version": 0, "leads": false}'
+    digest = hashlib.sha256(body).hexdigest().encode()
+    subject = order_subject(protocol.WATCH.encode(), digest)
+    proof = prove(protocol.runner_keys(OURS), protocol.ADDRESSEE, subject, time.time())
+    async with aiohttp.ClientSession(headers={NOTE.decode(): f"order {digest.decode()} {proof.decode()}"}) as session:
+        for _ in range(2):  # on one connection
+            async with session.post(url, data=body) as reply:
+                assert (await reply.json())["capacity_bytes"] == 2**30
 
 
 @pytest.mark.parametrize(
     ("serves", "trusts", "words"),
-    [(True, True, "certificate is not trusted"), (False, True, "does not speak TLS"), (True, False, "AUTHORITY here")],
+    [(True, True, "certificate is not trusted"), (False, True, "its FN_NODE_CERT"), (True, False, "AUTHORITY here")],
 )
 async def test_tls_that_does_not_match_is_explained(rig, caplog, serves, trusts, words):
     another = write_pair(rig.folder)

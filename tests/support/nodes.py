@@ -5,10 +5,13 @@ import signal
 import socket
 import subprocess
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 from fissile.client.transport import Transport
+from fissile.node import trust
 from fissile.testing.node import PATIENCE_SECONDS, PROGRAM, Reply
+from fissile.wire.keys import Keyring
 from tests.support.node import Node
 from tests.support.waiting import wait_for
 
@@ -77,7 +80,10 @@ class Member:
 
     def figure(self, series):
         """The sum of the samples that start so."""
-        text = get(self.metrics_url, "/metrics").text
+        file = self.variables.get("FISSILE_NODE_SECRET_FILE")
+        secret = Path(file).read_text() if file else self.variables.get("FISSILE_NODE_SECRET")
+        token = Keyring((secret or trust.secret_of_this_user(Path("/tmp"))).encode()).derive("metrics", "").current
+        text = get(self.metrics_url, "/metrics", headers={"Authorization": f"Bearer {token.hex()}"}).text
         return sum(map(float, re.findall(rf"^{re.escape(series)}\S* (\S+)$", text, re.MULTILINE)))
 
 

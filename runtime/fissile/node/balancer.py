@@ -11,7 +11,6 @@ from itertools import count
 from typing import NoReturn
 
 import aiohttp
-from yarl import URL
 
 from fissile.control.tasks import backoff, forever
 from fissile.executor.runners.balancer import ROLE, Balancer
@@ -22,7 +21,7 @@ from fissile.model import names
 from fissile.model.errors import UserError
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
-from fissile.node import derived_tls, roles, trust
+from fissile.node import roles, trust
 from fissile.node.errands import run_errands
 from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
@@ -33,6 +32,7 @@ from fissile.role.listening import authority, listening
 from fissile.store.access import Access, Credential
 from fissile.store.base import Forbidden, Store, StoreError
 from fissile.store.rest import RestStore
+from fissile.wire.certificates import Identity, as_https
 from fissile.wire.keys import Keyring
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         context.metrics.append(roster.metrics)
         if side := options.management:
             await stack.enter_async_context(
-                listening(health_app(context), options.host, side.number, option=side.option)
+                listening(health_app(context, trust.metrics_token(keys)), options.host, side.number, option=side.option)
             )
 
         async def announce() -> NoReturn:
@@ -78,11 +78,10 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
 def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> Access:
     """Never in the clear, whatever the URL says."""
-    given, credential = URL(url), Credential(lambda: f"Bearer {trust.api_token(shared)}")
-    if given.scheme == "https":
+    credential, api = Credential(lambda: f"Bearer {trust.api_token(shared)}"), Identity.of_nodes(shared)
+    if url.startswith("https:"):
         return Access(url, credential, tls)
-    secured = str(given.with_scheme("https").with_port(given.port))
-    return Access(secured, credential, derived_tls.trusting(shared), derived_tls.SERVER_NAME)
+    return Access(as_https(url), credential, api.trusting(), api.name)
 
 
 async def _reach(store: Store, url: str) -> bool:

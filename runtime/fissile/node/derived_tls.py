@@ -1,45 +1,36 @@
-"""TLS from load balancers to an api node that was given no certificate, as its store holds Secrets.
+"""The management port of a node that was given no certificate.
 
-Both ends derive the same key and certificate from the shared secret. The node's one port also takes plain HTTP, as
-its users' tools know nothing of that certificate.
+It speaks TLS to other nodes and to the CLI, with certificates derived from the secret and from the token. It takes
+plain HTTP too, for this machine's own clients and for tools that know nothing of those certificates.
 """
 
 import asyncio
+import functools
 import socket
 import ssl
-import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from fissile.control.tasks import Background, running
 from fissile.role.listening import cannot_listen
-from fissile.wire.keys import Keyring
+from fissile.wire.certificates import Identity
+from fissile.wire.tls import HANDSHAKE
 
-SERVER_NAME = "api.fissile.invalid"
 FIRST_BYTE_SECONDS = 60
-_HANDSHAKE = b"\x16"  # TLS starts so, and no HTTP method does
 
 
-def trusting(shared: Keyring) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.load_verify_locations(cadata=_pair(shared)[0].decode())
-    return context
+def serving(private_folder: Path, *identities: Identity) -> ssl.SSLContext:
+    """Each client gets the one that it names, which is made when it is first asked for."""
+    made = functools.cache(lambda identity: identity.serving(private_folder))
 
+    def choose(session: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
+        session.context = made(next((each for each in identities if each.name == name), identities[0]))
 
-def serving(shared: Keyring, private_folder: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.NamedTemporaryFile(dir=private_folder) as file:  # `ssl` reads a key from nowhere else
-        file.write(b"".join(_pair(shared)))
-        file.flush()
-        context.load_cert_chain(file.name)
+    context.minimum_version, context.sni_callback = ssl.TLSVersion.TLSv1_3, choose
     return context
 
 
@@ -82,18 +73,5 @@ async def _serve(client: socket.socket, handler: Callable[[], asyncio.BaseProtoc
             await asyncio.wait_for(readable.wait(), FIRST_BYTE_SECONDS)
         finally:
             loop.remove_reader(client.fileno())
-        starts_tls = client.recv(1, socket.MSG_PEEK) == _HANDSHAKE
+        starts_tls = client.recv(1, socket.MSG_PEEK) == HANDSHAKE
         await loop.connect_accepted_socket(handler, client.dup(), ssl=tls if starts_tls else None)
-
-
-def _pair(shared: Keyring) -> tuple[bytes, bytes]:
-    """The certificate and its key, in PEM. An Ed25519 signature has nothing random in it."""
-    key = Ed25519PrivateKey.from_private_bytes(shared.derive("api-tls", "").current)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SERVER_NAME)])
-    always = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, *always)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
-        .sign(key, None)
-    )
-    return certificate.public_bytes(Encoding.PEM), key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

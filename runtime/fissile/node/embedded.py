@@ -13,10 +13,10 @@ from fissile.control.tasks import Job, forever
 from fissile.model import names
 from fissile.model.home import Home
 from fissile.model.kinds import CONFIG_MAP
-from fissile.node import isolation, roles, trust
+from fissile.node import derived_tls, isolation, roles, trust
 from fissile.node.api import api_app, public
 from fissile.node.errands import Errands
-from fissile.node.health import add_health_routes, ping, version
+from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options
 from fissile.node.pods import add_pod_routes
 from fissile.node.process import host as host_roles
@@ -27,6 +27,7 @@ from fissile.role.context import Context, Embedded
 from fissile.role.listening import authority, listening
 from fissile.store.base import NotFound, Store
 from fissile.store.sqlite import SqliteStore
+from fissile.wire.certificates import Identity
 from fissile.wire.keys import Keyring, hkdf
 from fissile.workers.local import LocalWorkers
 
@@ -55,7 +56,10 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             bind=host,
             embedded=Embedded(home.root, host, port, workers, workers.agents, options.public_url, install_id),
         )
-        app = api_app(store, kept_secret(home.token), *([trust.api_token(keys)] if is_api else []))
+        token = kept_secret(home.token)
+        if is_api:
+            write_whole(home.root / METRICS_TOKEN, trust.metrics_token(keys))
+        app = api_app(store, token, *([trust.api_token(keys)] if is_api else []))
         app.add_routes([web.get("/", public(ping)), web.get("/version", public(version))])
         add_health_routes(app, context)
 
@@ -67,13 +71,11 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             if mount := getattr(role, "mount", None):
                 mount(context, app)
         api_port, option = options.management
-        if is_api and not tls:
-            from fissile.node import derived_tls  # costs memory, which a single node is spared
-
-            for_balancers = derived_tls.serving(keys, home.root)
-            listener = derived_tls.listening_for_both(app, host, api_port, option=option, tls=for_balancers)
-        else:
+        if tls:
             listener = listening(app, host, api_port, option=option, tls=tls)
+        else:
+            derived = derived_tls.serving(home.root, Identity.of_token(token), Identity.of_nodes(keys))
+            listener = derived_tls.listening_for_both(app, host, api_port, option=option, tls=derived)
         api_port = await stack.enter_async_context(listener)
         api = nearby = f"{'https' if tls else 'http'}://{authority(context.address, api_port)}"
         if tls:

@@ -7,10 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from fissile import __version__
 from fissile.model.metrics import family, pieces
 from fissile.role.context import Process
+from fissile.wire import bearer
+
+METRICS_TOKEN = "metrics-token"  # a file in the api node's home
 
 
 async def ping(_: web.Request) -> web.Response:
@@ -22,9 +26,19 @@ async def version(_: web.Request) -> web.Response:
     return web.json_response({"version": __version__})
 
 
-def health_app(context: Process) -> web.Application:
-    """For a node that has no API."""
-    app = web.Application()
+def health_app(context: Process, token: str) -> web.Application:
+    """For a node that has no API. Its metrics name functions and routes, so they need `token`."""
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path == "/metrics" and not bearer.is_one_of(request.headers, token):
+            raise web.HTTPUnauthorized(
+                text=f"send the token in the file `{METRICS_TOKEN}` in the api node's FISSILE_HOME\n",
+                headers={"WWW-Authenticate": "Bearer"},
+            )
+        return await handler(request)
+
+    app = web.Application(middlewares=[check])
     app.add_routes([web.get("/", ping), web.get("/version", version)])
     add_health_routes(app, context)
     return app

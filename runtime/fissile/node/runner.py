@@ -65,7 +65,8 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         process.drains.append(drain)
         process.metrics.append(runner.metrics)
-        async with listening(health_app(process), host, options.management.number, option=options.management.option):
+        app = health_app(process, trust.metrics_token(keys))
+        async with listening(app, host, options.management.number, option=options.management.option):
             try:
                 await live(process, {"runner": runner.run(), "orders": door.background.run(), "door": serve()})
             finally:

@@ -37,6 +37,11 @@ def api_token(shared: Keyring) -> str:
     return shared.derive("api", "").current.hex()
 
 
+def metrics_token(shared: Keyring) -> str:
+    """What a scraper shows load balancers and runners. It opens nothing else."""
+    return shared.derive("metrics", "").current.hex()
+
+
 def secret_of_this_user(place: Path) -> str:
     """For nodes on loopback that were given none. Other users of the machine are still kept out."""
     folder = place / f"fissile-nodes-{os.getuid()}"

@@ -9,6 +9,7 @@ import ssl
 from contextlib import suppress
 from typing import Any, cast
 
+HANDSHAKE = b"\x16"  # TLS starts so, and no HTTP method does
 _RECORD_BYTES = 16 * 1024
 
 
@@ -119,3 +120,19 @@ class Tls(asyncio.Protocol, asyncio.Transport):
     def _send(self) -> None:
         if self._outgoing.pending and not self._socket.is_closing():
             self._socket.write(self._outgoing.read())
+
+
+class TlsOrPlain(Tls):
+    """If the client starts no handshake, `inner` is connected anew, to the socket itself."""
+
+    _has_begun = False
+
+    def data_received(self, data: bytes) -> None:
+        if self._has_begun or self._has_ended or data.startswith(HANDSHAKE):
+            self._has_begun = True
+            super().data_received(data)
+            return
+        self._deadline.cancel()
+        self._socket.set_protocol(self._inner)
+        self._inner.connection_made(self._socket)
+        self._inner.data_received(data)

@@ -24,6 +24,7 @@ from fissile.model.archives import ArchiveId
 from fissile.role.links import link
 from fissile.role.listening import listening
 from fissile.wire import grants
+from fissile.wire.certificates import Identity, as_https
 from fissile.wire.keys import Keyring
 
 KEPT_BYTES = 2 * 1024**3  # beyond what the runner's functions use now
@@ -53,6 +54,7 @@ class ArchiveCache:
         self.listens = asyncio.Event()
         self._folder, self._tls, self._in_use = folder, tls, in_use
         self._keys = grants.install_keys(shared)
+        self._api = Identity.of_nodes(shared)
         self._own_key = secrets.token_bytes(32)
         self._fetching: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._port = 0
@@ -88,12 +90,15 @@ class ArchiveCache:
 
     async def _fetch(self, namespace: str, archive: ArchiveId, file: Path) -> None:
         draft, digest = self._folder / "drafts" / file.name, hashlib.sha256()
-        url = link(self.api_url, self._keys, namespace, "read", archive)
+        api, tls, name = self.api_url, self._tls, None
+        if api.startswith("http:"):  # never in the clear, whatever the URL says
+            api, tls, name = as_https(api), self._api.trusting(), self._api.name
+        url = link(api, self._keys, namespace, "read", archive)
         try:
             draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             async with (
                 aiohttp.ClientSession(timeout=_TIMEOUT) as session,
-                session.get(url, ssl=self._tls or True) as reply,
+                session.get(url, ssl=tls or True, server_hostname=name) as reply,
             ):
                 if reply.status != 200:
                     raise _failed(f"answered {reply.status}")
@@ -107,6 +112,10 @@ class ArchiveCache:
                 raise _failed("sent other bytes than were stored")
             self._trim()
             draft.replace(file)
+        except aiohttp.ClientSSLError:
+            raise _failed(
+                f"at {self.api_url} is not trusted by this runner; upgrade it, or check its certificate"
+            ) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _failed(f"at {self.api_url} cannot be reached from this runner ({type(error).__name__})") from None
         except OSError as error:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn
 
 import aiohttp
@@ -25,6 +26,7 @@ from fissile.executor.runners.protocol import Census, Message
 from fissile.role.listening import authority
 from fissile.wire import sealing
 from fissile.wire.calls import Call, Outcome, Refusal
+from fissile.wire.certificates import Identity
 from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
 from fissile.wire.pool import Pool
@@ -52,8 +54,17 @@ class Line:
 
     session: aiohttp.ClientSession
     keys: Keyring
-    tls: ssl.SSLContext | None
+    tls: ssl.SSLContext | None  # with none, runners' certificates are derived from the secret
     leads: Callable[[], bool]
+
+    def towards(self, name: str) -> tuple[ssl.SSLContext, str]:
+        """What to trust, and what that runner's certificate must say."""
+        return (self.tls, name) if self.tls else self._derived
+
+    @cached_property
+    def _derived(self) -> tuple[ssl.SSLContext, str]:
+        identity = Identity.of_nodes(self.keys)
+        return identity.trusting(), identity.name
 
 
 class RunnerClient:
@@ -61,7 +72,7 @@ class RunnerClient:
         """`name` is what its certificate must say, and `host` is one of that name's addresses."""
         self.address = authority(host, port)
         self.census: Census | None = None
-        self._name, self._where, self._line, self._on_change = name, (host, port), line, on_change
+        self._tls, self._where, self._line, self._on_change = line.towards(name), (host, port), line, on_change
         self.doubted_until = 0.0
         self._term = secrets.token_hex(4)
         self._pool = self._new_pool()
@@ -127,7 +138,7 @@ class RunnerClient:
             self._cancel_cuts()
         elif self.census:
             self._cuts.append(asyncio.get_running_loop().call_later(CUT_SECONDS, self._pool.fail_all))
-        self._complain(_describe(error, has_tls=self._line.tls is not None))
+        self._complain(_describe(error, has_authority=self._line.tls is not None))
         self._drop()
 
     def _complain(self, trouble: str) -> None:
@@ -148,9 +159,8 @@ class RunnerClient:
             self._cuts.pop().cancel()
 
     def _new_pool(self) -> Pool:
-        tls = (self._line.tls, self._name) if self._line.tls else None
         return Pool(
-            self._where, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True, on_release=self._on_release, tls=tls
+            self._where, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True, on_release=self._on_release, tls=self._tls
         )
 
     def _on_release(self, outcome: Outcome | None) -> None:
@@ -192,11 +202,11 @@ class RunnerClient:
         digest = _sha256(body)
         proof = prove(line.keys, protocol.ADDRESSEE, order_subject(path.encode(), digest), time.time())
         async with line.session.post(
-            f"{'https' if line.tls else 'http'}://{self.address}{path}",
+            f"https://{self.address}{path}",
             data=body,
             headers={NOTE.decode(): f"order {digest.decode()} {proof.decode()}"},
-            ssl=line.tls or True,
-            server_hostname=self._name if line.tls else None,
+            ssl=self._tls[0],
+            server_hostname=self._tls[1],
             allow_redirects=False,
         ) as response:
             reply = bytearray()
@@ -237,13 +247,16 @@ def _sha256(body: bytes) -> bytes:
     return hashlib.sha256(body).hexdigest().encode()
 
 
-def _describe(error: Exception, *, has_tls: bool) -> str:
+def _describe(error: Exception, *, has_authority: bool) -> str:
     if isinstance(error, TimeoutError):
         return f"it did not answer within {SILENT_SECONDS:g} s"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate is not trusted ({error.certificate_error}); check FN_NODE_CERT_AUTHORITY"
+        if not has_authority:
+            return (
+                "give both nodes the same FISSILE_NODE_SECRET; if it has a certificate, set FN_NODE_CERT_AUTHORITY here"
+            )
+        fix = "check FN_NODE_CERT_AUTHORITY and its FN_NODE_CERT"
+        return f"its certificate is not trusted ({error.certificate_error}); {fix}"
     if isinstance(error, aiohttp.ClientSSLError):
-        return "it does not speak TLS; give it FN_NODE_CERT and FN_NODE_CERT_KEY"
-    if isinstance(error, aiohttp.ServerDisconnectedError) and not has_tls:
-        return "it closed the connection; if it has a certificate, set FN_NODE_CERT_AUTHORITY here"
+        return "it does not speak TLS; if it is a runner, upgrade it before the load balancers"
     return str(error)

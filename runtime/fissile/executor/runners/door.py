@@ -1,5 +1,6 @@
 """A runner's port: calls for its workers, and the balancers' watches and messages. It takes nothing unproven."""
 
+import asyncio
 import hashlib
 import ssl
 import time
@@ -13,24 +14,37 @@ from fissile.control.tasks import Background
 from fissile.executor.runners import protocol
 from fissile.executor.runners.runner import Runner
 from fissile.wire import sealing
+from fissile.wire.certificates import Identity
 from fissile.wire.client import JSON
+from fissile.wire.inbound import Inbound
 from fissile.wire.keys import Keyring
 from fissile.wire.proofs import call_subject, order_subject, valid_until
 from fissile.wire.request import ClientGone, Request
 from fissile.wire.server import Server
+from fissile.wire.tls import TlsOrPlain
 
 MAX_REMEMBERED = 16_384
+
+
+class _Upgradable(Server):
+    """It also serves a balancer that is yet to be upgraded, and so speaks no TLS."""
+
+    def _protocol(self) -> asyncio.Protocol:
+        assert self.tls
+        return TlsOrPlain(Inbound(self), self.tls, self.limits.head_seconds)
 
 
 class Door:
     def __init__(
         self, runner: Runner, shared: Keyring, tls: ssl.SSLContext | None, answer: Callable[[bytes], Awaitable[bytes]]
     ) -> None:
-        self.server = Server(self._handle, LIMITS, farewell=FAREWELL, allows_half_close=False, tls=tls)
+        """With no `tls`, the certificate is derived from the secret."""
+        self._keys = protocol.runner_keys(shared)
+        server, tls = (Server, tls) if tls else (_Upgradable, Identity.of_nodes(self._keys).serving(runner.home))
+        self.server = server(self._handle, LIMITS, farewell=FAREWELL, allows_half_close=False, tls=tls)
         self.background = Background()
         self._runner, self._answer = runner, answer
         self._agents: dict[str, Agent] = runner.workers.agents
-        self._keys = protocol.runner_keys(shared)
         # A balancer sends the same proof for many calls, so a warm call costs no hashing.
         self._proven: dict[bytes, tuple[str, str, int]] = {}
 

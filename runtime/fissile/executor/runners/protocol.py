@@ -5,7 +5,7 @@
 - The api node's questions about workers and their logs are passed on to ASK as they are.
 - All else is a list of `Message`s with no answer. Each states a whole wish, so a lost one is made up for by the next.
 - Both sides prove that they hold the shared secret, the runner first: no code or Secret goes to an impostor.
-- Orders and their replies are sealed. A runner also answers the plain ones of a balancer that is yet to be upgraded.
+- All of it goes over TLS, and orders are sealed too. A runner also answers the plain ones of an older balancer.
 - Both ignore fields that they do not know, so nodes are upgraded one at a time.
 """
 

@@ -76,7 +76,7 @@ class Runner:
         self, home: Path, capacity: int, shared: Keyring, tls: ssl.SSLContext | None, mounts: Mounts | None = None
     ) -> None:
         """`tls` is for reaching the api node."""
-        self.id = secrets.token_hex(8)
+        self.id, self.home = secrets.token_hex(8), home
         self.workers = BudgetedWorkers(home, capacity, mounts)
         self.workers.wants = self
         self._held: dict[str, _Held] = {}

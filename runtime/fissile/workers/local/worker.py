@@ -23,6 +23,7 @@ from fissile.workers.local.variables import MissingVariable, resolve
 
 PROCESS_START_SECONDS = 120
 CONTAINER_START_SECONDS = 600  # it may have to be pulled
+BEFORE_LISTENING = " before it listened: "  # in a problem, ahead of the last output
 
 
 class LocalWorker:
@@ -171,7 +172,7 @@ class LocalWorker:
         if self.started:
             return cause
         await process.close()
-        return f"{cause} before it listened: {self.log.tail(5).strip()[-1000:] or 'it wrote nothing'}"
+        return f"{cause}{BEFORE_LISTENING}{self.log.tail(5).strip()[-1000:] or 'it wrote nothing'}"
 
     async def _clear_up(self) -> None:
         if self.process:

@@ -29,7 +29,7 @@ from fissile.workers.local.mounts import Mounts
 from fissile.workers.local.plan import Member, plan, size_of
 from fissile.workers.local.recipe import Recipe, recipe_for
 from fissile.workers.local.sandbox import NoSandbox, copy_network_files
-from fissile.workers.local.worker import LocalWorker, out_of_memory
+from fissile.workers.local.worker import BEFORE_LISTENING, LocalWorker, out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -269,7 +269,9 @@ class LocalWorkers(WorkerFeed):
             elif worker.problem:
                 group.problem, group.failures = worker.problem, group.failures + 1
                 group.paused_until = clock() + backoff(group.failures, first=0.25)
-                log.warning("worker did not start", extra={"worker": worker.name, "error": worker.problem})
+                # Its last output may repeat a Secret. The executor reports that, masked.
+                cause = worker.problem.partition(BEFORE_LISTENING)[0]
+                log.warning("worker did not start", extra={"worker": worker.name, "error": cause})
         worker.cleared = True
         if worker.stopping or not used:
             self._forget(worker)
