@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import pulumi
 from pulumi import Input, Output
+from pulumi.runtime.mocks import MockMonitor
 
 from fissile.client import apply, kubeconfig, manifests
 from fissile.client.api import Api
@@ -100,6 +101,12 @@ class AppComponent(Component):
 
         # Nothing that is asked for is secret, though the kubeconfig is.
         return Output.unsecret(Output.all(cluster_of(self), self.namespace, *after).apply(run))
+
+    def ask_first(self, work: Callable[[Api, str], T], otherwise: T) -> Output[T]:
+        """As `ask`, before anything is declared. Gives `otherwise` where no cluster is meant to be reached."""
+        if cluster_of(self).get("renders") or isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor):
+            return Output.from_input(otherwise)
+        return self.ask(work)
 
     def once_live(self, made: KubernetesObject, work: Callable[[Api, str], str], *after: Input[Any]) -> Output[str]:
         """As `ask`, when the object exists. Gives "" if it was only rendered, and so has no uid."""

@@ -5,7 +5,6 @@ show in a preview or to conflict over.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pulumi
 from pulumi import Input, Output
@@ -13,7 +12,7 @@ from pulumi import Input, Output
 from fissile.client import waiter
 from fissile.client.api import Api, view
 from fissile.client.progress import Progress
-from fissile.model.kinds import CANARY, HTTP_TRIGGER, Kind
+from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import FAILURES_ANNOTATION, MIN_CALLS_ANNOTATION, OWNS_WEIGHTS_ANNOTATION, Failures
 from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
@@ -28,10 +27,8 @@ START_SECONDS = 120
 
 
 class _UnweightedRoute(HttpTrigger):
-    def declare(
-        self, kind: Kind[Any], spec: Json, metadata: Json, after: list[pulumi.Resource] | None = None
-    ) -> KubernetesObject:
-        return super().declare(kind, spec | {"functionref": {"type": "function-weights", "name": ""}}, metadata, after)
+    def _with_weights(self, spec: Json, metadata: Json) -> tuple[Json, Json]:
+        return spec | {"functionref": {"type": "function-weights", "name": ""}}, metadata
 
 
 class Canary(Caller):

@@ -9,10 +9,12 @@ from pulumi import Input, Output
 from fissile.client import apply, manifests, waiter
 from fissile.client.api import Api
 from fissile.client.router import router_url
-from fissile.model.kinds import HTTP_TRIGGER
+from fissile.model.kinds import CANARY, HTTP_TRIGGER
+from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee, Caller
+from fissile_pulumi.apps.weights import beside_canaries
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -68,7 +70,8 @@ class HttpTrigger(Caller):
         self.check(HTTP_TRIGGER, spec, metadata)
         with self.checking():
             apply.check_route(None, HTTP_TRIGGER.manifest("", self.object_name, spec=spec))
-        self.resource = self.declare(HTTP_TRIGGER, spec, metadata, self._functions)
+        declared = self._with_weights(spec, metadata) if isinstance(function, Mapping) else (spec, metadata)
+        self.resource = self.declare(HTTP_TRIGGER, *declared, self._functions)
 
         def address(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
@@ -80,3 +83,14 @@ class HttpTrigger(Caller):
 
         self.url = self.once_live(self.resource, address, *self._loaded)
         self.register_outputs({"url": self.url})
+
+    def _with_weights(self, spec: Json, metadata: Json) -> tuple[Json, Json]:
+        wanted: Json = {"metadata": {}, "spec": {"functionref": spec["functionref"]}}
+
+        def decide(api: Api, namespace: str) -> Json:
+            live = api.find(HTTP_TRIGGER, namespace, self.object_name)
+            return beside_canaries(wanted, live, api.list(CANARY, namespace) if live else [])
+
+        route = self.ask_first(decide, beside_canaries(wanted, None, []))
+        reference, annotations = route["spec"]["functionref"], route["metadata"]["annotations"]
+        return spec | {"functionref": reference}, metadata | {"annotations": annotations}
