@@ -61,7 +61,7 @@ def test_two_templates_that_take_too_long_to_compare_count_as_overlapping():
 
 
 def test_which_routes_are_catch_alls():
-    wide = ["/{x}", "/a{x:.*}", "/{x}/a", "/t...", "/t/...", "/t/{app}/a", "/t/a{x:.*}"]
+    wide = ["/{x}", "/a{x:.*}", "/{x}/a", "/t...", "/t/...", "/t/{app}/a", "/t/a{x:.*}", "/invoke/{id}"]
     narrow = ["/a...", "/a/{x:.*}", "/t", "/t/", "/t/app...", "/t/app{slash:/?}"]
     assert [text for text in wide + narrow if paths(text).is_catch_all] == wide
 

@@ -51,7 +51,7 @@ def summed(tallies: Iterable[Tally]) -> Tally:
 
 
 def _counts(tally: Tally) -> Counter[str]:
-    return Counter(tally.client_errors, calls=tally.calls, failures=tally.failures)
+    return Counter(tally.client_errors | {"calls": tally.calls, "failures": tally.failures})
 
 
 def _tally(counts: Counter[str]) -> Tally:

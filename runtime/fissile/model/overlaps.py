@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from fissile.model.errors import UserError
-from fissile.model.fn import TRIGGER_PREFIX
+from fissile.model.fn import INVOKE_PREFIX, TRIGGER_PREFIX
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
 from fissile.model.templates import Template, Variable, compile_regex, parse_template
 
@@ -50,8 +50,8 @@ class Paths:
 
     @property
     def is_catch_all(self) -> bool:
-        """Whether it leaves the first segment open, or the app's name where Fn's triggers are."""
-        if self.start != TRIGGER_PREFIX:
+        """Whether it leaves the first segment open, or the second where all namespaces' Fn calls go."""
+        if self.start not in (TRIGGER_PREFIX, INVOKE_PREFIX):
             return self.start == "/"
         rest = [part for segment in self.template.segments[1:] for part in segment]
         # An app's own root is `/t/APP`, with or without a slash.
