@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from fissile.client.securing import node_transport
 from fissile.client.transport import Transport
 from fissile.model.errors import UserError
 from fissile.model.home import Home
@@ -95,7 +96,8 @@ def remote_node(url: str, token: str) -> Target:
     if not token or not token.isascii() or not token.isprintable():
         raise UserError(f"FISSILE_URL is set, but FISSILE_TOKEN is no token. {fix}")
     description = f"the node at {url}"
-    transport = Transport(url, description, "Set FISSILE_URL to the API address of a running node, or unset it.")
+    unreachable = "Set FISSILE_URL to the API address of a running node, or unset it."
+    transport = node_transport(url, token, description, unreachable)
     return Target(description, transport, lambda: f"Bearer {token}", fix, is_cluster=False)
 
 
