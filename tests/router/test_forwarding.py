@@ -80,6 +80,8 @@ async def test_a_trusted_proxy_tells_of_its_client_and_passes_for_no_trigger(sit
         "X-Forwarded-Proto: https",
         "X-Real-Ip: 192.0.2.1",
     ]
+    chain = await router.ask("/hello", headers={"X-Forwarded-For": ", ".join(f"10.0.0.{n}" for n in range(30, 0, -1))})
+    assert chain.seen("X-Real-Ip") == ["10.0.0.16"]
     standard = await router.ask("/hello", headers={"Forwarded": "for=192.0.2.1"})
     assert forwarding(standard) == ["Forwarded: for=192.0.2.1", "X-Forwarded-For: 127.0.0.1"]
 

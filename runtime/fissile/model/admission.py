@@ -98,15 +98,14 @@ class Admission:
             return []
         yielding = []
         if self._is_sharing(bid):
-            for other in sorted(self._neighbours(bid.paths.start, bid.key[0]), key=self._rank):
+            for other in self._neighbours(bid.paths.start, bid.key[0]):
                 rival = self.bids[other]
-                is_same_host = not bid.host or rival.host in ("", bid.host)
-                if is_same_host and rival.paths and rival.paths.overlaps(bid.paths):
-                    if self._rank(other) < self._rank(bid.key):
-                        self._ousted_by[bid.key] = other
-                        self._ousted.setdefault(other, set()).add(bid.key)
-                        return []
+                if (not bid.host or rival.host in ("", bid.host)) and rival.paths and rival.paths.overlaps(bid.paths):
                     yielding.append(other)
+            if yielding and (winner := min(map(self._rank, yielding))) < self._rank(bid.key):
+                self._ousted_by[bid.key] = winner[1]
+                self._ousted.setdefault(winner[1], set()).add(bid.key)
+                return []
             insort(self._sharing, (bid.paths.start, bid.key))
             self._namespaces[bid.key[0]] += 1
         self._admitted.add(bid.key)

@@ -59,10 +59,19 @@ class Paths:
         return not is_an_app and (self.is_prefix or bool(rest))
 
     def overlaps(self, other: "Paths") -> bool:
+        for ours, theirs in zip(self._texts, other._texts, strict=False):
+            if ours != theirs and ours and theirs:
+                return False
         for one, another in ((self, other), (other, self)):
             if not (one.is_prefix or one.template.variables) and another.template.needs_regex:
                 return another._regex.fullmatch(one.template.shape.encode()) is not None
         return any(_meet(ours, theirs) for ours in self._spellings for theirs in other._spellings)
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        """Of each segment before the first regex; empty for one with a variable. They settle most comparisons."""
+        plain = takewhile(lambda one: not any(getattr(part, "regex", "") for part in one), self.template.segments)
+        return [one[0] if len(one) == 1 and isinstance(one[0], str) else "" for one in plain]
 
     @cached_property
     def _regex(self) -> Any:

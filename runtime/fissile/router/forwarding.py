@@ -17,6 +17,7 @@ from fissile.wire.request import Request
 log = logging.getLogger(__name__)
 
 REMEMBERED_ADDRESSES = 1024
+MAX_PROXIES = 16  # in a row; what stands before them counts as the client
 
 # Each is the start of a header's line, in which a dash stands for any sign: CGI reads `X_A`, and PHP `X.A`, as `X-A`.
 _OF_THE_ROUTER = rb"x-fissile-|x-fission-(?:function-|params-|auth-|full-url:|request-id:)"
@@ -29,17 +30,16 @@ _HOST_BYTES = (ascii_letters + digits + "-._:[]").encode()
 
 
 def _lines(*starts: bytes) -> re.Pattern[bytes]:
-    return re.compile(rb"\n(?:%b)[^\n]*" % b"|".join(starts).replace(b"-", rb"[^a-z0-9:]"), re.I)
+    """Its groups are a line's name and value."""
+    choices = b"|".join(starts).replace(b"-", rb"[^a-z0-9:]")
+    return re.compile(rb"\n(?=%b)([^:]*):[ \t]*([^\r]*)\r" % choices, re.I)
 
 
 _NOT_FROM_A_CLIENT = _lines(_OF_TRIGGERS, _OF_PROXIES)
 _NOT_FROM_A_TRIGGER = _lines(_OF_THE_ROUTER, _OF_PROXIES)
-_FROM_A_PROXY = _lines(_OF_PROXIES)
-_FROM_A_TRIGGER = _lines(_OF_TRIGGERS)
-_WELL_SPELLED = re.compile(rb"\n[-a-z0-9]+:", re.I)
+_FROM_A_PROXY = re.compile(rb"x-forwarded-[-a-z0-9]+|forwarded|x-real-ip")
 # Proxies that set X-Forwarded-For commonly let a client's own copies of these through.
-_RESTATED = _lines(rb"forwarded:|x-real-ip:|x-forwarded-(?:ssl|scheme|protocol):")
-_ADDRESS_LIST = _lines(rb"x-forwarded-for:")
+_RESTATED = frozenset([b"forwarded", b"x-real-ip", b"x-forwarded-ssl", b"x-forwarded-scheme", b"x-forwarded-protocol"])
 
 
 class Screen:
@@ -73,30 +73,38 @@ class Screen:
         request.fields = _NOT_FROM_A_TRIGGER.sub(b"", b"\n" + request.fields)[1:] + _direct(request)
 
     def address_of(self, request: Request) -> bytes:
-        return self._hops(request)[0] if self._trusts(request.peer) else request.peer
+        is_proxied = self._trusts(request.peer)
+        return self._hops(request.get_all(b"x-forwarded-for") if is_proxied else [], request.peer)[0]
 
     def _through_proxy(self, request: Request) -> bytes:
-        hops, host = self._hops(request), request.get(b"x-forwarded-host")
-        fields = _FROM_A_TRIGGER.sub(b"", b"\n" + request.fields)
-        fields = _FROM_A_PROXY.sub(lambda line: line[0] if _WELL_SPELLED.match(line[0]) else b"", fields)
-        added = b"X-Forwarded-For: %b\r\n" % b", ".join(hops)
+        parts = _NOT_FROM_A_CLIENT.split(b"\n" + request.fields)
+        told, lists = dict[bytes, bytes](), []
+        for name, value in zip(parts[1::3], parts[2::3], strict=True):
+            if (lower := name.lower()) == b"x-forwarded-for":
+                lists.append(value)
+            elif _FROM_A_PROXY.fullmatch(lower):
+                told[lower] = value  # of two, the later is the proxy's
+        hops = self._hops(lists, request.peer)
+        lines = [b"".join(parts[::3])[1:], b"X-Forwarded-For: %b\r\n" % b", ".join(hops)]
         if len(hops) > 1:
-            fields = _RESTATED.sub(b"", fields)
-            added += b"X-Real-Ip: %b\r\n" % hops[0]
-        if len(hops) > 1 or not request.get(b"forwarded"):
-            added += _host_lines(host or request.host, is_stated=host is not None)
-        if request.connection.server.tls and not request.get(b"x-forwarded-proto"):
-            added += b"X-Forwarded-Proto: https\r\n"
-        return _ADDRESS_LIST.sub(b"", fields)[1:] + added
+            for name in _RESTATED.intersection(told):
+                del told[name]
+            told[b"x-real-ip"] = hops[0]
+        if b"forwarded" not in told:
+            lines.append(_host_lines(told.pop(b"x-forwarded-host", request.host)))
+        if request.connection.server.tls:
+            told.setdefault(b"x-forwarded-proto", b"https")
+        return b"".join(lines + [b"%b: %b\r\n" % (name.title(), value) for name, value in told.items()])
 
-    def _hops(self, request: Request) -> list[bytes]:
+    def _hops(self, lists: list[bytes], peer: bytes) -> list[bytes]:
         """From the client to the peer. The client is the last that is no proxy of ours, and wrote what is before it."""
-        listed = (hop.strip() for hop in b",".join(request.get_all(b"x-forwarded-for")).split(b","))
-        hops = [*filter(None, listed), request.peer]
-        first = len(hops) - 1
-        while first and (first == len(hops) - 1 or self._trusts(hops[first][:64])):
-            first -= 1
-        return hops[first:]
+        claimed = b",".join(lists).replace(b",", b" ").split()
+        hops = [*claimed[-1:], peer]
+        for earlier in reversed(claimed[-MAX_PROXIES:-1]):
+            if not self._trusts(hops[0][:64]):
+                break
+            hops.insert(0, earlier)
+        return hops
 
     def _is_proxy(self, address: bytes) -> bool:
         if not (self._networks or self._pods):
@@ -113,10 +121,8 @@ def _direct(request: Request) -> bytes:
     return b"%b%bX-Forwarded-For: %b\r\n" % (scheme, _host_lines(request.host), request.peer)
 
 
-def _host_lines(host: bytes, *, is_stated: bool = False) -> bytes:
+def _host_lines(host: bytes) -> bytes:
     """None for a host such as `a;for=b`, which would say more than a host."""
-    if host.translate(None, _HOST_BYTES):
-        return b""
-    if is_stated:
-        return b"Forwarded: host=%b;\r\n" % host
-    return b"Forwarded: host=%b;\r\nX-Forwarded-Host: %b\r\n" % (host, host)
+    return (
+        b"" if host.translate(None, _HOST_BYTES) else b"Forwarded: host=%b;\r\nX-Forwarded-Host: %b\r\n" % (host, host)
+    )
