@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import hashlib
+import subprocess
+import sys
 
 import pulumi
 import pytest
@@ -151,6 +153,29 @@ def test_a_queue_triggers_secrets_travel_in_a_secret(declared):
     assert (spec["secret"], spec["minReplicaCount"]) == ("jobs-broker-0a1b2c3d", 0)
     with pytest.raises(SettingsError, match="set mqtkind to keda"):
         declared(lambda: QueueTrigger("jobs", function="a", broker="redis", topic="jobs", kind="fission"))
+
+
+def test_a_password_among_a_queue_triggers_parameters_stops_the_preview(declared):
+    parameters = {"host": "amqp://shop:hunter2@mq"}
+    with pytest.raises(SettingsError, match="host: holds a credential"):
+        declared(lambda: QueueTrigger("jobs", function="a", broker="rabbitmq", topic="jobs", parameters=parameters))
+
+
+@pytest.mark.long
+def test_a_password_that_only_an_output_shows_stops_the_run():
+    """In a process of its own, as a failed Output leaves Pulumi's runtime unusable."""
+    program = """if True:
+        import pulumi
+        from fissile_pulumi import QueueTrigger, rehearsal
+
+        def program():
+            parameters = {"host": pulumi.Output.secret("amqp://shop:hunter2@mq")}
+            QueueTrigger("jobs", function="a", broker="rabbitmq", topic="jobs", parameters=parameters)
+
+        rehearsal.rehearse(program, {"kubernetes:namespace": "team"})
+    """
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300, check=False)
+    assert (ran.returncode, "host: holds a credential" in ran.stderr, "hunter2" in ran.stderr) == (1, True, False)
 
 
 def test_timers_and_watches_ask_for_retries_in_an_annotation(declared):

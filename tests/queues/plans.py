@@ -9,13 +9,14 @@ from fissile.triggers.queues.manifests import Plan, build_objects
 from fissile.triggers.queues.pod import Assignment
 from fissile.triggers.queues.subscription import subscription_of
 
+CREATED = 1767225600
 REDIS = {"address": "redis:6379"}
 
 
 def trigger(annotations=None, namespace="shop", name="orders", **spec):
     base = {"functionref": {"type": "name", "name": "work"}, "topic": "jobs", "messageQueueType": "redis"}
     spec = base | {"mqtkind": "keda", "metadata": REDIS} | spec
-    metadata = {"uid": "uid-1", "annotations": annotations or {}}
+    metadata = {"uid": "uid-1", "creationTimestamp": "2026-01-01T00:00:00Z", "annotations": annotations or {}}
     return kinds.QUEUE_TRIGGER.parse(kinds.QUEUE_TRIGGER.manifest(namespace, name, metadata, spec=spec))
 
 

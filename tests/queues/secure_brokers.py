@@ -19,6 +19,17 @@ class Redis(brokers.Redis):
         self.command += ["--tls-cert-file", "tls.crt", "--tls-key-file", "tls.key"]
 
 
+class MutualRedis(Redis):
+    """It asks for the client's certificate, whose key has a password."""
+
+    def prepare(self):
+        super().prepare()
+        authority, certificate, key = _client_pair("a-key-password")
+        (self.folder / "clients.crt").write_text(authority)
+        self.parameters |= {"cert": certificate, "key": key, "keyPassword": "a-key-password"}
+        self.command += ["--tls-auth-clients", "yes", "--tls-ca-cert-file", "clients.crt"]
+
+
 class Nats(brokers.Nats):
     def prepare(self):
         super().prepare()

@@ -4,13 +4,18 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 import uuid
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
+import httpx
 import msgspec
 import pytest
 
+from fissile.client import manifests
+from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.triggers.queues.pod import Assignment
+from tests.queues import secure_brokers
 from tests.support import brokers
 from tests.support.aws import Aws
 from tests.support.brokers import PATIENCE
@@ -220,7 +225,7 @@ async def test_kafkas_latest_skips_only_what_is_older_than_the_group_and_leaves_
     kafka = servers("Kafka")
     latest = {"bootstrapServers": kafka.address}
     await kafka.send("grown", kafka.parameters, [b"old"])
-    async with kafka.client("grown", latest):
+    async with kafka.client("grown", latest, since=int(time.time()) + 1):
         pass
     async with AsyncExitStack() as stack:
         stack.push_async_callback((admin := AIOKafkaAdminClient(bootstrap_servers=kafka.address)).close)
@@ -244,6 +249,121 @@ async def test_kafkas_latest_skips_only_what_is_older_than_the_group_and_leaves_
                 return {each.partition: at.offset for each, at in offsets.items()}[kafka.partitions] == 2
 
             await eventually(is_past_the_marker, "no lag", PATIENCE)
+
+
+RECORDER = """
+from flask import request
+
+bodies = []
+
+def main():
+    if request.method == "POST":
+        bodies.append(request.get_data().decode())
+    return {"bodies": bodies}
+"""
+
+
+@asynccontextmanager
+async def administering(kafka):
+    from aiokafka.admin import AIOKafkaAdminClient
+
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.address)
+    try:
+        await admin.start()
+        yield admin
+    finally:
+        await admin.close()
+
+
+class KafkaTrigger:
+    """On a real node, with no group and no start of its own. It cannot connect until `let_connect`."""
+
+    def __init__(self, node, kafka, name):
+        self.node, self.kafka, self.name = node, kafka, name
+        node.function(name, RECORDER, concurrency=1, requestsPerPod=20, idletimeout=3600)
+
+    def create(self):
+        spec = {"functionref": manifests.function_ref(self.name), "messageQueueType": "kafka", "mqtkind": "keda"}
+        raw = QUEUE_TRIGGER.manifest("default", self.name, spec=spec | {"topic": self.name, "secret": self.name})
+        return self.node.api.create(QUEUE_TRIGGER, raw)["metadata"]["uid"]
+
+    def let_connect(self):
+        login = SECRET.manifest("default", self.name, stringData={"bootstrapServers": self.kafka.address})
+        self.node.api.create(SECRET, login)
+        # Any edit has the Secret read again at once.
+        self.node.api.patch(QUEUE_TRIGGER, "default", self.name, {"metadata": {"labels": {"edited": "yes"}}})
+
+    async def delete(self, group):
+        """Returns once its consumer has left."""
+
+        async def is_empty():
+            return not (await admin.describe_consumer_groups([group]))[0].groups[0][5]
+
+        self.node.api.delete(QUEUE_TRIGGER, "default", self.name)
+        async with administering(self.kafka) as admin:
+            await eventually(is_empty, "the consumer to leave", PATIENCE)
+
+    async def send(self, body, seconds_ago=0):
+        from aiokafka import AIOKafkaProducer
+
+        async with AIOKafkaProducer(bootstrap_servers=self.kafka.address) as producer:
+            stamp = int((time.time() - seconds_ago) * 1000)
+            await producer.send_and_wait(self.name, body.encode(), partition=0, timestamp_ms=stamp)
+
+    async def seen_up_to(self, last):
+        """Sends `last` once the consumer has joined. Gives what the function has had by then, each once."""
+
+        def is_ready():
+            ready = self.node.read(QUEUE_TRIGGER, self.name).status.condition("Ready")
+            return ready and ready.status == "True"
+
+        def seen():
+            bodies = httpx.get(f"{self.node.url}/{self.name}", timeout=PATIENCE, trust_env=False).json()["bodies"]
+            return last in bodies and list(dict.fromkeys(bodies))
+
+        await eventually(is_ready, "the consumer to join", PATIENCE)
+        await self.send(last)
+        return await eventually(seen, f"the message {last}", PATIENCE)
+
+
+async def test_a_recreated_kafka_trigger_reads_its_backlog(servers, node):
+    trigger = KafkaTrigger(node, servers("Kafka"), "recreated")
+    await trigger.send("older than the trigger", seconds_ago=60)
+    uid = trigger.create()
+    trigger.let_connect()
+    assert await trigger.seen_up_to("first") == ["first"]
+    await trigger.delete(uid)
+    await trigger.send("backlog", seconds_ago=30)
+    uid = trigger.create()
+    assert await trigger.seen_up_to("last") == ["first", "backlog", "last"]
+    await trigger.delete(uid)
+
+
+@pytest.mark.long
+async def test_a_kafka_trigger_reads_what_came_before_its_first_join(servers, node):
+    trigger = KafkaTrigger(node, servers("Kafka"), "late")
+    await trigger.send("older than the trigger", seconds_ago=60)
+    uid = trigger.create()
+    await trigger.send("early")
+    trigger.let_connect()
+    assert await trigger.seen_up_to("last") == ["early", "last"]
+    await trigger.delete(uid)
+
+
+@pytest.mark.long
+async def test_a_kafka_trigger_keeps_the_offsets_that_the_first_release_committed(servers, node):
+    from aiokafka import AIOKafkaConsumer, TopicPartition
+
+    trigger, partition = KafkaTrigger(node, servers("Kafka"), "upgraded"), TopicPartition("upgraded", 0)
+    for body in ("done", "owed"):
+        await trigger.send(body, seconds_ago=60)
+    uid = trigger.create()
+    async with AIOKafkaConsumer(bootstrap_servers=trigger.kafka.address, group_id=uid, enable_auto_commit=False) as old:
+        old.assign([partition])
+        await old.commit({partition: 1})
+    trigger.let_connect()
+    assert await trigger.seen_up_to("last") == ["owed", "last"]
+    await trigger.delete(uid)
 
 
 async def test_kafka_commits_nothing_for_a_partition_that_is_being_taken_away(servers):
@@ -291,6 +411,91 @@ async def test_jetstream_follows_an_edit_of_the_topic(servers):
         for topic in ("before", "after"):
             await broker.publish(topic, topic.encode(), {}, None)
         assert await received(broker, 1) == [b"after"]
+
+
+async def outlasts_its_failures_and_a_stop(queue, callee):
+    """The broker would give the message out twice at most."""
+
+    async def fail_until_fixed(body):
+        return 200 if callee.gate.is_set() else 500
+
+    callee.answer = fail_until_fixed
+    await queue.send([b"precious"])
+    try:
+        for calls in (3, 4, 5):
+            consumer = queue.consume()
+            await eventually(lambda calls=calls: callee.calls.count(b"precious") >= calls, "another try", 60)
+            consumer.terminate()
+            assert await asyncio.to_thread(consumer.wait, PATIENCE) == 0
+        callee.gate.set()
+        queue.consume()
+        await queue.all_succeed([b"precious"])
+    finally:
+        for process in queue.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.long
+async def test_jetstream_loses_no_message_to_a_consumers_max_deliver(servers, callee, tmp_path):
+    import nats
+
+    queue = await Queue(servers("Nats"), callee, tmp_path).create()
+    queue.parameters |= {"consumer": "limited"}
+    async with await nats.connect(queue.server.address) as client:
+        limited = {"durable_name": "limited", "filter_subject": queue.topic, "max_deliver": 2}
+        await client.jetstream().add_consumer(queue.parameters["stream"], **limited)
+    await outlasts_its_failures_and_a_stop(queue, callee)
+
+
+@pytest.mark.long
+async def test_rabbitmq_loses_no_message_to_a_quorum_queues_delivery_limit(servers, callee, tmp_path):
+    import aio_pika
+
+    queue = Queue(servers("RabbitMq"), callee, tmp_path)
+    queue.parameters = queue.server.parameters
+    async with await aio_pika.connect(queue.parameters["host"]) as connection, connection.channel() as channel:
+        limited = {"x-queue-type": "quorum", "x-delivery-limit": 1}
+        await channel.declare_queue(queue.topic, durable=True, arguments=limited)
+    await outlasts_its_failures_and_a_stop(queue, callee)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["MutualRedis", "Nats", "RabbitMq", "Kafka"])
+async def test_a_certificate_alone_reaches_a_broker_that_takes_only_tls(name, tmp_path):
+    with getattr(secure_brokers, name)(tmp_path) as server:
+        parameters = await server.create("secure") | {"offsetResetPolicy": "earliest"}
+        parameters.pop("tls", None)
+        if name == "RabbitMq":
+            parameters["host"] = parameters["host"].replace("amqps:", "amqp:")
+        async with server.client("secure", parameters) as broker:
+            await broker.publish("secure", b"hello", {}, None)
+            assert await received(broker, 1) == [b"hello"]
+
+
+@pytest.mark.long
+async def test_kafka_is_consumed_by_a_login_that_may_not_use_the_backup_group(tmp_path, caplog):
+    from aiokafka.protocol.admin import CreateAclsRequest
+
+    kafka = brokers.Kafka(tmp_path)
+    with (tmp_path / "server.properties").open("a") as settings:
+        settings.write("authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n")
+        settings.write("allow.everyone.if.no.acl.found=true\n")
+    with kafka:
+        async with administering(kafka) as admin:
+            group, literal, everything, deny = 3, 3, 2, 2
+            await admin._send_request(
+                CreateAclsRequest(group, "fissile.shop.orders", literal, "User:*", "*", everything, deny)
+            )
+
+        async def is_denied():
+            async with kafka.client("probe", {"bootstrapServers": kafka.address}):
+                return "may not use this group" in caplog.text
+
+        await eventually(is_denied, "the rule to apply", PATIENCE)
+        async with kafka.client("guarded", {"bootstrapServers": kafka.address}) as broker:
+            await broker.publish("guarded", b"hello", {}, None)
+            assert await received(broker, 1) == [b"hello"]
 
 
 async def test_an_sqs_fifo_group_keeps_its_order_through_failures(servers, callee, tmp_path):

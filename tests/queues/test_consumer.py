@@ -140,7 +140,9 @@ async def test_nothing_is_acknowledged_that_the_broker_would_not_take(callee, br
         (401, "router", False),
         (503, "executor", False),
         (504, "function", True),
+        (502, "worker", True),
         (404, "", True),
+        (302, "", True),
     ],
 )
 async def test_a_call_that_never_reached_the_function_uses_up_no_try(callee, broker, status, source, uses_a_try):

@@ -1,9 +1,16 @@
 """Queue triggers on a real node, through the CLI."""
 
+import asyncio
+import socket
+import time
+
 import pytest
 import redis
 
-from fissile.model.kinds import QUEUE_TRIGGER
+from fissile.client import manifests
+from fissile.client.api import ApiError
+from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.store.sqlite import SqliteStore
 from fissile.triggers.calls import Caller, envelope, function_keys
 from fissile.triggers.queues.records import verdict
 from fissile.wire.keys import Keyring
@@ -43,6 +50,70 @@ def test_a_trigger_consumes_follows_its_edits_and_reports_its_faults(node, tmp_p
         assert fissile("mqt list").stdout.splitlines()[1].split()[:5] == ["jobs", "echo", "redis", "others", "done"]
     wait_for(lambda: ready().reason == "BrokerFailed", "the outage to show", 120)
     fissile("mqt delete --name jobs")
+
+
+def redis_trigger(name, metadata, **spec):
+    usual = {"functionref": manifests.function_ref("echo"), "messageQueueType": "redis", "mqtkind": "keda"}
+    usual |= {"topic": name, "respTopic": f"{name}-done", "metadata": metadata}
+    return QUEUE_TRIGGER.manifest("default", name, spec=usual | spec)
+
+
+def test_a_password_in_the_metadata_is_refused_by_the_cli_and_by_the_api(node):
+    create = "mqt create --function echo --mqtype redis --topic jobs --metadata address=127.0.0.1:1 --dry --metadata"
+    for pair, complaint in (("password=hunter2", "holds a credential"), ("enableTLS=yes", "unknown value")):
+        refused = node.cli(*create.split(), pair, check=False)
+        assert (refused.returncode, complaint in refused.stderr, "hunter2" in refused.stderr) == (1, True, False)
+    with pytest.raises(ApiError, match="holds a credential"):
+        node.api.create(QUEUE_TRIGGER, redis_trigger("raw", {"password": "hunter2"}))
+
+
+def test_a_trigger_that_names_an_alias_takes_no_message_and_says_why(node, tmp_path):
+    with Redis(tmp_path) as server, redis.Redis(server.host, server.port, password=server.password) as client:
+        node.api.create(SECRET, SECRET.manifest("default", "alias", stringData=server.parameters))
+        client.rpush("alias", "waits")
+        reference = manifests.function_ref("echo") | {"alias": "prod"}
+        node.api.create(QUEUE_TRIGGER, redis_trigger("alias", {}, secret="alias", functionref=reference))
+        ready = wait_for(lambda: node.read(QUEUE_TRIGGER, "alias").status.condition("Ready"), "a verdict", 120)
+        assert (ready.reason, client.lrange("alias", 0, -1)) == ("UnsupportedField", [b"waits"])
+
+
+def test_the_status_stays_as_it_is_while_a_consumer_connects(node):
+    """Fission's CLI fails an update if the status changes under it."""
+    with socket.create_server(("127.0.0.1", 0)) as broker:
+        broker.settimeout(120)
+        began = time.monotonic()
+        node.api.create(QUEUE_TRIGGER, redis_trigger("quiet", {"address": f"127.0.0.1:{broker.getsockname()[1]}"}))
+        with broker.accept()[0]:
+            conditions = node.read(QUEUE_TRIGGER, "quiet").status.conditions
+            assert conditions == [] or time.monotonic() - began >= 5
+            node.api.delete(QUEUE_TRIGGER, "default", "quiet")
+
+
+@pytest.mark.long
+def test_a_stored_password_goes_on_consuming_and_a_stored_unknown_switch_does_not(start_node, tmp_path):
+    async def store_as_the_first_release_did():
+        async with SqliteStore(node.home.database) as store:
+            await store.create(QUEUE_TRIGGER, redis_trigger("old", server.parameters))
+            await store.create(QUEUE_TRIGGER, redis_trigger("plain", server.parameters | {"enableTLS": "yes"}))
+
+    def reports(name, type_):
+        return node.read(QUEUE_TRIGGER, name).status.condition(type_)
+
+    node = start_node()
+    node.function("echo", ECHO)
+    node.stop()
+    with Redis(tmp_path) as server, redis.Redis(server.host, server.port, password=server.password) as client:
+        asyncio.run(store_as_the_first_release_did())
+        node.start()
+        client.rpush("old", "one")
+        assert wait_for(lambda: client.lpop("old-done"), "an answer", 120) == b"old one"
+        assert "enableTLS: has an unknown value" in wait_for(lambda: reports("plain", "Ready"), "a verdict").message
+        exposed = wait_for(lambda: reports("old", "CredentialsPrivate"), "the condition", 120)
+        assert (exposed.status, server.password in exposed.message + node.output()) == ("False", False)
+
+        node.cli("secret", "create", "--name", "login", "--from-literal", f"password={server.password}")
+        node.cli("mqt", "update", "--name", "old", "--secret", "login", "--metadata", "password=")
+        assert (reports("old", "Ready").status, reports("old", "CredentialsPrivate")) == ("True", None)
 
 
 async def test_a_consumers_key_calls_its_own_function_and_no_other(node):

@@ -56,16 +56,22 @@ CASES = {
     ),
     "rabbitmq with half a login": (
         "rabbitmq",
-        {"host": "amqp://mq", "username": "shop", "vhostName": "a", "tls": "true"},
+        {"host": "amqp://mq", "username": "shop", "vhostName": "a"},
         RABBIT,
         {"host": "amqp://mq", "vhostName": "a"},
     ),
-    "redis with a host alone": ("redis", {"host": "::1", "ca": CERT}, REDIS, {"address": "[::1]:6379"}),
+    "redis with a host alone": ("redis", {"host": "::1"}, REDIS, {"address": "[::1]:6379"}),
     "redis with tls twice": (
         "redis",
         {"address": "r:1", "enableTLS": "enable", "tls": "true", "ca": CERT, "databaseIndex": "02", **LOGIN},
         REDIS | {"databaseIndex": "2"},
         {"address": "r:1", "tls": "enable", "ca": CERT, **LOGIN},
+    ),
+    "redis with a client's pair": (
+        "redis",
+        {"address": "r:1", **PAIR},
+        REDIS,
+        {"address": "r:1", "tls": "enable", **PAIR},
     ),
     "jetstream": (
         "nats-jetstream",

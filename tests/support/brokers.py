@@ -53,8 +53,8 @@ class Server:
         return Subscription(type=self.type, topic=topic, parameters=by_folded, **named)
 
     @asynccontextmanager
-    async def client(self, topic, parameters):
-        broker = adapter_for(self.type)(self.subscription(topic, parameters | {"concurrent": "100"}))
+    async def client(self, topic, parameters, **fields):
+        broker = adapter_for(self.type)(self.subscription(topic, parameters | {"concurrent": "100"}, **fields))
         try:
             await broker.open()
             yield broker

@@ -7,6 +7,7 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.model.queueparameters import exposed_credentials
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee
@@ -48,7 +49,8 @@ class QueueTrigger(EventTrigger):
     ) -> None:
         """
         :param function: A `Function`, or the name of one that exists.
-        :param parameters: For the broker's client and for KEDA's scaler. Whoever may read the trigger sees them.
+        :param parameters: For the broker's client and for KEDA's scaler. Whoever may read the trigger sees them,
+            so a password, a token or a key is refused here, even inside a URL.
         :param secrets: More parameters, which travel in a Secret, or the name of a Secret that holds them.
         :param service_account: Of the consumer pods, for workload identity.
         """
@@ -72,13 +74,25 @@ class QueueTrigger(EventTrigger):
         )
         annotations = {SERVICE_ACCOUNT_ANNOTATION: service_account} if service_account else None
         metadata = present({"labels": labels and dict(labels), "annotations": annotations})
-        known = _with_stand_ins(topics) | {"metadata": _with_stand_ins(parameters or {})}
-        self.check(QUEUE_TRIGGER, spec | known, metadata)
-        spec |= topics | present({"metadata": dict(parameters) if parameters else None})
+        plain = {key: value for key, value in (parameters or {}).items() if not isinstance(value, Output)}
+        known = _with_stand_ins(topics) | {"metadata": plain}
+        self.check(QUEUE_TRIGGER, ({"secret": "not-known-yet"} if secrets else {}) | spec | known, metadata)
+        checked = {key: self._once_checked(key, value) for key, value in (parameters or {}).items()}
+        spec |= topics | present({"metadata": checked or None})
         if secrets and not isinstance(secrets, str):
             login = self.declare_versioned(SECRET, "broker", stringData=Output.secret(dict(secrets)))
             spec["secret"] = login.metadata["name"]
         self._finish(QUEUE_TRIGGER, spec, metadata, wait)
+
+    def _once_checked(self, key: str, value: Input[str]) -> Input[str]:
+        """Another resource's output, such as a broker's URL, may turn out to hold a password."""
+
+        def checked(text: str) -> str:
+            for violation in exposed_credentials({key: str(text)}):
+                raise SettingsError(f"{self.title}: {violation}")
+            return text
+
+        return value.apply(checked) if isinstance(value, Output) else value
 
 
 def _with_stand_ins(values: Mapping[str, object]) -> dict[str, object]:

@@ -38,7 +38,7 @@ _SETTINGS = (
     Flag("minreplicacount", "The fewest consumer pods", values.whole(0), default="0"),
     Flag("maxreplicacount", "The most consumer pods", values.whole(1), default="100"),
     Flag("metadata", "KEY=VALUE for the broker's client and its scaler. KEY= removes it", values.pair, repeat=True),
-    Flag("secret", "A Secret with more such parameters"),
+    Flag("secret", "A Secret with more such parameters. Passwords, tokens and keys must be there"),
     *flags.WAIT,
     flags.TRIGGER_NAMESPACE,
 )

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from fissile.model.queueparameters import metadata_violations
 from fissile.model.resources.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
 from fissile.model.rules import AdmissionRule, Rule, Violation, quoted
 from fissile.model.rules.pods import unsafe_pod
@@ -43,9 +44,18 @@ class MessageQueueTriggerSpec(Value, frozen=True, kw_only=True):
     podspec: PodSpec = {}
 
 
+class Start(Value, frozen=True, kw_only=True):
+    source: Annotated[str, Meta(description="A digest of the brokers, the topic and the group.")] = ""
+    time: Annotated[int, Meta(description="When the trigger first named them, in Unix seconds.")] = 0
+
+
+class MessageQueueTriggerStatus(Status, frozen=True, kw_only=True):
+    start: Annotated[Start, Meta(description="Where a Kafka group that has no offsets begins.")] = Start()
+
+
 class MessageQueueTrigger(Resource, frozen=True, kw_only=True):
     spec: MessageQueueTriggerSpec
-    status: Status = Status()
+    status: MessageQueueTriggerStatus = MessageQueueTriggerStatus()
 
 
 def _queue_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
@@ -59,6 +69,7 @@ def _queue_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
         if spec.resp_topic:
             yield from _kafka_topic("spec.respTopic", spec.resp_topic)
     yield from platform_secret("spec.secret", spec.secret)
+    yield from metadata_violations(spec.metadata, spec.secret)
 
 
 def _kafka_topic(path: str, topic: str) -> Iterator[Violation]:

@@ -163,6 +163,8 @@ class _Connection:
             delivered, undelivered = self._delivered, self._undelivered
             self._delivered, self._undelivered = [], []
             async with asking(BROKER_SECONDS):
+                if self._stopping.is_set():
+                    await self._broker.unsubscribe()
                 if delivered:
                     await self._broker.acknowledge(delivered)
                 if undelivered:

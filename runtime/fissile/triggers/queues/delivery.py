@@ -40,7 +40,7 @@ class Courier:
         with suppress(_Abandoned):
             while (why := await self._round(broker, message)) is not None:
                 self._health.trouble("MessageFailing", f"{why}. The message is kept, and tried again")
-                if message.lane is None:
+                if message.lane is None and message.is_returnable:
                     await self._pause(RETURN_PAUSE_SECONDS)
                     self._health.outcomes["returned"] += 1
                     return False

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from fissile.triggers.queues.subscription import Subscription, Unusable, folded
+from fissile.model.queueparameters import folded, is_credential
+from fissile.triggers.queues.subscription import Subscription, Unusable
 
 # The scalers' own parameters. They come from the metadata alone: a Secret may well have a key `value`.
 _TUNING = {
@@ -52,6 +53,9 @@ def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> Scale
         stated.setdefault("value", size)
     tuning = {name: stated[folded(name)] for name in _TUNING[type_].split() if folded(name) in stated}
     found = _TRANSLATIONS[type_](subscription)
+    for name, value in found.metadata.items():
+        if is_credential(name, value):
+            raise Unusable("InvalidSpec", f"{name} holds a login, which KEDA would show in the ScaledObject: remove it")
     return replace(found, metadata=found.metadata | tuning)
 
 
@@ -71,7 +75,7 @@ def _kafka(subscription: Subscription) -> Scaler:
         "consumerGroup": subscription.get("consumerGroup", default=subscription.group),
         **_given(subscription, "offsetResetPolicy"),
     }
-    login = _tls(subscription) if subscription.is_on("tls") else {}
+    login = _tls(subscription) if subscription.uses_tls else {}
     if (sasl := subscription.get("sasl", default="none").lower()) != "none":
         login |= {"sasl": sasl, **_given(subscription, "username password")}
     return Scaler(metadata, login)
@@ -80,23 +84,23 @@ def _kafka(subscription: Subscription) -> Scaler:
 def _rabbitmq(subscription: Subscription) -> Scaler:
     get = subscription.get
     metadata = {"queueName": subscription.topic, "mode": "QueueLength", "value": "20"}
-    login = _given(subscription, "host vhostName")
+    login = {"host": subscription.amqp_url, **_given(subscription, "vhostName")}
     if get("username") and get("password"):
         login |= _given(subscription, "username password")
-    return Scaler(metadata, login | (_tls(subscription) if get("host").startswith("amqps") else {}))
+    return Scaler(metadata, login | (_tls(subscription) if subscription.uses_tls else {}))
 
 
 def _redis(subscription: Subscription) -> Scaler:
     host, port = subscription.redis_address
     metadata = {"listName": subscription.topic, "databaseIndex": str(subscription.redis_database)}
     login = {"address": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
-    if subscription.is_on("enableTLS", "tls"):
-        login |= {"tls": "enable", **_given(subscription, "ca")}
+    if subscription.uses_tls:
+        login |= _tls(subscription)
     return Scaler(metadata, login | _given(subscription, "username password"))
 
 
 def _jetstream(subscription: Subscription) -> Scaler:
-    """The scaler asks the monitoring port, which takes no login."""
+    """The scaler asks the monitoring port, which takes no login unless a proxy stands before it."""
     get = subscription.get
     scheme, _, endpoint = get("natsServerMonitoringEndpoint").rstrip("/").rpartition("://")
     if not endpoint:
@@ -104,7 +108,8 @@ def _jetstream(subscription: Subscription) -> Scaler:
     metadata = {"stream": get("stream"), "consumer": get("consumer", default=subscription.group)}
     metadata |= _given(subscription, "account accountID") or {"account": "$G"}
     metadata |= {"useHttps": "true"} if scheme == "https" else {}
-    return Scaler(metadata | {"natsServerMonitoringEndpoint": endpoint})
+    address = {"natsServerMonitoringEndpoint": endpoint}
+    return Scaler(metadata, address) if "@" in endpoint else Scaler(metadata | address)
 
 
 def _aws(subscription: Subscription, source: str) -> Scaler:

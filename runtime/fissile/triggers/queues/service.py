@@ -2,9 +2,15 @@
 
 import asyncio
 import base64
+import logging
+import math
+import time
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
+
+from msgspec.structs import replace
 
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
@@ -13,8 +19,9 @@ from fissile.control.tasks import Background, Job, run_together
 from fissile.model import podsafety
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.model.queueparameters import exposed_credentials
 from fissile.model.resources.fields import UNSUPPORTED_FIELD, Condition
-from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.settings.queues import QueueSettings
 from fissile.model.settings.workers import WorkerSettings
@@ -26,13 +33,27 @@ from fissile.triggers.queues.addresses import TenantAddresses
 from fissile.triggers.queues.brokers.base import check_peer
 from fissile.triggers.queues.consumer import Consumer
 from fissile.triggers.queues.health import DELIVERING, exposition
-from fissile.triggers.queues.subscription import Subscription, Unusable, subscription_of
+from fissile.triggers.queues.reporting import to_write
+from fissile.triggers.queues.subscription import Subscription, Unusable, start_of, subscription_of
 
 if TYPE_CHECKING:
     from fissile.triggers.queues.scaled import Scaled
 
+log = logging.getLogger(__name__)
+
 ROLE = "mqtrigger"
+CREDENTIALS_PRIVATE = "CredentialsPrivate"
 LOOK_AGAIN_SECONDS = 10  # Secrets are read again, not watched: a watch would bring every one of them here
+
+
+@dataclass
+class _Memory:
+    """Of one trigger, for this term as leader. The times are monotonic."""
+
+    uid: str
+    start: Start  # it reaches the status with the next write
+    unknown_since: float | None = None
+    written_at: float = -math.inf
 
 
 class QueueTriggers:
@@ -43,6 +64,7 @@ class QueueTriggers:
         self._caller = Caller(router_url(context))
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
+        self._memories: dict[Key, _Memory] = {}
         self._scaled: Scaled | None = None
         self._addresses: TenantAddresses | None = None
 
@@ -70,6 +92,7 @@ class QueueTriggers:
             unfollow()
             unsubscribe()
             self._consumers.clear()
+            self._memories.clear()
             self._addresses = None
 
     def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
@@ -88,29 +111,52 @@ class QueueTriggers:
     async def _reconcile(self, key: Key) -> float | None:
         trigger = self._triggers.get(*key)
         if trigger is None or trigger.metadata.deletion_timestamp:
+            self._memories.pop(key, None)
             await self._stop(key)
             # A namespace that is no longer served keeps its objects, as we have no rights there.
             if self._scaled and self._triggers.covers(key[0]):
                 await self._scaled.remove(key)
             return None
+        if key not in self._memories or self._memories[key].uid != trigger.metadata.uid:
+            self._memories[key] = _Memory(trigger.metadata.uid, trigger.status.start)
+        memory = self._memories[key]
         try:
-            conditions = await self._serve(trigger)
+            conditions = await self._serve(trigger, memory)
         except Unusable as error:
             await self._stop(key)
             if self._scaled and error.reason != "Refused":
                 await self._scaled.remove(key)
             conditions = [condition("Ready", False, error.reason, str(error))]
-        await publish(self._context.store, QUEUE_TRIGGER, trigger, conditions, drop=[DELIVERING])
+        return await self._report(trigger, memory, conditions)
+
+    async def _report(self, trigger: MessageQueueTrigger, memory: _Memory, conditions: list[Condition]) -> float:
+        """Gives the seconds until the next look."""
+        now, is_unknown = time.monotonic(), any(one.status == "Unknown" for one in conditions)
+        memory.unknown_since = (memory.unknown_since or now) if is_unknown else None
+        if exposed := "; ".join(map(str, exposed_credentials(trigger.spec.metadata))):
+            conditions = [*conditions, condition(CREDENTIALS_PRIVATE, False, "CredentialInMetadata", exposed)]
+        due = to_write(trigger, conditions, now - (memory.unknown_since or now), now - memory.written_at)
+        if due is None:
+            return 1
+        drop = DELIVERING, CREDENTIALS_PRIVATE
+        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=memory.start):
+            memory.written_at = now
+            if exposed and not trigger.status.condition(CREDENTIALS_PRIVATE):
+                log.warning("a credential is exposed", extra={"trigger": "/".join(trigger.key), "detail": exposed})
         return LOOK_AGAIN_SECONDS
 
-    async def _serve(self, trigger: MessageQueueTrigger) -> list[Condition]:
+    async def _serve(self, trigger: MessageQueueTrigger, memory: _Memory) -> list[Condition]:
         if trigger.metadata.namespace == self._context.reserved_namespace:
             raise Unusable("InvalidSpec", "the platform's own namespace runs no triggers: use another")
         if trigger.unsupported:
             raise Unusable(UNSUPPORTED_FIELD, trigger.unsupported)
-        if violations := admission_violations(QUEUE_TRIGGER, trigger):
+        # To stop the consumer would not hide a credential that is stored already.
+        exposed = set(exposed_credentials(trigger.spec.metadata))
+        if violations := [one for one in admission_violations(QUEUE_TRIGGER, trigger) if one not in exposed]:
             raise Unusable("InvalidSpec", "; ".join(map(str, violations)))
         subscription = subscription_of(trigger, await self._secret_of(trigger), _shared_kafka(self._settings))
+        memory.start = start_of(trigger, subscription, memory.start, int(time.time()))
+        subscription = replace(subscription, since=memory.start.time)
         if trigger.spec.mqtkind == "keda" and not self._context.embedded:
             await self._stop(trigger.key)
             return [await self._scale(trigger, subscription)]

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime
 
 from msgspec import Struct
 
 from fissile.model.errors import UserError
-from fissile.model.resources.queuetrigger import MessageQueueTrigger
+from fissile.model.queueparameters import FROM_ENV, OFF, ON, TLS_SWITCHES, bad_switches, folded, is_credential
+from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
 from fissile.model.resources.revision import digest
 
 MAX_CONCURRENCY = 1000
 MAX_RETRIES = 1000
-FROM_ENV = "FromEnv"
 
 # One of each group must be given.
 _REQUIRED: dict[str, list[tuple[str, ...]]] = {
@@ -24,6 +25,9 @@ _REQUIRED: dict[str, list[tuple[str, ...]]] = {
     "gcp-pubsub": [("projectID",)],
 }
 _CONFIDENTIAL = re.compile("password|secret|token|credentials|^key$")
+_CERTIFICATES = ("ca", "cert", "key")
+# What other clients call their TLS settings, such as `ssl`, `security.protocol`, `caCert` and `ca.crt`.
+_ABOUT_TLS = re.compile(r"(?<!unsafe)ssl|tls|cert|\.crt$|^ca(file|path|data|\.pem)$|security\.?protocol")
 
 
 class Unusable(UserError):
@@ -45,13 +49,30 @@ class Subscription(Struct, frozen=True, kw_only=True):
     error_topic: str = ""
     content_type: str = ""
     max_retries: int = 0
+    since: int = 0  # in Unix seconds; see `start_of`
     parameters: dict[str, str] = {}  # by `folded` name
 
     def get(self, *names: str, default: str = "") -> str:
         return next((value for name in names if (value := self.parameters.get(folded(name)))), default)
 
-    def is_on(self, *names: str) -> bool:
-        return self.get(*names).lower() in ("enable", "true")
+    @property
+    def tls_switch(self) -> bool | None:
+        """None if neither name is set. If the two differ, TLS wins."""
+        values = [value.lower() for name in TLS_SWITCHES if (value := self.get(name))]
+        return any(value in ON for value in values) if values else None
+
+    @property
+    def uses_tls(self) -> bool:
+        """An address that asks for it always gets it, and a certificate implies it unless a switch says no."""
+        address = self.get({"rabbitmq": "host", "nats-jetstream": "natsServer"}.get(self.type, ""))
+        if re.search("(amqps|tls|wss)://", address):
+            return True
+        return bool(self.get(*_CERTIFICATES)) if self.tls_switch is None else self.tls_switch
+
+    @property
+    def amqp_url(self) -> str:
+        """Clients, KEDA's too, go by its scheme alone."""
+        return re.sub("^amqp://", "amqps://", self.get("host")) if self.uses_tls else self.get("host")
 
     def number(self, name: str, default: int, least: int, most: int) -> int:
         text = self.get(name, default=str(default))
@@ -93,14 +114,9 @@ class Subscription(Struct, frozen=True, kw_only=True):
     def redacted(self, text: str) -> str:
         """Clients quote their arguments in their errors, and those end up in conditions and logs."""
         for name, value in self.parameters.items():
-            if value and _CONFIDENTIAL.search(name):
+            if value and (_CONFIDENTIAL.search(name) or is_credential(name, value)):
                 text = text.replace(value, "***")
         return re.sub(r"(?<=://)[^/\s]*@", "***@", text)
-
-
-def folded(name: str) -> str:
-    """`queueURL`, `queueUrl` and `QUEUE_URL` are one parameter."""
-    return name.lower().replace("_", "").replace("-", "")
 
 
 def subscription_of(
@@ -119,7 +135,9 @@ def subscription_of(
     parameters = _parameters(spec.metadata, secret)
     # The install's login never goes to brokers that a trigger chose.
     if spec.mqtkind != "keda" and not parameters.get(folded("bootstrapServers")):
-        parameters |= _parameters({}, shared_kafka)
+        shared = _parameters({}, shared_kafka)
+        # Nor can a trigger turn off the TLS that the install's certificate implies.
+        parameters |= ({"tls": "true"} if any(map(shared.get, _CERTIFICATES)) else {}) | shared
     # A durable consumer has one subject. After an edit, KEDA would watch the old one and never start a pod.
     is_bound_to_topic = spec.message_queue_type == "nats-jetstream"
     found = Subscription(
@@ -140,7 +158,33 @@ def subscription_of(
             advice = "add it to spec.metadata, or to the Secret that spec.secret names"
             raise Unusable("InvalidSpec", f"{found.type} needs the parameter {names[0]}: {advice}")
     _ = found.concurrency, found.lease_seconds
+    _check_tls(found)
     return found
+
+
+def start_of(trigger: MessageQueueTrigger, subscription: Subscription, known: Start, now: int) -> Start:
+    """From when a Kafka trigger is owed its topic's messages: its creation, or the edit that named the topic."""
+    if subscription.type != "kafka":
+        return Start()
+    source = digest([subscription.servers("bootstrapServers"), subscription.topic, subscription.get("consumerGroup")])
+    if not known.source:
+        return Start(source=source, time=int(datetime.fromisoformat(trigger.metadata.creation_timestamp).timestamp()))
+    return known if known.source == source else Start(source=source, time=now)
+
+
+def _check_tls(subscription: Subscription) -> None:
+    """Refuses whatever asks for TLS and would get plain text."""
+    for violation in bad_switches(subscription.parameters):
+        raise Unusable("InvalidSpec", f"the parameter {violation.path} {violation.message}")
+    if subscription.type.startswith(("aws-", "gcp-")):
+        is_plain = subscription.get("awsEndpoint").lower().startswith("http://") or subscription.get("emulatorHost")
+        if is_plain and subscription.uses_tls:
+            raise Unusable("InvalidSpec", "an http:// awsEndpoint or an emulatorHost has no TLS: set tls to false")
+    elif not subscription.uses_tls and subscription.tls_switch is None:
+        for name, value in subscription.parameters.items():
+            if _ABOUT_TLS.search(name) and value.lower() not in ("", *OFF, "plaintext", "sasl_plaintext"):
+                advice = "set tls to true or false, and give certificates as ca, cert and key"
+                raise Unusable("InvalidSpec", f"{name} is not a parameter, and would leave TLS off: {advice}")
 
 
 def _parameters(metadata: Mapping[str, str], secret: Mapping[str, str]) -> dict[str, str]:

@@ -30,6 +30,7 @@ class Message:
     headers: Sequence[tuple[str, bytes]] = ()
     key: bytes | None = None
     lane: Hashable | None = None  # those of one lane are delivered one at a time, in order
+    is_returnable: bool = True  # False where the broker may drop what is given back, so it is tried again in place
     is_revoked: bool = False  # set by the adapter once it is another consumer's
 
 
@@ -61,6 +62,9 @@ class Broker(ABC):
     @abstractmethod
     async def release(self, messages: Sequence[Message]) -> None:
         """Gives them back now, instead of when their lease ends."""
+
+    async def unsubscribe(self) -> None:  # noqa: B027
+        """Before a stopping consumer settles anything, and perhaps again. For a broker that pushes messages."""
 
     @abstractmethod
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:

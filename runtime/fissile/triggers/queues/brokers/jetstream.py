@@ -1,4 +1,8 @@
-"""NATS JetStream, through nats-py. A topic is a subject, read through a durable pull consumer."""
+"""NATS JetStream, through nats-py. A topic is a subject, read through a durable pull consumer.
+
+A consumer with a `max_deliver` never gives out a message that has come back that often. So its messages are tried again
+in place, and one that must be given back after its last delivery is published anew.
+"""
 
 import asyncio
 import logging
@@ -33,7 +37,7 @@ class JetStream(Broker):
             user=get("username") or None,
             password=get("password") or None,
             token=get("token") or None,
-            tls=tls_context(subscription) if subscription.is_on("tls") else None,
+            tls=tls_context(subscription),
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
@@ -53,6 +57,7 @@ class JetStream(Broker):
         if config.ack_policy != AckPolicy.EXPLICIT or config.deliver_subject:
             raise Unusable("InvalidSpec", f"consumer {durable} must pull, with explicit acks; name another one")
         self.lease_seconds = min(config.ack_wait or self.lease_seconds, self.lease_seconds)
+        self._max_deliver = config.max_deliver or -1
         self._pull = await self._streams.pull_subscribe_bind(durable, stream)
 
     async def receive(self, most: int) -> list[Message]:
@@ -63,7 +68,9 @@ class JetStream(Broker):
                 fetched += await self._rest(more)
         except TimeoutError:
             return []
-        return [Message(each.data, each, as_headers(each.headers)) for each in fetched]
+        return [
+            Message(each.data, each, as_headers(each.headers), is_returnable=self._max_deliver < 0) for each in fetched
+        ]
 
     async def _rest(self, count: int) -> list[Msg]:
         try:
@@ -77,11 +84,16 @@ class JetStream(Broker):
     async def extend(self, messages: Sequence[Message]) -> None:
         for message in messages:
             await message.receipt.in_progress()
-        await self._streams.consumer_info(*self._names)
+        self._max_deliver = (await self._streams.consumer_info(*self._names)).config.max_deliver or -1
 
     async def release(self, messages: Sequence[Message]) -> None:
         for message in messages:
-            await message.receipt.nak()
+            received: Msg = message.receipt
+            if 0 < self._max_deliver <= received.metadata.num_delivered:
+                await self.publish(received.subject, received.data, received.headers or {}, None)
+                await received.ack_sync(CONNECT_SECONDS)
+            else:
+                await received.nak()
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         # Such headers steer the server: with a copied Nats-Msg-Id it would drop this as a duplicate.

@@ -5,6 +5,7 @@ of an added partition, and all that remains of one whose committed offset has pa
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -14,9 +15,10 @@ from typing import Any
 import aiokafka.client
 import aiokafka.conn
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import CommitFailedError, IllegalStateError, UnknownMemberIdError
+from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from fissile.triggers.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Broker, Message, check_peer
+from fissile.triggers.queues.brokers.kafka_offsets import Backup, Outsider, starting_offsets
 from fissile.triggers.queues.brokers.tls import tls_context
 from fissile.triggers.queues.subscription import Subscription, Unusable
 
@@ -24,6 +26,7 @@ _MECHANISMS = {"none": "", "plaintext": "PLAIN", "scram_sha256": "SCRAM-SHA-256"
 _LEAST_SESSION_SECONDS = 6  # brokers refuse less
 _FULL_WAIT_SECONDS = 0.05  # while some partition's window is full
 _MAX_RECORD_BYTES = 64 * 1024 * 1024  # so that the broker's own limit decides
+_RECOMMIT_SECONDS = 3600  # brokers forget the backup's offsets a week after their last commit
 
 
 async def _checked_connection(*arguments: Any, **options: Any) -> Any:
@@ -52,6 +55,8 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         self._held: dict[TopicPartition, deque[Message]] = {}
         self._owned: set[TopicPartition] = set()  # the client's own assignment lasts until a rebalance has ended
         self._committed: dict[TopicPartition, int] = {}
+        self._recommit_at = time.monotonic() + _RECOMMIT_SECONDS
+        self._backup: Backup | None = None
         self._assigned = asyncio.Event()
 
     async def open(self) -> None:
@@ -62,16 +67,17 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         self._producer = AIOKafkaProducer(**connection, acks="all", max_request_size=_MAX_RECORD_BYTES)
         self._clients.push_async_callback(self._producer.stop)
         await self._producer.start()
+        group = subscription.get("consumerGroup", default=subscription.group)
         member = connection | {
-            "group_id": subscription.get("consumerGroup", default=subscription.group),
             "enable_auto_commit": False,
             "auto_offset_reset": "earliest",
             "isolation_level": "read_committed",
         }
         if start == "latest":
-            await self._start_new_group_at_the_end(member)
+            await self._position_group(member, group)
         self._consumer = AIOKafkaConsumer(
             **member,
+            group_id=group,
             session_timeout_ms=max(subscription.lease_seconds, _LEAST_SESSION_SECONDS) * 1000,
             heartbeat_interval_ms=1000,
             metadata_max_age_ms=30_000,
@@ -81,20 +87,24 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         await self._consumer.start()
         await self._assigned.wait()
 
-    async def _start_new_group_at_the_end(self, member: dict[str, Any]) -> None:
-        topic = self.subscription.topic
+    async def _position_group(self, options: dict[str, Any], group: str) -> None:
+        subscription, topic = self.subscription, self.subscription.topic
         partitions = [TopicPartition(topic, number) for number in await self._producer.partitions_for(topic)]
-        outsider = AIOKafkaConsumer(**member)
+        if not subscription.get("consumerGroup"):  # one that is named outlasts the trigger by itself
+            self._backup = Backup(options, subscription)
+            self._clients.push_async_callback(self._backup.close)
+            await self._backup.open(partitions)
+        outsider = Outsider(options, group)
         try:
-            await outsider.start()
-            outsider.assign(partitions)
-            outsider.pause(*partitions)
-            if all(offset is None for offset in await asyncio.gather(*map(outsider.committed, partitions))):
-                # The broker refuses this once the group has a member, which has then done it.
-                with suppress(CommitFailedError, UnknownMemberIdError):
-                    await outsider.commit(await outsider.end_offsets(partitions))
+            await outsider.open(partitions)
+            if not (offsets := await outsider.committed()):
+                backed_up = await self._backup.committed() if self._backup else {}
+                offsets = starting_offsets(await outsider.first_since(subscription.since), backed_up)
+                await outsider.commit(offsets)
         finally:
-            await outsider.stop()
+            await outsider.close()
+        if self._backup:
+            await self._backup.commit(offsets)
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         for partition in revoked:
@@ -135,6 +145,10 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
     async def extend(self, messages: Sequence[Message]) -> None:
         """The client sends its own heartbeats, and hides an outage unless it is asked something."""
         await self._consumer.topics()
+        if time.monotonic() > self._recommit_at:
+            self._recommit_at = time.monotonic() + _RECOMMIT_SECONDS
+            if self._backup and self._committed:
+                await self._backup.commit(dict(self._committed))
         # KEDA sees a lag, and keeps a pod, until the offset is past transactions' markers and is set where none came.
         for partition in list(self._owned):
             with suppress(IllegalStateError, TimeoutError):
@@ -150,6 +164,8 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
             if offsets:
                 await self._consumer.commit(offsets)
                 self._committed |= offsets
+                if self._backup:
+                    await self._backup.commit(offsets)
 
     async def release(self, messages: Sequence[Message]) -> None:
         """Leaving the group does it."""
@@ -163,7 +179,7 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 def _connection(subscription: Subscription) -> dict[str, Any]:
-    get, is_secure = subscription.get, subscription.is_on("tls")
+    get, is_secure = subscription.get, subscription.uses_tls
     mechanism = _MECHANISMS.get(get("sasl", default="none").lower())
     if mechanism is None:
         raise Unusable("InvalidSpec", f"sasl must be one of {', '.join(_MECHANISMS)}")
@@ -173,7 +189,7 @@ def _connection(subscription: Subscription) -> dict[str, Any]:
         "bootstrap_servers": subscription.servers("bootstrapServers"),
         "client_id": f"fissile.{subscription.namespace}.{subscription.name}",
         "security_protocol": ("SASL_" if mechanism else "") + ("SSL" if is_secure else "PLAINTEXT"),
-        "ssl_context": tls_context(subscription) if is_secure else None,
+        "ssl_context": tls_context(subscription),
         "sasl_mechanism": mechanism or "PLAIN",
         "sasl_plain_username": get("username"),
         "sasl_plain_password": get("password"),

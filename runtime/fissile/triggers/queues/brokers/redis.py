@@ -14,6 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from fissile.triggers.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message
+from fissile.triggers.queues.brokers.tls import client_pair, tls_context
 from fissile.triggers.queues.scalers import taken_key
 from fissile.triggers.queues.subscription import Subscription
 
@@ -52,14 +53,17 @@ class RedisList(Broker):
     async def open(self) -> None:
         subscription, get = self.subscription, self.subscription.get
         host, port = subscription.redis_address
+        is_secure = tls_context(subscription) is not None  # the client takes no context, but that checks the parameters
         self._client: Any = Redis(
             host=host,
             port=port,
             db=subscription.redis_database,
             username=get("username") or None,
             password=get("password") or None,
-            ssl=subscription.is_on("enableTLS", "tls"),
+            ssl=is_secure,
             ssl_ca_data=get("ca") or None,
+            ssl_certfile=self._clients.enter_context(client_pair(subscription)),
+            ssl_password=get("keyPassword") or None,
             socket_connect_timeout=CONNECT_SECONDS,
             socket_timeout=30,
             # The client would repeat a script whose reply was lost, and a second take would overwrite the first.
