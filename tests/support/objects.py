@@ -351,5 +351,12 @@ ADMISSION = [
     Row(QUEUE_TRIGGER, {"spec.podspec": {"containers": [], "hostname": "x"}}, "spec.podspec.hostname"),
     Row(QUEUE_TRIGGER, {"spec.podspec.containers": [{"name": "a", "image": "x"}]}, "spec.podspec.containers[0].image"),
     *_field(WATCH_TRIGGER, "spec.namespace", [], ["elsewhere"]),
+    *_field(QUEUE_TRIGGER, "spec.metadata.host", ["amqp://shop@mq"], ["amqp://shop:word@mq"]),
+    *_field(QUEUE_TRIGGER, "spec.metadata.enableTLS", ["true", "Disable"], ["yes"]),
+    *(
+        Row(kind, {"metadata.annotations": {"fissile.dev/max-retries": retries}}, fault)
+        for kind in (TIME_TRIGGER, WATCH_TRIGGER)
+        for retries, fault in (("1000", None), ("1001", "metadata.annotations[fissile.dev/max-retries]"))
+    ),
     *_field(WATCH_TRIGGER, "spec.labelselector", [{"app.io/tier": "web"}], [{"a b": "c"}, {"a": "b,c"}]),
 ]

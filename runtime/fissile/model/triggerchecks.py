@@ -9,7 +9,13 @@ from fissile.model.cron import parse_cron
 from fissile.model.durations import parse_duration
 from fissile.model.errors import UserError
 from fissile.model.objectmeta import is_dns_label, is_dns_subdomain
-from fissile.model.resources.canary import FAILURES_ANNOTATION, FIRST_FAILING_STATUS, CanaryConfig
+from fissile.model.resources.canary import (
+    FAILURES_ANNOTATION,
+    FIRST_FAILING_STATUS,
+    MIN_CALLS_ANNOTATION,
+    MOST_MIN_CALLS,
+    CanaryConfig,
+)
 from fissile.model.resources.delivery import retry_violations
 from fissile.model.resources.fields import UNSUPPORTED_FIELD, FunctionRef, Resource
 from fissile.model.resources.httptrigger import METHODS, HTTPTriggerSpec
@@ -89,4 +95,8 @@ def _check_canary(canary: CanaryConfig) -> None:
     if spec.failure_type not in ("", "status-code"):
         raise UserError(f"failureType is {quoted(spec.failure_type)}. Set it to status-code, the only one.")
     if canary.failures not in FIRST_FAILING_STATUS:
-        raise UserError(f"{FAILURES_ANNOTATION} is {quoted(canary.failures)}. Give 5xx or 4xx-5xx.")
+        known = ", ".join(FIRST_FAILING_STATUS)
+        raise UserError(f"{FAILURES_ANNOTATION} is {quoted(canary.failures)}. Give one of {known}.")
+    if not canary.min_calls:
+        given = quoted(canary.metadata.annotations[MIN_CALLS_ANNOTATION])
+        raise UserError(f"{MIN_CALLS_ANNOTATION} is {given}. Give 1 to {MOST_MIN_CALLS}.")
