@@ -10,13 +10,19 @@ import importlib.util
 import os
 import signal
 import sys
+from types import ModuleType
 
-if __name__ == "__main__":
-    # A container's first process drops a signal that it has no handler for, and the imports below take a while.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
+def import_part(name: str) -> ModuleType:
     from pathlib import Path
 
     spec = importlib.machinery.ModuleSpec("_fissile_server", None, is_package=True)
     spec.submodule_search_locations = [str(Path(__file__).absolute().with_name("server"))]
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{spec.name}.main").main()
+    sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
+    return importlib.import_module(f"{spec.name}.{name}")
+
+
+if __name__ == "__main__":
+    # A container's first process drops a signal that it has no handler for, and the imports below take a while.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    import_part("main").main()

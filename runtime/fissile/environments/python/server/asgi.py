@@ -7,14 +7,18 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import unquote
 
-from . import replies
+from . import forks, replies
 from .connection import PeerGone, Request
 from .errors import LoadError, log_exception
 from .eventloop import Channel
 from .websocket import Message, Session, handshake
 
+UNAWARE_SECONDS = 1
+"""How long an application whose caller has left its stream has to find that out, before it is cancelled."""
+
 Event = dict[str, Any]
 Application = Callable[[Event, Callable[[], Awaitable[Event]], Callable[[Event], Awaitable[None]]], Awaitable[None]]
+RunBlocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class Asgi:
@@ -58,15 +62,20 @@ class Asgi:
         self._to_lifespan.put_nowait({"type": event})
         return await self._from_lifespan.get()
 
+    async def _hear(self, event: Event) -> None:
+        forks.end_if_child()
+        self._from_lifespan.put_nowait(event)
+
     async def _run_lifespan(self) -> BaseException | None:
         scope = {"type": "lifespan", "asgi": {"version": "3.0", "spec_version": "2.0"}, "state": self._state}
         try:
-            await self._application(scope, self._to_lifespan.get, self._from_lifespan.put)
+            await self._application(scope, self._to_lifespan.get, self._hear)
         except asyncio.CancelledError:
             return None
         except BaseException as error:  # Raising is also how an application says that it has no lifespan.
             return error
         finally:
+            forks.end_if_child()
             self._from_lifespan.put_nowait({"type": "ended"})
         return None
 
@@ -83,18 +92,23 @@ class _Http:
         self._reply: replies.Reply | None = None
         self._body_given = False
         self._finished = False
+        self._knows_caller_left = False
+        self._task = asyncio.current_task()
 
     async def run(self, application: Application, scope: Event) -> None:
         scope.update(type="http", scheme="https" if _is_secure(scope) else "http", method=self._request.method.decode())
         try:
             await application(scope, self._receive, self._send)
+            forks.end_if_child()
             if not self._finished:
                 raise self._channel.gone or RuntimeError("the ASGI application returned before it had answered")
         except Exception as error:
+            forks.end_if_child()
             if not self._finished:
                 raise
             log_exception(error, self._request.id)  # Starlette answers 500 and then raises; the connection is sound.
         finally:
+            forks.end_if_child()
             self._finished = True
             self._channel.wake()
 
@@ -107,19 +121,41 @@ class _Http:
             while not self._finished:
                 # Reading on shows a hang-up, but must not pile up the requests that follow this one.
                 await self._channel.changed(read=len(self._channel.connection.requests) < 2)
+        self._knows_caller_left = True
         return {"type": "http.disconnect"}
 
     async def _send(self, event: Event) -> None:
+        forks.end_if_child()
         if event["type"] == "http.response.start" and self._reply is None:
             self._reply = replies.Reply(self._request, replies.status_line(event["status"]), event.get("headers", ()))
         elif event["type"] == "http.response.body" and self._reply and not self._finished:
-            last = not event.get("more_body")
-            await self._channel.send(self._reply.part(event.get("body", b""), last))
-            if last:
-                self._finished = True
-                self._channel.wake()
+            try:
+                await self._send_body(self._reply, event.get("body", b""), not event.get("more_body"))
+            except PeerGone:
+                self._knows_caller_left = True
+                raise
         else:
             raise RuntimeError(f"the ASGI event {event['type']!r} is out of turn")
+
+    async def _send_body(self, reply: replies.Reply, data: bytes, last: bool) -> None:
+        channel, request = self._channel, self._request
+        if not last and not request.answered:
+            channel.when_gone(lambda: asyncio.get_running_loop().call_later(UNAWARE_SECONDS, self._cancel_if_unaware))
+            if reply.bodyless:  # The head is the whole reply, and the hang-up that follows it ends the stream.
+                request.goes_on, request.keep_alive = True, False
+        if framed := reply.part(data, last):
+            await channel.send(framed)
+        elif reply.bodyless and not last:
+            await asyncio.sleep(0)
+            if channel.gone and data:
+                raise channel.gone
+        if last:
+            self._finished = True
+            channel.finish(request)
+
+    def _cancel_if_unaware(self) -> None:
+        if self._task and not (self._knows_caller_left or self._finished):
+            self._task.cancel()
 
 
 class _WebSocket:
@@ -143,16 +179,19 @@ class _WebSocket:
         except PeerGone:
             pass
         except Exception as error:
+            forks.end_if_child()
             if self._reader is None:
                 raise
             log_exception(error)
             code = 1011
         finally:
+            forks.end_if_child()
             if self._reader:
                 self._reader.cancel()
         await self._close(code, "")
 
     async def _receive(self) -> Event:
+        forks.forbid_in_child("read from the caller")
         if not self._greeted:
             self._greeted = True
             return {"type": "websocket.connect"}

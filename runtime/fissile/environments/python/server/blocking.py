@@ -13,9 +13,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from . import marks, replies
+from . import calls, fitness, forks, marks, replies
 from .connection import LINGER_SECONDS, READ_SIZE, Connection, Malformed, PeerGone, Request
 from .errors import log_exception
+
+NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))  # The function may have let SIGPIPE end the process.
 
 BlockingHandler = Callable[[Connection, Request], None]
 
@@ -25,18 +27,28 @@ class Home(Protocol):
         """Takes the connection over. Any thread may call this."""
 
 
+def never() -> bool:
+    return False
+
+
+def always() -> bool:
+    return True
+
+
 @dataclass(frozen=True, slots=True)
 class Function:
     handler: Callable[[Any, Request], Any]  # Of the kind that its home runs.
     home: Home
+    may_overlap: Callable[[], bool] = always  # Whether a helper may run it, while the home thread is busy.
 
 
 Resolve = Callable[[Connection, Request], Function]
 
 
 def send(connection: Connection, data: bytes) -> None:
+    forks.end_if_child()
     try:
-        connection.sock.sendall(data)
+        connection.sock.sendall(data, NO_SIGNAL)
     except OSError as error:
         raise PeerGone(str(error)) from None
 
@@ -54,6 +66,7 @@ def receive(connection: Connection, flags: int = 0) -> None:
 def read_body(connection: Connection, request: Request) -> bytes:
     """The next part of the body; empty at its end."""
     while not request.chunks and not request.complete:
+        forks.forbid_in_child("read from the caller")
         if connection.owes_continue(request):
             send(connection, replies.CONTINUE)
         receive(connection)
@@ -72,35 +85,38 @@ def linger(connection: Connection) -> None:
 
 
 def close(connection: Connection, error: Exception | None = None) -> None:
+    fitness.exit_if_descriptors_were_closed()
     if isinstance(error, Malformed) and not (connection.requests and connection.requests[0].answered):
         with contextlib.suppress(OSError):
-            connection.sock.send(replies.BAD_REQUEST)
+            connection.sock.send(replies.BAD_REQUEST, NO_SIGNAL)
+    with contextlib.suppress(OSError):
+        connection.sock.shutdown(socket.SHUT_RDWR)  # A child that C code has forked would hold it open.
     connection.sock.close()
 
 
-def serve_arrived(home: Home, resolve: Resolve, connection: Connection) -> Home | None:
-    """Serves the requests that have arrived, and returns who owns the connection next; None once it is closed."""
-    requests = connection.requests
-    while requests:
-        request = requests[0]
-        function = resolve(connection, request)
-        if function.home is not home:
-            return function.home
-        marks.current.set(request)
+def serve(handler: BlockingHandler, connection: Connection, request: Request, is_call: bool) -> bool:
+    """Serves the connection's first request, and tells whether another may follow."""
+    marks.current.set(request)
+    try:
+        if is_call:
+            calls.begin(request)
         try:
-            function.handler(connection, request)
-        except PeerGone:
-            raise
-        except BaseException as error:  # `sys.exit()` in one call must not end the others.
-            log_exception(error, request.id)
-            send(connection, replies.failure(request))
+            handler(connection, request)
         finally:
-            marks.current.set(None)
-        if not request.keep_alive:
-            if request.may_send_more:
-                linger(connection)
-            return None
-        while not request.complete:
-            read_body(connection, request)
-        requests.popleft()
-    return home
+            if is_call:
+                calls.end(request, was_blocking=True)
+    except PeerGone:
+        raise
+    except BaseException as error:  # `sys.exit()` in one call must not end the others.
+        log_exception(error, request.id)
+        send(connection, replies.failure(request))
+    finally:
+        marks.current.set(None)
+    if not request.keep_alive:
+        if request.may_send_more:
+            linger(connection)
+        return False
+    while not request.complete:
+        read_body(connection, request)
+    connection.requests.popleft()
+    return True

@@ -5,6 +5,7 @@ from collections import deque
 
 import httptools
 
+AGENT_HEADER = b"fissile-agent"
 READ_SIZE = 65536
 MAX_HEAD_BYTES = 1 << 20
 # Closing on a caller that is still sending fails its write, and it may then never read our last bytes.
@@ -22,7 +23,20 @@ class Malformed(PeerGone):
 class Request:
     """`chunks` holds the part of the body that has arrived and that nobody has read yet."""
 
-    __slots__ = ("answered", "chunks", "complete", "headers", "keep_alive", "method", "target", "upgrade")
+    __slots__ = (
+        "answered",
+        "chunks",
+        "complete",
+        "ended",
+        "goes_on",
+        "headers",
+        "keep_alive",
+        "method",
+        "streams",
+        "target",
+        "token",
+        "upgrade",
+    )
 
     def __init__(self, method: bytes, target: bytes, headers: list[tuple[bytes, bytes]], keep_alive: bool) -> None:
         self.method = method
@@ -32,7 +46,11 @@ class Request:
         self.chunks: list[bytes] = []
         self.complete = False
         self.upgrade = False
-        self.answered = False
+        self.token = b""  # The agent's name for the call, which the reply repeats.
+        self.answered = False  # The reply's head has been made.
+        self.ended = False  # So have its last bytes.
+        self.streams = False  # The head was made before them.
+        self.goes_on = False  # Code will run after them, and would hold up the next call.
 
     def header(self, lowercase_name: bytes) -> bytes:
         for name, value in self.headers:
@@ -69,6 +87,7 @@ class Connection:
         self._parser = httptools.HttpRequestParser(self)
         self._target = b""
         self._headers: list[tuple[bytes, bytes]] = []
+        self._token = b""
         self._head_bytes = 0
         self._continued: Request | None = None
 
@@ -108,12 +127,16 @@ class Connection:
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value))
+        if len(name) == len(AGENT_HEADER) and name.lower() == AGENT_HEADER:
+            self._token = value
+        else:
+            self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         parser = self._parser
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         self.requests.append(Request(parser.get_method(), self._target, self._headers, keep_alive))
+        self.requests[-1].token = self._token
         self._headers = []
 
     def on_body(self, data: bytes) -> None:
@@ -122,6 +145,6 @@ class Connection:
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
-        self._target = b""
+        self._target = self._token = b""
         self._headers = []  # Trailers arrive as headers, and belong to no later request.
         self.requests[-1].complete = True

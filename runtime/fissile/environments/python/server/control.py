@@ -8,13 +8,13 @@ import signal
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import replies
+from . import calls, fitness, replies
 from .blocking import BlockingHandler, Function, read_body, send
 from .connection import Connection, Request
 from .errors import describe, log_exception
 from .functions import Functions, refuse
 
-INFO = {"protocol": 1, "features": ["variables", "shared", "preload"]}
+INFO = {"protocol": 1, "features": ["variables", "shared", "preload", "echo", "running"]}
 
 
 class Worker:
@@ -28,15 +28,18 @@ class Worker:
         }
         if private_sockets:
             orders |= {(b"GET", b"/info"): functools.partial(_answer, 200, INFO), (b"POST", b"/exit"): _exit}
-            orders[b"POST", b"/preload"] = self._preload
+            orders |= {(b"POST", b"/preload"): self._preload, (b"GET", b"/running"): _list_running}
         self._orders = {key: Function(order, self.functions.threads) for key, order in orders.items()}
         self._no_such_order = Function(functools.partial(refuse, 404, "no such order"), self.functions.threads)
+        self._turn_away = Function(_turn_away, self.functions.threads)
 
     def resolve(self, connection: Connection, request: Request) -> Function:
         if connection.is_control:
             return self._orders.get((request.method, request.target), self._no_such_order)
         if not self._private_sockets and (order := self._orders.get((request.method, request.target))):
             return order
+        if request.token and not fitness.was_fit():
+            return self._turn_away
         return self.functions.find(request)
 
     def _specialize(self, connection: Connection, request: Request) -> None:
@@ -71,6 +74,14 @@ class Worker:
 
 def _answer(code: int, body: Any, connection: Connection, request: Request) -> None:
     send(connection, replies.whole(request, code, replies.JSON, json.dumps(body).encode()))
+
+
+def _list_running(connection: Connection, request: Request) -> None:
+    _answer(200, {"calls": calls.tokens()}, connection, request)
+
+
+def _turn_away(connection: Connection, request: Request) -> None:
+    send(connection, replies.refusal(request))
 
 
 def _exit(connection: Connection, request: Request) -> NoReturn:

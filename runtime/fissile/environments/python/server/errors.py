@@ -24,7 +24,7 @@ def _users_view(error: BaseException) -> traceback.TracebackException:
 def log_exception(error: BaseException, request_id: str = "") -> None:
     """The heading is what `fn log --request-id` finds."""
     heading = f"Request {request_id} failed:\n" if request_id else ""
-    sys.stderr.write(heading + "".join(_users_view(error).format()))
+    print(heading + "".join(_users_view(error).format()), end="", file=sys.__stderr__)  # The call may have replaced it.
 
 
 def describe(error: BaseException, code: str) -> dict[str, object]:

@@ -1,42 +1,72 @@
-"""Where `async def` handlers and ASGI applications run: one event loop, and no thread for a connection."""
+"""Serves `async def` handlers and ASGI applications on a home's event loop.
+
+Each call is one task, and a connection has none. So code that awaits or cancels `all_tasks()` meets nothing of ours.
+"""
 
 import asyncio
 import contextlib
-import contextvars
 import socket
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
-import uvloop
-
-from . import marks, replies
-from .blocking import Home, Resolve, close
+from . import calls, forks, loops, marks, replies
+from .blocking import NO_SIGNAL, Resolve, close
 from .connection import LINGER_SECONDS, READ_SIZE, Connection, PeerGone, Request
 from .errors import log_exception
+from .threads import Threads
 
-T = TypeVar("T")
+
+class EventLoop:
+    def __init__(self, resolve: Resolve, threads: Threads, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.resolve = resolve
+        self.loop = threads.need_loop(loop)
+        self._threads = threads
+        self._tasks: dict[asyncio.Task[None], Callable[[], None]] = {}
+
+    def adopt(self, connection: Connection) -> None:
+        self.loop.call_soon_threadsafe(Channel(connection, self).advance)
+
+    def start(self, work: Coroutine[Any, Any, None], on_done: Callable[[], None]) -> None:
+        """In a context of its own, so that context variables do not pass from one call to the next."""
+        task = self.loop.create_task(work, context=self._threads.new_context())
+        self._tasks[task] = on_done
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        loops.mend(self.loop)
+        self._tasks.pop(task)()
+
+    def wait_for(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
+        """Runs a coroutine on the loop, from a thread of another home."""
+        return self._threads.new_context().run(asyncio.run_coroutine_threadsafe, work, self.loop).result(timeout)
 
 
 class Channel:
     """A connection while the loop owns it. It reads ahead by one read at most, which bounds memory."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, home: EventLoop) -> None:
         self.connection = connection
         self.gone: PeerGone | None = None
-        self._loop = asyncio.get_running_loop()
+        self._home = home
+        self._loop = home.loop
         self._fd = connection.sock.fileno()
+        self._request: Request | None = None  # The one whose reply is not over.
+        self._finished: Request | None = None
+        self._on_gone: Callable[[], object] | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._reading = False
         self._writing = asyncio.Lock()
         connection.sock.setblocking(False)
 
+    # For a call.
+
     async def changed(self, read: bool = True) -> None:
         """Waits for more bytes or for `wake`. The caller checks its own condition again."""
+        forks.forbid_in_child("read from the caller")
         if self.gone:
             raise self.gone
-        if read and not self._reading:
-            self._reading = True
-            self._loop.add_reader(self._fd, self._read)
+        if read:
+            self._start_reading()
         waiter = self._loop.create_future()
         self._waiters.append(waiter)
         await waiter
@@ -46,6 +76,12 @@ class Channel:
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
+
+    def when_gone(self, callback: Callable[[], object]) -> None:
+        """Calls it if the caller leaves before the reply is over."""
+        self._on_gone = callback
+        if self.gone:
+            self._loop.call_soon(self._tell_gone)
 
     async def read_body(self, request: Request) -> bytes:
         """The next part of the body; empty at its end."""
@@ -57,34 +93,129 @@ class Channel:
         return request.take_body()
 
     async def send(self, data: bytes) -> None:
+        forks.end_if_child()
         try:
-            async with self._writing:
-                await self._loop.sock_sendall(self.connection.sock, data)
+            if not self._writing.locked():
+                try:  # noqa: SIM105 (`suppress` is slow for a step of every call)
+                    data = data[self.connection.sock.send(data, NO_SIGNAL) :]
+                except BlockingIOError:
+                    pass
+            if data:
+                async with self._writing:
+                    await self._send_slowly(memoryview(data))
         except OSError as error:
             self.gone = PeerGone(str(error))
             self.wake()
             raise self.gone from None
 
-    async def linger(self) -> None:
+    def finish(self, request: Request) -> None:
+        """The reply is over, so the connection is the next call's, even if this one's code goes on."""
+        if request is not self._request:
+            return
+        self._request, self._finished, self._on_gone = None, request, None
+        self.wake()
+        if request.keep_alive:
+            self.advance()
+        elif request.may_send_more and not self.gone:
+            self._linger()
+        else:
+            self._close()
+
+    # Between calls.
+
+    def advance(self) -> None:
+        requests = self.connection.requests
+        if requests and requests[0] is self._finished:
+            requests[0].chunks.clear()
+            if requests[0].complete:
+                requests.popleft()
+        if self.gone:
+            self._close()
+        elif not requests or requests[0] is self._finished:
+            self._start_reading()
+        elif (function := self._home.resolve(self.connection, requests[0])).home is self._home:
+            self._request = request = requests[0]
+            self._start_reading()
+            self._home.start(self._call(function.handler, request), lambda: self._abandon(request))
+        else:
+            self._release()
+            function.home.adopt(self.connection)
+
+    async def _call(self, handler: "AsyncHandler", request: Request) -> None:
+        marks.current.set(request)
+        calls.begin(request)
+        try:
+            try:
+                await handler(self, request)
+            finally:
+                calls.end(request)
+        except PeerGone:
+            return
+        except BaseException as error:  # `sys.exit()` in one call must not end the others.
+            if self.gone and request.answered:
+                return  # Frameworks wrap the hang-up in exceptions of their own.
+            log_exception(error, request.id)
+            if request is self._request:
+                with contextlib.suppress(PeerGone):
+                    await self.send(replies.failure(request))
+        self.finish(request)
+
+    def _abandon(self, request: Request) -> None:
+        if request is self._request:
+            self._request = self._on_gone = None
+            self._close()
+
+    async def _send_slowly(self, rest: memoryview) -> None:
+        sock, writable = self.connection.sock, asyncio.Event()
+        self._loop.add_writer(sock.fileno(), writable.set)
+        try:
+            while rest:
+                await writable.wait()
+                writable.clear()
+                with contextlib.suppress(BlockingIOError):
+                    rest = rest[sock.send(rest, NO_SIGNAL) :]
+        finally:
+            if sock.fileno() == self._fd:
+                self._loop.remove_writer(self._fd)
+                if rest:  # Whatever followed would be taken for the missing bytes.
+                    with contextlib.suppress(OSError):
+                        sock.shutdown(socket.SHUT_RDWR)
+
+    def _linger(self) -> None:
         """As `blocking.linger`."""
-        self._end()
+
+        def discard() -> None:
+            with contextlib.suppress(OSError):
+                if self.connection.sock.recv(READ_SIZE):
+                    return
+            timer.cancel()
+            self._close()
+
+        self._stop_reading()
+        self.gone = PeerGone("the call is over")
         with contextlib.suppress(OSError):
             self.connection.sock.shutdown(socket.SHUT_WR)
-            async with asyncio.timeout(LINGER_SECONDS):
-                while await self._loop.sock_recv(self.connection.sock, READ_SIZE):
-                    pass
+        timer = self._loop.call_later(LINGER_SECONDS, self._close)
+        self._reading = True
+        self._loop.add_reader(self._fd, discard)
 
-    def release(self) -> None:
-        self._end()
-        self.connection.sock.setblocking(True)
+    def _close(self) -> None:
+        error = self.gone
+        self._release()
+        close(self.connection, error)
 
-    def _end(self) -> None:
+    def _release(self) -> None:
         self._stop_reading()
+        if self._writing.locked():
+            self._loop.remove_writer(self._fd)
         self.gone = self.gone or PeerGone("the call is over")
         self.wake()
+        self.connection.sock.setblocking(True)
 
     def _read(self) -> None:
-        if not self._waiters:
+        request = self._request
+        # After a whole request, reading on piles nothing up, and shows a hang-up.
+        if request and not self._waiters and (request.may_send_more or len(self.connection.requests) > 1):
             self._stop_reading()
             return
         try:
@@ -94,7 +225,20 @@ class Channel:
         except OSError as error:
             self.gone = error if isinstance(error, PeerGone) else PeerGone(str(error))
             self._stop_reading()
+            self._tell_gone()
         self.wake()
+        if request is None:
+            self.advance()
+
+    def _tell_gone(self) -> None:
+        callback, self._on_gone = self._on_gone, None
+        if callback:
+            callback()
+
+    def _start_reading(self) -> None:
+        if not self._reading:
+            self._reading = True
+            self._loop.add_reader(self._fd, self._read)
 
     def _stop_reading(self) -> None:
         if self._reading:
@@ -103,70 +247,3 @@ class Channel:
 
 
 AsyncHandler = Callable[[Channel, Request], Awaitable[None]]
-
-
-class EventLoop:
-    def __init__(self, resolve: Resolve, run_on: Callable[[Callable[[], None]], object]) -> None:
-        """`run_on` gives the loop a thread for good."""
-        self._resolve = resolve
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._loop = uvloop.new_event_loop()
-        run_on(self._loop.run_forever)
-
-    def adopt(self, connection: Connection) -> None:
-        self._loop.call_soon_threadsafe(self._start, connection, context=contextvars.Context())
-
-    def wait_for(self, work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
-        """Runs a coroutine on the loop, from another thread and in that thread's context."""
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result(timeout)
-
-    def _start(self, connection: Connection) -> None:
-        task = self._loop.create_task(self._own(connection))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def _own(self, connection: Connection) -> None:
-        channel = Channel(connection)
-        owner, error = None, None
-        try:
-            owner = await self._serve(channel)
-        except PeerGone as gone:
-            error = gone
-        finally:
-            channel.release()
-            if owner is None:
-                close(connection, error)
-            else:
-                owner.adopt(connection)
-
-    async def _serve(self, channel: Channel) -> Home | None:
-        connection = channel.connection
-        while True:
-            while not connection.requests:
-                await channel.changed()
-            request = connection.requests[0]
-            function = self._resolve(connection, request)
-            if function.home is not self:
-                return function.home
-            # A task of its own, so that context variables do not pass from one call to the next.
-            await self._loop.create_task(_call(function.handler, channel, request))
-            if not request.keep_alive:
-                if request.may_send_more:
-                    await channel.linger()
-                return None
-            while not request.complete:
-                await channel.read_body(request)
-            connection.requests.popleft()
-
-
-async def _call(handler: AsyncHandler, channel: Channel, request: Request) -> None:
-    marks.current.set(request)
-    try:
-        await handler(channel, request)
-    except PeerGone:
-        raise
-    except BaseException as error:  # `sys.exit()` in one call must not end the others.
-        if channel.gone and request.answered:
-            raise channel.gone from None  # Frameworks wrap the hang-up in exceptions of their own.
-        log_exception(error, request.id)
-        await channel.send(replies.failure(request))

@@ -1,23 +1,36 @@
 """A handler written for Fn's Python FDK. The function's own `fdk` package makes its context and its reply."""
 
 import importlib
+import inspect
 import io
 from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import Any
 
-from .asgi import Application, Event
+from . import forks
+from .asgi import Application, Event, RunBlocking
 from .errors import LoadError
 
 FORMAT = "http-stream"
 
 
-def make_application(handler: Callable[..., Any]) -> Application:
+def make_application(handler: Callable[..., Any], run_blocking: RunBlocking) -> Application:
     try:
         runner = importlib.import_module("fdk.runner")
     except ModuleNotFoundError as error:
         raise LoadError(f"{error}; add fdk to the function's requirements.txt") from None
-    code = SimpleNamespace(handler=lambda: handler)
+    is_async = inspect.iscoroutinefunction(handler)
+
+    async def call(context: Any, data: Any) -> Any:
+        try:
+            result = (
+                handler(context, data=data) if is_async else await run_blocking(lambda: handler(context, data=data))
+            )
+            return await result if inspect.iscoroutine(result) else result
+        finally:
+            forks.end_if_child()
+
+    code = SimpleNamespace(handler=lambda: call)
 
     async def application(
         scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]

@@ -7,18 +7,20 @@ import logging
 import sys
 import tempfile
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 import flask
 from flask.json.provider import DefaultJSONProvider
 
-from . import replies, wsgi
-from .blocking import send
+from . import forks, replies, wsgi
+from .blocking import never, send
 from .connection import Connection, PeerGone, Request
 from .errors import log_exception
-from .eventloop import Channel, EventLoop
+from .eventloop import Channel
 from .flask_context import DeferredContext, can_defer
+from .threads import Threads
 
 SPOOL_BYTES = 1 << 20
 
@@ -44,16 +46,19 @@ def make_app() -> flask.Flask:
 
 
 def _log_unless_gone(exc_info: Any) -> None:
+    forks.end_if_child(exc_info[1])
     if isinstance(exc_info[1], PeerGone):
         raise exc_info[1]
     log_exception(exc_info[1], flask.request.headers.get("X-Fission-Request-Id", ""))
 
 
 class FlaskStyle:
-    def __init__(self, app: flask.Flask, function: Callable[[], Any], loop: Callable[[], EventLoop]) -> None:
+    def __init__(self, app: flask.Flask, function: Callable[[], Any], home: Threads, is_alone: bool) -> None:
+        """`is_alone` says that the function has one call at a time."""
         self._app = app
         self._function = function
-        self._loop = loop
+        self._home = home
+        self._is_alone = is_alone
         self._defers = can_defer(app)
         self._rules = sorted(app.url_map.iter_rules("function"), key=lambda rule: rule.rule == "/")
         app.view_functions["function"] = self._view
@@ -101,9 +106,12 @@ class FlaskStyle:
                 context.end()
 
     def _view(self, path: str = "") -> Any:
-        result = self._function()
+        try:
+            result = self._function()
+        finally:
+            forks.end_if_child()
         # A plain decorator hides that the function under it is async.
-        return self._loop().wait_for(result) if type(result) is CoroutineType else result
+        return self._home.complete(result) if type(result) is CoroutineType else result
 
     def _shortcut(self, request: Request, result: object) -> bytes | None:
         """The reply that Flask would make of the commonest results, without its Response object."""
@@ -126,7 +134,9 @@ class FlaskStyle:
                 if result is None:
                     result = self._function()
                     result = await result if isinstance(result, Awaitable) else result
+                forks.end_if_child()
             except Exception as error:
+                forks.end_if_child()
                 result = app.handle_user_exception(error)
             if self._defers and context.leaves_reply_alone() and (whole := self._shortcut(request, result)):
                 await channel.send(whole)
@@ -138,18 +148,40 @@ class FlaskStyle:
             stream, response.response = response.response, iter(())
         parts, status, headers = response.get_wsgi_response(context.request.environ)
         reply = wsgi.make_reply(request, status, headers)
+        request.goes_on = wsgi.works_after_reply(parts)
         try:
             if response.is_sequence or reply.bodyless:
-                await channel.send(reply.part(b"".join(parts), last=True))
+                await channel.send(reply.part(b"" if reply.bodyless else b"".join(parts), last=True))
                 return
-            stream = stream or _in_thread(parts)
+            if stream and (task := asyncio.current_task()):
+                channel.when_gone(task.cancel)
+            stream = stream or self._stepped(parts)
             async for part in stream:
                 await channel.send(reply.part(part.encode() if isinstance(part, str) else part))
             await channel.send(reply.part(b"", last=True))
         finally:
+            forks.end_if_child()
+            channel.when_gone(lambda: None)  # Cleaning up is not to be cancelled.
             if stream is not None:
                 await stream.aclose()
             response.close()
+
+    async def _stepped(self, parts: Iterable[bytes]) -> AsyncGenerator[bytes, None]:
+        """Steps a blocking iterator, always on one thread and in one context, as `stream_with_context` needs."""
+        iterator, context, loop = iter(parts), contextvars.copy_context(), asyncio.get_running_loop()
+        thread = ThreadPoolExecutor(1)  # In a shared pool, a few blocked streams would hold up all the others.
+
+        def step() -> bytes | None:
+            return context.run(lambda: next(iterator, None))
+
+        try:
+            while True:
+                next_ = self._home.outside_loop(step, never) if self._is_alone else loop.run_in_executor(thread, step)
+                if (part := await next_) is None:
+                    return
+                yield part
+        finally:
+            thread.shutdown(wait=False)
 
 
 def _wrap_async_generator(app: Any, result: Any) -> Any:
@@ -157,10 +189,3 @@ def _wrap_async_generator(app: Any, result: Any) -> Any:
     if isinstance(result, tuple) and result:
         return (_wrap_async_generator(app, result[0]), *result[1:])
     return app.response_class(result) if isinstance(result, AsyncGeneratorType) else result
-
-
-async def _in_thread(parts: Iterable[bytes]) -> AsyncGenerator[bytes, None]:
-    """Steps a blocking iterator off the loop, always in one context, as `stream_with_context` needs."""
-    iterator, context, loop = iter(parts), contextvars.copy_context(), asyncio.get_running_loop()
-    while (part := await loop.run_in_executor(None, lambda: context.run(lambda: next(iterator, None)))) is not None:
-        yield part

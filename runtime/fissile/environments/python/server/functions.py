@@ -2,44 +2,44 @@
 
 import functools
 import gc
+import inspect
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import flask
 
-from . import fastapi_style, fdk_style, replies, wsgi
+from . import affinity, calls, fastapi_style, fdk_style, loops, replies, wsgi
 from .asgi import Application, Asgi
-from .blocking import BlockingHandler, Function, Home, Resolve, send
+from .blocking import BlockingHandler, Function, Home, Resolve, always, never, send
 from .connection import Connection, Request
 from .eventloop import EventLoop
 from .flask_style import FlaskStyle, make_app
 from .importing import Importer, split_entry_point
 from .preloading import import_watched
+from .sources import Sources
 from .styles import Style, find_handler, style_of
-from .threads import OneThread, Threads
+from .threads import Threads
 from .websocket import Room
 
 SHUTDOWN_SECONDS = 5
 
 
 class Functions:
-    """The first function is imported on the main thread, and keeps that thread if it has a use for it."""
+    """The first function lives on the main thread. A later one has a thread of its own, unless it uses signals."""
 
     def __init__(self, resolve: Resolve) -> None:
-        self.main_thread = OneThread(resolve)
-        self.threads = Threads(resolve)
+        self.main_thread = Threads(resolve)
+        self.threads = Threads(resolve, runs_functions=False)  # For orders, and for finding a call's function.
         self._resolve = resolve
         self._importer = Importer()
         self._loading = threading.Lock()
-        self._starting_loop = threading.Lock()
-        self._loop: EventLoop | None = None
-        self._applications: list[Asgi] = []
+        self._spare_home: Threads | None = None
+        self._applications: list[tuple[Asgi, EventLoop]] = []
         self._by_uid: dict[bytes, Function] = {}
         self._latest = Function(functools.partial(refuse, 500, "no function is loaded"), self.threads)
         self._unknown = Function(functools.partial(refuse, 404, "this worker holds no such function"), self.threads)
@@ -58,14 +58,18 @@ class Functions:
 
     def load(self, uid: str, code: Path, entry_point: str, variables: dict[str, str], slots: int) -> None:
         with self._loading:
-            first = not self._by_uid and self._loop is None
+            sources = Sources(code)
+            overlap = affinity.Overlap(sources)
+            home = self._home_for(sources)
             _set_variables(variables)
-            job = functools.partial(self._import, code, entry_point)
-            app, handler = self._on_main_thread(job) if first else job()
-            if variables.get("FN_FORMAT") == fdk_style.FORMAT:
-                function = self._host_asgi(fdk_style.make_application(handler), first)
-            else:
-                function = self._host(app, handler, slots, first)
+            app, handler = _import_on(home, lambda: self._import(code, entry_point))
+            if home is self._spare_home:
+                if overlap.has_alarm_decorator():
+                    home = self.main_thread
+                else:
+                    self._spare_home = None
+            is_fdk = variables.get("FN_FORMAT") == fdk_style.FORMAT
+            function = self._host(app, handler, is_fdk, home, never if slots == 1 else overlap)
             self._by_uid[uid.encode()] = self._latest = function
 
     def preload(self, code: Path, imports: list[str], variables: dict[str, str]) -> object:
@@ -79,13 +83,21 @@ class Functions:
 
         with self._loading:
             _set_variables(variables)
-            imported = self._on_main_thread(job)
+            imported = _import_on(self.main_thread, job)
         gc.freeze()
         return imported
 
     def shut_down(self) -> None:
-        for application in self._applications:
-            self._event_loop().wait_for(application.stop(), SHUTDOWN_SECONDS)
+        for application, loop in self._applications:
+            loop.wait_for(application.stop(), SHUTDOWN_SECONDS)
+
+    def _home_for(self, sources: Sources) -> Threads:
+        if not self._by_uid or affinity.needs_main_thread(sources):
+            return self.main_thread
+        if self._spare_home is None:
+            self._spare_home = Threads(self._resolve)
+            self._spare_home.start()
+        return self._spare_home
 
     def _import(self, code: Path, entry_point: str) -> tuple[flask.Flask, Callable[..., Any]]:
         module, name = split_entry_point(entry_point)
@@ -101,48 +113,61 @@ class Functions:
         app.root_path = str(code if code.is_dir() else code.parent)
         return app
 
-    def _host(self, app: flask.Flask, handler: Callable[..., Any], slots: int, first: bool) -> Function:
-        home = self.main_thread if first and slots == 1 else self.threads
-        match style_of(handler):
+    def _host(
+        self,
+        app: flask.Flask,
+        handler: Callable[..., Any],
+        is_fdk: bool,
+        home: Threads,
+        may_overlap: Callable[[], bool],
+    ) -> Function:
+        style = Style.FDK if is_fdk else style_of(handler)
+        is_async = style in (Style.ASGI, Style.FLASK_ASYNC) or inspect.iscoroutinefunction(handler)
+        is_alone = may_overlap is never
+        if not is_async and not is_alone:
+            home.allow_overlap()
+        run_blocking = functools.partial(home.outside_loop, may_overlap=may_overlap)
+        match style:
             case Style.FLASK:
-                return Function(FlaskStyle(app, handler, self._event_loop).serve, home)
+                return Function(FlaskStyle(app, handler, home, is_alone).serve, home, may_overlap)
             case Style.WSGI:
-                return Function(functools.partial(wsgi.serve, handler), home)
-            case Style.WEBSOCKET:
-                return Function(_websockets_only(app, Room(handler)), home)
+                return Function(functools.partial(wsgi.serve, handler), home, may_overlap)
+            case Style.WEBSOCKET:  # One socket would keep the others waiting for as long as it is open.
+                return Function(_websockets_only(app, Room(handler)), home, never if is_alone else always)
             case Style.FLASK_ASYNC:
-                return Function(FlaskStyle(app, handler, self._event_loop).serve_async, self._event_loop(first))
+                return Function(FlaskStyle(app, handler, home, is_alone).serve_async, self._event_loop(home, is_async))
             case Style.FASTAPI:
-                return self._host_asgi(fastapi_style.make_application(handler, slots), first)
+                application = fastapi_style.make_application(handler, run_blocking)
+                return Function(Asgi(application).serve, self._event_loop(home, is_async))
+            case Style.FDK:
+                application = fdk_style.make_application(handler, run_blocking)
+                loops.use_asyncios_own()  # The FDK picks uvloop for its own server, which does not run.
+                return Function(Asgi(application).serve, self._event_loop(home, is_async))
             case Style.ASGI:
-                return self._host_asgi(handler, first)
+                return self._host_asgi(handler, self._event_loop(home, is_async))
 
-    def _host_asgi(self, application: Application, first: bool) -> Function:
-        asgi, loop = Asgi(application), self._event_loop(first)
-        if error := loop.wait_for(asgi.start()):
+    def _host_asgi(self, application: Application, loop: EventLoop) -> Function:
+        asgi = Asgi(application)
+        with calls.importing():
+            error = loop.wait_for(asgi.start())
+        if error:
             raise error
-        self._applications.append(asgi)
+        self._applications.append((asgi, loop))
         return Function(asgi.serve, loop)
 
-    def _event_loop(self, on_main_thread: bool = False) -> EventLoop:
-        with self._starting_loop:
-            if self._loop is None:
-                self._loop = EventLoop(self._resolve, self.main_thread.submit if on_main_thread else _on_new_thread)
-            return self._loop
+    def _event_loop(self, home: Threads, is_async: bool) -> EventLoop:
+        return EventLoop(self._resolve, home, home.call(loops.take) if is_async and not home.loop else None)
 
-    def _on_main_thread(self, job: Callable[[], Any]) -> Any:
-        outcome: Future[Any] = Future()
 
-        def run() -> None:
-            try:
-                outcome.set_result(job())
-            except BaseException as error:
-                outcome.set_exception(error)
+def _import_on(home: Threads, job: Callable[[], Any]) -> Any:
+    def run() -> Any:
+        with calls.importing():
+            result = job()
+        home.keep_context()
+        loops.keep_open()
+        return result
 
-        self.main_thread.submit(run)
-        if error := outcome.exception():
-            raise error
-        return outcome.result()
+    return home.call(run)
 
 
 def refuse(code: int, reason: str, connection: Connection, request: Request) -> None:
@@ -166,7 +191,3 @@ def _websockets_only(app: flask.Flask, room: Room) -> BlockingHandler:
             room.serve(connection, request)
 
     return serve
-
-
-def _on_new_thread(job: Callable[[], None]) -> None:
-    threading.Thread(target=job, name="event loop", daemon=True).start()

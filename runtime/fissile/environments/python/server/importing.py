@@ -20,6 +20,7 @@ from typing import Any
 
 import flask
 
+from . import importable
 from .errors import LoadError
 
 # These hold references into each other, so they are replaced together.
@@ -66,8 +67,9 @@ class Importer:
             raise LoadError(f"the package has no module {top!r} (it has {found}); set the entry point to MODULE.NAME")
         if self._count == 1 and top not in sys.stdlib_module_names:
             return importlib.import_module(module)
-        private = set() if self._count == 1 else self._own_names - _installed_names(code)
-        package = _PrivatePackage(f"_function{self._count}", code, private)
+        private = set() if self._count == 1 else self._own_names - installed_names(code)
+        package = PrivatePackage(f"_function{self._count}", code, private)
+        importable.publish_package(package.name, code, private)
         return importlib.import_module(f"{package.name}.{module}")
 
     def _claim_versions(self, code: Path) -> None:
@@ -97,7 +99,7 @@ def _top_level_names(folder: Path) -> set[str]:
     }
 
 
-def _installed_names(folder: Path) -> set[str]:
+def installed_names(folder: Path) -> set[str]:
     records = (record.read_text("utf-8").splitlines() for record in folder.glob("*.dist-info/RECORD"))
     return {row[0].partition("/")[0].partition(".")[0] for lines in records for row in csv.reader(lines) if row}
 
@@ -119,11 +121,12 @@ def _forget(names: set[str]) -> None:
 def _run_file(file: Path, name: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(file)
+    importable.publish_file(name, file)
     exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
     return module
 
 
-class _PrivatePackage:
+class PrivatePackage:
     """A folder as a package, in whose modules `import helper` means the folder's own `helper`."""
 
     def __init__(self, name: str, folder: Path, private: set[str]) -> None:

@@ -1,6 +1,7 @@
 """Starts the server: everything is imported and warmed before the first socket opens."""
 
 import atexit
+import errno
 import gc
 import logging
 import os
@@ -12,15 +13,19 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
+from . import calls, fitness, forks, loops, stdio
 from .connection import Connection
 from .control import Worker
-from .marks import mark_output
+from .errors import log_exception
 
 BACKLOG = 4096
 
 
 def main() -> NoReturn:
-    mark_output()
+    fitness.prepare()
+    stdio.prepare()
+    calls.prepare()
+    loops.keep_open()
     logging.getLogger().setLevel(logging.DEBUG)  # As in Fission's environment, where `logging.info` is seen.
     for chatty in ("asyncio", "websockets.server"):
         logging.getLogger(chatty).setLevel(logging.INFO)
@@ -31,15 +36,27 @@ def main() -> NoReturn:
     gc.freeze()
 
     if socket_dir:
-        calls, control = Path(socket_dir, "call.sock"), Path(socket_dir, "control.sock")
+        control = Path(socket_dir, "control.sock")
         control.unlink(missing_ok=True)
-        _accept_on(_listen_at(calls), worker, is_control=False)
+        _accept_on(_listen_at(Path(socket_dir, "call.sock")), worker, is_control=False)
         _accept_on(_listen_at(control), worker, is_control=True)
     else:
         port = int(os.environ.get("PORT") or os.environ.get("RUNTIME_PORT") or 8888)
         _accept_on(socket.create_server(("", port), backlog=BACKLOG), worker, is_control=False)
+    worker.functions.threads.allow_overlap()
     worker.functions.threads.start()
-    worker.functions.main_thread.run()
+    try:
+        worker.functions.main_thread.run()
+    except SystemExit:  # From the function's own handler of a signal.
+        forks.end_if_child()
+        threading.Thread(target=_shut_down, args=(worker,)).start()
+        if worker.functions.main_thread.loop:  # An application's shutdown needs it.
+            worker.functions.main_thread.run()
+        threading.Event().wait()
+    except BaseException as error:
+        forks.end_if_child()
+        log_exception(error)
+    os._exit(1)
 
 
 def _listen_at(path: Path) -> socket.socket:
@@ -59,31 +76,50 @@ def _accept_on(listener: socket.socket, worker: Worker, is_control: bool) -> Non
         arrived = []
         try:
             while True:
-                sock, _ = listener.accept()
+                sock = _accept(listener)
                 arrived.append(Connection(sock, is_control))
                 sock.setblocking(True)  # Whatever default timeout the function has set.
                 if sock.family != socket.AF_UNIX:
                     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         except BlockingIOError:
             pass
-        except OSError as error:  # Out of descriptors, until some call ends.
-            print(f"cannot accept a connection: {error}", file=sys.stderr)
-            time.sleep(0.1)
+        except OSError as error:
+            fitness.exit_if_descriptors_were_closed()
+            if not arrived and not (error.errno == errno.EMFILE and fitness.free_a_spare()):
+                print(f"cannot accept a connection: {error}", file=sys.__stderr__)
+                time.sleep(0.1)
         for connection in arrived:
             (functions.threads if is_control else functions.likely_home).adopt(connection)
 
     listener.setblocking(False)
-    functions.threads.watch(listener, accept_all)
+    functions.threads.watch(forks.withhold(listener), accept_all)
+
+
+def _accept(listener: socket.socket) -> socket.socket:
+    with forks.opening:
+        sock, _ = listener.accept()
+        while sock.fileno() <= 2:  # A call has closed that stream, and what it prints must reach no caller.
+            low, sock = sock, sock.dup()
+            stdio.reopen(low.detach())
+        return forks.withhold(sock)
 
 
 def _obey_signals(worker: Worker) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: threading.Thread(target=_shut_down, args=(worker,)).start())
+    def stop(number: int, frame: object) -> None:
+        if forks.is_child():  # The function's own handler has passed it on, or C code has forked.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        else:
+            threading.Thread(target=_shut_down, args=(worker,)).start()
+
+    for number in forks.STOP_SIGNALS:
+        signal.signal(number, stop)
+    forks.prepare(stop)
     # Handlers run on the main thread, which would sleep through a signal that came just before it began to wait.
     bell, ringer = socket.socketpair()
     ringer.setblocking(False)
     signal.set_wakeup_fd(ringer.detach(), warn_on_full_buffer=False)
-    worker.functions.main_thread.watch(bell, lambda: bell.recv(1))
+    worker.functions.main_thread.watch(forks.withhold(bell), lambda: bell.recv(1))
 
 
 def _shut_down(worker: Worker) -> NoReturn:

@@ -4,12 +4,9 @@ A JSON object gains a first member and any other line a last word, so that both 
 line that is written together with the one above it needs no mark of its own.
 """
 
-import io
 import os
 import re
-import sys
 from contextvars import ContextVar
-from typing import Any
 
 from .connection import Request
 
@@ -18,18 +15,15 @@ current: ContextVar[Request | None] = ContextVar("request", default=None)
 _ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
-class _Marking(io.FileIO):
-    """It has no buffer, so each write comes in the context of the call that made it."""
+class Marker:
+    """For one stream."""
 
     _has_begun = _is_marked = False  # of the line that the last write left open
 
-    def write(self, data: Any, /) -> int:
-        given, request = bytes(data), current.get()
+    def mark(self, data: bytes) -> bytes:
+        request = current.get()
         is_wanted = request and os.environ.get("LOG_REQUEST_IDS") != "off" and _ID.fullmatch(request.id)
-        rest = self._marked(given, request.id.encode() if request and is_wanted else b"")
-        while rest:
-            rest = rest[os.write(self.fileno(), rest) :]
-        return len(given)
+        return self._marked(data, request.id.encode() if request and is_wanted else b"")
 
     def _marked(self, data: bytes, request_id: bytes) -> bytes:
         lines = data.split(b"\n")
@@ -45,12 +39,3 @@ class _Marking(io.FileIO):
                 has_begun, is_marked, follows_mark = False, False, follows_mark or has_begun
         self._has_begun, self._is_marked = has_begun, is_marked
         return b"\n".join(lines)
-
-
-def mark_output() -> None:
-    for name, descriptor in (("stdout", 1), ("stderr", 2)):
-        # By lines, so that the lines of calls that run at once stay whole.
-        raw: Any = _Marking(descriptor, "w", closefd=False)
-        stream: Any = io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True)
-        raw.name, stream.mode = f"<{name}>", "w"  # As Python's own have.
-        setattr(sys, name, stream)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from http import HTTPStatus
 
-from .connection import Request
+from . import fitness
+from .connection import AGENT_HEADER, Request
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
@@ -25,16 +26,32 @@ def status_line(code: int) -> bytes:
 def header_line(name: bytes, value: bytes) -> bytes:
     if not _is_name(name) or _breaks_line(value):
         raise ValueError(f"the response header {name!r} has a character that HTTP does not allow")
-    return b"%b: %b\r\n" % (name, value)
+    return b"" if name.lower() == AGENT_HEADER else b"%b: %b\r\n" % (name, value)
+
+
+def end_of_head(request: Request, closes: bool = True) -> bytes:
+    request.answered, request.streams = True, not request.ended
+    end = b"Connection: close\r\n\r\n" if closes and not request.keep_alive else b"\r\n"
+    if not request.token:
+        return end
+    retire, more = b"" if fitness.is_fit() else b" retire", b" more" if request.goes_on else b""
+    return b"Fissile-Agent: %b%b%b\r\n%b" % (request.token, retire, more, end)
+
+
+def refusal(request: Request) -> bytes:
+    """Tells the agent that no code has seen the call, so that another worker may take it."""
+    request.answered, request.keep_alive = True, False
+    head = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n"
+    return head + b"Fissile-Agent: %b refused\r\n\r\n" % request.token
 
 
 def whole(request: Request, code: int, content_type: bytes, body: bytes) -> bytes:
-    request.answered = True
-    return b"HTTP/1.1 %b\r\nContent-Type: %b\r\nContent-Length: %d\r\n%b\r\n%b" % (
+    request.ended = True
+    return b"HTTP/1.1 %b\r\nContent-Type: %b\r\nContent-Length: %d\r\n%b%b" % (
         _STATUS_LINES[code],
         content_type,
         len(body),
-        b"" if request.keep_alive else b"Connection: close\r\n",
+        end_of_head(request),
         b"" if request.method == b"HEAD" else body,
     )
 
@@ -48,47 +65,56 @@ def failure(request: Request) -> bytes:
 
 
 class Reply:
-    """A reply in parts. The head goes out with the first of them."""
+    """A reply in parts. The head goes out with the first of them.
+
+    A body that is not of its Content-Length raises. The part that would complete it waits for the last one, so that
+    such a reply never passes for whole.
+    """
 
     def __init__(self, request: Request, status: bytes, headers: Iterable[tuple[bytes, bytes]]) -> None:
         if not _is_status(status):
             raise ValueError(f"{status!r} is not a final HTTP status")
         self._request = request
         self._head = [b"HTTP/1.1 %b\r\n" % status.ljust(4)]
-        self._left: int | None = None
+        self._length: int | None = None
+        self._given = 0
         self._chunked = False
+        self._held = b""
         self.bodyless = request.method == b"HEAD" or status.startswith((b"204", b"304"))
         for name, value in headers:
             lowercase = name.lower()
             if lowercase == b"content-length":
                 if not value.strip().isdigit():
                     raise ValueError(f"{value!r} is not a Content-Length")
-                self._left = int(value)
+                self._length = int(value)
             elif lowercase not in (b"connection", b"transfer-encoding"):
                 self._head.append(header_line(name, value))
 
     def part(self, data: bytes, last: bool = False) -> bytes:
-        head = self._finish_head(len(data) if last else None) if self._head else b""
+        length = self._length
         if self.bodyless:
-            return head
-        if self._left is not None:
-            data = data[: self._left]
-            self._left -= len(data)
-            if last and self._left:
-                self._request.keep_alive = False
-        elif self._chunked:
+            data = b""
+        elif length is not None:
+            self._given += len(data)
+            if self._given > length or (last and self._given < length):
+                amount = "more" if self._given > length else f"only {self._given}"
+                raise ValueError(f"the response's Content-Length is {length}, but its body has {amount} bytes")
+            if self._given == length and not last:
+                self._held += data
+                return b""
+            data = self._held + data
+        self._request.ended = last
+        head = self._finish_head(len(data) if last else None) if self._head else b""
+        if self._chunked:
             data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")
         return head + data
 
     def _finish_head(self, whole_length: int | None) -> bytes:
         lines, self._head = self._head, []
-        if self._left is None and not self.bodyless:
-            self._left = whole_length
-        if self._left is not None:
-            lines.append(b"Content-Length: %d\r\n" % self._left)
+        length = whole_length if self._length is None and not self.bodyless else self._length
+        if length is not None:
+            lines.append(b"Content-Length: %d\r\n" % length)
         elif not self.bodyless:
             self._chunked = True
             lines.append(b"Transfer-Encoding: chunked\r\n")
-        lines.append(b"\r\n" if self._request.keep_alive else b"Connection: close\r\n\r\n")
-        self._request.answered = True
-        return b"".join(lines)
+        return b"".join(lines) + end_of_head(self._request)

@@ -16,6 +16,7 @@ class Style(enum.Enum):
     WEBSOCKET = enum.auto()
     WSGI = enum.auto()
     ASGI = enum.auto()
+    FDK = enum.auto()  # Told by the function's variables, and not by its signature.
 
 
 def find_handler(module: ModuleType, name: str) -> Callable[..., Any]:

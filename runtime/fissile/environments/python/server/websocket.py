@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side, State
 
-from . import replies
+from . import forks, replies
 from .blocking import receive, send
 from .connection import LINGER_SECONDS, Connection, PeerGone, Request
 from .errors import log_exception
@@ -27,8 +27,7 @@ def handshake(request: Request, headers: Iterable[tuple[bytes, bytes]] = ()) -> 
     reply = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     reply += b"Sec-WebSocket-Accept: %b\r\n" % base64.b64encode(digest)
     reply += b"".join(replies.header_line(name, value) for name, value in headers)
-    request.answered = True
-    return reply + b"\r\n"
+    return reply + replies.end_of_head(request, closes=False)
 
 
 class Session:
@@ -100,6 +99,7 @@ class WebSocket:
 
     def receive(self) -> Message | None:
         """The next message, or None once the socket has closed."""
+        forks.forbid_in_child("read from the caller")
         if self._ended:
             return None
         message = self._inbox.get()
@@ -108,12 +108,15 @@ class WebSocket:
 
     def send(self, message: Message | None) -> None:
         """Does nothing on a closed socket, so that one departure does not break a broadcast."""
+        forks.forbid_in_child("write to the caller")
         if message is not None:
             with self._lock, contextlib.suppress(PeerGone):
                 self._session.send(message)
                 send(self._connection, self._session.output())
 
     def close(self, code: int = 1000, reason: str = "") -> None:
+        if forks.is_child():  # As with any socket, it stays open for the parent.
+            return
         with self._lock:
             if self._hang_up:
                 return
@@ -179,8 +182,11 @@ class Room:
         try:
             self._function(ws, self._clients)
         except BaseException as error:
+            forks.end_if_child()
             log_exception(error)
             code = 1011
+        forks.end_if_child()
         with contextlib.suppress(ValueError):  # The handler may have removed it.
             self._clients.remove(ws)
+        request.ended = True
         ws.finish(code)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
+from . import forks
 from .blocking import read_body, send
 from .connection import READ_SIZE, Connection, Request
 from .replies import Reply
@@ -87,31 +88,58 @@ def run(application: Application, environ: Environ, connection: Connection, requ
 
     def start_response(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Callable[[bytes], None]:
         nonlocal reply
+        if forks.is_child():  # A framework has caught whatever it raised.
+            forks.end_if_child(SystemExit(int(status.startswith("5"))))
         if exc_info and request.answered:
             raise exc_info[1]
         reply = make_reply(request, status, headers)
         return write
 
-    def write(data: bytes, last: bool = False) -> None:
+    def frame(data: bytes, last: bool = False) -> bytes:
+        forks.end_if_child()
         if reply is None:
             raise RuntimeError("the WSGI application did not call start_response")
-        if framed := reply.part(data, last):
+        return reply.part(data, last)
+
+    def write(data: bytes) -> None:
+        if reply and reply.bodyless:
+            return
+        if framed := frame(data):
             send(connection, framed)
 
     body = application(environ, start_response)
+    forks.end_if_child()
+    request.goes_on = works_after_reply(body)
+    end = b""
     try:
         if isinstance(body, list) and len(body) == 1:
-            write(body[0], last=True)
-            return
-        for data in body:
-            if data:
-                write(data)
-                if reply and reply.bodyless:
-                    break
-        write(b"", last=True)
+            end = frame(body[0], last=True)
+        else:
+            for data in body:
+                if data:
+                    write(data)
+                    if reply and reply.bodyless:
+                        break
+            end = frame(b"", last=True)
+        if request.goes_on:
+            end, rest = b"", end
+            send(connection, rest)
     finally:
-        if hasattr(body, "close"):
-            body.close()
+        # The last byte frees the call's slot, so code that the agent has not been told of runs before it.
+        try:
+            if hasattr(body, "close"):
+                body.close()
+        finally:
+            if end:
+                send(connection, end)
+
+
+def works_after_reply(body: object) -> bool:
+    """Whether closing it runs a callback of the function's, as Werkzeug's `call_on_close` arranges."""
+    return any(
+        getattr(callback, "__name__", "") != "close" or getattr(getattr(callback, "__self__", None), "_on_close", None)
+        for callback in getattr(body, "_callbacks", ())
+    )
 
 
 def serve(application: Application, connection: Connection, request: Request) -> None:

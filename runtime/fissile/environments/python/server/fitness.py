@@ -1,0 +1,66 @@
+"""Whether this process can serve another call. Descriptors that a call has leaked or closed cannot be mended."""
+
+import contextlib
+import os
+import resource
+import sys
+
+SPARES = 4
+HEADROOM = 8
+
+_spares: list[int] = []
+_canary: tuple[int, int] | None = None  # A descriptor and its inode.
+_is_spoiled = False
+
+
+def prepare() -> None:
+    """Before the server opens anything, so that whoever closes a range of descriptors begins with the canary."""
+    global _canary
+    reader, writer = os.pipe()
+    os.close(writer)
+    _canary = reader, os.fstat(reader).st_ino
+    _spares.extend(os.dup(reader) for _ in range(SPARES))
+
+
+def was_fit() -> bool:
+    """As of the last look."""
+    return not _is_spoiled
+
+
+def is_fit() -> bool:
+    """The lowest free descriptor is always the next, so all are nearly used up when one near the limit is open."""
+    if not _is_spoiled:
+        try:
+            os.get_inheritable(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - HEADROOM)
+        except (OSError, OverflowError):
+            return True
+        spoil("the function has used up its file descriptors")
+    return False
+
+
+def spoil(reason: str) -> None:
+    global _is_spoiled
+    if not _is_spoiled:
+        _is_spoiled = True
+        print(f"{reason}, so this worker will be replaced", file=sys.__stderr__)
+
+
+def free_a_spare() -> bool:
+    """So that the next caller can be turned away, and an order obeyed. False when none is left."""
+    spoil("the function has used up its file descriptors")
+    if not _spares:
+        return False
+    os.close(_spares.pop())
+    return True
+
+
+def exit_if_descriptors_were_closed() -> None:
+    """Their numbers may belong to the function's files by now, so nothing more may be written to any."""
+    if _canary is not None:
+        with contextlib.suppress(OSError):
+            if os.fstat(_canary[0]).st_ino == _canary[1]:
+                return
+        try:
+            print("the function closed the server's file descriptors, so this worker exits", file=sys.__stderr__)
+        finally:
+            os._exit(1)
