@@ -11,16 +11,22 @@ final class LoadError extends \Exception
 /** A function's code: a script whose output is the answer, or a handler in a file (`FILE::HANDLER`). */
 final class Code
 {
+    private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;
+
     public readonly string $file;
     public readonly ?string $handler;
 
-    public function __construct(public readonly string $root, string $entryPoint)
+    /** @param string $copy where to put a lone file that PHP cannot read as it is */
+    public function __construct(public readonly string $root, string $entryPoint, string $copy)
     {
         if (!file_exists($root)) {
             throw new LoadError("there is no code at $root");
         }
         [$name, $handler] = explode('::', $entryPoint, 2) + [1 => null];
-        $this->file = is_dir($root) ? self::locate($root, $name) : $root;
+        $this->file = is_dir($root) ? self::locate($root, $name) : self::readable($root, $copy);
+        if (str_contains((string) file_get_contents($this->file, length: 4), "\0")) { // PHP would print it to the caller.
+            throw new LoadError(basename($this->file) . ' is not UTF-8 text; save it as UTF-8');
+        }
         $this->handler = $handler ?? ($name === '' && self::definesHandler($this->file) ? 'handler' : null);
     }
 
@@ -48,18 +54,28 @@ final class Code
         }
     }
 
+    /** The error that is ending this process, if one is. */
+    public static function fatalError(): ?\ErrorException
+    {
+        $last = error_get_last();
+        return $last && $last['type'] & self::FATAL
+            ? new \ErrorException($last['message'], 0, $last['type'], $last['file'], $last['line'])
+            : null;
+    }
+
     /**
      * The body of a failed specialization, without this server's frames.
      *
      * @return array<string, string|int>
      */
-    public static function describe(\Throwable $error, string $root): array
+    public static function describe(\Throwable $error, string $root, string $copy = ''): array
     {
         $type = $error instanceof LoadError ? 'LoadError' : $error::class;
         $report = ['type' => $type, 'message' => $error->getMessage()];
         $traceback = "$type: {$error->getMessage()}";
         foreach ([['file' => $error->getFile(), 'line' => $error->getLine()], ...$error->getTrace()] as $frame) {
             $file = $frame['file'] ?? __FILE__;
+            $file = $file === $copy ? $root : $file;
             if (dirname($file) === __DIR__) {
                 continue;
             }
@@ -69,6 +85,20 @@ final class Code
             }
         }
         return $report + ['traceback' => $traceback];
+    }
+
+    /** PHP prints a byte-order mark, and all of a file in UTF-16. The agent has seen to the files of a zip. */
+    private static function readable(string $file, string $copy): string
+    {
+        $text = file_get_contents($file);
+        if (!preg_match('/^(\xEF\xBB\xBF|\xFF\xFE|\xFE\xFF)/', $text, $mark)) {
+            return $file;
+        }
+        if (!file_exists($copy)) {
+            $text = strlen($mark[1]) === 3 ? substr($text, 3) : @iconv('UTF-16', 'UTF-8', $text);
+            file_put_contents($copy, $text === false ? throw new LoadError('the file is damaged UTF-16; save it as UTF-8') : $text);
+        }
+        return $copy;
     }
 
     private static function locate(string $folder, string $name): string
@@ -102,7 +132,7 @@ final class Code
     {
         try {
             return \PhpToken::tokenize(file_get_contents($file), TOKEN_PARSE);
-        } catch (\ParseError $error) {
+        } catch (\CompileError $error) {
             (new \ReflectionProperty(\Error::class, 'file'))->setValue($error, $file);
             throw $error;
         }

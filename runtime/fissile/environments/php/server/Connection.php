@@ -9,6 +9,7 @@ final class Request
     /**
      * @param array<string, list<string>> $headers
      * @param resource $body in memory while it is small, then in a temporary file
+     * @param string $token the agent's name for the call, which its reply must repeat
      */
     public function __construct(
         public readonly string $method,
@@ -16,6 +17,7 @@ final class Request
         public readonly array $headers,
         public readonly mixed $body,
         public readonly bool $keepAlive,
+        public readonly string $token = '',
     ) {
     }
 }
@@ -24,11 +26,31 @@ final class Request
 final class Connection
 {
     private const MAX_HEAD_BYTES = 1 << 20;
-    private const TOKEN = '[!#$%&\'*+.^_`|~0-9A-Za-z-]+';
+    public const TOKEN = '[!#$%&\'*+.^_`|~0-9A-Za-z-]+';
+
+    private const OURS = ['content-length', 'transfer-encoding', 'connection', 'fissile-agent'];
+
+    private readonly int $process;
 
     /** @param resource $socket */
     public function __construct(private readonly mixed $socket)
     {
+        $this->process = getmypid();
+    }
+
+    /** False in a process that was forked from the one that answers. */
+    public function isOurs(): bool
+    {
+        return getmypid() === $this->process;
+    }
+
+    /** A child that the code left running holds the socket too, so closing it would not tell the caller. */
+    public function close(): void
+    {
+        if (is_resource($this->socket)) {
+            $this->isOurs() && @stream_socket_shutdown($this->socket, STREAM_SHUT_RDWR);
+            fclose($this->socket);
+        }
     }
 
     /** Null once the caller has hung up or broken the protocol. */
@@ -44,14 +66,17 @@ final class Connection
     }
 
     /**
+     * Throws if the parts are not as long as was said, and never sends the last of those.
+     *
      * @param array<string, list<string>> $headers
      * @param iterable<string> $parts of `$length` bytes in all; sent in chunks if that is null
+     * @return bool whether the caller took it all
      */
-    public function send(Request $request, string $status, array $headers, iterable $parts, ?int $length, bool $close): void
+    public function send(Request $request, string $status, array $headers, iterable $parts, ?int $length, bool $close): bool
     {
-        $head = "HTTP/1.1 $status\r\n";
+        $head = "HTTP/1.1 $status\r\n" . ($request->token === '' ? '' : "Fissile-Agent: $request->token\r\n");
         foreach ($headers as $name => $values) {
-            if (!in_array(strtolower((string) $name), ['content-length', 'transfer-encoding', 'connection'])) {
+            if (!in_array(strtolower((string) $name), self::OURS)) {
                 $head .= implode(array_map(fn ($value) => "$name: $value\r\n", $values));
             }
         }
@@ -60,22 +85,36 @@ final class Connection
             $head .= $length === null ? "Transfer-Encoding: chunked\r\n" : "Content-Length: $length\r\n";
         }
         $unsent = $head . ($close || !$request->keepAlive ? "Connection: close\r\n\r\n" : "\r\n");
-        if (!$bodyless && $request->method !== 'HEAD') {
-            foreach ($parts as $part) {
-                $unsent .= $length !== null || $part === '' ? $part : dechex(strlen($part)) . "\r\n$part\r\n";
-                if (@fwrite($this->socket, $unsent) === false) {
-                    return;
+        if ($bodyless || $request->method === 'HEAD') {
+            return $this->write($unsent);
+        }
+        $size = 0;
+        foreach ($parts as $part) {
+            if (($size += strlen($part)) > ($length ?? INF)) {
+                break;
+            }
+            $unsent .= $length !== null || $part === '' ? $part : dechex(strlen($part)) . "\r\n$part\r\n";
+            if ($size !== $length) {
+                if (!$this->write($unsent)) {
+                    return false;
                 }
                 $unsent = '';
             }
-            $unsent .= $length === null ? "0\r\n\r\n" : '';
         }
-        @fwrite($this->socket, $unsent);
+        if ($length !== null && $size !== $length) {
+            throw new \LengthException('the body is ' . ($size > $length ? 'longer' : 'shorter') . " than its size of $length");
+        }
+        return $this->write($unsent . ($length === null ? "0\r\n\r\n" : ''));
     }
 
     public function sendText(Request $request, string $status, string $type, string $body, bool $close = false): void
     {
         $this->send($request, $status, ['Content-Type' => [$type]], [$body], strlen($body), $close);
+    }
+
+    private function write(string $data): bool
+    {
+        return $this->isOurs() && @fwrite($this->socket, $data) !== false;
     }
 
     private function read(): Request
@@ -84,7 +123,9 @@ final class Connection
         [$headers, $first, $size] = [[], [], 0];
         while (($line = $this->line()) !== '') {
             [, $name, $value] = self::parse('(' . self::TOKEN . '):[ \t]*([^\0\r]*)', $line);
-            $headers[$name][] = rtrim($value);
+            if (strcasecmp($name, 'Fissile-Agent')) {
+                $headers[$name][] = rtrim($value);
+            }
             $first[strtolower($name)] ??= strtolower(rtrim($value));
             if (($size += strlen($line)) > self::MAX_HEAD_BYTES) {
                 throw new \UnexpectedValueException();
@@ -106,7 +147,8 @@ final class Connection
             $this->copy($body, (int) self::parse('\d{1,18}', $first['content-length'] ?? '0')[0]);
         }
         rewind($body);
-        return new Request($method, $target, $headers, $body, $minor === '1' && ($first['connection'] ?? '') !== 'close');
+        $keepAlive = $minor === '1' && ($first['connection'] ?? '') !== 'close';
+        return new Request($method, $target, $headers, $body, $keepAlive, self::parse('\w*', $first['fissile-agent'] ?? '')[0]);
     }
 
     private function line(): string
@@ -123,7 +165,9 @@ final class Connection
             if ($part === false || $part === '') {
                 throw new \UnderflowException();
             }
-            fwrite($body, $part);
+            if (fwrite($body, $part) !== strlen($part)) { // A full disk.
+                throw new \UnderflowException();
+            }
             $size -= strlen($part);
         }
     }

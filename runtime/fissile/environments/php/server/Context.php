@@ -12,9 +12,48 @@ use Monolog\Logger;
 /** What a function sees of a call: PHP's superglobals, and for a handler PSR-7 messages and a Monolog logger. */
 final class Context
 {
-    private static ?Logger $logger = null;
+    /** @var array<string, string> */
+    public static array $headers = [];
+    /** @var array<int, array<mixed>> the superglobals as they came, by the constants of `filter_input()` */
+    public static array $input = [];
 
-    public static function setSuperglobals(Request $request): void
+    private static ?Logger $logger = null;
+    /** @var ?resource */
+    private static $rawBody = null;
+
+    /** Replaces all that an earlier call was given. Throws BadForm. */
+    public static function begin(Request $request, string $file): void
+    {
+        Head::reset();
+        self::setServer($request, $file);
+        parse_str($_SERVER['QUERY_STRING'], $_GET);
+        $_COOKIE = self::cookies($_SERVER['HTTP_COOKIE'] ?? '');
+        Form::parse($_SERVER['CONTENT_TYPE'] ?? '', $request->body);
+        rewind($request->body);
+        $_REQUEST = array_replace_recursive($_GET, $_POST);
+        self::$input = [INPUT_GET => $_GET, INPUT_POST => $_POST, INPUT_COOKIE => $_COOKIE, INPUT_SERVER => $_SERVER, INPUT_ENV => $_ENV];
+    }
+
+    /** PHP keeps what php://input reads in a temporary stream, which it makes at the first use. This fills that one. */
+    public static function setRawBody(Request $request): void
+    {
+        if (!is_resource(self::$rawBody)) {
+            $before = get_resources('stream');
+            fclose(fopen('php://input', 'rb'));
+            self::$rawBody = current(array_filter(
+                array_diff_key(get_resources('stream'), $before),
+                fn ($stream) => stream_get_meta_data($stream)['stream_type'] === 'TEMP',
+            ));
+        }
+        ftruncate(self::$rawBody, 0);
+        rewind(self::$rawBody);
+        if (stream_copy_to_stream($request->body, self::$rawBody) !== fstat($request->body)['size']) {
+            throw new \RuntimeException('the body cannot be stored');
+        }
+        rewind($request->body);
+    }
+
+    private static function setServer(Request $request, string $file): void
     {
         $query = explode('?', $request->target, 2)[1] ?? '';
         $_SERVER = [
@@ -23,27 +62,46 @@ final class Context
             'QUERY_STRING' => $query,
             'SERVER_PROTOCOL' => 'HTTP/1.1',
             'REMOTE_ADDR' => '127.0.0.1',
+            'SCRIPT_FILENAME' => $file,
+            'SCRIPT_NAME' => '/' . basename($file),
+            'PHP_SELF' => '/' . basename($file),
+            'DOCUMENT_ROOT' => dirname($file),
             'REQUEST_TIME' => time(),
             'REQUEST_TIME_FLOAT' => microtime(true),
         ] + $_ENV;
+        self::$headers = [];
         foreach ($request->headers as $name => $values) {
+            $value = self::$headers[$name] = implode(strcasecmp((string) $name, 'Cookie') ? ', ' : '; ', $values);
             // `Proxy` would become HTTP_PROXY, and steer the function's own requests. A name with an underscore
             // would pass for its twin with hyphens, which the router vouches for.
             $name = strtoupper((string) $name);
             if ($name !== 'PROXY' && !str_contains($name, '_')) {
                 $prefix = in_array($name, ['CONTENT-TYPE', 'CONTENT-LENGTH']) ? '' : 'HTTP_';
-                $_SERVER[$prefix . strtr($name, '-', '_')] ??= implode($name === 'COOKIE' ? '; ' : ', ', $values);
+                $_SERVER[$prefix . strtr($name, '-', '_')] ??= $value;
             }
         }
         if (($_SERVER['HTTP_X_FORWARDED_PROTO'] ?? '') === 'https') {
             $_SERVER['HTTPS'] = 'on';
         }
-        parse_str($query, $_GET);
-        parse_str(preg_replace('/;\s*/', '&', strtr($_SERVER['HTTP_COOKIE'] ?? '', ['&' => '%26', '+' => '%2B'])), $_COOKIE);
-        $_POST = [];
-        Form::parse($_SERVER['CONTENT_TYPE'] ?? '', $request->body);
-        rewind($request->body);
-        $_REQUEST = $_POST + $_GET;
+        $host = parse_url('//' . ($_SERVER['HTTP_HOST'] ?? ''));
+        $_SERVER['SERVER_NAME'] ??= $host['host'] ?? 'localhost';
+        $_SERVER['SERVER_PORT'] ??= (string) ($host['port'] ?? (isset($_SERVER['HTTPS']) ? 443 : 80));
+        $login = preg_match('/^Basic +(\S+)/i', $_SERVER['HTTP_AUTHORIZATION'] ?? '', $match) ? base64_decode($match[1]) : '';
+        if (str_contains($login, ':')) {
+            [$_SERVER['PHP_AUTH_USER'], $_SERVER['PHP_AUTH_PW']] = explode(':', $login, 2);
+        }
+    }
+
+    /** @return array<mixed> */
+    private static function cookies(string $header): array
+    {
+        $pairs = [];
+        foreach (preg_split('/;\s*/', strtr($header, ['&' => '%26', '+' => '%2B'])) as $pair) {
+            // Of two with one name, a browser sends the more specific first.
+            $pairs[str_contains($pair, '[]=') ? $pair : explode('=', $pair)[0]] ??= $pair;
+        }
+        parse_str(implode('&', $pairs), $cookies);
+        return $cookies;
     }
 
     /** @return array{request: ServerRequest, response: Response, logger: Logger} */

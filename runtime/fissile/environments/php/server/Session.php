@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Fissile;
 
+use GuzzleHttp\Psr7\Stream;
 use Psr\Http\Message\ResponseInterface;
 
 /** One connection, in a process of its own. */
@@ -14,25 +15,33 @@ final class Session
     public const LIKE_FISSION = 'like Fission';
 
     private const FAILED = '500 Internal Server Error';
-    private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;
+    private const INFO = ['protocol' => 1, 'features' => ['variables', 'echo', 'running']];
+    private const SPARE_DESCRIPTORS = 4;
 
+    private readonly string $orderFile;
+    private readonly string $copy;
+    private readonly Running $running;
     private ?Code $code = null;
+    private bool $loaded = false;
     /** Answers the request in hand if the function's code ends this process. Gets the fatal error, if any. */
     private ?\Closure $lastWords = null;
 
+    /** @param string $folder holds what the server's processes share */
     public function __construct(
         private readonly Connection $connection,
         private readonly string $role,
-        private readonly string $orderFile,
+        string $folder,
         private readonly int $server,
     ) {
+        [$this->orderFile, $this->copy] = ["$folder/order.json", "$folder/function.php"];
+        $this->running = new Running($folder);
     }
 
     public function run(): never
     {
         mt_srand();
         // Registered from a shutdown function, it runs after those that the function's code has registered.
-        register_shutdown_function(fn () => register_shutdown_function($this->sayLastWords(...)));
+        register_shutdown_function(fn () => $this->connection->isOurs() && register_shutdown_function($this->end(...)));
         while ($request = $this->connection->next()) {
             $this->route($request);
             if (!$request->keepAlive) {
@@ -45,7 +54,8 @@ final class Session
     private function route(Request $request): void
     {
         match ([$this->role, "$request->method $request->target"]) {
-            [self::CONTROL, 'GET /info'] => $this->answer($request, '200 OK', ['protocol' => 1, 'features' => ['variables']]),
+            [self::CONTROL, 'GET /info'] => $this->answer($request, '200 OK', self::INFO),
+            [self::CONTROL, 'GET /running'] => $this->answer($request, '200 OK', ['calls' => $this->running->tokens()]),
             [self::CONTROL, 'POST /exit'] => $this->endEverything($request),
             [self::CONTROL, 'POST /v2/specialize'],
             [self::LIKE_FISSION, 'POST /v2/specialize'] => $this->specialize($request, stream_get_contents($request->body)),
@@ -55,27 +65,45 @@ final class Session
         };
     }
 
+    /** In a child, as the code must leave no trace here: its functions cannot be declared twice. */
     private function specialize(Request $request, string $text): void
     {
-        $this->inChild($request, function () use ($request, $text) {
-            $root = '';
-            $this->lastWords = function (?\Throwable $error) use ($request, &$root) {
-                $report = Code::describe($error ?? new LoadError('the code called exit as it loaded'), $root);
-                error_log($report['traceback']);
-                $this->answer($request, self::FAILED, $report);
-            };
+        $verdict = tmpfile();
+        $this->inChild(fn () => $this->tryOrder($text, $verdict));
+        rewind($verdict);
+        $report = @unserialize(stream_get_contents($verdict));
+        if ($report === false) {
+            $report = Code::describe(new LoadError('the process was killed as it loaded the code'), '');
+        }
+        $report && error_log($report['traceback']);
+        $this->answer($request, $report ? self::FAILED : '200 OK', $report);
+    }
+
+    /** @param resource $verdict gets the report of what failed, which is empty if nothing did */
+    private function tryOrder(string $text, $verdict): void
+    {
+        [$process, $root, $error] = [getmypid(), '', new LoadError('the code called exit as it loaded')];
+        register_shutdown_function(function () use ($process, $verdict, &$root, &$error) {
+            if (getmypid() === $process) {
+                ini_set('memory_limit', '-1');
+                fwrite($verdict, serialize($error ? Code::describe(Code::fatalError() ?? $error, $root, $this->copy) : []));
+            }
+        });
+        try {
             if (file_exists($this->orderFile)) {
                 throw new LoadError('this worker already holds a function');
             }
+            @unlink($this->copy);
             $order = json_decode($text, true, flags: JSON_THROW_ON_ERROR);
             $root = self::rootOf($order);
-            self::codeOf($order)->check();
-            $draft = tempnam(dirname($this->orderFile), 'order');
-            if (!file_put_contents($draft, $text) || !rename($draft, $this->orderFile)) {
+            $this->codeOf($order)->check();
+            getmypid() === $process || exit(0);
+            if (!file_put_contents($draft = "$this->orderFile.$process", $text) || !rename($draft, $this->orderFile)) {
                 throw new LoadError("cannot write $this->orderFile");
             }
-            $this->lastWords = fn () => $this->answer($request, '200 OK');
-        });
+            $error = null;
+        } catch (\Throwable $error) {
+        }
     }
 
     private function call(Request $request): void
@@ -84,98 +112,138 @@ final class Session
             $this->connection->sendText($request, self::FAILED, 'text/plain', "no function is loaded\n");
             return;
         }
-        $fresh = $this->code === null;
-        $this->code ??= self::codeOf(json_decode(file_get_contents($this->orderFile), true));
-        Context::setSuperglobals($request);
-        if ($this->code->handler === null) {
-            $this->inChild($request, fn () => $this->runScript($request));
-        } else {
-            $this->runHandler($request, $fresh);
+        $this->code ??= $this->codeOf(json_decode(file_get_contents($this->orderFile), true));
+        try {
+            Context::begin($request, $this->code->file);
+            $this->code->handler === null ? $this->runScript($request) : $this->runHandler($request);
+        } catch (BadForm $error) {
+            $this->connection->sendText($request, "{$error->getCode()} ", 'text/plain', "{$error->getMessage()}\n");
         }
+        Form::discard();
     }
 
     private function runScript(Request $request): void
     {
-        $output = fopen('php://temp', 'w+b');
-        ob_start(function (string $part) use ($output) {
-            fwrite($output, $part);
-            return '';
-        }, 65536);
-        $this->lastWords = function (?\Throwable $error) use ($request, $output) {
-            if ($error) {
-                $this->fail($request, $error);
-                return;
-            }
-            while (@ob_end_flush()) {
-            }
-            $length = ftell($output);
-            rewind($output);
-            $parts = self::parts(fn () => feof($output) ? null : fread($output, 65536));
-            $headers = ['Content-Type' => ['text/html; charset=utf-8']];
-            $this->connection->send($request, (http_response_code() ?: 200) . ' ', $headers, $parts, $length, false);
-        };
-        includeOnce($this->code->file);
+        $script = new Script();
+        $killed = !$this->inChild(function () use ($request, $script) {
+            Context::setRawBody($request);
+            $script->run($this->code->file);
+        });
+        Form::discard();
+        [$status, $headers] = $script->head() ?? [null, []];
+        if ($status === null) { // The script's process has logged the cause, if it could.
+            $this->fail($request, $killed ? new LoadError('the process was killed, or could not start') : null);
+        } elseif ($error = self::checkStatus($status)) {
+            $this->fail($request, $error);
+        } else {
+            $parts = self::parts(fn () => feof($script->body) ? null : fread($script->body, 65536));
+            $this->connection->send($request, "$status ", $headers, $parts, fstat($script->body)['size'], false);
+        }
     }
 
-    private function runHandler(Request $request, bool $fresh): void
+    private function runHandler(Request $request): void
     {
         $this->lastWords = fn (?\Throwable $error) => $this->fail($request, $error ?? new LoadError('the handler called exit'), true);
+        $error = null;
         try {
-            $fresh && $this->code->load();
-            $fresh = false;
-            $context = Context::make($request);
-            $result = ($this->code->handler)($context);
-            $response = $result instanceof ResponseInterface ? $result : $context['response'];
+            $response = $this->askHandler($request);
             $body = $response->getBody();
             $body->isSeekable() && $body->rewind();
+            $length = $body->isSeekable() ? $body->getSize() : null;
         } catch (\Throwable $error) {
-            $this->lastWords = null;
-            // PHP includes a file once, so code that stopped halfway through loading needs another process.
-            $this->fail($request, $error, close: $fresh);
-            $fresh && exit(1);
-            return;
+        }
+        if (!$this->connection->isOurs()) { // A child has nobody to return to.
+            $error ? throw $error : exit(0);
         }
         $this->lastWords = null;
-        $status = "{$response->getStatusCode()} " . strtr($response->getReasonPhrase(), "\r\n", '  ');
-        $parts = self::parts(fn () => $body->eof() ? null : $body->read(65536));
-        $length = $body->isSeekable() ? $body->getSize() : null;
-        $this->connection->send($request, $status, $response->getHeaders(), $parts, $length, false);
+        while (ob_get_level() && ob_end_flush()) {
+        }
+        $spent = $this->isSpent();
+        if ($error) {
+            $this->fail($request, $error, $spent);
+        } else {
+            $inert = $body::class === Stream::class && $length !== null;
+            $inert || $request->token === '' || $this->running->begin($request->token);
+            $status = "{$response->getStatusCode()} " . strtr($response->getReasonPhrase(), "\r\n", '  ');
+            $parts = self::parts(fn () => $body->eof() ? null : $body->read(65536));
+            $this->connection->send($request, $status, $response->getHeaders(), $parts, $length, $spent) || exit(0);
+            $this->running->end();
+        }
+        $spent && exit(0);
     }
 
-    /** Runs code that must leave no trace, such as functions that cannot be declared twice. It sets `lastWords`. */
-    private function inChild(Request $request, \Closure $work): void
+    private function askHandler(Request $request): ResponseInterface
+    {
+        Context::setRawBody($request);
+        if (!$this->loaded) {
+            captureOutput(writeToLog(...));
+            $this->code->load();
+            $this->loaded = true;
+        }
+        $context = Context::make($request);
+        $result = ($this->code->handler)($context);
+        $response = $result instanceof ResponseInterface ? $result : $context['response'];
+        $isContent = is_array($result) || is_object($result) || is_string($result) && $result !== '';
+        if ($isContent && $result !== $response && $response->getBody()->getSize() === 0) {
+            throw new \TypeError(
+                'the handler returned ' . get_debug_type($result) . ', which is not sent; '
+                . "write to \$context['response']->getBody(), or return a PSR-7 response"
+            );
+        }
+        Head::close();
+        foreach (Head::headers() as $name => $values) {
+            if (!$response->hasHeader((string) $name) || !strcasecmp((string) $name, 'Set-Cookie')) {
+                $response = $response->withAddedHeader((string) $name, $values);
+            }
+        }
+        if ($response->getStatusCode() === 200 && Head::$status !== 200) {
+            $response = $response->withStatus(Head::$status);
+        }
+        return ($error = self::checkStatus($response->getStatusCode())) ? throw $error : $response;
+    }
+
+    /**
+     * Whether the next call needs a new process. PHP includes a file once, even one that failed halfway, and it
+     * would take this call's session for the next caller's.
+     */
+    private function isSpent(): bool
+    {
+        if (!$this->loaded || Head::hasSession() || !is_resource(STDOUT) || !is_resource(STDERR)) {
+            return true;
+        }
+        return in_array(false, array_map(fn () => @fopen('/dev/null', 'rb'), range(1, self::SPARE_DESCRIPTORS)), true);
+    }
+
+    /** False if the child was killed, or could not start. */
+    private function inChild(\Closure $work): bool
     {
         $child = pcntl_fork();
         if ($child === 0) {
+            $this->connection->close();
             mt_srand();
-            try {
-                $work();
-            } catch (\Throwable $error) {
-                $this->sayLastWords($error);
-            }
+            $work();
             exit(0);
         }
-        if ($child < 0 || pcntl_waitpid($child, $status) < 0 || pcntl_wifsignaled($status)) {
-            $this->fail($request, new LoadError('the process was killed, or could not start'), true);
-            exit(1);
-        }
+        return $child > 0 && pcntl_waitpid($child, $status) > 0 && !pcntl_wifsignaled($status);
     }
 
-    private function sayLastWords(?\Throwable $error = null): void
+    private function end(): void
     {
         ini_set('memory_limit', '-1');
-        $last = error_get_last();
-        if ($last && $last['type'] & self::FATAL) {
-            $error ??= new \ErrorException($last['message'], 0, $last['type'], $last['file'], $last['line']);
-        }
-        [$say, $this->lastWords] = [$this->lastWords, null];
-        $say && $say($error);
+        $this->lastWords && ($this->lastWords)(Code::fatalError());
+        Form::discard();
+        $this->connection->close();
     }
 
-    private function fail(Request $request, \Throwable $error, bool $close = false): void
+    private function fail(Request $request, ?\Throwable $error, bool $close = false): void
     {
-        error_log(Code::describe($error, '')['traceback']);
+        $error && error_log(Code::describe($error, '')['traceback']);
         $this->connection->sendText($request, self::FAILED, 'text/plain', "Internal Server Error\n", $close);
+    }
+
+    private static function checkStatus(int $status): ?\ValueError
+    {
+        return $status < 200 || $status > 999 ? new \ValueError("$status cannot be the status of a reply") : null;
     }
 
     private function endEverything(Request $request): void
@@ -192,13 +260,14 @@ final class Session
     }
 
     /** @param array<string, mixed> $order */
-    private static function codeOf(array $order): Code
+    private function codeOf(array $order): Code
     {
         foreach ($order['variables'] ?? [] as $name => $value) {
             putenv("$name=$value");
         }
         $_ENV = getenv();
-        return new Code(self::rootOf($order), ($order['envVersion'] ?? 2) === 1 ? '' : $order['functionName'] ?? '');
+        $entryPoint = ($order['envVersion'] ?? 2) === 1 ? '' : $order['functionName'] ?? '';
+        return new Code(self::rootOf($order), $entryPoint, $this->copy);
     }
 
     /** @param array<string, mixed> $order */

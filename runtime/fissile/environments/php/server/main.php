@@ -4,16 +4,25 @@
 // No function's code ever runs here, so a fatal error or `exit` costs one connection at most, and no two
 // processes share a database connection that the code opened as it loaded. The order is kept in a file, for
 // whichever process takes the next call.
+//
+// This is PHP's command line, where a handler can stay loaded and code can fork. web.php adds what a web server would.
 
 declare(strict_types=1);
 
 namespace Fissile;
 
-require __DIR__ . '/Connection.php';
-require __DIR__ . '/Code.php';
-require __DIR__ . '/Context.php';
-require __DIR__ . '/Form.php';
-require __DIR__ . '/Session.php';
+const REPLACED = 'header,header_remove,header_register_callback,headers_list,headers_sent,http_response_code,setcookie,'
+    . 'setrawcookie,is_uploaded_file,move_uploaded_file,ob_get_level,filter_has_var,filter_input,filter_input_array';
+
+if (function_exists('header')) { // Only a flag can turn a function off.
+    pcntl_exec(PHP_BINARY, ['-d', 'disable_functions="' . REPLACED . ',' . ini_get('disable_functions') . '"', __FILE__]);
+    exit(1);
+}
+
+foreach (['Connection', 'Code', 'Context', 'Form', 'Head', 'Running', 'Script', 'Session', 'web'] as $name) {
+    require __DIR__ . "/$name.php";
+}
+unset($name);
 
 /** @return resource */
 function listen(string $address)
@@ -41,8 +50,15 @@ function main(): never
 
     $folder = getenv('FISSILE_SOCKET_DIR');
     $server = getmypid();
-    $orderFile = $folder ? "$folder/order.json" : sys_get_temp_dir() . "/fissile-order-$server.json";
-    @unlink($orderFile);
+    $scratch = sys_get_temp_dir() . '/fissile-' . bin2hex(random_bytes(8));
+    mkdir($scratch, 0700);
+    // The usual folder is read-only in an image, and on a machine it is every function's.
+    if (ini_get('session.save_handler') === 'files') {
+        ini_set('session.save_path', $scratch);
+        ini_set('session.gc_probability', '1');
+    }
+    $state = $folder ?: $scratch;
+    @unlink("$state/order.json");
 
     pcntl_async_signals(true);
     pcntl_signal(SIGCHLD, SIG_IGN);
@@ -68,7 +84,7 @@ function main(): never
             if ($socket && pcntl_fork() === 0) {
                 array_map(fclose(...), $listeners);
                 array_map(fn ($signal) => pcntl_signal($signal, SIG_DFL), [SIGCHLD, SIGTERM, SIGINT]);
-                (new Session(new Connection($socket), $role, $orderFile, $server))->run();
+                (new Session(new Connection($socket), $role, $state, $server))->run();
             }
             $socket && fclose($socket);
         }

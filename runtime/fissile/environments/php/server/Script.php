@@ -1,0 +1,95 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Fissile;
+
+/** One run of a script. Its process leaves the reply in two files, and has no connection to write to. */
+final class Script
+{
+    /** @var resource */
+    private $head;
+    /** @var resource */
+    public readonly mixed $body;
+
+    private int $process;
+    private bool $failed = false;
+
+    public function __construct()
+    {
+        [$this->head, $this->body] = [tmpfile(), tmpfile()];
+    }
+
+    /** In the script's own process. */
+    public function run(string $file): never
+    {
+        $this->process = getmypid();
+        captureOutput($this->take(...));
+        ob_start(null, 65536); // The script's to clean or end, as the one that a web server's php.ini starts.
+        register_shutdown_function(function () {
+            $this->noteFatalError();
+            register_shutdown_function(Head::close(...));
+        });
+        set_exception_handler(function (\Throwable $error) {
+            $this->failed = true;
+            error_log(Code::describe($error, '')['traceback']);
+            exit(255);
+        });
+        includeOnce($file);
+        exit(0);
+    }
+
+    /**
+     * Once that process has ended. Null if the script failed.
+     *
+     * @return ?array{int, array<string, list<string>>}
+     */
+    public function head(): ?array
+    {
+        rewind($this->head);
+        rewind($this->body);
+        return @unserialize(stream_get_contents($this->head)) ?: null;
+    }
+
+    private function take(string $output, int $phase): void
+    {
+        if (getmypid() !== $this->process) {
+            writeToLog($output);
+            return;
+        }
+        if (fwrite($this->body, $output) !== strlen($output)) {
+            $this->failed = true;
+        }
+        if ($phase & PHP_OUTPUT_HANDLER_FINAL) { // After the script's shutdown functions and destructors.
+            $this->noteFatalError();
+            $this->failed || fwrite($this->head, serialize([Head::$status, self::headers()]));
+        }
+    }
+
+    private function noteFatalError(): void
+    {
+        $this->failed = $this->failed || Code::fatalError();
+    }
+
+    /** @return array<string, list<string>> */
+    private static function headers(): array
+    {
+        $headers = Head::headers();
+        $type = isset(array_change_key_case($headers)['content-type']) ? '' : ini_get('default_mimetype');
+        return $headers + ($type ? ['Content-Type' => [Head::withCharset($type)]] : []);
+    }
+}
+
+/** Gives `$take` all that is printed from now on, at once. The code cannot end this buffer. */
+function captureOutput(\Closure $take): void
+{
+    ob_start(function (string $output, int $phase) use ($take) {
+        $take($output, $phase);
+        return '';
+    }, 1, PHP_OUTPUT_HANDLER_CLEANABLE | PHP_OUTPUT_HANDLER_FLUSHABLE);
+}
+
+function writeToLog(string $output): void
+{
+    is_resource(STDOUT) && fwrite(STDOUT, $output);
+}
