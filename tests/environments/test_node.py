@@ -48,18 +48,49 @@ def test_express_parses_bodies_up_to_the_limit():
         assert (too_large.status, "BODY_PARSER_LIMIT" in too_large.text) == (413, True)
 
 
-@pytest.mark.parametrize(
-    ("code", "logged"),
-    [
-        ("module.exports = (context, callback) => setTimeout(() => { throw new Error('late') })", "Error: late"),
-        ("module.exports = async (context) => 'text'", "must return { status, body, headers }"),
-        ("module.exports = async (context) => ({ body: 'no status' })", "must return { status, body, headers }"),
-    ],
-)
-def test_a_call_that_can_never_be_answered_gives_500(code, logged):
-    with serving("node", code) as server:
-        assert [server.call().status, server.call().status] == [500, 500]
-        server.wait_for_log(logged)
+def test_whatever_a_handler_gives_back_is_sent_or_fails_at_once_with_the_cause(tmp_path):
+    sent = [
+        "() => ({ status: 200, body: (async function* () { yield 'o'; yield 'k' })() })",
+        "() => ({ status: 200, body: new Blob(['ok']) })",
+        "() => ({ status: 200, body: Promise.resolve('ok') })",
+        "() => ({ status: 200, body: new TextEncoder().encode('ok').buffer })",
+        "() => new Response('ok', { headers: { 'X-A': 'b' } })",
+        "async (context, callback) => ({ status: 200, body: 'ok' })",
+        "({ response }) => { setImmediate(() => response.send('ok')) }",
+        "({ response }) => require('stream').Readable.from(['ok']).pipe(response)",
+        "(context) => setTimeout(() => context.request.res.send('ok'))",
+        "(context, callback) => { setImmediate(() => context.response.send('ok')); callback() }",
+        "async () => { Promise.reject(1); await new Promise(setImmediate); return { status: 200, body: 'ok' } }",
+    ]
+    refused = {
+        "(context) => ({ hello: 'private' })": "it returned { hello }, but the handler must return { status,",
+        "({ response }) => ({ statusCode: 404, body: '' })": "it returned { statusCode, body }",
+        "({ response }) => [1]": "it returned an instance of Array",
+        "({ response }) => new (class User {})()": "it returned an instance of User",
+        "(context) => require('stream').Readable.from([])": "it returned an instance of Readable",
+        "async (context) => 'text'": "it returned a string",
+        "async (context) => {}": "it returned undefined",
+        "(context) => null": "it returned null",
+        "(context) => ({ status: 'ok' })": "the status must be a number from 200 to 999, not a string",
+        "(context) => ({ status: 100 })": "from 200 to 999, not 100",
+        "() => ({ status: 200, body: () => 1 })": "the body cannot be a function",
+        "() => ({ status: 200, body: require('stream').Readable.from([{}]) })": "ERR_INVALID_ARG_TYPE",
+        "() => ({ status: 200, body: require('fs').createReadStream('/absent') })": "ENOENT",
+        "async (event, context) => ({ a: 1 })": "or call its callback, but it returned { a }",
+        "(context, callback) => callback(null, 'text')": "the callback got the status null",
+        "(context, callback) => callback(new Error('passed'))": "Error: passed",
+        "(context, callback) => setTimeout(() => { throw new Error('late') })": "Error: late",
+        "() => new Promise(() => setTimeout(() => { throw new Error('never settles') }))": "Error: never settles",
+    }
+    with start("node") as server:
+        for number, code in enumerate([*sent, *refused]):
+            server.load(write(tmp_path / str(number), f"module.exports = {code}"), uid=str(number))
+            answer = server.call(headers={"X-Fission-Function-Uid": str(number)})
+            assert (answer.status, answer.text) == (
+                (200, "ok") if code in sent else (500, "Internal Server Error\n")
+            ), code
+            assert refused.get(code, "") in server.log
+        assert "private" not in server.log
 
 
 def test_websockets_broadcast():

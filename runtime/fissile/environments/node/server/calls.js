@@ -1,52 +1,73 @@
-// Calls a handler the way Fission's Node environment does: with Express's request and response.
+// Serves calls with Express's request and response, and keeps each one's trouble to itself.
 "use strict";
 
 const { AsyncLocalStorage } = require("node:async_hooks");
-const { Readable, pipeline } = require("node:stream");
+const { ranOut } = require("./descriptors");
+const { echoToken, keepToLength, takeToken } = require("./framing");
 const { markOutput } = require("./marks");
+const { invoke } = require("./replies");
 
 const MAX_MESSAGE_BYTES = 16 << 20;
 
-function fail(response, error) {
-  const id = response.req?.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
-  if (id) console.error("Request %s failed:", id, error);
-  else console.error(error);
-  if (response.writableEnded) return;
-  if (response.headersSent) return void response.destroy();
-  for (const name of response.getHeaderNames()) response.removeHeader(name);
-  response.status(500).type("text").send("Internal Server Error\n");
-}
+// The tokens of the calls whose code has not ended.
+const running = new Set();
 
-function send(response, status, body, headers) {
-  if (!status) return; // The handler writes to `context.response` itself.
-  response.status(status).set(headers ?? {});
-  if (body instanceof ReadableStream) body = Readable.fromWeb(body);
-  if (!(body instanceof Readable)) return void response.send(body);
-  pipeline(body, response, (error) => {
-    if (error && error.code !== "ERR_STREAM_PREMATURE_CLOSE") console.error(error);
-  });
-}
+class Call {
+  // Whether the reply is left to a callback or an event.
+  isAwaited = false;
+  // How many of its handler and its streams have not ended.
+  parts = 0;
+  #token;
+  #startOver;
 
-async function invoke(handler, request, response) {
-  const context = { request, response };
-  if (handler.length >= 2) return handler(context, (...reply) => send(response, ...reply));
-  const result = await handler(context);
-  if (result?.status) return send(response, result.status, result.body, result.headers);
-  // Fission's environment leaves the caller waiting here. Only a handler that holds the response can still answer.
-  const mayAnswerLater = handler.length === 1 && result instanceof Object && !("body" in result);
-  if (!response.headersSent && !mayAnswerLater) throw new TypeError("the handler must return { status, body, headers }");
+  constructor(request, response) {
+    this.response = response;
+    this.#token = takeToken(request);
+    echoToken(response, this.#token);
+    this.#startOver = keepToLength(response, (error) => this.fail(error));
+    const { socket } = request;
+    response.once("finish", () => socket.timeout && socket.setTimeout(0)); // The next call has not asked for one.
+  }
+
+  async run(code) {
+    this.parts++;
+    if (this.#token) running.add(this.#token);
+    try {
+      await code();
+    } catch (error) {
+      this.fail(error);
+    }
+    if (--this.parts === 0) running.delete(this.#token);
+  }
+
+  fail(error) {
+    const { response } = this;
+    const id = response.req?.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
+    if (id) console.error("Request %s failed:", id, error);
+    else console.error(error);
+    if (response.writableEnded) return;
+    this.#startOver();
+    if (response.headersSent) return void response.destroy();
+    for (const name of response.getHeaderNames()) response.removeHeader(name);
+    const text = "Internal Server Error\n";
+    response.statusCode = 500;
+    response.setHeader("Content-Type", "text/plain; charset=utf-8").setHeader("Content-Length", text.length).end(text);
+  }
 }
 
 function makeCallServer(express, { WebSocketServer }, functions) {
   // An exception thrown from a timer or an event belongs to the call that set it up, and ends that call alone.
-  const currentResponse = new AsyncLocalStorage();
-  process.on("uncaughtException", (error) => {
-    const response = currentResponse.getStore();
-    if (response?.locals.takesCallback) fail(response, error);
+  // A promise that nobody waits for may be no part of the reply.
+  const currentCall = new AsyncLocalStorage();
+  process.on("uncaughtException", (error, origin) => {
+    const call = currentCall.getStore();
+    if (call && (call.isAwaited || origin === "uncaughtException")) call.fail(error);
     else console.error(error);
   });
 
-  const currentId = () => currentResponse.getStore()?.req?.headers["x-fission-request-id"];
+  const calls = new WeakMap();
+  const tokens = new WeakMap();
+  const currentId = () => currentCall.getStore()?.response.req?.headers["x-fission-request-id"];
   for (const stream of [process.stdout, process.stderr]) markOutput(stream, currentId);
 
   let app;
@@ -64,19 +85,19 @@ function makeCallServer(express, { WebSocketServer }, functions) {
       .use(express.urlencoded({ extended: false, limit }), express.json({ limit }))
       .use(express.raw({ limit }), express.text({ type: "text/*", limit }))
       .use((request, response) => {
-        const { handler } = functions.find(request);
-        response.locals.takesCallback = handler.length >= 2;
-        const run = () => invoke(handler, request, response).catch((error) => fail(response, error));
-        currentResponse.run(response, run);
+        const call = calls.get(response);
+        currentCall.run(call, () => call.run(() => invoke(functions.find(request).handler, call)));
       })
       .use((error, _request, response, _next) => {
-        if (!error.expose) return fail(response, error);
+        if (!error.expose) return calls.get(response).fail(error);
         const advice = error.status === 413 ? `; the limit is ${limit}, set by the variable BODY_PARSER_LIMIT` : "";
         response.status(error.status).type("text").send(`${error.message}${advice}\n`);
       });
   }
 
   function onRequest(request, response) {
+    ranOut(); // If an earlier call's stream or timer took the last ones, this call gets the reserve.
+    calls.set(response, new Call(request, response));
     if (!functions.find(request)) {
       response.statusCode = functions.size ? 404 : 500;
       return void response.end("no such function is loaded\n");
@@ -88,8 +109,13 @@ function makeCallServer(express, { WebSocketServer }, functions) {
   function onUpgrade(request, socket, head) {
     const found = functions.find(request);
     if (!found) return void socket.destroy();
-    found.room ??= new WebSocketServer({ noServer: true, maxPayload: MAX_MESSAGE_BYTES });
+    const token = takeToken(request);
+    tokens.set(request, token);
+    found.room ??= new WebSocketServer({ noServer: true, maxPayload: MAX_MESSAGE_BYTES }).on("headers", (lines, asked) => {
+      if (tokens.get(asked)) lines.push(`Fissile-Agent: ${tokens.get(asked)}`);
+    });
     found.room.handleUpgrade(request, socket, head, async (ws) => {
+      if (token) running.add(token);
       ws.on("error", console.error);
       try {
         await found.handler(ws, found.room.clients);
@@ -97,10 +123,11 @@ function makeCallServer(express, { WebSocketServer }, functions) {
         console.error(error);
         ws.close(1011);
       }
+      running.delete(token);
     });
   }
 
   return { onRequest, onUpgrade };
 }
 
-module.exports = { makeCallServer };
+module.exports = { makeCallServer, running };

@@ -7,7 +7,8 @@ const { once } = require("node:events");
 const { MessageChannel, parentPort, workerData: folder } = require("node:worker_threads");
 const { NEVER_TIME_OUT, answer, listenAt, readText } = require("./http");
 
-async function specialize(order) {
+// With no order, it asks which calls are running.
+async function askMainThread(order) {
   const { port1, port2 } = new MessageChannel();
   parentPort.postMessage({ order, reply: port2 }, [port2]);
   const [outcome] = await once(port1, "message");
@@ -27,9 +28,11 @@ const server = http.createServer(NEVER_TIME_OUT, async (request, response) => {
   if (body === null) return;
   switch (`${request.method} ${request.url}`) {
     case "GET /info":
-      return answer(response, [200, { protocol: 1, features: ["variables", "shared"] }]);
+      return answer(response, [200, { protocol: 1, features: ["variables", "shared", "echo", "running"] }]);
+    case "GET /running":
+      return answer(response, await askMainThread());
     case "POST /v2/specialize":
-      return answer(response, await specialize(body));
+      return answer(response, await askMainThread(body));
     case "POST /exit":
       return answer(response, [200, {}], exit);
     default:

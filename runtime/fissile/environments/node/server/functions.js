@@ -8,6 +8,7 @@ const vm = require("node:vm");
 const Module = require("node:module");
 const { pathToFileURL } = require("node:url");
 const { LoadError, describe } = require("./errors");
+const { readSource } = require("./source");
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
 const MODULE_SYNTAX = /import statement|token 'export'|import\.meta|await is only valid/;
@@ -37,9 +38,9 @@ function locate(code, entryPoint) {
   throw new LoadError(`the package has no script ${stem || "at its top"} (it has ${found}); name one as FILE.EXPORT`);
 }
 
-function isCommonJs(file) {
+function isCommonJs(text, file) {
   try {
-    vm.compileFunction(fs.readFileSync(file, "utf8").replace(/^\uFEFF?#!.*/, ""), [], { filename: file });
+    vm.compileFunction(text.replace(/^#!.*/, ""), [], { filename: file });
     return true;
   } catch (error) {
     if (MODULE_SYNTAX.test(error.message)) return false;
@@ -88,13 +89,13 @@ class Functions {
   async #load(where, entryPoint) {
     const { file, name, fallback } = locate(where.code, entryPoint);
     where.file = file;
-    let exported;
-    if (file === where.code && isCommonJs(file)) {
-      exported = { default: require(file) };
-    } else {
-      if (file === where.code) where.file = where.copy = this.#copyAsModule(file);
-      exported = await import(pathToFileURL(where.file));
+    const { text, isAsSaved } = readSource(file);
+    const isLoneScript = file === where.code && isCommonJs(text, file);
+    if (file === where.code && !(isLoneScript && isAsSaved)) {
+      where.file = where.copy = this.#copy(text, isLoneScript ? "function.cjs" : "function.mjs");
     }
+    process.env.FISSILE_FUNCTION_FILE = where.file;
+    const exported = isLoneScript ? { default: require(where.file) } : await import(pathToFileURL(where.file));
     const named = (key) => exported[key] ?? exported.default?.[key];
     const candidates = name ? [named(name)] : [exported.default, exported.default?.default, named(fallback)];
     const handler = candidates.find((candidate) => typeof candidate === "function");
@@ -106,12 +107,12 @@ class Functions {
     );
   }
 
-  // A lone file arrives without its extension, and Node needs one to take it for a module.
-  #copyAsModule(file) {
+  // A lone file arrives without its extension, and Node needs one to take it for a module. It also needs UTF-8.
+  #copy(text, name) {
     const folder = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "function-")));
     fs.symlinkSync(this.#libraries, path.join(folder, "node_modules"));
-    fs.copyFileSync(file, path.join(folder, "function.mjs"));
-    return path.join(folder, "function.mjs");
+    fs.writeFileSync(path.join(folder, name), text);
+    return path.join(folder, name);
   }
 }
 

@@ -1,11 +1,18 @@
 // Starts the Node environment's server: `node main.js [FOLDER]`, where FOLDER holds its node_modules.
 "use strict";
 
+// `cluster.fork()` starts the main script again. What its caller means is the function's file, not a second server.
+if (process.env.FISSILE_FUNCTION_FILE && process.send) {
+  process.argv = [process.argv[0], process.env.FISSILE_FUNCTION_FILE];
+  return require("node:module").runMain();
+}
+
 const http = require("node:http");
 const path = require("node:path");
 const { Worker } = require("node:worker_threads");
 const { createRequire } = require("node:module");
-const { makeCallServer } = require("./calls");
+const { makeCallServer, running } = require("./calls");
+const { keepOutputOpen } = require("./descriptors");
 const { Functions } = require("./functions");
 const { NEVER_TIME_OUT, answer, listenAt, readText } = require("./http");
 
@@ -15,6 +22,7 @@ const functions = new Functions(path.join(libraries, "node_modules"));
 const calls = makeCallServer(library("express"), library("ws"), functions);
 
 for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+keepOutputOpen();
 for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => process.exit(0));
 
 function fail(error) {
@@ -32,7 +40,7 @@ async function servePrivately(folder) {
   await listenAt(serve(calls.onRequest), path.join(folder, "call.sock"));
   const control = new Worker(path.join(__dirname, "control.js"), { workerData: folder });
   control.on("error", fail).on("message", async ({ order, reply }) => {
-    reply.postMessage(await functions.specialize(order));
+    reply.postMessage(order === undefined ? [200, { calls: [...running] }] : await functions.specialize(order));
     reply.close();
   });
 }
