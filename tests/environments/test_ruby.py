@@ -69,3 +69,29 @@ def test_a_header_with_an_underscore_is_no_route_variable():
     headers = {"X-Fission-Params-Id": "1", "X_Fission_Params_User": "2", "X-Fission_Params-Role": "3"}
     with serving("ruby", "def handler(context) = context.request.path_parameters.keys.join(',')") as server:
         assert server.call(headers=headers).text == "id"
+
+
+def test_whatever_a_handler_returns_is_sent_or_fails_at_once_with_the_cause():
+    sent = {
+        "nil": "",
+        "7": "7",
+        "StringIO.new('file')": "file",
+        "[200, { 'X-A': [1, 2] }, 'text']": "text",
+        "Rack::Response.new('made')": "made",
+        "[200, {}, Rack::BodyProxy.new(['proxy']) { puts 'closed' }]": "proxy",
+    }
+    refused = {
+        "[1, 2, 3]": "an Array result must be [status, headers, body]",
+        "[200, {}, { a: 1 }]": "a Hash cannot be a body",
+        "[200, {}, [1]]": "a body must yield Strings, not Integer",
+        "[100, {}, []]": "100 cannot be the status",
+    }
+    with serving("ruby", "def handler(context) = eval(context.request.body.read)") as server:
+        for code in [*sent, *refused]:
+            answer = server.call("POST", body=code.encode())
+            assert (answer.status, answer.text) == (
+                200 if code in sent else 500,
+                sent.get(code, "Internal Server Error\n"),
+            )
+            assert refused.get(code, "") in server.log
+        assert server.log.count("closed") == 1

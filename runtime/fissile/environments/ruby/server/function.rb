@@ -1,7 +1,6 @@
 # frozen_string_literal: true
 
 require 'logger'
-require_relative 'errors'
 
 module Fissile
   # A function's code, loaded, as a Rack application.
@@ -21,9 +20,6 @@ module Fissile
     def call(env)
       env['rack.logger'] = LOGGER
       @application.call(env)
-    rescue Exception => e # `exit` in one call must not end the others.
-      warn Errors.traceback(e)
-      [500, { 'Content-Type' => 'text/plain' }, ["Internal Server Error\n"]]
     end
 
     private
@@ -37,7 +33,9 @@ module Fissile
     end
 
     def rackup(code, entry_point)
-      application, = Rack::Builder.parse_file(File.directory?(code) ? File.join(code, entry_point) : code)
+      file = File.directory?(code) ? File.join(code, entry_point) : code
+      text = decoded(file)
+      application, = text ? Rack::Builder.new_from_string(text, file) : Rack::Builder.parse_file(file)
       application
     end
 
@@ -56,20 +54,45 @@ module Fissile
     end
 
     def load_sources(code)
-      return load(code) unless File.directory?(code)
+      return load_file(code) if File.file?(code)
 
       sources = Dir.glob('**/*.rb', base: code).sort.grep_v(%r{\Avendor/})
-      sources.each { |source| require File.join(code, source) }
+      sources.each { |source| require File.join(code, source).tap { |file| check_text(file) } }
+    end
+
+    def load_file(file)
+      text = decoded(file)
+      text ? RubyVM::InstructionSequence.compile(text, file, file).eval : load(file)
+    end
+
+    # The text of a file in UTF-16, which Ruby cannot load. Nil for one that it can.
+    def decoded(file)
+      text = File.read(file, mode: 'rb:BOM|UTF-8')
+      text.encoding == Encoding::UTF_8 ? check_text(file) : text.encode(Encoding::UTF_8)
+    end
+
+    # Ruby takes a zero byte for the end of the file, and a lone carriage return for a space.
+    def check_text(file)
+      start = File.binread(file, 4096).to_s
+      raise LoadError, "#{File.basename(file)} is not UTF-8 text; save it as UTF-8" if start[0, 4].include?("\0")
+      return unless start.count("\r") > 1 && !start.include?("\n")
+
+      raise LoadError, "the lines of #{File.basename(file)} end with CR alone; save it with LF or CRLF"
     end
 
     def to_triple(result)
       return result.finish if result.is_a?(Rack::Response)
-      return [200, {}, result.is_a?(Enumerator) ? result : [result.to_s]] unless result.is_a?(Array)
+      return [200, {}, to_body(result)] unless result.is_a?(Array)
 
       status, headers, body = result
       raise TypeError, 'an Array result must be [status, headers, body]' unless headers.respond_to?(:each_pair)
 
-      [Integer(status), headers, body.respond_to?(:each) || body.respond_to?(:call) ? body : [body.to_s]]
+      [Integer(status), headers, body.respond_to?(:each) || body.respond_to?(:call) ? body : to_body(body)]
+    end
+
+    def to_body(result)
+      is_file = result.respond_to?(:each_line) && result.respond_to?(:eof?)
+      is_file || result.is_a?(Enumerator) ? result : [result.to_s]
     end
   end
 end

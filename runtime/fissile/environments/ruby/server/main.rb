@@ -3,13 +3,14 @@
 # The Ruby environment's server: Puma in front of one function.
 
 # Before the slow part, as a container's first process drops a signal that it has no handler for.
-%w[TERM INT].each { |signal| trap(signal) { exit!(0) } }
+traps = %w[TERM INT].to_h { |signal| [signal, proc { exit!(0) }] }.each { |signal, stop| trap(signal, stop) }
 
 require 'json'
 require 'puma'
 require 'puma/server'
 require 'puma/events'
 require 'socket'
+require_relative 'call'
 require_relative 'function'
 
 module Fissile
@@ -33,14 +34,19 @@ module Fissile
       supported_http_methods: :any
     }.freeze
 
-    def run
+    NOT_LOADED = ->(_env) { [500, {}, ["no function is loaded\n"]] }
+
+    def run(traps)
       $stdout.sync = $stderr.sync = true
       Encoding.default_external = Encoding::UTF_8
+      Descriptors.keep_output_open
+      Children.watch(@addresses = [], traps)
       if (folder = ENV.fetch('FISSILE_SOCKET_DIR', nil))
         serve(:call) { |puma| listen_at(puma, File.join(folder, 'call.sock')) }
         serve(:control) { |puma| listen_at(puma, File.join(folder, 'control.sock')) }
       else
-        serve(:like_fission) { |puma| puma.add_tcp_listener('0.0.0.0', Integer(ENV.fetch('PORT', 8888))) }
+        @addresses << (port = Integer(ENV.fetch('PORT', 8888)))
+        serve(:like_fission) { |puma| puma.add_tcp_listener('0.0.0.0', port) }
       end
       sleep
     end
@@ -57,16 +63,18 @@ module Fissile
     # The agent may be another user; the folder decides who gets this far.
     def listen_at(puma, path)
       File.unlink(path) if File.exist?(path)
+      @addresses << path
       puma.add_unix_listener(path, 0, nil, 4096)
     end
 
     def call(env)
-      @function ? @function.call(env) : [500, {}, ["no function is loaded\n"]]
+      Call.new(env).answer(@function || NOT_LOADED)
     end
 
     def control(env)
       case order_in(env)
-      when 'GET /info' then answer(200, protocol: 1, features: ['variables'])
+      when 'GET /info' then answer(200, protocol: 1, features: %w[variables echo running])
+      when 'GET /running' then answer(200, calls: Call::RUNNING.keys)
       when 'POST /v2/specialize' then specialize(env['rack.input'].read)
       when 'POST /exit' then answer(200).tap { env['rack.after_reply'] << method(:end_everything) }
       else answer(404)
@@ -92,7 +100,7 @@ module Fissile
       order = JSON.parse(text)
       ENV.update(order['variables'] || {})
       code = File.expand_path(order['filepath'] || '/userfunc/user')
-      @function = Function.new(code, order['envVersion'] == 1 ? '' : order['functionName'].to_s)
+      @function = Children.confine { Function.new(code, order['envVersion'] == 1 ? '' : order['functionName'].to_s) }
       answer(200)
     rescue Exception => e # Syntax errors and `exit` are not StandardErrors.
       warn Errors.traceback(e)
@@ -112,4 +120,4 @@ module Fissile
   end
 end
 
-Fissile::Server.new.run
+Fissile::Server.new.run(traps)
