@@ -1,5 +1,6 @@
 """The built-in environments' servers and build scripts, as local processes."""
 
+import http.client
 import os
 import subprocess
 import textwrap
@@ -55,6 +56,16 @@ def serving(language, code, entry_point="", **fields):
         path = code if isinstance(code, os.PathLike) else write(server.folder / "deployarchive", code)
         server.load(path, entry_point, **fields)
         yield server
+
+
+def outcome(client, target, method="GET", token="t1"):
+    """A call as the agent makes it: its status and text, or "cut" if the reply broke off."""
+    try:
+        answer = client.ask(method, target, None, {"Fissile-Agent": token})
+    except (http.client.HTTPException, ConnectionError):
+        return "cut"
+    assert answer.headers["Fissile-Agent"].split()[0] == token
+    return answer.status, answer.text
 
 
 def load_error(language, code, entry_point=""):

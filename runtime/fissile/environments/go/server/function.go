@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -41,6 +39,7 @@ func refuse(format string, values ...any) *loadError {
 type function struct {
 	loading sync.Mutex
 	handler atomic.Pointer[http.Handler]
+	running sync.Map // The tokens of the calls whose code has not ended.
 }
 
 func (f *function) load(body io.Reader) (failure *loadError) {
@@ -105,29 +104,40 @@ func open(code, name string) (http.Handler, *loadError) {
 }
 
 func (f *function) call(w http.ResponseWriter, r *http.Request) {
-	handler := f.handler.Load()
-	if handler == nil {
-		http.Error(w, "no function is loaded", http.StatusInternalServerError)
-		return
+	isFit() // If an earlier call's stream or goroutine took the last descriptors, this call gets the reserve.
+	reply := newReply(w, r)
+	if reply.token != "" {
+		f.running.Store(reply.token, nil)
+		defer f.running.Delete(reply.token)
 	}
-	watched := &watchedWriter{ResponseWriter: w}
+	returned := false // Also stays so after runtime.Goexit.
 	defer func() {
-		cause := recover()
-		if cause == nil {
-			return
-		}
-		if cause != http.ErrAbortHandler {
+		if cause := recover(); cause != nil && cause != http.ErrAbortHandler {
 			log.Print(describePanic(cause).Traceback)
 		}
-		if watched.started {
-			panic(http.ErrAbortHandler) // Cuts the reply short, so that it does not pass for complete.
+		cut, err := reply.end(!returned)
+		if err != nil {
+			log.Print(err)
 		}
-		for name := range w.Header() {
-			w.Header().Del(name)
+		if cut {
+			panic(http.ErrAbortHandler)
 		}
-		http.Error(w, "Internal Server Error", http.StatusInternalServerError)
 	}()
-	(*handler).ServeHTTP(watched, r)
+	if handler := f.handler.Load(); handler != nil {
+		(*handler).ServeHTTP(reply, r)
+	} else {
+		http.Error(reply, "no function is loaded", http.StatusInternalServerError)
+	}
+	returned = true
+}
+
+func (f *function) runningCalls() []any {
+	tokens := []any{}
+	f.running.Range(func(token, _ any) bool {
+		tokens = append(tokens, token)
+		return true
+	})
+	return tokens
 }
 
 // describePanic lists the frames between the panic and this server. It must be called from a deferred function.
@@ -149,36 +159,3 @@ func describePanic(cause any) *loadError {
 	}
 	return failure
 }
-
-// watchedWriter notes whether the reply has begun, and keeps the abilities of the writer under it.
-type watchedWriter struct {
-	http.ResponseWriter
-	started bool
-}
-
-func (w *watchedWriter) WriteHeader(status int) {
-	w.started = true
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *watchedWriter) Write(data []byte) (int, error) {
-	w.started = true
-	return w.ResponseWriter.Write(data)
-}
-
-func (w *watchedWriter) Flush() {
-	w.started = true
-	w.ResponseWriter.(http.Flusher).Flush()
-}
-
-func (w *watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.started = true
-	return w.ResponseWriter.(http.Hijacker).Hijack()
-}
-
-// CloseNotify is deprecated, but Gin and others still ask for it.
-func (w *watchedWriter) CloseNotify() <-chan bool {
-	return w.ResponseWriter.(http.CloseNotifier).CloseNotify()
-}
-
-func (w *watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

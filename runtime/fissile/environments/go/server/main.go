@@ -18,6 +18,7 @@ func main() {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 
+	lendOutputs()
 	function := &function{}
 	if folder := os.Getenv("FISSILE_SOCKET_DIR"); folder != "" {
 		serve(listenAt(filepath.Join(folder, "call.sock")), function.call)
@@ -36,7 +37,9 @@ func control(function *function) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch r.Method + " " + r.URL.Path {
 		case "GET /info":
-			answer(w, http.StatusOK, map[string]any{"protocol": 1, "features": []string{"variables"}})
+			answer(w, http.StatusOK, map[string]any{"protocol": 1, "features": []string{"variables", "echo", "running"}})
+		case "GET /running":
+			answer(w, http.StatusOK, map[string]any{"calls": function.runningCalls()})
 		case "POST /v2/specialize":
 			specialize(w, function, r.Body)
 		case "POST /exit":
