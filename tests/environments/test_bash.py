@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,9 @@ def test_load_errors():
     error = load_error("bash", {"main.sh": "echo\nfi\n"})
     assert (error["type"], error["file"], error["line"]) == ("SyntaxError", "main.sh", 2)
     assert "/no/such, which is not installed" in load_error("bash", "#!/no/such\n")["message"]
+    assert "absent, which is not installed" in load_error("bash", "#!/usr/bin/env absent\n")["message"]
+    foreign = b"\xcf\xfa\xed\xfe" if sys.platform == "linux" else b"\x7fELF"
+    assert "the program was built for" in load_error("bash", foreign)["message"]
     assert "no file c.sh (it has a.sh, b.sh)" in load_error("bash", {"a.sh": "", "b.sh": ""}, "c.sh")["message"]
 
 

@@ -5,6 +5,8 @@ Invariants:
 - Links are made last, so nothing is ever written through one.
 """
 
+import codecs
+import contextlib
 import errno
 import io
 import os
@@ -16,7 +18,6 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +29,9 @@ MAX_INDEX_BYTES = 64 * 1024**2
 _BLOCK = 1024 * 1024
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 _PROGRAM_MAGIC = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
+_SHELL_SUFFIXES = (".sh", ".bash")
+_SOURCE_SUFFIXES = (*_SHELL_SUFFIXES, ".js", ".mjs", ".cjs", ".rb", ".ru", ".php", ".go", ".py")
+_MANIFESTS = ("package.json", "composer.json", "Gemfile", "go.mod", "go.sum")
 
 Parts = tuple[str, ...]
 Entries = dict[Parts, zipfile.ZipInfo]
@@ -47,7 +51,7 @@ def unpack(archive: Path, target: Path, *, entry_point: str = "", cancelled: thr
         _extract(opened, entries, target, cancelled or threading.Event())
 
 
-@contextmanager
+@contextlib.contextmanager
 def reading(archive: Path | io.BytesIO, entry_point: str | None) -> Iterator[tuple[zipfile.ZipFile, Entries]]:
     """The zip and its checked names. With no `entry_point`, a folder that wraps everything is kept."""
     try:
@@ -180,17 +184,32 @@ def stays_inside(link: Path, root: Path) -> bool:
     return True
 
 
+def _as_its_language_reads_it(content: bytes, name: str) -> bytes:
+    """Undoes what Windows does to source code, where that would break it. Any other file stays as it is."""
+    is_source = name.endswith(_SOURCE_SUFFIXES) or name in _MANIFESTS
+    text = content.removeprefix(codecs.BOM_UTF8)
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with contextlib.suppress(UnicodeError):
+            text = content.decode("utf-16").encode()
+        content = text if is_source else content
+    if name.endswith(".php"):  # PHP would print the mark.
+        return text
+    if b"\0" in text or not (name.endswith(_SHELL_SUFFIXES) or text.startswith(b"#!")):
+        return content
+    is_shell = name.endswith(_SHELL_SUFFIXES) or re.match(rb"#![^\r\n]*\b(ba|da|a)?sh\b", text)
+    if is_shell or text.partition(b"\n")[0].endswith(b"\r"):
+        return text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
+    return text
+
+
 def extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, file: BinaryIO, cancelled: threading.Event) -> None:
     with opened.open(info) as source:
         block = source.read(_BLOCK)
-        is_script = info.filename.endswith(".sh") or block.startswith(b"#!")
-        # Windows keeps no modes, and its line ends break a script's first line and every line of a shell's.
-        runnable = is_script or block.startswith(_PROGRAM_MAGIC) or info.external_attr >> 16 & 0o111
+        if info.file_size < _BLOCK:
+            block = _as_its_language_reads_it(block, re.split(r"[/\\]", info.filename)[-1])
+        # Windows keeps no modes.
+        runnable = info.filename.endswith(".sh") or block.startswith(_PROGRAM_MAGIC) or info.external_attr >> 16 & 0o111
         os.fchmod(file.fileno(), 0o755 if runnable else 0o644)
-        if is_script and info.file_size < _BLOCK and b"\0" not in block:
-            block = block.removeprefix(b"\xef\xbb\xbf")
-            if block.partition(b"\n")[0].endswith(b"\r"):
-                block = block.replace(b"\r\n", b"\n")
         while not cancelled.is_set():
             file.write(block)
             if not (block := source.read(_BLOCK)):

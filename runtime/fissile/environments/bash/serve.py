@@ -4,16 +4,20 @@ The body and the output pass through temporary files. The status depends on how 
 cannot be sent earlier, and either may be larger than memory.
 """
 
+import codecs
 import contextlib
+import fcntl
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import socketserver
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 import time
 from dataclasses import dataclass
@@ -24,6 +28,7 @@ from typing import IO, Any
 
 BLOCK = 65536
 DEFAULT_ENTRY_POINTS = ("main.sh", "main")
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 BINARY_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -39,7 +44,42 @@ class Function:
     variables: dict[str, str]
 
 
+class Groups:
+    """Each call is a process group, so that `kill 0` ends only its own jobs. None outlives the server.
+
+    The server may be killed with no warning. So a shell is kept told of the groups, and ends them when its input ends.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._leaders: set[int] = set()
+        self._input = -1
+
+    def watch(self) -> None:
+        script = 'while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -KILL -- $groups 2> /dev/null'
+        output, self._input = os.pipe()
+        self._watcher = subprocess.Popen(["bash", "-c", script], stdin=output, process_group=0)
+        os.close(output)
+
+    def update(self, *started: int) -> None:
+        """Also forgets the groups that are empty, as another program may get their numbers."""
+        with self._lock:
+            leaders = {leader for leader in (*self._leaders, *started) if self._exists(leader)}
+            if leaders != self._leaders:
+                self._leaders = leaders
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(self._input, " ".join(f"-{leader}" for leader in leaders).encode() + b"\n")
+
+    def _exists(self, leader: int) -> bool:
+        try:
+            os.killpg(leader, 0)
+        except OSError:
+            return False
+        return True
+
+
 functions: dict[str, Function] = {}
+groups = Groups()
 
 
 def locate(code: Path, entry_point: str) -> Path:
@@ -55,29 +95,44 @@ def locate(code: Path, entry_point: str) -> Path:
     raise LoadError(f"the package has no file {entry_point or 'main.sh'} (it has {found}); set the entry point to one")
 
 
-def command_for(file: Path, shown_as: str) -> list[str]:
+def command_for(file: Path, shown_as: str, path: str) -> list[str]:
     """Works whether or not the file has its run bit, and with the line ends and mark that Windows editors add."""
     with file.open("rb") as source:
         start = source.read(BLOCK)
     if start.startswith(BINARY_MAGIC):
+        if (system := "Linux" if start.startswith(b"\x7fELF") else "Darwin") != os.uname().sysname:
+            raise LoadError(f"the program was built for {system}; build it for {os.uname().sysname}", file=shown_as)
         return [str(file if os.access(file, os.X_OK) else runnable_copy(file))]
     script = file
-    first_line = start.removeprefix(b"\xef\xbb\xbf").partition(b"\n")[0]
-    if first_line.endswith(b"\r") or start.startswith(b"\xef\xbb\xbf"):
-        script = runnable_copy(file)
-        script.write_bytes(file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+    if start.startswith((codecs.BOM_UTF8, *UTF16_MARKS)) or b"\r" in start or len(start) == BLOCK:
+        saved = file.read_bytes()
+        if (text := as_unix_text(saved)) != saved:
+            script, start = runnable_copy(file), text[:BLOCK]
+            script.write_bytes(text)
+    first_line = start.partition(b"\n")[0]
+    if b"\0" in first_line or start[1:2] == b"\0":
+        raise LoadError("the file is neither a program nor UTF-8 text; save it as UTF-8", file=shown_as, line=1)
     interpreter = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else ["sh"]
     if interpreter and Path(interpreter[0]).name == "env" and interpreter[1:] in (["sh"], ["bash"]):
         del interpreter[0]
     if interpreter and Path(interpreter[0]).name not in ("sh", "ash", "bash"):
-        if not shutil.which(interpreter[0]):
-            raise LoadError(f"the script asks for {interpreter[0]}, which is not installed", file=shown_as, line=1)
+        names_another = Path(interpreter[0]).name == "env" and re.fullmatch(r"\w[\w.-]*", "".join(interpreter[1:2]))
+        for program in interpreter[: 2 if names_another else 1]:
+            if not shutil.which(program, path=path):
+                raise LoadError(f"the script asks for {program}, which is not installed", file=shown_as, line=1)
         return [*interpreter, str(script)]
     if b"\0" not in start:  # Otherwise it carries an archive after its last command.
         check_syntax(script, shown_as)
     # Fission's `sh` is BusyBox, which takes much of Bash's syntax; Debian's takes none.
     bash = [shutil.which("bash") or "bash", *interpreter[1:]]
     return [*bash, str(file)] if script == file else [*bash, "-c", 'source "$1"', str(file), str(script)]
+
+
+def as_unix_text(saved: bytes) -> bytes:
+    text = saved.decode("utf-16").encode() if saved.startswith(UTF16_MARKS) else saved.removeprefix(codecs.BOM_UTF8)
+    if b"\0" in text:  # It carries an archive after its last command.
+        return text
+    return text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
 
 
 def runnable_copy(file: Path) -> Path:
@@ -102,7 +157,40 @@ def specialize(order: dict[str, Any]) -> None:
     variables = {"PATH": os.defpath, **os.environ, **(order.get("variables") or {})}
     variables["PATH"] = os.pathsep.join(dict.fromkeys([variables["PATH"], str(file.parent), str(code)]))
     shown_as = file.name if file == code else os.path.relpath(file, code)
-    functions[(order.get("FunctionMetadata") or {}).get("uid", "")] = Function(command_for(file, shown_as), variables)
+    command = command_for(file, shown_as, variables["PATH"])
+    functions[(order.get("FunctionMetadata") or {}).get("uid", "")] = Function(command, variables)
+
+
+def run(function: Function, variables: dict[bytes, bytes], body: IO[bytes], output: IO[bytes]) -> int:
+    """Gives the exit status. What a background job prints after that goes to the log."""
+    process = subprocess.Popen(function.command, stdin=body, stdout=subprocess.PIPE, env=variables, process_group=0)
+    assert process.stdout
+    pipe = process.stdout.fileno()
+    try:
+        groups.update(process.pid)
+        waiting = select.poll()
+        waiting.register(pipe)
+        while process.poll() is None:
+            if waiting.poll(20):
+                if not (data := os.read(pipe, BLOCK)):
+                    return process.wait()
+                output.write(data)
+        unread = int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+        output.write(os.read(pipe, unread))
+        if waiting.poll(0) != [(pipe, select.POLLHUP)]:
+            threading.Thread(target=log_the_rest, args=(os.dup(pipe),), daemon=True).start()
+        return process.returncode
+    finally:
+        process.stdout.close()
+        process.wait()
+        groups.update()
+
+
+def log_the_rest(pipe: int) -> None:
+    with open(pipe, "rb", buffering=0) as rest:
+        while data := rest.read(BLOCK):
+            sys.stderr.buffer.write(data)
+            sys.stderr.buffer.flush()
 
 
 def header_variables(headers: Message) -> dict[bytes, bytes]:
@@ -120,6 +208,7 @@ def header_variables(headers: Message) -> dict[bytes, bytes]:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = default_request_version = "HTTP/1.1"
     wbufsize = BLOCK
+    token: str | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("do_"):
@@ -139,6 +228,8 @@ class Handler(BaseHTTPRequestHandler):
         return True
 
     def serve(self) -> None:
+        self.token = self.headers["Fissile-Agent"]
+        del self.headers["Fissile-Agent"]
         with tempfile.TemporaryFile() as body:
             try:
                 self.spool(body)
@@ -180,10 +271,12 @@ class Handler(BaseHTTPRequestHandler):
         variables |= {key.encode(): value.encode("latin-1") for key, value in request.items()}
         with tempfile.TemporaryFile() as output:
             try:
-                subprocess.run(function.command, stdin=body, stdout=output, env=variables, check=True)
-            except (OSError, ValueError, subprocess.CalledProcessError) as error:
-                status = getattr(error, "returncode", None)
-                print(f"the function ended with status {status}" if status else error, file=sys.stderr)
+                status = run(function, variables, body, output)
+                failure = f"the function ended with status {status}" if status else ""
+            except (OSError, ValueError) as error:
+                failure = str(error)
+            if failure:
+                print(failure, file=sys.stderr)
                 self.answer(500, b"Internal Server Error\n")
                 return
             size = output.seek(0, os.SEEK_END)
@@ -191,8 +284,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_head(200, guess_type(output.read(512)), size)
             if self.command != "HEAD":
                 output.seek(0)
-                while size > 0 and (data := output.read(min(size, BLOCK))):  # A stray child may still be writing.
-                    size -= self.wfile.write(data)
+                shutil.copyfileobj(output, self.wfile, BLOCK)
 
     def specialize(self, text: bytes) -> None:
         try:
@@ -215,6 +307,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_head(self, status: int, content_type: str, length: int) -> None:
         self.send_response_only(status)
+        if self.token:
+            self.send_header("Fissile-Agent", self.token)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(length))
         self.end_headers()
@@ -224,7 +318,9 @@ class ControlHandler(Handler):
     def route(self, body: IO[bytes], length: int) -> None:
         match self.command, self.path:
             case "GET", "/info":
-                self.answer_json(200, {"protocol": 1, "features": ["variables", "shared"]})
+                self.answer_json(200, {"protocol": 1, "features": ["variables", "shared", "echo", "running"]})
+            case "GET", "/running":
+                self.answer_json(200, {"calls": []})  # A script has ended before its reply begins.
             case "POST", "/v2/specialize":
                 self.specialize(body.read())
             case "POST", "/exit":
@@ -270,6 +366,7 @@ def listen_at(path: Path, handler: type[Handler]) -> None:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
+    groups.watch()
     socketserver.ThreadingMixIn.daemon_threads = True
     socketserver.TCPServer.allow_reuse_address = True
     socketserver.TCPServer.request_queue_size = 4096
@@ -277,10 +374,12 @@ def main() -> None:
         Path(folder, "control.sock").unlink(missing_ok=True)
         listen_at(Path(folder, "call.sock"), Handler)
         listen_at(Path(folder, "control.sock"), ControlHandler)
-        while True:
-            time.sleep(1)  # An endless wait would miss a signal that came just before it.
     else:
-        socketserver.ThreadingTCPServer(("", int(os.environ.get("PORT") or 8888)), FissionHandler).serve_forever()
+        server = socketserver.ThreadingTCPServer(("", int(os.environ.get("PORT") or 8888)), FissionHandler)
+        threading.Thread(target=server.serve_forever, args=(3600,)).start()
+    while True:
+        time.sleep(1)  # An endless wait would miss a signal that came just before it.
+        groups.update()
 
 
 if __name__ == "__main__":
