@@ -122,6 +122,20 @@ def slots_run_at_once(server: Server) -> None:
         expect([call.result().status for call in calls], [200] * SLOTS, "the calls")
 
 
+def the_agents_token_is_echoed_and_runs_with_its_call(server: Server) -> None:
+    """For a server that lists the features `echo` and `running`."""
+    features = server.order("GET", "/info").json()["features"]
+    with contextlib.closing(Client(server.calls)) as client:
+        for token, method, action in [("a1", "GET", "request"), ("b2", "GET", "fail"), ("c3", "HEAD", "request")]:
+            if "echo" in features:
+                answer = client.ask(method, "/", None, {**probe(action), "Fissile-Agent": token})
+                expect(answer.headers.get_all("Fissile-Agent"), [token], f"the token after {method} {action}")
+        answer = client.ask("GET", "/", None, probe("request"))
+        expect(answer.headers["Fissile-Agent"], None, "the token of a call that had none")
+    if "running" in features:
+        wait_until(lambda: server.order("GET", "/running").json() == {"calls": []}, "no call to be running")
+
+
 def idle_connections_stay_open(server: Server, seconds: float) -> None:
     """Apart from the lists below, as it has to outwait the idle timeouts that HTTP libraries come with."""
     with contextlib.closing(Client(server.calls)) as used, contextlib.closing(Client(server.control)) as unused:
@@ -188,6 +202,7 @@ CALL_CHECKS: list[Callable[[Server], None]] = [
     one_connection_outlasts_errors_heads_and_unread_bodies,
     broken_callers_harm_no_other,
     slots_run_at_once,
+    the_agents_token_is_echoed_and_runs_with_its_call,
 ]
 LIFE_CHECKS: list[Callable[[Subject], None]] = [
     exit_ends_running_code_and_children,
