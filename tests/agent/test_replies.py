@@ -208,6 +208,29 @@ async def test_another_servers_slot_is_free_when_its_code_moves_on(start, kind, 
     assert (await answered(proxy, server))[0].body == b"own"
 
 
+async def test_a_stream_in_answer_to_head_keeps_its_slot_too(start):
+    proxy, server, agent = await start("port")
+    client = await proxy.begin(method="HEAD")
+    peer, _ = await server.next_request()
+    peer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    assert (await client.message()).status == 200
+    assert await is_busy(proxy, server)
+    peer.hang_up()
+    await eventually(lambda: agent.calls == 0)
+
+
+@pytest.mark.parametrize(("running", "phase"), [((), "serving"), (("a1",), "ended")])
+async def test_a_restarted_agent_gives_out_no_slot_that_code_still_holds(tmp_path, running, phase):
+    async with OwnServer(tmp_path, ["echo", "running"]) as server:
+        (state := tmp_path / "state").mkdir()
+        with running_agent(tmp_path, socket_dir=tmp_path, state_dir=state) as first:
+            await first.specialize(make_order(interface_version=0))
+            server.running.update(running)
+            with running_agent(tmp_path, socket_dir=tmp_path, state_dir=state) as second:
+                await second.resume()
+                assert await phase_is(second, phase)
+
+
 async def test_a_server_whose_only_thread_is_stuck_gets_no_call_whatever_its_slots(start):
     proxy, server, agent = await start("port", slots=5)
     server.is_stuck = True

@@ -5,7 +5,7 @@ from fissile.model.kinds import FUNCTION
 from tests.support import heavy
 
 
-def test_a_cold_start_takes_a_pod_that_holds_only_libraries(dev):
+def test_a_cold_start_takes_a_pod_that_saw_what_an_ordinary_one_does(dev):
     (executor,) = dev.pods("executor")
 
     def waiting():
@@ -16,7 +16,8 @@ def test_a_cold_start_takes_a_pod_that_holds_only_libraries(dev):
         name = heavy.deploy(site, env, heavy.package(), secrets=[site.secret("preloading", token="hush")])
         site.until(lambda: waiting() == 1, "a preloaded pod")
         reply = site.call(name)
-        assert (reply["files"], reply["secrets"], reply["version"]) == (["tables", "tables-1.0.dist-info"], [], "one")
+        assert (reply["ahead"], reply["saw"]["secrets"], reply["saw"]["version"]) == (True, {"token": "hush"}, "one")
+        assert "main.py" in reply["saw"]["files"]
 
         site.until(lambda: waiting() == 1, "the next one")
         site.api.delete(FUNCTION, dev.tenant, name)

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.executor.preloading import LEAST_BYTES, Claim, Imported, Survey, fits, may_preload, tuning, within_budget
+from fissile.executor.preloading import LEAST_BYTES, Claim, may_preload, within_budget
 from fissile.model import names
 from tests.executor.samples import environment, function, plan, secret
 
@@ -17,8 +17,6 @@ def variable(name, value=None):
     [
         ({}, {}, True),
         ({"env": [variable("TOKEN"), variable("OMP_NUM_THREADS", "1")]}, {}, True),
-        ({"env": [variable("OMP_NUM_THREADS")]}, {}, False),
-        ({"env": [variable("PYTHONPATH", "/userfunc/deployarchive/vendor")]}, {}, False),
         ({"metadata": {"annotations": {names.PRELOAD: "False"}}}, {}, False),
         ({"strategy": {"ExecutorType": "newdeploy"}}, {}, False),
         ({}, {"poolsize": 0}, False),
@@ -27,27 +25,6 @@ def variable(name, value=None):
 )
 def test_who_may_have_a_preloaded_worker(fields, runtime, expected):
     assert may_preload(plan(function(**fields), environment(**runtime), SOURCES)) is expected
-
-
-def test_only_variables_that_tune_libraries_are_sent_ahead():
-    variables = [variable("TOKEN"), variable("PASSWORD", "plain"), variable("TZ", "Asia/Tokyo")]
-    assert tuning(plan(function(env=variables), sources=SOURCES)) == {"TZ": "Asia/Tokyo"}
-
-
-@pytest.mark.parametrize(
-    ("variables", "read", "sought", "expected"),
-    [
-        (["MODE"], {"HOME"}, {"numpy"}, True),
-        (["MODE"], {"MODE"}, set(), False),
-        (["MODE"], {"*"}, set(), False),
-        (["TZ"], {"*", "TZ"}, set(), True),
-        ([], set(), {"local_settings"}, False),
-    ],
-)
-def test_a_worker_fits_if_its_libraries_missed_nothing_of_the_function(variables, read, sought, expected):
-    one = plan(function(env=[variable(name, "x") for name in variables]))
-    survey = Survey("key", frozenset({"main", "local_settings"}))
-    assert fits(one, survey, Imported(1, frozenset(read), frozenset(sought))) is expected
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from fissile.model import names
-from fissile.model.kinds import FUNCTION
+from fissile.model.kinds import CONFIG_MAP, FUNCTION, SECRET
 from fissile.model.settings.executor import ExecutorSettings
 from tests.support import heavy
-from tests.support.site import Site
+from tests.support.site import Site, encoded
 
 
 def held(node, site):
@@ -27,35 +27,52 @@ def claimed_and_empty(site, env):
     return claimed - site.workers(labels={names.FUNCTION_NAME: None})
 
 
-def test_functions_of_one_namespace_share_a_worker_that_holds_only_their_libraries(node):
-    with Site(node.api, [node.url], namespace="red") as site, Site(node.api, [node.url], namespace="blue") as other:
+def test_a_preloaded_start_gives_what_an_ordinary_one_does(node):
+    with Site(node.api, [node.url], namespace="red") as site:
         env = site.environment()
-        secret = site.secret("keys", token="hush")
-        variables = [
-            {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}},
-            {"name": "OMP_NUM_THREADS", "value": "1"},
-        ]
-        first = heavy.deploy(site, env, heavy.package("first"), secrets=[secret], env=variables)
-        one = preloaded_call(node, site, first)
-        assert (one["files"], one["secrets"]) == (["tables", "tables-1.0.dist-info"], [])
-        assert (one["version"], one["token"], one["variables"]["OMP_NUM_THREADS"]) == ("first", "hush", "1")
-        assert one["main_thread"] and one["thread"]
+        site.create(CONFIG_MAP, "rates", data={"vat": "0.21"})
+        inputs = {
+            "secrets": [site.secret("keys", token="hush")],
+            "configmaps": [{"namespace": "red", "name": "rates"}],
+            "env": [
+                {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}},
+                {"name": "TABLES_MODE", "value": "strict"},
+            ],
+        }
+        name = heavy.deploy(site, env, heavy.package(own={"data.csv": ""}), **inputs)
+        preloaded = preloaded_call(node, site, name)
+        saw = preloaded["saw"]
+        assert saw["variables"] == {"TABLES_MODE": "strict", "TOKEN": "hush"}
+        assert (saw["secrets"], saw["configs"]) == ({"token": "hush"}, {"vat": "0.21"})
+        assert "data.csv" in saw["files"] and saw["importer"] and saw["main_thread"] and saw["thread"]
+        assert preloaded["ahead"]
 
-        # Its own files are too large to travel in the order.
-        second = heavy.deploy(site, env, heavy.package("second", own={"model": heavy.ballast(1)}), env=variables[1:])
-        two = site.until(lambda: (reply := preloaded_call(node, site, second))["ahead"] and reply, "a shared worker")
-        assert (two["version"], two["token"]) == ("second", None)
-        assert two["random"] != one["random"]
-
-        site.until(lambda: held(node, site) == 1 and len(claimed_and_empty(site, env)) == 1, "one worker for both")
-        stranger = heavy.deploy(other, other.environment(), heavy.package("third"), env=variables[1:])
-        assert preloaded_call(node, other, stranger)["ahead"]
-        assert held(node, site) == 1
-
-        site.api.delete(FUNCTION, "red", second)
-        site.patch(FUNCTION, first, metadata={"annotations": {names.PRELOAD: "false"}})
+        site.until(lambda: held(node, site) == 1, "the next one")
+        site.patch(FUNCTION, name, metadata={"annotations": {names.PRELOAD: "false"}})
         site.until(lambda: not held(node, site) and not claimed_and_empty(site, env), "the worker to go")
-        assert not site.call(first)["ahead"]
+        ordinary = site.call(name)
+        assert (ordinary["ahead"], ordinary["saw"]) == (False, saw)
+        assert ordinary["random"] != preloaded["random"]
+
+
+def test_a_waiting_worker_serves_its_own_function_and_follows_its_secret(node):
+    with Site(node.api, [node.url], namespace="blue") as site:
+        env = site.environment()
+        name = heavy.deploy(site, env, heavy.package(), secrets=[site.secret("keys", token="hush")])
+        site.until(lambda: held(node, site) == 1, "a preloaded worker")
+        old = claimed_and_empty(site, env)
+        other = heavy.deploy(site, env, heavy.package())
+        assert site.call(other)["saw"]["secrets"] == {}
+        site.api.delete(FUNCTION, "blue", other)
+
+        site.patch(SECRET, "keys", data={"token": encoded("new")})
+        site.until(lambda: not old & claimed_and_empty(site, env), "the worker with the old value to go")
+        reply = site.until(lambda: (reply := preloaded_call(node, site, name))["ahead"] and reply, "a preloaded start")
+        assert reply["saw"]["secrets"] == {"token": "new"}
+
+        site.until(lambda: held(node, site), "the next one")
+        site.api.delete(SECRET, "blue", "keys")
+        site.until(lambda: not held(node, site) and not claimed_and_empty(site, env), "the worker to go with it")
 
 
 def test_new_libraries_replace_the_worker_and_a_failure_on_it_costs_no_call(node):
@@ -64,7 +81,7 @@ def test_new_libraries_replace_the_worker_and_a_failure_on_it_costs_no_call(node
         name = heavy.deploy(site, env, heavy.package())
         site.until(lambda: held(node, site) == 1, "a preloaded worker")
         old = claimed_and_empty(site, env)
-        fussy = "import tables\nassert not tables.SAW['ahead']\ndef main(): return tables.SAW"
+        fussy = "import tables\nassert not bool(tables.AHEAD)\ndef main(): return {'ahead': tables.AHEAD}"
         heavy.set_package(site, name, heavy.package(library=heavy.tables(seed=2), own={"main.py": fussy}))
         site.call(name)
         site.until(lambda: not old & claimed_and_empty(site, env), "the old libraries to go")
@@ -75,7 +92,7 @@ def test_new_libraries_replace_the_worker_and_a_failure_on_it_costs_no_call(node
 
 def test_libraries_that_end_their_worker_are_not_tried_again_at_once(node):
     with Site(node.api, [node.url], namespace="grey") as site:
-        crashing = heavy.tables(code=heavy.LIBRARY + "if SAW['ahead']: os._exit(3)")
+        crashing = heavy.tables(code=heavy.LIBRARY + "if AHEAD: os._exit(3)")
         env = site.environment()
         name = heavy.deploy(site, env, heavy.package(library=crashing))
         site.until(lambda: f'"grey/{name}", "error": "RuntimeExited' in node.output(), "the preload to fail")

@@ -10,31 +10,36 @@ from fissile.client.packing import Packed
 from fissile.model.kinds import PACKAGE
 
 LIBRARY = """
-import os, pathlib, random, threading
+import ctypes, logging, os, pathlib, random, sys, threading
 HERE = pathlib.Path(__file__).parents[1]
-SECRETS = pathlib.Path(os.environ.get("FISSILE_SECRETS_DIR", HERE / "none"))
+getenv = ctypes.CDLL(None).getenv
+getenv.restype = ctypes.c_char_p
+
+def mounted(variable, default):
+    return {path.name: path.read_text() for path in pathlib.Path(os.environ.get(variable, default)).glob("*/*/*")}
+
 SAW = {
     "files": sorted(path.name for path in HERE.iterdir()),
-    "secrets": [path.name for path in SECRETS.rglob("*")],
-    "variables": {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "TABLES_MODE")},
+    "secrets": mounted("FISSILE_SECRETS_DIR", "/secrets"),
+    "configs": mounted("FISSILE_CONFIGS_DIR", "/configs"),
+    "variables": {name: (getenv(name.encode()) or b"").decode() for name in ("TABLES_MODE", "TOKEN")},
+    "folder": os.path.relpath(os.getcwd(), HERE),
+    "importer": "main" in sys.modules and "shop" in logging.root.manager.loggerDict,
     "main_thread": threading.current_thread() is threading.main_thread(),
-    "random": random.random(),
 }
-SAW["ahead"] = "main.py" not in SAW["files"]
-try:
-    from local_settings import COLOUR
-except ImportError:
-    COLOUR = None
+AHEAD = any(type(finder).__name__ == "Pause" for finder in sys.meta_path)
+RANDOM = random.random()
 THREAD = threading.Thread(target=threading.Event().wait, daemon=True)
 THREAD.start()
 """
 HANDLER = """
-import os
+import logging
+log = logging.getLogger("shop")
 import tables
 
 def main():
-    late = {{"version": {!r}, "token": os.environ.get("TOKEN"), "colour": tables.COLOUR}}
-    return tables.SAW | late | {{"thread": tables.THREAD.is_alive()}}
+    facts = {{"version": {!r}, "thread": tables.THREAD.is_alive()}}
+    return {{"saw": tables.SAW | facts, "ahead": tables.AHEAD, "random": tables.RANDOM}}
 """
 
 

@@ -10,7 +10,7 @@ import os
 from typing import TYPE_CHECKING
 
 from fissile.wire.calls import Call, Outcome
-from fissile.wire.heads import NOTE, BadMessage, Response
+from fissile.wire.heads import CHUNKED, NOTE, BadMessage, Response
 from fissile.wire.outbound import Outbound
 
 if TYPE_CHECKING:
@@ -58,6 +58,8 @@ class RuntimeConnection(Outbound):
             self._code_goes_on = b"more" in words and self.pool.lists_calls
             if b"retire" in words:
                 self.pool.condemn("the runtime said that it is unfit for more calls")
+        elif response.length == CHUNKED and call.request.method == b"HEAD" and not self.pool.lists_calls:
+            self._code_goes_on = True  # Some servers run a stream whose body nobody gets.
         Outbound._take_response(self, call, response, data)
 
     def _words_of(self, response: Response, is_new: bool) -> list[bytes]:

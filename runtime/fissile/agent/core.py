@@ -4,7 +4,7 @@ Invariants:
 - A call is admitted only to a serving load of the revision that it names, and only while a slot is free.
 - A load is never replaced or forgotten, so a worker is specialized once (once per function, if it is shared).
 - Loads belong to one life of the runtime. When that ends, they all end.
-- A worker that has been sent libraries takes only an order that names them, in that same life of the runtime.
+- A preloaded worker takes only the order that it was preloaded with, in that same life of the runtime.
 - After a timeout, or once the runtime is unfit for calls, every load drains and then the runtime is made to exit.
 """
 
@@ -12,22 +12,19 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING
 
 from fissile.agent import files, memory
 from fissile.agent.failures import failure
 from fissile.agent.guard import names_specialize
 from fissile.agent.layout import Layout
 from fissile.agent.load import Load, Terms, can_join
+from fissile.agent.preload import Held, begin_paused
 from fissile.agent.runtime import Runtime, find_runtime
 from fissile.wire.calls import Call, Refusal
 from fissile.wire.client import NoReply
 from fissile.wire.heads import Response
-from fissile.wire.orders import PROTOCOL, AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Preload, Survey
+from fissile.wire.orders import PROTOCOL, AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Paused
 from fissile.wire.request import PLAIN_TEXT
-
-if TYPE_CHECKING:
-    from fissile.agent.preload import Held
 
 __all__ = ["Agent", "Layout"]
 
@@ -82,6 +79,7 @@ class Agent:
         """Takes back the loads that an earlier run of this agent left in `state_dir`."""
         remembered = memory.recall(self.layout.state_dir) if self.layout.state_dir else []
         runtime = await find_runtime(self.layout, patience=0) if remembered else None
+        is_quiet = runtime is None or await runtime.is_quiet()
         loads = [self._add_load(one.terms) for one in remembered]
         if runtime is not None:
             self._adopt(runtime)
@@ -92,6 +90,8 @@ class Agent:
                 load.drain(RUNTIME_EXITED)
             else:
                 self._serve(load, runtime)
+        if not is_quiet:  # Its slots are taken by calls that this agent knows nothing of.
+            self._condemn("the agent restarted while a call's code was running")
 
     def send(self, call: Call) -> Refusal | None:
         load = self._loads.get(call.revision)
@@ -127,7 +127,7 @@ class Agent:
                 raise failure("RuntimeExited", str(error)) from None
         if terms.revision not in self._loads:
             runtime = self._check_room(order, terms)
-            work = self._load(self._add_load(terms), order, runtime, deadline)
+            work = self._load(self._add_load(terms), order, runtime, deadline, self._preloaded)
             self._loading[terms.revision] = asyncio.create_task(work, name=f"load on {self.name}")
         load = self._loads[terms.revision]
         if load.terms.inputs_digest != terms.inputs_digest:
@@ -138,27 +138,22 @@ class Agent:
         if load.pool is None:
             raise failure("Interrupted", load.reason)
 
-    async def preload(self, order: Preload) -> Survey:
-        from fissile.agent.preload import FOLDER, install_libraries
-
+    async def preload(self, order: Order) -> Paused:
         runtime = self._runtime
-        if runtime is None or "preload" not in runtime.features or self._loads or self._preloading_began:
+        if runtime is None or "pause" not in runtime.features or self._loads or self._preloading_began:
             raise OrderRefused("occupied")
         self._preloading_began = True
         try:
             async with asyncio.timeout(order["load_timeout"]):
-                survey, held = await files.off_the_loop(lambda stop: install_libraries(order, self.layout, stop))
-                if held:
-                    code = self.layout.runtime_code_dir / FOLDER
-                    survey["imported"] = await runtime.preload(code, held.imports, order["variables"])
+                paused, held = await begin_paused(order, self.layout, runtime)
         except TimeoutError:
             raise failure("Timeout", f"the libraries did not load within {order['load_timeout']:g} s") from None
         except NoReply as error:
             raise await self._explain_silence(error) from None
-        except (OSError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise failure(type(error).__name__, str(error)) from None
-        self._preloaded = held if self._runtime is runtime else None
-        return survey
+        self._preloaded = held if self._runtime is runtime and not paused["unfit"] else None
+        return paused
 
     async def state(self) -> AgentState:
         return {"protocol": PROTOCOL, "loads": [load.report() for load in self._loads.values()]}
@@ -224,8 +219,8 @@ class Agent:
         runtime, held = self._runtime, [load.terms for load in self._loads.values()]
         if runtime is None or not self.accepting or not can_join(terms, held):
             raise OrderRefused("occupied")
-        named = order["preloaded"]["key"] if "preloaded" in order else None
-        if (named or self._preloading_began) and not (self._preloaded and self._preloaded.key == named and not held):
+        is_preloaded = self._preloaded is not None and self._preloaded.is_for(order)
+        if ("preloaded" in order or self._preloading_began) and not is_preloaded:
             raise OrderRefused("occupied")
         if held and not runtime.can_share(terms.interface_version):
             raise OrderRefused("occupied")
@@ -237,17 +232,22 @@ class Agent:
         load = self._loads[terms.revision] = Load(terms, self._announce, self._condemn)
         return load
 
-    async def _load(self, load: Load, order: Order, runtime: Runtime, deadline: float) -> LoadFailed | None:
+    async def _load(
+        self, load: Load, order: Order, runtime: Runtime, deadline: float, held: Held | None
+    ) -> LoadFailed | None:
         self._announce()
         code_is_running = False
         try:
             async with asyncio.timeout_at(deadline):
-                if order["interface_version"]:
+                if held:
+                    code_is_running = load.heavy = True
+                    await held.finish()
+                elif order["interface_version"]:
                     can_share = runtime.can_share(order["interface_version"])
-                    code, heavy = await files.install(order, self.layout, can_share, self._preloaded)
+                    code, heavy = await files.install(order, self.layout, can_share)
                     code_is_running = True
                     await runtime.specialize(order, code)
-                    load.heavy = heavy and "preload" in runtime.features and order["interface_version"] > 1
+                    load.heavy = heavy and "pause" in runtime.features and order["interface_version"] > 1
         except LoadFailed as error:
             failed = error
         except TimeoutError:

@@ -8,14 +8,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
 from fissile.wire.orders import Code, Order
-
-if TYPE_CHECKING:
-    from fissile.agent.preload import Held
 
 T = TypeVar("T")
 
@@ -32,20 +29,16 @@ def code_name(order: Order, can_share: bool) -> str:
     return "user" if order["interface_version"] == 1 else "deployarchive"
 
 
-async def install(order: Order, layout: Layout, can_share: bool, held: "Held | None" = None) -> tuple[Path, bool]:
+async def install(order: Order, layout: Layout, can_share: bool) -> tuple[Path, bool]:
     """Returns the code's path as the runtime sees it, and whether it has heavy libraries. Raises LoadFailed."""
-    heavy = held is not None
+    heavy = False
     name, code, namespace = code_name(order, can_share), order["code"], order["function"]["namespace"]
     try:
         _write_values(layout.secrets_dir, namespace, order["secrets"])
         _write_values(layout.configs_dir, namespace, order["configmaps"])
         literal = _literal(code)
-        if held:
-            from fissile.agent.preload import add_own_files
-
-            await off_the_loop(lambda cancelled: add_own_files(order, held, layout, cancelled))
-        elif code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not order["keep_archive"]):
-            heavy = await off_the_loop(lambda cancelled: _stage_and_move(order, literal, layout, name, cancelled))
+        if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not order["keep_archive"]):
+            heavy = await _off_the_loop(lambda cancelled: _stage_and_move(order, literal, layout, name, cancelled))
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
             with opened_folder(layout.code_dir) as folder:
@@ -69,7 +62,7 @@ def check_sum(code: Code, actual: str) -> None:
         raise failure("ChecksumMismatch", f"the code's SHA-256 is {actual}, but the package says {expected}")
 
 
-async def off_the_loop(work: Callable[[threading.Event], T]) -> T:
+async def _off_the_loop(work: Callable[[threading.Event], T]) -> T:
     """Runs work on an archive, which is told through the event when it is no longer wanted."""
     from fissile.agent.archive import BadArchive
 
@@ -104,7 +97,7 @@ def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: s
         if is_zip and not order["keep_archive"]:
             archive, result = result, Path(staging, "unpacked")
             unpack(archive, result, entry_point=order["entry_point"], cancelled=cancelled)
-            # Without a checksum, what was learnt of the archive might not hold for the next download.
+            # Without a checksum, a later download might not be the code that a preloaded worker holds.
             if order["code"].get("sha256") and archive.stat().st_size >= HEAVY_BYTES:
                 heavy = any(result.glob("*.dist-info/RECORD"))
         result.replace(target)

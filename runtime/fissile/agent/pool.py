@@ -114,8 +114,8 @@ class RuntimePool(Pool):
         self._free(connection)
 
     async def _until_unlisted(self, connection: RuntimeConnection) -> None:
-        pause = 0.002
-        while await self._runtime.is_running(connection.token):
+        token, pause = connection.token.decode(), 0.002
+        while (running := await self._runtime.running_calls()) is None or token in running:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
 

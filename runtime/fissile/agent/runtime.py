@@ -6,18 +6,19 @@ import json
 import math
 from pathlib import Path
 from time import monotonic
-from typing import cast
+from typing import Any
 
 from fissile.agent import listeners
 from fissile.agent.failures import failure_from_reply
 from fissile.agent.fdk import Listener
 from fissile.agent.layout import Layout
 from fissile.wire.client import JSON, NoReply, ask, connect
-from fissile.wire.orders import Imported, Order
+from fissile.wire.orders import Order
 from fissile.wire.pool import Address
 
 WATCH_SECONDS = 1
 CONTROL_SECONDS = 10
+QUIET_SECONDS = 5
 RESTART_SECONDS = 0.05
 """No container is restarted, and listens again, within this time."""
 HANG_UP_SECONDS = 0.05
@@ -54,13 +55,24 @@ class Runtime:
             self._same_until = now + RESTART_SECONDS
         return is_same
 
-    async def is_running(self, token: bytes) -> bool:
-        """Whether that call's code has yet to end. It needs the feature `running`. Without an answer, it has."""
+    async def running_calls(self) -> list[str] | None:
+        """The tokens of the calls whose code has not ended; None without an answer. It needs the feature `running`."""
         try:
             _, reply = await ask(self._control, b"GET", b"/running")
-            return token.decode() in json.loads(reply)["calls"]
+            return list(json.loads(reply)["calls"])
         except (NoReply, ValueError, KeyError, TypeError):
-            return True
+            return None
+
+    async def is_quiet(self) -> bool:
+        """Whether no call's code is running, as far as can be told."""
+        try:
+            async with asyncio.timeout(QUIET_SECONDS):
+                if "running" in self.features:
+                    return await self.running_calls() == []
+                await self.until_attentive()
+        except TimeoutError:
+            return False
+        return True
 
     async def until_attentive(self) -> None:
         """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
@@ -115,13 +127,12 @@ class Runtime:
             await _until_accepting(self.address)
             self.identity = listeners.identify(self.address)
 
-    async def preload(self, code: Path, imports: list[str], variables: dict[str, str]) -> Imported:
-        """Raises LoadFailed, or NoReply."""
-        message = json.dumps({"filepath": str(code), "imports": imports, "variables": variables}).encode()
-        status, reply = await ask(self._control, b"POST", b"/preload", message, JSON)
+    async def tell(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
+        """An order to one of our servers. Raises LoadFailed, or NoReply."""
+        status, reply = await ask(self._control, b"POST", path, json.dumps(message).encode(), JSON)
         if status >= 300:
             raise failure_from_reply(status, reply)
-        return cast(Imported, json.loads(reply))
+        return dict(json.loads(reply))
 
     async def exit(self) -> None:
         """Another image has no way to be told. Its code stops when the executor stops the worker."""

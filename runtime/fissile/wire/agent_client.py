@@ -11,11 +11,11 @@ from fissile.wire import sealing
 from fissile.wire.client import JSON, NoReply, ask
 from fissile.wire.heads import NOTE
 from fissile.wire.keys import Keyring
-from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Preload, Survey
+from fissile.wire.orders import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Paused
 from fissile.wire.pool import split_address
 from fissile.wire.proofs import order_subject, prove
 
-SPECIALIZE, PRELOAD, STATE, RETIRE = b"/v1/specialize", b"/v1/preload", b"/v1/state", b"/v1/retire"
+SPECIALIZE, PRELOAD, STATE, RETIRE = b"/v1/specialize", b"/v2/preload", b"/v1/state", b"/v1/retire"
 REPLY_SECONDS = 10
 
 
@@ -35,10 +35,10 @@ class RemoteAgent:
     async def specialize(self, order: Order) -> None:
         await self._load(SPECIALIZE, order)
 
-    async def preload(self, order: Preload) -> Survey:
-        return cast(Survey, await self._load(PRELOAD, order))
+    async def preload(self, order: Order) -> Paused:
+        return cast(Paused, await self._load(PRELOAD, order))
 
-    async def _load(self, path: bytes, order: Order | Preload) -> Any:
+    async def _load(self, path: bytes, order: Order) -> Any:
         reply = await self._order(path, order, order["load_timeout"] + REPLY_SECONDS)
         if "refused" in reply:
             raise OrderRefused(reply["refused"])

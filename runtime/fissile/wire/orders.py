@@ -18,8 +18,7 @@ class Code(TypedDict, total=False):
 
 
 class Preloaded(TypedDict):
-    key: str
-    own_code: str  # a zip, in base64; with none, the files are taken from the package
+    key: str  # from `Paused`
 
 
 class Order(TypedDict):
@@ -40,30 +39,18 @@ class Order(TypedDict):
     once_only: bool
     call_timeout: float
     load_timeout: float
-    preloaded: NotRequired[Preloaded]  # for a worker that holds the package's libraries, and only for one
+    preloaded: NotRequired[Preloaded]  # for a worker that was preloaded with this order, and only for one
 
 
-class Preload(TypedDict):
-    """Has an empty worker import a package's libraries, and keep nothing of its function."""
+class Paused(TypedDict):
+    """A load that has made its leading imports, and waits."""
 
-    code: Code  # with `url` and `sha256`
-    entry_point: str
-    variables: dict[str, str]  # none is from a Secret
-    known: list[str]  # keys for which the survey alone is wanted
-    load_timeout: float
-
-
-class Imported(TypedDict):
+    key: str
     memory: int  # of the runtime, in bytes
-    variables: list[str]  # those that the libraries read or set; `*` if they went through all
-    names: list[str]  # the top-level modules that they looked for
+    unfit: str  # why it must not be resumed, if so
 
 
-class Survey(TypedDict):
-    key: str  # of the libraries, the imports and the variables; empty if there is nothing to import
-    own_names: list[str]  # the function's own top-level modules
-    own_code: NotRequired[str]
-    imported: NotRequired[Imported]  # the worker now holds the libraries
+Preload, Survey = Order, Paused
 
 
 class LoadError(TypedDict):
@@ -125,8 +112,8 @@ class AgentControl(Protocol):
     async def specialize(self, order: Order) -> None:
         """Returns once the code answers calls. Repeating an order that succeeded succeeds."""
 
-    async def preload(self, order: Preload) -> Survey:
-        """Raises as `specialize` does."""
+    async def preload(self, order: Order) -> Paused:
+        """Begins the load on an empty worker. `specialize` finishes it. Raises as that does."""
 
     async def state(self) -> AgentState: ...
 

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,8 +14,9 @@ from .blocking import BlockingHandler, Function, read_body, send
 from .connection import Connection, Request
 from .errors import describe, log_exception
 from .functions import Functions, refuse
+from .preloading import Pause
 
-INFO = {"protocol": 1, "features": ["variables", "shared", "preload", "echo", "running"]}
+INFO = {"protocol": 1, "features": ["variables", "shared", "pause", "echo", "running"]}
 
 
 class Worker:
@@ -28,7 +30,7 @@ class Worker:
         }
         if private_sockets:
             orders |= {(b"GET", b"/info"): functools.partial(_answer, 200, INFO), (b"POST", b"/exit"): _exit}
-            orders |= {(b"POST", b"/preload"): self._preload, (b"GET", b"/running"): _list_running}
+            orders |= {(b"POST", b"/pause"): self._arm_pause, (b"GET", b"/running"): _list_running}
         self._orders = {key: Function(order, self.functions.threads) for key, order in orders.items()}
         self._no_such_order = Function(functools.partial(refuse, 404, "no such order"), self.functions.threads)
         self._turn_away = Function(_turn_away, self.functions.threads)
@@ -61,15 +63,16 @@ class Worker:
         else:
             _answer(200, {}, connection, request)
 
-    def _preload(self, connection: Connection, request: Request) -> None:
+    def _arm_pause(self, connection: Connection, request: Request) -> None:
         order = json.loads(b"".join(iter(lambda: read_body(connection, request), b"")))
         try:
-            imported = self.functions.preload(Path(order["filepath"]), order["imports"], order["variables"])
-        except BaseException as error:
-            log_exception(error)
+            pause = Pause(Path(order["filepath"]).absolute(), order["functionName"])
+        except Exception as error:
             _answer(500, describe(error, order["filepath"]), connection, request)
-        else:
-            _answer(200, imported, connection, request)
+            return
+        for path, step in ((b"/paused", pause.until_reached), (b"/resume", pause.resume)):
+            self._orders[b"POST", path] = Function(functools.partial(_answer_with, step), self.functions.threads)
+        _answer(200, {}, connection, request)
 
 
 def _answer(code: int, body: Any, connection: Connection, request: Request) -> None:
@@ -82,6 +85,10 @@ def _list_running(connection: Connection, request: Request) -> None:
 
 def _turn_away(connection: Connection, request: Request) -> None:
     send(connection, replies.refusal(request))
+
+
+def _answer_with(step: Callable[[], object], connection: Connection, request: Request) -> None:
+    _answer(200, step(), connection, request)
 
 
 def _exit(connection: Connection, request: Request) -> NoReturn:

@@ -1,7 +1,6 @@
 """The functions that this worker holds: loading one, and finding the one that a call is for."""
 
 import functools
-import gc
 import inspect
 import os
 import sys
@@ -20,7 +19,6 @@ from .connection import Connection, Request
 from .eventloop import EventLoop
 from .flask_style import FlaskStyle, make_app
 from .importing import Importer, split_entry_point
-from .preloading import import_watched
 from .sources import Sources
 from .styles import Style, find_handler, style_of
 from .threads import Threads
@@ -71,21 +69,6 @@ class Functions:
             is_fdk = variables.get("FN_FORMAT") == fdk_style.FORMAT
             function = self._host(app, handler, is_fdk, home, never if slots == 1 else overlap)
             self._by_uid[uid.encode()] = self._latest = function
-
-    def preload(self, code: Path, imports: list[str], variables: dict[str, str]) -> object:
-        """As `load` would import them: on the main thread, and with the function's own Flask at hand."""
-
-        def job() -> object:
-            self._importer.prepare_libraries(code)
-            self._spare_app = self._app_for(code)
-            with self._spare_app.app_context():
-                return import_watched(imports)
-
-        with self._loading:
-            _set_variables(variables)
-            imported = _import_on(self.main_thread, job)
-        gc.freeze()
-        return imported
 
     def shut_down(self) -> None:
         for application, loop in self._applications:

@@ -37,13 +37,6 @@ class Importer:
         self._count = 0
         self._versions: dict[str, str] = {}
         self._own_names: set[str] = set()
-        self._preloaded: set[str] = set()
-
-    def prepare_libraries(self, code: Path) -> None:
-        """For a folder to which the first function's own files will be added."""
-        self._preloaded = _top_level_names(code) - sys.stdlib_module_names
-        _forget(self._preloaded - _same_as_ours(code))
-        _put_on_path(code)
 
     def prepare(self, code: Path) -> None:
         """Puts the code on the path. From here on, `import flask` gives the Flask that the function will see."""
@@ -55,7 +48,7 @@ class Importer:
         self._claim_versions(code)
         self._own_names = _top_level_names(code) - sys.stdlib_module_names
         if self._count == 1:
-            _forget(self._own_names - self._preloaded - _same_as_ours(code))
+            _forget(self._own_names - _same_as_ours(code))
         _put_on_path(code)
 
     def load(self, code: Path, module: str) -> ModuleType:
@@ -84,9 +77,7 @@ class Importer:
 
 
 def _put_on_path(code: Path) -> None:
-    if str(code) in sys.path:
-        PathFinder.invalidate_caches()  # Files have been added since the folder was listed.
-    else:
+    if str(code) not in sys.path:
         libraries = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
         sys.path.insert(next(libraries, len(sys.path)), str(code))
 
