@@ -58,7 +58,7 @@ def platform(count: int) -> Iterator[Target]:
         target = Target(install.deploy("waits", WAITS).url, {"lb": [balancer], "runners": pids})
         for _ in range(WARM_UPS):
             measure(target, CONNECTIONS, 1)
-            if len(list(folder.glob("runner*/logs/functions/default/waits/*"))) >= count * WORKERS_EACH:
+            if len(list(folder.glob("runner*/logs/functions/default/waits/*/*"))) >= count * WORKERS_EACH:
                 break
         else:
             raise BenchmarkError(f"{count} runners did not all fill up with workers")

@@ -60,6 +60,19 @@ def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(prod, tmp
     assert "said" not in read("--since", "1ms").stdout
 
 
+@pytest.mark.long
+def test_a_pod_that_dies_as_it_loads_leaves_its_log_and_none_to_a_namesake(prod):
+    def read():
+        return prod.fissile("fn", "log", "--name", "brief", "--namespace", prod.tenant).stdout
+
+    prod.deploy("brief", "import os\nprint('last words', flush=True)\nos._exit(1)", prod.tenant)
+    wait_for(lambda: "last words" in read(), "its log", timeout=180)
+    prod.api.delete(path := kinds.FUNCTION.path(prod.tenant, "brief"))
+    wait_for(lambda: not prod.api.find(path), "it to go", timeout=120)
+    prod.deploy("brief", "print('anew', flush=True)\ndef main(): return ''", prod.tenant)
+    assert "last words" not in wait_for(lambda: "anew" in (log := read()) and log, "the new log", timeout=180)
+
+
 def test_a_collector_on_each_node_sees_only_the_pods_logs(prod):
     def collectors():
         found = prod.api.items(kinds.POD.path("fission-logs"), labelSelector="svc=logger")

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fissile.model.kinds import ENVIRONMENT
+from fissile.model.kinds import ENVIRONMENT, FUNCTION
 from fissile.workers.local import logfiles
 from tests.harness import install
 from tests.support.waiting import wait_for
@@ -116,12 +116,13 @@ def test_follow_takes_both_filters_and_finds_a_shared_worker(node, tmp_path):
     wait_for(lambda: node.logs("sharing").count("indented") == 3, "all in the log")
     (file,) = logfiles.function_logs(node.home.root, "default", "sharing")
     marks = logfiles._times(file)
-    marks.write_bytes(b"".join(logfiles._MARK.pack(offset, at - 7200) for offset, at in logfiles._marks(file)))
 
-    with following(node, "--request-id", wanted) as by_id, following(node, "--since", "1h") as recent:
+    with following(node, "--request-id", wanted) as by_id:
         wait_for(lambda: by_id() == said("wanted"), "the call's lines")
-        call("new")
-        wait_for(lambda: recent() == said("new"), "the new lines alone")
+        marks.write_bytes(b"".join(logfiles._MARK.pack(offset, at - 7200) for offset, at in logfiles._marks(file)))
+        with following(node, "--since", "1h") as recent:
+            call("new")
+            wait_for(lambda: recent() == said("new"), "the new lines alone")
         assert by_id() == said("wanted")
 
 
@@ -139,12 +140,13 @@ def following(node, *flags):
 
 def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
     node.function("merged", "def main():\n    return ''\n")
+    uid = node.read(FUNCTION, "merged").metadata.uid
     monkeypatch.setattr(logfiles, "PART_BYTES", 20)
     files, now = [logfiles.LogFile(node.home.root, "default", name) for name in ("b", "a")], time.time()
     for hours in range(6, 0, -1):
         monkeypatch.setattr(logfiles, "time", SimpleNamespace(time=lambda hours=hours: now - hours * 3600))
         files[hours % 2].write(b"%d hours\n" % hours)
-        files[hours % 2].file_under("merged")
+        files[hours % 2].file_under("merged", uid)
 
     def shown(*flags):
         return node.cli("fn", "log", "--name", "merged", *flags).stdout.splitlines()

@@ -169,6 +169,16 @@ async def test_a_shared_workers_lines_are_found_by_its_environment_and_told_apar
     assert list(map(unmarked, found)) == ["  indented\n  more"]
 
 
+async def test_a_shared_workers_lines_from_before_a_function_was_created_are_not_its_own(server, host):
+    now, shared = time.time_ns(), names.shared_log_uid("reused")
+    host.container(pod="a", uid=shared).write(cri(now, b"namesake") + cri(now + 3, b"shared"))
+    host.container(pod="b", uid="recreated").write(cri(now + 1, b"own") + cri(now + 4, b"last"))
+    async with installed(server, host) as it:
+        await it.ship()
+        assert await it.ask("recreated", shared_uid=shared, shared_since=now + 2) == ["own", "shared", "last"]
+        assert await it.ask("recreated", shared_uid=shared, count=2) == ["shared", "last"]
+
+
 async def test_a_namespace_reads_only_its_own_lines_and_a_collector_none(server, host):
     for namespace in ("team", "other"):
         host.container(namespace, uid="same").write(cri(time.time_ns(), namespace.encode()))

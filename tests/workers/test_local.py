@@ -71,7 +71,7 @@ async def test_a_crash_takes_the_handlers_children_and_leaves_its_log(site, tmp_
     await eventually(lambda: not any(map(is_alive, children)))
     await site.workers.stop(worker)
     await eventually(lambda: not site.latest(worker))
-    (log,) = function_logs(tmp_path, "default", "greeter")
+    (log,) = function_logs(tmp_path, "default", "hello")
     assert log.read_text().splitlines()[-2:] == ["hello", "fissile: the runtime was ended by SIGKILL"]
 
 

@@ -28,13 +28,20 @@ def point(source: Source, entry: Piece) -> bytes:
     ).encode()
 
 
-def query(question: Question) -> tuple[str, dict[str, object]]:
-    """The statement and its parameters. A pattern cannot be one, but a request's ID has no special character."""
-    terms = [f'"{_NAMESPACE}" = $namespace', f'("{_UID}" = $uid OR "{_UID}" = $shared)', f"time >= {question.since}"]
+def queries(question: Question) -> list[tuple[str, dict[str, object]]]:
+    """Statements and their parameters. Shared workers' lines need their own, as a time cannot be within an OR."""
+    own = [_query(question, question.function_uid, question.since)]
+    if not question.shared_uid:
+        return own
+    return [*own, _query(question, question.shared_uid, max(question.since, question.shared_since))]
+
+
+def _query(question: Question, uid: str, since: int) -> tuple[str, dict[str, object]]:
+    """A pattern cannot be a parameter, but a request's ID has no special character."""
+    terms = [f'"{_NAMESPACE}" = $namespace', f'"{_UID}" = $uid', f"time >= {since}"]
     if question.worker:
         terms.append('"pod" = $pod')
     if question.request_id:
         terms.append(f'"log" =~ /{question.request_id}/')
     statement = f'SELECT "pod", "log" FROM "log" WHERE {" AND ".join(terms)} ORDER BY time DESC LIMIT {question.count}'
-    uids = {"uid": question.function_uid, "shared": question.shared_uid or question.function_uid}
-    return statement, {"namespace": question.namespace, "pod": question.worker or "", **uids}
+    return statement, {"namespace": question.namespace, "pod": question.worker or "", "uid": uid}

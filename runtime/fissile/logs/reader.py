@@ -38,10 +38,10 @@ def application(held: Keys, database: influx.Influx) -> web.Application:
             return _refusal(403, "The proof has expired, or is not for this namespace. Check this machine's clock.")
         try:
             async with turns:
-                rows = await database.rows(*points.query(question))
+                rows = [row for query in points.queries(question) for row in await database.rows(*query)]
         except influx.InfluxError as error:
             return _refusal(413 if error.status == 413 else 502, f"Cannot read from InfluxDB: {error}.")
-        entries = [logs.Entry(at, pod, text or "") for at, pod, text in reversed(rows)]
+        entries = sorted(logs.Entry(at, pod, text or "") for at, pod, text in rows)[-question.count :]
         return web.Response(body=msgspec.json.encode(entries), content_type="application/json")
 
     app = web.Application(client_max_size=4096)

@@ -66,7 +66,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         async def ask_here(question: Question) -> list[Answer]:
             return [await answer(workers, home.root, question)]
 
-        add_pod_routes(app, Errands(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
+        add_pod_routes(app, store, Errands(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
         for role in hosted.values():
             if mount := getattr(role, "mount", None):
                 mount(context, app)
@@ -93,7 +93,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             on_ready(f"{what}, and its state is in {home.root}")
             await forever()
 
-        jobs: dict[str, Job] = {} if is_api else {"workers": workers.run()}
+        jobs: dict[str, Job] = {"builders' logs": workers.prune_logs()} if is_api else {"workers": workers.run()}
         await host_roles(context, hosted, jobs | {"announcement": announce()})
 
 

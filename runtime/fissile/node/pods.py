@@ -1,17 +1,20 @@
 """A node's workers, read-only and in the shape of pods, so that clients need one way to list them."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import datetime
 
 from aiohttp import web
 
 from fissile.client.target import FUNCTION_LOGS_PATH
-from fissile.model.kinds import POD
+from fissile.model.kinds import FUNCTION, POD
 from fissile.model.objectmeta import is_dns_subdomain
 from fissile.model.rules import quoted
 from fissile.node.questions import MAX_LOGS, Answer, Question
-from fissile.store.base import NotFound, Unavailable
+from fissile.store.base import NotFound, Store, Unavailable
 from fissile.store.protocol import parse_selector
 from fissile.store.semantics import selects
 
@@ -26,7 +29,16 @@ def _whole(request: web.Request, name: str) -> int:
     return min(int(number), 2**31)
 
 
-def add_pod_routes(app: web.Application, ask: Ask, follow_seconds: float) -> None:
+def _seconds_back(request: web.Request) -> int | None:
+    if "sinceTime" not in request.query:
+        return _whole(request, "sinceSeconds") if "sinceSeconds" in request.query else None
+    try:
+        return math.ceil(time.time() - datetime.fromisoformat(request.query["sinceTime"]).timestamp())
+    except (ValueError, OverflowError):
+        raise web.HTTPBadRequest(text="sinceTime must be a time such as 2030-01-31T12:00:00Z") from None
+
+
+def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds: float) -> None:
     async def find(question: Question) -> Answer:
         if found := next((answer for answer in await ask(question) if answer.pods), None):
             return found
@@ -46,10 +58,7 @@ def add_pod_routes(app: web.Application, ask: Ask, follow_seconds: float) -> Non
 
     async def read_log(request: web.Request) -> web.StreamResponse:
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        lines, seconds = (
-            _whole(request, "tailLines"),
-            _whole(request, "sinceSeconds") if "sinceSeconds" in request.query else None,
-        )
+        lines, seconds = _whole(request, "tailLines"), _seconds_back(request)
         last = await find(Question(about="worker's log", namespace=namespace, name=name, lines=lines, seconds=seconds))
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         with suppress(ConnectionError, Unavailable):
@@ -70,8 +79,20 @@ def add_pod_routes(app: web.Application, ask: Ask, follow_seconds: float) -> Non
         if not (is_dns_subdomain(namespace) and is_dns_subdomain(name)):
             raise NotFound(f"there is no function {quoted(name)} in namespace {quoted(namespace)}")
         stamped = request.query.get("timestamps") == "true"
+        uid, created = "", 0.0
+        with suppress(NotFound):
+            metadata = (await store.get(FUNCTION, namespace, name))["metadata"]
+            uid, created = metadata["uid"], datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
         answers = await ask(
-            Question(about="function's logs", namespace=namespace, name=name, lines=lines, timestamps=stamped)
+            Question(
+                about="function's logs",
+                namespace=namespace,
+                name=name,
+                uid=uid,
+                created=created,
+                lines=lines,
+                timestamps=stamped,
+            )
         )
         logs = sorted((log for answer in answers for log in answer.logs), key=lambda log: log[0])[-MAX_LOGS:]
         return web.json_response({"workers": [(worker, text) for _, worker, text in logs]})

@@ -16,7 +16,7 @@ from fissile.model.objectmeta import is_dns_subdomain
 from fissile.model.resources.fields import Json
 from fissile.workers.base import Worker
 from fissile.workers.local import LocalWorkers
-from fissile.workers.local.logfiles import LogFile, function_logs
+from fissile.workers.local.logfiles import LogFile, filed_logs, parts_by_age
 
 MAX_LOGS = 50  # the newest of a function's
 MAX_LOG_CHARACTERS = 8 * 1024 * 1024  # of them together
@@ -26,6 +26,8 @@ class Question(Struct, frozen=True, kw_only=True):
     about: Literal["workers", "worker's log", "function's logs"]
     namespace: str | None
     name: str = ""
+    uid: str = ""  # the function's, with the time of its creation
+    created: float = 0
     lines: int = 2**31
     seconds: int | None = None  # how far back a worker's log goes
     timestamps: bool = False
@@ -88,10 +90,16 @@ def _gained(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
 def _logs(home: Path, namespace: str, question: Question) -> list[tuple[float, str, str]]:
     found: dict[str, tuple[float, str, str]] = {}
     room = MAX_LOG_CHARACTERS
-    own = function_logs(home, namespace, names.label_value(question.name))
-    for part in reversed((own or function_logs(home, namespace, names.revision_stem(question.name)))[-MAX_LOGS:]):
+    starts = {
+        path.stem: (path, since)
+        for name in (names.revision_stem(question.name), names.label_value(question.name))
+        for path, since in filed_logs(home, namespace, name, question.uid, question.created).items()
+    }
+    for part in reversed(parts_by_age(path for path, _ in starts.values())[-MAX_LOGS:]):
         if room > 0 and (worker := part.name.rpartition(".log")[0]) not in found:
             with suppress(FileNotFoundError):
-                text = LogFile(home, namespace, worker).tail(question.lines, timestamps=question.timestamps)
-                found[worker], room = (part.stat().st_mtime, worker, text), room - len(text)
+                file, since = LogFile(home, namespace, worker), starts[worker][1]
+                text = file.tail(question.lines, timestamps=question.timestamps, since=since)
+                if text or not question.lines:  # with no lines, it lists the workers
+                    found[worker], room = (part.stat().st_mtime, worker, text), room - len(text)
     return list(reversed(found.values()))

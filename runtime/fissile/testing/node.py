@@ -23,7 +23,7 @@ from fissile.client.transport import Transport
 from fissile.model.errors import UserError
 from fissile.model.fn import stored
 from fissile.model.home import Home
-from fissile.model.kinds import HTTP_TRIGGER
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.model.resources.fields import Json
 
 NAMESPACE = "default"
@@ -158,7 +158,8 @@ class Node:
         from fissile.logs.formats import unmarked
         from fissile.workers.local.logfiles import function_logs
 
-        files = function_logs(self.home.root, namespace, function)
+        live = self.api.find(FUNCTION, namespace, function) if self.process and self.process.poll() is None else None
+        files = function_logs(self.home.root, namespace, function, live["metadata"]["uid"] if live else "")
         return unmarked("".join(path.read_text(errors="replace") for path in files))
 
     def __enter__(self) -> Self:

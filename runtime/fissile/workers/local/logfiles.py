@@ -1,8 +1,8 @@
 """Workers' output, which outlives them.
 
-logs/workers/<namespace>/<worker>.log                 the newest part; `.log.1` is the part before
-logs/functions/<namespace>/<function>/<worker>.log    a link to it
-logs/times/<namespace>/<worker>.log                   when each stretch of that part was written
+logs/workers/<namespace>/<worker>.log                       the newest part; `.log.1` is the part before
+logs/functions/<namespace>/<function>/<uid>/<worker>.log    a link to it
+logs/times/<namespace>/<worker>.log                         when each stretch of that part was written
 """
 
 import bisect
@@ -10,7 +10,8 @@ import io
 import os
 import struct
 import time
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +19,7 @@ from pathlib import Path
 PART_BYTES = 1 << 20
 TOTAL_BYTES = 256 << 20
 TOTAL_FILES = 2000
+PRUNE_SECONDS = 60
 _MARK = struct.Struct("<Id")  # an offset, and the time at which the bytes from there on came
 _MARK_SECONDS = 0.001  # the least between two
 
@@ -47,21 +49,28 @@ class LogFile:
                         marks.write(_MARK.pack(file.tell(), now))
                 self._size += file.write(data)
 
-    def file_under(self, function: str) -> None:
+    def file_under(self, function: str, uid: str) -> Path | None:
+        """Gives the link, if it is new."""
         with suppress(OSError):
-            folder = self._links / function
+            folder = self._links / function / uid
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / self.path.name).symlink_to(os.path.relpath(self.path, folder))
+            (link := folder / self.path.name).symlink_to(os.path.relpath(self.path, folder))
+            return link
+        return None
 
-    def tail(self, lines: int, *, timestamps: bool = False) -> str:
+    def tail(self, lines: int, *, timestamps: bool = False, since: float = 0) -> str:
         """With `timestamps`, each line starts with its time and a space, as the kubelet gives it."""
+        if lines <= 0:
+            return ""
         data, marks = b"", list[tuple[int, float]]()
         for part in (self.path, _older(self.path)):
             if data.count(b"\n") <= lines:
                 with suppress(OSError):
                     data = part.read_bytes() + data
                     marks = [(offset - len(data), at) for offset, at in _marks(part)] + marks
-        last = io.BytesIO(data).readlines()[-lines:] if lines > 0 else []
+        if since:  # the marks count back from the end
+            data = data[len(data) + next((offset for offset, at in marks if at >= since), 0) :]
+        last = io.BytesIO(data).readlines()[-lines:]
         return b"".join(_stamped(last, marks) if timestamps else last).decode(errors="replace")
 
     def bytes_before(self, when: float) -> int:
@@ -75,10 +84,31 @@ class LogFile:
         return size
 
 
-def function_logs(home: Path, namespace: str, function: str) -> list[Path]:
+def filed_logs(home: Path, namespace: str, function: str, uid: str = "", created: float = 0) -> dict[Path, float]:
+    """The logs of a function's workers, each with the time from which it is that function's.
+
+    With no `uid`, those of every function that has had the name.
+    """
+    links = list((home / "logs" / "functions" / namespace / function).glob("**/*.log"))
+    filed = Counter(link.name for link in links if link.parent.name != function)
+    found = {}
+    for link in links:
+        with suppress(OSError):
+            if link.parent.name == uid:
+                # A shared worker may have held a namesake before.
+                found[link.resolve()] = link.lstat().st_mtime if filed[link.name] > 1 else 0
+            elif not uid or (link.parent.name == function and not filed[link.name]):
+                found[link.resolve()] = created  # links once named no uid
+    return found
+
+
+def function_logs(home: Path, namespace: str, function: str, uid: str = "") -> list[Path]:
     """The files that the function's workers wrote, the one written last at the end."""
-    newest = [link.resolve() for link in (home / "logs" / "functions" / namespace / function).glob("*.log")]
-    return [path for path, _ in _by_age([part for path in newest for part in (_older(path), path)])]
+    return parts_by_age(filed_logs(home, namespace, function, uid))
+
+
+def parts_by_age(logs: Iterable[Path]) -> list[Path]:
+    return [path for path, _ in _by_age([part for path in logs for part in (_older(path), path)])]
 
 
 def prune(home: Path, running: Collection[Path]) -> None:
@@ -91,9 +121,19 @@ def prune(home: Path, running: Collection[Path]) -> None:
             path.unlink(missing_ok=True)
             _times(path).unlink(missing_ok=True)
             count, size = count - 1, size - length
-    for link in home.glob("logs/functions/*/*/*"):
-        if not link.exists() and link.resolve() not in spared:
-            link.unlink(missing_ok=True)
+    # What is new may be a worker's that has started since `running` was listed, and has yet to print.
+    settled = time.time() - PRUNE_SECONDS
+    for path in [
+        *home.glob("logs/functions/*/*/*/*"),
+        *home.glob("logs/functions/*/*/*"),
+        *home.glob("logs/functions/*/*"),
+    ]:
+        with suppress(OSError):
+            if path.lstat().st_mtime < settled:
+                if not path.is_symlink():
+                    path.rmdir()  # if it is empty
+                elif not path.exists() and path.resolve() not in spared:
+                    path.unlink()
 
 
 def _times(part: Path) -> Path:

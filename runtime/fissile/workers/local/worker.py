@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fissile.agent.core import Agent, Layout
+from fissile.model import names
 from fissile.store.base import Store, StoreError
-from fissile.wire.orders import AgentUnreachable
+from fissile.wire.orders import AgentUnreachable, Order, OrderRefused
 from fissile.wire.pool import Address
 from fissile.workers.base import Group, Worker
 from fissile.workers.local import census, containers, mounts, sandbox
@@ -24,6 +25,24 @@ from fissile.workers.local.variables import MissingVariable, resolve
 PROCESS_START_SECONDS = 120
 CONTAINER_START_SECONDS = 600  # it may have to be pulled
 BEFORE_LISTENING = " before it listened: "  # in a problem, ahead of the last output
+
+
+class _FilingAgent(Agent):
+    """Files the log as the code arrives, for the worker may die before anything else is known of it."""
+
+    def __init__(self, name: str, layout: Layout, log: LogFile) -> None:
+        super().__init__(name, layout)
+        self._log_file = log
+
+    async def specialize(self, order: Order) -> None:
+        function = order["function"]
+        link = self._log_file.file_under(names.label_value(function["name"]), function["uid"])
+        try:
+            await super().specialize(order)
+        except OrderRefused:
+            if link:  # it may go on to run another function
+                link.unlink(missing_ok=True)
+            raise
 
 
 class LocalWorker:
@@ -62,7 +81,7 @@ class LocalWorker:
             fdk_dir=folders.iofs if recipe.is_fdk else folders.sockets if is_proxied else None,
             upstream_port=self._port or None,
         )
-        self.agent = Agent(self.name, layout)
+        self.agent: Agent = _FilingAgent(self.name, layout, self.log)
         self.agent.on_change = self._changed
 
     @property

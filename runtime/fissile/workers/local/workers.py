@@ -37,7 +37,6 @@ MAX_WORKERS = 256
 REFILL_DELAY = 0.02  # lets the call that caused a claim have the processor first
 MEMORY_CHECK_SECONDS = 0.25
 NETWORK_SECONDS = 2
-PRUNE_SECONDS = 60
 STEADY_SECONDS = 10  # a worker that lasted this long did not fail to start
 PUBLISHED = "the container engine is in a virtual machine, so its port is published where any local user can reach it"
 
@@ -173,9 +172,6 @@ class LocalWorkers(WorkerFeed):
         local.revisions = frozenset(revisions)
         local.claimed |= claim
         local.labels |= labels or {}
-        named = local.labels.get(names.FUNCTION_NAME)
-        for function in [named] if named else map(names.stem_of, revisions):
-            local.log.file_under(function)
         self._on_change(local, REFILL_DELAY)
 
     async def stop(self, worker: Worker) -> None:
@@ -247,7 +243,7 @@ class LocalWorkers(WorkerFeed):
         worker = self._worker_type(group.spec, group.recipe, group.engine, self._host, self._on_change)
         self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
         if function := group.spec.labels.get(names.FUNCTION_NAME):
-            worker.log.file_under(function)
+            worker.log.file_under(function, group.spec.labels.get(names.FUNCTION_UID, ""))
         life = asyncio.create_task(self._live(worker), name=f"worker {worker.name}")
         self._lives.add(life)
         life.add_done_callback(self._lives.discard)
@@ -317,10 +313,13 @@ class LocalWorkers(WorkerFeed):
             await asyncio.to_thread(copy_network_files, self._host.ground.network)
 
     async def _prune(self) -> NoReturn:
+        await self.prune_logs()
+
+    async def prune_logs(self) -> NoReturn:
         while True:
             running = [worker.log.path for worker in self._workers.values()]
             await asyncio.to_thread(logfiles.prune, self._host.home, running)
-            await asyncio.sleep(PRUNE_SECONDS)
+            await asyncio.sleep(logfiles.PRUNE_SECONDS)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ def _request_id(text: str) -> str:
 )
 def log(call: Invocation) -> None:
     from fissile.cli import history, logs, pods
+    from fissile.logs.formats import nanoseconds
 
     def write(worker: str, line: str) -> None:
         if call["pod"] in (None, worker):
@@ -69,6 +70,7 @@ def log(call: Invocation) -> None:
         namespace=call.namespace,
         function_uid=function["metadata"]["uid"],
         shared_uid=names.shared_log_uid(environment) if environment else None,
+        shared_since=nanoseconds(function["metadata"]["creationTimestamp"]),
         count=count,
         since=0 if call["since"] is None else time.time_ns() - int(call["since"] * 1e9),
         worker=call["pod"],
