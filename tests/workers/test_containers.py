@@ -7,6 +7,7 @@ import socket
 import subprocess
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from fissile.images import catalog
@@ -52,7 +53,7 @@ async def site(tmp_path):
 async def test_another_environment_gets_fissions_paths_its_variables_and_its_memory_limit(site, monkeypatch, tmp_path):
     monkeypatch.setenv("NODE_ONLY", "secret")
     monkeypatch.setenv("no_proxy", "the-nodes-own")
-    values = {"PLAIN": " a=b #c", "PEM": "two\nlines", "XDG_NOTE": "not\nthe client's"}
+    values = {"PLAIN": " a=b #c", "PEM": "two\nlines", "GOOGLE_KEY": "a key\nof lines", "tls.key": "so is\nthis key"}
     variables = tuple({"name": name, "value": value} for name, value in values.items())
     template = replace(
         PYTHON, image=IMAGE, variables=variables, resources={"limits": {"memory": "100Mi", "cpu": "1.5"}}
@@ -63,6 +64,8 @@ async def test_another_environment_gets_fissions_paths_its_variables_and_its_mem
     await site.workers.remove(group.namespace, group.name)
     seen = await site.evaluate(worker, "print('hello') or dict(os.environ)")
     assert seen.items() >= values.items()
+    commands = [word for process in psutil.process_iter(["cmdline"]) for word in process.info["cmdline"] or ()]
+    assert not [word for word in commands if word.endswith(tuple(values.values()))]
     assert not {"NODE_ONLY", "no_proxy"} & seen.keys()
     assert await site.evaluate(worker, "Path('/secrets/default/s/k').read_text()") == "v"
     assert (await site.call(worker, "len(b'x' * (300 << 20))"))[0] == 502
@@ -90,6 +93,12 @@ async def test_a_container_function_runs_its_own_command_on_its_own_port(site):
     await site.workers.ensure(replace(group, size=0))
     await eventually(lambda: not site.workers.all())
     assert not containers()
+
+
+async def test_a_value_that_only_a_command_line_could_carry_is_refused(site):
+    template = replace(PYTHON, image=IMAGE, variables=({"name": "DOCKER_AUTH_CONFIG", "value": "{\n}"},))
+    await site.workers.ensure(group := site.group(template=template))
+    await eventually(lambda: "cannot pass the variable 'DOCKER_AUTH_CONFIG'" in site.state(group).problem)
 
 
 async def test_a_missing_image_is_a_problem(site):

@@ -59,6 +59,15 @@ async def test_a_worker_sees_fissions_paths_and_nothing_of_the_node_or_its_neigh
                 assert await site.evaluate(worker, expression) == expected, expression
 
 
+async def test_an_environments_variables_act_only_inside(site, tmp_path):
+    values = {"LD_DEBUG": "statistics", "LD_DEBUG_OUTPUT": str(tmp_path / "loader"), "TEXT": "two\nlines"}
+    template = replace(PYTHON, variables=tuple({"name": name, "value": value} for name, value in values.items()))
+    worker = await site.serving(site.group(template=template))
+    assert (await site.evaluate(worker, "dict(os.environ)")).items() >= values.items()
+    assert not list(tmp_path.glob("loader*"))
+    assert await site.evaluate(worker, "'sandbox' in os.path.realpath('/proc/self/fd/9')") is False
+
+
 async def test_a_killed_node_leaves_not_even_a_daemon(tmp_path):
     with start_bare_node(tmp_path, "sandbox") as (node, _):
         family = psutil.Process(node.pid).children(recursive=True)

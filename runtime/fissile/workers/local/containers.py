@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import json
 import math
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -30,18 +32,14 @@ PROXY_IMAGE = "localhost/fissile-port-proxy:empty"  # its files are this machine
 _PROXY = Path(__file__).with_name("portproxy.py")
 _AFTER_PROXY = '%s & until [ -e %s ]; do kill -0 $! 2>/dev/null || exit 125; sleep 0.02; done; exec "$@"'
 # Variables that would change what the engine's own client does.
-_CLIENT_PREFIXES = (
-    "LD_",
-    "DYLD_",
-    "GO",
-    "DOCKER",
-    "CONTAINER",
-    "_CONTAINER",
-    "PODMAN",
-    "BUILDAH",
-    "XDG_",
-    "BASH",
-    "SH",
+_CLIENTS_OWN = re.compile(
+    r"(LD|DYLD|DOCKER|_?CONTAINERS?|PODMAN|BUILDAH|CONMON|XDG|BASH|DBUS|GCONV|GLIBC)_.*"
+    r"|STORAGE_(DRIVER|OPTS)|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK)|(BASH|SHELL)OPTS|PS4|ENV|PATH|HOME|TMPDIR|.*_PROXY",
+    re.IGNORECASE,
+)
+# Only the engine's client gets these, and not the shells that start it.
+_WITH_VARIABLES = (
+    "import json, os, sys; os.execve(sys.argv[2], sys.argv[2:], os.environ | json.load(open(sys.argv[1])))"
 )
 
 
@@ -110,10 +108,18 @@ class Engine:
         command = [expand(word, variables) for word in [*container.get("command", ()), *container.get("args", ())]]
         if container.get("command"):
             options.append(f"--entrypoint={command.pop(0)}")
-        client = dict(os.environ)
-        options += _variable_options(variables, folders.root / "variables", client)
-        run = [*before, self.program, "run", *options, self._qualified(container["image"]), *command]
-        return Launch(run, client, folders.root, cleanup=self._removal(name, has_proxy=bool(before)))
+        launcher, passed = _passing(variables, folders.root)
+        run = [
+            *before,
+            *launcher,
+            self.program,
+            "run",
+            *options,
+            *passed,
+            self._qualified(container["image"]),
+            *command,
+        ]
+        return Launch(run, dict(os.environ), folders.root, cleanup=self._removal(name, has_proxy=bool(before)))
 
     def ran_out_of_memory(self, folders: Folders) -> bool:
         """Blocks."""
@@ -196,19 +202,23 @@ def _fdk_options(folders: Folders) -> list[str]:
     return [*confined, f"--volume={folders.iofs}:{FDK_SOCKET_DIR}:Z"]
 
 
-def _variable_options(variables: Mapping[str, str], file: Path, client: dict[str, str]) -> list[str]:
-    """Keeps values out of the command line, which every user can read. A file cannot hold a line break."""
-    options, lines = [f"--env-file={file}"], []
-    for name, value in variables.items():
-        if value.isprintable() and len(value) < 8192:
-            lines.append(f"{name}={value}\n")
-        elif name in client or name.upper().startswith(_CLIENT_PREFIXES) or not name.isidentifier():
-            options.append(f"--env={name}={value}")
-        else:
-            client[name] = value
-            options.append(f"--env={name}")
-    file.write_text("".join(lines), encoding="utf-8")
-    return options
+def _passing(variables: Mapping[str, str], folder: Path) -> tuple[list[str], list[str]]:
+    """What goes before the engine's command, and its options. No value is in either, as every user can read them.
+
+    The engine's file cannot hold a line break, so it takes such values from its client's variables.
+    """
+    whole = {name: value for name, value in variables.items() if not value.isprintable() or len(value) >= 8192}
+    for name in whole:
+        if _CLIENTS_OWN.fullmatch(name) or not re.fullmatch(r"[-.\w]+", name):
+            advice = "rename it, or put its value on one line of under 8,192 characters"
+            raise Unrunnable("InvalidVariable", f"the container engine cannot pass the variable {name!r}; {advice}")
+    lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in whole)
+    (file := folder / "variables").write_text(lines, encoding="utf-8")
+    if not whole:
+        return [], [f"--env-file={file}"]
+    (rest := folder / "variables.json").write_text(json.dumps(whole))
+    launcher = [sys.executable, "-I", "-S", "-c", _WITH_VARIABLES, str(rest)]
+    return launcher, [f"--env-file={file}", *(f"--env={name}" for name in whole)]
 
 
 def _needed_by(python: Path) -> list[Path]:

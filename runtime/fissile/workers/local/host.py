@@ -73,8 +73,6 @@ class Host:
         places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
         if isinstance(self.sandbox, Sandbox):
             places = [mounts.SOCKETS, mounts.SECRETS, mounts.CONFIGS, mounts.SCRATCH]
-            shown = self._shown_to(self.sandbox, command, recipe)
-            command = self.sandbox.wrap(command, shown, folders, self.ground.network, writable or {}, recipe.memory)
         sockets, secrets, configs, scratch = places
         defaults = {
             "PATH": os.environ.get("PATH", os.defpath),  # where handlers find this machine's programs
@@ -88,7 +86,12 @@ class Host:
             "FISSILE_CONFIGS_DIR": configs,
             MARK: str(folders.root),
         }
-        return Launch(command, defaults | dict(variables) | fixed, folders.scratch, cores=self._cores(recipe.cpu))
+        variables = defaults | dict(variables) | fixed
+        if isinstance(box := self.sandbox, Sandbox):
+            shown = self._shown_to(box, command, recipe)
+            command = box.wrap(command, variables, shown, folders, self.ground.network, writable or {}, recipe.memory)
+            variables = {MARK: fixed[MARK]}
+        return Launch(command, variables, folders.scratch, cores=self._cores(recipe.cpu))
 
     def _shown_to(self, box: Sandbox, command: list[str], recipe: Recipe) -> list[str]:
         """Worked out anew now and then, as the machine gains programs while the node runs."""

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fissile.workers.base import Unrunnable
 from fissile.workers.local import allowlist, mounts
 from fissile.workers.local.folders import Folders
 from fissile.workers.local.mounts import CODE, CONFIGS, NETWORK, SCRATCH, SECRETS, SOCKETS, Access, Mounts
@@ -77,6 +78,7 @@ class Sandbox:
     def wrap(
         self,
         command: Sequence[str],
+        variables: Mapping[str, str],
         shown: Sequence[str],
         folders: Folders,
         network: Path,
@@ -84,8 +86,12 @@ class Sandbox:
         memory: int,
     ) -> list[str]:
         """`network` is kept by `copy_network_files`. Of the folders in memory, only SHARED_MEMORY is writable."""
-        return [
-            *(self.program, *_ISOLATION),
+        if any("\0" in name + value for name, value in variables.items()):
+            raise Unrunnable("InvalidVariable", "a variable holds a null byte; remove it")
+        options = [
+            *_ISOLATION,
+            # Such as LD_PRELOAD must not act on what starts the sandbox.
+            *(word for name, value in variables.items() for word in ("--setenv", name, value)),
             *(("--size", str(memory)) if memory and self.can_size else ()),
             *("--tmpfs", SHARED_MEMORY),
             *("--bind", str(folders.scratch), SCRATCH),
@@ -96,9 +102,11 @@ class Sandbox:
             *("--ro-bind", str(folders.configs), CONFIGS),
             *("--bind", str(folders.sockets), SOCKETS),
             *(word for path, place in writable.items() for word in ("--bind", str(path), place)),
-            *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", SCRATCH, "--"),
-            *command,
+            *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", SCRATCH),
         ]
+        # In a file, as every user can read a command line.
+        (file := folders.root / "sandbox").write_bytes(b"".join(os.fsencode(word) + b"\0" for word in options))
+        return ["/bin/sh", "-c", 'exec "$@" 9<"$0"', str(file), self.program, "--args", "9", "--", *command]
 
 
 def copy_network_files(folder: Path) -> None:

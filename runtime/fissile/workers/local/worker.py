@@ -13,7 +13,7 @@ from fissile.model import names
 from fissile.store.base import Store, StoreError
 from fissile.wire.orders import AgentUnreachable, Order, OrderRefused
 from fissile.wire.pool import Address
-from fissile.workers.base import Group, Worker
+from fissile.workers.base import Group, Unrunnable, Worker
 from fissile.workers.local import census, containers, mounts, sandbox
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import Host
@@ -137,7 +137,7 @@ class LocalWorker:
             if not self._told_to_end.done():
                 self.process = ProcessGroup(await self._launch(variables), self.log)
                 await self._watch(self.process)
-        except (OSError, MissingVariable, StoreError) as error:
+        except (OSError, MissingVariable, StoreError, Unrunnable) as error:
             self.problem = f"the runtime cannot be started: {error}"
         finally:
             self.ended = True
