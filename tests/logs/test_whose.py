@@ -57,8 +57,12 @@ def test_a_recreated_function_shows_nothing_of_its_namesake(node):
     check_namesakes(node, node.call, "again")
 
 
+def test_no_other_user_reads_the_logs(node):
+    assert not node.home.logs.stat().st_mode & 0o077
+
+
 @pytest.mark.long
-def test_nor_does_it_on_the_same_shared_worker(node):
+def test_a_shared_worker_shows_nothing_of_a_namesake_either(node):
     node.cli("env", "create", "--name", "many", "--image", "builtin:python", "--poolsize", "1")
     node.api.patch(ENVIRONMENT, "default", "many", {"spec": {"allowedFunctionsPerContainer": "infinite"}})
     node.function("stays", SAYS.format(""), env="many")

@@ -177,7 +177,7 @@ class Traffic:
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    install.require("ip")
+    install.require("ip", "bwrap")
     folder = tmp_path_factory.mktemp("machines")
     (project := folder / "fdk").mkdir()
     (project / "func.py").write_text(FDK_STYLE)

@@ -20,6 +20,9 @@ def occupied(home: Home) -> Iterator[None]:
     """The kernel drops the lock with the process, so a killed node never blocks the next."""
     try:
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The home may be a folder that was there already, and that others can read.
+        home.logs.mkdir(exist_ok=True)
+        home.logs.chmod(0o700)
         lock = home.lock.open("a")
     except OSError as error:
         raise UserError(f"Cannot use {home.root}: {error.strerror}. Set FISSILE_HOME to a folder of yours.") from None

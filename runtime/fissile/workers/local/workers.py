@@ -19,7 +19,7 @@ from fissile.agent.core import Agent
 from fissile.control.tasks import Background, backoff, run_together
 from fissile.model import names
 from fissile.store.base import Store
-from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable, Order, Preload, Survey
+from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable, Order, Paused
 from fissile.workers.base import Group, GroupState, Key, Worker
 from fissile.workers.feed import WorkerFeed, announce
 from fissile.workers.local import census, containers, logfiles
@@ -331,7 +331,7 @@ class _Gone:
     async def specialize(self, order: Order) -> None:
         await self.state()
 
-    async def preload(self, order: Preload) -> Survey:
+    async def preload(self, order: Order) -> Paused:
         raise AgentUnreachable(f"worker {self.name} has gone")
 
     async def state(self) -> AgentState:
