@@ -76,9 +76,7 @@ def test_a_function_reads_no_private_file(node, user):
     paths = [str(user / name) for name in PRIVATE] + ["/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/var/log"]
     assert evaluate(node, f"[path for path in {paths} if os.path.exists(path)]") == []
     assert all((user / name).exists() for name in PRIVATE)
-    assert evaluate(node, "subprocess.getoutput('find /run /var -type s')").split() == [
-        *evaluate(node, "[entry.path for entry in os.scandir('/run/fissile')]")
-    ]
+    assert evaluate(node, "subprocess.getoutput('find /run /var -type s ! -path /run/fissile/\\\\*')") == ""
     assert evaluate(node, "subprocess.getoutput('find /etc -type f -readable ! -perm -o=r')") == ""
 
 

@@ -22,7 +22,7 @@ from fissile.node.pods import add_pod_routes
 from fissile.node.process import host as host_roles
 from fissile.node.questions import Answer, Question, answer
 from fissile.node.setup import common_settings, reached_at, usable
-from fissile.node.state import kept_secret, occupied, write_whole
+from fissile.node.state import keep_private, kept_secret, occupied, write_whole
 from fissile.role.context import Context, Embedded
 from fissile.role.listening import authority, listening
 from fissile.store.base import NotFound, Store
@@ -37,6 +37,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     is_api, host = options.type == "api", options.host
     async with AsyncExitStack() as stack:
         stack.enter_context(occupied(home))
+        keep_private(home.logs, home.root / "archives")
         port = usable(host, options.calls) if options.calls else 0
         settings, tls = common_settings(options), trust.serving(options)
         keys = trust.shared_keys(options) if is_api else Keyring(kept_secret(home.secret).encode())

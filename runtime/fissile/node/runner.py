@@ -20,7 +20,7 @@ from fissile.node.options import Options
 from fissile.node.process import live
 from fissile.node.questions import Question, answer
 from fissile.node.setup import common_settings, usable
-from fissile.node.state import occupied, write_whole
+from fissile.node.state import keep_private, occupied, write_whole
 from fissile.role.context import Process
 from fissile.role.listening import authority, cannot_listen, listening
 
@@ -34,6 +34,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     keys, serving, trusting = trust.shared_keys(options), trust.serving(options), trust.trusting(options)
     capacity = memory.usable(memory.machine_bytes(), options.memory_cap)
     with occupied(home):
+        keep_private(home.logs, home.root / "code")
         process = Process(roles=frozenset(["runner"]))
         runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options))
         isolation.check(runner.workers, options)

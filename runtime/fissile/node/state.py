@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fissile.model.errors import UserError
@@ -20,9 +20,6 @@ def occupied(home: Home) -> Iterator[None]:
     """The kernel drops the lock with the process, so a killed node never blocks the next."""
     try:
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The home may be a folder that was there already, and that others can read.
-        home.logs.mkdir(exist_ok=True)
-        home.logs.chmod(0o700)
         lock = home.lock.open("a")
     except OSError as error:
         raise UserError(f"Cannot use {home.root}: {error.strerror}. Set FISSILE_HOME to a folder of yours.") from None
@@ -42,6 +39,14 @@ def occupied(home: Home) -> Iterator[None]:
             yield
         finally:
             home.address.unlink(missing_ok=True)
+
+
+def keep_private(*folders: Path) -> None:
+    """For a home that was there already, and that other users can read. What is not ours to change stays as it is."""
+    for folder in folders:
+        with suppress(OSError):
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o700)
 
 
 def kept_secret(path: Path) -> str:
