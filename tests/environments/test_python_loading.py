@@ -54,6 +54,11 @@ def test_a_lone_file_from_windows_loads_whatever_module_the_entry_point_names():
         assert server.call().text == "mod"
 
 
+def test_a_lone_file_in_utf_16_loads():
+    with serving("python", "def main():\r\n\treturn 'grüß'\r\n".encode("utf-16")) as server:
+        assert server.call().text == "grüß"
+
+
 def test_the_functions_modules_come_before_the_servers_but_after_the_standard_librarys():
     mine = ["server", "serve", "errors", "fissile", "httptools", "websockets", "requests"]
     files = {f"{name}.py": "WHOSE = 'mine'" for name in mine}
@@ -105,6 +110,7 @@ FAILED_STARTUP = """
             ("lib/a.py", 3),
         ),
         ("import sys\nsys.exit('bye')", "SystemExit", "bye", ("deployarchive", 2)),
+        ("def main(): pass".encode("utf-16-le"), "LoadError", "save it as UTF-8", (None, None)),
         ("def hello(): pass", "LoadError", "no 'main' (its functions: hello)", (None, None)),
         ({"hello.py": ""}, "LoadError", "no module 'main' (it has hello.py)", (None, None)),
         (FAILED_STARTUP, "OSError", "no database", ("deployarchive", 4)),

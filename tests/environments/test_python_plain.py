@@ -16,7 +16,7 @@ from tests.support.python_styles import ASYNC, STYLES, WAYS, deployed, module
 
 CODE = """
     import asyncio, contextvars, decimal, multiprocessing, os, signal, sqlite3, subprocess
-    import tempfile, threading, time
+    import sys, tempfile, threading, time
     from concurrent.futures import ProcessPoolExecutor
 
     database = sqlite3.connect(":memory:")
@@ -80,7 +80,7 @@ CODE = """
         return made, threading.Thread().daemon
 
     def loops():
-        first = asyncio.get_event_loop()
+        first = asyncio.get_event_loop() if sys.version_info < (3, 14) else asyncio.new_event_loop()
         results = [first.run_until_complete(children())]
         first.close()
         return [*results, asyncio.run(tasks())]
@@ -185,13 +185,13 @@ def test_calls_take_turns_where_python_ties_their_code_to_one_thread(tie, style,
 @pytest.mark.parametrize("style", long_but(["def", "fastapi", "fdk", "decorated async def"]))
 def test_calls_overlap_otherwise_with_the_imports_context_and_a_loop_each(style):
     code = """
-        import asyncio, decimal, signal, sqlite3, threading
+        import asyncio, decimal, signal, sqlite3, sys, threading
         connection = sqlite3.connect(":memory:")
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         decimal.getcontext().prec = 3
         meeting, async_meeting = threading.Barrier(5), asyncio.Barrier(5)
         def work():
-            connection = asyncio.get_event_loop()
+            connection = asyncio.get_event_loop() if sys.version_info < (3, 14) else asyncio.new_event_loop()
             connection.run_until_complete(asyncio.to_thread(meeting.wait, 60))
             return decimal.Decimal(1) / 3, signal.pthread_sigmask(signal.SIG_BLOCK, [])
         async def async_work():

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
+from . import sourcefile
 from .sources import Sources
 
 _TIMERS = {"alarm", "setitimer"}
@@ -149,6 +150,6 @@ def _names_in_functions(source: bytes) -> Iterator[str]:
 
 def _read(file: Path) -> bytes:
     try:
-        return file.read_bytes()
-    except OSError:
+        return sourcefile.read(file)
+    except (OSError, UnicodeError):
         return b""

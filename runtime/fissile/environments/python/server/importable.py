@@ -11,25 +11,23 @@ import sys
 import tempfile
 from pathlib import Path
 
-_FILE = """\
-__file__ = {file!r}
-exec(compile(__import__("pathlib").Path(__file__).read_bytes(), __file__, "exec", dont_inherit=True))
-"""
-
-_PACKAGE = """\
-import pathlib, runpy
-importing = runpy.run_path({serve!r})["import_part"]("importing")
-importing.PrivatePackage(__name__, pathlib.Path({folder!r}), set({private!r}))
-"""
+_SERVE = str(Path(__file__).parent.with_name("serve.py"))
 
 
 def publish_file(name: str, file: Path) -> None:
-    _publish(name, _FILE.format(file=str(file)))
+    _publish(name, f"{_part('sourcefile')}.run({_path(file)}, globals())\n")
 
 
 def publish_package(name: str, folder: Path, private: set[str]) -> None:
-    serve = Path(__file__).parent.with_name("serve.py")
-    _publish(name, _PACKAGE.format(serve=str(serve), folder=str(folder), private=sorted(private)))
+    _publish(name, f"{_part('importing')}.PrivatePackage(__name__, {_path(folder)}, {private!r})\n")
+
+
+def _part(name: str) -> str:
+    return f"__import__('runpy').run_path({_SERVE!r})['import_part']({name!r})"
+
+
+def _path(path: Path) -> str:
+    return f"__import__('pathlib').Path({str(path)!r})"
 
 
 def _publish(name: str, source: str) -> None:

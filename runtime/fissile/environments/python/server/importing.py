@@ -20,7 +20,7 @@ from typing import Any
 
 import flask
 
-from . import importable
+from . import importable, sourcefile
 from .errors import LoadError
 
 # These hold references into each other, so they are replaced together.
@@ -111,9 +111,8 @@ def _forget(names: set[str]) -> None:
 
 def _run_file(file: Path, name: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(file)
     importable.publish_file(name, file)
-    exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
+    sourcefile.run(file, vars(module))
     return module
 
 
