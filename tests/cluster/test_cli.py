@@ -1,10 +1,13 @@
 """The CLI on a cluster, mostly as a user whose rights end at one namespace."""
 
+import itertools
 import json
 import zipfile
 
 import pytest
 
+from fissile.client import kubeconfig as kubeconfigs
+from fissile.client.api import Api
 from fissile.model import kinds
 from tests.cli import tour
 
@@ -78,6 +81,38 @@ def test_a_tenant_applies_a_spec_folder_and_rolls_back(dev, tenant, folder):
     assert "No module named 'not_installed'" in tenant("fn update --name app --code app.py", check=False).stderr
     tenant("spec destroy")
     assert not dev.api.find(kinds.FUNCTION.path(dev.tenant, "app"))
+
+
+@pytest.mark.long
+def test_a_tenant_applies_and_deletes_secrets_and_config_maps(dev, tenant, folder):
+    tenant("spec init --specdir data")
+    secret = "kind: Secret\nmetadata: {name: from-spec}\nstringData: {key: %s}\n"
+    (folder / "data/secret.yaml").write_text(secret % "one")
+    (folder / "data/map.yaml").write_text("kind: ConfigMap\nmetadata: {name: from-spec}\ndata: {port: 80}\n")
+    tenant("spec apply --specdir data")
+    assert tenant("spec apply --specdir data").stderr == "Everything is up to date\n"
+    (folder / "data/secret.yaml").write_text(secret % "two")
+    (folder / "data/map.yaml").unlink()
+    tenant("spec apply --specdir data --delete")
+    assert dev.api.find(kinds.SECRET.path(dev.tenant, "from-spec"))["data"] == {"key": "dHdv"}
+    assert not dev.api.find(kinds.CONFIG_MAP.path(dev.tenant, "from-spec"))
+    tenant("spec destroy --specdir data")
+    assert not dev.api.find(kinds.SECRET.path(dev.tenant, "from-spec"))
+
+
+@pytest.mark.long
+def test_an_update_gets_past_a_status_that_is_written_before_its_every_try(dev, tenant):
+    tenant("pkg create --name contended --env python --code http://127.0.0.1:1/a.py --insecure --wait=false")
+    tries = itertools.count()
+    with Api(kubeconfigs.cluster(str(dev.cluster.kubeconfig), None)) as api:
+
+        def edit(raw):
+            status = {"status": {"buildlog": f"line {next(tries)}"}}
+            api.patch(kinds.PACKAGE, dev.tenant, "contended", status, status=True)
+            raw["spec"]["buildcmd"] = "make"
+
+        assert api.update(kinds.PACKAGE, dev.tenant, "contended", edit)["spec"]["buildcmd"] == "make"
+    tenant("pkg delete --name contended")
 
 
 def test_check_skips_what_a_tenant_may_not_see(dev, tenant):
