@@ -13,6 +13,7 @@ from fissile.client.target import Target
 from fissile.client.transport import REPLY_SECONDS, Body
 from fissile.model.errors import UserError
 from fissile.model.kinds import Kind
+from fissile.model.patches import merge_patch
 from fissile.model.resources.fields import Json, Resource
 
 if TYPE_CHECKING:
@@ -236,16 +237,6 @@ def view(kind: Kind[R], raw: Json) -> R:
 def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
     message = f"There is no {kind.name} {name!r} in namespace {namespace!r}. Check the name and --namespace."
     return NotFound(404, "NotFound", message)
-
-
-def merge_patch(old: Json, new: Json) -> Json:
-    """The JSON merge patch (RFC 7386) that makes `new` of `old`."""
-    change: Json = dict.fromkeys(old.keys() - new.keys())
-    for key, value in new.items():
-        if value != old.get(key):
-            both = isinstance(value, dict) and isinstance(old.get(key), dict)
-            change[key] = merge_patch(old[key], value) if both else value
-    return change
 
 
 def _less_status(raw: Json) -> Json:
