@@ -1,8 +1,11 @@
 """A second `deploy`: what stays, and whose function it may replace."""
 
+import base64
+import io
 import json
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -144,6 +147,16 @@ def test_flags_outrank_func_yaml_until_it_is_edited(run, space):
     write({"f/func.yaml": FUNC + "entrypoint: fdk func.py third\n"})
     run("deploy f")
     assert choices(space, "greet")[1] == "func.third"
+
+
+def test_the_build_commands_of_func_yaml_run_first(fissile, run, space):
+    write({"f/func.yaml": FUNC + "build:\n- echo fresh > made.txt\n", "f/func.py": HANDLERS, "f/made.txt": "stale"})
+    run("deploy f")
+    sent = package_of(space, "greet")
+    assert zipfile.ZipFile(io.BytesIO(base64.b64decode(sent["deployment"]["literal"]))).read("made.txt") == b"fresh\n"
+    write({"f/func.yaml": FUNC + "build:\n- exit 3\n"})
+    assert "func.yaml:6: this command ended with status 3" in fissile.refuses("deploy f --wait=false")
+    assert package_of(space, "greet") == sent
 
 
 @pytest.mark.parametrize(

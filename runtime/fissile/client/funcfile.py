@@ -1,6 +1,7 @@
 """Fn's `func.yaml` and `app.yaml`, for a Python function that is deployed as code and needs no image."""
 
 import shlex
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -32,8 +33,9 @@ _FUNC = (
     | dict.fromkeys(("version", "runtime", "entrypoint", "cmd"), _TEXT)
     | dict.fromkeys(("schema_version", "memory", "timeout", "idle_timeout"), _NUMBER)
     # These are about images, or about Oracle's cloud.
-    | dict.fromkeys(("build_image", "run_image", "build", "content_type", "type", "expects"), _ANY)
+    | dict.fromkeys(("build_image", "run_image", "content_type", "type", "expects"), _ANY)
     | dict.fromkeys(("deploy", "signing_details"), _ANY)
+    | {"build": Shape("array", each=_TEXT)}
     | {"triggers": Shape("array", each=Shape("object", fields=_TRIGGER))}
 )
 _SENT = ("memory", "timeout", "idle_timeout", "config", "annotations")
@@ -61,6 +63,7 @@ def examine(
     file: Path, app_name: str | None, environment: str | None, entrypoint: str | None, build: bool | None, warn: Warn
 ) -> FdkProject:
     """Works out whatever is given as None."""
+    run_build_commands(file)
     described = describe(file, app_name, warn)
     if isinstance(entry := entrypoint or described.entrypoint, UserError):
         raise entry
@@ -76,8 +79,7 @@ def describe(file: Path, app_name: str | None, warn: Warn) -> Description:
     if not str(raw.get("runtime", "")).lower().startswith("python"):
         advice = "Only Python runs without an image. Deploy this one with `fn deploy`"
         raise UserError(f"{document.place('runtime')}: the runtime is {raw.get('runtime') or 'not named'}. {advice}.")
-    if raw.get("build"):
-        warn(f"{document.place('build')}: these commands are not run. Run them before you deploy.")
+    _build_commands(document)
     with _blaming(document):
         name = raw.get("name") or folder.resolve().name
         image = f"{name}:{raw.get('version') or 'latest'}"
@@ -88,6 +90,23 @@ def describe(file: Path, app_name: str | None, warn: Warn) -> Description:
     except UserError as error:
         entrypoint = error
     return Description(_app(folder, app_name, warn), fn, _triggers(document), entrypoint)
+
+
+def run_build_commands(file: Path) -> None:
+    """In the function's folder on this machine, as Fn's CLI does. Their output goes to stderr."""
+    document = _read(file, _FUNC, lambda warning: None)
+    for index, command in enumerate(_build_commands(document)):
+        if status := subprocess.run(["/bin/sh", "-c", command], cwd=file.parent, stdout=2).returncode:
+            raise UserError(
+                f"{document.place(f'build[{index}]')}: this command ended with status {status}. Correct it."
+            )
+
+
+def _build_commands(document: "Document") -> list[str]:
+    commands = document.raw.get("build", [])
+    if not isinstance(commands, list) or not all(isinstance(one, str) and "\0" not in one for one in commands):
+        raise UserError(f"{document.place('build')}: build must be a list of commands. Put each in quotes.")
+    return commands
 
 
 def _read(file: Path, fields: dict[str, Shape], warn: Warn) -> "Document":

@@ -46,8 +46,14 @@ class Source(NamedTuple):
     example="fissile deploy hello.py\ncurl $(fissile deploy shop --env-var MODE=test)/items",
 )
 def deploy(call: Invocation) -> None:
+    generate_files(call)
     if url := deploy_source(call, read_source(call)):
         print(url)
+
+
+def generate_files(call: Invocation) -> None:
+    if file := funcfile.find(Path(call["path"])):
+        funcfile.run_build_commands(file)
 
 
 def read_source(call: Invocation, origin: origins.Origin | None = None) -> Source:

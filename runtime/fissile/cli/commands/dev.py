@@ -52,7 +52,7 @@ def _deploy_on_save(call: Invocation, source: deploy.Source) -> None:
     pods.of_function(call, name)
     threading.Thread(target=_follow, args=(call, name), daemon=True).start()
     say_once = lru_cache(maxsize=8)(output.say)
-    for _ in watching.saves(lambda: project_members(source.path).values()):
+    for _ in watching.saves(lambda: project_members(source.path).values(), lambda: _generate_files(call)):
         started = time.monotonic()
         try:
             url = deploy.deploy_source(call, deploy.read_source(call, source.origin), say_once)
@@ -60,6 +60,15 @@ def _deploy_on_save(call: Invocation, source: deploy.Source) -> None:
             output.error(str(error))
         else:
             output.say(f"{url or name} is up to date ({time.monotonic() - started:.1f} s)")
+
+
+def _generate_files(call: Invocation) -> bool:
+    try:
+        deploy.generate_files(call)
+    except (UserError, OSError) as error:
+        output.error(str(error))
+        return False
+    return True
 
 
 def _follow(call: Invocation, name: str) -> None:
