@@ -271,8 +271,8 @@ async def test_a_streamed_body_past_the_limit_is_refused(rig):
 @pytest.mark.parametrize("direction", ["up", "down"])
 async def test_a_slow_reader_holds_the_writer_back(rig, direction):
     proxy, function = await rig.single()
-    blocks = 256
-    length = [("Content-Length", str(blocks * len(BLOCK)))]
+    blocks = 2048  # The kernel's buffers grow by themselves, to over 100 MiB on three hops.
+    length = [("Transfer-Encoding", "chunked")]
     client = await proxy.client()
     if direction == "up":
         client.start_request(headers=length)
@@ -286,15 +286,19 @@ async def test_a_slow_reader_holds_the_writer_back(rig, direction):
 
     async def write():
         nonlocal written
-        for written in range(1, blocks + 1):  # noqa: B007
-            writer.write(BLOCK)
+        while written < blocks and not has_stalled:
+            written += 1
+            writer.send(h11.Data(BLOCK))
             expected.update(BLOCK)
             await writer.writer.drain()
+        writer.send(h11.EndOfMessage())
 
+    has_stalled = False
     writing = asyncio.create_task(write())
     seen = []
     await eventually(lambda: seen.append(written) or seen[-5:] == [written] * 5, "the writer to stall")
-    assert written < blocks * 0.75  # what has left it is in the kernel's buffers
+    has_stalled = True
+    assert written < blocks
     while isinstance(event := await reader.event(), h11.Data):
         received.update(event.data)
     await writing

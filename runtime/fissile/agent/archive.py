@@ -46,20 +46,18 @@ def unpack(archive: Path, target: Path, *, entry_point: str = "", cancelled: thr
 
     Raises BadArchive, or OSError if it cannot write; the caller then removes `target`.
     """
-    with reading(archive, entry_point) as (opened, entries):
+    with _reading(archive, entry_point) as (opened, entries):
         check_size(entries, target.parent)
         _extract(opened, entries, target, cancelled or threading.Event())
 
 
 @contextlib.contextmanager
-def reading(archive: Path | io.BytesIO, entry_point: str | None) -> Iterator[tuple[zipfile.ZipFile, Entries]]:
-    """The zip and its checked names. With no `entry_point`, a folder that wraps everything is kept."""
+def _reading(archive: Path, entry_point: str) -> Iterator[tuple[zipfile.ZipFile, Entries]]:
+    """The zip and its checked names."""
     try:
-        with _IndexGuard(archive) if isinstance(archive, Path) else archive as file, zipfile.ZipFile(file) as opened:
-            if isinstance(file, _IndexGuard):
-                file.guarding = False
-            entries = _checked_entries(opened)
-            yield opened, entries if entry_point is None else _unwrapped(entries, entry_point)
+        with _IndexGuard(archive) as file, zipfile.ZipFile(file) as opened:
+            file.guarding = False
+            yield opened, _unwrapped(_checked_entries(opened), entry_point)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
         raise BadArchive(f"the zip is damaged: {error}") from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:

@@ -61,6 +61,8 @@ class RuntimePool(Pool):
         if reusable and not self.echoes:  # It was never used. Left idle, it would block a server with one thread.
             connection.transport.abort()
             reusable = False
+        elif outcome is None:
+            self.check_runtime()
         Pool.release(self, connection, outcome, reusable)
         if self._overdue:
             self._give_up_if_due()
@@ -87,7 +89,7 @@ class RuntimePool(Pool):
         self._set_unproven(connection, not self.lists_calls)
 
     def check_runtime(self) -> None:
-        """After it hung up on a call, which is also what some servers do when they are out of descriptors."""
+        """After it hung up, which is also what some servers do when they are out of descriptors."""
         if not self._runtime_is_gone and (self._check is None or self._check.done()):
             self._check = asyncio.create_task(self._condemn_if_deaf(), name="check the runtime")
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from fissile.agent import files
 from fissile.agent.failures import failure
@@ -41,7 +42,7 @@ async def begin_paused(order: Order, layout: Layout, runtime: Runtime) -> tuple[
         await asyncio.wait([loading, pausing], return_when=asyncio.FIRST_COMPLETED)
         if not pausing.done():
             await loading
-        told = pausing.result() if pausing.done() else {"unfit": "its code loaded without a pause"}
+        told: dict[str, Any] = pausing.result() if pausing.done() else {"unfit": "its code loaded without a pause"}
     except BaseException:
         loading.cancel()
         raise

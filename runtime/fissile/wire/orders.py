@@ -50,7 +50,7 @@ class Paused(TypedDict):
     unfit: str  # why it must not be resumed, if so
 
 
-Preload, Survey = Order, Paused
+Preload = Order
 
 
 class LoadError(TypedDict):
