@@ -4,7 +4,9 @@ The code is a module's text. A call names one of its functions, and gets what th
 """
 
 import contextlib
+import functools
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from websockets.exceptions import ConnectionClosedError
@@ -133,11 +135,21 @@ def deployed(code, style="def", way="file", slots=1):
         path = server.folder / "deployarchive"
         if way.startswith("shared"):
             server.load(write(server.folder / "first", {"main.py": "async def main(): return ''"}), uid="first")
-        if way == "preloaded":
-            write(path, {"library.py": "import multiprocessing, sqlite3", "library-1.dist-info/RECORD": "library.py,,"})
-            order = {"filepath": str(path), "imports": ["library"], "variables": {}}
-            assert server.order("POST", "/preload", order).status == 200
         write(path, text if way.endswith("file") else {"main.py": text})
         variables = {"FN_FORMAT": "http-stream"} if style.endswith("fdk") else {}
-        server.load(path, uid="tested", slots=slots, variables=variables)
+        load = functools.partial(server.load, path, uid="tested", slots=slots, variables=variables)
+        if way == "preloaded":
+            write(path, {"main.py": f"import library\n{text}", "library.py": "", "l.dist-info/RECORD": "library.py,,"})
+            _with_a_pause(server, path, load)
+        else:
+            load()
         yield Deployed(server, style)
+
+
+def _with_a_pause(server, path, load):
+    assert server.order("POST", "/pause", {"filepath": str(path), "functionName": ""}).status == 200
+    with ThreadPoolExecutor(1) as agent:
+        loading = agent.submit(load)
+        assert not server.order("POST", "/paused").json()["unfit"]
+        assert not server.order("POST", "/resume").json()["unfit"]
+        loading.result()

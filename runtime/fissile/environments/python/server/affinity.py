@@ -86,7 +86,7 @@ class Overlap:
         self._is_refused = False
 
     def __call__(self) -> bool:
-        if not self._is_refused and (reason := self._obstacle):
+        if (reason := self._obstacle) and not self._is_refused:
             self._is_refused = True
             print(f"calls run one at a time on this worker, as the code {reason}", file=sys.__stderr__)
         return not self._is_refused

@@ -108,7 +108,7 @@ class Functions:
         is_async = style in (Style.ASGI, Style.FLASK_ASYNC) or inspect.iscoroutinefunction(handler)
         is_alone = may_overlap is never
         if not is_async and not is_alone:
-            home.allow_overlap()
+            home.call(home.allow_overlap)
         run_blocking = functools.partial(home.outside_loop, may_overlap=may_overlap)
         match style:
             case Style.FLASK:

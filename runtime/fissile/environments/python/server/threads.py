@@ -99,6 +99,7 @@ class Threads:
         self._start(self.run)
 
     def allow_overlap(self) -> None:
+        """Before the home thread starts, or on it, so that no call is under way."""
         if not self._overlaps:
             _start_unseen(self._watch_for_slow_calls)
             self._overlaps = True
