@@ -8,6 +8,7 @@ import pytest
 
 from fissile.client.api import Api
 from fissile.model.kinds import CANARY, FUNCTION, HTTP_TRIGGER
+from tests.support.waiting import wait_for
 
 ROUTE = """\
 kind: HTTPTrigger
@@ -119,3 +120,23 @@ def test_another_users_edit_between_the_read_and_the_write_is_kept(fissile, spac
     before_each_put(monkeypatch, lambda path: space.api.request("PATCH", path, next(theirs, {})))
     fissile("fn update --name hi --env-var OURS=1 --wait=false")
     assert [one["name"] for one in space.spec(FUNCTION, "hi")["env"]] == ["THEIRS", "OURS"]
+
+
+@pytest.mark.long
+def test_a_release_that_succeeded_stays_even_after_its_canary_is_deleted(fissile, live, specs):
+    def live_weights():
+        return live.read(HTTP_TRIGGER, "shop").spec.function_ref.weights
+
+    def has_succeeded():
+        assert {live.call("/shop").status for _ in range(10)} == {200}
+        return live.read(CANARY, "release").status.status == "succeeded"
+
+    CANARY_FILE.write_text(RELEASE)
+    fissile("spec apply --wait")
+    wait_for(has_succeeded, "the release", 120)
+    fissile("spec apply")
+    assert live_weights() == {"old": 0, "new": 100}
+    CANARY_FILE.unlink()
+    for _ in range(2):
+        fissile("spec apply --delete")
+        assert live_weights() == {"old": 0, "new": 100}
