@@ -33,9 +33,10 @@ def test_the_routers_account_may_keep_an_ingress_and_find_its_controller(dev):
     wait_for(lambda: condition(dev.api.get(trigger), "IngressReady") == "True", "the Ingress")
     dev.api.patch(trigger, {"spec": {"host": "app.example"}})
     wait_for(lambda: dev.api.get(ingress)["spec"]["rules"][0].get("host") == "app.example", "its new host")
-    with dev.cluster.ingress.client("app.example", headers={"X-Forwarded-Port": "1"}) as client:
-        wait_for(lambda: client.get("/exposed").text == "80", "the port that Traefik tells of", 120)
-    assert dev.answer("/site", headers={"X-Forwarded-Port": "1"}) == "None"
+    forged = {"X-Forwarded-Port": "1"}
+    with dev.cluster.ingress.client("app.example") as client:
+        wait_for(lambda: client.get("/exposed", headers=forged).text == "80", "the port that Traefik tells of", 120)
+    assert dev.answer("/site", headers=forged) == "None"
     dev.api.delete(trigger)
     wait_for(lambda: dev.api.find(ingress) is None, "the Ingress to go")
 

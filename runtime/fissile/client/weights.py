@@ -7,9 +7,8 @@ from contextlib import suppress
 from fissile.client.api import view
 from fissile.client.manifests import APPLIED_WEIGHTS
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
+from fissile.model.resources.canary import WEIGHTS_ANNOTATION
 from fissile.model.resources.fields import Json
-
-SET_BY_CANARY = "fissile.dev/canary-weights"
 
 
 def record(wanted: Json) -> None:
@@ -27,13 +26,13 @@ def are_a_canarys(wanted: Json, live: Json, canaries: Iterable[Json]) -> bool:
     is_edited = not ours.keys() <= theirs.keys() if applied is None else applied != ours
     place = live["metadata"]["namespace"], live["metadata"]["name"]
     has_canary = any((one.key[0], one.spec.trigger) == place for one in (view(CANARY, raw) for raw in canaries))
-    return not is_edited and (has_canary or _annotation(live, SET_BY_CANARY) == theirs)
+    return not is_edited and (has_canary or _annotation(live, WEIGHTS_ANNOTATION) == theirs)
 
 
 def keep(wanted: Json, live: Json) -> None:
     wanted["spec"]["functionref"] = live["spec"]["functionref"]
-    if mark := (live["metadata"].get("annotations") or {}).get(SET_BY_CANARY):
-        wanted["metadata"]["annotations"][SET_BY_CANARY] = mark
+    if mark := (live["metadata"].get("annotations") or {}).get(WEIGHTS_ANNOTATION):
+        wanted["metadata"]["annotations"][WEIGHTS_ANNOTATION] = mark
 
 
 def _weights(route: Json) -> dict[str, int] | None:

@@ -17,7 +17,7 @@ import msgspec
 from yarl import URL
 
 from fissile import __version__
-from fissile.model.kinds import Kind
+from fissile.model.kinds import NODE, Kind
 from fissile.model.resources.fields import Json
 from fissile.store import access
 from fissile.store.base import Event, Expired, Invalid, Listing, NotFound, Selector, Unavailable
@@ -250,7 +250,8 @@ async def _lines(content: aiohttp.StreamReader) -> AsyncGenerator[bytearray, Non
 
 def _object_path(kind: Kind[Any], namespace: str, name: str, status: bool = False) -> str:
     # Any of these would turn the path into that of a whole collection, which DELETE would empty.
-    if {namespace, name} & {"", ".", ".."} or "/" in namespace + name or not (namespace + name).isascii():
+    parts = {name} if kind is NODE else {namespace, name}
+    if parts & {"", ".", ".."} or "/" in namespace + name or not (namespace + name).isascii():
         raise NotFound(f'{kind.plural} "{name}" not found')
     return kind.path(namespace, name) + ("/status" if status else "")
 
