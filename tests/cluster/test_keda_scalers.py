@@ -114,6 +114,7 @@ async def connect_once(subscription):
     ("kind", "tuning"),
     [
         (secure_brokers.Redis, {"listLength": "2"}),
+        pytest.param(secure_brokers.MutualRedis, {"listLength": "2"}, marks=pytest.mark.long),
         (secure_brokers.Nats, {"lagThreshold": "2"}),
         (CountingSqs, {"queueLength": "2"}),
         pytest.param(secure_brokers.RabbitMq, {"queueLength": "2"}, marks=pytest.mark.long),
@@ -122,7 +123,7 @@ async def connect_once(subscription):
     ids=lambda value: getattr(value, "type", ""),
 )
 def test_a_message_starts_a_consumer(operator, kind, tuning, tmp_path):
-    name = kind.type
+    name = kind.__name__.lower()
     with kind(tmp_path) as server:
         parameters = asyncio.run(server.create(name, f"{name}-idle"))
         saved = {key.upper(): f"\ufeff{value}\r\n" for key, value in parameters.items()}

@@ -1,6 +1,9 @@
 """A queue trigger, and the objects that `mqtrigger` makes of it."""
 
 import base64
+import time
+
+from msgspec.structs import replace
 
 from fissile.model import kinds
 from fissile.model.settings.queues import QueueSettings
@@ -20,8 +23,8 @@ def trigger(annotations=None, namespace="shop", name="orders", **spec):
     return kinds.QUEUE_TRIGGER.parse(kinds.QUEUE_TRIGGER.manifest(namespace, name, metadata, spec=spec))
 
 
-def objects(one, secret=None, accounts=()):
-    subscription = subscription_of(one, secret or {}, {})
+def objects(one, secret=None, accounts=(), since=None):
+    subscription = replace(subscription_of(one, secret or {}, {}), since=since or int(time.time()))
     assignment = Assignment(subscription=subscription, router_url="http://router", key=b"key", drain_seconds=20)
     pods = WorkerSettings(agent_image="platform")
     return build_objects(Plan(one, assignment, accounts, QueueSettings(), pods))

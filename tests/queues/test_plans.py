@@ -51,7 +51,7 @@ def test_the_installs_login_goes_only_to_the_installs_brokers(own, password):
 
 
 def test_a_secret_reaches_the_consumer_and_keda_and_its_change_rolls_the_pods():
-    made, changed = (objects(trigger(secret="login"), {"password": text}) for text in ("one", "two"))
+    made, changed = (objects(trigger(secret="login"), {"password": text}, since=1) for text in ("one", "two"))
     stored = base64.b64decode(made[kinds.SECRET]["data"]["assignment.json"])
     assert msgspec.json.decode(stored, type=Assignment).subscription.get("password") == "one"
     assert told(made)[1] == {"address": "redis:6379", "password": "one"}
@@ -122,6 +122,14 @@ def test_keda_looks_for_a_subscription_in_the_triggers_project():
     made = objects(trigger(messageQueueType="gcp-pubsub", metadata={"projectID": "shop"}))
     (scaler,) = made[kinds.SCALED_OBJECT]["spec"]["triggers"]
     assert scaler["metadata"]["subscriptionName"] == "projects/shop/subscriptions/jobs"
+
+
+@pytest.mark.parametrize(("polling", "end"), [(30, "3 0 * * *"), (600, "18 0 * * *"), (10**6, "58 11 * * *")])
+def test_a_kafka_consumer_runs_once_a_day_so_that_its_offsets_do_not_expire(polling, end):
+    one = trigger(messageQueueType="kafka", metadata={"bootstrapServers": "kafka:9092"}, pollingInterval=polling)
+    _, wake = objects(one, since=11 * 3600 + 58 * 60)[kinds.SCALED_OBJECT]["spec"]["triggers"]
+    daily = {"start": "58 23 * * *", "end": end, "timezone": "UTC", "desiredReplicas": "1"}
+    assert wake == {"type": "cron", "metadata": daily}
 
 
 def test_another_subject_is_another_durable_consumer():

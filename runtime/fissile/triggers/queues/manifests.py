@@ -16,7 +16,7 @@ from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
 from fissile.model.settings.queues import QueueSettings
 from fissile.model.settings.workers import WorkerSettings
 from fissile.triggers.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
-from fissile.triggers.queues.scalers import Scaler, scaler_for, triggers_metadata
+from fissile.triggers.queues.scalers import Scaler, daily_wake, scaler_for, triggers_metadata
 from fissile.triggers.queues.subscription import Unusable
 from fissile.workers.pods.podspec import RESTRICTED
 
@@ -144,10 +144,13 @@ def _scaled_object(plan: Plan, scaler: Scaler, version: str, *, has_login: bool)
     login = {"authenticationRef": {"name": object_names(name)[TRIGGER_AUTHENTICATION]}} if has_login else {}
     # KEDA reads a Secret again only after an error or an edit, and would go on watching the old broker.
     scalers = [each | {"fissileVersion": version} for each in triggers_metadata(plan.assignment.subscription, scaler)]
+    triggers = [{"type": spec.message_queue_type, "metadata": metadata, **login} for metadata in scalers]
+    wakes = daily_wake(plan.assignment.subscription, spec.polling_interval or 30)
+    triggers += [{"type": "cron", "metadata": metadata} for metadata in wakes]
     # KEDA's own name for the autoscaler, `keda-hpa-NAME`, must fit a label.
     autoscaler = {"advanced": {"horizontalPodAutoscalerConfig": {"name": name}}} if len(f"keda-hpa-{name}") > 63 else {}
     return {field: value for field, value in numbers.items() if value is not None} | {
         **autoscaler,
         "scaleTargetRef": {"name": name},
-        "triggers": [{"type": spec.message_queue_type, "metadata": metadata, **login} for metadata in scalers],
+        "triggers": triggers,
     }

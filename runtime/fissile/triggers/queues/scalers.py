@@ -68,6 +68,16 @@ def triggers_metadata(subscription: Subscription, scaler: Scaler) -> list[dict[s
     return [scaler.metadata, scaler.metadata | held]
 
 
+def daily_wake(subscription: Subscription, polling_seconds: int) -> list[dict[str, str]]:
+    """Cron scalers' metadata. Kafka forgets the offsets of a group that has had no member for a week."""
+    if subscription.type != "kafka":
+        return []
+    start = subscription.since // 60 + 12 * 60  # in minutes, so that triggers do not all wake at once
+    end = start + min(max(5, polling_seconds // 30), 12 * 60)
+    times = {name: f"{at % 60} {at // 60 % 24} * * *" for name, at in (("start", start), ("end", end))}
+    return [times | {"timezone": "UTC", "desiredReplicas": "1"}]
+
+
 def _kafka(subscription: Subscription) -> Scaler:
     metadata = {
         "bootstrapServers": ",".join(subscription.servers("bootstrapServers")),
