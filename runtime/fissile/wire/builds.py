@@ -19,6 +19,7 @@ class BuildOrder(TypedDict):
     command: list[str]  # empty for the image's own
     variables: dict[str, str]  # none of which may show in the log
     authority: str  # PEM certificates to trust besides the image's
+    private: NotRequired[list[tuple[str, str]]]  # more that may not show in the log: keys, and values in base64
     keep_archive: bool
     timeout: float
 
