@@ -44,6 +44,7 @@ def test_a_canarys_route_declares_no_weights():
         (lambda: TimeTrigger("a", function="f", cron="61 * * * *", namespace="team"), "its minute has '61'"),
         (lambda: WatchTrigger("a", function="f", type="secret", namespace="team"), "use pod, service"),
         (lambda: Canary("a", old="f", new="g", route="/a", step=0, namespace="team"), "Give 1 to 100"),
+        (lambda: Canary("a", old="f", new="g", route="/a", min_calls=1_000_001, namespace="team"), "1 to 1000000"),
     ],
 )
 def test_a_bad_argument_stops_the_preview(program, refusal):

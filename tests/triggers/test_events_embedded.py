@@ -95,13 +95,18 @@ def test_canaries_wait_for_traffic_and_then_end_by_what_it_shows(node, site, env
     site.until(lambda: 'canary_name="healthy",status="succeeded"} 100' in metrics(node), "the metric")
 
 
-def test_one_call_passes_no_step_and_a_deleted_candidate_is_rolled_back(node, site, environment):
+def test_one_call_passes_no_step_and_a_deleted_candidate_is_rolled_back(node, site, environment, fissile, monkeypatch):
     old, new = (site.deploy(environment, events.answering(200)) for _ in range(2))
     events.canary(site, "thin", old, new, weightincrement=100)
     site.reports("thin", "Progressing", "True", "WaitingForTraffic", kind=CANARY)
     assert site.get("thin").status_code == 200
     site.until(lambda: site.read(CANARY, "thin").status.step.tally.calls, "the call to be counted")
     assert site.read(CANARY, "thin").status.condition("Progressing").reason == "WaitingForTraffic"
+    monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
+    fissile(f"canary update --name thin --min-calls 5 -n {site.namespace}")
+    site.until(
+        lambda: "1 of the 5 calls" in site.read(CANARY, "thin").status.condition("Ready").message, "the new need"
+    )
     node.api.delete(FUNCTION, site.namespace, new)
     with events.traffic(site, "thin"):
         assert events.ending(site, "thin").status == "failed"
