@@ -20,6 +20,7 @@ class OwnServer(ScriptedFunction):
     def __init__(self, folder, features):
         super().__init__()
         self.running, self.orders = set(), []
+        self.is_dying = False
         self._folder, self._features = folder, features
 
     async def __aenter__(self):
@@ -34,7 +35,7 @@ class OwnServer(ScriptedFunction):
     async def _obey(self, reader, writer):
         peer = Peer(h11.SERVER, reader, writer)
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-            if isinstance(head := await peer.event(), h11.Request):
+            if isinstance(head := await peer.event(), h11.Request) and not self.is_dying:
                 await peer.body()
                 self.orders.append(head.target)
                 peer.respond(json.dumps({"features": self._features, "calls": list(self.running)}).encode())
@@ -296,4 +297,16 @@ async def test_a_server_that_hangs_up_on_every_connection_is_retired(start):
     server.keep_alive = Peer.hang_up
     peer.hang_up()
     assert (await client.message()).status == 502
+    assert (await proxy.call()).status in (410, 503)  # Either is a refusal, after which a router tries another worker.
     await eventually(lambda: phase_is(agent, "ended"))
+
+
+async def test_the_call_after_a_crash_is_not_lost_in_the_dying_listener(start):
+    proxy, server, _ = await start("ours")
+    client = await proxy.begin()
+    peer, _ = await server.next_request()
+    server.is_dying = True
+    peer.hang_up()
+    assert (await client.message()).status == 502
+    server.keep_alive = Peer.hang_up
+    assert (await proxy.call()).status in (410, 503)

@@ -49,7 +49,7 @@ class RuntimePool(Pool):
         self._lingering: dict[RuntimeConnection, asyncio.Task[None]] = {}
         self._unproven: set[RuntimeConnection] = set()  # Their code may be holding the server's only thread.
         self._overdue: set[RuntimeConnection] = set()
-        self._check: asyncio.Task[None] | None = None
+        self._check: asyncio.Task[bool] | None = None
         self._runtime_is_gone = False
         self._closes, self._closes_since = 0, 0.0
 
@@ -89,9 +89,10 @@ class RuntimePool(Pool):
         self._set_unproven(connection, not self.lists_calls)
 
     def check_runtime(self) -> None:
-        """After it hung up, which is also what some servers do when they are out of descriptors."""
-        if not self._runtime_is_gone and (self._check is None or self._check.done()):
-            self._check = asyncio.create_task(self._condemn_if_deaf(), name="check the runtime")
+        """After it hung up, as a process does that is dying or out of descriptors. New calls wait for the result."""
+        if not self._runtime_is_gone and self._check is None:
+            set_aside, self._idle = self._idle, []
+            self._check = asyncio.create_task(self._is_fit(set_aside), name="check the runtime")
 
     def stop_waiting(self) -> None:
         """The runtime has ended, and all code with it."""
@@ -103,9 +104,26 @@ class RuntimePool(Pool):
     def _new_connection(self) -> Outbound:
         return RuntimeConnection(self)
 
-    async def _condemn_if_deaf(self) -> None:
-        if await self._runtime.drops_connections():
-            self.condemn("the runtime could not take a connection")
+    async def _open(self, connection: Outbound) -> bool:
+        if (check := self._check) is not None:
+            await asyncio.wait([check])
+            if check.cancelled() or not check.result():
+                return False
+        return await super()._open(connection)
+
+    async def _is_fit(self, set_aside: list[Outbound]) -> bool:
+        try:
+            if await self._runtime.takes_calls():
+                if not self._closed:
+                    self._idle[:0], set_aside = set_aside, []
+                return True
+            if await self._runtime.drops_connections():
+                self.condemn("the runtime could not take a connection")
+            return False
+        finally:
+            self._check = None
+            for connection in set_aside:
+                connection.transport.abort()
 
     async def _linger(self, connection: RuntimeConnection) -> None:
         alarm = asyncio.get_running_loop().call_later(self._timeout, self._on_overdue, connection)

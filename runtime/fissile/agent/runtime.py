@@ -84,22 +84,37 @@ class Runtime:
             finally:
                 writer.transport.abort()
 
+    async def takes_calls(self) -> bool:
+        """False for a process that is dying, whose listener may still accept, and for one with no descriptor left."""
+        try:
+            if self.is_foreign:
+                return not await self._hangs_up()
+            async with asyncio.timeout(WATCH_SECONDS):
+                await ask(self._control, b"GET", b"/info")
+        except TimeoutError:
+            pass  # It is busy.
+        except (NoReply, OSError):
+            return False
+        return True
+
     async def drops_connections(self) -> bool:
         """Whether it lives, yet hangs up on a connection before anything is sent."""
-        for _ in range(2):  # A process that is dying does so once.
-            try:
-                reader, writer = await connect(self.address)
-            except OSError:
-                return False
-            try:
-                with contextlib.suppress(ConnectionError):
-                    await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
-            except TimeoutError:
-                return False
-            finally:
-                writer.transport.abort()
-            await asyncio.sleep(HANG_UP_SECONDS)
-        return self.is_same()
+        await asyncio.sleep(HANG_UP_SECONDS)  # A process that is dying has then closed its listener.
+        try:
+            return await self._hangs_up() and self.is_same()
+        except OSError:
+            return False
+
+    async def _hangs_up(self) -> bool:
+        reader, writer = await connect(self.address)
+        try:
+            with contextlib.suppress(ConnectionError):
+                await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
+        except TimeoutError:
+            return False
+        finally:
+            writer.transport.abort()
+        return True
 
     async def specialize(self, order: Order, code: Path) -> None:
         """Raises LoadFailed, or NoReply."""
