@@ -124,6 +124,13 @@ class Scenarios:
             gate.wait_for(0)
         yard.ended(yard.package(env, script(COPY)))
 
+    @pytest.mark.long
+    def test_a_secret_that_the_builders_container_names_is_masked(self, yard):
+        yard.site.secret("registry", token="from-the-container")
+        variable = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "registry", "key": "token"}}}
+        env = yard.environment(container={"name": "builder", "env": [variable]})
+        assert "with *** now" in yard.failure(yard.package(env, script('echo "with $TOKEN now"; exit 1')))
+
     def test_a_private_index_is_used_and_kept_private(self, yard, tmp_path):
         site = yard.site
         index.write_wheel(tmp_path / "simple", "inhouse", "WORD = 'private'")

@@ -8,7 +8,7 @@ def test_it_builds_and_replaces_an_outdated_builder(images, prod):
     images.push("python-builder")
 
     def builders():
-        found = prod.api.items(DEPLOYMENT.path(prod.tenant), labelSelector="owner=buildermgr")
+        found = prod.api.items(DEPLOYMENT.path(prod.tenant), labelSelector=f"owner=buildermgr,envName={env}")
         return {raw["metadata"]["name"] for raw in found}
 
     with prod.site(prod.tenant) as site:

@@ -246,6 +246,21 @@ class Inputs:
         site.patch(SECRET, "revoked", data={"key": None})
         site.until(lambda: site.get(name).status_code == 503, "calls to be refused")
 
+    @pytest.mark.long
+    def test_a_secret_that_the_environment_names_is_masked_and_missed(self, site):
+        variable = {"name": "SHARED", "valueFrom": {"secretKeyRef": {"name": "shared", "key": "token"}}}
+        site.secret("shared", token="of-the-environment")
+        env = site.environment(runtime={"image": "builtin:python", "container": {"name": "main", "env": [variable]}})
+        broken = site.deploy(env, "import os\nraise ValueError(os.environ['SHARED'])\n", wait=False)
+        site.reports(broken, "Loaded", "False", "LoadFailed")
+        assert site.status(broken).load_error.message == "***"
+        name = site.deploy(env)
+        site.api.delete(SECRET, site.namespace, "shared")
+        site.reports(name, "Ready", "False", "SecretNotFound")
+        go_cold(site, name)
+        site.secret("shared", token="again")
+        site.reports(name, "Ready", "True")
+
     def test_namesakes_in_two_namespaces_share_nothing(self, site, neighbour, env):
         for each, pool in ((site, env), (neighbour, neighbour.environment())):
             secret = each.secret("namesake", owner=each.namespace)

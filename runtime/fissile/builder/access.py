@@ -3,16 +3,17 @@
 import base64
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.model.builds import DEFAULT_SECRET, SECRET_ANNOTATION
 from fissile.model.kinds import SECRET
-from fissile.model.names import is_platform_secret
 from fissile.model.objectmeta import is_dns_label
-from fissile.model.podsafety import secret_problems
+from fissile.model.podinputs import holds_cluster_credentials, pod_inputs
 from fissile.model.resources.core import Secret
 from fissile.store.base import NotFound, Store
+from fissile.workers.base import Group
 
 AUTHORITY_KEY = "ca.crt"
 MAX_VALUE_BYTES = 64 * 1024
@@ -33,6 +34,7 @@ _INDEXES = re.compile(
 class Access:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     authority: str = field(default="", repr=False)
+    private: list[tuple[str, str]] = field(default_factory=list, repr=False)  # see `read_private`
 
 
 async def read_access(store: Store, namespace: str, name: str) -> Access:
@@ -48,9 +50,20 @@ async def read_access(store: Store, namespace: str, name: str) -> Access:
         raise BuildFailed("SecretNotFound", message) from None
 
 
+async def read_private(store: Store, builder: Group) -> list[tuple[str, str]]:
+    """The keys and base64 values of the Secrets that the builder's own container and podspec name."""
+    found: list[tuple[str, str]] = []
+    inputs = pod_inputs([builder.template.container, builder.template.podspecs])
+    for name in {one.name for one in inputs if one.kind == "Secret"}:
+        with suppress(NotFound):
+            secret = SECRET.parse(await store.get(SECRET, builder.namespace, name))
+            found += () if holds_cluster_credentials(name, secret) else secret.encoded.items()
+    return found
+
+
 def access_in(secret: Secret) -> Access:
     name = secret.metadata.name
-    if is_platform_secret(name) or secret_problems(name, secret.type):
+    if holds_cluster_credentials(name, secret):
         raise BuildFailed("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     values = {key: _text(name, key, base64.b64decode(value)) for key, value in secret.encoded.items()}
     authority = values.pop(AUTHORITY_KEY, "")

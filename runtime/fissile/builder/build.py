@@ -12,13 +12,13 @@ import os
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import MAX_CHARACTERS
-from fissile.builder.access import Access, read_access, with_machine_variables
+from fissile.builder.access import Access, read_access, read_private, with_machine_variables
 from fissile.builder.plan import Install, Plan, plan_for, same_inputs
 from fissile.builder.seats import Seats
 from fissile.builder.status import write_status
@@ -98,6 +98,7 @@ class Build:
         means = self._means
         self._source()  # refuses another namespace's archive before a builder is started
         access = await read_access(means.store, self._namespace, plan.secret)
+        access = replace(access, private=await read_private(means.store, plan.group))
         if not self._started:
             await self._publish("pending", "waiting for its turn")
 
@@ -181,6 +182,7 @@ class Build:
             "command": plan.command,
             "variables": with_machine_variables(access.variables, os.environ if plan.on_this_machine else {}),
             "authority": access.authority,
+            "private": access.private,
             "keep_archive": plan.keep_archive,
             "timeout": plan.timeout,
         }

@@ -8,6 +8,8 @@ from fissile.executor.inputs import references
 from fissile.executor.pause import Pauses
 from fissile.executor.sources import SourceCache
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, REVISION
+from fissile.model.podinputs import pod_inputs
+from fissile.model.resources.environment import EnvironmentSpec
 from fissile.model.resources.fields import Resource
 from fissile.model.resources.function import Function, FunctionSpec
 from fissile.model.resources.package import Package
@@ -37,6 +39,7 @@ class Catalog:
         self._users_of = self.functions.index(_uses)
         # A revision that still serves may use what its function no longer names.
         self._revisions_using = self.revisions.index(_uses_of_revision)
+        self._environments_using = self.environments.index(lambda each: _used_by_runtime(each.key[0], each.spec))
         self.functions.subscribe(self._owner_changed)
         self.environments.subscribe(self._owner_changed)
         self.packages.subscribe(self._package_changed)
@@ -100,6 +103,8 @@ class Catalog:
             self.on_function(function.key)
         for revision in self._revisions_using(key):
             self.on_function((namespace, revision.spec.function_name))
+        for environment in self._environments_using(key):
+            self._used(namespace, "Environment", environment.metadata.name)
 
 
 def _uses(function: Function) -> list[Key]:
@@ -107,11 +112,19 @@ def _uses(function: Function) -> list[Key]:
 
 
 def _uses_of_revision(revision: Revision) -> list[Key]:
-    return _used_by(revision.metadata.namespace, revision.spec.function)
+    namespace, spec = revision.metadata.namespace, revision.spec
+    return _used_by(namespace, spec.function) + (
+        _used_by_runtime(namespace, spec.environment) if spec.environment else []
+    )
+
+
+def _used_by_runtime(namespace: str, spec: EnvironmentSpec) -> list[Key]:
+    return [(namespace, f"{one.kind}/{one.name}") for one in pod_inputs([spec.runtime.container, spec.runtime.podspec])]
 
 
 def _used_by(namespace: str, spec: FunctionSpec) -> list[Key]:
     used = [("Environment", spec.environment.name), ("Package", spec.package.ref.name), *references(spec)]
+    used += [(one.kind, one.name) for one in pod_inputs(spec.podspec)]
     return [(namespace, f"{kind}/{name}") for kind, name in used]
 
 

@@ -9,7 +9,7 @@ import msgspec
 from fissile.control.status import publish
 from fissile.executor import eligibility, rollout
 from fissile.executor.catalog import Catalog
-from fissile.executor.inputs import Blocked, references, resolve
+from fissile.executor.inputs import Blocked, of_pod, references, resolve, with_pod
 from fissile.executor.plan import Plan
 from fissile.executor.rollout import Outcome
 from fissile.executor.scaler import Assignment
@@ -231,7 +231,10 @@ class FunctionReconciler:
             if environment is None and spec.function.executor == "poolmgr":
                 raise eligibility.environment_missing(wanted)
         sources = await self._catalog.sources.read(namespace, references(spec.function))
-        return Plan(name, spec, function.metadata, environment, resolve(spec.function, sources), embedded, self._links)
+        pods_own = await self._catalog.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
+        # Without Kubernetes there are no volumes and no sidecars.
+        inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=embedded), pods_own)
+        return Plan(name, spec, function.metadata, environment, inputs, embedded, self._links)
 
     async def _serving_plan(self, function: Function, spec: RevisionSpec | None) -> tuple[Plan | None, Blocked | None]:
         # Such a field is in no revision, so the one that serves may be the very one that ignores it.

@@ -2,16 +2,15 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from fissile.model.names import is_platform_secret
-from fissile.model.podsafety import secret_problems
+from fissile.model.podinputs import PodInput, holds_cluster_credentials, pod_inputs
 from fissile.model.redaction import Redactor
 from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.resources.function import FunctionSpec, KeyRef, Variable
-from fissile.model.resources.revision import digest
+from fissile.model.resources.revision import RevisionSpec, digest
 from fissile.wire.orders import LoadError
 
 Reference = tuple[Literal["Secret", "ConfigMap"], str]
@@ -75,7 +74,7 @@ def references(spec: FunctionSpec) -> set[Reference]:
 def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
     """`sources` holds those of `references(spec)` that exist in the function's own namespace. Raises Blocked."""
     for (_, name), source in sources.items():
-        if isinstance(source, Secret) and (is_platform_secret(name) or secret_problems(name, source.type)):
+        if isinstance(source, Secret) and holds_cluster_credentials(name, source):
             raise Blocked("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     secrets = {ref.name: _values(sources, ("Secret", ref.name)) for ref in spec.secrets}
     configmaps = {ref.name: _values(sources, ("ConfigMap", ref.name)) for ref in spec.configmaps}
@@ -84,6 +83,35 @@ def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
     content = digest([secrets, configmaps, variables])
     private = (item for (kind, _), source in sources.items() if kind == "Secret" for item in source.encoded.items())
     return Inputs(secrets, configmaps, variables, content, digest(versions) if versions else "", tuple(sorted(private)))
+
+
+def of_pod(spec: RevisionSpec, *, main_only: bool = False) -> set[PodInput]:
+    """What the Environment's runtime, or a container function's podspec, names."""
+    runtime = spec.environment.runtime if spec.environment else None
+    podspec, container = (runtime.podspec, runtime.container) if runtime else (spec.function.podspec, {})
+    if not main_only:
+        return set(pod_inputs([podspec, container]))
+    containers = podspec.get("containers", [])
+    main = (
+        [one for one in containers if one.get("name") == spec.function.environment.name] if runtime else containers[:1]
+    )
+    return set(pod_inputs([main, container]))
+
+
+def with_pod(inputs: Inputs, needed: set[PodInput], sources: Sources) -> Inputs:
+    """The kubelet delivers these, but they are as secret, and as much missed once deleted. Raises Blocked."""
+    for kind, name, key, optional in sorted(needed):
+        if optional:
+            continue
+        values = _values(sources, (kind, name))
+        if key and key not in values:
+            raise Blocked("KeyNotFound", f"{kind} {name} has no key {key}, which the function's pod names. Add it.")
+    secrets = (
+        one
+        for (_, name), one in sources.items()
+        if isinstance(one, Secret) and not holds_cluster_credentials(name, one)
+    )
+    return replace(inputs, private=(*inputs.private, *(item for one in secrets for item in one.encoded.items())))
 
 
 def _values(sources: Sources, reference: Reference) -> dict[str, str]:

@@ -41,7 +41,7 @@ class Redactor:
         if not (text and self._pieces):
             return text
         if len(self._pieces) > MOST_PIECES:
-            return WITHHELD
+            return WITHHELD + "\n" * text.endswith("\n")
         data, at = text.encode(errors="replace"), 0
         kept: list[bytes] = []
         for start, end in sorted(self._spans(data, _ESCAPE_LAYERS)):

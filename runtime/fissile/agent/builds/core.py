@@ -74,7 +74,7 @@ class _Build:
     def __init__(self, order: BuildOrder, bench: Bench) -> None:
         self.order, self._bench = order, bench
         self.link: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._log = BuildLog(privacy.hidden(order["variables"], order["authority"]))
+        self._log = BuildLog(privacy.hidden(order["variables"], order["authority"], order.get("private", ())))
         self._archive = bench.private / "deployment"
         self._sha256 = self._reason = ""
         self._phase: Phase = "running"

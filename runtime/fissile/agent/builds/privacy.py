@@ -1,6 +1,7 @@
 """What a build is told in confidence."""
 
-from collections.abc import Mapping
+import base64
+from collections.abc import Iterable, Mapping
 
 from fissile.model import redaction
 
@@ -14,6 +15,9 @@ def credentials(variables: Mapping[str, str]) -> dict[str, str]:
     return {text: name for text, name in found if len(text) >= SHORTEST_CREDENTIAL}
 
 
-def hidden(variables: Mapping[str, str], authority: str = "") -> redaction.Redactor:
-    """What a log may not show."""
-    return redaction.Redactor((name, value.encode()) for name, value in (*variables.items(), ("ca.crt", authority)))
+def hidden(
+    variables: Mapping[str, str], authority: str = "", private: Iterable[tuple[str, str]] = ()
+) -> redaction.Redactor:
+    """What a log may not show. The values in `private` are in base64."""
+    values = [(name, value.encode()) for name, value in (*variables.items(), ("ca.crt", authority))]
+    return redaction.Redactor([*values, *((key, base64.b64decode(value)) for key, value in private)])
