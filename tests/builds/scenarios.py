@@ -35,15 +35,6 @@ def claiming_a_terabyte():
 
 
 class Scenarios:
-    def test_an_environment_says_whether_its_builder_starts_before_any_build(self, yard):
-        site, env = yard.site, yard.environment(image="builtin:no-such-builder")
-        assert "no-such-builder" in site.reports(env, "Ready", "False", kind=ENVIRONMENT).message
-        site.patch(ENVIRONMENT, env, spec={"builder": {"image": "builtin:python-builder"}})
-        site.reports(env, "BuilderReady", "True", kind=ENVIRONMENT)
-        site.reports(env, "Ready", "True", kind=ENVIRONMENT)
-        site.patch(ENVIRONMENT, env, spec={"builder": None})
-        site.until(lambda: not site.read(ENVIRONMENT, env).status.condition("BuilderReady"), "the condition to go")
-
     def test_a_build_passes_through_the_statuses_and_its_log_can_be_followed(self, yard, env):
         site = yard.site
         with site.gate() as gate, ThreadPoolExecutor(1) as thread:

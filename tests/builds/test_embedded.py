@@ -70,3 +70,13 @@ def test_a_killed_node_builds_again_and_says_what_it_lacks(start_node, tmp_path)
         gate.wait_for(1)
     yard.ended(name)
     yard.site.http.close()
+
+
+def test_an_environment_says_whether_its_builder_starts_before_any_build(yard):
+    site, env = yard.site, yard.environment(image="builtin:no-such-builder")
+    assert "no-such-builder" in site.reports(env, "Ready", "False", kind=ENVIRONMENT).message
+    site.patch(ENVIRONMENT, env, spec={"builder": {"image": "builtin:python-builder"}})
+    site.reports(env, "BuilderReady", "True", kind=ENVIRONMENT)
+    site.reports(env, "Ready", "True", kind=ENVIRONMENT)
+    site.patch(ENVIRONMENT, env, spec={"builder": None})
+    site.until(lambda: not site.read(ENVIRONMENT, env).status.condition("BuilderReady"), "the condition to go")

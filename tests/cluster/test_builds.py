@@ -89,14 +89,14 @@ def test_a_builder_has_no_identity_and_a_build_outlives_its_pod(dev, yard, env):
 
 
 @pytest.mark.long
-def test_a_builder_is_there_before_any_build_and_an_image_that_cannot_be_pulled_shows(dev, yard, images):
+def test_a_builder_is_there_before_any_build_and_one_that_cannot_start_shows(dev, yard, images):
     site, env = yard.site, yard.environment()
     (pod,) = site.until(lambda: builders(dev, env), "a builder")
     yard.ended(yard.package(env, script(COPY)))
     assert [one["metadata"]["uid"] for one in builders(dev, env)] == [pod["metadata"]["uid"]]
     absent = f"{images.reference('platform').rpartition(':')[0]}:no-such-tag"
     site.patch(ENVIRONMENT, env, spec={"builder": {"image": absent}})
-    assert "cannot be pulled" in site.reports(env, "Ready", "False", "BuilderUnavailable", kind=ENVIRONMENT).message
+    assert "does not start" in site.reports(env, "Ready", "False", "BuilderUnavailable", kind=ENVIRONMENT).message
 
 
 def test_a_builder_over_its_memory_fails_the_build_and_goes_with_its_environment(dev, yard):

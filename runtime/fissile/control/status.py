@@ -7,6 +7,7 @@ import msgspec
 
 from fissile.model.conditions import condition, merged, timestamp
 from fissile.model.kinds import Kind
+from fissile.model.patches import merge_patch
 from fissile.model.resources.fields import UNSUPPORTED_FIELD, Condition, Json, Resource, Status
 from fissile.store.base import Store
 
@@ -38,7 +39,7 @@ async def publish(
         return None
     change = {
         "metadata": {"resourceVersion": live.metadata.resource_version},
-        "status": _difference(msgspec.to_builtins(status), msgspec.to_builtins(wanted)),
+        "status": merge_patch(msgspec.to_builtins(status), msgspec.to_builtins(wanted)),
     }
     return await store.patch(kind, *live.key, change, status=True)
 
@@ -51,13 +52,3 @@ def _about_fields(live: Resource) -> list[Condition]:
         return []
     named = ", ".join(sorted(live.unknown_fields))
     return [condition(FIELDS_KNOWN, False, "UnknownFields", f"These are kept, and have no effect: {named}")]
-
-
-def _difference(old: Json, new: Json) -> Json:
-    """The merge patch that turns one into the other."""
-    change: Json = dict.fromkeys(old.keys() - new.keys())
-    for key, value in new.items():
-        if value != old.get(key):
-            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
-            change[key] = _difference(old[key], value) if nested else value
-    return change

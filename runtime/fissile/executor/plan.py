@@ -14,7 +14,7 @@ from fissile.model.resources.function import FDK_VARIABLES, ExecutionStrategy
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
 from fissile.model.scaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.role.links import CodeLinks
-from fissile.wire.orders import Code, Order, Preload
+from fissile.wire.orders import Code, Order
 from fissile.workers.base import Autoscaling, Group, Template
 
 
@@ -108,16 +108,6 @@ class Plan:
             "slots": function.slots,
             "once_only": self.once_only,
             "call_timeout": function.call_seconds,
-            "load_timeout": function.load_seconds,
-        }
-
-    def preload(self, variables: dict[str, str], known: list[str]) -> Preload:
-        function = self.spec.function
-        return {
-            "code": self._code(),
-            "entry_point": function.package.function_name,
-            "variables": variables,
-            "known": known,
             "load_timeout": function.load_seconds,
         }
 
