@@ -164,7 +164,9 @@ class Installed:
 
     def all_workers(self, namespace, **labels):
         """With those that are not ready: a pod takes calls once it has loaded, which the kubelet sees later."""
-        selector = ",".join([WORKER_LABEL, *(f"{key}={value}" for key, value in labels.items())])
+        selector = ",".join(
+            [WORKER_LABEL, "!fissile.dev/crashed", *(f"{key}={value}" for key, value in labels.items())]
+        )
         return list(self.api.items(kinds.POD.path(namespace), labelSelector=selector))
 
     def logs(self, role):

@@ -143,7 +143,8 @@ class Site:
 
     def workers(self, name=None, labels=None):
         pods = self.api.list(POD, self.namespace, labels or {names.FUNCTION_NAME: name})
-        return {pod["metadata"]["name"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+        live = (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"])
+        return {one["name"] for one in live if "fissile.dev/crashed" not in one.get("labels", {})}
 
     def spares(self, environment):
         return self.workers(labels={names.ENVIRONMENT_NAME: environment, names.MANAGED: "true"})

@@ -47,7 +47,7 @@ class Agent:
         self._preloaded: Held | None = None
         self._preloading_began = False
         self._host_field = b""
-        self._guards_paths = self._must_exit = self._draining = False
+        self._guards_paths = self._must_exit = self._draining = self._is_condemned = self._crashed = False
         self._cause_of_death = ""
         self._changed = asyncio.Event()
         self._finding = asyncio.Lock()
@@ -156,7 +156,10 @@ class Agent:
         return paused
 
     async def state(self) -> AgentState:
-        return {"protocol": PROTOCOL, "loads": [load.report() for load in self._loads.values()]}
+        state: AgentState = {"protocol": PROTOCOL, "loads": [load.report() for load in self._loads.values()]}
+        if self._crashed:
+            state["crashed"] = True
+        return state
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         load = self._loads.get(revision)
@@ -202,6 +205,7 @@ class Agent:
 
     async def _watch(self, runtime: Runtime) -> None:
         await runtime.until_dead()
+        self._crashed |= bool(self._loads) and not self._is_condemned
         self._lose_runtime(RUNTIME_EXITED)
 
     def _lose_runtime(self, reason: str) -> None:
@@ -276,7 +280,7 @@ class Agent:
         load.serve(runtime)
 
     def _condemn(self, reason: str) -> None:
-        self._must_exit = True
+        self._must_exit = self._is_condemned = True
         self._drain_all(reason)
 
     def _drain_all(self, reason: str) -> None:

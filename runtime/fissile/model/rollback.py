@@ -145,7 +145,7 @@ def _merged(served: Any, before: Any, after: Any, key: str = "") -> Any:
         merged = {name: _merged(ours, old, new, name) for name, (ours, old, new) in fields.items()}
         return {name: value for name, value in merged.items() if value is not _ABSENT}
     if all(map(_is_named_list, present)):
-        lists = ([] if one is _ABSENT else one for one in (served, before, after))
+        lists: list[list[Any]] = [[] if one is _ABSENT else one for one in (served, before, after)]
         named = _side_by_side(*({item["name"]: item for item in one} for one in lists))
         items = (_merged_item(ours, old, new, key) for ours, old, new in named.values())
         return [item for item in items if item is not _ABSENT]

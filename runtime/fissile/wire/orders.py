@@ -50,9 +50,6 @@ class Paused(TypedDict):
     unfit: str  # why it must not be resumed, if so
 
 
-Preload = Order
-
-
 class LoadError(TypedDict):
     type: str
     message: str
@@ -81,6 +78,7 @@ class Load(TypedDict):
 class AgentState(TypedDict):
     protocol: int
     loads: list[Load]  # empty until the first order; more than one only on a shared worker
+    crashed: NotRequired[bool]  # the runtime ended unasked while it held code
 
 
 class LoadFailed(Exception):

@@ -9,11 +9,12 @@ from fissile.model.settings.workers import WORKER_LABEL
 from fissile.store.base import Store
 from fissile.workers.base import Worker
 from fissile.workers.feed import WorkerFeed
+from fissile.workers.pods import marks
 from fissile.workers.pods.views import trim_pod, worker_of
 
 
 class PodDirectory(WorkerFeed):
-    """It needs only to list and watch pods. Builders are left out."""
+    """It needs only to list and watch pods. Builders and crashed pods are left out."""
 
     _of_builders = False
 
@@ -30,7 +31,8 @@ class PodDirectory(WorkerFeed):
 
     def _on_pod(self, old: Generic | None, new: Generic | None) -> None:
         if pod := new or old:
-            self._publish(pod.key, self._worker_of(new) if new and self._is_mine(new) else None)
+            is_worker = new and self._is_mine(new) and marks.CRASHED not in new.metadata.labels
+            self._publish(pod.key, self._worker_of(pod) if is_worker else None)
 
     def _worker_of(self, pod: Generic) -> Worker:
         return worker_of(pod)

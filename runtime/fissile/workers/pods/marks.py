@@ -6,6 +6,7 @@ from fissile.model import names
 
 GROUP = "fissile.dev/group"  # on each part of a group, and on each pod that it made
 MEMBER = "fissile.dev/member"  # what the ReplicaSet and the Service select; a claim removes it
+CRASHED = "fissile.dev/crashed"  # on a pod that is kept only for its log: its function's uid
 AGENT_KEY = "fissile.dev/agent-key"
 
 # Annotations.
@@ -14,6 +15,7 @@ VERSION = "fissile.dev/version"
 REVISIONS = names.HELD_REVISIONS
 IMAGES = "fissile.dev/images"  # those of the install's that it was given; a webhook may rewrite the pod's own
 PROTOCOL = "fissile.dev/agent-protocol"  # read here and not from the agent, whose answer could be forged
+CRASHED_AT = "fissile.dev/crashed-at"  # in nanoseconds since the epoch
 STAMP = "fissile.dev/stamp"
 KEY_VERSION = "fissile.dev/key-version"
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"

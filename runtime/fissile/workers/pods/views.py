@@ -11,8 +11,16 @@ from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile.workers.base import Worker
 from fissile.workers.pods import marks
 
-_LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, names.OWNER_UID)
-_ANNOTATIONS = (marks.OWNER, marks.VERSION, marks.REVISIONS, marks.IMAGES, marks.PROTOCOL, names.IDENTITY)
+_LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, marks.CRASHED, names.OWNER_UID)
+_ANNOTATIONS = (
+    marks.OWNER,
+    marks.VERSION,
+    marks.REVISIONS,
+    marks.IMAGES,
+    marks.PROTOCOL,
+    marks.CRASHED_AT,
+    names.IDENTITY,
+)
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 MAX_PROBLEM_LENGTH = 1000

@@ -29,11 +29,12 @@ from fissile.store.base import Invalid, NotFound
 from fissile.store.rest import RestStore
 from fissile.wire.agent_client import RemoteAgent
 from fissile.wire.keys import Keys
-from fissile.wire.orders import AgentControl, AgentUnreachable
+from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable
 from fissile.workers.base import Group, GroupState, Unrunnable, Worker
 from fissile.workers.feed import announce
 from fissile.workers.merge import overridden_resources, refuse_unsafe
 from fissile.workers.pods import manifests, marks
+from fissile.workers.pods.crashed import CrashedPods, has_crashed
 from fissile.workers.pods.directory import PodDirectory
 from fissile.workers.pods.keys import AgentKeys
 from fissile.workers.pods.owned import Owned
@@ -60,6 +61,7 @@ class PodWorkers(PodDirectory):
         self._services = Owned(store, SERVICE, tenants, marks.GROUP)
         self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
         self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
+        self._crashed = CrashedPods(store, self._pods, settings, self._lacks_room)
         self._with_policies: set[tuple[str, str]] = set()
         self._group_subscribers: list[Callable[[GroupState], None]] = []
         # The Deployment is removed last: for as long as it is listed, an interrupted removal is tried again.
@@ -73,7 +75,8 @@ class PodWorkers(PodDirectory):
         tenants.follow(self._on_tenants)
 
     async def run(self) -> NoReturn:
-        await run_together({cache.kind.plural: cache.run() for cache in self._caches} | {"keys": self._keep_keys()})
+        loops = {cache.kind.plural: cache.run() for cache in self._caches} | {"keys": self._keep_keys()}
+        await run_together(loops | ({} if self._of_builders else {"crashed pods": self._crashed.run()}))
 
     async def synced(self) -> None:
         for cache in self._caches:
@@ -134,9 +137,10 @@ class PodWorkers(PodDirectory):
             await self._store.patch(POD, *worker.key, {"metadata": metadata})
 
     async def stop(self, worker: Worker) -> None:
-        grace = SPENT_GRACE_SECONDS if await self._is_spent(worker) else None
+        spent, pod = await self._state_if_spent(worker), self._pods.get(*worker.key)
         with suppress(NotFound):
-            await self._store.delete(POD, *worker.key, grace_seconds=grace)
+            if not (spent and pod and has_crashed(pod, spent) and await self._crashed.keep(pod)):
+                await self._store.delete(POD, *worker.key, grace_seconds=SPENT_GRACE_SECONDS if spent else None)
 
     def agent(self, worker: Worker) -> AgentControl:
         keys = self._agent_keys.scoped(worker.namespace)
@@ -176,11 +180,15 @@ class PodWorkers(PodDirectory):
         """An Environment's builders share the key of its pool."""
         return [*map(_state_of, self._deployments.cache.all()), *map(worker_of, self._pods.all())]
 
-    async def _is_spent(self, worker: Worker) -> bool:
+    async def _state_if_spent(self, worker: Worker) -> AgentState | None:
         with suppress(AgentUnreachable, TimeoutError):
             state = await asyncio.wait_for(self.agent(worker).state(), ASK_AGENT_SECONDS)
-            return all(load["phase"] == "ended" for load in state["loads"])
-        return False
+            return state if all(load["phase"] == "ended" for load in state["loads"]) else None
+        return None
+
+    def _lacks_room(self, namespace: str) -> bool:
+        groups = (one for one in self._deployments.cache.all() if one.metadata.namespace == namespace)
+        return any("exceeded quota" in one.status["problem"] for one in groups)
 
     async def _refuse_tokens(self, namespace: str, pod: Json) -> None:
         """A Secret's name does not tell that it holds a service account's token."""
@@ -191,6 +199,8 @@ class PodWorkers(PodDirectory):
                     refuse_unsafe(podsafety.secret_problems(name, secret.type))
 
     def _on_part(self, old: Generic | None, new: Generic | None) -> None:
+        if new and new.status["problem"]:
+            self._crashed.review(new.metadata.namespace)
         if (part := new or old) and self._is_mine(part) and _differ(old, new):
             announce(self._group_subscribers, _state_of(self._deployments.cache.get(*part.key) or part))
 
