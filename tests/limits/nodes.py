@@ -14,6 +14,7 @@ from fissile.executor.runners.client import Line, RunnerClient
 from fissile.model.settings.router import RouterSettings
 from fissile.role.listening import listening
 from fissile.wire import sealing
+from fissile.workers.local.mounts import Mounts
 from tests.limits.table import probes
 from tests.nodes.test_roster import OURS, Rig, as_ours
 from tests.support.waiting import eventually
@@ -79,3 +80,8 @@ def _(rig, size):
             assert await client._post(protocol.ASK, b"") == content
 
     asyncio.run(ask())
+
+
+@probes("Mounts of a node's sandbox", "over 64 mounts")
+def _(rig, count):
+    Mounts.given(["/usr"] * count, rig.folder, [])

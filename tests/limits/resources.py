@@ -13,7 +13,7 @@ from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, QUE
 from fissile.model.logs import Question
 from fissile.model.settings.builder import BuilderSettings
 from fissile.model.templates import compile_regex, parse_template
-from fissile.model.triggerchecks import timer_problem
+from fissile.model.triggerchecks import delivery_problem, timer_problem
 from fissile.store.semantics import encoded
 from fissile.triggers.queues.subscription import subscription_of
 from tests.limits.table import probes
@@ -129,3 +129,9 @@ def _(rig, size):
 @probes("Log lines in one answer", "count")
 def _(rig, count):
     msgspec.convert({"namespace": "default", "function_uid": "1", "count": count}, Question)
+
+
+@probes("Retries of a tick or an event", "InvalidRetries")
+def _(rig, count):
+    raw = build(TIME_TRIGGER, "default", {"metadata.annotations": {"fissile.dev/max-retries": str(count)}})
+    return (problem := delivery_problem(TIME_TRIGGER.parse(raw))) and problem.reason
