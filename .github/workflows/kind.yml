@@ -27,7 +27,7 @@ jobs:
       - uses: pulumi/actions@v6
         with: { pulumi-version: 3.277.0 }
       - run: make setup
-      - run: .venv/bin/fissile images push --kind fissile --only platform,python --engine docker
+      - run: .venv/bin/fissile images push --kind fissile --only platform,python,python-builder --engine docker
       - run: .github/scripts/install-and-call.sh
         env:
           PULUMI_BACKEND_URL: file://${{ runner.temp }}

@@ -29,7 +29,7 @@ ONLY = Flag("only", f"Only these images, from {', '.join(catalog.names())}", rep
     Flag("engine", "Build with this program, and not the first that is installed", choice(*engines.PROGRAMS)),
     Flag("insecure", "Allow plain HTTP or an untrusted certificate", switch),
     Flag("force/-f", "Build and push also the tags that exist", switch),
-    example="fissile images push registry.example.com/fissile --only platform,python",
+    example="fissile images push registry.example.com/fissile --only platform,python,python-builder",
 )
 def push(call: Invocation) -> None:
     if not call["registry"] and not call["kind"]:
