@@ -5,7 +5,6 @@ may be Fissile or Fission. Both directions can be repeated, and go on past an ar
 """
 
 import hashlib
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -26,6 +25,7 @@ from fissile.model import archives, names
 from fissile.model.errors import UserError
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
 from fissile.model.resources.fields import Json
+from fissile.store.disk import flush
 
 INDEX = "index.json"
 
@@ -124,7 +124,7 @@ def export_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
     finally:
         _write(draft := folder / f"{INDEX}.part", [msgspec.json.format(msgspec.json.encode(index))])
         draft.replace(folder / INDEX)
-        _sync(folder)
+        flush(folder)
     return tally
 
 
@@ -213,15 +213,7 @@ def _save(blocks: Iterator[bytes], folder: Path, expected: str) -> str:
 def _write(path: Path, blocks: Iterable[bytes]) -> None:
     with path.open("wb") as file:
         file.writelines(blocks)
-    _sync(path)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    flush(path)
 
 
 def _checksum(path: Path) -> str:

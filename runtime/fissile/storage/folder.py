@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fissile.storage.blobs import Blob, Reader
 from fissile.storage.staging import disk_errors, draft_in
+from fissile.store.disk import flush
 
 
 class FolderBlobs:
@@ -52,13 +53,13 @@ class FolderBlobs:
     def _place(self, key: str, file: Path, *, replace: bool) -> None:
         target = self._root / key
         target.parent.mkdir(exist_ok=True)
-        _flush(file)
+        flush(file)
         if replace:
             file.replace(target)
         else:
             with suppress(FileExistsError):
                 target.hardlink_to(file)
-        _flush(target.parent)
+        flush(target.parent)
 
 
 def _names(folder: Path) -> list[str]:
@@ -66,11 +67,3 @@ def _names(folder: Path) -> list[str]:
         return [path.name for path in folder.iterdir()]
     except (FileNotFoundError, NotADirectoryError):
         return []
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
