@@ -35,3 +35,14 @@ def test_a_status_written_meanwhile_is_no_conflict_but_anothers_edit_is(dev, kin
                 kind, "edited", metadata={"resourceVersion": read["metadata"]["resourceVersion"]}, spec={field: theirs}
             )
         assert site.api.get(kind, site.namespace, "edited")["spec"][field] == mine
+
+
+def test_its_update_keeps_the_variables_that_its_types_lack(dev):
+    with dev.site(dev.tenant) as site:
+        variables = [{"name": "A", "value": "1"}]
+        name = site.deploy(site.environment(), "def main(): return 'ok'", env=variables)
+        read = site.api.get(FUNCTION, site.namespace, name)
+        spec = {field: value for field, value in read["spec"].items() if field != "env"}
+        known = {field: read["status"][field] for field in ("conditions", "observedGeneration")}
+        assert site.api.replace(FUNCTION, read | {"spec": spec, "status": known})["spec"].get("env") == variables
+        assert "env" not in site.patch(FUNCTION, name, spec={"env": None})["spec"]

@@ -10,7 +10,14 @@ from pulumi import Input, Output
 from fissile.model import kinds
 from fissile.model.names import WEBHOOK_SECRET
 from fissile.model.resources.fields import Json
-from fissile.model.settings.webhook import REBASE_PATH, SERVICE, WebhookSettings, validate_path
+from fissile.model.settings.webhook import (
+    OWN_FIELDS,
+    OWN_FIELDS_PATH,
+    REBASE_PATH,
+    SERVICE,
+    WebhookSettings,
+    validate_path,
+)
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
@@ -115,8 +122,11 @@ def configurations(namespace: str, authority: Input[str] | None) -> Iterator[Jso
     sent, live = "object.metadata.resourceVersion", "oldObject.metadata.resourceVersion"
     rebase = hook("rebase", REBASE_PATH, [kind.plural for kind in kinds.FISSION_KINDS], ["UPDATE"])
     hooks = [rebase | {"matchConditions": [{"name": "stale", "expression": f"has({sent}) && {sent} != {live}"}]}]
+    drops = " || ".join(f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in OWN_FIELDS)
+    keep = hook("own-fields", OWN_FIELDS_PATH, [kinds.FUNCTION.plural], ["UPDATE"])
+    hooks.append(keep | {"matchConditions": [{"name": "drops", "expression": drops}]})
     yield manifest(
-        version, "MutatingWebhookConfiguration", None, "fissile-rebase", annotations=injected, webhooks=hooks
+        version, "MutatingWebhookConfiguration", None, "fissile-updates", annotations=injected, webhooks=hooks
     )
 
 

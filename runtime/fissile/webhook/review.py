@@ -1,6 +1,7 @@
 """The verdict on one AdmissionReview."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -9,7 +10,6 @@ from fissile.model.kinds import Kind
 from fissile.model.resources.fields import Json, Value
 from fissile.model.rules import summary
 from fissile.model.validation import unknown_fields, write_violations
-from fissile.webhook import rebase
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -41,9 +41,9 @@ def verdict(kind: Kind[Any], request: Request) -> Json:
     return answer(request, warnings=[str(field) for field in unknown_fields(kind, new) if field not in known][:10])
 
 
-def rebased(request: Request) -> Json:
+def mutated(patch_of: Callable[[Json, Json], list[Json]], request: Request) -> Json:
     new, old = request.object, request.old_object
-    if new and old and not request.sub_resource and (patch := rebase.patch(new, old)):
+    if new and old and not request.sub_resource and (patch := patch_of(new, old)):
         return answer(request, patchType="JSONPatch", patch=base64.b64encode(msgspec.json.encode(patch)).decode())
     return answer(request)
 

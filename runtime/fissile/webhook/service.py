@@ -11,10 +11,16 @@ from aiohttp.typedefs import Handler
 
 from fissile.model.kinds import CUSTOM_KINDS
 from fissile.model.resources.fields import Json
-from fissile.model.settings.webhook import MUTATE_PACKAGE_PATH, REBASE_PATH, WebhookSettings, validate_path
+from fissile.model.settings.webhook import (
+    MUTATE_PACKAGE_PATH,
+    OWN_FIELDS_PATH,
+    REBASE_PATH,
+    WebhookSettings,
+    validate_path,
+)
 from fissile.role.certificate import Certificate
 from fissile.role.listening import listening
-from fissile.webhook import review
+from fissile.webhook import own_fields, rebase, review
 
 # A review holds an object twice, and the API server takes up to 3 MiB of each.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024
@@ -31,7 +37,8 @@ def _app() -> web.Application:
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
     for kind in CUSTOM_KINDS:
         app.router.add_post(validate_path(kind), _handler(partial(review.verdict, kind)))
-    app.router.add_post(REBASE_PATH, _handler(review.rebased))
+    app.router.add_post(REBASE_PATH, _handler(partial(review.mutated, rebase.patch)))
+    app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutated, own_fields.patch)))
     # A configuration left by Fission calls this and fails closed. Its only change is to the status, which the
     # API server would drop, so there is nothing to do but agree.
     app.router.add_post(MUTATE_PACKAGE_PATH, _handler(review.answer))

@@ -8,6 +8,8 @@ from fissile.model.settings import Settings
 SERVICE = "webhook-service"
 MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
 REBASE_PATH = "/rebase"
+OWN_FIELDS_PATH = "/own-fields"
+OWN_FIELDS = ("env", "protocol")  # of a Function's spec, which Fission v1.25 lacks
 
 
 class WebhookSettings(Settings, frozen=True, kw_only=True):

@@ -1,0 +1,25 @@
+"""Whose removal of a field is meant."""
+
+import pytest
+
+from fissile.webhook import own_fields
+
+FISSIONS = {"conditions": [{"type": "Ready"}], "observedGeneration": 1}
+OURS = FISSIONS | {"latestRevision": "a-1"}
+VARIABLES = [{"name": "A", "value": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("sent", "live", "spec", "kept"),
+    [
+        pytest.param(FISSIONS, OURS, {}, {"/spec/env": VARIABLES, "/spec/protocol": "fn"}, id="Fission's CLI"),
+        pytest.param(FISSIONS, OURS, {"env": []}, {"/spec/protocol": "fn"}, id="a later one that knows a field"),
+        pytest.param(OURS, OURS, {}, {}, id="kubectl edit, or a patch"),
+        pytest.param(None, OURS, {}, {}, id="a manifest"),
+        pytest.param({}, OURS, {}, {}, id="a generated manifest"),
+        pytest.param(FISSIONS, FISSIONS, {}, {}, id="nothing tells"),
+    ],
+)
+def test_an_update(sent, live, spec, kept):
+    old = {"spec": {"env": VARIABLES, "protocol": "fn"}, "status": live}
+    assert {one["path"]: one["value"] for one in own_fields.patch({"spec": spec, "status": sent}, old)} == kept
