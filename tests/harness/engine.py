@@ -133,9 +133,12 @@ def differences(before, after):
 def complete_release():
     """Puts beside a CLI that the harness built what a release has there. An installed Pulumi has its own."""
     install.require(*PROGRAMS)
-    stamp, wanted = BIN / "pulumi-scripts", f"{gobuild.PULUMI_VERSION}\n{LANGUAGE_HOST}"
+    stamp = BIN / "pulumi-scripts"
+    expected = {stamp: gobuild.PULUMI_VERSION, BIN / "pulumi-language-python": LANGUAGE_HOST}
     with locked("pulumi-scripts"):
-        if Path(shutil.which("pulumi")).parent != BIN or (stamp.exists() and stamp.read_text() == wanted):
+        # The cache may be shared with a checkout of another commit, which writes its own language host.
+        is_current = all(path.exists() and path.read_text() == text for path, text in expected.items())
+        if Path(shutil.which("pulumi")).parent != BIN or is_current:
             return
         install.require("go")
         with network.outside():
@@ -144,7 +147,7 @@ def complete_release():
         for name, text in {**texts, "pulumi-language-python": LANGUAGE_HOST}.items():
             (BIN / name).write_text(text)
             (BIN / name).chmod(0o755)
-        stamp.write_text(wanted)
+        stamp.write_text(gobuild.PULUMI_VERSION)
 
 
 def _read(path):
