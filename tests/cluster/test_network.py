@@ -11,7 +11,7 @@ from fissile.model import kinds, names
 from fissile_pulumi import FoundationArgs
 from fissile_pulumi.manifests import network, workloads
 from fissile_pulumi.settings.foundation import Images
-from fissile_pulumi.steps.network_probe import probe
+from fissile_pulumi.steps import network_probe
 from tests.cluster.tenant_brokers import running_pod
 from tests.cluster.test_serving import foreign_image  # noqa: F401
 from tests.harness.engine import refusal
@@ -82,10 +82,12 @@ def test_a_function_reaches_no_metrics_and_no_other_tenants_worker(prod, foreign
         assert policy["podSelector"]["matchExpressions"][0]["key"] in worker["metadata"]["labels"]
 
 
-def test_the_probe_finds_policies_enforced_and_leaves_nothing(cluster, namespace, repository):
+def test_the_probe_finds_policies_enforced_and_leaves_nothing(cluster, namespace, repository, monkeypatch):
+    """Its client starts late, as on a busy node, so that its own rules are in force too."""
+    monkeypatch.setattr(network_probe, "_CLIENT", f"import time; time.sleep(2){network_probe._CLIENT}")
     pod = workloads.trial_pod(FoundationArgs(namespace=namespace, images=Images(repository=repository)))
     with Api(kubeconfig.cluster(str(cluster.kubeconfig))) as client:
-        assert probe(client, pod) is True
+        assert network_probe.probe(client, pod) is True
         assert client.list(kinds.NETWORK_POLICY, namespace) == []
 
 

@@ -113,12 +113,8 @@ def all_conceal(nodes: list[Json]) -> bool:
 def probe(api: Api, template: Json) -> bool:
     """One pod listens on two ports, of which a policy opens one. Another pod tries both."""
     namespace, labels = template["metadata"]["namespace"], {_LABEL: secrets.token_hex(4)}
-    spec = {
-        "podSelector": {"matchLabels": labels},
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{"ports": [{"port": OPEN_PORT}]}],
-        "egress": [{}],
-    }
+    # Not in one policy: kube-router would take its rule for the client's egress as permission to enter the server.
+    rules: dict[str, Json] = {"ingress": {"ports": [{"port": OPEN_PORT}]}, "egress": {}}
     with ExitStack() as cleanup:
 
         def run(until: Callable[[Json], object], *arguments: str) -> Json:
@@ -133,9 +129,11 @@ def probe(api: Api, template: Json) -> bool:
             cleanup.callback(remove, api, namespace, name)
             return _await(api, namespace, name, until)
 
-        policy = kinds.NETWORK_POLICY.manifest(namespace, f"network-probe-{labels[_LABEL]}", spec=spec)
-        api.create(kinds.NETWORK_POLICY, policy)
-        cleanup.callback(api.delete, kinds.NETWORK_POLICY, namespace, policy["metadata"]["name"])
+        for direction, rule in rules.items():
+            name = f"network-probe-{direction}-{labels[_LABEL]}"
+            spec = {"podSelector": {"matchLabels": labels}, "policyTypes": [direction.title()], direction: [rule]}
+            api.create(kinds.NETWORK_POLICY, kinds.NETWORK_POLICY.manifest(namespace, name, spec=spec))
+            cleanup.callback(api.delete, kinds.NETWORK_POLICY, namespace, name)
         server = run(lambda status: status.get("podIP"), _SERVER)
         ended = _end(run(_end, _CLIENT, server["podIP"]))
     if ended["exitCode"] not in (_ENFORCED, _NOT_ENFORCED):
