@@ -76,13 +76,15 @@ def test_who_may_do_what(accounts, rules, verbs, resources, namespace, allowed):
     assert {name for name, user in accounts.items() if may(user)} == allowed
 
 
-def test_nobody_has_a_right_outside_the_served_namespaces(accounts, rules):
+def test_the_only_rights_outside_the_served_namespaces(accounts, rules):
     found = {name: held for name, user in accounts.items() if (held := rules(user, UNSERVED))}
     # KEDA's are on kinds that have no namespace, and on what any API server's extension must read.
     assert {name: {resource.partition("/")[0] for _, resource, _ in held} for name, held in found.items()} == {
         "keda-operator": {"apiservices", "clustertriggerauthentications", "clustercloudeventsources"},
         "keda-metrics-apiserver": {"configmaps", "subjectaccessreviews", "tokenreviews"},
+        "fission-router": {"ingressclasses", "endpointslices", "nodes"},  # to find the ingress controllers' pods
     }
+    assert {verb for verb, _, _ in found["fission-router"]} == {"get", "list", "watch"}
 
 
 def test_a_function_and_the_webhook_have_no_right_in_a_served_namespace(accounts, rules):

@@ -186,8 +186,8 @@ def test_every_panel_has_data_from_a_real_node_and_a_real_prometheus(node, fissi
     fissile("canary create --name slowly --httptrigger split --oldfn good --newfn bad")
     target = json.loads(node.home.address.read_text())["api"].removeprefix("http://")
     with Redis(tmp_path) as redis, prometheus(tmp_path, target, node.home.token) as ask:
-        login = [f"--metadata={key}={value}" for key, value in redis.parameters.items()]
-        fissile("mqt create --name jobs --function good --mqtype redis --topic jobs", *login)
+        fissile("secret create --name redis", *(f"--from-literal={'='.join(one)}" for one in redis.parameters.items()))
+        fissile("mqt create --name jobs --function good --mqtype redis --topic jobs --secret redis")
         for panel in dashboard.PANELS:
             query = panel.query.replace("$namespace", "default").replace("$__rate_interval", "1m")
             for labels in wait_for(lambda query=query: ask(query), panel.title, 120):
