@@ -56,17 +56,16 @@ def run(node: Install, options: Options) -> Iterator[Figure]:
 
 def drain_rate(node: Install, server: Program, topic: str, messages: int) -> float:
     asyncio.run(fill(server, topic, messages))
-    parameters = server.parameters | {"concurrent": AT_ONCE}
-    metadata = [f"--metadata={name}={value}" for name, value in parameters.items()]
-    node.cli(
-        "mqt", "create", "--name=bench", "--function=counter", "--mqtype", server.type, "--topic", topic, *metadata
-    )
+    node.cli("secret", "create", "--name=bench", *(f"--from-literal={k}={v}" for k, v in server.parameters.items()))
+    flags = "--name=bench", "--function=counter", "--secret=bench", f"--metadata=concurrent={AT_ONCE}"
+    node.cli("mqt", "create", *flags, "--mqtype", server.type, "--topic", topic)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (answer := node.get(f"/counter?wanted={messages}"))[1] or answer[0] != 200:
         if time.monotonic() > deadline:
             raise BenchmarkError(f"{server.type} did not deliver {messages} messages in {PATIENCE_SECONDS} s")
         time.sleep(0.25)
     node.cli("mqt", "delete", "--name=bench")
+    node.cli("secret", "delete", "--name=bench")
     return (messages - 1) / float(answer[1])
 
 

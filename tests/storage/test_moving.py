@@ -81,6 +81,7 @@ def test_an_export_saves_only_what_is_stored_and_mends_its_folder(node, namespac
     assert json.loads((tmp_path / "archives" / moving.INDEX).read_text()) == {archive["url"]: code.sha256}
 
 
+@pytest.mark.long
 def test_the_code_of_a_rollback_is_carried_over_too(node, namespace, tmp_path):
     def cli(*words):
         return node.cli(*words, "-n", namespace, cwd=tmp_path).stdout
