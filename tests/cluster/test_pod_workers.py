@@ -147,6 +147,7 @@ async def test_a_secret_that_holds_a_token_is_refused(site, api):
         await site.workers.ensure(site.group(template=replace(PYTHON, podspecs=(podspec,))))
 
 
+@pytest.mark.long
 async def test_deleting_the_owner_leaves_nothing_with_no_executor_running(open_site, api, namespace):
     async with open_site() as site:
         await site.serving(site.group())

@@ -109,6 +109,7 @@ def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
         prod.api.patch(path, {"metadata": {"managedFields": owners}})
 
 
+@pytest.mark.long
 def test_a_new_prefix_stops_the_preview(prod, site):
     stored(site, "stranded")
     with edited(prod, {"archives": {"s3": {"prefix": "elsewhere"}}}), pytest.raises(CommandError) as refusal:

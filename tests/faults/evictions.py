@@ -3,6 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from fissile.model import names
 from tests.builds.yard import COPY, Yard, at_gate, script
 from tests.faults.pods import await_gone, evict, name_of, silenced
@@ -12,6 +14,7 @@ OUT_OF_ROTATION_SECONDS = 5
 
 
 class Evictions:
+    @pytest.mark.long
     def test_a_drain_of_workers_builders_and_routers_fails_no_call_and_no_build(self, prod, images, site, steady):
         images.push("python-builder")
         yard = Yard(site, None)

@@ -129,6 +129,7 @@ def test_a_patched_base_gets_a_new_tag_and_the_old_one_stays(registry, tiny, pus
     assert tags.reference(registry, "tiny") == before and [*libraries(before)] == [b"flawed"] * 2
 
 
+@pytest.mark.long
 def test_the_program_renders_the_tag_that_was_pushed(registry, push, publish_base, project, monkeypatch, tmp_path):
     """The push builds a recipe that installs nothing. What it records is the base's alone."""
     pulumi_engine.copy_project(ROOT, project / "clone")

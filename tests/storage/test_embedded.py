@@ -155,6 +155,7 @@ def test_a_node_that_never_runs_an_hour_prunes_all_the_same(start_node):
 @pytest.mark.full
 @pytest.mark.timeout(900)
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.long
 def test_400_mb_deploy_and_serve_in_flat_memory(start_node, tmp_path):
     node, answer = start_node(), heavy_project(tmp_path / "heavy", 400)
     peaks = {"deploy": measured_cli(node.variables, "deploy", tmp_path / "heavy")}
