@@ -12,7 +12,7 @@ from benchmarks.installs import FISSILE, Install, Installs, scratch
 from benchmarks.processes import until
 from fissile.client.api import Api
 from fissile.client.target import resolve
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from tests.cluster import installs
 from tests.cluster.installed import Installed
 from tests.harness.cluster import connect

@@ -8,7 +8,7 @@ from benchmarks.figures import Figure
 from benchmarks.installs import Install
 from benchmarks.parts import Options
 from benchmarks.processes import PATIENCE_SECONDS, BenchmarkError
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 # It tells when it was imported, which proves that a call was cold: a deploy leaves its trial worker warm.
 SOURCE = "import time\nLOADED = repr(time.time())\n\ndef main():\n    return LOADED\n"

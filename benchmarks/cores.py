@@ -9,7 +9,7 @@ from benchmarks.load import Target, describe, measure_in_turn, rates
 from benchmarks.parts import Options
 from benchmarks.processes import resident_mb
 from benchmarks.warm import HELLO
-from fissile.model.settings.router import PUBLIC_PORT
+from fissile.settings.router import PUBLIC_PORT
 from tests.cluster.routers import spare_router
 
 

@@ -12,7 +12,7 @@ from benchmarks.figures import Figure
 from benchmarks.installs import Install
 from benchmarks.parts import Options
 from benchmarks.processes import BenchmarkError, until
-from fissile.client import archives, packing
+from fissile.client.packaging import archives, packing
 from fissile.environments.catalog import BUILTINS
 from fissile.model import kinds, names
 from tests.harness import network

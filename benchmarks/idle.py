@@ -11,8 +11,8 @@ from benchmarks.parts import Options
 from benchmarks.processes import until
 from fissile.client import manifests
 from fissile.model import kinds, names
-from fissile.model.resources.fields import Json
 from fissile.model.resources.revision import SEQUENCE_ANNOTATION, revision_of
+from fissile.model.schema.fields import Json
 
 FUNCTIONS = 1000
 CALLS = 5

@@ -23,8 +23,8 @@ from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.target import local_node
 from fissile.model import kinds
-from fissile.model.home import Home
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
+from fissile.settings.home import Home
 
 FISSILE = str(Path(sys.executable).with_name("fissile"))
 ENVIRONMENT = "bench"

@@ -11,7 +11,7 @@ from benchmarks.installs import Install, Node
 from benchmarks.parts import Options
 from benchmarks.processes import BenchmarkError, until
 from fissile.model import kinds, names
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 if TYPE_CHECKING:
     from benchmarks.cluster import OnCluster

@@ -13,7 +13,7 @@ from benchmarks.parts import Options
 from benchmarks.processes import BenchmarkError, free_port, running
 from fissile.client.api import Api
 from fissile.client.target import local_node
-from fissile.model.home import Home
+from fissile.settings.home import Home
 
 WAITS = "import time\ndef main():\n    time.sleep(0.05)\n    return 'done'\n"
 WORKERS_EACH = 4

@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from fissile.model import extras
+from fissile.base import extras
 
 if not (find_spec("pulumi") and find_spec("pulumi_kubernetes")):
     raise ModuleNotFoundError(f"fissile_pulumi needs Pulumi's packages. {extras.advice('pulumi')}.", name="pulumi")

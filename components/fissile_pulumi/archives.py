@@ -6,9 +6,9 @@ import pulumi
 from msgspec import Meta
 from pulumi import Input
 
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
-from fissile.model.settings.storage import ArchivePlace
+from fissile.base.errors import UserError
+from fissile.model.schema.fields import Json
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket import Bucket, BucketArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets, workloads

@@ -8,9 +8,9 @@ from pulumi import Input, Output
 
 from fissile.images import catalog, lock, tags
 from fissile.model import kinds, names
-from fissile.model.crds import crds
-from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import WorkerSettings
+from fissile.model.schema.crds import crds
+from fissile.model.schema.fields import Json
+from fissile.settings.workers import WorkerSettings
 from fissile_pulumi import generated
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import network, secrets, tenancy, workloads

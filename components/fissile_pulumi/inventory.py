@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import pulumi
 from pulumi.runtime import get_root_resource
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 
 @dataclass

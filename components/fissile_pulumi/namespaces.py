@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pulumi
 from pulumi import Output
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.steps.cluster import cluster_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import pulumi
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.toolchain import require_pulumi
 

@@ -8,7 +8,7 @@ from pulumi import Output
 
 from fissile import __version__
 from fissile.model.names import QUEUE_TRIGGER_UID
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.inventory import inventory_of

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from types import TracebackType
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 
 
 @contextmanager

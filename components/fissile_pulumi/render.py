@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
+from fissile.base.errors import UserError
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
 from fissile_pulumi.rehearsal import Declared, rehearse
 from fissile_pulumi.settings.parse import folded

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
-from fissile.client.text import read_text
+from fissile.base.errors import UserError
+from fissile.base.text import read_text
 from fissile.model import names
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
 from fissile_pulumi.rehearsal import Declared
 from fissile_pulumi.render import declared_by, stack_parser

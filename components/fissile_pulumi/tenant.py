@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pulumi
 from pulumi import Input, Output
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import access, network, secrets, tenancy
 from fissile_pulumi.namespaces import Namespace, declare_namespace

@@ -6,7 +6,7 @@ import base64
 import pytest
 import websockets
 
-from fissile.wire.orders import AgentUnreachable, LoadFailed, OrderRefused
+from fissile.protocol.agent import AgentUnreachable, LoadFailed, OrderRefused
 from tests.support.agents import load_of, phase_is, running_agent
 from tests.support.proxy import REVISION, Proxy, make_order
 from tests.support.waiting import eventually

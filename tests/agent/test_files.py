@@ -12,8 +12,9 @@ import zipfile
 
 import pytest
 
-from fissile.agent import archive, download, files
-from fissile.wire.orders import LoadFailed
+from fissile.agent import archive, files
+from fissile.http import download
+from fissile.protocol.agent import LoadFailed
 from tests.support.agents import make_layout
 from tests.support.proxy import make_order
 

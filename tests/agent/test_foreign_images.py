@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from fissile.agent.guard import names_specialize
-from fissile.wire.orders import LoadFailed, OrderRefused
+from fissile.protocol.agent import LoadFailed, OrderRefused
 from tests.support.agents import load_of, phase_is, running_agent
 from tests.support.proxy import Proxy, ScriptedFunction, make_order
 from tests.support.waiting import eventually

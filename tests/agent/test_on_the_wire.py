@@ -9,12 +9,12 @@ import time
 import pytest
 from aiohttp import web
 
-from fissile.role.listening import listening
-from fissile.wire.agent_client import SPECIALIZE, RemoteAgent
-from fissile.wire.builds import RemoteBuilder
-from fissile.wire.client import ask
-from fissile.wire.orders import AgentUnreachable, LoadFailed
-from fissile.wire.proofs import order_subject, prove
+from fissile.auth.tokens import order_subject, prove
+from fissile.http.client import ask
+from fissile.http.web import listening
+from fissile.protocol.agent import AgentUnreachable, LoadFailed
+from fissile.protocol.agent_client import SPECIALIZE, RemoteAgent
+from fissile.protocol.builds import RemoteBuilder
 from tests.agent.test_sidecar import pod  # noqa: F401
 from tests.support.agents import KEYS
 from tests.support.proxy import REVISION, make_order

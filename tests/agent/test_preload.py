@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from fissile.environments.python.server.leading import count_leading
-from fissile.wire.orders import LoadFailed, OrderRefused
+from fissile.protocol.agent import LoadFailed, OrderRefused
 from tests.support import heavy
 from tests.support.agents import running_agent
 from tests.support.proxy import Proxy, make_order

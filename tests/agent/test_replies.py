@@ -166,7 +166,7 @@ async def test_a_204_is_relayed_without_a_length(start):
 
 
 async def test_past_a_limit_connections_are_reset_so_that_ports_do_not_run_out(start, monkeypatch):
-    monkeypatch.setattr("fissile.agent.pool.PORTS_LEFT_WAITING", 2)
+    monkeypatch.setattr("fissile.agent.runtime.pool.PORTS_LEFT_WAITING", 2)
     proxy, server, _ = await start("port")
     peers = [(await answered(proxy, server))[1] for _ in range(4)]
     await eventually(lambda: all(peer.reader.at_eof() or peer.reader.exception() for peer in peers))
@@ -257,7 +257,7 @@ async def test_code_that_never_ends_costs_its_worker_after_the_timeout(start, ki
 
 
 async def test_with_no_limit_on_slots_that_waits_for_other_calls_up_to_a_limit(start, monkeypatch):
-    monkeypatch.setattr("fissile.agent.pool.MAX_LINGERING_CALLS", 2)
+    monkeypatch.setattr("fissile.agent.runtime.pool.MAX_LINGERING_CALLS", 2)
     proxy, server, agent = await start("ours", slots=0)
     pool = agent._loads["rev-1"].pool
     pool._timeout = 0

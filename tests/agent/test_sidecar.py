@@ -11,15 +11,15 @@ import time
 
 import pytest
 
-from fissile.agent.door import Door
+from fissile.auth.authenticator import Door
+from fissile.auth.keys import Keyring
+from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, order_subject, prove
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.server import Server
-from fissile.wire.agent_client import RETIRE, STATE, RemoteAgent
-from fissile.wire.client import NoReply, ask
-from fissile.wire.keys import Keyring
-from fissile.wire.orders import AgentUnreachable, LoadFailed, OrderRefused
-from fissile.wire.proofs import LIFETIME_SECONDS, call_subject, order_subject, prove
-from fissile.wire.remote import RemoteWorker
+from fissile.http.client import NoReply, ask
+from fissile.protocol.agent import AgentUnreachable, LoadFailed, OrderRefused
+from fissile.protocol.agent_client import RETIRE, STATE, RemoteAgent
+from fissile.protocol.worker_client import RemoteWorker
 from tests.support.agents import KEYS, behind_sidecar, load_of, phase_is, running_agent
 from tests.support.proxy import REVISION, Proxy, ScriptedFunction, make_order
 from tests.support.waiting import eventually

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from fissile.model.errors import UserError
-from fissile.model.settings.storage import ArchivePlace
-from fissile.storage.places import blobs_at
-from fissile.storage.shelf import Shelf
+from fissile.base.errors import UserError
+from fissile.services.archives.places import blobs_at
+from fissile.services.archives.store import Shelf
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import BucketProvider
 from fissile_pulumi.bucket.uploads import written_by
 from tests.bucket.conftest import on_both

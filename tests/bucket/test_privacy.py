@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi.bucket.privacy import allows_everyone
 from tests.bucket.conftest import on_both, on_seaweedfs
 from tests.bucket.test_s3 import bucket, lacking

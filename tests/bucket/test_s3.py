@@ -5,7 +5,7 @@ from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ClientError
 from moto.core import enable_iam_authentication
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi.bucket.s3 import RULE_ID, S3Bucket
 from fissile_pulumi.bucket.spec import Spec
 from tests.bucket.conftest import on_both, on_seaweedfs

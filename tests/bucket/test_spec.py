@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi.bucket import Bucket, BucketArgs
 from fissile_pulumi.bucket.provider import BucketProvider
 from fissile_pulumi.bucket.spec import Spec

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.client.archives import literal_of
+from fissile.client.packaging.archives import literal_of
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from tests.builds.index import EXAMPLES

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fissile.client import packages
-from fissile.client.archives import literal_of
+from fissile.client.deploy import packages
+from fissile.client.packaging.archives import literal_of
 from fissile.model import builds
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE

@@ -4,15 +4,15 @@ import pytest
 from msgspec import structs
 
 from fissile.agent.builds.failure import BuildFailed
-from fissile.builder.access import access_in, with_machine_variables
-from fissile.builder.plan import Install, plan_for
-from fissile.client.archives import literal_of
+from fissile.client.packaging.archives import literal_of
 from fissile.model import builds
 from fissile.model.kinds import ENVIRONMENT, PACKAGE, SECRET
 from fissile.model.resources.package import PackageStatus
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
-from fissile.model.settings.builder import BuilderSettings
-from fissile.model.settings.workers import WorkerSettings
+from fissile.services.builder.index_access import access_in, with_machine_variables
+from fissile.services.builder.plan import Install, plan_for
+from fissile.settings.builder import BuilderSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Unrunnable
 from fissile.workers.pods.manifests import build_deployment
 from fissile.workers.pods.podspec import build_pod

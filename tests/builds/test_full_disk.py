@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.client.archives import literal_of
+from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import PACKAGE
 from tests.builds.yard import COPY, Yard, script, zipped
 from tests.harness.shell import run

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.model.home import Home
+from fissile.settings.home import Home
 from fissile.workers.local import buildroot
 from tests.builds.yard import COPY, Yard, script
 from tests.harness import install

@@ -68,7 +68,7 @@ def test_the_fetch_of_a_source_outlasts_an_outage_of_our_own_storage_alone(tmp_p
             self.end_headers()
             self.wfile.write(b"code")
 
-    monkeypatch.setattr("fissile.agent.download.RETRY_PAUSES", (0,))
+    monkeypatch.setattr("fissile.http.download.RETRY_PAUSES", (0,))
     monkeypatch.setattr(transfer, "STORAGE_PAUSES", (0,) * 5)
     with http.server.HTTPServer(("127.0.0.1", 0), Storage) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

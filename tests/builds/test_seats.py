@@ -5,16 +5,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from fissile.builder import seats as module
-from fissile.builder.plan import Install, builder_of, plan_for
-from fissile.builder.seats import Seats
-from fissile.builder.upkeep import Upkeep
+from fissile.base.tasks import running
 from fissile.client import manifests
 from fissile.control.informer import FixedScope, Informer
-from fissile.control.tasks import running
 from fissile.model.kinds import ENVIRONMENT
-from fissile.model.settings.builder import BuilderSettings
-from fissile.model.settings.workers import WorkerSettings
+from fissile.services.builder import pool as module
+from fissile.services.builder.plan import Install, builder_of, plan_for
+from fissile.services.builder.pool import Seats
+from fissile.services.builder.reconciler import Upkeep
+from fissile.settings.builder import BuilderSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local.builders import LocalBuilders
 from tests.builds.test_decisions import environment, package

@@ -4,8 +4,9 @@ import io
 import secrets
 import zipfile
 
-from fissile.client import archives, packages
-from fissile.client.archives import literal_of
+from fissile.client.deploy import packages
+from fissile.client.packaging import archives
+from fissile.client.packaging.archives import literal_of
 from fissile.model import builds
 from fissile.model.kinds import PACKAGE
 

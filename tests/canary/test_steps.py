@@ -3,12 +3,12 @@ from collections import Counter
 
 import pytest
 
-from fissile.canary import steps
-from fissile.canary.counters import Readings, tally_in
 from fissile.client import manifests
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import Step, Tally
-from fissile.router.meters import Meters
+from fissile.services.canary import steps
+from fissile.services.canary.counters import Readings, tally_in
+from fissile.services.router.metrics import Meters
 
 SPEC = {"trigger": "shop", "oldfunction": "old", "newfunction": "new", "weightincrement": 30, "duration": "1m"}
 

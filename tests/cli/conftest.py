@@ -7,8 +7,8 @@ import pytest
 
 from fissile.client.api import Api
 from fissile.client.target import remote_node
-from fissile.node.api import api_app
-from fissile.role.listening import listening
+from fissile.http.web import listening
+from fissile.services.api.resources import api_app
 from fissile.store.sqlite import SqliteStore
 
 TOKEN = "a-token-for-tests"

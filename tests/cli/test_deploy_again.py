@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.client import deploy, projects
+from fissile.client.deploy import projects, steps
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from tests.client.test_packing import tree
 
@@ -129,7 +129,7 @@ def test_a_guess_stays_while_it_is_true_and_a_flag_even_then(run, space):
     ],
 )
 def test_a_function_with_no_record_is_updated_and_keeps_its_flags(run, space, before, flags, after, expected):
-    deploy.deploy(space.api, space.name, "shop", projects.examine(tree(Path("shop"), before), *flags))
+    steps.deploy(space.api, space.name, "shop", projects.examine(tree(Path("shop"), before), *flags))
     tree(Path("shop"), after)
     for _ in range(2):
         run("deploy shop")

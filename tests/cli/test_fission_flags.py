@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from fissile.cli import dispatch, values
-from fissile.cli.grammar import parse
+from fissile.cli.framework import dispatch, values
+from fissile.cli.framework.grammar import parse
 
 LIST = "all-namespaces/-A? output/-o"
 DELETE = "name! ignorenotfound?"

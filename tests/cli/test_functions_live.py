@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION
 from tests.support.waiting import wait_for
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fissile.cli import dispatch, values
-from fissile.cli.grammar import Argument, Command, Flag, parse
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.cli.framework import dispatch, values
+from fissile.cli.framework.grammar import Argument, Command, Flag, parse
 from tests.cli.tour import every_command
 
 FLAGS = (
@@ -117,7 +117,12 @@ def imported_by(*words):
 
 
 def test_the_commonest_commands_import_little(space):
-    assert imported_by("--help") - {"gc"} == {"fissile", "fissile.cli", "fissile.cli.main", "fissile.cli.groups"}
+    assert imported_by("--help") - {"gc"} == {
+        "fissile",
+        "fissile.cli",
+        "fissile.cli.main",
+        "fissile.cli.framework.groups",
+    }
     listing = imported_by("fn", "list")
     assert "fissile.client.api" in listing
-    assert not listing & {"asyncio", "http.client", "ssl", "yaml", "zipfile", "fissile.model.validation"}
+    assert not listing & {"asyncio", "http.client", "ssl", "yaml", "zipfile", "fissile.model.schema.validation"}

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fissile.cli import output
+from fissile.cli.framework import output
 
 
 @pytest.mark.parametrize(

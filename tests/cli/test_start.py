@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fissile.model.settings.router import Login, RouterSettings
+from fissile.settings.router import Login, RouterSettings
 from fissile.testing.node import PROGRAM, Node
 from tests.support.terminal import alive, descendants, in_a_terminal
 from tests.support.waiting import wait_for

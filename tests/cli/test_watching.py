@@ -1,7 +1,7 @@
 import time
 from types import SimpleNamespace
 
-from fissile.cli import watching
+from fissile.cli.common import watching
 
 
 def test_what_the_preparation_writes_is_no_save(tmp_path, monkeypatch):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from fissile.client.packing import pack_globs, pack_project, project_members
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.client.packaging.packing import pack_globs, pack_project, project_members
 from fissile.model.kinds import PACKAGE
 from tests.client.test_packing import names, tree
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from fissile.client import packing
-from fissile.client.packing import pack_globs, pack_project
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.client.packaging import packing
+from fissile.client.packaging.packing import pack_globs, pack_project
 
 
 def tree(root, files):

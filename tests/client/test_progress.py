@@ -2,13 +2,14 @@
 
 import pytest
 
-from fissile.client import manifests, waiter
+from fissile.base.errors import UserError
+from fissile.client import manifests
 from fissile.client.api import ApiError
-from fissile.client.archives import literal_of
-from fissile.client.progress import Progress, of_function
-from fissile.client.transport import Unreachable
+from fissile.client.inspect import waiter
+from fissile.client.inspect.progress import Progress, of_function
+from fissile.client.packaging.archives import literal_of
+from fissile.http.blocking import Unreachable
 from fissile.model import builds, names, rollback
-from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.model.resources.revision import digest, revision_of
 

@@ -1,7 +1,7 @@
 import pytest
 
-from fissile.client.projects import examine
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.client.deploy.projects import examine
 
 MAIN = "def main(): ..."
 

@@ -9,13 +9,14 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from fissile.agent.download import download
-from fissile.client import archives, kubeconfig
+from fissile.base.errors import UserError
+from fissile.client import kubeconfig
 from fissile.client.api import Api
-from fissile.model.errors import UserError
+from fissile.client.packaging import archives
+from fissile.http.download import download
 from fissile.model.resources.package import Archive
+from fissile.protocol.agent import LoadFailed
 from fissile.store.rest import RestStore
-from fissile.wire.orders import LoadFailed
 from fissile_pulumi.certificates import self_signed
 from tests.support.http_proxy import http_proxy, serving
 

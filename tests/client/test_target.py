@@ -13,13 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from fissile.base.errors import UserError
 from fissile.client import kubeconfig
 from fissile.client.api import Api
 from fissile.client.target import remote_node, resolve
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.kube import kubeconfig as reader
 from fissile.model.kinds import FUNCTION
-from fissile.store import kubeconfig as reader
+from fissile.settings.home import Home
 from tests.support.certificates import write_pair
 from tests.support.http_proxy import http_proxy, serving
 

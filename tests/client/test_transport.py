@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api
-from fissile.client.packing import Packed
+from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
 from fissile.client.target import Target
-from fissile.client.transport import Transport, Unreachable
-from fissile.model.errors import UserError
+from fissile.http.blocking import Transport, Unreachable
 
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n"

@@ -14,7 +14,7 @@ from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.kubeconfig import cluster as cluster_of
 from fissile.model import kinds
-from fissile.model.settings.workers import WORKER_LABEL
+from fissile.settings.workers import WORKER_LABEL
 from tests.cluster.logstack import log_settings
 from tests.harness import engine
 from tests.harness.shell import ROOT

@@ -5,7 +5,7 @@ import json
 from contextlib import contextmanager
 
 from fissile.model import kinds
-from fissile.model.settings.router import RouterSettings
+from fissile.settings.router import RouterSettings
 from fissile_pulumi.manifests.meta import PART_OF
 from tests.harness.api import condition
 from tests.support.waiting import wait_for

@@ -8,7 +8,7 @@ from pulumi import automation
 
 from fissile.client import manifests
 from fissile.model.kinds import CANARY, HTTP_TRIGGER, LEASE, POD, SERVICE, TIME_TRIGGER, WATCH_TRIGGER
-from fissile.triggers.watch.service import WATCHED
+from fissile.services.watcher.service import WATCHED
 from tests.harness import engine
 from tests.support import events
 

@@ -4,7 +4,7 @@ import base64
 
 from fissile.model import kinds
 from fissile.model.fn.objects import INVOKE_ENDPOINT
-from fissile.model.settings.fn import SERVICE, TOKEN_SECRET
+from fissile.settings.fn import SERVICE, TOKEN_SECRET
 from tests.cluster.leftovers import denials
 from tests.fn import probing
 from tests.support.waiting import wait_for

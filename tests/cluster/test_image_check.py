@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.cli.main import main
 from fissile.client import kubeconfig as config
 from fissile.client.api import Api
 from fissile.images import catalog, lock, platforms, tags
 from fissile.images.engines import Build, Buildah
-from fissile.model.errors import UserError
 from fissile_pulumi.manifests.workloads import trial_pod
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.steps.image_check import check

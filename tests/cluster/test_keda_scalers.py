@@ -11,8 +11,8 @@ from contextlib import ExitStack
 import pytest
 
 from fissile.model import kinds
-from fissile.triggers.queues.brokers import adapter_for
-from fissile.triggers.queues.subscription import subscription_of
+from fissile.services.queues.brokers import adapter_for
+from fissile.services.queues.subscription import subscription_of
 from fissile_pulumi.keda import KedaArgs, crds, rbac
 from tests.harness import install
 from tests.harness.api import condition

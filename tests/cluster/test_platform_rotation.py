@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from fissile.auth.keys import Keyring
 from fissile.model import kinds, names
-from fissile.wire.keys import Keyring
 from tests.support.waiting import wait_for
 
 CODE = "def main():\n    return 'here'\n"

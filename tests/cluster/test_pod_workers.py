@@ -6,20 +6,20 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
+from fissile.auth.keys import Keyring
+from fissile.base.tasks import running
 from fissile.control.informer import FixedScope
-from fissile.control.tasks import running
 from fissile.control.tenants import Tenants
 from fissile.images import catalog
 from fissile.model import names
 from fissile.model.kinds import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, POD, SECRET, SERVICE
-from fissile.model.settings.workers import WorkerSettings
+from fissile.protocol.agent import AgentUnreachable
+from fissile.protocol.agent_client import RemoteAgent
+from fissile.protocol.worker_client import RemoteWorker
+from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
-from fissile.wire.agent_client import RemoteAgent
-from fissile.wire.keys import Keyring
-from fissile.wire.orders import AgentUnreachable
-from fissile.wire.remote import RemoteWorker
 from fissile.workers.base import Autoscaling, Template, Unrunnable
-from fissile.workers.pods import PodDirectory, PodWorkers, marks
+from fissile.workers.pods import PodDirectory, PodWorkers, labels
 from tests.support.workers import PYTHON, Site, order
 from tests.workers.contract import WorkersContract
 
@@ -245,7 +245,7 @@ async def test_spares_that_cannot_unseal_are_replaced_though_there_is_no_room_be
     open_site, kubectl, namespace, monkeypatch
 ):
     with monkeypatch.context() as earlier:
-        earlier.setattr(marks, "PROTOCOL", "fissile.dev/not-yet-known")
+        earlier.setattr(labels, "PROTOCOL", "fissile.dev/not-yet-known")
         async with open_site() as site:
             group = site.group()
             claimed = await site.serving(group)
@@ -296,11 +296,11 @@ async def test_what_keeps_pods_from_running_is_a_problem(site, images, kubectl):
 async def test_a_forged_pod_is_known_only_by_its_own_namespace(site, cluster, api, images):
     victim = await site.serving(site.group())
     real = api.get(POD.path(*victim.key))
-    marks = {field: real["metadata"][field] for field in ("labels", "annotations")}
+    labels = {field: real["metadata"][field] for field in ("labels", "annotations")}
     ports = [{"name": "http-fetcher", "containerPort": 8000}]
     spec = {"containers": [{"name": "fetcher", "image": images.busybox(), "ports": ports}]}
     with cluster.namespace() as other:
-        api.create(POD.manifest(other, victim.name, marks, spec=spec))
+        api.create(POD.manifest(other, victim.name, labels, spec=spec))
         api.create(POD.manifest(other, "unlabelled", spec=spec))
         async with RestStore.from_kubeconfig(path=cluster.kubeconfig) as store:
             directory = PodDirectory(store, FixedScope(other))

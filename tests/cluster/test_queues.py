@@ -6,7 +6,7 @@ import pytest
 
 from fissile.model import kinds
 from fissile.model.names import QUEUE_TRIGGER_UID
-from fissile.triggers.queues.manifests import object_names
+from fissile.services.queues.keda.manifests import object_names
 from tests.cluster.tenant_brokers import redis_in, running_pod
 from tests.harness.api import condition
 from tests.support.waiting import wait_for

@@ -2,8 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from fissile.canary.counters import tally_in
 from fissile.model.resources.canary import Tally
+from fissile.services.canary.counters import tally_in
 from tests.cluster.routers import spare_router
 
 ALONE = """

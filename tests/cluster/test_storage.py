@@ -12,7 +12,7 @@ from pulumi.automation.errors import CommandError
 from fissile.client import manifests
 from fissile.client.storage import Storage
 from fissile.model import kinds, names
-from fissile.model.settings.storage import StorageSettings
+from fissile.settings.storage import StorageSettings
 from tests.harness import engine
 from tests.storage.fission import FissionCli
 from tests.storage.projects import heavy_project, measured_cli, peak_megabytes

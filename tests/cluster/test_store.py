@@ -2,9 +2,9 @@
 
 import pytest
 
-from fissile.model.crds import crds
+from fissile.kube import config
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, TIME_TRIGGER
-from fissile.store import access
+from fissile.model.schema.crds import crds
 from fissile.store.base import Expired, Forbidden
 from fissile.store.rest import RestStore
 from tests.control import test_lease
@@ -20,7 +20,7 @@ test_the_store_gives_the_schemas_verdicts = test_verdicts.test_the_store_gives_t
 @pytest.fixture(scope="module")
 def admin(cluster):
     with cluster.with_crds(crds()):
-        yield access.from_kubeconfig(path=cluster.kubeconfig)
+        yield config.from_kubeconfig(path=cluster.kubeconfig)
 
 
 @pytest.fixture

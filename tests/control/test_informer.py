@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager
 import pytest
 from yarl import URL
 
+from fissile.base.tasks import running
 from fissile.control import informer as informer_module
 from fissile.control.informer import FixedScope, Informer
-from fissile.control.tasks import running
 from fissile.model.kinds import CONFIG_MAP
 from fissile.store.base import Forbidden
 from fissile.store.rest import RestStore

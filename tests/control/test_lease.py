@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from fissile.base.tasks import forever, running
 from fissile.control.lease import Lease
-from fissile.control.tasks import forever, running
 from fissile.model.kinds import LEASE
 from fissile.store.base import Unavailable
 from tests.support.stores import LOCAL_STORES, local_store

@@ -4,9 +4,9 @@ import logging
 import pytest
 import uvloop
 
+from fissile.base.tasks import running
 from fissile.control import queue as queue_module
 from fissile.control.queue import WorkQueue
-from fissile.control.tasks import running
 from fissile.store.base import Conflict
 from tests.support.waiting import eventually
 

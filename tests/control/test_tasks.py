@@ -3,7 +3,7 @@ import inspect
 
 import pytest
 
-from fissile.control.tasks import Background, backoff, forever, run_together, running
+from fissile.base.tasks import Background, backoff, forever, run_together, running
 from tests.support.waiting import eventually
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from fissile.base.tasks import running
 from fissile.control.informer import Informer
-from fissile.control.tasks import running
 from fissile.control.tenants import Tenants
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP, TIME_TRIGGER

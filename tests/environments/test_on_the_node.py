@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fissile.client.transport import Unreachable
+from fissile.http.blocking import Unreachable
 from tests.harness import network
 from tests.support.environments import server_command
 from tests.support.marks import long_but

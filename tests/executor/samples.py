@@ -2,10 +2,10 @@
 
 import base64
 
-from fissile.executor.inputs import resolve
-from fissile.executor.plan import Plan
 from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.revision import revision_of
+from fissile.services.executor.inputs import resolve
+from fissile.services.executor.plan import Plan
 
 
 def _parse(kind, name, metadata, **body):

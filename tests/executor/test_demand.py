@@ -1,7 +1,7 @@
 import pytest
 
-from fissile.executor.demand import DemandBook, workers_wanted
-from fissile.workers.capacity import DEMAND_SECONDS, Demand
+from fissile.protocol.capacity import DEMAND_SECONDS, Demand
+from fissile.services.executor.scaling.demand import DemandBook, workers_wanted
 
 
 def report(waiting, running=0, known="", router="a", sequence=1):

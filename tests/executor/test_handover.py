@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fissile.executor.handover import still_needed
-from fissile.executor.instances import Instance
+from fissile.services.executor.scaling.instances import Instance
+from fissile.services.executor.scaling.rolling_update import still_needed
 from tests.executor.samples import function, plan
 
 

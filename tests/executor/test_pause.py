@@ -5,9 +5,9 @@ import time
 import pytest
 
 from fissile.client import manifests
-from fissile.client.archives import literal_of
-from fissile.executor.pause import PAUSE_SECONDS, Pauses
+from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import FUNCTION, PACKAGE
+from fissile.services.executor.reconcilers.debounce import PAUSE_SECONDS, Pauses
 from tests.support.waiting import wait_for
 
 
@@ -39,7 +39,7 @@ def function(stated, generation=1):
     ],
 )
 def test_what_starts_a_pause_and_that_a_write_ends_it(old, new, stated, pauses, monkeypatch):
-    monkeypatch.setattr("fissile.executor.pause.PAUSE_SECONDS", 3600)
+    monkeypatch.setattr("fissile.services.executor.reconcilers.debounce.PAUSE_SECONDS", 3600)
     (noted := Pauses()).note(old, new, [user := function(stated)])
     assert bool(noted.left(user.key, user)) == pauses
     assert not noted.left(user.key, function("10", generation=2))

@@ -1,8 +1,8 @@
 import pytest
 
-from fissile.executor.inputs import Blocked, resolve
-from fissile.executor.plan import environment_pool
 from fissile.model.resources.revision import revision_of
+from fissile.services.executor.inputs import Blocked, resolve
+from fissile.services.executor.plan import environment_pool
 from tests.executor.samples import configmap, environment, function, package, plan, secret
 
 MOUNTS_SECRET = {"secrets": [{"namespace": "team", "name": "db"}]}

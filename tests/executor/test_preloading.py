@@ -1,7 +1,7 @@
 import pytest
 
-from fissile.executor.preloading import LEAST_BYTES, Claim, may_preload, within_budget
 from fissile.model import names
+from fissile.services.executor.preload.budget import LEAST_BYTES, Claim, may_preload, within_budget
 from tests.executor.samples import environment, function, plan, secret
 
 SOURCES = {("Secret", "secret"): secret({"key": b"1"})}

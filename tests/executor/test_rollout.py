@@ -1,14 +1,14 @@
 import pytest
 
-from fissile.executor import rollout
-from fissile.executor.eligibility import latest_revision
-from fissile.executor.groups import NoWorker
-from fissile.executor.inputs import Blocked
-from fissile.executor.rollout import Outcome, Rollout
 from fissile.model.kinds import REVISION
 from fissile.model.resources.function import FunctionStatus
 from fissile.model.resources.revision import SEQUENCE_ANNOTATION, revision_of
-from fissile.wire.orders import LoadFailed
+from fissile.protocol.agent import LoadFailed
+from fissile.services.executor import rollout
+from fissile.services.executor.inputs import Blocked
+from fissile.services.executor.reconcilers.eligibility import latest_revision
+from fissile.services.executor.rollout import Outcome, Rollout
+from fissile.services.executor.scaling.groups import NoWorker
 from tests.executor.samples import environment, function, package
 
 GOOD = Outcome("inputs")

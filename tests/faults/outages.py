@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from fissile.client import archives
+from fissile.client.packaging import archives
 from fissile.model.kinds import ENVIRONMENT
 from tests.faults.kills import assert_nothing_leaked
 from tests.faults.pods import API_PORT, name_of, refusing

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from fissile.model import podsafety
 from fissile.model.kinds import LEASE, POD
+from fissile.model.pods import safety
 from tests.harness import network, node
 from tests.harness.shell import HarnessError, run
 from tests.support.waiting import wait_for
@@ -88,7 +88,7 @@ def refusing(prod, port):
 def silenced(prod, pod):
     """For its length the pod's agent is frozen. Its connections stay open, and new ones are still accepted."""
     _needs_the_node(prod)
-    (agent,) = (status for status in pod["status"]["containerStatuses"] if status["name"] == podsafety.AGENT)
+    (agent,) = (status for status in pod["status"]["containerStatuses"] if status["name"] == safety.AGENT)
     container = agent["containerID"]
     node.holding(container).signal(container, "SIGSTOP")
     try:

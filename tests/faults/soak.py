@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from fissile.client import archives
-from fissile.client.packing import Packed
+from fissile.client.packaging import archives
+from fissile.client.packaging.packing import Packed
 from fissile.model.kinds import SECRET
 from fissile.model.resources.package import MAX_LITERAL_BYTES
 from tests.faults.traffic import Traffic, echo

@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api
-from fissile.client.packing import Packed
+from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
-from fissile.model.errors import UserError
 from fissile.model.kinds import CONFIG_MAP, PACKAGE
 from tests.builds.yard import COPY, Yard, at_gate, script
 from tests.support.site import Site

@@ -7,17 +7,17 @@ import aiohttp
 import pytest
 
 from fissile import __version__
-from fissile.control.tasks import running
-from fissile.fn import api as api_module
-from fissile.fn import service
+from fissile.auth import api_tokens
+from fissile.auth.keys import Keyring
+from fissile.base.tasks import running
+from fissile.http.web import listening
 from fissile.model import names
 from fissile.model.fn import ids, objects
 from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER
-from fissile.model.settings.fn import FnSettings
-from fissile.role.listening import listening
-from fissile.wire import tokens
-from fissile.wire.keys import Keyring
+from fissile.services.api.fn import api as api_module
+from fissile.services.api.fn import service
+from fissile.settings.fn import FnSettings
 from fissile.workers.local.containers import free_port
 from tests.support.routing import MASTER, function_spec
 from tests.support.waiting import eventually
@@ -66,7 +66,7 @@ async def session(site):
 
 @pytest.fixture
 def v2(session):
-    return Client(session, tokens.token_for(MASTER, "default"))
+    return Client(session, api_tokens.token_for(MASTER, "default"))
 
 
 async def variables(site, name="shop-cart"):
@@ -295,7 +295,7 @@ async def test_a_delete_takes_what_is_below_it_at_once(site, v2):
 
 
 async def test_a_token_is_good_for_one_namespace(session, v2):
-    team = Client(session, tokens.token_for(Keyring(MASTER.old), "team"))
+    team = Client(session, api_tokens.token_for(Keyring(MASTER.old), "team"))
     app = await v2.app()
     await v2.trigger(await v2.fn(app))
     assert await team.names("apps") == await team.names(f"fns?app_id={app['id']}") == []
@@ -303,7 +303,7 @@ async def test_a_token_is_good_for_one_namespace(session, v2):
     assert "Another route" in (await team.trigger(await team.fn(await team.app()), status=409))["message"]
     for token in ("", "default", "default.", "é", team.token.replace("team", "default"), v2.token[:-1]):
         await Client(session, token).ask("GET", "apps", status=401)
-    await Client(session, tokens.token_for(MASTER, "fission")).ask("GET", "apps", status=403)
+    await Client(session, api_tokens.token_for(MASTER, "fission")).ask("GET", "apps", status=403)
 
 
 async def test_a_trigger_under_another_namespaces_prefix_is_refused(site, v2):
@@ -320,7 +320,7 @@ async def test_the_role_names_the_installs_router_in_endpoints(site, monkeypatch
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
     ):
         await context.all_ready.wait()
-        v2 = Client(session, tokens.token_for(MASTER, "default"))
+        v2 = Client(session, api_tokens.token_for(MASTER, "default"))
         fn = await v2.fn(await v2.app())
         assert fn["annotations"][INVOKE_ENDPOINT] == f"http://router.fission/invoke/{fn['id']}"
         await site.store.create(CONFIG_MAP, CONFIG_MAP.manifest(*names.INSTALL_CONFIG_MAP, data={"routerUrl": BASE}))

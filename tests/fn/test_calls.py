@@ -11,7 +11,7 @@ from aiohttp import web
 
 from fissile.model.fn import ids
 from fissile.model.kinds import FUNCTION
-from fissile.model.settings.router import RouterLimits
+from fissile.settings.router import RouterLimits
 from tests.support.waiting import eventually
 
 

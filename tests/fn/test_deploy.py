@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT
 from fissile.model.kinds import PACKAGE
 from tests.fn import probing

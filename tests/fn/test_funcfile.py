@@ -2,8 +2,8 @@
 
 import pytest
 
-from fissile.client import funcfile
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.client.deploy import funcfile
 
 HEAD = "schema_version: 20180708\nruntime: python\n"
 

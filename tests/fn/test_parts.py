@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fissile.agent.fdk import LISTENER, Listener
+from fissile.agent.runtime.fdk import LISTENER, Listener
 from fissile.model.fn import ids
-from fissile.model.settings.workers import WorkerSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Group, Template
 from fissile.workers.local.logfiles import LogFile
 from fissile.workers.local.process import Launch, ProcessGroup

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from itertools import product
 
+from fissile.base.errors import UserError
 from fissile.model.cron import parse_cron
-from fissile.model.errors import UserError
 from tests.fuzz.mutations import mutated
 
 BOUNDS = [(0, 59), (0, 59), (0, 23), (1, 31), (1, 12), (0, 6)]

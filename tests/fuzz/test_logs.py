@@ -5,8 +5,8 @@ import re
 
 import msgspec
 
-from fissile.logs import formats, points
-from fissile.logs.joining import Joiner
+from fissile.services.logs import formats, points
+from fissile.services.logs.joining import Joiner
 from tests.fuzz.mutations import mutated
 
 SOURCE = points.Source("default", "pod", "c0", "hi", "uid")

@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Address, IPv6Address
 
-from fissile.model.proxies import proxy_for
+from fissile.http.proxies import proxy_for
 from tests.fuzz.mutations import mutated
 
 SOUND = ["192.0.2.0/24,.a.test:443", "[2001:db8::1]:443, *.b.test", "2001:db8::/32"]

@@ -4,14 +4,14 @@ import posixpath
 import re
 from urllib.parse import unquote_to_bytes
 
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import FunctionRef
+from fissile.base.errors import UserError
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.templates import parse_template
-from fissile.router import paths
-from fissile.router.pattern import Pattern
-from fissile.router.routes import Route, destination_of
-from fissile.router.table import Entry, Table
+from fissile.model.routes.templates import parse_template
+from fissile.model.schema.fields import FunctionRef
+from fissile.services.router.messages import paths
+from fissile.services.router.routing.pattern import Pattern
+from fissile.services.router.routing.routes import Route, destination_of
+from fissile.services.router.routing.table import Entry, Table
 
 IN_PATHS = [*rb"/ / / a b . .. % %2 %2e %2E %2f %5c \ %25 %00 %0d%0a %20 %3F %23 ; %ff %c3%a9".split(), b"\xc3\xa9"]
 IN_TEMPLATES = [

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.cli.specs import checks, plan
 from fissile.cli.specs import folder as folders
-from fissile.model.errors import UserError
 from tests.fuzz.mutations import mutated
 
 SOUND = (Path(__file__).with_name("every_kind.yaml")).read_text()

@@ -17,8 +17,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from fissile.base.errors import UserError
 from fissile.images import catalog
-from fissile.model.errors import UserError
 from tests.harness import engine, images, install, local
 from tests.harness.cluster import connect
 from tests.harness.shell import ROOT, HarnessError

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.images import catalog, lock, platforms, tags
-from fissile.model.errors import UserError
 
 REPOSITORY = "registry.test/fissile"
 AMD, ARM = "linux/amd64", "linux/arm64"

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.cli.main import main
 from fissile.images import catalog, deliver, tags
-from fissile.model.errors import UserError
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def package(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("path", "changed"),
     [
-        ("model/errors.py", {"platform"}),
+        ("base/errors.py", {"platform"}),
         ("images/Containerfile", {"platform"}),
         ("../../constraints.txt", {"platform"}),
         ("environments/python/Containerfile", {"python"}),

@@ -10,12 +10,12 @@ import httpx
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from fissile.agent.download import download
 from fissile.client.router import call_function
+from fissile.http.download import download
 from fissile.model.kinds import FUNCTION
-from fissile.model.settings.webhook import validate_path
-from fissile.storage.folder import FolderBlobs
-from fissile.wire.orders import LoadFailed
+from fissile.protocol.agent import LoadFailed
+from fissile.services.archives.folder import FolderBlobs
+from fissile.settings.webhook import validate_path
 from tests.limits.table import probes
 from tests.storage.fission import FissionCli, form
 from tests.storage.test_api import ID, SECRET, replica, request, started
@@ -103,7 +103,7 @@ def _(rig, size):
 
 def upload_that_breaks_off(rig, make, size):
     """Only its length is at fault at once. Any other upload is waited for, which a short silence ends."""
-    rig.patch.setattr("fissile.storage.api.SILENCE_SECONDS", 0.05)
+    rig.patch.setattr("fissile.services.archives.api.SILENCE_SECONDS", 0.05)
     with replica(FolderBlobs(rig.folder)) as url, started(make(url), size) as connection:
         status = connection.recv(12).decode().split()[1]
     return None if status in ("408", "507") else status
@@ -122,7 +122,7 @@ def _(rig, size):
 
 @probes("A package's download", "larger than the limit")
 def _(rig, size):
-    rig.patch.setattr("fissile.agent.download.RETRY_PAUSES", ())
+    rig.patch.setattr("fissile.http.download.RETRY_PAUSES", ())
     with socket.create_server(("127.0.0.1", 0)) as server:
 
         def promise():

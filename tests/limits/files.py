@@ -4,10 +4,10 @@ import threading
 import zipfile
 
 from fissile.agent.archive import BadArchive, unpack
+from fissile.base.text import read_text
 from fissile.cli.specs.folder import files_in
-from fissile.client.documents import documents_in
-from fissile.client.packing import project_members
-from fissile.client.text import read_text
+from fissile.client.deploy.documents import documents_in
+from fissile.client.packaging.packing import project_members
 from fissile_pulumi.settings.stackfile import read_config
 from tests.limits.table import probes
 

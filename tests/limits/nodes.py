@@ -8,13 +8,14 @@ from contextlib import AsyncExitStack
 import aiohttp
 from aiohttp import web
 
-from fissile.control.tasks import forever
-from fissile.executor.runners import protocol, roster
-from fissile.executor.runners.client import Line, RunnerClient
-from fissile.model.settings.router import RouterSettings
-from fissile.role.listening import listening
-from fissile.wire import sealing
-from fissile.workers.local.mounts import Mounts
+from fissile.auth import encryption
+from fissile.base.tasks import forever
+from fissile.http.web import listening
+from fissile.multinode import protocol
+from fissile.multinode.balancer import registry
+from fissile.multinode.balancer.client import Line, RunnerClient
+from fissile.settings.router import RouterSettings
+from fissile.workers.local.sandbox.mounts import Mounts
 from tests.limits.table import probes
 from tests.nodes.test_roster import OURS, Rig, as_ours
 from tests.support.waiting import eventually
@@ -40,7 +41,7 @@ def _(rig, count):
     with rig.patch.context() as patch:
         patch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
         patch.setattr(RunnerClient, "run", lambda _: forever())
-        patch.setattr(roster.log, "warning", lambda message, **_: warnings.append(message))
+        patch.setattr(registry.log, "warning", lambda message, **_: warnings.append(message))
         assert asyncio.run(follow()) == count - len(warnings)
     return "".join(warnings) or None
 
@@ -56,7 +57,7 @@ def _(rig, size):
     async def tell():
         async with AsyncExitStack() as stack:
             client = await asking(stack, await Rig(stack, rig.folder).runner())
-            seal = len(sealing.seal(OURS, protocol.ADDRESSEE, b"", b"")[0])
+            seal = len(encryption.seal(OURS, protocol.ADDRESSEE, b"", b"")[0])
             await client._post(protocol.TELL, b'{"runner": "", "messages": []}'.ljust(size - seal))
 
     asyncio.run(tell())
@@ -64,15 +65,15 @@ def _(rig, size):
 
 @probes("A runner's answer to a load balancer", "answered with more than")
 def _(rig, size):
-    content = bytes(size - len(sealing.ReplyKey(bytes(32)).seal(b"")))
+    content = bytes(size - len(encryption.ReplyKey(bytes(32)).seal(b"")))
 
     async def answer(request):
         keys = protocol.runner_keys(OURS)
-        _, key = sealing.unseal(keys, protocol.ADDRESSEE, request.path.encode(), await request.read())
+        _, key = encryption.unseal(keys, protocol.ADDRESSEE, request.path.encode(), await request.read())
         return web.Response(body=key.seal(content))
 
     async def ask():
-        (app := web.Application()).router.add_post(sealing.PREFIX.decode() + protocol.ASK, answer)
+        (app := web.Application()).router.add_post(encryption.PREFIX.decode() + protocol.ASK, answer)
         async with AsyncExitStack() as stack:
             client = await asking(
                 stack, await stack.enter_async_context(listening(app, "127.0.0.1", 0, tls=as_ours(rig.folder)))

@@ -5,17 +5,17 @@ import json
 
 import msgspec
 
-from fissile.builder.access import access_in
-from fissile.builder.plan import _timeout
 from fissile.model import builds
 from fissile.model.cron import parse_cron
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, QUEUE_TRIGGER, SECRET, TIME_TRIGGER
-from fissile.model.logs import Question
-from fissile.model.settings.builder import BuilderSettings
-from fissile.model.templates import compile_regex, parse_template
-from fissile.model.triggerchecks import delivery_problem, timer_problem
+from fissile.model.resources.trigger_checks import delivery_problem, timer_problem
+from fissile.model.routes.templates import compile_regex, parse_template
+from fissile.protocol.logs import Question
+from fissile.services.builder.index_access import access_in
+from fissile.services.builder.plan import _timeout
+from fissile.services.queues.subscription import subscription_of
+from fissile.settings.builder import BuilderSettings
 from fissile.store.semantics import encoded
-from fissile.triggers.queues.subscription import subscription_of
 from tests.limits.table import probes
 from tests.support.objects import build
 

@@ -4,8 +4,8 @@ import json
 import re
 from datetime import UTC, datetime
 
-from fissile.logs.collector import Collector
-from fissile.logs.spool import Spool
+from fissile.services.logs.collector import Collector
+from fissile.services.logs.spool import Spool
 
 
 def stamp(at):

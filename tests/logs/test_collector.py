@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from fissile.logs.spool import Spool
-from fissile.logs.tail import READ_BYTES
+from fissile.services.logs.spool import Spool
+from fissile.services.logs.tail import READ_BYTES
 from tests.logs.nodes import cri, docker
 
 

@@ -13,16 +13,17 @@ import httpx
 import msgspec
 import pytest
 
-from fissile.logs import reader
-from fissile.logs.formats import unmarked
-from fissile.logs.influx import Influx, InfluxError
-from fissile.logs.logger import Functions, Sender
-from fissile.model import logs, names
+from fissile.auth import tokens
+from fissile.auth.keys import Keyring
+from fissile.http.web import listening
+from fissile.model import names
 from fissile.model.kinds import POD
-from fissile.model.settings.logs import WRITER, LogDatabase
-from fissile.role.listening import listening
-from fissile.wire import proofs
-from fissile.wire.keys import Keyring
+from fissile.protocol import logs
+from fissile.services.logs import reader
+from fissile.services.logs.formats import unmarked
+from fissile.services.logs.influx import Influx, InfluxError
+from fissile.services.logs.logger import Functions, Sender
+from fissile.settings.logs import WRITER, LogDatabase
 from fissile_pulumi.parts.influxdb import CONFIGURATION, FOLDER
 from tests.harness import install
 from tests.logs.nodes import cri
@@ -89,7 +90,7 @@ class Install:
 
     async def ask(self, uid, namespace="team", keys_of=None, **more):
         body = msgspec.json.encode({"namespace": namespace, "function_uid": uid, "count": 100, **more})
-        proof = proofs.prove(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
+        proof = tokens.prove(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
         async with self._session.post(self._url, data=body, headers={logs.PROOF_HEADER: proof.decode()}) as reply:
             return [entry["text"] for entry in await reply.json()] if reply.ok else reply.status
 

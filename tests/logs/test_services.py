@@ -2,7 +2,7 @@
 
 import logging
 
-from fissile.node.logs import QUIET_SECONDS, Repeats
+from fissile.base.logging import QUIET_SECONDS, Repeats
 
 
 def test_a_librarys_line_is_said_once_a_minute_with_a_count_and_ours_always():

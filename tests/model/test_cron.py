@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.model.cron import parse_cron
-from fissile.model.errors import UserError
 
 
 def at(text):

@@ -3,7 +3,8 @@
 import pytest
 
 from fissile.client import manifests
-from fissile.model import kinds, validation
+from fissile.model import kinds
+from fissile.model.schema import validation
 
 FUNCTION = manifests.function("team", "python", "code")
 PACKAGE = {"environment": manifests.reference("team", "python")}

@@ -4,7 +4,7 @@ import pytest
 
 from fissile.model import names
 from fissile.model.builtins import builtin_for
-from fissile.model.resources.fields import LABEL_PATTERN, Metadata
+from fissile.model.schema.fields import LABEL_PATTERN, Metadata
 
 UID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.model.podsafety import container_problems, pod_problems, references, secret_problems
+from fissile.model.pods.safety import container_problems, pod_problems, references, secret_problems
 
 KEY = "fissile-key-1234"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.model import proxies
+from fissile.http import proxies
 
 PROXY = "http://proxy.test:3128"
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from fissile.model.redaction import MOST_PIECES, WITHHELD, Redactor
+from fissile.base.redaction import MOST_PIECES, WITHHELD, Redactor
 
 VALUES = ["Zq7\\n'\"<é€😀 +%41/\tXw9", "Zq7\nXw9", "Zq7 Xw9", "Zq7\\\\Xw9"]
 FORMS = {

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from fissile.client import manifests
-from fissile.client.archives import literal_of
+from fissile.client.packaging.archives import literal_of
 from fissile.model import builds, names, rollback
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.model.resources.revision import digest, revision_of

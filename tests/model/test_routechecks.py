@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from fissile.model.durations import parse_duration
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routechecks import problem_with
+from fissile.model.routes.checks import problem_with
 
 
 def problem(**changes):

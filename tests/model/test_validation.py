@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, SECRET
-from fissile.model.rules import AdmissionRule, summary
-from fissile.model.rules.book import RULES
-from fissile.model.validation import (
+from fissile.model.schema.registry import RULES
+from fissile.model.schema.rules import AdmissionRule, summary
+from fissile.model.schema.validation import (
     admission_violations,
     as_stored,
     schema_violations,
@@ -148,4 +148,11 @@ def test_the_kinds_load_no_more_than_their_types():
     """Every command of the CLI pays for this import."""
     script = "import sys, fissile.model.kinds; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"asyncio", "aiohttp", "yaml", "sqlite3", "fissile.model.shapes", "fissile.model.crds"} & set(loaded)
+    assert not {
+        "asyncio",
+        "aiohttp",
+        "yaml",
+        "sqlite3",
+        "fissile.model.schema.shapes",
+        "fissile.model.schema.crds",
+    } & set(loaded)

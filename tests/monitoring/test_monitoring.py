@@ -10,8 +10,8 @@ import httpx
 import pytest
 import yaml
 
-from fissile.logs import logger
 from fissile.model.names import QUEUE_TRIGGER_UID
+from fissile.services.logs import logger
 from fissile_pulumi.monitoring import alerts, dashboard
 from tests.harness import install
 from tests.harness.shell import ROOT, run

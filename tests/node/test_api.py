@@ -7,10 +7,10 @@ import httpx
 import pytest
 from aiohttp import web
 
+from fissile.http.web import listening
+from fissile.kube.rest import MERGE_PATCH
 from fissile.model.kinds import CONFIG_MAP, EMBEDDED_KINDS, FUNCTION
-from fissile.node import api
-from fissile.role.listening import listening
-from fissile.store.protocol import MERGE_PATCH
+from fissile.services.api import resources
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from tests.store.test_verdicts import wrong_verdicts
@@ -46,8 +46,8 @@ async def test_every_route_needs_the_token_unless_it_is_marked_public(store):
     async def marked(_):
         return web.Response()
 
-    app = api.api_app(store, TOKEN)
-    app.add_routes([web.get("/added", added), web.get("/marked", api.public(marked))])
+    app = resources.api_app(store, TOKEN)
+    app.add_routes([web.get("/added", added), web.get("/marked", resources.public(marked))])
     async with listening(app, "127.0.0.1", 0) as port, client(f"http://127.0.0.1:{port}", None) as http:
         for path in ("/added", "/unknown", *(kind.path() for kind in EMBEDDED_KINDS)):
             assert (await http.get(path)).json()["code"] == 401
@@ -111,8 +111,8 @@ async def _endless():
         ("POST", MAPS, {"content": b'{"a": "\xff"}'}, 400, "UTF-8"),
         ("POST", MAPS, {"content": '{"a":' * 100_000}, 400, "JSON object"),
         ("POST", MAPS, {"content": '{"a":' * 100 + "1" + "}" * 100}, 422, "nested"),
-        ("POST", MAPS, {"content": b" " * (api.MAX_BODY_BYTES + 1)}, 413, str(api.MAX_BODY_BYTES)),
-        ("POST", MAPS, {"content": _endless()}, 413, str(api.MAX_BODY_BYTES)),
+        ("POST", MAPS, {"content": b" " * (resources.MAX_BODY_BYTES + 1)}, 413, str(resources.MAX_BODY_BYTES)),
+        ("POST", MAPS, {"content": _endless()}, 413, str(resources.MAX_BODY_BYTES)),
         ("POST", MAPS, {"json": {"metadata": "x"}}, 400, "metadata"),
         ("POST", MAPS, {"json": {"metadata": {"name": 1}}}, 422, "metadata.name"),
         ("POST", MAPS, {"json": {}}, 422, "metadata.name"),
@@ -143,7 +143,7 @@ async def test_a_bad_request_gets_a_status_and_changes_nothing(http, store, meth
 
 
 async def test_a_body_that_stalls_is_given_up(http, monkeypatch):
-    monkeypatch.setattr(api, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(resources, "BODY_SECONDS", 0.05)
     reader, writer = await asyncio.open_connection("127.0.0.1", http.base_url.port)
     writer.write(
         f"POST {MAPS} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n{{".encode()

@@ -2,9 +2,10 @@
 
 import pytest
 
-from fissile.client import manifests, waiter
+from fissile.base.errors import UserError
+from fissile.client import manifests
+from fissile.client.inspect import waiter
 from fissile.model import kinds
-from fissile.model.errors import UserError
 from tests.support.waiting import wait_for
 
 NOBODY = {"type": "name", "name": "nobody"}

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.node.state import kept_secret
 
 

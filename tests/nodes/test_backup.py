@@ -6,11 +6,11 @@ import tarfile
 
 import pytest
 
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.base.errors import UserError
 from fissile.model.kinds import CONFIG_MAP
 from fissile.node import backup
 from fissile.node.state import occupied
+from fissile.settings.home import Home
 from fissile.store.sqlite import SqliteStore
 from tests.limits.table import amount
 

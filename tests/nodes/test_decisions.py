@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from fissile.executor.runners.memory import MIB, Occupant, machine_bytes, usable, victims
-from fissile.executor.runners.placement import Room, ranked, shares
-from fissile.executor.runners.protocol import Census, Holding
-from fissile.executor.runners.surplus import served_elsewhere, surplus_bytes
-from fissile.workers.capacity import Endpoint
+from fissile.multinode.balancer.placement import Room, ranked, shares
+from fissile.multinode.balancer.surplus import served_elsewhere, surplus_bytes
+from fissile.multinode.memory import MIB, Occupant, machine_bytes, usable, victims
+from fissile.multinode.protocol import Census, Holding
+from fissile.protocol.capacity import Endpoint
 
 GIB = 1024 * MIB
 

@@ -4,17 +4,18 @@ import asyncio
 
 import pytest
 
+from fissile.auth.certificates import Identity
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
 from fissile.client.securing import node_transport
-from fissile.client.transport import Unreachable
-from fissile.model.errors import UserError
+from fissile.http.blocking import Unreachable
+from fissile.http.web import listening
 from fissile.model.kinds import CONFIG_MAP
-from fissile.node import balancer, derived_tls, trust
-from fissile.node.api import api_app
-from fissile.role.listening import listening
+from fissile.node import derived_tls, trust
+from fissile.node.types import balancer
+from fissile.services.api.resources import api_app
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
-from fissile.wire.certificates import Identity
-from fissile.wire.keys import Keyring
 from tests.support.secrecy import readable
 from tests.support.wires import Wire
 

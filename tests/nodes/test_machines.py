@@ -20,7 +20,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.fn.objects import INVOKE_ENDPOINT
 from tests.harness import install, network
 from tests.harness.shell import run

@@ -2,10 +2,10 @@
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.cli.main import main
-from fissile.model.errors import UserError
-from fissile.model.settings.router import RouterSettings
 from fissile.node import options, setup, trust
+from fissile.settings.router import RouterSettings
 from tests.support.certificates import write_pair
 
 API = {"FN_NODE_TYPE": "api", "FN_PUBLIC_LB_URL": "https://fn.example/base/"}
@@ -83,7 +83,7 @@ def test_refusals(variables, words):
 
 
 def test_fns_limits_reach_the_router_beside_its_own(monkeypatch):
-    monkeypatch.setattr("fissile.node.logs.configure", lambda level: None)
+    monkeypatch.setattr("fissile.base.logging.configure", lambda level: None)
     monkeypatch.setenv(RouterSettings.variable, '{"limits": {"bodyBytes": 7}}')
     setup.common_settings(read({"FN_MAX_REQUEST_SIZE": "8", "FN_MAX_RESPONSE_SIZE": "9"}))
     limits = RouterSettings.load().limits

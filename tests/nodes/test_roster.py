@@ -10,23 +10,24 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from fissile.control.tasks import running
-from fissile.executor.runners import protocol
-from fissile.executor.runners.client import Line
-from fissile.executor.runners.door import Door
-from fissile.executor.runners.roster import Roster
-from fissile.executor.runners.runner import Runner
-from fissile.model.errors import UserError
-from fissile.node import balancer, trust
-from fissile.node.api import api_app
+from fissile.auth.certificates import Identity
+from fissile.auth.keys import Keyring
+from fissile.auth.tokens import order_subject, prove
+from fissile.base.errors import UserError
+from fissile.base.tasks import running
+from fissile.http.heads import NOTE
+from fissile.http.web import listening
+from fissile.multinode import protocol
+from fissile.multinode.balancer.client import Line
+from fissile.multinode.balancer.registry import Roster
+from fissile.multinode.runner.executor import Runner
+from fissile.multinode.runner.server import Door
+from fissile.node import trust
 from fissile.node.options import Options
-from fissile.role.listening import listening
+from fissile.node.types import balancer
+from fissile.services.api.resources import api_app
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
-from fissile.wire.certificates import Identity
-from fissile.wire.heads import NOTE
-from fissile.wire.keys import Keyring
-from fissile.wire.proofs import order_subject, prove
 from tests.support.certificates import trusting, write_pair
 from tests.support.waiting import eventually
 
@@ -121,7 +122,7 @@ async def test_names_are_followed_and_a_runner_with_two_counts_once(rig, monkeyp
         return look_up("127.0.0.1", *arguments, **options) if name in names else []
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr("fissile.executor.runners.roster.RESOLVE_SECONDS", 0.01)
+    monkeypatch.setattr("fissile.multinode.balancer.registry.RESOLVE_SECONDS", 0.01)
     roster = await rig.roster(("a.test", port), ("b.test", port), ("failing.test", port))
     await eventually(lambda: roster.runners and asked.count("failing.test") > 5)
     assert len(roster.runners) == 1

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.model import names
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE, POD, SECRET
 from tests.support import nodes
 from tests.support.certificates import write_pair

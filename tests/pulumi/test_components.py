@@ -7,12 +7,12 @@ from functools import cache
 import pulumi
 import pytest
 
-from fissile.model.crds import crds
+from fissile.auth.keys import Keyring
 from fissile.model.resources.revision import digest
-from fissile.model.settings.router import RouterSettings
-from fissile.model.settings.storage import ArchivePlace
-from fissile.model.settings.workers import WorkerSettings
-from fissile.wire.keys import Keyring
+from fissile.model.schema.crds import crds
+from fissile.settings.router import RouterSettings
+from fissile.settings.storage import ArchivePlace
+from fissile.settings.workers import WorkerSettings
 from fissile_pulumi import Foundation, FoundationArgs, Platform, PlatformArgs, Tenant, foundation
 from fissile_pulumi.archives import S3, ArchivesArgs
 from fissile_pulumi.generated import fingerprint

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi.steps.image_check import outstanding, ran, trials
 
 OS, ARCH = "kubernetes.io/os", "kubernetes.io/arch"

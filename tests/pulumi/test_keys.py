@@ -12,22 +12,22 @@ import yaml
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fissile.control.tasks import running
+from fissile.auth import api_tokens
+from fissile.auth.keyfiles import KeyFiles
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
+from fissile.base.tasks import running
+from fissile.http.web import listening
 from fissile.model import names
-from fissile.model.errors import UserError
 from fissile.model.kinds import CONFIG_MAP
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.storage import IDENTITY_CONFIG_MAP
 from fissile.node import roles
-from fissile.node.api import api_app
-from fissile.role.context import Context
-from fissile.role.listening import listening
+from fissile.services.api.resources import api_app
+from fissile.services.context import Context
+from fissile.settings.common import CommonSettings
+from fissile.settings.storage import IDENTITY_CONFIG_MAP
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from fissile.testing.node import PROGRAM
-from fissile.wire import tokens
-from fissile.wire.keyfiles import KeyFiles
-from fissile.wire.keys import Keyring
 from fissile_pulumi import rehearsal, render, render_keys
 from fissile_pulumi.manifests.secrets import KEYS_OF_ROLE
 from fissile_pulumi.steps import kept_keys
@@ -111,7 +111,7 @@ async def start(tmp_path, monkeypatch):
         "LOGGER_SETTINGS": {"linksFolder": str(tmp_path), "stateFolder": str(tmp_path / "state")},
     }.items():
         monkeypatch.setenv(f"FISSILE_{variable}", json.dumps(value))
-    monkeypatch.setattr("fissile.fn.service.PORT", port)
+    monkeypatch.setattr("fissile.services.api.fn.service.PORT", port)
 
     async def start(name, keys):
         context = Context(settings=CommonSettings(), store=api, keys=keys, roles=frozenset([name]), identity=name)
@@ -204,8 +204,8 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
 
     given = {name: data(declared.one("Secret", "fissile-key-fn", name))["token"] for name in ("default", "later")}
     assert given["default"].decode() == f"default.{earlier['fn-api', 'default'].hex()}"
-    of_another_stack = tokens.token_for(Keyring(MASTER.encode()), "default").encode()
-    served = [tokens.namespace_of(keys, token.decode()) for token in (*given.values(), of_another_stack)]
+    of_another_stack = api_tokens.token_for(Keyring(MASTER.encode()), "default").encode()
+    served = [api_tokens.namespace_of(keys, token.decode()) for token in (*given.values(), of_another_stack)]
     assert served == ["default", "later", "default"]
 
     steps = [{"secret": MASTER, "oldSecret": NEXT}, {"secret": NEXT, "oldSecret": MASTER}, {"secret": NEXT}]
@@ -214,7 +214,7 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
         new = Keyring(NEXT.encode()).of(purpose).scoped(scope).current
         held = [each.of(purpose).scoped(scope) for each in (announced, switched, done)]
         assert held == [Keyring(old, new), Keyring(new, old), Keyring(new)]
-    assert tokens.namespace_of(done, given["default"].decode()) is None
+    assert api_tokens.namespace_of(done, given["default"].decode()) is None
 
 
 def test_as_many_keys_are_kept_as_fit_in_a_secret(monkeypatch):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from fissile.model.settings.webhook import WebhookSettings
+from fissile.settings.webhook import WebhookSettings
 from fissile_pulumi.manifests.meta import PART_OF
 from tests.pulumi.declared import of_config
 

@@ -5,7 +5,7 @@ import codecs
 import pytest
 import yaml
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi import PlatformArgs, render
 from fissile_pulumi.manifests.secrets import encoded
 from fissile_pulumi.settings.stack import from_config

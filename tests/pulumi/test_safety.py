@@ -5,7 +5,7 @@ import ipaddress
 import pytest
 
 from fissile.model import kinds, names
-from fissile.model.settings.workers import WorkerSettings
+from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.manifests import network
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.workloads import claim

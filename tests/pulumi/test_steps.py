@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.client.target import remote_node
-from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi import PlatformArgs
 from fissile_pulumi.settings.parse import SettingsError, parse

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fissile.client.packing import pack_project
+from fissile.client.packaging.packing import pack_project
 from fissile.model.archives import ArchiveId
 from fissile_pulumi import Function
 from fissile_pulumi.bucket.spec import Spec

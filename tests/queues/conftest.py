@@ -4,10 +4,10 @@ import time
 import pytest
 from aiohttp import web
 
-from fissile.role.listening import listening
-from fissile.triggers.calls import function_keys
-from fissile.wire import signing
-from fissile.wire.keys import Keyring
+from fissile.auth import signatures
+from fissile.auth.keys import Keyring
+from fissile.dispatch.client import function_keys
+from fissile.http.web import listening
 
 
 class Callee:
@@ -25,8 +25,8 @@ class Callee:
 
     async def handle(self, request):
         body = await request.read()
-        claim = (request.headers.get(name) for name in (signing.TIMESTAMP_HEADER, signing.SIGNATURE_HEADER))
-        assert signing.verify(self.keys, "POST", request.raw_path, signing.body_hash(body), *claim, time.time())
+        claim = (request.headers.get(name) for name in (signatures.TIMESTAMP_HEADER, signatures.SIGNATURE_HEADER))
+        assert signatures.verify(self.keys, "POST", request.raw_path, signatures.body_hash(body), *claim, time.time())
         self.calls.append(body)
         self.headers.append(request.headers)
         self.open += 1

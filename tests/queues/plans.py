@@ -6,11 +6,11 @@ import time
 from msgspec.structs import replace
 
 from fissile.model import kinds
-from fissile.model.settings.queues import QueueSettings
-from fissile.model.settings.workers import WorkerSettings
-from fissile.triggers.queues.manifests import Plan, build_objects
-from fissile.triggers.queues.pod import Assignment
-from fissile.triggers.queues.subscription import subscription_of
+from fissile.services.queues.keda.manifests import Plan, build_objects
+from fissile.services.queues.pod import Assignment
+from fissile.services.queues.subscription import subscription_of
+from fissile.settings.queues import QueueSettings
+from fissile.settings.workers import WorkerSettings
 
 CREATED = 1767225600
 REDIS = {"address": "redis:6379"}

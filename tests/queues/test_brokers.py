@@ -14,7 +14,7 @@ import pytest
 
 from fissile.client import manifests
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
-from fissile.triggers.queues.pod import Assignment
+from fissile.services.queues.pod import Assignment
 from tests.queues import secure_brokers
 from tests.support import brokers
 from tests.support.aws import Aws

@@ -11,13 +11,13 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from fissile.triggers.calls import Caller
-from fissile.triggers.queues import consumer as core
-from fissile.triggers.queues import delivery
-from fissile.triggers.queues.brokers import adapter_for
-from fissile.triggers.queues.brokers.base import Broker, Message
-from fissile.triggers.queues.health import exposition
-from fissile.triggers.queues.subscription import Subscription, Unusable
+from fissile.dispatch.client import Caller
+from fissile.services.queues import consumer as core
+from fissile.services.queues import processor
+from fissile.services.queues.brokers import adapter_for
+from fissile.services.queues.brokers.base import Broker, Message
+from fissile.services.queues.health import exposition
+from fissile.services.queues.subscription import Subscription, Unusable
 from tests.support.waiting import eventually
 
 
@@ -56,8 +56,8 @@ class Memory(Broker):
 @pytest.fixture
 def broker(monkeypatch):
     monkeypatch.setattr(core, "adapter_for", lambda _: memory)
-    monkeypatch.setattr(delivery, "backoff", lambda *_, **__: 0.002)
-    monkeypatch.setattr(delivery, "RETURN_PAUSE_SECONDS", 0.002)
+    monkeypatch.setattr(processor, "backoff", lambda *_, **__: 0.002)
+    monkeypatch.setattr(processor, "RETURN_PAUSE_SECONDS", 0.002)
     return (memory := Memory())
 
 
@@ -199,6 +199,6 @@ async def test_the_metrics_count_each_outcome(callee, broker):
 
 def test_a_missing_client_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiokafka", None)
-    monkeypatch.delitem(sys.modules, "fissile.triggers.queues.brokers.kafka", raising=False)
+    monkeypatch.delitem(sys.modules, "fissile.services.queues.brokers.kafka", raising=False)
     with pytest.raises(Unusable, match=r"needs the package aiokafka.*pip install .*\[queues\]"):
         adapter_for("kafka")

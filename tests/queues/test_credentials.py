@@ -6,9 +6,9 @@ from contextlib import suppress
 import pytest
 
 from fissile.model.kinds import QUEUE_TRIGGER
-from fissile.model.validation import admission_violations
-from fissile.triggers.queues.brokers import adapter_for
-from fissile.triggers.queues.subscription import Unusable, subscription_of
+from fissile.model.schema.validation import admission_violations
+from fissile.services.queues.brokers import adapter_for
+from fissile.services.queues.subscription import Unusable, subscription_of
 from tests.queues.plans import REDIS, objects, told, trigger
 from tests.support.certificates import write_pair
 from tests.support.waiting import eventually

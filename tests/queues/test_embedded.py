@@ -7,13 +7,13 @@ import time
 import pytest
 import redis
 
+from fissile.auth.keys import Keyring
 from fissile.client import manifests
 from fissile.client.api import ApiError
+from fissile.dispatch.client import Caller, envelope, function_keys
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.services.queues.records import verdict
 from fissile.store.sqlite import SqliteStore
-from fissile.triggers.calls import Caller, envelope, function_keys
-from fissile.triggers.queues.records import verdict
-from fissile.wire.keys import Keyring
 from tests.support.brokers import Redis
 from tests.support.waiting import wait_for
 

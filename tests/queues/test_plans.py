@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from fissile.model import kinds
-from fissile.triggers.queues.pod import Assignment
-from fissile.triggers.queues.readiness import readiness
-from fissile.triggers.queues.scalers import replicas_for
-from fissile.triggers.queues.subscription import Unusable, subscription_of
+from fissile.services.queues.keda.readiness import readiness
+from fissile.services.queues.keda.scalers import replicas_for
+from fissile.services.queues.pod import Assignment
+from fissile.services.queues.subscription import Unusable, subscription_of
 from tests.queues.plans import REDIS, objects, told, trigger
 
 ACCOUNT = {"fissile.dev/service-account": "app"}
@@ -138,7 +138,7 @@ def test_another_subject_is_another_durable_consumer():
 
 
 def test_rabbitmq_is_reached_where_keda_looks():
-    from fissile.triggers.queues.brokers.rabbitmq import connection_url
+    from fissile.services.queues.brokers.rabbitmq import connection_url
 
     one = trigger(messageQueueType="rabbitmq", metadata={"host": "amqp://mq/old?heartbeat=5", "vhostName": "a/b"})
     url = connection_url(subscription_of(one, {"username": "shop", "password": "p@ss"}, {}))
@@ -146,7 +146,7 @@ def test_rabbitmq_is_reached_where_keda_looks():
 
 
 def test_headers_that_pub_sub_would_refuse_are_left_out():
-    from fissile.triggers.queues.brokers.pubsub import attributes_of
+    from fissile.services.queues.brokers.pubsub import attributes_of
 
     assert attributes_of({"Fits": "x" * 1024, "Long": "x" * 1025, "googX": "", "n" * 257: ""}).keys() == {"Fits"}
     assert len(attributes_of({str(number): "" for number in range(101)})) == 100

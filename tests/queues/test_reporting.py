@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from fissile.model.conditions import condition
 from fissile.model.resources.queuetrigger import Start
-from fissile.triggers.queues.reporting import to_write
-from fissile.triggers.queues.subscription import start_of, subscription_of
+from fissile.services.queues.reporting import to_write
+from fissile.services.queues.subscription import start_of, subscription_of
 from tests.queues.plans import CREATED, trigger
 
 CONNECTING, CONSUMING = condition("Ready", None, "Connecting"), condition("Ready", True, "Consuming")

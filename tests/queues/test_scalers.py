@@ -3,7 +3,7 @@
 import pytest
 
 from fissile.model import kinds
-from fissile.triggers.queues.subscription import Unusable
+from fissile.services.queues.subscription import Unusable
 from tests.queues.plans import objects, told, trigger
 
 

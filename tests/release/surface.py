@@ -14,10 +14,10 @@ import msgspec
 import pulumi
 
 import fissile_pulumi
-from fissile.cli import dispatch, groups
-from fissile.cli.grammar import GLOBAL_FLAGS
-from fissile.model import invoking
-from fissile.model.settings.router import Login
+from fissile.cli.framework import dispatch, groups
+from fissile.cli.framework.grammar import GLOBAL_FLAGS
+from fissile.model.routes import invoking
+from fissile.settings.router import Login
 from fissile.testing import node as testing
 from fissile_pulumi.settings import reference
 

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from fissile.images import tags
-from fissile.model.settings.router import RouterSettings, Tracing
+from fissile.settings.router import RouterSettings, Tracing
 from fissile.testing.node import Node
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
@@ -90,7 +90,7 @@ def test_images_push(installs, registry, tmp_path):
     ("extra", "code"),
     [
         ("pulumi", "import fissile_pulumi"),
-        ("queues", "from fissile.triggers.queues.brokers import adapter_for; adapter_for('kafka')"),
+        ("queues", "from fissile.services.queues.brokers import adapter_for; adapter_for('kafka')"),
         ("oidc", "from fissile.store import kubeconfig; kubeconfig._by_provider(['config'], 'context')"),
     ],
 )
@@ -106,5 +106,5 @@ def test_the_command_that_it_names_adds_the_extra_and_keeps_the_install(bin_, sh
     before, pins = origin.read_text(), ROOT / "constraints.txt"
     assert "Traceback" not in said
     run("sh", "-c", re.search("Run `(.+)`", said)[1] + f" --constraint {pins}", env=installing.APART, cwd=bin_)
-    assert shell("python -c 'import fissile.router.tracing'") == ""
+    assert shell("python -c 'import fissile.services.router.tracing'") == ""
     assert origin.read_text() == before

@@ -13,7 +13,7 @@ import yaml
 from pulumi import dynamic
 
 from fissile import __version__
-from fissile.client import apply
+from fissile.client.deploy import apply
 from fissile.model import kinds
 from fissile.store.database import SCHEMA_VERSION
 from fissile.testing.node import Node

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from fissile.model.admission import Admission
-from fissile.model.claims import Bid, Rank, Standing
-from fissile.model.hostowners import HostPolicy, shared_hosts
-from fissile.model.ingress import Grants
-from fissile.model.overlaps import Paths
-from fissile.model.templates import parse_template
+from fissile.model.routes.admission import Admission
+from fissile.model.routes.claims import Bid, Rank, Standing
+from fissile.model.routes.host_owners import HostPolicy, shared_hosts
+from fissile.model.routes.ingress import Grants
+from fissile.model.routes.overlaps import Paths
+from fissile.model.routes.templates import parse_template
 from tests.router.test_table import random_route
 
 

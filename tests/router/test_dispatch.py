@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from fissile.model.kinds import FUNCTION
-from fissile.model.settings.router import RouterLimits
-from fissile.router import backend
-from fissile.router import waiting as waiting_room
-from fissile.wire import vigil
+from fissile.protocol import liveness
+from fissile.services.router.balancing import backend
+from fissile.services.router.balancing import queue as waiting_room
+from fissile.settings.router import RouterLimits
 from tests.support.waiting import eventually
 
 HELD = b"POST /hello?hold=a HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -200,8 +200,8 @@ async def test_a_dead_agent_costs_only_the_call_that_it_held(site, router):
 
 
 async def test_a_silent_worker_leaves_rotation_until_it_answers_and_a_slow_one_stays(site, router, monkeypatch):
-    monkeypatch.setattr(vigil, "QUIET_SECONDS", 0.02)
-    monkeypatch.setattr(vigil, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(liveness, "QUIET_SECONDS", 0.02)
+    monkeypatch.setattr(liveness, "ANSWER_SECONDS", 0.5)
     worker = await site.deploy(slots=2)
     handle, questions = worker.server.handler, []
     worker.server.handler = lambda request: (questions.append(request.target), handle(request))

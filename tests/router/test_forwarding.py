@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from fissile.model.errors import UserError
-from fissile.wire import signing
+from fissile.auth import signatures
+from fissile.base.errors import UserError
 from tests.support.routing import MASTER
 
 OF_TRIGGERS = """
@@ -57,7 +57,7 @@ async def test_a_client_passes_for_no_trigger_and_no_proxy(site):
 
 async def test_a_signed_call_may_be_a_triggers_and_is_no_proxys(site):
     router = await site.start_router(trusted_proxies=["127.0.0.1"])
-    proof = signing.sign(MASTER.of("invoke").install, "GET", BY_NAME, signing.body_hash(b""), time.time())
+    proof = signatures.sign(MASTER.of("invoke").install, "GET", BY_NAME, signatures.body_hash(b""), time.time())
     for internal in (True, False):
         sent = dict.fromkeys(OF_TRIGGERS, "forged") | forged(OF_PROXIES) | proof
         assert got(await router.ask(BY_NAME, internal=internal, headers=sent)) == set(OF_TRIGGERS)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from fissile.model.ingress import Grants, how_to_grant, needs_of, rule_of
 from fissile.model.kinds import HTTP_TRIGGER
-from fissile.router.ingress import build_ingress, ingress_name
+from fissile.model.routes.ingress import Grants, how_to_grant, needs_of, rule_of
+from fissile.services.router.controller.ingress import build_ingress, ingress_name
 from tests.support.routing import trigger_spec
 
 

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from fissile.model import invoking
+from fissile.auth.keys import Keyring
+from fissile.auth.signatures import body_hash, sign
 from fissile.model.kinds import SECRET
-from fissile.model.settings.router import RouterLimits
-from fissile.wire.keys import Keyring
-from fissile.wire.signing import body_hash, sign
+from fissile.model.routes import invoking
+from fissile.settings.router import RouterLimits
 from tests.support.routing import MASTER
 
 SERVICE = MASTER.for_fission_service("router-internal")

@@ -3,9 +3,9 @@ import time
 import jwt
 import pytest
 
-from fissile.model.errors import UserError
-from fissile.model.settings.router import Login
-from fissile.router import login
+from fissile.base.errors import UserError
+from fissile.services.router.auth import login
+from fissile.settings.router import Login
 
 KEY = "k" * 64
 GOOD = {"username": "admin", "password": "s\u00e9same"}

@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from fissile.model.metrics import family, pieces
-from fissile.router.meters import Meters
+from fissile.base.metrics import family, pieces
+from fissile.services.router.metrics import Meters
 
 
 def values(lines):

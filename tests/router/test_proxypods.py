@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from fissile.control.tasks import forever, running
-from fissile.router.proxypods import INGRESS_CLASS, Place, ProxyPods, place_of_class
+from fissile.base.tasks import forever, running
+from fissile.services.router.controller.proxy_pods import INGRESS_CLASS, Place, ProxyPods, place_of_class
 from fissile.store.base import Listing
 
 RELEASE = {"app.kubernetes.io/name": "kong", "app.kubernetes.io/instance": "edge"}

@@ -10,9 +10,9 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from fissile.model.errors import UserError
-from fissile.model.settings.router import RouterLimits, Tracing
-from fissile.role.listening import listening
+from fissile.base.errors import UserError
+from fissile.http.web import listening
+from fissile.settings.router import RouterLimits, Tracing
 from tests.support.waiting import eventually
 
 
@@ -52,7 +52,7 @@ async def test_a_fault_in_routing_a_call_that_waited_is_answered(site, worker, m
     router, synced = await unsynced_router(site, waiting_in_all=1)
     calls = [asyncio.create_task(router.ask("/hello")) for _ in range(2)]
     _, (waiting,) = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
-    monkeypatch.setattr("fissile.router.public.destination_of", None)
+    monkeypatch.setattr("fissile.services.router.listeners.public.destination_of", None)
     synced.set()
     assert (await waiting).status == 500
 
@@ -137,5 +137,5 @@ async def test_a_trace_runs_from_the_client_through_the_router_to_the_function(s
 
 
 def test_what_is_off_is_not_imported():
-    code = "import sys, fissile.router.service; print(*{'opentelemetry', 'jwt', 're2'} & sys.modules.keys())"
+    code = "import sys, fissile.services.router.service; print(*{'opentelemetry', 'jwt', 're2'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""

@@ -10,14 +10,14 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from fissile.canary.counters import tally_in
-from fissile.model.errors import UserError
-from fissile.model.settings.router import TlsListener
-from fissile.node.api import api_app
+from fissile.base.errors import UserError
+from fissile.http.web import listening
 from fissile.node.health import add_health_routes
-from fissile.role.listening import listening
-from fissile.router import siblings
-from fissile.router.meters import Meters
+from fissile.services.api.resources import api_app
+from fissile.services.canary.counters import tally_in
+from fissile.services.router import processes
+from fissile.services.router.metrics import Meters
+from fissile.settings.router import TlsListener
 from tests.support.certificates import trusting, write_pair
 from tests.support.routing import MASTER
 from tests.support.waiting import eventually
@@ -25,11 +25,11 @@ from tests.support.waiting import eventually
 SIBLING = """
 import asyncio, os, pickle, sys, uvloop
 from types import SimpleNamespace
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.router import RouterSettings
+from fissile.settings.common import CommonSettings
+from fissile.settings.router import RouterSettings
 from fissile.node.process import host
-from fissile.role.context import Context
-from fissile.router.service import Router
+from fissile.services.context import Context
+from fissile.services.router.service import Router
 from fissile.store.rest import RestStore
 
 async def main(url, keys, worker, pid_file, tls):
@@ -58,7 +58,7 @@ async def pair(site, monkeypatch, tmp_path):
     api = await site.stack.enter_async_context(listening(api_app(site.store, "token"), "127.0.0.1", 0))
     certificate, tls = write_pair(tmp_path), TlsListener(port=0, cert_dir=str(tmp_path), reload_seconds=0.05)
     given = pickle.dumps((f"http://127.0.0.1:{api}", MASTER, worker.entry, tmp_path / "pid", tls))
-    monkeypatch.setattr(siblings, "own_command", lambda: [sys.executable, "-c", SIBLING, given.hex()])
+    monkeypatch.setattr(processes, "own_command", lambda: [sys.executable, "-c", SIBLING, given.hex()])
     router = await site.start_router(
         site.context("router", embedded=False), processes=2, drain_delay_seconds=0, tls=tls
     )
@@ -114,7 +114,7 @@ async def test_both_end_tls_and_take_up_a_renewed_certificate(pair, tmp_path):
 async def test_a_frozen_sibling_withholds_the_metrics_and_a_dead_one_ends_the_router(pair, monkeypatch):
     os.kill(pair.sibling, signal.SIGSTOP)
     with monkeypatch.context() as hurried:
-        hurried.setattr(siblings, "REPORT_SECONDS", 0.1)
+        hurried.setattr(processes, "REPORT_SECONDS", 0.1)
         assert (await pair.scrape())[0] == 503
     os.kill(pair.sibling, signal.SIGCONT)
     await asyncio.gather(*(pair.begin("/hello") for _ in range(40)))

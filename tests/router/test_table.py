@@ -4,10 +4,10 @@ from unittest import mock
 
 import pytest
 
-from fissile.model.templates import parse_template
-from fissile.router import paths
-from fissile.router.pattern import Pattern
-from fissile.router.table import Clash, Entry, Table
+from fissile.model.routes.templates import parse_template
+from fissile.services.router.messages import paths
+from fissile.services.router.routing.pattern import Pattern
+from fissile.services.router.routing.table import Clash, Entry, Table
 
 
 def entry(text, age=0, namespace="a", methods="GET", name=None):

@@ -9,10 +9,10 @@ import ssl
 import aiohttp
 import pytest
 
-from fissile.model.errors import UserError
-from fissile.model.settings.router import RouterLimits, TlsListener
-from fissile.wire.limits import Limits
-from fissile.wire.server import Server
+from fissile.base.errors import UserError
+from fissile.http.limits import Limits
+from fissile.http.server.listener import Server
+from fissile.settings.router import RouterLimits, TlsListener
 from tests.support.certificates import trusting, write_pair
 from tests.support.waiting import eventually
 

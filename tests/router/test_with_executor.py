@@ -5,9 +5,9 @@ import contextlib
 
 import pytest
 
+from fissile.base.tasks import run_together
 from fissile.client import manifests
-from fissile.client.archives import literal_of
-from fissile.control.tasks import run_together
+from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.node.roles import executor
 from fissile.store.sqlite import SqliteStore

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION
 from tests.serving.scenarios import BROKEN, Scenarios
 from tests.support.site import Site

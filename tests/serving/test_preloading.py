@@ -6,7 +6,7 @@ import pytest
 
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, SECRET
-from fissile.model.settings.executor import ExecutorSettings
+from fissile.settings.executor import ExecutorSettings
 from tests.support import heavy
 from tests.support.site import Site, encoded
 

@@ -2,9 +2,9 @@ import secrets
 
 import pytest
 
-from fissile.model.settings.storage import ArchivePlace
-from fissile.storage.folder import FolderBlobs
-from fissile.storage.s3 import S3Blobs
+from fissile.services.archives.folder import FolderBlobs
+from fissile.services.archives.s3 import S3Blobs
+from fissile.settings.storage import ArchivePlace
 from tests.bucket.conftest import SEAWEEDFS, aws, moto, s3, seaweedfs, use  # noqa: F401
 
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from fissile.client import archives
 from fissile.client.api import Forbidden
-from fissile.client.packing import Packed
+from fissile.client.packaging import archives
+from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
 from fissile.model.kinds import PACKAGE
 from fissile.model.resources.package import MAX_LITERAL_BYTES

@@ -15,20 +15,20 @@ import httpx
 import pytest
 from aiohttp import web
 
+from fissile.auth import presigned
+from fissile.auth.keys import Keyring
 from fissile.client.api import Api, ApiError
-from fissile.client.packing import Packed
+from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
 from fissile.client.target import remote_node
+from fissile.http.web import listening
 from fissile.model.archives import MAX_ARCHIVE_BYTES
-from fissile.model.settings.storage import StorageSettings
-from fissile.role.listening import listening
-from fissile.storage.access import Access
-from fissile.storage.api import MAX_UNPROVEN_BYTES, ArchiveApi
-from fissile.storage.blobs import BlobsError, NoRoom
-from fissile.storage.shelf import Shelf
-from fissile.storage.staging import disk_errors
-from fissile.wire import grants
-from fissile.wire.keys import Keyring
+from fissile.services.archives.api import MAX_UNPROVEN_BYTES, ArchiveApi
+from fissile.services.archives.auth import Access
+from fissile.services.archives.blobs import BlobsError, NoRoom
+from fissile.services.archives.staging import disk_errors
+from fissile.services.archives.store import Shelf
+from fissile.settings.storage import StorageSettings
 from tests.storage.fission import FissionCli, form, send
 from tests.storage.shelving import sha256
 from tests.support.waiting import wait_for
@@ -78,9 +78,9 @@ def url(serve, folder_blobs):
 
 def request(url, tenant, method, archive=None, path="", query=None, **options):
     """As one who holds that tenant's key, and signs whatever it likes with it."""
-    keys = grants.namespace_keys(grants.install_keys(Keyring(SECRET)), tenant)
+    keys = presigned.namespace_keys(presigned.install_keys(Keyring(SECRET)), tenant)
     action = "list" if method == "GET" and not archive else ACTIONS[method]
-    params = {"namespace": tenant, "grant": grants.grant(keys, action, archive or "", time.time())}
+    params = {"namespace": tenant, "grant": presigned.grant(keys, action, archive or "", time.time())}
     params |= ({"id": archive} if archive else {}) | (query or {})
     return httpx.Request(method, f"{url}/v1/archive{path}", params=params, **options)
 
@@ -185,7 +185,7 @@ def test_half_an_upload_is_never_visible_and_leaves_nothing(url, folder_blobs):
 
 
 def test_an_upload_that_stalls_is_given_up(url, monkeypatch):
-    monkeypatch.setattr("fissile.storage.api.SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr("fissile.services.archives.api.SILENCE_SECONDS", 0.05)
     with started(request(url, "a", "PUT", ID), len(CODE)) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
 

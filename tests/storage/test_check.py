@@ -8,10 +8,10 @@ import sys
 import pytest
 from moto.core import enable_iam_authentication
 
-from fissile.model.settings.storage import ArchivePlace
-from fissile.storage.blobs import BlobsError
-from fissile.storage.check import check
-from fissile.storage.places import blobs_at
+from fissile.services.archives.blobs import BlobsError
+from fissile.services.archives.check import check
+from fissile.services.archives.places import blobs_at
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.steps.write_check import COMMAND
 from tests.bucket.conftest import on_seaweedfs

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from fissile.client import archives
+from fissile.base.errors import UserError
 from fissile.client.api import Api
+from fissile.client.packaging import archives
 from fissile.client.storage import Storage
-from fissile.model.errors import UserError
 from fissile.model.kinds import PACKAGE
 from fissile.testing.node import PROGRAM
 from tests.storage.fission import FissionCli

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from fissile.auth import presigned
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
 from fissile.model.archives import ArchiveId, named_by
-from fissile.model.errors import UserError
-from fissile.storage import forms
-from fissile.wire import grants
-from fissile.wire.keys import Keyring
+from fissile.services.archives import multipart
 from tests.storage.shelving import sha256
 
 SUM = "ab" * 32
@@ -59,18 +59,18 @@ def test_which_urls_are_this_installs(url, ours):
 
 
 def test_a_grant_is_for_one_action_on_one_archive_for_a_while():
-    keys = grants.namespace_keys(Keyring(b"install"), "team")
-    grant = grants.grant(keys, "read", str(OURS), 1000)
-    assert grants.allows(keys, "read", str(OURS), grant, 999 + grants.LIFETIME_SECONDS)
-    assert not grants.allows(keys, "read", str(OURS), grant, 1000 + grants.LIFETIME_SECONDS)
-    assert not grants.allows(keys, "delete", str(OURS), grant, 1000)
-    assert not grants.allows(keys, "read", f"team/{'0' * 64}", grant, 1000)
-    assert not grants.allows(grants.namespace_keys(Keyring(b"install"), "other"), "read", str(OURS), grant, 1000)
+    keys = presigned.namespace_keys(Keyring(b"install"), "team")
+    grant = presigned.grant(keys, "read", str(OURS), 1000)
+    assert presigned.allows(keys, "read", str(OURS), grant, 999 + presigned.LIFETIME_SECONDS)
+    assert not presigned.allows(keys, "read", str(OURS), grant, 1000 + presigned.LIFETIME_SECONDS)
+    assert not presigned.allows(keys, "delete", str(OURS), grant, 1000)
+    assert not presigned.allows(keys, "read", f"team/{'0' * 64}", grant, 1000)
+    assert not presigned.allows(presigned.namespace_keys(Keyring(b"install"), "other"), "read", str(OURS), grant, 1000)
 
 
 @pytest.mark.parametrize(("signer", "checker"), [((b"old",), (b"new", b"old")), ((b"new", b"old"), (b"old",))])
 def test_a_grant_passes_whichever_side_rotates_first(signer, checker):
-    assert grants.allows(Keyring(*checker), "list", "", grants.grant(Keyring(*signer), "list", "", 0), 0)
+    assert presigned.allows(Keyring(*checker), "list", "", presigned.grant(Keyring(*signer), "list", "", 0), 0)
 
 
 def form(*fields):
@@ -82,10 +82,10 @@ def test_a_file_survives_a_form_wherever_the_blocks_fall(tmp_path, monkeypatch):
     chance, path = random.Random(1), tmp_path / "form"
     pieces = [b"\r\n", b"--", b"\r\n--edg", b"\r\n\r\n", b"\0", b"text"]
     for _ in range(200):
-        monkeypatch.setattr(forms, "BLOCK", chance.randint(1, 40))
+        monkeypatch.setattr(multipart, "BLOCK", chance.randint(1, 40))
         before, content, after = (b"".join(chance.choices(pieces, k=chance.randint(0, 12))) for _ in range(3))
         path.write_bytes(form(*[(b"note", before)] * chance.randint(0, 2), (b"uploadfile", content), (b"z", after)))
-        assert forms.reduce_to_field(path, b"edge", "uploadfile") == (len(content), sha256(content))
+        assert multipart.reduce_to_field(path, b"edge", "uploadfile") == (len(content), sha256(content))
         assert path.read_bytes() == content
 
 
@@ -95,10 +95,10 @@ def test_a_file_survives_a_form_wherever_the_blocks_fall(tmp_path, monkeypatch):
         (b"", "ends before"),
         (form((b"uploadfile", b"code"))[:-12], "ends before"),
         (form((b"file", b"code")), "no field"),
-        (form(*[(b"x", b"")] * forms.MAX_PARTS, (b"uploadfile", b"code")), "no field"),
+        (form(*[(b"x", b"")] * multipart.MAX_PARTS, (b"uploadfile", b"code")), "no field"),
     ],
 )
 def test_a_bad_form_is_refused(tmp_path, body, told):
     (path := tmp_path / "form").write_bytes(body)
     with pytest.raises(UserError, match=told):
-        forms.reduce_to_field(path, b"edge", "uploadfile")
+        multipart.reduce_to_field(path, b"edge", "uploadfile")

@@ -5,15 +5,15 @@ from functools import partial
 
 import pytest
 
-from fissile.control.tasks import running
+from fissile.base.tasks import running
 from fissile.control.tenants import Tenants
 from fissile.model import names
 from fissile.model.archives import named_by
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
-from fissile.model.settings.storage import StorageSettings
-from fissile.storage.pruner import Pruner
-from fissile.storage.shelf import Shelf
-from fissile.storage.uses import Uses
+from fissile.services.archives.pruner import Pruner
+from fissile.services.archives.references import Uses
+from fissile.services.archives.store import Shelf
+from fissile.settings.storage import StorageSettings
 from fissile.store.base import Unavailable
 from tests.control.conftest import store  # noqa: F401
 from tests.storage.shelving import put, sha256, shelve

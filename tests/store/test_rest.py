@@ -9,14 +9,15 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.http.web import listening
+from fissile.kube import config as access
+from fissile.kube.rest import format_selector, parse_selector
+from fissile.kube.throttle import Throttle
 from fissile.model.kinds import CONFIG_MAP
-from fissile.role.listening import listening
-from fissile.store import access, rest
+from fissile.store import rest
 from fissile.store.base import Expired, Forbidden, Invalid, Unavailable
-from fissile.store.protocol import format_selector, parse_selector
 from fissile.store.rest import RestStore
-from fissile.store.throttle import Throttle
 from tests.support.certificates import write_pair
 from tests.support.stores import config_map, take
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.kinds import CONFIG_MAP, POD, SECRET, TIME_TRIGGER
 from fissile.store import history
 from fissile.store.base import Expired, Invalid, NotFound, Unavailable

@@ -3,10 +3,10 @@
 import contextlib
 
 from fissile.agent.core import Agent, Layout
-from fissile.agent.door import Door
 from fissile.agent.sidecar import Sidecar
-from fissile.wire.keys import Keyring
-from fissile.wire.remote import RemoteWorker
+from fissile.auth.authenticator import Door
+from fissile.auth.keys import Keyring
+from fissile.protocol.worker_client import RemoteWorker
 
 KEYS = Keyring(b"master").for_agents("team")
 

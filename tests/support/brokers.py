@@ -7,8 +7,8 @@ import socket
 import subprocess
 from contextlib import asynccontextmanager, suppress
 
-from fissile.triggers.queues.brokers import adapter_for
-from fissile.triggers.queues.subscription import Subscription, folded
+from fissile.services.queues.brokers import adapter_for
+from fissile.services.queues.subscription import Subscription, folded
 from tests.harness import install
 from tests.support.certificates import write_pair
 from tests.support.waiting import wait_for

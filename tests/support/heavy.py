@@ -5,8 +5,8 @@ import random
 import re
 import zipfile
 
-from fissile.client import archives
-from fissile.client.packing import Packed
+from fissile.client.packaging import archives
+from fissile.client.packaging.packing import Packed
 from fissile.model.kinds import PACKAGE
 
 LIBRARY = """

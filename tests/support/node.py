@@ -4,8 +4,10 @@ import textwrap
 
 import pytest
 
-from fissile.client import apply, manifests, waiter
-from fissile.client.archives import literal_of
+from fissile.client import manifests
+from fissile.client.deploy import apply
+from fissile.client.inspect import waiter
+from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from fissile.testing import node as shipped
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
-from fissile.client.transport import Transport
+from fissile.auth.keys import Keyring
+from fissile.http.blocking import Transport
 from fissile.node import trust
 from fissile.testing.node import PATIENCE_SECONDS, PROGRAM, Reply
-from fissile.wire.keys import Keyring
 from tests.support.node import Node
 from tests.support.waiting import wait_for
 

@@ -6,7 +6,7 @@ import contextlib
 
 import h11
 
-from fissile.wire.server import Server
+from fissile.http.server.listener import Server
 
 REVISION = "rev-1"
 STATUS = {"busy": 429, "gone": 410, "unreachable": 503, "timeout": 504, "died": 502}

@@ -15,20 +15,20 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from fissile.agent.door import Door
 from fissile.agent.sidecar import Sidecar
-from fissile.control.tasks import run_together
+from fissile.auth.authenticator import Door
+from fissile.auth.keys import Keyring
+from fissile.base.metrics import pieces
+from fissile.base.tasks import run_together
+from fissile.http.web import listening
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.metrics import pieces
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.router import RouterSettings
-from fissile.role.context import Context, Embedded
-from fissile.role.listening import listening
-from fissile.router.service import Router
+from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, Endpoint, Supply
+from fissile.services.context import Context, Embedded
+from fissile.services.router.service import Router
+from fissile.settings.common import CommonSettings
+from fissile.settings.router import RouterSettings
 from fissile.store.sqlite import SqliteStore
-from fissile.wire.keys import Keyring
 from fissile.workers.base import Worker
-from fissile.workers.capacity import HOLD_SECONDS, CapacityUnavailable, Endpoint, Supply
 from fissile.workers.feed import WorkerFeed
 from tests.support.agents import running_agent
 from tests.support.proxy import make_order

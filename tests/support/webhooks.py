@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from fissile.control.tasks import running
-from fissile.model.settings.webhook import WebhookSettings
-from fissile.webhook.service import serve
+from fissile.base.tasks import running
+from fissile.services.webhook.service import serve
+from fissile.settings.webhook import WebhookSettings
 
 
 @asynccontextmanager

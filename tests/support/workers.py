@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
-from fissile.control.tasks import running
+from fissile.base.tasks import running
+from fissile.http.client import ask
+from fissile.http.server.listener import Server
+from fissile.protocol.agent import AgentUnreachable
 from fissile.store.sqlite import SqliteStore
-from fissile.wire.client import ask
-from fissile.wire.orders import AgentUnreachable
-from fissile.wire.server import Server
 from fissile.workers.base import Group, Template
 from fissile.workers.local import LocalWorkers
 from tests.support.waiting import eventually

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from fissile.triggers import connection
-from fissile.triggers.calls import Caller, Incomplete, NoAnswer, NotSent, envelope
-from fissile.wire.heads import RequestHead
-from fissile.wire.keys import Keyring
+from fissile.auth.keys import Keyring
+from fissile.dispatch import connection
+from fissile.dispatch.client import Caller, Incomplete, NoAnswer, NotSent, envelope
+from fissile.http.heads import RequestHead
 from tests.support.waiting import eventually
 
 KEYS = Keyring(b"key")

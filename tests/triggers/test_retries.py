@@ -6,12 +6,12 @@ import json
 import httpx
 import pytest
 
+from fissile.auth.keys import Keyring
 from fissile.client import manifests
+from fissile.dispatch.client import Caller
+from fissile.dispatch.dispatcher import Courier
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.store.sqlite import SqliteStore
-from fissile.triggers.calls import Caller
-from fissile.triggers.delivery import Courier
-from fissile.wire.keys import Keyring
 from tests.support.waiting import eventually, wait_for
 from tests.triggers.watching import World
 

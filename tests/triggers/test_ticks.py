@@ -1,11 +1,11 @@
 import pytest
 
+from fissile.dispatch.connection import Answer
+from fissile.dispatch.dispatcher import Outcome, outcome_of
+from fissile.http.heads import Response
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
-from fissile.model.settings.timer import TimerSettings
-from fissile.triggers.connection import Answer
-from fissile.triggers.delivery import Outcome, outcome_of
-from fissile.triggers.timer.ticks import plan
-from fissile.wire.heads import Response
+from fissile.services.timer.ticks import plan
+from fissile.settings.timer import TimerSettings
 
 CRON, SETTINGS = "@every 100s", TimerSettings(catch_up_seconds=50, attempts=3)
 DELIVERED, REFUSED, FAILED = Outcome("delivered"), Outcome("refused"), Outcome("failed")

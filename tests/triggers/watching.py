@@ -4,14 +4,14 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
+from fissile.auth.keys import Keyring
+from fissile.base.tasks import running
 from fissile.client import manifests
-from fissile.control.tasks import running
+from fissile.dispatch.dispatcher import Outcome
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
-from fissile.model.settings.common import CommonSettings
-from fissile.role.context import Context
-from fissile.triggers.delivery import Outcome
-from fissile.triggers.watch.service import Watches
-from fissile.wire.keys import Keyring
+from fissile.services.context import Context
+from fissile.services.watcher.service import Watches
+from fissile.settings.common import CommonSettings
 from tests.support.waiting import eventually
 
 

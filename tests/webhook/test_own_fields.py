@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.webhook import own_fields
+from fissile.services.webhook import own_fields
 
 FISSIONS = {"conditions": [{"type": "Ready"}], "observedGeneration": 1}
 OURS = FISSIONS | {"latestRevision": "a-1"}

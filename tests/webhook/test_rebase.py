@@ -3,7 +3,7 @@
 import pytest
 
 from fissile.model.names import FINALIZER
-from fissile.webhook import rebase
+from fissile.services.webhook import rebase
 
 READ = {"uid": "u", "generation": 3, "resourceVersion": "10", "labels": {"a": "1"}}
 VERSION = {"op": "add", "path": "/metadata/resourceVersion", "value": "12"}

@@ -2,9 +2,9 @@ import httpx
 import pytest
 import uvloop
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE
-from fissile.model.settings.webhook import validate_path
+from fissile.settings.webhook import validate_path
 from tests.support.certificates import trusting, write_pair
 from tests.support.objects import ADMISSION, build
 from tests.support.waiting import eventually

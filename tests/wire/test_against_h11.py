@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import h11
 import pytest
 
-from fissile.wire.inbound import Inbound
-from fissile.wire.pool import Pool
+from fissile.http.proxy.pool import Pool
+from fissile.http.server.connection import Inbound
 from tests.support.proxy import Proxy
 
 SEEDS_PER_CASE = 100

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.wire import bearer
+from fissile.auth import bearer
 
 
 @pytest.mark.parametrize(

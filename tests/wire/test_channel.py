@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from fissile.wire.channel import BATCH_WRITES, Channel, WriteBatch
+from fissile.http.channel import BATCH_WRITES, Channel, WriteBatch
 
 
 def batch_of(open_requests):

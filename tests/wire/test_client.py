@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from fissile.wire import client
+from fissile.http import client
 
 
 async def test_an_address_that_never_answers_is_given_up(monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.wire.heads import BadMessage, FieldFilter, RequestHead, Response, field
+from fissile.http.heads import BadMessage, FieldFilter, RequestHead, Response, field
 
 
 def head(*lines, start=b"GET / HTTP/1.1"):

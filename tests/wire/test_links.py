@@ -10,9 +10,9 @@ import socket
 import h11
 import pytest
 
-from fissile.wire import remote
-from fissile.wire.limits import Limits
-from fissile.wire.remote import RemoteWorker
+from fissile.http.limits import Limits
+from fissile.protocol import worker_client
+from fissile.protocol.worker_client import RemoteWorker
 from tests.support.agents import KEYS, behind_sidecar, load_of, running_agent
 from tests.support.proxy import REVISION, ProxiedCall, Proxy, ScriptedFunction, make_order
 from tests.support.waiting import eventually
@@ -359,7 +359,7 @@ async def test_the_timeout_spares_streams_tunnels_and_slow_uploads(rig):
 
 @remote_only
 async def test_a_silent_agent_is_given_up(rig, monkeypatch):
-    monkeypatch.setattr(remote, "SILENT_AGENT_SECONDS", 0.05)
+    monkeypatch.setattr(worker_client, "SILENT_AGENT_SECONDS", 0.05)
     monkeypatch.setattr(ProxiedCall, "timeout", 0.05)
     proxy, function = await rig.single()
     function.sidecar.server.handler = lambda request: None

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from fissile.wire.keys import Keyring
-from fissile.wire.sealing import BrokenSeal, seal, unseal
+from fissile.auth.encryption import BrokenSeal, seal, unseal
+from fissile.auth.keys import Keyring
 
 OLD, ANNOUNCED, SWITCHED, NEW = Keyring(b"1"), Keyring(b"1", b"2"), Keyring(b"2", b"1"), Keyring(b"2")
 TO = "pod-1", b"/sealed/v1/specialize"

@@ -7,9 +7,9 @@ import socket
 import h11
 import pytest
 
-from fissile.wire.limits import Limits
-from fissile.wire.request import ClientGone
-from fissile.wire.server import Server
+from fissile.http.limits import Limits
+from fissile.http.server.listener import Server
+from fissile.http.server.request import ClientGone
 from tests.support.proxy import Peer
 from tests.support.waiting import eventually
 

@@ -1,18 +1,18 @@
 import pytest
 
-from fissile.wire import signing
-from fissile.wire.keys import Keyring
-from fissile.wire.proofs import LIFETIME_SECONDS, call_subject, prove, valid_until
+from fissile.auth import signatures
+from fissile.auth.keys import Keyring
+from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, prove, valid_until
 
 KEYS = Keyring(b"example-master-secret").for_fission_service("router-internal")
 SIGNATURE = "40c0ecaec7fe7b2376dae4a01c219eb8b6fc518f7c8c12874ada3b1fa07bee1e"
 NOW = 1700000075
-REQUEST = {"method": "POST", "target": "/fission-function/hello?x=1", "body_sha256": signing.body_hash(b'{"a":1}')}
+REQUEST = {"method": "POST", "target": "/fission-function/hello?x=1", "body_sha256": signatures.body_hash(b'{"a":1}')}
 
 
 def test_signature_matches_fissions():
     assert KEYS.current.hex() == "e226fea07dd2bc58cdc2517d3ccc4fa82083fb3227c6c71e1054c88ab21d27ac"
-    assert signing.sign(KEYS, **REQUEST, now=NOW + 0.9) == {
+    assert signatures.sign(KEYS, **REQUEST, now=NOW + 0.9) == {
         "X-Fission-Auth-Timestamp": "1700000075",
         "X-Fission-Auth-Signature": SIGNATURE,
     }
@@ -30,14 +30,14 @@ def test_signature_matches_fissions():
         ({"now": NOW - 61}, False),
         ({"method": "PUT"}, False),
         ({"target": "/fission-function/hello?x=2"}, False),
-        ({"body_sha256": signing.body_hash(b"")}, False),
+        ({"body_sha256": signatures.body_hash(b"")}, False),
         *(({"timestamp": bad}, False) for bad in (None, "", "soon", "²", "9" * 5000, str(NOW + 30))),
         *(({"claimed": bad}, False) for bad in (None, "", "é", SIGNATURE[:-1])),
     ],
 )
 def test_verify(change, accepted):
     good = {"keys": KEYS, **REQUEST, "timestamp": str(NOW), "claimed": SIGNATURE, "now": NOW}
-    assert signing.verify(**good | change) is accepted
+    assert signatures.verify(**good | change) is accepted
 
 
 OLD, ROTATING, NEW = Keyring(b"old"), Keyring(b"new", b"old"), Keyring(b"new")

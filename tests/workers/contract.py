@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fissile.wire.orders import AgentUnreachable
+from fissile.protocol.agent import AgentUnreachable
 from fissile.workers.base import Autoscaling, Unrunnable
 from tests.support.workers import PYTHON, order
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from fissile.control.tasks import forever
+from fissile.base.tasks import forever
 from tests.support.workers import PYTHON, local_site
 
 ROOT = Path(__file__).parents[2]

@@ -17,7 +17,7 @@ from fissile.environments.catalog import BUILTINS, Builtin, MissingInterpreter
 from fissile.model.kinds import CONFIG_MAP, SECRET
 from fissile.workers.base import Unrunnable
 from fissile.workers.local import function_logs
-from fissile.workers.local.census import MARK
+from fissile.workers.local.process_tree import MARK
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site
 from tests.workers.contract import WorkersContract

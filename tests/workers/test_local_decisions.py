@@ -7,8 +7,8 @@ import pytest
 
 from fissile.workers.base import Autoscaling, Group, Unrunnable
 from fissile.workers.local import logfiles
+from fissile.workers.local.launch_spec import quantity, recipe_for
 from fissile.workers.local.plan import Member, plan, size_of
-from fissile.workers.local.recipe import quantity, recipe_for
 from tests.support.workers import OWNER, PYTHON
 
 # A member's name tells whether it is new or old, and a capital that it is ready.

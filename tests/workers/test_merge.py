@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from fissile.model import podsafety
-from fissile.model.settings.workers import WorkerSettings
+from fissile.model.pods import safety
+from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Group, Template, Unrunnable
-from fissile.workers.local.recipe import recipe_for
+from fissile.workers.local.launch_spec import recipe_for
 from fissile.workers.merge import merged_pod, overridden_resources
 from fissile.workers.pods.podspec import build_pod
 from tests.support.workers import OWNER
@@ -156,7 +156,7 @@ def test_no_wrong_type_anywhere_gives_a_traceback(purpose):
         group = Group(namespace="n", name="g", owner=OWNER, template=template, version="1", size=1)
         try:
             pod = build_pod(group, install, ())
-            podsafety.references(pod)
+            safety.references(pod)
             overridden_resources(template, pod["containers"][0])
             recipe_for(template, can_pin_cores=True)
             outcomes.add("built")

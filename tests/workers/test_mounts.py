@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.node import options
-from fissile.workers.local import allowlist, mounts, sandbox
-from fissile.workers.local.mounts import Mounts
+from fissile.workers.local.sandbox import allowlist, bubblewrap, mounts
+from fissile.workers.local.sandbox.mounts import Mounts
 
 
 def make(root, *names):
@@ -73,11 +73,11 @@ def test_a_build_gets_the_files_that_the_nodes_variables_name():
 
 
 def test_a_replaced_resolver_file_is_followed(tmp_path, monkeypatch):
-    monkeypatch.setattr(sandbox, "NETWORK_FILES", [tmp_path / "absent", file := tmp_path / "resolv.conf"])
+    monkeypatch.setattr(bubblewrap, "NETWORK_FILES", [tmp_path / "absent", file := tmp_path / "resolv.conf"])
     (copies := tmp_path / "copies").mkdir()
     for text in ("nameserver 127.0.0.53", "nameserver 127.0.0.54"):
         file.write_text(text)
-        sandbox.copy_network_files(copies)
+        bubblewrap.copy_network_files(copies)
         assert {copy.name: copy.read_text() for copy in copies.iterdir()} == {"resolv.conf": text}
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
+from fissile.auth.keys import Keyring
 from fissile.model.kinds import POD
-from fissile.model.settings.workers import WorkerSettings
-from fissile.wire.keys import Keyring
+from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Autoscaling, Group, Unrunnable
 from fissile.workers.pods.manifests import (
     build_autoscaler,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION
 from fissile.testing import node as shipped
 from tests.builds.yard import COPY, Yard, script

@@ -17,14 +17,15 @@ import pulumi
 from pulumi import Input, Output
 from pulumi.runtime.mocks import MockMonitor
 
-from fissile.client import apply, kubeconfig, manifests
+from fissile.base.errors import UserError
+from fissile.client import kubeconfig, manifests
 from fissile.client.api import Api
+from fissile.client.deploy import apply
 from fissile.client.target import NoTarget
-from fissile.model.errors import UserError
 from fissile.model.kinds import Kind
-from fissile.model.objectmeta import is_dns_label
-from fissile.model.resources.fields import Json
 from fissile.model.resources.revision import digest
+from fissile.model.schema.fields import Json
+from fissile.model.schema.objectmeta import is_dns_label
 from fissile_pulumi.objects import Component, KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 from fissile_pulumi.steps.cluster import cluster_of

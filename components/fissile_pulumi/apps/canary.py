@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import waiter
 from fissile.client.api import Api, view
-from fissile.client.progress import Progress
+from fissile.client.inspect import waiter
+from fissile.client.inspect.progress import Progress
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import FAILURES_ANNOTATION, MIN_CALLS_ANNOTATION, OWNS_WEIGHTS_ANNOTATION, Failures
-from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
-from fissile.model.triggerchecks import canary_problem
+from fissile.model.resources.trigger_checks import canary_problem
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee, Caller
 from fissile_pulumi.apps.route import HttpTrigger

@@ -3,14 +3,14 @@
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import archives
 from fissile.client.api import Api
-from fissile.client.packing import Packed, pack_project
-from fissile.client.projects import Project
+from fissile.client.deploy.projects import Project
+from fissile.client.packaging import archives
+from fissile.client.packaging.packing import Packed, pack_project
 from fissile.client.storage import Storage
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import CONFIG_MAP, PACKAGE
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import AppComponent, present
 
 

@@ -12,8 +12,8 @@ from fissile.client import manifests
 from fissile.model import builds
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import ENVIRONMENT
-from fissile.model.resources.fields import Json
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import AppComponent, present
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError

@@ -8,9 +8,9 @@ from pulumi import Input
 
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.model.resources.delivery import RETRIES_ANNOTATION
-from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import Method
-from fissile.model.triggerchecks import timer_problem
+from fissile.model.resources.trigger_checks import timer_problem
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee
 from fissile_pulumi.apps.trigger import EventTrigger

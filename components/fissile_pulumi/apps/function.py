@@ -8,13 +8,15 @@ from typing import Any, Literal, cast
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import manifests, projects, waiter
+from fissile.client import manifests
 from fissile.client.api import Api
+from fissile.client.deploy import projects
+from fissile.client.inspect import waiter
+from fissile.model.autoscaling import utilization
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import FUNCTION
-from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import Method
-from fissile.model.scaling import utilization
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps import code as packages
 from fissile_pulumi.apps import variables as variable_sets
 from fissile_pulumi.apps.base import present

@@ -7,7 +7,7 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
-from fissile.model.queueparameters import exposed_credentials
+from fissile.model.resources.queue_parameters import exposed_credentials
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee

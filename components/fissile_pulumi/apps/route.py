@@ -6,12 +6,14 @@ import msgspec
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import apply, manifests, waiter
+from fissile.client import manifests
 from fissile.client.api import Api
+from fissile.client.deploy import apply
+from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee, Caller
 from fissile_pulumi.apps.weights import beside_canaries

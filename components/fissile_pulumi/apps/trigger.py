@@ -5,10 +5,11 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import manifests, waiter
+from fissile.client import manifests
 from fissile.client.api import Api
+from fissile.client.inspect import waiter
 from fissile.model.kinds import Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.calling import Callee, Caller
 from fissile_pulumi.objects import KubernetesObject
 

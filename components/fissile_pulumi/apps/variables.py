@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pulumi import Input, Output
 
 from fissile.model.kinds import SECRET
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import AppComponent
 from fissile_pulumi.settings.parse import SettingsError
 

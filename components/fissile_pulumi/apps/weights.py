@@ -6,8 +6,8 @@ Server-side apply keeps a field that another writer owns, so to leave the weight
 from collections.abc import Iterable
 from copy import deepcopy
 
-from fissile.client import weights
-from fissile.model.resources.fields import Json
+from fissile.client.deploy import weights
+from fissile.model.schema.fields import Json
 
 _FORCE = "pulumi.com/patchForce"
 _OUR_MANAGER = "pulumi-kubernetes"

@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi.bucket.provider import BucketResource
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.settings.parse import SettingsError

@@ -11,7 +11,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 _EVERYONE = ("/global/AllUsers", "/global/AuthenticatedUsers")
 

@@ -15,8 +15,8 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from fissile.model import proxies
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.http import proxies
 from fissile_pulumi.bucket import privacy
 from fissile_pulumi.bucket.spec import Spec
 

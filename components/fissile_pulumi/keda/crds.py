@@ -3,7 +3,7 @@
 The schemas type the fields that decide scaling, and keep every other field as it is written, for KEDA to judge.
 """
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import manifest, present
 
 API_VERSION, KIND = "apiextensions.k8s.io/v1", "CustomResourceDefinition"

@@ -1,6 +1,6 @@
 """KEDA's accounts and rights. It may scale Deployments and StatefulSets, in the watched namespaces."""
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.keda.crds import EVENTS_GROUP, GROUP
 from fissile_pulumi.keda.workloads import ADAPTER, API_SERVICE, CERTIFICATES, LEASE, OPERATOR

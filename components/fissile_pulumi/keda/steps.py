@@ -6,12 +6,12 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api, NotFound
-from fissile.model.errors import UserError
 from fissile.model.kinds import Kind
 from fissile.model.names import KEDA_FINALIZER
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.keda import crds, stranding
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.steps.cluster import Props, Step, connect, is_known

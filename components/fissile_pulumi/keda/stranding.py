@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from fissile.model.names import KEDA_FINALIZER
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 MOST_SHOWN = 10
 _SCALERS = ("ScaledObject", "ScaledJob")

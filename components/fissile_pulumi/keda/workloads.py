@@ -1,6 +1,6 @@
 """KEDA's operator and metrics adapter, at the `restricted` Pod Security level."""
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.manifests.meta import manifest, present
 from fissile_pulumi.manifests.network import opening, peer, scrapers

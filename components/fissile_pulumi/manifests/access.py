@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fissile.model import kinds
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import manifest, present
 from fissile_pulumi.manifests.role import Role
 

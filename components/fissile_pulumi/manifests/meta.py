@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 PART_OF = {"app.kubernetes.io/part-of": "fissile"}
 SKIP_AWAIT = {"pulumi.com/skipAwait": "true"}

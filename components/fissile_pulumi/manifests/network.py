@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pulumi import Input, Output
 
 from fissile.model import names
-from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
+from fissile.model.schema.fields import Json
+from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
 from fissile_pulumi.manifests.role import Role, Service
 from fissile_pulumi.manifests.workloads import selector

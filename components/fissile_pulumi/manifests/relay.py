@@ -7,7 +7,7 @@ nobody trusts these pods: they have no key, no token, no sidecar, and not the la
 from collections.abc import Sequence
 
 from fissile.model import kinds, relay
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests import workloads
 from fissile_pulumi.manifests.access import allow
 from fissile_pulumi.manifests.meta import manifest, present

@@ -7,8 +7,8 @@ from typing import Literal
 from pulumi import Input
 
 from fissile.model import names
-from fissile.model.resources.fields import Json
-from fissile.model.settings import Settings
+from fissile.model.schema.fields import Json
+from fissile.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

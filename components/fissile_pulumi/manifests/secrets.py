@@ -7,11 +7,12 @@ from typing import Any
 
 from pulumi import Input, Output
 
-from fissile.model import archives, invoking, names
-from fissile.model.resources.fields import Json
-from fissile.model.settings import fn
-from fissile.wire import keyfiles, tokens
-from fissile.wire.keys import Keyring, Purpose, PurposeKeys
+from fissile.auth import api_tokens, keyfiles
+from fissile.auth.keys import Keyring, Purpose, PurposeKeys
+from fissile.model import archives, names
+from fissile.model.routes import invoking
+from fissile.model.schema.fields import Json
+from fissile.settings import fn
 from fissile_pulumi.manifests.meta import manifest
 
 # What each role's workload is given. Any other role gets no key.
@@ -98,7 +99,7 @@ def namespace_archive_key(namespace: str, master: Input[str]) -> Json:
 
 
 def namespace_fn_token(namespace: str, master: Input[str], kept: Input[Sequence[str]] = ()) -> Json:
-    token = Master(master, kept).scoped("fn-api", namespace).apply(lambda key: tokens.token_of(namespace, key))
+    token = Master(master, kept).scoped("fn-api", namespace).apply(lambda key: api_tokens.token_of(namespace, key))
     return secret(namespace, fn.TOKEN_SECRET, {"token": token})
 
 

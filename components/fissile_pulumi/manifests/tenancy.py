@@ -7,8 +7,8 @@ from typing import Any
 from pulumi import Output
 
 from fissile.model import kinds, names
-from fissile.model.ingress import GRANTS_KEY, NO_TENANT, Grants
-from fissile.model.resources.fields import Json
+from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT, Grants
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests import access, relay, workloads
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present

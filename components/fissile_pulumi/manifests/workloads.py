@@ -7,10 +7,10 @@ import msgspec
 from pulumi import Input, Output
 
 from fissile.model import names
-from fissile.model.resources.fields import Json
+from fissile.model.autoscaling import utilization
 from fissile.model.resources.revision import digest
-from fissile.model.scaling import utilization
-from fissile.model.settings import Settings
+from fissile.model.schema.fields import Json
+from fissile.settings import Settings
 from fissile_pulumi.manifests.access import account_name
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
 from fissile_pulumi.manifests.role import Mount, Role

@@ -1,6 +1,6 @@
 """The alert rules. Each says what is wrong, and which command tells why."""
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 JOB = "fissile"
 BY_FUNCTION = "sum by (function_namespace, function_name)"

@@ -8,7 +8,7 @@ import pulumi
 from msgspec import Meta
 
 from fissile.model import names
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest
 from fissile_pulumi.manifests.workloads import METRICS_PORT_NAME

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.monitoring.alerts import BY_FUNCTION, BY_TRIGGER, JOB
 
 _SOURCE = {"type": "prometheus", "uid": "${source}"}

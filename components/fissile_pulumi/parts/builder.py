@@ -3,8 +3,8 @@
 import pulumi
 
 from fissile.model import kinds
-from fissile.model.settings.builder import BuilderSettings
-from fissile.model.settings.storage import ArchivePlace
+from fissile.settings.builder import BuilderSettings
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, allow
 from fissile_pulumi.manifests.role import Role

@@ -5,8 +5,8 @@ from typing import Annotated
 import pulumi
 
 from fissile.model import kinds
-from fissile.model.settings.executor import EXECUTOR_PORT, ExecutorSettings
-from fissile.model.settings.storage import ArchivePlace
+from fissile.settings.executor import EXECUTOR_PORT, ExecutorSettings
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.role import Role, Service

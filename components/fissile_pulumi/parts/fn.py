@@ -3,7 +3,7 @@
 import pulumi
 
 from fissile.model import kinds
-from fissile.model.settings.fn import PORT, SERVICE, FnSettings
+from fissile.settings.fn import PORT, SERVICE, FnSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, allow
 from fissile_pulumi.manifests.role import Role, Service

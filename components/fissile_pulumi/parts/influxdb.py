@@ -6,8 +6,8 @@ import pulumi
 from msgspec import Meta
 from pulumi import Input
 
-from fissile.model.resources.fields import Json
-from fissile.model.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
+from fissile.model.schema.fields import Json
+from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import network, secrets, workloads

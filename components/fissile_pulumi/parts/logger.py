@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from fissile.images import catalog, lock, platforms
 from fissile.model import kinds
-from fissile.model.resources.fields import Json
-from fissile.model.settings.logs import LoggerSettings
+from fissile.model.schema.fields import Json
+from fissile.settings.logs import LoggerSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import SKIP_AWAIT

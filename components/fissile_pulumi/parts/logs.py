@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import pulumi
 
-from fissile.model.logs import SERVICE
-from fissile.model.settings.logs import READER_PORT, WRITER_PASSWORD, LogReaderSettings
+from fissile.protocol.logs import SERVICE
+from fissile.settings.logs import READER_PORT, WRITER_PASSWORD, LogReaderSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.role import Role, Service

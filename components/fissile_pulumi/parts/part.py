@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pulumi
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, workloads
 from fissile_pulumi.manifests.role import Mount, Role

@@ -9,13 +9,13 @@ import msgspec
 import pulumi
 from pulumi import Output
 
+from fissile.base.errors import UserError
 from fissile.model import kinds
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.executor import EXECUTOR_PORT
-from fissile.model.settings.fn import PORT as FN_PORT
-from fissile.model.settings.router import (
+from fissile.model.schema.fields import Json
+from fissile.settings.common import CommonSettings
+from fissile.settings.executor import EXECUTOR_PORT
+from fissile.settings.fn import PORT as FN_PORT
+from fissile.settings.router import (
     INTERNAL_PORT,
     LOGIN_SECRET_KEYS,
     PUBLIC_PORT,
@@ -26,7 +26,7 @@ from fissile.model.settings.router import (
     RouterSettings,
     TlsListener,
 )
-from fissile.model.settings.webhook import WebhookSettings
+from fissile.settings.webhook import WebhookSettings
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, secrets

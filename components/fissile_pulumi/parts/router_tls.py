@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta
 from pulumi import Output
 
-from fissile.model.resources.fields import Json
-from fissile.model.settings.router import TLS_SERVICE, DnsName
+from fissile.model.schema.fields import Json
+from fissile.settings.router import TLS_SERVICE, DnsName
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import manifest

@@ -8,8 +8,8 @@ from pulumi import Input, Output
 
 from fissile.model import kinds
 from fissile.model.archives import SERVICE
-from fissile.model.resources.fields import Json
-from fissile.model.settings.storage import IDENTITY_CONFIG_MAP, STORAGE_PORT, ArchivePlace, StorageSettings
+from fissile.model.schema.fields import Json
+from fissile.settings.storage import IDENTITY_CONFIG_MAP, STORAGE_PORT, ArchivePlace, StorageSettings
 from fissile_pulumi.archives import CREDENTIALS, Archives, ArchivesArgs
 from fissile_pulumi.bucket.uploads import Uploads
 from fissile_pulumi.foundation import Foundation

@@ -9,15 +9,8 @@ from pulumi import Input, Output
 
 from fissile.model import kinds
 from fissile.model.names import WEBHOOK_SECRET
-from fissile.model.resources.fields import Json
-from fissile.model.settings.webhook import (
-    OWN_FIELDS,
-    OWN_FIELDS_PATH,
-    REBASE_PATH,
-    SERVICE,
-    WebhookSettings,
-    validate_path,
-)
+from fissile.model.schema.fields import Json
+from fissile.settings.webhook import OWN_FIELDS, OWN_FIELDS_PATH, REBASE_PATH, SERVICE, WebhookSettings, validate_path
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from fissile.base.errors import UserError
 from fissile.images import catalog, lock, tags
-from fissile.model.errors import UserError
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.workers import WorkerSettings
+from fissile.settings.common import CommonSettings
+from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.settings.parse import nearest
 from fissile_pulumi.settings.tenant import PodSecurity
 from fissile_pulumi.settings.values import Conflicts, Generation, LongSecret, Name, ObjectName, Section, derived

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fissile.model.ingress import Grants
-from fissile.model.resources.fields import DNS_SUBDOMAIN
+from fissile.model.routes.ingress import Grants
+from fissile.model.schema.fields import DNS_SUBDOMAIN
 from fissile_pulumi.settings.values import Section
 
 HostPattern = Annotated[

@@ -16,7 +16,7 @@ import msgspec
 import pulumi
 from msgspec import inspect
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile_pulumi.settings.shapes import Shape, shape_of
 from fissile_pulumi.settings.values import Section
 

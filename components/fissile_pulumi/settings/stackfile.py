@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 from yaml.composer import Composer
 
-from fissile.client.text import read_text
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.base.text import read_text
 from fissile_pulumi.settings.parse import SettingsError, nearest
 
 MOST_VALUES = 100_000  # counting each use of an alias

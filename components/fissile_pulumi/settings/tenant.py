@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.values import Conflicts, Name, Quantity, Section, Text, amount
 

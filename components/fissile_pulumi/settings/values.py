@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import pulumi
 from msgspec import Meta, Struct
 
-from fissile.model.resources.fields import LABEL_PATTERN
+from fissile.model.schema.fields import LABEL_PATTERN
 
 Conflicts = Iterator[tuple[str, str]]  # a key, relative to its section, and what is wrong with it
 

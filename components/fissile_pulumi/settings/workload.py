@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.settings.values import (
     Conflicts,
     Count,

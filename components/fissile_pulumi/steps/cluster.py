@@ -9,10 +9,10 @@ import pulumi
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
+from fissile.base.errors import UserError
 from fissile.client import kubeconfig
 from fissile.client.api import Api, NotFound
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.providers import without_traceback
 

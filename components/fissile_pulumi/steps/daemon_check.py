@@ -5,11 +5,11 @@ import time
 import pulumi
 from pulumi import dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model import kinds
-from fissile.model.errors import UserError
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.steps.cluster import Props, Step, connect
 from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, obstacle

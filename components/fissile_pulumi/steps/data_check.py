@@ -11,11 +11,11 @@ import msgspec
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model import archives, kinds, names
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
-from fissile.model.settings.storage import ArchivePlace
+from fissile.model.schema.fields import Json
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import opened
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.foundation import Foundation

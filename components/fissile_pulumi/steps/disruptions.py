@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fissile.client.api import Api
 from fissile.model import kinds, names
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.network import EGRESS_POLICY
 from fissile_pulumi.settings.values import amount

@@ -5,15 +5,16 @@ from contextlib import suppress
 from typing import TypedDict
 
 from fissile.client.api import Api, NotFound, view
-from fissile.model import ingress, kinds, names
-from fissile.model.admission import Admission
-from fissile.model.claims import Standing, bid_of
-from fissile.model.hostowners import HostPolicy, host_of, shared_hosts
-from fissile.model.ingress import Grants
-from fissile.model.overlaps import paths_of
-from fissile.model.resources.fields import Json
+from fissile.model import kinds, names
 from fissile.model.resources.httptrigger import HTTPTrigger
-from fissile.model.settings.router import PUBLIC_SERVICE, TLS_SERVICE
+from fissile.model.routes import ingress
+from fissile.model.routes.admission import Admission
+from fissile.model.routes.claims import Standing, bid_of
+from fissile.model.routes.host_owners import HostPolicy, host_of, shared_hosts
+from fissile.model.routes.ingress import Grants
+from fissile.model.routes.overlaps import paths_of
+from fissile.model.schema.fields import Json
+from fissile.settings.router import PUBLIC_SERVICE, TLS_SERVICE
 from fissile_pulumi.manifests.meta import PART_OF
 
 

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 import pulumi
 from pulumi import dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api, Forbidden
 from fissile.client.nodes import linux_nodes
 from fissile.images import platforms
-from fissile.model.errors import UserError
 from fissile.model.kinds import POD
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
 from fissile_pulumi.steps.pods import PATIENCE_SECONDS, PULL_FAILURES, holdup, remove, start
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 import pulumi
 from pulumi import Input, dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api, NotFound
-from fissile.model.errors import UserError
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.steps.cluster import NAMESPACES, Props, Step, connect, find, is_known, is_ours
 from fissile_pulumi.steps.user_data import others_objects, some_of

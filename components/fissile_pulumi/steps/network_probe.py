@@ -14,12 +14,12 @@ import pulumi
 from pulumi import Output, dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model import kinds
 from fissile.model.builtins import builtin_for
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import WorkerSettings
+from fissile.model.schema.fields import Json
+from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
 from fissile_pulumi.steps.image_check import pulled

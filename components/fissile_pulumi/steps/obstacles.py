@@ -6,7 +6,7 @@ from functools import cache
 from fissile.client.api import Api
 from fissile.model import kinds
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.settings.values import amount
 from fissile_pulumi.steps.cluster import NAMESPACES, find, is_ours
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fissile.client.api import Api, ApiError, Forbidden
 from fissile.model.kinds import POD
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 PATIENCE_SECONDS = 300  # for a node to be added, and a slow pull
 _ACCOUNT_SECONDS = 30

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator
 import pulumi
 from pulumi import dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api, Forbidden
 from fissile.client.target import Target
 from fissile.model import kinds
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
-from fissile.model.validation import schema_violations
+from fissile.model.schema.fields import Json
+from fissile.model.schema.validation import schema_violations
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover

@@ -11,7 +11,7 @@ from pulumi import dynamic
 
 from fissile.client.api import Api, Forbidden
 from fissile.model.kinds import SECRET
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import manifest
 from fissile_pulumi.objects import Component
 from fissile_pulumi.steps.cluster import Props, Step, cluster_of, connect, is_known

@@ -12,11 +12,11 @@ from itertools import product
 import pulumi
 from pulumi import dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api, NotFound
 from fissile.model import kinds, names
-from fissile.model.errors import UserError
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, find
 from fissile_pulumi.steps.user_data import functions, listed, loss
 

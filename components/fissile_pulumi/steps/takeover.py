@@ -13,8 +13,8 @@ from pulumi import dynamic
 
 from fissile.client.api import Api, NotFound
 from fissile.model import kinds, names
-from fissile.model.resources.fields import Json
-from fissile.model.validation import admission_violations, unsupported_fields
+from fissile.model.schema.fields import Json
+from fissile.model.schema.validation import admission_violations, unsupported_fields
 from fissile_pulumi.steps.cluster import Props, Step, connect
 from fissile_pulumi.steps.release import GRACE_SECONDS, KEDA_KINDS, WORKER_KINDS
 

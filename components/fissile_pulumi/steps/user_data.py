@@ -7,11 +7,11 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api, ApiError, NotFound
 from fissile.model import kinds, names
-from fissile.model.errors import UserError
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.steps.cluster import Props, Step, connect
 

@@ -8,14 +8,14 @@ import time
 import pulumi
 from pulumi import Input, dynamic
 
+from fissile.base.errors import UserError
 from fissile.client.api import Api
-from fissile.model.errors import UserError
 from fissile.model.kinds import CLAIM, POD
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
 from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, obstacle, remove, start
 
-COMMAND = ["python", "-m", "fissile.storage.check"]
+COMMAND = ["python", "-m", "fissile.services.archives.check"]
 
 
 class WriteCheck(dynamic.Resource, module="fissile", name="WriteCheck"):

@@ -13,18 +13,18 @@ import contextlib
 import logging
 from collections.abc import Callable, Coroutine
 
-from fissile.agent import files, memory
+from fissile.agent import files, state_file
 from fissile.agent.failures import failure
 from fissile.agent.guard import names_specialize
 from fissile.agent.layout import Layout
 from fissile.agent.load import Load, Terms, can_join
 from fissile.agent.preload import Held, begin_paused
-from fissile.agent.runtime import Runtime, find_runtime
-from fissile.wire.calls import Call, Refusal
-from fissile.wire.client import NoReply
-from fissile.wire.heads import Response
-from fissile.wire.orders import PROTOCOL, AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Paused
-from fissile.wire.request import PLAIN_TEXT
+from fissile.agent.runtime.server import Runtime, find_runtime
+from fissile.http.client import NoReply
+from fissile.http.heads import Response
+from fissile.http.proxy.calls import Call, Refusal
+from fissile.http.server.request import PLAIN_TEXT
+from fissile.protocol.agent import PROTOCOL, AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Paused
 
 __all__ = ["Agent", "Layout"]
 
@@ -77,7 +77,7 @@ class Agent:
 
     async def resume(self) -> None:
         """Takes back the loads that an earlier run of this agent left in `state_dir`."""
-        remembered = memory.recall(self.layout.state_dir) if self.layout.state_dir else []
+        remembered = state_file.recall(self.layout.state_dir) if self.layout.state_dir else []
         runtime = await find_runtime(self.layout, patience=0) if remembered else None
         is_quiet = runtime is None or await runtime.is_quiet()
         loads = [self._add_load(one.terms) for one in remembered]
@@ -291,7 +291,7 @@ class Agent:
         runtime = self._runtime
         if self.layout.state_dir is not None and self._loads:
             try:
-                memory.remember(self.layout.state_dir, self._loads.values(), runtime.identity if runtime else None)
+                state_file.remember(self.layout.state_dir, self._loads.values(), runtime.identity if runtime else None)
             except OSError as error:
                 log.error("could not save the agent's state: %s", error)
         if self._must_exit and runtime is not None and all(load.phase == "ended" for load in self._loads.values()):

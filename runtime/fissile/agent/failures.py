@@ -2,7 +2,7 @@
 
 import json
 
-from fissile.wire.orders import LoadError, LoadFailed
+from fissile.protocol.agent import LoadError, LoadFailed
 
 MAX_TEXT = 16 * 1024
 

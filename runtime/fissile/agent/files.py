@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
-from fissile.wire.orders import Code, Order
+from fissile.protocol.agent import Code, Order
 
 T = TypeVar("T")
 
@@ -86,7 +86,7 @@ def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: s
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=layout.staging_dir or layout.code_dir) as staging:
         result = Path(staging, "archive")
         if literal is None:
-            from fissile.agent.download import download
+            from fissile.http.download import download
 
             check_sum(order["code"], download(order["code"]["url"], result, cancelled))
         else:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
 
-from fissile.agent.pool import RuntimePool
-from fissile.agent.runtime import Runtime
-from fissile.wire import orders
-from fissile.wire.calls import Outcome
+from fissile.agent.runtime.pool import RuntimePool
+from fissile.agent.runtime.server import Runtime
+from fissile.http.proxy.calls import Outcome
+from fissile.protocol import agent
 
 Phase = Literal["loading", "serving", "draining", "ended"]
 
@@ -34,7 +34,7 @@ class Terms:
     call_timeout: float
 
     @classmethod
-    def of(cls, order: orders.Order) -> "Terms":
+    def of(cls, order: agent.Order) -> "Terms":
         return cls(
             revision=order["revision"],
             function_uid=order["function"]["uid"],
@@ -89,8 +89,8 @@ class Load:
         if self.phase == "draining" and not self.calls:
             self._enter("ended")
 
-    def report(self) -> orders.Load:
-        report: orders.Load = {
+    def report(self) -> agent.Load:
+        report: agent.Load = {
             "revision": self.terms.revision,
             "function_uid": self.terms.function_uid,
             "inputs_digest": self.terms.inputs_digest,

@@ -12,9 +12,9 @@ from pathlib import Path
 import uvloop
 
 from fissile.agent.core import Agent, Layout
-from fissile.agent.door import Door
 from fissile.agent.sidecar import Sidecar
-from fissile.wire.server import Server
+from fissile.auth.authenticator import Door
+from fissile.http.server.listener import Server
 
 REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
 

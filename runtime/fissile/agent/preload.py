@@ -9,8 +9,8 @@ from fissile.agent import files
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
 from fissile.agent.load import Terms
-from fissile.agent.runtime import Runtime
-from fissile.wire.orders import Order, Paused
+from fissile.agent.runtime.server import Runtime
+from fissile.protocol.agent import Order, Paused
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any
 
 from fissile.agent.core import Agent
-from fissile.agent.door import Door
-from fissile.wire import sealing
-from fissile.wire.agent_client import PRELOAD, RETIRE, SPECIALIZE, STATE
-from fissile.wire.calls import Outcome, Refusal
-from fissile.wire.client import JSON
-from fissile.wire.heads import NOTE, Response
-from fissile.wire.limits import Limits
-from fissile.wire.orders import LoadFailed, OrderRefused
-from fissile.wire.remote import AGENT_IDLE_SECONDS
-from fissile.wire.request import ClientGone, Request
-from fissile.wire.server import Server
+from fissile.auth import encryption
+from fissile.auth.authenticator import Door
+from fissile.http.client import JSON
+from fissile.http.heads import NOTE, Response
+from fissile.http.limits import Limits
+from fissile.http.proxy.calls import Outcome, Refusal
+from fissile.http.server.listener import Server
+from fissile.http.server.request import ClientGone, Request
+from fissile.protocol.agent import LoadFailed, OrderRefused
+from fissile.protocol.agent_client import PRELOAD, RETIRE, SPECIALIZE, STATE
+from fissile.protocol.worker_client import AGENT_IDLE_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ async def obey(
 
     Only the executor of protocol 1, after a rollback, sends plain orders. It gets plain replies.
     """
-    path = request.target.removeprefix(sealing.PREFIX)
+    path = request.target.removeprefix(encryption.PREFIX)
     try:
         body = await request.read(MAX_ORDER_BYTES)
         if hashlib.sha256(body).hexdigest().encode() != digest:
@@ -169,7 +169,7 @@ async def obey(
         else:
             order, reply_key = door.unseal(request.target, body)
             reply = json.dumps(await carry_out(path, json.loads(order))).encode()
-            request.respond(200, reply_key.seal(reply), sealing.CONTENT_TYPE)
+            request.respond(200, reply_key.seal(reply), encryption.CONTENT_TYPE)
     except ClientGone:
         pass
     except (ValueError, KeyError, TypeError) as error:

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from fissile.cli import groups
+from fissile.cli.framework import groups
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -14,7 +14,7 @@ def main(argv: list[str] | None = None) -> int:
             print(groups.overview(), flush=True)
             status = 0
         else:
-            from fissile.cli.dispatch import dispatch
+            from fissile.cli.framework.dispatch import dispatch
 
             status = dispatch(words)
     except KeyboardInterrupt:

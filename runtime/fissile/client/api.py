@@ -9,12 +9,12 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from fissile.base.errors import UserError
 from fissile.client.target import Target
-from fissile.client.transport import REPLY_SECONDS, Body
-from fissile.model.errors import UserError
+from fissile.http.blocking import REPLY_SECONDS, Body
 from fissile.model.kinds import Kind
-from fissile.model.patches import merge_patch
-from fissile.model.resources.fields import Json, Resource
+from fissile.model.schema.fields import Json, Resource
+from fissile.model.schema.patches import merge_patch
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse

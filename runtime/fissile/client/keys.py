@@ -2,9 +2,9 @@
 
 import base64
 
+from fissile.auth.keys import Keyring
 from fissile.client.api import Api, Forbidden
 from fissile.model.kinds import SECRET
-from fissile.wire.keys import Keyring
 
 
 def read_key(api: Api, namespace: str, name: str, field: str = "key") -> Keyring | None:

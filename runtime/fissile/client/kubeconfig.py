@@ -3,9 +3,9 @@
 import os
 
 from fissile.client.target import NoTarget, Target
-from fissile.client.transport import Tls, Transport
-from fissile.store import kubeconfig as reader
-from fissile.store.kubeconfig_paths import default_paths, files_in
+from fissile.http.blocking import Tls, Transport
+from fissile.kube import kubeconfig as reader
+from fissile.kube.kubeconfig_paths import default_paths, files_in
 
 
 def cluster(kubeconfig: str | None = None, context: str | None = None) -> Target:

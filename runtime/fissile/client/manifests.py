@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from fissile.base.errors import UserError
 from fissile.model.builtins import symbolic_image
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import FunctionRef, Json
+from fissile.model.schema.fields import FunctionRef, Json
 
 BUILTIN_POOL_SIZE = 3
 CONTAINER_PORT_NAME = "http-env"

@@ -1,7 +1,7 @@
 """A cluster's nodes."""
 
 from fissile.client.api import Api
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 NODES = "/api/v1/nodes"
 

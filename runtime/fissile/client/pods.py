@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 
 def endpoints(service_spec: Json, port: int, pods: Iterable[Json]) -> Iterator[tuple[str, int]]:

@@ -9,16 +9,17 @@ from http.client import HTTPResponse
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from fissile.auth import signatures
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.services import Service
-from fissile.client.transport import Transport
-from fissile.model import invoking, names
-from fissile.model.errors import UserError
+from fissile.http.blocking import Transport
+from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
-from fissile.model.settings.router import INTERNAL_PORT, PUBLIC_SERVICE
-from fissile.wire import signing
-from fissile.wire.keys import Keyring
+from fissile.model.routes import invoking
+from fissile.settings.router import INTERNAL_PORT, PUBLIC_SERVICE
 
 INTERNAL_SERVICE = (invoking.FISSION_SERVICE, INTERNAL_PORT)
 
@@ -64,7 +65,7 @@ def call_function(
     install = find_install(api)
     target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
     signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
-    proof = signing.sign(key, method, signed, signing.body_hash(body), time.time())
+    proof = signatures.sign(key, method, signed, signatures.body_hash(body), time.time())
     sent = {**(headers or {}), **proof, invoking.NONCE_HEADER: nonce}
     with ask_router(api, method, target, body, sent, timeout, internal=True) as reply:
         yield reply

@@ -4,8 +4,8 @@ import functools
 import socket
 from urllib.parse import urlsplit
 
-from fissile.client.transport import Transport
-from fissile.model.hosts import is_loopback
+from fissile.http.blocking import Transport
+from fissile.http.loopback import is_loopback
 
 _STRANGER = (
     "what answers there does not prove that it has this token, so it was not sent. Set FISSILE_TOKEN to that node's, "
@@ -20,7 +20,7 @@ def node_transport(url: str, token: str, what: str, fix: str) -> Transport:
         return plain
     import ssl
 
-    from fissile.wire.certificates import Identity
+    from fissile.auth.certificates import Identity
 
     identity = Identity.of_token(token)
     trusting = functools.cache(identity.trusting)

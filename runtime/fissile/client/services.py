@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 from fissile.client.api import USER_AGENT, Api, ApiError, Forbidden, NotFound
 from fissile.client.pods import endpoints, is_serving
-from fissile.client.transport import REPLY_SECONDS, Body, Transport
+from fissile.http.blocking import REPLY_SECONDS, Body, Transport
 from fissile.model import relay
 from fissile.model.kinds import POD, SERVICE
 
 if TYPE_CHECKING:
-    from fissile.client.portforward import Stream
+    from fissile.kube.portforward import Stream
 
 PODS_TRIED = 3
 RELAY_SECONDS = 20  # for a lone relay to come back from a restart
@@ -62,7 +62,7 @@ class Peer(ABC):
 
     def _forward(self, ends: Iterable[tuple[str, int]], otherwise: str) -> "Stream":
         """To the first of these pods and ports that is there. `otherwise` is the cause if none is given."""
-        from fissile.client import portforward  # `websockets` is slow to import, and a node's clients never need it
+        from fissile.kube import portforward  # `websockets` is slow to import, and a node's clients never need it
 
         cause = otherwise
         for pod, port in islice(ends, PODS_TRIED):

@@ -10,18 +10,18 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from fissile.client import meter
+from fissile.auth import presigned
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
 from fissile.client.api import Api, ApiError, Forbidden, NotFound
 from fissile.client.keys import read_key
-from fissile.client.packing import Packed
+from fissile.client.packaging import progress_bar
+from fissile.client.packaging.packing import Packed
 from fissile.client.router import find_install
 from fissile.client.services import Service
-from fissile.client.transport import REPLY_SECONDS, Body, Unreachable
+from fissile.http.blocking import REPLY_SECONDS, Body, Unreachable
 from fissile.model import archives
 from fissile.model.archives import ArchiveId
-from fissile.model.errors import UserError
-from fissile.wire import grants
-from fissile.wire.keys import Keyring
 
 # The reply to an upload comes once the service has copied all of it to its bucket.
 UPLOAD_SECONDS = 600
@@ -63,8 +63,11 @@ class Storage:
 
     def download(self, archive: ArchiveId) -> Iterator[bytes]:
         digest = hashlib.sha256()
-        with self._ask("GET", "read", archive) as reply, meter.metered("Downloading", reply.length or 0) as advance:
-            for block in meter.blocks(reply, advance):
+        with (
+            self._ask("GET", "read", archive) as reply,
+            progress_bar.metered("Downloading", reply.length or 0) as advance,
+        ):
+            for block in progress_bar.blocks(reply, advance):
                 digest.update(block)
                 yield block
             if reply.length:
@@ -92,8 +95,8 @@ class Storage:
             if self._api.decoded(reply.read(), _Renewed).stored:
                 return
         headers = {"Content-Length": str(packed.size), "Content-Type": "application/octet-stream"}
-        with meter.metered("Uploading", packed.size) as advance:
-            body = meter.blocks(packed.rewound(), advance)
+        with progress_bar.metered("Uploading", packed.size) as advance:
+            body = progress_bar.blocks(packed.rewound(), advance)
             with self._ask("PUT", "write", archive, body=body, headers=headers) as reply:
                 reply.read()
 
@@ -101,7 +104,7 @@ class Storage:
     def _ask(
         self,
         method: str,
-        action: grants.Action,
+        action: presigned.Action,
         archive: ArchiveId | None,
         *,
         path: str = archives.PATH,
@@ -112,7 +115,7 @@ class Storage:
         sent, named = dict(headers or {}), {"id": str(archive)} if archive else {}
         server: Api | Service = self._api
         if self._api.target.is_cluster:
-            sent[grants.HEADER] = grants.grant(self._keys, action, named.get("id", ""), time.time())
+            sent[presigned.HEADER] = presigned.grant(self._keys, action, named.get("id", ""), time.time())
             server = Service(self._api, self._install_namespace, archives.SERVICE, 80)
         target = f"{path}?{urlencode({'namespace': self._namespace, **named, **(query or {})})}"
         with server.open(method, target, body, sent, UPLOAD_SECONDS if body else REPLY_SECONDS) as reply:
@@ -129,7 +132,7 @@ class Storage:
         if own := read_key(self._api, self._namespace, archives.NAMESPACE_KEY_SECRET):
             return own
         if install := read_key(self._api, self._install_namespace, archives.INSTALL_KEY_SECRET):
-            return grants.namespace_keys(install, self._namespace)
+            return presigned.namespace_keys(install, self._namespace)
         raise Forbidden(
             403,
             "Forbidden",

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from fissile.base.errors import UserError
 from fissile.client.securing import node_transport
-from fissile.client.transport import Transport
-from fissile.model.errors import UserError
-from fissile.model.home import Home
-from fissile.store.kubeconfig_paths import default_paths, files_in
+from fissile.http.blocking import Transport
+from fissile.kube.kubeconfig_paths import default_paths, files_in
+from fissile.settings.home import Home
 
 # Beyond the Kubernetes shape, a node serves this: the logs of a function's workers, ended ones included.
 FUNCTION_LOGS_PATH = "/fissile/v1/namespaces/{namespace}/functions/{name}/logs"

@@ -12,9 +12,9 @@ from typing import Generic, NoReturn, Protocol, TypeVar
 
 import msgspec
 
-from fissile.control.tasks import Background, backoff
+from fissile.base.tasks import Background, backoff
 from fissile.model.kinds import Kind
-from fissile.model.resources.fields import Json, Resource
+from fissile.model.schema.fields import Json, Resource
 from fissile.store.base import Expired, Forbidden, Selector, Store, StoreError
 
 log = logging.getLogger(__name__)

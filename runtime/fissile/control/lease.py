@@ -12,9 +12,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from fissile.control.tasks import Job, running
+from fissile.base.tasks import Job, running
 from fissile.model.kinds import LEASE
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile.store.base import NotFound, Store, StoreError
 
 log = logging.getLogger(__name__)

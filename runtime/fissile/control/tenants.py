@@ -9,10 +9,10 @@ from typing import NoReturn
 
 from fissile.control.informer import FixedScope, Informer, Unsubscribe
 from fissile.model import names
-from fissile.model.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.kinds import CONFIG_MAP
-from fissile.model.objectmeta import is_dns_label
 from fissile.model.resources.core import ConfigMap
+from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT, Grants
+from fissile.model.schema.objectmeta import is_dns_label
 from fissile.store.base import Store
 
 

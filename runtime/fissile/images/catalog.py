@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 
 PLATFORM = "platform"
 RECIPE = "Containerfile"

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from fissile.base.errors import UserError
+from fissile.http.loopback import is_loopback
 from fissile.images import catalog, lock, platforms, tags
 from fissile.images.engines import Build, Engine, run_program
-from fissile.model.errors import UserError
-from fissile.model.hosts import is_loopback
 
 Report = Callable[[str], None]
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fissile.base.errors import UserError
 from fissile.images.catalog import RECIPE, Context
 from fissile.images.platforms import architecture
-from fissile.model.errors import UserError
 
 PROGRAMS = ("buildah", "podman", "docker")
 _OUTPUT_LINES_SHOWN = 25

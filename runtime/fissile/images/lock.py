@@ -13,7 +13,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 
 FILE = "fissile-images.lock"
 VARIABLE = "FISSILE_IMAGES_LOCK"

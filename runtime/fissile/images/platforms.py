@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Collection, Iterable
 
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 OS_LABEL = "kubernetes.io/os"
 ARCHITECTURE_LABEL = "kubernetes.io/arch"

@@ -3,8 +3,8 @@
 import hashlib
 import re
 
+from fissile.base.errors import UserError
 from fissile.images import catalog, lock
-from fissile.model.errors import UserError
 
 # The name under which images are loaded straight into a cluster, with no registry.
 LOCAL_REPOSITORY = "localhost/fissile"

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
-from fissile.model.errors import UserError
-from fissile.model.objectmeta import is_dns_label
-from fissile.model.resources.fields import Json
+from fissile.base.errors import UserError
+from fissile.model.schema.fields import Json
+from fissile.model.schema.objectmeta import is_dns_label
 
 MAX_ARCHIVE_BYTES = 4 * 1024**3
 

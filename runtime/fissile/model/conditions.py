@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import structs
 
-from fissile.model.resources.fields import Condition
+from fissile.model.schema.fields import Condition
 
 MAX_MESSAGE = 8192
 

@@ -15,9 +15,9 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from fissile.model.durations import parse_duration
-from fissile.model.errors import UserError
-from fissile.model.rules import quoted
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
+from fissile.model.schema.rules import quoted
 
 MAX_LENGTH = 1000
 

@@ -10,7 +10,6 @@ import msgspec
 from fissile.model.resources import core
 from fissile.model.resources.canary import CanaryConfig
 from fissile.model.resources.environment import Environment
-from fissile.model.resources.fields import Json, Metadata, Resource, Value
 from fissile.model.resources.function import Function
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.resources.package import Package
@@ -18,7 +17,8 @@ from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.resources.revision import Revision
 from fissile.model.resources.timetrigger import TimeTrigger
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
-from fissile.model.rules import Violation
+from fissile.model.schema.fields import Json, Metadata, Resource, Value
+from fissile.model.schema.rules import Violation
 
 R = TypeVar("R", bound=Resource)
 

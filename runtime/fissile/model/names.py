@@ -1,6 +1,6 @@
 """Every label, annotation and derived name. What Fission names keeps Fission's name, as its CLI selects on it."""
 
-from fissile.model.resources.fields import Metadata
+from fissile.model.schema.fields import Metadata
 
 FINALIZER = "fission.io/function-cleanup"
 

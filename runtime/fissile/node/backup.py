@@ -12,12 +12,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fissile.base.errors import UserError
 from fissile.model.archives import ArchiveId
-from fissile.model.errors import UserError
-from fissile.model.home import Home
 from fissile.model.kinds import LEASE
-from fissile.model.rules import quoted
+from fissile.model.schema.rules import quoted
 from fissile.node.state import occupied, privately
+from fissile.settings.home import Home
 from fissile.store import database
 
 DATABASE, ARCHIVES, KEYS = "resources.db", "archives", ("token", "secret")

@@ -3,16 +3,16 @@
 import sys
 from pathlib import Path
 
-from fissile.stopping import exit_on_sigterm
+from fissile.base.signals import exit_on_sigterm
 
 if __name__ == "__main__":
     exit_on_sigterm()
     import msgspec
     import uvloop
 
-    from fissile.node import logs
-    from fissile.triggers.queues.pod import ASSIGNMENT_FILE, Assignment, consume
+    from fissile.base import logging
+    from fissile.services.queues.pod import ASSIGNMENT_FILE, Assignment, consume
 
-    logs.configure("info")
+    logging.configure("info")
     path = Path(sys.argv[1]) if sys.argv[1:] else ASSIGNMENT_FILE
     uvloop.run(consume(msgspec.json.decode(path.read_bytes(), type=Assignment)))

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from fissile.control.tasks import Background, running
-from fissile.role.listening import cannot_listen
-from fissile.wire.certificates import Identity
-from fissile.wire.tls import HANDSHAKE
+from fissile.auth.certificates import Identity
+from fissile.base.tasks import Background, running
+from fissile.http.server.tls import HANDSHAKE
+from fissile.http.web import cannot_listen
 
 FIRST_BYTE_SECONDS = 60
 

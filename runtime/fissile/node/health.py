@@ -10,9 +10,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fissile import __version__
-from fissile.model.metrics import family, pieces
-from fissile.role.context import Process
-from fissile.wire import bearer
+from fissile.auth import bearer
+from fissile.base.metrics import family, pieces
+from fissile.services.context import Process
 
 METRICS_TOKEN = "metrics-token"  # a file in the api node's home
 

@@ -1,11 +1,11 @@
 """What a node that runs code settles before it starts: its sandbox's mounts, and whether it may do without one."""
 
-from fissile.model.errors import UserError
-from fissile.model.home import Home
-from fissile.model.hosts import is_loopback
+from fissile.base.errors import UserError
+from fissile.http.loopback import is_loopback
 from fissile.node.options import TRUST_CODE, Options
+from fissile.settings.home import Home
 from fissile.workers.local import LocalWorkers
-from fissile.workers.local.mounts import Mounts
+from fissile.workers.local.sandbox.mounts import Mounts
 
 
 def mounts(home: Home, options: Options) -> Mounts:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, cast, get_args
 from urllib.parse import urlsplit
 
-from fissile.model.errors import UserError
-from fissile.model.hosts import is_loopback
-from fissile.model.rules import quoted
+from fissile.base.errors import UserError
+from fissile.http.loopback import is_loopback
+from fissile.model.schema.rules import quoted
 
 NodeType = Literal["all", "api", "lb", "pure-runner"]
 

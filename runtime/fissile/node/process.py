@@ -9,8 +9,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from fissile.control.tasks import Job, running
-from fissile.role.context import Context, Process
+from fissile.base.tasks import Job, running
+from fissile.services.context import Context, Process
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MOST_DESCRIPTORS = 1_048_576

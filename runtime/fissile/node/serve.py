@@ -9,15 +9,16 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.router import SIBLING_VARIABLE
-from fissile.node import logs, roles
+from fissile.auth.keyfiles import KeyFiles
+from fissile.base import logging
+from fissile.http.web import listening
+from fissile.node import roles
 from fissile.node.health import add_health_routes
 from fissile.node.process import host
-from fissile.role.context import Context
-from fissile.role.listening import listening
+from fissile.services.context import Context
+from fissile.settings.common import CommonSettings
+from fissile.settings.router import SIBLING_VARIABLE
 from fissile.store.rest import RestStore
-from fissile.wire.keyfiles import KeyFiles
 
 
 def serve(names: list[str], kube_context: str | None) -> None:
@@ -28,7 +29,7 @@ async def _serve(names: list[str], kube_context: str | None) -> None:
     is_sibling = SIBLING_VARIABLE in os.environ  # one more process of a router, started by the same command
     hosted = roles.load(["router"] if is_sibling else names)
     settings = CommonSettings.load()
-    logs.configure(settings.log_level)
+    logging.configure(settings.log_level)
     address = os.environ.get("POD_IP")
     if "KUBERNETES_SERVICE_HOST" in os.environ and not kube_context:
         store = RestStore.in_cluster(qps=settings.api_qps, burst=settings.api_burst)

@@ -5,11 +5,11 @@ import socket
 
 from msgspec import structs
 
-from fissile.model.settings.common import CommonSettings
-from fissile.model.settings.router import RouterSettings
-from fissile.node import logs
+from fissile.base import logging
+from fissile.http.web import cannot_listen
 from fissile.node.options import Options, Port
-from fissile.role.listening import cannot_listen
+from fissile.settings.common import CommonSettings
+from fissile.settings.router import RouterSettings
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
@@ -21,7 +21,7 @@ def common_settings(options: Options) -> CommonSettings:
         router = RouterSettings.load()
         os.environ.update([structs.replace(router, limits=structs.replace(router.limits, **given)).as_variable()])
     settings = structs.replace(CommonSettings.load(), all_namespaces=True)
-    logs.configure(options.log_level or settings.log_level)
+    logging.configure(options.log_level or settings.log_level)
     return settings
 
 

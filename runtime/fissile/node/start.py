@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import uvloop
 
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.base.errors import UserError
 from fissile.node.options import Options
+from fissile.settings.home import Home
 from fissile.store.base import Unavailable
 
 _MODULES = {"all": "embedded", "api": "embedded", "lb": "balancer", "pure-runner": "runner"}
@@ -15,7 +15,7 @@ _MODULES = {"all": "embedded", "api": "embedded", "lb": "balancer", "pure-runner
 
 def start(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
     """Blocks until a signal. Once the node does its work, `on_ready` gets the words that follow "is running"."""
-    node = importlib.import_module(f"fissile.node.{_MODULES[options.type]}")
+    node = importlib.import_module(f"fissile.node.types.{_MODULES[options.type]}")
     try:
         uvloop.run(node.run(home, options, on_ready))
     except Unavailable as error:

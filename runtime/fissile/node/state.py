@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.base.errors import UserError
+from fissile.settings.home import Home
 
 # The CLI holds the lock for an instant to see whether a node runs.
 LOCK_PATIENCE_SECONDS = 1.0

@@ -7,9 +7,9 @@ import stat
 import tempfile
 from pathlib import Path
 
-from fissile.model.errors import UserError
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
 from fissile.node.options import LEAST_SECRET_CHARACTERS, SECRET, Options
-from fissile.wire.keys import Keyring
 
 MAX_SECRET_BYTES = 4096
 

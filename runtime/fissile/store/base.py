@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from fissile.model.kinds import Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 # Each label must have that value; None asks only that the label exists.
 Selector = Mapping[str, str | None]

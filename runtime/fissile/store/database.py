@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from fissile.base.errors import UserError
 from fissile.model.conditions import timestamp
-from fissile.model.errors import UserError
 from fissile.model.kinds import EMBEDDED_KINDS, Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile.store import semantics
 from fissile.store.history import Change
 

@@ -17,12 +17,12 @@ import msgspec
 from yarl import URL
 
 from fissile import __version__
+from fissile.kube import config
+from fissile.kube.rest import MERGE_PATCH, error_in, error_of, format_selector
+from fissile.kube.throttle import Throttle
 from fissile.model.kinds import NODE, Kind
-from fissile.model.resources.fields import Json
-from fissile.store import access
+from fissile.model.schema.fields import Json
 from fissile.store.base import Event, Expired, Invalid, Listing, NotFound, Selector, Unavailable
-from fissile.store.protocol import MERGE_PATCH, error_in, error_of, format_selector
-from fissile.store.throttle import Throttle
 
 JSON = "application/json"
 FIELD_MANAGER = "fissile"
@@ -44,9 +44,9 @@ class Tuning(TypedDict, total=False):
 class RestStore:
     """Use it with `async with`, or call `close`."""
 
-    def __init__(self, url: str | access.Access, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
+    def __init__(self, url: str | config.Access, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
         if isinstance(url, str):
-            url = access.Access(url, access.Credential(lambda: f"Bearer {token}") if token else None)
+            url = config.Access(url, config.Credential(lambda: f"Bearer {token}") if token else None)
         self._access = url
         self.url = url.url.rstrip("/")
         self._throttle = Throttle(tuning.get("qps", 100), tuning.get("burst", 200))
@@ -57,13 +57,13 @@ class RestStore:
 
     @classmethod
     def in_cluster(cls, **tuning: Unpack[Tuning]) -> Self:
-        return cls(access.in_cluster(), **tuning)
+        return cls(config.in_cluster(), **tuning)
 
     @classmethod
     def from_kubeconfig(
         cls, context: str | None = None, path: Path | str | None = None, **tuning: Unpack[Tuning]
     ) -> Self:
-        return cls(access.from_kubeconfig(context, path), **tuning)
+        return cls(config.from_kubeconfig(context, path), **tuning)
 
     async def __aenter__(self) -> Self:
         return self

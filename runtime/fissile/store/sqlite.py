@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import EMBEDDED_KINDS, Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile.store import semantics
 from fissile.store.base import AlreadyExists, Event, Invalid, Listing, NotFound, Selector, Unavailable
 from fissile.store.database import Transaction, connect

@@ -15,16 +15,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from fissile.client import deploy, fdk, funcfile, manifests, projects, waiter
+from fissile.base.errors import UserError
+from fissile.client import manifests
 from fissile.client.api import Api
+from fissile.client.deploy import fdk, funcfile, projects, steps
+from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.client.target import local_node
-from fissile.client.transport import Transport
-from fissile.model.errors import UserError
+from fissile.http.blocking import Transport
 from fissile.model.fn import stored
-from fissile.model.home import Home
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
+from fissile.settings.home import Home
 
 NAMESPACE = "default"
 PATIENCE_SECONDS = 90
@@ -113,8 +115,8 @@ class Node:
             name, routes, paths = fdk.deploy(self.api, NAMESPACE, fdk_project, edit)
         else:
             project = projects.examine(Path(path), environment, entrypoint)
-            name = name or deploy.name_for(project)
-            trigger = deploy.deploy(self.api, NAMESPACE, name, project, edit=edit)
+            name = name or steps.name_for(project)
+            trigger = steps.deploy(self.api, NAMESPACE, name, project, edit=edit)
             routes, paths = [trigger["metadata"]["name"]], [manifests.path_of(trigger["spec"])]
         waiter.wait_for_function(self.api, NAMESPACE, name)
         for route in routes:
@@ -155,7 +157,7 @@ class Node:
 
     def logs(self, function: str, namespace: str = NAMESPACE) -> str:
         """All that a function's workers have printed."""
-        from fissile.logs.formats import unmarked
+        from fissile.services.logs.formats import unmarked
         from fissile.workers.local.logfiles import function_logs
 
         live = self.api.find(FUNCTION, namespace, function) if self.process and self.process.poll() is None else None

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NoReturn, Protocol
 
-from fissile.model.resources.fields import Json
-from fissile.wire.orders import AgentControl
+from fissile.model.schema.fields import Json
+from fissile.protocol.agent import AgentControl
 
 Key = tuple[str, str]  # namespace, name
 

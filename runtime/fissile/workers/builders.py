@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from fissile.wire.builds import BuilderControl
+from fissile.protocol.builds import BuilderControl
 from fissile.workers.base import Worker, Workers
 
 

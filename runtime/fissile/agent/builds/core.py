@@ -14,11 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from fissile.agent.builds import packing, privacy, shell, transfer
-from fissile.agent.builds.bench import Bench
+from fissile.agent.builds import packing, redaction, shell, transfer
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import BuildLog
-from fissile.wire.builds import BuildOrder, BuildState, Phase
+from fissile.agent.builds.workspace import Bench
+from fissile.protocol.builds import BuildOrder, BuildState, Phase
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class _Build:
     def __init__(self, order: BuildOrder, bench: Bench) -> None:
         self.order, self._bench = order, bench
         self.link: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._log = BuildLog(privacy.hidden(order["variables"], order["authority"], order.get("private", ())))
+        self._log = BuildLog(redaction.hidden(order["variables"], order["authority"], order.get("private", ())))
         self._archive = bench.private / "deployment"
         self._sha256 = self._reason = ""
         self._phase: Phase = "running"
@@ -138,7 +138,7 @@ class _Build:
         result = await bench.run(kind, source, job, self._log)
         # Runtimes that were made for Fission expect a folder.
         zip_lone_file = kind == "fission" and not order["keep_archive"]
-        credentials = privacy.credentials(order["variables"])
+        credentials = redaction.credentials(order["variables"])
         sha256 = await self._in_thread(
             lambda: packing.pack(result, self._archive, credentials, self._cancelled, zip_lone_file=zip_lone_file)
         )

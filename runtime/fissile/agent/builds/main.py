@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from fissile.agent.builds import shell
-from fissile.agent.builds.bench import Bench
 from fissile.agent.builds.core import BuilderAgent
-from fissile.agent.door import Door
+from fissile.agent.builds.workspace import Bench
 from fissile.agent.main import listen
 from fissile.agent.sidecar import obey
-from fissile.wire.builds import BUILD, DISCARD, PROGRESS, UPLOAD
-from fissile.wire.limits import Limits
-from fissile.wire.request import Request
-from fissile.wire.server import Server
+from fissile.auth.authenticator import Door
+from fissile.http.limits import Limits
+from fissile.http.server.listener import Server
+from fissile.http.server.request import Request
+from fissile.protocol.builds import BUILD, DISCARD, PROGRESS, UPLOAD
 
 
 async def serve(variables: Mapping[str, str]) -> None:

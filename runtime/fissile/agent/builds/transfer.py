@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from fissile.agent.archive import BadArchive, unpack
 from fissile.agent.builds.failure import BuildFailed
-from fissile.agent.download import download
 from fissile.agent.files import ZIP_MAGIC, check_sum
-from fissile.wire.orders import Code, LoadFailed
+from fissile.http.download import download
+from fissile.protocol.agent import Code, LoadFailed
 
 # An outage of our own storage is waited out for five minutes, which is half of a link's life.
 STORAGE_PAUSES = (0.5, 1, 2, 4, 8, *[15] * 19)

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fissile.cli import flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.model.archives import ArchiveId
-from fissile.model.errors import UserError
 
 if TYPE_CHECKING:
     from fissile.client.api import Api
-    from fissile.client.moving import Tally
+    from fissile.client.migrate.archives import Tally
     from fissile.client.storage import Storage
 
 commands = Commands()
@@ -27,7 +27,7 @@ _FOLDER = Flag("dir", "The folder of archives", Path, default="archives")
     example="fissile archive upload --name model.zip",
 )
 def upload(call: Invocation) -> None:
-    from fissile.client.packing import pack_file
+    from fissile.client.packaging.packing import pack_file
 
     print(_storage(call).upload(pack_file(Path(call["name"]))))
 
@@ -69,7 +69,7 @@ def delete(call: Invocation) -> None:
     example="fissile archive export -A --dir archives",
 )
 def export(call: Invocation) -> None:
-    from fissile.client.moving import export_archives
+    from fissile.client.migrate.archives import export_archives
 
     tally = export_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
     _conclude(tally, f"Archives saved in {call['dir']}")
@@ -83,7 +83,7 @@ def export(call: Invocation) -> None:
     example="fissile archive import -A --dir archives",
 )
 def import_(call: Invocation) -> None:
-    from fissile.client.moving import import_archives
+    from fissile.client.migrate.archives import import_archives
 
     tally = import_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
     _conclude(tally, "Archives moved")

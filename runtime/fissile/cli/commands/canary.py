@@ -1,11 +1,12 @@
 """`fissile canary`."""
 
-from fissile.cli import edits, flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness
+from fissile.base.errors import UserError
+from fissile.cli.common import edits
+from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import (
     DEFAULT_MIN_CALLS,
@@ -15,8 +16,8 @@ from fissile.model.resources.canary import (
     MOST_MIN_CALLS,
     CanaryConfig,
 )
-from fissile.model.resources.fields import Json
-from fissile.model.triggerchecks import canary_problem, canary_route_problem
+from fissile.model.resources.trigger_checks import canary_problem, canary_route_problem
+from fissile.model.schema.fields import Json
 
 
 def _message(canary: CanaryConfig) -> str:
@@ -74,7 +75,7 @@ _SETTINGS = (
     example="fissile canary create --name shop-v2 --httptrigger shop --oldfn shop-v1 --newfn shop-v2 --step 25",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     spec = {"trigger": call["httptrigger"], "newfunction": call["newfunction"], "oldfunction": call["oldfunction"]}
     raw = writing.draft(call, CANARY, spec | {"failureType": "status-code"})
@@ -94,7 +95,7 @@ def create(call: Invocation) -> None:
     example="fissile canary update --name shop-v2 --increment-interval 10m",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     status = view(CANARY, writing.update(call, CANARY, lambda raw: _edit(call, raw, creating=False))).status.status
     if status not in ("", "pending"):

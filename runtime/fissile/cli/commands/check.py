@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 
 from fissile import __version__
-from fissile.cli import output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework import output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import Api, Forbidden
 from fissile.client.router import ask_router, find_install
-from fissile.model.errors import UserError
 from fissile.model.kinds import CUSTOM_KINDS, DEPLOYMENT
 
 OLDEST_KUBERNETES = (1, 32)

@@ -1,9 +1,9 @@
 """`fissile completion`. The scripts only ask this command, so they never go out of date."""
 
-from fissile.cli import dispatch, groups, values
-from fissile.cli.grammar import GLOBAL_FLAGS, Argument, Commands, first_word
-from fissile.cli.invocation import Invocation
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.cli.framework import dispatch, groups, values
+from fissile.cli.framework.grammar import GLOBAL_FLAGS, Argument, Commands, first_word
+from fissile.cli.framework.invocation import Invocation
 
 commands = Commands()
 

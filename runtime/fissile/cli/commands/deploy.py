@@ -4,16 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fissile.cli import edits, flags, output, values, writing
-from fissile.cli.grammar import Argument, Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.client import deploy as deploying
-from fissile.client import fdk, funcfile, guesses, manifests, origins, projects
+from fissile.base.errors import UserError
+from fissile.cli.common import edits, writing
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Argument, Commands, Flag
+from fissile.cli.framework.invocation import Invocation
+from fissile.client import manifests
+from fissile.client.deploy import fdk, funcfile, guesses, origins, projects
+from fissile.client.deploy import steps as deploying
 from fissile.client.router import router_url
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.resources.fields import Json
 from fissile.model.resources.httptrigger import METHODS
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 

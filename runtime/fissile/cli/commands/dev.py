@@ -6,14 +6,15 @@ import threading
 import time
 from functools import lru_cache
 
-from fissile.cli import logs, output, pods, watching
+from fissile.base.errors import UserError
 from fissile.cli.commands import deploy, start
-from fissile.cli.grammar import Commands
-from fissile.cli.invocation import Invocation
-from fissile.client.packing import project_members
+from fissile.cli.common import logs, pods, watching
+from fissile.cli.framework import output
+from fissile.cli.framework.grammar import Commands
+from fissile.cli.framework.invocation import Invocation
+from fissile.client.packaging.packing import project_members
 from fissile.client.target import is_running
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.settings.home import Home
 
 commands = Commands()
 

@@ -1,13 +1,14 @@
 """`fissile env`."""
 
-from fissile.cli import edits, flags, output, pods, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness, span
+from fissile.base.errors import UserError
+from fissile.cli.common import edits, pods
+from fissile.cli.common.resources import Resources, readiness, span
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.model import names
-from fissile.model.errors import UserError
 from fissile.model.kinds import ENVIRONMENT
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 environments = Resources(
@@ -64,7 +65,7 @@ _FIELDS = {
     example="fissile env create --name big --image builtin:python --builder builtin:python-builder --maxmemory 2048",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     raw = writing.draft(call, ENVIRONMENT, {})
     _edit(call, raw, creating=True)
@@ -80,7 +81,7 @@ def create(call: Invocation) -> None:
     example="fissile env update --name python --poolsize 5",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     writing.update(call, ENVIRONMENT, lambda raw: _edit(call, raw, creating=False))
 
@@ -98,7 +99,7 @@ environments.add_list(commands)
     flags.ENVIRONMENT_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
-    from fissile.client.apply import functions_using
+    from fissile.client.deploy.apply import functions_using
 
     in_use = not call["force"] and call.api.find(ENVIRONMENT, call.namespace, call["name"])
     if in_use and (users := functions_using(call.api, call.namespace, ENVIRONMENT, call["name"])):

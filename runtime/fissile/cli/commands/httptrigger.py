@@ -1,15 +1,16 @@
 """`fissile route`."""
 
-from fissile.cli import edits, flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness
+from fissile.base.errors import UserError
+from fissile.cli.common import edits
+from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import HTTP_TRIGGER
-from fissile.model.resources.fields import FunctionRef, Json
 from fissile.model.resources.httptrigger import METHODS
+from fissile.model.schema.fields import FunctionRef, Json
 
 
 def _shares(reference: FunctionRef) -> str:
@@ -61,7 +62,7 @@ _SETTINGS = (
     "fissile route create --name shop --prefix /shop --function old --weight 90 --function new --weight 10",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     raw = writing.draft(call, HTTP_TRIGGER, manifests.route(""))
     _edit(call, raw)
@@ -79,7 +80,7 @@ def create(call: Invocation) -> None:
     example="fissile route update --name shop --function new",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     written = view(HTTP_TRIGGER, writing.update(call, HTTP_TRIGGER, lambda raw: _edit(call, raw)))
     if writing.check_functions(call, manifests.functions_of(written.spec.function_ref)):
@@ -125,14 +126,14 @@ routes.add_wait(commands)
 
 
 def to_function(call: Invocation, name: str) -> list[Json]:
-    from fissile.client.apply import routes_to
+    from fissile.client.deploy.apply import routes_to
 
     return routes_to(call.api, None if call.get("all-namespaces") else call.namespace, name)
 
 
 def _edit(call: Invocation, raw: Json) -> None:
-    from fissile.cli import writing
-    from fissile.client.apply import check_route
+    from fissile.cli.common import writing
+    from fissile.client.deploy.apply import check_route
 
     spec = raw["spec"]
     old_path = manifests.path_of(spec)

@@ -3,12 +3,12 @@
 import queue
 import threading
 
-from fissile.cli import output
-from fissile.cli.grammar import Argument, Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.values import choice, switch
+from fissile.base.errors import UserError
+from fissile.cli.framework import output
+from fissile.cli.framework.grammar import Argument, Commands, Flag
+from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.values import choice, switch
 from fissile.images import catalog, deliver, engines, lock, platforms, tags
-from fissile.model.errors import UserError
 
 commands = Commands()
 
@@ -65,7 +65,7 @@ def _node_platforms(config: str | None, context: str | None) -> list[str]:
     from fissile.client import kubeconfig
     from fissile.client.api import Api
     from fissile.client.nodes import linux_nodes
-    from fissile.store.kubeconfig_paths import default_paths
+    from fissile.kube.kubeconfig_paths import default_paths
 
     answers: queue.SimpleQueue[tuple[list[str], str]] = queue.SimpleQueue()
 

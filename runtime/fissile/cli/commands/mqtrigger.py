@@ -1,14 +1,15 @@
 """`fissile mqt`."""
 
-from fissile.cli import edits, flags, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness
+from fissile.base.errors import UserError
+from fissile.cli.common import edits
+from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.framework import flags, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
-from fissile.model.errors import UserError
 from fissile.model.kinds import QUEUE_TRIGGER
-from fissile.model.resources.fields import Json
 from fissile.model.resources.queuetrigger import KEDA_QUEUE_TYPES
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 triggers = Resources(
@@ -71,7 +72,7 @@ _FIELDS = {
     "  --metadata address=127.0.0.1:6379",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     raw = writing.draft(call, QUEUE_TRIGGER, {})
     _edit(call, raw, creating=True)
@@ -90,7 +91,7 @@ def create(call: Invocation) -> None:
     example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     writing.update(call, QUEUE_TRIGGER, lambda raw: _edit(call, raw, creating=False))
     if "function" in call:

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from fissile.cli import flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources
+from fissile.base.errors import UserError
+from fissile.cli.common.resources import Resources
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE
-from fissile.model.resources.fields import Json
 from fissile.model.resources.package import Package
+from fissile.model.schema.fields import Json
 
 
 def build_status(package: Package) -> str:
@@ -47,7 +47,7 @@ _FILE = Flag("output/-o", "The file to write. Otherwise stdout")
     example="fissile pkg create --name shop --env python --deploy 'shop/*'",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import code, writing
+    from fissile.cli.common import code, writing
 
     name = call["name"] or code.made_up_name(Path(next(iter(code.inputs(call)), "")).name)
     objects = code.new_package(call, name, call["env"])
@@ -68,8 +68,8 @@ def create(call: Invocation) -> None:
     *_NAMESPACES,
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import code, writing
-    from fissile.client.apply import functions_using
+    from fissile.cli.common import code, writing
+    from fissile.client.deploy.apply import functions_using
 
     code.update_package(call, call["name"])
     _wait_for_build(call, call["name"])
@@ -119,7 +119,7 @@ def list_(call: Invocation) -> None:
     flags.PACKAGE_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
-    from fissile.client.apply import functions_using
+    from fissile.client.deploy.apply import functions_using
 
     name = call["name"]
     if bool(name) == call["orphan"]:
@@ -133,7 +133,7 @@ def delete(call: Invocation) -> None:
 
 @commands.add("rebuild", "Build a Package again from its source.", flags.NAME, *flags.WAIT, flags.PACKAGE_NAMESPACE)
 def rebuild(call: Invocation) -> None:
-    from fissile.client.packages import request_build
+    from fissile.client.deploy.packages import request_build
 
     package = view(PACKAGE, call.api.get(PACKAGE, call.namespace, call["name"]))
     if package.spec.source.empty:
@@ -150,9 +150,9 @@ def rebuild(call: Invocation) -> None:
     flags.PACKAGE_NAMESPACE,
 )
 def logs(call: Invocation) -> None:
-    from fissile.client import progress, waiter
-    from fissile.client.buildlog import Follower
-    from fissile.client.packages import with_environment
+    from fissile.client.deploy.packages import with_environment
+    from fissile.client.inspect import progress, waiter
+    from fissile.client.inspect.buildlog import Follower
 
     log = Follower(lambda line: output.line(output.printable(line)))
 
@@ -172,7 +172,7 @@ packages.add_wait(commands)
 
 
 def download(call: Invocation, name: str, side: str) -> None:
-    from fissile.client import archives
+    from fissile.client.packaging import archives
 
     archive = getattr(view(PACKAGE, call.api.get(PACKAGE, call.namespace, name)).spec, side)
     if archive.empty:
@@ -188,7 +188,7 @@ def _orphans(call: Invocation) -> list[Json]:
 
 
 def _wait_for_build(call: Invocation, name: str) -> None:
-    from fissile.client.waiter import wait_for_build
+    from fissile.client.inspect.waiter import wait_for_build
 
     if call["wait"]:
         wait_for_build(call.api, call.namespace, name, call["wait-timeout"], output.say)

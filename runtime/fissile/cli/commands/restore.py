@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from fissile.cli import output, values
-from fissile.cli.grammar import Argument, Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.model.home import Home
+from fissile.cli.framework import output, values
+from fissile.cli.framework.grammar import Argument, Commands, Flag
+from fissile.cli.framework.invocation import Invocation
+from fissile.settings.home import Home
 
 commands = Commands()
 

@@ -1,6 +1,6 @@
 """`fissile secret`."""
 
-from fissile.cli.datamaps import commands_for
+from fissile.cli.common.datamaps import commands_for
 from fissile.model.kinds import SECRET
 
 commands = commands_for(SECRET)

@@ -1,8 +1,8 @@
 """`fissile serve`."""
 
-from fissile.cli.grammar import Argument, Commands
-from fissile.cli.invocation import Invocation
-from fissile.stopping import exit_on_sigterm
+from fissile.base.signals import exit_on_sigterm
+from fissile.cli.framework.grammar import Argument, Commands
+from fissile.cli.framework.invocation import Invocation
 
 commands = Commands()
 

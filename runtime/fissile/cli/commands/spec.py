@@ -5,21 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fissile.cli import flags, output, values, watching
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import readiness
+from fissile.base.errors import UserError
+from fissile.cli.common import watching
+from fissile.cli.common.resources import readiness
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.cli.specs import applying, checks, data, plan
 from fissile.cli.specs import folder as folders
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.commits import commit_label
 from fissile.cli.specs.folder import Folder
-from fissile.client import apply, manifests
+from fissile.client import manifests
 from fissile.client.api import Forbidden, view
+from fissile.client.deploy import apply
 from fissile.client.target import NoTarget
-from fissile.model.errors import UserError
 from fissile.model.kinds import SECRET, Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 

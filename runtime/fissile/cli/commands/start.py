@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fissile.cli import output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.client import projects
+from fissile.base.errors import UserError
+from fissile.cli.framework import output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import Api
+from fissile.client.deploy import projects
 from fissile.client.target import Target, local_node
 from fissile.client.target import chosen as chosen_target
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.settings.home import Home
 
 commands = Commands()
 
@@ -78,12 +78,14 @@ def _offer(target: Target, example: projects.Project) -> None:
 
 def _deploy_once(api: Api, project: projects.Project) -> str:
     """Gives its path. What the user has since changed in the function stays."""
-    from fissile.client import apply, deploy, manifests, waiter
+    from fissile.client import manifests
+    from fissile.client.deploy import apply, steps
+    from fissile.client.inspect import waiter
     from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 
-    namespace, name = api.target.namespace, deploy.name_for(project)
+    namespace, name = api.target.namespace, steps.name_for(project)
     if not api.find(FUNCTION, namespace, name):
-        deploy.deploy(api, namespace, name, project)
+        steps.deploy(api, namespace, name, project)
     if not (routes := apply.routes_to(api, namespace, name)):
         raise UserError(f"Function {name!r} has no route. Give it one with `fissile route create`.")
     waiter.wait_for_function(api, namespace, name)

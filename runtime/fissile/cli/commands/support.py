@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from fissile import __version__
-from fissile.cli import logs, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.redaction import redacted, scrubbed
+from fissile.base.errors import UserError
+from fissile.base.redaction import Redactor
+from fissile.cli.common import logs
+from fissile.cli.framework import output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import Api
-from fissile.client.apply import list_visible
+from fissile.client.deploy.apply import list_visible
+from fissile.client.inspect.redaction import redacted, scrubbed
 from fissile.client.router import find_install
 from fissile.model import kinds, names
-from fissile.model.errors import UserError
-from fissile.model.redaction import Redactor
 
 LOG_LINES = 2000
 

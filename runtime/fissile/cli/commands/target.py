@@ -2,12 +2,12 @@
 
 import os
 
-from fissile.cli import output
-from fissile.cli.grammar import Argument, Commands
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework import output
+from fissile.cli.framework.grammar import Argument, Commands
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import target as targets
-from fissile.model.errors import UserError
-from fissile.model.home import Home
+from fissile.settings.home import Home
 
 commands = Commands()
 

@@ -4,17 +4,18 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from fissile.cli import edits, flags, output, retries, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness
+from fissile.base.errors import UserError
+from fissile.cli.common import edits, retries
+from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.cron import parse_cron
-from fissile.model.errors import UserError
 from fissile.model.kinds import TIME_TRIGGER
-from fissile.model.resources.fields import Json
-from fissile.model.triggerchecks import TIMER_METHODS, timer_problem
+from fissile.model.resources.trigger_checks import TIMER_METHODS, timer_problem
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 timers = Resources(
@@ -53,7 +54,7 @@ _SETTINGS = (
     example="fissile tt create --name report --function report --cron 'CRON_TZ=Europe/Paris 30 6 * * mon-fri'",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     raw = writing.draft(call, TIME_TRIGGER, {})
     _edit(call, raw, creating=True)
@@ -73,7 +74,7 @@ def create(call: Invocation) -> None:
     example="fissile tt update --name report --cron @daily",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     written = view(TIME_TRIGGER, writing.update(call, TIME_TRIGGER, lambda raw: _edit(call, raw, creating=False)))
     writing.check_functions(call, [written.spec.function_ref.name])

@@ -5,11 +5,11 @@ import os
 import sys
 from urllib.parse import quote
 
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.manifests import rooted
 from fissile.client.router import ask_router
-from fissile.model.errors import UserError
 
 commands = Commands()
 

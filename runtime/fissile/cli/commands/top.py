@@ -6,10 +6,11 @@ import sys
 import time
 from collections import Counter
 
-from fissile.cli import flags, meters, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.meters import Counted
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
+from fissile.client.inspect import metrics
+from fissile.client.inspect.metrics import Counted
 from fissile.client.pods import is_ready
 from fissile.model import names
 from fissile.model.kinds import FUNCTION, POD
@@ -55,8 +56,8 @@ def top(call: Invocation) -> None:
 
 def _counters(call: Invocation, *, warn: bool) -> dict[tuple[str, str], Counted] | None:
     try:
-        return meters.read(call.api)
-    except meters.Unavailable as error:
+        return metrics.read(call.api)
+    except metrics.Unavailable as error:
         if warn:
             output.warn(f"Only workers are counted. {error}")
         return None

@@ -1,10 +1,10 @@
 """`fissile version`."""
 
 from fissile import __version__
-from fissile.cli import output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
+from fissile.cli.framework import output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 
 commands = Commands()
 

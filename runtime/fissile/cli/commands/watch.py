@@ -1,9 +1,10 @@
 """`fissile watch`."""
 
-from fissile.cli import flags, retries, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness
+from fissile.cli.common import retries
+from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.framework import flags, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.model.kinds import WATCH_TRIGGER
 from fissile.model.resources.watchtrigger import WATCHED_TYPES
@@ -37,7 +38,7 @@ watches = Resources(
     example="fissile watch create --name backups --function notify --type job --selector app=backup",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     spec = {"type": call["type"], "functionref": manifests.function_ref(call["function"])}
     raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))

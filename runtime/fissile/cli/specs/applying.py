@@ -4,16 +4,18 @@ import copy
 from collections.abc import Sequence
 from functools import partial
 
-from fissile.cli import output
+from fissile.base.errors import UserError
+from fissile.cli.framework import output
 from fissile.cli.specs import data, plan
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.folder import Folder
 from fissile.cli.specs.plan import Change
-from fissile.client import apply, archives, packages, waiter, weights
 from fissile.client.api import Api, ApiError, view
+from fissile.client.deploy import apply, packages, weights
+from fissile.client.inspect import waiter
+from fissile.client.packaging import archives
 from fissile.model import kinds, names
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 DELETE_SECONDS = 60
 

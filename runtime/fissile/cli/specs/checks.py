@@ -5,14 +5,16 @@ from typing import Any
 
 from fissile.cli.specs import data
 from fissile.cli.specs.folder import Folder, nearest
-from fissile.client import apply, manifests
+from fissile.client import manifests
 from fissile.client.api import view
-from fissile.client.documents import Document
-from fissile.model import kinds, validation
-from fissile.model.resources.fields import Json
-from fissile.model.routechecks import Problem, problem_with
-from fissile.model.shapes import shape_of
-from fissile.model.triggerchecks import canary_problem, target_problem, timer_problem
+from fissile.client.deploy import apply
+from fissile.client.deploy.documents import Document
+from fissile.model import kinds
+from fissile.model.resources.trigger_checks import canary_problem, target_problem, timer_problem
+from fissile.model.routes.checks import Problem, problem_with
+from fissile.model.schema import validation
+from fissile.model.schema.fields import Json
+from fissile.model.schema.shapes import shape_of
 
 ARCHIVE_SCHEME = "archive://"
 

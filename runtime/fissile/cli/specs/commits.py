@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 
 
 def commit_label(file: Path) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from fissile.client.api import view
 from fissile.client.manifests import SPEC_NAME, SPEC_UID
-from fissile.model import kinds, validation
-from fissile.model.resources.fields import Json
+from fissile.model import kinds
+from fissile.model.schema import validation
+from fissile.model.schema.fields import Json
 
 KINDS = (kinds.SECRET, kinds.CONFIG_MAP)
 FIELDS = ("type", "immutable", "data", "stringData", "binaryData")

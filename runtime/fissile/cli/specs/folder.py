@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fissile.base.errors import UserError
+from fissile.base.text import read_ignore_rules
 from fissile.cli.specs import data
-from fissile.client import members, packing
-from fissile.client.documents import Document, documents_in
-from fissile.client.text import read_ignore_rules
-from fissile.model import conformance, kinds
-from fissile.model.errors import UserError
+from fissile.client.deploy.documents import Document, documents_in
+from fissile.client.packaging import members, packing
+from fissile.model import kinds
 from fissile.model.kinds import Kind
-from fissile.model.shapes import Shape, shape_of
+from fissile.model.schema import conformance
+from fissile.model.schema.shapes import Shape, shape_of
 
 DEFAULT_FOLDER = Path("specs")
 IGNORE_FILE = ".specignore"

@@ -9,19 +9,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fissile.cli.output import as_yaml
+from fissile.base.errors import UserError
+from fissile.cli.framework.output import as_yaml
 from fissile.cli.specs import checks, data
 from fissile.cli.specs.checks import Key, key_of
 from fissile.cli.specs.folder import KINDS, Folder
-from fissile.client import apply, archives, manifests, packages, weights
+from fissile.client import manifests
 from fissile.client.api import Api, Forbidden, view
-from fissile.client.documents import Document
+from fissile.client.deploy import apply, packages, weights
+from fissile.client.deploy.documents import Document
 from fissile.client.manifests import SPEC_NAME, SPEC_UID
-from fissile.client.packing import Packed
-from fissile.model import kinds, names, validation
+from fissile.client.packaging import archives
+from fissile.client.packaging.packing import Packed
+from fissile.model import kinds, names
 from fissile.model.builtins import LANGUAGES
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
+from fissile.model.schema import validation
+from fissile.model.schema.fields import Json
 
 Live = Mapping[Key, Json]
 

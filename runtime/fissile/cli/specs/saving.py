@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fissile.cli.output import as_yaml
+from fissile.base.errors import UserError
+from fissile.base.text import read_text
+from fissile.cli.framework.output import as_yaml
 from fissile.cli.specs import folder as folders
-from fissile.client.documents import Document
-from fissile.client.text import read_text
-from fissile.model.errors import UserError
+from fissile.client.deploy.documents import Document
 from fissile.model.kinds import Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 _PREFIXES = {
     "Environment": "env",

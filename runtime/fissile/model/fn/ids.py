@@ -9,7 +9,7 @@ import hashlib
 import os
 import time
 
-from fissile.model.resources.fields import Metadata
+from fissile.model.schema.fields import Metadata
 
 LABEL = "fissile.dev/fn-id"
 

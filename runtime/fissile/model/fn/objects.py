@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self, TypeVar
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 from fissile.model.fn import ids
-from fissile.model.resources.fields import Json
-from fissile.model.rules import quoted
-from fissile.model.templates import MAX_VARIABLES
+from fissile.model.routes.templates import MAX_VARIABLES
+from fissile.model.schema.fields import Json
+from fissile.model.schema.rules import quoted
 
 INVOKE_ENDPOINT = "fnproject.io/fn/invokeEndpoint"
 HTTP_ENDPOINT = "fnproject.io/trigger/httpEndpoint"

@@ -16,9 +16,9 @@ from msgspec import structs
 from fissile.model.fn import TRIGGER_PREFIX, ids
 from fissile.model.fn.objects import App, Fn, FnObject, Trigger
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, Kind
-from fissile.model.resources.fields import Json, Metadata
 from fissile.model.resources.function import FDK_VARIABLES
 from fissile.model.resources.httptrigger import METHODS
+from fissile.model.schema.fields import Json, Metadata
 
 RECORD = "fissile.dev/fn-object"
 VARIABLES = "fissile.dev/fn-variables"  # those of a Function's variables that come from Fn's objects

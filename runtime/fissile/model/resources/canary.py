@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import Resource, Status, Value
+from fissile.model.schema.fields import Resource, Status, Value
 
 FAILURES_ANNOTATION = "fissile.dev/canary-failures"
 Failures = Literal["new-4xx-5xx", "5xx", "4xx-5xx"]

@@ -2,8 +2,8 @@
 
 import base64
 
-from fissile.model.resources.fields import Base64, Json, Resource
-from fissile.model.rules import Immutable
+from fissile.model.schema.fields import Base64, Json, Resource
+from fissile.model.schema.rules import Immutable
 
 
 class Secret(Resource, frozen=True, kw_only=True):

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fissile.model.resources.fields import Metadata, Resource, Value
-from fissile.model.rules import Violation, quoted
+from fissile.model.schema.fields import Metadata, Resource, Value
+from fissile.model.schema.rules import Violation, quoted
 
 # An annotation, as Fission's CLI drops the fields of a spec that it does not know when it updates one.
 RETRIES_ANNOTATION = "fissile.dev/max-retries"

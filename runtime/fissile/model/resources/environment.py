@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import Container, PodSpec, Resource, Resources, Status, Value
-from fissile.model.rules import AdmissionRule, Immutable, Rule, Violation, quoted
-from fissile.model.rules.pods import container_rules, pod_rules, unsafe_container, unsafe_pod
+from fissile.model.pods.rules import container_rules, pod_rules, unsafe_container, unsafe_pod
+from fissile.model.schema.fields import Container, PodSpec, Resource, Resources, Status, Value
+from fissile.model.schema.rules import AdmissionRule, Immutable, Rule, Violation, quoted
 
 LEGACY_POOL_SIZE = 3
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, convert, field
 
-from fissile.model.resources.fields import (
+from fissile.model.pods.rules import pod_rules, unsafe_pod
+from fissile.model.schema.fields import (
     EnvironmentRef,
     Json,
     Label,
@@ -17,9 +18,8 @@ from fissile.model.resources.fields import (
     Status,
     Value,
 )
-from fissile.model.rules import AdmissionRule, Rule, SchemaRule, Violation
-from fissile.model.rules.pods import pod_rules, unsafe_pod
-from fissile.model.rules.references import foreign_namespace, platform_secret
+from fissile.model.schema.references import foreign_namespace, platform_secret
+from fissile.model.schema.rules import AdmissionRule, Rule, SchemaRule, Violation
 
 ExecutorType = Literal["poolmgr", "newdeploy", "container"]
 FDK_SOCKET_DIR = "/tmp/iofs"

@@ -4,10 +4,10 @@ from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, field
 
-from fissile.model.invoking import INTERNAL_PREFIX
-from fissile.model.resources.fields import DNS_SUBDOMAIN, FunctionRef, Later, Resource, Status, Value
-from fissile.model.rules import Rule, SchemaRule
-from fissile.model.rules.references import NAMES_A_FUNCTION
+from fissile.model.routes.invoking import INTERNAL_PREFIX
+from fissile.model.schema.fields import DNS_SUBDOMAIN, FunctionRef, Later, Resource, Status, Value
+from fissile.model.schema.references import NAMES_A_FUNCTION
+from fissile.model.schema.rules import Rule, SchemaRule
 
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"]
 METHODS: tuple[Method, ...] = get_args(Method)

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.resources.fields import Base64, EnvironmentRef, Later, Resource, Status, Value, decoded_size
-from fissile.model.rules import AdmissionRule, Rule, SchemaRule, Violation
-from fissile.model.rules.references import foreign_namespace
+from fissile.model.schema.fields import Base64, EnvironmentRef, Later, Resource, Status, Value, decoded_size
+from fissile.model.schema.references import foreign_namespace
+from fissile.model.schema.rules import AdmissionRule, Rule, SchemaRule, Violation
 
 MAX_LITERAL_BYTES = 256 * 1024
 

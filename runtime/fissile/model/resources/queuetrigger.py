@@ -6,11 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from fissile.model.queueparameters import metadata_violations
-from fissile.model.resources.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
-from fissile.model.rules import AdmissionRule, Rule, Violation, quoted
-from fissile.model.rules.pods import unsafe_pod
-from fissile.model.rules.references import NAMES_A_FUNCTION, platform_secret
+from fissile.model.pods.rules import unsafe_pod
+from fissile.model.resources.queue_parameters import metadata_violations
+from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
+from fissile.model.schema.references import NAMES_A_FUNCTION, platform_secret
+from fissile.model.schema.rules import AdmissionRule, Rule, Violation, quoted
 
 KEDA_QUEUE_TYPES = (
     "kafka",

@@ -8,9 +8,9 @@ from msgspec import structs
 
 from fissile.model.names import revision_stem
 from fissile.model.resources.environment import Builder, Environment, EnvironmentSpec
-from fissile.model.resources.fields import Resource, Status, Value
 from fissile.model.resources.function import Function, FunctionSpec, PackageRef
 from fissile.model.resources.package import Archive, Package
+from fissile.model.schema.fields import Resource, Status, Value
 
 # An Environment names a service account from its tenant's list here, for workload identity.
 SERVICE_ACCOUNT_ANNOTATION = "fissile.dev/service-account"

@@ -5,9 +5,9 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fissile.model.resources.delivery import Skipped, retry_violations
-from fissile.model.resources.fields import FunctionRef, Resource, Status, Value
-from fissile.model.rules import AdmissionRule, Rule
-from fissile.model.rules.references import NAMES_A_FUNCTION
+from fissile.model.schema.fields import FunctionRef, Resource, Status, Value
+from fissile.model.schema.references import NAMES_A_FUNCTION
+from fissile.model.schema.rules import AdmissionRule, Rule
 
 
 class TimeTriggerSpec(Value, frozen=True, kw_only=True):

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from fissile.model.objectmeta import label_violations
 from fissile.model.resources.delivery import Skipped, retry_violations
-from fissile.model.resources.fields import FunctionRef, Label, Resource, Status, Value
-from fissile.model.rules import AdmissionRule, Rule, SchemaRule
-from fissile.model.rules.references import NAMES_A_FUNCTION, foreign_namespace
+from fissile.model.schema.fields import FunctionRef, Label, Resource, Status, Value
+from fissile.model.schema.objectmeta import label_violations
+from fissile.model.schema.references import NAMES_A_FUNCTION, foreign_namespace
+from fissile.model.schema.rules import AdmissionRule, Rule, SchemaRule
 
 WATCHED_TYPES = ("POD", "SERVICE", "REPLICATIONCONTROLLER", "JOB")
 

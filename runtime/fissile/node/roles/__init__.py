@@ -9,7 +9,7 @@ import pkgutil
 from collections.abc import Iterable
 from types import ModuleType
 
-from fissile.model.errors import UserError
+from fissile.base.errors import UserError
 
 # Those that make or follow calls. An api node has all the others but the executor.
 ON_BALANCERS = ("router", "timer", "mqtrigger", "canary")

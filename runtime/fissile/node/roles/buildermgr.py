@@ -6,12 +6,12 @@ from typing import NoReturn, cast
 
 from msgspec import structs
 
-from fissile.builder.plan import Install
-from fissile.builder.service import Manager
-from fissile.control.tasks import running
-from fissile.model.settings.builder import BuilderSettings
-from fissile.model.settings.workers import WorkerSettings
-from fissile.role.context import Context
+from fissile.base.tasks import running
+from fissile.services.builder.plan import Install
+from fissile.services.builder.service import Manager
+from fissile.services.context import Context
+from fissile.settings.builder import BuilderSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
 from fissile.workers.builders import Builders
 

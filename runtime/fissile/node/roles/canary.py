@@ -1,5 +1,5 @@
 """The canary service, which moves routes' weights."""
 
-from fissile.canary.service import run
+from fissile.services.canary.service import run
 
 __all__ = ["run"]

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NoReturn, cast
 
-from fissile.control.tasks import running
-from fissile.executor.service import Executor
-from fissile.model.settings.executor import ExecutorSettings
-from fissile.model.settings.workers import WorkerSettings
-from fissile.role.context import Context
+from fissile.base.tasks import running
+from fissile.services.context import Context
+from fissile.services.executor.service import Executor
+from fissile.settings.executor import ExecutorSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
 from fissile.workers.base import Workers
 

@@ -4,8 +4,8 @@ from typing import NoReturn
 
 from aiohttp import web
 
-from fissile.fn import service
-from fissile.role.context import Context
+from fissile.services.api.fn import service
+from fissile.services.context import Context
 
 
 def mount(context: Context, app: web.Application) -> None:

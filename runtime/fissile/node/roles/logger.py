@@ -2,12 +2,12 @@
 
 from typing import NoReturn
 
-from fissile.role.context import Context
+from fissile.services.context import Context
 
 EMBEDDED = False
 
 
 async def run(context: Context) -> NoReturn:
-    from fissile.logs import logger
+    from fissile.services.logs import logger
 
     await logger.run(context)

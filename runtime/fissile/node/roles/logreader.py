@@ -2,12 +2,12 @@
 
 from typing import NoReturn
 
-from fissile.role.context import Context
+from fissile.services.context import Context
 
 EMBEDDED = False
 
 
 async def run(context: Context) -> NoReturn:
-    from fissile.logs import reader
+    from fissile.services.logs import reader
 
     await reader.run(context)

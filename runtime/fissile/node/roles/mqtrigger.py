@@ -2,10 +2,10 @@
 
 from typing import NoReturn
 
-from fissile.model.settings.queues import QueueSettings
-from fissile.model.settings.workers import WorkerSettings
-from fissile.role.context import Context
-from fissile.triggers.queues.service import QueueTriggers
+from fissile.services.context import Context
+from fissile.services.queues.service import QueueTriggers
+from fissile.settings.queues import QueueSettings
+from fissile.settings.workers import WorkerSettings
 
 
 async def run(context: Context) -> NoReturn:

@@ -5,11 +5,11 @@ from typing import NoReturn
 
 import aiohttp
 
-from fissile.control.tasks import run_together
-from fissile.role.context import Context
-from fissile.router import service
-from fissile.workers.capacity import Capacity, CapacityUnavailable, Demand, Supply
-from fissile.workers.capacity_client import RemoteCapacity
+from fissile.base.tasks import run_together
+from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, Supply
+from fissile.protocol.capacity_client import RemoteCapacity
+from fissile.services.context import Context
+from fissile.services.router import service
 
 
 class _NearestExecutor:

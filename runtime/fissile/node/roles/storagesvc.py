@@ -4,12 +4,12 @@ from typing import NoReturn
 
 from aiohttp import web
 
-from fissile.role.context import Context
-from fissile.storage import service
+from fissile.services.archives import service
+from fissile.services.context import Context
 
 
 def mount(context: Context, app: web.Application) -> None:
-    from fissile.node.api import public
+    from fissile.services.api.resources import public
 
     for route in service.embedded_routes(context):
         app.router.add_route(route.method, route.path, public(route.handler))

@@ -1,5 +1,5 @@
 """The timer, which calls functions on a schedule."""
 
-from fissile.triggers.timer.service import run
+from fissile.services.timer.service import run
 
 __all__ = ["run"]

@@ -2,9 +2,9 @@
 
 from typing import NoReturn
 
-from fissile.model.settings.webhook import WebhookSettings
-from fissile.role.context import Context
-from fissile.webhook.service import serve
+from fissile.services.context import Context
+from fissile.services.webhook.service import serve
+from fissile.settings.webhook import WebhookSettings
 
 EMBEDDED = False
 

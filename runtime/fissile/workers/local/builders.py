@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import NoReturn
 
 from fissile.agent.builds import shell
-from fissile.agent.builds.bench import POLL_SECONDS, Bench
 from fissile.agent.builds.core import BuilderAgent
-from fissile.control.tasks import forever
+from fissile.agent.builds.workspace import POLL_SECONDS, Bench
+from fissile.base.tasks import forever
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
-from fissile.wire.builds import BuilderControl
-from fissile.wire.orders import AgentUnreachable
+from fissile.protocol.agent import AgentUnreachable
+from fissile.protocol.builds import BuilderControl
 from fissile.workers.base import Unrunnable, Worker
 from fissile.workers.local.buildroot import build_root
-from fissile.workers.local.folders import Ground
 from fissile.workers.local.process import Launch
-from fissile.workers.local.sandbox import Sandbox
+from fissile.workers.local.sandbox.bubblewrap import Sandbox
+from fissile.workers.local.work_dirs import Ground
 from fissile.workers.local.worker import LocalWorker
 from fissile.workers.local.workers import LocalWorkers
 

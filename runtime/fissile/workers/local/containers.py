@@ -17,14 +17,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fissile.agent.fdk import LISTENER
+from fissile.agent.runtime.fdk import LISTENER
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.workers.base import Unrunnable
-from fissile.workers.local import allowlist, mounts
-from fissile.workers.local.folders import Folders
+from fissile.workers.local.launch_spec import Recipe
 from fissile.workers.local.process import Launch
-from fissile.workers.local.recipe import Recipe
+from fissile.workers.local.sandbox import allowlist, mounts
 from fissile.workers.local.variables import expand
+from fissile.workers.local.work_dirs import Folders
 
 PROGRAMS = ("podman", "docker")
 _MARKER = "container-engine"

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.workers.base import Unrunnable
-from fissile.workers.local import mounts
-from fissile.workers.local.census import MARK
-from fissile.workers.local.folders import Folders, Ground
-from fissile.workers.local.mounts import Mounts
+from fissile.workers.local.launch_spec import Recipe
 from fissile.workers.local.process import Launch
-from fissile.workers.local.recipe import Recipe
-from fissile.workers.local.sandbox import NoSandbox, Sandbox
+from fissile.workers.local.process_tree import MARK
+from fissile.workers.local.sandbox import mounts
+from fissile.workers.local.sandbox.bubblewrap import NoSandbox, Sandbox
+from fissile.workers.local.sandbox.mounts import Mounts
+from fissile.workers.local.work_dirs import Folders, Ground
 
 CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
 SHOWN_SECONDS = 5

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fissile.model.kinds import CONFIG_MAP, SECRET, Kind
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 from fissile.store.base import NotFound, Store
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from fissile.agent.core import Agent, Layout
+from fissile.http.proxy.pool import Address
 from fissile.model import names
+from fissile.protocol.agent import AgentUnreachable, Order, OrderRefused
 from fissile.store.base import Store, StoreError
-from fissile.wire.orders import AgentUnreachable, Order, OrderRefused
-from fissile.wire.pool import Address
 from fissile.workers.base import Group, Unrunnable, Worker
-from fissile.workers.local import census, containers, mounts, sandbox
+from fissile.workers.local import containers, process_tree
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import Host
+from fissile.workers.local.launch_spec import Recipe
 from fissile.workers.local.logfiles import LogFile
 from fissile.workers.local.process import Launch, ProcessGroup, describe_exit
-from fissile.workers.local.recipe import Recipe
+from fissile.workers.local.sandbox import bubblewrap, mounts
 from fissile.workers.local.variables import MissingVariable, resolve
 
 PROCESS_START_SECONDS = 120
@@ -100,8 +101,8 @@ class LocalWorker:
         return usable and (agent.loaded or not self.group.autoscaling)
 
     @property
-    def allowance(self) -> census.Allowance:
-        return census.Allowance(self.recipe.memory, (self._folders.scratch, self._folders.sockets))
+    def allowance(self) -> process_tree.Allowance:
+        return process_tree.Allowance(self.recipe.memory, (self._folders.scratch, self._folders.sockets))
 
     def view(self) -> Worker:
         return Worker(
@@ -186,7 +187,7 @@ class LocalWorker:
             # podman does not always notice that it was the kernel's doing.
             if process.exited.result() == 128 + signal.SIGKILL:
                 return f"the runtime was ended by SIGKILL; most likely {out_of_memory(self.recipe)}"
-        wrapped = bool(self._engine) or isinstance(self._host.sandbox, sandbox.Sandbox)
+        wrapped = bool(self._engine) or isinstance(self._host.sandbox, bubblewrap.Sandbox)
         cause = f"the runtime {describe_exit(process.exited.result(), wrapped=wrapped)}"
         if self.started:
             return cause
@@ -199,8 +200,8 @@ class LocalWorker:
         if self.problem:
             self.log.write(f"fissile: {self.problem}\n".encode(errors="replace"))
         # A sandbox or a container takes all its processes with it.
-        if self.process and not self._engine and not isinstance(self._host.sandbox, sandbox.Sandbox):
-            await asyncio.to_thread(census.end_strays, self._folders.root)
+        if self.process and not self._engine and not isinstance(self._host.sandbox, bubblewrap.Sandbox):
+            await asyncio.to_thread(process_tree.end_strays, self._folders.root)
         await asyncio.to_thread(self._folders.delete)
 
 

@@ -16,19 +16,19 @@ from pathlib import Path
 from typing import NoReturn
 
 from fissile.agent.core import Agent
-from fissile.control.tasks import Background, backoff, run_together
+from fissile.base.tasks import Background, backoff, run_together
 from fissile.model import names
+from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable, Order, Paused
 from fissile.store.base import Store
-from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable, Order, Paused
 from fissile.workers.base import Group, GroupState, Key, Worker
 from fissile.workers.feed import WorkerFeed, announce
-from fissile.workers.local import census, containers, logfiles
+from fissile.workers.local import containers, logfiles, process_tree
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import CAN_PIN_CORES, Host
-from fissile.workers.local.mounts import Mounts
+from fissile.workers.local.launch_spec import Recipe, recipe_for
 from fissile.workers.local.plan import Member, plan, size_of
-from fissile.workers.local.recipe import Recipe, recipe_for
-from fissile.workers.local.sandbox import NoSandbox, copy_network_files
+from fissile.workers.local.sandbox.bubblewrap import NoSandbox, copy_network_files
+from fissile.workers.local.sandbox.mounts import Mounts
 from fissile.workers.local.worker import BEFORE_LISTENING, LocalWorker, out_of_memory
 
 log = logging.getLogger(__name__)
@@ -192,7 +192,7 @@ class LocalWorkers(WorkerFeed):
 
     def _take_over(self) -> None:
         ground = self._host.ground
-        census.end_strays(ground.workers)
+        process_tree.end_strays(ground.workers)
         containers.remove_leftovers(ground.workers)
         ground.prepare()
         ground.network.mkdir()
@@ -293,7 +293,7 @@ class LocalWorkers(WorkerFeed):
 
     async def _police(self) -> NoReturn:
         """A container's engine enforces its limit. A process has only this."""
-        meter = census.MemoryMeter()
+        meter = process_tree.MemoryMeter()
         while True:
             await asyncio.sleep(MEMORY_CHECK_SECONDS)
             limited = {

@@ -2,9 +2,9 @@
 
 from typing import NoReturn
 
-from fissile.control.tasks import forever
+from fissile.base.tasks import forever
 from fissile.model.resources.core import Generic
-from fissile.wire.builds import BuilderControl, RemoteBuilder
+from fissile.protocol.builds import BuilderControl, RemoteBuilder
 from fissile.workers.base import Worker
 from fissile.workers.pods.workers import PodWorkers
 

@@ -15,12 +15,13 @@ from fissile.control.queue import WorkQueue
 from fissile.model import names
 from fissile.model.kinds import FUNCTION, POD
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Metadata
-from fissile.model.settings.workers import WORKER_LABEL, WorkerSettings
+from fissile.model.schema.fields import Metadata
+from fissile.protocol.agent import AgentState
+from fissile.settings.workers import WORKER_LABEL, WorkerSettings
 from fissile.store.base import NotFound
 from fissile.store.rest import RestStore
-from fissile.wire.orders import AgentState
-from fissile.workers.pods import manifests, marks
+from fissile.workers.pods import labels as marks
+from fissile.workers.pods import manifests
 
 KEPT_SECONDS = 600
 MOST_PER_NAMESPACE = 3

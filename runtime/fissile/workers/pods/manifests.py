@@ -3,16 +3,17 @@
 import base64
 import json
 
-from fissile.model import names, podsafety
+from fissile.auth.keys import Keyring
+from fissile.model import names
+from fissile.model.autoscaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, SECRET, SERVICE
-from fissile.model.resources.fields import Json
-from fissile.model.scaling import DEFAULT_CPU_PERCENT, utilization
-from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
-from fissile.wire.keys import Keyring
-from fissile.wire.orders import PROTOCOL
+from fissile.model.pods import safety
+from fissile.model.schema.fields import Json
+from fissile.protocol.agent import PROTOCOL
+from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
 from fissile.workers.base import Autoscaling, Group
 from fissile.workers.merge import upstream_port
-from fissile.workers.pods import marks
+from fissile.workers.pods import labels as marks
 from fissile.workers.pods.podspec import RUNTIME_PORT_NAME, is_builtin, key_name
 
 _DEFAULT_METRIC = utilization("cpu", DEFAULT_CPU_PERCENT)
@@ -29,7 +30,7 @@ def build_deployment(
     annotations = {
         # Its emptyDirs hold only copies.
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
-        **(dict.fromkeys(_IDENTITY_OPT_OUTS, podsafety.AGENT) if group.template.service_account else {}),
+        **(dict.fromkeys(_IDENTITY_OPT_OUTS, safety.AGENT) if group.template.service_account else {}),
         **settings.pod_annotations,
         **marks.inherited(group.annotations),
         marks.MAIN_CONTAINER: pod["containers"][0]["name"],

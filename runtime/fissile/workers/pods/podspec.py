@@ -8,11 +8,12 @@ import itertools
 from collections.abc import Collection
 
 from fissile.agent.builds import shell
-from fissile.model import names, podsafety
+from fissile.model import names
 from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
-from fissile.model.resources.fields import Json
+from fissile.model.pods import safety
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
-from fissile.model.settings.workers import AGENT_PORT_NAME, WorkerSettings
+from fissile.model.schema.fields import Json
+from fissile.settings.workers import AGENT_PORT_NAME, WorkerSettings
 from fissile.workers.base import Group, Unrunnable
 from fissile.workers.merge import grace_seconds, merged_pod, overlay, refuse_unsafe, upstream_port
 
@@ -82,7 +83,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     ours = {"containers": [_agent(group, settings, agent_port, upstream)], "volumes": _agent_volumes(group)}
     pod["containers"] += ours["containers"]
     pod["volumes"] += ours["volumes"]
-    refuse_unsafe(podsafety.pod_problems(pod, service_accounts=service_accounts, ours=ours))
+    refuse_unsafe(safety.pod_problems(pod, service_accounts=service_accounts, ours=ours))
     return pod
 
 
@@ -212,7 +213,7 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
     }
     own_name = {"name": "FISSILE_WORKER", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
     return {
-        "name": podsafety.AGENT,
+        "name": safety.AGENT,
         "image": settings.agent_image,
         "imagePullPolicy": settings.pull_policy,
         "command": ["python", "-m", "fissile.agent.builds" if group.template.purpose == "builder" else "fissile.agent"],
@@ -221,7 +222,7 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
         "resources": _with_defaults(settings.agent_resources, {"requests": _AGENT_REQUESTS}),
         "securityContext": copy.deepcopy(RESTRICTED),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": _mounts(_shared(group) | {podsafety.STATE_VOLUME: _STATE_DIR, podsafety.KEY_VOLUME: _KEY_DIR}),
+        "volumeMounts": _mounts(_shared(group) | {safety.STATE_VOLUME: _STATE_DIR, safety.KEY_VOLUME: _KEY_DIR}),
         # Turning unready is how an agent calls the executor, so that is noticed quickly.
         "readinessProbe": _probe("/readiness-healthz", port, period=1, failures=2),
         "livenessProbe": _probe("/healthz", port, period=10, failures=9),
@@ -230,8 +231,8 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
 
 def _agent_volumes(group: Group) -> list[Json]:
     return [
-        {"name": podsafety.STATE_VOLUME, "emptyDir": {}},
-        {"name": podsafety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}},
+        {"name": safety.STATE_VOLUME, "emptyDir": {}},
+        {"name": safety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}},
     ]
 
 

@@ -4,12 +4,13 @@ Whoever can write pods in a namespace can forge everything here but the namespac
 alone decides which key a worker is addressed with, and whose calls it may get.
 """
 
-from fissile.model import names, podsafety
+from fissile.model import names
+from fissile.model.pods import safety
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
+from fissile.model.schema.fields import Json
+from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile.workers.base import Worker
-from fissile.workers.pods import marks
+from fissile.workers.pods import labels as marks
 
 _LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, marks.CRASHED, names.OWNER_UID)
 _ANNOTATIONS = (
@@ -84,7 +85,7 @@ def _address(spec: Json, status: Json) -> str:
     if not (ip := status.get("podIP")) or spec.get("hostNetwork") or status.get("phase") in ("Failed", "Succeeded"):
         return ""
     for container in spec["containers"]:
-        for port in container.get("ports", ()) if container["name"] == podsafety.AGENT else ():
+        for port in container.get("ports", ()) if container["name"] == safety.AGENT else ():
             if port.get("name") == AGENT_PORT_NAME:
                 return f"[{ip}]:{port['containerPort']}" if ":" in ip else f"{ip}:{port['containerPort']}"
     return ""

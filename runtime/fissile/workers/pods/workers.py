@@ -18,22 +18,24 @@ from typing import NoReturn
 
 from msgspec import structs
 
-from fissile.control.tasks import run_together
+from fissile.auth.keys import Keys
+from fissile.base.tasks import run_together
 from fissile.control.tenants import Tenants
-from fissile.model import names, podsafety
+from fissile.model import names
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, POD, SECRET, SERVICE
+from fissile.model.pods import safety
 from fissile.model.resources.core import Generic
-from fissile.model.resources.fields import Json
-from fissile.model.settings.workers import WorkerSettings
+from fissile.model.schema.fields import Json
+from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable
+from fissile.protocol.agent_client import RemoteAgent
+from fissile.settings.workers import WorkerSettings
 from fissile.store.base import Invalid, NotFound
 from fissile.store.rest import RestStore
-from fissile.wire.agent_client import RemoteAgent
-from fissile.wire.keys import Keys
-from fissile.wire.orders import AgentControl, AgentState, AgentUnreachable
 from fissile.workers.base import Group, GroupState, Unrunnable, Worker
 from fissile.workers.feed import announce
 from fissile.workers.merge import overridden_resources, refuse_unsafe
-from fissile.workers.pods import manifests, marks
+from fissile.workers.pods import labels as marks
+from fissile.workers.pods import manifests
 from fissile.workers.pods.crashed import CrashedPods, has_crashed
 from fissile.workers.pods.directory import PodDirectory
 from fissile.workers.pods.keys import AgentKeys
@@ -192,11 +194,11 @@ class PodWorkers(PodDirectory):
 
     async def _refuse_tokens(self, namespace: str, pod: Json) -> None:
         """A Secret's name does not tell that it holds a service account's token."""
-        for name in sorted(podsafety.references(pod).secrets):
+        for name in sorted(safety.references(pod).secrets):
             with suppress(NotFound):
                 if not names.is_platform_secret(name):
                     secret = SECRET.parse(await self._store.get(SECRET, namespace, name))
-                    refuse_unsafe(podsafety.secret_problems(name, secret.type))
+                    refuse_unsafe(safety.secret_problems(name, secret.type))
 
     def _on_part(self, old: Generic | None, new: Generic | None) -> None:
         if new and new.status["problem"]:

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from fissile.cli import flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.httptrigger import METHODS
 
@@ -54,7 +54,7 @@ def test(call: Invocation) -> int:
         print(flush=True)
     if reply.status < 400:
         return 0
-    from fissile.cli import logs
+    from fissile.cli.common import logs
 
     log = logs.excerpt(call, call["name"], 20) if reply.status >= 500 else ""
     answered = f"Function {call['name']!r} answered {reply.status} {reply.reason}."

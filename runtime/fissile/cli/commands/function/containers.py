@@ -1,14 +1,15 @@
 """`fn run-container` and `fn update-container`: functions that are an image of their own."""
 
-from fissile.cli import edits, flags, values
+from fissile.base.errors import UserError
 from fissile.cli.commands.function import settings
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.cli.common import edits
+from fissile.cli.framework import flags, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 
@@ -33,7 +34,7 @@ _FLAGS = (
     example="fissile fn run-container --name site --image registry.example.com/site:1 --port 8080 --minscale 0",
 )
 def run_container(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     spec = {
         "environment": {"namespace": ""},
@@ -56,7 +57,7 @@ def run_container(call: Invocation) -> None:
     flags.SAVE_SPEC,
 )
 def update_container(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     def edit(raw: Json) -> None:
         function = view(FUNCTION, raw).spec

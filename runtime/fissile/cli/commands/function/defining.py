@@ -1,14 +1,15 @@
 """`fn create` and `fn update`."""
 
-from fissile.cli import edits, flags, output, values
+from fissile.base.errors import UserError
 from fissile.cli.commands.function import settings
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.cli.common import edits
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
-from fissile.model.resources.fields import Json
+from fissile.model.schema.fields import Json
 
 commands = Commands()
 
@@ -44,8 +45,8 @@ _DECLARING = {"env": "environment", "entrypoint": "entrypoint", "sourcearchive":
 def create(call: Invocation) -> None:
     import uuid
 
-    from fissile.cli import code, writing
-    from fissile.client import apply
+    from fissile.cli.common import code, writing
+    from fissile.client.deploy import apply
 
     name, namespace = call["name"], writing.namespace(call)
     api = None if writing.offline(call) else call.api
@@ -85,8 +86,8 @@ def create(call: Invocation) -> None:
     example="fissile fn update --name hi --code hi.py\nfissile fn update --name hi --env-var MODE=live --ft 10",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli import code, writing
-    from fissile.client import apply, guesses, packages
+    from fissile.cli.common import code, writing
+    from fissile.client.deploy import apply, guesses, packages
 
     def edit_settings(raw: Json) -> None:
         if view(FUNCTION, raw).spec.executor == "container":
@@ -120,7 +121,7 @@ def update(call: Invocation) -> None:
 
 
 def _environment_of_package(call: Invocation) -> str:
-    from fissile.cli import code, writing
+    from fissile.cli.common import code, writing
 
     if code.given(call):
         raise UserError("--pkg names code that exists already. Leave out either it or the other code flags.")

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fissile.cli import flags, output, pods
-from fissile.cli.grammar import Commands
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import readiness
+from fissile.cli.common import pods
+from fissile.cli.common.resources import readiness
+from fissile.cli.framework import flags, output
+from fissile.cli.framework.grammar import Commands
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import Forbidden, view
 from fissile.model import kinds, rollback
@@ -31,8 +32,8 @@ commands = Commands()
     flags.FUNCTION_NAMESPACE,
 )
 def describe(call: Invocation) -> None:
-    from fissile.cli import logs
-    from fissile.client.waiter import function_progress
+    from fissile.cli.common import logs
+    from fissile.client.inspect.waiter import function_progress
 
     function = view(kinds.FUNCTION, call.api.get(kinds.FUNCTION, call.namespace, call["name"]))
     serving = call.api.read(kinds.REVISION, call.namespace, function.status.serving_revision)
@@ -99,11 +100,11 @@ def _triggers(call: Invocation, function: Function) -> Iterator[str]:
 
 
 def _calls(call: Invocation, function: Function) -> str:
-    from fissile.cli import meters
+    from fissile.client.inspect import metrics
 
     try:
-        counted = meters.read(call.api).get(function.key)
-    except meters.Unavailable:
+        counted = metrics.read(call.api).get(function.key)
+    except metrics.Unavailable:
         return ""
     if not counted or not counted.calls:
         return ""

@@ -1,11 +1,12 @@
 """The `fn` commands that show or delete."""
 
-from fissile.cli import flags, output, pods
-from fissile.cli.grammar import Commands
-from fissile.cli.invocation import Invocation
-from fissile.cli.resources import Resources, readiness, span
+from fissile.base.errors import UserError
+from fissile.cli.common import pods
+from fissile.cli.common.resources import Resources, readiness, span
+from fissile.cli.framework import flags, output
+from fissile.cli.framework.grammar import Commands
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
 from fissile.model.resources.function import Function
 
@@ -50,7 +51,7 @@ functions.add_list(commands)
 @commands.add("get", "Print the code that a Function serves.", flags.NAME, flags.FUNCTION_NAMESPACE)
 def get(call: Invocation) -> None:
     from fissile.cli.commands.package import download
-    from fissile.client import archives
+    from fissile.client.packaging import archives
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
     serving = call.api.read(REVISION, call.namespace, function.status.serving_revision)

@@ -5,13 +5,13 @@ import sys
 import time
 from functools import partial
 
-from fissile.cli import flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.model import names
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION
-from fissile.model.logs import MAX_ENTRIES, REQUEST_ID, Entry, Question
+from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, Entry, Question
 
 commands = Commands()
 
@@ -42,8 +42,8 @@ def _request_id(text: str) -> str:
     example="fissile fn log --name hi -f",
 )
 def log(call: Invocation) -> None:
-    from fissile.cli import history, logs, pods
-    from fissile.logs.formats import nanoseconds
+    from fissile.cli.common import history, logs, pods
+    from fissile.services.logs.formats import nanoseconds
 
     def write(worker: str, line: str) -> None:
         if call["pod"] in (None, worker):

@@ -1,11 +1,11 @@
 """`fn revisions` and `fn rollback`."""
 
-from fissile.cli import flags, output, values
-from fissile.cli.grammar import Commands, Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.framework import flags, output, values
+from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
 from fissile.model import names, rollback
-from fissile.model.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision
@@ -35,7 +35,7 @@ def list_revisions(call: Invocation) -> None:
     example="fissile fn rollback --name hi",
 )
 def roll_back(call: Invocation) -> None:
-    from fissile.cli import writing
+    from fissile.cli.common import writing
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
     if call["cancel"] and call["to"]:

@@ -1,12 +1,13 @@
 """The flags that functions of code and of containers share, and how they change a spec."""
 
-from fissile.cli import edits, flags, values
-from fissile.cli.grammar import Flag
-from fissile.cli.invocation import Invocation
+from fissile.base.errors import UserError
+from fissile.cli.common import edits
+from fissile.cli.framework import flags, values
+from fissile.cli.framework.grammar import Flag
+from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
-from fissile.model.errors import UserError
-from fissile.model.resources.fields import Json
-from fissile.model.scaling import utilization
+from fissile.model.autoscaling import utilization
+from fissile.model.schema.fields import Json
 
 _SCALE = ("minscale", "maxscale", "targetcpu")
 

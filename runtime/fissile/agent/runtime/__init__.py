@@ -1,0 +1,1 @@
+"""The agent's client for the language server that runs the function."""

@@ -1,0 +1,177 @@
+"""One load's connections to its runtime, and the slots that its calls take.
+
+Invariants:
+- A slot is free only when its call's code is. Code that outlives its connection keeps the slot.
+- Such code has the function's timeout to end. After that the runtime is condemned.
+"""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Iterable
+from time import monotonic
+
+from fissile.agent.runtime.connection import RuntimeConnection
+from fissile.agent.runtime.server import Runtime
+from fissile.http.proxy.calls import Outcome
+from fissile.http.proxy.connection import Outbound
+from fissile.http.proxy.pool import Pool
+
+log = logging.getLogger(__name__)
+
+REUSE_SECONDS = 60
+LONGEST_POLL_SECONDS = 0.5
+TIME_WAIT_SECONDS = 60
+PORTS_LEFT_WAITING = 5000
+MAX_LINGERING_CALLS = 100
+"""With no limit on slots: how many calls' code may be overdue while other calls keep the worker in use."""
+
+
+class RuntimePool(Pool):
+    def __init__(
+        self,
+        runtime: Runtime,
+        slots: int,
+        timeout: float,
+        on_release: Callable[[Outcome | None], None],
+        condemn: Callable[[str], None],
+    ) -> None:
+        """`slots` is 0 for no limit. `condemn` is told why the runtime must take no more calls."""
+        # A restart closes every connection, so checking each new one keeps all calls from an empty server.
+        super().__init__(
+            runtime.address, reuse_seconds=REUSE_SECONDS, on_release=on_release, is_same_peer=runtime.is_still_same
+        )
+        self.echoes = "echo" in runtime.features
+        self.lists_calls = self.echoes and "running" in runtime.features
+        self.room = self._slots = slots or math.inf
+        """How many connections may be busy."""
+        self._runtime, self._timeout, self._on_slot_freed, self._condemn = runtime, timeout, on_release, condemn
+        self._lingering: dict[RuntimeConnection, asyncio.Task[None]] = {}
+        self._unproven: set[RuntimeConnection] = set()  # Their code may be holding the server's only thread.
+        self._overdue: set[RuntimeConnection] = set()
+        self._check: asyncio.Task[bool] | None = None
+        self._runtime_is_gone = False
+        self._closes, self._closes_since = 0, 0.0
+
+    @property
+    def calls(self) -> int:
+        return len(self.busy) + len(self._lingering)
+
+    def release(self, connection: Outbound, outcome: Outcome | None, reusable: bool) -> None:
+        if reusable and not self.echoes:  # It was never used. Left idle, it would block a server with one thread.
+            connection.transport.abort()
+            reusable = False
+        elif outcome is None:
+            self.check_runtime()
+        Pool.release(self, connection, outcome, reusable)
+        if self._overdue:
+            self._give_up_if_due()
+
+    def condemn(self, reason: str) -> None:
+        if not self._runtime_is_gone:
+            log.warning("a worker is retired: %s", reason)
+            self._condemn(reason)
+
+    def may_leave_port_waiting(self) -> bool:
+        """An orderly close holds a port in TIME_WAIT. A reset holds none, but some servers log each one."""
+        now = monotonic()
+        if now - self._closes_since > TIME_WAIT_SECONDS:
+            self._closes, self._closes_since = 0, now
+        self._closes += 1
+        return self._closes <= PORTS_LEFT_WAITING or isinstance(self._address, str)
+
+    def hold_slot(self, connection: RuntimeConnection) -> None:
+        """Keeps the slot of that connection's call until its code has ended."""
+        if self._runtime_is_gone:
+            asyncio.get_running_loop().call_soon(connection.transport.abort)
+            return
+        self._lingering[connection] = asyncio.create_task(self._linger(connection), name="wait for a call's code")
+        self._set_unproven(connection, not self.lists_calls)
+
+    def check_runtime(self) -> None:
+        """After it hung up, as a process does that is dying or out of descriptors. New calls wait for the result."""
+        if not self._runtime_is_gone and self._check is None:
+            set_aside, self._idle = self._idle, []
+            self._check = asyncio.create_task(self._is_fit(set_aside), name="check the runtime")
+
+    def stop_waiting(self) -> None:
+        """The runtime has ended, and all code with it."""
+        self._runtime_is_gone = True
+        if self._check is not None:
+            self._check.cancel()
+        self._free_all(self._lingering)
+
+    def _new_connection(self) -> Outbound:
+        return RuntimeConnection(self)
+
+    async def _open(self, connection: Outbound) -> bool:
+        if (check := self._check) is not None:
+            await asyncio.wait([check])
+            if check.cancelled() or not check.result():
+                return False
+        return await super()._open(connection)
+
+    async def _is_fit(self, set_aside: list[Outbound]) -> bool:
+        try:
+            if await self._runtime.takes_calls():
+                if not self._closed:
+                    self._idle[:0], set_aside = set_aside, []
+                return True
+            if await self._runtime.drops_connections():
+                self.condemn("the runtime could not take a connection")
+            return False
+        finally:
+            self._check = None
+            for connection in set_aside:
+                connection.transport.abort()
+
+    async def _linger(self, connection: RuntimeConnection) -> None:
+        alarm = asyncio.get_running_loop().call_later(self._timeout, self._on_overdue, connection)
+        try:
+            await (self._until_unlisted(connection) if self.lists_calls else self._until_moved_on(connection))
+        finally:
+            alarm.cancel()
+        self._free(connection)
+
+    async def _until_unlisted(self, connection: RuntimeConnection) -> None:
+        token, pause = connection.token.decode(), 0.002
+        while (running := await self._runtime.running_calls()) is None or token in running:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
+
+    async def _until_moved_on(self, connection: RuntimeConnection) -> None:
+        """For a server that cannot be asked: the code has written or closed, and the server attends to others."""
+        await self._runtime.until_attentive()
+        if not connection.closed.is_set():
+            self._set_unproven(connection, False)
+            await connection.closed.wait()
+            self._set_unproven(connection, True)
+            await self._runtime.until_attentive()
+
+    def _set_unproven(self, connection: RuntimeConnection, unproven: bool) -> None:
+        (self._unproven.add if unproven else self._unproven.discard)(connection)
+        self.room = 0 if self._unproven else self._slots - len(self._lingering)
+
+    def _on_overdue(self, connection: RuntimeConnection) -> None:
+        self._overdue.add(connection)
+        self._give_up_if_due()
+
+    def _give_up_if_due(self) -> None:
+        # A Deployment's worker is replaced only when its calls have ended, and one stream could put that off for good.
+        costs_nothing = self.room == math.inf and len(self._overdue) < MAX_LINGERING_CALLS
+        if not (costs_nothing and self.busy):
+            self.condemn(f"a call's code was still running {self._timeout:g} s after its response was over")
+            self._free_all(self._overdue)
+
+    def _free_all(self, connections: Iterable[RuntimeConnection]) -> None:
+        for connection in list(connections):
+            self._lingering[connection].cancel()
+            self._free(connection)
+
+    def _free(self, connection: RuntimeConnection) -> None:
+        connection.transport.abort()
+        del self._lingering[connection]
+        self._overdue.discard(connection)
+        self._set_unproven(connection, False)
+        self.last_used = monotonic()
+        self._on_slot_freed(None)

@@ -1,0 +1,230 @@
+"""The server that runs the function, as its agent sees it: one of ours on Unix sockets, or any image on a port."""
+
+import asyncio
+import contextlib
+import json
+import math
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from fissile.agent.failures import failure_from_reply
+from fissile.agent.layout import Layout
+from fissile.agent.runtime import listeners
+from fissile.agent.runtime.fdk import Listener
+from fissile.http.client import JSON, NoReply, ask, connect
+from fissile.http.proxy.pool import Address
+from fissile.protocol.agent import Order
+
+WATCH_SECONDS = 1
+CONTROL_SECONDS = 10
+QUIET_SECONDS = 5
+RESTART_SECONDS = 0.05
+"""No container is restarted, and listens again, within this time."""
+HANG_UP_SECONDS = 0.05
+"""A server that has no descriptor for a connection drops it within this time."""
+
+
+class Runtime:
+    """One life of that server. After a restart, `find_runtime` gives another."""
+
+    def __init__(self, address: Address, control: str | None = None, features: frozenset[str] = frozenset()) -> None:
+        self.address = address
+        self.features = features
+        self.is_foreign = control is None
+        self.identity = listeners.identify(address)
+        host = "localhost" if isinstance(address, str) else f"{address[0]}:{address[1]}"
+        self.host_field = f"Host: {host}\r\n".encode()
+        self._control = control or address
+        self._specializing = 0
+        self._same_until = 0.0
+
+    def can_share(self, interface_version: int) -> bool:
+        return interface_version >= 2 if self.is_foreign else "shared" in self.features
+
+    def is_same(self) -> bool:
+        return self.identity is None or listeners.still_listens(self.address, self.identity)
+
+    def is_still_same(self) -> bool:
+        """`is_same` for each new connection. For a port that is a read of /proc, too dear to repeat in a burst."""
+        now = monotonic()
+        if now < self._same_until:
+            return True
+        is_same = self.is_same()
+        if is_same and not isinstance(self.address, str):
+            self._same_until = now + RESTART_SECONDS
+        return is_same
+
+    async def running_calls(self) -> list[str] | None:
+        """The tokens of the calls whose code has not ended; None without an answer. It needs the feature `running`."""
+        try:
+            _, reply = await ask(self._control, b"GET", b"/running")
+            return list(json.loads(reply)["calls"])
+        except (NoReply, ValueError, KeyError, TypeError):
+            return None
+
+    async def is_quiet(self) -> bool:
+        """Whether no call's code is running, as far as can be told."""
+        try:
+            async with asyncio.timeout(QUIET_SECONDS):
+                if "running" in self.features:
+                    return await self.running_calls() == []
+                await self.until_attentive()
+        except TimeoutError:
+            return False
+        return True
+
+    async def until_attentive(self) -> None:
+        """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
+        with contextlib.suppress(OSError):
+            reader, writer = await connect(self.address)
+            try:
+                writer.write_eof()
+                await reader.read(1)
+            finally:
+                writer.transport.abort()
+
+    async def takes_calls(self) -> bool:
+        """False for a process that is dying, whose listener may still accept, and for one with no descriptor left."""
+        try:
+            if self.is_foreign:
+                return not await self._hangs_up()
+            async with asyncio.timeout(WATCH_SECONDS):
+                await ask(self._control, b"GET", b"/info")
+        except TimeoutError:
+            pass  # It is busy.
+        except (NoReply, OSError):
+            return False
+        return True
+
+    async def drops_connections(self) -> bool:
+        """Whether it lives, yet hangs up on a connection before anything is sent."""
+        await asyncio.sleep(HANG_UP_SECONDS)  # A process that is dying has then closed its listener.
+        try:
+            return await self._hangs_up() and self.is_same()
+        except OSError:
+            return False
+
+    async def _hangs_up(self) -> bool:
+        reader, writer = await connect(self.address)
+        try:
+            with contextlib.suppress(ConnectionError):
+                await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
+        except TimeoutError:
+            return False
+        finally:
+            writer.transport.abort()
+        return True
+
+    async def specialize(self, order: Order, code: Path) -> None:
+        """Raises LoadFailed, or NoReply."""
+        message: dict[str, object] = {
+            "filepath": str(code),
+            "functionName": order["entry_point"],
+            "url": "",
+            "FunctionMetadata": order["function"],
+            "envVersion": order["interface_version"],
+        }
+        if not self.is_foreign:
+            message |= {"variables": order["variables"], "slots": order["slots"]}
+        self._specializing += 1
+        try:
+            if self.is_foreign and order["interface_version"] == 1:
+                status, reply = await ask(self._control, b"POST", b"/specialize", fields=JSON)
+            else:
+                status, reply = await ask(self._control, b"POST", b"/v2/specialize", json.dumps(message).encode(), JSON)
+        finally:
+            self._specializing -= 1
+        if status >= 300:
+            raise failure_from_reply(status, reply)
+        if self.is_foreign and not self.is_same():
+            # An image may hand its port to a new process as it loads.
+            await _until_accepting(self.address)
+            self.identity = listeners.identify(self.address)
+
+    async def tell(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
+        """An order to one of our servers. Raises LoadFailed, or NoReply."""
+        status, reply = await ask(self._control, b"POST", path, json.dumps(message).encode(), JSON)
+        if status >= 300:
+            raise failure_from_reply(status, reply)
+        return dict(json.loads(reply))
+
+    async def exit(self) -> None:
+        """Another image has no way to be told. Its code stops when the executor stops the worker."""
+        if not self.is_foreign:
+            with contextlib.suppress(NoReply, TimeoutError):
+                async with asyncio.timeout(CONTROL_SECONDS):
+                    await ask(self._control, b"POST", b"/exit")
+
+    async def until_dead(self) -> None:
+        if self.is_foreign:
+            # An idle connection would block a server that has one thread.
+            while self._specializing or (self.is_same() if self.identity else await _accepts(self.address)):
+                await asyncio.sleep(WATCH_SECONDS)
+            return
+        with contextlib.suppress(ConnectionRefusedError, FileNotFoundError):
+            while self.is_same():
+                await self._hold_connection()
+                await asyncio.sleep(0.01)
+
+    async def _hold_connection(self) -> None:
+        with contextlib.suppress(ConnectionResetError, BlockingIOError):
+            reader, writer = await connect(self._control)
+            try:
+                await reader.read(1)
+            finally:
+                writer.transport.abort()
+
+
+class FdkRuntime(Runtime):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener.address)
+        self._listener = listener
+
+    def is_same(self) -> bool:
+        return self._listener.is_current()
+
+
+async def find_runtime(layout: Layout, patience: float = math.inf) -> Runtime | None:
+    """Waits for a server to listen, looking often at first as a cold start may be waiting."""
+    waited = 0.0
+    while True:
+        if layout.socket_dir is not None and (own := await _find_own(layout.socket_dir)):
+            return own
+        if layout.fdk_dir is not None and (fdk := Listener.find(layout.fdk_dir)) and await _accepts(fdk.address):
+            return FdkRuntime(fdk)
+        if layout.upstream_port is not None and await _accepts(address := (layout.upstream_host, layout.upstream_port)):
+            return Runtime(address)
+        if waited >= patience:
+            return None
+        pause = min(0.25, 0.005 + waited / 20)
+        waited += pause
+        await asyncio.sleep(pause)
+
+
+async def _find_own(socket_dir: Path) -> Runtime | None:
+    control = socket_dir / "control.sock"
+    if not control.exists():
+        return None
+    try:
+        async with asyncio.timeout(CONTROL_SECONDS):
+            _, reply = await ask(str(control), b"GET", b"/info")
+        features = frozenset(json.loads(reply)["features"])
+    except (NoReply, TimeoutError, ValueError, KeyError, TypeError):
+        return None
+    return Runtime(str(socket_dir / "call.sock"), str(control), features)
+
+
+async def _accepts(address: Address) -> bool:
+    try:
+        async with asyncio.timeout(CONTROL_SECONDS):
+            _, writer = await connect(address)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+async def _until_accepting(address: Address) -> None:
+    while not await _accepts(address):
+        await asyncio.sleep(0.05)

@@ -1,0 +1,1 @@
+"""Authentication between services: derived keys, signatures, signed tokens, presigned URLs and encryption."""

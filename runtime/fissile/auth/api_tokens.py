@@ -1,0 +1,21 @@
+"""Bearer tokens for Fn's API on a cluster. Each names the one namespace that it is good for."""
+
+import hmac
+
+from fissile.auth.keys import Keys
+
+
+def token_for(keys: Keys, namespace: str) -> str:
+    return token_of(namespace, keys.of("fn-api").scoped(namespace).current)
+
+
+def token_of(namespace: str, key: bytes) -> str:
+    return f"{namespace}.{key.hex()}"
+
+
+def namespace_of(keys: Keys, token: str) -> str | None:
+    if not token.isascii():
+        return None
+    namespace, _, proof = token.partition(".")
+    accepted = (key for keyring in keys.of("fn-api").accepted(namespace) for key in keyring.accepted)
+    return namespace if any(hmac.compare_digest(proof, key.hex()) for key in accepted) else None

@@ -1,0 +1,1 @@
+"""General helpers: tasks, retries, errors, files, units, redaction and logging. Imports nothing else of ours."""

@@ -1,0 +1,88 @@
+"""Flags to fields. On a create the defaults count; on an update only the flags that were given do."""
+
+import re
+from collections.abc import Mapping
+
+from fissile.base.errors import UserError
+from fissile.cli.framework.invocation import Invocation
+from fissile.client import manifests
+from fissile.model import names
+from fissile.model.schema.fields import Json
+
+_SUFFIXES = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_SUFFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+# Fissile keeps its own state in these, and Fn's objects in others. They are not the user's to replace.
+_RECORDS = {names.PINNED_REVISION, manifests.ORIGIN, manifests.GUESSED, manifests.APPLIED_WEIGHTS}
+
+
+def part(parent: Json, *path: str) -> Json:
+    """The object at this path, which is made if it is missing or null."""
+    for key in path:
+        parent[key] = parent.get(key) or {}
+        parent = parent[key]
+    return parent
+
+
+def put(into: Json, key: str, value: object) -> None:
+    """An empty value removes the field."""
+    if value:
+        into[key] = value
+    else:
+        into.pop(key, None)
+
+
+def copy_flags(call: Invocation, into: Json, fields: Mapping[str, str], *, creating: bool) -> None:
+    """`fields` maps a flag's name to its field's."""
+    for flag, field in fields.items():
+        if flag in call or (creating and call.get(flag)):
+            into[field] = call[flag]
+
+
+def set_metadata(call: Invocation, raw: Json) -> None:
+    if "labels" in call:
+        put(raw["metadata"], "labels", _records(raw, "labels") | call["labels"])
+    if "annotation" in call:
+        put(raw["metadata"], "annotations", _records(raw, "annotations") | dict(call["annotation"]))
+
+
+def _records(raw: Json, field: str) -> Json:
+    live = raw["metadata"].get(field) or {}
+    return {key: value for key, value in live.items() if key in _RECORDS or key.startswith("fissile.dev/fn-")}
+
+
+def set_resources(call: Invocation, spec: Json) -> None:
+    for resource, unit in (("cpu", "m"), ("memory", "Mi")):
+        least, most = f"min{resource}", f"max{resource}"
+        if least not in call and most not in call:
+            continue
+        requests, limits = part(spec, "resources", "requests"), part(spec, "resources", "limits")
+        for flag, amounts in ((least, requests), (most, limits)):
+            if flag in call:
+                put(amounts, resource, call[flag] and f"{call[flag]}{unit}")
+        if most not in call and resource not in limits:
+            put(limits, resource, requests.get(resource))
+        request, limit = _amount(requests.get(resource)), _amount(limits.get(resource))
+        if request and limit and request > limit:
+            raise UserError(
+                f"The {resource} request {requests[resource]} is over the limit {limits[resource]}. "
+                f"Lower --{least} or raise --{most}."
+            )
+        put(spec["resources"], "requests", requests)
+        put(spec["resources"], "limits", limits)
+
+
+def set_variables(call: Invocation, spec: Json) -> None:
+    variables = {variable["name"]: variable for variable in spec.get("env") or []}
+    for name in call["unset-env-var"]:
+        variables.pop(name, None)
+    for name, value in call["env-var"]:
+        variables[name] = {"name": name, "value": value}
+    for name, secret, key in call["env-secret"]:
+        variables[name] = {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+    put(spec, "env", list(variables.values()))
+
+
+def _amount(quantity: object) -> float | None:
+    """None for a form that only the server knows."""
+    parts = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([A-Za-z]*)", str(quantity))
+    return round(float(parts[1]) * _SUFFIXES[parts[2]], 6) if parts and parts[2] in _SUFFIXES else None

@@ -1,0 +1,132 @@
+"""What a function's workers have printed. A cluster has it for the pods that exist, a node for ended workers too."""
+
+import io
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NoReturn
+from urllib.parse import quote, urlencode
+
+from fissile.base.errors import UserError
+from fissile.cli.common import pods
+from fissile.cli.framework.invocation import Invocation
+from fissile.client.api import Forbidden
+from fissile.client.target import FUNCTION_LOGS_PATH
+from fissile.http.blocking import Unreachable
+from fissile.model import names
+from fissile.model.kinds import FUNCTION, POD
+from fissile.model.pods.safety import AGENT
+from fissile.model.schema.fields import Json
+from fissile.protocol.logs import MAX_ENTRIES
+from fissile.services.logs.formats import split_mark, unmarked
+
+LOGS_SHOWN = 3
+MAX_LINE_BYTES = 64 * 1024
+
+
+def workers_of(call: Invocation, name: str) -> list[tuple[Json, str]]:
+    """Without a deleted namesake's. A shared worker may have held one, so it comes with the Function's creation."""
+    if not (found := pods.of_function(call, name)) or not (function := call.api.find(FUNCTION, call.namespace, name)):
+        return []
+    since = {function["metadata"]["uid"]: "", names.SHARED: function["metadata"]["creationTimestamp"]}
+    return [(pod, since[uid]) for pod in found if (uid := pod["metadata"]["labels"].get(names.FUNCTION_UID)) in since]
+
+
+def path_of(pod: Json, since: str = "", **options: Any) -> str:
+    """The log of the container that runs the code, from no earlier than `since`."""
+    if since and options.get("sinceSeconds", math.inf) > time.time() - datetime.fromisoformat(since).timestamp():
+        options = {name: value for name, value in options.items() if name != "sinceSeconds"} | {"sinceTime": since}
+    container = next(one["name"] for one in pod["spec"]["containers"] if one["name"] != AGENT)
+    path = POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+    return f"{path}/log?{urlencode({'container': container, **options})}"
+
+
+def recent(call: Invocation, function: str, lines: int, **options: str) -> dict[str, str]:
+    """The last lines of each worker that has printed any, by its name, with the newest worker last."""
+    if not call.api.target.is_cluster:
+        path = FUNCTION_LOGS_PATH.format(namespace=quote(call.namespace, safe=""), name=quote(function, safe=""))
+        return dict(call.api.request("GET", path, query={"tailLines": str(lines), **options})["workers"])
+
+    def read(pod: Json, since: str, **more: str) -> bytes:
+        with call.api.open("GET", path_of(pod, since, tailLines=lines, **options, **more)) as reply:
+            content = reply.read()
+        if reply.status in (401, 403):
+            raise call.api.refusal(reply.status, content)
+        return content if reply.status == 200 else b""  # it has not started, or has just gone
+
+    found = {}
+    for pod, since in workers_of(call, function):
+        content = read(pod, since)
+        # After a crash, what matters is in the container before this one. Until a new one runs, both are the same.
+        if any(one.get("restartCount") for one in pod.get("status", {}).get("containerStatuses", ())):
+            before = read(pod, since, previous="true")
+            content = content if before == content else before + content
+        if content:
+            found[pod["metadata"]["name"]] = content.decode(errors="replace")
+    return found
+
+
+def excerpt(call: Invocation, function: str, lines: int) -> str:
+    """For a message. Empty where the user may not read logs."""
+    with suppress(Forbidden):
+        newest = list(recent(call, function, lines).items())[-LOGS_SHOWN:]
+        return "\n".join(f"[{worker}]\n{unmarked(text).rstrip()}" for worker, text in newest)
+    return ""
+
+
+def follow(
+    call: Invocation,
+    function: str,
+    write: Callable[[str, str], None],
+    earlier_lines: int,
+    since_seconds: float | None = None,
+    request_id: str | None = None,
+) -> NoReturn:
+    """Gives `write` each worker's name and line: from the last `earlier_lines` of those there, and all of new ones."""
+
+    def pass_on(name: str, printed: Iterable[bytes]) -> None:
+        is_wanted = not request_id
+        for line in printed:
+            text, marked_with = split_mark(line.removesuffix(b"\n"))
+            # An indented line with no mark belongs to the one above it.
+            if request_id and (marked_with or text[:1] not in b" \t"):
+                is_wanted = request_id.encode() in line
+            if is_wanted:
+                lines.put((name, text.decode(errors="replace")))
+
+    def follow_one(name: str, path: str) -> None:
+        with suppress(UserError), call.api.open("GET", path, timeout=None) as reply:
+            if reply.status == 200:
+                pass_on(name, iter(lambda: reply.readline(MAX_LINE_BYTES), b""))
+            elif reply.status == 404 and is_node:  # it has ended already
+                pass_on(name, io.BytesIO(recent(call, function, MAX_ENTRIES).get(name, "").encode()))
+            else:  # its container has not started
+                followed.discard(name)
+
+    followed: set[str] = set()
+    # This thread alone writes, so that lines never mix and a closed pipe ends the command.
+    lines: queue.Queue[tuple[str, str]] = queue.Queue(1000)
+    options: Json = {"follow": "true", "tailLines": earlier_lines}
+    if since_seconds is not None:
+        options["sinceSeconds"] = max(math.ceil(since_seconds), 1)
+    is_node = not call.api.target.is_cluster
+    earlier: set[str] | None = None
+    while True:
+        with suppress(Unreachable):
+            # A worker may come and go between two looks. A node still has its log.
+            filed = set(recent(call, function, 0) if is_node else ())
+            earlier = filed if earlier is None else earlier
+            paths = {name: f"{POD.path(call.namespace, name)}/log?follow=true" for name in filed - earlier}
+            paths |= {pod["metadata"]["name"]: path_of(pod, at, **options) for pod, at in workers_of(call, function)}
+            for name in paths.keys() - followed:
+                followed.add(name)
+                threading.Thread(target=follow_one, args=(name, paths[name]), daemon=True).start()
+            options = {"follow": "true"}
+        next_look = time.monotonic() + (0.25 if is_node else 1)
+        with suppress(queue.Empty):
+            while (left := next_look - time.monotonic()) > 0:
+                write(*lines.get(timeout=left))

@@ -1,0 +1,1 @@
+"""The command-line framework: flag parsing, help, dispatch and output."""

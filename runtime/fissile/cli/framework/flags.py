@@ -1,0 +1,60 @@
+"""The flags that several groups share."""
+
+from fissile.cli.framework import values
+from fissile.cli.framework.grammar import Flag
+from fissile.model.resources.httptrigger import METHODS
+
+NAME = Flag("name", "Its name", required=True)
+NEW_NAME = Flag("name", "Its name", values.label, required=True)
+OPTIONAL_NAME = Flag("name", "Its name. Otherwise one is made up", values.label)
+OUTPUT = Flag("output/-o", "wide, json or yaml", values.choice("wide", "json", "yaml"))
+ALL_NAMESPACES = Flag("all-namespaces/-A", "In every namespace", values.switch)
+IGNORE_NOT_FOUND = Flag("ignorenotfound", "Succeed if there is none", values.switch)
+
+FUNCTION_NAMESPACE = Flag("fnNamespace/fns", "")
+ENVIRONMENT_NAMESPACE = Flag("envNamespace/envns", "")
+PACKAGE_NAMESPACE = Flag("pkgNamespace/pkgns", "")
+TRIGGER_NAMESPACE = Flag("triggerNamespace/triggerns", "")
+CANARY_NAMESPACE = Flag("canaryNamespace/canaryns", "")
+
+SAVE_SPEC = Flag("spec", "Write to the folder `specs` instead of the target", values.switch)
+SPEC = (SAVE_SPEC, Flag("dry", "Print the YAML and write nothing", values.switch))
+
+META = (
+    Flag("labels", "a=b,c=d. Replaces all labels", values.pairs),
+    Flag("annotation", "KEY=VALUE. Together they replace all annotations", values.pair, repeat=True),
+)
+
+RESOURCES = (
+    Flag("mincpu", "CPU to request, in millicores. 0 is none", values.whole(0)),
+    Flag("maxcpu", "The CPU limit, in millicores. Otherwise the request", values.whole(0)),
+    Flag("minmemory", "Memory to request, in MiB. 0 is none", values.whole(0)),
+    Flag("maxmemory", "The memory limit, in MiB. Otherwise the request", values.whole(0)),
+)
+
+WAIT = (
+    Flag("wait", "Wait until it is live, and fail if it cannot be", values.switch, default="true"),
+    Flag("wait-timeout", "How long to wait", values.duration, default="10m"),
+)
+
+ROUTE = (
+    Flag("url", "The path of a route, such as /items/{id}"),
+    Flag("prefix", "A route for every path under this one"),
+    Flag("method", "A method that the route takes", values.choice(*METHODS), default="GET", repeat=True),
+)
+
+ARCHIVES = (
+    Flag("code", "One file, one folder or a URL, ready to run"),
+    Flag("sourcearchive/source/src", "Source to build: a zip, a glob or a URL", repeat=True),
+    Flag("deployarchive/deploy", "Code that is ready to run: a zip, a glob or a URL", repeat=True),
+    Flag("srcchecksum", "The SHA-256 of the source's URL", values.sha256),
+    Flag("deploychecksum", "The SHA-256 of the code's URL", values.sha256),
+    Flag("insecure", "Record no checksum for a URL", values.switch),
+    Flag("buildcmd", "The build command, instead of the environment's"),
+)
+
+VARIABLES = (
+    Flag("env-var", "KEY=VALUE, set before the code is imported", values.pair, repeat=True),
+    Flag("env-secret", "KEY=SECRET:ENTRY, a variable whose value is in a Secret", values.secret_entry, repeat=True),
+    Flag("unset-env-var", "A variable to remove", repeat=True),
+)

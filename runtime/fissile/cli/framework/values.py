@@ -1,0 +1,106 @@
+"""Readers of flag values. Each raises ValueError with the words that finish "--flag takes ..."."""
+
+import re
+from collections.abc import Callable
+
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
+
+MAX_SECONDS = 10 * 365 * 86400
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("1", "t", "true", "0", "f", "false"):
+        raise ValueError("true or false")
+    return text.lower() in ("1", "t", "true")
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not re.fullmatch(r"[-+]?[0-9]{1,18}", text) or not least <= int(text) <= most:
+            raise ValueError(f"a whole number from {least} to {most}")
+        return int(text)
+
+    return read
+
+
+class choice:  # named like the other readers
+    """One of these, in any case."""
+
+    def __init__(self, *allowed: str) -> None:
+        self.allowed = allowed
+
+    def __call__(self, text: str) -> str:
+        for value in self.allowed:
+            if value.lower() == text.lower():
+                return value
+        raise ValueError(f"one of {', '.join(self.allowed)}")
+
+
+def duration(text: str) -> float:
+    """Seconds, from Go's form. A bare number is seconds."""
+    try:
+        seconds = parse_duration(f"{text}s" if text.isdigit() else text)
+    except UserError:
+        seconds = -1
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise ValueError("a duration such as 90s or 2m30s, of ten years at most")
+    return seconds
+
+
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ValueError("KEY=VALUE")
+    return key, value
+
+
+def pairs(text: str) -> dict[str, str]:
+    try:
+        return dict(pair(item.strip()) for item in text.split(",") if item.strip())
+    except ValueError:
+        raise ValueError("KEY=VALUE pairs with commas between them") from None
+
+
+def label(text: str) -> str:
+    if len(text) > 63 or not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", text):
+        raise ValueError("up to 63 lower-case letters, digits and inner dashes")
+    return text
+
+
+def namespace(text: str) -> str:
+    """Scripts pass an empty one to mean the default."""
+    return text and label(text)
+
+
+def sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise ValueError("64 hexadecimal digits")
+    return text.lower()
+
+
+def secret_entry(text: str) -> tuple[str, str, str]:
+    if not (parts := re.fullmatch(r"([^=]+)=([^:]+):([^:]+)", text)):
+        raise ValueError("KEY=SECRET:ENTRY")
+    return parts[1], parts[2], parts[3]
+
+
+def condition(text: str) -> tuple[str, str]:
+    if not (parts := re.fullmatch(r"condition=([^=]+)(?:=(true|false|unknown))?", text, re.I)):
+        raise ValueError("condition=TYPE, or condition=TYPE=STATUS with True, False or Unknown")
+    return parts[1], (parts[2] or "true").capitalize()
+
+
+def header(text: str) -> tuple[str, str]:
+    if not (parts := re.fullmatch(r"([-!#$%&'*+.^`|~\w]+):([^\x00-\x08\x0a-\x1f\x7f]*)", text, re.ASCII)):
+        raise ValueError("NAME:VALUE on one line")
+    return parts[1], parts[2].strip()
+
+
+def words(text: str) -> list[str]:
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("words whose quotes are closed") from None

@@ -1,0 +1,1 @@
+"""Turns a project into resources, and applies them."""

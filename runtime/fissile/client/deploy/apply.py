@@ -1,0 +1,135 @@
+"""Writes that leave nothing half made, and the checks that only a client makes."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from fissile.base.errors import UserError
+from fissile.client import manifests
+from fissile.client.api import Api, ApiError, Forbidden, view
+from fissile.model.builtins import LANGUAGES
+from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
+from fissile.model.resources.httptrigger import HTTPTrigger
+from fissile.model.routes.checks import problem_with
+from fissile.model.schema import rules, validation
+from fissile.model.schema.fields import Json
+
+
+def kind_of(raw: Json) -> Kind[Any]:
+    return next(kind for kind in EMBEDDED_KINDS if kind.name == raw["kind"])
+
+
+def in_namespace(raw: Json, namespace: str, *, force: bool = False) -> Json:
+    """A copy in which the object, and what it refers to, is in this namespace unless it names another."""
+    placed = copy.deepcopy(raw)
+    spec, metadata = placed.get("spec") or {}, placed["metadata"]
+    metadata["namespace"] = namespace if force else metadata.get("namespace") or namespace
+    # Nothing has been checked yet, so any field may have any type.
+    package, lists = spec.get("package"), (spec.get("secrets"), spec.get("configmaps"))
+    found = [spec.get("environment"), package.get("packageref") if isinstance(package, dict) else None]
+    found += [item for items in lists if isinstance(items, list) for item in items]
+    references = [one for one in found if isinstance(one, dict) and one.get("name")]
+    for reference in [*references, *([spec] if raw["kind"] == WATCH_TRIGGER.name else [])]:
+        if force or not reference.get("namespace"):
+            reference["namespace"] = metadata["namespace"]
+    return placed
+
+
+def check(raw: Json) -> None:
+    """The model's rules, so that a change of several writes is refused before its first."""
+    kind = kind_of(raw)
+    if violations := validation.schema_violations(kind, raw) or validation.admission_violations(kind, raw):
+        raise UserError(rules.summary(raw["kind"], raw["metadata"]["name"], violations))
+
+
+def create_all(api: Api, objects: Iterable[Json]) -> list[Json]:
+    """In order. If one is refused, those before it are taken back."""
+    made: list[Json] = []
+    try:
+        for raw in objects:
+            made.append(api.create(kind_of(raw), raw))
+    except BaseException:
+        for raw in reversed(made):
+            with suppress(UserError):
+                api.delete(kind_of(raw), raw["metadata"]["namespace"], raw["metadata"]["name"])
+        raise
+    return made
+
+
+def check_environment(api: Api, namespace: str, name: str) -> bool:
+    """Whether it exists. Only a built-in one may be missing."""
+    if api.find(ENVIRONMENT, namespace, name):
+        return True
+    if name in LANGUAGES:
+        return False
+    known = dict.fromkeys([*(raw["metadata"]["name"] for raw in api.list(ENVIRONMENT, namespace)), *LANGUAGES])
+    raise UserError(
+        f"There is no Environment {name!r} in namespace {namespace!r}. "
+        f"Use one of {', '.join(known)}, or make it with `fissile env create`."
+    )
+
+
+def ensure_environment(api: Api, namespace: str, name: str) -> bool:
+    """Whether this had to create it. It is shared from then on, so nothing takes it back."""
+    if check_environment(api, namespace, name):
+        return False
+    try:
+        api.create(ENVIRONMENT, ENVIRONMENT.manifest(namespace, name, spec=manifests.builtin_environment(name)))
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+        return False
+    return True
+
+
+def functions_using(api: Api, namespace: str, kind: Kind[Any], name: str) -> list[str]:
+    """`kind` is Package or Environment."""
+    return [
+        function.metadata.name
+        for function in (view(FUNCTION, raw) for raw in api.list(FUNCTION, namespace))
+        if (function.spec.package.ref if kind is PACKAGE else function.spec.environment).name == name
+        and not function.metadata.deletion_timestamp
+    ]
+
+
+def routes_to(api: Api, namespace: str | None, function: str) -> list[Json]:
+    routes = api.list(HTTP_TRIGGER, namespace)
+    return [raw for raw in routes if function in manifests.functions_of(view(HTTP_TRIGGER, raw).spec.function_ref)]
+
+
+def list_visible(
+    api: Api, kind: Kind[Any], namespaces: Iterable[str], labels: Mapping[str, str] | None = None
+) -> list[Json]:
+    """In all namespaces, or in these alone for a user whose rights end there."""
+    try:
+        return api.list(kind, None, labels)
+    except Forbidden:
+        return [raw for namespace in sorted(set(namespaces)) for raw in api.list(kind, namespace, labels)]
+
+
+def check_route(api: Api | None, raw: Json) -> None:
+    """What the router would refuse after the write. Only with an `api` are other routes considered."""
+    check(in_namespace(raw, "default"))
+    route = view(HTTP_TRIGGER, raw)
+    if flaw := problem_with(route.spec):
+        raise UserError(f"The route {route.spec.path!r} cannot be served: {flaw.message}")
+    if api is None:
+        return
+    live = (view(HTTP_TRIGGER, other) for other in list_visible(api, HTTP_TRIGGER, [route.metadata.namespace]))
+    if problem := route_conflict(route, live):
+        raise UserError(problem)
+
+
+def route_conflict(route: HTTPTrigger, others: Iterable[HTTPTrigger]) -> str | None:
+    def place(one: HTTPTrigger) -> tuple[str, str, bool]:
+        return one.spec.host, one.spec.path, bool(one.spec.prefix)
+
+    for other in others:
+        shared = route.spec.all_methods & other.spec.all_methods
+        if other.key != route.key and place(other) == place(route) and shared:
+            return (
+                f"{', '.join(sorted(shared))} {route.spec.host}{route.spec.path} is taken by route {other.key[1]!r} "
+                f"in namespace {other.key[0]!r}. Choose another path or method, or delete that route."
+            )
+    return None

@@ -1,0 +1,136 @@
+"""The environment, entry point and build of a function that is deployed again.
+
+What a user set stays, and a guess stays while it is true. A Function records the guesses. So a value that differs
+from the record was set, by whatever tool.
+"""
+
+import tempfile
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from fissile.base.errors import UserError
+from fissile.base.text import MAX_TEXT_BYTES
+from fissile.client.api import Api, view
+from fissile.client.deploy import projects
+from fissile.client.deploy.projects import Choices, Project
+from fissile.client.manifests import GUESSED
+from fissile.client.packaging import archives
+from fissile.model.builtins import LANGUAGES
+from fissile.model.kinds import FUNCTION, PACKAGE
+from fissile.model.resources.package import Package
+from fissile.model.schema.fields import Json
+
+
+class Settled(NamedTuple):
+    project: Project
+    guessed: Json  # by field of Choices
+    is_new: bool  # whether it differs from what the Function has
+
+
+class Live(NamedTuple):
+    choices: Choices = Choices()
+    guessed: Json | None = None  # None where no `deploy` has recorded any
+    package: Package | None = None
+
+    @property
+    def declared(self) -> Choices:
+        values = self.choices._asdict()
+        if self.guessed is None:
+            # These are values that no guess gives.
+            environment, entrypoint, build = self.choices
+            return Choices(None if environment in LANGUAGES else environment, entrypoint or None, build or None)
+        return Choices(**{key: value for key, value in values.items() if value != self.guessed.get(key)})
+
+
+def read_live(api: Api, function: Json | None) -> Live:
+    if function is None or (live := view(FUNCTION, function)).spec.executor == "container":
+        return Live()
+    package = api.read(PACKAGE, live.metadata.namespace, live.spec.package.ref.name)
+    build = None if package is None else not package.spec.source.empty
+    entrypoint = function["spec"]["package"].get("functionName") or ""
+    return Live(Choices(live.spec.environment.name or None, entrypoint, build), _recorded(function), package)
+
+
+def settle(api: Api, path: Path, given: Choices, live: Live) -> Settled:
+    """An entry point that is given as "" is guessed anew."""
+    earlier, kept = live.choices, live.declared
+    if live.guessed is None and kept.entrypoint and projects.has_lost(path, kept.entrypoint):
+        kept = kept._replace(entrypoint=None)
+    if given.entrypoint == "":
+        given, kept, earlier = (one._replace(entrypoint=None) for one in (given, kept, earlier))
+    declared = given.over(kept)
+    if declared.build is None and live.package and live.package.spec.buildcmd:
+        declared = declared._replace(build=True)
+    project = projects.examine(path, *declared, earlier=earlier)
+    if live.guessed is None and live.package:
+        declared = _without_likely_guesses(path, project, given, declared, live.package)
+        if declared.build is None and project.needs_build and _was_left_unbuilt(api, live.package, project):
+            declared, project = declared._replace(build=False), project._replace(needs_build=False)
+    values = Choices(*project[1:])
+    guessed = {key: value for key, value in values._asdict().items() if getattr(declared, key) is None}
+    return Settled(project, guessed, values != live.choices)
+
+
+def settle_fn(api: Api, path: Path, given: Choices, live: Live, in_file: str | UserError) -> Settled:
+    """`in_file` is func.yaml's entry point, or why it has none. It holds over an earlier flag once it is edited."""
+    stated = in_file if isinstance(in_file, str) else None
+    is_unedited = stated is None or (live.guessed or {}).get("entrypoint", stated) == stated
+    kept = live.choices.entrypoint if is_unedited and given.entrypoint is None else None
+    if live.guessed is None and stated and kept and projects.has_lost(path, kept):
+        kept = None
+    if not (entrypoint := given.entrypoint or kept or stated):
+        raise UserError(str(in_file))
+    environment = given.environment or live.choices.environment or "python"
+    settled = settle(api, path, Choices(environment, entrypoint, given.build), live)
+    return settled._replace(guessed=settled.guessed | {"entrypoint": stated})
+
+
+def record(function: Json, guessed: Json) -> None:
+    text = msgspec.json.encode(guessed, order="deterministic").decode()
+    function["metadata"]["annotations"] = (function["metadata"].get("annotations") or {}) | {GUESSED: text}
+
+
+def declare(function: Json, fields: Iterable[str]) -> None:
+    """These fields of Choices have been set, even if to what was guessed."""
+    if guessed := _recorded(function):
+        record(function, {key: value for key, value in guessed.items() if key not in set(fields)})
+
+
+def _recorded(function: Json) -> Json | None:
+    try:
+        return msgspec.json.decode((function["metadata"].get("annotations") or {}).get(GUESSED, ""), type=Json)
+    except msgspec.DecodeError:
+        return None
+
+
+def _without_likely_guesses(path: Path, project: Project, given: Choices, declared: Choices, old: Package) -> Choices:
+    """With no record, a value that would be guessed now is taken for a guess."""
+    with suppress(UserError):
+        fresh = projects.examine(path, project.environment, given.entrypoint)
+        if given.entrypoint is None and fresh.entrypoint == project.entrypoint:
+            declared = declared._replace(entrypoint=None)
+        if given.build is None and fresh.needs_build == project.needs_build and not old.spec.buildcmd:
+            declared = declared._replace(build=None)
+    return declared
+
+
+def _was_left_unbuilt(api: Api, package: Package, project: Project) -> bool:
+    """Whether its code listed dependencies too, so that somebody chose not to build it."""
+    if package.spec.deployment.empty or not package.spec.source.empty:
+        return False
+    with tempfile.TemporaryFile() as file, tempfile.TemporaryDirectory() as folder:
+        file.writelines(archives.content(api, package.metadata.namespace, package.spec.deployment))
+        try:
+            with zipfile.ZipFile(file) as archive:
+                for member in archive.infolist():
+                    if member.filename.lower() in projects.BUILD_FILES and member.file_size <= MAX_TEXT_BYTES:
+                        archive.extract(member, folder)
+                vendored = projects.is_vendored(archive.namelist())
+            return not vendored and projects.examine(Path(folder), project.environment, "").needs_build
+        except (zipfile.BadZipFile, UserError):
+            return False

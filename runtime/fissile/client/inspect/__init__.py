@@ -1,0 +1,1 @@
+"""Reads how resources are doing: readiness, build logs and metrics."""

@@ -1,0 +1,91 @@
+"""Each function's counters, added up from the routers' and executors' own metrics. It needs no Prometheus."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fissile.base.errors import UserError
+from fissile.client import pods, services
+from fissile.client.api import Api, Forbidden
+from fissile.client.router import find_install
+from fissile.http.blocking import Unreachable
+from fissile.model.kinds import POD
+from fissile.model.names import role_label
+
+_SAMPLE = re.compile(r"(fission_function_\w+)\{(.*)\} (\S+)")
+_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+
+
+class Unavailable(UserError):
+    """On a cluster, metrics are for those who may forward ports to the platform's pods."""
+
+
+@dataclass
+class Counted:
+    statuses: Counter[int] = field(default_factory=Counter)
+    within: Counter[float] = field(default_factory=Counter)  # calls answered within each number of seconds
+    cold_starts: int = 0
+
+    @property
+    def calls(self) -> int:
+        return self.statuses.total()
+
+    @property
+    def errors(self) -> int:
+        return sum(count for status, count in self.statuses.items() if status >= 400)
+
+    def since(self, earlier: "Counted") -> "Counted":
+        """A restarted router counts from zero again, which gives nothing here, never a negative."""
+        starts = max(self.cold_starts - earlier.cold_starts, 0)
+        return Counted(self.statuses - earlier.statuses, self.within - earlier.within, starts)
+
+    def latency(self, share: float) -> float | None:
+        """The least bucket bound that this share of the calls met."""
+        total = max(self.within.values(), default=0)
+        return min((bound for bound, count in self.within.items() if count and count >= share * total), default=None)
+
+
+def read(api: Api) -> dict[tuple[str, str], Counted]:
+    return add_up(_pages(api))
+
+
+def add_up(pages: Iterable[str]) -> dict[tuple[str, str], Counted]:
+    """By namespace and name."""
+    found: dict[tuple[str, str], Counted] = defaultdict(Counted)
+    for sample in filter(None, (_SAMPLE.fullmatch(line) for page in pages for line in page.splitlines())):
+        labels, count = dict(_LABEL.findall(sample[2])), int(float(sample[3]))
+        counted = found[labels.get("function_namespace", ""), labels.get("function_name", "")]
+        if sample[1] == "fission_function_calls_total":
+            counted.statuses[int(labels["code"])] += count
+        elif sample[1] == "fission_function_overhead_seconds_bucket":
+            counted.within[float(labels["le"])] += count
+        elif sample[1] == "fission_function_cold_starts_total":
+            counted.cold_starts += count
+    return dict(found)
+
+
+def _pages(api: Api) -> Iterator[str]:
+    if not api.target.is_cluster:
+        yield _page(api, api)
+        return
+    namespace = find_install(api).namespace
+    try:
+        for pod in filter(pods.is_ready, api.list(POD, namespace)):
+            counts = pod["metadata"].get("labels", {}).keys() & {role_label("router"), role_label("executor")}
+            if counts and (port := pods.named_port(pod, "metrics")):
+                with suppress(services.Unavailable, Unreachable):  # it has just gone
+                    yield _page(api, services.Pod(api, namespace, pod["metadata"]["name"], port))
+    except Forbidden:
+        raise Unavailable(
+            f"Reading metrics needs the rights to list pods and forward ports in {namespace!r}."
+        ) from None
+
+
+def _page(api: Api, server: Api | services.Pod) -> str:
+    with server.open("GET", "/metrics") as reply:
+        content = reply.read()
+    if reply.status in (401, 403):
+        raise Unavailable(str(api.refusal(reply.status, content)))
+    return content.decode(errors="replace") if reply.status == 200 else ""

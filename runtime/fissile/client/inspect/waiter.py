@@ -1,0 +1,118 @@
+"""Waits until what was written is live, and fails with the reason as soon as it cannot be."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fissile.base.errors import UserError
+from fissile.client.api import Api, ApiError, view
+from fissile.client.deploy import packages
+from fissile.client.inspect import progress
+from fissile.client.inspect.buildlog import Follower
+from fissile.client.inspect.progress import Progress
+from fissile.http.blocking import Unreachable
+from fissile.model import builds, rollback
+from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, Kind
+
+DEFAULT_SECONDS = 600
+BLOCKED_SECONDS = 2  # for a controller to notice a fix that was written just before
+OUTAGE_SECONDS = 5
+QUIET_SECONDS = 2  # a shorter wait needs no comment
+
+Report = Callable[[str], None]
+
+
+class TimedOut(UserError): ...
+
+
+def wait_for_function(
+    api: Api, namespace: str, name: str, timeout: float = DEFAULT_SECONDS, report: Report | None = None
+) -> str:
+    """Until the live spec and code are what calls run. Gives the Revision's name."""
+    log = Follower(report) if report else None
+    revision = wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
+    if report and (notice := rollback.notice(view(FUNCTION, api.get(FUNCTION, namespace, name)))):
+        report(notice)
+    return revision
+
+
+def function_progress(api: Api, namespace: str, name: str, log: Follower | None = None) -> Progress:
+    function = view(FUNCTION, api.get(FUNCTION, namespace, name))
+    environment = api.read(ENVIRONMENT, namespace, function.spec.environment.name)
+    package = api.read(PACKAGE, namespace, function.spec.package.ref.name)
+    if log and package:
+        log.show_if_live(package, environment)
+    return progress.of_function(function, environment, package)
+
+
+def retry_failed_build(api: Api, namespace: str, function: str) -> None:
+    """Its cause may have passed, as an index that was down does."""
+    if name := view(FUNCTION, api.get(FUNCTION, namespace, function)).spec.package.ref.name:
+        package, environment = packages.with_environment(api, namespace, name)
+        if builds.standing(package, environment) == "failed":
+            packages.request_build(api, namespace, name)
+
+
+def wait_for_build(
+    api: Api, namespace: str, name: str, timeout: float = DEFAULT_SECONDS, report: Report | None = None
+) -> None:
+    log = Follower(report) if report else None
+
+    def look() -> Progress:
+        package, environment = packages.with_environment(api, namespace, name)
+        if log:
+            log.show_if_live(package, environment)
+        return progress.of_build(package, environment)
+
+    wait(look, f"Package {name!r}", timeout, report)
+
+
+def wait_until_ready(
+    api: Api, kind: Kind[Any], namespace: str, name: str, timeout: float = 60, report: Report | None = None
+) -> None:
+    """For a trigger: until its condition Ready is True for its present spec."""
+
+    def look() -> Progress:
+        live = view(kind, api.get(kind, namespace, name))
+        state, message = progress.of_condition(live.metadata, live.status, "Ready", fail_if_false=True)
+        return Progress(state, f"{kind.name} {message}" if state == "blocked" else message)
+
+    wait(look, f"{kind.name} {name!r}", timeout, report)
+
+
+def wait_until_gone(api: Api, kind: Kind[Any], namespace: str, name: str, timeout: float) -> None:
+    def look() -> Progress:
+        live = api.find(kind, namespace, name)
+        return Progress("waiting", "its finalizers") if live and live["metadata"].get("deletionTimestamp") else _DONE
+
+    wait(look, f"{kind.name} {name!r}", timeout)
+
+
+def wait(look: Callable[[], Progress], what: str, timeout: float, report: Report | None = None) -> str:
+    """Polls, which needs no right beyond `get`: often at first, and less often as the wait grows."""
+    started = answered = unblocked = time.monotonic()
+    reported = ""
+    while True:
+        asked = time.monotonic()
+        try:
+            state, message = look()
+            answered = time.monotonic()
+        except (Unreachable, ApiError) as error:
+            if (isinstance(error, ApiError) and error.status < 500) or asked - answered >= OUTAGE_SECONDS:
+                raise
+            state, message = "waiting", f"an answer. {error}"
+        waited = time.monotonic() - started
+        if state == "done":
+            return message
+        if state != "blocked":
+            unblocked = time.monotonic()
+        if state == "failed" or (state == "blocked" and (asked - unblocked >= BLOCKED_SECONDS or waited >= timeout)):
+            raise UserError(message)
+        if waited >= timeout:
+            raise TimedOut(f"After {timeout:g} s, {what} still waits for {message}")
+        if report and state == "waiting" and waited >= QUIET_SECONDS and message != reported:
+            report(f"{what} waits for {(reported := message)}")
+        time.sleep(min(0.02 + waited / 15, 1, timeout - waited))
+
+
+_DONE = Progress("done")

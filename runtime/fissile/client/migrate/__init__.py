@@ -1,0 +1,1 @@
+"""Migrates archives between Fission and Fissile."""

@@ -1,0 +1,1 @@
+"""Packs a project's files into an archive."""

@@ -1,0 +1,1 @@
+"""Delivers an event to a function under a retry policy. Timers, watches and queues all use it."""

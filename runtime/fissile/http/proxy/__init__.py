@@ -1,0 +1,1 @@
+"""The reverse proxy: a keep-alive connection pool that streams calls to an upstream."""

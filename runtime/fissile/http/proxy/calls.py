@@ -1,0 +1,51 @@
+"""How a router hands one call to one worker, wherever that worker runs.
+
+Invariants:
+- Each `send` has exactly one result: a returned refusal, `on_refused`, or `on_end`.
+- After a refusal the function has seen nothing and the request is whole, its body included. Only then may a
+  call be sent again.
+- No callback runs inside `send`, and any callback may call `send`.
+- The worker's slot is free when `on_end` runs, which is before the client gets the response's last byte.
+"""
+
+from typing import Literal, Protocol
+
+from fissile.http.heads import Response
+from fissile.http.server.request import Request
+
+Refusal = Literal["busy", "gone", "unreachable"]
+"""`busy`: try later. `gone`: that revision is not there, or is retired. `unreachable`: the connect failed."""
+
+Outcome = Literal["finished", "abandoned", "timeout", "died"]
+"""`abandoned`: the client left, and the function has since answered or been cut off."""
+
+
+class Call(Protocol):
+    """One request on its way to a function. The sender makes it, and hears through it what happened."""
+
+    request: Request
+    revision: str
+    target: bytes
+    """The path and query that the function sees."""
+    fields: bytes
+    """The header lines that it sees, each ending in CRLF. `Host` and the body's framing are added for you."""
+    timeout: float
+    """The function's timeout. The agent enforces it; a remote link uses it to give up on a silent agent."""
+
+    def on_refused(self, refusal: Refusal) -> None: ...
+
+    def on_response(self, response: Response) -> None:
+        """The function's response head, before it is relayed. `response.fields` may be replaced."""
+
+    def on_end(self, outcome: Outcome) -> None:
+        """After `timeout` or `died`, answer with `request.respond`, which cuts a response that has begun."""
+
+
+class WorkerLink(Protocol):
+    """A worker as a router sees it: an `Agent` in this process, a `RemoteWorker`, or a `WorkerOnRunner`."""
+
+    def send(self, call: Call) -> Refusal | None:
+        """Returns the refusal if it is known at once. Otherwise the link relays both bodies, or a tunnel."""
+
+    def disconnect(self) -> None:
+        """The sender has no more use for this worker. Calls in progress still finish."""

@@ -1,0 +1,166 @@
+"""Keep-alive connections to one address, and the calls that they carry.
+
+A peer may close an idle connection just as a request is written to it. Nothing then shows whether the request was
+read, so it cannot be sent again. The pool avoids that race: it reuses a connection only for `reuse_seconds`, which
+its owner sets below the peer's own limit.
+"""
+
+import asyncio
+import math
+import ssl
+from collections.abc import Callable
+from time import monotonic
+
+from fissile.http.proxy.calls import Call, Outcome
+from fissile.http.proxy.connection import Outbound
+from fissile.http.server.listener import probe_when_silent
+
+Address = str | tuple[str, int]
+"""A Unix socket's path, or a host and port."""
+
+CONNECT_SECONDS = 5
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+class Pool:
+    def __init__(
+        self,
+        address: Address,
+        *,
+        reuse_seconds: float,
+        to_agent: bool = False,
+        on_release: Callable[[Outcome | None], None] | None = None,
+        is_same_peer: Callable[[], bool] | None = None,
+        tls: tuple[ssl.SSLContext, str] | None = None,
+    ) -> None:
+        """`on_release` runs when a call stops counting, before its sender hears of it; None stands for a refusal.
+
+        `is_same_peer` is asked after each connect, before anything is sent. `tls` names the peer as its
+        certificate does.
+        """
+        self.to_agent = to_agent
+        self.busy: set[Outbound] = set()
+        """One for each call in progress."""
+        self.last_used = monotonic()
+        self._address = address
+        self._reuse_seconds = reuse_seconds
+        self._on_release = on_release
+        self._is_same_peer = is_same_peer
+        self._tls = tls[0] if tls else None
+        self._peer_name = tls[1] if tls else None
+        self._idle: list[Outbound] = []
+        self._connecting: dict[Outbound, asyncio.Task[None]] = {}
+        self._closed = False
+        # One timer serves every deadline: it is set for the earliest, and is left alone when that call ends.
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+
+    def send(self, call: Call, own_fields: bytes, timeout: float) -> None:
+        """`own_fields` are this hop's header lines. `timeout` runs from the request's end to the response's head."""
+        now = monotonic()
+        request = call.request
+        # A library that takes over a runtime's socket writes its own head, which is trusted only as the first.
+        while self._idle and not request.gone and (self.to_agent or not request.upgrade):
+            connection = self._idle.pop()
+            if now - connection.idle_since >= self._reuse_seconds or connection.transport.is_closing():
+                connection.transport.abort()
+                continue
+            self.busy.add(connection)
+            self._start(connection, call, own_fields, timeout, now)
+            return
+        request.relay = connection = self._new_connection()
+        self.busy.add(connection)
+        self._connecting[connection] = asyncio.create_task(self._connect(connection, call, own_fields, timeout))
+
+    def close(self) -> None:
+        """Closes idle connections now, and the others as their calls end."""
+        self._closed = True
+        while self._idle:
+            self._idle.pop().transport.abort()
+        if not self.busy:
+            self._set_timer(math.inf)
+
+    def fail_all(self) -> None:
+        for connection in list(self.busy):
+            connection.fail("died")
+
+    def release(self, connection: Outbound, outcome: Outcome | None, reusable: bool) -> None:
+        self.busy.discard(connection)
+        self.last_used = connection.idle_since = monotonic()
+        if reusable:
+            self._idle.append(connection)
+        if self._closed:
+            self.close()
+        if self._on_release is not None:
+            self._on_release(outcome)
+
+    def forget(self, connection: Outbound) -> None:
+        if connection in self._idle:
+            self._idle.remove(connection)
+
+    def _new_connection(self) -> Outbound:
+        return Outbound(self)
+
+    def _start(self, connection: Outbound, call: Call, own_fields: bytes, timeout: float, now: float) -> None:
+        connection.timeout = timeout
+        connection.deadline = deadline = now + timeout
+        if deadline < self._timer_due:
+            self._set_timer(deadline)
+        connection.transmit(call, own_fields)
+
+    async def _connect(self, connection: Outbound, call: Call, own_fields: bytes, timeout: float) -> None:
+        try:
+            connected = not call.request.gone and await self._open(connection)
+        finally:
+            del self._connecting[connection]
+            call.request.relay = None
+        if call.request.gone:
+            self.release(connection, "abandoned", connected)
+            call.on_end("abandoned")
+        elif connected:
+            self._start(connection, call, own_fields, timeout, monotonic())
+        else:
+            self.release(connection, None, False)
+            call.on_refused("unreachable")
+
+    async def _open(self, connection: Outbound) -> bool:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                if isinstance(self._address, str):
+                    await loop.create_unix_connection(lambda: connection, self._address)
+                else:
+                    await loop.create_connection(
+                        lambda: connection, *self._address, ssl=self._tls, server_hostname=self._peer_name
+                    )
+        except OSError:
+            return False
+        if connection.transport.is_closing() or (self._is_same_peer is not None and not self._is_same_peer()):
+            connection.transport.abort()
+            return False
+        if self.to_agent:
+            probe_when_silent(connection.transport.get_extra_info("socket"))
+        return True
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, due
+        if due != math.inf:
+            self._timer = asyncio.get_running_loop().call_later(max(0.001, due - monotonic()), self._expire)
+
+    def _expire(self) -> None:
+        now = monotonic()
+        while self._idle and now - self._idle[0].idle_since >= self._reuse_seconds:
+            self._idle.pop(0).transport.abort()
+        try:
+            for connection in list(self.busy):
+                if connection.deadline <= now:
+                    connection.expire(now)
+        finally:
+            idle = [connection.idle_since + self._reuse_seconds for connection in self._idle[:1]]
+            self._set_timer(min([*idle, *(connection.deadline for connection in self.busy)], default=math.inf))

@@ -1,0 +1,54 @@
+"""A serving certificate that follows its files, so that a renewal needs no restart."""
+
+import asyncio
+import logging
+import ssl
+from pathlib import Path
+from typing import NoReturn
+
+from fissile.base.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+class Certificate:
+    """Listen with `tls`. Each handshake moves to the last pair that loaded; a bad pair never replaces a good one."""
+
+    def __init__(self, folder: Path, whose: str) -> None:
+        self._files = folder / "tls.crt", folder / "tls.key"
+        try:
+            self._seen = self._read()
+            self.tls = self._current = self._load()
+        except OSError as error:
+            raise UserError(
+                f"The {whose} cannot load its certificate: {error}. Put a matching tls.crt and tls.key in {folder}."
+            ) from None
+        self.tls.sni_callback = self._choose
+
+    async def follow(self, seconds: float) -> NoReturn:
+        while True:
+            await asyncio.sleep(seconds)
+            try:
+                await asyncio.to_thread(self._reload)
+            except OSError as error:
+                log.warning("certificate not reloaded", extra={"error": str(error)})
+
+    def _reload(self) -> None:
+        if (pair := self._read()) != self._seen:
+            self._current = self._load()
+            self._seen = pair
+            log.info("certificate reloaded")
+
+    def _choose(self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object) -> None:
+        connection.context = self._current
+
+    def _read(self) -> list[bytes]:
+        return [file.read_bytes() for file in self._files]
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        context.set_alpn_protocols(["http/1.1"])
+        context.load_cert_chain(*self._files, password="")  # or an encrypted key would prompt for one
+        return context

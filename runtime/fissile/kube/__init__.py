@@ -1,0 +1,1 @@
+"""The Kubernetes client: kubeconfigs, the REST protocol and port forwarding."""

@@ -1,0 +1,63 @@
+"""Where an API server is and how to prove ourselves to it."""
+
+import asyncio
+import os
+import ssl
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fissile.base.errors import UserError
+from fissile.http import proxies
+from fissile.kube import kubeconfig, kubeconfig_paths
+from fissile.kube.kubeconfig import SERVICE_ACCOUNT_DIR
+
+REFRESH_SECONDS = 60
+
+
+class Credential:
+    """An Authorization header that rotates. `read` may block, and is asked again each minute and after a 401."""
+
+    def __init__(self, read: Callable[[], str]) -> None:
+        self._read = read
+        self._header = read()
+        self._read_at = time.monotonic()
+
+    async def header(self, *, refused: bool = False) -> str:
+        if refused or time.monotonic() - self._read_at > REFRESH_SECONDS:
+            self._read_at = time.monotonic()
+            try:
+                self._header = await asyncio.to_thread(self._read) or self._header
+            except (OSError, UserError):
+                return self._header  # the last one may well be good still, and the server will say if not
+        return self._header
+
+
+@dataclass(frozen=True)
+class Access:
+    url: str
+    credential: Credential | None = None
+    tls: ssl.SSLContext | None = None
+    server_name: str | None = None
+    proxy: str | None = None
+
+
+def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> Access:
+    if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+        raise UserError(
+            "KUBERNETES_SERVICE_HOST is not set, so this is not a pod. Outside a cluster, use a kubeconfig."
+        )
+    return _access(kubeconfig.of_this_pod(host, folder))
+
+
+def from_kubeconfig(context: str | None = None, path: Path | str | None = None) -> Access:
+    found = kubeconfig.from_files(str(path or kubeconfig_paths.default_paths()), context)
+    if proxy := found.proxy or (proxies.proxy_for(found.url) if found.url.startswith("https:") else None):
+        proxies.parse(proxy)  # aiohttp's complaint would hold its password
+    return _access(found._replace(proxy=proxy))
+
+
+def _access(found: kubeconfig.Cluster) -> Access:
+    credential = Credential(lambda: found.authorization() or "")
+    return Access(found.url, credential, found.tls, found.server_name, found.proxy)

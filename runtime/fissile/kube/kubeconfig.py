@@ -1,0 +1,305 @@
+"""Reads kubeconfigs as kubectl does. The official package takes a second to import, which every command would pay."""
+
+import binascii
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fissile.base import extras
+from fissile.base.errors import UserError
+from fissile.kube.kubeconfig_paths import files_in
+from fissile.model.kinds import without_nulls
+
+SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+RENEW_EARLY_SECONDS = 10
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+Authorization = Callable[[], str | None]
+
+
+class Cluster(NamedTuple):
+    context: str
+    namespace: str
+    url: str
+    tls: ssl.SSLContext
+    server_name: str | None
+    proxy: str | None
+    authorization: Authorization  # may block, while it renews a token
+
+
+class _Server(msgspec.Struct, rename="kebab"):
+    server: str
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    extensions: list[dict[str, Any]] = []
+
+
+class _Variable(msgspec.Struct):
+    name: str
+    value: str
+
+
+class _Program(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] = []
+    env: list[_Variable] = []
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = "IfAvailable"
+
+
+class _User(msgspec.Struct, rename="kebab"):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    exec: _Program | None = None
+    auth_provider: dict[str, Any] | None = None
+    acts_as: str = msgspec.field(default="", name="as")
+
+
+class _Context(msgspec.Struct):
+    cluster: str
+    user: str = ""
+    namespace: str = ""
+
+
+class _Issued(msgspec.Struct, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: str = ""
+
+
+class _Entry(msgspec.Struct):
+    """Only the entries that are used are checked further."""
+
+    name: str
+    cluster: Any = {}
+    user: Any = {}
+    context: Any = {}
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: str = ""
+    clusters: list[_Entry] = []
+    users: list[_Entry] = []
+    contexts: list[_Entry] = []
+
+
+Sources = Sequence[tuple[Path | None, _File]]
+
+
+def from_files(paths: str, context: str | None = None) -> Cluster:
+    if not (files := files_in(paths)):
+        raise UserError(f"There is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's.")
+    return _read(paths, ((path, _parse(path.read_bytes())) for path in files), context)
+
+
+def from_text(text: str, context: str | None = None) -> Cluster:
+    return _read("text", ((None, _parse(one.encode())) for one in [text]), context)
+
+
+def of_this_pod(host: str, folder: Path) -> Cluster:
+    """By the service account that is mounted in `folder`."""
+    authorization, named = token_in(folder / "token"), folder / "namespace"
+    try:
+        tls = trusting((folder / "ca.crt").read_bytes())
+        namespace = named.read_text().strip() if named.exists() else "default"
+        authorization()
+    except OSError as error:
+        raise UserError(
+            f"Cannot read the service account in {folder}: {error}. Set automountServiceAccountToken on the pod."
+        ) from None
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Cluster("", namespace, url, tls, None, None, authorization)
+
+
+def trusting(authority: bytes | None) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") if authority else None)
+    # Python 3.13 turned this on, and many clusters' own authorities do not pass it.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return tls
+
+
+def token_in(path: Path) -> Authorization:
+    """Read each time, as whoever wrote the file renews it."""
+    return lambda: f"Bearer {path.read_text().strip()}"
+
+
+def _read(name: str, sources: Iterator[tuple[Path | None, _File]], context: str | None) -> Cluster:
+    try:
+        return _cluster(list(sources), context)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise UserError(f"Cannot use the kubeconfig {name}: {cause}. Correct it, or name another.") from None
+
+
+def _parse(content: bytes) -> _File:
+    try:
+        raw = msgspec.json.decode(content)
+    except (msgspec.DecodeError, UnicodeError):
+        import yaml
+
+        try:
+            raw = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        except yaml.YAMLError:
+            raise ValueError("it is not YAML") from None  # its message would quote the text, credentials and all
+    return msgspec.convert(without_nulls(raw or {}), _File)
+
+
+def _cluster(sources: Sources, name: str | None) -> Cluster:
+    name = name or next(filter(None, (file.current_context for _, file in sources)), None)
+    known = [entry.name for _, file in sources for entry in file.contexts]
+    if name is None or name not in known:
+        problem = f"There is no kube context {name!r}" if name else "No kube context is current"
+        raise UserError(f"{problem}. Run `fissile start`, or pass --kube-context with one of: {', '.join(known)}.")
+    context, _ = _find(sources, "context", name, _Context)
+    server, folder = _find(sources, "cluster", context.cluster, _Server)
+    authority = _content(server.certificate_authority_data, server.certificate_authority, folder)
+    tls = trusting(authority)
+    if server.insecure_skip_tls_verify:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    user, folder = _find(sources, "user", context.user, _User) if context.user else (_User(), folder)
+    if user.acts_as:
+        raise ValueError(f"user {context.user!r} acts as another, which Fissile does not do")
+    if certificate := _content(user.client_certificate_data, user.client_certificate, folder):
+        _present(tls, certificate, _content(user.client_key_data, user.client_key, folder))
+
+    authorization: Authorization
+    if user.token_file:
+        authorization = token_in(folder / user.token_file)
+    elif user.exec and not user.token:
+        authorization = _Login(user.exec, folder, tls, _cluster_info(server, authority))
+    elif user.auth_provider and not user.token:
+        authorization = _by_provider([path for path, _ in sources if path], name)
+    else:
+        authorization = _fixed(user)
+    authorization()  # a login program may bring the certificate, which the first connection needs
+    url = server.server if "://" in server.server else f"https://{server.server}"
+    namespace, server_name = context.namespace or "default", server.tls_server_name or None
+    return Cluster(name, namespace, url.rstrip("/"), tls, server_name, server.proxy_url or None, authorization)
+
+
+def _find(sources: Sources, what: str, name: str, shape: Any) -> tuple[Any, Path]:
+    """The first file that has it decides, and its paths start from that file's folder."""
+    for path, file in sources:
+        for entry in getattr(file, f"{what}s"):
+            if entry.name == name:
+                return msgspec.convert(getattr(entry, what), shape), path.parent if path else Path.cwd()
+    raise ValueError(f"it has no {what} {name!r}")
+
+
+def _content(encoded: str, path: str, folder: Path) -> bytes:
+    return binascii.a2b_base64(encoded) if encoded else (folder / path).read_bytes() if path else b""
+
+
+def _present(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    import tempfile
+
+    with tempfile.NamedTemporaryFile() as pair:  # OpenSSL takes only a path. The file is its owner's alone.
+        pair.write(certificate + b"\n" + key)
+        pair.flush()
+        tls.load_cert_chain(pair.name)
+
+
+def _fixed(user: _User) -> Authorization:
+    basic = binascii.b2a_base64(f"{user.username}:{user.password}".encode(), newline=False).decode()
+    header = f"Bearer {user.token.strip()}" if user.token else f"Basic {basic}" if user.username else None
+    if header and not (header.isascii() and header.isprintable()):
+        raise ValueError("its token has a line break or another character that no token has")
+    return lambda: header
+
+
+def _cluster_info(server: _Server, authority: bytes) -> dict[str, Any]:
+    info = {
+        "server": server.server,
+        "tls-server-name": server.tls_server_name,
+        "insecure-skip-tls-verify": server.insecure_skip_tls_verify,
+        "certificate-authority-data": binascii.b2a_base64(authority, newline=False).decode(),
+        "proxy-url": server.proxy_url,
+        "config": next((one.get("extension") for one in server.extensions if one.get("name") == _EXEC_EXTENSION), None),
+    }
+    return {key: value for key, value in info.items() if value}
+
+
+class _Login:
+    """What a program such as `aws eks get-token` issues, kept until it expires."""
+
+    def __init__(self, program: _Program, folder: Path, tls: ssl.SSLContext, cluster: dict[str, Any]) -> None:
+        self._program, self._folder, self._tls, self._cluster = program, folder, tls, cluster
+        self._header: str | None = None
+        self._expires, self._lock = 0.0, threading.Lock()
+
+    def __call__(self) -> str | None:
+        from datetime import datetime
+
+        with self._lock:
+            if time.time() >= self._expires - RENEW_EARLY_SECONDS:
+                try:
+                    issued = msgspec.convert(msgspec.json.decode(self._run())["status"], _Issued)
+                    ends = issued.expiration_timestamp
+                    self._expires = datetime.fromisoformat(ends).timestamp() if ends else float("inf")
+                    if issued.client_certificate_data:
+                        _present(self._tls, issued.client_certificate_data.encode(), issued.client_key_data.encode())
+                    self._header = _fixed(_User(issued.token))()
+                except (ValueError, LookupError, TypeError, ssl.SSLError, msgspec.DecodeError):
+                    raise self._failed("did not print an ExecCredential") from None
+            return self._header
+
+    def _run(self) -> bytes:
+        import subprocess
+
+        program = self._program
+        asks = program.interactive_mode != "Never" and os.isatty(0) and os.isatty(2)
+        spec = {"interactive": asks, **({"cluster": self._cluster} if program.provide_cluster_info else {})}
+        request = msgspec.json.encode({"apiVersion": program.api_version, "kind": "ExecCredential", "spec": spec})
+        variables = {**os.environ, **{one.name: one.value for one in program.env}}
+        try:
+            done = subprocess.run(
+                [self._folder / program.command if os.sep in program.command else program.command, *program.args],
+                env=variables | {"KUBERNETES_EXEC_INFO": request.decode()},
+                stdin=None if asks else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if os.isatty(2) else subprocess.PIPE,  # it may show a link to log in at
+            )
+        except OSError as error:
+            raise self._failed(f"cannot be run: {error.strerror}. {program.install_hint}") from None
+        if done.returncode:
+            raise self._failed(f"exited {done.returncode}. {(done.stderr or b'')[-500:].decode(errors='replace')}")
+        return done.stdout
+
+    def _failed(self, how: str) -> UserError:
+        how = " ".join(how.split()).rstrip(".")
+        return UserError(f"The kubeconfig's login program {self._program.command} {how}. Log in to the cluster again.")
+
+
+def _by_provider(files: Sequence[Path], context: str) -> Authorization:
+    """The older way to use OIDC, which writes renewed tokens back to the file. That is left to the official package."""
+    if not files:
+        raise ValueError("an auth-provider needs a file to keep its tokens in; give the kubeconfig's path")
+    try:
+        from kubernetes import client, config
+    except ModuleNotFoundError:
+        raise UserError(f"A kubeconfig with an auth-provider needs an extra. {extras.advice('oidc')}.") from None
+    settings = client.Configuration()
+    try:
+        config.load_kube_config(os.pathsep.join(map(str, files)), context, client_configuration=settings)
+    except Exception as error:  # the package lets through whatever its libraries raise
+        raise ValueError(f"its auth-provider failed: {error}") from None
+    return lambda: next((login["value"] for login in settings.auth_settings().values()), None)

@@ -1,0 +1,1 @@
+"""Rules for the pod specs that users write: the allow-list, and the Secrets and ConfigMaps they name."""

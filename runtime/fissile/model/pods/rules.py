@@ -1,0 +1,52 @@
+"""The rules for the pod specs and containers that several kinds embed.
+
+The schema refuses the gravest settings even while the webhook is down. Admission applies the whole allow-list.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from fissile.model.pods.safety import container_problems, pod_problems
+from fissile.model.schema.fields import Json
+from fissile.model.schema.rules import SchemaRule, Violation
+
+
+def pod_rules(path: str) -> tuple[SchemaRule, ...]:
+    account = "remove it, and name a service account in the Environment's annotation fissile.dev/service-account"
+    return (
+        *(_not_true(f"{path}.{field}") for field in ("hostNetwork", "hostPID", "hostIPC")),
+        *(
+            SchemaRule(f"{path}.{field}", f"is not allowed: {account}", "self == ''", lambda name: not name)
+            for field in ("serviceAccountName", "serviceAccount")
+        ),
+    )
+
+
+def container_rules(path: str) -> tuple[SchemaRule, ...]:
+    return (
+        _not_true(f"{path}.securityContext.privileged"),
+        _not_true(f"{path}.securityContext.allowPrivilegeEscalation"),
+        SchemaRule(
+            f"{path}.securityContext.capabilities.add[]",
+            "only NET_BIND_SERVICE can be added: remove this capability",
+            "self == 'NET_BIND_SERVICE'",
+            lambda capability: capability == "NET_BIND_SERVICE",
+        ),
+    )
+
+
+def unsafe_pod(podspec: Json, path: str) -> Iterator[Violation]:
+    return _violations(pod_problems(podspec, path))
+
+
+def unsafe_container(container: Json, path: str) -> Iterator[Violation]:
+    return _violations(container_problems(container, path))
+
+
+def _not_true(path: str) -> SchemaRule:
+    return SchemaRule(path, "is not allowed: remove it, or set it to false", "!self", lambda enabled: not enabled)
+
+
+def _violations(problems: Iterable[str]) -> Iterator[Violation]:
+    for problem in problems:
+        path, _, message = problem.partition(": ")
+        yield Violation(path, message)

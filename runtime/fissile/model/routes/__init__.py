@@ -1,0 +1,1 @@
+"""HTTP routes as values: path templates, conflicts, host ownership and Ingress rules."""

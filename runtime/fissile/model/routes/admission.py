@@ -1,0 +1,142 @@
+"""Which routes serve, where several namespaces share a router. No I/O.
+
+Invariants:
+- A route with a host serves only if its namespace has that host, or the host is shared.
+- No URL matches admitted routes of two namespaces. Of two that overlap, the one with the lower rank is refused whole.
+- The outcome follows from the bids and the policy, not from the order in which they came. So all routers agree.
+"""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+
+from fissile.model.routes.checks import Problem
+from fissile.model.routes.claims import Bid, Rank
+from fissile.model.routes.host_owners import HostOwners, HostPolicy
+from fissile.model.routes.ingress import EVERY_HOST
+
+Key = tuple[str, str]
+
+CONFLICT, NOT_GRANTED = "RouteConflict", "HostNotGranted"
+
+
+class Admission:
+    """Each change gives the routes that it may have admitted or refused."""
+
+    def __init__(self, policy: HostPolicy, bids: Iterable[Bid] = ()) -> None:
+        self.policy = policy
+        self.bids: dict[Key, Bid] = {}
+        self.hosts = HostOwners(policy)
+        self._admitted: set[Key] = set()
+        self._sharing: list[tuple[str, Key]] = []  # those of them at the shared address, by the start of their paths
+        self._namespaces: Counter[str] = Counter()  # of those
+        self._ousted_by: dict[Key, Key] = {}
+        self._ousted: dict[Key, set[Key]] = {}
+        for bid in bids:
+            self.put(bid.key, bid)
+
+    def admits(self, key: Key) -> bool:
+        return key in self._admitted
+
+    def put(self, key: Key, bid: Bid | None) -> set[Key]:
+        old = self.bids.get(key)
+        if old == bid:
+            return {key}
+        freed = self._withdraw(key)
+        if bid:
+            self.bids[key] = bid
+        else:
+            del self.bids[key]
+        return self._settle({key, *freed, *self.hosts.replace(old, bid)})
+
+    def refusal(self, key: Key) -> Problem | None:
+        """It names no other namespace's route."""
+        if winner := self._ousted_by.get(key):
+            message = f"Some of its URLs belong to a route of namespace {winner[0]}. Choose another host or path."
+            return Problem(CONFLICT, message)
+        bid = self.bids[key]
+        if bid.host and (problem := self.host_refusal(key)):
+            return problem
+        if self.is_catch_all(bid) and not self.policy.allows(key[0], EVERY_HOST, bid.on_urls):
+            message = "It would keep other tenants from the shared address. Give it a host or a fixed first segment."
+            return Problem(NOT_GRANTED, message)
+        return None
+
+    def host_refusal(self, key: Key) -> Problem | None:
+        bid = self.bids[key]
+        host = bid.claimed_host
+        if not host or self.hosts.admits(bid):
+            return None
+        if not self.policy.allows(key[0], host, bid.on_host):
+            return Problem(NOT_GRANTED, f"Namespace {key[0]} was not granted the host {host}.")
+        return _belongs(host, self.hosts.of(host) or ())
+
+    def ingress_refusal(self, key: Key, host: str) -> Problem | None:
+        """For an Ingress on another namespace's host. One that lacks a grant is told that instead."""
+        owners = self.hosts.of(host)
+        if owners is None or key[0] in owners or not self.policy.allows(key[0], host, self.bids[key].on_host):
+            return None
+        return _belongs(host, owners)
+
+    def is_catch_all(self, bid: Bid) -> bool:
+        return bid.paths is not None and bid.paths.is_catch_all and self._is_sharing(bid)
+
+    def _settle(self, keys: set[Key]) -> set[Key]:
+        todo = [self._rank(key) for key in keys if key in self.bids]
+        heapify(todo)
+        while todo:
+            _, key = heappop(todo)
+            for other in {*self._withdraw(key), *self._judge(self.bids[key])}:
+                heappush(todo, self._rank(other))
+                keys.add(other)
+        return keys
+
+    def _judge(self, bid: Bid) -> list[Key]:
+        """Gives the routes that must yield to it."""
+        if bid.paths is None or self.refusal(bid.key):
+            return []
+        yielding = []
+        if self._is_sharing(bid):
+            for other in self._neighbours(bid.paths.start, bid.key[0]):
+                rival = self.bids[other]
+                if (not bid.host or rival.host in ("", bid.host)) and rival.paths and rival.paths.overlaps(bid.paths):
+                    yielding.append(other)
+            if yielding and (winner := min(map(self._rank, yielding))) < self._rank(bid.key):
+                self._ousted_by[bid.key] = winner[1]
+                self._ousted.setdefault(winner[1], set()).add(bid.key)
+                return []
+            insort(self._sharing, (bid.paths.start, bid.key))
+            self._namespaces[bid.key[0]] += 1
+        self._admitted.add(bid.key)
+        return yielding
+
+    def _withdraw(self, key: Key) -> Collection[Key]:
+        """Gives the routes that it kept out."""
+        if winner := self._ousted_by.pop(key, None):
+            self._ousted.get(winner, set()).discard(key)
+        if key in self._admitted:
+            self._admitted.remove(key)
+            if (paths := self.bids[key].paths) and self._is_sharing(self.bids[key]):
+                del self._sharing[bisect_left(self._sharing, (paths.start, key))]
+                self._namespaces[key[0]] -= 1
+        return self._ousted.pop(key, ())
+
+    def _neighbours(self, start: str, namespace: str) -> Iterator[Key]:
+        """Other namespaces' routes that start as this one does, or further along it."""
+        if self._namespaces[namespace] == len(self._sharing):
+            return
+        wider = [start[: index + 1] for index, character in enumerate(start[:-1]) if character == "/"]
+        for low, high in [*((one, one + "\0") for one in wider), (start, start[:-1] + "0")]:  # 0 follows the slash
+            found = self._sharing[bisect_left(self._sharing, (low,)) : bisect_left(self._sharing, (high,))]
+            yield from (key for _, key in found if key[0] != namespace)
+
+    def _is_sharing(self, bid: Bid) -> bool:
+        return not bid.host or self.policy.is_shared(bid.host)
+
+    def _rank(self, key: Key) -> tuple[Rank, Key]:
+        return self.bids[key].on_urls, key
+
+
+def _belongs(host: str, owners: Collection[str]) -> Problem:
+    return Problem(CONFLICT, f"The host {host} belongs to namespace {min(owners)}. Choose another host.")

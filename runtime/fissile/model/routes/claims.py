@@ -1,0 +1,94 @@
+"""What a route asks for, and how long it has had it.
+
+A trigger's own age will not do, as an old trigger could be edited onto what another namespace serves. So the leading
+router records two claims in its status: one on its URLs, and one on its host, which outlasts an edit of the path.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fissile.model.resources.httptrigger import AddressClaim, HTTPTrigger
+from fissile.model.routes.ingress import EVERY_HOST, INGRESS_READY, rule_of
+from fissile.model.routes.overlaps import Paths
+
+Age = tuple[str, int]  # lower is older
+
+_AFTER_ALL = "~"
+_NOTHING = "none"
+
+
+class Standing(IntEnum):
+    """Between namespaces this counts before age. So a refused route gains nothing when the holder is edited."""
+
+    HOLDS = 0
+    ASKS = 1
+    WAITS = 2
+
+
+class Rank(NamedTuple):
+    standing: Standing
+    age: Age
+    granted: bool  # it rests on a grant, and ends with that
+
+    @property
+    def predates_grants(self) -> bool:
+        return self.standing is Standing.HOLDS and not self.granted
+
+
+class Bid(NamedTuple):
+    key: tuple[str, str]
+    host: str  # the one that it matches; empty for any
+    claimed_host: str  # that one, or else its Ingress's, which may be a wildcard
+    paths: Paths | None  # None if its template is not valid
+    on_urls: Rank
+    on_host: Rank
+
+
+def address_of(host: str, paths: Paths | None) -> str:
+    """A trigger that matches nothing gives up its claim, or it could come back and oust a newer route."""
+    return host + paths.template.shape + " (prefix)" * paths.is_prefix if paths else _NOTHING
+
+
+def bid_of(trigger: HTTPTrigger, paths: Paths | None) -> Bid:
+    urls, host = claims_of(trigger, paths, _AFTER_ALL)
+    on_urls, on_host = _rank(trigger, trigger.status.claim, urls), _rank(trigger, _on_host(trigger, urls.address), host)
+    return Bid(trigger.key, trigger.spec.host, _claimed_host(trigger), paths, on_urls, on_host)
+
+
+def claims_of(trigger: HTTPTrigger, paths: Paths | None, now: str) -> tuple[AddressClaim, AddressClaim]:
+    """On its URLs and on its host."""
+    address = address_of(trigger.spec.host, paths)
+    on_host = _claim(trigger, _on_host(trigger, address), _claimed_host(trigger) or _NOTHING, now)
+    return _claim(trigger, trigger.status.claim, address, now), on_host
+
+
+def _claimed_host(trigger: HTTPTrigger) -> str:
+    spec = trigger.spec
+    host = spec.host or (rule_of(spec).host if spec.create_ingress else "")
+    return "" if host == EVERY_HOST else host
+
+
+def _on_host(trigger: HTTPTrigger, address: str) -> AddressClaim:
+    """Where only the claim on its URLs is recorded, that one stands for both."""
+    status = trigger.status
+    ingress = status.condition(INGRESS_READY)
+    has_host = trigger.spec.host or (ingress and ingress.status == "True")
+    if status.host_claim.address or status.claim.address != address or not has_host:
+        return status.host_claim
+    return replace(status.claim, address=_claimed_host(trigger))
+
+
+def _claim(trigger: HTTPTrigger, recorded: AddressClaim, address: str, now: str) -> AddressClaim:
+    """Timestamps count whole seconds, so the resource version orders the claims of one second."""
+    if recorded.address == address:
+        return recorded
+    version = trigger.metadata.resource_version
+    since = now if recorded.address else trigger.metadata.creation_timestamp
+    return AddressClaim(address=address, since=since, version=int(version) if version.isdecimal() else 0)
+
+
+def _rank(trigger: HTTPTrigger, recorded: AddressClaim, claim: AddressClaim) -> Rank:
+    standing = Standing.WAITS if recorded.refused else Standing.HOLDS if claim == recorded else Standing.ASKS
+    return Rank(standing, (max(claim.since, trigger.metadata.creation_timestamp), claim.version), claim.granted)

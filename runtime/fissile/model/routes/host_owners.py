@@ -1,0 +1,116 @@
+"""Which namespace each host belongs to. No I/O."""
+
+import re
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+from fissile.model.routes.claims import Bid, Rank, Standing
+from fissile.model.routes.ingress import EVERY_HOST, Grants
+from fissile.settings.router import PUBLIC_SERVICE, TLS_SERVICE
+
+_NO_ONES = re.compile(r"[0-9.]+|localhost")
+
+
+@dataclass(frozen=True)
+class HostPolicy:
+    shared: frozenset[str] = frozenset()  # the router's own names, as patterns; they belong to nobody
+    grants: Mapping[str, Grants] = field(default_factory=dict)  # by namespace
+    needs_grants: bool = False
+
+    def is_shared(self, host: str) -> bool:
+        return bool(_NO_ONES.fullmatch(host)) or any(fnmatchcase(host, pattern) for pattern in self.shared)
+
+    def is_granted(self, namespace: str, host: str) -> bool:
+        return not Grants(hosts=frozenset([host])).beyond(self.grants.get(namespace, Grants()))
+
+    def allows(self, namespace: str, host: str, rank: Rank) -> bool:
+        """What was served when it needed no grant goes on. An `up` starts the routers before it writes the grants."""
+        return not self.needs_grants or rank.predates_grants or self.is_granted(namespace, host)
+
+
+def shared_hosts(install_namespace: str, router_url: str, more: Iterable[str]) -> frozenset[str]:
+    suffixes = ("", f".{install_namespace}", f".{install_namespace}.svc", f".{install_namespace}.svc.*")
+    services = (name + suffix for name, _ in (PUBLIC_SERVICE, TLS_SERVICE) for suffix in suffixes)
+    return frozenset(filter(None, [*services, *more, host_of(router_url)]))
+
+
+def host_of(url: str) -> str:
+    with suppress(ValueError):
+        return (urlsplit(url).hostname or "").rstrip(".")
+    return ""
+
+
+class HostOwners:
+    """The narrowest name that is claimed or granted decides. At one name, a claim comes before a grant."""
+
+    def __init__(self, policy: HostPolicy) -> None:
+        self._policy = policy
+        self._claims: dict[str, list[tuple[Rank, tuple[str, str]]]] = {}  # best first
+        self._holders: dict[str, str] = {}
+        self._grantees: dict[str, set[str]] = {}
+        for namespace, grants in policy.grants.items():
+            for host in grants.hosts - {EVERY_HOST}:  # that one reserves nothing
+                self._grantees.setdefault(host, set()).add(namespace)
+
+    def of(self, host: str) -> Collection[str] | None:
+        """The namespaces whose routes may match it. None means all."""
+        owners = self._nearest(_names_over(host)) if self._holders or self._grantees else None
+        return None if owners is None or self._policy.is_shared(host) else owners
+
+    def admits(self, bid: Bid) -> bool:
+        """Whether it may have the host that it claims."""
+        host, namespace = bid.claimed_host, bid.key[0]
+        if not self._policy.allows(namespace, host, bid.on_host):
+            return False
+        return self._holders.get(host) == namespace or self._policy.is_shared(host)
+
+    def replace(self, old: Bid | None, new: Bid | None) -> list[tuple[str, str]]:
+        """Gives the routes whose host has changed hands."""
+        hosts = set()
+        if old and self._counts(old):
+            claims = self._claims[old.claimed_host]
+            del claims[bisect_left(claims, (old.on_host, old.key))]
+            hosts.add(old.claimed_host)
+        if new and self._counts(new):
+            insort(self._claims.setdefault(new.claimed_host, []), (new.on_host, new.key))
+            hosts.add(new.claimed_host)
+        moved = [host for host in hosts if self._reassign(host)]
+        if any(host.startswith("*") for host in moved):
+            widest_first = sorted(self._claims, key=lambda host: (host.count("."), not host.startswith("*")))
+            moved += [host for host in widest_first if self._reassign(host)]
+        return [key for host in moved for _, key in self._claims.get(host, ())]
+
+    def _counts(self, bid: Bid) -> bool:
+        host, policy = bid.claimed_host, self._policy
+        return bool(host) and not policy.is_shared(host) and policy.allows(bid.key[0], host, bid.on_host)
+
+    def _reassign(self, host: str) -> bool:
+        before = self._holders.pop(host, None)
+        entitled = self._nearest(_names_over(host))
+        for rank, (namespace, _) in self._claims[host]:
+            if entitled is None or namespace in entitled or rank.standing is Standing.HOLDS:
+                self._holders[host] = namespace
+                break
+        if not self._claims[host]:
+            del self._claims[host]
+        return self._holders.get(host) != before
+
+    def _nearest(self, names: Iterable[str]) -> Collection[str] | None:
+        for name in names:
+            if name in self._holders:
+                return (self._holders[name],)
+            if name in self._grantees:
+                return self._grantees[name]
+        return None
+
+
+def _names_over(host: str) -> Iterator[str]:
+    """Itself, and then each wildcard that covers it."""
+    yield host
+    rest = host[-253:].removeprefix("*.")
+    while rest := rest.partition(".")[2]:
+        yield f"*.{rest}"

@@ -1,0 +1,136 @@
+"""What a route's Ingress holds, and what a namespace must have been granted for it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+import msgspec
+
+from fissile.model import names
+from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.schema.fields import Metadata
+
+EVERY_HOST = "*"
+INGRESS_READY = "IngressReady"  # a route's condition
+TRIGGER_NAME, TRIGGER_NAMESPACE = "triggerName", "triggerNamespace"  # labels of an Ingress
+GRANTED = "fissile.dev/granted"  # annotation of an Ingress: the grants that it rests on
+GRANTS_KEY = "grants"  # in a served namespace's entry
+NO_TENANT = "fissile.dev/no-tenant"  # label of the entry of a namespace that is served, and is not a tenant's
+
+# All that ingress-nginx takes in an Exact or Prefix path. ALB and GKE refuse only wildcards there.
+_PLAIN = re.compile(r"[-\w./]*", re.ASCII)
+# A regex or a glob, with no route variable, and nothing that could end a string in a controller's configuration.
+_PATTERN = re.compile(r"(?:[-\w./*+?^$|()\[\]~:@=,!%&]|\\[^\s\"'`]|\{[0-9,]+\})*")
+
+
+class Grants(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """In what is granted, `*` stands for any text. What a route needs has the same shape."""
+
+    hosts: frozenset[str] = frozenset()
+    annotations: frozenset[str] = frozenset()
+    tls_secrets: frozenset[str] = frozenset()
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        """What cannot be read grants nothing."""
+        try:
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError:
+            return cls()
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self.listed()).decode() if self else ""
+
+    def listed(self) -> dict[str, list[str]]:
+        """What is not empty, under the names of the settings."""
+        return {key: values for key, values in msgspec.to_builtins(self, order="deterministic").items() if values}
+
+    def beyond(self, granted: "Grants") -> "Grants":
+        return Grants(
+            hosts=_unmatched(self.hosts, granted.hosts),
+            annotations=_unmatched(self.annotations, granted.annotations),
+            tls_secrets=_unmatched(self.tls_secrets, granted.tls_secrets),
+        )
+
+    def within(self, granted: "Grants") -> "Grants":
+        rest = self.beyond(granted)
+        return Grants(
+            hosts=self.hosts - rest.hosts,
+            annotations=self.annotations - rest.annotations,
+            tls_secrets=self.tls_secrets - rest.tls_secrets,
+        )
+
+    def __or__(self, other: "Grants") -> "Grants":
+        return Grants(
+            hosts=self.hosts | other.hosts,
+            annotations=self.annotations | other.annotations,
+            tls_secrets=self.tls_secrets | other.tls_secrets,
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.hosts or self.annotations or self.tls_secrets)
+
+
+# What an install with no tenants need not state. Annotations are not among it: some make a controller read Secrets.
+ONE_TEAM = Grants(hosts=frozenset("*"), tls_secrets=frozenset("*"))
+
+
+class Rule(NamedTuple):
+    host: str
+    path: str
+    path_type: str
+    tls_host: str  # what the TLS Secret is for, if there is one
+
+
+def rule_of(spec: HTTPTriggerSpec) -> Rule:
+    config = spec.ingress_config
+    host, path = (config.host, config.path) if config.host and config.path else (spec.host or EVERY_HOST, spec.path)
+    tls_host = config.host if config.tls and config.host not in ("", EVERY_HOST) else host
+    # Clients copy the route's path into `ingressconfig`, so only a different one is meant for the controller.
+    is_routes = path == spec.path
+    is_one_url = is_routes and not spec.prefix and "{" not in path
+    if _PLAIN.fullmatch(path):
+        return Rule(host, path, "Exact" if is_one_url else "Prefix", tls_host)
+    if (is_one_url or not is_routes) and _PATTERN.fullmatch(path):
+        return Rule(host, path, "ImplementationSpecific", tls_host)
+    return Rule(host, _fixed_start(path), "Prefix", tls_host)
+
+
+def needs_of(spec: HTTPTriggerSpec) -> Grants:
+    rule, config = rule_of(spec), spec.ingress_config
+    return Grants(
+        hosts=frozenset([rule.host, rule.tls_host]),
+        annotations=frozenset(config.annotations),
+        tls_secrets=frozenset([config.tls] if config.tls else []),
+    )
+
+
+def how_to_grant(lacking: Grants, setting: str, *, for_ingress: bool = True) -> str:
+    """`setting` is where the namespace's grants are, such as `tenants.shop.ingress`."""
+
+    def steps() -> Iterator[str]:
+        for key, values in lacking.listed().items():
+            yield f"{', '.join(map(repr, values[:10]))}{' and more' * (len(values) > 10)} to {setting}.{key}"
+
+    hostless = " An Ingress with no host takes every host, so a host for the route may do instead."
+    return f"add {', and '.join(steps())}.{hostless * (for_ingress and EVERY_HOST in lacking.hosts)}"
+
+
+def grants_setting(namespace: str, *, is_tenant: bool) -> str:
+    return f"tenants.{namespace}.ingress" if is_tenant else "ingress"
+
+
+def trigger_of(ingress: Metadata) -> tuple[str, str]:
+    name = ingress.annotations.get(names.ROUTED_FOR) or ingress.labels.get(TRIGGER_NAME, "")
+    return ingress.labels.get(TRIGGER_NAMESPACE, ""), name
+
+
+def _fixed_start(path: str) -> str:
+    """Whole segments, as that is how a Prefix is matched."""
+    plain = next(_PLAIN.finditer(path))[0]
+    return plain[: plain.rfind("/") + 1]
+
+
+def _unmatched(values: frozenset[str], patterns: Iterable[str]) -> frozenset[str]:
+    return frozenset(value for value in values if not any(fnmatchcase(value, pattern) for pattern in patterns))

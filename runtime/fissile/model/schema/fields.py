@@ -1,0 +1,135 @@
+"""The pieces that several kinds share."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from msgspec import Meta, Struct, field
+
+from fissile.model.schema.rules import Violation
+
+Json = dict[str, Any]
+
+LABEL_ADVICE = "use 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end"
+DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_SUBDOMAIN = f"{DNS_LABEL}([.]{DNS_LABEL})*"
+
+# `\Z` rather than `$`, which in Python also matches before a final newline.
+LABEL_PATTERN = rf"^{DNS_LABEL}\Z"
+Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63, extra={"advice": LABEL_ADVICE})]
+OptionalLabel = Annotated[str, Meta(pattern=rf"^({DNS_LABEL})?\Z", max_length=63, extra={"advice": LABEL_ADVICE})]
+
+# A pattern, as OpenAPI's format `byte` refuses "". Only the schema checks it: views are parsed too often.
+_BASE64_PATTERN = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z"
+Base64 = Annotated[
+    str,
+    Meta(extra_json_schema={"pattern": _BASE64_PATTERN}, extra={"advice": "encode it as padded base64 on one line"}),
+]
+
+# Kubernetes' own types stay as they were written; the schema names only what our rules read.
+PodSpec = Annotated[Json, Meta(extra={"embeds": "PodSpec"})]
+Container = Annotated[Json, Meta(extra={"embeds": "Container"})]
+Resources = Annotated[Json, Meta(extra={"embeds": "ResourceRequirements"})]
+
+
+def decoded_size(base64: str) -> int:
+    return len(base64.rstrip("=")) * 3 // 4
+
+
+UNSUPPORTED_FIELD = "UnsupportedField"  # a condition's reason
+
+
+class Later(NamedTuple):
+    """A field of a later Fission release that changes behaviour, and that nothing here acts on.
+
+    `harmless` sees the raw value, which may be of any type, and the view that holds it. It says whether the value
+    asks for what happens anyway.
+    """
+
+    advice: str
+    harmless: Callable[[Any, Any], object] = lambda value, _holder: not value
+
+
+class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    """A read-only view of part of a resource. Writes go through the raw object, so unknown fields survive."""
+
+    later: ClassVar[Mapping[str, Later]] = {}  # by the field's name in JSON
+
+
+class OwnerReference(Value, frozen=True, kw_only=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Metadata(Value, frozen=True, kw_only=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    owner_references: list[OwnerReference] = []
+
+
+class Resource(Value, frozen=True, kw_only=True, dict=True):
+    metadata: Metadata
+
+    @property
+    def unknown_fields(self) -> tuple[str, ...]:
+        """The paths in the spec that `Kind.parse` left out of this view. They are no field, and so in no schema."""
+        found: tuple[str, ...] = vars(self).get("left_out", ())
+        return found
+
+    @property
+    def unsupported_fields(self) -> tuple[Violation, ...]:
+        """Those of them that it would be wrong to ignore."""
+        found: tuple[Violation, ...] = vars(self).get("unsupported", ())
+        return found
+
+    @property
+    def unsupported(self) -> str:
+        """Why the object must not serve, or "" if no field stands in its way."""
+        return " ".join(f"{path} {message}." for path, message in self.unsupported_fields[:10])
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.metadata.namespace, self.metadata.name
+
+
+class Condition(Value, frozen=True, kw_only=True):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+    last_transition_time: str = ""
+
+
+class Status(Value, frozen=True, kw_only=True):
+    observed_generation: int = 0
+    conditions: Annotated[list[Condition], Meta(extra={"keyed_by": "type"})] = []
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type_), None)
+
+
+class EnvironmentRef(Value, frozen=True, kw_only=True):
+    namespace: str
+    name: OptionalLabel = ""
+
+
+class FunctionRef(Value, frozen=True, kw_only=True):
+    type: Literal["name", "function-weights"]
+    name: Annotated[str, Meta(max_length=253, description="Empty with function-weights.")]
+    weights: Annotated[dict[str, int], Meta(description="Each function's share of the calls.")] = field(
+        default_factory=dict, name="functionweights"
+    )
+
+    later: ClassVar = dict.fromkeys(
+        ("alias", "version"), Later("remove it to call the function's current code, or name another function")
+    )

@@ -1,0 +1,1 @@
+"""Fn's `lb` node: places functions on runners."""

@@ -1,0 +1,262 @@
+"""One runner's address as a load balancer sees it: whether a runner is there, its census, and the way to its workers.
+
+- A runner is in from its first proven census until a watch fails or is SILENT_SECONDS late.
+- When a call's connection breaks, the runner's others may be about to. No call is sent into them for a moment.
+- The calls that it holds when it falls silent get CUT_SECONDS to end, in case it was only slow. None is sent again.
+"""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
+
+import aiohttp
+import msgspec
+
+from fissile.auth import encryption
+from fissile.auth.certificates import Identity
+from fissile.auth.keys import Keyring
+from fissile.auth.tokens import order_subject, prove
+from fissile.base.tasks import run_together
+from fissile.http.heads import NOTE
+from fissile.http.proxy.calls import Call, Outcome, Refusal
+from fissile.http.proxy.pool import Pool
+from fissile.http.web import authority
+from fissile.multinode import protocol
+from fissile.multinode.protocol import Census, Message
+from fissile.protocol.worker_client import AGENT_IDLE_SECONDS, SILENT_AGENT_SECONDS, Introductions
+
+log = logging.getLogger(__name__)
+
+SILENT_SECONDS = 3.0
+CUT_SECONDS = 5.0
+RETRY_SECONDS = 0.5
+DOUBT_SECONDS = 0.1
+TELL_SECONDS = 10
+ASK_SECONDS = 5
+WATCH_PAUSE_SECONDS = 0.002  # lets a burst of changes make one census
+
+
+class _Unusable(Exception):
+    """Says what answered in a runner's place."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """What the clients of all runners share."""
+
+    session: aiohttp.ClientSession
+    keys: Keyring
+    tls: ssl.SSLContext | None  # with none, runners' certificates are derived from the secret
+    leads: Callable[[], bool]
+
+    def towards(self, name: str) -> tuple[ssl.SSLContext, str]:
+        """What to trust, and what that runner's certificate must say."""
+        return (self.tls, name) if self.tls else self._derived
+
+    @cached_property
+    def _derived(self) -> tuple[ssl.SSLContext, str]:
+        identity = Identity.of_nodes(self.keys)
+        return identity.trusting(), identity.name
+
+
+class RunnerClient:
+    def __init__(self, name: str, host: str, port: int, line: Line, on_change: Callable[[], None]) -> None:
+        """`name` is what its certificate must say, and `host` is one of that name's addresses."""
+        self.address = authority(host, port)
+        self.census: Census | None = None
+        self._tls, self._where, self._line, self._on_change = line.towards(name), (host, port), line, on_change
+        self.doubted_until = 0.0
+        self._term = secrets.token_hex(4)
+        self._pool = self._new_pool()
+        self._cuts: list[asyncio.TimerHandle] = []
+        self._outbox: dict[str, Message] = {}
+        self._has_mail = asyncio.Event()
+        self._trouble = ""
+
+    def tell(self, topic: str, message: Message) -> None:
+        """In order. It replaces one on the same topic that has not yet been sent."""
+        self._outbox[topic] = message
+        self._has_mail.set()
+
+    async def ask(self, question: bytes) -> bytes | None:
+        with suppress(aiohttp.ClientError, TimeoutError, _Unusable):
+            async with asyncio.timeout(ASK_SECONDS):
+                return await self._post(protocol.ASK, question)
+        return None
+
+    def address_of(self, worker: str) -> str:
+        """It changes when the runner has been out, so that no router keeps a link to the old connections."""
+        return f"runner:{self._term}/{worker}"
+
+    def link(self, worker: str) -> "WorkerOnRunner":
+        return WorkerOnRunner(worker, self, self._line.keys, self._pool)
+
+    async def run(self) -> NoReturn:
+        try:
+            await run_together({"watch": self._watch(), "tell": self._tell()})
+        finally:
+            self._drop()
+
+    async def _watch(self) -> NoReturn:
+        while True:
+            try:
+                async with asyncio.timeout(SILENT_SECONDS):
+                    census = await self._ask_census()
+            except (aiohttp.ClientError, TimeoutError, _Unusable) as error:
+                self._on_failure(error)
+            else:
+                self._cancel_cuts()
+                if not census.leaving:
+                    self._on_census(census)
+                    await asyncio.sleep(WATCH_PAUSE_SECONDS)
+                    continue
+                self._complain("it is stopping")
+                self._drop()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _on_census(self, census: Census) -> None:
+        if self.census and self.census.runner != census.runner:
+            self._drop()
+        known, self.census, self._trouble = self.census, census, ""
+        self.doubted_until = 0  # it was only a worker that died
+        if known is None:
+            log.info("runner joined", extra={"runner": self.address, "memory": census.capacity_bytes})
+        if known is None or known.version != census.version:
+            self._on_change()
+
+    def _on_failure(self, error: Exception) -> None:
+        if isinstance(getattr(error, "os_error", None), ConnectionRefusedError):
+            # Its machine is there, and ends the connections of a runner that died. One that drains needs them.
+            self._cancel_cuts()
+        elif self.census:
+            self._cuts.append(asyncio.get_running_loop().call_later(CUT_SECONDS, self._pool.fail_all))
+        self._complain(_describe(error, has_authority=self._line.tls is not None))
+        self._drop()
+
+    def _complain(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            self._trouble = trouble
+            log.warning("runner is out", extra={"runner": self.address, "why": trouble})
+
+    def _drop(self) -> None:
+        if self.census:
+            self.census = None
+            self._outbox.clear()
+            self._pool.close()
+            self._pool, self._term = self._new_pool(), secrets.token_hex(4)
+            self._on_change()
+
+    def _cancel_cuts(self) -> None:
+        while self._cuts:
+            self._cuts.pop().cancel()
+
+    def _new_pool(self) -> Pool:
+        return Pool(
+            self._where, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True, on_release=self._on_release, tls=self._tls
+        )
+
+    def _on_release(self, outcome: Outcome | None) -> None:
+        if outcome == "died":
+            self.doubted_until = time.monotonic() + DOUBT_SECONDS
+
+    async def _ask_census(self) -> Census:
+        known = self.census or Census(runner="")
+        watch = protocol.Watch(
+            nonce=secrets.token_hex(16), runner=known.runner, version=known.version, leads=self._line.leads()
+        )
+        reply = await self._post(protocol.WATCH, msgspec.json.encode(watch))
+        try:
+            return msgspec.json.decode(reply, type=Census)
+        except msgspec.DecodeError as error:
+            raise _Unusable(f"its census cannot be read ({error}); run one version of Fissile on all nodes") from None
+
+    async def _tell(self) -> NoReturn:
+        while True:
+            await self._has_mail.wait()
+            batch, room = [], protocol.MAX_MESSAGE_BYTES // 8
+            while self._outbox and room > 0:
+                batch.append(msgspec.Raw(msgspec.json.encode(self._outbox.pop(next(iter(self._outbox))))))
+                room -= len(batch[-1])
+            if not self._outbox:
+                self._has_mail.clear()
+            if batch and self.census:
+                body = msgspec.json.encode({"runner": self.census.runner, "messages": batch})
+                try:
+                    async with asyncio.timeout(TELL_SECONDS):
+                        await self._post(protocol.TELL, body)
+                except (aiohttp.ClientError, TimeoutError, _Unusable) as error:
+                    level = logging.WARNING if isinstance(error, _Unusable) else logging.DEBUG
+                    log.log(level, "a runner was not told", extra={"runner": self.address, "error": str(error)})
+
+    async def _post(self, path: str, order: bytes) -> bytes:
+        line, path = self._line, encryption.PREFIX.decode() + path
+        body, reply_key = encryption.seal(line.keys, protocol.ADDRESSEE, path.encode(), order)
+        digest = _sha256(body)
+        proof = prove(line.keys, protocol.ADDRESSEE, order_subject(path.encode(), digest), time.time())
+        async with line.session.post(
+            f"https://{self.address}{path}",
+            data=body,
+            headers={NOTE.decode(): f"order {digest.decode()} {proof.decode()}"},
+            ssl=self._tls[0],
+            server_hostname=self._tls[1],
+            allow_redirects=False,
+        ) as response:
+            reply = bytearray()
+            async for block in response.content.iter_any():
+                reply += block
+                if len(reply) > protocol.MAX_MESSAGE_BYTES:
+                    raise _Unusable(f"it answered with more than {protocol.MAX_MESSAGE_BYTES} bytes")
+            if response.status == 401:
+                raise _Unusable("it refuses us; give both nodes the same FISSILE_NODE_SECRET, and set their clocks")
+            if response.status == 404:
+                raise _Unusable("it takes no sealed orders; if it is a runner, upgrade it before the load balancers")
+            if response.status >= 300:
+                raise _Unusable(f"it answered {response.status} {reply[:200].decode(errors='replace').strip()}")
+        try:
+            return reply_key.unseal(bytes(reply))
+        except encryption.BrokenSeal:
+            raise _Unusable("what answers there cannot prove that it is a runner with our secret") from None
+
+
+class WorkerOnRunner:
+    """A WorkerLink. All the workers of a runner share its connections."""
+
+    def __init__(self, worker: str, runner: RunnerClient, keys: Keyring, pool: Pool) -> None:
+        self._runner, self._pool = runner, pool
+        self._introductions = Introductions(worker, runner.address, keys, names_worker=True)
+
+    def send(self, call: Call) -> Refusal | None:
+        if (until := self._runner.doubted_until) and time.monotonic() < until:
+            return "busy"
+        self._pool.send(call, self._introductions.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
+        return None
+
+    def disconnect(self) -> None:
+        """The connections are the runner's."""
+
+
+def _sha256(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()
+
+
+def _describe(error: Exception, *, has_authority: bool) -> str:
+    if isinstance(error, TimeoutError):
+        return f"it did not answer within {SILENT_SECONDS:g} s"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        if not has_authority:
+            return (
+                "give both nodes the same FISSILE_NODE_SECRET; if it has a certificate, set FN_NODE_CERT_AUTHORITY here"
+            )
+        fix = "check FN_NODE_CERT_AUTHORITY and its FN_NODE_CERT"
+        return f"its certificate is not trusted ({error.certificate_error}); {fix}"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "it does not speak TLS; if it is a runner, upgrade it before the load balancers"
+    return str(error)

@@ -1,0 +1,130 @@
+"""The runners behind a list of names, and their workers as a router's WorkerDirectory."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from fissile.base.metrics import family, labels
+from fissile.base.tasks import Background, run_together
+from fissile.http.proxy.calls import WorkerLink
+from fissile.multinode.balancer.client import Line, RunnerClient
+from fissile.multinode.protocol import Census
+from fissile.workers.base import Key, Worker
+from fissile.workers.feed import WorkerFeed
+
+log = logging.getLogger(__name__)
+
+RESOLVE_SECONDS = 2.0
+MAX_ADDRESSES = 256  # of one name
+
+Name = tuple[str, int]
+
+
+class Roster(WorkerFeed):
+    def __init__(self, names: Sequence[Name], line: Line) -> None:
+        super().__init__()
+        self.links: dict[str, WorkerLink] = {}  # by address
+        self.runners: dict[str, tuple[RunnerClient, Census]] = {}  # those that are in, by their id
+        self.on_census: Callable[[Census | None, Census | None], None] = lambda old, new: None
+        self._names, self._line = names, line
+        self._clients: dict[RunnerClient, asyncio.Task[object]] = {}
+        self._workers_of: dict[str, dict[Key, Worker]] = {}
+        self._background = Background()
+        self._joined = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        followers = {f"resolve {host}:{port}": self._follow(host, port) for host, port in self._names}
+        await run_together({"runners": self._background.run(), **followers})
+
+    async def synced(self) -> None:
+        """A balancer is of no use before its first runner."""
+        await self._joined.wait()
+
+    def censuses(self) -> dict[str, Census]:
+        return {runner: census for runner, (_, census) in self.runners.items()}
+
+    async def ask(self, question: bytes) -> list[bytes]:
+        """The answers of those that are in, and that answer in time."""
+        return list(filter(None, await asyncio.gather(*(client.ask(question) for client, _ in self.runners.values()))))
+
+    def metrics(self) -> str:
+        samples = [("", labels({"runner": each.address}), int(each.census is not None)) for each in self._clients]
+        return family("fissile_runner_up", "gauge", "Whether this load balancer sends calls to it.", set(samples))
+
+    async def _follow(self, name: str, port: int) -> NoReturn:
+        """A name that cannot be looked up keeps its addresses, whose runners answer or not for themselves."""
+        clients: dict[str, RunnerClient] = {}
+        failing = was_cut = False
+        while True:
+            try:
+                found = await asyncio.to_thread(socket.getaddrinfo, name, port, type=socket.SOCK_STREAM)
+            except OSError as error:
+                if not failing:
+                    log.warning("cannot look a runner's name up", extra={"runner": name, "error": str(error)})
+                failing = True
+            else:
+                addresses = sorted({str(entry[4][0]) for entry in found})
+                hosts, is_cut = addresses[:MAX_ADDRESSES], len(addresses) > MAX_ADDRESSES
+                if is_cut and not was_cut:
+                    log.warning("a runner's name has too many addresses", extra={"runner": name, "used": len(hosts)})
+                failing, was_cut = False, is_cut
+                for host in clients.keys() - hosts:
+                    self._clients.pop(clients.pop(host)).cancel()
+                for host in hosts - clients.keys():
+                    clients[host] = client = RunnerClient(name, host, port, self._line, self._review)
+                    self._clients[client] = self._background.spawn(f"runner {client.address}", client.run())
+            await asyncio.sleep(RESOLVE_SECONDS)
+
+    def _review(self) -> None:
+        """One runner may answer at several addresses, and counts once."""
+        present: dict[str, tuple[RunnerClient, Census]] = {}
+        for client in self._clients:
+            if (census := client.census) and (census.runner not in present or self._is_ours(client, census)):
+                present[census.runner] = client, census
+        for runner, (client, _) in list(self.runners.items()):
+            if runner not in present or present[runner][0] is not client:
+                self._set(runner, None)
+        for runner, entry in present.items():
+            if runner not in self.runners or self.runners[runner][1].version != entry[1].version:
+                self._set(runner, entry)
+                self._joined.set()
+
+    def _is_ours(self, client: RunnerClient, census: Census) -> bool:
+        return census.runner in self.runners and self.runners[census.runner][0] is client
+
+    def _set(self, runner: str, entry: tuple[RunnerClient, Census] | None) -> None:
+        old, before = self.runners.pop(runner, None), self._workers_of.pop(runner, {})
+        after = _workers_in(*entry) if entry else {}
+        for key in before.keys() - after.keys():
+            self._publish(key, None)
+            del self.links[before[key].address]
+        if entry:
+            self.runners[runner], self._workers_of[runner] = entry, after
+            for key, worker in after.items():
+                if key not in before:
+                    self.links[worker.address] = entry[0].link(worker.name)
+                self._publish(key, worker)
+        self.on_census(old[1] if old else None, entry[1] if entry else None)
+
+
+def _workers_in(client: RunnerClient, census: Census) -> dict[Key, Worker]:
+    revisions: dict[Key, set[str]] = {}
+    for holding in census.holdings.values():
+        for endpoint in holding.endpoints:
+            revisions.setdefault((holding.key[0], endpoint.worker), set()).add(endpoint.revision)
+    return {
+        (namespace, name): Worker(
+            namespace=namespace,
+            name=name,
+            group="",
+            version="",
+            owner_uid="",
+            claimed=True,
+            address=client.address_of(name),
+            ready=True,
+            revisions=frozenset(held),
+        )
+        for (namespace, name), held in revisions.items()
+    }

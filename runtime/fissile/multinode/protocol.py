@@ -1,0 +1,138 @@
+"""What load balancers and runners say to each other, on the port that also carries the calls.
+
+- A balancer always has a `Watch` open, which the runner answers with its whole `Census`: at once if that has
+  changed, and otherwise as a heartbeat.
+- The api node's questions about workers and their logs are passed on to ASK as they are.
+- All else is a list of `Message`s with no answer. Each states a whole wish, so a lost one is made up for by the next.
+- Both sides prove that they hold the shared secret, the runner first: no code or Secret goes to an impostor.
+- All of it goes over TLS, and orders are sealed too. A runner also answers the plain ones of an older balancer.
+- Both ignore fields that they do not know, so nodes are upgraded one at a time.
+"""
+
+import hashlib
+import hmac
+
+from msgspec import Struct
+
+from fissile.auth.keys import Keyring
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.revision import RevisionSpec
+from fissile.model.schema.fields import Metadata
+from fissile.protocol.capacity import Demand, Endpoint
+from fissile.services.executor.inputs import Inputs
+from fissile.services.executor.plan import Plan
+from fissile.services.executor.rollout import Outcome
+from fissile.workers.base import Group, Key
+
+WATCH, TELL, ASK = "/v1/watch", "/v1/tell", "/v1/ask"
+ADDRESSEE = "runner"  # whom an order's proof names, as a balancer does not yet know which runner it will find
+REPLY_PROOF = "Fissile-Runner"  # of a plain reply
+HEARTBEAT_SECONDS = 0.5
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+
+
+def runner_keys(shared: Keyring) -> Keyring:
+    return shared.derive("runner", "")
+
+
+def reply_proof(keys: Keyring, request_sha256: bytes, reply: bytes) -> str:
+    return hmac.new(keys.current, b"reply %b %b" % (request_sha256, reply), hashlib.sha256).hexdigest()
+
+
+class Watch(Struct, frozen=True, kw_only=True):
+    nonce: str  # so that no earlier reply's proof fits
+    runner: str  # with `version`, the census that the balancer has
+    version: int
+    leads: bool
+
+
+class Brief(Struct, frozen=True, kw_only=True):
+    """A Plan on its way to a runner."""
+
+    revision: str
+    spec: RevisionSpec
+    environment: Environment | None
+    inputs: Inputs
+    archive: str = ""  # the code's id, if the api node stores it
+
+
+class Assign(Struct, frozen=True, kw_only=True, tag="assign"):
+    function: Metadata
+    stamp: str  # comes back in the census, which shows whether the runner is up to date
+    replaces: bool  # otherwise it is only for a runner that does not have the function
+    serving: Brief | None
+    trial: Brief | None
+    refusal: str
+    hands_off: bool
+    api_url: str
+
+
+class Forget(Struct, frozen=True, kw_only=True, tag="forget"):
+    uid: str
+
+
+class Share(Struct, frozen=True, kw_only=True, tag="share"):
+    uid: str
+    demand: Demand  # with this runner's part of the waiting calls
+    waits: bool  # the router has calls waiting, even if that part is none
+
+
+class Pools(Struct, frozen=True, kw_only=True, tag="pools"):
+    stamp: str
+    by_environment: dict[str, list[Group]]
+
+
+class Elsewhere(Struct, frozen=True, kw_only=True, tag="elsewhere"):
+    """For a starved runner: the functions that other runners serve too, and that can do without a worker on it."""
+
+    uids: frozenset[str]
+
+
+Message = Assign | Forget | Share | Pools | Elsewhere
+
+
+class Tell(Struct, frozen=True, kw_only=True):
+    runner: str
+    messages: list[Message]
+
+
+class Holding(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One function on one runner."""
+
+    key: Key
+    stamp: str
+    serving: str = ""
+    endpoints: tuple[Endpoint, ...] = ()
+    failure: str = ""
+    outcomes: dict[str, Outcome] = {}
+    last_ending: str = ""
+    workers: int = 0  # those that are still to be started included
+    worker_bytes: int = 0  # what each reserves
+    idle_bytes: int = 0
+    waiting: frozenset[str] = frozenset()  # routers
+
+
+class GroupNews(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    ready: bool = False
+    problem: tuple[str, str] | None = None  # a reason and a message
+    refused: bool = False
+    unhonoured: list[str] = []
+
+
+class Census(Struct, frozen=True, kw_only=True):
+    runner: str  # new at each start
+    version: int = 0
+    leaving: bool = False
+    led: bool = False  # the leading balancer is in touch
+    capacity_bytes: int = 0
+    free_bytes: int = 0  # counting spare workers as free; below 0 while more is promised than there is
+    idle_bytes: int = 0  # what eviction could add
+    starved: bool = False  # a function has waited long for its only worker here
+    holdings: dict[str, Holding] = {}  # by the function's uid
+    groups: dict[str, GroupNews] = {}  # by `namespace/name`
+    pools_stamp: str = ""
+
+
+def keeps_workers(plan: Plan) -> bool:
+    """Whether it runs with no calls, and so must always be on some runner."""
+    return plan.deployment is not None and plan.spec.function.strategy.min_scale > 0

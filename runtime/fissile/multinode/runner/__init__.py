@@ -1,0 +1,1 @@
+"""Fn's `pure-runner` node: runs workers for load balancers."""

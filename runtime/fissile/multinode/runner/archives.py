@@ -1,0 +1,137 @@
+"""A runner's cache of the code that the api node stores, so that cold starts go on without that node.
+
+Workers fetch from it over loopback, each by a URL that is good for one archive.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import os
+import secrets
+import shutil
+import ssl
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import aiohttp
+from aiohttp import web
+
+from fissile.auth import presigned
+from fissile.auth.certificates import Identity, as_https
+from fissile.auth.keys import Keyring
+from fissile.base.tasks import forever
+from fissile.http.web import listening
+from fissile.model.archives import ArchiveId
+from fissile.services.presigned_urls import link
+
+KEPT_BYTES = 2 * 1024**3  # beyond what the runner's functions use now
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=20)
+
+
+@dataclass(frozen=True)
+class CachedCode:
+    """The CodeLinks of one revision."""
+
+    cache: "ArchiveCache"
+    stored: ArchiveId | None
+
+    def archive(self, namespace: str, url: str) -> ArchiveId | None:
+        return self.stored
+
+    def download(self, namespace: str, url: str) -> str:
+        return self.cache.url_of(namespace, self.stored) if self.stored else url
+
+
+class ArchiveCache:
+    def __init__(
+        self, folder: Path, shared: Keyring, tls: ssl.SSLContext | None, in_use: Callable[[], Collection[str]]
+    ) -> None:
+        """`in_use` gives the checksums that may not be dropped."""
+        self.api_url = ""  # as the last balancer to assign a function reaches it
+        self.listens = asyncio.Event()
+        self._folder, self._tls, self._in_use = folder, tls, in_use
+        self._keys = presigned.install_keys(shared)
+        self._api = Identity.of_nodes(shared)
+        self._own_key = secrets.token_bytes(32)
+        self._fetching: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._port = 0
+
+    async def run(self) -> NoReturn:
+        shutil.rmtree(self._folder / "drafts", ignore_errors=True)
+        app = web.Application()
+        app.router.add_get("/{namespace}/{id:.+}", self._serve)
+        async with listening(app, "127.0.0.1", 0) as self._port:
+            self.listens.set()
+            await forever()
+
+    def url_of(self, namespace: str, archive: ArchiveId) -> str:
+        path = f"/{namespace}/{archive}"
+        return f"http://127.0.0.1:{self._port}{path}?key={self._key_for(path)}"
+
+    def _key_for(self, path: str) -> str:
+        return hmac.new(self._own_key, path.encode(errors="replace"), hashlib.sha256).hexdigest()
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        archive, namespace = ArchiveId.parse(request.match_info["id"]), request.match_info["namespace"]
+        given = request.query.get("key", "").encode(errors="replace")
+        if archive is None or not hmac.compare_digest(given, self._key_for(request.path).encode()):
+            raise web.HTTPForbidden
+        # By namespace, as the api node alone knows who may read an archive that names none.
+        file = self._folder / f"{namespace}.{archive.sha256}"
+        async with self._fetching[file.name]:
+            if file.exists():
+                os.utime(file)
+            else:
+                await self._fetch(namespace, archive, file)
+        return web.FileResponse(file)
+
+    async def _fetch(self, namespace: str, archive: ArchiveId, file: Path) -> None:
+        draft, digest = self._folder / "drafts" / file.name, hashlib.sha256()
+        api, tls, name = self.api_url, self._tls, None
+        if api.startswith("http:"):  # never in the clear, whatever the URL says
+            api, tls, name = as_https(api), self._api.trusting(), self._api.name
+        url = link(api, self._keys, namespace, "read", archive)
+        try:
+            draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            async with (
+                aiohttp.ClientSession(timeout=_TIMEOUT) as session,
+                session.get(url, ssl=tls or True, server_hostname=name) as reply,
+            ):
+                if reply.status != 200:
+                    raise _failed(f"answered {reply.status}")
+                with draft.open("wb") as output:
+                    async for block in reply.content.iter_any():
+                        digest.update(block)
+                        output.write(block)
+                    output.flush()
+                    await asyncio.to_thread(os.fsync, output.fileno())
+            if digest.hexdigest() != archive.sha256:
+                raise _failed("sent other bytes than were stored")
+            self._trim()
+            draft.replace(file)
+        except aiohttp.ClientSSLError:
+            raise _failed(
+                f"at {self.api_url} is not trusted by this runner; upgrade it, or check its certificate"
+            ) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _failed(f"at {self.api_url} cannot be reached from this runner ({type(error).__name__})") from None
+        except OSError as error:
+            raise web.HTTPInsufficientStorage(reason=f"the runner cannot keep the code: {error.strerror}") from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _trim(self) -> None:
+        in_use, room = self._in_use(), KEPT_BYTES
+        unused = [file for file in self._folder.glob("*.*") if file.suffix[1:] not in in_use]
+        for file in sorted(unused, key=lambda file: -file.stat().st_mtime):
+            if (room := room - file.stat().st_size) < 0:
+                file.unlink()
+                self._fetching.pop(file.name, None)
+
+
+def _failed(what: str) -> web.HTTPError:
+    """The reason phrase ends up in the Function's condition."""
+    return web.HTTPBadGateway(reason=f"the api node {what}")

@@ -1,0 +1,301 @@
+"""A runner: the executor's core over this machine's workers, told what to run by load balancers.
+
+It reads no Store. A function that has had no worker and no call for a while is forgotten, and is sent again with
+its next call.
+"""
+
+import asyncio
+import math
+import secrets
+import ssl
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec import structs
+
+from fissile.auth.keys import Keyring
+from fissile.base.metrics import family
+from fissile.base.tasks import Background, run_together
+from fissile.model.archives import ArchiveId
+from fissile.model.schema.fields import Metadata
+from fissile.multinode import protocol
+from fissile.multinode.memory import DEFAULT_WORKER_BYTES
+from fissile.multinode.protocol import (
+    Assign,
+    Brief,
+    Census,
+    Elsewhere,
+    Forget,
+    GroupNews,
+    Holding,
+    Pools,
+    Share,
+    Watch,
+    keeps_workers,
+)
+from fissile.multinode.runner.archives import ArchiveCache, CachedCode
+from fissile.multinode.runner.workers import BudgetedWorkers, size_of
+from fissile.protocol.capacity import DEMAND_SECONDS
+from fissile.services.executor.plan import Plan
+from fissile.services.executor.scaling.fleet import Fleet
+from fissile.services.executor.scaling.scaler import Assignment, Scaler
+from fissile.settings.executor import ExecutorSettings
+from fissile.workers.base import Group, Key, Unrunnable
+from fissile.workers.local.sandbox.mounts import Mounts
+
+FORGET_SECONDS = 60
+LEADER_SECONDS = 5  # how long after its last watch the leading balancer counts as in touch
+STARVED_SECONDS = 1
+ELSEWHERE_SECONDS = 0.5  # how long a balancer's word about other runners is trusted
+TIDY_SECONDS = 0.25
+
+
+@dataclass
+class _Held:
+    key: Key
+    scaler: Scaler
+    listener: asyncio.Task[object]
+    used: float
+    stamp: str = ""
+    size: int = DEFAULT_WORKER_BYTES
+    archives: frozenset[str] = frozenset()
+    waiting: dict[str, float] = field(default_factory=dict)  # until when, by router
+    unserved_since: float = math.inf
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for plan in (self.scaler.assignment.serving, self.scaler.assignment.trial) if plan]
+
+
+class Runner:
+    def __init__(
+        self, home: Path, capacity: int, shared: Keyring, tls: ssl.SSLContext | None, mounts: Mounts | None = None
+    ) -> None:
+        """`tls` is for reaching the api node."""
+        self.id, self.home = secrets.token_hex(8), home
+        self.workers = BudgetedWorkers(home, capacity, mounts)
+        self.workers.wants = self
+        self._held: dict[str, _Held] = {}
+        self._pools = Pools(stamp="", by_environment={})
+        self._census = Census(runner=self.id)
+        self._changed = asyncio.Event()
+        self._leaving = False
+        self._led_until = 0.0
+        self._elsewhere: frozenset[str] = frozenset()
+        self._elsewhere_until = 0.0
+        self._background = Background()
+        self._now = asyncio.get_running_loop().time
+        self._archives = ArchiveCache(home / "code", shared, tls, self._archives_in_use)
+        self._fleet = Fleet(self.workers, ExecutorSettings.load(), self._is_gone, lambda _uid: self._touch())
+        self.workers.subscribe(lambda _old, _new: self._touch())
+
+    async def run(self) -> NoReturn:
+        await run_together(
+            {
+                "workers": self.workers.run(),
+                "fleet": self._fleet.run(),
+                "code": self._archives.run(),
+                "tasks": self._background.run(),
+                "tidying": self._tidy(),
+            }
+        )
+
+    async def started(self) -> None:
+        await self.workers.synced()
+        await self._archives.listens.wait()
+
+    def leave(self) -> None:
+        self._leaving = True
+        self._touch()
+
+    async def watch(self, watch: Watch) -> Census:
+        if watch.leads:
+            self._led_until = self._now() + LEADER_SECONDS
+        with suppress(TimeoutError):
+            async with asyncio.timeout(protocol.HEARTBEAT_SECONDS):
+                while True:
+                    changed = self._changed
+                    census = structs.replace(await self._count(), version=self._census.version)
+                    if census != self._census:
+                        self._census = structs.replace(census, version=census.version + 1)
+                    if (watch.runner, watch.version) != (self.id, self._census.version):
+                        break
+                    await changed.wait()
+        return self._census
+
+    def take(self, message: protocol.Message) -> None:
+        match message:
+            case Assign():
+                self._assign(message)
+            case Forget():
+                self._forget(message.uid)
+            case Share():
+                self._share(message)
+            case Elsewhere():
+                self._elsewhere, self._elsewhere_until = message.uids, self._now() + ELSEWHERE_SECONDS
+            case Pools():
+                for uid in self._pools.by_environment.keys() - message.by_environment.keys():
+                    self._fleet.groups.release(uid)
+                for uid, groups in message.by_environment.items():
+                    self._fleet.groups.keep(uid, groups)
+                self._pools = message
+        self._touch()
+
+    def metrics(self) -> str:
+        workers = self.workers
+        own = (
+            ("memory_capacity_bytes", "gauge", "Memory that workers may reserve.", workers.capacity),
+            ("memory_reserved_bytes", "gauge", "Memory that workers have reserved.", workers.reserved),
+            ("evictions_total", "counter", "Warm workers that were stopped to make room.", workers.evictions),
+        )
+        families = (family(f"fissile_runner_{name}", type_, help_, [("", "", n)]) for name, type_, help_, n in own)
+        return "".join(families) + self._fleet.metrics.text() + self._fleet.preloads.metrics()
+
+    def awaited(self, group: Group) -> int:
+        if not group.autoscaling:
+            return self._fleet.groups.awaited((group.namespace, group.name))
+        held = self._held.get(group.owner["uid"])
+        return int(bool(held and (held.scaler.assignment.trial or held.scaler.demand.current(self._now()))))
+
+    def called(self) -> Collection[str]:
+        return {uid for uid, held in self._held.items() if held.waiting}
+
+    def starved_bytes(self) -> int:
+        long_ago = self._now() - STARVED_SECONDS
+        return max((held.size for held in self._held.values() if held.unserved_since < long_ago), default=0)
+
+    def served_elsewhere(self) -> Collection[str]:
+        return self._elsewhere if self._now() < self._elsewhere_until else ()
+
+    def _assign(self, message: Assign) -> None:
+        function, held = message.function, self._held.get(message.function.uid)
+        if held and not message.replaces:
+            return
+        if held is None:
+            key = function.namespace, function.name
+            for uid in [uid for uid, other in self._held.items() if other.key == key]:
+                self._forget(uid)
+            scaler = self._fleet.scaler(function)
+            listener = self._background.spawn(f"follow {function.name}", self._listen_to(scaler))
+            held = self._held[function.uid] = _Held(key, scaler, listener, self._now())
+        self._archives.api_url = message.api_url
+        serving, trial = (self._plan(function, brief) for brief in (message.serving, message.trial))
+        if serving and trial and serving.identity == trial.identity:
+            trial = serving
+        stored = (ArchiveId.parse(brief.archive) for brief in (message.serving, message.trial) if brief)
+        held.stamp, held.archives = message.stamp, frozenset(archive.sha256 for archive in stored if archive)
+        with suppress(Unrunnable):  # the pool will say so
+            held.size = max((size_of(plan.pool) for plan in (serving, trial) if plan), default=held.size)
+        current = {plan.revision: plan.inputs.digest for plan in (serving, trial) if plan}
+        held.scaler.outcomes = {
+            revision: outcome
+            for revision, outcome in held.scaler.outcomes.items()
+            if revision in current and (not outcome.failed or outcome.inputs_digest == current[revision])
+        }
+        held.scaler.assign(Assignment(serving, trial, False, message.refusal, message.hands_off))
+
+    def _plan(self, function: Metadata, brief: Brief | None) -> Plan | None:
+        if brief is None:
+            return None
+        code = CachedCode(self._archives, ArchiveId.parse(brief.archive))
+        return Plan(brief.revision, brief.spec, function, brief.environment, brief.inputs, True, code)
+
+    def _forget(self, uid: str) -> None:
+        if held := self._held.pop(uid, None):
+            held.listener.cancel()
+            self._fleet.forget(held.key)
+
+    def _share(self, share: Share) -> None:
+        if held := self._held.get(share.uid):
+            held.used = self._now()
+            if share.waits:
+                held.waiting[share.demand.router] = held.used + DEMAND_SECONDS
+            else:
+                held.waiting.pop(share.demand.router, None)
+            # Its answer is in the census.
+            self._background.spawn("report demand", self._fleet.report(share.demand))
+
+    async def _listen_to(self, scaler: Scaler) -> NoReturn:
+        while True:
+            await scaler.changed.wait()
+            self._touch()
+
+    async def _tidy(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(TIDY_SECONDS)
+            now = self._now()
+            for uid, held in list(self._held.items()):
+                scaler = held.scaler
+                held.waiting = {router: until for router, until in held.waiting.items() if until > now}
+                instances = self._fleet.instances.of(scaler.owner)
+                newest = held.plans[-1].identity if held.plans else None
+                wanted = scaler.assignment.trial or scaler.demand.current(now)
+                unserved = wanted and not any(each.identity == newest for each in instances)
+                held.unserved_since = min(held.unserved_since, now) if unserved else math.inf
+                if instances or scaler.assignment.trial or any(keeps_workers(plan) for plan in held.plans):
+                    held.used = now
+                elif now - held.used > FORGET_SECONDS:
+                    self._forget(uid)
+
+    async def _count(self) -> Census:
+        occupants = [each for each in await self.workers.occupants() if each.function]
+        idle: Counter[str] = Counter()
+        for each in occupants:
+            idle[each.function] += each.size * each.is_idle
+        promised = sum(held.scaler.pending * held.size for held in self._held.values())
+        groups = [group for pools in self._pools.by_environment.values() for group in pools]
+        groups += [plan.deployment or plan.pool for held in self._held.values() for plan in held.plans]
+        return Census(
+            runner=self.id,
+            leaving=self._leaving,
+            led=self._now() < self._led_until,
+            capacity_bytes=self.workers.capacity,
+            free_bytes=self.workers.capacity - sum(each.size for each in occupants) - promised,
+            idle_bytes=sum(size for uid, size in idle.items() if not (uid in self._held and self._held[uid].waiting)),
+            starved=self.starved_bytes() > 0,
+            holdings={uid: self._holding(held, 0 if held.waiting else idle[uid]) for uid, held in self._held.items()},
+            groups={f"{group.namespace}/{group.name}": self._news_of(group) for group in groups},
+            pools_stamp=self._pools.stamp,
+        )
+
+    def _holding(self, held: _Held, idle_bytes: int) -> Holding:
+        scaler = held.scaler
+        supply, serving = scaler.supply(), scaler.assignment.serving
+        live = sum(each.serving or each.phase == "loading" for each in self._fleet.instances.of(scaler.owner))
+        return Holding(
+            key=held.key,
+            stamp=held.stamp,
+            serving=serving.revision if serving else "",
+            endpoints=tuple(sorted(supply.endpoints, key=lambda endpoint: endpoint.worker)),
+            failure=supply.failure,
+            outcomes=dict(scaler.outcomes),
+            last_ending=scaler.last_ending,
+            workers=live + scaler.pending,
+            worker_bytes=held.size,
+            idle_bytes=idle_bytes,
+            waiting=frozenset(held.waiting),
+        )
+
+    def _news_of(self, group: Group) -> GroupNews:
+        groups = self._fleet.groups
+        problem = groups.problem(group)
+        return GroupNews(
+            ready=any(worker.ready for worker in groups.members(group)),
+            problem=(problem.reason, str(problem)) if problem else None,
+            refused=groups.refusal(group) is not None,
+            unhonoured=groups.unhonoured(group),
+        )
+
+    def _is_gone(self, _namespace: str, uid: str) -> bool:
+        return uid not in self._held and uid not in self._pools.by_environment
+
+    def _archives_in_use(self) -> set[str]:
+        return {checksum for held in self._held.values() for checksum in held.archives}
+
+    def _touch(self) -> None:
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()

@@ -1,0 +1,112 @@
+"""A node of type `lb`: the router and the triggers, on the api node's store and on runners. It keeps nothing."""
+
+import asyncio
+import logging
+import secrets
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from itertools import count
+from typing import NoReturn
+
+import aiohttp
+
+from fissile.auth.certificates import Identity, as_https
+from fissile.auth.keys import Keyring
+from fissile.base.errors import UserError
+from fissile.base.tasks import backoff, forever
+from fissile.http.web import authority, listening
+from fissile.kube.config import Access, Credential
+from fissile.model import names
+from fissile.model.kinds import CONFIG_MAP
+from fissile.multinode.balancer.client import Line
+from fissile.multinode.balancer.executor import ROLE, Balancer
+from fissile.multinode.balancer.registry import Roster
+from fissile.multinode.protocol import runner_keys
+from fissile.multinode.query_relay import run_errands
+from fissile.node import roles, trust
+from fissile.node.health import health_app
+from fissile.node.options import SECRET, Options
+from fissile.node.process import host, live
+from fissile.node.setup import common_settings, reached_at, usable
+from fissile.services.context import Context, Embedded, Process
+from fissile.settings.home import Home
+from fissile.store.base import Forbidden, Store, StoreError
+from fissile.store.rest import RestStore
+
+log = logging.getLogger(__name__)
+
+
+async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
+    assert options.calls
+    settings, port = common_settings(options), usable(options.host, options.calls)
+    keys, tls, hosted = trust.shared_keys(options), trust.trusting(options), roles.load(roles.ON_BALANCERS)
+    access = api_access(options.api_url, keys, tls)
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(RestStore(access, timeout=10, watch_seconds=16))
+        session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        if not await _reach(store, options.api_url):
+            return
+        roster = Roster(options.runners, Line(session, runner_keys(keys), tls, lambda: balancer.leads))
+        context = Context(
+            settings=settings,
+            store=store,
+            keys=keys,
+            roles=frozenset([*hosted, ROLE]),
+            identity=f"{socket.gethostname()}-{secrets.token_hex(3)}",
+            address=reached_at(options.host),
+            bind=options.host,
+            embedded=Embedded(home.root, options.host, port, roster, roster.links, has_peers=True),
+        )
+        balancer: Balancer = Balancer(context, roster, options.api_url)
+        context.capacity = balancer
+        context.metrics.append(roster.metrics)
+        if side := options.management:
+            await stack.enter_async_context(
+                listening(health_app(context, trust.metrics_token(keys)), options.host, side.number, option=side.option)
+            )
+
+        async def announce() -> NoReturn:
+            await context.all_ready.wait()
+            on_ready(f" as a load balancer. Functions answer at http://{authority(context.address, port)}")
+            await forever()
+
+        jobs = {"runners": roster.run(), "balancer": balancer.run(), "errands": run_errands(store, roster.ask)}
+        await host(context, hosted, jobs | {"announcement": announce()})
+
+
+def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> Access:
+    """Never in the clear, whatever the URL says."""
+    credential, api = Credential(lambda: f"Bearer {trust.api_token(shared)}"), Identity.of_nodes(shared)
+    if url.startswith("https:"):
+        return Access(url, credential, tls)
+    return Access(as_https(url), credential, api.trusting(), api.name)
+
+
+async def _reach(store: Store, url: str) -> bool:
+    """Nodes may start in any order. False if a signal comes first."""
+    waiting, reached = Process(roles=frozenset()), asyncio.Event()
+
+    async def ask() -> NoReturn:
+        for failures in count(1):
+            try:
+                await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+            except StoreError as error:
+                is_stranger = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
+                if is_stranger or isinstance(error, Forbidden):
+                    raise UserError(
+                        f"The node at {url} refuses this load balancer. Start it with FN_NODE_TYPE=api, upgrade it "
+                        f"first, and give both the same {SECRET}. If it has a certificate, its URL starts with https."
+                    ) from None
+                if failures % 30 == 1:
+                    log.warning("waiting for the api node", extra={"error": str(error)})
+                await asyncio.sleep(backoff(failures, longest=1))
+            else:
+                break
+        reached.set()
+        waiting.stopping.set()
+        await forever()
+
+    await live(waiting, {"reach the api node": ask()})
+    return reached.is_set()

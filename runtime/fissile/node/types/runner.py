@@ -1,0 +1,74 @@
+"""A node of type `pure-runner`."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import msgspec
+
+from fissile.base.tasks import forever
+from fissile.http.web import authority, cannot_listen, listening
+from fissile.multinode import memory
+from fissile.multinode.protocol import HEARTBEAT_SECONDS
+from fissile.multinode.runner.executor import Runner
+from fissile.multinode.runner.server import Door
+from fissile.node import isolation, trust
+from fissile.node.health import health_app
+from fissile.node.options import Options
+from fissile.node.process import live
+from fissile.node.setup import common_settings, usable
+from fissile.node.state import keep_private, occupied, write_whole
+from fissile.services.context import Process
+from fissile.settings.home import Home
+from fissile.workers.local.queries import Question, answer
+
+DRAIN_SECONDS = 300
+
+
+async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
+    assert options.calls and options.management
+    common_settings(options)
+    host, port, option = options.host, usable(options.host, options.calls), options.calls.option
+    keys, serving, trusting = trust.shared_keys(options), trust.serving(options), trust.trusting(options)
+    capacity = memory.usable(memory.machine_bytes(), options.memory_cap)
+    with occupied(home):
+        keep_private(home.logs, home.root / "code")
+        process = Process(roles=frozenset(["runner"]))
+        runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options))
+        isolation.check(runner.workers, options)
+
+        async def respond(question: bytes) -> bytes:
+            parsed = msgspec.json.decode(question, type=Question)
+            return msgspec.json.encode(await answer(runner.workers, home.root, parsed))
+
+        door = Door(runner, keys, serving, respond)
+
+        async def serve() -> NoReturn:
+            await runner.started()
+            try:
+                await door.server.listen(host, port)
+            except OSError as error:
+                raise cannot_listen(error, host, port, option) from None
+            write_whole(home.address, json.dumps({"api": "", "router": ""}))
+            process.ready("runner")
+            for notice in runner.workers.notices():
+                sys.stderr.write(f"{notice}\n")
+            where = authority(host or "0.0.0.0", port)
+            on_ready(f" as a runner with {capacity // memory.MIB} MiB. It takes load balancers at {where}")
+            await forever()
+
+        async def drain() -> None:
+            runner.leave()
+            await asyncio.sleep(HEARTBEAT_SECONDS)  # for the balancers to hear of it
+            await door.server.drain(DRAIN_SECONDS)
+
+        process.drains.append(drain)
+        process.metrics.append(runner.metrics)
+        app = health_app(process, trust.metrics_token(keys))
+        async with listening(app, host, options.management.number, option=options.management.option):
+            try:
+                await live(process, {"runner": runner.run(), "orders": door.background.run(), "door": serve()})
+            finally:
+                door.server.close()

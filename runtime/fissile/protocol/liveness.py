@@ -1,0 +1,54 @@
+"""Notices an agent that has gone silent, as one does whose node is lost or frozen.
+
+Its connections stay open and the cluster takes most of a minute to say so. From here it looks like a slow function,
+so an agent that has held calls for a while without ending one is asked whether it is there.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from fissile.http.client import NoReply, ask
+from fissile.http.proxy.pool import Address, Pool
+
+QUIET_SECONDS = 1.0
+ANSWER_SECONDS = 3.0
+
+
+class Vigil:
+    """`on_silence` is called for each question that goes unanswered."""
+
+    def __init__(self, address: Address, pool: Pool, on_silence: Callable[[], None]) -> None:
+        self.is_silent = False
+        self.task: asyncio.Task[None] | None = None
+        self._address = address
+        self._pool = pool
+        self._on_silence = on_silence
+
+    def begin(self) -> None:
+        """It lasts until the agent answers and holds no call."""
+        self.task = asyncio.create_task(self._keep(), name="watch an agent")
+
+    def end(self) -> None:
+        if self.task:
+            self.task.cancel()
+
+    async def _keep(self) -> None:
+        heard = monotonic()
+        while self._pool.busy or self.is_silent:
+            if (early := max(heard, self._pool.last_used) + QUIET_SECONDS - monotonic()) > 0:
+                await asyncio.sleep(early + 0.001)
+                continue
+            self.is_silent = not await self._answers()
+            heard = monotonic()
+            if self.is_silent:
+                self._on_silence()
+        self.task = None
+
+    async def _answers(self) -> bool:
+        with suppress(NoReply, TimeoutError):
+            async with asyncio.timeout(ANSWER_SECONDS):
+                await ask(self._address, b"GET", b"/healthz")
+            return True
+        return False

@@ -1,1 +1,0 @@
-"""What a role is given by the process that hosts it."""

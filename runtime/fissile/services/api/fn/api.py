@@ -1,0 +1,190 @@
+"""The HTTP side of `/v2`."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from fissile import __version__
+from fissile.control.informer import Informer
+from fissile.model.fn import INVOKE_PREFIX, stored
+from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT, App, Fn, FnObject, Refusal, Trigger
+from fissile.model.fn.stored import F
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, Kind
+from fissile.model.resources.httptrigger import HTTPTrigger
+from fissile.model.routes.overlaps import Paths, paths_of
+from fissile.model.routes.templates import parse_template
+from fissile.model.schema.fields import Json
+from fissile.model.schema.rules import quoted
+from fissile.services.api.fn.changes import Changes
+from fissile.services.api.fn.effects import await_effects
+from fissile.services.api.fn.paging import page_of
+from fissile.services.api.fn.records import Records
+from fissile.services.context import Context
+from fissile.store.base import Forbidden, Invalid, StoreError
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 1024 * 1024
+BODY_SECONDS = 30
+
+_TYPES: dict[str, type[FnObject]] = {"apps": App, "fns": Fn, "triggers": Trigger}
+_WRITES: dict[type[FnObject], tuple[Any, Any, Any]] = {
+    App: (Changes.create_app, Changes.update_app, Changes.delete_app),
+    Fn: (Changes.create_fn, Changes.update_fn, Changes.delete_fn),
+    Trigger: (Changes.create_trigger, Changes.update_trigger, Changes.delete_trigger),
+}
+
+T = TypeVar("T")
+
+
+class Api:
+    """`namespace_of` may refuse the caller. `base_of` gives the URL at which that caller reaches functions."""
+
+    def __init__(
+        self,
+        context: Context,
+        namespace_of: Callable[[web.Request], str],
+        base_of: Callable[[web.Request], Awaitable[str]],
+    ) -> None:
+        self._store = context.store
+        self._namespace_of, self._base_of = namespace_of, base_of
+        self._caches: dict[Kind[Any], Informer[Any]] = {
+            FUNCTION: context.informer(FUNCTION),
+            HTTP_TRIGGER: context.informer(HTTP_TRIGGER),
+        }
+        self._routes_at = context.informer(HTTP_TRIGGER).index(lambda one: [(one.spec.host, one.spec.path)])
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._writing: set[asyncio.Task[Any]] = set()
+
+    def add_routes(self, app: web.Application) -> None:
+        app.router.add_route("*", "/v2/{rest:.*}", self._handle)
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        try:
+            return await self._route(request, Records(self._store, self._namespace_of(request)))
+        except Refusal as refusal:
+            return error(refusal.status, str(refusal))
+        except RecursionError:
+            return error(400, "The body is nested too deeply. Flatten it.")
+        except (Invalid, Forbidden) as problem:
+            return error(400 if isinstance(problem, Invalid) else 403, str(problem))
+        except StoreError as problem:
+            log.warning("the store failed", extra={"error": str(problem)})
+            return error(500, "The store could not be reached, or changed meanwhile. Try again.")
+
+    async def _route(self, request: web.Request, records: Records) -> web.Response:
+        collection, *below = request.match_info["rest"].removesuffix("/").split("/")
+        if collection == "fns" and below[1:2] == ["calls"]:
+            raise Refusal("Calls are not recorded. See `fissile fn log`.", 410)
+        if collection not in _TYPES or len(below) > 1:
+            raise Refusal(f"There is nothing at {quoted(request.path)}.", 404)
+        type_ = _TYPES[collection]
+        create, update, delete = _WRITES[type_]
+        match request.method, below:
+            case "GET", []:
+                return await self._list(request, records, type_)
+            case "GET", [id_]:
+                found = (await records.get(type_, id_)).value
+            case "POST", []:
+                given = type_.parse(await _body(request))
+                found = await self._write(records, lambda changes: create(changes, given))
+            case "PUT", [id_]:
+                given = type_.parse(await _body(request))
+                found = await self._write(records, lambda changes: update(changes, id_, given))
+            case "DELETE", [id_]:
+                await self._write(records, lambda changes: delete(changes, id_))
+                return web.Response(status=204)
+            case _:
+                allowed = "GET, PUT, DELETE" if below else "GET, POST"
+                return error(405, f"This path takes {allowed}.", Allow=allowed)
+        return _reply((await self._shown(request, records, [found]))[0])
+
+    async def _list(self, request: web.Request, records: Records, type_: type[F]) -> web.Response:
+        query = request.query
+        if type_ is not App and not query.get("app_id"):
+            raise Refusal("The list needs an app. Add ?app_id= and its id.")
+        filters = {
+            field: query[field] for field in ("name", "fn_id") if query.get(field) and field in type_.__struct_fields__
+        }
+        found = (record.value for record in await records.all(type_, None if type_ is App else query["app_id"]))
+        wanted = (item for item in found if all(getattr(item, field) == value for field, value in filters.items()))
+        page, cursor = page_of(wanted, query.get("cursor", ""), query.get("per_page", ""))
+        return _reply(
+            {"items": await self._shown(request, records, page)} | ({"next_cursor": cursor} if cursor else {})
+        )
+
+    def _routes_over(self, template: str, namespace: str) -> list[HTTPTrigger]:
+        """Those with that very path, and those of other namespaces for which the router would refuse it."""
+        found, ours = self._routes_at(("", template)), Paths(parse_template(template), is_prefix=False)
+        for route in self._caches[HTTP_TRIGGER].all():
+            is_rival = route.key[0] != namespace and not (route.spec.host or route.status.claim.refused)
+            is_near = is_rival and template.startswith(route.spec.path.partition("{")[0])
+            if is_near and (theirs := paths_of(route.spec)) and theirs.overlaps(ours):
+                found.append(route)
+        return found
+
+    async def _write(self, records: Records, change: Callable[[Changes], Awaitable[T]]) -> T:
+        """A client that hangs up does not stop a change halfway."""
+        changes = Changes(records, lambda path: self._routes_over(path, records.namespace))
+
+        async def in_turn() -> T:
+            async with self._turns[records.namespace]:
+                return await change(changes)
+
+        task = asyncio.create_task(in_turn(), name="change through Fn's API")
+        self._writing.add(task)
+        task.add_done_callback(self._writing.discard)
+        result = await asyncio.shield(task)
+        await await_effects(self._caches, records.writes)
+        return result
+
+    async def _shown(self, request: web.Request, records: Records, items: list[F]) -> list[Json]:
+        """All are of one app."""
+        base, app, shown = (await self._base_of(request)).rstrip("/"), None, []
+        for item in items:
+            raw: Json = msgspec.to_builtins(item)
+            if isinstance(item, Fn):
+                raw.setdefault("config", {})
+                raw["annotations"] = item.annotations | {INVOKE_ENDPOINT: base + INVOKE_PREFIX + item.id}
+            elif isinstance(item, Trigger):
+                app = app or (await records.get(App, item.app_id)).value
+                raw["annotations"] = item.annotations | {HTTP_ENDPOINT: base + stored.url_path_of(app, item)}
+            shown.append(raw)
+        return shown
+
+
+async def version(_: web.Request) -> web.Response:
+    return _reply({"version": __version__})
+
+
+def error(status: int, message: str, **headers: str) -> web.Response:
+    reply = _reply({"message": message}, status)
+    reply.headers.update(headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {}))
+    return reply
+
+
+def _reply(body: Json, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=msgspec.json.encode(body), content_type="application/json")
+
+
+async def _body(request: web.Request) -> Json:
+    too_large = Refusal(f"The body is over the limit of {MAX_BODY_BYTES} bytes. Make the object smaller.", 413)
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for piece in request.content.iter_any():
+                body += piece
+                if len(body) > MAX_BODY_BYTES:
+                    raise too_large
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=Json)
+    except TimeoutError:
+        raise Refusal(f"The body took more than {BODY_SECONDS} s to arrive.", 408) from None
+    except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError) as problem:
+        raise Refusal(f"The body must be a JSON object in UTF-8: {problem}.") from None

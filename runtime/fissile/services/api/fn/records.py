@@ -1,0 +1,68 @@
+"""Reading and writing Fn's objects in one namespace of a store."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic
+
+from fissile.model.fn import ids, stored
+from fissile.model.fn.objects import Refusal
+from fissile.model.fn.stored import KINDS, F
+from fissile.model.schema.fields import Json
+from fissile.model.schema.rules import quoted
+from fissile.services.api.fn.effects import Write
+from fissile.store.base import Conflict, NotFound, Selector, Store
+
+CONFLICT_TRIES = 10
+
+
+@dataclass(frozen=True)
+class Record(Generic[F]):
+    value: F
+    raw: Json
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.raw["metadata"]["namespace"], self.raw["metadata"]["name"]
+
+
+class Records:
+    def __init__(self, store: Store, namespace: str) -> None:
+        self._store, self.namespace = store, namespace
+        self.writes: list[Write] = []
+
+    async def create(self, type_: type[F], raw: Json) -> None:
+        self.writes.append(Write(KINDS[type_], await self._store.create(KINDS[type_], raw)))
+
+    async def get(self, type_: type[F], id_: str) -> Record[F]:
+        found = await self._list(type_, {ids.LABEL: id_}) if ids.is_id_in(self.namespace, id_) else []
+        if not found:
+            raise Refusal(f"There is no {type_.noun} with the id {quoted(id_)}.", 404)
+        return found[0]
+
+    async def all(self, type_: type[F], app_id: str | None = None) -> list[Record[F]]:
+        if app_id is not None and not ids.is_id_in(self.namespace, app_id):
+            return []
+        return await self._list(type_, {stored.APP_LABEL: app_id})
+
+    async def edit(self, record: Record[F], edit: Callable[[Json], None]) -> None:
+        """Controllers write these resources too, so it tries again after one of them. No change, no write."""
+        kind, live = KINDS[type(record.value)], record.raw
+        for _ in range(CONFLICT_TRIES):
+            edit(edited := copy.deepcopy(live))
+            with suppress(Conflict):
+                if edited != live:
+                    self.writes.append(Write(kind, await self._store.replace(kind, edited)))
+                return
+            live = (await self.get(type(record.value), record.value.id)).raw
+        raise Refusal(f"Something else keeps changing the {record.value.noun}. Try again.", 409)
+
+    async def delete(self, record: Record[F]) -> None:
+        with suppress(NotFound, Conflict):
+            await self._store.delete(KINDS[type(record.value)], *record.key, uid=record.raw["metadata"]["uid"])
+            self.writes.append(Write(KINDS[type(record.value)], record.raw, is_deletion=True))
+
+    async def _list(self, type_: type[F], labels: Selector) -> list[Record[F]]:
+        listing = await self._store.list(KINDS[type_], self.namespace, labels)
+        return [Record(value, raw) for raw in listing.items if (value := stored.read(type_, raw))]

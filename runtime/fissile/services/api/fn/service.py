@@ -1,0 +1,70 @@
+"""Where `/v2` is served: on the embedded node's management port, or on a cluster behind tokens of its own."""
+
+import re
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from aiohttp import web
+
+from fissile.auth import api_tokens, bearer
+from fissile.base.tasks import forever
+from fissile.http.web import authority, listening
+from fissile.model import names
+from fissile.model.fn.objects import Refusal
+from fissile.model.kinds import CONFIG_MAP
+from fissile.services.api.fn import api
+from fissile.services.context import Context, Embedded
+from fissile.settings.fn import PORT, SERVICE, TOKEN_SECRET, FnSettings
+from fissile.settings.router import PUBLIC_SERVICE
+from fissile.store.base import NotFound
+
+EMBEDDED_NAMESPACE = "default"
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+def mount(context: Context, app: web.Application) -> None:
+    """The node has checked its own token by then."""
+    assert context.embedded
+    api.Api(context, lambda _: EMBEDDED_NAMESPACE, partial(_embedded_base, context.embedded)).add_routes(app)
+
+
+def cluster_app(context: Context, settings: FnSettings) -> web.Application:
+    app = web.Application()
+    api.Api(context, partial(_namespace_of, context), partial(_cluster_base, context, settings)).add_routes(app)
+    app.router.add_get("/version", api.version)
+    return app
+
+
+async def run(context: Context) -> NoReturn:
+    if context.embedded:
+        context.ready(SERVICE)
+        await forever()
+    await context.tenants.synced()
+    async with listening(cluster_app(context, FnSettings.load()), context.bind, PORT):
+        context.ready(SERVICE)
+        await forever()
+
+
+async def _embedded_base(node: Embedded, request: web.Request) -> str:
+    # On every address, the name by which this caller found the node is the one that works for it.
+    host = re.sub(r":\d*\Z", "", request.host) if node.host in _EVERY_ADDRESS else node.host
+    return node.public_url or f"http://{authority(host.strip('[]'), node.port)}"
+
+
+async def _cluster_base(context: Context, settings: FnSettings, _: web.Request) -> str:
+    """Read each time, as a load balancer's address is known only after this service has started."""
+    if settings.public_url:
+        return settings.public_url
+    with suppress(NotFound, KeyError):
+        return CONFIG_MAP.parse(await context.store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)).data["routerUrl"]
+    return f"http://{PUBLIC_SERVICE[0]}.{context.settings.namespace}"
+
+
+def _namespace_of(context: Context, request: web.Request) -> str:
+    namespace = api_tokens.namespace_of(context.keys, bearer.token_in(request.headers))
+    if namespace is None:
+        raise Refusal(f"The token is missing or wrong. Send the one in your namespace's Secret {TOKEN_SECRET}.", 401)
+    if not context.tenants.serves(namespace) or namespace == context.reserved_namespace:
+        raise Refusal(f"Namespace {namespace} is no longer served. Add it to the stack.", 403)
+    return namespace

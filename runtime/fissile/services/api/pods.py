@@ -1,0 +1,105 @@
+"""A node's workers, read-only and in the shape of pods, so that clients need one way to list them."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
+
+from aiohttp import web
+
+from fissile.client.target import FUNCTION_LOGS_PATH
+from fissile.kube.rest import parse_selector
+from fissile.model.kinds import FUNCTION, POD
+from fissile.model.schema.objectmeta import is_dns_subdomain
+from fissile.model.schema.rules import quoted
+from fissile.store.base import NotFound, Store, Unavailable
+from fissile.store.semantics import selects
+from fissile.workers.local.queries import MAX_LOGS, Answer, Question
+
+Ask = Callable[[Question], Awaitable[list[Answer]]]
+"""Gives an answer from each machine that has workers."""
+
+
+def _whole(request: web.Request, name: str) -> int:
+    number = request.query.get(name, str(2**31))
+    if not (number.isascii() and number.isdigit() and len(number) < 20):
+        raise web.HTTPBadRequest(text=f"{name} must be a whole number")
+    return min(int(number), 2**31)
+
+
+def _seconds_back(request: web.Request) -> int | None:
+    if "sinceTime" not in request.query:
+        return _whole(request, "sinceSeconds") if "sinceSeconds" in request.query else None
+    try:
+        return math.ceil(time.time() - datetime.fromisoformat(request.query["sinceTime"]).timestamp())
+    except (ValueError, OverflowError):
+        raise web.HTTPBadRequest(text="sinceTime must be a time such as 2030-01-31T12:00:00Z") from None
+
+
+def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds: float) -> None:
+    async def find(question: Question) -> Answer:
+        if found := next((answer for answer in await ask(question) if answer.pods), None):
+            return found
+        raise NotFound(f"there is no worker {quoted(question.name)} in namespace {quoted(question.namespace or '')}")
+
+    async def list_pods(request: web.Request) -> web.Response:
+        selector = parse_selector(request.query.get("labelSelector", ""))
+        if "watch" in request.query:
+            raise web.HTTPBadRequest(text="the embedded node's workers cannot be watched: list them again")
+        answers = await ask(Question(about="workers", namespace=request.match_info.get("namespace")))
+        items = [pod for answer in answers for pod in answer.pods if selects(selector, pod["metadata"]["labels"])]
+        return web.json_response({"apiVersion": POD.api_version, "kind": "PodList", "metadata": {}, "items": items})
+
+    async def get_pod(request: web.Request) -> web.Response:
+        namespace, name = request.match_info["namespace"], request.match_info["name"]
+        return web.json_response((await find(Question(about="workers", namespace=namespace, name=name))).pods[0])
+
+    async def read_log(request: web.Request) -> web.StreamResponse:
+        namespace, name = request.match_info["namespace"], request.match_info["name"]
+        lines, seconds = _whole(request, "tailLines"), _seconds_back(request)
+        last = await find(Question(about="worker's log", namespace=namespace, name=name, lines=lines, seconds=seconds))
+        response = web.StreamResponse(headers={"Content-Type": "text/plain"})
+        with suppress(ConnectionError, Unavailable):
+            await response.prepare(request)
+            await response.write(last.output)
+            while last.pods and request.query.get("follow") == "true":
+                await asyncio.sleep(follow_seconds)
+                answers = await ask(
+                    Question(about="worker's log", namespace=namespace, name=name, offsets=last.offsets)
+                )
+                last = next((answer for answer in answers if answer.pods or answer.offsets), Answer())
+                await response.write(last.output)
+        return response
+
+    async def read_function_logs(request: web.Request) -> web.Response:
+        lines = _whole(request, "tailLines")
+        namespace, name = request.match_info["namespace"], request.match_info["name"]
+        if not (is_dns_subdomain(namespace) and is_dns_subdomain(name)):
+            raise NotFound(f"there is no function {quoted(name)} in namespace {quoted(namespace)}")
+        stamped = request.query.get("timestamps") == "true"
+        uid, created = "", 0.0
+        with suppress(NotFound):
+            metadata = (await store.get(FUNCTION, namespace, name))["metadata"]
+            uid, created = metadata["uid"], datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
+        answers = await ask(
+            Question(
+                about="function's logs",
+                namespace=namespace,
+                name=name,
+                uid=uid,
+                created=created,
+                lines=lines,
+                timestamps=stamped,
+            )
+        )
+        logs = sorted((log for answer in answers for log in answer.logs), key=lambda log: log[0])[-MAX_LOGS:]
+        return web.json_response({"workers": [(worker, text) for _, worker, text in logs]})
+
+    app.router.add_get(FUNCTION_LOGS_PATH, read_function_logs)
+    pods = "/api/v1/namespaces/{namespace}/pods"
+    app.router.add_get(POD.path(), list_pods)
+    app.router.add_get(pods, list_pods)
+    app.router.add_get(pods + "/{name}", get_pod)
+    app.router.add_get(pods + "/{name}/log", read_log)

@@ -1,0 +1,284 @@
+"""Fission's `/v1/archive`, and two verbs of ours: PUT by checksum, and renewing in place of an upload."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
+from http import HTTPStatus
+from pathlib import Path
+
+from aiohttp import web
+
+from fissile.base.errors import UserError
+from fissile.kube.rest import failure
+from fissile.model import archives
+from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, ForeignArchive
+from fissile.services.archives import multipart, staging
+from fissile.services.archives.auth import Access, Caller, Refused
+from fissile.services.archives.blobs import BlobsError, NoRoom
+from fissile.services.archives.metrics import Meters
+from fissile.services.archives.store import Shelf
+from fissile.services.archives.threads import off_loop
+from fissile.settings.storage import StorageSettings
+from fissile.store.base import StoreError
+
+log = logging.getLogger(__name__)
+
+BLOCK = 256 * 1024
+SILENCE_SECONDS = 60
+FORM_OVERHEAD_BYTES = 64 * 1024
+# Anyone can send a body whose signature turns out false, so such bodies get little disk. The size is Fission's own.
+MAX_UNPROVEN_BYTES = 256 * 1024**2
+UNPROVEN_AT_ONCE = 4
+UNPROVEN_SECONDS = 600
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Users = Callable[[ArchiveId, str | None], Awaitable[list[str]]]  # given the archive and its owner
+
+
+class ArchiveApi:
+    def __init__(self, shelf: Shelf, access: Access, users: Users, settings: StorageSettings, bucket: str = "") -> None:
+        self._shelf, self._access, self._users, self._bucket = shelf, access, users, bucket
+        self._quota = settings.namespace_quota_mib * 1024**2
+        self._unproven = asyncio.Semaphore(UNPROVEN_AT_ONCE)
+        self.meters = Meters()
+
+    def routes(self) -> list[web.RouteDef]:
+        """Each checks its own callers."""
+        return [
+            web.get(archives.PATH, self._answering(self._get), allow_head=False),
+            web.head(archives.PATH, self._answering(self._head)),
+            web.post(archives.PATH, self._answering(self._post)),
+            web.put(archives.PATH, self._answering(self._put)),
+            web.delete(archives.PATH, self._answering(self._delete)),
+            web.post(archives.RENEW_PATH, self._answering(self._renew)),
+        ]
+
+    async def idle(self) -> None:
+        while self.meters.open:
+            await asyncio.sleep(0.05)
+
+    async def _get(self, request: web.Request) -> web.StreamResponse:
+        if "id" not in request.query:
+            found = await off_loop(self._shelf.list, self._access.caller(request, "list").namespace)
+            return web.json_response([blob.key for blob in found])
+        archive = await self._owned(request, self._access.caller(request, "read"))
+        if not (opened := await off_loop(self._shelf.blobs.open, str(archive))):
+            raise _missing(404)
+        reply = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        left, reader = opened
+        reply.content_length = left
+        with closing(reader):
+            try:
+                await reply.prepare(request)
+                # Nothing is awaited after the last byte: a client that has it leaves, which cancels this.
+                while left and (block := await off_loop(reader.read, BLOCK)):
+                    async with asyncio.timeout(SILENCE_SECONDS):
+                        await reply.write(block)
+                    self.meters.sent_bytes += len(block)
+                    left -= len(block)
+            except (BlobsError, OSError) as error:
+                # Too late for a status. The reply falls short of its length, which a client takes for a failure.
+                log.warning("download broke off", extra={"archive": str(archive), "error": repr(error)})
+                if request.transport:
+                    request.transport.abort()
+            finally:
+                self.meters.broken_downloads += bool(left)
+        return reply
+
+    async def _head(self, request: web.Request) -> web.StreamResponse:
+        archive = await self._owned(request, self._access.caller(request, "read"))
+        if not (blob := await off_loop(self._shelf.blobs.stat, str(archive))):
+            raise _missing(404)
+        headers = {"Content-Length": str(blob.size), "X-FISSION-STORAGETYPE": "s3" if self._bucket else "local"}
+        return web.Response(headers=headers | ({"X-FISSION-BUCKET": self._bucket} if self._bucket else {}))
+
+    async def _delete(self, request: web.Request) -> web.StreamResponse:
+        archive = await self._owned(request, self._access.caller(request, "delete"))
+        stored = await off_loop(self._shelf.blobs.stat, str(archive))
+        if stored and request.query.get("force") != "true":
+            await self._check_unused(archive)
+        if not await off_loop(self._shelf.delete, archive):
+            raise _missing(400)  # as Fission answers
+        return web.Response()
+
+    async def _check_unused(self, archive: ArchiveId) -> None:
+        try:
+            users = await self._users(archive, await off_loop(self._shelf.owner, archive))
+        except StoreError as error:
+            raise Refused(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
+        if users:
+            more = f" and {len(users) - 3} more" if users[3:] else ""
+            raise Refused(
+                409,
+                f"The archive is in use by {', '.join(users[:3])}{more}. "
+                "Delete what uses it, or run `fissile archive delete` with --force.",
+            )
+
+    async def _renew(self, request: web.Request) -> web.StreamResponse:
+        """With `size`, an upload that would be refused is refused before it starts."""
+        caller = self._access.caller(request, "write")
+        if caller.unproven:
+            raise UserError("A renewal has no body. Leave it out.")
+        archive = _to_write(request, caller)
+        stored = await off_loop(self._shelf.renew, archive)
+        if not stored:
+            await off_loop(self._check_room, archive.namespace, _size(request.query.get("size", "0"), "`size`"))
+        return web.json_response({"id": str(archive), "stored": stored})
+
+    async def _put(self, request: web.Request) -> web.StreamResponse:
+        caller = self._access.caller(request, "write")
+        archive = _to_write(request, caller)
+        async with self._received(request, caller, MAX_ARCHIVE_BYTES) as (draft, size, sha256):
+            if sha256 != archive.sha256:
+                raise UserError(f"The bytes that arrived have the SHA-256 {sha256}, not the id's. Upload them again.")
+            return await self._keep(archive, draft, size)
+
+    async def _post(self, request: web.Request) -> web.StreamResponse:
+        caller = self._access.caller(request, "write")
+        boundary = multipart.boundary_of(request.headers.get("Content-Type", ""))
+        stated = _size(request.headers.get("X-File-Size", ""), "The header X-File-Size")
+        # A grant names its archive, whichever way that is sent.
+        named = _to_write(request, caller) if "id" in request.query else None
+        async with self._received(request, caller, stated + FORM_OVERHEAD_BYTES) as (draft, _, _):
+            with staging.disk_errors():
+                size, sha256 = await off_loop(multipart.reduce_to_field, draft, boundary, "uploadfile")
+            if size != stated:
+                raise UserError(f"X-File-Size says {stated} bytes, but the file has {size}. Upload it again.")
+            archive = ArchiveId(caller.namespace, sha256) if caller.namespace else ArchiveId.unassigned(sha256)
+            if named not in (None, archive):
+                raise UserError(f"The file has the SHA-256 {sha256}, not the id's. Upload it again.")
+            return await self._keep(archive, draft, size)
+
+    async def _keep(self, archive: ArchiveId, draft: Path, size: int) -> web.Response:
+        if self._quota and not await off_loop(self._shelf.blobs.stat, str(archive)):
+            await off_loop(self._check_quota, archive.namespace, size)
+        await off_loop(self._shelf.add, archive, draft)
+        self.meters.received_bytes += size
+        return web.json_response({"id": str(archive)})
+
+    @asynccontextmanager
+    async def _received(self, request: web.Request, caller: Caller, most: int) -> AsyncIterator[tuple[Path, int, str]]:
+        """The body as a file, with its size and SHA-256, from a caller who is now proven."""
+        most = min(most, MAX_UNPROVEN_BYTES) if caller.unproven else most
+        if (request.content_length or 0) > most:
+            raise _too_large(most)
+        await off_loop(staging.check_room, self._shelf.blobs.staging, request.content_length or 0)
+        with staging.draft_in(self._shelf.blobs.staging) as draft:
+            if caller.unproven:
+                async with asyncio.timeout(UNPROVEN_SECONDS), self._unproven:
+                    size, sha256 = await _spool(request, draft, most)
+                self._access.check_signature(request, sha256)
+            else:
+                size, sha256 = await _spool(request, draft, most)
+            yield draft, size, sha256
+
+    async def _owned(self, request: web.Request, caller: Caller) -> ArchiveId:
+        if "id" not in request.query:
+            raise UserError("The request names no archive. Give its `id`.")
+        if not (archive := ArchiveId.parse(request.query["id"])):
+            raise _missing(400 if request.method == "DELETE" else 404)
+        if caller.namespace:
+            await off_loop(self._shelf.claim, archive, caller.namespace)
+        return archive
+
+    def _check_room(self, namespace: str | None, size: int) -> None:
+        staging.check_room(self._shelf.blobs.staging, size)
+        self._check_quota(namespace, size)
+
+    def _check_quota(self, namespace: str | None, size: int) -> None:
+        if self._quota and namespace and size + sum(blob.size for blob in self._shelf.list(namespace)) > self._quota:
+            raise NoRoom(
+                f"Namespace {namespace!r} would pass its quota of {self._quota >> 20} MiB of archives. "
+                "Delete those that are not needed, or ask for a higher namespaceQuotaMib."
+            )
+
+    def _answering(self, handle: Handler) -> Handler:
+        async def answer(request: web.Request) -> web.StreamResponse:
+            self.meters.open += 1
+            try:
+                reply = await _or_refusal(handle, request)
+            except (ConnectionError, asyncio.CancelledError):
+                self.meters.requests[request.method, 499] += 1
+                raise
+            except Exception:
+                self.meters.requests[request.method, 500] += 1
+                raise
+            finally:
+                self.meters.open -= 1
+            self.meters.requests[request.method, reply.status] += 1
+            return reply
+
+        return answer
+
+
+async def _or_refusal(handle: Handler, request: web.Request) -> web.StreamResponse:
+    try:
+        return await handle(request)
+    except Refused as error:
+        return _refusal(error.status, str(error))
+    except UserError as error:
+        return _refusal(403 if isinstance(error, ForeignArchive) else 400, str(error))
+    except BlobsError as error:
+        log.warning("storage failed", extra={"error": str(error)})
+        return _refusal(507 if isinstance(error, NoRoom) else 503, str(error))
+    except TimeoutError:
+        return _refusal(408, "The upload stalled. Send it again.")
+
+
+async def _spool(request: web.Request, draft: Path, most: int) -> tuple[int, str]:
+    digest, size = hashlib.sha256(), 0
+    with staging.disk_errors():
+        file = draft.open("xb", buffering=0)
+
+    def keep(block: bytes) -> None:
+        digest.update(block)
+        with staging.disk_errors():
+            while block:  # a disk that fills takes a part
+                block = block[file.write(block) :]
+
+    with file:
+        while True:
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    block = await request.content.readany()
+            except (ConnectionError, web.RequestPayloadError):
+                raise UserError("The upload broke off. Send it again.") from None
+            if not block:
+                return size, digest.hexdigest()
+            if (size := size + len(block)) > most:
+                raise _too_large(most)
+            await off_loop(keep, block)
+
+
+def _to_write(request: web.Request, caller: Caller) -> ArchiveId:
+    archive = ArchiveId.parse(request.query.get("id", ""))
+    if archive is None or archive.namespace is None:
+        raise UserError("`id` must be NAMESPACE/SHA256, with the checksum in lower-case hex. Correct it.")
+    archive.check_owner(caller.namespace or archive.namespace)
+    return archive
+
+
+def _size(text: str, what: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise UserError(f"{what} must be the archive's size in bytes. Set it.")
+    if int(text) > MAX_ARCHIVE_BYTES:
+        raise _too_large(MAX_ARCHIVE_BYTES)
+    return int(text)
+
+
+def _too_large(most: int) -> Refused:
+    fix = "Upload it with `fissile`." if most == MAX_UNPROVEN_BYTES else "Leave out what the function does not need."
+    return Refused(413, f"The upload is over its limit of {most:,} bytes. {fix}")
+
+
+def _missing(status: int) -> Refused:
+    return Refused(status, "There is no such archive in storage. Upload the code again.")
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    """The message is the reason phrase too, which is all that a worker shows of a failed download."""
+    phrase = " ".join(message.encode("ascii", "replace").decode().split())[:300]
+    body = failure(status, HTTPStatus(status).phrase.replace(" ", ""), message)
+    return web.json_response(body, status=status, reason=phrase)

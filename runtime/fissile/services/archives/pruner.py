@@ -1,0 +1,78 @@
+"""Deleting the archives that nothing needs. When in doubt, it keeps.
+
+A pass reads all that it needs before it deletes anything. An archive that is about to be named is fresh, since a client
+renews it first.
+
+An archive is spared from the first pass that finds it unused, and that time is kept beside it. So neither its age nor
+a time without passes counts against it, as when a restored cluster has yet to get its Packages back.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from typing import NoReturn
+
+from fissile.base.metrics import family
+from fissile.model.archives import ArchiveId
+from fissile.services.archives.blobs import BlobsError
+from fissile.services.archives.references import Uses
+from fissile.services.archives.store import Shelf
+from fissile.services.archives.threads import off_loop
+from fissile.settings.storage import StorageSettings
+from fissile.store.base import StoreError
+
+log = logging.getLogger(__name__)
+
+
+class Pruner:
+    def __init__(self, shelf: Shelf, uses: Uses, settings: StorageSettings, *, on_cluster: bool) -> None:
+        self._shelf, self._uses, self._settings = shelf, uses, settings
+        self._spared_seconds = settings.spared_seconds(on_cluster=on_cluster)
+        self._pruned = self._failures = 0
+
+    def metrics(self) -> str:
+        return "".join(
+            family(f"fissile_storage_{name}_total", "counter", help_, [("", "", count)])
+            for name, help_, count in (
+                ("pruned_archives", "Archives deleted as nothing used them.", self._pruned),
+                ("failed_prunes", "Passes of the pruner that were put off.", self._failures),
+            )
+        )
+
+    async def run(self) -> NoReturn:
+        """The first pass is at once, as a laptop's node may never run for a whole interval."""
+        while True:
+            try:
+                await self.prune(time.time())
+            except (StoreError, BlobsError) as error:
+                self._failures += 1
+                log.warning("pruning put off", extra={"error": str(error)})
+            await asyncio.sleep(self._settings.prune_interval_seconds)
+
+    async def prune(self, now: float) -> list[ArchiveId]:
+        uploads, marked = await off_loop(self._shelf.uploads), await off_loop(self._shelf.unused)
+        unused = await self._unused(uploads) if uploads else set()
+        for archive in marked.keys() - unused:
+            await off_loop(self._shelf.mark_used, archive)
+        cutoff, deleted = now - self._spared_seconds, []
+        for archive in unused & marked.keys():
+            if max(uploads[archive], marked[archive]) < cutoff and await off_loop(self._shelf.retire, archive, cutoff):
+                log.info("archive pruned", extra={"archive": str(archive)})
+                deleted.append(archive)
+                self._pruned += 1
+        # Last, as a full disk may refuse it.
+        for archive in unused - marked.keys():
+            await off_loop(self._shelf.mark_unused, archive)
+        return deleted
+
+    async def _unused(self, archives: Iterable[ArchiveId]) -> set[ArchiveId]:
+        covered = await self._uses.namespaces()
+        used = await self._uses.within(covered)
+        owners = {archive: await off_loop(self._shelf.owner, archive) for archive in archives if archive not in used}
+        # Nothing is known of the Packages in a namespace that is not served.
+        return {
+            archive
+            for archive, owner in owners.items()
+            if None in covered or (owner in covered if owner else bool(covered))
+        }

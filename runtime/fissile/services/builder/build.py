@@ -1,0 +1,233 @@
+"""One build, from its wait for a builder to its result in the Package.
+
+Invariants:
+- Each write follows a fresh read, and is made only if the Package still asks for this build.
+- The status stays `running` until the spec holds the new archive, so nobody takes the old one for the result.
+- Stopping the manager leaves the build running. The next manager finds its id and builder in the status.
+"""
+
+import asyncio
+import logging
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from fissile.agent.builds.failure import BuildFailed
+from fissile.agent.builds.log import MAX_CHARACTERS
+from fissile.model import builds
+from fissile.model.archives import ArchiveId, ForeignArchive
+from fissile.model.kinds import PACKAGE
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.package import BuildStatus, Package
+from fissile.model.resources.revision import digest
+from fissile.protocol.agent import AgentUnreachable, Code
+from fissile.protocol.builds import BuilderControl, BuildOrder, BuildState
+from fissile.services.builder.index_access import Access, read_access, read_private, with_machine_variables
+from fissile.services.builder.plan import Install, Plan, plan_for, same_inputs
+from fissile.services.builder.pool import Seats
+from fissile.services.builder.status import write_status
+from fissile.services.presigned_urls import Links
+from fissile.store.base import Conflict, Invalid, NotFound, Store, Unavailable
+from fissile.workers.base import Group, Key
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 4  # where a builder is lost
+PAUSE_SECONDS = 2
+UPLOAD_SECONDS = 1800
+DISCARD_SECONDS = 3
+
+
+class Superseded(Exception):
+    """The Package has gone, or asks for another build."""
+
+
+@dataclass(frozen=True)
+class Means:
+    store: Store
+    links: Links
+    install: Install
+    seats: Seats
+    promised_to: Callable[[Key], list[Package]]  # those whose status says that they run on a builder
+
+
+class Build:
+    def __init__(self, package: Package, environment: Environment | None, means: Means) -> None:
+        self._package, self._environment, self._means = package, environment, means
+        self._namespace = package.metadata.namespace
+        wanted, status = means.install.record(package, environment), package.status
+        self._started = status.build_status == "running" and same_inputs(status.build, wanted)
+        self._record = status.build if self._started else structs.replace(wanted, id=secrets.token_hex(8))
+        self._log = status.build_log if self._started else ""
+        self._builder: BuilderControl | None = None
+        self._now = asyncio.get_running_loop().time
+
+    async def is_superseded(self, cached: Package | None, environment: Environment | None) -> bool:
+        started = self._started
+        if cached and not same_inputs(self._record, self._means.install.record(self._package, environment)):
+            return True
+        if cached and self._is_wanted_by(cached, started):
+            return False
+        try:  # the cache may be behind our own writes
+            live = PACKAGE.parse(await self._means.store.get(PACKAGE, *self._package.key))
+        except NotFound:
+            return True
+        return not self._is_wanted_by(live, started)
+
+    async def discard(self) -> None:
+        if self._builder:
+            with suppress(AgentUnreachable, TimeoutError):
+                await asyncio.wait_for(self._builder.discard(self._record.id), DISCARD_SECONDS)
+
+    async def run(self) -> None:
+        with suppress(Superseded):
+            try:
+                await self._build(plan_for(self._package, self._environment, self._means.install))
+            except BuildFailed as failed:
+                said = f"fissile: {failed}\n"
+                self._log += "" if self._log.endswith(said) else said
+                await self._publish("failed", f"{failed.reason}: {failed}")
+                log.info("build failed", extra={"package": self._package.key, "reason": failed.reason})
+        await self.discard()
+
+    async def _build(self, plan: Plan) -> None:
+        means = self._means
+        self._source()  # refuses another namespace's archive before a builder is started
+        access = await read_access(means.store, self._namespace, plan.secret)
+        access = replace(access, private=await read_private(means.store, plan.group))
+        if not self._started:
+            await self._publish("pending", "waiting for its turn")
+
+        def is_promised(key: Key) -> bool:
+            return any(other.key != self._package.key for other in means.promised_to(key))
+
+        async with means.seats.take(plan.group, self._record.group, is_promised) as group:
+            self._record = structs.replace(self._record, group=group.name)
+            archive = await self._attempt(group, plan, access)
+            await self._deliver(archive)
+
+    async def _attempt(self, group: Group, plan: Plan, access: Access) -> ArchiveId:
+        seats = self._means.seats
+
+        async def on_problem(problem: str) -> None:
+            await self._publish("running" if self._started else "pending", f"its builder does not start: {problem}")
+
+        for attempt in range(1, ATTEMPTS + 1):
+            worker = await seats.worker(group, on_problem)
+            await self._publish("running")
+            self._started = True
+            try:
+                self._builder = builder = seats.builders.builder(worker)
+                return await self._follow(builder, self._order(plan, access))
+            except AgentUnreachable as error:
+                cause = seats.last_problem(group) or error
+                failed = BuildFailed("BuilderLost", f"the builder was lost {ATTEMPTS} times: {cause}")
+            if attempt < ATTEMPTS:
+                await asyncio.sleep(PAUSE_SECONDS * attempt)
+        raise failed
+
+    async def _follow(self, builder: BuilderControl, order: BuildOrder) -> ArchiveId:
+        began = shown = self._now()
+        state = await builder.build(order)
+        while state:
+            age = self._now() - began
+            self._take_log(state)
+            if state["phase"] == "failed":
+                raise BuildFailed(state["reason"], self._log.rpartition("fissile: ")[2].removesuffix("\n"))
+            if age > order["timeout"] + UPLOAD_SECONDS:
+                raise BuildFailed("Timeout", "the builder did not finish in time")
+            if state["phase"] in ("packed", "stored"):
+                if not (archive := ArchiveId.parse(f"{self._namespace}/{state['sha256']}")):
+                    raise BuildFailed("BadResult", "the builder gave no SHA-256 for its result")
+                if state["phase"] == "stored":
+                    return archive
+                await builder.upload(order["id"], self._means.links.upload(self._namespace, archive.sha256))
+            # Each write stores the whole Package again, so a long build's log is written less and less often.
+            if self._now() - shown >= min(0.5 + age / 30, 5):
+                with suppress(Unavailable, Conflict):
+                    await self._write_status(await self._read(), "running")
+                shown = self._now()
+            await asyncio.sleep(min(0.02 + age / 20, 0.5))
+            state = await builder.progress(order["id"])
+        raise AgentUnreachable("its agent restarted")
+
+    async def _deliver(self, archive: ArchiveId) -> None:
+        async def write(live: Package) -> None:
+            # A merge patch, so that Pulumi and kubectl go on owning just the fields that they set.
+            change = {
+                "metadata": {"resourceVersion": live.metadata.resource_version},
+                "spec": {"deployment": archive.archive | {"literal": None}},
+            }
+            await self._write_status(
+                PACKAGE.parse(await self._means.store.patch(PACKAGE, *live.key, change)), "succeeded"
+            )
+
+        try:
+            await self._persist(write)
+        except Invalid as error:
+            raise BuildFailed("Refused", f"the Package does not take the result: {error}") from None
+        log.info("build succeeded", extra={"package": self._package.key})
+
+    def _order(self, plan: Plan, access: Access) -> BuildOrder:
+        source = self._package.spec.source
+        return {
+            "id": self._record.id,
+            "package": self._package.metadata.name,
+            "source": self._source(),
+            "source_is_stored": not source.literal and bool(self._means.links.archive(self._namespace, source.url)),
+            "command": plan.command,
+            "variables": with_machine_variables(access.variables, os.environ if plan.on_this_machine else {}),
+            "authority": access.authority,
+            "private": access.private,
+            "keep_archive": plan.keep_archive,
+            "timeout": plan.timeout,
+        }
+
+    def _source(self) -> Code:
+        source = self._package.spec.source
+        if source.literal:
+            return {"literal": source.literal}
+        try:
+            return {"url": self._means.links.download(self._namespace, source.url), "sha256": source.checksum.sum}
+        except ForeignArchive as error:
+            raise BuildFailed("Refused", str(error)) from None
+
+    def _take_log(self, state: BuildState) -> None:
+        self._log = state["log"][-MAX_CHARACTERS:]
+        self._record = structs.replace(self._record, log_start=state["log_start"])
+
+    async def _publish(self, status: BuildStatus, message: str = "") -> None:
+        await self._persist(lambda live: self._write_status(live, status, message))
+
+    async def _write_status(self, live: Package, status: BuildStatus, message: str = "") -> None:
+        record = structs.replace(self._record, deployment=digest(live.spec.deployment))
+        await write_status(self._means.store, live, status, record, self._log, message)
+
+    async def _persist(self, write: Callable[[Package], Awaitable[None]]) -> None:
+        """A finished build is worth waiting out the API server's absence."""
+        while True:
+            try:
+                return await write(await self._read())
+            except Conflict:
+                await asyncio.sleep(0.05)
+            except Unavailable:
+                await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _read(self) -> Package:
+        with suppress(NotFound):
+            live = PACKAGE.parse(await self._means.store.get(PACKAGE, *self._package.key))
+            if self._is_wanted_by(live, self._started):
+                return live
+        raise Superseded
+
+    def _is_wanted_by(self, package: Package, started: bool) -> bool:
+        status = package.status
+        return (
+            package.metadata.uid == self._package.metadata.uid
+            and builds.source_digest(package.spec) == self._record.source
+            and (not started or (status.build_status, status.build.id) == ("running", self._record.id))
+        )

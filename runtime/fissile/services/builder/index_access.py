@@ -1,0 +1,99 @@
+"""How a build reaches its package indexes: the variables and the authority from a Secret."""
+
+import base64
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fissile.agent.builds.failure import BuildFailed
+from fissile.model.builds import DEFAULT_SECRET, SECRET_ANNOTATION
+from fissile.model.kinds import SECRET
+from fissile.model.pods.inputs import holds_cluster_credentials, pod_inputs
+from fissile.model.resources.core import Secret
+from fissile.model.schema.objectmeta import is_dns_label
+from fissile.store.base import NotFound, Store
+from fissile.workers.base import Group
+
+AUTHORITY_KEY = "ca.crt"
+MAX_VALUE_BYTES = 64 * 1024
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_RESERVED = ("SRC_PKG", "DEPLOY_PKG", "FISSILE_BUILD_CACHE")
+# What tells this machine's own tools how to reach their indexes.
+_NETWORK = re.compile(
+    r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|(CURL|REQUESTS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT"
+)
+_INDEXES = re.compile(
+    r"(PIP|UV)_((EXTRA_)?INDEX_URL|FIND_LINKS)|PIP_(NO_INDEX|TRUSTED_HOST)|UV_(DEFAULT_)?INDEX|NPM_CONFIG_REGISTRY"
+    r"|GO(PROXY|PRIVATE|SUMDB|NOSUMDB)"
+)
+
+
+@dataclass(frozen=True)
+class Access:
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    authority: str = field(default="", repr=False)
+    private: list[tuple[str, str]] = field(default_factory=list, repr=False)  # see `read_private`
+
+
+async def read_access(store: Store, namespace: str, name: str) -> Access:
+    """With no `name`, from the default Secret if there is one. Raises BuildFailed."""
+    try:
+        if name and not all(map(is_dns_label, name.split("."))):
+            raise NotFound(name)
+        return access_in(SECRET.parse(await store.get(SECRET, namespace, name or DEFAULT_SECRET)))
+    except NotFound:
+        if not name:
+            return Access()
+        message = f"Secret {name!r}, which the Environment names in {SECRET_ANNOTATION}, does not exist. Create it."
+        raise BuildFailed("SecretNotFound", message) from None
+
+
+async def read_private(store: Store, builder: Group) -> list[tuple[str, str]]:
+    """The keys and base64 values of the Secrets that the builder's own container and podspec name."""
+    found: list[tuple[str, str]] = []
+    inputs = pod_inputs([builder.template.container, builder.template.podspecs])
+    for name in {one.name for one in inputs if one.kind == "Secret"}:
+        with suppress(NotFound):
+            secret = SECRET.parse(await store.get(SECRET, builder.namespace, name))
+            found += () if holds_cluster_credentials(name, secret) else secret.encoded.items()
+    return found
+
+
+def access_in(secret: Secret) -> Access:
+    name = secret.metadata.name
+    if holds_cluster_credentials(name, secret):
+        raise BuildFailed("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
+    values = {key: _text(name, key, base64.b64decode(value)) for key, value in secret.encoded.items()}
+    authority = values.pop(AUTHORITY_KEY, "")
+    if authority and "-----BEGIN CERTIFICATE-----" not in authority:
+        raise BuildFailed("BadSecret", f"key {AUTHORITY_KEY} of Secret {name} holds no certificate. Give it in PEM.")
+    for key, value in values.items():
+        if not _NAME.fullmatch(key) or key in _RESERVED:
+            message = f"key {key} of Secret {name} cannot be a build's variable. Name it like PIP_INDEX_URL, or ca.crt."
+            raise BuildFailed("BadSecret", message)
+        if len(value.encode()) > MAX_VALUE_BYTES:
+            raise BuildFailed("BadSecret", f"key {key} of Secret {name} is over the limit of {MAX_VALUE_BYTES} bytes")
+    return Access(values, authority)
+
+
+def with_machine_variables(own: Mapping[str, str], machine: Mapping[str, str]) -> dict[str, str]:
+    """Tools have several names for one setting, so the machine's indexes are left out where a Secret is used."""
+    wanted, given = [_NETWORK] if own else [_NETWORK, _INDEXES], {name.upper() for name in own}
+    return {
+        name: value
+        for name, value in machine.items()
+        if name.upper() not in given and value.isprintable() and any(one.fullmatch(name.upper()) for one in wanted)
+    } | dict(own)
+
+
+def _text(name: str, key: str, value: bytes) -> str:
+    """A value that came from a file has that file's byte-order mark and last line break."""
+    try:
+        text = value.decode("utf-16" if value.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise BuildFailed("BadSecret", f"key {key} of Secret {name} is binary. Give it as text.")
+    return text.replace("\r\n", "\n").strip()

@@ -1,0 +1,173 @@
+"""What a Package and its Environment ask of a builder."""
+
+import re
+import sys
+from dataclasses import dataclass
+
+from fissile.agent.builds import shell
+from fissile.agent.builds.failure import BuildFailed
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
+from fissile.model import builds, names
+from fissile.model.builtins import builtin_for
+from fissile.model.kinds import ENVIRONMENT, PACKAGE
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.package import BuildRecord, Package
+from fissile.model.resources.revision import digest
+from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.rules import summary
+from fissile.model.schema.validation import admission_violations
+from fissile.settings.builder import BuilderSettings
+from fissile.settings.workers import WorkerSettings
+from fissile.workers.base import Group, Template
+
+CONTAINER = "builder"
+LONGEST_SECONDS = 6 * 3600
+GRACE_SECONDS = 5
+
+_SHELL_SYNTAX = re.compile(r"[;|&$()<>`\n\r\0]")
+_STOCK_SCRIPTS = ("/usr/local/bin/build", "/build")
+_NOT_INHERITED = "azure.workload.identity/"
+
+
+@dataclass(frozen=True)
+class Install:
+    settings: BuilderSettings
+    pods: WorkerSettings | None  # None on the embedded node
+    reserved_namespace: str | None = None
+
+    def builtin(self, environment: Environment) -> str | None:
+        return builtin_for(environment.spec.builder.image, stock=self.pods is None or self.pods.map_stock_images)
+
+    def toolchain(self, environment: Environment | None) -> str:
+        """An upgrade may put another compiler behind the same symbolic name."""
+        builtin = self.builtin(environment) if environment else None
+        if self.pods:
+            return self.pods.images.get(builtin or "", "")
+        return sys.implementation.cache_tag if builtin == "python-builder" else ""
+
+    def record(self, package: Package, environment: Environment | None) -> BuildRecord:
+        """Of what a build would be made from now."""
+        return BuildRecord(
+            source=builds.source_digest(package.spec),
+            builder=builds.builder_digest(package.spec, environment),
+            toolchain=self.toolchain(environment),
+        )
+
+    def standing(self, package: Package, environment: Environment | None) -> builds.Standing:
+        found, record = builds.standing(package, environment), package.status.build
+        was_built = found != "none" and record.source and not package.spec.source.empty
+        return "owed" if was_built and environment and record.toolchain != self.toolchain(environment) else found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    group: Group  # its name lacks the number of the builder
+    command: list[str]
+    timeout: float
+    keep_archive: bool
+    secret: str  # empty for the namespace's default, which need not exist
+    on_this_machine: bool  # its tools are the embedded node's own
+
+
+def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
+    return (one.source, one.builder, one.toolchain) == (other.source, other.builder, other.toolchain)
+
+
+def plan_for(package: Package, environment: Environment | None, install: Install) -> Plan:
+    """Raises BuildFailed."""
+    environment = _usable(package, environment, install)
+    group = builder_of(environment, install)
+    on_this_machine = install.pods is None and bool(install.builtin(environment))
+    command = split_command(package.spec.buildcmd or environment.spec.builder.command)
+    if command and command[0] in _STOCK_SCRIPTS and install.builtin(environment):
+        command[0] = "build"
+    return Plan(
+        group=group,
+        command=command,
+        timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, install.settings),
+        keep_archive=environment.spec.keep_archive,
+        secret=environment.metadata.annotations.get(builds.SECRET_ANNOTATION, ""),
+        on_this_machine=on_this_machine,
+    )
+
+
+def split_command(command: str) -> list[str]:
+    if found := _SHELL_SYNTAX.search(command.strip()):
+        message = f"the build command has {found[0]!r}, but no shell runs it. Put it in build.sh, and name ./build.sh."
+        raise BuildFailed("BadCommand", message)
+    return command.split()
+
+
+def _usable(package: Package, environment: Environment | None, install: Install) -> Environment:
+    name = package.spec.environment.name
+    _refuse_reserved(package.metadata.namespace, install)
+    if violations := admission_violations(PACKAGE, package):
+        raise BuildFailed("Refused", summary(PACKAGE.name, package.metadata.name, violations))
+    if environment is None:
+        message = f"Environment {name!r} does not exist. Create it with `fissile env create`."
+        raise BuildFailed("EnvironmentNotFound", message)
+    return environment
+
+
+def _refuse_reserved(namespace: str, install: Install) -> None:
+    if namespace == install.reserved_namespace:
+        raise BuildFailed("Refused", "this namespace holds the platform's keys. Use another.")
+
+
+def builder_of(environment: Environment, install: Install) -> Group:
+    """Its name lacks the number of the builder. Raises BuildFailed."""
+    name = environment.metadata.name
+    _refuse_reserved(environment.metadata.namespace, install)
+    if violations := admission_violations(ENVIRONMENT, environment):
+        raise BuildFailed("Refused", summary(ENVIRONMENT.name, name, violations))
+    if environment.unsupported:
+        raise BuildFailed(UNSUPPORTED_FIELD, f"Environment {name!r}: {environment.unsupported}")
+    if environment.spec.version < 2:
+        raise BuildFailed("NoBuilder", f"Environment {name!r} is of version 1, which cannot build. Use version 2 or 3.")
+    if not environment.spec.builder.image:
+        message = f"Environment {name!r} has no builder. Give it one with `fissile env update --builder IMAGE`."
+        raise BuildFailed("NoBuilder", message)
+    return _group(environment, install, install.pods is None and bool(install.builtin(environment)))
+
+
+def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:
+    if (text := annotations.get(builds.TIMEOUT_ANNOTATION)) is None:
+        return settings.timeout_seconds
+    try:
+        seconds = parse_duration(text.strip())
+    except UserError as error:
+        raise BuildFailed("BadTimeout", f"the annotation {builds.TIMEOUT_ANNOTATION}: {error}") from None
+    if not 1 <= seconds <= LONGEST_SECONDS:
+        raise BuildFailed("BadTimeout", f"the annotation {builds.TIMEOUT_ANNOTATION} must be from 1s to 6h")
+    return seconds
+
+
+def _group(environment: Environment, install: Install, on_this_machine: bool) -> Group:
+    """It gets no service account and none of the annotations, so a dependency's install script has no cloud rights."""
+    metadata, builder = environment.metadata, environment.spec.builder
+    # The last layer replaces any command of the user's, but for `args`, which the loop ignores.
+    ours = {} if on_this_machine else {"containers": [{"name": CONTAINER, "command": shell.container_command()}]}
+    template = Template(
+        purpose="builder",
+        container_name=CONTAINER,
+        image=builder.image,
+        container=builder.container | {"name": CONTAINER},
+        podspecs=(builder.podspec, ours),
+        grace_seconds=GRACE_SECONDS,
+        pull_secret=environment.spec.image_pull_secret,
+        external_network=environment.spec.allow_access_to_external_network,
+    )
+    # Whatever would roll the pod makes another group, so that no build starts on a pod that is about to go.
+    version = digest([template, metadata.uid, install.toolchain(environment), install.pods])
+    inherited = {key: value for key, value in metadata.labels.items() if not key.startswith(_NOT_INHERITED)}
+    own = {"owner": "buildermgr", "envName": names.label_value(metadata.name), "envNamespace": metadata.namespace}
+    return Group(
+        namespace=metadata.namespace,
+        name=f"builder-{metadata.name.replace('.', '-')[:24]}-{version[:10]}",
+        owner=ENVIRONMENT.owner_reference(metadata),
+        template=template,
+        version=version,
+        size=1,
+        labels=inherited | own,
+    )

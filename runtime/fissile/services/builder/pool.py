@@ -1,0 +1,169 @@
+"""Which builder a build gets, and when an unused one goes.
+
+Each builder is a group of one worker, numbered within its Environment, and takes one build at a time. The first
+has the warmest cache, so it is kept, and a build waits a while for it before another is started.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from fissile.agent.builds.failure import BuildFailed
+from fissile.control.queue import WorkQueue
+from fissile.services.builder.plan import Install
+from fissile.store.base import Forbidden
+from fissile.workers.base import Group, Key, Unrunnable, Worker
+from fissile.workers.builders import Builders
+from fissile.workers.pods.views import UNSCHEDULED
+
+POLL_SECONDS = 0.05
+FIRST_BUILDER_SECONDS = 20
+PROBLEM_SECONDS = 30  # a registry or a quota may be back within that
+REPAIR_SECONDS = 5
+ADOPTION_SECONDS = 10
+_SPENT = float("-inf")
+
+
+class Seats:
+    def __init__(self, builders: Builders, install: Install) -> None:
+        self.builders, self._settings = builders, install.settings
+        # The embedded node's builders share a cache and start at once, so none is worth keeping or waiting for.
+        self._are_pods = install.pods is not None
+        self._now = asyncio.get_running_loop().time
+        self._taken: set[Key] = set()
+        self._kept: set[Key] = set()
+        self._idle_since: dict[Key, float] = {}
+        self._problems: dict[Key, str] = {}
+        self._lines: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
+        self._changing = asyncio.Lock()
+        self.sweeper: WorkQueue[Key] = WorkQueue("unused builders", self._sweep)
+        builders.subscribe_groups(lambda group: self.sweeper.add((group.namespace, group.name)))
+        builders.subscribe(self._on_worker)
+
+    @asynccontextmanager
+    async def take(self, group: Group, earlier: str, is_promised: Callable[[Key], bool]) -> AsyncIterator[Group]:
+        """`earlier` is the builder that the build had before a restart; `is_promised` knows those of other builds."""
+        key = group.namespace, earlier
+        if not earlier.startswith(f"{group.name}-") or key in self._taken:
+            key = await self._wait_in_line(group, is_promised)
+        self._taken.add(key)
+        self._problems.pop(key, None)
+        try:
+            self._retire_outdated(group)
+            # One that does not start may wait minutes before it tries again.
+            if self._idle_since.get(key) == _SPENT or (key[1] != earlier and not self.ready(key) and self.problem(key)):
+                await self.remove(key)
+            yield replace(group, name=key[1])
+        finally:
+            self._taken.discard(key)
+            keep = self._are_pods and (self.ready(key) or key in self._kept)
+            self._idle_since[key] = self._now() if keep else _SPENT
+            self.sweeper.add(key)
+
+    async def worker(self, group: Group, on_problem: Callable[[str], Awaitable[None]]) -> Worker:
+        """Starts the builder if need be, and waits until it is ready. Raises BuildFailed."""
+        key, problem = (group.namespace, group.name), ""
+        started = untroubled = self._now()
+        ensured = await self.ensure(group)
+        while not (worker := self.ready(key)):
+            if self._now() - ensured > REPAIR_SECONDS:
+                ensured = await self.ensure(group)
+            if (found := self.problem(key)) and found != problem:
+                await on_problem(problem := found)
+            if not found or found.startswith(UNSCHEDULED):  # a node may be added for it
+                untroubled = self._now()
+            elif self._now() - untroubled >= (PROBLEM_SECONDS if self._are_pods else 0):
+                raise BuildFailed("BuilderUnavailable", f"the builder does not start: {problem}")
+            if (waited := self._now() - started) > self._settings.start_seconds:
+                cause = problem or "see its pod's events"
+                raise BuildFailed("BuilderUnavailable", f"the builder did not start in {waited:.0f} s: {cause}")
+            await asyncio.sleep(min(POLL_SECONDS / 5 + waited / 20, 0.25))
+        return worker
+
+    def keep(self, group: Group) -> None:
+        """It is not removed for being unused, and its Environment's builders of other versions are."""
+        key = group.namespace, group.name
+        if key not in self._kept:
+            self._kept.add(key)
+            self._idle_since.pop(key, None)
+            self._retire_outdated(replace(group, name=group.name.rpartition("-")[0]))
+
+    def let_go(self, group: Group) -> None:
+        key = group.namespace, group.name
+        self._kept.discard(key)
+        self._idle_since[key] = _SPENT
+        self.sweeper.add(key)
+
+    def is_taken(self, group: Group) -> bool:
+        return (group.namespace, group.name) in self._taken
+
+    def last_problem(self, group: Group) -> str:
+        return self._problems.get((group.namespace, group.name), "")
+
+    async def ensure(self, group: Group) -> float:
+        """Gives the time."""
+        try:
+            async with self._changing:
+                await self.builders.ensure(group)
+        except (Unrunnable, Forbidden) as error:
+            reason = error.reason if isinstance(error, Unrunnable) else "BuilderUnavailable"
+            raise BuildFailed(reason, f"the builder cannot run: {error}") from None
+        return self._now()
+
+    async def _wait_in_line(self, group: Group, is_promised: Callable[[Key], bool]) -> Key:
+        namespace, most = group.namespace, self._settings.builds_per_namespace
+        keys = [(namespace, f"{group.name}-{number}") for number in range(most)]
+        choosy_until = self._now() + (FIRST_BUILDER_SECONDS if self._are_pods else 0)
+        async with self._lines.setdefault((namespace, group.name), asyncio.Lock()):
+            while True:
+                wanted = keys[:1] if self._now() < choosy_until else keys
+                free = [key for key in wanted if key not in self._taken and not is_promised(key)]
+                if free and sum(key[0] == namespace for key in self._taken) < most:
+                    return free[0]
+                await asyncio.sleep(POLL_SECONDS)
+
+    def _retire_outdated(self, group: Group) -> None:
+        for other in self.builders.groups():
+            key, is_outdated = (other.namespace, other.name), not other.name.startswith(f"{group.name}-")
+            if other.owner_uid == group.owner["uid"] and is_outdated and key not in self._kept:
+                self._idle_since[key] = _SPENT
+                self.sweeper.add(key)
+
+    def _workers(self, key: Key) -> list[Worker]:
+        of_group = (one for one in self.builders.all() if (one.namespace, one.group) == key)
+        return [one for one in of_group if one.unseals and not one.stopping]
+
+    def ready(self, key: Key) -> Worker | None:
+        return next((worker for worker in self._workers(key) if worker.ready), None)
+
+    def problem(self, key: Key) -> str:
+        """An evicted pod stays listed beside the one that replaces it."""
+        problems = [worker.problem for worker in self._workers(key)]
+        of_group = (group.problem for group in self.builders.groups() if (group.namespace, group.name) == key)
+        return next(of_group, "") or (problems[-1] if problems and all(problems) else "")
+
+    def _on_worker(self, _old: Worker | None, new: Worker | None) -> None:
+        if new and new.problem and (key := (new.namespace, new.group)) in self._taken:
+            self._problems[key] = new.problem
+
+    async def _sweep(self, key: Key) -> float | None:
+        if key in self._taken or key in self._kept:
+            return None
+        if not any((group.namespace, group.name) == key for group in self.builders.groups()):
+            self._idle_since.pop(key, None)
+            return None
+        # One that a former manager left may hold a build that is about to be adopted.
+        left = (
+            self._idle_since.setdefault(key, self._now() + ADOPTION_SECONDS) + self._settings.idle_seconds - self._now()
+        )
+        if left > 0:
+            return left
+        await self.remove(key)
+        return None
+
+    async def remove(self, key: Key) -> None:
+        async with self._changing:  # so that a build which takes it meanwhile makes it afresh
+            await self.builders.remove(*key)
+        self._problems.pop(key, None)

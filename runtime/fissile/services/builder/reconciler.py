@@ -1,0 +1,116 @@
+"""Starts each Environment's first builder, and reports on it.
+
+A pod is kept, as it holds the cache. The embedded node keeps its caches on disk and starts a builder for each build,
+so there one is only tried.
+"""
+
+import asyncio
+from dataclasses import replace
+from typing import NoReturn
+
+from fissile.agent.builds.failure import BuildFailed
+from fissile.control.informer import Informer
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.model.builds import BUILDER_READY
+from fissile.model.conditions import condition
+from fissile.model.kinds import ENVIRONMENT
+from fissile.model.resources.environment import Environment
+from fissile.model.schema.fields import Condition
+from fissile.services.builder.plan import Install, builder_of
+from fissile.services.builder.pool import REPAIR_SECONDS, Seats
+from fissile.store.base import Store
+from fissile.workers.base import Group, Key, Worker
+from fissile.workers.pods.views import UNSCHEDULED
+
+RETRY_SECONDS = 60
+_READY = condition(BUILDER_READY, True, "BuilderReady")
+
+
+class Upkeep:
+    def __init__(self, store: Store, environments: Informer[Environment], seats: Seats, install: Install) -> None:
+        self._store, self._environments, self._seats, self._install = store, environments, seats, install
+        self._groups: dict[Key, Group] = {}  # by Environment
+        self._owners: dict[Key, Key] = {}  # the other way round
+        self._trials: dict[Key, tuple[Condition, float]] = {}  # by Environment: the verdict, and its time
+        self._queue: WorkQueue[Key] = WorkQueue("builders", self._reconcile)
+        self._now = asyncio.get_running_loop().time
+
+    async def run(self) -> NoReturn:
+        self._seats.builders.subscribe(self._on_worker)
+        self._seats.builders.subscribe_groups(lambda group: self._touch((group.namespace, group.name)))
+        unsubscribe = self._environments.subscribe(self._on_environment)
+        try:
+            await self._queue.run()
+        finally:
+            unsubscribe()
+
+    def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
+        if environment := new or old:
+            self._queue.add(environment.key)
+
+    def _on_worker(self, old: Worker | None, new: Worker | None) -> None:
+        if worker := new or old:
+            self._touch((worker.namespace, worker.group))
+
+    def _touch(self, builder: Key) -> None:
+        if builder in self._owners:
+            self._queue.add(self._owners[builder])
+
+    async def _reconcile(self, key: Key) -> float | None:
+        environment = self._environments.get(*key)
+        if environment is None or environment.metadata.deletion_timestamp:
+            self._choose(key, None)
+            return None
+        was = environment.status.condition(BUILDER_READY)
+        if not environment.spec.builder.image or environment.spec.version < 2:
+            self._choose(key, None)
+            if was:
+                await publish(self._store, ENVIRONMENT, environment, [], drop=[BUILDER_READY])
+            return None
+        try:
+            group = builder_of(environment, self._install)
+        except BuildFailed as refused:
+            self._choose(key, None)
+            verdict = condition(BUILDER_READY, False, refused.reason, str(refused))
+        else:
+            self._choose(key, group := replace(group, name=f"{group.name}-{0 if self._install.pods else 'trial'}"))
+            if self._seats.is_taken(group):
+                return REPAIR_SECONDS  # a change might roll it, and what a build does to it is that build's to tell
+            verdict = await (self._start(group) if self._install.pods else self._try(key, group))
+        # A builder that is being replaced is not worth a write.
+        if not (verdict.status == "Unknown" and was and was.observed_generation == environment.metadata.generation):
+            await publish(self._store, ENVIRONMENT, environment, [verdict])
+        return RETRY_SECONDS if verdict.status == "False" else None
+
+    def _choose(self, key: Key, group: Group | None) -> None:
+        earlier = self._groups.pop(key, None)
+        if earlier and (group is None or group.name != earlier.name):
+            del self._owners[earlier.namespace, earlier.name]
+            self._trials.pop(key, None)
+            self._seats.let_go(earlier)
+        if group:
+            self._groups[key], self._owners[group.namespace, group.name] = group, key
+            self._seats.keep(group)
+
+    async def _start(self, group: Group) -> Condition:
+        try:
+            await self._seats.ensure(group)
+        except BuildFailed as failed:
+            return condition(BUILDER_READY, False, failed.reason, str(failed))
+        key = group.namespace, group.name
+        if self._seats.ready(key):
+            return _READY
+        if (problem := self._seats.problem(key)) and not problem.startswith(UNSCHEDULED):
+            return condition(BUILDER_READY, False, "BuilderUnavailable", f"the builder does not start: {problem}")
+        return condition(BUILDER_READY, None, "BuilderStarting", problem)
+
+    async def _try(self, key: Key, group: Group) -> Condition:
+        verdict, when = self._trials.get(key, (None, 0.0))
+        if verdict and (verdict == _READY or self._now() - when < RETRY_SECONDS):
+            return verdict
+        found = await self._start(group)
+        if found.status != "Unknown":
+            self._trials[key] = found, self._now()
+            await self._seats.remove((group.namespace, group.name))
+        return found

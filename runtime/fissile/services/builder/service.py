@@ -1,0 +1,144 @@
+"""The role `buildermgr`: watches Packages, and while it leads keeps one Build going for each that is owed one."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import NoReturn
+
+from msgspec import structs
+
+from fissile.base.tasks import Background, run_together
+from fissile.control.queue import WorkQueue
+from fissile.model.kinds import ENVIRONMENT, PACKAGE
+from fissile.model.resources.environment import Environment
+from fissile.model.resources.package import BuildStatus, Package
+from fissile.model.resources.revision import digest
+from fissile.services.builder.build import Build, Means
+from fissile.services.builder.plan import Install
+from fissile.services.builder.pool import Seats
+from fissile.services.builder.reconciler import Upkeep
+from fissile.services.builder.status import write_status
+from fissile.services.context import Context
+from fissile.services.presigned_urls import Links
+from fissile.store.base import NotFound, StoreError
+from fissile.workers.base import Key
+from fissile.workers.builders import Builders
+
+log = logging.getLogger(__name__)
+
+ROLE = "buildermgr"
+NO_CODE = "the Package has neither a source nor a deployment archive"
+RETRY_SECONDS = 5
+
+# Builders write to the cluster, so they run only while this replica leads.
+BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
+
+
+class Manager:
+    def __init__(self, context: Context, builders: BuildersForTerm, install: Install) -> None:
+        self._context, self._builders, self._install = context, builders, install
+        self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
+        self._users_of = self._packages.index(lambda one: [(one.metadata.namespace, one.spec.environment.name)])
+        self._promised_to = self._packages.index(
+            lambda one: (
+                [(one.metadata.namespace, one.status.build.group)] if one.status.build_status == "running" else []
+            )
+        )
+        self._queue: WorkQueue[Key] = WorkQueue("packages", self._reconcile)
+        self._builds: dict[Key, tuple[Build, asyncio.Task[object]]] = {}
+        self._background = Background()
+
+    async def run(self) -> NoReturn:
+        await self._packages.synced()
+        await self._environments.synced()
+        self._packages.subscribe(self._on_package)
+        self._environments.subscribe(self._on_environment)
+        self._context.ready(ROLE)
+        await self._context.as_leader(ROLE, self._lead)
+
+    async def _lead(self) -> NoReturn:
+        context = self._context
+        async with self._builders() as builders:
+            await builders.synced()
+            seats = Seats(builders, self._install)
+            self._means = Means(context.store, Links(context), self._install, seats, self._promised_to)
+            for package in self._packages.all():
+                self._queue.add(package.key)
+            upkeep = Upkeep(context.store, self._environments, seats, self._install)
+            loops = {"packages": self._queue.run(), "builds": self._background.run()}
+            await run_together(loops | {"unused builders": seats.sweeper.run(), "builders": upkeep.run()})
+
+    def _on_package(self, old: Package | None, new: Package | None) -> None:
+        if package := new or old:
+            self._queue.add(package.key)
+
+    def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
+        if environment := new or old:
+            for package in self._users_of(environment.key):
+                self._queue.add(package.key)
+
+    async def _reconcile(self, key: Key) -> None:
+        package = self._packages.get(*key)
+        environment = self._environment_of(package) if package else None
+        if key in self._builds:
+            build, task = self._builds[key]
+            if await build.is_superseded(package, environment):
+                task.cancel()
+                await asyncio.wait([task])
+                await build.discard()
+                self._queue.add(key)
+        elif package and not package.metadata.deletion_timestamp:
+            if (standing := self._install.standing(package, environment)) == "owed":
+                await self._begin(key)
+            else:
+                await self._settle(package, environment, standing)
+
+    async def _begin(self, key: Key) -> None:
+        """The caches may not show the end of the last build yet, nor an Environment made with the Package."""
+        store = self._context.store
+        package = PACKAGE.parse(await store.get(PACKAGE, *key))
+        environment = self._environment_of(package)
+        if environment is None and package.spec.environment.name:
+            try:
+                await store.get(ENVIRONMENT, key[0], package.spec.environment.name)
+            except NotFound:
+                pass
+            else:
+                return  # its arrival brings us back
+        if self._install.standing(package, environment) == "owed":
+            build = Build(package, environment, self._means)
+            task = self._background.spawn(f"build of {'/'.join(key)}", _run_then_pause(build))
+            self._builds[key] = build, task
+            task.add_done_callback(lambda _: self._ended(key))
+
+    def _ended(self, key: Key) -> None:
+        del self._builds[key]
+        self._queue.add(key)
+
+    async def _settle(self, package: Package, environment: Environment | None, standing: BuildStatus) -> None:
+        """Gives a Package that needs no build its first status, and keeps its conditions at its generation."""
+        status, spec = package.status, package.spec
+        record, text = status.build, status.build_log
+        never_built = standing == "none" or spec.source.empty or bool(package.unsupported)
+        if never_built or not record.source:
+            inputs = self._install.record(package, None if never_built else environment)
+            record = structs.replace(inputs, deployment=digest(spec.deployment))
+        earlier = status.condition("BuildSucceeded")
+        message = earlier.message if earlier and standing == "failed" else ""
+        if never_built:
+            message = (package.unsupported or NO_CODE) if standing == "failed" else ""
+            text = f"fissile: {message}\n" if message else ""
+        await write_status(self._context.store, package, standing, record, text, message)
+
+    def _environment_of(self, package: Package) -> Environment | None:
+        return self._environments.get(package.metadata.namespace, package.spec.environment.name)
+
+
+async def _run_then_pause(build: Build) -> None:
+    """The pause is part of the task, or the build's own writes would start it again at once."""
+    try:
+        await build.run()
+    except Exception as error:
+        log.warning("build interrupted", exc_info=not isinstance(error, StoreError), extra={"error": str(error)})
+        await asyncio.sleep(RETRY_SECONDS)

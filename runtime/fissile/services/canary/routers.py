@@ -1,0 +1,65 @@
+"""Reads every router's counters."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+
+from fissile.base.metrics import pieces
+from fissile.http.web import authority
+from fissile.model import names
+from fissile.model.kinds import POD
+from fissile.model.schema.fields import Json
+from fissile.services.canary.counters import FAMILY, Readings
+from fissile.services.context import Context
+
+ROUTER_LABELS = {names.role_label("router"): "true"}
+ANSWER_SECONDS = 10
+
+Reader = Callable[[], Awaitable[Readings]]
+
+
+def in_process(context: Context) -> Reader:
+    name = f"embedded/{secrets.token_hex(4)}"
+
+    async def read() -> Readings:
+        return Readings({name: "".join(pieces(context.metrics, only=FAMILY))})
+
+    return read
+
+
+def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
+    async def scrape(pod: Json) -> str | None:
+        url = f"http://{authority(pod['status']['podIP'], context.settings.metrics_port)}/metrics?family={FAMILY}"
+        # One that is not ready may be on a node that has gone.
+        timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS if _takes_traffic(pod) else 1)
+        try:
+            async with session.get(url, timeout=timeout, raise_for_status=True) as response:
+                text = await response.text()
+        except (aiohttp.ClientError, TimeoutError):
+            return None
+        return text if FAMILY in text else None
+
+    async def read() -> Readings:
+        listing = await context.store.list(POD, context.settings.namespace, ROUTER_LABELS)
+        pods = {
+            _name(pod): pod
+            for pod in listing.items
+            if pod["status"].get("podIP") and pod["status"].get("phase") == "Running"
+        }
+        texts = dict(zip(pods, await asyncio.gather(*map(scrape, pods.values())), strict=True))
+        return Readings(texts, tuple(name for name in pods if texts[name] is None and _takes_traffic(pods[name])))
+
+    return read
+
+
+def _name(pod: Json) -> str:
+    containers = pod["status"].get("containerStatuses", ())
+    restarts = sum(one["restartCount"] for one in containers if one["name"] != "istio-proxy")
+    return f"{pod['metadata']['name']}/{restarts}"
+
+
+def _takes_traffic(pod: Json) -> bool:
+    ready = any(one["type"] == "Ready" and one["status"] == "True" for one in pod["status"].get("conditions", ()))
+    return ready and "deletionTimestamp" not in pod["metadata"]

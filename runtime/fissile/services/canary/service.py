@@ -1,0 +1,145 @@
+"""The canary role: carries out what `steps` decides."""
+
+import json
+import math
+import time
+from typing import NoReturn
+
+import aiohttp
+
+from fissile.base.metrics import family, labels
+from fissile.control.informer import Key
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.model.conditions import condition
+from fissile.model.kinds import CANARY, HTTP_TRIGGER
+from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig
+from fissile.model.resources.httptrigger import HTTPTrigger
+from fissile.model.resources.trigger_checks import canary_problem, canary_route_problem
+from fissile.model.routes.checks import Problem
+from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.services.canary import routers, steps
+from fissile.services.context import Context
+from fissile.settings.canary import CanarySettings
+from fissile.store.base import NotFound
+
+
+async def run(context: Context) -> NoReturn:
+    settings = CanarySettings.load()
+    async with aiohttp.ClientSession() as session:
+        read = routers.in_process(context) if context.embedded else routers.in_pods(context, session)
+        await context.informer(CANARY).synced()
+        context.ready("canary")
+        await context.all_ready.wait()  # the router may be in this process
+        await context.as_leader("canary", lambda: Canaries(context, read, settings).run())
+
+
+class Canaries:
+    """One term as leader. Each pass reads the store, as a stale cache could set an earlier step's weights."""
+
+    def __init__(self, context: Context, read: routers.Reader, settings: CanarySettings) -> None:
+        self._context, self._store, self._read, self._poll = context, context.store, read, settings.poll_seconds
+        self._canaries = context.informer(CANARY)
+        self._queue: WorkQueue[Key] = WorkQueue("canaries", self._reconcile)
+
+    async def run(self) -> NoReturn:
+        unsubscribe = self._canaries.subscribe(self._on_canary)
+        self._context.metrics.append(self._metrics)
+        try:
+            await self._queue.run()
+        finally:
+            self._context.metrics.remove(self._metrics)
+            unsubscribe()
+
+    def _on_canary(self, old: CanaryConfig | None, new: CanaryConfig | None) -> None:
+        # Under traffic each pass writes the status, so that must not start the next.
+        if new and not (old and _inputs(old) == _inputs(new)):
+            self._queue.add(new.key)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if self._canaries.get(*key) is None:
+            return None
+        canary = CANARY.parse(await self._store.get(CANARY, *key))
+        if canary.metadata.deletion_timestamp:
+            return None
+        if steps.is_over(canary):
+            # The same conditions, for the present generation.
+            await publish(self._store, CANARY, canary, canary.status.conditions)
+            return None
+        if problem := canary_problem(canary):
+            await self._hold(canary, problem)
+            return None
+        route = await self._route(canary)
+        if route and route.unsupported:
+            await self._hold(canary, Problem(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}"))
+            return self._poll
+        if route and steps.was_overruled(canary, route.spec):
+            await self._report(canary, steps.abort(canary))
+            return None
+        if problem := self._rival(canary) or canary_route_problem(canary, route.spec if route else None):
+            await self._hold(canary, problem)
+            return self._poll
+        assert route
+        return await self._advance(canary, route)
+
+    async def _advance(self, canary: CanaryConfig, route: HTTPTrigger) -> float | None:
+        if not steps.has_begun(canary):
+            await self._report(canary, steps.begin(canary, route.spec))
+            return 0
+        if weights := steps.weights_due(canary, route.spec):
+            mark = json.dumps({name: weight for name, weight in weights.items() if weight is not None})
+            change = {
+                "metadata": {
+                    "resourceVersion": route.metadata.resource_version,
+                    "annotations": {WEIGHTS_ANNOTATION: mark},
+                },
+                "spec": {"functionref": {"functionweights": weights}},
+            }
+            await self._store.patch(HTTP_TRIGGER, *route.key, change)
+        if canary.status.step.verdict:
+            await self._report(canary, steps.conclude(canary))
+            return None
+        report = steps.observe(canary, route.spec, await self._read(), math.floor(time.time()))
+        canary = await self._report(canary, report)
+        if report.reason != "InProgress":
+            return self._poll
+        return min(self._poll, max(math.ceil(steps.ends_at(canary)) - time.time(), 0.01)) if report.step.since else 0
+
+    async def _route(self, canary: CanaryConfig) -> HTTPTrigger | None:
+        try:
+            return HTTP_TRIGGER.parse(await self._store.get(HTTP_TRIGGER, canary.key[0], canary.spec.trigger))
+        except NotFound:
+            return None
+
+    def _rival(self, canary: CanaryConfig) -> Problem | None:
+        """Of the canaries for one route, the oldest goes first."""
+        for other in self._canaries.all():
+            shares_route = (other.key[0], other.spec.trigger) == (canary.key[0], canary.spec.trigger)
+            if shares_route and _age(other) < _age(canary) and not steps.is_over(other) and not canary_problem(other):
+                return Problem("WaitingForRoute", f"CanaryConfig {other.key[1]!r} has this route. Wait, or delete it.")
+        return None
+
+    async def _hold(self, canary: CanaryConfig, problem: Problem) -> None:
+        conditions = [condition(type_, False, *problem) for type_ in ("Progressing", "Ready")]
+        await publish(self._store, CANARY, canary, conditions, status="pending")
+
+    async def _report(self, canary: CanaryConfig, report: steps.Report) -> CanaryConfig:
+        fields = {"status": report.status, "release": canary.release, "step": report.step}
+        written = await publish(self._store, CANARY, canary, report.conditions(), (), **fields)
+        return CANARY.parse(written) if written else canary
+
+    def _metrics(self) -> str:
+        samples = (
+            ("", labels({"canary_namespace": one.key[0], "canary_name": one.key[1], "status": status}), weight)
+            for one in self._canaries.all()
+            for status, weight in [(one.status.status or "pending", one.status.step.weight)]
+        )
+        return family("fissile_canary_weight", "gauge", "The new function's share of a route, in percent.", samples)
+
+
+def _inputs(canary: CanaryConfig) -> tuple[object, ...]:
+    return canary.metadata.uid, canary.metadata.generation, canary.metadata.annotations
+
+
+def _age(canary: CanaryConfig) -> tuple[str, str]:
+    return canary.metadata.creation_timestamp, canary.metadata.name

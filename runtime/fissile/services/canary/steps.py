@@ -1,0 +1,149 @@
+"""What a canary does next. No I/O; the time is passed in.
+
+All that it knows is in its status. A weight is written there first, then to the route, and only then are calls
+counted or a final status given. So a pass that is cut short anywhere takes no step twice.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fissile.base.units import parse_duration
+from fissile.model.conditions import condition
+from fissile.model.resources.canary import CanaryConfig, Step, Tally
+from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.schema.fields import Condition
+from fissile.services.canary.blame import POSSIBLY, PROBABLY, SURELY, blamed
+from fissile.services.canary.counters import Readings, added, summed, tally_in
+
+FINAL = ("succeeded", "failed", "aborted")
+PATIENCE = 10  # times the calls that a step needs: how many it waits for, to tell more 4xx from chance
+
+
+class Report(NamedTuple):
+    step: Step
+    reason: str
+    message: str
+    status: str = "pending"
+
+    def conditions(self) -> list[Condition]:
+        return [
+            condition("Progressing", self.status == "pending", self.reason, self.message),
+            condition("Ready", self.status == "succeeded", self.reason, self.message),
+        ]
+
+
+def is_over(canary: CanaryConfig) -> bool:
+    """Another route or function starts it afresh. One that Fission finished names no release."""
+    return canary.status.status in FINAL and canary.status.release in ("", canary.release)
+
+
+def has_begun(canary: CanaryConfig) -> bool:
+    return canary.status.release == canary.release
+
+
+def begin(canary: CanaryConfig, route: HTTPTriggerSpec) -> Report:
+    """A share that the new function has already is judged before it is raised."""
+    weights = route.function_ref.weights
+    new, old = (max(weights.get(name, 0), 0) for name in (canary.spec.new_function, canary.spec.old_function))
+    share = 100 * new // (new + old) if new and not canary.owns_weights else 0
+    return _moving_to(canary, share or canary.spec.weight_increment, Tally())
+
+
+def weights_due(canary: CanaryConfig, route: HTTPTriggerSpec) -> dict[str, int | None] | None:
+    """The merge patch that the route's weights need before this step can go on, if any."""
+    live, wanted = route.function_ref.weights, _weights(canary)
+    change: dict[str, int | None] = dict.fromkeys(live.keys() - wanted.keys() if canary.owns_weights else ())
+    if not (change or _differs(canary, route)) or (canary.status.step.since and live):
+        return None
+    return change | wanted
+
+
+def was_overruled(canary: CanaryConfig, route: HTTPTriggerSpec) -> bool:
+    """A route with no weights at all has been made anew, and gets them back."""
+    reference = route.function_ref
+    is_set_by_hand = reference.type == "name" or (bool(reference.weights) and _differs(canary, route))
+    return has_begun(canary) and bool(canary.status.step.since) and is_set_by_hand
+
+
+def abort(canary: CanaryConfig) -> Report:
+    message = f"Something else changed the weights of HTTPTrigger {canary.spec.trigger!r}, and they stay so."
+    return Report(replace(canary.status.step, routers={}, old_routers={}), "Aborted", message, "aborted")
+
+
+def conclude(canary: CanaryConfig) -> Report:
+    spec, step = canary.spec, canary.status.step
+    if step.verdict == "succeeded":
+        return Report(step, "Succeeded", f"{spec.new_function} takes every call. {_counts(step.tally)}", step.verdict)
+    over = f"That is over {spec.failure_threshold}%, so {spec.old_function} takes every call again."
+    return Report(step, "Failed", f"{_counts(step.tally)} {over}", step.verdict)
+
+
+def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, now: int) -> Report:
+    spec, step = canary.spec, canary.status.step
+    new, old = (_read(canary, function, route, readings) for function in (spec.new_function, spec.old_function))
+    share = f"{spec.new_function} has {step.weight}%."
+    counted = " ".join([canary.failures, *sorted(route.all_methods), route.path])
+    unread = f"{share} Cannot read the counters of {', '.join(readings.silent) or 'any router'}."
+    is_blind = bool(readings.silent) or not new
+
+    if not step.since or step.counted != counted:
+        if is_blind:
+            return Report(step, "WaitingForRouters", unread)
+        earlier = step.earlier if step.earlier.calls and not step.since else summed(old.values())
+        begun = Step(weight=step.weight, since=now, routers=new, old_routers=old, earlier=earlier, counted=counted)
+        return Report(begun, "InProgress", share)
+
+    step = replace(
+        step,
+        tally=added(step.tally, step.routers, new),
+        routers={name: one for name, one in step.routers.items() if name in readings.texts} | new,
+        old_tally=added(step.old_tally, step.old_routers, old),
+        old_routers={name: one for name, one in step.old_routers.items() if name in readings.texts} | old,
+    )
+    calls, needed = step.tally.calls, canary.min_calls
+    usual = step.old_tally if step.old_tally.calls >= needed else summed([step.earlier, step.old_tally])
+    is_last_word = calls >= PATIENCE * needed
+    judged = Tally(calls=calls, failures=blamed(step.tally, usual, PROBABLY if is_last_word else SURELY))
+    if now < ends_at(canary):
+        return Report(step, "InProgress", f"{share} {_counts(judged)}")
+    # Too few calls can still hold so many failures that no further ones would save the step.
+    if 100 * judged.failures // max(calls, needed) > spec.failure_threshold:
+        return Report(Step(tally=judged, verdict="failed"), "InProgress", "Rolling back.")
+    if is_blind:  # the failures may all be there
+        return Report(step, "WaitingForRouters", unread)
+    if calls < needed:
+        return Report(step, "WaitingForTraffic", f"{share} It has had {calls} of the {needed} calls that a step needs.")
+    if not is_last_word and 100 * blamed(step.tally, usual, POSSIBLY) // calls > spec.failure_threshold:
+        unsure = f"It gives more 4xx than {spec.old_function}, and more calls must show whether that is chance."
+        return Report(step, "WaitingForTraffic", f"{share} {unsure}")
+    if step.weight == 100:
+        return Report(Step(weight=100, tally=judged, verdict="succeeded"), "InProgress", share)
+    return _moving_to(canary, step.weight + spec.weight_increment, usual)
+
+
+def ends_at(canary: CanaryConfig) -> float:
+    return canary.status.step.since + parse_duration(canary.spec.duration)
+
+
+def _read(canary: CanaryConfig, function: str, route: HTTPTriggerSpec, readings: Readings) -> dict[str, Tally]:
+    subject = canary.metadata.namespace, function, route.path, canary.failures, route.all_methods
+    return {name: tally_in(text, *subject) for name, text in readings.texts.items() if text is not None}
+
+
+def _moving_to(canary: CanaryConfig, weight: int, earlier: Tally) -> Report:
+    step = Step(weight=min(weight, 100), earlier=earlier)
+    return Report(step, "InProgress", f"Giving {canary.spec.new_function} {step.weight}%.")
+
+
+def _weights(canary: CanaryConfig) -> dict[str, int]:
+    weight = canary.status.step.weight
+    return {canary.spec.new_function: weight, canary.spec.old_function: 100 - weight}
+
+
+def _differs(canary: CanaryConfig, route: HTTPTriggerSpec) -> bool:
+    return any(route.function_ref.weights.get(name) != weight for name, weight in _weights(canary).items())
+
+
+def _counts(tally: Tally) -> str:
+    return f"{tally.failures} of {tally.calls} calls failed in the step."

@@ -1,0 +1,239 @@
+"""A Revision with its inputs, and the groups and the order that follow from them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import msgspec
+
+from fissile.model import names
+from fissile.model.autoscaling import DEFAULT_CPU_PERCENT, utilization
+from fissile.model.kinds import ENVIRONMENT, FUNCTION
+from fissile.model.resources.environment import Environment, EnvironmentSpec
+from fissile.model.resources.function import FDK_VARIABLES, ExecutionStrategy
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
+from fissile.model.schema.fields import Json, Metadata
+from fissile.protocol.agent import Code, Order
+from fissile.services.executor.inputs import Inputs, as_text
+from fissile.services.presigned_urls import CodeLinks
+from fissile.workers.base import Autoscaling, Group, Template
+
+
+@dataclass(frozen=True)
+class Plan:
+    revision: str
+    spec: RevisionSpec
+    function: Metadata
+    environment: Environment | None
+    inputs: Inputs
+    # Local workers have no kubelet to look references up, so their templates hold the values.
+    inline_inputs: bool = False
+    links: CodeLinks | None = field(default=None, compare=False)
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Workers that were loaded from plans with one identity are interchangeable."""
+        return self.revision, self.inputs.digest
+
+    @property
+    def shared(self) -> bool:
+        runtime = self.spec.environment
+        return bool(runtime and runtime.shared) and self.spec.function.executor == "poolmgr"
+
+    @property
+    def once_only(self) -> bool:
+        return self.spec.function.once_only and self.spec.function.is_pooled
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Those that a worker gains with this code."""
+        own = {names.FUNCTION_UID: names.SHARED} if self.shared else names.function_labels(self.function)
+        return own | {names.EXECUTOR_TYPE: self.spec.function.executor, names.MANAGED: "false"}
+
+    @cached_property
+    def pool(self) -> Group:
+        """The Environment's own pool, unless the function's resources or an older runtime ask for another."""
+        if self.spec.environment is None:
+            return self.private_pool
+        environment = self.environment
+        if environment is None:
+            return self._own_pool(self._template)
+        # One spare keeps a cold start quick without the cost of a second whole pool.
+        spare = self.spec.function.executor == "poolmgr" and self.spec.environment.runtime == environment.spec.runtime
+        return _pool(environment, self._template, min(environment.spec.warm_workers, 1) if spare else 0)
+
+    @cached_property
+    def private_pool(self) -> Group:
+        """For an image that takes variables only at its start. It has no spare, which could hold old values."""
+        return self._own_pool(self._template_with_variables)
+
+    @cached_property
+    def deployment(self) -> Group | None:
+        function = self.spec.function
+        if function.is_pooled:
+            return None
+        template = self._template_with_variables
+        minimum = max(function.strategy.min_scale, 1)
+        return replace(
+            self._own_pool(template),
+            name=names.deployment_name(function.executor, self.function),
+            size=None,
+            autoscaling=Autoscaling(
+                minimum=minimum,
+                maximum=max(function.strategy.max_scale, minimum),
+                metrics=_metrics(function.strategy),
+                behavior=function.strategy.hpa_behavior,
+            ),
+        )
+
+    def order(self, group: Group) -> Order:
+        function, runtime = self.spec.function, self.spec.environment
+        variables = {} if group.template.variables else self.inputs.variables
+        return {
+            "revision": self.revision,
+            "function": {
+                "name": self.function.name,
+                "namespace": self.function.namespace,
+                "uid": self.function.uid,
+                "resourceVersion": self.function.resource_version,
+            },
+            "code": self._code(),
+            "entry_point": function.package.function_name,
+            "interface_version": runtime.version if runtime else 0,
+            "keep_archive": bool(runtime and runtime.keep_archive),
+            "shared": self.shared,
+            "secrets": self.inputs.secrets if runtime else {},
+            "configmaps": self.inputs.configmaps if runtime else {},
+            "variables": variables | FDK_VARIABLES if function.is_fdk and runtime else variables,
+            "inputs_digest": self.inputs.digest,
+            "slots": function.slots,
+            "once_only": self.once_only,
+            "call_timeout": function.call_seconds,
+            "load_timeout": function.load_seconds,
+        }
+
+    def _code(self) -> Code:
+        code = self.spec.code
+        if code.literal or not code.url:
+            return {"literal": code.literal} if code.literal else {}
+        url, sha256 = code.url, code.checksum.sum
+        if self.links and (stored := self.links.archive(self.function.namespace, url)):
+            url, sha256 = self.links.download(self.function.namespace, url), sha256 or stored.sha256
+        return {"url": url, "sha256": sha256} if sha256 else {"url": url}
+
+    @cached_property
+    def _template(self) -> Template:
+        function, runtime = self.spec.function, self.spec.environment
+        if runtime is None:
+            return Template(
+                purpose="container",
+                is_fdk=function.is_fdk,
+                container_name=next((each.get("name", "") for each in function.podspec.get("containers", [])), ""),
+                podspecs=(function.podspec,),
+                resources=merged_resources({}, function.resources),
+                grace_seconds=function.podspec.get("terminationGracePeriodSeconds", 0),
+            )
+        return _runtime_template(function.environment.name, runtime, self.spec.service_account, function.resources)
+
+    @cached_property
+    def _template_with_variables(self) -> Template:
+        function, inputs = self.spec.function, self.inputs
+        from_files = self.spec.environment is None
+        if self.inline_inputs:
+            files = [*inputs.configmaps.values(), *inputs.secrets.values()] if from_files else []
+            texts = {key: as_text(value) for values in files for key, value in values.items()} | inputs.variables
+            literals = [{"name": name, "value": _literal(text)} for name, text in texts.items() if text is not None]
+            return replace(self._template, variables=tuple(literals))
+        variables: list[Json] = [
+            msgspec.to_builtins(msgspec.structs.replace(variable, value=_literal(variable.value)))
+            for variable in function.env
+        ]
+        sources: list[Json] = []
+        if from_files:
+            sources = [{"configMapRef": {"name": ref.name}} for ref in function.configmaps]
+            sources += [{"secretRef": {"name": ref.name}} for ref in function.secrets]
+        if inputs.version and (variables or sources):
+            # A pod reads these once, at its start, so new values must make a new template.
+            variables.append({"name": "FISSILE_INPUTS_VERSION", "value": inputs.version})
+        return replace(self._template, variables=tuple(variables), variables_from=tuple(sources))
+
+    def _own_pool(self, template: Template) -> Group:
+        version = digest(template)
+        environment = self.environment.metadata if self.environment else None
+        labels = environment.labels | names.environment_labels(environment) if environment else {}
+        return Group(
+            namespace=self.function.namespace,
+            name=names.pool_name(self.function, digest([version, self.function.uid])),
+            owner=FUNCTION.owner_reference(self.function),
+            template=template,
+            version=version,
+            size=0,
+            labels=self.function.labels
+            | labels
+            | names.function_labels(self.function)
+            | {names.EXECUTOR_TYPE: self.spec.function.executor},
+            annotations=environment.annotations if environment else {},
+        )
+
+
+def environment_pool(environment: Environment) -> Group:
+    account = environment.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "")
+    template = _runtime_template(environment.metadata.name, environment.spec, account, {})
+    return _pool(environment, template, environment.spec.warm_workers)
+
+
+def merged_resources(environment: Json, function: Json) -> Json:
+    """The function's values win, but for the zeros that Fission's CLI writes where none was given."""
+    merged = {
+        bound: {
+            name: amount
+            for source in (environment, function)
+            for name, amount in source.get(bound, {}).items()
+            if str(amount) not in ("0", "")
+        }
+        for bound in ("requests", "limits")
+    }
+    return {bound: amounts for bound, amounts in merged.items() if amounts}
+
+
+def _runtime_template(name: str, runtime: EnvironmentSpec, service_account: str, resources: Json) -> Template:
+    return Template(
+        container_name=names.label_value(name.replace(".", "-")),
+        image=runtime.runtime.image,
+        container=runtime.runtime.container,
+        podspecs=(runtime.runtime.podspec,) if runtime.runtime.podspec else (),
+        resources=merged_resources(runtime.resources, resources),
+        grace_seconds=runtime.termination_grace_period,
+        pull_secret=runtime.image_pull_secret,
+        service_account=service_account,
+        external_network=runtime.allow_access_to_external_network,
+    )
+
+
+def _pool(environment: Environment, template: Template, size: int) -> Group:
+    metadata, version = environment.metadata, digest(template)
+    return Group(
+        namespace=metadata.namespace,
+        name=names.pool_name(metadata, digest([version, metadata.uid])),
+        owner=ENVIRONMENT.owner_reference(metadata),
+        template=template,
+        version=version,
+        size=size,
+        labels=metadata.labels
+        | names.environment_labels(metadata)
+        | {names.EXECUTOR_TYPE: "poolmgr", names.MANAGED: "true"},
+        annotations=metadata.annotations,
+    )
+
+
+def _metrics(strategy: ExecutionStrategy) -> tuple[Json, ...]:
+    percent = strategy.target_cpu_percent
+    if not 0 < percent < 100:
+        if strategy.hpa_metrics:
+            return tuple(strategy.hpa_metrics)
+        percent = DEFAULT_CPU_PERCENT
+    return utilization("cpu", percent), *strategy.hpa_metrics
+
+
+def _literal(text: str) -> str:
+    """A variable's value is expanded where it has `$(NAME)`."""
+    return text.replace("$", "$$")

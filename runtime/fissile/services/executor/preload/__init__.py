@@ -1,0 +1,1 @@
+"""Keeps workers that have already imported a function's large libraries."""

@@ -1,0 +1,190 @@
+"""Keeps, for each function with heavy libraries, a worker whose load is paused after importing them.
+
+- It gets the very order that a cold start would, so it serves that revision with those inputs and nothing else.
+- It is claimed before it gets that order, so no pool ever holds one. A new leader finds it without code, and stops it.
+- It is used once. Nothing is forked, so no two workers share a thread, a socket or a random seed.
+- Nothing depends on it: whatever goes wrong here, the function starts the ordinary way.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import msgspec
+
+from fissile.base.metrics import family, labels
+from fissile.base.tasks import Background, backoff, run_together
+from fissile.protocol.agent import Preloaded
+from fissile.services.executor.plan import Plan
+from fissile.services.executor.preload.budget import Claim, Paused, may_preload, within_budget
+from fissile.services.executor.scaling.groups import Groups, NoWorker
+from fissile.services.executor.scaling.instances import Instances
+from fissile.settings.executor import ExecutorSettings
+from fissile.workers.base import Key, Worker, Workers
+
+log = logging.getLogger(__name__)
+
+# The call that took the last one has the processor first.
+SETTLE_SECONDS = 0.5
+SPARE_SECONDS = 30
+LONGEST_PAUSE_SECONDS = 3600
+PRELOADS_AT_ONCE = 2
+_MIB = 1024 * 1024
+
+
+@dataclass(eq=False)
+class _Want:
+    plan: Plan
+    last_used: float
+    memory: int = 0  # as last measured
+    ready: tuple[Key, Preloaded] | None = None
+    is_unfit: bool = False
+    failures: int = 0
+    paused_until: float = 0
+
+    def is_for(self, plan: Plan) -> bool:
+        return (self.plan.identity, self.plan.pool.name) == (plan.identity, plan.pool.name)
+
+
+class Preloads:
+    def __init__(self, workers: Workers, groups: Groups, instances: Instances, settings: ExecutorSettings) -> None:
+        self._workers, self._groups, self._instances = workers, groups, instances
+        self._budget = settings.preload_mebibytes * _MIB, settings.preload_mebibytes_per_namespace * _MIB
+        self._wants: dict[str, _Want] = {}  # by function uid
+        self._held: dict[Key, Worker] = {}  # ready, or being made so
+        self._busy: set[str] = set()  # namespaces
+        self._starts = Counter[str]()
+        self._background = Background()
+        self._stirred = asyncio.Event()
+        self._now = asyncio.get_running_loop().time
+
+    async def run(self) -> NoReturn:
+        await run_together({"settling": self._keep_settled(), "preloads": self._background.run()})
+
+    def keep(self, plan: Plan) -> None:
+        """For a serving revision whose package is heavy."""
+        want = self._wants.get(plan.function.uid)
+        if not may_preload(plan) or not all(self._budget):
+            self.forget(plan.function.uid)
+        elif want is None or not want.is_for(plan):
+            self.forget(plan.function.uid)
+            self._wants[plan.function.uid] = _Want(plan, self._now())
+            self._stirred.set()
+
+    def forget(self, function_uid: str) -> None:
+        if want := self._wants.pop(function_uid, None):
+            self._drop_worker(want)
+            self._stirred.set()
+
+    def take(self, plan: Plan) -> tuple[Worker, Preloaded] | None:
+        """The worker is then the caller's to load at once."""
+        want = self._wants.get(plan.function.uid)
+        if want is None or not want.is_for(plan):
+            return None
+        want.last_used = self._now()
+        self._stirred.set()
+        if want.ready is None:
+            return None
+        (key, preloaded), want.ready = want.ready, None
+        self._starts[plan.function.namespace] += 1
+        return self._held.pop(key), preloaded
+
+    def failed(self, plan: Plan, error: Exception) -> None:
+        fields = {"function": _name(plan), "error": plan.inputs.masked(str(error)) or type(error).__name__}
+        log.warning("preloading failed, so the function starts the ordinary way", extra=fields)
+        if (want := self._wants.get(plan.function.uid)) and want.is_for(plan):
+            want.failures = want.failures + 1 if self._now() - want.paused_until < LONGEST_PAUSE_SECONDS else 1
+            pause = backoff(want.failures, first=10, longest=LONGEST_PAUSE_SECONDS)
+            want.paused_until = self._now() + pause
+            asyncio.get_running_loop().call_later(pause, self._stirred.set)
+
+    def worker_changed(self, worker: Worker, *, gone: bool) -> None:
+        if worker.key not in self._held:
+            return
+        self._held[worker.key] = replace(worker, ready=False, stopping=True) if gone else worker
+        if gone or not worker.ready:
+            for want in self._wants.values():
+                if want.ready and want.ready[0] == worker.key:
+                    self._drop_worker(want)
+                    self.failed(want.plan, _ended(worker))
+
+    def metrics(self) -> str:
+        workers, memory = Counter[str](), Counter[str]()
+        for want in self._wants.values():
+            if want.ready:
+                workers[want.plan.function.namespace] += 1
+                memory[want.plan.function.namespace] += want.memory
+        rows = (
+            ("workers", "gauge", "Workers that wait with libraries imported.", workers),
+            ("bytes", "gauge", "Their memory.", memory),
+            ("starts_total", "counter", "Cold starts that took one.", self._starts),
+        )
+        text = ""
+        for name, kind, meaning, counts in rows:
+            samples = [("", labels({"namespace": namespace}), count) for namespace, count in counts.items()]
+            text += family(f"fissile_preloaded_{name}", kind, meaning, samples)
+        return text
+
+    async def _keep_settled(self) -> NoReturn:
+        while True:
+            await self._stirred.wait()
+            await asyncio.sleep(SETTLE_SECONDS)
+            self._stirred.clear()
+            for want in self._trim():
+                namespace = want.plan.function.namespace
+                has_turn = namespace not in self._busy and len(self._busy) < PRELOADS_AT_ONCE
+                if has_turn and not want.ready and want.paused_until <= self._now():
+                    self._busy.add(namespace)
+                    self._background.spawn(f"preload {want.plan.revision}", self._preload(want))
+
+    def _trim(self) -> list[_Want]:
+        """Drops the workers that are over the budget, and returns who should have one, the last used first."""
+        wants = [want for want in self._wants.values() if not want.is_unfit]
+        claims = (Claim(want, want.plan.function.namespace, want.memory, want.last_used) for want in wants)
+        kept = within_budget(claims, *self._budget)
+        for want in set(wants).difference(kept):
+            self._drop_worker(want)
+        return kept
+
+    async def _preload(self, want: _Want) -> None:
+        plan, worker = want.plan, None
+        try:
+            async with asyncio.timeout(SPARE_SECONDS):
+                worker = await self._groups.take(plan.pool, trial=True)
+            self._held[worker.key] = worker
+            self._instances.reserve(worker)
+            await self._workers.assign(worker, (), claim=True)
+            if self._wants.get(plan.function.uid) is not want:
+                return
+            paused = msgspec.convert(await self._workers.agent(worker).preload(plan.order(plan.pool)), Paused)
+            want.memory, want.is_unfit = paused.memory, bool(paused.unfit)
+            if paused.unfit:
+                log.info("not preloaded", extra={"function": _name(plan), "why": plan.inputs.masked(paused.unfit)})
+            elif not self._held[worker.key].ready:
+                raise _ended(self._held[worker.key])
+            elif self._wants.get(plan.function.uid) is want:
+                log.info("preloaded", extra={"worker": "/".join(worker.key), "revision": plan.revision})
+                want.ready, worker = (worker.key, {"key": paused.key}), None
+        except Exception as error:  # Any that escaped would be tried again at once, at the price of a worker.
+            self.failed(plan, error)
+        finally:
+            if worker:
+                self._instances.dismiss(self._held.pop(worker.key))
+            self._trim()
+            self._busy.discard(plan.function.namespace)
+            self._stirred.set()
+
+    def _drop_worker(self, want: _Want) -> None:
+        if want.ready:
+            self._instances.dismiss(self._held.pop(want.ready[0]))
+            want.ready = None
+
+
+def _name(plan: Plan) -> str:
+    return f"{plan.function.namespace}/{plan.function.name}"
+
+
+def _ended(worker: Worker) -> NoWorker:
+    return NoWorker("WorkerEnded", worker.problem or "its worker was stopped")

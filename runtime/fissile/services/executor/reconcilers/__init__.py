@@ -1,0 +1,1 @@
+"""Reconciles Functions and Environments: makes Revisions and writes status."""

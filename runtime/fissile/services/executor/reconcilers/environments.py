@@ -1,0 +1,49 @@
+"""The Environment reconciler: keeps its warm pool, and reports on it."""
+
+from fissile.control.status import publish
+from fissile.model.builds import BUILDER_READY
+from fissile.model.conditions import condition
+from fissile.model.kinds import ENVIRONMENT
+from fissile.model.resources.environment import Environment
+from fissile.model.schema.fields import Condition
+from fissile.services.executor.plan import environment_pool
+from fissile.services.executor.reconcilers.cache import Catalog
+from fissile.services.executor.reconcilers.eligibility import inadmissible, reserved
+from fissile.services.executor.reconcilers.interfaces import SteeredGroups
+from fissile.store.base import Store
+from fissile.workers.base import Key
+
+
+class EnvironmentReconciler:
+    def __init__(self, store: Store, catalog: Catalog, groups: SteeredGroups, forbidden_namespace: str | None) -> None:
+        self._store = store
+        self._catalog = catalog
+        self._groups = groups
+        self._forbidden_namespace = forbidden_namespace
+        self._holders: dict[Key, str] = {}
+
+    async def reconcile(self, key: Key) -> None:
+        environment = self._catalog.environments.get(*key)
+        uid = environment.metadata.uid if environment and not environment.metadata.deletion_timestamp else None
+        if key in self._holders and self._holders[key] != uid:
+            self._groups.release(self._holders.pop(key))
+        if environment and uid:
+            self._holders[key] = uid
+            await publish(self._store, ENVIRONMENT, environment, [self._keep_pool(environment)])
+
+    def _keep_pool(self, environment: Environment) -> Condition:
+        metadata = environment.metadata
+        refusal = reserved(metadata.namespace, self._forbidden_namespace) or inadmissible(ENVIRONMENT, environment)
+        pool = environment_pool(environment)
+        self._groups.keep(metadata.uid, [] if refusal else [pool])
+        if problem := refusal or self._groups.problem(pool):
+            return condition("Ready", False, problem.reason, str(problem))
+        builder = environment.status.condition(BUILDER_READY)
+        if builder and builder.status == "False" and builder.observed_generation == metadata.generation:
+            return condition("Ready", False, builder.reason, builder.message)
+        # A pool that cold starts have emptied for a moment is not worth a write.
+        was = environment.status.condition("Ready")
+        was_ready = was and was.status == "True" and was.observed_generation == metadata.generation
+        if was_ready or not pool.size or any(worker.ready for worker in self._groups.members(pool)):
+            return condition("Ready", True, "PoolReady")
+        return condition("Ready", None, "PoolStarting", "No warm worker is ready yet.")

@@ -1,0 +1,45 @@
+"""What the reconcilers need of a fleet, whether its workers are this process's or on runners."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from fissile.model.schema.fields import Metadata
+from fissile.services.executor.rollout import Outcome
+from fissile.services.executor.scaling.groups import NoWorker
+from fissile.services.executor.scaling.scaler import Assignment
+from fissile.workers.base import Group, Key, Worker
+
+
+class SteeredScaler(Protocol):
+    assignment: Assignment
+    has_assignment: bool
+    outcomes: dict[str, Outcome]
+    last_ending: str
+
+    @property
+    def idle(self) -> bool: ...
+
+    def assign(self, assignment: Assignment) -> None: ...
+
+
+class SteeredGroups(Protocol):
+    def keep(self, holder: str, groups: Iterable[Group]) -> None: ...
+
+    def release(self, holder: str) -> None: ...
+
+    def problem(self, group: Group) -> NoWorker | None: ...
+
+    def refusal(self, group: Group) -> NoWorker | None: ...
+
+    def unhonoured(self, group: Group) -> list[str]: ...
+
+    def members(self, group: Group) -> list[Worker]: ...
+
+
+class SteeredFleet(Protocol):
+    @property
+    def groups(self) -> SteeredGroups: ...
+
+    def scaler(self, function: Metadata) -> SteeredScaler: ...
+
+    def forget(self, key: Key) -> None: ...

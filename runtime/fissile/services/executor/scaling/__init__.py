@@ -1,0 +1,1 @@
+"""Starts and stops each function's workers to match its demand."""

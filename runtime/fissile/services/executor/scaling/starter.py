@@ -1,0 +1,139 @@
+"""A cold start: find an empty worker, and hand its agent the order."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from fissile.base.tasks import Background
+from fissile.protocol.agent import AgentUnreachable, LoadFailed, OrderRefused
+from fissile.services.executor.metrics import Metrics
+from fissile.services.executor.plan import Plan
+from fissile.services.executor.preload.manager import Preloads
+from fissile.services.executor.scaling.groups import Groups, NoWorker
+from fissile.services.executor.scaling.instances import Instances
+from fissile.settings.executor import ExecutorSettings
+from fissile.workers.base import Worker
+
+log = logging.getLogger(__name__)
+
+# Spares may have died, or been loaded by an earlier executor, without our having heard yet.
+SPARES_TRIED = 5
+
+
+@dataclass(eq=False)
+class Start:
+    plan: Plan
+    trial: bool = False
+    worker: str = ""
+    task: asyncio.Task[object] | None = None
+
+    @property
+    def has_worker(self) -> bool:
+        return bool(self.worker)
+
+    def cancel(self) -> None:
+        if self.task:
+            self.task.cancel()
+
+
+# The error is LoadFailed, NoWorker, or another if the worker just was not listening yet.
+Finished = Callable[[Start, Exception | None], None]
+
+
+class Starter:
+    def __init__(
+        self, groups: Groups, instances: Instances, preloads: Preloads, settings: ExecutorSettings, metrics: Metrics
+    ) -> None:
+        self.groups = groups
+        self.instances = instances
+        self.preloads = preloads
+        self.background = Background()
+        self._settings = settings
+        self._metrics = metrics
+        self._trials = asyncio.Semaphore(settings.trials_at_once)
+        self._images_without_variables: set[str] = set()
+
+    def start(self, plan: Plan, finished: Finished, *, trial: bool) -> Start:
+        """Loads a worker from a pool."""
+        start = Start(plan, trial)
+        return self._spawn(start, lambda: self._from_pool(start), finished)
+
+    def fill(self, worker: Worker, plan: Plan, finished: Finished) -> Start:
+        """Loads an empty worker of the function's own group."""
+        group = plan.deployment
+        assert group
+        return self._spawn(Start(plan, worker=worker.name), lambda: self.instances.load(worker, plan, group), finished)
+
+    def _spawn(self, start: Start, load: Callable[[], Coroutine[Any, Any, object]], finished: Finished) -> Start:
+        async def run() -> None:
+            function = start.plan.function
+            try:
+                await load()
+            except (AgentUnreachable, OrderRefused) as error:
+                finished(start, error)
+            except Exception as error:
+                expected = isinstance(error, LoadFailed | NoWorker)
+                if isinstance(error, NoWorker):  # it may quote a crashed container
+                    error = NoWorker(error.reason, start.plan.inputs.masked(str(error)))
+                fields = {"function": f"{function.namespace}/{function.name}", "error": str(error)}
+                log.warning("start failed", exc_info=not expected, extra=fields)
+                self._metrics.count_start(function, failed=True)
+                finished(start, error if expected else NoWorker("ExecutorError", "See the executor's log."))
+            else:
+                self._metrics.count_start(function, failed=False)
+                finished(start, None)
+
+        start.task = self.background.spawn(f"start {start.plan.revision}", run())
+        return start
+
+    async def _on_preloaded(self, start: Start) -> bool:
+        """A failure here is not held against the code, which gets an ordinary worker next."""
+        taken = None if start.trial else self.preloads.take(start.plan)
+        if taken is None:
+            return False
+        worker, preloaded = taken
+        start.worker = worker.name
+        try:
+            await self.instances.load(worker, start.plan, start.plan.pool, preloaded)
+        except (AgentUnreachable, LoadFailed, OrderRefused) as error:
+            self.preloads.failed(start.plan, error)
+            return False
+        return True
+
+    async def _from_pool(self, start: Start) -> None:
+        plan = start.plan
+        if await self._on_preloaded(start):
+            return
+
+        def rank() -> int:
+            return len(self.instances.of((plan.function.namespace, plan.function.uid)))
+
+        async with self._trials if start.trial else nullcontext():
+            for _ in range(SPARES_TRIED):
+                private = bool(plan.inputs.variables) and plan.pool.template.image in self._images_without_variables
+                group = plan.private_pool if private else plan.pool
+                start.worker = ""
+                worker = self.instances.shared_worker(plan, group) if plan.shared else None
+                seconds = self._settings.worker_ready_seconds
+                try:
+                    async with asyncio.timeout(seconds):
+                        worker = worker or await self.groups.take(group, trial=start.trial, rank=rank)
+                except TimeoutError:
+                    message = f"No worker of {group.name} was ready within {seconds} s. Check that its pods can run."
+                    raise NoWorker("WorkerUnavailable", message) from None
+                start.worker = worker.name
+                try:
+                    await self.instances.load(worker, plan, group)
+                except OrderRefused as refusal:
+                    if refusal.reason == "variables":
+                        self._images_without_variables.add(group.template.image)
+                    if not self.instances.is_used(worker):
+                        self.groups.give_back(worker)
+                except AgentUnreachable as error:
+                    log.warning("spare worker did not answer", extra={"worker": worker.name, "error": str(error)})
+                else:
+                    return
+        raise NoWorker("WorkerUnavailable", f"{SPARES_TRIED} workers in a row did not take the code. See their logs.")

@@ -1,0 +1,82 @@
+"""The two calls of InfluxDB 1's HTTP API that we need."""
+
+import base64
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
+
+MAX_ANSWER_BYTES = 32 << 20
+_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=5)
+
+
+class InfluxError(Exception):
+    """`status` is 0 where no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Influx:
+    def __init__(self, session: aiohttp.ClientSession, database: LogDatabase, username: str, password: str) -> None:
+        self._session, self._database, self._username, self._password = session, database, username, password
+        login = base64.b64encode(f"{username}:{password}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {login}"} if username else {}
+
+    async def write(self, points: bytes) -> None:
+        await self._post("write", points)
+
+    async def rows(self, statement: str, parameters: Mapping[str, object] | None = None) -> list[list[Any]]:
+        form = {"q": statement, "epoch": "ns", "params": msgspec.json.encode(parameters or {}).decode()}
+        try:
+            (result,) = msgspec.json.decode(await self._post("query", form))["results"]
+        except (msgspec.DecodeError, LookupError, TypeError, ValueError):
+            raise InfluxError(200, "its answer is not InfluxDB's") from None
+        if "error" in result:
+            raise InfluxError(200, result["error"])
+        return [row for series in result.get("series", []) for row in series.get("values", [])]
+
+    async def set_up(self, retention_days: int, writer_password: str) -> None:
+        """Makes this login the administrator of a new server, and the rest as it should be. It may be repeated."""
+        name, keep = f'"{self._database.name}"', f"DURATION {retention_days}d SHARD DURATION 1d"
+        for statement in (
+            f'CREATE USER "{self._username}" WITH PASSWORD {_quoted(self._password)} WITH ALL PRIVILEGES',
+            f"CREATE DATABASE {name}",
+            f'ALTER RETENTION POLICY "autogen" ON {name} {keep}',
+            f'CREATE USER "{WRITER}" WITH PASSWORD {_quoted(writer_password)}',
+            f'GRANT WRITE ON {name} TO "{WRITER}"',
+        ):
+            await self.rows(statement)
+
+    async def _post(self, path: str, data: bytes | Mapping[str, str]) -> bytes:
+        url, content = f"{self._database.url.rstrip('/')}/{path}", bytearray()
+        try:
+            async with self._session.post(
+                url, params={"db": self._database.name}, data=data, headers=self._headers, allow_redirects=False
+            ) as reply:
+                async for block in reply.content.iter_any():
+                    content += block
+                    if len(content) > MAX_ANSWER_BYTES:
+                        raise InfluxError(413, f"the answer is over {MAX_ANSWER_BYTES >> 20} MiB; ask for less")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise InfluxError(0, str(error) or "no answer came in time") from None
+        if reply.status >= 300:
+            raise InfluxError(reply.status, content[:200].decode(errors="replace").strip())
+        return bytes(content)
+
+
+@asynccontextmanager
+async def connected() -> AsyncIterator[Influx]:
+    """To the database that this process's variables name."""
+    async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
+        yield Influx(session, LogDatabase.load(), os.environ.get(USERNAME, ""), os.environ.get(PASSWORD, ""))
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -1,0 +1,89 @@
+"""The role `logreader`. InfluxDB's rights cover whole databases, so tenants ask this service and never hold a login."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import msgspec
+from aiohttp import web
+
+from fissile.auth import tokens
+from fissile.auth.keys import Keys, PurposeKeys
+from fissile.base.tasks import backoff, forever
+from fissile.http.web import listening
+from fissile.protocol import logs
+from fissile.services.context import Context
+from fissile.services.logs import influx, points
+from fissile.settings.logs import WRITER_PASSWORD, LogReaderSettings
+
+log = logging.getLogger(__name__)
+
+QUERIES_AT_ONCE = 4
+CHECK_SECONDS = 30
+
+
+def application(held: Keys, database: influx.Influx) -> web.Application:
+    keys, turns = held.of("invoke"), asyncio.Semaphore(QUERIES_AT_ONCE)
+
+    async def answer(request: web.Request) -> web.Response:
+        body = await request.read()
+        try:
+            question = msgspec.json.decode(body, type=logs.Question)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            return _refusal(400, f"The question is not valid: {error}.")
+        if not _is_proven(keys, question.namespace, body, request.headers.get(logs.PROOF_HEADER, "")):
+            return _refusal(403, "The proof has expired, or is not for this namespace. Check this machine's clock.")
+        try:
+            async with turns:
+                rows = [row for query in points.queries(question) for row in await database.rows(*query)]
+        except influx.InfluxError as error:
+            return _refusal(413 if error.status == 413 else 502, f"Cannot read from InfluxDB: {error}.")
+        entries = sorted(logs.Entry(at, pod, text or "") for at, pod, text in rows)[-question.count :]
+        return web.Response(body=msgspec.json.encode(entries), content_type="application/json")
+
+    app = web.Application(client_max_size=4096)
+    app.router.add_post(logs.PATH, answer)
+    return app
+
+
+async def run(context: Context) -> NoReturn:
+    settings = LogReaderSettings.load()
+    async with (
+        influx.connected() as database,
+        listening(application(context.keys, database), context.bind, settings.port),
+    ):
+        if settings.retention_days:
+            await _keep_set_up(database, settings.retention_days, lambda: context.ready(logs.SERVICE))
+        context.ready(logs.SERVICE)
+        await forever()
+
+
+async def _keep_set_up(database: influx.Influx, retention_days: int, done: Callable[[], None]) -> NoReturn:
+    """A server that has lost its volume is set up again."""
+    failures = 0
+    while True:
+        try:
+            await database.set_up(retention_days, os.environ.get(WRITER_PASSWORD, ""))
+            failures = 0
+            done()
+            while await database.rows("SHOW RETENTION POLICIES"):
+                await asyncio.sleep(CHECK_SECONDS)
+        except influx.InfluxError as error:
+            if failures % 30 == 0:
+                log.warning("cannot set InfluxDB up", extra={"error": str(error)})
+        failures += 1
+        await asyncio.sleep(backoff(failures, longest=2))
+
+
+def _is_proven(invoke: PurposeKeys, namespace: str, body: bytes, proof: str) -> bool:
+    allowed = *invoke.accepted(namespace), invoke.install
+    return proof.isascii() and any(
+        tokens.valid_until(keys, logs.PROOF_PURPOSE, body, proof.encode()) > time.time() for keys in allowed
+    )
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"kind": "Status", "message": message}, status=status)

@@ -1,0 +1,66 @@
+"""Short-lived URLs with which a worker fetches or stores one archive, and can do nothing else."""
+
+import time
+from typing import Protocol
+from urllib.parse import urlencode
+
+import msgspec
+
+from fissile.auth import presigned
+from fissile.auth.keys import Keyring
+from fissile.model import archives
+from fissile.model.archives import ArchiveId, ForeignArchive
+from fissile.services.context import Context
+from fissile.settings.home import Home
+from fissile.settings.storage import ArchivePlace
+
+
+def link(service: str, install_keys: Keyring, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
+    grant = presigned.grant(presigned.namespace_keys(install_keys, namespace), action, str(archive), time.time())
+    query = urlencode({"id": str(archive), "namespace": namespace, presigned.PARAMETER: grant})
+    return f"{service}{archives.PATH}?{query}"
+
+
+class CodeLinks(Protocol):
+    """What it takes to tell a worker where its code is."""
+
+    def archive(self, namespace: str, url: str) -> ArchiveId | None: ...
+
+    def download(self, namespace: str, url: str) -> str: ...
+
+
+class Links:
+    """Make a link just before it is used, and never store or log one."""
+
+    def __init__(self, context: Context) -> None:
+        self._keys = presigned.install_keys(context.keys)
+        self._install_namespace = context.settings.namespace
+        self._bucket = ArchivePlace.load().bucket
+        self._home = Home(context.embedded.home) if context.embedded else None
+
+    def archive(self, namespace: str, url: str) -> ArchiveId | None:
+        """What a Package's URL names, or None if it is not in our storage. Raises ForeignArchive."""
+        if found := archives.named_by(url, self._install_namespace, self._bucket):
+            found.check_owner(namespace)
+        elif archives.id_in(url, self._install_namespace) is not None:
+            raise ForeignArchive(
+                "The archive was stored by another platform. Run `fissile archive import`, or upload the code again."
+            )
+        return found
+
+    def download(self, namespace: str, url: str) -> str:
+        """Where a worker GETs a Package's URL. One that is not ours stays as it is. Raises ForeignArchive."""
+        found = self.archive(namespace, url)
+        return self._link(namespace, "read", found) if found else url
+
+    def upload(self, namespace: str, sha256: str) -> str:
+        """Where a worker PUTs the bytes that have this checksum. `ArchiveId(namespace, sha256)` then names them."""
+        return self._link(namespace, "write", ArchiveId(namespace, sha256))
+
+    def _link(self, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
+        return link(self._service(), self._keys, namespace, action, archive)
+
+    def _service(self) -> str:
+        if self._home:
+            return str(msgspec.json.decode(self._home.address.read_bytes())["api"])
+        return f"http://{archives.SERVICE}.{self._install_namespace}"

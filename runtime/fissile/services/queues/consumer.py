@@ -1,0 +1,185 @@
+"""The consumer core.
+
+- A message is acknowledged only after `Courier.deliver` has said so, and those of a lane only in their order.
+- A bounded number is held, and their leases are extended for as long as they are.
+- When the connection fails, all that is held is forgotten: the broker will give it out again.
+- On stop no new call starts, open ones get the drain time, and the rest is given back.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import NoReturn
+
+from fissile.auth.keys import Keyring
+from fissile.base.tasks import backoff
+from fissile.dispatch.client import Caller
+from fissile.services.queues.brokers import adapter_for
+from fissile.services.queues.brokers.base import Broker, Message, asking
+from fissile.services.queues.health import Health
+from fissile.services.queues.processor import Courier, described
+from fissile.services.queues.subscription import Subscription, Unusable
+
+BROKER_SECONDS = 90  # for any one thing that is asked of the broker; joining a Kafka group takes the longest
+CLOSE_SECONDS = 4
+MOST_AHEAD = 200  # beyond twice the concurrency, and only while calls are that quick
+MOST_UNSETTLED = 1000
+
+
+class Consumer:
+    def __init__(
+        self,
+        subscription: Subscription,
+        caller: Caller,
+        keys: Keyring,
+        drain_seconds: float,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.subscription = subscription
+        self.health = Health(subscription, on_change)
+        self._drain_seconds = drain_seconds
+        self._stopping = asyncio.Event()
+        self._courier = Courier(subscription, caller, keys, self.health, self._stopping)
+        self._connection: _Connection | None = None
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self) -> None:
+        """Returns after `stop`, once it has drained."""
+        work = asyncio.create_task(self._keep_connected(), name=f"consume {self.subscription.name}")
+        try:
+            await self._stopping.wait()
+            if self._connection:
+                await self._connection.drain(self._drain_seconds)
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+
+    async def _keep_connected(self) -> None:
+        failures = 0
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            try:
+                await self._connect_and_consume()
+            except* Exception as errors:
+                error = errors.exceptions[0]
+                if isinstance(error, Unusable):
+                    self.health.connection(False, error.reason, str(error))
+                else:
+                    self.health.connection(False, "BrokerFailed", described(error))
+            failures = 1 if time.monotonic() - began > 60 else failures + 1
+            await asyncio.sleep(backoff(failures, first=0.25, longest=10))
+
+    async def _connect_and_consume(self) -> None:
+        broker = (await asyncio.to_thread(adapter_for, self.subscription.type))(self.subscription)
+        try:
+            async with asking(BROKER_SECONDS):
+                await broker.open()
+            self.health.connection(True, "Consuming")
+            self._connection = _Connection(broker, self._courier, self.health, self._stopping)
+            await self._connection.run()
+        finally:
+            self._connection, self.health.held = None, 0
+            with suppress(Exception):
+                async with asking(CLOSE_SECONDS):
+                    await broker.close()
+
+
+class _Connection:
+    def __init__(self, broker: Broker, courier: Courier, health: Health, stopping: asyncio.Event) -> None:
+        self._broker, self._courier, self._health, self._stopping = broker, courier, health, stopping
+        self._least_window = 2 * broker.subscription.concurrency  # so that a freed slot need not wait for the broker
+        self._window = self._least_window
+        self._unfinished = 0
+        self._held: dict[Message, None] = {}
+        self._lanes: dict[Hashable, deque[Message]] = {}
+        self._delivered: list[Message] = []
+        self._undelivered: list[Message] = []
+        self._has_room, self._has_results = asyncio.Event(), asyncio.Event()
+        self._tasks = asyncio.TaskGroup()
+        self._is_receiving = self._is_alive = True
+
+    async def run(self) -> None:
+        try:
+            async with self._tasks:
+                self._tasks.create_task(self._receive(), name="receive")
+                self._tasks.create_task(self._settle(), name="acknowledge")
+                self._tasks.create_task(self._extend(), name="extend leases")
+        finally:
+            self._is_alive = False
+
+    async def drain(self, seconds: float) -> None:
+        """A receive that is under way is awaited briefly, so that what it brings is given back."""
+        began = time.monotonic()
+        while self._is_alive and (waited := time.monotonic() - began) < seconds:
+            if not self._held and (not self._is_receiving or waited > CLOSE_SECONDS):
+                return
+            await asyncio.sleep(0.02)
+
+    async def _receive(self) -> None:
+        while not self._stopping.is_set():
+            room = self._room()
+            if not room and not self._broker.is_partitioned:
+                self._has_room.clear()
+                await self._has_room.wait()
+                continue
+            async with asking(BROKER_SECONDS):
+                messages = await self._broker.receive(room)
+            for message in messages:
+                self._held[message] = None
+                lane = message if message.lane is None else message.lane
+                if lane not in self._lanes:
+                    self._lanes[lane] = deque()
+                    self._tasks.create_task(self._deliver(lane), name="deliver")
+                self._lanes[lane].append(message)
+            self._unfinished += len(messages)
+            self._health.held = len(self._held)
+        self._is_receiving = False
+
+    def _room(self) -> int:
+        room = self._window - self._unfinished
+        # Until half is free every slot has work, and fewer, larger requests cost less.
+        return room if room >= self._window // 2 and len(self._held) - self._unfinished < MOST_UNSETTLED else 0
+
+    async def _deliver(self, lane: Hashable) -> None:
+        waiting = self._lanes[lane]
+        while waiting:
+            message = waiting.popleft()
+            is_delivered = await self._courier.deliver(self._broker, message)
+            (self._delivered if is_delivered else self._undelivered).append(message)
+            self._unfinished -= 1
+            self._has_results.set()
+            if self._room():
+                self._has_room.set()
+        del self._lanes[lane]
+
+    async def _settle(self) -> NoReturn:
+        while True:
+            await self._has_results.wait()
+            self._has_results.clear()
+            delivered, undelivered = self._delivered, self._undelivered
+            self._delivered, self._undelivered = [], []
+            async with asking(BROKER_SECONDS):
+                if self._stopping.is_set():
+                    await self._broker.unsubscribe()
+                if delivered:
+                    await self._broker.acknowledge(delivered)
+                if undelivered:
+                    await self._broker.release(undelivered)
+            for message in (*delivered, *undelivered):
+                del self._held[message]
+            self._health.held = len(self._held)
+            # What ends within one gap shows the pace. Slow work stays with the broker, for other consumers.
+            self._window = self._least_window + min(2 * max(len(delivered) - 1, 0), MOST_AHEAD)
+            self._has_room.set()
+            if self._broker.settle_gap_seconds:
+                await asyncio.sleep(self._broker.settle_gap_seconds)
+
+    async def _extend(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._broker.lease_seconds / 3)
+            async with asking(BROKER_SECONDS):
+                await self._broker.extend(list(self._held))

@@ -1,0 +1,1 @@
+"""Triggers with `mqtkind: keda`: their Deployments and ScaledObjects."""

@@ -1,0 +1,92 @@
+"""Keeps the objects of `mqtkind: keda` triggers as they should be."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from fissile.base.tasks import run_together
+from fissile.control.informer import Informer, Key
+from fissile.model.conditions import condition
+from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
+from fissile.model.names import QUEUE_TRIGGER_UID
+from fissile.model.resources.core import Generic
+from fissile.model.schema.fields import Condition
+from fissile.services.context import Context
+from fissile.services.queues.keda.manifests import Plan, build_objects, object_names
+from fissile.services.queues.keda.readiness import readiness, scaler_ready
+from fissile.services.queues.keda.scalers import replicas_for
+from fissile.services.queues.subscription import Unusable
+from fissile.store.base import Forbidden, Invalid, NotFound
+from fissile.workers.pods.owned import Owned
+
+
+class Scaled:
+    def __init__(self, context: Context, enqueue: Callable[[Key], None]) -> None:
+        self._store = store = context.store
+        self._owned = {kind: Owned(store, kind, context.tenants, QUEUE_TRIGGER_UID) for kind in object_names("")}
+        self._scalers = Informer(store, SCALED_OBJECT, context.tenants, {QUEUE_TRIGGER_UID: None})
+        self._caches = [self._scalers, *(owned.cache for owned in self._owned.values())]
+        self._written_at: dict[Key, float] = {}
+
+        def enqueue_owners(old: Generic | None, new: Generic | None) -> None:
+            for child in filter(None, (old, new)):
+                for owner in child.metadata.owner_references:
+                    enqueue((child.metadata.namespace, owner.name))
+
+        for cache in self._caches:
+            cache.subscribe(enqueue_owners)
+
+    async def run(self) -> NoReturn:
+        await run_together({f"consumers' cache {at}": cache.run() for at, cache in enumerate(self._caches)})
+
+    async def ensure(self, plan: Plan) -> Condition:
+        """Gives the trigger's Ready. Raises Unusable."""
+        key, wanted = plan.trigger.key, build_objects(plan)
+        namespace, names = key[0], object_names(key[1])
+        for kind in wanted:
+            await self._refuse_foreign(kind, namespace, names[kind])
+        spec, fails = plan.trigger.spec, scaler_ready(self._scalers.get(*key)).get("status") == "False"
+
+        def size(live: int | None) -> int:
+            return replicas_for(spec.message_queue_type, live, spec.min_replica_count or 0, scaler_fails=fails)
+
+        for kind, raw in wanted.items():
+            try:
+                if await self._owned[kind].ensure(raw, size if kind is DEPLOYMENT else None):
+                    self._written_at[key] = time.monotonic()
+            except (Invalid, Forbidden) as error:
+                raise Unusable("Refused", f"the cluster refuses its {kind.name}: {error}") from None
+            except NotFound as error:
+                return condition("Ready", None, "WaitingForKeda", f"its {kind.name} cannot be made yet: {error}")
+        for kind in names.keys() - wanted.keys():
+            await self._delete(kind, namespace, names[kind])
+        return self._readiness(plan)
+
+    async def remove(self, key: Key) -> None:
+        self._written_at.pop(key, None)
+        for kind, name in reversed(object_names(key[1]).items()):
+            await self._delete(kind, key[0], name)
+
+    async def _delete(self, kind: Kind[Any], namespace: str, name: str) -> None:
+        found = self._owned[kind].cache.get(namespace, name)
+        if found and not found.metadata.deletion_timestamp:
+            await self._owned[kind].delete(namespace, name)
+
+    async def _refuse_foreign(self, kind: Kind[Any], namespace: str, name: str) -> None:
+        """The objects bear the trigger's name, which an application may have used too."""
+        if self._owned[kind].cache.get(namespace, name) is None:
+            with suppress(NotFound):
+                found = await self._store.get(kind, namespace, name)
+                if QUEUE_TRIGGER_UID not in found["metadata"].get("labels", {}):
+                    advice = "give the trigger another name, or delete that"
+                    raise Unusable("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
+
+    def _readiness(self, plan: Plan) -> Condition:
+        key = plan.trigger.key
+        deployment = self._owned[DEPLOYMENT].cache.get(*key)
+        if deployment and (problem := deployment.status.get("problem")):
+            return condition("Ready", False, "Refused", problem)
+        age = time.monotonic() - self._written_at.get(key, -math.inf)
+        return readiness(plan.assignment.subscription, self._scalers.get(*key), age)

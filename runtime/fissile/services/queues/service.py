@@ -1,0 +1,227 @@
+"""The `mqtrigger` role: gives each trigger its consumer, in this process or in pods that KEDA scales, never both."""
+
+import asyncio
+import base64
+import logging
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from msgspec.structs import replace
+
+from fissile.base.tasks import Background, Job, run_together
+from fissile.control.informer import Key
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.dispatch.client import Caller, function_keys, router_url
+from fissile.model.conditions import condition
+from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.model.pods import safety
+from fissile.model.resources.queue_parameters import exposed_credentials
+from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition
+from fissile.model.schema.validation import admission_violations
+from fissile.services.context import Context
+from fissile.services.queues.addresses import TenantAddresses
+from fissile.services.queues.brokers.base import check_peer
+from fissile.services.queues.consumer import Consumer
+from fissile.services.queues.health import DELIVERING, exposition
+from fissile.services.queues.reporting import to_write
+from fissile.services.queues.subscription import Subscription, Unusable, start_of, subscription_of
+from fissile.settings.queues import QueueSettings
+from fissile.settings.workers import WorkerSettings
+from fissile.store.base import NotFound
+
+if TYPE_CHECKING:
+    from fissile.services.queues.keda.reconciler import Scaled
+
+log = logging.getLogger(__name__)
+
+ROLE = "mqtrigger"
+CREDENTIALS_PRIVATE = "CredentialsPrivate"
+LOOK_AGAIN_SECONDS = 10  # Secrets are read again, not watched: a watch would bring every one of them here
+
+
+@dataclass
+class _Memory:
+    """Of one trigger, for this term as leader. The times are monotonic."""
+
+    uid: str
+    start: Start  # it reaches the status with the next write
+    unknown_since: float | None = None
+    written_at: float = -math.inf
+
+
+class QueueTriggers:
+    def __init__(self, context: Context, settings: QueueSettings, pods: WorkerSettings) -> None:
+        self._context, self._settings, self._pods = context, settings, pods
+        self._triggers = context.informer(QUEUE_TRIGGER)
+        self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, passes_at_once=16)
+        self._caller = Caller(router_url(context))
+        self._tasks = Background()
+        self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
+        self._memories: dict[Key, _Memory] = {}
+        self._scaled: Scaled | None = None
+        self._addresses: TenantAddresses | None = None
+
+    async def run(self) -> NoReturn:
+        context = self._context
+        context.drains.append(self._drain)
+        context.metrics.append(lambda: exposition([consumer.health for consumer, _ in self._consumers.values()]))
+        await self._triggers.synced()
+        context.ready(ROLE)
+        async with self._caller:
+            await context.as_leader(ROLE, self._lead)
+
+    async def _lead(self) -> NoReturn:
+        jobs: dict[str, Job] = {"consumers": self._tasks.run(), "triggers": self._queue.run()}
+        if self._settings.keda and not self._context.embedded:
+            from fissile.services.queues.keda.reconciler import Scaled
+
+            self._scaled = Scaled(self._context, self._queue.add)
+            jobs["scaled"] = self._scaled.run()
+        unsubscribe = self._triggers.subscribe(self._on_trigger)
+        unfollow = self._context.tenants.follow(self._on_tenants)
+        try:
+            await run_together(jobs)
+        finally:
+            unfollow()
+            unsubscribe()
+            self._consumers.clear()
+            self._memories.clear()
+            self._addresses = None
+
+    def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
+        if trigger := new or old:
+            self._queue.add(trigger.key)
+
+    def _on_tenants(self, _namespaces: object) -> None:
+        """A service account may have been listed, struck off or annotated."""
+        for trigger in self._triggers.all():
+            if SERVICE_ACCOUNT_ANNOTATION in trigger.metadata.annotations:
+                self._queue.add(trigger.key)
+
+    async def _drain(self) -> None:
+        await asyncio.gather(*map(self._stop, list(self._consumers)))
+
+    async def _reconcile(self, key: Key) -> float | None:
+        trigger = self._triggers.get(*key)
+        if trigger is None or trigger.metadata.deletion_timestamp:
+            self._memories.pop(key, None)
+            await self._stop(key)
+            # A namespace that is no longer served keeps its objects, as we have no rights there.
+            if self._scaled and self._triggers.covers(key[0]):
+                await self._scaled.remove(key)
+            return None
+        if key not in self._memories or self._memories[key].uid != trigger.metadata.uid:
+            self._memories[key] = _Memory(trigger.metadata.uid, trigger.status.start)
+        memory = self._memories[key]
+        try:
+            conditions = await self._serve(trigger, memory)
+        except Unusable as error:
+            await self._stop(key)
+            if self._scaled and error.reason != "Refused":
+                await self._scaled.remove(key)
+            conditions = [condition("Ready", False, error.reason, str(error))]
+        return await self._report(trigger, memory, conditions)
+
+    async def _report(self, trigger: MessageQueueTrigger, memory: _Memory, conditions: list[Condition]) -> float:
+        """Gives the seconds until the next look."""
+        now, is_unknown = time.monotonic(), any(one.status == "Unknown" for one in conditions)
+        memory.unknown_since = (memory.unknown_since or now) if is_unknown else None
+        if exposed := "; ".join(map(str, exposed_credentials(trigger.spec.metadata))):
+            conditions = [*conditions, condition(CREDENTIALS_PRIVATE, False, "CredentialInMetadata", exposed)]
+        due = to_write(trigger, conditions, now - (memory.unknown_since or now), now - memory.written_at)
+        if due is None:
+            return 1
+        drop = DELIVERING, CREDENTIALS_PRIVATE
+        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=memory.start):
+            memory.written_at = now
+            if exposed and not trigger.status.condition(CREDENTIALS_PRIVATE):
+                log.warning("a credential is exposed", extra={"trigger": "/".join(trigger.key), "detail": exposed})
+        return LOOK_AGAIN_SECONDS
+
+    async def _serve(self, trigger: MessageQueueTrigger, memory: _Memory) -> list[Condition]:
+        if trigger.metadata.namespace == self._context.reserved_namespace:
+            raise Unusable("InvalidSpec", "the platform's own namespace runs no triggers: use another")
+        if trigger.unsupported:
+            raise Unusable(UNSUPPORTED_FIELD, trigger.unsupported)
+        # To stop the consumer would not hide a credential that is stored already.
+        exposed = set(exposed_credentials(trigger.spec.metadata))
+        if violations := [one for one in admission_violations(QUEUE_TRIGGER, trigger) if one not in exposed]:
+            raise Unusable("InvalidSpec", "; ".join(map(str, violations)))
+        subscription = subscription_of(trigger, await self._secret_of(trigger), _shared_kafka(self._settings))
+        memory.start = start_of(trigger, subscription, memory.start, int(time.time()))
+        subscription = replace(subscription, since=memory.start.time)
+        if trigger.spec.mqtkind == "keda" and not self._context.embedded:
+            await self._stop(trigger.key)
+            return [await self._scale(trigger, subscription)]
+        if self._scaled:
+            await self._scaled.remove(trigger.key)
+        return await self._consume(trigger.key, subscription)
+
+    async def _scale(self, trigger: MessageQueueTrigger, subscription: Subscription) -> Condition:
+        from fissile.services.queues.keda.manifests import Plan
+        from fissile.services.queues.pod import Assignment
+
+        if self._scaled is None:
+            raise Unusable("KedaMissing", "this install has no KEDA: set its keda.mode to install or existing")
+        assignment = Assignment(
+            subscription=subscription,
+            router_url=self._caller.url,
+            key=function_keys(self._context.keys, subscription.namespace, subscription.function).current,
+            drain_seconds=self._settings.drain_seconds,
+        )
+        tenants, account = self._context.tenants, trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "")
+        accounts = tenants.service_accounts(subscription.namespace)
+        identity = tenants.identity(subscription.namespace, account)
+        return await self._scaled.ensure(Plan(trigger, assignment, accounts, self._settings, self._pods, identity))
+
+    async def _consume(self, key: Key, subscription: Subscription) -> list[Condition]:
+        if key in self._consumers and self._consumers[key][0].subscription != subscription:
+            await self._stop(key)
+        if self._context.stopping.is_set():
+            return [condition("Ready", None, "Stopping")]
+        if key not in self._consumers:
+            keys = function_keys(self._context.keys, subscription.namespace, subscription.function)
+            drain_seconds = self._settings.drain_seconds
+            consumer = Consumer(subscription, self._caller, keys, drain_seconds, lambda: self._queue.add(key))
+            self._consumers[key] = consumer, self._tasks.spawn(f"consumer {key[0]}/{key[1]}", self._run(consumer))
+        return self._consumers[key][0].health.conditions()
+
+    async def _run(self, consumer: Consumer) -> None:
+        context, subscription = self._context, consumer.subscription
+        # The install's own brokers are for everyone, wherever they run.
+        if not context.embedded and subscription.get("bootstrapServers") != ",".join(self._settings.kafka_brokers):
+            if self._addresses is None:  # few installs need it, and it watches every pod
+                self._addresses = TenantAddresses(context.store, context.tenants)
+                self._tasks.spawn("addresses", self._addresses.run())
+            check_peer.set(partial(self._addresses.check, subscription.namespace))
+        await consumer.run()
+
+    async def _stop(self, key: Key) -> None:
+        if running := self._consumers.get(key):
+            running[0].stop()
+            await asyncio.wait([running[1]])
+            self._consumers.pop(key, None)
+
+    async def _secret_of(self, trigger: MessageQueueTrigger) -> dict[str, str]:
+        if not (name := trigger.spec.secret):
+            return {}
+        try:
+            secret = SECRET.parse(await self._context.store.get(SECRET, trigger.metadata.namespace, name))
+        except NotFound:
+            raise Unusable("SecretMissing", f"there is no Secret {name} in this namespace: create it") from None
+        if problems := safety.secret_problems(name, secret.type):
+            raise Unusable("InvalidSpec", problems[0])
+        return {key: base64.b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
+
+
+def _shared_kafka(settings: QueueSettings) -> dict[str, str]:
+    files = Path(settings.kafka_secret_dir).glob("[!.]*") if settings.kafka_secret_dir else ()
+    login = {file.name: file.read_text(errors="replace") for file in files if file.is_file()}
+    return {"bootstrapServers": ",".join(settings.kafka_brokers)} | login

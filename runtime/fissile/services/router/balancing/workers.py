@@ -1,0 +1,53 @@
+"""The directory's workers by what they run, and the link to each."""
+
+from collections.abc import Callable, Iterable
+
+from fissile.control.informer import Key
+from fissile.http.proxy.calls import WorkerLink
+from fissile.protocol.worker_client import RemoteWorker
+from fissile.services.context import Context
+from fissile.workers.base import Worker
+
+Follower = Callable[[Worker | None, Worker | None], None]
+
+
+class Fleet:
+    """A revision is looked up within its namespace, so no label on a pod draws another namespace's calls."""
+
+    def __init__(self, context: Context) -> None:
+        self._keys = context.keys.of("agent")
+        self._agents = context.embedded.agents if context.embedded else {}
+        self._ready: dict[Key, dict[str, Worker]] = {}
+        self._followers: dict[Key, Follower] = {}
+
+    def follow(self, namespace: str, revision: str, follower: Follower) -> Iterable[Worker]:
+        """Returns the revision's ready workers, and calls back with each change to one of its workers."""
+        self._followers[namespace, revision] = follower
+        return self._ready.get((namespace, revision), {}).values()
+
+    def unfollow(self, namespace: str, revision: str) -> None:
+        self._followers.pop((namespace, revision), None)
+
+    def connect(self, namespace: str, worker: str, address: str, on_silence: Callable[[], None]) -> WorkerLink | None:
+        if link := self._agents.get(address):
+            return link
+        if not address or address.startswith(("local:", "runner:")):
+            return None
+        return RemoteWorker(worker, address, self._keys.scoped(namespace), on_silence)
+
+    def on_worker(self, old: Worker | None, new: Worker | None) -> None:
+        before, after = _revisions(old), _revisions(new)
+        for key in before:
+            ready = self._ready.get(key, {})
+            if old and ready.pop(old.name, None) and not ready:
+                del self._ready[key]
+        for key in after:
+            if new and new.ready:
+                self._ready.setdefault(key, {})[new.name] = new
+        for key in before | after:
+            if follower := self._followers.get(key):
+                follower(old, new)
+
+
+def _revisions(worker: Worker | None) -> set[Key]:
+    return {(worker.namespace, revision) for revision in worker.revisions} if worker else set()

@@ -1,0 +1,128 @@
+"""Finds the addresses of the pods that are trusted proxies: ingress controllers, and the Services that are named.
+
+No range would do as a default. A load balancer's or a NodePort's callers come from a node's address, and functions
+from the pods' range. Only an administrator can write an IngressClass, so that is what names a controller.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from fissile.base.tasks import Background, run_together
+from fissile.control.informer import FixedScope, Informer
+from fissile.model.kinds import NODE, Kind
+from fissile.model.resources.core import Generic
+from fissile.model.schema.fields import Json, Resource
+from fissile.store.base import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+REREAD_SECONDS = 15
+FIRST_READ_SECONDS = 10
+
+_SERVICE_NAME = "kubernetes.io/service-name"
+_HELM_NAMESPACE = "meta.helm.sh/release-namespace"
+_RELEASE_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/instance")
+# For a class that Helm did not install: where each project's own instructions put it.
+_USUAL_SERVICES = {
+    "k8s.io/ingress-nginx": "ingress-nginx/ingress-nginx-controller",
+    "traefik.io/ingress-controller": "traefik/traefik",
+}
+
+
+class EndpointSlice(Resource, frozen=True, kw_only=True):
+    endpoints: list[Json] = []
+
+
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", EndpointSlice)
+INGRESS_CLASS = Kind("networking.k8s.io/v1", "IngressClass", "ingressclasses", Generic)
+
+
+class Place(NamedTuple):
+    """Selects EndpointSlices, which have their Service's labels."""
+
+    namespace: str
+    labels: tuple[tuple[str, str], ...]
+
+
+def place_of_service(service: str) -> Place:
+    namespace, _, name = service.partition("/")
+    return Place(namespace, ((_SERVICE_NAME, name),))
+
+
+def place_of_class(ingress_class: Generic) -> Place | None:
+    labels, namespace = ingress_class.metadata.labels, ingress_class.metadata.annotations.get(_HELM_NAMESPACE)
+    if namespace and all(map(labels.get, _RELEASE_LABELS)):
+        return Place(namespace, tuple((key, labels[key]) for key in _RELEASE_LABELS))
+    service = _USUAL_SERVICES.get(ingress_class.spec.get("controller", ""))
+    return place_of_service(service) if service else None
+
+
+class ProxyPods:
+    def __init__(
+        self, store: Store, services: Iterable[str], on_change: Callable[[Collection[str]], None], *, of_classes: bool
+    ) -> None:
+        self._store = store
+        self._named = set(map(place_of_service, services))
+        self._on_change = on_change
+        self._of_classes = of_classes
+        self._watches: dict[Place, tuple[Informer[EndpointSlice], asyncio.Task[object]]] = {}
+        self._node_addresses: dict[str, set[str]] = {}
+        self._background = Background()
+        self._changed, self._found = asyncio.Event(), asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        await run_together({"watches": self._background.run(), "classes": self._follow(), "pods": self._publish()})
+
+    async def synced(self) -> None:
+        """A router that cannot find its proxies still serves."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._found.wait(), FIRST_READ_SECONDS)
+
+    async def _follow(self) -> NoReturn:
+        places, has_failed = set[Place](), False
+        while True:
+            try:
+                classes = (await self._store.list(INGRESS_CLASS)).items if self._of_classes else []
+                places = {place for raw in classes if (place := place_of_class(INGRESS_CLASS.parse(raw)))}
+            except StoreError as error:
+                level, has_failed = logging.DEBUG if has_failed else logging.WARNING, True
+                log.log(level, "cannot look for ingress controllers", extra={"error": str(error)})
+            self._watch(places | self._named)
+            for informer, _ in self._watches.values():
+                await informer.synced()
+            self._changed.set()
+            await asyncio.sleep(REREAD_SECONDS)
+
+    def _watch(self, places: set[Place]) -> None:
+        for place in self._watches.keys() - places:
+            self._watches.pop(place)[1].cancel()
+        for place in places - self._watches.keys():
+            informer = Informer(self._store, ENDPOINT_SLICE, FixedScope(place.namespace), dict(place.labels))
+            informer.subscribe(lambda _old, _new: self._changed.set())
+            self._watches[place] = informer, self._background.spawn("watch a proxy's pods", informer.run())
+
+    async def _publish(self) -> NoReturn:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            slices = [one for informer, _ in self._watches.values() for one in informer.all()]
+            pods = [endpoint for one in slices for endpoint in one.endpoints if endpoint.get("nodeName")]
+            for node in self._node_addresses.keys() - {pod["nodeName"] for pod in pods}:
+                del self._node_addresses[node]
+            self._on_change({address for pod in pods for address in await self._own_addresses(pod)})
+            self._found.set()
+
+    async def _own_addresses(self, pod: Json) -> set[str]:
+        """One on the host's network has none: other callers come from its address too."""
+        name = pod["nodeName"]
+        if name not in self._node_addresses:
+            try:
+                node = await self._store.get(NODE, "", name)
+            except StoreError as error:
+                log.warning("cannot read a proxy's node", extra={"node": name, "error": str(error)})
+                return set()
+            self._node_addresses[name] = {one["address"] for one in node.get("status", {}).get("addresses", ())}
+        return set(pod["addresses"]) - self._node_addresses[name]

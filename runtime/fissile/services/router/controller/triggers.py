@@ -1,0 +1,164 @@
+"""What the leading router does besides routing: each trigger's conditions, its claim and its Ingress."""
+
+from functools import partial
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from fissile.base.tasks import Job, run_together
+from fissile.control.informer import Key
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.model.conditions import condition, timestamp
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.model.resources.httptrigger import HTTPTrigger
+from fissile.model.routes.admission import CONFLICT, NOT_GRANTED
+from fissile.model.routes.checks import Problem, problem_with
+from fissile.model.routes.claims import claims_of
+from fissile.model.routes.ingress import (
+    EVERY_HOST,
+    INGRESS_READY,
+    Grants,
+    grants_setting,
+    how_to_grant,
+    needs_of,
+    rule_of,
+)
+from fissile.model.schema.fields import Condition
+from fissile.services.context import Context
+from fissile.services.router.controller.ingress import Ingresses
+from fissile.services.router.routing.routes import Routes
+from fissile.services.router.routing.table import Clash
+
+RETRY_SECONDS = 5
+# Stand for many triggers in the queue, so that a burst of changes costs one pass over them.
+_CLASHING: Key = ("", "clashing")
+_ALL: Key = ("", "all")
+_NO_INGRESS_HERE = condition(
+    INGRESS_READY, False, "NotOnKubernetes", "This node has no Ingress. The route answers on the node's own port."
+)
+
+
+def describe_clash(clash: Clash) -> Problem:
+    methods = b", ".join(sorted(clash.methods)).decode()
+    message = f"The older route {clash.winner[1]} takes {methods} on this URL. Change or delete one of the two."
+    return Problem(CONFLICT, message)
+
+
+def describe_missing(functions: list[str], namespace: str) -> Problem:
+    message = f"Namespace {namespace} has no function {', '.join(functions)}. Create it, or change the route."
+    return Problem("FunctionNotFound", message)
+
+
+def _verdict(type_: str, problem: Problem | None) -> Condition:
+    return condition(type_, False, *problem) if problem else condition(type_, True, "RouteAdmitted")
+
+
+class TriggerController:
+    """Make one for each term as leader."""
+
+    def __init__(self, context: Context, routes: Routes, ingress_class: str | None) -> None:
+        self._context = context
+        self._routes = routes
+        self._triggers = context.informer(HTTP_TRIGGER)
+        self._functions = context.informer(FUNCTION)
+        self._queue: WorkQueue[Key] = WorkQueue("routes", self._reconcile)
+        self._ingresses = None
+        if not context.embedded:
+            self._ingresses = Ingresses(
+                context.store, context.settings.namespace, context.tenants, ingress_class, self._queue.add
+            )
+        self._clashing: set[Key] = set()
+
+    async def run(self) -> NoReturn:
+        await self._context.tenants.synced()  # or every grant would seem withdrawn
+        jobs: dict[str, Job] = {"routes": self._queue.run()}
+        if self._ingresses:
+            jobs["ingresses"] = self._ingresses.informer.run()
+        self._routes.on_change = self._on_change
+        unfollow = self._context.tenants.follow(lambda _served: self._queue.add(_ALL))  # at once, too
+        try:
+            await run_together(jobs)
+        finally:
+            unfollow()
+            self._routes.on_change = lambda _key: None
+
+    def _on_change(self, key: Key) -> None:
+        self._queue.add(key)
+        if self._clashing:
+            self._queue.add_after(_CLASHING, 0.1)
+        if entry := self._routes.table.get(key):
+            for twin in self._routes.table.twins(entry):
+                self._queue.add(twin.key)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if key in (_ALL, _CLASHING):
+            for each in [trigger.key for trigger in self._triggers.all()] if key == _ALL else self._clashing:
+                self._queue.add(each)
+            return None
+        # What is missing from a cache that is still filling is not missing.
+        if self._context.tenants.serves(key[0]) and not (
+            self._triggers.covers(key[0]) and self._functions.covers(key[0])
+        ):
+            return 0.5
+        trigger, entry = self._triggers.get(*key), self._routes.table.get(key)
+        clash = self._routes.table.clash(entry) if entry else None
+        (self._clashing.add if clash else self._clashing.discard)(key)
+        if trigger is None or trigger.metadata.deletion_timestamp:
+            if self._ingresses:
+                await self._ingresses.remove(key)
+            return None
+        known, claims = self._routes.entries.get(key), self._claims(trigger)
+        invalid = known.route.problem if known else problem_with(trigger.spec)
+        excluded = self._exclusion(trigger)
+        refused = invalid or excluded or (describe_clash(clash) if clash else None)
+        missing = describe_missing(entry.route.missing, key[0]) if entry and entry.route.missing else None
+        ingress = await self._settle_ingress(trigger, is_valid=not invalid, excluded=excluded)
+        unexposed = None
+        if self._ingresses and ingress and ingress.status != "True":
+            unexposed = Problem(ingress.reason, ingress.message)
+        conditions = [_verdict("RouteAdmitted", refused), _verdict("Ready", refused or missing or unexposed)]
+        conditions += [ingress] if ingress else []
+        await publish(self._context.store, HTTP_TRIGGER, trigger, conditions, [INGRESS_READY], **claims)
+        return RETRY_SECONDS if unexposed else None
+
+    def _claims(self, trigger: HTTPTrigger) -> dict[str, Any]:
+        key, admission = trigger.key, self._routes.admission
+        bid, is_granted = admission.bids[key], partial(admission.policy.is_granted, key[0])
+        urls, host = claims_of(trigger, bid.paths, timestamp())
+        takes_all = admission.is_catch_all(bid) and is_granted(EVERY_HOST)
+        has_grant = bool(bid.claimed_host) and is_granted(bid.claimed_host)
+        return {
+            "claim": replace(urls, refused=bool(admission.refusal(key)), granted=takes_all),
+            "host_claim": replace(host, refused=bool(admission.host_refusal(key)), granted=has_grant),
+        }
+
+    def _exclusion(self, trigger: HTTPTrigger) -> Problem | None:
+        key, admission = trigger.key, self._routes.admission
+        problem = admission.refusal(key)
+        if problem is None or problem.reason != NOT_GRANTED:
+            return problem
+        host = admission.bids[key].host
+        lacking = Grants(hosts=frozenset([host if host and admission.host_refusal(key) else EVERY_HOST]))
+        if trigger.spec.create_ingress:
+            lacking |= needs_of(trigger.spec).beyond(self._context.tenants.grants(key[0]))
+        setting = grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
+        fix = how_to_grant(lacking, setting, for_ingress=False)
+        return Problem(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")
+
+    async def _settle_ingress(
+        self, trigger: HTTPTrigger, *, is_valid: bool, excluded: Problem | None
+    ) -> Condition | None:
+        if self._ingresses is None:
+            return _NO_INGRESS_HERE if trigger.spec.create_ingress else None
+        # Annotations on another namespace's URL could redirect its traffic before it gets here.
+        if not trigger.spec.create_ingress or (excluded and excluded.reason == CONFLICT):
+            await self._ingresses.remove(trigger.key)
+            return None
+        if taken := self._routes.admission.ingress_refusal(trigger.key, rule_of(trigger.spec).host):
+            await self._ingresses.remove(trigger.key)
+            return condition(INGRESS_READY, False, *taken)
+        if is_valid:
+            return await self._ingresses.ensure(trigger, is_admitted=not excluded)
+        await self._ingresses.remove_if_revoked(trigger.key)
+        return None

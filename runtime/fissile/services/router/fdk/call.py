@@ -1,0 +1,93 @@
+"""One call to an FDK function."""
+
+import asyncio
+import logging
+import time
+from typing import Literal
+
+from fissile.http.client import JSON
+from fissile.http.heads import Response
+from fissile.http.server.request import Request
+from fissile.model.fn.ids import call_id
+from fissile.services.router.balancing.call import Call, Leg
+from fissile.services.router.fdk import messages
+from fissile.services.router.fdk.buffered import HeldRequest
+from fissile.services.router.fdk.errors import FnFailure, error_body
+from fissile.services.router.messages.failures import Failure
+from fissile.services.router.messages.headers import response_fields
+
+log = logging.getLogger(__name__)
+
+Door = Literal["invoke", "detached", "trigger", "other"]
+"""How it came. `other` is a route outside `/t`, or a call by name: those keep the platform's own errors."""
+
+
+class FdkCall(Call):
+    __slots__ = ("_call_id", "_client", "_door", "_fields", "_method", "_problem", "_reply_limit")
+
+    _fields: bytes
+
+    def __init__(self, client: Request, body: bytes, leg: Leg, parameters: bytes, door: Door, reply_limit: int) -> None:
+        self._call_id = b""
+        super().__init__(client, leg, b"/call", parameters)
+        self._client: Request | None = client
+        self._door, self._reply_limit, self._problem = door, reply_limit, ""
+        self._method = client.method
+        self._call_id = b"Fn-Call-Id: %b\r\n" % call_id()
+        if door in ("invoke", "detached"):
+            fields = messages.invoke_fields(self._fields)
+        else:
+            is_https = b"\nx-forwarded-proto: https\r" in b"\n" + self._fields.lower()
+            url = b"%b://%b%b" % (b"https" if is_https else b"http", client.host, client.target)
+            # Our own Python server finds the function by these, and marks its log lines.
+            ours = b"%bX-Fission-Request-Id: %b\r\n" % (leg.backend.fields, self.id)
+            fields = messages.http_fields(self._fields, client.method, url) + ours
+        self._fields = fields + self._call_id
+        self.request = HeldRequest(client, body, reply_limit, self._on_reply)
+        client.body, client.on_gone = b"", self.request.abandon
+
+    @property
+    def fields(self) -> bytes:
+        """Read as the call is written to a worker, which is when its time starts."""
+        if not self._call_id:  # an observer, while the call is being made
+            return self._fields
+        if self._door == "detached" and self._client is not None:
+            asyncio.get_running_loop().call_soon(self._detach, self._client)
+            self._client.on_gone = None
+            self._client = None
+        return self._fields + messages.deadline_field(time.time() + self.timeout)
+
+    @fields.setter
+    def fields(self, fields: bytes) -> None:
+        self._fields = fields
+
+    def on_response(self, response: Response) -> None:
+        verdict = messages.verdict_on(response, as_http=self._door in ("trigger", "other"))
+        self._problem = verdict.problem
+        response.status, response.fields = verdict.status, JSON if verdict.problem else verdict.fields
+        super().on_response(response)
+
+    def fail(self, failure: Failure, detail: str = "") -> None:
+        self._problem = ""
+        super().fail(failure if self._door == "other" else FnFailure.of(failure), detail)
+
+    def _end(self, status_if_unanswered: int) -> None:
+        self.request.method = self._method  # the access log reads it now
+        super()._end(status_if_unanswered)
+
+    def _detach(self, client: Request) -> None:
+        client.respond(202, b"", response_fields(self._call_id, client, self.id, self.leg.cors))
+
+    def _on_reply(self, status: int, body: bytes | None, fields: bytes) -> None:
+        client, self._client = self._client, None
+        if client is None:
+            if status != 200:
+                about = {"function": self.leg.backend.key, "request_id": self.id.decode(), "status": status}
+                log.warning("a detached call failed", extra=about)
+            return
+        if self._problem:
+            body = error_body(self._problem)
+        elif body is None:
+            status, body = 502, error_body(f"the function's reply is over {self._reply_limit} bytes")
+            fields = response_fields(JSON, client, self.id, self.leg.cors)
+        client.respond(status, body, fields + self._call_id)

@@ -1,0 +1,47 @@
+"""The heads of Fn's container contract: what an FDK is sent, and what its reply means. No I/O."""
+
+import re
+import time
+from typing import NamedTuple
+
+from fissile.http.heads import HOP_NAMES, FieldFilter, Response
+
+_AS_HTTP = re.compile(rb"^(?!content-type:)(?=.)", re.M | re.I)
+_FROM_HTTP = re.compile(rb"^(?:fn-http-h-(?!:)|(?=content-type:))(.*\n)", re.M | re.I)
+_without_ours = FieldFilter([b"fn-call-id", b"fn-deadline"])
+# Behind their prefix, these got past the parser.
+_without_hop = FieldFilter(HOP_NAMES)
+
+
+class Verdict(NamedTuple):
+    status: int
+    fields: bytes = b""
+    problem: str = ""  # if there is one, the function's own body is dropped
+
+
+def invoke_fields(fields: bytes) -> bytes:
+    return _without_ours(fields)
+
+
+def http_fields(fields: bytes, method: bytes, url: bytes) -> bytes:
+    wrapped = _AS_HTTP.sub(b"Fn-Http-H-", fields)
+    return b"%bFn-Http-Method: %b\r\nFn-Http-Request-Url: %b\r\nFn-Intent: httprequest\r\n" % (wrapped, method, url)
+
+
+def deadline_field(seconds_since_epoch: float) -> bytes:
+    return time.strftime("Fn-Deadline: %Y-%m-%dT%H:%M:%SZ\r\n", time.gmtime(seconds_since_epoch)).encode()
+
+
+def verdict_on(response: Response, *, as_http: bool) -> Verdict:
+    if response.status == 502:
+        return Verdict(502, problem="the function failed; its log says why")
+    if response.status == 504:
+        return Verdict(504, problem="the function timed out")
+    if response.status != 200:
+        return Verdict(502, problem=f"the function answered {response.status}, which an FDK may not")
+    if not as_http:
+        return Verdict(200, _without_ours(response.fields))
+    status = response.get(b"fn-http-status") or b"200"
+    if not re.fullmatch(rb"[2-9]\d\d", status):
+        return Verdict(502, problem="the function's Fn-Http-Status is not a final HTTP status")
+    return Verdict(int(status), _without_ours(_without_hop(b"".join(_FROM_HTTP.findall(response.fields)))))

@@ -1,0 +1,1 @@
+"""The router's request handlers: the public listener, the internal one, and health probes."""

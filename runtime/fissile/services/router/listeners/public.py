@@ -1,0 +1,172 @@
+"""The public listener: the router's own paths, and then the routes."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fissile.http.server.request import Request
+from fissile.model.fn import INVOKE_PREFIX
+from fissile.model.routes.invoking import INTERNAL_PREFIX
+from fissile.services.router.balancing.call import Call
+from fissile.services.router.fdk.invoke import Invocations
+from fissile.services.router.listeners.internal import Internal
+from fissile.services.router.listeners.probes import Probes
+from fissile.services.router.messages import failures, paths
+from fissile.services.router.messages.cors import preflight_method
+from fissile.services.router.messages.forwarding import Screen
+from fissile.services.router.messages.responses import Answers
+from fissile.services.router.routing.pattern import Capture
+from fissile.services.router.routing.routes import Destination, Gap, Route, Routes, destination_of
+from fissile.services.router.routing.table import Entry
+
+if TYPE_CHECKING:
+    from fissile.services.router.auth.login import Gate
+
+_BY_NAME, _BY_ID = INTERNAL_PREFIX.encode(), INVOKE_PREFIX.encode()
+_Matches = list[tuple[Entry[Route], Capture]]
+
+
+class Public:
+    """`takes_signed` and `takes_unsigned` say which calls by name it passes on to `internal`."""
+
+    def __init__(
+        self,
+        routes: Routes,
+        answers: Answers,
+        probes: Probes,
+        internal: Internal,
+        invocations: Invocations,
+        gate: "Gate | None",
+        screen: Screen,
+        *,
+        use_encoded_path: bool,
+        takes_signed: bool,
+        takes_unsigned: bool,
+        is_fn_port: bool = False,
+    ) -> None:
+        self._routes = routes
+        self._remembered = routes.remembered
+        self._answers = answers
+        self._probes = probes
+        self._internal = internal
+        self._invocations = invocations
+        self._gate = gate
+        self._screen = screen
+        self._use_encoded_path = use_encoded_path
+        self._takes_signed = takes_signed
+        self._takes_unsigned = takes_unsigned
+        self._is_fn_port = is_fn_port
+
+    def __call__(self, request: Request) -> None:
+        path, mark, query = request.target.partition(b"?")
+        destination = self._remembered.get((request.method, request.host, path)) or self._resolve(request, path)
+        if destination is None:
+            return
+        route, function_path, parameters = destination
+        if self._gate is not None and not self._gate.admits(request, route.cors):
+            return
+        if not route.legs:
+            self._answers.fail(request, failures.BROKEN_ROUTE if route.problem else failures.NO_FUNCTION, route.cors)
+            return
+        leg = route.legs[0] if len(route.legs) == 1 else route.draw()
+        if isinstance(leg, Gap):
+            self._answers.fail_for(leg.meters, request, failures.NO_FUNCTION, route.cors)
+            return
+        self._screen.client(request)
+        if leg.backend.is_fdk:
+            self._internal.fdk.take(request, leg, parameters)
+        else:
+            leg.backend.admit(Call(request, leg, function_path + mark + query, parameters))
+
+    def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
+        """Where the request goes, or None if it has been taken care of."""
+        if self._takes_own_path(request, escaped):
+            return None
+        path = escaped if self._use_encoded_path else paths.decoded(escaped)
+        if (clean := paths.cleaned(path)) != path:
+            location = paths.location(clean, is_escaped=self._use_encoded_path) + request.target[len(escaped) :]
+            self._answers.send(request, 301, b"", b"Location: %b\r\n" % location)
+            return None
+        host = paths.host_name(request.host)
+        matches = self._routes.table.match(host, path, self._routes.owners_of(host))
+        if request.method == b"OPTIONS":
+            return self._resolve_options(request, escaped, path, matches)
+        for entry, capture in matches:
+            if request.method in entry.methods:
+                destination = destination_of(entry, capture, escaped, matched_escaped=self._use_encoded_path)
+                # A function may yet come to have this id, and then takes the URL with no change to the routes.
+                if not escaped.startswith(_BY_ID):
+                    self._routes.remember((request.method, request.host, escaped), destination)
+                return destination
+        self._miss(request, path, matches)
+        return None
+
+    def _resolve_options(self, request: Request, escaped: bytes, path: bytes, matches: _Matches) -> Destination | None:
+        with_cors = [match for match in matches if match[0].route.cors]
+        # A preflight is for the route that would take the request that it announces.
+        announced = preflight_method(request)
+        asked = next((match for match in matches if announced in match[0].methods), None)
+        chosen = next((match for match in matches if request.method in match[0].methods), None)
+        chosen = asked if asked in with_cors else chosen or next(iter(with_cors), None)
+        if chosen is None:
+            self._miss(request, path, matches)
+        elif announced is not None and (cors := chosen[0].route.cors):
+            self._answers.preflight(request, cors)
+        else:
+            return destination_of(*chosen, escaped, matched_escaped=self._use_encoded_path)
+        return None
+
+    def _takes_own_path(self, request: Request, path: bytes) -> bool:
+        """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
+        if self._probes.takes(request, path, self):
+            return True
+        if len(path) > paths.MAX_PATH_BYTES:
+            self._answers.fail(request, failures.PATH_TOO_LONG)
+        elif self._gate is not None and path == self._gate.path:
+            request.peer = self._screen.address_of(request)  # whose wrong passwords are counted
+            self._serve_own(request, b"POST", self._gate.log_in, guarded=False)
+        elif path == b"/_version":
+            self._serve_own(request, b"GET", self._answers.version)
+        elif path.startswith(_BY_NAME):
+            self._call_by_name(request)
+        elif (leg := self._invocations.find(path)) and self._may_answer(request, leg.backend.key[0]):
+            if self._gate is None or self._gate.admits(request, None):
+                self._screen.client(request)
+                self._invocations.take(request, leg)
+        elif not path.startswith(b"/"):
+            self._answers.not_found(request)
+        else:
+            return False
+        return True
+
+    def _may_answer(self, request: Request, namespace: str) -> bool:
+        owners = self._routes.owners_of(paths.host_name(request.host))
+        return owners is None or namespace in owners
+
+    def _call_by_name(self, request: Request) -> None:
+        if self._takes_signed and request.get(b"x-fission-auth-signature"):
+            self._internal.take_signed(request)
+        elif not self._takes_unsigned:
+            self._answers.not_found(request)
+        elif self._gate is None or self._gate.admits(request, None):
+            self._internal.take_unsigned(request, self._screen.client)
+
+    def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
+        allowed = {method for entry, _ in matches for method in entry.methods}
+        if path == b"/":
+            self._serve_own(request, b"GET", lambda request: self._answers.send(request, 200, path="/"))
+        elif allowed:
+            self._answers.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
+        elif self._is_fn_port and path == b"/version":
+            self._serve_own(request, b"GET", self._answers.fn_version)
+        else:
+            self._invocations.not_found(request, path)
+
+    def _serve_own(
+        self, request: Request, method: bytes, serve: Callable[[Request], None], *, guarded: bool = True
+    ) -> None:
+        if preflight_method(request) is not None:
+            self._answers.preflight(request)
+        elif request.method != method:
+            self._answers.send(request, 405, b"", b"Allow: %b\r\n" % method)
+        elif not guarded or self._gate is None or self._gate.admits(request, None):
+            serve(request)

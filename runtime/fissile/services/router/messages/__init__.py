@@ -1,0 +1,1 @@
+"""What the router does to HTTP messages: headers, CORS, paths, and its own responses and errors."""

@@ -1,0 +1,59 @@
+"""The headers that the router sets on the way to a function and on the way back."""
+
+import re
+from random import getrandbits
+
+from fissile.http.heads import FieldFilter, field
+from fissile.http.server.request import Request
+from fissile.model.schema.fields import Metadata
+from fissile.services.router.messages.cors import Cors, without_cors_fields
+
+REQUEST_ID = b"X-Fission-Request-Id"
+ERROR_SOURCE = b"X-Fissile-Error"
+
+_NOSNIFF = b"X-Content-Type-Options: nosniff\r\n"
+_VARY = b"Vary: Origin\r\n"
+_ANY_ORIGIN = re.compile(rb"^access-control-allow-origin:[ \t]*\*[ \t]*\r", re.M)
+_without_our_answers = FieldFilter([REQUEST_ID, ERROR_SOURCE])
+
+
+def new_request_id() -> bytes:
+    return b"%016x" % getrandbits(64)
+
+
+def function_fields(function: Metadata) -> bytes:
+    values = {
+        b"Uid": function.uid,
+        b"Name": function.name,
+        b"Namespace": function.namespace,
+        b"Resourceversion": function.resource_version,
+    }
+    return b"".join(field(b"X-Fission-Function-" + name, value.encode()) for name, value in values.items())
+
+
+def parameter_name(variable: str) -> bytes:
+    """As Go spells header names: `userId` gives `Userid`."""
+    return "-".join(word.capitalize() for word in f"X-Fission-Params-{variable}".split("-")).encode()
+
+
+def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:
+    """What the function sees of a request that was screened. The parser has refused control bytes in the target."""
+    lines = b"%b%bX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n"
+    return lines % (request.fields, ours, request.target, request_id)
+
+
+def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Cors | None) -> bytes:
+    """What the client sees. With no `cors`, the function's own CORS headers stand."""
+    if cors is not None:
+        fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin"))
+    lower = fields.lower()
+    if lower.find(b"fissi") >= 0:
+        fields = _without_our_answers(fields)
+    has_nosniff = (b"\n" + lower).find(b"\nx-content-type-options:") >= 0
+    is_public = lower.find(b"access-control-") >= 0 and _ANY_ORIGIN.search(lower)
+    return b"%b%b%bX-Fission-Request-Id: %b\r\n" % (
+        fields,
+        b"" if has_nosniff else _NOSNIFF,
+        b"" if is_public else _VARY,
+        request_id,
+    )

@@ -1,0 +1,80 @@
+"""What the router answers by itself."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from fissile import __version__
+from fissile.http.client import JSON
+from fissile.http.server.request import PLAIN_TEXT, Request
+from fissile.services.router.messages.cors import NO_ORIGINS, Cors
+from fissile.services.router.messages.failures import Failure
+from fissile.services.router.messages.headers import ERROR_SOURCE, new_request_id, response_fields
+from fissile.services.router.metrics import ByMethod, Meters
+
+access_log = logging.getLogger("fissile.router.access")
+
+
+class Answers:
+    """Each is counted under `path`, which must not come from the client. It is empty where no route matched."""
+
+    def __init__(self, meters: Meters, *, logs: bool) -> None:
+        self._meters = meters
+        self._logs = logs
+
+    def send(self, request: Request, status: int, body: bytes = b"", fields: bytes = b"", path: str = "") -> None:
+        request_id = self._record(request, status, path)
+        request.respond(status, body, response_fields(fields, request, request_id, None))
+
+    def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
+        failure.send(request, self._record(request, failure.status, path), cors)
+
+    def fail_for(self, meters: ByMethod, request: Request, failure: Failure, cors: Cors | None) -> None:
+        """Counted as a call to the function that those meters are of."""
+        failure.send(request, self._count(request, failure.status, meters), cors)
+
+    def unsigned(self, request: Request) -> None:
+        """Empty, as Fission's is. The header tells a trigger that this 401 is not its function's."""
+        fields = response_fields(b"", request, self._record(request, 401, ""), None)
+        request.respond(401, b"", fields + ERROR_SOURCE + b": router\r\n")
+
+    def not_found(self, request: Request) -> None:
+        self.send(request, 404, b"404 page not found\n", PLAIN_TEXT)
+
+    def preflight(self, request: Request, cors: Cors = NO_ORIGINS) -> None:
+        fields = cors.preflight_fields(request.get(b"origin"))
+        self.send(request, 204 if fields else 403, b"", fields)
+
+    def version(self, request: Request) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        about = {
+            "Build": {"GitCommit": "", "BuildDate": "", "Version": __version__},
+            "ServerTime": {"Timezone": "UTC", "CurrentTime": now},
+        }
+        self.send(request, 200, json.dumps(about).encode(), JSON, "/_version")
+
+    def fn_version(self, request: Request) -> None:
+        self.send(request, 200, json.dumps({"version": __version__}).encode(), JSON, "/version")
+
+    def _record(self, request: Request, status: int, path: str) -> bytes:
+        return self._count(request, status, self._meters.own(path))
+
+    def _count(self, request: Request, status: int, meters: ByMethod) -> bytes:
+        request_id = new_request_id()
+        meter = meters[request.method]
+        meter.to_head[status].observe(0)
+        meter.to_end.observe(0)
+        if self._logs:
+            access_log.info("request", extra=access_fields(request, request_id, status))
+        return request_id
+
+
+def access_fields(request: Request, request_id: bytes, status: int) -> dict[str, object]:
+    """The query is left out, as it often holds credentials."""
+    return {
+        "request_id": request_id.decode(),
+        "client": request.peer.decode(),
+        "method": request.method.decode(),
+        "path": request.target.partition(b"?")[0].decode(errors="backslashreplace"),
+        "status": status,
+    }

@@ -1,0 +1,147 @@
+"""The router's Prometheus series, under Fission's names. Labels are worked out when they are read, not per call."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain
+
+from msgspec import Struct, field
+
+from fissile.base.metrics import family_lines, labels
+
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
+
+Sample = tuple[str, str, float]
+
+
+class Histogram(Struct, array_like=True):
+    counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    total: float = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.total += seconds
+
+    def add(self, other: "Histogram") -> None:
+        self.counts = [mine + theirs for mine, theirs in zip(self.counts, other.counts, strict=True)]
+        self.total += other.total
+
+    def samples(self, series: str) -> Iterator[Sample]:
+        for bound, count in zip(_BOUNDS, accumulate(self.counts), strict=True):
+            yield "_bucket", series + bound, count
+        yield "_sum", series, self.total
+        yield "_count", series, sum(self.counts)
+
+
+class Meter:
+    """The requests with one method, on one path, to one function."""
+
+    __slots__ = ("in_flight", "to_end", "to_head")
+
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.to_head: defaultdict[int, Histogram] = defaultdict(Histogram)  # by status
+        self.to_end = Histogram()
+
+
+ByMethod = defaultdict[bytes, Meter]
+Subject = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's own answers
+
+
+class Reading(Struct, array_like=True):
+    """A Meter, as it passes from one of a router's processes to another."""
+
+    subject: Subject
+    method: bytes
+    in_flight: int
+    to_head: dict[int, Histogram]
+    to_end: Histogram
+
+
+class Meters:
+    """A subject's series last for as long as somebody holds it, so a change of weights resets no counter."""
+
+    def __init__(self) -> None:
+        self._meters: dict[Subject, ByMethod] = {}
+        self._holders: Counter[Subject] = Counter()
+
+    def hold(self, subject: Subject) -> ByMethod:
+        self._holders[subject] += 1
+        return self._meters.setdefault(subject, defaultdict(Meter))
+
+    def own(self, path: str) -> ByMethod:
+        """For the router's own few paths, which never go."""
+        return self._meters.setdefault(("", "", path), defaultdict(Meter))
+
+    def release(self, subject: Subject) -> None:
+        self._holders[subject] -= 1
+        if not self._holders[subject]:
+            del self._holders[subject], self._meters[subject]
+
+    def readings(self) -> list[Reading]:
+        return [
+            Reading(subject, method, meter.in_flight, meter.to_head, meter.to_end)
+            for subject, by_method in self._meters.items()
+            for method, meter in by_method.items()
+        ]
+
+    def render(self, others: Iterable[Reading] = ()) -> Iterator[str]:
+        """`others` are from the router's other processes. Calls may go on between one line and the next."""
+        by_function: defaultdict[tuple[Subject, bytes], list[Reading]] = defaultdict(list)
+        by_path: defaultdict[tuple[str, bytes], list[Reading]] = defaultdict(list)
+        for reading in chain(self.readings(), others):
+            subject, method = reading.subject, reading.method
+            # Another process may not have heard yet that a route has gone. Its share alone would look like a reset.
+            if subject in self._meters or not subject[1]:
+                by_path[subject[2], method].append(reading)
+                if subject[1]:
+                    by_function[subject, method].append(reading)
+
+        def calls(lowest_status: int = 0) -> Iterator[tuple[str, Histogram]]:
+            for ((namespace, function, path), method), readings in by_function.items():
+                names = labels({"function_namespace": namespace, "function_name": function})
+                yield from _by_status(f"{names},{_where(path, method)}", readings, lowest_status)
+
+        def paths() -> Iterator[tuple[str, list[Reading]]]:
+            return ((_where(*key), readings) for key, readings in by_path.items())
+
+        requests = (series for where, readings in paths() for series in _by_status(where, readings))
+        durations = ((where, _sum(reading.to_end for reading in readings)) for where, readings in paths())
+        in_flight = (("", where, sum(reading.in_flight for reading in readings)) for where, readings in paths())
+        for family in (
+            ("fission_function_calls_total", "counter", "Calls to a function.", _counts(calls())),
+            ("fission_function_errors_total", "counter", "Calls with a status of 400 or more.", _counts(calls(400))),
+            ("fission_function_overhead_seconds", "histogram", "Time to the response's headers.", _buckets(calls())),
+            ("http_requests_total", "counter", "Requests answered.", _counts(requests)),
+            ("http_requests_duration_seconds", "histogram", "Time to the response's end.", _buckets(durations)),
+            ("http_requests_in_flight", "gauge", "Requests waiting or running.", in_flight),
+        ):
+            yield from family_lines(*family)
+
+
+def _where(path: str, method: bytes) -> str:
+    return labels({"path": path, "method": method.decode()})
+
+
+def _by_status(series: str, readings: list[Reading], lowest: int = 0) -> Iterator[tuple[str, Histogram]]:
+    to_heads = [reading.to_head for reading in readings]
+    for status in sorted({status for to_head in to_heads for status in to_head if status >= lowest}):
+        yield f'{series},code="{status}"', _sum(to_head[status] for to_head in to_heads if status in to_head)
+
+
+def _sum(histograms: Iterable[Histogram]) -> Histogram:
+    """Always a copy, so that its lines agree with each other."""
+    first, *rest = histograms
+    total = Histogram(first.counts.copy(), first.total)
+    for histogram in rest:
+        total.add(histogram)
+    return total
+
+
+def _counts(histograms: Iterable[tuple[str, Histogram]]) -> Iterator[Sample]:
+    return (("", series, sum(histogram.counts)) for series, histogram in histograms)
+
+
+def _buckets(histograms: Iterable[tuple[str, Histogram]]) -> Iterator[Sample]:
+    return (sample for series, histogram in histograms for sample in histogram.samples(series))

@@ -1,0 +1,1 @@
+"""The route table: matches a request's host, path and method to a function."""

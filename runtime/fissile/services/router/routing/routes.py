@@ -1,0 +1,186 @@
+"""The routes, kept in step with the triggers and with which functions exist."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Mapping
+from itertools import accumulate
+from random import randrange
+from typing import NamedTuple
+
+from fissile.base.errors import UserError
+from fissile.control.informer import Informer, Key
+from fissile.http.heads import field, field_value
+from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec
+from fissile.model.routes.admission import Admission
+from fissile.model.routes.checks import Problem, problem_with, weights_of
+from fissile.model.routes.claims import Bid, bid_of
+from fissile.model.routes.host_owners import HostPolicy
+from fissile.model.routes.templates import Template, parse_template
+from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.services.router.balancing.backends import Backends
+from fissile.services.router.balancing.call import Leg, Observer
+from fissile.services.router.messages import paths
+from fissile.services.router.messages.cors import Cors
+from fissile.services.router.messages.headers import parameter_name
+from fissile.services.router.metrics import ByMethod, Meters, Subject
+from fissile.services.router.routing.pattern import Capture, Pattern
+from fissile.services.router.routing.table import Entry, Table
+
+REMEMBERED_URLS = 2048
+REMEMBERED_URL_BYTES = 512
+
+
+class Gap(NamedTuple):
+    """The share of a function that is missing. Its calls fail, and are counted so that a canary sees it."""
+
+    meters: ByMethod
+
+
+class Route:
+    """One that is not valid, or has no function, has no legs. It keeps its URLs, so no other route gets them."""
+
+    __slots__ = ("_bounds", "cors", "legs", "missing", "parameter_lines", "problem", "spec", "unsupported")
+
+    def __init__(self, spec: HTTPTriggerSpec, template: Template, unsupported: str = "") -> None:
+        self.spec = spec
+        self.unsupported = unsupported
+        # With a %b for the value of each of the template's variables.
+        self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
+        self.problem = Problem(UNSUPPORTED_FIELD, unsupported) if unsupported else problem_with(spec)
+        self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
+        self.legs: list[Leg | Gap] = []
+        self.missing: list[str] = []
+        self._bounds: list[int] = []
+
+    def lead_to(self, legs: Mapping[str, Leg | Gap]) -> None:
+        weights = {name: weight for name, weight in weights_of(self.spec).items() if weight > 0}
+        self.missing = sorted(name for name in weights if not isinstance(legs.get(name), Leg))
+        drawn = [] if self.problem else [name for name in weights if name in legs]
+        self.legs = [legs[name] for name in drawn]
+        self._bounds = list(accumulate(weights[name] for name in drawn))
+
+    def draw(self) -> Leg | Gap:
+        return self.legs[bisect_right(self._bounds, randrange(self._bounds[-1]))]
+
+
+class Destination(NamedTuple):
+    route: Route
+    path: bytes  # as the function sees it
+    parameters: bytes  # header lines
+
+
+class Routes:
+    def __init__(
+        self,
+        triggers: Informer[HTTPTrigger],
+        backends: Backends,
+        meters: Meters,
+        observers: tuple[Observer, ...],
+        *,
+        explains: bool,
+    ) -> None:
+        self.entries: dict[Key, Entry[Route]] = {}
+        self.admission = Admission(HostPolicy())
+        self.table: Table[Route] = Table()  # of the entries that are admitted
+        self.remembered: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
+        self.on_change: Callable[[Key], None] = lambda _key: None
+        """Hears of each trigger whose conditions may have changed."""
+        self._backends = backends
+        self._meters = meters
+        self._observers = observers
+        self._explains = explains
+        self._metered: dict[Key, list[Subject]] = {}
+        self._naming = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
+        triggers.subscribe(self._on_trigger)
+        backends.subscribe(self._on_function)
+
+    def remember(self, url: tuple[bytes, bytes, bytes], destination: Destination) -> None:
+        if len(url[1]) + len(url[2]) <= REMEMBERED_URL_BYTES:
+            if len(self.remembered) >= REMEMBERED_URLS:
+                self.remembered.clear()
+            self.remembered[url] = destination
+
+    def owners_of(self, host: bytes) -> Collection[str] | None:
+        """`host` is a name as `paths.host_name` gives it."""
+        return self.admission.hosts.of(host.decode("latin-1"))
+
+    def set_policy(self, policy: HostPolicy) -> None:
+        if policy != self.admission.policy:
+            self.admission = Admission(policy, self.admission.bids.values())
+            self._refile(self.admission.bids)
+
+    def _on_trigger(self, old: HTTPTrigger | None, new: HTTPTrigger | None) -> None:
+        trigger = new or old
+        if trigger is None:
+            return
+        key, bid = trigger.key, None
+        before = self.entries.pop(key, None)
+        if new and not new.metadata.deletion_timestamp:
+            bid, entry = _read(new, before)
+            if entry:
+                self.entries[key] = entry
+        self._refile(self.admission.put(key, bid))
+
+    def _refile(self, keys: Collection[Key]) -> None:
+        self.remembered.clear()
+        for key in keys:
+            entry = self.entries.get(key) if self.admission.admits(key) else None
+            if entry is not self.table.get(key):
+                if entry:
+                    self.table.put(entry)
+                else:
+                    self.table.remove(key)
+                self._connect(key)
+        for key in keys:
+            self.on_change(key)
+
+    def _on_function(self, function: Key) -> None:
+        for trigger in self._naming(function):
+            self._connect(trigger.key)
+            self.on_change(trigger.key)
+
+    def _connect(self, key: Key) -> None:
+        namespace, former = key[0], self._metered.pop(key, [])
+        if entry := self.table.get(key):
+            route, legs = entry.route, dict[str, Leg | Gap]()
+            for name in weights_of(route.spec):
+                subject = namespace, name, route.spec.path
+                if backend := self._backends.get((namespace, name)):
+                    meters = self._meters.hold(subject)
+                    legs[name] = Leg(backend, route.spec.path, meters, route.cors, self._observers, self._explains)
+                elif route.spec.function_ref.type != "name":
+                    legs[name] = Gap(self._meters.hold(subject))
+            self._metered[key] = [(namespace, name, route.spec.path) for name in legs]
+            route.lead_to(legs)
+        for subject in former:
+            self._meters.release(subject)
+
+
+def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *, matched_escaped: bool) -> Destination:
+    """The function gets the client's own escapes, whichever form was matched."""
+    route, path = entry.route, b"/"
+    if entry.pattern.is_prefix and route.spec.keep_prefix:
+        path = escaped_path
+    elif entry.pattern.is_prefix:
+        rest = escaped_path[capture.end if matched_escaped else paths.escaped_offset(escaped_path, capture.end) :]
+        # The slash that ended the prefix may have been escaped.
+        path = b"/" + (rest[3:] if not matched_escaped and rest[:3].lower() == b"%2f" else rest.removeprefix(b"/"))
+    parameters = route.parameter_lines % tuple(map(field_value, capture.values))
+    return Destination(route, path, parameters)
+
+
+def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[Bid, Entry[Route] | None]:
+    """There is no entry if the template is not valid."""
+    spec = trigger.spec
+    if before and (before.route.spec, before.route.unsupported) == (spec, trigger.unsupported):
+        route, pattern = before.route, before.pattern
+    else:
+        try:
+            template = parse_template(spec.path)
+            route, pattern = Route(spec, template, trigger.unsupported), Pattern(template, is_prefix=bool(spec.prefix))
+        except UserError:
+            return bid_of(trigger, None), None
+    bid = bid_of(trigger, pattern.paths)
+    if before and before.route is route and before.age == bid.on_urls.age:
+        return bid, before
+    methods = frozenset(method.encode() for method in spec.all_methods)
+    return bid, Entry(trigger.key, spec.host.encode(), pattern, methods, bid.on_urls.age, route)

@@ -1,0 +1,243 @@
+"""The router role: puts the parts together, listens, and drains."""
+
+import asyncio
+import base64
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from fissile.base import extras
+from fissile.base.errors import UserError
+from fissile.base.tasks import Background, forever, running
+from fissile.http.limits import Limits
+from fissile.http.server.certificate import Certificate
+from fissile.http.server.listener import Server
+from fissile.http.server.request import Request
+from fissile.http.web import cannot_listen
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
+from fissile.model.routes import invoking
+from fissile.protocol.capacity import Capacity
+from fissile.services.context import Context
+from fissile.services.router import processes
+from fissile.services.router.accesslog import log_call
+from fissile.services.router.auth.signatures import Verifier
+from fissile.services.router.balancing.backend import Surroundings
+from fissile.services.router.balancing.backends import Backends
+from fissile.services.router.balancing.call import Observer
+from fissile.services.router.balancing.demand import Hotline
+from fissile.services.router.balancing.queue import Lobby
+from fissile.services.router.balancing.workers import Fleet
+from fissile.services.router.controller.hosts import Hosts
+from fissile.services.router.controller.proxy_pods import ProxyPods
+from fissile.services.router.controller.triggers import TriggerController
+from fissile.services.router.fdk.invoke import Invocations
+from fissile.services.router.listeners.internal import Internal
+from fissile.services.router.listeners.probes import Probes
+from fissile.services.router.listeners.public import Public
+from fissile.services.router.messages.forwarding import Screen
+from fissile.services.router.messages.responses import Answers
+from fissile.services.router.metrics import Meters
+from fissile.services.router.routing.routes import Routes
+from fissile.settings.router import INTERNAL_PORT, RouterSettings, Tracing
+from fissile.store.base import AlreadyExists
+from fissile.workers.base import WorkerDirectory
+
+if TYPE_CHECKING:
+    from fissile.services.router.auth.login import Gate
+    from fissile.services.router.tracing import Tracer
+
+
+async def run(context: Context, directory: WorkerDirectory, capacity: Capacity) -> NoReturn:
+    await Router(context, directory, capacity, RouterSettings.load()).run()
+
+
+class Router:
+    def __init__(
+        self, context: Context, directory: WorkerDirectory, capacity: Capacity, settings: RouterSettings
+    ) -> None:
+        if context.embedded and settings.processes > 1:
+            raise UserError(
+                f"A node's router is one process, as it holds the workers' links. Take `processes` out of "
+                f"{settings.variable}; to use more cores, add load balancers and runners."
+            )
+        self.port = self.tls_port = self.internal_port = 0  # known once it listens
+        self._context = context
+        self._directory = directory
+        self._settings = settings
+        self._background = background = Background()
+        self._servers: list[Server] = []
+        self._certificate = Certificate(Path(settings.tls.cert_dir), "router") if settings.tls else None
+        self._tracer = _tracer(settings.tracing) if settings.tracing else None
+        observers: tuple[Observer, ...] = (self._tracer,) if self._tracer else ()
+        observers += (log_call,) if settings.access_log else ()
+
+        limits, meters, fleet = settings.limits, Meters(), Fleet(context)
+        lobby = Lobby(limits.waiting_per_function, limits.waiting_in_all)
+        hotline = Hotline(capacity, context.identity, background)
+        backends = Backends(Surroundings(lobby, hotline, fleet, limits.waiting_seconds))
+        directory.subscribe(fleet.on_worker)
+        context.informer(FUNCTION).subscribe(backends.on_function)
+        self._first = processes.First(meters, context.stopping.set) if processes.is_sibling() else None
+        self._siblings = others = processes.Siblings(0 if self._first else settings.processes - 1)
+        context.metrics.append(lambda: meters.render(others.readings))
+        context.before_metrics.append(others.refresh)
+
+        answers = Answers(meters, logs=settings.access_log)
+        self._probes = Probes(context, answers, limits, background)
+        self._routes = Routes(
+            context.informer(HTTP_TRIGGER), backends, meters, observers, explains=settings.debug_errors
+        )
+        self._hosts = Hosts(context, self._routes, settings.shared_hosts)
+        screen = Screen(settings.proxy_networks())
+        self._proxy_pods = self._find_proxy_pods(screen)
+        self._internal = Internal(
+            settings, backends, meters, observers, answers, self._probes, Verifier(context.keys), screen, background
+        )
+        functions, fdk = context.informer(FUNCTION), self._internal.fdk
+        self._public = Public(
+            self._routes,
+            answers,
+            self._probes,
+            self._internal,
+            Invocations(functions, backends, fdk, answers, meters, observers, explains=settings.debug_errors),
+            self._gate(answers),
+            screen,
+            use_encoded_path=settings.use_encoded_path,
+            takes_signed=context.embedded is not None,
+            takes_unsigned=settings.unsigned_function_urls,
+            is_fn_port=bool(context.embedded and context.embedded.has_peers),
+        )
+
+    async def run(self) -> NoReturn:
+        try:
+            async with running({"router tasks": self._background.run()}):
+                await (self._run_as_sibling(self._first) if self._first else self._run_as_first())
+        finally:
+            for server in self._servers:
+                server.close()
+
+    async def _run_as_first(self) -> NoReturn:
+        context = self._context
+        await self._listen()
+        context.drains += self._drain, self._siblings.drain
+        async with running({"siblings": self._siblings.run([self.port, self.tls_port])}):
+            if context.embedded:
+                await self._publish_key()
+            await self._sync()
+            await self._siblings.ready()
+            context.ready("router")
+            class_name = self._settings.ingress_class_name
+            await context.as_leader("router", lambda: TriggerController(context, self._routes, class_name).run())
+
+    async def _run_as_sibling(self, first: processes.First) -> NoReturn:
+        async def drain() -> None:
+            await self._drain()
+            await first.report()
+
+        context = self._context
+        await first.connect()
+        async with running({"the first process": first.obey()}):
+            await self._sync()
+            self.port = await self._serve(self._public, context.bind, first.port, "port")
+            await self._serve_tls(context.bind, first.tls_port)
+            context.drains.append(drain)
+            context.ready("router")
+            await first.report()
+            await forever()
+
+    async def _sync(self) -> None:
+        self._background.spawn("follow the router's address", self._hosts.run())
+        if self._proxy_pods:
+            self._background.spawn("find the proxies", self._proxy_pods.run())
+            await self._proxy_pods.synced()
+        for source in (self._context.informer(FUNCTION), self._context.informer(HTTP_TRIGGER), self._directory):
+            await source.synced()
+        await self._hosts.synced.wait()
+        self._probes.synced.set()
+
+    async def _listen(self) -> None:
+        embedded, settings = self._context.embedded, self._settings
+        host, port = (embedded.host, embedded.port) if embedded else (self._context.bind, settings.port)
+        self.port = await self._serve(self._public, host, port, "--port" if embedded else "port")
+        if settings.tls:
+            await self._serve_tls(host, settings.tls.port)
+        if settings.internal_port is not None or not embedded:
+            port = INTERNAL_PORT if settings.internal_port is None else settings.internal_port
+            self.internal_port = await self._serve(self._internal, host, port, "internalPort")
+
+    async def _serve_tls(self, host: str | None, port: int) -> None:
+        if (certificate := self._certificate) and (settings := self._settings.tls):
+            self.tls_port = await self._serve(self._public, host, port, "tls.port", certificate.tls)
+            self._background.spawn("follow the certificate", certificate.follow(settings.reload_seconds))
+
+    async def _serve(
+        self,
+        handler: Callable[[Request], None],
+        host: str | None,
+        port: int,
+        option: str,
+        tls: ssl.SSLContext | None = None,
+    ) -> int:
+        ours = self._settings.limits
+        limits = Limits(
+            head_bytes=ours.header_bytes,
+            body_bytes=ours.body_bytes,
+            head_seconds=ours.header_seconds,
+            stall_seconds=ours.stall_seconds,
+            idle_seconds=ours.idle_seconds,
+        )
+        self._servers.append(server := Server(handler, limits, tls=tls))
+        is_shared = handler is not self._internal and self._settings.processes > 1
+        try:
+            return await server.listen(host, port, reuse_port=is_shared)
+        except OSError as error:
+            raise cannot_listen(error, host, port, option) from None
+
+    async def _drain(self) -> None:
+        """The process is already unready. That takes a while to reach whatever sends traffic here."""
+        if not self._context.embedded:
+            for server in self._servers:
+                server.shed()
+            await asyncio.sleep(self._settings.drain_delay_seconds)
+        seconds = self._settings.drain_seconds
+        await asyncio.gather(*(server.drain(seconds) for server in self._servers), self._internal.fdk.drain(seconds))
+        if self._tracer:
+            await asyncio.to_thread(self._tracer.close)
+
+    async def _publish_key(self) -> None:
+        """On a cluster the install does this. Whoever holds the node's token can then sign `fn test`."""
+        context = self._context
+        key = context.keys.of("invoke").install.current
+        where, data = (context.settings.namespace, invoking.INSTALL_KEY_SECRET), {"key": base64.b64encode(key).decode()}
+        try:
+            await context.store.create(SECRET, SECRET.manifest(*where, data=data))
+        except AlreadyExists:
+            await context.store.patch(SECRET, *where, {"data": data})
+
+    def _find_proxy_pods(self, screen: Screen) -> ProxyPods | None:
+        settings, services = self._settings, self._settings.proxy_services
+        if not self._context.embedded:
+            store, of_classes = self._context.store, settings.trust_ingress_controllers
+            return ProxyPods(store, services, screen.trust_pods, of_classes=of_classes)
+        if services:
+            raise UserError(
+                f"trustedProxies in {settings.variable} names the Service {services[0]}, and this node has none. "
+                "Give the proxy's address."
+            )
+        return None
+
+    def _gate(self, answers: Answers) -> "Gate | None":
+        if self._settings.login is None:
+            return None
+        from fissile.services.router.auth.login import Gate  # PyJWT costs memory, and most installs do without
+
+        return Gate(self._settings.login, answers, self._background)
+
+
+def _tracer(settings: Tracing) -> "Tracer":
+    try:
+        from fissile.services.router.tracing import Tracer
+    except ModuleNotFoundError as error:
+        raise UserError(f"tracing needs the module {error.name}. {extras.advice('tracing')}.") from None
+    return Tracer(settings)

@@ -1,0 +1,144 @@
+"""The timer role: writes what `ticks.plan` decides, and makes the calls that it has thereby taken."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+from fissile.base.tasks import Background, run_together
+from fissile.control.informer import Key
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.dispatch.client import Caller, router_url
+from fissile.dispatch.dispatcher import DRAIN_SECONDS, Courier, Outcome, with_skips
+from fissile.model.conditions import condition
+from fissile.model.kinds import TIME_TRIGGER
+from fissile.model.resources.delivery import max_retries
+from fissile.model.resources.timetrigger import Tick, TimeTrigger
+from fissile.model.resources.trigger_checks import delivery_problem, timer_problem
+from fissile.services.context import Context
+from fissile.services.timer import ticks
+from fissile.settings.timer import TimerSettings
+
+# The loop's clock stands still while a machine sleeps, and the wall clock may be set.
+_LONGEST_SLEEP_SECONDS = 30
+_CONDITIONS = ("Scheduled", "Ready")
+
+
+async def run(context: Context) -> NoReturn:
+    settings, triggers = TimerSettings.load(), context.informer(TIME_TRIGGER)
+    async with Caller(router_url(context)) as caller:
+        courier = Courier("timer", caller, context.keys)
+        triggers.subscribe(courier.forget_deleted)
+        context.metrics.append(courier.metrics)
+        await triggers.synced()
+        context.ready("timer")
+        await context.all_ready.wait()  # the router may be in this process
+        await context.as_leader("timer", lambda: Timers(context, courier, settings).run())
+
+
+@dataclass
+class _Attempt:
+    tick: Tick
+    outcome: Outcome | None = None
+    is_recorded: bool = False
+
+
+class Timers:
+    """One term as leader."""
+
+    def __init__(self, context: Context, courier: Courier, settings: TimerSettings) -> None:
+        self._context, self._courier, self._settings = context, courier, settings
+        self._leader = f"{context.identity}/{secrets.token_hex(4)}"
+        self._triggers = context.informer(TIME_TRIGGER)
+        self._queue: WorkQueue[Key] = WorkQueue("timers", self._reconcile, passes_at_once=16)
+        self._calls = Background()
+        self._attempts: dict[str, _Attempt] = {}  # the latest, by the trigger's uid
+        self._passes = 0
+
+    async def run(self) -> NoReturn:
+        unsubscribe = self._triggers.subscribe(self._on_trigger)
+        self._context.drains.append(self._drain)
+        try:
+            await run_together({"timers": self._queue.run(), "timers' calls": self._calls.run()})
+        finally:
+            self._context.drains.remove(self._drain)
+            unsubscribe()
+
+    def _on_trigger(self, old: TimeTrigger | None, new: TimeTrigger | None) -> None:
+        if old and (not new or new.metadata.uid != old.metadata.uid):
+            self._attempts.pop(old.metadata.uid, None)
+        if new:
+            self._queue.add(new.key)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        trigger = self._triggers.get(*key)
+        if trigger is None or trigger.metadata.deletion_timestamp:
+            return None
+        if problem := delivery_problem(trigger) or timer_problem(trigger.spec):
+            refusals = [condition(type_, False, *problem) for type_ in _CONDITIONS]
+            await publish(self._context.store, TIME_TRIGGER, trigger, refusals, cron="", since=0)
+            return None
+        self._passes += 1
+        try:
+            return await self._advance(trigger)
+        finally:
+            self._passes -= 1
+
+    async def _advance(self, trigger: TimeTrigger) -> float | None:
+        self._call_if_taken(trigger)  # a write may have landed though its answer was lost
+        attempt, cron = self._attempts.get(trigger.metadata.uid), trigger.spec.cron
+        outcome = attempt.outcome if attempt and attempt.tick == trigger.status.last_tick else None
+        now, retries, stopping = int(time.time()), max_retries(trigger.metadata), self._context.stopping.is_set()
+        plan = ticks.plan(
+            cron, trigger.status, outcome, now, self._leader, self._settings, retries=retries, stopping=stopping
+        )
+        conditions = [condition(type_, True, "CronRegistered") for type_ in _CONDITIONS]
+        conditions += [plan.news] if plan.news else []
+        written = await publish(
+            self._context.store,
+            TIME_TRIGGER,
+            trigger,
+            conditions,
+            cron=cron,
+            since=plan.since,
+            last_tick=plan.tick,
+            skipped=with_skips(trigger.status.skipped, plan.skips, ticks.as_text(now)),
+        )
+        for skip in plan.skips:
+            self._courier.report(trigger.key, skip)
+        if attempt and outcome:
+            attempt.is_recorded = True
+        if written:
+            self._call_if_taken(TIME_TRIGGER.parse(written))
+        return None if plan.wake_at is None else min(max(plan.wake_at - time.time(), 0.005), _LONGEST_SLEEP_SECONDS)
+
+    def _call_if_taken(self, trigger: TimeTrigger) -> None:
+        tick, known = trigger.status.last_tick, self._attempts.get(trigger.metadata.uid)
+        is_new = known is None or (tick.time, tick.attempts) > (known.tick.time, known.tick.attempts)
+        if tick.state == "Calling" and tick.caller == self._leader and is_new:
+            self._attempts[trigger.metadata.uid] = attempt = _Attempt(tick)
+            self._calls.spawn(f"timer {trigger.metadata.name}", self._call(trigger, attempt))
+
+    async def _call(self, trigger: TimeTrigger, attempt: _Attempt) -> None:
+        spec = trigger.spec
+        headers = {
+            "X-Fission-Timer-Name": trigger.metadata.name,
+            "X-Fission-Timer-Tick": ticks.as_text(attempt.tick.time),
+        }
+        outcome = Outcome("failed", "The call could not be made; see the timer's log.")
+        try:
+            outcome = await self._courier.deliver(
+                trigger.key, spec.function_ref.name, headers, method=spec.method.upper() or "POST", subpath=spec.subpath
+            )
+        finally:
+            attempt.outcome = outcome
+            self._queue.add(trigger.key)
+
+    async def _drain(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                while self._passes or not all(attempt.is_recorded for attempt in self._attempts.values()):
+                    await asyncio.sleep(0.05)

@@ -1,0 +1,181 @@
+"""The kubewatcher role: keeps one Subscription running for each trigger, and saves its ledger in the status."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import msgspec
+
+from fissile.base.metrics import family, labels
+from fissile.base.tasks import Background, run_together
+from fissile.control.informer import Key
+from fissile.control.queue import WorkQueue
+from fissile.control.status import publish
+from fissile.dispatch.client import Caller, router_url
+from fissile.dispatch.dispatcher import DRAIN_SECONDS, Courier, Outcome, Skip, with_skips
+from fissile.model import kinds
+from fissile.model.conditions import timestamp
+from fissile.model.kinds import WATCH_TRIGGER, Kind
+from fissile.model.resources.core import Generic
+from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, max_retries
+from fissile.model.resources.trigger_checks import delivery_problem, target_problem
+from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
+from fissile.model.routes.checks import Problem
+from fissile.model.schema import rules
+from fissile.model.schema.validation import admission_violations
+from fissile.services.context import Context
+from fissile.services.watcher.checkpoint import Ledger
+from fissile.services.watcher.watch import Subscription, subscribed
+from fissile.store.base import Conflict, Event, StoreError
+
+WATCHED: Mapping[str, Kind[Any]] = {
+    "POD": kinds.POD,
+    "SERVICE": kinds.SERVICE,
+    "REPLICATIONCONTROLLER": Kind("v1", "ReplicationController", "replicationcontrollers", Generic),
+    "JOB": Kind("batch/v1", "Job", "jobs", Generic),
+}
+_NO_CLUSTER = Problem("NeedsKubernetes", "The embedded node has no Kubernetes objects to watch. Use a cluster.")
+
+
+async def run(context: Context) -> NoReturn:
+    triggers = context.informer(WATCH_TRIGGER)
+    async with Caller(router_url(context)) as caller:
+        courier = Courier("kubewatcher", caller, context.keys)
+        triggers.subscribe(courier.forget_deleted)
+        context.metrics.append(courier.metrics)
+        await triggers.synced()
+        context.ready("kubewatcher")
+        await context.all_ready.wait()  # the router may be in this process
+        await context.as_leader("kubewatcher", lambda: Watches(context, courier).run())
+
+
+@dataclass
+class _Running:
+    trigger: KubernetesWatchTrigger
+    subscription: Subscription
+    task: asyncio.Task[object]
+    skipped: Skipped
+
+
+class Watches:
+    """One term as leader."""
+
+    def __init__(self, context: Context, courier: Courier, watched: Mapping[str, Kind[Any]] = WATCHED) -> None:
+        self._context, self._courier, self._watched = context, courier, watched
+        self._triggers = context.informer(WATCH_TRIGGER)
+        self._queue: WorkQueue[Key] = WorkQueue("watches", self._reconcile)
+        self._tasks = Background()
+        self._running: dict[Key, _Running] = {}
+
+    async def run(self) -> NoReturn:
+        unsubscribe = self._triggers.subscribe(self._on_trigger)
+        self._context.drains.append(self._drain)
+        self._context.metrics.append(self._metrics)
+        try:
+            await run_together({"watches": self._queue.run(), "subscriptions": self._tasks.run()})
+        finally:
+            self._context.drains.remove(self._drain)
+            self._context.metrics.remove(self._metrics)
+            unsubscribe()
+
+    def _on_trigger(self, old: KubernetesWatchTrigger | None, new: KubernetesWatchTrigger | None) -> None:
+        if (trigger := new or old) and not (old and new and _version(old) == _version(new)):
+            self._queue.add(trigger.key)
+
+    async def _reconcile(self, key: Key) -> None:
+        if self._context.stopping.is_set():
+            return
+        trigger, former = self._triggers.get(*key), self._running.get(key)
+        if trigger and trigger.metadata.deletion_timestamp:
+            trigger = None
+        if former and (not trigger or _version(trigger) != _version(former.trigger) or former.task.done()):
+            former.task.cancel()
+            await asyncio.wait([former.task])
+            if trigger and trigger.metadata.uid == former.trigger.metadata.uid:
+                await self._save(former, with_conditions=False)
+            del self._running[key]
+        if trigger is None:
+            return
+        if key in self._running:
+            await self._save(self._running[key])
+        else:
+            await self._start(await self._read(key))
+
+    async def _start(self, trigger: KubernetesWatchTrigger) -> None:
+        if problem := self._problem(trigger):
+            await publish(self._context.store, WATCH_TRIGGER, trigger, subscribed(False, *problem))
+            return
+        key, kind, selector = trigger.key, self._watched[trigger.spec.type.upper()], trigger.spec.label_selector
+        ledger = Ledger.unpack(trigger.status.checkpoint, kind.name, selector)
+
+        def save_soon() -> None:
+            # Each save stores the whole ledger, so a large one is saved less often.
+            self._queue.add_after(key, 0.5 + len(ledger.told) / 500)
+
+        def count(skip: Skip) -> None:
+            running.skipped = with_skips(running.skipped, [skip], timestamp())
+            self._courier.report(key, skip)
+
+        deliver, retries = partial(self._deliver, trigger, kind), max_retries(trigger.metadata)
+        store = self._context.store
+        subscription = Subscription(store, kind, key[0], selector, ledger, deliver, save_soon, count, retries)
+        task = self._tasks.spawn(f"watch {trigger.metadata.name}", subscription.run())
+        task.add_done_callback(lambda _: self._queue.add_after(key, 5))  # one that has failed starts again
+        self._running[key] = running = _Running(trigger, subscription, task, trigger.status.skipped)
+
+    def _problem(self, trigger: KubernetesWatchTrigger) -> Problem | None:
+        if problem := delivery_problem(trigger):
+            return problem
+        if violations := admission_violations(WATCH_TRIGGER, trigger):
+            return Problem("WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations))
+        return _NO_CLUSTER if self._context.embedded else target_problem(trigger.spec.function_ref)
+
+    async def _deliver(self, trigger: KubernetesWatchTrigger, kind: Kind[Any], event: Event) -> Outcome:
+        headers = {
+            "Content-Type": "application/json",
+            "X-Kubernetes-Event-Type": event.type,
+            "X-Kubernetes-Object-Type": kind.name,
+        }
+        body = msgspec.json.format(msgspec.json.encode(event.object), indent=4)
+        return await self._courier.deliver(trigger.key, trigger.spec.function_ref.name, headers, body)
+
+    async def _read(self, key: Key) -> KubernetesWatchTrigger:
+        """The cache may not have the last checkpoint yet."""
+        return WATCH_TRIGGER.parse(await self._context.store.get(WATCH_TRIGGER, *key))
+
+    async def _save(self, running: _Running, *, with_conditions: bool = True) -> None:
+        live, subscription = await self._read(running.trigger.key), running.subscription
+        if live.metadata.uid == running.trigger.metadata.uid:
+            is_current = with_conditions and _version(live) == _version(running.trigger)
+            conditions = subscription.conditions() if is_current else []
+            checkpoint, skipped = subscription.ledger.pack(), running.skipped
+            await publish(self._context.store, WATCH_TRIGGER, live, conditions, checkpoint=checkpoint, skipped=skipped)
+
+    async def _drain(self) -> None:
+        await asyncio.gather(*map(self._finish, list(self._running.values())))
+
+    async def _finish(self, running: _Running) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                await running.subscription.turn.acquire()
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(5):
+                try:
+                    await self._save(running)
+                except Conflict:  # with the last of the usual saves
+                    await self._save(running)
+
+    def _metrics(self) -> str:
+        samples = (
+            ("", labels({"trigger_namespace": namespace, "trigger_name": name}), running.subscription.set_aside)
+            for (namespace, name), running in self._running.items()
+        )
+        return family("fissile_kubewatcher_retrying", "gauge", "Objects whose event waits for a retry.", samples)
+
+
+def _version(trigger: KubernetesWatchTrigger) -> tuple[object, ...]:
+    metadata = trigger.metadata
+    return metadata.uid, metadata.generation, metadata.deletion_timestamp, metadata.annotations.get(RETRIES_ANNOTATION)

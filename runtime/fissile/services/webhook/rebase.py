@@ -1,0 +1,30 @@
+"""Lets an update through if nothing but a controller's own writes came between its read and its write.
+
+Fission's CLI replaces an object as it read it, and does not retry. The API server compares resource versions only
+after mutating admission, and ignores the status in such a write. So giving it the live version loses nothing.
+"""
+
+from fissile.model import names
+from fissile.model.schema.fields import Json
+
+# The generation stands for the spec as the client read it. The others might be this client's edit or another's, and
+# nothing tells which, so there a difference stays a conflict.
+_UNCHANGED = ("uid", "generation", "labels", "annotations", "ownerReferences")
+
+
+def patch(new: Json, old: Json) -> list[Json]:
+    """The JSON patch for `new`. Empty if it needs none, or should conflict."""
+    sent, live = new.get("metadata") or {}, old.get("metadata") or {}
+    if sent.get("resourceVersion") in (None, "", live.get("resourceVersion")) or live.get("deletionTimestamp"):
+        return []
+    # A patch request arrives here already applied to the live object, whose generation and status it then has. Its
+    # resource version is all that guards it.
+    if new.get("status") == old.get("status"):
+        return []
+    if any((sent.get(field) or None) != (live.get(field) or None) for field in _UNCHANGED):
+        return []
+    finalizers, sent_finalizers = live.get("finalizers") or [], sent.get("finalizers") or []
+    if sent_finalizers not in (finalizers, [one for one in finalizers if one != names.FINALIZER]):
+        return []
+    changes = {"resourceVersion": live["resourceVersion"]} | ({"finalizers": finalizers} if finalizers else {})
+    return [{"op": "add", "path": f"/metadata/{field}", "value": value} for field, value in changes.items()]

@@ -1,0 +1,20 @@
+"""The builder manager's settings."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from fissile.model.schema.fields import Json
+from fissile.settings import Settings
+
+_Positive = Annotated[int, Meta(ge=1)]
+
+
+class BuilderSettings(Settings, frozen=True, kw_only=True):
+    variable: ClassVar[str] = "FISSILE_BUILDER_SETTINGS"
+
+    timeout_seconds: _Positive = 600  # for one build, unless its Environment or Package gives another
+    start_seconds: _Positive = 600  # for a builder to be scheduled, pulled and started
+    idle_seconds: Annotated[int, Meta(ge=0)] = 1800  # an unused builder pod then goes, but not an Environment's first
+    builds_per_namespace: _Positive = 4  # at once; others wait their turn
+    builder_podspec: Json = {}  # a PodSpec merged under the Environment's own; its builder is the container `builder`

@@ -1,0 +1,20 @@
+"""The executor's settings."""
+
+from typing import ClassVar
+
+from fissile.settings import Settings
+
+# Not Fission's 8888, which the router has when the two share a pod.
+EXECUTOR_PORT = 8890
+
+
+class ExecutorSettings(Settings, frozen=True, kw_only=True):
+    variable: ClassVar[str] = "FISSILE_EXECUTOR_SETTINGS"
+
+    port: int = EXECUTOR_PORT
+    finalizer: bool = True  # keeps a deleted Function until its workers take no more calls
+    worker_ready_seconds: int = 300  # how long a cold start waits for a warm worker
+    revisions_kept: int = 5  # per function, for rollback
+    trials_at_once: int = 4  # new revisions that are loaded at once, when no call is waiting for them
+    preload_mebibytes: int = 1024  # for all workers that wait with heavy libraries imported; 0 keeps none
+    preload_mebibytes_per_namespace: int = 512  # the most of that which one namespace gets

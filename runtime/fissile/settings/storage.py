@@ -1,0 +1,38 @@
+"""The storage service's settings."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from fissile.settings import Settings
+
+STORAGE_PORT = 8000
+# An empty ConfigMap in the install namespace. Its uid tells this install's archives from another's in one bucket.
+IDENTITY_CONFIG_MAP = "fissile-storage-identity"
+
+
+class StorageSettings(Settings, frozen=True, kw_only=True):
+    variable: ClassVar[str] = "FISSILE_STORAGE_SETTINGS"
+
+    port: int = STORAGE_PORT
+    prune: bool = True  # delete the archives that no Package or Revision refers to
+    prune_interval_seconds: Annotated[float, Meta(gt=0)] = 3600  # between two passes of the pruner
+    # How long an archive is spared after it was last uploaded or seen in use. Unset, 30 days on a cluster.
+    prune_after_seconds: Annotated[float, Meta(gt=0)] | None = None
+    namespace_quota_mib: Annotated[int, Meta(ge=0)] = 0  # how much one namespace may store; 0 for no limit
+
+    def spared_seconds(self, *, on_cluster: bool) -> float:
+        """A cluster's objects come back from backups and reverted commits, which hold no archive."""
+        return self.prune_after_seconds or (30 * 86400 if on_cluster else 3600)
+
+
+class ArchivePlace(Settings, frozen=True, kw_only=True):
+    """Apart from the others, as whoever resolves a Package's URL needs the bucket's name too."""
+
+    variable: ClassVar[str] = "FISSILE_ARCHIVE_PLACE"
+
+    folder: str = ""  # unset, `archives` in the embedded node's home
+    bucket: str = ""  # in place of the folder
+    prefix: str = ""
+    region: str | None = None
+    endpoint: str | None = None

@@ -1,1 +1,0 @@
-"""What calls a function when something happens, other than an HTTP request."""

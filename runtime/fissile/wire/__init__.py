@@ -1,1 +1,0 @@
-"""The HTTP core, signing, and the messages that services exchange."""

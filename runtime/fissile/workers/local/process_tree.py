@@ -1,0 +1,126 @@
+"""What a worker's processes use, and the ones that have left its process group. These calls block."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from fissile.workers.local.sandbox.bubblewrap import SHARED_MEMORY
+from fissile.workers.local.sandbox.mounts import SCRATCH, SOCKETS
+
+# Holds the worker's folder. Children inherit it, so it marks them wherever they go.
+MARK = "FISSILE_WORKER_DIR"
+
+
+class Allowance(NamedTuple):
+    limit: int  # bytes
+    folders: tuple[Path, ...]  # its own, whose files count if their filesystem is in memory
+
+
+class MemoryMeter:
+    def __init__(self) -> None:
+        # Asking for every process's parent several times a second would take the router's time.
+        self._parents: dict[int, int] = {}
+
+    def over(self, limits: Mapping[int, Allowance]) -> set[int]:
+        """Of the given leaders, those whose family uses more than it is allowed."""
+        children = self._children(limits)
+        over = set()
+        for leader, (limit, folders) in limits.items():
+            family, found = {leader}, [leader]
+            while found:
+                found = [pid for parent in found for pid in children.get(parent, ()) if pid not in family]
+                family.update(found)
+            shared, own = _shared_memory(family), sum(map(_size, filter(_in_memory, folders)))
+            room = limit - shared - own
+            # The quick figure counts shared pages once for each process, so it can only acquit.
+            if _resident(family) > room:
+                places = [*([SHARED_MEMORY] if shared else []), *([SCRATCH, SOCKETS, *folders] if own else [])]
+                if sum(_proportional(pid, tuple(f"{place}/" for place in places)) for pid in family) > room:
+                    over.add(leader)
+        return over
+
+    def _children(self, leaders: Collection[int]) -> dict[int, list[int]]:
+        known, self._parents = self._parents, {}
+        children = defaultdict(list)
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                parent = self._parents[pid] = known[pid] if pid in known else psutil.Process(pid).ppid()
+                # An orphan no longer descends from the leader, but is still in its session.
+                session = os.getsid(pid)
+                children[session if session in leaders else parent].append(pid)
+        return children
+
+
+def _resident(pids: set[int]) -> int:
+    total = 0
+    for pid in pids:
+        with suppress(psutil.Error):
+            total += psutil.Process(pid).memory_info().rss
+    return total
+
+
+def _proportional(pid: int, counted: tuple[str, ...]) -> int:
+    """Its share of what it has in memory, without the files below `counted`."""
+    try:
+        process = psutil.Process(pid)
+        if counted:
+            maps = process.memory_maps()
+            return sum(each.pss for each in maps if not each.path.startswith(counted))
+        full = process.memory_full_info()
+        return int(getattr(full, "pss", full.uss))
+    except psutil.Error:
+        return _resident({pid})
+
+
+def _shared_memory(pids: set[int]) -> int:
+    """What the files in a sandbox's own /dev/shm take. The machine's is no worker's."""
+    for pid in pids:
+        with suppress(OSError):
+            folder = os.open(f"/proc/{pid}/root{SHARED_MEMORY}", os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                if os.fstat(folder).st_dev != Path(SHARED_MEMORY).stat().st_dev:
+                    usage = os.fstatvfs(folder)
+                    return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+            finally:
+                os.close(folder)
+    return 0
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{parent}/{name}").st_blocks * 512
+    return total
+
+
+@functools.cache
+def _is_memory(device: int) -> bool:
+    for partition in psutil.disk_partitions(all=True):
+        with suppress(OSError):
+            if partition.fstype in ("tmpfs", "ramfs") and Path(partition.mountpoint).stat().st_dev == device:
+                return True
+    return False
+
+
+def _in_memory(folder: Path) -> bool:
+    with suppress(OSError):
+        return _is_memory(folder.stat().st_dev)
+    return False
+
+
+def end_strays(folder: Path) -> None:
+    """Kills what still runs of the workers in or below `folder`."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)  # its `kill` refuses an id that has since been reused
+            mark = process.environ().get(MARK)
+            if mark and pid != os.getpid() and Path(mark).is_relative_to(folder):
+                process.kill()

@@ -1,0 +1,105 @@
+"""What the API asks about workers, and how a machine that has them answers."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from fissile.model import names
+from fissile.model.conditions import timestamp
+from fissile.model.kinds import POD
+from fissile.model.schema.fields import Json
+from fissile.model.schema.objectmeta import is_dns_subdomain
+from fissile.workers.base import Worker
+from fissile.workers.local import LocalWorkers
+from fissile.workers.local.logfiles import LogFile, filed_logs, parts_by_age
+
+MAX_LOGS = 50  # the newest of a function's
+MAX_LOG_CHARACTERS = 8 * 1024 * 1024  # of them together
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    about: Literal["workers", "worker's log", "function's logs"]
+    namespace: str | None
+    name: str = ""
+    uid: str = ""  # the function's, with the time of its creation
+    created: float = 0
+    lines: int = 2**31
+    seconds: int | None = None  # how far back a worker's log goes
+    timestamps: bool = False
+    offsets: dict[int, int] = {}  # from the last answer, for what a worker's log has gained since
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    pods: list[Json] = []  # for a worker's log, that worker while it is there
+    output: bytes = b""
+    offsets: dict[int, int] = {}  # by inode, so they hold across the log's move to its older part
+    logs: list[tuple[float, str, str]] = []  # when each was last written, its worker, and its text
+
+
+async def answer(workers: LocalWorkers, home: Path, question: Question) -> Answer:
+    namespace, name = question.namespace, question.name
+    listed = [each for each in workers.all() if namespace in (None, each.namespace) and name in ("", each.name)]
+    pods = [_as_pod(workers, worker) for worker in listed]
+    if question.about == "workers":
+        return Answer(pods=pods)
+    if not (namespace and is_dns_subdomain(namespace) and name and "/" not in name and name[0] != "."):
+        return Answer()  # they become a path
+    if question.about == "function's logs":
+        return Answer(logs=await asyncio.to_thread(_logs, home, namespace, question))
+    file = LogFile(home, namespace, name)
+    output, offsets = await asyncio.to_thread(_gained, file.path, question.offsets)
+    if question.seconds is not None:
+        output = output[await asyncio.to_thread(file.bytes_before, time.time() - question.seconds) :]
+    lines = output.splitlines(keepends=True)
+    return Answer(pods=pods, output=b"".join(lines[max(len(lines) - question.lines, 0) :]), offsets=offsets)
+
+
+def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
+    labels = {**workers.labels_of(worker), **({names.MANAGED: "false"} if worker.claimed else {})}
+    metadata = {"name": worker.name, "namespace": worker.namespace, "labels": labels}
+    metadata["annotations"] = {names.HELD_REVISIONS: ",".join(sorted(worker.revisions))}
+    status = {
+        "phase": "Failed" if worker.problem else "Running" if worker.address else "Pending",
+        "conditions": [{"type": "Ready", "status": str(worker.ready)}],
+    }
+    return {
+        "apiVersion": POD.api_version,
+        "kind": POD.name,
+        "metadata": metadata | ({"deletionTimestamp": timestamp()} if worker.stopping else {}),
+        "spec": {"containers": [{"name": "runtime"}]},
+        "status": status | ({"message": worker.problem} if worker.problem else {}),
+    }
+
+
+def _gained(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
+    gained, offsets = b"", dict[int, int]()
+    for part in (path.with_name(f"{path.name}.1"), path):
+        with suppress(OSError), part.open("rb") as file:
+            inode = os.fstat(file.fileno()).st_ino
+            file.seek(offsets.get(inode) or before.get(inode, 0))
+            gained += file.read()
+            offsets[inode] = file.tell()
+    return gained, offsets
+
+
+def _logs(home: Path, namespace: str, question: Question) -> list[tuple[float, str, str]]:
+    found: dict[str, tuple[float, str, str]] = {}
+    room = MAX_LOG_CHARACTERS
+    starts = {
+        path.stem: (path, since)
+        for name in (names.revision_stem(question.name), names.label_value(question.name))
+        for path, since in filed_logs(home, namespace, name, question.uid, question.created).items()
+    }
+    for part in reversed(parts_by_age(path for path, _ in starts.values())[-MAX_LOGS:]):
+        if room > 0 and (worker := part.name.rpartition(".log")[0]) not in found:
+            with suppress(FileNotFoundError):
+                file, since = LogFile(home, namespace, worker), starts[worker][1]
+                text = file.tail(question.lines, timestamps=question.timestamps, since=since)
+                if text or not question.lines:  # with no lines, it lists the workers
+                    found[worker], room = (part.stat().st_mtime, worker, text), room - len(text)
+    return list(reversed(found.values()))

@@ -1,0 +1,1 @@
+"""The bubblewrap sandbox of local workers."""
