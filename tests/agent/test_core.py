@@ -6,7 +6,7 @@ import base64
 import pytest
 import websockets
 
-from fissile.protocol.agent import AgentUnreachable, LoadFailed, OrderRefused
+from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
 from tests.support.agents import load_of, phase_is, running_agent
 from tests.support.proxy import REVISION, Proxy, make_order
 from tests.support.waiting import eventually
@@ -47,7 +47,7 @@ async def begin_held_call(proxy, gate, **keywords):
 
 
 async def refusal_of(agent, order):
-    with pytest.raises(OrderRefused) as refused:
+    with pytest.raises(RequestRejected) as refused:
         await agent.specialize(order)
     return refused.value.reason
 

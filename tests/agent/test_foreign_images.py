@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from fissile.agent.guard import names_specialize
-from fissile.protocol.agent import LoadFailed, OrderRefused
+from fissile.protocol.agent import LoadFailed, RequestRejected
 from tests.support.agents import load_of, phase_is, running_agent
 from tests.support.proxy import Proxy, ScriptedFunction, make_order
 from tests.support.waiting import eventually
@@ -52,7 +52,7 @@ async def test_later_versions_get_fissions_json(agent, image, tmp_path, version,
 
 
 async def test_variables_are_refused_and_leave_the_worker_empty(agent):
-    with pytest.raises(OrderRefused, match="variables"):
+    with pytest.raises(RequestRejected, match="variables"):
         await agent.specialize(make_order("code", variables={"A": "1"}))
     assert ((await agent.state())["loads"], agent.accepting) == ([], True)
 

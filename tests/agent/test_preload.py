@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from fissile.environments.python.server.leading import count_leading
-from fissile.protocol.agent import LoadFailed, OrderRefused
+from fissile.protocol.agent import LoadFailed, RequestRejected
 from tests.support import heavy
 from tests.support.agents import running_agent
 from tests.support.proxy import Proxy, make_order
@@ -65,9 +65,9 @@ async def test_own_code_waits_for_the_order_that_the_worker_was_preloaded_with(a
     exact = resuming(order, paused)
     others = {"revision": "rev-2"}, {"inputs_digest": "new"}, {"preloaded": {"key": "other"}}
     for other in (order, *(exact | change for change in others)):
-        with pytest.raises(OrderRefused):
+        with pytest.raises(RequestRejected):
             await agent.specialize(other)
-    with pytest.raises(OrderRefused):
+    with pytest.raises(RequestRejected):
         await agent.preload(order)
     await agent.specialize(exact)
     assert marks.read_text() == "library own main "
@@ -76,7 +76,7 @@ async def test_own_code_waits_for_the_order_that_the_worker_was_preloaded_with(a
 
 
 async def test_a_worker_that_was_not_preloaded_refuses_to_resume(agent):
-    with pytest.raises(OrderRefused):
+    with pytest.raises(RequestRejected):
         await agent.specialize(resuming(order_of(), {"key": "lost"}))
 
 
@@ -92,7 +92,7 @@ async def test_a_library_that_connects_is_not_preloaded(agent, connecting):
         order = order_of(library=f"import socket, _socket\nADDRESS = {server.getsockname()}\n{connecting}")
         paused = await agent.preload(order)
     assert "network" in paused["unfit"]
-    with pytest.raises(OrderRefused):
+    with pytest.raises(RequestRejected):
         await agent.specialize(resuming(order, paused))
 
 

@@ -11,13 +11,13 @@ import time
 
 import pytest
 
-from fissile.auth.authenticator import Door
+from fissile.auth.authenticator import RequestAuthenticator
 from fissile.auth.keys import Keyring
 from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, order_subject, prove
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.server import Server
 from fissile.http.client import NoReply, ask
-from fissile.protocol.agent import AgentUnreachable, LoadFailed, OrderRefused
+from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
 from fissile.protocol.agent_client import RETIRE, STATE, RemoteAgent
 from fissile.protocol.worker_client import RemoteWorker
 from tests.support.agents import KEYS, behind_sidecar, load_of, phase_is, running_agent
@@ -84,7 +84,7 @@ async def test_a_load_outlives_the_agent_but_not_the_runtime(pod, python):
     assert await pod.status(READINESS) == 200
 
     await pod.start()
-    with pytest.raises(OrderRefused, match="occupied"):
+    with pytest.raises(RequestRejected, match="occupied"):
         await pod.agent.specialize(make_order(HELLO, revision="rev-2"))
     await pod.agent.specialize(make_order(HELLO))
     async with Proxy(pod.link()) as proxy:
@@ -168,7 +168,7 @@ async def test_only_a_holder_of_the_key_who_names_this_worker_is_obeyed(tmp_path
 
 
 def test_proofs_expire_and_follow_the_mounted_keys(tmp_path, monkeypatch):
-    door, now = Door("pod-1", tmp_path), time.time()
+    door, now = RequestAuthenticator("pod-1", tmp_path), time.time()
 
     def passes(key, made):
         call = b"call rev " + prove(Keyring(key), "pod-1", call_subject("rev"), made)

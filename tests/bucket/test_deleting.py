@@ -6,7 +6,7 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.services.archives.places import blobs_at
-from fissile.services.archives.store import Shelf
+from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import BucketProvider
 from fissile_pulumi.bucket.uploads import written_by
@@ -23,7 +23,9 @@ def tracebacks(monkeypatch):
 @on_both
 def test_an_install_takes_its_own_objects_with_it_and_no_others(aws, s3, name, tmp_path):
     def shelf(install, prefix="archives"):
-        return Shelf(blobs_at(ArchivePlace(bucket=name, prefix=prefix, endpoint=aws.endpoint), tmp_path), install)
+        return ArchiveStore(
+            blobs_at(ArchivePlace(bucket=name, prefix=prefix, endpoint=aws.endpoint), tmp_path), install
+        )
 
     def keys():
         return {entry["Key"] for entry in s3.list_objects_v2(Bucket=name).get("Contents", [])}

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from fissile.model.builds import DEFAULT_SECRET
 from fissile.model.builtins import LANGUAGES
 from tests.builds import index
@@ -45,7 +45,12 @@ def packages(yard):
 def fission_builder():
     install.require("podman", "buildah")
     name = "localhost/fissile-tests-fission-builder"
-    run("buildah", "tag", *Buildah("buildah", insecure=False).build(Build(FISSION_BUILDER, base=images.base())), name)
+    run(
+        "buildah",
+        "tag",
+        *Buildah("buildah", insecure=False).build(ImageBuild(FISSION_BUILDER, base=images.base())),
+        name,
+    )
     return name
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from fissile.agent.builds import redaction
 from fissile.agent.builds.log import MAX_CHARACTERS, BuildLog
-from fissile.client.inspect.buildlog import Follower
+from fissile.client.inspect.buildlog import BuildLogFollower
 from fissile.model.resources.package import BuildRecord, Package, PackageSpec, PackageStatus
 from fissile.model.schema.fields import EnvironmentRef, Metadata
 
@@ -40,7 +40,7 @@ def test_however_output_is_cut_it_is_masked_and_a_follower_gets_each_line_once(s
     words = [chance.choice(private) for _ in range(2000)]
     output = "".join(f"\x1b[1m{at} é\x1b[0m {word}{chance.choice(ENDS)}" for at, word in enumerate(words * 2)).encode()
     log, told = BuildLog(redaction.hidden(VARIABLES)), []
-    follower = Follower(told.append)
+    follower = BuildLogFollower(told.append)
     while output:
         size = chance.choice((1, 7, 3000))
         log.write(output[:size])
@@ -60,7 +60,7 @@ def test_an_endless_line_is_left_out_whole():
 
 
 def test_a_follower_tells_of_a_gap_and_starts_over_for_another_build():
-    follower = Follower((told := []).append)
+    follower = BuildLogFollower((told := []).append)
     for status in (running("a\n", 0), running("z\n", 50), running("a\n", 0), running("b\nc\n", 0, "two")):
         follower.show(status)
     assert told == ["a", "(48 characters are left out)", "z", "a", "b", "c"]

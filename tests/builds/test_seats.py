@@ -11,8 +11,8 @@ from fissile.control.informer import FixedScope, Informer
 from fissile.model.kinds import ENVIRONMENT
 from fissile.services.builder import pool as module
 from fissile.services.builder.plan import Install, builder_of, plan_for
-from fissile.services.builder.pool import Seats
-from fissile.services.builder.reconciler import Upkeep
+from fissile.services.builder.pool import BuilderPool
+from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.store.sqlite import SqliteStore
@@ -33,7 +33,7 @@ def nobody(_key):
 async def seated(home, **settings):
     async with SqliteStore(home / "database") as store:
         builders = LocalBuilders(home, store, sandbox=False)
-        seats = Seats(builders, Install(BuilderSettings(**settings), WorkerSettings()))
+        seats = BuilderPool(builders, Install(BuilderSettings(**settings), WorkerSettings()))
         async with running({"builders": builders.run(), "sweeper": seats.sweeper.run()}):
             yield seats
 
@@ -63,9 +63,9 @@ async def test_an_environments_first_builder_stays_however_long_it_is_unused(tmp
         spec = manifests.builtin_environment("python")
         made = ENVIRONMENT.parse(await store.create(ENVIRONMENT, ENVIRONMENT.manifest("a", "python", spec=spec)))
         environments, group = Informer(store, ENVIRONMENT, FixedScope(None)), builder_of(made, install)
-        seats = Seats(builders := LocalBuilders(tmp_path, store, sandbox=False), install)
+        seats = BuilderPool(builders := LocalBuilders(tmp_path, store, sandbox=False), install)
         loops = {"builders": builders.run(), "sweeper": seats.sweeper.run(), "environments": environments.run()}
-        async with running(loops | {"upkeep": Upkeep(store, environments, seats, install).run()}):
+        async with running(loops | {"upkeep": BuilderReconciler(store, environments, seats, install).run()}):
             first = await eventually(lambda: seats.ready(("a", f"{group.name}-0")), "a builder before any build")
             assert await use(seats, group) == first
             async with seats.take(group, f"{group.name}-1", nobody) as second:

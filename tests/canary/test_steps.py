@@ -8,7 +8,7 @@ from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import Step, Tally
 from fissile.services.canary import steps
 from fissile.services.canary.counters import Readings, tally_in
-from fissile.services.router.metrics import Meters
+from fissile.services.router.metrics import RouterMetrics
 
 SPEC = {"trigger": "shop", "oldfunction": "old", "newfunction": "new", "weightincrement": 30, "duration": "1m"}
 
@@ -24,7 +24,7 @@ def route(old=70, new=30):
 
 def text(counts, subject=("team", "new", "/shop")):
     """As a real router writes it."""
-    meters = Meters()
+    meters = RouterMetrics()
     for status, count in counts.items():
         meters.hold(subject)[b"GET"].to_head[status].counts[0] = count
     return "".join(meters.render())

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fissile.images import catalog
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from tests.cli import tour
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
@@ -33,7 +33,7 @@ def test_what_the_tour_leaves_out_is_named_by_its_own_test(command, test):
 def test_the_tour_on_the_node(fissile, start_node, tmp_path, monkeypatch):
     install.require("podman", "buildah", "busybox")
     context = {catalog.RECIPE: images.BUSYBOX_RECIPE, "busybox": images._read_program("busybox")}
-    run("podman", "tag", *Buildah("buildah", insecure=False).build(Build(context)), BUSYBOX)
+    run("podman", "tag", *Buildah("buildah", insecure=False).build(ImageBuild(context)), BUSYBOX)
     node = start_node(variables=podman_variables(tmp_path))
     monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
     tour.take(fissile, "node", busybox=BUSYBOX, context="", admin="")

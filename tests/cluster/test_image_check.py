@@ -12,7 +12,7 @@ from fissile.cli.main import main
 from fissile.client import kubeconfig as config
 from fissile.client.api import Api
 from fissile.images import catalog, lock, platforms, tags
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from fissile_pulumi.manifests.workloads import trial_pod
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.steps.image_check import check
@@ -48,7 +48,7 @@ def checked(namespace, kubeconfig, api):
 def test_an_image_as_docker_pushes_it_is_pulled_but_fails_the_check(images, checked):
     """One manifest with no list around it, which a node pulls whatever it was built for."""
     (image,) = Buildah("buildah", insecure=True).build(
-        Build({catalog.RECIPE: RECIPE, "true": true_for_s390x()}, [OTHER])
+        ImageBuild({catalog.RECIPE: RECIPE, "true": true_for_s390x()}, [OTHER])
     )
     reference = f"{images.repository}:other-{image[:12]}"
     run("buildah", "push", "--tls-verify=false", image, f"docker://{reference}")

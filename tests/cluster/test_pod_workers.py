@@ -296,11 +296,11 @@ async def test_what_keeps_pods_from_running_is_a_problem(site, images, kubectl):
 async def test_a_forged_pod_is_known_only_by_its_own_namespace(site, cluster, api, images):
     victim = await site.serving(site.group())
     real = api.get(POD.path(*victim.key))
-    labels = {field: real["metadata"][field] for field in ("labels", "annotations")}
+    metadata = {field: real["metadata"][field] for field in ("labels", "annotations")}
     ports = [{"name": "http-fetcher", "containerPort": 8000}]
     spec = {"containers": [{"name": "fetcher", "image": images.busybox(), "ports": ports}]}
     with cluster.namespace() as other:
-        api.create(POD.manifest(other, victim.name, labels, spec=spec))
+        api.create(POD.manifest(other, victim.name, metadata, spec=spec))
         api.create(POD.manifest(other, "unlabelled", spec=spec))
         async with RestStore.from_kubeconfig(path=cluster.kubeconfig) as store:
             directory = PodDirectory(store, FixedScope(other))

@@ -3,7 +3,8 @@ import inspect
 
 import pytest
 
-from fissile.base.tasks import Background, backoff, forever, run_together, running
+from fissile.base.retries import backoff
+from fissile.base.tasks import Background, forever, run_together, running
 from tests.support.waiting import eventually
 
 

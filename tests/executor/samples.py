@@ -5,7 +5,7 @@ import base64
 from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.revision import revision_of
 from fissile.services.executor.inputs import resolve
-from fissile.services.executor.plan import Plan
+from fissile.services.executor.plan import RevisionPlan
 
 
 def _parse(kind, name, metadata, **body):
@@ -46,4 +46,4 @@ def plan(fn, env=None, sources=None, live_environment=None, inline=False):
     contained = fn.spec.executor == "container"
     env = None if contained else env or environment()
     spec = revision_of(fn, env, None if contained else package())
-    return Plan(spec.name, spec, fn.metadata, live_environment or env, resolve(fn.spec, sources or {}), inline)
+    return RevisionPlan(spec.name, spec, fn.metadata, live_environment or env, resolve(fn.spec, sources or {}), inline)

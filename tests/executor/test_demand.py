@@ -1,7 +1,7 @@
 import pytest
 
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
-from fissile.services.executor.scaling.demand import DemandBook, workers_wanted
+from fissile.services.executor.scaling.demand import DemandTracker, workers_wanted
 
 
 def report(waiting, running=0, known="", router="a", sequence=1):
@@ -36,7 +36,7 @@ def test_workers_wanted(situation, reports, serving, slots, most, wanted):
 
 
 def test_a_report_replaces_the_earlier_one_unless_it_was_overtaken():
-    book = DemandBook()
+    book = DemandTracker()
     book.record(report(5, sequence=2), now=0)
     book.record(report(9, sequence=1), now=0)
     assert [each.waiting for each in book.current(0)] == [5]
@@ -45,7 +45,7 @@ def test_a_report_replaces_the_earlier_one_unless_it_was_overtaken():
 
 
 def test_the_demand_of_a_dead_router_expires():
-    book = DemandBook()
+    book = DemandTracker()
     book.record(report(5), now=0)
     book.record(report(2, router="b"), now=1)
     assert [each.router for each in book.current(DEMAND_SECONDS + 0.5)] == ["b"]
@@ -65,7 +65,7 @@ def test_the_demand_of_a_dead_router_expires():
     ],
 )
 def test_once_only_workers_count_against_a_report_until_the_next_one(situation, steps, used_up):
-    book = DemandBook()
+    book = DemandTracker()
     for step in steps:
         if isinstance(step, Demand):
             book.record(step, now=0)

@@ -7,7 +7,7 @@ import pytest
 from fissile.client import manifests
 from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import FUNCTION, PACKAGE
-from fissile.services.executor.reconcilers.debounce import PAUSE_SECONDS, Pauses
+from fissile.services.executor.reconcilers.debounce import PAUSE_SECONDS, Debouncer
 from tests.support.waiting import wait_for
 
 
@@ -40,7 +40,7 @@ def function(stated, generation=1):
 )
 def test_what_starts_a_pause_and_that_a_write_ends_it(old, new, stated, pauses, monkeypatch):
     monkeypatch.setattr("fissile.services.executor.reconcilers.debounce.PAUSE_SECONDS", 3600)
-    (noted := Pauses()).note(old, new, [user := function(stated)])
+    (noted := Debouncer()).note(old, new, [user := function(stated)])
     assert bool(noted.left(user.key, user)) == pauses
     assert not noted.left(user.key, function("10", generation=2))
 

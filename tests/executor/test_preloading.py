@@ -1,7 +1,7 @@
 import pytest
 
 from fissile.model import names
-from fissile.services.executor.preload.budget import LEAST_BYTES, Claim, may_preload, within_budget
+from fissile.services.executor.preload.budget import LEAST_BYTES, PreloadCandidate, may_preload, within_budget
 from tests.executor.samples import environment, function, plan, secret
 
 SOURCES = {("Secret", "secret"): secret({"key": b"1"})}
@@ -37,5 +37,5 @@ def test_who_may_have_a_preloaded_worker(fields, runtime, expected):
     ],
 )
 def test_the_budget(claims, expected):
-    sized = [Claim(key, namespace, units * LEAST_BYTES, used) for key, namespace, units, used in claims]
+    sized = [PreloadCandidate(key, namespace, units * LEAST_BYTES, used) for key, namespace, units, used in claims]
     assert within_budget(sized, total=10 * LEAST_BYTES, per_namespace=5 * LEAST_BYTES) == expected

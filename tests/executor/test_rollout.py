@@ -7,14 +7,14 @@ from fissile.protocol.agent import LoadFailed
 from fissile.services.executor import rollout
 from fissile.services.executor.inputs import Blocked
 from fissile.services.executor.reconcilers.eligibility import latest_revision
-from fissile.services.executor.rollout import Outcome, Rollout
+from fissile.services.executor.rollout import Rollout, TrialResult
 from fissile.services.executor.scaling.groups import NoWorker
 from tests.executor.samples import environment, function, package
 
-GOOD = Outcome("inputs")
-BROKEN = Outcome.of("inputs", LoadFailed({"type": "SyntaxError", "message": "bad", "file": "main.py", "line": 3}))
-NOT_FETCHED = Outcome.of("inputs", LoadFailed({"type": "DownloadFailed", "message": "refused"}))
-NO_POD = Outcome.of("inputs", NoWorker("WorkerUnavailable", "cannot pull"))
+GOOD = TrialResult("inputs")
+BROKEN = TrialResult.of("inputs", LoadFailed({"type": "SyntaxError", "message": "bad", "file": "main.py", "line": 3}))
+NOT_FETCHED = TrialResult.of("inputs", LoadFailed({"type": "DownloadFailed", "message": "refused"}))
+NO_POD = TrialResult.of("inputs", NoWorker("WorkerUnavailable", "cannot pull"))
 
 
 @pytest.mark.parametrize(

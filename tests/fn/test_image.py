@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from fissile.model.fn.objects import INVOKE_ENDPOINT
 from tests.fn import probing
 from tests.harness import images, install
@@ -20,7 +20,7 @@ def containers():
 
 def test_an_fdk_image_runs_unchanged_times_out_and_idles_away(start_node, tmp_path):
     install.require("podman", "buildah")
-    (built,) = Buildah("buildah", insecure=False).build(Build(probing.image_context(), base=images.base()))
+    (built,) = Buildah("buildah", insecure=False).build(ImageBuild(probing.image_context(), base=images.base()))
     podman("tag", built, IMAGE)
     node = start_node(variables=podman_variables(tmp_path))
     v2 = probing.on_node(node)

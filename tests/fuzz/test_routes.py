@@ -11,7 +11,7 @@ from fissile.model.schema.fields import FunctionRef
 from fissile.services.router.messages import paths
 from fissile.services.router.routing.pattern import Pattern
 from fissile.services.router.routing.routes import Route, destination_of
-from fissile.services.router.routing.table import Entry, Table
+from fissile.services.router.routing.table import Entry, RouteTable
 
 IN_PATHS = [*rb"/ / / a b . .. % %2 %2e %2E %2f %5c \ %25 %00 %0d%0a %20 %3F %23 ; %ff %c3%a9".split(), b"\xc3\xa9"]
 IN_TEMPLATES = [
@@ -28,7 +28,7 @@ def a_path(chance):
 
 def table_with(text, is_prefix):
     spec = HTTPTriggerSpec(function_ref=FunctionRef(type="name", name="f"), relative_url=text, methods=["GET"])
-    table, pattern = Table(), Pattern(parse_template(text), is_prefix=is_prefix)
+    table, pattern = RouteTable(), Pattern(parse_template(text), is_prefix=is_prefix)
     table.put(entry := Entry(("a", "a"), b"", pattern, frozenset([b"GET"]), ("", 0), Route(spec, pattern.template)))
     assert table.clash(entry) is None
     return table

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from fissile.images import catalog, lock, platforms, tags
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from tests.harness import install, network
 from tests.harness.shell import CACHE, HarnessError, locked, run, say
 
@@ -84,7 +84,7 @@ class Images:
             if not _engine().platforms_of(reference):
                 say(f"building {reference}")
                 with network.outside():
-                    built = _engine().build(Build(context, base=base() if on_base else None))
+                    built = _engine().build(ImageBuild(context, base=base() if on_base else None))
                 _engine().push(built, reference)
         return reference
 
@@ -97,8 +97,8 @@ def base():
     debian = f"localhost/fissile-tests-debian:{tags.digest({'packages': BASE_PACKAGES.encode()})}"
     trusting = f"localhost/fissile-tests-base:{tags.digest({**trust, 'debian': debian.encode()})}"
     with locked("base"), network.outside():
-        _store(debian, lambda: Build({catalog.RECIPE: BASE_RECIPE, "debian.tar": _debian_archive()}))
-        _store(trusting, lambda: Build(trust, base=debian))
+        _store(debian, lambda: ImageBuild({catalog.RECIPE: BASE_RECIPE, "debian.tar": _debian_archive()}))
+        _store(trusting, lambda: ImageBuild(trust, base=debian))
     return trusting
 
 

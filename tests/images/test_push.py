@@ -96,7 +96,7 @@ def publish_base(registry, tmp_path):
     def publish_base(content):
         buildah, name = engines.Buildah("buildah", insecure=True), f"{registry}/base:stable"
         context = {catalog.RECIPE: b"FROM scratch\nCOPY library /\n", "library": content}
-        buildah.push(buildah.build(engines.Build(context, ["linux/amd64", "linux/arm64"])), name)
+        buildah.push(buildah.build(engines.ImageBuild(context, ["linux/amd64", "linux/arm64"])), name)
         return name
 
     return publish_base
@@ -158,7 +158,7 @@ def test_a_base_that_cannot_be_pulled_is_this_machines_copy_or_an_error(registry
     name, words = f"{registry}/gone:1", [registry, "--only=tiny", f"--engine={engine}"]
     assert f"There is no base {name} for linux/" in push(*words, f"--base={name}", status=1)
     context = {catalog.RECIPE: b"FROM scratch\nCOPY library /\n", "library": os.urandom(8)}
-    run("buildah", "tag", *engines.Buildah("buildah", True).build(engines.Build(context, ["linux/arm64"])), name)
+    run("buildah", "tag", *engines.Buildah("buildah", True).build(engines.ImageBuild(context, ["linux/arm64"])), name)
     assert "for linux/amd64" in push(*words, f"--base={name}", "--platform=linux/amd64", status=1)
     assert f"Using this machine's copy of {name}" in push(*words, f"--base={name}", "--platform=linux/arm64")
 
@@ -222,7 +222,7 @@ def test_a_wheel_gives_the_same_tags_as_the_clone(tmp_path):
 
 def test_the_platform_image_runs_the_cli_and_every_service_unprivileged_from_bytecode():
     install.require("podman")
-    (image,) = engines.find_engine("buildah").build(engines.Build(catalog.context("platform"), base=images.base()))
+    (image,) = engines.find_engine("buildah").build(engines.ImageBuild(catalog.context("platform"), base=images.base()))
     limits = ("--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024")
     podman = ("podman", "run", "--rm", "--read-only", "--network=none", *limits)
     assert "Usage: fissile serve" in run(*podman, image, "serve", "--help")

@@ -13,7 +13,7 @@ from fissile.base.tasks import forever
 from fissile.http.web import listening
 from fissile.multinode import protocol
 from fissile.multinode.balancer import registry
-from fissile.multinode.balancer.client import Line, RunnerClient
+from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
 from fissile.settings.router import RouterSettings
 from fissile.workers.local.sandbox.mounts import Mounts
 from tests.limits.table import probes
@@ -48,7 +48,7 @@ def _(rig, count):
 
 async def asking(stack, port):
     session = await stack.enter_async_context(aiohttp.ClientSession())
-    line = Line(session, protocol.runner_keys(OURS), None, lambda: False)
+    line = RunnerClientConfig(session, protocol.runner_keys(OURS), None, lambda: False)
     return RunnerClient("127.0.0.1", "127.0.0.1", port, line, lambda: None)
 
 

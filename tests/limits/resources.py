@@ -10,7 +10,7 @@ from fissile.model.cron import parse_cron
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, QUEUE_TRIGGER, SECRET, TIME_TRIGGER
 from fissile.model.resources.trigger_checks import delivery_problem, timer_problem
 from fissile.model.routes.templates import compile_regex, parse_template
-from fissile.protocol.logs import Question
+from fissile.protocol.logs import LogQuery
 from fissile.services.builder.index_access import access_in
 from fissile.services.builder.plan import _timeout
 from fissile.services.queues.subscription import subscription_of
@@ -128,7 +128,7 @@ def _(rig, size):
 
 @probes("Log lines in one answer", "count")
 def _(rig, count):
-    msgspec.convert({"namespace": "default", "function_uid": "1", "count": count}, Question)
+    msgspec.convert({"namespace": "default", "function_uid": "1", "count": count}, LogQuery)
 
 
 @probes("Retries of a tick or an event", "InvalidRetries")

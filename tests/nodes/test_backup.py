@@ -9,7 +9,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.model.kinds import CONFIG_MAP
 from fissile.node import backup
-from fissile.node.state import occupied
+from fissile.node.state import lock_home
 from fissile.settings.home import Home
 from fissile.store.sqlite import SqliteStore
 from tests.limits.table import amount
@@ -59,7 +59,7 @@ async def test_a_backup_under_writes_is_of_one_moment_and_no_later_version_comes
 async def test_a_restore_loses_nothing_and_leaves_a_running_node_alone(saved, monkeypatch):
     home, file = saved
     monkeypatch.setattr("fissile.node.state.LOCK_PATIENCE_SECONDS", 0)
-    with occupied(home), pytest.raises(UserError, match="Another node is running"):
+    with lock_home(home), pytest.raises(UserError, match="Another node is running"):
         backup.restore(home, file, replace=True)
     with pytest.raises(UserError, match="--force"):
         backup.restore(home, file, replace=False)

@@ -4,17 +4,17 @@ import random
 
 import pytest
 
-from fissile.multinode.balancer.placement import Room, ranked, shares
+from fissile.multinode.balancer.placement import RunnerCapacity, ranked, shares
 from fissile.multinode.balancer.surplus import served_elsewhere, surplus_bytes
-from fissile.multinode.memory import MIB, Occupant, machine_bytes, usable, victims
-from fissile.multinode.protocol import Census, Holding
-from fissile.protocol.capacity import Endpoint
+from fissile.multinode.memory import MIB, Reservation, machine_bytes, usable, victims
+from fissile.multinode.protocol import FunctionState, RunnerStatus
+from fissile.protocol.capacity import WorkerAddress
 
 GIB = 1024 * MIB
 
 
 def room(name, free=0, idle=0, workers=0, full=None, capacity=4):
-    return Room(name, capacity, free, idle, workers, workers if full is None else full)
+    return RunnerCapacity(name, capacity, free, idle, workers, workers if full is None else full)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_the_warm_come_first_and_a_lost_runner_moves_only_its_own_functions():
 
 
 def worker(name, idle=0.0, state="loaded"):
-    return Occupant(("default", name), 1, state, name[0] if state == "loaded" else "", idle)
+    return Reservation(("default", name), 1, state, name[0] if state == "loaded" else "", idle)
 
 
 @pytest.mark.parametrize(
@@ -91,10 +91,10 @@ def test_victims(occupants, lacking, starved, expected):
 
 def census(idle=0, starved=False, **workers):
     def holding(count):
-        endpoint = Endpoint(worker="w", address="", revision="r", slots=1, once_only=False)
-        return Holding(key=("", ""), stamp="", endpoints=(endpoint,) * count, worker_bytes=10, idle_bytes=idle)
+        endpoint = WorkerAddress(worker="w", address="", revision="r", slots=1, once_only=False)
+        return FunctionState(key=("", ""), stamp="", endpoints=(endpoint,) * count, worker_bytes=10, idle_bytes=idle)
 
-    return Census(runner="", starved=starved, holdings={uid: holding(count) for uid, count in workers.items()})
+    return RunnerStatus(runner="", starved=starved, holdings={uid: holding(count) for uid, count in workers.items()})
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from tests.fn import probing
 from tests.harness import images, install
 from tests.support import nodes
@@ -17,7 +17,7 @@ def test_an_fdk_image_runs_on_a_runner(tmp_path):
     # Another image than the one whose containers the embedded node's test counts.
     context = probing.image_context()
     context["func.py"] += b"# on a runner\n"
-    (built,) = Buildah("buildah", insecure=False).build(Build(context, base=images.base()))
+    (built,) = Buildah("buildah", insecure=False).build(ImageBuild(context, base=images.base()))
     podman("tag", built, image := "localhost/fissile-tests-fdk-on-runner:latest")
     with nodes.on_loopback(tmp_path, podman_variables(tmp_path), runners=1) as platform:
         probing.check_image(probing.on_node(platform.api), image)

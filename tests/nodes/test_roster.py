@@ -18,10 +18,10 @@ from fissile.base.tasks import running
 from fissile.http.heads import NOTE
 from fissile.http.web import listening
 from fissile.multinode import protocol
-from fissile.multinode.balancer.client import Line
-from fissile.multinode.balancer.registry import Roster
+from fissile.multinode.balancer.client import RunnerClientConfig
+from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.runner.executor import Runner
-from fissile.multinode.runner.server import Door
+from fissile.multinode.runner.server import RunnerServer
 from fissile.node import trust
 from fissile.node.options import Options
 from fissile.node.types import balancer
@@ -48,14 +48,14 @@ class Rig:
         self.stack.callback(task.cancel)
 
     async def runner(self, keys=OURS, tls=None):
-        door = Door(Runner(self.folder, 2**30, keys, None), keys, tls, None)
+        door = RunnerServer(Runner(self.folder, 2**30, keys, None), keys, tls, None)
         self.stack.callback(door.server.close)
         self.spawn(door.background.run())
         return await door.server.listen("127.0.0.1", 0)
 
     async def roster(self, *names, tls=None):
         session = await self.stack.enter_async_context(aiohttp.ClientSession())
-        roster = Roster(names, Line(session, protocol.runner_keys(OURS), tls, lambda: False))
+        roster = RunnerRegistry(names, RunnerClientConfig(session, protocol.runner_keys(OURS), tls, lambda: False))
         self.spawn(roster.run())
         return roster
 

@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from fissile.model import kinds
-from fissile.services.queues.keda.manifests import Plan, build_objects
+from fissile.services.queues.keda.manifests import KedaPlan, build_objects
 from fissile.services.queues.pod import Assignment
 from fissile.services.queues.subscription import subscription_of
 from fissile.settings.queues import QueueSettings
@@ -27,7 +27,7 @@ def objects(one, secret=None, accounts=(), since=None):
     subscription = replace(subscription_of(one, secret or {}, {}), since=since or int(time.time()))
     assignment = Assignment(subscription=subscription, router_url="http://router", key=b"key", drain_seconds=20)
     pods = WorkerSettings(agent_image="platform")
-    return build_objects(Plan(one, assignment, accounts, QueueSettings(), pods))
+    return build_objects(KedaPlan(one, assignment, accounts, QueueSettings(), pods))
 
 
 def told(made):

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from fissile.dispatch.client import Caller
+from fissile.dispatch.client import RouterClient
 from fissile.services.queues import consumer as core
 from fissile.services.queues import processor
 from fissile.services.queues.brokers import adapter_for
@@ -66,7 +66,7 @@ async def consuming(callee, **fields):
     subscription = Subscription(
         namespace="shop", name="n", function="work", type="kafka", topic="in", group="g", **fields
     )
-    async with Caller(callee.url) as caller:
+    async with RouterClient(callee.url) as caller:
         consumer = core.Consumer(subscription, caller, callee.keys, 60)
         task = asyncio.create_task(consumer.run())
         try:

@@ -10,7 +10,7 @@ import redis
 from fissile.auth.keys import Keyring
 from fissile.client import manifests
 from fissile.client.api import ApiError
-from fissile.dispatch.client import Caller, envelope, function_keys
+from fissile.dispatch.client import RouterClient, envelope, function_keys
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.services.queues.records import verdict
 from fissile.store.sqlite import SqliteStore
@@ -120,6 +120,6 @@ async def test_a_consumers_key_calls_its_own_function_and_no_other(node):
     for name in ("mine", "other"):
         node.function(name, "def main():\n    return 'hello'\n", route=False)
     keys = function_keys(Keyring(node.home.secret.read_text().strip().encode()), "default", "mine")
-    async with Caller(node.url) as caller:
+    async with RouterClient(node.url) as caller:
         mine, other = [await caller.call(envelope(keys, "default", name), b"body") for name in ("mine", "other")]
     assert (mine.body, other.status, verdict(other)) == (b"hello", 401, "unreached")

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from fissile.model.routes.admission import Admission
-from fissile.model.routes.claims import Bid, Rank, Standing
+from fissile.model.routes.claims import Rank, RouteClaim, Standing
 from fissile.model.routes.host_owners import HostPolicy, shared_hosts
 from fissile.model.routes.ingress import Grants
 from fissile.model.routes.overlaps import Paths
@@ -22,7 +22,7 @@ def paths(text):
 def bid(namespace, text, age=0, standing=Standing.ASKS, ingress="", name=None):
     host, slash, path = text.partition("/")
     rank = Rank(standing, ("", age), granted=False)
-    return Bid((namespace, name or text), host, host or ingress, paths(slash + path), rank, rank)
+    return RouteClaim((namespace, name or text), host, host or ingress, paths(slash + path), rank, rank)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from fissile.base.metrics import family, pieces
-from fissile.services.router.metrics import Meters
+from fissile.services.router.metrics import RouterMetrics
 
 
 def values(lines):
@@ -10,7 +10,7 @@ def values(lines):
 
 
 def test_a_scrape_stays_whole_while_calls_and_routes_come_and_go():
-    meters, lines = Meters(), []
+    meters, lines = RouterMetrics(), []
     kept = meters.hold(("default", "kept", "/kept"))
     for meter in kept[b"GET"], meters.hold(("default", "gone", "/gone"))[b"GET"]:
         meter.to_head[200].observe(0.1)
@@ -28,7 +28,7 @@ def test_a_scrape_stays_whole_while_calls_and_routes_come_and_go():
 
 
 def test_one_family_can_be_read_without_making_those_after_it():
-    meters = Meters()
+    meters = RouterMetrics()
     meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[500].observe(0.1)
     sources = [lambda: family("before", "gauge", "", [("", "", 1)]), meters.render, lambda: 1 / 0]
     found = values(pieces(sources, only="fission_function_errors_total"))

@@ -16,7 +16,7 @@ from fissile.node.health import add_health_routes
 from fissile.services.api.resources import api_app
 from fissile.services.canary.counters import tally_in
 from fissile.services.router import processes
-from fissile.services.router.metrics import Meters
+from fissile.services.router.metrics import RouterMetrics
 from fissile.settings.router import TlsListener
 from tests.support.certificates import trusting, write_pair
 from tests.support.routing import MASTER
@@ -126,7 +126,7 @@ async def test_a_frozen_sibling_withholds_the_metrics_and_a_dead_one_ends_the_ro
 
 
 def test_a_route_that_has_gone_here_is_not_shown_with_a_siblings_share_alone():
-    ours, theirs = Meters(), Meters()
+    ours, theirs = RouterMetrics(), RouterMetrics()
     for meters in (ours, theirs):
         meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[200].observe(0.1)
     theirs.own("/readyz")[b"GET"].to_head[200].observe(0.1)

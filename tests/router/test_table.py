@@ -7,7 +7,7 @@ import pytest
 from fissile.model.routes.templates import parse_template
 from fissile.services.router.messages import paths
 from fissile.services.router.routing.pattern import Pattern
-from fissile.services.router.routing.table import Clash, Entry, Table
+from fissile.services.router.routing.table import Entry, RouteConflict, RouteTable
 
 
 def entry(text, age=0, namespace="a", methods="GET", name=None):
@@ -20,7 +20,7 @@ def entry(text, age=0, namespace="a", methods="GET", name=None):
 
 
 def table_of(*entries):
-    table = Table()
+    table = RouteTable()
     for each in entries:
         table.put(each)
     return table
@@ -112,7 +112,7 @@ def test_a_host_that_has_an_owner_is_matched_by_its_routes_alone():
 def test_clashes(older, newer, lost):
     table = table_of(newer, older)
     assert table.clash(older) is None
-    assert table.clash(newer) == (lost and Clash(older.key, frozenset([lost.encode()])))
+    assert table.clash(newer) == (lost and RouteConflict(older.key, frozenset([lost.encode()])))
 
 
 SEGMENTS = {"a": "a", "b": "b", "{%s}": "[^/]+", "{%s:[ab]}": "[ab]", "{%s:.+}": ".+", "a{%s}": "a[^/]+"}
@@ -130,7 +130,7 @@ def random_route(rng):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_after_any_changes_the_table_agrees_with_a_linear_scan(seed):
-    rng, table, live = random.Random(seed), Table(), {}
+    rng, table, live = random.Random(seed), RouteTable(), {}
     for age in range(120):
         key = rng.choice("xy"), str(rng.randrange(12))
         if rng.random() < 0.25:

@@ -24,10 +24,10 @@ from fissile.client.target import remote_node
 from fissile.http.web import listening
 from fissile.model.archives import MAX_ARCHIVE_BYTES
 from fissile.services.archives.api import MAX_UNPROVEN_BYTES, ArchiveApi
-from fissile.services.archives.auth import Access
-from fissile.services.archives.blobs import BlobsError, NoRoom
+from fissile.services.archives.auth import ArchiveAuthenticator
+from fissile.services.archives.blobs import BlobsError, StorageFull
 from fissile.services.archives.staging import disk_errors
-from fissile.services.archives.store import Shelf
+from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 from tests.storage.fission import FissionCli, form, send
 from tests.storage.shelving import sha256
@@ -46,8 +46,8 @@ async def no_users(*_):
 @contextmanager
 def replica(blobs, bucket="", **settings):
     app, loop = web.Application(), asyncio.new_event_loop()
-    access = Access(Keyring(SECRET), "token")
-    api = ArchiveApi(Shelf(blobs, "test"), access, no_users, StorageSettings(**settings), bucket)
+    access = ArchiveAuthenticator(Keyring(SECRET), "token")
+    api = ArchiveApi(ArchiveStore(blobs, "test"), access, no_users, StorageSettings(**settings), bucket)
 
     async def metrics(_):
         return web.Response(text=api.meters.exposition())
@@ -216,7 +216,7 @@ def test_a_disk_that_fills_midway_says_so_and_loses_nothing(url, folder_blobs):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (reply.status_code, ask(url, "a", "GET").json(), drafts(folder_blobs)) == (507, [earlier], [])
-    with pytest.raises(NoRoom, match="disk is full"), disk_errors():
+    with pytest.raises(StorageFull, match="disk is full"), disk_errors():
         raise OSError(errno.ENOSPC, "No space left on device")
 
 

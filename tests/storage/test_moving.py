@@ -53,7 +53,7 @@ def test_a_built_package_moves_and_is_not_built_again(node, namespace, tmp_path)
 
     assert wait_for(settled, "its next status") == "none"
     assert [content(node, namespace, "shop", side) for side in ("source", "deployment")] == [b"source", b"built"]
-    assert moving.import_archives(node.api, namespace, tmp_path) == moving.Tally(0)
+    assert moving.import_archives(node.api, namespace, tmp_path) == moving.MigrationSummary(0)
 
 
 def test_an_import_goes_on_past_what_is_damaged_or_was_never_saved(node, namespace, tmp_path):

@@ -11,8 +11,8 @@ from fissile.model import names
 from fissile.model.archives import named_by
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
 from fissile.services.archives.pruner import Pruner
-from fissile.services.archives.references import Uses
-from fissile.services.archives.store import Shelf
+from fissile.services.archives.references import ArchiveReferences
+from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 from fissile.store.base import Unavailable
 from tests.control.conftest import store  # noqa: F401
@@ -33,7 +33,9 @@ async def prune(store):  # noqa: F811
     ours = partial(named_by, install_namespace="fission", bucket="ours")
 
     async def passes(shelf, hours=2, on_cluster=False):
-        pruner = partial(Pruner, shelf, Uses(store, tenants, ours), StorageSettings(), on_cluster=on_cluster)
+        pruner = partial(
+            Pruner, shelf, ArchiveReferences(store, tenants, ours), StorageSettings(), on_cluster=on_cluster
+        )
         return await pruner().prune(time.time()) + await pruner().prune(time.time() + hours * HOUR)
 
     async with running({"tenants": tenants.run()}):
@@ -51,16 +53,16 @@ def refer(store):  # noqa: F811
 
 @pytest.fixture
 def shelf(folder_blobs):
-    return Shelf(folder_blobs, "us")
+    return ArchiveStore(folder_blobs, "us")
 
 
 async def test_only_what_this_install_wrote_and_nothing_refers_to_goes(blobs, prune, refer):
-    shelf = Shelf(blobs, "us")
+    shelf = ArchiveStore(blobs, "us")
     source, built, serving, unused, coveted = (shelve(shelf, "a", bytes([number])) for number in range(5))
     by_fission, abandoned = shelve(shelf, None, b"one"), shelve(shelf, None, b"two")
     unserved, claimed = shelve(shelf, "c", b"unserved"), shelve(shelf, None, b"claimed")
     shelf.claim(claimed, "c")
-    theirs = shelve(Shelf(blobs, "them"), "a", b"theirs")
+    theirs = shelve(ArchiveStore(blobs, "them"), "a", b"theirs")
     put(blobs, by_hand := f"a/{sha256(b'by hand')}", b"by hand")
     await refer(PACKAGE, "a", "source", source.url)
     await refer(PACKAGE, "a", "deployment", built.url)
@@ -76,7 +78,7 @@ async def test_only_what_this_install_wrote_and_nothing_refers_to_goes(blobs, pr
 
 
 async def test_what_two_installs_uploaded_stays_until_both_let_go(shelf, prune):
-    other = Shelf(shelf.blobs, "them")
+    other = ArchiveStore(shelf.blobs, "them")
     archive, _ = shelve(shelf, "a", b"code"), shelve(other, "a", b"code")
     assert (await prune(shelf), len(shelf.list("a"))) == ([], 1)
     assert (await prune(other), shelf.blobs.list()) == ([archive], [])

@@ -16,13 +16,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from fissile.agent.sidecar import Sidecar
-from fissile.auth.authenticator import Door
+from fissile.auth.authenticator import RequestAuthenticator
 from fissile.auth.keys import Keyring
 from fissile.base.metrics import pieces
 from fissile.base.tasks import run_together
 from fissile.http.web import listening
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, Endpoint, Supply
+from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, EndpointSet, WorkerAddress
 from fissile.services.context import Context, Embedded
 from fissile.services.router.service import Router
 from fissile.settings.common import CommonSettings
@@ -200,10 +200,10 @@ class ScriptedExecutor:
 
     def __init__(self):
         self.demands, self.is_away = [], False
-        self._supply, self._changed = Supply(), asyncio.Event()
+        self._supply, self._changed = EndpointSet(), asyncio.Event()
 
     def offer(self, *workers, **more):
-        self._supply = Supply(endpoints=tuple(worker.endpoint for worker in workers), **more)
+        self._supply = EndpointSet(endpoints=tuple(worker.endpoint for worker in workers), **more)
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -235,7 +235,9 @@ class ScriptedWorker:
 
     async def listen(self):
         """Starts its sidecar, on the same port as before."""
-        self.server = Sidecar(self.agent, Door(self.name, self.site.folder / self.name), ready_when_loaded=False).server
+        self.server = Sidecar(
+            self.agent, RequestAuthenticator(self.name, self.site.folder / self.name), ready_when_loaded=False
+        ).server
         self.site.stack.callback(self.server.close)
         self.port = await self.server.listen("127.0.0.1", self.port)
 
@@ -319,7 +321,7 @@ class ScriptedSite(Site):
         (folder / "key").write_bytes(MASTER.for_agents(namespace).current)
         await worker.listen()
         address = f"127.0.0.1:{worker.port}"
-        worker.endpoint = Endpoint(
+        worker.endpoint = WorkerAddress(
             worker=worker.name,
             address=address,
             revision=order["revision"],

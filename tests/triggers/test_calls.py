@@ -8,7 +8,7 @@ import pytest
 
 from fissile.auth.keys import Keyring
 from fissile.dispatch import connection
-from fissile.dispatch.client import Caller, Incomplete, NoAnswer, NotSent, envelope
+from fissile.dispatch.client import Incomplete, NoAnswer, NotSent, RouterClient, envelope
 from fissile.http.heads import RequestHead
 from tests.support.waiting import eventually
 
@@ -46,7 +46,7 @@ async def answering(reply, closes=False):
     peer = Peer(reply, closes)
     async with (
         await asyncio.start_server(peer.serve, "127.0.0.1", 0) as server,
-        Caller(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as caller,
+        RouterClient(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as caller,
     ):
         yield caller, peer
 

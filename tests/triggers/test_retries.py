@@ -8,8 +8,8 @@ import pytest
 
 from fissile.auth.keys import Keyring
 from fissile.client import manifests
-from fissile.dispatch.client import Caller
-from fissile.dispatch.dispatcher import Courier
+from fissile.dispatch.client import RouterClient
+from fissile.dispatch.dispatcher import Dispatcher
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.store.sqlite import SqliteStore
 from tests.support.waiting import eventually, wait_for
@@ -153,8 +153,8 @@ def test_a_timer_that_names_an_alias_does_not_fire_and_says_why(node, job):
 
 async def test_a_watch_sends_an_event_once_and_counts_those_that_fail(node, job, tmp_path, caplog):
     names = ["event-200", "event-302", "event-404", "event-503"]
-    async with SqliteStore(tmp_path / "store.db") as store, Caller(node.url) as caller:
-        courier = Courier("kubewatcher", caller, Keyring(node.home.secret.read_text().strip().encode()))
+    async with SqliteStore(tmp_path / "store.db") as store, RouterClient(node.url) as caller:
+        courier = Dispatcher("kubewatcher", caller, Keyring(node.home.secret.read_text().strip().encode()))
         world = World(store, namespace="default", courier=courier)
         await world.trigger(function="job")
         await world.add(*names)

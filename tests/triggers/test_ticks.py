@@ -1,15 +1,15 @@
 import pytest
 
 from fissile.dispatch.connection import Answer
-from fissile.dispatch.dispatcher import Outcome, outcome_of
+from fissile.dispatch.dispatcher import DeliveryResult, outcome_of
 from fissile.http.heads import Response
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.services.timer.ticks import plan
 from fissile.settings.timer import TimerSettings
 
 CRON, SETTINGS = "@every 100s", TimerSettings(catch_up_seconds=50, attempts=3)
-DELIVERED, REFUSED, FAILED = Outcome("delivered"), Outcome("refused"), Outcome("failed")
-UNDELIVERED, INTERRUPTED = Outcome("undelivered"), Outcome("interrupted")
+DELIVERED, REFUSED, FAILED = DeliveryResult("delivered"), DeliveryResult("refused"), DeliveryResult("failed")
+UNDELIVERED, INTERRUPTED = DeliveryResult("undelivered"), DeliveryResult("interrupted")
 
 
 def tick(state, time=1000, attempts=1, caller="me", retry_at=0, failures=0):

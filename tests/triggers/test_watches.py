@@ -4,7 +4,7 @@ import pytest
 
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
 from fissile.services.watcher import watch
-from fissile.services.watcher.checkpoint import Ledger
+from fissile.services.watcher.checkpoint import Checkpoint
 from fissile.store.sqlite import SqliteStore
 from tests.support.waiting import eventually
 from tests.triggers.watching import World
@@ -149,6 +149,6 @@ async def test_another_namespace_is_refused_though_no_webhook_saw_it(world):
         await world.reports("Ready", "WatchStartFailed")
 
 
-@pytest.mark.parametrize("checkpoint", ["", "!", "AAAA", "\u00e9", Ledger("Job", {}, position="7").pack()])
+@pytest.mark.parametrize("checkpoint", ["", "!", "AAAA", "\u00e9", Checkpoint("Job", {}, position="7").pack()])
 def test_an_unusable_checkpoint_starts_afresh(checkpoint):
-    assert Ledger.unpack(checkpoint, "Pod", {"a": "b"}) == Ledger("Pod", {"a": "b"})
+    assert Checkpoint.unpack(checkpoint, "Pod", {"a": "b"}) == Checkpoint("Pod", {"a": "b"})

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from fissile.auth.keys import Keyring
 from fissile.base.tasks import running
 from fissile.client import manifests
-from fissile.dispatch.dispatcher import Outcome
+from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
 from fissile.services.context import Context
 from fissile.services.watcher.service import Watches
@@ -27,13 +27,13 @@ class World:
         name = raw["metadata"]["name"]
         if function == "slow":
             await self.go.wait()
-            return Outcome("delivered")
+            return DeliveryResult("delivered")
         if name in self.failing:
             self.failed.append(name)
-            return Outcome(self.failure, "no luck")
+            return DeliveryResult(self.failure, "no luck")
         self.seen.append(f"{headers['X-Kubernetes-Event-Type']} {name}")
         self.bodies[name] = raw
-        return Outcome("delivered")
+        return DeliveryResult("delivered")
 
     def report(self, _trigger, _skip):
         """The status has the same."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import h11
 import pytest
 
-from fissile.http.proxy.pool import Pool
-from fissile.http.server.connection import Inbound
+from fissile.http.proxy.pool import ConnectionPool
+from fissile.http.server.connection import ServerConnection
 from tests.support.proxy import Proxy
 
 SEEDS_PER_CASE = 100
@@ -76,7 +76,7 @@ class Wire:
         return None
 
 
-class Function(Pool):
+class Function(ConnectionPool):
     """A link to a function that reads with h11, and answers each whole request with the next of `replies`."""
 
     def __init__(self, replies):
@@ -176,7 +176,7 @@ async def converse(rng, sent, replies, half_close):
     """Returns what the function saw, and the client's wire."""
     function = Function(replies)
     proxy = Proxy(function)
-    client = Wire(Inbound(proxy.server))
+    client = Wire(ServerConnection(proxy.server))
     client.pending, client.eof_pending = bytearray(sent), half_close
     largest, quiet = rng.choice([1, 7, 100, 10_000]), 0
     while quiet < 4:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from fissile.images import catalog
-from fissile.images.engines import Build, Buildah
+from fissile.images.engines import Buildah, ImageBuild
 from fissile.workers.base import Autoscaling, Template
 from fissile.workers.local.logfiles import LogFile
 from tests.harness import images, install, network
@@ -35,7 +35,7 @@ def containers():
 def image(tmp_path_factory):
     """Our Python environment under a name that is not built in, so it is run on a port like anyone's."""
     install.require("podman", "buildah")
-    (built,) = Buildah("buildah", insecure=False).build(Build(catalog.context("python"), base=images.base()))
+    (built,) = Buildah("buildah", insecure=False).build(ImageBuild(catalog.context("python"), base=images.base()))
     podman("tag", built, IMAGE)
     with pytest.MonkeyPatch.context() as patch:
         for name, value in podman_variables(tmp_path_factory.mktemp("podman")).items():

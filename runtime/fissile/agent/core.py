@@ -17,14 +17,22 @@ from fissile.agent import files, state_file
 from fissile.agent.failures import failure
 from fissile.agent.guard import names_specialize
 from fissile.agent.layout import Layout
-from fissile.agent.load import Load, Terms, can_join
-from fissile.agent.preload import Held, begin_paused
+from fissile.agent.load import LoadConfig, LoadedRevision, can_join
+from fissile.agent.preload import PausedLoad, begin_paused
 from fissile.agent.runtime.server import Runtime, find_runtime
 from fissile.http.client import NoReply
 from fissile.http.heads import Response
 from fissile.http.proxy.calls import Call, Refusal
 from fissile.http.server.request import PLAIN_TEXT
-from fissile.protocol.agent import PROTOCOL, AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Paused
+from fissile.protocol.agent import (
+    PROTOCOL,
+    AgentState,
+    AgentUnreachable,
+    LoadFailed,
+    Paused,
+    RequestRejected,
+    SpecializeRequest,
+)
 
 __all__ = ["Agent", "Layout"]
 
@@ -41,10 +49,10 @@ class Agent:
         self.layout = layout
         self.on_change: Callable[[], None] = lambda: None
         """Called when a load changes phase, and when the runtime comes or goes."""
-        self._loads: dict[str, Load] = {}
+        self._loads: dict[str, LoadedRevision] = {}
         self._loading: dict[str, asyncio.Task[LoadFailed | None]] = {}
         self._runtime: Runtime | None = None
-        self._preloaded: Held | None = None
+        self._preloaded: PausedLoad | None = None
         self._preloading_began = False
         self._host_field = b""
         self._guards_paths = self._must_exit = self._draining = self._is_condemned = self._crashed = False
@@ -77,7 +85,7 @@ class Agent:
 
     async def resume(self) -> None:
         """Takes back the loads that an earlier run of this agent left in `state_dir`."""
-        remembered = state_file.recall(self.layout.state_dir) if self.layout.state_dir else []
+        remembered = state_file.load(self.layout.state_dir) if self.layout.state_dir else []
         runtime = await find_runtime(self.layout, patience=0) if remembered else None
         is_quiet = runtime is None or await runtime.is_quiet()
         loads = [self._add_load(one.terms) for one in remembered]
@@ -113,8 +121,8 @@ class Agent:
     def disconnect(self) -> None:
         """A router in this process holds nothing to let go of."""
 
-    async def specialize(self, order: Order) -> None:
-        terms = Terms.of(order)
+    async def specialize(self, order: SpecializeRequest) -> None:
+        terms = LoadConfig.of(order)
         deadline = asyncio.get_running_loop().time() + order["load_timeout"]
         if self._runtime is None and self.accepting:
             try:
@@ -131,17 +139,17 @@ class Agent:
             self._loading[terms.revision] = asyncio.create_task(work, name=f"load on {self.name}")
         load = self._loads[terms.revision]
         if load.terms.inputs_digest != terms.inputs_digest:
-            raise OrderRefused("occupied")
+            raise RequestRejected("occupied")
         # Shielded, so that a sender who gives up leaves the worker in a known state.
         if (loading := self._loading.get(terms.revision)) and (failed := await asyncio.shield(loading)):
             raise LoadFailed(failed.error)
         if load.pool is None:
             raise failure("Interrupted", load.reason)
 
-    async def preload(self, order: Order) -> Paused:
+    async def preload(self, order: SpecializeRequest) -> Paused:
         runtime = self._runtime
         if runtime is None or "pause" not in runtime.features or self._loads or self._preloading_began:
-            raise OrderRefused("occupied")
+            raise RequestRejected("occupied")
         self._preloading_began = True
         try:
             async with asyncio.timeout(order["load_timeout"]):
@@ -219,25 +227,25 @@ class Agent:
                 asyncio.get_running_loop().call_later(LAST_WORDS_SECONDS, load.pool.fail_all)
         self._announce()
 
-    def _check_room(self, order: Order, terms: Terms) -> Runtime:
+    def _check_room(self, order: SpecializeRequest, terms: LoadConfig) -> Runtime:
         runtime, held = self._runtime, [load.terms for load in self._loads.values()]
         if runtime is None or not self.accepting or not can_join(terms, held):
-            raise OrderRefused("occupied")
+            raise RequestRejected("occupied")
         is_preloaded = self._preloaded is not None and self._preloaded.is_for(order)
         if ("preloaded" in order or self._preloading_began) and not is_preloaded:
-            raise OrderRefused("occupied")
+            raise RequestRejected("occupied")
         if held and not runtime.can_share(terms.interface_version):
-            raise OrderRefused("occupied")
+            raise RequestRejected("occupied")
         if order["variables"] and terms.interface_version and "variables" not in runtime.features:
-            raise OrderRefused("variables")
+            raise RequestRejected("variables")
         return runtime
 
-    def _add_load(self, terms: Terms) -> Load:
-        load = self._loads[terms.revision] = Load(terms, self._announce, self._condemn)
+    def _add_load(self, terms: LoadConfig) -> LoadedRevision:
+        load = self._loads[terms.revision] = LoadedRevision(terms, self._announce, self._condemn)
         return load
 
     async def _load(
-        self, load: Load, order: Order, runtime: Runtime, deadline: float, held: Held | None
+        self, load: LoadedRevision, order: SpecializeRequest, runtime: Runtime, deadline: float, held: PausedLoad | None
     ) -> LoadFailed | None:
         self._announce()
         code_is_running = False
@@ -275,7 +283,7 @@ class Agent:
                 await self.until(lambda: self._cause_of_death)
         return failure("RuntimeExited", f"the runtime ended while loading the code: {self._cause_of_death or error}")
 
-    def _serve(self, load: Load, runtime: Runtime) -> None:
+    def _serve(self, load: LoadedRevision, runtime: Runtime) -> None:
         self._guards_paths = runtime.is_foreign and load.terms.interface_version > 0
         load.serve(runtime)
 
@@ -291,7 +299,7 @@ class Agent:
         runtime = self._runtime
         if self.layout.state_dir is not None and self._loads:
             try:
-                state_file.remember(self.layout.state_dir, self._loads.values(), runtime.identity if runtime else None)
+                state_file.save(self.layout.state_dir, self._loads.values(), runtime.identity if runtime else None)
             except OSError as error:
                 log.error("could not save the agent's state: %s", error)
         if self._must_exit and runtime is not None and all(load.phase == "ended" for load in self._loads.values()):

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
-from fissile.protocol.agent import Code, Order
+from fissile.protocol.agent import Code, SpecializeRequest
 
 T = TypeVar("T")
 
@@ -23,13 +23,13 @@ ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _READABLE, _RUNNABLE = 0o644, 0o755
 
 
-def code_name(order: Order, can_share: bool) -> str:
+def code_name(order: SpecializeRequest, can_share: bool) -> str:
     if order["shared"] and can_share:
         return order["function"]["uid"]
     return "user" if order["interface_version"] == 1 else "deployarchive"
 
 
-async def install(order: Order, layout: Layout, can_share: bool) -> tuple[Path, bool]:
+async def install(order: SpecializeRequest, layout: Layout, can_share: bool) -> tuple[Path, bool]:
     """Returns the code's path as the runtime sees it, and whether it has heavy libraries. Raises LoadFailed."""
     heavy = False
     name, code, namespace = code_name(order, can_share), order["code"], order["function"]["namespace"]
@@ -75,7 +75,9 @@ async def _off_the_loop(work: Callable[[threading.Event], T]) -> T:
         cancelled.set()
 
 
-def _stage_and_move(order: Order, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event) -> bool:
+def _stage_and_move(
+    order: SpecializeRequest, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event
+) -> bool:
     # Imported here, as a pod that waits in a pool should not pay for them.
     import tempfile
 

@@ -20,7 +20,7 @@ Phase = Literal["loading", "serving", "draining", "ended"]
 
 
 @dataclass(frozen=True)
-class Terms:
+class LoadConfig:
     """What must be kept of an order. It holds no code and no secret."""
 
     revision: str
@@ -34,7 +34,7 @@ class Terms:
     call_timeout: float
 
     @classmethod
-    def of(cls, order: agent.Order) -> "Terms":
+    def of(cls, order: agent.SpecializeRequest) -> "LoadConfig":
         return cls(
             revision=order["revision"],
             function_uid=order["function"]["uid"],
@@ -48,8 +48,8 @@ class Terms:
         )
 
 
-class Load:
-    def __init__(self, terms: Terms, on_change: Callable[[], None], condemn: Callable[[str], None]) -> None:
+class LoadedRevision:
+    def __init__(self, terms: LoadConfig, on_change: Callable[[], None], condemn: Callable[[str], None]) -> None:
         """`condemn` is told why the runtime must take no more calls."""
         self.terms = terms
         self.phase: Phase = "loading"
@@ -89,8 +89,8 @@ class Load:
         if self.phase == "draining" and not self.calls:
             self._enter("ended")
 
-    def report(self) -> agent.Load:
-        report: agent.Load = {
+    def report(self) -> agent.LoadStatus:
+        report: agent.LoadStatus = {
             "revision": self.terms.revision,
             "function_uid": self.terms.function_uid,
             "inputs_digest": self.terms.inputs_digest,
@@ -109,7 +109,7 @@ class Load:
         self._on_change()
 
 
-def can_join(terms: Terms, held: list[Terms]) -> bool:
+def can_join(terms: LoadConfig, held: list[LoadConfig]) -> bool:
     """Whether a worker that holds `held` may take `terms` too."""
     return all(
         terms.shared

@@ -13,7 +13,7 @@ import uvloop
 
 from fissile.agent.core import Agent, Layout
 from fissile.agent.sidecar import Sidecar
-from fissile.auth.authenticator import Door
+from fissile.auth.authenticator import RequestAuthenticator
 from fissile.http.server.listener import Server
 
 REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
@@ -40,7 +40,7 @@ async def serve(variables: Mapping[str, str]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     agent = Agent(variables["FISSILE_WORKER"], layout_from(variables))
     await agent.resume()
-    door = Door(agent.name, Path(variables["FISSILE_KEY_DIR"]))
+    door = RequestAuthenticator(agent.name, Path(variables["FISSILE_KEY_DIR"]))
     sidecar = Sidecar(agent, door, ready_when_loaded=variables.get("FISSILE_READY_WHEN") == "loaded")
     await listen(sidecar.server, variables)
     await sidecar.run(stop)

@@ -8,20 +8,20 @@ from typing import Any
 from fissile.agent import files
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
-from fissile.agent.load import Terms
+from fissile.agent.load import LoadConfig
 from fissile.agent.runtime.server import Runtime
-from fissile.protocol.agent import Order, Paused
+from fissile.protocol.agent import Paused, SpecializeRequest
 
 
 @dataclass(frozen=True)
-class Held:
+class PausedLoad:
     key: str
-    terms: Terms
+    terms: LoadConfig
     runtime: Runtime
     loading: asyncio.Task[None]
 
-    def is_for(self, order: Order) -> bool:
-        return order.get("preloaded") == {"key": self.key} and Terms.of(order) == self.terms
+    def is_for(self, order: SpecializeRequest) -> bool:
+        return order.get("preloaded") == {"key": self.key} and LoadConfig.of(order) == self.terms
 
     async def finish(self) -> None:
         """Raises LoadFailed, or NoReply."""
@@ -30,7 +30,7 @@ class Held:
         await self.loading
 
 
-async def begin_paused(order: Order, layout: Layout, runtime: Runtime) -> tuple[Paused, Held]:
+async def begin_paused(order: SpecializeRequest, layout: Layout, runtime: Runtime) -> tuple[Paused, PausedLoad]:
     """Raises LoadFailed, or NoReply."""
     code, _ = await files.install(order, layout, can_share=False)
     await runtime.tell(b"/pause", {"filepath": str(code), "functionName": order["entry_point"]})
@@ -48,5 +48,5 @@ async def begin_paused(order: Order, layout: Layout, runtime: Runtime) -> tuple[
         raise
     finally:
         pausing.cancel()
-    held = Held(os.urandom(8).hex(), Terms.of(order), runtime, loading)
+    held = PausedLoad(os.urandom(8).hex(), LoadConfig.of(order), runtime, loading)
     return {"key": held.key, "memory": told.get("memory", 0), "unfit": told.get("unfit", "")}, held

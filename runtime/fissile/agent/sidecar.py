@@ -10,14 +10,14 @@ from typing import Any
 
 from fissile.agent.core import Agent
 from fissile.auth import encryption
-from fissile.auth.authenticator import Door
+from fissile.auth.authenticator import RequestAuthenticator
 from fissile.http.client import JSON
 from fissile.http.heads import NOTE, Response
 from fissile.http.limits import Limits
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.listener import Server
 from fissile.http.server.request import ClientGone, Request
-from fissile.protocol.agent import LoadFailed, OrderRefused
+from fissile.protocol.agent import LoadFailed, RequestRejected
 from fissile.protocol.agent_client import PRELOAD, RETIRE, SPECIALIZE, STATE
 from fissile.protocol.worker_client import AGENT_IDLE_SECONDS
 
@@ -60,7 +60,7 @@ def tell_router(request: Request, word: str) -> None:
 
 
 class Sidecar:
-    def __init__(self, agent: Agent, door: Door, ready_when_loaded: bool) -> None:
+    def __init__(self, agent: Agent, door: RequestAuthenticator, ready_when_loaded: bool) -> None:
         self.server = Server(self._handle, LIMITS, farewell=FAREWELL, allows_half_close=False)
         self._agent = agent
         self._door = door
@@ -133,7 +133,7 @@ class Sidecar:
             if path == PRELOAD:
                 return await self._agent.preload(content)
             await self._agent.specialize(content)
-        except OrderRefused as refused:
+        except RequestRejected as refused:
             return {"refused": refused.reason}
         except LoadFailed as failed:
             return {"error": failed.error}
@@ -148,7 +148,7 @@ class Sidecar:
 
 async def obey(
     request: Request,
-    door: Door,
+    door: RequestAuthenticator,
     digest: bytes,
     known: Collection[bytes],
     carry_out: Callable[[bytes, Any], Awaitable[object]],

@@ -6,19 +6,19 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import NamedTuple
 
-from fissile.agent.load import Load, Terms
+from fissile.agent.load import LoadConfig, LoadedRevision
 
 _FILE = "loads.json"
 
 
-class Remembered(NamedTuple):
-    terms: Terms
+class SavedState(NamedTuple):
+    terms: LoadConfig
     phase: str
     reason: str
     runtime_identity: str | None
 
 
-def remember(state_dir: Path, loads: Iterable[Load], runtime_identity: str | None) -> None:
+def save(state_dir: Path, loads: Iterable[LoadedRevision], runtime_identity: str | None) -> None:
     # No fsync: this outlives a process, and a machine that fails takes the runtime with it.
     rows = [[asdict(load.terms), load.phase, load.reason, runtime_identity] for load in loads]
     draft = state_dir / f"{_FILE}.new"
@@ -26,11 +26,12 @@ def remember(state_dir: Path, loads: Iterable[Load], runtime_identity: str | Non
     draft.replace(state_dir / _FILE)
 
 
-def recall(state_dir: Path) -> list[Remembered]:
+def load(state_dir: Path) -> list[SavedState]:
     try:
         rows = json.loads((state_dir / _FILE).read_text())
     except FileNotFoundError:
         return []
     return [
-        Remembered(Terms(**{field.name: terms[field.name] for field in fields(Terms)}), *rest) for terms, *rest in rows
+        SavedState(LoadConfig(**{field.name: terms[field.name] for field in fields(LoadConfig)}), *rest)
+        for terms, *rest in rows
     ]

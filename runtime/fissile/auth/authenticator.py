@@ -10,7 +10,7 @@ from fissile.auth.tokens import call_subject, order_subject, valid_until
 MAX_REMEMBERED = 1024
 
 
-class Door:
+class RequestAuthenticator:
     """A router sends the same proof for many calls, so a warm call costs one look-up and no hashing."""
 
     def __init__(self, worker: str, key_dir: Path) -> None:
@@ -39,7 +39,7 @@ class Door:
     def unseal(self, path: bytes, body: bytes) -> tuple[bytes, encryption.ReplyKey]:
         """Raises BrokenSeal."""
         if (keys := self._keys()) is None:
-            raise encryption.BrokenSeal
+            raise encryption.DecryptionError
         return encryption.unseal(keys, self._worker, path, body)
 
     def _valid_until(self, subject: bytes, proof: bytes) -> int:

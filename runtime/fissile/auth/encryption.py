@@ -23,7 +23,7 @@ _OVERHEAD = Aead.NONCE_SIZE + Aead.MACBYTES
 _WRAPPED_BYTES = Aead.KEY_SIZE + _OVERHEAD
 
 
-class BrokenSeal(ValueError):
+class DecryptionError(ValueError):
     def __init__(self) -> None:
         super().__init__("the message was changed, or sealed with another key")
 
@@ -46,14 +46,14 @@ def seal(keys: Keyring, addressee: str, path: bytes, order: bytes) -> tuple[byte
 
 
 def unseal(keys: Keyring, addressee: str, path: bytes, sealed: bytes) -> tuple[bytes, ReplyKey]:
-    """Raises BrokenSeal."""
+    """Raises DecryptionError."""
     end = 1 + _WRAPPED_BYTES * sum(sealed[:1])
     for key in _wrapping(keys):
         for start in range(1, end, _WRAPPED_BYTES):
-            with suppress(BrokenSeal):
+            with suppress(DecryptionError):
                 own = _decrypt(key, sealed[start : start + _WRAPPED_BYTES], _subject(addressee, path))
                 return _decrypt(own, sealed[end:], b"order"), ReplyKey(own)
-    raise BrokenSeal
+    raise DecryptionError
 
 
 def _wrapping(keys: Keyring) -> tuple[bytes, ...]:
@@ -71,8 +71,8 @@ def _encrypt(key: bytes, content: bytes, associated: bytes) -> bytes:
 
 def _decrypt(key: bytes, sealed: bytes, associated: bytes) -> bytes:
     if len(sealed) < _OVERHEAD:
-        raise BrokenSeal
+        raise DecryptionError
     try:
         return Aead(key).decrypt(sealed, associated)
     except CryptoError:
-        raise BrokenSeal from None
+        raise DecryptionError from None

@@ -1,5 +1,15 @@
-"""The one kind of error that is shown to people without a traceback."""
+"""The error that is shown to users without a traceback."""
 
 
 class UserError(Exception):
-    """Bad input or a bad environment. The message names the cause and the fix."""
+    """Bad input or a bad environment. `message` names the cause, and `hint`, if there is one, says what to do.
+
+    To add context or give other advice, raise a new error from these two fields. Never edit the text of `str(error)`.
+    """
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message, self.hint = message, hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}" if self.hint else self.message

@@ -1,8 +1,7 @@
-"""Every task has a name and an owner."""
+"""Task supervision: every asyncio task has a name, and an owner that cancels it."""
 
 import asyncio
 import logging
-import random
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
@@ -72,11 +71,6 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("task failed", exc_info=error, extra={"task": task.get_name()})
-
-
-def backoff(failures: int, first: float = 0.1, longest: float = 30) -> float:
-    """The pause after that many failures in a row, with jitter so that replicas do not retry in step."""
-    return float(min(first * 2 ** min(failures - 1, 30), longest)) * random.uniform(0.8, 1)
 
 
 async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:

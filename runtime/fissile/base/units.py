@@ -1,12 +1,17 @@
-"""Durations as Go writes them, which is how Fission's resources and flags hold them."""
+"""Parses durations as Go writes them (`1h30m`) and quantities as Kubernetes does (`128Mi`)."""
 
 import re
+from decimal import Decimal
 
 from fissile.base.errors import UserError
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
 _LONGEST_SECONDS = 2**63 / 1e9
+_QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE]([-+]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?")
+_SCALES = {unit: Decimal(1000) ** power for power, unit in enumerate("num kMGTPE", -3)} | {
+    f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)
+}
 
 
 def parse_duration(text: str) -> float:
@@ -23,3 +28,10 @@ def parse_duration(text: str) -> float:
     if seconds > _LONGEST_SECONDS:
         raise UserError(f"{text[:40]!r} is too long a duration. The most is 292 years.")
     return -seconds if text.startswith("-") else seconds
+
+
+def parse_quantity(value: object) -> Decimal:
+    """The number in a quantity such as `128Mi`, `500m` or `1e3`."""
+    if not (match := _QUANTITY.fullmatch(str(value))):
+        raise UserError(f"{str(value)[:40]!r} is not a quantity; write it like 128Mi or 500m")
+    return Decimal(match[1]).scaleb(int(match[2] or 0)) * _SCALES.get(match[3], Decimal(1))

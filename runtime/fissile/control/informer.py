@@ -12,7 +12,8 @@ from typing import Generic, NoReturn, Protocol, TypeVar
 
 import msgspec
 
-from fissile.base.tasks import Background, backoff
+from fissile.base.retries import backoff
+from fissile.base.tasks import Background
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Resource
 from fissile.store.base import Expired, Forbidden, Selector, Store, StoreError

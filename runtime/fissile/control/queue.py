@@ -11,7 +11,8 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, NoReturn, TypeVar
 
-from fissile.base.tasks import backoff, run_together
+from fissile.base.retries import backoff
+from fissile.base.tasks import run_together
 from fissile.store.base import AlreadyExists, Conflict, NotFound, StoreError
 
 log = logging.getLogger(__name__)

@@ -45,7 +45,7 @@ class Incomplete(NoAnswer):
     """It did: a part of the answer came."""
 
 
-class Envelope(NamedTuple):
+class PreparedRequest(NamedTuple):
     """All of a call but its body, made once for many."""
 
     keys: Keyring
@@ -85,12 +85,12 @@ def envelope(
     headers: Iterable[tuple[str, str]] = (),
     method: str = "POST",
     subpath: str = "",
-) -> Envelope:
+) -> PreparedRequest:
     """`keys` come from `function_keys`. `subpath` may hold a query. Raises NotSent."""
     if not _TOKEN.fullmatch(method):
         raise NotSent(f"{method!r} is not an HTTP method")
     fields = "".join(f"{name}: {value}\r\n" for name, value in sendable(headers).items())
-    return Envelope(keys, method, _target(namespace, function, subpath), fields.encode())
+    return PreparedRequest(keys, method, _target(namespace, function, subpath), fields.encode())
 
 
 @lru_cache(1024)
@@ -102,8 +102,8 @@ def _target(namespace: str, function: str, subpath: str) -> str:
     return url.raw_path_qs
 
 
-class Caller:
-    """`async with Caller(router_url(context)) as caller`. It never retries, and sets no limit on calls at once."""
+class RouterClient:
+    """Calls functions through the router's internal listener. It never retries, and sets no limit on calls at once."""
 
     def __init__(self, url: str) -> None:
         self.url, parts = url, URL(url)
@@ -119,16 +119,17 @@ class Caller:
         for connection in list(self._idle):
             connection.transport.abort()
 
-    async def call(self, to: Envelope, body: bytes = b"") -> Answer:
+    async def call(self, to: PreparedRequest, body: bytes = b"") -> Answer:
         """Raises NoAnswer."""
         is_large = len(body) > _HASHED_IN_A_THREAD
         digest = await asyncio.to_thread(signatures.body_hash, body) if is_large else signatures.body_hash(body)
         connection = self._idle_connection() or await self._connect()
         now = int(time.time())
+        signature = signatures.signature(to.keys.current, to.method, to.target, digest, now)
         head = (
             f"{to.method} {to.target} HTTP/1.1\r\nHost: {self._authority}\r\nContent-Length: {len(body)}\r\n"
             f"{signatures.TIMESTAMP_HEADER}: {now}\r\n"
-            f"{signatures.SIGNATURE_HEADER}: {signatures.signature(to.keys.current, to.method, to.target, digest, now)}\r\n"
+            f"{signatures.SIGNATURE_HEADER}: {signature}\r\n"
         )
         try:
             answer = await connection.ask(b"".join((head.encode(), to.fields, b"\r\n", body)))

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from fissile.auth.keys import Keys
 from fissile.base.metrics import family, labels
 from fissile.control.informer import Key
-from fissile.dispatch.client import Caller, Incomplete, NoAnswer, NotSent, envelope
+from fissile.dispatch.client import Incomplete, NoAnswer, NotSent, RouterClient, envelope
 from fissile.dispatch.connection import Answer
 from fissile.model.conditions import condition
 from fissile.model.resources.delivery import Skipped
@@ -22,7 +22,7 @@ FORGIVEN_BREAKS = 3  # a router that stops breaks connections; so may a function
 _QUOTED_BYTES = 300
 
 
-class Outcome(NamedTuple):
+class DeliveryResult(NamedTuple):
     """`delivered` is a 2xx, `refused` a 3xx or 4xx, and `failed` a 5xx, a timeout or a dead worker.
 
     After `undelivered` the function has not run. After `interrupted`, a broken connection, nobody knows.
@@ -50,21 +50,21 @@ def with_skips(skipped: Skipped, skips: Iterable[Skip], now: str) -> Skipped:
     return skipped
 
 
-def outcome_of(answer: Answer) -> Outcome:
+def outcome_of(answer: Answer) -> DeliveryResult:
     if answer.ok:
-        return Outcome("delivered")
+        return DeliveryResult("delivered")
     # A function's own words stay out of the status, which more people can read.
     detail = answer.body[:_QUOTED_BYTES].decode(errors="replace").strip() if answer.error_source else ""
     message = f"The call was answered with {answer.status}" + (f": {detail}" if detail else ".")
     if answer.is_undelivered:
-        return Outcome("undelivered", message)
-    return Outcome("failed" if answer.status >= 500 else "refused", message)
+        return DeliveryResult("undelivered", message)
+    return DeliveryResult("failed" if answer.status >= 500 else "refused", message)
 
 
-class Courier:
+class Dispatcher:
     """Calls functions for one role's triggers, and counts and logs what does not succeed."""
 
-    def __init__(self, role: str, caller: Caller, keys: Keys) -> None:
+    def __init__(self, role: str, caller: RouterClient, keys: Keys) -> None:
         self._role, self._caller, self._keys = role, caller, keys.of("invoke")
         self._counts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
         self._skips: defaultdict[Key, Counter[str]] = defaultdict(Counter)
@@ -77,18 +77,18 @@ class Courier:
         body: bytes = b"",
         method: str = "POST",
         subpath: str = "",
-    ) -> Outcome:
+    ) -> DeliveryResult:
         namespace, counts = trigger[0], self._counts[trigger]
         keys = self._keys.scoped(function_scope(namespace, function))
         try:
             to = envelope(keys, namespace, function, headers.items(), method, subpath)
             outcome = outcome_of(await self._caller.call(to, body))
         except NotSent as error:
-            outcome = Outcome("undelivered", str(error))
+            outcome = DeliveryResult("undelivered", str(error))
         except Incomplete as error:
-            outcome = Outcome("failed", str(error))
+            outcome = DeliveryResult("failed", str(error))
         except NoAnswer as error:
-            outcome = Outcome("interrupted", str(error))
+            outcome = DeliveryResult("interrupted", str(error))
         counts[outcome.kind] += 1
         if outcome.kind not in ("delivered", "undelivered"):  # the latter may repeat for as long as an outage lasts
             self._warn("call failed", trigger, outcome=outcome.kind, detail=outcome.message)

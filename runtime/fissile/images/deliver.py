@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from fissile.base.errors import UserError
 from fissile.http.loopback import is_loopback
 from fissile.images import catalog, lock, platforms, tags
-from fissile.images.engines import Build, Engine, run_program
+from fissile.images.engines import Engine, ImageBuild, run_program
 
 Report = Callable[[str], None]
 
@@ -20,7 +20,7 @@ _IMAGE = re.compile(r"(\[::1]|\w)[\w.:/@+-]*")
 
 
 @dataclass(frozen=True)
-class Order:
+class ImageRequest:
     repository: str
     names: Sequence[str]
     platforms: Sequence[str] = ()
@@ -38,7 +38,7 @@ class Order:
 class Delivery:
     """An image goes into the lock file once it has arrived, so a failed push leaves a stack as it was."""
 
-    def __init__(self, order: Order, engine: Engine, say: Report, warn: Report) -> None:
+    def __init__(self, order: ImageRequest, engine: Engine, say: Report, warn: Report) -> None:
         self.order, self.engine, self._say, self._warn = order, engine, say, warn
         self.changed_lock = False
         self._base_ids: dict[tuple[str, str], str] = {}
@@ -82,16 +82,16 @@ class Delivery:
         return None
 
     @contextmanager
-    def _delivering(self, name: str, wanted: Sequence[str]) -> Iterator[tuple[Build, str]]:
+    def _delivering(self, name: str, wanted: Sequence[str]) -> Iterator[tuple[ImageBuild, str]]:
         repository, given = self.order.repository, self.order.bases
         locked, default = lock.pin(repository, name), catalog.default_base(name)
         base = given.get(name) or given.get("") or (locked and locked.base) or default
         pin = lock.Pin({one: self._base_id(base, one) for one in wanted}, None if base == default else base)
-        yield Build(catalog.context(name), wanted, base, pin.digests), f"{repository}:{tags.tag(name, pin)}"
+        yield ImageBuild(catalog.context(name), wanted, base, pin.digests), f"{repository}:{tags.tag(name, pin)}"
         self.changed_lock |= lock.record(repository, {name: pin})
 
     @contextmanager
-    def _building(self, name: str, build: Build) -> Iterator[None]:
+    def _building(self, name: str, build: ImageBuild) -> Iterator[None]:
         self._say(f"Building {name} for {', '.join(build.platforms)} on {build.base} with {self.engine.program}")
         try:
             yield

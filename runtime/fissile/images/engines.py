@@ -21,7 +21,7 @@ _OUTPUT_LINES_SHOWN = 25
 
 
 @dataclass(frozen=True)
-class Build:
+class ImageBuild:
     context: Context
     platforms: Sequence[str] = ()
     """Empty for the engine's own."""
@@ -48,11 +48,11 @@ class Engine(ABC):
         """The digest of this machine's copy, which covers every layer. None if it has none for that platform."""
 
     @abstractmethod
-    def publish(self, build: Build, reference: str) -> None:
+    def publish(self, build: ImageBuild, reference: str) -> None:
         """Builds the image and pushes it."""
 
     @abstractmethod
-    def export(self, build: Build, reference: str, archive: Path) -> None:
+    def export(self, build: ImageBuild, reference: str, archive: Path) -> None:
         """Builds the image for one platform and writes it as a Docker archive."""
 
     def _run(self, *arguments: str) -> str:
@@ -96,10 +96,10 @@ class Buildah(Engine):
             return found if architecture(platform) == self._architecture_of(found) else None
         return None
 
-    def publish(self, build: Build, reference: str) -> None:
+    def publish(self, build: ImageBuild, reference: str) -> None:
         self.push(self.build(build), reference)
 
-    def export(self, build: Build, reference: str, archive: Path) -> None:
+    def export(self, build: ImageBuild, reference: str, archive: Path) -> None:
         (image,) = self.build(build)
         if self.program == "podman":
             self._run("tag", image, reference)
@@ -107,7 +107,7 @@ class Buildah(Engine):
         else:
             self._run("push", image, f"docker-archive:{archive}:{reference}")
 
-    def build(self, build: Build) -> list[str]:
+    def build(self, build: ImageBuild) -> list[str]:
         """Returns an image's id for each platform. The images stay in local storage, as the layer cache."""
         images = []
         with _laid_out(build.context) as folder, tempfile.TemporaryDirectory() as scratch:
@@ -164,18 +164,18 @@ class Docker(Engine):
         # Only newer versions of Docker take the flag.
         return self._inspected_id(image, platform, f"--platform={platform}") or self._inspected_id(image, platform)
 
-    def publish(self, build: Build, reference: str) -> None:
+    def publish(self, build: ImageBuild, reference: str) -> None:
         if len(build.platforms) > 1:
             self._build(build, reference, "buildx", "build", "--push")
         else:
             self._build(build, reference, "build")
             self._run("push", reference)
 
-    def export(self, build: Build, reference: str, archive: Path) -> None:
+    def export(self, build: ImageBuild, reference: str, archive: Path) -> None:
         self._build(build, reference, "build")
         self._run("save", "--output", str(archive), reference)
 
-    def _build(self, build: Build, reference: str, *command: str) -> None:
+    def _build(self, build: ImageBuild, reference: str, *command: str) -> None:
         choice = [f"--platform={','.join(build.platforms)}"] if build.platforms else []
         with _laid_out(build.context) as folder:
             self._run(*command, f"--tag={reference}", *choice, *_build_arguments(build.base, folder))

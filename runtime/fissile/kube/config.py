@@ -35,7 +35,7 @@ class Credential:
 
 
 @dataclass(frozen=True)
-class Access:
+class ClusterConfig:
     url: str
     credential: Credential | None = None
     tls: ssl.SSLContext | None = None
@@ -43,7 +43,7 @@ class Access:
     proxy: str | None = None
 
 
-def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> Access:
+def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> ClusterConfig:
     if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
         raise UserError(
             "KUBERNETES_SERVICE_HOST is not set, so this is not a pod. Outside a cluster, use a kubeconfig."
@@ -51,13 +51,13 @@ def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> Access:
     return _access(kubeconfig.of_this_pod(host, folder))
 
 
-def from_kubeconfig(context: str | None = None, path: Path | str | None = None) -> Access:
+def from_kubeconfig(context: str | None = None, path: Path | str | None = None) -> ClusterConfig:
     found = kubeconfig.from_files(str(path or kubeconfig_paths.default_paths()), context)
     if proxy := found.proxy or (proxies.proxy_for(found.url) if found.url.startswith("https:") else None):
         proxies.parse(proxy)  # aiohttp's complaint would hold its password
     return _access(found._replace(proxy=proxy))
 
 
-def _access(found: kubeconfig.Cluster) -> Access:
+def _access(found: kubeconfig.Cluster) -> ClusterConfig:
     credential = Credential(lambda: found.authorization() or "")
-    return Access(found.url, credential, found.tls, found.server_name, found.proxy)
+    return ClusterConfig(found.url, credential, found.tls, found.server_name, found.proxy)

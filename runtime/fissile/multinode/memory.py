@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fissile.workers.base import Key
-from fissile.workers.local.launch_spec import Recipe
+from fissile.workers.local.launch_spec import LaunchSpec
 
 MIB = 1024 * 1024
 DEFAULT_WORKER_BYTES = 128 * MIB  # reserved for one with no limit
@@ -16,7 +16,7 @@ DEFAULT_WORKER_BYTES = 128 * MIB  # reserved for one with no limit
 LEAST_IDLE_SECONDS = 0.5
 
 
-class Occupant(NamedTuple):
+class Reservation(NamedTuple):
     key: Key
     size: int
     state: Literal["starting", "spare", "loaded"]  # `starting`: a start waits for it, or is loading it
@@ -28,13 +28,13 @@ class Occupant(NamedTuple):
         return self.state == "loaded" and self.idle_seconds >= LEAST_IDLE_SECONDS
 
 
-def reserved_by(recipe: Recipe) -> int:
+def reserved_by(recipe: LaunchSpec) -> int:
     return recipe.memory or DEFAULT_WORKER_BYTES
 
 
 def victims(
-    occupants: Sequence[Occupant], lacking: int, starved: int, called: Collection[str], elsewhere: Collection[str]
-) -> list[Occupant]:
+    occupants: Sequence[Reservation], lacking: int, starved: int, called: Collection[str], elsewhere: Collection[str]
+) -> list[Reservation]:
     """Spares go first, then the longest idle of the functions that are not `called`, that is, have no calls waiting.
 
     For the first `starved` bytes, the function with the most workers also gives up busy ones. It gives up its last
@@ -42,7 +42,7 @@ def victims(
     """
     spares = [each for each in occupants if each.state == "spare"]
     idle = [each for each in occupants if each.is_idle and each.function not in called]
-    chosen: list[Occupant] = []
+    chosen: list[Reservation] = []
     freed = 0
     for each in [*spares, *sorted(idle, key=lambda each: -each.idle_seconds)]:
         if freed < lacking:
@@ -50,7 +50,7 @@ def victims(
             freed += each.size
     busy = [each for each in occupants if each.state == "loaded" and each not in chosen]
     counts = Counter(each.function for each in busy)
-    taken: list[Occupant] = []
+    taken: list[Reservation] = []
     while freed < starved:
         able = [function for function, count in counts.items() if count > (function not in elsewhere)]
         if not able:

@@ -1,6 +1,6 @@
 """What load balancers and runners say to each other, on the port that also carries the calls.
 
-- A balancer always has a `Watch` open, which the runner answers with its whole `Census`: at once if that has
+- A balancer always has a `Watch` open, which the runner answers with its whole `RunnerStatus`: at once if that has
   changed, and otherwise as a heartbeat.
 - The api node's questions about workers and their logs are passed on to ASK as they are.
 - All else is a list of `Message`s with no answer. Each states a whole wish, so a lost one is made up for by the next.
@@ -18,10 +18,10 @@ from fissile.auth.keys import Keyring
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.revision import RevisionSpec
 from fissile.model.schema.fields import Metadata
-from fissile.protocol.capacity import Demand, Endpoint
+from fissile.protocol.capacity import Demand, WorkerAddress
 from fissile.services.executor.inputs import Inputs
-from fissile.services.executor.plan import Plan
-from fissile.services.executor.rollout import Outcome
+from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.rollout import TrialResult
 from fissile.workers.base import Group, Key
 
 WATCH, TELL, ASK = "/v1/watch", "/v1/tell", "/v1/ask"
@@ -46,7 +46,7 @@ class Watch(Struct, frozen=True, kw_only=True):
     leads: bool
 
 
-class Brief(Struct, frozen=True, kw_only=True):
+class PlanMessage(Struct, frozen=True, kw_only=True):
     """A Plan on its way to a runner."""
 
     revision: str
@@ -60,8 +60,8 @@ class Assign(Struct, frozen=True, kw_only=True, tag="assign"):
     function: Metadata
     stamp: str  # comes back in the census, which shows whether the runner is up to date
     replaces: bool  # otherwise it is only for a runner that does not have the function
-    serving: Brief | None
-    trial: Brief | None
+    serving: PlanMessage | None
+    trial: PlanMessage | None
     refusal: str
     hands_off: bool
     api_url: str
@@ -82,29 +82,29 @@ class Pools(Struct, frozen=True, kw_only=True, tag="pools"):
     by_environment: dict[str, list[Group]]
 
 
-class Elsewhere(Struct, frozen=True, kw_only=True, tag="elsewhere"):
+class EvictionHint(Struct, frozen=True, kw_only=True, tag="elsewhere"):
     """For a starved runner: the functions that other runners serve too, and that can do without a worker on it."""
 
     uids: frozenset[str]
 
 
-Message = Assign | Forget | Share | Pools | Elsewhere
+Message = Assign | Forget | Share | Pools | EvictionHint
 
 
-class Tell(Struct, frozen=True, kw_only=True):
+class CommandBatch(Struct, frozen=True, kw_only=True):
     runner: str
     messages: list[Message]
 
 
-class Holding(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class FunctionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One function on one runner."""
 
     key: Key
     stamp: str
     serving: str = ""
-    endpoints: tuple[Endpoint, ...] = ()
+    endpoints: tuple[WorkerAddress, ...] = ()
     failure: str = ""
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, TrialResult] = {}
     last_ending: str = ""
     workers: int = 0  # those that are still to be started included
     worker_bytes: int = 0  # what each reserves
@@ -112,14 +112,14 @@ class Holding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     waiting: frozenset[str] = frozenset()  # routers
 
 
-class GroupNews(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class GroupStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ready: bool = False
     problem: tuple[str, str] | None = None  # a reason and a message
     refused: bool = False
     unhonoured: list[str] = []
 
 
-class Census(Struct, frozen=True, kw_only=True):
+class RunnerStatus(Struct, frozen=True, kw_only=True):
     runner: str  # new at each start
     version: int = 0
     leaving: bool = False
@@ -128,11 +128,11 @@ class Census(Struct, frozen=True, kw_only=True):
     free_bytes: int = 0  # counting spare workers as free; below 0 while more is promised than there is
     idle_bytes: int = 0  # what eviction could add
     starved: bool = False  # a function has waited long for its only worker here
-    holdings: dict[str, Holding] = {}  # by the function's uid
-    groups: dict[str, GroupNews] = {}  # by `namespace/name`
+    holdings: dict[str, FunctionState] = {}  # by the function's uid
+    groups: dict[str, GroupStatus] = {}  # by `namespace/name`
     pools_stamp: str = ""
 
 
-def keeps_workers(plan: Plan) -> bool:
+def keeps_workers(plan: RevisionPlan) -> bool:
     """Whether it runs with no calls, and so must always be on some runner."""
     return plan.deployment is not None and plan.spec.function.strategy.min_scale > 0

@@ -16,7 +16,7 @@ from aiohttp import web
 from fissile.base.tasks import Background, run_together
 from fissile.store.base import StoreError, Unavailable
 from fissile.store.rest import RestStore
-from fissile.workers.local.queries import Answer, Question
+from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult
 
 PATH = "/fissile/v1/errands"
 HOLD_SECONDS = 5  # less than a balancer waits for any reply
@@ -25,16 +25,16 @@ OFFER_AGAIN_SECONDS = 2  # the balancer that took it may have died
 MAX_ANSWER_BYTES = 64 * 1024 * 1024
 
 
-class Errands:
+class QueryRelay:
     """The api node's side."""
 
     def __init__(self, app: web.Application) -> None:
-        self._open: dict[str, tuple[Question, asyncio.Future[list[Answer]]]] = {}
+        self._open: dict[str, tuple[WorkerQuery, asyncio.Future[list[WorkerQueryResult]]]] = {}
         self._offered: set[str] = set()
         self._has_offers = asyncio.Event()
         app.add_routes([web.post(PATH, self._hand_out), web.put(PATH + "/{id}", self._take_back)])
 
-    async def ask(self, question: Question) -> list[Answer]:
+    async def ask(self, question: WorkerQuery) -> list[WorkerQueryResult]:
         ticket, answers = secrets.token_hex(8), asyncio.get_running_loop().create_future()
         self._open[ticket] = question, answers
         try:
@@ -60,7 +60,7 @@ class Errands:
     async def _take_back(self, request: web.Request) -> web.Response:
         try:
             answers = msgspec.json.decode(
-                await request.clone(client_max_size=MAX_ANSWER_BYTES).read(), type=list[Answer]
+                await request.clone(client_max_size=MAX_ANSWER_BYTES).read(), type=list[WorkerQueryResult]
             )
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=f"these are no answers: {error}") from None

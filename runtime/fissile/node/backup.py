@@ -16,7 +16,7 @@ from fissile.base.errors import UserError
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import LEASE
 from fissile.model.schema.rules import quoted
-from fissile.node.state import occupied, privately
+from fissile.node.state import lock_home, privately
 from fissile.settings.home import Home
 from fissile.store import database
 
@@ -63,7 +63,7 @@ def backup(home: Home, file: Path) -> Contents:
 
 def restore(home: Home, file: Path, *, replace: bool) -> tuple[Contents, Path | None]:
     """Nothing changes unless the whole file is good. What is replaced is moved to the folder that is returned."""
-    with occupied(home):
+    with lock_home(home):
         if home.database.exists() and not replace:
             raise UserError(f"{home.root} already has a database. Add --force to move it aside, or use a new home.")
         try:

@@ -16,7 +16,7 @@ LOCK_PATIENCE_SECONDS = 1.0
 
 
 @contextmanager
-def occupied(home: Home) -> Iterator[None]:
+def lock_home(home: Home) -> Iterator[None]:
     """The kernel drops the lock with the process, so a killed node never blocks the next."""
     try:
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ def keep_private(*folders: Path) -> None:
             folder.chmod(0o700)
 
 
-def kept_secret(path: Path) -> str:
+def load_or_create_secret(path: Path) -> str:
     """The secret in the file, made on first use. Only its owner can read the file."""
     try:
         text = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
@@ -57,7 +57,7 @@ def kept_secret(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Write the secret as text, or remove the file.") from None
     text = text or secrets.token_urlsafe(32)
     if not path.exists() or path.read_bytes() != text.encode():
-        write_whole(path, text)
+        atomic_write(path, text)
     path.chmod(0o600)
     return text
 
@@ -67,7 +67,7 @@ def privately(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
 
 
-def write_whole(path: Path, text: str) -> None:
+def atomic_write(path: Path, text: str) -> None:
     """A reader, or the next start after a crash, finds all of it or none."""
     draft = path.with_name(f".{path.name}.new")
     try:

@@ -21,7 +21,7 @@ class Preloaded(TypedDict):
     key: str  # from `Paused`
 
 
-class Order(TypedDict):
+class SpecializeRequest(TypedDict):
     """Everything that a worker needs to take on one revision."""
 
     revision: str
@@ -58,7 +58,7 @@ class LoadError(TypedDict):
     traceback: NotRequired[str]
 
 
-class Load(TypedDict):
+class LoadStatus(TypedDict):
     """One revision on one worker.
 
     `draining` takes no new call: it was retired, a call timed out, or a `once_only` call began. `ended` holds
@@ -77,7 +77,7 @@ class Load(TypedDict):
 
 class AgentState(TypedDict):
     protocol: int
-    loads: list[Load]  # empty until the first order; more than one only on a shared worker
+    loads: list[LoadStatus]  # empty until the first order; more than one only on a shared worker
     crashed: NotRequired[bool]  # the runtime ended unasked while it held code
 
 
@@ -89,7 +89,7 @@ class LoadFailed(Exception):
         self.error = error
 
 
-class OrderRefused(Exception):
+class RequestRejected(Exception):
     """Nothing was loaded and the worker is as it was.
 
     `occupied`: it holds other code. `variables`: its image cannot take variables at specialization.
@@ -107,10 +107,10 @@ class AgentUnreachable(Exception):
 class AgentControl(Protocol):
     """An agent as the executor sees it: an object in the node's process, or a client for a pod's sidecar."""
 
-    async def specialize(self, order: Order) -> None:
+    async def specialize(self, order: SpecializeRequest) -> None:
         """Returns once the code answers calls. Repeating an order that succeeded succeeds."""
 
-    async def preload(self, order: Order) -> Paused:
+    async def preload(self, order: SpecializeRequest) -> Paused:
         """Begins the load on an empty worker. `specialize` finishes it. Raises as that does."""
 
     async def state(self) -> AgentState: ...

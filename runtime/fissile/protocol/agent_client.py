@@ -13,7 +13,7 @@ from fissile.auth.tokens import order_subject, prove
 from fissile.http.client import JSON, NoReply, ask
 from fissile.http.heads import NOTE
 from fissile.http.proxy.pool import split_address
-from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, Order, OrderRefused, Paused
+from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, Paused, RequestRejected, SpecializeRequest
 
 SPECIALIZE, PRELOAD, STATE, RETIRE = b"/v1/specialize", b"/v2/preload", b"/v1/state", b"/v1/retire"
 REPLY_SECONDS = 10
@@ -32,16 +32,16 @@ class RemoteAgent:
         self.keys = keys
         self._plain_paths = () if unseals else (STATE, RETIRE)
 
-    async def specialize(self, order: Order) -> None:
+    async def specialize(self, order: SpecializeRequest) -> None:
         await self._load(SPECIALIZE, order)
 
-    async def preload(self, order: Order) -> Paused:
+    async def preload(self, order: SpecializeRequest) -> Paused:
         return cast(Paused, await self._load(PRELOAD, order))
 
-    async def _load(self, path: bytes, order: Order) -> Any:
+    async def _load(self, path: bytes, order: SpecializeRequest) -> Any:
         reply = await self._order(path, order, order["load_timeout"] + REPLY_SECONDS)
         if "refused" in reply:
-            raise OrderRefused(reply["refused"])
+            raise RequestRejected(reply["refused"])
         if "error" in reply:
             raise LoadFailed(reply["error"])
         return reply

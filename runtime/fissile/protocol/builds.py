@@ -11,7 +11,7 @@ PROGRESS = b"/v1/build/progress"
 Phase = Literal["running", "packed", "uploading", "stored", "failed"]
 
 
-class BuildOrder(TypedDict):
+class BuildRequest(TypedDict):
     id: str
     package: str
     source: Code
@@ -38,7 +38,7 @@ class BuildState(TypedDict):
 class BuilderControl(Protocol):
     """A builder holds one build at a time. Each order may be repeated, and gives None for a build it does not hold."""
 
-    async def build(self, order: BuildOrder) -> BuildState | None:
+    async def build(self, order: BuildRequest) -> BuildState | None:
         """Returns at once. Any other build is discarded."""
 
     async def progress(self, build: str) -> BuildState | None: ...
@@ -50,7 +50,7 @@ class BuilderControl(Protocol):
 
 
 class RemoteBuilder(RemoteAgent):
-    async def build(self, order: BuildOrder) -> BuildState | None:
+    async def build(self, order: BuildRequest) -> BuildState | None:
         return cast(BuildState | None, await self._order(BUILD, order))
 
     async def progress(self, build: str) -> BuildState | None:

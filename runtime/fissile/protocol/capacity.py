@@ -27,7 +27,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     gone: frozenset[str] = frozenset()  # those of `known` that refused for good, did not answer, or are used up
 
 
-class Endpoint(Struct, frozen=True, kw_only=True):
+class WorkerAddress(Struct, frozen=True, kw_only=True):
     worker: str
     address: str
     revision: str
@@ -35,10 +35,10 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     once_only: bool = False
 
 
-class Supply(Struct, frozen=True, kw_only=True):
+class EndpointSet(Struct, frozen=True, kw_only=True):
     """Every worker that takes the function's calls now; it comes once there is one that is not `known`."""
 
-    endpoints: tuple[Endpoint, ...] = ()
+    endpoints: tuple[WorkerAddress, ...] = ()
     # Set when there is no worker and none can be started now: the waiting calls fail with 503.
     failure: str = ""
     rivals: bool = False  # another router has calls waiting for the function too
@@ -49,4 +49,4 @@ class CapacityUnavailable(Exception):
 
 
 class Capacity(Protocol):
-    async def report(self, demand: Demand) -> Supply: ...
+    async def report(self, demand: Demand) -> EndpointSet: ...

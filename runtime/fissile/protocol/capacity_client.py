@@ -7,7 +7,7 @@ import msgspec
 
 from fissile.auth import signatures
 from fissile.auth.keys import Keys
-from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, Demand, Supply
+from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, Demand, EndpointSet
 
 DEMAND_PATH = "/v1/demand"
 
@@ -20,7 +20,7 @@ class RemoteCapacity:
         self._service = self._leader = url + DEMAND_PATH
         self._keys = keys.of("demand").install
 
-    async def report(self, demand: Demand) -> Supply:
+    async def report(self, demand: Demand) -> EndpointSet:
         body = msgspec.json.encode(demand)
         headers = signatures.sign(self._keys, "POST", DEMAND_PATH, signatures.body_hash(body), time.time())
         timeout = aiohttp.ClientTimeout(total=HOLD_SECONDS + 4, sock_connect=1)
@@ -28,7 +28,7 @@ class RemoteCapacity:
             async with self._session.post(self._leader, data=body, headers=headers, timeout=timeout) as reply:
                 reply.raise_for_status()
                 self._leader = str(reply.url)
-                return msgspec.json.decode(await reply.read(), type=Supply)
+                return msgspec.json.decode(await reply.read(), type=EndpointSet)
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             self._leader = self._service
             raise CapacityUnavailable(str(error) or type(error).__name__) from error

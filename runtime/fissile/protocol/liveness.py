@@ -10,16 +10,16 @@ from contextlib import suppress
 from time import monotonic
 
 from fissile.http.client import NoReply, ask
-from fissile.http.proxy.pool import Address, Pool
+from fissile.http.proxy.pool import Address, ConnectionPool
 
 QUIET_SECONDS = 1.0
 ANSWER_SECONDS = 3.0
 
 
-class Vigil:
+class LivenessProbe:
     """`on_silence` is called for each question that goes unanswered."""
 
-    def __init__(self, address: Address, pool: Pool, on_silence: Callable[[], None]) -> None:
+    def __init__(self, address: Address, pool: ConnectionPool, on_silence: Callable[[], None]) -> None:
         self.is_silent = False
         self.task: asyncio.Task[None] | None = None
         self._address = address

@@ -14,7 +14,7 @@ MAX_ENTRIES = 10_000
 REQUEST_ID = r"^[A-Za-z0-9_-]{1,128}\Z"
 
 
-class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class LogQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """Asks for the newest `count` entries that match."""
 
     namespace: Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63)]
@@ -27,7 +27,7 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, om
     request_id: Annotated[str, Meta(pattern=REQUEST_ID)] | None = None
 
 
-class Entry(Struct, frozen=True, order=True):
+class LogEntry(Struct, frozen=True, order=True):
     """A line, or the lines of one traceback."""
 
     time: int  # nanoseconds since 1970

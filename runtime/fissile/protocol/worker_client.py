@@ -7,15 +7,15 @@ from fissile.auth.keys import Keyring
 from fissile.auth.tokens import RENEW_SECONDS, call_subject, prove
 from fissile.http.heads import NOTE
 from fissile.http.proxy.calls import Call, Refusal
-from fissile.http.proxy.pool import Pool, split_address
-from fissile.protocol.liveness import Vigil
+from fissile.http.proxy.pool import ConnectionPool, split_address
+from fissile.protocol.liveness import LivenessProbe
 
 AGENT_IDLE_SECONDS = 120
 SILENT_AGENT_SECONDS = 5
 """How long past a function's timeout its agent may take to report it."""
 
 
-class Introductions:
+class AuthHeaderCache:
     """The header lines that prove a call to one worker. A proof serves many calls, so a warm one costs no hashing."""
 
     def __init__(self, worker: str, address: str, keys: Keyring, *, names_worker: bool = False) -> None:
@@ -46,9 +46,9 @@ class RemoteWorker:
     """
 
     def __init__(self, name: str, address: str, keys: Keyring, on_silence: Callable[[], None] = lambda: None) -> None:
-        self._introductions = Introductions(name, address, keys)
-        self._pool = Pool(split_address(address), reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
-        self._vigil = Vigil(split_address(address), self._pool, on_silence)
+        self._introductions = AuthHeaderCache(name, address, keys)
+        self._pool = ConnectionPool(split_address(address), reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
+        self._vigil = LivenessProbe(split_address(address), self._pool, on_silence)
 
     def send(self, call: Call) -> Refusal | None:
         if self._vigil.task is None:

@@ -44,9 +44,9 @@ class Tuning(TypedDict, total=False):
 class RestStore:
     """Use it with `async with`, or call `close`."""
 
-    def __init__(self, url: str | config.Access, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
+    def __init__(self, url: str | config.ClusterConfig, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
         if isinstance(url, str):
-            url = config.Access(url, config.Credential(lambda: f"Bearer {token}") if token else None)
+            url = config.ClusterConfig(url, config.Credential(lambda: f"Bearer {token}") if token else None)
         self._access = url
         self.url = url.url.rstrip("/")
         self._throttle = Throttle(tuning.get("qps", 100), tuning.get("burst", 200))

@@ -17,8 +17,8 @@ from typing import TypeVar
 from fissile.agent.builds import packing, redaction, shell, transfer
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import BuildLog
-from fissile.agent.builds.workspace import Bench
-from fissile.protocol.builds import BuildOrder, BuildState, Phase
+from fissile.agent.builds.workspace import BuildWorkspace
+from fissile.protocol.builds import BuildRequest, BuildState, Phase
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ T = TypeVar("T")
 
 
 class BuilderAgent:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: BuildWorkspace) -> None:
         self.bench = bench
         self._build: _Build | None = None
         self._task: asyncio.Task[None] | None = None
 
-    async def build(self, order: BuildOrder) -> BuildState | None:
+    async def build(self, order: BuildRequest) -> BuildState | None:
         if not self._held(order["id"]):
             self._replace(_Build(order, self.bench))
         return await self.progress(order["id"])
@@ -71,7 +71,7 @@ class BuilderAgent:
 
 
 class _Build:
-    def __init__(self, order: BuildOrder, bench: Bench) -> None:
+    def __init__(self, order: BuildRequest, bench: BuildWorkspace) -> None:
         self.order, self._bench = order, bench
         self.link: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._log = BuildLog(redaction.hidden(order["variables"], order["authority"], order.get("private", ())))

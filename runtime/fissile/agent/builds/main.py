@@ -8,10 +8,10 @@ from typing import Any
 
 from fissile.agent.builds import shell
 from fissile.agent.builds.core import BuilderAgent
-from fissile.agent.builds.workspace import Bench
+from fissile.agent.builds.workspace import BuildWorkspace
 from fissile.agent.main import listen
 from fissile.agent.sidecar import obey
-from fissile.auth.authenticator import Door
+from fissile.auth.authenticator import RequestAuthenticator
 from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
@@ -25,8 +25,10 @@ async def serve(variables: Mapping[str, str]) -> None:
     folder = Path(variables.get("FISSILE_FILES_ROOT", "/"), shell.PACKAGES.lstrip("/"))
     private = Path(variables["FISSILE_STATE_DIR"])
     address = "127.0.0.1", shell.FISSION_PORT
-    agent = BuilderAgent(Bench(folder=folder, seen_as=folder, private=private, staging=folder, address=address))
-    door = Door(variables["FISSILE_WORKER"], Path(variables["FISSILE_KEY_DIR"]))
+    agent = BuilderAgent(
+        BuildWorkspace(folder=folder, seen_as=folder, private=private, staging=folder, address=address)
+    )
+    door = RequestAuthenticator(variables["FISSILE_WORKER"], Path(variables["FISSILE_KEY_DIR"]))
     tasks: set[asyncio.Task[None]] = set()
 
     async def carry_out(path: bytes, content: Any) -> object:

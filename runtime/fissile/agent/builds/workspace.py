@@ -25,7 +25,7 @@ _HINTS = {"127": ": a program was not found", "137": "; most likely it ran out o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bench:
+class BuildWorkspace:
     folder: Path
     seen_as: Path  # by the build
     private: Path  # out of the build's reach

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from fissile.http.heads import CHUNKED, NOTE, BadMessage, Response
 from fissile.http.proxy.calls import Call, Outcome
-from fissile.http.proxy.connection import Outbound
+from fissile.http.proxy.connection import UpstreamConnection
 
 if TYPE_CHECKING:
     from fissile.agent.runtime.pool import RuntimePool
@@ -21,7 +21,7 @@ _TOKEN_FIELD = NOTE + b": %b\r\n"
 _numbers = itertools.count(int.from_bytes(os.urandom(6)))
 
 
-class RuntimeConnection(Outbound):
+class RuntimeConnection(UpstreamConnection):
     pool: "RuntimePool"
 
     def __init__(self, pool: "RuntimePool") -> None:
@@ -36,7 +36,7 @@ class RuntimeConnection(Outbound):
         if self.pool.echoes:
             self.token = b"%x" % next(_numbers)
             own_fields += _TOKEN_FIELD % self.token
-        Outbound.transmit(self, call, own_fields)
+        UpstreamConnection.transmit(self, call, own_fields)
 
     def eof_received(self) -> bool:
         self._peer_closed = True
@@ -60,7 +60,7 @@ class RuntimeConnection(Outbound):
                 self.pool.condemn("the runtime said that it is unfit for more calls")
         elif response.length == CHUNKED and call.request.method == b"HEAD" and not self.pool.lists_calls:
             self._code_goes_on = True  # Some servers run a stream whose body nobody gets.
-        Outbound._take_response(self, call, response, data)
+        UpstreamConnection._take_response(self, call, response, data)
 
     def _words_of(self, response: Response, is_new: bool) -> list[bytes]:
         """What follows the token. A first reply may lack one: the server's library wrote it, or nothing was read."""

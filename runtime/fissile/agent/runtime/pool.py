@@ -14,8 +14,8 @@ from time import monotonic
 from fissile.agent.runtime.connection import RuntimeConnection
 from fissile.agent.runtime.server import Runtime
 from fissile.http.proxy.calls import Outcome
-from fissile.http.proxy.connection import Outbound
-from fissile.http.proxy.pool import Pool
+from fissile.http.proxy.connection import UpstreamConnection
+from fissile.http.proxy.pool import ConnectionPool
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ MAX_LINGERING_CALLS = 100
 """With no limit on slots: how many calls' code may be overdue while other calls keep the worker in use."""
 
 
-class RuntimePool(Pool):
+class RuntimePool(ConnectionPool):
     def __init__(
         self,
         runtime: Runtime,
@@ -57,13 +57,13 @@ class RuntimePool(Pool):
     def calls(self) -> int:
         return len(self.busy) + len(self._lingering)
 
-    def release(self, connection: Outbound, outcome: Outcome | None, reusable: bool) -> None:
+    def release(self, connection: UpstreamConnection, outcome: Outcome | None, reusable: bool) -> None:
         if reusable and not self.echoes:  # It was never used. Left idle, it would block a server with one thread.
             connection.transport.abort()
             reusable = False
         elif outcome is None:
             self.check_runtime()
-        Pool.release(self, connection, outcome, reusable)
+        ConnectionPool.release(self, connection, outcome, reusable)
         if self._overdue:
             self._give_up_if_due()
 
@@ -101,17 +101,17 @@ class RuntimePool(Pool):
             self._check.cancel()
         self._free_all(self._lingering)
 
-    def _new_connection(self) -> Outbound:
+    def _new_connection(self) -> UpstreamConnection:
         return RuntimeConnection(self)
 
-    async def _open(self, connection: Outbound) -> bool:
+    async def _open(self, connection: UpstreamConnection) -> bool:
         if (check := self._check) is not None:
             await asyncio.wait([check])
             if check.cancelled() or not check.result():
                 return False
         return await super()._open(connection)
 
-    async def _is_fit(self, set_aside: list[Outbound]) -> bool:
+    async def _is_fit(self, set_aside: list[UpstreamConnection]) -> bool:
         try:
             if await self._runtime.takes_calls():
                 if not self._closed:

@@ -14,7 +14,7 @@ from fissile.agent.runtime import listeners
 from fissile.agent.runtime.fdk import Listener
 from fissile.http.client import JSON, NoReply, ask, connect
 from fissile.http.proxy.pool import Address
-from fissile.protocol.agent import Order
+from fissile.protocol.agent import SpecializeRequest
 
 WATCH_SECONDS = 1
 CONTROL_SECONDS = 10
@@ -116,7 +116,7 @@ class Runtime:
             writer.transport.abort()
         return True
 
-    async def specialize(self, order: Order, code: Path) -> None:
+    async def specialize(self, order: SpecializeRequest, code: Path) -> None:
         """Raises LoadFailed, or NoReply."""
         message: dict[str, object] = {
             "filepath": str(code),

@@ -11,7 +11,7 @@ from fissile.model.archives import ArchiveId
 
 if TYPE_CHECKING:
     from fissile.client.api import Api
-    from fissile.client.migrate.archives import Tally
+    from fissile.client.migrate.archives import MigrationSummary
     from fissile.client.storage import Storage
 
 commands = Commands()
@@ -100,7 +100,7 @@ def _certain_api(call: Invocation) -> "Api":
     return call.api
 
 
-def _conclude(tally: "Tally", done: str) -> None:
+def _conclude(tally: "MigrationSummary", done: str) -> None:
     output.say(f"{done}: {tally.copied}")
     for skipped in tally.skipped:
         output.warn(skipped)

@@ -122,7 +122,7 @@ def deploy_source(call: Invocation, source: Source, report: Callable[[str], None
     return base + paths[0] if paths else None
 
 
-def _settle(call: Invocation, source: Source, function: Json | None) -> guesses.Settled:
+def _settle(call: Invocation, source: Source, function: Json | None) -> guesses.ResolvedChoices:
     given = projects.Choices(call["env"], call["entrypoint"], call["build"] if "build" in call else None)  # noqa: SIM401
     live = guesses.read_live(call.api, function)
     if source.func_file:
@@ -139,7 +139,7 @@ def _route_fields(call: Invocation) -> Json:
     return route
 
 
-def _summary(settled: guesses.Settled) -> str:
+def _summary(settled: guesses.ResolvedChoices) -> str:
     project = settled.project
     parts = {
         "environment": f"Environment {project.environment!r}",

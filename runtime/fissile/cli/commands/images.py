@@ -36,7 +36,7 @@ def push(call: Invocation) -> None:
         raise UserError("`fissile images push` needs a REGISTRY, or --kind NAME. See `fissile images push --help`.")
     repository = _repository(call)
     bases = {name: image for name, _, image in (base.rpartition("=") for base in call["base"])}
-    order = deliver.Order(repository, _names(call), _items(call["platform"]), bases)
+    order = deliver.ImageRequest(repository, _names(call), _items(call["platform"]), bases)
     engine = engines.find_engine(call["engine"], insecure=call["insecure"] or deliver.is_on_loopback(repository))
     delivery = deliver.Delivery(order, engine, output.say, output.warn)
     if call["kind"]:

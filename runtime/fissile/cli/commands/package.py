@@ -152,9 +152,9 @@ def rebuild(call: Invocation) -> None:
 def logs(call: Invocation) -> None:
     from fissile.client.deploy.packages import with_environment
     from fissile.client.inspect import progress, waiter
-    from fissile.client.inspect.buildlog import Follower
+    from fissile.client.inspect.buildlog import BuildLogFollower
 
-    log = Follower(lambda line: output.line(output.printable(line)))
+    log = BuildLogFollower(lambda line: output.line(output.printable(line)))
 
     def look() -> progress.Progress:
         package, environment = with_environment(call.api, call.namespace, call["name"])

@@ -10,7 +10,7 @@ from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.inspect import metrics
-from fissile.client.inspect.metrics import Counted
+from fissile.client.inspect.metrics import CallCounts
 from fissile.client.pods import is_ready
 from fissile.model import names
 from fissile.model.kinds import FUNCTION, POD
@@ -32,8 +32,8 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 def top(call: Invocation) -> None:
     namespace = None if call["all-namespaces"] else call.namespace
     count = call["count"] or (None if sys.stdout.isatty() else 1)
-    latest: dict[tuple[str, str], Counted] = {}
-    earlier: dict[tuple[str, str], Counted] | None = None
+    latest: dict[tuple[str, str], CallCounts] = {}
+    earlier: dict[tuple[str, str], CallCounts] | None = None
     then = 0.0
     for number in itertools.islice(itertools.count(), count):
         time.sleep(max(call["interval"], 0.1) if number else 0)
@@ -41,8 +41,8 @@ def top(call: Invocation) -> None:
         rows = []
         for function in call.api.list(FUNCTION, namespace):
             key = function["metadata"]["namespace"], function["metadata"]["name"]
-            total = (now or {}).get(key, Counted())
-            lately = total.since((earlier or {}).get(key, Counted()))
+            total = (now or {}).get(key, CallCounts())
+            lately = total.since((earlier or {}).get(key, CallCounts()))
             latest[key] = lately if lately.calls else latest.get(key, total)
             rate = "" if earlier is None else f"{lately.calls / (at - then):.1f}"
             latencies = (_bound(latest[key].latency(share)) for share in (0.5, 0.99))
@@ -54,10 +54,10 @@ def top(call: Invocation) -> None:
         earlier, then = now, at
 
 
-def _counters(call: Invocation, *, warn: bool) -> dict[tuple[str, str], Counted] | None:
+def _counters(call: Invocation, *, warn: bool) -> dict[tuple[str, str], CallCounts] | None:
     try:
         return metrics.read(call.api)
-    except metrics.Unavailable as error:
+    except metrics.MetricsUnavailable as error:
         if warn:
             output.warn(f"Only workers are counted. {error}")
         return None

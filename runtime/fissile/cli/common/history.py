@@ -15,18 +15,18 @@ from fissile.client.router import find_install
 from fissile.client.services import Service
 from fissile.model.routes import invoking
 from fissile.protocol import logs
-from fissile.protocol.logs import Entry, Question
+from fissile.protocol.logs import LogEntry, LogQuery
 from fissile.services.logs.formats import Piece, nanoseconds, unmarked
 from fissile.services.logs.joining import Joiner
 
 SEARCHED_LINES = 10_000  # of each worker, where there is no database
 
 
-def entries(call: Invocation, function: str, question: Question, dbtype: str | None) -> list[Entry]:
-    return [Entry(one.time, one.worker, unmarked(one.text)) for one in _marked(call, function, question, dbtype)]
+def entries(call: Invocation, function: str, question: LogQuery, dbtype: str | None) -> list[LogEntry]:
+    return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in _marked(call, function, question, dbtype)]
 
 
-def _marked(call: Invocation, function: str, question: Question, dbtype: str | None) -> list[Entry]:
+def _marked(call: Invocation, function: str, question: LogQuery, dbtype: str | None) -> list[LogEntry]:
     if dbtype != "kubernetes":
         try:
             if (kept := from_database(call.api, question)) is not None:
@@ -51,7 +51,7 @@ def _marked(call: Invocation, function: str, question: Question, dbtype: str | N
     ][-question.count :]
 
 
-def from_database(api: Api, question: Question) -> list[Entry] | None:
+def from_database(api: Api, question: LogQuery) -> list[LogEntry] | None:
     """None where there is none, or it is not this user's to read."""
     if not api.target.is_cluster:
         return None
@@ -68,7 +68,7 @@ def from_database(api: Api, question: Question) -> list[Entry] | None:
         return None
     if reply.status != 200:
         raise api.refusal(reply.status, content)
-    return api.decoded(content, list[Entry])
+    return api.decoded(content, list[LogEntry])
 
 
 def _stamped(content: bytes) -> list[tuple[int, bytes]]:
@@ -83,7 +83,7 @@ def _stamped(content: bytes) -> list[tuple[int, bytes]]:
     return lines
 
 
-def _joined(worker: str, lines: list[tuple[int, bytes]]) -> list[Entry]:
+def _joined(worker: str, lines: list[tuple[int, bytes]]) -> list[LogEntry]:
     joiner = Joiner()
     whole = [entry for at, line in lines for entry in joiner.feed(Piece(at, "stdout", line))] + joiner.flush()
-    return [Entry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole]
+    return [LogEntry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole]

@@ -12,7 +12,7 @@ from msgspec import structs
 from fissile.base.errors import UserError
 from fissile.client.deploy import projects
 from fissile.client.deploy.fdk import FdkProject
-from fissile.model.fn.objects import App, Fn, Refusal, Trigger
+from fissile.model.fn.objects import App, Fn, FnApiError, Trigger
 from fissile.model.fn.stored import DEFAULT_APP
 from fissile.model.schema.fields import Json
 from fissile.model.schema.shapes import Shape
@@ -147,7 +147,7 @@ def _triggers(document: "Document") -> list[Trigger]:
             trigger = Trigger.parse(fields)
             structs.replace(trigger, app_id="?", fn_id="?").check()
             if any(trigger.name == other.name or trigger.source == other.source for other in found):
-                raise Refusal("An earlier trigger has this name or source. Change one.")
+                raise FnApiError("An earlier trigger has this name or source. Change one.")
             found.append(trigger)
     return found
 
@@ -177,6 +177,6 @@ def _as_image(text: str) -> str:
 def _blaming(document: "Document", path: str = "") -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
+    except FnApiError as refusal:
         path = path or refusal.field
         raise UserError(f"{document.place(path) if path else document.file}: {refusal}") from None

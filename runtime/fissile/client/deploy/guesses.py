@@ -26,13 +26,13 @@ from fissile.model.resources.package import Package
 from fissile.model.schema.fields import Json
 
 
-class Settled(NamedTuple):
+class ResolvedChoices(NamedTuple):
     project: Project
     guessed: Json  # by field of Choices
     is_new: bool  # whether it differs from what the Function has
 
 
-class Live(NamedTuple):
+class DeployedFunction(NamedTuple):
     choices: Choices = Choices()
     guessed: Json | None = None  # None where no `deploy` has recorded any
     package: Package | None = None
@@ -47,16 +47,18 @@ class Live(NamedTuple):
         return Choices(**{key: value for key, value in values.items() if value != self.guessed.get(key)})
 
 
-def read_live(api: Api, function: Json | None) -> Live:
+def read_live(api: Api, function: Json | None) -> DeployedFunction:
     if function is None or (live := view(FUNCTION, function)).spec.executor == "container":
-        return Live()
+        return DeployedFunction()
     package = api.read(PACKAGE, live.metadata.namespace, live.spec.package.ref.name)
     build = None if package is None else not package.spec.source.empty
     entrypoint = function["spec"]["package"].get("functionName") or ""
-    return Live(Choices(live.spec.environment.name or None, entrypoint, build), _recorded(function), package)
+    return DeployedFunction(
+        Choices(live.spec.environment.name or None, entrypoint, build), _recorded(function), package
+    )
 
 
-def settle(api: Api, path: Path, given: Choices, live: Live) -> Settled:
+def settle(api: Api, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
     """An entry point that is given as "" is guessed anew."""
     earlier, kept = live.choices, live.declared
     if live.guessed is None and kept.entrypoint and projects.has_lost(path, kept.entrypoint):
@@ -73,10 +75,12 @@ def settle(api: Api, path: Path, given: Choices, live: Live) -> Settled:
             declared, project = declared._replace(build=False), project._replace(needs_build=False)
     values = Choices(*project[1:])
     guessed = {key: value for key, value in values._asdict().items() if getattr(declared, key) is None}
-    return Settled(project, guessed, values != live.choices)
+    return ResolvedChoices(project, guessed, values != live.choices)
 
 
-def settle_fn(api: Api, path: Path, given: Choices, live: Live, in_file: str | UserError) -> Settled:
+def settle_fn(
+    api: Api, path: Path, given: Choices, live: DeployedFunction, in_file: str | UserError
+) -> ResolvedChoices:
     """`in_file` is func.yaml's entry point, or why it has none. It holds over an earlier flag once it is edited."""
     stated = in_file if isinstance(in_file, str) else None
     is_unedited = stated is None or (live.guessed or {}).get("entrypoint", stated) == stated

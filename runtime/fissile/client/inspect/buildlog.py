@@ -7,7 +7,7 @@ from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import Package
 
 
-class Follower:
+class BuildLogFollower:
     """Tells each line once, however often it is shown the same status."""
 
     def __init__(self, tell: Callable[[str], None]) -> None:

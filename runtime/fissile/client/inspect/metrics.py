@@ -18,12 +18,12 @@ _SAMPLE = re.compile(r"(fission_function_\w+)\{(.*)\} (\S+)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
 
-class Unavailable(UserError):
+class MetricsUnavailable(UserError):
     """On a cluster, metrics are for those who may forward ports to the platform's pods."""
 
 
 @dataclass
-class Counted:
+class CallCounts:
     statuses: Counter[int] = field(default_factory=Counter)
     within: Counter[float] = field(default_factory=Counter)  # calls answered within each number of seconds
     cold_starts: int = 0
@@ -36,10 +36,10 @@ class Counted:
     def errors(self) -> int:
         return sum(count for status, count in self.statuses.items() if status >= 400)
 
-    def since(self, earlier: "Counted") -> "Counted":
+    def since(self, earlier: "CallCounts") -> "CallCounts":
         """A restarted router counts from zero again, which gives nothing here, never a negative."""
         starts = max(self.cold_starts - earlier.cold_starts, 0)
-        return Counted(self.statuses - earlier.statuses, self.within - earlier.within, starts)
+        return CallCounts(self.statuses - earlier.statuses, self.within - earlier.within, starts)
 
     def latency(self, share: float) -> float | None:
         """The least bucket bound that this share of the calls met."""
@@ -47,13 +47,13 @@ class Counted:
         return min((bound for bound, count in self.within.items() if count and count >= share * total), default=None)
 
 
-def read(api: Api) -> dict[tuple[str, str], Counted]:
+def read(api: Api) -> dict[tuple[str, str], CallCounts]:
     return add_up(_pages(api))
 
 
-def add_up(pages: Iterable[str]) -> dict[tuple[str, str], Counted]:
+def add_up(pages: Iterable[str]) -> dict[tuple[str, str], CallCounts]:
     """By namespace and name."""
-    found: dict[tuple[str, str], Counted] = defaultdict(Counted)
+    found: dict[tuple[str, str], CallCounts] = defaultdict(CallCounts)
     for sample in filter(None, (_SAMPLE.fullmatch(line) for page in pages for line in page.splitlines())):
         labels, count = dict(_LABEL.findall(sample[2])), int(float(sample[3]))
         counted = found[labels.get("function_namespace", ""), labels.get("function_name", "")]
@@ -78,7 +78,7 @@ def _pages(api: Api) -> Iterator[str]:
                 with suppress(services.Unavailable, Unreachable):  # it has just gone
                     yield _page(api, services.Pod(api, namespace, pod["metadata"]["name"], port))
     except Forbidden:
-        raise Unavailable(
+        raise MetricsUnavailable(
             f"Reading metrics needs the rights to list pods and forward ports in {namespace!r}."
         ) from None
 
@@ -87,5 +87,5 @@ def _page(api: Api, server: Api | services.Pod) -> str:
     with server.open("GET", "/metrics") as reply:
         content = reply.read()
     if reply.status in (401, 403):
-        raise Unavailable(str(api.refusal(reply.status, content)))
+        raise MetricsUnavailable(str(api.refusal(reply.status, content)))
     return content.decode(errors="replace") if reply.status == 200 else ""

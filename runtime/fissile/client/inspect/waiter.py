@@ -8,7 +8,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api, ApiError, view
 from fissile.client.deploy import packages
 from fissile.client.inspect import progress
-from fissile.client.inspect.buildlog import Follower
+from fissile.client.inspect.buildlog import BuildLogFollower
 from fissile.client.inspect.progress import Progress
 from fissile.http.blocking import Unreachable
 from fissile.model import builds, rollback
@@ -29,14 +29,14 @@ def wait_for_function(
     api: Api, namespace: str, name: str, timeout: float = DEFAULT_SECONDS, report: Report | None = None
 ) -> str:
     """Until the live spec and code are what calls run. Gives the Revision's name."""
-    log = Follower(report) if report else None
+    log = BuildLogFollower(report) if report else None
     revision = wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
     if report and (notice := rollback.notice(view(FUNCTION, api.get(FUNCTION, namespace, name)))):
         report(notice)
     return revision
 
 
-def function_progress(api: Api, namespace: str, name: str, log: Follower | None = None) -> Progress:
+def function_progress(api: Api, namespace: str, name: str, log: BuildLogFollower | None = None) -> Progress:
     function = view(FUNCTION, api.get(FUNCTION, namespace, name))
     environment = api.read(ENVIRONMENT, namespace, function.spec.environment.name)
     package = api.read(PACKAGE, namespace, function.spec.package.ref.name)
@@ -56,7 +56,7 @@ def retry_failed_build(api: Api, namespace: str, function: str) -> None:
 def wait_for_build(
     api: Api, namespace: str, name: str, timeout: float = DEFAULT_SECONDS, report: Report | None = None
 ) -> None:
-    log = Follower(report) if report else None
+    log = BuildLogFollower(report) if report else None
 
     def look() -> Progress:
         package, environment = packages.with_environment(api, namespace, name)

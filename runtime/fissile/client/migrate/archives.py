@@ -32,7 +32,7 @@ INDEX = "index.json"
 Index = dict[str, str]  # each URL's SHA-256
 
 
-class Use(NamedTuple):
+class ArchiveReference(NamedTuple):
     kind: str  # Package or Revision
     namespace: str
     name: str
@@ -45,7 +45,7 @@ class Use(NamedTuple):
 
 
 @dataclass
-class Tally:
+class MigrationSummary:
     copied: int = 0
     failures: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
@@ -60,12 +60,12 @@ class Tally:
 
 
 class _Service(Protocol):
-    def download(self, use: Use) -> Iterator[bytes] | None:
+    def download(self, use: ArchiveReference) -> Iterator[bytes] | None:
         """None for a URL that is not the service's. Nothing is fetched until the result is read."""
 
     def upload(self, namespace: str, packed: Packed) -> Json: ...
 
-    def lacks(self, use: Use) -> bool:
+    def lacks(self, use: ArchiveReference) -> bool:
         """Whether the URL is plainly that of the other platform's service, so that no worker can fetch it."""
 
 
@@ -73,14 +73,14 @@ class _Fissile:
     def __init__(self, api: Api) -> None:
         self._api, self._namespace = api, find_install(api).namespace
 
-    def download(self, use: Use) -> Iterator[bytes] | None:
+    def download(self, use: ArchiveReference) -> Iterator[bytes] | None:
         storage = Storage(self._api, use.namespace)
         return storage.download(found) if (found := storage.named_by(use.url)) else None
 
     def upload(self, namespace: str, packed: Packed) -> Json:
         return Storage(self._api, namespace).upload(packed).archive
 
-    def lacks(self, use: Use) -> bool:
+    def lacks(self, use: ArchiveReference) -> bool:
         stated = archives.id_in(use.url, self._namespace)
         return stated is not None and archives.ArchiveId.parse(stated) is None
 
@@ -89,26 +89,26 @@ class _Fission:
     def __init__(self, api: Api) -> None:
         self._storage = FissionStorage(api)
 
-    def download(self, use: Use) -> Iterator[bytes] | None:
+    def download(self, use: ArchiveReference) -> Iterator[bytes] | None:
         stated = None if self.lacks(use) else self._storage.id_in(use.url)
         return None if stated is None else self._storage.download(stated)
 
     def upload(self, namespace: str, packed: Packed) -> Json:
         return self._storage.upload(packed)
 
-    def lacks(self, use: Use) -> bool:
+    def lacks(self, use: ArchiveReference) -> bool:
         return archives.named_by(use.url, self._storage.namespace) is not None
 
 
-def export_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
+def export_archives(api: Api, namespace: str | None, folder: Path) -> MigrationSummary:
     """No namespace means all."""
-    service, index, tally = _service(api), _read_index(folder), Tally()
+    service, index, tally = _service(api), _read_index(folder), MigrationSummary()
     if not (packages := list(_packages(api, namespace))):
         where = f"in namespace {namespace!r} of" if namespace else "on"
         raise UserError(f"There is no Package {where} {api.target.description}. Check the target and the namespace.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def save(use: Use) -> int:
+    def save(use: ArchiveReference) -> int:
         if (blocks := service.download(use)) is None:
             if use.kind == PACKAGE.name:
                 tally.skipped.append(f"{use} is not in the storage service, so it was not saved.")
@@ -128,12 +128,12 @@ def export_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
     return tally
 
 
-def import_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
+def import_archives(api: Api, namespace: str | None, folder: Path) -> MigrationSummary:
     if not (folder / INDEX).is_file():
         raise UserError(f"{folder} has no {INDEX}. Give --dir the folder that `fissile archive export` wrote.")
-    service, index, tally = _service(api), _read_index(folder), Tally()
+    service, index, tally = _service(api), _read_index(folder), MigrationSummary()
 
-    def upload(use: Use) -> Json:
+    def upload(use: ArchiveReference) -> Json:
         if use.url not in index:
             raise UserError(f"its {use.side} is not in {folder}. Export it from the old platform, or upload it again.")
         if not _is_intact(path := folder / index[use.url]):
@@ -141,7 +141,7 @@ def import_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
         with path.open("rb") as file:
             return service.upload(use.namespace, Packed(str(path), file))
 
-    def move(uses: list[Use]) -> int:
+    def move(uses: list[ArchiveReference]) -> int:
         moved = {use: upload(use) for use in uses}
 
         # In one write: a new source beside the old build would be built again.
@@ -153,7 +153,7 @@ def import_archives(api: Api, namespace: str | None, folder: Path) -> Tally:
         api.update(PACKAGE, uses[0].namespace, uses[0].name, point)
         return len(moved)
 
-    def restore(use: Use) -> int:
+    def restore(use: ArchiveReference) -> int:
         # A Revision cannot be pointed elsewhere, but an id of ours is the same in every place.
         if upload(use)["url"] != use.url:
             tally.skipped.append(f"{use} has a new URL. To run that code again, deploy {folder / index[use.url]}.")
@@ -173,23 +173,25 @@ def _service(api: Api) -> _Service:
     return _Fissile(api) if api.find(CONFIG_MAP, *names.INSTALL_CONFIG_MAP) else _Fission(api)
 
 
-def _packages(api: Api, namespace: str | None) -> Iterator[list[Use]]:
+def _packages(api: Api, namespace: str | None) -> Iterator[list[ArchiveReference]]:
     """Each Package's archives that are not held in the Package itself."""
     for package in (view(PACKAGE, raw) for raw in api.list(PACKAGE, namespace)):
         sides = {"source": package.spec.source, "deployment": package.spec.deployment}
         yield [
-            Use(PACKAGE.name, *package.key, side, archive.url, archive.checksum.sum.lower())
+            ArchiveReference(PACKAGE.name, *package.key, side, archive.url, archive.checksum.sum.lower())
             for side, archive in sides.items()
             if archive.url and not archive.literal
         ]
 
 
-def _revisions(api: Api, namespace: str | None, service: _Service, packages: list[list[Use]]) -> list[Use]:
+def _revisions(
+    api: Api, namespace: str | None, service: _Service, packages: list[list[ArchiveReference]]
+) -> list[ArchiveReference]:
     """The archives that no Package names any more, which a rollback runs."""
     if not isinstance(service, _Fissile):
         return []
     uses = {
-        revision.spec.code.url: Use(REVISION.name, *revision.key, "code", revision.spec.code.url, "")
+        revision.spec.code.url: ArchiveReference(REVISION.name, *revision.key, "code", revision.spec.code.url, "")
         for revision in (view(REVISION, raw) for raw in api.list(REVISION, namespace))
         if revision.sequence and revision.spec.code.url
     }

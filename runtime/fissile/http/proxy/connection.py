@@ -20,7 +20,7 @@ from fissile.http.limits import HELD_BYTES, RESPONSE_HEAD_BYTES
 from fissile.http.proxy.calls import Call, Outcome, Refusal
 
 if TYPE_CHECKING:
-    from fissile.http.proxy.pool import Pool
+    from fissile.http.proxy.pool import ConnectionPool
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ _METHODS_WITH_BODY = frozenset((b"POST", b"PUT", b"PATCH"))
 _REFUSALS: dict[bytes, Refusal] = {b"busy": "busy", b"gone": "gone", b"unreachable": "unreachable"}
 
 
-class Outbound(Channel):
-    def __init__(self, pool: "Pool") -> None:
+class UpstreamConnection(Channel):
+    def __init__(self, pool: "ConnectionPool") -> None:
         super().__init__()
         self.pool = pool
         self.call: Call | None = None

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from fissile.http.proxy.calls import Call, Outcome
-from fissile.http.proxy.connection import Outbound
+from fissile.http.proxy.connection import UpstreamConnection
 from fissile.http.server.listener import probe_when_silent
 
 Address = str | tuple[str, int]
@@ -26,7 +26,7 @@ def split_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-class Pool:
+class ConnectionPool:
     def __init__(
         self,
         address: Address,
@@ -43,7 +43,7 @@ class Pool:
         certificate does.
         """
         self.to_agent = to_agent
-        self.busy: set[Outbound] = set()
+        self.busy: set[UpstreamConnection] = set()
         """One for each call in progress."""
         self.last_used = monotonic()
         self._address = address
@@ -52,8 +52,8 @@ class Pool:
         self._is_same_peer = is_same_peer
         self._tls = tls[0] if tls else None
         self._peer_name = tls[1] if tls else None
-        self._idle: list[Outbound] = []
-        self._connecting: dict[Outbound, asyncio.Task[None]] = {}
+        self._idle: list[UpstreamConnection] = []
+        self._connecting: dict[UpstreamConnection, asyncio.Task[None]] = {}
         self._closed = False
         # One timer serves every deadline: it is set for the earliest, and is left alone when that call ends.
         self._timer: asyncio.TimerHandle | None = None
@@ -88,7 +88,7 @@ class Pool:
         for connection in list(self.busy):
             connection.fail("died")
 
-    def release(self, connection: Outbound, outcome: Outcome | None, reusable: bool) -> None:
+    def release(self, connection: UpstreamConnection, outcome: Outcome | None, reusable: bool) -> None:
         self.busy.discard(connection)
         self.last_used = connection.idle_since = monotonic()
         if reusable:
@@ -98,21 +98,21 @@ class Pool:
         if self._on_release is not None:
             self._on_release(outcome)
 
-    def forget(self, connection: Outbound) -> None:
+    def forget(self, connection: UpstreamConnection) -> None:
         if connection in self._idle:
             self._idle.remove(connection)
 
-    def _new_connection(self) -> Outbound:
-        return Outbound(self)
+    def _new_connection(self) -> UpstreamConnection:
+        return UpstreamConnection(self)
 
-    def _start(self, connection: Outbound, call: Call, own_fields: bytes, timeout: float, now: float) -> None:
+    def _start(self, connection: UpstreamConnection, call: Call, own_fields: bytes, timeout: float, now: float) -> None:
         connection.timeout = timeout
         connection.deadline = deadline = now + timeout
         if deadline < self._timer_due:
             self._set_timer(deadline)
         connection.transmit(call, own_fields)
 
-    async def _connect(self, connection: Outbound, call: Call, own_fields: bytes, timeout: float) -> None:
+    async def _connect(self, connection: UpstreamConnection, call: Call, own_fields: bytes, timeout: float) -> None:
         try:
             connected = not call.request.gone and await self._open(connection)
         finally:
@@ -127,7 +127,7 @@ class Pool:
             self.release(connection, None, False)
             call.on_refused("unreachable")
 
-    async def _open(self, connection: Outbound) -> bool:
+    async def _open(self, connection: UpstreamConnection) -> bool:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(CONNECT_SECONDS):

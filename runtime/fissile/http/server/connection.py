@@ -15,7 +15,7 @@ from fissile.http.channel import Channel
 from fissile.http.heads import END_OF_HEAD, UNTIL_CLOSE, BadMessage, check_start_of_request, status_line
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import PLAIN_TEXT, Request
-from fissile.http.server.timeouts import Patience
+from fissile.http.server.timeouts import ConnectionTimeouts
 
 if TYPE_CHECKING:
     from fissile.http.server.listener import Server
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Inbound(Channel):
+class ServerConnection(Channel):
     def __init__(self, server: "Server") -> None:
         super().__init__()
         self.server = server
@@ -36,7 +36,7 @@ class Inbound(Channel):
         self._limits = server.limits
         self._decoder: Decoder | None = None
         self._advancing = False
-        self._patience = Patience(self)
+        self._patience = ConnectionTimeouts(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)

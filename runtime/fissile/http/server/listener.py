@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fissile.http.channel import WriteBatch
 from fissile.http.limits import Limits
-from fissile.http.server.connection import Inbound
+from fissile.http.server.connection import ServerConnection
 from fissile.http.server.request import Request
 from fissile.http.server.tls import Tls
 
@@ -58,7 +58,7 @@ class Server:
         self.tls = tls
         self.loop = asyncio.get_running_loop()
         self.batch = WriteBatch(self.loop)
-        self.connections: set[Inbound] = set()
+        self.connections: set[ServerConnection] = set()
         self.draining = self.closed = False
         self._listeners: list[asyncio.Server] = []
         self._sockets: list[socket.socket] = []
@@ -107,7 +107,7 @@ class Server:
         for connection in list(self.connections):
             connection.transport.abort()
 
-    def forget(self, connection: Inbound) -> None:
+    def forget(self, connection: ServerConnection) -> None:
         self.connections.discard(connection)
         if not self.connections:
             self._emptied.set()
@@ -124,7 +124,7 @@ class Server:
         return self._protocol()
 
     def _protocol(self) -> asyncio.Protocol:
-        return Tls(Inbound(self), self.tls, self.limits.head_seconds) if self.tls else Inbound(self)
+        return Tls(ServerConnection(self), self.tls, self.limits.head_seconds) if self.tls else ServerConnection(self)
 
     async def _adopt(self, sock: socket.socket) -> None:
         try:

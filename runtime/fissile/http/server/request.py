@@ -9,7 +9,7 @@ from fissile.http.heads import UNTIL_CLOSE, RequestHead, Response, status_line
 from fissile.http.limits import HELD_BYTES
 
 if TYPE_CHECKING:
-    from fissile.http.server.connection import Inbound
+    from fissile.http.server.connection import ServerConnection
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 PLAIN_TEXT = b"Content-Type: text/plain; charset=utf-8\r\n"
@@ -49,7 +49,7 @@ class Request(RequestHead):
         "streaming",
     )
 
-    def __init__(self, head: bytes, connection: "Inbound") -> None:
+    def __init__(self, head: bytes, connection: "ServerConnection") -> None:
         RequestHead.__init__(self, head)
         self.connection = connection
         self.peer: bytes = connection.peer

@@ -8,15 +8,15 @@ from fissile.http.heads import UNTIL_CLOSE
 from fissile.http.server.request import CONTINUE
 
 if TYPE_CHECKING:
-    from fissile.http.server.connection import Inbound
+    from fissile.http.server.connection import ServerConnection
 
 Awaited = Literal["reader", "close", "request", "head", "body", "sign of life"]
 
 
-class Patience:
+class ConnectionTimeouts:
     """Looks at a connection now and then. If it awaits the same thing for too long with no progress, it is ended."""
 
-    def __init__(self, connection: "Inbound") -> None:
+    def __init__(self, connection: "ServerConnection") -> None:
         self._connection = connection
         self._seen: tuple[Awaited, int, int] | None = None
         self._since = 0.0

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 
 from fissile.model.routes.checks import Problem
-from fissile.model.routes.claims import Bid, Rank
+from fissile.model.routes.claims import Rank, RouteClaim
 from fissile.model.routes.host_owners import HostOwners, HostPolicy
 from fissile.model.routes.ingress import EVERY_HOST
 
@@ -24,9 +24,9 @@ CONFLICT, NOT_GRANTED = "RouteConflict", "HostNotGranted"
 class Admission:
     """Each change gives the routes that it may have admitted or refused."""
 
-    def __init__(self, policy: HostPolicy, bids: Iterable[Bid] = ()) -> None:
+    def __init__(self, policy: HostPolicy, bids: Iterable[RouteClaim] = ()) -> None:
         self.policy = policy
-        self.bids: dict[Key, Bid] = {}
+        self.bids: dict[Key, RouteClaim] = {}
         self.hosts = HostOwners(policy)
         self._admitted: set[Key] = set()
         self._sharing: list[tuple[str, Key]] = []  # those of them at the shared address, by the start of their paths
@@ -39,7 +39,7 @@ class Admission:
     def admits(self, key: Key) -> bool:
         return key in self._admitted
 
-    def put(self, key: Key, bid: Bid | None) -> set[Key]:
+    def put(self, key: Key, bid: RouteClaim | None) -> set[Key]:
         old = self.bids.get(key)
         if old == bid:
             return {key}
@@ -79,7 +79,7 @@ class Admission:
             return None
         return _belongs(host, owners)
 
-    def is_catch_all(self, bid: Bid) -> bool:
+    def is_catch_all(self, bid: RouteClaim) -> bool:
         return bid.paths is not None and bid.paths.is_catch_all and self._is_sharing(bid)
 
     def _settle(self, keys: set[Key]) -> set[Key]:
@@ -92,7 +92,7 @@ class Admission:
                 keys.add(other)
         return keys
 
-    def _judge(self, bid: Bid) -> list[Key]:
+    def _judge(self, bid: RouteClaim) -> list[Key]:
         """Gives the routes that must yield to it."""
         if bid.paths is None or self.refusal(bid.key):
             return []
@@ -131,7 +131,7 @@ class Admission:
             found = self._sharing[bisect_left(self._sharing, (low,)) : bisect_left(self._sharing, (high,))]
             yield from (key for _, key in found if key[0] != namespace)
 
-    def _is_sharing(self, bid: Bid) -> bool:
+    def _is_sharing(self, bid: RouteClaim) -> bool:
         return not bid.host or self.policy.is_shared(bid.host)
 
     def _rank(self, key: Key) -> tuple[Rank, Key]:

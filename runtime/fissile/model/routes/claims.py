@@ -37,7 +37,7 @@ class Rank(NamedTuple):
         return self.standing is Standing.HOLDS and not self.granted
 
 
-class Bid(NamedTuple):
+class RouteClaim(NamedTuple):
     key: tuple[str, str]
     host: str  # the one that it matches; empty for any
     claimed_host: str  # that one, or else its Ingress's, which may be a wildcard
@@ -51,10 +51,10 @@ def address_of(host: str, paths: Paths | None) -> str:
     return host + paths.template.shape + " (prefix)" * paths.is_prefix if paths else _NOTHING
 
 
-def bid_of(trigger: HTTPTrigger, paths: Paths | None) -> Bid:
+def bid_of(trigger: HTTPTrigger, paths: Paths | None) -> RouteClaim:
     urls, host = claims_of(trigger, paths, _AFTER_ALL)
     on_urls, on_host = _rank(trigger, trigger.status.claim, urls), _rank(trigger, _on_host(trigger, urls.address), host)
-    return Bid(trigger.key, trigger.spec.host, _claimed_host(trigger), paths, on_urls, on_host)
+    return RouteClaim(trigger.key, trigger.spec.host, _claimed_host(trigger), paths, on_urls, on_host)
 
 
 def claims_of(trigger: HTTPTrigger, paths: Paths | None, now: str) -> tuple[AddressClaim, AddressClaim]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from fissile.model.routes.claims import Bid, Rank, Standing
+from fissile.model.routes.claims import Rank, RouteClaim, Standing
 from fissile.model.routes.ingress import EVERY_HOST, Grants
 from fissile.settings.router import PUBLIC_SERVICE, TLS_SERVICE
 
@@ -61,14 +61,14 @@ class HostOwners:
         owners = self._nearest(_names_over(host)) if self._holders or self._grantees else None
         return None if owners is None or self._policy.is_shared(host) else owners
 
-    def admits(self, bid: Bid) -> bool:
+    def admits(self, bid: RouteClaim) -> bool:
         """Whether it may have the host that it claims."""
         host, namespace = bid.claimed_host, bid.key[0]
         if not self._policy.allows(namespace, host, bid.on_host):
             return False
         return self._holders.get(host) == namespace or self._policy.is_shared(host)
 
-    def replace(self, old: Bid | None, new: Bid | None) -> list[tuple[str, str]]:
+    def replace(self, old: RouteClaim | None, new: RouteClaim | None) -> list[tuple[str, str]]:
         """Gives the routes whose host has changed hands."""
         hosts = set()
         if old and self._counts(old):
@@ -84,7 +84,7 @@ class HostOwners:
             moved += [host for host in widest_first if self._reassign(host)]
         return [key for host in moved for _, key in self._claims.get(host, ())]
 
-    def _counts(self, bid: Bid) -> bool:
+    def _counts(self, bid: RouteClaim) -> bool:
         host, policy = bid.claimed_host, self._policy
         return bool(host) and not policy.is_shared(host) and policy.allows(bid.key[0], host, bid.on_host)
 

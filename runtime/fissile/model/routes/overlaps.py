@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fissile.base.errors import UserError
 from fissile.model.fn import INVOKE_PREFIX, TRIGGER_PREFIX
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routes.templates import Template, Variable, compile_regex, parse_template
+from fissile.model.routes.templates import PathTemplate, Variable, compile_regex, parse_template
 
 MAX_STEPS = 20_000  # of one comparison, past which the two count as overlapping
 
@@ -39,7 +39,7 @@ class _Step(NamedTuple):
 class Paths:
     """Those that one route matches."""
 
-    template: Template
+    template: PathTemplate
     is_prefix: bool
 
     @cached_property

@@ -26,7 +26,7 @@ Segment = tuple[str | Variable, ...]  # what stands between two slashes that are
 
 
 @dataclass(frozen=True, slots=True)
-class Template:
+class PathTemplate:
     segments: tuple[Segment, ...]
 
     @property
@@ -65,7 +65,7 @@ class Template:
         return compiled
 
 
-def parse_template(text: str) -> Template:
+def parse_template(text: str) -> PathTemplate:
     """Raises UserError unless some request could match it."""
     if len(text) > MAX_LENGTH:
         raise UserError(f"the path has {len(text)} characters. The most is {MAX_LENGTH}.")
@@ -73,7 +73,7 @@ def parse_template(text: str) -> Template:
         raise UserError(f"the path {text!r} must start with /.")
     if text.encode(errors="ignore").decode() != text:
         raise UserError(f"the path {text!a} is not UTF-8 text. Write it again.")
-    template = Template(_segments(text))
+    template = PathTemplate(_segments(text))
     *inner, last = template.segments
     if () in inner or any(segment in ((".",), ("..",)) for segment in (*inner, last)):
         raise UserError(f"no request reaches {text!r}, as paths are cleaned first. Remove the //, /./ or /../.")

@@ -27,11 +27,11 @@ from fissile.auth.tokens import order_subject, prove
 from fissile.base.tasks import run_together
 from fissile.http.heads import NOTE
 from fissile.http.proxy.calls import Call, Outcome, Refusal
-from fissile.http.proxy.pool import Pool
+from fissile.http.proxy.pool import ConnectionPool
 from fissile.http.web import authority
 from fissile.multinode import protocol
-from fissile.multinode.protocol import Census, Message
-from fissile.protocol.worker_client import AGENT_IDLE_SECONDS, SILENT_AGENT_SECONDS, Introductions
+from fissile.multinode.protocol import Message, RunnerStatus
+from fissile.protocol.worker_client import AGENT_IDLE_SECONDS, SILENT_AGENT_SECONDS, AuthHeaderCache
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class _Unusable(Exception):
 
 
 @dataclass(frozen=True)
-class Line:
+class RunnerClientConfig:
     """What the clients of all runners share."""
 
     session: aiohttp.ClientSession
@@ -68,10 +68,12 @@ class Line:
 
 
 class RunnerClient:
-    def __init__(self, name: str, host: str, port: int, line: Line, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, host: str, port: int, line: RunnerClientConfig, on_change: Callable[[], None]
+    ) -> None:
         """`name` is what its certificate must say, and `host` is one of that name's addresses."""
         self.address = authority(host, port)
-        self.census: Census | None = None
+        self.census: RunnerStatus | None = None
         self._tls, self._where, self._line, self._on_change = line.towards(name), (host, port), line, on_change
         self.doubted_until = 0.0
         self._term = secrets.token_hex(4)
@@ -122,7 +124,7 @@ class RunnerClient:
                 self._drop()
             await asyncio.sleep(RETRY_SECONDS)
 
-    def _on_census(self, census: Census) -> None:
+    def _on_census(self, census: RunnerStatus) -> None:
         if self.census and self.census.runner != census.runner:
             self._drop()
         known, self.census, self._trouble = self.census, census, ""
@@ -158,8 +160,8 @@ class RunnerClient:
         while self._cuts:
             self._cuts.pop().cancel()
 
-    def _new_pool(self) -> Pool:
-        return Pool(
+    def _new_pool(self) -> ConnectionPool:
+        return ConnectionPool(
             self._where, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True, on_release=self._on_release, tls=self._tls
         )
 
@@ -167,14 +169,14 @@ class RunnerClient:
         if outcome == "died":
             self.doubted_until = time.monotonic() + DOUBT_SECONDS
 
-    async def _ask_census(self) -> Census:
-        known = self.census or Census(runner="")
+    async def _ask_census(self) -> RunnerStatus:
+        known = self.census or RunnerStatus(runner="")
         watch = protocol.Watch(
             nonce=secrets.token_hex(16), runner=known.runner, version=known.version, leads=self._line.leads()
         )
         reply = await self._post(protocol.WATCH, msgspec.json.encode(watch))
         try:
-            return msgspec.json.decode(reply, type=Census)
+            return msgspec.json.decode(reply, type=RunnerStatus)
         except msgspec.DecodeError as error:
             raise _Unusable(f"its census cannot be read ({error}); run one version of Fissile on all nodes") from None
 
@@ -222,16 +224,16 @@ class RunnerClient:
                 raise _Unusable(f"it answered {response.status} {reply[:200].decode(errors='replace').strip()}")
         try:
             return reply_key.unseal(bytes(reply))
-        except encryption.BrokenSeal:
+        except encryption.DecryptionError:
             raise _Unusable("what answers there cannot prove that it is a runner with our secret") from None
 
 
 class WorkerOnRunner:
     """A WorkerLink. All the workers of a runner share its connections."""
 
-    def __init__(self, worker: str, runner: RunnerClient, keys: Keyring, pool: Pool) -> None:
+    def __init__(self, worker: str, runner: RunnerClient, keys: Keyring, pool: ConnectionPool) -> None:
         self._runner, self._pool = runner, pool
-        self._introductions = Introductions(worker, runner.address, keys, names_worker=True)
+        self._introductions = AuthHeaderCache(worker, runner.address, keys, names_worker=True)
 
     def send(self, call: Call) -> Refusal | None:
         if (until := self._runner.doubted_until) and time.monotonic() < until:

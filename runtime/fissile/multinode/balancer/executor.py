@@ -13,13 +13,13 @@ from fissile.base.tasks import forever, run_together
 from fissile.control.queue import WorkQueue
 from fissile.model.schema.fields import Metadata
 from fissile.multinode.balancer.groups import NO_RUNNER, RunnerGroups
-from fissile.multinode.balancer.placer import RESEND_SECONDS, Bearings, RunnerScaler
-from fissile.multinode.balancer.registry import Roster
+from fissile.multinode.balancer.placer import RESEND_SECONDS, BalancerState, FunctionPlacer
+from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.balancer.surplus import served_elsewhere
-from fissile.multinode.protocol import Census, Elsewhere, Forget
-from fissile.protocol.capacity import HOLD_SECONDS, Demand, Supply
+from fissile.multinode.protocol import EvictionHint, Forget, RunnerStatus
+from fissile.protocol.capacity import HOLD_SECONDS, Demand, EndpointSet
 from fissile.services.context import Context
-from fissile.services.executor.reconcilers.cache import Catalog
+from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
 from fissile.settings.executor import ExecutorSettings
@@ -31,12 +31,12 @@ NO_RUNNER_SECONDS = 5.0
 
 
 class Balancer:
-    def __init__(self, context: Context, roster: Roster, api_url: str) -> None:
+    def __init__(self, context: Context, roster: RunnerRegistry, api_url: str) -> None:
         self._context, self._roster = context, roster
-        self._catalog = catalog = Catalog(context)
-        self._bearings = Bearings(roster, api_url, catalog.touch)
-        self._by_key: dict[Key, RunnerScaler] = {}
-        self._by_uid: dict[str, RunnerScaler] = {}
+        self._catalog = catalog = InformerCache(context)
+        self._bearings = BalancerState(roster, api_url, catalog.touch)
+        self._by_key: dict[Key, FunctionPlacer] = {}
+        self._by_uid: dict[str, FunctionPlacer] = {}
         self._changed = asyncio.Event()
         self._now = asyncio.get_running_loop().time
         self._deserted_at = self._now()
@@ -54,14 +54,14 @@ class Balancer:
     async def run(self) -> NoReturn:
         await run_together({"catalog": self._catalog.run(), "balancer": self._steer()})
 
-    async def report(self, demand: Demand) -> Supply:
-        key, supply = (demand.namespace, demand.function), Supply()
+    async def report(self, demand: Demand) -> EndpointSet:
+        key, supply = (demand.namespace, demand.function), EndpointSet()
         with suppress(TimeoutError):
             async with asyncio.timeout(HOLD_SECONDS):
                 while True:
                     changed = self._changed
                     if not self._roster.runners and self._now() - self._deserted_at > NO_RUNNER_SECONDS:
-                        return Supply(failure=NO_RUNNER)
+                        return EndpointSet(failure=NO_RUNNER)
                     if scaler := self._by_key.get(key):
                         supply = scaler.supply(demand.router)
                         if demand.sequence < scaler.sequence:
@@ -74,11 +74,11 @@ class Balancer:
                     await changed.wait()
         return supply
 
-    def scaler(self, function: Metadata) -> RunnerScaler:
+    def scaler(self, function: Metadata) -> FunctionPlacer:
         key = function.namespace, function.name
         if function.uid not in self._by_uid:
             self.forget(key)
-            self._by_uid[function.uid] = self._by_key[key] = RunnerScaler(function, self._bearings)
+            self._by_uid[function.uid] = self._by_key[key] = FunctionPlacer(function, self._bearings)
         return self._by_uid[function.uid]
 
     def forget(self, key: Key) -> None:
@@ -142,9 +142,9 @@ class Balancer:
         censuses = self._roster.censuses()
         for runner, (client, census) in self._roster.runners.items():
             if census.starved:
-                client.tell("elsewhere", Elsewhere(uids=served_elsewhere(censuses, runner)))
+                client.tell("elsewhere", EvictionHint(uids=served_elsewhere(censuses, runner)))
 
-    def _on_census(self, old: Census | None, new: Census | None) -> None:
+    def _on_census(self, old: RunnerStatus | None, new: RunnerStatus | None) -> None:
         if not self._roster.runners:
             self._deserted_at = self._now()
         if old is None or new is None:
@@ -167,6 +167,6 @@ class Balancer:
         changed.set()
 
 
-def _troubles(census: Census) -> dict[str, object]:
+def _troubles(census: RunnerStatus) -> dict[str, object]:
     groups = census.groups.items()
     return {name: (news.problem, news.unhonoured) for name, news in groups if news.problem or news.unhonoured}

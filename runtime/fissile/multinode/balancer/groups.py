@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from fissile.model.resources.revision import digest
-from fissile.multinode.balancer.registry import Roster
-from fissile.multinode.protocol import GroupNews, Pools
+from fissile.multinode.balancer.registry import RunnerRegistry
+from fissile.multinode.protocol import GroupStatus, Pools
 from fissile.services.executor.scaling.groups import NoWorker
 from fissile.workers.base import Group, Worker
 
@@ -14,7 +14,7 @@ NO_RUNNER = "No runner answers. Start one, check FN_RUNNER_ADDRESSES, and see th
 class RunnerGroups:
     """Every runner keeps every Environment's pool, as far as it has memory to spare."""
 
-    def __init__(self, roster: Roster, on_change: Callable[[], None]) -> None:
+    def __init__(self, roster: RunnerRegistry, on_change: Callable[[], None]) -> None:
         self.wanted = Pools(stamp="", by_environment={})
         self._roster, self._on_change = roster, on_change
 
@@ -54,7 +54,7 @@ class RunnerGroups:
         )
         return [spare for news in self._news(group) if news.ready]
 
-    def _news(self, group: Group) -> list[GroupNews]:
+    def _news(self, group: Group) -> list[GroupStatus]:
         name = f"{group.namespace}/{group.name}"
         return [census.groups[name] for _, census in self._roster.runners.values() if name in census.groups]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 
-class Room(NamedTuple):
+class RunnerCapacity(NamedTuple):
     """One runner, as one router's demand for one function finds it."""
 
     runner: str
@@ -16,7 +16,7 @@ class Room(NamedTuple):
     full: int = 0  # those of them that the router has found full
 
 
-def ranked(rooms: Iterable[Room], function: str) -> list[Room]:
+def ranked(rooms: Iterable[RunnerCapacity], function: str) -> list[RunnerCapacity]:
     """The warm first. The rest by rendezvous hashing, so balancers agree, and functions spread over the runners."""
     return sorted(
         rooms, key=lambda room: (-room.workers, hashlib.sha256(f"{room.runner} {function}".encode()).digest())
@@ -24,7 +24,13 @@ def ranked(rooms: Iterable[Room], function: str) -> list[Room]:
 
 
 def shares(
-    rooms: Sequence[Room], waiting: int, *, size: int, slots: int, most: int | None, surplus: Callable[[str], int]
+    rooms: Sequence[RunnerCapacity],
+    waiting: int,
+    *,
+    size: int,
+    slots: int,
+    most: int | None,
+    surplus: Callable[[str], int],
 ) -> dict[str, int]:
     """The calls that each runner is to make room for. `rooms` are ranked, and `most` is workers on one runner.
 

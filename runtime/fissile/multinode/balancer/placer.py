@@ -15,15 +15,15 @@ from msgspec import structs
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Metadata
 from fissile.multinode.balancer import placement
-from fissile.multinode.balancer.placement import Room
-from fissile.multinode.balancer.registry import Roster
+from fissile.multinode.balancer.placement import RunnerCapacity
+from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.balancer.surplus import surplus_bytes
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES
-from fissile.multinode.protocol import Assign, Brief, Holding, Share, keeps_workers
+from fissile.multinode.protocol import Assign, FunctionState, PlanMessage, Share, keeps_workers
 from fissile.multinode.runner.workers import size_of
-from fissile.protocol.capacity import Demand, Supply
-from fissile.services.executor.plan import Plan
-from fissile.services.executor.rollout import Outcome
+from fissile.protocol.capacity import Demand, EndpointSet
+from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling.scaler import Assignment
 from fissile.workers.base import Unrunnable
 
@@ -31,21 +31,21 @@ RESEND_SECONDS = 1.0
 
 
 @dataclass
-class Bearings:
+class BalancerState:
     """What the scalers of all functions share."""
 
-    roster: Roster
+    roster: RunnerRegistry
     api_url: str
     on_news: Callable[[str], None]
     leads: bool = False
 
 
-class RunnerScaler:
-    def __init__(self, function: Metadata, bearings: Bearings) -> None:
+class FunctionPlacer:
+    def __init__(self, function: Metadata, bearings: BalancerState) -> None:
         self.uid = function.uid
         self.assignment = Assignment()
         self.has_assignment = False
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, TrialResult] = {}
         self.last_ending = ""
         self.sequence = 0  # of the router's newest report
         self._function, self._bearings = function, bearings
@@ -108,10 +108,10 @@ class RunnerScaler:
             if waits:
                 self._shares[runner] = share
 
-    def supply(self, router: str) -> Supply:
+    def supply(self, router: str) -> EndpointSet:
         plan, runners, holdings = self.assignment.serving, self._bearings.roster.runners, self._holdings()
         if plan is None:
-            return Supply(failure=self.assignment.refusal)
+            return EndpointSet(failure=self.assignment.refusal)
         endpoints = tuple(
             structs.replace(endpoint, address=runners[runner][0].address_of(endpoint.worker))
             for runner, holding in holdings.items()
@@ -119,23 +119,25 @@ class RunnerScaler:
             if endpoint.revision == plan.revision
         )
         if endpoints:
-            return Supply(endpoints=endpoints, rivals=any(each.waiting - {router} for each in holdings.values()))
+            return EndpointSet(endpoints=endpoints, rivals=any(each.waiting - {router} for each in holdings.values()))
         failing = [each for each in holdings.values() if each.failure and each.serving == plan.revision]
         # Code that does not load on one runner would not load on the next.
         hopeless = [each for each in failing if plan.revision in each.outcomes and each.outcomes[plan.revision].lasting]
         if not hopeless and len(failing) == len(runners):
             hopeless = failing
-        return Supply(failure=hopeless[0].failure if hopeless else self.assignment.refusal)
+        return EndpointSet(failure=hopeless[0].failure if hopeless else self.assignment.refusal)
 
-    def _holdings(self) -> dict[str, Holding]:
+    def _holdings(self) -> dict[str, FunctionState]:
         runners = self._bearings.roster.runners.items()
         return {runner: census.holdings[self.uid] for runner, (_, census) in runners if self.uid in census.holdings}
 
-    def _rooms(self, usable: list[str], holdings: dict[str, Holding], full: frozenset[str]) -> list[Room]:
+    def _rooms(
+        self, usable: list[str], holdings: dict[str, FunctionState], full: frozenset[str]
+    ) -> list[RunnerCapacity]:
         rooms = []
         for runner in usable:
             census = self._bearings.roster.runners[runner][1]
-            room = Room(runner, census.capacity_bytes, census.free_bytes, census.idle_bytes)
+            room = RunnerCapacity(runner, census.capacity_bytes, census.free_bytes, census.idle_bytes)
             if holding := holdings.get(runner):
                 found_full = sum(endpoint.worker in full for endpoint in holding.endpoints)
                 room = room._replace(idle=room.idle - holding.idle_bytes, workers=holding.workers, full=found_full)
@@ -145,7 +147,7 @@ class RunnerScaler:
     def _surplus_of(self, runner: str) -> int:
         return surplus_bytes(self._bearings.roster.censuses(), runner)
 
-    def _choose_home(self, holdings: dict[str, Holding]) -> str:
+    def _choose_home(self, holdings: dict[str, FunctionState]) -> str:
         serving, runners = self.assignment.serving, self._bearings.roster.runners
         plan = self.assignment.trial or (serving if serving and keeps_workers(serving) else None)
         if plan is None or not runners:
@@ -188,7 +190,7 @@ class RunnerScaler:
         self._bearings.roster.runners[runner][0].tell(f"function {self.uid}", message)
         return True
 
-    def _learn(self, holdings: dict[str, Holding]) -> None:
+    def _learn(self, holdings: dict[str, FunctionState]) -> None:
         """A revision has loaded if it has anywhere. It has failed if its code did, or no runner is left to try."""
         before, serving = (dict(self.outcomes), self.last_ending), self.assignment.serving
         for plan in filter(None, (serving, self.assignment.trial)):
@@ -202,39 +204,39 @@ class RunnerScaler:
             self._bearings.on_news(self.uid)
 
 
-def _outcome_on(holding: Holding | None, plan: Plan) -> Outcome | None:
+def _outcome_on(holding: FunctionState | None, plan: RevisionPlan) -> TrialResult | None:
     outcome = holding.outcomes.get(plan.revision) if holding else None
     return outcome if outcome and outcome.inputs_digest == plan.inputs.digest else None
 
 
-def _failed_on(holding: Holding | None, plan: Plan) -> bool:
+def _failed_on(holding: FunctionState | None, plan: RevisionPlan) -> bool:
     outcome = _outcome_on(holding, plan)
     return bool(outcome and outcome.failed)
 
 
-def _hinders(holding: Holding | None, plan: Plan) -> bool:
+def _hinders(holding: FunctionState | None, plan: RevisionPlan) -> bool:
     """Whether the runner cannot start this plan now: it has just failed to, or it serves another revision."""
     return bool(holding and (holding.failure or holding.serving != plan.revision))
 
 
-def _edition(plan: Plan) -> tuple[str, int] | None:
+def _edition(plan: RevisionPlan) -> tuple[str, int] | None:
     """An Environment's pool size is in no revision."""
     return (plan.environment.metadata.uid, plan.environment.metadata.generation) if plan.environment else None
 
 
-def _size_of(plan: Plan) -> int:
+def _size_of(plan: RevisionPlan) -> int:
     try:
         return size_of(plan.pool)
     except Unrunnable:
         return DEFAULT_WORKER_BYTES  # the runner will say why
 
 
-def _brief(plan: Plan | None) -> Brief | None:
+def _brief(plan: RevisionPlan | None) -> PlanMessage | None:
     if plan is None:
         return None
     code = plan.spec.code
     stored = plan.links.archive(plan.function.namespace, code.url) if plan.links and not code.literal else None
-    return Brief(
+    return PlanMessage(
         revision=plan.revision,
         spec=plan.spec,
         environment=plan.environment,

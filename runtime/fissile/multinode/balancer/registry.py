@@ -9,8 +9,8 @@ from typing import NoReturn
 from fissile.base.metrics import family, labels
 from fissile.base.tasks import Background, run_together
 from fissile.http.proxy.calls import WorkerLink
-from fissile.multinode.balancer.client import Line, RunnerClient
-from fissile.multinode.protocol import Census
+from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
+from fissile.multinode.protocol import RunnerStatus
 from fissile.workers.base import Key, Worker
 from fissile.workers.feed import WorkerFeed
 
@@ -22,12 +22,12 @@ MAX_ADDRESSES = 256  # of one name
 Name = tuple[str, int]
 
 
-class Roster(WorkerFeed):
-    def __init__(self, names: Sequence[Name], line: Line) -> None:
+class RunnerRegistry(WorkerFeed):
+    def __init__(self, names: Sequence[Name], line: RunnerClientConfig) -> None:
         super().__init__()
         self.links: dict[str, WorkerLink] = {}  # by address
-        self.runners: dict[str, tuple[RunnerClient, Census]] = {}  # those that are in, by their id
-        self.on_census: Callable[[Census | None, Census | None], None] = lambda old, new: None
+        self.runners: dict[str, tuple[RunnerClient, RunnerStatus]] = {}  # those that are in, by their id
+        self.on_census: Callable[[RunnerStatus | None, RunnerStatus | None], None] = lambda old, new: None
         self._names, self._line = names, line
         self._clients: dict[RunnerClient, asyncio.Task[object]] = {}
         self._workers_of: dict[str, dict[Key, Worker]] = {}
@@ -42,7 +42,7 @@ class Roster(WorkerFeed):
         """A balancer is of no use before its first runner."""
         await self._joined.wait()
 
-    def censuses(self) -> dict[str, Census]:
+    def censuses(self) -> dict[str, RunnerStatus]:
         return {runner: census for runner, (_, census) in self.runners.items()}
 
     async def ask(self, question: bytes) -> list[bytes]:
@@ -79,7 +79,7 @@ class Roster(WorkerFeed):
 
     def _review(self) -> None:
         """One runner may answer at several addresses, and counts once."""
-        present: dict[str, tuple[RunnerClient, Census]] = {}
+        present: dict[str, tuple[RunnerClient, RunnerStatus]] = {}
         for client in self._clients:
             if (census := client.census) and (census.runner not in present or self._is_ours(client, census)):
                 present[census.runner] = client, census
@@ -91,10 +91,10 @@ class Roster(WorkerFeed):
                 self._set(runner, entry)
                 self._joined.set()
 
-    def _is_ours(self, client: RunnerClient, census: Census) -> bool:
+    def _is_ours(self, client: RunnerClient, census: RunnerStatus) -> bool:
         return census.runner in self.runners and self.runners[census.runner][0] is client
 
-    def _set(self, runner: str, entry: tuple[RunnerClient, Census] | None) -> None:
+    def _set(self, runner: str, entry: tuple[RunnerClient, RunnerStatus] | None) -> None:
         old, before = self.runners.pop(runner, None), self._workers_of.pop(runner, {})
         after = _workers_in(*entry) if entry else {}
         for key in before.keys() - after.keys():
@@ -109,7 +109,7 @@ class Roster(WorkerFeed):
         self.on_census(old[1] if old else None, entry[1] if entry else None)
 
 
-def _workers_in(client: RunnerClient, census: Census) -> dict[Key, Worker]:
+def _workers_in(client: RunnerClient, census: RunnerStatus) -> dict[Key, Worker]:
     revisions: dict[Key, set[str]] = {}
     for holding in census.holdings.values():
         for endpoint in holding.endpoints:

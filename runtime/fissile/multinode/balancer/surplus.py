@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from fissile.multinode.protocol import Census
+from fissile.multinode.protocol import RunnerStatus
 
 
-def served_elsewhere(censuses: Mapping[str, Census], runner: str) -> frozenset[str]:
+def served_elsewhere(censuses: Mapping[str, RunnerStatus], runner: str) -> frozenset[str]:
     """The uids of the runner's functions that another runner serves too, and will go on serving.
 
     Starved runners would each count on the other, so one may count only on those whose id is lower.
@@ -16,7 +16,7 @@ def served_elsewhere(censuses: Mapping[str, Census], runner: str) -> frozenset[s
     )
 
 
-def surplus_bytes(censuses: Mapping[str, Census], runner: str) -> int:
+def surplus_bytes(censuses: Mapping[str, RunnerStatus], runner: str) -> int:
     """What the runner's busy workers reserve, but for those that are their function's last."""
     elsewhere = served_elsewhere(censuses, runner)
     return sum(

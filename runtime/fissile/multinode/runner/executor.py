@@ -26,13 +26,13 @@ from fissile.multinode import protocol
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES
 from fissile.multinode.protocol import (
     Assign,
-    Brief,
-    Census,
-    Elsewhere,
+    EvictionHint,
     Forget,
-    GroupNews,
-    Holding,
+    FunctionState,
+    GroupStatus,
+    PlanMessage,
     Pools,
+    RunnerStatus,
     Share,
     Watch,
     keeps_workers,
@@ -40,7 +40,7 @@ from fissile.multinode.protocol import (
 from fissile.multinode.runner.archives import ArchiveCache, CachedCode
 from fissile.multinode.runner.workers import BudgetedWorkers, size_of
 from fissile.protocol.capacity import DEMAND_SECONDS
-from fissile.services.executor.plan import Plan
+from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.scaling.fleet import Fleet
 from fissile.services.executor.scaling.scaler import Assignment, Scaler
 from fissile.settings.executor import ExecutorSettings
@@ -67,7 +67,7 @@ class _Held:
     unserved_since: float = math.inf
 
     @property
-    def plans(self) -> list[Plan]:
+    def plans(self) -> list[RevisionPlan]:
         return [plan for plan in (self.scaler.assignment.serving, self.scaler.assignment.trial) if plan]
 
 
@@ -81,7 +81,7 @@ class Runner:
         self.workers.wants = self
         self._held: dict[str, _Held] = {}
         self._pools = Pools(stamp="", by_environment={})
-        self._census = Census(runner=self.id)
+        self._census = RunnerStatus(runner=self.id)
         self._changed = asyncio.Event()
         self._leaving = False
         self._led_until = 0.0
@@ -112,7 +112,7 @@ class Runner:
         self._leaving = True
         self._touch()
 
-    async def watch(self, watch: Watch) -> Census:
+    async def watch(self, watch: Watch) -> RunnerStatus:
         if watch.leads:
             self._led_until = self._now() + LEADER_SECONDS
         with suppress(TimeoutError):
@@ -135,7 +135,7 @@ class Runner:
                 self._forget(message.uid)
             case Share():
                 self._share(message)
-            case Elsewhere():
+            case EvictionHint():
                 self._elsewhere, self._elsewhere_until = message.uids, self._now() + ELSEWHERE_SECONDS
             case Pools():
                 for uid in self._pools.by_environment.keys() - message.by_environment.keys():
@@ -198,11 +198,11 @@ class Runner:
         }
         held.scaler.assign(Assignment(serving, trial, False, message.refusal, message.hands_off))
 
-    def _plan(self, function: Metadata, brief: Brief | None) -> Plan | None:
+    def _plan(self, function: Metadata, brief: PlanMessage | None) -> RevisionPlan | None:
         if brief is None:
             return None
         code = CachedCode(self._archives, ArchiveId.parse(brief.archive))
-        return Plan(brief.revision, brief.spec, function, brief.environment, brief.inputs, True, code)
+        return RevisionPlan(brief.revision, brief.spec, function, brief.environment, brief.inputs, True, code)
 
     def _forget(self, uid: str) -> None:
         if held := self._held.pop(uid, None):
@@ -241,7 +241,7 @@ class Runner:
                 elif now - held.used > FORGET_SECONDS:
                     self._forget(uid)
 
-    async def _count(self) -> Census:
+    async def _count(self) -> RunnerStatus:
         occupants = [each for each in await self.workers.occupants() if each.function]
         idle: Counter[str] = Counter()
         for each in occupants:
@@ -249,7 +249,7 @@ class Runner:
         promised = sum(held.scaler.pending * held.size for held in self._held.values())
         groups = [group for pools in self._pools.by_environment.values() for group in pools]
         groups += [plan.deployment or plan.pool for held in self._held.values() for plan in held.plans]
-        return Census(
+        return RunnerStatus(
             runner=self.id,
             leaving=self._leaving,
             led=self._now() < self._led_until,
@@ -262,11 +262,11 @@ class Runner:
             pools_stamp=self._pools.stamp,
         )
 
-    def _holding(self, held: _Held, idle_bytes: int) -> Holding:
+    def _holding(self, held: _Held, idle_bytes: int) -> FunctionState:
         scaler = held.scaler
         supply, serving = scaler.supply(), scaler.assignment.serving
         live = sum(each.serving or each.phase == "loading" for each in self._fleet.instances.of(scaler.owner))
-        return Holding(
+        return FunctionState(
             key=held.key,
             stamp=held.stamp,
             serving=serving.revision if serving else "",
@@ -280,10 +280,10 @@ class Runner:
             waiting=frozenset(held.waiting),
         )
 
-    def _news_of(self, group: Group) -> GroupNews:
+    def _news_of(self, group: Group) -> GroupStatus:
         groups = self._fleet.groups
         problem = groups.problem(group)
-        return GroupNews(
+        return GroupStatus(
             ready=any(worker.ready for worker in groups.members(group)),
             problem=(problem.reason, str(problem)) if problem else None,
             refused=groups.refusal(group) is not None,

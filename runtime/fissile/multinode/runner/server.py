@@ -16,7 +16,7 @@ from fissile.auth.keys import Keyring
 from fissile.auth.tokens import call_subject, order_subject, valid_until
 from fissile.base.tasks import Background
 from fissile.http.client import JSON
-from fissile.http.server.connection import Inbound
+from fissile.http.server.connection import ServerConnection
 from fissile.http.server.listener import Server
 from fissile.http.server.request import ClientGone, Request
 from fissile.http.server.tls import TlsOrPlain
@@ -31,10 +31,10 @@ class _Upgradable(Server):
 
     def _protocol(self) -> asyncio.Protocol:
         assert self.tls
-        return TlsOrPlain(Inbound(self), self.tls, self.limits.head_seconds)
+        return TlsOrPlain(ServerConnection(self), self.tls, self.limits.head_seconds)
 
 
-class Door:
+class RunnerServer:
     def __init__(
         self, runner: Runner, shared: Keyring, tls: ssl.SSLContext | None, answer: Callable[[bytes], Awaitable[bytes]]
     ) -> None:
@@ -89,7 +89,7 @@ class Door:
                 request.respond(200, reply, JSON + proof.encode())
         except ClientGone:
             pass
-        except (msgspec.DecodeError, encryption.BrokenSeal) as error:
+        except (msgspec.DecodeError, encryption.DecryptionError) as error:
             request.respond(400, f"the order is malformed: {error}\n".encode())
         except Exception:
             request.respond(500, b"the order failed; see the runner's log\n")
@@ -100,7 +100,7 @@ class Door:
             return msgspec.json.encode(await self._runner.watch(msgspec.json.decode(order, type=protocol.Watch)))
         if path == protocol.ASK:
             return await self._answer(order)
-        tell = msgspec.json.decode(order, type=protocol.Tell)
+        tell = msgspec.json.decode(order, type=protocol.CommandBatch)
         for message in tell.messages if tell.runner == self._runner.id else ():
             self._runner.take(message)
         return b""

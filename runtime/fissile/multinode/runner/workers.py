@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 from fissile.base.tasks import run_together
 from fissile.model.kinds import Kind
-from fissile.multinode.memory import MIB, Occupant, reserved_by, victims
+from fissile.multinode.memory import MIB, Reservation, reserved_by, victims
 from fissile.store.base import Store, Unavailable
 from fissile.workers.base import Group, Key, Unrunnable
 from fissile.workers.local.launch_spec import recipe_for
@@ -27,7 +27,7 @@ EVICTION_PAUSE_SECONDS = 0.02
 SPARE_RETRY_SECONDS = 0.5
 
 
-class Wants(Protocol):
+class PendingDemand(Protocol):
     """What the runner's functions are waiting for."""
 
     def awaited(self, group: Group) -> int:
@@ -57,7 +57,7 @@ def size_of(group: Group) -> int:
 
 
 class BudgetedWorkers(LocalWorkers):
-    wants: Wants
+    wants: PendingDemand
 
     def __init__(self, home: Path, capacity: int, mounts: Mounts | None = None) -> None:
         super().__init__(home, cast(Store, _NoStore()), mounts=mounts, max_workers=MAX_WORKERS)
@@ -82,7 +82,7 @@ class BudgetedWorkers(LocalWorkers):
             )
         return await super().ensure(group)
 
-    async def occupants(self) -> list[Occupant]:
+    async def occupants(self) -> list[Reservation]:
         """Without those that are on their way out."""
         awaited = {key: self.wants.awaited(group.spec) for key, group in self._groups.items()}
         found = []
@@ -98,9 +98,9 @@ class BudgetedWorkers(LocalWorkers):
                 loading = any(load["phase"] == "loading" for load in loads)
                 idle = min((load["idle_seconds"] for load in loads if load["phase"] != "ended"), default=0)
                 state: Any = "starting" if loading else "loaded"
-                found.append(Occupant(worker.key, size, state, loads[0]["function_uid"], idle))
+                found.append(Reservation(worker.key, size, state, loads[0]["function_uid"], idle))
             else:
-                found.append(Occupant(worker.key, size, "starting" if is_awaited else "spare"))
+                found.append(Reservation(worker.key, size, "starting" if is_awaited else "spare"))
         return found
 
     def _start(self, group: _Group) -> None:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from fissile.base.tasks import running
 from fissile.services.builder.plan import Install
-from fissile.services.builder.service import Manager
+from fissile.services.builder.service import BuilderManager
 from fissile.services.context import Context
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
@@ -41,4 +41,4 @@ async def run(context: Context) -> NoReturn:
             yield made
 
     install = Install(settings, None if context.embedded else pods, context.reserved_namespace)
-    await Manager(context, builders, install).run()
+    await BuilderManager(context, builders, install).run()

@@ -6,7 +6,7 @@ from typing import NoReturn
 import aiohttp
 
 from fissile.base.tasks import run_together
-from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, Supply
+from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.protocol.capacity_client import RemoteCapacity
 from fissile.services.context import Context
 from fissile.services.router import service
@@ -17,7 +17,7 @@ class _NearestExecutor:
         self._context = context
         self._remote = remote
 
-    async def report(self, demand: Demand) -> Supply:
+    async def report(self, demand: Demand) -> EndpointSet:
         if self._context.capacity:
             with suppress(CapacityUnavailable):
                 return await self._context.capacity.report(demand)

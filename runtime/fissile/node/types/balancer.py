@@ -15,14 +15,15 @@ import aiohttp
 from fissile.auth.certificates import Identity, as_https
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
-from fissile.base.tasks import backoff, forever
+from fissile.base.retries import backoff
+from fissile.base.tasks import forever
 from fissile.http.web import authority, listening
-from fissile.kube.config import Access, Credential
+from fissile.kube.config import ClusterConfig, Credential
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
-from fissile.multinode.balancer.client import Line
+from fissile.multinode.balancer.client import RunnerClientConfig
 from fissile.multinode.balancer.executor import ROLE, Balancer
-from fissile.multinode.balancer.registry import Roster
+from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.protocol import runner_keys
 from fissile.multinode.query_relay import run_errands
 from fissile.node import roles, trust
@@ -48,7 +49,9 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         if not await _reach(store, options.api_url):
             return
-        roster = Roster(options.runners, Line(session, runner_keys(keys), tls, lambda: balancer.leads))
+        roster = RunnerRegistry(
+            options.runners, RunnerClientConfig(session, runner_keys(keys), tls, lambda: balancer.leads)
+        )
         context = Context(
             settings=settings,
             store=store,
@@ -76,12 +79,12 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         await host(context, hosted, jobs | {"announcement": announce()})
 
 
-def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> Access:
+def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> ClusterConfig:
     """Never in the clear, whatever the URL says."""
     credential, api = Credential(lambda: f"Bearer {trust.api_token(shared)}"), Identity.of_nodes(shared)
     if url.startswith("https:"):
-        return Access(url, credential, tls)
-    return Access(as_https(url), credential, api.trusting(), api.name)
+        return ClusterConfig(url, credential, tls)
+    return ClusterConfig(as_https(url), credential, api.trusting(), api.name)
 
 
 async def _reach(store: Store, url: str) -> bool:

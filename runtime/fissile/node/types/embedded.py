@@ -15,13 +15,13 @@ from fissile.base.tasks import Job, forever
 from fissile.http.web import authority, listening
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
-from fissile.multinode.query_relay import Errands
+from fissile.multinode.query_relay import QueryRelay
 from fissile.node import derived_tls, isolation, roles, trust
 from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options
 from fissile.node.process import host as host_roles
 from fissile.node.setup import common_settings, reached_at, usable
-from fissile.node.state import keep_private, kept_secret, occupied, write_whole
+from fissile.node.state import atomic_write, keep_private, load_or_create_secret, lock_home
 from fissile.services.api.pods import add_pod_routes
 from fissile.services.api.resources import api_app, public
 from fissile.services.context import Context, Embedded
@@ -29,18 +29,18 @@ from fissile.settings.home import Home
 from fissile.store.base import NotFound, Store
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local import LocalWorkers
-from fissile.workers.local.queries import Answer, Question, answer
+from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, answer
 
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
     assert options.management
     is_api, host = options.type == "api", options.host
     async with AsyncExitStack() as stack:
-        stack.enter_context(occupied(home))
+        stack.enter_context(lock_home(home))
         keep_private(home.logs, home.root / "archives")
         port = usable(host, options.calls) if options.calls else 0
         settings, tls = common_settings(options), trust.serving(options)
-        keys = trust.shared_keys(options) if is_api else Keyring(kept_secret(home.secret).encode())
+        keys = trust.shared_keys(options) if is_api else Keyring(load_or_create_secret(home.secret).encode())
         wanted = [name for name in roles.available() if not (is_api and name in (*roles.ON_BALANCERS, "executor"))]
         hosted = {name: role for name, role in roles.load(wanted).items() if getattr(role, "EMBEDDED", True)}
         store = await stack.enter_async_context(SqliteStore(home.database))
@@ -57,17 +57,17 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             bind=host,
             embedded=Embedded(home.root, host, port, workers, workers.agents, options.public_url, install_id),
         )
-        token = kept_secret(home.token)
+        token = load_or_create_secret(home.token)
         if is_api:
-            write_whole(home.root / METRICS_TOKEN, trust.metrics_token(keys))
+            atomic_write(home.root / METRICS_TOKEN, trust.metrics_token(keys))
         app = api_app(store, token, *([trust.api_token(keys)] if is_api else []))
         app.add_routes([web.get("/", public(ping)), web.get("/version", public(version))])
         add_health_routes(app, context)
 
-        async def ask_here(question: Question) -> list[Answer]:
+        async def ask_here(question: WorkerQuery) -> list[WorkerQueryResult]:
             return [await answer(workers, home.root, question)]
 
-        add_pod_routes(app, store, Errands(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
+        add_pod_routes(app, store, QueryRelay(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
         for role in hosted.values():
             if mount := getattr(role, "mount", None):
                 mount(context, app)
@@ -86,7 +86,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         async def announce() -> NoReturn:
             await _describe_install(store, settings.namespace, options.public_url or router)
-            write_whole(home.address, json.dumps({"api": nearby, "router": router}))
+            atomic_write(home.address, json.dumps({"api": nearby, "router": router}))
             await context.all_ready.wait()
             for notice in () if is_api else workers.notices():
                 sys.stderr.write(f"{notice}\n")

@@ -13,16 +13,16 @@ from fissile.http.web import authority, cannot_listen, listening
 from fissile.multinode import memory
 from fissile.multinode.protocol import HEARTBEAT_SECONDS
 from fissile.multinode.runner.executor import Runner
-from fissile.multinode.runner.server import Door
+from fissile.multinode.runner.server import RunnerServer
 from fissile.node import isolation, trust
 from fissile.node.health import health_app
 from fissile.node.options import Options
 from fissile.node.process import live
 from fissile.node.setup import common_settings, usable
-from fissile.node.state import keep_private, occupied, write_whole
+from fissile.node.state import atomic_write, keep_private, lock_home
 from fissile.services.context import Process
 from fissile.settings.home import Home
-from fissile.workers.local.queries import Question, answer
+from fissile.workers.local.queries import WorkerQuery, answer
 
 DRAIN_SECONDS = 300
 
@@ -33,17 +33,17 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     host, port, option = options.host, usable(options.host, options.calls), options.calls.option
     keys, serving, trusting = trust.shared_keys(options), trust.serving(options), trust.trusting(options)
     capacity = memory.usable(memory.machine_bytes(), options.memory_cap)
-    with occupied(home):
+    with lock_home(home):
         keep_private(home.logs, home.root / "code")
         process = Process(roles=frozenset(["runner"]))
         runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options))
         isolation.check(runner.workers, options)
 
         async def respond(question: bytes) -> bytes:
-            parsed = msgspec.json.decode(question, type=Question)
+            parsed = msgspec.json.decode(question, type=WorkerQuery)
             return msgspec.json.encode(await answer(runner.workers, home.root, parsed))
 
-        door = Door(runner, keys, serving, respond)
+        door = RunnerServer(runner, keys, serving, respond)
 
         async def serve() -> NoReturn:
             await runner.started()
@@ -51,7 +51,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
                 await door.server.listen(host, port)
             except OSError as error:
                 raise cannot_listen(error, host, port, option) from None
-            write_whole(home.address, json.dumps({"api": "", "router": ""}))
+            atomic_write(home.address, json.dumps({"api": "", "router": ""}))
             process.ready("runner")
             for notice in runner.workers.notices():
                 sys.stderr.write(f"{notice}\n")

@@ -16,9 +16,9 @@ from fissile.model.schema.objectmeta import is_dns_subdomain
 from fissile.model.schema.rules import quoted
 from fissile.store.base import NotFound, Store, Unavailable
 from fissile.store.semantics import selects
-from fissile.workers.local.queries import MAX_LOGS, Answer, Question
+from fissile.workers.local.queries import MAX_LOGS, WorkerQuery, WorkerQueryResult
 
-Ask = Callable[[Question], Awaitable[list[Answer]]]
+Ask = Callable[[WorkerQuery], Awaitable[list[WorkerQueryResult]]]
 """Gives an answer from each machine that has workers."""
 
 
@@ -39,7 +39,7 @@ def _seconds_back(request: web.Request) -> int | None:
 
 
 def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds: float) -> None:
-    async def find(question: Question) -> Answer:
+    async def find(question: WorkerQuery) -> WorkerQueryResult:
         if found := next((answer for answer in await ask(question) if answer.pods), None):
             return found
         raise NotFound(f"there is no worker {quoted(question.name)} in namespace {quoted(question.namespace or '')}")
@@ -48,18 +48,20 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
         selector = parse_selector(request.query.get("labelSelector", ""))
         if "watch" in request.query:
             raise web.HTTPBadRequest(text="the embedded node's workers cannot be watched: list them again")
-        answers = await ask(Question(about="workers", namespace=request.match_info.get("namespace")))
+        answers = await ask(WorkerQuery(about="workers", namespace=request.match_info.get("namespace")))
         items = [pod for answer in answers for pod in answer.pods if selects(selector, pod["metadata"]["labels"])]
         return web.json_response({"apiVersion": POD.api_version, "kind": "PodList", "metadata": {}, "items": items})
 
     async def get_pod(request: web.Request) -> web.Response:
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        return web.json_response((await find(Question(about="workers", namespace=namespace, name=name))).pods[0])
+        return web.json_response((await find(WorkerQuery(about="workers", namespace=namespace, name=name))).pods[0])
 
     async def read_log(request: web.Request) -> web.StreamResponse:
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         lines, seconds = _whole(request, "tailLines"), _seconds_back(request)
-        last = await find(Question(about="worker's log", namespace=namespace, name=name, lines=lines, seconds=seconds))
+        last = await find(
+            WorkerQuery(about="worker's log", namespace=namespace, name=name, lines=lines, seconds=seconds)
+        )
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         with suppress(ConnectionError, Unavailable):
             await response.prepare(request)
@@ -67,9 +69,9 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
             while last.pods and request.query.get("follow") == "true":
                 await asyncio.sleep(follow_seconds)
                 answers = await ask(
-                    Question(about="worker's log", namespace=namespace, name=name, offsets=last.offsets)
+                    WorkerQuery(about="worker's log", namespace=namespace, name=name, offsets=last.offsets)
                 )
-                last = next((answer for answer in answers if answer.pods or answer.offsets), Answer())
+                last = next((answer for answer in answers if answer.pods or answer.offsets), WorkerQueryResult())
                 await response.write(last.output)
         return response
 
@@ -84,7 +86,7 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
             metadata = (await store.get(FUNCTION, namespace, name))["metadata"]
             uid, created = metadata["uid"], datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
         answers = await ask(
-            Question(
+            WorkerQuery(
                 about="function's logs",
                 namespace=namespace,
                 name=name,

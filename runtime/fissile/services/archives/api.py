@@ -15,10 +15,10 @@ from fissile.kube.rest import failure
 from fissile.model import archives
 from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, ForeignArchive
 from fissile.services.archives import multipart, staging
-from fissile.services.archives.auth import Access, Caller, Refused
-from fissile.services.archives.blobs import BlobsError, NoRoom
-from fissile.services.archives.metrics import Meters
-from fissile.services.archives.store import Shelf
+from fissile.services.archives.auth import AccessDenied, ArchiveAuthenticator, Principal
+from fissile.services.archives.blobs import BlobsError, StorageFull
+from fissile.services.archives.metrics import ArchiveMetrics
+from fissile.services.archives.store import ArchiveStore
 from fissile.services.archives.threads import off_loop
 from fissile.settings.storage import StorageSettings
 from fissile.store.base import StoreError
@@ -38,11 +38,18 @@ Users = Callable[[ArchiveId, str | None], Awaitable[list[str]]]  # given the arc
 
 
 class ArchiveApi:
-    def __init__(self, shelf: Shelf, access: Access, users: Users, settings: StorageSettings, bucket: str = "") -> None:
+    def __init__(
+        self,
+        shelf: ArchiveStore,
+        access: ArchiveAuthenticator,
+        users: Users,
+        settings: StorageSettings,
+        bucket: str = "",
+    ) -> None:
         self._shelf, self._access, self._users, self._bucket = shelf, access, users, bucket
         self._quota = settings.namespace_quota_mib * 1024**2
         self._unproven = asyncio.Semaphore(UNPROVEN_AT_ONCE)
-        self.meters = Meters()
+        self.meters = ArchiveMetrics()
 
     def routes(self) -> list[web.RouteDef]:
         """Each checks its own callers."""
@@ -107,10 +114,10 @@ class ArchiveApi:
         try:
             users = await self._users(archive, await off_loop(self._shelf.owner, archive))
         except StoreError as error:
-            raise Refused(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
+            raise AccessDenied(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
         if users:
             more = f" and {len(users) - 3} more" if users[3:] else ""
-            raise Refused(
+            raise AccessDenied(
                 409,
                 f"The archive is in use by {', '.join(users[:3])}{more}. "
                 "Delete what uses it, or run `fissile archive delete` with --force.",
@@ -159,7 +166,9 @@ class ArchiveApi:
         return web.json_response({"id": str(archive)})
 
     @asynccontextmanager
-    async def _received(self, request: web.Request, caller: Caller, most: int) -> AsyncIterator[tuple[Path, int, str]]:
+    async def _received(
+        self, request: web.Request, caller: Principal, most: int
+    ) -> AsyncIterator[tuple[Path, int, str]]:
         """The body as a file, with its size and SHA-256, from a caller who is now proven."""
         most = min(most, MAX_UNPROVEN_BYTES) if caller.unproven else most
         if (request.content_length or 0) > most:
@@ -174,7 +183,7 @@ class ArchiveApi:
                 size, sha256 = await _spool(request, draft, most)
             yield draft, size, sha256
 
-    async def _owned(self, request: web.Request, caller: Caller) -> ArchiveId:
+    async def _owned(self, request: web.Request, caller: Principal) -> ArchiveId:
         if "id" not in request.query:
             raise UserError("The request names no archive. Give its `id`.")
         if not (archive := ArchiveId.parse(request.query["id"])):
@@ -189,7 +198,7 @@ class ArchiveApi:
 
     def _check_quota(self, namespace: str | None, size: int) -> None:
         if self._quota and namespace and size + sum(blob.size for blob in self._shelf.list(namespace)) > self._quota:
-            raise NoRoom(
+            raise StorageFull(
                 f"Namespace {namespace!r} would pass its quota of {self._quota >> 20} MiB of archives. "
                 "Delete those that are not needed, or ask for a higher namespaceQuotaMib."
             )
@@ -216,13 +225,13 @@ class ArchiveApi:
 async def _or_refusal(handle: Handler, request: web.Request) -> web.StreamResponse:
     try:
         return await handle(request)
-    except Refused as error:
+    except AccessDenied as error:
         return _refusal(error.status, str(error))
     except UserError as error:
         return _refusal(403 if isinstance(error, ForeignArchive) else 400, str(error))
     except BlobsError as error:
         log.warning("storage failed", extra={"error": str(error)})
-        return _refusal(507 if isinstance(error, NoRoom) else 503, str(error))
+        return _refusal(507 if isinstance(error, StorageFull) else 503, str(error))
     except TimeoutError:
         return _refusal(408, "The upload stalled. Send it again.")
 
@@ -252,7 +261,7 @@ async def _spool(request: web.Request, draft: Path, most: int) -> tuple[int, str
             await off_loop(keep, block)
 
 
-def _to_write(request: web.Request, caller: Caller) -> ArchiveId:
+def _to_write(request: web.Request, caller: Principal) -> ArchiveId:
     archive = ArchiveId.parse(request.query.get("id", ""))
     if archive is None or archive.namespace is None:
         raise UserError("`id` must be NAMESPACE/SHA256, with the checksum in lower-case hex. Correct it.")
@@ -268,13 +277,13 @@ def _size(text: str, what: str) -> int:
     return int(text)
 
 
-def _too_large(most: int) -> Refused:
+def _too_large(most: int) -> AccessDenied:
     fix = "Upload it with `fissile`." if most == MAX_UNPROVEN_BYTES else "Leave out what the function does not need."
-    return Refused(413, f"The upload is over its limit of {most:,} bytes. {fix}")
+    return AccessDenied(413, f"The upload is over its limit of {most:,} bytes. {fix}")
 
 
-def _missing(status: int) -> Refused:
-    return Refused(status, "There is no such archive in storage. Upload the code again.")
+def _missing(status: int) -> AccessDenied:
+    return AccessDenied(status, "There is no such archive in storage. Upload the code again.")
 
 
 def _refusal(status: int, message: str) -> web.Response:

@@ -16,40 +16,42 @@ from fissile.base.errors import UserError
 from fissile.model.schema.objectmeta import is_dns_label
 
 
-class Refused(Exception):
+class AccessDenied(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
     namespace: str | None  # None only for an administrator who names none
     unproven: bool = False  # its signature covers a body that has yet to arrive
 
 
-class Access:
+class ArchiveAuthenticator:
     def __init__(self, keys: Keys, token: str | None = None) -> None:
         self._keys = presigned.install_keys(keys)
         self._token = token
 
-    def caller(self, request: web.Request, action: presigned.Action) -> Caller:
+    def caller(self, request: web.Request, action: presigned.Action) -> Principal:
         namespace = request.query.get("namespace")
         if namespace is not None and not is_dns_label(namespace):
             raise UserError("`namespace` is not a namespace's name. Correct it.")
         if grant := request.headers.get(presigned.HEADER) or request.query.get(presigned.PARAMETER):
             keys = presigned.namespace_keys(self._keys, namespace or "")
             if not namespace or not presigned.allows(keys, action, request.query.get("id", ""), grant, time.time()):
-                raise Refused(403, "The grant has expired, or is not for this request. Check this machine's clock.")
-            return Caller(namespace)
+                raise AccessDenied(
+                    403, "The grant has expired, or is not for this request. Check this machine's clock."
+                )
+            return Principal(namespace)
         if self._has_token(request):
-            return Caller(namespace)
+            return Principal(namespace)
         if not signatures.is_fresh(request.headers.get(signatures.TIMESTAMP_HEADER), time.time()):
             raise _unsigned()
         if action == "write" and request.body_exists:
-            return Caller(namespace, unproven=True)
+            return Principal(namespace, unproven=True)
         self.check_signature(request, signatures.body_hash(b""))
-        return Caller(namespace)
+        return Principal(namespace)
 
     def check_signature(self, request: web.Request, body_sha256: str) -> None:
         """`caller` has checked the time, which a long upload outlasts."""
@@ -61,8 +63,8 @@ class Access:
         return bearer.is_one_of(request.headers, self._token or "")
 
 
-def _unsigned() -> Refused:
-    return Refused(
+def _unsigned() -> AccessDenied:
+    return AccessDenied(
         401,
         "The request has no valid token, grant or signature. Use `fissile archive`; "
         "for Fission's CLI, set FISSION_NAMESPACE to the install's namespace.",

@@ -9,7 +9,7 @@ class BlobsError(Exception):
     """The message names the cause and the fix."""
 
 
-class NoRoom(BlobsError): ...
+class StorageFull(BlobsError): ...
 
 
 @dataclass(frozen=True)

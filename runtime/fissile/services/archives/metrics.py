@@ -5,7 +5,7 @@ from collections import Counter
 from fissile.base.metrics import family, labels
 
 
-class Meters:
+class ArchiveMetrics:
     def __init__(self) -> None:
         # A rate needs a sample from before the first failure.
         self.requests = Counter({(method, code): 0 for method in ("GET", "POST", "PUT") for code in (503, 507)})

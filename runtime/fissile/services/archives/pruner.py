@@ -16,8 +16,8 @@ from typing import NoReturn
 from fissile.base.metrics import family
 from fissile.model.archives import ArchiveId
 from fissile.services.archives.blobs import BlobsError
-from fissile.services.archives.references import Uses
-from fissile.services.archives.store import Shelf
+from fissile.services.archives.references import ArchiveReferences
+from fissile.services.archives.store import ArchiveStore
 from fissile.services.archives.threads import off_loop
 from fissile.settings.storage import StorageSettings
 from fissile.store.base import StoreError
@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 
 
 class Pruner:
-    def __init__(self, shelf: Shelf, uses: Uses, settings: StorageSettings, *, on_cluster: bool) -> None:
+    def __init__(
+        self, shelf: ArchiveStore, uses: ArchiveReferences, settings: StorageSettings, *, on_cluster: bool
+    ) -> None:
         self._shelf, self._uses, self._settings = shelf, uses, settings
         self._spared_seconds = settings.spared_seconds(on_cluster=on_cluster)
         self._pruned = self._failures = 0

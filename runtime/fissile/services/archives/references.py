@@ -8,7 +8,7 @@ from fissile.model.kinds import PACKAGE, REVISION
 from fissile.store.base import Store
 
 
-class Uses:
+class ArchiveReferences:
     def __init__(self, store: Store, tenants: Tenants, named_by: Callable[[str], ArchiveId | None]) -> None:
         self._store, self._tenants, self._named_by = store, tenants, named_by
 

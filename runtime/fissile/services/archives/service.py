@@ -12,17 +12,18 @@ from typing import NoReturn
 from aiohttp import web
 
 from fissile.base.errors import UserError
-from fissile.base.tasks import Job, backoff, run_together
+from fissile.base.retries import backoff
+from fissile.base.tasks import Job, run_together
 from fissile.http.web import listening
 from fissile.model import archives
 from fissile.model.kinds import CONFIG_MAP
 from fissile.services.archives import staging
 from fissile.services.archives.api import ArchiveApi
-from fissile.services.archives.auth import Access
+from fissile.services.archives.auth import ArchiveAuthenticator
 from fissile.services.archives.places import blobs_at
 from fissile.services.archives.pruner import Pruner
-from fissile.services.archives.references import Uses
-from fissile.services.archives.store import Shelf
+from fissile.services.archives.references import ArchiveReferences
+from fissile.services.archives.store import ArchiveStore
 from fissile.services.archives.threads import off_loop
 from fissile.services.context import Context
 from fissile.settings.home import Home
@@ -39,7 +40,7 @@ ABANDONED_SECONDS = 3600  # a draft lies still while it is copied to a bucket
 
 def embedded_routes(context: Context) -> list[web.RouteDef]:
     assert context.embedded
-    access = Access(context.keys, Home(context.embedded.home).token.read_text())
+    access = ArchiveAuthenticator(context.keys, Home(context.embedded.home).token.read_text())
     shelf = _embedded_shelf(context)
     # No upload can have begun yet, so every draft is one that a killed node left.
     staging.sweep(shelf.blobs.staging, math.inf)
@@ -58,8 +59,8 @@ async def run(context: Context) -> NoReturn:
     if not (place.bucket or place.folder):
         raise UserError(f"There is no place for archives. Set `folder` or `bucket` in {ArchivePlace.variable}.")
     blobs = await off_loop(blobs_at, place)
-    shelf = Shelf(blobs, await _install_id(context))
-    api = ArchiveApi(shelf, Access(context.keys), _uses(context, place).of, settings, place.bucket)
+    shelf = ArchiveStore(blobs, await _install_id(context))
+    api = ArchiveApi(shelf, ArchiveAuthenticator(context.keys), _uses(context, place).of, settings, place.bucket)
     context.metrics.append(api.meters.exposition)
     app = web.Application()
     app.add_routes(api.routes())
@@ -75,7 +76,7 @@ async def run(context: Context) -> NoReturn:
         await run_together(_chores(context, shelf, settings, place))
 
 
-def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: ArchivePlace) -> dict[str, Job]:
+def _chores(context: Context, shelf: ArchiveStore, settings: StorageSettings, place: ArchivePlace) -> dict[str, Job]:
     async def sweep() -> NoReturn:
         while True:
             await off_loop(staging.sweep, shelf.blobs.staging, time.time() - ABANDONED_SECONDS)
@@ -86,17 +87,17 @@ def _chores(context: Context, shelf: Shelf, settings: StorageSettings, place: Ar
     return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
 
 
-def _uses(context: Context, place: ArchivePlace) -> Uses:
+def _uses(context: Context, place: ArchivePlace) -> ArchiveReferences:
     named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=place.bucket)
-    return Uses(context.store, context.tenants, named_by)
+    return ArchiveReferences(context.store, context.tenants, named_by)
 
 
-def _embedded_shelf(context: Context) -> Shelf:
+def _embedded_shelf(context: Context) -> ArchiveStore:
     assert context.embedded
     place = ArchivePlace.load()
     blobs = blobs_at(place, context.embedded.home / "archives")
     # A folder is this node's alone, whatever its secret. A bucket may be shared.
-    return Shelf(blobs, context.embedded.install_id if place.bucket else "node")
+    return ArchiveStore(blobs, context.embedded.install_id if place.bucket else "node")
 
 
 async def _install_id(context: Context) -> str:

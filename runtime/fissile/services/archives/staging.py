@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fissile.services.archives.blobs import BlobsError, NoRoom
+from fissile.services.archives.blobs import BlobsError, StorageFull
 
 # Left free for the marks that deleting needs, and for the embedded node's database.
 RESERVE_BYTES = 16 * 1024**2
@@ -20,7 +20,7 @@ def disk_errors() -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise NoRoom(f"The storage service's disk is full. {_MAKE_ROOM}") from error
+            raise StorageFull(f"The storage service's disk is full. {_MAKE_ROOM}") from error
         raise BlobsError(f"The storage service cannot use its disk: {error.strerror}. Check its volume.") from error
 
 
@@ -39,7 +39,7 @@ def check_room(staging: Path, size: int) -> None:
         staging.mkdir(parents=True, exist_ok=True)
         free = max(shutil.disk_usage(staging).free - RESERVE_BYTES, 0)
     if size > free:
-        raise NoRoom(
+        raise StorageFull(
             f"The storage service's disk is full: the archive has {size:,} bytes, and {free:,} are free. {_MAKE_ROOM}"
         )
 

@@ -13,13 +13,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from fissile.model.archives import UPLOADED_BY, ArchiveId, ForeignArchive
-from fissile.services.archives.blobs import Blob, Blobs, NoRoom
+from fissile.services.archives.blobs import Blob, Blobs, StorageFull
 
 _UNUSED, _OWNER, _DOOMED = ".unused-", ".owner", ".doomed"
 DOOM_SECONDS = 60  # an older note was left by a pruner that died
 
 
-class Shelf:
+class ArchiveStore:
     def __init__(self, blobs: Blobs, install: str) -> None:
         self.blobs = blobs
         self._ours = f"{UPLOADED_BY}{install}"
@@ -82,7 +82,7 @@ class Shelf:
 
     def retire(self, archive: ArchiveId, uploaded_before: float) -> bool:
         """Gives up this install's hold on it, unless it was uploaded since. Tells whether it was deleted."""
-        with suppress(NoRoom):  # deleting is then the only cure, and no upload can succeed meanwhile
+        with suppress(StorageFull):  # deleting is then the only cure, and no upload can succeed meanwhile
             self.blobs.write(f"{archive}{_DOOMED}", b"")
         try:
             holders = {note.key.removeprefix(str(archive)): note for note in self.blobs.list(f"{archive}{UPLOADED_BY}")}

@@ -25,10 +25,10 @@ from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
 from fissile.protocol.agent import AgentUnreachable, Code
-from fissile.protocol.builds import BuilderControl, BuildOrder, BuildState
-from fissile.services.builder.index_access import Access, read_access, read_private, with_machine_variables
-from fissile.services.builder.plan import Install, Plan, plan_for, same_inputs
-from fissile.services.builder.pool import Seats
+from fissile.protocol.builds import BuilderControl, BuildRequest, BuildState
+from fissile.services.builder.index_access import IndexAccess, read_access, read_private, with_machine_variables
+from fissile.services.builder.plan import BuildPlan, Install, plan_for, same_inputs
+from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.status import write_status
 from fissile.services.presigned_urls import Links
 from fissile.store.base import Conflict, Invalid, NotFound, Store, Unavailable
@@ -47,16 +47,16 @@ class Superseded(Exception):
 
 
 @dataclass(frozen=True)
-class Means:
+class BuildDeps:
     store: Store
     links: Links
     install: Install
-    seats: Seats
+    seats: BuilderPool
     promised_to: Callable[[Key], list[Package]]  # those whose status says that they run on a builder
 
 
 class Build:
-    def __init__(self, package: Package, environment: Environment | None, means: Means) -> None:
+    def __init__(self, package: Package, environment: Environment | None, means: BuildDeps) -> None:
         self._package, self._environment, self._means = package, environment, means
         self._namespace = package.metadata.namespace
         wanted, status = means.install.record(package, environment), package.status
@@ -94,7 +94,7 @@ class Build:
                 log.info("build failed", extra={"package": self._package.key, "reason": failed.reason})
         await self.discard()
 
-    async def _build(self, plan: Plan) -> None:
+    async def _build(self, plan: BuildPlan) -> None:
         means = self._means
         self._source()  # refuses another namespace's archive before a builder is started
         access = await read_access(means.store, self._namespace, plan.secret)
@@ -110,7 +110,7 @@ class Build:
             archive = await self._attempt(group, plan, access)
             await self._deliver(archive)
 
-    async def _attempt(self, group: Group, plan: Plan, access: Access) -> ArchiveId:
+    async def _attempt(self, group: Group, plan: BuildPlan, access: IndexAccess) -> ArchiveId:
         seats = self._means.seats
 
         async def on_problem(problem: str) -> None:
@@ -130,7 +130,7 @@ class Build:
                 await asyncio.sleep(PAUSE_SECONDS * attempt)
         raise failed
 
-    async def _follow(self, builder: BuilderControl, order: BuildOrder) -> ArchiveId:
+    async def _follow(self, builder: BuilderControl, order: BuildRequest) -> ArchiveId:
         began = shown = self._now()
         state = await builder.build(order)
         while state:
@@ -172,7 +172,7 @@ class Build:
             raise BuildFailed("Refused", f"the Package does not take the result: {error}") from None
         log.info("build succeeded", extra={"package": self._package.key})
 
-    def _order(self, plan: Plan, access: Access) -> BuildOrder:
+    def _order(self, plan: BuildPlan, access: IndexAccess) -> BuildRequest:
         source = self._package.spec.source
         return {
             "id": self._record.id,

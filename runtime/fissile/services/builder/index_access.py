@@ -31,13 +31,13 @@ _INDEXES = re.compile(
 
 
 @dataclass(frozen=True)
-class Access:
+class IndexAccess:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     authority: str = field(default="", repr=False)
     private: list[tuple[str, str]] = field(default_factory=list, repr=False)  # see `read_private`
 
 
-async def read_access(store: Store, namespace: str, name: str) -> Access:
+async def read_access(store: Store, namespace: str, name: str) -> IndexAccess:
     """With no `name`, from the default Secret if there is one. Raises BuildFailed."""
     try:
         if name and not all(map(is_dns_label, name.split("."))):
@@ -45,7 +45,7 @@ async def read_access(store: Store, namespace: str, name: str) -> Access:
         return access_in(SECRET.parse(await store.get(SECRET, namespace, name or DEFAULT_SECRET)))
     except NotFound:
         if not name:
-            return Access()
+            return IndexAccess()
         message = f"Secret {name!r}, which the Environment names in {SECRET_ANNOTATION}, does not exist. Create it."
         raise BuildFailed("SecretNotFound", message) from None
 
@@ -61,7 +61,7 @@ async def read_private(store: Store, builder: Group) -> list[tuple[str, str]]:
     return found
 
 
-def access_in(secret: Secret) -> Access:
+def access_in(secret: Secret) -> IndexAccess:
     name = secret.metadata.name
     if holds_cluster_credentials(name, secret):
         raise BuildFailed("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
@@ -75,7 +75,7 @@ def access_in(secret: Secret) -> Access:
             raise BuildFailed("BadSecret", message)
         if len(value.encode()) > MAX_VALUE_BYTES:
             raise BuildFailed("BadSecret", f"key {key} of Secret {name} is over the limit of {MAX_VALUE_BYTES} bytes")
-    return Access(values, authority)
+    return IndexAccess(values, authority)
 
 
 def with_machine_variables(own: Mapping[str, str], machine: Mapping[str, str]) -> dict[str, str]:

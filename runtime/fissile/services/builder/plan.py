@@ -61,7 +61,7 @@ class Install:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class BuildPlan:
     group: Group  # its name lacks the number of the builder
     command: list[str]
     timeout: float
@@ -74,7 +74,7 @@ def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
     return (one.source, one.builder, one.toolchain) == (other.source, other.builder, other.toolchain)
 
 
-def plan_for(package: Package, environment: Environment | None, install: Install) -> Plan:
+def plan_for(package: Package, environment: Environment | None, install: Install) -> BuildPlan:
     """Raises BuildFailed."""
     environment = _usable(package, environment, install)
     group = builder_of(environment, install)
@@ -82,7 +82,7 @@ def plan_for(package: Package, environment: Environment | None, install: Install
     command = split_command(package.spec.buildcmd or environment.spec.builder.command)
     if command and command[0] in _STOCK_SCRIPTS and install.builtin(environment):
         command[0] = "build"
-    return Plan(
+    return BuildPlan(
         group=group,
         command=command,
         timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, install.settings),

@@ -26,7 +26,7 @@ ADOPTION_SECONDS = 10
 _SPENT = float("-inf")
 
 
-class Seats:
+class BuilderPool:
     def __init__(self, builders: Builders, install: Install) -> None:
         self.builders, self._settings = builders, install.settings
         # The embedded node's builders share a cache and start at once, so none is worth keeping or waiting for.

@@ -18,7 +18,7 @@ from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
 from fissile.model.schema.fields import Condition
 from fissile.services.builder.plan import Install, builder_of
-from fissile.services.builder.pool import REPAIR_SECONDS, Seats
+from fissile.services.builder.pool import REPAIR_SECONDS, BuilderPool
 from fissile.store.base import Store
 from fissile.workers.base import Group, Key, Worker
 from fissile.workers.pods.views import UNSCHEDULED
@@ -27,8 +27,8 @@ RETRY_SECONDS = 60
 _READY = condition(BUILDER_READY, True, "BuilderReady")
 
 
-class Upkeep:
-    def __init__(self, store: Store, environments: Informer[Environment], seats: Seats, install: Install) -> None:
+class BuilderReconciler:
+    def __init__(self, store: Store, environments: Informer[Environment], seats: BuilderPool, install: Install) -> None:
         self._store, self._environments, self._seats, self._install = store, environments, seats, install
         self._groups: dict[Key, Group] = {}  # by Environment
         self._owners: dict[Key, Key] = {}  # the other way round

@@ -14,10 +14,10 @@ from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
-from fissile.services.builder.build import Build, Means
+from fissile.services.builder.build import Build, BuildDeps
 from fissile.services.builder.plan import Install
-from fissile.services.builder.pool import Seats
-from fissile.services.builder.reconciler import Upkeep
+from fissile.services.builder.pool import BuilderPool
+from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.services.builder.status import write_status
 from fissile.services.context import Context
 from fissile.services.presigned_urls import Links
@@ -35,7 +35,7 @@ RETRY_SECONDS = 5
 BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
 
 
-class Manager:
+class BuilderManager:
     def __init__(self, context: Context, builders: BuildersForTerm, install: Install) -> None:
         self._context, self._builders, self._install = context, builders, install
         self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
@@ -61,11 +61,11 @@ class Manager:
         context = self._context
         async with self._builders() as builders:
             await builders.synced()
-            seats = Seats(builders, self._install)
-            self._means = Means(context.store, Links(context), self._install, seats, self._promised_to)
+            seats = BuilderPool(builders, self._install)
+            self._means = BuildDeps(context.store, Links(context), self._install, seats, self._promised_to)
             for package in self._packages.all():
                 self._queue.add(package.key)
-            upkeep = Upkeep(context.store, self._environments, seats, self._install)
+            upkeep = BuilderReconciler(context.store, self._environments, seats, self._install)
             loops = {"packages": self._queue.run(), "builds": self._background.run()}
             await run_together(loops | {"unused builders": seats.sweeper.run(), "builders": upkeep.run()})
 

@@ -31,10 +31,10 @@ async def run(context: Context) -> NoReturn:
         await context.informer(CANARY).synced()
         context.ready("canary")
         await context.all_ready.wait()  # the router may be in this process
-        await context.as_leader("canary", lambda: Canaries(context, read, settings).run())
+        await context.as_leader("canary", lambda: CanaryController(context, read, settings).run())
 
 
-class Canaries:
+class CanaryController:
     """One term as leader. Each pass reads the store, as a stale cache could set an earlier step's weights."""
 
     def __init__(self, context: Context, read: routers.Reader, settings: CanarySettings) -> None:

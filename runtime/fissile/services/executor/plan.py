@@ -12,14 +12,14 @@ from fissile.model.resources.environment import Environment, EnvironmentSpec
 from fissile.model.resources.function import FDK_VARIABLES, ExecutionStrategy
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
 from fissile.model.schema.fields import Json, Metadata
-from fissile.protocol.agent import Code, Order
+from fissile.protocol.agent import Code, SpecializeRequest
 from fissile.services.executor.inputs import Inputs, as_text
 from fissile.services.presigned_urls import CodeLinks
 from fissile.workers.base import Autoscaling, Group, Template
 
 
 @dataclass(frozen=True)
-class Plan:
+class RevisionPlan:
     revision: str
     spec: RevisionSpec
     function: Metadata
@@ -85,7 +85,7 @@ class Plan:
             ),
         )
 
-    def order(self, group: Group) -> Order:
+    def order(self, group: Group) -> SpecializeRequest:
         function, runtime = self.spec.function, self.spec.environment
         variables = {} if group.template.variables else self.inputs.variables
         return {

@@ -15,7 +15,7 @@ _PASSING_ERRORS = ("DownloadFailed", "DiskError", "Interrupted")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     """How the last start of a revision went. With no reason, it loaded."""
 
     inputs_digest: str
@@ -33,7 +33,7 @@ class Outcome:
         return self.error is not None and self.error.type not in _PASSING_ERRORS
 
     @classmethod
-    def of(cls, inputs_digest: str, failure: LoadFailed | NoWorker) -> "Outcome":
+    def of(cls, inputs_digest: str, failure: LoadFailed | NoWorker) -> "TrialResult":
         if isinstance(failure, NoWorker):
             return cls(inputs_digest, failure.reason, str(failure))
         error = failure.error
@@ -49,7 +49,7 @@ class Outcome:
         )
 
     @classmethod
-    def remembered(cls, inputs_digest: str, error: LoadFailure) -> "Outcome":
+    def remembered(cls, inputs_digest: str, error: LoadFailure) -> "TrialResult":
         place = f" ({error.file}, line {error.line})" if error.file and error.line else ""
         return cls(inputs_digest, "LoadFailed", f"{error.type}: {error.message}{place}", error)
 
@@ -61,7 +61,7 @@ class Rollout:
     needs_trial: bool
 
 
-def decide(status: FunctionStatus, target: str, outcomes: Mapping[str, Outcome]) -> Rollout:
+def decide(status: FunctionStatus, target: str, outcomes: Mapping[str, TrialResult]) -> Rollout:
     """`target` is the revision that should serve, or "" while something blocks it."""
     serving, loaded = status.serving_revision, status.loaded_revision
     if serving in outcomes and not outcomes[serving].failed:
@@ -79,7 +79,7 @@ def decide(status: FunctionStatus, target: str, outcomes: Mapping[str, Outcome])
 
 
 def loaded_condition(
-    rollout: Rollout, target: str, outcome: Outcome | None, blocked: Blocked | None, *, deferred: bool
+    rollout: Rollout, target: str, outcome: TrialResult | None, blocked: Blocked | None, *, deferred: bool
 ) -> Condition:
     if blocked:
         return condition("Loaded", None if blocked.temporary else False, blocked.reason, str(blocked))
@@ -93,7 +93,9 @@ def loaded_condition(
     return condition("Loaded", None, "Loading", f"Revision {target} is being tried.")
 
 
-def ready_condition(rollout: Rollout, outcome: Outcome | None, blocked: Blocked | None, loaded: Condition) -> Condition:
+def ready_condition(
+    rollout: Rollout, outcome: TrialResult | None, blocked: Blocked | None, loaded: Condition
+) -> Condition:
     """Whether a call would be answered. `outcome` and `blocked` are those of the serving revision."""
     if blocked:
         return condition("Ready", False, blocked.reason, str(blocked))

@@ -8,10 +8,10 @@ from fissile.base.tasks import run_together
 from fissile.control.lease import Lease
 from fissile.control.queue import WorkQueue
 from fissile.http.web import authority, listening
-from fissile.protocol.capacity import CapacityUnavailable, Demand, Supply
+from fissile.protocol.capacity import CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.executor.api import demand_app
-from fissile.services.executor.reconcilers.cache import Catalog
+from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
 from fissile.services.executor.scaling.fleet import Fleet
@@ -34,16 +34,16 @@ class Executor:
         context.metrics.append(lambda: self._fleet.metrics.text() if self._fleet else "")
         context.metrics.append(lambda: self._fleet.preloads.metrics() if self._fleet else "")
 
-    async def report(self, demand: Demand) -> Supply:
+    async def report(self, demand: Demand) -> EndpointSet:
         if self._fleet is None or not self._answering:
             raise CapacityUnavailable("this executor does not lead")
         return await self._fleet.report(demand)
 
     async def run(self) -> NoReturn:
-        catalog = Catalog(self._context)
+        catalog = InformerCache(self._context)
         await run_together({"catalog": catalog.run(), "executor": self._stand(catalog)})
 
-    async def _stand(self, catalog: Catalog) -> NoReturn:
+    async def _stand(self, catalog: InformerCache) -> NoReturn:
         context = self._context
         await catalog.synced()
         context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
@@ -60,12 +60,12 @@ class Executor:
             context.ready("executor")
             await lease.lead(lambda: self._lead(catalog))
 
-    async def _lead(self, catalog: Catalog) -> NoReturn:
+    async def _lead(self, catalog: InformerCache) -> NoReturn:
         async with self._workers() as workers:
             await workers.synced()
             await self._run_fleet(catalog, workers)
 
-    async def _run_fleet(self, catalog: Catalog, workers: Workers) -> NoReturn:
+    async def _run_fleet(self, catalog: InformerCache, workers: Workers) -> NoReturn:
         context = self._context
         self._fleet = fleet = Fleet(workers, self._settings, catalog.owner_gone, catalog.touch)
         try:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from fissile.base import metrics
-from fissile.base.tasks import backoff, run_together
+from fissile.base.retries import backoff
+from fissile.base.tasks import run_together
 from fissile.control.informer import Informer
 from fissile.model import names
 from fissile.model.kinds import POD

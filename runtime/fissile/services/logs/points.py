@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fissile.protocol.logs import Question
+from fissile.protocol.logs import LogQuery
 from fissile.services.logs.formats import Piece
 
 _UID, _NAMESPACE = "kubernetes_labels_functionUid", "kubernetes_namespace_name"
@@ -28,7 +28,7 @@ def point(source: Source, entry: Piece) -> bytes:
     ).encode()
 
 
-def queries(question: Question) -> list[tuple[str, dict[str, object]]]:
+def queries(question: LogQuery) -> list[tuple[str, dict[str, object]]]:
     """Statements and their parameters. Shared workers' lines need their own, as a time cannot be within an OR."""
     own = [_query(question, question.function_uid, question.since)]
     if not question.shared_uid:
@@ -36,7 +36,7 @@ def queries(question: Question) -> list[tuple[str, dict[str, object]]]:
     return [*own, _query(question, question.shared_uid, max(question.since, question.shared_since))]
 
 
-def _query(question: Question, uid: str, since: int) -> tuple[str, dict[str, object]]:
+def _query(question: LogQuery, uid: str, since: int) -> tuple[str, dict[str, object]]:
     """A pattern cannot be a parameter, but a request's ID has no special character."""
     terms = [f'"{_NAMESPACE}" = $namespace', f'"{_UID}" = $uid', f"time >= {since}"]
     if question.worker:

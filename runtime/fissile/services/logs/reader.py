@@ -12,7 +12,8 @@ from aiohttp import web
 
 from fissile.auth import tokens
 from fissile.auth.keys import Keys, PurposeKeys
-from fissile.base.tasks import backoff, forever
+from fissile.base.retries import backoff
+from fissile.base.tasks import forever
 from fissile.http.web import listening
 from fissile.protocol import logs
 from fissile.services.context import Context
@@ -31,7 +32,7 @@ def application(held: Keys, database: influx.Influx) -> web.Application:
     async def answer(request: web.Request) -> web.Response:
         body = await request.read()
         try:
-            question = msgspec.json.decode(body, type=logs.Question)
+            question = msgspec.json.decode(body, type=logs.LogQuery)
         except (msgspec.DecodeError, UnicodeError) as error:
             return _refusal(400, f"The question is not valid: {error}.")
         if not _is_proven(keys, question.namespace, body, request.headers.get(logs.PROOF_HEADER, "")):
@@ -41,7 +42,7 @@ def application(held: Keys, database: influx.Influx) -> web.Application:
                 rows = [row for query in points.queries(question) for row in await database.rows(*query)]
         except influx.InfluxError as error:
             return _refusal(413 if error.status == 413 else 502, f"Cannot read from InfluxDB: {error}.")
-        entries = sorted(logs.Entry(at, pod, text or "") for at, pod, text in rows)[-question.count :]
+        entries = sorted(logs.LogEntry(at, pod, text or "") for at, pod, text in rows)[-question.count :]
         return web.Response(body=msgspec.json.encode(entries), content_type="application/json")
 
     app = web.Application(client_max_size=4096)

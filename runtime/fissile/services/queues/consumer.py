@@ -1,6 +1,6 @@
 """The consumer core.
 
-- A message is acknowledged only after `Courier.deliver` has said so, and those of a lane only in their order.
+- A message is acknowledged only after `MessageProcessor.deliver` has said so, and those of a lane only in their order.
 - A bounded number is held, and their leases are extended for as long as they are.
 - When the connection fails, all that is held is forgotten: the broker will give it out again.
 - On stop no new call starts, open ones get the drain time, and the rest is given back.
@@ -14,12 +14,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fissile.auth.keys import Keyring
-from fissile.base.tasks import backoff
-from fissile.dispatch.client import Caller
+from fissile.base.retries import backoff
+from fissile.dispatch.client import RouterClient
 from fissile.services.queues.brokers import adapter_for
 from fissile.services.queues.brokers.base import Broker, Message, asking
 from fissile.services.queues.health import Health
-from fissile.services.queues.processor import Courier, described
+from fissile.services.queues.processor import MessageProcessor, described
 from fissile.services.queues.subscription import Subscription, Unusable
 
 BROKER_SECONDS = 90  # for any one thing that is asked of the broker; joining a Kafka group takes the longest
@@ -32,7 +32,7 @@ class Consumer:
     def __init__(
         self,
         subscription: Subscription,
-        caller: Caller,
+        caller: RouterClient,
         keys: Keyring,
         drain_seconds: float,
         on_change: Callable[[], None] = lambda: None,
@@ -41,7 +41,7 @@ class Consumer:
         self.health = Health(subscription, on_change)
         self._drain_seconds = drain_seconds
         self._stopping = asyncio.Event()
-        self._courier = Courier(subscription, caller, keys, self.health, self._stopping)
+        self._courier = MessageProcessor(subscription, caller, keys, self.health, self._stopping)
         self._connection: _Connection | None = None
 
     def stop(self) -> None:
@@ -89,7 +89,7 @@ class Consumer:
 
 
 class _Connection:
-    def __init__(self, broker: Broker, courier: Courier, health: Health, stopping: asyncio.Event) -> None:
+    def __init__(self, broker: Broker, courier: MessageProcessor, health: Health, stopping: asyncio.Event) -> None:
         self._broker, self._courier, self._health, self._stopping = broker, courier, health, stopping
         self._least_window = 2 * broker.subscription.concurrency  # so that a freed slot need not wait for the broker
         self._window = self._least_window

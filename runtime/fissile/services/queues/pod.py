@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from fissile.auth.keys import Keyring
-from fissile.dispatch.client import Caller
+from fissile.dispatch.client import RouterClient
 from fissile.http.web import listening
 from fissile.services.queues.consumer import Consumer
 from fissile.services.queues.health import exposition
@@ -29,7 +29,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
 
 async def consume(assignment: Assignment) -> None:
     """Returns after a signal, once it has drained."""
-    async with Caller(assignment.router_url) as caller:
+    async with RouterClient(assignment.router_url) as caller:
         consumer = Consumer(assignment.subscription, caller, Keyring(assignment.key), assignment.drain_seconds)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, consumer.stop)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from fissile.auth.keys import Keyring
-from fissile.base.tasks import backoff
-from fissile.dispatch.client import Caller, Envelope, Incomplete, NoAnswer, NotSent, envelope, sendable
+from fissile.base.retries import backoff
+from fissile.dispatch.client import Incomplete, NoAnswer, NotSent, PreparedRequest, RouterClient, envelope, sendable
 from fissile.dispatch.connection import MAX_ANSWER_BYTES, Answer
 from fissile.dispatch.dispatcher import FORGIVEN_BREAKS
 from fissile.model.routes.invoking import function_path
@@ -24,9 +24,9 @@ class _Abandoned(Exception):
     """The consumer is stopping, or the message has become another's."""
 
 
-class Courier:
+class MessageProcessor:
     def __init__(
-        self, subscription: Subscription, caller: Caller, keys: Keyring, health: Health, stopping: asyncio.Event
+        self, subscription: Subscription, caller: RouterClient, keys: Keyring, health: Health, stopping: asyncio.Event
     ) -> None:
         self._subscription, self._caller, self._keys = subscription, caller, keys
         self._health, self._stopping = health, stopping
@@ -75,10 +75,10 @@ class Courier:
         self._health.outcomes["error_topic"] += 1
         return None
 
-    def _envelope(self, headers: list[tuple[str, str]]) -> Envelope:
+    def _envelope(self, headers: list[tuple[str, str]]) -> PreparedRequest:
         return envelope(self._keys, self._subscription.namespace, self._subscription.function, headers)
 
-    async def _call(self, message: Message, to: Envelope) -> tuple[Answer | None, str]:
+    async def _call(self, message: Message, to: PreparedRequest) -> tuple[Answer | None, str]:
         subscription = self._subscription
         failures = breaks = waits = 0
         while True:

@@ -16,7 +16,7 @@ from fissile.base.tasks import Background, Job, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import Caller, function_keys, router_url
+from fissile.dispatch.client import RouterClient, function_keys, router_url
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.pods import safety
@@ -37,7 +37,7 @@ from fissile.settings.workers import WorkerSettings
 from fissile.store.base import NotFound
 
 if TYPE_CHECKING:
-    from fissile.services.queues.keda.reconciler import Scaled
+    from fissile.services.queues.keda.reconciler import KedaReconciler
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +61,11 @@ class QueueTriggers:
         self._context, self._settings, self._pods = context, settings, pods
         self._triggers = context.informer(QUEUE_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, passes_at_once=16)
-        self._caller = Caller(router_url(context))
+        self._caller = RouterClient(router_url(context))
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
         self._memories: dict[Key, _Memory] = {}
-        self._scaled: Scaled | None = None
+        self._scaled: KedaReconciler | None = None
         self._addresses: TenantAddresses | None = None
 
     async def run(self) -> NoReturn:
@@ -80,9 +80,9 @@ class QueueTriggers:
     async def _lead(self) -> NoReturn:
         jobs: dict[str, Job] = {"consumers": self._tasks.run(), "triggers": self._queue.run()}
         if self._settings.keda and not self._context.embedded:
-            from fissile.services.queues.keda.reconciler import Scaled
+            from fissile.services.queues.keda.reconciler import KedaReconciler
 
-            self._scaled = Scaled(self._context, self._queue.add)
+            self._scaled = KedaReconciler(self._context, self._queue.add)
             jobs["scaled"] = self._scaled.run()
         unsubscribe = self._triggers.subscribe(self._on_trigger)
         unfollow = self._context.tenants.follow(self._on_tenants)
@@ -165,7 +165,7 @@ class QueueTriggers:
         return await self._consume(trigger.key, subscription)
 
     async def _scale(self, trigger: MessageQueueTrigger, subscription: Subscription) -> Condition:
-        from fissile.services.queues.keda.manifests import Plan
+        from fissile.services.queues.keda.manifests import KedaPlan
         from fissile.services.queues.pod import Assignment
 
         if self._scaled is None:
@@ -179,7 +179,7 @@ class QueueTriggers:
         tenants, account = self._context.tenants, trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "")
         accounts = tenants.service_accounts(subscription.namespace)
         identity = tenants.identity(subscription.namespace, account)
-        return await self._scaled.ensure(Plan(trigger, assignment, accounts, self._settings, self._pods, identity))
+        return await self._scaled.ensure(KedaPlan(trigger, assignment, accounts, self._settings, self._pods, identity))
 
     async def _consume(self, key: Key, subscription: Subscription) -> list[Condition]:
         if key in self._consumers and self._consumers[key][0].subscription != subscription:

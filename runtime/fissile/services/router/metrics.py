@@ -34,7 +34,7 @@ class Histogram(Struct, array_like=True):
         yield "_count", series, sum(self.counts)
 
 
-class Meter:
+class CallMetrics:
     """The requests with one method, on one path, to one function."""
 
     __slots__ = ("in_flight", "to_end", "to_head")
@@ -45,7 +45,7 @@ class Meter:
         self.to_end = Histogram()
 
 
-ByMethod = defaultdict[bytes, Meter]
+ByMethod = defaultdict[bytes, CallMetrics]
 Subject = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's own answers
 
 
@@ -59,7 +59,7 @@ class Reading(Struct, array_like=True):
     to_end: Histogram
 
 
-class Meters:
+class RouterMetrics:
     """A subject's series last for as long as somebody holds it, so a change of weights resets no counter."""
 
     def __init__(self) -> None:
@@ -68,11 +68,11 @@ class Meters:
 
     def hold(self, subject: Subject) -> ByMethod:
         self._holders[subject] += 1
-        return self._meters.setdefault(subject, defaultdict(Meter))
+        return self._meters.setdefault(subject, defaultdict(CallMetrics))
 
     def own(self, path: str) -> ByMethod:
         """For the router's own few paths, which never go."""
-        return self._meters.setdefault(("", "", path), defaultdict(Meter))
+        return self._meters.setdefault(("", "", path), defaultdict(CallMetrics))
 
     def release(self, subject: Subject) -> None:
         self._holders[subject] -= 1

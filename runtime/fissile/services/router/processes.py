@@ -20,7 +20,7 @@ from typing import NoReturn
 from msgspec import msgpack
 
 from fissile.base.tasks import forever, run_together
-from fissile.services.router.metrics import Meters, Reading
+from fissile.services.router.metrics import Reading, RouterMetrics
 from fissile.settings.router import SIBLING_VARIABLE
 
 REPORT_SECONDS = 5
@@ -36,11 +36,11 @@ def own_command() -> list[str]:
     return [sys.executable, *sys.orig_argv[1:]]
 
 
-class Siblings:
+class ProcessSupervisor:
     """As the first process sees them."""
 
     def __init__(self, count: int) -> None:
-        self._all = [_Sibling() for _ in range(count)]
+        self._all = [_ChildProcess() for _ in range(count)]
 
     @property
     def readings(self) -> list[Reading]:
@@ -63,7 +63,7 @@ class Siblings:
         await asyncio.gather(*(sibling.drain() for sibling in self._all))
 
 
-class _Sibling:
+class _ChildProcess:
     def __init__(self) -> None:
         self.readings: list[Reading] = []
         self.listens = asyncio.Event()
@@ -131,10 +131,10 @@ class _Sibling:
             self._writer.close()
 
 
-class First:
+class ParentProcess:
     """The first process, behind a sibling's standard input. `stop` is called when it says so, or has gone."""
 
-    def __init__(self, meters: Meters, stop: Callable[[], None]) -> None:
+    def __init__(self, meters: RouterMetrics, stop: Callable[[], None]) -> None:
         self.port, self.tls_port = map(int, os.environ[SIBLING_VARIABLE].split())
         self._meters = meters
         self._stop = stop

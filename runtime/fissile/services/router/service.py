@@ -21,30 +21,30 @@ from fissile.protocol.capacity import Capacity
 from fissile.services.context import Context
 from fissile.services.router import processes
 from fissile.services.router.accesslog import log_call
-from fissile.services.router.auth.signatures import Verifier
-from fissile.services.router.balancing.backend import Surroundings
+from fissile.services.router.auth.signatures import SignatureVerifier
+from fissile.services.router.balancing.backend import BackendDeps
 from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import Observer
-from fissile.services.router.balancing.demand import Hotline
-from fissile.services.router.balancing.queue import Lobby
-from fissile.services.router.balancing.workers import Fleet
+from fissile.services.router.balancing.demand import DemandClient
+from fissile.services.router.balancing.queue import QueueLimits
+from fissile.services.router.balancing.workers import WorkerIndex
 from fissile.services.router.controller.hosts import Hosts
 from fissile.services.router.controller.proxy_pods import ProxyPods
 from fissile.services.router.controller.triggers import TriggerController
-from fissile.services.router.fdk.invoke import Invocations
-from fissile.services.router.listeners.internal import Internal
+from fissile.services.router.fdk.invoke import InvokeHandler
+from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
-from fissile.services.router.listeners.public import Public
-from fissile.services.router.messages.forwarding import Screen
-from fissile.services.router.messages.responses import Answers
-from fissile.services.router.metrics import Meters
+from fissile.services.router.listeners.public import PublicListener
+from fissile.services.router.messages.forwarding import HeaderPolicy
+from fissile.services.router.messages.responses import LocalResponses
+from fissile.services.router.metrics import RouterMetrics
 from fissile.services.router.routing.routes import Routes
 from fissile.settings.router import INTERNAL_PORT, RouterSettings, Tracing
 from fissile.store.base import AlreadyExists
 from fissile.workers.base import WorkerDirectory
 
 if TYPE_CHECKING:
-    from fissile.services.router.auth.login import Gate
+    from fissile.services.router.auth.login import JwtAuthenticator
     from fissile.services.router.tracing import Tracer
 
 
@@ -72,35 +72,43 @@ class Router:
         observers: tuple[Observer, ...] = (self._tracer,) if self._tracer else ()
         observers += (log_call,) if settings.access_log else ()
 
-        limits, meters, fleet = settings.limits, Meters(), Fleet(context)
-        lobby = Lobby(limits.waiting_per_function, limits.waiting_in_all)
-        hotline = Hotline(capacity, context.identity, background)
-        backends = Backends(Surroundings(lobby, hotline, fleet, limits.waiting_seconds))
+        limits, meters, fleet = settings.limits, RouterMetrics(), WorkerIndex(context)
+        lobby = QueueLimits(limits.waiting_per_function, limits.waiting_in_all)
+        hotline = DemandClient(capacity, context.identity, background)
+        backends = Backends(BackendDeps(lobby, hotline, fleet, limits.waiting_seconds))
         directory.subscribe(fleet.on_worker)
         context.informer(FUNCTION).subscribe(backends.on_function)
-        self._first = processes.First(meters, context.stopping.set) if processes.is_sibling() else None
-        self._siblings = others = processes.Siblings(0 if self._first else settings.processes - 1)
+        self._first = processes.ParentProcess(meters, context.stopping.set) if processes.is_sibling() else None
+        self._siblings = others = processes.ProcessSupervisor(0 if self._first else settings.processes - 1)
         context.metrics.append(lambda: meters.render(others.readings))
         context.before_metrics.append(others.refresh)
 
-        answers = Answers(meters, logs=settings.access_log)
+        answers = LocalResponses(meters, logs=settings.access_log)
         self._probes = Probes(context, answers, limits, background)
         self._routes = Routes(
             context.informer(HTTP_TRIGGER), backends, meters, observers, explains=settings.debug_errors
         )
         self._hosts = Hosts(context, self._routes, settings.shared_hosts)
-        screen = Screen(settings.proxy_networks())
+        screen = HeaderPolicy(settings.proxy_networks())
         self._proxy_pods = self._find_proxy_pods(screen)
-        self._internal = Internal(
-            settings, backends, meters, observers, answers, self._probes, Verifier(context.keys), screen, background
+        self._internal = InternalListener(
+            settings,
+            backends,
+            meters,
+            observers,
+            answers,
+            self._probes,
+            SignatureVerifier(context.keys),
+            screen,
+            background,
         )
         functions, fdk = context.informer(FUNCTION), self._internal.fdk
-        self._public = Public(
+        self._public = PublicListener(
             self._routes,
             answers,
             self._probes,
             self._internal,
-            Invocations(functions, backends, fdk, answers, meters, observers, explains=settings.debug_errors),
+            InvokeHandler(functions, backends, fdk, answers, meters, observers, explains=settings.debug_errors),
             self._gate(answers),
             screen,
             use_encoded_path=settings.use_encoded_path,
@@ -130,7 +138,7 @@ class Router:
             class_name = self._settings.ingress_class_name
             await context.as_leader("router", lambda: TriggerController(context, self._routes, class_name).run())
 
-    async def _run_as_sibling(self, first: processes.First) -> NoReturn:
+    async def _run_as_sibling(self, first: processes.ParentProcess) -> NoReturn:
         async def drain() -> None:
             await self._drain()
             await first.report()
@@ -215,7 +223,7 @@ class Router:
         except AlreadyExists:
             await context.store.patch(SECRET, *where, {"data": data})
 
-    def _find_proxy_pods(self, screen: Screen) -> ProxyPods | None:
+    def _find_proxy_pods(self, screen: HeaderPolicy) -> ProxyPods | None:
         settings, services = self._settings, self._settings.proxy_services
         if not self._context.embedded:
             store, of_classes = self._context.store, settings.trust_ingress_controllers
@@ -227,12 +235,14 @@ class Router:
             )
         return None
 
-    def _gate(self, answers: Answers) -> "Gate | None":
+    def _gate(self, answers: LocalResponses) -> "JwtAuthenticator | None":
         if self._settings.login is None:
             return None
-        from fissile.services.router.auth.login import Gate  # PyJWT costs memory, and most installs do without
+        from fissile.services.router.auth.login import (
+            JwtAuthenticator,  # PyJWT costs memory, and most installs do without
+        )
 
-        return Gate(self._settings.login, answers, self._background)
+        return JwtAuthenticator(self._settings.login, answers, self._background)
 
 
 def _tracer(settings: Tracing) -> "Tracer":

@@ -11,8 +11,8 @@ from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import Caller, router_url
-from fissile.dispatch.dispatcher import DRAIN_SECONDS, Courier, Outcome, with_skips
+from fissile.dispatch.client import RouterClient, router_url
+from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, with_skips
 from fissile.model.conditions import condition
 from fissile.model.kinds import TIME_TRIGGER
 from fissile.model.resources.delivery import max_retries
@@ -29,8 +29,8 @@ _CONDITIONS = ("Scheduled", "Ready")
 
 async def run(context: Context) -> NoReturn:
     settings, triggers = TimerSettings.load(), context.informer(TIME_TRIGGER)
-    async with Caller(router_url(context)) as caller:
-        courier = Courier("timer", caller, context.keys)
+    async with RouterClient(router_url(context)) as caller:
+        courier = Dispatcher("timer", caller, context.keys)
         triggers.subscribe(courier.forget_deleted)
         context.metrics.append(courier.metrics)
         await triggers.synced()
@@ -42,14 +42,14 @@ async def run(context: Context) -> NoReturn:
 @dataclass
 class _Attempt:
     tick: Tick
-    outcome: Outcome | None = None
+    outcome: DeliveryResult | None = None
     is_recorded: bool = False
 
 
 class Timers:
     """One term as leader."""
 
-    def __init__(self, context: Context, courier: Courier, settings: TimerSettings) -> None:
+    def __init__(self, context: Context, courier: Dispatcher, settings: TimerSettings) -> None:
         self._context, self._courier, self._settings = context, courier, settings
         self._leader = f"{context.identity}/{secrets.token_hex(4)}"
         self._triggers = context.informer(TIME_TRIGGER)
@@ -128,7 +128,7 @@ class Timers:
             "X-Fission-Timer-Name": trigger.metadata.name,
             "X-Fission-Timer-Tick": ticks.as_text(attempt.tick.time),
         }
-        outcome = Outcome("failed", "The call could not be made; see the timer's log.")
+        outcome = DeliveryResult("failed", "The call could not be made; see the timer's log.")
         try:
             outcome = await self._courier.deliver(
                 trigger.key, spec.function_ref.name, headers, method=spec.method.upper() or "POST", subpath=spec.subpath

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fissile.dispatch.dispatcher import Outcome, Skip
+from fissile.dispatch.dispatcher import DeliveryResult, Skip
 from fissile.model.conditions import condition
 from fissile.model.cron import Schedule, parse_cron
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
@@ -22,7 +22,7 @@ LONGEST_PAUSE_SECONDS = 300
 LONGEST_COUNTED_SECONDS = 366 * 86400  # of one outage, as counting takes time, and a clock may have been set
 
 
-class Plan(NamedTuple):
+class TickPlan(NamedTuple):
     since: int
     tick: Tick
     news: Condition | None  # about the latest delivery
@@ -37,14 +37,14 @@ def as_text(time: int) -> str:
 def plan(
     cron: str,
     status: TimeTriggerStatus,
-    outcome: Outcome | None,
+    outcome: DeliveryResult | None,
     now: int,
     leader: str,
     settings: TimerSettings,
     *,
     retries: int = 0,
     stopping: bool = False,
-) -> Plan:
+) -> TickPlan:
     """`outcome` is that of the attempt in the status, if `leader` made it and it has ended."""
     schedule, tick, news = parse_cron(cron), status.last_tick, None
     since = status.since if status.cron == cron and status.since else max(now, tick.time)
@@ -53,7 +53,7 @@ def plan(
 
     if was_calling:
         if outcome is None:
-            return Plan(since, tick, None, None)
+            return TickPlan(since, tick, None, None)
         tick, news = _ended(tick, outcome, now, settings, retries), outcome.condition()
         if tick.state in ("Missed", "Interrupted"):
             skips.append(Skip(news.reason, 1, f"The tick of {as_text(tick.time)} was given up. {outcome.message}"))
@@ -62,7 +62,7 @@ def plan(
         news = condition("Delivered", None, "Interrupted", f"The timer stopped in its call for {as_text(tick.time)}.")
         skips.append(Skip(news.reason, 1, news.message))
     if stopping:
-        return Plan(since, tick, news, None, tuple(skips))
+        return TickPlan(since, tick, news, None, tuple(skips))
 
     if (due := schedule.latest(since, now)) is not None:
         if tick.state == "Retrying" and not tick.failures:
@@ -73,7 +73,7 @@ def plan(
     if tick.state == "Retrying" and tick.retry_at <= now:
         if now - tick.retry_at <= settings.catch_up_seconds:
             attempt = replace(tick, state="Calling", attempts=tick.attempts + 1, caller=leader, retry_at=0)
-            return Plan(since, attempt, news, None, tuple(skips))
+            return TickPlan(since, attempt, news, None, tuple(skips))
         tick = replace(tick, state="Failed" if tick.failures else "Missed", retry_at=0)
         if not tick.failures:
             late = f"The tick of {as_text(tick.time)} was over {settings.catch_up_seconds} s late, and was not fired."
@@ -81,10 +81,10 @@ def plan(
             skips.append(Skip("Outage", 1, late))
     following = schedule.next_after(since)
     wake_at = min(following, tick.retry_at) if tick.state == "Retrying" else following
-    return Plan(since, tick, news, wake_at, tuple(skips))
+    return TickPlan(since, tick, news, wake_at, tuple(skips))
 
 
-def _ended(tick: Tick, outcome: Outcome, now: int, settings: TimerSettings, retries: int) -> Tick:
+def _ended(tick: Tick, outcome: DeliveryResult, now: int, settings: TimerSettings, retries: int) -> Tick:
     if outcome.kind == "delivered":
         return replace(tick, state="Delivered")
     if outcome.kind == "undelivered":

@@ -14,7 +14,7 @@ MAX_OBJECTS = 5000  # the checkpoint must fit in the trigger's status
 _MAX_UNPACKED_BYTES = 8 * 1024 * 1024
 
 
-class Ledger(msgspec.Struct):
+class Checkpoint(msgspec.Struct):
     kind: str
     selector: dict[str, str]
     # By uid: the name, and the version that the function was told of, which is empty if that has yet to succeed.

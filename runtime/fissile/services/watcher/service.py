@@ -1,4 +1,4 @@
-"""The kubewatcher role: keeps one Subscription running for each trigger, and saves its ledger in the status."""
+"""The kubewatcher role: keeps one TriggerWatch running for each trigger, and saves its ledger in the status."""
 
 import asyncio
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import Caller, router_url
-from fissile.dispatch.dispatcher import DRAIN_SECONDS, Courier, Outcome, Skip, with_skips
+from fissile.dispatch.client import RouterClient, router_url
+from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, Skip, with_skips
 from fissile.model import kinds
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import WATCH_TRIGGER, Kind
@@ -27,8 +27,8 @@ from fissile.model.routes.checks import Problem
 from fissile.model.schema import rules
 from fissile.model.schema.validation import admission_violations
 from fissile.services.context import Context
-from fissile.services.watcher.checkpoint import Ledger
-from fissile.services.watcher.watch import Subscription, subscribed
+from fissile.services.watcher.checkpoint import Checkpoint
+from fissile.services.watcher.watch import TriggerWatch, subscribed
 from fissile.store.base import Conflict, Event, StoreError
 
 WATCHED: Mapping[str, Kind[Any]] = {
@@ -42,8 +42,8 @@ _NO_CLUSTER = Problem("NeedsKubernetes", "The embedded node has no Kubernetes ob
 
 async def run(context: Context) -> NoReturn:
     triggers = context.informer(WATCH_TRIGGER)
-    async with Caller(router_url(context)) as caller:
-        courier = Courier("kubewatcher", caller, context.keys)
+    async with RouterClient(router_url(context)) as caller:
+        courier = Dispatcher("kubewatcher", caller, context.keys)
         triggers.subscribe(courier.forget_deleted)
         context.metrics.append(courier.metrics)
         await triggers.synced()
@@ -55,7 +55,7 @@ async def run(context: Context) -> NoReturn:
 @dataclass
 class _Running:
     trigger: KubernetesWatchTrigger
-    subscription: Subscription
+    subscription: TriggerWatch
     task: asyncio.Task[object]
     skipped: Skipped
 
@@ -63,7 +63,7 @@ class _Running:
 class Watches:
     """One term as leader."""
 
-    def __init__(self, context: Context, courier: Courier, watched: Mapping[str, Kind[Any]] = WATCHED) -> None:
+    def __init__(self, context: Context, courier: Dispatcher, watched: Mapping[str, Kind[Any]] = WATCHED) -> None:
         self._context, self._courier, self._watched = context, courier, watched
         self._triggers = context.informer(WATCH_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("watches", self._reconcile)
@@ -109,7 +109,7 @@ class Watches:
             await publish(self._context.store, WATCH_TRIGGER, trigger, subscribed(False, *problem))
             return
         key, kind, selector = trigger.key, self._watched[trigger.spec.type.upper()], trigger.spec.label_selector
-        ledger = Ledger.unpack(trigger.status.checkpoint, kind.name, selector)
+        ledger = Checkpoint.unpack(trigger.status.checkpoint, kind.name, selector)
 
         def save_soon() -> None:
             # Each save stores the whole ledger, so a large one is saved less often.
@@ -121,7 +121,7 @@ class Watches:
 
         deliver, retries = partial(self._deliver, trigger, kind), max_retries(trigger.metadata)
         store = self._context.store
-        subscription = Subscription(store, kind, key[0], selector, ledger, deliver, save_soon, count, retries)
+        subscription = TriggerWatch(store, kind, key[0], selector, ledger, deliver, save_soon, count, retries)
         task = self._tasks.spawn(f"watch {trigger.metadata.name}", subscription.run())
         task.add_done_callback(lambda _: self._queue.add_after(key, 5))  # one that has failed starts again
         self._running[key] = running = _Running(trigger, subscription, task, trigger.status.skipped)
@@ -133,7 +133,7 @@ class Watches:
             return Problem("WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations))
         return _NO_CLUSTER if self._context.embedded else target_problem(trigger.spec.function_ref)
 
-    async def _deliver(self, trigger: KubernetesWatchTrigger, kind: Kind[Any], event: Event) -> Outcome:
+    async def _deliver(self, trigger: KubernetesWatchTrigger, kind: Kind[Any], event: Event) -> DeliveryResult:
         headers = {
             "Content-Type": "application/json",
             "X-Kubernetes-Event-Type": event.type,

@@ -14,12 +14,13 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from fissile.base.tasks import backoff, run_together
-from fissile.dispatch.dispatcher import FORGIVEN_BREAKS, Outcome, Skip
+from fissile.base.retries import backoff
+from fissile.base.tasks import run_together
+from fissile.dispatch.dispatcher import FORGIVEN_BREAKS, DeliveryResult, Skip
 from fissile.model.conditions import condition
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Condition
-from fissile.services.watcher.checkpoint import MAX_OBJECTS, Ledger, merged
+from fissile.services.watcher.checkpoint import MAX_OBJECTS, Checkpoint, merged
 from fissile.store.base import Event, Expired, Store, StoreError
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,9 @@ class _Owed:
     failures: int = 0
     breaks: int = 0
     due: float = 0
-    outcome: Outcome | None = None
+    outcome: DeliveryResult | None = None
 
-    def note(self, outcome: Outcome) -> None:
+    def note(self, outcome: DeliveryResult) -> None:
         self.outcome = outcome
         self.attempts += 1
         self.breaks += outcome.kind == "interrupted"
@@ -60,15 +61,15 @@ def _title(event: Event) -> str:
     return f"{event.type} of {event.object['metadata']['name']}"
 
 
-class Subscription:
+class TriggerWatch:
     def __init__(
         self,
         store: Store,
         kind: Kind[Any],
         namespace: str,
         selector: Mapping[str, str],
-        ledger: Ledger,
-        deliver: Callable[[Event], Awaitable[Outcome]],
+        ledger: Checkpoint,
+        deliver: Callable[[Event], Awaitable[DeliveryResult]],
         on_change: Callable[[], None],
         on_skip: Callable[[Skip], None],
         retries: int,
@@ -81,7 +82,7 @@ class Subscription:
         self._owed: dict[str, _Owed] = {}
         self._owed_changed = asyncio.Condition()
         self._standing: list[Condition] = []
-        self._latest: Outcome | None = None
+        self._latest: DeliveryResult | None = None
 
     @property
     def set_aside(self) -> int:

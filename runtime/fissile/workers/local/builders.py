@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from fissile.agent.builds import shell
 from fissile.agent.builds.core import BuilderAgent
-from fissile.agent.builds.workspace import POLL_SECONDS, Bench
+from fissile.agent.builds.workspace import POLL_SECONDS, BuildWorkspace
 from fissile.base.tasks import forever
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.protocol.agent import AgentUnreachable
@@ -18,7 +18,7 @@ from fissile.workers.base import Unrunnable, Worker
 from fissile.workers.local.buildroot import build_root
 from fissile.workers.local.process import Launch
 from fissile.workers.local.sandbox.bubblewrap import Sandbox
-from fissile.workers.local.work_dirs import Ground
+from fissile.workers.local.work_dirs import WorkDirs
 from fissile.workers.local.worker import LocalWorker
 from fissile.workers.local.workers import LocalWorkers
 
@@ -69,7 +69,7 @@ class LocalBuilder(LocalWorker):
     async def _listening(self) -> None:
         folders = self._folders
         seen_as = Path(shell.PACKAGES) if self._is_contained else folders.code
-        bench = Bench(
+        bench = BuildWorkspace(
             folder=folders.code,
             seen_as=seen_as,
             private=folders.staging,
@@ -105,7 +105,7 @@ class LocalBuilders(LocalWorkers):
         # A sandbox gives builds plain paths of its own, and hides only the home from functions.
         if not isinstance(host.sandbox, Sandbox):
             host.build_root = build_root(host.home)
-        host.ground = Ground(host.build_root / "builders")
+        host.ground = WorkDirs(host.build_root / "builders")
         super()._take_over()
 
     async def _prune(self) -> NoReturn:

@@ -20,7 +20,7 @@ from pathlib import Path
 from fissile.agent.runtime.fdk import LISTENER
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.workers.base import Unrunnable
-from fissile.workers.local.launch_spec import Recipe
+from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.process import Launch
 from fissile.workers.local.sandbox import allowlist, mounts
 from fissile.workers.local.variables import expand
@@ -66,7 +66,7 @@ class Engine:
 
     def launch(
         self,
-        recipe: Recipe,
+        recipe: LaunchSpec,
         folders: Folders,
         variables: Mapping[str, str],
         port: int,

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.workers.base import Unrunnable
-from fissile.workers.local.launch_spec import Recipe
+from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.process import Launch
 from fissile.workers.local.process_tree import MARK
 from fissile.workers.local.sandbox import mounts
 from fissile.workers.local.sandbox.bubblewrap import NoSandbox, Sandbox
 from fissile.workers.local.sandbox.mounts import Mounts
-from fissile.workers.local.work_dirs import Folders, Ground
+from fissile.workers.local.work_dirs import Folders, WorkDirs
 
 CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
 SHOWN_SECONDS = 5
@@ -27,7 +27,7 @@ SHOWN_SECONDS = 5
 class Host:
     def __init__(self, home: Path, added: Mounts, *, sandboxed: bool) -> None:
         self.home = self.build_root = home
-        self.ground = Ground(home)
+        self.ground = WorkDirs(home)
         self._added, self._sandboxed = added, sandboxed
         self._shown: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"
@@ -58,13 +58,13 @@ class Host:
         """As the server sees it."""
         return Path(mounts.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
 
-    def launch(self, builtin: str, recipe: Recipe, folders: Folders, variables: Mapping[str, str]) -> Launch:
+    def launch(self, builtin: str, recipe: LaunchSpec, folders: Folders, variables: Mapping[str, str]) -> Launch:
         return self.launch_command(self._commands[builtin], recipe, folders, variables)
 
     def launch_command(
         self,
         command: list[str],
-        recipe: Recipe,
+        recipe: LaunchSpec,
         folders: Folders,
         variables: Mapping[str, str],
         writable: Mapping[Path, str] | None = None,
@@ -93,7 +93,7 @@ class Host:
             variables = {MARK: fixed[MARK]}
         return Launch(command, variables, folders.scratch, cores=self._cores(recipe.cpu))
 
-    def _shown_to(self, box: Sandbox, command: list[str], recipe: Recipe) -> list[str]:
+    def _shown_to(self, box: Sandbox, command: list[str], recipe: LaunchSpec) -> list[str]:
         """Worked out anew now and then, as the machine gains programs while the node runs."""
         builtin, now = recipe.builtin or "", time.monotonic()
         until, shown = self._shown.get(builtin, (0, []))

@@ -5,15 +5,13 @@ import sys
 from dataclasses import dataclass
 from decimal import Decimal
 
+from fissile.base.errors import UserError
+from fissile.base.units import parse_quantity
 from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
 from fissile.model.schema.fields import Json
 from fissile.workers.base import Template, Unrunnable
 from fissile.workers.merge import grace_seconds, merged_pod, overridden_resources, upstream_port
 
-_QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE]([-+]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?")
-_SCALES = {unit: Decimal(1000) ** power for power, unit in enumerate("num kMGTPE", -3)} | {
-    f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)
-}
 _IMAGE = re.compile(r"[A-Za-z0-9][-\w.:/@]*", re.ASCII)
 
 _POD_HONOURED = {"containers", "terminationGracePeriodSeconds"}
@@ -23,7 +21,7 @@ DEFAULT_GRACE_SECONDS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class LaunchSpec:
     builtin: str | None  # otherwise the container's image is run
     container: Json
     port: int
@@ -35,7 +33,7 @@ class Recipe:
     unhonoured: tuple[str, ...]
 
 
-def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
+def recipe_for(template: Template, *, can_pin_cores: bool) -> LaunchSpec:
     pod = merged_pod(template)
     main, *sidecars = pod["containers"]
     builtin = builtin_for(main["image"], stock=True) if template.purpose != "container" else None
@@ -65,7 +63,7 @@ def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
         unhonoured.append(f"the CPU limit {limits['cpu']} is ignored, as this system cannot hold a process to it")
     elif builtin and cpu % 1:
         unhonoured.append(f"the CPU limit {limits['cpu']} is rounded up, as a process can be held to whole cores only")
-    return Recipe(
+    return LaunchSpec(
         builtin=builtin,
         container=main,
         port=upstream_port(template, main),
@@ -79,7 +77,7 @@ def recipe_for(template: Template, *, can_pin_cores: bool) -> Recipe:
 
 
 def quantity(value: object) -> Decimal:
-    """A Kubernetes quantity, such as `128Mi` or `500m`."""
-    if not (match := _QUANTITY.fullmatch(str(value))):
-        raise Unrunnable("InvalidPodSpec", f"{str(value)[:40]!r} is not a quantity; write it like 128Mi or 500m")
-    return Decimal(match[1]).scaleb(int(match[2] or 0)) * _SCALES.get(match[3], Decimal(1))
+    try:
+        return parse_quantity(value)
+    except UserError as error:
+        raise Unrunnable("InvalidPodSpec", error.message) from None

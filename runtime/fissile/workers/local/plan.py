@@ -12,7 +12,7 @@ class Member(NamedTuple):
     ready: bool
 
 
-class Plan(NamedTuple):
+class GroupPlan(NamedTuple):
     start: int
     stop: list[str]
 
@@ -29,9 +29,9 @@ def size_of(group: Group, present: int | None) -> int:
     return min(max(group.size or present or 0, floor), max(group.autoscaling.maximum, floor))
 
 
-def plan(members: Sequence[Member], size: int) -> Plan:
+def plan(members: Sequence[Member], size: int) -> GroupPlan:
     """The first `members` are kept first. An outdated worker stays until a ready one can take its place."""
     current = sorted((member for member in members if member.current), key=lambda member: not member.ready)
     standing_in = size - sum(member.ready for member in current[:size])
     kept = [*current[:size], *[member for member in members if member.ready and not member.current][:standing_in]]
-    return Plan(max(size - len(current), 0), [member.name for member in members if member not in kept])
+    return GroupPlan(max(size - len(current), 0), [member.name for member in members if member not in kept])

@@ -22,7 +22,7 @@ MAX_LOGS = 50  # the newest of a function's
 MAX_LOG_CHARACTERS = 8 * 1024 * 1024  # of them together
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class WorkerQuery(Struct, frozen=True, kw_only=True):
     about: Literal["workers", "worker's log", "function's logs"]
     namespace: str | None
     name: str = ""
@@ -34,29 +34,29 @@ class Question(Struct, frozen=True, kw_only=True):
     offsets: dict[int, int] = {}  # from the last answer, for what a worker's log has gained since
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class WorkerQueryResult(Struct, frozen=True, kw_only=True):
     pods: list[Json] = []  # for a worker's log, that worker while it is there
     output: bytes = b""
     offsets: dict[int, int] = {}  # by inode, so they hold across the log's move to its older part
     logs: list[tuple[float, str, str]] = []  # when each was last written, its worker, and its text
 
 
-async def answer(workers: LocalWorkers, home: Path, question: Question) -> Answer:
+async def answer(workers: LocalWorkers, home: Path, question: WorkerQuery) -> WorkerQueryResult:
     namespace, name = question.namespace, question.name
     listed = [each for each in workers.all() if namespace in (None, each.namespace) and name in ("", each.name)]
     pods = [_as_pod(workers, worker) for worker in listed]
     if question.about == "workers":
-        return Answer(pods=pods)
+        return WorkerQueryResult(pods=pods)
     if not (namespace and is_dns_subdomain(namespace) and name and "/" not in name and name[0] != "."):
-        return Answer()  # they become a path
+        return WorkerQueryResult()  # they become a path
     if question.about == "function's logs":
-        return Answer(logs=await asyncio.to_thread(_logs, home, namespace, question))
+        return WorkerQueryResult(logs=await asyncio.to_thread(_logs, home, namespace, question))
     file = LogFile(home, namespace, name)
     output, offsets = await asyncio.to_thread(_gained, file.path, question.offsets)
     if question.seconds is not None:
         output = output[await asyncio.to_thread(file.bytes_before, time.time() - question.seconds) :]
     lines = output.splitlines(keepends=True)
-    return Answer(pods=pods, output=b"".join(lines[max(len(lines) - question.lines, 0) :]), offsets=offsets)
+    return WorkerQueryResult(pods=pods, output=b"".join(lines[max(len(lines) - question.lines, 0) :]), offsets=offsets)
 
 
 def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
@@ -87,7 +87,7 @@ def _gained(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
     return gained, offsets
 
 
-def _logs(home: Path, namespace: str, question: Question) -> list[tuple[float, str, str]]:
+def _logs(home: Path, namespace: str, question: WorkerQuery) -> list[tuple[float, str, str]]:
     found: dict[str, tuple[float, str, str]] = {}
     room = MAX_LOG_CHARACTERS
     starts = {

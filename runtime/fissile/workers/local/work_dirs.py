@@ -57,7 +57,7 @@ class Folders:
         _delete(self.sockets)
 
 
-class Ground:
+class WorkDirs:
     """Where those folders go. If the home's path is too long for sockets, `sockets` links to a shorter one."""
 
     def __init__(self, home: Path) -> None:

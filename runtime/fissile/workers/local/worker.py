@@ -11,13 +11,13 @@ from typing import Any
 from fissile.agent.core import Agent, Layout
 from fissile.http.proxy.pool import Address
 from fissile.model import names
-from fissile.protocol.agent import AgentUnreachable, Order, OrderRefused
+from fissile.protocol.agent import AgentUnreachable, RequestRejected, SpecializeRequest
 from fissile.store.base import Store, StoreError
 from fissile.workers.base import Group, Unrunnable, Worker
 from fissile.workers.local import containers, process_tree
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import Host
-from fissile.workers.local.launch_spec import Recipe
+from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.logfiles import LogFile
 from fissile.workers.local.process import Launch, ProcessGroup, describe_exit
 from fissile.workers.local.sandbox import bubblewrap, mounts
@@ -35,12 +35,12 @@ class _FilingAgent(Agent):
         super().__init__(name, layout)
         self._log_file = log
 
-    async def specialize(self, order: Order) -> None:
+    async def specialize(self, order: SpecializeRequest) -> None:
         function = order["function"]
         link = self._log_file.file_under(names.label_value(function["name"]), function["uid"])
         try:
             await super().specialize(order)
-        except OrderRefused:
+        except RequestRejected:
             if link:  # it may go on to run another function
                 link.unlink(missing_ok=True)
             raise
@@ -50,7 +50,7 @@ class LocalWorker:
     def __init__(
         self,
         group: Group,
-        recipe: Recipe,
+        recipe: LaunchSpec,
         engine: Engine | None,
         host: Host,
         on_change: Callable[["LocalWorker"], None],
@@ -205,6 +205,6 @@ class LocalWorker:
         await asyncio.to_thread(self._folders.delete)
 
 
-def out_of_memory(recipe: Recipe) -> str:
+def out_of_memory(recipe: LaunchSpec) -> str:
     limit = recipe.container["resources"]["limits"]["memory"]
     return f"the runtime ran out of memory: it used more than its limit of {limit}; raise the limit or use less"

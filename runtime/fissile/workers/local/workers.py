@@ -16,16 +16,17 @@ from pathlib import Path
 from typing import NoReturn
 
 from fissile.agent.core import Agent
-from fissile.base.tasks import Background, backoff, run_together
+from fissile.base.retries import backoff
+from fissile.base.tasks import Background, run_together
 from fissile.model import names
-from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable, Order, Paused
+from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable, Paused, SpecializeRequest
 from fissile.store.base import Store
 from fissile.workers.base import Group, GroupState, Key, Worker
 from fissile.workers.feed import WorkerFeed, announce
 from fissile.workers.local import containers, logfiles, process_tree
 from fissile.workers.local.containers import Engine
 from fissile.workers.local.host import CAN_PIN_CORES, Host
-from fissile.workers.local.launch_spec import Recipe, recipe_for
+from fissile.workers.local.launch_spec import LaunchSpec, recipe_for
 from fissile.workers.local.plan import Member, plan, size_of
 from fissile.workers.local.sandbox.bubblewrap import NoSandbox, copy_network_files
 from fissile.workers.local.sandbox.mounts import Mounts
@@ -44,7 +45,7 @@ PUBLISHED = "the container engine is in a virtual machine, so its port is publis
 @dataclass
 class _Group:
     spec: Group
-    recipe: Recipe
+    recipe: LaunchSpec
     engine: Engine | None
     size: int
     problem: str = ""
@@ -328,10 +329,10 @@ class _Gone:
 
     name: str
 
-    async def specialize(self, order: Order) -> None:
+    async def specialize(self, order: SpecializeRequest) -> None:
         await self.state()
 
-    async def preload(self, order: Order) -> Paused:
+    async def preload(self, order: SpecializeRequest) -> Paused:
         raise AgentUnreachable(f"worker {self.name} has gone")
 
     async def state(self) -> AgentState:

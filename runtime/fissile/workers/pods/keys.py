@@ -18,7 +18,7 @@ from fissile.store.base import NotFound, Store
 from fissile.workers.base import GroupState, Worker
 from fissile.workers.pods import labels
 from fissile.workers.pods.manifests import build_key
-from fissile.workers.pods.owned import Owned
+from fissile.workers.pods.owned import OwnedObjects
 from fissile.workers.pods.podspec import key_name
 
 
@@ -33,7 +33,7 @@ class AgentKeys:
         settings: WorkerSettings,
         users: Callable[[], Collection[GroupState | Worker]],
     ) -> None:
-        self.secrets = Owned(store, SECRET, scope, labels.AGENT_KEY)
+        self.secrets = OwnedObjects(store, SECRET, scope, labels.AGENT_KEY)
         self._store, self._keys, self._settings, self._users = store, keys, settings, users
         self._stale: WorkQueue[Key] = WorkQueue("agent keys", self._refresh)
         self._released: WorkQueue[Key] = WorkQueue("unused agent keys", self._delete_if_unused)

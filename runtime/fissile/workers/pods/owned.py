@@ -26,7 +26,7 @@ _ATTEMPTS = 5
 _KEPT = ("namespace", "name", "resourceVersion", "deletionTimestamp", "labels", "annotations", "ownerReferences")
 
 
-class Owned:
+class OwnedObjects:
     def __init__(self, store: Store, kind: Kind[Any], scope: Scope, label: str) -> None:
         self._store = store
         self._kind: Kind[Generic] = replace(kind, view=Generic)

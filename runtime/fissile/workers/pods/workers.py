@@ -39,7 +39,7 @@ from fissile.workers.pods import manifests
 from fissile.workers.pods.crashed import CrashedPods, has_crashed
 from fissile.workers.pods.directory import PodDirectory
 from fissile.workers.pods.keys import AgentKeys
-from fissile.workers.pods.owned import Owned
+from fissile.workers.pods.owned import OwnedObjects
 from fissile.workers.pods.podspec import build_pod, listens_itself
 from fissile.workers.pods.views import worker_of
 
@@ -59,9 +59,9 @@ class PodWorkers(PodDirectory):
         super().__init__(store, tenants)
         self._store, self._tenants, self._agent_keys, self._settings = store, tenants, keys.of("agent"), settings
         self._images = manifests.own_images(settings)
-        self._deployments = Owned(store, DEPLOYMENT, tenants, marks.GROUP)
-        self._services = Owned(store, SERVICE, tenants, marks.GROUP)
-        self._autoscalers = Owned(store, AUTOSCALER, tenants, marks.GROUP)
+        self._deployments = OwnedObjects(store, DEPLOYMENT, tenants, marks.GROUP)
+        self._services = OwnedObjects(store, SERVICE, tenants, marks.GROUP)
+        self._autoscalers = OwnedObjects(store, AUTOSCALER, tenants, marks.GROUP)
         self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
         self._crashed = CrashedPods(store, self._pods, settings, self._lacks_room)
         self._with_policies: set[tuple[str, str]] = set()

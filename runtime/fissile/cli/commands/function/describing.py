@@ -104,7 +104,7 @@ def _calls(call: Invocation, function: Function) -> str:
 
     try:
         counted = metrics.read(call.api).get(function.key)
-    except metrics.Unavailable:
+    except metrics.MetricsUnavailable:
         return ""
     if not counted or not counted.calls:
         return ""

@@ -11,7 +11,7 @@ from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.model import names
 from fissile.model.kinds import FUNCTION
-from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, Entry, Question
+from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry, LogQuery
 
 commands = Commands()
 
@@ -50,7 +50,7 @@ def log(call: Invocation) -> None:
             text = f"{worker} {line}" if call["detail"] else line
             output.line(output.printable(text) if sys.stdout.isatty() else text, flush=call["follow"])
 
-    def show(entries: list[Entry]) -> None:
+    def show(entries: list[LogEntry]) -> None:
         for entry in entries:
             for line in entry.text.split("\n"):
                 write(entry.worker, line)
@@ -66,7 +66,7 @@ def log(call: Invocation) -> None:
     if not count:
         return
     environment = function["spec"].get("environment", {}).get("name")
-    question = Question(
+    question = LogQuery(
         namespace=call.namespace,
         function_uid=function["metadata"]["uid"],
         shared_uid=names.shared_log_uid(environment) if environment else None,

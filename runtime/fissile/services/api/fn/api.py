@@ -12,7 +12,7 @@ from aiohttp import web
 from fissile import __version__
 from fissile.control.informer import Informer
 from fissile.model.fn import INVOKE_PREFIX, stored
-from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT, App, Fn, FnObject, Refusal, Trigger
+from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT, App, Fn, FnApiError, FnObject, Trigger
 from fissile.model.fn.stored import F
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, Kind
 from fissile.model.resources.httptrigger import HTTPTrigger
@@ -42,7 +42,7 @@ _WRITES: dict[type[FnObject], tuple[Any, Any, Any]] = {
 T = TypeVar("T")
 
 
-class Api:
+class FnApi:
     """`namespace_of` may refuse the caller. `base_of` gives the URL at which that caller reaches functions."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Api:
     async def _handle(self, request: web.Request) -> web.Response:
         try:
             return await self._route(request, Records(self._store, self._namespace_of(request)))
-        except Refusal as refusal:
+        except FnApiError as refusal:
             return error(refusal.status, str(refusal))
         except RecursionError:
             return error(400, "The body is nested too deeply. Flatten it.")
@@ -80,9 +80,9 @@ class Api:
     async def _route(self, request: web.Request, records: Records) -> web.Response:
         collection, *below = request.match_info["rest"].removesuffix("/").split("/")
         if collection == "fns" and below[1:2] == ["calls"]:
-            raise Refusal("Calls are not recorded. See `fissile fn log`.", 410)
+            raise FnApiError("Calls are not recorded. See `fissile fn log`.", 410)
         if collection not in _TYPES or len(below) > 1:
-            raise Refusal(f"There is nothing at {quoted(request.path)}.", 404)
+            raise FnApiError(f"There is nothing at {quoted(request.path)}.", 404)
         type_ = _TYPES[collection]
         create, update, delete = _WRITES[type_]
         match request.method, below:
@@ -107,7 +107,7 @@ class Api:
     async def _list(self, request: web.Request, records: Records, type_: type[F]) -> web.Response:
         query = request.query
         if type_ is not App and not query.get("app_id"):
-            raise Refusal("The list needs an app. Add ?app_id= and its id.")
+            raise FnApiError("The list needs an app. Add ?app_id= and its id.")
         filters = {
             field: query[field] for field in ("name", "fn_id") if query.get(field) and field in type_.__struct_fields__
         }
@@ -173,7 +173,7 @@ def _reply(body: Json, status: int = 200) -> web.Response:
 
 
 async def _body(request: web.Request) -> Json:
-    too_large = Refusal(f"The body is over the limit of {MAX_BODY_BYTES} bytes. Make the object smaller.", 413)
+    too_large = FnApiError(f"The body is over the limit of {MAX_BODY_BYTES} bytes. Make the object smaller.", 413)
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise too_large
     body = bytearray()
@@ -185,6 +185,6 @@ async def _body(request: web.Request) -> Json:
                     raise too_large
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=Json)
     except TimeoutError:
-        raise Refusal(f"The body took more than {BODY_SECONDS} s to arrive.", 408) from None
+        raise FnApiError(f"The body took more than {BODY_SECONDS} s to arrive.", 408) from None
     except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError) as problem:
-        raise Refusal(f"The body must be a JSON object in UTF-8: {problem}.") from None
+        raise FnApiError(f"The body must be a JSON object in UTF-8: {problem}.") from None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from fissile.model.fn import ids, stored
-from fissile.model.fn.objects import App, Fn, Refusal, Trigger
+from fissile.model.fn.objects import App, Fn, FnApiError, Trigger
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
@@ -97,17 +97,19 @@ class Changes:
     async def _place(self, trigger: Trigger) -> tuple[App, Record[Fn]]:
         app, fn = (await self._records.get(App, trigger.app_id)).value, await self._records.get(Fn, trigger.fn_id)
         if fn.value.app_id != app.id:
-            raise Refusal("The function belongs to another app. Give the ids of an app and one of its functions.")
+            raise FnApiError("The function belongs to another app. Give the ids of an app and one of its functions.")
         others = [other.value for other in await self._records.all(Trigger, app.id)]
         trigger.check_among(others)
         is_new_path = all(other.source != trigger.source for other in others)
         if is_new_path and any(map(self._is_foreign, self._routes_at(stored.template_of(app, trigger)))):
-            raise Refusal(f"Another route has {stored.path_of(app, trigger)}. Choose another app name or source.", 409)
+            raise FnApiError(
+                f"Another route has {stored.path_of(app, trigger)}. Choose another app name or source.", 409
+            )
         return app, fn
 
     def _is_foreign(self, route: HTTPTrigger) -> bool:
         return route.metadata.namespace != self._namespace or not ids.id_of(route.metadata)
 
 
-def _duplicate(what: str) -> Refusal:
-    return Refusal(f"{what} already exists. Update it, or choose another name.", 409)
+def _duplicate(what: str) -> FnApiError:
+    return FnApiError(f"{what} already exists. Update it, or choose another name.", 409)

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from itertools import islice
 
-from fissile.model.fn.objects import FnObject, Refusal
+from fissile.model.fn.objects import FnApiError, FnObject
 from fissile.model.fn.stored import F
 
 USUAL_PAGE = 30
@@ -35,6 +35,6 @@ def _position_in(cursor: str) -> tuple[str, str]:
     try:
         text = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True).decode()
     except ValueError:
-        raise Refusal("The cursor is not valid. Send the next_cursor of the page before.") from None
+        raise FnApiError("The cursor is not valid. Send the next_cursor of the page before.") from None
     name, _, id_ = text.partition(" ")
     return name, id_ or "~"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from fissile.model.fn import ids, stored
-from fissile.model.fn.objects import Refusal
+from fissile.model.fn.objects import FnApiError
 from fissile.model.fn.stored import KINDS, F
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
@@ -38,7 +38,7 @@ class Records:
     async def get(self, type_: type[F], id_: str) -> Record[F]:
         found = await self._list(type_, {ids.LABEL: id_}) if ids.is_id_in(self.namespace, id_) else []
         if not found:
-            raise Refusal(f"There is no {type_.noun} with the id {quoted(id_)}.", 404)
+            raise FnApiError(f"There is no {type_.noun} with the id {quoted(id_)}.", 404)
         return found[0]
 
     async def all(self, type_: type[F], app_id: str | None = None) -> list[Record[F]]:
@@ -56,7 +56,7 @@ class Records:
                     self.writes.append(Write(kind, await self._store.replace(kind, edited)))
                 return
             live = (await self.get(type(record.value), record.value.id)).raw
-        raise Refusal(f"Something else keeps changing the {record.value.noun}. Try again.", 409)
+        raise FnApiError(f"Something else keeps changing the {record.value.noun}. Try again.", 409)
 
     async def delete(self, record: Record[F]) -> None:
         with suppress(NotFound, Conflict):

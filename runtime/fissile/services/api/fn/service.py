@@ -11,7 +11,7 @@ from fissile.auth import api_tokens, bearer
 from fissile.base.tasks import forever
 from fissile.http.web import authority, listening
 from fissile.model import names
-from fissile.model.fn.objects import Refusal
+from fissile.model.fn.objects import FnApiError
 from fissile.model.kinds import CONFIG_MAP
 from fissile.services.api.fn import api
 from fissile.services.context import Context, Embedded
@@ -26,12 +26,12 @@ _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 def mount(context: Context, app: web.Application) -> None:
     """The node has checked its own token by then."""
     assert context.embedded
-    api.Api(context, lambda _: EMBEDDED_NAMESPACE, partial(_embedded_base, context.embedded)).add_routes(app)
+    api.FnApi(context, lambda _: EMBEDDED_NAMESPACE, partial(_embedded_base, context.embedded)).add_routes(app)
 
 
 def cluster_app(context: Context, settings: FnSettings) -> web.Application:
     app = web.Application()
-    api.Api(context, partial(_namespace_of, context), partial(_cluster_base, context, settings)).add_routes(app)
+    api.FnApi(context, partial(_namespace_of, context), partial(_cluster_base, context, settings)).add_routes(app)
     app.router.add_get("/version", api.version)
     return app
 
@@ -64,7 +64,7 @@ async def _cluster_base(context: Context, settings: FnSettings, _: web.Request) 
 def _namespace_of(context: Context, request: web.Request) -> str:
     namespace = api_tokens.namespace_of(context.keys, bearer.token_in(request.headers))
     if namespace is None:
-        raise Refusal(f"The token is missing or wrong. Send the one in your namespace's Secret {TOKEN_SECRET}.", 401)
+        raise FnApiError(f"The token is missing or wrong. Send the one in your namespace's Secret {TOKEN_SECRET}.", 401)
     if not context.tenants.serves(namespace) or namespace == context.reserved_namespace:
-        raise Refusal(f"Namespace {namespace} is no longer served. Add it to the stack.", 403)
+        raise FnApiError(f"Namespace {namespace} is no longer served. Add it to the stack.", 403)
     return namespace

@@ -8,7 +8,7 @@ from typing import Annotated, Generic, TypeVar
 from msgspec import Meta, Struct
 
 from fissile.model import names
-from fissile.services.executor.plan import Plan
+from fissile.services.executor.plan import RevisionPlan
 
 K = TypeVar("K", bound=Hashable)
 
@@ -24,21 +24,21 @@ class Paused(Struct, frozen=True):
     unfit: Annotated[str, Meta(max_length=200)]
 
 
-def may_preload(plan: Plan) -> bool:
+def may_preload(plan: RevisionPlan) -> bool:
     if plan.spec.function.executor != "poolmgr" or plan.shared or not plan.pool.size:
         return False
     return plan.function.annotations.get(names.PRELOAD, "").lower() != "false"
 
 
 @dataclass(frozen=True)
-class Claim(Generic[K]):
+class PreloadCandidate(Generic[K]):
     key: K
     namespace: str
     memory: int
     last_used: float
 
 
-def within_budget(claims: Iterable[Claim[K]], total: int, per_namespace: int) -> list[K]:
+def within_budget(claims: Iterable[PreloadCandidate[K]], total: int, per_namespace: int) -> list[K]:
     """The most recently used that there is room for, in that order."""
     kept, spent = [], Counter[str]()
     for claim in sorted(claims, key=lambda each: -each.last_used):

@@ -15,10 +15,11 @@ from typing import NoReturn
 import msgspec
 
 from fissile.base.metrics import family, labels
-from fissile.base.tasks import Background, backoff, run_together
+from fissile.base.retries import backoff
+from fissile.base.tasks import Background, run_together
 from fissile.protocol.agent import Preloaded
-from fissile.services.executor.plan import Plan
-from fissile.services.executor.preload.budget import Claim, Paused, may_preload, within_budget
+from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.preload.budget import Paused, PreloadCandidate, may_preload, within_budget
 from fissile.services.executor.scaling.groups import Groups, NoWorker
 from fissile.services.executor.scaling.instances import Instances
 from fissile.settings.executor import ExecutorSettings
@@ -36,7 +37,7 @@ _MIB = 1024 * 1024
 
 @dataclass(eq=False)
 class _Want:
-    plan: Plan
+    plan: RevisionPlan
     last_used: float
     memory: int = 0  # as last measured
     ready: tuple[Key, Preloaded] | None = None
@@ -44,11 +45,11 @@ class _Want:
     failures: int = 0
     paused_until: float = 0
 
-    def is_for(self, plan: Plan) -> bool:
+    def is_for(self, plan: RevisionPlan) -> bool:
         return (self.plan.identity, self.plan.pool.name) == (plan.identity, plan.pool.name)
 
 
-class Preloads:
+class PreloadManager:
     def __init__(self, workers: Workers, groups: Groups, instances: Instances, settings: ExecutorSettings) -> None:
         self._workers, self._groups, self._instances = workers, groups, instances
         self._budget = settings.preload_mebibytes * _MIB, settings.preload_mebibytes_per_namespace * _MIB
@@ -63,7 +64,7 @@ class Preloads:
     async def run(self) -> NoReturn:
         await run_together({"settling": self._keep_settled(), "preloads": self._background.run()})
 
-    def keep(self, plan: Plan) -> None:
+    def keep(self, plan: RevisionPlan) -> None:
         """For a serving revision whose package is heavy."""
         want = self._wants.get(plan.function.uid)
         if not may_preload(plan) or not all(self._budget):
@@ -78,7 +79,7 @@ class Preloads:
             self._drop_worker(want)
             self._stirred.set()
 
-    def take(self, plan: Plan) -> tuple[Worker, Preloaded] | None:
+    def take(self, plan: RevisionPlan) -> tuple[Worker, Preloaded] | None:
         """The worker is then the caller's to load at once."""
         want = self._wants.get(plan.function.uid)
         if want is None or not want.is_for(plan):
@@ -91,7 +92,7 @@ class Preloads:
         self._starts[plan.function.namespace] += 1
         return self._held.pop(key), preloaded
 
-    def failed(self, plan: Plan, error: Exception) -> None:
+    def failed(self, plan: RevisionPlan, error: Exception) -> None:
         fields = {"function": _name(plan), "error": plan.inputs.masked(str(error)) or type(error).__name__}
         log.warning("preloading failed, so the function starts the ordinary way", extra=fields)
         if (want := self._wants.get(plan.function.uid)) and want.is_for(plan):
@@ -142,7 +143,7 @@ class Preloads:
     def _trim(self) -> list[_Want]:
         """Drops the workers that are over the budget, and returns who should have one, the last used first."""
         wants = [want for want in self._wants.values() if not want.is_unfit]
-        claims = (Claim(want, want.plan.function.namespace, want.memory, want.last_used) for want in wants)
+        claims = (PreloadCandidate(want, want.plan.function.namespace, want.memory, want.last_used) for want in wants)
         kept = within_budget(claims, *self._budget)
         for want in set(wants).difference(kept):
             self._drop_worker(want)
@@ -182,7 +183,7 @@ class Preloads:
             want.ready = None
 
 
-def _name(plan: Plan) -> str:
+def _name(plan: RevisionPlan) -> str:
     return f"{plan.function.namespace}/{plan.function.name}"
 
 

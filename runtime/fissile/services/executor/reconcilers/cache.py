@@ -13,7 +13,7 @@ from fissile.model.resources.revision import Revision
 from fissile.model.schema.fields import Resource
 from fissile.services.context import Context
 from fissile.services.executor.inputs import references
-from fissile.services.executor.reconcilers.debounce import Pauses
+from fissile.services.executor.reconcilers.debounce import Debouncer
 from fissile.services.executor.reconcilers.sources import SourceCache
 from fissile.store.base import NotFound
 from fissile.workers.base import Key
@@ -21,13 +21,13 @@ from fissile.workers.base import Key
 R = TypeVar("R", bound=Resource)
 
 
-class Catalog:
+class InformerCache:
     """It lasts as long as the process, so a standby that becomes leader has nothing to list."""
 
     def __init__(self, context: Context) -> None:
         self.on_function: Callable[[Key], None] = lambda key: None
         self.on_environment: Callable[[Key], None] = lambda key: None
-        self.pauses = Pauses()
+        self.pauses = Debouncer()
         self._store = context.store
         self._owners: dict[str, Resource] = {}
         self.functions = context.informer(FUNCTION)

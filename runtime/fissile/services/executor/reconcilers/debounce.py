@@ -15,7 +15,7 @@ from fissile.workers.base import Key
 PAUSE_SECONDS = 2.0
 
 
-class Pauses:
+class Debouncer:
     def __init__(self) -> None:
         self._until: dict[Key, tuple[int, float]] = {}  # with the generation that is to be replaced
 

@@ -7,15 +7,17 @@ from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
 from fissile.model.schema.fields import Condition
 from fissile.services.executor.plan import environment_pool
-from fissile.services.executor.reconcilers.cache import Catalog
+from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.eligibility import inadmissible, reserved
-from fissile.services.executor.reconcilers.interfaces import SteeredGroups
+from fissile.services.executor.reconcilers.interfaces import GroupsInterface
 from fissile.store.base import Store
 from fissile.workers.base import Key
 
 
 class EnvironmentReconciler:
-    def __init__(self, store: Store, catalog: Catalog, groups: SteeredGroups, forbidden_namespace: str | None) -> None:
+    def __init__(
+        self, store: Store, catalog: InformerCache, groups: GroupsInterface, forbidden_namespace: str | None
+    ) -> None:
         self._store = store
         self._catalog = catalog
         self._groups = groups

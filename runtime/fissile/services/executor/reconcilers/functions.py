@@ -19,11 +19,11 @@ from fissile.model.schema.fields import Condition
 from fissile.services.context import Context
 from fissile.services.executor import rollout
 from fissile.services.executor.inputs import Blocked, of_pod, references, resolve, with_pod
-from fissile.services.executor.plan import Plan
+from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
-from fissile.services.executor.reconcilers.cache import Catalog
-from fissile.services.executor.reconcilers.interfaces import SteeredFleet, SteeredScaler
-from fissile.services.executor.rollout import Outcome
+from fissile.services.executor.reconcilers.cache import InformerCache
+from fissile.services.executor.reconcilers.interfaces import FleetInterface, ScalerInterface
+from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling.scaler import Assignment
 from fissile.services.presigned_urls import Links
 from fissile.settings.executor import ExecutorSettings
@@ -41,12 +41,14 @@ _OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
 class _Target(NamedTuple):
     latest: str  # the name of what the spec amounts to, if that is known
     rollback: Rollback
-    plan: Plan | None = None  # what should serve
+    plan: RevisionPlan | None = None  # what should serve
     blocked: Blocked | None = None
 
 
 class FunctionReconciler:
-    def __init__(self, context: Context, settings: ExecutorSettings, catalog: Catalog, fleet: SteeredFleet) -> None:
+    def __init__(
+        self, context: Context, settings: ExecutorSettings, catalog: InformerCache, fleet: FleetInterface
+    ) -> None:
         self._context = context
         self._links = Links(context)
         self._store = context.store
@@ -134,7 +136,7 @@ class FunctionReconciler:
         scaler.assign(Assignment(serving, None, False, "" if hoping else str(blocked or refusal), bool(hoping)))
         return hoping or None
 
-    def _awaits_replacement(self, key: Key, scaler: SteeredScaler) -> float:
+    def _awaits_replacement(self, key: Key, scaler: ScalerInterface) -> float:
         return self._left(key, REPLACEMENT_SECONDS) if scaler.assignment.serving else 0
 
     def _left(self, key: Key, seconds: float) -> float:
@@ -217,7 +219,7 @@ class FunctionReconciler:
         revision = await self._catalog.find(self._catalog.revisions, function.metadata.namespace, name)
         return revision.spec if revision and revision.spec.function_uid == function.metadata.uid else None
 
-    async def _plan(self, function: Function, name: str, spec: RevisionSpec) -> Plan:
+    async def _plan(self, function: Function, name: str, spec: RevisionSpec) -> RevisionPlan:
         namespace, embedded = function.metadata.namespace, self._context.embedded is not None
         if refusal := eligibility.reserved(namespace, self._context.reserved_namespace):
             raise refusal
@@ -235,9 +237,11 @@ class FunctionReconciler:
         pods_own = await self._catalog.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
         # Without Kubernetes there are no volumes and no sidecars.
         inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=embedded), pods_own)
-        return Plan(name, spec, function.metadata, environment, inputs, embedded, self._links)
+        return RevisionPlan(name, spec, function.metadata, environment, inputs, embedded, self._links)
 
-    async def _serving_plan(self, function: Function, spec: RevisionSpec | None) -> tuple[Plan | None, Blocked | None]:
+    async def _serving_plan(
+        self, function: Function, spec: RevisionSpec | None
+    ) -> tuple[RevisionPlan | None, Blocked | None]:
         # Such a field is in no revision, so the one that serves may be the very one that ignores it.
         environment = self._catalog.environments.get(function.metadata.namespace, function.spec.environment.name)
         plan, blocked = None, eligibility.unsupported(function) or eligibility.unsupported(environment)
@@ -252,17 +256,19 @@ class FunctionReconciler:
             self._blocked_since.pop(function.key, None)
         return plan, blocked
 
-    def _outcome(self, scaler: SteeredScaler, plan: Plan | None) -> Outcome | None:
+    def _outcome(self, scaler: ScalerInterface, plan: RevisionPlan | None) -> TrialResult | None:
         """A group can fail before any start is tried."""
         if plan is None:
             return None
         groups = self._fleet.groups
         problem = groups.problem(plan.deployment) if plan.deployment else groups.refusal(plan.pool)
         if problem and plan is scaler.assignment.serving:
-            return Outcome(plan.inputs.digest, problem.reason, plan.inputs.masked(str(problem)))
+            return TrialResult(plan.inputs.digest, problem.reason, plan.inputs.masked(str(problem)))
         return scaler.outcomes.get(plan.revision)
 
-    def _other_conditions(self, function: Function, scaler: SteeredScaler, serving: Plan | None) -> list[Condition]:
+    def _other_conditions(
+        self, function: Function, scaler: ScalerInterface, serving: RevisionPlan | None
+    ) -> list[Condition]:
         found = []
         if function.spec.executor != "container":
             package = self._catalog.packages.get(function.metadata.namespace, function.spec.package.ref.name)
@@ -326,7 +332,7 @@ class FunctionReconciler:
             await self._store.patch(FUNCTION, *function.key, change)
 
 
-def _recall(scaler: SteeredScaler, function: Function, *plans: Plan | None) -> None:
+def _recall(scaler: ScalerInterface, function: Function, *plans: RevisionPlan | None) -> None:
     """Keeps the outcomes that still apply, and takes from the status those of an earlier executor."""
     status, known = function.status, scaler.outcomes
     scaler.outcomes = {}
@@ -337,20 +343,20 @@ def _recall(scaler: SteeredScaler, function: Function, *plans: Plan | None) -> N
             error = msgspec.structs.replace(
                 said, revision="", message=masked(said.message), traceback=masked(said.traceback)
             )
-            outcome = Outcome.remembered(plan.inputs.digest, error)
+            outcome = TrialResult.remembered(plan.inputs.digest, error)
         elif outcome is None and status.loaded_revision == plan.revision:
-            outcome = Outcome(plan.inputs.digest)
+            outcome = TrialResult(plan.inputs.digest)
         # New values of its Secrets may be just what a revision that failed was lacking.
         if outcome and (outcome.inputs_digest == plan.inputs.digest or not outcome.failed):
             scaler.outcomes[plan.revision] = outcome
 
 
-def _error(scaler: SteeredScaler, revision: str) -> LoadFailure | None:
+def _error(scaler: ScalerInterface, revision: str) -> LoadFailure | None:
     outcome = scaler.outcomes.get(revision)
     return outcome.error if outcome else None
 
 
-def _can_wait(trial: Plan, serving: Plan) -> bool:
+def _can_wait(trial: RevisionPlan, serving: RevisionPlan) -> bool:
     """Whether only the Environment has changed, under a function that keeps no workers of its own."""
     function = serving.spec.function
     same_code = (trial.spec.function, trial.spec.code) == (function, serving.spec.code)

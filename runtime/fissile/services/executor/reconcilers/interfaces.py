@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from fissile.model.schema.fields import Metadata
-from fissile.services.executor.rollout import Outcome
+from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling.groups import NoWorker
 from fissile.services.executor.scaling.scaler import Assignment
 from fissile.workers.base import Group, Key, Worker
 
 
-class SteeredScaler(Protocol):
+class ScalerInterface(Protocol):
     assignment: Assignment
     has_assignment: bool
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, TrialResult]
     last_ending: str
 
     @property
@@ -22,7 +22,7 @@ class SteeredScaler(Protocol):
     def assign(self, assignment: Assignment) -> None: ...
 
 
-class SteeredGroups(Protocol):
+class GroupsInterface(Protocol):
     def keep(self, holder: str, groups: Iterable[Group]) -> None: ...
 
     def release(self, holder: str) -> None: ...
@@ -36,10 +36,10 @@ class SteeredGroups(Protocol):
     def members(self, group: Group) -> list[Worker]: ...
 
 
-class SteeredFleet(Protocol):
+class FleetInterface(Protocol):
     @property
-    def groups(self) -> SteeredGroups: ...
+    def groups(self) -> GroupsInterface: ...
 
-    def scaler(self, function: Metadata) -> SteeredScaler: ...
+    def scaler(self, function: Metadata) -> ScalerInterface: ...
 
     def forget(self, key: Key) -> None: ...

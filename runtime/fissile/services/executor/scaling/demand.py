@@ -6,7 +6,7 @@ from math import ceil
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
 
 
-class DemandBook:
+class DemandTracker:
     def __init__(self) -> None:
         self._reports: dict[str, tuple[Demand, float]] = {}
         self._offered: set[str] = set()

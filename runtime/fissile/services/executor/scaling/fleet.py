@@ -9,14 +9,14 @@ from msgspec import structs
 
 from fissile.base.tasks import run_together
 from fissile.model.schema.fields import Metadata
-from fissile.protocol.capacity import HOLD_SECONDS, Demand, Supply
+from fissile.protocol.capacity import HOLD_SECONDS, Demand, EndpointSet
 from fissile.services.executor.metrics import Metrics
-from fissile.services.executor.preload.manager import Preloads
+from fissile.services.executor.preload.manager import PreloadManager
 from fissile.services.executor.scaling.groups import Groups
 from fissile.services.executor.scaling.instances import Instance, Instances, Owner
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
-from fissile.services.executor.scaling.upgrade import Renewal
+from fissile.services.executor.scaling.upgrade import WorkerUpgrader
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Key, Worker, Workers
 
@@ -40,7 +40,7 @@ class Fleet:
         self._now = asyncio.get_running_loop().time
         self.groups = Groups(workers, owner_gone, self._group_changed)
         self.instances = Instances(workers, self._keeper_of, owner_gone, self._instance_gone)
-        self.preloads = Preloads(workers, self.groups, self.instances, settings)
+        self.preloads = PreloadManager(workers, self.groups, self.instances, settings)
         self._starter = Starter(self.groups, self.instances, self.preloads, settings, self.metrics)
         workers.subscribe(self._worker_changed)
         workers.subscribe_groups(self.groups.group_changed)
@@ -48,7 +48,7 @@ class Fleet:
     async def run(self) -> NoReturn:
         try:
             loops = {"groups": self.groups.run(), "workers": self.instances.run(), "preloads": self.preloads.run()}
-            renewal = Renewal(self._starter, self._by_uid.values)
+            renewal = WorkerUpgrader(self._starter, self._by_uid.values)
             await run_together(loops | {"starts": self._starter.background.run(), "renewal": renewal.run()})
         finally:
             for scaler in self._by_uid.values():
@@ -81,7 +81,7 @@ class Fleet:
             self.groups.worker_changed(worker, gone=new is None)
             self.preloads.worker_changed(worker, gone=new is None)
 
-    async def report(self, demand: Demand) -> Supply:
+    async def report(self, demand: Demand) -> EndpointSet:
         key = demand.namespace, demand.function
         with suppress(TimeoutError):
             async with asyncio.timeout(HOLD_SECONDS):
@@ -98,7 +98,7 @@ class Fleet:
                         await scaler.changed.wait()
         scaler = self._by_key.get(key)
         if scaler is None:
-            return Supply()
+            return EndpointSet()
         rivals = any(other.router != demand.router for other in scaler.demand.current(self._now()))
         return structs.replace(scaler.supply(), rivals=rivals)
 
@@ -117,5 +117,5 @@ class Fleet:
             self._on_news(instance.function_uid)
 
 
-def _is_news(supply: Supply, demand: Demand) -> bool:
+def _is_news(supply: EndpointSet, demand: Demand) -> bool:
     return bool(supply.failure) or any(endpoint.worker not in demand.known for endpoint in supply.endpoints)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
 from fissile.control.queue import WorkQueue
-from fissile.protocol.agent import AgentState, AgentUnreachable, Load, LoadFailed, OrderRefused, Preloaded
-from fissile.services.executor.plan import Plan
+from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, LoadStatus, Preloaded, RequestRejected
+from fissile.services.executor.plan import RevisionPlan
 from fissile.workers.base import Group, Key, Worker, Workers
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Instance:
         return self.phase == "serving" and not self.doubted and not self.worker.stopping
 
 
-class Keeper(Protocol):
+class InstanceOwner(Protocol):
     """Whoever decides about one function's instances."""
 
     def patience(self, instance: Instance) -> float | None:
@@ -85,7 +85,7 @@ class Instances:
     def __init__(
         self,
         workers: Workers,
-        keeper_of: Callable[[Owner], Keeper | None],
+        keeper_of: Callable[[Owner], InstanceOwner | None],
         owner_gone: Callable[[str, str], bool],
         on_gone: Callable[[Instance], None],
     ) -> None:
@@ -125,7 +125,7 @@ class Instances:
             self._records.setdefault(worker.key, _Record(worker))
             self._queue.add(worker.key)
 
-    def shared_worker(self, plan: Plan, group: Group) -> Worker | None:
+    def shared_worker(self, plan: RevisionPlan, group: Group) -> Worker | None:
         """One that runs other functions of this pool, and has never had this one."""
         for record in self._records.values():
             held = record.instances.values()
@@ -139,8 +139,10 @@ class Instances:
                 return record.worker
         return None
 
-    async def load(self, worker: Worker, plan: Plan, group: Group, preloaded: Preloaded | None = None) -> Instance:
-        """Raises what `AgentControl.specialize` does. Unless it raises OrderRefused, the worker is now looked after."""
+    async def load(
+        self, worker: Worker, plan: RevisionPlan, group: Group, preloaded: Preloaded | None = None
+    ) -> Instance:
+        """Raises what `AgentControl.specialize` does. Unless it raises RequestRejected, the worker is now tracked."""
         self._reserved.discard(worker.key)
         first = worker.key not in self._records
         record = self._records.setdefault(worker.key, _Record(worker))
@@ -153,7 +155,7 @@ class Instances:
             if preloaded:
                 order["preloaded"] = preloaded
             await self._workers.agent(worker).specialize(order)
-        except OrderRefused as refusal:
+        except RequestRejected as refusal:
             self._drop(record, instance)
             record.shareable = False
             if first and refusal.reason == "variables" and not record.worker.claimed:
@@ -290,7 +292,7 @@ class Instances:
                 keeper.instances_changed()
 
     def _learn(self, record: _Record, state: AgentState, settled: set[str]) -> None:
-        loads: dict[str, Load] = {load["revision"]: load for load in state["loads"]}
+        loads: dict[str, LoadStatus] = {load["revision"]: load for load in state["loads"]}
         for revision in (settled & record.instances.keys()) - loads.keys():
             record.instances[revision].phase = "ended"
         for revision, load in loads.items():

@@ -3,17 +3,17 @@
 import heapq
 from collections.abc import Collection, Iterable
 
-from fissile.services.executor.plan import Plan
+from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.scaling.instances import Instance
 
 
-def is_interim(instance: Instance, plan: Plan) -> bool:
+def is_interim(instance: Instance, plan: RevisionPlan) -> bool:
     """It has other code or values, or came from a pool to stand in for the function's own workers."""
     stands_in = plan.deployment is not None and instance.worker.group != plan.deployment.name
     return stands_in or instance.identity != plan.identity
 
 
-def still_needed(serving: Collection[Instance], plan: Plan, size: int) -> list[Instance]:
+def still_needed(serving: Collection[Instance], plan: RevisionPlan, size: int) -> list[Instance]:
     """The interim workers that keep up the capacity. `size` is that of the function's own group, or 0."""
     fresh = [each for each in serving if each.identity == plan.identity]
     # Those of another revision get no calls.

@@ -11,14 +11,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from fissile.base.tasks import backoff
+from fissile.base.retries import backoff
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.agent import LoadFailed
-from fissile.protocol.capacity import DEMAND_SECONDS, Endpoint, Supply
+from fissile.protocol.capacity import DEMAND_SECONDS, EndpointSet, WorkerAddress
 from fissile.services.executor.inputs import Inputs
-from fissile.services.executor.plan import Plan
-from fissile.services.executor.rollout import Outcome
-from fissile.services.executor.scaling.demand import DemandBook, workers_wanted
+from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.rollout import TrialResult
+from fissile.services.executor.scaling.demand import DemandTracker, workers_wanted
 from fissile.services.executor.scaling.groups import NoWorker
 from fissile.services.executor.scaling.instances import Instance
 from fissile.services.executor.scaling.rolling_update import is_interim, oldest, still_needed
@@ -37,8 +37,8 @@ STAND_IN_SECONDS = 20
 
 @dataclass(frozen=True)
 class Assignment:
-    serving: Plan | None = None
-    trial: Plan | None = None  # may be `serving` itself, for a first revision
+    serving: RevisionPlan | None = None
+    trial: RevisionPlan | None = None  # may be `serving` itself, for a first revision
     deferred: bool = False  # the trial waits for a call
     refusal: str = ""  # why no worker may be started now
     hands_off: bool = False  # with no `serving`: its groups stay, as it may soon be back
@@ -49,10 +49,10 @@ class Scaler:
         """`on_news` is called when the function's status may need to change."""
         self.uid = function.uid
         self.owner = function.namespace, function.uid
-        self.demand = DemandBook()
+        self.demand = DemandTracker()
         self._name = f"{function.namespace}/{function.name}"
         self.assignment = Assignment()
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, TrialResult] = {}
         self.last_ending = ""
         self.changed = asyncio.Event()
         self._starter = starter
@@ -92,16 +92,16 @@ class Scaler:
         self._review_all()
         self.settle()
 
-    def supply(self) -> Supply:
+    def supply(self) -> EndpointSet:
         plan = self.assignment.serving
         if plan is None:
-            return Supply(failure=self.assignment.refusal)
+            return EndpointSet(failure=self.assignment.refusal)
         function = plan.spec.function
         usable = self._fresh(plan) or [each for each in self._serving() if each.revision == plan.revision]
         if usable:
-            return Supply(
+            return EndpointSet(
                 endpoints=tuple(
-                    Endpoint(
+                    WorkerAddress(
                         worker=each.worker.name,
                         address=each.worker.address,
                         revision=each.revision,
@@ -113,9 +113,9 @@ class Scaler:
             )
         outcome = self.outcomes.get(plan.revision)
         if outcome and outcome.failed and self._paused(plan):
-            return Supply(failure=outcome.summary)
+            return EndpointSet(failure=outcome.summary)
         problem = self._groups.problem(plan.deployment) if plan.deployment else None
-        return Supply(failure=self.assignment.refusal or plan.inputs.masked(str(problem or "")))
+        return EndpointSet(failure=self.assignment.refusal or plan.inputs.masked(str(problem or "")))
 
     def patience(self, instance: Instance) -> float | None:
         serving, trial = self.assignment.serving, self.assignment.trial
@@ -161,7 +161,7 @@ class Scaler:
         calls = bool(self.demand.current(self._loop.time()))
         self._promote()
         serving, trial = self.assignment.serving, self.assignment.trial
-        wanted: list[tuple[Plan, bool]] = []
+        wanted: list[tuple[RevisionPlan, bool]] = []
         # The runtime of a deferred revision is the one with a warm pool, so a call tries that one first.
         trial_for_call = bool(trial and calls and self.assignment.deferred and not self._failed(trial))
         if serving and not trial_for_call and not self.assignment.refusal:
@@ -186,10 +186,10 @@ class Scaler:
         trial = self.assignment.trial
         if trial and self._fresh(trial) and not self._stand_ins_short(trial):
             self.assignment = Assignment(serving=trial)
-            self._note(trial, Outcome(trial.inputs.digest))
+            self._note(trial, TrialResult(trial.inputs.digest))
             self._review_all()
 
-    def _stand_ins_short(self, plan: Plan) -> int:
+    def _stand_ins_short(self, plan: RevisionPlan) -> int:
         """How many more workers a revision that has passed its trial needs, to carry the calls of the present one."""
         serving = self.assignment.serving
         if not (serving and serving.deployment and plan.deployment) or plan.revision == serving.revision:
@@ -203,7 +203,7 @@ class Scaler:
             self._settle_in(left + 0.01)
         return present - loaded
 
-    def _lacking(self, plan: Plan, calls: bool) -> int:
+    def _lacking(self, plan: RevisionPlan, calls: bool) -> int:
         """How many workers to take from a pool, beside those that are loading."""
         if self._paused(plan):
             return 0
@@ -221,7 +221,7 @@ class Scaler:
         lacking = wanted - len(fresh) - loading
         return max(0, lacking if self._proven(plan) else min(lacking, 1 - loading))
 
-    def _keep_starts(self, wanted: list[tuple[Plan, bool]]) -> None:
+    def _keep_starts(self, wanted: list[tuple[RevisionPlan, bool]]) -> None:
         """A start that has no worker yet is abandoned once it is not wanted."""
         waiting = [start for start in self._starts if not start.has_worker]
         for plan, trial in wanted:
@@ -234,7 +234,7 @@ class Scaler:
             self._starts.discard(start)
             start.cancel()
 
-    def _keep_groups(self, plan: Plan | None, calls: bool) -> None:
+    def _keep_groups(self, plan: RevisionPlan | None, calls: bool) -> None:
         # A pool with no spare is kept while its workers run, so that we hear if it is no longer allowed.
         pooled = plan and not plan.deployment and (plan.pool.size or self._serving())
         groups: list[Group] = [plan.pool] if plan and pooled else []
@@ -249,7 +249,7 @@ class Scaler:
             if worker.address and worker.unseals and not busy and not cautious:
                 self._starts.add(self._starter.fill(worker, plan, self._finished))
 
-    def _keep_preloaded(self, plan: Plan | None) -> None:
+    def _keep_preloaded(self, plan: RevisionPlan | None) -> None:
         preloads = self._starter.preloads
         if not plan or self.assignment.deferred or self.assignment.refusal or self._groups.refusal(plan.pool):
             preloads.forget(self.uid)
@@ -263,7 +263,7 @@ class Scaler:
         elif self._heavy == (plan.revision, False):
             preloads.forget(self.uid)
 
-    def _deployment_size(self, plan: Plan, calls: bool) -> int | None:
+    def _deployment_size(self, plan: RevisionPlan, calls: bool) -> int | None:
         function, serving = plan.spec.function, self._serving()
         if function.strategy.min_scale > 0 or calls:
             self._dozing = False
@@ -283,7 +283,7 @@ class Scaler:
             if not self._paused(plan):
                 failures = self._pauses.get(plan.identity, (0, 0))[0] + 1
                 self._pauses[plan.identity] = failures, self._loop.time() + backoff(failures, first=1, longest=60)
-            self._note(plan, Outcome.of(plan.inputs.digest, error))
+            self._note(plan, TrialResult.of(plan.inputs.digest, error))
             self._review_all()
         elif error:
             self._settle_in(EMPTY_RETRY_SECONDS)
@@ -292,13 +292,13 @@ class Scaler:
             self._pauses.pop(plan.identity, None)
             self._last_loaded = self._loop.time()
             if not self._stand_ins_short(plan):
-                self._note(plan, Outcome(plan.inputs.digest))
+                self._note(plan, TrialResult(plan.inputs.digest))
             for other in self._serving():
                 if is_interim(other, plan) and self.patience(other) == 0:
                     self._instances.review(other)
         self.settle()
 
-    def _note(self, plan: Plan, outcome: Outcome) -> None:
+    def _note(self, plan: RevisionPlan, outcome: TrialResult) -> None:
         current = plan.identity in (_identity(self.assignment.serving), _identity(self.assignment.trial))
         if current and self.outcomes.get(plan.revision) != outcome:
             self.outcomes[plan.revision] = outcome
@@ -316,19 +316,19 @@ class Scaler:
         self._timer = None
         self.settle()
 
-    def _paused(self, plan: Plan) -> bool:
+    def _paused(self, plan: RevisionPlan) -> bool:
         left = self._pauses.get(plan.identity, (0, 0))[1] - self._loop.time()
         if left > 0:
             self._settle_in(left + 0.01)
         return left > 0
 
-    def _proven(self, plan: Plan) -> bool:
-        return self.outcomes.get(plan.revision) == Outcome(plan.inputs.digest)
+    def _proven(self, plan: RevisionPlan) -> bool:
+        return self.outcomes.get(plan.revision) == TrialResult(plan.inputs.digest)
 
-    def _failed(self, plan: Plan) -> bool:
+    def _failed(self, plan: RevisionPlan) -> bool:
         return plan.revision in self.outcomes and self.outcomes[plan.revision].failed
 
-    def _holds_what_is_deleted(self, instance: Instance, plan: Plan) -> bool:
+    def _holds_what_is_deleted(self, instance: Instance, plan: RevisionPlan) -> bool:
         """Old values may outlast a failure to load new ones, but not a key that has gone, nor what we cannot tell."""
         if instance.identity == plan.identity or not self._failed(plan):
             return False
@@ -338,10 +338,10 @@ class Scaler:
     def _serving(self) -> list[Instance]:
         return [each for each in self._instances.of(self.owner) if each.serving]
 
-    def _fresh(self, plan: Plan) -> list[Instance]:
+    def _fresh(self, plan: RevisionPlan) -> list[Instance]:
         return [each for each in self._serving() if each.identity == plan.identity]
 
-    def _loading(self, plan: Plan) -> int:
+    def _loading(self, plan: RevisionPlan) -> int:
         return sum(start.has_worker and start.plan.identity == plan.identity for start in self._starts)
 
     def _review_all(self) -> None:
@@ -356,5 +356,5 @@ class Scaler:
             self._timer.cancel()
 
 
-def _identity(plan: Plan | None) -> tuple[str, str] | None:
+def _identity(plan: RevisionPlan | None) -> tuple[str, str] | None:
     return plan.identity if plan else None

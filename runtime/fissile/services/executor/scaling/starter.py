@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fissile.base.tasks import Background
-from fissile.protocol.agent import AgentUnreachable, LoadFailed, OrderRefused
+from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
 from fissile.services.executor.metrics import Metrics
-from fissile.services.executor.plan import Plan
-from fissile.services.executor.preload.manager import Preloads
+from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.preload.manager import PreloadManager
 from fissile.services.executor.scaling.groups import Groups, NoWorker
 from fissile.services.executor.scaling.instances import Instances
 from fissile.settings.executor import ExecutorSettings
@@ -25,7 +25,7 @@ SPARES_TRIED = 5
 
 @dataclass(eq=False)
 class Start:
-    plan: Plan
+    plan: RevisionPlan
     trial: bool = False
     worker: str = ""
     task: asyncio.Task[object] | None = None
@@ -45,7 +45,12 @@ Finished = Callable[[Start, Exception | None], None]
 
 class Starter:
     def __init__(
-        self, groups: Groups, instances: Instances, preloads: Preloads, settings: ExecutorSettings, metrics: Metrics
+        self,
+        groups: Groups,
+        instances: Instances,
+        preloads: PreloadManager,
+        settings: ExecutorSettings,
+        metrics: Metrics,
     ) -> None:
         self.groups = groups
         self.instances = instances
@@ -56,12 +61,12 @@ class Starter:
         self._trials = asyncio.Semaphore(settings.trials_at_once)
         self._images_without_variables: set[str] = set()
 
-    def start(self, plan: Plan, finished: Finished, *, trial: bool) -> Start:
+    def start(self, plan: RevisionPlan, finished: Finished, *, trial: bool) -> Start:
         """Loads a worker from a pool."""
         start = Start(plan, trial)
         return self._spawn(start, lambda: self._from_pool(start), finished)
 
-    def fill(self, worker: Worker, plan: Plan, finished: Finished) -> Start:
+    def fill(self, worker: Worker, plan: RevisionPlan, finished: Finished) -> Start:
         """Loads an empty worker of the function's own group."""
         group = plan.deployment
         assert group
@@ -72,7 +77,7 @@ class Starter:
             function = start.plan.function
             try:
                 await load()
-            except (AgentUnreachable, OrderRefused) as error:
+            except (AgentUnreachable, RequestRejected) as error:
                 finished(start, error)
             except Exception as error:
                 expected = isinstance(error, LoadFailed | NoWorker)
@@ -98,7 +103,7 @@ class Starter:
         start.worker = worker.name
         try:
             await self.instances.load(worker, start.plan, start.plan.pool, preloaded)
-        except (AgentUnreachable, LoadFailed, OrderRefused) as error:
+        except (AgentUnreachable, LoadFailed, RequestRejected) as error:
             self.preloads.failed(start.plan, error)
             return False
         return True
@@ -127,7 +132,7 @@ class Starter:
                 start.worker = worker.name
                 try:
                     await self.instances.load(worker, plan, group)
-                except OrderRefused as refusal:
+                except RequestRejected as refusal:
                     if refusal.reason == "variables":
                         self._images_without_variables.add(group.template.image)
                     if not self.instances.is_used(worker):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
-from fissile.services.executor.plan import Plan
+from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.scaling.instances import Instance
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
@@ -21,7 +21,7 @@ RETRY_SECONDS = 60
 SHARE_AT_ONCE = 0.1
 
 
-class Renewal:
+class WorkerUpgrader:
     def __init__(self, starter: Starter, scalers: Callable[[], Iterable[Scaler]]) -> None:
         self._starter = starter
         self._scalers = scalers
@@ -35,7 +35,7 @@ class Renewal:
             await asyncio.gather(*(self._replace(*each) for each in due[: math.ceil(len(due) * SHARE_AT_ONCE)]))
             await asyncio.sleep(PAUSE_SECONDS)
 
-    def _outdated(self, scaler: Scaler) -> Iterable[tuple[Plan, Instance]]:
+    def _outdated(self, scaler: Scaler) -> Iterable[tuple[RevisionPlan, Instance]]:
         plan, now = scaler.assignment.serving, self._loop.time()
         if plan is None or plan.deployment or scaler.assignment.refusal:
             return
@@ -44,7 +44,7 @@ class Renewal:
             if is_current and each.worker.outdated and self._not_before.get(each, now) <= now:
                 yield plan, each
 
-    async def _replace(self, scaler: Scaler, plan: Plan, old: Instance) -> None:
+    async def _replace(self, scaler: Scaler, plan: RevisionPlan, old: Instance) -> None:
         outcome: asyncio.Future[Exception | None] = self._loop.create_future()
         # As a trial, it waits behind the starts that calls need.
         start = self._starter.start(plan, lambda _, error: outcome.set_result(error), trial=True)

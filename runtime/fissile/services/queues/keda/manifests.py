@@ -14,7 +14,7 @@ from fissile.model.pods import safety
 from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
 from fissile.model.schema.fields import Json
-from fissile.services.queues.keda.scalers import Scaler, daily_wake, scaler_for, triggers_metadata
+from fissile.services.queues.keda.scalers import KedaScaler, daily_wake, scaler_for, triggers_metadata
 from fissile.services.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
 from fissile.services.queues.subscription import Unusable
 from fissile.settings.queues import QueueSettings
@@ -26,7 +26,7 @@ _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "runtimeClassName")
 
 
 @dataclass(frozen=True)
-class Plan:
+class KedaPlan:
     trigger: MessageQueueTrigger
     assignment: Assignment
     service_accounts: Collection[str]
@@ -45,7 +45,7 @@ def object_names(trigger_name: str) -> dict[Kind[Any], str]:
     }
 
 
-def build_objects(plan: Plan) -> dict[Kind[Any], Json]:
+def build_objects(plan: KedaPlan) -> dict[Kind[Any], Json]:
     """Raises Unusable."""
     metadata, scaler = plan.trigger.metadata, scaler_for(plan.assignment.subscription, plan.trigger.spec.metadata)
     # One Secret holds the key and the broker's parameters, so neither the pod nor KEDA reads any other.
@@ -69,11 +69,11 @@ def build_objects(plan: Plan) -> dict[Kind[Any], Json]:
     }
 
 
-def _labels(plan: Plan) -> dict[str, str]:
+def _labels(plan: KedaPlan) -> dict[str, str]:
     return {"app": names.label_value(plan.trigger.metadata.name), names.QUEUE_TRIGGER_UID: plan.trigger.metadata.uid}
 
 
-def _deployment(plan: Plan, version: str) -> Json:
+def _deployment(plan: KedaPlan, version: str) -> Json:
     identity = {names.IDENTITY: plan.identity} if plan.identity else {}
     marks = {
         "labels": plan.pods.pod_labels | _labels(plan) | {names.OWNER_UID: plan.trigger.metadata.uid},
@@ -82,7 +82,7 @@ def _deployment(plan: Plan, version: str) -> Json:
     return {"selector": {"matchLabels": _labels(plan)}, "template": {"metadata": marks, "spec": _pod(plan)}}
 
 
-def _pod(plan: Plan) -> Json:
+def _pod(plan: KedaPlan) -> Json:
     trigger, given = plan.trigger, plan.trigger.spec.podspec
     sized = next((each["resources"] for each in given.get("containers") or () if each.get("resources")), None)
     assignment = {"name": "assignment", "secret": {"secretName": object_names(trigger.metadata.name)[SECRET]}}
@@ -119,7 +119,7 @@ def _pod(plan: Plan) -> Json:
     return pod
 
 
-def _authentication(plan: Plan, scaler: Scaler) -> Json:
+def _authentication(plan: KedaPlan, scaler: KedaScaler) -> Json:
     metadata, login = plan.trigger.metadata, dict[str, Any]()
     if scaler.login:
         secret = object_names(metadata.name)[SECRET]
@@ -129,7 +129,7 @@ def _authentication(plan: Plan, scaler: Scaler) -> Json:
     return login
 
 
-def _scaled_object(plan: Plan, scaler: Scaler, version: str, *, has_login: bool) -> Json:
+def _scaled_object(plan: KedaPlan, scaler: KedaScaler, version: str, *, has_login: bool) -> Json:
     spec, name = plan.trigger.spec, plan.trigger.metadata.name
     numbers = {
         "pollingInterval": spec.polling_interval,

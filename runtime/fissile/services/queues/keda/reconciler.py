@@ -14,18 +14,18 @@ from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Condition
 from fissile.services.context import Context
-from fissile.services.queues.keda.manifests import Plan, build_objects, object_names
+from fissile.services.queues.keda.manifests import KedaPlan, build_objects, object_names
 from fissile.services.queues.keda.readiness import readiness, scaler_ready
 from fissile.services.queues.keda.scalers import replicas_for
 from fissile.services.queues.subscription import Unusable
 from fissile.store.base import Forbidden, Invalid, NotFound
-from fissile.workers.pods.owned import Owned
+from fissile.workers.pods.owned import OwnedObjects
 
 
-class Scaled:
+class KedaReconciler:
     def __init__(self, context: Context, enqueue: Callable[[Key], None]) -> None:
         self._store = store = context.store
-        self._owned = {kind: Owned(store, kind, context.tenants, QUEUE_TRIGGER_UID) for kind in object_names("")}
+        self._owned = {kind: OwnedObjects(store, kind, context.tenants, QUEUE_TRIGGER_UID) for kind in object_names("")}
         self._scalers = Informer(store, SCALED_OBJECT, context.tenants, {QUEUE_TRIGGER_UID: None})
         self._caches = [self._scalers, *(owned.cache for owned in self._owned.values())]
         self._written_at: dict[Key, float] = {}
@@ -41,7 +41,7 @@ class Scaled:
     async def run(self) -> NoReturn:
         await run_together({f"consumers' cache {at}": cache.run() for at, cache in enumerate(self._caches)})
 
-    async def ensure(self, plan: Plan) -> Condition:
+    async def ensure(self, plan: KedaPlan) -> Condition:
         """Gives the trigger's Ready. Raises Unusable."""
         key, wanted = plan.trigger.key, build_objects(plan)
         namespace, names = key[0], object_names(key[1])
@@ -83,7 +83,7 @@ class Scaled:
                     advice = "give the trigger another name, or delete that"
                     raise Unusable("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
 
-    def _readiness(self, plan: Plan) -> Condition:
+    def _readiness(self, plan: KedaPlan) -> Condition:
         key = plan.trigger.key
         deployment = self._owned[DEPLOYMENT].cache.get(*key)
         if deployment and (problem := deployment.status.get("problem")):

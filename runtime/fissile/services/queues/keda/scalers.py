@@ -29,7 +29,7 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN ([A-Z ]*)PRIVATE KEY-----.*?-----END \1PR
 
 
 @dataclass(frozen=True)
-class Scaler:
+class KedaScaler:
     metadata: dict[str, str]
     login: dict[str, str] = field(default_factory=dict)  # for a TriggerAuthentication, by way of a Secret
     pod_identity: dict[str, str] = field(default_factory=dict)  # if the pods have a service account to lend
@@ -46,7 +46,7 @@ def replicas_for(type_: str, live: int | None, least: int, *, scaler_fails: bool
     return max(size, 1) if scaler_fails and type_ in _MADE_BY_THE_CONSUMER else size
 
 
-def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> Scaler:
+def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> KedaScaler:
     """`metadata` is the trigger's. Raises Unusable."""
     type_, stated = subscription.type, {folded(name): value for name, value in metadata.items() if value}
     if type_ in _RETIRED_FOR_VALUE and (size := stated.get(folded(_RETIRED_FOR_VALUE[type_]))):
@@ -59,7 +59,7 @@ def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> Scale
     return replace(found, metadata=found.metadata | tuning)
 
 
-def triggers_metadata(subscription: Subscription, scaler: Scaler) -> list[dict[str, str]]:
+def triggers_metadata(subscription: Subscription, scaler: KedaScaler) -> list[dict[str, str]]:
     """One entry for each trigger of the ScaledObject."""
     if subscription.type != "redis":
         return [scaler.metadata]
@@ -78,7 +78,7 @@ def daily_wake(subscription: Subscription, polling_seconds: int) -> list[dict[st
     return [times | {"timezone": "UTC", "desiredReplicas": "1"}]
 
 
-def _kafka(subscription: Subscription) -> Scaler:
+def _kafka(subscription: Subscription) -> KedaScaler:
     metadata = {
         "bootstrapServers": ",".join(subscription.servers("bootstrapServers")),
         "topic": subscription.topic,
@@ -88,28 +88,28 @@ def _kafka(subscription: Subscription) -> Scaler:
     login = _tls(subscription) if subscription.uses_tls else {}
     if (sasl := subscription.get("sasl", default="none").lower()) != "none":
         login |= {"sasl": sasl, **_given(subscription, "username password")}
-    return Scaler(metadata, login)
+    return KedaScaler(metadata, login)
 
 
-def _rabbitmq(subscription: Subscription) -> Scaler:
+def _rabbitmq(subscription: Subscription) -> KedaScaler:
     get = subscription.get
     metadata = {"queueName": subscription.topic, "mode": "QueueLength", "value": "20"}
     login = {"host": subscription.amqp_url, **_given(subscription, "vhostName")}
     if get("username") and get("password"):
         login |= _given(subscription, "username password")
-    return Scaler(metadata, login | (_tls(subscription) if subscription.uses_tls else {}))
+    return KedaScaler(metadata, login | (_tls(subscription) if subscription.uses_tls else {}))
 
 
-def _redis(subscription: Subscription) -> Scaler:
+def _redis(subscription: Subscription) -> KedaScaler:
     host, port = subscription.redis_address
     metadata = {"listName": subscription.topic, "databaseIndex": str(subscription.redis_database)}
     login = {"address": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
     if subscription.uses_tls:
         login |= _tls(subscription)
-    return Scaler(metadata, login | _given(subscription, "username password"))
+    return KedaScaler(metadata, login | _given(subscription, "username password"))
 
 
-def _jetstream(subscription: Subscription) -> Scaler:
+def _jetstream(subscription: Subscription) -> KedaScaler:
     """The scaler asks the monitoring port, which takes no login unless a proxy stands before it."""
     get = subscription.get
     scheme, _, endpoint = get("natsServerMonitoringEndpoint").rstrip("/").rpartition("://")
@@ -119,25 +119,25 @@ def _jetstream(subscription: Subscription) -> Scaler:
     metadata |= _given(subscription, "account accountID") or {"account": "$G"}
     metadata |= {"useHttps": "true"} if scheme == "https" else {}
     address = {"natsServerMonitoringEndpoint": endpoint}
-    return Scaler(metadata, address) if "@" in endpoint else Scaler(metadata | address)
+    return KedaScaler(metadata, address) if "@" in endpoint else KedaScaler(metadata | address)
 
 
-def _aws(subscription: Subscription, source: str) -> Scaler:
+def _aws(subscription: Subscription, source: str) -> KedaScaler:
     metadata = {source: subscription.get(source, default=subscription.topic)}
     metadata |= _given(subscription, "awsRegion awsEndpoint")
     # A consumer prefers keys to its identity. A scaler that was given both would do the opposite.
     if subscription.get("awsAccessKeyID"):
-        return Scaler(metadata, _given(subscription, "awsAccessKeyID awsSecretAccessKey awsSessionToken"))
-    return Scaler(metadata, _given(subscription, "awsRoleArn"), {"provider": "aws", "identityOwner": "workload"})
+        return KedaScaler(metadata, _given(subscription, "awsAccessKeyID awsSecretAccessKey awsSessionToken"))
+    return KedaScaler(metadata, _given(subscription, "awsRoleArn"), {"provider": "aws", "identityOwner": "workload"})
 
 
-def _pubsub(subscription: Subscription) -> Scaler:
+def _pubsub(subscription: Subscription) -> KedaScaler:
     get = subscription.get
     # With a short name, KEDA would look in the project of its own credentials.
     metadata = {"subscriptionName": subscription.google_path("subscriptions", subscription.google_subscription)}
     if key := get("credentials", "googleApplicationCredentials"):
-        return Scaler(metadata, {"GoogleApplicationCredentials": key})
-    return Scaler(metadata, pod_identity={"provider": "gcp"})
+        return KedaScaler(metadata, {"GoogleApplicationCredentials": key})
+    return KedaScaler(metadata, pod_identity={"provider": "gcp"})
 
 
 def _tls(subscription: Subscription) -> dict[str, str]:
@@ -156,7 +156,7 @@ def _given(subscription: Subscription, names: str) -> dict[str, str]:
     return {name: value for name in names.split() if (value := subscription.get(name))}
 
 
-_TRANSLATIONS: dict[str, Callable[[Subscription], Scaler]] = {
+_TRANSLATIONS: dict[str, Callable[[Subscription], KedaScaler]] = {
     "kafka": _kafka,
     "rabbitmq": _rabbitmq,
     "redis": _redis,

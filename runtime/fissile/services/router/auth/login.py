@@ -19,7 +19,7 @@ from fissile.http.client import JSON
 from fissile.http.server.request import ClientGone, Request
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.failures import Failure
-from fissile.services.router.messages.responses import Answers
+from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import LOGIN_SECRET_KEYS, Login
 
 log = logging.getLogger(__name__)
@@ -58,8 +58,8 @@ def read_credentials(folder: Path) -> Credentials:
     return Credentials(*values)
 
 
-class Gate:
-    def __init__(self, settings: Login, answers: Answers, background: Background) -> None:
+class JwtAuthenticator:
+    def __init__(self, settings: Login, answers: LocalResponses, background: Background) -> None:
         self.path = settings.path.encode()
         self._settings = settings
         self._answers = answers

@@ -20,7 +20,7 @@ _TIMESTAMP, _SIGNATURE, _NONCE = (
 )
 
 
-class Claim(NamedTuple):
+class Signature(NamedTuple):
     method: str
     target: str  # as it was signed
     timestamp: str
@@ -29,7 +29,7 @@ class Claim(NamedTuple):
     arrived: float  # a long upload does not make its timestamp stale
 
 
-def claim_in(request: RequestHead, now: float) -> Claim | None:
+def claim_in(request: RequestHead, now: float) -> Signature | None:
     """None for a request that can be refused without reading its body."""
     timestamp, signature, nonce = (_text(request.get(name)) for name in (_TIMESTAMP, _SIGNATURE, _NONCE))
     # With a `#`, the nonce of a recorded call could be moved into its target.
@@ -41,17 +41,17 @@ def claim_in(request: RequestHead, now: float) -> Claim | None:
     ):
         return None
     target = invoking.signed_target(_text(request.target), nonce)
-    return Claim(request.method.decode(), target, timestamp, signature, bool(nonce), now)
+    return Signature(request.method.decode(), target, timestamp, signature, bool(nonce), now)
 
 
-class Verifier:
+class SignatureVerifier:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys.of("invoke")
         self._keys_for = lru_cache(4096)(self._derive)
         self._used: set[str] = set()
         self._used_until: deque[tuple[float, str]] = deque()
 
-    def accepts(self, claim: Claim, body_sha256: str, function: Key) -> bool:
+    def accepts(self, claim: Signature, body_sha256: str, function: Key) -> bool:
         is_genuine = any(
             signatures.verify(
                 keys, claim.method, claim.target, body_sha256, claim.timestamp, claim.signature, claim.arrived
@@ -64,7 +64,7 @@ class Verifier:
         keys = self._keys
         return *keys.accepted(invoking.function_scope(*function)), keys.install, *keys.accepted(function[0])
 
-    def _is_first_use(self, claim: Claim) -> bool:
+    def _is_first_use(self, claim: Signature) -> bool:
         if claim.signature in self._used:
             return False
         until = self._used_until

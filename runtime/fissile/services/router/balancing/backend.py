@@ -12,16 +12,16 @@ import logging
 from dataclasses import dataclass
 from time import monotonic
 
-from fissile.base.tasks import backoff
+from fissile.base.retries import backoff
 from fissile.control.informer import Key
 from fissile.http.proxy.calls import Refusal
 from fissile.model.resources.function import Function
-from fissile.protocol.capacity import Supply
+from fissile.protocol.capacity import EndpointSet
 from fissile.services.router.balancing.call import Call
-from fissile.services.router.balancing.demand import Hotline, Reporter
-from fissile.services.router.balancing.endpoints import Seat, Seats
-from fissile.services.router.balancing.queue import Lobby, WaitingRoom
-from fissile.services.router.balancing.workers import Fleet
+from fissile.services.router.balancing.demand import DemandClient, DemandReporter
+from fissile.services.router.balancing.endpoints import Endpoint, EndpointPicker
+from fissile.services.router.balancing.queue import QueueLimits, RequestQueue
+from fissile.services.router.balancing.workers import WorkerIndex
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.headers import function_fields
 from fissile.workers.base import Worker
@@ -36,23 +36,23 @@ TURN_PAUSES = 20
 
 
 @dataclass
-class Surroundings:
-    lobby: Lobby
-    hotline: Hotline
-    fleet: Fleet
+class BackendDeps:
+    lobby: QueueLimits
+    hotline: DemandClient
+    fleet: WorkerIndex
     waiting_seconds: float | None
 
 
 class Backend:
-    def __init__(self, function: Function, surroundings: Surroundings) -> None:
+    def __init__(self, function: Function, surroundings: BackendDeps) -> None:
         self.key: Key = function.key
         self.running = 0
         self.epoch = 0  # rises whenever the watch brings another serving revision
         self.revision = ""
-        self.seats = Seats(function.spec.slots)
-        self.room = WaitingRoom(surroundings.lobby, self._on_late)
+        self.seats = EndpointPicker(function.spec.slots)
+        self.room = RequestQueue(surroundings.lobby, self._on_late)
         self._around = surroundings
-        self._reporter = Reporter(self, surroundings.hotline)
+        self._reporter = DemandReporter(self, surroundings.hotline)
         self._serving = ""
         self._has_rivals = False
         self.update(function)
@@ -109,7 +109,7 @@ class Backend:
             self._wait(call, first=True)
         self._pump()
 
-    def on_end(self, seat: Seat) -> None:
+    def on_end(self, seat: Endpoint) -> None:
         self.running -= 1
         seat.refusals = 0
         if self._once_only:
@@ -135,7 +135,7 @@ class Backend:
             seat.watched = seat.supplied = False
             self.seats.review(seat)
 
-    def on_supply(self, supply: Supply, epoch: int) -> None:
+    def on_supply(self, supply: EndpointSet, epoch: int) -> None:
         """`epoch` is the one in which the executor was asked."""
         first = supply.endpoints[0] if supply.endpoints else None
         if epoch != self.epoch and not (first and first.revision == self.revision):
@@ -156,7 +156,7 @@ class Backend:
             log.warning("start failed", extra={"function": self.key, "error": supply.failure})
             self._fail_all(failures.START_FAILED, supply.failure)
 
-    def _send(self, call: Call, seat: Seat) -> bool:
+    def _send(self, call: Call, seat: Endpoint) -> bool:
         call.seat, call.revision, call.timeout = seat, self.revision, self._timeout
         self.running += 1
         refusal = seat.link.send(call)
@@ -175,7 +175,7 @@ class Backend:
                 self._wait(call, first=True)
         self._reporter.notice()
 
-    def _take_refusal(self, seat: Seat, refusal: Refusal) -> None:
+    def _take_refusal(self, seat: Endpoint, refusal: Refusal) -> None:
         self.running -= 1
         if refusal != "busy":
             self._lose(seat)
@@ -184,7 +184,7 @@ class Backend:
             self._rest(seat, backoff(seat.refusals, first=0.002, longest=self._busy_seconds()))
         self.seats.give_back(seat)
 
-    def _lose(self, seat: Seat) -> None:
+    def _lose(self, seat: Endpoint) -> None:
         seat.supplied = False
         if not seat.lost:
             seat.refusals += 1
@@ -195,7 +195,7 @@ class Backend:
         if seat := self.seats.get(worker):
             self._lose(seat)
 
-    def _take_turns(self, seat: Seat) -> None:
+    def _take_turns(self, seat: Endpoint) -> None:
         """A freed slot goes to this router's next call at once, so the others would never find it free."""
         now, pause = monotonic(), self._busy_seconds()
         if not self.room.calls:
@@ -203,14 +203,14 @@ class Backend:
         elif now - seat.turn_began > pause * TURN_PAUSES and not seat.resting:
             self._rest(seat, pause * 1.5)
 
-    def _rest(self, seat: Seat, seconds: float, *, lost: bool = False) -> None:
+    def _rest(self, seat: Endpoint, seconds: float, *, lost: bool = False) -> None:
         if seat.alarm is not None:
             seat.alarm.cancel()
         seat.resting, seat.lost = True, lost
         seat.alarm = asyncio.get_running_loop().call_later(seconds, self._wake, seat)
         self.seats.review(seat)
 
-    def _wake(self, seat: Seat) -> None:
+    def _wake(self, seat: Endpoint) -> None:
         seat.resting = seat.lost = False
         seat.turn_began = monotonic()
         self.seats.review(seat)
@@ -228,7 +228,7 @@ class Backend:
             link = self._around.fleet.connect(self.key[0], name, address, lambda: self._on_silence(name))
             if link is None:
                 return
-            self.seats.add(seat := Seat(name, address, link))
+            self.seats.add(seat := Endpoint(name, address, link))
         seat.watched |= watched
         seat.supplied |= not watched
         self.seats.review(seat)

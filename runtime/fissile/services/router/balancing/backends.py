@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from fissile.control.informer import Key
 from fissile.model.resources.function import Function
-from fissile.services.router.balancing.backend import Backend, Surroundings
+from fissile.services.router.balancing.backend import Backend, BackendDeps
 
 
 class Backends:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: BackendDeps) -> None:
         self._surroundings = surroundings
         self._by_key: dict[Key, Backend] = {}
         self._subscribers: list[Callable[[Key], None]] = []

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from fissile.http.heads import Response
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.request import Request
-from fissile.services.router.balancing.endpoints import Seat
+from fissile.services.router.balancing.endpoints import Endpoint
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields
@@ -30,7 +30,7 @@ Observer = Callable[["Call"], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Leg:
+class RouteTarget:
     """The way to one function from one route, or from the internal listener."""
 
     backend: "Backend"
@@ -62,9 +62,9 @@ class Call:
 
     revision: str
     timeout: float
-    seat: Seat
+    seat: Endpoint
 
-    def __init__(self, request: Request, leg: Leg, target: bytes, parameters: bytes = b"") -> None:
+    def __init__(self, request: Request, leg: RouteTarget, target: bytes, parameters: bytes = b"") -> None:
         self.request = request
         self.leg = leg
         self.target = target

@@ -6,7 +6,8 @@ import logging
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fissile.base.tasks import Background, backoff
+from fissile.base.retries import backoff
+from fissile.base.tasks import Background
 from fissile.protocol.capacity import DEMAND_SECONDS, Capacity, CapacityUnavailable, Demand
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ RENEWAL_SECONDS = 0.05
 
 
 @dataclass
-class Hotline:
+class DemandClient:
     """What the reporters of all functions share."""
 
     capacity: Capacity
@@ -30,8 +31,8 @@ class Hotline:
     sequence: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
 
 
-class Reporter:
-    def __init__(self, backend: "Backend", hotline: Hotline) -> None:
+class DemandReporter:
+    def __init__(self, backend: "Backend", hotline: DemandClient) -> None:
         self.failures = 0  # reports in a row that no executor answered
         self._backend = backend
         self._hotline = hotline

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from fissile.http.proxy.calls import WorkerLink
 
 
-class Seat:
+class Endpoint:
     """One worker, for one revision of one function."""
 
     __slots__ = (
@@ -41,26 +41,26 @@ class Seat:
         self.turn_began = 0.0
 
 
-class Seats:
+class EndpointPicker:
     def __init__(self, slots: int) -> None:
         self.slots = slots  # 0 is unlimited
-        self._by_name: dict[str, Seat] = {}
-        self._free: list[Seat] = []
+        self._by_name: dict[str, Endpoint] = {}
+        self._free: list[Endpoint] = []
         self._next = 0
 
     def __len__(self) -> int:
         return len(self._by_name)
 
-    def all(self) -> Collection[Seat]:
+    def all(self) -> Collection[Endpoint]:
         return list(self._by_name.values())
 
-    def get(self, name: str) -> Seat | None:
+    def get(self, name: str) -> Endpoint | None:
         return self._by_name.get(name)
 
-    def add(self, seat: Seat) -> None:
+    def add(self, seat: Endpoint) -> None:
         self._by_name[seat.name] = seat
 
-    def take(self) -> Seat | None:
+    def take(self) -> Endpoint | None:
         """With slots, the worker that was last to have room, so that spare ones go idle. Without, an even spread."""
         free = self._free
         if not free:
@@ -75,12 +75,12 @@ class Seats:
         seat.open += 1
         return seat
 
-    def give_back(self, seat: Seat) -> None:
+    def give_back(self, seat: Endpoint) -> None:
         seat.open -= 1
         if not seat.is_free:
             self.review(seat)
 
-    def review(self, seat: Seat) -> None:
+    def review(self, seat: Endpoint) -> None:
         """Call it after any change to a seat. One that nobody lists is forgotten once it has rested."""
         is_ours = self._by_name.get(seat.name) is seat
         is_listed = is_ours and (seat.watched or seat.supplied)
@@ -91,7 +91,7 @@ class Seats:
         if is_ours and not is_listed and not seat.resting:
             self.forget(seat)
 
-    def forget(self, seat: Seat) -> None:
+    def forget(self, seat: Endpoint) -> None:
         del self._by_name[seat.name]
         self.review(seat)
         seat.link.disconnect()

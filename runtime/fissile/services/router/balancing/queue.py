@@ -15,7 +15,7 @@ SAFE_SHARE = 0.8
 
 
 @dataclass
-class Lobby:
+class QueueLimits:
     """What the rooms of all functions share."""
 
     per_function: int
@@ -23,10 +23,10 @@ class Lobby:
     waiting: int = 0
 
 
-class WaitingRoom:
+class RequestQueue:
     __slots__ = ("_ends", "_lobby", "_on_late", "calls")
 
-    def __init__(self, lobby: Lobby, on_late: Callable[[Call], None]) -> None:
+    def __init__(self, lobby: QueueLimits, on_late: Callable[[Call], None]) -> None:
         self.calls: OrderedDict[Call, None] = OrderedDict()
         self._lobby = lobby
         self._on_late = on_late

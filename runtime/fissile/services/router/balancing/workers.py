@@ -11,7 +11,7 @@ from fissile.workers.base import Worker
 Follower = Callable[[Worker | None, Worker | None], None]
 
 
-class Fleet:
+class WorkerIndex:
     """A revision is looked up within its namespace, so no label on a pod draws another namespace's calls."""
 
     def __init__(self, context: Context) -> None:

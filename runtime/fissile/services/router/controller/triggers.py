@@ -28,7 +28,7 @@ from fissile.model.schema.fields import Condition
 from fissile.services.context import Context
 from fissile.services.router.controller.ingress import Ingresses
 from fissile.services.router.routing.routes import Routes
-from fissile.services.router.routing.table import Clash
+from fissile.services.router.routing.table import RouteConflict
 
 RETRY_SECONDS = 5
 # Stand for many triggers in the queue, so that a burst of changes costs one pass over them.
@@ -39,7 +39,7 @@ _NO_INGRESS_HERE = condition(
 )
 
 
-def describe_clash(clash: Clash) -> Problem:
+def describe_clash(clash: RouteConflict) -> Problem:
     methods = b", ".join(sorted(clash.methods)).decode()
     message = f"The older route {clash.winner[1]} takes {methods} on this URL. Change or delete one of the two."
     return Problem(CONFLICT, message)

@@ -19,7 +19,7 @@ class _NoConnection:
         pass
 
 
-class HeldRequest(Request):
+class BufferedRequest(Request):
     """`on_reply` gets a status, a body and header lines, once. The body is None if it passed `limit`."""
 
     __slots__ = ("_head", "_limit", "_on_reply", "_reply")

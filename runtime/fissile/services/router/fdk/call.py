@@ -9,9 +9,9 @@ from fissile.http.client import JSON
 from fissile.http.heads import Response
 from fissile.http.server.request import Request
 from fissile.model.fn.ids import call_id
-from fissile.services.router.balancing.call import Call, Leg
+from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk import messages
-from fissile.services.router.fdk.buffered import HeldRequest
+from fissile.services.router.fdk.buffered import BufferedRequest
 from fissile.services.router.fdk.errors import FnFailure, error_body
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.headers import response_fields
@@ -27,7 +27,9 @@ class FdkCall(Call):
 
     _fields: bytes
 
-    def __init__(self, client: Request, body: bytes, leg: Leg, parameters: bytes, door: Door, reply_limit: int) -> None:
+    def __init__(
+        self, client: Request, body: bytes, leg: RouteTarget, parameters: bytes, door: Door, reply_limit: int
+    ) -> None:
         self._call_id = b""
         super().__init__(client, leg, b"/call", parameters)
         self._client: Request | None = client
@@ -43,7 +45,7 @@ class FdkCall(Call):
             ours = b"%bX-Fission-Request-Id: %b\r\n" % (leg.backend.fields, self.id)
             fields = messages.http_fields(self._fields, client.method, url) + ours
         self._fields = fields + self._call_id
-        self.request = HeldRequest(client, body, reply_limit, self._on_reply)
+        self.request = BufferedRequest(client, body, reply_limit, self._on_reply)
         client.body, client.on_gone = b"", self.request.abandon
 
     @property

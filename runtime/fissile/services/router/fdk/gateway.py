@@ -8,18 +8,18 @@ from fissile.base.tasks import Background
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.fn import TRIGGER_PREFIX
-from fissile.services.router.balancing.call import Leg
+from fissile.services.router.balancing.call import RouteTarget
 from fissile.services.router.fdk.call import Door, FdkCall
 from fissile.services.router.fdk.errors import FnFailure
 from fissile.services.router.messages.failures import NO_FUNCTION, RETRY_SOON, Failure
-from fissile.services.router.messages.responses import Answers
+from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import RouterLimits
 
 _TOO_MUCH = Failure(429, "router", "too many large bodies are in memory", RETRY_SOON)
 
 
-class Gateway:
-    def __init__(self, limits: RouterLimits, answers: Answers, background: Background) -> None:
+class FdkGateway:
+    def __init__(self, limits: RouterLimits, answers: LocalResponses, background: Background) -> None:
         self._limits = limits
         self._answers = answers
         self._background = background
@@ -28,7 +28,7 @@ class Gateway:
         self._none_detached = asyncio.Event()
         self._none_detached.set()
 
-    def take(self, request: Request, leg: Leg, parameters: bytes = b"", door: Door | None = None) -> None:
+    def take(self, request: Request, leg: RouteTarget, parameters: bytes = b"", door: Door | None = None) -> None:
         door = door or ("trigger" if leg.path.startswith(TRIGGER_PREFIX) else "other")
         limits = self._limits
         size = len(request.body) if request.complete else request.length
@@ -49,7 +49,7 @@ class Gateway:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._none_detached.wait(), seconds)
 
-    async def _read(self, request: Request, leg: Leg, parameters: bytes, door: Door) -> None:
+    async def _read(self, request: Request, leg: RouteTarget, parameters: bytes, door: Door) -> None:
         with suppress(ClientGone):
             body = await request.read(self._limits.fdk_request_bytes)
             if leg.backend.epoch < 0:  # it was deleted meanwhile
@@ -57,7 +57,7 @@ class Gateway:
             else:
                 self._start(request, body, leg, parameters, door)
 
-    def _start(self, request: Request, body: bytes, leg: Leg, parameters: bytes, door: Door) -> None:
+    def _start(self, request: Request, body: bytes, leg: RouteTarget, parameters: bytes, door: Door) -> None:
         call = FdkCall(request, body, leg, parameters, door, self._limits.fdk_response_bytes)
         if len(body) > HELD_BYTES:
             self._hold(len(body))
@@ -67,7 +67,7 @@ class Gateway:
             call.at_end(partial(self._count_detached, -1))
         leg.backend.admit(call)
 
-    def _refuse(self, request: Request, leg: Leg, door: Door, failure: Failure) -> None:
+    def _refuse(self, request: Request, leg: RouteTarget, door: Door, failure: Failure) -> None:
         self._answers.fail(request, failure if door == "other" else FnFailure.of(failure), leg.cors)
 
     def _hold(self, size: int) -> None:

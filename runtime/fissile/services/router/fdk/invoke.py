@@ -6,26 +6,26 @@ from fissile.model.fn import INVOKE_PREFIX, TRIGGER_PREFIX
 from fissile.model.fn.ids import id_of
 from fissile.model.resources.function import Function
 from fissile.services.router.balancing.backends import Backends
-from fissile.services.router.balancing.call import Leg, Observer
+from fissile.services.router.balancing.call import Observer, RouteTarget
 from fissile.services.router.fdk import errors
-from fissile.services.router.fdk.gateway import Gateway
-from fissile.services.router.messages.responses import Answers
-from fissile.services.router.metrics import Meters
+from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.messages.responses import LocalResponses
+from fissile.services.router.metrics import RouterMetrics
 
 _INVOKE, _TRIGGER = INVOKE_PREFIX.encode(), TRIGGER_PREFIX.encode()
 _METERED_AS = INVOKE_PREFIX + "{id}"
 
 
-class Invocations:
+class InvokeHandler:
     """Only the ids of live functions are taken, so a route of the user's own under `/invoke` still works."""
 
     def __init__(
         self,
         functions: Informer[Function],
         backends: Backends,
-        gateway: Gateway,
-        answers: Answers,
-        meters: Meters,
+        gateway: FdkGateway,
+        answers: LocalResponses,
+        meters: RouterMetrics,
         observers: tuple[Observer, ...],
         *,
         explains: bool,
@@ -36,11 +36,11 @@ class Invocations:
         self._meters = meters
         self._observers = observers
         self._explains = explains
-        self._legs: dict[Key, Leg] = {}
+        self._legs: dict[Key, RouteTarget] = {}
         self._with_id = functions.index(lambda one: [("", found)] if (found := id_of(one.metadata)) else [])
         backends.subscribe(self._on_function)
 
-    def find(self, path: bytes) -> Leg | None:
+    def find(self, path: bytes) -> RouteTarget | None:
         if not path.startswith(_INVOKE):
             return None
         for function in self._with_id(("", path[len(_INVOKE) :].decode(errors="replace"))):
@@ -48,11 +48,11 @@ class Invocations:
             if backend and backend.is_fdk:
                 if key not in self._legs:
                     meters = self._meters.hold((*key, _METERED_AS))
-                    self._legs[key] = Leg(backend, _METERED_AS, meters, None, self._observers, self._explains)
+                    self._legs[key] = RouteTarget(backend, _METERED_AS, meters, None, self._observers, self._explains)
                 return self._legs[key]
         return None
 
-    def take(self, request: Request, leg: Leg) -> None:
+    def take(self, request: Request, leg: RouteTarget) -> None:
         if request.method != b"POST":
             self._answers.fail(request, errors.ONLY_POST)
         else:

@@ -13,16 +13,16 @@ from fissile.control.informer import Key
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.routes.invoking import INTERNAL_PREFIX
-from fissile.services.router.auth.signatures import Claim, Verifier, claim_in
+from fissile.services.router.auth.signatures import Signature, SignatureVerifier, claim_in
 from fissile.services.router.balancing.backends import Backends
-from fissile.services.router.balancing.call import Call, Leg, Observer
-from fissile.services.router.fdk.gateway import Gateway
+from fissile.services.router.balancing.call import Call, Observer, RouteTarget
+from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import NO_ORIGINS, preflight_method
-from fissile.services.router.messages.forwarding import Screen
-from fissile.services.router.messages.responses import Answers
-from fissile.services.router.metrics import Meters
+from fissile.services.router.messages.forwarding import HeaderPolicy
+from fissile.services.router.messages.responses import LocalResponses
+from fissile.services.router.metrics import RouterMetrics
 from fissile.settings.router import RouterSettings
 
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
@@ -31,17 +31,17 @@ _HASHED_IN_A_THREAD = 1024 * 1024
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
 
-class Internal:
+class InternalListener:
     def __init__(
         self,
         settings: RouterSettings,
         backends: Backends,
-        meters: Meters,
+        meters: RouterMetrics,
         observers: tuple[Observer, ...],
-        answers: Answers,
+        answers: LocalResponses,
         probes: Probes,
-        verifier: Verifier,
-        screen: Screen,
+        verifier: SignatureVerifier,
+        screen: HeaderPolicy,
         background: Background,
     ) -> None:
         self._settings = settings
@@ -53,9 +53,9 @@ class Internal:
         self._verifier = verifier
         self._screen = screen
         self._background = background
-        self._legs: dict[Key, tuple[Leg, Leg]] = {}  # for unsigned calls, and for signed ones
+        self._legs: dict[Key, tuple[RouteTarget, RouteTarget]] = {}  # for unsigned calls, and for signed ones
         self._held_bytes = 0
-        self.fdk = Gateway(settings.limits, answers, background)
+        self.fdk = FdkGateway(settings.limits, answers, background)
         backends.subscribe(self._on_function)
 
     def __call__(self, request: Request) -> None:
@@ -84,7 +84,7 @@ class Internal:
         else:
             self._background.spawn("read a signed body", self._read_and_verify(request, claim))
 
-    async def _read_and_verify(self, request: Request, claim: Claim) -> None:
+    async def _read_and_verify(self, request: Request, claim: Signature) -> None:
         """The signature covers the body, so the router must hold it whole. A budget bounds that memory."""
         limits = self._settings.limits
         size = request.length if request.length >= 0 else limits.signed_body_bytes
@@ -106,7 +106,7 @@ class Internal:
     def _hold(self, size: int) -> None:
         self._held_bytes += size
 
-    def _verify(self, request: Request, claim: Claim, body_sha256: str, held: int = 0) -> None:
+    def _verify(self, request: Request, claim: Signature, body_sha256: str, held: int = 0) -> None:
         found = self._find(request.target)
         if found is None:
             self._answers.not_found(request)
@@ -142,8 +142,8 @@ class Internal:
         if key not in self._legs:
             meters = self._meters.hold((*key, ""))
             self._legs[key] = (
-                Leg(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
-                Leg(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
+                RouteTarget(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
+                RouteTarget(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
             )
         screen(request)
         if backend.is_fdk:

@@ -8,14 +8,14 @@ from fissile.http.server.request import PLAIN_TEXT, Request
 from fissile.services.context import Context
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import preflight_method
-from fissile.services.router.messages.responses import Answers
+from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import RouterLimits
 
 SYNC_SECONDS = 10
 
 
 class Probes:
-    def __init__(self, context: Context, answers: Answers, limits: RouterLimits, background: Background) -> None:
+    def __init__(self, context: Context, answers: LocalResponses, limits: RouterLimits, background: Background) -> None:
         self.synced = asyncio.Event()
         self._context = context
         self._answers = answers

@@ -7,36 +7,36 @@ from fissile.http.server.request import Request
 from fissile.model.fn import INVOKE_PREFIX
 from fissile.model.routes.invoking import INTERNAL_PREFIX
 from fissile.services.router.balancing.call import Call
-from fissile.services.router.fdk.invoke import Invocations
-from fissile.services.router.listeners.internal import Internal
+from fissile.services.router.fdk.invoke import InvokeHandler
+from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures, paths
 from fissile.services.router.messages.cors import preflight_method
-from fissile.services.router.messages.forwarding import Screen
-from fissile.services.router.messages.responses import Answers
+from fissile.services.router.messages.forwarding import HeaderPolicy
+from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.routing.pattern import Capture
 from fissile.services.router.routing.routes import Destination, Gap, Route, Routes, destination_of
 from fissile.services.router.routing.table import Entry
 
 if TYPE_CHECKING:
-    from fissile.services.router.auth.login import Gate
+    from fissile.services.router.auth.login import JwtAuthenticator
 
 _BY_NAME, _BY_ID = INTERNAL_PREFIX.encode(), INVOKE_PREFIX.encode()
 _Matches = list[tuple[Entry[Route], Capture]]
 
 
-class Public:
+class PublicListener:
     """`takes_signed` and `takes_unsigned` say which calls by name it passes on to `internal`."""
 
     def __init__(
         self,
         routes: Routes,
-        answers: Answers,
+        answers: LocalResponses,
         probes: Probes,
-        internal: Internal,
-        invocations: Invocations,
-        gate: "Gate | None",
-        screen: Screen,
+        internal: InternalListener,
+        invocations: InvokeHandler,
+        gate: "JwtAuthenticator | None",
+        screen: HeaderPolicy,
         *,
         use_encoded_path: bool,
         takes_signed: bool,

@@ -42,7 +42,7 @@ _FROM_A_PROXY = re.compile(rb"x-forwarded-[-a-z0-9]+|forwarded|x-real-ip")
 _RESTATED = frozenset([b"forwarded", b"x-real-ip", b"x-forwarded-ssl", b"x-forwarded-scheme", b"x-forwarded-protocol"])
 
 
-class Screen:
+class HeaderPolicy:
     """Every request goes through `client` or `trigger` once, just before it becomes a call."""
 
     def __init__(self, networks: Iterable[IPv4Network | IPv6Network]) -> None:

@@ -10,15 +10,15 @@ from fissile.http.server.request import PLAIN_TEXT, Request
 from fissile.services.router.messages.cors import NO_ORIGINS, Cors
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.headers import ERROR_SOURCE, new_request_id, response_fields
-from fissile.services.router.metrics import ByMethod, Meters
+from fissile.services.router.metrics import ByMethod, RouterMetrics
 
 access_log = logging.getLogger("fissile.router.access")
 
 
-class Answers:
+class LocalResponses:
     """Each is counted under `path`, which must not come from the client. It is empty where no route matched."""
 
-    def __init__(self, meters: Meters, *, logs: bool) -> None:
+    def __init__(self, meters: RouterMetrics, *, logs: bool) -> None:
         self._meters = meters
         self._logs = logs
 

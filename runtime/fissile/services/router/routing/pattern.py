@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from fissile.model.routes.overlaps import Paths
-from fissile.model.routes.templates import REST_GROUP, Segment, Template, Variable
+from fissile.model.routes.templates import REST_GROUP, PathTemplate, Segment, Variable
 
 # Higher wins. A template's end ranks below whatever a longer one has in that place.
 _TEXT, _PATTERNED, _VARIABLE, _SPANNING, _END = 4, 3, 2, 1, 0
@@ -22,7 +22,7 @@ class Pattern:
 
     __slots__ = ("_plain", "_regex", "is_open", "is_prefix", "landmark", "paths", "specificity", "steps", "template")
 
-    def __init__(self, template: Template, *, is_prefix: bool) -> None:
+    def __init__(self, template: PathTemplate, *, is_prefix: bool) -> None:
         self.template = template
         self.is_prefix = is_prefix
         self.paths = Paths(template, is_prefix)

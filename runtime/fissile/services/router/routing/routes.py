@@ -12,18 +12,18 @@ from fissile.http.heads import field, field_value
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec
 from fissile.model.routes.admission import Admission
 from fissile.model.routes.checks import Problem, problem_with, weights_of
-from fissile.model.routes.claims import Bid, bid_of
+from fissile.model.routes.claims import RouteClaim, bid_of
 from fissile.model.routes.host_owners import HostPolicy
-from fissile.model.routes.templates import Template, parse_template
+from fissile.model.routes.templates import PathTemplate, parse_template
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.services.router.balancing.backends import Backends
-from fissile.services.router.balancing.call import Leg, Observer
+from fissile.services.router.balancing.call import Observer, RouteTarget
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import parameter_name
-from fissile.services.router.metrics import ByMethod, Meters, Subject
+from fissile.services.router.metrics import ByMethod, RouterMetrics, Subject
 from fissile.services.router.routing.pattern import Capture, Pattern
-from fissile.services.router.routing.table import Entry, Table
+from fissile.services.router.routing.table import Entry, RouteTable
 
 REMEMBERED_URLS = 2048
 REMEMBERED_URL_BYTES = 512
@@ -40,25 +40,25 @@ class Route:
 
     __slots__ = ("_bounds", "cors", "legs", "missing", "parameter_lines", "problem", "spec", "unsupported")
 
-    def __init__(self, spec: HTTPTriggerSpec, template: Template, unsupported: str = "") -> None:
+    def __init__(self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "") -> None:
         self.spec = spec
         self.unsupported = unsupported
         # With a %b for the value of each of the template's variables.
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
         self.problem = Problem(UNSUPPORTED_FIELD, unsupported) if unsupported else problem_with(spec)
         self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
-        self.legs: list[Leg | Gap] = []
+        self.legs: list[RouteTarget | Gap] = []
         self.missing: list[str] = []
         self._bounds: list[int] = []
 
-    def lead_to(self, legs: Mapping[str, Leg | Gap]) -> None:
+    def lead_to(self, legs: Mapping[str, RouteTarget | Gap]) -> None:
         weights = {name: weight for name, weight in weights_of(self.spec).items() if weight > 0}
-        self.missing = sorted(name for name in weights if not isinstance(legs.get(name), Leg))
+        self.missing = sorted(name for name in weights if not isinstance(legs.get(name), RouteTarget))
         drawn = [] if self.problem else [name for name in weights if name in legs]
         self.legs = [legs[name] for name in drawn]
         self._bounds = list(accumulate(weights[name] for name in drawn))
 
-    def draw(self) -> Leg | Gap:
+    def draw(self) -> RouteTarget | Gap:
         return self.legs[bisect_right(self._bounds, randrange(self._bounds[-1]))]
 
 
@@ -73,14 +73,14 @@ class Routes:
         self,
         triggers: Informer[HTTPTrigger],
         backends: Backends,
-        meters: Meters,
+        meters: RouterMetrics,
         observers: tuple[Observer, ...],
         *,
         explains: bool,
     ) -> None:
         self.entries: dict[Key, Entry[Route]] = {}
         self.admission = Admission(HostPolicy())
-        self.table: Table[Route] = Table()  # of the entries that are admitted
+        self.table: RouteTable[Route] = RouteTable()  # of the entries that are admitted
         self.remembered: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
         self.on_change: Callable[[Key], None] = lambda _key: None
         """Hears of each trigger whose conditions may have changed."""
@@ -141,12 +141,14 @@ class Routes:
     def _connect(self, key: Key) -> None:
         namespace, former = key[0], self._metered.pop(key, [])
         if entry := self.table.get(key):
-            route, legs = entry.route, dict[str, Leg | Gap]()
+            route, legs = entry.route, dict[str, RouteTarget | Gap]()
             for name in weights_of(route.spec):
                 subject = namespace, name, route.spec.path
                 if backend := self._backends.get((namespace, name)):
                     meters = self._meters.hold(subject)
-                    legs[name] = Leg(backend, route.spec.path, meters, route.cors, self._observers, self._explains)
+                    legs[name] = RouteTarget(
+                        backend, route.spec.path, meters, route.cors, self._observers, self._explains
+                    )
                 elif route.spec.function_ref.type != "name":
                     legs[name] = Gap(self._meters.hold(subject))
             self._metered[key] = [(namespace, name, route.spec.path) for name in legs]
@@ -168,7 +170,7 @@ def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *
     return Destination(route, path, parameters)
 
 
-def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[Bid, Entry[Route] | None]:
+def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[RouteClaim, Entry[Route] | None]:
     """There is no entry if the template is not valid."""
     spec = trigger.spec
     if before and (before.route.spec, before.route.unsupported) == (spec, trigger.unsupported):

@@ -35,7 +35,7 @@ class Entry(Generic[T]):
         return self.age, self.key
 
 
-class Clash(NamedTuple):
+class RouteConflict(NamedTuple):
     winner: Key
     methods: frozenset[bytes]  # those that are lost to it
 
@@ -49,7 +49,7 @@ class _Node(Generic[T]):
         self.open: dict[bytes | None, list[Entry[T]]] = {}  # by landmark
 
 
-class Table(Generic[T]):
+class RouteTable(Generic[T]):
     def __init__(self) -> None:
         self._root: _Node[T] = _Node()
         self._entries: dict[Key, Entry[T]] = {}
@@ -99,7 +99,7 @@ class Table(Generic[T]):
         neighbours = self._neighbours(entry)
         return [other for other in neighbours if other is not entry and other.address == entry.address]
 
-    def clash(self, entry: Entry[T]) -> Clash | None:
+    def clash(self, entry: Entry[T]) -> RouteConflict | None:
         """An older route that takes all of this one's requests, for some or all of its methods."""
         rivals = [
             twin for twin in self.twins(entry) if twin.seniority < entry.seniority and twin.methods & entry.methods
@@ -107,7 +107,7 @@ class Table(Generic[T]):
         if not rivals:
             return None
         lost = entry.methods & frozenset().union(*(rival.methods for rival in rivals))
-        return Clash(min(rival.seniority for rival in rivals)[1], lost)
+        return RouteConflict(min(rival.seniority for rival in rivals)[1], lost)
 
     def _candidates(self, host: bytes, segments: list[bytes]) -> list[Entry[T]]:
         """Each call with a new URL comes here, so it is plain loops: generators would double its cost."""
