@@ -9,7 +9,7 @@ OUT ?= rendered/$(STACK)
 # Packages are installed with no bytecode. With this variable, every process would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help start setup test test-newest test-cluster test-all test-faults lint bench render clean
+.PHONY: help start setup test test-newest test-cluster test-all test-faults lint docs bench render clean
 .NOTPARALLEL:
 
 help:
@@ -43,6 +43,9 @@ lint: .venv/with-test .venv/with-lint ## Check style, types and layers
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/with-test ## Regenerate the pages of docs/reference that come from the source
+	$(BIN)/python -m tools.reference
 
 bench: .venv/with-test ## Measure speed and size: make bench ARGS="--target cluster warm"
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,1 +1,1 @@
-"""`make bench`. docs/performance.md gives the method, and `parts.py` says how to add a measurement."""
+"""`make bench`. docs/reference/performance.md gives the method, and `parts.py` says how to add a measurement."""

@@ -6,7 +6,7 @@ from benchmarks.figures import Results, number
 
 WIDTH, LEFT, SCALE, ROW = 760, 230, 400, 24
 COLOURS = {"embedded": "#2a78d6", "cluster": "#1b9e77", "Fission": "#8c8c8c"}
-# Fission v1.27 on the harness's kind of cluster, at 20 connections. docs/performance.md gives the method.
+# Fission v1.27 on the harness's kind of cluster, at 20 connections. docs/reference/performance.md gives the method.
 FISSION_SHARE = 0.16
 
 

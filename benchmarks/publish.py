@@ -1,6 +1,6 @@
 """`python -m benchmarks.publish [FILE]`: puts saved figures in the docs' tables, and redraws the chart.
 
-docs/performance.json keeps what is published, so a run of one part or one target replaces only that.
+docs/reference/performance.json keeps what is published, so a run of one part or one target replaces only that.
 """
 
 import re
@@ -36,13 +36,13 @@ def filled(page: str, results: Results) -> str:
 
 
 def publish(latest: Results, docs: Path) -> None:
-    results = merged(figures.load(docs / "performance.json"), latest)
+    results = merged(figures.load(docs / "reference" / "performance.json"), latest)
     if growth := results["cluster"].get("growth"):
         estimated = estimate.figures(results["embedded"] | results["cluster"])
         results["cluster"]["estimate"] = Outcome(growth.machine, list(estimated))
-    figures.save(docs / "performance.json", results)
-    (docs / "performance.svg").write_text(chart.draw(results))
-    for page in docs.glob("*.md"):
+    figures.save(docs / "reference" / "performance.json", results)
+    (docs / "reference" / "performance.svg").write_text(chart.draw(results))
+    for page in docs.rglob("*.md"):
         if (text := filled(before := page.read_text(), results)) != before:
             page.write_text(text)
 

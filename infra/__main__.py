@@ -1,4 +1,4 @@
-"""Installs the platform as the stack's file describes it. docs/settings.md lists the settings."""
+"""Installs the platform as the stack's file describes it. docs/reference/settings.md lists the settings."""
 
 import pulumi
 

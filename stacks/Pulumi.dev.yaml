@@ -1,5 +1,5 @@
 # For kind or any small cluster: services share a pod, archives are on a volume, and no cloud account is needed.
-# The images are those of `fissile images push --kind NAME`. docs/settings.md lists every setting.
+# The images are those of `fissile images push --kind NAME`. docs/reference/settings.md lists every setting.
 config:
   fissile:layout: compact
   fissile:archives:

@@ -1,5 +1,5 @@
 # A Deployment and an account for each service, with a standby for all that calls need, and for timers.
-# docs/production.md says what to fill in, and docs/settings.md lists every setting.
+# docs/operate/production.md says what to fill in, and docs/reference/settings.md lists every setting.
 config:
   fissile:layout: split
   fissile:protect: true

@@ -1,4 +1,4 @@
-# The shape of prod, smaller, and free to destroy. docs/settings.md lists every setting.
+# The shape of prod, smaller, and free to destroy. docs/reference/settings.md lists every setting.
 config:
   fissile:layout: split
   fissile:images:

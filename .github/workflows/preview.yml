@@ -1,4 +1,4 @@
-# Shows what a pull request would change. docs/previews.md says how to set it up.
+# Shows what a pull request would change. docs/functions/previews.md says how to set it up.
 name: Preview
 
 # Not pull_request_target: that would run a fork's code with this repository's secrets.

@@ -57,15 +57,15 @@ def test_publishing_replaces_only_the_parts_that_ran_whole(tmp_path):
 
 
 def test_every_part_can_be_imported_and_has_its_place_in_the_docs():
-    pages = "".join(page.read_text() for page in (publish.ROOT / "docs").glob("*.md"))
+    pages = "".join(page.read_text() for page in (publish.ROOT / "docs").rglob("*.md"))
     for name, part in PARTS.items():
         assert callable(pkgutil.resolve_name(f"benchmarks.{part.function}"))
         assert pages.count(f"<!-- figures {name} -->") == 1, name
 
 
 def test_the_docs_show_the_published_figures():
-    results = figures.load(publish.ROOT / "docs" / "performance.json")
-    for page in (publish.ROOT / "docs").glob("*.md"):
+    results = figures.load(publish.ROOT / "docs" / "reference" / "performance.json")
+    for page in (publish.ROOT / "docs").rglob("*.md"):
         for place in re.finditer(r"<!-- figures \S+ -->\n\n\|.*?<!-- end -->", page.read_text(), re.S):
             assert publish.filled(place[0], results) == place[0], page.name
 

@@ -1,4 +1,4 @@
-"""The fault suite on `prod`. Its cases are in tests/faults, and docs/reliability.md has their results."""
+"""The fault suite on `prod`. Its cases are in tests/faults, and docs/operate/reliability.md has their results."""
 
 import httpx
 import pytest

@@ -1,4 +1,4 @@
-"""What docs/security.md says of rights and secrets, asked of a `prod` install."""
+"""What docs/operate/security.md says of rights and secrets, asked of a `prod` install."""
 
 import base64
 import json

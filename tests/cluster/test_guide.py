@@ -65,7 +65,7 @@ def clone(tmp_path):
 
 
 def commands_of_guide(clone):
-    return re.findall(r"(?s)```sh\n(.*?)```", (clone / "docs/kind.md").read_text())
+    return re.findall(r"(?s)```sh\n(.*?)```", (clone / "docs/start/kind.md").read_text())
 
 
 def test_the_guide_ends_with_a_function_that_answers(shell, clone):

@@ -1,4 +1,4 @@
-"""docs/moving.md, there and back. The guide's own commands run, and `OldFission` takes the part of Helm."""
+"""docs/migrate/fission.md, there and back. The guide's own commands run, and `OldFission` takes the part of Helm."""
 
 import io
 import re
@@ -42,7 +42,7 @@ class Guide:
         }
 
     def follow(self, heading):
-        section = (ROOT / "docs/moving.md").read_text().split(f"\n## {heading}")[1]
+        section = (ROOT / "docs/migrate/fission.md").read_text().split(f"\n## {heading}")[1]
         for line in re.findall(r"(?s)```sh\n(.*?)```", section)[0].splitlines():
             for command in line.split(" && "):
                 self._run(*shlex.split(command))

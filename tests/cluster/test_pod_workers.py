@@ -32,7 +32,7 @@ def role(api_group, resources, verbs):
     return {"apiGroups": [api_group], "resources": resources.split(), "verbs": verbs.split()}
 
 
-# All that docs/workers.md asks for, and the ConfigMaps that name the tenants.
+# All that docs/internals/workers.md asks for, and the ConfigMaps that name the tenants.
 MANAGE = "get list watch create update patch delete"
 RULES = [
     role("", "pods", "get list watch patch delete"),

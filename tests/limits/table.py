@@ -1,4 +1,4 @@
-"""The table of docs/limits.md, and what tests each of its rows."""
+"""The table of docs/reference/limits.md, and what tests each of its rows."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def probes(row, says):
 
 def rows():
     """Each limit's text, by its name."""
-    lines = (ROOT / "docs/limits.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/limits.md").read_text().splitlines()
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("| ")]
     return {what: limit for what, limit, *_ in cells[1:] if limit}
 

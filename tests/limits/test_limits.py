@@ -1,4 +1,4 @@
-"""Each row of docs/limits.md holds, at the value that the page gives."""
+"""Each row of docs/reference/limits.md holds, at the value that the page gives."""
 
 import json
 import re

@@ -98,7 +98,7 @@ def test_every_metric_that_a_query_names_is_served(node):
 
 
 def test_the_page_lists_each_alert_and_each_has_its_situations():
-    listed = re.findall(r"^\| `(Fissile\w+)` \|.*\| (\w+) \|$", (ROOT / "docs/monitoring.md").read_text(), re.M)
+    listed = re.findall(r"^\| `(Fissile\w+)` \|.*\| (\w+) \|$", (ROOT / "docs/operate/monitoring.md").read_text(), re.M)
     assert dict(listed) == {name: rule["for"] for name, rule in ALERTS.items()}
     assert SITUATIONS.keys() == ALERTS.keys()
 

@@ -19,27 +19,23 @@ def settings():
     return set(re.findall(r"(?m)^\| `([^`]+)`", reference.page()))
 
 
-def test_the_reference_is_current():
-    assert page("settings.md") == reference.page(), (
-        "run: python -m fissile_pulumi.settings.reference > docs/settings.md"
-    )
-
-
 def test_each_chart_value_maps_to_a_setting_that_exists():
-    mapped = page("chart-values.md").partition("\n## ")[0]
+    mapped = page("migrate/chart-values.md").partition("\n## ")[0]
     named = {key for row in re.findall(r"(?m)^\| `[^|]*\|([^|]*)\|", mapped) for key in re.findall("`([^`]+)`", row)}
     assert len(named) > 50
     assert named - settings() == set()
 
 
 def test_the_guides_set_keys_that_exist():
-    named = set(re.findall(r"pulumi config set (?:--path )?([\w.]+) ", page("kind.md") + page("production.md")))
+    named = set(
+        re.findall(r"pulumi config set (?:--path )?([\w.]+) ", page("start/kind.md") + page("operate/production.md"))
+    )
     assert named
     assert named - settings() == set()
 
 
 def test_the_tenant_example_is_valid():
-    (example,) = re.findall(r"(?s)```yaml\n(.*?)```", page("tenants.md"))
+    (example,) = re.findall(r"(?s)```yaml\n(.*?)```", page("operate/tenants.md"))
     assert (
         from_config(PlatformArgs, "fissile", yaml.safe_load(example)["config"], []).tenants["shop"].quota["pods"]
         == "50"
@@ -48,5 +44,5 @@ def test_the_tenant_example_is_valid():
 
 @pytest.mark.parametrize("number", [0, 1])
 def test_the_programs_run(number):
-    source = re.findall(r"(?s)```python\n(.*?)```", page("components.md"))[number]
+    source = re.findall(r"(?s)```python\n(.*?)```", page("operate/components.md"))[number]
     assert {"executor", "router"} <= set(of_program(lambda: exec(source, {})).names("Deployment"))

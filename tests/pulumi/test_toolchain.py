@@ -24,7 +24,7 @@ def test_every_place_states_the_same_version():
     short = LEAST_PULUMI.removesuffix(".0")
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert f"pulumi>={short}" in extras["pulumi"]
-    assert re.search(rf"Pulumi CLI.* {short} or later", (ROOT / "docs/install.md").read_text())
+    assert re.search(rf"Pulumi CLI.* {short} or later", (ROOT / "docs/start/install.md").read_text())
 
 
 @pytest.mark.full

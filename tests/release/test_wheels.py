@@ -11,7 +11,7 @@ pytestmark = pytest.mark.full
 
 MACS = ("x86_64-apple-darwin", "aarch64-apple-darwin")
 LINUX = ("x86_64-manylinux_2_28", "aarch64-manylinux_2_28")
-# The oldest macOS for each Python, as docs/install.md has it.
+# The oldest macOS for each Python, as docs/start/install.md has it.
 MACOS = {"3.11": "13.0", "3.14": "13.0", "3.15": "15.0"}
 
 

@@ -1,4 +1,4 @@
-"""Writes docs/settings.md from the types: `python -m fissile_pulumi.settings.reference > docs/settings.md`."""
+"""The reference of stack settings, generated from their types. `make docs` writes it to docs/reference/settings.md."""
 
 import ast
 import inspect as sources
@@ -15,7 +15,7 @@ from fissile_pulumi.settings.workload import WorkloadArgs
 
 INTRO = """# Settings
 
-<!-- Generated from the types. To update: python -m fissile_pulumi.settings.reference > docs/settings.md -->
+<!-- Generated. To update: make docs -->
 
 A stack's file holds only what differs from these defaults. A dot in a key is a level of nesting, so
 `pulumi config set --path router.service.type NodePort` and this are the same:

@@ -144,7 +144,8 @@ def _stranded(api: Api, old_namespace: str, namespace: str, place: Props) -> Ite
         copy = "Copy them first, as with `aws s3 sync`, and adopt the bucket if it is new. Or run" if bucket else "Run"
         yield (
             f"Moving from {old} to {new} would strand the archives of {some_of(lacking)}. "
-            f"{copy} `fissile archive export -A`, {_WORDS}, and run `fissile archive import -A`. See docs/storage.md."
+            f"{copy} `fissile archive export -A`, {_WORDS}, and run `fissile archive import -A`. "
+            "See docs/operate/storage.md."
         )
 
 

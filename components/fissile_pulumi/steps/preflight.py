@@ -150,5 +150,5 @@ def owner_problem(crd: Json, ours: Collection[str]) -> str | None:
         )
     return (
         f"The CRD {name} exists and is not Fissile's, so Fission is or was installed here. "
-        "To take its resources over, set fromFission as docs/moving.md describes. Or use another cluster."
+        "To take its resources over, set fromFission as docs/migrate/fission.md describes. Or use another cluster."
     )

@@ -44,7 +44,7 @@ def still_installed(api: Api) -> Iterator[str]:
     for namespace in sorted({one["namespace"] for one in found if one["labels"]["chart"].startswith("fission-")}):
         yield (
             f"Fission is still installed in namespace {namespace}. Once nothing else is listed here, save its "
-            "archives with `fissile archive export -A`, and run `helm uninstall`. See docs/moving.md."
+            "archives with `fissile archive export -A`, and run `helm uninstall`. See docs/migrate/fission.md."
         )
 
 

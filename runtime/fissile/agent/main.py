@@ -1,4 +1,4 @@
-"""Builds a pod's agent from its variables, which docs/workers-protocol.md lists, and serves until SIGTERM."""
+"""Builds a pod's agent from its variables, which docs/internals/worker-protocol.md lists, and serves until SIGTERM."""
 
 import asyncio
 import logging

@@ -1,1 +1,1 @@
-"""The checks that every environment's server must pass. See docs/environments.md for running them on your own."""
+"""The checks that every environment's server must pass. docs/functions/languages.md says how to run them."""

@@ -1,0 +1,1 @@
+"""Programs for contributors, which the wheel does not hold."""
