@@ -9,12 +9,10 @@ import asyncio
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn, Protocol
 
 from fissile.base.tasks import run_together
-from fissile.model.kinds import Kind
 from fissile.multinode.memory import MIB, Reservation, reserved_by, victims
-from fissile.store.base import Store, Unavailable
 from fissile.workers.base import Group, Key, Unrunnable
 from fissile.workers.local.launch_spec import recipe_for
 from fissile.workers.local.sandbox.mounts import Mounts
@@ -43,14 +41,6 @@ class PendingDemand(Protocol):
         """The uids of the functions that a balancer has just seen on other runners too."""
 
 
-class _NoStore:
-    async def get(self, kind: Kind[Any], namespace: str, name: str) -> NoReturn:
-        raise Unavailable(
-            f"a runner is given only what the Function names, so the container cannot read {kind.name} {name!r}; "
-            "name it in the Function's env, secrets or configmaps"
-        )
-
-
 def size_of(group: Group) -> int:
     """What each of its workers reserves. Raises Unrunnable."""
     return reserved_by(recipe_for(group.template, can_pin_cores=True))
@@ -60,7 +50,7 @@ class BudgetedWorkers(LocalWorkers):
     wants: PendingDemand
 
     def __init__(self, home: Path, capacity: int, mounts: Mounts | None = None) -> None:
-        super().__init__(home, cast(Store, _NoStore()), mounts=mounts, max_workers=MAX_WORKERS)
+        super().__init__(home, None, mounts=mounts, max_workers=MAX_WORKERS)
         self.capacity = capacity
         self.evictions = 0
         self._owed = 0  # to starts that wait

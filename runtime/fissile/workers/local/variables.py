@@ -16,11 +16,20 @@ class MissingVariable(Exception):
     """A Secret, ConfigMap or key that a variable needs does not exist."""
 
 
-async def resolve(container: Json, store: Store, namespace: str, worker: str) -> dict[str, str]:
+async def resolve(container: Json, store: Store | None, namespace: str, worker: str) -> dict[str, str]:
+    """A runner has no `store`, so there a reference to a Secret or a ConfigMap is an error."""
+
     async def read(kind: Kind[Any], reference: Json) -> dict[str, str]:
         name = reference.get("name") or ""
+        if not name:
+            return {}
+        if store is None:
+            raise MissingVariable(
+                f"a runner is given only what the Function names, so the container cannot read {kind.name} {name!r}; "
+                "name it in the Function's env, secrets or configmaps"
+            )
         try:
-            encoded = kind.parse(await store.get(kind, namespace, name)).encoded if name else {}
+            encoded = kind.parse(await store.get(kind, namespace, name)).encoded
         except NotFound:
             if reference.get("optional"):
                 return {}

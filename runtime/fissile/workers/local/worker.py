@@ -130,7 +130,7 @@ class LocalWorker:
             await asyncio.wait_for(self.agent.drain(), self.recipe.grace_seconds)
         self.end()
 
-    async def live(self, store: Store) -> None:
+    async def live(self, store: Store | None) -> None:
         """Returns, or is cancelled, with nothing of the worker left but its log."""
         try:
             self._folders.create()

@@ -75,7 +75,7 @@ class LocalWorkers(WorkerFeed):
     def __init__(
         self,
         home: Path,
-        store: Store,
+        store: Store | None,
         *,
         mounts: Mounts | None = None,
         sandbox: bool = True,
