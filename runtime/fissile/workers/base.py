@@ -1,13 +1,19 @@
 """The Workers seam: groups of identical, empty workers, and the workers that have been given code."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal, NoReturn, Protocol
 
 from fissile.model.schema.fields import Json
 from fissile.protocol.agent import AgentControl
 
 Key = tuple[str, str]  # namespace, name
+
+# The names of running pools depend on this list of Template's fields. Never change it.
+_ALWAYS_HASHED = frozenset(
+    {"purpose", "is_fdk", "container_name", "image", "container", "podspecs", "resources", "variables"}
+    | {"variables_from", "grace_seconds", "pull_secret", "service_account", "external_network"}
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,18 @@ class Template:
     pull_secret: str = ""
     service_account: str = ""
     external_network: bool = False
+
+    def hashed(self) -> Json:
+        """The form that is hashed into the names of groups, where any difference replaces every pool.
+
+        A field that is not in `_ALWAYS_HASHED` counts only once it is set, so adding one renames nothing.
+        """
+        default = type(self)(container_name="")
+        return {
+            each.name: getattr(self, each.name)
+            for each in fields(self)
+            if each.name in _ALWAYS_HASHED or getattr(self, each.name) != getattr(default, each.name)
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

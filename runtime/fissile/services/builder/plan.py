@@ -159,7 +159,7 @@ def _group(environment: Environment, install: Install, on_this_machine: bool) ->
         external_network=environment.spec.allow_access_to_external_network,
     )
     # Whatever would roll the pod makes another group, so that no build starts on a pod that is about to go.
-    version = digest([template, metadata.uid, install.toolchain(environment), install.pods])
+    version = digest([template.hashed(), metadata.uid, install.toolchain(environment), install.pods])
     inherited = {key: value for key, value in metadata.labels.items() if not key.startswith(_NOT_INHERITED)}
     own = {"owner": "buildermgr", "envName": names.label_value(metadata.name), "envNamespace": metadata.namespace}
     return Group(

@@ -157,7 +157,7 @@ class RevisionPlan:
         return replace(self._template, variables=tuple(variables), variables_from=tuple(sources))
 
     def _own_pool(self, template: Template) -> Group:
-        version = digest(template)
+        version = digest(template.hashed())
         environment = self.environment.metadata if self.environment else None
         labels = environment.labels | names.environment_labels(environment) if environment else {}
         return Group(
@@ -210,7 +210,7 @@ def _runtime_template(name: str, runtime: EnvironmentSpec, service_account: str,
 
 
 def _pool(environment: Environment, template: Template, size: int) -> Group:
-    metadata, version = environment.metadata, digest(template)
+    metadata, version = environment.metadata, digest(template.hashed())
     return Group(
         namespace=metadata.namespace,
         name=names.pool_name(metadata, digest([version, metadata.uid])),
