@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from fissile.base.errors import UserError
-from fissile.services.archives.places import blobs_at
+from fissile.services.archives.blobs.factory import blobs_at
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import BucketProvider

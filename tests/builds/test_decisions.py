@@ -10,7 +10,7 @@ from fissile.model.kinds import ENVIRONMENT, PACKAGE, SECRET
 from fissile.model.resources.package import PackageStatus
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
 from fissile.services.builder.index_access import access_in, with_machine_variables
-from fissile.services.builder.plan import Install, plan_for
+from fissile.services.builder.plan import BuilderConfig, plan_for
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Unrunnable
@@ -18,8 +18,8 @@ from fissile.workers.pods.manifests import build_deployment
 from fissile.workers.pods.podspec import build_pod
 
 PODS = WorkerSettings(agent_image="platform:1", images={"python-builder": "builder:1"})
-CLUSTER = Install(BuilderSettings(), PODS, "fission")
-UPGRADED = Install(BuilderSettings(), structs.replace(PODS, images={"python-builder": "builder:2"}))
+CLUSTER = BuilderConfig(BuilderSettings(), PODS, "fission")
+UPGRADED = BuilderConfig(BuilderSettings(), structs.replace(PODS, images={"python-builder": "builder:2"}))
 OTHER = literal_of(b"other")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fissile.settings.home import Home
-from fissile.workers.local import buildroot
+from fissile.workers.local import builders
 from tests.builds.yard import COPY, Yard, script
 from tests.harness import install
 from tests.support.node import Node
@@ -68,12 +68,12 @@ def test_a_native_build_works_there(tmp_path, sandboxed):
 
 
 def test_where_builds_go(user, monkeypatch):
-    monkeypatch.setattr(buildroot, "SHARED", shared := user / "shared")
-    assert buildroot.build_root(Path("/home/zoë/.local/share/fissile")) == Path("/home/zoë/.local/share/fissile")
-    one, other = buildroot.build_root(Path("/a b")), buildroot.build_root(Path("/a(b)"))
+    monkeypatch.setattr(builders, "SHARED", shared := user / "shared")
+    assert builders.build_root(Path("/home/zoë/.local/share/fissile")) == Path("/home/zoë/.local/share/fissile")
+    one, other = builders.build_root(Path("/a b")), builders.build_root(Path("/a(b)"))
     assert one != other and one.parent == other.parent == user.resolve() / ".cache"
 
     monkeypatch.setenv("HOME", str(user / "a user"))
-    assert buildroot.build_root(Path("/a b")) == shared.resolve() / one.name
+    assert builders.build_root(Path("/a b")) == shared.resolve() / one.name
     (shared / one.name).chmod(0o777)
-    assert buildroot.build_root(Path("/a b")) == Path("/a b")
+    assert builders.build_root(Path("/a b")) == Path("/a b")

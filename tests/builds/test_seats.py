@@ -10,7 +10,7 @@ from fissile.client import manifests
 from fissile.control.informer import FixedScope, Informer
 from fissile.model.kinds import ENVIRONMENT
 from fissile.services.builder import pool as module
-from fissile.services.builder.plan import Install, builder_of, plan_for
+from fissile.services.builder.plan import BuilderConfig, builder_of, plan_for
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.settings.builder import BuilderSettings
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 
 
 def group_of(**builder):
-    return plan_for(package(), environment(**builder), Install(BuilderSettings(), None)).group
+    return plan_for(package(), environment(**builder), BuilderConfig(BuilderSettings(), None)).group
 
 
 def nobody(_key):
@@ -33,7 +33,7 @@ def nobody(_key):
 async def seated(home, **settings):
     async with SqliteStore(home / "database") as store:
         builders = LocalBuilders(home, store, sandbox=False)
-        seats = BuilderPool(builders, Install(BuilderSettings(**settings), WorkerSettings()))
+        seats = BuilderPool(builders, BuilderConfig(BuilderSettings(**settings), WorkerSettings()))
         async with running({"builders": builders.run(), "sweeper": seats.sweeper.run()}):
             yield seats
 
@@ -58,7 +58,7 @@ async def test_an_unused_builder_goes(tmp_path):
 
 
 async def test_an_environments_first_builder_stays_however_long_it_is_unused(tmp_path):
-    install = Install(BuilderSettings(idle_seconds=0), WorkerSettings())
+    install = BuilderConfig(BuilderSettings(idle_seconds=0), WorkerSettings())
     async with SqliteStore(tmp_path / "database") as store:
         spec = manifests.builtin_environment("python")
         made = ENVIRONMENT.parse(await store.create(ENVIRONMENT, ENVIRONMENT.manifest("a", "python", spec=spec)))

@@ -19,7 +19,7 @@ from fissile.protocol.worker_client import RemoteWorker
 from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
 from fissile.workers.base import Autoscaling, Template, Unrunnable
-from fissile.workers.pods import PodDirectory, PodWorkers, labels
+from fissile.workers.pods import PodDirectory, PodWorkers, label_keys
 from tests.support.workers import PYTHON, Site, order
 from tests.workers.contract import WorkersContract
 
@@ -245,7 +245,7 @@ async def test_spares_that_cannot_unseal_are_replaced_though_there_is_no_room_be
     open_site, kubectl, namespace, monkeypatch
 ):
     with monkeypatch.context() as earlier:
-        earlier.setattr(labels, "PROTOCOL", "fissile.dev/not-yet-known")
+        earlier.setattr(label_keys, "PROTOCOL", "fissile.dev/not-yet-known")
         async with open_site() as site:
             group = site.group()
             claimed = await site.serving(group)

@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.environments.python.server.affinity import SignalUse, signal_use
+from fissile.environments.python.server.loading.affinity import SignalUse, signal_use
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 
 from fissile.environments.conformance.server import Client
 from fissile.environments.python.server.errors import LoadError
-from fissile.environments.python.server.importing import split_entry_point
-from fissile.environments.python.server.styles import Style, style_of
+from fissile.environments.python.server.handlers.styles import Style, style_of
+from fissile.environments.python.server.loading.importing import split_entry_point
 from tests.support.environments import load_error, serving, start, write
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from fissile.services.builder.plan import Install, builder_of
+from fissile.services.builder.plan import BuilderConfig, builder_of
 from fissile.services.executor.plan import environment_pool
 from fissile.settings.builder import BuilderSettings
 from fissile.workers.base import Template
@@ -19,7 +19,7 @@ GROUPS = {
     "function's own pool": plan(function(env=VARIABLES)).private_pool,
     "newdeploy": plan(function(strategy={"ExecutorType": "newdeploy"}, env=VARIABLES)).deployment,
     "container": plan(function(**CONTAINER)).deployment,
-    "builder": builder_of(BUILDS, Install(BuilderSettings(), None)),
+    "builder": builder_of(BUILDS, BuilderConfig(BuilderSettings(), None)),
 }
 
 

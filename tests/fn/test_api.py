@@ -18,7 +18,7 @@ from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER
 from fissile.services.api.fn import api as api_module
 from fissile.services.api.fn import service
 from fissile.settings.fn import FnSettings
-from fissile.workers.local.containers import free_port
+from fissile.workers.local.containers.engine import free_port
 from tests.support.routing import MASTER, function_spec
 from tests.support.waiting import eventually
 

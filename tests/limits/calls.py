@@ -14,7 +14,7 @@ from fissile.client.router import call_function
 from fissile.http.download import download
 from fissile.model.kinds import FUNCTION
 from fissile.protocol.agent import LoadFailed
-from fissile.services.archives.folder import FolderBlobs
+from fissile.services.archives.blobs.folder import FolderBlobs
 from fissile.settings.webhook import validate_path
 from tests.limits.table import probes
 from tests.storage.fission import FissionCli, form

@@ -2,8 +2,8 @@ import secrets
 
 import pytest
 
-from fissile.services.archives.folder import FolderBlobs
-from fissile.services.archives.s3 import S3Blobs
+from fissile.services.archives.blobs.folder import FolderBlobs
+from fissile.services.archives.blobs.s3 import S3Blobs
 from fissile.settings.storage import ArchivePlace
 from tests.bucket.conftest import SEAWEEDFS, aws, moto, s3, seaweedfs, use  # noqa: F401
 

@@ -25,8 +25,8 @@ from fissile.http.web import listening
 from fissile.model.archives import MAX_ARCHIVE_BYTES
 from fissile.services.archives.api import MAX_UNPROVEN_BYTES, ArchiveApi
 from fissile.services.archives.auth import ArchiveAuthenticator
-from fissile.services.archives.blobs import BlobsError, StorageFull
-from fissile.services.archives.staging import disk_errors
+from fissile.services.archives.blobs.base import BlobsError, StorageFull
+from fissile.services.archives.blobs.staging import disk_errors
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 from tests.storage.fission import FissionCli, form, send

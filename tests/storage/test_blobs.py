@@ -9,8 +9,8 @@ from botocore.exceptions import ConnectionClosedError
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
-from fissile.services.archives.blobs import BlobsError
-from fissile.services.archives.s3 import PART_BYTES
+from fissile.services.archives.blobs.base import BlobsError
+from fissile.services.archives.blobs.s3 import PART_BYTES
 from tests.bucket.conftest import on_both
 from tests.storage.shelving import content_of, put
 

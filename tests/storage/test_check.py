@@ -8,9 +8,9 @@ import sys
 import pytest
 from moto.core import enable_iam_authentication
 
-from fissile.services.archives.blobs import BlobsError
+from fissile.services.archives.blobs.base import BlobsError
+from fissile.services.archives.blobs.factory import blobs_at
 from fissile.services.archives.check import check
-from fissile.services.archives.places import blobs_at
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.steps.write_check import COMMAND

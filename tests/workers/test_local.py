@@ -17,7 +17,7 @@ from fissile.environments.catalog import BUILTINS, Builtin, MissingInterpreter
 from fissile.model.kinds import CONFIG_MAP, SECRET
 from fissile.workers.base import Unrunnable
 from fissile.workers.local import function_logs
-from fissile.workers.local.process_tree import MARK
+from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site
 from tests.workers.contract import WorkersContract
@@ -84,7 +84,9 @@ async def test_memory_counts_a_child_in_a_session_of_its_own(site):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 async def test_no_process_outlives_the_node_and_no_stranger_is_touched(tmp_path, ending):
-    stranger = subprocess.Popen(["sleep", "600"], env={**os.environ, MARK: f"{tmp_path}/workers-of-another/w"})
+    stranger = subprocess.Popen(
+        ["sleep", "600"], env={**os.environ, WORKER_DIR_VARIABLE: f"{tmp_path}/workers-of-another/w"}
+    )
     try:
         with start_bare_node(tmp_path, "plain") as (node, daemon):
             family = [child.pid for child in psutil.Process(node.pid).children(recursive=True) if child.pid != daemon]

@@ -7,7 +7,7 @@ import pytest
 
 from fissile.workers.base import Autoscaling, Group, Unrunnable
 from fissile.workers.local import logfiles
-from fissile.workers.local.launch_spec import quantity, recipe_for
+from fissile.workers.local.launch_spec import launch_spec_for, quantity
 from fissile.workers.local.plan import Member, plan, size_of
 from tests.support.workers import OWNER, PYTHON
 
@@ -59,7 +59,7 @@ def test_what_means_nothing_on_one_machine_is_reported():
         container={"command": ["other"], "resources": {"limits": {"cpu": "1", "nvidia.com/gpu": 1}}},
         podspecs=({"nodeSelector": {"a": "b"}, "containers": [{"name": "proxy", "image": "proxy"}]},),
     )
-    ignored, cpu = recipe_for(template, can_pin_cores=False).unhonoured
+    ignored, cpu = launch_spec_for(template, can_pin_cores=False).unhonoured
     for name in ("nodeSelector", "proxy", "command", "nvidia.com/gpu", "cloud"):
         assert name in ignored
     assert "CPU limit 1 is ignored" in cpu
@@ -67,7 +67,7 @@ def test_what_means_nothing_on_one_machine_is_reported():
 
 def test_an_image_cannot_pass_for_an_option():
     with pytest.raises(Unrunnable, match="is not an image"):
-        recipe_for(replace(PYTHON, image="--help"), can_pin_cores=True)
+        launch_spec_for(replace(PYTHON, image="--help"), can_pin_cores=True)
 
 
 def test_a_log_keeps_its_newest_two_parts(tmp_path, monkeypatch):
@@ -112,4 +112,4 @@ def test_a_log_that_was_filed_with_no_uid_counts_from_the_functions_creation(tmp
 @pytest.mark.parametrize(("given", "seconds"), [(7, 7), (0, 60), (-1, 60)])
 def test_a_grace_period_below_one_second_means_the_default_as_in_a_pod(given, seconds):
     template = replace(PYTHON, grace_seconds=0, podspecs=({"terminationGracePeriodSeconds": given},))
-    assert recipe_for(template, can_pin_cores=True).grace_seconds == seconds
+    assert launch_spec_for(template, can_pin_cores=True).grace_seconds == seconds

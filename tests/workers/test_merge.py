@@ -5,7 +5,7 @@ import pytest
 from fissile.model.pods import safety
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Group, Template, Unrunnable
-from fissile.workers.local.launch_spec import recipe_for
+from fissile.workers.local.launch_spec import launch_spec_for
 from fissile.workers.merge import merged_pod, overridden_resources
 from fissile.workers.pods.podspec import build_pod
 from tests.support.workers import OWNER
@@ -158,7 +158,7 @@ def test_no_wrong_type_anywhere_gives_a_traceback(purpose):
             pod = build_pod(group, install, ())
             safety.references(pod)
             overridden_resources(template, pod["containers"][0])
-            recipe_for(template, can_pin_cores=True)
+            launch_spec_for(template, can_pin_cores=True)
             outcomes.add("built")
         except Unrunnable as refusal:
             outcomes.add(refusal.reason)

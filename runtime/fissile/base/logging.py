@@ -27,7 +27,7 @@ class Formatter(logging.Formatter):
         return f"{time.astimezone():%H:%M:%S} {level:<7} {record.getMessage()}{pairs}\n{trace}".rstrip()
 
 
-class Repeats(logging.Filter):
+class RepeatFilter(logging.Filter):
     """Lets each line of a library speak once in QUIET_SECONDS. Brokers' clients report every retry of an outage."""
 
     def __init__(self) -> None:
@@ -51,6 +51,6 @@ class Repeats(logging.Filter):
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(as_json=not sys.stderr.isatty()))
-    handler.addFilter(Repeats())
+    handler.addFilter(RepeatFilter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("fissile").setLevel(level.upper())

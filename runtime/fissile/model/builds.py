@@ -16,7 +16,7 @@ TIMEOUT_ANNOTATION = "fissile.dev/build-timeout"
 DEFAULT_SECRET = "fissile-build"  # used where it exists, unless the Environment names another
 BUILDER_READY = "BuilderReady"  # an Environment's condition
 
-Standing = Literal["none", "owed", "succeeded", "failed"]
+BuildState = Literal["none", "owed", "succeeded", "failed"]
 
 
 def source_digest(spec: PackageSpec) -> str:
@@ -30,7 +30,7 @@ def builder_digest(spec: PackageSpec, environment: Environment | None) -> str:
     return digest([builder.image, spec.buildcmd or builder.command, environment.spec.keep_archive])
 
 
-def standing(package: Package, environment: Environment | None) -> Standing:
+def build_state(package: Package, environment: Environment | None) -> BuildState:
     """`none`: the deployment archive is the user's own. Without its Environment, a build's result stands."""
     spec, status, record = package.spec, package.status.build_status, package.status.build
     if package.unsupported_fields:

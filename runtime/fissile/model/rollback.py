@@ -125,7 +125,7 @@ def _has_new_code(
     found: Rollback, function: Function, environment: Environment | None, package: Package | None
 ) -> bool:
     source, deployment = _code(function, package)
-    if function.spec.executor == "container" or (package and builds.standing(package, environment) == "none"):
+    if function.spec.executor == "container" or (package and builds.build_state(package, environment) == "none"):
         return deployment != found.deployment
     # Another build of the same source may give other bytes, but it is the same code.
     return bool(package and not package.spec.source.empty and source != found.source)

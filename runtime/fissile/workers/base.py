@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Literal, NoReturn, Protocol
+from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
 
 from fissile.model.schema.fields import Json
 from fissile.protocol.agent import AgentControl
+
+if TYPE_CHECKING:  # routers import this module, and have no use for the builds' client
+    from fissile.protocol.builds import BuilderControl
+
 
 Key = tuple[str, str]  # namespace, name
 
@@ -156,3 +160,7 @@ class Workers(WorkerDirectory, Protocol):
         """Lets open calls finish within the grace period; does not wait for that. It may be gone."""
 
     def agent(self, worker: Worker) -> AgentControl: ...
+
+
+class Builders(Workers, Protocol):
+    def builder(self, worker: Worker) -> "BuilderControl": ...

@@ -38,7 +38,7 @@ class WorkerFeed:
                 log.exception("worker subscriber failed", extra={"worker": key})
 
 
-def announce(subscribers: Collection[Callable[[GroupState], None]], state: GroupState) -> None:
+def notify_group(subscribers: Collection[Callable[[GroupState], None]], state: GroupState) -> None:
     for subscriber in subscribers:
         try:
             subscriber(state)

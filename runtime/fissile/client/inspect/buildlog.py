@@ -17,7 +17,7 @@ class BuildLogFollower:
 
     def show_if_live(self, package: Package, environment: Environment | None) -> None:
         """Leaves out a build that was over before this one looked, and the end of a failed one, which its error has."""
-        status, standing = package.status.build_status, builds.standing(package, environment)
+        status, standing = package.status.build_status, builds.build_state(package, environment)
         self._has_waited |= standing == "owed"
         if status == "running" or (self._has_waited and standing == "succeeded"):
             self.show(package)

@@ -67,7 +67,7 @@ def of_build(package: Package, environment: Environment | None) -> Progress:
         return Progress("failed", f"Package {name!r} cannot be used: {package.unsupported}")
     if spec.source.empty and spec.deployment.empty:
         return Progress("failed", f"Package {name!r} has no code. Give it some with `fissile pkg update`.")
-    standing = builds.standing(package, environment)
+    standing = builds.build_state(package, environment)
     if standing == "failed":
         return Progress("blocked", f"The build of Package {name!r} failed:\n{tail(status.build_log)}")
     if standing == "owed":

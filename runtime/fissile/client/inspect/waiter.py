@@ -49,7 +49,7 @@ def retry_failed_build(api: Api, namespace: str, function: str) -> None:
     """Its cause may have passed, as an index that was down does."""
     if name := view(FUNCTION, api.get(FUNCTION, namespace, function)).spec.package.ref.name:
         package, environment = packages.with_environment(api, namespace, name)
-        if builds.standing(package, environment) == "failed":
+        if builds.build_state(package, environment) == "failed":
             packages.request_build(api, namespace, name)
 
 

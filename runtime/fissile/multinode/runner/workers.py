@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Protocol
 from fissile.base.tasks import run_together
 from fissile.multinode.memory import MIB, Reservation, reserved_by, victims
 from fissile.workers.base import Group, Key, Unrunnable
-from fissile.workers.local.launch_spec import recipe_for
+from fissile.workers.local.launch_spec import launch_spec_for
 from fissile.workers.local.sandbox.mounts import Mounts
 from fissile.workers.local.workers import LocalWorkers, _Group
 
@@ -43,7 +43,7 @@ class PendingDemand(Protocol):
 
 def size_of(group: Group) -> int:
     """What each of its workers reserves. Raises Unrunnable."""
-    return reserved_by(recipe_for(group.template, can_pin_cores=True))
+    return reserved_by(launch_spec_for(group.template, can_pin_cores=True))
 
 
 class BudgetedWorkers(LocalWorkers):

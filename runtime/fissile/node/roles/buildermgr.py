@@ -7,13 +7,13 @@ from typing import NoReturn, cast
 from msgspec import structs
 
 from fissile.base.tasks import running
-from fissile.services.builder.plan import Install
+from fissile.services.builder.plan import BuilderConfig
 from fissile.services.builder.service import BuilderManager
 from fissile.services.context import Context
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
-from fissile.workers.builders import Builders
+from fissile.workers.base import Builders
 
 
 async def run(context: Context) -> NoReturn:
@@ -33,12 +33,12 @@ async def run(context: Context) -> NoReturn:
             mounts = cast(LocalWorkers, context.embedded.workers).mounts
             made = LocalBuilders(context.embedded.home, context.store, mounts=mounts)
         else:
-            from fissile.workers.pods.builders import PodBuilders
+            from fissile.workers.pods.workers import PodBuilders
 
             assert isinstance(context.store, RestStore)
             made = PodBuilders(context.store, context.tenants, context.keys, pods)
         async with running({"builders": made.run()}):
             yield made
 
-    install = Install(settings, None if context.embedded else pods, context.reserved_namespace)
+    install = BuilderConfig(settings, None if context.embedded else pods, context.reserved_namespace)
     await BuilderManager(context, builders, install).run()

@@ -14,12 +14,12 @@ from fissile.base.errors import UserError
 from fissile.kube.rest import failure
 from fissile.model import archives
 from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, ForeignArchive
-from fissile.services.archives import multipart, staging
-from fissile.services.archives.auth import AccessDenied, ArchiveAuthenticator, Principal
-from fissile.services.archives.blobs import BlobsError, StorageFull
+from fissile.services.archives import multipart
+from fissile.services.archives.auth import ArchiveApiError, ArchiveAuthenticator, Principal
+from fissile.services.archives.blobs import staging
+from fissile.services.archives.blobs.base import BlobsError, StorageFull, off_loop
 from fissile.services.archives.metrics import ArchiveMetrics
 from fissile.services.archives.store import ArchiveStore
-from fissile.services.archives.threads import off_loop
 from fissile.settings.storage import StorageSettings
 from fissile.store.base import StoreError
 
@@ -114,10 +114,10 @@ class ArchiveApi:
         try:
             users = await self._users(archive, await off_loop(self._shelf.owner, archive))
         except StoreError as error:
-            raise AccessDenied(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
+            raise ArchiveApiError(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
         if users:
             more = f" and {len(users) - 3} more" if users[3:] else ""
-            raise AccessDenied(
+            raise ArchiveApiError(
                 409,
                 f"The archive is in use by {', '.join(users[:3])}{more}. "
                 "Delete what uses it, or run `fissile archive delete` with --force.",
@@ -173,7 +173,7 @@ class ArchiveApi:
         most = min(most, MAX_UNPROVEN_BYTES) if caller.unproven else most
         if (request.content_length or 0) > most:
             raise _too_large(most)
-        await off_loop(staging.check_room, self._shelf.blobs.staging, request.content_length or 0)
+        await off_loop(staging.check_free_space, self._shelf.blobs.staging, request.content_length or 0)
         with staging.draft_in(self._shelf.blobs.staging) as draft:
             if caller.unproven:
                 async with asyncio.timeout(UNPROVEN_SECONDS), self._unproven:
@@ -193,7 +193,7 @@ class ArchiveApi:
         return archive
 
     def _check_room(self, namespace: str | None, size: int) -> None:
-        staging.check_room(self._shelf.blobs.staging, size)
+        staging.check_free_space(self._shelf.blobs.staging, size)
         self._check_quota(namespace, size)
 
     def _check_quota(self, namespace: str | None, size: int) -> None:
@@ -225,7 +225,7 @@ class ArchiveApi:
 async def _or_refusal(handle: Handler, request: web.Request) -> web.StreamResponse:
     try:
         return await handle(request)
-    except AccessDenied as error:
+    except ArchiveApiError as error:
         return _refusal(error.status, str(error))
     except UserError as error:
         return _refusal(403 if isinstance(error, ForeignArchive) else 400, str(error))
@@ -277,13 +277,13 @@ def _size(text: str, what: str) -> int:
     return int(text)
 
 
-def _too_large(most: int) -> AccessDenied:
+def _too_large(most: int) -> ArchiveApiError:
     fix = "Upload it with `fissile`." if most == MAX_UNPROVEN_BYTES else "Leave out what the function does not need."
-    return AccessDenied(413, f"The upload is over its limit of {most:,} bytes. {fix}")
+    return ArchiveApiError(413, f"The upload is over its limit of {most:,} bytes. {fix}")
 
 
-def _missing(status: int) -> AccessDenied:
-    return AccessDenied(status, "There is no such archive in storage. Upload the code again.")
+def _missing(status: int) -> ArchiveApiError:
+    return ArchiveApiError(status, "There is no such archive in storage. Upload the code again.")
 
 
 def _refusal(status: int, message: str) -> web.Response:

@@ -16,7 +16,7 @@ from fissile.base.errors import UserError
 from fissile.model.schema.objectmeta import is_dns_label
 
 
-class AccessDenied(Exception):
+class ArchiveApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -40,7 +40,7 @@ class ArchiveAuthenticator:
         if grant := request.headers.get(presigned.HEADER) or request.query.get(presigned.PARAMETER):
             keys = presigned.namespace_keys(self._keys, namespace or "")
             if not namespace or not presigned.allows(keys, action, request.query.get("id", ""), grant, time.time()):
-                raise AccessDenied(
+                raise ArchiveApiError(
                     403, "The grant has expired, or is not for this request. Check this machine's clock."
                 )
             return Principal(namespace)
@@ -63,8 +63,8 @@ class ArchiveAuthenticator:
         return bearer.is_one_of(request.headers, self._token or "")
 
 
-def _unsigned() -> AccessDenied:
-    return AccessDenied(
+def _unsigned() -> ArchiveApiError:
+    return ArchiveApiError(
         401,
         "The request has no valid token, grant or signature. Use `fissile archive`; "
         "for Fission's CLI, set FISSION_NAMESPACE to the install's namespace.",

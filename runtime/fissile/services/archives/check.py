@@ -7,9 +7,9 @@ import threading
 from contextlib import closing, suppress
 
 from fissile.base.errors import UserError
-from fissile.services.archives.blobs import Blobs, BlobsError
-from fissile.services.archives.places import blobs_at
-from fissile.services.archives.staging import check_room
+from fissile.services.archives.blobs.base import Blobs, BlobsError
+from fissile.services.archives.blobs.factory import blobs_at
+from fissile.services.archives.blobs.staging import check_free_space
 from fissile.settings.storage import ArchivePlace
 
 FOLDER = "_check"  # no namespace has such a name
@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 30
 
 def check(blobs: Blobs) -> None:
     key, content = f"{FOLDER}/{secrets.token_hex(16)}", secrets.token_bytes(32)
-    check_room(blobs.staging, 0)
+    check_free_space(blobs.staging, 0)
     blobs.write(key, content, replace=False)
     try:
         if not (blobs.stat(key) and (opened := blobs.open(key))):

@@ -15,10 +15,9 @@ from typing import NoReturn
 
 from fissile.base.metrics import family
 from fissile.model.archives import ArchiveId
-from fissile.services.archives.blobs import BlobsError
+from fissile.services.archives.blobs.base import BlobsError, off_loop
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
-from fissile.services.archives.threads import off_loop
 from fissile.settings.storage import StorageSettings
 from fissile.store.base import StoreError
 

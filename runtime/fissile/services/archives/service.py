@@ -17,14 +17,14 @@ from fissile.base.tasks import Job, run_together
 from fissile.http.web import listening
 from fissile.model import archives
 from fissile.model.kinds import CONFIG_MAP
-from fissile.services.archives import staging
 from fissile.services.archives.api import ArchiveApi
 from fissile.services.archives.auth import ArchiveAuthenticator
-from fissile.services.archives.places import blobs_at
+from fissile.services.archives.blobs import staging
+from fissile.services.archives.blobs.base import off_loop
+from fissile.services.archives.blobs.factory import blobs_at
 from fissile.services.archives.pruner import Pruner
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
-from fissile.services.archives.threads import off_loop
 from fissile.services.context import Context
 from fissile.settings.home import Home
 from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace, StorageSettings

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from fissile.model.archives import UPLOADED_BY, ArchiveId, ForeignArchive
-from fissile.services.archives.blobs import Blob, Blobs, StorageFull
+from fissile.services.archives.blobs.base import Blob, Blobs, StorageFull
 
 _UNUSED, _OWNER, _DOOMED = ".unused-", ".owner", ".doomed"
 DOOM_SECONDS = 60  # an older note was left by a pruner that died

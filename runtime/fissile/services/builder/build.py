@@ -26,8 +26,8 @@ from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
 from fissile.protocol.agent import AgentUnreachable, Code
 from fissile.protocol.builds import BuilderControl, BuildRequest, BuildState
-from fissile.services.builder.index_access import IndexAccess, read_access, read_private, with_machine_variables
-from fissile.services.builder.plan import BuildPlan, Install, plan_for, same_inputs
+from fissile.services.builder.index_access import IndexAccess, read_access, read_secret_values, with_machine_variables
+from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, same_inputs
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.status import write_status
 from fissile.services.presigned_urls import Links
@@ -50,7 +50,7 @@ class Superseded(Exception):
 class BuildDeps:
     store: Store
     links: Links
-    install: Install
+    install: BuilderConfig
     seats: BuilderPool
     promised_to: Callable[[Key], list[Package]]  # those whose status says that they run on a builder
 
@@ -98,7 +98,7 @@ class Build:
         means = self._means
         self._source()  # refuses another namespace's archive before a builder is started
         access = await read_access(means.store, self._namespace, plan.secret)
-        access = replace(access, private=await read_private(means.store, plan.group))
+        access = replace(access, private=await read_secret_values(means.store, plan.group))
         if not self._started:
             await self._publish("pending", "waiting for its turn")
 

@@ -15,7 +15,7 @@ from fissile.model.schema.objectmeta import is_dns_label
 from fissile.store.base import NotFound, Store
 from fissile.workers.base import Group
 
-AUTHORITY_KEY = "ca.crt"
+CA_KEY = "ca.crt"
 MAX_VALUE_BYTES = 64 * 1024
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -50,7 +50,7 @@ async def read_access(store: Store, namespace: str, name: str) -> IndexAccess:
         raise BuildFailed("SecretNotFound", message) from None
 
 
-async def read_private(store: Store, builder: Group) -> list[tuple[str, str]]:
+async def read_secret_values(store: Store, builder: Group) -> list[tuple[str, str]]:
     """The keys and base64 values of the Secrets that the builder's own container and podspec name."""
     found: list[tuple[str, str]] = []
     inputs = pod_inputs([builder.template.container, builder.template.podspecs])
@@ -66,9 +66,9 @@ def access_in(secret: Secret) -> IndexAccess:
     if holds_cluster_credentials(name, secret):
         raise BuildFailed("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     values = {key: _text(name, key, base64.b64decode(value)) for key, value in secret.encoded.items()}
-    authority = values.pop(AUTHORITY_KEY, "")
+    authority = values.pop(CA_KEY, "")
     if authority and "-----BEGIN CERTIFICATE-----" not in authority:
-        raise BuildFailed("BadSecret", f"key {AUTHORITY_KEY} of Secret {name} holds no certificate. Give it in PEM.")
+        raise BuildFailed("BadSecret", f"key {CA_KEY} of Secret {name} holds no certificate. Give it in PEM.")
     for key, value in values.items():
         if not _NAME.fullmatch(key) or key in _RESERVED:
             message = f"key {key} of Secret {name} cannot be a build's variable. Name it like PIP_INDEX_URL, or ca.crt."

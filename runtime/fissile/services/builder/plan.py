@@ -31,7 +31,7 @@ _NOT_INHERITED = "azure.workload.identity/"
 
 
 @dataclass(frozen=True)
-class Install:
+class BuilderConfig:
     settings: BuilderSettings
     pods: WorkerSettings | None  # None on the embedded node
     reserved_namespace: str | None = None
@@ -54,8 +54,8 @@ class Install:
             toolchain=self.toolchain(environment),
         )
 
-    def standing(self, package: Package, environment: Environment | None) -> builds.Standing:
-        found, record = builds.standing(package, environment), package.status.build
+    def standing(self, package: Package, environment: Environment | None) -> builds.BuildState:
+        found, record = builds.build_state(package, environment), package.status.build
         was_built = found != "none" and record.source and not package.spec.source.empty
         return "owed" if was_built and environment and record.toolchain != self.toolchain(environment) else found
 
@@ -74,7 +74,7 @@ def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
     return (one.source, one.builder, one.toolchain) == (other.source, other.builder, other.toolchain)
 
 
-def plan_for(package: Package, environment: Environment | None, install: Install) -> BuildPlan:
+def plan_for(package: Package, environment: Environment | None, install: BuilderConfig) -> BuildPlan:
     """Raises BuildFailed."""
     environment = _usable(package, environment, install)
     group = builder_of(environment, install)
@@ -99,7 +99,7 @@ def split_command(command: str) -> list[str]:
     return command.split()
 
 
-def _usable(package: Package, environment: Environment | None, install: Install) -> Environment:
+def _usable(package: Package, environment: Environment | None, install: BuilderConfig) -> Environment:
     name = package.spec.environment.name
     _refuse_reserved(package.metadata.namespace, install)
     if violations := admission_violations(PACKAGE, package):
@@ -110,12 +110,12 @@ def _usable(package: Package, environment: Environment | None, install: Install)
     return environment
 
 
-def _refuse_reserved(namespace: str, install: Install) -> None:
+def _refuse_reserved(namespace: str, install: BuilderConfig) -> None:
     if namespace == install.reserved_namespace:
         raise BuildFailed("Refused", "this namespace holds the platform's keys. Use another.")
 
 
-def builder_of(environment: Environment, install: Install) -> Group:
+def builder_of(environment: Environment, install: BuilderConfig) -> Group:
     """Its name lacks the number of the builder. Raises BuildFailed."""
     name = environment.metadata.name
     _refuse_reserved(environment.metadata.namespace, install)
@@ -143,7 +143,7 @@ def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:
     return seconds
 
 
-def _group(environment: Environment, install: Install, on_this_machine: bool) -> Group:
+def _group(environment: Environment, install: BuilderConfig, on_this_machine: bool) -> Group:
     """It gets no service account and none of the annotations, so a dependency's install script has no cloud rights."""
     metadata, builder = environment.metadata, environment.spec.builder
     # The last layer replaces any command of the user's, but for `args`, which the loop ignores.

@@ -12,10 +12,9 @@ from weakref import WeakValueDictionary
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.control.queue import WorkQueue
-from fissile.services.builder.plan import Install
+from fissile.services.builder.plan import BuilderConfig
 from fissile.store.base import Forbidden
-from fissile.workers.base import Group, Key, Unrunnable, Worker
-from fissile.workers.builders import Builders
+from fissile.workers.base import Builders, Group, Key, Unrunnable, Worker
 from fissile.workers.pods.views import UNSCHEDULED
 
 POLL_SECONDS = 0.05
@@ -27,7 +26,7 @@ _SPENT = float("-inf")
 
 
 class BuilderPool:
-    def __init__(self, builders: Builders, install: Install) -> None:
+    def __init__(self, builders: Builders, install: BuilderConfig) -> None:
         self.builders, self._settings = builders, install.settings
         # The embedded node's builders share a cache and start at once, so none is worth keeping or waiting for.
         self._are_pods = install.pods is not None

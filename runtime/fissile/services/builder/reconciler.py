@@ -17,7 +17,7 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
 from fissile.model.schema.fields import Condition
-from fissile.services.builder.plan import Install, builder_of
+from fissile.services.builder.plan import BuilderConfig, builder_of
 from fissile.services.builder.pool import REPAIR_SECONDS, BuilderPool
 from fissile.store.base import Store
 from fissile.workers.base import Group, Key, Worker
@@ -28,7 +28,9 @@ _READY = condition(BUILDER_READY, True, "BuilderReady")
 
 
 class BuilderReconciler:
-    def __init__(self, store: Store, environments: Informer[Environment], seats: BuilderPool, install: Install) -> None:
+    def __init__(
+        self, store: Store, environments: Informer[Environment], seats: BuilderPool, install: BuilderConfig
+    ) -> None:
         self._store, self._environments, self._seats, self._install = store, environments, seats, install
         self._groups: dict[Key, Group] = {}  # by Environment
         self._owners: dict[Key, Key] = {}  # the other way round

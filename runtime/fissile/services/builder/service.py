@@ -15,15 +15,14 @@ from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
 from fissile.services.builder.build import Build, BuildDeps
-from fissile.services.builder.plan import Install
+from fissile.services.builder.plan import BuilderConfig
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.services.builder.status import write_status
 from fissile.services.context import Context
 from fissile.services.presigned_urls import Links
 from fissile.store.base import NotFound, StoreError
-from fissile.workers.base import Key
-from fissile.workers.builders import Builders
+from fissile.workers.base import Builders, Key
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
 
 
 class BuilderManager:
-    def __init__(self, context: Context, builders: BuildersForTerm, install: Install) -> None:
+    def __init__(self, context: Context, builders: BuildersForTerm, install: BuilderConfig) -> None:
         self._context, self._builders, self._install = context, builders, install
         self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
         self._users_of = self._packages.index(lambda one: [(one.metadata.namespace, one.spec.environment.name)])

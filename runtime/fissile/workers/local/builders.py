@@ -1,9 +1,13 @@
 """Builders on one machine. Each is used for one build; its namespace's cache is kept in the node's home."""
 
 import asyncio
+import hashlib
 import os
+import re
 import shlex
+import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,12 +19,15 @@ from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.protocol.agent import AgentUnreachable
 from fissile.protocol.builds import BuilderControl
 from fissile.workers.base import Unrunnable, Worker
-from fissile.workers.local.buildroot import build_root
 from fissile.workers.local.process import Launch
 from fissile.workers.local.sandbox.bubblewrap import Sandbox
 from fissile.workers.local.work_dirs import WorkDirs
 from fissile.workers.local.worker import LocalWorker
 from fissile.workers.local.workers import LocalWorkers
+
+_PLAIN = re.compile(r"[\w./+@-]+")
+SHARED = Path("/var/tmp")
+
 
 CACHES = "build-caches"  # in the home, or in its `build_root`
 
@@ -120,3 +127,24 @@ def _build_command(builtin: str) -> list[str]:
         return BUILTINS[builtin.removesuffix("-builder")].build_command()
     except MissingInterpreter as error:
         raise Unrunnable("MissingInterpreter", str(error)) from None
+
+
+def build_root(home: Path) -> Path:
+    """Where builds with no sandbox keep their files: the home if its path is plain, or else a private folder.
+
+    make, and so node-gyp, mkmf and autotools, cannot work below a path with a space or a shell character. They
+    resolve links, so the files themselves have to be elsewhere.
+    """
+    if _PLAIN.fullmatch(str(home)):
+        return home
+    name = "fissile-builds-" + hashlib.sha256(os.fsencode(home)).hexdigest()[:12]
+    for parent in (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"), SHARED):
+        folder = parent.resolve() / name
+        if _PLAIN.fullmatch(str(folder)):
+            with suppress(OSError):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                # In a shared folder, another user could have made it first.
+                found = folder.lstat()
+                if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
+                    return folder
+    return home

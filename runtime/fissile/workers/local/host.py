@@ -14,11 +14,11 @@ from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.workers.base import Unrunnable
 from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.process import Launch
-from fissile.workers.local.process_tree import MARK
+from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from fissile.workers.local.sandbox import mounts
 from fissile.workers.local.sandbox.bubblewrap import NoSandbox, Sandbox
 from fissile.workers.local.sandbox.mounts import Mounts
-from fissile.workers.local.work_dirs import Folders, WorkDirs
+from fissile.workers.local.work_dirs import WorkDirs, WorkerDirs
 
 CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
 SHOWN_SECONDS = 5
@@ -54,18 +54,18 @@ class Host:
                 except MissingInterpreter as error:
                     raise Unrunnable("MissingInterpreter", str(error)) from None
 
-    def code_dir(self, folders: Folders) -> Path:
+    def code_dir(self, folders: WorkerDirs) -> Path:
         """As the server sees it."""
         return Path(mounts.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
 
-    def launch(self, builtin: str, recipe: LaunchSpec, folders: Folders, variables: Mapping[str, str]) -> Launch:
+    def launch(self, builtin: str, recipe: LaunchSpec, folders: WorkerDirs, variables: Mapping[str, str]) -> Launch:
         return self.launch_command(self._commands[builtin], recipe, folders, variables)
 
     def launch_command(
         self,
         command: list[str],
         recipe: LaunchSpec,
-        folders: Folders,
+        folders: WorkerDirs,
         variables: Mapping[str, str],
         writable: Mapping[Path, str] | None = None,
     ) -> Launch:
@@ -84,13 +84,13 @@ class Host:
             "FISSILE_SOCKET_DIR": sockets,
             "FISSILE_SECRETS_DIR": secrets,
             "FISSILE_CONFIGS_DIR": configs,
-            MARK: str(folders.root),
+            WORKER_DIR_VARIABLE: str(folders.root),
         }
         variables = defaults | dict(variables) | fixed
         if isinstance(box := self.sandbox, Sandbox):
             shown = self._shown_to(box, command, recipe)
             command = box.wrap(command, variables, shown, folders, self.ground.network, writable or {}, recipe.memory)
-            variables = {MARK: fixed[MARK]}
+            variables = {WORKER_DIR_VARIABLE: fixed[WORKER_DIR_VARIABLE]}
         return Launch(command, variables, folders.scratch, cores=self._cores(recipe.cpu))
 
     def _shown_to(self, box: Sandbox, command: list[str], recipe: LaunchSpec) -> list[str]:

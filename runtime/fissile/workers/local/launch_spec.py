@@ -33,7 +33,7 @@ class LaunchSpec:
     unhonoured: tuple[str, ...]
 
 
-def recipe_for(template: Template, *, can_pin_cores: bool) -> LaunchSpec:
+def launch_spec_for(template: Template, *, can_pin_cores: bool) -> LaunchSpec:
     pod = merged_pod(template)
     main, *sidecars = pod["containers"]
     builtin = builtin_for(main["image"], stock=True) if template.purpose != "container" else None

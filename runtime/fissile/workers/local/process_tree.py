@@ -14,20 +14,20 @@ from fissile.workers.local.sandbox.bubblewrap import SHARED_MEMORY
 from fissile.workers.local.sandbox.mounts import SCRATCH, SOCKETS
 
 # Holds the worker's folder. Children inherit it, so it marks them wherever they go.
-MARK = "FISSILE_WORKER_DIR"
+WORKER_DIR_VARIABLE = "FISSILE_WORKER_DIR"
 
 
-class Allowance(NamedTuple):
+class MemoryLimit(NamedTuple):
     limit: int  # bytes
     folders: tuple[Path, ...]  # its own, whose files count if their filesystem is in memory
 
 
-class MemoryMeter:
+class MemoryMonitor:
     def __init__(self) -> None:
         # Asking for every process's parent several times a second would take the router's time.
         self._parents: dict[int, int] = {}
 
-    def over(self, limits: Mapping[int, Allowance]) -> set[int]:
+    def over(self, limits: Mapping[int, MemoryLimit]) -> set[int]:
         """Of the given leaders, those whose family uses more than it is allowed."""
         children = self._children(limits)
         over = set()
@@ -116,11 +116,11 @@ def _in_memory(folder: Path) -> bool:
     return False
 
 
-def end_strays(folder: Path) -> None:
+def kill_orphans(folder: Path) -> None:
     """Kills what still runs of the workers in or below `folder`."""
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)  # its `kill` refuses an id that has since been reused
-            mark = process.environ().get(MARK)
+            mark = process.environ().get(WORKER_DIR_VARIABLE)
             if mark and pid != os.getpid() and Path(mark).is_relative_to(folder):
                 process.kill()

@@ -15,7 +15,7 @@ _OUTSIDE_PREFIX = "fissile-sockets-"
 
 
 @dataclass(frozen=True)
-class Folders:
+class WorkerDirs:
     root: Path
     sockets: Path
 
@@ -74,9 +74,9 @@ class WorkDirs:
             self._sockets = Path(tempfile.mkdtemp(prefix=_OUTSIDE_PREFIX, dir="/tmp"))
             self._link.symlink_to(self._sockets)
 
-    def folders(self, worker: str) -> Folders:
+    def folders(self, worker: str) -> WorkerDirs:
         # A name that cannot be guessed, so that no worker can turn its own socket into a link to another's.
-        return Folders(self.workers / worker, self._sockets / secrets.token_hex(6))
+        return WorkerDirs(self.workers / worker, self._sockets / secrets.token_hex(6))
 
     def clear(self) -> None:
         _delete(self.workers)

@@ -14,8 +14,8 @@ from fissile.model import names
 from fissile.protocol.agent import AgentUnreachable, RequestRejected, SpecializeRequest
 from fissile.store.base import Store, StoreError
 from fissile.workers.base import Group, Unrunnable, Worker
-from fissile.workers.local import containers, process_tree
-from fissile.workers.local.containers import Engine
+from fissile.workers.local import process_tree
+from fissile.workers.local.containers.engine import Engine, free_port, port_socket, until_listening
 from fissile.workers.local.host import Host
 from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.logfiles import LogFile
@@ -68,7 +68,7 @@ class LocalWorker:
         self._engine, self._host = engine, host
         self._folders = folders = host.ground.folders(self.name)
         self._has_port = bool(engine) and not recipe.is_fdk
-        self._port = containers.free_port() if engine and self._has_port and not engine.shares_sockets() else 0
+        self._port = free_port() if engine and self._has_port and not engine.shares_sockets() else 0
         is_proxied = self._has_port and not self._port
         self._changed: Callable[[], None] = lambda: on_change(self)
         self._told_to_end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -92,7 +92,7 @@ class LocalWorker:
     @property
     def _upstream(self) -> Address:
         """Where the node reaches a container's port."""
-        return ("127.0.0.1", self._port) if self._port else str(containers.port_socket(self._folders))
+        return ("127.0.0.1", self._port) if self._port else str(port_socket(self._folders))
 
     @property
     def ready(self) -> bool:
@@ -101,8 +101,8 @@ class LocalWorker:
         return usable and (agent.loaded or not self.group.autoscaling)
 
     @property
-    def allowance(self) -> process_tree.Allowance:
-        return process_tree.Allowance(self.recipe.memory, (self._folders.scratch, self._folders.sockets))
+    def allowance(self) -> process_tree.MemoryLimit:
+        return process_tree.MemoryLimit(self.recipe.memory, (self._folders.scratch, self._folders.sockets))
 
     def view(self) -> Worker:
         return Worker(
@@ -177,7 +177,7 @@ class LocalWorker:
 
     async def _listening(self) -> None:
         if self._port:
-            await containers.until_listening(self._port)
+            await until_listening(self._port)
         await self.agent.ready()
 
     async def _cause_of_exit(self, process: ProcessGroup) -> str:
@@ -201,7 +201,7 @@ class LocalWorker:
             self.log.write(f"fissile: {self.problem}\n".encode(errors="replace"))
         # A sandbox or a container takes all its processes with it.
         if self.process and not self._engine and not isinstance(self._host.sandbox, bubblewrap.Sandbox):
-            await asyncio.to_thread(process_tree.end_strays, self._folders.root)
+            await asyncio.to_thread(process_tree.kill_orphans, self._folders.root)
         await asyncio.to_thread(self._folders.delete)
 
 

@@ -22,11 +22,11 @@ from fissile.model import names
 from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable, Paused, SpecializeRequest
 from fissile.store.base import Store
 from fissile.workers.base import Group, GroupState, Key, Worker
-from fissile.workers.feed import WorkerFeed, announce
-from fissile.workers.local import containers, logfiles, process_tree
-from fissile.workers.local.containers import Engine
+from fissile.workers.feed import WorkerFeed, notify_group
+from fissile.workers.local import logfiles, process_tree
+from fissile.workers.local.containers.engine import Engine, remove_leftovers
 from fissile.workers.local.host import CAN_PIN_CORES, Host
-from fissile.workers.local.launch_spec import LaunchSpec, recipe_for
+from fissile.workers.local.launch_spec import LaunchSpec, launch_spec_for
 from fissile.workers.local.plan import Member, plan, size_of
 from fissile.workers.local.sandbox.bubblewrap import NoSandbox, copy_network_files
 from fissile.workers.local.sandbox.mounts import Mounts
@@ -138,7 +138,7 @@ class LocalWorkers(WorkerFeed):
 
     async def ensure(self, group: Group) -> list[str]:
         await self.synced()
-        recipe = recipe_for(group.template, can_pin_cores=CAN_PIN_CORES)
+        recipe = launch_spec_for(group.template, can_pin_cores=CAN_PIN_CORES)
         engine = None if recipe.builtin else Engine.find(recipe.container["image"])
         if recipe.builtin:
             await self._prepare(recipe.builtin)
@@ -163,7 +163,7 @@ class LocalWorkers(WorkerFeed):
         if removed := self._groups.pop((namespace, group), None):
             for worker in self._members((namespace, group)):
                 self._stop(worker)
-            announce(self._group_subscribers, removed.state())
+            notify_group(self._group_subscribers, removed.state())
 
     async def assign(
         self, worker: Worker, revisions: Collection[str], *, claim: bool, labels: Mapping[str, str] | None = None
@@ -193,8 +193,8 @@ class LocalWorkers(WorkerFeed):
 
     def _take_over(self) -> None:
         ground = self._host.ground
-        process_tree.end_strays(ground.workers)
-        containers.remove_leftovers(ground.workers)
+        process_tree.kill_orphans(ground.workers)
+        remove_leftovers(ground.workers)
         ground.prepare()
         ground.network.mkdir()
         copy_network_files(ground.network)
@@ -238,7 +238,7 @@ class LocalWorkers(WorkerFeed):
             group.problem = ""
         if group.announced != (state := group.state()):
             group.announced = state
-            announce(self._group_subscribers, state)
+            notify_group(self._group_subscribers, state)
 
     def _start(self, group: _Group) -> None:
         worker = self._worker_type(group.spec, group.recipe, group.engine, self._host, self._on_change)
@@ -294,7 +294,7 @@ class LocalWorkers(WorkerFeed):
 
     async def _police(self) -> NoReturn:
         """A container's engine enforces its limit. A process has only this."""
-        meter = process_tree.MemoryMeter()
+        meter = process_tree.MemoryMonitor()
         while True:
             await asyncio.sleep(MEMORY_CHECK_SECONDS)
             limited = {

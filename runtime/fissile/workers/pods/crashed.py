@@ -20,24 +20,23 @@ from fissile.protocol.agent import AgentState
 from fissile.settings.workers import WORKER_LABEL, WorkerSettings
 from fissile.store.base import NotFound
 from fissile.store.rest import RestStore
-from fissile.workers.pods import labels as marks
-from fissile.workers.pods import manifests
+from fissile.workers.pods import label_keys, manifests
 
 KEPT_SECONDS = 600
 MOST_PER_NAMESPACE = 3
 GRACE_SECONDS = 5
 
 
-class Kept(NamedTuple):
+class CrashedPod(NamedTuple):
     since: float
     name: str
     function_uid: str
 
 
-def surplus(pods: Iterable[Kept], now: float) -> list[Kept]:
+def surplus(pods: Iterable[CrashedPod], now: float) -> list[CrashedPod]:
     """All but the latest of each function, among the latest few that are not too old."""
     newest_first = sorted(pods, reverse=True)
-    latest: dict[str, Kept] = {}
+    latest: dict[str, CrashedPod] = {}
     for pod in newest_first:
         if now - pod.since < KEPT_SECONDS and len(latest) < MOST_PER_NAMESPACE:
             latest.setdefault(pod.function_uid, pod)
@@ -74,8 +73,8 @@ class CrashedPods:
             return False
         owner = FUNCTION.owner_reference(Metadata(name=name, uid=uid))
         metadata = {
-            "labels": {marks.CRASHED: uid, marks.MEMBER: None, names.MANAGED: "false"},
-            "annotations": {marks.REVISIONS: "", marks.CRASHED_AT: str(time.time_ns())},
+            "labels": {label_keys.CRASHED: uid, label_keys.MEMBER: None, names.MANAGED: "false"},
+            "annotations": {label_keys.REVISIONS: "", label_keys.CRASHED_AT: str(time.time_ns())},
             "ownerReferences": manifests.owner_references(owner, self._settings),
         }
         await self._store.patch(POD, *pod.key, {"metadata": metadata})
@@ -91,10 +90,10 @@ class CrashedPods:
 
 
 def _is_kept(pod: Generic) -> bool:
-    return marks.CRASHED in pod.metadata.labels and not pod.metadata.deletion_timestamp
+    return label_keys.CRASHED in pod.metadata.labels and not pod.metadata.deletion_timestamp
 
 
-def _kept(pod: Generic) -> Kept:
-    text = pod.metadata.annotations.get(marks.CRASHED_AT, "")
+def _kept(pod: Generic) -> CrashedPod:
+    text = pod.metadata.annotations.get(label_keys.CRASHED_AT, "")
     since = int(text) / 1e9 if text.isdecimal() and len(text) < 20 else 0
-    return Kept(since, pod.metadata.name, pod.metadata.labels[marks.CRASHED])
+    return CrashedPod(since, pod.metadata.name, pod.metadata.labels[label_keys.CRASHED])

@@ -9,7 +9,7 @@ from fissile.settings.workers import WORKER_LABEL
 from fissile.store.base import Store
 from fissile.workers.base import Worker
 from fissile.workers.feed import WorkerFeed
-from fissile.workers.pods import labels
+from fissile.workers.pods import label_keys
 from fissile.workers.pods.views import trim_pod, worker_of
 
 
@@ -31,7 +31,7 @@ class PodDirectory(WorkerFeed):
 
     def _on_pod(self, old: Generic | None, new: Generic | None) -> None:
         if pod := new or old:
-            is_worker = new and self._is_mine(new) and labels.CRASHED not in new.metadata.labels
+            is_worker = new and self._is_mine(new) and label_keys.CRASHED not in new.metadata.labels
             self._publish(pod.key, self._worker_of(pod) if is_worker else None)
 
     def _worker_of(self, pod: Generic) -> Worker:

@@ -16,7 +16,7 @@ from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
 from fissile.store.base import NotFound, Store
 from fissile.workers.base import GroupState, Worker
-from fissile.workers.pods import labels
+from fissile.workers.pods import label_keys
 from fissile.workers.pods.manifests import build_key
 from fissile.workers.pods.owned import OwnedObjects
 from fissile.workers.pods.podspec import key_name
@@ -33,7 +33,7 @@ class AgentKeys:
         settings: WorkerSettings,
         users: Callable[[], Collection[GroupState | Worker]],
     ) -> None:
-        self.secrets = OwnedObjects(store, SECRET, scope, labels.AGENT_KEY)
+        self.secrets = OwnedObjects(store, SECRET, scope, label_keys.AGENT_KEY)
         self._store, self._keys, self._settings, self._users = store, keys, settings, users
         self._stale: WorkQueue[Key] = WorkQueue("agent keys", self._refresh)
         self._released: WorkQueue[Key] = WorkQueue("unused agent keys", self._delete_if_unused)
@@ -49,7 +49,7 @@ class AgentKeys:
         wanted = build_key(namespace, owner, self._keys.scoped(namespace), self._settings)
         if await self.secrets.ensure(wanted):
             # The kubelet looks at a mounted Secret about once a minute, but at once when its pod changes.
-            change = {"metadata": {"annotations": {labels.KEY_VERSION: digest(wanted["data"])}}}
+            change = {"metadata": {"annotations": {label_keys.KEY_VERSION: digest(wanted["data"])}}}
             for user in self._users_of(namespace, owner["uid"]):
                 if isinstance(user, Worker):
                     with suppress(NotFound):
@@ -63,7 +63,7 @@ class AgentKeys:
     async def _refresh(self, key: Key) -> None:
         if secret := self.secrets.cache.get(*key):
             with suppress(ValueError, KeyError, TypeError):  # not one that we wrote
-                owner = json.loads(secret.metadata.annotations[labels.OWNER])
+                owner = json.loads(secret.metadata.annotations[label_keys.OWNER])
                 if key_name(owner["uid"]) == key[1] and self._users_of(key[0], owner["uid"]):
                     await self.ensure(key[0], owner)
 

@@ -13,7 +13,7 @@ from fissile.protocol.agent import PROTOCOL
 from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings
 from fissile.workers.base import Autoscaling, Group
 from fissile.workers.merge import upstream_port
-from fissile.workers.pods import labels as marks
+from fissile.workers.pods import label_keys
 from fissile.workers.pods.podspec import RUNTIME_PORT_NAME, is_builtin, key_name
 
 _DEFAULT_METRIC = utilization("cpu", DEFAULT_CPU_PERCENT)
@@ -26,25 +26,27 @@ def build_deployment(
     group: Group, pod: Json, settings: WorkerSettings, *, identity: str = "", all_at_once: bool = False
 ) -> Json:
     """`all_at_once` is for one whose present pods are of no use, and may hold the room that their successors need."""
-    labels = settings.pod_labels | _labels(group) | {WORKER_LABEL: group.template.purpose, marks.MEMBER: group.name}
+    labels = (
+        settings.pod_labels | _labels(group) | {WORKER_LABEL: group.template.purpose, label_keys.MEMBER: group.name}
+    )
     annotations = {
         # Its emptyDirs hold only copies.
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
         **(dict.fromkeys(_IDENTITY_OPT_OUTS, safety.AGENT) if group.template.service_account else {}),
         **settings.pod_annotations,
-        **marks.inherited(group.annotations),
-        marks.MAIN_CONTAINER: pod["containers"][0]["name"],
-        marks.OWNER: json.dumps(group.owner, sort_keys=True),
-        marks.VERSION: group.version,
-        marks.PROTOCOL: str(PROTOCOL),
+        **label_keys.inherited(group.annotations),
+        label_keys.MAIN_CONTAINER: pod["containers"][0]["name"],
+        label_keys.OWNER: json.dumps(group.owner, sort_keys=True),
+        label_keys.VERSION: group.version,
+        label_keys.PROTOCOL: str(PROTOCOL),
         **({names.IDENTITY: identity} if identity else {}),
-        marks.IMAGES: " ".join(sorted(own_images(settings) & {each["image"] for each in pod["containers"]})),
+        label_keys.IMAGES: " ".join(sorted(own_images(settings) & {each["image"] for each in pod["containers"]})),
     }
     if settings.istio and group.template.external_network:
         labels[_ISTIO_INJECT] = annotations[_ISTIO_INJECT] = "false"
     rolling = {"maxSurge": "20%", "maxUnavailable": "100%" if all_at_once else "20%"}
     spec = {
-        "selector": {"matchLabels": {marks.MEMBER: group.name}},
+        "selector": {"matchLabels": {label_keys.MEMBER: group.name}},
         "revisionHistoryLimit": 0,
         "strategy": {"type": "RollingUpdate", "rollingUpdate": rolling},
         "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
@@ -61,7 +63,7 @@ def build_service(group: Group, pod: Json, settings: WorkerSettings) -> Json:
     has_no_port = group.template.purpose != "container" and is_builtin(main, settings)
     target = AGENT_PORT_NAME if has_no_port else upstream_port(group.template, main)
     spec = {
-        "selector": {marks.MEMBER: group.name},
+        "selector": {label_keys.MEMBER: group.name},
         "ports": [{"name": RUNTIME_PORT_NAME, "port": 80, "targetPort": target}],
     }
     return SERVICE.manifest(group.namespace, group.name, _metadata(group, settings), spec=spec)
@@ -90,8 +92,8 @@ def build_policies(namespace: str, settings: WorkerSettings) -> list[Json]:
 def build_key(namespace: str, owner: Json, keys: Keyring, settings: WorkerSettings) -> Json:
     data = {name: base64.b64encode(key).decode() for name, key in (("key", keys.current), ("oldKey", keys.old)) if key}
     metadata = {
-        "labels": {marks.AGENT_KEY: "true", names.OWNER_UID: owner["uid"]},
-        "annotations": {marks.OWNER: json.dumps(owner, sort_keys=True)},
+        "labels": {label_keys.AGENT_KEY: "true", names.OWNER_UID: owner["uid"]},
+        "annotations": {label_keys.OWNER: json.dumps(owner, sort_keys=True)},
         "ownerReferences": owner_references(owner, settings),
     }
     return SECRET.manifest(namespace, key_name(owner["uid"]), metadata, data=data)
@@ -142,12 +144,14 @@ def _labels(group: Group) -> dict[str, str]:
     pool = {} if group.autoscaling else {names.MANAGED: "true"}
     if group.template.purpose == "builder":
         pool = {WORKER_LABEL: "builder"}
-    return marks.inherited(group.labels) | pool | {marks.GROUP: group.name, names.OWNER_UID: group.owner["uid"]}
+    return (
+        label_keys.inherited(group.labels) | pool | {label_keys.GROUP: group.name, names.OWNER_UID: group.owner["uid"]}
+    )
 
 
 def _metadata(group: Group, settings: WorkerSettings) -> Json:
     return {
         "labels": _labels(group),
-        "annotations": marks.inherited(group.annotations),
+        "annotations": label_keys.inherited(group.annotations),
         "ownerReferences": owner_references(group.owner, settings),
     }

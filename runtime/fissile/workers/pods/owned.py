@@ -17,7 +17,7 @@ from fissile.model.resources.core import Generic
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
 from fissile.store.base import AlreadyExists, Conflict, Invalid, NotFound, Store
-from fissile.workers.pods import labels
+from fissile.workers.pods import label_keys
 from fissile.workers.pods.views import deployment_problem
 
 Replicas = Callable[[int | None], int]  # from those that there are, or None for a new object
@@ -72,14 +72,16 @@ class OwnedObjects:
         return False
 
     async def _write(self, key: Key, wanted: Json, live: Json | None, replicas: Replicas | None) -> None:
-        sent = _with_annotation(wanted, labels.STAMP, _stamp(wanted, _content(wanted)))
+        sent = _with_annotation(wanted, label_keys.CONTENT_HASH, _stamp(wanted, _content(wanted)))
         if replicas:
             sent["spec"] = sent["spec"] | {"replicas": replicas(live["spec"]["replicas"] if live else None)}
             if live and (restarted := _restart_mark(live["spec"])):
-                sent["spec"]["template"] = _with_annotation(sent["spec"]["template"], labels.RESTARTED_AT, restarted)
+                sent["spec"]["template"] = _with_annotation(
+                    sent["spec"]["template"], label_keys.RESTARTED_AT, restarted
+                )
         stored = await self._replace(key, sent, live) if live else await self._store.create(self._kind, sent)
         if not _is_settled(self._view(stored), wanted):
-            stamp = {labels.STAMP: _stamp(wanted, _content(stored))}
+            stamp = {label_keys.CONTENT_HASH: _stamp(wanted, _content(stored))}
             await self._store.patch(self._kind, *key, {"metadata": {"annotations": stamp}})
 
     async def _replace(self, key: Key, sent: Json, live: Json) -> Json:
@@ -107,7 +109,7 @@ def _trim(raw: Json) -> Json:
 def _content(raw: Json) -> str:
     spec = {field: value for field, value in raw.get("spec", {}).items() if field != "replicas"}
     if _restart_mark(spec):
-        spec["template"] = _with_annotation(spec["template"], labels.RESTARTED_AT, None)
+        spec["template"] = _with_annotation(spec["template"], label_keys.RESTARTED_AT, None)
     return digest([spec, raw.get("data")])
 
 
@@ -119,7 +121,7 @@ def _is_settled(seen: Generic, wanted: Json) -> bool:
     live, metadata = seen.metadata, wanted["metadata"]
     return (
         not live.deletion_timestamp
-        and live.annotations.get(labels.STAMP) == _stamp(wanted, seen.spec["content"])
+        and live.annotations.get(label_keys.CONTENT_HASH) == _stamp(wanted, seen.spec["content"])
         and live.labels.items() >= metadata["labels"].items()
         and live.annotations.items() >= metadata["annotations"].items()
         and [owner.uid for owner in live.owner_references] == [owner["uid"] for owner in metadata["ownerReferences"]]
@@ -131,7 +133,7 @@ def _has_size(seen: Generic, replicas: Replicas | None) -> bool:
 
 
 def _restart_mark(spec: Json) -> str | None:
-    mark: str | None = spec.get("template", {}).get("metadata", {}).get("annotations", {}).get(labels.RESTARTED_AT)
+    mark: str | None = spec.get("template", {}).get("metadata", {}).get("annotations", {}).get(label_keys.RESTARTED_AT)
     return mark
 
 

@@ -87,7 +87,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     return pod
 
 
-def listens_itself(group: Group, pod: Json, settings: WorkerSettings) -> bool:
+def has_open_port(group: Group, pod: Json, settings: WorkerSettings) -> bool:
     """Whether the function's container has a port, which only a NetworkPolicy keeps other pods from."""
     template = group.template
     if template.purpose == "container":

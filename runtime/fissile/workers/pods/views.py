@@ -10,16 +10,16 @@ from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile.workers.base import Worker
-from fissile.workers.pods import labels as marks
+from fissile.workers.pods import label_keys
 
-_LABELS = (WORKER_LABEL, marks.GROUP, marks.MEMBER, marks.CRASHED, names.OWNER_UID)
+_LABELS = (WORKER_LABEL, label_keys.GROUP, label_keys.MEMBER, label_keys.CRASHED, names.OWNER_UID)
 _ANNOTATIONS = (
-    marks.OWNER,
-    marks.VERSION,
-    marks.REVISIONS,
-    marks.IMAGES,
-    marks.PROTOCOL,
-    marks.CRASHED_AT,
+    label_keys.OWNER,
+    label_keys.VERSION,
+    label_keys.REVISIONS,
+    label_keys.IMAGES,
+    label_keys.PROTOCOL,
+    label_keys.CRASHED_AT,
     names.IDENTITY,
 )
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
@@ -54,16 +54,17 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
     return Worker(
         namespace=metadata.namespace,
         name=metadata.name,
-        group=metadata.labels.get(marks.GROUP, ""),
-        version=metadata.annotations.get(marks.VERSION, ""),
+        group=metadata.labels.get(label_keys.GROUP, ""),
+        version=metadata.annotations.get(label_keys.VERSION, ""),
         owner_uid=metadata.labels.get(names.OWNER_UID, ""),
-        claimed=marks.MEMBER not in metadata.labels,
+        claimed=label_keys.MEMBER not in metadata.labels,
         address=pod.status["address"],
         ready=bool(pod.status["ready"] and pod.status["address"] and not stopping),
         stopping=stopping,
-        outdated=images is not None and not images.issuperset(metadata.annotations.get(marks.IMAGES, "").split(" ")),
-        unseals=marks.PROTOCOL in metadata.annotations,
-        revisions=frozenset(filter(None, metadata.annotations.get(marks.REVISIONS, "").split(","))),
+        outdated=images is not None
+        and not images.issuperset(metadata.annotations.get(label_keys.IMAGES, "").split(" ")),
+        unseals=label_keys.PROTOCOL in metadata.annotations,
+        revisions=frozenset(filter(None, metadata.annotations.get(label_keys.REVISIONS, "").split(","))),
         problem=pod.status["problem"],
     )
 

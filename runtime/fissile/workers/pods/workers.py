@@ -19,7 +19,7 @@ from typing import NoReturn
 from msgspec import structs
 
 from fissile.auth.keys import Keys
-from fissile.base.tasks import run_together
+from fissile.base.tasks import forever, run_together
 from fissile.control.tenants import Tenants
 from fissile.model import names
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, POD, SECRET, SERVICE
@@ -28,19 +28,19 @@ from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
 from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable
 from fissile.protocol.agent_client import RemoteAgent
+from fissile.protocol.builds import BuilderControl, RemoteBuilder
 from fissile.settings.workers import WorkerSettings
 from fissile.store.base import Invalid, NotFound
 from fissile.store.rest import RestStore
 from fissile.workers.base import Group, GroupState, Unrunnable, Worker
-from fissile.workers.feed import announce
+from fissile.workers.feed import notify_group
 from fissile.workers.merge import overridden_resources, refuse_unsafe
-from fissile.workers.pods import labels as marks
-from fissile.workers.pods import manifests
+from fissile.workers.pods import label_keys, manifests
 from fissile.workers.pods.crashed import CrashedPods, has_crashed
 from fissile.workers.pods.directory import PodDirectory
 from fissile.workers.pods.keys import AgentKeys
 from fissile.workers.pods.owned import OwnedObjects
-from fissile.workers.pods.podspec import build_pod, listens_itself
+from fissile.workers.pods.podspec import build_pod, has_open_port
 from fissile.workers.pods.views import worker_of
 
 # For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
@@ -59,9 +59,9 @@ class PodWorkers(PodDirectory):
         super().__init__(store, tenants)
         self._store, self._tenants, self._agent_keys, self._settings = store, tenants, keys.of("agent"), settings
         self._images = manifests.own_images(settings)
-        self._deployments = OwnedObjects(store, DEPLOYMENT, tenants, marks.GROUP)
-        self._services = OwnedObjects(store, SERVICE, tenants, marks.GROUP)
-        self._autoscalers = OwnedObjects(store, AUTOSCALER, tenants, marks.GROUP)
+        self._deployments = OwnedObjects(store, DEPLOYMENT, tenants, label_keys.GROUP)
+        self._services = OwnedObjects(store, SERVICE, tenants, label_keys.GROUP)
+        self._autoscalers = OwnedObjects(store, AUTOSCALER, tenants, label_keys.GROUP)
         self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
         self._crashed = CrashedPods(store, self._pods, settings, self._lacks_room)
         self._with_policies: set[tuple[str, str]] = set()
@@ -99,7 +99,7 @@ class PodWorkers(PodDirectory):
     async def ensure(self, group: Group) -> list[str]:
         settings, account = self._settings, group.template.service_account
         pod = build_pod(group, settings, self._tenants.service_accounts(group.namespace))
-        if not settings.isolated and self._tenants.are_several() and listens_itself(group, pod, settings):
+        if not settings.isolated and self._tenants.are_several() and has_open_port(group, pod, settings):
             await self._end(group)  # it may have started while it was alone, or while policies were enforced
             raise Unrunnable("NotIsolated", _NOT_ISOLATED)
         await self._refuse_tokens(group.namespace, pod)
@@ -129,11 +129,11 @@ class PodWorkers(PodDirectory):
     ) -> None:
         if not (pod := self._pods.get(*worker.key)):
             return
-        annotations = {marks.REVISIONS: ",".join(sorted(revisions))}
-        metadata: Json = {"labels": marks.inherited(labels or {}), "annotations": annotations}
+        annotations = {label_keys.REVISIONS: ",".join(sorted(revisions))}
+        metadata: Json = {"labels": label_keys.inherited(labels or {}), "annotations": annotations}
         if claim:
-            metadata["labels"] |= {marks.MEMBER: None, names.MANAGED: "false"}
-            owner = json.loads(pod.metadata.annotations.get(marks.OWNER, "null"))
+            metadata["labels"] |= {label_keys.MEMBER: None, names.MANAGED: "false"}
+            owner = json.loads(pod.metadata.annotations.get(label_keys.OWNER, "null"))
             metadata["ownerReferences"] = manifests.owner_references(owner, self._settings) if owner else []
         with suppress(NotFound):
             await self._store.patch(POD, *worker.key, {"metadata": metadata})
@@ -204,14 +204,14 @@ class PodWorkers(PodDirectory):
         if new and new.status["problem"]:
             self._crashed.review(new.metadata.namespace)
         if (part := new or old) and self._is_mine(part) and _differ(old, new):
-            announce(self._group_subscribers, _state_of(self._deployments.cache.get(*part.key) or part))
+            notify_group(self._group_subscribers, _state_of(self._deployments.cache.get(*part.key) or part))
 
     def _on_key(self, old: Generic | None, new: Generic | None) -> None:
         if old and _differ(old, new):
             owner = old.metadata.namespace, old.metadata.labels.get(names.OWNER_UID)
             for state in self.groups():
                 if (state.namespace, state.owner_uid) == owner:
-                    announce(self._group_subscribers, state)
+                    notify_group(self._group_subscribers, state)
 
     def _on_key_user(self, old: Generic | None, new: Generic | None) -> None:
         if old and not new:
@@ -222,7 +222,7 @@ class PodWorkers(PodDirectory):
         for pod in self._pods.all():
             self._on_pod(pod, pod)
         for state in self.groups():
-            announce(self._group_subscribers, state)
+            notify_group(self._group_subscribers, state)
 
 
 def _state_of(part: Generic) -> GroupState:
@@ -241,3 +241,18 @@ def _differ(old: Generic | None, new: Generic | None) -> bool:
         return True
     as_old = structs.replace(new.metadata, resource_version=old.metadata.resource_version)
     return old != structs.replace(new, metadata=as_old)
+
+
+class PodBuilders(PodWorkers):
+    """It has no Services or autoscalers. It makes agents' keys, and leaves their upkeep to the executor."""
+
+    _of_builders = True
+
+    def builder(self, worker: Worker) -> BuilderControl:
+        return RemoteBuilder(worker.name, worker.address, self._agent_keys.scoped(worker.namespace))
+
+    async def _keep_keys(self) -> NoReturn:
+        await forever()
+
+    def _on_key_user(self, old: Generic | None, new: Generic | None) -> None:
+        pass

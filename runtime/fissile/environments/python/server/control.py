@@ -9,12 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import calls, fitness, replies
-from .blocking import BlockingHandler, Function, read_body, send
+from . import health, replies
 from .connection import Connection, Request
 from .errors import describe, log_exception
 from .functions import Functions, refuse
-from .preloading import Pause
+from .isolation import calls
+from .loading.preloading import Pause
+from .serving.blocking import BlockingHandler, Function, read_body, send
 
 INFO = {"protocol": 1, "features": ["variables", "shared", "pause", "echo", "running"]}
 
@@ -40,7 +41,7 @@ class Worker:
             return self._orders.get((request.method, request.target), self._no_such_order)
         if not self._private_sockets and (order := self._orders.get((request.method, request.target))):
             return order
-        if request.token and not fitness.was_fit():
+        if request.token and not health.was_fit():
             return self._turn_away
         return self.functions.find(request)
 

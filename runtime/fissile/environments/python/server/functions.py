@@ -12,17 +12,20 @@ from typing import Any
 
 import flask
 
-from . import affinity, calls, fastapi_style, fdk_style, loops, replies, wsgi
-from .asgi import Application, Asgi
-from .blocking import BlockingHandler, Function, Home, Resolve, always, never, send
+from . import replies
 from .connection import Connection, Request
-from .eventloop import EventLoop
-from .flask_style import FlaskStyle, make_app
-from .importing import Importer, split_entry_point
-from .sources import Sources
-from .styles import Style, find_handler, style_of
-from .threads import Threads
-from .websocket import Room
+from .handlers import fastapi_style, fdk_style, wsgi
+from .handlers.asgi import Application, Asgi
+from .handlers.flask_style import FlaskStyle, make_app
+from .handlers.styles import Style, find_handler, style_of
+from .handlers.websocket import Room
+from .isolation import calls, loops
+from .loading import affinity
+from .loading.importing import Importer, split_entry_point
+from .loading.sources import Sources
+from .serving.blocking import BlockingHandler, Function, Home, Resolve, always, never, send
+from .serving.eventloop import EventLoop
+from .serving.threads import Threads
 
 SHUTDOWN_SECONDS = 5
 

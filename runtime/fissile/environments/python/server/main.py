@@ -13,16 +13,17 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from . import calls, fitness, forks, loops, stdio
+from . import health
 from .connection import Connection
 from .control import Worker
 from .errors import log_exception
+from .isolation import calls, forks, loops, stdio
 
 BACKLOG = 4096
 
 
 def main() -> NoReturn:
-    fitness.prepare()
+    health.prepare()
     stdio.prepare()
     calls.prepare()
     loops.keep_open()
@@ -84,8 +85,8 @@ def _accept_on(listener: socket.socket, worker: Worker, is_control: bool) -> Non
         except BlockingIOError:
             pass
         except OSError as error:
-            fitness.exit_if_descriptors_were_closed()
-            if not arrived and not (error.errno == errno.EMFILE and fitness.free_a_spare()):
+            health.exit_if_descriptors_were_closed()
+            if not arrived and not (error.errno == errno.EMFILE and health.free_a_spare()):
                 print(f"cannot accept a connection: {error}", file=sys.__stderr__)
                 time.sleep(0.1)
         for connection in arrived:

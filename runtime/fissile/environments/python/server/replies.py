@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from http import HTTPStatus
 
-from . import fitness
+from . import health
 from .connection import AGENT_HEADER, Request
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -34,7 +34,7 @@ def end_of_head(request: Request, closes: bool = True) -> bytes:
     end = b"Connection: close\r\n\r\n" if closes and not request.keep_alive else b"\r\n"
     if not request.token:
         return end
-    retire, more = b"" if fitness.is_fit() else b" retire", b" more" if request.goes_on else b""
+    retire, more = b"" if health.is_fit() else b" retire", b" more" if request.goes_on else b""
     return b"Fissile-Agent: %b%b%b\r\n%b" % (request.token, retire, more, end)
 
 

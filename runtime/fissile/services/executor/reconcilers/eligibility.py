@@ -40,7 +40,7 @@ def package_blocks(function: Function, environment: Environment | None, package:
         return blocked
     if spec.deployment.empty and spec.source.empty:
         return Blocked("PackageEmpty", f"Package {name} holds no code. Give it some with `fissile pkg update`.")
-    standing = builds.standing(package, environment)
+    standing = builds.build_state(package, environment)
     if standing == "failed":
         message = f"The build of Package {name} failed:\n{status.build_log[-BUILD_LOG_TAIL:]}"
         return Blocked("PackageBuildFailed", message)

@@ -15,7 +15,7 @@ from pathlib import Path
 from fissile.workers.base import Unrunnable
 from fissile.workers.local.sandbox import allowlist, mounts
 from fissile.workers.local.sandbox.mounts import CODE, CONFIGS, NETWORK, SCRATCH, SECRETS, SOCKETS, Access, Mounts
-from fissile.workers.local.work_dirs import Folders
+from fissile.workers.local.work_dirs import WorkerDirs
 
 SHARED_MEMORY = "/dev/shm"
 # Programs replace these as the network changes, which a mount of the file itself would not follow.
@@ -80,7 +80,7 @@ class Sandbox:
         command: Sequence[str],
         variables: Mapping[str, str],
         shown: Sequence[str],
-        folders: Folders,
+        folders: WorkerDirs,
         network: Path,
         writable: Mapping[Path, str],
         memory: int,

@@ -1,0 +1,99 @@
+"""The function's code that is running now, and what is put right when a piece of it ends."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import health
+from ..connection import Request
+from . import forks, stdio
+
+_running: set[object] = set()
+_lock = threading.Lock()  # So that no call begins while the streams are being restored.
+_folder = Path("/")
+_owns_timer = False
+
+
+def tokens() -> list[str]:
+    return [one.token.decode("latin-1") for one in _running.copy() if isinstance(one, Request) and one.token]
+
+
+def any_is_running() -> bool:
+    return bool(_running)
+
+
+def begin(request: Request) -> None:
+    with _lock:
+        _running.add(request)
+
+
+def end(request: Request, was_blocking: bool = False) -> None:
+    forks.end_if_child()
+    if request.token and (request.streams or request.goes_on):
+        health.is_fit()  # Too late for this reply's head, but in time to turn the next call away.
+    with _lock:
+        _running.discard(request)
+        if not _running:
+            _cancel_alarm()
+        elif was_blocking:
+            end_blocking()
+        try:
+            if _running:
+                stdio.mend_closed()
+            else:
+                stdio.restore()
+            _leave_deleted_folder()
+        except OSError as error:
+            health.exit_if_descriptors_were_closed()
+            health.spoil(f"the function has broken its standard streams or its working folder ({error})")
+
+
+def end_blocking() -> None:
+    """Blocking code has its thread to itself, so on the main thread an alarm is its own."""
+    if threading.current_thread() is threading.main_thread():
+        _cancel_alarm()
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What an import leaves behind is meant for every call."""
+    global _folder, _owns_timer
+    mark = object()
+    with _lock:
+        _running.add(mark)
+    try:
+        yield
+    finally:
+        forks.end_if_child()
+        health.exit_if_descriptors_were_closed()
+        with _lock:
+            _running.discard(mark)
+            _leave_deleted_folder()
+            if _running:
+                stdio.mend_closed()
+            else:
+                stdio.keep()
+                _folder = Path.cwd()
+            _owns_timer = signal.getitimer(signal.ITIMER_REAL)[0] > 0
+
+
+def prepare() -> None:
+    global _folder
+    _folder = Path.cwd()
+
+
+def _cancel_alarm() -> None:
+    """It would go off in another caller's call."""
+    left, interval = signal.getitimer(signal.ITIMER_REAL)
+    if left and not interval and not _owns_timer:
+        signal.alarm(0)
+
+
+def _leave_deleted_folder() -> None:
+    try:
+        os.getcwd()  # noqa: PTH109 (a Path takes several times as long, for each call)
+    except FileNotFoundError:
+        os.chdir(_folder)

@@ -1,0 +1,1 @@
+"""Imports a function's code, and pauses the import for preloading."""

@@ -1,0 +1,154 @@
+"""Imports a function's code, so that its names mean what they would in a project of its own.
+
+The order of the path is: standard library, the function's folder, the environment's libraries. A library that
+the function brings therefore replaces ours, even one that this server has already imported.
+
+A shared worker has one `sys.modules` for several functions. The first is imported as usual. The source modules of
+each later one go into a private package; installed distributions cannot, and must agree on their versions.
+"""
+
+import builtins
+import csv
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import flask
+
+from ..errors import LoadError
+from . import importable, sourcefile
+
+# These hold references into each other, so they are replaced together.
+_FLASK_FAMILY = frozenset({"flask", "werkzeug", "jinja2", "markupsafe", "itsdangerous", "click", "blinker"})
+
+
+def split_entry_point(entry_point: str) -> tuple[str, str]:
+    module, _, name = entry_point.replace(":", ".").rpartition(".")
+    return module or "main", name or "main"
+
+
+class Importer:
+    def __init__(self) -> None:
+        self._count = 0
+        self._versions: dict[str, str] = {}
+        self._own_names: set[str] = set()
+
+    def prepare(self, code: Path) -> None:
+        """Puts the code on the path. From here on, `import flask` gives the Flask that the function will see."""
+        if not code.exists():
+            raise LoadError(f"there is no code at {code}")
+        self._count += 1
+        if not code.is_dir():
+            return
+        self._claim_versions(code)
+        self._own_names = _top_level_names(code) - sys.stdlib_module_names
+        if self._count == 1:
+            _forget(self._own_names - _same_as_ours(code))
+        _put_on_path(code)
+
+    def load(self, code: Path, module: str) -> ModuleType:
+        if not code.is_dir():
+            return _run_file(code, "mod" if self._count == 1 else f"mod{self._count}")
+        top = module.partition(".")[0]
+        if not (code / top).is_dir() and PathFinder.find_spec(top, [str(code)]) is None:
+            found = ", ".join(sorted(path.name for path in code.glob("*.py"))[:10]) or "no .py file"
+            raise LoadError(f"the package has no module {top!r} (it has {found}); set the entry point to MODULE.NAME")
+        if self._count == 1 and top not in sys.stdlib_module_names:
+            return importlib.import_module(module)
+        private = set() if self._count == 1 else self._own_names - installed_names(code)
+        package = PrivatePackage(f"_function{self._count}", code, private)
+        importable.publish_package(package.name, code, private)
+        return importlib.import_module(f"{package.name}.{module}")
+
+    def _claim_versions(self, code: Path) -> None:
+        wanted = dict(path.stem.lower().partition("-")[::2] for path in code.glob("*.dist-info"))
+        for name, version in wanted.items():
+            if self._versions.get(name, version) != version:
+                raise LoadError(
+                    f"this shared worker already holds {name} {self._versions[name]}, not {version}; pin the same"
+                    " version, or use an environment that gives each function its own worker"
+                )
+        self._versions.update(wanted)
+
+
+def _put_on_path(code: Path) -> None:
+    if str(code) not in sys.path:
+        libraries = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
+        sys.path.insert(next(libraries, len(sys.path)), str(code))
+
+
+def _top_level_names(folder: Path) -> set[str]:
+    return {
+        path.name.partition(".")[0]
+        for path in folder.iterdir()
+        if path.suffix in (".py", ".so") or (path.name.isidentifier() and next(path.rglob("*.py"), None))
+    }
+
+
+def installed_names(folder: Path) -> set[str]:
+    records = (record.read_text("utf-8").splitlines() for record in folder.glob("*.dist-info/RECORD"))
+    return {row[0].partition("/")[0].partition(".")[0] for lines in records for row in csv.reader(lines) if row}
+
+
+def _same_as_ours(folder: Path) -> set[str]:
+    """The parts of Flask that the function brings in our own version. Importing them again would only cost time."""
+    ours = Path(flask.__file__).parents[1]
+    installed = (path.name for path in folder.glob("*.dist-info") if (ours / path.name).exists())
+    return {name.lower().partition("-")[0] for name in installed} & _FLASK_FAMILY
+
+
+def _forget(names: set[str]) -> None:
+    if names & _FLASK_FAMILY:
+        names = names | _FLASK_FAMILY
+    for name in [name for name in sys.modules if name.partition(".")[0] in names - {"__main__"}]:
+        del sys.modules[name]
+
+
+def _run_file(file: Path, name: str) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    importable.publish_file(name, file)
+    sourcefile.run(file, vars(module))
+    return module
+
+
+class PrivatePackage:
+    """A folder as a package, in whose modules `import helper` means the folder's own `helper`."""
+
+    def __init__(self, name: str, folder: Path, private: set[str]) -> None:
+        self.name = name
+        self._private = private
+        self._builtins = {**vars(builtins), "__import__": self._import}
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(f"{self.name}."):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path, self._builtins)
+        return spec
+
+    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        top = name.partition(".")[0]
+        if level or top not in self._private:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(f"{self.name}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self.name}.{top}"]
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, own_builtins: dict[str, Any]) -> None:
+        super().__init__(name, path)
+        self._builtins = own_builtins
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = self._builtins
+        super().exec_module(module)

@@ -1,0 +1,1 @@
+"""Runs calls: blocking handlers on threads, and async ones on an event loop."""

@@ -1,0 +1,406 @@
+"""A home: the thread that imported a function, which runs its calls and its event loop, and that thread's helpers.
+
+Signals, `sqlite3` and thread-locals ask for the importing thread, so it does all the work that it is free for. Python
+threads that all want to run also slow each other down badly. So one thread, the leader, waits for work and does it
+itself. Where calls may overlap, a helper takes the lead when one proves slow, and gives it back when it can.
+
+- Only the holder of `_lead` selects, runs the loop or takes work. Where calls may overlap, it lets go for each call.
+- `_standing_by` is unlocked only while the home thread has no work. Whoever locks it gives that thread the lead.
+- A connection in `_busy` belongs to one thread, which alone may read, write or close it.
+- Readiness may be stale, so the first read never blocks.
+"""
+
+import _thread
+import asyncio
+import contextlib
+import contextvars
+import decimal
+import os
+import selectors
+import signal
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+from ..connection import Connection, PeerGone, Request
+from ..errors import log_exception
+from ..isolation import calls, forks, loops
+from .blocking import Home, Resolve, close, never, receive, serve
+
+SLOW_SECONDS = 0.001
+CALLS_TO_FORGET_A_SLOW_ONE = 16
+LAST_STEPS_SECONDS = 0.1
+"""How long a call waits for a home thread that has answered its own caller, before it takes a helper."""
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
+_EVERY_SIGNAL = signal.valid_signals()
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    run: Callable[[], object]
+    may_overlap: Callable[[], bool]
+
+
+_Work = Connection | _Job
+
+
+class Threads:
+    def __init__(self, resolve: Resolve, runs_functions: bool = True) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._resolve = resolve
+        self._runs_functions = runs_functions
+        self._context = contextvars.Context()
+        with forks.opening:
+            self._selector = forks.withhold(selectors.DefaultSelector())
+            self._bell, self._ringer = map(forks.withhold, socket.socketpair())
+        self._bell.setblocking(False)
+        self._ringer.setblocking(False)
+        self._lock = threading.Lock()  # Guards the selector's registrations and the two sets.
+        self._watched: set[Connection] = set()
+        self._busy: set[Connection] = set()
+        self._ready: deque[_Work] = deque()
+        self._for_home: deque[_Work] = deque()
+        self._lead, self._standing_by, self._home_turn = _locked(), _locked(), _locked()
+        self._at_home: Request | None = None
+        self._parked: list[threading.Lock] = []
+        self._overlaps = False
+        self._calls = 0
+        self._wary_until = 0
+        self._watchdog_needed = threading.Event()
+        self.watch(self._bell, self._silence_bell)
+
+    def run(self) -> NoReturn:
+        """Makes this thread the home thread."""
+        self._arrive()
+        while True:
+            work = self._next(at_home=True)
+            assert work is not None
+            if not self._overlaps:
+                self._do(work, at_home=True, has_lead=True)
+                continue
+            started = self._let_go()
+            self._do(work, at_home=True, has_lead=False)
+            if self._take_back(started):
+                self._standing_by.acquire()
+                continue
+            if self.loop or self._for_home:
+                self._ring()
+            self._home_turn.acquire()
+
+    def start(self) -> None:
+        """Gives it a new thread for its home."""
+        self._start(self.run)
+
+    def allow_overlap(self) -> None:
+        """Before the home thread starts, or on it, so that no call is under way."""
+        if not self._overlaps:
+            _start_unseen(self._watch_for_slow_calls)
+            self._overlaps = True
+
+    def keep_context(self) -> None:
+        """Helpers and tasks will start with the context variables that this thread has now."""
+        self._context = contextvars.copy_context()
+
+    def new_context(self) -> contextvars.Context:
+        context = self._context.copy()
+        context.run(_copy_decimal_context)
+        return context
+
+    def watch(self, sock: socket.socket, on_readable: Callable[[], object]) -> None:
+        self._selector.register(sock, selectors.EVENT_READ, on_readable)
+
+    def adopt(self, connection: Connection) -> None:
+        if connection.requests:
+            self._ready.append(connection)
+            self._ring()
+        else:
+            self._rest(connection)
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Runs it on the home thread, from a thread of another home."""
+        outcome: Future[T] = Future()
+        self._for_home.append(_Job(lambda: _settle(outcome, function), never))
+        self._ring()
+        if error := outcome.exception():
+            raise error
+        return outcome.result()
+
+    async def outside_loop(self, function: Callable[[], T], may_overlap: Callable[[], bool]) -> T:
+        """Runs blocking code for a task of this home, with no running loop in its sight."""
+        assert self.loop is not None
+        if not self._overlaps:
+            return loops.unseen_by(self.loop, function)
+        outcome: Future[T] = Future()
+        context = contextvars.copy_context()
+
+        def run() -> None:
+            context.run(_settle, outcome, function)
+            calls.end_blocking()
+
+        self._ready.append(_Job(run, may_overlap))
+        self.loop.stop()
+        return await asyncio.wrap_future(outcome)
+
+    def complete(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine on the loop, for blocking code of this home and in that code's context."""
+        loop = self.loop or self.need_loop(loops.take())
+        loops.mend(loop)
+        if self._overlaps:
+            return asyncio.run_coroutine_threadsafe(work, loop).result()
+        task = loop.create_task(work)
+        task.add_done_callback(lambda _: loop.stop())
+        while not task.done():
+            loops.run(loop)
+        return task.result()
+
+    def need_loop(self, loop: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
+        """The loop that the leader runs from now on. It is `loop`, unless there is one already."""
+        with forks.opening:
+            if self.loop is None:
+                self.loop = loop or asyncio.SelectorEventLoop()
+                forks.withhold_loop(self.loop)
+                self._ring()
+            return self.loop
+
+    def _start(self, body: Callable[[], object]) -> None:
+        if self._runs_functions:
+            # No daemon, as the threads that the code starts take after this one.
+            threading.Thread(target=_run_for_good, args=(body,), name="call", daemon=False).start()
+        else:
+            _start_unseen(body)
+
+    def _arrive(self) -> None:
+        if self._runs_functions:
+            loops.here.runs_functions = True
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Subprocesses inherit the mask.
+
+    # Finding work.
+
+    def _next(self, at_home: bool) -> _Work | None:
+        """None tells a helper that the home thread is waiting for the lead."""
+        while True:
+            if at_home:
+                if self._for_home:
+                    return self._for_home.popleft()
+            elif (self._ready or self._for_home or self.loop) and self._home_is_free():
+                return None
+            if self._ready:
+                return self._ready.popleft()
+            if self.loop is None:
+                self._select(None)
+            else:
+                self._run_loop_until_work(self.loop, at_home)
+
+    def _home_is_free(self) -> bool:
+        request = self._at_home
+        if self._ready and request and request.ended and not request.goes_on:
+            self._at_home = None
+            return self._standing_by.acquire(timeout=LAST_STEPS_SECONDS)
+        return self._standing_by.acquire(blocking=False)
+
+    def _select(self, timeout: float | None) -> None:
+        for key, _ in self._selector.select(timeout):
+            connection = key.data
+            if type(connection) is not Connection:
+                key.data()
+                continue
+            with self._lock:
+                if connection in self._busy:
+                    self._unwatch(connection)  # Its thread will read this; until then it would wake us forever.
+                elif connection in self._watched:
+                    self._busy.add(connection)
+                    self._ready.append(connection)
+
+    def _run_loop_until_work(self, loop: asyncio.AbstractEventLoop, at_home: bool) -> None:
+        def notice() -> None:
+            self._select(0)
+            if self._ready or self._for_home or not at_home:
+                loop.stop()
+
+        descriptor = self._selector.fileno()
+        loop.add_reader(descriptor, notice)
+        loops.run(loop)
+        loop.remove_reader(descriptor)
+
+    def _ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # It is ringing already.
+            self._ringer.send(b"!")
+
+    def _silence_bell(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._bell.recv(4096)
+
+    # Doing it.
+
+    def _do(self, work: _Work, at_home: bool, has_lead: bool) -> None:
+        owner, error = None, None
+        if isinstance(work, Connection):
+            try:
+                owner = self._serve_arrived(work, at_home)
+            except PeerGone as gone:
+                error = gone
+        elif at_home or work.may_overlap():
+            work.run()
+        else:
+            self._leave_for_home(work)
+        if at_home:
+            self._at_home = None
+            if not has_lead:
+                self._standing_by.release()
+        if isinstance(work, Connection):
+            self._pass_on(work, owner, error)
+
+    def _serve_arrived(self, connection: Connection, at_home: bool) -> Home | None:
+        """Serves the requests that have arrived, and returns who owns the connection next; None to close it."""
+        if not connection.requests:
+            receive(connection, _DONT_WAIT)
+        while connection.requests:
+            request = connection.requests[0]
+            function = self._resolve(connection, request)
+            if function.home is not self or not (at_home or function.may_overlap()):
+                return function.home
+            if at_home:
+                self._at_home = request
+            if not serve(function.handler, connection, request, is_call=self._runs_functions):
+                return None
+        return self
+
+    def _pass_on(self, connection: Connection, owner: Home | None, error: PeerGone | None) -> None:
+        if owner is self:
+            if connection.requests:
+                self._leave_for_home(connection)
+            else:
+                self._rest(connection)
+            return
+        with self._lock:
+            self._unwatch(connection)
+            self._busy.discard(connection)
+        if owner is None:
+            close(connection, error)
+        else:
+            owner.adopt(connection)
+
+    def _leave_for_home(self, work: _Work) -> None:
+        self._for_home.append(work)
+        self._ring()
+
+    def _rest(self, connection: Connection) -> None:
+        with self._lock:
+            self._busy.discard(connection)
+            if connection not in self._watched:
+                self._watched.add(connection)
+                self._selector.register(connection.sock, selectors.EVENT_READ, connection)
+
+    def _unwatch(self, connection: Connection) -> None:
+        if connection in self._watched:
+            self._watched.remove(connection)
+            self._selector.unregister(connection.sock)
+
+    # The lead. After a slow call it is passed on before each call. Otherwise a watchdog finds the first slow one.
+
+    def _help(self) -> NoReturn:
+        self._arrive()
+        turn = _locked()
+        while True:
+            work = self._next(at_home=False)
+            if work is None:
+                self._parked.append(turn)
+                self._home_turn.release()
+            else:
+                started = self._let_go()
+                self._do(work, at_home=False, has_lead=False)
+                if self._take_back(started):
+                    continue
+                self._parked.append(turn)
+            turn.acquire()
+
+    def _let_go(self) -> float:
+        self._calls += 1
+        if self._calls < self._wary_until:
+            self._pass_lead()
+        else:
+            self._lead.release()
+            if not self._watchdog_needed.is_set():
+                self._watchdog_needed.set()
+        return time.monotonic()
+
+    def _take_back(self, started: float) -> bool:
+        if self._lead.acquire(blocking=False):
+            return True
+        if time.monotonic() - started > SLOW_SECONDS:
+            self._wary_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
+        return False
+
+    def _pass_lead(self) -> None:
+        if self._standing_by.acquire(blocking=False):
+            self._home_turn.release()
+        elif self._parked:
+            self._parked.pop().release()
+        else:
+            try:
+                self._start(lambda: self.new_context().run(self._help))
+            except RuntimeError:  # No more threads are allowed. The next call that ends takes the lead.
+                self._lead.release()
+                self._watchdog_needed.set()
+
+    def _watch_for_slow_calls(self) -> NoReturn:
+        while True:
+            self._watchdog_needed.wait()
+            seen = self._calls
+            time.sleep(SLOW_SECONDS)
+            if self._calls != seen:
+                continue
+            self._watchdog_needed.clear()  # Before the attempt, so that a call that starts meanwhile sets it again.
+            if self._lead.acquire(blocking=False):
+                self._wary_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
+                self._pass_lead()
+
+
+def _start_unseen(body: Callable[[], object]) -> None:
+    """`threading` does not list it for code that joins every thread, and it starts with every signal blocked."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _EVERY_SIGNAL)
+    try:
+        _thread.start_new_thread(_run_for_good, (body,))
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _run_for_good(body: Callable[[], object]) -> None:
+    try:
+        body()
+    except BaseException as error:
+        forks.end_if_child()
+        log_exception(error)
+    finally:
+        os._exit(1)  # Its callers would wait for ever.
+
+
+def _settle(outcome: Future[T], function: Callable[[], T]) -> None:
+    if not outcome.set_running_or_notify_cancel():
+        return
+    try:
+        result = function()
+    except BaseException as error:
+        forks.end_if_child()
+        outcome.set_exception(error)
+    else:
+        forks.end_if_child()
+        outcome.set_result(result)
+
+
+def _copy_decimal_context() -> None:
+    """It is changed in place, so a shared one would carry one call's precision into another."""
+    decimal.setcontext(decimal.getcontext().copy())
+
+
+def _locked() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock

@@ -1,0 +1,1 @@
+"""Blob storage for archives: a folder, or an S3 bucket."""

@@ -1,0 +1,1 @@
+"""Local workers that are containers."""
