@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from fissile.auth.tokens import order_subject, prove
-from fissile.http.client import ask
+from fissile.http.client import fetch
 from fissile.http.web import listening
 from fissile.protocol.agent import AgentUnreachable, LoadFailed
 from fissile.protocol.agent_client import SPECIALIZE, RemoteAgent
@@ -54,7 +54,7 @@ async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_
     proof = prove(KEYS, "pod-1", order_subject(SPECIALIZE, digest), time.time())
     async with Wire(pod.address[1]) as wire:
         note = b"Fissile-Agent: order %b %b\r\n" % (digest, proof)
-        status, reply = await ask(("127.0.0.1", wire.port), b"POST", SPECIALIZE, body, note)
+        status, reply = await fetch(("127.0.0.1", wire.port), b"POST", SPECIALIZE, body, note)
         state = await RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS, unseals=False).state()
     assert (status, json.loads(reply)["error"]["type"], len(state["loads"])) == (200, "ValueError", 1)
     assert seen(wire.streams) == [IN_FILE, IN_VARIABLE, DIGEST]

@@ -16,7 +16,7 @@ from fissile.auth.keys import Keyring
 from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, order_subject, prove
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.server import Server
-from fissile.http.client import NoReply, ask
+from fissile.http.client import NoReply, fetch
 from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
 from fissile.protocol.agent_client import RETIRE, STATE, RemoteAgent
 from fissile.protocol.worker_client import RemoteWorker
@@ -59,7 +59,7 @@ class Pod:
 
     async def status(self, path):
         try:
-            return (await ask(self.address, b"GET", path))[0]
+            return (await fetch(self.address, b"GET", path))[0]
         except NoReply:
             return None
 
@@ -161,8 +161,8 @@ async def test_only_a_holder_of_the_key_who_names_this_worker_is_obeyed(tmp_path
                 for signed, path, body in [(STATE, STATE, b"{}"), (STATE, RETIRE, b"{}"), (RETIRE, RETIRE, retire)]:
                     proof = prove(KEYS, agent.name, order_subject(signed, digest), time.time())
                     note = b"Fissile-Agent: order %b %b\r\n" % (digest, proof)
-                    statuses.append((await ask(("127.0.0.1", port), b"POST", path, body, note))[0])
-                statuses += [(await ask(("127.0.0.1", port), b"POST", path, retire))[0] for path in (RETIRE, b"/")]
+                    statuses.append((await fetch(("127.0.0.1", port), b"POST", path, body, note))[0])
+                statuses += [(await fetch(("127.0.0.1", port), b"POST", path, retire))[0] for path in (RETIRE, b"/")]
             assert statuses == [200, 401, 401, 401, 401]
             assert (agent.loaded, function.requests) == (True, [])
 
@@ -201,5 +201,11 @@ def test_the_agent_imports_little():
     packages = {name.partition(".")[0] for name in modules if "cython" not in name and not name.startswith("_")}
     packages -= sys.stdlib_module_names
     assert packages == {"fissile", "httptools", "nacl", "uvloop"}
-    assert {name.split(".")[1] for name in modules if name.startswith("fissile.")} == {"agent", "wire"}
+    assert {name.split(".")[1] for name in modules if name.startswith("fissile.")} == {
+        "agent",
+        "auth",
+        "base",
+        "http",
+        "protocol",
+    }
     assert not modules & {"zipfile", "tempfile", "urllib.request", "http.client", "email"}

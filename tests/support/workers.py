@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 from fissile.base.tasks import running
-from fissile.http.client import ask
+from fissile.http.client import fetch
 from fissile.http.server.listener import Server
 from fissile.protocol.agent import AgentUnreachable
 from fissile.store.sqlite import SqliteStore
@@ -125,7 +125,7 @@ class Site:
         server = Server(handle)
         try:
             address = "127.0.0.1", await server.listen("127.0.0.1", 0)
-            return await ask(address, b"POST" if body else b"GET", b"/", body.encode())
+            return await fetch(address, b"POST" if body else b"GET", b"/", body.encode())
         finally:
             server.close()
             link.disconnect()

@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from fissile.auth.keys import Keyring
-from fissile.dispatch import connection
-from fissile.dispatch.client import Incomplete, NoAnswer, NotSent, RouterClient, envelope
+from fissile.dispatch.client import RouterClient, envelope
+from fissile.http import client
+from fissile.http.client import IncompleteReply, NoReply, NotSent
 from fissile.http.heads import RequestHead
 from tests.support.waiting import eventually
 
@@ -63,7 +64,7 @@ async def answering(reply, closes=False):
         ("POST", OK + b"Connection: close\r\nContent-Length: 5\r\n\r\nhello", b"hello", True),
     ],
 )
-async def test_every_framing_is_read_however_it_is_cut(method, reply, body, closes):
+async def test_every_framing_is_read_however_it_is_truncated(method, reply, body, closes):
     async with answering(reply, closes) as (caller, peer):
         answers = [await caller.call(envelope(KEYS, "shop", "work", method=method), b"x") for _ in range(8)]
     assert {(answer.ok, answer.body) for answer in answers} == {(True, body)}
@@ -77,9 +78,9 @@ async def test_every_framing_is_read_however_it_is_cut(method, reply, body, clos
 )
 async def test_half_an_answer_is_none_and_the_call_may_have_arrived(reply):
     async with answering(reply, closes=True) as (caller, _):
-        with pytest.raises(NoAnswer) as raised:
+        with pytest.raises(NoReply) as raised:
             await caller.call(WORK)
-    assert type(raised.value) is (Incomplete if reply.startswith(OK) and b"\r\n\r\n" in reply else NoAnswer)
+    assert type(raised.value) is (IncompleteReply if reply.startswith(OK) and b"\r\n\r\n" in reply else NoReply)
 
 
 async def test_a_refused_connect_sent_nothing():
@@ -89,12 +90,12 @@ async def test_a_refused_connect_sent_nothing():
         await caller.call(WORK)
 
 
-@pytest.mark.parametrize(("most", "is_cut"), [(5, False), (4, True)])
-async def test_an_answer_past_the_limit_is_cut(monkeypatch, most, is_cut):
-    monkeypatch.setattr(connection, "MAX_ANSWER_BYTES", most)
+@pytest.mark.parametrize(("most", "is_truncated"), [(5, False), (4, True)])
+async def test_an_answer_past_the_limit_is_truncated(monkeypatch, most, is_truncated):
+    monkeypatch.setattr(client, "MAX_REPLY_BYTES", most)
     async with answering(OK + b"\r\nhello", closes=True) as (caller, _):
         answer = await caller.call(WORK)
-    assert (answer.body, answer.is_cut) == (b"hello"[:most], is_cut)
+    assert (answer.body, answer.is_truncated) == (b"hello"[:most], is_truncated)
 
 
 async def test_idle_silent_and_abandoned_connections_are_closed(monkeypatch):
@@ -102,13 +103,13 @@ async def test_idle_silent_and_abandoned_connections_are_closed(monkeypatch):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(caller.call(WORK), 0.05)
         await eventually(lambda: not peer.open)
-        monkeypatch.setattr(connection, "REUSE_SECONDS", 0.02)
+        monkeypatch.setattr(client, "REUSE_SECONDS", 0.02)
         peer.reply = HELLO
         await caller.call(WORK)
         await eventually(lambda: not peer.open)
-        monkeypatch.setattr(connection, "SILENT_SECONDS", 0.1)
+        monkeypatch.setattr(client, "SILENT_SECONDS", 0.1)
         peer.reply = b""
-        with pytest.raises(NoAnswer, match="nothing came"):
+        with pytest.raises(NoReply, match="nothing came"):
             await caller.call(WORK)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from fissile.dispatch.connection import Answer
 from fissile.dispatch.dispatcher import DeliveryResult, outcome_of
+from fissile.http.client import Reply
 from fissile.http.heads import Response
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.services.timer.ticks import plan
@@ -108,5 +108,5 @@ def test_a_stopping_leader_records_its_call_and_leaves_the_next_tick():
 )
 def test_what_an_answer_means(status, source, kind):
     field = f"X-Fissile-Error: {source}\r\n" if source else ""
-    outcome = outcome_of(Answer(Response(f"HTTP/1.1 {status} \r\n{field}\r\n".encode()), b"words"))
+    outcome = outcome_of(Reply(Response(f"HTTP/1.1 {status} \r\n{field}\r\n".encode()), b"words"))
     assert (outcome.kind, "words" in outcome.message) == (kind, bool(source))

@@ -15,4 +15,4 @@ async def test_an_address_that_never_answers_is_given_up(monkeypatch):
             (caller := queued.enter_context(socket.socket())).setblocking(False)
             caller.connect_ex(silent.getsockname())
         with pytest.raises(client.NoReply, match=r"no connection in 0\.2 s"):
-            await asyncio.wait_for(client.ask(silent.getsockname(), b"GET", b"/"), 30)
+            await asyncio.wait_for(client.fetch(silent.getsockname(), b"GET", b"/"), 30)

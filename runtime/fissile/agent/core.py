@@ -21,9 +21,8 @@ from fissile.agent.load import LoadConfig, LoadedRevision, can_join
 from fissile.agent.preload import PausedLoad, begin_paused
 from fissile.agent.runtime.server import Runtime, find_runtime
 from fissile.http.client import NoReply
-from fissile.http.heads import Response
+from fissile.http.heads import PLAIN_TEXT, Response
 from fissile.http.proxy.calls import Call, Refusal
-from fissile.http.server.request import PLAIN_TEXT
 from fissile.protocol.agent import (
     PROTOCOL,
     AgentState,

@@ -11,8 +11,7 @@ from typing import Any
 from fissile.agent.core import Agent
 from fissile.auth import encryption
 from fissile.auth.authenticator import RequestAuthenticator
-from fissile.http.client import JSON
-from fissile.http.heads import NOTE, Response
+from fissile.http.heads import JSON, NOTE, Response
 from fissile.http.limits import Limits
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.listener import Server

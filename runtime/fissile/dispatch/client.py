@@ -11,11 +11,8 @@ from yarl import URL
 
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
-from fissile.dispatch.connection import Answer, AnswerCut, Connection
-from fissile.http.channel import WriteBatch
-from fissile.http.heads import BadMessage
-from fissile.http.server.listener import probe_when_silent
-from fissile.http.web import authority
+from fissile.http.client import KeepAliveClient, NoReply, NotSent, Reply
+from fissile.http.sockets import host_port
 from fissile.model.routes import invoking
 from fissile.services.context import Context
 from fissile.settings.router import INTERNAL_PORT
@@ -31,18 +28,6 @@ _OF_THE_CONNECTION = re.compile(
     r"|x-fissi(on|le)-auth-.*",
     re.IGNORECASE,
 )
-
-
-class NoAnswer(Exception):
-    """The call may or may not have reached the function."""
-
-
-class NotSent(NoAnswer):
-    """It did not: there was no connection."""
-
-
-class Incomplete(NoAnswer):
-    """It did: a part of the answer came."""
 
 
 class PreparedRequest(NamedTuple):
@@ -62,7 +47,7 @@ def function_keys(keys: Keys, namespace: str, function: str) -> Keyring:
 def router_url(context: Context) -> str:
     if context.embedded is None:
         return f"http://router-internal.{context.settings.namespace}:{INTERNAL_PORT}"
-    return f"http://{authority(context.address, context.embedded.port)}"
+    return f"http://{host_port(context.address, context.embedded.port)}"
 
 
 def sendable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -102,66 +87,45 @@ def _target(namespace: str, function: str, subpath: str) -> str:
     return url.raw_path_qs
 
 
+def error_source(reply: Reply) -> bytes | None:
+    """The part of the platform that responded instead of the function."""
+    return reply.head.get(b"x-fissile-error")
+
+
+def is_undelivered(reply: Reply) -> bool:
+    """The platform rejected the call before the function saw it, and may take it later.
+
+    The router removes that header from a function's own response. 413 and 414 are the fault of the call itself.
+    """
+    return error_source(reply) in (b"router", b"executor") and reply.status not in (413, 414)
+
+
 class RouterClient:
     """Calls functions through the router's internal listener. It never retries, and sets no limit on calls at once."""
 
     def __init__(self, url: str) -> None:
         self.url, parts = url, URL(url)
-        self._address = parts.raw_host or "", parts.port or 80
-        self._authority = parts.raw_authority
-        self._idle: dict[Connection, None] = {}
+        self._host = parts.raw_authority
+        self._http = KeepAliveClient((parts.raw_host or "", parts.port or 80), CONNECT_SECONDS)
 
     async def __aenter__(self) -> Self:
-        self._batch = WriteBatch(asyncio.get_running_loop())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for connection in list(self._idle):
-            connection.transport.abort()
+        self._http.close()
 
-    async def call(self, to: PreparedRequest, body: bytes = b"") -> Answer:
-        """Raises NoAnswer."""
+    async def call(self, to: PreparedRequest, body: bytes = b"") -> Reply:
+        """Raises NoReply."""
         is_large = len(body) > _HASHED_IN_A_THREAD
         digest = await asyncio.to_thread(signatures.body_hash, body) if is_large else signatures.body_hash(body)
-        connection = self._idle_connection() or await self._connect()
         now = int(time.time())
         signature = signatures.signature(to.keys.current, to.method, to.target, digest, now)
         head = (
-            f"{to.method} {to.target} HTTP/1.1\r\nHost: {self._authority}\r\nContent-Length: {len(body)}\r\n"
+            f"{to.method} {to.target} HTTP/1.1\r\nHost: {self._host}\r\nContent-Length: {len(body)}\r\n"
             f"{signatures.TIMESTAMP_HEADER}: {now}\r\n"
             f"{signatures.SIGNATURE_HEADER}: {signature}\r\n"
         )
         try:
-            answer = await connection.ask(b"".join((head.encode(), to.fields, b"\r\n", body)))
-        except AnswerCut as error:
-            raise Incomplete(self._explained(error)) from error
-        except (OSError, BadMessage) as error:
-            raise NoAnswer(self._explained(error)) from error
-        except asyncio.CancelledError:
-            connection.transport.abort()
-            raise
-        if not connection.transport.is_closing():
-            self._idle[connection] = None
-        return answer
-
-    def _idle_connection(self) -> Connection | None:
-        while self._idle:
-            connection, _ = self._idle.popitem()  # the newest, so that spare ones age and close
-            if not connection.transport.is_closing():
-                return connection
-        return None
-
-    async def _connect(self) -> Connection:
-        connection = Connection(self._batch, lambda closed: self._idle.pop(closed, None))
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                await asyncio.get_running_loop().create_connection(lambda: connection, *self._address)
-            if connection.transport.is_closing():
-                raise ConnectionError("it closed the connection at once")
-        except OSError as error:
-            raise NotSent(self._explained(error)) from error
-        probe_when_silent(connection.transport.get_extra_info("socket"))
-        return connection
-
-    def _explained(self, error: Exception) -> str:
-        return f"no answer from the router at {self.url}: {str(error) or type(error).__name__}"
+            return await self._http.send(b"".join((head.encode(), to.fields, b"\r\n", body)))
+        except NoReply as error:
+            raise type(error)(f"no answer from the router at {self.url}: {error}") from error

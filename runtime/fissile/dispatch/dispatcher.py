@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from fissile.auth.keys import Keys
 from fissile.base.metrics import family, labels
 from fissile.control.informer import Key
-from fissile.dispatch.client import Incomplete, NoAnswer, NotSent, RouterClient, envelope
-from fissile.dispatch.connection import Answer
+from fissile.dispatch.client import RouterClient, envelope, error_source, is_undelivered
+from fissile.http.client import IncompleteReply, NoReply, NotSent, Reply
 from fissile.model.conditions import condition
 from fissile.model.resources.delivery import Skipped
 from fissile.model.routes.invoking import function_scope
@@ -50,13 +50,13 @@ def with_skips(skipped: Skipped, skips: Iterable[Skip], now: str) -> Skipped:
     return skipped
 
 
-def outcome_of(answer: Answer) -> DeliveryResult:
+def outcome_of(answer: Reply) -> DeliveryResult:
     if answer.ok:
         return DeliveryResult("delivered")
     # A function's own words stay out of the status, which more people can read.
-    detail = answer.body[:_QUOTED_BYTES].decode(errors="replace").strip() if answer.error_source else ""
+    detail = answer.body[:_QUOTED_BYTES].decode(errors="replace").strip() if error_source(answer) else ""
     message = f"The call was answered with {answer.status}" + (f": {detail}" if detail else ".")
-    if answer.is_undelivered:
+    if is_undelivered(answer):
         return DeliveryResult("undelivered", message)
     return DeliveryResult("failed" if answer.status >= 500 else "refused", message)
 
@@ -85,9 +85,9 @@ class Dispatcher:
             outcome = outcome_of(await self._caller.call(to, body))
         except NotSent as error:
             outcome = DeliveryResult("undelivered", str(error))
-        except Incomplete as error:
+        except IncompleteReply as error:
             outcome = DeliveryResult("failed", str(error))
-        except NoAnswer as error:
+        except NoReply as error:
             outcome = DeliveryResult("interrupted", str(error))
         counts[outcome.kind] += 1
         if outcome.kind not in ("delivered", "undelivered"):  # the latter may repeat for as long as an outage lasts

@@ -16,6 +16,8 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, Htt
 END_OF_HEAD = b"\r\n\r\n"
 CHUNKED = -1
 UNTIL_CLOSE = -2
+JSON = b"Content-Type: application/json\r\n"
+PLAIN_TEXT = b"Content-Type: text/plain; charset=utf-8\r\n"
 
 NOTE = b"Fissile-Agent"
 """What routers and agents tell each other. Every hop lifts it out, so no client or function can pass one on."""

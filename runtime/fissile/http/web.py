@@ -34,7 +34,3 @@ def cannot_listen(error: OSError, host: str | None, port: int, option: str) -> U
     if error.errno == errno.EACCES:
         return UserError(f"Port {port} needs rights that this user lacks: {another}.")
     return UserError(f"Cannot listen on {host}: {error.strerror}. Give --host an address of this machine.")
-
-
-def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

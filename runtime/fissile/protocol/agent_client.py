@@ -10,9 +10,9 @@ from typing import Any, cast
 from fissile.auth import encryption
 from fissile.auth.keys import Keyring
 from fissile.auth.tokens import order_subject, prove
-from fissile.http.client import JSON, NoReply, ask
-from fissile.http.heads import NOTE
-from fissile.http.proxy.pool import split_address
+from fissile.http.client import NoReply, fetch
+from fissile.http.heads import JSON, NOTE
+from fissile.http.sockets import split_address
 from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, Paused, RequestRejected, SpecializeRequest
 
 SPECIALIZE, PRELOAD, STATE, RETIRE = b"/v1/specialize", b"/v2/preload", b"/v1/state", b"/v1/retire"
@@ -62,7 +62,7 @@ class RemoteAgent:
         fields = b"%b%b: order %b %b\r\n" % (content_type, NOTE, digest, proof)
         try:
             async with asyncio.timeout(seconds):
-                status, reply = await ask(split_address(self.address), b"POST", path, body, fields)
+                status, reply = await fetch(split_address(self.address), b"POST", path, body, fields)
             if status != 200:
                 raise NoReply(f"it answered {status} {reply[:200].decode(errors='replace').strip()}")
             return json.loads(reply_key.unseal(reply) if reply_key else reply)

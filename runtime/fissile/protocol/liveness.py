@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from fissile.http.client import NoReply, ask
-from fissile.http.proxy.pool import Address, ConnectionPool
+from fissile.http.client import NoReply, fetch
+from fissile.http.proxy.pool import ConnectionPool
+from fissile.http.sockets import Address
 
 QUIET_SECONDS = 1.0
 ANSWER_SECONDS = 3.0
@@ -49,6 +50,6 @@ class LivenessProbe:
     async def _answers(self) -> bool:
         with suppress(NoReply, TimeoutError):
             async with asyncio.timeout(ANSWER_SECONDS):
-                await ask(self._address, b"GET", b"/healthz")
+                await fetch(self._address, b"GET", b"/healthz")
             return True
         return False

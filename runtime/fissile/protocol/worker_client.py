@@ -7,7 +7,8 @@ from fissile.auth.keys import Keyring
 from fissile.auth.tokens import RENEW_SECONDS, call_subject, prove
 from fissile.http.heads import NOTE
 from fissile.http.proxy.calls import Call, Refusal
-from fissile.http.proxy.pool import ConnectionPool, split_address
+from fissile.http.proxy.pool import ConnectionPool
+from fissile.http.sockets import split_address
 from fissile.protocol.liveness import LivenessProbe
 
 AGENT_IDLE_SECONDS = 120

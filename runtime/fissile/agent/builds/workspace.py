@@ -14,8 +14,9 @@ from pathlib import Path
 from fissile.agent.builds import shell
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import BuildLog
-from fissile.http.client import JSON, NoReply, ask
-from fissile.http.proxy.pool import Address
+from fissile.http.client import NoReply, fetch
+from fissile.http.heads import JSON
+from fissile.http.sockets import Address
 
 POLL_SECONDS = 0.05
 CLEAN_SECONDS = 120
@@ -95,12 +96,12 @@ class BuildWorkspace:
         """Its command is the job, so that these images too get a live log and private variables."""
         while True:
             with suppress(NoReply):
-                await ask(self.address, b"GET", b"/healthz")
+                await fetch(self.address, b"GET", b"/healthz")
                 break
             await asyncio.sleep(POLL_SECONDS)
         request = {"srcPkgFilename": source, "command": f"/bin/sh {self.seen_as / shell.JOB}"}
         try:
-            status, body = await ask(self.address, b"POST", b"/", json.dumps(request).encode(), JSON)
+            status, body = await fetch(self.address, b"POST", b"/", json.dumps(request).encode(), JSON)
             reply = json.loads(body)
             name, told = str(reply.get("artifactFilename")), str(reply.get("buildLogs") or "")
         except (NoReply, ValueError, AttributeError) as error:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from fissile.http.proxy.pool import Address
+from fissile.http.sockets import Address
 
 _LISTENING = b"0A"
 

@@ -12,8 +12,9 @@ from fissile.agent.failures import failure_from_reply
 from fissile.agent.layout import Layout
 from fissile.agent.runtime import listeners
 from fissile.agent.runtime.fdk import Listener
-from fissile.http.client import JSON, NoReply, ask, connect
-from fissile.http.proxy.pool import Address
+from fissile.http.client import NoReply, fetch
+from fissile.http.heads import JSON
+from fissile.http.sockets import CONNECT_SECONDS, Address
 from fissile.protocol.agent import SpecializeRequest
 
 WATCH_SECONDS = 1
@@ -58,7 +59,7 @@ class Runtime:
     async def running_calls(self) -> list[str] | None:
         """The tokens of the calls whose code has not ended; None without an answer. It needs the feature `running`."""
         try:
-            _, reply = await ask(self._control, b"GET", b"/running")
+            _, reply = await fetch(self._control, b"GET", b"/running")
             return list(json.loads(reply)["calls"])
         except (NoReply, ValueError, KeyError, TypeError):
             return None
@@ -77,7 +78,7 @@ class Runtime:
     async def until_attentive(self) -> None:
         """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
         with contextlib.suppress(OSError):
-            reader, writer = await connect(self.address)
+            reader, writer = await _open_stream(self.address)
             try:
                 writer.write_eof()
                 await reader.read(1)
@@ -90,7 +91,7 @@ class Runtime:
             if self.is_foreign:
                 return not await self._hangs_up()
             async with asyncio.timeout(WATCH_SECONDS):
-                await ask(self._control, b"GET", b"/info")
+                await fetch(self._control, b"GET", b"/info")
         except TimeoutError:
             pass  # It is busy.
         except (NoReply, OSError):
@@ -106,7 +107,7 @@ class Runtime:
             return False
 
     async def _hangs_up(self) -> bool:
-        reader, writer = await connect(self.address)
+        reader, writer = await _open_stream(self.address)
         try:
             with contextlib.suppress(ConnectionError):
                 await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
@@ -130,9 +131,11 @@ class Runtime:
         self._specializing += 1
         try:
             if self.is_foreign and order["interface_version"] == 1:
-                status, reply = await ask(self._control, b"POST", b"/specialize", fields=JSON)
+                status, reply = await fetch(self._control, b"POST", b"/specialize", fields=JSON)
             else:
-                status, reply = await ask(self._control, b"POST", b"/v2/specialize", json.dumps(message).encode(), JSON)
+                status, reply = await fetch(
+                    self._control, b"POST", b"/v2/specialize", json.dumps(message).encode(), JSON
+                )
         finally:
             self._specializing -= 1
         if status >= 300:
@@ -144,7 +147,7 @@ class Runtime:
 
     async def tell(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
         """An order to one of our servers. Raises LoadFailed, or NoReply."""
-        status, reply = await ask(self._control, b"POST", path, json.dumps(message).encode(), JSON)
+        status, reply = await fetch(self._control, b"POST", path, json.dumps(message).encode(), JSON)
         if status >= 300:
             raise failure_from_reply(status, reply)
         return dict(json.loads(reply))
@@ -154,7 +157,7 @@ class Runtime:
         if not self.is_foreign:
             with contextlib.suppress(NoReply, TimeoutError):
                 async with asyncio.timeout(CONTROL_SECONDS):
-                    await ask(self._control, b"POST", b"/exit")
+                    await fetch(self._control, b"POST", b"/exit")
 
     async def until_dead(self) -> None:
         if self.is_foreign:
@@ -169,7 +172,7 @@ class Runtime:
 
     async def _hold_connection(self) -> None:
         with contextlib.suppress(ConnectionResetError, BlockingIOError):
-            reader, writer = await connect(self._control)
+            reader, writer = await _open_stream(self._control)
             try:
                 await reader.read(1)
             finally:
@@ -208,17 +211,24 @@ async def _find_own(socket_dir: Path) -> Runtime | None:
         return None
     try:
         async with asyncio.timeout(CONTROL_SECONDS):
-            _, reply = await ask(str(control), b"GET", b"/info")
+            _, reply = await fetch(str(control), b"GET", b"/info")
         features = frozenset(json.loads(reply)["features"])
     except (NoReply, TimeoutError, ValueError, KeyError, TypeError):
         return None
     return Runtime(str(socket_dir / "call.sock"), str(control), features)
 
 
+async def _open_stream(address: Address) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    if isinstance(address, str):
+        return await asyncio.open_unix_connection(address)
+    async with asyncio.timeout(CONNECT_SECONDS):
+        return await asyncio.open_connection(*address)
+
+
 async def _accepts(address: Address) -> bool:
     try:
         async with asyncio.timeout(CONTROL_SECONDS):
-            _, writer = await connect(address)
+            _, writer = await _open_stream(address)
     except OSError:
         return False
     writer.close()

@@ -13,17 +13,7 @@ from time import monotonic
 
 from fissile.http.proxy.calls import Call, Outcome
 from fissile.http.proxy.connection import UpstreamConnection
-from fissile.http.server.listener import probe_when_silent
-
-Address = str | tuple[str, int]
-"""A Unix socket's path, or a host and port."""
-
-CONNECT_SECONDS = 5
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
+from fissile.http.sockets import CONNECT_SECONDS, Address, connect, enable_keepalive
 
 
 class ConnectionPool:
@@ -128,22 +118,15 @@ class ConnectionPool:
             call.on_refused("unreachable")
 
     async def _open(self, connection: UpstreamConnection) -> bool:
-        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                if isinstance(self._address, str):
-                    await loop.create_unix_connection(lambda: connection, self._address)
-                else:
-                    await loop.create_connection(
-                        lambda: connection, *self._address, ssl=self._tls, server_hostname=self._peer_name
-                    )
+            await connect(connection, self._address, CONNECT_SECONDS, self._tls, self._peer_name)
         except OSError:
             return False
         if connection.transport.is_closing() or (self._is_same_peer is not None and not self._is_same_peer()):
             connection.transport.abort()
             return False
         if self.to_agent:
-            probe_when_silent(connection.transport.get_extra_info("socket"))
+            enable_keepalive(connection.transport.get_extra_info("socket"))
         return True
 
     def _set_timer(self, due: float) -> None:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from fissile.http.bodies import Decoder, decoder_for
 from fissile.http.channel import Channel
-from fissile.http.heads import END_OF_HEAD, UNTIL_CLOSE, BadMessage, check_start_of_request, status_line
+from fissile.http.heads import END_OF_HEAD, PLAIN_TEXT, UNTIL_CLOSE, BadMessage, check_start_of_request, status_line
 from fissile.http.limits import HELD_BYTES
-from fissile.http.server.request import PLAIN_TEXT, Request
+from fissile.http.server.request import Request
 from fissile.http.server.timeouts import ConnectionTimeouts
 
 if TYPE_CHECKING:

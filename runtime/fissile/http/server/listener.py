@@ -11,19 +11,10 @@ from fissile.http.limits import Limits
 from fissile.http.server.connection import ServerConnection
 from fissile.http.server.request import Request
 from fissile.http.server.tls import Tls
+from fissile.http.sockets import enable_keepalive
 
 BACKLOG = 4096
 ACCEPTS_PER_TURN = 256
-_PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-
-
-def probe_when_silent(sock: socket.socket) -> None:
-    """Finds, within a minute, a peer whose machine vanished. Its quiet stream would hold a slot for ever."""
-    with contextlib.suppress(OSError):
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _PROBES.items():
-            if hasattr(socket, name):
-                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _keep_freed_memory() -> None:
@@ -71,7 +62,7 @@ class Server:
         listener = await self.loop.create_server(self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port)
         self._listeners.append(listener)
         for sock in listener.sockets:
-            probe_when_silent(sock)  # accepted sockets inherit it
+            enable_keepalive(sock)  # accepted sockets inherit it
             self._sockets.append(sock.dup())
             self._sockets[-1].setblocking(False)
         return int(listener.sockets[0].getsockname()[1])

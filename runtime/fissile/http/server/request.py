@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from fissile.http.server.connection import ServerConnection
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
-PLAIN_TEXT = b"Content-Type: text/plain; charset=utf-8\r\n"
 
 
 class ClientGone(Exception):

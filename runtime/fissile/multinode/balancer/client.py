@@ -28,7 +28,7 @@ from fissile.base.tasks import run_together
 from fissile.http.heads import NOTE
 from fissile.http.proxy.calls import Call, Outcome, Refusal
 from fissile.http.proxy.pool import ConnectionPool
-from fissile.http.web import authority
+from fissile.http.sockets import host_port
 from fissile.multinode import protocol
 from fissile.multinode.protocol import Message, RunnerStatus
 from fissile.protocol.worker_client import AGENT_IDLE_SECONDS, SILENT_AGENT_SECONDS, AuthHeaderCache
@@ -72,7 +72,7 @@ class RunnerClient:
         self, name: str, host: str, port: int, line: RunnerClientConfig, on_change: Callable[[], None]
     ) -> None:
         """`name` is what its certificate must say, and `host` is one of that name's addresses."""
-        self.address = authority(host, port)
+        self.address = host_port(host, port)
         self.census: RunnerStatus | None = None
         self._tls, self._where, self._line, self._on_change = line.towards(name), (host, port), line, on_change
         self.doubted_until = 0.0

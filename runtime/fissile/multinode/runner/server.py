@@ -15,7 +15,7 @@ from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
 from fissile.auth.tokens import call_subject, order_subject, valid_until
 from fissile.base.tasks import Background
-from fissile.http.client import JSON
+from fissile.http.heads import JSON
 from fissile.http.server.connection import ServerConnection
 from fissile.http.server.listener import Server
 from fissile.http.server.request import ClientGone, Request

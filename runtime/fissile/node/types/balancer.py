@@ -17,7 +17,8 @@ from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
 from fissile.base.retries import backoff
 from fissile.base.tasks import forever
-from fissile.http.web import authority, listening
+from fissile.http.sockets import host_port
+from fissile.http.web import listening
 from fissile.kube.config import ClusterConfig, Credential
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
@@ -72,7 +73,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         async def announce() -> NoReturn:
             await context.all_ready.wait()
-            on_ready(f" as a load balancer. Functions answer at http://{authority(context.address, port)}")
+            on_ready(f" as a load balancer. Functions answer at http://{host_port(context.address, port)}")
             await forever()
 
         jobs = {"runners": roster.run(), "balancer": balancer.run(), "errands": run_errands(store, roster.ask)}

@@ -12,7 +12,8 @@ from fissile import __version__
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring, hkdf
 from fissile.base.tasks import Job, forever
-from fissile.http.web import authority, listening
+from fissile.http.sockets import host_port
+from fissile.http.web import listening
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.query_relay import QueryRelay
@@ -78,11 +79,11 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             derived = derived_tls.serving(home.root, Identity.of_token(token), Identity.of_nodes(keys))
             listener = derived_tls.listening_for_both(app, host, api_port, option=option, tls=derived)
         api_port = await stack.enter_async_context(listener)
-        api = nearby = f"{'https' if tls else 'http'}://{authority(context.address, api_port)}"
+        api = nearby = f"{'https' if tls else 'http'}://{host_port(context.address, api_port)}"
         if tls:
             # The certificate need not name this machine as its own CLI and its builders do.
             nearby = f"http://127.0.0.1:{await stack.enter_async_context(listening(app, '127.0.0.1', 0))}"
-        router = options.public_url if is_api else f"http://{authority(context.address, port)}"
+        router = options.public_url if is_api else f"http://{host_port(context.address, port)}"
 
         async def announce() -> NoReturn:
             await _describe_install(store, settings.namespace, options.public_url or router)

@@ -9,7 +9,8 @@ from typing import NoReturn
 import msgspec
 
 from fissile.base.tasks import forever
-from fissile.http.web import authority, cannot_listen, listening
+from fissile.http.sockets import host_port
+from fissile.http.web import cannot_listen, listening
 from fissile.multinode import memory
 from fissile.multinode.protocol import HEARTBEAT_SECONDS
 from fissile.multinode.runner.executor import Runner
@@ -55,7 +56,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             process.ready("runner")
             for notice in runner.workers.notices():
                 sys.stderr.write(f"{notice}\n")
-            where = authority(host or "0.0.0.0", port)
+            where = host_port(host or "0.0.0.0", port)
             on_ready(f" as a runner with {capacity // memory.MIB} MiB. It takes load balancers at {where}")
             await forever()
 

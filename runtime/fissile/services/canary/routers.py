@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from fissile.base.metrics import pieces
-from fissile.http.web import authority
+from fissile.http.sockets import host_port
 from fissile.model import names
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
@@ -31,7 +31,7 @@ def in_process(context: Context) -> Reader:
 
 def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
     async def scrape(pod: Json) -> str | None:
-        url = f"http://{authority(pod['status']['podIP'], context.settings.metrics_port)}/metrics?family={FAMILY}"
+        url = f"http://{host_port(pod['status']['podIP'], context.settings.metrics_port)}/metrics?family={FAMILY}"
         # One that is not ready may be on a node that has gone.
         timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS if _takes_traffic(pod) else 1)
         try:

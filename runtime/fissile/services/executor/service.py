@@ -7,7 +7,8 @@ from typing import NoReturn
 from fissile.base.tasks import run_together
 from fissile.control.lease import Lease
 from fissile.control.queue import WorkQueue
-from fissile.http.web import authority, listening
+from fissile.http.sockets import host_port
+from fissile.http.web import listening
 from fissile.protocol.capacity import CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.executor.api import demand_app
@@ -49,7 +50,7 @@ class Executor:
         context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
         if context.embedded:
             await self._lead(catalog)
-        own = authority(context.address, self._settings.port)
+        own = host_port(context.address, self._settings.port)
         lease = Lease(context.store, context.settings.namespace, "fissile-executor", f"{context.identity}@{own}")
 
         def leader() -> str | None:

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from fissile.auth.keys import Keyring
 from fissile.base.retries import backoff
-from fissile.dispatch.client import Incomplete, NoAnswer, NotSent, PreparedRequest, RouterClient, envelope, sendable
-from fissile.dispatch.connection import MAX_ANSWER_BYTES, Answer
+from fissile.dispatch.client import PreparedRequest, RouterClient, envelope, sendable
 from fissile.dispatch.dispatcher import FORGIVEN_BREAKS
+from fissile.http.client import MAX_REPLY_BYTES, IncompleteReply, NoReply, NotSent, Reply
 from fissile.model.routes.invoking import function_path
 from fissile.services.queues import records
 from fissile.services.queues.brokers.base import Broker, Message, asking
@@ -78,20 +78,20 @@ class MessageProcessor:
     def _envelope(self, headers: list[tuple[str, str]]) -> PreparedRequest:
         return envelope(self._keys, self._subscription.namespace, self._subscription.function, headers)
 
-    async def _call(self, message: Message, to: PreparedRequest) -> tuple[Answer | None, str]:
+    async def _call(self, message: Message, to: PreparedRequest) -> tuple[Reply | None, str]:
         subscription = self._subscription
         failures = breaks = waits = 0
         while True:
-            answer: Answer | None = None
+            answer: Reply | None = None
             try:
                 async with self._slots:
                     if self._stopping.is_set() or message.is_revoked:
                         raise _Abandoned
                     answer = await self._caller.call(to, message.body)
                 verdict, why = records.verdict(answer), f"the function answered {answer.status}"
-            except Incomplete as error:
+            except IncompleteReply as error:
                 verdict, why = "failed", str(error)
-            except NoAnswer as error:
+            except NoReply as error:
                 breaks += not isinstance(error, NotSent)
                 verdict, why = "unreached" if breaks <= FORGIVEN_BREAKS else "failed", str(error)
             if verdict == "succeeded":
@@ -109,12 +109,12 @@ class MessageProcessor:
             self._health.retries += 1
             await self._pause(backoff(failures) if verdict == "failed" else backoff(waits, longest=5))
 
-    async def _respond(self, broker: Broker, message: Message, answer: Answer) -> str:
+    async def _respond(self, broker: Broker, message: Message, answer: Reply) -> str:
         topic = self._subscription.response_topic
         if not topic or not answer.body:
             return ""
-        if answer.is_cut:
-            return f"the function's answer exceeds {MAX_ANSWER_BYTES} bytes"
+        if answer.is_truncated:
+            return f"the function's answer exceeds {MAX_REPLY_BYTES} bytes"
         return await self._publish(broker, topic, message, answer.body, records.answer_headers(answer))
 
     async def _publish(

@@ -4,8 +4,8 @@ import base64
 import json
 from typing import Literal
 
-from fissile.dispatch.client import sendable
-from fissile.dispatch.connection import Answer
+from fissile.dispatch.client import is_undelivered, sendable
+from fissile.http.client import Reply
 from fissile.services.queues.brokers.base import Message
 from fissile.services.queues.subscription import Subscription
 
@@ -15,10 +15,10 @@ MAX_QUOTED_ANSWER_BYTES = 8192
 Verdict = Literal["succeeded", "failed", "unreached"]
 
 
-def verdict(answer: Answer) -> Verdict:
+def verdict(answer: Reply) -> Verdict:
     if answer.ok:
         return "succeeded"
-    return "unreached" if answer.is_undelivered else "failed"
+    return "unreached" if is_undelivered(answer) else "failed"
 
 
 def trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:
@@ -39,12 +39,12 @@ def text_headers(message: Message) -> list[tuple[str, str]]:
     return [(name, value.decode(errors="surrogateescape")) for name, value in message.headers]
 
 
-def answer_headers(answer: Answer) -> dict[str, str]:
+def answer_headers(answer: Reply) -> dict[str, str]:
     plain = ((name.decode(), value.decode(errors="surrogateescape")) for name, value in answer.head.items())
     return sendable(pair for pair in plain if pair[0].lower() not in ("date", "server"))
 
 
-def error_record(message: Message, endpoint: str, sent: dict[str, str], answer: Answer | None, why: str) -> bytes:
+def error_record(message: Message, endpoint: str, sent: dict[str, str], answer: Reply | None, why: str) -> bytes:
     """The shape that Fission's connectors write, with what it takes to rebuild the message exactly."""
     record = {
         "FunctionHTTPRequest": {

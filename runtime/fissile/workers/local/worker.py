@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fissile.agent.core import Agent, Layout
-from fissile.http.proxy.pool import Address
+from fissile.http.sockets import Address
 from fissile.model import names
 from fissile.protocol.agent import AgentUnreachable, RequestRejected, SpecializeRequest
 from fissile.store.base import Store, StoreError

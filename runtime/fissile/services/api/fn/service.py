@@ -9,7 +9,8 @@ from aiohttp import web
 
 from fissile.auth import api_tokens, bearer
 from fissile.base.tasks import forever
-from fissile.http.web import authority, listening
+from fissile.http.sockets import host_port
+from fissile.http.web import listening
 from fissile.model import names
 from fissile.model.fn.objects import FnApiError
 from fissile.model.kinds import CONFIG_MAP
@@ -49,7 +50,7 @@ async def run(context: Context) -> NoReturn:
 async def _embedded_base(node: Embedded, request: web.Request) -> str:
     # On every address, the name by which this caller found the node is the one that works for it.
     host = re.sub(r":\d*\Z", "", request.host) if node.host in _EVERY_ADDRESS else node.host
-    return node.public_url or f"http://{authority(host.strip('[]'), node.port)}"
+    return node.public_url or f"http://{host_port(host.strip('[]'), node.port)}"
 
 
 async def _cluster_base(context: Context, settings: FnSettings, _: web.Request) -> str:

@@ -15,7 +15,7 @@ import jwt
 
 from fissile.base.errors import UserError
 from fissile.base.tasks import Background
-from fissile.http.client import JSON
+from fissile.http.heads import JSON
 from fissile.http.server.request import ClientGone, Request
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.failures import Failure

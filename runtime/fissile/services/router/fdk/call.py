@@ -5,8 +5,7 @@ import logging
 import time
 from typing import Literal
 
-from fissile.http.client import JSON
-from fissile.http.heads import Response
+from fissile.http.heads import JSON, Response
 from fissile.http.server.request import Request
 from fissile.model.fn.ids import call_id
 from fissile.services.router.balancing.call import Call, RouteTarget

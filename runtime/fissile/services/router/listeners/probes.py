@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from fissile.base.tasks import Background
-from fissile.http.server.request import PLAIN_TEXT, Request
+from fissile.http.heads import PLAIN_TEXT
+from fissile.http.server.request import Request
 from fissile.services.context import Context
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import preflight_method

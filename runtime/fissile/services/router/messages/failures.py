@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-from fissile.http.client import JSON
+from fissile.http.heads import JSON
 from fissile.http.server.request import Request
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import ERROR_SOURCE, response_fields

@@ -5,8 +5,8 @@ import logging
 from datetime import UTC, datetime
 
 from fissile import __version__
-from fissile.http.client import JSON
-from fissile.http.server.request import PLAIN_TEXT, Request
+from fissile.http.heads import JSON, PLAIN_TEXT
+from fissile.http.server.request import Request
 from fissile.services.router.messages.cors import NO_ORIGINS, Cors
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.headers import ERROR_SOURCE, new_request_id, response_fields
