@@ -4,11 +4,11 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.client import manifests
-from fissile.client.api import ApiError
 from fissile.client.inspect import waiter
 from fissile.client.inspect.progress import Progress, of_function
 from fissile.client.packaging.archives import literal_of
 from fissile.http.blocking import Unreachable
+from fissile.kube.errors import ApiError
 from fissile.model import builds, names, rollback
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.model.resources.revision import digest, revision_of
@@ -136,7 +136,7 @@ def until(clock, seconds, meanwhile):
     return look
 
 
-@pytest.mark.parametrize("trouble", [Progress("blocked", "no"), Unreachable("no"), ApiError(503, "", "no")])
+@pytest.mark.parametrize("trouble", [Progress("blocked", "no"), Unreachable("no"), ApiError("no", status=503)])
 def test_a_wait_rides_out_brief_trouble_but_not_lasting_trouble(clock, trouble):
     assert waiter.wait(until(clock, 1, trouble), "it", 600) == "yes"
     with pytest.raises(UserError, match=r"^no$"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.client.api import ApiError
+from fissile.kube.errors import ApiError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, QUEUE_TRIGGER, TIME_TRIGGER
 
 NOBODY = {"type": "name", "name": "nobody"}

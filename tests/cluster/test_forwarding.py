@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from fissile.client import services
-from fissile.client.api import Api, Forbidden, NotFound
+from fissile.client.api import Api
 from fissile.client.kubeconfig import cluster as cluster_of
 from fissile.http.blocking import Unreachable
 from fissile.kube import portforward
+from fissile.kube.errors import Forbidden, NotFound
 from fissile.model import kinds
 from fissile.model.relay import PODS, PORT
 from fissile_pulumi.manifests import access, relay, tenancy

@@ -3,9 +3,9 @@
 import pytest
 
 from fissile.kube import config
+from fissile.kube.errors import Expired, Forbidden
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, TIME_TRIGGER
 from fissile.model.schema.crds import crds
-from fissile.store.base import Expired, Forbidden
 from fissile.store.rest import RestStore
 from tests.control import test_lease
 from tests.store import test_contract, test_verdicts

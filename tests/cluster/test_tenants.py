@@ -8,8 +8,9 @@ from typing import NamedTuple
 import pytest
 
 from fissile.client import kubeconfig
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
 from fissile.client.storage import Storage
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import PACKAGE
 from tests.cluster.installed import OTHER_TENANT
 from tests.harness import engine

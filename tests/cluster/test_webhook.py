@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from fissile.kube.errors import Invalid
 from fissile.model.kinds import CUSTOM_KINDS, FUNCTION
 from fissile.model.schema.crds import crds
 from fissile.settings.webhook import validate_path
-from fissile.store.base import Invalid
 from fissile.store.rest import RestStore
 from tests.harness.shell import HarnessError
 from tests.store.test_verdicts import wrong_verdicts

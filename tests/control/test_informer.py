@@ -7,8 +7,8 @@ from yarl import URL
 from fissile.base.tasks import running
 from fissile.control import informer as informer_module
 from fissile.control.informer import FixedScope, Informer
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import CONFIG_MAP
-from fissile.store.base import Forbidden
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from tests.support.stores import TOKEN, config_map, served

@@ -6,8 +6,8 @@ import pytest
 
 from fissile.base.tasks import forever, running
 from fissile.control.lease import Lease
+from fissile.kube.errors import Unavailable
 from fissile.model.kinds import LEASE
-from fissile.store.base import Unavailable
 from tests.support.stores import LOCAL_STORES, local_store
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ import uvloop
 from fissile.base.tasks import running
 from fissile.control import queue as queue_module
 from fissile.control.queue import WorkQueue
-from fissile.store.base import Conflict
+from fissile.kube.errors import Conflict
 from tests.support.waiting import eventually
 
 

@@ -1,10 +1,10 @@
 import pytest
 
 from fissile.control.status import publish
+from fissile.kube.errors import Conflict
 from fissile.model.conditions import condition
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.function import LoadFailure
-from fissile.store.base import Conflict
 from tests.support.objects import build
 
 READY = condition("Ready", True, "Available")

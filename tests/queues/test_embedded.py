@@ -9,8 +9,8 @@ import redis
 
 from fissile.auth.keys import Keyring
 from fissile.client import manifests
-from fissile.client.api import ApiError
 from fissile.dispatch.client import RouterClient, envelope, function_keys
+from fissile.kube.errors import ApiError
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.services.queues.records import verdict
 from fissile.store.sqlite import SqliteStore

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from fissile.client.api import Forbidden
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import PACKAGE
 from fissile.model.resources.package import MAX_LITERAL_BYTES
 from tests.storage.shelving import sha256

@@ -17,11 +17,12 @@ from aiohttp import web
 
 from fissile.auth import presigned
 from fissile.auth.keys import Keyring
-from fissile.client.api import Api, ApiError
+from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
 from fissile.client.target import remote_node
 from fissile.http.web import listening
+from fissile.kube.errors import ApiError
 from fissile.model.archives import MAX_ARCHIVE_BYTES
 from fissile.services.archives.api import MAX_UNPROVEN_BYTES, ArchiveApi
 from fissile.services.archives.auth import ArchiveAuthenticator

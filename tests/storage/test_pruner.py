@@ -7,6 +7,7 @@ import pytest
 
 from fissile.base.tasks import running
 from fissile.control.tenants import Tenants
+from fissile.kube.errors import Unavailable
 from fissile.model import names
 from fissile.model.archives import named_by
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
@@ -14,7 +15,6 @@ from fissile.services.archives.pruner import Pruner
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
-from fissile.store.base import Unavailable
 from tests.control.conftest import store  # noqa: F401
 from tests.storage.shelving import put, sha256, shelve
 from tests.support.objects import build

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
+from fissile.kube.errors import AlreadyExists, Conflict, Invalid, NotFound
 from fissile.model.kinds import CONFIG_MAP, LEASE, SECRET, TIME_TRIGGER
-from fissile.store.base import AlreadyExists, Conflict, Invalid, NotFound
 from tests.support.stores import config_map, is_gone, take, timer, version
 from tests.support.waiting import eventually
 

@@ -12,11 +12,11 @@ from aiohttp import web
 from fissile.base.errors import UserError
 from fissile.http.web import listening
 from fissile.kube import config as access
+from fissile.kube.errors import Expired, Forbidden, Invalid, Unavailable
 from fissile.kube.rest import format_selector, parse_selector
 from fissile.kube.throttle import Throttle
 from fissile.model.kinds import CONFIG_MAP
 from fissile.store import rest
-from fissile.store.base import Expired, Forbidden, Invalid, Unavailable
 from fissile.store.rest import RestStore
 from tests.support.certificates import write_pair
 from tests.support.stores import config_map, take

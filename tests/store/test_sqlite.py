@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fissile.base.errors import UserError
+from fissile.kube.errors import Expired, Invalid, NotFound, Unavailable
 from fissile.model.kinds import CONFIG_MAP, POD, SECRET, TIME_TRIGGER
 from fissile.store import history
-from fissile.store.base import Expired, Invalid, NotFound, Unavailable
 from fissile.store.database import SCHEMA_VERSION
 from fissile.store.sqlite import SqliteStore
 from tests.support.stores import config_map, is_gone, take, timer, version

@@ -1,6 +1,6 @@
 """The schema's table, against a store. tests/cluster/test_store.py gives it to a real API server too."""
 
-from fissile.store.base import Invalid
+from fissile.kube.errors import Invalid
 from tests.support.objects import SCHEMA
 from tests.support.stores import version
 

@@ -4,9 +4,9 @@ import asyncio
 from contextlib import aclosing, asynccontextmanager
 
 from fissile.http.web import listening
+from fissile.kube.errors import NotFound
 from fissile.model.kinds import CONFIG_MAP, TIME_TRIGGER
 from fissile.services.api.resources import api_app
-from fissile.store.base import NotFound
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 

@@ -7,7 +7,8 @@ import pulumi
 from pulumi import dynamic
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, NotFound
+from fissile.client.api import Api
+from fissile.kube.errors import NotFound
 from fissile.model.kinds import Kind
 from fissile.model.names import KEDA_FINALIZER
 from fissile.model.resources.core import Generic

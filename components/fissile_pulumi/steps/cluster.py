@@ -11,7 +11,8 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from fissile.base.errors import UserError
 from fissile.client import kubeconfig
-from fissile.client.api import Api, NotFound
+from fissile.client.api import Api
+from fissile.kube.errors import NotFound
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.providers import without_traceback

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TypedDict
 
-from fissile.client.api import Api, NotFound, view
+from fissile.client.api import Api, view
+from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routes import ingress

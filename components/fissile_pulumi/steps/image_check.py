@@ -12,9 +12,10 @@ import pulumi
 from pulumi import dynamic
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
 from fissile.client.nodes import linux_nodes
 from fissile.images import platforms
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
 from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers

@@ -12,7 +12,8 @@ import pulumi
 from pulumi import Input, dynamic
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, NotFound
+from fissile.client.api import Api
+from fissile.kube.errors import NotFound
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.steps.cluster import NAMESPACES, Props, Step, connect, find, is_known, is_ours
 from fissile_pulumi.steps.user_data import others_objects, some_of

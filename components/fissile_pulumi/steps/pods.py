@@ -3,7 +3,8 @@
 import time
 from contextlib import suppress
 
-from fissile.client.api import Api, ApiError, Forbidden
+from fissile.client.api import Api
+from fissile.kube.errors import ApiError, Forbidden
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
 

@@ -7,8 +7,9 @@ import pulumi
 from pulumi import dynamic
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
 from fissile.client.target import Target
+from fissile.kube.errors import Forbidden
 from fissile.model import kinds
 from fissile.model.schema.fields import Json
 from fissile.model.schema.validation import schema_violations

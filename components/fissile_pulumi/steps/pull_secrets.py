@@ -9,7 +9,8 @@ from contextlib import suppress
 import pulumi
 from pulumi import dynamic
 
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import SECRET
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import manifest

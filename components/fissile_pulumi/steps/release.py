@@ -13,7 +13,8 @@ import pulumi
 from pulumi import dynamic
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, NotFound
+from fissile.client.api import Api
+from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json

@@ -11,7 +11,8 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
-from fissile.client.api import Api, NotFound
+from fissile.client.api import Api
+from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
 from fissile.model.schema.validation import admission_violations, unsupported_fields

@@ -8,7 +8,8 @@ import pulumi
 from pulumi import dynamic
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, ApiError, NotFound
+from fissile.client.api import Api
+from fissile.kube.errors import ApiError, NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json

@@ -12,6 +12,8 @@ import msgspec
 from fissile.base.errors import UserError
 from fissile.client.target import Target
 from fissile.http.blocking import REPLY_SECONDS, Body
+from fissile.kube.errors import ApiError, NotFound
+from fissile.kube.rest import error_of
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Resource
 from fissile.model.schema.patches import merge_patch
@@ -28,20 +30,6 @@ CONFLICT_TRIES = 10
 STATUS_CONFLICT_TRIES = 5
 THROTTLED_TRIES = 4
 _NO_NAMES = ("", ".", "..")  # as a path, each would mean more than one object
-
-
-class ApiError(UserError):
-    """The server refused. `reason` is Kubernetes' word: NotFound, AlreadyExists, Conflict, Forbidden, Invalid..."""
-
-    def __init__(self, status: int, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.reason = status, reason
-
-
-class NotFound(ApiError): ...
-
-
-class Forbidden(ApiError): ...
 
 
 class Api:
@@ -143,7 +131,7 @@ class Api:
         """Any path that takes and gives JSON."""
         query = query or {}
         if method != "GET" and "dryRun" not in query:
-            self.announce_write()
+            self.announce_target()
         headers = {"Accept": "application/json"}
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -183,7 +171,7 @@ class Api:
         if self._trace:
             self._trace(f"{method} {target} {status}")
 
-    def announce_write(self) -> None:
+    def announce_target(self) -> None:
         announce, self._on_first_write = self._on_first_write, None
         if announce:
             announce()
@@ -195,12 +183,12 @@ class Api:
             told = {}
         message = told.get("message") if told.get("kind") == "Status" else None
         if status == 401:
-            message = f"The credentials for {self.target.description} were refused. {self.target.refused}"
-        elif not message:
+            message = f"The credentials for {self.target.description} were refused."
+            return ApiError(message, self.target.refused, status=401, reason="Unauthorized")
+        if not message:
             text = " ".join(content[:200].decode(errors="replace").split())
             message = f"Got status {status} from {self.target.description}: {text}"
-        reason = str(told.get("reason", "")) if told.get("details") or status != 404 else ""
-        return {403: Forbidden, 404: NotFound}.get(status, ApiError)(status, reason, message)
+        return error_of(told | {"code": status, "message": message})
 
     def close(self) -> None:
         self.target.transport.close()
@@ -224,7 +212,7 @@ class Api:
             if error.reason:
                 raise
             fix = "Install Fissile there with `pulumi up`." if self.target.is_cluster else "Is that its API address?"
-            raise NotFound(404, "", f"There is no kind {kind.name} on {self.target.description}. {fix}") from None
+            raise NotFound(f"There is no kind {kind.name} on {self.target.description}.", fix, reason="") from None
 
 
 def view(kind: Kind[R], raw: Json) -> R:
@@ -235,8 +223,7 @@ def view(kind: Kind[R], raw: Json) -> R:
 
 
 def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
-    message = f"There is no {kind.name} {name!r} in namespace {namespace!r}. Check the name and --namespace."
-    return NotFound(404, "NotFound", message)
+    return NotFound(f"There is no {kind.name} {name!r} in namespace {namespace!r}.", "Check the name and --namespace.")
 
 
 def _less_status(raw: Json) -> Json:

@@ -3,7 +3,8 @@
 import base64
 
 from fissile.auth.keys import Keyring
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import SECRET
 
 

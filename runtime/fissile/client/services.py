@@ -12,9 +12,10 @@ from http.client import HTTPException, HTTPResponse
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from fissile.client.api import USER_AGENT, Api, ApiError, Forbidden, NotFound
+from fissile.client.api import USER_AGENT, Api
 from fissile.client.pods import endpoints, is_serving
 from fissile.http.blocking import REPLY_SECONDS, Body, Transport
+from fissile.kube.errors import ApiError, Forbidden, NotFound
 from fissile.model import relay
 from fissile.model.kinds import POD, SERVICE
 
@@ -30,7 +31,7 @@ class Unavailable(ApiError):
 
     def __init__(self, what: str, namespace: str, cause: str) -> None:
         fix = f"See `kubectl get pods --namespace {namespace}`."
-        super().__init__(503, "ServiceUnavailable", f"Cannot reach {what}: {cause.rstrip('.')}. {fix}")
+        super().__init__(f"Cannot reach {what}: {cause.rstrip('.')}.", fix)
 
 
 class Peer(ABC):
@@ -92,12 +93,12 @@ class Service(Peer):
             stream, reply = self._ask_relay_when_up()
         except Forbidden:
             fix = "Ask for a deployer's rights, or for the right to forward ports to its pods."
-            raise Forbidden(403, "Forbidden", f"You may not reach {self._what}. {fix}") from None
+            raise Forbidden(f"You may not reach {self._what}.", fix) from None
         if reply.status == 200:
             return stream
         stream.close()
         if reply.status == 403:
-            raise NotFound(404, "NotFound", f"This install has no {self._what} that is open to deployers.")
+            raise NotFound(f"This install has no {self._what} that is open to deployers.")
         raise Unavailable(self._what, self._namespace, reply.reason)
 
     def _own_pods(self) -> Iterator[tuple[str, int]]:

@@ -13,13 +13,14 @@ import msgspec
 from fissile.auth import presigned
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
-from fissile.client.api import Api, ApiError, Forbidden, NotFound
+from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
 from fissile.client.router import find_install
 from fissile.client.services import Service
 from fissile.http.blocking import REPLY_SECONDS, Body, Unreachable
+from fissile.kube.errors import ApiError, Forbidden, NotFound
 from fissile.model import archives
 from fissile.model.archives import ArchiveId
 
@@ -39,7 +40,7 @@ class Storage:
 
     def upload(self, packed: Packed) -> ArchiveId:
         """Sends nothing if the archive is there. Either way the pruner spares it for a while."""
-        self._api.announce_write()
+        self._api.announce_target()
         archive = ArchiveId(self._namespace, packed.sha256)
         pauses = list(RETRY_PAUSES)
         while True:
@@ -86,7 +87,7 @@ class Storage:
 
     def delete(self, archive: ArchiveId, *, force: bool = False) -> None:
         """Without `force`, one that is in use is refused."""
-        self._api.announce_write()
+        self._api.announce_target()
         with self._ask("DELETE", "delete", archive, query={"force": "true"} if force else None) as reply:
             reply.read()
 
@@ -134,8 +135,7 @@ class Storage:
         if install := read_key(self._api, self._install_namespace, archives.INSTALL_KEY_SECRET):
             return presigned.namespace_keys(install, self._namespace)
         raise Forbidden(
-            403,
-            "Forbidden",
             f"Cannot read the Secret {archives.NAMESPACE_KEY_SECRET!r} in namespace {self._namespace!r}, which opens "
-            "its archives. Check that the namespace is served, and ask for a deployer's rights in it.",
+            "its archives.",
+            "Check that the namespace is served, and ask for a deployer's rights in it.",
         )

@@ -14,9 +14,11 @@ import msgspec
 
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background
+from fissile.kube.errors import ApiError, Expired, Forbidden
+from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Resource
-from fissile.store.base import Expired, Forbidden, Selector, Store, StoreError
+from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +159,7 @@ class Informer(Generic[R]):
                 failures = 0
             except Expired:
                 since = None
-            except StoreError as error:
+            except ApiError as error:
                 fields = {"kind": self.kind.name, "namespace": namespace, "error": str(error)}
                 log.log(logging.WARNING if failures % 12 == 1 else logging.DEBUG, "watch failed", extra=fields)
                 # One tenant's missing rights must not keep the others from being served. New rights take a moment.

@@ -13,9 +13,10 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from fissile.base.tasks import Job, running
+from fissile.kube.errors import ApiError, NotFound
 from fissile.model.kinds import LEASE
 from fissile.model.schema.fields import Json
-from fissile.store.base import NotFound, Store, StoreError
+from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class Lease:
                     return False
                 self._note(await self._store.replace(LEASE, self._seen | {"spec": self._term()}))
                 return True
-        except (StoreError, TimeoutError) as error:
+        except (ApiError, TimeoutError) as error:
             log.debug("lease not held", extra={"lease": self._key[1], "error": str(error)})
             return False
 
@@ -83,7 +84,7 @@ class Lease:
     async def _release(self) -> None:
         """Lets a standby take over at once."""
         if self.holder == self._identity:
-            with suppress(StoreError, TimeoutError):
+            with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(2):
                     live = await self._store.get(LEASE, *self._key)
                     if live.get("spec", {}).get("holderIdentity") == self._identity:

@@ -13,7 +13,7 @@ from typing import Generic, NoReturn, TypeVar
 
 from fissile.base.retries import backoff
 from fissile.base.tasks import run_together
-from fissile.store.base import AlreadyExists, Conflict, NotFound, StoreError
+from fissile.kube.errors import AlreadyExists, ApiError, Conflict, NotFound
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class WorkQueue(Generic[K]):
             log.log(
                 logging.DEBUG if stale else logging.WARNING,
                 "reconcile failed",
-                exc_info=not isinstance(error, StoreError),
+                exc_info=not isinstance(error, ApiError),
                 extra={"queue": self._name, "key": key, "error": str(error)},
             )
             return backoff(failures, longest=15)

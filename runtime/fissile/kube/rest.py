@@ -4,33 +4,18 @@ from collections.abc import Mapping
 
 import msgspec
 
+from fissile.kube.errors import AlreadyExists, ApiError, Conflict, Expired, Forbidden, Invalid, NotFound, Unavailable
 from fissile.model.schema.fields import Json
 from fissile.model.schema.objectmeta import label_violations
 from fissile.model.schema.rules import quoted
-from fissile.store.base import (
-    AlreadyExists,
-    Conflict,
-    Expired,
-    Forbidden,
-    Invalid,
-    NotFound,
-    Selector,
-    StoreError,
-    Unavailable,
-)
 
 MERGE_PATCH = "application/merge-patch+json"
 
-_STATUSES: Mapping[type[StoreError], tuple[int, str]] = {
-    NotFound: (404, "NotFound"),
-    AlreadyExists: (409, "AlreadyExists"),
-    Conflict: (409, "Conflict"),
-    Invalid: (422, "Invalid"),
-    Forbidden: (403, "Forbidden"),
-    Expired: (410, "Expired"),
-}
-_ERRORS: Mapping[int, type[StoreError]] = {
-    **{code: error for error, (code, _) in _STATUSES.items()},
+# Each label must have that value; None asks only that the label exists.
+Selector = Mapping[str, str | None]
+
+_ERRORS: Mapping[int, type[ApiError]] = {
+    **{error.status: error for error in (NotFound, Conflict, Invalid, Forbidden, Expired)},
     **dict.fromkeys((400, 405, 413, 415), Invalid),
     401: Forbidden,
 }
@@ -47,23 +32,25 @@ def failure(code: int, reason: str, message: str) -> Json:
     }
 
 
-def status_of(error: StoreError) -> Json:
-    return failure(*_STATUSES.get(type(error), (503, "ServiceUnavailable")), str(error))
+def status_of(error: ApiError) -> Json:
+    return failure(type(error).status, type(error).reason, str(error))
 
 
-def error_of(status: Json) -> StoreError:
-    message = str(status.get("message") or f"the server answered {status.get('code')}")
-    if status.get("reason") == "AlreadyExists":
-        return AlreadyExists(message)
-    # The API server reports these three with a 5xx, though asking again cannot help.
-    if "Too large resource version" in message:
-        return Expired(message)
-    if "request is too large" in message or "message larger than max" in message:
-        return Invalid(message)
-    return _ERRORS.get(status.get("code", 0), Unavailable)(message)
+def error_of(status: Json) -> ApiError:
+    code, reason = status.get("code", 0), str(status.get("reason", ""))
+    message = str(status.get("message") or f"the server answered {code}")
+    error = _ERRORS.get(code, Unavailable)
+    if reason == "AlreadyExists":
+        error = AlreadyExists
+    # The API server reports these three with a 5xx, though a retry cannot help.
+    elif "Too large resource version" in message:
+        error = Expired
+    elif "request is too large" in message or "message larger than max" in message:
+        error = Invalid
+    return error(message, status=code, reason=reason if code != 404 or status.get("details") else "")
 
 
-def error_in(code: int, body: bytes) -> StoreError:
+def error_in(code: int, body: bytes) -> ApiError:
     """The error for a reply, which a proxy in between may have written."""
     try:
         status = msgspec.json.decode(body, type=Json)

@@ -14,7 +14,7 @@ import msgspec
 from aiohttp import web
 
 from fissile.base.tasks import Background, run_together
-from fissile.store.base import StoreError, Unavailable
+from fissile.kube.errors import ApiError, Unavailable
 from fissile.store.rest import RestStore
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult
 
@@ -77,14 +77,14 @@ async def run_errands(api: RestStore, ask_runners: Callable[[bytes], Awaitable[l
         for answer in await ask_runners(question):
             if (room := room - len(answer) - 1) > 0:
                 answers.append(msgspec.Raw(answer))
-        with suppress(StoreError):
+        with suppress(ApiError):
             await api.request("PUT", f"{PATH}/{ticket}", body=answers)
 
     async def fetch() -> NoReturn:
         while True:
             try:
                 errands = msgspec.json.decode(await api.request("POST", PATH), type=dict[str, msgspec.Raw])
-            except (StoreError, msgspec.DecodeError):
+            except (ApiError, msgspec.DecodeError):
                 await asyncio.sleep(1)  # the watches say why
             else:
                 for ticket, question in errands.items():

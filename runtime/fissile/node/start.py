@@ -6,9 +6,9 @@ from collections.abc import Callable
 import uvloop
 
 from fissile.base.errors import UserError
+from fissile.kube.errors import Unavailable
 from fissile.node.options import Options
 from fissile.settings.home import Home
-from fissile.store.base import Unavailable
 
 _MODULES = {"all": "embedded", "api": "embedded", "lb": "balancer", "pure-runner": "runner"}
 

@@ -1,42 +1,12 @@
 """The Store seam. Objects are raw dicts in the Kubernetes shape, and the caller owns what it is handed."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
-
-# Each label must have that value; None asks only that the label exists.
-Selector = Mapping[str, str | None]
-
-
-class StoreError(Exception):
-    """The message is the server's own, fit to show to a user."""
-
-
-class NotFound(StoreError): ...
-
-
-class AlreadyExists(StoreError): ...
-
-
-class Conflict(StoreError):
-    """The resource version or uid that a write named is no longer the object's."""
-
-
-class Invalid(StoreError): ...
-
-
-class Forbidden(StoreError): ...
-
-
-class Expired(StoreError):
-    """A watch asked for changes that are no longer kept (410): list again."""
-
-
-class Unavailable(StoreError):
-    """No answer, or one that may differ next time."""
 
 
 @dataclass(frozen=True)

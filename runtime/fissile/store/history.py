@@ -12,8 +12,10 @@ from typing import Any
 
 import msgspec
 
+from fissile.kube.errors import Expired, Unavailable
+from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
-from fissile.store.base import Event, Expired, Selector, Unavailable
+from fissile.store.base import Event
 from fissile.store.semantics import selects
 
 MAX_CHANGES = 4096

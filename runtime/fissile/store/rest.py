@@ -18,11 +18,12 @@ from yarl import URL
 
 from fissile import __version__
 from fissile.kube import config
-from fissile.kube.rest import MERGE_PATCH, error_in, error_of, format_selector
+from fissile.kube.errors import Expired, Invalid, NotFound, Unavailable
+from fissile.kube.rest import MERGE_PATCH, Selector, error_in, error_of, format_selector
 from fissile.kube.throttle import Throttle
 from fissile.model.kinds import NODE, Kind
 from fissile.model.schema.fields import Json
-from fissile.store.base import Event, Expired, Invalid, Listing, NotFound, Selector, Unavailable
+from fissile.store.base import Event, Listing
 
 JSON = "application/json"
 FIELD_MANAGER = "fissile"
@@ -144,7 +145,7 @@ class RestStore:
     async def request(
         self, method: str, path: str, *, query: Query | None = None, body: object = None, content_type: str = JSON
     ) -> bytes:
-        """Any call to the server, at a path that is already quoted. A failure raises its StoreError."""
+        """Any call to the server, at a path that is already quoted. A failure raises its ApiError."""
         async with self.stream(method, path, query=query, body=body, content_type=content_type) as response:
             return await response.read()
 

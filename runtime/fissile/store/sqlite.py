@@ -12,11 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from fissile.kube.errors import AlreadyExists, Invalid, NotFound, Unavailable
+from fissile.kube.rest import Selector
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import EMBEDDED_KINDS, Kind
 from fissile.model.schema.fields import Json
 from fissile.store import semantics
-from fissile.store.base import AlreadyExists, Event, Invalid, Listing, NotFound, Selector, Unavailable
+from fissile.store.base import Event, Listing
 from fissile.store.database import Transaction, connect
 from fissile.store.history import MAX_CHANGES, History
 

@@ -96,7 +96,7 @@ def _certain_api(call: Invocation) -> "Api":
             "A node runs on this machine and there is a kubeconfig, so either may be meant. "
             "Pass --kube-context NAME, or choose with `fissile target node` or `fissile target cluster`."
         )
-    call.api.announce_write()
+    call.api.announce_target()
     return call.api
 
 

@@ -8,8 +8,9 @@ from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
 from fissile.client.router import ask_router, find_install
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import CUSTOM_KINDS, DEPLOYMENT
 
 OLDEST_KUBERNETES = (1, 32)

@@ -17,9 +17,10 @@ from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.commits import commit_label
 from fissile.cli.specs.folder import Folder
 from fissile.client import manifests
-from fissile.client.api import Forbidden, view
+from fissile.client.api import view
 from fissile.client.deploy import apply
 from fissile.client.target import NoTarget
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import SECRET, Kind
 from fissile.model.schema.fields import Json
 

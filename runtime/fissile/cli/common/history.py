@@ -9,10 +9,11 @@ from fissile.base.errors import UserError
 from fissile.cli.common import logs as live
 from fissile.cli.framework import output
 from fissile.cli.framework.invocation import Invocation
-from fissile.client.api import Api, ApiError, Forbidden, NotFound
+from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.router import find_install
 from fissile.client.services import Service
+from fissile.kube.errors import ApiError, Forbidden, NotFound
 from fissile.model.routes import invoking
 from fissile.protocol import logs
 from fissile.protocol.logs import LogEntry, LogQuery

@@ -14,9 +14,9 @@ from urllib.parse import quote, urlencode
 from fissile.base.errors import UserError
 from fissile.cli.common import pods
 from fissile.cli.framework.invocation import Invocation
-from fissile.client.api import Forbidden
 from fissile.client.target import FUNCTION_LOGS_PATH
 from fissile.http.blocking import Unreachable
+from fissile.kube.errors import Forbidden
 from fissile.model import names
 from fissile.model.kinds import FUNCTION, POD
 from fissile.model.pods.safety import AGENT

@@ -11,9 +11,9 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits
 from fissile.cli.framework import output
 from fissile.cli.framework.invocation import Invocation
-from fissile.client.api import ApiError
 from fissile.client.deploy import apply
 from fissile.client.inspect import waiter
+from fissile.kube.errors import ApiError
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
 

@@ -40,7 +40,7 @@ class Invocation:
         target = resolve(self["kube-context"], self.target_choice)
         api = Api(target, on_first_write=lambda: output.say(f"Target: {target.description}"), trace=output.trace)
         if target.is_ambiguous:
-            api.announce_write()
+            api.announce_target()
         return api
 
     @property

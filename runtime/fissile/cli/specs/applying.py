@@ -10,10 +10,11 @@ from fissile.cli.specs import data, plan
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.folder import Folder
 from fissile.cli.specs.plan import Change
-from fissile.client.api import Api, ApiError, view
+from fissile.client.api import Api, view
 from fissile.client.deploy import apply, packages, weights
 from fissile.client.inspect import waiter
 from fissile.client.packaging import archives
+from fissile.kube.errors import ApiError
 from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
 

@@ -15,12 +15,13 @@ from fissile.cli.specs import checks, data
 from fissile.cli.specs.checks import Key, key_of
 from fissile.cli.specs.folder import KINDS, Folder
 from fissile.client import manifests
-from fissile.client.api import Api, Forbidden, view
+from fissile.client.api import Api, view
 from fissile.client.deploy import apply, packages, weights
 from fissile.client.deploy.documents import Document
 from fissile.client.manifests import SPEC_NAME, SPEC_UID
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
+from fissile.kube.errors import Forbidden
 from fissile.model import kinds, names
 from fissile.model.builtins import LANGUAGES
 from fissile.model.schema import validation

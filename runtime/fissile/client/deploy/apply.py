@@ -7,7 +7,8 @@ from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.client import manifests
-from fissile.client.api import Api, ApiError, Forbidden, view
+from fissile.client.api import Api, view
+from fissile.kube.errors import ApiError, Forbidden
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
 from fissile.model.resources.httptrigger import HTTPTrigger

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from fissile.base.errors import UserError
 from fissile.client import pods, services
-from fissile.client.api import Api, Forbidden
+from fissile.client.api import Api
 from fissile.client.router import find_install
 from fissile.http.blocking import Unreachable
+from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD
 from fissile.model.names import role_label
 

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.base.errors import UserError
-from fissile.client.api import Api, ApiError, view
+from fissile.client.api import Api, view
 from fissile.client.deploy import packages
 from fissile.client.inspect import progress
 from fissile.client.inspect.buildlog import BuildLogFollower
 from fissile.client.inspect.progress import Progress
 from fissile.http.blocking import Unreachable
+from fissile.kube.errors import ApiError
 from fissile.model import builds, rollback
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, Kind
 

@@ -14,13 +14,14 @@ import msgspec
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
-from fissile.client.api import Api, ApiError, NotFound
+from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
 from fissile.client.services import Service
 from fissile.client.storage import UPLOAD_SECONDS
 from fissile.http.blocking import Body, Transport
+from fissile.kube.errors import ApiError, NotFound
 from fissile.model import archives, kinds, names
 from fissile.model.schema.fields import Json
 
@@ -63,7 +64,7 @@ class FissionStorage:
 
     def upload(self, packed: Packed) -> Json:
         """Gives the Archive for a Package. Fission's pods reach that URL also where the bytes are in a bucket."""
-        self._api.announce_write()
+        self._api.announce_target()
         boundary = secrets.token_hex(16)
         start = f'--{boundary}\r\nContent-Disposition: form-data; name="uploadfile"; filename="code"\r\n\r\n'.encode()
         end = f"\r\n--{boundary}--\r\n".encode()
@@ -124,11 +125,11 @@ class FissionStorage:
     def _refusal(self, reply: HTTPResponse) -> ApiError:
         said = " ".join(reply.read(300).decode(errors="replace").split())
         if reply.status == 404:
-            return NotFound(404, "NotFound", "Fission's storage service does not have it. Upload that code again.")
+            return NotFound("Fission's storage service does not have it.", "Upload that code again.")
         fix = f"See `kubectl logs --namespace {self.namespace} service/{archives.SERVICE}`."
         if reply.status == 401:
             fix = f"Check your clock, and that you may read the Secret {self.namespace}/{names.MASTER_SECRET}."
-        return ApiError(reply.status, "", f"Fission's storage service gave status {reply.status}: {said}. {fix}")
+        return ApiError(f"Fission's storage service gave status {reply.status}: {said}.", fix, status=reply.status)
 
 
 def _install_namespace(api: Api) -> str:

@@ -20,6 +20,7 @@ from fissile.base.tasks import forever
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
 from fissile.kube.config import ClusterConfig, Credential
+from fissile.kube.errors import ApiError, Forbidden
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.balancer.client import RunnerClientConfig
@@ -34,7 +35,7 @@ from fissile.node.process import host, live
 from fissile.node.setup import common_settings, reached_at, usable
 from fissile.services.context import Context, Embedded, Process
 from fissile.settings.home import Home
-from fissile.store.base import Forbidden, Store, StoreError
+from fissile.store.base import Store
 from fissile.store.rest import RestStore
 
 log = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ async def _reach(store: Store, url: str) -> bool:
         for failures in count(1):
             try:
                 await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
-            except StoreError as error:
+            except ApiError as error:
                 is_stranger = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
                 if is_stranger or isinstance(error, Forbidden):
                     raise UserError(

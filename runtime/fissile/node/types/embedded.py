@@ -14,6 +14,7 @@ from fissile.auth.keys import Keyring, hkdf
 from fissile.base.tasks import Job, forever
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
+from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.query_relay import QueryRelay
@@ -27,7 +28,7 @@ from fissile.services.api.pods import add_pod_routes
 from fissile.services.api.resources import api_app, public
 from fissile.services.context import Context, Embedded
 from fissile.settings.home import Home
-from fissile.store.base import NotFound, Store
+from fissile.store.base import Store
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local import LocalWorkers
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, answer

@@ -10,11 +10,12 @@ from datetime import datetime
 from aiohttp import web
 
 from fissile.client.target import FUNCTION_LOGS_PATH
+from fissile.kube.errors import NotFound, Unavailable
 from fissile.kube.rest import parse_selector
 from fissile.model.kinds import FUNCTION, POD
 from fissile.model.schema.objectmeta import is_dns_subdomain
 from fissile.model.schema.rules import quoted
-from fissile.store.base import NotFound, Store, Unavailable
+from fissile.store.base import Store
 from fissile.store.semantics import selects
 from fissile.workers.local.queries import MAX_LOGS, WorkerQuery, WorkerQueryResult
 

@@ -15,12 +15,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from fissile.auth import bearer
-from fissile.kube.rest import MERGE_PATCH, failure, parse_selector, status_of
+from fissile.kube.errors import ApiError, Invalid
+from fissile.kube.rest import MERGE_PATCH, Selector, failure, parse_selector, status_of
 from fissile.model.kinds import EMBEDDED_KINDS, Kind
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted, summary
 from fissile.model.schema.validation import unknown_fields, write_violations
-from fissile.store.base import Event, Invalid, Selector, StoreError
+from fissile.store.base import Event
 from fissile.store.sqlite import SqliteStore
 
 MAX_BODY_BYTES = 3 * 1024 * 1024  # of a body that is read whole; a handler that streams sets its own
@@ -73,7 +74,7 @@ def _bearer(*tokens: str) -> Middleware:
 async def _errors_as_status(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except StoreError as error:
+    except ApiError as error:
         status = status_of(error)
         if "name" in request.match_info:
             # Clients tell a missing object from a missing kind by this.
@@ -173,7 +174,7 @@ class _Routes:
                     async for event in events:
                         if bookmarks if event.type == "BOOKMARK" else wanted(event.object):
                             await response.write(msgspec.json.encode(event) + b"\n")
-                except StoreError as error:
+                except ApiError as error:
                     await response.write(msgspec.json.encode({"type": "ERROR", "object": status_of(error)}) + b"\n")
                 finally:
                     self._watches.discard(deadline)

@@ -11,6 +11,7 @@ from pathlib import Path
 from aiohttp import web
 
 from fissile.base.errors import UserError
+from fissile.kube.errors import ApiError
 from fissile.kube.rest import failure
 from fissile.model import archives
 from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, ForeignArchive
@@ -21,7 +22,6 @@ from fissile.services.archives.blobs.base import BlobsError, StorageFull, off_lo
 from fissile.services.archives.metrics import ArchiveMetrics
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
-from fissile.store.base import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class ArchiveApi:
     async def _check_unused(self, archive: ArchiveId) -> None:
         try:
             users = await self._users(archive, await off_loop(self._shelf.owner, archive))
-        except StoreError as error:
+        except ApiError as error:
             raise ArchiveApiError(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
         if users:
             more = f" and {len(users) - 3} more" if users[3:] else ""

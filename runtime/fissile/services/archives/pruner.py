@@ -14,12 +14,12 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from fissile.base.metrics import family
+from fissile.kube.errors import ApiError
 from fissile.model.archives import ArchiveId
 from fissile.services.archives.blobs.base import BlobsError, off_loop
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
-from fissile.store.base import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Pruner:
         while True:
             try:
                 await self.prune(time.time())
-            except (StoreError, BlobsError) as error:
+            except (ApiError, BlobsError) as error:
                 self._failures += 1
                 log.warning("pruning put off", extra={"error": str(error)})
             await asyncio.sleep(self._settings.prune_interval_seconds)

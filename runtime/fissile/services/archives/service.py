@@ -15,6 +15,7 @@ from fissile.base.errors import UserError
 from fissile.base.retries import backoff
 from fissile.base.tasks import Job, run_together
 from fissile.http.web import listening
+from fissile.kube.errors import ApiError
 from fissile.model import archives
 from fissile.model.kinds import CONFIG_MAP
 from fissile.services.archives.api import ArchiveApi
@@ -28,7 +29,6 @@ from fissile.services.archives.store import ArchiveStore
 from fissile.services.context import Context
 from fissile.settings.home import Home
 from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace, StorageSettings
-from fissile.store.base import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +106,6 @@ async def _install_id(context: Context) -> str:
         try:
             found = await context.store.get(CONFIG_MAP, context.settings.namespace, IDENTITY_CONFIG_MAP)
             return str(found["metadata"]["uid"])
-        except StoreError as error:
+        except ApiError as error:
             log.warning("cannot read the install's identity", extra={"error": str(error)})
             await asyncio.sleep(backoff(next(failures), longest=5))

@@ -18,6 +18,7 @@ from msgspec import structs
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import MAX_CHARACTERS
+from fissile.kube.errors import Conflict, Invalid, NotFound, Unavailable
 from fissile.model import builds
 from fissile.model.archives import ArchiveId, ForeignArchive
 from fissile.model.kinds import PACKAGE
@@ -31,7 +32,7 @@ from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, sa
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.status import write_status
 from fissile.services.presigned_urls import Links
-from fissile.store.base import Conflict, Invalid, NotFound, Store, Unavailable
+from fissile.store.base import Store
 from fissile.workers.base import Group, Key
 
 log = logging.getLogger(__name__)

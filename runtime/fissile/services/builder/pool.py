@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.control.queue import WorkQueue
+from fissile.kube.errors import Forbidden
 from fissile.services.builder.plan import BuilderConfig
-from fissile.store.base import Forbidden
 from fissile.workers.base import Builders, Group, Key, Unrunnable, Worker
 from fissile.workers.pods.views import UNSCHEDULED
 

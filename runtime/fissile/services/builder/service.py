@@ -10,6 +10,7 @@ from msgspec import structs
 
 from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
+from fissile.kube.errors import ApiError, NotFound
 from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
@@ -21,7 +22,6 @@ from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.services.builder.status import write_status
 from fissile.services.context import Context
 from fissile.services.presigned_urls import Links
-from fissile.store.base import NotFound, StoreError
 from fissile.workers.base import Builders, Key
 
 log = logging.getLogger(__name__)
@@ -139,5 +139,5 @@ async def _run_then_pause(build: Build) -> None:
     try:
         await build.run()
     except Exception as error:
-        log.warning("build interrupted", exc_info=not isinstance(error, StoreError), extra={"error": str(error)})
+        log.warning("build interrupted", exc_info=not isinstance(error, ApiError), extra={"error": str(error)})
         await asyncio.sleep(RETRY_SECONDS)

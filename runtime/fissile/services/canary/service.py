@@ -11,6 +11,7 @@ from fissile.base.metrics import family, labels
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
+from fissile.kube.errors import NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig
@@ -21,7 +22,6 @@ from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.services.canary import routers, steps
 from fissile.services.context import Context
 from fissile.settings.canary import CanarySettings
-from fissile.store.base import NotFound
 
 
 async def run(context: Context) -> NoReturn:

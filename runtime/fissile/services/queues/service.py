@@ -17,6 +17,7 @@ from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient, function_keys, router_url
+from fissile.kube.errors import NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.pods import safety
@@ -34,7 +35,6 @@ from fissile.services.queues.reporting import to_write
 from fissile.services.queues.subscription import Subscription, Unusable, start_of, subscription_of
 from fissile.settings.queues import QueueSettings
 from fissile.settings.workers import WorkerSettings
-from fissile.store.base import NotFound
 
 if TYPE_CHECKING:
     from fissile.services.queues.keda.reconciler import KedaReconciler

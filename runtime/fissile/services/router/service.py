@@ -15,6 +15,7 @@ from fissile.http.server.certificate import Certificate
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.http.web import cannot_listen
+from fissile.kube.errors import AlreadyExists
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
 from fissile.model.routes import invoking
 from fissile.protocol.capacity import Capacity
@@ -40,7 +41,6 @@ from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.metrics import RouterMetrics
 from fissile.services.router.routing.routes import Routes
 from fissile.settings.router import INTERNAL_PORT, RouterSettings, Tracing
-from fissile.store.base import AlreadyExists
 from fissile.workers.base import WorkerDirectory
 
 if TYPE_CHECKING:

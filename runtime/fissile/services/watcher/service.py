@@ -16,6 +16,7 @@ from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient, router_url
 from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, Skip, with_skips
+from fissile.kube.errors import ApiError, Conflict
 from fissile.model import kinds
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import WATCH_TRIGGER, Kind
@@ -29,7 +30,7 @@ from fissile.model.schema.validation import admission_violations
 from fissile.services.context import Context
 from fissile.services.watcher.checkpoint import Checkpoint
 from fissile.services.watcher.watch import TriggerWatch, subscribed
-from fissile.store.base import Conflict, Event, StoreError
+from fissile.store.base import Event
 
 WATCHED: Mapping[str, Kind[Any]] = {
     "POD": kinds.POD,
@@ -161,7 +162,7 @@ class Watches:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
                 await running.subscription.turn.acquire()
-        with suppress(StoreError, TimeoutError):
+        with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):
                 try:
                     await self._save(running)

@@ -17,11 +17,12 @@ from typing import Any, NoReturn
 from fissile.base.retries import backoff
 from fissile.base.tasks import run_together
 from fissile.dispatch.dispatcher import FORGIVEN_BREAKS, DeliveryResult, Skip
+from fissile.kube.errors import ApiError, Expired
 from fissile.model.conditions import condition
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Condition
 from fissile.services.watcher.checkpoint import MAX_OBJECTS, Checkpoint, merged
-from fissile.store.base import Event, Expired, Store, StoreError
+from fissile.store.base import Event, Store
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +111,7 @@ class TriggerWatch:
                 about = {"kind": self._kind.name, "namespace": self._namespace}
                 log.warning("a watch fell behind Kubernetes' history, and reports only final states", extra=about)
                 self._move_to("")
-            except StoreError as error:
+            except ApiError as error:
                 if failures >= 2:  # new rights take a moment, and connections drop
                     self._stand(False, "WatchStartFailed", str(error))
             except TooManyObjects:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from fissile.kube.errors import NotFound
 from fissile.model.kinds import CONFIG_MAP, SECRET, Kind
 from fissile.model.schema.fields import Json
-from fissile.store.base import NotFound, Store
+from fissile.store.base import Store
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")
 

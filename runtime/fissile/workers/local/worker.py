@@ -10,9 +10,10 @@ from typing import Any
 
 from fissile.agent.core import Agent, Layout
 from fissile.http.sockets import Address
+from fissile.kube.errors import ApiError
 from fissile.model import names
 from fissile.protocol.agent import AgentUnreachable, RequestRejected, SpecializeRequest
-from fissile.store.base import Store, StoreError
+from fissile.store.base import Store
 from fissile.workers.base import Group, Unrunnable, Worker
 from fissile.workers.local import process_tree
 from fissile.workers.local.containers.engine import Engine, free_port, port_socket, until_listening
@@ -138,7 +139,7 @@ class LocalWorker:
             if not self._told_to_end.done():
                 self.process = ProcessGroup(await self._launch(variables), self.log)
                 await self._watch(self.process)
-        except (OSError, MissingVariable, StoreError, Unrunnable) as error:
+        except (OSError, MissingVariable, ApiError, Unrunnable) as error:
             self.problem = f"the runtime cannot be started: {error}"
         finally:
             self.ended = True

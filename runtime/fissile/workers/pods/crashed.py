@@ -12,13 +12,13 @@ from typing import NamedTuple, NoReturn
 from fissile.agent.core import RUNTIME_EXITED
 from fissile.control.informer import Informer
 from fissile.control.queue import WorkQueue
+from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.kinds import FUNCTION, POD
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.agent import AgentState
 from fissile.settings.workers import WORKER_LABEL, WorkerSettings
-from fissile.store.base import NotFound
 from fissile.store.rest import RestStore
 from fissile.workers.pods import label_keys, manifests
 

@@ -9,12 +9,13 @@ from fissile.auth.keys import PurposeKeys
 from fissile.base.tasks import run_together
 from fissile.control.informer import Key, Scope
 from fissile.control.queue import WorkQueue
+from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.kinds import POD, SECRET
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
-from fissile.store.base import NotFound, Store
+from fissile.store.base import Store
 from fissile.workers.base import GroupState, Worker
 from fissile.workers.pods import label_keys
 from fissile.workers.pods.manifests import build_key

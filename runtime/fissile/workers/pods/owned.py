@@ -12,11 +12,12 @@ from dataclasses import replace
 from typing import Any
 
 from fissile.control.informer import Informer, Key, Scope
+from fissile.kube.errors import AlreadyExists, Conflict, Invalid, NotFound
 from fissile.model.kinds import Kind
 from fissile.model.resources.core import Generic
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
-from fissile.store.base import AlreadyExists, Conflict, Invalid, NotFound, Store
+from fissile.store.base import Store
 from fissile.workers.pods import label_keys
 from fissile.workers.pods.views import deployment_problem
 

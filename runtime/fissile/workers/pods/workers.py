@@ -21,6 +21,7 @@ from msgspec import structs
 from fissile.auth.keys import Keys
 from fissile.base.tasks import forever, run_together
 from fissile.control.tenants import Tenants
+from fissile.kube.errors import Invalid, NotFound
 from fissile.model import names
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, POD, SECRET, SERVICE
 from fissile.model.pods import safety
@@ -30,7 +31,6 @@ from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable
 from fissile.protocol.agent_client import RemoteAgent
 from fissile.protocol.builds import BuilderControl, RemoteBuilder
 from fissile.settings.workers import WorkerSettings
-from fissile.store.base import Invalid, NotFound
 from fissile.store.rest import RestStore
 from fissile.workers.base import Group, GroupState, Unrunnable, Worker
 from fissile.workers.feed import notify_group

@@ -9,7 +9,8 @@ from fissile.cli.framework import flags, output
 from fissile.cli.framework.grammar import Commands
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
-from fissile.client.api import Forbidden, view
+from fissile.client.api import view
+from fissile.kube.errors import Forbidden
 from fissile.model import kinds, rollback
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from fissile import __version__
 from fissile.control.informer import Informer
+from fissile.kube.errors import ApiError, Forbidden, Invalid
 from fissile.model.fn import INVOKE_PREFIX, stored
 from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT, App, Fn, FnApiError, FnObject, Trigger
 from fissile.model.fn.stored import F
@@ -25,7 +26,6 @@ from fissile.services.api.fn.effects import await_effects
 from fissile.services.api.fn.paging import page_of
 from fissile.services.api.fn.records import Records
 from fissile.services.context import Context
-from fissile.store.base import Forbidden, Invalid, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class FnApi:
             return error(400, "The body is nested too deeply. Flatten it.")
         except (Invalid, Forbidden) as problem:
             return error(400 if isinstance(problem, Invalid) else 403, str(problem))
-        except StoreError as problem:
+        except ApiError as problem:
             log.warning("the store failed", extra={"error": str(problem)})
             return error(500, "The store could not be reached, or changed meanwhile. Try again.")
 

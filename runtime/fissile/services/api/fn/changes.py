@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from fissile.kube.errors import AlreadyExists
 from fissile.model.fn import ids, stored
 from fissile.model.fn.objects import App, Fn, FnApiError, Trigger
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
 from fissile.services.api.fn.records import Record, Records
-from fissile.store.base import AlreadyExists
 
 
 class Changes:

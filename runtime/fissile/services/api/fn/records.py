@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic
 
+from fissile.kube.errors import Conflict, NotFound
+from fissile.kube.rest import Selector
 from fissile.model.fn import ids, stored
 from fissile.model.fn.objects import FnApiError
 from fissile.model.fn.stored import KINDS, F
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
 from fissile.services.api.fn.effects import Write
-from fissile.store.base import Conflict, NotFound, Selector, Store
+from fissile.store.base import Store
 
 CONFLICT_TRIES = 10
 

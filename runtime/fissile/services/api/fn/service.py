@@ -11,6 +11,7 @@ from fissile.auth import api_tokens, bearer
 from fissile.base.tasks import forever
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
+from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.fn.objects import FnApiError
 from fissile.model.kinds import CONFIG_MAP
@@ -18,7 +19,6 @@ from fissile.services.api.fn import api
 from fissile.services.context import Context, Embedded
 from fissile.settings.fn import PORT, SERVICE, TOKEN_SECRET, FnSettings
 from fissile.settings.router import PUBLIC_SERVICE
-from fissile.store.base import NotFound
 
 EMBEDDED_NAMESPACE = "default"
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")

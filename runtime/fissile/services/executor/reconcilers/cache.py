@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from fissile.control.informer import Informer
+from fissile.kube.errors import NotFound
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, REVISION
 from fissile.model.pods.inputs import pod_inputs
 from fissile.model.resources.environment import EnvironmentSpec
@@ -15,7 +16,6 @@ from fissile.services.context import Context
 from fissile.services.executor.inputs import references
 from fissile.services.executor.reconcilers.debounce import Debouncer
 from fissile.services.executor.reconcilers.sources import SourceCache
-from fissile.store.base import NotFound
 from fissile.workers.base import Key
 
 R = TypeVar("R", bound=Resource)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from fissile.control.status import publish
+from fissile.kube.errors import AlreadyExists, NotFound
 from fissile.model import names, rollback
 from fissile.model.archives import ForeignArchive
 from fissile.model.conditions import condition
@@ -27,7 +28,6 @@ from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling.scaler import Assignment
 from fissile.services.presigned_urls import Links
 from fissile.settings.executor import ExecutorSettings
-from fissile.store.base import AlreadyExists, NotFound
 from fissile.workers.base import Key
 
 # A Secret or ConfigMap is often replaced by deleting it and making it again. Within the first time that is an ordinary

@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 from fissile.base.tasks import run_together
 from fissile.control.informer import Informer, Scope
+from fissile.kube.errors import NotFound
 from fissile.model.kinds import CONFIG_MAP, SECRET, Kind
 from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.schema.fields import Json, Resource
 from fissile.services.executor.inputs import Reference, Sources
-from fissile.store.base import NotFound, Store
+from fissile.store.base import Store
 
 _KINDS: tuple[Kind[Any], ...] = (SECRET, CONFIG_MAP)
 

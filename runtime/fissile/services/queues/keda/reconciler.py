@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from fissile.base.tasks import run_together
 from fissile.control.informer import Informer, Key
+from fissile.kube.errors import Forbidden, Invalid, NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
 from fissile.model.names import QUEUE_TRIGGER_UID
@@ -18,7 +19,6 @@ from fissile.services.queues.keda.manifests import KedaPlan, build_objects, obje
 from fissile.services.queues.keda.readiness import readiness, scaler_ready
 from fissile.services.queues.keda.scalers import replicas_for
 from fissile.services.queues.subscription import Unusable
-from fissile.store.base import Forbidden, Invalid, NotFound
 from fissile.workers.pods.owned import OwnedObjects
 
 

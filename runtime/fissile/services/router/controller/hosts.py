@@ -4,12 +4,12 @@ import asyncio
 import logging
 from typing import NoReturn
 
+from fissile.kube.errors import ApiError, Unavailable
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.model.routes.host_owners import HostPolicy, shared_hosts
 from fissile.services.context import Context
 from fissile.services.router.routing.routes import Routes
-from fissile.store.base import StoreError, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Hosts:
                 self._router_url = install.data.get("routerUrl", "")
                 self._apply()
                 self.synced.set()
-            except StoreError as error:
+            except ApiError as error:
                 log.debug("cannot read the router's address", extra={"error": str(error)})
                 if not isinstance(error, Unavailable):  # a first `up` writes it after the routers are ready
                     self.synced.set()

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from fissile.control.informer import FixedScope, Informer, Key
 from fissile.control.tenants import Tenants
+from fissile.kube.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from fissile.model import names
 from fissile.model.conditions import condition
 from fissile.model.kinds import INGRESS
@@ -31,7 +32,7 @@ from fissile.model.routes.ingress import (
 )
 from fissile.model.schema.fields import Condition, Json
 from fissile.settings.router import PUBLIC_SERVICE
-from fissile.store.base import AlreadyExists, Forbidden, Invalid, NotFound, Store
+from fissile.store.base import Store
 
 CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 OUR_ANNOTATIONS = "fissile.dev/annotations"  # the trigger's keys, to tell them from what controllers add

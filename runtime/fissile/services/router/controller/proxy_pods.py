@@ -12,10 +12,11 @@ from typing import NamedTuple, NoReturn
 
 from fissile.base.tasks import Background, run_together
 from fissile.control.informer import FixedScope, Informer
+from fissile.kube.errors import ApiError
 from fissile.model.kinds import NODE, Kind
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json, Resource
-from fissile.store.base import Store, StoreError
+from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ class ProxyPods:
             try:
                 classes = (await self._store.list(INGRESS_CLASS)).items if self._of_classes else []
                 places = {place for raw in classes if (place := place_of_class(INGRESS_CLASS.parse(raw)))}
-            except StoreError as error:
+            except ApiError as error:
                 level, has_failed = logging.DEBUG if has_failed else logging.WARNING, True
                 log.log(level, "cannot look for ingress controllers", extra={"error": str(error)})
             self._watch(places | self._named)
@@ -121,7 +122,7 @@ class ProxyPods:
         if name not in self._node_addresses:
             try:
                 node = await self._store.get(NODE, "", name)
-            except StoreError as error:
+            except ApiError as error:
                 log.warning("cannot read a proxy's node", extra={"node": name, "error": str(error)})
                 return set()
             self._node_addresses[name] = {one["address"] for one in node.get("status", {}).get("addresses", ())}
