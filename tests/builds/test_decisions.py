@@ -46,38 +46,38 @@ def unrecorded(status, **spec):
 
 
 STANDINGS = {
-    "new source": (package(), environment(), "owed"),
+    "new source": (package(), environment(), "pending"),
     "new, with both archives": (package(deployment=OTHER), environment(), "none"),
     "new, with neither": (package(source={}), environment(), "failed"),
     "pending with nothing to build": (since("pending", source={}), environment(), "none"),
-    "pending forces one": (since("pending"), environment(), "owed"),
+    "pending forces one": (since("pending"), environment(), "pending"),
     "built and unchanged": (since("succeeded"), environment(), "succeeded"),
-    "another source": (since("succeeded", source=OTHER), environment(), "owed"),
-    "another command": (since("succeeded", buildcmd="make"), environment(), "owed"),
-    "the Environment's command": (since("succeeded"), environment(command="make"), "owed"),
-    "another image": (since("succeeded"), environment(image="mine"), "owed"),
+    "another source": (since("succeeded", source=OTHER), environment(), "pending"),
+    "another command": (since("succeeded", buildcmd="make"), environment(), "pending"),
+    "the Environment's command": (since("succeeded"), environment(command="make"), "pending"),
+    "another image": (since("succeeded"), environment(image="mine"), "pending"),
     "only the builder's pod": (since("succeeded"), environment(podspec={"nodeName": "a"}), "succeeded"),
     "the Environment deleted": (since("succeeded"), None, "succeeded"),
-    "the result removed": (since("succeeded", deployment={}), environment(), "owed"),
+    "the result removed": (since("succeeded", deployment={}), environment(), "pending"),
     "the result replaced": (since("succeeded", source=OTHER, deployment=OTHER), environment(), "none"),
     "failed and unchanged": (since("failed"), environment(), "failed"),
-    "failed, then another source": (since("failed", source=OTHER), environment(), "owed"),
+    "failed, then another source": (since("failed", source=OTHER), environment(), "pending"),
     "failed, then given code": (since("failed", deployment=OTHER), environment(), "none"),
     "the user's own, another image": (since("none"), environment(image="mine"), "none"),
-    "the user's own, another source": (since("none", source=OTHER), environment(), "owed"),
+    "the user's own, another source": (since("none", source=OTHER), environment(), "pending"),
     "restored from Fission": (unrecorded("succeeded", deployment=OTHER), environment(), "succeeded"),
 }
 
 
 @pytest.mark.parametrize("situation", STANDINGS)
-def test_standing(situation):
+def test_build_state(situation):
     package, environment, expected = STANDINGS[situation]
-    assert CLUSTER.standing(package, environment) == expected
+    assert CLUSTER.build_state(package, environment) == expected
 
 
-@pytest.mark.parametrize(("status", "expected"), [("succeeded", "owed"), ("failed", "owed"), ("none", "none")])
+@pytest.mark.parametrize(("status", "expected"), [("succeeded", "pending"), ("failed", "pending"), ("none", "none")])
 def test_an_upgrade_of_a_builtin_builder_rebuilds_what_it_built(status, expected):
-    assert UPGRADED.standing(since(status), environment()) == expected
+    assert UPGRADED.build_state(since(status), environment()) == expected
 
 
 def timed(text):

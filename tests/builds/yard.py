@@ -58,7 +58,7 @@ class Yard:
 
         def has_ended():
             package, environment = packages.with_environment(self.site.api, self.site.namespace, name)
-            assert builds.build_state(package, environment) != "owed" and package.status.build_status, package.status
+            assert builds.build_state(package, environment) != "pending" and package.status.build_status, package.status
             return package.status
 
         status = self.site.until(has_ended, f"the build of {name}", BUILD_SECONDS)

@@ -105,16 +105,16 @@ def test_a_handler_that_answers_early_is_running_until_it_returns(plugin):
     with serving("go", plugin, "Trouble") as server:
         answer = server.call(target="/early?length=4", headers={"Fissile-Agent": "t1"})
         assert (answer.text, answer.headers["Fissile-Agent"]) == ("abcd", "t1 more")
-        assert server.order("GET", "/running").json() == {"calls": ["t1"]}
+        assert server.control_request("GET", "/running").json() == {"calls": ["t1"]}
         server.call(target="/release")
-        wait_for(lambda: server.order("GET", "/running").json() == {"calls": []})
+        wait_for(lambda: server.control_request("GET", "/running").json() == {"calls": []})
 
 
 @pytest.mark.parametrize("path", ["/close", "/leak"])
 def test_a_worker_without_output_or_descriptors_asks_to_be_replaced(plugin, path):
     with serving("go", plugin, "Trouble") as server:
         assert server.call(target=path, headers={"Fissile-Agent": "t1"}).headers["Fissile-Agent"] == "t1 retire"
-        assert server.order("GET", "/info").status == 200
+        assert server.control_request("GET", "/info").status == 200
 
 
 @pytest.mark.long

@@ -105,7 +105,7 @@ def test_exit_ends_a_function_that_never_yields():
     with serving("node", code) as server, contextlib.closing(Client(server.calls)) as client:
         client.request("GET", "/")
         server.wait_for_log("spinning")
-        server.order("POST", "/exit")
+        server.control_request("POST", "/exit")
         assert server.process.wait(60) < 0
 
 

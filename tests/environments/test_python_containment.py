@@ -116,7 +116,7 @@ def word(answer):
 
 
 def running(server):
-    return server.order("GET", "/running").json()["calls"]
+    return server.control_request("GET", "/running").json()["calls"]
 
 
 @pytest.mark.parametrize("style", long_but(["def", "asgi"]))

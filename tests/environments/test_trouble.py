@@ -68,9 +68,9 @@ def test_a_stream_is_running_until_its_code_ends_and_descriptors_may_run_out(lan
             with client.getresponse() as response:
                 assert response.read(1) == b"a"
         assert server.call(target="/?do=ok", headers={"Fissile-Agent": "t2"}).text == "ok"
-        wait_for(lambda: server.order("GET", "/running").json() == {"calls": ["t1"]})
+        wait_for(lambda: server.control_request("GET", "/running").json() == {"calls": ["t1"]})
         (server.folder / "go").touch()
-        wait_for(lambda: server.order("GET", "/running").json() == {"calls": []})
+        wait_for(lambda: server.control_request("GET", "/running").json() == {"calls": []})
 
         answer = server.call(target="/?do=leak", headers={"Fissile-Agent": "t3"})
         replaced = {"Connection": "close"} if language == "php" else {"Fissile-Agent": "t3 retire"}

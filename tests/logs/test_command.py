@@ -146,7 +146,7 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
     for hours in range(6, 0, -1):
         monkeypatch.setattr(logfiles, "time", SimpleNamespace(time=lambda hours=hours: now - hours * 3600))
         files[hours % 2].write(b"%d hours\n" % hours)
-        files[hours % 2].file_under("merged", uid)
+        files[hours % 2].link_to("merged", uid)
 
     def shown(*flags):
         return node.cli("fn", "log", "--name", "merged", *flags).stdout.splitlines()

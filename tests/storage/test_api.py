@@ -24,7 +24,7 @@ from fissile.client.target import remote_node
 from fissile.http.web import listening
 from fissile.kube.errors import ApiError
 from fissile.model.archives import MAX_ARCHIVE_BYTES
-from fissile.services.archives.api import MAX_UNPROVEN_BYTES, ArchiveApi
+from fissile.services.archives.api import MAX_UNVERIFIED_BYTES, ArchiveApi
 from fissile.services.archives.auth import ArchiveAuthenticator
 from fissile.services.archives.blobs.base import BlobsError, StorageFull
 from fissile.services.archives.blobs.staging import disk_errors
@@ -194,8 +194,8 @@ def test_an_upload_that_stalls_is_given_up(url, monkeypatch):
 def test_an_upload_past_a_limit_is_refused_before_its_body(url):
     assert MAX_ARCHIVE_BYTES >= 2e9
     assert ask(url, "a", "POST", ID, "/renew", {"size": MAX_ARCHIVE_BYTES + 1}).status_code == 413
-    unproven = FissionCli(url, SECRET).signed("POST", **form(b"") | {"headers": {"X-File-Size": str(2**30)}})
-    for built, limit in ((request(url, "a", "PUT", ID), MAX_ARCHIVE_BYTES), (unproven, MAX_UNPROVEN_BYTES)):
+    unverified = FissionCli(url, SECRET).signed("POST", **form(b"") | {"headers": {"X-File-Size": str(2**30)}})
+    for built, limit in ((request(url, "a", "PUT", ID), MAX_ARCHIVE_BYTES), (unverified, MAX_UNVERIFIED_BYTES)):
         with started(built, limit + 1) as connection:
             assert connection.recv(100).startswith(b"HTTP/1.1 413")
 

@@ -73,7 +73,7 @@ def test_an_image_cannot_pass_for_an_option():
 def test_a_log_keeps_its_newest_two_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(logfiles, "PART_BYTES", 10)
     log = logfiles.LogFile(tmp_path, "default", "w")
-    log.file_under("hello", "uid")
+    log.link_to("hello", "uid")
     for number in range(1000, 1007):
         log.write(b"%d\n" % number)
     assert log.tail(2) == "1005\n1006\n"
@@ -88,9 +88,9 @@ def test_pruning_takes_the_oldest_logs_of_workers_that_have_ended(tmp_path, monk
     logs = [logfiles.LogFile(tmp_path, "default", name) for name in ("running", "old", "new")]
     for age, log in enumerate(logs):
         log.write(b"x")
-        os.utime(log.file_under("hello", log.path.stem), (age, age), follow_symlinks=False)
+        os.utime(log.link_to("hello", log.path.stem), (age, age), follow_symlinks=False)
         os.utime(log.path, (age, age))
-    logfiles.LogFile(tmp_path, "default", "starting").file_under("hello", "starting")
+    logfiles.LogFile(tmp_path, "default", "starting").link_to("hello", "starting")
     logfiles.prune(tmp_path, running=[logs[0].path])
     links = tmp_path / "logs/functions/default/hello"
     assert {link.stem for link in links.glob("*/*")} == {"running", "new", "starting"}
@@ -101,11 +101,11 @@ def test_pruning_takes_the_oldest_logs_of_workers_that_have_ended(tmp_path, monk
 
 def test_a_log_that_was_filed_with_no_uid_counts_from_the_functions_creation(tmp_path, monkeypatch):
     log = logfiles.LogFile(tmp_path, "default", "w")
-    log.file_under("hello", "")
+    log.link_to("hello", "")
     for at in (10, 20):
         monkeypatch.setattr(logfiles, "time", SimpleNamespace(time=lambda at=at: at))
         log.write(b"at %d\n" % at)
-    assert logfiles.filed_logs(tmp_path, "default", "hello", "uid", 15) == {log.path.resolve(): 15}
+    assert logfiles.linked_logs(tmp_path, "default", "hello", "uid", 15) == {log.path.resolve(): 15}
     assert [log.tail(5, since=since) for since in (5, 15, 25)] == ["at 10\nat 20\n", "at 20\n", ""]
 
 

@@ -1,4 +1,4 @@
-"""What to say when an optional part is not installed."""
+"""The hint for installing an optional extra, such as `fissile[s3]`."""
 
 import shlex
 import sys

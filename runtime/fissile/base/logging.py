@@ -1,4 +1,4 @@
-"""The services' own log: a fixed message plus fields, as JSON unless it goes to a terminal."""
+"""Structured logging: a fixed message plus fields, as JSON unless it goes to a terminal."""
 
 import json
 import logging
@@ -28,7 +28,7 @@ class Formatter(logging.Formatter):
 
 
 class RepeatFilter(logging.Filter):
-    """Lets each line of a library speak once in QUIET_SECONDS. Brokers' clients report every retry of an outage."""
+    """Rate-limits each log statement of a library. Brokers' clients report every retry of an outage."""
 
     def __init__(self) -> None:
         super().__init__()

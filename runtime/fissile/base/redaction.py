@@ -1,4 +1,4 @@
-"""Takes secret values out of a text that code wrote: an error, or a build's output.
+"""Redaction: masks secret values in a text that code wrote, such as an error or a build's output.
 
 Escapes are undone in the text, and not applied to the values, as each language escapes other characters.
 """

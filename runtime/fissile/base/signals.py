@@ -1,4 +1,4 @@
-"""SIGTERM for a program that is still starting. Import nothing slow here."""
+"""Exits on SIGTERM while a program is still starting. Import nothing slow here."""
 
 import os
 import signal

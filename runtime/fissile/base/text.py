@@ -1,4 +1,4 @@
-"""Text files as people's editors save them."""
+"""Reads text files as editors save them: with a BOM, CRLF or UTF-16."""
 
 import codecs
 from collections.abc import Iterable

@@ -16,7 +16,7 @@ TIMEOUT_ANNOTATION = "fissile.dev/build-timeout"
 DEFAULT_SECRET = "fissile-build"  # used where it exists, unless the Environment names another
 BUILDER_READY = "BuilderReady"  # an Environment's condition
 
-BuildState = Literal["none", "owed", "succeeded", "failed"]
+PackageBuildState = Literal["none", "pending", "succeeded", "failed"]
 
 
 def source_digest(spec: PackageSpec) -> str:
@@ -30,7 +30,7 @@ def builder_digest(spec: PackageSpec, environment: Environment | None) -> str:
     return digest([builder.image, spec.buildcmd or builder.command, environment.spec.keep_archive])
 
 
-def build_state(package: Package, environment: Environment | None) -> BuildState:
+def build_state(package: Package, environment: Environment | None) -> PackageBuildState:
     """`none`: the deployment archive is the user's own. Without its Environment, a build's result stands."""
     spec, status, record = package.spec, package.status.build_status, package.status.build
     if package.unsupported_fields:
@@ -38,15 +38,15 @@ def build_state(package: Package, environment: Environment | None) -> BuildState
     if spec.source.empty:
         return "failed" if spec.deployment.empty else "none"
     if status in ("pending", "running"):
-        return "owed"
+        return "pending"
     # Another writer's status, such as one restored from Fission, has no record and is taken at its word.
     if record.source or status not in ("succeeded", "failed"):
         if not spec.deployment.empty and digest(spec.deployment) != record.deployment:
             return "none"
         if source_digest(spec) != record.source:
-            return "owed"
+            return "pending"
         if status != "none" and environment and builder_digest(spec, environment) != record.builder:
-            return "owed"
+            return "pending"
     if status == "failed":
         return "failed"
-    return "owed" if spec.deployment.empty else "succeeded" if status == "succeeded" else "none"
+    return "pending" if spec.deployment.empty else "succeeded" if status == "succeeded" else "none"

@@ -28,8 +28,8 @@ class Reservation(NamedTuple):
         return self.state == "loaded" and self.idle_seconds >= LEAST_IDLE_SECONDS
 
 
-def reserved_by(recipe: LaunchSpec) -> int:
-    return recipe.memory or DEFAULT_WORKER_BYTES
+def reserved_by(launch_spec: LaunchSpec) -> int:
+    return launch_spec.memory or DEFAULT_WORKER_BYTES
 
 
 def victims(

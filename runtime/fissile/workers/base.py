@@ -1,4 +1,4 @@
-"""The Workers seam: groups of identical, empty workers, and the workers that have been given code."""
+"""The Workers interface: groups of identical, empty workers, and the workers that have been given code."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
@@ -71,7 +71,7 @@ class Group:
 
     namespace: str
     name: str
-    owner: Json  # an owner reference: the group, and the workers claimed from it, go when their owner does
+    owner: Json  # an owner reference: the group, and the workers claimed from it, are deleted with their owner
     template: Template
     # Copied to `Worker.version`, which tells the workers of an earlier template from the present ones.
     version: str
@@ -83,6 +83,8 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupState:
+    """A group as last observed."""
+
     namespace: str
     name: str
     owner_uid: str
@@ -93,6 +95,8 @@ class GroupState:
 
 @dataclass(frozen=True, kw_only=True)
 class Worker:
+    """A pod or local process that runs code, as last observed."""
+
     namespace: str
     name: str
     group: str  # the group that made it
@@ -122,7 +126,7 @@ class Unrunnable(Exception):
 
 
 class WorkerDirectory(Protocol):
-    """What a router needs. It keeps its last view while the API server is away."""
+    """The read-only list of workers that a router needs. It keeps its last view while the API server is down."""
 
     async def run(self) -> NoReturn: ...
 
@@ -135,6 +139,8 @@ class WorkerDirectory(Protocol):
 
 
 class Workers(WorkerDirectory, Protocol):
+    """Creates and stops workers, by groups. tests/workers/contract.py holds each implementation to it."""
+
     def groups(self) -> Collection[GroupState]: ...
 
     def group(self, namespace: str, name: str) -> GroupState | None: ...
@@ -163,4 +169,6 @@ class Workers(WorkerDirectory, Protocol):
 
 
 class Builders(Workers, Protocol):
+    """Workers of the purpose `builder`. A Workers has either those alone, or none of them."""
+
     def builder(self, worker: Worker) -> "BuilderControl": ...

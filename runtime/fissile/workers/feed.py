@@ -1,4 +1,4 @@
-"""Values by key, and the subscribers who hear of each change."""
+"""Publishes changes of workers and groups to their subscribers."""
 
 import logging
 from collections.abc import Callable, Collection

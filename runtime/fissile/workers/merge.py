@@ -1,4 +1,4 @@
-"""A Template as one PodSpec, before either kind of worker adds its own parts.
+"""Merges a Template's layers into one PodSpec, before either kind of worker adds its own parts.
 
 Invariants:
 - Every layer passes the allow-list before it is merged, so the shapes are known to be right.

@@ -17,9 +17,9 @@ class BuildLogFollower:
 
     def show_if_live(self, package: Package, environment: Environment | None) -> None:
         """Leaves out a build that was over before this one looked, and the end of a failed one, which its error has."""
-        status, standing = package.status.build_status, builds.build_state(package, environment)
-        self._has_waited |= standing == "owed"
-        if status == "running" or (self._has_waited and standing == "succeeded"):
+        status, build_state = package.status.build_status, builds.build_state(package, environment)
+        self._has_waited |= build_state == "pending"
+        if status == "running" or (self._has_waited and build_state == "succeeded"):
             self.show(package)
 
     def show(self, package: Package) -> None:

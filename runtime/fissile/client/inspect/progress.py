@@ -67,10 +67,10 @@ def of_build(package: Package, environment: Environment | None) -> Progress:
         return Progress("failed", f"Package {name!r} cannot be used: {package.unsupported}")
     if spec.source.empty and spec.deployment.empty:
         return Progress("failed", f"Package {name!r} has no code. Give it some with `fissile pkg update`.")
-    standing = builds.build_state(package, environment)
-    if standing == "failed":
+    build_state = builds.build_state(package, environment)
+    if build_state == "failed":
         return Progress("blocked", f"The build of Package {name!r} failed:\n{tail(status.build_log)}")
-    if standing == "owed":
+    if build_state == "pending":
         seen = status.condition("BuildSucceeded")
         holdup = f" ({seen.message})" if seen and seen.status == "Unknown" and seen.message else ""
         return Progress("waiting", f"the build of Package {name!r}{holdup}")

@@ -151,14 +151,14 @@ def check_syntax(script: Path, shown_as: str) -> None:
         raise LoadError(message, type="SyntaxError", file=shown_as, line=line, traceback=report)
 
 
-def specialize(order: dict[str, Any]) -> None:
-    code = Path(order.get("filepath") or "/userfunc/user").absolute()
-    file = locate(code, "" if order.get("envVersion") == 1 else order.get("functionName") or "")
-    variables = {"PATH": os.defpath, **os.environ, **(order.get("variables") or {})}
+def specialize(spec: dict[str, Any]) -> None:
+    code = Path(spec.get("filepath") or "/userfunc/user").absolute()
+    file = locate(code, "" if spec.get("envVersion") == 1 else spec.get("functionName") or "")
+    variables = {"PATH": os.defpath, **os.environ, **(spec.get("variables") or {})}
     variables["PATH"] = os.pathsep.join(dict.fromkeys([variables["PATH"], str(file.parent), str(code)]))
     shown_as = file.name if file == code else os.path.relpath(file, code)
     command = command_for(file, shown_as, variables["PATH"])
-    functions[(order.get("FunctionMetadata") or {}).get("uid", "")] = Function(command, variables)
+    functions[(spec.get("FunctionMetadata") or {}).get("uid", "")] = Function(command, variables)
 
 
 def run(function: Function, variables: dict[bytes, bytes], body: IO[bytes], output: IO[bytes]) -> int:

@@ -58,7 +58,7 @@ def expect(seen: object, wanted: object, what: str) -> None:
 
 
 def info_names_the_protocol(server: Server) -> None:
-    info = server.order("GET", "/info").json()
+    info = server.control_request("GET", "/info").json()
     expect(info["protocol"], 1, "the protocol")
     expect("variables" in info["features"], True, "the feature `variables`")
 
@@ -124,7 +124,7 @@ def slots_run_at_once(server: Server) -> None:
 
 def the_agents_token_is_echoed_and_runs_with_its_call(server: Server) -> None:
     """For a server that lists the features `echo` and `running`."""
-    features = server.order("GET", "/info").json()["features"]
+    features = server.control_request("GET", "/info").json()["features"]
     with contextlib.closing(Client(server.calls)) as client:
         for token, method, action in [("a1", "GET", "request"), ("b2", "GET", "fail"), ("c3", "HEAD", "request")]:
             if "echo" in features:
@@ -133,7 +133,7 @@ def the_agents_token_is_echoed_and_runs_with_its_call(server: Server) -> None:
         answer = client.ask("GET", "/", None, probe("request"))
         expect(answer.headers["Fissile-Agent"], None, "the token of a call that had none")
     if "running" in features:
-        wait_until(lambda: server.order("GET", "/running").json() == {"calls": []}, "no call to be running")
+        wait_until(lambda: server.control_request("GET", "/running").json() == {"calls": []}, "no call to be running")
 
 
 def idle_connections_stay_open(server: Server, seconds: float) -> None:
@@ -142,7 +142,7 @@ def idle_connections_stay_open(server: Server, seconds: float) -> None:
         used.ask("GET", "/", None, probe("request"))
         time.sleep(seconds)
         expect(used.ask("GET", "/", None, probe("request")).status, 200, "a call")
-        expect(unused.ask("GET", "/info", None, {}).status, 200, "an order")
+        expect(unused.ask("GET", "/info", None, {}).status, 200, "a control request")
 
 
 # These start servers of their own.
@@ -157,7 +157,7 @@ def exit_ends_running_code_and_children(subject: Subject) -> None:
             client.request("GET", "/", headers=probe("shell", script))
             wait_until(pipe.read, "the child to start")
             with contextlib.suppress(OSError, http.client.HTTPException):
-                server.order("POST", "/exit")
+                server.control_request("POST", "/exit")
             wait_until(lambda: server.process.poll() is not None, "the server to end")
             wait_until(lambda: pipe.read() == b"", "the child to end")
 
@@ -187,7 +187,7 @@ def without_a_socket_folder_it_speaks_fissions_protocol(subject: Subject) -> Non
     with subject.server(on_port=True) as server:
         code = server.folder / "deployarchive"  # As Fission's fetcher leaves it: no extension.
         (shutil.copytree if subject.probe.is_dir() else shutil.copy)(subject.probe, code)
-        expect(server.order("GET", "/healthz").status, 200, "the health check")
+        expect(server.control_request("GET", "/healthz").status, 200, "the health check")
         server.load(code, subject.entry_point)
         expect(server.call("POST", "/exit", None, probe("request")).text, "POST /exit v", "a call")
 

@@ -123,15 +123,15 @@ class Server:
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log, f"{text!r} in the log")
 
-    def order(self, method: str, target: str, body: object = None) -> Answer:
+    def control_request(self, method: str, target: str, body: object = None) -> Answer:
         payload = None if body is None else json.dumps(body).encode()
         with contextlib.closing(Client(self.control)) as client:
             return client.ask(method, target, payload, {"Content-Type": "application/json"} if payload else {})
 
     def specialize(self, code: Path, entry_point: str = "", uid: str = "uid-1", **fields: object) -> Answer:
         metadata = {"name": "probe", "namespace": "default", "uid": uid}
-        order = {"filepath": str(code), "functionName": entry_point, "url": "", "FunctionMetadata": metadata}
-        return self.order("POST", "/v2/specialize", {**order, "envVersion": 2, **fields})
+        spec = {"filepath": str(code), "functionName": entry_point, "url": "", "FunctionMetadata": metadata}
+        return self.control_request("POST", "/v2/specialize", {**spec, "envVersion": 2, **fields})
 
     def load(self, code: Path, entry_point: str = "", uid: str = "uid-1", **fields: object) -> None:
         answer = self.specialize(code, entry_point, uid, **fields)

@@ -58,7 +58,7 @@ class BudgetedWorkers(LocalWorkers):
 
     @property
     def reserved(self) -> int:
-        return sum(reserved_by(worker.recipe) for worker in self._workers.values() if not worker.cleared)
+        return sum(reserved_by(worker.launch_spec) for worker in self._workers.values() if not worker.cleared)
 
     async def run(self) -> NoReturn:
         await run_together({"workers": super().run(), "eviction": self._make_room()})
@@ -80,7 +80,7 @@ class BudgetedWorkers(LocalWorkers):
         for worker in sorted(self._workers.values(), key=lambda each: (not each.agent.loaded, not each.ready)):
             if worker.stopping or worker.ended:
                 continue
-            size, group = reserved_by(worker.recipe), (worker.group.namespace, worker.group.name)
+            size, group = reserved_by(worker.launch_spec), (worker.group.namespace, worker.group.name)
             is_awaited = not worker.claimed and awaited.get(group, 0) > 0
             if is_awaited:
                 awaited[group] -= 1
@@ -94,7 +94,7 @@ class BudgetedWorkers(LocalWorkers):
         return found
 
     def _start(self, group: _Group) -> None:
-        left = self.capacity - self.reserved - reserved_by(group.recipe)
+        left = self.capacity - self.reserved - reserved_by(group.launch_spec)
         is_needed = self._missing(group) > 0
         if left >= (0 if is_needed else self._owed):
             super()._start(group)
@@ -129,5 +129,5 @@ class BudgetedWorkers(LocalWorkers):
             self._owed = 0
 
     def _needs(self) -> dict[Key, int]:
-        missing = {key: self._missing(group) * reserved_by(group.recipe) for key, group in self._groups.items()}
+        missing = {key: self._missing(group) * reserved_by(group.launch_spec) for key, group in self._groups.items()}
         return {key: size for key, size in missing.items() if size > 0}

@@ -31,7 +31,7 @@ from fissile.settings.home import Home
 from fissile.store.base import Store
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local import LocalWorkers
-from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, answer
+from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, run_query
 
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
@@ -67,7 +67,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         add_health_routes(app, context)
 
         async def ask_here(question: WorkerQuery) -> list[WorkerQueryResult]:
-            return [await answer(workers, home.root, question)]
+            return [await run_query(workers, home.root, question)]
 
         add_pod_routes(app, store, QueryRelay(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
         for role in hosted.values():

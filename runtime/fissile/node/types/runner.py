@@ -23,7 +23,7 @@ from fissile.node.setup import common_settings, usable
 from fissile.node.state import atomic_write, keep_private, lock_home
 from fissile.services.context import Process
 from fissile.settings.home import Home
-from fissile.workers.local.queries import WorkerQuery, answer
+from fissile.workers.local.queries import WorkerQuery, run_query
 
 DRAIN_SECONDS = 300
 
@@ -42,7 +42,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         async def respond(question: bytes) -> bytes:
             parsed = msgspec.json.decode(question, type=WorkerQuery)
-            return msgspec.json.encode(await answer(runner.workers, home.root, parsed))
+            return msgspec.json.encode(await run_query(runner.workers, home.root, parsed))
 
         door = RunnerServer(runner, keys, serving, respond)
 

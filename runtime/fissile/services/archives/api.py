@@ -1,4 +1,4 @@
-"""Fission's `/v1/archive`, and two verbs of ours: PUT by checksum, and renewing in place of an upload."""
+"""The storage service's HTTP API: Fission's `/v1/archive`, plus PUT by checksum and renewal of a stored archive."""
 
 import asyncio
 import hashlib
@@ -26,12 +26,12 @@ from fissile.settings.storage import StorageSettings
 log = logging.getLogger(__name__)
 
 BLOCK = 256 * 1024
-SILENCE_SECONDS = 60
+IDLE_TIMEOUT_SECONDS = 60
 FORM_OVERHEAD_BYTES = 64 * 1024
 # Anyone can send a body whose signature turns out false, so such bodies get little disk. The size is Fission's own.
-MAX_UNPROVEN_BYTES = 256 * 1024**2
-UNPROVEN_AT_ONCE = 4
-UNPROVEN_SECONDS = 600
+MAX_UNVERIFIED_BYTES = 256 * 1024**2
+UNVERIFIED_AT_ONCE = 4
+UNVERIFIED_SECONDS = 600
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Users = Callable[[ArchiveId, str | None], Awaitable[list[str]]]  # given the archive and its owner
@@ -40,26 +40,26 @@ Users = Callable[[ArchiveId, str | None], Awaitable[list[str]]]  # given the arc
 class ArchiveApi:
     def __init__(
         self,
-        shelf: ArchiveStore,
-        access: ArchiveAuthenticator,
+        store: ArchiveStore,
+        authenticator: ArchiveAuthenticator,
         users: Users,
         settings: StorageSettings,
         bucket: str = "",
     ) -> None:
-        self._shelf, self._access, self._users, self._bucket = shelf, access, users, bucket
+        self._store, self._authenticator, self._users, self._bucket = store, authenticator, users, bucket
         self._quota = settings.namespace_quota_mib * 1024**2
-        self._unproven = asyncio.Semaphore(UNPROVEN_AT_ONCE)
+        self._unverified = asyncio.Semaphore(UNVERIFIED_AT_ONCE)
         self.meters = ArchiveMetrics()
 
     def routes(self) -> list[web.RouteDef]:
-        """Each checks its own callers."""
+        """Each authenticates its own callers."""
         return [
-            web.get(archives.PATH, self._answering(self._get), allow_head=False),
-            web.head(archives.PATH, self._answering(self._head)),
-            web.post(archives.PATH, self._answering(self._post)),
-            web.put(archives.PATH, self._answering(self._put)),
-            web.delete(archives.PATH, self._answering(self._delete)),
-            web.post(archives.RENEW_PATH, self._answering(self._renew)),
+            web.get(archives.PATH, self._counted(self._get), allow_head=False),
+            web.head(archives.PATH, self._counted(self._head)),
+            web.post(archives.PATH, self._counted(self._post)),
+            web.put(archives.PATH, self._counted(self._put)),
+            web.delete(archives.PATH, self._counted(self._delete)),
+            web.post(archives.RENEW_PATH, self._counted(self._renew)),
         ]
 
     async def idle(self) -> None:
@@ -68,10 +68,10 @@ class ArchiveApi:
 
     async def _get(self, request: web.Request) -> web.StreamResponse:
         if "id" not in request.query:
-            found = await off_loop(self._shelf.list, self._access.caller(request, "list").namespace)
+            found = await off_loop(self._store.list, self._authenticator.authenticate(request, "list").namespace)
             return web.json_response([blob.key for blob in found])
-        archive = await self._owned(request, self._access.caller(request, "read"))
-        if not (opened := await off_loop(self._shelf.blobs.open, str(archive))):
+        archive = await self._owned(request, self._authenticator.authenticate(request, "read"))
+        if not (opened := await off_loop(self._store.blobs.open, str(archive))):
             raise _missing(404)
         reply = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         left, reader = opened
@@ -81,7 +81,7 @@ class ArchiveApi:
                 await reply.prepare(request)
                 # Nothing is awaited after the last byte: a client that has it leaves, which cancels this.
                 while left and (block := await off_loop(reader.read, BLOCK)):
-                    async with asyncio.timeout(SILENCE_SECONDS):
+                    async with asyncio.timeout(IDLE_TIMEOUT_SECONDS):
                         await reply.write(block)
                     self.meters.sent_bytes += len(block)
                     left -= len(block)
@@ -95,24 +95,24 @@ class ArchiveApi:
         return reply
 
     async def _head(self, request: web.Request) -> web.StreamResponse:
-        archive = await self._owned(request, self._access.caller(request, "read"))
-        if not (blob := await off_loop(self._shelf.blobs.stat, str(archive))):
+        archive = await self._owned(request, self._authenticator.authenticate(request, "read"))
+        if not (blob := await off_loop(self._store.blobs.stat, str(archive))):
             raise _missing(404)
         headers = {"Content-Length": str(blob.size), "X-FISSION-STORAGETYPE": "s3" if self._bucket else "local"}
         return web.Response(headers=headers | ({"X-FISSION-BUCKET": self._bucket} if self._bucket else {}))
 
     async def _delete(self, request: web.Request) -> web.StreamResponse:
-        archive = await self._owned(request, self._access.caller(request, "delete"))
-        stored = await off_loop(self._shelf.blobs.stat, str(archive))
+        archive = await self._owned(request, self._authenticator.authenticate(request, "delete"))
+        stored = await off_loop(self._store.blobs.stat, str(archive))
         if stored and request.query.get("force") != "true":
             await self._check_unused(archive)
-        if not await off_loop(self._shelf.delete, archive):
-            raise _missing(400)  # as Fission answers
+        if not await off_loop(self._store.delete, archive):
+            raise _missing(400)  # as Fission does
         return web.Response()
 
     async def _check_unused(self, archive: ArchiveId) -> None:
         try:
-            users = await self._users(archive, await off_loop(self._shelf.owner, archive))
+            users = await self._users(archive, await off_loop(self._store.owner, archive))
         except ApiError as error:
             raise ArchiveApiError(503, f"Cannot tell whether the archive is in use: {error}. Try again.") from None
         if users:
@@ -125,17 +125,17 @@ class ArchiveApi:
 
     async def _renew(self, request: web.Request) -> web.StreamResponse:
         """With `size`, an upload that would be refused is refused before it starts."""
-        caller = self._access.caller(request, "write")
-        if caller.unproven:
+        caller = self._authenticator.authenticate(request, "write")
+        if caller.unverified:
             raise UserError("A renewal has no body. Leave it out.")
         archive = _to_write(request, caller)
-        stored = await off_loop(self._shelf.renew, archive)
+        stored = await off_loop(self._store.renew, archive)
         if not stored:
-            await off_loop(self._check_room, archive.namespace, _size(request.query.get("size", "0"), "`size`"))
+            await off_loop(self._check_free_space, archive.namespace, _size(request.query.get("size", "0"), "`size`"))
         return web.json_response({"id": str(archive), "stored": stored})
 
     async def _put(self, request: web.Request) -> web.StreamResponse:
-        caller = self._access.caller(request, "write")
+        caller = self._authenticator.authenticate(request, "write")
         archive = _to_write(request, caller)
         async with self._received(request, caller, MAX_ARCHIVE_BYTES) as (draft, size, sha256):
             if sha256 != archive.sha256:
@@ -143,10 +143,10 @@ class ArchiveApi:
             return await self._keep(archive, draft, size)
 
     async def _post(self, request: web.Request) -> web.StreamResponse:
-        caller = self._access.caller(request, "write")
+        caller = self._authenticator.authenticate(request, "write")
         boundary = multipart.boundary_of(request.headers.get("Content-Type", ""))
         stated = _size(request.headers.get("X-File-Size", ""), "The header X-File-Size")
-        # A grant names its archive, whichever way that is sent.
+        # A presigned token names its archive, whichever way that is sent.
         named = _to_write(request, caller) if "id" in request.query else None
         async with self._received(request, caller, stated + FORM_OVERHEAD_BYTES) as (draft, _, _):
             with staging.disk_errors():
@@ -159,28 +159,28 @@ class ArchiveApi:
             return await self._keep(archive, draft, size)
 
     async def _keep(self, archive: ArchiveId, draft: Path, size: int) -> web.Response:
-        if self._quota and not await off_loop(self._shelf.blobs.stat, str(archive)):
+        if self._quota and not await off_loop(self._store.blobs.stat, str(archive)):
             await off_loop(self._check_quota, archive.namespace, size)
-        await off_loop(self._shelf.add, archive, draft)
+        await off_loop(self._store.add, archive, draft)
         self.meters.received_bytes += size
         return web.json_response({"id": str(archive)})
 
     @asynccontextmanager
     async def _received(
-        self, request: web.Request, caller: Principal, most: int
+        self, request: web.Request, caller: Principal, limit: int
     ) -> AsyncIterator[tuple[Path, int, str]]:
-        """The body as a file, with its size and SHA-256, from a caller who is now proven."""
-        most = min(most, MAX_UNPROVEN_BYTES) if caller.unproven else most
-        if (request.content_length or 0) > most:
-            raise _too_large(most)
-        await off_loop(staging.check_free_space, self._shelf.blobs.staging, request.content_length or 0)
-        with staging.draft_in(self._shelf.blobs.staging) as draft:
-            if caller.unproven:
-                async with asyncio.timeout(UNPROVEN_SECONDS), self._unproven:
-                    size, sha256 = await _spool(request, draft, most)
-                self._access.check_signature(request, sha256)
+        """The body as a file, with its size and SHA-256, from a caller who is now verified."""
+        limit = min(limit, MAX_UNVERIFIED_BYTES) if caller.unverified else limit
+        if (request.content_length or 0) > limit:
+            raise _too_large(limit)
+        await off_loop(staging.check_free_space, self._store.blobs.staging, request.content_length or 0)
+        with staging.draft_in(self._store.blobs.staging) as draft:
+            if caller.unverified:
+                async with asyncio.timeout(UNVERIFIED_SECONDS), self._unverified:
+                    size, sha256 = await _spool(request, draft, limit)
+                self._authenticator.check_signature(request, sha256)
             else:
-                size, sha256 = await _spool(request, draft, most)
+                size, sha256 = await _spool(request, draft, limit)
             yield draft, size, sha256
 
     async def _owned(self, request: web.Request, caller: Principal) -> ArchiveId:
@@ -189,25 +189,25 @@ class ArchiveApi:
         if not (archive := ArchiveId.parse(request.query["id"])):
             raise _missing(400 if request.method == "DELETE" else 404)
         if caller.namespace:
-            await off_loop(self._shelf.claim, archive, caller.namespace)
+            await off_loop(self._store.claim, archive, caller.namespace)
         return archive
 
-    def _check_room(self, namespace: str | None, size: int) -> None:
-        staging.check_free_space(self._shelf.blobs.staging, size)
+    def _check_free_space(self, namespace: str | None, size: int) -> None:
+        staging.check_free_space(self._store.blobs.staging, size)
         self._check_quota(namespace, size)
 
     def _check_quota(self, namespace: str | None, size: int) -> None:
-        if self._quota and namespace and size + sum(blob.size for blob in self._shelf.list(namespace)) > self._quota:
+        if self._quota and namespace and size + sum(blob.size for blob in self._store.list(namespace)) > self._quota:
             raise StorageFull(
                 f"Namespace {namespace!r} would pass its quota of {self._quota >> 20} MiB of archives. "
                 "Delete those that are not needed, or ask for a higher namespaceQuotaMib."
             )
 
-    def _answering(self, handle: Handler) -> Handler:
-        async def answer(request: web.Request) -> web.StreamResponse:
+    def _counted(self, handle: Handler) -> Handler:
+        async def counted(request: web.Request) -> web.StreamResponse:
             self.meters.open += 1
             try:
-                reply = await _or_refusal(handle, request)
+                reply = await _or_error(handle, request)
             except (ConnectionError, asyncio.CancelledError):
                 self.meters.requests[request.method, 499] += 1
                 raise
@@ -219,24 +219,24 @@ class ArchiveApi:
             self.meters.requests[request.method, reply.status] += 1
             return reply
 
-        return answer
+        return counted
 
 
-async def _or_refusal(handle: Handler, request: web.Request) -> web.StreamResponse:
+async def _or_error(handle: Handler, request: web.Request) -> web.StreamResponse:
     try:
         return await handle(request)
     except ArchiveApiError as error:
-        return _refusal(error.status, str(error))
+        return _error_response(error.status, str(error))
     except UserError as error:
-        return _refusal(403 if isinstance(error, ForeignArchive) else 400, str(error))
+        return _error_response(403 if isinstance(error, ForeignArchive) else 400, str(error))
     except BlobsError as error:
         log.warning("storage failed", extra={"error": str(error)})
-        return _refusal(507 if isinstance(error, StorageFull) else 503, str(error))
+        return _error_response(507 if isinstance(error, StorageFull) else 503, str(error))
     except TimeoutError:
-        return _refusal(408, "The upload stalled. Send it again.")
+        return _error_response(408, "The upload stalled. Send it again.")
 
 
-async def _spool(request: web.Request, draft: Path, most: int) -> tuple[int, str]:
+async def _spool(request: web.Request, draft: Path, limit: int) -> tuple[int, str]:
     digest, size = hashlib.sha256(), 0
     with staging.disk_errors():
         file = draft.open("xb", buffering=0)
@@ -250,14 +250,14 @@ async def _spool(request: web.Request, draft: Path, most: int) -> tuple[int, str
     with file:
         while True:
             try:
-                async with asyncio.timeout(SILENCE_SECONDS):
+                async with asyncio.timeout(IDLE_TIMEOUT_SECONDS):
                     block = await request.content.readany()
             except (ConnectionError, web.RequestPayloadError):
                 raise UserError("The upload broke off. Send it again.") from None
             if not block:
                 return size, digest.hexdigest()
-            if (size := size + len(block)) > most:
-                raise _too_large(most)
+            if (size := size + len(block)) > limit:
+                raise _too_large(limit)
             await off_loop(keep, block)
 
 
@@ -277,16 +277,16 @@ def _size(text: str, what: str) -> int:
     return int(text)
 
 
-def _too_large(most: int) -> ArchiveApiError:
-    fix = "Upload it with `fissile`." if most == MAX_UNPROVEN_BYTES else "Leave out what the function does not need."
-    return ArchiveApiError(413, f"The upload is over its limit of {most:,} bytes. {fix}")
+def _too_large(limit: int) -> ArchiveApiError:
+    fix = "Upload it with `fissile`." if limit == MAX_UNVERIFIED_BYTES else "Leave out what the function does not need."
+    return ArchiveApiError(413, f"The upload is over its limit of {limit:,} bytes. {fix}")
 
 
 def _missing(status: int) -> ArchiveApiError:
     return ArchiveApiError(status, "There is no such archive in storage. Upload the code again.")
 
 
-def _refusal(status: int, message: str) -> web.Response:
+def _error_response(status: int, message: str) -> web.Response:
     """The message is the reason phrase too, which is all that a worker shows of a failed download."""
     phrase = " ".join(message.encode("ascii", "replace").decode().split())[:300]
     body = failure(status, HTTPStatus(status).phrase.replace(" ", ""), message)

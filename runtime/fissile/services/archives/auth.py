@@ -1,6 +1,6 @@
-"""Who is calling. There are three ways to prove it.
+"""Authenticates requests to the storage service, in one of three ways.
 
-- A grant acts for one namespace.
+- A presigned token acts for one namespace.
 - Fission's signature, made with the install's key, acts for the administrator.
 - So does the embedded node's token.
 """
@@ -17,6 +17,8 @@ from fissile.model.schema.objectmeta import is_dns_label
 
 
 class ArchiveApiError(Exception):
+    """A request that is answered with this status and message."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -25,7 +27,7 @@ class ArchiveApiError(Exception):
 @dataclass(frozen=True)
 class Principal:
     namespace: str | None  # None only for an administrator who names none
-    unproven: bool = False  # its signature covers a body that has yet to arrive
+    unverified: bool = False  # its signature covers a body that has yet to arrive
 
 
 class ArchiveAuthenticator:
@@ -33,13 +35,13 @@ class ArchiveAuthenticator:
         self._keys = presigned.install_keys(keys)
         self._token = token
 
-    def caller(self, request: web.Request, action: presigned.Action) -> Principal:
+    def authenticate(self, request: web.Request, action: presigned.Action) -> Principal:
         namespace = request.query.get("namespace")
         if namespace is not None and not is_dns_label(namespace):
             raise UserError("`namespace` is not a namespace's name. Correct it.")
-        if grant := request.headers.get(presigned.HEADER) or request.query.get(presigned.PARAMETER):
+        if token := request.headers.get(presigned.HEADER) or request.query.get(presigned.PARAMETER):
             keys = presigned.namespace_keys(self._keys, namespace or "")
-            if not namespace or not presigned.allows(keys, action, request.query.get("id", ""), grant, time.time()):
+            if not namespace or not presigned.allows(keys, action, request.query.get("id", ""), token, time.time()):
                 raise ArchiveApiError(
                     403, "The grant has expired, or is not for this request. Check this machine's clock."
                 )
@@ -49,12 +51,12 @@ class ArchiveAuthenticator:
         if not signatures.is_fresh(request.headers.get(signatures.TIMESTAMP_HEADER), time.time()):
             raise _unsigned()
         if action == "write" and request.body_exists:
-            return Principal(namespace, unproven=True)
+            return Principal(namespace, unverified=True)
         self.check_signature(request, signatures.body_hash(b""))
         return Principal(namespace)
 
     def check_signature(self, request: web.Request, body_sha256: str) -> None:
-        """`caller` has checked the time, which a long upload outlasts."""
+        """`authenticate` has checked the time, which a long upload outlasts."""
         stamp, claimed = request.headers[signatures.TIMESTAMP_HEADER], request.headers.get(signatures.SIGNATURE_HEADER)
         if not signatures.verify(self._keys, request.method, request.raw_path, body_sha256, stamp, claimed, int(stamp)):
             raise _unsigned()

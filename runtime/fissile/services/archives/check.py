@@ -1,4 +1,4 @@
-"""A program that proves that its credentials can keep archives. `pulumi up` runs it as the service would run."""
+"""The write check: a program that writes, reads and deletes a blob. `pulumi up` runs it as the service would run."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ from fissile.services.archives.blobs.staging import check_free_space
 from fissile.settings.storage import ArchivePlace
 
 FOLDER = "_check"  # no namespace has such a name
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 def check(blobs: Blobs) -> None:
@@ -34,12 +34,12 @@ def check(blobs: Blobs) -> None:
 
 
 def _give_up() -> None:
-    print(f"The storage service got no answer from its bucket or disk in {PATIENCE_SECONDS} s.", file=sys.stderr)
+    print(f"The storage service got no answer from its bucket or disk in {TIMEOUT_SECONDS} s.", file=sys.stderr)
     os._exit(1)
 
 
 def main() -> None:
-    (timer := threading.Timer(PATIENCE_SECONDS, _give_up)).start()
+    (timer := threading.Timer(TIMEOUT_SECONDS, _give_up)).start()
     try:
         check(blobs_at(ArchivePlace.load()))
     except (BlobsError, UserError) as error:

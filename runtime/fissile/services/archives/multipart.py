@@ -1,4 +1,4 @@
-"""Cutting one file out of a multipart form that is on disk, in place and in flat memory.
+"""Extracts one file from a multipart form on disk, in place and in constant memory.
 
 Fission signs the whole body, so the form is stored and its signature checked before any of it is parsed.
 """

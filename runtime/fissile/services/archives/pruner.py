@@ -1,4 +1,4 @@
-"""Deleting the archives that nothing needs. When in doubt, it keeps.
+"""The pruner: garbage collection of archives that nothing refers to. When in doubt, it keeps them.
 
 A pass reads all that it needs before it deletes anything. An archive that is about to be named is fresh, since a client
 renews it first.
@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 class Pruner:
     def __init__(
-        self, shelf: ArchiveStore, uses: ArchiveReferences, settings: StorageSettings, *, on_cluster: bool
+        self, store: ArchiveStore, references: ArchiveReferences, settings: StorageSettings, *, on_cluster: bool
     ) -> None:
-        self._shelf, self._uses, self._settings = shelf, uses, settings
+        self._store, self._references, self._settings = store, references, settings
         self._spared_seconds = settings.spared_seconds(on_cluster=on_cluster)
         self._pruned = self._failures = 0
 
@@ -52,25 +52,25 @@ class Pruner:
             await asyncio.sleep(self._settings.prune_interval_seconds)
 
     async def prune(self, now: float) -> list[ArchiveId]:
-        uploads, marked = await off_loop(self._shelf.uploads), await off_loop(self._shelf.unused)
+        uploads, marked = await off_loop(self._store.uploads), await off_loop(self._store.unused)
         unused = await self._unused(uploads) if uploads else set()
         for archive in marked.keys() - unused:
-            await off_loop(self._shelf.mark_used, archive)
+            await off_loop(self._store.mark_used, archive)
         cutoff, deleted = now - self._spared_seconds, []
         for archive in unused & marked.keys():
-            if max(uploads[archive], marked[archive]) < cutoff and await off_loop(self._shelf.retire, archive, cutoff):
+            if max(uploads[archive], marked[archive]) < cutoff and await off_loop(self._store.retire, archive, cutoff):
                 log.info("archive pruned", extra={"archive": str(archive)})
                 deleted.append(archive)
                 self._pruned += 1
         # Last, as a full disk may refuse it.
         for archive in unused - marked.keys():
-            await off_loop(self._shelf.mark_unused, archive)
+            await off_loop(self._store.mark_unused, archive)
         return deleted
 
     async def _unused(self, archives: Iterable[ArchiveId]) -> set[ArchiveId]:
-        covered = await self._uses.namespaces()
-        used = await self._uses.within(covered)
-        owners = {archive: await off_loop(self._shelf.owner, archive) for archive in archives if archive not in used}
+        covered = await self._references.namespaces()
+        used = await self._references.within(covered)
+        owners = {archive: await off_loop(self._store.owner, archive) for archive in archives if archive not in used}
         # Nothing is known of the Packages in a namespace that is not served.
         return {
             archive

@@ -1,4 +1,4 @@
-"""Which Packages and Revisions refer to an archive."""
+"""Finds the Packages and Revisions that refer to an archive."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,11 +1,11 @@
-"""Archives over Blobs. It keeps nothing in memory, so any number of replicas can share them. Every verb blocks.
+"""The archive store over Blobs. It is stateless, so replicas can share the blobs. Every method blocks.
 
-Beside an archive `ID` lie small notes:
-- `ID.by-INSTALL`: that install uploaded it, last at this note's time. It is written first, so nothing of ours lacks it.
-- `ID.unused-INSTALL`: that install's pruner has found nothing that names it, in every pass since this note's time.
+Beside an archive `ID` lie small marker blobs:
+- `ID.by-INSTALL`: that install uploaded it, last at this marker's time. It is written before the archive.
+- `ID.unused-INSTALL`: that install's pruner has found nothing that names it, in every pass since this marker's time.
 - `ID.owner`: the namespace that first used an unassigned archive.
-- `ID.doomed`: a pruner is deciding. It writes this and then reads the upload's note; an uploader writes its note
-  and then reads this. So one of the two always sees the other, and nobody is told that a vanishing archive is there.
+- `ID.doomed`: a tombstone, while a pruner decides. It writes this and then reads the upload's marker; an uploader
+  writes its marker and then reads this. So one sees the other, and nobody is told that a vanishing archive is there.
 """
 
 import time
@@ -15,8 +15,8 @@ from pathlib import Path
 from fissile.model.archives import UPLOADED_BY, ArchiveId, ForeignArchive
 from fissile.services.archives.blobs.base import Blob, Blobs, StorageFull
 
-_UNUSED, _OWNER, _DOOMED = ".unused-", ".owner", ".doomed"
-DOOM_SECONDS = 60  # an older note was left by a pruner that died
+_UNUSED, _OWNER, _TOMBSTONE = ".unused-", ".owner", ".doomed"
+TOMBSTONE_SECONDS = 60  # an older tombstone was left by a pruner that died
 
 
 class ArchiveStore:
@@ -28,12 +28,12 @@ class ArchiveStore:
     def renew(self, archive: ArchiveId) -> bool:
         """Counts as an upload to the pruner. Tells whether the archive is there."""
         self.blobs.write(f"{archive}{self._ours}", b"")
-        deadline = time.monotonic() + DOOM_SECONDS
-        while (doom := self.blobs.stat(f"{archive}{_DOOMED}")) and time.monotonic() < deadline:
-            if time.time() - doom.written > DOOM_SECONDS:
+        deadline = time.monotonic() + TOMBSTONE_SECONDS
+        while (tombstone := self.blobs.stat(f"{archive}{_TOMBSTONE}")) and time.monotonic() < deadline:
+            if time.time() - tombstone.written > TOMBSTONE_SECONDS:
                 break
             time.sleep(0.05)
-        # The pruner may have taken the first note with it.
+        # The pruner may have taken the first marker with it.
         self.blobs.write(f"{archive}{self._ours}", b"")
         return self.blobs.stat(str(archive)) is not None
 
@@ -55,8 +55,8 @@ class ArchiveStore:
     def owner(self, archive: ArchiveId) -> str | None:
         if archive.namespace or not (opened := self.blobs.open(f"{archive}{_OWNER}")):
             return archive.namespace
-        with closing(opened[1]) as note:
-            return note.read(100).decode(errors="replace")
+        with closing(opened[1]) as marker:
+            return marker.read(100).decode(errors="replace")
 
     def list(self, namespace: str | None) -> list[Blob]:
         return [blob for blob in self.blobs.list(f"{namespace}/" if namespace else "") if ArchiveId.parse(blob.key)]
@@ -68,11 +68,11 @@ class ArchiveStore:
 
     def uploads(self) -> dict[ArchiveId, float]:
         """What this install uploaded, and when last."""
-        return self._noted(self._ours)
+        return self._marked(self._ours)
 
     def unused(self) -> dict[ArchiveId, float]:
         """What is marked as unused, and since when."""
-        return self._noted(self._unused)
+        return self._marked(self._unused)
 
     def mark_unused(self, archive: ArchiveId) -> None:
         self.blobs.write(f"{archive}{self._unused}", b"")
@@ -83,9 +83,11 @@ class ArchiveStore:
     def retire(self, archive: ArchiveId, uploaded_before: float) -> bool:
         """Gives up this install's hold on it, unless it was uploaded since. Tells whether it was deleted."""
         with suppress(StorageFull):  # deleting is then the only cure, and no upload can succeed meanwhile
-            self.blobs.write(f"{archive}{_DOOMED}", b"")
+            self.blobs.write(f"{archive}{_TOMBSTONE}", b"")
         try:
-            holders = {note.key.removeprefix(str(archive)): note for note in self.blobs.list(f"{archive}{UPLOADED_BY}")}
+            holders = {
+                marker.key.removeprefix(str(archive)): marker for marker in self.blobs.list(f"{archive}{UPLOADED_BY}")
+            }
             ours = holders.pop(self._ours, None)
             if ours is None or ours.written >= uploaded_before:
                 return False
@@ -96,11 +98,13 @@ class ArchiveStore:
             self._remove(archive)
             return True
         finally:
-            self.blobs.delete(f"{archive}{_DOOMED}")
+            self.blobs.delete(f"{archive}{_TOMBSTONE}")
 
-    def _noted(self, suffix: str) -> dict[ArchiveId, float]:
-        notes = (blob for blob in self.blobs.list() if blob.key.endswith(suffix))
-        return {found: note.written for note in notes if (found := ArchiveId.parse(note.key.removesuffix(suffix)))}
+    def _marked(self, suffix: str) -> dict[ArchiveId, float]:
+        markers = (blob for blob in self.blobs.list() if blob.key.endswith(suffix))
+        return {
+            found: marker.written for marker in markers if (found := ArchiveId.parse(marker.key.removesuffix(suffix)))
+        }
 
     def _remove(self, archive: ArchiveId) -> None:
         """The archive goes first, so that the next pass finds whatever a failure leaves."""

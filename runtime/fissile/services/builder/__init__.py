@@ -1,1 +1,1 @@
-"""The builder manager, which has each Package's source built into its deployment archive."""
+"""The builder manager: builds each Package's source into its deployment archive."""

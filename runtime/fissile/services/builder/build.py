@@ -1,4 +1,4 @@
-"""One build, from its wait for a builder to its result in the Package.
+"""One build of a Package: waits for a builder, follows the build, and stores its result.
 
 Invariants:
 - Each write follows a fresh read, and is made only if the Package still asks for this build.
@@ -44,23 +44,23 @@ DISCARD_SECONDS = 3
 
 
 class Superseded(Exception):
-    """The Package has gone, or asks for another build."""
+    """The Package was deleted, or asks for another build."""
 
 
 @dataclass(frozen=True)
 class BuildDeps:
     store: Store
     links: Links
-    install: BuilderConfig
-    seats: BuilderPool
-    promised_to: Callable[[Key], list[Package]]  # those whose status says that they run on a builder
+    config: BuilderConfig
+    pool: BuilderPool
+    running_on: Callable[[Key], list[Package]]  # those whose status says that they run on a builder
 
 
 class Build:
-    def __init__(self, package: Package, environment: Environment | None, means: BuildDeps) -> None:
-        self._package, self._environment, self._means = package, environment, means
+    def __init__(self, package: Package, environment: Environment | None, deps: BuildDeps) -> None:
+        self._package, self._environment, self._deps = package, environment, deps
         self._namespace = package.metadata.namespace
-        wanted, status = means.install.record(package, environment), package.status
+        wanted, status = deps.config.record(package, environment), package.status
         self._started = status.build_status == "running" and same_inputs(status.build, wanted)
         self._record = status.build if self._started else structs.replace(wanted, id=secrets.token_hex(8))
         self._log = status.build_log if self._started else ""
@@ -69,12 +69,12 @@ class Build:
 
     async def is_superseded(self, cached: Package | None, environment: Environment | None) -> bool:
         started = self._started
-        if cached and not same_inputs(self._record, self._means.install.record(self._package, environment)):
+        if cached and not same_inputs(self._record, self._deps.config.record(self._package, environment)):
             return True
         if cached and self._is_wanted_by(cached, started):
             return False
         try:  # the cache may be behind our own writes
-            live = PACKAGE.parse(await self._means.store.get(PACKAGE, *self._package.key))
+            live = PACKAGE.parse(await self._deps.store.get(PACKAGE, *self._package.key))
         except NotFound:
             return True
         return not self._is_wanted_by(live, started)
@@ -87,76 +87,76 @@ class Build:
     async def run(self) -> None:
         with suppress(Superseded):
             try:
-                await self._build(plan_for(self._package, self._environment, self._means.install))
+                await self._build(plan_for(self._package, self._environment, self._deps.config))
             except BuildFailed as failed:
-                said = f"fissile: {failed}\n"
-                self._log += "" if self._log.endswith(said) else said
+                line = f"fissile: {failed}\n"
+                self._log += "" if self._log.endswith(line) else line
                 await self._publish("failed", f"{failed.reason}: {failed}")
                 log.info("build failed", extra={"package": self._package.key, "reason": failed.reason})
         await self.discard()
 
     async def _build(self, plan: BuildPlan) -> None:
-        means = self._means
+        deps = self._deps
         self._source()  # refuses another namespace's archive before a builder is started
-        access = await read_access(means.store, self._namespace, plan.secret)
-        access = replace(access, private=await read_secret_values(means.store, plan.group))
+        access = await read_access(deps.store, self._namespace, plan.secret)
+        access = replace(access, private=await read_secret_values(deps.store, plan.group))
         if not self._started:
             await self._publish("pending", "waiting for its turn")
 
-        def is_promised(key: Key) -> bool:
-            return any(other.key != self._package.key for other in means.promised_to(key))
+        def is_reserved(key: Key) -> bool:
+            return any(other.key != self._package.key for other in deps.running_on(key))
 
-        async with means.seats.take(plan.group, self._record.group, is_promised) as group:
+        async with deps.pool.take(plan.group, self._record.group, is_reserved) as group:
             self._record = structs.replace(self._record, group=group.name)
             archive = await self._attempt(group, plan, access)
-            await self._deliver(archive)
+            await self._store_result(archive)
 
     async def _attempt(self, group: Group, plan: BuildPlan, access: IndexAccess) -> ArchiveId:
-        seats = self._means.seats
+        pool = self._deps.pool
 
         async def on_problem(problem: str) -> None:
             await self._publish("running" if self._started else "pending", f"its builder does not start: {problem}")
 
         for attempt in range(1, ATTEMPTS + 1):
-            worker = await seats.worker(group, on_problem)
+            worker = await pool.worker(group, on_problem)
             await self._publish("running")
             self._started = True
             try:
-                self._builder = builder = seats.builders.builder(worker)
-                return await self._follow(builder, self._order(plan, access))
+                self._builder = builder = pool.builders.builder(worker)
+                return await self._follow(builder, self._request(plan, access))
             except AgentUnreachable as error:
-                cause = seats.last_problem(group) or error
+                cause = pool.last_problem(group) or error
                 failed = BuildFailed("BuilderLost", f"the builder was lost {ATTEMPTS} times: {cause}")
             if attempt < ATTEMPTS:
                 await asyncio.sleep(PAUSE_SECONDS * attempt)
         raise failed
 
-    async def _follow(self, builder: BuilderControl, order: BuildRequest) -> ArchiveId:
+    async def _follow(self, builder: BuilderControl, request: BuildRequest) -> ArchiveId:
         began = shown = self._now()
-        state = await builder.build(order)
+        state = await builder.build(request)
         while state:
             age = self._now() - began
             self._take_log(state)
             if state["phase"] == "failed":
                 raise BuildFailed(state["reason"], self._log.rpartition("fissile: ")[2].removesuffix("\n"))
-            if age > order["timeout"] + UPLOAD_SECONDS:
+            if age > request["timeout"] + UPLOAD_SECONDS:
                 raise BuildFailed("Timeout", "the builder did not finish in time")
             if state["phase"] in ("packed", "stored"):
                 if not (archive := ArchiveId.parse(f"{self._namespace}/{state['sha256']}")):
                     raise BuildFailed("BadResult", "the builder gave no SHA-256 for its result")
                 if state["phase"] == "stored":
                     return archive
-                await builder.upload(order["id"], self._means.links.upload(self._namespace, archive.sha256))
+                await builder.upload(request["id"], self._deps.links.upload(self._namespace, archive.sha256))
             # Each write stores the whole Package again, so a long build's log is written less and less often.
             if self._now() - shown >= min(0.5 + age / 30, 5):
                 with suppress(Unavailable, Conflict):
                     await self._write_status(await self._read(), "running")
                 shown = self._now()
             await asyncio.sleep(min(0.02 + age / 20, 0.5))
-            state = await builder.progress(order["id"])
+            state = await builder.progress(request["id"])
         raise AgentUnreachable("its agent restarted")
 
-    async def _deliver(self, archive: ArchiveId) -> None:
+    async def _store_result(self, archive: ArchiveId) -> None:
         async def write(live: Package) -> None:
             # A merge patch, so that Pulumi and kubectl go on owning just the fields that they set.
             change = {
@@ -164,7 +164,7 @@ class Build:
                 "spec": {"deployment": archive.archive | {"literal": None}},
             }
             await self._write_status(
-                PACKAGE.parse(await self._means.store.patch(PACKAGE, *live.key, change)), "succeeded"
+                PACKAGE.parse(await self._deps.store.patch(PACKAGE, *live.key, change)), "succeeded"
             )
 
         try:
@@ -173,16 +173,16 @@ class Build:
             raise BuildFailed("Refused", f"the Package does not take the result: {error}") from None
         log.info("build succeeded", extra={"package": self._package.key})
 
-    def _order(self, plan: BuildPlan, access: IndexAccess) -> BuildRequest:
+    def _request(self, plan: BuildPlan, access: IndexAccess) -> BuildRequest:
         source = self._package.spec.source
         return {
             "id": self._record.id,
             "package": self._package.metadata.name,
             "source": self._source(),
-            "source_is_stored": not source.literal and bool(self._means.links.archive(self._namespace, source.url)),
+            "source_is_stored": not source.literal and bool(self._deps.links.archive(self._namespace, source.url)),
             "command": plan.command,
             "variables": with_machine_variables(access.variables, os.environ if plan.on_this_machine else {}),
-            "authority": access.authority,
+            "authority": access.ca_certificate,
             "private": access.private,
             "keep_archive": plan.keep_archive,
             "timeout": plan.timeout,
@@ -193,7 +193,7 @@ class Build:
         if source.literal:
             return {"literal": source.literal}
         try:
-            return {"url": self._means.links.download(self._namespace, source.url), "sha256": source.checksum.sum}
+            return {"url": self._deps.links.download(self._namespace, source.url), "sha256": source.checksum.sum}
         except ForeignArchive as error:
             raise BuildFailed("Refused", str(error)) from None
 
@@ -206,7 +206,7 @@ class Build:
 
     async def _write_status(self, live: Package, status: BuildStatus, message: str = "") -> None:
         record = structs.replace(self._record, deployment=digest(live.spec.deployment))
-        await write_status(self._means.store, live, status, record, self._log, message)
+        await write_status(self._deps.store, live, status, record, self._log, message)
 
     async def _persist(self, write: Callable[[Package], Awaitable[None]]) -> None:
         """A finished build is worth waiting out the API server's absence."""
@@ -220,7 +220,7 @@ class Build:
 
     async def _read(self) -> Package:
         with suppress(NotFound):
-            live = PACKAGE.parse(await self._means.store.get(PACKAGE, *self._package.key))
+            live = PACKAGE.parse(await self._deps.store.get(PACKAGE, *self._package.key))
             if self._is_wanted_by(live, self._started):
                 return live
         raise Superseded

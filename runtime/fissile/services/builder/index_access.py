@@ -1,4 +1,4 @@
-"""How a build reaches its package indexes: the variables and the authority from a Secret."""
+"""A build's credentials for package indexes: variables and a CA certificate from a Secret."""
 
 import base64
 import re
@@ -34,7 +34,7 @@ _INDEXES = re.compile(
 @dataclass(frozen=True)
 class IndexAccess:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
-    authority: str = field(default="", repr=False)
+    ca_certificate: str = field(default="", repr=False)
     private: list[tuple[str, str]] = field(default_factory=list, repr=False)  # see `read_private`
 
 
@@ -67,8 +67,8 @@ def access_in(secret: Secret) -> IndexAccess:
     if holds_cluster_credentials(name, secret):
         raise BuildFailed("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     values = {key: _text(name, key, base64.b64decode(value)) for key, value in secret.encoded.items()}
-    authority = values.pop(CA_KEY, "")
-    if authority and "-----BEGIN CERTIFICATE-----" not in authority:
+    ca_certificate = values.pop(CA_KEY, "")
+    if ca_certificate and "-----BEGIN CERTIFICATE-----" not in ca_certificate:
         raise BuildFailed("BadSecret", f"key {CA_KEY} of Secret {name} holds no certificate. Give it in PEM.")
     for key, value in values.items():
         if not _NAME.fullmatch(key) or key in _RESERVED:
@@ -76,7 +76,7 @@ def access_in(secret: Secret) -> IndexAccess:
             raise BuildFailed("BadSecret", message)
         if len(value.encode()) > MAX_VALUE_BYTES:
             raise BuildFailed("BadSecret", f"key {key} of Secret {name} is over the limit of {MAX_VALUE_BYTES} bytes")
-    return IndexAccess(values, authority)
+    return IndexAccess(values, ca_certificate)
 
 
 def with_machine_variables(own: Mapping[str, str], machine: Mapping[str, str]) -> dict[str, str]:

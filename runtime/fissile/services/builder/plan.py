@@ -1,4 +1,4 @@
-"""What a Package and its Environment ask of a builder."""
+"""The build plan: the builder, command and timeout that a Package and its Environment ask for. No I/O."""
 
 import re
 import sys
@@ -32,6 +32,8 @@ _NOT_INHERITED = "azure.workload.identity/"
 
 @dataclass(frozen=True)
 class BuilderConfig:
+    """What the install contributes to a build: its settings, and the toolchains behind the built-in builders."""
+
     settings: BuilderSettings
     pods: WorkerSettings | None  # None on the embedded node
     reserved_namespace: str | None = None
@@ -47,17 +49,17 @@ class BuilderConfig:
         return sys.implementation.cache_tag if builtin == "python-builder" else ""
 
     def record(self, package: Package, environment: Environment | None) -> BuildRecord:
-        """Of what a build would be made from now."""
+        """The inputs that a build would have now."""
         return BuildRecord(
             source=builds.source_digest(package.spec),
             builder=builds.builder_digest(package.spec, environment),
             toolchain=self.toolchain(environment),
         )
 
-    def standing(self, package: Package, environment: Environment | None) -> builds.BuildState:
+    def build_state(self, package: Package, environment: Environment | None) -> builds.PackageBuildState:
         found, record = builds.build_state(package, environment), package.status.build
         was_built = found != "none" and record.source and not package.spec.source.empty
-        return "owed" if was_built and environment and record.toolchain != self.toolchain(environment) else found
+        return "pending" if was_built and environment and record.toolchain != self.toolchain(environment) else found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,18 +76,18 @@ def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
     return (one.source, one.builder, one.toolchain) == (other.source, other.builder, other.toolchain)
 
 
-def plan_for(package: Package, environment: Environment | None, install: BuilderConfig) -> BuildPlan:
+def plan_for(package: Package, environment: Environment | None, config: BuilderConfig) -> BuildPlan:
     """Raises BuildFailed."""
-    environment = _usable(package, environment, install)
-    group = builder_of(environment, install)
-    on_this_machine = install.pods is None and bool(install.builtin(environment))
+    environment = _usable(package, environment, config)
+    group = builder_of(environment, config)
+    on_this_machine = config.pods is None and bool(config.builtin(environment))
     command = split_command(package.spec.buildcmd or environment.spec.builder.command)
-    if command and command[0] in _STOCK_SCRIPTS and install.builtin(environment):
+    if command and command[0] in _STOCK_SCRIPTS and config.builtin(environment):
         command[0] = "build"
     return BuildPlan(
         group=group,
         command=command,
-        timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, install.settings),
+        timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, config.settings),
         keep_archive=environment.spec.keep_archive,
         secret=environment.metadata.annotations.get(builds.SECRET_ANNOTATION, ""),
         on_this_machine=on_this_machine,
@@ -99,9 +101,9 @@ def split_command(command: str) -> list[str]:
     return command.split()
 
 
-def _usable(package: Package, environment: Environment | None, install: BuilderConfig) -> Environment:
+def _usable(package: Package, environment: Environment | None, config: BuilderConfig) -> Environment:
     name = package.spec.environment.name
-    _refuse_reserved(package.metadata.namespace, install)
+    _reject_reserved(package.metadata.namespace, config)
     if violations := admission_violations(PACKAGE, package):
         raise BuildFailed("Refused", summary(PACKAGE.name, package.metadata.name, violations))
     if environment is None:
@@ -110,15 +112,15 @@ def _usable(package: Package, environment: Environment | None, install: BuilderC
     return environment
 
 
-def _refuse_reserved(namespace: str, install: BuilderConfig) -> None:
-    if namespace == install.reserved_namespace:
+def _reject_reserved(namespace: str, config: BuilderConfig) -> None:
+    if namespace == config.reserved_namespace:
         raise BuildFailed("Refused", "this namespace holds the platform's keys. Use another.")
 
 
-def builder_of(environment: Environment, install: BuilderConfig) -> Group:
+def builder_of(environment: Environment, config: BuilderConfig) -> Group:
     """Its name lacks the number of the builder. Raises BuildFailed."""
     name = environment.metadata.name
-    _refuse_reserved(environment.metadata.namespace, install)
+    _reject_reserved(environment.metadata.namespace, config)
     if violations := admission_violations(ENVIRONMENT, environment):
         raise BuildFailed("Refused", summary(ENVIRONMENT.name, name, violations))
     if environment.unsupported:
@@ -128,7 +130,7 @@ def builder_of(environment: Environment, install: BuilderConfig) -> Group:
     if not environment.spec.builder.image:
         message = f"Environment {name!r} has no builder. Give it one with `fissile env update --builder IMAGE`."
         raise BuildFailed("NoBuilder", message)
-    return _group(environment, install, install.pods is None and bool(install.builtin(environment)))
+    return _group(environment, config, config.pods is None and bool(config.builtin(environment)))
 
 
 def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:
@@ -143,8 +145,8 @@ def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:
     return seconds
 
 
-def _group(environment: Environment, install: BuilderConfig, on_this_machine: bool) -> Group:
-    """It gets no service account and none of the annotations, so a dependency's install script has no cloud rights."""
+def _group(environment: Environment, config: BuilderConfig, on_this_machine: bool) -> Group:
+    """It gets no service account and no annotations, so a dependency's install script has no cloud identity."""
     metadata, builder = environment.metadata, environment.spec.builder
     # The last layer replaces any command of the user's, but for `args`, which the loop ignores.
     ours = {} if on_this_machine else {"containers": [{"name": CONTAINER, "command": shell.container_command()}]}
@@ -158,8 +160,8 @@ def _group(environment: Environment, install: BuilderConfig, on_this_machine: bo
         pull_secret=environment.spec.image_pull_secret,
         external_network=environment.spec.allow_access_to_external_network,
     )
-    # Whatever would roll the pod makes another group, so that no build starts on a pod that is about to go.
-    version = digest([template.hashed(), metadata.uid, install.toolchain(environment), install.pods])
+    # Whatever would roll the pod makes another group, so that no build starts on a pod that is about to be replaced.
+    version = digest([template.hashed(), metadata.uid, config.toolchain(environment), config.pods])
     inherited = {key: value for key, value in metadata.labels.items() if not key.startswith(_NOT_INHERITED)}
     own = {"owner": "buildermgr", "envName": names.label_value(metadata.name), "envNamespace": metadata.namespace}
     return Group(

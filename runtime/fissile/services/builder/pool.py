@@ -1,4 +1,4 @@
-"""Which builder a build gets, and when an unused one goes.
+"""The pool of builders: assigns one to each build, and removes idle ones.
 
 Each builder is a group of one worker, numbered within its Environment, and takes one build at a time. The first
 has the warmest cache, so it is kept, and a build waits a while for it before another is started.
@@ -6,79 +6,87 @@ has the warmest cache, so it is kept, and a build waits a while for it before an
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from fissile.agent.builds.failure import BuildFailed
+from fissile.base.aio import Signal
 from fissile.control.queue import WorkQueue
 from fissile.kube.errors import Forbidden
 from fissile.services.builder.plan import BuilderConfig
-from fissile.workers.base import Builders, Group, Key, Unrunnable, Worker
+from fissile.workers.base import Builders, Group, GroupState, Key, Unrunnable, Worker
 from fissile.workers.pods.views import UNSCHEDULED
 
-POLL_SECONDS = 0.05
 FIRST_BUILDER_SECONDS = 20
 PROBLEM_SECONDS = 30  # a registry or a quota may be back within that
 REPAIR_SECONDS = 5
 ADOPTION_SECONDS = 10
-_SPENT = float("-inf")
+TICK_SECONDS = 0.5  # how late a waiting build may notice one of those times
+_EXPIRED = float("-inf")
 
 
 class BuilderPool:
-    def __init__(self, builders: Builders, install: BuilderConfig) -> None:
-        self.builders, self._settings = builders, install.settings
+    def __init__(self, builders: Builders, config: BuilderConfig) -> None:
+        self.builders, self._settings = builders, config.settings
         # The embedded node's builders share a cache and start at once, so none is worth keeping or waiting for.
-        self._are_pods = install.pods is not None
+        self._are_pods = config.pods is not None
         self._now = asyncio.get_running_loop().time
         self._taken: set[Key] = set()
         self._kept: set[Key] = set()
         self._idle_since: dict[Key, float] = {}
         self._problems: dict[Key, str] = {}
-        self._lines: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
         self._changing = asyncio.Lock()
+        self.changed = Signal()  # a builder, or who holds or has reserved one
         self.sweeper: WorkQueue[Key] = WorkQueue("unused builders", self._sweep)
-        builders.subscribe_groups(lambda group: self.sweeper.add((group.namespace, group.name)))
+        builders.subscribe_groups(self._on_group)
         builders.subscribe(self._on_worker)
 
     @asynccontextmanager
-    async def take(self, group: Group, earlier: str, is_promised: Callable[[Key], bool]) -> AsyncIterator[Group]:
-        """`earlier` is the builder that the build had before a restart; `is_promised` knows those of other builds."""
+    async def take(self, group: Group, earlier: str, is_reserved: Callable[[Key], bool]) -> AsyncIterator[Group]:
+        """`earlier` is the builder that the build had before a restart; `is_reserved` knows those of other builds."""
         key = group.namespace, earlier
         if not earlier.startswith(f"{group.name}-") or key in self._taken:
-            key = await self._wait_in_line(group, is_promised)
+            key = await self._wait_for_slot(group, is_reserved)
         self._taken.add(key)
         self._problems.pop(key, None)
         try:
             self._retire_outdated(group)
             # One that does not start may wait minutes before it tries again.
-            if self._idle_since.get(key) == _SPENT or (key[1] != earlier and not self.ready(key) and self.problem(key)):
+            if self._idle_since.get(key) == _EXPIRED or (
+                key[1] != earlier and not self.ready(key) and self.problem(key)
+            ):
                 await self.remove(key)
             yield replace(group, name=key[1])
         finally:
             self._taken.discard(key)
+            self.changed.notify()
             keep = self._are_pods and (self.ready(key) or key in self._kept)
-            self._idle_since[key] = self._now() if keep else _SPENT
+            self._idle_since[key] = self._now() if keep else _EXPIRED
             self.sweeper.add(key)
 
     async def worker(self, group: Group, on_problem: Callable[[str], Awaitable[None]]) -> Worker:
         """Starts the builder if need be, and waits until it is ready. Raises BuildFailed."""
         key, problem = (group.namespace, group.name), ""
-        started = untroubled = self._now()
-        ensured = await self.ensure(group)
+        started = healthy_at = self._now()
+        await self.ensure(group)
+        ensured = self._now()
         while not (worker := self.ready(key)):
+            change = self.changed.next()
             if self._now() - ensured > REPAIR_SECONDS:
-                ensured = await self.ensure(group)
+                await self.ensure(group)
+                ensured = self._now()
             if (found := self.problem(key)) and found != problem:
                 await on_problem(problem := found)
             if not found or found.startswith(UNSCHEDULED):  # a node may be added for it
-                untroubled = self._now()
-            elif self._now() - untroubled >= (PROBLEM_SECONDS if self._are_pods else 0):
+                healthy_at = self._now()
+            elif self._now() - healthy_at >= (PROBLEM_SECONDS if self._are_pods else 0):
                 raise BuildFailed("BuilderUnavailable", f"the builder does not start: {problem}")
             if (waited := self._now() - started) > self._settings.start_seconds:
                 cause = problem or "see its pod's events"
                 raise BuildFailed("BuilderUnavailable", f"the builder did not start in {waited:.0f} s: {cause}")
-            await asyncio.sleep(min(POLL_SECONDS / 5 + waited / 20, 0.25))
+            await _wait(change)
         return worker
 
     def keep(self, group: Group) -> None:
@@ -89,10 +97,10 @@ class BuilderPool:
             self._idle_since.pop(key, None)
             self._retire_outdated(replace(group, name=group.name.rpartition("-")[0]))
 
-    def let_go(self, group: Group) -> None:
+    def release(self, group: Group) -> None:
         key = group.namespace, group.name
         self._kept.discard(key)
-        self._idle_since[key] = _SPENT
+        self._idle_since[key] = _EXPIRED
         self.sweeper.add(key)
 
     def is_taken(self, group: Group) -> bool:
@@ -101,33 +109,31 @@ class BuilderPool:
     def last_problem(self, group: Group) -> str:
         return self._problems.get((group.namespace, group.name), "")
 
-    async def ensure(self, group: Group) -> float:
-        """Gives the time."""
+    async def ensure(self, group: Group) -> None:
         try:
             async with self._changing:
                 await self.builders.ensure(group)
         except (Unrunnable, Forbidden) as error:
             reason = error.reason if isinstance(error, Unrunnable) else "BuilderUnavailable"
             raise BuildFailed(reason, f"the builder cannot run: {error}") from None
-        return self._now()
 
-    async def _wait_in_line(self, group: Group, is_promised: Callable[[Key], bool]) -> Key:
+    async def _wait_for_slot(self, group: Group, is_reserved: Callable[[Key], bool]) -> Key:
         namespace, most = group.namespace, self._settings.builds_per_namespace
         keys = [(namespace, f"{group.name}-{number}") for number in range(most)]
-        choosy_until = self._now() + (FIRST_BUILDER_SECONDS if self._are_pods else 0)
-        async with self._lines.setdefault((namespace, group.name), asyncio.Lock()):
+        first_only_until = self._now() + (FIRST_BUILDER_SECONDS if self._are_pods else 0)
+        async with self._queues.setdefault((namespace, group.name), asyncio.Lock()):
             while True:
-                wanted = keys[:1] if self._now() < choosy_until else keys
-                free = [key for key in wanted if key not in self._taken and not is_promised(key)]
+                wanted = keys[:1] if self._now() < first_only_until else keys
+                free = [key for key in wanted if key not in self._taken and not is_reserved(key)]
                 if free and sum(key[0] == namespace for key in self._taken) < most:
                     return free[0]
-                await asyncio.sleep(POLL_SECONDS)
+                await _wait(self.changed.next())
 
     def _retire_outdated(self, group: Group) -> None:
         for other in self.builders.groups():
             key, is_outdated = (other.namespace, other.name), not other.name.startswith(f"{group.name}-")
             if other.owner_uid == group.owner["uid"] and is_outdated and key not in self._kept:
-                self._idle_since[key] = _SPENT
+                self._idle_since[key] = _EXPIRED
                 self.sweeper.add(key)
 
     def _workers(self, key: Key) -> list[Worker]:
@@ -143,7 +149,12 @@ class BuilderPool:
         of_group = (group.problem for group in self.builders.groups() if (group.namespace, group.name) == key)
         return next(of_group, "") or (problems[-1] if problems and all(problems) else "")
 
+    def _on_group(self, group: GroupState) -> None:
+        self.changed.notify()
+        self.sweeper.add((group.namespace, group.name))
+
     def _on_worker(self, _old: Worker | None, new: Worker | None) -> None:
+        self.changed.notify()
         if new and new.problem and (key := (new.namespace, new.group)) in self._taken:
             self._problems[key] = new.problem
 
@@ -166,3 +177,8 @@ class BuilderPool:
         async with self._changing:  # so that a build which takes it meanwhile makes it afresh
             await self.builders.remove(*key)
         self._problems.pop(key, None)
+
+
+async def _wait(change: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(change.wait(), TICK_SECONDS)

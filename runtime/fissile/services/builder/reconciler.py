@@ -1,4 +1,4 @@
-"""Starts each Environment's first builder, and reports on it.
+"""The builder reconciler: starts each Environment's first builder, and sets its BuilderReady condition.
 
 A pod is kept, as it holds the cache. The embedded node keeps its caches on disk and starts a builder for each build,
 so there one is only tried.
@@ -29,18 +29,18 @@ _READY = condition(BUILDER_READY, True, "BuilderReady")
 
 class BuilderReconciler:
     def __init__(
-        self, store: Store, environments: Informer[Environment], seats: BuilderPool, install: BuilderConfig
+        self, store: Store, environments: Informer[Environment], pool: BuilderPool, config: BuilderConfig
     ) -> None:
-        self._store, self._environments, self._seats, self._install = store, environments, seats, install
+        self._store, self._environments, self._pool, self._config = store, environments, pool, config
         self._groups: dict[Key, Group] = {}  # by Environment
         self._owners: dict[Key, Key] = {}  # the other way round
-        self._trials: dict[Key, tuple[Condition, float]] = {}  # by Environment: the verdict, and its time
+        self._checks: dict[Key, tuple[Condition, float]] = {}  # by Environment: the verdict, and its time
         self._queue: WorkQueue[Key] = WorkQueue("builders", self._reconcile)
         self._now = asyncio.get_running_loop().time
 
     async def run(self) -> NoReturn:
-        self._seats.builders.subscribe(self._on_worker)
-        self._seats.builders.subscribe_groups(lambda group: self._touch((group.namespace, group.name)))
+        self._pool.builders.subscribe(self._on_worker)
+        self._pool.builders.subscribe_groups(lambda group: self._touch((group.namespace, group.name)))
         unsubscribe = self._environments.subscribe(self._on_environment)
         try:
             await self._queue.run()
@@ -71,48 +71,48 @@ class BuilderReconciler:
                 await publish(self._store, ENVIRONMENT, environment, [], drop=[BUILDER_READY])
             return None
         try:
-            group = builder_of(environment, self._install)
-        except BuildFailed as refused:
+            group = builder_of(environment, self._config)
+        except BuildFailed as error:
             self._choose(key, None)
-            verdict = condition(BUILDER_READY, False, refused.reason, str(refused))
+            result = condition(BUILDER_READY, False, error.reason, str(error))
         else:
-            self._choose(key, group := replace(group, name=f"{group.name}-{0 if self._install.pods else 'trial'}"))
-            if self._seats.is_taken(group):
+            self._choose(key, group := replace(group, name=f"{group.name}-{0 if self._config.pods else 'trial'}"))
+            if self._pool.is_taken(group):
                 return REPAIR_SECONDS  # a change might roll it, and what a build does to it is that build's to tell
-            verdict = await (self._start(group) if self._install.pods else self._try(key, group))
+            result = await (self._start(group) if self._config.pods else self._check(key, group))
         # A builder that is being replaced is not worth a write.
-        if not (verdict.status == "Unknown" and was and was.observed_generation == environment.metadata.generation):
-            await publish(self._store, ENVIRONMENT, environment, [verdict])
-        return RETRY_SECONDS if verdict.status == "False" else None
+        if not (result.status == "Unknown" and was and was.observed_generation == environment.metadata.generation):
+            await publish(self._store, ENVIRONMENT, environment, [result])
+        return RETRY_SECONDS if result.status == "False" else None
 
     def _choose(self, key: Key, group: Group | None) -> None:
         earlier = self._groups.pop(key, None)
         if earlier and (group is None or group.name != earlier.name):
             del self._owners[earlier.namespace, earlier.name]
-            self._trials.pop(key, None)
-            self._seats.let_go(earlier)
+            self._checks.pop(key, None)
+            self._pool.release(earlier)
         if group:
             self._groups[key], self._owners[group.namespace, group.name] = group, key
-            self._seats.keep(group)
+            self._pool.keep(group)
 
     async def _start(self, group: Group) -> Condition:
         try:
-            await self._seats.ensure(group)
+            await self._pool.ensure(group)
         except BuildFailed as failed:
             return condition(BUILDER_READY, False, failed.reason, str(failed))
         key = group.namespace, group.name
-        if self._seats.ready(key):
+        if self._pool.ready(key):
             return _READY
-        if (problem := self._seats.problem(key)) and not problem.startswith(UNSCHEDULED):
+        if (problem := self._pool.problem(key)) and not problem.startswith(UNSCHEDULED):
             return condition(BUILDER_READY, False, "BuilderUnavailable", f"the builder does not start: {problem}")
         return condition(BUILDER_READY, None, "BuilderStarting", problem)
 
-    async def _try(self, key: Key, group: Group) -> Condition:
-        verdict, when = self._trials.get(key, (None, 0.0))
-        if verdict and (verdict == _READY or self._now() - when < RETRY_SECONDS):
-            return verdict
+    async def _check(self, key: Key, group: Group) -> Condition:
+        result, when = self._checks.get(key, (None, 0.0))
+        if result and (result == _READY or self._now() - when < RETRY_SECONDS):
+            return result
         found = await self._start(group)
         if found.status != "Unknown":
-            self._trials[key] = found, self._now()
-            await self._seats.remove((group.namespace, group.name))
+            self._checks[key] = found, self._now()
+            await self._pool.remove((group.namespace, group.name))
         return found

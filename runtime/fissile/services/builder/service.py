@@ -1,4 +1,4 @@
-"""The role `buildermgr`: watches Packages, and while it leads keeps one Build going for each that is owed one."""
+"""The role `buildermgr`: watches Packages and, as leader, runs a Build for each that needs one."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from msgspec import structs
 
+from fissile.base.aio import Signal
 from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
 from fissile.kube.errors import ApiError, NotFound
@@ -35,11 +36,11 @@ BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
 
 
 class BuilderManager:
-    def __init__(self, context: Context, builders: BuildersForTerm, install: BuilderConfig) -> None:
-        self._context, self._builders, self._install = context, builders, install
+    def __init__(self, context: Context, builders: BuildersForTerm, config: BuilderConfig) -> None:
+        self._context, self._builders, self._config = context, builders, config
         self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
         self._users_of = self._packages.index(lambda one: [(one.metadata.namespace, one.spec.environment.name)])
-        self._promised_to = self._packages.index(
+        self._running_on = self._packages.index(
             lambda one: (
                 [(one.metadata.namespace, one.status.build.group)] if one.status.build_status == "running" else []
             )
@@ -47,6 +48,7 @@ class BuilderManager:
         self._queue: WorkQueue[Key] = WorkQueue("packages", self._reconcile)
         self._builds: dict[Key, tuple[Build, asyncio.Task[object]]] = {}
         self._background = Background()
+        self._changed = Signal()  # wakes the builds that wait for a builder which a Package had reserved
 
     async def run(self) -> NoReturn:
         await self._packages.synced()
@@ -60,15 +62,17 @@ class BuilderManager:
         context = self._context
         async with self._builders() as builders:
             await builders.synced()
-            seats = BuilderPool(builders, self._install)
-            self._means = BuildDeps(context.store, Links(context), self._install, seats, self._promised_to)
+            pool = BuilderPool(builders, self._config)
+            self._deps = BuildDeps(context.store, Links(context), self._config, pool, self._running_on)
+            self._changed = pool.changed
             for package in self._packages.all():
                 self._queue.add(package.key)
-            upkeep = BuilderReconciler(context.store, self._environments, seats, self._install)
+            reconciler = BuilderReconciler(context.store, self._environments, pool, self._config)
             loops = {"packages": self._queue.run(), "builds": self._background.run()}
-            await run_together(loops | {"unused builders": seats.sweeper.run(), "builders": upkeep.run()})
+            await run_together(loops | {"unused builders": pool.sweeper.run(), "builders": reconciler.run()})
 
     def _on_package(self, old: Package | None, new: Package | None) -> None:
+        self._changed.notify()
         if package := new or old:
             self._queue.add(package.key)
 
@@ -88,10 +92,10 @@ class BuilderManager:
                 await build.discard()
                 self._queue.add(key)
         elif package and not package.metadata.deletion_timestamp:
-            if (standing := self._install.standing(package, environment)) == "owed":
+            if (build_state := self._config.build_state(package, environment)) == "pending":
                 await self._begin(key)
             else:
-                await self._settle(package, environment, standing)
+                await self._write_idle_status(package, environment, build_state)
 
     async def _begin(self, key: Key) -> None:
         """The caches may not show the end of the last build yet, nor an Environment made with the Package."""
@@ -105,8 +109,8 @@ class BuilderManager:
                 pass
             else:
                 return  # its arrival brings us back
-        if self._install.standing(package, environment) == "owed":
-            build = Build(package, environment, self._means)
+        if self._config.build_state(package, environment) == "pending":
+            build = Build(package, environment, self._deps)
             task = self._background.spawn(f"build of {'/'.join(key)}", _run_then_pause(build))
             self._builds[key] = build, task
             task.add_done_callback(lambda _: self._ended(key))
@@ -115,20 +119,22 @@ class BuilderManager:
         del self._builds[key]
         self._queue.add(key)
 
-    async def _settle(self, package: Package, environment: Environment | None, standing: BuildStatus) -> None:
+    async def _write_idle_status(
+        self, package: Package, environment: Environment | None, build_state: BuildStatus
+    ) -> None:
         """Gives a Package that needs no build its first status, and keeps its conditions at its generation."""
         status, spec = package.status, package.spec
         record, text = status.build, status.build_log
-        never_built = standing == "none" or spec.source.empty or bool(package.unsupported)
+        never_built = build_state == "none" or spec.source.empty or bool(package.unsupported)
         if never_built or not record.source:
-            inputs = self._install.record(package, None if never_built else environment)
+            inputs = self._config.record(package, None if never_built else environment)
             record = structs.replace(inputs, deployment=digest(spec.deployment))
         earlier = status.condition("BuildSucceeded")
-        message = earlier.message if earlier and standing == "failed" else ""
+        message = earlier.message if earlier and build_state == "failed" else ""
         if never_built:
-            message = (package.unsupported or NO_CODE) if standing == "failed" else ""
+            message = (package.unsupported or NO_CODE) if build_state == "failed" else ""
             text = f"fissile: {message}\n" if message else ""
-        await write_status(self._context.store, package, standing, record, text, message)
+        await write_status(self._context.store, package, build_state, record, text, message)
 
     def _environment_of(self, package: Package) -> Environment | None:
         return self._environments.get(package.metadata.namespace, package.spec.environment.name)

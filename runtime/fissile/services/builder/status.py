@@ -1,4 +1,4 @@
-"""A Package's status, in Fission's words."""
+"""Writes a Package's build status and conditions, with Fission's values."""
 
 from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
@@ -24,7 +24,7 @@ async def write_status(
     reason, succeeded = _MEANINGS[status]
     reason = UNSUPPORTED_FIELD if package.unsupported else reason
     old = package.status
-    is_news = (old.build_status, old.build, old.build_log) != (status, record, log)
+    has_changed = (old.build_status, old.build, old.build_log) != (status, record, log)
     await publish(
         store,
         PACKAGE,
@@ -33,5 +33,5 @@ async def write_status(
         build_status=status,
         build_log=log,
         build=record,
-        last_update_timestamp=timestamp() if is_news else old.last_update_timestamp,
+        last_update_timestamp=timestamp() if has_changed else old.last_update_timestamp,
     )

@@ -51,14 +51,14 @@ class LocalBuilder(LocalWorker):
         variables = variables | {"FISSILE_BUILD_CACHE": cache_seen_as}
         if self._engine:
             return await asyncio.to_thread(
-                self._engine.launch, self.recipe, self._folders, variables, self._port, mounts
+                self._engine.launch, self.launch_spec, self._folders, variables, self._port, mounts
             )
         programs = self._write_programs()
         search = [str(Path("/tmp", programs.name) if self._is_contained else programs)]
-        if self.recipe.builtin == "python-builder":
+        if self.launch_spec.builtin == "python-builder":
             search.append(str(Path(sys.executable).parent))
         variables["PATH"] = os.pathsep.join([*search, variables.get("PATH") or os.environ.get("PATH", os.defpath)])
-        return self._host.launch_command(shell.loop_command(folder), self.recipe, self._folders, variables, mounts)
+        return self._host.launch_command(shell.loop_command(folder), self.launch_spec, self._folders, variables, mounts)
 
     @property
     def _is_contained(self) -> bool:
@@ -68,7 +68,7 @@ class LocalBuilder(LocalWorker):
         """A folder with `build` in it, as a builder's image has one."""
         programs = self._folders.scratch / "bin"
         programs.mkdir()
-        command = shlex.join(_build_command(self.recipe.builtin or ""))
+        command = shlex.join(_build_command(self.launch_spec.builtin or ""))
         (programs / "build").write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
         (programs / "build").chmod(0o755)
         return programs
@@ -76,25 +76,25 @@ class LocalBuilder(LocalWorker):
     async def _listening(self) -> None:
         folders = self._folders
         seen_as = Path(shell.PACKAGES) if self._is_contained else folders.code
-        bench = BuildWorkspace(
+        workspace = BuildWorkspace(
             folder=folders.code,
             seen_as=seen_as,
             private=folders.staging,
             staging=folders.staging,
             address=self._upstream,
         )
-        while not bench.clean():
+        while not workspace.clean():
             await asyncio.sleep(POLL_SECONDS)
-        self.builder = BuilderAgent(bench)
+        self.builder = BuilderAgent(workspace)
 
-    async def _clear_up(self) -> None:
+    async def _clean_up(self) -> None:
         if self.builder:
             await self.builder.close()
-        await super()._clear_up()
+        await super()._clean_up()
 
 
 class LocalBuilders(LocalWorkers):
-    """Beside the node's other workers, of which it knows nothing."""
+    """Builders as local workers. It runs beside the node's other workers, and knows nothing of them."""
 
     _worker_type = LocalBuilder
 
@@ -107,13 +107,13 @@ class LocalBuilders(LocalWorkers):
     async def _prepare(self, builtin: str) -> None:
         _build_command(builtin)
 
-    def _take_over(self) -> None:
+    def _clean_up_earlier_run(self) -> None:
         host = self._host
         # A sandbox gives builds plain paths of its own, and hides only the home from functions.
         if not isinstance(host.sandbox, Sandbox):
             host.build_root = build_root(host.home)
-        host.ground = WorkDirs(host.build_root / "builders")
-        super()._take_over()
+        host.work_dirs = WorkDirs(host.build_root / "builders")
+        super()._clean_up_earlier_run()
 
     async def _prune(self) -> NoReturn:
         """The node's other workers see to all the logs."""

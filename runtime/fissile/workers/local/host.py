@@ -1,4 +1,4 @@
-"""What this machine can run, and how it starts a built-in environment's server."""
+"""The local machine: finds its sandbox, and starts a built-in environment's server on it."""
 
 import asyncio
 import itertools
@@ -27,7 +27,7 @@ SHOWN_SECONDS = 5
 class Host:
     def __init__(self, home: Path, added: Mounts, *, sandboxed: bool) -> None:
         self.home = self.build_root = home
-        self.ground = WorkDirs(home)
+        self.work_dirs = WorkDirs(home)
         self._added, self._sandboxed = added, sandboxed
         self._shown: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"
@@ -58,13 +58,15 @@ class Host:
         """As the server sees it."""
         return Path(mounts.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
 
-    def launch(self, builtin: str, recipe: LaunchSpec, folders: WorkerDirs, variables: Mapping[str, str]) -> Launch:
-        return self.launch_command(self._commands[builtin], recipe, folders, variables)
+    def launch(
+        self, builtin: str, launch_spec: LaunchSpec, folders: WorkerDirs, variables: Mapping[str, str]
+    ) -> Launch:
+        return self.launch_command(self._commands[builtin], launch_spec, folders, variables)
 
     def launch_command(
         self,
         command: list[str],
-        recipe: LaunchSpec,
+        launch_spec: LaunchSpec,
         folders: WorkerDirs,
         variables: Mapping[str, str],
         writable: Mapping[Path, str] | None = None,
@@ -88,14 +90,16 @@ class Host:
         }
         variables = defaults | dict(variables) | fixed
         if isinstance(box := self.sandbox, Sandbox):
-            shown = self._shown_to(box, command, recipe)
-            command = box.wrap(command, variables, shown, folders, self.ground.network, writable or {}, recipe.memory)
+            shown = self._shown_to(box, command, launch_spec)
+            command = box.wrap(
+                command, variables, shown, folders, self.work_dirs.network, writable or {}, launch_spec.memory
+            )
             variables = {WORKER_DIR_VARIABLE: fixed[WORKER_DIR_VARIABLE]}
-        return Launch(command, variables, folders.scratch, cores=self._cores(recipe.cpu))
+        return Launch(command, variables, folders.scratch, cores=self._cores(launch_spec.cpu))
 
-    def _shown_to(self, box: Sandbox, command: list[str], recipe: LaunchSpec) -> list[str]:
+    def _shown_to(self, box: Sandbox, command: list[str], launch_spec: LaunchSpec) -> list[str]:
         """Worked out anew now and then, as the machine gains programs while the node runs."""
-        builtin, now = recipe.builtin or "", time.monotonic()
+        builtin, now = launch_spec.builtin or "", time.monotonic()
         until, shown = self._shown.get(builtin, (0, []))
         if now >= until:
             shown = box.shown(command, [self._cache], for_builds=builtin.endswith("-builder"))

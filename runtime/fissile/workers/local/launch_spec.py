@@ -1,4 +1,4 @@
-"""What a Template comes to on one machine, and which of its settings mean nothing there."""
+"""Converts a Template to a LaunchSpec for one machine, and lists the settings that are ignored there."""
 
 import re
 import sys

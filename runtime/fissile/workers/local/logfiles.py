@@ -1,4 +1,4 @@
-"""Workers' output, which outlives them.
+"""The log files of local workers, which outlive them.
 
 logs/workers/<namespace>/<worker>.log                       the newest part; `.log.1` is the part before
 logs/functions/<namespace>/<function>/<uid>/<worker>.log    a link to it
@@ -49,7 +49,7 @@ class LogFile:
                         marks.write(_MARK.pack(file.tell(), now))
                 self._size += file.write(data)
 
-    def file_under(self, function: str, uid: str) -> Path | None:
+    def link_to(self, function: str, uid: str) -> Path | None:
         """Gives the link, if it is new."""
         with suppress(OSError):
             folder = self._links / function / uid
@@ -71,7 +71,7 @@ class LogFile:
         if since:  # the marks count back from the end
             data = data[len(data) + next((offset for offset, at in marks if at >= since), 0) :]
         last = io.BytesIO(data).readlines()[-lines:]
-        return b"".join(_stamped(last, marks) if timestamps else last).decode(errors="replace")
+        return b"".join(_timestamped(last, marks) if timestamps else last).decode(errors="replace")
 
     def bytes_before(self, when: float) -> int:
         """How much of the two parts, the older one first, was written before then."""
@@ -84,7 +84,7 @@ class LogFile:
         return size
 
 
-def filed_logs(home: Path, namespace: str, function: str, uid: str = "", created: float = 0) -> dict[Path, float]:
+def linked_logs(home: Path, namespace: str, function: str, uid: str = "", created: float = 0) -> dict[Path, float]:
     """The logs of a function's workers, each with the time from which it is that function's.
 
     With no `uid`, those of every function that has had the name.
@@ -104,7 +104,7 @@ def filed_logs(home: Path, namespace: str, function: str, uid: str = "", created
 
 def function_logs(home: Path, namespace: str, function: str, uid: str = "") -> list[Path]:
     """The files that the function's workers wrote, the one written last at the end."""
-    return parts_by_age(filed_logs(home, namespace, function, uid))
+    return parts_by_age(linked_logs(home, namespace, function, uid))
 
 
 def parts_by_age(logs: Iterable[Path]) -> list[Path]:
@@ -145,7 +145,7 @@ def _marks(part: Path) -> list[tuple[int, float]]:
     return list(_MARK.iter_unpack(content[: len(content) - len(content) % _MARK.size]))
 
 
-def _stamped(lines: list[bytes], marks: list[tuple[int, float]]) -> Iterator[bytes]:
+def _timestamped(lines: list[bytes], marks: list[tuple[int, float]]) -> Iterator[bytes]:
     """The marks' offsets count back from the end of the last line."""
     offset = -sum(map(len, lines))
     for line in lines:

@@ -1,4 +1,4 @@
-"""Which of a group's workers to start and stop."""
+"""Decides which of a group's workers to start and stop. No I/O."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,6 +32,6 @@ def size_of(group: Group, present: int | None) -> int:
 def plan(members: Sequence[Member], size: int) -> GroupPlan:
     """The first `members` are kept first. An outdated worker stays until a ready one can take its place."""
     current = sorted((member for member in members if member.current), key=lambda member: not member.ready)
-    standing_in = size - sum(member.ready for member in current[:size])
-    kept = [*current[:size], *[member for member in members if member.ready and not member.current][:standing_in]]
+    surge = size - sum(member.ready for member in current[:size])
+    kept = [*current[:size], *[member for member in members if member.ready and not member.current][:surge]]
     return GroupPlan(max(size - len(current), 0), [member.name for member in members if member not in kept])

@@ -43,25 +43,25 @@ class ProcessGroup:
         self._loop = asyncio.get_running_loop()
         self.pid = 0  # until it has started
         self.exited: asyncio.Future[Any] = self._loop.create_future()  # the leader's status; -N for a signal
-        self._silent: asyncio.Future[Any] = self._loop.create_future()
+        self._output_ended: asyncio.Future[Any] = self._loop.create_future()
         self._launch = launch
-        self._patience = 20 if launch.cleanup else 2
+        self._exit_timeout = 20 if launch.cleanup else 2
         watched, held = os.pipe()
-        self._lifeline = os.fdopen(held, "wb")
+        self._pipe = os.fdopen(held, "wb")
         threading.Thread(target=self._run, args=(launch, watched, output), daemon=True).start()
 
     def kill(self) -> None:
-        self._lifeline.close()
+        self._pipe.close()
 
     async def close(self) -> None:
         """Returns when the group has gone and its output is written."""
         self.kill()
-        await asyncio.wait([self.exited, self._silent], timeout=self._patience)
+        await asyncio.wait([self.exited, self._output_ended], timeout=self._exit_timeout)
         # A handler may have killed or stopped the watcher. The id is ours for as long as the leader lives.
         if self.pid and not self.exited.done():
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
-            await asyncio.wait([self.exited], timeout=self._patience)
+            await asyncio.wait([self.exited], timeout=self._exit_timeout)
         if self._launch.cleanup:
             await asyncio.to_thread(self._clean_up_again)
 
@@ -89,22 +89,22 @@ class ProcessGroup:
             )
         except (OSError, ValueError) as error:
             output.write(f"{error}\n".encode())
-            self._tell(self._silent.set_result, None)
-            self._tell(self.exited.set_result, 127)
+            self._call_on_loop(self._output_ended.set_result, None)
+            self._call_on_loop(self.exited.set_result, 127)
             return
         finally:
             os.close(watched)
         self.pid = process.pid
         threading.Thread(target=self._copy, args=(process.stdout, output), daemon=True).start()
-        self._tell(self.exited.set_result, process.wait())
+        self._call_on_loop(self.exited.set_result, process.wait())
 
     def _copy(self, pipe: IO[bytes], output: LogFile) -> None:
         with pipe:
             while data := pipe.read(65536):
                 output.write(data)
-        self._tell(self._silent.set_result, None)
+        self._call_on_loop(self._output_ended.set_result, None)
 
-    def _tell(self, callback: Callable[[Any], None], value: object) -> None:
+    def _call_on_loop(self, callback: Callable[[Any], None], value: object) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(callback, value)
 

@@ -1,4 +1,4 @@
-"""What a worker's processes use, and the ones that have left its process group. These calls block."""
+"""Measures the memory of a worker's process tree, and kills its orphaned processes. These calls block."""
 
 import functools
 import os
@@ -28,7 +28,7 @@ class MemoryMonitor:
         self._parents: dict[int, int] = {}
 
     def over(self, limits: Mapping[int, MemoryLimit]) -> set[int]:
-        """Of the given leaders, those whose family uses more than it is allowed."""
+        """Of the given leaders, those whose process tree uses more than it is allowed."""
         children = self._children(limits)
         over = set()
         for leader, (limit, folders) in limits.items():
@@ -38,7 +38,7 @@ class MemoryMonitor:
                 family.update(found)
             shared, own = _shared_memory(family), sum(map(_size, filter(_in_memory, folders)))
             room = limit - shared - own
-            # The quick figure counts shared pages once for each process, so it can only acquit.
+            # The quick figure counts shared pages once for each process, so it can only show that there is room.
             if _resident(family) > room:
                 places = [*([SHARED_MEMORY] if shared else []), *([SCRATCH, SOCKETS, *folders] if own else [])]
                 if sum(_proportional(pid, tuple(f"{place}/" for place in places)) for pid in family) > room:

@@ -1,4 +1,4 @@
-"""What the API asks about workers, and how a machine that has them answers."""
+"""The management API's queries for workers and their logs, and how a machine runs them."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ from fissile.model.schema.fields import Json
 from fissile.model.schema.objectmeta import is_dns_subdomain
 from fissile.workers.base import Worker
 from fissile.workers.local import LocalWorkers
-from fissile.workers.local.logfiles import LogFile, filed_logs, parts_by_age
+from fissile.workers.local.logfiles import LogFile, linked_logs, parts_by_age
 
 MAX_LOGS = 50  # the newest of a function's
 MAX_LOG_CHARACTERS = 8 * 1024 * 1024  # of them together
@@ -41,22 +41,22 @@ class WorkerQueryResult(Struct, frozen=True, kw_only=True):
     logs: list[tuple[float, str, str]] = []  # when each was last written, its worker, and its text
 
 
-async def answer(workers: LocalWorkers, home: Path, question: WorkerQuery) -> WorkerQueryResult:
-    namespace, name = question.namespace, question.name
+async def run_query(workers: LocalWorkers, home: Path, query: WorkerQuery) -> WorkerQueryResult:
+    namespace, name = query.namespace, query.name
     listed = [each for each in workers.all() if namespace in (None, each.namespace) and name in ("", each.name)]
     pods = [_as_pod(workers, worker) for worker in listed]
-    if question.about == "workers":
+    if query.about == "workers":
         return WorkerQueryResult(pods=pods)
     if not (namespace and is_dns_subdomain(namespace) and name and "/" not in name and name[0] != "."):
         return WorkerQueryResult()  # they become a path
-    if question.about == "function's logs":
-        return WorkerQueryResult(logs=await asyncio.to_thread(_logs, home, namespace, question))
+    if query.about == "function's logs":
+        return WorkerQueryResult(logs=await asyncio.to_thread(_logs, home, namespace, query))
     file = LogFile(home, namespace, name)
-    output, offsets = await asyncio.to_thread(_gained, file.path, question.offsets)
-    if question.seconds is not None:
-        output = output[await asyncio.to_thread(file.bytes_before, time.time() - question.seconds) :]
+    output, offsets = await asyncio.to_thread(_gained, file.path, query.offsets)
+    if query.seconds is not None:
+        output = output[await asyncio.to_thread(file.bytes_before, time.time() - query.seconds) :]
     lines = output.splitlines(keepends=True)
-    return WorkerQueryResult(pods=pods, output=b"".join(lines[max(len(lines) - question.lines, 0) :]), offsets=offsets)
+    return WorkerQueryResult(pods=pods, output=b"".join(lines[max(len(lines) - query.lines, 0) :]), offsets=offsets)
 
 
 def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
@@ -87,19 +87,19 @@ def _gained(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
     return gained, offsets
 
 
-def _logs(home: Path, namespace: str, question: WorkerQuery) -> list[tuple[float, str, str]]:
+def _logs(home: Path, namespace: str, query: WorkerQuery) -> list[tuple[float, str, str]]:
     found: dict[str, tuple[float, str, str]] = {}
     room = MAX_LOG_CHARACTERS
     starts = {
         path.stem: (path, since)
-        for name in (names.revision_stem(question.name), names.label_value(question.name))
-        for path, since in filed_logs(home, namespace, name, question.uid, question.created).items()
+        for name in (names.revision_stem(query.name), names.label_value(query.name))
+        for path, since in linked_logs(home, namespace, name, query.uid, query.created).items()
     }
     for part in reversed(parts_by_age(path for path, _ in starts.values())[-MAX_LOGS:]):
         if room > 0 and (worker := part.name.rpartition(".log")[0]) not in found:
             with suppress(FileNotFoundError):
                 file, since = LogFile(home, namespace, worker), starts[worker][1]
-                text = file.tail(question.lines, timestamps=question.timestamps, since=since)
-                if text or not question.lines:  # with no lines, it lists the workers
+                text = file.tail(query.lines, timestamps=query.timestamps, since=since)
+                if text or not query.lines:  # with no lines, it lists the workers
                     found[worker], room = (part.stat().st_mtime, worker, text), room - len(text)
     return list(reversed(found.values()))

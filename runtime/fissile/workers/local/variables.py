@@ -1,4 +1,4 @@
-"""A container's `env` and `envFrom` as plain values, as the kubelet would work them out."""
+"""Resolves a container's `env` and `envFrom` to plain values, as the kubelet does."""
 
 import base64
 import re

@@ -1,4 +1,4 @@
-"""One local worker's life: its folders, its process or container, and its agent."""
+"""The lifecycle of one local worker: its folders, its process or container, and its agent."""
 
 import asyncio
 import secrets
@@ -29,18 +29,18 @@ CONTAINER_START_SECONDS = 600  # it may have to be pulled
 BEFORE_LISTENING = " before it listened: "  # in a problem, ahead of the last output
 
 
-class _FilingAgent(Agent):
-    """Files the log as the code arrives, for the worker may die before anything else is known of it."""
+class _LogLinkingAgent(Agent):
+    """Links the log to the function as its code arrives, as the worker may die before anything else is known of it."""
 
     def __init__(self, name: str, layout: Layout, log: LogFile) -> None:
         super().__init__(name, layout)
         self._log_file = log
 
-    async def specialize(self, order: SpecializeRequest) -> None:
-        function = order["function"]
-        link = self._log_file.file_under(names.label_value(function["name"]), function["uid"])
+    async def specialize(self, request: SpecializeRequest) -> None:
+        function = request["function"]
+        link = self._log_file.link_to(names.label_value(function["name"]), function["uid"])
         try:
-            await super().specialize(order)
+            await super().specialize(request)
         except RequestRejected:
             if link:  # it may go on to run another function
                 link.unlink(missing_ok=True)
@@ -51,12 +51,12 @@ class LocalWorker:
     def __init__(
         self,
         group: Group,
-        recipe: LaunchSpec,
+        launch_spec: LaunchSpec,
         engine: Engine | None,
         host: Host,
         on_change: Callable[["LocalWorker"], None],
     ) -> None:
-        self.group, self.recipe = group, recipe
+        self.group, self.launch_spec = group, launch_spec
         self.name = f"{group.name}-{secrets.token_hex(4)}"
         self.address = f"local:{self.name}"
         self.log = LogFile(host.home, group.namespace, self.name)
@@ -67,12 +67,12 @@ class LocalWorker:
         self.problem = ""
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host
-        self._folders = folders = host.ground.folders(self.name)
-        self._has_port = bool(engine) and not recipe.is_fdk
+        self._folders = folders = host.work_dirs.folders(self.name)
+        self._has_port = bool(engine) and not launch_spec.is_fdk
         self._port = free_port() if engine and self._has_port and not engine.shares_sockets() else 0
         is_proxied = self._has_port and not self._port
         self._changed: Callable[[], None] = lambda: on_change(self)
-        self._told_to_end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._end_requested: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         layout = Layout(
             code_dir=folders.code,
             secrets_dir=folders.secrets,
@@ -80,10 +80,10 @@ class LocalWorker:
             staging_dir=folders.staging,
             runtime_code_dir=Path(mounts.CODE) if engine else host.code_dir(folders),
             socket_dir=None if engine else folders.sockets,
-            fdk_dir=folders.iofs if recipe.is_fdk else folders.sockets if is_proxied else None,
+            fdk_dir=folders.iofs if launch_spec.is_fdk else folders.sockets if is_proxied else None,
             upstream_port=self._port or None,
         )
-        self.agent: Agent = _FilingAgent(self.name, layout, self.log)
+        self.agent: Agent = _LogLinkingAgent(self.name, layout, self.log)
         self.agent.on_change = self._changed
 
     @property
@@ -102,8 +102,8 @@ class LocalWorker:
         return usable and (agent.loaded or not self.group.autoscaling)
 
     @property
-    def allowance(self) -> process_tree.MemoryLimit:
-        return process_tree.MemoryLimit(self.recipe.memory, (self._folders.scratch, self._folders.sockets))
+    def memory_limit(self) -> process_tree.MemoryLimit:
+        return process_tree.MemoryLimit(self.launch_spec.memory, (self._folders.scratch, self._folders.sockets))
 
     def view(self) -> Worker:
         return Worker(
@@ -122,21 +122,21 @@ class LocalWorker:
 
     def end(self, problem: str = "") -> None:
         """At once, open calls or not."""
-        if not self._told_to_end.done() and not self.ended:
+        if not self._end_requested.done() and not self.ended:
             self.problem = self.problem or problem
-            self._told_to_end.set_result(None)
+            self._end_requested.set_result(None)
 
     async def drain_and_end(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.agent.drain(), self.recipe.grace_seconds)
+            await asyncio.wait_for(self.agent.drain(), self.launch_spec.grace_seconds)
         self.end()
 
     async def live(self, store: Store | None) -> None:
         """Returns, or is cancelled, with nothing of the worker left but its log."""
         try:
             self._folders.create()
-            variables = await resolve(self.recipe.container, store, *self.key)
-            if not self._told_to_end.done():
+            variables = await resolve(self.launch_spec.container, store, *self.key)
+            if not self._end_requested.done():
                 self.process = ProcessGroup(await self._launch(variables), self.log)
                 await self._watch(self.process)
         except (OSError, MissingVariable, ApiError, Unrunnable) as error:
@@ -145,21 +145,21 @@ class LocalWorker:
             self.ended = True
             self.agent.runtime_ended(self.problem or "the worker was stopped")
             self._changed()
-            await self._clear_up()
+            await self._clean_up()
 
     async def _launch(self, variables: dict[str, str]) -> Launch:
         if self._engine:
-            return await asyncio.to_thread(self._engine.launch, self.recipe, self._folders, variables, self._port)
-        builtin = self.recipe.builtin or ""
-        return await asyncio.to_thread(self._host.launch, builtin, self.recipe, self._folders, variables)
+            return await asyncio.to_thread(self._engine.launch, self.launch_spec, self._folders, variables, self._port)
+        builtin = self.launch_spec.builtin or ""
+        return await asyncio.to_thread(self._host.launch, builtin, self.launch_spec, self._folders, variables)
 
     async def _watch(self, process: ProcessGroup) -> None:
         starting = asyncio.create_task(self._await_listening(), name=f"start of {self.name}")
         try:
-            await asyncio.wait([process.exited, self._told_to_end], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([process.exited, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
         finally:
             starting.cancel()
-        if not self._told_to_end.done():
+        if not self._end_requested.done():
             self.problem = await self._cause_of_exit(process)
 
     async def _await_listening(self) -> None:
@@ -168,7 +168,7 @@ class LocalWorker:
             async with asyncio.timeout(seconds):
                 await self._listening()
         except TimeoutError:
-            where = f" on port {self.recipe.port}" if self._has_port else ""
+            where = f" on port {self.launch_spec.port}" if self._has_port else ""
             self.end(f"the runtime did not listen{where} within {seconds} s")
         except AgentUnreachable:
             return
@@ -182,12 +182,12 @@ class LocalWorker:
         await self.agent.ready()
 
     async def _cause_of_exit(self, process: ProcessGroup) -> str:
-        if self._engine and self.recipe.memory:
+        if self._engine and self.launch_spec.memory:
             if await asyncio.to_thread(self._engine.ran_out_of_memory, self._folders):
-                return out_of_memory(self.recipe)
+                return out_of_memory(self.launch_spec)
             # podman does not always notice that it was the kernel's doing.
             if process.exited.result() == 128 + signal.SIGKILL:
-                return f"the runtime was ended by SIGKILL; most likely {out_of_memory(self.recipe)}"
+                return f"the runtime was ended by SIGKILL; most likely {out_of_memory(self.launch_spec)}"
         wrapped = bool(self._engine) or isinstance(self._host.sandbox, bubblewrap.Sandbox)
         cause = f"the runtime {describe_exit(process.exited.result(), wrapped=wrapped)}"
         if self.started:
@@ -195,7 +195,7 @@ class LocalWorker:
         await process.close()
         return f"{cause}{BEFORE_LISTENING}{self.log.tail(5).strip()[-1000:] or 'it wrote nothing'}"
 
-    async def _clear_up(self) -> None:
+    async def _clean_up(self) -> None:
         if self.process:
             await self.process.close()
         if self.problem:
@@ -206,6 +206,6 @@ class LocalWorker:
         await asyncio.to_thread(self._folders.delete)
 
 
-def out_of_memory(recipe: LaunchSpec) -> str:
-    limit = recipe.container["resources"]["limits"]["memory"]
+def out_of_memory(launch_spec: LaunchSpec) -> str:
+    limit = launch_spec.container["resources"]["limits"]["memory"]
     return f"the runtime ran out of memory: it used more than its limit of {limit}; raise the limit or use less"

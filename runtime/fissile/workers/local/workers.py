@@ -1,4 +1,4 @@
-"""The Workers seam on one machine.
+"""The Workers interface on one machine: each worker is a process or a container.
 
 Invariants:
 - Nothing is kept across a restart but logs: the executor ensures its groups again.
@@ -9,13 +9,13 @@ Invariants:
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from fissile.agent.core import Agent
+from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
 from fissile.model import names
@@ -45,14 +45,13 @@ PUBLISHED = "the container engine is in a virtual machine, so its port is publis
 @dataclass
 class _Group:
     spec: Group
-    recipe: LaunchSpec
+    launch_spec: LaunchSpec
     engine: Engine | None
     size: int
+    next_fill: Deadline
     problem: str = ""
     failures: int = 0
     paused_until: float = 0
-    next_fill: float = math.inf
-    timer: asyncio.TimerHandle | None = None
     announced: GroupState | None = None
 
     def state(self) -> GroupState:
@@ -89,7 +88,7 @@ class LocalWorkers(WorkerFeed):
         self._max_workers = max_workers
         self._groups: dict[Key, _Group] = {}
         self._workers: dict[Key, LocalWorker] = {}
-        self._lives: set[asyncio.Task[object]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self._group_subscribers: list[Callable[[GroupState], None]] = []
         self._background = Background()
         self._running = asyncio.Event()
@@ -108,18 +107,18 @@ class LocalWorkers(WorkerFeed):
         ]
 
     async def run(self) -> NoReturn:
-        await asyncio.to_thread(self._take_over)
+        await asyncio.to_thread(self._clean_up_earlier_run)
         self._running.set()
         try:
-            chores = {"memory": self._police(), "logs": self._prune(), "network": self._follow_network()}
-            await run_together({"tasks": self._background.run(), **chores})
+            loops = {"memory": self._enforce_memory_limits(), "logs": self._prune(), "network": self._follow_network()}
+            await run_together({"tasks": self._background.run(), **loops})
         finally:
             self._running.clear()
             for worker in self._workers.values():
                 worker.end()
-            # They are not cancelled, so that none is interrupted while it clears up.
-            await asyncio.gather(*self._lives, return_exceptions=True)
-            await asyncio.to_thread(self._host.ground.clear)
+            # They are not cancelled, so that none is interrupted while it cleans up.
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await asyncio.to_thread(self._host.work_dirs.clear)
 
     async def synced(self) -> None:
         await self._running.wait()
@@ -138,20 +137,26 @@ class LocalWorkers(WorkerFeed):
 
     async def ensure(self, group: Group) -> list[str]:
         await self.synced()
-        recipe = launch_spec_for(group.template, can_pin_cores=CAN_PIN_CORES)
-        engine = None if recipe.builtin else Engine.find(recipe.container["image"])
-        if recipe.builtin:
-            await self._prepare(recipe.builtin)
+        launch_spec = launch_spec_for(group.template, can_pin_cores=CAN_PIN_CORES)
+        engine = None if launch_spec.builtin else Engine.find(launch_spec.container["image"])
+        if launch_spec.builtin:
+            await self._prepare(launch_spec.builtin)
         is_published = engine and not await asyncio.to_thread(engine.shares_sockets)
-        unhonoured = [*recipe.unhonoured, *([PUBLISHED] if is_published else [])]
+        unhonoured = [*launch_spec.unhonoured, *([PUBLISHED] if is_published else [])]
         key = group.namespace, group.name
         known = self._groups.get(key)
         if known is None:
-            known = self._groups[key] = _Group(group, recipe, engine, size_of(group, None))
+            next_fill = Deadline(lambda: self._fill(key))
+            self._groups[key] = _Group(group, launch_spec, engine, size_of(group, None), next_fill)
         else:
             if (known.spec.template, known.spec.version) != (group.template, group.version):
                 known.problem, known.failures, known.paused_until = "", 0, 0
-            known.spec, known.recipe, known.engine, known.size = group, recipe, engine, size_of(group, known.size)
+            known.spec, known.launch_spec, known.engine, known.size = (
+                group,
+                launch_spec,
+                engine,
+                size_of(group, known.size),
+            )
         self._fill_after(key, 0)
         scaling = group.autoscaling
         if scaling and scaling.maximum > max(scaling.minimum, 1):
@@ -181,7 +186,7 @@ class LocalWorkers(WorkerFeed):
 
     def agent(self, worker: Worker) -> AgentControl:
         local = self._workers.get(worker.key)
-        return local.agent if local else _Gone(worker.name)
+        return local.agent if local else _MissingAgent(worker.name)
 
     def labels_of(self, worker: Worker) -> Mapping[str, str]:
         """Its group's, and those that `assign` gave it. Empty if it has gone."""
@@ -191,13 +196,13 @@ class LocalWorkers(WorkerFeed):
     async def _prepare(self, builtin: str) -> None:
         await self._host.prepare(builtin)
 
-    def _take_over(self) -> None:
-        ground = self._host.ground
-        process_tree.kill_orphans(ground.workers)
-        remove_leftovers(ground.workers)
-        ground.prepare()
-        ground.network.mkdir()
-        copy_network_files(ground.network)
+    def _clean_up_earlier_run(self) -> None:
+        work_dirs = self._host.work_dirs
+        process_tree.kill_orphans(work_dirs.workers)
+        remove_leftovers(work_dirs.workers)
+        work_dirs.prepare()
+        work_dirs.network.mkdir()
+        copy_network_files(work_dirs.network)
         self.lack_of_sandbox()  # tries the sandbox out here, off the loop
 
     def _members(self, key: Key) -> list[LocalWorker]:
@@ -208,24 +213,19 @@ class LocalWorkers(WorkerFeed):
         ]
 
     def _fill_after(self, key: Key, seconds: float) -> None:
-        loop = asyncio.get_running_loop()
-        due = loop.time() + seconds
-        if (group := self._groups.get(key)) and due < group.next_fill:
-            if group.timer:
-                group.timer.cancel()
-            group.next_fill, group.timer = due, loop.call_later(seconds, self._fill, key)
+        if group := self._groups.get(key):
+            group.next_fill.after(seconds)
 
     def _fill(self, key: Key) -> None:
         if not (group := self._groups.get(key)) or not self._running.is_set():
             return
-        group.next_fill = math.inf
         alive = [worker for worker in self._members(key) if not worker.cleared]
         alive.sort(key=lambda worker: not (worker.revisions or worker.agent.loaded))
         start, stop = plan([Member(worker.name, group.made(worker), worker.ready) for worker in alive], group.size)
         for name in stop:
             self._stop(self._workers[key[0], name])
         pause = group.paused_until - asyncio.get_running_loop().time()
-        room = max(self._max_workers - len(self._lives), 0)
+        room = max(self._max_workers - len(self._tasks), 0)
         if start and pause > 0:
             self._fill_after(key, pause)
         else:
@@ -241,13 +241,13 @@ class LocalWorkers(WorkerFeed):
             notify_group(self._group_subscribers, state)
 
     def _start(self, group: _Group) -> None:
-        worker = self._worker_type(group.spec, group.recipe, group.engine, self._host, self._on_change)
+        worker = self._worker_type(group.spec, group.launch_spec, group.engine, self._host, self._on_change)
         self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
         if function := group.spec.labels.get(names.FUNCTION_NAME):
-            worker.log.file_under(function, group.spec.labels.get(names.FUNCTION_UID, ""))
-        life = asyncio.create_task(self._live(worker), name=f"worker {worker.name}")
-        self._lives.add(life)
-        life.add_done_callback(self._lives.discard)
+            worker.log.link_to(function, group.spec.labels.get(names.FUNCTION_UID, ""))
+        task = asyncio.create_task(self._live(worker), name=f"worker {worker.name}")
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         self._publish(worker.key, worker.view())
 
     async def _live(self, worker: LocalWorker) -> None:
@@ -292,26 +292,26 @@ class LocalWorkers(WorkerFeed):
             self._publish(worker.key, None)
             del self.agents[worker.address]
 
-    async def _police(self) -> NoReturn:
+    async def _enforce_memory_limits(self) -> NoReturn:
         """A container's engine enforces its limit. A process has only this."""
-        meter = process_tree.MemoryMonitor()
+        monitor = process_tree.MemoryMonitor()
         while True:
             await asyncio.sleep(MEMORY_CHECK_SECONDS)
             limited = {
                 worker.process.pid: worker
                 for worker in self._workers.values()
-                if worker.recipe.builtin and worker.recipe.memory and worker.process and worker.process.pid
+                if worker.launch_spec.builtin and worker.launch_spec.memory and worker.process and worker.process.pid
                 if not worker.ended
             }
             if limited:
-                limits = {pid: worker.allowance for pid, worker in limited.items()}
-                for pid in await asyncio.to_thread(meter.over, limits):
-                    limited[pid].end(out_of_memory(limited[pid].recipe))
+                limits = {pid: worker.memory_limit for pid, worker in limited.items()}
+                for pid in await asyncio.to_thread(monitor.over, limits):
+                    limited[pid].end(out_of_memory(limited[pid].launch_spec))
 
     async def _follow_network(self) -> NoReturn:
         while True:
             await asyncio.sleep(NETWORK_SECONDS)
-            await asyncio.to_thread(copy_network_files, self._host.ground.network)
+            await asyncio.to_thread(copy_network_files, self._host.work_dirs.network)
 
     async def _prune(self) -> NoReturn:
         await self.prune_logs()
@@ -324,15 +324,15 @@ class LocalWorkers(WorkerFeed):
 
 
 @dataclass(frozen=True)
-class _Gone:
+class _MissingAgent:
     """The agent of a worker that is no longer listed."""
 
     name: str
 
-    async def specialize(self, order: SpecializeRequest) -> None:
+    async def specialize(self, request: SpecializeRequest) -> None:
         await self.state()
 
-    async def preload(self, order: SpecializeRequest) -> Paused:
+    async def preload(self, request: SpecializeRequest) -> Paused:
         raise AgentUnreachable(f"worker {self.name} has gone")
 
     async def state(self) -> AgentState:

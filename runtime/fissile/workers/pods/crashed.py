@@ -51,10 +51,10 @@ def has_crashed(pod: Generic, state: AgentState) -> bool:
 
 class CrashedPods:
     def __init__(
-        self, store: RestStore, pods: Informer[Generic], settings: WorkerSettings, lacks_room: Callable[[str], bool]
+        self, store: RestStore, pods: Informer[Generic], settings: WorkerSettings, is_over_quota: Callable[[str], bool]
     ) -> None:
-        """`lacks_room` says whether a namespace's quota refuses pods, in which case it keeps none."""
-        self._store, self._settings, self._lacks_room = store, settings, lacks_room
+        """`is_over_quota` says whether a namespace's quota refuses pods, in which case it keeps none."""
+        self._store, self._settings, self._is_over_quota = store, settings, is_over_quota
         self._kept_in = pods.index(lambda pod: [(pod.metadata.namespace, "")] if _is_kept(pod) else [])
         self._queue: WorkQueue[str] = WorkQueue("crashed pods", self._sweep)
         pods.subscribe(lambda _old, new: self.review(new.metadata.namespace) if new and _is_kept(new) else None)
@@ -82,11 +82,11 @@ class CrashedPods:
 
     async def _sweep(self, namespace: str) -> float | None:
         pods, now = [_kept(pod) for pod in self._kept_in((namespace, ""))], time.time()
-        doomed = pods if pods and self._lacks_room(namespace) else surplus(pods, now)
-        for pod in doomed:
+        expired = pods if pods and self._is_over_quota(namespace) else surplus(pods, now)
+        for pod in expired:
             with suppress(NotFound):
                 await self._store.delete(POD, namespace, pod.name, grace_seconds=GRACE_SECONDS)
-        return min((pod.since + KEPT_SECONDS - now for pod in pods if pod not in doomed), default=None)
+        return min((pod.since + KEPT_SECONDS - now for pod in pods if pod not in expired), default=None)
 
 
 def _is_kept(pod: Generic) -> bool:

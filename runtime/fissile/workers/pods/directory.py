@@ -14,7 +14,7 @@ from fissile.workers.pods.views import trim_pod, worker_of
 
 
 class PodDirectory(WorkerFeed):
-    """It needs only to list and watch pods. Builders and crashed pods are left out."""
+    """The WorkerDirectory of a cluster. It only lists and watches pods, and leaves out builders and crashed ones."""
 
     _of_builders = False
 

@@ -1,4 +1,4 @@
-"""The Secrets that give agents their namespace's key: one for each owner, so that it goes when the owner does."""
+"""The Secrets that give agents their namespace's key: one for each owner, so that it is deleted with the owner."""
 
 import json
 from collections.abc import Callable, Collection

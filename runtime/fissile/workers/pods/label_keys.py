@@ -1,4 +1,4 @@
-"""The labels and annotations by which the cluster holds all that is known of groups and workers."""
+"""The labels and annotations that hold all the state of groups and workers on a cluster."""
 
 from collections.abc import Mapping
 
@@ -44,6 +44,6 @@ _NOT_INHERITED = (
 )
 
 
-def inherited(marks: Mapping[str, str]) -> dict[str, str]:
+def inherited(metadata: Mapping[str, str]) -> dict[str, str]:
     """Those of an Environment's or Function's labels or annotations that its workers get."""
-    return {name: value for name, value in marks.items() if not name.startswith(_NOT_INHERITED)}
+    return {name: value for name, value in metadata.items() if not name.startswith(_NOT_INHERITED)}

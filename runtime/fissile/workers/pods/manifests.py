@@ -1,4 +1,4 @@
-"""The objects that make up a group. None of them holds a number of replicas: see `replicas_for`."""
+"""Builds a group's Deployment, Service, autoscaler and key. None holds a number of replicas: see `replicas_for`."""
 
 import base64
 import json

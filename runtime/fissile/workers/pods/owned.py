@@ -1,7 +1,7 @@
-"""The objects of one kind that we own, each kept as it should be with no needless write.
+"""Applies the Kubernetes objects of one kind that we own, and writes only when they differ or have drifted.
 
 The API server adds defaults and rewrites quantities, so what is stored never equals what was sent. Each object
-therefore bears a stamp of two digests: of what was sent, and of what the server made of it. The first shows
+therefore has an annotation with two digests: of what was sent, and of what the server made of it. The first shows
 that something else is now wanted, and the second that someone has edited the object, also across a restart.
 Replicas and `kubectl rollout restart` are left out of both, as others may set them.
 """
@@ -39,7 +39,7 @@ class OwnedObjects:
         """Returns whether it wrote anything but replicas."""
         key = wanted["metadata"]["namespace"], wanted["metadata"]["name"]
         cached = self.cache.get(*key)
-        if cached and key not in self._written and _is_settled(cached, wanted) and _has_size(cached, replicas):
+        if cached and key not in self._written and _is_up_to_date(cached, wanted) and _has_size(cached, replicas):
             return False
         # A controller's status write may come between our read and our write.
         for _ in range(_ATTEMPTS - 1):
@@ -63,7 +63,7 @@ class OwnedObjects:
         if seen and seen.metadata.deletion_timestamp:
             raise Conflict(f"{self._kind.name} {key[1]} is still being deleted")
         self._written.add(key)
-        if not seen or not _is_settled(seen, wanted):
+        if not seen or not _is_up_to_date(seen, wanted):
             await self._write(key, wanted, live, replicas)
             return True
         if replicas and not _has_size(seen, replicas):
@@ -73,7 +73,7 @@ class OwnedObjects:
         return False
 
     async def _write(self, key: Key, wanted: Json, live: Json | None, replicas: Replicas | None) -> None:
-        sent = _with_annotation(wanted, label_keys.CONTENT_HASH, _stamp(wanted, _content(wanted)))
+        sent = _with_annotation(wanted, label_keys.CONTENT_HASH, _content_hash(wanted, _content(wanted)))
         if replicas:
             sent["spec"] = sent["spec"] | {"replicas": replicas(live["spec"]["replicas"] if live else None)}
             if live and (restarted := _restart_mark(live["spec"])):
@@ -81,9 +81,9 @@ class OwnedObjects:
                     sent["spec"]["template"], label_keys.RESTARTED_AT, restarted
                 )
         stored = await self._replace(key, sent, live) if live else await self._store.create(self._kind, sent)
-        if not _is_settled(self._view(stored), wanted):
-            stamp = {label_keys.CONTENT_HASH: _stamp(wanted, _content(stored))}
-            await self._store.patch(self._kind, *key, {"metadata": {"annotations": stamp}})
+        if not _is_up_to_date(self._view(stored), wanted):
+            content_hash = {label_keys.CONTENT_HASH: _content_hash(wanted, _content(stored))}
+            await self._store.patch(self._kind, *key, {"metadata": {"annotations": content_hash}})
 
     async def _replace(self, key: Key, sent: Json, live: Json) -> Json:
         carried = {field: live["metadata"].get(field) for field in ("resourceVersion", "finalizers")}
@@ -114,15 +114,15 @@ def _content(raw: Json) -> str:
     return digest([spec, raw.get("data")])
 
 
-def _stamp(wanted: Json, content: str) -> str:
+def _content_hash(wanted: Json, content: str) -> str:
     return f"{digest(wanted)}-{content}"
 
 
-def _is_settled(seen: Generic, wanted: Json) -> bool:
+def _is_up_to_date(seen: Generic, wanted: Json) -> bool:
     live, metadata = seen.metadata, wanted["metadata"]
     return (
         not live.deletion_timestamp
-        and live.annotations.get(label_keys.CONTENT_HASH) == _stamp(wanted, seen.spec["content"])
+        and live.annotations.get(label_keys.CONTENT_HASH) == _content_hash(wanted, seen.spec["content"])
         and live.labels.items() >= metadata["labels"].items()
         and live.annotations.items() >= metadata["annotations"].items()
         and [owner.uid for owner in live.owner_references] == [owner["uid"] for owner in metadata["ownerReferences"]]

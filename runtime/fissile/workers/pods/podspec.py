@@ -1,4 +1,4 @@
-"""A worker's pod: the merged template, with the agent beside it.
+"""Builds a worker's PodSpec: the merged template, with the agent as a sidecar.
 
 What is added after the merge only fills gaps, so a user's own setting wins wherever the allow-list admits it.
 """
@@ -104,7 +104,7 @@ def key_name(owner_uid: str) -> str:
 
 
 def _with_early_eviction(tolerations: list[Json]) -> list[Json]:
-    """The author's word on a taint stands. A toleration with no key is for every taint."""
+    """The user's own toleration of a taint wins. A toleration with no key is for every taint."""
     keys = [each.get("key") or "" for each in tolerations if each.get("effect") in (None, "", "NoExecute")]
     return tolerations + [
         {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}

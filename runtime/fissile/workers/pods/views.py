@@ -1,4 +1,4 @@
-"""What a pod says about its worker.
+"""Converts a pod to a Worker, with the reason why it does not start.
 
 Whoever can write pods in a namespace can forge everything here but the namespace itself. So the namespace
 alone decides which key a worker is addressed with, and whose calls it may get.
@@ -121,5 +121,5 @@ def _container_problem(container: Json, status: Json, stopping: bool) -> str:
         cause = f"it used more than its limit of {limit}; raise the limit or use less" if limit else "its node had none"
         return f"container {name} ran out of memory: {cause}"
     again = " and keeps crashing" if reason == "CrashLoopBackOff" else ""
-    last_words = ended.get("message", "").strip()[-500:]
-    return f"container {name} exited with code {ended.get('exitCode')}{again}" + (last_words and f": {last_words}")
+    last_output = ended.get("message", "").strip()[-500:]
+    return f"container {name} exited with code {ended.get('exitCode')}{again}" + (last_output and f": {last_output}")

@@ -1,4 +1,4 @@
-"""The Workers seam on Kubernetes.
+"""The Workers interface on Kubernetes: each group is a Deployment.
 
 Invariants:
 - All that is known of a group or a worker is in the cluster, so a new executor adopts what it finds.
@@ -44,7 +44,7 @@ from fissile.workers.pods.podspec import build_pod, has_open_port
 from fissile.workers.pods.views import worker_of
 
 # For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
-SPENT_GRACE_SECONDS = 5
+FINISHED_GRACE_SECONDS = 5
 ASK_AGENT_SECONDS = 2
 _NOT_ISOLATED = (
     "its image listens on a port that other namespaces could reach, as this cluster does not enforce NetworkPolicies; "
@@ -53,7 +53,7 @@ _NOT_ISOLATED = (
 
 
 class PodWorkers(PodDirectory):
-    """Only one should run at a time, as each keeps the agents' keys as its own are."""
+    """Workers as pods. Only one may run at a time, as each rewrites the agents' keys to match its own."""
 
     def __init__(self, store: RestStore, tenants: Tenants, keys: Keys, settings: WorkerSettings) -> None:
         super().__init__(store, tenants)
@@ -63,14 +63,14 @@ class PodWorkers(PodDirectory):
         self._services = OwnedObjects(store, SERVICE, tenants, label_keys.GROUP)
         self._autoscalers = OwnedObjects(store, AUTOSCALER, tenants, label_keys.GROUP)
         self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
-        self._crashed = CrashedPods(store, self._pods, settings, self._lacks_room)
+        self._crashed = CrashedPods(store, self._pods, settings, self._is_over_quota)
         self._with_policies: set[tuple[str, str]] = set()
         self._group_subscribers: list[Callable[[GroupState], None]] = []
         # The Deployment is removed last: for as long as it is listed, an interrupted removal is tried again.
-        self._parts = parts = [*([] if self._of_builders else [self._autoscalers, self._services]), self._deployments]
+        self._owned = parts = [*([] if self._of_builders else [self._autoscalers, self._services]), self._deployments]
         self._caches = [self._pods, self._keys.secrets.cache, *(part.cache for part in parts)]
         for part in parts:
-            part.cache.subscribe(self._on_part)
+            part.cache.subscribe(self._on_owned)
         self._keys.secrets.cache.subscribe(self._on_key)
         for cache in (self._pods, self._deployments.cache):
             cache.subscribe(self._on_key_user)
@@ -102,12 +102,12 @@ class PodWorkers(PodDirectory):
         if not settings.isolated and self._tenants.are_several() and has_open_port(group, pod, settings):
             await self._end(group)  # it may have started while it was alone, or while policies were enforced
             raise Unrunnable("NotIsolated", _NOT_ISOLATED)
-        await self._refuse_tokens(group.namespace, pod)
+        await self._reject_token_secrets(group.namespace, pod)
         await self._ensure_policies(group)
         unhonoured = overridden_resources(group.template, pod["containers"][0])
         await self._keys.ensure(group.namespace, group.owner)
         try:
-            identity, at_once = self._tenants.identity(group.namespace, account), self._has_useless_spares(group)
+            identity, at_once = self._tenants.identity(group.namespace, account), self._has_unusable_pods(group)
             deployment = manifests.build_deployment(group, pod, settings, identity=identity, all_at_once=at_once)
             await self._deployments.ensure(deployment, partial(manifests.replicas_for, group))
             if group.autoscaling:
@@ -121,7 +121,7 @@ class PodWorkers(PodDirectory):
 
     async def remove(self, namespace: str, group: str) -> None:
         self._with_policies.discard((namespace, group))
-        for part in self._parts:
+        for part in self._owned:
             await part.delete(namespace, group)
 
     async def assign(
@@ -139,10 +139,10 @@ class PodWorkers(PodDirectory):
             await self._store.patch(POD, *worker.key, {"metadata": metadata})
 
     async def stop(self, worker: Worker) -> None:
-        spent, pod = await self._state_if_spent(worker), self._pods.get(*worker.key)
+        finished, pod = await self._state_if_finished(worker), self._pods.get(*worker.key)
         with suppress(NotFound):
-            if not (spent and pod and has_crashed(pod, spent) and await self._crashed.keep(pod)):
-                await self._store.delete(POD, *worker.key, grace_seconds=SPENT_GRACE_SECONDS if spent else None)
+            if not (finished and pod and has_crashed(pod, finished) and await self._crashed.keep(pod)):
+                await self._store.delete(POD, *worker.key, grace_seconds=FINISHED_GRACE_SECONDS if finished else None)
 
     def agent(self, worker: Worker) -> AgentControl:
         keys = self._agent_keys.scoped(worker.namespace)
@@ -174,25 +174,25 @@ class PodWorkers(PodDirectory):
         await self.synced()
         await self._keys.run()
 
-    def _has_useless_spares(self, group: Group) -> bool:
-        spares = () if group.autoscaling else (one for one in self.all() if not (one.unseals or one.claimed))
-        return any((one.namespace, one.group) == (group.namespace, group.name) for one in spares)
+    def _has_unusable_pods(self, group: Group) -> bool:
+        unusable = () if group.autoscaling else (one for one in self.all() if not (one.unseals or one.claimed))
+        return any((one.namespace, one.group) == (group.namespace, group.name) for one in unusable)
 
     def _key_users(self) -> list[GroupState | Worker]:
         """An Environment's builders share the key of its pool."""
         return [*map(_state_of, self._deployments.cache.all()), *map(worker_of, self._pods.all())]
 
-    async def _state_if_spent(self, worker: Worker) -> AgentState | None:
+    async def _state_if_finished(self, worker: Worker) -> AgentState | None:
         with suppress(AgentUnreachable, TimeoutError):
             state = await asyncio.wait_for(self.agent(worker).state(), ASK_AGENT_SECONDS)
             return state if all(load["phase"] == "ended" for load in state["loads"]) else None
         return None
 
-    def _lacks_room(self, namespace: str) -> bool:
+    def _is_over_quota(self, namespace: str) -> bool:
         groups = (one for one in self._deployments.cache.all() if one.metadata.namespace == namespace)
         return any("exceeded quota" in one.status["problem"] for one in groups)
 
-    async def _refuse_tokens(self, namespace: str, pod: Json) -> None:
+    async def _reject_token_secrets(self, namespace: str, pod: Json) -> None:
         """A Secret's name does not tell that it holds a service account's token."""
         for name in sorted(safety.references(pod).secrets):
             with suppress(NotFound):
@@ -200,7 +200,7 @@ class PodWorkers(PodDirectory):
                     secret = SECRET.parse(await self._store.get(SECRET, namespace, name))
                     refuse_unsafe(safety.secret_problems(name, secret.type))
 
-    def _on_part(self, old: Generic | None, new: Generic | None) -> None:
+    def _on_owned(self, old: Generic | None, new: Generic | None) -> None:
         if new and new.status["problem"]:
             self._crashed.review(new.metadata.namespace)
         if (part := new or old) and self._is_mine(part) and _differ(old, new):
@@ -244,7 +244,7 @@ def _differ(old: Generic | None, new: Generic | None) -> bool:
 
 
 class PodBuilders(PodWorkers):
-    """It has no Services or autoscalers. It makes agents' keys, and leaves their upkeep to the executor."""
+    """Builders as pods. They have no Services or autoscalers, and the executor maintains their agents' keys."""
 
     _of_builders = True
 

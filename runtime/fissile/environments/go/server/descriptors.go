@@ -35,7 +35,7 @@ func lendOutputs() {
 }
 
 // isFit is false from the time that the function has closed its output, or used up its descriptors. The reserve is
-// then given up, for the calls in hand and the order to exit.
+// then given up, for the calls in hand and the request to exit.
 func isFit() bool {
 	fitness.Lock()
 	defer fitness.Unlock()

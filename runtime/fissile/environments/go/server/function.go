@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 )
 
-type order struct {
+type specializeRequest struct {
 	Filepath     string
 	FunctionName string
 	EnvVersion   int
@@ -31,7 +31,7 @@ type loadError struct {
 	Traceback string `json:"traceback,omitempty"`
 }
 
-func refuse(format string, values ...any) *loadError {
+func loadErrorf(format string, values ...any) *loadError {
 	return &loadError{Type: "LoadError", Message: fmt.Sprintf(format, values...)}
 }
 
@@ -51,21 +51,21 @@ func (f *function) load(body io.Reader) (failure *loadError) {
 		}
 	}()
 	if f.handler.Load() != nil {
-		return refuse("this worker already holds a function")
+		return loadErrorf("this worker already holds a function")
 	}
-	order := order{Filepath: "/userfunc/user"}
-	if err := json.NewDecoder(body).Decode(&order); err != nil {
-		return refuse("the order is not valid: %v", err)
+	spec := specializeRequest{Filepath: "/userfunc/user"}
+	if err := json.NewDecoder(body).Decode(&spec); err != nil {
+		return loadErrorf("the specialize request is not valid: %v", err)
 	}
-	for name, value := range order.Variables {
+	for name, value := range spec.Variables {
 		if err := os.Setenv(name, value); err != nil {
-			return refuse("the variable %q cannot be set: %v", name, err)
+			return loadErrorf("the variable %q cannot be set: %v", name, err)
 		}
 	}
-	if order.FunctionName == "" || order.EnvVersion == 1 {
-		order.FunctionName = "Handler"
+	if spec.FunctionName == "" || spec.EnvVersion == 1 {
+		spec.FunctionName = "Handler"
 	}
-	handler, failure := open(order.Filepath, order.FunctionName)
+	handler, failure := open(spec.Filepath, spec.FunctionName)
 	if failure == nil {
 		f.handler.Store(&handler)
 	}
@@ -77,16 +77,16 @@ func open(code, name string) (http.Handler, *loadError) {
 	if entries, err := os.ReadDir(code); err == nil && len(entries) > 0 {
 		file = filepath.Join(code, entries[0].Name())
 	} else if _, err := os.Stat(code); err != nil {
-		return nil, refuse("there is no code at %s", code)
+		return nil, loadErrorf("there is no code at %s", code)
 	}
 	opened, err := plugin.Open(file)
 	if err != nil {
-		return nil, refuse("the code is not a plugin built by %s; deploy Go source with --src, "+
+		return nil, loadErrorf("the code is not a plugin built by %s; deploy Go source with --src, "+
 			"so that this environment's builder compiles it (%v)", runtime.Version(), err)
 	}
 	symbol, err := opened.Lookup(name)
 	if err != nil {
-		return nil, refuse("package main exports no %s; define it, or set the entry point", name)
+		return nil, loadErrorf("package main exports no %s; define it, or set the entry point", name)
 	}
 	switch handler := symbol.(type) {
 	case func(http.ResponseWriter, *http.Request):
@@ -100,7 +100,7 @@ func open(code, name string) (http.Handler, *loadError) {
 	case http.Handler: // A variable's symbol is a pointer to it, so this covers http.HandlerFunc too.
 		return handler, nil
 	}
-	return nil, refuse("%s is a %T; it must be an http.Handler or a func(http.ResponseWriter, *http.Request)", name, symbol)
+	return nil, loadErrorf("%s is a %T; it must be an http.Handler or a func(http.ResponseWriter, *http.Request)", name, symbol)
 }
 
 func (f *function) call(w http.ResponseWriter, r *http.Request) {

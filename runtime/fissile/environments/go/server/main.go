@@ -67,8 +67,8 @@ func likeFission(function *function) http.HandlerFunc {
 	}
 }
 
-func specialize(w http.ResponseWriter, function *function, order io.Reader) {
-	if failure := function.load(order); failure != nil {
+func specialize(w http.ResponseWriter, function *function, spec io.Reader) {
+	if failure := function.load(spec); failure != nil {
 		log.Print(failure.Message, "\n", failure.Traceback)
 		answer(w, http.StatusInternalServerError, failure)
 	}

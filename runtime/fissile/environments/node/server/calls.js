@@ -1,4 +1,4 @@
-// Serves calls with Express's request and response, and keeps each one's trouble to itself.
+// Serves calls with Express's request and response, and keeps each one's errors to itself.
 "use strict";
 
 const { AsyncLocalStorage } = require("node:async_hooks");

@@ -7,10 +7,10 @@ const { once } = require("node:events");
 const { MessageChannel, parentPort, workerData: folder } = require("node:worker_threads");
 const { NEVER_TIME_OUT, answer, listenAt, readText } = require("./http");
 
-// With no order, it asks which calls are running.
-async function askMainThread(order) {
+// With no specialize request, it asks which calls are running.
+async function askMainThread(spec) {
   const { port1, port2 } = new MessageChannel();
-  parentPort.postMessage({ order, reply: port2 }, [port2]);
+  parentPort.postMessage({ spec, reply: port2 }, [port2]);
   const [outcome] = await once(port1, "message");
   return outcome;
 }

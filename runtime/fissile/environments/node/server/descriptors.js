@@ -36,7 +36,7 @@ function open(count) {
 
 const reserve = open(RESERVED);
 
-// True from the first time that it is. The reserve is then given up, for the calls in hand and the order to exit.
+// True from the first time that it is. The reserve is then given up, for the calls in hand and the request to exit.
 function ranOut() {
   if (!reserve.length) return true;
   const opened = open(NEEDED);

@@ -72,12 +72,12 @@ class Functions {
   async specialize(text) {
     const where = {};
     try {
-      const order = JSON.parse(text);
-      Object.assign(process.env, order.variables);
-      where.code = path.resolve(order.filepath || "/userfunc/user");
+      const spec = JSON.parse(text);
+      Object.assign(process.env, spec.variables);
+      where.code = path.resolve(spec.filepath || "/userfunc/user");
       if (fs.existsSync(where.code)) where.code = fs.realpathSync(where.code);
-      const handler = await this.#load(where, order.envVersion === 1 ? "" : (order.functionName ?? "").trim());
-      this.#byUid.set(order.FunctionMetadata?.uid ?? "", (this.#latest = { handler }));
+      const handler = await this.#load(where, spec.envVersion === 1 ? "" : (spec.functionName ?? "").trim());
+      this.#byUid.set(spec.FunctionMetadata?.uid ?? "", (this.#latest = { handler }));
       return [200, {}];
     } catch (error) {
       const report = describe(error, where);

@@ -39,18 +39,18 @@ function serve(onRequest) {
 async function servePrivately(folder) {
   await listenAt(serve(calls.onRequest), path.join(folder, "call.sock"));
   const control = new Worker(path.join(__dirname, "control.js"), { workerData: folder });
-  control.on("error", fail).on("message", async ({ order, reply }) => {
-    reply.postMessage(order === undefined ? [200, { calls: [...running] }] : await functions.specialize(order));
+  control.on("error", fail).on("message", async ({ spec, reply }) => {
+    reply.postMessage(spec === undefined ? [200, { calls: [...running] }] : await functions.specialize(spec));
     reply.close();
   });
 }
 
 function serveLikeFission(port) {
   serve(async (request, response) => {
-    const order = `${request.method} ${request.url}`;
-    if (order === "GET /healthz") answer(response, [200, {}]);
-    else if (order === "POST /specialize") answer(response, await functions.specialize("{}"));
-    else if (order === "POST /v2/specialize") answer(response, await functions.specialize(await readText(request)));
+    const line = `${request.method} ${request.url}`;
+    if (line === "GET /healthz") answer(response, [200, {}]);
+    else if (line === "POST /specialize") answer(response, await functions.specialize("{}"));
+    else if (line === "POST /v2/specialize") answer(response, await functions.specialize(await readText(request)));
     else calls.onRequest(request, response);
   }).listen(port);
 }

@@ -18,7 +18,7 @@ final class Session
     private const INFO = ['protocol' => 1, 'features' => ['variables', 'echo', 'running']];
     private const SPARE_DESCRIPTORS = 4;
 
-    private readonly string $orderFile;
+    private readonly string $specializeFile;
     private readonly string $copy;
     private readonly Running $running;
     private ?Code $code = null;
@@ -33,7 +33,7 @@ final class Session
         string $folder,
         private readonly int $server,
     ) {
-        [$this->orderFile, $this->copy] = ["$folder/order.json", "$folder/function.php"];
+        [$this->specializeFile, $this->copy] = ["$folder/specialize.json", "$folder/function.php"];
         $this->running = new Running($folder);
     }
 
@@ -90,16 +90,17 @@ final class Session
             }
         });
         try {
-            if (file_exists($this->orderFile)) {
+            if (file_exists($this->specializeFile)) {
                 throw new LoadError('this worker already holds a function');
             }
             @unlink($this->copy);
-            $order = json_decode($text, true, flags: JSON_THROW_ON_ERROR);
-            $root = self::rootOf($order);
-            $this->codeOf($order)->check();
+            $spec = json_decode($text, true, flags: JSON_THROW_ON_ERROR);
+            $root = self::rootOf($spec);
+            $this->codeOf($spec)->check();
             getmypid() === $process || exit(0);
-            if (!file_put_contents($draft = "$this->orderFile.$process", $text) || !rename($draft, $this->orderFile)) {
-                throw new LoadError("cannot write $this->orderFile");
+            $draft = "$this->specializeFile.$process";
+            if (!file_put_contents($draft, $text) || !rename($draft, $this->specializeFile)) {
+                throw new LoadError("cannot write $this->specializeFile");
             }
             $error = null;
         } catch (\Throwable $error) {
@@ -108,11 +109,11 @@ final class Session
 
     private function call(Request $request): void
     {
-        if ($this->code === null && !file_exists($this->orderFile)) {
+        if ($this->code === null && !file_exists($this->specializeFile)) {
             $this->connection->sendText($request, self::FAILED, 'text/plain', "no function is loaded\n");
             return;
         }
-        $this->code ??= $this->codeOf(json_decode(file_get_contents($this->orderFile), true));
+        $this->code ??= $this->codeOf(json_decode(file_get_contents($this->specializeFile), true));
         try {
             Context::begin($request, $this->code->file);
             $this->code->handler === null ? $this->runScript($request) : $this->runHandler($request);
@@ -259,21 +260,21 @@ final class Session
         $this->connection->sendText($request, $status, 'application/json', $text);
     }
 
-    /** @param array<string, mixed> $order */
-    private function codeOf(array $order): Code
+    /** @param array<string, mixed> $spec */
+    private function codeOf(array $spec): Code
     {
-        foreach ($order['variables'] ?? [] as $name => $value) {
+        foreach ($spec['variables'] ?? [] as $name => $value) {
             putenv("$name=$value");
         }
         $_ENV = getenv();
-        $entryPoint = ($order['envVersion'] ?? 2) === 1 ? '' : $order['functionName'] ?? '';
-        return new Code(self::rootOf($order), $entryPoint, $this->copy);
+        $entryPoint = ($spec['envVersion'] ?? 2) === 1 ? '' : $spec['functionName'] ?? '';
+        return new Code(self::rootOf($spec), $entryPoint, $this->copy);
     }
 
-    /** @param array<string, mixed> $order */
-    private static function rootOf(array $order): string
+    /** @param array<string, mixed> $spec */
+    private static function rootOf(array $spec): string
     {
-        $path = $order['filepath'] ?? '/userfunc/user';
+        $path = $spec['filepath'] ?? '/userfunc/user';
         return realpath($path) ?: $path;
     }
 

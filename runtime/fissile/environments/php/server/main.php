@@ -2,7 +2,7 @@
 // The PHP environment's server. This process only accepts; each connection gets a process of its own.
 //
 // No function's code ever runs here, so a fatal error or `exit` costs one connection at most, and no two
-// processes share a database connection that the code opened as it loaded. The order is kept in a file, for
+// processes share a database connection that the code opened as it loaded. The request is kept in a file, for
 // whichever process takes the next call.
 //
 // This is PHP's command line, where a handler can stay loaded and code can fork. web.php adds what a web server would.
@@ -58,7 +58,7 @@ function main(): never
         ini_set('session.gc_probability', '1');
     }
     $state = $folder ?: $scratch;
-    @unlink("$state/order.json");
+    @unlink("$state/specialize.json");
 
     pcntl_async_signals(true);
     pcntl_signal(SIGCHLD, SIG_IGN);

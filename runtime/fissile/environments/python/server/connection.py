@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection's requests, parsed from whatever bytes its current owner reads."""
+"""Parses one HTTP/1.1 connection's requests from whatever bytes its current owner reads."""
 
 import socket
 from collections import deque

@@ -1,4 +1,4 @@
-"""Exceptions as their author wants to read them: without the frames of this server and of the import system."""
+"""Formats a function's exceptions without the frames of this server and of the import system."""
 
 import sys
 import traceback

@@ -18,14 +18,14 @@ from .handlers import fastapi_style, fdk_style, wsgi
 from .handlers.asgi import Application, Asgi
 from .handlers.flask_style import FlaskStyle, make_app
 from .handlers.styles import Style, find_handler, style_of
-from .handlers.websocket import Room
+from .handlers.websocket import WebSocketHandler
 from .isolation import calls, loops
 from .loading import affinity
 from .loading.importing import Importer, split_entry_point
 from .loading.sources import Sources
-from .serving.blocking import BlockingHandler, Function, Home, Resolve, always, never, send
+from .serving.blocking import BlockingHandler, ConnectionOwner, Function, Resolve, always, never, send
 from .serving.eventloop import EventLoop
-from .serving.threads import Threads
+from .serving.threads import Reactor
 
 SHUTDOWN_SECONDS = 5
 
@@ -34,23 +34,25 @@ class Functions:
     """The first function lives on the main thread. A later one has a thread of its own, unless it uses signals."""
 
     def __init__(self, resolve: Resolve) -> None:
-        self.main_thread = Threads(resolve)
-        self.threads = Threads(resolve, runs_functions=False)  # For orders, and for finding a call's function.
+        self.main_thread = Reactor(resolve)
+        self.threads = Reactor(
+            resolve, runs_functions=False
+        )  # For control requests, and for finding a call's function.
         self._resolve = resolve
         self._importer = Importer()
         self._loading = threading.Lock()
-        self._spare_home: Threads | None = None
+        self._spare_reactor: Reactor | None = None
         self._applications: list[tuple[Asgi, EventLoop]] = []
         self._by_uid: dict[bytes, Function] = {}
-        self._latest = Function(functools.partial(refuse, 500, "no function is loaded"), self.threads)
-        self._unknown = Function(functools.partial(refuse, 404, "this worker holds no such function"), self.threads)
+        self._latest = Function(functools.partial(send_error, 500, "no function is loaded"), self.threads)
+        self._unknown = Function(functools.partial(send_error, 404, "this worker holds no such function"), self.threads)
         self._spare_app: flask.Flask | None = make_app()
         with self._spare_app.test_request_context():
             pass  # Flask imports and compiles a good deal for its first request.
 
     @property
-    def likely_home(self) -> Home:
-        return self._latest.home if len(self._by_uid) == 1 else self.threads
+    def likely_owner(self) -> ConnectionOwner:
+        return self._latest.owner if len(self._by_uid) == 1 else self.threads
 
     def find(self, request: Request) -> Function:
         if len(self._by_uid) < 2:
@@ -61,29 +63,29 @@ class Functions:
         with self._loading:
             sources = Sources(code)
             overlap = affinity.Overlap(sources)
-            home = self._home_for(sources)
+            reactor = self._reactor_for(sources)
             _set_variables(variables)
-            app, handler = _import_on(home, lambda: self._import(code, entry_point))
-            if home is self._spare_home:
+            app, handler = _import_on(reactor, lambda: self._import(code, entry_point))
+            if reactor is self._spare_reactor:
                 if overlap.has_alarm_decorator():
-                    home = self.main_thread
+                    reactor = self.main_thread
                 else:
-                    self._spare_home = None
+                    self._spare_reactor = None
             is_fdk = variables.get("FN_FORMAT") == fdk_style.FORMAT
-            function = self._host(app, handler, is_fdk, home, never if slots == 1 else overlap)
+            function = self._host(app, handler, is_fdk, reactor, never if slots == 1 else overlap)
             self._by_uid[uid.encode()] = self._latest = function
 
     def shut_down(self) -> None:
         for application, loop in self._applications:
             loop.wait_for(application.stop(), SHUTDOWN_SECONDS)
 
-    def _home_for(self, sources: Sources) -> Threads:
+    def _reactor_for(self, sources: Sources) -> Reactor:
         if not self._by_uid or affinity.needs_main_thread(sources):
             return self.main_thread
-        if self._spare_home is None:
-            self._spare_home = Threads(self._resolve)
-            self._spare_home.start()
-        return self._spare_home
+        if self._spare_reactor is None:
+            self._spare_reactor = Reactor(self._resolve)
+            self._spare_reactor.start()
+        return self._spare_reactor
 
     def _import(self, code: Path, entry_point: str) -> tuple[flask.Flask, Callable[..., Any]]:
         module, name = split_entry_point(entry_point)
@@ -104,33 +106,37 @@ class Functions:
         app: flask.Flask,
         handler: Callable[..., Any],
         is_fdk: bool,
-        home: Threads,
+        reactor: Reactor,
         may_overlap: Callable[[], bool],
     ) -> Function:
         style = Style.FDK if is_fdk else style_of(handler)
         is_async = style in (Style.ASGI, Style.FLASK_ASYNC) or inspect.iscoroutinefunction(handler)
         is_alone = may_overlap is never
         if not is_async and not is_alone:
-            home.call(home.allow_overlap)
-        run_blocking = functools.partial(home.outside_loop, may_overlap=may_overlap)
+            reactor.call(reactor.allow_overlap)
+        run_blocking = functools.partial(reactor.outside_loop, may_overlap=may_overlap)
         match style:
             case Style.FLASK:
-                return Function(FlaskStyle(app, handler, home, is_alone).serve, home, may_overlap)
+                return Function(FlaskStyle(app, handler, reactor, is_alone).serve, reactor, may_overlap)
             case Style.WSGI:
-                return Function(functools.partial(wsgi.serve, handler), home, may_overlap)
+                return Function(functools.partial(wsgi.serve, handler), reactor, may_overlap)
             case Style.WEBSOCKET:  # One socket would keep the others waiting for as long as it is open.
-                return Function(_websockets_only(app, Room(handler)), home, never if is_alone else always)
+                return Function(
+                    _websockets_only(app, WebSocketHandler(handler)), reactor, never if is_alone else always
+                )
             case Style.FLASK_ASYNC:
-                return Function(FlaskStyle(app, handler, home, is_alone).serve_async, self._event_loop(home, is_async))
+                return Function(
+                    FlaskStyle(app, handler, reactor, is_alone).serve_async, self._event_loop(reactor, is_async)
+                )
             case Style.FASTAPI:
                 application = fastapi_style.make_application(handler, run_blocking)
-                return Function(Asgi(application).serve, self._event_loop(home, is_async))
+                return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.FDK:
                 application = fdk_style.make_application(handler, run_blocking)
                 loops.use_asyncios_own()  # The FDK picks uvloop for its own server, which does not run.
-                return Function(Asgi(application).serve, self._event_loop(home, is_async))
+                return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.ASGI:
-                return self._host_asgi(handler, self._event_loop(home, is_async))
+                return self._host_asgi(handler, self._event_loop(reactor, is_async))
 
     def _host_asgi(self, application: Application, loop: EventLoop) -> Function:
         asgi = Asgi(application)
@@ -141,22 +147,22 @@ class Functions:
         self._applications.append((asgi, loop))
         return Function(asgi.serve, loop)
 
-    def _event_loop(self, home: Threads, is_async: bool) -> EventLoop:
-        return EventLoop(self._resolve, home, home.call(loops.take) if is_async and not home.loop else None)
+    def _event_loop(self, reactor: Reactor, is_async: bool) -> EventLoop:
+        return EventLoop(self._resolve, reactor, reactor.call(loops.take) if is_async and not reactor.loop else None)
 
 
-def _import_on(home: Threads, job: Callable[[], Any]) -> Any:
+def _import_on(reactor: Reactor, job: Callable[[], Any]) -> Any:
     def run() -> Any:
         with calls.importing():
             result = job()
-        home.keep_context()
+        reactor.keep_context()
         loops.keep_open()
         return result
 
-    return home.call(run)
+    return reactor.call(run)
 
 
-def refuse(code: int, reason: str, connection: Connection, request: Request) -> None:
+def send_error(code: int, reason: str, connection: Connection, request: Request) -> None:
     send(connection, replies.whole(request, code, replies.TEXT, f"{reason}\n".encode()))
 
 
@@ -168,12 +174,12 @@ def _set_variables(variables: dict[str, str]) -> None:
     sys.path += [folder for folder in variables.get("PYTHONPATH", "").split(os.pathsep) if folder]
 
 
-def _websockets_only(app: flask.Flask, room: Room) -> BlockingHandler:
+def _websockets_only(app: flask.Flask, handler: WebSocketHandler) -> BlockingHandler:
     def serve(connection: Connection, request: Request) -> None:
         if not request.is_websocket:
-            refuse(426, "this function takes WebSocket connections only", connection, request)
+            send_error(426, "this function takes WebSocket connections only", connection, request)
             return
         with app.request_context(wsgi.make_environ(request, wsgi.body_stream(connection, request))):
-            room.serve(connection, request)
+            handler.serve(connection, request)
 
     return serve

@@ -1,4 +1,4 @@
-"""Whether this process can serve another call. Descriptors that a call has leaked or closed cannot be mended."""
+"""The health check: whether this process can serve another call. Leaked or closed descriptors are beyond repair."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ HEADROOM = 8
 
 _spares: list[int] = []
 _canary: tuple[int, int] | None = None  # A descriptor and its inode.
-_is_spoiled = False
+_is_unhealthy = False
 
 
 def prepare() -> None:
@@ -22,32 +22,32 @@ def prepare() -> None:
     _spares.extend(os.dup(reader) for _ in range(SPARES))
 
 
-def was_fit() -> bool:
+def was_healthy() -> bool:
     """As of the last look."""
-    return not _is_spoiled
+    return not _is_unhealthy
 
 
-def is_fit() -> bool:
+def is_healthy() -> bool:
     """The lowest free descriptor is always the next, so all are nearly used up when one near the limit is open."""
-    if not _is_spoiled:
+    if not _is_unhealthy:
         try:
             os.get_inheritable(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - HEADROOM)
         except (OSError, OverflowError):
             return True
-        spoil("the function has used up its file descriptors")
+        mark_unhealthy("the function has used up its file descriptors")
     return False
 
 
-def spoil(reason: str) -> None:
-    global _is_spoiled
-    if not _is_spoiled:
-        _is_spoiled = True
+def mark_unhealthy(reason: str) -> None:
+    global _is_unhealthy
+    if not _is_unhealthy:
+        _is_unhealthy = True
         print(f"{reason}, so this worker will be replaced", file=sys.__stderr__)
 
 
 def free_a_spare() -> bool:
-    """So that the next caller can be turned away, and an order obeyed. False when none is left."""
-    spoil("the function has used up its file descriptors")
+    """So that the next call can be rejected, and a control request served. False when none is left."""
+    mark_unhealthy("the function has used up its file descriptors")
     if not _spares:
         return False
     os.close(_spares.pop())

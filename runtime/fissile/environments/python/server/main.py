@@ -90,7 +90,7 @@ def _accept_on(listener: socket.socket, worker: Worker, is_control: bool) -> Non
                 print(f"cannot accept a connection: {error}", file=sys.__stderr__)
                 time.sleep(0.1)
         for connection in arrived:
-            (functions.threads if is_control else functions.likely_home).adopt(connection)
+            (functions.threads if is_control else functions.likely_owner).adopt(connection)
 
     listener.setblocking(False)
     functions.threads.watch(forks.withhold(listener), accept_all)
@@ -117,10 +117,10 @@ def _obey_signals(worker: Worker) -> None:
         signal.signal(number, stop)
     forks.prepare(stop)
     # Handlers run on the main thread, which would sleep through a signal that came just before it began to wait.
-    bell, ringer = socket.socketpair()
-    ringer.setblocking(False)
-    signal.set_wakeup_fd(ringer.detach(), warn_on_full_buffer=False)
-    worker.functions.main_thread.watch(forks.withhold(bell), lambda: bell.recv(1))
+    wakeup_reader, wakeup_writer = socket.socketpair()
+    wakeup_writer.setblocking(False)
+    signal.set_wakeup_fd(wakeup_writer.detach(), warn_on_full_buffer=False)
+    worker.functions.main_thread.watch(forks.withhold(wakeup_reader), lambda: wakeup_reader.recv(1))
 
 
 def _shut_down(worker: Worker) -> NoReturn:

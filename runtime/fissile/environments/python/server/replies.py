@@ -1,4 +1,4 @@
-"""Replies as bytes. Framing is ours alone, so no handler can put a kept-alive connection out of step."""
+"""Encodes HTTP responses. Framing is ours alone, so no handler can put a kept-alive connection out of step."""
 
 import re
 from collections.abc import Iterable
@@ -34,11 +34,11 @@ def end_of_head(request: Request, closes: bool = True) -> bytes:
     end = b"Connection: close\r\n\r\n" if closes and not request.keep_alive else b"\r\n"
     if not request.token:
         return end
-    retire, more = b"" if health.is_fit() else b" retire", b" more" if request.goes_on else b""
+    retire, more = b"" if health.is_healthy() else b" retire", b" more" if request.goes_on else b""
     return b"Fissile-Agent: %b%b%b\r\n%b" % (request.token, retire, more, end)
 
 
-def refusal(request: Request) -> bytes:
+def rejection(request: Request) -> bytes:
     """Tells the agent that no code has seen the call, so that another worker may take it."""
     request.answered, request.keep_alive = True, False
     head = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n"

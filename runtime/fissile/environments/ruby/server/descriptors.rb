@@ -11,7 +11,7 @@ module Fissile
       [$stdout, $stderr].product(%i[close close_write]) { |stream, name| stream.define_singleton_method(name) { nil } }
     end
 
-    # True from the first time that it is. The reserve is then given up, for the calls in hand and the order to exit.
+    # True from the first time that it is. The reserve is then given up, for the calls in hand and the request to exit.
     def self.ran_out?
       opened = []
       NEEDED.times { opened << RESERVE.first.dup }

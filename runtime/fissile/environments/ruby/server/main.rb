@@ -97,10 +97,10 @@ module Fissile
     def specialize(text)
       raise LoadError, 'this worker already holds a function' if @function
 
-      order = JSON.parse(text)
-      ENV.update(order['variables'] || {})
-      code = File.expand_path(order['filepath'] || '/userfunc/user')
-      @function = Children.confine { Function.new(code, order['envVersion'] == 1 ? '' : order['functionName'].to_s) }
+      spec = JSON.parse(text)
+      ENV.update(spec['variables'] || {})
+      code = File.expand_path(spec['filepath'] || '/userfunc/user')
+      @function = Children.confine { Function.new(code, spec['envVersion'] == 1 ? '' : spec['functionName'].to_s) }
       answer(200)
     rescue Exception => e # Syntax errors and `exit` are not StandardErrors.
       warn Errors.traceback(e)

@@ -1,4 +1,4 @@
-"""The seam between archives and where their bytes are. Every verb blocks, so callers use threads."""
+"""The Blobs interface, which stores archives' bytes. Every method blocks, so callers use `off_loop`."""
 
 import asyncio
 from collections.abc import Callable

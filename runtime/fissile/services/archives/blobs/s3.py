@@ -1,8 +1,8 @@
-"""Blobs as objects in a bucket, with no more rights than `fissile_pulumi.bucket`'s policy gives."""
+"""Blobs as objects in a bucket, with no more permissions than `fissile_pulumi.bucket`'s policy gives."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import boto3
@@ -12,6 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.response import StreamingBody
 
+from fissile.base.retries import backoff, retry
 from fissile.http import proxies
 from fissile.services.archives.blobs.base import Blob, BlobsError, Reader
 from fissile.settings.storage import ArchivePlace
@@ -53,21 +54,13 @@ class S3Blobs:
             self.client.upload_file(str(file), self._bucket, self._folder + key, Config=_TRANSFER)
 
     def write(self, key: str, content: bytes, *, replace: bool = True) -> None:
+        put = partial(self.client.put_object, Bucket=self._bucket, Key=self._folder + key, Body=content)
         with _errors(self._bucket, "write to"):
-            if replace:
-                self.client.put_object(Bucket=self._bucket, Key=self._folder + key, Body=content)
-                return
-            for tries in range(1, CONFLICT_TRIES + 1):
-                try:
-                    self.client.put_object(Bucket=self._bucket, Key=self._folder + key, Body=content, IfNoneMatch="*")
-                    return
-                except ClientError as error:
-                    if _status(error) == 412:
-                        return
-                    # 409 tells of another request in progress, which may yet fail or be a delete.
-                    if _status(error) != 409 or tries == CONFLICT_TRIES:
-                        raise
-                time.sleep(0.05 * tries)
+            try:
+                retry(put if replace else partial(put, IfNoneMatch="*"), _conflict_delay)
+            except ClientError as error:
+                if replace or _status(error) != 412:
+                    raise
 
     def open(self, key: str) -> tuple[int, Reader] | None:
         with _errors(self._bucket, "read from"):
@@ -81,7 +74,7 @@ class S3Blobs:
         return found["ContentLength"], _Download(self._bucket, found["Body"])
 
     def stat(self, key: str) -> Blob | None:
-        """By a listing, which unlike HEAD tells a missing key from a missing bucket or right."""
+        """By a listing, which unlike HEAD tells a missing key from a missing bucket or permission."""
         return next((blob for blob in self.list(key) if blob.key == key), None)
 
     def list(self, prefix: str = "") -> list[Blob]:
@@ -119,6 +112,12 @@ def _errors(bucket: str, doing: str) -> Iterator[None]:
             f"The storage service cannot {doing} the bucket {bucket}: {str(error).rstrip('.')}. "
             "Try again, or check the bucket and the service's credentials."
         ) from error
+
+
+def _conflict_delay(error: Exception, failures: int) -> float | None:
+    """409 tells of another request in progress, which may yet fail or be a delete."""
+    is_conflict = isinstance(error, ClientError) and _status(error) == 409
+    return backoff(failures, first=0.05) if is_conflict and failures < CONFLICT_TRIES else None
 
 
 def _status(error: ClientError) -> int:

@@ -1,4 +1,4 @@
-"""Files that are still being written, where nobody can see them."""
+"""The staging folder, for files that are still being written."""
 
 import errno
 import secrets
@@ -11,7 +11,7 @@ from fissile.services.archives.blobs.base import BlobsError, StorageFull
 
 # Left free for the marks that deleting needs, and for the embedded node's database.
 RESERVE_BYTES = 16 * 1024**2
-_MAKE_ROOM = "Delete the Packages and archives that are not needed, or give it more space."
+_HINT = "Delete the Packages and archives that are not needed, or give it more space."
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def disk_errors() -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise StorageFull(f"The storage service's disk is full. {_MAKE_ROOM}") from error
+            raise StorageFull(f"The storage service's disk is full. {_HINT}") from error
         raise BlobsError(f"The storage service cannot use its disk: {error.strerror}. Check its volume.") from error
 
 
@@ -40,7 +40,7 @@ def check_free_space(staging: Path, size: int) -> None:
         free = max(shutil.disk_usage(staging).free - RESERVE_BYTES, 0)
     if size > free:
         raise StorageFull(
-            f"The storage service's disk is full: the archive has {size:,} bytes, and {free:,} are free. {_MAKE_ROOM}"
+            f"The storage service's disk is full: the archive has {size:,} bytes, and {free:,} are free. {_HINT}"
         )
 
 

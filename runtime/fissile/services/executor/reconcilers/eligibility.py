@@ -40,11 +40,11 @@ def package_blocks(function: Function, environment: Environment | None, package:
         return blocked
     if spec.deployment.empty and spec.source.empty:
         return Blocked("PackageEmpty", f"Package {name} holds no code. Give it some with `fissile pkg update`.")
-    standing = builds.build_state(package, environment)
-    if standing == "failed":
+    build_state = builds.build_state(package, environment)
+    if build_state == "failed":
         message = f"The build of Package {name} failed:\n{status.build_log[-BUILD_LOG_TAIL:]}"
         return Blocked("PackageBuildFailed", message)
-    if standing == "owed":
+    if build_state == "pending":
         return Blocked("Building", f"Package {name} is being built.", temporary=True)
     return None
 

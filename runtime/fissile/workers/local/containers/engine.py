@@ -1,4 +1,4 @@
-"""Images that are not built in, run by podman or docker."""
+"""The container engine, podman or docker, which runs the images that are not built in."""
 
 import asyncio
 import functools
@@ -66,7 +66,7 @@ class Engine:
 
     def launch(
         self,
-        recipe: LaunchSpec,
+        launch_spec: LaunchSpec,
         folders: WorkerDirs,
         variables: Mapping[str, str],
         port: int,
@@ -76,26 +76,26 @@ class Engine:
 
         The container's port is published at `port`. With none, it is at `port_socket`.
         """
-        container, name = recipe.container, _container_name(folders.root)
+        container, name = launch_spec.container, _container_name(folders.root)
         (folders.root / _MARKER).write_text(self.program)
         options = [f"--name={name}", "--security-opt=no-new-privileges"]
         before: list[str] = []
-        if recipe.is_fdk:
+        if launch_spec.is_fdk:
             options += _fdk_options(folders)
         elif port:
-            options.append(f"--publish=127.0.0.1:{port}:{recipe.port}")
+            options.append(f"--publish=127.0.0.1:{port}:{launch_spec.port}")
         else:
-            before = self._after_proxy(recipe.port, folders)
+            before = self._after_proxy(launch_spec.port, folders)
             options.append(f"--network=container:{_proxy_name(name)}")
         if self.is_podman:
             options.append("--http-proxy=false")
         if policy := {"Always": "always", "Never": "never"}.get(str(container.get("imagePullPolicy"))):
             options.append(f"--pull={policy}")
-        if recipe.memory:
-            options += [f"--memory={recipe.memory}", f"--memory-swap={recipe.memory}"]
-        if recipe.cpu:
-            options.append(f"--cpus={min(max(math.ceil(recipe.cpu * 100) / 100, 0.01), os.cpu_count() or 1)}")
-        if recipe.has_code:
+        if launch_spec.memory:
+            options += [f"--memory={launch_spec.memory}", f"--memory-swap={launch_spec.memory}"]
+        if launch_spec.cpu:
+            options.append(f"--cpus={min(max(math.ceil(launch_spec.cpu * 100) / 100, 0.01), os.cpu_count() or 1)}")
+        if launch_spec.has_code:
             # `Z` lets this container alone read the folder where SELinux is on.
             options += [
                 f"--volume={folders.code}:{mounts.CODE}:Z",
@@ -123,13 +123,13 @@ class Engine:
 
     def ran_out_of_memory(self, folders: WorkerDirs) -> bool:
         """Blocks."""
-        return self._ask("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
+        return self._run("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
 
     def _after_proxy(self, port: int, folders: WorkerDirs) -> list[str]:
         """A command that starts the port's proxy, and then runs its own arguments."""
-        if self._ask("image", "inspect", "--format=.", PROXY_IMAGE) is None:
+        if self._run("image", "inspect", "--format=.", PROXY_IMAGE) is None:
             tarfile.open(empty := folders.root / "empty.tar", "w").close()
-            self._ask("import", str(empty), PROXY_IMAGE)
+            self._run("import", str(empty), PROXY_IMAGE)
         folders.sockets.chmod(0o777)  # the folder above keeps this machine's other users out
         python, ready = Path(getattr(sys, "_base_executable", sys.executable)).resolve(), "ready"
         proxy = [
@@ -148,7 +148,7 @@ class Engine:
         if not self.is_podman or (slash and ("." in host or ":" in host or host == "localhost")):
             return image
         local = f"localhost/{image}"
-        return local if self._ask("image", "exists", local) is not None else f"docker.io/{image}"
+        return local if self._run("image", "exists", local) is not None else f"docker.io/{image}"
 
     def _removal(self, name: str, *, has_proxy: bool) -> list[str]:
         if self.is_podman:
@@ -157,7 +157,7 @@ class Engine:
             options, names = [], [name, *([_proxy_name(name)] if has_proxy else [])]
         return [self.program, "rm", "--force", "--volumes", *options, *names]
 
-    def _ask(self, *arguments: str) -> str | None:
+    def _run(self, *arguments: str) -> str | None:
         return _output_of([self.program, *arguments])
 
 

@@ -1,4 +1,4 @@
-"""From paths to show and to hide, to the mounts of a sandbox. These calls block."""
+"""Turns the paths to show and to hide into a sandbox's mounts. These calls block."""
 
 import os
 from collections.abc import Iterable, Sequence

@@ -240,6 +240,6 @@ class _WebSocket:
                 else:
                     self._inbox += self._session.receive(connection.take_upgraded())
                     self._stirred.set()
-                    if owed := self._session.output():
-                        await self._channel.send(owed)
+                    if output := self._session.output():
+                        await self._channel.send(output)
         self._stirred.set()

@@ -20,7 +20,7 @@ from ..errors import log_exception
 from ..isolation import forks
 from ..serving.blocking import never, send
 from ..serving.eventloop import Channel
-from ..serving.threads import Threads
+from ..serving.threads import Reactor
 from . import wsgi
 from .flask_context import DeferredContext, can_defer
 
@@ -55,11 +55,11 @@ def _log_unless_gone(exc_info: Any) -> None:
 
 
 class FlaskStyle:
-    def __init__(self, app: flask.Flask, function: Callable[[], Any], home: Threads, is_alone: bool) -> None:
+    def __init__(self, app: flask.Flask, function: Callable[[], Any], reactor: Reactor, is_alone: bool) -> None:
         """`is_alone` says that the function has one call at a time."""
         self._app = app
         self._function = function
-        self._home = home
+        self._reactor = reactor
         self._is_alone = is_alone
         self._defers = can_defer(app)
         self._rules = sorted(app.url_map.iter_rules("function"), key=lambda rule: rule.rule == "/")
@@ -113,7 +113,7 @@ class FlaskStyle:
         finally:
             forks.end_if_child()
         # A plain decorator hides that the function under it is async.
-        return self._home.complete(result) if type(result) is CoroutineType else result
+        return self._reactor.complete(result) if type(result) is CoroutineType else result
 
     def _shortcut(self, request: Request, result: object) -> bytes | None:
         """The reply that Flask would make of the commonest results, without its Response object."""
@@ -178,7 +178,9 @@ class FlaskStyle:
 
         try:
             while True:
-                next_ = self._home.outside_loop(step, never) if self._is_alone else loop.run_in_executor(thread, step)
+                next_ = (
+                    self._reactor.outside_loop(step, never) if self._is_alone else loop.run_in_executor(thread, step)
+                )
                 if (part := await next_) is None:
                     return
                 yield part

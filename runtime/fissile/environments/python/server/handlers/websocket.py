@@ -151,8 +151,8 @@ class WebSocket:
             while True:
                 with self._lock:
                     messages = self._session.receive(self._connection.take_upgraded())
-                    if owed := self._session.output():
-                        send(self._connection, owed)
+                    if output := self._session.output():
+                        send(self._connection, output)
                 for message in messages:
                     self._inbox.put(message)
                 if not self._session.open:
@@ -168,7 +168,7 @@ class Clients(list[WebSocket]):
         return iter(self.copy())  # Others come and go during a broadcast.
 
 
-class Room:
+class WebSocketHandler:
     """Runs `fn(ws, clients)` for each WebSocket of one function."""
 
     def __init__(self, function: Callable[[WebSocket, Clients], object]) -> None:

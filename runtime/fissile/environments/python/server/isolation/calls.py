@@ -1,4 +1,4 @@
-"""The function's code that is running now, and what is put right when a piece of it ends."""
+"""Tracks the function's code that is running, and repairs the process's shared state when it ends."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ def begin(request: Request) -> None:
 def end(request: Request, was_blocking: bool = False) -> None:
     forks.end_if_child()
     if request.token and (request.streams or request.goes_on):
-        health.is_fit()  # Too late for this reply's head, but in time to turn the next call away.
+        health.is_healthy()  # Too late for this reply's head, but in time to turn the next call away.
     with _lock:
         _running.discard(request)
         if not _running:
@@ -42,13 +42,13 @@ def end(request: Request, was_blocking: bool = False) -> None:
             end_blocking()
         try:
             if _running:
-                stdio.mend_closed()
+                stdio.reopen_closed()
             else:
                 stdio.restore()
             _leave_deleted_folder()
         except OSError as error:
             health.exit_if_descriptors_were_closed()
-            health.spoil(f"the function has broken its standard streams or its working folder ({error})")
+            health.mark_unhealthy(f"the function has broken its standard streams or its working folder ({error})")
 
 
 def end_blocking() -> None:
@@ -73,7 +73,7 @@ def importing() -> Iterator[None]:
             _running.discard(mark)
             _leave_deleted_folder()
             if _running:
-                stdio.mend_closed()
+                stdio.reopen_closed()
             else:
                 stdio.keep()
                 _folder = Path.cwd()

@@ -1,4 +1,4 @@
-"""A forked child is the function's process, and no second server.
+"""Fork handling: a child of the function must not act as a second server.
 
 It starts without the server's descriptors, signal handlers and exit hooks. If it comes back from the function's code,
 however it does, it exits as a script would have.

@@ -49,7 +49,7 @@ def unseen_by(loop: asyncio.AbstractEventLoop, function: Callable[[], T]) -> T:
         asyncio._enter_task(loop, task)
 
 
-def mend(loop: Any) -> None:
+def repair(loop: Any) -> None:
     """A call may have shut down the loop's default executor, as a script may at its end."""
     if getattr(getattr(loop, "_default_executor", None), "_shutdown", False):
         loop._default_executor = None

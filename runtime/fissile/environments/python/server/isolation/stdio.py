@@ -1,4 +1,4 @@
-"""The standard streams belong to every call, so none can close them or leave them replaced."""
+"""Protects stdin, stdout and stderr, so that no call can close them or leave them replaced."""
 
 import contextlib
 import errno
@@ -76,7 +76,7 @@ def prepare() -> None:
 
 def keep() -> None:
     """What the code set up as it was imported is what each call starts with."""
-    mend_closed()
+    reopen_closed()
     for descriptor, name in enumerate(_NAMES):
         _streams[descriptor] = getattr(sys, name)
         os.dup2(descriptor, _copies[descriptor].fileno(), inheritable=False)
@@ -100,7 +100,7 @@ def _restore_objects() -> None:
         setattr(sys, name, _streams[descriptor])
 
 
-def mend_closed() -> None:
+def reopen_closed() -> None:
     for descriptor, name in enumerate(_NAMES):
         if _is_closed(getattr(sys, name, None)):
             setattr(sys, name, _own[descriptor])

@@ -1,4 +1,4 @@
-"""Tells code that Python ties to one thread: `signal` works only on the main one, and `sqlite3` on a connection's own.
+"""Detects thread affinity: `signal` works only on the main thread, and `sqlite3` on a connection's own.
 
 A call cannot change threads once it has begun, so this has to be read from the code beforehand.
 """

@@ -1,4 +1,4 @@
-"""Holds an ordinary load still, once its libraries are imported and before the function's own code does anything.
+"""Preloading: pauses an ordinary load once its libraries are imported and before the function's own code does anything.
 
 The load is the one that every worker makes, with all of the function's files and variables in place. All that is
 added is one statement in the function's own modules, after their leading imports, which waits for `resume`.

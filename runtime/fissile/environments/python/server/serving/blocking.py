@@ -2,8 +2,8 @@
 
 So a call costs no switch between threads, and back-pressure in both directions is the socket's own.
 
-Each function has a home. A home owns its connections, and passes one on when the next request on it belongs to
-a function that lives elsewhere. No home ever closes an idle connection.
+Each function has an owner: a reactor, or its event loop. An owner passes a connection on when the next request on it
+belongs to another's function. No owner ever closes an idle connection.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))  # The function may have let
 BlockingHandler = Callable[[Connection, Request], None]
 
 
-class Home(Protocol):
+class ConnectionOwner(Protocol):
     def adopt(self, connection: Connection) -> None:
         """Takes the connection over. Any thread may call this."""
 
@@ -38,9 +38,9 @@ def always() -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    handler: Callable[[Any, Request], Any]  # Of the kind that its home runs.
-    home: Home
-    may_overlap: Callable[[], bool] = always  # Whether a helper may run it, while the home thread is busy.
+    handler: Callable[[Any, Request], Any]  # Of the kind that its owner runs.
+    owner: ConnectionOwner
+    may_overlap: Callable[[], bool] = always  # Whether a helper may run it, while the primary thread is busy.
 
 
 Resolve = Callable[[Connection, Request], Function]

@@ -1,4 +1,4 @@
-"""Serves `async def` handlers and ASGI applications on a home's event loop.
+"""Serves `async def` handlers and ASGI applications on a reactor's event loop.
 
 Each call is one task, and a connection has none. So code that awaits or cancels `all_tasks()` meets nothing of ours.
 """
@@ -14,11 +14,11 @@ from ..connection import LINGER_SECONDS, READ_SIZE, Connection, PeerGone, Reques
 from ..errors import log_exception
 from ..isolation import calls, forks, loops, request_ids
 from .blocking import NO_SIGNAL, Resolve, close
-from .threads import Threads
+from .threads import Reactor
 
 
 class EventLoop:
-    def __init__(self, resolve: Resolve, threads: Threads, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    def __init__(self, resolve: Resolve, threads: Reactor, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.resolve = resolve
         self.loop = threads.need_loop(loop)
         self._threads = threads
@@ -34,22 +34,22 @@ class EventLoop:
         task.add_done_callback(self._forget)
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        loops.mend(self.loop)
+        loops.repair(self.loop)
         self._tasks.pop(task)()
 
     def wait_for(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
-        """Runs a coroutine on the loop, from a thread of another home."""
+        """Runs a coroutine on the loop, from a thread of another reactor."""
         return self._threads.new_context().run(asyncio.run_coroutine_threadsafe, work, self.loop).result(timeout)
 
 
 class Channel:
     """A connection while the loop owns it. It reads ahead by one read at most, which bounds memory."""
 
-    def __init__(self, connection: Connection, home: EventLoop) -> None:
+    def __init__(self, connection: Connection, owner: EventLoop) -> None:
         self.connection = connection
         self.gone: PeerGone | None = None
-        self._home = home
-        self._loop = home.loop
+        self._owner = owner
+        self._loop = owner.loop
         self._fd = connection.sock.fileno()
         self._request: Request | None = None  # The one whose reply is not over.
         self._finished: Request | None = None
@@ -134,13 +134,13 @@ class Channel:
             self._close()
         elif not requests or requests[0] is self._finished:
             self._start_reading()
-        elif (function := self._home.resolve(self.connection, requests[0])).home is self._home:
+        elif (function := self._owner.resolve(self.connection, requests[0])).owner is self._owner:
             self._request = request = requests[0]
             self._start_reading()
-            self._home.start(self._call(function.handler, request), lambda: self._abandon(request))
+            self._owner.start(self._call(function.handler, request), lambda: self._abandon(request))
         else:
             self._release()
-            function.home.adopt(self.connection)
+            function.owner.adopt(self.connection)
 
     async def _call(self, handler: "AsyncHandler", request: Request) -> None:
         request_ids.current.set(request)

@@ -1,11 +1,11 @@
-"""A home: the thread that imported a function, which runs its calls and its event loop, and that thread's helpers.
+"""A leader/followers reactor. Its primary thread imported a function, and runs its calls and its event loop.
 
 Signals, `sqlite3` and thread-locals ask for the importing thread, so it does all the work that it is free for. Python
 threads that all want to run also slow each other down badly. So one thread, the leader, waits for work and does it
 itself. Where calls may overlap, a helper takes the lead when one proves slow, and gives it back when it can.
 
 - Only the holder of `_lead` selects, runs the loop or takes work. Where calls may overlap, it lets go for each call.
-- `_standing_by` is unlocked only while the home thread has no work. Whoever locks it gives that thread the lead.
+- `_standing_by` is unlocked only while the primary thread has no work. Whoever locks it gives that thread the lead.
 - A connection in `_busy` belongs to one thread, which alone may read, write or close it.
 - Readiness may be stale, so the first read never blocks.
 """
@@ -30,12 +30,12 @@ from typing import Any, NoReturn, TypeVar
 from ..connection import Connection, PeerGone, Request
 from ..errors import log_exception
 from ..isolation import calls, forks, loops
-from .blocking import Home, Resolve, close, never, receive, serve
+from .blocking import ConnectionOwner, Resolve, close, never, receive, serve
 
 SLOW_SECONDS = 0.001
 CALLS_TO_FORGET_A_SLOW_ONE = 16
 LAST_STEPS_SECONDS = 0.1
-"""How long a call waits for a home thread that has answered its own caller, before it takes a helper."""
+"""How long a call waits for a primary thread that has answered its own caller, before it takes a helper."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 _EVERY_SIGNAL = signal.valid_signals()
 
@@ -51,7 +51,7 @@ class _Job:
 _Work = Connection | _Job
 
 
-class Threads:
+class Reactor:
     def __init__(self, resolve: Resolve, runs_functions: bool = True) -> None:
         self.loop: asyncio.AbstractEventLoop | None = None
         self._resolve = resolve
@@ -59,47 +59,47 @@ class Threads:
         self._context = contextvars.Context()
         with forks.opening:
             self._selector = forks.withhold(selectors.DefaultSelector())
-            self._bell, self._ringer = map(forks.withhold, socket.socketpair())
-        self._bell.setblocking(False)
-        self._ringer.setblocking(False)
+            self._wakeup_reader, self._wakeup_writer = map(forks.withhold, socket.socketpair())
+        self._wakeup_reader.setblocking(False)
+        self._wakeup_writer.setblocking(False)
         self._lock = threading.Lock()  # Guards the selector's registrations and the two sets.
         self._watched: set[Connection] = set()
         self._busy: set[Connection] = set()
         self._ready: deque[_Work] = deque()
-        self._for_home: deque[_Work] = deque()
-        self._lead, self._standing_by, self._home_turn = _locked(), _locked(), _locked()
-        self._at_home: Request | None = None
+        self._for_primary: deque[_Work] = deque()
+        self._lead, self._standing_by, self._primary_turn = _locked(), _locked(), _locked()
+        self._on_primary: Request | None = None
         self._parked: list[threading.Lock] = []
         self._overlaps = False
         self._calls = 0
-        self._wary_until = 0
+        self._cautious_until = 0
         self._watchdog_needed = threading.Event()
-        self.watch(self._bell, self._silence_bell)
+        self.watch(self._wakeup_reader, self._drain_wakeups)
 
     def run(self) -> NoReturn:
-        """Makes this thread the home thread."""
+        """Makes this thread the primary thread."""
         self._arrive()
         while True:
-            work = self._next(at_home=True)
+            work = self._next(on_primary=True)
             assert work is not None
             if not self._overlaps:
-                self._do(work, at_home=True, has_lead=True)
+                self._do(work, on_primary=True, has_lead=True)
                 continue
             started = self._let_go()
-            self._do(work, at_home=True, has_lead=False)
+            self._do(work, on_primary=True, has_lead=False)
             if self._take_back(started):
                 self._standing_by.acquire()
                 continue
-            if self.loop or self._for_home:
+            if self.loop or self._for_primary:
                 self._ring()
-            self._home_turn.acquire()
+            self._primary_turn.acquire()
 
     def start(self) -> None:
-        """Gives it a new thread for its home."""
+        """Gives it a new thread as its primary."""
         self._start(self.run)
 
     def allow_overlap(self) -> None:
-        """Before the home thread starts, or on it, so that no call is under way."""
+        """Before the primary thread starts, or on it, so that no call is under way."""
         if not self._overlaps:
             _start_unseen(self._watch_for_slow_calls)
             self._overlaps = True
@@ -124,16 +124,16 @@ class Threads:
             self._rest(connection)
 
     def call(self, function: Callable[[], T]) -> T:
-        """Runs it on the home thread, from a thread of another home."""
+        """Runs it on the primary thread, from a thread of another reactor."""
         outcome: Future[T] = Future()
-        self._for_home.append(_Job(lambda: _settle(outcome, function), never))
+        self._for_primary.append(_Job(lambda: _resolve_future(outcome, function), never))
         self._ring()
         if error := outcome.exception():
             raise error
         return outcome.result()
 
     async def outside_loop(self, function: Callable[[], T], may_overlap: Callable[[], bool]) -> T:
-        """Runs blocking code for a task of this home, with no running loop in its sight."""
+        """Runs blocking code for a task of this reactor, with no running loop in its sight."""
         assert self.loop is not None
         if not self._overlaps:
             return loops.unseen_by(self.loop, function)
@@ -141,7 +141,7 @@ class Threads:
         context = contextvars.copy_context()
 
         def run() -> None:
-            context.run(_settle, outcome, function)
+            context.run(_resolve_future, outcome, function)
             calls.end_blocking()
 
         self._ready.append(_Job(run, may_overlap))
@@ -149,9 +149,9 @@ class Threads:
         return await asyncio.wrap_future(outcome)
 
     def complete(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs a coroutine on the loop, for blocking code of this home and in that code's context."""
+        """Runs a coroutine on the loop, for blocking code of this reactor and in that code's context."""
         loop = self.loop or self.need_loop(loops.take())
-        loops.mend(loop)
+        loops.repair(loop)
         if self._overlaps:
             return asyncio.run_coroutine_threadsafe(work, loop).result()
         task = loop.create_task(work)
@@ -183,25 +183,25 @@ class Threads:
 
     # Finding work.
 
-    def _next(self, at_home: bool) -> _Work | None:
-        """None tells a helper that the home thread is waiting for the lead."""
+    def _next(self, on_primary: bool) -> _Work | None:
+        """None tells a helper that the primary thread is waiting for the lead."""
         while True:
-            if at_home:
-                if self._for_home:
-                    return self._for_home.popleft()
-            elif (self._ready or self._for_home or self.loop) and self._home_is_free():
+            if on_primary:
+                if self._for_primary:
+                    return self._for_primary.popleft()
+            elif (self._ready or self._for_primary or self.loop) and self._primary_is_free():
                 return None
             if self._ready:
                 return self._ready.popleft()
             if self.loop is None:
                 self._select(None)
             else:
-                self._run_loop_until_work(self.loop, at_home)
+                self._run_loop_until_work(self.loop, on_primary)
 
-    def _home_is_free(self) -> bool:
-        request = self._at_home
+    def _primary_is_free(self) -> bool:
+        request = self._on_primary
         if self._ready and request and request.ended and not request.goes_on:
-            self._at_home = None
+            self._on_primary = None
             return self._standing_by.acquire(timeout=LAST_STEPS_SECONDS)
         return self._standing_by.acquire(blocking=False)
 
@@ -218,10 +218,10 @@ class Threads:
                     self._busy.add(connection)
                     self._ready.append(connection)
 
-    def _run_loop_until_work(self, loop: asyncio.AbstractEventLoop, at_home: bool) -> None:
+    def _run_loop_until_work(self, loop: asyncio.AbstractEventLoop, on_primary: bool) -> None:
         def notice() -> None:
             self._select(0)
-            if self._ready or self._for_home or not at_home:
+            if self._ready or self._for_primary or not on_primary:
                 loop.stop()
 
         descriptor = self._selector.fileno()
@@ -231,51 +231,51 @@ class Threads:
 
     def _ring(self) -> None:
         with contextlib.suppress(BlockingIOError):  # It is ringing already.
-            self._ringer.send(b"!")
+            self._wakeup_writer.send(b"!")
 
-    def _silence_bell(self) -> None:
+    def _drain_wakeups(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._bell.recv(4096)
+            self._wakeup_reader.recv(4096)
 
     # Doing it.
 
-    def _do(self, work: _Work, at_home: bool, has_lead: bool) -> None:
+    def _do(self, work: _Work, on_primary: bool, has_lead: bool) -> None:
         owner, error = None, None
         if isinstance(work, Connection):
             try:
-                owner = self._serve_arrived(work, at_home)
+                owner = self._serve_arrived(work, on_primary)
             except PeerGone as gone:
                 error = gone
-        elif at_home or work.may_overlap():
+        elif on_primary or work.may_overlap():
             work.run()
         else:
-            self._leave_for_home(work)
-        if at_home:
-            self._at_home = None
+            self._leave_for_primary(work)
+        if on_primary:
+            self._on_primary = None
             if not has_lead:
                 self._standing_by.release()
         if isinstance(work, Connection):
             self._pass_on(work, owner, error)
 
-    def _serve_arrived(self, connection: Connection, at_home: bool) -> Home | None:
+    def _serve_arrived(self, connection: Connection, on_primary: bool) -> ConnectionOwner | None:
         """Serves the requests that have arrived, and returns who owns the connection next; None to close it."""
         if not connection.requests:
             receive(connection, _DONT_WAIT)
         while connection.requests:
             request = connection.requests[0]
             function = self._resolve(connection, request)
-            if function.home is not self or not (at_home or function.may_overlap()):
-                return function.home
-            if at_home:
-                self._at_home = request
+            if function.owner is not self or not (on_primary or function.may_overlap()):
+                return function.owner
+            if on_primary:
+                self._on_primary = request
             if not serve(function.handler, connection, request, is_call=self._runs_functions):
                 return None
         return self
 
-    def _pass_on(self, connection: Connection, owner: Home | None, error: PeerGone | None) -> None:
+    def _pass_on(self, connection: Connection, owner: ConnectionOwner | None, error: PeerGone | None) -> None:
         if owner is self:
             if connection.requests:
-                self._leave_for_home(connection)
+                self._leave_for_primary(connection)
             else:
                 self._rest(connection)
             return
@@ -287,8 +287,8 @@ class Threads:
         else:
             owner.adopt(connection)
 
-    def _leave_for_home(self, work: _Work) -> None:
-        self._for_home.append(work)
+    def _leave_for_primary(self, work: _Work) -> None:
+        self._for_primary.append(work)
         self._ring()
 
     def _rest(self, connection: Connection) -> None:
@@ -309,13 +309,13 @@ class Threads:
         self._arrive()
         turn = _locked()
         while True:
-            work = self._next(at_home=False)
+            work = self._next(on_primary=False)
             if work is None:
                 self._parked.append(turn)
-                self._home_turn.release()
+                self._primary_turn.release()
             else:
                 started = self._let_go()
-                self._do(work, at_home=False, has_lead=False)
+                self._do(work, on_primary=False, has_lead=False)
                 if self._take_back(started):
                     continue
                 self._parked.append(turn)
@@ -323,7 +323,7 @@ class Threads:
 
     def _let_go(self) -> float:
         self._calls += 1
-        if self._calls < self._wary_until:
+        if self._calls < self._cautious_until:
             self._pass_lead()
         else:
             self._lead.release()
@@ -335,12 +335,12 @@ class Threads:
         if self._lead.acquire(blocking=False):
             return True
         if time.monotonic() - started > SLOW_SECONDS:
-            self._wary_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
+            self._cautious_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
         return False
 
     def _pass_lead(self) -> None:
         if self._standing_by.acquire(blocking=False):
-            self._home_turn.release()
+            self._primary_turn.release()
         elif self._parked:
             self._parked.pop().release()
         else:
@@ -359,7 +359,7 @@ class Threads:
                 continue
             self._watchdog_needed.clear()  # Before the attempt, so that a call that starts meanwhile sets it again.
             if self._lead.acquire(blocking=False):
-                self._wary_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
+                self._cautious_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
                 self._pass_lead()
 
 
@@ -382,7 +382,7 @@ def _run_for_good(body: Callable[[], object]) -> None:
         os._exit(1)  # Its callers would wait for ever.
 
 
-def _settle(outcome: Future[T], function: Callable[[], T]) -> None:
+def _resolve_future(outcome: Future[T], function: Callable[[], T]) -> None:
     if not outcome.set_running_or_notify_cancel():
         return
     try:

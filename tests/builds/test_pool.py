@@ -30,46 +30,46 @@ def nobody(_key):
 
 
 @asynccontextmanager
-async def seated(home, **settings):
+async def running_pool(home, **settings):
     async with SqliteStore(home / "database") as store:
         builders = LocalBuilders(home, store, sandbox=False)
-        seats = BuilderPool(builders, BuilderConfig(BuilderSettings(**settings), WorkerSettings()))
-        async with running({"builders": builders.run(), "sweeper": seats.sweeper.run()}):
-            yield seats
+        pool = BuilderPool(builders, BuilderConfig(BuilderSettings(**settings), WorkerSettings()))
+        async with running({"builders": builders.run(), "sweeper": pool.sweeper.run()}):
+            yield pool
 
 
-async def use(seats, group):
-    async with seats.take(group, "", nobody) as taken:
-        return await seats.worker(taken, pytest.fail)
+async def use(pool, group):
+    async with pool.take(group, "", nobody) as taken:
+        return await pool.worker(taken, pytest.fail)
 
 
 async def test_a_builder_is_used_again_until_its_environment_changes(tmp_path):
-    async with seated(tmp_path) as seats:
-        first = await use(seats, group_of())
-        assert await use(seats, group_of()) == first
-        other = await use(seats, group_of(container={"env": [{"name": "A", "value": "b"}]}))
-        await eventually(lambda: list(seats.builders.all()) == [other], "the outdated builder to go")
+    async with running_pool(tmp_path) as pool:
+        first = await use(pool, group_of())
+        assert await use(pool, group_of()) == first
+        other = await use(pool, group_of(container={"env": [{"name": "A", "value": "b"}]}))
+        await eventually(lambda: list(pool.builders.all()) == [other], "the outdated builder to go")
 
 
 async def test_an_unused_builder_goes(tmp_path):
-    async with seated(tmp_path, idle_seconds=0) as seats:
-        await use(seats, group_of())
-        await eventually(lambda: not seats.builders.all() and not seats.builders.groups(), "the builder to go")
+    async with running_pool(tmp_path, idle_seconds=0) as pool:
+        await use(pool, group_of())
+        await eventually(lambda: not pool.builders.all() and not pool.builders.groups(), "the builder to go")
 
 
 async def test_an_environments_first_builder_stays_however_long_it_is_unused(tmp_path):
-    install = BuilderConfig(BuilderSettings(idle_seconds=0), WorkerSettings())
+    config = BuilderConfig(BuilderSettings(idle_seconds=0), WorkerSettings())
     async with SqliteStore(tmp_path / "database") as store:
         spec = manifests.builtin_environment("python")
         made = ENVIRONMENT.parse(await store.create(ENVIRONMENT, ENVIRONMENT.manifest("a", "python", spec=spec)))
-        environments, group = Informer(store, ENVIRONMENT, FixedScope(None)), builder_of(made, install)
-        seats = BuilderPool(builders := LocalBuilders(tmp_path, store, sandbox=False), install)
-        loops = {"builders": builders.run(), "sweeper": seats.sweeper.run(), "environments": environments.run()}
-        async with running(loops | {"upkeep": BuilderReconciler(store, environments, seats, install).run()}):
-            first = await eventually(lambda: seats.ready(("a", f"{group.name}-0")), "a builder before any build")
-            assert await use(seats, group) == first
-            async with seats.take(group, f"{group.name}-1", nobody) as second:
-                await seats.worker(second, pytest.fail)
+        environments, group = Informer(store, ENVIRONMENT, FixedScope(None)), builder_of(made, config)
+        pool = BuilderPool(builders := LocalBuilders(tmp_path, store, sandbox=False), config)
+        loops = {"builders": builders.run(), "sweeper": pool.sweeper.run(), "environments": environments.run()}
+        async with running(loops | {"upkeep": BuilderReconciler(store, environments, pool, config).run()}):
+            first = await eventually(lambda: pool.ready(("a", f"{group.name}-0")), "a builder before any build")
+            assert await use(pool, group) == first
+            async with pool.take(group, f"{group.name}-1", nobody) as second:
+                await pool.worker(second, pytest.fail)
             await eventually(lambda: list(builders.all()) == [first], "only the second to go")
             await store.delete(ENVIRONMENT, "a", "python")
             await eventually(lambda: not builders.all(), "the first to go with its Environment")
@@ -78,12 +78,12 @@ async def test_an_environments_first_builder_stays_however_long_it_is_unused(tmp
 async def test_builds_wait_at_the_limit_and_leave_a_builder_to_the_build_that_had_it(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "FIRST_BUILDER_SECONDS", 0)
     group = group_of()
-    async with seated(tmp_path, builds_per_namespace=2) as seats, AsyncExitStack() as held:
-        newcomer = await held.enter_async_context(seats.take(group, "", lambda key: key[1].endswith("-0")))
-        adopted = await held.enter_async_context(seats.take(group, f"{group.name}-0", nobody))
+    async with running_pool(tmp_path, builds_per_namespace=2) as pool, AsyncExitStack() as held:
+        newcomer = await held.enter_async_context(pool.take(group, "", lambda key: key[1].endswith("-0")))
+        adopted = await held.enter_async_context(pool.take(group, f"{group.name}-0", nobody))
         assert (newcomer.name[-1], adopted.name[-1]) == ("1", "0")
-        third = asyncio.create_task(use(seats, group_of(container={"workingDir": "/"})))
+        third = asyncio.create_task(use(pool, group_of(container={"workingDir": "/"})))
         await asyncio.wait([third], timeout=0.3)
-        assert not third.done() and not seats.builders.groups()
+        assert not third.done() and not pool.builders.groups()
         await held.aclose()
         assert (await third).ready
