@@ -8,7 +8,7 @@ from pulumi import Input, Output
 
 from fissile.images import catalog, lock, tags
 from fissile.model import kinds, names
-from fissile.model.schema.crds import crds
+from fissile.model.crds import crds
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi import generated

@@ -125,4 +125,4 @@ def test_the_commonest_commands_import_little(space):
     }
     listing = imported_by("fn", "list")
     assert "fissile.client.api" in listing
-    assert not listing & {"asyncio", "http.client", "ssl", "yaml", "zipfile", "fissile.model.schema.validation"}
+    assert not listing & {"asyncio", "http.client", "ssl", "yaml", "zipfile", "fissile.model.validation"}

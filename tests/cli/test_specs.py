@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.cli.specs.folder import KINDS
-from fissile.model.kinds import ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE
+from fissile.model.kinds import ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, SPEC_KINDS
 
 # As an old Fission wrote them: zeros, nulls, server fields, a stock image and `method`.
 OLD = """\
@@ -95,7 +94,7 @@ def specs(fissile, space):
 
 
 def versions(space):
-    found = (raw for kind in KINDS for raw in space.api.list(kind, space.name))
+    found = (raw for kind in SPEC_KINDS for raw in space.api.list(kind, space.name))
     return {(raw["kind"], raw["metadata"]["name"]): raw["metadata"]["resourceVersion"] for raw in found}
 
 

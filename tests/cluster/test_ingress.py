@@ -9,9 +9,9 @@ import pytest
 from fissile.client import kubeconfig
 from fissile.client.api import Api
 from fissile.model import names
+from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, POD, SERVICE
 from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT
-from fissile.model.schema.crds import crds
 from fissile.store.rest import RestStore
 from fissile_pulumi.steps.exposure import Plan, problems
 from tests.support.routing import scripted_site

@@ -3,8 +3,8 @@
 from fissile.client import kubeconfig, manifests
 from fissile.client.api import Api
 from fissile.model import names
+from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, DEPLOYMENT, ENVIRONMENT, FUNCTION, TIME_TRIGGER
-from fissile.model.schema.crds import crds
 from fissile_pulumi.steps.kept_keys import scopes_in_use
 
 

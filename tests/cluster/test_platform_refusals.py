@@ -7,8 +7,8 @@ import pytest
 
 from fissile.client import kubeconfig
 from fissile.client.api import Api
+from fissile.model.crds import crds
 from fissile.model.kinds import ENVIRONMENT
-from fissile.model.schema.crds import crds
 from fissile_pulumi.steps.cluster import OWNER
 from fissile_pulumi.steps.preflight import plan_problems, problems
 from tests.harness import engine

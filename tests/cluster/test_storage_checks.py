@@ -12,7 +12,7 @@ from fissile.client import kubeconfig, manifests
 from fissile.client.api import Api
 from fissile.model import kinds
 from fissile.model.archives import ArchiveId
-from fissile.model.schema.crds import crds
+from fissile.model.crds import crds
 from fissile_pulumi.bucket import uploads
 from fissile_pulumi.steps import daemon_check, data_check, pull_secrets, write_check
 from fissile_pulumi.steps.cluster import with_integers

@@ -4,8 +4,8 @@ import pytest
 
 from fissile.kube import config
 from fissile.kube.errors import Expired, Forbidden
+from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, TIME_TRIGGER
-from fissile.model.schema.crds import crds
 from fissile.store.rest import RestStore
 from tests.control import test_lease
 from tests.store import test_contract, test_verdicts

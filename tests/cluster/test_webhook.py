@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fissile.kube.errors import Invalid
+from fissile.model.crds import crds
 from fissile.model.kinds import CUSTOM_KINDS, FUNCTION
-from fissile.model.schema.crds import crds
 from fissile.settings.webhook import validate_path
 from fissile.store.rest import RestStore
 from tests.harness.shell import HarnessError

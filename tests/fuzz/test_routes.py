@@ -5,8 +5,8 @@ import re
 from urllib.parse import unquote_to_bytes
 
 from fissile.base.errors import UserError
+from fissile.model.path_templates import parse_template
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routes.templates import parse_template
 from fissile.model.schema.fields import FunctionRef
 from fissile.services.router.messages import paths
 from fissile.services.router.routing.pattern import Pattern

@@ -8,8 +8,9 @@ import msgspec
 from fissile.model import builds
 from fissile.model.cron import parse_cron
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, QUEUE_TRIGGER, SECRET, TIME_TRIGGER
-from fissile.model.resources.trigger_checks import delivery_problem, timer_problem
-from fissile.model.routes.templates import compile_regex, parse_template
+from fissile.model.path_templates import compile_regex, parse_template
+from fissile.model.resources.delivery import delivery_error
+from fissile.model.resources.timetrigger import timer_error
 from fissile.protocol.logs import LogQuery
 from fissile.services.builder.index_access import access_in
 from fissile.services.builder.plan import _timeout
@@ -98,7 +99,7 @@ def _(rig, length):
 @probes("A timer's subpath", "InvalidTarget")
 def _(rig, length):
     timer = TIME_TRIGGER.parse(build(TIME_TRIGGER, "default", {"spec.subpath": "/".ljust(length, "x")}))
-    return (problem := timer_problem(timer.spec)) and str(problem)
+    return (problem := timer_error(timer.spec)) and str(problem)
 
 
 def subscribe(retries=0, **metadata):
@@ -134,4 +135,4 @@ def _(rig, count):
 @probes("Retries of a tick or an event", "InvalidRetries")
 def _(rig, count):
     raw = build(TIME_TRIGGER, "default", {"metadata.annotations": {"fissile.dev/max-retries": str(count)}})
-    return (problem := delivery_problem(TIME_TRIGGER.parse(raw))) and problem.reason
+    return (problem := delivery_error(TIME_TRIGGER.parse(raw))) and problem.reason

@@ -3,8 +3,7 @@
 import pytest
 
 from fissile.client import manifests
-from fissile.model import kinds
-from fissile.model.schema import validation
+from fissile.model import kinds, validation
 
 FUNCTION = manifests.function("team", "python", "code")
 PACKAGE = {"environment": manifests.reference("team", "python")}

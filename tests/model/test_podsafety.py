@@ -1,6 +1,6 @@
 import pytest
 
-from fissile.model.pods.safety import container_problems, pod_problems, references, secret_problems
+from fissile.model.pods.safety import container_errors, pod_errors, references, secret_errors
 
 KEY = "fissile-key-1234"
 
@@ -32,7 +32,7 @@ def security(**fields):
     ],
 )
 def test_allowed(pod):
-    assert pod_problems(pod) == []
+    assert pod_errors(pod) == []
 
 
 @pytest.mark.parametrize(
@@ -85,25 +85,25 @@ def test_allowed(pod):
     ],
 )
 def test_refused(pod, field):
-    assert [problem.partition(": ")[0] for problem in pod_problems(pod, "spec")] == [f"spec.{field}"]
+    assert [problem.partition(": ")[0] for problem in pod_errors(pod, "spec")] == [f"spec.{field}"]
 
 
 def test_a_container_alone_gets_the_same_rules():
-    assert container_problems({"securityContext": {"privileged": True}}, "c") == [
+    assert container_errors({"securityContext": {"privileged": True}}, "c") == [
         "c.securityContext.privileged: is not allowed; remove it"
     ]
 
 
 def test_a_listed_service_account_passes():
-    assert pod_problems({"serviceAccountName": "cloud"}, service_accounts={"cloud"}) == []
+    assert pod_errors({"serviceAccountName": "cloud"}, service_accounts={"cloud"}) == []
 
 
 def test_the_agent_passes_only_as_we_made_it():
     agent = {"name": "fetcher", "volumeMounts": [{"name": "fissile-key"}]}
     ours = {"containers": [agent], "volumes": [{"name": "fissile-key", "secret": {"secretName": KEY}}]}
-    assert pod_problems(ours, ours=ours) == []
-    assert pod_problems(ours | {"containers": [agent | {"image": "other"}]}, ours=ours)
-    assert pod_problems(ours | {"initContainers": [agent]}, ours=ours)
+    assert pod_errors(ours, ours=ours) == []
+    assert pod_errors(ours | {"containers": [agent | {"image": "other"}]}, ours=ours)
+    assert pod_errors(ours | {"initContainers": [agent]}, ours=ours)
 
 
 def test_references_are_found_by_every_way_in():
@@ -138,5 +138,5 @@ def test_a_field_that_kubernetes_would_drop_hides_no_reference(pod):
 
 
 def test_a_secret_that_holds_a_token_is_refused():
-    assert secret_problems("s", "kubernetes.io/service-account-token")
-    assert not secret_problems("s", "Opaque")
+    assert secret_errors("s", "kubernetes.io/service-account-token")
+    assert not secret_errors("s", "Opaque")

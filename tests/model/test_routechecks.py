@@ -3,13 +3,12 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
-from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routes.checks import problem_with
+from fissile.model.resources.httptrigger import HTTPTriggerSpec, route_error
 
 
 def problem(**changes):
     spec = {"functionref": {"type": "name", "name": "f"}, "relativeurl": "/a", "methods": ["GET"]}
-    return problem_with(msgspec.convert(spec | changes, HTTPTriggerSpec))
+    return route_error(msgspec.convert(spec | changes, HTTPTriggerSpec))
 
 
 def weights(**weights):

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fissile.model.kinds import ENVIRONMENT, FUNCTION, SECRET
-from fissile.model.schema.registry import RULES
+from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, SECRET
 from fissile.model.schema.rules import AdmissionRule, summary
-from fissile.model.schema.validation import (
+from fissile.model.validation import (
     admission_violations,
     as_stored,
     schema_violations,
@@ -39,11 +38,11 @@ def test_admission_rows_are_beyond_the_schema():
     assert [str(row) for row in ADMISSION if judged(row)] == []
 
 
-@pytest.mark.parametrize("kind", RULES, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [kind for kind in EMBEDDED_KINDS if kind.rules], ids=lambda kind: kind.name)
 def test_the_tables_break_every_rule(kind):
     broken = {(found.path.split("[")[0], found.message) for row in SCHEMA if row.kind is kind for found in judged(row)}
     views = [kind.parse(row.new("team")) for row in ADMISSION if row.kind is kind]
-    for rule in RULES[kind]:
+    for rule in kind.rules:
         if isinstance(rule, AdmissionRule):
             assert any(list(rule.check(view)) for view in views)
         else:
@@ -154,5 +153,5 @@ def test_the_kinds_load_no_more_than_their_types():
         "yaml",
         "sqlite3",
         "fissile.model.schema.shapes",
-        "fissile.model.schema.crds",
+        "fissile.model.crds",
     } & set(loaded)

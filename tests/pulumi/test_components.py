@@ -8,8 +8,8 @@ import pulumi
 import pytest
 
 from fissile.auth.keys import Keyring
+from fissile.model.crds import crds
 from fissile.model.resources.revision import digest
-from fissile.model.schema.crds import crds
 from fissile.settings.router import RouterSettings
 from fissile.settings.storage import ArchivePlace
 from fissile.settings.workers import WorkerSettings

@@ -8,9 +8,9 @@ from contextlib import suppress
 import pytest
 
 from fissile.model import names
+from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER
 from fissile.model.routes.ingress import GRANTED, NO_TENANT, Grants
-from fissile.model.schema.crds import crds
 from fissile.services.router.controller.ingress import build_ingress
 from fissile_pulumi import PlatformArgs, certificates, foundation, rehearsal
 from fissile_pulumi.settings.parse import SettingsError, parse

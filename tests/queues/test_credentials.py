@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from fissile.model.kinds import QUEUE_TRIGGER
-from fissile.model.schema.validation import admission_violations
+from fissile.model.validation import admission_violations
 from fissile.services.queues.brokers import adapter_for
 from fissile.services.queues.subscription import Unusable, subscription_of
 from tests.queues.plans import REDIS, objects, told, trigger

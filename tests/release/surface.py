@@ -16,7 +16,7 @@ import pulumi
 import fissile_pulumi
 from fissile.cli.framework import dispatch, groups
 from fissile.cli.framework.grammar import GLOBAL_FLAGS
-from fissile.model.routes import invoking
+from fissile.model import invoking
 from fissile.settings.router import Login
 from fissile.testing import node as testing
 from fissile_pulumi.settings import reference

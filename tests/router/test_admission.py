@@ -5,12 +5,12 @@ import re
 
 import pytest
 
+from fissile.model.path_templates import parse_template
 from fissile.model.routes.admission import Admission
-from fissile.model.routes.claims import Rank, RouteClaim, Standing
+from fissile.model.routes.claims import ClaimState, Rank, RouteClaim
 from fissile.model.routes.host_owners import HostPolicy, shared_hosts
 from fissile.model.routes.ingress import Grants
 from fissile.model.routes.overlaps import Paths
-from fissile.model.routes.templates import parse_template
 from tests.router.test_table import random_route
 
 
@@ -19,7 +19,7 @@ def paths(text):
     return Paths(parse_template(text.removesuffix("...")), text.endswith("..."))
 
 
-def bid(namespace, text, age=0, standing=Standing.ASKS, ingress="", name=None):
+def bid(namespace, text, age=0, standing=ClaimState.ASKS, ingress="", name=None):
     host, slash, path = text.partition("/")
     rank = Rank(standing, ("", age), granted=False)
     return RouteClaim((namespace, name or text), host, host or ingress, paths(slash + path), rank, rank)
@@ -71,7 +71,7 @@ def test_the_narrowest_claim_or_grant_has_a_host():
     grants = {namespace: Grants(hosts=frozenset(some)) for namespace, some in hosts.items()}
     policy = HostPolicy(shared_hosts("fission", "https://FN.test:8443/x", ["*.all.test"]), grants, needs_grants=True)
     bids = [bid("a", "b.test/a"), bid("b", "c.test/a"), bid("d", "/d", ingress="*.d.c.test"), bid("c", "x.d.c.test/a")]
-    admission = Admission(policy, [*bids, bid("a", "a.example/a"), bid("b", "held.c.test/a", 0, Standing.HOLDS)])
+    admission = Admission(policy, [*bids, bid("a", "a.example/a"), bid("b", "held.c.test/a", 0, ClaimState.HOLDS)])
     assert [admission.admits(one.key) for one in bids] == [False, False, True, False]
     expected = {"b.test": "b", "c.test": "c", "x.c.test": "cd", "x.d.c.test": "d", "a.example": "a", "held.c.test": "b"}
     expected |= dict.fromkeys(["fn.test", "x.all.test", "other.example", "router.fission", "192.0.2.1", "*"], "")
@@ -85,17 +85,17 @@ def test_no_url_reaches_two_namespaces_and_the_order_of_changes_does_not_matter(
     for age in range(100):
         key, (text, regex) = (rng.choice("xyz"), str(rng.randrange(5))), random_route(rng)
         host, ingress = rng.choice(["", "", "s.x", "h.x", "g.h.x"]), rng.choice(["", "*.x", "*.h.x"])
-        new = bid(key[0], host + text.removeprefix("h"), age, rng.choice(list(Standing)), ingress, key[1])
+        new = bid(key[0], host + text.removeprefix("h"), age, rng.choice(list(ClaimState)), ingress, key[1])
         regexes[key] = re.compile(regex.pattern.removeprefix("h"))
         changed = admission.put(key, None if rng.random() < 0.2 else new)
         known = (known - changed) | set(filter(admission.admits, changed))
-        afresh = Admission(policy, rng.sample(list(admission.bids.values()), len(admission.bids)))
-        assert known == set(filter(afresh.admits, afresh.bids))
+        afresh = Admission(policy, rng.sample(list(admission.claims.values()), len(admission.claims)))
+        assert known == set(filter(afresh.admits, afresh.claims))
         for host in ("s.x", "h.x", "g.h.x", "other"):
             owners = admission.hosts.of(host)
             assert owners == afresh.hosts.of(host)
             path = "/" + "/".join(rng.choices(["a", "b", "ab"], k=rng.randint(1, 3))) + rng.choice(["", "/"])
             matching = {
-                key[0] for key in known if admission.bids[key].host in ("", host) and regexes[key].fullmatch(path)
+                key[0] for key in known if admission.claims[key].host in ("", host) and regexes[key].fullmatch(path)
             }
             assert len(matching & set(owners or "xyz")) <= 1

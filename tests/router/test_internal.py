@@ -7,8 +7,8 @@ import pytest
 
 from fissile.auth.keys import Keyring
 from fissile.auth.signatures import body_hash, sign
+from fissile.model import invoking
 from fissile.model.kinds import SECRET
-from fissile.model.routes import invoking
 from fissile.settings.router import RouterLimits
 from tests.support.routing import MASTER
 

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from fissile.model.routes.templates import parse_template
+from fissile.model.path_templates import parse_template
 from fissile.services.router.messages import paths
 from fissile.services.router.routing.pattern import Pattern
 from fissile.services.router.routing.table import Entry, RouteConflict, RouteTable

@@ -13,9 +13,14 @@ from fissile.client.api import Api, view
 from fissile.client.inspect import waiter
 from fissile.client.inspect.progress import Progress
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.canary import FAILURES_ANNOTATION, MIN_CALLS_ANNOTATION, OWNS_WEIGHTS_ANNOTATION, Failures
+from fissile.model.resources.canary import (
+    FAILURES_ANNOTATION,
+    MIN_CALLS_ANNOTATION,
+    OWNS_WEIGHTS_ANNOTATION,
+    Failures,
+    canary_error,
+)
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
-from fissile.model.resources.trigger_checks import canary_problem
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee, Caller
@@ -90,7 +95,7 @@ class Canary(Caller):
         )
         metadata = present({"labels": labels and dict(labels), "annotations": annotations})
         self.check(CANARY, spec, metadata)
-        if problem := canary_problem(CANARY.parse({"metadata": metadata, "spec": spec})):
+        if problem := canary_error(CANARY.parse({"metadata": metadata, "spec": spec})):
             raise SettingsError(f"{self.title}: {problem.message}")
 
         trigger = _UnweightedRoute(

@@ -9,7 +9,7 @@ from pulumi import Input
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.model.resources.delivery import RETRIES_ANNOTATION
 from fissile.model.resources.httptrigger import Method
-from fissile.model.resources.trigger_checks import timer_problem
+from fissile.model.resources.timetrigger import timer_error
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import present
 from fissile_pulumi.apps.calling import Callee
@@ -45,7 +45,7 @@ class TimeTrigger(EventTrigger):
         spec = {"cron": cron, "functionref": self._target, "method": method, "subpath": subpath}
         metadata = _metadata(labels, max_retries)
         self.check(TIME_TRIGGER, spec, metadata)
-        if problem := timer_problem(TIME_TRIGGER.parse({"metadata": {}, "spec": spec}).spec):
+        if problem := timer_error(TIME_TRIGGER.parse({"metadata": {}, "spec": spec}).spec):
             raise SettingsError(f"{self.title}: {problem.message}")
         self._finish(TIME_TRIGGER, spec, metadata, wait)
 

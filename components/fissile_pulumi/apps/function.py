@@ -12,9 +12,9 @@ from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.deploy import projects
 from fissile.client.inspect import waiter
-from fissile.model.autoscaling import utilization
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import FUNCTION
+from fissile.model.resources.function import utilization
 from fissile.model.resources.httptrigger import Method
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps import code as packages

@@ -34,7 +34,7 @@ def policy(namespace: str) -> Json:
 def stateful_set(install: FoundationArgs, roles: Sequence[Role], replicas: int) -> Json:
     """It leads to those Services of `roles` that are for deployers."""
     offered = (service for role in roles for service in role.services if service.for_deployers)
-    addresses = sorted(relay.authority(install.namespace, service.name, service.port) for service in offered)
+    addresses = sorted(relay.host_port(install.namespace, service.name, service.port) for service in offered)
     container = {
         "name": "relay",
         "image": install.images.reference("platform"),

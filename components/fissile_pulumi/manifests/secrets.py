@@ -9,8 +9,7 @@ from pulumi import Input, Output
 
 from fissile.auth import api_tokens, keyfiles
 from fissile.auth.keys import Keyring, Purpose, PurposeKeys
-from fissile.model import archives, names
-from fissile.model.routes import invoking
+from fissile.model import archives, invoking, names
 from fissile.model.schema.fields import Json
 from fissile.settings import fn
 from fissile_pulumi.manifests.meta import manifest

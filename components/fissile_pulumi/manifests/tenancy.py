@@ -24,7 +24,7 @@ VIEWER_RULES = [
 DEPLOYER_RULES = [
     *VIEWER_RULES,
     *allow(READ, kinds.SECRET),
-    *allow(WRITE, *kinds.FISSION_KINDS, kinds.SECRET, kinds.CONFIG_MAP),
+    *allow(WRITE, *kinds.USER_KINDS, kinds.SECRET, kinds.CONFIG_MAP),
     *allow("get update patch", kinds.PACKAGE, sub="status"),  # which is how a rebuild is asked for
 ]
 

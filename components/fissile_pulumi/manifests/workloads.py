@@ -7,7 +7,7 @@ import msgspec
 from pulumi import Input, Output
 
 from fissile.model import names
-from fissile.model.autoscaling import utilization
+from fissile.model.resources.function import utilization
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
 from fissile.settings import Settings

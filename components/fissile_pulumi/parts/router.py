@@ -11,6 +11,7 @@ from pulumi import Output
 
 from fissile.base.errors import UserError
 from fissile.model import kinds
+from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
 from fissile.model.schema.fields import Json
 from fissile.settings.common import CommonSettings
 from fissile.settings.executor import EXECUTOR_PORT
@@ -19,9 +20,7 @@ from fissile.settings.router import (
     INTERNAL_PORT,
     LOGIN_SECRET_KEYS,
     PUBLIC_PORT,
-    PUBLIC_SERVICE,
     TLS_PORT,
-    TLS_SERVICE,
     Login,
     RouterSettings,
     TlsListener,

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta
 from pulumi import Output
 
+from fissile.model.names import TLS_SERVICE
 from fissile.model.schema.fields import Json
-from fissile.settings.router import TLS_SERVICE, DnsName
+from fissile.settings.router import DnsName
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import manifest

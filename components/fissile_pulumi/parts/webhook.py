@@ -1,7 +1,7 @@
 """The admission webhook. The controllers make the same checks, so its outage blocks nobody."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
 import pulumi
 from msgspec import Meta
@@ -23,7 +23,6 @@ from fissile_pulumi.settings.workload import WorkloadArgs
 
 CONFIGURATION = "fission-validating-webhooks"
 LABELS = {"application": "fission-webhook"}
-_GROUP = kinds.FUNCTION.group
 
 
 class OwnCertificate(Section, frozen=True, kw_only=True):
@@ -92,11 +91,12 @@ def configurations(namespace: str, authority: Input[str] | None) -> Iterator[Jso
     bundle = None if authority is None else Output.from_input(authority).apply(secrets.encoded)
     injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{WEBHOOK_SECRET}"} if authority is None else {}
 
-    def hook(name: str, path: str, plurals: list[str], operations: list[str]) -> Json:
-        rule = {"apiGroups": [_GROUP], "apiVersions": ["v1"], "resources": plurals, "operations": operations}
+    def hook(name: str, path: str, targets: Sequence[kinds.Kind[Any]], operations: list[str]) -> Json:
+        group, version, plurals = targets[0].group, targets[0].version, [kind.plural for kind in targets]
+        rule = {"apiGroups": [group], "apiVersions": [version], "resources": plurals, "operations": operations}
         service = {"namespace": namespace, "name": SERVICE, "path": path}
         return {
-            "name": f"{name}.{_GROUP}",
+            "name": f"{name}.{group}",
             "clientConfig": present(service=service, caBundle=bundle),
             "rules": [rule | {"scope": "Namespaced"}],
             "failurePolicy": "Ignore",
@@ -107,16 +107,15 @@ def configurations(namespace: str, authority: Input[str] | None) -> Iterator[Jso
 
     version = "admissionregistration.k8s.io/v1"
     hooks = [
-        hook(f"v{kind.name.lower()}", validate_path(kind), [kind.plural], ["CREATE", "UPDATE"])
-        for kind in kinds.FISSION_KINDS
+        hook(f"v{kind.name.lower()}", validate_path(kind), [kind], ["CREATE", "UPDATE"]) for kind in kinds.USER_KINDS
     ]
     yield manifest(version, "ValidatingWebhookConfiguration", None, CONFIGURATION, annotations=injected, webhooks=hooks)
     # Only an update that would otherwise conflict waits for it.
     sent, live = "object.metadata.resourceVersion", "oldObject.metadata.resourceVersion"
-    rebase = hook("rebase", REBASE_PATH, [kind.plural for kind in kinds.FISSION_KINDS], ["UPDATE"])
+    rebase = hook("rebase", REBASE_PATH, kinds.FISSION_KINDS, ["UPDATE"])
     hooks = [rebase | {"matchConditions": [{"name": "stale", "expression": f"has({sent}) && {sent} != {live}"}]}]
     drops = " || ".join(f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in OWN_FIELDS)
-    keep = hook("own-fields", OWN_FIELDS_PATH, [kinds.FUNCTION.plural], ["UPDATE"])
+    keep = hook("own-fields", OWN_FIELDS_PATH, [kinds.FUNCTION], ["UPDATE"])
     hooks.append(keep | {"matchConditions": [{"name": "drops", "expression": drops}]})
     yield manifest(
         version, "MutatingWebhookConfiguration", None, "fissile-updates", annotations=injected, webhooks=hooks

@@ -7,15 +7,15 @@ from typing import TypedDict
 from fissile.client.api import Api, view
 from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
+from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routes import ingress
 from fissile.model.routes.admission import Admission
-from fissile.model.routes.claims import Standing, bid_of
+from fissile.model.routes.claims import ClaimState, route_claim
 from fissile.model.routes.host_owners import HostPolicy, host_of, shared_hosts
 from fissile.model.routes.ingress import Grants
 from fissile.model.routes.overlaps import paths_of
 from fissile.model.schema.fields import Json
-from fissile.settings.router import PUBLIC_SERVICE, TLS_SERVICE
 from fissile_pulumi.manifests.meta import PART_OF
 
 
@@ -89,22 +89,22 @@ def route_problems(triggers: Iterable[Json], entries: Iterable[Json], plan: Plan
     url = live_url if host_of(plan["router_url"]) in ("", host_of(live_url)) else ""
     grants = {namespace: Grants.decode(text) for namespace, text in planned.items()}
     policy = HostPolicy(shared_hosts(plan["namespace"], url, plan["shared_hosts"]), grants)
-    admission = Admission(policy, (bid_of(one, paths_of(one.spec)) for one in routes.values()))
+    admission = Admission(policy, (route_claim(one, paths_of(one.spec)) for one in routes.values()))
     needs_grants = plan["all_namespaces"] or bool(plan["tenants"] and len(planned) > 1)
     lacking = dict[str, set[str]]()
-    for key, bid in sorted(admission.bids.items()):
+    for key, bid in sorted(admission.claims.items()):
         if needs_grants and key[0] not in others:
             asked = [(bid.claimed_host, bid.on_host), (ingress.EVERY_HOST * admission.is_catch_all(bid), bid.on_urls)]
             for host, rank in asked:
-                if host and not (rank.granted or rank.standing is Standing.WAITS or policy.is_granted(key[0], host)):
+                if host and not (rank.granted or rank.state is ClaimState.WAITS or policy.is_granted(key[0], host)):
                     lacking.setdefault(key[0], set()).add(host)
         exposed = routes[key].status.condition(ingress.INGRESS_READY)
         may_have_ingress = routes[key].spec.create_ingress and not (exposed and exposed.status == "False")
         host = ingress.rule_of(routes[key].spec).host
-        lost = admission.refusal(key) or (admission.ingress_refusal(key, host) if may_have_ingress else None)
+        lost = admission.error(key) or (admission.ingress_error(key, host) if may_have_ingress else None)
         if lost and _is_admitted(routes[key]):
             shared = " If all namespaces share that host, add it to router.options.sharedHosts."
-            is_about_host = bool(admission.host_refusal(key))
+            is_about_host = bool(admission.host_error(key))
             yield f"Route {'/'.join(key)} would be refused. {lost.message}{shared * is_about_host}"
     for namespace, hosts in lacking.items():
         setting = ingress.grants_setting(namespace, is_tenant=namespace not in plan["served"])

@@ -12,7 +12,7 @@ from fissile.client.target import Target
 from fissile.kube.errors import Forbidden
 from fissile.model import kinds
 from fissile.model.schema.fields import Json
-from fissile.model.schema.validation import schema_violations
+from fissile.model.validation import schema_violations
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover

@@ -15,7 +15,7 @@ from fissile.client.api import Api
 from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
-from fissile.model.schema.validation import admission_violations, unsupported_fields
+from fissile.model.validation import admission_violations, unsupported_fields
 from fissile_pulumi.steps.cluster import Props, Step, connect
 from fissile_pulumi.steps.release import GRACE_SECONDS, KEDA_KINDS, WORKER_KINDS
 

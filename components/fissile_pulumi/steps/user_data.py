@@ -73,8 +73,8 @@ def some_of(objects: Iterable[str]) -> str:
 
 
 def functions(api: Api, namespace: str | None, but: Collection[str] = ()) -> Iterator[str]:
-    """Names Fission's resources of every kind, the Functions first."""
-    for kind in dict.fromkeys([kinds.FUNCTION, *kinds.FISSION_KINDS]):
+    """Names the users' resources of every kind, the Functions first."""
+    for kind in dict.fromkeys([kinds.FUNCTION, *kinds.USER_KINDS]):
         for raw in listed(api, kind, namespace):
             if "deletionTimestamp" not in raw["metadata"] and raw["metadata"]["namespace"] not in but:
                 yield _title(raw)

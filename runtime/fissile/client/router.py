@@ -16,10 +16,10 @@ from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.services import Service
 from fissile.http.blocking import Transport
-from fissile.model import names
+from fissile.model import invoking, names
 from fissile.model.kinds import CONFIG_MAP
-from fissile.model.routes import invoking
-from fissile.settings.router import INTERNAL_PORT, PUBLIC_SERVICE
+from fissile.model.names import PUBLIC_SERVICE
+from fissile.settings.router import INTERNAL_PORT
 
 INTERNAL_SERVICE = (invoking.FISSION_SERVICE, INTERNAL_PORT)
 

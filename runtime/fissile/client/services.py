@@ -40,7 +40,7 @@ class Peer(ABC):
     def __init__(self, api: Api, namespace: str, name: str, port: int) -> None:
         self._api, self._namespace, self._name, self._port = api, namespace, name, port
         self._what = f"{type(self).__name__} {namespace}/{name}"
-        self._authority = relay.authority(namespace, name, port)
+        self._authority = relay.host_port(namespace, name, port)
 
     @contextmanager
     def open(

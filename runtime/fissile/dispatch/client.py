@@ -13,7 +13,7 @@ from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
 from fissile.http.client import KeepAliveClient, NoReply, NotSent, Reply
 from fissile.http.sockets import host_port
-from fissile.model.routes import invoking
+from fissile.model import invoking
 from fissile.services.context import Context
 from fissile.settings.router import INTERNAL_PORT
 

@@ -11,8 +11,8 @@ from fissile.control.informer import Key
 from fissile.dispatch.client import RouterClient, envelope, error_source, is_undelivered
 from fissile.http.client import IncompleteReply, NoReply, NotSent, Reply
 from fissile.model.conditions import condition
+from fissile.model.invoking import function_scope
 from fissile.model.resources.delivery import Skipped
-from fissile.model.routes.invoking import function_scope
 from fissile.model.schema.fields import Condition, Resource
 
 log = logging.getLogger(__name__)

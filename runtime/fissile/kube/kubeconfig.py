@@ -14,7 +14,7 @@ import msgspec
 from fissile.base import extras
 from fissile.base.errors import UserError
 from fissile.kube.kubeconfig_paths import files_in
-from fissile.model.kinds import without_nulls
+from fissile.model.schema.fields import without_nulls
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 RENEW_EARLY_SECONDS = 10

@@ -26,6 +26,10 @@ WEBHOOK_SECRET = "fission-webhook-certs"
 AGENT_KEY_PREFIX = "fissile-key-"
 INSTALL_CONFIG_MAP = ("kube-public", "fissile-install")
 
+# The router's Services, each with its port.
+PUBLIC_SERVICE = ("router", 80)  # what an Ingress points at
+TLS_SERVICE = ("router-tls", 443)
+
 
 def is_platform_secret(name: str) -> bool:
     """Secrets that no function may read, in whatever namespace."""

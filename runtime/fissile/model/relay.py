@@ -5,6 +5,6 @@ PODS = (f"{NAME}-0", f"{NAME}-1")  # a small install has only the first
 PORT = 8000
 
 
-def authority(namespace: str, service: str, port: int) -> str:
+def host_port(namespace: str, service: str, port: int) -> str:
     """What the relay is asked to connect to."""
     return f"{service}.{namespace}:{port}"

@@ -41,7 +41,7 @@ def request(function: Function, package: Package | None, revision: str | None) -
     return " ".join((pin, *_code(function, package), function.metadata.resource_version))
 
 
-def unseen_request(function: Function) -> str:
+def pending_request(function: Function) -> str:
     text = function.metadata.annotations.get(names.PINNED_REVISION, "")
     return "" if text == function.status.rollback.request else text
 
@@ -49,7 +49,7 @@ def unseen_request(function: Function) -> str:
 def state(function: Function, environment: Environment | None, package: Package | None) -> Rollback:
     """The status's, once a new request and new code are taken into account. It has no `to` if there is no rollback."""
     found = function.status.rollback
-    if text := unseen_request(function):
+    if text := pending_request(function):
         asked = Request.parse(text)
         # A bare pin does not say which code it is about, so it counts only while nothing has changed.
         if asked.revision == _CANCEL or not (asked.source or asked.instead_of == function.status.latest_revision):
@@ -87,7 +87,7 @@ def with_edits(served: RevisionSpec, before: RevisionSpec, after: RevisionSpec) 
     return structs.replace(edited, environment=after.environment, service_account=after.service_account)
 
 
-def moved_on(found: Rollback, served: RevisionSpec, instead_of: str) -> Rollback:
+def after_edits(found: Rollback, served: RevisionSpec, instead_of: str) -> Rollback:
     """The state once the edits up to `instead_of` are in `served`."""
     calls = structs.replace(served.function, secrets=[], configmaps=[], env=[], resources={}, podspec={})
     return structs.replace(found, revision=served.name, instead_of=instead_of, calls=msgspec.to_builtins(calls))

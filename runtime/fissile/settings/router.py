@@ -13,8 +13,6 @@ from fissile.settings import Settings
 PUBLIC_PORT = 8888
 INTERNAL_PORT = 8889
 TLS_PORT = 8443
-PUBLIC_SERVICE = ("router", 80)  # what an Ingress points at
-TLS_SERVICE = ("router-tls", 443)
 SIBLING_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the shared ports, in a router's processes after the first
 LOGIN_SECRET_KEYS = ("username", "password", "jwtSigningKey")
 

@@ -13,7 +13,7 @@ from fissile.kube.rest import Selector
 from fissile.model.kinds import CONFIG_MAP, CUSTOM_KINDS, SECRET, Kind
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import Violation, summary
-from fissile.model.schema.validation import as_stored, schema_violations
+from fissile.model.validation import as_stored, schema_violations
 
 MAX_OBJECT_BYTES = 1536 * 1024  # etcd's, so that what fits here fits a cluster
 MAX_DEPTH = 64

@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fissile.model.kinds import without_nulls
 from fissile.model.pods import safety
 from fissile.model.resources.function import FDK_VARIABLES
-from fissile.model.schema.fields import Json
+from fissile.model.schema.fields import Json, without_nulls
 from fissile.workers.base import Template, Unrunnable
 
 ANY_MAIN = "*"  # how the operator's patch names the function's container
@@ -38,10 +37,10 @@ def merged_pod(template: Template, operator_patch: Json | None = None) -> Json:
     supplied = {"env": list(template.variables), "envFrom": list(template.variables_from)}
     refuse_unsafe(
         [
-            *safety.container_problems(base | supplied),
-            *safety.container_problems(template.container),
-            *safety.pod_problems(operator_patch, "the install's runtime podspec"),
-            *(problem for podspec in template.podspecs for problem in safety.pod_problems(podspec)),
+            *safety.container_errors(base | supplied),
+            *safety.container_errors(template.container),
+            *safety.pod_errors(operator_patch, "the install's runtime podspec"),
+            *(problem for podspec in template.podspecs for problem in safety.pod_errors(podspec)),
         ]
     )
     name = _main_name(template)

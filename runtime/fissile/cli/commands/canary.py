@@ -2,7 +2,7 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits
-from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -14,36 +14,13 @@ from fissile.model.resources.canary import (
     FIRST_FAILING_STATUS,
     MIN_CALLS_ANNOTATION,
     MOST_MIN_CALLS,
-    CanaryConfig,
+    canary_error,
+    canary_route_error,
 )
-from fissile.model.resources.trigger_checks import canary_problem, canary_route_problem
 from fissile.model.schema.fields import Json
 
-
-def _message(canary: CanaryConfig) -> str:
-    found = canary.status.condition("Ready")
-    return found.message if found else ""
-
-
 commands = Commands()
-canaries = Resources(
-    CANARY,
-    {
-        "TRIGGER": lambda one: one.spec.trigger,
-        "OLD": lambda one: one.spec.old_function,
-        "NEW": lambda one: one.spec.new_function,
-        "WEIGHT": lambda one: f"{one.status.step.weight}%",
-        "STATUS": lambda one: one.status.status,
-        "READY": readiness,
-    },
-    {
-        "STEP": lambda one: one.spec.weight_increment,
-        "INTERVAL": lambda one: one.spec.duration,
-        "THRESHOLD": lambda one: one.spec.failure_threshold,
-        "MESSAGE": _message,
-    },
-    [flags.CANARY_NAMESPACE],
-)
+canaries = Resources(CANARY, flags.CANARY_NAMESPACE)
 
 _FIELDS = {
     "increment-step": "weightincrement",
@@ -81,7 +58,7 @@ def create(call: Invocation) -> None:
     raw = writing.draft(call, CANARY, spec | {"failureType": "status-code"})
     _edit(call, raw, creating=True)
     route = call.api.read(HTTP_TRIGGER, call.namespace, call["httptrigger"])
-    if problem := canary_route_problem(view(CANARY, raw), route.spec if route else None):
+    if problem := canary_route_error(view(CANARY, raw), route.spec if route else None):
         raise UserError(problem.message)
     writing.check_functions(call, [call["oldfunction"], call["newfunction"]])
     writing.create(call, raw)
@@ -113,5 +90,5 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     for flag, annotation in (("failures", FAILURES_ANNOTATION), ("min-calls", MIN_CALLS_ANNOTATION)):
         if call[flag]:
             edits.part(raw, "metadata", "annotations")[annotation] = str(call[flag])
-    if problem := canary_problem(view(CANARY, raw)):
+    if problem := canary_error(view(CANARY, raw)):
         raise UserError(problem.message)

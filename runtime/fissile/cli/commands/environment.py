@@ -2,7 +2,7 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, pods
-from fissile.cli.common.resources import Resources, readiness, span
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -11,23 +11,7 @@ from fissile.model.kinds import ENVIRONMENT
 from fissile.model.schema.fields import Json
 
 commands = Commands()
-environments = Resources(
-    ENVIRONMENT,
-    {
-        "IMAGE": lambda one: one.spec.runtime.image,
-        "BUILDER": lambda one: one.spec.builder.image,
-        "POOLSIZE": lambda one: one.spec.warm_workers,
-        "READY": readiness,
-    },
-    {
-        "VERSION": lambda one: one.spec.version,
-        "CPU": lambda one: span(one.spec.resources, "cpu"),
-        "MEMORY": lambda one: span(one.spec.resources, "memory"),
-        "EXTNET": lambda one: one.spec.allow_access_to_external_network,
-        "GRACEPERIOD": lambda one: one.spec.termination_grace_period,
-    },
-    [flags.ENVIRONMENT_NAMESPACE],
-)
+environments = Resources(ENVIRONMENT, flags.ENVIRONMENT_NAMESPACE)
 
 _IMAGE = "The runtime's image, or builtin:python and the like"
 _SETTINGS = (

@@ -2,39 +2,17 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits
-from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.kinds import HTTP_TRIGGER
-from fissile.model.resources.httptrigger import METHODS
-from fissile.model.schema.fields import FunctionRef, Json
-
-
-def _shares(reference: FunctionRef) -> str:
-    weighted = ",".join(f"{name}:{weight}" for name, weight in reference.weights.items())
-    return reference.name if reference.type == "name" else weighted
-
+from fissile.model.schema.fields import Json
 
 commands = Commands()
-routes = Resources(
-    HTTP_TRIGGER,
-    {
-        "METHODS": lambda one: ",".join(method for method in METHODS if method in one.spec.all_methods),
-        "URL": lambda one: one.spec.host + one.spec.path + ("*" if one.spec.prefix else ""),
-        "FUNCTIONS": lambda one: _shares(one.spec.function_ref),
-        "INGRESS": lambda one: one.spec.create_ingress,
-        "READY": readiness,
-    },
-    {
-        "HOST": lambda one: one.spec.ingress_config.host,
-        "PATH": lambda one: one.spec.ingress_config.path,
-        "TLS": lambda one: one.spec.ingress_config.tls,
-    },
-    [flags.TRIGGER_NAMESPACE],
-)
+routes = Resources(HTTP_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 _FUNCTION = "The function to call. Several share the calls by --weight"
 _SETTINGS = (

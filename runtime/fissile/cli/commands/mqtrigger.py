@@ -2,7 +2,7 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits
-from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -12,20 +12,7 @@ from fissile.model.resources.queuetrigger import KEDA_QUEUE_TYPES
 from fissile.model.schema.fields import Json
 
 commands = Commands()
-triggers = Resources(
-    QUEUE_TRIGGER,
-    {
-        "FUNCTION": lambda one: one.spec.function_ref.name if one.spec.function_ref else "",
-        "TYPE": lambda one: one.spec.message_queue_type,
-        "TOPIC": lambda one: one.spec.topic,
-        "RESPONSE_TOPIC": lambda one: one.spec.resp_topic,
-        "ERROR_TOPIC": lambda one: one.spec.error_topic,
-        "MAX_RETRIES": lambda one: one.spec.max_retries,
-        "READY": readiness,
-    },
-    {"KIND": lambda one: one.spec.mqtkind, "CONTENT_TYPE": lambda one: one.spec.content_type},
-    [flags.TRIGGER_NAMESPACE],
-)
+triggers = Resources(QUEUE_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 _FUNCTION, _TOPIC = "The function to call", "The topic, queue, list, subject or stream to read"
 _SETTINGS = (

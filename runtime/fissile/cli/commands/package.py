@@ -9,27 +9,11 @@ from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, PACKAGE
-from fissile.model.resources.package import Package
+from fissile.model.resources.package import build_status
 from fissile.model.schema.fields import Json
 
-
-def build_status(package: Package) -> str:
-    """The server may not have written it yet."""
-    spec = package.spec
-    return package.status.build_status or ("pending" if spec.deployment.empty and not spec.source.empty else "none")
-
-
 commands = Commands()
-packages = Resources(
-    PACKAGE,
-    {
-        "BUILD_STATUS": build_status,
-        "ENV": lambda one: one.spec.environment.name,
-        "LASTUPDATEDAT": lambda one: one.status.last_update_timestamp,
-    },
-    {"BUILDCMD": lambda one: one.spec.buildcmd},
-    [flags.PACKAGE_NAMESPACE],
-)
+packages = Resources(PACKAGE, flags.PACKAGE_NAMESPACE)
 
 _NAMESPACES = (flags.PACKAGE_NAMESPACE, flags.ENVIRONMENT_NAMESPACE)
 _FILE = Flag("output/-o", "The file to write. Otherwise stdout")

@@ -7,7 +7,6 @@ from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.cli.common import watching
-from fissile.cli.common.resources import readiness
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -21,8 +20,9 @@ from fissile.client.api import view
 from fissile.client.deploy import apply
 from fissile.client.target import NoTarget
 from fissile.kube.errors import Forbidden
-from fissile.model.kinds import SECRET, Kind
+from fissile.model.kinds import SECRET, SPEC_KINDS, Kind
 from fissile.model.schema.fields import Json
+from fissile.model.schema.kind import readiness
 
 commands = Commands()
 
@@ -151,7 +151,7 @@ def destroy(call: Invocation) -> None:
 )
 def list_(call: Invocation) -> None:
     uid, namespace = call["deployid"] or _named_only(call).uid, None if call["all-namespaces"] else call.namespace
-    found = [raw for kind in folders.KINDS for raw in _listed(call, kind, namespace, uid) if plan.owner_of(raw) == uid]
+    found = [raw for kind in SPEC_KINDS for raw in _listed(call, kind, namespace, uid) if plan.owner_of(raw) == uid]
     if call["output"] in ("json", "yaml"):
         output.document(found, call["output"])
     else:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, retries
-from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -14,23 +14,11 @@ from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.cron import parse_cron
 from fissile.model.kinds import TIME_TRIGGER
-from fissile.model.resources.trigger_checks import TIMER_METHODS, timer_problem
+from fissile.model.resources.timetrigger import TIMER_METHODS, timer_error
 from fissile.model.schema.fields import Json
 
 commands = Commands()
-timers = Resources(
-    TIME_TRIGGER,
-    {
-        "CRON": lambda one: one.spec.cron,
-        "FUNCTION": lambda one: one.spec.function_ref.name,
-        "METHOD": lambda one: one.spec.method,
-        "SUBPATH": lambda one: one.spec.subpath,
-        "READY": readiness,
-        "LAST": lambda one: one.status.last_tick.state,
-        "SKIPPED": lambda one: str(one.status.skipped.total),
-    },
-    common=[flags.TRIGGER_NAMESPACE],
-)
+timers = Resources(TIME_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 _CRON = "Five fields, six with seconds first, @hourly or '@every 90s'. It may start with CRON_TZ=ZONE"
 _FUNCTION = "The function to call"
@@ -106,7 +94,7 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
         raw["spec"]["functionref"] = manifests.function_ref(call["function"])
     edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
     retries.annotate(call, raw)
-    if problem := timer_problem(view(TIME_TRIGGER, raw).spec):
+    if problem := timer_error(view(TIME_TRIGGER, raw).spec):
         raise UserError(problem.message)
 
 

@@ -1,7 +1,7 @@
 """`fissile watch`."""
 
 from fissile.cli.common import retries
-from fissile.cli.common.resources import Resources, readiness
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -10,18 +10,7 @@ from fissile.model.kinds import WATCH_TRIGGER
 from fissile.model.resources.watchtrigger import WATCHED_TYPES
 
 commands = Commands()
-watches = Resources(
-    WATCH_TRIGGER,
-    {
-        "TYPE": lambda one: one.spec.type,
-        "SELECTOR": lambda one: ",".join(f"{key}={value}" for key, value in one.spec.label_selector.items()),
-        "FUNCTION": lambda one: one.spec.function_ref.name,
-        "READY": readiness,
-        "LAST": lambda one: found.reason if (found := one.status.condition("Delivered")) else "",
-        "SKIPPED": lambda one: str(one.status.skipped.total),
-    },
-    common=[flags.TRIGGER_NAMESPACE],
-)
+watches = Resources(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 
 @commands.add(

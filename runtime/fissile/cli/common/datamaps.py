@@ -26,7 +26,7 @@ _ENTRIES = (
 
 def commands_for(kind: Kind[Any]) -> Commands:
     commands, group = Commands(), kind.name.lower()
-    listing = Resources(kind, {"KEYS": lambda one: ",".join(sorted(one.encoded))})
+    listing = Resources(kind)
 
     @commands.add(
         "create",

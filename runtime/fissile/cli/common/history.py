@@ -14,7 +14,7 @@ from fissile.client.keys import read_key
 from fissile.client.router import find_install
 from fissile.client.services import Service
 from fissile.kube.errors import ApiError, Forbidden, NotFound
-from fissile.model.routes import invoking
+from fissile.model import invoking
 from fissile.protocol import logs
 from fissile.protocol.logs import LogEntry, LogQuery
 from fissile.services.logs.formats import Piece, nanoseconds, unmarked

@@ -1,6 +1,6 @@
 """`list`, `get`, `delete` and `wait`, which differ from kind to kind only in their columns."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from fissile.cli.framework import flags, output, values
@@ -16,16 +16,17 @@ DELETE_SECONDS = 30
 
 
 class Resources(Generic[R]):
-    """`columns` stand after NAME, and `wide` after those with `-o wide`. Every command takes the `common` flags."""
+    """The generic commands of one kind. Each also takes the `common` flags."""
 
-    def __init__(
-        self,
-        kind: Kind[R],
-        columns: Mapping[str, Callable[[R], object]],
-        wide: Mapping[str, Callable[[R], object]] | None = None,
-        common: Iterable[Flag] = (),
-    ) -> None:
-        self.kind, self._columns, self._wide, self._common = kind, columns, wide or {}, tuple(common)
+    def __init__(self, kind: Kind[R], *common: Flag) -> None:
+        self.kind, self._common = kind, common
+
+    def commands(self) -> Commands:
+        """A whole group, for a kind that needs no commands of its own."""
+        commands = Commands()
+        for add in (self.add_get, self.add_list, self.add_delete, self.add_wait):
+            add(commands)
+        return commands
 
     def fetch(self, call: Invocation) -> list[Json]:
         return call.api.list(self.kind, None if call.get("all-namespaces") else call.namespace)
@@ -38,9 +39,9 @@ class Resources(Generic[R]):
                 raw["metadata"].pop("managedFields", None)
             output.document(found, form)
             return
-        columns: dict[str, Callable[[R], object]] = {"NAME": lambda one: one.metadata.name, **self._columns}
+        columns: dict[str, Callable[[R], object]] = {"NAME": lambda one: one.metadata.name, **self.kind.columns}
         if form == "wide":
-            columns |= {**self._wide, "CREATED": lambda one: one.metadata.creation_timestamp}
+            columns |= {**self.kind.wide_columns, "CREATED": lambda one: one.metadata.creation_timestamp}
         columns["NAMESPACE"] = lambda one: one.metadata.namespace
         views = sorted((view(self.kind, raw) for raw in objects), key=lambda one: one.key)
         output.table(list(columns), ([cell(one) for cell in columns.values()] for one in views))
@@ -95,15 +96,3 @@ class Resources(Generic[R]):
 
             waiter.wait(look, f"{self.kind.name} {call['name']!r}", call["timeout"])
             output.say(f"{self.kind.name} {call['name']!r}: {' is '.join(call['for'])}")
-
-
-def readiness(one: Any) -> str:
-    """A column: True, or the reason why not."""
-    ready = one.status.condition("Ready")
-    return "" if ready is None else "True" if ready.status == "True" else ready.reason or ready.status
-
-
-def span(resources: Json, name: str) -> str:
-    """A column: the request and the limit."""
-    amounts = [(resources.get(side) or {}).get(name) for side in ("requests", "limits")]
-    return "/".join(str(amount or "-") for amount in amounts) if any(amounts) else ""

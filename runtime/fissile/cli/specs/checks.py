@@ -1,32 +1,20 @@
 """Whether a folder's documents are valid, alone and together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fissile.cli.specs import data
 from fissile.cli.specs.folder import Folder, nearest
-from fissile.client import manifests
 from fissile.client.api import view
 from fissile.client.deploy import apply
 from fissile.client.deploy.documents import Document
-from fissile.model import kinds
-from fissile.model.resources.trigger_checks import canary_problem, target_problem, timer_problem
-from fissile.model.routes.checks import Problem, problem_with
-from fissile.model.schema import validation
+from fissile.model import kinds, validation
 from fissile.model.schema.fields import Json
+from fissile.model.schema.kind import Reference
 from fissile.model.schema.shapes import shape_of
 
 ARCHIVE_SCHEME = "archive://"
 
 Key = tuple[str, str, str]  # kind, namespace, name
-
-# What the schema admits, and a service would then refuse.
-_FLAWS: dict[kinds.Kind[Any], Callable[[Any], Problem | None]] = {
-    kinds.HTTP_TRIGGER: lambda route: problem_with(route.spec),
-    kinds.TIME_TRIGGER: lambda timer: timer_problem(timer.spec),
-    kinds.WATCH_TRIGGER: lambda watch: target_problem(watch.spec.function_ref),
-    kinds.CANARY: canary_problem,
-}
 
 
 def key_of(raw: Json) -> Key:
@@ -59,6 +47,11 @@ def uploads_of(package: Json) -> Iterator[tuple[str, str]]:
             yield side, url.removeprefix(ARCHIVE_SCHEME)
 
 
+def references_of(raw: Json) -> Iterable[Reference]:
+    kind = apply.kind_of(raw)
+    return kind.references(view(kind, raw)) if kind.references else ()
+
+
 def of_kind(folder: Folder, wanted: kinds.Kind[Any]) -> list[Document]:
     return [document for document in folder.resources if document.raw["kind"] == wanted.name]
 
@@ -76,8 +69,8 @@ def _place_and_check(folder: Folder, document: Document, namespace: str, force: 
             folder.problem(document, path, unsupported[path])
         else:
             folder.warn(document, path, f"is kept, but is not a known field and has no effect.{_meant(kind, path)}")
-    if not violations and kind in _FLAWS and (flaw := _FLAWS[kind](view(kind, raw))):
-        folder.problem(document, "spec", flaw.message)
+    if not violations and kind.check and (error := kind.check(view(kind, raw))):
+        folder.problem(document, "spec", error.message)
 
 
 def _meant(kind: kinds.Kind[Any], path: str) -> str:
@@ -108,12 +101,11 @@ def _check_archives(folder: Folder) -> None:
 def _check_references(folder: Folder, closed: bool) -> None:
     declared, used = {key_of(document.raw) for document in folder.resources}, set()
     for document in folder.resources:
-        for path, key in _references(document.raw):
-            used.add(key)
+        for reference in (one for one in references_of(document.raw) if one.must_be_in_specs):
+            used.add(key := (reference.kind, key_of(document.raw)[1], reference.name))
             if closed and key not in declared:
-                folder.problem(
-                    document, path, f"the specs have no {key[0]} {key[2]!r} in namespace {key[1]!r}. Add it."
-                )
+                missing = f"the specs have no {key[0]} {key[2]!r} in namespace {key[1]!r}. Add it."
+                folder.problem(document, reference.path, missing)
     for package in of_kind(folder, kinds.PACKAGE):
         if key_of(package.raw) not in used:
             folder.warn(package, "", f"no Function uses Package {key_of(package.raw)[2]!r}.")
@@ -121,17 +113,3 @@ def _check_references(folder: Folder, closed: bool) -> None:
     for index, (document, route) in enumerate(routes):
         if conflict := apply.route_conflict(route, (other for _, other in routes[:index])):
             folder.problem(document, "spec", conflict)
-
-
-def _references(raw: Json) -> Iterator[tuple[str, Key]]:
-    kind, namespace = apply.kind_of(raw), raw["metadata"]["namespace"]
-    if data.is_data(raw):
-        return
-    spec = view(kind, raw).spec
-    if kind is kinds.FUNCTION and spec.executor != "container":
-        yield "spec.package.packageref", (kinds.PACKAGE.name, namespace, spec.package.ref.name)
-    elif kind is kinds.CANARY:
-        yield "spec.trigger", (kinds.HTTP_TRIGGER.name, namespace, spec.trigger)
-    elif reference := getattr(spec, "function_ref", None):
-        for name in manifests.functions_of(reference):
-            yield "spec.functionref", (kinds.FUNCTION.name, namespace, name)

@@ -2,12 +2,9 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
 
-from fissile.client.api import view
 from fissile.client.manifests import SPEC_NAME, SPEC_UID
-from fissile.model import kinds
-from fissile.model.schema import validation
+from fissile.model import kinds, validation
 from fissile.model.schema.fields import Json
 
 KINDS = (kinds.SECRET, kinds.CONFIG_MAP)
@@ -55,19 +52,3 @@ def hidden(secret: Json, before: Json | None = None) -> Json:
     annotations = (metadata.get("annotations") or {}).items()
     metadata["annotations"] = {key: value if key in (SPEC_NAME, SPEC_UID) else _HIDDEN for key, value in annotations}
     return {**secret, "metadata": metadata, "data": data}
-
-
-def used_by(raw: Json) -> Iterator[tuple[str, str]]:
-    """The kind and name of each Secret and ConfigMap that a resource needs in its namespace."""
-    secret, config_map = kinds.SECRET.name, kinds.CONFIG_MAP.name
-    if raw["kind"] == kinds.FUNCTION.name:
-        spec = view(kinds.FUNCTION, raw).spec
-        yield from ((secret, reference.name) for reference in spec.secrets)
-        yield from ((config_map, reference.name) for reference in spec.configmaps)
-        for source in (variable.value_from for variable in spec.env):
-            for kind, reference in ((secret, source.secret_key_ref), (config_map, source.config_map_key_ref)):
-                yield from [(kind, reference.name)] if reference else ()
-    elif raw["kind"] == kinds.QUEUE_TRIGGER.name:
-        yield secret, view(kinds.QUEUE_TRIGGER, raw).spec.secret
-    elif raw["kind"] == kinds.ENVIRONMENT.name:
-        yield secret, view(kinds.ENVIRONMENT, raw).spec.image_pull_secret

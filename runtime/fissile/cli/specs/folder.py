@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.base.text import read_ignore_rules
@@ -12,7 +11,6 @@ from fissile.cli.specs import data
 from fissile.client.deploy.documents import Document, documents_in
 from fissile.client.packaging import members, packing
 from fissile.model import kinds
-from fissile.model.kinds import Kind
 from fissile.model.schema import conformance
 from fissile.model.schema.shapes import Shape, shape_of
 
@@ -23,18 +21,6 @@ CONFIG, UPLOAD = "DeploymentConfig", "ArchiveUploadSpec"
 MAX_FILES = 5000
 MAX_PROBLEMS_SHOWN = 30
 
-# The order of creation. Each refers only to those before it.
-KINDS: tuple[Kind[Any], ...] = (
-    *data.KINDS,
-    kinds.ENVIRONMENT,
-    kinds.PACKAGE,
-    kinds.FUNCTION,
-    kinds.HTTP_TRIGGER,
-    kinds.WATCH_TRIGGER,
-    kinds.TIME_TRIGGER,
-    kinds.QUEUE_TRIGGER,
-    kinds.CANARY,
-)
 
 _TEXT = Shape("string")
 _TEXTS, _TEXT_MAP = Shape("array", each=_TEXT), Shape("object", each=_TEXT)
@@ -147,7 +133,7 @@ def read(path: Path, ignore_file: str | None = None) -> Folder:
                 _take(folder, document)
         except UserError as error:
             folder.problems.append(str(error))
-    order = [kind.name for kind in KINDS]
+    order = [kind.name for kind in kinds.SPEC_KINDS]
     folder.resources.sort(key=lambda document: order.index(document.raw["kind"]))
     return folder
 
@@ -160,7 +146,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def _take(folder: Folder, document: Document) -> None:
-    names = {name.lower(): name for name in (*_OWN_SHAPES, *(kind.name for kind in KINDS))}
+    names = {name.lower(): name for name in (*_OWN_SHAPES, *(kind.name for kind in kinds.SPEC_KINDS))}
     if document.kind == "List":
         for item in document.items():
             _take(folder, item)
@@ -170,7 +156,7 @@ def _take(folder: Folder, document: Document) -> None:
         if _read_as(folder, document, _OWN_SHAPES[name], ()):
             (folder.configs if name == CONFIG else folder.uploads).append(document)
     else:
-        kind = next(kind for kind in KINDS if kind.name == name)
+        kind = next(kind for kind in kinds.SPEC_KINDS if kind.name == name)
         body = {key: one for key, one in shape_of(kind).fields.items() if key in ("spec", *data.FIELDS)}
         required = ("metadata",) if kind in data.KINDS else ("metadata", "spec")
         shape = Shape("object", fields={**_HEAD, "metadata": _METADATA, **body}, required=required)

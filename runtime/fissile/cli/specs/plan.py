@@ -4,7 +4,7 @@ import base64
 import copy
 import difflib
 import hashlib
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +13,7 @@ from fissile.base.errors import UserError
 from fissile.cli.framework.output import as_yaml
 from fissile.cli.specs import checks, data
 from fissile.cli.specs.checks import Key, key_of
-from fissile.cli.specs.folder import KINDS, Folder
+from fissile.cli.specs.folder import Folder
 from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.client.deploy import apply, packages, weights
@@ -22,9 +22,8 @@ from fissile.client.manifests import SPEC_NAME, SPEC_UID
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
 from fissile.kube.errors import Forbidden
-from fissile.model import kinds, names
+from fissile.model import kinds, names, validation
 from fissile.model.builtins import LANGUAGES
-from fissile.model.schema import validation
 from fissile.model.schema.fields import Json
 
 Live = Mapping[Key, Json]
@@ -48,7 +47,9 @@ class Change:
 def read_live(api: Api, folder: Folder, namespaces: Collection[str]) -> Live:
     """Of Secrets and ConfigMaps, only those that the folder owns or lists."""
     listed = [key_of(document.raw) for document in folder.resources]
-    found = [raw for kind in KINDS if kind not in data.KINDS for raw in apply.list_visible(api, kind, namespaces)]
+    found = [
+        raw for kind in kinds.SPEC_KINDS if kind not in data.KINDS for raw in apply.list_visible(api, kind, namespaces)
+    ]
     for kind in data.KINDS:
         with suppress(Forbidden):  # a folder that has none needs no right to them
             found += apply.list_visible(api, kind, namespaces, data.owner_label(folder.uid))
@@ -154,10 +155,10 @@ def changes(
 def deletions(folder: Folder, live: Live, doomed: set[Key], rewritten: Iterable[Json] = ()) -> list[Change]:
     """Triggers first. What is used stays, while something that is not to go uses it."""
     after = {**live, **{key_of(raw): raw for raw in rewritten}}
-    users_first = [kind.name for kind in reversed(KINDS)]
+    users_first = [kind.name for kind in reversed(kinds.SPEC_KINDS)]
     for key in sorted(after, key=lambda key: users_first.index(key[0])):
         if key not in doomed:
-            needs = {(kind, key[1], name) for kind, name in _needs(after[key])}
+            needs = {(one.kind, key[1], one.name) for one in checks.references_of(after[key]) if one.blocks_deletion}
             folder.warnings += [
                 f"{kind} {space}/{name} stays, as {key[0]} {key[2]!r} uses it." for kind, space, name in needs & doomed
             ]
@@ -199,13 +200,6 @@ def diff(change: Change) -> str:
         why = {kinds.PACKAGE.name: "to build again", kinds.SECRET.name: "an annotation"}
         rows = [f"  ({why.get(change.raw['kind'], 'to run its new code')})"]
     return "\n".join([f"{change.action} {change.title}", *(f"  {row}" for row in rows)])
-
-
-def _needs(raw: Json) -> Iterator[tuple[str, str]]:
-    yield from data.used_by(raw)
-    if raw["kind"] == kinds.FUNCTION.name:
-        spec = view(kinds.FUNCTION, raw).spec
-        yield from ((kinds.ENVIRONMENT.name, spec.environment.name), (kinds.PACKAGE.name, spec.package.ref.name))
 
 
 def _settle_weights(folder: Folder, raw: Json, live: Json | None, canaries: Iterable[Json]) -> bool:

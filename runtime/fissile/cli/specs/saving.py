@@ -9,20 +9,10 @@ from fissile.base.errors import UserError
 from fissile.base.text import read_text
 from fissile.cli.framework.output import as_yaml
 from fissile.cli.specs import folder as folders
+from fissile.client.deploy.apply import kind_of
 from fissile.client.deploy.documents import Document
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
-
-_PREFIXES = {
-    "Environment": "env",
-    "Package": "package",
-    "Function": "function",
-    "HTTPTrigger": "route",
-    "TimeTrigger": "timetrigger",
-    "MessageQueueTrigger": "mqtrigger",
-    "KubernetesWatchTrigger": "kubewatch",
-    "CanaryConfig": "canary",
-}
 
 
 def as_documents(objects: Iterable[Json]) -> str:
@@ -39,7 +29,8 @@ def save_new(objects: Sequence[Json]) -> str:
     for raw in objects:
         held.append(raw)
         if raw is objects[-1] or raw["kind"] not in (folders.UPLOAD, "Package"):
-            file = folder.path / f"{_PREFIXES[raw['kind']]}-{raw['metadata']['name']}.yaml"
+            kind = kind_of(raw)
+            file = folder.path / f"{kind.spec_file_prefix or kind.name.lower()}-{raw['metadata']['name']}.yaml"
             before = read_text(file).rstrip("\n") + "\n" if file.exists() else ""
             file.write_text(before + as_documents(held), encoding="utf-8")
             written.append(str(file))

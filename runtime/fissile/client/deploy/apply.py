@@ -9,11 +9,11 @@ from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.kube.errors import ApiError, Forbidden
+from fissile.model import validation
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
-from fissile.model.resources.httptrigger import HTTPTrigger
-from fissile.model.routes.checks import problem_with
-from fissile.model.schema import rules, validation
+from fissile.model.resources.httptrigger import HTTPTrigger, route_error
+from fissile.model.schema import rules
 from fissile.model.schema.fields import Json
 
 
@@ -113,7 +113,7 @@ def check_route(api: Api | None, raw: Json) -> None:
     """What the router would refuse after the write. Only with an `api` are other routes considered."""
     check(in_namespace(raw, "default"))
     route = view(HTTP_TRIGGER, raw)
-    if flaw := problem_with(route.spec):
+    if flaw := route_error(route.spec):
         raise UserError(f"The route {route.spec.path!r} cannot be served: {flaw.message}")
     if api is None:
         return

@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from fissile.base.errors import UserError
 from fissile.model.fn import ids
-from fissile.model.routes.templates import MAX_VARIABLES
+from fissile.model.path_templates import MAX_VARIABLES
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
 

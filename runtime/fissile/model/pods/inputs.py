@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from fissile.model.names import is_platform_secret
-from fissile.model.pods.safety import secret_problems
-from fissile.model.resources.core import Secret
+from fissile.model.pods.safety import secret_errors
 from fissile.model.schema.objectmeta import is_dns_label
 
 _KINDS: dict[str, Literal["Secret", "ConfigMap"]] = {
@@ -39,5 +38,5 @@ def pod_inputs(part: Any) -> Iterator[PodInput]:
                 yield from pod_inputs(item)
 
 
-def holds_cluster_credentials(name: str, secret: Secret) -> bool:
-    return is_platform_secret(name) or bool(secret_problems(name, secret.type))
+def holds_cluster_credentials(name: str, secret_type: str) -> bool:
+    return is_platform_secret(name) or bool(secret_errors(name, secret_type))

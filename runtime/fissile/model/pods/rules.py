@@ -5,7 +5,7 @@ The schema refuses the gravest settings even while the webhook is down. Admissio
 
 from collections.abc import Iterable, Iterator
 
-from fissile.model.pods.safety import container_problems, pod_problems
+from fissile.model.pods.safety import container_errors, pod_errors
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import SchemaRule, Violation
 
@@ -35,11 +35,11 @@ def container_rules(path: str) -> tuple[SchemaRule, ...]:
 
 
 def unsafe_pod(podspec: Json, path: str) -> Iterator[Violation]:
-    return _violations(pod_problems(podspec, path))
+    return _violations(pod_errors(podspec, path))
 
 
 def unsafe_container(container: Json, path: str) -> Iterator[Violation]:
-    return _violations(container_problems(container, path))
+    return _violations(container_errors(container, path))
 
 
 def _not_true(path: str) -> SchemaRule:

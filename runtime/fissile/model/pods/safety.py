@@ -19,7 +19,7 @@ KEY_VOLUME, STATE_VOLUME = "fissile-key", "fissile-state"
 Rule = Callable[[Any, str], Iterator[str]]
 
 
-def pod_problems(
+def pod_errors(
     pod: object, path: str = "podspec", *, service_accounts: Collection[str] = (), ours: Json | None = None
 ) -> list[str]:
     """Checks a PodSpec: a part that a user wrote, or a whole merged one.
@@ -37,11 +37,11 @@ def pod_problems(
     return list(rule(pod, path)) if pod else []
 
 
-def container_problems(container: object, path: str = "container") -> list[str]:
+def container_errors(container: object, path: str = "container") -> list[str]:
     return list(_CONTAINER(container, path)) if container else []
 
 
-def secret_problems(name: str, type_: str) -> list[str]:
+def secret_errors(name: str, type_: str) -> list[str]:
     """For each Secret that a pod reaches: what it holds cannot be told from a pod spec."""
     is_token = type_ == "kubernetes.io/service-account-token"
     return list(_NO_TOKEN(type_, f"Secret {name}")) if is_token else []

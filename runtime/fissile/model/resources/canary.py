@@ -4,7 +4,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
+from fissile.model.resources.httptrigger import HTTPTriggerSpec
 from fissile.model.schema.fields import Resource, Status, Value
+from fissile.model.schema.kind import Kind, PrinterColumn, Reference, readiness
+from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
+from fissile.model.schema.rules import ResourceError, quoted
 
 FAILURES_ANNOTATION = "fissile.dev/canary-failures"
 Failures = Literal["new-4xx-5xx", "5xx", "4xx-5xx"]
@@ -73,3 +79,81 @@ class CanaryConfig(Resource, frozen=True, kw_only=True):
     @property
     def release(self) -> str:
         return f"{self.spec.trigger}: {self.spec.old_function} to {self.spec.new_function}"
+
+
+def canary_error(canary: CanaryConfig) -> ResourceError | None:
+    try:
+        _check_canary(canary)
+    except UserError as error:
+        return ResourceError("InvalidConfig", str(error))
+    return None
+
+
+def canary_route_error(canary: CanaryConfig, route: HTTPTriggerSpec | None) -> ResourceError | None:
+    spec = canary.spec
+    if route is None:
+        return ResourceError("WaitingForRoute", f"There is no HTTPTrigger {spec.trigger!r}. Create it.")
+    pair, weights = {spec.old_function, spec.new_function}, route.function_ref.weights
+    fits = pair <= weights.keys() and not any(weights[other] for other in weights.keys() - pair)
+    if route.function_ref.type == "function-weights" and (fits or canary.owns_weights):
+        return None
+    shares = f"--function {spec.old_function} --weight 100 --function {spec.new_function} --weight 0"
+    return ResourceError(
+        "WaitingForRoute",
+        f"HTTPTrigger {spec.trigger!r} must weight both functions, and no other. "
+        f"Run `fissile route update --name {spec.trigger} {shares}`.",
+    )
+
+
+def _check_canary(canary: CanaryConfig) -> None:
+    spec = canary.spec
+    if not is_dns_subdomain(spec.trigger):
+        raise UserError(f"trigger is {quoted(spec.trigger)}. Give the name of an HTTPTrigger.")
+    if spec.new_function == spec.old_function or not all(map(is_dns_label, (spec.new_function, spec.old_function))):
+        raise UserError("newfunction and oldfunction must be the names of two different functions.")
+    if spec.weight_increment < 1:
+        raise UserError(f"weightincrement is {spec.weight_increment}. Give 1 to 100.")
+    if not 0 <= spec.failure_threshold <= 100:
+        raise UserError(f"failurethreshold is {spec.failure_threshold}. Give a percentage from 0 to 100.")
+    if parse_duration(spec.duration) < 1:
+        raise UserError(f"duration is {quoted(spec.duration)}. Give 1s or more.")
+    if spec.failure_type not in ("", "status-code"):
+        raise UserError(f"failureType is {quoted(spec.failure_type)}. Set it to status-code, the only one.")
+    if canary.failures not in FIRST_FAILING_STATUS:
+        known = ", ".join(FIRST_FAILING_STATUS)
+        raise UserError(f"{FAILURES_ANNOTATION} is {quoted(canary.failures)}. Give one of {known}.")
+    if not canary.min_calls:
+        given = quoted(canary.metadata.annotations[MIN_CALLS_ANNOTATION])
+        raise UserError(f"{MIN_CALLS_ANNOTATION} is {given}. Give 1 to {MOST_MIN_CALLS}.")
+
+
+CANARY = Kind(
+    "fission.io/v1",
+    "CanaryConfig",
+    "canaryconfigs",
+    CanaryConfig,
+    check=canary_error,
+    references=lambda one: [Reference("spec.trigger", "HTTPTrigger", one.spec.trigger, must_be_in_specs=True)],
+    apply_order=80,
+    spec_file_prefix="canary",
+    printer_columns=(
+        PrinterColumn("Trigger", ".spec.trigger"),
+        PrinterColumn("Old", ".spec.oldfunction"),
+        PrinterColumn("New", ".spec.newfunction"),
+        PrinterColumn("Status", ".status.status"),
+    ),
+    columns={
+        "TRIGGER": lambda one: one.spec.trigger,
+        "OLD": lambda one: one.spec.old_function,
+        "NEW": lambda one: one.spec.new_function,
+        "WEIGHT": lambda one: f"{one.status.step.weight}%",
+        "STATUS": lambda one: one.status.status,
+        "READY": readiness,
+    },
+    wide_columns={
+        "STEP": lambda one: one.spec.weight_increment,
+        "INTERVAL": lambda one: one.spec.duration,
+        "THRESHOLD": lambda one: one.spec.failure_threshold,
+        "MESSAGE": lambda one: ready.message if (ready := one.status.condition("Ready")) else "",
+    },
+)

@@ -3,6 +3,7 @@
 import base64
 
 from fissile.model.schema.fields import Base64, Json, Resource
+from fissile.model.schema.kind import Kind
 from fissile.model.schema.rules import Immutable
 
 
@@ -15,9 +16,6 @@ class Secret(Resource, frozen=True, kw_only=True):
     @property
     def encoded(self) -> dict[str, str]:
         return self.data
-
-
-SECRET_RULES = (Immutable("type", "cannot change: delete the Secret and create it again"),)
 
 
 class ConfigMap(Resource, frozen=True, kw_only=True):
@@ -34,3 +32,19 @@ class ConfigMap(Resource, frozen=True, kw_only=True):
 class Generic(Resource, frozen=True, kw_only=True):
     spec: Json = {}
     status: Json = {}
+
+
+def _keys(one: Secret | ConfigMap) -> str:
+    return ",".join(sorted(one.encoded))
+
+
+SECRET = Kind(
+    "v1",
+    "Secret",
+    "secrets",
+    Secret,
+    rules=(Immutable("type", "cannot change: delete the Secret and create it again"),),
+    apply_order=0,
+    columns={"KEYS": _keys},
+)
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", ConfigMap, apply_order=0, columns={"KEYS": _keys})

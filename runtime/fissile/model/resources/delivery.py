@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fissile.model.schema.fields import Metadata, Resource, Value
-from fissile.model.schema.rules import Violation, quoted
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, FunctionRef, Metadata, Resource, Value
+from fissile.model.schema.rules import ResourceError, Violation, quoted
 
 # An annotation, as Fission's CLI drops the fields of a spec that it does not know when it updates one.
 RETRIES_ANNOTATION = "fissile.dev/max-retries"
@@ -31,3 +31,20 @@ def retry_violations(trigger: Resource) -> Iterator[Violation]:
     if not re.fullmatch("[0-9]{1,4}", text) or int(text) > MAX_RETRIES:
         advice = f"is {quoted(text)}: give a whole number from 0 to {MAX_RETRIES}"
         yield Violation(f"metadata.annotations[{RETRIES_ANNOTATION}]", advice)
+
+
+def target_error(reference: FunctionRef) -> ResourceError | None:
+    if reference.type == "name":
+        return None
+    return ResourceError(
+        "InvalidTarget", "Only a route can weight functions. Set functionref.type to name, and name one."
+    )
+
+
+def delivery_error(trigger: Resource) -> ResourceError | None:
+    """Of a timer or a watch."""
+    if trigger.unsupported:
+        return ResourceError(UNSUPPORTED_FIELD, trigger.unsupported)
+    return next(
+        (ResourceError("InvalidRetries", f"{found.path} {found.message}.") for found in retry_violations(trigger)), None
+    )

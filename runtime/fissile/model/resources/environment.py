@@ -7,7 +7,8 @@ from msgspec import Meta, field
 
 from fissile.model.pods.rules import container_rules, pod_rules, unsafe_container, unsafe_pod
 from fissile.model.schema.fields import Container, PodSpec, Resource, Resources, Status, Value
-from fissile.model.schema.rules import AdmissionRule, Immutable, Rule, Violation, quoted
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness, request_and_limit
+from fissile.model.schema.rules import AdmissionRule, Immutable, Violation, quoted
 
 LEGACY_POOL_SIZE = 3
 
@@ -74,12 +75,43 @@ def _misnamed_runtime(environment: Environment) -> Iterator[Violation]:
             )
 
 
-RULES: tuple[Rule, ...] = (
-    Immutable("spec.version", "cannot change: create another Environment"),
-    *pod_rules("spec.runtime.podspec"),
-    *pod_rules("spec.builder.podspec"),
-    *container_rules("spec.runtime.container"),
-    *container_rules("spec.builder.container"),
-    AdmissionRule(lambda environment: pod_violations(environment.spec)),
-    AdmissionRule(_misnamed_runtime),
+ENVIRONMENT = Kind(
+    "fission.io/v1",
+    "Environment",
+    "environments",
+    Environment,
+    rules=(
+        Immutable("spec.version", "cannot change: create another Environment"),
+        *pod_rules("spec.runtime.podspec"),
+        *pod_rules("spec.builder.podspec"),
+        *container_rules("spec.runtime.container"),
+        *container_rules("spec.builder.container"),
+        AdmissionRule(lambda environment: pod_violations(environment.spec)),
+        AdmissionRule(_misnamed_runtime),
+    ),
+    references=lambda one: [
+        Reference("spec.imagepullsecret", "Secret", one.spec.image_pull_secret, blocks_deletion=True)
+    ],
+    apply_order=10,
+    spec_file_prefix="env",
+    printer_columns=(
+        PrinterColumn("Image", ".spec.runtime.image"),
+        PrinterColumn("Builder", ".spec.builder.image", wide=True),
+        PrinterColumn("Version", ".spec.version", "integer"),
+        PrinterColumn("Pool", ".spec.poolsize", "integer"),
+        *READY_COLUMNS,
+    ),
+    columns={
+        "IMAGE": lambda one: one.spec.runtime.image,
+        "BUILDER": lambda one: one.spec.builder.image,
+        "POOLSIZE": lambda one: one.spec.warm_workers,
+        "READY": readiness,
+    },
+    wide_columns={
+        "VERSION": lambda one: one.spec.version,
+        "CPU": lambda one: request_and_limit(one.spec.resources, "cpu"),
+        "MEMORY": lambda one: request_and_limit(one.spec.resources, "memory"),
+        "EXTNET": lambda one: one.spec.allow_access_to_external_network,
+        "GRACEPERIOD": lambda one: one.spec.termination_grace_period,
+    },
 )

@@ -1,16 +1,18 @@
 """Function: an entry point in a Package, and how to run it."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, convert, field
 
 from fissile.model.pods.rules import pod_rules, unsafe_pod
+from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.schema.fields import (
     EnvironmentRef,
     Json,
     Label,
-    Later,
+    NewerField,
     OptionalLabel,
     PodSpec,
     Resource,
@@ -18,13 +20,14 @@ from fissile.model.schema.fields import (
     Status,
     Value,
 )
-from fissile.model.schema.references import foreign_namespace, platform_secret
-from fissile.model.schema.rules import AdmissionRule, Rule, SchemaRule, Violation
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness, request_and_limit
+from fissile.model.schema.rules import AdmissionRule, SchemaRule, Violation
 
 ExecutorType = Literal["poolmgr", "newdeploy", "container"]
 FDK_SOCKET_DIR = "/tmp/iofs"
 FDK_VARIABLES = {"FN_FORMAT": "http-stream", "FN_LISTENER": f"unix:{FDK_SOCKET_DIR}/lsnr.sock"}
 FDK_USER = 1000
+DEFAULT_CPU_PERCENT = 80
 
 
 class PackageRef(Value, frozen=True, kw_only=True):
@@ -42,8 +45,8 @@ class ObjectRef(Value, frozen=True, kw_only=True):
     namespace: str
     name: Label
 
-    later: ClassVar = {
-        "mountPath": Later(
+    newer_fields: ClassVar = {
+        "mountPath": NewerField(
             "remove it, and read the files under NAMESPACE/NAME",
             lambda path, ref: not path or path == f"{ref.namespace}/{ref.name}",
         )
@@ -92,6 +95,12 @@ class InvokeStrategy(Value, frozen=True, kw_only=True, rename="pascal"):
     execution_strategy: ExecutionStrategy = ExecutionStrategy()
 
 
+def utilization(resource: str, percent: int) -> Json:
+    """A HorizontalPodAutoscaler metric, as `hpaMetrics` lists them."""
+    target = {"type": "Utilization", "averageUtilization": percent}
+    return {"type": "Resource", "resource": {"name": resource, "target": target}}
+
+
 def _sets_no_limit(streaming: Any, _spec: object) -> bool:
     """Every response is streamed. 60 is the idle timeout that Fission's CLI writes where none was given."""
     limits = streaming if isinstance(streaming, dict) else {}
@@ -119,12 +128,12 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     podspec: PodSpec = {}
     protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
 
-    later: ClassVar = {
-        "envFrom": Later("list each variable in spec.env"),
-        "invocation": Later("calls are synchronous, with no retries or destinations, so remove it"),
+    newer_fields: ClassVar = {
+        "envFrom": NewerField("list each variable in spec.env"),
+        "invocation": NewerField("calls are synchronous, with no retries or destinations, so remove it"),
         # Even an empty one asks for a store.
-        "state": Later("there is no state store, so keep the state elsewhere and remove it", lambda *_: False),
-        "streaming": Later("remove its maxDurationSeconds and idleTimeoutSeconds", _sets_no_limit),
+        "state": NewerField("there is no state store, so keep the state elsewhere and remove it", lambda *_: False),
+        "streaming": NewerField("remove its maxDurationSeconds and idleTimeoutSeconds", _sets_no_limit),
     }
 
     @property
@@ -248,38 +257,97 @@ def _when_scaled(message: str, cel: str, holds: Callable[[int, int, int], bool])
     )
 
 
-RULES: tuple[Rule, ...] = (
-    SchemaRule(
-        "spec",
-        "the container executor needs a podspec: add one that names the image",
-        f"has(self.podspec) || !has({_STRATEGY}) || !has({_STRATEGY}.ExecutorType) "
-        f"|| {_STRATEGY}.ExecutorType != 'container'",
-        lambda spec: (
-            "podspec" in spec or spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") != "container"
+def _references(function: Function) -> Iterator[Reference]:
+    spec, uses = function.spec, partial(Reference, blocks_deletion=True)
+    yield from (uses("spec.secrets", "Secret", ref.name) for ref in spec.secrets)
+    yield from (uses("spec.configmaps", "ConfigMap", ref.name) for ref in spec.configmaps)
+    for source in (variable.value_from for variable in spec.env):
+        for kind, ref in (("Secret", source.secret_key_ref), ("ConfigMap", source.config_map_key_ref)):
+            if ref:
+                yield uses("spec.env", kind, ref.name)
+    yield uses("spec.environment", "Environment", spec.environment.name)
+    has_code = spec.executor != "container"
+    yield uses("spec.package.packageref", "Package", spec.package.ref.name, must_be_in_specs=has_code)
+
+
+def _scale_column(function: Function) -> str:
+    spec = function.spec
+    if spec.is_pooled:
+        return f"{spec.retain_pods}-{spec.max_workers}"
+    return f"{spec.strategy.min_scale}-{spec.strategy.max_scale}"
+
+
+def _revision_column(function: Function) -> str:
+    status = function.status
+    if status.rollback.to and status.serving_revision == status.rollback.revision:
+        return f"{status.serving_revision}(rolled-back)"
+    return status.serving_revision + ("(outdated)" if status.latest_revision != status.serving_revision != "" else "")
+
+
+FUNCTION = Kind(
+    "fission.io/v1",
+    "Function",
+    "functions",
+    Function,
+    rules=(
+        SchemaRule(
+            "spec",
+            "the container executor needs a podspec: add one that names the image",
+            f"has(self.podspec) || !has({_STRATEGY}) || !has({_STRATEGY}.ExecutorType) "
+            f"|| {_STRATEGY}.ExecutorType != 'container'",
+            lambda spec: (
+                "podspec" in spec
+                or spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") != "container"
+            ),
         ),
+        _when_scaled("set MinScale to 0 or more", f"{_MIN_SCALE} >= 0", lambda low, _high, _cpu: low >= 0),
+        _when_scaled("set MaxScale to 1 or more", f"{_MAX_SCALE} > 0", lambda _low, high, _cpu: high > 0),
+        _when_scaled(
+            "set MaxScale to MinScale or more", f"{_MAX_SCALE} >= {_MIN_SCALE}", lambda low, high, _cpu: high >= low
+        ),
+        _when_scaled(
+            "set TargetCPUPercent between 0 and 100",
+            f"{_CPU} >= 0 && {_CPU} <= 100",
+            lambda _low, _high, cpu: 0 <= cpu <= 100,
+        ),
+        SchemaRule(
+            "spec.env[]",
+            "has both value and valueFrom: remove one",
+            "!has(self.valueFrom) || !has(self.value) || self.value == ''",
+            lambda variable: "valueFrom" not in variable or not variable.get("value"),
+        ),
+        SchemaRule(
+            "spec.env[].valueFrom",
+            "give exactly one of secretKeyRef and configMapKeyRef",
+            "has(self.secretKeyRef) != has(self.configMapKeyRef)",
+            lambda source: ("secretKeyRef" in source) != ("configMapKeyRef" in source),
+        ),
+        *pod_rules("spec.podspec"),
+        AdmissionRule(reach_violations),
     ),
-    _when_scaled("set MinScale to 0 or more", f"{_MIN_SCALE} >= 0", lambda low, _high, _cpu: low >= 0),
-    _when_scaled("set MaxScale to 1 or more", f"{_MAX_SCALE} > 0", lambda _low, high, _cpu: high > 0),
-    _when_scaled(
-        "set MaxScale to MinScale or more", f"{_MAX_SCALE} >= {_MIN_SCALE}", lambda low, high, _cpu: high >= low
+    short_names=("fn",),
+    references=_references,
+    apply_order=30,
+    printer_columns=(
+        PrinterColumn("Environment", ".spec.environment.name"),
+        PrinterColumn("Executor", ".spec.InvokeStrategy.ExecutionStrategy.ExecutorType"),
+        PrinterColumn("Package", ".spec.package.packageref.name", wide=True),
+        PrinterColumn("Serving", ".status.servingRevision"),
+        *READY_COLUMNS,
     ),
-    _when_scaled(
-        "set TargetCPUPercent between 0 and 100",
-        f"{_CPU} >= 0 && {_CPU} <= 100",
-        lambda _low, _high, cpu: 0 <= cpu <= 100,
-    ),
-    SchemaRule(
-        "spec.env[]",
-        "has both value and valueFrom: remove one",
-        "!has(self.valueFrom) || !has(self.value) || self.value == ''",
-        lambda variable: "valueFrom" not in variable or not variable.get("value"),
-    ),
-    SchemaRule(
-        "spec.env[].valueFrom",
-        "give exactly one of secretKeyRef and configMapKeyRef",
-        "has(self.secretKeyRef) != has(self.configMapKeyRef)",
-        lambda source: ("secretKeyRef" in source) != ("configMapKeyRef" in source),
-    ),
-    *pod_rules("spec.podspec"),
-    AdmissionRule(reach_violations),
+    columns={
+        "ENV": lambda one: one.spec.environment.name,
+        "EXECUTORTYPE": lambda one: one.spec.executor,
+        "SCALE": _scale_column,
+        "READY": readiness,
+        "REVISION": _revision_column,
+    },
+    wide_columns={
+        "PACKAGE": lambda one: one.spec.package.ref.name,
+        "ENTRYPOINT": lambda one: one.spec.package.function_name,
+        "CPU": lambda one: request_and_limit(one.spec.resources, "cpu"),
+        "MEMORY": lambda one: request_and_limit(one.spec.resources, "memory"),
+        "SECRETS": lambda one: ",".join(ref.name for ref in one.spec.secrets),
+        "CONFIGMAPS": lambda one: ",".join(ref.name for ref in one.spec.configmaps),
+    },
 )

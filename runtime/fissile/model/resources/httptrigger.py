@@ -1,13 +1,21 @@
 """HTTPTrigger: a route to a function."""
 
+import re
+from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, field
 
-from fissile.model.routes.invoking import INTERNAL_PREFIX
-from fissile.model.schema.fields import DNS_SUBDOMAIN, FunctionRef, Later, Resource, Status, Value
-from fissile.model.schema.references import NAMES_A_FUNCTION
-from fissile.model.schema.rules import Rule, SchemaRule
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
+from fissile.model import names
+from fissile.model.invoking import INTERNAL_PREFIX
+from fissile.model.path_templates import MAX_LENGTH, compile_regex, parse_template
+from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions
+from fissile.model.schema.fields import DNS_SUBDOMAIN, FunctionRef, NewerField, Resource, Status, Value
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
+from fissile.model.schema.objectmeta import annotation_violations, is_dns_subdomain
+from fissile.model.schema.rules import ResourceError, SchemaRule
 
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -27,6 +35,9 @@ IngressHost = Annotated[
 ]
 
 RESERVED_PATHS = ("/router-healthz", "/readyz", "/_version", "/auth/login")
+
+_ORIGIN = re.compile(r"\*|[a-z][-+.a-z0-9]*://([-\w.]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", re.I | re.ASCII)
+_TOKEN = re.compile(r"[-!#$%&'*+.^`|~\w]+", re.ASCII)
 
 
 class IngressConfig(Value, frozen=True, kw_only=True):
@@ -57,9 +68,9 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     ingress_config: IngressConfig = field(default=IngressConfig(), name="ingressconfig")
     cors_config: CorsConfig | None = None
 
-    later: ClassVar = {
-        "invocationMode": Later("calls are synchronous, so remove it"),
-        "routeConfig": Later("remove it, and use createingress and ingressconfig"),
+    newer_fields: ClassVar = {
+        "invocationMode": NewerField("calls are synchronous, so remove it"),
+        "routeConfig": NewerField("remove it, and use createingress and ingressconfig"),
     }
 
     @property
@@ -116,22 +127,131 @@ def _route_rules(field_path: str) -> tuple[SchemaRule, ...]:
     )
 
 
-RULES: tuple[Rule, ...] = (
-    NAMES_A_FUNCTION,
-    SchemaRule(
-        "spec",
-        "the route has no path: set relativeurl or prefix",
-        "(has(self.relativeurl) && self.relativeurl != '') || (has(self.prefix) && self.prefix != '')",
-        lambda spec: spec.get("relativeurl") or spec.get("prefix"),
+def route_error(spec: HTTPTriggerSpec) -> ResourceError | None:
+    for reason, check in _CHECKS:
+        try:
+            check(spec)
+        except UserError as error:
+            return ResourceError(reason, str(error))
+    return None
+
+
+def weights_of(spec: HTTPTriggerSpec) -> dict[str, int]:
+    reference = spec.function_ref
+    return {reference.name: 1} if reference.type == "name" else reference.weights
+
+
+def _check_address(spec: HTTPTriggerSpec) -> None:
+    parse_template(spec.path)
+    if spec.host and not is_dns_subdomain(spec.host):
+        raise UserError(f"the host {spec.host!r} is not a DNS name in lower case, such as api.example.com.")
+
+
+def _check_methods(spec: HTTPTriggerSpec) -> None:
+    if not spec.all_methods:
+        raise UserError("the route has no method, so it matches nothing. Add one, such as GET.")
+
+
+def _check_weights(spec: HTTPTriggerSpec) -> None:
+    weights = weights_of(spec).values()
+    if not any(weights) or min(weights) < 0:
+        raise UserError("functionweights must hold no negative weight, and at least one above 0.")
+
+
+def _check_cors(spec: HTTPTriggerSpec) -> None:
+    cors = spec.cors_config
+    if cors is None:
+        return
+    for origin in cors.allow_origins:
+        if not _ORIGIN.fullmatch(origin):
+            raise UserError(f"the origin {origin!r} must be * or scheme://host[:port], with no path, not even /.")
+    if cors.allow_credentials and "*" in cors.allow_origins:
+        raise UserError("browsers refuse credentials with the origin *. List the origins.")
+    for entry in (*cors.allow_methods, *cors.allow_headers, *cors.expose_headers):
+        if not all(_TOKEN.fullmatch(name.strip(" ")) for name in entry.split(",")):
+            raise UserError(f"{entry!r} in corsConfig is not the name of a method or a header.")
+    if cors.max_age and parse_duration(cors.max_age) < 0:
+        raise UserError(f"maxAge is {cors.max_age}. It must not be negative.")
+
+
+def _check_ingress(spec: HTTPTriggerSpec) -> None:
+    if not spec.create_ingress:
+        return
+    ingress = spec.ingress_config
+    if ingress.path:
+        if not ingress.path.startswith("/") or len(ingress.path) > MAX_LENGTH:
+            raise UserError(f"the Ingress path must start with / and have at most {MAX_LENGTH} characters.")
+        if ingress.path != spec.path:  # a client's default, which may be a template
+            compile_regex(ingress.path, "the Ingress path", posix=True)
+    if ingress.host not in ("", "*") and not is_dns_subdomain(ingress.host.removeprefix("*.")):
+        raise UserError(f"the Ingress host {ingress.host!r} must be *, a DNS name in lower case, or *. and one.")
+    if ingress.tls and (not is_dns_subdomain(ingress.tls) or names.is_platform_secret(ingress.tls)):
+        raise UserError(f"{ingress.tls!r} cannot be an Ingress's TLS Secret. Name one in the install namespace.")
+    for violation in annotation_violations(ingress.annotations, "ingressconfig.annotations"):
+        raise UserError(str(violation))
+
+
+_CHECKS: tuple[tuple[str, Callable[[HTTPTriggerSpec], None]], ...] = (
+    ("MuxBuildFailed", _check_address),  # Fission's name for it
+    ("NoMethods", _check_methods),
+    ("InvalidWeights", _check_weights),
+    ("InvalidCorsConfig", _check_cors),
+    ("InvalidIngressConfig", _check_ingress),
+)
+
+
+def _functions_column(reference: FunctionRef) -> str:
+    weighted = ",".join(f"{name}:{weight}" for name, weight in reference.weights.items())
+    return reference.name if reference.type == "name" else weighted
+
+
+HTTP_TRIGGER = Kind(
+    "fission.io/v1",
+    "HTTPTrigger",
+    "httptriggers",
+    HTTPTrigger,
+    rules=(
+        NAMES_A_FUNCTION,
+        SchemaRule(
+            "spec",
+            "the route has no path: set relativeurl or prefix",
+            "(has(self.relativeurl) && self.relativeurl != '') || (has(self.prefix) && self.prefix != '')",
+            lambda spec: spec.get("relativeurl") or spec.get("prefix"),
+        ),
+        *_route_rules("spec.relativeurl"),
+        *_route_rules("spec.prefix"),
+        _rooted("spec.ingressconfig.path"),
+        SchemaRule(
+            "spec.corsConfig",
+            "browsers refuse allowCredentials with the origin *: list the origins",
+            "!has(self.allowCredentials) || !self.allowCredentials || !has(self.allowOrigins) "
+            "|| !('*' in self.allowOrigins)",
+            lambda cors: not (cors.get("allowCredentials") and "*" in cors.get("allowOrigins", ())),
+        ),
     ),
-    *_route_rules("spec.relativeurl"),
-    *_route_rules("spec.prefix"),
-    _rooted("spec.ingressconfig.path"),
-    SchemaRule(
-        "spec.corsConfig",
-        "browsers refuse allowCredentials with the origin *: list the origins",
-        "!has(self.allowCredentials) || !self.allowCredentials || !has(self.allowOrigins) "
-        "|| !('*' in self.allowOrigins)",
-        lambda cors: not (cors.get("allowCredentials") and "*" in cors.get("allowOrigins", ())),
+    check=lambda one: route_error(one.spec),
+    references=called_functions,
+    trigger_source=lambda one: f"{','.join(sorted(one.spec.all_methods))}  {one.spec.path}".lstrip(),
+    apply_order=40,
+    spec_file_prefix="route",
+    printer_columns=(
+        PrinterColumn("Methods", ".spec.methods"),
+        PrinterColumn("Host", ".spec.host", wide=True),
+        PrinterColumn("URL", ".spec.relativeurl"),
+        PrinterColumn("Prefix", ".spec.prefix"),
+        FUNCTION_COLUMN,
+        *READY_COLUMNS,
     ),
+    columns={
+        "METHODS": lambda one: ",".join(method for method in METHODS if method in one.spec.all_methods),
+        "URL": lambda one: one.spec.host + one.spec.path + ("*" if one.spec.prefix else ""),
+        "FUNCTIONS": lambda one: _functions_column(one.spec.function_ref),
+        "INGRESS": lambda one: one.spec.create_ingress,
+        "READY": readiness,
+    },
+    wide_columns={
+        "HOST": lambda one: one.spec.ingress_config.host,
+        "PATH": lambda one: one.spec.ingress_config.path,
+        "TLS": lambda one: one.spec.ingress_config.tls,
+    },
 )

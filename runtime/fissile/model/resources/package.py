@@ -5,9 +5,10 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.schema.fields import Base64, EnvironmentRef, Later, Resource, Status, Value, decoded_size
-from fissile.model.schema.references import foreign_namespace
-from fissile.model.schema.rules import AdmissionRule, Rule, SchemaRule, Violation
+from fissile.model.resources.references import foreign_namespace
+from fissile.model.schema.fields import Base64, EnvironmentRef, NewerField, Resource, Status, Value, decoded_size
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn
+from fissile.model.schema.rules import AdmissionRule, SchemaRule, Violation
 
 MAX_LITERAL_BYTES = 256 * 1024
 
@@ -25,8 +26,8 @@ class Archive(Value, frozen=True, kw_only=True):
     url: str = ""
     checksum: Checksum = Checksum()
 
-    later: ClassVar = {
-        "oci": Later(
+    newer_fields: ClassVar = {
+        "oci": NewerField(
             "upload the code with `fissile pkg update`",
             lambda image, archive: not image or not (archive.empty or archive.type == "oci"),
         )
@@ -84,18 +85,43 @@ def _large_literals(package: Package) -> Iterator[Violation]:
             )
 
 
-RULES: tuple[Rule, ...] = (
-    *(
-        SchemaRule(
-            f"spec.{archive}.checksum",
-            "only SHA-256 is supported: set type to 'sha256', or leave both type and sum out",
-            "has(self.type) && self.type != '' ? self.type == 'sha256' : !has(self.sum) || self.sum == ''",
-            lambda checksum: checksum["type"] == "sha256" if checksum.get("type") else not checksum.get("sum"),
-        )
-        for archive in ("source", "deployment")
+def build_status(package: Package) -> str:
+    """The status's, or what it will be once the builder has written one."""
+    spec = package.spec
+    return package.status.build_status or ("pending" if spec.deployment.empty and not spec.source.empty else "none")
+
+
+PACKAGE = Kind(
+    "fission.io/v1",
+    "Package",
+    "packages",
+    Package,
+    rules=(
+        *(
+            SchemaRule(
+                f"spec.{archive}.checksum",
+                "only SHA-256 is supported: set type to 'sha256', or leave both type and sum out",
+                "has(self.type) && self.type != '' ? self.type == 'sha256' : !has(self.sum) || self.sum == ''",
+                lambda checksum: checksum["type"] == "sha256" if checksum.get("type") else not checksum.get("sum"),
+            )
+            for archive in ("source", "deployment")
+        ),
+        AdmissionRule(_large_literals),
+        AdmissionRule(
+            lambda package: foreign_namespace(package, "spec.environment.namespace", package.spec.environment.namespace)
+        ),
     ),
-    AdmissionRule(_large_literals),
-    AdmissionRule(
-        lambda package: foreign_namespace(package, "spec.environment.namespace", package.spec.environment.namespace)
+    short_names=("pkg",),
+    apply_order=20,
+    printer_columns=(
+        PrinterColumn("Environment", ".spec.environment.name"),
+        PrinterColumn("Build", ".status.buildstatus"),
+        *READY_COLUMNS,
     ),
+    columns={
+        "BUILD_STATUS": build_status,
+        "ENV": lambda one: one.spec.environment.name,
+        "LASTUPDATEDAT": lambda one: one.status.last_update_timestamp,
+    },
+    wide_columns={"BUILDCMD": lambda one: one.spec.buildcmd},
 )

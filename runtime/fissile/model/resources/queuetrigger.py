@@ -8,9 +8,10 @@ from msgspec import Meta, field
 
 from fissile.model.pods.rules import unsafe_pod
 from fissile.model.resources.queue_parameters import metadata_violations
+from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, platform_secret
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
-from fissile.model.schema.references import NAMES_A_FUNCTION, platform_secret
-from fissile.model.schema.rules import AdmissionRule, Rule, Violation, quoted
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness
+from fissile.model.schema.rules import AdmissionRule, Violation, quoted
 
 KEDA_QUEUE_TYPES = (
     "kafka",
@@ -95,4 +96,33 @@ def _pod_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
                 yield Violation(f"{path}.{name}", f"is not allowed here: set only {', '.join(allowed)}")
 
 
-RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION, AdmissionRule(_queue_violations), AdmissionRule(_pod_violations))
+QUEUE_TRIGGER = Kind(
+    "fission.io/v1",
+    "MessageQueueTrigger",
+    "messagequeuetriggers",
+    MessageQueueTrigger,
+    rules=(NAMES_A_FUNCTION, AdmissionRule(_queue_violations), AdmissionRule(_pod_violations)),
+    references=lambda one: [
+        *called_functions(one),
+        Reference("spec.secret", "Secret", one.spec.secret, blocks_deletion=True),
+    ],
+    trigger_source=lambda one: one.spec.topic,
+    apply_order=70,
+    spec_file_prefix="mqtrigger",
+    printer_columns=(
+        PrinterColumn("Queue", ".spec.messageQueueType"),
+        PrinterColumn("Topic", ".spec.topic"),
+        FUNCTION_COLUMN,
+        *READY_COLUMNS,
+    ),
+    columns={
+        "FUNCTION": lambda one: one.spec.function_ref.name if one.spec.function_ref else "",
+        "TYPE": lambda one: one.spec.message_queue_type,
+        "TOPIC": lambda one: one.spec.topic,
+        "RESPONSE_TOPIC": lambda one: one.spec.resp_topic,
+        "ERROR_TOPIC": lambda one: one.spec.error_topic,
+        "MAX_RETRIES": lambda one: one.spec.max_retries,
+        "READY": readiness,
+    },
+    wide_columns={"KIND": lambda one: one.spec.mqtkind, "CONTENT_TYPE": lambda one: one.spec.content_type},
+)

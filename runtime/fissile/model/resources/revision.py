@@ -1,16 +1,19 @@
 """Revision: all that a worker runs, frozen and named by a hash of its content."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cache
 
 import msgspec
 from msgspec import structs
 
 from fissile.model.names import revision_stem
-from fissile.model.resources.environment import Builder, Environment, EnvironmentSpec
-from fissile.model.resources.function import Function, FunctionSpec, PackageRef
+from fissile.model.resources.environment import Builder, Environment, EnvironmentSpec, pod_violations
+from fissile.model.resources.function import Function, FunctionSpec, PackageRef, reach_violations
 from fissile.model.resources.package import Archive, Package
 from fissile.model.schema.fields import Resource, Status, Value
+from fissile.model.schema.kind import Kind, PrinterColumn
+from fissile.model.schema.rules import AdmissionRule, Immutable, Violation
 
 # An Environment names a service account from its tenant's list here, for workload identity.
 SERVICE_ACCOUNT_ANNOTATION = "fissile.dev/service-account"
@@ -85,3 +88,31 @@ def revision_of(function: Function, environment: Environment | None, package: Pa
         service_account=environment.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "") if environment else "",
         code=package.spec.deployment if package else Archive(),
     )
+
+
+def _content_violations(revision: Revision) -> Iterator[Violation]:
+    """A Revision that is written by hand gets no more than a Function and an Environment would."""
+    spec = revision.spec
+    parts = [("function", reach_violations(Function(metadata=revision.metadata, spec=spec.function)))]
+    if spec.environment:
+        parts.append(("environment", pod_violations(spec.environment)))
+    for field, violations in parts:
+        for path, message in violations:
+            yield Violation(f"spec.{field}{path.removeprefix('spec')}", message)
+
+
+REVISION = Kind(
+    "fissile.dev/v1",
+    "Revision",
+    "revisions",
+    Revision,
+    user_written=False,
+    rules=(
+        Immutable("spec", "a Revision never changes: edit its Function, which makes a new one"),
+        AdmissionRule(_content_violations),
+    ),
+    printer_columns=(
+        PrinterColumn("Function", ".spec.functionName"),
+        PrinterColumn("Image", ".spec.environment.runtime.image"),
+    ),
+)

@@ -1,13 +1,20 @@
 """TimeTrigger: calls a function on a schedule."""
 
 from typing import Annotated
+from urllib.parse import unquote
 
 from msgspec import Meta, field
 
-from fissile.model.resources.delivery import Skipped, retry_violations
+from fissile.base.errors import UserError
+from fissile.model.resources.delivery import Skipped, retry_violations, target_error
+from fissile.model.resources.httptrigger import METHODS
+from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions
 from fissile.model.schema.fields import FunctionRef, Resource, Status, Value
-from fissile.model.schema.references import NAMES_A_FUNCTION
-from fissile.model.schema.rules import AdmissionRule, Rule
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
+from fissile.model.schema.rules import AdmissionRule, ResourceError, quoted
+
+MAX_SUBPATH = 2048
+TIMER_METHODS = tuple(method for method in METHODS if method != "CONNECT")
 
 
 class TimeTriggerSpec(Value, frozen=True, kw_only=True):
@@ -38,4 +45,42 @@ class TimeTrigger(Resource, frozen=True, kw_only=True):
     status: TimeTriggerStatus = TimeTriggerStatus()
 
 
-RULES: tuple[Rule, ...] = (NAMES_A_FUNCTION, AdmissionRule(retry_violations))
+def timer_error(spec: TimeTriggerSpec) -> ResourceError | None:
+    from fissile.model.cron import parse_cron  # it loads the time zone machinery, which most processes never need
+
+    try:
+        parse_cron(spec.cron)
+    except UserError as error:
+        return ResourceError("InvalidCron", str(error))
+    if (spec.method.upper() or "POST") not in TIMER_METHODS:
+        return ResourceError(
+            "InvalidTarget", f"{quoted(spec.method)} is no method. Give one of {', '.join(TIMER_METHODS)}."
+        )
+    segments = unquote(spec.subpath.partition("?")[0]).split("/")
+    if ".." in segments or "#" in spec.subpath or not spec.subpath.isprintable() or len(spec.subpath) > MAX_SUBPATH:
+        advice = f"Give up to {MAX_SUBPATH} printable characters, with no # and no .. segment."
+        return ResourceError("InvalidTarget", f"{quoted(spec.subpath)} cannot be a subpath. {advice}")
+    return target_error(spec.function_ref)
+
+
+TIME_TRIGGER = Kind(
+    "fission.io/v1",
+    "TimeTrigger",
+    "timetriggers",
+    TimeTrigger,
+    rules=(NAMES_A_FUNCTION, AdmissionRule(retry_violations)),
+    check=lambda one: timer_error(one.spec),
+    references=called_functions,
+    trigger_source=lambda one: one.spec.cron,
+    apply_order=60,
+    printer_columns=(PrinterColumn("Cron", ".spec.cron"), FUNCTION_COLUMN, *READY_COLUMNS),
+    columns={
+        "CRON": lambda one: one.spec.cron,
+        "FUNCTION": lambda one: one.spec.function_ref.name,
+        "METHOD": lambda one: one.spec.method,
+        "SUBPATH": lambda one: one.spec.subpath,
+        "READY": readiness,
+        "LAST": lambda one: one.status.last_tick.state,
+        "SKIPPED": lambda one: str(one.status.skipped.total),
+    },
+)

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from fissile.model.resources.delivery import Skipped, retry_violations
+from fissile.model.resources.delivery import Skipped, retry_violations, target_error
+from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, foreign_namespace
 from fissile.model.schema.fields import FunctionRef, Label, Resource, Status, Value
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.objectmeta import label_violations
-from fissile.model.schema.references import NAMES_A_FUNCTION, foreign_namespace
-from fissile.model.schema.rules import AdmissionRule, Rule, SchemaRule
+from fissile.model.schema.rules import AdmissionRule, SchemaRule
 
 WATCHED_TYPES = ("POD", "SERVICE", "REPLICATIONCONTROLLER", "JOB")
 
@@ -30,15 +31,35 @@ class KubernetesWatchTrigger(Resource, frozen=True, kw_only=True):
     status: KubernetesWatchTriggerStatus = KubernetesWatchTriggerStatus()
 
 
-RULES: tuple[Rule, ...] = (
-    NAMES_A_FUNCTION,
-    SchemaRule(
-        "spec.type",
-        "is not supported: use pod, service, replicationcontroller or job",
-        f"self.upperAscii() in {list(WATCHED_TYPES)}",
-        lambda type_: type_.isascii() and type_.upper() in WATCHED_TYPES,
+WATCH_TRIGGER = Kind(
+    "fission.io/v1",
+    "KubernetesWatchTrigger",
+    "kuberneteswatchtriggers",
+    KubernetesWatchTrigger,
+    rules=(
+        NAMES_A_FUNCTION,
+        SchemaRule(
+            "spec.type",
+            "is not supported: use pod, service, replicationcontroller or job",
+            f"self.upperAscii() in {list(WATCHED_TYPES)}",
+            lambda type_: type_.isascii() and type_.upper() in WATCHED_TYPES,
+        ),
+        AdmissionRule(lambda trigger: foreign_namespace(trigger, "spec.namespace", trigger.spec.namespace)),
+        AdmissionRule(lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector")),
+        AdmissionRule(retry_violations),
     ),
-    AdmissionRule(lambda trigger: foreign_namespace(trigger, "spec.namespace", trigger.spec.namespace)),
-    AdmissionRule(lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector")),
-    AdmissionRule(retry_violations),
+    check=lambda one: target_error(one.spec.function_ref),
+    references=called_functions,
+    trigger_source=lambda one: one.spec.type,
+    apply_order=50,
+    spec_file_prefix="kubewatch",
+    printer_columns=(PrinterColumn("Watches", ".spec.type"), FUNCTION_COLUMN, *READY_COLUMNS),
+    columns={
+        "TYPE": lambda one: one.spec.type,
+        "SELECTOR": lambda one: ",".join(f"{key}={value}" for key, value in one.spec.label_selector.items()),
+        "FUNCTION": lambda one: one.spec.function_ref.name,
+        "READY": readiness,
+        "LAST": lambda one: found.reason if (found := one.status.condition("Delivered")) else "",
+        "SKIPPED": lambda one: str(one.status.skipped.total),
+    },
 )

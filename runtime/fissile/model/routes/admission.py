@@ -3,7 +3,7 @@
 Invariants:
 - A route with a host serves only if its namespace has that host, or the host is shared.
 - No URL matches admitted routes of two namespaces. Of two that overlap, the one with the lower rank is refused whole.
-- The outcome follows from the bids and the policy, not from the order in which they came. So all routers agree.
+- The outcome follows from the claims and the policy, not from the order in which they came. So all routers agree.
 """
 
 from bisect import bisect_left, insort
@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 
-from fissile.model.routes.checks import Problem
 from fissile.model.routes.claims import Rank, RouteClaim
 from fissile.model.routes.host_owners import HostOwners, HostPolicy
 from fissile.model.routes.ingress import EVERY_HOST
+from fissile.model.schema.rules import ResourceError
 
 Key = tuple[str, str]
 
@@ -24,91 +24,95 @@ CONFLICT, NOT_GRANTED = "RouteConflict", "HostNotGranted"
 class Admission:
     """Each change gives the routes that it may have admitted or refused."""
 
-    def __init__(self, policy: HostPolicy, bids: Iterable[RouteClaim] = ()) -> None:
+    def __init__(self, policy: HostPolicy, claims: Iterable[RouteClaim] = ()) -> None:
         self.policy = policy
-        self.bids: dict[Key, RouteClaim] = {}
+        self.claims: dict[Key, RouteClaim] = {}
         self.hosts = HostOwners(policy)
         self._admitted: set[Key] = set()
         self._sharing: list[tuple[str, Key]] = []  # those of them at the shared address, by the start of their paths
         self._namespaces: Counter[str] = Counter()  # of those
         self._ousted_by: dict[Key, Key] = {}
         self._ousted: dict[Key, set[Key]] = {}
-        for bid in bids:
-            self.put(bid.key, bid)
+        for claim in claims:
+            self.put(claim.key, claim)
 
     def admits(self, key: Key) -> bool:
         return key in self._admitted
 
-    def put(self, key: Key, bid: RouteClaim | None) -> set[Key]:
-        old = self.bids.get(key)
-        if old == bid:
+    def put(self, key: Key, claim: RouteClaim | None) -> set[Key]:
+        old = self.claims.get(key)
+        if old == claim:
             return {key}
         freed = self._withdraw(key)
-        if bid:
-            self.bids[key] = bid
+        if claim:
+            self.claims[key] = claim
         else:
-            del self.bids[key]
-        return self._settle({key, *freed, *self.hosts.replace(old, bid)})
+            del self.claims[key]
+        return self._settle({key, *freed, *self.hosts.replace(old, claim)})
 
-    def refusal(self, key: Key) -> Problem | None:
+    def error(self, key: Key) -> ResourceError | None:
         """It names no other namespace's route."""
         if winner := self._ousted_by.get(key):
             message = f"Some of its URLs belong to a route of namespace {winner[0]}. Choose another host or path."
-            return Problem(CONFLICT, message)
-        bid = self.bids[key]
-        if bid.host and (problem := self.host_refusal(key)):
+            return ResourceError(CONFLICT, message)
+        claim = self.claims[key]
+        if claim.host and (problem := self.host_error(key)):
             return problem
-        if self.is_catch_all(bid) and not self.policy.allows(key[0], EVERY_HOST, bid.on_urls):
+        if self.is_catch_all(claim) and not self.policy.allows(key[0], EVERY_HOST, claim.on_urls):
             message = "It would keep other tenants from the shared address. Give it a host or a fixed first segment."
-            return Problem(NOT_GRANTED, message)
+            return ResourceError(NOT_GRANTED, message)
         return None
 
-    def host_refusal(self, key: Key) -> Problem | None:
-        bid = self.bids[key]
-        host = bid.claimed_host
-        if not host or self.hosts.admits(bid):
+    def host_error(self, key: Key) -> ResourceError | None:
+        claim = self.claims[key]
+        host = claim.claimed_host
+        if not host or self.hosts.admits(claim):
             return None
-        if not self.policy.allows(key[0], host, bid.on_host):
-            return Problem(NOT_GRANTED, f"Namespace {key[0]} was not granted the host {host}.")
+        if not self.policy.allows(key[0], host, claim.on_host):
+            return ResourceError(NOT_GRANTED, f"Namespace {key[0]} was not granted the host {host}.")
         return _belongs(host, self.hosts.of(host) or ())
 
-    def ingress_refusal(self, key: Key, host: str) -> Problem | None:
+    def ingress_error(self, key: Key, host: str) -> ResourceError | None:
         """For an Ingress on another namespace's host. One that lacks a grant is told that instead."""
         owners = self.hosts.of(host)
-        if owners is None or key[0] in owners or not self.policy.allows(key[0], host, self.bids[key].on_host):
+        if owners is None or key[0] in owners or not self.policy.allows(key[0], host, self.claims[key].on_host):
             return None
         return _belongs(host, owners)
 
-    def is_catch_all(self, bid: RouteClaim) -> bool:
-        return bid.paths is not None and bid.paths.is_catch_all and self._is_sharing(bid)
+    def is_catch_all(self, claim: RouteClaim) -> bool:
+        return claim.paths is not None and claim.paths.is_catch_all and self._is_sharing(claim)
 
     def _settle(self, keys: set[Key]) -> set[Key]:
-        todo = [self._rank(key) for key in keys if key in self.bids]
+        todo = [self._rank(key) for key in keys if key in self.claims]
         heapify(todo)
         while todo:
             _, key = heappop(todo)
-            for other in {*self._withdraw(key), *self._judge(self.bids[key])}:
+            for other in {*self._withdraw(key), *self._judge(self.claims[key])}:
                 heappush(todo, self._rank(other))
                 keys.add(other)
         return keys
 
-    def _judge(self, bid: RouteClaim) -> list[Key]:
+    def _judge(self, claim: RouteClaim) -> list[Key]:
         """Gives the routes that must yield to it."""
-        if bid.paths is None or self.refusal(bid.key):
+        if claim.paths is None or self.error(claim.key):
             return []
         yielding = []
-        if self._is_sharing(bid):
-            for other in self._neighbours(bid.paths.start, bid.key[0]):
-                rival = self.bids[other]
-                if (not bid.host or rival.host in ("", bid.host)) and rival.paths and rival.paths.overlaps(bid.paths):
+        if self._is_sharing(claim):
+            for other in self._neighbours(claim.paths.start, claim.key[0]):
+                rival = self.claims[other]
+                if (
+                    (not claim.host or rival.host in ("", claim.host))
+                    and rival.paths
+                    and rival.paths.overlaps(claim.paths)
+                ):
                     yielding.append(other)
-            if yielding and (winner := min(map(self._rank, yielding))) < self._rank(bid.key):
-                self._ousted_by[bid.key] = winner[1]
-                self._ousted.setdefault(winner[1], set()).add(bid.key)
+            if yielding and (winner := min(map(self._rank, yielding))) < self._rank(claim.key):
+                self._ousted_by[claim.key] = winner[1]
+                self._ousted.setdefault(winner[1], set()).add(claim.key)
                 return []
-            insort(self._sharing, (bid.paths.start, bid.key))
-            self._namespaces[bid.key[0]] += 1
-        self._admitted.add(bid.key)
+            insort(self._sharing, (claim.paths.start, claim.key))
+            self._namespaces[claim.key[0]] += 1
+        self._admitted.add(claim.key)
         return yielding
 
     def _withdraw(self, key: Key) -> Collection[Key]:
@@ -117,7 +121,7 @@ class Admission:
             self._ousted.get(winner, set()).discard(key)
         if key in self._admitted:
             self._admitted.remove(key)
-            if (paths := self.bids[key].paths) and self._is_sharing(self.bids[key]):
+            if (paths := self.claims[key].paths) and self._is_sharing(self.claims[key]):
                 del self._sharing[bisect_left(self._sharing, (paths.start, key))]
                 self._namespaces[key[0]] -= 1
         return self._ousted.pop(key, ())
@@ -131,12 +135,12 @@ class Admission:
             found = self._sharing[bisect_left(self._sharing, (low,)) : bisect_left(self._sharing, (high,))]
             yield from (key for _, key in found if key[0] != namespace)
 
-    def _is_sharing(self, bid: RouteClaim) -> bool:
-        return not bid.host or self.policy.is_shared(bid.host)
+    def _is_sharing(self, claim: RouteClaim) -> bool:
+        return not claim.host or self.policy.is_shared(claim.host)
 
     def _rank(self, key: Key) -> tuple[Rank, Key]:
-        return self.bids[key].on_urls, key
+        return self.claims[key].on_urls, key
 
 
-def _belongs(host: str, owners: Collection[str]) -> Problem:
-    return Problem(CONFLICT, f"The host {host} belongs to namespace {min(owners)}. Choose another host.")
+def _belongs(host: str, owners: Collection[str]) -> ResourceError:
+    return ResourceError(CONFLICT, f"The host {host} belongs to namespace {min(owners)}. Choose another host.")

@@ -19,7 +19,7 @@ _AFTER_ALL = "~"
 _NOTHING = "none"
 
 
-class Standing(IntEnum):
+class ClaimState(IntEnum):
     """Between namespaces this counts before age. So a refused route gains nothing when the holder is edited."""
 
     HOLDS = 0
@@ -28,13 +28,13 @@ class Standing(IntEnum):
 
 
 class Rank(NamedTuple):
-    standing: Standing
+    state: ClaimState
     age: Age
     granted: bool  # it rests on a grant, and ends with that
 
     @property
     def predates_grants(self) -> bool:
-        return self.standing is Standing.HOLDS and not self.granted
+        return self.state is ClaimState.HOLDS and not self.granted
 
 
 class RouteClaim(NamedTuple):
@@ -51,7 +51,7 @@ def address_of(host: str, paths: Paths | None) -> str:
     return host + paths.template.shape + " (prefix)" * paths.is_prefix if paths else _NOTHING
 
 
-def bid_of(trigger: HTTPTrigger, paths: Paths | None) -> RouteClaim:
+def route_claim(trigger: HTTPTrigger, paths: Paths | None) -> RouteClaim:
     urls, host = claims_of(trigger, paths, _AFTER_ALL)
     on_urls, on_host = _rank(trigger, trigger.status.claim, urls), _rank(trigger, _on_host(trigger, urls.address), host)
     return RouteClaim(trigger.key, trigger.spec.host, _claimed_host(trigger), paths, on_urls, on_host)
@@ -90,5 +90,5 @@ def _claim(trigger: HTTPTrigger, recorded: AddressClaim, address: str, now: str)
 
 
 def _rank(trigger: HTTPTrigger, recorded: AddressClaim, claim: AddressClaim) -> Rank:
-    standing = Standing.WAITS if recorded.refused else Standing.HOLDS if claim == recorded else Standing.ASKS
-    return Rank(standing, (max(claim.since, trigger.metadata.creation_timestamp), claim.version), claim.granted)
+    state = ClaimState.WAITS if recorded.refused else ClaimState.HOLDS if claim == recorded else ClaimState.ASKS
+    return Rank(state, (max(claim.since, trigger.metadata.creation_timestamp), claim.version), claim.granted)

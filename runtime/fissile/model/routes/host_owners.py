@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from fissile.model.routes.claims import Rank, RouteClaim, Standing
+from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
+from fissile.model.routes.claims import ClaimState, Rank, RouteClaim
 from fissile.model.routes.ingress import EVERY_HOST, Grants
-from fissile.settings.router import PUBLIC_SERVICE, TLS_SERVICE
 
 _NO_ONES = re.compile(r"[0-9.]+|localhost")
 
@@ -61,10 +61,10 @@ class HostOwners:
         owners = self._nearest(_names_over(host)) if self._holders or self._grantees else None
         return None if owners is None or self._policy.is_shared(host) else owners
 
-    def admits(self, bid: RouteClaim) -> bool:
+    def admits(self, claim: RouteClaim) -> bool:
         """Whether it may have the host that it claims."""
-        host, namespace = bid.claimed_host, bid.key[0]
-        if not self._policy.allows(namespace, host, bid.on_host):
+        host, namespace = claim.claimed_host, claim.key[0]
+        if not self._policy.allows(namespace, host, claim.on_host):
             return False
         return self._holders.get(host) == namespace or self._policy.is_shared(host)
 
@@ -84,15 +84,15 @@ class HostOwners:
             moved += [host for host in widest_first if self._reassign(host)]
         return [key for host in moved for _, key in self._claims.get(host, ())]
 
-    def _counts(self, bid: RouteClaim) -> bool:
-        host, policy = bid.claimed_host, self._policy
-        return bool(host) and not policy.is_shared(host) and policy.allows(bid.key[0], host, bid.on_host)
+    def _counts(self, claim: RouteClaim) -> bool:
+        host, policy = claim.claimed_host, self._policy
+        return bool(host) and not policy.is_shared(host) and policy.allows(claim.key[0], host, claim.on_host)
 
     def _reassign(self, host: str) -> bool:
         before = self._holders.pop(host, None)
         entitled = self._nearest(_names_over(host))
         for rank, (namespace, _) in self._claims[host]:
-            if entitled is None or namespace in entitled or rank.standing is Standing.HOLDS:
+            if entitled is None or namespace in entitled or rank.state is ClaimState.HOLDS:
                 self._holders[host] = namespace
                 break
         if not self._claims[host]:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from fissile.base.errors import UserError
 from fissile.model.fn import INVOKE_PREFIX, TRIGGER_PREFIX
+from fissile.model.path_templates import PathTemplate, Variable, compile_regex, parse_template
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routes.templates import PathTemplate, Variable, compile_regex, parse_template
 
 MAX_STEPS = 20_000  # of one comparison, past which the two count as overlapping
 

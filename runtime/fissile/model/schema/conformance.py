@@ -17,7 +17,7 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-def settled(shape: Shape, value: Any) -> Any:
+def normalized(shape: Shape, value: Any) -> Any:
     """The value as it is stored: without nulls in known fields, with stored defaults, and 1.0 as 1."""
     if isinstance(value, dict) and shape.type == "object":
         result = {}
@@ -25,13 +25,13 @@ def settled(shape: Shape, value: Any) -> Any:
             if not (part := shape.fields.get(key, shape.each)):
                 result[key] = item
             elif item is not None:
-                result[key] = settled(part, item)
+                result[key] = normalized(part, item)
         for key, part in shape.fields.items():
             if part.default is not None:
                 result.setdefault(key, part.default)
         return result
     if isinstance(value, list) and shape.type == "array" and shape.each:
-        return [settled(shape.each, item) for item in value]
+        return [normalized(shape.each, item) for item in value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     return value

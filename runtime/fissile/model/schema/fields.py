@@ -38,7 +38,7 @@ def decoded_size(base64: str) -> int:
 UNSUPPORTED_FIELD = "UnsupportedField"  # a condition's reason
 
 
-class Later(NamedTuple):
+class NewerField(NamedTuple):
     """A field of a later Fission release that changes behaviour, and that nothing here acts on.
 
     `harmless` sees the raw value, which may be of any type, and the view that holds it. It says whether the value
@@ -52,7 +52,7 @@ class Later(NamedTuple):
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     """A read-only view of part of a resource. Writes go through the raw object, so unknown fields survive."""
 
-    later: ClassVar[Mapping[str, Later]] = {}  # by the field's name in JSON
+    newer_fields: ClassVar[Mapping[str, NewerField]] = {}  # by the field's name in JSON
 
 
 class OwnerReference(Value, frozen=True, kw_only=True):
@@ -130,6 +130,15 @@ class FunctionRef(Value, frozen=True, kw_only=True):
         default_factory=dict, name="functionweights"
     )
 
-    later: ClassVar = dict.fromkeys(
-        ("alias", "version"), Later("remove it to call the function's current code, or name another function")
+    newer_fields: ClassVar = dict.fromkeys(
+        ("alias", "version"), NewerField("remove it to call the function's current code, or name another function")
     )
+
+
+def without_nulls(value: Any) -> Any:
+    """Go clients send null for what is unset."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [without_nulls(item) for item in value]
+    return value

@@ -17,6 +17,13 @@ class Violation(NamedTuple):
         return f"{self.path}: {self.message}" if self.path else self.message
 
 
+class ResourceError(NamedTuple):
+    """Why a service does not act on a stored object, as the reason and the message of a condition."""
+
+    reason: str  # CamelCase
+    message: str
+
+
 class SchemaRule(NamedTuple):
     """Applies wherever the object has a value at `path`, in which `[]` stands for each item of a list.
 

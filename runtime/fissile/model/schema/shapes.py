@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec import inspect
 
-from fissile.model.kinds import Kind
+from fissile.model.schema.kind import Kind
 from fissile.model.schema.kubernetes_types import EMBEDDED
-from fissile.model.schema.registry import RULES
 from fissile.model.schema.rules import AdmissionRule, Immutable, SchemaRule
 
 INT_OR_STRING = "int-or-string"
@@ -37,7 +36,7 @@ class Shape:
 @cache
 def shape_of(kind: Kind[Any]) -> Shape:
     root = _shape(inspect.type_info(kind.view))
-    for rule in RULES.get(kind, ()):
+    for rule in kind.rules:
         if not isinstance(rule, AdmissionRule):
             _at(root, rule.path).rules.append(rule)
     return root

@@ -20,7 +20,7 @@ from fissile.kube.rest import MERGE_PATCH, Selector, failure, parse_selector, st
 from fissile.model.kinds import EMBEDDED_KINDS, Kind
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted, summary
-from fissile.model.schema.validation import unknown_fields, write_violations
+from fissile.model.validation import unknown_fields, write_violations
 from fissile.store.base import Event
 from fissile.store.sqlite import SqliteStore
 

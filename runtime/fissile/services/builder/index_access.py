@@ -58,13 +58,13 @@ async def read_secret_values(store: Store, builder: Group) -> list[tuple[str, st
     for name in {one.name for one in inputs if one.kind == "Secret"}:
         with suppress(NotFound):
             secret = SECRET.parse(await store.get(SECRET, builder.namespace, name))
-            found += () if holds_cluster_credentials(name, secret) else secret.encoded.items()
+            found += () if holds_cluster_credentials(name, secret.type) else secret.encoded.items()
     return found
 
 
 def access_in(secret: Secret) -> IndexAccess:
     name = secret.metadata.name
-    if holds_cluster_credentials(name, secret):
+    if holds_cluster_credentials(name, secret.type):
         raise BuildFailed("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     values = {key: _text(name, key, base64.b64decode(value)) for key, value in secret.encoded.items()}
     ca_certificate = values.pop(CA_KEY, "")

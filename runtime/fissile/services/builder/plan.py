@@ -16,7 +16,7 @@ from fissile.model.resources.package import BuildRecord, Package
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.model.schema.rules import summary
-from fissile.model.schema.validation import admission_violations
+from fissile.model.validation import admission_violations
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Group, Template

@@ -14,11 +14,10 @@ from fissile.control.status import publish
 from fissile.kube.errors import NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig
+from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig, canary_error, canary_route_error
 from fissile.model.resources.httptrigger import HTTPTrigger
-from fissile.model.resources.trigger_checks import canary_problem, canary_route_problem
-from fissile.model.routes.checks import Problem
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.rules import ResourceError
 from fissile.services.canary import routers, steps
 from fissile.services.context import Context
 from fissile.settings.canary import CanarySettings
@@ -66,17 +65,17 @@ class CanaryController:
             # The same conditions, for the present generation.
             await publish(self._store, CANARY, canary, canary.status.conditions)
             return None
-        if problem := canary_problem(canary):
+        if problem := canary_error(canary):
             await self._hold(canary, problem)
             return None
         route = await self._route(canary)
         if route and route.unsupported:
-            await self._hold(canary, Problem(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}"))
+            await self._hold(canary, ResourceError(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}"))
             return self._poll
         if route and steps.was_overruled(canary, route.spec):
             await self._report(canary, steps.abort(canary))
             return None
-        if problem := self._rival(canary) or canary_route_problem(canary, route.spec if route else None):
+        if problem := self._rival(canary) or canary_route_error(canary, route.spec if route else None):
             await self._hold(canary, problem)
             return self._poll
         assert route
@@ -111,15 +110,17 @@ class CanaryController:
         except NotFound:
             return None
 
-    def _rival(self, canary: CanaryConfig) -> Problem | None:
+    def _rival(self, canary: CanaryConfig) -> ResourceError | None:
         """Of the canaries for one route, the oldest goes first."""
         for other in self._canaries.all():
             shares_route = (other.key[0], other.spec.trigger) == (canary.key[0], canary.spec.trigger)
-            if shares_route and _age(other) < _age(canary) and not steps.is_over(other) and not canary_problem(other):
-                return Problem("WaitingForRoute", f"CanaryConfig {other.key[1]!r} has this route. Wait, or delete it.")
+            if shares_route and _age(other) < _age(canary) and not steps.is_over(other) and not canary_error(other):
+                return ResourceError(
+                    "WaitingForRoute", f"CanaryConfig {other.key[1]!r} has this route. Wait, or delete it."
+                )
         return None
 
-    async def _hold(self, canary: CanaryConfig, problem: Problem) -> None:
+    async def _hold(self, canary: CanaryConfig, problem: ResourceError) -> None:
         conditions = [condition(type_, False, *problem) for type_ in ("Progressing", "Ready")]
         await publish(self._store, CANARY, canary, conditions, status="pending")
 

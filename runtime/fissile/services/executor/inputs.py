@@ -74,7 +74,7 @@ def references(spec: FunctionSpec) -> set[Reference]:
 def resolve(spec: FunctionSpec, sources: Sources) -> Inputs:
     """`sources` holds those of `references(spec)` that exist in the function's own namespace. Raises Blocked."""
     for (_, name), source in sources.items():
-        if isinstance(source, Secret) and holds_cluster_credentials(name, source):
+        if isinstance(source, Secret) and holds_cluster_credentials(name, source.type):
             raise Blocked("Refused", f"Secret {name} holds credentials of the cluster. Use a Secret of your own.")
     secrets = {ref.name: _values(sources, ("Secret", ref.name)) for ref in spec.secrets}
     configmaps = {ref.name: _values(sources, ("ConfigMap", ref.name)) for ref in spec.configmaps}
@@ -109,7 +109,7 @@ def with_pod(inputs: Inputs, needed: set[PodInput], sources: Sources) -> Inputs:
     secrets = (
         one
         for (_, name), one in sources.items()
-        if isinstance(one, Secret) and not holds_cluster_credentials(name, one)
+        if isinstance(one, Secret) and not holds_cluster_credentials(name, one.type)
     )
     return replace(inputs, private=(*inputs.private, *(item for one in secrets for item in one.encoded.items())))
 

@@ -6,10 +6,9 @@ from functools import cached_property
 import msgspec
 
 from fissile.model import names
-from fissile.model.autoscaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.kinds import ENVIRONMENT, FUNCTION
 from fissile.model.resources.environment import Environment, EnvironmentSpec
-from fissile.model.resources.function import FDK_VARIABLES, ExecutionStrategy
+from fissile.model.resources.function import DEFAULT_CPU_PERCENT, FDK_VARIABLES, ExecutionStrategy, utilization
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
 from fissile.model.schema.fields import Json, Metadata
 from fissile.protocol.agent import Code, SpecializeRequest

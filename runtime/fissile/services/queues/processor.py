@@ -9,7 +9,7 @@ from fissile.base.retries import backoff
 from fissile.dispatch.client import PreparedRequest, RouterClient, envelope, sendable
 from fissile.dispatch.dispatcher import FORGIVEN_BREAKS
 from fissile.http.client import MAX_REPLY_BYTES, IncompleteReply, NoReply, NotSent, Reply
-from fissile.model.routes.invoking import function_path
+from fissile.model.invoking import function_path
 from fissile.services.queues import records
 from fissile.services.queues.brokers.base import Broker, Message, asking
 from fissile.services.queues.health import Health

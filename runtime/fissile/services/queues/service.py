@@ -25,7 +25,7 @@ from fissile.model.resources.queue_parameters import exposed_credentials
 from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition
-from fissile.model.schema.validation import admission_violations
+from fissile.model.validation import admission_violations
 from fissile.services.context import Context
 from fissile.services.queues.addresses import TenantAddresses
 from fissile.services.queues.brokers.base import check_peer
@@ -216,7 +216,7 @@ class QueueTriggers:
             secret = SECRET.parse(await self._context.store.get(SECRET, trigger.metadata.namespace, name))
         except NotFound:
             raise Unusable("SecretMissing", f"there is no Secret {name} in this namespace: create it") from None
-        if problems := safety.secret_problems(name, secret.type):
+        if problems := safety.secret_errors(name, secret.type):
             raise Unusable("InvalidSpec", problems[0])
         return {key: base64.b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
 

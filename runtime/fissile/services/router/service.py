@@ -16,8 +16,8 @@ from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.http.web import cannot_listen
 from fissile.kube.errors import AlreadyExists
+from fissile.model import invoking
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
-from fissile.model.routes import invoking
 from fissile.protocol.capacity import Capacity
 from fissile.services.context import Context
 from fissile.services.router import processes

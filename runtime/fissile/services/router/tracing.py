@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from fissile.http.heads import FieldFilter, field
-from fissile.model.routes.invoking import function_path
+from fissile.model.invoking import function_path
 from fissile.services.router.balancing.call import Call
 from fissile.settings.router import Tracing
 

@@ -15,9 +15,8 @@ from fissile.dispatch.client import RouterClient, router_url
 from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, with_skips
 from fissile.model.conditions import condition
 from fissile.model.kinds import TIME_TRIGGER
-from fissile.model.resources.delivery import max_retries
-from fissile.model.resources.timetrigger import Tick, TimeTrigger
-from fissile.model.resources.trigger_checks import delivery_problem, timer_problem
+from fissile.model.resources.delivery import delivery_error, max_retries
+from fissile.model.resources.timetrigger import Tick, TimeTrigger, timer_error
 from fissile.services.context import Context
 from fissile.services.timer import ticks
 from fissile.settings.timer import TimerSettings
@@ -77,7 +76,7 @@ class Timers:
         trigger = self._triggers.get(*key)
         if trigger is None or trigger.metadata.deletion_timestamp:
             return None
-        if problem := delivery_problem(trigger) or timer_problem(trigger.spec):
+        if problem := delivery_error(trigger) or timer_error(trigger.spec):
             refusals = [condition(type_, False, *problem) for type_ in _CONDITIONS]
             await publish(self._context.store, TIME_TRIGGER, trigger, refusals, cron="", since=0)
             return None

@@ -21,12 +21,11 @@ from fissile.model import kinds
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import WATCH_TRIGGER, Kind
 from fissile.model.resources.core import Generic
-from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, max_retries
-from fissile.model.resources.trigger_checks import delivery_problem, target_problem
+from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, delivery_error, max_retries, target_error
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
-from fissile.model.routes.checks import Problem
 from fissile.model.schema import rules
-from fissile.model.schema.validation import admission_violations
+from fissile.model.schema.rules import ResourceError
+from fissile.model.validation import admission_violations
 from fissile.services.context import Context
 from fissile.services.watcher.checkpoint import Checkpoint
 from fissile.services.watcher.watch import TriggerWatch, subscribed
@@ -38,7 +37,7 @@ WATCHED: Mapping[str, Kind[Any]] = {
     "REPLICATIONCONTROLLER": Kind("v1", "ReplicationController", "replicationcontrollers", Generic),
     "JOB": Kind("batch/v1", "Job", "jobs", Generic),
 }
-_NO_CLUSTER = Problem("NeedsKubernetes", "The embedded node has no Kubernetes objects to watch. Use a cluster.")
+_NO_CLUSTER = ResourceError("NeedsKubernetes", "The embedded node has no Kubernetes objects to watch. Use a cluster.")
 
 
 async def run(context: Context) -> NoReturn:
@@ -127,12 +126,14 @@ class Watches:
         task.add_done_callback(lambda _: self._queue.add_after(key, 5))  # one that has failed starts again
         self._running[key] = running = _Running(trigger, subscription, task, trigger.status.skipped)
 
-    def _problem(self, trigger: KubernetesWatchTrigger) -> Problem | None:
-        if problem := delivery_problem(trigger):
+    def _problem(self, trigger: KubernetesWatchTrigger) -> ResourceError | None:
+        if problem := delivery_error(trigger):
             return problem
         if violations := admission_violations(WATCH_TRIGGER, trigger):
-            return Problem("WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations))
-        return _NO_CLUSTER if self._context.embedded else target_problem(trigger.spec.function_ref)
+            return ResourceError(
+                "WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations)
+            )
+        return _NO_CLUSTER if self._context.embedded else target_error(trigger.spec.function_ref)
 
     async def _deliver(self, trigger: KubernetesWatchTrigger, kind: Kind[Any], event: Event) -> DeliveryResult:
         headers = {

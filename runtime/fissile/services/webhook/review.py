@@ -9,7 +9,7 @@ import msgspec
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Value
 from fissile.model.schema.rules import summary
-from fissile.model.schema.validation import unknown_fields, write_violations
+from fissile.model.validation import unknown_fields, write_violations
 
 
 class Request(Value, frozen=True, kw_only=True):

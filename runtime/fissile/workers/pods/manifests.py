@@ -5,9 +5,9 @@ import json
 
 from fissile.auth.keys import Keyring
 from fissile.model import names
-from fissile.model.autoscaling import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, SECRET, SERVICE
 from fissile.model.pods import safety
+from fissile.model.resources.function import DEFAULT_CPU_PERCENT, utilization
 from fissile.model.schema.fields import Json
 from fissile.protocol.agent import PROTOCOL
 from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL, WorkerSettings

@@ -83,7 +83,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     ours = {"containers": [_agent(group, settings, agent_port, upstream)], "volumes": _agent_volumes(group)}
     pod["containers"] += ours["containers"]
     pod["volumes"] += ours["volumes"]
-    refuse_unsafe(safety.pod_problems(pod, service_accounts=service_accounts, ours=ours))
+    refuse_unsafe(safety.pod_errors(pod, service_accounts=service_accounts, ours=ours))
     return pod
 
 

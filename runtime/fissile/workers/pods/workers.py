@@ -198,7 +198,7 @@ class PodWorkers(PodDirectory):
             with suppress(NotFound):
                 if not names.is_platform_secret(name):
                     secret = SECRET.parse(await self._store.get(SECRET, namespace, name))
-                    refuse_unsafe(safety.secret_problems(name, secret.type))
+                    refuse_unsafe(safety.secret_errors(name, secret.type))
 
     def _on_owned(self, old: Generic | None, new: Generic | None) -> None:
         if new and new.status["problem"]:

@@ -1,10 +1,8 @@
 """`fn describe`: why does my function not work?"""
 
 from collections.abc import Iterator
-from typing import Any
 
 from fissile.cli.common import pods
-from fissile.cli.common.resources import readiness
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.grammar import Commands
 from fissile.cli.framework.invocation import Invocation
@@ -14,14 +12,9 @@ from fissile.kube.errors import Forbidden
 from fissile.model import kinds, rollback
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision
+from fissile.model.schema.kind import readiness
 
 LOG_LINES = 12
-_TRIGGERS: tuple[kinds.Kind[Any], ...] = (
-    kinds.HTTP_TRIGGER,
-    kinds.TIME_TRIGGER,
-    kinds.QUEUE_TRIGGER,
-    kinds.WATCH_TRIGGER,
-)
 
 commands = Commands()
 
@@ -87,17 +80,16 @@ def _facts(function: Function, serving: Revision | None) -> Iterator[str]:
 
 
 def _triggers(call: Invocation, function: Function) -> Iterator[str]:
-    for kind in _TRIGGERS:
+    for kind in kinds.TRIGGER_KINDS:
         for raw in call.api.list(kind, call.namespace):
             trigger = view(kind, raw)
             reference = trigger.spec.function_ref
-            if reference and function.metadata.name in manifests.functions_of(reference):
-                spec = raw["spec"]
-                when = spec.get("cron") or spec.get("topic") or spec.get("type") or manifests.path_of(spec)
-                methods = ",".join(sorted(trigger.spec.all_methods)) if kind is kinds.HTTP_TRIGGER else ""
+            if kind.trigger_source and reference and function.metadata.name in manifests.functions_of(reference):
                 ready = trigger.status.condition("Ready")
-                trouble = f"{readiness(trigger)}: {ready.message}" if ready and ready.status != "True" else ""
-                yield "  ".join(filter(None, (f"{kind.name} {trigger.metadata.name}", methods, when, trouble)))
+                error = f"{readiness(trigger)}: {ready.message}" if ready and ready.status != "True" else ""
+                yield "  ".join(
+                    filter(None, (f"{kind.name} {trigger.metadata.name}", kind.trigger_source(trigger), error))
+                )
 
 
 def _calls(call: Invocation, function: Function) -> str:

@@ -2,49 +2,15 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import pods
-from fissile.cli.common.resources import Resources, readiness, span
+from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.grammar import Commands
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
-from fissile.model.resources.function import Function
-
-
-def _workers(function: Function) -> str:
-    spec = function.spec
-    if spec.is_pooled:
-        return f"{spec.retain_pods}-{spec.max_workers}"
-    return f"{spec.strategy.min_scale}-{spec.strategy.max_scale}"
-
-
-def _revision(function: Function) -> str:
-    status = function.status
-    if status.rollback.to and status.serving_revision == status.rollback.revision:
-        return f"{status.serving_revision}(rolled-back)"
-    return status.serving_revision + ("(outdated)" if status.latest_revision != status.serving_revision != "" else "")
-
 
 commands = Commands()
-functions = Resources(
-    FUNCTION,
-    {
-        "ENV": lambda one: one.spec.environment.name,
-        "EXECUTORTYPE": lambda one: one.spec.executor,
-        "SCALE": _workers,
-        "READY": readiness,
-        "REVISION": _revision,
-    },
-    {
-        "PACKAGE": lambda one: one.spec.package.ref.name,
-        "ENTRYPOINT": lambda one: one.spec.package.function_name,
-        "CPU": lambda one: span(one.spec.resources, "cpu"),
-        "MEMORY": lambda one: span(one.spec.resources, "memory"),
-        "SECRETS": lambda one: ",".join(ref.name for ref in one.spec.secrets),
-        "CONFIGMAPS": lambda one: ",".join(ref.name for ref in one.spec.configmaps),
-    },
-    [flags.FUNCTION_NAMESPACE],
-)
+functions = Resources(FUNCTION, flags.FUNCTION_NAMESPACE)
 functions.add_list(commands)
 
 

@@ -6,7 +6,7 @@ from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
-from fissile.model.autoscaling import utilization
+from fissile.model.resources.function import utilization
 from fissile.model.schema.fields import Json
 
 _SCALE = ("minscale", "maxscale", "targetcpu")

@@ -16,9 +16,9 @@ from fissile.model.fn import INVOKE_PREFIX, stored
 from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT, App, Fn, FnApiError, FnObject, Trigger
 from fissile.model.fn.stored import F
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, Kind
+from fissile.model.path_templates import parse_template
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routes.overlaps import Paths, paths_of
-from fissile.model.routes.templates import parse_template
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
 from fissile.services.api.fn.changes import Changes

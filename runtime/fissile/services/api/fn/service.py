@@ -15,10 +15,10 @@ from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.fn.objects import FnApiError
 from fissile.model.kinds import CONFIG_MAP
+from fissile.model.names import PUBLIC_SERVICE
 from fissile.services.api.fn import api
 from fissile.services.context import Context, Embedded
 from fissile.settings.fn import PORT, SERVICE, TOKEN_SECRET, FnSettings
-from fissile.settings.router import PUBLIC_SERVICE
 
 EMBEDDED_NAMESPACE = "default"
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")

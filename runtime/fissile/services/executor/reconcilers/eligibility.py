@@ -10,7 +10,7 @@ from fissile.model.resources.package import Package
 from fissile.model.resources.revision import RevisionSpec, revision_of
 from fissile.model.schema.fields import UNSUPPORTED_FIELD, Resource
 from fissile.model.schema.rules import summary
-from fissile.model.schema.validation import admission_violations
+from fissile.model.validation import admission_violations
 from fissile.services.executor.inputs import Blocked
 
 BUILD_LOG_TAIL = 2000

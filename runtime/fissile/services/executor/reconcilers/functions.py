@@ -151,7 +151,7 @@ class FunctionReconciler:
             environment = await catalog.find(catalog.environments, namespace, spec.environment.name)
             package = await catalog.find(catalog.packages, namespace, spec.package.ref.name)
         back = rollback.state(function, environment, package)
-        if package and not back.to and (function.status.rollback.to or rollback.unseen_request(function)):
+        if package and not back.to and (function.status.rollback.to or rollback.pending_request(function)):
             # The end is final, so it must not come of a watch that is behind the one who asked.
             with suppress(NotFound):
                 package = PACKAGE.parse(await self._store.get(PACKAGE, *package.key))
@@ -183,7 +183,7 @@ class FunctionReconciler:
             wanted = await self._with_edits(function, back, current)
             await self._keep(function, current)
             await self._keep(function, wanted)
-            back = rollback.moved_on(back, wanted, current.name)
+            back = rollback.after_edits(back, wanted, current.name)
             return _Target(current.name, back, await self._plan(function, back.revision, wanted))
         except Blocked as blocked:
             return _Target(current.name, back, blocked=blocked)

@@ -114,7 +114,7 @@ def _pod(plan: KedaPlan) -> Json:
     }
     if account := trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION):
         pod["serviceAccountName"] = account
-    if problems := safety.pod_problems(pod, service_accounts=plan.service_accounts, ours={"volumes": [assignment]}):
+    if problems := safety.pod_errors(pod, service_accounts=plan.service_accounts, ours={"volumes": [assignment]}):
         raise Unusable("InvalidPodSpec", "; ".join(problems).replace("the Environment's", "the trigger's"))
     return pod
 

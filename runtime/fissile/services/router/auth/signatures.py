@@ -8,7 +8,7 @@ from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
 from fissile.control.informer import Key
 from fissile.http.heads import RequestHead
-from fissile.model.routes import invoking
+from fissile.model import invoking
 
 MAX_NONCE_BYTES = 64
 REMEMBERED_NONCES = 100_000

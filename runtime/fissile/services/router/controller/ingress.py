@@ -14,6 +14,7 @@ from fissile.kube.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from fissile.model import names
 from fissile.model.conditions import condition
 from fissile.model.kinds import INGRESS
+from fissile.model.names import PUBLIC_SERVICE
 from fissile.model.resources.core import Generic
 from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routes.ingress import (
@@ -31,7 +32,6 @@ from fissile.model.routes.ingress import (
     trigger_of,
 )
 from fissile.model.schema.fields import Condition, Json
-from fissile.settings.router import PUBLIC_SERVICE
 from fissile.store.base import Store
 
 CLASS_ANNOTATION = "kubernetes.io/ingress.class"

@@ -11,9 +11,8 @@ from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.resources.httptrigger import HTTPTrigger
+from fissile.model.resources.httptrigger import HTTPTrigger, route_error
 from fissile.model.routes.admission import CONFLICT, NOT_GRANTED
-from fissile.model.routes.checks import Problem, problem_with
 from fissile.model.routes.claims import claims_of
 from fissile.model.routes.ingress import (
     EVERY_HOST,
@@ -25,6 +24,7 @@ from fissile.model.routes.ingress import (
     rule_of,
 )
 from fissile.model.schema.fields import Condition
+from fissile.model.schema.rules import ResourceError
 from fissile.services.context import Context
 from fissile.services.router.controller.ingress import Ingresses
 from fissile.services.router.routing.routes import Routes
@@ -39,18 +39,18 @@ _NO_INGRESS_HERE = condition(
 )
 
 
-def describe_clash(clash: RouteConflict) -> Problem:
+def describe_clash(clash: RouteConflict) -> ResourceError:
     methods = b", ".join(sorted(clash.methods)).decode()
     message = f"The older route {clash.winner[1]} takes {methods} on this URL. Change or delete one of the two."
-    return Problem(CONFLICT, message)
+    return ResourceError(CONFLICT, message)
 
 
-def describe_missing(functions: list[str], namespace: str) -> Problem:
+def describe_missing(functions: list[str], namespace: str) -> ResourceError:
     message = f"Namespace {namespace} has no function {', '.join(functions)}. Create it, or change the route."
-    return Problem("FunctionNotFound", message)
+    return ResourceError("FunctionNotFound", message)
 
 
-def _verdict(type_: str, problem: Problem | None) -> Condition:
+def _verdict(type_: str, problem: ResourceError | None) -> Condition:
     return condition(type_, False, *problem) if problem else condition(type_, True, "RouteAdmitted")
 
 
@@ -109,14 +109,14 @@ class TriggerController:
                 await self._ingresses.remove(key)
             return None
         known, claims = self._routes.entries.get(key), self._claims(trigger)
-        invalid = known.route.problem if known else problem_with(trigger.spec)
+        invalid = known.route.problem if known else route_error(trigger.spec)
         excluded = self._exclusion(trigger)
         refused = invalid or excluded or (describe_clash(clash) if clash else None)
         missing = describe_missing(entry.route.missing, key[0]) if entry and entry.route.missing else None
         ingress = await self._settle_ingress(trigger, is_valid=not invalid, excluded=excluded)
         unexposed = None
         if self._ingresses and ingress and ingress.status != "True":
-            unexposed = Problem(ingress.reason, ingress.message)
+            unexposed = ResourceError(ingress.reason, ingress.message)
         conditions = [_verdict("RouteAdmitted", refused), _verdict("Ready", refused or missing or unexposed)]
         conditions += [ingress] if ingress else []
         await publish(self._context.store, HTTP_TRIGGER, trigger, conditions, [INGRESS_READY], **claims)
@@ -124,30 +124,30 @@ class TriggerController:
 
     def _claims(self, trigger: HTTPTrigger) -> dict[str, Any]:
         key, admission = trigger.key, self._routes.admission
-        bid, is_granted = admission.bids[key], partial(admission.policy.is_granted, key[0])
+        bid, is_granted = admission.claims[key], partial(admission.policy.is_granted, key[0])
         urls, host = claims_of(trigger, bid.paths, timestamp())
         takes_all = admission.is_catch_all(bid) and is_granted(EVERY_HOST)
         has_grant = bool(bid.claimed_host) and is_granted(bid.claimed_host)
         return {
-            "claim": replace(urls, refused=bool(admission.refusal(key)), granted=takes_all),
-            "host_claim": replace(host, refused=bool(admission.host_refusal(key)), granted=has_grant),
+            "claim": replace(urls, refused=bool(admission.error(key)), granted=takes_all),
+            "host_claim": replace(host, refused=bool(admission.host_error(key)), granted=has_grant),
         }
 
-    def _exclusion(self, trigger: HTTPTrigger) -> Problem | None:
+    def _exclusion(self, trigger: HTTPTrigger) -> ResourceError | None:
         key, admission = trigger.key, self._routes.admission
-        problem = admission.refusal(key)
+        problem = admission.error(key)
         if problem is None or problem.reason != NOT_GRANTED:
             return problem
-        host = admission.bids[key].host
-        lacking = Grants(hosts=frozenset([host if host and admission.host_refusal(key) else EVERY_HOST]))
+        host = admission.claims[key].host
+        lacking = Grants(hosts=frozenset([host if host and admission.host_error(key) else EVERY_HOST]))
         if trigger.spec.create_ingress:
             lacking |= needs_of(trigger.spec).beyond(self._context.tenants.grants(key[0]))
         setting = grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
         fix = how_to_grant(lacking, setting, for_ingress=False)
-        return Problem(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")
+        return ResourceError(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")
 
     async def _settle_ingress(
-        self, trigger: HTTPTrigger, *, is_valid: bool, excluded: Problem | None
+        self, trigger: HTTPTrigger, *, is_valid: bool, excluded: ResourceError | None
     ) -> Condition | None:
         if self._ingresses is None:
             return _NO_INGRESS_HERE if trigger.spec.create_ingress else None
@@ -155,7 +155,7 @@ class TriggerController:
         if not trigger.spec.create_ingress or (excluded and excluded.reason == CONFLICT):
             await self._ingresses.remove(trigger.key)
             return None
-        if taken := self._routes.admission.ingress_refusal(trigger.key, rule_of(trigger.spec).host):
+        if taken := self._routes.admission.ingress_error(trigger.key, rule_of(trigger.spec).host):
             await self._ingresses.remove(trigger.key)
             return condition(INGRESS_READY, False, *taken)
         if is_valid:

@@ -12,7 +12,7 @@ from fissile.base.tasks import Background
 from fissile.control.informer import Key
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
-from fissile.model.routes.invoking import INTERNAL_PREFIX
+from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, claim_in
 from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import Call, Observer, RouteTarget

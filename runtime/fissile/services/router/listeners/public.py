@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from fissile.http.server.request import Request
 from fissile.model.fn import INVOKE_PREFIX
-from fissile.model.routes.invoking import INTERNAL_PREFIX
+from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.services.router.balancing.call import Call
 from fissile.services.router.fdk.invoke import InvokeHandler
 from fissile.services.router.listeners.internal import InternalListener

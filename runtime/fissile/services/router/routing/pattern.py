@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from fissile.model.path_templates import REST_GROUP, PathTemplate, Segment, Variable
 from fissile.model.routes.overlaps import Paths
-from fissile.model.routes.templates import REST_GROUP, PathTemplate, Segment, Variable
 
 # Higher wins. A template's end ranks below whatever a longer one has in that place.
 _TEXT, _PATTERNED, _VARIABLE, _SPANNING, _END = 4, 3, 2, 1, 0

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from fissile.base.errors import UserError
 from fissile.control.informer import Informer, Key
 from fissile.http.heads import field, field_value
-from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec
+from fissile.model.path_templates import PathTemplate, parse_template
+from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec, route_error, weights_of
 from fissile.model.routes.admission import Admission
-from fissile.model.routes.checks import Problem, problem_with, weights_of
-from fissile.model.routes.claims import RouteClaim, bid_of
+from fissile.model.routes.claims import RouteClaim, route_claim
 from fissile.model.routes.host_owners import HostPolicy
-from fissile.model.routes.templates import PathTemplate, parse_template
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.rules import ResourceError
 from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import Observer, RouteTarget
 from fissile.services.router.messages import paths
@@ -45,7 +45,7 @@ class Route:
         self.unsupported = unsupported
         # With a %b for the value of each of the template's variables.
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
-        self.problem = Problem(UNSUPPORTED_FIELD, unsupported) if unsupported else problem_with(spec)
+        self.problem = ResourceError(UNSUPPORTED_FIELD, unsupported) if unsupported else route_error(spec)
         self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
         self.legs: list[RouteTarget | Gap] = []
         self.missing: list[str] = []
@@ -105,8 +105,8 @@ class Routes:
 
     def set_policy(self, policy: HostPolicy) -> None:
         if policy != self.admission.policy:
-            self.admission = Admission(policy, self.admission.bids.values())
-            self._refile(self.admission.bids)
+            self.admission = Admission(policy, self.admission.claims.values())
+            self._refile(self.admission.claims)
 
     def _on_trigger(self, old: HTTPTrigger | None, new: HTTPTrigger | None) -> None:
         trigger = new or old
@@ -180,8 +180,8 @@ def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[RouteClaim
             template = parse_template(spec.path)
             route, pattern = Route(spec, template, trigger.unsupported), Pattern(template, is_prefix=bool(spec.prefix))
         except UserError:
-            return bid_of(trigger, None), None
-    bid = bid_of(trigger, pattern.paths)
+            return route_claim(trigger, None), None
+    bid = route_claim(trigger, pattern.paths)
     if before and before.route is route and before.age == bid.on_urls.age:
         return bid, before
     methods = frozenset(method.encode() for method in spec.all_methods)

@@ -1,18 +1,27 @@
 """The rules for what one object may say about another."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from fissile.model.names import is_platform_secret
 from fissile.model.schema.fields import DNS_LABEL, LABEL_ADVICE, Resource
+from fissile.model.schema.kind import PrinterColumn, Reference
 from fissile.model.schema.objectmeta import is_dns_label
 from fissile.model.schema.rules import SchemaRule, Violation, quoted
 
+FUNCTION_COLUMN = PrinterColumn("Function", ".spec.functionref.name")
 NAMES_A_FUNCTION = SchemaRule(
     "spec.functionref",
     f"with type 'name', name must be a function's name: {LABEL_ADVICE}",
     f"self.type != 'name' || (self.name.size() <= 63 && self.name.matches('^{DNS_LABEL}$'))",
     lambda ref: ref["type"] != "name" or is_dns_label(ref["name"]),
 )
+
+
+def called_functions(trigger: Any) -> Iterator[Reference]:
+    if target := trigger.spec.function_ref:
+        for name in [target.name] if target.type == "name" else target.weights:
+            yield Reference("spec.functionref", "Function", name, must_be_in_specs=True)
 
 
 def foreign_namespace(owner: Resource, path: str, namespace: str, *, may_be_empty: bool = True) -> Iterator[Violation]:

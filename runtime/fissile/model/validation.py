@@ -13,7 +13,6 @@ from fissile.model.kinds import CONFIG_MAP, SECRET, Kind
 from fissile.model.schema import conformance
 from fissile.model.schema.fields import Json, Metadata, Resource, decoded_size
 from fissile.model.schema.objectmeta import metadata_violations
-from fissile.model.schema.registry import RULES
 from fissile.model.schema.rules import AdmissionRule, Violation, quoted
 from fissile.model.schema.shapes import shape_of
 
@@ -44,7 +43,7 @@ def admission_violations(kind: Kind[Any], raw: Json | Resource) -> list[Violatio
     except msgspec.ValidationError as error:
         assert not isinstance(raw, Resource)
         return schema_violations(kind, raw) or [Violation("", str(error))]
-    return [found for rule in RULES.get(kind, ()) if isinstance(rule, AdmissionRule) for found in rule.check(view)]
+    return [found for rule in kind.rules if isinstance(rule, AdmissionRule) for found in rule.check(view)]
 
 
 def write_violations(kind: Kind[Any], new: Json, old: Json | None) -> list[Violation]:
@@ -76,7 +75,7 @@ def unsupported_fields(kind: Kind[Any], raw: Json) -> tuple[Violation, ...]:
 
 
 def as_stored(kind: Kind[Any], raw: Json) -> Json:
-    stored: Json = conformance.settled(shape_of(kind), raw)
+    stored: Json = conformance.normalized(shape_of(kind), raw)
     field = "data" if kind is SECRET else "binaryData"
     if kind in (SECRET, CONFIG_MAP) and isinstance(stored.get(field), dict):
         # Kubernetes decodes these, and so takes the lines that the `base64` program prints.

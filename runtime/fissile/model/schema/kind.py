@@ -1,0 +1,138 @@
+"""Kind: the declaration of one resource kind, from which its CRD, validation, RBAC and CLI tables are derived."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from fissile.model.schema.fields import Json, Metadata, Resource, Value, without_nulls
+from fissile.model.schema.rules import ResourceError, Rule, Violation
+
+FISSION_GROUP, FISSILE_GROUP = "fission.io", "fissile.dev"
+
+R = TypeVar("R", bound=Resource)
+
+
+class PrinterColumn(NamedTuple):
+    """A column of `kubectl get`."""
+
+    name: str
+    json_path: str
+    type: str = "string"
+    wide: bool = False
+
+
+READY_COLUMNS = (
+    PrinterColumn("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+    PrinterColumn("Reason", '.status.conditions[?(@.type=="Ready")].reason'),
+)
+
+
+class Reference(NamedTuple):
+    """Another object in the same namespace, which the field at `path` names."""
+
+    path: str
+    kind: str
+    name: str
+    must_be_in_specs: bool = False  # a spec folder that lacks it is not valid
+    blocks_deletion: bool = False  # `spec destroy` and `spec apply --delete` keep it while it is referred to
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kind(Generic[R]):
+    """A resource kind. For one of Kubernetes' own, the first four fields are enough."""
+
+    api_version: str
+    name: str
+    plural: str
+    view: type[R]  # its typed view, which is also its schema
+    _: KW_ONLY
+    short_names: tuple[str, ...] = ()
+    user_written: bool = True  # False if only the platform writes it. Users may then only read it
+    rules: tuple[Rule, ...] = ()  # a write that breaks one is refused
+    check: Callable[[R], ResourceError | None] | None = None  # its service reports this, and spec folders fail on it
+    references: Callable[[R], Iterable[Reference]] | None = None
+    trigger_source: Callable[[R], str] | None = None  # what fires it, for a kind that calls `spec.function_ref`
+    apply_order: int = 100  # a spec folder creates the lowest first, and deletes it last
+    spec_file_prefix: str = ""  # of the file that `--spec` writes. Otherwise its name in lower case
+    printer_columns: tuple[PrinterColumn, ...] = ()
+    columns: Mapping[str, Callable[[R], object]] = field(default_factory=dict)  # of the CLI's `list`, after NAME
+    wide_columns: Mapping[str, Callable[[R], object]] = field(default_factory=dict)  # after those, with `-o wide`
+
+    def __repr__(self) -> str:
+        return f"Kind({self.api_version} {self.name})"
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the platform installs its CRD."""
+        return self.group in (FISSION_GROUP, FISSILE_GROUP)
+
+    @property
+    def is_user_facing(self) -> bool:
+        return self.user_written and self.is_custom
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        """The REST path of one object, of a namespace's objects, or of all."""
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
+
+    def parse(self, raw: Json) -> R:
+        """Raises msgspec.ValidationError, which names the field."""
+        view = msgspec.convert(present := without_nulls(raw), self.view)
+        if self.is_user_facing and (found := tuple(_left_out(getattr(view, "spec", None), present.get("spec")))):
+            vars(view)["left_out"] = tuple(path for path, _ in found)
+            vars(view)["unsupported"] = tuple(
+                Violation(path, f"is not supported: {advice}") for path, advice in found if advice
+            )
+        return view
+
+    def manifest(self, namespace: str, name: str, metadata: Json | None = None, **body: object) -> Json:
+        """A raw object; the values in `body` may be typed ones."""
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.name,
+            "metadata": {"namespace": namespace, "name": name, **(metadata or {})},
+            **msgspec.to_builtins(body),
+        }
+
+    def owner_reference(self, owner: Metadata) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "name": owner.name, "uid": owner.uid}
+
+
+def _left_out(typed: object, raw: Any, path: str = "spec") -> Iterator[tuple[str, str]]:
+    """Each path that the view lacks, with advice if it is wrong to ignore. Go clients' zero values do not count."""
+    if isinstance(typed, Value):
+        known = dict(zip(typed.__struct_encode_fields__, typed.__struct_fields__, strict=True))
+        for key, item in raw.items():
+            if (newer := typed.newer_fields.get(key)) and not newer.harmless(item, typed):
+                yield f"{path}.{key}", newer.advice
+            elif key not in known and item:
+                yield f"{path}.{key}", ""
+            elif key in known and isinstance(item, dict | list):
+                yield from _left_out(getattr(typed, known[key]), item, f"{path}.{key}")
+    elif isinstance(typed, list):
+        for index, (one, item) in enumerate(zip(typed, raw, strict=True)):
+            yield from _left_out(one, item, f"{path}[{index}]")
+
+
+def readiness(resource: Any) -> str:
+    """A CLI column: True, or the reason why the object is not ready."""
+    ready = resource.status.condition("Ready")
+    return "" if ready is None else "True" if ready.status == "True" else ready.reason or ready.status
+
+
+def request_and_limit(resources: Json, name: str) -> str:
+    """A CLI column, such as `100m/500m`."""
+    amounts = [(resources.get(side) or {}).get(name) for side in ("requests", "limits")]
+    return "/".join(str(amount or "-") for amount in amounts) if any(amounts) else ""
