@@ -252,9 +252,9 @@ async def test_spares_that_cannot_unseal_are_replaced_though_there_is_no_room_be
             await site.filled(group)
     kubectl("-n", namespace, "create", "quota", "full", "--hard=pods=2")
     async with open_site() as site:
-        assert [worker.unseals for worker in site.workers.all()] == [False, False]
+        assert [worker.encrypts for worker in site.workers.all()] == [False, False]
         await site.workers.ensure(group)
-        await site.filled(group, having=lambda worker: worker.ready and worker.unseals)
+        await site.filled(group, having=lambda worker: worker.ready and worker.encrypts)
         assert await site.call(claimed, "1 + 1") == (200, b"2")
         assert len((await site.workers.agent(site.latest(claimed)).state())["loads"]) == 1
 

@@ -13,10 +13,10 @@ async def test_code_goes_only_to_a_worker_that_unseals(site, monkeypatch):  # no
         """The first to be ready is of an earlier version, and so is the spare that would be taken."""
         seen = view(worker)
         earlier.extend([worker] if seen.ready and not earlier else [])
-        return replace(seen, unseals=worker not in earlier)
+        return replace(seen, encrypts=worker not in earlier)
 
     monkeypatch.setattr(LocalWorker, "view", view_with_age)
     router = await site.start_router()
     await deploy(site, poolsize=2)
     assert (await router.ask("/hello")).status == 200
-    assert [one.claimed for one in site.directory.all() if not one.unseals] == [False]
+    assert [one.claimed for one in site.directory.all() if not one.encrypts] == [False]

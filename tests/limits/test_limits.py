@@ -52,7 +52,7 @@ ELSEWHERE = {
     "The archives' disk": "storage/test_api.py::test_a_disk_with_no_room",
     "Silence during a transfer": "storage/test_api.py::test_an_upload_that_stalls_is_given_up",
     "One build, from the fetch to the zip": "builds/scenarios.py::test_a_new_source_ends_the_running_build",
-    "Builds at once in a namespace": "builds/test_seats.py::test_builds_wait_at_the_limit",
+    "Builds at once in a namespace": "builds/test_pool.py::test_builds_wait_at_the_limit",
     "A build's output": "builds/test_embedded.py::test_a_long_log_keeps_its_end",
     "Preloaded workers' memory": "executor/test_preloading.py::test_the_budget",
     "Preloaded workers' memory in a namespace": "serving/test_preloading.py::test_the_budget_goes_to_the_libraries",

@@ -107,7 +107,7 @@ class Worker:
     ready: bool  # the agent says so, and nobody is stopping it
     stopping: bool = False
     outdated: bool = False  # it runs an image that the install has since replaced
-    unseals: bool = True  # if its agent is too old to, it serves the code that it has and is given no more
+    encrypts: bool = True  # an agent too old for encrypted requests serves its code, and gets no more
     revisions: frozenset[str] = frozenset()
     # Why it does not start, or why it ended: an image that cannot be pulled, an exit code, out of memory.
     problem: str = ""

@@ -138,7 +138,7 @@ class BuilderPool:
 
     def _workers(self, key: Key) -> list[Worker]:
         of_group = (one for one in self.builders.all() if (one.namespace, one.group) == key)
-        return [one for one in of_group if one.unseals and not one.stopping]
+        return [one for one in of_group if one.encrypts and not one.stopping]
 
     def ready(self, key: Key) -> Worker | None:
         return next((worker for worker in self._workers(key) if worker.ready), None)

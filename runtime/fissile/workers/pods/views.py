@@ -63,7 +63,7 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
         stopping=stopping,
         outdated=images is not None
         and not images.issuperset(metadata.annotations.get(label_keys.IMAGES, "").split(" ")),
-        unseals=label_keys.PROTOCOL in metadata.annotations,
+        encrypts=label_keys.PROTOCOL in metadata.annotations,
         revisions=frozenset(filter(None, metadata.annotations.get(label_keys.REVISIONS, "").split(","))),
         problem=pod.status["problem"],
     )

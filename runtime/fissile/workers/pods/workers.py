@@ -146,7 +146,7 @@ class PodWorkers(PodDirectory):
 
     def agent(self, worker: Worker) -> AgentControl:
         keys = self._agent_keys.scoped(worker.namespace)
-        return RemoteAgent(worker.name, worker.address, keys, unseals=worker.unseals)
+        return RemoteAgent(worker.name, worker.address, keys, unseals=worker.encrypts)
 
     def _worker_of(self, pod: Generic) -> Worker:
         worker = worker_of(pod, self._images)
@@ -175,7 +175,7 @@ class PodWorkers(PodDirectory):
         await self._keys.run()
 
     def _has_unusable_pods(self, group: Group) -> bool:
-        unusable = () if group.autoscaling else (one for one in self.all() if not (one.unseals or one.claimed))
+        unusable = () if group.autoscaling else (one for one in self.all() if not (one.encrypts or one.claimed))
         return any((one.namespace, one.group) == (group.namespace, group.name) for one in unusable)
 
     def _key_users(self) -> list[GroupState | Worker]:

@@ -178,7 +178,7 @@ class Groups:
     @staticmethod
     def _spare(entry: _Entry) -> Worker | None:
         free = (worker for name, worker in entry.members.items() if name not in entry.taken)
-        return next((worker for worker in free if worker.ready and worker.unseals and not worker.revisions), None)
+        return next((worker for worker in free if worker.ready and worker.encrypts and not worker.revisions), None)
 
     def _hand_out(self, entry: _Entry) -> None:
         while (line := entry.calls or entry.trials) and (worker := self._spare(entry)):

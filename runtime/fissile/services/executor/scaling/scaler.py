@@ -246,7 +246,7 @@ class Scaler:
         for worker in self._groups.members(plan.deployment):
             busy = self._instances.is_used(worker) or any(start.worker == worker.name for start in self._starts)
             cautious = self._paused(plan) or (not self._proven(plan) and self._loading(plan))
-            if worker.address and worker.unseals and not busy and not cautious:
+            if worker.address and worker.encrypts and not busy and not cautious:
                 self._starts.add(self._starter.fill(worker, plan, self._finished))
 
     def _keep_preloaded(self, plan: RevisionPlan | None) -> None:
