@@ -1,4 +1,4 @@
-"""`pulumi up` on `prod` as the last release installed it, with that release's program, stack file and images."""
+"""`pulumi up` on `prod` as an earlier version installed it, with that version's program, stack file and images."""
 
 import itertools
 import threading
@@ -103,3 +103,36 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
         assert before <= lasting(api)
     assert engine.outputs(prod.stack)["routerUrl"] == plain
     assert engine.changes(prod.stack, refresh=False) == []
+
+
+def test_an_up_from_an_earlier_commit_replaces_no_resource_and_no_pool(
+    empty_cluster, images, repository, aws, api, tmp_path
+):
+    """FISSILE_TEST_EARLIER names the commit."""
+    (tmp_path / "earlier").mkdir()
+    earlier = Earlier(tmp_path / "earlier")
+    old, _ = earlier.push(images, "platform", "python")
+    prod = open_install(empty_cluster, tmp_path, "prod", repository, aws, project=earlier.root, env=earlier.variables)
+    prod.up()
+    prod.url = prod.cluster_url()
+
+    with prod.site(TENANT) as team:
+        steady = deploy_steady(team)
+
+        def groups():
+            return {raw["metadata"]["name"]: raw["metadata"]["uid"] for raw in api.items(kinds.DEPLOYMENT.path(TENANT))}
+
+        before, agents = groups(), lambda: set(map(agent_of, prod.workers(TENANT)))
+        assert len(before) > 1 and agents() == {old}
+
+        switch_to_this_commit(prod, earlier)
+        changes = engine.changes(prod.stack, refresh=False)
+        print(*changes, sep="\n")
+        assert {operation for operation, _, _ in changes} == {"update"}
+
+        with Traffic(prod.url, steady.names, callers=2, pause=0.1) as traffic:
+            prod.up()
+            wait_for(lambda: agents() == {images.reference("platform")}, "the old agents to be replaced", 600)
+            traffic.flows()
+        assert traffic.failures == []
+        assert groups() == before
