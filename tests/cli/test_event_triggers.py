@@ -46,7 +46,7 @@ def test_show_prints_ticks_in_the_schedules_zone(fissile):
 
 
 def test_show_goes_by_the_targets_clock(fissile, monkeypatch):
-    from fissile.cli.commands import timetrigger
+    from fissile.cli.commands.triggers import timetrigger
 
     monkeypatch.setattr(timetrigger, "time", SimpleNamespace(time=lambda: 0))
     assert f"{datetime.now(UTC).year + 1}-01-01" in fissile("tt show --cron @yearly").out

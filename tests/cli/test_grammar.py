@@ -121,7 +121,7 @@ def test_the_commonest_commands_import_little(space):
         "fissile",
         "fissile.cli",
         "fissile.cli.main",
-        "fissile.cli.framework.groups",
+        "fissile.cli.groups",
     }
     listing = imported_by("fn", "list")
     assert "fissile.client.api" in listing

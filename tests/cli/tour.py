@@ -11,7 +11,8 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from fissile.cli.framework import dispatch, groups
+from fissile.cli import groups
+from fissile.cli.framework import dispatch
 from fissile.testing.node import PROGRAM
 from tests.support.terminal import in_a_terminal
 

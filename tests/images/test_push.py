@@ -164,7 +164,7 @@ def test_a_base_that_cannot_be_pulled_is_this_machines_copy_or_an_error(registry
 
 
 def test_a_cluster_that_never_answers_does_not_hold_a_push_up(registry, tiny, push, tmp_path, monkeypatch):
-    monkeypatch.setattr("fissile.cli.commands.images.NODES_SECONDS", 0.2)
+    monkeypatch.setattr("fissile.cli.commands.platform.images.NODES_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         clusters = [{"name": "a", "cluster": {"server": f"https://127.0.0.1:{silent.getsockname()[1]}"}}]
         contexts = [{"name": "a", "context": {"cluster": "a"}}]

@@ -14,7 +14,8 @@ import msgspec
 import pulumi
 
 import fissile_pulumi
-from fissile.cli.framework import dispatch, groups
+from fissile.cli import groups
+from fissile.cli.framework import dispatch
 from fissile.cli.framework.grammar import GLOBAL_FLAGS
 from fissile.model import invoking
 from fissile.settings.router import Login

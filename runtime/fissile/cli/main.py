@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from fissile.cli.framework import groups
+from fissile.cli import groups
 
 
 def main(argv: list[str] | None = None) -> int:

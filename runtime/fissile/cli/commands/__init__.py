@@ -1,1 +1,1 @@
-"""One module per command group. Each has `commands = Commands()` and a line in `fissile.cli.framework.groups`."""
+"""One module per command group. Each has `commands = Commands()` and a line in `fissile.cli.groups`."""

@@ -1,16 +1,17 @@
 """Flags to fields. On a create the defaults count; on an update only the flags that were given do."""
 
-import re
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 
 from fissile.base.errors import UserError
+from fissile.base.units import parse_quantity
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.model import names
+from fissile.model.resources.delivery import RETRIES_ANNOTATION
 from fissile.model.schema.fields import Json
 
-_SUFFIXES = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
-_SUFFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 # Fissile keeps its own state in these, and Fn's objects in others. They are not the user's to replace.
 _RECORDS = {names.PINNED_REVISION, manifests.ORIGIN, manifests.GUESSED, manifests.APPLIED_WEIGHTS}
 
@@ -82,7 +83,15 @@ def set_variables(call: Invocation, spec: Json) -> None:
     put(spec, "env", list(variables.values()))
 
 
-def _amount(quantity: object) -> float | None:
-    """None for a form that only the server knows."""
-    parts = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([A-Za-z]*)", str(quantity))
-    return round(float(parts[1]) * _SUFFIXES[parts[2]], 6) if parts and parts[2] in _SUFFIXES else None
+def set_retries(call: Invocation, raw: Json) -> None:
+    if "maxretries" in call:
+        annotations, retries = part(raw["metadata"], "annotations"), call["maxretries"]
+        put(annotations, RETRIES_ANNOTATION, retries and str(retries))
+        put(raw["metadata"], "annotations", annotations)
+
+
+def _amount(quantity: object) -> Decimal | None:
+    """None if it is unset or not valid, which the server will then say."""
+    with suppress(UserError):
+        return parse_quantity(quantity)
+    return None

@@ -6,7 +6,8 @@ import importlib
 import sys
 
 from fissile.base.errors import UserError
-from fissile.cli.framework import groups, output
+from fissile.cli import groups
+from fissile.cli.framework import output
 from fissile.cli.framework.grammar import Commands, first_word, parse, unknown
 from fissile.cli.framework.invocation import Invocation
 
@@ -17,7 +18,7 @@ def load(group: str) -> Commands:
         raise unknown("command", group, modules, "fissile")
     gc.disable()  # imports make many objects and no garbage
     try:
-        commands: Commands = importlib.import_module(f"fissile.cli.commands.{modules[group]}").commands
+        commands: Commands = importlib.import_module(groups.import_path(modules[group])).commands
     finally:
         gc.enable()
     return commands
@@ -70,5 +71,5 @@ def _run(words: list[str]) -> int:
 
         print(command_help(path, command))
         return 0
-    with Invocation(command, given) as call:
+    with Invocation(given, {name: flag.unset for name, flag in command.flags.items()}) as call:
         return command.run(call) or 0

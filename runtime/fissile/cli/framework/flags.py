@@ -2,6 +2,7 @@
 
 from fissile.cli.framework import values
 from fissile.cli.framework.grammar import Flag
+from fissile.model.resources.delivery import MAX_RETRIES
 from fissile.model.resources.httptrigger import METHODS
 
 NAME = Flag("name", "Its name", required=True)
@@ -36,6 +37,8 @@ WAIT = (
     Flag("wait", "Wait until it is live, and fail if it cannot be", values.switch, default="true"),
     Flag("wait-timeout", "How long to wait", values.duration, default="10m"),
 )
+
+RETRIES = Flag("maxretries", "Further calls after the function has failed", values.whole(0, MAX_RETRIES), default="0")
 
 ROUTE = (
     Flag("url", "The path of a route, such as /items/{id}"),

@@ -6,15 +6,13 @@ stand anywhere, and nothing is abbreviated.
 """
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fissile.base.errors import UserError
+from fissile.cli.framework.invocation import Invocation
 from fissile.cli.framework.values import namespace, switch, whole
 
-if TYPE_CHECKING:
-    from fissile.cli.framework.invocation import Invocation
-
-Run = Callable[["Invocation"], int | None]
+Run = Callable[[Invocation], int | None]
 
 
 class Flag:

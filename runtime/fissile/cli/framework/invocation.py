@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from fissile.cli.framework import output
-from fissile.cli.framework.grammar import Command
 
 if TYPE_CHECKING:
     from fissile.client.api import Api
@@ -17,20 +16,20 @@ OLD_NAMESPACE_FLAGS = ("fnNamespace", "triggerNamespace", "canaryNamespace", "pk
 class Invocation:
     """`call["poolsize"]` is a flag's value or its default; `"poolsize" in call` tells whether it was given."""
 
-    def __init__(self, command: Command, given: dict[str, Any]) -> None:
-        self._command, self._given = command, given
+    def __init__(self, given: dict[str, Any], defaults: dict[str, Any]) -> None:
+        self._given, self._values = given, defaults | given
         self.target_choice: str | None = None  # for a command that outranks `fissile target`
         output.verbosity = self["verbosity"]
 
     def __getitem__(self, name: str) -> Any:
-        return self._given[name] if name in self._given else self._command.flags[name].unset
+        return self._values[name]
 
     def __contains__(self, name: str) -> bool:
         return name in self._given
 
     def get(self, name: str) -> Any:
         """For code that several commands share: None where this one has no such flag."""
-        return self[name] if name in self._command.flags else None
+        return self._values.get(name)
 
     @cached_property
     def api(self) -> "Api":

@@ -18,17 +18,22 @@ def group_help(path: str, commands: Commands) -> str:
 def command_help(path: str, command: Command) -> str:
     arguments = [flag for flag in command.own_flags if isinstance(flag, Argument)]
     flags = [flag for flag in command.own_flags if flag.spellings and flag.help]
-    needed = [f"{flag.spellings[0]} {flag.name.upper()}" for flag in flags if flag.required]
-    sections = [command.summary, " ".join(["Usage:", path, *map(_heading, arguments), *needed, "[FLAGS]"])]
+    sections = [command.summary, f"Usage: {synopsis(path, command)}"]
     if command.example:
         sections.append("Examples:\n" + textwrap.indent(command.example, "  "))
     for title, listed in (("Arguments", arguments), ("Flags", flags), ("Global flags", GLOBAL_FLAGS)):
         if listed:
-            sections.append("\n".join([f"{title}:", *(_row(_heading(flag), _text(flag)) for flag in listed)]))
+            sections.append("\n".join([f"{title}:", *(_row(heading(flag), _text(flag)) for flag in listed)]))
     return "\n\n".join(sections)
 
 
-def _heading(flag: Flag) -> str:
+def synopsis(path: str, command: Command) -> str:
+    arguments = [heading(flag) for flag in command.own_flags if isinstance(flag, Argument)]
+    required = [flag for flag in command.own_flags if flag.required and flag.spellings]
+    return " ".join([path, *arguments, *(f"{flag.spellings[0]} {flag.name.upper()}" for flag in required), "[FLAGS]"])
+
+
+def heading(flag: Flag) -> str:
     if isinstance(flag, Argument):
         word = flag.name.upper() + ("..." if flag.repeat else "")
         return word if flag.required else f"[{word}]"
@@ -41,8 +46,8 @@ def _text(flag: Flag) -> str:
     return flag.help + (f" ({'; '.join(notes)})" if notes else "")
 
 
-def _row(heading: str, text: str) -> str:
+def _row(term: str, text: str) -> str:
     indent = " " * COLUMN
     width = min(max(shutil.get_terminal_size((110, 24)).columns, 70), 120)
     body = textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
-    return f"  {heading}\n{body}" if len(heading) > COLUMN - 4 else f"  {heading}".ljust(COLUMN) + body.lstrip()
+    return f"  {term}\n{body}" if len(term) > COLUMN - 4 else f"  {term}".ljust(COLUMN) + body.lstrip()

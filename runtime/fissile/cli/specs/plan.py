@@ -62,7 +62,7 @@ def owner_of(raw: Json) -> str | None:
     return (raw["metadata"].get("annotations") or {}).get(SPEC_UID)
 
 
-def is_stand_in(raw: Json) -> bool:
+def is_auto_created(raw: Json) -> bool:
     """An Environment just as `--env python` made it, for want of one. Most folders declare one of that name."""
     kind, _, name = key_of(raw)
     return kind == kinds.ENVIRONMENT.name and not owner_of(raw) and raw["spec"] == manifests.builtin_environment(name)
@@ -96,7 +96,7 @@ def check_against(
     other_routes = [view(kinds.HTTP_TRIGGER, raw) for raw in staying if raw["kind"] == kinds.HTTP_TRIGGER.name]
     for document in folder.resources:
         kind, namespace, name = key = key_of(document.raw)
-        if key in live and is_stand_in(live[key]):
+        if key in live and is_auto_created(live[key]):
             folder.warn(document, "", f"this takes the place of the built-in Environment {name!r}.")
         elif is_in_place(document.raw, live.get(key)):
             continue
@@ -134,7 +134,7 @@ def changes(
             continue
         if kind in data.KINDS:
             raw = data.as_written(raw, folder.uid)
-        keeps_weights = kind is kinds.HTTP_TRIGGER and _settle_weights(folder, raw, old, canaries)
+        keeps_weights = kind is kinds.HTTP_TRIGGER and _reconcile_weights(folder, raw, old, canaries)
         uploads = {side: packed[name] for side, name in checks.uploads_of(raw)} if kind is kinds.PACKAGE else {}
         for side, code in uploads.items():
             raw["spec"][side] = archives.store(api, namespace, code, dry_run=True)
@@ -142,12 +142,12 @@ def changes(
         if old and kind is kinds.PACKAGE:
             failed = view(kinds.PACKAGE, old).status.build_status == "failed"
             _keep_build(raw, old)
-            if essence(raw)["spec"] != essence(old)["spec"]:
+            if managed_fields(raw)["spec"] != managed_fields(old)["spec"]:
                 new_code.add(key_of(raw)[1:])
         follows = kind is kinds.FUNCTION and (namespace, view(kinds.FUNCTION, raw).spec.package.ref.name) in new_code
-        if old and is_stand_in(old) and old["spec"]["version"] != raw["spec"]["version"]:
+        if old and is_auto_created(old) and old["spec"]["version"] != raw["spec"]["version"]:
             found.append(Change("replace", raw, old, document))  # no update may change the version
-        elif old is None or failed or follows or essence(raw) != essence(old):
+        elif old is None or failed or follows or managed_fields(raw) != managed_fields(old):
             found.append(Change("update" if old else "create", raw, old, document, uploads, keeps_weights))
     return found
 
@@ -169,7 +169,7 @@ def deletions(folder: Folder, live: Live, doomed: set[Key], rewritten: Iterable[
     ]
 
 
-def essence(raw: Json) -> Json:
+def managed_fields(raw: Json) -> Json:
     """What a folder decides about an object."""
     if data.is_data(raw):
         body = data.content(raw)
@@ -187,7 +187,7 @@ def diff(change: Change) -> str:
     def lines(raw: Json | None) -> list[str]:
         if raw and raw["kind"] == kinds.SECRET.name:
             raw = data.hidden(raw, change.live)
-        shown = _without_empty(essence(raw)) if raw else {}
+        shown = _without_empty(managed_fields(raw)) if raw else {}
         for archive in (shown.get("spec", {}).get(side, {}) for side in ("source", "deployment")):
             if "literal" in archive:
                 code = base64.b64decode(archive["literal"])
@@ -202,7 +202,7 @@ def diff(change: Change) -> str:
     return "\n".join([f"{change.action} {change.title}", *(f"  {row}" for row in rows)])
 
 
-def _settle_weights(folder: Folder, raw: Json, live: Json | None, canaries: Iterable[Json]) -> bool:
+def _reconcile_weights(folder: Folder, raw: Json, live: Json | None, canaries: Iterable[Json]) -> bool:
     """Whether the route keeps those that it has."""
     weights.record(raw)
     if not (live and weights.are_a_canarys(raw, live, canaries)):

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from fissile.model.schema.fields import UNSUPPORTED_FIELD, FunctionRef, Metadata, Resource, Value
-from fissile.model.schema.rules import ResourceError, Violation, quoted
+from fissile.model.schema.rules import AdmissionRule, ResourceError, Violation, quoted
 
 # An annotation, as Fission's CLI drops the fields of a spec that it does not know when it updates one.
 RETRIES_ANNOTATION = "fissile.dev/max-retries"
@@ -31,6 +31,11 @@ def retry_violations(trigger: Resource) -> Iterator[Violation]:
     if not re.fullmatch("[0-9]{1,4}", text) or int(text) > MAX_RETRIES:
         advice = f"is {quoted(text)}: give a whole number from 0 to {MAX_RETRIES}"
         yield Violation(f"metadata.annotations[{RETRIES_ANNOTATION}]", advice)
+
+
+VALID_RETRIES = AdmissionRule(
+    f"The annotation `{RETRIES_ANNOTATION}` is a whole number from 0 to {MAX_RETRIES}.", retry_violations
+)
 
 
 def target_error(reference: FunctionRef) -> ResourceError | None:

@@ -86,8 +86,13 @@ ENVIRONMENT = Kind(
         *pod_rules("spec.builder.podspec"),
         *container_rules("spec.runtime.container"),
         *container_rules("spec.builder.container"),
-        AdmissionRule(lambda environment: pod_violations(environment.spec)),
-        AdmissionRule(_misnamed_runtime),
+        AdmissionRule(
+            "Pod specs and containers hold only fields that are safe for running users' code.",
+            lambda environment: pod_violations(environment.spec),
+        ),
+        AdmissionRule(
+            "A container that runs the runtime's image has the Environment's name, or a command.", _misnamed_runtime
+        ),
     ),
     references=lambda one: [
         Reference("spec.imagepullsecret", "Secret", one.spec.image_pull_secret, blocks_deletion=True)

@@ -323,7 +323,10 @@ FUNCTION = Kind(
             lambda source: ("secretKeyRef" in source) != ("configMapKeyRef" in source),
         ),
         *pod_rules("spec.podspec"),
-        AdmissionRule(reach_violations),
+        AdmissionRule(
+            "It refers to no other namespace and to none of the platform's Secrets, and its pod spec is safe.",
+            reach_violations,
+        ),
     ),
     short_names=("fn",),
     references=_references,

@@ -106,9 +106,12 @@ PACKAGE = Kind(
             )
             for archive in ("source", "deployment")
         ),
-        AdmissionRule(_large_literals),
+        AdmissionRule("A literal archive holds at most 256 KiB.", _large_literals),
         AdmissionRule(
-            lambda package: foreign_namespace(package, "spec.environment.namespace", package.spec.environment.namespace)
+            "The Environment is in the same namespace.",
+            lambda package: foreign_namespace(
+                package, "spec.environment.namespace", package.spec.environment.namespace
+            ),
         ),
     ),
     short_names=("pkg",),

@@ -101,7 +101,17 @@ QUEUE_TRIGGER = Kind(
     "MessageQueueTrigger",
     "messagequeuetriggers",
     MessageQueueTrigger,
-    rules=(NAMES_A_FUNCTION, AdmissionRule(_queue_violations), AdmissionRule(_pod_violations)),
+    rules=(
+        NAMES_A_FUNCTION,
+        AdmissionRule(
+            "The broker type and topics are valid, and credentials are in the Secret, not in `metadata`.",
+            _queue_violations,
+        ),
+        AdmissionRule(
+            "`podspec` sets only resources, `nodeSelector`, `tolerations`, `affinity` and `runtimeClassName`.",
+            _pod_violations,
+        ),
+    ),
     references=lambda one: [
         *called_functions(one),
         Reference("spec.secret", "Secret", one.spec.secret, blocks_deletion=True),

@@ -109,7 +109,7 @@ REVISION = Kind(
     user_written=False,
     rules=(
         Immutable("spec", "a Revision never changes: edit its Function, which makes a new one"),
-        AdmissionRule(_content_violations),
+        AdmissionRule("Its function and environment meet the admission rules of those kinds.", _content_violations),
     ),
     printer_columns=(
         PrinterColumn("Function", ".spec.functionName"),

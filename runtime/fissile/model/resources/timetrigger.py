@@ -6,12 +6,12 @@ from urllib.parse import unquote
 from msgspec import Meta, field
 
 from fissile.base.errors import UserError
-from fissile.model.resources.delivery import Skipped, retry_violations, target_error
+from fissile.model.resources.delivery import VALID_RETRIES, Skipped, target_error
 from fissile.model.resources.httptrigger import METHODS
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions
 from fissile.model.schema.fields import FunctionRef, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
-from fissile.model.schema.rules import AdmissionRule, ResourceError, quoted
+from fissile.model.schema.rules import ResourceError, quoted
 
 MAX_SUBPATH = 2048
 TIMER_METHODS = tuple(method for method in METHODS if method != "CONNECT")
@@ -68,7 +68,7 @@ TIME_TRIGGER = Kind(
     "TimeTrigger",
     "timetriggers",
     TimeTrigger,
-    rules=(NAMES_A_FUNCTION, AdmissionRule(retry_violations)),
+    rules=(NAMES_A_FUNCTION, VALID_RETRIES),
     check=lambda one: timer_error(one.spec),
     references=called_functions,
     trigger_source=lambda one: one.spec.cron,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from fissile.model.resources.delivery import Skipped, retry_violations, target_error
+from fissile.model.resources.delivery import VALID_RETRIES, Skipped, target_error
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, foreign_namespace
 from fissile.model.schema.fields import FunctionRef, Label, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
@@ -44,9 +44,15 @@ WATCH_TRIGGER = Kind(
             f"self.upperAscii() in {list(WATCHED_TYPES)}",
             lambda type_: type_.isascii() and type_.upper() in WATCHED_TYPES,
         ),
-        AdmissionRule(lambda trigger: foreign_namespace(trigger, "spec.namespace", trigger.spec.namespace)),
-        AdmissionRule(lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector")),
-        AdmissionRule(retry_violations),
+        AdmissionRule(
+            "It watches its own namespace.",
+            lambda trigger: foreign_namespace(trigger, "spec.namespace", trigger.spec.namespace),
+        ),
+        AdmissionRule(
+            "`labelselector` holds valid labels.",
+            lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector"),
+        ),
+        VALID_RETRIES,
     ),
     check=lambda one: target_error(one.spec.function_ref),
     references=called_functions,

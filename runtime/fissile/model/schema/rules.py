@@ -46,6 +46,7 @@ class Immutable(NamedTuple):
 class AdmissionRule(NamedTuple):
     """`check` sees the typed view of an object that passed the schema."""
 
+    description: str  # a sentence for the reference
     check: Callable[[Any], Iterable[Violation]]
 
 

@@ -17,8 +17,10 @@ INT_OR_STRING = "int-or-string"
 class Shape:
     type: str  # OpenAPI's word, or INT_OR_STRING
     description: str = ""
+    doc: str = ""  # for the reference alone, so that it changes no CRD
     advice: str = ""  # how to meet `pattern`
     default: object = None  # only one that is stored
+    unset: object = None  # what the view has if the field is left out
     enum: tuple[str, ...] = ()
     pattern: str = ""  # Python's, which differs from RE2's only by a final \Z
     minimum: int | None = None
@@ -79,6 +81,7 @@ def _shape(info: inspect.Type, partial: bool = False) -> Shape:
 
 def _field(item: inspect.Field, partial: bool) -> Shape:
     shape = _shape(item.type, partial)
+    shape.unset = item.default if isinstance(item.default, str | int) else None
     if isinstance(item.type, inspect.Metadata) and (item.type.extra or {}).get("stored_default"):
         shape.default = item.default
     return shape
@@ -95,6 +98,7 @@ def _annotated(info: inspect.Metadata, partial: bool) -> Shape:
         shape,
         description=json_schema.get("description", shape.description),
         pattern=json_schema.get("pattern", shape.pattern),
+        doc=ours.get("doc", ""),
         advice=ours.get("advice", ""),
         keyed_by=ours.get("keyed_by", ""),
         unique=ours.get("set", False),

@@ -7,7 +7,8 @@ import time
 from functools import lru_cache
 
 from fissile.base.errors import UserError
-from fissile.cli.commands import deploy, start
+from fissile.cli.commands.develop import deploy
+from fissile.cli.commands.platform import start
 from fissile.cli.common import logs, pods, watching
 from fissile.cli.framework import output
 from fissile.cli.framework.grammar import Commands

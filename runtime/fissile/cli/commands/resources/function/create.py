@@ -1,7 +1,7 @@
 """`fn create` and `fn update`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.commands.function import settings
+from fissile.cli.commands.resources.function import settings
 from fissile.cli.common import edits
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag

@@ -1,13 +1,13 @@
-"""The command groups. `fissile --help` reads this table alone, so that it loads no group."""
+"""The table of command groups. `fissile --help` reads this table alone, so that it loads no group."""
 
-# The names (the first is the module in `commands/`, the rest are aliases), and what the group is for.
+# By folder in `commands/`: each group's names (its module, then its aliases), and what the group is for.
 GROUPS = {
-    "Develop": {
+    "develop": {
         "deploy": "Deploy a file or folder, and print its URL",
         "dev": "Deploy on every save, and follow the logs",
         "top": "Watch each function's calls, errors, latency and workers",
     },
-    "Resources": {
+    "resources": {
         "function/fn": "Create, call, inspect and roll back functions",
         "environment/env": "Language runtimes and their warm pools",
         "package/pkg": "Code, and its builds",
@@ -16,14 +16,14 @@ GROUPS = {
         "secret": "Secrets that functions read",
         "configmap": "Settings that functions read",
     },
-    "Triggers": {
+    "triggers": {
         "httptrigger/ht/route": "Call a function on an HTTP request",
         "mqtrigger/mqt": "Call a function for each message on a queue",
         "timetrigger/tt/timer": "Call a function on a schedule",
         "watch/w": "Call a function when Kubernetes objects change",
         "canary/canary-config": "Move a route to a new function in steps",
     },
-    "Run the platform": {
+    "platform": {
         "start": "Run the whole platform on this machine",
         "target": "Show or choose the node or cluster that commands work on",
         "backup": "Save a node's resources and archives to a file",
@@ -37,12 +37,13 @@ GROUPS = {
         "images": "Build the images that a cluster needs, and push them",
     },
 }
+HEADINGS = {"develop": "Develop", "resources": "Resources", "triggers": "Triggers", "platform": "Run the platform"}
 
 
 def overview() -> str:
     lines = ["Fissile runs functions, on Kubernetes or on this machine.", "", "Usage: fissile COMMAND [FLAGS]"]
-    for heading, groups in GROUPS.items():
-        lines += ["", f"{heading}:"]
+    for folder, groups in GROUPS.items():
+        lines += ["", f"{HEADINGS[folder]}:"]
         lines += [f"  {names.replace('/', ', '):<28}{summary}" for names, summary in groups.items()]
     return "\n".join([*lines, "", "`fissile COMMAND --help` shows a command's flags and examples."])
 
@@ -50,3 +51,8 @@ def overview() -> str:
 def modules() -> dict[str, str]:
     """Every name and alias, with its module."""
     return {name: names.split("/")[0] for groups in GROUPS.values() for names in groups for name in names.split("/")}
+
+
+def import_path(module: str) -> str:
+    folder = next(folder for folder, groups in GROUPS.items() for names in groups if names.split("/")[0] == module)
+    return f"fissile.cli.commands.{folder}.{module}"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, retries
+from fissile.cli.common import edits
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -25,7 +25,7 @@ _FUNCTION = "The function to call"
 _SETTINGS = (
     Flag("method", "The call's method", values.choice(*TIMER_METHODS), default="POST"),
     Flag("subpath", "The path that the function sees", default="/"),
-    retries.FLAG,
+    flags.RETRIES,
     *flags.WAIT,
     flags.TRIGGER_NAMESPACE,
 )
@@ -93,7 +93,7 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     if "function" in call:
         raw["spec"]["functionref"] = manifests.function_ref(call["function"])
     edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
-    retries.annotate(call, raw)
+    edits.set_retries(call, raw)
     if problem := timer_error(view(TIME_TRIGGER, raw).spec):
         raise UserError(problem.message)
 

@@ -1,6 +1,6 @@
 """`fissile watch`."""
 
-from fissile.cli.common import retries
+from fissile.cli.common import edits
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -20,7 +20,7 @@ watches = Resources(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
     Flag("function", "The function to call", values.label, required=True),
     Flag("type", "What to watch", values.choice(*map(str.lower, WATCHED_TYPES)), default="pod"),
     Flag("selector/-l", "a=b,c=d. Only objects that have these labels", values.pairs),
-    retries.FLAG,
+    flags.RETRIES,
     *flags.WAIT,
     *flags.SPEC,
     flags.TRIGGER_NAMESPACE,
@@ -32,7 +32,7 @@ def create(call: Invocation) -> None:
     spec = {"type": call["type"], "functionref": manifests.function_ref(call["function"])}
     raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))
     raw["spec"]["namespace"] = raw["metadata"]["namespace"]
-    retries.annotate(call, raw)
+    edits.set_retries(call, raw)
     writing.check_functions(call, [call["function"]])
     if writing.create(call, raw):
         writing.wait_for_trigger(call, WATCH_TRIGGER, raw["metadata"]["name"])

@@ -10,7 +10,7 @@ from fissile.cli.common import watching
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
-from fissile.cli.specs import applying, checks, data, plan
+from fissile.cli.specs import checks, data, execute, plan
 from fissile.cli.specs import folder as folders
 from fissile.cli.specs.checks import key_of
 from fissile.cli.specs.commits import commit_label
@@ -136,7 +136,7 @@ def destroy(call: Invocation) -> None:
     doomed = plan.deletions(folder, live, _within_reach(call, folder, owned) if call["force"] else owned & listed)
     folder.warnings += folder.unapplied
     _report(folder)
-    applying.carry_out(call.api, doomed)
+    execute.run(call.api, doomed)
     if not doomed:
         output.say("There is nothing to delete")
 
@@ -194,7 +194,7 @@ def _apply(call: Invocation) -> None:
     _report(folder)
     changes = plan.changes(folder, api, live, packed, take_over=call["allowconflicts"])
     _report(folder)
-    applying.rehearse(api, folder, changes)
+    execute.dry_run(api, folder, changes)
     if call["delete"]:
         listed = [document.raw for document in folder.resources]
         unlisted = _within_reach(call, folder, _owned(folder, live) - set(map(key_of, listed)))
@@ -210,9 +210,9 @@ def _apply(call: Invocation) -> None:
     for namespace, name in builtins:
         if apply.ensure_environment(api, namespace, name):
             output.say(f"Environment {namespace}/{name} created")
-    applying.carry_out(api, changes)
+    execute.run(api, changes)
     if call["wait"]:
-        applying.wait_until_live(api, folder, call["wait-timeout"])
+        execute.wait_until_live(api, folder, call["wait-timeout"])
 
 
 def _checked(call: Invocation, namespace: str) -> Folder:

@@ -1,7 +1,7 @@
 """`fn run-container` and `fn update-container`: functions that are an image of their own."""
 
 from fissile.base.errors import UserError
-from fissile.cli.commands.function import settings
+from fissile.cli.commands.resources.function import settings
 from fissile.cli.common import edits
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag

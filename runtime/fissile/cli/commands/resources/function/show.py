@@ -16,7 +16,7 @@ functions.add_list(commands)
 
 @commands.add("get", "Print the code that a Function serves.", flags.NAME, flags.FUNCTION_NAMESPACE)
 def get(call: Invocation) -> None:
-    from fissile.cli.commands.package import download
+    from fissile.cli.commands.resources.package import download
     from fissile.client.packaging import archives
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
@@ -52,7 +52,7 @@ def list_pods(call: Invocation) -> None:
     flags.FUNCTION_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
-    from fissile.cli.commands.httptrigger import to_function
+    from fissile.cli.commands.triggers.httptrigger import to_function
 
     functions.delete(call, call["name"])
     if to_function(call, call["name"]):

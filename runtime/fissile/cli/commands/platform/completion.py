@@ -1,7 +1,8 @@
 """`fissile completion`. The scripts only ask this command, so they never go out of date."""
 
 from fissile.base.errors import UserError
-from fissile.cli.framework import dispatch, groups, values
+from fissile.cli import groups
+from fissile.cli.framework import dispatch, values
 from fissile.cli.framework.grammar import GLOBAL_FLAGS, Argument, Commands, first_word
 from fissile.cli.framework.invocation import Invocation
 

@@ -21,7 +21,7 @@ from fissile.model.schema.fields import Json
 DELETE_SECONDS = 60
 
 
-def rehearse(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
+def dry_run(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
     for change in changes:
         if change.document is None or change.action == "replace":
             continue
@@ -36,7 +36,7 @@ def rehearse(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
     folder.raise_problems()
 
 
-def carry_out(api: Api, changes: Sequence[Change]) -> None:
+def run(api: Api, changes: Sequence[Change]) -> None:
     for change in changes:
         for side, code in change.uploads.items():
             change.raw["spec"][side] = archives.store(api, change.raw["metadata"]["namespace"], code)
@@ -80,7 +80,7 @@ def _write(api: Api, change: Change) -> None:
         return
     written = api.update(kind, namespace, name, partial(_lay_over, change))
     if kind is kinds.PACKAGE:
-        changed = plan.essence(change.live)["spec"] != plan.essence(raw)["spec"]
+        changed = plan.managed_fields(change.live)["spec"] != plan.managed_fields(raw)["spec"]
         spec, failed = view(kinds.PACKAGE, raw).spec, view(kinds.PACKAGE, change.live).status.build_status == "failed"
         if not spec.source.empty and (failed or (changed and spec.deployment.empty)):
             packages.ensure_build(api, written)

@@ -1,0 +1,1 @@
+"""Commands for deploying code and watching it run."""

@@ -1,0 +1,1 @@
+"""Commands for functions, and for the resources that they are made of."""

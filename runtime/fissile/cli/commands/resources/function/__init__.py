@@ -1,0 +1,6 @@
+"""`fissile fn`."""
+
+from fissile.cli.commands.resources.function import containers, create, describe, invoke, log, revisions, show
+from fissile.cli.framework.grammar import Commands
+
+commands = Commands(*(part.commands for part in (create, containers, invoke, describe, show, log, revisions)))

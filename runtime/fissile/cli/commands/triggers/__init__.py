@@ -1,0 +1,1 @@
+"""Commands for triggers and canaries."""
