@@ -9,7 +9,7 @@ import time
 import pytest
 from aiohttp import web
 
-from fissile.auth.tokens import order_subject, prove
+from fissile.auth.tokens import control_subject, sign
 from fissile.http.client import fetch
 from fissile.http.web import listening
 from fissile.protocol.agent import AgentUnreachable, LoadFailed
@@ -51,11 +51,11 @@ async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_
     await pod.start(socket_dir=python.folder)
     body = json.dumps(ORDER).encode()
     digest = hashlib.sha256(body).hexdigest().encode()
-    proof = prove(KEYS, "pod-1", order_subject(SPECIALIZE, digest), time.time())
+    token = sign(KEYS, "pod-1", control_subject(SPECIALIZE, digest), time.time())
     async with Wire(pod.address[1]) as wire:
-        note = b"Fissile-Agent: order %b %b\r\n" % (digest, proof)
-        status, reply = await fetch(("127.0.0.1", wire.port), b"POST", SPECIALIZE, body, note)
-        state = await RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS, unseals=False).state()
+        header = b"Fissile-Agent: order %b %b\r\n" % (digest, token)
+        status, reply = await fetch(("127.0.0.1", wire.port), b"POST", SPECIALIZE, body, header)
+        state = await RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS, encrypts=False).state()
     assert (status, json.loads(reply)["error"]["type"], len(state["loads"])) == (200, "ValueError", 1)
     assert seen(wire.streams) == [IN_FILE, IN_VARIABLE, DIGEST]
 
@@ -80,9 +80,9 @@ async def test_none_is_in_a_builds_orders(pod):  # noqa: F811
     assert (len(wire.streams), seen(wire.streams)) == (6, [])
 
 
-@pytest.mark.parametrize("unseals", [True, False])
+@pytest.mark.parametrize("encrypts", [True, False])
 @pytest.mark.parametrize("status", [200, 400, 401, 404])
-async def test_no_answer_makes_the_executor_send_an_order_in_the_clear_or_believe_a_plain_reply(status, unseals):
+async def test_no_answer_makes_the_executor_send_an_order_in_the_clear_or_believe_a_plain_reply(status, encrypts):
     bodies = []
 
     async def answer(request):
@@ -93,5 +93,5 @@ async def test_no_answer_makes_the_executor_send_an_order_in_the_clear_or_believ
     app.router.add_post("/{path:.*}", answer)
     async with listening(app, "127.0.0.1", 0) as port:
         with pytest.raises(AgentUnreachable):
-            await RemoteAgent("pod-1", f"127.0.0.1:{port}", KEYS, unseals=unseals).specialize(ORDER)
+            await RemoteAgent("pod-1", f"127.0.0.1:{port}", KEYS, encrypts=encrypts).specialize(ORDER)
     assert (len(bodies), seen(bodies)) == (1, [])

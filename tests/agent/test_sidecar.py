@@ -11,9 +11,9 @@ import time
 
 import pytest
 
-from fissile.auth.authenticator import RequestAuthenticator
+from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, order_subject, prove
+from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, control_subject, sign
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.server import Server
 from fissile.http.client import NoReply, fetch
@@ -159,21 +159,22 @@ async def test_only_a_holder_of_the_key_who_names_this_worker_is_obeyed(tmp_path
                 retire = b'{"revision": "rev-1", "if_idle_for": 0}'
                 statuses = []
                 for signed, path, body in [(STATE, STATE, b"{}"), (STATE, RETIRE, b"{}"), (RETIRE, RETIRE, retire)]:
-                    proof = prove(KEYS, agent.name, order_subject(signed, digest), time.time())
-                    note = b"Fissile-Agent: order %b %b\r\n" % (digest, proof)
-                    statuses.append((await fetch(("127.0.0.1", port), b"POST", path, body, note))[0])
+                    token = sign(KEYS, agent.name, control_subject(signed, digest), time.time())
+                    header = b"Fissile-Agent: order %b %b\r\n" % (digest, token)
+                    statuses.append((await fetch(("127.0.0.1", port), b"POST", path, body, header))[0])
                 statuses += [(await fetch(("127.0.0.1", port), b"POST", path, retire))[0] for path in (RETIRE, b"/")]
             assert statuses == [200, 401, 401, 401, 401]
             assert (agent.loaded, function.requests) == (True, [])
 
 
-def test_proofs_expire_and_follow_the_mounted_keys(tmp_path, monkeypatch):
-    door, now = RequestAuthenticator("pod-1", tmp_path), time.time()
+def test_signed_tokens_expire_and_follow_the_mounted_keys(tmp_path, monkeypatch):
+    authenticator, now = RequestAuthenticator("pod-1", mounted_keys(tmp_path)), time.time()
 
     def passes(key, made):
-        call = b"call rev " + prove(Keyring(key), "pod-1", call_subject("rev"), made)
-        order = b"order sum " + prove(Keyring(key), "pod-1", order_subject(STATE, b"sum"), made)
-        verdicts = door.revision_called(call), door.digest_ordered(STATE, order)
+        call = b"call rev " + sign(Keyring(key), "pod-1", call_subject("rev"), made)
+        order = b"order sum " + sign(Keyring(key), "pod-1", control_subject(STATE, b"sum"), made)
+        signed = authenticator.verify_call(call)
+        verdicts = signed and signed.revision, authenticator.verify_control(STATE, order)
         assert verdicts in [("rev", b"sum"), (None, None)]
         return verdicts[0] is not None
 

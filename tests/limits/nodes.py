@@ -57,7 +57,7 @@ def _(rig, size):
     async def tell():
         async with AsyncExitStack() as stack:
             client = await asking(stack, await Rig(stack, rig.folder).runner())
-            seal = len(encryption.seal(OURS, protocol.ADDRESSEE, b"", b"")[0])
+            seal = len(encryption.encrypt(OURS, protocol.ADDRESSEE, b"", b"")[0])
             await client._post(protocol.TELL, b'{"runner": "", "messages": []}'.ljust(size - seal))
 
     asyncio.run(tell())
@@ -65,12 +65,12 @@ def _(rig, size):
 
 @probes("A runner's answer to a load balancer", "answered with more than")
 def _(rig, size):
-    content = bytes(size - len(encryption.ReplyKey(bytes(32)).seal(b"")))
+    content = bytes(size - len(encryption.ReplyKey(bytes(32)).encrypt(b"")))
 
     async def answer(request):
         keys = protocol.runner_keys(OURS)
-        _, key = encryption.unseal(keys, protocol.ADDRESSEE, request.path.encode(), await request.read())
-        return web.Response(body=key.seal(content))
+        _, key = encryption.decrypt(keys, protocol.ADDRESSEE, request.path.encode(), await request.read())
+        return web.Response(body=key.encrypt(content))
 
     async def ask():
         (app := web.Application()).router.add_post(encryption.PREFIX.decode() + protocol.ASK, answer)

@@ -90,8 +90,8 @@ class Install:
 
     async def ask(self, uid, namespace="team", keys_of=None, **more):
         body = msgspec.json.encode({"namespace": namespace, "function_uid": uid, "count": 100, **more})
-        proof = tokens.prove(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
-        async with self._session.post(self._url, data=body, headers={logs.PROOF_HEADER: proof.decode()}) as reply:
+        proof = tokens.sign(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
+        async with self._session.post(self._url, data=body, headers={logs.TOKEN_HEADER: proof.decode()}) as reply:
             return [entry["text"] for entry in await reply.json()] if reply.ok else reply.status
 
 

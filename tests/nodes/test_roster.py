@@ -12,10 +12,10 @@ from aiohttp import web
 
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import order_subject, prove
+from fissile.auth.tokens import control_subject, sign
 from fissile.base.errors import UserError
 from fissile.base.tasks import running
-from fissile.http.heads import NOTE
+from fissile.http.heads import AGENT_HEADER
 from fissile.http.web import listening
 from fissile.multinode import protocol
 from fissile.multinode.balancer.client import RunnerClientConfig
@@ -91,9 +91,11 @@ async def test_a_runner_still_answers_a_balancer_that_speaks_no_tls(rig):
     url = f"http://127.0.0.1:{await rig.runner()}{protocol.WATCH}"
     body = b'{"nonce": "", "runner": "", "version": 0, "leads": false}'
     digest = hashlib.sha256(body).hexdigest().encode()
-    subject = order_subject(protocol.WATCH.encode(), digest)
-    proof = prove(protocol.runner_keys(OURS), protocol.ADDRESSEE, subject, time.time())
-    async with aiohttp.ClientSession(headers={NOTE.decode(): f"order {digest.decode()} {proof.decode()}"}) as session:
+    subject = control_subject(protocol.WATCH.encode(), digest)
+    proof = sign(protocol.runner_keys(OURS), protocol.ADDRESSEE, subject, time.time())
+    async with aiohttp.ClientSession(
+        headers={AGENT_HEADER.decode(): f"order {digest.decode()} {proof.decode()}"}
+    ) as session:
         for _ in range(2):  # on one connection
             async with session.post(url, data=body) as reply:
                 assert (await reply.json())["capacity_bytes"] == 2**30

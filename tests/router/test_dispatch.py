@@ -113,7 +113,7 @@ async def test_a_router_with_a_backlog_leaves_a_turn_to_another(site, router, mo
     monkeypatch.setattr(backend, "BUSY_SECONDS", 600)
     other = await site.start_router()
     worker = await site.deploy()
-    site.capacity.offer(worker, rivals=True)
+    site.capacity.offer(worker, contended=True)
     first = router.begin("/hello?hold=a")
     await eventually(lambda: worker.open)
     backlog = router.begin("/hello")

@@ -81,7 +81,7 @@ def request(url, tenant, method, archive=None, path="", query=None, **options):
     """As one who holds that tenant's key, and signs whatever it likes with it."""
     keys = presigned.namespace_keys(presigned.install_keys(Keyring(SECRET)), tenant)
     action = "list" if method == "GET" and not archive else ACTIONS[method]
-    params = {"namespace": tenant, "grant": presigned.grant(keys, action, archive or "", time.time())}
+    params = {"namespace": tenant, "grant": presigned.sign(keys, action, archive or "", time.time())}
     params |= ({"id": archive} if archive else {}) | (query or {})
     return httpx.Request(method, f"{url}/v1/archive{path}", params=params, **options)
 

@@ -60,7 +60,7 @@ def test_which_urls_are_this_installs(url, ours):
 
 def test_a_grant_is_for_one_action_on_one_archive_for_a_while():
     keys = presigned.namespace_keys(Keyring(b"install"), "team")
-    grant = presigned.grant(keys, "read", str(OURS), 1000)
+    grant = presigned.sign(keys, "read", str(OURS), 1000)
     assert presigned.allows(keys, "read", str(OURS), grant, 999 + presigned.LIFETIME_SECONDS)
     assert not presigned.allows(keys, "read", str(OURS), grant, 1000 + presigned.LIFETIME_SECONDS)
     assert not presigned.allows(keys, "delete", str(OURS), grant, 1000)
@@ -70,7 +70,7 @@ def test_a_grant_is_for_one_action_on_one_archive_for_a_while():
 
 @pytest.mark.parametrize(("signer", "checker"), [((b"old",), (b"new", b"old")), ((b"new", b"old"), (b"old",))])
 def test_a_grant_passes_whichever_side_rotates_first(signer, checker):
-    assert presigned.allows(Keyring(*checker), "list", "", presigned.grant(Keyring(*signer), "list", "", 0), 0)
+    assert presigned.allows(Keyring(*checker), "list", "", presigned.sign(Keyring(*signer), "list", "", 0), 0)
 
 
 def form(*fields):

@@ -4,7 +4,7 @@ import contextlib
 
 from fissile.agent.core import Agent, Layout
 from fissile.agent.sidecar import Sidecar
-from fissile.auth.authenticator import RequestAuthenticator
+from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring
 from fissile.protocol.worker_client import RemoteWorker
 
@@ -33,7 +33,7 @@ async def behind_sidecar(agent, key_dir):
     """Yields the sidecar and a link to it."""
     key_dir.mkdir(exist_ok=True)
     (key_dir / "key").write_bytes(KEYS.current)
-    sidecar = Sidecar(agent, RequestAuthenticator(agent.name, key_dir), ready_when_loaded=False)
+    sidecar = Sidecar(agent, RequestAuthenticator(agent.name, mounted_keys(key_dir)), ready_when_loaded=False)
     port = await sidecar.server.listen("127.0.0.1", 0)
     try:
         yield sidecar, RemoteWorker(agent.name, f"127.0.0.1:{port}", KEYS)

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from fissile.agent.sidecar import Sidecar
-from fissile.auth.authenticator import RequestAuthenticator
+from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring
 from fissile.base.metrics import pieces
 from fissile.base.tasks import run_together
@@ -236,7 +236,9 @@ class ScriptedWorker:
     async def listen(self):
         """Starts its sidecar, on the same port as before."""
         self.server = Sidecar(
-            self.agent, RequestAuthenticator(self.name, self.site.folder / self.name), ready_when_loaded=False
+            self.agent,
+            RequestAuthenticator(self.name, mounted_keys(self.site.folder / self.name)),
+            ready_when_loaded=False,
         ).server
         self.site.stack.callback(self.server.close)
         self.port = await self.server.listen("127.0.0.1", self.port)

@@ -22,7 +22,7 @@ def test_only_end_to_end_headers_remain():
         )
     )
     assert request.fields == b"Accept:  */* \r\nTea: green\r\n"
-    assert (request.length, request.note, request.host) == (3, b"busy", b"a")
+    assert (request.length, request.agent_header, request.host) == (3, b"busy", b"a")
     assert (request.get(b"accept"), request.get(b"ea")) == (b"*/*", None)
 
 

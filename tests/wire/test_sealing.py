@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from fissile.auth.encryption import DecryptionError, seal, unseal
+from fissile.auth.encryption import DecryptionError, decrypt, encrypt
 from fissile.auth.keys import Keyring
 
 OLD, ANNOUNCED, SWITCHED, NEW = Keyring(b"1"), Keyring(b"1", b"2"), Keyring(b"2", b"1"), Keyring(b"2")
@@ -14,33 +14,33 @@ TO = "pod-1", b"/sealed/v1/specialize"
 @pytest.mark.parametrize("sender", [OLD, ANNOUNCED, SWITCHED, NEW])
 @pytest.mark.parametrize("receiver", [OLD, ANNOUNCED, SWITCHED, NEW])
 def test_one_key_in_common_opens_an_order_and_its_reply(sender, receiver):
-    sealed, senders = seal(sender, *TO, b"the order")
+    sealed, senders = encrypt(sender, *TO, b"the order")
     if not set(sender.accepted) & set(receiver.accepted):
         with pytest.raises(DecryptionError):
-            unseal(receiver, *TO, sealed)
+            decrypt(receiver, *TO, sealed)
         return
-    order, receivers = unseal(receiver, *TO, sealed)
-    assert (order, senders.unseal(receivers.seal(b""))) == (b"the order", b"")
+    order, receivers = decrypt(receiver, *TO, sealed)
+    assert (order, senders.decrypt(receivers.encrypt(b""))) == (b"the order", b"")
 
 
 @pytest.mark.parametrize("other", [("pod-2", TO[1]), (TO[0], b"/sealed/v1/preload")])
 def test_an_order_opens_only_where_it_was_sent(other):
     with pytest.raises(DecryptionError):
-        unseal(OLD, *other, seal(OLD, *TO, b"the order")[0])
+        decrypt(OLD, *other, encrypt(OLD, *TO, b"the order")[0])
 
 
 def test_a_reply_fits_one_order_and_an_order_is_no_reply():
-    (sealed, first), (again, second) = seal(OLD, *TO, b"{}"), seal(OLD, *TO, b"{}")
+    (sealed, first), (again, second) = encrypt(OLD, *TO, b"{}"), encrypt(OLD, *TO, b"{}")
     assert sealed != again
-    for false in (second.seal(b"{}"), sealed[73:], b"{}"):
+    for false in (second.encrypt(b"{}"), sealed[73:], b"{}"):
         with pytest.raises(DecryptionError):
-            first.unseal(false)
+            first.decrypt(false)
 
 
 def test_nothing_that_was_changed_cut_or_made_up_opens():
-    sealed, chance = seal(OLD, *TO, b"the order")[0], random.Random(1)
+    sealed, chance = encrypt(OLD, *TO, b"the order")[0], random.Random(1)
     changed = [sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :] for at in range(len(sealed))]
     cut = [sealed[:at] for at in range(len(sealed))]
     for false in [*changed, *cut, sealed + b"\0", *(chance.randbytes(size) for size in range(300))]:
         with pytest.raises(DecryptionError):
-            unseal(OLD, *TO, false)
+            decrypt(OLD, *TO, false)

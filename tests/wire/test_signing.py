@@ -2,7 +2,7 @@ import pytest
 
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, prove, valid_until
+from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, sign, valid_until
 
 KEYS = Keyring(b"example-master-secret").for_fission_service("router-internal")
 SIGNATURE = "40c0ecaec7fe7b2376dae4a01c219eb8b6fc518f7c8c12874ada3b1fa07bee1e"
@@ -48,13 +48,13 @@ OLD, ROTATING, NEW = Keyring(b"old"), Keyring(b"new", b"old"), Keyring(b"new")
     [(OLD, ROTATING, True), (ROTATING, OLD, True), (ROTATING, NEW, True), (NEW, ROTATING, True), (OLD, NEW, False)],
 )
 def test_a_proof_holds_whichever_side_rotates_first(sender, agent, holds):
-    proof = prove(sender, "worker", b"subject", NOW)
+    proof = sign(sender, "worker", b"subject", NOW)
     assert valid_until(agent, "worker", b"subject", proof) == (NOW + LIFETIME_SECONDS if holds else 0)
 
 
 def test_a_proof_is_bound_to_its_worker_subject_and_expiry():
     subject = call_subject("rev-1")
-    proof = prove(NEW, "worker", subject, NOW)
+    proof = sign(NEW, "worker", subject, NOW)
     assert not valid_until(NEW, "other", subject, proof)
     assert not valid_until(NEW, "worker", call_subject("rev-2"), proof)
     for false in (b"9" + proof, proof.partition(b".")[0], b"", b"..", b"9" * 5000 + b".a"):

@@ -13,7 +13,7 @@ import uvloop
 
 from fissile.agent.core import Agent, Layout
 from fissile.agent.sidecar import Sidecar
-from fissile.auth.authenticator import RequestAuthenticator
+from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.http.server.listener import Server
 
 REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
@@ -34,14 +34,24 @@ def layout_from(variables: Mapping[str, str]) -> Layout:
     )
 
 
-async def serve(variables: Mapping[str, str]) -> None:
+def authenticator_from(variables: Mapping[str, str]) -> RequestAuthenticator:
+    return RequestAuthenticator(variables["FISSILE_WORKER"], mounted_keys(Path(variables["FISSILE_KEY_DIR"])))
+
+
+def stop_on_signal() -> asyncio.Event:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def serve(variables: Mapping[str, str]) -> None:
+    stop = stop_on_signal()
     agent = Agent(variables["FISSILE_WORKER"], layout_from(variables))
     await agent.resume()
-    door = RequestAuthenticator(agent.name, Path(variables["FISSILE_KEY_DIR"]))
-    sidecar = Sidecar(agent, door, ready_when_loaded=variables.get("FISSILE_READY_WHEN") == "loaded")
+    sidecar = Sidecar(
+        agent, authenticator_from(variables), ready_when_loaded=variables.get("FISSILE_READY_WHEN") == "loaded"
+    )
     await listen(sidecar.server, variables)
     await sidecar.run(stop)
 

@@ -16,6 +16,6 @@ def token_of(namespace: str, key: bytes) -> str:
 def namespace_of(keys: Keys, token: str) -> str | None:
     if not token.isascii():
         return None
-    namespace, _, proof = token.partition(".")
+    namespace, _, secret = token.partition(".")
     accepted = (key for keyring in keys.of("fn-api").accepted(namespace) for key in keyring.accepted)
-    return namespace if any(hmac.compare_digest(proof, key.hex()) for key in accepted) else None
+    return namespace if any(hmac.compare_digest(secret, key.hex()) for key in accepted) else None

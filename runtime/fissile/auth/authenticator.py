@@ -1,58 +1,77 @@
-"""Checks the proofs that come with calls and orders, and unseals orders."""
+"""Verifies the signed tokens of calls and control requests, for an agent or a runner."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from fissile.auth import encryption
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import call_subject, order_subject, valid_until
+from fissile.auth.tokens import call_subject, control_subject, valid_until
 
-MAX_REMEMBERED = 1024
+CACHED_PER_WORKER, CACHED_PER_RUNNER = 1024, 16_384
+
+
+class SignedCall(NamedTuple):
+    address: str  # of the worker, on a port that several share
+    revision: str
+    expiry: int
 
 
 class RequestAuthenticator:
-    """A router sends the same proof for many calls, so a warm call costs one look-up and no hashing."""
+    """Verifies agent headers. A router sends one token for many calls, so a warm call costs a look-up and no hashing.
 
-    def __init__(self, worker: str, key_dir: Path) -> None:
-        self._worker = worker
-        self._key_dir = key_dir
-        self._known: dict[bytes, tuple[str, int]] = {}
+    `name` is the recipient that tokens must name. `address_of` is for a port that several workers share: the header
+    and the token of a call then name its worker.
+    """
 
-    def revision_called(self, note: bytes) -> str | None:
-        """From `call REVISION PROOF`; None unless the proof holds."""
-        known = self._known.get(note)
-        if known is None:
-            name, _, proof = note.removeprefix(b"call ").rpartition(b" ")
-            revision = name.decode(errors="replace")
-            known = revision, self._valid_until(call_subject(revision), proof)
-            if len(self._known) >= MAX_REMEMBERED:
-                self._known.clear()
-            if known[1]:
-                self._known[note] = known
-        return known[0] if time.time() < known[1] else None
+    def __init__(
+        self, name: str, keys: Callable[[], Keyring | None], address_of: Callable[[str], str] | None = None
+    ) -> None:
+        self._name, self._keys, self._address_of = name, keys, address_of
+        self._cache: dict[bytes, SignedCall] = {}
 
-    def digest_ordered(self, path: bytes, note: bytes) -> bytes | None:
-        """From `order BODY_SHA256 PROOF`; None unless the proof holds. So no stranger's body is ever read."""
-        digest, _, proof = note.removeprefix(b"order ").partition(b" ")
-        return digest if time.time() < self._valid_until(order_subject(path, digest), proof) else None
+    def verify_call(self, header: bytes) -> SignedCall | None:
+        """From `call [WORKER] REVISION TOKEN`."""
+        call = self._cache.get(header) or self._verify_new_call(header)
+        return call if time.time() < call.expiry else None
 
-    def unseal(self, path: bytes, body: bytes) -> tuple[bytes, encryption.ReplyKey]:
-        """Raises BrokenSeal."""
+    def verify_control(self, path: bytes, header: bytes) -> bytes | None:
+        """The signed digest in `order BODY_SHA256 TOKEN`. It needs no body, so a stranger's is never read."""
+        digest, _, token = header.removeprefix(b"order ").partition(b" ")
+        return digest if time.time() < self._valid_until(self._name, control_subject(path, digest), token) else None
+
+    def decrypt(self, path: bytes, body: bytes) -> tuple[bytes, encryption.ReplyKey]:
+        """Raises DecryptionError."""
         if (keys := self._keys()) is None:
             raise encryption.DecryptionError
-        return encryption.unseal(keys, self._worker, path, body)
+        return encryption.decrypt(keys, self._name, path, body)
 
-    def _valid_until(self, subject: bytes, proof: bytes) -> int:
+    def _verify_new_call(self, header: bytes) -> SignedCall:
+        named, _, token = header.removeprefix(b"call ").rpartition(b" ")
+        worker, address, revision = self._name, "", named.decode(errors="replace")
+        if self._address_of:
+            worker, _, revision = revision.partition(" ")
+            address = self._address_of(worker)
+        call = SignedCall(address, revision, self._valid_until(worker, call_subject(revision), token))
+        if len(self._cache) >= (CACHED_PER_RUNNER if self._address_of else CACHED_PER_WORKER):
+            self._cache.clear()
+        if call.expiry:
+            self._cache[header] = call
+        return call
+
+    def _valid_until(self, recipient: str, subject: bytes, token: bytes) -> int:
         keys = self._keys()
-        return valid_until(keys, self._worker, subject, proof) if keys else 0
+        return valid_until(keys, recipient, subject, token) if keys else 0
 
-    def _keys(self) -> Keyring | None:
-        # Read each time, so that a new key works, and a withdrawn one stops working, as soon as it is mounted.
-        key = self._read("key")
-        return Keyring(key, self._read("oldKey")) if key else None
 
-    def _read(self, name: str) -> bytes | None:
+def mounted_keys(folder: Path) -> Callable[[], Keyring | None]:
+    """Reads them each time, so that a new key works, and a withdrawn one stops working, as soon as it is mounted."""
+
+    def read(name: str) -> bytes | None:
         try:
-            return (self._key_dir / name).read_bytes()
+            return (folder / name).read_bytes()
         except OSError:
             return None
+
+    return lambda: Keyring(key, read("oldKey")) if (key := read("key")) else None

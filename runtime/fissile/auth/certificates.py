@@ -1,4 +1,4 @@
-"""TLS with no authority: both ends derive one key and certificate from a secret that they already share."""
+"""TLS with no CA: both ends derive one key and certificate from a secret that they already share."""
 
 import ssl
 import tempfile
@@ -60,5 +60,5 @@ class Identity:
 
 def as_https(url: str) -> str:
     """An http:// URL with no path, on the same port."""
-    authority = url.removeprefix("http://")
-    return f"https://{authority}" if authority.rpartition(":")[2].isdigit() else f"https://{authority}:80"
+    netloc = url.removeprefix("http://")
+    return f"https://{netloc}" if netloc.rpartition(":")[2].isdigit() else f"https://{netloc}:80"

@@ -15,6 +15,11 @@ Purpose = Literal["agent", "archives", "demand", "fn-api", "invoke"]
 _FISSION_SERVICES = {"archives": "storagesvc", "invoke": "router-internal"}  # its CLI and connectors derive these too
 
 
+def mac(key: bytes, message: bytes) -> str:
+    """HMAC-SHA256, in hex."""
+    return hmac.digest(key, message, hashlib.sha256).hex()
+
+
 def hkdf(secret: bytes, info: str) -> bytes:
     """HKDF-SHA256 (RFC 5869) with no salt and 32 bytes of output, which is a single block."""
     extracted = hmac.digest(bytes(32), secret, hashlib.sha256)

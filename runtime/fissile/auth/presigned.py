@@ -1,4 +1,4 @@
-"""Leave to do one thing to one archive, for one namespace and a few minutes. The storage service honours it."""
+"""Presigned tokens, each for one action on one archive, for a few minutes. The storage service checks them."""
 
 from typing import Literal
 
@@ -21,13 +21,13 @@ def namespace_keys(install: Keyring, namespace: str) -> Keyring:
     return install.derive(archives.KEY_PURPOSE, namespace)
 
 
-def grant(keys: Keyring, action: Action, archive_id: str, now: float) -> str:
+def sign(keys: Keyring, action: Action, archive_id: str, now: float) -> str:
     """`keys` are a namespace's. A listing names no archive."""
-    return tokens.prove(keys, action, _subject(archive_id), now + LIFETIME_SECONDS - tokens.LIFETIME_SECONDS).decode()
+    return tokens.sign(keys, action, _subject(archive_id), now + LIFETIME_SECONDS - tokens.LIFETIME_SECONDS).decode()
 
 
-def allows(keys: Keyring, action: Action, archive_id: str, claimed: str, now: float) -> bool:
-    return claimed.isascii() and tokens.valid_until(keys, action, _subject(archive_id), claimed.encode()) > now
+def allows(keys: Keyring, action: Action, archive_id: str, token: str, now: float) -> bool:
+    return token.isascii() and tokens.valid_until(keys, action, _subject(archive_id), token.encode()) > now
 
 
 def _subject(archive_id: str) -> bytes:

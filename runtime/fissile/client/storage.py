@@ -116,7 +116,7 @@ class Storage:
         sent, named = dict(headers or {}), {"id": str(archive)} if archive else {}
         server: Api | Service = self._api
         if self._api.target.is_cluster:
-            sent[presigned.HEADER] = presigned.grant(self._keys, action, named.get("id", ""), time.time())
+            sent[presigned.HEADER] = presigned.sign(self._keys, action, named.get("id", ""), time.time())
             server = Service(self._api, self._install_namespace, archives.SERVICE, 80)
         target = f"{path}?{urlencode({'namespace': self._namespace, **named, **(query or {})})}"
         with server.open(method, target, body, sent, UPLOAD_SECONDS if body else REPLY_SECONDS) as reply:

@@ -4,7 +4,7 @@ llhttp judges the syntax of each head, with no callback into Python. One regular
 lines that concern this hop alone. The rest stay one block of bytes, `fields`, which is relayed as it is.
 
 Invariant: `fields` is zero or more whole lines, each ending in CRLF. It never holds a hop-by-hop header, a
-framing header or an agent's note, so whoever writes a message states its framing afresh.
+framing header or the agent header, so whoever writes a message states its framing afresh.
 """
 
 import re
@@ -19,7 +19,7 @@ UNTIL_CLOSE = -2
 JSON = b"Content-Type: application/json\r\n"
 PLAIN_TEXT = b"Content-Type: text/plain; charset=utf-8\r\n"
 
-NOTE = b"Fissile-Agent"
+AGENT_HEADER = b"Fissile-Agent"
 """What routers and agents tell each other. Every hop lifts it out, so no client or function can pass one on."""
 
 _HOP = rb"content-length|connection|transfer-encoding|keep-alive|proxy-connection|te|trailer|upgrade|fissile-agent"
@@ -81,14 +81,14 @@ class FieldFilter:
 
 
 class Head:
-    __slots__ = ("fields", "keep_alive", "length", "note", "upgrade")
+    __slots__ = ("agent_header", "fields", "keep_alive", "length", "upgrade")
 
     fields: bytes
     length: int
     """Of the body: a count of bytes, CHUNKED or UNTIL_CLOSE."""
     keep_alive: bool
     upgrade: bytes | None
-    note: bytes | None
+    agent_header: bytes | None
 
     def get(self, name: bytes) -> bytes | None:
         """The first value of a header, named in lower case."""
@@ -114,7 +114,7 @@ class Head:
         elif name == b"connection":
             self._take_connection_options(value.lower())
         elif name == b"fissile-agent":
-            self.note = value
+            self.agent_header = value
         elif name == b"transfer-encoding":
             if value.lower() != b"chunked" or self.length == CHUNKED:
                 raise BadMessage("the only transfer coding supported is chunked")
@@ -159,7 +159,7 @@ class RequestHead(Head):
         except ValueError:
             raise BadMessage("the request line is not METHOD TARGET VERSION") from None
         self.length = 0
-        self.upgrade = self.note = host = None
+        self.upgrade = self.agent_header = host = None
         self.expects_continue = False
         self.keep_alive = True
         for index in range(1, len(parts), 3):
@@ -220,7 +220,7 @@ class Response(Head):
         line, _, self.fields = b"".join(parts[::3]).partition(b"\r\n")
         self.status = parser.get_status_code()
         self.length = UNTIL_CLOSE
-        self.upgrade = self.note = None
+        self.upgrade = self.agent_header = None
         self.keep_alive = line[:9] == b"HTTP/1.1 "
         if self.status < 100 or not (self.keep_alive or line.startswith(b"HTTP/1.0 ")):
             raise BadMessage("the status line is not HTTP/1.x")

@@ -9,16 +9,14 @@
 - Both ignore fields that they do not know, so nodes are upgraded one at a time.
 """
 
-import hashlib
-import hmac
-
 from msgspec import Struct
 
-from fissile.auth.keys import Keyring
+from fissile.auth.keys import Keyring, mac
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.revision import RevisionSpec
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.capacity import Demand, WorkerAddress
+from fissile.protocol.control import MAX_REQUEST_BYTES
 from fissile.services.executor.inputs import Inputs
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.rollout import TrialResult
@@ -28,7 +26,7 @@ WATCH, TELL, ASK = "/v1/watch", "/v1/tell", "/v1/ask"
 ADDRESSEE = "runner"  # whom an order's proof names, as a balancer does not yet know which runner it will find
 REPLY_PROOF = "Fissile-Runner"  # of a plain reply
 HEARTBEAT_SECONDS = 0.5
-MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+MAX_MESSAGE_BYTES = MAX_REQUEST_BYTES
 
 
 def runner_keys(shared: Keyring) -> Keyring:
@@ -36,7 +34,7 @@ def runner_keys(shared: Keyring) -> Keyring:
 
 
 def reply_proof(keys: Keyring, request_sha256: bytes, reply: bytes) -> str:
-    return hmac.new(keys.current, b"reply %b %b" % (request_sha256, reply), hashlib.sha256).hexdigest()
+    return mac(keys.current, b"reply %b %b" % (request_sha256, reply))
 
 
 class Watch(Struct, frozen=True, kw_only=True):

@@ -1,12 +1,9 @@
-"""What the builder manager and a builder's agent say to each other. As in `orders`, a new key is always optional."""
+"""The control requests from the builder manager to a builder's agent. As in `agent`, a new key is optional."""
 
-from typing import Literal, NotRequired, Protocol, TypedDict, cast
+from typing import Literal, NotRequired, Protocol, TypedDict
 
 from fissile.protocol.agent import Code
-from fissile.protocol.agent_client import RemoteAgent
-
-BUILD, UPLOAD, DISCARD = b"/v1/build", b"/v1/build/upload", b"/v1/build/discard"
-PROGRESS = b"/v1/build/progress"
+from fissile.protocol.control import ControlClient, ControlPath
 
 Phase = Literal["running", "packed", "uploading", "stored", "failed"]
 
@@ -15,17 +12,17 @@ class BuildRequest(TypedDict):
     id: str
     package: str
     source: Code
-    source_is_stored: NotRequired[bool]  # its URL is a link to our own storage
+    source_is_stored: NotRequired[bool]  # its URL is a presigned one for our own storage
     command: list[str]  # empty for the image's own
     variables: dict[str, str]  # none of which may show in the log
-    authority: str  # PEM certificates to trust besides the image's
+    authority: str  # CA certificates, in PEM, to trust besides the image's
     private: NotRequired[list[tuple[str, str]]]  # more that may not show in the log: keys, and values in base64
     keep_archive: bool
     timeout: float
 
 
 class BuildState(TypedDict):
-    """`packed` waits for an upload link. `stored` and `failed` are final."""
+    """`packed` waits for an upload URL. `stored` and `failed` are final."""
 
     id: str
     phase: Phase
@@ -35,10 +32,15 @@ class BuildState(TypedDict):
     reason: str  # CamelCase, if it failed; the log's last line says more
 
 
-class BuilderControl(Protocol):
-    """A builder holds one build at a time. Each order may be repeated, and gives None for a build it does not hold."""
+_Path = ControlPath[BuildState | None]
+BUILD, PROGRESS = _Path(b"/v1/build"), _Path(b"/v1/build/progress")
+UPLOAD, DISCARD = _Path(b"/v1/build/upload"), _Path(b"/v1/build/discard")
 
-    async def build(self, order: BuildRequest) -> BuildState | None:
+
+class BuilderControl(Protocol):
+    """A builder holds one build at a time. A request may be repeated, and gives None for any other build."""
+
+    async def build(self, request: BuildRequest) -> BuildState | None:
         """Returns at once. Any other build is discarded."""
 
     async def progress(self, build: str) -> BuildState | None: ...
@@ -49,15 +51,17 @@ class BuilderControl(Protocol):
         """Ends its processes and removes its files."""
 
 
-class RemoteBuilder(RemoteAgent):
-    async def build(self, order: BuildRequest) -> BuildState | None:
-        return cast(BuildState | None, await self._order(BUILD, order))
+class RemoteBuilder(ControlClient):
+    """A BuilderControl over HTTP."""
+
+    async def build(self, request: BuildRequest) -> BuildState | None:
+        return await self.call(BUILD, request)
 
     async def progress(self, build: str) -> BuildState | None:
-        return cast(BuildState | None, await self._order(PROGRESS, {"id": build}))
+        return await self.call(PROGRESS, {"id": build})
 
     async def upload(self, build: str, url: str) -> BuildState | None:
-        return cast(BuildState | None, await self._order(UPLOAD, {"id": build, "url": url}))
+        return await self.call(UPLOAD, {"id": build, "url": url})
 
     async def discard(self, build: str) -> None:
-        await self._order(DISCARD, {"id": build})
+        await self.call(DISCARD, {"id": build})

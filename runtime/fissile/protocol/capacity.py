@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 # A report that is not renewed for this long no longer counts, so a dead router leaks nothing.
 DEMAND_SECONDS = 3.0
@@ -41,7 +41,7 @@ class EndpointSet(Struct, frozen=True, kw_only=True):
     endpoints: tuple[WorkerAddress, ...] = ()
     # Set when there is no worker and none can be started now: the waiting calls fail with 503.
     failure: str = ""
-    rivals: bool = False  # another router has calls waiting for the function too
+    contended: bool = field(default=False, name="rivals")  # another router has calls waiting for the function too
 
 
 class CapacityUnavailable(Exception):

@@ -8,8 +8,8 @@ from fissile.model.schema.fields import LABEL_PATTERN
 
 SERVICE = "logreader"
 PATH = "/v1/logs"
-PROOF_HEADER = "X-Fissile-Proof"  # of the body, made with the key that signs the namespace's calls
-PROOF_PURPOSE = "logs"
+TOKEN_HEADER = "X-Fissile-Proof"  # of the body, made with the key that signs the namespace's calls
+TOKEN_PURPOSE = "logs"
 MAX_ENTRIES = 10_000
 REQUEST_ID = r"^[A-Za-z0-9_-]{1,128}\Z"
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import RENEW_SECONDS, call_subject, prove
-from fissile.http.heads import NOTE
+from fissile.auth.tokens import RENEW_SECONDS, call_subject, sign
+from fissile.http.heads import AGENT_HEADER
 from fissile.http.proxy.calls import Call, Refusal
 from fissile.http.proxy.pool import ConnectionPool
 from fissile.http.sockets import split_address
@@ -22,7 +22,7 @@ class AuthHeaderCache:
     def __init__(self, worker: str, address: str, keys: Keyring, *, names_worker: bool = False) -> None:
         """`names_worker` is for an address that several workers share."""
         self._worker, self._keys = worker, keys
-        self._start = b"Host: %b\r\n%b: call " % (address.encode(), NOTE)
+        self._start = b"Host: %b\r\n%b: call " % (address.encode(), AGENT_HEADER)
         if names_worker:
             self._start += worker.encode() + b" "
         self._by_revision: dict[str, bytes] = {}
@@ -35,7 +35,7 @@ class AuthHeaderCache:
             self._renew_at = now + RENEW_SECONDS
         fields = self._by_revision.get(revision)
         if fields is None:
-            proof = prove(self._keys, self._worker, call_subject(revision), now)
+            proof = sign(self._keys, self._worker, call_subject(revision), now)
             fields = self._by_revision[revision] = b"%b%b %b\r\n" % (self._start, revision.encode(), proof)
         return fields
 

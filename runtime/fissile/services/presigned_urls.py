@@ -16,7 +16,7 @@ from fissile.settings.storage import ArchivePlace
 
 
 def link(service: str, install_keys: Keyring, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
-    grant = presigned.grant(presigned.namespace_keys(install_keys, namespace), action, str(archive), time.time())
+    grant = presigned.sign(presigned.namespace_keys(install_keys, namespace), action, str(archive), time.time())
     query = urlencode({"id": str(archive), "namespace": namespace, presigned.PARAMETER: grant})
     return f"{service}{archives.PATH}?{query}"
 

@@ -9,14 +9,14 @@ import itertools
 import os
 from typing import TYPE_CHECKING
 
-from fissile.http.heads import CHUNKED, NOTE, BadMessage, Response
+from fissile.http.heads import AGENT_HEADER, CHUNKED, BadMessage, Response
 from fissile.http.proxy.calls import Call, Outcome
 from fissile.http.proxy.connection import UpstreamConnection
 
 if TYPE_CHECKING:
     from fissile.agent.runtime.pool import RuntimePool
 
-_TOKEN_FIELD = NOTE + b": %b\r\n"
+_TOKEN_FIELD = AGENT_HEADER + b": %b\r\n"
 # A runtime can outlive its agent, so the count starts anywhere.
 _numbers = itertools.count(int.from_bytes(os.urandom(6)))
 
@@ -49,7 +49,7 @@ class RuntimeConnection(UpstreamConnection):
 
     def _take_response(self, call: Call, response: Response, data: bytes) -> None:
         is_new, self._is_new = self._is_new, False
-        if self.token and response.note != self.token:
+        if self.token and response.agent_header != self.token:
             words = self._words_of(response, is_new)
             if b"refused" in words:
                 self.pool.condemn("the runtime could not take a call")
@@ -64,10 +64,10 @@ class RuntimeConnection(UpstreamConnection):
 
     def _words_of(self, response: Response, is_new: bool) -> list[bytes]:
         """What follows the token. A first reply may lack one: the server's library wrote it, or nothing was read."""
-        words = (response.note or b"").split(b" ")
+        words = (response.agent_header or b"").split(b" ")
         if words[0] == self.token:
             return words[1:]
-        if not is_new or response.note not in (None, b"refused"):
+        if not is_new or response.agent_header not in (None, b"refused"):
             raise BadMessage("the reply is not that of the call that was sent")
         response.keep_alive = False
         return words

@@ -61,7 +61,7 @@ def from_database(api: Api, question: LogQuery) -> list[LogEntry] | None:
     if not (keys := own or read_key(api, install, invoking.INSTALL_KEY_SECRET)):
         return None
     body = msgspec.json.encode(question)
-    headers = {logs.PROOF_HEADER: tokens.prove(keys, logs.PROOF_PURPOSE, body, time.time()).decode()}
+    headers = {logs.TOKEN_HEADER: tokens.sign(keys, logs.TOKEN_PURPOSE, body, time.time()).decode()}
     try:
         with Service(api, install, logs.SERVICE, 80).open("POST", logs.PATH, body, headers) as reply:
             content = reply.read()

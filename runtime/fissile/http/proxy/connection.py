@@ -170,8 +170,8 @@ class UpstreamConnection(Channel):
         self._take_response(call, response, data)
 
     def _take_response(self, call: Call, response: Response, data: bytes) -> None:
-        if response.note is not None and self.pool.to_agent:
-            self._take_note(call, response, reusable=response.keep_alive and not response.length and not data)
+        if response.agent_header is not None and self.pool.to_agent:
+            self._take_agent_error(call, response, reusable=response.keep_alive and not response.length and not data)
         elif response.status == 101:
             self._open_tunnel(call, response, data)
         else:
@@ -225,11 +225,11 @@ class UpstreamConnection(Channel):
         self.pause(call.request.connection.backlogged)
         call.request.begin_tunnel(response, data)
 
-    def _take_note(self, call: Call, response: Response, reusable: bool) -> None:
-        if refusal := _REFUSALS.get(response.note or b""):
+    def _take_agent_error(self, call: Call, response: Response, reusable: bool) -> None:
+        if refusal := _REFUSALS.get(response.agent_header or b""):
             self._take_refusal(call, refusal, reusable)
         else:
-            self.fail("timeout" if response.note == b"timeout" else "died")
+            self.fail("timeout" if response.agent_header == b"timeout" else "died")
 
     def _take_refusal(self, call: Call, refusal: Refusal, reusable: bool) -> None:
         if call.request.streaming or call.request.gone:

@@ -142,8 +142,8 @@ class ServerConnection(Channel):
 
     def dismiss(self) -> None:
         """Closes a connection that has no open request."""
-        if self.server.farewell:
-            self.write(self.server.farewell)
+        if self.server.idle_close_response:
+            self.write(self.server.idle_close_response)
             self.close()
         else:
             self.close(linger=bool(self.unread))

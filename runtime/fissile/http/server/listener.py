@@ -28,7 +28,7 @@ def _keep_freed_memory() -> None:
 class Server:
     """Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
 
-    `farewell` is sent before an idle connection is closed, for a client whose next request is already on its way.
+    `idle_close_response` is sent as an idle connection is closed, for a client whose next request is on its way.
     With `tls`, a handshake may take as long as a request's head.
     """
 
@@ -37,14 +37,14 @@ class Server:
         handler: Callable[[Request], None],
         limits: Limits | None = None,
         *,
-        farewell: bytes = b"",
+        idle_close_response: bytes = b"",
         allows_half_close: bool = True,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         _keep_freed_memory()
         self.handler = handler
         self.limits = limits or Limits()
-        self.farewell = farewell
+        self.idle_close_response = idle_close_response
         self.allows_half_close = allows_half_close
         self.tls = tls
         self.loop = asyncio.get_running_loop()

@@ -6,7 +6,6 @@
 """
 
 import asyncio
-import hashlib
 import logging
 import secrets
 import ssl
@@ -23,9 +22,9 @@ import msgspec
 from fissile.auth import encryption
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import order_subject, prove
+from fissile.auth.tokens import control_header
 from fissile.base.tasks import run_together
-from fissile.http.heads import NOTE
+from fissile.http.heads import AGENT_HEADER
 from fissile.http.proxy.calls import Call, Outcome, Refusal
 from fissile.http.proxy.pool import ConnectionPool
 from fissile.http.sockets import host_port
@@ -200,13 +199,12 @@ class RunnerClient:
 
     async def _post(self, path: str, order: bytes) -> bytes:
         line, path = self._line, encryption.PREFIX.decode() + path
-        body, reply_key = encryption.seal(line.keys, protocol.ADDRESSEE, path.encode(), order)
-        digest = _sha256(body)
-        proof = prove(line.keys, protocol.ADDRESSEE, order_subject(path.encode(), digest), time.time())
+        body, reply_key = encryption.encrypt(line.keys, protocol.ADDRESSEE, path.encode(), order)
+        header = control_header(line.keys, protocol.ADDRESSEE, path.encode(), body, time.time())
         async with line.session.post(
             f"https://{self.address}{path}",
             data=body,
-            headers={NOTE.decode(): f"order {digest.decode()} {proof.decode()}"},
+            headers={AGENT_HEADER.decode(): header.decode()},
             ssl=self._tls[0],
             server_hostname=self._tls[1],
             allow_redirects=False,
@@ -223,7 +221,7 @@ class RunnerClient:
             if response.status >= 300:
                 raise _Unusable(f"it answered {response.status} {reply[:200].decode(errors='replace').strip()}")
         try:
-            return reply_key.unseal(bytes(reply))
+            return reply_key.decrypt(bytes(reply))
         except encryption.DecryptionError:
             raise _Unusable("what answers there cannot prove that it is a runner with our secret") from None
 
@@ -243,10 +241,6 @@ class WorkerOnRunner:
 
     def disconnect(self) -> None:
         """The connections are the runner's."""
-
-
-def _sha256(body: bytes) -> bytes:
-    return hashlib.sha256(body).hexdigest().encode()
 
 
 def _describe(error: Exception, *, has_authority: bool) -> str:

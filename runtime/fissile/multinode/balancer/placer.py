@@ -119,7 +119,9 @@ class FunctionPlacer:
             if endpoint.revision == plan.revision
         )
         if endpoints:
-            return EndpointSet(endpoints=endpoints, rivals=any(each.waiting - {router} for each in holdings.values()))
+            return EndpointSet(
+                endpoints=endpoints, contended=any(each.waiting - {router} for each in holdings.values())
+            )
         failing = [each for each in holdings.values() if each.failure and each.serving == plan.revision]
         # Code that does not load on one runner would not load on the next.
         hopeless = [each for each in failing if plan.revision in each.outcomes and each.outcomes[plan.revision].lasting]

@@ -21,7 +21,7 @@ from aiohttp import web
 
 from fissile.auth import presigned
 from fissile.auth.certificates import Identity, as_https
-from fissile.auth.keys import Keyring
+from fissile.auth.keys import Keyring, mac
 from fissile.base.tasks import forever
 from fissile.http.web import listening
 from fissile.model.archives import ArchiveId
@@ -72,7 +72,7 @@ class ArchiveCache:
         return f"http://127.0.0.1:{self._port}{path}?key={self._key_for(path)}"
 
     def _key_for(self, path: str) -> str:
-        return hmac.new(self._own_key, path.encode(errors="replace"), hashlib.sha256).hexdigest()
+        return mac(self._own_key, path.encode(errors="replace"))
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         archive, namespace = ArchiveId.parse(request.match_info["id"]), request.match_info["namespace"]

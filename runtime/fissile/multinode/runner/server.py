@@ -1,33 +1,27 @@
-"""A runner's port: calls for its workers, and the balancers' watches and messages. It takes nothing unproven."""
+"""A runner's HTTP server: calls for its workers, and the balancers' control requests. All must be signed."""
 
 import asyncio
-import hashlib
 import ssl
-import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from fissile.agent.core import Agent
-from fissile.agent.sidecar import FAREWELL, LIMITS, RoutedCall, tell_router
-from fissile.auth import encryption
+from fissile.agent.sidecar import IDLE_CLOSE_RESPONSE, LIMITS, RoutedCall, respond_with_error
+from fissile.auth.authenticator import RequestAuthenticator
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
-from fissile.auth.tokens import call_subject, order_subject, valid_until
-from fissile.base.tasks import Background
-from fissile.http.heads import JSON
 from fissile.http.server.connection import ServerConnection
 from fissile.http.server.listener import Server
-from fissile.http.server.request import ClientGone, Request
+from fissile.http.server.request import Request
 from fissile.http.server.tls import TlsOrPlain
 from fissile.multinode import protocol
 from fissile.multinode.runner.executor import Runner
+from fissile.protocol.control import ControlHandler
 
-MAX_REMEMBERED = 16_384
 
-
-class _Upgradable(Server):
-    """It also serves a balancer that is yet to be upgraded, and so speaks no TLS."""
+class _TlsOrPlainServer(Server):
+    """A Server that also takes plain HTTP, from a balancer that is yet to be upgraded."""
 
     def _protocol(self) -> asyncio.Protocol:
         assert self.tls
@@ -36,71 +30,40 @@ class _Upgradable(Server):
 
 class RunnerServer:
     def __init__(
-        self, runner: Runner, shared: Keyring, tls: ssl.SSLContext | None, answer: Callable[[bytes], Awaitable[bytes]]
+        self, runner: Runner, shared: Keyring, tls: ssl.SSLContext | None, query: Callable[[bytes], Awaitable[bytes]]
     ) -> None:
         """With no `tls`, the certificate is derived from the secret."""
         self._keys = protocol.runner_keys(shared)
-        server, tls = (Server, tls) if tls else (_Upgradable, Identity.of_nodes(self._keys).serving(runner.home))
-        self.server = server(self._handle, LIMITS, farewell=FAREWELL, allows_half_close=False, tls=tls)
-        self.background = Background()
-        self._runner, self._answer = runner, answer
+        server, tls = (Server, tls) if tls else (_TlsOrPlainServer, Identity.of_nodes(self._keys).serving(runner.home))
+        self.server = server(
+            self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False, tls=tls
+        )
+        self._authenticator = RequestAuthenticator(protocol.ADDRESSEE, lambda: self._keys, "local:{}".format)
+        paths = [path.encode() for path in (protocol.WATCH, protocol.TELL, protocol.ASK)]
+        self._control = ControlHandler(self._authenticator, paths, self._execute, (msgspec.DecodeError,), self._sign)
+        self.background = self._control.background
+        self._runner, self._query = runner, query
         self._agents: dict[str, Agent] = runner.workers.agents
-        # A balancer sends the same proof for many calls, so a warm call costs no hashing.
-        self._proven: dict[bytes, tuple[str, str, int]] = {}
 
     def _handle(self, request: Request) -> None:
-        note = request.note or b""
-        if note.startswith(b"call "):
-            address, revision, until = self._proven.get(note) or self._check_call(note)
-            agent = self._agents.get(address) if time.time() < until else None
-            if refusal := agent.send(RoutedCall(request, revision)) if agent else "gone":
-                tell_router(request, refusal)
-            return
-        digest, _, proof = note.removeprefix(b"order ").partition(b" ")
-        if time.time() < valid_until(self._keys, protocol.ADDRESSEE, order_subject(request.target, digest), proof):
-            self.background.spawn("order", self._obey(request, digest))
-        else:
+        header = request.agent_header or b""
+        if header.startswith(b"call "):
+            if (call := self._authenticator.verify_call(header)) is None or call.address not in self._agents:
+                respond_with_error(request, "gone")
+            elif refusal := self._agents[call.address].send(RoutedCall(request, call.revision)):
+                respond_with_error(request, refusal)
+        elif not self._control.accept(request):
             request.respond(401, b"this is a runner, which serves only load balancers that have its secret\n")
 
-    def _check_call(self, note: bytes) -> tuple[str, str, int]:
-        """From `call WORKER REVISION PROOF`."""
-        _, worker, revision, proof = (*note.decode(errors="replace").split(" ", 3), "", "")[:4]
-        found = f"local:{worker}", revision, valid_until(self._keys, worker, call_subject(revision), proof.encode())
-        if len(self._proven) >= MAX_REMEMBERED:
-            self._proven.clear()
-        if found[2]:
-            self._proven[note] = found
-        return found
+    def _sign(self, digest: bytes, reply: bytes) -> bytes:
+        return f"{protocol.REPLY_PROOF}: {protocol.reply_proof(self._keys, digest, reply)}\r\n".encode()
 
-    async def _obey(self, request: Request, digest: bytes) -> None:
-        path = request.target.removeprefix(encryption.PREFIX).decode(errors="replace")
-        try:
-            body = await request.read(protocol.MAX_MESSAGE_BYTES)
-            if hashlib.sha256(body).hexdigest().encode() != digest:
-                request.respond(401, b"the order is not the one that was signed\n")
-            elif path not in (protocol.WATCH, protocol.TELL, protocol.ASK):
-                request.respond(404, b"this runner knows no such order\n")
-            elif request.target.startswith(encryption.PREFIX):
-                order, reply_key = encryption.unseal(self._keys, protocol.ADDRESSEE, request.target, body)
-                request.respond(200, reply_key.seal(await self._carry_out(path, order)), encryption.CONTENT_TYPE)
-            else:
-                reply = await self._carry_out(path, body)
-                proof = f"{protocol.REPLY_PROOF}: {protocol.reply_proof(self._keys, digest, reply)}\r\n"
-                request.respond(200, reply, JSON + proof.encode())
-        except ClientGone:
-            pass
-        except (msgspec.DecodeError, encryption.DecryptionError) as error:
-            request.respond(400, f"the order is malformed: {error}\n".encode())
-        except Exception:
-            request.respond(500, b"the order failed; see the runner's log\n")
-            raise
-
-    async def _carry_out(self, path: str, order: bytes) -> bytes:
-        if path == protocol.WATCH:
-            return msgspec.json.encode(await self._runner.watch(msgspec.json.decode(order, type=protocol.Watch)))
-        if path == protocol.ASK:
-            return await self._answer(order)
-        tell = msgspec.json.decode(order, type=protocol.CommandBatch)
+    async def _execute(self, path: bytes, content: bytes) -> bytes:
+        if path.decode() == protocol.WATCH:
+            return msgspec.json.encode(await self._runner.watch(msgspec.json.decode(content, type=protocol.Watch)))
+        if path.decode() == protocol.ASK:
+            return await self._query(content)
+        tell = msgspec.json.decode(content, type=protocol.CommandBatch)
         for message in tell.messages if tell.runner == self._runner.id else ():
             self._runner.take(message)
         return b""

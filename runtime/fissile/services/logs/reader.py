@@ -35,7 +35,7 @@ def application(held: Keys, database: influx.Influx) -> web.Application:
             question = msgspec.json.decode(body, type=logs.LogQuery)
         except (msgspec.DecodeError, UnicodeError) as error:
             return _refusal(400, f"The question is not valid: {error}.")
-        if not _is_proven(keys, question.namespace, body, request.headers.get(logs.PROOF_HEADER, "")):
+        if not _is_proven(keys, question.namespace, body, request.headers.get(logs.TOKEN_HEADER, "")):
             return _refusal(403, "The proof has expired, or is not for this namespace. Check this machine's clock.")
         try:
             async with turns:
@@ -82,7 +82,7 @@ async def _keep_set_up(database: influx.Influx, retention_days: int, done: Calla
 def _is_proven(invoke: PurposeKeys, namespace: str, body: bytes, proof: str) -> bool:
     allowed = *invoke.accepted(namespace), invoke.install
     return proof.isascii() and any(
-        tokens.valid_until(keys, logs.PROOF_PURPOSE, body, proof.encode()) > time.time() for keys in allowed
+        tokens.valid_until(keys, logs.TOKEN_PURPOSE, body, proof.encode()) > time.time() for keys in allowed
     )
 
 

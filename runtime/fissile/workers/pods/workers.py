@@ -146,7 +146,7 @@ class PodWorkers(PodDirectory):
 
     def agent(self, worker: Worker) -> AgentControl:
         keys = self._agent_keys.scoped(worker.namespace)
-        return RemoteAgent(worker.name, worker.address, keys, unseals=worker.encrypts)
+        return RemoteAgent(worker.name, worker.address, keys, encrypts=worker.encrypts)
 
     def _worker_of(self, pod: Generic) -> Worker:
         worker = worker_of(pod, self._images)

@@ -100,7 +100,7 @@ class Fleet:
         if scaler is None:
             return EndpointSet()
         rivals = any(other.router != demand.router for other in scaler.demand.current(self._now()))
-        return structs.replace(scaler.supply(), rivals=rivals)
+        return structs.replace(scaler.supply(), contended=rivals)
 
     def _keeper_of(self, owner: Owner) -> Scaler | None:
         scaler = self._by_uid.get(owner[1])

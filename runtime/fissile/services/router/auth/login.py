@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jwt
 
+from fissile.auth import bearer
 from fissile.base.errors import UserError
 from fissile.base.tasks import Background
 from fissile.http.heads import JSON
@@ -79,11 +80,10 @@ class JwtAuthenticator:
         header = request.get(b"authorization") or b""
         if time.time() < self._good_until.get(header, 0):
             return True
-        scheme, _, token = header.partition(b" ")
-        if scheme.lower() != b"bearer" or not token:
+        if not (token := bearer.parse(header.decode("ascii", "replace"))):
             self._answers.fail(request, _NO_TOKEN, cors)
             return False
-        expiry = self._expiry_of(token.strip()) if len(header) <= MAX_TOKEN_BYTES else None
+        expiry = self._expiry_of(token) if len(header) <= MAX_TOKEN_BYTES else None
         if expiry is None:
             self._answers.fail(request, _BAD_TOKEN, cors)
             return False
@@ -121,7 +121,7 @@ class JwtAuthenticator:
         self._failures[peer] += 1
         return _BAD_LOGIN
 
-    def _expiry_of(self, token: bytes) -> float | None:
+    def _expiry_of(self, token: str) -> float | None:
         try:
             claims = jwt.decode(token, self._credentials.signing_key, ["HS256"], _ONLY_TIMES)
         except (jwt.PyJWTError, RecursionError):

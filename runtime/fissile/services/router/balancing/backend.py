@@ -140,7 +140,7 @@ class Backend:
         first = supply.endpoints[0] if supply.endpoints else None
         if epoch != self.epoch and not (first and first.revision == self.revision):
             return
-        self._has_rivals = supply.rivals
+        self._has_rivals = supply.contended
         if first:
             self._switch_to(first.revision)
             self.seats.slots, self._once_only = first.slots, first.once_only
