@@ -1,7 +1,7 @@
 import pytest
 
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
-from fissile.services.executor.scaling.demand import DemandTracker, workers_wanted
+from fissile.services.executor.scaling.demand import DemandTracker, used_up, workers_wanted
 
 
 def report(waiting, running=0, known="", router="a", sequence=1):
@@ -36,23 +36,23 @@ def test_workers_wanted(situation, reports, serving, slots, most, wanted):
 
 
 def test_a_report_replaces_the_earlier_one_unless_it_was_overtaken():
-    book = DemandTracker()
-    book.record(report(5, sequence=2), now=0)
-    book.record(report(9, sequence=1), now=0)
-    assert [each.waiting for each in book.current(0)] == [5]
-    book.record(report(0, sequence=3), now=0)
-    assert book.current(0) == []
+    tracker = DemandTracker()
+    tracker.record(report(5, sequence=2), now=0)
+    tracker.record(report(9, sequence=1), now=0)
+    assert [each.waiting for each in tracker.current(0)] == [5]
+    tracker.record(report(0, sequence=3), now=0)
+    assert tracker.current(0) == []
 
 
 def test_the_demand_of_a_dead_router_expires():
-    book = DemandTracker()
-    book.record(report(5), now=0)
-    book.record(report(2, router="b"), now=1)
-    assert [each.router for each in book.current(DEMAND_SECONDS + 0.5)] == ["b"]
+    tracker = DemandTracker()
+    tracker.record(report(5), now=0)
+    tracker.record(report(2, router="b"), now=1)
+    assert [each.router for each in tracker.current(DEMAND_SECONDS + 0.5)] == ["b"]
 
 
 @pytest.mark.parametrize(
-    ("situation", "steps", "used_up"),
+    ("situation", "steps", "expected"),
     [
         ("the worker has not been called yet", [report(1), "x"], 0),
         ("it took the call", [report(1), "x", ""], 1),
@@ -64,11 +64,12 @@ def test_the_demand_of_a_dead_router_expires():
         ("no call waited", ["x", ""], 0),
     ],
 )
-def test_once_only_workers_count_against_a_report_until_the_next_one(situation, steps, used_up):
-    book = DemandTracker()
+def test_once_only_workers_count_against_a_report_until_the_next_one(situation, steps, expected):
+    tracker = DemandTracker()
     for step in steps:
         if isinstance(step, Demand):
-            book.record(step, now=0)
+            tracker.record(step, now=0)
         else:
-            found = book.used_up(set(step), now=0)
-    assert found == used_up
+            found = used_up(tracker.current(0), set(step), tracker.offered)
+            tracker.offered |= set(step)
+    assert found == expected

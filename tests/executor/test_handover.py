@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fissile.services.executor.scaling.instances import Instance
+from fissile.services.executor.instances import Instance
 from fissile.services.executor.scaling.rolling_update import still_needed
 from tests.executor.samples import function, plan
 

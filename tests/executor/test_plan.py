@@ -96,8 +96,8 @@ def test_autoscaling(strategy, bounds, metrics):
 def test_secret_values_travel_in_the_order_and_never_in_a_pod():
     fn = function(**from_secret())
     made = plan(fn, sources={("Secret", "db"): secret({"url": b"hunter2"})})
-    assert made.order(made.pool)["variables"] == {"URL": "hunter2"}
-    assert made.order(made.private_pool)["variables"] == {}
+    assert made.specialize_request(made.pool)["variables"] == {"URL": "hunter2"}
+    assert made.specialize_request(made.private_pool)["variables"] == {}
     assert made.private_pool.template.variables[0] == from_secret()["env"][0]
     assert "hunter2" not in repr(made.private_pool) + repr(made.pool) + repr(made)
 
@@ -159,4 +159,4 @@ def test_an_optional_variable_may_be_missing():
 )
 def test_once_only_holds_wherever_calls_start_the_workers(spec, once_only):
     made = plan(function(onceOnly=True, **spec))
-    assert made.order(made.deployment or made.pool)["once_only"] == once_only
+    assert made.specialize_request(made.deployment or made.pool)["once_only"] == once_only

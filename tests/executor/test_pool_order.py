@@ -1,6 +1,6 @@
 import asyncio
 
-from fissile.services.executor.scaling.groups import Groups
+from fissile.services.executor.groups import Groups
 from fissile.workers.base import Worker
 from tests.executor.samples import function, plan
 

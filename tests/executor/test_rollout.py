@@ -5,10 +5,10 @@ from fissile.model.resources.function import FunctionStatus
 from fissile.model.resources.revision import SEQUENCE_ANNOTATION, revision_of
 from fissile.protocol.agent import LoadFailed
 from fissile.services.executor import rollout
+from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.inputs import Blocked
 from fissile.services.executor.reconcilers.eligibility import latest_revision
 from fissile.services.executor.rollout import Rollout, TrialResult
-from fissile.services.executor.scaling.groups import NoWorker
 from tests.executor.samples import environment, function, package
 
 GOOD = TrialResult("inputs")

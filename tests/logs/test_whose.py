@@ -106,7 +106,7 @@ async def test_a_worker_that_ends_at_once_gets_the_labels_by_which_a_collector_f
         stopped_with.append(workers.labels_of(worker).get(names.FUNCTION_NAME))
         await stop(workers, worker)
 
-    monkeypatch.setattr("fissile.services.executor.scaling.instances.CLAIM_AFTER_SECONDS", 600)
+    monkeypatch.setattr("fissile.services.executor.instances.CLAIM_AFTER_SECONDS", 600)
     monkeypatch.setattr(LocalWorkers, "agent", dying)
     monkeypatch.setattr(LocalWorkers, "stop", noting)
     await deploy(site)

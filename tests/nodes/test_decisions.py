@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from fissile.multinode.balancer.placement import RunnerCapacity, ranked, shares
-from fissile.multinode.balancer.surplus import served_elsewhere, surplus_bytes
+from fissile.multinode.balancer.placement import RunnerCapacity, ranked, served_elsewhere, shares, surplus_bytes
 from fissile.multinode.memory import MIB, Reservation, machine_bytes, usable, victims
 from fissile.multinode.protocol import FunctionState, RunnerStatus
 from fissile.protocol.capacity import WorkerAddress
@@ -71,7 +70,7 @@ def worker(name, idle=0.0, state="loaded"):
 
 
 @pytest.mark.parametrize(
-    ("occupants", "lacking", "starved", "expected"),
+    ("reservations", "lacking", "starved", "expected"),
     [
         pytest.param([worker("a", 9)], 0, 0, [], id="nothing lacks"),
         pytest.param([worker("a", 9), worker("s", state="spare")], 1, 0, ["s"], id="a spare first"),
@@ -85,32 +84,32 @@ def worker(name, idle=0.0, state="loaded"):
         pytest.param([worker("e"), worker("a1"), worker("a2")], 1, 1, ["a1"], id="which still comes after the largest"),
     ],
 )
-def test_victims(occupants, lacking, starved, expected):
-    assert [each.key[1] for each in victims(occupants, lacking, starved, {"w"}, {"e"})] == expected
+def test_victims(reservations, lacking, starved, expected):
+    assert [each.key[1] for each in victims(reservations, lacking, starved, {"w"}, {"e"})] == expected
 
 
-def census(idle=0, starved=False, **workers):
-    def holding(count):
+def status(idle=0, starved=False, **workers):
+    def state(count):
         endpoint = WorkerAddress(worker="w", address="", revision="r", slots=1, once_only=False)
-        return FunctionState(key=("", ""), stamp="", endpoints=(endpoint,) * count, worker_bytes=10, idle_bytes=idle)
+        return FunctionState(key=("", ""), digest="", endpoints=(endpoint,) * count, worker_bytes=10, idle_bytes=idle)
 
-    return RunnerStatus(runner="", starved=starved, holdings={uid: holding(count) for uid, count in workers.items()})
+    return RunnerStatus(runner="", starved=starved, functions={uid: state(count) for uid, count in workers.items()})
 
 
 @pytest.mark.parametrize(
     ("here", "there", "elsewhere", "surplus"),
     [
-        pytest.param(census(a=1, b=1), census(c=2), set(), 0, id="each is its function's last"),
-        pytest.param(census(a=3), census(), set(), 20, id="all but one"),
-        pytest.param(census(a=1, b=1), census(b=1), {"b"}, 10, id="the last here is not the last"),
-        pytest.param(census(a=1), census(a=0), set(), 0, id="known there, but with no worker"),
-        pytest.param(census(a=0), census(), set(), 0, id="none here"),
-        pytest.param(census(a=2, idle=10), census(a=1), {"a"}, 10, id="the idle are counted apart"),
+        pytest.param(status(a=1, b=1), status(c=2), set(), 0, id="each is its function's last"),
+        pytest.param(status(a=3), status(), set(), 20, id="all but one"),
+        pytest.param(status(a=1, b=1), status(b=1), {"b"}, 10, id="the last here is not the last"),
+        pytest.param(status(a=1), status(a=0), set(), 0, id="known there, but with no worker"),
+        pytest.param(status(a=0), status(), set(), 0, id="none here"),
+        pytest.param(status(a=2, idle=10), status(a=1), {"a"}, 10, id="the idle are counted apart"),
     ],
 )
 def test_surplus(here, there, elsewhere, surplus):
-    censuses = {"here": here, "there": there}
-    assert (served_elsewhere(censuses, "here"), surplus_bytes(censuses, "here")) == (elsewhere, surplus)
+    statuses = {"here": here, "there": there}
+    assert (served_elsewhere(statuses, "here"), surplus_bytes(statuses, "here")) == (elsewhere, surplus)
 
 
 def test_runners_that_starve_at_once_leave_each_function_a_worker_and_no_more():
@@ -118,10 +117,10 @@ def test_runners_that_starve_at_once_leave_each_function_a_worker_and_no_more():
     for _ in range(500):
         starved = {name: chance.random() < 0.7 for name in chance.sample("abcd", 4)}
         serving = {name for name in starved if chance.random() < 0.6}
-        censuses = {name: census(starved=starved[name], f=int(name in serving)) for name in starved}
-        giving_way = {name for name in serving if starved[name] and "f" in served_elsewhere(censuses, name)}
+        statuses = {name: status(starved=starved[name], f=int(name in serving)) for name in starved}
+        giving_way = {name for name in serving if starved[name] and "f" in served_elsewhere(statuses, name)}
         content = {name for name in serving if not starved[name]}
-        assert len(serving - giving_way) == (len(content) or min(1, len(serving))), censuses
+        assert len(serving - giving_way) == (len(content) or min(1, len(serving))), statuses
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""How much memory a runner has, what a worker reserves, and which workers go to make room. No clock."""
+"""A runner's memory: how much it has, what a worker reserves, and which workers to evict. No clock."""
 
 import os
 from collections import Counter
@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fissile.workers.base import Key
-from fissile.workers.local.launch_spec import LaunchSpec
+from fissile.workers.base import Group, Key
+from fissile.workers.local.launch_spec import LaunchSpec, launch_spec_for
 
 MIB = 1024 * 1024
 DEFAULT_WORKER_BYTES = 128 * MIB  # reserved for one with no limit
 # A worker must outlast the trip of the call that it was started for, and the gap between two calls of a stream.
-LEAST_IDLE_SECONDS = 0.5
+MIN_IDLE_SECONDS = 0.5
 
 
 class Reservation(NamedTuple):
@@ -25,30 +25,38 @@ class Reservation(NamedTuple):
 
     @property
     def is_idle(self) -> bool:
-        return self.state == "loaded" and self.idle_seconds >= LEAST_IDLE_SECONDS
+        return self.state == "loaded" and self.idle_seconds >= MIN_IDLE_SECONDS
 
 
 def reserved_by(launch_spec: LaunchSpec) -> int:
     return launch_spec.memory or DEFAULT_WORKER_BYTES
 
 
+def size_of(group: Group) -> int:
+    """What each of its workers reserves. Raises Unrunnable."""
+    return reserved_by(launch_spec_for(group.template, can_pin_cores=True))
+
+
 def victims(
-    occupants: Sequence[Reservation], lacking: int, starved: int, called: Collection[str], elsewhere: Collection[str]
+    reservations: Sequence[Reservation], lacking: int, starved: int, called: Collection[str], elsewhere: Collection[str]
 ) -> list[Reservation]:
-    """Spares go first, then the longest idle of the functions that are not `called`, that is, have no calls waiting.
+    """Spares are evicted first,
+    then the longest idle of the functions that are not `called`,
+    that is,
+    have no calls waiting.,
 
     For the first `starved` bytes, the function with the most workers also gives up busy ones. It gives up its last
     only if it is served `elsewhere`.
     """
-    spares = [each for each in occupants if each.state == "spare"]
-    idle = [each for each in occupants if each.is_idle and each.function not in called]
+    spares = [each for each in reservations if each.state == "spare"]
+    idle = [each for each in reservations if each.is_idle and each.function not in called]
     chosen: list[Reservation] = []
     freed = 0
     for each in [*spares, *sorted(idle, key=lambda each: -each.idle_seconds)]:
         if freed < lacking:
             chosen.append(each)
             freed += each.size
-    busy = [each for each in occupants if each.state == "loaded" and each not in chosen]
+    busy = [each for each in reservations if each.state == "loaded" and each not in chosen]
     counts = Counter(each.function for each in busy)
     taken: list[Reservation] = []
     while freed < starved:

@@ -1,15 +1,15 @@
-"""What load balancers and runners say to each other, on the port that also carries the calls.
+"""The wire protocol between load balancers and runners, on the port that also carries the calls.
 
-- A balancer always has a `Watch` open, which the runner answers with its whole `RunnerStatus`: at once if that has
+- A balancer always has a `Watch` open, to which the runner replies with its whole `RunnerStatus`: at once if that has
   changed, and otherwise as a heartbeat.
-- The api node's questions about workers and their logs are passed on to ASK as they are.
-- All else is a list of `Message`s with no answer. Each states a whole wish, so a lost one is made up for by the next.
+- The api node's queries about workers and their logs are passed on to ASK as they are.
+- All else is a list of `Message`s with no reply. Each carries a full desired state, so the next repairs a lost one.
 - Both sides prove that they hold the shared secret, the runner first: no code or Secret goes to an impostor.
-- All of it goes over TLS, and orders are sealed too. A runner also answers the plain ones of an older balancer.
+- All of it goes over TLS, and control requests are encrypted too. A runner also takes an older balancer's plain ones.
 - Both ignore fields that they do not know, so nodes are upgraded one at a time.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fissile.auth.keys import Keyring, mac
 from fissile.model.resources.environment import Environment
@@ -39,13 +39,13 @@ def reply_proof(keys: Keyring, request_sha256: bytes, reply: bytes) -> str:
 
 class Watch(Struct, frozen=True, kw_only=True):
     nonce: str  # so that no earlier reply's proof fits
-    runner: str  # with `version`, the census that the balancer has
+    runner: str  # with `version`, the status that the balancer has
     version: int
     leads: bool
 
 
 class PlanMessage(Struct, frozen=True, kw_only=True):
-    """A Plan on its way to a runner."""
+    """A RevisionPlan on its way to a runner."""
 
     revision: str
     spec: RevisionSpec
@@ -56,12 +56,12 @@ class PlanMessage(Struct, frozen=True, kw_only=True):
 
 class Assign(Struct, frozen=True, kw_only=True, tag="assign"):
     function: Metadata
-    stamp: str  # comes back in the census, which shows whether the runner is up to date
+    digest: str = field(name="stamp")  # comes back in the status, which shows whether the runner is up to date
     replaces: bool  # otherwise it is only for a runner that does not have the function
     serving: PlanMessage | None
     trial: PlanMessage | None
-    refusal: str
-    hands_off: bool
+    error: str = field(name="refusal")
+    keep_running: bool = field(name="hands_off")
     api_url: str
 
 
@@ -76,7 +76,7 @@ class Share(Struct, frozen=True, kw_only=True, tag="share"):
 
 
 class Pools(Struct, frozen=True, kw_only=True, tag="pools"):
-    stamp: str
+    digest: str = field(name="stamp")
     by_environment: dict[str, list[Group]]
 
 
@@ -98,12 +98,12 @@ class FunctionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One function on one runner."""
 
     key: Key
-    stamp: str
+    digest: str = field(name="stamp")
     serving: str = ""
     endpoints: tuple[WorkerAddress, ...] = ()
     failure: str = ""
-    outcomes: dict[str, TrialResult] = {}
-    last_ending: str = ""
+    results: dict[str, TrialResult] = field(default_factory=dict, name="outcomes")
+    last_termination: str = field(default="", name="last_ending")
     workers: int = 0  # those that are still to be started included
     worker_bytes: int = 0  # what each reserves
     idle_bytes: int = 0
@@ -112,7 +112,7 @@ class FunctionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class GroupStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ready: bool = False
-    problem: tuple[str, str] | None = None  # a reason and a message
+    error: tuple[str, str] | None = field(default=None, name="problem")  # a reason and a message
     refused: bool = False
     unhonoured: list[str] = []
 
@@ -126,9 +126,9 @@ class RunnerStatus(Struct, frozen=True, kw_only=True):
     free_bytes: int = 0  # counting spare workers as free; below 0 while more is promised than there is
     idle_bytes: int = 0  # what eviction could add
     starved: bool = False  # a function has waited long for its only worker here
-    holdings: dict[str, FunctionState] = {}  # by the function's uid
+    functions: dict[str, FunctionState] = field(default_factory=dict, name="holdings")  # by uid
     groups: dict[str, GroupStatus] = {}  # by `namespace/name`
-    pools_stamp: str = ""
+    pools_digest: str = field(default="", name="pools_stamp")
 
 
 def keeps_workers(plan: RevisionPlan) -> bool:

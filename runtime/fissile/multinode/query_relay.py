@@ -1,7 +1,7 @@
-"""The api node's questions about workers, on their way to the runners and back.
+"""Relays the api node's pod and log queries to runners by long polling.
 
-That node knows no runner and no load balancer. So each balancer always has a request for questions open, puts what it
-gets to its runners, and brings their answers back.
+That node knows no runner and no load balancer. So each balancer always has a poll for queries open, forwards what it
+gets to its runners, and brings their results back.
 """
 
 import asyncio
@@ -13,16 +13,18 @@ from typing import NoReturn
 import msgspec
 from aiohttp import web
 
+from fissile.base.aio import Signal
 from fissile.base.tasks import Background, run_together
 from fissile.kube.errors import ApiError, Unavailable
+from fissile.services.executor.scaling.base import long_poll
 from fissile.store.rest import RestStore
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult
 
 PATH = "/fissile/v1/errands"
 HOLD_SECONDS = 5  # less than a balancer waits for any reply
-ANSWER_SECONDS = 10
+RESULT_SECONDS = 10
 OFFER_AGAIN_SECONDS = 2  # the balancer that took it may have died
-MAX_ANSWER_BYTES = 64 * 1024 * 1024
+MAX_RESULT_BYTES = 64 * 1024 * 1024
 
 
 class QueryRelay:
@@ -31,64 +33,61 @@ class QueryRelay:
     def __init__(self, app: web.Application) -> None:
         self._open: dict[str, tuple[WorkerQuery, asyncio.Future[list[WorkerQueryResult]]]] = {}
         self._offered: set[str] = set()
-        self._has_offers = asyncio.Event()
-        app.add_routes([web.post(PATH, self._hand_out), web.put(PATH + "/{id}", self._take_back)])
+        self._new_query = Signal()
+        app.add_routes([web.post(PATH, self._poll), web.put(PATH + "/{id}", self._complete)])
 
-    async def ask(self, question: WorkerQuery) -> list[WorkerQueryResult]:
-        ticket, answers = secrets.token_hex(8), asyncio.get_running_loop().create_future()
-        self._open[ticket] = question, answers
+    async def ask(self, query: WorkerQuery) -> list[WorkerQueryResult]:
+        ticket, results = secrets.token_hex(8), asyncio.get_running_loop().create_future()
+        self._open[ticket] = query, results
         try:
-            for _ in range(ANSWER_SECONDS // OFFER_AGAIN_SECONDS):
+            for _ in range(RESULT_SECONDS // OFFER_AGAIN_SECONDS):
                 self._offered.add(ticket)
-                self._has_offers.set()
-                if (await asyncio.wait([answers], timeout=OFFER_AGAIN_SECONDS))[0]:
-                    return list(answers.result())
+                self._new_query.notify()
+                if (await asyncio.wait([results], timeout=OFFER_AGAIN_SECONDS))[0]:
+                    return list(results.result())
         finally:
             del self._open[ticket]
             self._offered.discard(ticket)
         raise Unavailable("no load balancer answered, and only they reach the workers: start one, or see its log")
 
-    async def _hand_out(self, _: web.Request) -> web.Response:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(HOLD_SECONDS):
-                while not self._offered:
-                    self._has_offers.clear()
-                    await self._has_offers.wait()
+    async def _poll(self, _: web.Request) -> web.Response:
+        async with long_poll(HOLD_SECONDS):
+            await self._new_query.wait_for(lambda: self._offered)
         taken, self._offered = self._offered, set()
         return web.Response(body=msgspec.json.encode({ticket: self._open[ticket][0] for ticket in taken}))
 
-    async def _take_back(self, request: web.Request) -> web.Response:
+    async def _complete(self, request: web.Request) -> web.Response:
         try:
-            answers = msgspec.json.decode(
-                await request.clone(client_max_size=MAX_ANSWER_BYTES).read(), type=list[WorkerQueryResult]
+            results = msgspec.json.decode(
+                await request.clone(client_max_size=MAX_RESULT_BYTES).read(), type=list[WorkerQueryResult]
             )
         except msgspec.DecodeError as error:
-            raise web.HTTPBadRequest(text=f"these are no answers: {error}") from None
+            raise web.HTTPBadRequest(text=f"the query results are malformed: {error}") from None
         if (entry := self._open.get(request.match_info["id"])) and not entry[1].done():
-            entry[1].set_result(answers)
+            entry[1].set_result(results)
         return web.Response(status=204)
 
 
-async def run_errands(api: RestStore, ask_runners: Callable[[bytes], Awaitable[list[bytes]]]) -> NoReturn:
+async def relay_queries(api: RestStore, ask_runners: Callable[[bytes], Awaitable[list[bytes]]]) -> NoReturn:
     """A balancer's side."""
 
-    async def run_one(ticket: str, question: bytes) -> None:
-        answers, room = [], MAX_ANSWER_BYTES - 1024
-        for answer in await ask_runners(question):
-            if (room := room - len(answer) - 1) > 0:
-                answers.append(msgspec.Raw(answer))
+    async def run_one(ticket: str, query: bytes) -> None:
+        results, room = [], MAX_RESULT_BYTES - 1024
+        for result in await ask_runners(query):
+            if (room := room - len(result) - 1) > 0:
+                results.append(msgspec.Raw(result))
         with suppress(ApiError):
-            await api.request("PUT", f"{PATH}/{ticket}", body=answers)
+            await api.request("PUT", f"{PATH}/{ticket}", body=results)
 
     async def fetch() -> NoReturn:
         while True:
             try:
-                errands = msgspec.json.decode(await api.request("POST", PATH), type=dict[str, msgspec.Raw])
+                queries = msgspec.json.decode(await api.request("POST", PATH), type=dict[str, msgspec.Raw])
             except (ApiError, msgspec.DecodeError):
                 await asyncio.sleep(1)  # the watches say why
             else:
-                for ticket, question in errands.items():
-                    background.spawn("errand", run_one(ticket, bytes(question)))
+                for ticket, query in queries.items():
+                    background.spawn("query", run_one(ticket, bytes(query)))
 
     background = Background()
-    await run_together({"errands": background.run(), "fetch errands": fetch()})
+    await run_together({"queries": background.run(), "poll": fetch()})

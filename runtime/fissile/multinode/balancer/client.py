@@ -1,8 +1,8 @@
-"""One runner's address as a load balancer sees it: whether a runner is there, its census, and the way to its workers.
+"""A load balancer's client for one runner address: its health, its status, and the connections to its workers.
 
-- A runner is in from its first proven census until a watch fails or is SILENT_SECONDS late.
+- A runner is up from its first authenticated status until a watch fails or is SILENT_SECONDS late.
 - When a call's connection breaks, the runner's others may be about to. No call is sent into them for a moment.
-- The calls that it holds when it falls silent get CUT_SECONDS to end, in case it was only slow. None is sent again.
+- The calls that it holds when it falls silent get ABORT_SECONDS to end, in case it was only slow. None is sent again.
 """
 
 import asyncio
@@ -35,16 +35,16 @@ from fissile.protocol.worker_client import AGENT_IDLE_SECONDS, SILENT_AGENT_SECO
 log = logging.getLogger(__name__)
 
 SILENT_SECONDS = 3.0
-CUT_SECONDS = 5.0
+ABORT_SECONDS = 5.0
 RETRY_SECONDS = 0.5
-DOUBT_SECONDS = 0.1
-TELL_SECONDS = 10
-ASK_SECONDS = 5
-WATCH_PAUSE_SECONDS = 0.002  # lets a burst of changes make one census
+SUSPECT_SECONDS = 0.1
+SEND_SECONDS = 10
+QUERY_SECONDS = 5
+WATCH_PAUSE_SECONDS = 0.002  # lets a burst of changes make one status
 
 
 class _Unusable(Exception):
-    """Says what answered in a runner's place."""
+    """What responded is not a runner that we can use. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class RunnerClientConfig:
     tls: ssl.SSLContext | None  # with none, runners' certificates are derived from the secret
     leads: Callable[[], bool]
 
-    def towards(self, name: str) -> tuple[ssl.SSLContext, str]:
+    def tls_for(self, name: str) -> tuple[ssl.SSLContext, str]:
         """What to trust, and what that runner's certificate must say."""
         return (self.tls, name) if self.tls else self._derived
 
@@ -68,41 +68,41 @@ class RunnerClientConfig:
 
 class RunnerClient:
     def __init__(
-        self, name: str, host: str, port: int, line: RunnerClientConfig, on_change: Callable[[], None]
+        self, name: str, host: str, port: int, config: RunnerClientConfig, on_change: Callable[[], None]
     ) -> None:
         """`name` is what its certificate must say, and `host` is one of that name's addresses."""
         self.address = host_port(host, port)
-        self.census: RunnerStatus | None = None
-        self._tls, self._where, self._line, self._on_change = line.towards(name), (host, port), line, on_change
-        self.doubted_until = 0.0
-        self._term = secrets.token_hex(4)
+        self.status: RunnerStatus | None = None
+        self._tls, self._where, self._config, self._on_change = config.tls_for(name), (host, port), config, on_change
+        self.suspect_until = 0.0
+        self._epoch = secrets.token_hex(4)
         self._pool = self._new_pool()
-        self._cuts: list[asyncio.TimerHandle] = []
+        self._abort_timers: list[asyncio.TimerHandle] = []
         self._outbox: dict[str, Message] = {}
-        self._has_mail = asyncio.Event()
-        self._trouble = ""
+        self._has_messages = asyncio.Event()
+        self._last_error = ""
 
-    def tell(self, topic: str, message: Message) -> None:
+    def send(self, topic: str, message: Message) -> None:
         """In order. It replaces one on the same topic that has not yet been sent."""
         self._outbox[topic] = message
-        self._has_mail.set()
+        self._has_messages.set()
 
-    async def ask(self, question: bytes) -> bytes | None:
+    async def ask(self, query: bytes) -> bytes | None:
         with suppress(aiohttp.ClientError, TimeoutError, _Unusable):
-            async with asyncio.timeout(ASK_SECONDS):
-                return await self._post(protocol.ASK, question)
+            async with asyncio.timeout(QUERY_SECONDS):
+                return await self._post(protocol.ASK, query)
         return None
 
     def address_of(self, worker: str) -> str:
-        """It changes when the runner has been out, so that no router keeps a link to the old connections."""
-        return f"runner:{self._term}/{worker}"
+        """It changes when the runner has been down, so that no router keeps a link to the old connections."""
+        return f"runner:{self._epoch}/{worker}"
 
     def link(self, worker: str) -> "WorkerOnRunner":
-        return WorkerOnRunner(worker, self, self._line.keys, self._pool)
+        return WorkerOnRunner(worker, self, self._config.keys, self._pool)
 
     async def run(self) -> NoReturn:
         try:
-            await run_together({"watch": self._watch(), "tell": self._tell()})
+            await run_together({"watch": self._watch(), "send": self._send_batches()})
         finally:
             self._drop()
 
@@ -110,54 +110,54 @@ class RunnerClient:
         while True:
             try:
                 async with asyncio.timeout(SILENT_SECONDS):
-                    census = await self._ask_census()
+                    status = await self._poll_status()
             except (aiohttp.ClientError, TimeoutError, _Unusable) as error:
                 self._on_failure(error)
             else:
-                self._cancel_cuts()
-                if not census.leaving:
-                    self._on_census(census)
+                self._cancel_aborts()
+                if not status.leaving:
+                    self._on_status(status)
                     await asyncio.sleep(WATCH_PAUSE_SECONDS)
                     continue
-                self._complain("it is stopping")
+                self._log_error("it is stopping")
                 self._drop()
             await asyncio.sleep(RETRY_SECONDS)
 
-    def _on_census(self, census: RunnerStatus) -> None:
-        if self.census and self.census.runner != census.runner:
+    def _on_status(self, status: RunnerStatus) -> None:
+        if self.status and self.status.runner != status.runner:
             self._drop()
-        known, self.census, self._trouble = self.census, census, ""
-        self.doubted_until = 0  # it was only a worker that died
+        known, self.status, self._last_error = self.status, status, ""
+        self.suspect_until = 0  # it was only a worker that died
         if known is None:
-            log.info("runner joined", extra={"runner": self.address, "memory": census.capacity_bytes})
-        if known is None or known.version != census.version:
+            log.info("runner joined", extra={"runner": self.address, "memory": status.capacity_bytes})
+        if known is None or known.version != status.version:
             self._on_change()
 
     def _on_failure(self, error: Exception) -> None:
         if isinstance(getattr(error, "os_error", None), ConnectionRefusedError):
             # Its machine is there, and ends the connections of a runner that died. One that drains needs them.
-            self._cancel_cuts()
-        elif self.census:
-            self._cuts.append(asyncio.get_running_loop().call_later(CUT_SECONDS, self._pool.fail_all))
-        self._complain(_describe(error, has_authority=self._line.tls is not None))
+            self._cancel_aborts()
+        elif self.status:
+            self._abort_timers.append(asyncio.get_running_loop().call_later(ABORT_SECONDS, self._pool.fail_all))
+        self._log_error(_describe(error, has_ca_file=self._config.tls is not None))
         self._drop()
 
-    def _complain(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            self._trouble = trouble
-            log.warning("runner is out", extra={"runner": self.address, "why": trouble})
+    def _log_error(self, error: str) -> None:
+        if error != self._last_error:
+            self._last_error = error
+            log.warning("runner is down", extra={"runner": self.address, "why": error})
 
     def _drop(self) -> None:
-        if self.census:
-            self.census = None
+        if self.status:
+            self.status = None
             self._outbox.clear()
             self._pool.close()
-            self._pool, self._term = self._new_pool(), secrets.token_hex(4)
+            self._pool, self._epoch = self._new_pool(), secrets.token_hex(4)
             self._on_change()
 
-    def _cancel_cuts(self) -> None:
-        while self._cuts:
-            self._cuts.pop().cancel()
+    def _cancel_aborts(self) -> None:
+        while self._abort_timers:
+            self._abort_timers.pop().cancel()
 
     def _new_pool(self) -> ConnectionPool:
         return ConnectionPool(
@@ -166,42 +166,42 @@ class RunnerClient:
 
     def _on_release(self, outcome: Outcome | None) -> None:
         if outcome == "died":
-            self.doubted_until = time.monotonic() + DOUBT_SECONDS
+            self.suspect_until = time.monotonic() + SUSPECT_SECONDS
 
-    async def _ask_census(self) -> RunnerStatus:
-        known = self.census or RunnerStatus(runner="")
+    async def _poll_status(self) -> RunnerStatus:
+        known = self.status or RunnerStatus(runner="")
         watch = protocol.Watch(
-            nonce=secrets.token_hex(16), runner=known.runner, version=known.version, leads=self._line.leads()
+            nonce=secrets.token_hex(16), runner=known.runner, version=known.version, leads=self._config.leads()
         )
         reply = await self._post(protocol.WATCH, msgspec.json.encode(watch))
         try:
             return msgspec.json.decode(reply, type=RunnerStatus)
         except msgspec.DecodeError as error:
-            raise _Unusable(f"its census cannot be read ({error}); run one version of Fissile on all nodes") from None
+            raise _Unusable(f"its status cannot be read ({error}); run one version of Fissile on all nodes") from None
 
-    async def _tell(self) -> NoReturn:
+    async def _send_batches(self) -> NoReturn:
         while True:
-            await self._has_mail.wait()
+            await self._has_messages.wait()
             batch, room = [], protocol.MAX_MESSAGE_BYTES // 8
             while self._outbox and room > 0:
                 batch.append(msgspec.Raw(msgspec.json.encode(self._outbox.pop(next(iter(self._outbox))))))
                 room -= len(batch[-1])
             if not self._outbox:
-                self._has_mail.clear()
-            if batch and self.census:
-                body = msgspec.json.encode({"runner": self.census.runner, "messages": batch})
+                self._has_messages.clear()
+            if batch and self.status:
+                body = msgspec.json.encode({"runner": self.status.runner, "messages": batch})
                 try:
-                    async with asyncio.timeout(TELL_SECONDS):
+                    async with asyncio.timeout(SEND_SECONDS):
                         await self._post(protocol.TELL, body)
                 except (aiohttp.ClientError, TimeoutError, _Unusable) as error:
                     level = logging.WARNING if isinstance(error, _Unusable) else logging.DEBUG
-                    log.log(level, "a runner was not told", extra={"runner": self.address, "error": str(error)})
+                    log.log(level, "cannot send to a runner", extra={"runner": self.address, "error": str(error)})
 
     async def _post(self, path: str, order: bytes) -> bytes:
-        line, path = self._line, encryption.PREFIX.decode() + path
-        body, reply_key = encryption.encrypt(line.keys, protocol.ADDRESSEE, path.encode(), order)
-        header = control_header(line.keys, protocol.ADDRESSEE, path.encode(), body, time.time())
-        async with line.session.post(
+        config, path = self._config, encryption.PREFIX.decode() + path
+        body, reply_key = encryption.encrypt(config.keys, protocol.ADDRESSEE, path.encode(), order)
+        header = control_header(config.keys, protocol.ADDRESSEE, path.encode(), body, time.time())
+        async with config.session.post(
             f"https://{self.address}{path}",
             data=body,
             headers={AGENT_HEADER.decode(): header.decode()},
@@ -231,23 +231,23 @@ class WorkerOnRunner:
 
     def __init__(self, worker: str, runner: RunnerClient, keys: Keyring, pool: ConnectionPool) -> None:
         self._runner, self._pool = runner, pool
-        self._introductions = AuthHeaderCache(worker, runner.address, keys, names_worker=True)
+        self._auth_headers = AuthHeaderCache(worker, runner.address, keys, names_worker=True)
 
     def send(self, call: Call) -> Refusal | None:
-        if (until := self._runner.doubted_until) and time.monotonic() < until:
+        if (until := self._runner.suspect_until) and time.monotonic() < until:
             return "busy"
-        self._pool.send(call, self._introductions.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
+        self._pool.send(call, self._auth_headers.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
         return None
 
     def disconnect(self) -> None:
         """The connections are the runner's."""
 
 
-def _describe(error: Exception, *, has_authority: bool) -> str:
+def _describe(error: Exception, *, has_ca_file: bool) -> str:
     if isinstance(error, TimeoutError):
         return f"it did not answer within {SILENT_SECONDS:g} s"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        if not has_authority:
+        if not has_ca_file:
             return (
                 "give both nodes the same FISSILE_NODE_SECRET; if it has a certificate, set FN_NODE_CERT_AUTHORITY here"
             )

@@ -1,4 +1,4 @@
-"""A load balancer's executor. It is its router's Capacity, and a fleet for the reconcilers.
+"""A load balancer's executor: its router's Capacity, and the reconcilers' fleet.
 
 Every balancer works out from its own watches what each function serves, and asks runners for workers by itself. So
 calls, cold ones too, need neither another balancer nor the api node. The one that holds the lease also makes
@@ -9,19 +9,21 @@ import asyncio
 from contextlib import suppress
 from typing import NoReturn
 
+from fissile.base.aio import Signal
 from fissile.base.tasks import forever, run_together
 from fissile.control.queue import WorkQueue
 from fissile.model.schema.fields import Metadata
 from fissile.multinode.balancer.groups import NO_RUNNER, RunnerGroups
+from fissile.multinode.balancer.placement import served_elsewhere
 from fissile.multinode.balancer.placer import RESEND_SECONDS, BalancerState, FunctionPlacer
 from fissile.multinode.balancer.registry import RunnerRegistry
-from fissile.multinode.balancer.surplus import served_elsewhere
 from fissile.multinode.protocol import EvictionHint, Forget, RunnerStatus
 from fissile.protocol.capacity import HOLD_SECONDS, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
+from fissile.services.executor.scaling.base import BaseFleet, ends_poll, long_poll
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Key
 
@@ -30,69 +32,59 @@ ROLE = "executor"
 NO_RUNNER_SECONDS = 5.0
 
 
-class Balancer:
-    def __init__(self, context: Context, roster: RunnerRegistry, api_url: str) -> None:
-        self._context, self._roster = context, roster
-        self._catalog = catalog = InformerCache(context)
-        self._bearings = BalancerState(roster, api_url, catalog.touch)
-        self._by_key: dict[Key, FunctionPlacer] = {}
-        self._by_uid: dict[str, FunctionPlacer] = {}
-        self._changed = asyncio.Event()
+class Balancer(BaseFleet[FunctionPlacer]):
+    def __init__(self, context: Context, registry: RunnerRegistry, api_url: str) -> None:
+        super().__init__()
+        self._context, self._registry = context, registry
+        self._cache = cache = InformerCache(context)
+        self._shared = BalancerState(registry, api_url, cache.enqueue)
+        self._changed = Signal()
         self._now = asyncio.get_running_loop().time
-        self._deserted_at = self._now()
-        self.groups = RunnerGroups(roster, self._settle_runners)
-        self._reconciler = FunctionReconciler(context, ExecutorSettings.load(), catalog, self)
-        self._pools = EnvironmentReconciler(context.store, catalog, self.groups, None)
+        self._no_runner_since = self._now()
+        self.groups = RunnerGroups(registry, self._reconcile_runners)
+        self._reconciler = FunctionReconciler(context, ExecutorSettings.load(), cache, self, self.groups)
+        self._pools = EnvironmentReconciler(context.store, cache, self.groups, None)
         self._functions: WorkQueue[Key] = WorkQueue("functions", self._reconcile, passes_at_once=8)
         self._environments: WorkQueue[Key] = WorkQueue("environments", self._keep_pool)
-        roster.on_census = self._on_census
+        registry.on_status = self._on_status
 
     @property
     def leads(self) -> bool:
-        return self._bearings.leads
+        return self._shared.leads
 
     async def run(self) -> NoReturn:
-        await run_together({"catalog": self._catalog.run(), "balancer": self._steer()})
+        await run_together({"cache": self._cache.run(), "balancer": self._run_reconcilers()})
 
     async def report(self, demand: Demand) -> EndpointSet:
-        key, supply = (demand.namespace, demand.function), EndpointSet()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(HOLD_SECONDS):
-                while True:
-                    changed = self._changed
-                    if not self._roster.runners and self._now() - self._deserted_at > NO_RUNNER_SECONDS:
-                        return EndpointSet(failure=NO_RUNNER)
-                    if scaler := self._by_key.get(key):
-                        supply = scaler.supply(demand.router)
-                        if demand.sequence < scaler.sequence:
-                            break
-                        scaler.sequence = demand.sequence
-                        scaler.share_out(demand)
-                    is_news = supply.failure or any(each.worker not in demand.known for each in supply.endpoints)
-                    if is_news or not demand.waiting:
+        key, reply = (demand.namespace, demand.function), EndpointSet()
+        async with long_poll(HOLD_SECONDS):
+            while True:
+                if not self._registry.runners and self._now() - self._no_runner_since > NO_RUNNER_SECONDS:
+                    return EndpointSet(failure=NO_RUNNER)
+                if placer := self._by_key.get(key):
+                    reply = placer.endpoints(demand.router)
+                    if demand.sequence < placer.sequence:
                         break
-                    await changed.wait()
-        return supply
+                    placer.sequence = demand.sequence
+                    placer.distribute(demand)
+                if ends_poll(demand, reply):
+                    break
+                await self._changed.wait()
+        return reply
 
-    def scaler(self, function: Metadata) -> FunctionPlacer:
-        key = function.namespace, function.name
-        if function.uid not in self._by_uid:
-            self.forget(key)
-            self._by_uid[function.uid] = self._by_key[key] = FunctionPlacer(function, self._bearings)
-        return self._by_uid[function.uid]
+    def _create(self, function: Metadata) -> FunctionPlacer:
+        return FunctionPlacer(function, self._shared)
 
-    def forget(self, key: Key) -> None:
-        if scaler := self._by_key.pop(key, None):
-            del self._by_uid[scaler.uid]
-            self._settle_runners()
+    def _removed(self, scaler: FunctionPlacer) -> None:
+        self._reconcile_runners()
 
-    async def _steer(self) -> NoReturn:
-        catalog = self._catalog
-        await catalog.synced()
+    async def _run_reconcilers(self) -> NoReturn:
+        cache = self._cache
+        await cache.synced()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._roster.synced(), NO_RUNNER_SECONDS)
-        catalog.on_function, catalog.on_environment = self._functions.add, self._environments.add
-        catalog.touch_all()
+            await asyncio.wait_for(self._registry.synced(), NO_RUNNER_SECONDS)
+        cache.on_function, cache.on_environment = self._functions.add, self._environments.add
+        cache.enqueue_all()
         self._context.ready(ROLE)
         await run_together(
             {
@@ -104,69 +96,65 @@ class Balancer:
         )
 
     async def _lead(self) -> NoReturn:
-        self._bearings.leads = True
+        self._shared.leads = True
         try:
-            self._catalog.touch_all()
+            self._cache.enqueue_all()
             await forever()
         finally:
-            self._bearings.leads = False
+            self._shared.leads = False
 
     async def _reconcile(self, key: Key) -> float | None:
         try:
             return await (self._reconciler.reconcile if self.leads else self._reconciler.follow)(key)
         finally:
-            self._wake()
+            self._changed.notify()
 
     async def _keep_pool(self, key: Key) -> None:
         if self.leads:
             await self._pools.reconcile(key)
 
     async def _resend(self) -> NoReturn:
-        """A message may be lost, and then no census changes."""
+        """A message may be lost, and then no status changes."""
         while True:
             await asyncio.sleep(RESEND_SECONDS)
-            self._settle_runners()
-            self._advise_the_starved()
+            self._reconcile_runners()
+            self._send_eviction_hints()
             for scaler in self._by_uid.values():
-                scaler.settle()
+                scaler.reconcile()
 
-    def _settle_runners(self) -> None:
-        for client, census in self._roster.runners.values() if self.leads else ():
-            if census.pools_stamp != self.groups.wanted.stamp:
-                client.tell("pools", self.groups.wanted)
-            for uid, holding in census.holdings.items():
-                if self._catalog.owner_gone(holding.key[0], uid):
-                    client.tell(f"function {uid}", Forget(uid=uid))
+    def _reconcile_runners(self) -> None:
+        for client, status in self._registry.runners.values() if self.leads else ():
+            if status.pools_digest != self.groups.wanted.digest:
+                client.send("pools", self.groups.wanted)
+            for uid, state in status.functions.items():
+                if self._cache.owner_gone(state.key[0], uid):
+                    client.send(f"function {uid}", Forget(uid=uid))
 
-    def _advise_the_starved(self) -> None:
-        censuses = self._roster.censuses()
-        for runner, (client, census) in self._roster.runners.items():
-            if census.starved:
-                client.tell("elsewhere", EvictionHint(uids=served_elsewhere(censuses, runner)))
+    def _send_eviction_hints(self) -> None:
+        statuses = self._registry.statuses()
+        for runner, (client, status) in self._registry.runners.items():
+            if status.starved:
+                client.send("elsewhere", EvictionHint(uids=served_elsewhere(statuses, runner)))
 
-    def _on_census(self, old: RunnerStatus | None, new: RunnerStatus | None) -> None:
-        if not self._roster.runners:
-            self._deserted_at = self._now()
+    def _on_status(self, old: RunnerStatus | None, new: RunnerStatus | None) -> None:
+        if not self._registry.runners:
+            self._no_runner_since = self._now()
         if old is None or new is None:
-            self._settle_runners()
-            self._catalog.touch_all()
+            self._reconcile_runners()
+            self._cache.enqueue_all()
         else:
-            for uid in old.holdings.keys() | new.holdings.keys():
-                if old.holdings.get(uid) != new.holdings.get(uid) and (scaler := self._by_uid.get(uid)):
-                    scaler.settle()
+            for uid in old.functions.keys() | new.functions.keys():
+                if old.functions.get(uid) != new.functions.get(uid) and (scaler := self._by_uid.get(uid)):
+                    scaler.reconcile()
             if self.leads and old.groups != new.groups:
-                for environment in self._catalog.environments.all():
+                for environment in self._cache.environments.all():
                     self._environments.add(environment.key)
-                if _troubles(old) != _troubles(new):
-                    for holding in new.holdings.values():
-                        self._functions.add(holding.key)
-        self._wake()
-
-    def _wake(self) -> None:
-        changed, self._changed = self._changed, asyncio.Event()
-        changed.set()
+                if _group_errors(old) != _group_errors(new):
+                    for state in new.functions.values():
+                        self._functions.add(state.key)
+        self._changed.notify()
 
 
-def _troubles(census: RunnerStatus) -> dict[str, object]:
-    groups = census.groups.items()
-    return {name: (news.problem, news.unhonoured) for name, news in groups if news.problem or news.unhonoured}
+def _group_errors(status: RunnerStatus) -> dict[str, object]:
+    groups = status.groups.items()
+    return {name: (each.error, each.unhonoured) for name, each in groups if each.error or each.unhonoured}

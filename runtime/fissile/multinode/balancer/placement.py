@@ -1,8 +1,10 @@
-"""Which runners start workers for the calls that wait. No I/O and no clock."""
+"""The placement policy: which runners start workers for waiting calls, and which can evict busy ones. No I/O."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+from fissile.multinode.protocol import RunnerStatus
 
 
 class RunnerCapacity(NamedTuple):
@@ -16,15 +18,15 @@ class RunnerCapacity(NamedTuple):
     full: int = 0  # those of them that the router has found full
 
 
-def ranked(rooms: Iterable[RunnerCapacity], function: str) -> list[RunnerCapacity]:
+def ranked(capacities: Iterable[RunnerCapacity], function: str) -> list[RunnerCapacity]:
     """The warm first. The rest by rendezvous hashing, so balancers agree, and functions spread over the runners."""
     return sorted(
-        rooms, key=lambda room: (-room.workers, hashlib.sha256(f"{room.runner} {function}".encode()).digest())
+        capacities, key=lambda room: (-room.workers, hashlib.sha256(f"{room.runner} {function}".encode()).digest())
     )
 
 
 def shares(
-    rooms: Sequence[RunnerCapacity],
+    capacities: Sequence[RunnerCapacity],
     waiting: int,
     *,
     size: int,
@@ -32,26 +34,46 @@ def shares(
     most: int | None,
     surplus: Callable[[str], int],
 ) -> dict[str, int]:
-    """The calls that each runner is to make room for. `rooms` are ranked, and `most` is workers on one runner.
+    """The calls that each runner is to make room for. `capacities` are ranked, and `most` is workers on one runner.
 
     Free memory on any runner is used before an idle worker is evicted from one. Calls that are left over wait for a
     slot, wherever one comes free. `surplus` gives the bytes of a runner's busy workers that could give way. It is
     costly, so it is asked last.
     """
-    given = dict.fromkeys((room.runner for room in rooms), 0)
+    given = dict.fromkeys((room.runner for room in capacities), 0)
     if not slots:
         most, slots = 1, max(waiting, 1)
     for evicting in (False, True):
-        for room in rooms:
+        for room in capacities:
             possible = room.workers + (room.free + room.idle * evicting) // size
             more = min(possible, most or possible) - room.full
             taken = max(0, min(waiting, more * slots - given[room.runner]))
             given[room.runner] += taken
             waiting -= taken
-    if waiting and rooms and not any(given.values()) and not any(room.full for room in rooms):
+    if waiting and capacities and not any(given.values()) and not any(room.full for room in capacities):
         # No slot can come free, so a runner must take memory from others, or say that it never has enough.
         best = max(
-            rooms, key=lambda room: (room.capacity >= size, room.free + room.idle + surplus(room.runner) >= size)
+            capacities, key=lambda room: (room.capacity >= size, room.free + room.idle + surplus(room.runner) >= size)
         )
         given[best.runner] = 1
     return {runner: calls for runner, calls in given.items() if calls}
+
+
+def served_elsewhere(statuses: Mapping[str, RunnerStatus], runner: str) -> frozenset[str]:
+    """The uids of the runner's functions that another runner serves too, and will go on serving.
+
+    Starved runners would each count on the other, so one may count only on those whose id is lower.
+    """
+    others = [each.functions for name, each in statuses.items() if (name < runner if each.starved else name != runner)]
+    return frozenset(
+        uid for uid in statuses[runner].functions if any(uid in other and other[uid].endpoints for other in others)
+    )
+
+
+def surplus_bytes(statuses: Mapping[str, RunnerStatus], runner: str) -> int:
+    """What the runner's busy workers reserve, but for those that are their function's last."""
+    elsewhere = served_elsewhere(statuses, runner)
+    return sum(
+        max(0, (len(state.endpoints) - (uid not in elsewhere)) * state.worker_bytes - state.idle_bytes)
+        for uid, state in statuses[runner].functions.items()
+    )

@@ -1,4 +1,4 @@
-"""The runners behind a list of names, and their workers as a router's WorkerDirectory."""
+"""Runner discovery by DNS: the runners behind a list of names, and their workers as a router's WorkerDirectory."""
 
 import asyncio
 import logging
@@ -23,12 +23,12 @@ Name = tuple[str, int]
 
 
 class RunnerRegistry(WorkerFeed):
-    def __init__(self, names: Sequence[Name], line: RunnerClientConfig) -> None:
+    def __init__(self, names: Sequence[Name], config: RunnerClientConfig) -> None:
         super().__init__()
         self.links: dict[str, WorkerLink] = {}  # by address
-        self.runners: dict[str, tuple[RunnerClient, RunnerStatus]] = {}  # those that are in, by their id
-        self.on_census: Callable[[RunnerStatus | None, RunnerStatus | None], None] = lambda old, new: None
-        self._names, self._line = names, line
+        self.runners: dict[str, tuple[RunnerClient, RunnerStatus]] = {}  # those that are up, by their id
+        self.on_status: Callable[[RunnerStatus | None, RunnerStatus | None], None] = lambda old, new: None
+        self._names, self._config = names, config
         self._clients: dict[RunnerClient, asyncio.Task[object]] = {}
         self._workers_of: dict[str, dict[Key, Worker]] = {}
         self._background = Background()
@@ -42,19 +42,19 @@ class RunnerRegistry(WorkerFeed):
         """A balancer is of no use before its first runner."""
         await self._joined.wait()
 
-    def censuses(self) -> dict[str, RunnerStatus]:
-        return {runner: census for runner, (_, census) in self.runners.items()}
+    def statuses(self) -> dict[str, RunnerStatus]:
+        return {runner: status for runner, (_, status) in self.runners.items()}
 
-    async def ask(self, question: bytes) -> list[bytes]:
-        """The answers of those that are in, and that answer in time."""
-        return list(filter(None, await asyncio.gather(*(client.ask(question) for client, _ in self.runners.values()))))
+    async def ask(self, query: bytes) -> list[bytes]:
+        """The results of the runners that are up, and that reply in time."""
+        return list(filter(None, await asyncio.gather(*(client.ask(query) for client, _ in self.runners.values()))))
 
     def metrics(self) -> str:
-        samples = [("", labels({"runner": each.address}), int(each.census is not None)) for each in self._clients]
+        samples = [("", labels({"runner": each.address}), int(each.status is not None)) for each in self._clients]
         return family("fissile_runner_up", "gauge", "Whether this load balancer sends calls to it.", set(samples))
 
     async def _follow(self, name: str, port: int) -> NoReturn:
-        """A name that cannot be looked up keeps its addresses, whose runners answer or not for themselves."""
+        """A name that cannot be looked up keeps its addresses, whose runners are health-checked as ever."""
         clients: dict[str, RunnerClient] = {}
         failing = was_cut = False
         while True:
@@ -73,16 +73,16 @@ class RunnerRegistry(WorkerFeed):
                 for host in clients.keys() - hosts:
                     self._clients.pop(clients.pop(host)).cancel()
                 for host in hosts - clients.keys():
-                    clients[host] = client = RunnerClient(name, host, port, self._line, self._review)
+                    clients[host] = client = RunnerClient(name, host, port, self._config, self._reconcile)
                     self._clients[client] = self._background.spawn(f"runner {client.address}", client.run())
             await asyncio.sleep(RESOLVE_SECONDS)
 
-    def _review(self) -> None:
-        """One runner may answer at several addresses, and counts once."""
+    def _reconcile(self) -> None:
+        """One runner may listen at several addresses, and counts once."""
         present: dict[str, tuple[RunnerClient, RunnerStatus]] = {}
         for client in self._clients:
-            if (census := client.census) and (census.runner not in present or self._is_ours(client, census)):
-                present[census.runner] = client, census
+            if (status := client.status) and (status.runner not in present or self._is_current(client, status)):
+                present[status.runner] = client, status
         for runner, (client, _) in list(self.runners.items()):
             if runner not in present or present[runner][0] is not client:
                 self._set(runner, None)
@@ -91,8 +91,8 @@ class RunnerRegistry(WorkerFeed):
                 self._set(runner, entry)
                 self._joined.set()
 
-    def _is_ours(self, client: RunnerClient, census: RunnerStatus) -> bool:
-        return census.runner in self.runners and self.runners[census.runner][0] is client
+    def _is_current(self, client: RunnerClient, status: RunnerStatus) -> bool:
+        return status.runner in self.runners and self.runners[status.runner][0] is client
 
     def _set(self, runner: str, entry: tuple[RunnerClient, RunnerStatus] | None) -> None:
         old, before = self.runners.pop(runner, None), self._workers_of.pop(runner, {})
@@ -106,14 +106,14 @@ class RunnerRegistry(WorkerFeed):
                 if key not in before:
                     self.links[worker.address] = entry[0].link(worker.name)
                 self._publish(key, worker)
-        self.on_census(old[1] if old else None, entry[1] if entry else None)
+        self.on_status(old[1] if old else None, entry[1] if entry else None)
 
 
-def _workers_in(client: RunnerClient, census: RunnerStatus) -> dict[Key, Worker]:
+def _workers_in(client: RunnerClient, status: RunnerStatus) -> dict[Key, Worker]:
     revisions: dict[Key, set[str]] = {}
-    for holding in census.holdings.values():
-        for endpoint in holding.endpoints:
-            revisions.setdefault((holding.key[0], endpoint.worker), set()).add(endpoint.revision)
+    for state in status.functions.values():
+        for endpoint in state.endpoints:
+            revisions.setdefault((state.key[0], endpoint.worker), set()).add(endpoint.revision)
     return {
         (namespace, name): Worker(
             namespace=namespace,

@@ -1,4 +1,4 @@
-"""A runner: the executor's core over this machine's workers, told what to run by load balancers.
+"""A runner's executor: the fleet over this machine's workers, given its assignments by load balancers.
 
 It reads no Store. A function that has had no worker and no call for a while is forgotten, and is sent again with
 its next call.
@@ -18,12 +18,13 @@ from typing import NoReturn
 from msgspec import structs
 
 from fissile.auth.keys import Keyring
+from fissile.base.aio import Signal
 from fissile.base.metrics import family
 from fissile.base.tasks import Background, run_together
 from fissile.model.archives import ArchiveId
 from fissile.model.schema.fields import Metadata
 from fissile.multinode import protocol
-from fissile.multinode.memory import DEFAULT_WORKER_BYTES
+from fissile.multinode.memory import DEFAULT_WORKER_BYTES, size_of
 from fissile.multinode.protocol import (
     Assign,
     EvictionHint,
@@ -38,11 +39,12 @@ from fissile.multinode.protocol import (
     keeps_workers,
 )
 from fissile.multinode.runner.archives import ArchiveCache, CachedCode
-from fissile.multinode.runner.workers import BudgetedWorkers, size_of
+from fissile.multinode.runner.workers import BudgetedWorkers
 from fissile.protocol.capacity import DEMAND_SECONDS
 from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.scaling.base import Assignment, long_poll
 from fissile.services.executor.scaling.fleet import Fleet
-from fissile.services.executor.scaling.scaler import Assignment, Scaler
+from fissile.services.executor.scaling.scaler import Scaler
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Group, Key, Unrunnable
 from fissile.workers.local.sandbox.mounts import Mounts
@@ -50,25 +52,21 @@ from fissile.workers.local.sandbox.mounts import Mounts
 FORGET_SECONDS = 60
 LEADER_SECONDS = 5  # how long after its last watch the leading balancer counts as in touch
 STARVED_SECONDS = 1
-ELSEWHERE_SECONDS = 0.5  # how long a balancer's word about other runners is trusted
-TIDY_SECONDS = 0.25
+EVICTION_HINT_SECONDS = 0.5  # how long a balancer's word about other runners is trusted
+SWEEP_SECONDS = 0.25
 
 
 @dataclass
-class _Held:
+class _Function:
     key: Key
     scaler: Scaler
     listener: asyncio.Task[object]
     used: float
-    stamp: str = ""
+    digest: str = ""
     size: int = DEFAULT_WORKER_BYTES
     archives: frozenset[str] = frozenset()
     waiting: dict[str, float] = field(default_factory=dict)  # until when, by router
     unserved_since: float = math.inf
-
-    @property
-    def plans(self) -> list[RevisionPlan]:
-        return [plan for plan in (self.scaler.assignment.serving, self.scaler.assignment.trial) if plan]
 
 
 class Runner:
@@ -78,20 +76,20 @@ class Runner:
         """`tls` is for reaching the api node."""
         self.id, self.home = secrets.token_hex(8), home
         self.workers = BudgetedWorkers(home, capacity, mounts)
-        self.workers.wants = self
-        self._held: dict[str, _Held] = {}
-        self._pools = Pools(stamp="", by_environment={})
-        self._census = RunnerStatus(runner=self.id)
-        self._changed = asyncio.Event()
+        self.workers.demand = self
+        self._functions: dict[str, _Function] = {}
+        self._pools = Pools(digest="", by_environment={})
+        self._status = RunnerStatus(runner=self.id)
+        self._changed = Signal()
         self._leaving = False
         self._led_until = 0.0
-        self._elsewhere: frozenset[str] = frozenset()
-        self._elsewhere_until = 0.0
+        self._served_elsewhere: frozenset[str] = frozenset()
+        self._hint_until = 0.0
         self._background = Background()
         self._now = asyncio.get_running_loop().time
         self._archives = ArchiveCache(home / "code", shared, tls, self._archives_in_use)
-        self._fleet = Fleet(self.workers, ExecutorSettings.load(), self._is_gone, lambda _uid: self._touch())
-        self.workers.subscribe(lambda _old, _new: self._touch())
+        self._fleet = Fleet(self.workers, ExecutorSettings.load(), self._is_gone, lambda _uid: self._changed.notify())
+        self.workers.subscribe(lambda _old, _new: self._changed.notify())
 
     async def run(self) -> NoReturn:
         await run_together(
@@ -100,7 +98,7 @@ class Runner:
                 "fleet": self._fleet.run(),
                 "code": self._archives.run(),
                 "tasks": self._background.run(),
-                "tidying": self._tidy(),
+                "sweep": self._sweep(),
             }
         )
 
@@ -110,22 +108,21 @@ class Runner:
 
     def leave(self) -> None:
         self._leaving = True
-        self._touch()
+        self._changed.notify()
 
     async def watch(self, watch: Watch) -> RunnerStatus:
         if watch.leads:
             self._led_until = self._now() + LEADER_SECONDS
-        with suppress(TimeoutError):
-            async with asyncio.timeout(protocol.HEARTBEAT_SECONDS):
-                while True:
-                    changed = self._changed
-                    census = structs.replace(await self._count(), version=self._census.version)
-                    if census != self._census:
-                        self._census = structs.replace(census, version=census.version + 1)
-                    if (watch.runner, watch.version) != (self.id, self._census.version):
-                        break
-                    await changed.wait()
-        return self._census
+        async with long_poll(protocol.HEARTBEAT_SECONDS):
+            while True:
+                changed = self._changed.next()
+                status = structs.replace(await self._current_status(), version=self._status.version)
+                if status != self._status:
+                    self._status = structs.replace(status, version=status.version + 1)
+                if (watch.runner, watch.version) != (self.id, self._status.version):
+                    break
+                await changed.wait()
+        return self._status
 
     def take(self, message: protocol.Message) -> None:
         match message:
@@ -136,14 +133,14 @@ class Runner:
             case Share():
                 self._share(message)
             case EvictionHint():
-                self._elsewhere, self._elsewhere_until = message.uids, self._now() + ELSEWHERE_SECONDS
+                self._served_elsewhere, self._hint_until = message.uids, self._now() + EVICTION_HINT_SECONDS
             case Pools():
                 for uid in self._pools.by_environment.keys() - message.by_environment.keys():
                     self._fleet.groups.release(uid)
                 for uid, groups in message.by_environment.items():
                     self._fleet.groups.keep(uid, groups)
                 self._pools = message
-        self._touch()
+        self._changed.notify()
 
     def metrics(self) -> str:
         workers = self.workers
@@ -158,144 +155,142 @@ class Runner:
     def awaited(self, group: Group) -> int:
         if not group.autoscaling:
             return self._fleet.groups.awaited((group.namespace, group.name))
-        held = self._held.get(group.owner["uid"])
+        held = self._functions.get(group.owner["uid"])
         return int(bool(held and (held.scaler.assignment.trial or held.scaler.demand.current(self._now()))))
 
     def called(self) -> Collection[str]:
-        return {uid for uid, held in self._held.items() if held.waiting}
+        return {uid for uid, held in self._functions.items() if held.waiting}
 
     def starved_bytes(self) -> int:
         long_ago = self._now() - STARVED_SECONDS
-        return max((held.size for held in self._held.values() if held.unserved_since < long_ago), default=0)
+        return max((held.size for held in self._functions.values() if held.unserved_since < long_ago), default=0)
 
     def served_elsewhere(self) -> Collection[str]:
-        return self._elsewhere if self._now() < self._elsewhere_until else ()
+        return self._served_elsewhere if self._now() < self._hint_until else ()
 
     def _assign(self, message: Assign) -> None:
-        function, held = message.function, self._held.get(message.function.uid)
+        function, held = message.function, self._functions.get(message.function.uid)
         if held and not message.replaces:
             return
         if held is None:
             key = function.namespace, function.name
-            for uid in [uid for uid, other in self._held.items() if other.key == key]:
+            for uid in [uid for uid, other in self._functions.items() if other.key == key]:
                 self._forget(uid)
             scaler = self._fleet.scaler(function)
             listener = self._background.spawn(f"follow {function.name}", self._listen_to(scaler))
-            held = self._held[function.uid] = _Held(key, scaler, listener, self._now())
+            held = self._functions[function.uid] = _Function(key, scaler, listener, self._now())
         self._archives.api_url = message.api_url
-        serving, trial = (self._plan(function, brief) for brief in (message.serving, message.trial))
+        serving, trial = (self._plan(function, sent) for sent in (message.serving, message.trial))
         if serving and trial and serving.identity == trial.identity:
             trial = serving
-        stored = (ArchiveId.parse(brief.archive) for brief in (message.serving, message.trial) if brief)
-        held.stamp, held.archives = message.stamp, frozenset(archive.sha256 for archive in stored if archive)
+        stored = (ArchiveId.parse(sent.archive) for sent in (message.serving, message.trial) if sent)
+        held.digest, held.archives = message.digest, frozenset(archive.sha256 for archive in stored if archive)
+        assignment = Assignment(serving, trial, False, message.error, message.keep_running)
         with suppress(Unrunnable):  # the pool will say so
-            held.size = max((size_of(plan.pool) for plan in (serving, trial) if plan), default=held.size)
-        current = {plan.revision: plan.inputs.digest for plan in (serving, trial) if plan}
-        held.scaler.outcomes = {
-            revision: outcome
-            for revision, outcome in held.scaler.outcomes.items()
-            if revision in current and (not outcome.failed or outcome.inputs_digest == current[revision])
-        }
-        held.scaler.assign(Assignment(serving, trial, False, message.refusal, message.hands_off))
+            held.size = max((size_of(plan.pool) for plan in assignment.plans), default=held.size)
+        held.scaler.prune_results(assignment.plans)
+        held.scaler.assign(assignment)
 
-    def _plan(self, function: Metadata, brief: PlanMessage | None) -> RevisionPlan | None:
-        if brief is None:
+    def _plan(self, function: Metadata, sent: PlanMessage | None) -> RevisionPlan | None:
+        if sent is None:
             return None
-        code = CachedCode(self._archives, ArchiveId.parse(brief.archive))
-        return RevisionPlan(brief.revision, brief.spec, function, brief.environment, brief.inputs, True, code)
+        code = CachedCode(self._archives, ArchiveId.parse(sent.archive))
+        return RevisionPlan(sent.revision, sent.spec, function, sent.environment, sent.inputs, True, code)
 
     def _forget(self, uid: str) -> None:
-        if held := self._held.pop(uid, None):
+        if held := self._functions.pop(uid, None):
             held.listener.cancel()
             self._fleet.forget(held.key)
 
     def _share(self, share: Share) -> None:
-        if held := self._held.get(share.uid):
+        if held := self._functions.get(share.uid):
             held.used = self._now()
             if share.waits:
                 held.waiting[share.demand.router] = held.used + DEMAND_SECONDS
             else:
                 held.waiting.pop(share.demand.router, None)
-            # Its answer is in the census.
+            # Its reply is in the status.
             self._background.spawn("report demand", self._fleet.report(share.demand))
 
     async def _listen_to(self, scaler: Scaler) -> NoReturn:
         while True:
             await scaler.changed.wait()
-            self._touch()
+            self._changed.notify()
 
-    async def _tidy(self) -> NoReturn:
+    async def _sweep(self) -> NoReturn:
         while True:
-            await asyncio.sleep(TIDY_SECONDS)
+            await asyncio.sleep(SWEEP_SECONDS)
             now = self._now()
-            for uid, held in list(self._held.items()):
+            for uid, held in list(self._functions.items()):
                 scaler = held.scaler
                 held.waiting = {router: until for router, until in held.waiting.items() if until > now}
                 instances = self._fleet.instances.of(scaler.owner)
-                newest = held.plans[-1].identity if held.plans else None
+                plans = scaler.assignment.plans
+                newest = plans[-1].identity if plans else None
                 wanted = scaler.assignment.trial or scaler.demand.current(now)
                 unserved = wanted and not any(each.identity == newest for each in instances)
                 held.unserved_since = min(held.unserved_since, now) if unserved else math.inf
-                if instances or scaler.assignment.trial or any(keeps_workers(plan) for plan in held.plans):
+                if instances or scaler.assignment.trial or any(keeps_workers(plan) for plan in plans):
                     held.used = now
                 elif now - held.used > FORGET_SECONDS:
                     self._forget(uid)
 
-    async def _count(self) -> RunnerStatus:
-        occupants = [each for each in await self.workers.occupants() if each.function]
+    async def _current_status(self) -> RunnerStatus:
+        reservations = [each for each in await self.workers.reservations() if each.function]
         idle: Counter[str] = Counter()
-        for each in occupants:
+        for each in reservations:
             idle[each.function] += each.size * each.is_idle
-        promised = sum(held.scaler.pending * held.size for held in self._held.values())
+        promised = sum(held.scaler.pending * held.size for held in self._functions.values())
         groups = [group for pools in self._pools.by_environment.values() for group in pools]
-        groups += [plan.deployment or plan.pool for held in self._held.values() for plan in held.plans]
+        for held in self._functions.values():
+            groups += [plan.deployment or plan.pool for plan in held.scaler.assignment.plans]
         return RunnerStatus(
             runner=self.id,
             leaving=self._leaving,
             led=self._now() < self._led_until,
             capacity_bytes=self.workers.capacity,
-            free_bytes=self.workers.capacity - sum(each.size for each in occupants) - promised,
-            idle_bytes=sum(size for uid, size in idle.items() if not (uid in self._held and self._held[uid].waiting)),
+            free_bytes=self.workers.capacity - sum(each.size for each in reservations) - promised,
+            idle_bytes=sum(
+                size for uid, size in idle.items() if not (uid in self._functions and self._functions[uid].waiting)
+            ),
             starved=self.starved_bytes() > 0,
-            holdings={uid: self._holding(held, 0 if held.waiting else idle[uid]) for uid, held in self._held.items()},
-            groups={f"{group.namespace}/{group.name}": self._news_of(group) for group in groups},
-            pools_stamp=self._pools.stamp,
+            functions={
+                uid: self._state_of(held, 0 if held.waiting else idle[uid]) for uid, held in self._functions.items()
+            },
+            groups={f"{group.namespace}/{group.name}": self._group_status(group) for group in groups},
+            pools_digest=self._pools.digest,
         )
 
-    def _holding(self, held: _Held, idle_bytes: int) -> FunctionState:
+    def _state_of(self, held: _Function, idle_bytes: int) -> FunctionState:
         scaler = held.scaler
-        supply, serving = scaler.supply(), scaler.assignment.serving
+        reply, serving = scaler.endpoints(), scaler.assignment.serving
         live = sum(each.serving or each.phase == "loading" for each in self._fleet.instances.of(scaler.owner))
         return FunctionState(
             key=held.key,
-            stamp=held.stamp,
+            digest=held.digest,
             serving=serving.revision if serving else "",
-            endpoints=tuple(sorted(supply.endpoints, key=lambda endpoint: endpoint.worker)),
-            failure=supply.failure,
-            outcomes=dict(scaler.outcomes),
-            last_ending=scaler.last_ending,
+            endpoints=tuple(sorted(reply.endpoints, key=lambda endpoint: endpoint.worker)),
+            failure=reply.failure,
+            results=dict(scaler.results),
+            last_termination=scaler.last_termination,
             workers=live + scaler.pending,
             worker_bytes=held.size,
             idle_bytes=idle_bytes,
             waiting=frozenset(held.waiting),
         )
 
-    def _news_of(self, group: Group) -> GroupStatus:
+    def _group_status(self, group: Group) -> GroupStatus:
         groups = self._fleet.groups
-        problem = groups.problem(group)
+        error = groups.error(group)
         return GroupStatus(
             ready=any(worker.ready for worker in groups.members(group)),
-            problem=(problem.reason, str(problem)) if problem else None,
-            refused=groups.refusal(group) is not None,
+            error=(error.reason, str(error)) if error else None,
+            refused=groups.fatal_error(group) is not None,
             unhonoured=groups.unhonoured(group),
         )
 
     def _is_gone(self, _namespace: str, uid: str) -> bool:
-        return uid not in self._held and uid not in self._pools.by_environment
+        return uid not in self._functions and uid not in self._pools.by_environment
 
     def _archives_in_use(self) -> set[str]:
-        return {checksum for held in self._held.values() for checksum in held.archives}
-
-    def _touch(self) -> None:
-        changed, self._changed = self._changed, asyncio.Event()
-        changed.set()
+        return {checksum for held in self._functions.values() for checksum in held.archives}

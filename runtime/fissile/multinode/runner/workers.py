@@ -1,4 +1,4 @@
-"""Local workers within a budget of memory.
+"""A runner's local workers, kept within a memory budget by eviction.
 
 Invariants:
 - The workers' reservations never add up to more than the capacity. One that is stopping counts until it has gone.
@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from fissile.base.tasks import run_together
-from fissile.multinode.memory import MIB, Reservation, reserved_by, victims
+from fissile.multinode.memory import MIB, Reservation, reserved_by, size_of, victims
 from fissile.workers.base import Group, Key, Unrunnable
-from fissile.workers.local.launch_spec import launch_spec_for
 from fissile.workers.local.sandbox.mounts import Mounts
 from fissile.workers.local.workers import LocalWorkers, _Group
 
@@ -35,33 +34,28 @@ class PendingDemand(Protocol):
         """The uids of the functions that have calls waiting."""
 
     def starved_bytes(self) -> int:
-        """The most that is needed by a start that has waited long, and is its revision's only hope here."""
+        """The most that is needed by a start that has waited long, and is its revision's only one here."""
 
     def served_elsewhere(self) -> Collection[str]:
         """The uids of the functions that a balancer has just seen on other runners too."""
 
 
-def size_of(group: Group) -> int:
-    """What each of its workers reserves. Raises Unrunnable."""
-    return reserved_by(launch_spec_for(group.template, can_pin_cores=True))
-
-
 class BudgetedWorkers(LocalWorkers):
-    wants: PendingDemand
+    demand: PendingDemand
 
     def __init__(self, home: Path, capacity: int, mounts: Mounts | None = None) -> None:
         super().__init__(home, None, mounts=mounts, max_workers=MAX_WORKERS)
         self.capacity = capacity
         self.evictions = 0
-        self._owed = 0  # to starts that wait
-        self._short = asyncio.Event()
+        self._needed_bytes = 0  # by starts that wait
+        self._out_of_memory = asyncio.Event()
 
     @property
     def reserved(self) -> int:
         return sum(reserved_by(worker.launch_spec) for worker in self._workers.values() if not worker.cleared)
 
     async def run(self) -> NoReturn:
-        await run_together({"workers": super().run(), "eviction": self._make_room()})
+        await run_together({"workers": super().run(), "eviction": self._evict()})
 
     async def ensure(self, group: Group) -> list[str]:
         if (size := size_of(group)) > self.capacity:
@@ -72,9 +66,9 @@ class BudgetedWorkers(LocalWorkers):
             )
         return await super().ensure(group)
 
-    async def occupants(self) -> list[Reservation]:
-        """Without those that are on their way out."""
-        awaited = {key: self.wants.awaited(group.spec) for key, group in self._groups.items()}
+    async def reservations(self) -> list[Reservation]:
+        """Without those that are stopping."""
+        awaited = {key: self.demand.awaited(group.spec) for key, group in self._groups.items()}
         found = []
         # Of a group's members, the starts get those that have code, and then the ready ones.
         for worker in sorted(self._workers.values(), key=lambda each: (not each.agent.loaded, not each.ready)):
@@ -96,37 +90,39 @@ class BudgetedWorkers(LocalWorkers):
     def _start(self, group: _Group) -> None:
         left = self.capacity - self.reserved - reserved_by(group.launch_spec)
         is_needed = self._missing(group) > 0
-        if left >= (0 if is_needed else self._owed):
+        if left >= (0 if is_needed else self._needed_bytes):
             super()._start(group)
         elif is_needed:
-            self._short.set()
+            self._out_of_memory.set()
         else:
             self._fill_after((group.spec.namespace, group.spec.name), SPARE_RETRY_SECONDS)
 
     def _missing(self, group: _Group) -> int:
-        if not (awaited := min(self.wants.awaited(group.spec), group.size)):
+        if not (awaited := min(self.demand.awaited(group.spec), group.size)):
             return 0
         members = self._members((group.spec.namespace, group.spec.name))
         return awaited - sum(not worker.cleared for worker in members)
 
-    async def _make_room(self) -> NoReturn:
+    async def _evict(self) -> NoReturn:
         while True:
-            await self._short.wait()
-            self._short.clear()
+            await self._out_of_memory.wait()
+            self._out_of_memory.clear()
             while needs := self._needs():
-                self._owed = sum(needs.values())
-                occupants = await self.occupants()
-                coming = self.capacity - sum(each.size for each in occupants)
-                starved = self.wants.starved_bytes()
-                called, elsewhere = self.wants.called(), self.wants.served_elsewhere()
-                for victim in victims(occupants, self._owed - coming, starved and starved - coming, called, elsewhere):
+                self._needed_bytes = sum(needs.values())
+                reservations = await self.reservations()
+                coming = self.capacity - sum(each.size for each in reservations)
+                starved = self.demand.starved_bytes()
+                called, elsewhere = self.demand.called(), self.demand.served_elsewhere()
+                for victim in victims(
+                    reservations, self._needed_bytes - coming, starved and starved - coming, called, elsewhere
+                ):
                     log.info("evicting worker", extra={"worker": "/".join(victim.key), "state": victim.state})
                     self.evictions += victim.state == "loaded"
                     self._stop(self._workers[victim.key])
                 for key in needs:
                     self._fill_after(key, 0)
                 await asyncio.sleep(EVICTION_PAUSE_SECONDS)
-            self._owed = 0
+            self._needed_bytes = 0
 
     def _needs(self) -> dict[Key, int]:
         missing = {key: self._missing(group) * reserved_by(group.launch_spec) for key, group in self._groups.items()}

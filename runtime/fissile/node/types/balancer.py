@@ -27,7 +27,7 @@ from fissile.multinode.balancer.client import RunnerClientConfig
 from fissile.multinode.balancer.executor import ROLE, Balancer
 from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.protocol import runner_keys
-from fissile.multinode.query_relay import run_errands
+from fissile.multinode.query_relay import relay_queries
 from fissile.node import roles, trust
 from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
@@ -77,7 +77,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             on_ready(f" as a load balancer. Functions answer at http://{host_port(context.address, port)}")
             await forever()
 
-        jobs = {"runners": roster.run(), "balancer": balancer.run(), "errands": run_errands(store, roster.ask)}
+        jobs = {"runners": roster.run(), "balancer": balancer.run(), "queries": relay_queries(store, roster.ask)}
         await host(context, hosted, jobs | {"announcement": announce()})
 
 

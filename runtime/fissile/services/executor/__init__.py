@@ -1,5 +1,5 @@
-"""Turns Functions into Revisions, and Revisions into workers.
+"""The executor: turns Functions into Revisions, and Revisions into workers.
 
-`fleet` and what it uses are the core, which is handed Revisions and never reads the Store. `functions` and
-`environments` are the reconcilers that feed it.
+`reconcilers` read the Store and give each function an `Assignment`. `scaling` carries that out, on the empty workers
+of `groups` and the loaded ones of `instances`. It never reads the Store, so a runner can use it too.
 """

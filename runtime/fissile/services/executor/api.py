@@ -1,4 +1,4 @@
-"""The port that routers report their demand to."""
+"""The executor's HTTP API, to which routers report their demand."""
 
 import time
 from collections.abc import Callable
@@ -14,24 +14,24 @@ from fissile.protocol.capacity_client import DEMAND_PATH
 MAX_REPORT_BYTES = 1024 * 1024
 
 
-def demand_app(capacity: Capacity, held: Keys, leader: Callable[[], str | None]) -> web.Application:
+def demand_app(capacity: Capacity, all_keys: Keys, leader: Callable[[], str | None]) -> web.Application:
     """`leader` gives the address of another replica that leads, if one does."""
-    keys = held.of("demand").install
+    keys = all_keys.of("demand").install
 
     async def report(request: web.Request) -> web.Response:
         body, header = await request.read(), request.headers.get
-        proof = header(signatures.TIMESTAMP_HEADER), header(signatures.SIGNATURE_HEADER)
-        if not signatures.verify(keys, "POST", DEMAND_PATH, signatures.body_hash(body), *proof, time.time()):
+        signature = header(signatures.TIMESTAMP_HEADER), header(signatures.SIGNATURE_HEADER)
+        if not signatures.verify(keys, "POST", DEMAND_PATH, signatures.body_hash(body), *signature, time.time()):
             raise web.HTTPUnauthorized
         if address := leader():
             raise web.HTTPTemporaryRedirect(f"http://{address}{DEMAND_PATH}")
         try:
-            supply = await capacity.report(msgspec.json.decode(body, type=Demand))
+            endpoints = await capacity.report(msgspec.json.decode(body, type=Demand))
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         except CapacityUnavailable as error:
             raise web.HTTPServiceUnavailable(text=str(error)) from None
-        return web.Response(body=msgspec.json.encode(supply), content_type="application/json")
+        return web.Response(body=msgspec.json.encode(endpoints), content_type="application/json")
 
     app = web.Application(client_max_size=MAX_REPORT_BYTES)
     app.router.add_post(DEMAND_PATH, report)

@@ -1,4 +1,4 @@
-"""What a function reads from Secrets and ConfigMaps: its files and its variables."""
+"""A function's inputs: the files and variables that it gets from Secrets and ConfigMaps."""
 
 import base64
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ Sources = Mapping[Reference, Secret | ConfigMap]
 
 
 class Blocked(Exception):
-    """Something that the user must supply, correct or wait for stands in a function's way."""
+    """A function cannot run until the user supplies, corrects or waits for something. `reason` goes in a condition."""
 
     def __init__(self, reason: str, message: str, *, temporary: bool = False) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""A Revision with its inputs, and the groups and the order that follow from them."""
+"""RevisionPlan: a Revision with its inputs, and the groups and the specialize request that follow from them."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +16,8 @@ from fissile.services.executor.inputs import Inputs, as_text
 from fissile.services.presigned_urls import CodeLinks
 from fissile.workers.base import Autoscaling, Group, Template
 
+Identity = tuple[str, str]  # a revision, and the digest of its inputs
+
 
 @dataclass(frozen=True)
 class RevisionPlan:
@@ -29,7 +31,7 @@ class RevisionPlan:
     links: CodeLinks | None = field(default=None, compare=False)
 
     @property
-    def identity(self) -> tuple[str, str]:
+    def identity(self) -> Identity:
         """Workers that were loaded from plans with one identity are interchangeable."""
         return self.revision, self.inputs.digest
 
@@ -84,7 +86,7 @@ class RevisionPlan:
             ),
         )
 
-    def order(self, group: Group) -> SpecializeRequest:
+    def specialize_request(self, group: Group) -> SpecializeRequest:
         function, runtime = self.spec.function, self.spec.environment
         variables = {} if group.template.variables else self.inputs.variables
         return {

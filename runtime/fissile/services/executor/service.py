@@ -1,4 +1,4 @@
-"""The executor role: watches all the time, and runs a fleet while it leads."""
+"""The executor role: every replica keeps its caches warm, and the elected leader runs the fleet and the reconcilers."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -31,25 +31,25 @@ class Executor:
         self._workers = workers
         self._settings = settings
         self._fleet: Fleet | None = None
-        self._answering = False
+        self._serving = False
         context.metrics.append(lambda: self._fleet.metrics.text() if self._fleet else "")
         context.metrics.append(lambda: self._fleet.preloads.metrics() if self._fleet else "")
 
     async def report(self, demand: Demand) -> EndpointSet:
-        if self._fleet is None or not self._answering:
+        if self._fleet is None or not self._serving:
             raise CapacityUnavailable("this executor does not lead")
         return await self._fleet.report(demand)
 
     async def run(self) -> NoReturn:
-        catalog = InformerCache(self._context)
-        await run_together({"catalog": catalog.run(), "executor": self._stand(catalog)})
+        cache = InformerCache(self._context)
+        await run_together({"cache": cache.run(), "executor": self._campaign(cache)})
 
-    async def _stand(self, catalog: InformerCache) -> NoReturn:
+    async def _campaign(self, cache: InformerCache) -> NoReturn:
         context = self._context
-        await catalog.synced()
+        await cache.synced()
         context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
         if context.embedded:
-            await self._lead(catalog)
+            await self._lead(cache)
         own = host_port(context.address, self._settings.port)
         lease = Lease(context.store, context.settings.namespace, "fissile-executor", f"{context.identity}@{own}")
 
@@ -59,26 +59,26 @@ class Executor:
 
         async with listening(demand_app(self, context.keys, leader), context.bind, self._settings.port):
             context.ready("executor")
-            await lease.lead(lambda: self._lead(catalog))
+            await lease.lead(lambda: self._lead(cache))
 
-    async def _lead(self, catalog: InformerCache) -> NoReturn:
+    async def _lead(self, cache: InformerCache) -> NoReturn:
         async with self._workers() as workers:
             await workers.synced()
-            await self._run_fleet(catalog, workers)
+            await self._run_fleet(cache, workers)
 
-    async def _run_fleet(self, catalog: InformerCache, workers: Workers) -> NoReturn:
+    async def _run_fleet(self, cache: InformerCache, workers: Workers) -> NoReturn:
         context = self._context
-        self._fleet = fleet = Fleet(workers, self._settings, catalog.owner_gone, catalog.touch)
+        self._fleet = fleet = Fleet(workers, self._settings, cache.owner_gone, cache.enqueue)
         try:
             await fleet.instances.adopt()
-            reconcile = FunctionReconciler(context, self._settings, catalog, fleet).reconcile
-            pools = EnvironmentReconciler(context.store, catalog, fleet.groups, context.reserved_namespace)
+            reconcile = FunctionReconciler(context, self._settings, cache, fleet, fleet.groups).reconcile
+            pools = EnvironmentReconciler(context.store, cache, fleet.groups, context.reserved_namespace)
             functions: WorkQueue[Key] = WorkQueue("functions", reconcile, passes_at_once=8)
             environments: WorkQueue[Key] = WorkQueue("environments", pools.reconcile)
-            catalog.on_function, catalog.on_environment = functions.add, environments.add
-            catalog.touch_all()
-            self._answering = True
+            cache.on_function, cache.on_environment = functions.add, environments.add
+            cache.enqueue_all()
+            self._serving = True
             context.ready("executor")
             await run_together({"fleet": fleet.run(), "functions": functions.run(), "pools": environments.run()})
         finally:
-            self._fleet, self._answering = None, False
+            self._fleet, self._serving = None, False

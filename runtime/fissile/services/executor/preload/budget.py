@@ -1,4 +1,4 @@
-"""Which functions may have a preloaded worker, and which such workers the budget has room for."""
+"""The preload policy: which functions may have a preloaded worker, and which fit the memory budget."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -17,7 +17,7 @@ LEAST_BYTES = 32 * 1024 * 1024
 
 
 class Paused(Struct, frozen=True):
-    """`wire.orders.Paused`, checked: a tenant can run a pod that answers anything."""
+    """The agent's reply to a preload request, validated: a tenant can run a pod that replies with anything."""
 
     key: Annotated[str, Meta(max_length=64)]
     memory: int
@@ -38,13 +38,13 @@ class PreloadCandidate(Generic[K]):
     last_used: float
 
 
-def within_budget(claims: Iterable[PreloadCandidate[K]], total: int, per_namespace: int) -> list[K]:
+def within_budget(candidates: Iterable[PreloadCandidate[K]], total: int, per_namespace: int) -> list[K]:
     """The most recently used that there is room for, in that order."""
     kept, spent = [], Counter[str]()
-    for claim in sorted(claims, key=lambda each: -each.last_used):
-        memory = max(claim.memory, LEAST_BYTES)
-        if memory <= total and spent[claim.namespace] + memory <= per_namespace:
-            kept.append(claim.key)
+    for each in sorted(candidates, key=lambda one: -one.last_used):
+        memory = max(each.memory, LEAST_BYTES)
+        if memory <= total and spent[each.namespace] + memory <= per_namespace:
+            kept.append(each.key)
             total -= memory
-            spent[claim.namespace] += memory
+            spent[each.namespace] += memory
     return kept

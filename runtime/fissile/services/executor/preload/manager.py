@@ -1,7 +1,7 @@
-"""Keeps, for each function with heavy libraries, a worker whose load is paused after importing them.
+"""The preload manager: for each function with heavy libraries, a worker whose load is paused after importing them.
 
-- It gets the very order that a cold start would, so it serves that revision with those inputs and nothing else.
-- It is claimed before it gets that order, so no pool ever holds one. A new leader finds it without code, and stops it.
+- It gets the very request that a cold start would, so it serves that revision with those inputs and nothing else.
+- It is claimed before it gets that request, so no pool holds one. A new leader finds it without code, and stops it.
 - It is used once. Nothing is forked, so no two workers share a thread, a socket or a random seed.
 - Nothing depends on it: whatever goes wrong here, the function starts the ordinary way.
 """
@@ -18,19 +18,19 @@ from fissile.base.metrics import family, labels
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
 from fissile.protocol.agent import Preloaded
+from fissile.services.executor.groups import Groups, NoWorker
+from fissile.services.executor.instances import Instances
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload.budget import Paused, PreloadCandidate, may_preload, within_budget
-from fissile.services.executor.scaling.groups import Groups, NoWorker
-from fissile.services.executor.scaling.instances import Instances
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Key, Worker, Workers
 
 log = logging.getLogger(__name__)
 
 # The call that took the last one has the processor first.
-SETTLE_SECONDS = 0.5
+DEBOUNCE_SECONDS = 0.5
 SPARE_SECONDS = 30
-LONGEST_PAUSE_SECONDS = 3600
+MAX_BACKOFF_SECONDS = 3600
 PRELOADS_AT_ONCE = 2
 _MIB = 1024 * 1024
 
@@ -43,7 +43,7 @@ class _Want:
     ready: tuple[Key, Preloaded] | None = None
     is_unfit: bool = False
     failures: int = 0
-    paused_until: float = 0
+    backoff_until: float = 0
 
     def is_for(self, plan: RevisionPlan) -> bool:
         return (self.plan.identity, self.plan.pool.name) == (plan.identity, plan.pool.name)
@@ -58,26 +58,26 @@ class PreloadManager:
         self._busy: set[str] = set()  # namespaces
         self._starts = Counter[str]()
         self._background = Background()
-        self._stirred = asyncio.Event()
+        self._dirty = asyncio.Event()
         self._now = asyncio.get_running_loop().time
 
     async def run(self) -> NoReturn:
-        await run_together({"settling": self._keep_settled(), "preloads": self._background.run()})
+        await run_together({"reconcile": self._reconcile(), "preloads": self._background.run()})
 
-    def keep(self, plan: RevisionPlan) -> None:
-        """For a serving revision whose package is heavy."""
-        want = self._wants.get(plan.function.uid)
-        if not may_preload(plan) or not all(self._budget):
-            self.forget(plan.function.uid)
+    def keep(self, function_uid: str, plan: RevisionPlan | None) -> None:
+        """`plan` is the function's serving revision, if that is preloadable."""
+        want = self._wants.get(function_uid)
+        if plan is None or not may_preload(plan) or not all(self._budget):
+            self.forget(function_uid)
         elif want is None or not want.is_for(plan):
-            self.forget(plan.function.uid)
-            self._wants[plan.function.uid] = _Want(plan, self._now())
-            self._stirred.set()
+            self.forget(function_uid)
+            self._wants[function_uid] = _Want(plan, self._now())
+            self._dirty.set()
 
     def forget(self, function_uid: str) -> None:
         if want := self._wants.pop(function_uid, None):
             self._drop_worker(want)
-            self._stirred.set()
+            self._dirty.set()
 
     def take(self, plan: RevisionPlan) -> tuple[Worker, Preloaded] | None:
         """The worker is then the caller's to load at once."""
@@ -85,7 +85,7 @@ class PreloadManager:
         if want is None or not want.is_for(plan):
             return None
         want.last_used = self._now()
-        self._stirred.set()
+        self._dirty.set()
         if want.ready is None:
             return None
         (key, preloaded), want.ready = want.ready, None
@@ -96,10 +96,10 @@ class PreloadManager:
         fields = {"function": _name(plan), "error": plan.inputs.masked(str(error)) or type(error).__name__}
         log.warning("preloading failed, so the function starts the ordinary way", extra=fields)
         if (want := self._wants.get(plan.function.uid)) and want.is_for(plan):
-            want.failures = want.failures + 1 if self._now() - want.paused_until < LONGEST_PAUSE_SECONDS else 1
-            pause = backoff(want.failures, first=10, longest=LONGEST_PAUSE_SECONDS)
-            want.paused_until = self._now() + pause
-            asyncio.get_running_loop().call_later(pause, self._stirred.set)
+            want.failures = want.failures + 1 if self._now() - want.backoff_until < MAX_BACKOFF_SECONDS else 1
+            pause = backoff(want.failures, first=10, longest=MAX_BACKOFF_SECONDS)
+            want.backoff_until = self._now() + pause
+            asyncio.get_running_loop().call_later(pause, self._dirty.set)
 
     def worker_changed(self, worker: Worker, *, gone: bool) -> None:
         if worker.key not in self._held:
@@ -128,23 +128,23 @@ class PreloadManager:
             text += family(f"fissile_preloaded_{name}", kind, meaning, samples)
         return text
 
-    async def _keep_settled(self) -> NoReturn:
+    async def _reconcile(self) -> NoReturn:
         while True:
-            await self._stirred.wait()
-            await asyncio.sleep(SETTLE_SECONDS)
-            self._stirred.clear()
+            await self._dirty.wait()
+            await asyncio.sleep(DEBOUNCE_SECONDS)
+            self._dirty.clear()
             for want in self._trim():
                 namespace = want.plan.function.namespace
                 has_turn = namespace not in self._busy and len(self._busy) < PRELOADS_AT_ONCE
-                if has_turn and not want.ready and want.paused_until <= self._now():
+                if has_turn and not want.ready and want.backoff_until <= self._now():
                     self._busy.add(namespace)
                     self._background.spawn(f"preload {want.plan.revision}", self._preload(want))
 
     def _trim(self) -> list[_Want]:
         """Drops the workers that are over the budget, and returns who should have one, the last used first."""
         wants = [want for want in self._wants.values() if not want.is_unfit]
-        claims = (PreloadCandidate(want, want.plan.function.namespace, want.memory, want.last_used) for want in wants)
-        kept = within_budget(claims, *self._budget)
+        candidates = (PreloadCandidate(one, one.plan.function.namespace, one.memory, one.last_used) for one in wants)
+        kept = within_budget(candidates, *self._budget)
         for want in set(wants).difference(kept):
             self._drop_worker(want)
         return kept
@@ -159,7 +159,8 @@ class PreloadManager:
             await self._workers.assign(worker, (), claim=True)
             if self._wants.get(plan.function.uid) is not want:
                 return
-            paused = msgspec.convert(await self._workers.agent(worker).preload(plan.order(plan.pool)), Paused)
+            request = plan.specialize_request(plan.pool)
+            paused = msgspec.convert(await self._workers.agent(worker).preload(request), Paused)
             want.memory, want.is_unfit = paused.memory, bool(paused.unfit)
             if paused.unfit:
                 log.info("not preloaded", extra={"function": _name(plan), "why": plan.inputs.masked(paused.unfit)})
@@ -172,14 +173,14 @@ class PreloadManager:
             self.failed(plan, error)
         finally:
             if worker:
-                self._instances.dismiss(self._held.pop(worker.key))
+                self._instances.unreserve(self._held.pop(worker.key))
             self._trim()
             self._busy.discard(plan.function.namespace)
-            self._stirred.set()
+            self._dirty.set()
 
     def _drop_worker(self, want: _Want) -> None:
         if want.ready:
-            self._instances.dismiss(self._held.pop(want.ready[0]))
+            self._instances.unreserve(self._held.pop(want.ready[0]))
             want.ready = None
 
 

@@ -1,4 +1,4 @@
-"""What the executor watches, and which Functions each change concerns."""
+"""The executor's informers, and the mapping from each change to the Functions and Environments to reconcile."""
 
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
@@ -27,7 +27,7 @@ class InformerCache:
     def __init__(self, context: Context) -> None:
         self.on_function: Callable[[Key], None] = lambda key: None
         self.on_environment: Callable[[Key], None] = lambda key: None
-        self.pauses = Debouncer()
+        self.debouncer = Debouncer()
         self._store = context.store
         self._owners: dict[str, Resource] = {}
         self.functions = context.informer(FUNCTION)
@@ -59,23 +59,24 @@ class InformerCache:
         covered = self.functions.covers(namespace) and self.environments.covers(namespace)
         return covered and uid not in self._owners
 
-    def touch(self, uid: str) -> None:
+    def enqueue(self, uid: str) -> None:
         """Has that Function or Environment reconciled again."""
         if owner := self._owners.get(uid):
             (self.on_function if isinstance(owner, Function) else self.on_environment)(owner.key)
 
-    def touch_all(self) -> None:
+    def enqueue_all(self) -> None:
         for environment in self.environments.all():
             self.on_environment(environment.key)
         for function in self.functions.all():
             self.on_function(function.key)
 
-    async def find(self, watch: Informer[R], namespace: str, name: str) -> R | None:
-        """An object that the watch has not seen is asked for, as it may be moments old."""
+    async def find(self, informer: Informer[R], namespace: str, name: str) -> R | None:
+        """An object that is not in the cache is read from the Store, as it may be moments old."""
         if not name:
             return None
+        kind = informer.kind
         try:
-            return watch.get(namespace, name) or watch.kind.parse(await self._store.get(watch.kind, namespace, name))
+            return informer.get(namespace, name) or kind.parse(await self._store.get(kind, namespace, name))
         except NotFound:
             return None
 
@@ -94,7 +95,7 @@ class InformerCache:
 
     def _package_changed(self, old: Package | None, new: Package | None) -> None:
         namespace, name = _key(old, new)
-        self.pauses.note(old, new, self._users_of((namespace, f"Package/{name}")))
+        self.debouncer.note(old, new, self._users_of((namespace, f"Package/{name}")))
         self._used(namespace, "Package", name)
 
     def _used(self, namespace: str, kind: str, name: str) -> None:

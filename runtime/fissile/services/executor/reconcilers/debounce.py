@@ -1,4 +1,4 @@
-"""Leaves a Function alone between the two writes with which a client changes its code.
+"""Debouncing: no reconcile of a Function between the two writes with which a client changes its code.
 
 Fission's CLI reads the Function, writes the Package, and then writes the Function as it read it, with no retry. A
 status written in between, as the new code would cause at once, makes that fail with a conflict. The second write

@@ -1,4 +1,4 @@
-"""Whether a Function, its Environment and its Package amount to something that may run."""
+"""Checks that a Function, its Environment and its Package amount to something that may run."""
 
 from typing import Any
 
@@ -49,9 +49,10 @@ def package_blocks(function: Function, environment: Environment | None, package:
     return None
 
 
-def refusal(function: Function, environment: Environment | None) -> Blocked | None:
-    """The webhook's verdict, which an object may have slipped past while the webhook was down."""
-    return inadmissible(FUNCTION, function) or (inadmissible(ENVIRONMENT, environment) if environment else None)
+def check_admission(function: Function, environment: Environment | None) -> None:
+    """Repeats the webhook's checks, which an object may have slipped past while that was down. Raises Blocked."""
+    if blocked := inadmissible(FUNCTION, function) or (environment and inadmissible(ENVIRONMENT, environment)):
+        raise blocked
 
 
 def inadmissible(kind: Kind[Any], resource: Resource) -> Blocked | None:

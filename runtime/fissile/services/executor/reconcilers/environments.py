@@ -1,4 +1,4 @@
-"""The Environment reconciler: keeps its warm pool, and reports on it."""
+"""The Environment reconciler: keeps its warm pool, and writes its status."""
 
 from fissile.control.status import publish
 from fissile.model.builds import BUILDER_READY
@@ -6,26 +6,26 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
 from fissile.model.schema.fields import Condition
+from fissile.services.executor.groups import GroupsInterface
 from fissile.services.executor.plan import environment_pool
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.eligibility import inadmissible, reserved
-from fissile.services.executor.reconcilers.interfaces import GroupsInterface
 from fissile.store.base import Store
 from fissile.workers.base import Key
 
 
 class EnvironmentReconciler:
     def __init__(
-        self, store: Store, catalog: InformerCache, groups: GroupsInterface, forbidden_namespace: str | None
+        self, store: Store, cache: InformerCache, groups: GroupsInterface, forbidden_namespace: str | None
     ) -> None:
         self._store = store
-        self._catalog = catalog
+        self._cache = cache
         self._groups = groups
         self._forbidden_namespace = forbidden_namespace
         self._holders: dict[Key, str] = {}
 
     async def reconcile(self, key: Key) -> None:
-        environment = self._catalog.environments.get(*key)
+        environment = self._cache.environments.get(*key)
         uid = environment.metadata.uid if environment and not environment.metadata.deletion_timestamp else None
         if key in self._holders and self._holders[key] != uid:
             self._groups.release(self._holders.pop(key))
@@ -35,11 +35,11 @@ class EnvironmentReconciler:
 
     def _keep_pool(self, environment: Environment) -> Condition:
         metadata = environment.metadata
-        refusal = reserved(metadata.namespace, self._forbidden_namespace) or inadmissible(ENVIRONMENT, environment)
+        blocked = reserved(metadata.namespace, self._forbidden_namespace) or inadmissible(ENVIRONMENT, environment)
         pool = environment_pool(environment)
-        self._groups.keep(metadata.uid, [] if refusal else [pool])
-        if problem := refusal or self._groups.problem(pool):
-            return condition("Ready", False, problem.reason, str(problem))
+        self._groups.keep(metadata.uid, [] if blocked else [pool])
+        if error := blocked or self._groups.error(pool):
+            return condition("Ready", False, error.reason, str(error))
         builder = environment.status.condition(BUILDER_READY)
         if builder and builder.status == "False" and builder.observed_generation == metadata.generation:
             return condition("Ready", False, builder.reason, builder.message)

@@ -1,32 +1,28 @@
-"""The Function reconciler: makes its Revisions, tells the fleet which to serve and try, and reports."""
+"""The Function reconciler: a list of phases that create its Revision, assign that to the scaler, and write status."""
 
 import asyncio
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
 
-import msgspec
+from msgspec import structs
 
 from fissile.control.status import publish
-from fissile.kube.errors import AlreadyExists, NotFound
-from fissile.model import names, rollback
-from fissile.model.archives import ForeignArchive
+from fissile.model import names
 from fissile.model.conditions import condition
-from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
-from fissile.model.resources.environment import Environment
+from fissile.model.kinds import FUNCTION
 from fissile.model.resources.function import Function, LoadFailure, Rollback
-from fissile.model.resources.package import Package
-from fissile.model.resources.revision import SEQUENCE_ANNOTATION, Revision, RevisionSpec, revision_of
 from fissile.model.schema.fields import Condition
 from fissile.services.context import Context
 from fissile.services.executor import rollout
-from fissile.services.executor.inputs import Blocked, of_pod, references, resolve, with_pod
+from fissile.services.executor.groups import GroupsInterface
+from fissile.services.executor.inputs import Blocked
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
 from fissile.services.executor.reconcilers.cache import InformerCache
-from fissile.services.executor.reconcilers.interfaces import FleetInterface, ScalerInterface
-from fissile.services.executor.rollout import TrialResult
-from fissile.services.executor.scaling.scaler import Assignment
-from fissile.services.presigned_urls import Links
+from fissile.services.executor.reconcilers.revisions import Revisions, Target
+from fissile.services.executor.rollout import Rollout, TrialResult
+from fissile.services.executor.scaling.base import Assignment, BaseFleet, BaseScaler
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Key
 
@@ -38,284 +34,200 @@ CLEANUP_SECONDS = 10.0
 _OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
 
 
-class _Target(NamedTuple):
-    latest: str  # the name of what the spec amounts to, if that is known
-    rollback: Rollback
-    plan: RevisionPlan | None = None  # what should serve
-    blocked: Blocked | None = None
+@dataclass
+class _Pass:
+    """What the phases of one reconcile hand on to each other."""
+
+    function: Function
+    scaler: BaseScaler
+    target: Target = field(init=False)
+    serving_exists: bool = False  # the Revision that the status names
+    serving: RevisionPlan | None = None
+    serving_blocked: Blocked | None = None
+    rollout: Rollout = field(init=False)
+    deferred: bool = False
+    done: bool = False  # the remaining phases are skipped
+    requeue_after: float = 0
 
 
 class FunctionReconciler:
     def __init__(
-        self, context: Context, settings: ExecutorSettings, catalog: InformerCache, fleet: FleetInterface
+        self,
+        context: Context,
+        settings: ExecutorSettings,
+        cache: InformerCache,
+        fleet: BaseFleet[Any],
+        groups: GroupsInterface,
     ) -> None:
-        self._context = context
-        self._links = Links(context)
-        self._store = context.store
-        self._settings = settings
-        self._catalog = catalog
-        self._fleet = fleet
-        self._blocked_since: dict[Key, float] = {}
+        self._store, self._settings, self._cache = context.store, settings, cache
+        self._fleet, self._groups = fleet, groups
+        self._revisions = Revisions(context, cache)
+        self._input_missing_since: dict[Key, float] = {}
         self._deleted_since: dict[Key, float] = {}
         self._now = asyncio.get_running_loop().time
 
     async def reconcile(self, key: Key) -> float | None:
-        function = self._catalog.functions.get(*key)
-        if pause := self._catalog.pauses.left(key, function):
-            return pause
+        function = self._cache.functions.get(*key)
+        if seconds := self._cache.debouncer.left(key, function):
+            return seconds
         if function is None:
-            self._fleet.forget(key)
-            self._blocked_since.pop(key, None)
-            self._deleted_since.pop(key, None)
+            self._forget(key)
             return None
         if function.metadata.deletion_timestamp:
-            return await self._clean_up(function)
-        scaler = self._fleet.scaler(function.metadata)
-        latest, rolled_back, target, blocked = await self._target(function)
-        earlier = await self._revision(function, function.status.serving_revision)
-        status = function.status
-        if status.rollback.to and rolled_back == Rollback(request=status.rollback.request):
-            # New code ends it. If that is bad too, the next rollback must not go to the code that was given up.
-            await self._make_newest(function, status.loaded_revision)
-        if earlier is None:
-            status = msgspec.structs.replace(status, serving_revision="", loaded_revision="")
-        serving, serving_blocked = await self._serving_plan(function, earlier)
-        if pause := self._awaits_replacement(key, scaler):
-            return pause
-
-        _recall(scaler, function, target, serving)
-        target_name = target.revision if target else ""
-        decision = rollout.decide(status, target_name, scaler.outcomes)
-        if target and decision.serving == target.revision:
-            serving, serving_blocked = target, None
-        trial = target if decision.needs_trial else None
-        deferred = bool(trial and serving and target_name == latest and scaler.idle and _can_wait(trial, serving))
-        stopped = serving_blocked or (blocked if serving is None else None)
-        hoping = self._left(key, MISSING_INPUT_SECONDS) if serving is None else 0
-        scaler.assign(Assignment(serving, trial, deferred, "" if hoping else str(stopped or ""), bool(hoping)))
-
-        failing = next((name for name in (target_name, decision.serving) if _error(scaler, name)), "")
-        error = msgspec.structs.replace(_error(scaler, failing) or LoadFailure(), revision=failing)
-        loaded = rollout.loaded_condition(
-            decision, target_name, self._outcome(scaler, target), blocked, deferred=deferred
+            return await self._finalize(function)
+        return await self._run(
+            function,
+            self._resolve_target,
+            self._end_rollback,
+            self._resolve_serving,
+            self._await_replaced_input,
+            self._decide_rollout,
+            self._assign,
+            self._publish_status,
+            self._reconcile_finalizer,
+            self._collect_revisions,
         )
-        ready = rollout.ready_condition(decision, self._outcome(scaler, serving), stopped, loaded)
+
+    async def follow(self, key: Key) -> float | None:
+        """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
+        function = self._cache.functions.get(*key)
+        if function is None or function.metadata.deletion_timestamp:
+            self._forget(key)
+            return None
+        return await self._run(function, self._resolve_serving, self._await_replaced_input, self._assign_from_status)
+
+    async def _run(self, function: Function, *phases: Callable[[_Pass], Awaitable[None]]) -> float | None:
+        state = _Pass(function, self._fleet.scaler(function.metadata))
+        for phase in phases:
+            await phase(state)
+            if state.done:
+                break
+        return state.requeue_after or None
+
+    async def _resolve_target(self, state: _Pass) -> None:
+        state.target = await self._revisions.target(state.function)
+
+    async def _end_rollback(self, state: _Pass) -> None:
+        """New code ends it. If that is bad too, the next rollback must not go to the code that was given up."""
+        status = state.function.status
+        if status.rollback.to and state.target.rollback == Rollback(request=status.rollback.request):
+            await self._revisions.make_newest(state.function, status.loaded_revision)
+
+    async def _resolve_serving(self, state: _Pass) -> None:
+        function, name = state.function, state.function.status.serving_revision
+        spec = await self._revisions.get(function, name)
+        # An unsupported field is in no revision, so the one that serves may be the very one that ignores it.
+        environment = self._cache.environments.get(function.metadata.namespace, function.spec.environment.name)
+        blocked = eligibility.unsupported(function) or eligibility.unsupported(environment)
+        if spec and not blocked:
+            try:
+                state.serving = await self._revisions.plan(function, name, spec)
+            except Blocked as error:
+                blocked = error
+        state.serving_exists, state.serving_blocked = spec is not None, blocked
+        if blocked and blocked.missing_input:
+            self._input_missing_since.setdefault(function.key, self._now())
+        else:
+            self._input_missing_since.pop(function.key, None)
+
+    async def _await_replaced_input(self, state: _Pass) -> None:
+        if state.scaler.assignment.serving and (seconds := self._grace_left(state, REPLACEMENT_SECONDS)):
+            state.done, state.requeue_after = True, seconds
+
+    async def _decide_rollout(self, state: _Pass) -> None:
+        status, target = state.function.status, state.target
+        _restore_results(state.scaler, state.function, [plan for plan in (target.plan, state.serving) if plan])
+        if not state.serving_exists:
+            status = structs.replace(status, serving_revision="", loaded_revision="")
+        state.rollout = rollout.decide(status, target.name, state.scaler.results)
+        if target.plan and state.rollout.serving == target.name:
+            state.serving, state.serving_blocked = target.plan, None
+        elif state.serving is None:
+            state.serving_blocked = state.serving_blocked or target.blocked
+
+    async def _assign(self, state: _Pass) -> None:
+        target, serving = state.target, state.serving
+        trial = target.plan if state.rollout.needs_trial else None
+        if trial and serving and target.name == target.latest:
+            state.deferred = state.scaler.idle and _can_defer(trial, serving)
+        self._assign_to_scaler(state, trial, str(state.serving_blocked or ""))
+
+    async def _assign_from_status(self, state: _Pass) -> None:
+        ready = state.function.status.condition("Ready")
+        error = ready.message if state.serving is None and ready and ready.status == "False" else ""
+        self._assign_to_scaler(state, None, str(state.serving_blocked or error))
+
+    async def _publish_status(self, state: _Pass) -> None:
+        function, target, decision, results = state.function, state.target, state.rollout, state.scaler.results
+        loaded = rollout.loaded_condition(
+            decision, target.name, self._result(state, target.plan), target.blocked, deferred=state.deferred
+        )
+        ready = rollout.ready_condition(decision, self._result(state, state.serving), state.serving_blocked, loaded)
+        load_errors = (
+            structs.replace(error, revision=name)
+            for name in (target.name, decision.serving)
+            if name in results and (error := results[name].error)
+        )
         written = await publish(
             self._store,
             FUNCTION,
             function,
-            [ready, loaded, *self._other_conditions(function, scaler, serving)],
+            [ready, loaded, *self._optional_conditions(state)],
             drop=_OPTIONAL_CONDITIONS,
             serving_revision=decision.serving,
-            latest_revision=latest or status.latest_revision,
+            latest_revision=target.latest or function.status.latest_revision,
             loaded_revision=decision.loaded,
-            load_error=error,
-            rollback=rolled_back,
+            load_error=next(load_errors, LoadFailure()),
+            rollback=target.rollback,
         )
-        if written is None:
-            await self._set_finalizer(function, self._settings.finalizer)
-            await self._tidy_revisions(function, target_name)
-        return hoping or None
+        state.done = written is not None  # our copy is stale, and the write causes another pass
 
-    async def follow(self, key: Key) -> float | None:
-        """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
-        function = self._catalog.functions.get(*key)
-        if function is None or function.metadata.deletion_timestamp:
-            self._fleet.forget(key)
-            self._blocked_since.pop(key, None)
-            self._deleted_since.pop(key, None)
-            return None
-        scaler = self._fleet.scaler(function.metadata)
-        spec = await self._revision(function, function.status.serving_revision)
-        serving, blocked = await self._serving_plan(function, spec)
-        if pause := self._awaits_replacement(key, scaler):
-            return pause
-        hoping = self._left(key, MISSING_INPUT_SECONDS)
-        ready = function.status.condition("Ready")
-        refusal = ready.message if serving is None and ready and ready.status == "False" else ""
-        scaler.assign(Assignment(serving, None, False, "" if hoping else str(blocked or refusal), bool(hoping)))
-        return hoping or None
+    async def _reconcile_finalizer(self, state: _Pass) -> None:
+        await self._set_finalizer(state.function, self._settings.finalizer)
 
-    def _awaits_replacement(self, key: Key, scaler: ScalerInterface) -> float:
-        return self._left(key, REPLACEMENT_SECONDS) if scaler.assignment.serving else 0
+    async def _collect_revisions(self, state: _Pass) -> None:
+        await self._revisions.collect_garbage(state.function, state.target.name, self._settings.revisions_kept)
 
-    def _left(self, key: Key, seconds: float) -> float:
-        """Of that time since an input of the serving revision went missing."""
-        since = self._blocked_since.get(key)
+    def _assign_to_scaler(self, state: _Pass, trial: RevisionPlan | None, error: str) -> None:
+        """While a missing input may yet come back, calls wait and do not fail."""
+        state.requeue_after = grace = 0 if state.serving else self._grace_left(state, MISSING_INPUT_SECONDS)
+        state.scaler.assign(Assignment(state.serving, trial, state.deferred, "" if grace else error, bool(grace)))
+
+    def _grace_left(self, state: _Pass, seconds: float) -> float:
+        """What is left of that time since an input of the serving revision went missing."""
+        since = self._input_missing_since.get(state.function.key)
         return 0 if since is None else max(since + seconds - self._now(), 0)
 
-    async def _target(self, function: Function) -> _Target:
-        namespace, spec, catalog = function.metadata.namespace, function.spec, self._catalog
-        environment = package = None
-        if spec.executor != "container":
-            environment = await catalog.find(catalog.environments, namespace, spec.environment.name)
-            package = await catalog.find(catalog.packages, namespace, spec.package.ref.name)
-        back = rollback.state(function, environment, package)
-        if package and not back.to and (function.status.rollback.to or rollback.pending_request(function)):
-            # The end is final, so it must not come of a watch that is behind the one who asked.
-            with suppress(NotFound):
-                package = PACKAGE.parse(await self._store.get(PACKAGE, *package.key))
-            back = rollback.state(function, environment, package)
-        if back.to:
-            return await self._rolled_back(function, back, environment, package)
-        latest = ""
-        try:
-            wanted = eligibility.latest_revision(function, environment, package)
-            latest = wanted.name
-            if refusal := eligibility.refusal(function, environment):
-                raise refusal
-            plan = await self._plan(function, latest, wanted)
-        except Blocked as blocked:
-            return _Target(latest, back, blocked=blocked)
-        await self._keep(function, wanted)
-        return _Target(latest, back, plan)
-
-    async def _rolled_back(
-        self, function: Function, back: Rollback, environment: Environment | None, package: Package | None
-    ) -> _Target:
-        """The Package's code does not run, so it does not matter whether that builds."""
-        current = revision_of(function, environment, package)
-        try:
-            if environment is None and function.spec.executor != "container":
-                raise eligibility.environment_missing(function.spec.environment.name)
-            if refusal := eligibility.refusal(function, environment):
-                raise refusal
-            wanted = await self._with_edits(function, back, current)
-            await self._keep(function, current)
-            await self._keep(function, wanted)
-            back = rollback.after_edits(back, wanted, current.name)
-            return _Target(current.name, back, await self._plan(function, back.revision, wanted))
-        except Blocked as blocked:
-            return _Target(current.name, back, blocked=blocked)
-
-    async def _with_edits(self, function: Function, back: Rollback, current: RevisionSpec) -> RevisionSpec:
-        served = await self._revision(function, back.revision)
-        if served is None:
-            raise Blocked("RevisionNotFound", f"Revision {back.revision} is no longer kept. Choose another.")
-        wanted = rollback.with_edits(served, await self._revision(function, back.instead_of) or current, current)
-        name, catalog = wanted.function.environment.name, self._catalog
-        # The rolled-back code may run in another Environment than the spec names.
-        if wanted.environment and name != function.spec.environment.name:
-            environment = await catalog.find(catalog.environments, function.metadata.namespace, name)
-            if environment is None:
-                raise eligibility.environment_missing(name)
-            if refusal := eligibility.refusal(function, environment):
-                raise refusal
-            other = revision_of(function, environment, None)
-            return msgspec.structs.replace(wanted, environment=other.environment, service_account=other.service_account)
-        return wanted
-
-    async def _keep(self, function: Function, spec: RevisionSpec) -> None:
-        namespace, name = function.metadata.namespace, spec.name
-        if self._catalog.revisions.get(namespace, name) is None:
-            metadata = {
-                "labels": names.function_labels(function.metadata),
-                "ownerReferences": [FUNCTION.owner_reference(function.metadata)],
-            }
-            with suppress(AlreadyExists):
-                await self._store.create(REVISION, REVISION.manifest(namespace, name, metadata, spec=spec))
-
-    async def _revision(self, function: Function, name: str) -> RevisionSpec | None:
-        revision = await self._catalog.find(self._catalog.revisions, function.metadata.namespace, name)
-        return revision.spec if revision and revision.spec.function_uid == function.metadata.uid else None
-
-    async def _plan(self, function: Function, name: str, spec: RevisionSpec) -> RevisionPlan:
-        namespace, embedded = function.metadata.namespace, self._context.embedded is not None
-        if refusal := eligibility.reserved(namespace, self._context.reserved_namespace):
-            raise refusal
-        try:
-            self._links.archive(namespace, "" if spec.code.literal else spec.code.url)
-        except ForeignArchive as error:
-            raise Blocked("ForeignArchive", str(error)) from None
-        environment = None
-        if spec.environment:
-            wanted = spec.function.environment.name
-            environment = await self._catalog.find(self._catalog.environments, namespace, wanted)
-            if environment is None and spec.function.executor == "poolmgr":
-                raise eligibility.environment_missing(wanted)
-        sources = await self._catalog.sources.read(namespace, references(spec.function))
-        pods_own = await self._catalog.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
-        # Without Kubernetes there are no volumes and no sidecars.
-        inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=embedded), pods_own)
-        return RevisionPlan(name, spec, function.metadata, environment, inputs, embedded, self._links)
-
-    async def _serving_plan(
-        self, function: Function, spec: RevisionSpec | None
-    ) -> tuple[RevisionPlan | None, Blocked | None]:
-        # Such a field is in no revision, so the one that serves may be the very one that ignores it.
-        environment = self._catalog.environments.get(function.metadata.namespace, function.spec.environment.name)
-        plan, blocked = None, eligibility.unsupported(function) or eligibility.unsupported(environment)
-        if spec and not blocked:
-            try:
-                plan = await self._plan(function, function.status.serving_revision, spec)
-            except Blocked as error:
-                blocked = error
-        if blocked and blocked.missing_input:
-            self._blocked_since.setdefault(function.key, self._now())
-        else:
-            self._blocked_since.pop(function.key, None)
-        return plan, blocked
-
-    def _outcome(self, scaler: ScalerInterface, plan: RevisionPlan | None) -> TrialResult | None:
-        """A group can fail before any start is tried."""
+    def _result(self, state: _Pass, plan: RevisionPlan | None) -> TrialResult | None:
         if plan is None:
             return None
-        groups = self._fleet.groups
-        problem = groups.problem(plan.deployment) if plan.deployment else groups.refusal(plan.pool)
-        if problem and plan is scaler.assignment.serving:
-            return TrialResult(plan.inputs.digest, problem.reason, plan.inputs.masked(str(problem)))
-        return scaler.outcomes.get(plan.revision)
+        # A group can fail before any start is tried.
+        error = self._groups.error(plan.deployment) if plan.deployment else self._groups.fatal_error(plan.pool)
+        if error and plan is state.scaler.assignment.serving:
+            return TrialResult(plan.inputs.digest, error.reason, plan.inputs.masked(str(error)))
+        return state.scaler.results.get(plan.revision)
 
-    def _other_conditions(
-        self, function: Function, scaler: ScalerInterface, serving: RevisionPlan | None
-    ) -> list[Condition]:
-        found = []
+    def _optional_conditions(self, state: _Pass) -> list[Condition]:
+        function, serving, found = state.function, state.serving, []
         if function.spec.executor != "container":
-            package = self._catalog.packages.get(function.metadata.namespace, function.spec.package.ref.name)
-            environment = self._catalog.environments.get(function.metadata.namespace, function.spec.environment.name)
+            package = self._cache.packages.get(function.metadata.namespace, function.spec.package.ref.name)
+            environment = self._cache.environments.get(function.metadata.namespace, function.spec.environment.name)
             if blocked := eligibility.package_blocks(function, environment, package):
                 found.append(condition("PackageReady", False, blocked.reason, str(blocked)))
             else:
                 found.append(condition("PackageReady", True, "PackageReady"))
-        unhonoured = list(self._fleet.groups.unhonoured(serving.deployment or serving.pool)) if serving else []
+        unhonoured = list(self._groups.unhonoured(serving.deployment or serving.pool)) if serving else []
         if function.spec.podspec and function.spec.executor != "container":
             unhonoured.append("Only a container function has a podspec. Put it in the Environment's runtime.podspec.")
         if unhonoured:
             found.append(condition("SettingsHonoured", False, "NotHonoured", " ".join(unhonoured)))
-        if scaler.last_ending:
-            found.append(condition("WorkersStable", False, "WorkerEnded", scaler.last_ending))
+        if state.scaler.last_termination:
+            found.append(condition("WorkersStable", False, "WorkerEnded", state.scaler.last_termination))
         return found
 
-    async def _tidy_revisions(self, function: Function, target: str) -> None:
-        status = function.status
-        # A rollback keeps its place, so that the next one goes further back.
-        if status.loaded_revision == status.latest_revision and await self._make_newest(
-            function, status.loaded_revision
-        ):
-            return
-        back = status.rollback
-        in_use = {status.serving_revision, status.latest_revision, target, back.to, back.revision, back.instead_of}
-        for each in rollout.surplus(self._revisions_of(function), in_use, self._settings.revisions_kept):
-            with suppress(NotFound):
-                await self._store.delete(REVISION, *each.key, uid=each.metadata.uid)
-
-    async def _make_newest(self, function: Function, name: str) -> bool:
-        """Tells whether that took a write."""
-        revisions = self._revisions_of(function)
-        last = max((each.sequence for each in revisions), default=0)
-        for each in revisions:
-            if each.metadata.name == name and not (each.sequence and each.sequence == last):
-                change = {"metadata": {"annotations": {SEQUENCE_ANNOTATION: str(last + 1)}}}
-                await self._store.patch(REVISION, *each.key, change)
-                return True
-        return False
-
-    def _revisions_of(self, function: Function) -> list[Revision]:
-        return self._catalog.revisions_of((function.metadata.namespace, function.metadata.uid))
-
-    async def _clean_up(self, function: Function) -> float | None:
+    async def _finalize(self, function: Function) -> float | None:
         scaler = self._fleet.scaler(function.metadata)
-        scaler.assign(Assignment(refusal="The function is being deleted."))
+        scaler.assign(Assignment(error="The function is being deleted."))
         since = self._deleted_since.setdefault(function.key, self._now())
         if not scaler.idle and self._now() - since < CLEANUP_SECONDS:
             return 0.05
@@ -331,32 +243,27 @@ class FunctionReconciler:
             change = {"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}}
             await self._store.patch(FUNCTION, *function.key, change)
 
+    def _forget(self, key: Key) -> None:
+        self._fleet.forget(key)
+        self._input_missing_since.pop(key, None)
+        self._deleted_since.pop(key, None)
 
-def _recall(scaler: ScalerInterface, function: Function, *plans: RevisionPlan | None) -> None:
-    """Keeps the outcomes that still apply, and takes from the status those of an earlier executor."""
-    status, known = function.status, scaler.outcomes
-    scaler.outcomes = {}
-    for plan in filter(None, plans):
-        outcome = known.get(plan.revision)
-        if outcome is None and status.load_error.revision == plan.revision and not scaler.has_assignment:
+
+def _restore_results(scaler: BaseScaler, function: Function, plans: list[RevisionPlan]) -> None:
+    """Takes an earlier executor's trial results from the status, and drops those that no longer apply."""
+    status, restored = function.status, {}
+    for plan in plans:
+        if status.load_error.revision == plan.revision and not scaler.has_assignment:
             said, masked = status.load_error, plan.inputs.masked
-            error = msgspec.structs.replace(
-                said, revision="", message=masked(said.message), traceback=masked(said.traceback)
-            )
-            outcome = TrialResult.remembered(plan.inputs.digest, error)
-        elif outcome is None and status.loaded_revision == plan.revision:
-            outcome = TrialResult(plan.inputs.digest)
-        # New values of its Secrets may be just what a revision that failed was lacking.
-        if outcome and (outcome.inputs_digest == plan.inputs.digest or not outcome.failed):
-            scaler.outcomes[plan.revision] = outcome
+            error = structs.replace(said, revision="", message=masked(said.message), traceback=masked(said.traceback))
+            restored[plan.revision] = TrialResult.of_load_failure(plan.inputs.digest, error)
+        elif status.loaded_revision == plan.revision:
+            restored[plan.revision] = TrialResult(plan.inputs.digest)
+    scaler.results = restored | scaler.results
+    scaler.prune_results(plans)
 
 
-def _error(scaler: ScalerInterface, revision: str) -> LoadFailure | None:
-    outcome = scaler.outcomes.get(revision)
-    return outcome.error if outcome else None
-
-
-def _can_wait(trial: RevisionPlan, serving: RevisionPlan) -> bool:
+def _can_defer(trial: RevisionPlan, serving: RevisionPlan) -> bool:
     """Whether only the Environment has changed, under a function that keeps no workers of its own."""
     function = serving.spec.function
     same_code = (trial.spec.function, trial.spec.code) == (function, serving.spec.code)

@@ -1,4 +1,4 @@
-"""The Secrets and ConfigMaps that functions refer to.
+"""A cache of the Secrets and ConfigMaps that functions refer to.
 
 The watches keep no content, so a namespace full of other programs' Secrets costs little memory. Those that a
 function names are read when their version changes.

@@ -1,1 +1,1 @@
-"""Starts and stops each function's workers to match its demand."""
+"""Autoscaling. `policy` decides from a `snapshot`, `scaler` acts on that, and `fleet` holds every function's scaler."""

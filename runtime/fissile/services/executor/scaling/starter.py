@@ -1,4 +1,4 @@
-"""A cold start: find an empty worker, and hand its agent the order."""
+"""Cold starts: takes an empty worker, and sends its agent the specialize request."""
 
 import asyncio
 import logging
@@ -9,11 +9,11 @@ from typing import Any
 
 from fissile.base.tasks import Background
 from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
+from fissile.services.executor.groups import Groups, NoWorker
+from fissile.services.executor.instances import Instances
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload.manager import PreloadManager
-from fissile.services.executor.scaling.groups import Groups, NoWorker
-from fissile.services.executor.scaling.instances import Instances
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Worker
 
@@ -25,6 +25,8 @@ SPARES_TRIED = 5
 
 @dataclass(eq=False)
 class Start:
+    """One cold start in progress."""
+
     plan: RevisionPlan
     trial: bool = False
     worker: str = ""
@@ -62,12 +64,12 @@ class Starter:
         self._images_without_variables: set[str] = set()
 
     def start(self, plan: RevisionPlan, finished: Finished, *, trial: bool) -> Start:
-        """Loads a worker from a pool."""
+        """Specializes a worker from a pool."""
         start = Start(plan, trial)
         return self._spawn(start, lambda: self._from_pool(start), finished)
 
-    def fill(self, worker: Worker, plan: RevisionPlan, finished: Finished) -> Start:
-        """Loads an empty worker of the function's own group."""
+    def specialize(self, worker: Worker, plan: RevisionPlan, finished: Finished) -> Start:
+        """Specializes an empty worker of the function's Deployment."""
         group = plan.deployment
         assert group
         return self._spawn(Start(plan, worker=worker.name), lambda: self.instances.load(worker, plan, group), finished)
@@ -94,7 +96,7 @@ class Starter:
         start.task = self.background.spawn(f"start {start.plan.revision}", run())
         return start
 
-    async def _on_preloaded(self, start: Start) -> bool:
+    async def _from_preloaded(self, start: Start) -> bool:
         """A failure here is not held against the code, which gets an ordinary worker next."""
         taken = None if start.trial else self.preloads.take(start.plan)
         if taken is None:
@@ -110,7 +112,7 @@ class Starter:
 
     async def _from_pool(self, start: Start) -> None:
         plan = start.plan
-        if await self._on_preloaded(start):
+        if await self._from_preloaded(start):
             return
 
         def rank() -> int:
@@ -132,13 +134,13 @@ class Starter:
                 start.worker = worker.name
                 try:
                     await self.instances.load(worker, plan, group)
-                except RequestRejected as refusal:
-                    if refusal.reason == "variables":
+                except RequestRejected as rejected:
+                    if rejected.reason == "variables":
                         self._images_without_variables.add(group.template.image)
                     if not self.instances.is_used(worker):
                         self.groups.give_back(worker)
                 except AgentUnreachable as error:
-                    log.warning("spare worker did not answer", extra={"worker": worker.name, "error": str(error)})
+                    log.warning("spare worker did not respond", extra={"worker": worker.name, "error": str(error)})
                 else:
                     return
         raise NoWorker("WorkerUnavailable", f"{SPARES_TRIED} workers in a row did not take the code. See their logs.")

@@ -1,4 +1,4 @@
-"""Replaces the workers that an earlier version of the platform made, a few at a time.
+"""Rolling replacement, after an upgrade, of the workers that an earlier version of the platform made.
 
 A worker that has code has left its Deployment, so a busy function would otherwise keep its old agent for ever.
 The successor loads first. If it cannot, the old worker serves on.
@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
+from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import RevisionPlan
-from fissile.services.executor.scaling.instances import Instance
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
 
@@ -37,7 +37,7 @@ class WorkerUpgrader:
 
     def _outdated(self, scaler: Scaler) -> Iterable[tuple[RevisionPlan, Instance]]:
         plan, now = scaler.assignment.serving, self._loop.time()
-        if plan is None or plan.deployment or scaler.assignment.refusal:
+        if plan is None or plan.deployment or scaler.assignment.error:
             return
         for each in self._starter.instances.of(scaler.owner):
             is_current = each.serving and each.identity == plan.identity and not each.replaced
@@ -45,15 +45,15 @@ class WorkerUpgrader:
                 yield plan, each
 
     async def _replace(self, scaler: Scaler, plan: RevisionPlan, old: Instance) -> None:
-        outcome: asyncio.Future[Exception | None] = self._loop.create_future()
+        finished: asyncio.Future[Exception | None] = self._loop.create_future()
         # As a trial, it waits behind the starts that calls need.
-        start = self._starter.start(plan, lambda _, error: outcome.set_result(error), trial=True)
-        failed = await asyncio.shield(outcome)
+        start = self._starter.start(plan, lambda _, error: finished.set_result(error), trial=True)
+        failed = await asyncio.shield(finished)
         # The successor is outdated too if its pool has not rolled, and may be for as long as the pool cannot.
         for each in self._starter.instances.of(scaler.owner):
             if each is old or each.worker.name == start.worker:
                 self._not_before[each] = self._loop.time() + RETRY_SECONDS
         if not failed:
             old.replaced = True
-            self._starter.instances.review(old)
-            scaler.settle()
+            self._starter.instances.enqueue(old)
+            scaler.reconcile()

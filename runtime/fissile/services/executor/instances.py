@@ -1,7 +1,7 @@
-"""What each worker holds. The agents are the truth; this is what they last said.
+"""The instances: which revisions each worker has loaded. The agents are the truth; this is what they last said.
 
-A worker is asked when it turns unready, when it may have been idle for long enough, and when its function
-no longer wants it. It is stopped only once it says that none of its calls is open, or has long been silent.
+An agent is polled when it turns unready, when it may have been idle for long enough, and when its function
+no longer wants it. Its worker is stopped only once it says that no call is open, or has long been silent.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import NoReturn, Protocol
 
 from fissile.control.queue import WorkQueue
 from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, LoadStatus, Preloaded, RequestRejected
-from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.plan import Identity, RevisionPlan
 from fissile.workers.base import Group, Key, Worker, Workers
 
 log = logging.getLogger(__name__)
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 # A function's namespace and uid. A tenant can run a pod that claims any uid, but only in its own namespace.
 Owner = tuple[str, str]
 
-ASK_SECONDS = 3.0
+POLL_SECONDS = 3.0
 SILENT_SECONDS = 30.0
 DRAIN_POLL_SECONDS = 0.5
-LONGEST_PAUSE_SECONDS = 60.0
+MAX_POLL_DELAY_SECONDS = 60.0
 # A quick load is recorded in one write, after the call has gone ahead. A slow one frees its place in the pool.
 CLAIM_AFTER_SECONDS = 0.25
 
@@ -39,32 +39,32 @@ class Instance:
     since: float
     phase: str = "loading"
     idle_seconds: float = 0
-    heavy: bool | None = None  # whether its libraries could be preloaded; None until the agent has said
-    doubted: bool = False  # it turned unready or did not answer, and has not been heard from since
-    ordering: bool = False  # our order is still under way, so the agent may not know of it
+    preloadable: bool | None = None  # None until the agent has said
+    suspect: bool = False  # it turned unready or did not respond, and has not been heard from since
+    specializing: bool = False  # our request is still under way, so the agent may not know of it
     replaced: bool = False  # another worker has loaded in its place
-    dismissed: bool = False  # we have told it to retire
+    retiring: bool = False  # we have told it to retire
 
     @property
     def owner(self) -> Owner:
         return self.worker.namespace, self.function_uid
 
     @property
-    def identity(self) -> tuple[str, str]:
+    def identity(self) -> Identity:
         return self.revision, self.inputs_digest
 
     @property
     def serving(self) -> bool:
-        return self.phase == "serving" and not self.doubted and not self.worker.stopping
+        return self.phase == "serving" and not self.suspect and not self.worker.stopping
 
 
 class InstanceOwner(Protocol):
-    """Whoever decides about one function's instances."""
+    """The scaler of one function's instances."""
 
-    def patience(self, instance: Instance) -> float | None:
+    def idle_timeout(self, instance: Instance) -> float | None:
         """How long the instance may be idle before it is retired: 0 retires it now, and None never."""
 
-    def instances_changed(self) -> None: ...
+    def reconcile(self) -> None: ...
 
     def worker_ended(self, reason: str) -> None: ...
 
@@ -78,19 +78,19 @@ class _Record:
     labelled: bool = False
     shareable: bool = True
     silent_since: float | None = None
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    polling: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Instances:
     def __init__(
         self,
         workers: Workers,
-        keeper_of: Callable[[Owner], InstanceOwner | None],
+        scaler_of: Callable[[Owner], InstanceOwner | None],
         owner_gone: Callable[[str, str], bool],
         on_gone: Callable[[Instance], None],
     ) -> None:
         self._workers = workers
-        self._keeper_of = keeper_of
+        self._scaler_of = scaler_of
         self._owner_gone = owner_gone
         self._on_gone = on_gone
         self._records: dict[Key, _Record] = {}
@@ -103,8 +103,8 @@ class Instances:
         await self._queue.run()
 
     async def adopt(self) -> None:
-        """Asks every worker that may hold code, so that none is started twice."""
-        await asyncio.gather(*(self._ask(record) for record in list(self._records.values())))
+        """Polls every worker that may hold code, so that none is started twice."""
+        await asyncio.gather(*(self._poll(record) for record in list(self._records.values())))
 
     def of(self, owner: Owner) -> Collection[Instance]:
         return self._by_function.get(owner, ())
@@ -112,14 +112,15 @@ class Instances:
     def is_used(self, worker: Worker) -> bool:
         return worker.key in self._records
 
-    def review(self, instance: Instance) -> None:
+    def enqueue(self, instance: Instance) -> None:
+        """Has its agent polled, and the instance retired if it is past its idle timeout."""
         self._queue.add(instance.worker.key)
 
     def reserve(self, worker: Worker) -> None:
-        """Spares a worker that is claimed with no code, until it is loaded or dismissed."""
+        """Spares a worker that is claimed with no code, until it is loaded or unreserved."""
         self._reserved.add(worker.key)
 
-    def dismiss(self, worker: Worker) -> None:
+    def unreserve(self, worker: Worker) -> None:
         self._reserved.discard(worker.key)
         if not worker.stopping:
             self._records.setdefault(worker.key, _Record(worker))
@@ -147,18 +148,20 @@ class Instances:
         first = worker.key not in self._records
         record = self._records.setdefault(worker.key, _Record(worker))
         record.claim, record.labels = group.autoscaling is None, plan.labels
-        instance = Instance(worker, plan.revision, plan.function.uid, plan.inputs.digest, self._now(), ordering=True)
+        instance = Instance(
+            worker, plan.revision, plan.function.uid, plan.inputs.digest, self._now(), specializing=True
+        )
         self._add(record, instance)
         self._queue.add_after(worker.key, CLAIM_AFTER_SECONDS)
         try:
-            order = plan.order(group)
+            request = plan.specialize_request(group)
             if preloaded:
-                order["preloaded"] = preloaded
-            await self._workers.agent(worker).specialize(order)
-        except RequestRejected as refusal:
+                request["preloaded"] = preloaded
+            await self._workers.agent(worker).specialize(request)
+        except RequestRejected as rejected:
             self._drop(record, instance)
             record.shareable = False
-            if first and refusal.reason == "variables" and not record.worker.claimed:
+            if first and rejected.reason == "variables" and not record.worker.claimed:
                 self._records.pop(worker.key, None)
             raise
         except AgentUnreachable:
@@ -173,7 +176,7 @@ class Instances:
             instance.phase = "serving"
             return instance
         finally:
-            instance.ordering = False
+            instance.specializing = False
             self._queue.add_after(worker.key, 0.02)
 
     def worker_changed(self, old: Worker | None, new: Worker | None) -> None:
@@ -189,15 +192,15 @@ class Instances:
         lost = bool(old and old.ready and not worker.ready)
         for instance in list(record.instances.values()):
             instance.worker = worker
-            instance.doubted |= lost
-            keeper = self._keeper_of(instance.owner)
-            if keeper and new and new.problem and not instance.dismissed and new.problem != (old and old.problem):
-                keeper.worker_ended(new.problem)
+            instance.suspect |= lost
+            scaler = self._scaler_of(instance.owner)
+            if scaler and new and new.problem and not instance.retiring and new.problem != (old and old.problem):
+                scaler.worker_ended(new.problem)
             if new is None:
                 self._drop(record, instance)
                 self._on_gone(instance)
-            if keeper:
-                keeper.instances_changed()
+            if scaler:
+                scaler.reconcile()
         if new is None:
             del self._records[worker.key]
         elif lost or new.problem:
@@ -218,39 +221,39 @@ class Instances:
         record = self._records.get(key)
         if record is None or record.worker.stopping:
             return None
-        if not any(instance.ordering for instance in record.instances.values()):
-            await self._ask(record)
-        pauses = [await self._retire_if_due(record, instance) for instance in list(record.instances.values())]
+        if not any(instance.specializing for instance in record.instances.values()):
+            await self._poll(record)
+        delays = [await self._retire_if_due(record, instance) for instance in list(record.instances.values())]
         held = record.instances.values()
         if record.silent_since is not None:
             if self._now() - record.silent_since < SILENT_SECONDS or (record.worker.ready and held):
-                return ASK_SECONDS
-            await self._stop(record, "its agent does not answer")
+                return POLL_SECONDS
+            await self._stop(record, "its agent does not respond")
         elif all(instance.phase == "ended" for instance in held):
             await self._stop(record, "it holds no code")
         else:
             await self._record_assignment(record)
-            return min(pauses, default=DRAIN_POLL_SECONDS)
+            return min(delays, default=DRAIN_POLL_SECONDS)
         return None
 
     async def _retire_if_due(self, record: _Record, instance: Instance) -> float:
         """Returns how long until it is worth another look."""
         if instance.phase != "serving":
-            return LONGEST_PAUSE_SECONDS if instance.phase == "ended" else DRAIN_POLL_SECONDS
-        patience: float | None
+            return MAX_POLL_DELAY_SECONDS if instance.phase == "ended" else DRAIN_POLL_SECONDS
+        idle_timeout: float | None
         if instance.replaced:
-            patience = 0
-        elif keeper := self._keeper_of(instance.owner):
-            patience = keeper.patience(instance)
+            idle_timeout = 0
+        elif scaler := self._scaler_of(instance.owner):
+            idle_timeout = scaler.idle_timeout(instance)
         else:
-            patience = 0 if self._owner_gone(*instance.owner) else None
-        if patience is None:
-            return LONGEST_PAUSE_SECONDS if keeper else ASK_SECONDS
-        if instance.idle_seconds < patience:
-            return min(patience - instance.idle_seconds + 0.05, LONGEST_PAUSE_SECONDS)
-        instance.dismissed = True
-        await self._ask(record, retire=(instance.revision, patience))
-        instance.dismissed = instance.phase != "serving"
+            idle_timeout = 0 if self._owner_gone(*instance.owner) else None
+        if idle_timeout is None:
+            return MAX_POLL_DELAY_SECONDS if scaler else POLL_SECONDS
+        if instance.idle_seconds < idle_timeout:
+            return min(idle_timeout - instance.idle_seconds + 0.05, MAX_POLL_DELAY_SECONDS)
+        instance.retiring = True
+        await self._poll(record, retire=(instance.revision, idle_timeout))
+        instance.retiring = instance.phase != "serving"
         return DRAIN_POLL_SECONDS
 
     async def _record_assignment(self, record: _Record) -> None:
@@ -271,36 +274,36 @@ class Instances:
             record.labelled = True
         await self._workers.stop(record.worker)
 
-    async def _ask(self, record: _Record, retire: tuple[str, float] | None = None) -> None:
-        async with record.asking:
-            # An answer that was on its way while an order went out says nothing about that order.
-            settled = {revision for revision, instance in record.instances.items() if not instance.ordering}
+    async def _poll(self, record: _Record, retire: tuple[str, float] | None = None) -> None:
+        async with record.polling:
+            # A reply that was on its way while a specialize request went out says nothing about that request.
+            specialized = {revision for revision, instance in record.instances.items() if not instance.specializing}
             try:
-                async with asyncio.timeout(ASK_SECONDS):
+                async with asyncio.timeout(POLL_SECONDS):
                     agent = self._workers.agent(record.worker)
                     state = await (agent.retire(*retire) if retire else agent.state())
             except (AgentUnreachable, TimeoutError):
                 record.silent_since = record.silent_since or self._now()
                 for instance in record.instances.values():
-                    instance.doubted = True
+                    instance.suspect = True
             else:
                 record.silent_since = None
                 if self._records.get(record.worker.key) is record:
-                    self._learn(record, state, settled)
+                    self._update(record, state, specialized)
         for owner in {instance.owner for instance in record.instances.values()}:
-            if keeper := self._keeper_of(owner):
-                keeper.instances_changed()
+            if scaler := self._scaler_of(owner):
+                scaler.reconcile()
 
-    def _learn(self, record: _Record, state: AgentState, settled: set[str]) -> None:
+    def _update(self, record: _Record, state: AgentState, specialized: set[str]) -> None:
         loads: dict[str, LoadStatus] = {load["revision"]: load for load in state["loads"]}
-        for revision in (settled & record.instances.keys()) - loads.keys():
+        for revision in (specialized & record.instances.keys()) - loads.keys():
             record.instances[revision].phase = "ended"
         for revision, load in loads.items():
             instance = record.instances.get(revision)
             if instance is None:
                 instance = Instance(record.worker, revision, load["function_uid"], load["inputs_digest"], self._now())
                 self._add(record, instance)
-            elif revision not in settled:
+            elif revision not in specialized:
                 continue
-            instance.phase, instance.idle_seconds, instance.doubted = load["phase"], load["idle_seconds"], False
-            instance.heavy = load.get("heavy")
+            instance.phase, instance.idle_seconds, instance.suspect = load["phase"], load["idle_seconds"], False
+            instance.preloadable = load.get("heavy")

@@ -1,4 +1,4 @@
-"""Keeps the groups that somebody wants, and hands out their empty workers.
+"""The pool manager: keeps the groups that Functions and Environments hold, and hands out their empty workers.
 
 - A group is as large as its largest holder asks, and grows for a while when starts wait on it.
 - It never shrinks under a worker that has been taken but not yet claimed, which could be the one to go.
@@ -9,7 +9,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from fissile.control.queue import WorkQueue
 from fissile.workers.base import Group, GroupState, Key, Unrunnable, Worker, Workers
@@ -18,10 +18,10 @@ from fissile.workers.base import Group, GroupState, Key, Unrunnable, Worker, Wor
 MOST_STARTING = 16
 GROW_AFTER_SECONDS = 0.1
 SHRINK_AFTER_SECONDS = 3.0
-# How long after a start a group that nobody has asked for yet is left alone.
-SETTLE_SECONDS = 10.0
+# How long after our own start a group that nobody has asked for yet is left alone.
+ORPHAN_GRACE_SECONDS = 10.0
 # A worker that has just died may have been unlucky; a group that has only such workers for this long is not.
-PROBLEM_SECONDS = 2.0
+FAILING_SECONDS = 2.0
 
 
 class NoWorker(Exception):
@@ -30,6 +30,25 @@ class NoWorker(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class GroupsInterface(Protocol):
+    """What the reconcilers need of the groups, whether those are this process's or on runners."""
+
+    def keep(self, holder: str, groups: Iterable[Group]) -> None:
+        """Replaces what the holder, the uid of a Function or an Environment, wants."""
+
+    def release(self, holder: str) -> None: ...
+
+    def error(self, group: Group) -> NoWorker | None:
+        """Why it cannot make workers."""
+
+    def fatal_error(self, group: Group) -> NoWorker | None:
+        """An error after which its running workers may not go on either."""
+
+    def unhonoured(self, group: Group) -> list[str]: ...
+
+    def members(self, group: Group) -> list[Worker]: ...
 
 
 @dataclass
@@ -41,11 +60,11 @@ class _Entry:
     calls: deque[asyncio.Future[Worker]] = field(default_factory=deque)
     trials: deque[asyncio.Future[Worker]] = field(default_factory=deque)
     ranks: dict[asyncio.Future[Worker], Callable[[], int]] = field(default_factory=dict)
-    surge: int = 0
-    surge_until: float = 0
-    refusal: NoWorker | None = None
-    troubled_since: float | None = None
-    problem: NoWorker | None = None
+    burst: int = 0
+    burst_until: float = 0
+    fatal_error: NoWorker | None = None
+    failing_since: float | None = None
+    error: NoWorker | None = None
     unhonoured: list[str] = field(default_factory=list)
     was_wanted: bool = False
 
@@ -54,7 +73,7 @@ class Groups:
     def __init__(
         self, workers: Workers, owner_gone: Callable[[str, str], bool], on_change: Callable[[str], None]
     ) -> None:
-        """`owner_gone` takes a namespace and a uid. `on_change` takes a holder one of whose groups has news."""
+        """`owner_gone` takes a namespace and a uid. `on_change` takes a holder one of whose groups has changed."""
         self._workers = workers
         self._owner_gone = owner_gone
         self._on_change = on_change
@@ -70,7 +89,6 @@ class Groups:
         await self._queue.run()
 
     def keep(self, holder: str, groups: Iterable[Group]) -> None:
-        """Replaces what the holder, the uid of a Function or an Environment, wants."""
         wanted = {(group.namespace, group.name): group for group in groups}
         for key in self._held.get(holder, set()) - wanted.keys():
             del self._entries[key].holders[holder]
@@ -92,12 +110,11 @@ class Groups:
         for key in self._entries:
             self._queue.add(key)
 
-    def problem(self, group: Group) -> NoWorker | None:
-        return self._seen(group).problem
+    def error(self, group: Group) -> NoWorker | None:
+        return self._seen(group).error
 
-    def refusal(self, group: Group) -> NoWorker | None:
-        """A problem so grave that the group's workers may not go on."""
-        return self._seen(group).refusal
+    def fatal_error(self, group: Group) -> NoWorker | None:
+        return self._seen(group).fatal_error
 
     def unhonoured(self, group: Group) -> list[str]:
         return self._seen(group).unhonoured
@@ -126,23 +143,23 @@ class Groups:
         key = group.namespace, group.name
         entry = self._entry(key)
         entry.borrowed, entry.was_wanted = group, True
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        line = entry.trials if trial else entry.calls
-        line.append(turn)
-        entry.ranks[turn] = rank
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        waiters = entry.trials if trial else entry.calls
+        waiters.append(waiter)
+        entry.ranks[waiter] = rank
         self._hand_out(entry)
-        if not turn.done():
+        if not waiter.done():
             self._queue.add_after(key, GROW_AFTER_SECONDS if entry.members else 0)
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if turn in line:
-                line.remove(turn)
-            elif not turn.cancelled() and not turn.exception():
-                self.give_back(turn.result())
+            if waiter in waiters:
+                waiters.remove(waiter)
+            elif not waiter.cancelled() and not waiter.exception():
+                self.give_back(waiter.result())
             raise
         finally:
-            del entry.ranks[turn]
+            del entry.ranks[waiter]
 
     def give_back(self, worker: Worker) -> None:
         entry = self._entry((worker.namespace, worker.group))
@@ -163,7 +180,7 @@ class Groups:
             entry = self._entry(key)
             entry.members[worker.name] = worker
             self._hand_out(entry)
-        if worker.problem or entry.troubled_since is not None:
+        if worker.problem or entry.failing_since is not None:
             self._queue.add(key)
         # Not the functions that only draw on a pool, of which there may be thousands.
         if (group := next(iter(entry.holders.values()), None)) and group.owner["uid"] in entry.holders:
@@ -181,67 +198,67 @@ class Groups:
         return next((worker for worker in free if worker.ready and worker.encrypts and not worker.revisions), None)
 
     def _hand_out(self, entry: _Entry) -> None:
-        while (line := entry.calls or entry.trials) and (worker := self._spare(entry)):
-            line.remove(turn := min(line, key=lambda each: entry.ranks[each]()))
-            if not turn.done():
+        while (waiters := entry.calls or entry.trials) and (worker := self._spare(entry)):
+            waiters.remove(waiter := min(waiters, key=lambda each: entry.ranks[each]()))
+            if not waiter.done():
                 entry.taken.add(worker.name)
-                turn.set_result(worker)
+                waiter.set_result(worker)
 
     async def _reconcile(self, key: Key) -> float | None:
         entry = self._entry(key)
-        surge = self._surge(entry)
-        group = max(entry.holders.values(), key=lambda held: held.size or 0, default=entry.borrowed if surge else None)
+        burst = self._burst(entry)
+        group = max(entry.holders.values(), key=lambda held: held.size or 0, default=entry.borrowed if burst else None)
         if group is None:
             return await self._remove(key, entry)
         if not group.autoscaling:
-            group = replace(group, size=max(surge, group.size or 0) if entry.holders else surge)
+            group = replace(group, size=max(burst, group.size or 0) if entry.holders else burst)
         unhonoured = entry.unhonoured
         try:
-            unhonoured, entry.refusal = await self._workers.ensure(group), None
-        except Unrunnable as error:
-            entry.refusal = NoWorker(error.reason, str(error))
-            # It may have been allowed once, such as before its service account was struck off.
+            unhonoured, entry.fatal_error = await self._workers.ensure(group), None
+        except Unrunnable as refused:
+            entry.fatal_error = NoWorker(refused.reason, str(refused))
+            # It may have been allowed once, such as before its service account left the allow-list.
             if self._workers.group(*key):
                 await self._workers.remove(*key)
-        problem = self._diagnose(key, entry, group)
-        if problem:
-            for line in (entry.calls, entry.trials):
-                while line:
-                    if not (turn := line.popleft()).done():
-                        turn.set_exception(NoWorker(problem.reason, str(problem)))
-        if (str(problem), unhonoured) != (str(entry.problem), entry.unhonoured):
-            entry.problem, entry.unhonoured = problem, unhonoured
+        error = self._diagnose(key, entry, group)
+        if error:
+            for waiters in (entry.calls, entry.trials):
+                while waiters:
+                    if not (waiter := waiters.popleft()).done():
+                        waiter.set_exception(NoWorker(error.reason, str(error)))
+        if (str(error), unhonoured) != (str(entry.error), entry.unhonoured):
+            entry.error, entry.unhonoured = error, unhonoured
             for holder in list(entry.holders):
                 self._on_change(holder)
-        return 1 if surge or (entry.troubled_since is not None and not problem) else None
+        return 1 if burst or (entry.failing_since is not None and not error) else None
 
-    def _surge(self, entry: _Entry) -> int:
+    def _burst(self, entry: _Entry) -> int:
         needed = min(len(entry.calls) + len(entry.trials), MOST_STARTING)
         if needed or entry.taken:
-            entry.surge_until = self._now() + SHRINK_AFTER_SECONDS
-            entry.surge = max(needed, entry.surge, 1) if entry.taken else needed
-        elif self._now() >= entry.surge_until:
-            entry.surge = 0
-        return entry.surge
+            entry.burst_until = self._now() + SHRINK_AFTER_SECONDS
+            entry.burst = max(needed, entry.burst, 1) if entry.taken else needed
+        elif self._now() >= entry.burst_until:
+            entry.burst = 0
+        return entry.burst
 
     def _diagnose(self, key: Key, entry: _Entry, group: Group) -> NoWorker | None:
         members = self.members(group)
         state = self._workers.group(*key)
         message = next((worker.problem for worker in members if worker.problem), state.problem if state else "")
         if not message or any(worker.ready for worker in members):
-            entry.troubled_since = None
-            return entry.refusal
-        if entry.troubled_since is None:
-            entry.troubled_since = self._now()
-        lasting = self._now() - entry.troubled_since >= PROBLEM_SECONDS
-        return entry.refusal or (NoWorker("WorkerUnavailable", message) if lasting else None)
+            entry.failing_since = None
+            return entry.fatal_error
+        if entry.failing_since is None:
+            entry.failing_since = self._now()
+        lasting = self._now() - entry.failing_since >= FAILING_SECONDS
+        return entry.fatal_error or (NoWorker("WorkerUnavailable", message) if lasting else None)
 
     async def _remove(self, key: Key, entry: _Entry) -> float | None:
         state = self._workers.group(*key)
         if state and not entry.was_wanted:
             heard_from = state.owner_uid in self._held or self._owner_gone(state.namespace, state.owner_uid)
-            if not heard_from or self._now() - self._started < SETTLE_SECONDS:
-                return SETTLE_SECONDS
+            if not heard_from or self._now() - self._started < ORPHAN_GRACE_SECONDS:
+                return ORPHAN_GRACE_SECONDS
         if state or entry.was_wanted:
             await self._workers.remove(*key)
         if not (entry.holders or entry.calls or entry.trials or entry.taken):

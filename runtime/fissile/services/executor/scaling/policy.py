@@ -1,0 +1,201 @@
+"""The scaling policy, as pure functions of a Snapshot: no clock, no timer, no I/O and no mutation.
+
+- A new revision, or new values of its Secrets, loads on one worker before any old worker is retired.
+- A function with a Deployment gets as many surge workers of the new revision from a pool, before its calls move.
+- Code that has not been seen to load is tried on one worker at a time, with backoff.
+
+`decide` adds workers and sizes groups. Only a worker's agent knows how long it has been idle, so `Instances` retires
+workers one by one, after asking the agent, by `idle_timeout`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fissile.protocol.capacity import DEMAND_SECONDS
+from fissile.services.executor.instances import Instance
+from fissile.services.executor.plan import RevisionPlan
+from fissile.services.executor.scaling import actions
+from fissile.services.executor.scaling.actions import Action
+from fissile.services.executor.scaling.demand import used_up, workers_wanted
+from fissile.services.executor.scaling.rolling_update import (
+    MAX_SURGE_STARTS,
+    is_interim,
+    oldest,
+    still_needed,
+    surge_deadline,
+    surge_missing,
+)
+from fissile.services.executor.scaling.snapshot import Snapshot
+
+# A worker must outlast the trip of the call that it was started for.
+MIN_IDLE_SECONDS = 1
+# A timer may fire a little early, and must find its deadline passed.
+TIMER_SLACK_SECONDS = 0.01
+
+
+def decide(snapshot: Snapshot, now: float) -> list[Action]:
+    """The actions that bring the function to its desired state, in order. There are none once it is there."""
+    trial = snapshot.assignment.trial
+    if trial and snapshot.ready(trial) and not surge_missing(snapshot, trial, now):
+        return [actions.Promote(trial)]
+    return [*_starts(snapshot, now), *_groups(snapshot, now), *_preload(snapshot), *_wake(snapshot, now)]
+
+
+def idle_timeout(snapshot: Snapshot, instance: Instance) -> float | None:
+    """How long the instance may be idle before it is retired: 0 retires it now, and None never."""
+    serving, trial = snapshot.assignment.serving, snapshot.assignment.trial
+    if trial and trial is not serving and instance.identity == trial.identity:
+        return None
+    if serving is None or snapshot.refused or _holds_deleted_input(snapshot, instance, serving):
+        return 0
+    function, seconds = serving.spec.function, _idle_seconds(serving)
+    if is_interim(instance, serving):
+        return seconds if instance in still_needed(snapshot.serving, serving, snapshot.deployment_size) else 0
+    if serving.deployment is None:
+        retained = max(function.retain_pods, 1 if serving.shared else 0)
+        return None if retained and instance in oldest(snapshot.ready(serving), retained) else seconds
+    if function.strategy.min_scale > 0:
+        return None
+    # The autoscaler decides about single workers, so they are retired only when all have been idle.
+    return seconds if snapshot.scaled_to_zero or instance.idle_seconds < seconds else instance.idle_seconds + 1
+
+
+def _starts(snapshot: Snapshot, now: float) -> Iterator[Action]:
+    """Starts workers from the pool. A start that has no worker yet is cancelled once it is not wanted."""
+    serving, wanted = snapshot.assignment.serving, list[actions.StartWorker]()
+    if serving and not (
+        snapshot.assignment.error or _call_starts_trial(snapshot) or snapshot.backing_off(serving, now)
+    ):
+        wanted += [actions.StartWorker(serving)] * _workers_missing(snapshot, serving)
+        if serving.once_only and snapshot.demand and (new := _names(snapshot, serving) - snapshot.offered):
+            yield actions.MarkOffered(new)
+    if trial := _active_trial(snapshot):
+        wanted += _trial_starts(snapshot, trial, now, serving_starts=bool(wanted))
+    pending = [start for start in snapshot.starts if not start.has_worker]
+    for each in wanted:
+        if match := next((s for s in pending if s.plan.identity == each.plan.identity and s.trial == each.trial), None):
+            pending.remove(match)
+        else:
+            yield each
+    yield from map(actions.CancelStart, pending)
+
+
+def _workers_missing(snapshot: Snapshot, plan: RevisionPlan) -> int:
+    """How many workers the serving revision needs from the pool, beside those that are loading."""
+    function, ready, loading = plan.spec.function, snapshot.ready(plan), snapshot.loading(plan)
+    if plan.deployment:
+        # A warm spare responds long before a pod of its own could.
+        wanted = int(bool(snapshot.demand) and snapshot.pool_has_spare)
+    elif plan.once_only:
+        names = _names(snapshot, plan)
+        wanted = workers_wanted(snapshot.demand, names, function.slots, None)
+        wanted -= used_up(snapshot.demand, names, snapshot.offered)
+    else:
+        wanted = workers_wanted(snapshot.demand, _names(snapshot, plan), function.slots, function.max_workers)
+    if not ready and any(each.revision == plan.revision for each in snapshot.serving):
+        wanted = max(wanted, 1)  # to take over from the workers that have old inputs
+    missing = wanted - len(ready) - loading
+    return max(0, missing if snapshot.has_loaded(plan) else min(missing, 1 - loading))
+
+
+def _call_starts_trial(snapshot: Snapshot) -> bool:
+    """The runtime of a deferred revision is the one with a warm pool, so a call tries that one first."""
+    trial = snapshot.assignment.trial
+    return bool(trial and snapshot.assignment.deferred and snapshot.demand and not snapshot.has_failed(trial))
+
+
+def _active_trial(snapshot: Snapshot) -> RevisionPlan | None:
+    return snapshot.assignment.trial if not snapshot.assignment.deferred or _call_starts_trial(snapshot) else None
+
+
+def _trial_starts(
+    snapshot: Snapshot, trial: RevisionPlan, now: float, *, serving_starts: bool
+) -> list[actions.StartWorker]:
+    if missing := surge_missing(snapshot, trial, now):
+        return [actions.StartWorker(trial, trial=True)] * (min(missing, MAX_SURGE_STARTS) - snapshot.loading(trial))
+    serving = snapshot.assignment.serving
+    # A first revision is tried by whichever worker is started to serve it.
+    is_covered = serving and serving.identity == trial.identity and (serving_starts or trial.deployment)
+    if is_covered or snapshot.backing_off(trial, now) or snapshot.loading(trial):
+        return []
+    return [actions.StartWorker(trial, trial=not _call_starts_trial(snapshot))]
+
+
+def _groups(snapshot: Snapshot, now: float) -> Iterator[Action]:
+    """Keeps the serving revision's pool or Deployment."""
+    plan = snapshot.assignment.serving
+    if plan and plan.deployment:
+        yield from _deployment(snapshot, plan, now)
+    elif plan or not snapshot.assignment.keep_running:
+        # A pool with no spare is kept while its workers run, so that we hear if it is no longer allowed.
+        groups = (plan.pool,) if plan and (plan.pool.size or snapshot.serving) else ()
+        if groups != snapshot.groups:
+            yield actions.Resize(groups)
+
+
+def _deployment(snapshot: Snapshot, plan: RevisionPlan, now: float) -> Iterator[Action]:
+    """Sets the floor of the Deployment's size, scales it to zero, and specializes its empty workers."""
+    assert plan.deployment
+    min_scale, to_zero = plan.spec.function.strategy.min_scale, snapshot.scaled_to_zero
+    size: int | None
+    if min_scale > 0 or snapshot.demand:
+        size, to_zero = max(min_scale, 1), False
+    elif snapshot.serving:
+        # Its instances are retired first, so that no call is cut off.
+        size, to_zero = 1, all(each.idle_seconds >= _idle_seconds(plan) for each in snapshot.serving)
+        if to_zero != snapshot.scaled_to_zero:
+            yield actions.RetireIdle()
+    else:
+        size = 0 if to_zero else None
+    if to_zero != snapshot.scaled_to_zero:
+        yield actions.MarkScaledToZero(to_zero)
+    if (groups := (replace(plan.deployment, size=size),)) != snapshot.groups:
+        yield actions.Resize(groups)
+    if not (to_zero or snapshot.assignment.error or snapshot.backing_off(plan, now)):
+        taken = {start.worker for start in snapshot.starts}
+        empty = [worker for worker in snapshot.empty_workers if worker.name not in taken]
+        most = None if snapshot.has_loaded(plan) else max(0, 1 - snapshot.loading(plan))
+        yield from (actions.Specialize(worker, plan) for worker in empty[:most])
+
+
+def _preload(snapshot: Snapshot) -> Iterator[Action]:
+    """Keeps a preloaded worker for a serving revision with heavy libraries."""
+    assignment, wanted = snapshot.assignment, None
+    if (plan := assignment.serving) and not (assignment.deferred or assignment.error or snapshot.pool_refused):
+        if snapshot.preloadable is None:
+            wanted = plan if plan.revision == snapshot.preloadable_revision else snapshot.preloaded
+        else:
+            wanted = plan if snapshot.preloadable else None
+            if (revision := plan.revision if wanted else "") != snapshot.preloadable_revision:
+                yield actions.MarkPreloadable(revision)
+    if wanted != snapshot.preloaded:
+        yield actions.Preload(wanted)
+
+
+def _wake(snapshot: Snapshot, now: float) -> Iterator[Action]:
+    """For when time alone changes a decision: a backoff ends, a surge is given up, or a report expires."""
+    plans = filter(None, (snapshot.assignment.serving, _active_trial(snapshot)))
+    deadlines = [snapshot.backoffs[plan.identity].until for plan in plans if snapshot.backing_off(plan, now)]
+    if (trial := snapshot.assignment.trial) and surge_missing(snapshot, trial, now):
+        deadlines.append(surge_deadline(snapshot))
+    times = [deadline + TIMER_SLACK_SECONDS for deadline in deadlines if deadline > now]
+    if snapshot.demand:
+        times.append(now + DEMAND_SECONDS)
+    if times:
+        yield actions.WakeAt(min(times))
+
+
+def _holds_deleted_input(snapshot: Snapshot, instance: Instance, plan: RevisionPlan) -> bool:
+    """Old values may outlast a failure to load new ones, but not a deleted key, nor values that we do not know."""
+    if instance.identity == plan.identity or not snapshot.has_failed(plan):
+        return False
+    held = snapshot.inputs.get(instance.inputs_digest)
+    return held is None or not held.names <= plan.inputs.names
+
+
+def _idle_seconds(plan: RevisionPlan) -> float:
+    return max(plan.spec.function.idle_seconds, MIN_IDLE_SECONDS)
+
+
+def _names(snapshot: Snapshot, plan: RevisionPlan) -> frozenset[str]:
+    return frozenset(each.worker.name for each in snapshot.ready(plan))
