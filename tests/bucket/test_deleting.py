@@ -24,7 +24,7 @@ def tracebacks(monkeypatch):
 def test_an_install_takes_its_own_objects_with_it_and_no_others(aws, s3, name, tmp_path):
     def shelf(install, prefix="archives"):
         return ArchiveStore(
-            blobs_at(ArchivePlace(bucket=name, prefix=prefix, endpoint=aws.endpoint), tmp_path), install
+            blobs_at(ArchivePlace(bucket=name, prefix=prefix, endpoint=aws.endpoint, folder=str(tmp_path))), install
         )
 
     def keys():

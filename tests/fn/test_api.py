@@ -316,7 +316,7 @@ async def test_the_role_names_the_installs_router_in_endpoints(site, monkeypatch
     monkeypatch.setattr(service, "PORT", port := free_port())
     context = site.context("fnapi", embedded=False)
     async with (
-        running({"shared": context.run(), "fnapi": service.run(context)}),
+        running({"shared": context.run(), "fnapi": service.run(context, FnSettings())}),
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
     ):
         await context.all_ready.wait()

@@ -228,9 +228,10 @@ def test_the_platform_image_runs_the_cli_and_every_service_unprivileged_from_byt
     assert "Usage: fissile serve" in run(*podman, image, "serve", "--help")
 
     script = """
-import importlib, os, pkgutil, sys, boto3, opentelemetry.sdk.trace, fissile.agent.core, fissile.node.roles as roles
-for role in pkgutil.iter_modules(roles.__path__):
-    importlib.import_module(f"{roles.__name__}.{role.name}")
+import os, pkgutil, sys, boto3, opentelemetry.sdk.trace, fissile.agent.core, fissile.node.cluster
+from fissile.settings.registry import ROLES
+for role in ROLES.values():
+    pkgutil.resolve_name(role.entry_point)
 cached = filter(None, (getattr(module, "__cached__", None) for module in list(sys.modules.values())))
 print(os.getuid(), [path for path in cached if not os.path.exists(path)])
 """

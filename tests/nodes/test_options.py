@@ -83,10 +83,9 @@ def test_refusals(variables, words):
 
 
 def test_fns_limits_reach_the_router_beside_its_own(monkeypatch):
-    monkeypatch.setattr("fissile.base.logging.configure", lambda level: None)
     monkeypatch.setenv(RouterSettings.variable, '{"limits": {"bodyBytes": 7}}')
-    setup.common_settings(read({"FN_MAX_REQUEST_SIZE": "8", "FN_MAX_RESPONSE_SIZE": "9"}))
-    limits = RouterSettings.load().limits
+    settings = setup.role_settings(read({"FN_MAX_REQUEST_SIZE": "8", "FN_MAX_RESPONSE_SIZE": "9"}))
+    limits = settings[RouterSettings].limits
     assert (limits.body_bytes, limits.fdk_request_bytes, limits.fdk_response_bytes) == (7, 8, 9)
 
 

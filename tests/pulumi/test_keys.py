@@ -20,11 +20,13 @@ from fissile.base.tasks import running
 from fissile.http.web import listening
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
-from fissile.node import roles
+from fissile.node.cluster import ClusterPlatform
+from fissile.node.process import load_settings, start_roles
 from fissile.services.api.resources import api_app
 from fissile.services.context import Context
 from fissile.settings.common import CommonSettings
-from fissile.settings.storage import IDENTITY_CONFIG_MAP
+from fissile.settings.registry import ROLES
+from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from fissile.testing.node import PROGRAM
@@ -114,8 +116,11 @@ async def start(tmp_path, monkeypatch):
     monkeypatch.setattr("fissile.services.api.fn.service.PORT", port)
 
     async def start(name, keys):
-        context = Context(settings=CommonSettings(), store=api, keys=keys, roles=frozenset([name]), identity=name)
-        async with running({"shared": context.run(), name: roles.load([name])[name].run(context)}):
+        platform, roles = ClusterPlatform("fission", api, keys, ArchivePlace.load()), [ROLES[name]]
+        context = Context(
+            settings=CommonSettings(), platform=platform, store=api, keys=keys, roles=frozenset([name]), identity=name
+        )
+        async with running(start_roles(context, roles, load_settings(roles))):
             await asyncio.wait_for(context.all_ready.wait(), 60)
 
     async with (
@@ -127,7 +132,7 @@ async def start(tmp_path, monkeypatch):
         yield start
 
 
-@pytest.mark.parametrize("role", roles.available())
+@pytest.mark.parametrize("role", ROLES)
 async def test_a_role_starts_with_its_own_keys_and_needs_each(split, start, tmp_path, role):
     files = {} if role == "logger" else files_of(split, role)
     assert sorted(files) == sorted(KEYS_OF_ROLE.get(role, ()))

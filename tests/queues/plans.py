@@ -9,7 +9,7 @@ from fissile.model import kinds
 from fissile.services.queues.keda.manifests import KedaPlan, build_objects
 from fissile.services.queues.pod import Assignment
 from fissile.services.queues.subscription import subscription_of
-from fissile.settings.queues import QueueSettings
+from fissile.settings.triggers import QueueSettings
 from fissile.settings.workers import WorkerSettings
 
 CREATED = 1767225600

@@ -27,7 +27,9 @@ import asyncio, os, pickle, sys, uvloop
 from types import SimpleNamespace
 from fissile.settings.common import CommonSettings
 from fissile.settings.router import RouterSettings
-from fissile.node.process import host
+from fissile.node.cluster import ClusterPlatform
+from fissile.node.process import run_until_signal
+from fissile.settings.storage import ArchivePlace
 from fissile.services.context import Context
 from fissile.services.router.service import Router
 from fissile.store.rest import RestStore
@@ -41,9 +43,11 @@ async def main(url, keys, worker, pid_file, tls):
     pid_file.write_text(str(os.getpid()))
     async with RestStore(url, "token") as store:
         common = CommonSettings(all_namespaces=True)
-        context = Context(settings=common, store=store, keys=keys, roles=frozenset(["router"]), identity="sibling")
-        role = SimpleNamespace(run=lambda _: Router(context, directory, SimpleNamespace(report=never), settings).run())
-        await host(context, {"router": role}, {})
+        platform = ClusterPlatform(common.namespace, store, keys, ArchivePlace())
+        roles = frozenset(["router"])
+        context = Context(settings=common, platform=platform, store=store, keys=keys, roles=roles, identity="sibling")
+        router = Router(context, directory, SimpleNamespace(report=never), settings)
+        await run_until_signal(context, {"shared": context.run(), "router": router.run()})
 
 uvloop.run(main(*pickle.loads(bytes.fromhex(sys.argv[1]))))
 """

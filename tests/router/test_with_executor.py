@@ -9,7 +9,9 @@ from fissile.base.tasks import run_together
 from fissile.client import manifests
 from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
-from fissile.node.roles import executor
+from fissile.services.executor import service
+from fissile.settings.executor import ExecutorSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local import LocalWorkers
 from tests.support.routing import Site, function_spec
@@ -40,7 +42,8 @@ async def site(tmp_path):
         workers = LocalWorkers(tmp_path, store)
         site = Site(tmp_path, stack, store, workers, None)
         context = site.context("executor")
-        jobs = {"shared": context.run(), "workers": workers.run(), "executor": executor.run(context)}
+        executor = service.run(context, ExecutorSettings(), WorkerSettings())
+        jobs = {"shared": context.run(), "workers": workers.run(), "executor": executor}
         task = asyncio.create_task(run_together(jobs))
         stack.push_async_callback(asyncio.wait, [task])
         stack.callback(task.cancel)

@@ -11,6 +11,8 @@ from fissile.kube.errors import Unavailable
 from fissile.model import names
 from fissile.model.archives import named_by
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
+from fissile.node.cluster import ClusterPlatform
+from fissile.node.standalone import StandalonePlatform
 from fissile.services.archives.pruner import Pruner
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
@@ -33,8 +35,9 @@ async def prune(store):  # noqa: F811
     ours = partial(named_by, install_namespace="fission", bucket="ours")
 
     async def passes(shelf, hours=2, on_cluster=False):
+        grace = (ClusterPlatform if on_cluster else StandalonePlatform).archive_grace_seconds
         pruner = partial(
-            Pruner, shelf, ArchiveReferences(store, tenants, ours), StorageSettings(), on_cluster=on_cluster
+            Pruner, shelf, ArchiveReferences(store, tenants, ours), StorageSettings(), default_grace_seconds=grace
         )
         return await pruner().prune(time.time()) + await pruner().prune(time.time() + hours * HOUR)
 

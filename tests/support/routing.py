@@ -22,11 +22,15 @@ from fissile.base.metrics import pieces
 from fissile.base.tasks import run_together
 from fissile.http.web import listening
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.node.cluster import ClusterPlatform
+from fissile.node.standalone import StandalonePlatform
 from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, EndpointSet, WorkerAddress
-from fissile.services.context import Context, Embedded
+from fissile.services.context import Context
 from fissile.services.router.service import Router
 from fissile.settings.common import CommonSettings
+from fissile.settings.home import Home
 from fissile.settings.router import RouterSettings
+from fissile.settings.storage import ArchivePlace
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.base import Worker
 from fissile.workers.feed import WorkerFeed
@@ -135,14 +139,18 @@ class Site:
 
     def context(self, role, *, embedded=True, port=0, namespace=None):
         """With an install `namespace`, only the tenants that it names are served."""
-        agents = getattr(self.directory, "agents", {})
+        common = CommonSettings(all_namespaces=namespace is None, namespace=namespace or "fission")
+        shared = common.namespace, self.store, MASTER, ArchivePlace()
+        workers = {"directory": self.directory, "links": getattr(self.directory, "agents", {}), "local": self.directory}
         return Context(
-            settings=CommonSettings(all_namespaces=namespace is None, namespace=namespace or "fission"),
+            settings=common,
+            platform=StandalonePlatform(Home(self.folder), *shared, address=("127.0.0.1", port), **workers)
+            if embedded
+            else ClusterPlatform(*shared),
             store=self.store,
             keys=MASTER,
             roles=frozenset([role]),
             identity=f"{role}-{next(self.numbers)}",
-            embedded=Embedded(self.folder, "127.0.0.1", port, self.directory, agents) if embedded else None,
         )
 
     async def start_router(self, context=None, *, wait=True, **settings):

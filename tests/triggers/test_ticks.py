@@ -5,7 +5,7 @@ from fissile.http.client import Reply
 from fissile.http.heads import Response
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.services.timer.ticks import plan
-from fissile.settings.timer import TimerSettings
+from fissile.settings.triggers import TimerSettings
 
 CRON, SETTINGS = "@every 100s", TimerSettings(catch_up_seconds=50, attempts=3)
 DELIVERED, REFUSED, FAILED = DeliveryResult("delivered"), DeliveryResult("refused"), DeliveryResult("failed")

@@ -9,9 +9,11 @@ from fissile.base.tasks import running
 from fissile.client import manifests
 from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
+from fissile.node.cluster import ClusterPlatform
 from fissile.services.context import Context
 from fissile.services.watcher.service import Watches
 from fissile.settings.common import CommonSettings
+from fissile.settings.storage import ArchivePlace
 from tests.support.waiting import eventually
 
 
@@ -41,7 +43,11 @@ class World:
     @asynccontextmanager
     async def watcher(self, *, drain=True):
         settings = CommonSettings(all_namespaces=True)
-        context = Context(settings=settings, store=self.store, keys=Keyring(b"k"), roles=frozenset(), identity="one")
+        keys = Keyring(b"k")
+        platform = ClusterPlatform(settings.namespace, self.store, keys, ArchivePlace())
+        context = Context(
+            settings=settings, platform=platform, store=self.store, keys=keys, roles=frozenset(), identity="one"
+        )
         watches = Watches(context, self.courier, {"POD": CONFIG_MAP})
         async with running({"context": context.run(), "watches": watches.run()}):
             yield

@@ -3,7 +3,7 @@
 import pulumi
 
 from fissile.model import kinds
-from fissile.settings.canary import CanarySettings
+from fissile.settings.triggers import CanarySettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, allow
 from fissile_pulumi.manifests.role import Role

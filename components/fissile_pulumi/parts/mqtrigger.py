@@ -6,7 +6,7 @@ import pulumi
 from msgspec import structs
 
 from fissile.model import kinds
-from fissile.settings.queues import QueueSettings
+from fissile.settings.triggers import QueueSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.network import egress_policy

@@ -3,7 +3,7 @@
 import pulumi
 
 from fissile.model import kinds
-from fissile.settings.timer import TimerSettings
+from fissile.settings.triggers import TimerSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.access import allow
 from fissile_pulumi.manifests.role import Role

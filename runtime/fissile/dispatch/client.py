@@ -12,10 +12,7 @@ from yarl import URL
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
 from fissile.http.client import KeepAliveClient, NoReply, NotSent, Reply
-from fissile.http.sockets import host_port
 from fissile.model import invoking
-from fissile.services.context import Context
-from fissile.settings.router import INTERNAL_PORT
 
 MAX_HEADER_BYTES = 32 * 1024  # of those passed in, together; half of what a router takes
 CONNECT_SECONDS = 10
@@ -42,12 +39,6 @@ class PreparedRequest(NamedTuple):
 def function_keys(keys: Keys, namespace: str, function: str) -> Keyring:
     """Good for that function alone."""
     return keys.of("invoke").scoped(invoking.function_scope(namespace, function))
-
-
-def router_url(context: Context) -> str:
-    if context.embedded is None:
-        return f"http://router-internal.{context.settings.namespace}:{INTERNAL_PORT}"
-    return f"http://{host_port(context.address, context.embedded.port)}"
 
 
 def sendable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, cast, get_args
+from typing import NamedTuple, get_args
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
 from fissile.http.loopback import is_loopback
 from fissile.model.schema.rules import quoted
-
-NodeType = Literal["all", "api", "lb", "pure-runner"]
+from fissile.settings.role import NodeType
 
 SECRET = "FISSILE_NODE_SECRET"
 TRUST_CODE = "FISSILE_TRUST_CODE"
@@ -134,9 +133,10 @@ def _switch(given: Mapping[str, str], name: str) -> bool:
 
 
 def _type(text: str) -> NodeType:
-    if text.lower() not in get_args(NodeType):
-        raise UserError(f"FN_NODE_TYPE is {quoted(text)}. Choose from: {', '.join(get_args(NodeType))}.")
-    return cast(NodeType, text.lower())
+    types: dict[str, NodeType] = {name: name for name in get_args(NodeType)}
+    if text.lower() not in types:
+        raise UserError(f"FN_NODE_TYPE is {quoted(text)}.", f"Choose from: {', '.join(types)}.")
+    return types[text.lower()]
 
 
 def _ports(

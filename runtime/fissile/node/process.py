@@ -1,39 +1,61 @@
-"""The life of a process that hosts roles: start them, and on a signal drain them in order."""
+"""Runs roles in one process: loads their settings, starts them, and drains them on a signal."""
 
 import asyncio
 import gc
 import resource
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import ModuleType
+from pkgutil import resolve_name
 from typing import Any
 
 from fissile.base.tasks import Job, running
 from fissile.services.context import Context, Process
+from fissile.services.platform import ManagementApi
+from fissile.settings import Settings
+from fissile.settings.role import Role
+
+LoadedSettings = dict[type[Settings], Settings]
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MOST_DESCRIPTORS = 1_048_576
 
 
-async def host(context: Context, roles: Mapping[str, ModuleType], others: Mapping[str, Job]) -> None:
-    await live(context, {"shared": context.run(), **others} | {name: role.run(context) for name, role in roles.items()})
+def load_settings(roles: Iterable[Role]) -> LoadedSettings:
+    return {struct: struct.load() for role in roles for struct in role.settings}
 
 
-async def live(context: Process, jobs: Mapping[str, Job]) -> None:
+async def mount_roles(context: Context, api: ManagementApi, roles: Iterable[Role], settings: LoadedSettings) -> None:
+    for role in roles:
+        if role.routes:
+            await resolve_name(role.routes)(context, api, *(settings[struct] for struct in role.settings))
+
+
+def start_roles(context: Context, roles: Sequence[Role], settings: LoadedSettings) -> dict[str, Job]:
+    """The roles' jobs. A missing key stops the process now, and not when a role first needs it."""
+    for role in roles:
+        for purpose in role.keys:
+            context.keys.of(purpose)
+    jobs: dict[str, Job] = {"shared": context.run()}
+    for role in roles:
+        jobs[role.name] = resolve_name(role.entry_point)(context, *(settings[struct] for struct in role.settings))
+    return jobs
+
+
+async def run_until_signal(context: Process, jobs: Mapping[str, Job]) -> None:
     """Returns after a signal, once open calls are done. A second signal does not wait for them."""
     _raise_descriptor_limit()
     # What has been imported lives for good, so the collector need not walk it again and again.
     gc.freeze()
-    impatient = asyncio.Event()
+    second_signal = asyncio.Event()
     for number in _SIGNALS:
         asyncio.get_running_loop().add_signal_handler(
-            number, lambda: (impatient if context.stopping.is_set() else context.stopping).set()
+            number, lambda: (second_signal if context.stopping.is_set() else context.stopping).set()
         )
     async with running(jobs):
         await context.stopping.wait()
         drained = asyncio.ensure_future(asyncio.gather(*(drain() for drain in context.drains)))
-        waits: list[asyncio.Future[Any]] = [drained, asyncio.create_task(impatient.wait(), name="second signal")]
+        waits: list[asyncio.Future[Any]] = [drained, asyncio.create_task(second_signal.wait(), name="second signal")]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for wait in waits:
             wait.cancel()

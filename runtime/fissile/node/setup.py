@@ -1,6 +1,5 @@
 """What every type of node does as it starts."""
 
-import os
 import socket
 
 from msgspec import structs
@@ -8,20 +7,28 @@ from msgspec import structs
 from fissile.base import logging
 from fissile.http.web import cannot_listen
 from fissile.node.options import Options, Port
+from fissile.node.process import LoadedSettings, load_settings
 from fissile.settings.common import CommonSettings
+from fissile.settings.registry import roles_on
 from fissile.settings.router import RouterSettings
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 
 def common_settings(options: Options) -> CommonSettings:
-    """It also sets the log up, and passes Fn's limits on to where the router reads its own."""
-    limits = {"fdk_request_bytes": options.request_bytes, "fdk_response_bytes": options.response_bytes}
-    if given := {name: size for name, size in limits.items() if size}:
-        router = RouterSettings.load()
-        os.environ.update([structs.replace(router, limits=structs.replace(router.limits, **given)).as_variable()])
+    """Also sets up logging."""
     settings = structs.replace(CommonSettings.load(), all_namespaces=True)
     logging.configure(options.log_level or settings.log_level)
+    return settings
+
+
+def role_settings(options: Options) -> LoadedSettings:
+    """The settings of the node's roles, with Fn's size limits in place of the router's own."""
+    settings = load_settings(roles_on(options.type))
+    limits = {"fdk_request_bytes": options.request_bytes, "fdk_response_bytes": options.response_bytes}
+    if isinstance(router := settings.get(RouterSettings), RouterSettings):
+        given = {name: size for name, size in limits.items() if size}
+        settings[RouterSettings] = structs.replace(router, limits=structs.replace(router.limits, **given))
     return settings
 
 

@@ -1,9 +1,8 @@
-"""What the roles of one process share."""
+"""The context that the roles of one process share: store, keys, informers, readiness, draining and metrics."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from fissile.auth.keys import Keys
@@ -14,29 +13,14 @@ from fissile.control.lease import Lease
 from fissile.control.tenants import Tenants
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Resource
+from fissile.services.platform import Platform
 from fissile.settings.common import CommonSettings
 from fissile.store.base import Store
 
 if TYPE_CHECKING:
-    from fissile.http.proxy.calls import WorkerLink
     from fissile.protocol.capacity import Capacity
-    from fissile.workers.base import WorkerDirectory
 
 R = TypeVar("R", bound=Resource)
-
-
-@dataclass(frozen=True)
-class Embedded:
-    """What only a node without Kubernetes has."""
-
-    home: Path
-    host: str
-    port: int
-    workers: "WorkerDirectory"
-    agents: "Mapping[str, WorkerLink]"  # by worker address
-    public_url: str = ""  # where callers reach functions, if that is not `port`
-    install_id: str = ""  # tells its archives from those of other nodes, in a bucket that they share
-    has_peers: bool = False  # a load balancer shares its store with others of its kind
 
 
 @dataclass(kw_only=True)
@@ -61,19 +45,19 @@ class Process:
 
 @dataclass(kw_only=True)
 class Context(Process):
-    """A role is `async def run(context)`.
+    """What a role's entry point is given.
 
-    It calls `ready(name)` once it can do its work. When `stopping` is set the process reports unready; a role
-    with open calls finishes them in a function that it put in `drains`, and then every role is cancelled.
+    A role calls `ready(name)` once it can do its work. When `stopping` is set the process reports unready; a
+    role with open calls finishes them in a function that it put in `drains`, and then every role is cancelled.
     """
 
     settings: CommonSettings
+    platform: Platform
     store: Store
-    keys: Keys  # a role asks for its own as it starts, so that it fails then if one is missing
+    keys: Keys
     identity: str  # unique to this process
     address: str = "127.0.0.1"  # where other pods reach this one
     bind: str | None = "127.0.0.1"  # what to listen on; None, in a pod, is every address
-    embedded: Embedded | None = None
     capacity: "Capacity | None" = None  # the executor, where it is certain to be in this process
 
     def __post_init__(self) -> None:
@@ -84,8 +68,7 @@ class Context(Process):
 
     @property
     def reserved_namespace(self) -> str | None:
-        """Where no user's code may run, as the platform's Secrets are there."""
-        return None if self.embedded else self.settings.namespace
+        return self.platform.reserved_namespace
 
     def informer(self, kind: Kind[R]) -> Informer[R]:
         """The process's one cache of a kind over the served namespaces, already running."""
@@ -95,8 +78,8 @@ class Context(Process):
         return self._informers[kind.name]
 
     async def as_leader(self, role: str, work: Callable[[], Job]) -> NoReturn:
-        """Runs a fresh `work()` whenever this replica leads. A node with no peers always does."""
-        if self.embedded and not self.embedded.has_peers:
+        """Runs a fresh `work()` whenever this replica leads. With no other replicas, it always does."""
+        if not self.platform.elects_leaders:
             await run_together({role: work()})
         await Lease(self.store, self.settings.namespace, f"fissile-{role}", self.identity).lead(work)
 

@@ -4,15 +4,11 @@ import time
 from typing import Protocol
 from urllib.parse import urlencode
 
-import msgspec
-
 from fissile.auth import presigned
 from fissile.auth.keys import Keyring
 from fissile.model import archives
 from fissile.model.archives import ArchiveId, ForeignArchive
 from fissile.services.context import Context
-from fissile.settings.home import Home
-from fissile.settings.storage import ArchivePlace
 
 
 def link(service: str, install_keys: Keyring, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
@@ -35,8 +31,8 @@ class Links:
     def __init__(self, context: Context) -> None:
         self._keys = presigned.install_keys(context.keys)
         self._install_namespace = context.settings.namespace
-        self._bucket = ArchivePlace.load().bucket
-        self._home = Home(context.embedded.home) if context.embedded else None
+        self._bucket = context.platform.archive_place.bucket
+        self._archives_url = context.platform.archives_url
 
     def archive(self, namespace: str, url: str) -> ArchiveId | None:
         """What a Package's URL names, or None if it is not in our storage. Raises ForeignArchive."""
@@ -58,9 +54,4 @@ class Links:
         return self._link(namespace, "write", ArchiveId(namespace, sha256))
 
     def _link(self, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
-        return link(self._service(), self._keys, namespace, action, archive)
-
-    def _service(self) -> str:
-        if self._home:
-            return str(msgspec.json.decode(self._home.address.read_bytes())["api"])
-        return f"http://{archives.SERVICE}.{self._install_namespace}"
+        return link(self._archives_url(), self._keys, namespace, action, archive)

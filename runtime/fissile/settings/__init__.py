@@ -1,6 +1,7 @@
-"""What an install tells its services: one struct per concern, each passed as JSON in a variable of its own.
+"""The services' settings, and the declaration of each role that runs a service.
 
-A pod gets only the structs that its roles read, so a changed setting restarts only those pods.
+There is one struct per concern, passed as JSON in an environment variable of its own. A pod gets only the structs that
+its roles read, so a changed setting restarts only those pods. A process loads them once, as it starts.
 """
 
 import os
@@ -14,14 +15,16 @@ from fissile.base.errors import UserError
 class Settings(
     msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, rename="camel"
 ):
-    variable: ClassVar[str]
+    """The base class of the settings structs."""
+
+    variable: ClassVar[str]  # the environment variable that holds it
 
     @classmethod
     def load(cls) -> Self:
         try:
             return msgspec.json.decode(os.environ.get(cls.variable) or "{}", type=cls)
         except msgspec.DecodeError as error:
-            raise UserError(f"{cls.variable} is not valid: {error}. Correct it or unset it.") from None
+            raise UserError(f"{cls.variable} is not valid: {error}.", "Correct it or unset it.") from None
 
     def as_variable(self) -> tuple[str, str]:
         return self.variable, msgspec.json.encode(self, order="sorted").decode()

@@ -4,8 +4,11 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from fissile.model import kinds
 from fissile.model.schema.fields import Json
 from fissile.settings import Settings
+from fissile.settings.role import READ, WRITE, Role, allow
+from fissile.settings.workers import WorkerSettings
 
 _Positive = Annotated[int, Meta(ge=1)]
 
@@ -18,3 +21,20 @@ class BuilderSettings(Settings, frozen=True, kw_only=True):
     idle_seconds: Annotated[int, Meta(ge=0)] = 1800  # an unused builder pod then goes, but not an Environment's first
     builds_per_namespace: _Positive = 4  # at once; others wait their turn
     builder_podspec: Json = {}  # a PodSpec merged under the Environment's own; its builder is the container `builder`
+
+
+BUILDER_MANAGER = Role(
+    name="buildermgr",
+    entry_point="fissile.services.builder.service:run",
+    settings=[BuilderSettings, WorkerSettings],
+    keys=["agent", "archives"],
+    served_rules=[
+        *allow(READ, kinds.ENVIRONMENT),
+        *allow(f"{READ} patch", kinds.PACKAGE),
+        *allow("patch", kinds.PACKAGE, kinds.ENVIRONMENT, sub="status"),
+        *allow("list watch patch", kinds.POD),  # the patch makes a pod read a new key at once
+        *allow(f"{READ} create update patch", kinds.SECRET),
+        *allow(f"{READ} {WRITE}", kinds.DEPLOYMENT),
+    ],
+    singleton=True,
+)

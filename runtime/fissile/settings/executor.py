@@ -2,7 +2,10 @@
 
 from typing import ClassVar
 
+from fissile.model import kinds
 from fissile.settings import Settings
+from fissile.settings.role import READ, WRITE, Port, Role, allow
+from fissile.settings.workers import WorkerSettings
 
 # Not Fission's 8888, which the router has when the two share a pod.
 EXECUTOR_PORT = 8890
@@ -18,3 +21,23 @@ class ExecutorSettings(Settings, frozen=True, kw_only=True):
     trials_at_once: int = 4  # new revisions that are loaded at once, when no call is waiting for them
     preload_mebibytes: int = 1024  # for all workers that wait with heavy libraries imported; 0 keeps none
     preload_mebibytes_per_namespace: int = 512  # the most of that which one namespace gets
+
+
+EXECUTOR = Role(
+    name="executor",
+    entry_point="fissile.services.executor.service:run",
+    settings=[ExecutorSettings, WorkerSettings],
+    keys=["agent", "archives", "demand"],
+    port=Port(EXECUTOR_PORT, open_to="platform"),
+    served_rules=[
+        *allow(READ, kinds.ENVIRONMENT, kinds.PACKAGE, kinds.FUNCTION, kinds.REVISION, kinds.CONFIG_MAP),
+        *allow("patch", kinds.FUNCTION),
+        *allow("patch", kinds.FUNCTION, kinds.ENVIRONMENT, sub="status"),
+        *allow("create patch delete", kinds.REVISION),
+        *allow(f"{READ} patch delete", kinds.POD),
+        *allow("get", kinds.POD, sub="log"),
+        *allow(f"{READ} {WRITE}", kinds.SECRET, kinds.SERVICE, kinds.DEPLOYMENT, kinds.AUTOSCALER),
+    ],
+    singleton=True,
+    nodes=("all",),
+)

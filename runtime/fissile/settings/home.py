@@ -55,3 +55,7 @@ class Home:
     @property
     def logs(self) -> Path:
         return self.root / "logs"
+
+    @property
+    def archives(self) -> Path:
+        return self.root / "archives"

@@ -4,7 +4,9 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from fissile.model import kinds
 from fissile.settings import Settings
+from fissile.settings.role import Port, Role, allow
 
 READER_PORT = 8000
 # The variables that hold the process's own login, and for the reader the one that it gives the collectors.
@@ -32,3 +34,22 @@ class LogReaderSettings(Settings, frozen=True, kw_only=True):
 
     port: int = READER_PORT
     retention_days: int | None = None  # unset, the server is someone else's and is left as it is
+
+
+# Neither runs on a node of `fissile start`, which keeps its workers' output itself.
+LOGGER = Role(
+    name="logger",
+    entry_point="fissile.services.logs.logger:run",
+    settings=[LoggerSettings, LogDatabase],
+    served_rules=allow("list watch", kinds.POD),
+    nodes=(),
+)
+
+LOG_READER = Role(
+    name="logreader",
+    entry_point="fissile.services.logs.reader:run",
+    settings=[LogReaderSettings, LogDatabase],
+    keys=["invoke"],
+    port=Port(READER_PORT, open_to="anyone", for_deployers=True),
+    nodes=(),
+)

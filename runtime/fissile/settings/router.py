@@ -7,8 +7,10 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from fissile.base.errors import UserError
+from fissile.model import kinds
 from fissile.model.schema.fields import DNS_LABEL, DNS_SUBDOMAIN
 from fissile.settings import Settings
+from fissile.settings.role import READ, WRITE, Role, allow
 
 PUBLIC_PORT = 8888
 INTERNAL_PORT = 8889
@@ -106,3 +108,19 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     @property
     def proxy_services(self) -> list[str]:
         return list(filter(_SERVICE.fullmatch, self.trusted_proxies))
+
+
+# Its Services depend on its settings, so the Router component declares them.
+ROUTER = Role(
+    name="router",
+    entry_point="fissile.services.router.service:run",
+    settings=[RouterSettings],
+    keys=["agent", "demand", "invoke"],
+    served_rules=[
+        *allow(READ, kinds.FUNCTION, kinds.HTTP_TRIGGER, kinds.POD),
+        *allow("patch", kinds.HTTP_TRIGGER, sub="status"),
+    ],
+    install_rules=allow(f"{READ} {WRITE}", kinds.INGRESS),
+    singleton=True,  # for the routes' status and Ingresses; every replica serves calls
+    nodes=("all", "lb"),
+)

@@ -4,7 +4,9 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from fissile.model import archives, kinds
 from fissile.settings import Settings
+from fissile.settings.role import Port, Role, allow
 
 STORAGE_PORT = 8000
 # An empty ConfigMap in the install namespace. Its uid tells this install's archives from another's in one bucket.
@@ -21,10 +23,6 @@ class StorageSettings(Settings, frozen=True, kw_only=True):
     prune_after_seconds: Annotated[float, Meta(gt=0)] | None = None
     namespace_quota_mib: Annotated[int, Meta(ge=0)] = 0  # how much one namespace may store; 0 for no limit
 
-    def spared_seconds(self, *, on_cluster: bool) -> float:
-        """A cluster's objects come back from backups and reverted commits, which hold no archive."""
-        return self.prune_after_seconds or (30 * 86400 if on_cluster else 3600)
-
 
 class ArchivePlace(Settings, frozen=True, kw_only=True):
     """Apart from the others, as whoever resolves a Package's URL needs the bucket's name too."""
@@ -36,3 +34,16 @@ class ArchivePlace(Settings, frozen=True, kw_only=True):
     prefix: str = ""
     region: str | None = None
     endpoint: str | None = None
+
+
+STORAGE = Role(
+    name=archives.SERVICE,
+    entry_point="fissile.services.archives.service:run",
+    routes="fissile.services.archives.service:mount",
+    settings=[StorageSettings],
+    keys=["archives"],
+    port=Port(STORAGE_PORT, open_to="anyone", for_deployers=True),
+    served_rules=allow("list", kinds.PACKAGE, kinds.REVISION),
+    install_rules=allow("get", kinds.CONFIG_MAP, names=[IDENTITY_CONFIG_MAP]),
+    singleton=True,  # for the pruner; every replica serves archives
+)

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from fissile.model.kinds import Kind
 from fissile.settings import Settings
+from fissile.settings.role import Role
 
 SERVICE = "webhook-service"
 MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
@@ -22,3 +23,7 @@ class WebhookSettings(Settings, frozen=True, kw_only=True):
 
 def validate_path(kind: Kind[Any]) -> str:
     return f"/validate-{kind.api_version.replace('.', '-').replace('/', '-')}-{kind.name.lower()}"
+
+
+# The API of `fissile start` applies the same rules itself.
+WEBHOOK = Role(name="webhook", entry_point="fissile.services.webhook.service:run", settings=[WebhookSettings], nodes=())

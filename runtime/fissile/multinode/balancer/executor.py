@@ -33,7 +33,7 @@ NO_RUNNER_SECONDS = 5.0
 
 
 class Balancer(BaseFleet[FunctionPlacer]):
-    def __init__(self, context: Context, registry: RunnerRegistry, api_url: str) -> None:
+    def __init__(self, context: Context, registry: RunnerRegistry, api_url: str, settings: ExecutorSettings) -> None:
         super().__init__()
         self._context, self._registry = context, registry
         self._cache = cache = InformerCache(context)
@@ -42,7 +42,7 @@ class Balancer(BaseFleet[FunctionPlacer]):
         self._now = asyncio.get_running_loop().time
         self._no_runner_since = self._now()
         self.groups = RunnerGroups(registry, self._reconcile_runners)
-        self._reconciler = FunctionReconciler(context, ExecutorSettings.load(), cache, self, self.groups)
+        self._reconciler = FunctionReconciler(context, settings, cache, self, self.groups)
         self._pools = EnvironmentReconciler(context.store, cache, self.groups, None)
         self._functions: WorkQueue[Key] = WorkQueue("functions", self._reconcile, passes_at_once=8)
         self._environments: WorkQueue[Key] = WorkQueue("environments", self._keep_pool)

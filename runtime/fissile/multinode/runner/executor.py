@@ -71,7 +71,13 @@ class _Function:
 
 class Runner:
     def __init__(
-        self, home: Path, capacity: int, shared: Keyring, tls: ssl.SSLContext | None, mounts: Mounts | None = None
+        self,
+        home: Path,
+        capacity: int,
+        shared: Keyring,
+        tls: ssl.SSLContext | None,
+        mounts: Mounts | None = None,
+        settings: ExecutorSettings | None = None,
     ) -> None:
         """`tls` is for reaching the api node."""
         self.id, self.home = secrets.token_hex(8), home
@@ -88,7 +94,9 @@ class Runner:
         self._background = Background()
         self._now = asyncio.get_running_loop().time
         self._archives = ArchiveCache(home / "code", shared, tls, self._archives_in_use)
-        self._fleet = Fleet(self.workers, ExecutorSettings.load(), self._is_gone, lambda _uid: self._changed.notify())
+        self._fleet = Fleet(
+            self.workers, settings or ExecutorSettings(), self._is_gone, lambda _uid: self._changed.notify()
+        )
         self.workers.subscribe(lambda _old, _new: self._changed.notify())
 
     async def run(self) -> NoReturn:

@@ -17,7 +17,6 @@ from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
 from fissile.base.retries import backoff
 from fissile.base.tasks import forever
-from fissile.http.sockets import host_port
 from fissile.http.web import listening
 from fissile.kube.config import ClusterConfig, Credential
 from fissile.kube.errors import ApiError, Forbidden
@@ -28,13 +27,17 @@ from fissile.multinode.balancer.executor import ROLE, Balancer
 from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.protocol import runner_keys
 from fissile.multinode.query_relay import relay_queries
-from fissile.node import roles, trust
+from fissile.node import trust
 from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
-from fissile.node.process import host, live
-from fissile.node.setup import common_settings, reached_at, usable
-from fissile.services.context import Context, Embedded, Process
+from fissile.node.process import run_until_signal, start_roles
+from fissile.node.setup import common_settings, reached_at, role_settings, usable
+from fissile.node.standalone import StandalonePlatform
+from fissile.services.context import Context, Process
+from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
+from fissile.settings.registry import roles_on
+from fissile.settings.storage import ArchivePlace
 from fissile.store.base import Store
 from fissile.store.rest import RestStore
 
@@ -43,8 +46,9 @@ log = logging.getLogger(__name__)
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
     assert options.calls
-    settings, port = common_settings(options), usable(options.host, options.calls)
-    keys, tls, hosted = trust.shared_keys(options), trust.trusting(options), roles.load(roles.ON_BALANCERS)
+    common, port = common_settings(options), usable(options.host, options.calls)
+    roles, settings, address = roles_on(options.type), role_settings(options), reached_at(options.host)
+    keys, tls = trust.shared_keys(options), trust.trusting(options)
     access = api_access(options.api_url, keys, tls)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(RestStore(access, timeout=10, watch_seconds=16))
@@ -54,17 +58,28 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         roster = RunnerRegistry(
             options.runners, RunnerClientConfig(session, runner_keys(keys), tls, lambda: balancer.leads)
         )
+        platform = StandalonePlatform(
+            home,
+            common.namespace,
+            store,
+            keys,
+            ArchivePlace.load(),
+            address=(address, port),
+            directory=roster,
+            links=roster.links,
+            local=None,
+        )
         context = Context(
-            settings=settings,
+            settings=common,
+            platform=platform,
             store=store,
             keys=keys,
-            roles=frozenset([*hosted, ROLE]),
+            roles=frozenset([*(role.name for role in roles), ROLE]),
             identity=f"{socket.gethostname()}-{secrets.token_hex(3)}",
-            address=reached_at(options.host),
+            address=address,
             bind=options.host,
-            embedded=Embedded(home.root, options.host, port, roster, roster.links, has_peers=True),
         )
-        balancer: Balancer = Balancer(context, roster, options.api_url)
+        balancer: Balancer = Balancer(context, roster, options.api_url, ExecutorSettings.load())
         context.capacity = balancer
         context.metrics.append(roster.metrics)
         if side := options.management:
@@ -74,11 +89,11 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         async def announce() -> NoReturn:
             await context.all_ready.wait()
-            on_ready(f" as a load balancer. Functions answer at http://{host_port(context.address, port)}")
+            on_ready(f" as a load balancer. Functions answer at {platform.router_url}")
             await forever()
 
         jobs = {"runners": roster.run(), "balancer": balancer.run(), "queries": relay_queries(store, roster.ask)}
-        await host(context, hosted, jobs | {"announcement": announce()})
+        await run_until_signal(context, jobs | {"announcement": announce()} | start_roles(context, roles, settings))
 
 
 def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> ClusterConfig:
@@ -113,5 +128,5 @@ async def _reach(store: Store, url: str) -> bool:
         waiting.stopping.set()
         await forever()
 
-    await live(waiting, {"reach the api node": ask()})
+    await run_until_signal(waiting, {"reach the api node": ask()})
     return reached.is_set()

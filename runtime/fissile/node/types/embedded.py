@@ -1,34 +1,38 @@
 """The nodes that hold the SQLite store: `all`, with every role and local workers, and `api`, which runs no function."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import NoReturn
 
 from aiohttp import web
 
 from fissile import __version__
 from fissile.auth.certificates import Identity
-from fissile.auth.keys import Keyring, hkdf
+from fissile.auth.keys import Keyring
 from fissile.base.tasks import Job, forever
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
-from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.query_relay import QueryRelay
-from fissile.node import derived_tls, isolation, roles, trust
+from fissile.node import derived_tls, isolation, trust
 from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options
-from fissile.node.process import host as host_roles
-from fissile.node.setup import common_settings, reached_at, usable
+from fissile.node.process import mount_roles, run_until_signal, start_roles
+from fissile.node.setup import common_settings, reached_at, role_settings, usable
+from fissile.node.standalone import StandalonePlatform, put_data
 from fissile.node.state import atomic_write, keep_private, load_or_create_secret, lock_home
 from fissile.services.api.pods import add_pod_routes
 from fissile.services.api.resources import api_app, public
-from fissile.services.context import Context, Embedded
+from fissile.services.context import Context
+from fissile.services.platform import ManagementApi
 from fissile.settings.home import Home
-from fissile.store.base import Store
+from fissile.settings.registry import roles_on
+from fissile.settings.storage import ArchivePlace
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local import LocalWorkers
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, run_query
@@ -39,25 +43,34 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     is_api, host = options.type == "api", options.host
     async with AsyncExitStack() as stack:
         stack.enter_context(lock_home(home))
-        keep_private(home.logs, home.root / "archives")
+        keep_private(home.logs, home.archives)
         port = usable(host, options.calls) if options.calls else 0
-        settings, tls = common_settings(options), trust.serving(options)
+        common, tls = common_settings(options), trust.serving(options)
+        roles, settings = roles_on(options.type), role_settings(options)
         keys = trust.shared_keys(options) if is_api else Keyring(load_or_create_secret(home.secret).encode())
-        wanted = [name for name in roles.available() if not (is_api and name in (*roles.ON_BALANCERS, "executor"))]
-        hosted = {name: role for name, role in roles.load(wanted).items() if getattr(role, "EMBEDDED", True)}
         store = await stack.enter_async_context(SqliteStore(home.database))
         workers = LocalWorkers(home.root, store, mounts=isolation.mounts(home, options))
         isolation.check(workers, options)
-        install_id = hkdf(keys.current, "install")[:8].hex()
+        platform = StandalonePlatform(
+            home,
+            common.namespace,
+            store,
+            keys,
+            ArchivePlace.load(),
+            address=(reached_at(host), port),
+            directory=workers,
+            links=workers.agents,
+            local=workers,
+        )
         context = Context(
-            settings=settings,
+            settings=common,
+            platform=platform,
             store=store,
             keys=keys,
-            roles=frozenset(hosted),
+            roles=frozenset(role.name for role in roles),
             identity="embedded",
             address=reached_at(host),
             bind=host,
-            embedded=Embedded(home.root, host, port, workers, workers.agents, options.public_url, install_id),
         )
         token = load_or_create_secret(home.token)
         if is_api:
@@ -70,9 +83,8 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             return [await run_query(workers, home.root, question)]
 
         add_pod_routes(app, store, QueryRelay(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
-        for role in hosted.values():
-            if mount := getattr(role, "mount", None):
-                mount(context, app)
+        management = ManagementApi(app, token, public, partial(_router_url, options, port))
+        await mount_roles(context, management, roles, settings)
         api_port, option = options.management
         if tls:
             listener = listening(app, host, api_port, option=option, tls=tls)
@@ -84,10 +96,12 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         if tls:
             # The certificate need not name this machine as its own CLI and its builders do.
             nearby = f"http://127.0.0.1:{await stack.enter_async_context(listening(app, '127.0.0.1', 0))}"
-        router = options.public_url if is_api else f"http://{host_port(context.address, port)}"
+        router = options.public_url if is_api else platform.router_url
 
         async def announce() -> NoReturn:
-            await _describe_install(store, settings.namespace, options.public_url or router)
+            # Clients find the router the same way as on a cluster.
+            install = {"namespace": common.namespace, "routerUrl": options.public_url or router, "version": __version__}
+            await put_data(store, CONFIG_MAP, *names.INSTALL_CONFIG_MAP, install)
             atomic_write(home.address, json.dumps({"api": nearby, "router": router}))
             await context.all_ready.wait()
             for notice in () if is_api else workers.notices():
@@ -97,13 +111,10 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             await forever()
 
         jobs: dict[str, Job] = {"builders' logs": workers.prune_logs()} if is_api else {"workers": workers.run()}
-        await host_roles(context, hosted, jobs | {"announcement": announce()})
+        await run_until_signal(context, jobs | {"announcement": announce()} | start_roles(context, roles, settings))
 
 
-async def _describe_install(store: Store, namespace: str, router_url: str) -> None:
-    """Clients find the router the same way as on a cluster."""
-    data = {"namespace": namespace, "routerUrl": router_url, "version": __version__}
-    try:
-        await store.patch(CONFIG_MAP, *names.INSTALL_CONFIG_MAP, {"data": data})
-    except NotFound:
-        await store.create(CONFIG_MAP, CONFIG_MAP.manifest(*names.INSTALL_CONFIG_MAP, data=data))
+def _router_url(options: Options, port: int, request: web.Request) -> str:
+    # On every address, the name by which this caller found the node is the one that works for it.
+    host = re.sub(r":\d*\Z", "", request.host) if options.host in ("", "0.0.0.0", "::") else options.host
+    return options.public_url or f"http://{host_port(host.strip('[]'), port)}"

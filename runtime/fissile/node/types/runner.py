@@ -18,10 +18,11 @@ from fissile.multinode.runner.server import RunnerServer
 from fissile.node import isolation, trust
 from fissile.node.health import health_app
 from fissile.node.options import Options
-from fissile.node.process import live
+from fissile.node.process import run_until_signal
 from fissile.node.setup import common_settings, usable
 from fissile.node.state import atomic_write, keep_private, lock_home
 from fissile.services.context import Process
+from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
 from fissile.workers.local.queries import WorkerQuery, run_query
 
@@ -37,7 +38,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     with lock_home(home):
         keep_private(home.logs, home.root / "code")
         process = Process(roles=frozenset(["runner"]))
-        runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options))
+        runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options), ExecutorSettings.load())
         isolation.check(runner.workers, options)
 
         async def respond(question: bytes) -> bytes:
@@ -70,6 +71,8 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         app = health_app(process, trust.metrics_token(keys))
         async with listening(app, host, options.management.number, option=options.management.option):
             try:
-                await live(process, {"runner": runner.run(), "orders": door.background.run(), "door": serve()})
+                await run_until_signal(
+                    process, {"runner": runner.run(), "orders": door.background.run(), "door": serve()}
+                )
             finally:
                 door.server.close()

@@ -26,10 +26,15 @@ log = logging.getLogger(__name__)
 
 class Pruner:
     def __init__(
-        self, store: ArchiveStore, references: ArchiveReferences, settings: StorageSettings, *, on_cluster: bool
+        self,
+        store: ArchiveStore,
+        references: ArchiveReferences,
+        settings: StorageSettings,
+        *,
+        default_grace_seconds: float,
     ) -> None:
         self._store, self._references, self._settings = store, references, settings
-        self._spared_seconds = settings.spared_seconds(on_cluster=on_cluster)
+        self._spared_seconds = settings.prune_after_seconds or default_grace_seconds
         self._pruned = self._failures = 0
 
     def metrics(self) -> str:

@@ -23,6 +23,8 @@ from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.services.builder.status import write_status
 from fissile.services.context import Context
 from fissile.services.presigned_urls import Links
+from fissile.settings.builder import BuilderSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Builders, Key
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,13 @@ RETRY_SECONDS = 5
 
 # Builders write to the cluster, so they run only while this replica leads.
 BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
+
+
+async def run(context: Context, settings: BuilderSettings, workers: WorkerSettings) -> NoReturn:
+    # What the install sets for functions' containers is not for builders'.
+    pods = structs.replace(workers, runtime_podspec=settings.builder_podspec, builtin_resources={})
+    install = BuilderConfig(settings, pods if context.platform.has_kubelet else None, context.reserved_namespace)
+    await BuilderManager(context, lambda: context.platform.builders(context.tenants, pods), install).run()
 
 
 class BuilderManager:

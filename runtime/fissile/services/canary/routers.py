@@ -8,13 +8,11 @@ import aiohttp
 
 from fissile.base.metrics import pieces
 from fissile.http.sockets import host_port
-from fissile.model import names
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
 from fissile.services.canary.counters import FAMILY, Readings
 from fissile.services.context import Context
 
-ROUTER_LABELS = {names.role_label("router"): "true"}
 ANSWER_SECONDS = 10
 
 Reader = Callable[[], Awaitable[Readings]]
@@ -42,7 +40,7 @@ def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
         return text if FAMILY in text else None
 
     async def read() -> Readings:
-        listing = await context.store.list(POD, context.settings.namespace, ROUTER_LABELS)
+        listing = await context.store.list(POD, context.settings.namespace, context.platform.router_selector)
         pods = {
             _name(pod): pod
             for pod in listing.items

@@ -20,13 +20,12 @@ from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.model.schema.rules import ResourceError
 from fissile.services.canary import routers, steps
 from fissile.services.context import Context
-from fissile.settings.canary import CanarySettings
+from fissile.settings.triggers import CanarySettings
 
 
-async def run(context: Context) -> NoReturn:
-    settings = CanarySettings.load()
+async def run(context: Context, settings: CanarySettings) -> NoReturn:
     async with aiohttp.ClientSession() as session:
-        read = routers.in_process(context) if context.embedded else routers.in_pods(context, session)
+        read = routers.in_pods(context, session) if context.platform.router_selector else routers.in_process(context)
         await context.informer(CANARY).synced()
         context.ready("canary")
         await context.all_ready.wait()  # the router may be in this process

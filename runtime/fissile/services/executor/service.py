@@ -17,10 +17,16 @@ from fissile.services.executor.reconcilers.environments import EnvironmentReconc
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
 from fissile.services.executor.scaling.fleet import Fleet
 from fissile.settings.executor import ExecutorSettings
+from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Key, Workers
 
 # Workers write to the cluster, so they run only while this replica leads.
 WorkersForTerm = Callable[[], AbstractAsyncContextManager[Workers]]
+
+
+async def run(context: Context, settings: ExecutorSettings, pods: WorkerSettings) -> NoReturn:
+    context.capacity = executor = Executor(context, lambda: context.platform.workers(context.tenants, pods), settings)
+    await executor.run()
 
 
 class Executor:
@@ -48,7 +54,7 @@ class Executor:
         context = self._context
         await cache.synced()
         context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
-        if context.embedded:
+        if not context.platform.elects_leaders:
             await self._lead(cache)
         own = host_port(context.address, self._settings.port)
         lease = Lease(context.store, context.settings.namespace, "fissile-executor", f"{context.identity}@{own}")

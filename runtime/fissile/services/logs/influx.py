@@ -72,10 +72,10 @@ class Influx:
 
 
 @asynccontextmanager
-async def connected() -> AsyncIterator[Influx]:
-    """To the database that this process's variables name."""
+async def connected(database: LogDatabase) -> AsyncIterator[Influx]:
+    """With the credentials in this process's variables."""
     async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
-        yield Influx(session, LogDatabase.load(), os.environ.get(USERNAME, ""), os.environ.get(PASSWORD, ""))
+        yield Influx(session, database, os.environ.get(USERNAME, ""), os.environ.get(PASSWORD, ""))
 
 
 def _quoted(text: str) -> str:

@@ -18,7 +18,7 @@ from fissile.services.context import Context
 from fissile.services.logs import influx
 from fissile.services.logs.collector import BATCH_BYTES, Collector
 from fissile.services.logs.spool import Spool
-from fissile.settings.logs import LoggerSettings
+from fissile.settings.logs import LogDatabase, LoggerSettings
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +80,8 @@ class Sender:
         return True
 
 
-async def run(context: Context) -> NoReturn:
-    settings, functions = LoggerSettings.load(), Functions()
+async def run(context: Context, settings: LoggerSettings, where: LogDatabase) -> NoReturn:
+    functions = Functions()
     pods = Informer(context.store, POD, context.tenants, {names.FUNCTION_UID: None}, _only_labels)
     pods.subscribe(functions.observe)
     state = Path(settings.state_folder)
@@ -99,7 +99,7 @@ async def run(context: Context) -> NoReturn:
                 log.error("cannot collect", extra={"error": str(error)})
                 await asyncio.sleep(5)
 
-    async with influx.connected() as database:
+    async with influx.connected(where) as database:
         sender = Sender(spool, database)
         context.metrics.append(lambda: _metrics(collector, spool, sender))
         await run_together({"pods": pods.run(), "collect": collect(), "send": sender.run()})

@@ -18,7 +18,7 @@ from fissile.http.web import listening
 from fissile.protocol import logs
 from fissile.services.context import Context
 from fissile.services.logs import influx, points
-from fissile.settings.logs import WRITER_PASSWORD, LogReaderSettings
+from fissile.settings.logs import WRITER_PASSWORD, LogDatabase, LogReaderSettings
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +50,9 @@ def application(held: Keys, database: influx.Influx) -> web.Application:
     return app
 
 
-async def run(context: Context) -> NoReturn:
-    settings = LogReaderSettings.load()
+async def run(context: Context, settings: LogReaderSettings, where: LogDatabase) -> NoReturn:
     async with (
-        influx.connected() as database,
+        influx.connected(where) as database,
         listening(application(context.keys, database), context.bind, settings.port),
     ):
         if settings.retention_days:

@@ -16,7 +16,7 @@ from fissile.base.tasks import Background, Job, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import RouterClient, function_keys, router_url
+from fissile.dispatch.client import RouterClient, function_keys
 from fissile.kube.errors import NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
@@ -33,7 +33,7 @@ from fissile.services.queues.consumer import Consumer
 from fissile.services.queues.health import DELIVERING, exposition
 from fissile.services.queues.reporting import to_write
 from fissile.services.queues.subscription import Subscription, Unusable, start_of, subscription_of
-from fissile.settings.queues import QueueSettings
+from fissile.settings.triggers import QueueSettings
 from fissile.settings.workers import WorkerSettings
 
 if TYPE_CHECKING:
@@ -56,12 +56,16 @@ class _Memory:
     written_at: float = -math.inf
 
 
+async def run(context: Context, settings: QueueSettings, pods: WorkerSettings) -> NoReturn:
+    await QueueTriggers(context, settings, pods).run()
+
+
 class QueueTriggers:
     def __init__(self, context: Context, settings: QueueSettings, pods: WorkerSettings) -> None:
         self._context, self._settings, self._pods = context, settings, pods
         self._triggers = context.informer(QUEUE_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, passes_at_once=16)
-        self._caller = RouterClient(router_url(context))
+        self._caller = RouterClient(context.platform.router_url)
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
         self._memories: dict[Key, _Memory] = {}
@@ -79,7 +83,7 @@ class QueueTriggers:
 
     async def _lead(self) -> NoReturn:
         jobs: dict[str, Job] = {"consumers": self._tasks.run(), "triggers": self._queue.run()}
-        if self._settings.keda and not self._context.embedded:
+        if self._settings.keda and self._context.platform.has_workloads:
             from fissile.services.queues.keda.reconciler import KedaReconciler
 
             self._scaled = KedaReconciler(self._context, self._queue.add)
@@ -157,7 +161,7 @@ class QueueTriggers:
         subscription = subscription_of(trigger, await self._secret_of(trigger), _shared_kafka(self._settings))
         memory.start = start_of(trigger, subscription, memory.start, int(time.time()))
         subscription = replace(subscription, since=memory.start.time)
-        if trigger.spec.mqtkind == "keda" and not self._context.embedded:
+        if trigger.spec.mqtkind == "keda" and self._context.platform.has_workloads:
             await self._stop(trigger.key)
             return [await self._scale(trigger, subscription)]
         if self._scaled:
@@ -196,7 +200,8 @@ class QueueTriggers:
     async def _run(self, consumer: Consumer) -> None:
         context, subscription = self._context, consumer.subscription
         # The install's own brokers are for everyone, wherever they run.
-        if not context.embedded and subscription.get("bootstrapServers") != ",".join(self._settings.kafka_brokers):
+        is_shared = subscription.get("bootstrapServers") == ",".join(self._settings.kafka_brokers)
+        if context.platform.isolates_namespaces and not is_shared:
             if self._addresses is None:  # few installs need it, and it watches every pod
                 self._addresses = TenantAddresses(context.store, context.tenants)
                 self._tasks.spawn("addresses", self._addresses.run())

@@ -1,9 +1,9 @@
 """The router role: puts the parts together, listens, and drains."""
 
 import asyncio
-import base64
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -15,10 +15,8 @@ from fissile.http.server.certificate import Certificate
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.http.web import cannot_listen
-from fissile.kube.errors import AlreadyExists
-from fissile.model import invoking
-from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
-from fissile.protocol.capacity import Capacity
+from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.router import processes
 from fissile.services.router.accesslog import log_call
@@ -40,7 +38,7 @@ from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.metrics import RouterMetrics
 from fissile.services.router.routing.routes import Routes
-from fissile.settings.router import INTERNAL_PORT, RouterSettings, Tracing
+from fissile.settings.router import RouterSettings, Tracing
 from fissile.workers.base import WorkerDirectory
 
 if TYPE_CHECKING:
@@ -48,15 +46,32 @@ if TYPE_CHECKING:
     from fissile.services.router.tracing import Tracer
 
 
-async def run(context: Context, directory: WorkerDirectory, capacity: Capacity) -> NoReturn:
-    await Router(context, directory, capacity, RouterSettings.load()).run()
+async def run(context: Context, settings: RouterSettings) -> NoReturn:
+    async with context.platform.directory(context.tenants) as directory, context.platform.remote_executor() as remote:
+        await Router(context, directory, _NearestExecutor(context, remote), settings).run()
+
+
+class _NearestExecutor:
+    """Reports demand to the executor in this process if that one leads, and otherwise to the remote one."""
+
+    def __init__(self, context: Context, remote: Capacity | None) -> None:
+        self._context = context
+        self._remote = remote
+
+    async def report(self, demand: Demand) -> EndpointSet:
+        if self._context.capacity:
+            with suppress(CapacityUnavailable):
+                return await self._context.capacity.report(demand)
+        if self._remote is None:
+            raise CapacityUnavailable("the executor is starting")
+        return await self._remote.report(demand)
 
 
 class Router:
     def __init__(
         self, context: Context, directory: WorkerDirectory, capacity: Capacity, settings: RouterSettings
     ) -> None:
-        if context.embedded and settings.processes > 1:
+        if context.platform.worker_links is not None and settings.processes > 1:
             raise UserError(
                 f"A node's router is one process, as it holds the workers' links. Take `processes` out of "
                 f"{settings.variable}; to use more cores, add load balancers and runners."
@@ -112,9 +127,9 @@ class Router:
             self._gate(answers),
             screen,
             use_encoded_path=settings.use_encoded_path,
-            takes_signed=context.embedded is not None,
+            takes_signed=context.platform.internal_port is None,
             takes_unsigned=settings.unsigned_function_urls,
-            is_fn_port=bool(context.embedded and context.embedded.has_peers),
+            is_fn_port=context.platform.is_fn_load_balancer,
         )
 
     async def run(self) -> NoReturn:
@@ -130,8 +145,7 @@ class Router:
         await self._listen()
         context.drains += self._drain, self._siblings.drain
         async with running({"siblings": self._siblings.run([self.port, self.tls_port])}):
-            if context.embedded:
-                await self._publish_key()
+            await context.platform.publish_invoke_key()
             await self._sync()
             await self._siblings.ready()
             context.ready("router")
@@ -165,13 +179,12 @@ class Router:
         self._probes.synced.set()
 
     async def _listen(self) -> None:
-        embedded, settings = self._context.embedded, self._settings
-        host, port = (embedded.host, embedded.port) if embedded else (self._context.bind, settings.port)
-        self.port = await self._serve(self._public, host, port, "--port" if embedded else "port")
+        platform, host, settings = self._context.platform, self._context.bind, self._settings
+        self.port = await self._serve(self._public, host, *platform.public_port(settings.port))
         if settings.tls:
             await self._serve_tls(host, settings.tls.port)
-        if settings.internal_port is not None or not embedded:
-            port = INTERNAL_PORT if settings.internal_port is None else settings.internal_port
+        port = platform.internal_port if settings.internal_port is None else settings.internal_port
+        if port is not None:
             self.internal_port = await self._serve(self._internal, host, port, "internalPort")
 
     async def _serve_tls(self, host: str | None, port: int) -> None:
@@ -204,7 +217,7 @@ class Router:
 
     async def _drain(self) -> None:
         """The process is already unready. That takes a while to reach whatever sends traffic here."""
-        if not self._context.embedded:
+        if self._context.platform.has_services:
             for server in self._servers:
                 server.shed()
             await asyncio.sleep(self._settings.drain_delay_seconds)
@@ -213,19 +226,9 @@ class Router:
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 
-    async def _publish_key(self) -> None:
-        """On a cluster the install does this. Whoever holds the node's token can then sign `fn test`."""
-        context = self._context
-        key = context.keys.of("invoke").install.current
-        where, data = (context.settings.namespace, invoking.INSTALL_KEY_SECRET), {"key": base64.b64encode(key).decode()}
-        try:
-            await context.store.create(SECRET, SECRET.manifest(*where, data=data))
-        except AlreadyExists:
-            await context.store.patch(SECRET, *where, {"data": data})
-
     def _find_proxy_pods(self, screen: HeaderPolicy) -> ProxyPods | None:
         settings, services = self._settings, self._settings.proxy_services
-        if not self._context.embedded:
+        if self._context.platform.has_services:
             store, of_classes = self._context.store, settings.trust_ingress_controllers
             return ProxyPods(store, services, screen.trust_pods, of_classes=of_classes)
         if services:

@@ -11,7 +11,7 @@ from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import RouterClient, router_url
+from fissile.dispatch.client import RouterClient
 from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, with_skips
 from fissile.model.conditions import condition
 from fissile.model.kinds import TIME_TRIGGER
@@ -19,16 +19,16 @@ from fissile.model.resources.delivery import delivery_error, max_retries
 from fissile.model.resources.timetrigger import Tick, TimeTrigger, timer_error
 from fissile.services.context import Context
 from fissile.services.timer import ticks
-from fissile.settings.timer import TimerSettings
+from fissile.settings.triggers import TimerSettings
 
 # The loop's clock stands still while a machine sleeps, and the wall clock may be set.
 _LONGEST_SLEEP_SECONDS = 30
 _CONDITIONS = ("Scheduled", "Ready")
 
 
-async def run(context: Context) -> NoReturn:
-    settings, triggers = TimerSettings.load(), context.informer(TIME_TRIGGER)
-    async with RouterClient(router_url(context)) as caller:
+async def run(context: Context, settings: TimerSettings) -> NoReturn:
+    triggers = context.informer(TIME_TRIGGER)
+    async with RouterClient(context.platform.router_url) as caller:
         courier = Dispatcher("timer", caller, context.keys)
         triggers.subscribe(courier.forget_deleted)
         context.metrics.append(courier.metrics)

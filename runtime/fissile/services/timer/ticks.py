@@ -16,7 +16,7 @@ from fissile.model.conditions import condition
 from fissile.model.cron import Schedule, parse_cron
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.model.schema.fields import Condition
-from fissile.settings.timer import TimerSettings
+from fissile.settings.triggers import TimerSettings
 
 LONGEST_PAUSE_SECONDS = 300
 LONGEST_COUNTED_SECONDS = 366 * 86400  # of one outage, as counting takes time, and a clock may have been set

@@ -14,7 +14,7 @@ from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import RouterClient, router_url
+from fissile.dispatch.client import RouterClient
 from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, Skip, with_skips
 from fissile.kube.errors import ApiError, Conflict
 from fissile.model import kinds
@@ -42,7 +42,7 @@ _NO_CLUSTER = ResourceError("NeedsKubernetes", "The embedded node has no Kuberne
 
 async def run(context: Context) -> NoReturn:
     triggers = context.informer(WATCH_TRIGGER)
-    async with RouterClient(router_url(context)) as caller:
+    async with RouterClient(context.platform.router_url) as caller:
         courier = Dispatcher("kubewatcher", caller, context.keys)
         triggers.subscribe(courier.forget_deleted)
         context.metrics.append(courier.metrics)
@@ -133,7 +133,7 @@ class Watches:
             return ResourceError(
                 "WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations)
             )
-        return _NO_CLUSTER if self._context.embedded else target_error(trigger.spec.function_ref)
+        return target_error(trigger.spec.function_ref) if self._context.platform.has_workloads else _NO_CLUSTER
 
     async def _deliver(self, trigger: KubernetesWatchTrigger, kind: Kind[Any], event: Event) -> DeliveryResult:
         headers = {

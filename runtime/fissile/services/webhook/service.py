@@ -13,11 +13,16 @@ from fissile.http.server.certificate import Certificate
 from fissile.http.web import listening
 from fissile.model.kinds import CUSTOM_KINDS
 from fissile.model.schema.fields import Json
+from fissile.services.context import Context
 from fissile.services.webhook import own_fields, rebase, review
 from fissile.settings.webhook import MUTATE_PACKAGE_PATH, OWN_FIELDS_PATH, REBASE_PATH, WebhookSettings, validate_path
 
 # A review holds an object twice, and the API server takes up to 3 MiB of each.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024
+
+
+async def run(context: Context, settings: WebhookSettings) -> NoReturn:
+    await serve(settings, context.bind, lambda _port: context.ready("webhook"))
 
 
 async def serve(settings: WebhookSettings, host: str | None, on_listening: Callable[[int], None]) -> NoReturn:

@@ -15,6 +15,6 @@ commands = Commands()
 )
 def serve(call: Invocation) -> None:
     exit_on_sigterm()
-    from fissile.node.serve import serve as serve_roles
+    from fissile.node.cluster import serve as serve_roles
 
     serve_roles(call["role"], call["kube-context"])

@@ -1,6 +1,5 @@
 """Where `/v2` is served: on the embedded node's management port, or on a cluster behind tokens of its own."""
 
-import re
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -9,7 +8,6 @@ from aiohttp import web
 
 from fissile.auth import api_tokens, bearer
 from fissile.base.tasks import forever
-from fissile.http.sockets import host_port
 from fissile.http.web import listening
 from fissile.kube.errors import NotFound
 from fissile.model import names
@@ -17,17 +15,18 @@ from fissile.model.fn.objects import FnApiError
 from fissile.model.kinds import CONFIG_MAP
 from fissile.model.names import PUBLIC_SERVICE
 from fissile.services.api.fn import api
-from fissile.services.context import Context, Embedded
+from fissile.services.context import Context
+from fissile.services.platform import ManagementApi
 from fissile.settings.fn import PORT, SERVICE, TOKEN_SECRET, FnSettings
 
 EMBEDDED_NAMESPACE = "default"
-_EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
-def mount(context: Context, app: web.Application) -> None:
-    """The node has checked its own token by then."""
-    assert context.embedded
-    api.FnApi(context, lambda _: EMBEDDED_NAMESPACE, partial(_embedded_base, context.embedded)).add_routes(app)
+async def mount(context: Context, management: ManagementApi, _settings: FnSettings) -> None:
+    async def router_url(request: web.Request) -> str:
+        return management.router_url(request)
+
+    api.FnApi(context, lambda _: EMBEDDED_NAMESPACE, router_url).add_routes(management.app)
 
 
 def cluster_app(context: Context, settings: FnSettings) -> web.Application:
@@ -37,20 +36,14 @@ def cluster_app(context: Context, settings: FnSettings) -> web.Application:
     return app
 
 
-async def run(context: Context) -> NoReturn:
-    if context.embedded:
+async def run(context: Context, settings: FnSettings) -> NoReturn:
+    if context.platform.has_management_api:
         context.ready(SERVICE)
         await forever()
     await context.tenants.synced()
-    async with listening(cluster_app(context, FnSettings.load()), context.bind, PORT):
+    async with listening(cluster_app(context, settings), context.bind, PORT):
         context.ready(SERVICE)
         await forever()
-
-
-async def _embedded_base(node: Embedded, request: web.Request) -> str:
-    # On every address, the name by which this caller found the node is the one that works for it.
-    host = re.sub(r":\d*\Z", "", request.host) if node.host in _EVERY_ADDRESS else node.host
-    return node.public_url or f"http://{host_port(host.strip('[]'), node.port)}"
 
 
 async def _cluster_base(context: Context, settings: FnSettings, _: web.Request) -> str:

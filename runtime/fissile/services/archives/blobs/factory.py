@@ -10,8 +10,8 @@ from fissile.services.archives.blobs.folder import FolderBlobs
 from fissile.settings.storage import ArchivePlace
 
 
-def blobs_at(place: ArchivePlace, default_folder: Path | None = None) -> Blobs:
-    folder = Path(place.folder or default_folder or tempfile.gettempdir())
+def blobs_at(place: ArchivePlace) -> Blobs:
+    folder = Path(place.folder or tempfile.gettempdir())
     if not place.bucket:
         return FolderBlobs(folder)
     try:

@@ -72,7 +72,7 @@ class Revisions:
 
     async def plan(self, function: Function, name: str, spec: RevisionSpec) -> RevisionPlan:
         """Reads the revision's Environment and inputs. Raises Blocked."""
-        namespace, embedded = function.metadata.namespace, self._context.embedded is not None
+        namespace, has_kubelet = function.metadata.namespace, self._context.platform.has_kubelet
         if blocked := eligibility.reserved(namespace, self._context.reserved_namespace):
             raise blocked
         try:
@@ -88,8 +88,8 @@ class Revisions:
         sources = await self._cache.sources.read(namespace, references(spec.function))
         pods_own = await self._cache.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
         # Without Kubernetes there are no volumes and no sidecars.
-        inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=embedded), pods_own)
-        return RevisionPlan(name, spec, function.metadata, environment, inputs, embedded, self._links)
+        inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=not has_kubelet), pods_own)
+        return RevisionPlan(name, spec, function.metadata, environment, inputs, not has_kubelet, self._links)
 
     async def make_newest(self, function: Function, name: str) -> bool:
         """Puts it last in the order that rollbacks follow. Returns whether that took a write."""

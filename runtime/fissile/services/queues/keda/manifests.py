@@ -17,7 +17,7 @@ from fissile.model.schema.fields import Json
 from fissile.services.queues.keda.scalers import KedaScaler, daily_wake, scaler_for, triggers_metadata
 from fissile.services.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
 from fissile.services.queues.subscription import Unusable
-from fissile.settings.queues import QueueSettings
+from fissile.settings.triggers import QueueSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.pods.podspec import RESTRICTED
 

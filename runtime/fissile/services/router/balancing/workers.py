@@ -16,7 +16,7 @@ class WorkerIndex:
 
     def __init__(self, context: Context) -> None:
         self._keys = context.keys.of("agent")
-        self._agents = context.embedded.agents if context.embedded else {}
+        self._agents = {} if context.platform.worker_links is None else context.platform.worker_links
         self._ready: dict[Key, dict[str, Worker]] = {}
         self._followers: dict[Key, Follower] = {}
 

@@ -40,7 +40,6 @@ class Hosts:
 
     def _apply(self) -> None:
         context, tenants = self._context, self._context.tenants
-        # A node has one owner, whose token is good for every namespace.
-        needs_grants = not context.embedded and tenants.are_several() and not tenants.is_one_team()
+        needs_grants = context.platform.isolates_namespaces and tenants.are_several() and not tenants.is_one_team()
         shared = shared_hosts(context.settings.namespace, self._router_url, self._shared)
         self._routes.set_policy(HostPolicy(shared, tenants.all_grants(), needs_grants))

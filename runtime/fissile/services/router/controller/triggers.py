@@ -64,7 +64,7 @@ class TriggerController:
         self._functions = context.informer(FUNCTION)
         self._queue: WorkQueue[Key] = WorkQueue("routes", self._reconcile)
         self._ingresses = None
-        if not context.embedded:
+        if context.platform.has_ingresses:
             self._ingresses = Ingresses(
                 context.store, context.settings.namespace, context.tenants, ingress_class, self._queue.add
             )

@@ -1,0 +1,102 @@
+"""The Platform without Kubernetes, as the nodes of `fissile start` have it."""
+
+import base64
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from fissile.auth.keys import Keyring, hkdf
+from fissile.base.tasks import running
+from fissile.control.tenants import Tenants
+from fissile.http.proxy.calls import WorkerLink
+from fissile.http.sockets import host_port
+from fissile.kube.errors import AlreadyExists
+from fissile.model.invoking import INSTALL_KEY_SECRET
+from fissile.model.kinds import SECRET, Kind
+from fissile.model.schema.fields import Json
+from fissile.services.platform import Platform
+from fissile.settings.home import Home
+from fissile.settings.storage import ArchivePlace
+from fissile.settings.workers import WorkerSettings
+from fissile.store.base import Store
+from fissile.workers.base import Builders, WorkerDirectory, Workers
+
+if TYPE_CHECKING:
+    from fissile.workers.local import LocalWorkers
+
+
+class StandalonePlatform(Platform):
+    """One owner, one process, and a store that holds only our own kinds, Secrets and ConfigMaps.
+
+    With `local` workers it is the embedded node, or an api node. Without, it is a load balancer: its `directory` lists
+    the workers of runners, and it shares its store with other load balancers.
+    """
+
+    isolates_namespaces = has_ingresses = has_services = has_workloads = has_kubelet = False
+    reserved_namespace = router_selector = internal_port = None
+    archive_grace_seconds: float = 3600
+
+    def __init__(
+        self,
+        home: Home,
+        namespace: str,
+        store: Store,
+        keys: Keyring,
+        archive_place: ArchivePlace,
+        *,
+        address: tuple[str, int],
+        directory: WorkerDirectory,
+        links: Mapping[str, WorkerLink],
+        local: "LocalWorkers | None",
+    ) -> None:
+        """`address` is where this machine reaches the router."""
+        self._home, self._namespace, self._store, self._keys = home, namespace, store, keys
+        self._port, self._directory, self._local = address[1], directory, local
+        self.router_url = f"http://{host_port(*address)}"
+        self.worker_links = links
+        self.archive_place = msgspec.structs.replace(archive_place, folder=archive_place.folder or str(home.archives))
+        self.has_management_api = local is not None
+        self.elects_leaders = self.is_fn_load_balancer = local is None
+
+    def public_port(self, configured: int) -> tuple[int, str]:
+        return self._port, "--port"
+
+    def archives_url(self) -> str:
+        return str(msgspec.json.decode(self._home.address.read_bytes())["api"])
+
+    async def install_id(self) -> str:
+        # A folder is this node's alone, whatever its secret. A bucket may be shared.
+        return hkdf(self._keys.current, "install")[:8].hex() if self.archive_place.bucket else "node"
+
+    async def publish_invoke_key(self) -> None:
+        key = base64.b64encode(self._keys.of("invoke").install.current).decode()
+        await put_data(self._store, SECRET, self._namespace, INSTALL_KEY_SECRET, {"key": key})
+
+    def directory(self, tenants: Tenants) -> AbstractAsyncContextManager[WorkerDirectory]:
+        return nullcontext(self._directory)
+
+    def remote_executor(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+    def workers(self, tenants: Tenants, settings: WorkerSettings) -> AbstractAsyncContextManager[Workers]:
+        assert self._local, "a load balancer runs no executor"
+        return nullcontext(self._local)
+
+    @asynccontextmanager
+    async def builders(self, tenants: Tenants, settings: WorkerSettings) -> AsyncIterator[Builders]:
+        from fissile.workers.local.builders import LocalBuilders
+
+        assert self._local, "a load balancer runs no builder"
+        builders = LocalBuilders(self._home.root, self._store, mounts=self._local.mounts)
+        async with running({"builders": builders.run()}):
+            yield builders
+
+
+async def put_data(store: Store, kind: Kind[Any], namespace: str, name: str, data: Json) -> None:
+    """Creates a Secret or a ConfigMap, or updates the one that is there."""
+    try:
+        await store.create(kind, kind.manifest(namespace, name, data=data))
+    except AlreadyExists:
+        await store.patch(kind, namespace, name, {"data": data})
