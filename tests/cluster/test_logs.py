@@ -4,6 +4,7 @@ import pytest
 
 from fissile.model import kinds
 from tests.harness import engine
+from tests.support.metrics import sample_sum
 from tests.support.waiting import wait_for
 
 CODE = """
@@ -29,7 +30,7 @@ def test_a_tenant_reads_a_line_whose_pod_ended_while_influxdb_was_down(prod, tmp
         # From within, as a policy closes the port to all but the scrapers.
         place = "--namespace=fission-logs", collector["metadata"]["name"]
         metrics = prod.cluster.kubectl("exec", *place, "--", "python", "-c", SCRAPE)
-        return "fissile_logger_buffered_bytes{} 0\n" not in metrics
+        return sample_sum(metrics, "fissile_logger_buffered_bytes") != 0
 
     prod.deploy("talk", CODE, team)
     api.patch(f"{SERVER}/scale", {"spec": {"replicas": 0}})

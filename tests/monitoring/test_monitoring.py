@@ -4,12 +4,13 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager
-from unittest.mock import Mock
+from unittest.mock import MagicMock
 
 import httpx
 import pytest
 import yaml
 
+from fissile.base.metrics import parse
 from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.services.logs import logger
 from fissile_pulumi.monitoring import alerts, dashboard
@@ -18,6 +19,7 @@ from tests.harness.shell import ROOT, run
 from tests.pulumi.declared import of_config
 from tests.support.brokers import Redis, free_ports
 from tests.support.waiting import wait_for
+from tools.reference import metrics as reference
 
 RULES = alerts.rule_file(5)
 ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"]}
@@ -89,12 +91,25 @@ def metrics_in(query):
 
 def test_every_metric_that_a_query_names_is_served(node):
     with node.api.open("GET", "/metrics") as reply:
-        page = reply.read().decode() + logger._metrics(Mock(), Mock(), Mock())
+        page = reply.read().decode() + logger._metrics(MagicMock(), MagicMock(), MagicMock())
     families = re.findall(r"^# TYPE (\w+) (\w+)", page, re.M)
     served = {"up", *(f"{name}_bucket" if type_ == "histogram" else name for name, type_ in families)}
     queries = [*(rule["expr"] for rule in ALERTS.values()), *(panel.query for panel in dashboard.PANELS)]
     assert all(map(metrics_in, queries))
     assert set().union(*map(metrics_in, queries)) - served == set()
+
+
+def test_the_reference_lists_every_metric_that_a_node_serves(node):
+    node.call("/no-such-route")
+    with node.api.open("GET", "/metrics") as reply:
+        page = reply.read().decode()
+    listed = {metric.name: metric for metrics in reference.declared().values() for metric in metrics}
+    served = re.findall(r"^# HELP (\w+) (.*)\n# TYPE \1 (\w+)$", page, re.M)
+    assert len(served) == page.count("# TYPE") > 20
+    assert {(name, type_, help_) for name, help_, type_ in served} <= {metric[:3] for metric in listed.values()}
+    for name, labels, _ in parse(page, ""):
+        metric = listed.get(name) or listed[re.sub("_(bucket|sum|count)$", "", name)]
+        assert labels.keys() - {"le"} == set(metric.labels), name
 
 
 def test_the_page_lists_each_alert_and_each_has_its_situations():

@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from fissile.base.metrics import family, pieces
+from fissile.base.metrics import Metric, render, stream
 from fissile.services.router.metrics import RouterMetrics
 
 
@@ -30,8 +30,8 @@ def test_a_scrape_stays_whole_while_calls_and_routes_come_and_go():
 def test_one_family_can_be_read_without_making_those_after_it():
     meters = RouterMetrics()
     meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[500].observe(0.1)
-    sources = [lambda: family("before", "gauge", "", [("", "", 1)]), meters.render, lambda: 1 / 0]
-    found = values(pieces(sources, only="fission_function_errors_total"))
+    sources = [lambda: render({Metric("before", "gauge", ""): 1}), meters.render, lambda: 1 / 0]
+    found = values(stream(sources, only="fission_function_errors_total"))
     assert [(name, labels["code"], value) for name, labels, value in found] == [
         ("fission_function_errors_total", "500", 1)
     ]

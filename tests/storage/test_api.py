@@ -32,6 +32,7 @@ from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 from tests.storage.fission import FissionCli, form, send
 from tests.storage.shelving import sha256
+from tests.support.metrics import sample_sum
 from tests.support.waiting import wait_for
 
 SECRET = b"the master secret"
@@ -255,8 +256,9 @@ def test_a_download_is_counted_whenever_its_client_leaves(url, folder_blobs, mon
             return block
 
     def is_counted():
-        lines = httpx.get(f"{url}/metrics").text.replace("fissile_storage_", "").splitlines()
-        return {f'requests_total{{method="GET",code="{code}"}} 1', f"broken_downloads_total{{}} {broken}"} <= {*lines}
+        page = httpx.get(f"{url}/metrics").text
+        requests = sample_sum(page, "fissile_storage_requests_total", method="GET", code=str(code))
+        return (requests, sample_sum(page, "fissile_storage_broken_downloads_total")) == (1, broken)
 
     monkeypatch.setattr(folder_blobs, "open", lambda key: (size, Stalling(b"five\n")))
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from fissile.base.errors import UserError
+from fissile.base.metrics import format_labels, parse
 from fissile.client.api import Api
 from fissile.client.packaging import archives
 from fissile.client.storage import Storage
@@ -55,17 +56,18 @@ def test_the_metrics_count_requests_and_bytes(start_node):
 
     def counts():
         with node.api.open("GET", "/metrics") as reply:
-            lines = reply.read().decode().splitlines()
-        ours = (line.removeprefix("fissile_storage_").split() for line in lines if line.startswith("fissile_storage_"))
-        return Counter({name: int(value) for name, value in ours})
+            samples = parse(reply.read().decode(), "fissile_storage_")
+        return Counter(
+            {f"{name.removeprefix('fissile_storage_')}{{{format_labels(**labels)}}}": n for name, labels, n in samples}
+        )
 
     before = counts()
-    assert {"failed_prunes_total{}", 'requests_total{method="PUT",code="507"}'} <= before.keys()
+    assert {"failed_prunes_total{}", 'requests_total{code="507",method="PUT"}'} <= before.keys()
     content = os.urandom(1000)
     assert fission.send("GET", params={"id": fission.upload(content)}).content == content
     wanted = {
-        'requests_total{method="POST",code="200"}': 1,
-        'requests_total{method="GET",code="200"}': 1,
+        'requests_total{code="200",method="POST"}': 1,
+        'requests_total{code="200",method="GET"}': 1,
         "received_bytes_total{}": 1000,
         "sent_bytes_total{}": 1000,
     }

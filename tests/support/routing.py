@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 
 import aiohttp
 from aiohttp import web
-from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from fissile.agent.sidecar import Sidecar
 from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring
-from fissile.base.metrics import pieces
+from fissile.base.metrics import stream
 from fissile.base.tasks import run_together
 from fissile.http.web import listening
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
@@ -35,6 +34,7 @@ from fissile.store.sqlite import SqliteStore
 from fissile.workers.base import Worker
 from fissile.workers.feed import WorkerFeed
 from tests.support.agents import running_agent
+from tests.support.metrics import sample_sum
 from tests.support.proxy import make_order
 from tests.support.waiting import eventually
 
@@ -116,11 +116,7 @@ class RunningRouter:
         return reader, writer
 
     def metric(self, name, **labels):
-        """The sum of the series with those labels, or None if there is none."""
-        families = text_string_to_metric_families("".join(pieces(self.context.metrics)))
-        samples = (sample for family in families for sample in family.samples)
-        values = [one.value for one in samples if one.name == name and labels.items() <= one.labels.items()]
-        return sum(values) if values else None
+        return sample_sum("".join(stream(self.context.metrics)), name, **labels)
 
     async def holds(self, count):
         await eventually(lambda: (self.metric("http_requests_in_flight") or 0) == count, f"{count} calls in the router")

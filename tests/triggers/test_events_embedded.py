@@ -12,6 +12,7 @@ from fissile.model.kinds import CANARY, FUNCTION, HTTP_TRIGGER, TIME_TRIGGER, WA
 from fissile.model.resources.canary import FAILURES_ANNOTATION, OWNS_WEIGHTS_ANNOTATION
 from fissile.store.sqlite import SqliteStore
 from tests.support import events
+from tests.support.metrics import sample_sum
 from tests.support.node import Node
 from tests.support.site import Site
 
@@ -55,7 +56,8 @@ def test_a_timer_calls_as_its_spec_says_while_anothers_function_hangs(node, site
     call = site.call(function)["calls"][0]
     assert (call["method"], call["path"], call["headers"]["X-Fission-Timer-Name"]) == ("PUT", "/a b?c=d", "quick")
     site.reports("quick", "Delivered", "True", kind=TIME_TRIGGER)
-    assert 'fissile_timer_calls_total{trigger_namespace="default",trigger_name="quick",outcome="deliv' in metrics(node)
+    quick = {"trigger_namespace": "default", "trigger_name": "quick"}
+    assert sample_sum(metrics(node), "fissile_timer_calls_total", **quick, outcome="delivered")
 
 
 def test_a_bad_schedule_is_reported_until_it_is_mended_and_so_is_a_missing_function(site):

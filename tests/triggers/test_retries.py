@@ -12,6 +12,7 @@ from fissile.dispatch.client import RouterClient
 from fissile.dispatch.dispatcher import Dispatcher
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.store.sqlite import SqliteStore
+from tests.support.metrics import sample_sum
 from tests.support.waiting import eventually, wait_for
 from tests.triggers.watching import World
 
@@ -123,9 +124,8 @@ def test_the_ticks_of_an_outage_are_counted_in_the_status_the_list_the_log_and_t
     assert (skipped.get("total"), skipped.get("lastReason")) == (4, "Outage")
     rows = {row[0]: row for row in map(str.split, node.cli("tt", "list").stdout.splitlines())}
     assert (rows["NAME"][-2], rows["outage-200"][-2]) == ("SKIPPED", "4")
-    assert 'timer_skipped_total{trigger_namespace="default",trigger_name="outage-200",reason="outage"} 4' in metrics(
-        node
-    )
+    labels = {"trigger_namespace": "default", "trigger_name": "outage-200", "reason": "outage"}
+    assert sample_sum(metrics(node), "fissile_timer_skipped_total", **labels) == 4
     assert any("timer skipped" in line and "default/outage-200" in line for line in node.output().splitlines())
 
 
@@ -170,6 +170,9 @@ async def test_a_watch_sends_an_event_once_and_counts_those_that_fail(node, job,
             await eventually(has_ended, "the events", PATIENCE)
         assert await seen() == names
     for reason, count in (("refused", 2), ("failed", 1)):
-        assert f'trigger_name="watch",reason="{reason}"}} {count}' in courier.metrics()
+        assert (
+            sample_sum(courier.metrics(), "fissile_kubewatcher_skipped_total", trigger_name="watch", reason=reason)
+            == count
+        )
     logged = [record.detail for record in caplog.records if record.message == "kubewatcher skipped"]
     assert logged[-1] == "ADDED of event-503 was given up. The call was answered with 503."

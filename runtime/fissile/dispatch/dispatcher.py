@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from fissile.auth.keys import Keys
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
 from fissile.control.informer import Key
 from fissile.dispatch.client import RouterClient, envelope, error_source, is_undelivered
 from fissile.http.client import IncompleteReply, NoReply, NotSent, Reply
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20  # how long a stopping service waits for its open calls
 FORGIVEN_BREAKS = 3  # a router that stops breaks connections; so may a function that always dies mid-answer
+TRIGGER_LABELS = ("trigger_namespace", "trigger_name")
 _QUOTED_BYTES = 300
 
 
@@ -59,6 +60,14 @@ def outcome_of(answer: Reply) -> DeliveryResult:
     if is_undelivered(answer):
         return DeliveryResult("undelivered", message)
     return DeliveryResult("failed" if answer.status >= 500 else "refused", message)
+
+
+def dispatch_metrics(role: str) -> tuple[Metric, Metric]:
+    calls, skipped = "Attempts to call a trigger's function.", "Ticks or events that were given up."
+    return (
+        Metric(f"fissile_{role}_calls_total", "counter", calls, (*TRIGGER_LABELS, "outcome")),
+        Metric(f"fissile_{role}_skipped_total", "counter", skipped, (*TRIGGER_LABELS, "reason")),
+    )
 
 
 class Dispatcher:
@@ -107,13 +116,9 @@ class Dispatcher:
             self._skips.pop(old.key, None)
 
     def metrics(self) -> str:
-        def counter(name: str, help_: str, label: str, by_trigger: Mapping[Key, Counter[str]]) -> str:
-            samples = (
-                ("", labels({"trigger_namespace": key[0], "trigger_name": key[1], label: value}), count)
-                for key, counts in by_trigger.items()
-                for value, count in counts.items()
-            )
-            return family(f"fissile_{self._role}_{name}_total", "counter", help_, samples)
-
-        calls = counter("calls", "Attempts to call a trigger's function.", "outcome", self._counts)
-        return calls + counter("skipped", "Ticks or events that were given up.", "reason", self._skips)
+        return render(
+            {
+                metric: {(*key, value): count for key, counts in by_trigger.items() for value, count in counts.items()}
+                for metric, by_trigger in zip(dispatch_metrics(self._role), (self._counts, self._skips), strict=True)
+            }
+        )

@@ -11,10 +11,14 @@ from aiohttp.typedefs import Handler
 
 from fissile import __version__
 from fissile.auth import bearer
-from fissile.base.metrics import family, pieces
+from fissile.base.metrics import Metric, render, stream
 from fissile.services.context import Process
 
 METRICS_TOKEN = "metrics-token"  # a file in the api node's home
+
+TASKS = Metric("fissile_tasks", "gauge", "Tasks on the event loop.")
+MEMORY = Metric("process_resident_memory_bytes", "gauge", "Resident memory.")
+OPEN_FDS = Metric("process_open_fds", "gauge", "Open descriptors.")
 
 
 async def ping(_: web.Request) -> web.Response:
@@ -62,7 +66,7 @@ def add_health_routes(app: web.Application, context: Process) -> None:
         except TimeoutError:
             return web.Response(status=503, text="one of the router's processes did not report its counts\n")
         response = web.StreamResponse(headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
-        lines = pieces([*context.metrics, _own_size], only=request.query.get("family", ""))
+        lines = stream([*context.metrics, _own_size], only=request.query.get("family", ""))
         with suppress(ConnectionError):
             await response.prepare(request)
             while request.method == "GET" and (some := list(islice(lines, LINES_PER_TURN))):
@@ -75,9 +79,9 @@ def add_health_routes(app: web.Application, context: Process) -> None:
 
 def _own_size() -> str:
     """What a leak would show in. Without /proc, only the tasks are known."""
-    gauges = [("fissile_tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))]
+    gauges = {TASKS: len(asyncio.all_tasks())}
     with suppress(OSError):
         pages = int(Path("/proc/self/statm").read_text().split()[1])
-        gauges.append(("process_resident_memory_bytes", "Resident memory.", pages * mmap.PAGESIZE))
-        gauges.append(("process_open_fds", "Open descriptors.", sum(1 for _ in Path("/proc/self/fd").iterdir())))
-    return "".join(family(name, "gauge", help_, [("", "", value)]) for name, help_, value in gauges)
+        gauges[MEMORY] = pages * mmap.PAGESIZE
+        gauges[OPEN_FDS] = sum(1 for _ in Path("/proc/self/fd").iterdir())
+    return render(gauges)

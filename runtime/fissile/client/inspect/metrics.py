@@ -1,12 +1,12 @@
 """Each function's counters, added up from the routers' and executors' own metrics. It needs no Prometheus."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fissile.base.errors import UserError
+from fissile.base.metrics import parse
 from fissile.client import pods, services
 from fissile.client.api import Api
 from fissile.client.router import find_install
@@ -14,9 +14,6 @@ from fissile.http.blocking import Unreachable
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD
 from fissile.model.names import role_label
-
-_SAMPLE = re.compile(r"(fission_function_\w+)\{(.*)\} (\S+)")
-_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
 
 class MetricsUnavailable(UserError):
@@ -55,14 +52,14 @@ def read(api: Api) -> dict[tuple[str, str], CallCounts]:
 def add_up(pages: Iterable[str]) -> dict[tuple[str, str], CallCounts]:
     """By namespace and name."""
     found: dict[tuple[str, str], CallCounts] = defaultdict(CallCounts)
-    for sample in filter(None, (_SAMPLE.fullmatch(line) for page in pages for line in page.splitlines())):
-        labels, count = dict(_LABEL.findall(sample[2])), int(float(sample[3]))
+    for name, labels, value in (sample for page in pages for sample in parse(page, "fission_function_")):
+        count = int(value)
         counted = found[labels.get("function_namespace", ""), labels.get("function_name", "")]
-        if sample[1] == "fission_function_calls_total":
+        if name == "fission_function_calls_total":
             counted.statuses[int(labels["code"])] += count
-        elif sample[1] == "fission_function_overhead_seconds_bucket":
+        elif name == "fission_function_overhead_seconds_bucket":
             counted.within[float(labels["le"])] += count
-        elif sample[1] == "fission_function_cold_starts_total":
+        elif name == "fission_function_cold_starts_total":
             counted.cold_starts += count
     return dict(found)
 

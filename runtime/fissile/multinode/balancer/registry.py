@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.http.proxy.calls import WorkerLink
 from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
@@ -20,6 +20,8 @@ RESOLVE_SECONDS = 2.0
 MAX_ADDRESSES = 256  # of one name
 
 Name = tuple[str, int]
+
+RUNNER_UP = Metric("fissile_runner_up", "gauge", "Whether this load balancer sends calls to it.", ("runner",))
 
 
 class RunnerRegistry(WorkerFeed):
@@ -50,8 +52,7 @@ class RunnerRegistry(WorkerFeed):
         return list(filter(None, await asyncio.gather(*(client.ask(query) for client, _ in self.runners.values()))))
 
     def metrics(self) -> str:
-        samples = [("", labels({"runner": each.address}), int(each.status is not None)) for each in self._clients]
-        return family("fissile_runner_up", "gauge", "Whether this load balancer sends calls to it.", set(samples))
+        return render({RUNNER_UP: {(each.address,): each.status is not None for each in self._clients}})
 
     async def _follow(self, name: str, port: int) -> NoReturn:
         """A name that cannot be looked up keeps its addresses, whose runners are health-checked as ever."""

@@ -19,7 +19,7 @@ from msgspec import structs
 
 from fissile.auth.keys import Keyring
 from fissile.base.aio import Signal
-from fissile.base.metrics import family
+from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.model.archives import ArchiveId
 from fissile.model.schema.fields import Metadata
@@ -54,6 +54,10 @@ LEADER_SECONDS = 5  # how long after its last watch the leading balancer counts 
 STARVED_SECONDS = 1
 EVICTION_HINT_SECONDS = 0.5  # how long a balancer's word about other runners is trusted
 SWEEP_SECONDS = 0.25
+
+CAPACITY = Metric("fissile_runner_memory_capacity_bytes", "gauge", "Memory that workers may reserve.")
+RESERVED = Metric("fissile_runner_memory_reserved_bytes", "gauge", "Memory that workers have reserved.")
+EVICTIONS = Metric("fissile_runner_evictions_total", "counter", "Warm workers that were stopped to make room.")
 
 
 @dataclass
@@ -152,13 +156,8 @@ class Runner:
 
     def metrics(self) -> str:
         workers = self.workers
-        own = (
-            ("memory_capacity_bytes", "gauge", "Memory that workers may reserve.", workers.capacity),
-            ("memory_reserved_bytes", "gauge", "Memory that workers have reserved.", workers.reserved),
-            ("evictions_total", "counter", "Warm workers that were stopped to make room.", workers.evictions),
-        )
-        families = (family(f"fissile_runner_{name}", type_, help_, [("", "", n)]) for name, type_, help_, n in own)
-        return "".join(families) + self._fleet.metrics.text() + self._fleet.preloads.metrics()
+        own = render({CAPACITY: workers.capacity, RESERVED: workers.reserved, EVICTIONS: workers.evictions})
+        return own + self._fleet.metrics.text() + self._fleet.preloads.metrics()
 
     def awaited(self, group: Group) -> int:
         if not group.autoscaling:

@@ -1,8 +1,14 @@
-"""What the archives' API counts."""
+"""The metrics of the archive API."""
 
 from collections import Counter
 
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
+
+REQUESTS = Metric("fissile_storage_requests_total", "counter", "Requests, by their answer.", ("method", "code"))
+OPEN_REQUESTS = Metric("fissile_storage_open_requests", "gauge", "Requests in progress.")
+RECEIVED = Metric("fissile_storage_received_bytes_total", "counter", "Of archives that were stored.")
+SENT = Metric("fissile_storage_sent_bytes_total", "counter", "Of archives that were downloaded.")
+BROKEN_DOWNLOADS = Metric("fissile_storage_broken_downloads_total", "counter", "Downloads that ended early.")
 
 
 class ArchiveMetrics:
@@ -12,13 +18,12 @@ class ArchiveMetrics:
         self.open = self.received_bytes = self.sent_bytes = self.broken_downloads = 0
 
     def exposition(self) -> str:
-        requests = [("", labels({"method": m, "code": str(code)}), count) for (m, code), count in self.requests.items()]
-        return family("fissile_storage_requests_total", "counter", "Requests, by their answer.", requests) + "".join(
-            family(f"fissile_storage_{name}", type_, help_, [("", "", value)])
-            for name, type_, help_, value in (
-                ("open_requests", "gauge", "Requests in progress.", self.open),
-                ("received_bytes_total", "counter", "Of archives that were stored.", self.received_bytes),
-                ("sent_bytes_total", "counter", "Of archives that were downloaded.", self.sent_bytes),
-                ("broken_downloads_total", "counter", "Downloads that ended early.", self.broken_downloads),
-            )
+        return render(
+            {
+                REQUESTS: {(method, str(code)): count for (method, code), count in self.requests.items()},
+                OPEN_REQUESTS: self.open,
+                RECEIVED: self.received_bytes,
+                SENT: self.sent_bytes,
+                BROKEN_DOWNLOADS: self.broken_downloads,
+            }
         )

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from typing import NoReturn
 
-from fissile.base.metrics import family
+from fissile.base.metrics import Metric, render
 from fissile.kube.errors import ApiError
 from fissile.model.archives import ArchiveId
 from fissile.services.archives.blobs.base import BlobsError, off_loop
@@ -22,6 +22,9 @@ from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 
 log = logging.getLogger(__name__)
+
+PRUNED = Metric("fissile_storage_pruned_archives_total", "counter", "Archives deleted as nothing used them.")
+FAILED_PRUNES = Metric("fissile_storage_failed_prunes_total", "counter", "Passes of the pruner that were put off.")
 
 
 class Pruner:
@@ -38,13 +41,7 @@ class Pruner:
         self._pruned = self._failures = 0
 
     def metrics(self) -> str:
-        return "".join(
-            family(f"fissile_storage_{name}_total", "counter", help_, [("", "", count)])
-            for name, help_, count in (
-                ("pruned_archives", "Archives deleted as nothing used them.", self._pruned),
-                ("failed_prunes", "Passes of the pruner that were put off.", self._failures),
-            )
-        )
+        return render({PRUNED: self._pruned, FAILED_PRUNES: self._failures})
 
     async def run(self) -> NoReturn:
         """The first pass is at once, as a laptop's node may never run for a whole interval."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from fissile.base.metrics import labels
+from fissile.base.metrics import parse
 from fissile.model.resources.canary import FIRST_FAILING_STATUS, NEW_4XX, Tally
 
 FAMILY = "fission_function_calls_total"
@@ -22,14 +22,10 @@ def tally_in(
     text: str, namespace: str, function: str, path: str, failures: str, methods: Collection[str] | None = None
 ) -> Tally:
     """A call whose client left says nothing for the function, so it is never counted as a plain success."""
-    series = labels({"function_namespace": namespace, "function_name": function, "path": path})
-    start, by_status = f"{FAMILY}{{{series},", Counter[int]()
-    for line in text.split("\n"):
-        if line.startswith(start):
-            method, _, rest = line.removeprefix(start).removeprefix('method="').partition('",code="')
-            code, _, value = rest.partition('"} ')
-            if methods is None or method in methods:
-                by_status[int(code)] += int(value)
+    by_status = Counter[int]()
+    for _, labels, count in parse(text, FAMILY, function_name=function, function_namespace=namespace, path=path):
+        if methods is None or labels["method"] in methods:
+            by_status[int(labels["code"])] += int(count)
     if failures == "5xx":
         del by_status[_CLIENT_LEFT]
     compared = {str(code): count for code, count in by_status.items() if 400 <= code < 500 and failures == NEW_4XX}

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import aiohttp
 
-from fissile.base.metrics import pieces
+from fissile.base.metrics import stream
 from fissile.http.sockets import host_port
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
@@ -22,7 +22,7 @@ def in_process(context: Context) -> Reader:
     name = f"embedded/{secrets.token_hex(4)}"
 
     async def read() -> Readings:
-        return Readings({name: "".join(pieces(context.metrics, only=FAMILY))})
+        return Readings({name: "".join(stream(context.metrics, only=FAMILY))})
 
     return read
 

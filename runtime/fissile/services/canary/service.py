@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import aiohttp
 
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
@@ -21,6 +21,9 @@ from fissile.model.schema.rules import ResourceError
 from fissile.services.canary import routers, steps
 from fissile.services.context import Context
 from fissile.settings.triggers import CanarySettings
+
+_LABELS = ("canary_namespace", "canary_name", "status")
+WEIGHT = Metric("fissile_canary_weight", "gauge", "The new function's share of a route, in percent.", _LABELS)
 
 
 async def run(context: Context, settings: CanarySettings) -> NoReturn:
@@ -129,12 +132,8 @@ class CanaryController:
         return CANARY.parse(written) if written else canary
 
     def _metrics(self) -> str:
-        samples = (
-            ("", labels({"canary_namespace": one.key[0], "canary_name": one.key[1], "status": status}), weight)
-            for one in self._canaries.all()
-            for status, weight in [(one.status.status or "pending", one.status.step.weight)]
-        )
-        return family("fissile_canary_weight", "gauge", "The new function's share of a route, in percent.", samples)
+        weights = {(*one.key, one.status.status or "pending"): one.status.step.weight for one in self._canaries.all()}
+        return render({WEIGHT: weights})
 
 
 def _inputs(canary: CanaryConfig) -> tuple[object, ...]:

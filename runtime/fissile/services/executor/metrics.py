@@ -1,14 +1,19 @@
-"""The executor's counters, under Fission's names."""
+"""The executor's metrics of each function, under Fission's names."""
 
 from dataclasses import dataclass
 
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
 from fissile.model.schema.fields import Metadata
+
+_LABELS = ("function_name", "function_namespace")
+COLD_STARTS = Metric("fission_function_cold_starts_total", "counter", "Workers that loaded a function.", _LABELS)
+COLD_START_ERRORS = Metric("fission_function_cold_start_errors_total", "counter", "Starts that failed.", _LABELS)
+RUNNING = Metric("fission_function_running_seconds", "summary", "How long workers held a function.", _LABELS)
 
 
 @dataclass
 class _Counts:
-    series: str
+    labels: tuple[str, str]
     starts: int = 0
     errors: int = 0
     ended: int = 0
@@ -20,8 +25,7 @@ class Metrics:
         self._functions: dict[str, _Counts] = {}
 
     def watch(self, function: Metadata) -> None:
-        series = labels({"function_name": function.name, "function_namespace": function.namespace})
-        self._functions.setdefault(function.uid, _Counts(series))
+        self._functions.setdefault(function.uid, _Counts((function.name, function.namespace)))
 
     def forget(self, function_uid: str) -> None:
         self._functions.pop(function_uid, None)
@@ -38,13 +42,10 @@ class Metrics:
 
     def text(self) -> str:
         rows = self._functions.values()
-        starts = [("", row.series, row.starts) for row in rows]
-        errors = [("", row.series, row.errors) for row in rows]
-        lives = [
-            part for row in rows for part in (("_sum", row.series, row.seconds), ("_count", row.series, row.ended))
-        ]
-        return (
-            family("fission_function_cold_starts_total", "counter", "Workers that loaded a function.", starts)
-            + family("fission_function_cold_start_errors_total", "counter", "Starts that failed.", errors)
-            + family("fission_function_running_seconds", "summary", "How long workers held a function.", lives)
+        return render(
+            {
+                COLD_STARTS: {row.labels: row.starts for row in rows},
+                COLD_START_ERRORS: {row.labels: row.errors for row in rows},
+                RUNNING: {row.labels: (row.ended, row.seconds) for row in rows},
+            }
         )

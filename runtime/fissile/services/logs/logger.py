@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from fissile.base import metrics
+from fissile.base.metrics import Metric, render
 from fissile.base.retries import backoff
 from fissile.base.tasks import run_together
 from fissile.control.informer import Informer
@@ -25,6 +25,13 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 REMEMBER_SECONDS = 60  # a deleted pod's files may outlast it
 _NOT_THE_FUNCTIONS = ("fetcher", "istio-proxy", "istio-init", "istio-validation")
+
+ENTRIES = Metric("fissile_logger_entries_total", "counter", "Entries read.")
+UNREADABLE = Metric("fissile_logger_unreadable_lines_total", "counter", "Lines in no known format.")
+BUFFERED = Metric("fissile_logger_buffered_bytes", "gauge", "What InfluxDB has yet to take.")
+DROPPED = Metric("fissile_logger_dropped_bytes_total", "counter", "What a full buffer dropped.")
+FAILED_WRITES = Metric("fissile_logger_failed_writes_total", "counter", "Writes that will be tried again.")
+REFUSED_WRITES = Metric("fissile_logger_refused_writes_total", "counter", "Writes of which InfluxDB refused a part.")
 
 
 class Functions:
@@ -111,14 +118,13 @@ def _only_labels(pod: Json) -> Json:
 
 
 def _metrics(collector: Collector, spool: Spool, sender: Sender) -> str:
-    return "".join(
-        metrics.family(f"fissile_logger_{name}", type_, help_, [("", "", value)])
-        for name, type_, help_, value in (
-            ("entries_total", "counter", "Entries read.", collector.entries),
-            ("unreadable_lines_total", "counter", "Lines in no known format.", collector.unreadable),
-            ("buffered_bytes", "gauge", "What InfluxDB has yet to take.", spool.size),
-            ("dropped_bytes_total", "counter", "What a full buffer dropped.", spool.dropped_bytes),
-            ("failed_writes_total", "counter", "Writes that will be tried again.", sender.failures),
-            ("refused_writes_total", "counter", "Writes of which InfluxDB refused a part.", sender.refused),
-        )
+    return render(
+        {
+            ENTRIES: collector.entries,
+            UNREADABLE: collector.unreadable,
+            BUFFERED: spool.size,
+            DROPPED: spool.dropped_bytes,
+            FAILED_WRITES: sender.failures,
+            REFUSED_WRITES: sender.refused,
+        }
     )

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from fissile.base import metrics
+from fissile.base.metrics import Metric, render
 from fissile.model.conditions import condition
 from fissile.model.schema.fields import Condition
 from fissile.services.queues.subscription import Subscription
@@ -16,13 +16,19 @@ DELIVERING = "Delivering"
 TROUBLE_SECONDS = 45  # longer than the longest pause between tries, so that lasting trouble shows without a gap
 OUTCOMES = ("succeeded", "error_topic", "returned")
 
+_LABELS = ("trigger_namespace", "trigger_name")
+MESSAGES = Metric("fissile_queue_messages_total", "counter", "Messages, by how they ended.", (*_LABELS, "outcome"))
+RETRIES = Metric("fissile_queue_retries_total", "counter", "Calls after a message's first.", _LABELS)
+HELD = Metric("fissile_queue_held_messages", "gauge", "Messages received and not yet acknowledged.", _LABELS)
+CONNECTED = Metric("fissile_queue_connected", "gauge", "Whether the broker is reached.", _LABELS)
+
 
 class Health:
     def __init__(self, subscription: Subscription, on_change: Callable[[], None]) -> None:
         self.ready = condition("Ready", None, "Connecting")
         self.outcomes: Counter[str] = Counter()
         self.retries = self.held = 0
-        self.series = metrics.labels({"trigger_namespace": subscription.namespace, "trigger_name": subscription.name})
+        self.key = subscription.namespace, subscription.name
         self._subscription, self._on_change = subscription, on_change
         self._trouble: Condition | None = None
         self._trouble_ends = 0.0
@@ -53,13 +59,11 @@ class Health:
 
 
 def exposition(consumers: Collection[Health]) -> str:
-    def of_each(name: str, type_: str, help_: str, value: Callable[[Health], int]) -> str:
-        return metrics.family(f"fissile_queue_{name}", type_, help_, [("", c.series, value(c)) for c in consumers])
-
-    outcomes = [("", f'{c.series},outcome="{name}"', c.outcomes[name]) for c in consumers for name in OUTCOMES]
-    return (
-        metrics.family("fissile_queue_messages_total", "counter", "Messages, by how they ended.", outcomes)
-        + of_each("retries_total", "counter", "Calls after a message's first.", lambda c: c.retries)
-        + of_each("held_messages", "gauge", "Messages received and not yet acknowledged.", lambda c: c.held)
-        + of_each("connected", "gauge", "Whether the broker is reached.", lambda c: int(c.ready.status == "True"))
+    return render(
+        {
+            MESSAGES: {(*each.key, name): each.outcomes[name] for each in consumers for name in OUTCOMES},
+            RETRIES: {each.key: each.retries for each in consumers},
+            HELD: {each.key: each.held for each in consumers},
+            CONNECTED: {each.key: each.ready.status == "True" for each in consumers},
+        }
     )

@@ -7,12 +7,21 @@ from itertools import accumulate, chain
 
 from msgspec import Struct, field
 
-from fissile.base.metrics import family_lines, labels
+from fissile.base.metrics import Metric, format_labels
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
 
-Sample = tuple[str, str, float]
+_ROUTE = ("path", "method")
+_CALL = ("function_namespace", "function_name", *_ROUTE, "code")
+CALLS = Metric("fission_function_calls_total", "counter", "Calls to a function.", _CALL)
+ERRORS = Metric("fission_function_errors_total", "counter", "Calls with a status of 400 or more.", _CALL)
+OVERHEAD = Metric("fission_function_overhead_seconds", "histogram", "Time to the response's headers.", _CALL)
+REQUESTS = Metric("http_requests_total", "counter", "Requests answered.", (*_ROUTE, "code"))
+DURATION = Metric("http_requests_duration_seconds", "histogram", "Time to the response's end.", _ROUTE)
+IN_FLIGHT = Metric("http_requests_in_flight", "gauge", "Requests waiting or running.", _ROUTE)
+
+Sample = tuple[str, str, float]  # a suffix for the name, the labels as text, and the value
 
 
 class Histogram(Struct, array_like=True):
@@ -100,7 +109,7 @@ class RouterMetrics:
 
         def calls(lowest_status: int = 0) -> Iterator[tuple[str, Histogram]]:
             for ((namespace, function, path), method), readings in by_function.items():
-                names = labels({"function_namespace": namespace, "function_name": function})
+                names = format_labels(function_namespace=namespace, function_name=function)
                 yield from _by_status(f"{names},{_where(path, method)}", readings, lowest_status)
 
         def paths() -> Iterator[tuple[str, list[Reading]]]:
@@ -109,19 +118,21 @@ class RouterMetrics:
         requests = (series for where, readings in paths() for series in _by_status(where, readings))
         durations = ((where, _sum(reading.to_end for reading in readings)) for where, readings in paths())
         in_flight = (("", where, sum(reading.in_flight for reading in readings)) for where, readings in paths())
-        for family in (
-            ("fission_function_calls_total", "counter", "Calls to a function.", _counts(calls())),
-            ("fission_function_errors_total", "counter", "Calls with a status of 400 or more.", _counts(calls(400))),
-            ("fission_function_overhead_seconds", "histogram", "Time to the response's headers.", _buckets(calls())),
-            ("http_requests_total", "counter", "Requests answered.", _counts(requests)),
-            ("http_requests_duration_seconds", "histogram", "Time to the response's end.", _buckets(durations)),
-            ("http_requests_in_flight", "gauge", "Requests waiting or running.", in_flight),
+        for metric, samples in (
+            (CALLS, _counts(calls())),
+            (ERRORS, _counts(calls(400))),
+            (OVERHEAD, _buckets(calls())),
+            (REQUESTS, _counts(requests)),
+            (DURATION, _buckets(durations)),
+            (IN_FLIGHT, in_flight),
         ):
-            yield from family_lines(*family)
+            yield f"# HELP {metric.name} {metric.help}\n# TYPE {metric.name} {metric.type}\n"
+            for suffix, series, value in samples:
+                yield f"{metric.name}{suffix}{{{series}}} {value}\n"
 
 
 def _where(path: str, method: bytes) -> str:
-    return labels({"path": path, "method": method.decode()})
+    return format_labels(path=path, method=method.decode())
 
 
 def _by_status(series: str, readings: list[Reading], lowest: int = 0) -> Iterator[tuple[str, Histogram]]:

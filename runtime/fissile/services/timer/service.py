@@ -12,7 +12,7 @@ from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
-from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, with_skips
+from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, dispatch_metrics, with_skips
 from fissile.model.conditions import condition
 from fissile.model.kinds import TIME_TRIGGER
 from fissile.model.resources.delivery import delivery_error, max_retries
@@ -24,6 +24,8 @@ from fissile.settings.triggers import TimerSettings
 # The loop's clock stands still while a machine sleeps, and the wall clock may be set.
 _LONGEST_SLEEP_SECONDS = 30
 _CONDITIONS = ("Scheduled", "Ready")
+
+METRICS = dispatch_metrics("timer")
 
 
 async def run(context: Context, settings: TimerSettings) -> NoReturn:

@@ -9,13 +9,21 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
-from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, Skip, with_skips
+from fissile.dispatch.dispatcher import (
+    DRAIN_SECONDS,
+    TRIGGER_LABELS,
+    DeliveryResult,
+    Dispatcher,
+    Skip,
+    dispatch_metrics,
+    with_skips,
+)
 from fissile.kube.errors import ApiError, Conflict
 from fissile.model import kinds
 from fissile.model.conditions import timestamp
@@ -38,6 +46,9 @@ WATCHED: Mapping[str, Kind[Any]] = {
     "JOB": Kind("batch/v1", "Job", "jobs", Generic),
 }
 _NO_CLUSTER = ResourceError("NeedsKubernetes", "The embedded node has no Kubernetes objects to watch. Use a cluster.")
+
+METRICS = dispatch_metrics("kubewatcher")
+RETRYING = Metric("fissile_kubewatcher_retrying", "gauge", "Objects whose event waits for a retry.", TRIGGER_LABELS)
 
 
 async def run(context: Context) -> NoReturn:
@@ -171,11 +182,7 @@ class Watches:
                     await self._save(running)
 
     def _metrics(self) -> str:
-        samples = (
-            ("", labels({"trigger_namespace": namespace, "trigger_name": name}), running.subscription.set_aside)
-            for (namespace, name), running in self._running.items()
-        )
-        return family("fissile_kubewatcher_retrying", "gauge", "Objects whose event waits for a retry.", samples)
+        return render({RETRYING: {key: running.subscription.set_aside for key, running in self._running.items()}})
 
 
 def _version(trigger: KubernetesWatchTrigger) -> tuple[object, ...]:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import msgspec
 
-from fissile.base.metrics import family, labels
+from fissile.base.metrics import Metric, render
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
 from fissile.protocol.agent import Preloaded
@@ -33,6 +33,10 @@ SPARE_SECONDS = 30
 MAX_BACKOFF_SECONDS = 3600
 PRELOADS_AT_ONCE = 2
 _MIB = 1024 * 1024
+
+WORKERS = Metric("fissile_preloaded_workers", "gauge", "Workers that wait with libraries imported.", ("namespace",))
+BYTES = Metric("fissile_preloaded_bytes", "gauge", "Their memory.", ("namespace",))
+STARTS = Metric("fissile_preloaded_starts_total", "counter", "Cold starts that took one.", ("namespace",))
 
 
 @dataclass(eq=False)
@@ -112,21 +116,14 @@ class PreloadManager:
                     self.failed(want.plan, _ended(worker))
 
     def metrics(self) -> str:
-        workers, memory = Counter[str](), Counter[str]()
+        workers, memory = Counter[tuple[str]](), Counter[tuple[str]]()
         for want in self._wants.values():
             if want.ready:
-                workers[want.plan.function.namespace] += 1
-                memory[want.plan.function.namespace] += want.memory
-        rows = (
-            ("workers", "gauge", "Workers that wait with libraries imported.", workers),
-            ("bytes", "gauge", "Their memory.", memory),
-            ("starts_total", "counter", "Cold starts that took one.", self._starts),
-        )
-        text = ""
-        for name, kind, meaning, counts in rows:
-            samples = [("", labels({"namespace": namespace}), count) for namespace, count in counts.items()]
-            text += family(f"fissile_preloaded_{name}", kind, meaning, samples)
-        return text
+                labels = (want.plan.function.namespace,)
+                workers[labels] += 1
+                memory[labels] += want.memory
+        starts = {(namespace,): count for namespace, count in self._starts.items()}
+        return render({WORKERS: workers, BYTES: memory, STARTS: starts})
 
     async def _reconcile(self) -> NoReturn:
         while True:
