@@ -43,7 +43,7 @@ def render(values: Mapping[Metric, float | Mapping[Any, Value]]) -> str:
         "summary": core.SummaryMetricFamily,
     }
 
-    def family(metric: Metric, series: float | Mapping[Any, Value]) -> core.Metric:
+    def family(metric: Metric, series: float | Mapping[Any, Value]) -> Any:
         made = families[metric.type](metric.name, metric.help, labels=metric.labels)
         for labels, value in series.items() if isinstance(series, Mapping) else [((), series)]:
             made.add_metric(labels, *(value if isinstance(value, tuple) else [value]))
