@@ -125,4 +125,9 @@ def test_the_commonest_commands_import_little(space):
     }
     listing = imported_by("fn", "list")
     assert "fissile.client.api" in listing
-    assert not listing & {"asyncio", "http.client", "ssl", "yaml", "zipfile", "fissile.model.validation"}
+    assert not listing & {"asyncio", "click", "rich", "yaml", "fissile.model.validation"}
+
+
+@pytest.mark.parametrize("line", ["fn list --help", "completion bash", "completion words fn cr", "target"])
+def test_a_command_that_reaches_no_server_does_not_import_httpx(space, line):
+    assert not imported_by(*line.split()) & {"httpx", "httpcore"}

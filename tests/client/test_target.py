@@ -209,7 +209,7 @@ def test_a_silent_server_is_not_called_unreachable():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         api = Api(remote_node(f"http://127.0.0.1:{silent.getsockname()[1]}", "token"))
         with (
-            pytest.raises(UserError, match=r"No answer came from the node .* in 0.01 s"),
+            pytest.raises(UserError, match=r"No response came from the node .* in 0.01 s"),
             api.open("GET", "/", timeout=0.01),
         ):
             pass

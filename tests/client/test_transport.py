@@ -6,6 +6,7 @@ import resource
 import socket
 import threading
 from contextlib import closing, contextmanager
+from http.client import parse_headers
 
 import pytest
 
@@ -25,9 +26,10 @@ def answering(*replies):
     """It takes one connection, and closes that after the last reply."""
 
     def serve():
-        with server.accept()[0] as connection:
+        with server.accept()[0] as connection, connection.makefile("rb") as requests:
             for reply in replies:
-                connection.recv(65536)
+                requests.readline()
+                requests.read(int(parse_headers(requests)["Content-Length"] or 0))
                 for at in range(0, len(reply), 7):
                     connection.sendall(reply[at : at + 7])
 
@@ -60,8 +62,8 @@ def test_a_line_break_is_never_sent():
 def test_a_connection_is_used_again_in_a_process_with_many_open_files(monkeypatch):
     connect, limits = socket.create_connection, resource.getrlimit(resource.RLIMIT_NOFILE)
 
-    def connect_high(*arguments):
-        with connect(*arguments) as low:
+    def connect_high(*arguments, **options):
+        with connect(*arguments, **options) as low:
             return socket.socket(fileno=fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 1024))
 
     monkeypatch.setattr(socket, "create_connection", connect_high)
@@ -94,5 +96,5 @@ def test_a_proxy_that_is_no_url_is_named_without_its_password(address):
 def test_a_server_that_is_no_api_is_named(ask, body):
     with answering(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)) as transport:
         api = Api(Target("the server", transport, lambda: None, "", is_cluster=False))
-        with pytest.raises(UserError, match="the server did not answer in JSON"):
+        with pytest.raises(UserError, match="the server did not respond in JSON"):
             ask(api)

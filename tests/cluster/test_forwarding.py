@@ -99,7 +99,7 @@ def put(api, space, service="open", target="/", body=b"hi", headers=None, or_non
     try:
         with services.Service(api, space, service, 80).open("PUT", target, body, headers) as reply:
             return reply.status, reply.getheader("Seen"), reply.read()
-    except (services.Unavailable, Forbidden):
+    except (services.NoEndpoint, Forbidden):
         if not or_none:
             raise
 
@@ -126,7 +126,7 @@ def test_a_reply_streams_outlasts_pings_and_times_out_in_silence(user, space, mo
         assert reply.read() == b"first\nsecond\n"
     lines = []
     with (
-        pytest.raises(Unreachable, match=f"No answer came from Service {space}/open in 3 s"),
+        pytest.raises(Unreachable, match=f"No response came from Service {space}/open in 3 s"),
         service.open("GET", "/600", timeout=3) as reply,
     ):
         lines.extend(iter(reply.readline, b""))
@@ -136,7 +136,7 @@ def test_a_reply_streams_outlasts_pings_and_times_out_in_silence(user, space, mo
 def test_a_service_that_is_missing_or_down_is_named(user, space):
     with pytest.raises(NotFound, match="absent"):
         put(user, space, "absent")
-    with pytest.raises(services.Unavailable, match=f"Cannot reach Service {space}/empty: .*kubectl get pods"):
+    with pytest.raises(services.NoEndpoint, match=f"Cannot reach Service {space}/empty: .*kubectl get pods"):
         put(user, space, "empty")
 
 
@@ -151,7 +151,7 @@ def test_a_deployer_reaches_nothing_but_what_is_offered(users, space):
         deployer.list(kinds.POD, space)
     with pytest.raises(Unreachable, match="refused"), services.Pod(deployer, space, PODS[0], PORT + 1).open("GET", "/"):
         pass
-    with pytest.raises(Forbidden, match=f"You may not reach Service {space}/open. Ask for a deployer's rights"):
+    with pytest.raises(Forbidden, match=f"You may not reach Service {space}/open. Ask for a deployer's permissions"):
         put(users["default"], space)
 
 

@@ -11,9 +11,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from fissile.client.router import call_function
-from fissile.http.download import download
+from fissile.http.download import DownloadError, download
 from fissile.model.kinds import FUNCTION
-from fissile.protocol.agent import LoadFailed
 from fissile.services.archives.blobs.folder import FolderBlobs
 from fissile.settings.webhook import validate_path
 from tests.limits.table import probes
@@ -133,6 +132,6 @@ def _(rig, size):
         threading.Thread(target=promise, daemon=True).start()
         try:
             download(f"http://127.0.0.1:{server.getsockname()[1]}/", rig.folder / "code", threading.Event())
-        except LoadFailed as error:
+        except DownloadError as error:
             return None if "broke off after 0 bytes" in str(error) else str(error)
     raise AssertionError("nothing was sent, so the download cannot have ended well")

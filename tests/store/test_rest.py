@@ -12,11 +12,11 @@ from aiohttp import web
 from fissile.base.errors import UserError
 from fissile.http.web import listening
 from fissile.kube import config as access
+from fissile.kube import rest
 from fissile.kube.errors import Expired, Forbidden, Invalid, Unavailable
 from fissile.kube.rest import format_selector, parse_selector
 from fissile.kube.throttle import Throttle
 from fissile.model.kinds import CONFIG_MAP
-from fissile.store import rest
 from fissile.store.rest import RestStore
 from tests.support.certificates import write_pair
 from tests.support.stores import config_map, take
@@ -102,7 +102,7 @@ async def test_429_is_not_tried_for_ever():
     [
         ({"status": 500, "text": '{"message": "etcd is down"}'}, Unavailable, "etcd is down"),
         ({"status": 502, "text": "<h1>Bad Gateway</h1>"}, Unavailable, "502"),
-        ({"status": 200, "text": "<h1>Welcome</h1>"}, Unavailable, "did not answer in JSON"),
+        ({"status": 200, "text": "<h1>Welcome</h1>"}, Unavailable, "did not respond in JSON"),
         ({"status": 307, "headers": {"Location": "/elsewhere"}}, Unavailable, "307"),
         ({"status": 401, "text": '{"message": "Unauthorized"}'}, Forbidden, "Unauthorized"),
         ({"status": 410, "text": '{"message": "too old"}'}, Expired, "too old"),
@@ -126,7 +126,7 @@ async def test_a_server_that_is_silent_or_gone_is_unavailable():
         RestStore(f"http://127.0.0.1:{port}", timeout=0.3, watch_seconds=1) as store,
     ):
         for call in (store.list(CONFIG_MAP), take(store.watch(CONFIG_MAP, None, "1"), 1)):
-            with pytest.raises(Unavailable, match="did not answer in time"):
+            with pytest.raises(Unavailable, match="did not respond in time"):
                 await call
     async with RestStore(f"http://127.0.0.1:{port}") as store:
         with pytest.raises(Unavailable, match="cannot reach"):

@@ -70,7 +70,7 @@ def same_cluster(before: Json | None, target: Target) -> Json:
 
     Colleagues have their own names for one cluster, and a kind cluster that is made again has a new port.
     """
-    now = {"context": target.context, "server": target.transport.authority + target.transport.prefix}
+    now = {"context": target.context, "server": target.transport.host_header + target.transport.prefix}
     if not before:
         return now
     if before["server"] == now["server"]:

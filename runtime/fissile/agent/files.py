@@ -6,13 +6,13 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
-from fissile.protocol.agent import Code, SpecializeRequest
+from fissile.protocol.agent import Code, LoadFailed, SpecializeRequest
 
 T = TypeVar("T")
 
@@ -57,9 +57,37 @@ def _literal(code: Code) -> bytes | None:
 
 
 def check_sum(code: Code, actual: str) -> None:
-    expected = code.get("sha256", "").lower()
-    if expected and expected != actual:
-        raise failure("ChecksumMismatch", f"the code's SHA-256 is {actual}, but the package says {expected}")
+    if code.get("sha256", "").lower() not in ("", actual):
+        raise _mismatch(code, actual)
+
+
+def _mismatch(code: Code, actual: str) -> LoadFailed:
+    return failure("ChecksumMismatch", f"the code's SHA-256 is {actual}, but the package says {code['sha256'].lower()}")
+
+
+def download_code(code: Code, target: Path, cancelled: threading.Event, pauses: Sequence[float] | None = None) -> None:
+    """Blocks. Raises LoadFailed, or OSError if it cannot write."""
+    # Imported here, as a pod that waits in a pool should not pay for them.
+    from urllib.parse import urlsplit
+
+    from fissile.http import download
+
+    try:
+        parts = urlsplit(code["url"])
+    except ValueError as error:
+        raise failure("DownloadFailed", f"the package's URL is malformed: {error}") from None
+    # The query and the user may hold credentials, and this goes into a status.
+    shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+    if parts.scheme not in ("http", "https"):
+        raise failure("DownloadFailed", f"{shown} is not an http or https URL")
+    try:
+        download.download(code["url"], target, cancelled, pauses, sha256=code.get("sha256", ""))
+    except download.ChecksumMismatch as error:
+        raise _mismatch(code, error.actual) from None
+    except download.TooLarge:
+        raise failure("DownloadFailed", f"the package is larger than the limit of {download.MAX_BYTES} bytes") from None
+    except download.DownloadError as error:
+        raise failure("DownloadFailed", f"could not fetch {shown}: {error}") from None
 
 
 async def _off_the_loop(work: Callable[[threading.Event], T]) -> T:
@@ -88,9 +116,7 @@ def _stage_and_move(
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=layout.staging_dir or layout.code_dir) as staging:
         result = Path(staging, "archive")
         if literal is None:
-            from fissile.http.download import download
-
-            check_sum(order["code"], download(order["code"]["url"], result, cancelled))
+            download_code(order["code"], result, cancelled)
         else:
             result.write_bytes(literal)
         result.chmod(_RUNNABLE)

@@ -1,38 +1,35 @@
-"""The Kubernetes REST shape, which a cluster and the embedded node both speak. Objects are raw dicts."""
+"""The blocking Kubernetes client: `kube/rest.py` over httpx, to a cluster or an embedded node."""
 
 import copy
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import urlencode
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from fissile.base.errors import UserError
+from fissile.base.retries import retry
 from fissile.client.target import Target
-from fissile.http.blocking import REPLY_SECONDS, Body
-from fissile.kube.errors import ApiError, NotFound
-from fissile.kube.rest import error_of
+from fissile.http.blocking import RESPONSE_SECONDS, Body, Response
+from fissile.kube import rest
+from fissile.kube.errors import ApiError, Conflict, Expired, NotFound
+from fissile.kube.rest import Query, Selector, object_path
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Resource
 from fissile.model.schema.patches import merge_patch
-
-if TYPE_CHECKING:
-    from http.client import HTTPResponse
 
 R = TypeVar("R", bound=Resource)
 T = TypeVar("T")
 
 USER_AGENT = "fissile"
-PAGE = 500
+PAGE_SIZE = 500
 CONFLICT_TRIES = 10
 STATUS_CONFLICT_TRIES = 5
-THROTTLED_TRIES = 4
-_NO_NAMES = ("", ".", "..")  # as a path, each would mean more than one object
 
 
 class Api:
+    """A client of one Target, with objects as raw dicts. It raises ApiError, or Unreachable if no response comes."""
+
     def __init__(
         self,
         target: Target,
@@ -49,7 +46,7 @@ class Api:
 
     def find(self, kind: Kind[Any], namespace: str, name: str) -> Json | None:
         try:
-            return self.request("GET", kind.path(namespace, name)) if name not in _NO_NAMES else None
+            return self.request("GET", object_path(kind, namespace, name))
         except NotFound:
             return None
 
@@ -58,31 +55,28 @@ class Api:
         raw = self.find(kind, namespace, name)
         return None if raw is None else view(kind, raw)
 
-    def list(self, kind: Kind[Any], namespace: str | None, labels: Mapping[str, str] | None = None) -> list[Json]:
+    def list(self, kind: Kind[Any], namespace: str | None, labels: Selector | None = None) -> list[Json]:
         """Every page. No namespace means all."""
-        selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())} if labels else {}
-        items: list[Json] = []
-        cursor: dict[str, str] = {}
-        while True:
-            with self._installed(kind):
-                page = self.request("GET", kind.path(namespace), query={"limit": str(PAGE), **selector, **cursor})
-            # The items of a list of core objects do not name their kind.
-            items += [{"apiVersion": kind.api_version, "kind": kind.name, **item} for item in page.get("items") or []]
-            if not (token := page.get("metadata", {}).get("continue")):
-                return items
-            cursor = {"continue": token}
+        pager = rest.Pager(kind, labels, PAGE_SIZE)
+        with self._installed(kind):
+            while pager.query is not None:
+                try:
+                    pager.add(self.request("GET", kind.path(namespace), query=pager.query))
+                except Expired as error:
+                    pager.restart(error)
+        return pager.items
 
     def create(self, kind: Kind[Any], raw: Json, *, dry_run: bool = False) -> Json:
         with self._installed(kind):
             return self.request("POST", kind.path(raw["metadata"]["namespace"]), raw, query=_dry(dry_run))
 
     def replace(self, kind: Kind[Any], raw: Json, *, status: bool = False, dry_run: bool = False) -> Json:
-        path = kind.path(raw["metadata"]["namespace"], raw["metadata"]["name"]) + ("/status" if status else "")
+        path = object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"], status)
         return self.request("PUT", path, raw, query=_dry(dry_run))
 
     def patch(self, kind: Kind[Any], namespace: str, name: str, change: Json, *, status: bool = False) -> Json:
         """A JSON merge patch."""
-        return self.request("PATCH", kind.path(namespace, name) + ("/status" if status else ""), change)
+        return self.request("PATCH", object_path(kind, namespace, name, status), change)
 
     def update(
         self, kind: Kind[Any], namespace: str, name: str, edit: Callable[[Json], None], *, dry_run: bool = False
@@ -102,13 +96,11 @@ class Api:
                 if status_conflicts < STATUS_CONFLICT_TRIES:
                     return self.replace(kind, edited, dry_run=dry_run)
                 change = merge_patch(live, edited)
-                change.setdefault("metadata", {})["uid"] = live["metadata"]["uid"]  # never a namesake
-                return self.request("PATCH", kind.path(namespace, name), change, query=_dry(dry_run))
-            except ApiError as error:
-                if error.reason != "Conflict":
-                    raise
+                change.setdefault("metadata", {})["uid"] = live["metadata"]["uid"]  # not a newer object of that name
+                return self.request("PATCH", object_path(kind, namespace, name), change, query=_dry(dry_run))
+            except Conflict:
                 before, live = live, self.get(kind, namespace, name)
-                if status_conflicts < STATUS_CONFLICT_TRIES and _less_status(before) == _less_status(live):
+                if status_conflicts < STATUS_CONFLICT_TRIES and _without_status(before) == _without_status(live):
                     status_conflicts += 1
                 elif (conflicts := conflicts + 1) < CONFLICT_TRIES:
                     status_conflicts = 0
@@ -117,41 +109,35 @@ class Api:
 
     def delete(self, kind: Kind[Any], namespace: str, name: str) -> bool:
         """False if there was none. Waits for no finalizer."""
-        if name in _NO_NAMES:
-            return False
         try:
-            self.request("DELETE", kind.path(namespace, name))
+            self.request("DELETE", object_path(kind, namespace, name))
         except NotFound:
             return False
         return True
 
-    def request(
-        self, method: str, path: str, body: Json | None = None, *, query: Mapping[str, str] | None = None
-    ) -> Json:
+    def request(self, method: str, path: str, body: Json | None = None, *, query: Query | None = None) -> Json:
         """Any path that takes and gives JSON."""
-        query = query or {}
-        if method != "GET" and "dryRun" not in query:
+        if method != "GET" and "dryRun" not in (query or {}):
             self.announce_target()
-        headers = {"Accept": "application/json"}
-        if body is not None:
-            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        target = path + (f"?{urlencode(query)}" if query else "")
-        encoded = None if body is None else msgspec.json.encode(body)
-        for attempt in range(1, THROTTLED_TRIES + 1):
-            status, content = self.target.transport.exchange(method, target, encoded, self.with_login(headers))
-            self.trace(method, target, status)
-            if status != 429 or attempt == THROTTLED_TRIES:
-                break
-            time.sleep(attempt)
-        if status >= 300:
-            raise self.refusal(status, content)
-        return self.decoded(content or b"{}", Json)
+        request = rest.build_request(method, path, query, body)
+
+        def attempt() -> bytes:
+            with self.open(method, request.target, request.body, {"Accept": rest.JSON, **request.headers}) as response:
+                content = response.read()
+            if response.status >= 300:
+                raise self.error_in(response.status, content, response.getheader("Retry-After"))
+            return content
+
+        def delay(error: Exception, attempts: int) -> float | None:
+            return rest.retry_delay(method, error, attempts) if isinstance(error, ApiError) else None
+
+        return self.decoded(retry(attempt, delay) or b"{}", Json)
 
     def decoded(self, content: bytes, type_: type[T]) -> T:
         try:
             return msgspec.json.decode(content, type=type_)
         except (msgspec.DecodeError, UnicodeError):
-            raise UserError(f"{self.target.description} did not answer in JSON. Is that its API address?") from None
+            raise UserError(f"{self.target.description} did not respond in JSON.", "Is that its API address?") from None
 
     @contextmanager
     def open(
@@ -160,35 +146,28 @@ class Api:
         target: str,
         body: Body = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float | None = REPLY_SECONDS,
-    ) -> Iterator["HTTPResponse"]:
-        """For what is streamed or is not JSON: the reply whatever its status, with its body unread."""
-        with self.target.transport.open(method, target, body, self.with_login(headers or {}), timeout) as reply:
-            self.trace(method, target, reply.status)
-            yield reply
+        timeout: float | None = RESPONSE_SECONDS,
+    ) -> Iterator[Response]:
+        """For what is streamed or is not JSON: the response, whatever its status, with its body unread."""
+        with self.target.transport.open(method, target, body, self.with_credentials(headers), timeout) as response:
+            self.trace(method, target, response.status)
+            yield response
 
     def trace(self, method: str, target: str, status: int) -> None:
         if self._trace:
             self._trace(f"{method} {target} {status}")
 
     def announce_target(self) -> None:
+        """Calls `on_first_write`, once. The CLI prints the target there, so that a write to the wrong one is seen."""
         announce, self._on_first_write = self._on_first_write, None
         if announce:
             announce()
 
-    def refusal(self, status: int, content: bytes) -> ApiError:
-        try:
-            told = msgspec.json.decode(content, type=Json)
-        except (msgspec.DecodeError, UnicodeError):
-            told = {}
-        message = told.get("message") if told.get("kind") == "Status" else None
-        if status == 401:
+    def error_in(self, status: int, content: bytes, retry_after: str | None = None) -> ApiError:
+        if status == 401:  # not Forbidden, which callers take as a reason to try another way
             message = f"The credentials for {self.target.description} were refused."
-            return ApiError(message, self.target.refused, status=401, reason="Unauthorized")
-        if not message:
-            text = " ".join(content[:200].decode(errors="replace").split())
-            message = f"Got status {status} from {self.target.description}: {text}"
-        return error_of(told | {"code": status, "message": message})
+            return ApiError(message, self.target.credentials_hint, status=401, reason="Unauthorized")
+        return rest.error_in(status, content, retry_after, self.target.description)
 
     def close(self) -> None:
         self.target.transport.close()
@@ -199,9 +178,9 @@ class Api:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def with_login(self, headers: Mapping[str, str]) -> dict[str, str]:
-        login = self.target.authorization()
-        return {"User-Agent": USER_AGENT, **headers, **({"Authorization": login} if login else {})}
+    def with_credentials(self, headers: Mapping[str, str] | None = None) -> dict[str, str]:
+        credentials = {"Authorization": value} if (value := self.target.authorization()) else {}
+        return {"User-Agent": USER_AGENT, **(headers or {}), **credentials}
 
     @contextmanager
     def _installed(self, kind: Kind[Any]) -> Iterator[None]:
@@ -211,8 +190,8 @@ class Api:
         except NotFound as error:
             if error.reason:
                 raise
-            fix = "Install Fissile there with `pulumi up`." if self.target.is_cluster else "Is that its API address?"
-            raise NotFound(f"There is no kind {kind.name} on {self.target.description}.", fix, reason="") from None
+            hint = "Install Fissile there with `pulumi up`." if self.target.is_cluster else "Is that its API address?"
+            raise NotFound(f"There is no kind {kind.name} on {self.target.description}.", hint, reason="") from None
 
 
 def view(kind: Kind[R], raw: Json) -> R:
@@ -226,7 +205,7 @@ def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
     return NotFound(f"There is no {kind.name} {name!r} in namespace {namespace!r}.", "Check the name and --namespace.")
 
 
-def _less_status(raw: Json) -> Json:
+def _without_status(raw: Json) -> Json:
     return {**raw, "status": None, "metadata": {**raw["metadata"], "resourceVersion": None, "managedFields": None}}
 
 

@@ -28,5 +28,5 @@ def _target(found: reader.Cluster, name: str = "") -> Target:
     description = f"{name or f'kube context {found.context}'} ({found.url})"
     fix = "Check that the cluster is up, or choose another with --kube-context, or run `fissile start`."
     transport = Transport(found.url, description, fix, tls=Tls(found.tls, found.server_name), proxy=found.proxy)
-    refused = "Log in to the cluster again."
-    return Target(description, transport, found.authorization, refused, True, found.namespace, context=found.context)
+    log_in = "Log in to the cluster again."
+    return Target(description, transport, found.authorization, log_in, True, found.namespace, context=found.context)

@@ -5,7 +5,6 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from http.client import HTTPResponse
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,7 +14,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.services import Service
-from fissile.http.blocking import Transport
+from fissile.http.blocking import Response, Transport
 from fissile.model import invoking, names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.model.names import PUBLIC_SERVICE
@@ -60,7 +59,7 @@ def call_function(
     headers: Mapping[str, str] | None = None,
     body: bytes = b"",
     timeout: float = 60,
-) -> Iterator[HTTPResponse]:
+) -> Iterator[Response]:
     """`suffix` is an escaped subpath and query."""
     install = find_install(api)
     target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
@@ -81,7 +80,7 @@ def ask_router(
     timeout: float = 30,
     *,
     internal: bool = False,
-) -> Iterator[HTTPResponse]:
+) -> Iterator[Response]:
     """On a cluster this goes by a forwarded port, as the router's own address may be private."""
     if api.target.is_cluster and (internal or not os.environ.get("FISSION_ROUTER_URL")):
         service = Service(api, find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))

@@ -1,11 +1,9 @@
 """The storage service, as one namespace sees it. A tenant's rights are enough."""
 
-import hashlib
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from http.client import HTTPResponse
 from urllib.parse import urlencode
 
 import msgspec
@@ -13,13 +11,15 @@ import msgspec
 from fissile.auth import presigned
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
+from fissile.base.retries import retry
 from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
 from fissile.client.router import find_install
 from fissile.client.services import Service
-from fissile.http.blocking import REPLY_SECONDS, Body, Unreachable
+from fissile.http.blocking import RESPONSE_SECONDS, Body, Response, Truncated, Unreachable
+from fissile.http.download import ChecksumMismatch, copy_verified
 from fissile.kube.errors import ApiError, Forbidden, NotFound
 from fissile.model import archives
 from fissile.model.archives import ArchiveId
@@ -27,11 +27,16 @@ from fissile.model.archives import ArchiveId
 # The reply to an upload comes once the service has copied all of it to its bucket.
 UPLOAD_SECONDS = 600
 RETRY_PAUSES = (0.5, 2.0)
-_PASSING = (408, 502, 503, 504)
+_TRANSIENT = (408, 502, 503, 504)
 
 
 class _Renewed(msgspec.Struct):
     stored: bool
+
+
+def _upload_delay(error: Exception, failures: int) -> float | None:
+    is_transient = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in _TRANSIENT)
+    return RETRY_PAUSES[failures - 1] if is_transient and failures <= len(RETRY_PAUSES) else None
 
 
 class Storage:
@@ -42,15 +47,8 @@ class Storage:
         """Sends nothing if the archive is there. Either way the pruner spares it for a while."""
         self._api.announce_target()
         archive = ArchiveId(self._namespace, packed.sha256)
-        pauses = list(RETRY_PAUSES)
-        while True:
-            try:
-                self._upload(archive, packed)
-                return archive
-            except (ApiError, Unreachable) as error:
-                if not pauses or (isinstance(error, ApiError) and error.status not in _PASSING):
-                    raise
-                time.sleep(pauses.pop(0))
+        retry(lambda: self._upload(archive, packed), _upload_delay)
+        return archive
 
     def named_by(self, url: str) -> ArchiveId | None:
         """None for a URL that is not the install's. Only the service knows its bucket, so it is asked about those."""
@@ -63,18 +61,14 @@ class Storage:
         return None
 
     def download(self, archive: ArchiveId) -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        with (
-            self._ask("GET", "read", archive) as reply,
-            progress_bar.metered("Downloading", reply.length or 0) as advance,
-        ):
-            for block in progress_bar.blocks(reply, advance):
-                digest.update(block)
-                yield block
-            if reply.length:
-                raise UserError(f"The download of archive {archive} broke off. Try again.")
-        if digest.hexdigest() != archive.sha256:
-            raise UserError(f"Archive {archive} is damaged in storage. Delete it with --force, and upload it again.")
+        try:
+            with self._ask("GET", "read", archive) as reply:
+                yield from copy_verified(progress_bar.downloading(reply), archive.sha256)
+        except Truncated:
+            raise UserError(f"The download of archive {archive} broke off.", "Try again.") from None
+        except ChecksumMismatch:
+            hint = "Delete it with --force, and upload it again."
+            raise UserError(f"Archive {archive} is damaged in storage.", hint) from None
 
     def check(self, archive: ArchiveId) -> None:
         """Raises unless it is there. A reply to HEAD could not say why not."""
@@ -112,16 +106,16 @@ class Storage:
         query: Mapping[str, str] | None = None,
         body: Body = None,
         headers: Mapping[str, str] | None = None,
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Response]:
         sent, named = dict(headers or {}), {"id": str(archive)} if archive else {}
         server: Api | Service = self._api
         if self._api.target.is_cluster:
             sent[presigned.HEADER] = presigned.sign(self._keys, action, named.get("id", ""), time.time())
             server = Service(self._api, self._install_namespace, archives.SERVICE, 80)
         target = f"{path}?{urlencode({'namespace': self._namespace, **named, **(query or {})})}"
-        with server.open(method, target, body, sent, UPLOAD_SECONDS if body else REPLY_SECONDS) as reply:
+        with server.open(method, target, body, sent, UPLOAD_SECONDS if body else RESPONSE_SECONDS) as reply:
             if reply.status != 200:
-                raise self._api.refusal(reply.status, reply.read())
+                raise self._api.error_in(reply.status, reply.read())
             yield reply
 
     @cached_property

@@ -26,7 +26,7 @@ class Target(NamedTuple):
     description: str
     transport: Transport
     authorization: Callable[[], str | None]  # asked at each request, as a cluster's tokens expire
-    refused: str  # what to do when the credentials are refused
+    credentials_hint: str  # what to do when the credentials are refused
     is_cluster: bool
     namespace: str = "default"
     router_url: str | None = None  # where functions answer, if that is known without asking

@@ -1,32 +1,37 @@
-"""Kept-alive HTTP connections to one server.
+"""The blocking HTTP client, for the CLI, the Pulumi steps and tests: keep-alive connections to one server.
 
-`http.client` and `ssl` are a quarter of a short command's time, so they are imported only to stream or to encrypt.
+httpx does the work, in `httpx_adapter`. That is imported by the first request, so a command that makes none is quick.
 """
 
-import os
-import select
-import socket
+import io
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
-
-import httptools
 
 from fissile.base.errors import UserError
 
 if TYPE_CHECKING:
     import ssl
-    from http.client import HTTPResponse
 
-CONNECT_SECONDS = 10
-REPLY_SECONDS = 60
+    import httpx
+    from httpcore import NetworkStream
+
+    from fissile.http.httpx_adapter import Connection
+
+RESPONSE_SECONDS = 60
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 Body = bytes | IO[bytes] | Iterable[bytes] | None
 
 
 class Unreachable(UserError):
-    """No reply came. The request may or may not have been carried out."""
+    """No complete response came. The request may or may not have been carried out."""
+
+
+class Truncated(Unreachable):
+    """The server closed the connection before it had sent the body's Content-Length."""
 
 
 class Tls(NamedTuple):
@@ -34,59 +39,71 @@ class Tls(NamedTuple):
     server_name: str | None = None
 
 
+class Response(io.BufferedReader):
+    """A response whose body is read as a file. A body that ends early raises Unreachable, and never looks complete."""
+
+    def __init__(self, response: "httpx.Response", body: Iterator[bytes]) -> None:
+        from email.message import Message
+
+        super().__init__(_BlockReader(body))
+        self.status, self.headers = response.status_code, Message()
+        self.reason: str = response.extensions["reason_phrase"].decode("latin-1")
+        for name, value in response.headers.raw:
+            self.headers[name.decode()] = value.decode("latin-1")
+
+    def getheader(self, name: str) -> str | None:
+        return ", ".join(values) if (values := self.headers.get_all(name)) else None
+
+
+class _BlockReader(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._rest = blocks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        block = self._rest or memoryview(next(self._blocks, b""))
+        size = min(len(block), len(buffer))
+        buffer[:size], self._rest = block[:size], block[size:]
+        return size
+
+
 class Transport:
-    """Safe to share between threads. `what` and `fix` word the error for when the server cannot be reached."""
+    """A client of one server, safe to share between threads. `name` and `hint` word its errors."""
 
     def __init__(
         self,
         url: str,
-        what: str,
-        fix: str,
+        name: str,
+        hint: str,
         *,
         tls: Tls | None = None,
         proxy: str | None = None,
-        dial: Callable[[], socket.socket] | None = None,
+        dial: "Callable[[], NetworkStream] | None" = None,
     ) -> None:
-        """`dial` gives connections to a server that cannot be reached at its URL."""
+        """`dial` opens connections to a server that cannot be reached at its URL."""
         try:
             parts = urlsplit(url)
-            self._port = parts.port or (443 if parts.scheme == "https" else 80)
+            default_port = 443 if parts.scheme == "https" else 80
+            self._port = parts.port or default_port
             if parts.scheme not in ("http", "https") or not parts.hostname or any(map(str.isspace, url)):
                 raise ValueError(url)
             self.host = parts.hostname if parts.hostname.isascii() else parts.hostname.encode("idna").decode()
         except ValueError:
-            raise UserError(f"The address of {what}, {url!r}, is not an http:// or https:// URL. {fix}") from None
-        self.prefix, self._what, self._fix = parts.path.rstrip("/"), what, fix
-        self._tls = (tls or _usual_tls()) if parts.scheme == "https" else None
-        self._proxy = proxy or (_proxy_from_variables(url) if self._tls else None)
-        self._dial = dial or self.connect
-        self._idle: list[socket.socket] = []
+            raise UserError(f"The address of {name}, {url!r}, is not an http:// or https:// URL.", hint) from None
         bracketed = f"[{self.host}]" if ":" in self.host else self.host
-        self.authority = bracketed if self._port == (443 if self._tls else 80) else f"{bracketed}:{self._port}"
+        self.host_header = bracketed if self._port == default_port else f"{bracketed}:{self._port}"
+        self.prefix, self._name, self._hint = parts.path.rstrip("/"), name, hint
+        self._url, self._is_https, self._tls, self._proxy = url, parts.scheme == "https", tls, proxy
+        self._dial = dial or self.connect
+        # Not one httpcore pool: that may close, as stale, a connection that another thread has just begun to use.
+        self._idle: list[Connection] = []
 
     def exchange(self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes]:
-        """The status and the whole body, for a request that is not HEAD."""
-        fields = {"Host": self.authority, **headers}
-        fields |= {"Content-Length": str(len(body or b""))} if body or method != "GET" else {}
-        lines = [f"{method} {self.prefix}{target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
-        if not all(map(str.isprintable, lines)):
-            raise UserError(f"A request to {self._what} would have a control character in it. {self._fix}")
-        request, connection = "\r\n".join([*lines, "", ""]).encode("ascii") + (body or b""), None
-        try:
-            connection = self._take()
-            connection.settimeout(REPLY_SECONDS)
-            with suppress(BrokenPipeError, ConnectionResetError):  # as in `open`
-                connection.sendall(request)
-            reply = _WholeReply(connection)
-        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            if connection:
-                connection.close()
-            raise self._unreachable(error, REPLY_SECONDS if connection else None) from None
-        if reply.keeps_alive:
-            self._idle.append(connection)
-        else:
-            connection.close()
-        return reply.status, b"".join(reply.parts)
+        """The status and the whole body."""
+        with self.open(method, target, body, headers) as response:
+            return response.status, response.read()
 
     @contextmanager
     def open(
@@ -95,128 +112,57 @@ class Transport:
         target: str,
         body: Body = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float | None = REPLY_SECONDS,
-    ) -> Iterator["HTTPResponse"]:
-        """The reply, whatever its status, with its body unread. `timeout` bounds each silence."""
-        import http.client
+        timeout: float | None = RESPONSE_SECONDS,
+    ) -> Iterator[Response]:
+        """The response, whatever its status, with its body unread. `timeout` bounds each read and write."""
+        from fissile.http.httpx_adapter import Connection
+
+        target, headers = self.prefix + target, headers or {}
+        if any(map(_CONTROL_CHARACTER.search, (method, target, *headers, *headers.values()))):
+            raise UserError(f"A request to {self._name} would have a control character in it.", self._hint)
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = Connection(self._dial, self.host_header)
+        try:
+            with self._as_unreachable(timeout):
+                response = connection.send(method, target, body, headers, timeout)
+            with closing(response):
+                yield Response(response, self._body(response, timeout))
+        finally:
+            self._idle.append(connection)
+
+    def connect(self) -> "NetworkStream":
+        """A new connection, through the proxy and TLS if there are any. The caller closes it."""
         import ssl
 
-        connection = http.client.HTTPConnection(self.host, self._port, blocksize=64 * 1024)
-        connection.default_port = 443 if self._tls else 80
-        connection.auto_open = 0  # it would reconnect without TLS
-        taken = None
-        try:
-            connection.sock = taken = self._take()
-            taken.settimeout(timeout)
-            # A server that refuses an upload stops reading it, and its reply says why.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, self.prefix + target, body, dict(headers or {}))
-            reply = connection.getresponse()
-        except (OSError, http.client.HTTPException) as error:
-            connection.close()
-            raise self._unreachable(error, timeout if taken else None) from None
-        try:
-            yield reply
-        except (TimeoutError, ConnectionResetError, ssl.SSLError, http.client.HTTPException) as error:
-            raise self._unreachable(error, timeout) from None
-        finally:
-            if reply.isclosed() and connection.sock:
-                self._idle.append(connection.sock)
-            else:
-                connection.close()
+        from fissile.http import httpx_adapter, proxies
+
+        if not self._is_https:
+            return httpx_adapter.connect(self.host, self._port, self._proxy)
+        self._tls = self._tls or Tls(ssl.create_default_context())
+        stream = httpx_adapter.connect(self.host, self._port, self._proxy or proxies.proxy_for(self._url))
+        return stream.start_tls(self._tls.context, self._tls.server_name or self.host, httpx_adapter.CONNECT_SECONDS)
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
-    def _take(self) -> socket.socket:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return self._dial()
-            # An idle connection turns readable only when the server has closed it.
-            watcher = select.poll()  # `select` refuses a descriptor from 1024 up
-            watcher.register(connection, select.POLLIN)
-            if not watcher.poll(0):
-                return connection
-            connection.close()
+    def _body(self, response: "httpx.Response", timeout: float | None) -> Iterator[bytes]:
+        with self._as_unreachable(timeout, is_sized="Content-Length" in response.headers):
+            yield from response.iter_raw()
 
-    def connect(self) -> socket.socket:
-        """A new connection, which is the caller's to close."""
-        if self._proxy:
-            plain = _tunnel(self._proxy, self.host, self._port)
-        else:
-            plain = socket.create_connection((self.host.encode(), self._port), CONNECT_SECONDS)  # type: ignore[arg-type]
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if self._tls:
-            plain = self._tls.context.wrap_socket(plain, server_hostname=self._tls.server_name or self.host)
-        return plain
+    @contextmanager
+    def _as_unreachable(self, timeout: float | None, *, is_sized: bool = False) -> Iterator[None]:
+        import httpx
 
-    def _unreachable(self, error: Exception, waited: float | None) -> Unreachable:
-        if waited and isinstance(error, TimeoutError):
-            return Unreachable(f"No answer came from {self._what} in {waited:g} s. Try again, or allow more time.")
-        cause = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or str(error).strip()
-        return Unreachable(f"Cannot reach {self._what}: {cause}. {self._fix}")
+        from fissile.http.httpx_adapter import cause_of
 
-
-class _WholeReply:
-    """Reads one reply to its end. The parser calls the methods."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self.parts: list[bytes] = []
-        self.status, self.keeps_alive = 0, False
-        self._is_framed = self._is_whole = False
-        self._parser = httptools.HttpResponseParser(self)
-        while not self._is_whole:
-            if data := connection.recv(256 * 1024):
-                self._parser.feed_data(data)
-            elif self.status >= 200 and not self._is_framed:
-                break
-            else:
-                raise ConnectionError("it closed the connection before its reply was whole")
-
-    def on_header(self, name: bytes, _: bytes) -> None:
-        self._is_framed |= name.lower() in (b"content-length", b"transfer-encoding")
-
-    def on_headers_complete(self) -> None:
-        self.status = self._parser.get_status_code()
-
-    def on_body(self, part: bytes) -> None:
-        self.parts.append(part)
-
-    def on_message_complete(self) -> None:
-        if self.status >= 200:
-            self._is_whole, self.keeps_alive = True, self._parser.should_keep_alive()
-
-
-def _usual_tls() -> Tls:
-    import ssl
-
-    return Tls(ssl.create_default_context())
-
-
-def _proxy_from_variables(url: str) -> str | None:
-    if not (os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy")):
-        return None
-    from fissile.http import proxies
-
-    return proxies.proxy_for(url)
-
-
-def _tunnel(url: str, host: str, port: int) -> socket.socket:
-    import http.client
-
-    from fissile.http import proxies
-
-    proxy = proxies.parse(url)
-    if proxy.scheme != "http":
-        raise UserError(f"A {proxy.scheme} proxy is not supported. Name an http:// proxy, or none.")
-    connection = http.client.HTTPConnection(proxy.host, proxy.port, timeout=CONNECT_SECONDS)
-    connection.set_tunnel(host, port, proxy.headers)
-    try:
-        connection.connect()
-    except http.client.HTTPException:
-        raise ConnectionError(f"the proxy {proxy.host} does not speak HTTP") from None
-    tunnel: socket.socket = connection.sock
-    return tunnel
+        try:
+            yield
+        except httpx.TransportError as error:
+            if timeout and isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
+                message = f"No response came from {self._name} in {timeout:g} s."
+                raise Unreachable(message, "Try again, or allow more time.") from None
+            raised = Truncated if is_sized and isinstance(error, httpx.RemoteProtocolError) else Unreachable
+            raise raised(f"Cannot reach {self._name}: {cause_of(error)}.", self._hint) from None

@@ -1,4 +1,4 @@
-"""Whether a host's name or address stays on this machine."""
+"""Whether a host name or address is loopback, so that traffic to it stays on this machine."""
 
 import ipaddress
 

@@ -1,4 +1,4 @@
-"""Which proxy a URL goes through, by `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` as kubectl reads them.
+"""Proxy selection, by `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` as kubectl reads them.
 
 Python's own reading knows no address ranges, and that of `requests` none for IPv6.
 """
@@ -22,10 +22,10 @@ class Proxy(NamedTuple):
     scheme: str
     host: str
     port: int
-    headers: dict[str, str]  # its login, if it has one
+    headers: dict[str, str]  # its credentials, if it has any
 
     @property
-    def authority(self) -> str:
+    def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
@@ -64,10 +64,10 @@ def parse(url: str) -> Proxy:
     except ValueError:
         # Without the address, which may hold a password.
         raise UserError(
-            "The proxy's address is not a URL. Correct HTTPS_PROXY or HTTP_PROXY, or the kubeconfig's proxy-url."
+            "The proxy's address is not a URL.", "Correct HTTPS_PROXY or HTTP_PROXY, or the kubeconfig's proxy-url."
         ) from None
-    login = binascii.b2a_base64(unquote(f"{parts.username}:{parts.password or ''}").encode(), newline=False).decode()
-    headers = {"Proxy-Authorization": f"Basic {login}"} if parts.username else {}
+    basic = binascii.b2a_base64(unquote(f"{parts.username}:{parts.password or ''}").encode(), newline=False).decode()
+    headers = {"Proxy-Authorization": f"Basic {basic}"} if parts.username else {}
     return Proxy(parts.scheme, parts.hostname, port, headers)
 
 

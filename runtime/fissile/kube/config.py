@@ -1,4 +1,4 @@
-"""Where an API server is and how to prove ourselves to it."""
+"""The async client's connection settings: the API server's URL, TLS and credentials, in a pod or from a kubeconfig."""
 
 import asyncio
 import os
@@ -24,8 +24,8 @@ class Credential:
         self._header = read()
         self._read_at = time.monotonic()
 
-    async def header(self, *, refused: bool = False) -> str:
-        if refused or time.monotonic() - self._read_at > REFRESH_SECONDS:
+    async def header(self, *, rejected: bool = False) -> str:
+        if rejected or time.monotonic() - self._read_at > REFRESH_SECONDS:
             self._read_at = time.monotonic()
             try:
                 self._header = await asyncio.to_thread(self._read) or self._header
@@ -48,16 +48,16 @@ def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> ClusterConfig:
         raise UserError(
             "KUBERNETES_SERVICE_HOST is not set, so this is not a pod. Outside a cluster, use a kubeconfig."
         )
-    return _access(kubeconfig.of_this_pod(host, folder))
+    return _config(kubeconfig.of_this_pod(host, folder))
 
 
 def from_kubeconfig(context: str | None = None, path: Path | str | None = None) -> ClusterConfig:
     found = kubeconfig.from_files(str(path or kubeconfig_paths.default_paths()), context)
     if proxy := found.proxy or (proxies.proxy_for(found.url) if found.url.startswith("https:") else None):
         proxies.parse(proxy)  # aiohttp's complaint would hold its password
-    return _access(found._replace(proxy=proxy))
+    return _config(found._replace(proxy=proxy))
 
 
-def _access(found: kubeconfig.Cluster) -> ClusterConfig:
+def _config(found: kubeconfig.Cluster) -> ClusterConfig:
     credential = Credential(lambda: found.authorization() or "")
     return ClusterConfig(found.url, credential, found.tls, found.server_name, found.proxy)

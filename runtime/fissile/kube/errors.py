@@ -8,6 +8,7 @@ class ApiError(UserError):
 
     status = 503
     reason = "ServiceUnavailable"
+    retry_after: str | None = None  # the response's Retry-After header
 
     def __init__(self, message: str, hint: str = "", *, status: int = 0, reason: str | None = None) -> None:
         super().__init__(message, hint)

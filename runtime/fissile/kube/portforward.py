@@ -1,18 +1,16 @@
-"""One connection to a pod's port, by way of the API server and the kubelet.
+"""Port forwarding, as `kubectl port-forward` does it: one connection to a pod, through the API server and kubelet.
 
 It is a WebSocket whose messages each start with a channel's number: 0 carries the bytes both ways, and 1 the container
 runtime's error. The first message on each is the port's number. The runtime dials only after those, so a port that is
 closed shows at the first read. Neither direction can be closed alone.
 """
 
-import io
 import logging
-import select
-import socket
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
 
+from httpcore import ConnectError, NetworkStream, ReadError, ReadTimeout, WriteError
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Response
@@ -20,12 +18,8 @@ from websockets.protocol import State
 from websockets.typing import Subprotocol
 from websockets.uri import WebSocketURI
 
-from fissile.client.api import Api
-from fissile.http.blocking import CONNECT_SECONDS
-from fissile.model.kinds import POD
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from fissile.http.blocking import Transport
+from fissile.http.httpx_adapter import CONNECT_SECONDS
 
 SUBPROTOCOL = Subprotocol("v4.channel.k8s.io")
 PING_SECONDS = 15  # a load balancer drops a connection that is silent for long
@@ -35,85 +29,82 @@ _QUIET = logging.Logger(__name__, logging.WARNING)  # at debug level the library
 _DATA, _ERROR = b"\x00", b"\x01"
 
 
-class Stream:
-    def __init__(self, connection: socket.socket, protocol: ClientProtocol) -> None:
+class UpgradeRefused(Exception):
+    """The API server's response, which is not 101."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        self.status, self.body = status, body
+
+
+class ForwardedStream(NetworkStream):
+    """A connection to a pod's port, for httpcore to send HTTP over."""
+
+    def __init__(self, connection: NetworkStream, protocol: ClientProtocol) -> None:
         self._connection, self._protocol = connection, protocol
-        self._timeout: float | None = CONNECT_SECONDS
         self._response: Response | None = None
         self._received = {_DATA: bytearray(), _ERROR: bytearray()}
         self._unopened, self._channel = {_DATA, _ERROR}, _DATA
         self._has_ended = False
 
-    def response(self) -> Response:
-        """The API server's, to the request for the upgrade."""
-        self._flush()
+    def handshake(self) -> None:
+        self._flush(CONNECT_SECONDS)
         while not self._response:
             if self._has_ended or self._protocol.handshake_exc:
-                raise ConnectionError("the request to forward a port got no reply in HTTP")
-            self._receive(self._timeout)
-        return self._response
+                raise ConnectError("the request to forward a port got no reply in HTTP")
+            self._receive(CONNECT_SECONDS)
+        if self._response.status_code != 101:
+            raise UpgradeRefused(self._response.status_code, bytes(self._response.body or b""))
+        if self._protocol.handshake_exc:
+            raise ConnectError(f"the API server's upgrade to a WebSocket is not valid: {self._protocol.handshake_exc}")
 
-    def settimeout(self, seconds: float | None) -> None:
-        self._timeout = seconds
-
-    def sendall(self, data: bytes) -> None:
-        for start in range(0, len(data), _BLOCK):
-            # A service may refuse an upload and hang up. Its reply is taken now, as the reset could destroy it.
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        for start in range(0, len(buffer), _BLOCK):
+            # A service may refuse an upload and hang up. Its response is read now, as the reset could destroy it.
             while not self._has_ended and len(self._received[_DATA]) < _READ_AHEAD_BYTES and self._is_readable():
                 try:
                     self._receive(0)
-                except TimeoutError:
+                except ReadTimeout:
                     break
+                except ReadError:
+                    self._has_ended = True
             if self._has_ended:
-                raise BrokenPipeError
-            self._protocol.send_binary(_DATA + data[start : start + _BLOCK])
-            self._flush()
+                raise WriteError("the forwarded connection has ended")
+            self._protocol.send_binary(_DATA + buffer[start : start + _BLOCK])
+            self._flush(timeout)
 
-    def recv(self, size: int) -> bytes:
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         data, started = self._received[_DATA], time.monotonic()
         while not data and not self._has_ended:
-            left = float("inf") if self._timeout is None else started + self._timeout - time.monotonic()
+            left = float("inf") if timeout is None else started + timeout - time.monotonic()
             if left <= 0:
-                raise TimeoutError("timed out")
+                raise ReadTimeout("timed out")
             try:
                 self._receive(min(left, PING_SECONDS))
-            except TimeoutError:
+            except ReadTimeout:
                 self._protocol.send_ping(b"")
-            with suppress(BrokenPipeError):
-                self._flush()
+            with suppress(WriteError):
+                self._flush(timeout)
         if not data and (error := self._received[_ERROR]):
             # The runtime's text is long, and ends with what it met on IPv6.
             text = "connection refused" if b"connection refused" in error else error.decode(errors="replace")
-            raise ConnectionResetError(" ".join(text.split()))
-        taken = bytes(data[:size])
-        del data[:size]
+            raise ReadError(" ".join(text.split()))
+        taken = bytes(data[:max_bytes])
+        del data[:max_bytes]
         return taken
-
-    def as_socket(self) -> socket.socket:
-        return cast(socket.socket, _Socket(self))
 
     def close(self) -> None:
         self._connection.close()
 
     def _is_readable(self) -> bool:
-        watcher = select.poll()
-        watcher.register(self._connection, select.POLLIN)
-        return bool(watcher.poll(0))
+        return bool(self._connection.get_extra_info("is_readable"))
 
-    def _flush(self) -> None:
-        self._connection.settimeout(self._timeout)
-        try:
-            for data in filter(None, self._protocol.data_to_send()):
-                self._connection.sendall(data)
-        except TimeoutError:
-            raise
-        except OSError:  # TLS has errors of its own for this
-            raise BrokenPipeError from None
+    def _flush(self, timeout: float | None) -> None:
+        for data in self._protocol.data_to_send():
+            self._connection.write(data, timeout)
 
-    def _receive(self, seconds: float | None) -> None:
-        # Part of a TLS record is readable and yet gives nothing, so even a glance needs a timeout.
-        self._connection.settimeout(None if seconds is None else max(seconds, 0.001))
-        if data := self._connection.recv(_BLOCK):
+    def _receive(self, seconds: float) -> None:
+        # Part of a TLS record is readable and yet gives nothing, so even a poll needs a timeout.
+        if data := self._connection.read(_BLOCK, max(seconds, 0.001)):
             self._protocol.receive_data(data)
         else:
             self._protocol.receive_eof()
@@ -134,42 +125,18 @@ class Stream:
             self._received[self._channel] += data
 
 
-class _Socket(io.RawIOBase):
-    """As much of one as `http.client` uses. That closes a socket while a reply is still read, so the stream stays."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._stream, self.sendall, self.settimeout = stream, stream.sendall, stream.settimeout
-
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_Socket(self._stream), _BLOCK)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        space = memoryview(buffer)
-        data = self._stream.recv(len(space))
-        space[: len(data)] = data
-        return len(data)
-
-
-def forward(api: Api, namespace: str, pod: str, port: int) -> Stream:
-    """Raises ApiError if the API server refuses, and OSError if the pod's node does not answer."""
-    transport, target = api.target.transport, f"{POD.path(namespace, pod)}/portforward"
-    address = WebSocketURI(True, transport.host, 443, transport.prefix + target, f"ports={port}")
+def forward(transport: Transport, target: str, headers: Mapping[str, str]) -> ForwardedStream:
+    """`target` is a pod's `portforward?ports=N`. Raises UpgradeRefused, or httpcore's errors if no response comes."""
+    path, _, query = target.partition("?")
+    address = WebSocketURI(True, transport.host, 443, transport.prefix + path, query)
     protocol = ClientProtocol(address, subprotocols=[SUBPROTOCOL], logger=_QUIET)
     request = protocol.connect()
     del request.headers["Host"]
-    request.headers.update(api.with_login({"Host": transport.authority}))
+    request.headers.update({"Host": transport.host_header, **headers})
     protocol.send_request(request)
-    stream = Stream(transport.connect(), protocol)
+    stream = ForwardedStream(transport.connect(), protocol)
     try:
-        response = stream.response()
-        api.trace("GET", f"{target}?ports={port}", response.status_code)
-        if response.status_code != 101:
-            raise api.refusal(response.status_code, bytes(response.body or b""))
-        if protocol.handshake_exc:
-            raise ConnectionError(f"the API server's upgrade to a WebSocket is not valid: {protocol.handshake_exc}")
+        stream.handshake()
     except BaseException:
         stream.close()
         raise

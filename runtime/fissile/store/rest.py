@@ -1,4 +1,4 @@
-"""The Store over the Kubernetes REST API: a cluster's, or an embedded node's.
+"""The async Kubernetes client, as a Store: `kube/rest.py` over aiohttp, to a cluster or an embedded node.
 
 A create or a patch is sent again only where the server has said that it did nothing: after 429, and after 401
 if the credential has changed. aiohttp also repeats the other, idempotent, requests once on a dead connection.
@@ -7,7 +7,7 @@ Each watch asks the server to end it after a while, so one that outlasts that in
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
@@ -17,21 +17,16 @@ import msgspec
 from yarl import URL
 
 from fissile import __version__
-from fissile.kube import config
-from fissile.kube.errors import Expired, Invalid, NotFound, Unavailable
-from fissile.kube.rest import MERGE_PATCH, Selector, error_in, error_of, format_selector
+from fissile.kube import config, rest
+from fissile.kube.errors import Expired, Invalid, Unavailable
+from fissile.kube.rest import Query, Selector, object_path
 from fissile.kube.throttle import Throttle
-from fissile.model.kinds import NODE, Kind
+from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
 from fissile.store.base import Event, Listing
 
-JSON = "application/json"
 FIELD_MANAGER = "fissile"
-MAX_ATTEMPTS = 6
-MAX_RETRY_SECONDS = 10
 MAX_EVENT_BYTES = 16 * 1024 * 1024
-
-Query = Mapping[str, str]
 
 
 class Tuning(TypedDict, total=False):
@@ -43,12 +38,12 @@ class Tuning(TypedDict, total=False):
 
 
 class RestStore:
-    """Use it with `async with`, or call `close`."""
+    """A Store over the Kubernetes REST API. Use it with `async with`, or call `close`."""
 
     def __init__(self, url: str | config.ClusterConfig, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
         if isinstance(url, str):
             url = config.ClusterConfig(url, config.Credential(lambda: f"Bearer {token}") if token else None)
-        self._access = url
+        self._config = url
         self.url = url.url.rstrip("/")
         self._throttle = Throttle(tuning.get("qps", 100), tuning.get("burst", 200))
         self._timeout = tuning.get("timeout", 30)
@@ -77,33 +72,24 @@ class RestStore:
             await self._session.close()
 
     async def get(self, kind: Kind[Any], namespace: str, name: str) -> Json:
-        return await self._json("GET", _object_path(kind, namespace, name))
+        return await self._json("GET", object_path(kind, namespace, name))
 
     async def list(self, kind: Kind[Any], namespace: str | None = None, labels: Selector | None = None) -> Listing:
-        query = {"limit": str(self._page_size)} | _selecting(labels)
-        items: list[Json] = []
-        while True:
+        pager = rest.Pager(kind, labels, self._page_size)
+        while pager.query is not None:
             try:
-                page = await self._json("GET", kind.path(namespace), query)
-            except Expired:
-                if "continue" not in query:
-                    raise
-                # The pages' snapshot was compacted away. A second try by pages might never end either.
-                query, items = _selecting(labels), []
-                continue
-            # In a list, Kubernetes' own kinds leave these two out.
-            items += ({"apiVersion": kind.api_version, "kind": kind.name} | raw for raw in page.get("items") or ())
-            if not (token := page["metadata"].get("continue")):
-                return Listing(items, page["metadata"]["resourceVersion"])
-            query["continue"] = token
+                pager.add(await self._json("GET", kind.path(namespace), pager.query))
+            except Expired as error:
+                pager.restart(error)
+        return Listing(pager.items, pager.resource_version)
 
     async def watch(
         self, kind: Kind[Any], namespace: str | None, since: str, labels: Selector | None = None
     ) -> AsyncGenerator[Event, None]:
         # Uneven lengths keep a process's watches from all reconnecting at once.
         seconds = max(round(self._watch_seconds * random.uniform(0.75, 1)), 1)
-        query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true"} | _selecting(labels)
-        query["timeoutSeconds"] = str(seconds)
+        query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true"}
+        query |= {"timeoutSeconds": str(seconds), **rest.selector_query(labels)}
         async with (
             self.stream("GET", kind.path(namespace), query=query, silence=self._watch_seconds * 1.25) as response,
             aclosing(_lines(response.content)) as lines,
@@ -111,7 +97,7 @@ class RestStore:
             async for line in lines:
                 event = self._decoded(line)
                 if event["type"] == "ERROR":
-                    raise error_of(event["object"])
+                    raise rest.error_of(event["object"])
                 yield Event(event["type"], event["object"])
 
     async def create(self, kind: Kind[Any], raw: Json) -> Json:
@@ -121,12 +107,11 @@ class RestStore:
 
     async def replace(self, kind: Kind[Any], raw: Json, *, status: bool = False) -> Json:
         metadata = raw.get("metadata", {})
-        path = _object_path(kind, metadata.get("namespace", ""), metadata.get("name", ""), status)
+        path = object_path(kind, metadata.get("namespace", ""), metadata.get("name", ""), status)
         return await self._json("PUT", path, body=raw)
 
     async def patch(self, kind: Kind[Any], namespace: str, name: str, change: Json, *, status: bool = False) -> Json:
-        path = _object_path(kind, namespace, name, status)
-        return await self._json("PATCH", path, body=change, content_type=MERGE_PATCH)
+        return await self._json("PATCH", object_path(kind, namespace, name, status), body=change)
 
     async def delete(
         self, kind: Kind[Any], namespace: str, name: str, *, uid: str | None = None, grace_seconds: int | None = None
@@ -134,16 +119,22 @@ class RestStore:
         options: Json = {"propagationPolicy": "Background"} | ({"preconditions": {"uid": uid}} if uid else {})
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
-        await self.request("DELETE", _object_path(kind, namespace, name), body=options)
+        await self.request("DELETE", object_path(kind, namespace, name), body=options)
 
     async def apply(self, kind: Kind[Any], raw: Json, manager: str = FIELD_MANAGER, *, force: bool = True) -> Json:
         """Server-side apply, which only a cluster has."""
-        path = _object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
+        path = object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
         query = {"fieldManager": manager, "force": str(force).lower()}
         return await self._json("PATCH", path, query, raw, "application/apply-patch+yaml")
 
     async def request(
-        self, method: str, path: str, *, query: Query | None = None, body: object = None, content_type: str = JSON
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        body: object = None,
+        content_type: str | None = None,
     ) -> bytes:
         """Any call to the server, at a path that is already quoted. A failure raises its ApiError."""
         async with self.stream(method, path, query=query, body=body, content_type=content_type) as response:
@@ -157,67 +148,60 @@ class RestStore:
         *,
         query: Query | None = None,
         body: object = None,
-        content_type: str = JSON,
+        content_type: str | None = None,
         silence: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Like `request`, with the body unread. Given `silence` (0 for any) it may last, with gaps up to that."""
         timeout = aiohttp.ClientTimeout(
             total=self._timeout if silence is None else None, connect=self._timeout, sock_read=silence or None
         )
-        url = URL(self.url + path, encoded=True).with_query(query)
+        request = rest.build_request(method, path, query, body, content_type)
         try:
-            data = None if body is None else msgspec.json.encode(body)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise Invalid(f"the object is not valid JSON: {error}") from None
-        try:
-            async with await self._send(method, url, data, content_type, timeout) as response:
+            async with await self._send(request, timeout) as response:
                 yield response
         except TimeoutError as error:
-            raise Unavailable(f"{self.url} did not answer in time") from error
+            raise Unavailable(f"{self.url} did not respond in time") from error
         except aiohttp.ClientError as error:
             raise Unavailable(f"cannot reach {self.url}: {error}") from error
 
-    async def _send(
-        self, method: str, url: URL, data: bytes | None, content_type: str, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        credential = self._access.credential
+    async def _send(self, request: rest.Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        credential = self._config.credential
         attempts = 0
         while True:
             attempts += 1
             if pause := self._throttle.reserve(asyncio.get_running_loop().time()):
                 await asyncio.sleep(pause)
-            headers = {} if data is None else {"Content-Type": content_type}
+            headers = dict(request.headers)
             if authorization := credential and await credential.header():
                 headers["Authorization"] = authorization
             response = await self._connections().request(
-                method,
-                url,
-                data=data,
+                request.method,
+                URL(self.url + request.target, encoded=True),
+                data=request.body,
                 headers=headers,
                 timeout=timeout,
                 allow_redirects=False,
-                server_hostname=self._access.server_name,
-                proxy=self._access.proxy,
+                server_hostname=self._config.server_name,
+                proxy=self._config.proxy,
             )
             if response.status < 300:
                 return response
             async with response:
-                error = error_in(response.status, await response.read())
-            if attempts == MAX_ATTEMPTS:
-                raise error
-            # A server that is starting or stopping asks for another try, with a 5xx.
-            is_put_off = method == "GET" and response.status >= 500 and "Retry-After" in response.headers
-            if response.status == 429 or (is_put_off and not isinstance(error, Expired)):
-                await asyncio.sleep(_retry_seconds(response.headers.get("Retry-After", "")))
-            elif not (response.status == 401 and credential and await credential.header(refused=True) != authorization):
+                error = rest.error_in(response.status, await response.read(), response.headers.get("Retry-After"))
+            if response.status == 401 and credential and attempts < rest.MAX_ATTEMPTS:
+                if await credential.header(rejected=True) == authorization:
+                    raise error
+            elif (delay := rest.retry_delay(request.method, error, attempts)) is not None:
+                await asyncio.sleep(delay)
+            else:
                 raise error
 
     def _connections(self) -> aiohttp.ClientSession:
         if not self._session:
             # No limit on connections: each watch holds one, and must not starve the writes.
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, ssl=self._access.tls or True),
-                headers={"Accept": f"{JSON}, */*", "User-Agent": f"{FIELD_MANAGER}/{__version__}"},
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._config.tls or True),
+                headers={"Accept": f"{rest.JSON}, */*", "User-Agent": f"{FIELD_MANAGER}/{__version__}"},
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         if self._session.closed:
@@ -225,7 +209,7 @@ class RestStore:
         return self._session
 
     async def _json(
-        self, method: str, path: str, query: Query | None = None, body: object = None, content_type: str = JSON
+        self, method: str, path: str, query: Query | None = None, body: object = None, content_type: str | None = None
     ) -> Json:
         return self._decoded(await self.request(method, path, query=query, body=body, content_type=content_type))
 
@@ -233,7 +217,7 @@ class RestStore:
         try:
             return msgspec.json.decode(body, type=Json)
         except (msgspec.DecodeError, UnicodeError):
-            raise Unavailable(f"{self.url} did not answer in JSON: check that it is the API's address") from None
+            raise Unavailable(f"{self.url} did not respond in JSON: check that it is the API's address") from None
 
 
 async def _lines(content: aiohttp.StreamReader) -> AsyncGenerator[bytearray, None]:
@@ -247,20 +231,3 @@ async def _lines(content: aiohttp.StreamReader) -> AsyncGenerator[bytearray, Non
                 yield line
         if len(pending) > MAX_EVENT_BYTES:
             raise Unavailable(f"a watch sent an event of more than {MAX_EVENT_BYTES} bytes")
-
-
-def _object_path(kind: Kind[Any], namespace: str, name: str, status: bool = False) -> str:
-    # Any of these would turn the path into that of a whole collection, which DELETE would empty.
-    parts = {name} if kind is NODE else {namespace, name}
-    if parts & {"", ".", ".."} or "/" in namespace + name or not (namespace + name).isascii():
-        raise NotFound(f'{kind.plural} "{name}" not found')
-    return kind.path(namespace, name) + ("/status" if status else "")
-
-
-def _selecting(labels: Selector | None) -> dict[str, str]:
-    return {"labelSelector": format_selector(labels)} if labels else {}
-
-
-def _retry_seconds(header: str) -> float:
-    asked = int(header) if header.isascii() and header.isdigit() and len(header) < 9 else 1
-    return min(asked, MAX_RETRY_SECONDS) + random.uniform(0, 0.1)

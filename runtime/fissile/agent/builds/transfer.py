@@ -11,13 +11,14 @@ from urllib.parse import urlsplit
 
 from fissile.agent.archive import BadArchive, unpack
 from fissile.agent.builds.failure import BuildFailed
-from fissile.agent.files import ZIP_MAGIC, check_sum
-from fissile.http.download import download
+from fissile.agent.files import ZIP_MAGIC, check_sum, download_code
+from fissile.http.download import BadStatus, retry_pausing
 from fissile.protocol.agent import Code, LoadFailed
 
 # An outage of our own storage is waited out for five minutes, which is half of a link's life.
 STORAGE_PAUSES = (0.5, 1, 2, 4, 8, *[15] * 19)
 REPLY_SECONDS = 900  # it answers only once a bucket has all of it
+_NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
 def fetch_source(source: Code, staging: Path, command: str, cancelled: threading.Event, *, stored: bool) -> Path:
@@ -28,7 +29,7 @@ def fetch_source(source: Code, staging: Path, command: str, cancelled: threading
             archive.write_bytes(content := base64.b64decode(source["literal"]))
             check_sum(source, hashlib.sha256(content).hexdigest())
         else:
-            check_sum(source, download(source["url"], archive, cancelled, STORAGE_PAUSES if stored else ()))
+            download_code(source, archive, cancelled, STORAGE_PAUSES if stored else None)
     except LoadFailed as failed:
         raise BuildFailed(failed.error["type"], failed.error["message"]) from None
     with archive.open("rb") as file:
@@ -47,18 +48,20 @@ def fetch_source(source: Code, staging: Path, command: str, cancelled: threading
 
 
 def upload(archive: Path, url: str, cancelled: threading.Event) -> None:
-    for pause in (*STORAGE_PAUSES, None):
-        try:
-            status, problem = _put(archive, url)
-        except (OSError, http.client.HTTPException) as error:
-            status, problem = 503, f"the storage service cannot be reached: {error}"
-        if status == 200:
-            return
-        if status not in (502, 503, 504) or pause is None or cancelled.wait(pause):
-            raise BuildFailed("UploadFailed", f"could not store the result: {problem}")
+    def is_transient(error: Exception) -> bool:
+        return error.status in (502, 503, 504) if isinstance(error, BadStatus) else isinstance(error, _NETWORK_ERRORS)
+
+    try:
+        retry_pausing(lambda: _put(archive, url), is_transient, STORAGE_PAUSES, cancelled)
+        return
+    except BadStatus as error:
+        cause = error.reason
+    except _NETWORK_ERRORS as error:
+        cause = f"the storage service cannot be reached: {error}"
+    raise BuildFailed("UploadFailed", f"could not store the result: {cause}")
 
 
-def _put(archive: Path, url: str) -> tuple[int, str]:
+def _put(archive: Path, url: str) -> None:
     parts = urlsplit(url)
     connection = http.client.HTTPConnection(parts.netloc, timeout=REPLY_SECONDS, blocksize=256 * 1024)
     try:
@@ -68,6 +71,7 @@ def _put(archive: Path, url: str) -> tuple[int, str]:
             with suppress(ConnectionError):  # a refusal may come before the body has gone
                 connection.request("PUT", f"{parts.path}?{parts.query}", file, headers)
         reply = connection.getresponse()
-        return reply.status, reply.reason
+        if reply.status != 200:
+            raise BadStatus(reply.status, reply.reason)
     finally:
         connection.close()

@@ -68,7 +68,7 @@ def from_database(api: Api, question: LogQuery) -> list[LogEntry] | None:
     except (NotFound, Forbidden):
         return None
     if reply.status != 200:
-        raise api.refusal(reply.status, content)
+        raise api.error_in(reply.status, content)
     return api.decoded(content, list[LogEntry])
 
 

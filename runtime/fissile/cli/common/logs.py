@@ -55,7 +55,7 @@ def recent(call: Invocation, function: str, lines: int, **options: str) -> dict[
         with call.api.open("GET", path_of(pod, since, tailLines=lines, **options, **more)) as reply:
             content = reply.read()
         if reply.status in (401, 403):
-            raise call.api.refusal(reply.status, content)
+            raise call.api.error_in(reply.status, content)
         return content if reply.status == 200 else b""  # it has not started, or has just gone
 
     found = {}

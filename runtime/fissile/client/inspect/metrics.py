@@ -73,7 +73,7 @@ def _pages(api: Api) -> Iterator[str]:
         for pod in filter(pods.is_ready, api.list(POD, namespace)):
             counts = pod["metadata"].get("labels", {}).keys() & {role_label("router"), role_label("executor")}
             if counts and (port := pods.named_port(pod, "metrics")):
-                with suppress(services.Unavailable, Unreachable):  # it has just gone
+                with suppress(services.NoEndpoint, Unreachable):  # it has just gone
                     yield _page(api, services.Pod(api, namespace, pod["metadata"]["name"], port))
     except Forbidden:
         raise MetricsUnavailable(
@@ -85,5 +85,5 @@ def _page(api: Api, server: Api | services.Pod) -> str:
     with server.open("GET", "/metrics") as reply:
         content = reply.read()
     if reply.status in (401, 403):
-        raise MetricsUnavailable(str(api.refusal(reply.status, content)))
+        raise MetricsUnavailable(str(api.error_in(reply.status, content)))
     return content.decode(errors="replace") if reply.status == 200 else ""

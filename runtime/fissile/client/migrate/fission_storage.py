@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
-from http.client import HTTPResponse
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 import msgspec
@@ -20,7 +19,7 @@ from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
 from fissile.client.services import Service
 from fissile.client.storage import UPLOAD_SECONDS
-from fissile.http.blocking import Body, Transport
+from fissile.http.blocking import Body, Response, Transport, Truncated
 from fissile.kube.errors import ApiError, NotFound
 from fissile.model import archives, kinds, names
 from fissile.model.schema.fields import Json
@@ -57,10 +56,11 @@ class FissionStorage:
         return None
 
     def download(self, archive_id: str) -> Iterator[bytes]:
-        with self._ask("GET", archive_id) as reply, progress_bar.metered("Downloading", reply.length or 0) as advance:
-            yield from progress_bar.blocks(reply, advance)
-            if reply.length:
-                raise UserError("The download broke off. Try again.")
+        try:
+            with self._ask("GET", archive_id) as reply:
+                yield from progress_bar.downloading(reply)
+        except Truncated:
+            raise UserError("The download broke off.", "Try again.") from None
 
     def upload(self, packed: Packed) -> Json:
         """Gives the Archive for a Package. Fission's pods reach that URL also where the bytes are in a bucket."""
@@ -101,7 +101,7 @@ class FissionStorage:
         body: Body = None,
         body_sha256: str = _NO_BODY,
         headers: Mapping[str, str] | None = None,
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Response]:
         target = archives.PATH + ("" if archive_id is None else f"?{urlencode({'id': archive_id})}")
         proof = signatures.sign(self._keys, method, target, body_sha256, time.time()) if self._keys else {}
         with self._open(method, target, body, {**(headers or {}), **proof}) as reply:
@@ -110,7 +110,7 @@ class FissionStorage:
             yield reply
 
     @contextmanager
-    def _open(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Iterator[HTTPResponse]:
+    def _open(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Iterator[Response]:
         if not (address := os.environ.get(ADDRESS_VARIABLE)):
             forwarded = Service(self._api, self.namespace, archives.SERVICE, 80)
             with forwarded.open(method, target, body, headers, UPLOAD_SECONDS) as reply:
@@ -122,7 +122,7 @@ class FissionStorage:
         ):
             yield reply
 
-    def _refusal(self, reply: HTTPResponse) -> ApiError:
+    def _refusal(self, reply: Response) -> ApiError:
         said = " ".join(reply.read(300).decode(errors="replace").split())
         if reply.status == 404:
             return NotFound("Fission's storage service does not have it.", "Upload that code again.")

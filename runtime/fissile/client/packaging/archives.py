@@ -2,16 +2,14 @@
 
 import base64
 import hashlib
-import http.client
-import urllib.request
 from collections.abc import Iterator
 
 from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.storage import Storage
-from fissile.http.blocking import REPLY_SECONDS
-from fissile.http.proxy_handler import ProxyHandler
+from fissile.http import download
+from fissile.http.blocking import RESPONSE_SECONDS
 from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, named_by
 from fissile.model.resources.package import MAX_LITERAL_BYTES, Archive
 from fissile.model.schema.fields import Json
@@ -56,27 +54,28 @@ def content(api: Api, namespace: str, archive: Archive) -> Iterator[bytes]:
     if archive.literal:
         yield base64.b64decode(archive.literal)
         return
-    digest = hashlib.sha256()
     storage = Storage(api, namespace)
     stored = storage.named_by(archive.url)
-    for chunk in storage.download(stored) if stored else _download(archive.url):
-        digest.update(chunk)
-        yield chunk
-    if archive.checksum.sum and digest.hexdigest() != archive.checksum.sum.lower():
-        raise UserError(f"{archive.url} no longer has the Package's checksum. Update the Package if that is expected.")
+    try:
+        blocks = storage.download(stored) if stored else _download(archive.url)
+        yield from download.copy_verified(blocks, archive.checksum.sum)
+    except download.ChecksumMismatch:
+        hint = "Update the Package if that is expected."
+        raise UserError(f"{archive.url} no longer has the Package's checksum.", hint) from None
 
 
 def _download(url: str) -> Iterator[bytes]:
-    size = 0
     try:
         if not is_url(url):
-            raise ValueError("it is not an http:// or https:// URL")
-        with urllib.request.build_opener(ProxyHandler()).open(url, timeout=REPLY_SECONDS) as reply:
-            while chunk := reply.read(64 * 1024):
-                if (size := size + len(chunk)) > MAX_ARCHIVE_BYTES:
-                    raise ValueError(f"it is over {MAX_ARCHIVE_BYTES >> 20} MiB")
-                yield chunk
-            if reply.length:
-                raise ValueError("the server stopped before the end")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise UserError(f"Cannot download {url}: {error}. Check the URL.") from None
+            raise download.DownloadError("it is not an http:// or https:// URL")
+        yield from download.stream(url, MAX_ARCHIVE_BYTES, RESPONSE_SECONDS)
+        return
+    except download.TooLarge:
+        cause = f"it is over {MAX_ARCHIVE_BYTES >> 20} MiB"
+    except download.Interrupted:
+        cause = "the server stopped before the end"
+    except download.BadStatus as error:
+        cause = f"HTTP Error {error.status}: {error.reason}"
+    except download.DownloadError as error:
+        cause = str(error).removesuffix(".")
+    raise UserError(f"Cannot download {url}: {cause}.", "Check the URL.")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from fissile.http.blocking import Response
+
 BLOCK = 256 * 1024
 SHOWN_FROM_BYTES = 4 * 1024**2
 REDRAW_SECONDS = 0.1
@@ -33,6 +35,12 @@ def metered(doing: str, total: int) -> Iterator[Advance]:
         yield advance
     finally:
         print(file=sys.stderr)
+
+
+def downloading(response: Response) -> Iterator[bytes]:
+    """The response's body, with a progress bar."""
+    with metered("Downloading", int(response.getheader("Content-Length") or 0)) as advance:
+        yield from blocks(response, advance)
 
 
 def blocks(file: IO[bytes], advance: Advance) -> Iterator[bytes]:

@@ -4,31 +4,32 @@ Workers fetch from it over loopback, each by a URL that is good for one archive.
 """
 
 import asyncio
-import hashlib
 import hmac
 import os
 import secrets
 import shutil
 import ssl
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import aiohttp
 from aiohttp import web
 
 from fissile.auth import presigned
 from fissile.auth.certificates import Identity, as_https
 from fissile.auth.keys import Keyring, mac
 from fissile.base.tasks import forever
+from fissile.http import download
 from fissile.http.web import listening
 from fissile.model.archives import ArchiveId
+from fissile.services.archives.blobs.base import off_loop
 from fissile.services.presigned_urls import link
 
 KEPT_BYTES = 2 * 1024**3  # beyond what the runner's functions use now
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=20)
+CONNECT_SECONDS, READ_SECONDS = 5, 20
 
 
 @dataclass(frozen=True)
@@ -89,38 +90,30 @@ class ArchiveCache:
         return web.FileResponse(file)
 
     async def _fetch(self, namespace: str, archive: ArchiveId, file: Path) -> None:
-        draft, digest = self._folder / "drafts" / file.name, hashlib.sha256()
+        # A name of its own, as the thread of a cancelled fetch may still be writing.
+        draft, cancelled = self._folder / "drafts" / secrets.token_hex(8), threading.Event()
         api, tls, name = self.api_url, self._tls, None
         if api.startswith("http:"):  # never in the clear, whatever the URL says
             api, tls, name = as_https(api), self._api.trusting(), self._api.name
         url = link(api, self._keys, namespace, "read", archive)
+
+        def fetch() -> None:
+            direct = download.Direct(tls or ssl.create_default_context(), name, CONNECT_SECONDS)
+            download.download(url, draft, cancelled, (), sha256=archive.sha256, timeout=READ_SECONDS, direct=direct)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+
         try:
             draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            async with (
-                aiohttp.ClientSession(timeout=_TIMEOUT) as session,
-                session.get(url, ssl=tls or True, server_hostname=name) as reply,
-            ):
-                if reply.status != 200:
-                    raise _failed(f"answered {reply.status}")
-                with draft.open("wb") as output:
-                    async for block in reply.content.iter_any():
-                        digest.update(block)
-                        output.write(block)
-                    output.flush()
-                    await asyncio.to_thread(os.fsync, output.fileno())
-            if digest.hexdigest() != archive.sha256:
-                raise _failed("sent other bytes than were stored")
+            await off_loop(fetch)
             self._trim()
             draft.replace(file)
-        except aiohttp.ClientSSLError:
-            raise _failed(
-                f"at {self.api_url} is not trusted by this runner; upgrade it, or check its certificate"
-            ) from None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _failed(f"at {self.api_url} cannot be reached from this runner ({type(error).__name__})") from None
+        except download.DownloadError as error:
+            raise _bad_gateway(self.api_url, error) from None
         except OSError as error:
             raise web.HTTPInsufficientStorage(reason=f"the runner cannot keep the code: {error.strerror}") from None
         finally:
+            cancelled.set()
             draft.unlink(missing_ok=True)
 
     def _trim(self) -> None:
@@ -132,6 +125,15 @@ class ArchiveCache:
                 self._fetching.pop(file.name, None)
 
 
-def _failed(what: str) -> web.HTTPError:
+def _bad_gateway(api_url: str, error: download.DownloadError) -> web.HTTPError:
     """The reason phrase ends up in the Function's condition."""
+    cause = error.cause if isinstance(error, download.NetworkError) else error
+    if isinstance(error, download.BadStatus):
+        what = f"answered {error.status}"
+    elif isinstance(error, download.ChecksumMismatch):
+        what = "sent other bytes than were stored"
+    elif isinstance(cause, ssl.SSLError) and not isinstance(error, download.Interrupted):
+        what = f"at {api_url} is not trusted by this runner; upgrade it, or check its certificate"
+    else:
+        what = f"at {api_url} cannot be reached from this runner ({type(cause).__name__})"
     return web.HTTPBadGateway(reason=f"the api node {what}")

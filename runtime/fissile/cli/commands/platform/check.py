@@ -92,5 +92,5 @@ def _node(api: Api) -> str:
 def _router(api: Api) -> str:
     with ask_router(api, "GET", "/readyz") as reply:
         if reply.status != 200:
-            raise api.refusal(reply.status, reply.read())
+            raise api.error_in(reply.status, reply.read())
     return "It is ready"

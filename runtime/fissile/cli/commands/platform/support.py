@@ -71,7 +71,7 @@ def _parts(api: Api, namespace: str, install_namespace: str) -> Iterator[tuple[s
             with api.open("GET", path) as reply:
                 content = reply.read()
             if reply.status != 200:
-                raise api.refusal(reply.status, content)
+                raise api.error_in(reply.status, content)
             return content.decode(errors="replace")
 
         return read

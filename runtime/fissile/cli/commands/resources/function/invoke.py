@@ -10,6 +10,7 @@ from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
+from fissile.http.blocking import Truncated
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.httptrigger import METHODS
 
@@ -46,10 +47,11 @@ def test(call: Invocation) -> int:
         body=_body(call),
         timeout=call["timeout"] or spec.load_seconds + spec.call_seconds,
     ) as reply:
-        output.trace("\n".join(f"{name}: {value}" for name, value in reply.getheaders()))
-        output.write_bytes(iter(lambda: reply.read1(64 * 1024), b""), None)
-    if reply.length:
-        raise UserError(f"The reply broke off. See `fissile fn describe --name {call['name']}`.")
+        output.trace("\n".join(f"{name}: {value}" for name, value in reply.headers.items()))
+        try:
+            output.write_bytes(iter(lambda: reply.read1(64 * 1024), b""), None)
+        except Truncated:
+            raise UserError("The reply broke off.", f"See `fissile fn describe --name {call['name']}`.") from None
     if sys.stdout.isatty():  # or the prompt would follow the body on its line
         print(flush=True)
     if reply.status < 400:
