@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from fissile.base.errors import UserError
-from fissile.client import kubeconfig
 from fissile.client.api import Api
 from fissile.client.packaging import archives
+from fissile.client.target import cluster_target
 from fissile.http.download import download
 from fissile.model.resources.package import Archive
 from fissile.protocol.agent import LoadFailed
@@ -41,7 +41,7 @@ def by_the_agent(url, folder):
 
 
 def by_the_api(url, folder):
-    with Api(kubeconfig.cluster(_kubeconfig(url, folder))) as api, api.open("GET", "/") as reply:
+    with Api(cluster_target(_kubeconfig(url, folder))) as api, api.open("GET", "/") as reply:
         return reply.read()
 
 

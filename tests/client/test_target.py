@@ -14,9 +14,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from fissile.base.errors import UserError
-from fissile.client import kubeconfig
 from fissile.client.api import Api
-from fissile.client.target import remote_node, resolve
+from fissile.client.target import cluster_target, remote_node, resolve
 from fissile.kube import kubeconfig as reader
 from fissile.model.kinds import FUNCTION
 from fissile.settings.home import Home
@@ -72,7 +71,7 @@ def test_a_tilde_that_lacks_its_slash_is_named(monkeypatch, variable, message):
 
 
 def test_a_kubeconfig_may_be_given_as_text():
-    assert kubeconfig.cluster(json.dumps(config("inline"))).namespace == "inline-space"
+    assert cluster_target(json.dumps(config("inline"))).namespace == "inline-space"
 
 
 @pytest.mark.parametrize(
@@ -88,7 +87,7 @@ def test_a_kubeconfig_may_be_given_as_text():
 )
 def test_a_bad_kubeconfig_is_one_line(text, context, message):
     with pytest.raises(UserError, match=message) as error:
-        kubeconfig.cluster(text, context)
+        cluster_target(text, context)
     assert "\n" not in str(error.value)
 
 
@@ -112,7 +111,7 @@ users:
 
 def with_user(tmp_path, user, encoding="utf-8", newline="\n"):
     (tmp_path / "config").write_text(f"{KUBECTLS}    {json.dumps(user)}\n", encoding, newline=newline)
-    return kubeconfig.cluster(str(tmp_path / "config"))
+    return cluster_target(str(tmp_path / "config"))
 
 
 def issuing(tmp_path, **status):
@@ -148,7 +147,7 @@ def test_an_auth_provider_is_left_to_the_official_package(tmp_path):
     settings = config("old")
     settings["users"][0]["user"] = {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
     (tmp_path / "config").write_text(json.dumps(settings))
-    assert kubeconfig.cluster(str(tmp_path / "config")).authorization() == f"Bearer {token}"
+    assert cluster_target(str(tmp_path / "config")).authorization() == f"Bearer {token}"
 
 
 @pytest.mark.parametrize(("expires", "runs"), [("2000-01-01T00:00:00Z", 3), ("2999-01-01T00:00:00Z", 1), ("", 1)])
@@ -245,7 +244,7 @@ def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_a_login_program(
     def ask(**cluster):
         settings["clusters"][0]["cluster"] = {"server": f"https://127.0.0.1:{port}", **cluster}
         (tmp_path / "config").write_text(json.dumps(settings))
-        with Api(kubeconfig.cluster(str(tmp_path / "config"))) as api:
+        with Api(cluster_target(str(tmp_path / "config"))) as api:
             return api.request("GET", "/")
 
     with serving(Whoever, tls) as port, http_proxy() as (proxy, asked):

@@ -13,7 +13,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.client.target import Target
 from fissile.http.blocking import Transport, Unreachable
 

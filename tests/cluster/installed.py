@@ -12,7 +12,7 @@ from pulumi import automation
 
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.kubeconfig import cluster as cluster_of
+from fissile.client.target import cluster_target
 from fissile.model import kinds
 from fissile.settings.workers import WORKER_LABEL
 from tests.cluster.logstack import log_settings
@@ -135,7 +135,7 @@ class Installed:
         count = 2 if self.stack.name == "prod" else 1
         pods = wait_for(lambda: len(found := self.pods("router")) >= count and found, f"{count} routers", 180)
         routers = [f"http://{pod['status']['podIP']}:8888" for pod in pods]
-        api = Api(cluster_of(Path(kubeconfig or self.cluster.kubeconfig).read_text()))
+        api = Api(cluster_target(Path(kubeconfig or self.cluster.kubeconfig).read_text()))
         return Site(api, routers, self.cluster.host_address, namespace or self.home)
 
     def call(self, path, method="GET", base=None, **options):

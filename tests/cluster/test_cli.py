@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from fissile.client import kubeconfig as kubeconfigs
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.model import kinds
 from tests.cli import tour
 
@@ -104,7 +104,7 @@ def test_a_tenant_applies_and_deletes_secrets_and_config_maps(dev, tenant, folde
 def test_an_update_gets_past_a_status_that_is_written_before_its_every_try(dev, tenant):
     tenant("pkg create --name contended --env python --code http://127.0.0.1:1/a.py --insecure --wait=false")
     tries = itertools.count()
-    with Api(kubeconfigs.cluster(str(dev.cluster.kubeconfig), None)) as api:
+    with Api(cluster_target(str(dev.cluster.kubeconfig), None)) as api:
 
         def edit(raw):
             status = {"status": {"buildlog": f"line {next(tries)}"}}

@@ -11,7 +11,7 @@ import pytest
 
 from fissile.client import services
 from fissile.client.api import Api
-from fissile.client.kubeconfig import cluster as cluster_of
+from fissile.client.target import cluster_target
 from fissile.http.blocking import Unreachable
 from fissile.kube import portforward
 from fissile.kube.errors import Forbidden, NotFound
@@ -88,8 +88,8 @@ def users(cluster, space, tmp_path_factory):
     folder = tmp_path_factory.mktemp("users")
     files = {name: cluster.kubeconfig_for(space, name, folder / name) for name in ("deployer", "default")}
     with ExitStack() as stack:
-        users = {name: stack.enter_context(Api(cluster_of(str(file)))) for name, file in files.items()}
-        users["admin"] = stack.enter_context(Api(cluster_of(str(cluster.kubeconfig))))
+        users = {name: stack.enter_context(Api(cluster_target(str(file)))) for name, file in files.items()}
+        users["admin"] = stack.enter_context(Api(cluster_target(str(cluster.kubeconfig))))
         wait_for(lambda: put(users["deployer"], space, or_none=True), "the Service to lead to its pod", timeout=60)
         yield users
 
@@ -167,7 +167,7 @@ def test_through_https_proxy_with_a_login_program(cluster, users, space, tmp_pat
     with http_proxy(server.hostname) as (address, asked):
         monkeypatch.setenv("HTTPS_PROXY", address)
         monkeypatch.setenv("NO_PROXY", "192.0.2.0/24")
-        with Api(cluster_of(json.dumps(config))) as api:
+        with Api(cluster_target(json.dumps(config))) as api:
             assert put(api, space)[2] == b"hi"
     assert [method for method, *_ in asked] == ["CONNECT"] * 2
     assert json.loads(issued)["status"]["token"] not in caplog.text

@@ -9,8 +9,8 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.cli.main import main
-from fissile.client import kubeconfig as config
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.images import catalog, lock, platforms, tags
 from fissile.images.engines import Buildah, ImageBuild
 from fissile_pulumi.manifests.workloads import trial_pod
@@ -37,7 +37,7 @@ def checked(namespace, kubeconfig, api):
     def checked(image):
         args = FoundationArgs(namespace=namespace, images=Images(overrides={"platform": image}))
         try:
-            with Api(config.cluster(os.fspath(kubeconfig))) as client:
+            with Api(cluster_target(os.fspath(kubeconfig))) as client:
                 check(client, trial_pod(args), "Push it.")
         finally:
             assert api.items(f"/api/v1/namespaces/{namespace}/pods") == []

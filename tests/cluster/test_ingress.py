@@ -6,8 +6,8 @@ import json
 import httpx
 import pytest
 
-from fissile.client import kubeconfig
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.model import names
 from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, POD, SERVICE
@@ -155,7 +155,7 @@ async def test_an_ingress_from_before_grants_waits_for_them_and_is_updated_in_pl
     assert api.get(path)["spec"] == before["spec"]
     plan = Plan(namespace=namespace, closes_plain_http=True, all_namespaces=False, served={}, tenants={first: ""})
     plan |= {"router_url": "", "shared_hosts": []}
-    with Api(kubeconfig.cluster(None, None)) as client:
+    with Api(cluster_target(None, None)) as client:
         [problem] = problems(client, plan)
         assert f"add 'app.example' to tenants.{first}.ingress.hosts" in problem
         assert list(problems(client, plan | {"tenants": {first: ALL}})) == []

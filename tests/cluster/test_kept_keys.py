@@ -1,7 +1,8 @@
 """The step that finds the keys which an upgrade keeps, against the API server."""
 
-from fissile.client import kubeconfig, manifests
+from fissile.client import manifests
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.model import names
 from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, DEPLOYMENT, ENVIRONMENT, FUNCTION, TIME_TRIGGER
@@ -22,7 +23,7 @@ def test_scopes_are_kept_only_where_a_service_mounts_the_master(cluster, api, na
     with (
         cluster.with_crds(crds()),
         cluster.namespace() as unlisted,
-        Api(kubeconfig.cluster(str(cluster.kubeconfig))) as client,
+        Api(cluster_target(str(cluster.kubeconfig))) as client,
     ):
         api.create(CONFIG_MAP.manifest(namespace, "served", {"labels": {names.TENANT: "listed"}}))
         api.create(ENVIRONMENT.manifest(unlisted, "python", spec=manifests.builtin_environment("python")))

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from fissile.client import kubeconfig
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.model import kinds, names
 from fissile_pulumi import FoundationArgs
 from fissile_pulumi.manifests import network, workloads
@@ -86,7 +86,7 @@ def test_the_probe_finds_policies_enforced_and_leaves_nothing(cluster, namespace
     """Its client starts late, as on a busy node, so that its own rules are in force too."""
     monkeypatch.setattr(network_probe, "_CLIENT", f"import time; time.sleep(2){network_probe._CLIENT}")
     pod = workloads.trial_pod(FoundationArgs(namespace=namespace, images=Images(repository=repository)))
-    with Api(kubeconfig.cluster(str(cluster.kubeconfig))) as client:
+    with Api(cluster_target(str(cluster.kubeconfig))) as client:
         assert network_probe.probe(client, pod) is True
         assert client.list(kinds.NETWORK_POLICY, namespace) == []
 

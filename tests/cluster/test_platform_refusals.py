@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from fissile.client import kubeconfig
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.model.crds import crds
 from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi.steps.cluster import OWNER
@@ -58,7 +58,7 @@ def test_an_account_that_may_only_view_can_preview_but_not_update(empty_cluster,
     kubectl("create", "clusterrolebinding", "previews", "--clusterrole=view", f"--serviceaccount={namespace}:default")
     config = empty_cluster.kubeconfig_for(namespace, "default", tmp_path / "config")
     plan = of_stack("prod").entry("Preflight", "fissile").inputs["plan"]
-    with Api(kubeconfig.cluster(str(config))) as client:
+    with Api(cluster_target(str(config))) as client:
         assert list(plan_problems(client, plan | {"is_preview": True}, {})) == []
         problem, *_ = plan_problems(client, plan | {"is_preview": False}, {})
         assert "could not be checked" in problem and "cannot list resource" in problem
@@ -76,7 +76,7 @@ def test_a_stored_object_that_the_new_schema_would_refuse_is_named(empty_cluster
     lax = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     crd["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": lax}
     empty_cluster.reset()
-    with empty_cluster.with_crds([crd]), Api(kubeconfig.cluster(str(empty_cluster.kubeconfig))) as client:
+    with empty_cluster.with_crds([crd]), Api(cluster_target(str(empty_cluster.kubeconfig))) as client:
         for name, version in (("good", 3), ("bad", 7)):
             api.create(ENVIRONMENT.manifest("default", name, spec={"version": version, "runtime": {"image": "x"}}))
         (problem,) = problems(client, {"fissile/dev"})

@@ -10,7 +10,7 @@ import pytest
 from pulumi.automation.errors import CommandError
 
 from fissile.client import manifests
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.model import kinds, names
 from fissile.settings.storage import StorageSettings
 from tests.harness import engine

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from fissile.base.errors import UserError
-from fissile.client import kubeconfig, manifests
+from fissile.client import manifests
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.model import kinds
 from fissile.model.archives import ArchiveId
 from fissile.model.crds import crds
@@ -28,7 +29,7 @@ ARCHIVE = "a" * 64
 @pytest.fixture
 def client(cluster, monkeypatch):
     monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
-    with Api(kubeconfig.cluster(str(cluster.kubeconfig))) as client:
+    with Api(cluster_target(str(cluster.kubeconfig))) as client:
         yield client
 
 

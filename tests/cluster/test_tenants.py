@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from fissile.client import kubeconfig
 from fissile.client.api import Api
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
+from fissile.client.target import cluster_target
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import PACKAGE
 from tests.cluster.installed import OTHER_TENANT
@@ -48,7 +48,7 @@ def teams(dev, images, pulumi_stack, tmp_path_factory):
         config = dev.cluster.kubeconfig_for(name, "fissile-deployer", tmp_path_factory.mktemp(name) / "config")
         stack = pulumi_stack(name, project=PROJECT, env={"KUBECONFIG": os.fspath(config)})
         answer = heavy_project(Path(stack.workspace.work_dir, "heavy"), 50)
-        made.append(Team(name, Api(kubeconfig.cluster(config.read_text())), stack, answer))
+        made.append(Team(name, Api(cluster_target(config.read_text())), stack, answer))
     before = made[0].storage.list()
     assert engine.changes(made[0].stack, refresh=False)
     assert made[0].storage.list() == before, "a preview uploads nothing"

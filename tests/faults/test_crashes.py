@@ -14,7 +14,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import CONFIG_MAP, PACKAGE
 from tests.builds.yard import COPY, Yard, at_gate, script
 from tests.support.site import Site

@@ -9,7 +9,7 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.client.packaging.packing import Packed
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import CONFIG_MAP
 from tests.faults.traffic import Traffic, echo
 from tests.harness.shell import run

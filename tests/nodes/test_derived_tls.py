@@ -7,7 +7,7 @@ import pytest
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
-from fissile.client.securing import node_transport
+from fissile.client.target import node_transport
 from fissile.http.blocking import Unreachable
 from fissile.http.web import listening
 from fissile.model.kinds import CONFIG_MAP

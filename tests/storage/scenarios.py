@@ -10,7 +10,7 @@ import pytest
 
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import PACKAGE
 from fissile.model.resources.package import MAX_LITERAL_BYTES

@@ -19,7 +19,7 @@ from fissile.auth import presigned
 from fissile.auth.keys import Keyring
 from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.client.target import remote_node
 from fissile.http.web import listening
 from fissile.kube.errors import ApiError
@@ -278,7 +278,7 @@ def test_the_client_uploads_again_after_a_passing_failure_but_not_for_ever(url, 
         put(key, file)
 
     monkeypatch.setattr(folder_blobs, "put", flaky)
-    monkeypatch.setattr("fissile.client.storage.RETRY_PAUSES", (0,))
+    monkeypatch.setattr("fissile.client.packaging.storage.RETRY_PAUSES", (0,))
     with Api(remote_node(url, "token")) as api:
         storage, packed = Storage(api, "a"), Packed("code", io.BytesIO(CODE))
         with pytest.raises(ApiError, match="the bucket is away"):

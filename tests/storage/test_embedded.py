@@ -17,7 +17,7 @@ from fissile.base.errors import UserError
 from fissile.base.metrics import format_labels, parse
 from fissile.client.api import Api
 from fissile.client.packaging import archives
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import PACKAGE
 from fissile.testing.node import PROGRAM
 from tests.storage.fission import FissionCli

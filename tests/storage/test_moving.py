@@ -11,7 +11,7 @@ from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.migrate import archives as moving
 from fissile.client.packaging import archives
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import PACKAGE
 from tests.storage.scenarios import packed
 from tests.support.waiting import wait_for

@@ -14,8 +14,7 @@ from fissile.http.web import listening
 from fissile.kube import config as access
 from fissile.kube import rest
 from fissile.kube.errors import Expired, Forbidden, Invalid, Unavailable
-from fissile.kube.rest import format_selector, parse_selector
-from fissile.kube.throttle import Throttle
+from fissile.kube.rest import Throttle, format_selector, parse_selector
 from fissile.model.kinds import CONFIG_MAP
 from fissile.store.rest import RestStore
 from tests.support.certificates import write_pair

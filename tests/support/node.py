@@ -44,7 +44,7 @@ class Node(shipped.Node):
 
     def loaded(self, name, namespace="default"):
         """The Revision's name once the live spec serves. Raises UserError, with the traceback, if it cannot."""
-        return waiter.wait_for_function(self.api, namespace, name, shipped.PATIENCE_SECONDS)
+        return waiter.wait_for_function(self.api, namespace, name, shipped.TIMEOUT_SECONDS)
 
     def read(self, kind, name, namespace="default"):
         """A typed view, or None."""

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from fissile.auth.keys import Keyring
 from fissile.http.blocking import Transport
 from fissile.node import trust
-from fissile.testing.node import PATIENCE_SECONDS, PROGRAM, Reply
+from fissile.testing.node import PROGRAM, TIMEOUT_SECONDS, Reply
 from tests.support.node import Node
 from tests.support.waiting import wait_for
 
@@ -30,7 +30,7 @@ def free_ports(count):
 def get(url, path, method="GET", body=None, headers=None):
     with (
         closing(Transport(url, url, "")) as server,
-        server.open(method, path, body, headers, PATIENCE_SECONDS) as reply,
+        server.open(method, path, body, headers, TIMEOUT_SECONDS) as reply,
     ):
         return Reply(reply.status, reply.headers, reply.read())
 
@@ -63,12 +63,12 @@ class Member:
                 raise RuntimeError(f"{self.home.name} ended:\n{self.output()}")
             return words in self._log.read_text()[self._begins_at :]
 
-        wait_for(said, f"{self.home.name} to say {words!r}", PATIENCE_SECONDS)
+        wait_for(said, f"{self.home.name} to say {words!r}", TIMEOUT_SECONDS)
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         try:
-            return self.process.wait(PATIENCE_SECONDS)
+            return self.process.wait(TIMEOUT_SECONDS)
         finally:
             self.process.kill()
 
@@ -92,7 +92,7 @@ def stop_all(members):
         member.process.terminate()
     for member in members:
         try:
-            member.process.wait(PATIENCE_SECONDS)
+            member.process.wait(TIMEOUT_SECONDS)
         finally:
             member.process.kill()
         print(f"--- {member.home.name}\n{member.output()}")

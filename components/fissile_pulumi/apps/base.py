@@ -18,10 +18,10 @@ from pulumi import Input, Output
 from pulumi.runtime.mocks import MockMonitor
 
 from fissile.base.errors import UserError
-from fissile.client import kubeconfig, manifests
+from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.deploy import apply
-from fissile.client.target import NoTarget
+from fissile.client.target import NoTarget, cluster_target
 from fissile.model.kinds import Kind
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
@@ -146,7 +146,7 @@ def _api(config: str | None, context: str | None) -> Api:
 
 @cache
 def _connected(config: str | None, context: str | None) -> Api:
-    return Api(kubeconfig.cluster(config, context))
+    return Api(cluster_target(config, context))
 
 
 async def _in_thread(work: Callable[[], T]) -> T:

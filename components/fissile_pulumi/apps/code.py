@@ -7,7 +7,7 @@ from fissile.client.api import Api
 from fissile.client.deploy.projects import Project
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed, pack_project
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import CONFIG_MAP, PACKAGE
 from fissile.model.schema.fields import Json

@@ -21,7 +21,7 @@ def beside_canaries(route: Json, live: Json | None, canaries: Iterable[Json]) ->
     if live is None or not (theirs := _written_by_others(live)):
         return route
     shares = {name for name, weight in (live["spec"]["functionref"].get("functionweights") or {}).items() if weight}
-    if shares <= theirs and weights.are_a_canarys(route, live, canaries):
+    if shares <= theirs and weights.belong_to_canary(route, live, canaries):
         del reference["functionweights"]
     else:
         # A share that the program no longer names would stay.

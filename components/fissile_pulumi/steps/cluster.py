@@ -10,8 +10,8 @@ from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
 from fissile.base.errors import UserError
-from fissile.client import kubeconfig
 from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.kube.errors import NotFound
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
@@ -49,7 +49,7 @@ def is_known(props: Props) -> bool:
 def connect(props: Props) -> Iterator[Api]:
     with without_traceback():
         try:
-            with Api(kubeconfig.cluster(props.get("kubeconfig") or None, props.get("context") or None)) as api:
+            with Api(cluster_target(props.get("kubeconfig") or None, props.get("context") or None)) as api:
                 yield api
         except UserError as error:
             raise UserError(for_pulumi(str(error))) from None

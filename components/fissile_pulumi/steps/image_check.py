@@ -13,7 +13,7 @@ from pulumi import dynamic
 
 from fissile.base.errors import UserError
 from fissile.client.api import Api
-from fissile.client.nodes import linux_nodes
+from fissile.client.pods import linux_nodes
 from fissile.images import platforms
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD

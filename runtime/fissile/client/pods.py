@@ -1,9 +1,16 @@
-"""What a pod's manifest and status say about reaching it."""
+"""Pods and nodes: readiness, ports, and the endpoints of a Service."""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
 
+from fissile.client.api import Api
 from fissile.model.schema.fields import Json
+
+
+def linux_nodes(api: Api) -> list[Json]:
+    """From the API server's cache, which is quick in a large cluster too."""
+    query = {"labelSelector": "kubernetes.io/os=linux", "resourceVersion": "0"}
+    return api.request("GET", "/api/v1/nodes", query=query).get("items") or []
 
 
 def endpoints(service_spec: Json, port: int, pods: Iterable[Json]) -> Iterator[tuple[str, int]]:

@@ -21,10 +21,10 @@ K = TypeVar("K", bound=Hashable)
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self, name: str, reconcile: Callable[[K], Awaitable[float | None]], passes_at_once: int = 4) -> None:
+    def __init__(self, name: str, reconcile: Callable[[K], Awaitable[float | None]], concurrency: int = 4) -> None:
         self._name = name
         self._reconcile = reconcile
-        self._passes_at_once = passes_at_once
+        self._concurrency = concurrency
         self._line: asyncio.Queue[K] = asyncio.Queue()
         self._due: set[K] = set()
         self._active: set[K] = set()
@@ -49,7 +49,7 @@ class WorkQueue(Generic[K]):
 
     async def run(self) -> NoReturn:
         try:
-            await run_together({f"{self._name} {n}": self._work() for n in range(self._passes_at_once)})
+            await run_together({f"{self._name} {n}": self._work() for n in range(self._concurrency)})
         finally:
             unfinished = self._active | self._timers.keys()
             self._due -= self._active

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.http import proxies
-from fissile.kube import kubeconfig, kubeconfig_paths
+from fissile.kube import kubeconfig
 from fissile.kube.kubeconfig import SERVICE_ACCOUNT_DIR
 
 REFRESH_SECONDS = 60
@@ -52,7 +52,7 @@ def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> ClusterConfig:
 
 
 def from_kubeconfig(context: str | None = None, path: Path | str | None = None) -> ClusterConfig:
-    found = kubeconfig.from_files(str(path or kubeconfig_paths.default_paths()), context)
+    found = kubeconfig.from_files(str(path or kubeconfig.default_paths()), context)
     if proxy := found.proxy or (proxies.proxy_for(found.url) if found.url.startswith("https:") else None):
         proxies.parse(proxy)  # aiohttp's complaint would hold its password
     return _config(found._replace(proxy=proxy))

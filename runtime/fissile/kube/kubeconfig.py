@@ -13,7 +13,6 @@ import msgspec
 
 from fissile.base import extras
 from fissile.base.errors import UserError
-from fissile.kube.kubeconfig_paths import files_in
 from fissile.model.schema.fields import without_nulls
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -102,6 +101,16 @@ class _File(msgspec.Struct, rename="kebab"):
 
 
 Sources = Sequence[tuple[Path | None, _File]]
+
+
+def default_paths() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def files_in(paths: str) -> list[Path]:
+    # Path.expanduser raises for a user who does not exist, as in the slip `~.kube/config`.
+    listed = (Path(os.path.expanduser(path)).absolute() for path in paths.split(os.pathsep) if path)  # noqa: PTH111
+    return [path for path in listed if path.is_file()]
 
 
 def from_files(paths: str, context: str | None = None) -> Cluster:

@@ -1,4 +1,4 @@
-"""The Kubernetes REST protocol, with no I/O: requests, paging, retries, label selectors, and errors as a Status.
+"""The Kubernetes REST protocol, with no I/O: requests, paging, throttling, retries, selectors, and errors as a Status.
 
 `store/rest.py` sends these requests with aiohttp, and `client/api.py` with httpx. The embedded node's API server
 uses the selectors and Status too.
@@ -84,6 +84,21 @@ class Pager:
         if "continue" not in (self.query or {}):
             raise error
         self.query, self.items = self._selector, []
+
+
+class Throttle:
+    """A client-side rate limit: a token bucket that hands out turns in order. A `qps` of 0 is no limit."""
+
+    def __init__(self, qps: float, burst: int) -> None:
+        self._interval = 1 / qps if qps > 0 else 0.0
+        self._credit = self._interval * (max(burst, 1) - 1)
+        self._next_turn = float("-inf")
+
+    def reserve(self, now: float) -> float:
+        """Takes a turn, and says how many seconds away it is."""
+        turn = max(self._next_turn, now - self._credit)
+        self._next_turn = turn + self._interval
+        return max(turn - now, 0)
 
 
 def retry_delay(method: str, error: ApiError, attempts: int) -> float | None:

@@ -19,8 +19,7 @@ from yarl import URL
 from fissile import __version__
 from fissile.kube import config, rest
 from fissile.kube.errors import Expired, Invalid, Unavailable
-from fissile.kube.rest import Query, Selector, object_path
-from fissile.kube.throttle import Throttle
+from fissile.kube.rest import Query, Selector, Throttle, object_path
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
 from fissile.store.base import Event, Listing

@@ -29,7 +29,7 @@ from fissile.model.schema.fields import Json
 from fissile.settings.home import Home
 
 NAMESPACE = "default"
-PATIENCE_SECONDS = 90
+TIMEOUT_SECONDS = 90
 PROGRAM = (sys.executable, "-P", "-m", "fissile.cli")
 # A shell's own would point commands elsewhere, or start a node of another type or address.
 _NOT_INHERITED = ("FISSILE_URL", "FISSILE_TOKEN", "FISSILE_HOST", "FISSION_DEFAULT_NAMESPACE", "FISSION_ROUTER_", "FN_")
@@ -73,7 +73,7 @@ class Node:
             self.process = subprocess.Popen(
                 command, env=self.variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while b"Fissile is running" not in self._output.read_bytes()[before:]:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop(signal.SIGKILL)
@@ -93,7 +93,7 @@ class Node:
             return None
         self.process.send_signal(how)
         try:
-            return self.process.wait(PATIENCE_SECONDS)
+            return self.process.wait(TIMEOUT_SECONDS)
         finally:
             self.process.kill()
 
@@ -131,7 +131,7 @@ class Node:
         body: bytes | str | None = None,
         json_body: object = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float = PATIENCE_SECONDS,
+        timeout: float = TIMEOUT_SECONDS,
     ) -> Reply:
         """Through the router. The method is GET, or POST if there is a body."""
         if json_body is not None:
@@ -145,7 +145,7 @@ class Node:
 
     def cli(self, *words: object, check: bool = True, **options: Any) -> "subprocess.CompletedProcess[str]":
         """Runs `fissile` against this node. `options`, such as `cwd` and `input`, go to `subprocess.run`."""
-        options = {"env": self.variables, "timeout": PATIENCE_SECONDS, **options}
+        options = {"env": self.variables, "timeout": TIMEOUT_SECONDS, **options}
         done = subprocess.run([*PROGRAM, *map(str, words)], capture_output=True, text=True, **options)
         if check and done.returncode:
             raise UserError(f"`fissile {' '.join(map(str, words))}` exited {done.returncode}:\n{done.stderr}")

@@ -205,7 +205,7 @@ def diff(change: Change) -> str:
 def _reconcile_weights(folder: Folder, raw: Json, live: Json | None, canaries: Iterable[Json]) -> bool:
     """Whether the route keeps those that it has."""
     weights.record(raw)
-    if not (live and weights.are_a_canarys(raw, live, canaries)):
+    if not (live and weights.belong_to_canary(raw, live, canaries)):
         return False
     in_file = view(kinds.HTTP_TRIGGER, raw).spec.function_ref.weights
     if (kept := view(kinds.HTTP_TRIGGER, live).spec.function_ref.weights) != in_file:

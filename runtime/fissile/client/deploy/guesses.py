@@ -58,7 +58,7 @@ def read_live(api: Api, function: Json | None) -> DeployedFunction:
     )
 
 
-def settle(api: Api, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
+def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
     """An entry point that is given as "" is guessed anew."""
     earlier, kept = live.choices, live.declared
     if live.guessed is None and kept.entrypoint and projects.has_lost(path, kept.entrypoint):
@@ -78,7 +78,7 @@ def settle(api: Api, path: Path, given: Choices, live: DeployedFunction) -> Reso
     return ResolvedChoices(project, guessed, values != live.choices)
 
 
-def settle_fn(
+def resolve_fn(
     api: Api, path: Path, given: Choices, live: DeployedFunction, in_file: str | UserError
 ) -> ResolvedChoices:
     """`in_file` is func.yaml's entry point, or why it has none. It holds over an earlier flag once it is edited."""
@@ -90,8 +90,8 @@ def settle_fn(
     if not (entrypoint := given.entrypoint or kept or stated):
         raise UserError(str(in_file))
     environment = given.environment or live.choices.environment or "python"
-    settled = settle(api, path, Choices(environment, entrypoint, given.build), live)
-    return settled._replace(guessed=settled.guessed | {"entrypoint": stated})
+    resolved = resolve(api, path, Choices(environment, entrypoint, given.build), live)
+    return resolved._replace(guessed=resolved.guessed | {"entrypoint": stated})
 
 
 def record(function: Json, guessed: Json) -> None:

@@ -16,7 +16,7 @@ def record(wanted: Json) -> None:
         wanted["metadata"]["annotations"][APPLIED_WEIGHTS] = json.dumps(weights, sort_keys=True)
 
 
-def are_a_canarys(wanted: Json, live: Json, canaries: Iterable[Json]) -> bool:
+def belong_to_canary(wanted: Json, live: Json, canaries: Iterable[Json]) -> bool:
     """They are once a canary has the route or has left its mark there, until the file's own weights are edited."""
     ours, theirs = _weights(wanted), _weights(live)
     if ours is None or theirs is None:

@@ -20,8 +20,8 @@ from fissile.base.files import flush
 from fissile.client.api import Api, view
 from fissile.client.migrate.fission_storage import FissionStorage
 from fissile.client.packaging.packing import Packed
+from fissile.client.packaging.storage import Storage
 from fissile.client.router import find_install
-from fissile.client.storage import Storage
 from fissile.http.blocking import Unreachable
 from fissile.model import archives, names
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION

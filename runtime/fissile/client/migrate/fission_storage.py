@@ -17,8 +17,8 @@ from fissile.client.api import Api
 from fissile.client.keys import read_key
 from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
+from fissile.client.packaging.storage import UPLOAD_SECONDS
 from fissile.client.services import Service
-from fissile.client.storage import UPLOAD_SECONDS
 from fissile.http.blocking import Body, Response, Transport, Truncated
 from fissile.kube.errors import ApiError, NotFound
 from fissile.model import archives, kinds, names

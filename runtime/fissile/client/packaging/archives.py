@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
-from fissile.client.storage import Storage
+from fissile.client.packaging.storage import Storage
 from fissile.http import download
 from fissile.http.blocking import RESPONSE_SECONDS
 from fissile.model.archives import MAX_ARCHIVE_BYTES, ArchiveId, named_by

@@ -44,7 +44,7 @@ class Balancer(BaseFleet[FunctionPlacer]):
         self.groups = RunnerGroups(registry, self._reconcile_runners)
         self._reconciler = FunctionReconciler(context, settings, cache, self, self.groups)
         self._pools = EnvironmentReconciler(context.store, cache, self.groups, None)
-        self._functions: WorkQueue[Key] = WorkQueue("functions", self._reconcile, passes_at_once=8)
+        self._functions: WorkQueue[Key] = WorkQueue("functions", self._reconcile, concurrency=8)
         self._environments: WorkQueue[Key] = WorkQueue("environments", self._keep_pool)
         registry.on_status = self._on_status
 

@@ -96,7 +96,7 @@ class Instances:
         self._records: dict[Key, _Record] = {}
         self._reserved: set[Key] = set()
         self._by_function: dict[Owner, set[Instance]] = {}
-        self._queue: WorkQueue[Key] = WorkQueue("workers", self._reconcile, passes_at_once=16)
+        self._queue: WorkQueue[Key] = WorkQueue("workers", self._reconcile, concurrency=16)
         self._now = asyncio.get_running_loop().time
 
     async def run(self) -> NoReturn:

@@ -79,7 +79,7 @@ class Executor:
             await fleet.instances.adopt()
             reconcile = FunctionReconciler(context, self._settings, cache, fleet, fleet.groups).reconcile
             pools = EnvironmentReconciler(context.store, cache, fleet.groups, context.reserved_namespace)
-            functions: WorkQueue[Key] = WorkQueue("functions", reconcile, passes_at_once=8)
+            functions: WorkQueue[Key] = WorkQueue("functions", reconcile, concurrency=8)
             environments: WorkQueue[Key] = WorkQueue("environments", pools.reconcile)
             cache.on_function, cache.on_environment = functions.add, environments.add
             cache.enqueue_all()

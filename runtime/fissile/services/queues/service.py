@@ -64,7 +64,7 @@ class QueueTriggers:
     def __init__(self, context: Context, settings: QueueSettings, pods: WorkerSettings) -> None:
         self._context, self._settings, self._pods = context, settings, pods
         self._triggers = context.informer(QUEUE_TRIGGER)
-        self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, passes_at_once=16)
+        self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, concurrency=16)
         self._caller = RouterClient(context.platform.router_url)
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}

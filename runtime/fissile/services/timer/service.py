@@ -54,7 +54,7 @@ class Timers:
         self._context, self._courier, self._settings = context, courier, settings
         self._leader = f"{context.identity}/{secrets.token_hex(4)}"
         self._triggers = context.informer(TIME_TRIGGER)
-        self._queue: WorkQueue[Key] = WorkQueue("timers", self._reconcile, passes_at_once=16)
+        self._queue: WorkQueue[Key] = WorkQueue("timers", self._reconcile, concurrency=16)
         self._calls = Background()
         self._attempts: dict[str, _Attempt] = {}  # the latest, by the trigger's uid
         self._passes = 0

@@ -126,8 +126,8 @@ def _settle(call: Invocation, source: Source, function: Json | None) -> guesses.
     given = projects.Choices(call["env"], call["entrypoint"], call["build"] if "build" in call else None)  # noqa: SIM401
     live = guesses.read_live(call.api, function)
     if source.func_file:
-        return guesses.settle_fn(call.api, source.path, given, live, source.func_file.entrypoint)
-    return guesses.settle(call.api, source.path, given, live)
+        return guesses.resolve_fn(call.api, source.path, given, live, source.func_file.entrypoint)
+    return guesses.resolve(call.api, source.path, given, live)
 
 
 def _route_fields(call: Invocation) -> Json:

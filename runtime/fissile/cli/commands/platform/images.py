@@ -62,17 +62,17 @@ def list_(call: Invocation) -> None:
 
 def _node_platforms(config: str | None, context: str | None) -> list[str]:
     """Empty where no cluster answers in time, as images are also pushed before there is one."""
-    from fissile.client import kubeconfig
     from fissile.client.api import Api
-    from fissile.client.nodes import linux_nodes
-    from fissile.kube.kubeconfig_paths import default_paths
+    from fissile.client.pods import linux_nodes
+    from fissile.client.target import cluster_target
+    from fissile.kube.kubeconfig import default_paths
 
     answers: queue.SimpleQueue[tuple[list[str], str]] = queue.SimpleQueue()
 
     def ask() -> None:
         try:
             # Never the cluster that this process runs in, which would be a CI runner's.
-            with Api(kubeconfig.cluster(config or default_paths(), context)) as api:
+            with Api(cluster_target(config or default_paths(), context)) as api:
                 answers.put((platforms.of_nodes(linux_nodes(api)), api.target.description))
         except UserError as error:
             answers.put(([], str(error).partition(". ")[0].rstrip(".")))

@@ -12,7 +12,7 @@ from fissile.model.archives import ArchiveId
 if TYPE_CHECKING:
     from fissile.client.api import Api
     from fissile.client.migrate.archives import MigrationSummary
-    from fissile.client.storage import Storage
+    from fissile.client.packaging.storage import Storage
 
 commands = Commands()
 
@@ -109,7 +109,7 @@ def _conclude(tally: "MigrationSummary", done: str) -> None:
 
 
 def _storage(call: Invocation) -> "Storage":
-    from fissile.client.storage import Storage
+    from fissile.client.packaging.storage import Storage
 
     return Storage(call.api, call.namespace)
 
