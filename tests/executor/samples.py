@@ -4,8 +4,10 @@ import base64
 
 from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.revision import revision_of
+from fissile.protocol.capacity import Demand
 from fissile.services.executor.inputs import resolve
 from fissile.services.executor.plan import RevisionPlan
+from fissile.workers.base import Worker
 
 
 def _parse(kind, name, metadata, **body):
@@ -47,3 +49,21 @@ def plan(fn, env=None, sources=None, live_environment=None, inline=False):
     env = None if contained else env or environment()
     spec = revision_of(fn, env, None if contained else package())
     return RevisionPlan(spec.name, spec, fn.metadata, live_environment or env, resolve(fn.spec, sources or {}), inline)
+
+
+def report(waiting, running=0, known="", router="a", sequence=1):
+    return Demand(
+        router=router,
+        sequence=sequence,
+        namespace="team",
+        function="hello",
+        waiting=waiting,
+        running=running,
+        known=frozenset(known),
+    )
+
+
+def worker(group, name):
+    """An empty, ready one."""
+    made_by = {"group": group.name, "version": group.version, "owner_uid": group.owner["uid"]}
+    return Worker(namespace=group.namespace, name=name, claimed=False, address=f"local:{name}", ready=True, **made_by)

@@ -2,18 +2,7 @@ import pytest
 
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
 from fissile.services.executor.scaling.demand import DemandTracker, used_up, workers_wanted
-
-
-def report(waiting, running=0, known="", router="a", sequence=1):
-    return Demand(
-        router=router,
-        sequence=sequence,
-        namespace="team",
-        function="hello",
-        waiting=waiting,
-        running=running,
-        known=frozenset(known),
-    )
+from tests.executor.samples import report
 
 
 @pytest.mark.parametrize(

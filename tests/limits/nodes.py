@@ -17,7 +17,7 @@ from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
 from fissile.settings.router import RouterSettings
 from fissile.workers.local.sandbox.mounts import Mounts
 from tests.limits.table import probes
-from tests.nodes.test_roster import OURS, Rig, as_ours
+from tests.nodes.test_registry import OURS, Rig, as_ours
 from tests.support.waiting import eventually
 
 
@@ -34,7 +34,7 @@ def _(rig, count):
 
     async def follow():
         async with AsyncExitStack() as stack:
-            runners = await Rig(stack, rig.folder).roster(("runners.test", 1))
+            runners = await Rig(stack, rig.folder).registry(("runners.test", 1))
             await eventually(lambda: "runner=" in runners.metrics())
             return runners.metrics().count("runner=")
 
@@ -48,8 +48,8 @@ def _(rig, count):
 
 async def asking(stack, port):
     session = await stack.enter_async_context(aiohttp.ClientSession())
-    line = RunnerClientConfig(session, protocol.runner_keys(OURS), None, lambda: False)
-    return RunnerClient("127.0.0.1", "127.0.0.1", port, line, lambda: None)
+    config = RunnerClientConfig(session, protocol.runner_keys(OURS), None, lambda: False)
+    return RunnerClient("127.0.0.1", "127.0.0.1", port, config, lambda: None)
 
 
 @probes("A load balancer's message to a runner", "413")

@@ -48,16 +48,16 @@ class Rig:
         self.stack.callback(task.cancel)
 
     async def runner(self, keys=OURS, tls=None):
-        door = RunnerServer(Runner(self.folder, 2**30, keys, None), keys, tls, None)
-        self.stack.callback(door.server.close)
-        self.spawn(door.background.run())
-        return await door.server.listen("127.0.0.1", 0)
+        runner = RunnerServer(Runner(self.folder, 2**30, keys, None), keys, tls, None)
+        self.stack.callback(runner.server.close)
+        self.spawn(runner.background.run())
+        return await runner.server.listen("127.0.0.1", 0)
 
-    async def roster(self, *names, tls=None):
+    async def registry(self, *names, tls=None):
         session = await self.stack.enter_async_context(aiohttp.ClientSession())
-        roster = RunnerRegistry(names, RunnerClientConfig(session, protocol.runner_keys(OURS), tls, lambda: False))
-        self.spawn(roster.run())
-        return roster
+        registry = RunnerRegistry(names, RunnerClientConfig(session, protocol.runner_keys(OURS), tls, lambda: False))
+        self.spawn(registry.run())
+        return registry
 
 
 @pytest.fixture
@@ -66,25 +66,25 @@ async def rig(tmp_path):
         yield Rig(stack, tmp_path)
 
 
-async def is_kept_out(roster, caplog, words):
+async def is_kept_out(registry, caplog, words):
     await eventually(lambda: any(words in getattr(record, "why", "") for record in caplog.records), words)
-    assert not roster.runners
+    assert not registry.runners
 
 
 async def test_a_runner_with_another_secret_is_kept_out(rig, caplog):
-    roster = await rig.roster(("127.0.0.1", await rig.runner(THEIRS)))
-    await is_kept_out(roster, caplog, "the same FISSILE_NODE_SECRET")
+    registry = await rig.registry(("127.0.0.1", await rig.runner(THEIRS)))
+    await is_kept_out(registry, caplog, "the same FISSILE_NODE_SECRET")
 
 
 @pytest.mark.parametrize(("has_tls", "words"), [(True, "cannot prove"), (False, "upgrade it before")])
 async def test_so_is_a_server_that_only_looks_like_one(rig, caplog, has_tls, words):
-    async def census(_):
+    async def status(_):
         return web.json_response({"runner": "false", "capacity_bytes": 2**30})
 
     app = web.Application()
-    app.router.add_post("/sealed" + protocol.WATCH, census)
+    app.router.add_post("/sealed" + protocol.WATCH, status)
     server = listening(app, "127.0.0.1", 0, tls=as_ours(rig.folder) if has_tls else None)
-    await is_kept_out(await rig.roster(("127.0.0.1", await rig.stack.enter_async_context(server))), caplog, words)
+    await is_kept_out(await rig.registry(("127.0.0.1", await rig.stack.enter_async_context(server))), caplog, words)
 
 
 async def test_a_runner_still_answers_a_balancer_that_speaks_no_tls(rig):
@@ -110,7 +110,7 @@ async def test_tls_that_does_not_match_is_explained(rig, caplog, serves, trusts,
     write_pair(rig.folder)
     files = Options(certificate=str(rig.folder / "tls.crt"), certificate_key=str(rig.folder / "tls.key"))
     port = await rig.runner(tls=trust.serving(files) if serves else None)
-    await is_kept_out(await rig.roster(("127.0.0.1", port), tls=trusting(another) if trusts else None), caplog, words)
+    await is_kept_out(await rig.registry(("127.0.0.1", port), tls=trusting(another) if trusts else None), caplog, words)
 
 
 async def test_names_are_followed_and_a_runner_with_two_counts_once(rig, monkeypatch):
@@ -125,13 +125,13 @@ async def test_names_are_followed_and_a_runner_with_two_counts_once(rig, monkeyp
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
     monkeypatch.setattr("fissile.multinode.balancer.registry.RESOLVE_SECONDS", 0.01)
-    roster = await rig.roster(("a.test", port), ("b.test", port), ("failing.test", port))
-    await eventually(lambda: roster.runners and asked.count("failing.test") > 5)
-    assert len(roster.runners) == 1
+    registry = await rig.registry(("a.test", port), ("b.test", port), ("failing.test", port))
+    await eventually(lambda: registry.runners and asked.count("failing.test") > 5)
+    assert len(registry.runners) == 1
     names.clear()
-    await eventually(lambda: not roster.runners, "it to go with its names")
+    await eventually(lambda: not registry.runners, "it to go with its names")
     names.add("b.test")
-    await eventually(lambda: roster.runners, "it to come back with one")
+    await eventually(lambda: registry.runners, "it to come back with one")
 
 
 async def test_a_runner_has_the_metrics_of_its_preloads(tmp_path):
