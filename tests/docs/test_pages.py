@@ -1,41 +1,54 @@
-"""The tutorial and the examples' READMEs print what they show, and every link in the manual leads somewhere."""
+"""The how-to pages and the examples' READMEs print what they show, and every link in the manual leads somewhere.
+
+tests/support/pages.py says how a page is read. tests/release/test_installed.py follows the tutorial.
+"""
 
 import os
 import re
 import shutil
-import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.harness import install, network
 from tests.harness.shell import ROOT
+from tests.support import pages
 from tests.support.brokers import Redis
+from tests.support.environments import PROGRAMS
+from tests.support.marks import long_but
+from tests.support.node import Node
 
-RUN = ["docs/start/tutorial.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("examples/*/README.md"))]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
+GUIDES = [*ROOT.glob("docs/functions/**/*.md"), *ROOT.glob("docs/triggers/*.md"), *ROOT.glob("examples/*/README.md")]
+RUN = sorted(str(page.relative_to(ROOT)) for page in GUIDES if pages.parse(page)[1])
+# These need another language, a build, a broker or a node of their own.
+LONG = re.compile(r"docs/.*/(node|go|ruby|php|bash|dependencies|testing|queues)\.md")
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    """One for every page, as a reader has, so no two pages may take the same name or path."""
+    install.extend_path()
+    with network.outside(), Node(tmp_path_factory.mktemp("home")) as running:  # Builds download packages.
+        yield running
+    print(running.output())
 
 
 @pytest.mark.full
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("page", RUN)
-def test_it_prints_what_it_shows(page, start_node, tmp_path):
-    text, folder = (ROOT / page).read_text(), tmp_path / "folder"
-    script, shown = ("".join(re.findall(rf"^```{kind}\n(.*?)^```", text, re.M | re.S)) for kind in ("sh", "text"))
-    assert shown
-    shutil.copytree((ROOT / page).parent, folder) if page.startswith("examples/") else folder.mkdir()
-    node = start_node()
+@pytest.mark.parametrize("name", long_but(RUN, *(name for name in RUN if not LONG.fullmatch(name))))
+def test_it_prints_what_it_shows(name, node, tmp_path):
+    page, folder = ROOT / name, tmp_path / "folder"
+    shutil.copytree(page.parent, folder) if name.startswith("examples/") else folder.mkdir()
+    install.require(*PROGRAMS.get(page.stem, ()))
     variables = node.variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
-    if "FISSION_ROUTER_URL" in script:
-        variables["FISSION_ROUTER_URL"] = node.url
     with ExitStack() as running:
-        if "redis-cli" in script:
+        if "redis-cli" in page.read_text():
             redis = running.enter_context(Redis(tmp_path))
             variables |= {"REDIS_PORT": str(redis.port), "REDISCLI_AUTH": redis.password}
-        command = ["bash", "-euc", script]
-        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=400)
-    assert (done.returncode, done.stdout) == (0, shown), done.stderr
+        pages.follow(page, folder, variables, node.url)
 
 
 def prose(page):

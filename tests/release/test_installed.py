@@ -15,6 +15,7 @@ from fissile.testing.node import Node
 from tests.harness import images, install
 from tests.harness.shell import ROOT, run
 from tests.release import installing
+from tests.support import pages
 from tests.support.terminal import in_a_terminal
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
@@ -74,6 +75,16 @@ def test_start_serves_a_function(bin_, shell, tmp_path):
     with in_a_terminal(command, tmp_path / "log", env=shell.variables, cwd=tmp_path) as (_, printed):
         printed("Fissile is running")
         assert shell('curl -s "$(fissile deploy -v 0 hi.py)"') == str(bin_.parent)
+
+
+@pytest.mark.parametrize("bin_", ["wheel"], indirect=True)
+def test_the_tutorial_needs_only_what_make_start_installs(bin_, shell, tmp_path):
+    """That is Fissile with no extra, in a `.venv` that the second terminal has yet to put on its PATH."""
+    (tmp_path / ".venv").symlink_to(bin_.parent)
+    variables = shell.variables | {"PATH": os.defpath, "HOME": str(tmp_path)}
+    command = [bin_ / "fissile", "start", "--example", ROOT / "examples/hello", "--port", "0", "--api-port", "0"]
+    with in_a_terminal(command, tmp_path / "log", env=variables, cwd=tmp_path) as (_, printed):
+        pages.follow(ROOT / "docs/start/tutorial.md", tmp_path, variables, printed(r"^curl (\S+)/hello$")[1])
 
 
 @pytest.mark.long
