@@ -1,1 +1,1 @@
-"""The checks that every environment's server must pass. docs/functions/languages.md says how to run them."""
+"""The checks that every environment's server must pass. docs/functions/languages/custom.md says how to run them."""
