@@ -372,7 +372,7 @@ async def test_kafka_commits_nothing_for_a_partition_that_is_being_taken_away(se
     async with kafka.client("taken", kafka.parameters) as broker:
         (message,) = await eventually(lambda: broker.receive(1), "the message", PATIENCE)
         await broker.extend([message])
-        broker.on_partitions_revoked([message.lane])  # as the client does when a rebalance begins
+        broker.on_partitions_revoked([message.ordering_key])  # as the client does when a rebalance begins
         await broker.extend([])
     async with kafka.client("taken", kafka.parameters) as broker:
         assert await received(broker, 1) == [b"unfinished"]

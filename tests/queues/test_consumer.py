@@ -1,4 +1,4 @@
-"""The core's rules, on a broker in memory. test_brokers.py has the real ones."""
+"""The consumer's rules, on a broker in memory. test_brokers.py has the real ones."""
 
 import asyncio
 import base64
@@ -11,13 +11,14 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from fissile.dispatch import retry
 from fissile.dispatch.client import RouterClient
 from fissile.services.queues import consumer as core
 from fissile.services.queues import processor
 from fissile.services.queues.brokers import adapter_for
 from fissile.services.queues.brokers.base import Broker, Message
-from fissile.services.queues.health import exposition
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.health import render_metrics
+from fissile.services.queues.subscription import Subscription, TriggerError
 from tests.support.waiting import eventually
 
 
@@ -56,7 +57,8 @@ class Memory(Broker):
 @pytest.fixture
 def broker(monkeypatch):
     monkeypatch.setattr(core, "adapter_for", lambda _: memory)
-    monkeypatch.setattr(processor, "backoff", lambda *_, **__: 0.002)
+    for module in processor, retry:
+        monkeypatch.setattr(module, "backoff", lambda *_, **__: 0.002)
     monkeypatch.setattr(processor, "RETURN_PAUSE_SECONDS", 0.002)
     return (memory := Memory())
 
@@ -80,7 +82,7 @@ async def refuse_bad(body):
     return 500 if body.startswith(b"bad") else 200
 
 
-async def test_each_lane_keeps_its_order_through_random_failures(callee, broker):
+async def test_each_ordering_key_keeps_its_order_through_random_failures(callee, broker):
     chance = random.Random(7)
 
     async def flaky(body):
@@ -89,7 +91,7 @@ async def test_each_lane_keeps_its_order_through_random_failures(callee, broker)
 
     callee.answer = flaky
     bodies = [b"%03d %d" % (number, chance.randrange(6)) for number in range(120)]
-    broker.waiting = [Message(body, None, lane=body[-1]) for body in bodies]
+    broker.waiting = [Message(body, None, ordering_key=body[-1]) for body in bodies]
     async with consuming(callee, max_retries=1, parameters={"concurrent": "3"}):
         await eventually(lambda: len(broker.acknowledged) == 120)
     for seen in (callee.succeeded, broker.acknowledged):
@@ -100,7 +102,7 @@ async def test_each_lane_keeps_its_order_through_random_failures(callee, broker)
 async def test_with_no_error_topic_a_failing_message_is_kept_and_the_condition_says_so(callee, broker):
     callee.answer = refuse_bad
     lanes = {b"bad in lane": 1, b"behind it": 1, b"other lane": 2, b"bad alone": None}
-    broker.waiting = [Message(body, None, lane=lane) for body, lane in lanes.items()]
+    broker.waiting = [Message(body, None, ordering_key=lane) for body, lane in lanes.items()]
     async with consuming(callee) as consumer:
         await eventually(lambda: callee.calls.count(b"bad in lane") > 3 and broker.released and broker.acknowledged)
         assert broker.released == [b"bad alone"]
@@ -192,7 +194,7 @@ async def test_the_metrics_count_each_outcome(callee, broker):
     callee.answer, broker.waiting = refuse_bad, [Message(body, None) for body in (b"one", b"two", b"bad")]
     async with consuming(callee, error_topic="errors", max_retries=4) as consumer:
         await eventually(lambda: len(broker.acknowledged) == 3)
-    families = text_string_to_metric_families(exposition([consumer.health]))
+    families = text_string_to_metric_families(render_metrics([consumer.health]))
     found = {one.labels.get("outcome", one.name): one.value for family in families for one in family.samples}
     assert (found["succeeded"], found["error_topic"], found["fissile_queue_retries_total"]) == (2, 1, 4)
 
@@ -200,5 +202,5 @@ async def test_the_metrics_count_each_outcome(callee, broker):
 def test_a_missing_client_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiokafka", None)
     monkeypatch.delitem(sys.modules, "fissile.services.queues.brokers.kafka", raising=False)
-    with pytest.raises(Unusable, match=r"needs the package aiokafka.*pip install .*\[queues\]"):
+    with pytest.raises(TriggerError, match=r"needs the package aiokafka.*pip install .*\[queues\]"):
         adapter_for("kafka")

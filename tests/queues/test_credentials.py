@@ -8,7 +8,7 @@ import pytest
 from fissile.model.kinds import QUEUE_TRIGGER
 from fissile.model.validation import admission_violations
 from fissile.services.queues.brokers import adapter_for
-from fissile.services.queues.subscription import Unusable, subscription_of
+from fissile.services.queues.subscription import TriggerError, subscription_of
 from tests.queues.plans import REDIS, objects, told, trigger
 from tests.support.certificates import write_pair
 from tests.support.waiting import eventually
@@ -64,11 +64,11 @@ async def test_a_certificate_or_either_switch_gives_tls_to_the_consumer_and_to_k
         ("kafka", {"security.protocol": "SASL_SSL"}, "is not a parameter"),
         ("redis", {"ca.crt": "PEM"}, "give certificates as ca"),
         ("aws-sqs-queue", {"awsRegion": "a", "awsEndpoint": "http://aws", "tls": "true"}, "has no TLS"),
-        ("aws-sqs-queue", {"awsRegion": "a", "awsEndpoint": "https://me:hunter2@aws"}, "awsEndpoint holds a login"),
+        ("aws-sqs-queue", {"awsRegion": "a", "awsEndpoint": "https://me:hunter2@aws"}, "awsEndpoint holds credentials"),
     ],
 )
 def test_what_would_expose_a_password_is_refused(type_, secret, complaint):
-    with pytest.raises(Unusable, match=complaint):
+    with pytest.raises(TriggerError, match=complaint):
         objects(trigger(messageQueueType=type_, metadata=ADDRESSES.get(type_, {})), secret)
 
 

@@ -9,10 +9,10 @@ import redis
 
 from fissile.auth.keys import Keyring
 from fissile.client import manifests
-from fissile.dispatch.client import RouterClient, envelope, function_keys
+from fissile.dispatch.client import RouterClient, function_keys, prepare_request
+from fissile.dispatch.dispatcher import classify
 from fissile.kube.errors import ApiError
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
-from fissile.services.queues.records import verdict
 from fissile.store.sqlite import SqliteStore
 from tests.support.brokers import Redis
 from tests.support.waiting import wait_for
@@ -121,5 +121,5 @@ async def test_a_consumers_key_calls_its_own_function_and_no_other(node):
         node.function(name, "def main():\n    return 'hello'\n", route=False)
     keys = function_keys(Keyring(node.home.secret.read_text().strip().encode()), "default", "mine")
     async with RouterClient(node.url) as caller:
-        mine, other = [await caller.call(envelope(keys, "default", name), b"body") for name in ("mine", "other")]
-    assert (mine.body, other.status, verdict(other)) == (b"hello", 401, "unreached")
+        mine, other = [await caller.call(prepare_request(keys, "default", name), b"body") for name in ("mine", "other")]
+    assert (mine.body, other.status, classify(other).outcome) == (b"hello", 401, "undelivered")

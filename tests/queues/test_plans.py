@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from fissile.model import kinds
-from fissile.services.queues.keda.readiness import readiness
+from fissile.services.queues.keda.reconciler import readiness
 from fissile.services.queues.keda.scalers import replicas_for
 from fissile.services.queues.pod import Assignment
-from fissile.services.queues.subscription import Unusable, subscription_of
+from fissile.services.queues.subscription import TriggerError, subscription_of
 from tests.queues.plans import REDIS, objects, told, trigger
 
 ACCOUNT = {"fissile.dev/service-account": "app"}
@@ -30,7 +30,7 @@ ACCOUNT = {"fissile.dev/service-account": "app"}
     ],
 )
 def test_a_bad_trigger_is_told_what_to_change(one, complaint):
-    with pytest.raises(Unusable, match=complaint):
+    with pytest.raises(TriggerError, match=complaint):
         objects(one)
 
 

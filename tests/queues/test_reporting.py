@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fissile.model.conditions import condition
 from fissile.model.resources.queuetrigger import Start
-from fissile.services.queues.reporting import to_write
+from fissile.services.queues.health import conditions_to_write
 from fissile.services.queues.subscription import start_of, subscription_of
 from tests.queues.plans import CREATED, trigger
 
@@ -29,7 +29,7 @@ NO_HOST, NO_PORT = (condition("Ready", False, "InvalidSpec", message) for messag
 def test_passing_states_and_new_wordings_wait(live, wanted, unknown_for, written_ago, written):
     one = trigger()
     one = replace(one, status=replace(one.status, conditions=[live]))
-    assert to_write(one, [wanted], unknown_for, written_ago) == written
+    assert conditions_to_write(one, [wanted], unknown_for, written_ago) == written
 
 
 def test_kafka_is_read_from_the_triggers_creation_or_from_the_edit_that_named_the_topic():

@@ -3,7 +3,7 @@
 import pytest
 
 from fissile.model import kinds
-from fissile.services.queues.subscription import Unusable
+from fissile.services.queues.subscription import TriggerError
 from tests.queues.plans import objects, told, trigger
 
 
@@ -22,7 +22,7 @@ PAIR = {"ca": CERT, "cert": CERT, "key": LOCKED, "keyPassword": "word"}
 KEYS = {"awsAccessKeyID": "id", "awsSecretAccessKey": "word", "awsSessionToken": "token"}
 AWS = {"awsRegion": "eu-west-1", "awsEndpoint": "http://aws"}
 
-# The type, the consumer's parameters, and the scaler's metadata and login.
+# The type, the consumer's parameters, and the scaler's metadata and credentials.
 CASES = {
     "kafka in plain": (
         "kafka",
@@ -54,7 +54,7 @@ CASES = {
         RABBIT,
         {"host": "amqps://mq", "tls": "enable", **PAIR, **LOGIN},
     ),
-    "rabbitmq with half a login": (
+    "rabbitmq with half the credentials": (
         "rabbitmq",
         {"host": "amqp://mq", "username": "shop", "vhostName": "a"},
         RABBIT,
@@ -102,8 +102,10 @@ CASES = {
 
 
 @pytest.mark.parametrize("place", ["metadata", "secret", "variables"])
-@pytest.mark.parametrize(("type_", "parameters", "metadata", "login"), CASES.values(), ids=CASES)
-def test_keda_is_told_the_same_wherever_and_however_a_parameter_is_written(place, type_, parameters, metadata, login):
+@pytest.mark.parametrize(("type_", "parameters", "metadata", "credentials"), CASES.values(), ids=CASES)
+def test_keda_is_told_the_same_wherever_and_however_a_parameter_is_written(
+    place, type_, parameters, metadata, credentials
+):
     saved = {name.upper(): f"\ufeff{value}\r\n" for name, value in parameters.items()}
     given, secret = {
         "metadata": (parameters, {}),
@@ -113,7 +115,7 @@ def test_keda_is_told_the_same_wherever_and_however_a_parameter_is_written(place
             {f"MY_{name}": value for name, value in saved.items()},
         ),
     }[place]
-    assert told(objects(trigger(messageQueueType=type_, metadata=given), secret)) == (metadata, login)
+    assert told(objects(trigger(messageQueueType=type_, metadata=given), secret)) == (metadata, credentials)
 
 
 @pytest.mark.parametrize(
@@ -151,5 +153,5 @@ def test_keys_win_over_an_identity_for_keda_as_for_the_consumer(type_, parameter
     ],
 )
 def test_what_keda_cannot_take_is_named(type_, parameters, complaint):
-    with pytest.raises(Unusable, match=complaint):
+    with pytest.raises(TriggerError, match=complaint):
         objects(trigger(messageQueueType=type_, metadata=parameters))

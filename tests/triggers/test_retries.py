@@ -9,7 +9,7 @@ import pytest
 from fissile.auth.keys import Keyring
 from fissile.client import manifests
 from fissile.dispatch.client import RouterClient
-from fissile.dispatch.dispatcher import Dispatcher
+from fissile.dispatch.recording import RecordingDispatcher
 from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.store.sqlite import SqliteStore
 from tests.support.metrics import sample_sum
@@ -154,8 +154,8 @@ def test_a_timer_that_names_an_alias_does_not_fire_and_says_why(node, job):
 async def test_a_watch_sends_an_event_once_and_counts_those_that_fail(node, job, tmp_path, caplog):
     names = ["event-200", "event-302", "event-404", "event-503"]
     async with SqliteStore(tmp_path / "store.db") as store, RouterClient(node.url) as caller:
-        courier = Dispatcher("kubewatcher", caller, Keyring(node.home.secret.read_text().strip().encode()))
-        world = World(store, namespace="default", courier=courier)
+        dispatcher = RecordingDispatcher("kubewatcher", caller, Keyring(node.home.secret.read_text().strip().encode()))
+        world = World(store, namespace="default", dispatcher=dispatcher)
         await world.trigger(function="job")
         await world.add(*names)
 
@@ -171,7 +171,7 @@ async def test_a_watch_sends_an_event_once_and_counts_those_that_fail(node, job,
         assert await seen() == names
     for reason, count in (("refused", 2), ("failed", 1)):
         assert (
-            sample_sum(courier.metrics(), "fissile_kubewatcher_skipped_total", trigger_name="watch", reason=reason)
+            sample_sum(dispatcher.metrics(), "fissile_kubewatcher_skipped_total", trigger_name="watch", reason=reason)
             == count
         )
     logged = [record.detail for record in caplog.records if record.message == "kubewatcher skipped"]

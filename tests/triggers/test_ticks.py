@@ -1,8 +1,6 @@
 import pytest
 
-from fissile.dispatch.dispatcher import DeliveryResult, outcome_of
-from fissile.http.client import Reply
-from fissile.http.heads import Response
+from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.services.timer.ticks import plan
 from fissile.settings.triggers import TimerSettings
@@ -88,25 +86,3 @@ def test_a_stopping_leader_records_its_call_and_leaves_the_next_tick():
     status = TimeTriggerStatus(cron=CRON, since=1000, last_tick=tick("Calling"))
     found = plan(CRON, status, DELIVERED, 1100, "me", SETTINGS, stopping=True)
     assert (found.since, found.tick) == (1000, tick("Delivered"))
-
-
-@pytest.mark.parametrize(
-    ("status", "source", "kind"),
-    [
-        (204, "", "delivered"),
-        (302, "", "refused"),
-        (404, "", "refused"),
-        (429, "", "refused"),
-        (503, "", "failed"),
-        (502, "worker", "failed"),
-        (504, "function", "failed"),
-        (404, "router", "undelivered"),
-        (429, "router", "undelivered"),
-        (504, "executor", "undelivered"),
-        (413, "router", "refused"),
-    ],
-)
-def test_what_an_answer_means(status, source, kind):
-    field = f"X-Fissile-Error: {source}\r\n" if source else ""
-    outcome = outcome_of(Reply(Response(f"HTTP/1.1 {status} \r\n{field}\r\n".encode()), b"words"))
-    assert (outcome.kind, "words" in outcome.message) == (kind, bool(source))

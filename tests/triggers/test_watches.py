@@ -2,6 +2,7 @@
 
 import pytest
 
+from fissile.dispatch import retry
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
 from fissile.services.watcher import watch
 from fissile.services.watcher.checkpoint import Checkpoint
@@ -71,7 +72,7 @@ async def test_a_failing_object_holds_up_no_other_and_its_final_state_arrives(wo
 async def test_an_event_is_given_up_when_its_retries_are_used_and_stays_counted(
     world, monkeypatch, failure, retries, calls
 ):
-    monkeypatch.setattr(watch, "backoff", lambda *_, **__: 0.001)
+    monkeypatch.setattr(retry, "backoff", lambda *_, **__: 0.001)
     await world.trigger(metadata={"annotations": {"fissile.dev/max-retries": str(retries)}})
     world.failing, world.failure = {"first", "second"}, failure
     for name in sorted(world.failing):
@@ -111,7 +112,7 @@ async def test_what_has_failed_outlives_a_kill(world):
 
 
 async def test_with_no_room_for_more_failures_the_watch_waits_and_loses_nothing(world, monkeypatch):
-    monkeypatch.setattr(watch, "MAX_SET_ASIDE", 1)
+    monkeypatch.setattr(watch, "MAX_PENDING", 1)
     await world.trigger()
     world.failing = {"a", "b"}
     await world.add("a", "b", "c")

@@ -11,20 +11,20 @@ from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
 from fissile.node.cluster import ClusterPlatform
 from fissile.services.context import Context
-from fissile.services.watcher.service import Watches
+from fissile.services.watcher.service import WatchController
 from fissile.settings.common import CommonSettings
 from fissile.settings.storage import ArchivePlace
 from tests.support.waiting import eventually
 
 
 class World:
-    """It is also the courier: `failing` names objects whose calls fail, and the function `slow` waits for `go`."""
+    """It is also the dispatcher: `failing` names objects whose calls fail, and the function `slow` waits for `go`."""
 
-    def __init__(self, store, namespace="team", courier=None):
-        self.namespace, self.courier, self.failure, self.failed = namespace, courier or self, "undelivered", []
+    def __init__(self, store, namespace="team", dispatcher=None):
+        self.namespace, self.dispatcher, self.failure, self.failed = namespace, dispatcher or self, "undelivered", []
         self.store, self.seen, self.bodies, self.failing, self.go = store, [], {}, set(), asyncio.Event()
 
-    async def deliver(self, _trigger, function, headers, body):
+    async def call(self, _trigger, function, headers, body):
         raw = json.loads(body)
         name = raw["metadata"]["name"]
         if function == "slow":
@@ -37,7 +37,7 @@ class World:
         self.bodies[name] = raw
         return DeliveryResult("delivered")
 
-    def report(self, _trigger, _skip):
+    def record_skip(self, _trigger, _skip):
         """The status has the same."""
 
     @asynccontextmanager
@@ -48,7 +48,7 @@ class World:
         context = Context(
             settings=settings, platform=platform, store=self.store, keys=keys, roles=frozenset(), identity="one"
         )
-        watches = Watches(context, self.courier, {"POD": CONFIG_MAP})
+        watches = WatchController(context, self.dispatcher, {"POD": CONFIG_MAP})
         async with running({"context": context.run(), "watches": watches.run()}):
             yield
             if drain:

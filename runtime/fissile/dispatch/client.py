@@ -20,7 +20,7 @@ _HASHED_IN_A_THREAD = 1024 * 1024
 
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-_OF_THE_CONNECTION = re.compile(
+_RESERVED = re.compile(
     r"host|connection|keep-alive|content-length|transfer-encoding|te|trailer|upgrade|expect|proxy-.*"
     r"|x-fissi(on|le)-auth-.*",
     re.IGNORECASE,
@@ -28,7 +28,7 @@ _OF_THE_CONNECTION = re.compile(
 
 
 class PreparedRequest(NamedTuple):
-    """All of a call but its body, made once for many."""
+    """A request without its body and signature, so that it can be sent many times."""
 
     keys: Keyring
     method: str
@@ -37,16 +37,16 @@ class PreparedRequest(NamedTuple):
 
 
 def function_keys(keys: Keys, namespace: str, function: str) -> Keyring:
-    """Good for that function alone."""
+    """Keys that can call that function and no other."""
     return keys.of("invoke").scoped(invoking.function_scope(namespace, function))
 
 
-def sendable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Those that HTTP can carry and that do not steer the connection. Of two with one name, the later wins."""
+def sendable_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Drops invalid, hop-by-hop and signature headers, and what is too large. Of two with one name, the later wins."""
     kept: dict[str, tuple[str, str]] = {}
     room = MAX_HEADER_BYTES
     for name, value in reversed(list(headers)):
-        if _TOKEN.fullmatch(name) and not _UNSENDABLE.search(value) and not _OF_THE_CONNECTION.fullmatch(name):
+        if _TOKEN.fullmatch(name) and not _UNSENDABLE.search(value) and not _RESERVED.fullmatch(name):
             size = len(name) + len(value.encode()) + 4
             if size <= room and name.lower() not in kept:
                 kept[name.lower()] = name, value
@@ -54,7 +54,7 @@ def sendable(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     return dict(reversed(kept.values()))
 
 
-def envelope(
+def prepare_request(
     keys: Keyring,
     namespace: str,
     function: str,
@@ -65,7 +65,7 @@ def envelope(
     """`keys` come from `function_keys`. `subpath` may hold a query. Raises NotSent."""
     if not _TOKEN.fullmatch(method):
         raise NotSent(f"{method!r} is not an HTTP method")
-    fields = "".join(f"{name}: {value}\r\n" for name, value in sendable(headers).items())
+    fields = "".join(f"{name}: {value}\r\n" for name, value in sendable_headers(headers).items())
     return PreparedRequest(keys, method, _target(namespace, function, subpath), fields.encode())
 
 
@@ -76,19 +76,6 @@ def _target(namespace: str, function: str, subpath: str) -> str:
     if not f"{url.raw_path}/".startswith(f"{root}/"):
         raise NotSent(f"the subpath {subpath!r} leads out of the function; take out its `..`")
     return url.raw_path_qs
-
-
-def error_source(reply: Reply) -> bytes | None:
-    """The part of the platform that responded instead of the function."""
-    return reply.head.get(b"x-fissile-error")
-
-
-def is_undelivered(reply: Reply) -> bool:
-    """The platform rejected the call before the function saw it, and may take it later.
-
-    The router removes that header from a function's own response. 413 and 414 are the fault of the call itself.
-    """
-    return error_source(reply) in (b"router", b"executor") and reply.status not in (413, 414)
 
 
 class RouterClient:
@@ -105,18 +92,18 @@ class RouterClient:
     async def __aexit__(self, *_: object) -> None:
         self._http.close()
 
-    async def call(self, to: PreparedRequest, body: bytes = b"") -> Reply:
+    async def call(self, request: PreparedRequest, body: bytes = b"") -> Reply:
         """Raises NoReply."""
         is_large = len(body) > _HASHED_IN_A_THREAD
         digest = await asyncio.to_thread(signatures.body_hash, body) if is_large else signatures.body_hash(body)
         now = int(time.time())
-        signature = signatures.signature(to.keys.current, to.method, to.target, digest, now)
+        signature = signatures.signature(request.keys.current, request.method, request.target, digest, now)
         head = (
-            f"{to.method} {to.target} HTTP/1.1\r\nHost: {self._host}\r\nContent-Length: {len(body)}\r\n"
+            f"{request.method} {request.target} HTTP/1.1\r\nHost: {self._host}\r\nContent-Length: {len(body)}\r\n"
             f"{signatures.TIMESTAMP_HEADER}: {now}\r\n"
             f"{signatures.SIGNATURE_HEADER}: {signature}\r\n"
         )
         try:
-            return await self._http.send(b"".join((head.encode(), to.fields, b"\r\n", body)))
+            return await self._http.send(b"".join((head.encode(), request.fields, b"\r\n", body)))
         except NoReply as error:
-            raise type(error)(f"no answer from the router at {self.url}: {error}") from error
+            raise type(error)(f"no response from the router at {self.url}: {error}") from error

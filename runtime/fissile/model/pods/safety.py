@@ -20,18 +20,24 @@ Rule = Callable[[Any, str], Iterator[str]]
 
 
 def pod_errors(
-    pod: object, path: str = "podspec", *, service_accounts: Collection[str] = (), ours: Json | None = None
+    pod: object,
+    path: str = "podspec",
+    *,
+    service_accounts: Collection[str] = (),
+    ours: Json | None = None,
+    owner: str = "Environment",
 ) -> list[str]:
     """Checks a PodSpec: a part that a user wrote, or a whole merged one.
 
     `ours` holds the `containers` and `volumes` of the agent, which pass only exactly as they are there.
+    `owner` is the resource whose annotation names the service account.
     """
     if isinstance(pod, dict):
         pod = {field: _without(value, (ours or {}).get(field, ())) for field, value in pod.items()}
     account = _unless(
         lambda name: isinstance(name, str) and (not name or name in service_accounts),
         "is not one of this namespace's service accounts for functions; ask its administrator to list it, "
-        "and name it in the Environment's annotation fissile.dev/service-account",
+        f"and name it in the {owner}'s annotation fissile.dev/service-account",
     )
     rule = _only(_POD_FIELDS, _POD_RULES | {"serviceAccountName": account, "serviceAccount": account})
     return list(rule(pod, path)) if pod else []

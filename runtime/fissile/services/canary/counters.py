@@ -12,9 +12,9 @@ _CLIENT_LEFT = 499
 
 
 class Readings(NamedTuple):
-    """Routers go by a name that changes when they restart."""
+    """Each router's metrics page, by a name that changes when it restarts."""
 
-    texts: Mapping[str, str | None]  # None from one that did not answer
+    texts: Mapping[str, str | None]  # None from one that did not respond
     silent: tuple[str, ...] = ()  # those of them that take traffic
 
 

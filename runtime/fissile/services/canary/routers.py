@@ -1,4 +1,4 @@
-"""Reads every router's counters."""
+"""Scrapes the routers' call counters, in this process or from their pods."""
 
 import asyncio
 import secrets
@@ -13,7 +13,7 @@ from fissile.model.schema.fields import Json
 from fissile.services.canary.counters import FAMILY, Readings
 from fissile.services.context import Context
 
-ANSWER_SECONDS = 10
+SCRAPE_TIMEOUT_SECONDS = 10
 
 Reader = Callable[[], Awaitable[Readings]]
 
@@ -30,8 +30,8 @@ def in_process(context: Context) -> Reader:
 def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
     async def scrape(pod: Json) -> str | None:
         url = f"http://{host_port(pod['status']['podIP'], context.settings.metrics_port)}/metrics?family={FAMILY}"
-        # One that is not ready may be on a node that has gone.
-        timeout = aiohttp.ClientTimeout(total=ANSWER_SECONDS if _takes_traffic(pod) else 1)
+        # One that is not ready may be on a node that is down.
+        timeout = aiohttp.ClientTimeout(total=SCRAPE_TIMEOUT_SECONDS if _takes_traffic(pod) else 1)
         try:
             async with session.get(url, timeout=timeout, raise_for_status=True) as response:
                 text = await response.text()

@@ -1,4 +1,4 @@
-"""The canary role: carries out what `steps` decides."""
+"""The canary role: shifts a route's weights, as `steps` decides."""
 
 import json
 import math
@@ -36,7 +36,7 @@ async def run(context: Context, settings: CanarySettings) -> NoReturn:
 
 
 class CanaryController:
-    """One term as leader. Each pass reads the store, as a stale cache could set an earlier step's weights."""
+    """Reconciles CanaryConfigs. It reads the store, as a stale cache could set an earlier step's weights."""
 
     def __init__(self, context: Context, read: routers.Reader, settings: CanarySettings) -> None:
         self._context, self._store, self._read, self._poll = context, context.store, read, settings.poll_seconds
@@ -67,18 +67,20 @@ class CanaryController:
             # The same conditions, for the present generation.
             await publish(self._store, CANARY, canary, canary.status.conditions)
             return None
-        if problem := canary_error(canary):
-            await self._hold(canary, problem)
+        if error := canary_error(canary):
+            await self._report_blocked(canary, error)
             return None
         route = await self._route(canary)
         if route and route.unsupported:
-            await self._hold(canary, ResourceError(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}"))
+            await self._report_blocked(
+                canary, ResourceError(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}")
+            )
             return self._poll
         if route and steps.was_overruled(canary, route.spec):
             await self._report(canary, steps.abort(canary))
             return None
-        if problem := self._rival(canary) or canary_route_error(canary, route.spec if route else None):
-            await self._hold(canary, problem)
+        if error := self._route_conflict(canary) or canary_route_error(canary, route.spec if route else None):
+            await self._report_blocked(canary, error)
             return self._poll
         assert route
         return await self._advance(canary, route)
@@ -88,11 +90,11 @@ class CanaryController:
             await self._report(canary, steps.begin(canary, route.spec))
             return 0
         if weights := steps.weights_due(canary, route.spec):
-            mark = json.dumps({name: weight for name, weight in weights.items() if weight is not None})
+            annotation = json.dumps({name: weight for name, weight in weights.items() if weight is not None})
             change = {
                 "metadata": {
                     "resourceVersion": route.metadata.resource_version,
-                    "annotations": {WEIGHTS_ANNOTATION: mark},
+                    "annotations": {WEIGHTS_ANNOTATION: annotation},
                 },
                 "spec": {"functionref": {"functionweights": weights}},
             }
@@ -112,7 +114,7 @@ class CanaryController:
         except NotFound:
             return None
 
-    def _rival(self, canary: CanaryConfig) -> ResourceError | None:
+    def _route_conflict(self, canary: CanaryConfig) -> ResourceError | None:
         """Of the canaries for one route, the oldest goes first."""
         for other in self._canaries.all():
             shares_route = (other.key[0], other.spec.trigger) == (canary.key[0], canary.spec.trigger)
@@ -122,8 +124,8 @@ class CanaryController:
                 )
         return None
 
-    async def _hold(self, canary: CanaryConfig, problem: ResourceError) -> None:
-        conditions = [condition(type_, False, *problem) for type_ in ("Progressing", "Ready")]
+    async def _report_blocked(self, canary: CanaryConfig, error: ResourceError) -> None:
+        conditions = [condition(type_, False, *error) for type_ in ("Progressing", "Ready")]
         await publish(self._store, CANARY, canary, conditions, status="pending")
 
     async def _report(self, canary: CanaryConfig, report: steps.Report) -> CanaryConfig:

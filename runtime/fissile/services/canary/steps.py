@@ -1,9 +1,10 @@
-"""What a canary does next. No I/O; the time is passed in.
+"""Decides a canary's next step: raise the weight, wait, succeed or roll back. No I/O; the time is passed in.
 
 All that it knows is in its status. A weight is written there first, then to the route, and only then are calls
 counted or a final status given. So a pass that is cut short anywhere takes no step twice.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,14 +14,17 @@ from fissile.model.conditions import condition
 from fissile.model.resources.canary import CanaryConfig, Step, Tally
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
 from fissile.model.schema.fields import Condition
-from fissile.services.canary.blame import POSSIBLY, PROBABLY, SURELY, blamed
 from fissile.services.canary.counters import Readings, added, summed, tally_in
 
 FINAL = ("succeeded", "failed", "aborted")
-PATIENCE = 10  # times the calls that a step needs: how many it waits for, to tell more 4xx from chance
+MAX_CALLS_FACTOR = 10  # a step waits for up to this many times its calls, to tell more 4xx from chance
+# How many standard errors apart two rates must be to differ.
+SURELY, PROBABLY, POSSIBLY = 3, 2, 0
 
 
 class Report(NamedTuple):
+    """The status to write."""
+
     step: Step
     reason: str
     message: str
@@ -85,10 +89,10 @@ def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, no
     share = f"{spec.new_function} has {step.weight}%."
     counted = " ".join([canary.failures, *sorted(route.all_methods), route.path])
     unread = f"{share} Cannot read the counters of {', '.join(readings.silent) or 'any router'}."
-    is_blind = bool(readings.silent) or not new
+    lacks_readings = bool(readings.silent) or not new
 
     if not step.since or step.counted != counted:
-        if is_blind:
+        if lacks_readings:
             return Report(step, "WaitingForRouters", unread)
         earlier = step.earlier if step.earlier.calls and not step.since else summed(old.values())
         begun = Step(weight=step.weight, since=now, routers=new, old_routers=old, earlier=earlier, counted=counted)
@@ -103,18 +107,18 @@ def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, no
     )
     calls, needed = step.tally.calls, canary.min_calls
     usual = step.old_tally if step.old_tally.calls >= needed else summed([step.earlier, step.old_tally])
-    is_last_word = calls >= PATIENCE * needed
-    judged = Tally(calls=calls, failures=blamed(step.tally, usual, PROBABLY if is_last_word else SURELY))
+    must_decide = calls >= MAX_CALLS_FACTOR * needed
+    judged = Tally(calls=calls, failures=_counted_failures(step.tally, usual, PROBABLY if must_decide else SURELY))
     if now < ends_at(canary):
         return Report(step, "InProgress", f"{share} {_counts(judged)}")
     # Too few calls can still hold so many failures that no further ones would save the step.
     if 100 * judged.failures // max(calls, needed) > spec.failure_threshold:
         return Report(Step(tally=judged, verdict="failed"), "InProgress", "Rolling back.")
-    if is_blind:  # the failures may all be there
+    if lacks_readings:  # the failures may all be there
         return Report(step, "WaitingForRouters", unread)
     if calls < needed:
         return Report(step, "WaitingForTraffic", f"{share} It has had {calls} of the {needed} calls that a step needs.")
-    if not is_last_word and 100 * blamed(step.tally, usual, POSSIBLY) // calls > spec.failure_threshold:
+    if not must_decide and 100 * _counted_failures(step.tally, usual, POSSIBLY) // calls > spec.failure_threshold:
         unsure = f"It gives more 4xx than {spec.old_function}, and more calls must show whether that is chance."
         return Report(step, "WaitingForTraffic", f"{share} {unsure}")
     if step.weight == 100:
@@ -124,6 +128,25 @@ def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, no
 
 def ends_at(canary: CanaryConfig) -> float:
     return canary.status.step.since + parse_duration(canary.spec.duration)
+
+
+def _counted_failures(new: Tally, old: Tally, z_score: int) -> int:
+    """How many of the new function's calls count as failures.
+
+    A 4xx may be the caller's fault, so it counts only beyond the rate at which the old function gives the same status.
+    """
+    return new.failures + sum(_excess(status, new, old, z_score) for status in new.client_errors)
+
+
+def _excess(status: str, new: Tally, old: Tally, z_score: int) -> int:
+    """By a z-test of two proportions. With nothing to compare, all count."""
+    ours, theirs = new.client_errors[status], old.client_errors.get(status, 0)
+    if not old.calls:
+        return ours
+    pooled = (ours + theirs) / (new.calls + old.calls)
+    error = sqrt(pooled * (1 - pooled) * (1 / new.calls + 1 / old.calls))
+    difference = ours / new.calls - theirs / old.calls
+    return round(difference * new.calls) if difference > z_score * error else 0
 
 
 def _read(canary: CanaryConfig, function: str, route: HTTPTriggerSpec, readings: Readings) -> dict[str, Tally]:

@@ -1,4 +1,4 @@
-"""From a node's log files to the spool. It blocks, so it runs in a thread.
+"""Collects functions' output from a node's log files into the spool. It blocks, so it runs in a thread.
 
 Entries reach the spool before the offsets past them are saved. A crash between the two repeats some, which
 InfluxDB then keeps once.
@@ -15,7 +15,7 @@ import msgspec
 from fissile.services.logs import formats
 from fissile.services.logs.joining import Joiner
 from fissile.services.logs.points import Source, point
-from fissile.services.logs.spool import Spool, write_whole
+from fissile.services.logs.spool import Spool, atomic_write
 from fissile.services.logs.tail import Position, Tail
 
 log = logging.getLogger(__name__)
@@ -39,21 +39,21 @@ class Collector:
         self._links, self._saved, self._spool, self._identify = links, state / "offsets.json", spool, identify
         self._progress = self._load()
         self._tails: dict[str, Tail] = {}
-        self._heard: dict[str, float] = {}
+        self._last_output: dict[str, float] = {}
         self._batch = bytearray()
         self._unsaved = False
         self.entries = self.unreadable = 0
 
     def collect(self, now: float) -> bool:
         """Gives each container one turn. True if any had something, so that more may be waiting."""
-        self._spill()  # what a full disk refused comes first, and nothing more is read until it fits
+        self._flush_batch()  # what a full disk refused comes first, and nothing more is read until it fits
         self._discover()
         busy = False
         for name in list(self._progress):
-            busy |= self._turn(name, now)
-        self._spill()
+            busy |= self._read_container(name, now)
+        self._flush_batch()
         if self._unsaved:
-            write_whole(self._saved, msgspec.json.encode(self._progress))
+            atomic_write(self._saved, msgspec.json.encode(self._progress))
             self._unsaved = False
         return busy
 
@@ -68,7 +68,7 @@ class Collector:
                 if (function := self._identify(namespace, pod, container)) and (self._links / name).exists():
                     self._progress[name] = _Progress(Source(namespace, pod, container_id, *function))
 
-    def _turn(self, name: str, now: float) -> bool:
+    def _read_container(self, name: str, now: float) -> bool:
         progress = self._progress[name]
         lines, entries = self._read(name), []
         for line in lines or ():
@@ -79,18 +79,18 @@ class Collector:
         if lines is None:
             entries += progress.joiner.flush(ended=True)
             del self._progress[name]
-            self._heard.pop(name, None)
+            self._last_output.pop(name, None)
             if tail := self._tails.pop(name, None):
                 tail.close()
         elif lines:
-            self._heard[name] = now
-        elif now - self._heard.setdefault(name, now) >= QUIET_SECONDS:
+            self._last_output[name] = now
+        elif now - self._last_output.setdefault(name, now) >= QUIET_SECONDS:
             entries += progress.joiner.flush()
         self._batch += b"".join(point(progress.source, entry) for entry in entries)
         self.entries += len(entries)
         self._unsaved |= bool(entries) or lines != []
         if len(self._batch) >= BATCH_BYTES:
-            self._spill()
+            self._flush_batch()
         return bool(lines)
 
     def _read(self, name: str) -> list[bytes] | None:
@@ -102,11 +102,11 @@ class Collector:
             # In the midst of a rotation the link leads nowhere.
             return [] if name in self._tails or (self._links / name).is_symlink() else None
         except OSError as error:
-            if name not in self._heard:
+            if name not in self._last_output:
                 log.warning("cannot read a log", extra={"file": name, "error": str(error)})
             return []
 
-    def _spill(self) -> None:
+    def _flush_batch(self) -> None:
         if self._batch:
             self._spool.add(bytes(self._batch))
             self._batch.clear()

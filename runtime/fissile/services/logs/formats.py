@@ -1,4 +1,4 @@
-"""The two formats in which container runtimes write a line of output."""
+"""Parses container log lines, in the CRI and Docker formats, and the request IDs in them."""
 
 import re
 from datetime import datetime
@@ -15,7 +15,7 @@ _LATEST = 2**62
 
 
 class Piece(msgspec.Struct):
-    """Bytes, since a runtime cuts a long line anywhere, also within a character."""
+    """A line or a part of one. It holds bytes, since a runtime cuts a long line anywhere, also within a character."""
 
     time: int
     stream: str

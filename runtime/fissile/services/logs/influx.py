@@ -1,4 +1,4 @@
-"""The two calls of InfluxDB 1's HTTP API that we need."""
+"""A client for InfluxDB 1's HTTP API: writes and queries."""
 
 import base64
 import os
@@ -11,12 +11,12 @@ import msgspec
 
 from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
 
-MAX_ANSWER_BYTES = 32 << 20
+MAX_RESPONSE_BYTES = 32 << 20
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=5)
 
 
 class InfluxError(Exception):
-    """`status` is 0 where no answer came."""
+    """`status` is 0 where no response came."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -26,8 +26,8 @@ class InfluxError(Exception):
 class Influx:
     def __init__(self, session: aiohttp.ClientSession, database: LogDatabase, username: str, password: str) -> None:
         self._session, self._database, self._username, self._password = session, database, username, password
-        login = base64.b64encode(f"{username}:{password}".encode()).decode()
-        self._headers = {"Authorization": f"Basic {login}"} if username else {}
+        credentials = base64.b64encode(f"{username}:{password}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {credentials}"} if username else {}
 
     async def write(self, points: bytes) -> None:
         await self._post("write", points)
@@ -37,13 +37,13 @@ class Influx:
         try:
             (result,) = msgspec.json.decode(await self._post("query", form))["results"]
         except (msgspec.DecodeError, LookupError, TypeError, ValueError):
-            raise InfluxError(200, "its answer is not InfluxDB's") from None
+            raise InfluxError(200, "its response is not InfluxDB's") from None
         if "error" in result:
             raise InfluxError(200, result["error"])
         return [row for series in result.get("series", []) for row in series.get("values", [])]
 
     async def set_up(self, retention_days: int, writer_password: str) -> None:
-        """Makes this login the administrator of a new server, and the rest as it should be. It may be repeated."""
+        """Makes this user the administrator of a new server, and the rest as it should be. It may be repeated."""
         name, keep = f'"{self._database.name}"', f"DURATION {retention_days}d SHARD DURATION 1d"
         for statement in (
             f'CREATE USER "{self._username}" WITH PASSWORD {_quoted(self._password)} WITH ALL PRIVILEGES',
@@ -62,10 +62,10 @@ class Influx:
             ) as reply:
                 async for block in reply.content.iter_any():
                     content += block
-                    if len(content) > MAX_ANSWER_BYTES:
-                        raise InfluxError(413, f"the answer is over {MAX_ANSWER_BYTES >> 20} MiB; ask for less")
+                    if len(content) > MAX_RESPONSE_BYTES:
+                        raise InfluxError(413, f"the response is over {MAX_RESPONSE_BYTES >> 20} MiB; ask for less")
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise InfluxError(0, str(error) or "no answer came in time") from None
+            raise InfluxError(0, str(error) or "no response came in time") from None
         if reply.status >= 300:
             raise InfluxError(reply.status, content[:200].decode(errors="replace").strip())
         return bytes(content)

@@ -1,4 +1,4 @@
-"""Pieces into lines, and the lines of a traceback into one entry.
+"""Multiline joining: partial lines into whole ones, and the lines of a traceback into one log entry.
 
 - No text is lost, and each stream keeps its order. An entry is at most MAX_ENTRY_BYTES; the rest starts another.
 - No two entries of a container have the same time, as InfluxDB would keep only one.

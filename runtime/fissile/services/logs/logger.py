@@ -1,4 +1,7 @@
-"""The role `logger`: one on each node. Reading never waits for InfluxDB, as the kubelet would not."""
+"""The `logger` role: ships one node's function logs to InfluxDB.
+
+Reading never waits for InfluxDB, because the kubelet rotates the files regardless.
+"""
 
 import asyncio
 import logging
@@ -24,7 +27,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 REMEMBER_SECONDS = 60  # a deleted pod's files may outlast it
-_NOT_THE_FUNCTIONS = ("fetcher", "istio-proxy", "istio-init", "istio-validation")
+_SIDECARS = ("fetcher", "istio-proxy", "istio-init", "istio-validation")
 
 ENTRIES = Metric("fissile_logger_entries_total", "counter", "Entries read.")
 UNREADABLE = Metric("fissile_logger_unreadable_lines_total", "counter", "Lines in no known format.")
@@ -49,10 +52,12 @@ class Functions:
             asyncio.get_running_loop().call_later(REMEMBER_SECONDS, self._by_pod.pop, old.key, None)
 
     def identify(self, namespace: str, pod: str, container: str) -> tuple[str, str] | None:
-        return None if container in _NOT_THE_FUNCTIONS else self._by_pod.get((namespace, pod))
+        return None if container in _SIDECARS else self._by_pod.get((namespace, pod))
 
 
 class Sender:
+    """Writes the spool's batches to InfluxDB, oldest first."""
+
     def __init__(self, spool: Spool, database: influx.Influx) -> None:
         self._spool, self._database = spool, database
         self.failures = self.refused = 0

@@ -1,4 +1,4 @@
-"""Entries in InfluxDB: the shape that Fission's CLI queries, and our own query."""
+"""Log entries as InfluxDB points, in the shape that Fission's CLI queries, and our own queries of them."""
 
 from msgspec import Struct
 
@@ -28,20 +28,20 @@ def point(source: Source, entry: Piece) -> bytes:
     ).encode()
 
 
-def queries(question: LogQuery) -> list[tuple[str, dict[str, object]]]:
+def queries(query: LogQuery) -> list[tuple[str, dict[str, object]]]:
     """Statements and their parameters. Shared workers' lines need their own, as a time cannot be within an OR."""
-    own = [_query(question, question.function_uid, question.since)]
-    if not question.shared_uid:
+    own = [_statement(query, query.function_uid, query.since)]
+    if not query.shared_uid:
         return own
-    return [*own, _query(question, question.shared_uid, max(question.since, question.shared_since))]
+    return [*own, _statement(query, query.shared_uid, max(query.since, query.shared_since))]
 
 
-def _query(question: LogQuery, uid: str, since: int) -> tuple[str, dict[str, object]]:
+def _statement(query: LogQuery, uid: str, since: int) -> tuple[str, dict[str, object]]:
     """A pattern cannot be a parameter, but a request's ID has no special character."""
     terms = [f'"{_NAMESPACE}" = $namespace', f'"{_UID}" = $uid', f"time >= {since}"]
-    if question.worker:
+    if query.worker:
         terms.append('"pod" = $pod')
-    if question.request_id:
-        terms.append(f'"log" =~ /{question.request_id}/')
-    statement = f'SELECT "pod", "log" FROM "log" WHERE {" AND ".join(terms)} ORDER BY time DESC LIMIT {question.count}'
-    return statement, {"namespace": question.namespace, "pod": question.worker or "", "uid": uid}
+    if query.request_id:
+        terms.append(f'"log" =~ /{query.request_id}/')
+    statement = f'SELECT "pod", "log" FROM "log" WHERE {" AND ".join(terms)} ORDER BY time DESC LIMIT {query.count}'
+    return statement, {"namespace": query.namespace, "pod": query.worker or "", "uid": uid}

@@ -1,4 +1,7 @@
-"""The role `logreader`. InfluxDB's rights cover whole databases, so tenants ask this service and never hold a login."""
+"""The `logreader` role: serves log queries, each for one namespace.
+
+InfluxDB's permissions cover whole databases, so tenants ask this service and never hold its credentials.
+"""
 
 import asyncio
 import logging
@@ -26,27 +29,29 @@ QUERIES_AT_ONCE = 4
 CHECK_SECONDS = 30
 
 
-def application(held: Keys, database: influx.Influx) -> web.Application:
-    keys, turns = held.of("invoke"), asyncio.Semaphore(QUERIES_AT_ONCE)
+def application(role_keys: Keys, database: influx.Influx) -> web.Application:
+    keys, slots = role_keys.of("invoke"), asyncio.Semaphore(QUERIES_AT_ONCE)
 
-    async def answer(request: web.Request) -> web.Response:
+    async def handle_query(request: web.Request) -> web.Response:
         body = await request.read()
         try:
-            question = msgspec.json.decode(body, type=logs.LogQuery)
+            query = msgspec.json.decode(body, type=logs.LogQuery)
         except (msgspec.DecodeError, UnicodeError) as error:
-            return _refusal(400, f"The question is not valid: {error}.")
-        if not _is_proven(keys, question.namespace, body, request.headers.get(logs.TOKEN_HEADER, "")):
-            return _refusal(403, "The proof has expired, or is not for this namespace. Check this machine's clock.")
+            return _error_response(400, f"The query is not valid: {error}.")
+        if not _is_authorized(keys, query.namespace, body, request.headers.get(logs.TOKEN_HEADER, "")):
+            return _error_response(
+                403, "The signed token has expired, or is not for this namespace. Check this machine's clock."
+            )
         try:
-            async with turns:
-                rows = [row for query in points.queries(question) for row in await database.rows(*query)]
+            async with slots:
+                rows = [row for each in points.queries(query) for row in await database.rows(*each)]
         except influx.InfluxError as error:
-            return _refusal(413 if error.status == 413 else 502, f"Cannot read from InfluxDB: {error}.")
-        entries = sorted(logs.LogEntry(at, pod, text or "") for at, pod, text in rows)[-question.count :]
+            return _error_response(413 if error.status == 413 else 502, f"Cannot read from InfluxDB: {error}.")
+        entries = sorted(logs.LogEntry(at, pod, text or "") for at, pod, text in rows)[-query.count :]
         return web.Response(body=msgspec.json.encode(entries), content_type="application/json")
 
     app = web.Application(client_max_size=4096)
-    app.router.add_post(logs.PATH, answer)
+    app.router.add_post(logs.PATH, handle_query)
     return app
 
 
@@ -78,12 +83,12 @@ async def _keep_set_up(database: influx.Influx, retention_days: int, done: Calla
         await asyncio.sleep(backoff(failures, longest=2))
 
 
-def _is_proven(invoke: PurposeKeys, namespace: str, body: bytes, proof: str) -> bool:
+def _is_authorized(invoke: PurposeKeys, namespace: str, body: bytes, token: str) -> bool:
     allowed = *invoke.accepted(namespace), invoke.install
-    return proof.isascii() and any(
-        tokens.valid_until(keys, logs.TOKEN_PURPOSE, body, proof.encode()) > time.time() for keys in allowed
+    return token.isascii() and any(
+        tokens.valid_until(keys, logs.TOKEN_PURPOSE, body, token.encode()) > time.time() for keys in allowed
     )
 
 
-def _refusal(status: int, message: str) -> web.Response:
+def _error_response(status: int, message: str) -> web.Response:
     return web.json_response({"kind": "Status", "message": message}, status=status)

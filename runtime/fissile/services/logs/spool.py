@@ -1,4 +1,4 @@
-"""The batches that InfluxDB has yet to take, as numbered files. Past its size the oldest are dropped."""
+"""The disk buffer: batches not yet written to InfluxDB, as numbered files. When it is full, the oldest are dropped."""
 
 import logging
 import os
@@ -13,9 +13,9 @@ _BLOCK = 4096  # the least that a file takes
 class Spool:
     """One thread may add while another takes."""
 
-    def __init__(self, folder: Path, most_bytes: int) -> None:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder, self._most, self._lock = folder, most_bytes, threading.Lock()
+        self._folder, self._max_bytes, self._lock = folder, max_bytes, threading.Lock()
         self._sizes = {int(path.stem): _on_disk(path.stat().st_size) for path in sorted(folder.glob("*.batch"))}
         self._last = max(self._sizes, default=0)
         self.size = sum(self._sizes.values())
@@ -23,11 +23,11 @@ class Spool:
 
     def add(self, batch: bytes) -> None:
         with self._lock:
-            while self._sizes and self.size + _on_disk(len(batch)) > self._most:
+            while self._sizes and self.size + _on_disk(len(batch)) > self._max_bytes:
                 if not self.dropped_bytes:
                     log.warning("the buffer is full, so its oldest lines are dropped")
                 self.dropped_bytes += self._remove(next(iter(self._sizes)))
-            write_whole(self._path(self._last + 1), batch)
+            atomic_write(self._path(self._last + 1), batch)
             self._last += 1
             self._sizes[self._last] = _on_disk(len(batch))
             self.size += self._sizes[self._last]
@@ -57,7 +57,7 @@ class Spool:
         return self._folder / f"{number:020}.batch"
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def atomic_write(path: Path, content: bytes) -> None:
     """After a crash the file is as it was, or has all of `content`."""
     unfinished = path.with_name("unfinished")
     with unfinished.open("wb") as file:

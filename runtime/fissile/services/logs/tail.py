@@ -1,4 +1,4 @@
-"""One container's log, through its rotations.
+"""Tails one container's log file, through its rotations.
 
 - The file stays open, so it is read to its end even after it is renamed or deleted.
 - A runtime may write to the old file just after it has made the new one. So the move takes two quiet reads.

@@ -1,1 +1,1 @@
-"""Message queue triggers: one consumer core, an adapter for each broker, and the controller that runs them."""
+"""Message queue triggers: one consumer, an adapter for each broker, and the controller that runs them."""

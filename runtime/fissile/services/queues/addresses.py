@@ -1,4 +1,4 @@
-"""Whose pod or Service an address is.
+"""Finds the tenant whose pod or Service has an IP address.
 
 Every tenant's policy admits the `mqtrigger` role, so the role itself keeps a trigger from another tenant's broker.
 """
@@ -10,7 +10,7 @@ from fissile.control.informer import Informer
 from fissile.control.tenants import Tenants
 from fissile.model.kinds import POD, SERVICE
 from fissile.model.schema.fields import Json
-from fissile.services.queues.subscription import Unusable
+from fissile.services.queues.subscription import InvalidSpec
 from fissile.store.base import Store
 
 
@@ -23,12 +23,12 @@ class TenantAddresses:
         await run_together({cache.kind.plural: cache.run() for cache in self._caches})
 
     async def check(self, namespace: str, address: str) -> None:
-        """Raises Unusable if it is in a tenant's namespace other than this one."""
+        """Raises TriggerError if it is in a tenant's namespace other than this one."""
         for cache in self._caches:
             await cache.synced()
             for owner in {one.metadata.namespace for one in cache.all() if address in one.spec["addresses"]}:
                 if owner != namespace and self._tenants.is_listed(owner) and not self._tenants.is_plain(owner):
-                    raise Unusable("InvalidSpec", f"the broker at {address} is another tenant's: name one of your own")
+                    raise InvalidSpec(f"the broker at {address} is another tenant's: name one of your own")
 
 
 def addresses_only(raw: Json) -> Json:

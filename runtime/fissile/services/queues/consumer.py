@@ -1,6 +1,6 @@
-"""The consumer core.
+"""A queue trigger's consumer: receives, delivers and acknowledges messages, whatever the broker.
 
-- A message is acknowledged only after `MessageProcessor.deliver` has said so, and those of a lane only in their order.
+- A message is acknowledged only after `MessageProcessor.process` has said so, and in order for each ordering key.
 - A bounded number is held, and their leases are extended for as long as they are.
 - When the connection fails, all that is held is forgotten: the broker will give it out again.
 - On stop no new call starts, open ones get the drain time, and the rest is given back.
@@ -14,25 +14,27 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fissile.auth.keys import Keyring
+from fissile.base.aio import Signal
 from fissile.base.retries import backoff
 from fissile.dispatch.client import RouterClient
+from fissile.dispatch.dispatcher import Dispatcher
 from fissile.services.queues.brokers import adapter_for
-from fissile.services.queues.brokers.base import Broker, Message, asking
+from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
 from fissile.services.queues.health import Health
-from fissile.services.queues.processor import MessageProcessor, described
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.processor import MessageProcessor, describe_error
+from fissile.services.queues.subscription import Subscription, TriggerError
 
 BROKER_SECONDS = 90  # for any one thing that is asked of the broker; joining a Kafka group takes the longest
 CLOSE_SECONDS = 4
-MOST_AHEAD = 200  # beyond twice the concurrency, and only while calls are that quick
-MOST_UNSETTLED = 1000
+MAX_PREFETCH = 200  # beyond twice the concurrency, and only while calls are that quick
+MAX_UNACKNOWLEDGED = 1000
 
 
 class Consumer:
     def __init__(
         self,
         subscription: Subscription,
-        caller: RouterClient,
+        client: RouterClient,
         keys: Keyring,
         drain_seconds: float,
         on_change: Callable[[], None] = lambda: None,
@@ -41,7 +43,7 @@ class Consumer:
         self.health = Health(subscription, on_change)
         self._drain_seconds = drain_seconds
         self._stopping = asyncio.Event()
-        self._courier = MessageProcessor(subscription, caller, keys, self.health, self._stopping)
+        self._processor = MessageProcessor(subscription, Dispatcher(client), keys, self.health, self._stopping)
         self._connection: _Connection | None = None
 
     def stop(self) -> None:
@@ -66,39 +68,41 @@ class Consumer:
                 await self._connect_and_consume()
             except* Exception as errors:
                 error = errors.exceptions[0]
-                if isinstance(error, Unusable):
-                    self.health.connection(False, error.reason, str(error))
+                if isinstance(error, TriggerError):
+                    self.health.set_ready(False, error.reason, str(error))
                 else:
-                    self.health.connection(False, "BrokerFailed", described(error))
+                    self.health.set_ready(False, "BrokerFailed", describe_error(error))
             failures = 1 if time.monotonic() - began > 60 else failures + 1
             await asyncio.sleep(backoff(failures, first=0.25, longest=10))
 
     async def _connect_and_consume(self) -> None:
         broker = (await asyncio.to_thread(adapter_for, self.subscription.type))(self.subscription)
         try:
-            async with asking(BROKER_SECONDS):
+            async with broker_timeout(BROKER_SECONDS):
                 await broker.open()
-            self.health.connection(True, "Consuming")
-            self._connection = _Connection(broker, self._courier, self.health, self._stopping)
+            self.health.set_ready(True, "Consuming")
+            self._connection = _Connection(broker, self._processor, self.health, self._stopping)
             await self._connection.run()
         finally:
             self._connection, self.health.held = None, 0
             with suppress(Exception):
-                async with asking(CLOSE_SECONDS):
+                async with broker_timeout(CLOSE_SECONDS):
                     await broker.close()
 
 
 class _Connection:
-    def __init__(self, broker: Broker, courier: MessageProcessor, health: Health, stopping: asyncio.Event) -> None:
-        self._broker, self._courier, self._health, self._stopping = broker, courier, health, stopping
-        self._least_window = 2 * broker.subscription.concurrency  # so that a freed slot need not wait for the broker
-        self._window = self._least_window
+    """The messages held on one connection to the broker, and the tasks that work on them."""
+
+    def __init__(self, broker: Broker, processor: MessageProcessor, health: Health, stopping: asyncio.Event) -> None:
+        self._broker, self._processor, self._health, self._stopping = broker, processor, health, stopping
+        self._min_window = 2 * broker.subscription.concurrency  # so that a freed slot need not wait for the broker
+        self._window = self._min_window
         self._unfinished = 0
         self._held: dict[Message, None] = {}
-        self._lanes: dict[Hashable, deque[Message]] = {}
+        self._by_key: dict[Hashable, deque[Message]] = {}
         self._delivered: list[Message] = []
         self._undelivered: list[Message] = []
-        self._has_room, self._has_results = asyncio.Event(), asyncio.Event()
+        self._room_freed, self._finished = Signal(), Signal()
         self._tasks = asyncio.TaskGroup()
         self._is_receiving = self._is_alive = True
 
@@ -106,7 +110,7 @@ class _Connection:
         try:
             async with self._tasks:
                 self._tasks.create_task(self._receive(), name="receive")
-                self._tasks.create_task(self._settle(), name="acknowledge")
+                self._tasks.create_task(self._acknowledge(), name="acknowledge")
                 self._tasks.create_task(self._extend(), name="extend leases")
         finally:
             self._is_alive = False
@@ -123,18 +127,17 @@ class _Connection:
         while not self._stopping.is_set():
             room = self._room()
             if not room and not self._broker.is_partitioned:
-                self._has_room.clear()
-                await self._has_room.wait()
+                await self._room_freed.wait()
                 continue
-            async with asking(BROKER_SECONDS):
+            async with broker_timeout(BROKER_SECONDS):
                 messages = await self._broker.receive(room)
             for message in messages:
                 self._held[message] = None
-                lane = message if message.lane is None else message.lane
-                if lane not in self._lanes:
-                    self._lanes[lane] = deque()
-                    self._tasks.create_task(self._deliver(lane), name="deliver")
-                self._lanes[lane].append(message)
+                key = message if message.ordering_key is None else message.ordering_key
+                if key not in self._by_key:
+                    self._by_key[key] = deque()
+                    self._tasks.create_task(self._deliver(key), name="deliver")
+                self._by_key[key].append(message)
             self._unfinished += len(messages)
             self._health.held = len(self._held)
         self._is_receiving = False
@@ -142,27 +145,26 @@ class _Connection:
     def _room(self) -> int:
         room = self._window - self._unfinished
         # Until half is free every slot has work, and fewer, larger requests cost less.
-        return room if room >= self._window // 2 and len(self._held) - self._unfinished < MOST_UNSETTLED else 0
+        return room if room >= self._window // 2 and len(self._held) - self._unfinished < MAX_UNACKNOWLEDGED else 0
 
-    async def _deliver(self, lane: Hashable) -> None:
-        waiting = self._lanes[lane]
+    async def _deliver(self, key: Hashable) -> None:
+        waiting = self._by_key[key]
         while waiting:
             message = waiting.popleft()
-            is_delivered = await self._courier.deliver(self._broker, message)
+            is_delivered = await self._processor.process(self._broker, message)
             (self._delivered if is_delivered else self._undelivered).append(message)
             self._unfinished -= 1
-            self._has_results.set()
+            self._finished.notify()
             if self._room():
-                self._has_room.set()
-        del self._lanes[lane]
+                self._room_freed.notify()
+        del self._by_key[key]
 
-    async def _settle(self) -> NoReturn:
+    async def _acknowledge(self) -> NoReturn:
         while True:
-            await self._has_results.wait()
-            self._has_results.clear()
+            await self._finished.wait_for(lambda: self._delivered or self._undelivered)
             delivered, undelivered = self._delivered, self._undelivered
             self._delivered, self._undelivered = [], []
-            async with asking(BROKER_SECONDS):
+            async with broker_timeout(BROKER_SECONDS):
                 if self._stopping.is_set():
                     await self._broker.unsubscribe()
                 if delivered:
@@ -173,13 +175,13 @@ class _Connection:
                 del self._held[message]
             self._health.held = len(self._held)
             # What ends within one gap shows the pace. Slow work stays with the broker, for other consumers.
-            self._window = self._least_window + min(2 * max(len(delivered) - 1, 0), MOST_AHEAD)
-            self._has_room.set()
-            if self._broker.settle_gap_seconds:
-                await asyncio.sleep(self._broker.settle_gap_seconds)
+            self._window = self._min_window + min(2 * max(len(delivered) - 1, 0), MAX_PREFETCH)
+            self._room_freed.notify()
+            if self._broker.ack_interval_seconds:
+                await asyncio.sleep(self._broker.ack_interval_seconds)
 
     async def _extend(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._broker.lease_seconds / 3)
-            async with asking(BROKER_SECONDS):
+            async with broker_timeout(BROKER_SECONDS):
                 await self._broker.extend(list(self._held))

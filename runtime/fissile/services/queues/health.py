@@ -1,26 +1,33 @@
-"""How a consumer is doing, for its conditions and its metrics."""
+"""A consumer's health: its conditions, when they are written, and its metrics."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from fissile.base.metrics import Metric, render
+from fissile.dispatch.recording import TRIGGER_LABELS
 from fissile.model.conditions import condition
+from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.schema.fields import Condition
 from fissile.services.queues.subscription import Subscription
 
 log = logging.getLogger(__name__)
 
 DELIVERING = "Delivering"
-TROUBLE_SECONDS = 45  # longer than the longest pause between tries, so that lasting trouble shows without a gap
+ERROR_SECONDS = 45  # longer than the longest pause between tries, so that a lasting error shows without a gap
 OUTCOMES = ("succeeded", "error_topic", "returned")
+QUIET_SECONDS = 5  # most consumers have connected by then, and then that is their only write
+REWORD_SECONDS = 60
+# Their messages quote a client or KEDA, and may differ at each attempt.
+_QUOTING = ("BrokerFailed", "ScalerFailed", "WaitingForKeda", "MessageFailing", "FunctionUnreachable")
 
-_LABELS = ("trigger_namespace", "trigger_name")
-MESSAGES = Metric("fissile_queue_messages_total", "counter", "Messages, by how they ended.", (*_LABELS, "outcome"))
-RETRIES = Metric("fissile_queue_retries_total", "counter", "Calls after a message's first.", _LABELS)
-HELD = Metric("fissile_queue_held_messages", "gauge", "Messages received and not yet acknowledged.", _LABELS)
-CONNECTED = Metric("fissile_queue_connected", "gauge", "Whether the broker is reached.", _LABELS)
+MESSAGES = Metric(
+    "fissile_queue_messages_total", "counter", "Messages, by how they ended.", (*TRIGGER_LABELS, "outcome")
+)
+RETRIES = Metric("fissile_queue_retries_total", "counter", "Calls after a message's first.", TRIGGER_LABELS)
+HELD = Metric("fissile_queue_held_messages", "gauge", "Messages received and not yet acknowledged.", TRIGGER_LABELS)
+CONNECTED = Metric("fissile_queue_connected", "gauge", "Whether the broker is reached.", TRIGGER_LABELS)
 
 
 class Health:
@@ -30,35 +37,53 @@ class Health:
         self.retries = self.held = 0
         self.key = subscription.namespace, subscription.name
         self._subscription, self._on_change = subscription, on_change
-        self._trouble: Condition | None = None
-        self._trouble_ends = 0.0
+        self._error: Condition | None = None
+        self._error_expires = 0.0
 
-    def connection(self, holds: bool, reason: str, message: str = "") -> None:
+    def set_ready(self, holds: bool, reason: str, message: str = "") -> None:
         before, self.ready = self.ready, condition("Ready", holds, reason, self._subscription.redacted(message))
         if self.ready != before:
-            self._tell(self.ready)
+            self._announce(self.ready)
 
-    def trouble(self, reason: str, message: str) -> None:
-        """A message is held up. Only the first of a spell is told, as there may be thousands."""
-        if self._trouble is None or time.monotonic() > self._trouble_ends:
-            self._trouble = condition(DELIVERING, False, reason, self._subscription.redacted(message))
-            self._tell(self._trouble)
-        if self._trouble.reason == reason:
-            self._trouble_ends = time.monotonic() + TROUBLE_SECONDS
+    def report_error(self, reason: str, message: str) -> None:
+        """A message is held up. Only the first error of a series is reported, as there may be thousands."""
+        if self._error is None or time.monotonic() > self._error_expires:
+            self._error = condition(DELIVERING, False, reason, self._subscription.redacted(message))
+            self._announce(self._error)
+        if self._error.reason == reason:
+            self._error_expires = time.monotonic() + ERROR_SECONDS
 
     def conditions(self) -> list[Condition]:
-        if self._trouble and time.monotonic() <= self._trouble_ends:
-            return [self.ready, self._trouble]
+        if self._error and time.monotonic() <= self._error_expires:
+            return [self.ready, self._error]
         return [self.ready, condition(DELIVERING, True, "NothingHeldUp")]
 
-    def _tell(self, news: Condition) -> None:
+    def _announce(self, changed: Condition) -> None:
         trigger = f"{self._subscription.namespace}/{self._subscription.name}"
-        fields = {"trigger": trigger, "reason": news.reason, "detail": news.message}
-        log.log(logging.INFO if news.status == "True" else logging.WARNING, "queue consumer", extra=fields)
+        fields = {"trigger": trigger, "reason": changed.reason, "detail": changed.message}
+        log.log(logging.INFO if changed.status == "True" else logging.WARNING, "queue consumer", extra=fields)
         self._on_change()
 
 
-def exposition(consumers: Collection[Health]) -> str:
+def conditions_to_write(
+    trigger: MessageQueueTrigger, wanted: Iterable[Condition], unknown_for: float, written_ago: float
+) -> list[Condition] | None:
+    """None if it is too early to write. `unknown_for` is how long Ready has been neither true nor false.
+
+    Fission's CLI updates a trigger with a read and a write, and fails if its status changes between the two.
+    """
+    found = []
+    for new in wanted:
+        if new.status == "Unknown" and unknown_for < QUIET_SECONDS:
+            return None
+        old = trigger.status.condition(new.type)
+        if old and old.observed_generation == trigger.metadata.generation and old.reason == new.reason:
+            new = old if new.reason in _QUOTING and written_ago < REWORD_SECONDS else new
+        found.append(new)
+    return found
+
+
+def render_metrics(consumers: Collection[Health]) -> str:
     return render(
         {
             MESSAGES: {(*each.key, name): each.outcomes[name] for each in consumers for name in OUTCOMES},

@@ -1,4 +1,4 @@
-"""A consumer in a pod of its own. It has no Kubernetes token: all that it knows is in one file."""
+"""The main loop of a consumer pod, which KEDA scales. It has no Kubernetes token: all that it knows is in one file."""
 
 import asyncio
 import signal
@@ -11,7 +11,7 @@ from fissile.auth.keys import Keyring
 from fissile.dispatch.client import RouterClient
 from fissile.http.web import listening
 from fissile.services.queues.consumer import Consumer
-from fissile.services.queues.health import exposition
+from fissile.services.queues.health import render_metrics
 from fissile.services.queues.subscription import Subscription
 
 ASSIGNMENT_FILE = Path("/etc/fissile/queue/assignment.json")
@@ -29,8 +29,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
 
 async def consume(assignment: Assignment) -> None:
     """Returns after a signal, once it has drained."""
-    async with RouterClient(assignment.router_url) as caller:
-        consumer = Consumer(assignment.subscription, caller, Keyring(assignment.key), assignment.drain_seconds)
+    async with RouterClient(assignment.router_url) as client:
+        consumer = Consumer(assignment.subscription, client, Keyring(assignment.key), assignment.drain_seconds)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, consumer.stop)
 
@@ -41,7 +41,7 @@ async def consume(assignment: Assignment) -> None:
             return web.Response(status=200 if consumer.health.ready.status == "True" else 503)
 
         async def metrics(_: web.Request) -> web.Response:
-            return web.Response(text=exposition([consumer.health]))
+            return web.Response(text=render_metrics([consumer.health]))
 
         app = web.Application()
         app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])

@@ -1,17 +1,19 @@
-"""One message's way to the function, and on to the response topic or the error topic."""
+"""Delivers one message to its function, and publishes the response or the error."""
 
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from fissile.auth.keys import Keyring
 from fissile.base.retries import backoff
-from fissile.dispatch.client import PreparedRequest, RouterClient, envelope, sendable
-from fissile.dispatch.dispatcher import FORGIVEN_BREAKS
-from fissile.http.client import MAX_REPLY_BYTES, IncompleteReply, NoReply, NotSent, Reply
+from fissile.dispatch import retry
+from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers
+from fissile.dispatch.dispatcher import DeliveryResult, Dispatcher
+from fissile.http.client import MAX_REPLY_BYTES, Reply
 from fissile.model.invoking import function_path
 from fissile.services.queues import records
-from fissile.services.queues.brokers.base import Broker, Message, asking
+from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
 from fissile.services.queues.health import Health
 from fissile.services.queues.subscription import Subscription
 
@@ -20,27 +22,38 @@ PUBLISH_SECONDS = 60
 RETURN_PAUSE_SECONDS = 1
 
 
+def retry_policy(retries: int) -> retry.RetryPolicy:
+    """For one round. A message that then has no error topic to go to is kept, and gets another."""
+    return retry.RetryPolicy(
+        retries=retries,
+        forgiven_interruptions=retry.FORGIVEN_INTERRUPTIONS,
+        backoff=(0.1, 30),
+        undelivered_backoff=(0.1, 5),
+    )
+
+
 class _Abandoned(Exception):
-    """The consumer is stopping, or the message has become another's."""
+    """The consumer is stopping, or the message has passed to another consumer."""
 
 
 class MessageProcessor:
     def __init__(
-        self, subscription: Subscription, caller: RouterClient, keys: Keyring, health: Health, stopping: asyncio.Event
+        self, subscription: Subscription, dispatcher: Dispatcher, keys: Keyring, health: Health, stopping: asyncio.Event
     ) -> None:
-        self._subscription, self._caller, self._keys = subscription, caller, keys
+        self._subscription, self._dispatcher, self._keys = subscription, dispatcher, keys
+        self._policy = retry_policy(subscription.max_retries)
         self._health, self._stopping = health, stopping
         self._slots = asyncio.Semaphore(subscription.concurrency)
         self._own_headers = records.trigger_headers(subscription)
-        self._plain_envelope = self._envelope(self._own_headers)
+        self._plain_request = self._prepare(self._own_headers)
 
-    async def deliver(self, broker: Broker, message: Message) -> bool:
-        """Whether it may be acknowledged. For a message of a lane, False means that the lane stops here."""
+    async def process(self, broker: Broker, message: Message) -> bool:
+        """Whether it may be acknowledged. False also stops the messages behind it with its ordering key."""
         rounds = 0
         with suppress(_Abandoned):
             while (why := await self._round(broker, message)) is not None:
-                self._health.trouble("MessageFailing", f"{why}. The message is kept, and tried again")
-                if message.lane is None and message.is_returnable:
+                self._health.report_error("MessageFailing", f"{why}. The message is kept, and tried again")
+                if message.ordering_key is None and message.is_returnable:
                     await self._pause(RETURN_PAUSE_SECONDS)
                     self._health.outcomes["returned"] += 1
                     return False
@@ -51,83 +64,71 @@ class MessageProcessor:
         return False
 
     async def _round(self, broker: Broker, message: Message) -> str | None:
-        """None once the message is dealt with, and otherwise why it is not."""
+        """Calls under the retry policy, then publishes. Returns None, or why the message must be kept."""
         subscription = self._subscription
         headers = [*records.text_headers(message), *self._own_headers] if message.headers else self._own_headers
-        answer, why = await self._call(message, self._envelope(headers) if message.headers else self._plain_envelope)
-        if answer and answer.ok:
-            why = await self._respond(broker, message, answer)
+        request = self._prepare(headers) if message.headers else self._plain_request
+        result = await retry.deliver(self._policy, partial(self._attempt, request, message), self._wait_to_retry)
+        reply = result.reply
+        if reply and reply.ok:
+            why = await self._respond(broker, message, reply)
             if not why:
                 self._health.outcomes["succeeded"] += 1
                 return None
+        else:
+            why = f"the function answered {reply.status}" if reply else result.message
         if not subscription.error_topic:
             return f"{why}, and there is no errorTopic"
-        endpoint = self._caller.url + function_path(subscription.namespace, subscription.function)
-        record = records.error_record(message, endpoint, sendable(headers), answer, subscription.redacted(why))
+        endpoint = self._dispatcher.client.url + function_path(subscription.namespace, subscription.function)
+        record = records.error_record(message, endpoint, sendable_headers(headers), reply, subscription.redacted(why))
         source = {"MessageSource": subscription.topic}
-        refusal = await self._publish(broker, subscription.error_topic, message, record, source)
+        publish_error = await self._publish(broker, subscription.error_topic, message, record, source)
         # A message near the broker's size limit has no room for the record around it.
-        if refusal and len(record) > 64 * 1024 and all(_is_text(value) for _, value in message.headers):
+        if publish_error and len(record) > 64 * 1024 and all(_is_text(value) for _, value in message.headers):
             bare = dict(records.text_headers(message)) | source
-            refusal = await self._publish(broker, subscription.error_topic, message, message.body, bare)
-        if refusal:
-            return f"{why}, and {refusal}"
+            publish_error = await self._publish(broker, subscription.error_topic, message, message.body, bare)
+        if publish_error:
+            return f"{why}, and {publish_error}"
         self._health.outcomes["error_topic"] += 1
         return None
 
-    def _envelope(self, headers: list[tuple[str, str]]) -> PreparedRequest:
-        return envelope(self._keys, self._subscription.namespace, self._subscription.function, headers)
+    def _prepare(self, headers: list[tuple[str, str]]) -> PreparedRequest:
+        return prepare_request(self._keys, self._subscription.namespace, self._subscription.function, headers)
 
-    async def _call(self, message: Message, to: PreparedRequest) -> tuple[Reply | None, str]:
-        subscription = self._subscription
-        failures = breaks = waits = 0
-        while True:
-            answer: Reply | None = None
-            try:
-                async with self._slots:
-                    if self._stopping.is_set() or message.is_revoked:
-                        raise _Abandoned
-                    answer = await self._caller.call(to, message.body)
-                verdict, why = records.verdict(answer), f"the function answered {answer.status}"
-            except IncompleteReply as error:
-                verdict, why = "failed", str(error)
-            except NoReply as error:
-                breaks += not isinstance(error, NotSent)
-                verdict, why = "unreached" if breaks <= FORGIVEN_BREAKS else "failed", str(error)
-            if verdict == "succeeded":
-                return answer, ""
-            if verdict == "failed":
-                failures += 1
-                if failures > subscription.max_retries:
-                    return answer, why
-            else:
-                waits += 1
-                if answer:
-                    why = f"the router answered {answer.status} {answer.body[:500].decode(errors='replace').strip()}"
-                if waits > 2:
-                    self._health.trouble("FunctionUnreachable", why)
-            self._health.retries += 1
-            await self._pause(backoff(failures) if verdict == "failed" else backoff(waits, longest=5))
+    async def _attempt(self, request: PreparedRequest, message: Message) -> DeliveryResult:
+        async with self._slots:
+            if self._stopping.is_set() or message.is_revoked:
+                raise _Abandoned
+            return await self._dispatcher.attempt(request, message.body)
 
-    async def _respond(self, broker: Broker, message: Message, answer: Reply) -> str:
+    async def _wait_to_retry(self, seconds: float, result: DeliveryResult, decision: retry.Decision) -> None:
+        if not decision.is_failure and decision.attempts.total - decision.attempts.failures > 2:
+            why = result.message
+            if reply := result.reply:
+                why = f"the router answered {reply.status} {reply.body[:500].decode(errors='replace').strip()}"
+            self._health.report_error("FunctionUnreachable", why)
+        self._health.retries += 1
+        await self._pause(seconds)
+
+    async def _respond(self, broker: Broker, message: Message, reply: Reply) -> str:
         topic = self._subscription.response_topic
-        if not topic or not answer.body:
+        if not topic or not reply.body:
             return ""
-        if answer.is_truncated:
-            return f"the function's answer exceeds {MAX_REPLY_BYTES} bytes"
-        return await self._publish(broker, topic, message, answer.body, records.answer_headers(answer))
+        if reply.is_truncated:
+            return f"the function's response exceeds {MAX_REPLY_BYTES} bytes"
+        return await self._publish(broker, topic, message, reply.body, records.response_headers(reply))
 
     async def _publish(
         self, broker: Broker, topic: str, message: Message, body: bytes, headers: Mapping[str, str]
     ) -> str:
-        """Gives "", or why the broker did not take it."""
+        """Returns "", or why the broker did not take it."""
         for tries in range(1, PUBLISH_TRIES + 1):
             try:
-                async with asking(PUBLISH_SECONDS):
+                async with broker_timeout(PUBLISH_SECONDS):
                     await broker.publish(topic, body, headers, message.key)
                 return ""
             except Exception as error:
-                why = f"publishing to {topic} failed: {described(error)}"
+                why = f"publishing to {topic} failed: {describe_error(error)}"
             if tries < PUBLISH_TRIES:
                 await self._pause(backoff(tries))
         return why
@@ -139,7 +140,7 @@ class MessageProcessor:
             raise _Abandoned
 
 
-def described(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     name, text = type(error).__name__, str(error)[:500]
     return text if text.startswith(name) else f"{name}: {text}".removesuffix(": ")
 

@@ -1,24 +1,14 @@
-"""What a call carries, how its result is judged, and what goes on the error topic. No I/O."""
+"""The headers of a message's call and response, and the record for the error topic. No I/O."""
 
 import base64
 import json
-from typing import Literal
 
-from fissile.dispatch.client import is_undelivered, sendable
+from fissile.dispatch.client import sendable_headers
 from fissile.http.client import Reply
 from fissile.services.queues.brokers.base import Message
 from fissile.services.queues.subscription import Subscription
 
-MAX_QUOTED_ANSWER_BYTES = 8192
-
-# `unreached` uses up no try: the fault is not the message's.
-Verdict = Literal["succeeded", "failed", "unreached"]
-
-
-def verdict(answer: Reply) -> Verdict:
-    if answer.ok:
-        return "succeeded"
-    return "unreached" if is_undelivered(answer) else "failed"
+MAX_QUOTED_RESPONSE_BYTES = 8192
 
 
 def trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:
@@ -35,16 +25,16 @@ def trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:
 
 
 def text_headers(message: Message) -> list[tuple[str, str]]:
-    """A value that is not UTF-8 gets surrogates, for which `sendable` leaves it out."""
+    """A value that is not UTF-8 gets surrogates, for which `sendable_headers` leaves it out."""
     return [(name, value.decode(errors="surrogateescape")) for name, value in message.headers]
 
 
-def answer_headers(answer: Reply) -> dict[str, str]:
-    plain = ((name.decode(), value.decode(errors="surrogateescape")) for name, value in answer.head.items())
-    return sendable(pair for pair in plain if pair[0].lower() not in ("date", "server"))
+def response_headers(reply: Reply) -> dict[str, str]:
+    plain = ((name.decode(), value.decode(errors="surrogateescape")) for name, value in reply.head.items())
+    return sendable_headers(pair for pair in plain if pair[0].lower() not in ("date", "server"))
 
 
-def error_record(message: Message, endpoint: str, sent: dict[str, str], answer: Reply | None, why: str) -> bytes:
+def error_record(message: Message, endpoint: str, sent: dict[str, str], reply: Reply | None, why: str) -> bytes:
     """The shape that Fission's connectors write, with what it takes to rebuild the message exactly."""
     record = {
         "FunctionHTTPRequest": {
@@ -53,8 +43,8 @@ def error_record(message: Message, endpoint: str, sent: dict[str, str], answer: 
             "Headers": {name: [value] for name, value in sent.items()},
         },
         "FunctionHTTPResponse": {
-            "ResponseBody": answer.body[:MAX_QUOTED_ANSWER_BYTES].decode(errors="replace") if answer else "",
-            "StatusCode": answer.status if answer else 0,
+            "ResponseBody": reply.body[:MAX_QUOTED_RESPONSE_BYTES].decode(errors="replace") if reply else "",
+            "StatusCode": reply.status if reply else 0,
             "ErrorString": why,
         },
         "Source": {

@@ -30,9 +30,8 @@ from fissile.services.context import Context
 from fissile.services.queues.addresses import TenantAddresses
 from fissile.services.queues.brokers.base import check_peer
 from fissile.services.queues.consumer import Consumer
-from fissile.services.queues.health import DELIVERING, exposition
-from fissile.services.queues.reporting import to_write
-from fissile.services.queues.subscription import Subscription, Unusable, start_of, subscription_of
+from fissile.services.queues.health import DELIVERING, conditions_to_write, render_metrics
+from fissile.services.queues.subscription import InvalidSpec, Subscription, TriggerError, start_of, subscription_of
 from fissile.settings.triggers import QueueSettings
 from fissile.settings.workers import WorkerSettings
 
@@ -43,12 +42,12 @@ log = logging.getLogger(__name__)
 
 ROLE = "mqtrigger"
 CREDENTIALS_PRIVATE = "CredentialsPrivate"
-LOOK_AGAIN_SECONDS = 10  # Secrets are read again, not watched: a watch would bring every one of them here
+RESYNC_SECONDS = 10  # Secrets are read again, not watched: a watch would bring every one of them here
 
 
 @dataclass
-class _Memory:
-    """Of one trigger, for this term as leader. The times are monotonic."""
+class _TriggerState:
+    """What the leader remembers of one trigger between reconciles. The times are monotonic."""
 
     uid: str
     start: Start  # it reaches the status with the next write
@@ -57,28 +56,30 @@ class _Memory:
 
 
 async def run(context: Context, settings: QueueSettings, pods: WorkerSettings) -> NoReturn:
-    await QueueTriggers(context, settings, pods).run()
+    await QueueController(context, settings, pods).run()
 
 
-class QueueTriggers:
+class QueueController:
+    """Reconciles MessageQueueTriggers."""
+
     def __init__(self, context: Context, settings: QueueSettings, pods: WorkerSettings) -> None:
         self._context, self._settings, self._pods = context, settings, pods
         self._triggers = context.informer(QUEUE_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, concurrency=16)
-        self._caller = RouterClient(context.platform.router_url)
+        self._client = RouterClient(context.platform.router_url)
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
-        self._memories: dict[Key, _Memory] = {}
-        self._scaled: KedaReconciler | None = None
+        self._states: dict[Key, _TriggerState] = {}
+        self._keda: KedaReconciler | None = None
         self._addresses: TenantAddresses | None = None
 
     async def run(self) -> NoReturn:
         context = self._context
         context.drains.append(self._drain)
-        context.metrics.append(lambda: exposition([consumer.health for consumer, _ in self._consumers.values()]))
+        context.metrics.append(lambda: render_metrics([consumer.health for consumer, _ in self._consumers.values()]))
         await self._triggers.synced()
         context.ready(ROLE)
-        async with self._caller:
+        async with self._client:
             await context.as_leader(ROLE, self._lead)
 
     async def _lead(self) -> NoReturn:
@@ -86,8 +87,8 @@ class QueueTriggers:
         if self._settings.keda and self._context.platform.has_workloads:
             from fissile.services.queues.keda.reconciler import KedaReconciler
 
-            self._scaled = KedaReconciler(self._context, self._queue.add)
-            jobs["scaled"] = self._scaled.run()
+            self._keda = KedaReconciler(self._context, self._queue.add)
+            jobs["scaled"] = self._keda.run()
         unsubscribe = self._triggers.subscribe(self._on_trigger)
         unfollow = self._context.tenants.follow(self._on_tenants)
         try:
@@ -96,7 +97,7 @@ class QueueTriggers:
             unfollow()
             unsubscribe()
             self._consumers.clear()
-            self._memories.clear()
+            self._states.clear()
             self._addresses = None
 
     def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
@@ -104,7 +105,7 @@ class QueueTriggers:
             self._queue.add(trigger.key)
 
     def _on_tenants(self, _namespaces: object) -> None:
-        """A service account may have been listed, struck off or annotated."""
+        """A service account may have been added, removed or annotated."""
         for trigger in self._triggers.all():
             if SERVICE_ACCOUNT_ANNOTATION in trigger.metadata.annotations:
                 self._queue.add(trigger.key)
@@ -115,75 +116,75 @@ class QueueTriggers:
     async def _reconcile(self, key: Key) -> float | None:
         trigger = self._triggers.get(*key)
         if trigger is None or trigger.metadata.deletion_timestamp:
-            self._memories.pop(key, None)
+            self._states.pop(key, None)
             await self._stop(key)
-            # A namespace that is no longer served keeps its objects, as we have no rights there.
-            if self._scaled and self._triggers.covers(key[0]):
-                await self._scaled.remove(key)
+            # A namespace that is no longer served keeps its objects, as we have no permissions there.
+            if self._keda and self._triggers.covers(key[0]):
+                await self._keda.remove(key)
             return None
-        if key not in self._memories or self._memories[key].uid != trigger.metadata.uid:
-            self._memories[key] = _Memory(trigger.metadata.uid, trigger.status.start)
-        memory = self._memories[key]
+        if key not in self._states or self._states[key].uid != trigger.metadata.uid:
+            self._states[key] = _TriggerState(trigger.metadata.uid, trigger.status.start)
+        state = self._states[key]
         try:
-            conditions = await self._serve(trigger, memory)
-        except Unusable as error:
+            conditions = await self._serve(trigger, state)
+        except TriggerError as error:
             await self._stop(key)
-            if self._scaled and error.reason != "Refused":
-                await self._scaled.remove(key)
+            if self._keda and error.reason != "Refused":
+                await self._keda.remove(key)
             conditions = [condition("Ready", False, error.reason, str(error))]
-        return await self._report(trigger, memory, conditions)
+        return await self._report(trigger, state, conditions)
 
-    async def _report(self, trigger: MessageQueueTrigger, memory: _Memory, conditions: list[Condition]) -> float:
-        """Gives the seconds until the next look."""
+    async def _report(self, trigger: MessageQueueTrigger, state: _TriggerState, conditions: list[Condition]) -> float:
+        """Returns the seconds until the next reconcile."""
         now, is_unknown = time.monotonic(), any(one.status == "Unknown" for one in conditions)
-        memory.unknown_since = (memory.unknown_since or now) if is_unknown else None
+        state.unknown_since = (state.unknown_since or now) if is_unknown else None
         if exposed := "; ".join(map(str, exposed_credentials(trigger.spec.metadata))):
             conditions = [*conditions, condition(CREDENTIALS_PRIVATE, False, "CredentialInMetadata", exposed)]
-        due = to_write(trigger, conditions, now - (memory.unknown_since or now), now - memory.written_at)
+        due = conditions_to_write(trigger, conditions, now - (state.unknown_since or now), now - state.written_at)
         if due is None:
             return 1
         drop = DELIVERING, CREDENTIALS_PRIVATE
-        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=memory.start):
-            memory.written_at = now
+        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=state.start):
+            state.written_at = now
             if exposed and not trigger.status.condition(CREDENTIALS_PRIVATE):
                 log.warning("a credential is exposed", extra={"trigger": "/".join(trigger.key), "detail": exposed})
-        return LOOK_AGAIN_SECONDS
+        return RESYNC_SECONDS
 
-    async def _serve(self, trigger: MessageQueueTrigger, memory: _Memory) -> list[Condition]:
+    async def _serve(self, trigger: MessageQueueTrigger, state: _TriggerState) -> list[Condition]:
         if trigger.metadata.namespace == self._context.reserved_namespace:
-            raise Unusable("InvalidSpec", "the platform's own namespace runs no triggers: use another")
+            raise InvalidSpec("the platform's own namespace runs no triggers: use another")
         if trigger.unsupported:
-            raise Unusable(UNSUPPORTED_FIELD, trigger.unsupported)
+            raise TriggerError(UNSUPPORTED_FIELD, trigger.unsupported)
         # To stop the consumer would not hide a credential that is stored already.
         exposed = set(exposed_credentials(trigger.spec.metadata))
         if violations := [one for one in admission_violations(QUEUE_TRIGGER, trigger) if one not in exposed]:
-            raise Unusable("InvalidSpec", "; ".join(map(str, violations)))
+            raise InvalidSpec("; ".join(map(str, violations)))
         subscription = subscription_of(trigger, await self._secret_of(trigger), _shared_kafka(self._settings))
-        memory.start = start_of(trigger, subscription, memory.start, int(time.time()))
-        subscription = replace(subscription, since=memory.start.time)
+        state.start = start_of(trigger, subscription, state.start, int(time.time()))
+        subscription = replace(subscription, since=state.start.time)
         if trigger.spec.mqtkind == "keda" and self._context.platform.has_workloads:
             await self._stop(trigger.key)
             return [await self._scale(trigger, subscription)]
-        if self._scaled:
-            await self._scaled.remove(trigger.key)
+        if self._keda:
+            await self._keda.remove(trigger.key)
         return await self._consume(trigger.key, subscription)
 
     async def _scale(self, trigger: MessageQueueTrigger, subscription: Subscription) -> Condition:
         from fissile.services.queues.keda.manifests import KedaPlan
         from fissile.services.queues.pod import Assignment
 
-        if self._scaled is None:
-            raise Unusable("KedaMissing", "this install has no KEDA: set its keda.mode to install or existing")
+        if self._keda is None:
+            raise TriggerError("KedaMissing", "this install has no KEDA: set its keda.mode to install or existing")
         assignment = Assignment(
             subscription=subscription,
-            router_url=self._caller.url,
+            router_url=self._client.url,
             key=function_keys(self._context.keys, subscription.namespace, subscription.function).current,
             drain_seconds=self._settings.drain_seconds,
         )
         tenants, account = self._context.tenants, trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "")
         accounts = tenants.service_accounts(subscription.namespace)
         identity = tenants.identity(subscription.namespace, account)
-        return await self._scaled.ensure(KedaPlan(trigger, assignment, accounts, self._settings, self._pods, identity))
+        return await self._keda.ensure(KedaPlan(trigger, assignment, accounts, self._settings, self._pods, identity))
 
     async def _consume(self, key: Key, subscription: Subscription) -> list[Condition]:
         if key in self._consumers and self._consumers[key][0].subscription != subscription:
@@ -193,7 +194,7 @@ class QueueTriggers:
         if key not in self._consumers:
             keys = function_keys(self._context.keys, subscription.namespace, subscription.function)
             drain_seconds = self._settings.drain_seconds
-            consumer = Consumer(subscription, self._caller, keys, drain_seconds, lambda: self._queue.add(key))
+            consumer = Consumer(subscription, self._client, keys, drain_seconds, lambda: self._queue.add(key))
             self._consumers[key] = consumer, self._tasks.spawn(f"consumer {key[0]}/{key[1]}", self._run(consumer))
         return self._consumers[key][0].health.conditions()
 
@@ -220,13 +221,13 @@ class QueueTriggers:
         try:
             secret = SECRET.parse(await self._context.store.get(SECRET, trigger.metadata.namespace, name))
         except NotFound:
-            raise Unusable("SecretMissing", f"there is no Secret {name} in this namespace: create it") from None
-        if problems := safety.secret_errors(name, secret.type):
-            raise Unusable("InvalidSpec", problems[0])
+            raise TriggerError("SecretMissing", f"there is no Secret {name} in this namespace: create it") from None
+        if errors := safety.secret_errors(name, secret.type):
+            raise InvalidSpec(errors[0])
         return {key: base64.b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
 
 
 def _shared_kafka(settings: QueueSettings) -> dict[str, str]:
     files = Path(settings.kafka_secret_dir).glob("[!.]*") if settings.kafka_secret_dir else ()
-    login = {file.name: file.read_text(errors="replace") for file in files if file.is_file()}
-    return {"bootstrapServers": ",".join(settings.kafka_brokers)} | login
+    credentials = {file.name: file.read_text(errors="replace") for file in files if file.is_file()}
+    return {"bootstrapServers": ",".join(settings.kafka_brokers)} | credentials

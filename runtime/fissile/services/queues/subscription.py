@@ -1,4 +1,4 @@
-"""All that a consumer needs to know of its trigger. No I/O."""
+"""A queue trigger's subscription: its spec and its Secret, as validated settings for a consumer. No I/O."""
 
 import re
 from collections.abc import Mapping
@@ -38,12 +38,17 @@ _CERTIFICATES = ("ca", "cert", "key")
 _ABOUT_TLS = re.compile(r"(?<!unsafe)ssl|tls|cert|\.crt$|^ca(file|path|data|\.pem)$|security\.?protocol")
 
 
-class Unusable(UserError):
-    """Trying again will not help until something is changed. `reason` is that of the condition."""
+class TriggerError(UserError):
+    """A trigger cannot run until something is changed. `reason` is that of its Ready condition."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class InvalidSpec(TriggerError):
+    def __init__(self, message: str) -> None:
+        super().__init__("InvalidSpec", message)
 
 
 class Subscription(Struct, frozen=True, kw_only=True):
@@ -85,7 +90,7 @@ class Subscription(Struct, frozen=True, kw_only=True):
     def number(self, name: str, default: int, least: int, most: int) -> int:
         text = self.get(name, default=str(default))
         if not re.fullmatch("[0-9]{1,9}", text) or not least <= int(text) <= most:
-            raise Unusable("InvalidSpec", f"{name} is {text[:40]!r}: give a whole number from {least} to {most}")
+            raise InvalidSpec(f"{name} is {text[:40]!r}: give a whole number from {least} to {most}")
         return int(text)
 
     def servers(self, name: str) -> list[str]:
@@ -103,12 +108,17 @@ class Subscription(Struct, frozen=True, kw_only=True):
         address = self.get("address", default=f"{self.get('host')}:{self.get('port', default='6379')}")
         host, _, port = address.rpartition(":")
         if not host or not re.fullmatch("[0-9]{1,5}", port) or "/" in host:
-            raise Unusable("InvalidSpec", "address must be HOST:PORT")
+            raise InvalidSpec("address must be HOST:PORT")
         return host.strip("[]"), int(port)
 
     @property
     def redis_database(self) -> int:
         return self.number("databaseIndex", 0, 0, 65535)
+
+    @property
+    def redis_taken_key(self) -> str:
+        """The Redis hash of the items that consumers hold."""
+        return f"{self.topic}:fissile:taken"
 
     @property
     def concurrency(self) -> int:
@@ -130,18 +140,18 @@ class Subscription(Struct, frozen=True, kw_only=True):
 def subscription_of(
     trigger: MessageQueueTrigger, secret: Mapping[str, str], shared_kafka: Mapping[str, str]
 ) -> Subscription:
-    """`shared_kafka` is the install's own brokers and login. Raises Unusable."""
+    """`shared_kafka` is the install's own brokers and credentials. Raises TriggerError."""
     spec = trigger.spec
     if spec.message_queue_type == "stan":
-        raise Unusable("Unsupported", "NATS Streaming is retired: move to JetStream, with the type nats-jetstream")
+        raise TriggerError("Unsupported", "NATS Streaming is retired: move to JetStream, with the type nats-jetstream")
     if not spec.function_ref or spec.function_ref.type != "name" or not spec.function_ref.name:
-        raise Unusable("InvalidSpec", "spec.functionref must name one function")
+        raise InvalidSpec("spec.functionref must name one function")
     if not spec.topic or spec.topic in (spec.resp_topic, spec.error_topic):
-        raise Unusable("InvalidSpec", "spec.topic must be set, and differ from respTopic and errorTopic")
+        raise InvalidSpec("spec.topic must be set, and differ from respTopic and errorTopic")
     if not 0 <= spec.max_retries <= MAX_RETRIES:
-        raise Unusable("InvalidSpec", f"spec.maxRetries must be from 0 to {MAX_RETRIES}")
+        raise InvalidSpec(f"spec.maxRetries must be from 0 to {MAX_RETRIES}")
     parameters = _parameters(spec.metadata, secret)
-    # The install's login never goes to brokers that a trigger chose.
+    # The install's credentials never go to brokers that a trigger chose.
     if spec.mqtkind != "keda" and not parameters.get(folded("bootstrapServers")):
         shared = _parameters({}, shared_kafka)
         # Nor can a trigger turn off the TLS that the install's certificate implies.
@@ -164,14 +174,14 @@ def subscription_of(
     for names in _REQUIRED[found.type]:
         if not found.get(*names):
             advice = "add it to spec.metadata, or to the Secret that spec.secret names"
-            raise Unusable("InvalidSpec", f"{found.type} needs the parameter {names[0]}: {advice}")
+            raise InvalidSpec(f"{found.type} needs the parameter {names[0]}: {advice}")
     _ = found.concurrency, found.lease_seconds
     _check_tls(found)
     return found
 
 
 def start_of(trigger: MessageQueueTrigger, subscription: Subscription, known: Start, now: int) -> Start:
-    """From when a Kafka trigger is owed its topic's messages: its creation, or the edit that named the topic."""
+    """The time from which a Kafka trigger gets its topic's messages: its creation, or the edit that named the topic."""
     if subscription.type != "kafka":
         return Start()
     source = digest([subscription.servers("bootstrapServers"), subscription.topic, subscription.get("consumerGroup")])
@@ -183,16 +193,16 @@ def start_of(trigger: MessageQueueTrigger, subscription: Subscription, known: St
 def _check_tls(subscription: Subscription) -> None:
     """Refuses whatever asks for TLS and would get plain text."""
     for violation in bad_switches(subscription.parameters):
-        raise Unusable("InvalidSpec", f"the parameter {violation.path} {violation.message}")
+        raise InvalidSpec(f"the parameter {violation.path} {violation.message}")
     if subscription.type.startswith(("aws-", "gcp-")):
         is_plain = subscription.get("awsEndpoint").lower().startswith("http://") or subscription.get("emulatorHost")
         if is_plain and subscription.uses_tls:
-            raise Unusable("InvalidSpec", "an http:// awsEndpoint or an emulatorHost has no TLS: set tls to false")
+            raise InvalidSpec("an http:// awsEndpoint or an emulatorHost has no TLS: set tls to false")
     elif not subscription.uses_tls and subscription.tls_switch is None:
         for name, value in subscription.parameters.items():
             if _ABOUT_TLS.search(name) and value.lower() not in ("", *OFF, "plaintext", "sasl_plaintext"):
                 advice = "set tls to true or false, and give certificates as ca, cert and key"
-                raise Unusable("InvalidSpec", f"{name} is not a parameter, and would leave TLS off: {advice}")
+                raise InvalidSpec(f"{name} is not a parameter, and would leave TLS off: {advice}")
 
 
 def _parameters(metadata: Mapping[str, str], secret: Mapping[str, str]) -> dict[str, str]:
@@ -202,6 +212,6 @@ def _parameters(metadata: Mapping[str, str], secret: Mapping[str, str]) -> dict[
     for name, entry in metadata.items():
         if name.endswith(FROM_ENV):
             if folded(entry) not in hidden:
-                raise Unusable("InvalidSpec", f"spec.metadata.{name} must name a key of the Secret in spec.secret")
+                raise InvalidSpec(f"spec.metadata.{name} must name a key of the Secret in spec.secret")
             found[folded(name.removesuffix(FROM_ENV))] = hidden[folded(entry)]
     return found | hidden

@@ -1,4 +1,4 @@
-"""The timer role: writes what `ticks.plan` decides, and makes the calls that it has thereby taken."""
+"""The timer role: calls functions on cron schedules. Each attempt is claimed in the status before it is made."""
 
 import asyncio
 import secrets
@@ -12,7 +12,8 @@ from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
-from fissile.dispatch.dispatcher import DRAIN_SECONDS, DeliveryResult, Dispatcher, dispatch_metrics, with_skips
+from fissile.dispatch.dispatcher import DeliveryResult
+from fissile.dispatch.recording import DRAIN_SECONDS, RecordingDispatcher, dispatch_metrics, with_skips
 from fissile.model.conditions import condition
 from fissile.model.kinds import TIME_TRIGGER
 from fissile.model.resources.delivery import delivery_error, max_retries
@@ -30,34 +31,34 @@ METRICS = dispatch_metrics("timer")
 
 async def run(context: Context, settings: TimerSettings) -> NoReturn:
     triggers = context.informer(TIME_TRIGGER)
-    async with RouterClient(context.platform.router_url) as caller:
-        courier = Dispatcher("timer", caller, context.keys)
-        triggers.subscribe(courier.forget_deleted)
-        context.metrics.append(courier.metrics)
+    async with RouterClient(context.platform.router_url) as client:
+        dispatcher = RecordingDispatcher("timer", client, context.keys)
+        triggers.subscribe(dispatcher.forget_deleted)
+        context.metrics.append(dispatcher.metrics)
         await triggers.synced()
         context.ready("timer")
         await context.all_ready.wait()  # the router may be in this process
-        await context.as_leader("timer", lambda: Timers(context, courier, settings).run())
+        await context.as_leader("timer", lambda: TimerController(context, dispatcher, settings).run())
 
 
 @dataclass
 class _Attempt:
     tick: Tick
-    outcome: DeliveryResult | None = None
+    result: DeliveryResult | None = None
     is_recorded: bool = False
 
 
-class Timers:
-    """One term as leader."""
+class TimerController:
+    """Reconciles TimeTriggers and fires their ticks. There is a new one for each term as leader."""
 
-    def __init__(self, context: Context, courier: Dispatcher, settings: TimerSettings) -> None:
-        self._context, self._courier, self._settings = context, courier, settings
+    def __init__(self, context: Context, dispatcher: RecordingDispatcher, settings: TimerSettings) -> None:
+        self._context, self._dispatcher, self._settings = context, dispatcher, settings
         self._leader = f"{context.identity}/{secrets.token_hex(4)}"
         self._triggers = context.informer(TIME_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("timers", self._reconcile, concurrency=16)
         self._calls = Background()
         self._attempts: dict[str, _Attempt] = {}  # the latest, by the trigger's uid
-        self._passes = 0
+        self._reconciling = 0
 
     async def run(self) -> NoReturn:
         unsubscribe = self._triggers.subscribe(self._on_trigger)
@@ -78,26 +79,26 @@ class Timers:
         trigger = self._triggers.get(*key)
         if trigger is None or trigger.metadata.deletion_timestamp:
             return None
-        if problem := delivery_error(trigger) or timer_error(trigger.spec):
-            refusals = [condition(type_, False, *problem) for type_ in _CONDITIONS]
-            await publish(self._context.store, TIME_TRIGGER, trigger, refusals, cron="", since=0)
+        if error := delivery_error(trigger) or timer_error(trigger.spec):
+            conditions = [condition(type_, False, *error) for type_ in _CONDITIONS]
+            await publish(self._context.store, TIME_TRIGGER, trigger, conditions, cron="", since=0)
             return None
-        self._passes += 1
+        self._reconciling += 1
         try:
             return await self._advance(trigger)
         finally:
-            self._passes -= 1
+            self._reconciling -= 1
 
     async def _advance(self, trigger: TimeTrigger) -> float | None:
-        self._call_if_taken(trigger)  # a write may have landed though its answer was lost
+        self._call_if_claimed(trigger)  # a write may have landed though its response was lost
         attempt, cron = self._attempts.get(trigger.metadata.uid), trigger.spec.cron
-        outcome = attempt.outcome if attempt and attempt.tick == trigger.status.last_tick else None
+        result = attempt.result if attempt and attempt.tick == trigger.status.last_tick else None
         now, retries, stopping = int(time.time()), max_retries(trigger.metadata), self._context.stopping.is_set()
         plan = ticks.plan(
-            cron, trigger.status, outcome, now, self._leader, self._settings, retries=retries, stopping=stopping
+            cron, trigger.status, result, now, self._leader, self._settings, retries=retries, stopping=stopping
         )
         conditions = [condition(type_, True, "CronRegistered") for type_ in _CONDITIONS]
-        conditions += [plan.news] if plan.news else []
+        conditions += [plan.delivered] if plan.delivered else []
         written = await publish(
             self._context.store,
             TIME_TRIGGER,
@@ -106,17 +107,17 @@ class Timers:
             cron=cron,
             since=plan.since,
             last_tick=plan.tick,
-            skipped=with_skips(trigger.status.skipped, plan.skips, ticks.as_text(now)),
+            skipped=with_skips(trigger.status.skipped, plan.skips, ticks.rfc3339(now)),
         )
         for skip in plan.skips:
-            self._courier.report(trigger.key, skip)
-        if attempt and outcome:
+            self._dispatcher.record_skip(trigger.key, skip)
+        if attempt and result:
             attempt.is_recorded = True
         if written:
-            self._call_if_taken(TIME_TRIGGER.parse(written))
+            self._call_if_claimed(TIME_TRIGGER.parse(written))
         return None if plan.wake_at is None else min(max(plan.wake_at - time.time(), 0.005), _LONGEST_SLEEP_SECONDS)
 
-    def _call_if_taken(self, trigger: TimeTrigger) -> None:
+    def _call_if_claimed(self, trigger: TimeTrigger) -> None:
         tick, known = trigger.status.last_tick, self._attempts.get(trigger.metadata.uid)
         is_new = known is None or (tick.time, tick.attempts) > (known.tick.time, known.tick.attempts)
         if tick.state == "Calling" and tick.caller == self._leader and is_new:
@@ -127,19 +128,19 @@ class Timers:
         spec = trigger.spec
         headers = {
             "X-Fission-Timer-Name": trigger.metadata.name,
-            "X-Fission-Timer-Tick": ticks.as_text(attempt.tick.time),
+            "X-Fission-Timer-Tick": ticks.rfc3339(attempt.tick.time),
         }
-        outcome = DeliveryResult("failed", "The call could not be made; see the timer's log.")
+        result = DeliveryResult("failed", "The call could not be made; see the timer's log.")
         try:
-            outcome = await self._courier.deliver(
+            result = await self._dispatcher.call(
                 trigger.key, spec.function_ref.name, headers, method=spec.method.upper() or "POST", subpath=spec.subpath
             )
         finally:
-            attempt.outcome = outcome
+            attempt.result = result
             self._queue.add(trigger.key)
 
     async def _drain(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
-                while self._passes or not all(attempt.is_recorded for attempt in self._attempts.values()):
+                while self._reconciling or not all(attempt.is_recorded for attempt in self._attempts.values()):
                     await asyncio.sleep(0.05)

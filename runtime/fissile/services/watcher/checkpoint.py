@@ -1,4 +1,4 @@
-"""What a watch's function has been told, so that a fresh list yields just what it has missed. No I/O."""
+"""A watch's checkpoint: the object versions that were delivered, so that a relist yields only what is new. No I/O."""
 
 import base64
 import zlib
@@ -17,9 +17,9 @@ _MAX_UNPACKED_BYTES = 8 * 1024 * 1024
 class Checkpoint(msgspec.Struct):
     kind: str
     selector: dict[str, str]
-    # By uid: the name, and the version that the function was told of, which is empty if that has yet to succeed.
-    told: dict[str, tuple[str, str]] = {}
-    # The watch can resume here. Empty if the function has not been told of everything before it.
+    # By uid: the name, and the delivered version, which is empty until a delivery has ended.
+    objects: dict[str, tuple[str, str]] = msgspec.field(name="told", default_factory=dict)
+    # The resourceVersion at which the watch can resume. Empty while an earlier event is pending.
     position: str = ""
 
     @classmethod
@@ -27,8 +27,8 @@ class Checkpoint(msgspec.Struct):
         """An empty one if the checkpoint is missing, damaged or of another kind."""
         try:
             text = zlib.decompressobj().decompress(base64.b64decode(checkpoint), _MAX_UNPACKED_BYTES)
-            if (ledger := msgspec.json.decode(text, type=cls)).kind == kind:
-                return ledger
+            if (stored := msgspec.json.decode(text, type=cls)).kind == kind:
+                return stored
         except (ValueError, zlib.error, msgspec.DecodeError):
             pass
         return cls(kind, dict(selector))
@@ -37,38 +37,38 @@ class Checkpoint(msgspec.Struct):
         return base64.b64encode(zlib.compress(msgspec.json.encode(self))).decode()
 
     def reselect(self, selector: Mapping[str, str], items: Iterable[Json]) -> None:
-        """What a new selector leaves out was not deleted, so the function hears nothing of it."""
+        """What a new selector leaves out was not deleted, so it yields no event."""
         if selector != self.selector:
             present = {raw["metadata"]["uid"] for raw in items}
-            self.told = {uid: entry for uid, entry in self.told.items() if uid in present}
+            self.objects = {uid: entry for uid, entry in self.objects.items() if uid in present}
             self.selector = dict(selector)
 
     def missed(self, items: list[Json], namespace: str, api_version: str) -> list[Event]:
-        """Deletions come first, as an object may have taken the name of one that went."""
+        """Deletions come first, as an object may have taken the name of a deleted one."""
         present = {raw["metadata"]["uid"] for raw in items}
         shell = {"apiVersion": api_version, "kind": self.kind}
         events = [
             Event("DELETED", shell | {"metadata": {"name": name, "namespace": namespace, "uid": uid}})
-            for uid, (name, _) in self.told.items()
+            for uid, (name, _) in self.objects.items()
             if uid not in present
         ]
         for raw in items:
-            _, version = self.told.get(raw["metadata"]["uid"], ("", ""))
+            _, version = self.objects.get(raw["metadata"]["uid"], ("", ""))
             if version != raw["metadata"]["resourceVersion"]:
                 events.append(Event("MODIFIED" if version else "ADDED", raw))
         return events
 
     def expect(self, event: Event) -> None:
-        """From now on the object's deletion cannot go unnoticed."""
+        """Tracks the object before its first delivery, so that its deletion cannot go unnoticed."""
         metadata = event.object["metadata"]
-        self.told.setdefault(metadata["uid"], (metadata["name"], ""))
+        self.objects.setdefault(metadata["uid"], (metadata["name"], ""))
 
     def record(self, event: Event) -> None:
         metadata = event.object["metadata"]
         if event.type == "DELETED":
-            self.told.pop(metadata["uid"], None)
+            self.objects.pop(metadata["uid"], None)
         else:
-            self.told[metadata["uid"]] = metadata["name"], metadata["resourceVersion"]
+            self.objects[metadata["uid"]] = metadata["name"], metadata["resourceVersion"]
 
 
 def merged(earlier: Event, later: Event) -> Event:

@@ -1,4 +1,4 @@
-"""The kubewatcher role: keeps one TriggerWatch running for each trigger, and saves its ledger in the status."""
+"""The kubewatcher role: runs a TriggerWatch for each trigger, and saves its checkpoint in the status."""
 
 import asyncio
 from collections.abc import Mapping
@@ -15,11 +15,11 @@ from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
-from fissile.dispatch.dispatcher import (
+from fissile.dispatch.dispatcher import DeliveryResult
+from fissile.dispatch.recording import (
     DRAIN_SECONDS,
     TRIGGER_LABELS,
-    DeliveryResult,
-    Dispatcher,
+    RecordingDispatcher,
     Skip,
     dispatch_metrics,
     with_skips,
@@ -36,7 +36,7 @@ from fissile.model.schema.rules import ResourceError
 from fissile.model.validation import admission_violations
 from fissile.services.context import Context
 from fissile.services.watcher.checkpoint import Checkpoint
-from fissile.services.watcher.watch import TriggerWatch, subscribed
+from fissile.services.watcher.watch import TriggerWatch, retry_policy, subscribed
 from fissile.store.base import Event
 
 WATCHED: Mapping[str, Kind[Any]] = {
@@ -53,33 +53,35 @@ RETRYING = Metric("fissile_kubewatcher_retrying", "gauge", "Objects whose event 
 
 async def run(context: Context) -> NoReturn:
     triggers = context.informer(WATCH_TRIGGER)
-    async with RouterClient(context.platform.router_url) as caller:
-        courier = Dispatcher("kubewatcher", caller, context.keys)
-        triggers.subscribe(courier.forget_deleted)
-        context.metrics.append(courier.metrics)
+    async with RouterClient(context.platform.router_url) as client:
+        dispatcher = RecordingDispatcher("kubewatcher", client, context.keys)
+        triggers.subscribe(dispatcher.forget_deleted)
+        context.metrics.append(dispatcher.metrics)
         await triggers.synced()
         context.ready("kubewatcher")
         await context.all_ready.wait()  # the router may be in this process
-        await context.as_leader("kubewatcher", lambda: Watches(context, courier).run())
+        await context.as_leader("kubewatcher", lambda: WatchController(context, dispatcher).run())
 
 
 @dataclass
-class _Running:
+class _RunningWatch:
     trigger: KubernetesWatchTrigger
-    subscription: TriggerWatch
+    watch: TriggerWatch
     task: asyncio.Task[object]
     skipped: Skipped
 
 
-class Watches:
-    """One term as leader."""
+class WatchController:
+    """Reconciles KubernetesWatchTriggers. There is a new one for each term as leader."""
 
-    def __init__(self, context: Context, courier: Dispatcher, watched: Mapping[str, Kind[Any]] = WATCHED) -> None:
-        self._context, self._courier, self._watched = context, courier, watched
+    def __init__(
+        self, context: Context, dispatcher: RecordingDispatcher, watched: Mapping[str, Kind[Any]] = WATCHED
+    ) -> None:
+        self._context, self._dispatcher, self._watched = context, dispatcher, watched
         self._triggers = context.informer(WATCH_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("watches", self._reconcile)
         self._tasks = Background()
-        self._running: dict[Key, _Running] = {}
+        self._running: dict[Key, _RunningWatch] = {}
 
     async def run(self) -> NoReturn:
         unsubscribe = self._triggers.subscribe(self._on_trigger)
@@ -116,30 +118,30 @@ class Watches:
             await self._start(await self._read(key))
 
     async def _start(self, trigger: KubernetesWatchTrigger) -> None:
-        if problem := self._problem(trigger):
-            await publish(self._context.store, WATCH_TRIGGER, trigger, subscribed(False, *problem))
+        if error := self._validate(trigger):
+            await publish(self._context.store, WATCH_TRIGGER, trigger, subscribed(False, *error))
             return
         key, kind, selector = trigger.key, self._watched[trigger.spec.type.upper()], trigger.spec.label_selector
-        ledger = Checkpoint.unpack(trigger.status.checkpoint, kind.name, selector)
+        checkpoint = Checkpoint.unpack(trigger.status.checkpoint, kind.name, selector)
 
         def save_soon() -> None:
-            # Each save stores the whole ledger, so a large one is saved less often.
-            self._queue.add_after(key, 0.5 + len(ledger.told) / 500)
+            # Each save stores the whole checkpoint, so a large one is saved less often.
+            self._queue.add_after(key, 0.5 + len(checkpoint.objects) / 500)
 
         def count(skip: Skip) -> None:
             running.skipped = with_skips(running.skipped, [skip], timestamp())
-            self._courier.report(key, skip)
+            self._dispatcher.record_skip(key, skip)
 
-        deliver, retries = partial(self._deliver, trigger, kind), max_retries(trigger.metadata)
+        deliver, policy = partial(self._deliver, trigger, kind), retry_policy(max_retries(trigger.metadata))
         store = self._context.store
-        subscription = TriggerWatch(store, kind, key[0], selector, ledger, deliver, save_soon, count, retries)
-        task = self._tasks.spawn(f"watch {trigger.metadata.name}", subscription.run())
+        watch = TriggerWatch(store, kind, key[0], selector, checkpoint, deliver, save_soon, count, policy)
+        task = self._tasks.spawn(f"watch {trigger.metadata.name}", watch.run())
         task.add_done_callback(lambda _: self._queue.add_after(key, 5))  # one that has failed starts again
-        self._running[key] = running = _Running(trigger, subscription, task, trigger.status.skipped)
+        self._running[key] = running = _RunningWatch(trigger, watch, task, trigger.status.skipped)
 
-    def _problem(self, trigger: KubernetesWatchTrigger) -> ResourceError | None:
-        if problem := delivery_error(trigger):
-            return problem
+    def _validate(self, trigger: KubernetesWatchTrigger) -> ResourceError | None:
+        if error := delivery_error(trigger):
+            return error
         if violations := admission_violations(WATCH_TRIGGER, trigger):
             return ResourceError(
                 "WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations)
@@ -153,27 +155,27 @@ class Watches:
             "X-Kubernetes-Object-Type": kind.name,
         }
         body = msgspec.json.format(msgspec.json.encode(event.object), indent=4)
-        return await self._courier.deliver(trigger.key, trigger.spec.function_ref.name, headers, body)
+        return await self._dispatcher.call(trigger.key, trigger.spec.function_ref.name, headers, body)
 
     async def _read(self, key: Key) -> KubernetesWatchTrigger:
         """The cache may not have the last checkpoint yet."""
         return WATCH_TRIGGER.parse(await self._context.store.get(WATCH_TRIGGER, *key))
 
-    async def _save(self, running: _Running, *, with_conditions: bool = True) -> None:
-        live, subscription = await self._read(running.trigger.key), running.subscription
+    async def _save(self, running: _RunningWatch, *, with_conditions: bool = True) -> None:
+        live, watch = await self._read(running.trigger.key), running.watch
         if live.metadata.uid == running.trigger.metadata.uid:
             is_current = with_conditions and _version(live) == _version(running.trigger)
-            conditions = subscription.conditions() if is_current else []
-            checkpoint, skipped = subscription.ledger.pack(), running.skipped
+            conditions = watch.conditions() if is_current else []
+            checkpoint, skipped = watch.checkpoint.pack(), running.skipped
             await publish(self._context.store, WATCH_TRIGGER, live, conditions, checkpoint=checkpoint, skipped=skipped)
 
     async def _drain(self) -> None:
         await asyncio.gather(*map(self._finish, list(self._running.values())))
 
-    async def _finish(self, running: _Running) -> None:
+    async def _finish(self, running: _RunningWatch) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
-                await running.subscription.turn.acquire()
+                await running.watch.call_lock.acquire()
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):
                 try:
@@ -182,7 +184,7 @@ class Watches:
                     await self._save(running)
 
     def _metrics(self) -> str:
-        return render({RETRYING: {key: running.subscription.set_aside for key, running in self._running.items()}})
+        return render({RETRYING: {key: running.watch.pending_count for key, running in self._running.items()}})
 
 
 def _version(trigger: KubernetesWatchTrigger) -> tuple[object, ...]:

@@ -1,9 +1,9 @@
-"""One trigger's watch, for as long as its spec stays the same.
+"""One trigger's Kubernetes watch and the delivery of its events, for as long as its spec stays the same.
 
-- The ledger moves only after the function has answered, so whatever is cut short is delivered again.
+- The checkpoint moves only after the function has responded, so whatever is cut short is delivered again.
 - One call is open at a time, and the watch is not read meanwhile: the API server is the queue.
-- An event that did not reach the function is set aside and tried until it does. Later events of its object merge into
-  it, and other objects go on, until MAX_SET_ASIDE wait.
+- An event that did not reach the function stays pending, and is retried until it does. Later events of its object
+  merge into it, and other objects go on, until MAX_PENDING wait.
 - An event on which the function fails is tried `retries` more times, and then counted as skipped.
 """
 
@@ -11,12 +11,15 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from fissile.base.aio import Signal
 from fissile.base.retries import backoff
 from fissile.base.tasks import run_together
-from fissile.dispatch.dispatcher import FORGIVEN_BREAKS, DeliveryResult, Skip
+from fissile.dispatch.dispatcher import DeliveryResult
+from fissile.dispatch.recording import Skip
+from fissile.dispatch.retry import FORGIVEN_INTERRUPTIONS, Attempts, RetryPolicy
 from fissile.kube.errors import ApiError, Expired
 from fissile.model.conditions import condition
 from fissile.model.kinds import Kind
@@ -26,28 +29,23 @@ from fissile.store.base import Event, Store
 
 log = logging.getLogger(__name__)
 
-MAX_SET_ASIDE = 200
-LONGEST_PAUSE_SECONDS = 60
+MAX_PENDING = 200
+RELIST_SECONDS = 60  # after too many objects matched
 
 
 class TooManyObjects(Exception): ...
 
 
 @dataclass
-class _Owed:
+class _PendingEvent:
     event: Event
-    attempts: int = 0
-    failures: int = 0
-    breaks: int = 0
+    attempts: Attempts = field(default_factory=Attempts)
     due: float = 0
-    outcome: DeliveryResult | None = None
+    result: DeliveryResult | None = None
 
-    def note(self, outcome: DeliveryResult) -> None:
-        self.outcome = outcome
-        self.attempts += 1
-        self.breaks += outcome.kind == "interrupted"
-        is_forgiven = outcome.kind == "interrupted" and self.breaks <= FORGIVEN_BREAKS
-        self.failures += not is_forgiven and outcome.kind not in ("delivered", "undelivered")
+
+def retry_policy(retries: int) -> RetryPolicy:
+    return RetryPolicy(retries=retries, forgiven_interruptions=FORGIVEN_INTERRUPTIONS, backoff=(1, 60))
 
 
 def subscribed(holds: bool, reason: str, message: str = "") -> list[Condition]:
@@ -69,133 +67,133 @@ class TriggerWatch:
         kind: Kind[Any],
         namespace: str,
         selector: Mapping[str, str],
-        ledger: Checkpoint,
+        checkpoint: Checkpoint,
         deliver: Callable[[Event], Awaitable[DeliveryResult]],
         on_change: Callable[[], None],
         on_skip: Callable[[Skip], None],
-        retries: int,
+        policy: RetryPolicy,
     ) -> None:
         self._store, self._kind, self._namespace, self._selector = store, kind, namespace, selector
-        self._deliver, self._on_change, self._on_skip, self._retries = deliver, on_change, on_skip, retries
-        self.ledger = ledger
-        self.turn = asyncio.Lock()  # held for each call
-        self._since = ledger.position if ledger.selector == selector else ""
-        self._owed: dict[str, _Owed] = {}
-        self._owed_changed = asyncio.Condition()
-        self._standing: list[Condition] = []
+        self._deliver, self._on_change, self._on_skip, self._policy = deliver, on_change, on_skip, policy
+        self.checkpoint = checkpoint
+        self.call_lock = asyncio.Lock()  # held for each call
+        self._since = checkpoint.position if checkpoint.selector == selector else ""
+        self._pending: dict[str, _PendingEvent] = {}  # by the object's uid
+        self._pending_changed = Signal()
+        self._subscribed: list[Condition] = []
         self._latest: DeliveryResult | None = None
 
     @property
-    def set_aside(self) -> int:
-        return len(self._owed)
+    def pending_count(self) -> int:
+        return len(self._pending)
 
     def conditions(self) -> list[Condition]:
-        if failure := next((owed.outcome for owed in self._owed.values() if owed.outcome), None):
-            message = f"Objects that wait for another attempt: {len(self._owed)}. {failure.message}"
-            return [*self._standing, condition("Delivered", False, "Retrying", message)]
-        return [*self._standing, *([self._latest.condition()] if self._latest else [])]
+        if failure := next((pending.result for pending in self._pending.values() if pending.result), None):
+            message = f"Objects that wait for another attempt: {len(self._pending)}. {failure.message}"
+            return [*self._subscribed, condition("Delivered", False, "Retrying", message)]
+        return [*self._subscribed, *([self._latest.condition()] if self._latest else [])]
 
     async def run(self) -> NoReturn:
-        await run_together({"watch": self._follow(), "retries": self._retry()})
+        await run_together({"watch": self._list_and_watch(), "retries": self._retry_pending()})
 
-    async def _follow(self) -> NoReturn:
+    async def _list_and_watch(self) -> NoReturn:
         failures = 0
         while True:
             try:
                 if not self._since:
-                    await self._catch_up()
+                    await self._relist()
                 await self._watch()
                 failures = 0
-                self._stand(True, "Subscribed")
+                self._set_subscribed(True, "Subscribed")
             except Expired:
                 about = {"kind": self._kind.name, "namespace": self._namespace}
                 log.warning("a watch fell behind Kubernetes' history, and reports only final states", extra=about)
-                self._move_to("")
+                self._advance_to("")
             except ApiError as error:
-                if failures >= 2:  # new rights take a moment, and connections drop
-                    self._stand(False, "WatchStartFailed", str(error))
+                if failures >= 2:  # new permissions take a moment, and connections drop
+                    self._set_subscribed(False, "WatchStartFailed", str(error))
             except TooManyObjects:
                 advice = f"More than {MAX_OBJECTS} objects match. Narrow the watch with labelselector."
-                self._stand(False, "TooManyObjects", advice)
-                self._move_to("")
-                await asyncio.sleep(LONGEST_PAUSE_SECONDS)
+                self._set_subscribed(False, "TooManyObjects", advice)
+                self._advance_to("")
+                await asyncio.sleep(RELIST_SECONDS)
             failures += 1
             await asyncio.sleep(backoff(failures, longest=15))
 
-    async def _catch_up(self) -> None:
+    async def _relist(self) -> None:
         listing = await self._store.list(self._kind, self._namespace, self._selector)
         if len(listing.items) > MAX_OBJECTS:
             raise TooManyObjects
-        self.ledger.position = ""
-        self.ledger.reselect(self._selector, listing.items)
-        self._stand(True, "Subscribed")
-        for event in self.ledger.missed(listing.items, self._namespace, self._kind.api_version):
-            owed = self._owed.get(event.object["metadata"]["uid"])
-            if not (owed and owed.event.type == event.type == "DELETED"):  # that one has the whole object
-                await self._take(event)
-        self._move_to(listing.resource_version)
+        self.checkpoint.position = ""
+        self.checkpoint.reselect(self._selector, listing.items)
+        self._set_subscribed(True, "Subscribed")
+        for event in self.checkpoint.missed(listing.items, self._namespace, self._kind.api_version):
+            pending = self._pending.get(event.object["metadata"]["uid"])
+            if not (pending and pending.event.type == event.type == "DELETED"):  # that one has the whole object
+                await self._handle(event)
+        self._advance_to(listing.resource_version)
 
     async def _watch(self) -> None:
-        if not self._standing:
-            self._stand(True, "Subscribed")
+        if not self._subscribed:
+            self._set_subscribed(True, "Subscribed")
         async with aclosing(self._store.watch(self._kind, self._namespace, self._since, self._selector)) as events:
             async for event in events:
-                self._stand(True, "Subscribed")
-                if len(self.ledger.told) > MAX_OBJECTS + MAX_SET_ASIDE:
+                self._set_subscribed(True, "Subscribed")
+                if len(self.checkpoint.objects) > MAX_OBJECTS + MAX_PENDING:
                     raise TooManyObjects
                 if event.type != "BOOKMARK":
-                    await self._take(event)
-                self._move_to(event.object["metadata"]["resourceVersion"])
+                    await self._handle(event)
+                self._advance_to(event.object["metadata"]["resourceVersion"])
 
-    async def _take(self, event: Event) -> None:
+    async def _handle(self, event: Event) -> None:
         uid = event.object["metadata"]["uid"]
-        async with self._owed_changed:
-            await self._owed_changed.wait_for(lambda: uid in self._owed or len(self._owed) < MAX_SET_ASIDE)
-        async with self.turn:
-            self.ledger.expect(event)
-            if owed := self._owed.get(uid):
-                if _version(owed.event) != _version(event):  # a fresh list repeats it
-                    self._on_skip(Skip("Merged", 1, f"{_title(owed.event)} was still waiting when it changed again."))
-                    owed.failures = owed.breaks = 0
-                owed.event = merged(owed.event, event)
+        await self._pending_changed.wait_for(lambda: uid in self._pending or len(self._pending) < MAX_PENDING)
+        async with self.call_lock:
+            self.checkpoint.expect(event)
+            if pending := self._pending.get(uid):
+                if _version(pending.event) != _version(event):  # a fresh list repeats it
+                    self._on_skip(
+                        Skip("Merged", 1, f"{_title(pending.event)} was still waiting when it changed again.")
+                    )
+                    pending.attempts = Attempts(pending.attempts.total)  # new retries, at the same backoff
+                pending.event = merged(pending.event, event)
             else:
-                await self._attempt(uid, _Owed(event))
+                await self._attempt(uid, _PendingEvent(event))
 
-    async def _retry(self) -> NoReturn:
+    async def _retry_pending(self) -> NoReturn:
         loop = asyncio.get_running_loop()
         while True:
-            async with self._owed_changed:
-                uid = min(self._owed, key=lambda uid: self._owed[uid].due, default=None)
-                if uid is None or self._owed[uid].due > loop.time():
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout_at(self._owed[uid].due if uid else None):
-                            await self._owed_changed.wait()
-                    continue
-            async with self.turn:
-                await self._attempt(uid, self._owed[uid])
-                self._move_to(self._since)
+            uid = min(self._pending, key=lambda uid: self._pending[uid].due, default=None)
+            if uid is None or self._pending[uid].due > loop.time():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(self._pending[uid].due if uid else None):
+                        await self._pending_changed.wait()
+                continue
+            async with self.call_lock:
+                await self._attempt(uid, self._pending[uid])
+                self._advance_to(self._since)
 
-    async def _attempt(self, uid: str, owed: _Owed) -> None:
-        self._latest = outcome = await self._deliver(owed.event)
-        owed.note(outcome)
-        if outcome.kind != "delivered" and owed.failures <= self._retries:
-            owed.due = asyncio.get_running_loop().time() + backoff(owed.attempts, 1, LONGEST_PAUSE_SECONDS)
-            self._owed[uid] = owed
+    async def _attempt(self, uid: str, pending: _PendingEvent) -> None:
+        self._latest = pending.result = result = await self._deliver(pending.event)
+        decision = self._policy.decide(pending.attempts, result.outcome)
+        if decision.retry:
+            pending.attempts = decision.attempts
+            pending.due = asyncio.get_running_loop().time() + self._policy.delay(decision)
+            self._pending[uid] = pending
         else:
-            if outcome.kind != "delivered":
-                why = f"{_title(owed.event)} was given up. {outcome.message}"
-                self._on_skip(Skip(outcome.kind.capitalize(), 1, why))
-            self._owed.pop(uid, None)
-            self.ledger.record(owed.event)
+            if result.outcome != "delivered":
+                message = f"{_title(pending.event)} was given up. {result.message}"
+                self._on_skip(Skip(result.outcome.capitalize(), 1, message))
+            self._pending.pop(uid, None)
+            self.checkpoint.record(pending.event)
         self._on_change()
-        async with self._owed_changed:
-            self._owed_changed.notify_all()
+        self._pending_changed.notify()
 
-    def _move_to(self, version: str) -> None:
+    def _advance_to(self, version: str) -> None:
         self._since = version
-        self.ledger.position = "" if self._owed else version
+        self.checkpoint.position = "" if self._pending else version
         self._on_change()
 
-    def _stand(self, holds: bool, reason: str, message: str = "") -> None:
-        self._standing = subscribed(holds, reason, message)
+    def _set_subscribed(self, holds: bool, reason: str, message: str = "") -> None:
+        self._subscribed = subscribed(holds, reason, message)
         self._on_change()

@@ -4,7 +4,7 @@ import importlib
 
 from fissile.base import extras
 from fissile.services.queues.brokers.base import Broker
-from fissile.services.queues.subscription import Unusable
+from fissile.services.queues.subscription import TriggerError
 
 _ADAPTERS = {
     "kafka": ("kafka", "Kafka"),
@@ -24,5 +24,5 @@ def adapter_for(type_: str) -> type[Broker]:
         adapter: type[Broker] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     except ImportError as error:
         message = f"{type_} needs the package {error.name}. {extras.advice('queues')}, then restart"
-        raise Unusable("MissingClient", message) from None
+        raise TriggerError("MissingClient", message) from None
     return adapter

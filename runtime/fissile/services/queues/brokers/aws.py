@@ -6,8 +6,7 @@ import boto3
 from botocore.config import Config
 
 from fissile.http import proxies
-from fissile.services.queues.brokers.base import CONNECT_SECONDS
-from fissile.services.queues.brokers.threaded import THREADS
+from fissile.services.queues.brokers.base import CONNECT_SECONDS, THREADS
 from fissile.services.queues.subscription import Subscription
 
 

@@ -1,25 +1,30 @@
-"""The Broker seam.
+"""The interface that each message broker's adapter implements.
 
 - A message that was received and not acknowledged comes again, here or to another consumer.
-- Any error but one from `publish` ends the connection: the core closes the Broker and opens a new one.
+- Any error but one from `publish` ends the connection: the consumer closes the Broker and opens a new one.
 - `receive` runs beside the other methods, and `publish` beside itself.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from fissile.services.queues.subscription import Subscription
 
+T = TypeVar("T")
+
+THREADS = 10
 WAIT_SECONDS = 1
 CONNECT_SECONDS = 10
 PARTITION_WINDOW = 200
 
-# Set in a consumer's task where some addresses are not for it. It is given each peer's, and raises Unusable.
+# Set in a consumer's task where some addresses are not for it. It is given each peer's, and raises TriggerError.
 check_peer: ContextVar[Callable[[str], Awaitable[None]] | None] = ContextVar("check_peer", default=None)
 
 
@@ -29,15 +34,17 @@ class Message:
     receipt: Any  # the adapter's own
     headers: Sequence[tuple[str, bytes]] = ()
     key: bytes | None = None
-    lane: Hashable | None = None  # those of one lane are delivered one at a time, in order
+    ordering_key: Hashable | None = None  # messages that share one are delivered one at a time, in order
     is_returnable: bool = True  # False where the broker may drop what is given back, so it is tried again in place
-    is_revoked: bool = False  # set by the adapter once it is another consumer's
+    is_revoked: bool = False  # set by the adapter once it has passed to another consumer
 
 
 class Broker(ABC):
+    """One connection to a broker, for one trigger."""
+
     # Such an adapter ignores `most`, and holds about PARTITION_WINDOW of each partition, so that none starves another.
     is_partitioned = False
-    settle_gap_seconds = 0.02  # between two calls of `acknowledge`, so that one request stands for many messages
+    ack_interval_seconds = 0.02  # between two calls of `acknowledge`, so that one request stands for many messages
 
     def __init__(self, subscription: Subscription) -> None:
         self.subscription = subscription
@@ -49,11 +56,11 @@ class Broker(ABC):
 
     @abstractmethod
     async def receive(self, most: int) -> list[Message]:
-        """Gives none after a few seconds without any."""
+        """Returns none after a few seconds without any."""
 
     @abstractmethod
     async def acknowledge(self, messages: Sequence[Message]) -> None:
-        """Those of a lane come in their order."""
+        """Those that share an ordering key come in their order."""
 
     @abstractmethod
     async def extend(self, messages: Sequence[Message]) -> None:
@@ -64,7 +71,7 @@ class Broker(ABC):
         """Gives them back now, instead of when their lease ends."""
 
     async def unsubscribe(self) -> None:  # noqa: B027
-        """Before a stopping consumer settles anything, and perhaps again. For a broker that pushes messages."""
+        """For a broker that pushes. Called when a consumer stops, before it gives anything back, and perhaps again."""
 
     @abstractmethod
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
@@ -75,9 +82,23 @@ class Broker(ABC):
         """Also after an `open` that failed."""
 
 
+class ThreadedBroker(Broker):
+    """A Broker on a blocking client. It has its own threads, as a long poll would hold one of the loop's few."""
+
+    def __init__(self, subscription: Subscription) -> None:
+        super().__init__(subscription)
+        self._threads = ThreadPoolExecutor(THREADS, f"queue {subscription.name}")
+
+    async def in_thread(self, work: Callable[..., T], *arguments: Any, **named: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, partial(work, *arguments, **named))
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
 @asynccontextmanager
-async def asking(seconds: float) -> AsyncIterator[None]:
-    """Around each use of a Broker.
+async def broker_timeout(seconds: float) -> AsyncIterator[None]:
+    """A timeout for each use of a Broker.
 
     A client that loses its connection cancels its own tasks, and that can leak out. It would end ours without a word.
     """

@@ -16,7 +16,7 @@ from nats.js.errors import NotFoundError
 
 from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
 from fissile.services.queues.brokers.tls import tls_context
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _OURS = "Made by Fissile, which keeps its subject and its ack wait"
 
 
 class JetStream(Broker):
-    settle_gap_seconds = 0  # each acknowledgement is a request anyway
+    ack_interval_seconds = 0  # each acknowledgement is a request anyway
 
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
@@ -42,7 +42,7 @@ class JetStream(Broker):
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             connect_timeout=CONNECT_SECONDS,
-            error_cb=_note,
+            error_cb=_log_error,
         )
         self._streams = self._client.jetstream(timeout=CONNECT_SECONDS)
         self._names = stream, durable = get("stream"), get("consumer", default=subscription.group)
@@ -55,7 +55,7 @@ class JetStream(Broker):
             if wanted != config:
                 config = (await self._streams.add_consumer(stream, wanted)).config
         if config.ack_policy != AckPolicy.EXPLICIT or config.deliver_subject:
-            raise Unusable("InvalidSpec", f"consumer {durable} must pull, with explicit acks; name another one")
+            raise InvalidSpec(f"consumer {durable} must pull, with explicit acks; name another one")
         self.lease_seconds = min(config.ack_wait or self.lease_seconds, self.lease_seconds)
         self._max_deliver = config.max_deliver or -1
         self._pull = await self._streams.pull_subscribe_bind(durable, stream)
@@ -105,5 +105,5 @@ class JetStream(Broker):
             await self._client.close()
 
 
-async def _note(error: Exception) -> None:
+async def _log_error(error: Exception) -> None:
     log.debug("NATS error", extra={"error": type(error).__name__})

@@ -18,9 +18,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListen
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from fissile.services.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Broker, Message, check_peer
-from fissile.services.queues.brokers.kafka_offsets import Backup, Outsider, starting_offsets
+from fissile.services.queues.brokers.kafka_offsets import BackupOffsets, GroupOffsets, starting_offsets
 from fissile.services.queues.brokers.tls import tls_context
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 _MECHANISMS = {"none": "", "plaintext": "PLAIN", "scram_sha256": "SCRAM-SHA-256", "scram_sha512": "SCRAM-SHA-512"}
 _LEAST_SESSION_SECONDS = 6  # brokers refuse less
@@ -47,7 +47,7 @@ aiokafka.client.create_conn = _checked_connection  # the client has no hook for 
 
 class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
     is_partitioned = True
-    settle_gap_seconds = 0.1
+    ack_interval_seconds = 0.1
 
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
@@ -56,14 +56,14 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         self._owned: set[TopicPartition] = set()  # the client's own assignment lasts until a rebalance has ended
         self._committed: dict[TopicPartition, int] = {}
         self._recommit_at = time.monotonic() + _RECOMMIT_SECONDS
-        self._backup: Backup | None = None
+        self._backup: BackupOffsets | None = None
         self._assigned = asyncio.Event()
 
     async def open(self) -> None:
         subscription, connection = self.subscription, _connection(self.subscription)
         start = subscription.get("offsetResetPolicy", default="latest")
         if start not in ("earliest", "latest"):
-            raise Unusable("InvalidSpec", "offsetResetPolicy must be earliest or latest")
+            raise InvalidSpec("offsetResetPolicy must be earliest or latest")
         self._producer = AIOKafkaProducer(**connection, acks="all", max_request_size=_MAX_RECORD_BYTES)
         self._clients.push_async_callback(self._producer.stop)
         await self._producer.start()
@@ -91,18 +91,18 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         subscription, topic = self.subscription, self.subscription.topic
         partitions = [TopicPartition(topic, number) for number in await self._producer.partitions_for(topic)]
         if not subscription.get("consumerGroup"):  # one that is named outlasts the trigger by itself
-            self._backup = Backup(options, subscription)
+            self._backup = BackupOffsets(options, subscription)
             self._clients.push_async_callback(self._backup.close)
             await self._backup.open(partitions)
-        outsider = Outsider(options, group)
+        group_offsets = GroupOffsets(options, group)
         try:
-            await outsider.open(partitions)
-            if not (offsets := await outsider.committed()):
+            await group_offsets.open(partitions)
+            if not (offsets := await group_offsets.committed()):
                 backed_up = await self._backup.committed() if self._backup else {}
-                offsets = starting_offsets(await outsider.first_since(subscription.since), backed_up)
-                await outsider.commit(offsets)
+                offsets = starting_offsets(await group_offsets.first_since(subscription.since), backed_up)
+                await group_offsets.commit(offsets)
         finally:
-            await outsider.close()
+            await group_offsets.close()
         if self._backup:
             await self._backup.commit(offsets)
 
@@ -138,8 +138,8 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         offsets = {}
         for message in messages:
             if not message.is_revoked:
-                self._held[message.lane].popleft()
-                offsets[message.lane] = message.receipt + 1
+                self._held[message.ordering_key].popleft()
+                offsets[message.ordering_key] = message.receipt + 1
         await self._commit(offsets)
 
     async def extend(self, messages: Sequence[Message]) -> None:
@@ -182,9 +182,9 @@ def _connection(subscription: Subscription) -> dict[str, Any]:
     get, is_secure = subscription.get, subscription.uses_tls
     mechanism = _MECHANISMS.get(get("sasl", default="none").lower())
     if mechanism is None:
-        raise Unusable("InvalidSpec", f"sasl must be one of {', '.join(_MECHANISMS)}")
+        raise InvalidSpec(f"sasl must be one of {', '.join(_MECHANISMS)}")
     if mechanism and not (get("username") and get("password")):
-        raise Unusable("InvalidSpec", "sasl needs the parameters username and password")
+        raise InvalidSpec("sasl needs the parameters username and password")
     return {
         "bootstrap_servers": subscription.servers("bootstrapServers"),
         "client_id": f"fissile.{subscription.namespace}.{subscription.name}",

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Offsets = dict[Any, int]  # by TopicPartition
 
 
-class Outsider:
+class GroupOffsets:
     """Reads and commits a group's offsets without joining it."""
 
     def __init__(self, options: Mapping[str, Any], group: str) -> None:
@@ -58,8 +58,8 @@ class Outsider:
         self._client.pause(*partitions)
 
 
-class Backup(Outsider):
-    """A trigger whose login may use only its own group goes on without one."""
+class BackupOffsets(GroupOffsets):
+    """The backup group. A trigger whose credentials allow only its own group goes on without it."""
 
     def __init__(self, options: Mapping[str, Any], subscription: Subscription) -> None:
         super().__init__(options, f"fissile.{subscription.namespace}.{subscription.name}")

@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fissile.services.queues.brokers.aws import aws_client
-from fissile.services.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Message
-from fissile.services.queues.brokers.checkpoints import FINISHED, Checkpoints
-from fissile.services.queues.brokers.threaded import ThreadedBroker
+from fissile.services.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Message, ThreadedBroker
 from fissile.services.queues.subscription import Subscription
 
+FINISHED = "finished"  # the checkpoint of a closed shard that has been read to its end
 _READ_GAP_SECONDS = 0.25  # a shard allows five reads a second
 
 
@@ -32,7 +31,7 @@ class _Shard:
 
 class Kinesis(ThreadedBroker):
     is_partitioned = True
-    settle_gap_seconds = 0.1
+    ack_interval_seconds = 0.1
 
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
@@ -41,8 +40,8 @@ class Kinesis(ThreadedBroker):
         self._finished: set[str] = set()
 
     async def open(self) -> None:
-        self._client = await self.ask(aws_client, self.subscription, "kinesis")
-        self._checkpoints = await self.ask(Checkpoints, self.subscription, self._stream)
+        self._client = await self.in_thread(aws_client, self.subscription, "kinesis")
+        self._leases = await self.in_thread(ShardLeases, self.subscription, self._stream)
         await self.extend(())
 
     async def receive(self, most: int) -> list[Message]:
@@ -57,28 +56,28 @@ class Kinesis(ThreadedBroker):
     async def _read(self, name: str, shard: _Shard) -> list[Message]:
         if shard.has_ended:
             if not shard.held:
-                await self.ask(self._checkpoints.save, name, FINISHED)
+                await self.in_thread(self._leases.save, name, FINISHED)
                 self._drop(name)
             return []
         errors = self._client.exceptions
         try:
             iterator = shard.iterator or await self._iterator(name, shard.last_read)
-            answer = await self.ask(self._client.get_records, ShardIterator=iterator, Limit=PARTITION_WINDOW)
+            response = await self.in_thread(self._client.get_records, ShardIterator=iterator, Limit=PARTITION_WINDOW)
         except (errors.ExpiredIteratorException, errors.ProvisionedThroughputExceededException):
             shard.iterator, shard.next_read = None, time.monotonic() + WAIT_SECONDS
             return []
         if self._shards.get(name) is not shard:
             return []
-        shard.iterator = answer.get("NextShardIterator")
+        shard.iterator = response.get("NextShardIterator")
         shard.has_ended = not shard.iterator
         messages = [
-            Message(each["Data"], each["SequenceNumber"], key=each["PartitionKey"].encode(), lane=name)
-            for each in answer["Records"]
+            Message(each["Data"], each["SequenceNumber"], key=each["PartitionKey"].encode(), ordering_key=name)
+            for each in response["Records"]
         ]
         shard.held += messages
         if messages:
             shard.last_read = messages[-1].receipt
-        elif not answer.get("MillisBehindLatest"):
+        elif not response.get("MillisBehindLatest"):
             shard.next_read = time.monotonic() + WAIT_SECONDS
         return messages
 
@@ -86,12 +85,14 @@ class Kinesis(ThreadedBroker):
         start = {"ShardIteratorType": "TRIM_HORIZON"}
         if after:
             start = {"ShardIteratorType": "AFTER_SEQUENCE_NUMBER", "StartingSequenceNumber": after}
-        answer = await self.ask(self._client.get_shard_iterator, StreamName=self._stream, ShardId=name, **start)
-        return answer["ShardIterator"]
+        response = await self.in_thread(self._client.get_shard_iterator, StreamName=self._stream, ShardId=name, **start)
+        return response["ShardIterator"]
 
     async def acknowledge(self, messages: Sequence[Message]) -> None:
-        for name, last in {str(message.lane): message for message in messages if not message.is_revoked}.items():
-            if not await self.ask(self._checkpoints.save, name, last.receipt):
+        for name, last in {
+            str(message.ordering_key): message for message in messages if not message.is_revoked
+        }.items():
+            if not await self.in_thread(self._leases.save, name, last.receipt):
                 self._drop(name)
             elif not last.is_revoked:
                 while self._shards[name].held.popleft() is not last:
@@ -99,14 +100,14 @@ class Kinesis(ThreadedBroker):
 
     async def extend(self, messages: Sequence[Message]) -> None:
         """Also takes the shards that nobody holds."""
-        listed = await self.ask(self._list_shards)
+        listed = await self.in_thread(self._list_shards)
         for name in listed.keys() - self._finished - self._shards.keys():
-            if await self.ask(self._checkpoints.is_finished, name):
+            if await self.in_thread(self._leases.is_finished, name):
                 self._finished.add(name)
         unfinished = listed.keys() - self._finished
         for name in sorted(unfinished):
             if not listed[name] & unfinished:
-                checkpoint = await self.ask(self._checkpoints.take, name)
+                checkpoint = await self.in_thread(self._leases.acquire, name)
                 if checkpoint is None or checkpoint == FINISHED:
                     self._drop(name)
                 else:
@@ -117,11 +118,11 @@ class Kinesis(ThreadedBroker):
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         partition_key = key.decode() if key else uuid.uuid4().hex
-        await self.ask(self._client.put_record, StreamName=topic, Data=body, PartitionKey=partition_key)
+        await self.in_thread(self._client.put_record, StreamName=topic, Data=body, PartitionKey=partition_key)
 
     async def close(self) -> None:
         with suppress(Exception):  # a lease that stays ends by itself
-            await asyncio.gather(*(self.ask(self._checkpoints.give_up, name) for name in self._shards))
+            await asyncio.gather(*(self.in_thread(self._leases.release, name) for name in self._shards))
         await super().close()
 
     def _drop(self, name: str) -> None:
@@ -139,3 +140,69 @@ class Kinesis(ThreadedBroker):
             for page in pages
             for shard in page["Shards"]
         }
+
+
+class ShardLeases:
+    """The lease and the checkpoint of each shard, as one DynamoDB item. Every method blocks."""
+
+    def __init__(self, subscription: Subscription, stream: str) -> None:
+        self._client = aws_client(subscription, "dynamodb")
+        self._table = subscription.get("checkpointTable", default="fissile-checkpoints")
+        self._prefix = f"{stream}/{subscription.get('consumerGroup', default=subscription.group)}/"
+        self._seconds = subscription.lease_seconds
+        self._owner = uuid.uuid4().hex
+        try:
+            self._client.describe_table(TableName=self._table)
+        except self._client.exceptions.ResourceNotFoundException:
+            self._create_table()
+
+    def acquire(self, shard: str) -> str | None:
+        """Takes or renews the lease. Gives the checkpoint, "" if there is none yet, and None if another holds it."""
+        now = int(time.time())
+        item = self._update(
+            shard,
+            "SET holder = :me, expires = :end",
+            "attribute_not_exists(holder) OR holder = :me OR expires < :now",
+            {":end": {"N": str(now + self._seconds)}, ":now": {"N": str(now)}},
+        )
+        return None if item is None else str(item.get("reached", {}).get("S", ""))
+
+    def save(self, shard: str, checkpoint: str) -> bool:
+        """False if the lease is lost."""
+        return self._update(shard, "SET reached = :at", "holder = :me", {":at": {"S": checkpoint}}) is not None
+
+    def release(self, shard: str) -> None:
+        self._update(shard, "REMOVE holder", "holder = :me", {})
+
+    def is_finished(self, shard: str) -> bool:
+        found = self._client.get_item(TableName=self._table, Key=self._key(shard), ConsistentRead=True)
+        return bool(found.get("Item", {}).get("reached") == {"S": FINISHED})
+
+    def _key(self, shard: str) -> dict[str, Any]:
+        return {"id": {"S": self._prefix + shard}}
+
+    def _update(self, shard: str, change: str, condition: str, values: dict[str, Any]) -> dict[str, Any] | None:
+        try:
+            response = self._client.update_item(
+                TableName=self._table,
+                Key=self._key(shard),
+                UpdateExpression=change,
+                ConditionExpression=condition,
+                ExpressionAttributeValues={":me": {"S": self._owner}, **values},
+                ReturnValues="ALL_NEW",
+            )
+        except self._client.exceptions.ConditionalCheckFailedException:
+            return None
+        return dict(response["Attributes"])
+
+    def _create_table(self) -> None:
+        with suppress(self._client.exceptions.ResourceInUseException):
+            self._client.create_table(
+                TableName=self._table,
+                KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
+                AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
+                BillingMode="PAY_PER_REQUEST",
+            )
+        self._client.get_waiter("table_exists").wait(
+            TableName=self._table, WaiterConfig={"Delay": 1, "MaxAttempts": 30}
+        )

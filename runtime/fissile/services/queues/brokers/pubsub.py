@@ -12,9 +12,8 @@ from google.pubsub_v1 import PublisherClient, SubscriberClient
 from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
-from fissile.services.queues.brokers.base import Message, as_headers
-from fissile.services.queues.brokers.threaded import ThreadedBroker
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.brokers.base import Message, ThreadedBroker, as_headers
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 _PULL_SECONDS = 10
 _ONCE = {"retry": None, "timeout": 20}
@@ -28,18 +27,18 @@ class PubSub(ThreadedBroker):
         self._path = subscription.google_path("subscriptions", subscription.google_subscription)
 
     async def open(self) -> None:
-        channel = self._channels.enter_context(await self.ask(_channel, self.subscription))
+        channel = self._channels.enter_context(await self.in_thread(_channel, self.subscription))
         self._subscriber = SubscriberClient(transport=SubscriberGrpcTransport(channel=channel))
         self._publisher = PublisherClient(transport=PublisherGrpcTransport(channel=channel))
 
     async def receive(self, most: int) -> list[Message]:
         try:
-            answer = await self.ask(
+            response = await self.in_thread(
                 self._subscriber.pull, subscription=self._path, max_messages=most, retry=None, timeout=_PULL_SECONDS
             )
         except DeadlineExceeded:
             return []
-        messages = [_message(each) for each in answer.received_messages]
+        messages = [_message(each) for each in response.received_messages]
         # Until this, they have the subscription's own deadline, which may be shorter than our lease.
         await self.extend(messages)
         return messages
@@ -57,7 +56,7 @@ class PubSub(ThreadedBroker):
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         message = {"data": body, "attributes": attributes_of(headers), "ordering_key": (key or b"").decode()}
         path = self.subscription.google_path("topics", topic)
-        await self.ask(self._publisher.publish, topic=path, messages=[message], **_ONCE)
+        await self.in_thread(self._publisher.publish, topic=path, messages=[message], **_ONCE)
 
     async def close(self) -> None:
         self._channels.close()
@@ -66,7 +65,7 @@ class PubSub(ThreadedBroker):
     async def _in_batches(self, action: Any, messages: Sequence[Message], **fields: int) -> None:
         for start in range(0, len(messages), _BATCH):
             receipts = [message.receipt for message in messages[start : start + _BATCH]]
-            await self.ask(action, subscription=self._path, ack_ids=receipts, **fields, **_ONCE)
+            await self.in_thread(action, subscription=self._path, ack_ids=receipts, **fields, **_ONCE)
 
 
 def attributes_of(headers: Mapping[str, str]) -> dict[str, str]:
@@ -94,5 +93,5 @@ def _channel(subscription: Subscription) -> Any:
         try:
             credentials = Credentials.from_service_account_info(json.loads(text))
         except (ValueError, AttributeError, TypeError):
-            raise Unusable("InvalidSpec", "googleApplicationCredentials must hold a service account's key") from None
+            raise InvalidSpec("googleApplicationCredentials must hold a service account's key") from None
     return SubscriberGrpcTransport.create_channel(credentials=credentials, options=options)

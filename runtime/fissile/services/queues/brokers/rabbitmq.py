@@ -17,7 +17,7 @@ from yarl import URL
 
 from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
 from fissile.services.queues.brokers.tls import tls_context
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _PROPERTIES = (
 
 
 class RabbitMq(Broker):
-    settle_gap_seconds = 0  # the broker sends the next message only after an acknowledgement
+    ack_interval_seconds = 0  # the broker sends the next message only after an acknowledgement
 
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
@@ -42,7 +42,7 @@ class RabbitMq(Broker):
     async def open(self) -> None:
         subscription, url = self.subscription, self.subscription.amqp_url
         if not url.startswith(("amqp://", "amqps://")):
-            raise Unusable("InvalidSpec", "host must be a URL such as amqp://USER:PASSWORD@HOST:5672/VHOST")
+            raise InvalidSpec("host must be a URL such as amqp://USER:PASSWORD@HOST:5672/VHOST")
         self._connection = await aio_pika.connect(
             connection_url(subscription), ssl_context=tls_context(subscription), timeout=CONNECT_SECONDS
         )

@@ -15,7 +15,6 @@ from redis.backoff import NoBackoff
 
 from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message
 from fissile.services.queues.brokers.tls import client_pair, tls_context
-from fissile.services.queues.keda.scalers import taken_key
 from fissile.services.queues.subscription import Subscription
 
 _PRELUDE = """
@@ -48,7 +47,7 @@ class RedisList(Broker):
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
         self._clients = AsyncExitStack()
-        self._keys = subscription.topic, taken_key(subscription.topic), f"{subscription.topic}:fissile:leases"
+        self._keys = subscription.topic, subscription.redis_taken_key, f"{subscription.topic}:fissile:leases"
 
     async def open(self) -> None:
         subscription, get = self.subscription, self.subscription.get

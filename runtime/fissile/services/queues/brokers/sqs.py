@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fissile.services.queues.brokers.aws import aws_client
-from fissile.services.queues.brokers.base import Message, as_headers
-from fissile.services.queues.brokers.threaded import ThreadedBroker
+from fissile.services.queues.brokers.base import Message, ThreadedBroker, as_headers
 
 _BATCH = 10
 _POLL_SECONDS = 3
@@ -14,13 +13,13 @@ _POLL_SECONDS = 3
 
 class Sqs(ThreadedBroker):
     async def open(self) -> None:
-        self._client = await self.ask(aws_client, self.subscription, "sqs")
+        self._client = await self.in_thread(aws_client, self.subscription, "sqs")
         self._urls: dict[str, str] = {}
         self._url = await self._url_of(self.subscription.get("queueURL", default=self.subscription.topic))
-        await self.ask(self._client.get_queue_attributes, QueueUrl=self._url, AttributeNames=["QueueArn"])
+        await self.in_thread(self._client.get_queue_attributes, QueueUrl=self._url, AttributeNames=["QueueArn"])
 
     async def receive(self, most: int) -> list[Message]:
-        answer = await self.ask(
+        response = await self.in_thread(
             self._client.receive_message,
             QueueUrl=self._url,
             MaxNumberOfMessages=min(most, _BATCH),
@@ -29,7 +28,7 @@ class Sqs(ThreadedBroker):
             MessageAttributeNames=["All"],
             MessageSystemAttributeNames=["MessageGroupId"],
         )
-        return [self._message(each) for each in answer.get("Messages", ())]
+        return [self._message(each) for each in response.get("Messages", ())]
 
     def _message(self, raw: dict[str, Any]) -> Message:
         attributes = raw.get("MessageAttributes", {})
@@ -51,15 +50,15 @@ class Sqs(ThreadedBroker):
         url, ordering = await self._url_of(topic), {}
         if url.endswith(".fifo"):
             ordering = {"MessageGroupId": (key or b"fissile").decode(), "MessageDeduplicationId": uuid.uuid4().hex}
-        await self.ask(self._client.send_message, QueueUrl=url, MessageBody=body.decode(), **ordering)
+        await self.in_thread(self._client.send_message, QueueUrl=url, MessageBody=body.decode(), **ordering)
 
     async def _in_batches(self, action: Callable[..., object], messages: Sequence[Message], **fields: int) -> None:
         """An entry that fails only makes its message come again."""
         entries = [{"Id": str(at), "ReceiptHandle": each.receipt, **fields} for at, each in enumerate(messages)]
         for start in range(0, len(entries), _BATCH):
-            await self.ask(action, QueueUrl=self._url, Entries=entries[start : start + _BATCH])
+            await self.in_thread(action, QueueUrl=self._url, Entries=entries[start : start + _BATCH])
 
     async def _url_of(self, queue: str) -> str:
         if "://" not in queue and queue not in self._urls:
-            self._urls[queue] = (await self.ask(self._client.get_queue_url, QueueName=queue))["QueueUrl"]
+            self._urls[queue] = (await self.in_thread(self._client.get_queue_url, QueueName=queue))["QueueUrl"]
         return self._urls.get(queue, queue)

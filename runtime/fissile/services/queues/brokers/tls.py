@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 
 @contextmanager
@@ -29,5 +29,5 @@ def tls_context(subscription: Subscription) -> ssl.SSLContext | None:
             if pair:
                 context.load_cert_chain(pair, password=lambda: subscription.get("keyPassword"))
     except (ssl.SSLError, TypeError, ValueError) as error:
-        raise Unusable("InvalidSpec", f"ca, cert and key must hold PEM text, and key must fit cert: {error}") from None
+        raise InvalidSpec(f"ca, cert and key must hold PEM text, and key must fit cert: {error}") from None
     return context

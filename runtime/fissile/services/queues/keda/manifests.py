@@ -1,4 +1,4 @@
-"""The objects that a `mqtkind: keda` trigger owns. No I/O."""
+"""Manifests of the objects that a `mqtkind: keda` trigger owns. No I/O."""
 
 import base64
 import copy
@@ -16,7 +16,7 @@ from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
 from fissile.model.schema.fields import Json
 from fissile.services.queues.keda.scalers import KedaScaler, daily_wake, scaler_for, triggers_metadata
 from fissile.services.queues.pod import ASSIGNMENT_FILE, METRICS_PORT, Assignment
-from fissile.services.queues.subscription import Unusable
+from fissile.services.queues.subscription import InvalidSpec, TriggerError
 from fissile.settings.triggers import QueueSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.pods.podspec import RESTRICTED
@@ -46,24 +46,28 @@ def object_names(trigger_name: str) -> dict[Kind[Any], str]:
 
 
 def build_objects(plan: KedaPlan) -> dict[Kind[Any], Json]:
-    """Raises Unusable."""
+    """Raises TriggerError."""
     metadata, scaler = plan.trigger.metadata, scaler_for(plan.assignment.subscription, plan.trigger.spec.metadata)
     # One Secret holds the key and the broker's parameters, so neither the pod nor KEDA reads any other.
-    files = {name: value.encode() for name, value in scaler.login.items()}
+    files = {name: value.encode() for name, value in scaler.credentials.items()}
     files[ASSIGNMENT_FILE.name] = msgspec.json.encode(plan.assignment, order="sorted")
     data = {name: base64.b64encode(content).decode() for name, content in files.items()}
-    login, version = _authentication(plan, scaler), digest(data)
+    credentials, version = _authentication(plan, scaler), digest(data)
     bodies: dict[Kind[Any], Json] = {
         SECRET: {"data": data},
         DEPLOYMENT: {"spec": _deployment(plan, version)},
-        SCALED_OBJECT: {"spec": _scaled_object(plan, scaler, version, has_login=bool(login))},
+        SCALED_OBJECT: {"spec": _scaled_object(plan, scaler, version, has_credentials=bool(credentials))},
     }
-    if login:
-        bodies[TRIGGER_AUTHENTICATION] = {"spec": login}
+    if credentials:
+        bodies[TRIGGER_AUTHENTICATION] = {"spec": credentials}
     labels = _labels(plan) | {names.OWNER_UID: metadata.uid}  # by which a destroy finds what the platform made
-    marks = {"labels": labels, "annotations": {}, "ownerReferences": [QUEUE_TRIGGER.owner_reference(metadata)]}
+    meta = {
+        "labels": labels,
+        "annotations": {},
+        "ownerReferences": [QUEUE_TRIGGER.owner_reference(metadata)],
+    }
     return {
-        kind: kind.manifest(metadata.namespace, name, marks, **bodies[kind])
+        kind: kind.manifest(metadata.namespace, name, meta, **bodies[kind])
         for kind, name in object_names(metadata.name).items()
         if kind in bodies
     }
@@ -75,11 +79,11 @@ def _labels(plan: KedaPlan) -> dict[str, str]:
 
 def _deployment(plan: KedaPlan, version: str) -> Json:
     identity = {names.IDENTITY: plan.identity} if plan.identity else {}
-    marks = {
+    meta = {
         "labels": plan.pods.pod_labels | _labels(plan) | {names.OWNER_UID: plan.trigger.metadata.uid},
         "annotations": plan.pods.pod_annotations | {"fissile.dev/version": version} | identity,
     }
-    return {"selector": {"matchLabels": _labels(plan)}, "template": {"metadata": marks, "spec": _pod(plan)}}
+    return {"selector": {"matchLabels": _labels(plan)}, "template": {"metadata": meta, "spec": _pod(plan)}}
 
 
 def _pod(plan: KedaPlan) -> Json:
@@ -114,22 +118,25 @@ def _pod(plan: KedaPlan) -> Json:
     }
     if account := trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION):
         pod["serviceAccountName"] = account
-    if problems := safety.pod_errors(pod, service_accounts=plan.service_accounts, ours={"volumes": [assignment]}):
-        raise Unusable("InvalidPodSpec", "; ".join(problems).replace("the Environment's", "the trigger's"))
+    ours = {"volumes": [assignment]}
+    if errors := safety.pod_errors(pod, service_accounts=plan.service_accounts, ours=ours, owner="trigger"):
+        raise TriggerError("InvalidPodSpec", "; ".join(errors))
     return pod
 
 
 def _authentication(plan: KedaPlan, scaler: KedaScaler) -> Json:
-    metadata, login = plan.trigger.metadata, dict[str, Any]()
-    if scaler.login:
+    metadata, credentials = plan.trigger.metadata, dict[str, Any]()
+    if scaler.credentials:
         secret = object_names(metadata.name)[SECRET]
-        login["secretTargetRef"] = [{"parameter": key, "name": secret, "key": key} for key in sorted(scaler.login)]
+        credentials["secretTargetRef"] = [
+            {"parameter": key, "name": secret, "key": key} for key in sorted(scaler.credentials)
+        ]
     if scaler.pod_identity and metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION):
-        login["podIdentity"] = scaler.pod_identity
-    return login
+        credentials["podIdentity"] = scaler.pod_identity
+    return credentials
 
 
-def _scaled_object(plan: KedaPlan, scaler: KedaScaler, version: str, *, has_login: bool) -> Json:
+def _scaled_object(plan: KedaPlan, scaler: KedaScaler, version: str, *, has_credentials: bool) -> Json:
     spec, name = plan.trigger.spec, plan.trigger.metadata.name
     numbers = {
         "pollingInterval": spec.polling_interval,
@@ -139,13 +146,13 @@ def _scaled_object(plan: KedaPlan, scaler: KedaScaler, version: str, *, has_logi
     }
     for field, value in numbers.items():
         if value is not None and value < (least := int(field in ("pollingInterval", "maxReplicaCount"))):
-            raise Unusable("InvalidSpec", f"spec.{field} must be {least} or more")
+            raise InvalidSpec(f"spec.{field} must be {least} or more")
     if (spec.min_replica_count or 0) > (spec.max_replica_count or 100):
-        raise Unusable("InvalidSpec", "spec.minReplicaCount is above maxReplicaCount: lower it, or raise that")
-    login = {"authenticationRef": {"name": object_names(name)[TRIGGER_AUTHENTICATION]}} if has_login else {}
+        raise InvalidSpec("spec.minReplicaCount is above maxReplicaCount: lower it, or raise that")
+    credentials = {"authenticationRef": {"name": object_names(name)[TRIGGER_AUTHENTICATION]}} if has_credentials else {}
     # KEDA reads a Secret again only after an error or an edit, and would go on watching the old broker.
     scalers = [each | {"fissileVersion": version} for each in triggers_metadata(plan.assignment.subscription, scaler)]
-    triggers = [{"type": spec.message_queue_type, "metadata": metadata, **login} for metadata in scalers]
+    triggers = [{"type": spec.message_queue_type, "metadata": metadata, **credentials} for metadata in scalers]
     wakes = daily_wake(plan.assignment.subscription, spec.polling_interval or 30)
     triggers += [{"type": "cron", "metadata": metadata} for metadata in wakes]
     # KEDA's own name for the autoscaler, `keda-hpa-NAME`, must fit a label.

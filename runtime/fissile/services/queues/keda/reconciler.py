@@ -1,4 +1,4 @@
-"""Keeps the objects of `mqtkind: keda` triggers as they should be."""
+"""Reconciles the Secret, Deployment and KEDA objects of each `mqtkind: keda` trigger."""
 
 import math
 import time
@@ -11,15 +11,41 @@ from fissile.control.informer import Informer, Key
 from fissile.kube.errors import Forbidden, Invalid, NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
-from fissile.model.names import QUEUE_TRIGGER_UID
+from fissile.model.names import KEDA_FINALIZER, QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
-from fissile.model.schema.fields import Condition
+from fissile.model.schema.fields import Condition, Json
 from fissile.services.context import Context
 from fissile.services.queues.keda.manifests import KedaPlan, build_objects, object_names
-from fissile.services.queues.keda.readiness import readiness, scaler_ready
 from fissile.services.queues.keda.scalers import replicas_for
-from fissile.services.queues.subscription import Unusable
+from fissile.services.queues.subscription import Subscription, TriggerError
 from fissile.workers.pods.owned import OwnedObjects
+
+# KEDA's conditions name no generation, so for this long after a write a complaint may be about what was there before.
+STALE_STATUS_SECONDS = 15
+# The operator restarts when a namespace is added, and then waits for its own lease to end.
+OPERATOR_START_SECONDS = 60
+
+
+def scaler_ready(scaler: Generic | None) -> Json:
+    conditions: list[Json] = scaler.status.get("conditions", []) if scaler else []
+    return next((one for one in conditions if one["type"] == "Ready"), {})
+
+
+def readiness(subscription: Subscription, scaler: Generic | None, seconds_since_write: float) -> Condition:
+    """A trigger's Ready condition, from KEDA's status of its ScaledObject."""
+    # A status outlasts the operator's interest in a namespace. The finalizer does not.
+    if scaler and KEDA_FINALIZER not in scaler.metadata.finalizers:
+        advice = f"add {subscription.namespace} to keda.watchNamespaces, or see that KEDA's operator runs"
+        if seconds_since_write > OPERATOR_START_SECONDS:
+            return condition("Ready", False, "KedaNotWatching", f"nothing scales this trigger: {advice}")
+        return condition("Ready", None, "WaitingForKeda", f"if this lasts, {advice}")
+    ready = scaler_ready(scaler)
+    if ready.get("status") == "True":
+        return condition("Ready", True, "Scaling")
+    detail = subscription.redacted(ready.get("message", ""))
+    if ready.get("status") == "False" and seconds_since_write > STALE_STATUS_SECONDS:
+        return condition("Ready", False, "ScalerFailed", f"KEDA says: {detail}")
+    return condition("Ready", None, "WaitingForKeda", detail)
 
 
 class KedaReconciler:
@@ -42,11 +68,11 @@ class KedaReconciler:
         await run_together({f"consumers' cache {at}": cache.run() for at, cache in enumerate(self._caches)})
 
     async def ensure(self, plan: KedaPlan) -> Condition:
-        """Gives the trigger's Ready. Raises Unusable."""
+        """Returns the trigger's Ready condition. Raises TriggerError."""
         key, wanted = plan.trigger.key, build_objects(plan)
         namespace, names = key[0], object_names(key[1])
         for kind in wanted:
-            await self._refuse_foreign(kind, namespace, names[kind])
+            await self._check_ownership(kind, namespace, names[kind])
         spec, fails = plan.trigger.spec, scaler_ready(self._scalers.get(*key)).get("status") == "False"
 
         def size(live: int | None) -> int:
@@ -57,7 +83,7 @@ class KedaReconciler:
                 if await self._owned[kind].ensure(raw, size if kind is DEPLOYMENT else None):
                     self._written_at[key] = time.monotonic()
             except (Invalid, Forbidden) as error:
-                raise Unusable("Refused", f"the cluster refuses its {kind.name}: {error}") from None
+                raise TriggerError("Refused", f"the cluster refuses its {kind.name}: {error}") from None
             except NotFound as error:
                 return condition("Ready", None, "WaitingForKeda", f"its {kind.name} cannot be made yet: {error}")
         for kind in names.keys() - wanted.keys():
@@ -74,19 +100,19 @@ class KedaReconciler:
         if found and not found.metadata.deletion_timestamp:
             await self._owned[kind].delete(namespace, name)
 
-    async def _refuse_foreign(self, kind: Kind[Any], namespace: str, name: str) -> None:
+    async def _check_ownership(self, kind: Kind[Any], namespace: str, name: str) -> None:
         """The objects bear the trigger's name, which an application may have used too."""
         if self._owned[kind].cache.get(namespace, name) is None:
             with suppress(NotFound):
                 found = await self._store.get(kind, namespace, name)
                 if QUEUE_TRIGGER_UID not in found["metadata"].get("labels", {}):
                     advice = "give the trigger another name, or delete that"
-                    raise Unusable("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
+                    raise TriggerError("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
 
     def _readiness(self, plan: KedaPlan) -> Condition:
         key = plan.trigger.key
         deployment = self._owned[DEPLOYMENT].cache.get(*key)
-        if deployment and (problem := deployment.status.get("problem")):
-            return condition("Ready", False, "Refused", problem)
+        if deployment and (error := deployment.status.get("problem")):
+            return condition("Ready", False, "Refused", error)
         age = time.monotonic() - self._written_at.get(key, -math.inf)
         return readiness(plan.assignment.subscription, self._scalers.get(*key), age)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from fissile.model.resources.queue_parameters import folded, is_credential
-from fissile.services.queues.subscription import Subscription, Unusable
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 # The scalers' own parameters. They come from the metadata alone: a Secret may well have a key `value`.
 _TUNING = {
@@ -31,23 +31,18 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN ([A-Z ]*)PRIVATE KEY-----.*?-----END \1PR
 @dataclass(frozen=True)
 class KedaScaler:
     metadata: dict[str, str]
-    login: dict[str, str] = field(default_factory=dict)  # for a TriggerAuthentication, by way of a Secret
+    credentials: dict[str, str] = field(default_factory=dict)  # for a TriggerAuthentication, by way of a Secret
     pod_identity: dict[str, str] = field(default_factory=dict)  # if the pods have a service account to lend
 
 
-def taken_key(topic: str) -> str:
-    """The Redis hash of the items that consumers hold."""
-    return f"{topic}:fissile:taken"
-
-
-def replicas_for(type_: str, live: int | None, least: int, *, scaler_fails: bool) -> int:
+def replicas_for(type_: str, live: int | None, minimum: int, *, scaler_fails: bool) -> int:
     """Once the Deployment exists its size is KEDA's, but KEDA starts no pod for a scaler that fails."""
-    size = least if live is None else live
+    size = minimum if live is None else live
     return max(size, 1) if scaler_fails and type_ in _MADE_BY_THE_CONSUMER else size
 
 
 def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> KedaScaler:
-    """`metadata` is the trigger's. Raises Unusable."""
+    """`metadata` is the trigger's. Raises TriggerError."""
     type_, stated = subscription.type, {folded(name): value for name, value in metadata.items() if value}
     if type_ in _RETIRED_FOR_VALUE and (size := stated.get(folded(_RETIRED_FOR_VALUE[type_]))):
         stated.setdefault("value", size)
@@ -55,7 +50,7 @@ def scaler_for(subscription: Subscription, metadata: Mapping[str, str]) -> KedaS
     found = _TRANSLATIONS[type_](subscription)
     for name, value in found.metadata.items():
         if is_credential(name, value):
-            raise Unusable("InvalidSpec", f"{name} holds a login, which KEDA would show in the ScaledObject: remove it")
+            raise InvalidSpec(f"{name} holds credentials, which KEDA would show in the ScaledObject: remove them")
     return replace(found, metadata=found.metadata | tuning)
 
 
@@ -64,7 +59,7 @@ def triggers_metadata(subscription: Subscription, scaler: KedaScaler) -> list[di
     if subscription.type != "redis":
         return [scaler.metadata]
     # Items that a dead consumer held are in no list, and would wait at zero replicas for the next message.
-    held = {"listName": taken_key(subscription.topic), "listLength": "100000", "activationListLength": "0"}
+    held = {"listName": subscription.redis_taken_key, "listLength": "100000", "activationListLength": "0"}
     return [scaler.metadata, scaler.metadata | held]
 
 
@@ -85,36 +80,36 @@ def _kafka(subscription: Subscription) -> KedaScaler:
         "consumerGroup": subscription.get("consumerGroup", default=subscription.group),
         **_given(subscription, "offsetResetPolicy"),
     }
-    login = _tls(subscription) if subscription.uses_tls else {}
+    credentials = _tls(subscription) if subscription.uses_tls else {}
     if (sasl := subscription.get("sasl", default="none").lower()) != "none":
-        login |= {"sasl": sasl, **_given(subscription, "username password")}
-    return KedaScaler(metadata, login)
+        credentials |= {"sasl": sasl, **_given(subscription, "username password")}
+    return KedaScaler(metadata, credentials)
 
 
 def _rabbitmq(subscription: Subscription) -> KedaScaler:
     get = subscription.get
     metadata = {"queueName": subscription.topic, "mode": "QueueLength", "value": "20"}
-    login = {"host": subscription.amqp_url, **_given(subscription, "vhostName")}
+    credentials = {"host": subscription.amqp_url, **_given(subscription, "vhostName")}
     if get("username") and get("password"):
-        login |= _given(subscription, "username password")
-    return KedaScaler(metadata, login | (_tls(subscription) if subscription.uses_tls else {}))
+        credentials |= _given(subscription, "username password")
+    return KedaScaler(metadata, credentials | (_tls(subscription) if subscription.uses_tls else {}))
 
 
 def _redis(subscription: Subscription) -> KedaScaler:
     host, port = subscription.redis_address
     metadata = {"listName": subscription.topic, "databaseIndex": str(subscription.redis_database)}
-    login = {"address": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
+    credentials = {"address": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
     if subscription.uses_tls:
-        login |= _tls(subscription)
-    return KedaScaler(metadata, login | _given(subscription, "username password"))
+        credentials |= _tls(subscription)
+    return KedaScaler(metadata, credentials | _given(subscription, "username password"))
 
 
 def _jetstream(subscription: Subscription) -> KedaScaler:
-    """The scaler asks the monitoring port, which takes no login unless a proxy stands before it."""
+    """The scaler asks the monitoring port, which takes no credentials unless a proxy stands before it."""
     get = subscription.get
     scheme, _, endpoint = get("natsServerMonitoringEndpoint").rstrip("/").rpartition("://")
     if not endpoint:
-        raise Unusable("InvalidSpec", "KEDA needs the parameter natsServerMonitoringEndpoint, such as nats.shop:8222")
+        raise InvalidSpec("KEDA needs the parameter natsServerMonitoringEndpoint, such as nats.shop:8222")
     metadata = {"stream": get("stream"), "consumer": get("consumer", default=subscription.group)}
     metadata |= _given(subscription, "account accountID") or {"account": "$G"}
     metadata |= {"useHttps": "true"} if scheme == "https" else {}
@@ -141,15 +136,15 @@ def _pubsub(subscription: Subscription) -> KedaScaler:
 
 
 def _tls(subscription: Subscription) -> dict[str, str]:
-    get, login = subscription.get, {"tls": "enable", **_given(subscription, "ca")}
+    get, credentials = subscription.get, {"tls": "enable", **_given(subscription, "ca")}
     # A consumer also takes both halves of its pair in one parameter.
     if key := _PRIVATE_KEY.search(pair := f"{get('cert')}\n{get('key')}"):
         if "Proc-Type:" in key[0]:
-            raise Unusable("InvalidSpec", "KEDA decrypts only a PKCS #8 key: convert key with `openssl pkcs8 -topk8`")
-        login |= {"cert": _PRIVATE_KEY.sub("", pair).strip(), "key": key[0]}
+            raise InvalidSpec("KEDA decrypts only a PKCS #8 key: convert key with `openssl pkcs8 -topk8`")
+        credentials |= {"cert": _PRIVATE_KEY.sub("", pair).strip(), "key": key[0]}
         # The scaler fails on a password that the key does not need.
-        login |= _given(subscription, "keyPassword") if key[1] == "ENCRYPTED " else {}
-    return login
+        credentials |= _given(subscription, "keyPassword") if key[1] == "ENCRYPTED " else {}
+    return credentials
 
 
 def _given(subscription: Subscription, names: str) -> dict[str, str]:

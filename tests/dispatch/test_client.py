@@ -1,4 +1,4 @@
-"""The triggers' HTTP client, against a server that sends whatever bytes a test gives it."""
+"""The dispatcher's router client, against a server that sends whatever bytes a test gives it."""
 
 import asyncio
 import random
@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from fissile.auth.keys import Keyring
-from fissile.dispatch.client import RouterClient, envelope
+from fissile.dispatch.client import RouterClient, prepare_request
 from fissile.http import client
 from fissile.http.client import IncompleteReply, NoReply, NotSent
 from fissile.http.heads import RequestHead
 from tests.support.waiting import eventually
 
 KEYS = Keyring(b"key")
-WORK = envelope(KEYS, "shop", "work")
+WORK = prepare_request(KEYS, "shop", "work")
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
 
@@ -66,7 +66,7 @@ async def answering(reply, closes=False):
 )
 async def test_every_framing_is_read_however_it_is_truncated(method, reply, body, closes):
     async with answering(reply, closes) as (caller, peer):
-        answers = [await caller.call(envelope(KEYS, "shop", "work", method=method), b"x") for _ in range(8)]
+        answers = [await caller.call(prepare_request(KEYS, "shop", "work", method=method), b"x") for _ in range(8)]
     assert {(answer.ok, answer.body) for answer in answers} == {(True, body)}
     assert peer.connections == (8 if closes else 1)
 
@@ -76,7 +76,7 @@ async def test_every_framing_is_read_however_it_is_truncated(method, reply, body
     [b"", HELLO[:-1], OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n", b"SSH-2.0\r\n\r\n", OK + b"x" * 200_000],
     ids=["nothing", "short", "no last chunk", "not HTTP", "endless head"],
 )
-async def test_half_an_answer_is_none_and_the_call_may_have_arrived(reply):
+async def test_half_a_response_is_none_and_the_call_may_have_arrived(reply):
     async with answering(reply, closes=True) as (caller, _):
         with pytest.raises(NoReply) as raised:
             await caller.call(WORK)
@@ -86,12 +86,12 @@ async def test_half_an_answer_is_none_and_the_call_may_have_arrived(reply):
 async def test_a_refused_connect_sent_nothing():
     async with answering(HELLO) as (caller, _):
         pass
-    with pytest.raises(NotSent, match="no answer from the router"):
+    with pytest.raises(NotSent, match="no response from the router"):
         await caller.call(WORK)
 
 
 @pytest.mark.parametrize(("most", "is_truncated"), [(5, False), (4, True)])
-async def test_an_answer_past_the_limit_is_truncated(monkeypatch, most, is_truncated):
+async def test_a_response_past_the_limit_is_truncated(monkeypatch, most, is_truncated):
     monkeypatch.setattr(client, "MAX_REPLY_BYTES", most)
     async with answering(OK + b"\r\nhello", closes=True) as (caller, _):
         answer = await caller.call(WORK)
@@ -116,8 +116,8 @@ async def test_idle_silent_and_abandoned_connections_are_closed(monkeypatch):
 @pytest.mark.parametrize("given", [{"subpath": "../other"}, {"subpath": "../work2"}, {"method": "GET / HTTP/1.1\r\n"}])
 def test_a_users_text_cannot_steer_the_call(given):
     with pytest.raises(NotSent):
-        envelope(KEYS, "shop", "work", **given)
+        prepare_request(KEYS, "shop", "work", **given)
 
 
 def test_a_subpath_is_escaped():
-    assert envelope(KEYS, "shop", "work", subpath="/é b\x00?q=1 2").target.endswith("/work/%C3%A9%20b%00?q=1+2")
+    assert prepare_request(KEYS, "shop", "work", subpath="/é b\x00?q=1 2").target.endswith("/work/%C3%A9%20b%00?q=1+2")

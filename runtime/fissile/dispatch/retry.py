@@ -1,0 +1,81 @@
+"""Retry policies: whether another attempt follows a result, and after how long.
+
+An event that is retried in place goes through `deliver`. A trigger that stores an event between its attempts, as a
+timer does in its status, stores its `Attempts` too and calls `RetryPolicy.decide`.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fissile.base.retries import backoff
+from fissile.dispatch.dispatcher import DeliveryResult, Outcome
+
+FORGIVEN_INTERRUPTIONS = 3  # a router that stops breaks connections; so may a function that always dies mid-response
+
+
+class Attempts(NamedTuple):
+    """The ended attempts of one event."""
+
+    total: int = 0
+    failures: int = 0  # those that count against the policy's `retries`
+    interruptions: int = 0
+
+
+class Decision(NamedTuple):
+    attempts: Attempts  # including the one just judged
+    retry: bool
+    is_failure: bool = False  # that one added to `failures`
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryPolicy:
+    """Failures, after which the function may have run, are limited apart from attempts that did not reach it.
+
+    A backoff is a first and a longest delay in seconds, and doubles from one to the other.
+    """
+
+    retries: int  # further attempts after failures
+    backoff: tuple[float, float]
+    max_undelivered: int | None = None  # None goes on for as long as an outage lasts
+    forgiven_interruptions: int = 0  # this many count as undelivered, and any more as failures
+    undelivered_backoff: tuple[float, float] | None = None  # if set, the two kinds of attempt back off separately
+    jitter: bool = True
+
+    def decide(self, before: Attempts, outcome: Outcome) -> Decision:
+        interruptions = before.interruptions + (outcome == "interrupted")
+        is_forgiven = outcome == "interrupted" and interruptions <= self.forgiven_interruptions
+        is_failure = outcome not in ("delivered", "undelivered") and not is_forgiven
+        after = Attempts(before.total + 1, before.failures + is_failure, interruptions)
+        if outcome == "delivered":
+            return Decision(after, retry=False)
+        if is_failure:
+            return Decision(after, retry=after.failures <= self.retries, is_failure=True)
+        return Decision(
+            after, retry=self.max_undelivered is None or after.total - after.failures < self.max_undelivered
+        )
+
+    def delay(self, decision: Decision) -> float:
+        """The seconds until the next attempt."""
+        total, failures, _ = decision.attempts
+        if self.undelivered_backoff is None:
+            return backoff(total, *self.backoff, jitter=self.jitter)
+        if decision.is_failure:
+            return backoff(failures, *self.backoff, jitter=self.jitter)
+        return backoff(total - failures, *self.undelivered_backoff, jitter=self.jitter)
+
+
+async def deliver(
+    policy: RetryPolicy,
+    attempt: Callable[[], Awaitable[DeliveryResult]],
+    wait: Callable[[float, DeliveryResult, Decision], Awaitable[None]],
+) -> DeliveryResult:
+    """Returns the last attempt's result. `wait` sleeps for those seconds before each retry, or raises to give up."""
+    attempts = Attempts()
+    while (result := await attempt()).outcome != "delivered":
+        decision = policy.decide(attempts, result.outcome)
+        if not decision.retry:
+            break
+        attempts = decision.attempts
+        await wait(policy.delay(decision), result, decision)
+    return result
