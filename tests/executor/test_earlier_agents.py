@@ -1,4 +1,4 @@
-"""Spare workers whose agents cannot unseal an order, with the real executor and real Python workers."""
+"""Spare workers whose agents cannot decrypt a specialize request, with the real executor and real Python workers."""
 
 from dataclasses import replace
 

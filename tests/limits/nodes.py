@@ -58,7 +58,7 @@ def _(rig, size):
         async with AsyncExitStack() as stack:
             client = await asking(stack, await Rig(stack, rig.folder).runner())
             seal = len(encryption.encrypt(OURS, protocol.ADDRESSEE, b"", b"")[0])
-            await client._post(protocol.TELL, b'{"runner": "", "messages": []}'.ljust(size - seal))
+            await client._post(protocol.COMMANDS, b'{"runner": "", "messages": []}'.ljust(size - seal))
 
     asyncio.run(tell())
 
@@ -73,12 +73,12 @@ def _(rig, size):
         return web.Response(body=key.encrypt(content))
 
     async def ask():
-        (app := web.Application()).router.add_post(encryption.PREFIX.decode() + protocol.ASK, answer)
+        (app := web.Application()).router.add_post(encryption.PREFIX.decode() + protocol.QUERY, answer)
         async with AsyncExitStack() as stack:
             client = await asking(
                 stack, await stack.enter_async_context(listening(app, "127.0.0.1", 0, tls=as_ours(rig.folder)))
             )
-            assert await client._post(protocol.ASK, b"") == content
+            assert await client._post(protocol.QUERY, b"") == content
 
     asyncio.run(ask())
 

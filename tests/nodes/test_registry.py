@@ -92,9 +92,9 @@ async def test_a_runner_still_answers_a_balancer_that_speaks_no_tls(rig):
     body = b'{"nonce": "", "runner": "", "version": 0, "leads": false}'
     digest = hashlib.sha256(body).hexdigest().encode()
     subject = control_subject(protocol.WATCH.encode(), digest)
-    proof = sign(protocol.runner_keys(OURS), protocol.ADDRESSEE, subject, time.time())
+    token = sign(protocol.runner_keys(OURS), protocol.ADDRESSEE, subject, time.time())
     async with aiohttp.ClientSession(
-        headers={AGENT_HEADER.decode(): f"order {digest.decode()} {proof.decode()}"}
+        headers={AGENT_HEADER.decode(): f"order {digest.decode()} {token.decode()}"}
     ) as session:
         for _ in range(2):  # on one connection
             async with session.post(url, data=body) as reply:

@@ -2,7 +2,7 @@
 
 - A balancer always has a `Watch` open, to which the runner replies with its whole `RunnerStatus`: at once if that has
   changed, and otherwise as a heartbeat.
-- The api node's queries about workers and their logs are passed on to ASK as they are.
+- The api node's queries about workers and their logs are passed on to QUERY as they are.
 - All else is a list of `Message`s with no reply. Each carries a full desired state, so the next repairs a lost one.
 - Both sides prove that they hold the shared secret, the runner first: no code or Secret goes to an impostor.
 - All of it goes over TLS, and control requests are encrypted too. A runner also takes an older balancer's plain ones.
@@ -22,9 +22,9 @@ from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.rollout import TrialResult
 from fissile.workers.base import Group, Key
 
-WATCH, TELL, ASK = "/v1/watch", "/v1/tell", "/v1/ask"
-ADDRESSEE = "runner"  # whom an order's proof names, as a balancer does not yet know which runner it will find
-REPLY_PROOF = "Fissile-Runner"  # of a plain reply
+WATCH, COMMANDS, QUERY = "/v1/watch", "/v1/tell", "/v1/ask"
+ADDRESSEE = "runner"  # whom a control request's token names, as a balancer does not yet know which runner it will find
+REPLY_MAC_HEADER = "Fissile-Runner"  # of a plain reply
 HEARTBEAT_SECONDS = 0.5
 MAX_MESSAGE_BYTES = MAX_REQUEST_BYTES
 
@@ -33,12 +33,12 @@ def runner_keys(shared: Keyring) -> Keyring:
     return shared.derive("runner", "")
 
 
-def reply_proof(keys: Keyring, request_sha256: bytes, reply: bytes) -> str:
+def reply_mac(keys: Keyring, request_sha256: bytes, reply: bytes) -> str:
     return mac(keys.current, b"reply %b %b" % (request_sha256, reply))
 
 
 class Watch(Struct, frozen=True, kw_only=True):
-    nonce: str  # so that no earlier reply's proof fits
+    nonce: str  # so that no earlier reply's MAC fits
     runner: str  # with `version`, the status that the balancer has
     version: int
     leads: bool

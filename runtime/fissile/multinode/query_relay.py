@@ -72,9 +72,9 @@ async def relay_queries(api: RestStore, ask_runners: Callable[[bytes], Awaitable
     """A balancer's side."""
 
     async def run_one(ticket: str, query: bytes) -> None:
-        results, room = [], MAX_RESULT_BYTES - 1024
+        results, left = [], MAX_RESULT_BYTES - 1024
         for result in await ask_runners(query):
-            if (room := room - len(result) - 1) > 0:
+            if (left := left - len(result) - 1) > 0:
                 results.append(msgspec.Raw(result))
         with suppress(ApiError):
             await api.request("PUT", f"{PATH}/{ticket}", body=results)

@@ -23,6 +23,7 @@ from fissile.auth import encryption
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
 from fissile.auth.tokens import control_header
+from fissile.base.aio import Signal
 from fissile.base.tasks import run_together
 from fissile.http.heads import AGENT_HEADER
 from fissile.http.proxy.calls import Call, Outcome, Refusal
@@ -79,18 +80,18 @@ class RunnerClient:
         self._pool = self._new_pool()
         self._abort_timers: list[asyncio.TimerHandle] = []
         self._outbox: dict[str, Message] = {}
-        self._has_messages = asyncio.Event()
+        self._queued = Signal()
         self._last_error = ""
 
     def send(self, topic: str, message: Message) -> None:
         """In order. It replaces one on the same topic that has not yet been sent."""
         self._outbox[topic] = message
-        self._has_messages.set()
+        self._queued.notify()
 
     async def ask(self, query: bytes) -> bytes | None:
         with suppress(aiohttp.ClientError, TimeoutError, _Unusable):
             async with asyncio.timeout(QUERY_SECONDS):
-                return await self._post(protocol.ASK, query)
+                return await self._post(protocol.QUERY, query)
         return None
 
     def address_of(self, worker: str) -> str:
@@ -181,25 +182,23 @@ class RunnerClient:
 
     async def _send_batches(self) -> NoReturn:
         while True:
-            await self._has_messages.wait()
-            batch, room = [], protocol.MAX_MESSAGE_BYTES // 8
-            while self._outbox and room > 0:
+            await self._queued.wait_for(lambda: self._outbox)
+            batch, left = [], protocol.MAX_MESSAGE_BYTES // 8
+            while self._outbox and left > 0:
                 batch.append(msgspec.Raw(msgspec.json.encode(self._outbox.pop(next(iter(self._outbox))))))
-                room -= len(batch[-1])
-            if not self._outbox:
-                self._has_messages.clear()
-            if batch and self.status:
+                left -= len(batch[-1])
+            if self.status:
                 body = msgspec.json.encode({"runner": self.status.runner, "messages": batch})
                 try:
                     async with asyncio.timeout(SEND_SECONDS):
-                        await self._post(protocol.TELL, body)
+                        await self._post(protocol.COMMANDS, body)
                 except (aiohttp.ClientError, TimeoutError, _Unusable) as error:
                     level = logging.WARNING if isinstance(error, _Unusable) else logging.DEBUG
                     log.log(level, "cannot send to a runner", extra={"runner": self.address, "error": str(error)})
 
-    async def _post(self, path: str, order: bytes) -> bytes:
+    async def _post(self, path: str, content: bytes) -> bytes:
         config, path = self._config, encryption.PREFIX.decode() + path
-        body, reply_key = encryption.encrypt(config.keys, protocol.ADDRESSEE, path.encode(), order)
+        body, reply_key = encryption.encrypt(config.keys, protocol.ADDRESSEE, path.encode(), content)
         header = control_header(config.keys, protocol.ADDRESSEE, path.encode(), body, time.time())
         async with config.session.post(
             f"https://{self.address}{path}",
@@ -217,13 +216,15 @@ class RunnerClient:
             if response.status == 401:
                 raise _Unusable("it refuses us; give both nodes the same FISSILE_NODE_SECRET, and set their clocks")
             if response.status == 404:
-                raise _Unusable("it takes no sealed orders; if it is a runner, upgrade it before the load balancers")
+                raise _Unusable(
+                    "it takes no encrypted requests; if it is a runner, upgrade it before the load balancers"
+                )
             if response.status >= 300:
                 raise _Unusable(f"it answered {response.status} {reply[:200].decode(errors='replace').strip()}")
         try:
             return reply_key.decrypt(bytes(reply))
         except encryption.DecryptionError:
-            raise _Unusable("what answers there cannot prove that it is a runner with our secret") from None
+            raise _Unusable("the server there cannot prove that it is a runner with our secret") from None
 
 
 class WorkerOnRunner:

@@ -21,7 +21,7 @@ class RunnerCapacity(NamedTuple):
 def ranked(capacities: Iterable[RunnerCapacity], function: str) -> list[RunnerCapacity]:
     """The warm first. The rest by rendezvous hashing, so balancers agree, and functions spread over the runners."""
     return sorted(
-        capacities, key=lambda room: (-room.workers, hashlib.sha256(f"{room.runner} {function}".encode()).digest())
+        capacities, key=lambda each: (-each.workers, hashlib.sha256(f"{each.runner} {function}".encode()).digest())
     )
 
 
@@ -40,20 +40,20 @@ def shares(
     slot, wherever one comes free. `surplus` gives the bytes of a runner's busy workers that could give way. It is
     costly, so it is asked last.
     """
-    given = dict.fromkeys((room.runner for room in capacities), 0)
+    given = dict.fromkeys((each.runner for each in capacities), 0)
     if not slots:
         most, slots = 1, max(waiting, 1)
     for evicting in (False, True):
-        for room in capacities:
-            possible = room.workers + (room.free + room.idle * evicting) // size
-            more = min(possible, most or possible) - room.full
-            taken = max(0, min(waiting, more * slots - given[room.runner]))
-            given[room.runner] += taken
+        for each in capacities:
+            possible = each.workers + (each.free + each.idle * evicting) // size
+            more = min(possible, most or possible) - each.full
+            taken = max(0, min(waiting, more * slots - given[each.runner]))
+            given[each.runner] += taken
             waiting -= taken
-    if waiting and capacities and not any(given.values()) and not any(room.full for room in capacities):
+    if waiting and capacities and not any(given.values()) and not any(each.full for each in capacities):
         # No slot can come free, so a runner must take memory from others, or say that it never has enough.
         best = max(
-            capacities, key=lambda room: (room.capacity >= size, room.free + room.idle + surplus(room.runner) >= size)
+            capacities, key=lambda each: (each.capacity >= size, each.free + each.idle + surplus(each.runner) >= size)
         )
         given[best.runner] = 1
     return {runner: calls for runner, calls in given.items() if calls}

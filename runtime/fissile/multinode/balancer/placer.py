@@ -131,11 +131,11 @@ class FunctionPlacer(BaseScaler):
         capacities = []
         for runner in usable:
             status = self._shared.registry.runners[runner][1]
-            room = RunnerCapacity(runner, status.capacity_bytes, status.free_bytes, status.idle_bytes)
+            one = RunnerCapacity(runner, status.capacity_bytes, status.free_bytes, status.idle_bytes)
             if state := states.get(runner):
                 found_full = sum(endpoint.worker in full for endpoint in state.endpoints)
-                room = room._replace(idle=room.idle - state.idle_bytes, workers=state.workers, full=found_full)
-            capacities.append(room)
+                one = one._replace(idle=one.idle - state.idle_bytes, workers=state.workers, full=found_full)
+            capacities.append(one)
         return placement.ranked(capacities, self.uid)
 
     def _surplus_of(self, runner: str) -> int:
@@ -153,7 +153,7 @@ class FunctionPlacer(BaseScaler):
         capacities, size = self._capacities(candidates, states, frozenset()), _size_of(plan)
         if self.assignment.trial is None and capacities[0].workers:
             return capacities[0].runner
-        fresh = [room._replace(workers=0) for room in capacities]
+        fresh = [one._replace(workers=0) for one in capacities]
         return next(iter(placement.shares(fresh, 1, size=size, slots=1, most=None, surplus=self._surplus_of)))
 
     def _wanted_on(self, runner: str) -> Assignment:
@@ -190,9 +190,8 @@ class FunctionPlacer(BaseScaler):
         for plan in self.assignment.plans:
             found = [result for _, each in sorted(states.items()) if (result := _result_on(each, plan))]
             found.sort(key=lambda result: (result.failed, not result.permanent))
-            if found and (
-                not found[0].failed or found[0].permanent or len(found) == len(self._shared.registry.runners)
-            ):
+            all_tried = len(found) == len(self._shared.registry.runners)
+            if found and (not found[0].failed or found[0].permanent or all_tried):
                 self.results[plan.revision] = found[0]
         current = [each for _, each in sorted(states.items()) if serving and each.serving == serving.revision]
         self.last_termination = next((each.last_termination for each in current if each.last_termination), "")
@@ -231,7 +230,7 @@ def _plan_message(plan: RevisionPlan | None) -> PlanMessage | None:
     if plan is None:
         return None
     code = plan.spec.code
-    stored = plan.links.archive(plan.function.namespace, code.url) if plan.links and not code.literal else None
+    stored = plan.code_urls.archive(plan.function.namespace, code.url) if plan.code_urls and not code.literal else None
     return PlanMessage(
         revision=plan.revision,
         spec=plan.spec,

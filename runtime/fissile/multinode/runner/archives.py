@@ -1,4 +1,4 @@
-"""A runner's cache of the code that the api node stores, so that cold starts go on without that node.
+"""A runner's archive cache, so that cold starts go on while the api node is down.
 
 Workers fetch from it over loopback, each by a URL that is good for one archive.
 """
@@ -117,10 +117,10 @@ class ArchiveCache:
             draft.unlink(missing_ok=True)
 
     def _trim(self) -> None:
-        in_use, room = self._in_use(), KEPT_BYTES
+        in_use, left = self._in_use(), KEPT_BYTES
         unused = [file for file in self._folder.glob("*.*") if file.suffix[1:] not in in_use]
         for file in sorted(unused, key=lambda file: -file.stat().st_mtime):
-            if (room := room - file.stat().st_size) < 0:
+            if (left := left - file.stat().st_size) < 0:
                 file.unlink()
                 self._fetching.pop(file.name, None)
 

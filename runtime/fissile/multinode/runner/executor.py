@@ -62,6 +62,8 @@ EVICTIONS = Metric("fissile_runner_evictions_total", "counter", "Warm workers th
 
 @dataclass
 class _Function:
+    """A function that this runner has been assigned."""
+
     key: Key
     scaler: Scaler
     listener: asyncio.Task[object]
@@ -136,7 +138,7 @@ class Runner:
                 await changed.wait()
         return self._status
 
-    def take(self, message: protocol.Message) -> None:
+    def handle(self, message: protocol.Message) -> None:
         match message:
             case Assign():
                 self._assign(message)

@@ -39,7 +39,7 @@ class RunnerServer:
             self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False, tls=tls
         )
         self._authenticator = RequestAuthenticator(protocol.ADDRESSEE, lambda: self._keys, "local:{}".format)
-        paths = [path.encode() for path in (protocol.WATCH, protocol.TELL, protocol.ASK)]
+        paths = [path.encode() for path in (protocol.WATCH, protocol.COMMANDS, protocol.QUERY)]
         self._control = ControlHandler(self._authenticator, paths, self._execute, (msgspec.DecodeError,), self._sign)
         self.background = self._control.background
         self._runner, self._query = runner, query
@@ -50,20 +50,20 @@ class RunnerServer:
         if header.startswith(b"call "):
             if (call := self._authenticator.verify_call(header)) is None or call.address not in self._agents:
                 respond_with_error(request, "gone")
-            elif refusal := self._agents[call.address].send(RoutedCall(request, call.revision)):
-                respond_with_error(request, refusal)
+            elif rejection := self._agents[call.address].send(RoutedCall(request, call.revision)):
+                respond_with_error(request, rejection)
         elif not self._control.accept(request):
             request.respond(401, b"this is a runner, which serves only load balancers that have its secret\n")
 
     def _sign(self, digest: bytes, reply: bytes) -> bytes:
-        return f"{protocol.REPLY_PROOF}: {protocol.reply_proof(self._keys, digest, reply)}\r\n".encode()
+        return f"{protocol.REPLY_MAC_HEADER}: {protocol.reply_mac(self._keys, digest, reply)}\r\n".encode()
 
     async def _execute(self, path: bytes, content: bytes) -> bytes:
         if path.decode() == protocol.WATCH:
             return msgspec.json.encode(await self._runner.watch(msgspec.json.decode(content, type=protocol.Watch)))
-        if path.decode() == protocol.ASK:
+        if path.decode() == protocol.QUERY:
             return await self._query(content)
-        tell = msgspec.json.decode(content, type=protocol.CommandBatch)
-        for message in tell.messages if tell.runner == self._runner.id else ():
-            self._runner.take(message)
+        batch = msgspec.json.decode(content, type=protocol.CommandBatch)
+        for message in batch.messages if batch.runner == self._runner.id else ():
+            self._runner.handle(message)
         return b""

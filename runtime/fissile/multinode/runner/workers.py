@@ -11,6 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
+from fissile.base.aio import Signal
 from fissile.base.tasks import run_together
 from fissile.multinode.memory import MIB, Reservation, reserved_by, size_of, victims
 from fissile.workers.base import Group, Key, Unrunnable
@@ -48,7 +49,7 @@ class BudgetedWorkers(LocalWorkers):
         self.capacity = capacity
         self.evictions = 0
         self._needed_bytes = 0  # by starts that wait
-        self._out_of_memory = asyncio.Event()
+        self._out_of_memory = Signal()
 
     @property
     def reserved(self) -> int:
@@ -93,7 +94,7 @@ class BudgetedWorkers(LocalWorkers):
         if left >= (0 if is_needed else self._needed_bytes):
             super()._start(group)
         elif is_needed:
-            self._out_of_memory.set()
+            self._out_of_memory.notify()
         else:
             self._fill_after((group.spec.namespace, group.spec.name), SPARE_RETRY_SECONDS)
 
@@ -106,16 +107,14 @@ class BudgetedWorkers(LocalWorkers):
     async def _evict(self) -> NoReturn:
         while True:
             await self._out_of_memory.wait()
-            self._out_of_memory.clear()
             while needs := self._needs():
                 self._needed_bytes = sum(needs.values())
                 reservations = await self.reservations()
                 coming = self.capacity - sum(each.size for each in reservations)
                 starved = self.demand.starved_bytes()
                 called, elsewhere = self.demand.called(), self.demand.served_elsewhere()
-                for victim in victims(
-                    reservations, self._needed_bytes - coming, starved and starved - coming, called, elsewhere
-                ):
+                lacking = self._needed_bytes - coming
+                for victim in victims(reservations, lacking, starved and starved - coming, called, elsewhere):
                     log.info("evicting worker", extra={"worker": "/".join(victim.key), "state": victim.state})
                     self.evictions += victim.state == "loaded"
                     self._stop(self._workers[victim.key])

@@ -28,7 +28,7 @@ class RevisionPlan:
     inputs: Inputs
     # Local workers have no kubelet to look references up, so their templates hold the values.
     inline_inputs: bool = False
-    links: CodeLinks | None = field(default=None, compare=False)
+    code_urls: CodeLinks | None = field(default=None, compare=False)
 
     @property
     def identity(self) -> Identity:
@@ -117,8 +117,8 @@ class RevisionPlan:
         if code.literal or not code.url:
             return {"literal": code.literal} if code.literal else {}
         url, sha256 = code.url, code.checksum.sum
-        if self.links and (stored := self.links.archive(self.function.namespace, url)):
-            url, sha256 = self.links.download(self.function.namespace, url), sha256 or stored.sha256
+        if self.code_urls and (stored := self.code_urls.archive(self.function.namespace, url)):
+            url, sha256 = self.code_urls.download(self.function.namespace, url), sha256 or stored.sha256
         return {"url": url, "sha256": sha256} if sha256 else {"url": url}
 
     @cached_property

@@ -17,6 +17,7 @@ import msgspec
 from fissile.base.metrics import Metric, render
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
+from fissile.control.queue import WorkQueue
 from fissile.protocol.agent import Preloaded
 from fissile.services.executor.groups import Groups, NoWorker
 from fissile.services.executor.instances import Instances
@@ -41,6 +42,8 @@ STARTS = Metric("fissile_preloaded_starts_total", "counter", "Cold starts that t
 
 @dataclass(eq=False)
 class _Want:
+    """A function that should have a preloaded worker."""
+
     plan: RevisionPlan
     last_used: float
     memory: int = 0  # as last measured
@@ -62,11 +65,11 @@ class PreloadManager:
         self._busy: set[str] = set()  # namespaces
         self._starts = Counter[str]()
         self._background = Background()
-        self._dirty = asyncio.Event()
+        self._queue: WorkQueue[None] = WorkQueue("preloads", self._reconcile, concurrency=1)
         self._now = asyncio.get_running_loop().time
 
     async def run(self) -> NoReturn:
-        await run_together({"reconcile": self._reconcile(), "preloads": self._background.run()})
+        await run_together({"reconcile": self._queue.run(), "preloads": self._background.run()})
 
     def keep(self, function_uid: str, plan: RevisionPlan | None) -> None:
         """`plan` is the function's serving revision, if that is preloadable."""
@@ -76,12 +79,12 @@ class PreloadManager:
         elif want is None or not want.is_for(plan):
             self.forget(function_uid)
             self._wants[function_uid] = _Want(plan, self._now())
-            self._dirty.set()
+            self._enqueue()
 
     def forget(self, function_uid: str) -> None:
         if want := self._wants.pop(function_uid, None):
             self._drop_worker(want)
-            self._dirty.set()
+            self._enqueue()
 
     def take(self, plan: RevisionPlan) -> tuple[Worker, Preloaded] | None:
         """The worker is then the caller's to load at once."""
@@ -89,7 +92,7 @@ class PreloadManager:
         if want is None or not want.is_for(plan):
             return None
         want.last_used = self._now()
-        self._dirty.set()
+        self._enqueue()
         if want.ready is None:
             return None
         (key, preloaded), want.ready = want.ready, None
@@ -103,7 +106,7 @@ class PreloadManager:
             want.failures = want.failures + 1 if self._now() - want.backoff_until < MAX_BACKOFF_SECONDS else 1
             pause = backoff(want.failures, first=10, longest=MAX_BACKOFF_SECONDS)
             want.backoff_until = self._now() + pause
-            asyncio.get_running_loop().call_later(pause, self._dirty.set)
+            asyncio.get_running_loop().call_later(pause, self._enqueue)
 
     def worker_changed(self, worker: Worker, *, gone: bool) -> None:
         if worker.key not in self._held:
@@ -125,17 +128,16 @@ class PreloadManager:
         starts = {(namespace,): count for namespace, count in self._starts.items()}
         return render({WORKERS: workers, BYTES: memory, STARTS: starts})
 
-    async def _reconcile(self) -> NoReturn:
-        while True:
-            await self._dirty.wait()
-            await asyncio.sleep(DEBOUNCE_SECONDS)
-            self._dirty.clear()
-            for want in self._trim():
-                namespace = want.plan.function.namespace
-                has_turn = namespace not in self._busy and len(self._busy) < PRELOADS_AT_ONCE
-                if has_turn and not want.ready and want.backoff_until <= self._now():
-                    self._busy.add(namespace)
-                    self._background.spawn(f"preload {want.plan.revision}", self._preload(want))
+    def _enqueue(self) -> None:
+        self._queue.add_after(None, DEBOUNCE_SECONDS)
+
+    async def _reconcile(self, _: None) -> None:
+        for want in self._trim():
+            namespace = want.plan.function.namespace
+            has_turn = namespace not in self._busy and len(self._busy) < PRELOADS_AT_ONCE
+            if has_turn and not want.ready and want.backoff_until <= self._now():
+                self._busy.add(namespace)
+                self._background.spawn(f"preload {want.plan.revision}", self._preload(want))
 
     def _trim(self) -> list[_Want]:
         """Drops the workers that are over the budget, and returns who should have one, the last used first."""
@@ -173,7 +175,7 @@ class PreloadManager:
                 self._instances.unreserve(self._held.pop(worker.key))
             self._trim()
             self._busy.discard(plan.function.namespace)
-            self._dirty.set()
+            self._enqueue()
 
     def _drop_worker(self, want: _Want) -> None:
         if want.ready:

@@ -38,7 +38,7 @@ class Target(NamedTuple):
 class Revisions:
     def __init__(self, context: Context, cache: InformerCache) -> None:
         self._context, self._store, self._cache = context, context.store, cache
-        self._links = Links(context)
+        self._code_urls = Links(context)
 
     async def target(self, function: Function) -> Target:
         """Creates the Revision if it is new."""
@@ -76,7 +76,7 @@ class Revisions:
         if blocked := eligibility.reserved(namespace, self._context.reserved_namespace):
             raise blocked
         try:
-            self._links.archive(namespace, "" if spec.code.literal else spec.code.url)
+            self._code_urls.archive(namespace, "" if spec.code.literal else spec.code.url)
         except ForeignArchive as error:
             raise Blocked("ForeignArchive", str(error)) from None
         environment = None
@@ -89,7 +89,7 @@ class Revisions:
         pods_own = await self._cache.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
         # Without Kubernetes there are no volumes and no sidecars.
         inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=not has_kubelet), pods_own)
-        return RevisionPlan(name, spec, function.metadata, environment, inputs, not has_kubelet, self._links)
+        return RevisionPlan(name, spec, function.metadata, environment, inputs, not has_kubelet, self._code_urls)
 
     async def make_newest(self, function: Function, name: str) -> bool:
         """Puts it last in the order that rollbacks follow. Returns whether that took a write."""
