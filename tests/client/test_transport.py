@@ -1,12 +1,15 @@
 """Whole replies in each framing, from a server that sends given bytes."""
 
 import fcntl
+import gzip
 import io
 import resource
 import socket
+import ssl
 import threading
 from contextlib import closing, contextmanager
 from http.client import parse_headers
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -15,7 +18,8 @@ from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
 from fissile.client.target import Target
-from fissile.http.blocking import Transport, Unreachable
+from fissile.http.blocking import Transport, Truncated, Unreachable
+from tests.support.http_proxy import serving
 
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n"
@@ -52,6 +56,58 @@ def test_one_connection_carries_whole_and_streamed_replies_in_every_framing():
 def test_a_reply_that_is_not_whole_is_never_taken_for_one(reply):
     with answering(reply) as transport, pytest.raises(Unreachable, match=r"^Cannot reach the server: .*Mend it"):
         transport.exchange("GET", "/", None, {})
+
+
+def test_a_streamed_body_gives_what_came_and_then_says_that_it_was_cut():
+    with answering(SIZED[:-1]) as transport, transport.open("GET", "/") as response:
+        assert response.read1() == b"h"
+        with pytest.raises(Truncated):
+            response.read1()
+
+
+class Echo(BaseHTTPRequestHandler):
+    """Redirects, with the request's head as a compressed body."""
+
+    def do_GET(self):
+        self.send_response(302)
+        self.send_header("Location", "http://[")
+        self.send_header("Content-Encoding", "gzip")
+        self.end_headers()
+        self.wfile.write(gzip.compress(f"{self.path}\n{self.headers['X-Name']}".encode("latin-1")))
+
+    def do_PUT(self):
+        self.send_error(413)
+
+
+def test_a_request_and_its_response_pass_unchanged_and_plain_http_needs_no_tls(monkeypatch):
+    monkeypatch.setattr(ssl, "create_default_context", None)
+    target = "/a/../%2f//b|c?x=%7e&y=[1]"
+    with serving(Echo) as port, closing(Transport(f"http://127.0.0.1:{port}/v1/", "the server", "")) as transport:
+        status, body = transport.exchange("GET", target, None, {"X-Name": "caf\xe9"})
+    assert (status, gzip.decompress(body)) == (302, f"/v1{target}\ncaf\xe9".encode("latin-1"))
+
+
+def test_a_response_is_read_though_the_server_stopped_reading_the_upload():
+    with serving(Echo) as port, closing(Transport(f"http://127.0.0.1:{port}", "the server", "")) as transport:
+        assert transport.exchange("PUT", "/", bytes(32 << 20), {})[0] == 413
+
+
+def test_a_kept_connection_that_the_server_has_closed_is_replaced():
+    closed = threading.Semaphore(0)
+
+    def serve():
+        for _ in range(2):
+            with server.accept()[0] as connection:
+                connection.recv(65536)
+                connection.sendall(SIZED)
+            closed.release()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        with closing(Transport(f"http://127.0.0.1:{server.getsockname()[1]}", "the server", "")) as transport:
+            for _ in range(2):
+                assert transport.exchange("GET", "/", None, {}) == (200, b"hi")
+                closed.acquire()
 
 
 def test_a_line_break_is_never_sent():
