@@ -93,6 +93,6 @@ def test_what_cannot_be_packed_is_named(tmp_path, monkeypatch):
         with pytest.raises(UserError, match=message):
             pack()
     for limit, value, message in (("packing.MAX_BYTES", 1, "the most is"), ("members.MAX_FILES", 0, "over 0 files")):
-        monkeypatch.setattr(f"fissile.client.{limit}", value)
+        monkeypatch.setattr(f"fissile.client.packaging.{limit}", value)
         with pytest.raises(UserError, match=message):
             pack_project(tmp_path / "b")

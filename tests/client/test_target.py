@@ -115,7 +115,7 @@ def with_user(tmp_path, user, encoding="utf-8", newline="\n"):
 
 
 def issuing(tmp_path, **status):
-    """A login program beside the kubeconfig, which notes what it was told."""
+    """An exec plugin beside the kubeconfig, which notes what it was told."""
     printed = json.dumps({"kind": "ExecCredential", "status": status})
     (tmp_path / "login").write_text(f'#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >> "$TOLD"\nprintf %s \'{printed}\'\n')
     (tmp_path / "login").chmod(0o755)
@@ -151,7 +151,7 @@ def test_an_auth_provider_is_left_to_the_official_package(tmp_path):
 
 
 @pytest.mark.parametrize(("expires", "runs"), [("2000-01-01T00:00:00Z", 3), ("2999-01-01T00:00:00Z", 1), ("", 1)])
-def test_a_login_program_runs_again_once_its_token_expires(tmp_path, expires, runs):
+def test_an_exec_plugin_runs_again_once_its_token_expires(tmp_path, expires, runs):
     target = with_user(tmp_path, issuing(tmp_path, token="issued", expirationTimestamp=expires))
     assert [target.authorization(), target.authorization()] == ["Bearer issued"] * 2
     told = [json.loads(line)["spec"]["cluster"] for line in (tmp_path / "told").read_text().splitlines()]
@@ -170,7 +170,7 @@ def test_a_login_program_runs_again_once_its_token_expires(tmp_path, expires, ru
         ({"tokenFile": "gone"}, "No such file"),
     ],
 )
-def test_a_login_that_fails_is_one_line_with_no_secret(tmp_path, user, message):
+def test_credentials_that_fail_are_one_line_with_no_secret(tmp_path, user, message):
     with pytest.raises(UserError, match=message) as error:
         with_user(tmp_path, user)
     assert "\n" not in str(error.value)
@@ -223,7 +223,7 @@ class Whoever(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"login": self.headers["Authorization"], "host": self.headers["Host"]}).encode())
 
 
-def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_a_login_program(tmp_path):
+def test_a_cluster_behind_a_proxy_with_a_client_certificate_and_an_exec_plugin(tmp_path):
     for role in ("cluster.test", "user.test"):
         key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={role}")
         draft = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2120, 1, 1))

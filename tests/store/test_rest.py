@@ -62,6 +62,12 @@ async def test_a_list_whose_pages_expire_is_read_again_in_one_piece():
     assert ([raw["is"] for raw in listing.items], dict(requests[2].query)) == (["new"], {"labelSelector": "app=shop"})
 
 
+async def test_a_response_that_is_no_list_is_not_taken_for_an_empty_one():
+    async with scripted({"text": "{}"}) as (store, _):
+        with pytest.raises(Unavailable, match="did not respond with a list"):
+            await store.list(CONFIG_MAP)
+
+
 async def test_a_5xx_that_names_a_pause_is_tried_again_for_a_read_alone():
     away = {"status": 503, "headers": {"Retry-After": "0"}}
     async with scripted(away, {"text": "{}"}, away, {"text": "{}"}) as (store, _):

@@ -1,1 +1,1 @@
-"""Pack, apply, wait and call: what the CLI and the Pulumi components share. Synchronous, and quick to import."""
+"""The blocking client library that the CLI and the Pulumi components share. It is quick to import."""

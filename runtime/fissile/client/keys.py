@@ -1,4 +1,4 @@
-"""The derived keys that an install hands out as Secrets."""
+"""Reads the derived signing keys that an install keeps in Secrets."""
 
 import base64
 

@@ -1,4 +1,4 @@
-"""The specs that the CLI and Pulumi write, with the zero values that Fission's schemas and clients insist on."""
+"""Manifest builders for the CLI and Pulumi, with the zero values that Fission's schemas and clients require."""
 
 import hashlib
 import re
@@ -25,7 +25,7 @@ def kubify(text: str) -> str:
 def name_of_code(path: Path) -> str:
     path = path.resolve()
     if not (name := kubify(path.name if path.is_dir() else path.stem)):
-        raise UserError(f"No name for a function can be made of {path.name!r}. Give one with --name.")
+        raise UserError(f"No name for a function can be made of {path.name!r}.", "Give one with --name.")
     return name
 
 

@@ -1,4 +1,4 @@
-"""Where functions answer, and calls to one by name. A tenant's rights are enough for both."""
+"""The router's client: its URL, and signed calls to a function by name. A tenant's permissions are enough."""
 
 import os
 import secrets
@@ -32,7 +32,7 @@ class Install(NamedTuple):
 def find_install(api: Api) -> Install:
     found = api.read(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
     if found is None:
-        raise UserError(f"Fissile is not installed on {api.target.description}. Install it with `pulumi up`.")
+        raise UserError(f"Fissile is not installed on {api.target.description}.", "Install it with `pulumi up`.")
     return Install(*(found.data.get(key, "") for key in ("namespace", "routerUrl", "version")))
 
 
@@ -64,8 +64,8 @@ def call_function(
     install = find_install(api)
     target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
     signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
-    proof = signatures.sign(key, method, signed, signatures.body_hash(body), time.time())
-    sent = {**(headers or {}), **proof, invoking.NONCE_HEADER: nonce}
+    signature = signatures.sign(key, method, signed, signatures.body_hash(body), time.time())
+    sent = {**(headers or {}), **signature, invoking.NONCE_HEADER: nonce}
     with ask_router(api, method, target, body, sent, timeout, internal=True) as reply:
         yield reply
 
@@ -88,11 +88,11 @@ def ask_router(
             yield reply
         return
     url = router_url(api)
-    fix = "If the node's functions answer at another address, set FISSION_ROUTER_URL to it."
+    hint = "If the node's functions are served at another address, set FISSION_ROUTER_URL to it."
     if url.startswith("https:"):
-        fix += " If its certificate is a generated or private one, name the authority's file in SSL_CERT_FILE."
+        hint += " If its certificate is a generated or private one, name the CA certificate's file in SSL_CERT_FILE."
     with (
-        closing(Transport(url, f"the router at {url}", fix)) as router,
+        closing(Transport(url, f"the router at {url}", hint)) as router,
         router.open(method, target, body or None, headers, timeout) as reply,
     ):
         yield reply
@@ -103,6 +103,6 @@ def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
         if key := read_key(api, *place):
             return key
     raise UserError(
-        f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls. "
-        "Ask for the right to read it, or call the function through a route."
+        f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls.",
+        "Ask for permission to read it, or call the function through a route.",
     )

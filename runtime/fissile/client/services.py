@@ -1,7 +1,7 @@
 """HTTP requests to a cluster's Services and pods, over forwarded ports.
 
 The API server's proxy is never used: many clusters let their control plane reach the kubelets, and no pod.
-Whoever may not forward ports to a Service's own pods, as a tenant's deployer may not, goes through the relay.
+A user who may not forward ports to a Service's own pods, as a tenant's deployer may not, goes through the relay.
 """
 
 import time

@@ -52,14 +52,14 @@ class _Address(msgspec.Struct):
 def resolve(kube_context: str | None = None, choice: str | None = None) -> Target:
     """`choice` replaces that of `fissile target`."""
     if kube_context == "":
-        raise UserError("--kube-context is empty. Give it a context's name, or leave it out.")
+        raise UserError("--kube-context is empty.", "Give it a context's name, or leave it out.")
     if kube_context:
         return cluster_target(context=kube_context)
     url, token = os.environ.get("FISSILE_URL"), os.environ.get("FISSILE_TOKEN", "")
     if url:
         return remote_node(url, token)
     if token:
-        raise UserError("FISSILE_TOKEN is set, but FISSILE_URL is not. Set both, or neither.")
+        raise UserError("FISSILE_TOKEN is set, but FISSILE_URL is not.", "Set both, or neither.")
     home = Home.default()
     choice = choice or chosen(home)
     if choice == "cluster":
@@ -69,8 +69,9 @@ def resolve(kube_context: str | None = None, choice: str | None = None) -> Targe
     # Whoever has run a node here may well believe that it still runs.
     if choice == "node" or (home.lock.exists() and _has_cluster()):
         raise NoTarget(
-            f"The node in {home.root} is not running. Run `fissile start`. "
-            "To work on a cluster, pass --kube-context NAME, or run `fissile target cluster` once."
+            f"The node in {home.root} is not running.",
+            "Run `fissile start`. "
+            "To work on a cluster, pass --kube-context NAME, or run `fissile target cluster` once.",
         )
     return cluster_target()
 
@@ -109,7 +110,7 @@ def chosen(home: Home) -> str:
     except (FileNotFoundError, NotADirectoryError):
         return "auto"
     if choice not in CHOICES:
-        raise UserError(f"{home.target} is damaged. Run `fissile target` with node, cluster or auto.")
+        raise UserError(f"{home.target} is damaged.", "Run `fissile target` with node, cluster or auto.")
     return choice
 
 
@@ -119,14 +120,14 @@ def choose(home: Home, choice: str) -> None:
 
 
 def remote_node(url: str, token: str) -> Target:
-    fix = "Set FISSILE_TOKEN to the content of the file `token` in that node's FISSILE_HOME."
+    hint = "Set FISSILE_TOKEN to the content of the file `token` in that node's FISSILE_HOME."
     token = token.strip()
     if not token or not token.isascii() or not token.isprintable():
-        raise UserError(f"FISSILE_URL is set, but FISSILE_TOKEN is not a valid token. {fix}")
+        raise UserError("FISSILE_URL is set, but FISSILE_TOKEN is not a valid token.", hint)
     description = f"the node at {url}"
     unreachable = "Set FISSILE_URL to the API address of a running node, or unset it."
     transport = node_transport(url, token, description, unreachable)
-    return Target(description, transport, lambda: f"Bearer {token}", fix, is_cluster=False)
+    return Target(description, transport, lambda: f"Bearer {token}", hint, is_cluster=False)
 
 
 def node_transport(url: str, token: str, name: str, hint: str) -> Transport:
@@ -160,14 +161,16 @@ def local_node(home: Home) -> Target | None:
     try:
         address = msgspec.json.decode(home.address.read_bytes(), type=_Address)
         if not address.api:
-            raise UserError(f"The node in {home.root} is a runner. Set FISSILE_URL and FISSILE_TOKEN for the api node.")
+            raise UserError(
+                f"The node in {home.root} is a runner.", "Set FISSILE_URL and FISSILE_TOKEN for the api node."
+            )
         token = home.token.read_text().strip()
     except (FileNotFoundError, msgspec.DecodeError):
-        raise UserError(f"The node in {home.root} is still starting. Try again in a moment.") from None
+        raise UserError(f"The node in {home.root} is still starting.", "Try again in a moment.") from None
     description = f"the node on this machine ({address.api})"
-    fix = "Check the output of `fissile start`, and restart it if need be."
-    transport = Transport(address.api, description, fix)
-    return Target(description, transport, lambda: f"Bearer {token}", fix, is_cluster=False, router_url=address.router)
+    hint = "Check the output of `fissile start`, and restart it if need be."
+    transport = Transport(address.api, description, hint)
+    return Target(description, transport, lambda: f"Bearer {token}", hint, is_cluster=False, router_url=address.router)
 
 
 def is_running(home: Home) -> bool:

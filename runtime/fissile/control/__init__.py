@@ -1,1 +1,1 @@
-"""What every controller is made of: informers, a work queue, a leader lease and task supervision."""
+"""Controller machinery: informers, the work queue, leader election and status updates."""

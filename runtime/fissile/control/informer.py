@@ -1,7 +1,7 @@
-"""A cache of one kind, kept current by list and watch.
+"""The informer: a cache of one kind, kept current by list and watch.
 
 A watch that ends or goes silent resumes where it was. One that has expired lists again, and what vanished
-meanwhile is reported as deleted. While the store is away the cache keeps its last view.
+meanwhile is reported as deleted. While the store is down the cache keeps its last view.
 """
 
 import asyncio
@@ -49,7 +49,7 @@ class FixedScope:
 
 
 class Informer(Generic[R]):
-    """`trim` drops what need not be kept of a raw object, before it is parsed."""
+    """A cache of typed objects. `trim` drops what need not be kept of a raw object, before it is parsed."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class Informer(Generic[R]):
             self._watches.pop(namespace).cancel()
             self._unlisted.discard(namespace)
             self._forbidden.discard(namespace)
-        # Also what an earlier run left in namespaces that have gone since.
+        # Also what an earlier run left in namespaces that are no longer in scope.
         for key in [key for key in self._objects if None not in namespaces and key[0] not in namespaces]:
             self._set(key, None)
         for namespace in set(namespaces) - self._watches.keys():
@@ -162,7 +162,7 @@ class Informer(Generic[R]):
             except ApiError as error:
                 fields = {"kind": self.kind.name, "namespace": namespace, "error": str(error)}
                 log.log(logging.WARNING if failures % 12 == 1 else logging.DEBUG, "watch failed", extra=fields)
-                # One tenant's missing rights must not keep the others from being served. New rights take a moment.
+                # One tenant's missing permissions must not keep the others from being served. New ones take a moment.
                 if isinstance(error, Forbidden) and namespace and failures >= 5:
                     self._forbidden.add(namespace)
                     self._check_synced()

@@ -1,7 +1,7 @@
-"""One leader among a role's replicas, by a Kubernetes Lease.
+"""Leader election with a Kubernetes Lease.
 
 No clock is compared with another: a standby takes over once it has itself seen the lease unchanged for its
-whole duration, and a leader that could not renew stands down well before that.
+whole duration, and a leader that could not renew steps down well before that.
 """
 
 import asyncio
@@ -27,49 +27,49 @@ class Lease:
         self._key = namespace, name
         self._identity = identity
         self._seconds = seconds
-        self._seen: Json = {}
-        self._seen_at = 0.0
+        self._observed: Json = {}
+        self._observed_at = 0.0
 
     @property
     def holder(self) -> str:
         """The leader's identity as last seen, or "" if there is none."""
-        return str(self._seen.get("spec", {}).get("holderIdentity") or "")
+        return str(self._observed.get("spec", {}).get("holderIdentity") or "")
 
     async def lead(self, work: Callable[[], Job]) -> NoReturn:
         """Runs a fresh `work()` for each term as leader, and cancels it when the term ends."""
         loop = asyncio.get_running_loop()
-        pause = self._seconds / 7
+        retry_period = self._seconds / 7
         try:
             while True:
-                if not await self._try_to_hold(pause * 2):
-                    await asyncio.sleep(pause / 2)
+                if not await self._try_acquire_or_renew(retry_period * 2):
+                    await asyncio.sleep(retry_period / 2)
                     continue
                 log.info("leading", extra={"lease": self._key[1]})
                 async with running({self._key[1]: work()}):
-                    deadline = loop.time() + pause * 4
-                    while self.holder == self._identity and loop.time() + pause < deadline:
-                        await asyncio.sleep(pause)
-                        asked = loop.time()
-                        if await self._try_to_hold(deadline - asked):
-                            deadline = asked + pause * 5
+                    deadline = loop.time() + retry_period * 4
+                    while self.holder == self._identity and loop.time() + retry_period < deadline:
+                        await asyncio.sleep(retry_period)
+                        attempted = loop.time()
+                        if await self._try_acquire_or_renew(deadline - attempted):
+                            deadline = attempted + retry_period * 5
                 log.warning("no longer leading", extra={"lease": self._key[1]})
         finally:
             await self._release()
 
-    async def _try_to_hold(self, timeout: float) -> bool:
+    async def _try_acquire_or_renew(self, timeout: float) -> bool:
         try:
             async with asyncio.timeout(timeout):
                 try:
-                    self._note(await self._store.get(LEASE, *self._key))
+                    self._observe(await self._store.get(LEASE, *self._key))
                 except NotFound:
                     # Deleting the lease does not stop its holder.
                     if self._held_by_another():
                         return False
-                    self._note(await self._store.create(LEASE, LEASE.manifest(*self._key, spec=self._term())))
+                    self._observe(await self._store.create(LEASE, LEASE.manifest(*self._key, spec=self._spec())))
                     return True
                 if self._held_by_another():
                     return False
-                self._note(await self._store.replace(LEASE, self._seen | {"spec": self._term()}))
+                self._observe(await self._store.replace(LEASE, self._observed | {"spec": self._spec()}))
                 return True
         except (ApiError, TimeoutError) as error:
             log.debug("lease not held", extra={"lease": self._key[1], "error": str(error)})
@@ -77,9 +77,9 @@ class Lease:
 
     def _held_by_another(self) -> bool:
         # The holder counts on its own duration, which during an upgrade may be longer than ours.
-        seconds = max(self._seconds, self._seen.get("spec", {}).get("leaseDurationSeconds") or 0)
-        lapsed = asyncio.get_running_loop().time() - self._seen_at > seconds
-        return self.holder not in ("", self._identity) and not lapsed
+        seconds = max(self._seconds, self._observed.get("spec", {}).get("leaseDurationSeconds") or 0)
+        expired = asyncio.get_running_loop().time() - self._observed_at > seconds
+        return self.holder not in ("", self._identity) and not expired
 
     async def _release(self) -> None:
         """Lets a standby take over at once."""
@@ -88,13 +88,13 @@ class Lease:
                 async with asyncio.timeout(2):
                     live = await self._store.get(LEASE, *self._key)
                     if live.get("spec", {}).get("holderIdentity") == self._identity:
-                        self._note(await self._store.replace(LEASE, live | {"spec": {}}))
+                        self._observe(await self._store.replace(LEASE, live | {"spec": {}}))
 
-    def _note(self, live: Json) -> None:
-        if live["metadata"]["resourceVersion"] != self._seen.get("metadata", {}).get("resourceVersion"):
-            self._seen, self._seen_at = live, asyncio.get_running_loop().time()
+    def _observe(self, live: Json) -> None:
+        if live["metadata"]["resourceVersion"] != self._observed.get("metadata", {}).get("resourceVersion"):
+            self._observed, self._observed_at = live, asyncio.get_running_loop().time()
 
-    def _term(self) -> Json:
+    def _spec(self) -> Json:
         return {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": math.ceil(self._seconds),

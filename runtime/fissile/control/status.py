@@ -1,4 +1,4 @@
-"""Writes a status, and only when it differs."""
+"""Status updates: conditions and fields are patched in, and only when they differ."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -28,7 +28,7 @@ async def publish(
     """
     status: Status = live.status  # type: ignore[attr-defined]
     generation = live.metadata.generation
-    conditions = [*(one for one in conditions if one.type != FIELDS_KNOWN), *_about_fields(live)]
+    conditions = [*(one for one in conditions if one.type != FIELDS_KNOWN), *_fields_known(live)]
     wanted = msgspec.structs.replace(
         status,
         conditions=merged(status.conditions, conditions, generation, timestamp(), [*drop, FIELDS_KNOWN]),
@@ -44,7 +44,7 @@ async def publish(
     return await store.patch(kind, *live.key, change, status=True)
 
 
-def _about_fields(live: Resource) -> list[Condition]:
+def _fields_known(live: Resource) -> list[Condition]:
     """Every kind gets this condition, while its spec has a field that nothing acts on."""
     if live.unsupported:
         return [condition(FIELDS_KNOWN, False, UNSUPPORTED_FIELD, live.unsupported)]

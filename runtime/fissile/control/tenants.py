@@ -1,4 +1,4 @@
-"""Which namespaces the platform serves.
+"""The tenant registry: the namespaces that the platform serves.
 
 Each has a ConfigMap in the install namespace, which only an administrator can write. So a tenant is added
 with no restart, and cannot widen its own list of service accounts or its grants.

@@ -1,4 +1,4 @@
-"""Which images there are, and the files that each is built from.
+"""The image catalog: the names of the images, and the build context of each.
 
 A context is read from the installed package, so a clone and a wheel give the same one.
 """

@@ -1,4 +1,4 @@
-"""Gets images to where a cluster can run them: a registry, or the nodes of a kind cluster."""
+"""Builds images, and pushes them to a registry or loads them into a kind cluster."""
 
 import re
 import shutil
@@ -38,19 +38,19 @@ class ImageRequest:
 class Delivery:
     """An image goes into the lock file once it has arrived, so a failed push leaves a stack as it was."""
 
-    def __init__(self, order: ImageRequest, engine: Engine, say: Report, warn: Report) -> None:
-        self.order, self.engine, self._say, self._warn = order, engine, say, warn
+    def __init__(self, request: ImageRequest, engine: Engine, say: Report, warn: Report) -> None:
+        self.request, self.engine, self._say, self._warn = request, engine, say, warn
         self.changed_lock = False
         self._base_ids: dict[tuple[str, str], str] = {}
 
     def push(self, nodes: Sequence[str], *, force: bool = False) -> None:
         """`nodes` has the platforms of the cluster at hand, which need not be the one that will pull."""
-        if self.order.platforms and (problem := self._mismatch(nodes)):
-            self._warn(problem)
-        for name in self.order.names:
-            locked = lock.pin(self.order.repository, name)
+        if self.request.platforms and (mismatch := self._mismatch(nodes)):
+            self._warn(mismatch)
+        for name in self.request.names:
+            locked = lock.pin(self.request.repository, name)
             held = list(locked.digests) if locked else []
-            wanted = platforms.choose(self.order.platforms, held, nodes, platforms.of_this_machine())
+            wanted = platforms.choose(self.request.platforms, held, nodes, platforms.of_this_machine())
             with self._delivering(name, wanted) as (build, reference):
                 if not force and not platforms.lacking(self.engine.platforms_of(reference), wanted):
                     self._say(f"{reference} is there already, for {', '.join(wanted)}")
@@ -60,12 +60,12 @@ class Delivery:
                 self._say(f"Pushed {reference}")
 
     def load_into_kind(self, cluster: str, nodes: Sequence[str]) -> None:
-        if len(self.order.platforms) > 1:
+        if len(self.request.platforms) > 1:
             raise UserError("a kind cluster runs one platform; give --platform once, or leave it out")
-        if self.order.platforms and (problem := self._mismatch(nodes)):
-            raise UserError(problem)
-        wanted = platforms.choose(self.order.platforms, (), nodes[:1], platforms.of_this_machine())
-        for name in self.order.names:
+        if self.request.platforms and (mismatch := self._mismatch(nodes)):
+            raise UserError(mismatch)
+        wanted = platforms.choose(self.request.platforms, (), nodes[:1], platforms.of_this_machine())
+        for name in self.request.names:
             with self._delivering(name, wanted) as (build, reference), tempfile.TemporaryDirectory() as folder:
                 archive = Path(folder, "image.tar")
                 with self._building(name, build):
@@ -74,16 +74,16 @@ class Delivery:
                 self._say(f"Loaded {reference}")
 
     def _mismatch(self, nodes: Sequence[str]) -> str | None:
-        if left_out := platforms.lacking(self.order.platforms, nodes):
+        if left_out := platforms.lacking(self.request.platforms, nodes):
             return (
                 f"The cluster has {' and '.join(left_out)} nodes, which cannot run images for "
-                f"{' and '.join(self.order.platforms)}. For those nodes, pass {platforms.flag(nodes)}."
+                f"{' and '.join(self.request.platforms)}. For those nodes, pass {platforms.flag(nodes)}."
             )
         return None
 
     @contextmanager
     def _delivering(self, name: str, wanted: Sequence[str]) -> Iterator[tuple[ImageBuild, str]]:
-        repository, given = self.order.repository, self.order.bases
+        repository, given = self.request.repository, self.request.bases
         locked, default = lock.pin(repository, name), catalog.default_base(name)
         base = given.get(name) or given.get("") or (locked and locked.base) or default
         pin = lock.Pin({one: self._base_id(base, one) for one in wanted}, None if base == default else base)
@@ -116,14 +116,14 @@ class Delivery:
         # The engines keep the name `localhost` for images that were made on this machine.
         if host != "localhost":
             self._say(f"Pulling {base} for {platform}")
-            ours = self.engine.insecure and host == self.order.repository.split("/")[0]
+            ours = self.engine.insecure and host == self.request.repository.split("/")[0]
             try:
                 self.engine.pull(base, platform, insecure=ours or ("/" in base and is_on_loopback(host)))
             except UserError as error:
                 failure = error
         if not (found := self.engine.id_of(base, platform)):
-            problem = f"There is no base {base} for {platform}. Choose another with --base, or change --platform."
-            raise UserError(f"{problem}\n{failure}" if failure else problem)
+            message = f"There is no base {base} for {platform}. Choose another with --base, or change --platform."
+            raise UserError(f"{message}\n{failure}" if failure else message)
         if failure:
             self._warn(f"Using this machine's copy of {base}, which may lack patches, as {failure}")
         return found

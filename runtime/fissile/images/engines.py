@@ -1,4 +1,4 @@
-"""buildah, podman and docker behind one interface. They, and not we, hold the registry's credentials."""
+"""Container engines: buildah, podman and docker behind one interface. They hold the registry's credentials."""
 
 import json
 import secrets
@@ -110,7 +110,7 @@ class Buildah(Engine):
     def build(self, build: ImageBuild) -> list[str]:
         """Returns an image's id for each platform. The images stay in local storage, as the layer cache."""
         images = []
-        with _laid_out(build.context) as folder, tempfile.TemporaryDirectory() as scratch:
+        with _context_dir(build.context) as folder, tempfile.TemporaryDirectory() as scratch:
             id_file = Path(scratch, "id")
             for platform in build.platforms or [""]:
                 choice = [f"--platform={platform}"] if platform else []
@@ -140,7 +140,7 @@ class Buildah(Engine):
         if self.program == "buildah":
             picked = self._run("pull", "--quiet", "--policy=never", f"--platform={platform}", image)
         else:
-            with _laid_out({RECIPE: f"FROM {image}\n".encode()}) as folder:
+            with _context_dir({RECIPE: f"FROM {image}\n".encode()}) as folder:
                 picked = self._run("build", "--quiet", "--pull-never", f"--platform={platform}", str(folder))
         return _as_id(picked)
 
@@ -177,7 +177,7 @@ class Docker(Engine):
 
     def _build(self, build: ImageBuild, reference: str, *command: str) -> None:
         choice = [f"--platform={','.join(build.platforms)}"] if build.platforms else []
-        with _laid_out(build.context) as folder:
+        with _context_dir(build.context) as folder:
             self._run(*command, f"--tag={reference}", *choice, *_build_arguments(build.base, folder))
 
 
@@ -214,7 +214,7 @@ def _platforms(descriptors: Sequence[dict[str, Any]]) -> set[str]:
 
 
 @contextmanager
-def _laid_out(context: Context) -> Iterator[Path]:
+def _context_dir(context: Context) -> Iterator[Path]:
     """Modes come from the content alone, so that no umask or checkout spoils the layer cache."""
     with tempfile.TemporaryDirectory(prefix="fissile-image-") as name:
         folder = Path(name)

@@ -1,4 +1,4 @@
-"""The project's lock file: what `fissile images push` built each image on.
+"""The image lock file: the base that `fissile images push` built each image on.
 
 A Pulumi program asks no engine and no registry, so it learns a base's digest here. The file is committed, so that
 another machine, and a checkout of an earlier commit, name the same images.
@@ -18,7 +18,7 @@ from fissile.base.errors import UserError
 FILE = "fissile-images.lock"
 VARIABLE = "FISSILE_IMAGES_LOCK"
 PLATFORM = r"^linux/[a-z0-9]+(/v[0-9]+)?\Z"
-_MOST_BYTES = 1 << 20
+_MAX_BYTES = 1 << 20
 
 Platform = Annotated[str, Meta(pattern=PLATFORM)]
 
@@ -60,26 +60,26 @@ def record(repository: str, pins: dict[str, Pin]) -> bool:
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(after, order="sorted")) + b"\n")
         draft.replace(file)
     except OSError as error:
-        raise UserError(f"Cannot write {file}: {error.strerror}. Run this in your Pulumi project.") from None
+        raise UserError(f"Cannot write {file}: {error.strerror}.", "Run this in your Pulumi project.") from None
     return True
 
 
 def _read(file: Path) -> Pins:
-    fix = "Restore it, or delete it and run `fissile images push` again."
+    hint = "Restore it, or delete it and run `fissile images push` again."
     try:
         with file.open("rb") as opened:
-            content = opened.read(_MOST_BYTES + 1)
+            content = opened.read(_MAX_BYTES + 1)
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.") from None
-    if len(content) > _MOST_BYTES:
-        raise UserError(f"{file} is larger than 1 MiB. {fix}")
+    if len(content) > _MAX_BYTES:
+        raise UserError(f"{file} is larger than 1 MiB.", hint)
     try:
         return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=Pins)
     except (msgspec.DecodeError, UnicodeError) as error:
         cause = "it has a merge conflict" if b"<<<<<<<" in content else error
-        raise UserError(f"{file} is not valid: {cause}. {fix}") from None
+        raise UserError(f"{file} is not valid: {cause}.", hint) from None
 
 
 def _project_files(folder: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Which platforms, such as `linux/arm64`, the nodes have and the images are built for."""
+"""Image platforms, such as `linux/arm64`: those of the nodes, and those to build for."""
 
 import platform
 from collections.abc import Collection, Iterable

@@ -46,7 +46,7 @@ class ClusterConfig:
 def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> ClusterConfig:
     if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
         raise UserError(
-            "KUBERNETES_SERVICE_HOST is not set, so this is not a pod. Outside a cluster, use a kubeconfig."
+            "KUBERNETES_SERVICE_HOST is not set, so this is not a pod.", "Outside a cluster, use a kubeconfig."
         )
     return _config(kubeconfig.of_this_pod(host, folder))
 

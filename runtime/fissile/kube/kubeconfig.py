@@ -1,4 +1,7 @@
-"""Reads kubeconfigs as kubectl does. The official package takes a second to import, which every command would pay."""
+"""The kubeconfig reader, with kubectl's rules.
+
+The official package takes a second to import, which every command would pay. The tests compare the two.
+"""
 
 import binascii
 import os
@@ -23,6 +26,8 @@ Authorization = Callable[[], str | None]
 
 
 class Cluster(NamedTuple):
+    """A resolved context: the API server, and the credentials for it."""
+
     context: str
     namespace: str
     url: str
@@ -47,7 +52,7 @@ class _Variable(msgspec.Struct):
     value: str
 
 
-class _Program(msgspec.Struct, rename="camel"):
+class _ExecConfig(msgspec.Struct, rename="camel"):
     command: str
     api_version: str
     args: list[str] = []
@@ -66,9 +71,9 @@ class _User(msgspec.Struct, rename="kebab"):
     client_certificate_data: str = ""
     client_key: str = ""
     client_key_data: str = ""
-    exec: _Program | None = None
+    exec: _ExecConfig | None = None
     auth_provider: dict[str, Any] | None = None
-    acts_as: str = msgspec.field(default="", name="as")
+    impersonate: str = msgspec.field(default="", name="as")
 
 
 class _Context(msgspec.Struct):
@@ -77,7 +82,7 @@ class _Context(msgspec.Struct):
     namespace: str = ""
 
 
-class _Issued(msgspec.Struct, rename="camel"):
+class _ExecCredentialStatus(msgspec.Struct, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -115,7 +120,7 @@ def files_in(paths: str) -> list[Path]:
 
 def from_files(paths: str, context: str | None = None) -> Cluster:
     if not (files := files_in(paths)):
-        raise UserError(f"There is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's.")
+        raise UserError(f"There is no kubeconfig at {paths}.", "Set KUBECONFIG to your cluster's.")
     return _read(paths, ((path, _parse(path.read_bytes())) for path in files), context)
 
 
@@ -132,16 +137,16 @@ def of_this_pod(host: str, folder: Path) -> Cluster:
         authorization()
     except OSError as error:
         raise UserError(
-            f"Cannot read the service account in {folder}: {error}. Set automountServiceAccountToken on the pod."
+            f"Cannot read the service account in {folder}: {error}.", "Set automountServiceAccountToken on the pod."
         ) from None
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return Cluster("", namespace, url, tls, None, None, authorization)
 
 
-def trusting(authority: bytes | None) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") if authority else None)
-    # Python 3.13 turned this on, and many clusters' own authorities do not pass it.
+def trusting(ca_data: bytes | None) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cadata=ca_data.decode("ascii", "ignore") if ca_data else None)
+    # Python 3.13 turned this on, and many clusters' own CA certificates do not pass it.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return tls
 
@@ -156,7 +161,7 @@ def _read(name: str, sources: Iterator[tuple[Path | None, _File]], context: str 
         return _cluster(list(sources), context)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         cause = " ".join(str(error).split()).rstrip(".")
-        raise UserError(f"Cannot use the kubeconfig {name}: {cause}. Correct it, or name another.") from None
+        raise UserError(f"Cannot use the kubeconfig {name}: {cause}.", "Correct it, or name another.") from None
 
 
 def _parse(content: bytes) -> _File:
@@ -176,30 +181,30 @@ def _cluster(sources: Sources, name: str | None) -> Cluster:
     name = name or next(filter(None, (file.current_context for _, file in sources)), None)
     known = [entry.name for _, file in sources for entry in file.contexts]
     if name is None or name not in known:
-        problem = f"There is no kube context {name!r}" if name else "No kube context is current"
-        raise UserError(f"{problem}. Run `fissile start`, or pass --kube-context with one of: {', '.join(known)}.")
+        cause = f"There is no kube context {name!r}" if name else "No kube context is current"
+        raise UserError(f"{cause}.", f"Run `fissile start`, or pass --kube-context with one of: {', '.join(known)}.")
     context, _ = _find(sources, "context", name, _Context)
     server, folder = _find(sources, "cluster", context.cluster, _Server)
-    authority = _content(server.certificate_authority_data, server.certificate_authority, folder)
-    tls = trusting(authority)
+    ca_data = _content(server.certificate_authority_data, server.certificate_authority, folder)
+    tls = trusting(ca_data)
     if server.insecure_skip_tls_verify:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     user, folder = _find(sources, "user", context.user, _User) if context.user else (_User(), folder)
-    if user.acts_as:
+    if user.impersonate:
         raise ValueError(f"user {context.user!r} acts as another, which Fissile does not do")
     if certificate := _content(user.client_certificate_data, user.client_certificate, folder):
-        _present(tls, certificate, _content(user.client_key_data, user.client_key, folder))
+        _load_client_certificate(tls, certificate, _content(user.client_key_data, user.client_key, folder))
 
     authorization: Authorization
     if user.token_file:
         authorization = token_in(folder / user.token_file)
     elif user.exec and not user.token:
-        authorization = _Login(user.exec, folder, tls, _cluster_info(server, authority))
+        authorization = _ExecPlugin(user.exec, folder, tls, _cluster_info(server, ca_data))
     elif user.auth_provider and not user.token:
         authorization = _by_provider([path for path, _ in sources if path], name)
     else:
-        authorization = _fixed(user)
-    authorization()  # a login program may bring the certificate, which the first connection needs
+        authorization = _static(user)
+    authorization()  # an exec plugin may bring the certificate, which the first connection needs
     url = server.server if "://" in server.server else f"https://{server.server}"
     namespace, server_name = context.namespace or "default", server.tls_server_name or None
     return Cluster(name, namespace, url.rstrip("/"), tls, server_name, server.proxy_url or None, authorization)
@@ -218,7 +223,7 @@ def _content(encoded: str, path: str, folder: Path) -> bytes:
     return binascii.a2b_base64(encoded) if encoded else (folder / path).read_bytes() if path else b""
 
 
-def _present(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+def _load_client_certificate(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
     import tempfile
 
     with tempfile.NamedTemporaryFile() as pair:  # OpenSSL takes only a path. The file is its owner's alone.
@@ -227,7 +232,7 @@ def _present(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
         tls.load_cert_chain(pair.name)
 
 
-def _fixed(user: _User) -> Authorization:
+def _static(user: _User) -> Authorization:
     basic = binascii.b2a_base64(f"{user.username}:{user.password}".encode(), newline=False).decode()
     header = f"Bearer {user.token.strip()}" if user.token else f"Basic {basic}" if user.username else None
     if header and not (header.isascii() and header.isprintable()):
@@ -235,23 +240,23 @@ def _fixed(user: _User) -> Authorization:
     return lambda: header
 
 
-def _cluster_info(server: _Server, authority: bytes) -> dict[str, Any]:
+def _cluster_info(server: _Server, ca_data: bytes) -> dict[str, Any]:
     info = {
         "server": server.server,
         "tls-server-name": server.tls_server_name,
         "insecure-skip-tls-verify": server.insecure_skip_tls_verify,
-        "certificate-authority-data": binascii.b2a_base64(authority, newline=False).decode(),
+        "certificate-authority-data": binascii.b2a_base64(ca_data, newline=False).decode(),
         "proxy-url": server.proxy_url,
         "config": next((one.get("extension") for one in server.extensions if one.get("name") == _EXEC_EXTENSION), None),
     }
     return {key: value for key, value in info.items() if value}
 
 
-class _Login:
-    """What a program such as `aws eks get-token` issues, kept until it expires."""
+class _ExecPlugin:
+    """An exec credential plugin, such as `aws eks get-token`. Its credential is kept until it expires."""
 
-    def __init__(self, program: _Program, folder: Path, tls: ssl.SSLContext, cluster: dict[str, Any]) -> None:
-        self._program, self._folder, self._tls, self._cluster = program, folder, tls, cluster
+    def __init__(self, config: _ExecConfig, folder: Path, tls: ssl.SSLContext, cluster: dict[str, Any]) -> None:
+        self._config, self._folder, self._tls, self._cluster = config, folder, tls, cluster
         self._header: str | None = None
         self._expires, self._lock = 0.0, threading.Lock()
 
@@ -261,12 +266,14 @@ class _Login:
         with self._lock:
             if time.time() >= self._expires - RENEW_EARLY_SECONDS:
                 try:
-                    issued = msgspec.convert(msgspec.json.decode(self._run())["status"], _Issued)
-                    ends = issued.expiration_timestamp
+                    status = msgspec.convert(msgspec.json.decode(self._run())["status"], _ExecCredentialStatus)
+                    ends = status.expiration_timestamp
                     self._expires = datetime.fromisoformat(ends).timestamp() if ends else float("inf")
-                    if issued.client_certificate_data:
-                        _present(self._tls, issued.client_certificate_data.encode(), issued.client_key_data.encode())
-                    self._header = _fixed(_User(issued.token))()
+                    if status.client_certificate_data:
+                        _load_client_certificate(
+                            self._tls, status.client_certificate_data.encode(), status.client_key_data.encode()
+                        )
+                    self._header = _static(_User(status.token))()
                 except (ValueError, LookupError, TypeError, ssl.SSLError, msgspec.DecodeError):
                     raise self._failed("did not print an ExecCredential") from None
             return self._header
@@ -274,28 +281,30 @@ class _Login:
     def _run(self) -> bytes:
         import subprocess
 
-        program = self._program
-        asks = program.interactive_mode != "Never" and os.isatty(0) and os.isatty(2)
-        spec = {"interactive": asks, **({"cluster": self._cluster} if program.provide_cluster_info else {})}
-        request = msgspec.json.encode({"apiVersion": program.api_version, "kind": "ExecCredential", "spec": spec})
-        variables = {**os.environ, **{one.name: one.value for one in program.env}}
+        config = self._config
+        interactive = config.interactive_mode != "Never" and os.isatty(0) and os.isatty(2)
+        spec = {"interactive": interactive, **({"cluster": self._cluster} if config.provide_cluster_info else {})}
+        request = msgspec.json.encode({"apiVersion": config.api_version, "kind": "ExecCredential", "spec": spec})
+        variables = {**os.environ, **{one.name: one.value for one in config.env}}
         try:
             done = subprocess.run(
-                [self._folder / program.command if os.sep in program.command else program.command, *program.args],
+                [self._folder / config.command if os.sep in config.command else config.command, *config.args],
                 env=variables | {"KUBERNETES_EXEC_INFO": request.decode()},
-                stdin=None if asks else subprocess.DEVNULL,
+                stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=None if os.isatty(2) else subprocess.PIPE,  # it may show a link to log in at
             )
         except OSError as error:
-            raise self._failed(f"cannot be run: {error.strerror}. {program.install_hint}") from None
+            raise self._failed(f"cannot be run: {error.strerror}. {config.install_hint}") from None
         if done.returncode:
             raise self._failed(f"exited {done.returncode}. {(done.stderr or b'')[-500:].decode(errors='replace')}")
         return done.stdout
 
     def _failed(self, how: str) -> UserError:
         how = " ".join(how.split()).rstrip(".")
-        return UserError(f"The kubeconfig's login program {self._program.command} {how}. Log in to the cluster again.")
+        return UserError(
+            f"The kubeconfig's credential program {self._config.command} {how}.", "Log in to the cluster again."
+        )
 
 
 def _by_provider(files: Sequence[Path], context: str) -> Authorization:
@@ -305,10 +314,10 @@ def _by_provider(files: Sequence[Path], context: str) -> Authorization:
     try:
         from kubernetes import client, config
     except ModuleNotFoundError:
-        raise UserError(f"A kubeconfig with an auth-provider needs an extra. {extras.advice('oidc')}.") from None
+        raise UserError("A kubeconfig with an auth-provider needs an extra.", f"{extras.advice('oidc')}.") from None
     settings = client.Configuration()
     try:
         config.load_kube_config(os.pathsep.join(map(str, files)), context, client_configuration=settings)
     except Exception as error:  # the package lets through whatever its libraries raise
         raise ValueError(f"its auth-provider failed: {error}") from None
-    return lambda: next((login["value"] for login in settings.auth_settings().values()), None)
+    return lambda: next((one["value"] for one in settings.auth_settings().values()), None)

@@ -1,4 +1,4 @@
-"""The Store seam. Objects are raw dicts in the Kubernetes shape, and the caller owns what it is handed."""
+"""The Store interface. Objects are raw dicts in the Kubernetes shape, and belong to the caller."""
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
@@ -41,4 +41,4 @@ class Store(Protocol):
         """A JSON merge patch. A `metadata.resourceVersion` in it is a precondition."""
 
     async def delete(self, kind: Kind[Any], namespace: str, name: str, *, uid: str | None = None) -> None:
-        """Waits for no finalizer. What the object owns goes after it."""
+        """Waits for no finalizer. What the object owns is deleted after it."""

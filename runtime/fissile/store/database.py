@@ -1,4 +1,4 @@
-"""The SQLite file: its format, and what one transaction can do to it. Everything here blocks."""
+"""The SQLite database: its schema, transactions and garbage collection. Everything here blocks."""
 
 import os
 import sqlite3
@@ -56,9 +56,9 @@ def connect(path: Path) -> sqlite3.Connection:
             connection.close()
             raise
     except (OSError, sqlite3.OperationalError) as error:
-        raise UserError(f"Cannot open the database {path}: {error}. Check its permissions and free space.") from None
+        raise UserError(f"Cannot open the database {path}: {error}.", "Check its permissions and free space.") from None
     except sqlite3.Error as error:
-        raise UserError(f"The database {path} is damaged: {error}. Restore a backup, or move it away.") from None
+        raise UserError(f"The database {path} is damaged: {error}.", "Restore a backup, or move it away.") from None
     return connection
 
 
@@ -70,23 +70,23 @@ def _is_fresh(path: Path) -> bool:
         if not reader.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             return True
         if reader.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise UserError(f"{path} is another program's database. Move it away, or use another FISSILE_HOME.")
+            raise UserError(f"{path} is another program's database.", "Move it away, or use another FISSILE_HOME.")
         if (version := reader.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA_VERSION:
             raise UserError(
-                f"The database {path} has format {version}, and this Fissile reads up to {SCHEMA_VERSION}. "
-                "Upgrade Fissile, or use another FISSILE_HOME."
+                f"The database {path} has format {version}, and this Fissile reads up to {SCHEMA_VERSION}.",
+                "Upgrade Fissile, or use another FISSILE_HOME.",
             )
         return False
 
 
 class Transaction:
-    """Each change takes the next resource version. What an object owned goes in the transaction that removes it."""
+    """Each change takes the next resource version. Dependents are deleted in the same transaction as their owner."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
         self.version: int = connection.execute("SELECT version FROM clock").fetchone()[0]
         self.changes: list[Change] = []
-        self._suspects: deque[str] = deque()  # uids of objects that may have lost an owner
+        self._gc_candidates: deque[str] = deque()  # uids of objects that may have lost an owner
 
     def find(self, kind: Kind[Any], namespace: str, name: str) -> Json | None:
         query = "SELECT body FROM objects WHERE kind = ? AND namespace = ? AND name = ?"
@@ -118,7 +118,7 @@ class Transaction:
             self._db.execute("DELETE FROM owners WHERE dependent = ?", (metadata["uid"],))
             links = {(owner["uid"], metadata["uid"]) for owner in _owners(new)}
             self._db.executemany("INSERT INTO owners VALUES (?, ?)", links)
-            self._suspects.append(metadata["uid"])
+            self._gc_candidates.append(metadata["uid"])
         before = _labels(old) if old else None
         relabelled = msgspec.json.encode(_at_version(old, self.version)) if old and before != _labels(new) else b""
         self.changes.append(Change(kind.name, metadata["namespace"], before, _labels(new), body, relabelled))
@@ -131,8 +131,8 @@ class Transaction:
             self._remove(kind, old)
 
     def finish(self) -> None:
-        while self._suspects:
-            self._collect(self._suspects.popleft())
+        while self._gc_candidates:
+            self._collect_garbage(self._gc_candidates.popleft())
         if self.changes:
             self._db.execute("UPDATE clock SET version = ?", (self.version,))
 
@@ -140,11 +140,13 @@ class Transaction:
         uid = old["metadata"]["uid"]
         self._db.execute("DELETE FROM objects WHERE uid = ?", (uid,))
         self._db.execute("DELETE FROM owners WHERE dependent = ?", (uid,))
-        self._suspects.extend(row[0] for row in self._db.execute("SELECT dependent FROM owners WHERE owner = ?", [uid]))
+        self._gc_candidates.extend(
+            row[0] for row in self._db.execute("SELECT dependent FROM owners WHERE owner = ?", [uid])
+        )
         body = msgspec.json.encode(self._stamped(old))
         self.changes.append(Change(kind.name, old["metadata"]["namespace"], _labels(old), None, body))
 
-    def _collect(self, uid: str) -> None:
+    def _collect_garbage(self, uid: str) -> None:
         if not (row := self._db.execute("SELECT kind, body FROM objects WHERE uid = ?", (uid,)).fetchone()):
             return
         kind, raw = _KINDS[row[0]], msgspec.json.decode(row[1])

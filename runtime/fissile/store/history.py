@@ -1,10 +1,9 @@
-"""The latest changes, in memory, for watches to resume from.
+"""The watch cache of the SQLite store: the latest changes, in memory, for watches to resume from.
 
 Resource versions are consecutive, so a change's version gives its place. A watch is only a position in the
 one history: a slow watcher costs no memory, and expires when it falls off the end.
 """
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from fissile.base.aio import Signal
 from fissile.kube.errors import Expired, Unavailable
 from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
@@ -42,7 +42,7 @@ class History:
         self._max_changes = max_changes
         self._changes: deque[Change] = deque()
         self._bytes = 0
-        self._grown = asyncio.Event()
+        self._grown = Signal()
         self._closed = False
 
     def extend(self, changes: Iterable[Change]) -> None:
@@ -52,12 +52,11 @@ class History:
             self._version += 1
         while len(self._changes) > self._max_changes or self._bytes > MAX_BYTES:
             self._bytes -= self._changes.popleft().size
-        self._grown.set()
-        self._grown = asyncio.Event()
+        self._grown.notify()
 
     def close(self) -> None:
         self._closed = True
-        self._grown.set()
+        self._grown.notify()
 
     async def watch(
         self, kind: Kind[Any], namespace: str | None, since: int, labels: Selector | None

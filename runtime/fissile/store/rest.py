@@ -80,6 +80,8 @@ class RestStore:
                 pager.add(await self._json("GET", kind.path(namespace), pager.query))
             except Expired as error:
                 pager.restart(error)
+        if not pager.resource_version:  # taken for an empty list, it would tell the caller that all was deleted
+            raise Unavailable(f"{self.url} did not respond with a list: check that it is the API's address")
         return Listing(pager.items, pager.resource_version)
 
     async def watch(

@@ -1,4 +1,4 @@
-"""What a write makes of an object, as Kubernetes would decide it. Pure, but for fresh uids and names."""
+"""Kubernetes' rules for create, update, patch and delete, for the SQLite store. Pure, but for new uids and names."""
 
 import base64
 import random
@@ -19,7 +19,7 @@ MAX_OBJECT_BYTES = 1536 * 1024  # etcd's, so that what fits here fits a cluster
 MAX_DEPTH = 64
 
 _SERVER_SET = ("uid", "creationTimestamp", "generation", "deletionTimestamp", "deletionGracePeriodSeconds")
-_NOT_COUNTED = ("metadata", "status")
+_OUTSIDE_GENERATION = ("metadata", "status")
 
 
 def detached(raw: Json) -> Json:
@@ -52,13 +52,13 @@ def created(kind: Kind[Any], raw: Json, now: str) -> Json:
     if not name and isinstance(prefix := metadata.get("generateName"), str):
         name = metadata["name"] = prefix[:58] + "".join(random.choices("bcdfghjklmnpqrstvwxz2456789", k=5))
     if metadata.get("resourceVersion"):
-        _refuse(kind, name, [Violation("metadata.resourceVersion", "leave it out of an object that is to be created")])
+        _reject(kind, name, [Violation("metadata.resourceVersion", "leave it out of an object that is to be created")])
     new = raw | {"metadata": metadata | {"uid": str(uuid.uuid4()), "creationTimestamp": now}}
     if kind in CUSTOM_KINDS:
         new["metadata"]["generation"] = 1
         new.pop("status", None)
-    new = _normal(kind, new)
-    _refuse(kind, name, schema_violations(kind, new))
+    new = _normalized(kind, new)
+    _reject(kind, name, schema_violations(kind, new))
     return new
 
 
@@ -69,10 +69,10 @@ def updated(kind: Kind[Any], old: Json, raw: Json, *, status: bool) -> Json:
     if status and kind not in CUSTOM_KINDS:
         raise NotFound(f"{kind.plural} have no status")
     if identity(kind, raw) != (before["namespace"], name):
-        _refuse(kind, name, [Violation("metadata", "the name and namespace cannot change: create another object")])
+        _reject(kind, name, [Violation("metadata", "the name and namespace cannot change: create another object")])
     version = raw["metadata"].get("resourceVersion")
     if not version and kind not in (SECRET, CONFIG_MAP):
-        _refuse(kind, name, [Violation("metadata.resourceVersion", "an update must name the version that it read")])
+        _reject(kind, name, [Violation("metadata.resourceVersion", "an update must name the version that it read")])
     check_preconditions(kind, old, raw["metadata"].get("uid"), version)
 
     if status:
@@ -81,11 +81,11 @@ def updated(kind: Kind[Any], old: Json, raw: Json, *, status: bool) -> Json:
         metadata = {key: value for key, value in raw["metadata"].items() if key not in _SERVER_SET}
         metadata |= {key: before[key] for key in (*_SERVER_SET, "resourceVersion") if key in before}
         new = (_with_status_of(old, raw) if kind in CUSTOM_KINDS else raw) | {"metadata": metadata}
-    new = _normal(kind, new)
-    _refuse(kind, name, schema_violations(kind, new, old))
+    new = _normalized(kind, new)
+    _reject(kind, name, schema_violations(kind, new, old))
     if "deletionTimestamp" in before and set(finalizers(new)) - set(finalizers(old)):
-        _refuse(kind, name, [Violation("metadata.finalizers", "none can be added while the object is being deleted")])
-    if kind in CUSTOM_KINDS and not same(_counted(new), _counted(old)):
+        _reject(kind, name, [Violation("metadata.finalizers", "none can be added while the object is being deleted")])
+    if kind in CUSTOM_KINDS and not same(_generation_fields(new), _generation_fields(old)):
         new["metadata"]["generation"] += 1
     return new
 
@@ -95,7 +95,7 @@ def patched(kind: Kind[Any], old: Json, change: Json) -> Json:
     raw: Json = merge_patched(old, change)
     if isinstance(metadata := raw.get("metadata"), dict):
         if (metadata.get("uid") or old["metadata"]["uid"]) != old["metadata"]["uid"]:
-            _refuse(kind, old["metadata"]["name"], [Violation("metadata.uid", "cannot change: leave it out")])
+            _reject(kind, old["metadata"]["name"], [Violation("metadata.uid", "cannot change: leave it out")])
         raw["metadata"] = {"resourceVersion": old["metadata"]["resourceVersion"]} | metadata
     return raw
 
@@ -123,7 +123,7 @@ def encoded(kind: Kind[Any], raw: Json) -> bytes:
     body = msgspec.json.encode(raw)
     if len(body) > MAX_OBJECT_BYTES:
         advice = f"it takes {len(body)} bytes and the limit is {MAX_OBJECT_BYTES}: make it smaller"
-        _refuse(kind, raw["metadata"]["name"], [Violation("", advice)])
+        _reject(kind, raw["metadata"]["name"], [Violation("", advice)])
     return body
 
 
@@ -153,7 +153,7 @@ def selects(selector: Selector | None, labels: dict[str, str]) -> bool:
     return all(key in labels and value in (None, labels[key]) for key, value in (selector or {}).items())
 
 
-def _normal(kind: Kind[Any], raw: Json) -> Json:
+def _normalized(kind: Kind[Any], raw: Json) -> Json:
     metadata: Json = {key: value for key, value in raw["metadata"].items() if value not in (None, "", {}, [])}
     for key in ("labels", "annotations"):
         if isinstance(metadata.get(key), dict):
@@ -162,7 +162,7 @@ def _normal(kind: Kind[Any], raw: Json) -> Json:
     if kind is SECRET:
         texts, data = new.pop("stringData", None) or {}, new.get("data") or {}
         if not isinstance(texts, dict) or not all(isinstance(text, str) for text in texts.values()):
-            _refuse(kind, metadata.get("name", ""), [Violation("stringData", "must map keys to strings: quote them")])
+            _reject(kind, metadata.get("name", ""), [Violation("stringData", "must map keys to strings: quote them")])
         if isinstance(data, dict):
             new["data"] = data | {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
         new["type"] = new.get("type") or "Opaque"
@@ -176,10 +176,10 @@ def _with_status_of(source: Json, rest: Json) -> Json:
     return kept | {"status": source["status"]} if "status" in source else kept
 
 
-def _counted(raw: Json) -> Json:
-    return {key: value for key, value in raw.items() if key not in _NOT_COUNTED}
+def _generation_fields(raw: Json) -> Json:
+    return {key: value for key, value in raw.items() if key not in _OUTSIDE_GENERATION}
 
 
-def _refuse(kind: Kind[Any], name: str, violations: Iterable[Violation]) -> None:
+def _reject(kind: Kind[Any], name: str, violations: Iterable[Violation]) -> None:
     if found := list(violations):
         raise Invalid(summary(kind.name, name, found))

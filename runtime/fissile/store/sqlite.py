@@ -1,4 +1,4 @@
-"""The Store of the embedded node.
+"""The SQLite Store, which the embedded node uses.
 
 One thread owns the connection and runs each operation as one transaction, so the event loop never waits for
 the disk. That thread hands a commit's changes to the loop before it hands over the result: a caller that is

@@ -1,4 +1,4 @@
-"""A real `fissile start` in a home of its own, on free ports."""
+"""An embedded node for tests: a real `fissile start` in a home of its own, on free ports."""
 
 import json
 import os
@@ -53,7 +53,7 @@ class Node:
     """A context manager. `variables` go to the node and to the CLI; `arguments` go to `fissile start`."""
 
     api: Api
-    url: str  # where functions answer
+    url: str  # the router's
 
     def __init__(self, home: Path, variables: Mapping[str, str] | None = None, arguments: Sequence[str] = ()) -> None:
         self.home, self._arguments = Home(home), arguments
@@ -110,7 +110,7 @@ class Node:
         edit = partial(_set_variables, variables or {})
         if func_file := funcfile.find(Path(path)):
             if name:
-                raise UserError(f"{func_file} gives the name. Edit it, and leave out `name`.")
+                raise UserError(f"{func_file} gives the name.", "Edit it, and leave out `name`.")
             fdk_project = funcfile.examine(func_file, None, environment, entrypoint, None, warnings.warn)
             name, routes, paths = fdk.deploy(self.api, NAMESPACE, fdk_project, edit)
         else:
@@ -172,7 +172,7 @@ class Node:
 
 
 def _set_variables(variables: Mapping[str, str], function: Json) -> None:
-    """An earlier test's variables go. Those from Fn's objects, such as a `func.yaml`'s config, stay."""
+    """An earlier test's variables are removed. Those from Fn's objects, such as a `func.yaml`'s config, stay."""
     annotations = function["metadata"].get("annotations") or {}
     staying = set(annotations.get(stored.VARIABLES, "").split()) - variables.keys()
     kept = [each for each in function["spec"].get("env") or () if each["name"] in staying]

@@ -1,4 +1,4 @@
-"""pytest loads this wherever Fissile is installed, so it imports nothing of ours until the fixture is used."""
+"""The pytest plugin. It is loaded wherever Fissile is installed, so it imports nothing of ours until it is used."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

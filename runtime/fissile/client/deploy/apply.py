@@ -1,4 +1,4 @@
-"""Writes that leave nothing half made, and the checks that only a client makes."""
+"""Applying resources: writes that roll back on failure, and client-side validation."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
-from fissile.kube.errors import ApiError, Forbidden
+from fissile.kube.errors import AlreadyExists, Forbidden
 from fissile.model import validation
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
@@ -45,7 +45,7 @@ def check(raw: Json) -> None:
 
 
 def create_all(api: Api, objects: Iterable[Json]) -> list[Json]:
-    """In order. If one is refused, those before it are taken back."""
+    """In order. If one is refused, those before it are deleted."""
     made: list[Json] = []
     try:
         for raw in objects:
@@ -66,20 +66,18 @@ def check_environment(api: Api, namespace: str, name: str) -> bool:
         return False
     known = dict.fromkeys([*(raw["metadata"]["name"] for raw in api.list(ENVIRONMENT, namespace)), *LANGUAGES])
     raise UserError(
-        f"There is no Environment {name!r} in namespace {namespace!r}. "
-        f"Use one of {', '.join(known)}, or make it with `fissile env create`."
+        f"There is no Environment {name!r} in namespace {namespace!r}.",
+        f"Use one of {', '.join(known)}, or make it with `fissile env create`.",
     )
 
 
 def ensure_environment(api: Api, namespace: str, name: str) -> bool:
-    """Whether this had to create it. It is shared from then on, so nothing takes it back."""
+    """Whether this had to create it. It is shared from then on, so no rollback deletes it."""
     if check_environment(api, namespace, name):
         return False
     try:
         api.create(ENVIRONMENT, ENVIRONMENT.manifest(namespace, name, spec=manifests.builtin_environment(name)))
-    except ApiError as error:
-        if error.reason != "AlreadyExists":
-            raise
+    except AlreadyExists:
         return False
     return True
 
@@ -102,7 +100,7 @@ def routes_to(api: Api, namespace: str | None, function: str) -> list[Json]:
 def list_visible(
     api: Api, kind: Kind[Any], namespaces: Iterable[str], labels: Mapping[str, str] | None = None
 ) -> list[Json]:
-    """In all namespaces, or in these alone for a user whose rights end there."""
+    """In all namespaces, or in these alone for a user whose permissions end there."""
     try:
         return api.list(kind, None, labels)
     except Forbidden:

@@ -1,4 +1,4 @@
-"""YAML files to raw objects that remember their lines.
+"""The YAML reader for specs: raw objects, with the line of each field for errors.
 
 Fission decodes a spec into Go structs, so files that work there may spell a key in another case, leave out a
 field that the API requires, or give a number where text is meant. Each value is therefore read by the schema of
@@ -30,7 +30,7 @@ _ANY, _TEXT = Shape("any", partial=True), Shape("string")
 # The schema leaves out most of Kubernetes' own types. These are the texts in them that tend to look like numbers.
 _TEXT_PATH = re.compile(r"((env|tolerations)\[\d+]\.value|(args|command|values)\[\d+]|(nodeSelector|matchLabels)\..+)$")
 # What pasting leaves behind, on the line of an error or the one above it.
-_FIXES = (
+_HINTS = (
     (r"^ *\t", "Indent with spaces, as YAML takes no tabs there."),
     (r"[\xa0\u202f]", "Replace the non-breaking spaces with plain ones."),
     (r"^```", "Remove the Markdown fence."),
@@ -57,7 +57,7 @@ class Document:
         )
         nodes = [node for found in lists for node in found.value]
         if stray := next((node for node in nodes if not isinstance(node, yaml.MappingNode)), None):
-            raise UserError(f"{self.file}:{_line(stray)}: an item must be `key: value` lines. Correct it.")
+            raise UserError(f"{self.file}:{_line(stray)}: an item must be `key: value` lines.", "Correct it.")
         return [Document(self.file, node, is_item=True) for node in nodes]
 
     def has(self, key: str) -> bool:
@@ -90,7 +90,9 @@ class Document:
         try:
             return _scalar(node, _TEXT if shape is _ANY and _TEXT_PATH.search(path) else shape)
         except (ValueError, KeyError, IndexError):
-            raise UserError(f"{self.place(path)}: {path}: cannot read {node.value[:40]!r}. Put it in quotes.") from None
+            raise UserError(
+                f"{self.place(path)}: {path}: cannot read {node.value[:40]!r}.", "Put it in quotes."
+            ) from None
 
     def _mapping(self, node: yaml.MappingNode, shape: Shape, path: str) -> Json:
         known = {name.lower(): name for name in shape.fields}
@@ -101,7 +103,7 @@ class Document:
             key = key if key in shape.fields else known.get(key.lower(), key)
             inner = f"{path}.{key}" if path else key
             if key in own:
-                raise UserError(f"{self.file}:{_line(key_node)}: {inner}: is there twice. Keep one.")
+                raise UserError(f"{self.file}:{_line(key_node)}: {inner}: is there twice.", "Keep one.")
             own |= set() if merged else {key}
             self.lines[inner] = _line(key_node)
             found[key] = self._value(value_node, shape.fields.get(key) or shape.each or _ANY, inner)
@@ -111,7 +113,7 @@ class Document:
         """Those that `<<` brings come first, so that the mapping's own win."""
         if not isinstance(node, yaml.MappingNode) or not all(isinstance(k, yaml.ScalarNode) for k, _ in node.value):
             raise UserError(
-                f"{self.file}:{_line(node)}: expected `key: value` lines. If this is a template, render it."
+                f"{self.file}:{_line(node)}: expected `key: value` lines.", "If this is a template, render it."
             )
         for key, value in node.value:
             if key.tag == f"{_TAG}merge":
@@ -129,13 +131,15 @@ def documents_in(file: Path) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         around = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
-        fix = next((fix for sign, fix in _FIXES if re.search(sign, around, re.MULTILINE)), "Correct the YAML.")
-        raise UserError(f"{file}:{line + 1}: {error.problem}. {fix}") from None
+        hint = next((hint for sign, hint in _HINTS if re.search(sign, around, re.MULTILINE)), "Correct the YAML.")
+        raise UserError(f"{file}:{line + 1}: {error.problem}.", hint) from None
     except yaml.YAMLError:
-        raise UserError(f"{file} has control characters in it, so it is not YAML. Correct or ignore it.") from None
+        raise UserError(f"{file} has control characters in it, so it is not YAML.", "Correct or ignore it.") from None
     for node in nodes:
         if not isinstance(node, yaml.MappingNode):
-            raise UserError(f"{file}:{_line(node)}: a document must be `key: value` lines. Correct or ignore the file.")
+            raise UserError(
+                f"{file}:{_line(node)}: a document must be `key: value` lines.", "Correct or ignore the file."
+            )
     return [Document(file, node) for node in nodes if isinstance(node, yaml.MappingNode)]
 
 
@@ -159,7 +163,7 @@ def _check_size(file: Path, text: str) -> None:
             if isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
                     raise UserError(
-                        f"{file}:{line}: this alias names nothing that ends above it. Quote text with a `*`."
+                        f"{file}:{line}: this alias names nothing that ends above it.", "Quote text with a `*`."
                     )
                 ended = anchors[event.anchor]
             else:
@@ -173,11 +177,12 @@ def _check_size(file: Path, text: str) -> None:
         else:
             continue
         if len(open_) + ended.depth > MAX_DEPTH:
-            raise UserError(f"{file}:{line}: this is nested over {MAX_DEPTH} deep. Flatten it.")
+            raise UserError(f"{file}:{line}: this is nested over {MAX_DEPTH} deep.", "Flatten it.")
         if open_[-1].values > MAX_VALUES or open_[-1].characters > MAX_CHARACTERS:
             raise UserError(
                 f"{file}:{line}: with its aliases spelled out, the file has over {MAX_VALUES} values "
-                f"or {MAX_CHARACTERS >> 20} MiB. Split it."
+                f"or {MAX_CHARACTERS >> 20} MiB.",
+                "Split it.",
             )
 
 
@@ -204,7 +209,7 @@ def _scalar(node: yaml.ScalarNode, shape: Shape) -> Any:
 
 
 def _as_go_would(found: Json, shape: Shape) -> Json:
-    """Unset fields go, and required ones get their zero value."""
+    """Unset fields are dropped, and required ones get their zero value."""
     for key, value in list(found.items()):
         allowed = shape.fields[key].enum if key in shape.fields else ()
         if value is None or (value == "" and allowed and "" not in allowed):

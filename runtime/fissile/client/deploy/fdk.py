@@ -1,4 +1,4 @@
-"""An Fn project to the resources that Fn's API would show, with a Package in place of an image."""
+"""Deploys an Fn project as the resources that Fn's API would show, with a Package in place of an image."""
 
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.deploy import apply
 from fissile.client.deploy.projects import Project
-from fissile.client.deploy.steps import Edit, Report, aim_at, ignore, put_package
+from fissile.client.deploy.steps import Edit, Report, ignore, put_package, set_code
 from fissile.model.fn import INVOKE_PREFIX, stored
 from fissile.model.fn.objects import App, Fn, Trigger
 from fissile.model.fn.stored import KINDS, F
@@ -39,7 +39,7 @@ def function_name(api: Api, namespace: str, app: App, fn: Fn) -> str:
     for name in stored.function_names(app, fn):
         if api.find(FUNCTION, namespace, name) is None:
             return name
-    raise UserError(f"Another Function is named {name!r}. Delete it, or rename this one in func.yaml.")
+    raise UserError(f"Another Function is named {name!r}.", "Delete it, or rename this one in func.yaml.")
 
 
 def deploy(
@@ -71,7 +71,7 @@ def deploy(
             raw["spec"] |= manifests.function(namespace, project.code.environment, package_name)
         _write_function(raw, app_raw, app, fn, before)
         edit(raw)
-        aim_at(raw, package, project.code, changed=changed)
+        set_code(raw, package, project.code, changed=changed)
 
     if old:
         function = api.update(FUNCTION, namespace, name, write)
@@ -82,9 +82,9 @@ def deploy(
     api.update(PACKAGE, namespace, package_name, partial(stored.own, kind=FUNCTION, owner=function))
     routes = []
     for trigger, route in triggers:
-        aim = partial(stored.write_trigger, function_raw=function, app=app, trigger=trigger)
+        write_route = partial(stored.write_trigger, function_raw=function, app=app, trigger=trigger)
         if route:
-            routes.append(api.update(HTTP_TRIGGER, namespace, route, aim))
+            routes.append(api.update(HTTP_TRIGGER, namespace, route, write_route))
         else:
             routes.append(api.create(HTTP_TRIGGER, stored.new_trigger(function, app, trigger)))
     paths = [stored.url_path_of(app, trigger) for trigger, _ in triggers]

@@ -55,7 +55,7 @@ def find(folder: Path, stem: str = "func") -> Path | None:
     names = (f"{stem}.yaml", f"{stem}.yml")
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names) if folder.is_dir() else []
     if len(found) > 1:
-        raise UserError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one.")
+        raise UserError(f"{folder} has both {found[0].name} and {found[1].name}.", "Keep one.")
     return found[0] if found else None
 
 
@@ -74,13 +74,13 @@ def describe(file: Path, app_name: str | None, warn: Warn) -> Description:
     document, folder = _read(file, _FUNC, warn), file.parent
     raw = document.raw
     if raw.get("schema_version") != SCHEMA_VERSION:
-        advice = f"Set it to {SCHEMA_VERSION}, or run `fn migrate` on an older file"
-        raise UserError(f"{document.place('schema_version')}: schema_version is missing or unknown. {advice}.")
+        hint = f"Set it to {SCHEMA_VERSION}, or run `fn migrate` on an older file."
+        raise UserError(f"{document.place('schema_version')}: schema_version is missing or unknown.", hint)
     if not str(raw.get("runtime", "")).lower().startswith("python"):
-        advice = "Only Python runs without an image. Deploy this one with `fn deploy`"
-        raise UserError(f"{document.place('runtime')}: the runtime is {raw.get('runtime') or 'not named'}. {advice}.")
+        hint = "Only Python runs without an image. Deploy this one with `fn deploy`."
+        raise UserError(f"{document.place('runtime')}: the runtime is {raw.get('runtime') or 'not named'}.", hint)
     _build_commands(document)
-    with _blaming(document):
+    with _located(document):
         name = raw.get("name") or folder.resolve().name
         image = f"{name}:{raw.get('version') or 'latest'}"
         fn = Fn.parse({"name": name, "image": _as_image(image)} | {key: raw[key] for key in _SENT if key in raw})
@@ -98,14 +98,14 @@ def run_build_commands(file: Path) -> None:
     for index, command in enumerate(_build_commands(document)):
         if status := subprocess.run(["/bin/sh", "-c", command], cwd=file.parent, stdout=2).returncode:
             raise UserError(
-                f"{document.place(f'build[{index}]')}: this command ended with status {status}. Correct it."
+                f"{document.place(f'build[{index}]')}: this command ended with status {status}.", "Correct it."
             )
 
 
 def _build_commands(document: "Document") -> list[str]:
     commands = document.raw.get("build", [])
     if not isinstance(commands, list) or not all(isinstance(one, str) and "\0" not in one for one in commands):
-        raise UserError(f"{document.place('build')}: build must be a list of commands. Put each in quotes.")
+        raise UserError(f"{document.place('build')}: build must be a list of commands.", "Put each in quotes.")
     return commands
 
 
@@ -114,7 +114,7 @@ def _read(file: Path, fields: dict[str, Shape], warn: Warn) -> "Document":
 
     documents = documents_in(file)
     if len(documents) != 1:
-        raise UserError(f"{file} has {len(documents)} documents. It must have one.")
+        raise UserError(f"{file} has {len(documents)} documents.", "It must have one.")
     documents[0].read(Shape("object", fields=fields))
     for key in documents[0].raw:
         if key not in fields:
@@ -128,7 +128,7 @@ def _app(folder: Path, name: str | None, warn: Warn) -> App:
     if file is None:
         return App(name=name or DEFAULT_APP)
     document = _read(file, _APP, warn)
-    with _blaming(document):
+    with _located(document):
         app = App.parse({key: value for key, value in document.raw.items() if key in _APP})
         app = structs.replace(app, name=name or app.name)
         app.check()
@@ -140,7 +140,7 @@ def _triggers(document: "Document") -> list[Trigger]:
     if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
         raise UserError(f"{document.place('triggers')}: triggers must be a list, each with a name, type and source.")
     for index, entry in enumerate(listed):
-        with _blaming(document, f"triggers[{index}]"):
+        with _located(document, f"triggers[{index}]"):
             fields: Json = {key: value for key, value in entry.items() if key in _TRIGGER}
             if isinstance(source := fields.get("source"), str) and source[:1] not in ("", "/"):
                 fields["source"] = f"/{source}"  # as Fn's CLI does
@@ -160,11 +160,11 @@ def _entry_point(document: "Document", folder: Path) -> str:
     except ValueError:
         words = []
     if len(words) not in (2, 3) or PurePosixPath(words[0]).name != "fdk" or not words[1].endswith(".py"):
-        advice = "Write it like /python/bin/fdk /function/func.py handler, or give --entrypoint"
-        raise UserError(f"{document.place('entrypoint')}: this does not start Python's FDK. {advice}.")
+        hint = "Write it like /python/bin/fdk /function/func.py handler, or give --entrypoint."
+        raise UserError(f"{document.place('entrypoint')}: this does not start Python's FDK.", hint)
     file = PurePosixPath(words[1].removeprefix("/function/"))
     if file.is_absolute() or ".." in file.parts or not (folder / file).is_file():
-        raise UserError(f"{document.place('entrypoint')}: {folder} has no {file}. Correct the entrypoint.")
+        raise UserError(f"{document.place('entrypoint')}: {folder} has no {file}.", "Correct the entrypoint.")
     return ".".join([*file.with_suffix("").parts, *(words[2:] or ["handler"])])
 
 
@@ -174,9 +174,9 @@ def _as_image(text: str) -> str:
 
 
 @contextmanager
-def _blaming(document: "Document", path: str = "") -> Iterator[None]:
+def _located(document: "Document", path: str = "") -> Iterator[None]:
     try:
         yield
-    except FnApiError as refusal:
-        path = path or refusal.field
-        raise UserError(f"{document.place(path) if path else document.file}: {refusal}") from None
+    except FnApiError as error:
+        path = path or error.field
+        raise UserError(f"{document.place(path) if path else document.file}: {error}") from None

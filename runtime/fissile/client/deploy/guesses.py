@@ -1,4 +1,4 @@
-"""The environment, entry point and build of a function that is deployed again.
+"""Declared and guessed settings: the environment, entry point and build of a function that is deployed again.
 
 What a user set stays, and a guess stays while it is true. A Function records the guesses. So a value that differs
 from the record was set, by whatever tool.

@@ -1,4 +1,4 @@
-"""Which project a Function was deployed from, so that another of the same name does not replace it.
+"""A Function's origin: the project that it was deployed from, so that another of the same name does not replace it.
 
 Only digests are stored, as a path or a remote's URL can hold a user's name or a token.
 """
@@ -19,7 +19,7 @@ from fissile.model.fn import stored
 from fissile.model.kinds import FUNCTION
 from fissile.model.schema.fields import Json
 
-# A URL, or scp's `user@host:path`. The login and the port differ between checkouts.
+# A URL, or scp's `user@host:path`. The user and the port differ between checkouts.
 _REMOTE = re.compile(r"(?:[\w+]+://(?:[^/]*@)?([^/]+?)(?::\d*)?/|(?:[^/]*@)?([^/:]+):(?!//))(.*)")
 
 

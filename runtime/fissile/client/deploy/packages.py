@@ -1,4 +1,4 @@
-"""Changing a Package in place, and what must follow from that."""
+"""Package updates, with the rebuild and the Function updates that follow."""
 
 from fissile.client.api import Api, view
 from fissile.model import builds

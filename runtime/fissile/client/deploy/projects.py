@@ -1,4 +1,4 @@
-"""What a file or folder of code is: its language, its entry point, and whether it needs a build."""
+"""Project detection for a file or folder of code: its language, its entry point, and whether it needs a build."""
 
 import ast
 import json
@@ -31,7 +31,7 @@ class Project(NamedTuple):
 
 
 class Choices(NamedTuple):
-    """What may be said of a project. None is what is not."""
+    """The settings that a user may declare for a project. None means undeclared."""
 
     environment: str | None = None
     entrypoint: str | None = None
@@ -58,7 +58,7 @@ def examine(
         found = [earlier.environment]
     if not environment and len(found) != 1:
         seen = f"could be {' or '.join(found)}" if found else "has no code that a built-in environment runs"
-        raise UserError(f"{path} {seen}. Name its environment.")
+        raise UserError(f"{path} {seen}.", "Name its environment.")
     language = found[0] if len(found) == 1 else ""
     if entrypoint is None:
         entrypoint = _python_entry(path, files, earlier.entrypoint) if language == "python" else ""
@@ -70,7 +70,7 @@ def examine(
 
 def check_exists(path: Path) -> None:
     if not path.exists():
-        raise UserError(f"{path} does not exist. Name a file or a folder of code.")
+        raise UserError(f"{path} does not exist.", "Name a file or a folder of code.")
 
 
 def is_vendored(names: Iterable[str]) -> bool:
@@ -118,7 +118,7 @@ def _has_dependencies(language: str, files: Files) -> bool:
             return bool(json.loads(text("package.json") or "{}").get("dependencies"))
     except (ValueError, AttributeError, TypeError, RecursionError) as error:
         manifest = files["pyproject.toml" if language == "python" else "package.json"]
-        raise UserError(f"{manifest} is not valid: {error}. Correct it.") from None
+        raise UserError(f"{manifest} is not valid: {error}.", "Correct it.") from None
     return {"ruby": "gemfile", "php": "composer.json", "bash": "build.sh"}.get(language) in files
 
 
@@ -133,7 +133,7 @@ def _python_entry(path: Path, files: Files, earlier: str | None) -> str:
         own = [name for name in modules if not name.startswith(("test_", "_", "conftest", "setup"))]
         usual = [name for name in (*_USUAL_MODULES, path.resolve().name) if name in modules]
         if not usual and len(own) != 1:
-            raise UserError(f"{path} has no main.py or app.py. Name the entry point, as MODULE.FUNCTION.")
+            raise UserError(f"{path} has no main.py or app.py.", "Name the entry point, as MODULE.FUNCTION.")
         module = (usual or own)[0]
         # `main` where in doubt: the environment then says what is wrong, with a traceback.
         handler = _python_handler(modules[module]) or "main"

@@ -1,4 +1,4 @@
-"""A project to a Function with a route, in steps that can be repeated."""
+"""Deploys a project as a Function with a route, in idempotent steps."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -48,16 +48,16 @@ def put_function(api: Api, namespace: str, name: str, project: Project, edit: Ed
     edit(draft)
     apply.check(draft)
     if function is None and (left := api.find(PACKAGE, namespace, package_name)) and left["spec"].get("buildcmd"):
-        api.update(PACKAGE, namespace, package_name, lambda raw: raw["spec"].pop("buildcmd", None))  # a namesake's
+        api.update(PACKAGE, namespace, package_name, lambda raw: raw["spec"].pop("buildcmd", None))  # a leftover
     package, changed = put_package(api, namespace, package_name, project, report)
 
-    def aim(raw: Json) -> None:
+    def write(raw: Json) -> None:
         edit(raw)
-        aim_at(raw, package, project, changed=changed)
+        set_code(raw, package, project, changed=changed)
 
     if function:
-        return api.update(FUNCTION, namespace, name, aim)
-    aim(draft)
+        return api.update(FUNCTION, namespace, name, write)
+    write(draft)
     return api.create(FUNCTION, draft)
 
 
@@ -78,7 +78,7 @@ def put_package(api: Api, namespace: str, name: str, project: Project, report: R
     return package, packages.has_changed(before, package)
 
 
-def aim_at(function: Json, package: Json, project: Project, *, changed: bool) -> None:
+def set_code(function: Json, package: Json, project: Project, *, changed: bool) -> None:
     packages.point_at(function, package, changed=changed)
     function["spec"]["package"].pop("functionName", None)
     function["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
@@ -93,11 +93,13 @@ def plan_route(api: Api, namespace: str, name: str, fields: Json, *, create: boo
     if at_path and live not in at_path:
         live = at_path[0]
     elif fields and not at_path and name not in own and len(own) > 1:
-        raise UserError(f"Function {name!r} has the routes {', '.join(own)}. Change one with `fissile route update`.")
+        raise UserError(
+            f"Function {name!r} has the routes {', '.join(own)}.", "Change one with `fissile route update`."
+        )
     if live is None and not create:
         return None
     if live is None and api.find(HTTP_TRIGGER, namespace, name):
-        raise UserError(f"Route {name!r} leads to another function. Choose another name, or delete that route.")
+        raise UserError(f"Route {name!r} leads to another function.", "Choose another name, or delete that route.")
     everything = manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
     trigger = live or HTTP_TRIGGER.manifest(namespace, name, spec=everything)
     trigger["spec"] |= fields
@@ -119,8 +121,10 @@ def _own_package(api: Api, namespace: str, name: str, function: Json | None) -> 
     """A Package that no other function uses: the one that it has, if possible."""
     spec = view(FUNCTION, function).spec if function else None
     if spec and spec.executor == "container":
-        raise UserError(f"Function {name!r} is a container. Choose another name, or delete it first.")
+        raise UserError(f"Function {name!r} is a container.", "Choose another name, or delete it first.")
     for candidate in (spec.package.ref.name if spec else "", manifests.package_name(name)):
         if candidate and set(apply.functions_using(api, namespace, PACKAGE, candidate)) <= {name}:
             return candidate
-    raise UserError(f"Other functions use the Package of {name!r}. Use `fissile pkg update --force`, or another name.")
+    raise UserError(
+        f"Other functions use the Package of {name!r}.", "Use `fissile pkg update --force`, or another name."
+    )

@@ -1,4 +1,4 @@
-"""Whether a route's weights are its file's or a canary's. No I/O."""
+"""Route weights on apply: whether the spec file or a canary owns them. No I/O."""
 
 import json
 from collections.abc import Iterable

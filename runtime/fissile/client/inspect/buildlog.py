@@ -1,4 +1,4 @@
-"""Following a build's log, whose end is in its Package's status."""
+"""Follows a build's log, whose tail is in its Package's status."""
 
 from collections.abc import Callable
 
@@ -8,11 +8,11 @@ from fissile.model.resources.package import Package
 
 
 class BuildLogFollower:
-    """Tells each line once, however often it is shown the same status."""
+    """Reports each line once, however often it is shown the same status."""
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell = tell
-        self._build, self._told = "", 0
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report = report
+        self._build, self._offset = "", 0
         self._has_waited = False
 
     def show_if_live(self, package: Package, environment: Environment | None) -> None:
@@ -25,10 +25,10 @@ class BuildLogFollower:
     def show(self, package: Package) -> None:
         log, record = package.status.build_log, package.status.build
         # A build whose builder was lost starts again under the same id.
-        if record.id != self._build or record.log_start + len(log) < self._told:
-            self._told = 0
-        if record.log_start > self._told:
-            self._tell(f"({record.log_start - self._told} characters are left out)")
-        for line in log[max(self._told - record.log_start, 0) :].splitlines():
-            self._tell(line)
-        self._build, self._told = record.id, record.log_start + len(log)
+        if record.id != self._build or record.log_start + len(log) < self._offset:
+            self._offset = 0
+        if record.log_start > self._offset:
+            self._report(f"({record.log_start - self._offset} characters are left out)")
+        for line in log[max(self._offset - record.log_start, 0) :].splitlines():
+            self._report(line)
+        self._build, self._offset = record.id, record.log_start + len(log)

@@ -23,7 +23,7 @@ class MetricsUnavailable(UserError):
 @dataclass
 class CallCounts:
     statuses: Counter[int] = field(default_factory=Counter)
-    within: Counter[float] = field(default_factory=Counter)  # calls answered within each number of seconds
+    within: Counter[float] = field(default_factory=Counter)  # calls completed within each number of seconds
     cold_starts: int = 0
 
     @property
@@ -73,11 +73,11 @@ def _pages(api: Api) -> Iterator[str]:
         for pod in filter(pods.is_ready, api.list(POD, namespace)):
             counts = pod["metadata"].get("labels", {}).keys() & {role_label("router"), role_label("executor")}
             if counts and (port := pods.named_port(pod, "metrics")):
-                with suppress(services.NoEndpoint, Unreachable):  # it has just gone
+                with suppress(services.NoEndpoint, Unreachable):  # it has just been deleted
                     yield _page(api, services.Pod(api, namespace, pod["metadata"]["name"], port))
     except Forbidden:
         raise MetricsUnavailable(
-            f"Reading metrics needs the rights to list pods and forward ports in {namespace!r}."
+            f"Reading metrics needs permission to list pods and forward ports in {namespace!r}."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""How far an object is from live, judged from what the API holds.
+"""Rollout progress: how far an object is from live, judged from what the API holds.
 
 A status may describe an older state than the one just written, and a Function's generation does not move when
 only its Package or Environment does. So nothing in its status counts unless it names the wanted Revision.
@@ -17,7 +17,7 @@ LOG_LINES = 30
 
 
 class Progress(NamedTuple):
-    """`blocked` is a failure that may be news from just before its cause was put right."""
+    """`blocked` is a failure whose cause may have just been fixed."""
 
     state: Literal["done", "waiting", "blocked", "failed"]
     message: str = ""
@@ -32,9 +32,9 @@ def of_function(function: Function, environment: Environment | None, package: Pa
     if spec.executor == "container":
         environment = package = None
     elif environment is None:
-        return Progress("blocked", f"{title} needs Environment {spec.environment.name!r}. Create that.")
+        return Progress("blocked", f"{title} needs Environment {spec.environment.name!r}.")
     elif package is None:
-        return Progress("blocked", f"{title} needs Package {spec.package.ref.name!r}. Create that.")
+        return Progress("blocked", f"{title} needs Package {spec.package.ref.name!r}.")
     elif environment.unsupported:
         return Progress("failed", f"{title} does not serve: in its Environment, {environment.unsupported}")
     back = rollback.state(function, environment, package)
@@ -72,8 +72,8 @@ def of_build(package: Package, environment: Environment | None) -> Progress:
         return Progress("blocked", f"The build of Package {name!r} failed:\n{tail(status.build_log)}")
     if build_state == "pending":
         seen = status.condition("BuildSucceeded")
-        holdup = f" ({seen.message})" if seen and seen.status == "Unknown" and seen.message else ""
-        return Progress("waiting", f"the build of Package {name!r}{holdup}")
+        detail = f" ({seen.message})" if seen and seen.status == "Unknown" and seen.message else ""
+        return Progress("waiting", f"the build of Package {name!r}{detail}")
     return Progress("done")
 
 
@@ -85,10 +85,10 @@ def of_condition(
         return Progress("waiting", f"condition {type_}, which no service has reported on yet")
     if found.status == wanted:
         return Progress("done")
-    told = ": ".join(filter(None, (found.reason, found.message)))
+    detail = ": ".join(filter(None, (found.reason, found.message)))
     if found.status == "False" and fail_if_false:
-        return Progress("blocked", f"{metadata.name!r} is not {found.type}. {told}")
-    return Progress("waiting", f"condition {found.type}, which is {found.status} ({told})")
+        return Progress("blocked", f"{metadata.name!r} is not {found.type}. {detail}")
+    return Progress("waiting", f"condition {found.type}, which is {found.status} ({detail})")
 
 
 def why(failure: LoadFailure) -> str:

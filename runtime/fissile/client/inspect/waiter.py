@@ -59,13 +59,13 @@ def wait_for_build(
 ) -> None:
     log = BuildLogFollower(report) if report else None
 
-    def look() -> Progress:
+    def poll() -> Progress:
         package, environment = packages.with_environment(api, namespace, name)
         if log:
             log.show_if_live(package, environment)
         return progress.of_build(package, environment)
 
-    wait(look, f"Package {name!r}", timeout, report)
+    wait(poll, f"Package {name!r}", timeout, report)
 
 
 def wait_until_ready(
@@ -73,35 +73,35 @@ def wait_until_ready(
 ) -> None:
     """For a trigger: until its condition Ready is True for its present spec."""
 
-    def look() -> Progress:
+    def poll() -> Progress:
         live = view(kind, api.get(kind, namespace, name))
         state, message = progress.of_condition(live.metadata, live.status, "Ready", fail_if_false=True)
         return Progress(state, f"{kind.name} {message}" if state == "blocked" else message)
 
-    wait(look, f"{kind.name} {name!r}", timeout, report)
+    wait(poll, f"{kind.name} {name!r}", timeout, report)
 
 
 def wait_until_gone(api: Api, kind: Kind[Any], namespace: str, name: str, timeout: float) -> None:
-    def look() -> Progress:
+    def poll() -> Progress:
         live = api.find(kind, namespace, name)
         return Progress("waiting", "its finalizers") if live and live["metadata"].get("deletionTimestamp") else _DONE
 
-    wait(look, f"{kind.name} {name!r}", timeout)
+    wait(poll, f"{kind.name} {name!r}", timeout)
 
 
-def wait(look: Callable[[], Progress], what: str, timeout: float, report: Report | None = None) -> str:
-    """Polls, which needs no right beyond `get`: often at first, and less often as the wait grows."""
-    started = answered = unblocked = time.monotonic()
+def wait(poll: Callable[[], Progress], what: str, timeout: float, report: Report | None = None) -> str:
+    """Polls, which needs no permission beyond `get`: often at first, and less often as the wait grows."""
+    started = responded = unblocked = time.monotonic()
     reported = ""
     while True:
         asked = time.monotonic()
         try:
-            state, message = look()
-            answered = time.monotonic()
+            state, message = poll()
+            responded = time.monotonic()
         except (Unreachable, ApiError) as error:
-            if (isinstance(error, ApiError) and error.status < 500) or asked - answered >= OUTAGE_SECONDS:
+            if (isinstance(error, ApiError) and error.status < 500) or asked - responded >= OUTAGE_SECONDS:
                 raise
-            state, message = "waiting", f"an answer. {error}"
+            state, message = "waiting", f"a response. {error}"
         waited = time.monotonic() - started
         if state == "done":
             return message

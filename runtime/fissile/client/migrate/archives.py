@@ -1,4 +1,4 @@
-"""Carries the Packages' archives from one platform's storage service to another's, by way of a folder.
+"""Archive export and import: moves the Packages' code between two storage services, through a folder.
 
 The folder holds each archive under its SHA-256, and an index from the URL that it had to that name. Either side
 may be Fissile or Fission. Both directions can be repeated, and go on past an archive that fails.
@@ -60,12 +60,12 @@ class MigrationSummary:
 
 
 class _Service(Protocol):
-    def download(self, use: ArchiveReference) -> Iterator[bytes] | None:
+    def download(self, ref: ArchiveReference) -> Iterator[bytes] | None:
         """None for a URL that is not the service's. Nothing is fetched until the result is read."""
 
     def upload(self, namespace: str, packed: Packed) -> Json: ...
 
-    def lacks(self, use: ArchiveReference) -> bool:
+    def lacks(self, ref: ArchiveReference) -> bool:
         """Whether the URL is plainly that of the other platform's service, so that no worker can fetch it."""
 
 
@@ -73,15 +73,15 @@ class _Fissile:
     def __init__(self, api: Api) -> None:
         self._api, self._namespace = api, find_install(api).namespace
 
-    def download(self, use: ArchiveReference) -> Iterator[bytes] | None:
-        storage = Storage(self._api, use.namespace)
-        return storage.download(found) if (found := storage.named_by(use.url)) else None
+    def download(self, ref: ArchiveReference) -> Iterator[bytes] | None:
+        storage = Storage(self._api, ref.namespace)
+        return storage.download(found) if (found := storage.named_by(ref.url)) else None
 
     def upload(self, namespace: str, packed: Packed) -> Json:
         return Storage(self._api, namespace).upload(packed).archive
 
-    def lacks(self, use: ArchiveReference) -> bool:
-        stated = archives.id_in(use.url, self._namespace)
+    def lacks(self, ref: ArchiveReference) -> bool:
+        stated = archives.id_in(ref.url, self._namespace)
         return stated is not None and archives.ArchiveId.parse(stated) is None
 
 
@@ -89,84 +89,86 @@ class _Fission:
     def __init__(self, api: Api) -> None:
         self._storage = FissionStorage(api)
 
-    def download(self, use: ArchiveReference) -> Iterator[bytes] | None:
-        stated = None if self.lacks(use) else self._storage.id_in(use.url)
+    def download(self, ref: ArchiveReference) -> Iterator[bytes] | None:
+        stated = None if self.lacks(ref) else self._storage.id_in(ref.url)
         return None if stated is None else self._storage.download(stated)
 
     def upload(self, namespace: str, packed: Packed) -> Json:
         return self._storage.upload(packed)
 
-    def lacks(self, use: ArchiveReference) -> bool:
-        return archives.named_by(use.url, self._storage.namespace) is not None
+    def lacks(self, ref: ArchiveReference) -> bool:
+        return archives.named_by(ref.url, self._storage.namespace) is not None
 
 
 def export_archives(api: Api, namespace: str | None, folder: Path) -> MigrationSummary:
     """No namespace means all."""
-    service, index, tally = _service(api), _read_index(folder), MigrationSummary()
+    service, index, summary = _service(api), _read_index(folder), MigrationSummary()
     if not (packages := list(_packages(api, namespace))):
         where = f"in namespace {namespace!r} of" if namespace else "on"
-        raise UserError(f"There is no Package {where} {api.target.description}. Check the target and the namespace.")
+        raise UserError(f"There is no Package {where} {api.target.description}.", "Check the target and the namespace.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    def save(use: ArchiveReference) -> int:
-        if (blocks := service.download(use)) is None:
-            if use.kind == PACKAGE.name:
-                tally.skipped.append(f"{use} is not in the storage service, so it was not saved.")
+    def save(ref: ArchiveReference) -> int:
+        if (blocks := service.download(ref)) is None:
+            if ref.kind == PACKAGE.name:
+                summary.skipped.append(f"{ref} is not in the storage service, so it was not saved.")
             return 0
-        saved = index.get(use.url)
-        if not saved or use.sha256 not in ("", saved) or not _is_intact(folder / saved):
-            index[use.url] = _save(blocks, folder, use.sha256)
+        saved = index.get(ref.url)
+        if not saved or ref.sha256 not in ("", saved) or not _is_intact(folder / saved):
+            index[ref.url] = _save(blocks, folder, ref.sha256)
         return 1
 
     try:
-        for use in chain(*packages, _revisions(api, namespace, service, packages)):
-            tally.attempt(use, partial(save, use))
+        for ref in chain(*packages, _revisions(api, namespace, service, packages)):
+            summary.attempt(ref, partial(save, ref))
     finally:
         _write(draft := folder / f"{INDEX}.part", [msgspec.json.format(msgspec.json.encode(index))])
         draft.replace(folder / INDEX)
         flush(folder)
-    return tally
+    return summary
 
 
 def import_archives(api: Api, namespace: str | None, folder: Path) -> MigrationSummary:
     if not (folder / INDEX).is_file():
-        raise UserError(f"{folder} has no {INDEX}. Give --dir the folder that `fissile archive export` wrote.")
-    service, index, tally = _service(api), _read_index(folder), MigrationSummary()
+        raise UserError(f"{folder} has no {INDEX}.", "Give --dir the folder that `fissile archive export` wrote.")
+    service, index, summary = _service(api), _read_index(folder), MigrationSummary()
 
-    def upload(use: ArchiveReference) -> Json:
-        if use.url not in index:
-            raise UserError(f"its {use.side} is not in {folder}. Export it from the old platform, or upload it again.")
-        if not _is_intact(path := folder / index[use.url]):
-            raise UserError(f"{path} is missing or damaged. Export it again, or upload the code again.")
+    def upload(ref: ArchiveReference) -> Json:
+        if ref.url not in index:
+            raise UserError(
+                f"its {ref.side} is not in {folder}.", "Export it from the old platform, or upload it again."
+            )
+        if not _is_intact(path := folder / index[ref.url]):
+            raise UserError(f"{path} is missing or damaged.", "Export it again, or upload the code again.")
         with path.open("rb") as file:
-            return service.upload(use.namespace, Packed(str(path), file))
+            return service.upload(ref.namespace, Packed(str(path), file))
 
-    def move(uses: list[ArchiveReference]) -> int:
-        moved = {use: upload(use) for use in uses}
+    def move(refs: list[ArchiveReference]) -> int:
+        moved = {ref: upload(ref) for ref in refs}
 
         # In one write: a new source beside the old build would be built again.
         def point(raw: Json) -> None:
-            for use, archive in moved.items():
-                if (raw["spec"].get(use.side) or {}).get("url") == use.url:
-                    raw["spec"][use.side] |= archive
+            for ref, archive in moved.items():
+                if (raw["spec"].get(ref.side) or {}).get("url") == ref.url:
+                    raw["spec"][ref.side] |= archive
 
-        api.update(PACKAGE, uses[0].namespace, uses[0].name, point)
+        api.update(PACKAGE, refs[0].namespace, refs[0].name, point)
         return len(moved)
 
-    def restore(use: ArchiveReference) -> int:
+    def restore(ref: ArchiveReference) -> int:
         # A Revision cannot be pointed elsewhere, but an id of ours is the same in every place.
-        if upload(use)["url"] != use.url:
-            tally.skipped.append(f"{use} has a new URL. To run that code again, deploy {folder / index[use.url]}.")
+        if upload(ref)["url"] != ref.url:
+            summary.skipped.append(f"{ref} has a new URL. To run that code again, deploy {folder / index[ref.url]}.")
         return 1
 
     packages = list(_packages(api, namespace))
-    for use in _revisions(api, namespace, service, packages):
-        if use.url in index:
-            tally.attempt(use, partial(restore, use))
-    for uses in packages:
-        if due := [use for use in uses if use.url in index or service.lacks(use)]:
-            tally.attempt(f"Package {due[0].namespace}/{due[0].name}", partial(move, due))
-    return tally
+    for ref in _revisions(api, namespace, service, packages):
+        if ref.url in index:
+            summary.attempt(ref, partial(restore, ref))
+    for refs in packages:
+        if due := [ref for ref in refs if ref.url in index or service.lacks(ref)]:
+            summary.attempt(f"Package {due[0].namespace}/{due[0].name}", partial(move, due))
+    return summary
 
 
 def _service(api: Api) -> _Service:
@@ -190,13 +192,13 @@ def _revisions(
     """The archives that no Package names any more, which a rollback runs."""
     if not isinstance(service, _Fissile):
         return []
-    uses = {
+    refs = {
         revision.spec.code.url: ArchiveReference(REVISION.name, *revision.key, "code", revision.spec.code.url, "")
         for revision in (view(REVISION, raw) for raw in api.list(REVISION, namespace))
         if revision.sequence and revision.spec.code.url
     }
-    named = {use.url for use in chain(*packages)}
-    return [use for url, use in uses.items() if url not in named]
+    named = {ref.url for ref in chain(*packages)}
+    return [ref for url, ref in refs.items() if url not in named]
 
 
 def _save(blocks: Iterator[bytes], folder: Path, expected: str) -> str:
@@ -206,7 +208,7 @@ def _save(blocks: Iterator[bytes], folder: Path, expected: str) -> str:
         _write(draft, blocks)
         sha256 = _checksum(draft)
         if expected and sha256 != expected:
-            raise UserError("what is stored does not have the Package's checksum. Upload that code again.")
+            raise UserError("what is stored does not have the Package's checksum.", "Upload that code again.")
         return draft.replace(folder / sha256).name
     finally:
         draft.unlink(missing_ok=True)
@@ -235,5 +237,5 @@ def _read_index(folder: Path) -> Index:
     except (msgspec.DecodeError, UnicodeError):
         index = None
     if index is None or not all(re.fullmatch("[0-9a-f]{64}", name) for name in index.values()):
-        raise UserError(f"{path} is not what `fissile archive export` writes. Export again, to an empty folder.")
+        raise UserError(f"{path} is not what `fissile archive export` writes.", "Export again, to an empty folder.")
     return index

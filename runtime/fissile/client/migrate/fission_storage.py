@@ -1,4 +1,4 @@
-"""Fission's own storage service, for moving archives out of it and back."""
+"""The client of Fission's own storage service, for moving archives out of it and back."""
 
 import os
 import secrets
@@ -44,20 +44,20 @@ class FissionStorage:
         """None for a URL that is not this service's. It is asked about those that name a bucket or another host."""
         if bucket := archives.bucket_in(url):
             stated = unquote(urlsplit(url).path[1:])
-            with suppress(NotFound), self._ask("HEAD", stated) as reply:
+            with suppress(NotFound), self._request("HEAD", stated) as reply:
                 return stated if reply.getheader("X-FISSION-BUCKET") == bucket else None
         if (own := archives.id_in(url, self.namespace)) is not None:
             return own
         # Such as its cluster address, or one that FISSION_STORAGESVC_URL gave at the upload.
         if f"{archives.PATH}?" in url:
             stated = parse_qs(url.partition("?")[2]).get("id", [""])[0]
-            with suppress(NotFound), self._ask("HEAD", stated):
+            with suppress(NotFound), self._request("HEAD", stated):
                 return stated
         return None
 
     def download(self, archive_id: str) -> Iterator[bytes]:
         try:
-            with self._ask("GET", archive_id) as reply:
+            with self._request("GET", archive_id) as reply:
                 yield from progress_bar.downloading(reply)
         except Truncated:
             raise UserError("The download broke off.", "Try again.") from None
@@ -83,18 +83,18 @@ class FissionStorage:
             "X-File-Size": str(packed.size),
         }
         with (
-            progress_bar.metered("Uploading", packed.size) as advance,
-            self._ask("POST", None, form(advance), digest.hexdigest(), headers) as reply,
+            progress_bar.shown("Uploading", packed.size) as advance,
+            self._request("POST", None, form(advance), digest.hexdigest(), headers) as reply,
         ):
             try:
                 query = urlencode({"id": msgspec.json.decode(reply.read(), type=_Uploaded).id})
             except (msgspec.DecodeError, UnicodeError):
-                raise UserError("The answer to an upload held no id. Is that Fission's storage service?") from None
+                raise UserError("The response to an upload held no id.", "Is that Fission's storage service?") from None
         url = f"http://{archives.SERVICE}.{self.namespace}{archives.PATH}?{query}"
         return {"type": "url", "url": url, "checksum": {"type": "sha256", "sum": packed.sha256}}
 
     @contextmanager
-    def _ask(
+    def _request(
         self,
         method: str,
         archive_id: str | None,
@@ -103,10 +103,10 @@ class FissionStorage:
         headers: Mapping[str, str] | None = None,
     ) -> Iterator[Response]:
         target = archives.PATH + ("" if archive_id is None else f"?{urlencode({'id': archive_id})}")
-        proof = signatures.sign(self._keys, method, target, body_sha256, time.time()) if self._keys else {}
-        with self._open(method, target, body, {**(headers or {}), **proof}) as reply:
+        signature = signatures.sign(self._keys, method, target, body_sha256, time.time()) if self._keys else {}
+        with self._open(method, target, body, {**(headers or {}), **signature}) as reply:
             if reply.status != 200:
-                raise self._refusal(reply)
+                raise self._error_in(reply)
             yield reply
 
     @contextmanager
@@ -122,21 +122,21 @@ class FissionStorage:
         ):
             yield reply
 
-    def _refusal(self, reply: Response) -> ApiError:
-        said = " ".join(reply.read(300).decode(errors="replace").split())
+    def _error_in(self, reply: Response) -> ApiError:
+        text = " ".join(reply.read(300).decode(errors="replace").split())
         if reply.status == 404:
             return NotFound("Fission's storage service does not have it.", "Upload that code again.")
-        fix = f"See `kubectl logs --namespace {self.namespace} service/{archives.SERVICE}`."
+        hint = f"See `kubectl logs --namespace {self.namespace} service/{archives.SERVICE}`."
         if reply.status == 401:
-            fix = f"Check your clock, and that you may read the Secret {self.namespace}/{names.MASTER_SECRET}."
-        return ApiError(f"Fission's storage service gave status {reply.status}: {said}.", fix, status=reply.status)
+            hint = f"Check your clock, and that you may read the Secret {self.namespace}/{names.MASTER_SECRET}."
+        return ApiError(f"Fission's storage service gave status {reply.status}: {text}.", hint, status=reply.status)
 
 
 def _install_namespace(api: Api) -> str:
     services = api.list(kinds.SERVICE, os.environ.get("FISSION_NAMESPACE"), {"application": "fission-storage"})
     found = sorted({str(service["metadata"]["namespace"]) for service in services})
     if not found:
-        raise UserError(f"Neither Fissile nor Fission is installed on {api.target.description}. Install one first.")
+        raise UserError(f"Neither Fissile nor Fission is installed on {api.target.description}.", "Install one first.")
     if len(found) > 1:
-        raise UserError(f"Fission is installed in {' and '.join(found)}. Set FISSION_NAMESPACE to one of them.")
+        raise UserError(f"Fission is installed in {' and '.join(found)}.", "Set FISSION_NAMESPACE to one of them.")
     return found[0]

@@ -1,4 +1,4 @@
-"""Packed code to the Archive that a Package holds, and back."""
+"""A Package's Archive: made from packed code or a URL, and read back."""
 
 import base64
 import hashlib

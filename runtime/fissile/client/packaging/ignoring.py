@@ -1,4 +1,4 @@
-"""Which files under a named folder are left out of its archive, and why."""
+"""Ignore rules (.gitignore, .fissileignore and built-in ones): which files are left out of an archive, and why."""
 
 import re
 import unicodedata

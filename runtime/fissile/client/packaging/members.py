@@ -1,4 +1,4 @@
-"""The files that go into an archive. One rule serves a project's folder and globs."""
+"""Selects the files of an archive, from a project's folder or from globs, by the same rules."""
 
 import glob
 import os
@@ -48,7 +48,7 @@ def of_globs(
     walk = _Walk(root, [path for pattern in exclude for path in _matches(pattern, root)], private)
     for pattern in patterns:
         if not (matches := _matches(pattern, root)):
-            raise UserError(f"No file matches {str(root / pattern)!r}. Check the path.")
+            raise UserError(f"No file matches {str(root / pattern)!r}.", "Check the path.")
         if matches == [root / pattern]:
             walk.add_named(matches[0], _plain(matches[0]).name)
         else:
@@ -89,7 +89,9 @@ class _Walk:
         self, path: Path, name: str, ignores: Ignores, place: Path, within: Ignores, above: tuple[Path, ...]
     ) -> None:
         if (real := path.resolve()) in above or len(above) >= MAX_DEPTH:
-            raise UserError(f"{path} links to a folder above itself, or is over {MAX_DEPTH} deep. Remove or ignore it.")
+            raise UserError(
+                f"{path} links to a folder above itself, or is over {MAX_DEPTH} deep.", "Remove or ignore it."
+            )
         inners = sorted(path.iterdir())
         if place == ignores.base or ignores.is_named(place):
             ignores.want_if_all_ignored([place / inner.name for inner in inners])
@@ -131,16 +133,16 @@ class _Walk:
     def _add_file(self, name: str, path: Path) -> None:
         members = self.found.members
         if members.setdefault(name, path) != path:
-            raise UserError(f"{members[name]} and {path} would both be {name!r} in the archive. Name their folders.")
+            raise UserError(f"{members[name]} and {path} would both be {name!r} in the archive.", "Name their folders.")
         if len(members) > MAX_FILES:
-            raise UserError(f"There are over {MAX_FILES} files to send, up to {path}. Leave some out.")
+            raise UserError(f"There are over {MAX_FILES} files to send, up to {path}.", "Leave some out.")
         if name.encode(errors="ignore").decode() != name:
-            raise UserError(f"The name of {str(path)!a} is not UTF-8. Rename it.")
+            raise UserError(f"The name of {str(path)!a} is not UTF-8.", "Rename it.")
 
     def _ignores(self, folder: Path) -> Ignores:
         ignores = Ignores(folder.resolve(), self._start)
         if ignores.is_node_state(ignores.base):
-            raise UserError(f"{folder} is a node's FISSILE_HOME, with its secrets. Keep the code in another folder.")
+            raise UserError(f"{folder} is a node's FISSILE_HOME, with its secrets.", "Keep the code in another folder.")
         return ignores
 
     def _is_excluded(self, path: Path) -> bool:

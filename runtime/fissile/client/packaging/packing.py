@@ -1,4 +1,4 @@
-"""Files to one archive, reproducibly: the same names, contents and execute bits always give the same bytes."""
+"""Reproducible zip archives: the same names, contents and execute bits always give the same bytes."""
 
 import hashlib
 import os
@@ -46,11 +46,11 @@ def pack_file(path: Path) -> Packed:
     _check_size(str(path), size := _regular(path).st_size)
     # A copy, so that a save during the upload cannot make the checksum wrong.
     spool = _Spool(MAX_LITERAL_BYTES)
-    with path.open("rb") as source, progress_bar.metered("Packing", size) as advance:
+    with path.open("rb") as source, progress_bar.shown("Packing", size) as advance:
         for block in progress_bar.blocks(source, advance):
             spool.write(block)  # `writelines` would hold them all in memory first
     if not spool.tell():
-        raise UserError(f"{path} is empty. Save the code there first.")
+        raise UserError(f"{path} is empty.", "Save the code there first.")
     return Packed(str(path), spool)
 
 
@@ -67,8 +67,8 @@ def pack(what: str, selection: Selection, *, zipped: bool | None) -> Packed:
     """`zipped` is about a lone file. None is Fission's rule: it is zipped, unless it is a zip."""
     members, omissions = selection.members, selection.omissions
     if not members:
-        fix = f"Left out: {omissions}. Name a file exactly to send it" if omissions else "Check the path"
-        raise UserError(f"{what} has no file to send. {fix}.")
+        hint = f"Left out: {omissions}. Name a file exactly to send it." if omissions else "Check the path."
+        raise UserError(f"{what} has no file to send.", hint)
     (name, path), *others = members.items()
     is_lone = not others and "/" not in name
     as_is = is_lone and (zipped is False or (zipped is None and path.is_file() and _is_zip(path)))
@@ -82,18 +82,18 @@ def project_members(path: Path) -> Members:
 
 
 def _zip(what: str, members: Members) -> Packed:
-    facts = {name: _regular(path) for name, path in sorted(members.items())}
-    _check_size(what, size := sum(fact.st_size for fact in facts.values()))
+    stats = {name: _regular(path) for name, path in sorted(members.items())}
+    _check_size(what, size := sum(info.st_size for info in stats.values()))
     # Builds of zlib differ in their output, so compress only what would not fit inline otherwise.
-    stored_size = 22 + sum(76 + 2 * len(name.encode()) + fact.st_size for name, fact in facts.items())
+    stored_size = 22 + sum(76 + 2 * len(name.encode()) + info.st_size for name, info in stats.items())
     method = zipfile.ZIP_STORED if stored_size < MAX_LITERAL_BYTES else zipfile.ZIP_DEFLATED
     spool = _Spool(MAX_LITERAL_BYTES)
-    with zipfile.ZipFile(spool, "w") as archive, progress_bar.metered("Packing", size) as advance:
-        for name, fact in facts.items():
+    with zipfile.ZipFile(spool, "w") as archive, progress_bar.shown("Packing", size) as advance:
+        for name, info in stats.items():
             entry = zipfile.ZipInfo(name)
-            entry.create_system, entry.file_size = 3, fact.st_size  # the size tells whether it needs ZIP64
-            entry.compress_type = zipfile.ZIP_STORED if _is_dense(members[name], fact.st_size) else method
-            entry.external_attr = (stat.S_IFREG | (0o755 if fact.st_mode & stat.S_IXUSR else 0o644)) << 16
+            entry.create_system, entry.file_size = 3, info.st_size  # the size tells whether it needs ZIP64
+            entry.compress_type = zipfile.ZIP_STORED if _is_dense(members[name], info.st_size) else method
+            entry.external_attr = (stat.S_IFREG | (0o755 if info.st_mode & stat.S_IXUSR else 0o644)) << 16
             with members[name].open("rb") as source, archive.open(entry, "w") as member:
                 member.writelines(progress_bar.blocks(source, advance))
     return Packed(what, spool)
@@ -110,8 +110,8 @@ def _is_dense(path: Path, size: int) -> bool:
 
 def _regular(path: Path) -> os.stat_result:
     if not path.is_file():
-        problem = "is not a regular file" if path.exists() else "does not exist"
-        raise UserError(f"{path} {problem}. Check the path.")
+        cause = "is not a regular file" if path.exists() else "does not exist"
+        raise UserError(f"{path} {cause}.", "Check the path.")
     return path.stat()
 
 
@@ -122,4 +122,4 @@ def _is_zip(path: Path) -> bool:
 
 def _check_size(what: str, size: int) -> None:
     if size > MAX_BYTES:
-        raise UserError(f"{what} is {size >> 20} MiB, and the most is {MAX_BYTES >> 20} MiB. Leave some of it out.")
+        raise UserError(f"{what} is {size >> 20} MiB, and the most is {MAX_BYTES >> 20} MiB.", "Leave some of it out.")

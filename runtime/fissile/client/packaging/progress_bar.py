@@ -1,4 +1,4 @@
-"""A line of progress on a terminal, for work that takes long enough to need one."""
+"""A progress bar on a terminal, for large transfers."""
 
 import sys
 import time
@@ -16,7 +16,7 @@ Advance = Callable[[int], None]
 
 
 @contextmanager
-def metered(doing: str, total: int) -> Iterator[Advance]:
+def shown(doing: str, total: int) -> Iterator[Advance]:
     """Yields a function to call with each count of bytes done."""
     if total < SHOWN_FROM_BYTES or not sys.stderr.isatty():
         yield lambda count: None
@@ -39,7 +39,7 @@ def metered(doing: str, total: int) -> Iterator[Advance]:
 
 def downloading(response: Response) -> Iterator[bytes]:
     """The response's body, with a progress bar."""
-    with metered("Downloading", int(response.getheader("Content-Length") or 0)) as advance:
+    with shown("Downloading", int(response.getheader("Content-Length") or 0)) as advance:
         yield from blocks(response, advance)
 
 

@@ -1,4 +1,4 @@
-"""The storage service, as one namespace sees it. A tenant's rights are enough."""
+"""The storage service's client, for one namespace. A tenant's permissions are enough."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -56,13 +56,13 @@ class Storage:
             return found
         bucket = archives.bucket_in(url)
         if bucket and (found := archives.named_by(url, "", bucket)) and found.namespace in (None, self._namespace):
-            with suppress(NotFound), self._ask("HEAD", "read", found) as reply:
+            with suppress(NotFound), self._request("HEAD", "read", found) as reply:
                 return found if reply.getheader("X-FISSION-BUCKET") == bucket else None
         return None
 
     def download(self, archive: ArchiveId) -> Iterator[bytes]:
         try:
-            with self._ask("GET", "read", archive) as reply:
+            with self._request("GET", "read", archive) as reply:
                 yield from copy_verified(progress_bar.downloading(reply), archive.sha256)
         except Truncated:
             raise UserError(f"The download of archive {archive} broke off.", "Try again.") from None
@@ -72,31 +72,33 @@ class Storage:
 
     def check(self, archive: ArchiveId) -> None:
         """Raises unless it is there. A reply to HEAD could not say why not."""
-        with self._ask("GET", "read", archive):
+        with self._request("GET", "read", archive):
             pass
 
     def list(self) -> list[str]:
-        with self._ask("GET", "list", None) as reply:
+        with self._request("GET", "list", None) as reply:
             return self._api.decoded(reply.read(), list[str])
 
     def delete(self, archive: ArchiveId, *, force: bool = False) -> None:
         """Without `force`, one that is in use is refused."""
         self._api.announce_target()
-        with self._ask("DELETE", "delete", archive, query={"force": "true"} if force else None) as reply:
+        with self._request("DELETE", "delete", archive, query={"force": "true"} if force else None) as reply:
             reply.read()
 
     def _upload(self, archive: ArchiveId, packed: Packed) -> None:
-        with self._ask("POST", "write", archive, path=archives.RENEW_PATH, query={"size": str(packed.size)}) as reply:
+        with self._request(
+            "POST", "write", archive, path=archives.RENEW_PATH, query={"size": str(packed.size)}
+        ) as reply:
             if self._api.decoded(reply.read(), _Renewed).stored:
                 return
         headers = {"Content-Length": str(packed.size), "Content-Type": "application/octet-stream"}
-        with progress_bar.metered("Uploading", packed.size) as advance:
+        with progress_bar.shown("Uploading", packed.size) as advance:
             body = progress_bar.blocks(packed.rewound(), advance)
-            with self._ask("PUT", "write", archive, body=body, headers=headers) as reply:
+            with self._request("PUT", "write", archive, body=body, headers=headers) as reply:
                 reply.read()
 
     @contextmanager
-    def _ask(
+    def _request(
         self,
         method: str,
         action: presigned.Action,
@@ -131,5 +133,5 @@ class Storage:
         raise Forbidden(
             f"Cannot read the Secret {archives.NAMESPACE_KEY_SECRET!r} in namespace {self._namespace!r}, which opens "
             "its archives.",
-            "Check that the namespace is served, and ask for a deployer's rights in it.",
+            "Check that the namespace is served, and ask for a deployer's permissions in it.",
         )
