@@ -62,7 +62,9 @@ def test_no_server_imports_the_platform():
     for file in [*PYTHON.rglob("*.py"), *(ROOT / "bash").rglob("*.py")]:
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not re.match(r"(from|import) (fissile|\.\.)", ast.unparse(node)), file
+                # As many dots as there are folders above the file would leave the server's package.
+                outside = r"\." * (len(file.relative_to(ROOT).parts) - 1)
+                assert not re.match(rf"(from|import) (fissile|{outside})", ast.unparse(node)), file
 
 
 def test_the_lock_file_names_no_registry():

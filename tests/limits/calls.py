@@ -102,7 +102,7 @@ def _(rig, size):
 
 def upload_that_breaks_off(rig, make, size):
     """Only its length is at fault at once. Any other upload is waited for, which a short silence ends."""
-    rig.patch.setattr("fissile.services.archives.api.SILENCE_SECONDS", 0.05)
+    rig.patch.setattr("fissile.services.archives.api.IDLE_TIMEOUT_SECONDS", 0.05)
     with replica(FolderBlobs(rig.folder)) as url, started(make(url), size) as connection:
         status = connection.recv(12).decode().split()[1]
     return None if status in ("408", "507") else status

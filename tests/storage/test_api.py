@@ -187,7 +187,7 @@ def test_half_an_upload_is_never_visible_and_leaves_nothing(url, folder_blobs):
 
 
 def test_an_upload_that_stalls_is_given_up(url, monkeypatch):
-    monkeypatch.setattr("fissile.services.archives.api.SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr("fissile.services.archives.api.IDLE_TIMEOUT_SECONDS", 0.05)
     with started(request(url, "a", "PUT", ID), len(CODE)) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
 
