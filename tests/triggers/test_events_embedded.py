@@ -94,7 +94,8 @@ def test_canaries_wait_for_traffic_and_then_end_by_what_it_shows(node, site, env
         endings = [(events.ending(site, name).status, events.weights(site, name).get(old)) for name in names]
     assert endings == [("succeeded", None), ("succeeded", 0), ("failed", 100), ("failed", 100), ("failed", 100)]
     site.holds("healthy", "Ready", "True", "Succeeded", kind=CANARY)
-    site.until(lambda: 'canary_name="healthy",status="succeeded"} 100' in metrics(node), "the metric")
+    healthy = {"canary_name": "healthy", "status": "succeeded"}
+    site.until(lambda: sample_sum(metrics(node), "fissile_canary_weight", **healthy) == 100, "the metric")
 
 
 def test_one_call_passes_no_step_and_a_deleted_candidate_is_rolled_back(node, site, environment, fissile, monkeypatch):
