@@ -10,9 +10,9 @@ from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import BucketProvider
 from fissile_pulumi.bucket.uploads import written_by
+from tests.archives.shelving import shelve
 from tests.bucket.conftest import on_both
 from tests.bucket.test_s3 import bucket, exists
-from tests.storage.shelving import shelve
 
 
 @pytest.fixture(autouse=True)

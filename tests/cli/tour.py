@@ -22,8 +22,8 @@ TARGETS = ("node", "cluster")
 ELSEWHERE = {
     "start": "tests/cli/test_start.py",
     "target": "tests/cli/test_choosing_a_target.py",
-    "backup": "tests/nodes/test_together.py",
-    "restore": "tests/nodes/test_together.py",
+    "backup": "tests/multinode/test_together.py",
+    "restore": "tests/multinode/test_together.py",
     "serve": "tests/images/test_push.py",
     "images push": "tests/images/test_push.py",
     "completion bash": "tests/cli/test_completion.py",

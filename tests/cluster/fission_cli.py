@@ -5,7 +5,7 @@ import base64
 import httpx
 
 from fissile.model import kinds
-from tests.storage.fission import FissionCli
+from tests.archives.fission import FissionCli
 
 
 def forwarded(api, label):

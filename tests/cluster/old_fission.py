@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fissile.model import kinds
+from tests.archives.fission import FissionCli
 from tests.harness.api import condition
 from tests.harness.reset import CRDS
-from tests.storage.fission import FissionCli
 from tests.support import fission_storagesvc
 from tests.support.waiting import wait_for
 

@@ -11,10 +11,10 @@ from fissile.model.builds import DEFAULT_SECRET
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import DEPLOYMENT, ENVIRONMENT, PACKAGE, POD, SECRET
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
-from tests.builds import index
-from tests.builds.languages import FISSION_BUILDER, Languages, pandas_project
-from tests.builds.scenarios import Scenarios
-from tests.builds.yard import COPY, Yard, at_gate, script
+from tests.builder import index
+from tests.builder.languages import FISSION_BUILDER, Languages, pandas_project
+from tests.builder.scenarios import Scenarios
+from tests.builder.yard import COPY, Yard, at_gate, script
 from tests.harness import engine
 
 

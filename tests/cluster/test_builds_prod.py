@@ -1,7 +1,7 @@
 """The builder manager in a pod of its own, with only its own rights, and results that go to S3."""
 
 from fissile.model.kinds import DEPLOYMENT, ENVIRONMENT
-from tests.builds.yard import COPY, Yard, script
+from tests.builder.yard import COPY, Yard, script
 
 
 def test_it_builds_and_replaces_an_outdated_builder(images, prod):

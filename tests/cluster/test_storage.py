@@ -13,10 +13,10 @@ from fissile.client import manifests
 from fissile.client.packaging.storage import Storage
 from fissile.model import kinds, names
 from fissile.settings.storage import StorageSettings
+from tests.archives.fission import FissionCli
+from tests.archives.projects import heavy_project, measured_cli, peak_megabytes
+from tests.archives.scenarios import Scenarios, packed
 from tests.harness import engine
-from tests.storage.fission import FissionCli
-from tests.storage.projects import heavy_project, measured_cli, peak_megabytes
-from tests.storage.scenarios import Scenarios, packed
 from tests.support.waiting import wait_for
 
 FISSIONS_LABEL = "application=fission-storage"

@@ -12,9 +12,9 @@ from fissile.client.packaging.storage import Storage
 from fissile.client.target import cluster_target
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import PACKAGE
+from tests.archives.projects import heavy_project
 from tests.cluster.installed import OTHER_TENANT
 from tests.harness import engine
-from tests.storage.projects import heavy_project
 
 PROJECT = Path(__file__).parent / "projects" / "heavy"
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fissile.model import names
-from tests.builds.yard import COPY, Yard, at_gate, script
+from tests.builder.yard import COPY, Yard, at_gate, script
 from tests.faults.pods import await_gone, evict, name_of, silenced
 from tests.faults.traffic import Traffic, echo
 

@@ -7,10 +7,10 @@ import pytest
 
 from fissile.client.packaging import archives
 from fissile.model.kinds import ENVIRONMENT
+from tests.archives.scenarios import packed, point
 from tests.faults.kills import assert_nothing_leaked
 from tests.faults.pods import API_PORT, name_of, refusing
 from tests.faults.traffic import Traffic, echo
-from tests.storage.scenarios import packed, point
 
 API_OUTAGE_SECONDS = 60
 

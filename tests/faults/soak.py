@@ -12,9 +12,9 @@ from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
 from fissile.model.kinds import SECRET
 from fissile.model.resources.package import MAX_LITERAL_BYTES
+from tests.archives.scenarios import point
 from tests.faults.traffic import Traffic, echo
 from tests.serving.scenarios import BROKEN
-from tests.storage.scenarios import point
 from tests.support.site import Site, encoded
 
 SECONDS = float(os.environ.get("FISSILE_TEST_SOAK_MINUTES", 20)) * 60

@@ -16,7 +16,7 @@ from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import CONFIG_MAP, PACKAGE
-from tests.builds.yard import COPY, Yard, at_gate, script
+from tests.builder.yard import COPY, Yard, at_gate, script
 from tests.support.site import Site
 from tests.support.waiting import wait_for
 

@@ -15,13 +15,13 @@ from fissile.http.download import DownloadError, download
 from fissile.model.kinds import FUNCTION
 from fissile.services.archives.blobs.folder import FolderBlobs
 from fissile.settings.webhook import validate_path
+from tests.archives.fission import FissionCli, form
+from tests.archives.test_api import ID, SECRET, replica, request, started
+from tests.http.test_links import Rig
 from tests.limits.table import probes
-from tests.storage.fission import FissionCli, form
-from tests.storage.test_api import ID, SECRET, replica, request, started
 from tests.support.certificates import trusting, write_pair
 from tests.support.objects import build
 from tests.support.webhooks import webhook
-from tests.wire.test_links import Rig
 
 FUNCTIONS = {
     "length": """

@@ -17,7 +17,7 @@ from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
 from fissile.settings.router import RouterSettings
 from fissile.workers.local.sandbox.mounts import Mounts
 from tests.limits.table import probes
-from tests.nodes.test_registry import OURS, Rig, as_ours
+from tests.multinode.test_registry import OURS, Rig, as_ours
 from tests.support.waiting import eventually
 
 

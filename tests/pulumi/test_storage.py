@@ -9,9 +9,9 @@ from fissile.model.archives import ArchiveId
 from fissile_pulumi import Function
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.settings.parse import SettingsError
+from tests.archives.projects import heavy_project
 from tests.pulumi.declared import of_config
 from tests.pulumi.test_apps import declared  # noqa: F401
-from tests.storage.projects import heavy_project
 
 
 def place(stack, deployment):

@@ -15,7 +15,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION
 from fissile.testing import node as shipped
-from tests.builds.yard import COPY, Yard, script
+from tests.builder.yard import COPY, Yard, script
 from tests.harness import install
 from tests.support import nodes
 from tests.support.node import Node

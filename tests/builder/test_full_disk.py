@@ -2,7 +2,7 @@ import pytest
 
 from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import PACKAGE
-from tests.builds.yard import COPY, Yard, script, zipped
+from tests.builder.yard import COPY, Yard, script, zipped
 from tests.harness.shell import run
 from tests.support.node import Node
 from tests.support.site import Site

@@ -13,7 +13,7 @@ from fissile.client.migrate import archives as moving
 from fissile.client.packaging import archives
 from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import PACKAGE
-from tests.storage.scenarios import packed
+from tests.archives.scenarios import packed
 from tests.support.waiting import wait_for
 
 THEIRS = "http://storagesvc.fission/v1/archive?id=%2Ffission%2Ffission-functions%2F"

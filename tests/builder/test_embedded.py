@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from fissile.model.kinds import ENVIRONMENT
-from tests.builds.scenarios import Scenarios
-from tests.builds.yard import COPY, Yard, at_gate, script
+from tests.builder.scenarios import Scenarios
+from tests.builder.yard import COPY, Yard, at_gate, script
 from tests.support.site import Site
 
 

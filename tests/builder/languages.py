@@ -5,8 +5,8 @@ import pytest
 from fissile.client.packaging.archives import literal_of
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
-from tests.builds.index import EXAMPLES
-from tests.builds.yard import COPY, script
+from tests.builder.index import EXAMPLES
+from tests.builder.yard import COPY, script
 from tests.environments.test_examples import FOLDER_ANSWERS
 from tests.support.marks import long_but
 

@@ -17,8 +17,8 @@ from fissile.services.archives.pruner import Pruner
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
+from tests.archives.shelving import put, sha256, shelve
 from tests.control.conftest import store  # noqa: F401
-from tests.storage.shelving import put, sha256, shelve
 from tests.support.objects import build
 from tests.support.stores import config_map
 from tests.support.waiting import wait_for

@@ -17,7 +17,7 @@ from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local.builders import LocalBuilders
-from tests.builds.test_decisions import environment, package
+from tests.builder.test_decisions import environment, package
 from tests.support.waiting import eventually
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from fissile.settings.home import Home
 from fissile.workers.local import builders
-from tests.builds.yard import COPY, Yard, script
+from tests.builder.yard import COPY, Yard, script
 from tests.harness import install
 from tests.support.node import Node
 from tests.support.site import Site

@@ -14,8 +14,8 @@ from fissile.client.packaging.archives import literal_of
 from fissile.model import builds
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
-from tests.builds import index
-from tests.builds.yard import COPY, at_gate, script, zipped
+from tests.builder import index
+from tests.builder.yard import COPY, at_gate, script, zipped
 from tests.support.certificates import write_pair
 
 PASSWORD = "s3cret/p@ssword"

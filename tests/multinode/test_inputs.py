@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.nodes.test_serving import env, platform, site
+from tests.multinode.test_serving import env, platform, site
 from tests.serving.scenarios import Inputs
 
 __all__ = ["env", "platform", "site"]

@@ -20,9 +20,9 @@ from fissile.client.packaging import archives
 from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import PACKAGE
 from fissile.testing.node import PROGRAM
-from tests.storage.fission import FissionCli
-from tests.storage.projects import heavy_project, measured_cli, peak_megabytes
-from tests.storage.scenarios import Scenarios, packed
+from tests.archives.fission import FissionCli
+from tests.archives.projects import heavy_project, measured_cli, peak_megabytes
+from tests.archives.scenarios import Scenarios, packed
 from tests.support.site import Site
 from tests.support.waiting import wait_for
 

@@ -5,9 +5,9 @@ import pytest
 from fissile.images.engines import Buildah, ImageBuild
 from fissile.model.builds import DEFAULT_SECRET
 from fissile.model.builtins import LANGUAGES
-from tests.builds import index
-from tests.builds.languages import FISSION_BUILDER, Languages
-from tests.builds.yard import Yard
+from tests.builder import index
+from tests.builder.languages import FISSION_BUILDER, Languages
+from tests.builder.yard import Yard
 from tests.harness import images, install, network
 from tests.harness.shell import run
 from tests.support.environments import server_command
