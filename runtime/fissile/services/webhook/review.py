@@ -29,25 +29,25 @@ def read(body: bytes) -> Request:
     return msgspec.json.decode(body, type=Review).request
 
 
-def verdict(kind: Kind[Any], request: Request) -> Json:
+def validate(kind: Kind[Any], request: Request) -> Json:
     new, old = request.object, request.old_object
     if new is None or request.sub_resource:
-        return answer(request)
+        return respond(request)
     if violations := write_violations(kind, new, old):
         status = {"code": 422, "reason": "Invalid", "message": summary(kind.name, request.name, violations)}
-        return answer(request, allowed=False, status=status)
+        return respond(request, allowed=False, status=status)
     # Said once, to whoever brought the field in, and not to each controller that touches the object.
     known = unknown_fields(kind, old) if old else []
-    return answer(request, warnings=[str(field) for field in unknown_fields(kind, new) if field not in known][:10])
+    return respond(request, warnings=[str(field) for field in unknown_fields(kind, new) if field not in known][:10])
 
 
-def mutated(patch_of: Callable[[Json, Json], list[Json]], request: Request) -> Json:
+def mutate(patch_of: Callable[[Json, Json], list[Json]], request: Request) -> Json:
     new, old = request.object, request.old_object
     if new and old and not request.sub_resource and (patch := patch_of(new, old)):
-        return answer(request, patchType="JSONPatch", patch=base64.b64encode(msgspec.json.encode(patch)).decode())
-    return answer(request)
+        return respond(request, patchType="JSONPatch", patch=base64.b64encode(msgspec.json.encode(patch)).decode())
+    return respond(request)
 
 
-def answer(request: Request, *, allowed: bool = True, **details: object) -> Json:
+def respond(request: Request, *, allowed: bool = True, **details: object) -> Json:
     response = {"uid": request.uid, "allowed": allowed, **details}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

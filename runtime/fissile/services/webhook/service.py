@@ -35,23 +35,23 @@ async def serve(settings: WebhookSettings, host: str | None, on_listening: Calla
 def _app() -> web.Application:
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
     for kind in CUSTOM_KINDS:
-        app.router.add_post(validate_path(kind), _handler(partial(review.verdict, kind)))
-    app.router.add_post(REBASE_PATH, _handler(partial(review.mutated, rebase.patch)))
-    app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutated, own_fields.patch)))
+        app.router.add_post(validate_path(kind), _handler(partial(review.validate, kind)))
+    app.router.add_post(REBASE_PATH, _handler(partial(review.mutate, rebase.patch)))
+    app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutate, own_fields.patch)))
     # A configuration left by Fission calls this and fails closed. Its only change is to the status, which the
     # API server would drop, so there is nothing to do but agree.
-    app.router.add_post(MUTATE_PACKAGE_PATH, _handler(review.answer))
+    app.router.add_post(MUTATE_PACKAGE_PATH, _handler(review.respond))
     return app
 
 
 def _handler(decide: Callable[[review.Request], Json]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            answer = decide(review.read(await request.read()))
+            response = decide(review.read(await request.read()))
         except (msgspec.DecodeError, UnicodeError) as error:
             raise web.HTTPBadRequest(text=f"the body must be an AdmissionReview: {error}") from None
         except RecursionError:
             raise web.HTTPBadRequest(text="the object is nested too deeply") from None
-        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+        return web.Response(body=msgspec.json.encode(response), content_type="application/json")
 
     return handle
