@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import fissile
-from fissile import testing
+from fissile.testing.node import Node
 
 DECLARATION = '''\
 """Greeting: a text that a function is sent."""
@@ -137,7 +137,7 @@ def test_users_may_write_it_and_still_only_read_revisions(derived, role, verb, r
 def test_a_node_stores_it_and_the_cli_and_spec_folders_handle_it(source, tmp_path, monkeypatch):
     def run(*words, status=0):
         command = [sys.executable, "-m", "fissile.cli", *words]
-        done = subprocess.run(command, cwd=tmp_path, env=os.environ | node.environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=tmp_path, env=node.variables, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 
@@ -147,7 +147,7 @@ def test_a_node_stores_it_and_the_cli_and_spec_folders_handle_it(source, tmp_pat
 
     monkeypatch.setenv("PYTHONPATH", source)
     (tmp_path / "hello.py").write_text("def main():\n    return 'hello'\n")
-    with testing.Node(tmp_path / "home") as node:
+    with Node(tmp_path / "home") as node:
         run("spec", "init")
         declare(function="hello", text="")
         assert "spec.text: cannot be empty" in run("spec", "validate", status=1)

@@ -1,6 +1,5 @@
 """How a step finds the cluster that its neighbours' Kubernetes provider uses."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -52,7 +51,8 @@ def connect(props: Props) -> Iterator[Api]:
             with Api(cluster_target(props.get("kubeconfig") or None, props.get("context") or None)) as api:
                 yield api
         except UserError as error:
-            raise UserError(for_pulumi(str(error))) from None
+            is_for_the_cli = "`fissile start`" in error.hint
+            raise UserError(error.message, _WHICH_CLUSTER if is_for_the_cli else error.hint) from None
 
 
 def find(api: Api, path: str) -> Json | None:
@@ -76,12 +76,6 @@ def with_integers(value: Any) -> Any:
     if isinstance(value, list):
         return [with_integers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def for_pulumi(message: str) -> str:
-    """The client's advice on finding a cluster is for the CLI's users."""
-    cause, advice = re.subn(r"(?<=\. )[^.]*`fissile start`.*", _WHICH_CLUSTER, message, flags=re.DOTALL)
-    return cause.replace("No node is running and there", "There") if advice else message
 
 
 class Step(dynamic.ResourceProvider):

@@ -73,7 +73,10 @@ def resolve(kube_context: str | None = None, choice: str | None = None) -> Targe
             "Run `fissile start`. "
             "To work on a cluster, pass --kube-context NAME, or run `fissile target cluster` once.",
         )
-    return cluster_target()
+    try:
+        return cluster_target()
+    except NoTarget as error:
+        raise NoTarget(f"No node is running. {error.message}", error.hint) from None
 
 
 def cluster_target(kubeconfig: str | None = None, context: str | None = None) -> Target:
@@ -90,7 +93,7 @@ def cluster_target(kubeconfig: str | None = None, context: str | None = None) ->
         found, name = reader.of_this_pod(host, reader.SERVICE_ACCOUNT_DIR), "the cluster that this pod runs in"
     else:
         hint = "Run `fissile start`, or set FISSILE_URL and FISSILE_TOKEN, or KUBECONFIG."
-        raise NoTarget(f"No node is running and there is no kubeconfig at {paths}.", hint)
+        raise NoTarget(f"There is no kubeconfig at {paths}.", hint)
     description = f"{name or f'kube context {found.context}'} ({found.url})"
     hint = "Check that the cluster is up, or choose another with --kube-context, or run `fissile start`."
     transport = Transport(found.url, description, hint, tls=Tls(found.tls, found.server_name), proxy=found.proxy)

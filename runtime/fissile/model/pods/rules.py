@@ -1,13 +1,9 @@
-"""The rules for the pod specs and containers that several kinds embed.
+"""Schema rules for the pod specs and containers that several kinds embed.
 
-The schema refuses the gravest settings even while the webhook is down. Admission applies the whole allow-list.
+The schema refuses the gravest settings even while the webhook is down. Admission applies the allow-list in `safety`.
 """
 
-from collections.abc import Iterable, Iterator
-
-from fissile.model.pods.safety import container_errors, pod_errors
-from fissile.model.schema.fields import Json
-from fissile.model.schema.rules import SchemaRule, Violation
+from fissile.model.schema.rules import SchemaRule
 
 
 def pod_rules(path: str) -> tuple[SchemaRule, ...]:
@@ -34,19 +30,5 @@ def container_rules(path: str) -> tuple[SchemaRule, ...]:
     )
 
 
-def unsafe_pod(podspec: Json, path: str) -> Iterator[Violation]:
-    return _violations(pod_errors(podspec, path))
-
-
-def unsafe_container(container: Json, path: str) -> Iterator[Violation]:
-    return _violations(container_errors(container, path))
-
-
 def _not_true(path: str) -> SchemaRule:
     return SchemaRule(path, "is not allowed: remove it, or set it to false", "!self", lambda enabled: not enabled)
-
-
-def _violations(problems: Iterable[str]) -> Iterator[Violation]:
-    for problem in problems:
-        path, _, message = problem.partition(": ")
-        yield Violation(path, message)

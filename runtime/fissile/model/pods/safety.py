@@ -1,10 +1,10 @@
-"""The one allow-list for pods that run users' code.
+"""The allow-list of fields for pods that run users' code.
 
 Invariants:
 - A field that is not listed here is refused, so a new Kubernetes release grants nothing by itself.
 - A refused field may still be null, false, 0, "" or [], as Go clients send those for what is unset.
-- Any JSON may be passed. A wrong shape is a problem like any other, and what has none can be merged.
-- Each problem starts with the path of its field, and says what to do.
+- Any JSON may be passed. A wrong shape is an error like any other, and a pod with no errors can be merged.
+- Each error starts with the path of its field, and says what to do.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -12,25 +12,26 @@ from typing import Any, NamedTuple
 
 from fissile.model.names import is_platform_secret
 from fissile.model.schema.fields import Json
+from fissile.model.schema.rules import Violation
 
 AGENT = "fetcher"
 KEY_VOLUME, STATE_VOLUME = "fissile-key", "fissile-state"
 
-Rule = Callable[[Any, str], Iterator[str]]
+Rule = Callable[[Any, str], Iterator[Violation]]
 
 
-def pod_errors(
+def unsafe_pod(
     pod: object,
-    path: str = "podspec",
+    path: str,
     *,
     service_accounts: Collection[str] = (),
-    ours: Json | None = None,
     owner: str = "Environment",
-) -> list[str]:
+    ours: Json | None = None,
+) -> list[Violation]:
     """Checks a PodSpec: a part that a user wrote, or a whole merged one.
 
-    `ours` holds the `containers` and `volumes` of the agent, which pass only exactly as they are there.
-    `owner` is the resource whose annotation names the service account.
+    `owner` is what names its service account. `ours` holds the `containers` and `volumes` of the agent, which pass
+    only exactly as they are there.
     """
     if isinstance(pod, dict):
         pod = {field: _without(value, (ours or {}).get(field, ())) for field, value in pod.items()}
@@ -43,14 +44,23 @@ def pod_errors(
     return list(rule(pod, path)) if pod else []
 
 
-def container_errors(container: object, path: str = "container") -> list[str]:
+def unsafe_container(container: object, path: str) -> list[Violation]:
     return list(_CONTAINER(container, path)) if container else []
+
+
+def pod_errors(pod: object, path: str = "podspec", **options: Any) -> list[str]:
+    """`unsafe_pod` as text."""
+    return list(map(str, unsafe_pod(pod, path, **options)))
+
+
+def container_errors(container: object, path: str = "container") -> list[str]:
+    return list(map(str, unsafe_container(container, path)))
 
 
 def secret_errors(name: str, type_: str) -> list[str]:
     """For each Secret that a pod reaches: what it holds cannot be told from a pod spec."""
     is_token = type_ == "kubernetes.io/service-account-token"
-    return list(_NO_TOKEN(type_, f"Secret {name}")) if is_token else []
+    return list(map(str, _NO_TOKEN(type_, f"Secret {name}"))) if is_token else []
 
 
 class References(NamedTuple):
@@ -59,7 +69,7 @@ class References(NamedTuple):
 
 
 def references(pod: Json) -> References:
-    """What the containers of a PodSpec with no problems can read by volume, projection or variable."""
+    """What the containers of a PodSpec with no errors can read by volume, projection or variable."""
     holders = list(pod.get("volumes") or ())
     holders += [source for volume in holders for source in (volume.get("projected") or {}).get("sources") or ()]
     for container in [*(pod.get("containers") or ()), *(pod.get("initContainers") or ())]:
@@ -82,17 +92,17 @@ def _without(value: Any, exempt: Collection[Json]) -> Any:
     return value
 
 
-def _unless(allowed: Callable[[Any], bool], complaint: str) -> Rule:
-    def check(value: Any, path: str) -> Iterator[str]:
+def _unless(allowed: Callable[[Any], bool], message: str) -> Rule:
+    def check(value: Any, path: str) -> Iterator[Violation]:
         if not allowed(value):
-            yield f"{path}: {repr(value)[:80]} {complaint}"
+            yield Violation(path, f"{repr(value)[:80]} {message}")
 
     return check
 
 
 def _never(advice: str) -> Rule:
     """An empty object is refused too, as it can still choose a kind of volume."""
-    return lambda value, path: iter([] if value in (False, "", []) else [f"{path}: is not allowed; {advice}"])
+    return lambda value, path: iter([] if value in (False, "", []) else [Violation(path, f"is not allowed; {advice}")])
 
 
 def _first(*rules: Rule) -> Rule:
@@ -101,7 +111,7 @@ def _first(*rules: Rule) -> Rule:
 
 
 def _object(rules: Mapping[str, Rule], others: Rule | None = None) -> Rule:
-    def check(value: Json, path: str) -> Iterator[str]:
+    def check(value: Json, path: str) -> Iterator[Violation]:
         for field, item in value.items():
             rule = rules.get(field, others)
             if rule and item is not None:
@@ -117,7 +127,7 @@ def _only(free: str, rules: Mapping[str, Rule], advice: str = "check its spellin
 
 
 def _each(rule: Rule) -> Rule:
-    def check(value: list[Any], path: str) -> Iterator[str]:
+    def check(value: list[Any], path: str) -> Iterator[Violation]:
         for index, item in enumerate(value):
             yield from rule(item, f"{path}[{index}]")
 

@@ -1,1 +1,5 @@
-"""One module per kind. A field's annotation is its schema, and its description is its documentation."""
+"""One module per kind, which declares its type and its `Kind`.
+
+A field's annotation is its schema. Its `Meta` description goes into the CRD and the resource reference. A comment
+beside or above it goes into the reference alone.
+"""

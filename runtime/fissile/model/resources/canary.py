@@ -25,25 +25,27 @@ OWNS_WEIGHTS_ANNOTATION = "fissile.dev/canary-owns-weights"
 
 
 class CanaryConfigSpec(Value, frozen=True, kw_only=True):
-    trigger: str
-    new_function: str = field(name="newfunction")
-    old_function: str = field(name="oldfunction")
+    trigger: str  # The HTTPTrigger, which weights both functions.
+    new_function: str = field(name="newfunction")  # The function that gains calls.
+    old_function: str = field(name="oldfunction")  # The function that has them now.
+    # The percentage that each step moves, from 1 to 100.
     weight_increment: int = field(default=0, name="weightincrement")
-    duration: str = ""
+    duration: str = ""  # How long each step is watched, such as 2m.
+    # It rolls back above this percentage of failures.
     failure_threshold: int = field(default=0, name="failurethreshold")
-    failure_type: str = ""
+    failure_type: str = ""  # Empty or `status-code`, which mean the same.
 
 
 class Tally(Value, frozen=True, kw_only=True):
-    calls: int = 0
-    failures: int = 0
+    calls: int = 0  # All calls.
+    failures: int = 0  # Those that failed.
     client_errors: Annotated[dict[str, int], Meta(description="By status, where 4xx are compared.")] = {}
 
 
 class Step(Value, frozen=True, kw_only=True):
     weight: Annotated[int, Meta(description="The new function's share, in percent.")] = 0
     since: Annotated[int, Meta(description="When counting began, in Unix seconds; 0 until the route is set.")] = 0
-    tally: Tally = Tally()
+    tally: Tally = Tally()  # The new function's calls in this step.
     routers: Annotated[dict[str, Tally], Meta(description="Each router's counters, as last read.")] = {}
     old_tally: Annotated[Tally, Meta(description="The old function's calls in this step.")] = Tally()
     old_routers: Annotated[dict[str, Tally], Meta(description="Each router's counters for it.")] = {}
@@ -53,9 +55,9 @@ class Step(Value, frozen=True, kw_only=True):
 
 
 class CanaryConfigStatus(Status, frozen=True, kw_only=True):
-    status: str = ""
+    status: str = ""  # pending, succeeded, failed or aborted.
     release: Annotated[str, Meta(description="The route and the functions that this status is about.")] = ""
-    step: Step = Step()
+    step: Step = Step()  # The current step.
 
 
 class CanaryConfig(Resource, frozen=True, kw_only=True):

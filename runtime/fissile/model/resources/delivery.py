@@ -16,9 +16,9 @@ MAX_RETRIES = 1000
 
 class Skipped(Value, frozen=True, kw_only=True):
     total: Annotated[int, Meta(description="Since the trigger was created.")] = 0
-    last_time: str = ""
-    last_reason: str = ""
-    last_message: str = ""
+    last_time: str = ""  # When the last one was skipped.
+    last_reason: str = ""  # Why, in one CamelCase word.
+    last_message: str = ""  # Why, in a sentence.
 
 
 def max_retries(metadata: Metadata) -> int:

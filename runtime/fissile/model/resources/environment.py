@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.pods.rules import container_rules, pod_rules, unsafe_container, unsafe_pod
+from fissile.model.pods.rules import container_rules, pod_rules
+from fissile.model.pods.safety import unsafe_container, unsafe_pod
 from fissile.model.schema.fields import Container, PodSpec, Resource, Resources, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness, request_and_limit
 from fissile.model.schema.rules import AdmissionRule, Immutable, Violation, quoted
@@ -14,29 +15,31 @@ LEGACY_POOL_SIZE = 3
 
 
 class Runtime(Value, frozen=True, kw_only=True):
-    image: str
-    container: Container = {}
-    podspec: PodSpec = {}
+    image: str  # The language server's image, or `builtin:python` and the like.
+    container: Container = {}  # Merged into the worker's main container.
+    podspec: PodSpec = {}  # Merged into the worker's pod.
 
 
 class Builder(Value, frozen=True, kw_only=True):
-    image: str = ""
-    command: str = ""
-    container: Container = {}
-    podspec: PodSpec = {}
+    image: str = ""  # The builder's image.
+    command: str = ""  # The build command, unless a Package gives its own.
+    container: Container = {}  # Merged into the builder's main container.
+    podspec: PodSpec = {}  # Merged into the builder's pod.
 
 
 class EnvironmentSpec(Value, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1, le=3, description="The interface that the image speaks.")]
-    runtime: Runtime
-    builder: Builder = Builder()
+    runtime: Runtime  # What runs the functions.
+    builder: Builder = Builder()  # What builds their source.
+    # With infinite, all its functions share workers.
     allowed_functions_per_container: Literal["single", "infinite"] = "single"
-    allow_access_to_external_network: bool = False
-    resources: Resources = {}
+    allow_access_to_external_network: bool = False  # With Istio, lets workers reach outside the mesh.
+    resources: Resources = {}  # Each worker's CPU and memory.
     poolsize: Annotated[int, Meta(ge=0, description="Warm workers. Versions 1 and 2 always get 3.")] = 0
-    termination_grace_period: Annotated[int, Meta(ge=0)] = 0
+    termination_grace_period: Annotated[int, Meta(ge=0)] = 0  # Seconds that a stopping worker may take.
+    # Hands archives to the runtime without unpacking them.
     keep_archive: bool = field(default=False, name="keeparchive")
-    image_pull_secret: str = field(default="", name="imagepullsecret")
+    image_pull_secret: str = field(default="", name="imagepullsecret")  # The Secret for pulling the images.
 
     @property
     def shared(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, convert, field
 
-from fissile.model.pods.rules import pod_rules, unsafe_pod
+from fissile.model.pods.rules import pod_rules
+from fissile.model.pods.safety import unsafe_pod
 from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.schema.fields import (
     EnvironmentRef,
@@ -31,19 +32,20 @@ DEFAULT_CPU_PERCENT = 80
 
 
 class PackageRef(Value, frozen=True, kw_only=True):
-    namespace: str = ""
-    name: OptionalLabel = ""
+    namespace: str = ""  # Empty, or the Function's own namespace.
+    name: OptionalLabel = ""  # The Package's name.
+    # The Package's version when the Function was written.
     resource_version: str = field(default="", name="resourceversion")
 
 
 class FunctionPackage(Value, frozen=True, kw_only=True):
-    ref: PackageRef = field(default=PackageRef(), name="packageref")
+    ref: PackageRef = field(default=PackageRef(), name="packageref")  # The Package that holds the code.
     function_name: Annotated[str, Meta(description="The entry point.")] = ""
 
 
 class ObjectRef(Value, frozen=True, kw_only=True):
-    namespace: str
-    name: Label
+    namespace: str  # The Function's own namespace.
+    name: Label  # The object's name.
 
     newer_fields: ClassVar = {
         "mountPath": NewerField(
@@ -57,17 +59,18 @@ ObjectRefs = Annotated[list[ObjectRef], Meta(extra={"keyed_by": "name"})]
 
 
 class KeyRef(Value, frozen=True, kw_only=True):
-    name: str
-    key: str
-    optional: bool = False
+    name: str  # The object's name.
+    key: str  # The key in it.
+    optional: bool = False  # Whether the object or the key may be missing.
 
 
 class VariableSource(Value, frozen=True, kw_only=True):
-    secret_key_ref: KeyRef | None = None
-    config_map_key_ref: KeyRef | None = None
+    secret_key_ref: KeyRef | None = None  # A key of a Secret.
+    config_map_key_ref: KeyRef | None = None  # A key of a ConfigMap.
 
 
 class Variable(Value, frozen=True, kw_only=True):
+    # The variable's name.
     name: Annotated[
         str,
         Meta(
@@ -76,23 +79,24 @@ class Variable(Value, frozen=True, kw_only=True):
             extra={"advice": "use letters, digits, '_', '-' and '.', and do not start with a digit"},
         ),
     ]
-    value: str = ""
-    value_from: VariableSource = VariableSource()
+    value: str = ""  # Its value.
+    value_from: VariableSource = VariableSource()  # Where its value is read from instead.
 
 
 class ExecutionStrategy(Value, frozen=True, kw_only=True, rename="pascal"):
-    executor_type: Literal["", "poolmgr", "newdeploy", "container"] = ""
-    min_scale: int = 0
-    max_scale: int = 0
+    executor_type: Literal["", "poolmgr", "newdeploy", "container"] = ""  # Empty means poolmgr.
+    min_scale: int = 0  # The fewest workers. Not for poolmgr.
+    max_scale: int = 0  # The most workers. Not for poolmgr.
+    # The CPU use to scale at. 80 if neither this nor hpaMetrics is set.
     target_cpu_percent: int = field(default=0, name="TargetCPUPercent")
-    specialization_timeout: int = 0
-    hpa_metrics: list[Json] = field(default_factory=list, name="hpaMetrics")
-    hpa_behavior: Json = field(default_factory=dict, name="hpaBehavior")
+    specialization_timeout: int = 0  # Seconds that loading the code may take. Below 120 means 120.
+    hpa_metrics: list[Json] = field(default_factory=list, name="hpaMetrics")  # The HorizontalPodAutoscaler's `metrics`.
+    hpa_behavior: Json = field(default_factory=dict, name="hpaBehavior")  # The HorizontalPodAutoscaler's `behavior`.
 
 
 class InvokeStrategy(Value, frozen=True, kw_only=True, rename="pascal"):
-    strategy_type: Literal["", "execution"] = ""
-    execution_strategy: ExecutionStrategy = ExecutionStrategy()
+    strategy_type: Literal["", "execution"] = ""  # It has no effect.
+    execution_strategy: ExecutionStrategy = ExecutionStrategy()  # The executor and its scaling.
 
 
 def utilization(resource: str, percent: int) -> Json:
@@ -110,22 +114,22 @@ def _sets_no_limit(streaming: Any, _spec: object) -> bool:
 class FunctionSpec(Value, frozen=True, kw_only=True):
     """The properties give each setting as it applies, with Fission's defaults for what is unset."""
 
-    environment: EnvironmentRef
-    package: FunctionPackage
-    invoke_strategy: InvokeStrategy = field(name="InvokeStrategy")
-    secrets: ObjectRefs = []
-    configmaps: ObjectRefs = []
+    environment: EnvironmentRef  # The Environment that runs it. A container function names none.
+    package: FunctionPackage  # Its code.
+    invoke_strategy: InvokeStrategy = field(name="InvokeStrategy")  # How its workers are started.
+    secrets: ObjectRefs = []  # Secrets to put under /secrets/NAMESPACE/NAME.
+    configmaps: ObjectRefs = []  # ConfigMaps to put under /configs/NAMESPACE/NAME.
     env: Annotated[
         list[Variable], Meta(max_length=1000, description="Variables, set before the code is imported.")
     ] = []
-    resources: Resources = {}
-    function_timeout: int = 0
-    idletimeout: int | None = None
+    resources: Resources = {}  # Each worker's CPU and memory, instead of the Environment's.
+    function_timeout: int = 0  # Seconds that a call may take. 0 means 60.
+    idletimeout: int | None = None  # Seconds before an idle worker stops. Unset means 120, or 60 for a container.
     concurrency: Annotated[int, Meta(description="The most workers. 0 means 500.")] = 0
     requests_per_pod: Annotated[int, Meta(description="Calls at once on one worker. 0 means 1.")] = 0
-    once_only: bool = False
-    retain_pods: int = 0
-    podspec: PodSpec = {}
+    once_only: bool = False  # Gives every call a fresh worker.
+    retain_pods: int = 0  # Workers to keep when idle, for poolmgr.
+    podspec: PodSpec = {}  # Merged into the worker's pod. A container function names its image here.
     protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
 
     newer_fields: ClassVar = {
@@ -180,12 +184,12 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
 
 
 class LoadFailure(Value, frozen=True, kw_only=True):
-    revision: str = ""
-    type: str = ""
-    message: str = ""
-    file: str = ""
-    line: int = 0
-    traceback: str = ""
+    revision: str = ""  # The Revision that failed.
+    type: str = ""  # The exception's type.
+    message: str = ""  # The exception's message.
+    file: str = ""  # The file in which it was raised.
+    line: int = 0  # The line in that file.
+    traceback: str = ""  # The stack trace.
 
 
 class Rollback(Value, frozen=True, kw_only=True):
@@ -207,7 +211,7 @@ class FunctionStatus(Status, frozen=True, kw_only=True):
     load_error: Annotated[LoadFailure, Meta(description="Why the latest or serving Revision does not load.")] = (
         LoadFailure()
     )
-    rollback: Rollback = Rollback()
+    rollback: Rollback = Rollback()  # The state of `fissile fn rollback`.
 
 
 class Function(Resource, frozen=True, kw_only=True):

@@ -41,32 +41,32 @@ _TOKEN = re.compile(r"[-!#$%&'*+.^`|~\w]+", re.ASCII)
 
 
 class IngressConfig(Value, frozen=True, kw_only=True):
-    annotations: dict[str, str] = {}
-    path: UrlPath = ""
-    host: IngressHost = ""
+    annotations: dict[str, str] = {}  # The Ingress's annotations.
+    path: UrlPath = ""  # With `host`, the Ingress's path instead of the route's.
+    host: IngressHost = ""  # With `path`, the Ingress's host instead of the route's.
     tls: Annotated[str, Meta(description="The name of a TLS Secret.")] = ""
 
 
 class CorsConfig(Value, frozen=True, kw_only=True):
-    allow_origins: StringSet = []
-    allow_methods: StringSet = []
-    allow_headers: StringSet = []
-    expose_headers: StringSet = []
-    allow_credentials: bool = False
+    allow_origins: StringSet = []  # Each is `*` or `scheme://host[:port]`.
+    allow_methods: StringSet = []  # For Access-Control-Allow-Methods.
+    allow_headers: StringSet = []  # For Access-Control-Allow-Headers.
+    expose_headers: StringSet = []  # For Access-Control-Expose-Headers.
+    allow_credentials: bool = False  # For Access-Control-Allow-Credentials.
     max_age: Annotated[str, Meta(description="A duration such as 10m.")] = ""
 
 
 class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
-    function_ref: FunctionRef = field(name="functionref")
-    relative_url: UrlPath = field(default="", name="relativeurl")
+    function_ref: FunctionRef = field(name="functionref")  # The function to call, or several with weights.
+    relative_url: UrlPath = field(default="", name="relativeurl")  # The path, such as `/items/{id}`.
     prefix: Annotated[UrlPath, Meta(description="Wins over relativeurl.")] = ""
-    keep_prefix: bool = False
-    methods: Annotated[list[Method], Meta(extra={"set": True})] = []
+    keep_prefix: bool = False  # Leaves the prefix in the path that the function sees.
+    methods: Annotated[list[Method], Meta(extra={"set": True})] = []  # The methods that it matches.
     method: Annotated[Literal[""] | Method, Meta(description="Deprecated: joins methods.")] = ""
-    host: Host = ""
-    create_ingress: bool = field(default=False, name="createingress")
-    ingress_config: IngressConfig = field(default=IngressConfig(), name="ingressconfig")
-    cors_config: CorsConfig | None = None
+    host: Host = ""  # Matches only requests for this host.
+    create_ingress: bool = field(default=False, name="createingress")  # Also creates an Ingress.
+    ingress_config: IngressConfig = field(default=IngressConfig(), name="ingressconfig")  # That Ingress's settings.
+    cors_config: CorsConfig | None = None  # Has the router handle CORS.
 
     newer_fields: ClassVar = {
         "invocationMode": NewerField("calls are synchronous, so remove it"),
@@ -83,9 +83,9 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
 
 
 class AddressClaim(Value, frozen=True, kw_only=True):
-    address: str = ""
-    since: str = ""
-    version: int = 0
+    address: str = ""  # What is claimed.
+    since: str = ""  # When it was first claimed.
+    version: int = 0  # The resource version then, which orders the claims of one second.
     refused: Annotated[bool, Meta(description="It does not have the address, and waits behind those that do.")] = False
     granted: Annotated[bool, Meta(description="It rests on a grant, and ends with that.")] = False
 

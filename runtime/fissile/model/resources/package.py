@@ -16,15 +16,16 @@ BuildStatus = Literal["", "pending", "running", "succeeded", "failed", "none"]
 
 
 class Checksum(Value, frozen=True, kw_only=True):
-    type: str = ""
-    sum: str = ""
+    type: str = ""  # `sha256`, or empty for no checksum.
+    sum: str = ""  # The digest, in hexadecimal.
 
 
 class Archive(Value, frozen=True, kw_only=True):
-    type: Literal["", "literal", "url", "oci"] = ""  # later Fission releases have the last; it is kept, and is empty
+    # `oci` is from later Fission releases. It is stored, and counts as empty.
+    type: Literal["", "literal", "url", "oci"] = ""
     literal: Annotated[Base64, Meta(description="Base64. Wins over url.")] = ""
-    url: str = ""
-    checksum: Checksum = Checksum()
+    url: str = ""  # Where to download it.
+    checksum: Checksum = Checksum()  # What the download must match.
 
     newer_fields: ClassVar = {
         "oci": NewerField(
@@ -39,29 +40,29 @@ class Archive(Value, frozen=True, kw_only=True):
 
 
 class PackageSpec(Value, frozen=True, kw_only=True):
-    environment: EnvironmentRef
-    source: Archive = Archive()
-    deployment: Archive = Archive()
-    buildcmd: str = ""
+    environment: EnvironmentRef  # The Environment that builds and runs it.
+    source: Archive = Archive()  # Source to build.
+    deployment: Archive = Archive()  # Code that is ready to run. A build writes its result here.
+    buildcmd: str = ""  # The build command, instead of the Environment's.
 
 
 class BuildRecord(Value, frozen=True, kw_only=True):
     """What the status is about. `model.builds` gives the digests their meaning."""
 
-    id: str = ""
-    source: str = ""
-    builder: str = ""
+    id: str = ""  # The build's id.
+    source: str = ""  # A digest of the source and the Package's build command.
+    builder: str = ""  # A digest of the builder's image and settings.
     toolchain: Annotated[str, Meta(description="What the builder's image stood for in this install.")] = ""
-    deployment: str = ""
+    deployment: str = ""  # A digest of the archive that it made.
     group: Annotated[str, Meta(description="The builder that runs it.")] = ""
     log_start: Annotated[int, Meta(description="How many characters of the log came before buildlog.")] = 0
 
 
 class PackageStatus(Status, frozen=True, kw_only=True):
-    build_status: BuildStatus = field(default="", name="buildstatus")
-    build_log: str = field(default="", name="buildlog")
-    last_update_timestamp: str = ""
-    build: BuildRecord = BuildRecord()
+    build_status: BuildStatus = field(default="", name="buildstatus")  # Setting it to pending asks for a build.
+    build_log: str = field(default="", name="buildlog")  # The end of the build's output.
+    last_update_timestamp: str = ""  # When the status was last written.
+    build: BuildRecord = BuildRecord()  # The inputs and the result of the build that this status describes.
 
 
 class Package(Resource, frozen=True, kw_only=True):

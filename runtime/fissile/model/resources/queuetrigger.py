@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from fissile.model.pods.rules import unsafe_pod
+from fissile.model.pods.safety import unsafe_pod
 from fissile.model.resources.queue_parameters import metadata_violations
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, platform_secret
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
@@ -28,21 +28,21 @@ Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 
 
 class MessageQueueTriggerSpec(Value, frozen=True, kw_only=True):
-    topic: str
-    function_ref: FunctionRef | None = field(default=None, name="functionref")
-    message_queue_type: str = ""
-    error_topic: str = ""
-    content_type: str = ""
-    resp_topic: str = ""
-    secret: str = ""
-    mqtkind: str = ""
-    max_retries: int = 0
-    polling_interval: Int32 | None = None
-    cooldown_period: Int32 | None = None
-    min_replica_count: Int32 | None = None
-    max_replica_count: Int32 | None = None
-    metadata: dict[str, str] = {}
-    podspec: PodSpec = {}
+    topic: str  # The topic, queue, list, subject or stream to read.
+    function_ref: FunctionRef | None = field(default=None, name="functionref")  # The function to call.
+    message_queue_type: str = ""  # The broker, such as kafka, redis or rabbitmq.
+    error_topic: str = ""  # Where a message goes once its tries are used up.
+    content_type: str = ""  # The Content-Type of each call.
+    resp_topic: str = ""  # Where the function's responses go.
+    secret: str = ""  # A Secret with more parameters. Passwords, tokens and keys must be there.
+    mqtkind: str = ""  # With `keda`, KEDA scales the consumers on a cluster. Any other value supports only kafka.
+    max_retries: int = 0  # Tries after the first.
+    polling_interval: Int32 | None = None  # Seconds between KEDA's polls of the queue.
+    cooldown_period: Int32 | None = None  # Seconds without messages before the last consumer stops.
+    min_replica_count: Int32 | None = None  # The fewest consumer pods.
+    max_replica_count: Int32 | None = None  # The most consumer pods.
+    metadata: dict[str, str] = {}  # Parameters for the broker's client and its scaler.
+    podspec: PodSpec = {}  # The placement and size of the consumer pods.
 
 
 class Start(Value, frozen=True, kw_only=True):

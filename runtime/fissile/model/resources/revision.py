@@ -22,12 +22,12 @@ SEQUENCE_ANNOTATION = "fissile.dev/sequence"
 
 
 class RevisionSpec(Value, frozen=True, kw_only=True):
-    function_name: str
-    function_uid: str
-    function: FunctionSpec
-    environment: EnvironmentSpec | None = None
-    service_account: str = ""
-    code: Archive = Archive()
+    function_name: str  # The Function's name.
+    function_uid: str  # The Function's uid.
+    function: FunctionSpec  # The Function's spec, without its Package.
+    environment: EnvironmentSpec | None = None  # The Environment's spec, without its builder and pool size.
+    service_account: str = ""  # The workers' service account.
+    code: Archive = Archive()  # The Package's deployment archive.
 
     @property
     def name(self) -> str:

@@ -18,26 +18,26 @@ TIMER_METHODS = tuple(method for method in METHODS if method != "CONNECT")
 
 
 class TimeTriggerSpec(Value, frozen=True, kw_only=True):
-    cron: str
-    function_ref: FunctionRef = field(name="functionref")
-    method: Annotated[str, Meta(extra={"stored_default": True})] = "POST"
-    subpath: Annotated[str, Meta(extra={"stored_default": True})] = "/"
+    cron: str  # Five fields, six with seconds first, `@hourly` or `@every 90s`. It may start with `CRON_TZ=ZONE`.
+    function_ref: FunctionRef = field(name="functionref")  # The function to call.
+    method: Annotated[str, Meta(extra={"stored_default": True})] = "POST"  # The call's method.
+    subpath: Annotated[str, Meta(extra={"stored_default": True})] = "/"  # The path that the function sees.
 
 
 class Tick(Value, frozen=True, kw_only=True):
     time: Annotated[int, Meta(description="When it was due, in Unix seconds.")] = 0
     state: Annotated[str, Meta(description="Calling, Retrying, Delivered, Failed, Interrupted or Missed.")] = ""
-    attempts: int = 0
+    attempts: int = 0  # The calls made for it so far.
     failures: Annotated[int, Meta(description="The attempts that may have run the function, and failed.")] = 0
     caller: Annotated[str, Meta(description="The leader that took the latest attempt.")] = ""
-    retry_at: int = 0
+    retry_at: int = 0  # When the next attempt is due, in Unix seconds.
 
 
 class TimeTriggerStatus(Status, frozen=True, kw_only=True):
     cron: Annotated[str, Meta(description="The schedule that is registered.")] = ""
     since: Annotated[int, Meta(description="No tick up to this Unix second is still to be taken.")] = 0
-    last_tick: Tick = Tick()
-    skipped: Skipped = Skipped()
+    last_tick: Tick = Tick()  # The latest tick.
+    skipped: Skipped = Skipped()  # The ticks that were not delivered.
 
 
 class TimeTrigger(Resource, frozen=True, kw_only=True):

@@ -15,15 +15,16 @@ WATCHED_TYPES = ("POD", "SERVICE", "REPLICATIONCONTROLLER", "JOB")
 
 
 class KubernetesWatchTriggerSpec(Value, frozen=True, kw_only=True):
-    namespace: Label
-    type: str
-    function_ref: FunctionRef = field(name="functionref")
+    namespace: Label  # The namespace to watch, which is the trigger's own.
+    type: str  # pod, service, replicationcontroller or job, in any case.
+    function_ref: FunctionRef = field(name="functionref")  # The function to call.
+    # Only objects that have these labels.
     label_selector: dict[str, str] = field(default_factory=dict, name="labelselector")
 
 
 class KubernetesWatchTriggerStatus(Status, frozen=True, kw_only=True):
     checkpoint: Annotated[str, Meta(description="What the function has been told so far, compressed.")] = ""
-    skipped: Skipped = Skipped()
+    skipped: Skipped = Skipped()  # The events that were not delivered.
 
 
 class KubernetesWatchTrigger(Resource, frozen=True, kw_only=True):

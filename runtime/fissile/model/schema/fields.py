@@ -102,16 +102,17 @@ class Resource(Value, frozen=True, kw_only=True, dict=True):
 
 
 class Condition(Value, frozen=True, kw_only=True):
-    type: str
-    status: Literal["True", "False", "Unknown"]
-    reason: str = ""
-    message: str = ""
-    observed_generation: int = 0
-    last_transition_time: str = ""
+    type: str  # What it is about, such as Ready.
+    status: Literal["True", "False", "Unknown"]  # Whether it holds.
+    reason: str = ""  # Why, in one CamelCase word.
+    message: str = ""  # Why, in a sentence.
+    observed_generation: int = 0  # The generation that it describes.
+    last_transition_time: str = ""  # When `status` last changed.
 
 
 class Status(Value, frozen=True, kw_only=True):
-    observed_generation: int = 0
+    observed_generation: int = 0  # The `metadata.generation` that this status describes.
+    # The object's state, as Kubernetes conditions.
     conditions: Annotated[list[Condition], Meta(extra={"keyed_by": "type"})] = []
 
     def condition(self, type_: str) -> Condition | None:
@@ -119,12 +120,12 @@ class Status(Value, frozen=True, kw_only=True):
 
 
 class EnvironmentRef(Value, frozen=True, kw_only=True):
-    namespace: str
-    name: OptionalLabel = ""
+    namespace: str  # Empty, or the object's own namespace.
+    name: OptionalLabel = ""  # The Environment's name.
 
 
 class FunctionRef(Value, frozen=True, kw_only=True):
-    type: Literal["name", "function-weights"]
+    type: Literal["name", "function-weights"]  # Only a route may use function-weights.
     name: Annotated[str, Meta(max_length=253, description="Empty with function-weights.")]
     weights: Annotated[dict[str, int], Meta(description="Each function's share of the calls.")] = field(
         default_factory=dict, name="functionweights"

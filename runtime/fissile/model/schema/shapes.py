@@ -17,16 +17,15 @@ INT_OR_STRING = "int-or-string"
 class Shape:
     type: str  # OpenAPI's word, or INT_OR_STRING
     description: str = ""
-    doc: str = ""  # for the reference alone, so that it changes no CRD
     advice: str = ""  # how to meet `pattern`
     default: object = None  # only one that is stored
-    unset: object = None  # what the view has if the field is left out
     enum: tuple[str, ...] = ()
     pattern: str = ""  # Python's, which differs from RE2's only by a final \Z
     minimum: int | None = None
     maximum: int | None = None
     longest: int | None = None  # characters or items
     fields: dict[str, "Shape"] = field(default_factory=dict)
+    struct: Any = None  # the class that `fields` are from
     required: tuple[str, ...] = ()
     partial: bool = False  # Kubernetes' own type, of which `fields` names only some
     each: "Shape | None" = None  # a list's items, or a map's values
@@ -59,7 +58,7 @@ def _shape(info: inspect.Type, partial: bool = False) -> Shape:
         case inspect.StructType():
             fields = {item.encode_name: _field(item, partial) for item in info.fields}
             required = tuple(item.encode_name for item in info.fields if item.required)
-            return Shape("object", fields=fields, required=required, partial=partial)
+            return Shape("object", fields=fields, struct=info.cls, required=required, partial=partial)
         case inspect.DictType(value_type=inspect.AnyType()):
             return Shape("object", partial=True)
         case inspect.DictType():
@@ -81,7 +80,6 @@ def _shape(info: inspect.Type, partial: bool = False) -> Shape:
 
 def _field(item: inspect.Field, partial: bool) -> Shape:
     shape = _shape(item.type, partial)
-    shape.unset = item.default if isinstance(item.default, str | int) else None
     if isinstance(item.type, inspect.Metadata) and (item.type.extra or {}).get("stored_default"):
         shape.default = item.default
     return shape
@@ -98,7 +96,6 @@ def _annotated(info: inspect.Metadata, partial: bool) -> Shape:
         shape,
         description=json_schema.get("description", shape.description),
         pattern=json_schema.get("pattern", shape.pattern),
-        doc=ours.get("doc", ""),
         advice=ours.get("advice", ""),
         keyed_by=ours.get("keyed_by", ""),
         unique=ours.get("set", False),

@@ -75,7 +75,7 @@ def _node_platforms(config: str | None, context: str | None) -> list[str]:
             with Api(cluster_target(config or default_paths(), context)) as api:
                 answers.put((platforms.of_nodes(linux_nodes(api)), api.target.description))
         except UserError as error:
-            answers.put(([], str(error).partition(". ")[0].rstrip(".")))
+            answers.put(([], error.message))
 
     # A thread, as a login program can hang as well as a connection.
     threading.Thread(target=ask, daemon=True).start()
