@@ -55,9 +55,9 @@ GROUP = '''\
 """`fissile greeting`."""
 
 from fissile.cli.common.resources import Resources
-from fissile.model.kinds import GREETING
+from fissile.model import kinds
 
-commands = Resources(GREETING).commands()
+commands = Resources(kinds.GREETING).commands()
 '''
 # Each file, its new line, and the text that the line goes before.
 REGISTRATIONS = [
@@ -67,15 +67,15 @@ REGISTRATIONS = [
 
 _DERIVED = """
 import json
+from fissile.model import kinds
 from fissile.model.crds import crds
-from fissile.model.kinds import GREETING
 from fissile.services.webhook import review, service
 from fissile_pulumi.manifests import tenancy
 from fissile_pulumi.parts.webhook import configurations
 
 def reviewed(**spec):
-    raw = GREETING.manifest("team", "hi", spec={"function": "hello", **spec})
-    return review.validate(GREETING, review.Request(uid="1", name="hi", object=raw))["response"]
+    raw = kinds.GREETING.manifest("team", "hi", spec={"function": "hello", **spec})
+    return review.validate(kinds.GREETING, review.Request(uid="1", name="hi", object=raw))["response"]
 
 print(json.dumps({
     "crd": crds()[-1],
@@ -85,7 +85,7 @@ print(json.dumps({
     "deployer": tenancy.DEPLOYER_RULES,
     "refused": reviewed(secret="fission-internal-auth"),
     "warned": reviewed(txt="Hi"),
-    "unknown": GREETING.parse({"metadata": {}, "spec": {"function": "hello", "txt": "Hi"}}).unknown_fields,
+    "unknown": kinds.GREETING.parse({"metadata": {}, "spec": {"function": "hello", "txt": "Hi"}}).unknown_fields,
 }))
 """
 
