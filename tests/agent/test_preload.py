@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from fissile.environments.python.server.loading.leading_imports import count_leading
+from fissile.environments.python.server.loading.preloading import count_leading
 from fissile.protocol.agent import LoadFailed, RequestRejected
 from tests.support import heavy
 from tests.support.agents import running_agent

@@ -52,7 +52,7 @@ def replica(blobs, bucket="", **settings):
     api = ArchiveApi(ArchiveStore(blobs, "test"), access, no_users, StorageSettings(**settings), bucket)
 
     async def metrics(_):
-        return web.Response(text=api.meters.exposition())
+        return web.Response(text=api.metrics.exposition())
 
     app.add_routes([*api.routes(), web.get("/metrics", metrics)])
     server = listening(app, "127.0.0.1", 0)

@@ -19,7 +19,9 @@ from fissile.protocol.worker_client import RemoteWorker
 from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
 from fissile.workers.base import Autoscaling, Template, Unrunnable
-from fissile.workers.pods import PodDirectory, PodWorkers, label_keys
+from fissile.workers.pods import label_keys
+from fissile.workers.pods.directory import PodDirectory
+from fissile.workers.pods.workers import PodWorkers
 from tests.support.workers import PYTHON, Site, order
 from tests.workers.contract import WorkersContract
 

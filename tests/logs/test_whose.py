@@ -11,7 +11,7 @@ from fissile.cli.common import logs
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, POD
 from fissile.testing.node import PROGRAM
-from fissile.workers.local import LocalWorkers
+from fissile.workers.local.workers import LocalWorkers
 from tests.router.test_with_executor import deploy, site  # noqa: F401
 from tests.support import nodes
 from tests.support.waiting import eventually, wait_for

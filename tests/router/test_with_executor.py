@@ -13,7 +13,7 @@ from fissile.services.executor import service
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.store.sqlite import SqliteStore
-from fissile.workers.local import LocalWorkers
+from fissile.workers.local.workers import LocalWorkers
 from tests.support.routing import Site, function_spec
 from tests.support.waiting import eventually
 

@@ -13,7 +13,7 @@ from fissile.http.server.listener import Server
 from fissile.protocol.agent import AgentUnreachable
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.base import Group, Template
-from fissile.workers.local import LocalWorkers
+from fissile.workers.local.workers import LocalWorkers
 from tests.support.waiting import eventually
 
 PYTHON = Template(container_name="python", image="builtin:python")

@@ -16,7 +16,7 @@ import pytest
 from fissile.environments.catalog import BUILTINS, Builtin, MissingInterpreter
 from fissile.model.kinds import CONFIG_MAP, SECRET
 from fissile.workers.base import Unrunnable
-from fissile.workers.local import function_logs
+from fissile.workers.local.logfiles import function_logs
 from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site

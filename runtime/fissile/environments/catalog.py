@@ -69,7 +69,7 @@ def _bash(builtin: Builtin, cache: Path) -> list[str]:
 
 
 def _node(builtin: Builtin, cache: Path) -> list[str]:
-    node = _ask((builtin.program("node"), "-p", "process.execPath"), "`node` does not run").strip()
+    node = _run_once((builtin.program("node"), "-p", "process.execPath"), "`node` does not run").strip()
     manifests = [builtin.folder / "package.json", builtin.folder / "package-lock.json"]
     install = ["ci", "--ignore-scripts", "--no-audit", "--no-fund"]
     libraries = _prepared(cache, "node", manifests, "", lambda: [builtin.program("npm"), *install])
@@ -77,19 +77,19 @@ def _node(builtin: Builtin, cache: Path) -> list[str]:
 
 
 def _ruby(builtin: Builtin, cache: Path) -> list[str]:
-    fix = f"the ruby environment needs the gems puma and rack: run {_HOW_TO_INSTALL['ruby']}"
+    hint = f"the ruby environment needs the gems puma and rack: run {_HOW_TO_INSTALL['ruby']}"
     script = (
         "require 'puma'; require 'nio'; require 'rack'; "
         "puts RbConfig.ruby, Gem.loaded_specs.values.reject(&:default_gem?).flat_map(&:full_require_paths)"
     )
-    ruby, *gems = _ask((builtin.program("ruby"), "-e", script), fix).splitlines()
+    ruby, *gems = _run_once((builtin.program("ruby"), "-e", script), hint).splitlines()
     return [ruby, *(f"-I{folder}" for folder in gems), str(builtin.folder / "server" / "main.rb")]
 
 
 def _php(builtin: Builtin, cache: Path) -> list[str]:
-    fix = f"the php environment needs PHP 8.1 or later, with pcntl and posix: run {_HOW_TO_INSTALL['php']}"
+    hint = f"the php environment needs PHP 8.1 or later, with pcntl and posix: run {_HOW_TO_INSTALL['php']}"
     script = "exit(PHP_VERSION_ID >= 80100 && extension_loaded('pcntl') && extension_loaded('posix') ? PHP_BINARY : 1);"
-    php = _ask((builtin.program("php"), "-r", script), fix).splitlines()[-1]
+    php = _run_once((builtin.program("php"), "-r", script), hint).splitlines()[-1]
     return [php, str(builtin.folder / "server" / "main.php")]
 
 
@@ -103,9 +103,9 @@ def _go(builtin: Builtin, cache: Path) -> list[str]:
 
 
 @functools.cache
-def _ask(command: tuple[str, ...], fix: str) -> str:
+def _run_once(command: tuple[str, ...], hint: str) -> str:
     """Asks an interpreter where it and its libraries are. A server has no home folder for a version manager to use."""
-    return _run(list(command), fix)
+    return _run(list(command), hint)
 
 
 def _prepared(cache: Path, name: str, inputs: Iterable[Path], salt: str, command: Callable[[], list[str]]) -> Path:

@@ -80,7 +80,7 @@ class ClusterPlatform(Platform):
 
     @asynccontextmanager
     async def directory(self, tenants: Tenants) -> "AsyncIterator[WorkerDirectory]":
-        from fissile.workers.pods import PodDirectory
+        from fissile.workers.pods.directory import PodDirectory
 
         directory = PodDirectory(self._store, tenants)
         async with running({"pods": directory.run()}):
@@ -96,7 +96,7 @@ class ClusterPlatform(Platform):
 
     @asynccontextmanager
     async def workers(self, tenants: Tenants, settings: WorkerSettings) -> "AsyncIterator[Workers]":
-        from fissile.workers.pods import PodWorkers
+        from fissile.workers.pods.workers import PodWorkers
 
         workers = PodWorkers(self._store, tenants, self._keys, settings)
         async with running({"pods": workers.run()}):

@@ -4,8 +4,8 @@ from fissile.base.errors import UserError
 from fissile.http.loopback import is_loopback
 from fissile.node.options import TRUST_CODE, Options
 from fissile.settings.home import Home
-from fissile.workers.local import LocalWorkers
 from fissile.workers.local.sandbox.mounts import Mounts
+from fissile.workers.local.workers import LocalWorkers
 
 
 def mounts(home: Home, options: Options) -> Mounts:

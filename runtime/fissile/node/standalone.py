@@ -24,7 +24,7 @@ from fissile.store.base import Store
 from fissile.workers.base import Builders, WorkerDirectory, Workers
 
 if TYPE_CHECKING:
-    from fissile.workers.local import LocalWorkers
+    from fissile.workers.local.workers import LocalWorkers
 
 
 class StandalonePlatform(Platform):

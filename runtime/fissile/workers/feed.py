@@ -9,11 +9,12 @@ log = logging.getLogger(__name__)
 
 
 class WorkerFeed:
-    """The `all` and `subscribe` of a WorkerDirectory."""
+    """The base of each WorkerDirectory and Workers: what is known now, and who subscribes to it."""
 
     def __init__(self) -> None:
         self._known: dict[Key, Worker] = {}
         self._subscribers: list[Callable[[Worker | None, Worker | None], None]] = []
+        self._group_subscribers: list[Callable[[GroupState], None]] = []
 
     def all(self) -> Collection[Worker]:
         return list(self._known.values())
@@ -31,16 +32,23 @@ class WorkerFeed:
             self._known[key] = new
         else:
             del self._known[key]
-        for subscriber in self._subscribers:
-            try:
-                subscriber(old, new)
-            except Exception:
-                log.exception("worker subscriber failed", extra={"worker": key})
+        _notify(self._subscribers, key, old, new)
+
+    def groups(self) -> Collection[GroupState]:
+        return ()
+
+    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
+        self._group_subscribers.append(on_change)
+        for state in self.groups():
+            on_change(state)
+
+    def _publish_group(self, state: GroupState) -> None:
+        _notify(self._group_subscribers, (state.namespace, state.name), state)
 
 
-def notify_group(subscribers: Collection[Callable[[GroupState], None]], state: GroupState) -> None:
+def _notify(subscribers: Collection[Callable[..., None]], key: Key, *change: object) -> None:
     for subscriber in subscribers:
         try:
-            subscriber(state)
+            subscriber(*change)
         except Exception:
-            log.exception("group subscriber failed", extra={"group": (state.namespace, state.name)})
+            log.exception("worker subscriber failed", extra={"key": key})

@@ -44,7 +44,7 @@ class Function:
     variables: dict[str, str]
 
 
-class Groups:
+class ProcessGroups:
     """Each call is a process group, so that `kill 0` ends only its own jobs. None outlives the server.
 
     The server may be killed with no warning. So a shell is kept told of the groups, and ends them when its input ends.
@@ -79,7 +79,7 @@ class Groups:
 
 
 functions: dict[str, Function] = {}
-groups = Groups()
+groups = ProcessGroups()
 
 
 def locate(code: Path, entry_point: str) -> Path:
@@ -263,7 +263,7 @@ class Handler(BaseHTTPRequestHandler):
         held = list(functions.values())
         function = held[0] if len(held) == 1 else functions.get(self.headers.get("X-Fission-Function-Uid", ""))
         if function is None:
-            self.answer(404 if held else 500, b"no such function is loaded\n")
+            self.respond(404 if held else 500, b"no such function is loaded\n")
             return
         request = {"REQUEST_METHOD": self.command, "REQUEST_URI": self.path, "CONTENT_LENGTH": str(length)}
         variables = header_variables(self.headers)  # First, so that no caller replaces a variable of the function.
@@ -277,7 +277,7 @@ class Handler(BaseHTTPRequestHandler):
                 failure = str(error)
             if failure:
                 print(failure, file=sys.stderr)
-                self.answer(500, b"Internal Server Error\n")
+                self.respond(500, b"Internal Server Error\n")
                 return
             size = output.seek(0, os.SEEK_END)
             output.seek(0)
@@ -291,16 +291,16 @@ class Handler(BaseHTTPRequestHandler):
             specialize(json.loads(text))
         except Exception as error:
             print(error, file=sys.stderr)
-            self.answer_json(
+            self.respond_json(
                 500, {"type": type(error).__name__, "message": str(error), **getattr(error, "details", {})}
             )
         else:
-            self.answer_json(200, {})
+            self.respond_json(200, {})
 
-    def answer_json(self, status: int, body: object) -> None:
-        self.answer(status, json.dumps(body).encode(), "application/json")
+    def respond_json(self, status: int, body: object) -> None:
+        self.respond(status, json.dumps(body).encode(), "application/json")
 
-    def answer(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+    def respond(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
         self.send_head(status, content_type, len(body))
         if self.command != "HEAD":
             self.wfile.write(body)
@@ -318,20 +318,20 @@ class ControlHandler(Handler):
     def route(self, body: IO[bytes], length: int) -> None:
         match self.command, self.path:
             case "GET", "/info":
-                self.answer_json(200, {"protocol": 1, "features": ["variables", "shared", "echo", "running"]})
+                self.respond_json(200, {"protocol": 1, "features": ["variables", "shared", "echo", "running"]})
             case "GET", "/running":
-                self.answer_json(200, {"calls": []})  # A script has ended before its reply begins.
+                self.respond_json(200, {"calls": []})  # A script has ended before its reply begins.
             case "POST", "/v2/specialize":
                 self.specialize(body.read())
             case "POST", "/exit":
                 with contextlib.suppress(OSError):
-                    self.answer_json(200, {})
+                    self.respond_json(200, {})
                     self.wfile.flush()
                 with contextlib.suppress(OSError):
                     os.killpg(os.getpid(), signal.SIGKILL)
                 os._exit(0)
             case _:
-                self.answer_json(404, {})
+                self.respond_json(404, {})
 
 
 class FissionHandler(Handler):
@@ -340,7 +340,7 @@ class FissionHandler(Handler):
     def route(self, body: IO[bytes], length: int) -> None:
         match self.command, self.path:
             case "GET", "/healthz":
-                self.answer_json(200, {})
+                self.respond_json(200, {})
             case "POST", "/specialize":
                 self.specialize(b"{}")
             case "POST", "/v2/specialize":

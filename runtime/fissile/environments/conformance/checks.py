@@ -66,8 +66,8 @@ def info_names_the_protocol(server: Server) -> None:
 def every_method_and_path_is_a_call(server: Server) -> None:
     for method in ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"):
         for target in ("/", "/a/b%20c?d=e&f=%26", "/healthz", "/v2/specialize", "/specialize", "/exit"):
-            answer = server.call(method, target, None, probe("request", "a; $b"))
-            expect((answer.status, answer.text), (200, f"{method} {target} a; $b"), "the request")
+            response = server.call(method, target, None, probe("request", "a; $b"))
+            expect((response.status, response.text), (200, f"{method} {target} a; $b"), "the request")
 
 
 def bodies_pass_unchanged(server: Server) -> None:
@@ -87,8 +87,10 @@ def logs_appear_at_once(server: Server) -> None:
 
 
 def an_error_goes_to_the_log_and_not_to_the_caller(server: Server) -> None:
-    answer = server.call(headers=probe("fail", "private-detail"))
-    expect((answer.status, "private-detail" in answer.text), (500, False), "the status, and whether the error shows")
+    response = server.call(headers=probe("fail", "private-detail"))
+    expect(
+        (response.status, "private-detail" in response.text), (500, False), "the status, and whether the error shows"
+    )
     server.wait_for_log("private-detail")
 
 
@@ -128,10 +130,10 @@ def the_agents_token_is_echoed_and_runs_with_its_call(server: Server) -> None:
     with contextlib.closing(Client(server.calls)) as client:
         for token, method, action in [("a1", "GET", "request"), ("b2", "GET", "fail"), ("c3", "HEAD", "request")]:
             if "echo" in features:
-                answer = client.ask(method, "/", None, {**probe(action), "Fissile-Agent": token})
-                expect(answer.headers.get_all("Fissile-Agent"), [token], f"the token after {method} {action}")
-        answer = client.ask("GET", "/", None, probe("request"))
-        expect(answer.headers["Fissile-Agent"], None, "the token of a call that had none")
+                response = client.ask(method, "/", None, {**probe(action), "Fissile-Agent": token})
+                expect(response.headers.get_all("Fissile-Agent"), [token], f"the token after {method} {action}")
+        response = client.ask("GET", "/", None, probe("request"))
+        expect(response.headers["Fissile-Agent"], None, "the token of a call that had none")
     if "running" in features:
         wait_until(lambda: server.control_request("GET", "/running").json() == {"calls": []}, "no call to be running")
 
@@ -177,9 +179,9 @@ def stale_sockets_are_replaced_and_sigterm_is_obeyed(subject: Subject) -> None:
 def a_failed_load_says_why(subject: Subject) -> None:
     with subject.server() as server:
         expect(server.call().status, 500, "a call before any function is loaded")
-        answer = server.specialize(server.folder / "absent", subject.entry_point)
-        expect(answer.status, 500, "the status")
-        report = answer.json()
+        response = server.specialize(server.folder / "absent", subject.entry_point)
+        expect(response.status, 500, "the status")
+        report = response.json()
         expect((bool(report["type"]), "absent" in report["message"]), (True, True), f"a type and the path in {report}")
 
 

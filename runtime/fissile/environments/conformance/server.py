@@ -14,19 +14,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-PATIENCE_SECONDS = 90
+TIMEOUT_SECONDS = 90
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
-            raise AssertionError(f"waited {PATIENCE_SECONDS} s for {what}")
+            raise AssertionError(f"waited {TIMEOUT_SECONDS} s for {what}")
         time.sleep(0.01)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     status: int
     headers: http.client.HTTPMessage
     body: bytes
@@ -43,26 +43,28 @@ class Client(http.client.HTTPConnection):
     """One connection, which is never opened a second time."""
 
     def __init__(self, address: Path | int) -> None:
-        super().__init__("function", timeout=PATIENCE_SECONDS)
+        super().__init__("function", timeout=TIMEOUT_SECONDS)
         self.auto_open = 0
         self.sock = connect(address)
 
-    def ask(self, method: str, target: str, body: bytes | Iterable[bytes] | None, headers: Mapping[str, str]) -> Answer:
+    def ask(
+        self, method: str, target: str, body: bytes | Iterable[bytes] | None, headers: Mapping[str, str]
+    ) -> Response:
         self.request(method, target, body, headers)
         response = self.getresponse()
-        return Answer(response.status, response.headers, response.read())
+        return Response(response.status, response.headers, response.read())
 
 
 def connect(address: Path | int) -> socket.socket:
     if isinstance(address, int):
-        return socket.create_connection(("127.0.0.1", address), PATIENCE_SECONDS)
+        return socket.create_connection(("127.0.0.1", address), TIMEOUT_SECONDS)
     sock = socket.socket(socket.AF_UNIX)
     try:
         sock.connect(str(address))
     except OSError:
         sock.close()
         raise
-    sock.settimeout(PATIENCE_SECONDS)
+    sock.settimeout(TIMEOUT_SECONDS)
     return sock
 
 
@@ -123,20 +125,20 @@ class Server:
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log, f"{text!r} in the log")
 
-    def control_request(self, method: str, target: str, body: object = None) -> Answer:
+    def control_request(self, method: str, target: str, body: object = None) -> Response:
         payload = None if body is None else json.dumps(body).encode()
         with contextlib.closing(Client(self.control)) as client:
             return client.ask(method, target, payload, {"Content-Type": "application/json"} if payload else {})
 
-    def specialize(self, code: Path, entry_point: str = "", uid: str = "uid-1", **fields: object) -> Answer:
+    def specialize(self, code: Path, entry_point: str = "", uid: str = "uid-1", **fields: object) -> Response:
         metadata = {"name": "probe", "namespace": "default", "uid": uid}
         spec = {"filepath": str(code), "functionName": entry_point, "url": "", "FunctionMetadata": metadata}
         return self.control_request("POST", "/v2/specialize", {**spec, "envVersion": 2, **fields})
 
     def load(self, code: Path, entry_point: str = "", uid: str = "uid-1", **fields: object) -> None:
-        answer = self.specialize(code, entry_point, uid, **fields)
-        if answer.status != 200:
-            raise AssertionError(f"specialization gave {answer.status}: {answer.text}\n{self.log}")
+        response = self.specialize(code, entry_point, uid, **fields)
+        if response.status != 200:
+            raise AssertionError(f"specialization gave {response.status}: {response.text}\n{self.log}")
 
     def call(
         self,
@@ -144,7 +146,7 @@ class Server:
         target: str = "/",
         body: bytes | Iterable[bytes] | None = None,
         headers: Mapping[str, str] = {},
-    ) -> Answer:
+    ) -> Response:
         with contextlib.closing(Client(self.calls)) as client:
             return client.ask(method, target, body, headers)
 

@@ -34,8 +34,8 @@ from fissile.settings.home import Home
 from fissile.settings.registry import roles_on
 from fissile.settings.storage import ArchivePlace
 from fissile.store.sqlite import SqliteStore
-from fissile.workers.local import LocalWorkers
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, run_query
+from fissile.workers.local.workers import LocalWorkers
 
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from fissile.base.errors import UserError
 from fissile.kube.errors import ApiError
@@ -33,23 +34,17 @@ MAX_UNVERIFIED_BYTES = 256 * 1024**2
 UNVERIFIED_AT_ONCE = 4
 UNVERIFIED_SECONDS = 600
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 Users = Callable[[ArchiveId, str | None], Awaitable[list[str]]]  # given the archive and its owner
 
 
 class ArchiveApi:
     def __init__(
-        self,
-        store: ArchiveStore,
-        authenticator: ArchiveAuthenticator,
-        users: Users,
-        settings: StorageSettings,
-        bucket: str = "",
+        self, store: ArchiveStore, auth: ArchiveAuthenticator, users: Users, settings: StorageSettings, bucket: str = ""
     ) -> None:
-        self._store, self._authenticator, self._users, self._bucket = store, authenticator, users, bucket
+        self._store, self._authenticator, self._users, self._bucket = store, auth, users, bucket
         self._quota = settings.namespace_quota_mib * 1024**2
         self._unverified = asyncio.Semaphore(UNVERIFIED_AT_ONCE)
-        self.meters = ArchiveMetrics()
+        self.metrics = ArchiveMetrics()
 
     def routes(self) -> list[web.RouteDef]:
         """Each authenticates its own callers."""
@@ -63,7 +58,7 @@ class ArchiveApi:
         ]
 
     async def idle(self) -> None:
-        while self.meters.open:
+        while self.metrics.open:
             await asyncio.sleep(0.05)
 
     async def _get(self, request: web.Request) -> web.StreamResponse:
@@ -83,7 +78,7 @@ class ArchiveApi:
                 while left and (block := await off_loop(reader.read, BLOCK)):
                     async with asyncio.timeout(IDLE_TIMEOUT_SECONDS):
                         await reply.write(block)
-                    self.meters.sent_bytes += len(block)
+                    self.metrics.sent_bytes += len(block)
                     left -= len(block)
             except (BlobsError, OSError) as error:
                 # Too late for a status. The reply falls short of its length, which a client takes for a failure.
@@ -91,7 +86,7 @@ class ArchiveApi:
                 if request.transport:
                     request.transport.abort()
             finally:
-                self.meters.broken_downloads += bool(left)
+                self.metrics.broken_downloads += bool(left)
         return reply
 
     async def _head(self, request: web.Request) -> web.StreamResponse:
@@ -162,7 +157,7 @@ class ArchiveApi:
         if self._quota and not await off_loop(self._store.blobs.stat, str(archive)):
             await off_loop(self._check_quota, archive.namespace, size)
         await off_loop(self._store.add, archive, draft)
-        self.meters.received_bytes += size
+        self.metrics.received_bytes += size
         return web.json_response({"id": str(archive)})
 
     @asynccontextmanager
@@ -205,18 +200,18 @@ class ArchiveApi:
 
     def _counted(self, handle: Handler) -> Handler:
         async def counted(request: web.Request) -> web.StreamResponse:
-            self.meters.open += 1
+            self.metrics.open += 1
             try:
                 reply = await _or_error(handle, request)
             except (ConnectionError, asyncio.CancelledError):
-                self.meters.requests[request.method, 499] += 1
+                self.metrics.requests[request.method, 499] += 1
                 raise
             except Exception:
-                self.meters.requests[request.method, 500] += 1
+                self.metrics.requests[request.method, 500] += 1
                 raise
             finally:
-                self.meters.open -= 1
-            self.meters.requests[request.method, reply.status] += 1
+                self.metrics.open -= 1
+            self.metrics.requests[request.method, reply.status] += 1
             return reply
 
         return counted

@@ -31,7 +31,7 @@ class Principal:
 
 
 class ArchiveAuthenticator:
-    def __init__(self, keys: Keys, token: str | None = None) -> None:
+    def __init__(self, keys: Keys, token: str = "") -> None:
         self._keys = presigned.install_keys(keys)
         self._token = token
 
@@ -46,7 +46,7 @@ class ArchiveAuthenticator:
                     403, "The grant has expired, or is not for this request. Check this machine's clock."
                 )
             return Principal(namespace)
-        if self._has_token(request):
+        if bearer.is_one_of(request.headers, self._token):
             return Principal(namespace)
         if not signatures.is_fresh(request.headers.get(signatures.TIMESTAMP_HEADER), time.time()):
             raise _unsigned()
@@ -60,9 +60,6 @@ class ArchiveAuthenticator:
         stamp, claimed = request.headers[signatures.TIMESTAMP_HEADER], request.headers.get(signatures.SIGNATURE_HEADER)
         if not signatures.verify(self._keys, request.method, request.raw_path, body_sha256, stamp, claimed, int(stamp)):
             raise _unsigned()
-
-    def _has_token(self, request: web.Request) -> bool:
-        return bearer.is_one_of(request.headers, self._token or "")
 
 
 def _unsigned() -> ArchiveApiError:

@@ -26,25 +26,25 @@ from fissile.services.platform import ManagementApi
 from fissile.settings.storage import StorageSettings
 
 ROLE = archives.SERVICE
-UNREADY_SECONDS = 3  # for the news to reach whatever sends requests here
+UNREADY_SECONDS = 3  # for the Service's endpoints to drop this pod
 DRAIN_SECONDS = 20
 ABANDONED_SECONDS = 3600  # a draft lies still while it is copied to a bucket
 
 
 async def mount(context: Context, management: ManagementApi, settings: StorageSettings) -> None:
-    shelf = await _open(context)
+    store = await _open(context)
     # No upload can have begun yet, so every draft is one that a killed node left.
-    staging.sweep(shelf.blobs.staging, math.inf)
-    for route in _api(context, shelf, ArchiveAuthenticator(context.keys, management.token), settings).routes():
+    staging.sweep(store.blobs.staging, math.inf)
+    for route in _api(context, store, ArchiveAuthenticator(context.keys, management.token), settings).routes():
         management.app.router.add_route(route.method, route.path, management.public(route.handler))
 
 
 async def run(context: Context, settings: StorageSettings) -> NoReturn:
-    shelf = await _open(context)
+    store = await _open(context)
     if context.platform.has_management_api:
         context.ready(ROLE)
-        await run_together(_chores(context, shelf, settings))
-    api = _api(context, shelf, ArchiveAuthenticator(context.keys), settings)
+        await run_together(_loops(context, store, settings))
+    api = _api(context, store, ArchiveAuthenticator(context.keys), settings)
     app = web.Application()
     app.add_routes(api.routes())
 
@@ -56,16 +56,16 @@ async def run(context: Context, settings: StorageSettings) -> NoReturn:
     async with listening(app, context.bind, settings.port):
         context.drains.append(drain)
         context.ready(ROLE)
-        await run_together(_chores(context, shelf, settings))
+        await run_together(_loops(context, store, settings))
 
 
-def _chores(context: Context, shelf: ArchiveStore, settings: StorageSettings) -> dict[str, Job]:
+def _loops(context: Context, store: ArchiveStore, settings: StorageSettings) -> dict[str, Job]:
     async def sweep() -> NoReturn:
         while True:
-            await off_loop(staging.sweep, shelf.blobs.staging, time.time() - ABANDONED_SECONDS)
+            await off_loop(staging.sweep, store.blobs.staging, time.time() - ABANDONED_SECONDS)
             await asyncio.sleep(ABANDONED_SECONDS / 4)
 
-    pruner = Pruner(shelf, _uses(context), settings, default_grace_seconds=context.platform.archive_grace_seconds)
+    pruner = Pruner(store, _references(context), settings, default_grace_seconds=context.platform.archive_grace_seconds)
     context.metrics.append(pruner.metrics)
     return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
 
@@ -77,13 +77,15 @@ async def _open(context: Context) -> ArchiveStore:
     return ArchiveStore(await off_loop(blobs_at, place), await context.platform.install_id())
 
 
-def _api(context: Context, shelf: ArchiveStore, access: ArchiveAuthenticator, settings: StorageSettings) -> ArchiveApi:
-    api = ArchiveApi(shelf, access, _uses(context).of, settings, context.platform.archive_place.bucket)
-    context.metrics.append(api.meters.exposition)
+def _api(
+    context: Context, store: ArchiveStore, authenticator: ArchiveAuthenticator, settings: StorageSettings
+) -> ArchiveApi:
+    api = ArchiveApi(store, authenticator, _references(context).of, settings, context.platform.archive_place.bucket)
+    context.metrics.append(api.metrics.exposition)
     return api
 
 
-def _uses(context: Context) -> ArchiveReferences:
+def _references(context: Context) -> ArchiveReferences:
     bucket = context.platform.archive_place.bucket
     named_by = partial(archives.named_by, install_namespace=context.settings.namespace, bucket=bucket)
     return ArchiveReferences(context.store, context.tenants, named_by)

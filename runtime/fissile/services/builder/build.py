@@ -18,22 +18,34 @@ from msgspec import structs
 
 from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import MAX_CHARACTERS
+from fissile.control.status import publish
 from fissile.kube.errors import Conflict, Invalid, NotFound, Unavailable
 from fissile.model import builds
 from fissile.model.archives import ArchiveId, ForeignArchive
+from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import PACKAGE
 from fissile.model.resources.environment import Environment
-from fissile.model.resources.package import BuildStatus, Package
+from fissile.model.resources.package import BuildRecord, BuildStatus, Package
 from fissile.model.resources.revision import digest
+from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.protocol.agent import AgentUnreachable, Code
-from fissile.protocol.builds import BuilderControl, BuildRequest, BuildState
+from fissile.protocol.builds import BuilderControl, BuildRequest
 from fissile.services.builder.index_access import IndexAccess, read_access, read_secret_values, with_machine_variables
 from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, same_inputs
 from fissile.services.builder.pool import BuilderPool
-from fissile.services.builder.status import write_status
 from fissile.services.presigned_urls import Links
 from fissile.store.base import Store
 from fissile.workers.base import Group, Key
+
+# The reason, and whether BuildSucceeded holds.
+_MEANINGS: dict[BuildStatus, tuple[str, bool | None]] = {
+    "none": ("NoBuildRequired", True),
+    "pending": ("BuildPending", None),
+    "running": ("BuildRunning", None),
+    "succeeded": ("BuildSucceeded", True),
+    "failed": ("BuildFailed", False),
+}
+
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +148,8 @@ class Build:
         state = await builder.build(request)
         while state:
             age = self._now() - began
-            self._take_log(state)
+            self._log = state["log"][-MAX_CHARACTERS:]
+            self._record = structs.replace(self._record, log_start=state["log_start"])
             if state["phase"] == "failed":
                 raise BuildFailed(state["reason"], self._log.rpartition("fissile: ")[2].removesuffix("\n"))
             if age > request["timeout"] + UPLOAD_SECONDS:
@@ -197,10 +210,6 @@ class Build:
         except ForeignArchive as error:
             raise BuildFailed("Refused", str(error)) from None
 
-    def _take_log(self, state: BuildState) -> None:
-        self._log = state["log"][-MAX_CHARACTERS:]
-        self._record = structs.replace(self._record, log_start=state["log_start"])
-
     async def _publish(self, status: BuildStatus, message: str = "") -> None:
         await self._persist(lambda live: self._write_status(live, status, message))
 
@@ -232,3 +241,23 @@ class Build:
             and builds.source_digest(package.spec) == self._record.source
             and (not started or (status.build_status, status.build.id) == ("running", self._record.id))
         )
+
+
+async def write_status(
+    store: Store, package: Package, status: BuildStatus, record: BuildRecord, log: str = "", message: str = ""
+) -> None:
+    """Sets the build status and conditions, with Fission's values. Raises Conflict if `package` is stale."""
+    reason, succeeded = _MEANINGS[status]
+    reason = UNSUPPORTED_FIELD if package.unsupported else reason
+    old = package.status
+    has_changed = (old.build_status, old.build, old.build_log) != (status, record, log)
+    await publish(
+        store,
+        PACKAGE,
+        package,
+        [condition("BuildSucceeded", succeeded, reason, message), condition("Ready", bool(succeeded), reason, message)],
+        build_status=status,
+        build_log=log,
+        build=record,
+        last_update_timestamp=timestamp() if has_changed else old.last_update_timestamp,
+    )

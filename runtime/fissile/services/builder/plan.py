@@ -41,6 +41,9 @@ class BuilderConfig:
     def builtin(self, environment: Environment) -> str | None:
         return builtin_for(environment.spec.builder.image, stock=self.pods is None or self.pods.map_stock_images)
 
+    def runs_locally(self, environment: Environment) -> bool:
+        return self.pods is None and bool(self.builtin(environment))
+
     def toolchain(self, environment: Environment | None) -> str:
         """An upgrade may put another compiler behind the same symbolic name."""
         builtin = self.builtin(environment) if environment else None
@@ -78,9 +81,13 @@ def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
 
 def plan_for(package: Package, environment: Environment | None, config: BuilderConfig) -> BuildPlan:
     """Raises BuildFailed."""
-    environment = _usable(package, environment, config)
+    _reject_reserved(package.metadata.namespace, config)
+    if violations := admission_violations(PACKAGE, package):
+        raise BuildFailed("Refused", summary(PACKAGE.name, package.metadata.name, violations))
+    if environment is None:
+        message = f"Environment {package.spec.environment.name!r} does not exist. Create it with `fissile env create`."
+        raise BuildFailed("EnvironmentNotFound", message)
     group = builder_of(environment, config)
-    on_this_machine = config.pods is None and bool(config.builtin(environment))
     command = split_command(package.spec.buildcmd or environment.spec.builder.command)
     if command and command[0] in _STOCK_SCRIPTS and config.builtin(environment):
         command[0] = "build"
@@ -90,7 +97,7 @@ def plan_for(package: Package, environment: Environment | None, config: BuilderC
         timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, config.settings),
         keep_archive=environment.spec.keep_archive,
         secret=environment.metadata.annotations.get(builds.SECRET_ANNOTATION, ""),
-        on_this_machine=on_this_machine,
+        on_this_machine=config.runs_locally(environment),
     )
 
 
@@ -99,17 +106,6 @@ def split_command(command: str) -> list[str]:
         message = f"the build command has {found[0]!r}, but no shell runs it. Put it in build.sh, and name ./build.sh."
         raise BuildFailed("BadCommand", message)
     return command.split()
-
-
-def _usable(package: Package, environment: Environment | None, config: BuilderConfig) -> Environment:
-    name = package.spec.environment.name
-    _reject_reserved(package.metadata.namespace, config)
-    if violations := admission_violations(PACKAGE, package):
-        raise BuildFailed("Refused", summary(PACKAGE.name, package.metadata.name, violations))
-    if environment is None:
-        message = f"Environment {name!r} does not exist. Create it with `fissile env create`."
-        raise BuildFailed("EnvironmentNotFound", message)
-    return environment
 
 
 def _reject_reserved(namespace: str, config: BuilderConfig) -> None:
@@ -130,7 +126,7 @@ def builder_of(environment: Environment, config: BuilderConfig) -> Group:
     if not environment.spec.builder.image:
         message = f"Environment {name!r} has no builder. Give it one with `fissile env update --builder IMAGE`."
         raise BuildFailed("NoBuilder", message)
-    return _group(environment, config, config.pods is None and bool(config.builtin(environment)))
+    return _group(environment, config)
 
 
 def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:
@@ -145,17 +141,17 @@ def _timeout(annotations: dict[str, str], settings: BuilderSettings) -> float:
     return seconds
 
 
-def _group(environment: Environment, config: BuilderConfig, on_this_machine: bool) -> Group:
+def _group(environment: Environment, config: BuilderConfig) -> Group:
     """It gets no service account and no annotations, so a dependency's install script has no cloud identity."""
     metadata, builder = environment.metadata, environment.spec.builder
     # The last layer replaces any command of the user's, but for `args`, which the loop ignores.
-    ours = {} if on_this_machine else {"containers": [{"name": CONTAINER, "command": shell.container_command()}]}
+    ours = {"containers": [{"name": CONTAINER, "command": shell.container_command()}]}
     template = Template(
         purpose="builder",
         container_name=CONTAINER,
         image=builder.image,
         container=builder.container | {"name": CONTAINER},
-        podspecs=(builder.podspec, ours),
+        podspecs=(builder.podspec, {} if config.runs_locally(environment) else ours),
         grace_seconds=GRACE_SECONDS,
         pull_secret=environment.spec.image_pull_secret,
         external_network=environment.spec.allow_access_to_external_network,

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from typing import NoReturn
 
 from msgspec import structs
@@ -16,16 +14,15 @@ from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
-from fissile.services.builder.build import Build, BuildDeps
+from fissile.services.builder.build import Build, BuildDeps, write_status
 from fissile.services.builder.plan import BuilderConfig
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.reconciler import BuilderReconciler
-from fissile.services.builder.status import write_status
 from fissile.services.context import Context
 from fissile.services.presigned_urls import Links
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
-from fissile.workers.base import Builders, Key
+from fissile.workers.base import Key
 
 log = logging.getLogger(__name__)
 
@@ -33,20 +30,17 @@ ROLE = "buildermgr"
 NO_CODE = "the Package has neither a source nor a deployment archive"
 RETRY_SECONDS = 5
 
-# Builders write to the cluster, so they run only while this replica leads.
-BuildersForTerm = Callable[[], AbstractAsyncContextManager[Builders]]
-
 
 async def run(context: Context, settings: BuilderSettings, workers: WorkerSettings) -> NoReturn:
     # What the install sets for functions' containers is not for builders'.
     pods = structs.replace(workers, runtime_podspec=settings.builder_podspec, builtin_resources={})
-    install = BuilderConfig(settings, pods if context.platform.has_kubelet else None, context.reserved_namespace)
-    await BuilderManager(context, lambda: context.platform.builders(context.tenants, pods), install).run()
+    config = BuilderConfig(settings, pods if context.platform.has_kubelet else None, context.reserved_namespace)
+    await BuilderManager(context, pods, config).run()
 
 
 class BuilderManager:
-    def __init__(self, context: Context, builders: BuildersForTerm, config: BuilderConfig) -> None:
-        self._context, self._builders, self._config = context, builders, config
+    def __init__(self, context: Context, pods: WorkerSettings, config: BuilderConfig) -> None:
+        self._context, self._pods, self._config = context, pods, config
         self._packages, self._environments = context.informer(PACKAGE), context.informer(ENVIRONMENT)
         self._users_of = self._packages.index(lambda one: [(one.metadata.namespace, one.spec.environment.name)])
         self._running_on = self._packages.index(
@@ -69,7 +63,7 @@ class BuilderManager:
 
     async def _lead(self) -> NoReturn:
         context = self._context
-        async with self._builders() as builders:
+        async with context.platform.builders(context.tenants, self._pods) as builders:
             await builders.synced()
             pool = BuilderPool(builders, self._config)
             self._deps = BuildDeps(context.store, Links(context), self._config, pool, self._running_on)

@@ -58,7 +58,7 @@ class LocalBuilder(LocalWorker):
         if self.launch_spec.builtin == "python-builder":
             search.append(str(Path(sys.executable).parent))
         variables["PATH"] = os.pathsep.join([*search, variables.get("PATH") or os.environ.get("PATH", os.defpath)])
-        return self._host.launch_command(shell.loop_command(folder), self.launch_spec, self._folders, variables, mounts)
+        return self._host.launch(shell.loop_command(folder), self.launch_spec, self._folders, variables, mounts)
 
     @property
     def _is_contained(self) -> bool:
@@ -115,7 +115,7 @@ class LocalBuilders(LocalWorkers):
         host.work_dirs = WorkDirs(host.build_root / "builders")
         super()._clean_up_earlier_run()
 
-    async def _prune(self) -> NoReturn:
+    async def prune_logs(self) -> NoReturn:
         """The node's other workers see to all the logs."""
         await forever()
 

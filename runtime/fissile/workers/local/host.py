@@ -31,7 +31,7 @@ class Host:
         self._added, self._sandboxed = added, sandboxed
         self._shown: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"
-        self._commands: dict[str, list[str]] = {}
+        self.commands: dict[str, list[str]] = {}  # of the servers that have been prepared
         self._preparing = {name: asyncio.Lock() for name in BUILTINS}
         self._turn = itertools.count()
 
@@ -48,9 +48,9 @@ class Host:
         if builtin not in BUILTINS:
             raise Unrunnable("InvalidImage", f"{builtin} is not a runtime; choose from {', '.join(BUILTINS)}")
         async with self._preparing[builtin]:
-            if builtin not in self._commands:
+            if builtin not in self.commands:
                 try:
-                    self._commands[builtin] = await asyncio.to_thread(BUILTINS[builtin].server_command, self._cache)
+                    self.commands[builtin] = await asyncio.to_thread(BUILTINS[builtin].server_command, self._cache)
                 except MissingInterpreter as error:
                     raise Unrunnable("MissingInterpreter", str(error)) from None
 
@@ -59,11 +59,6 @@ class Host:
         return Path(mounts.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
 
     def launch(
-        self, builtin: str, launch_spec: LaunchSpec, folders: WorkerDirs, variables: Mapping[str, str]
-    ) -> Launch:
-        return self.launch_command(self._commands[builtin], launch_spec, folders, variables)
-
-    def launch_command(
         self,
         command: list[str],
         launch_spec: LaunchSpec,

@@ -15,8 +15,8 @@ from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
 from fissile.model.schema.objectmeta import is_dns_subdomain
 from fissile.workers.base import Worker
-from fissile.workers.local import LocalWorkers
 from fissile.workers.local.logfiles import LogFile, linked_logs, parts_by_age
+from fissile.workers.local.workers import LocalWorkers
 
 MAX_LOGS = 50  # the newest of a function's
 MAX_LOG_CHARACTERS = 8 * 1024 * 1024  # of them together

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 # macOS allows 104 bytes with the closing NUL, and Linux 108.
@@ -14,35 +13,17 @@ _LONGEST_BELOW_ROOT = len("/0123456789ab/control.sock")
 _OUTSIDE_PREFIX = "fissile-sockets-"
 
 
-@dataclass(frozen=True)
 class WorkerDirs:
-    root: Path
-    sockets: Path
+    """The folders of one worker."""
 
-    @property
-    def code(self) -> Path:
-        return self.root / "userfunc"
-
-    @property
-    def secrets(self) -> Path:
-        return self.root / "secrets"
-
-    @property
-    def configs(self) -> Path:
-        return self.root / "configs"
-
-    @property
-    def staging(self) -> Path:
-        return self.root / "staging"
-
-    @property
-    def scratch(self) -> Path:
-        return self.root / "tmp"
-
-    @property
-    def iofs(self) -> Path:
-        """Where an FDK's container makes its socket."""
-        return self.root / "iofs"
+    def __init__(self, root: Path, sockets: Path) -> None:
+        self.root, self.sockets = root, sockets
+        self.code = root / "userfunc"
+        self.secrets = root / "secrets"
+        self.configs = root / "configs"
+        self.staging = root / "staging"
+        self.scratch = root / "tmp"
+        self.iofs = root / "iofs"  # where an FDK's container makes its socket
 
     def create(self) -> None:
         for private in (self.root, self.sockets, self.staging, self.scratch):

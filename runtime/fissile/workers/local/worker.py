@@ -150,8 +150,8 @@ class LocalWorker:
     async def _launch(self, variables: dict[str, str]) -> Launch:
         if self._engine:
             return await asyncio.to_thread(self._engine.launch, self.launch_spec, self._folders, variables, self._port)
-        builtin = self.launch_spec.builtin or ""
-        return await asyncio.to_thread(self._host.launch, builtin, self.launch_spec, self._folders, variables)
+        command = self._host.commands[self.launch_spec.builtin or ""]
+        return await asyncio.to_thread(self._host.launch, command, self.launch_spec, self._folders, variables)
 
     async def _watch(self, process: ProcessGroup) -> None:
         starting = asyncio.create_task(self._await_listening(), name=f"start of {self.name}")

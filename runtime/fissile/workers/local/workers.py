@@ -9,7 +9,7 @@ Invariants:
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -19,10 +19,10 @@ from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
 from fissile.model import names
-from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable, Paused, SpecializeRequest
+from fissile.protocol.agent import AgentControl, AgentUnreachable
 from fissile.store.base import Store
 from fissile.workers.base import Group, GroupState, Key, Worker
-from fissile.workers.feed import WorkerFeed, notify_group
+from fissile.workers.feed import WorkerFeed
 from fissile.workers.local import logfiles, process_tree
 from fissile.workers.local.containers.engine import Engine, remove_leftovers
 from fissile.workers.local.host import CAN_PIN_CORES, Host
@@ -89,7 +89,6 @@ class LocalWorkers(WorkerFeed):
         self._groups: dict[Key, _Group] = {}
         self._workers: dict[Key, LocalWorker] = {}
         self._tasks: set[asyncio.Task[object]] = set()
-        self._group_subscribers: list[Callable[[GroupState], None]] = []
         self._background = Background()
         self._running = asyncio.Event()
 
@@ -110,7 +109,11 @@ class LocalWorkers(WorkerFeed):
         await asyncio.to_thread(self._clean_up_earlier_run)
         self._running.set()
         try:
-            loops = {"memory": self._enforce_memory_limits(), "logs": self._prune(), "network": self._follow_network()}
+            loops = {
+                "memory": self._enforce_memory_limits(),
+                "logs": self.prune_logs(),
+                "network": self._follow_network(),
+            }
             await run_together({"tasks": self._background.run(), **loops})
         finally:
             self._running.clear()
@@ -130,11 +133,6 @@ class LocalWorkers(WorkerFeed):
         known = self._groups.get((namespace, name))
         return known.state() if known else None
 
-    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
-        self._group_subscribers.append(on_change)
-        for state in self.groups():
-            on_change(state)
-
     async def ensure(self, group: Group) -> list[str]:
         await self.synced()
         launch_spec = launch_spec_for(group.template, can_pin_cores=CAN_PIN_CORES)
@@ -151,12 +149,8 @@ class LocalWorkers(WorkerFeed):
         else:
             if (known.spec.template, known.spec.version) != (group.template, group.version):
                 known.problem, known.failures, known.paused_until = "", 0, 0
-            known.spec, known.launch_spec, known.engine, known.size = (
-                group,
-                launch_spec,
-                engine,
-                size_of(group, known.size),
-            )
+            known.spec, known.launch_spec, known.engine = group, launch_spec, engine
+            known.size = size_of(group, known.size)
         self._fill_after(key, 0)
         scaling = group.autoscaling
         if scaling and scaling.maximum > max(scaling.minimum, 1):
@@ -168,7 +162,7 @@ class LocalWorkers(WorkerFeed):
         if removed := self._groups.pop((namespace, group), None):
             for worker in self._members((namespace, group)):
                 self._stop(worker)
-            notify_group(self._group_subscribers, removed.state())
+            self._publish_group(removed.state())
 
     async def assign(
         self, worker: Worker, revisions: Collection[str], *, claim: bool, labels: Mapping[str, str] | None = None
@@ -238,7 +232,7 @@ class LocalWorkers(WorkerFeed):
             group.problem = ""
         if group.announced != (state := group.state()):
             group.announced = state
-            notify_group(self._group_subscribers, state)
+            self._publish_group(state)
 
     def _start(self, group: _Group) -> None:
         worker = self._worker_type(group.spec, group.launch_spec, group.engine, self._host, self._on_change)
@@ -313,9 +307,6 @@ class LocalWorkers(WorkerFeed):
             await asyncio.sleep(NETWORK_SECONDS)
             await asyncio.to_thread(copy_network_files, self._host.work_dirs.network)
 
-    async def _prune(self) -> NoReturn:
-        await self.prune_logs()
-
     async def prune_logs(self) -> NoReturn:
         while True:
             running = [worker.log.path for worker in self._workers.values()]
@@ -329,14 +320,7 @@ class _MissingAgent:
 
     name: str
 
-    async def specialize(self, request: SpecializeRequest) -> None:
-        await self.state()
-
-    async def preload(self, request: SpecializeRequest) -> Paused:
+    async def state(self, *_: object, **__: object) -> NoReturn:
         raise AgentUnreachable(f"worker {self.name} has gone")
 
-    async def state(self) -> AgentState:
-        raise AgentUnreachable(f"worker {self.name} has gone")
-
-    async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
-        return await self.state()
+    specialize = preload = retire = state

@@ -10,7 +10,7 @@ Invariants:
 
 import asyncio
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -33,7 +33,6 @@ from fissile.protocol.builds import BuilderControl, RemoteBuilder
 from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
 from fissile.workers.base import Group, GroupState, Unrunnable, Worker
-from fissile.workers.feed import notify_group
 from fissile.workers.merge import overridden_resources, refuse_unsafe
 from fissile.workers.pods import label_keys, manifests
 from fissile.workers.pods.crashed import CrashedPods, has_crashed
@@ -65,7 +64,6 @@ class PodWorkers(PodDirectory):
         self._keys = AgentKeys(store, tenants, self._agent_keys, settings, self._key_users)
         self._crashed = CrashedPods(store, self._pods, settings, self._is_over_quota)
         self._with_policies: set[tuple[str, str]] = set()
-        self._group_subscribers: list[Callable[[GroupState], None]] = []
         # The Deployment is removed last: for as long as it is listed, an interrupted removal is tried again.
         self._owned = parts = [*([] if self._of_builders else [self._autoscalers, self._services]), self._deployments]
         self._caches = [self._pods, self._keys.secrets.cache, *(part.cache for part in parts)]
@@ -90,11 +88,6 @@ class PodWorkers(PodDirectory):
     def group(self, namespace: str, name: str) -> GroupState | None:
         deployment = self._deployments.cache.get(namespace, name)
         return _state_of(deployment) if deployment and self._is_mine(deployment) else None
-
-    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
-        self._group_subscribers.append(on_change)
-        for state in self.groups():
-            on_change(state)
 
     async def ensure(self, group: Group) -> list[str]:
         settings, account = self._settings, group.template.service_account
@@ -204,14 +197,14 @@ class PodWorkers(PodDirectory):
         if new and new.status["problem"]:
             self._crashed.review(new.metadata.namespace)
         if (part := new or old) and self._is_mine(part) and _differ(old, new):
-            notify_group(self._group_subscribers, _state_of(self._deployments.cache.get(*part.key) or part))
+            self._publish_group(_state_of(self._deployments.cache.get(*part.key) or part))
 
     def _on_key(self, old: Generic | None, new: Generic | None) -> None:
         if old and _differ(old, new):
             owner = old.metadata.namespace, old.metadata.labels.get(names.OWNER_UID)
             for state in self.groups():
                 if (state.namespace, state.owner_uid) == owner:
-                    notify_group(self._group_subscribers, state)
+                    self._publish_group(state)
 
     def _on_key_user(self, old: Generic | None, new: Generic | None) -> None:
         if old and not new:
@@ -222,7 +215,7 @@ class PodWorkers(PodDirectory):
         for pod in self._pods.all():
             self._on_pod(pod, pod)
         for state in self.groups():
-            notify_group(self._group_subscribers, state)
+            self._publish_group(state)
 
 
 def _state_of(part: Generic) -> GroupState:

@@ -21,8 +21,7 @@ from .handlers.styles import Style, find_handler, style_of
 from .handlers.websocket import WebSocketHandler
 from .isolation import calls, loops
 from .loading import affinity
-from .loading.importing import Importer, split_entry_point
-from .loading.sources import Sources
+from .loading.importing import Importer, Sources, split_entry_point
 from .serving.blocking import BlockingHandler, ConnectionOwner, Function, Resolve, always, never, send
 from .serving.eventloop import EventLoop
 from .serving.threads import Reactor

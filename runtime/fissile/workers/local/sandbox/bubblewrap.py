@@ -40,19 +40,8 @@ class Sandbox:
         if not (program := shutil.which("bwrap")):
             raise NoSandbox("install bubblewrap to change that" if sys.platform == "linux" else "that needs Linux")
         for sized in (["--size", "4096"], []):
-            command = [
-                program,
-                "--ro-bind",
-                "/",
-                "/",
-                *_ISOLATION,
-                *sized,
-                "--tmpfs",
-                SHARED_MEMORY,
-                "/bin/sh",
-                "-c",
-                ":",
-            ]
+            options = ["--ro-bind", "/", "/", *_ISOLATION, *sized, "--tmpfs", SHARED_MEMORY]
+            command = [program, *options, "/bin/sh", "-c", ":"]
             try:
                 trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
             except (OSError, subprocess.TimeoutExpired) as error:

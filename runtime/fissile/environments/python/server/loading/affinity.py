@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 from . import sourcefile
-from .sources import Sources
+from .importing import Sources
 
 _TIMERS = {"alarm", "setitimer"}
 _SET_ONCE = {"SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGCHLD"}

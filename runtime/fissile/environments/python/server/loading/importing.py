@@ -9,10 +9,11 @@ each later one go into a private package; installed distributions cannot, and mu
 
 import builtins
 import csv
+import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -152,3 +153,26 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._builtins
         super().exec_module(module)
+
+
+class Sources:
+    """A function's own source files, without the libraries that are installed beside them."""
+
+    def __init__(self, code: Path) -> None:
+        self._code = code
+
+    def __contains__(self, file: Path) -> bool:
+        if file == self._code or not file.is_relative_to(self._code):
+            return file == self._code
+        return file.relative_to(self._code).parts[0].partition(".")[0] not in self._installed
+
+    def __iter__(self) -> Iterator[Path]:
+        if not self._code.is_dir():
+            yield self._code
+            return
+        for top in filter(self.__contains__, self._code.iterdir()):
+            yield from [top] if top.suffix == ".py" else top.rglob("*.py")
+
+    @functools.cached_property
+    def _installed(self) -> set[str]:
+        return installed_names(self._code)

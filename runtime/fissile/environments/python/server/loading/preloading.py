@@ -21,7 +21,12 @@ from typing import Any
 
 from ..errors import LoadError
 from .importing import installed_names, split_entry_point
-from .leading_imports import count_leading
+
+_NEVER_TRUE = "__name__ == '__main__'"
+_HARMLESS = frozenset(
+    {"getLogger", "dataclass", "staticmethod", "classmethod", "property", "abstractmethod", "cache", "lru_cache"}
+)
+
 
 _WAIT = f"__import__('sys').modules[{__name__!r}].wait()"
 _NETWORK = ((socket, "getaddrinfo"), *((socket.socket, name) for name in ("connect", "connect_ex", "sendto")))
@@ -127,3 +132,28 @@ def _resident_bytes() -> int:
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     except OSError:  # macOS. On Linux this figure would start from that of the process that started us.
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def count_leading(statements: Sequence[ast.stmt]) -> int:
+    """The number of leading imports and definitions: the statements before one that may have a side effect."""
+    return next((index for index, statement in enumerate(statements) if _acts(statement)), len(statements))
+
+
+def _acts(node: ast.AST) -> bool:
+    if any(not _is_harmless(decorator) for decorator in getattr(node, "decorator_list", ())):
+        return True
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return any(map(_acts, filter(None, (*node.decorator_list, node.args, node.returns))))
+        case ast.If() if not node.orelse and ast.unparse(node.test) == _NEVER_TRUE:
+            return False
+        case ast.Call() if not _is_harmless(node):
+            return True
+        case ast.For() | ast.While() | ast.With():
+            return True
+    return any(map(_acts, ast.iter_child_nodes(node)))
+
+
+def _is_harmless(called: ast.expr) -> bool:
+    name = ast.unparse(called.func if isinstance(called, ast.Call) else called)
+    return name.rpartition(".")[2] in _HARMLESS
