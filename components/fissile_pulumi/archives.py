@@ -14,8 +14,7 @@ from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets, workloads
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.parse import SettingsError, checked
-from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, late
-from fissile_pulumi.steps.data_check import DataCheck
+from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, deferred
 
 CLAIM = "fission-storage-pvc"
 CREDENTIALS = "fissile-s3"
@@ -67,15 +66,15 @@ class ArchivesArgs(Section, frozen=True, kw_only=True):
 
 
 class Archives(Component):
-    """Exactly one of `claim` and `bucket` is set."""
+    """The volume or the bucket that holds code archives. Exactly one of `claim` and `bucket` is set."""
 
-    args: ArchivesArgs
-    claim: str | None = None
-    bucket: Bucket | None = None
-    bucket_args: BucketArgs | None = None
-    place: ArchivePlace  # for a role that resolves Packages' URLs
+    args: ArchivesArgs  # its arguments, once checked
+    claim: str | None = None  # the name of the PersistentVolumeClaim
+    bucket: Bucket | None = None  # the bucket
+    bucket_args: BucketArgs | None = None  # what the bucket was declared with
+    place: ArchivePlace  # for `Executor` and `BuilderManager`, which resolve Packages' URLs
     variables: list[Json]  # EnvVars with the bucket's credentials, if they are not the service account's
-    restart_on: dict[str, Input[str]]  # for the Role that has those variables
+    restart_on: dict[str, Input[str]]  # changes with those credentials, so that the pods restart
 
     def __init__(
         self,
@@ -87,7 +86,7 @@ class Archives(Component):
         self.args = args = checked(args or ArchivesArgs())
         super().__init__("Archives", name, opts, after=[foundation])
         self.variables, self.restart_on = [], {}
-        self.place = ArchivePlace(bucket=late(args.s3.bucket) if args.s3 else "")
+        self.place = ArchivePlace(bucket=deferred(args.s3.bucket) if args.s3 else "")
         install, volume, made = foundation.args, args.volume, None
         if args.s3:
             self.bucket_args = _bucket(args.s3, install.delete_user_data)
@@ -102,7 +101,7 @@ class Archives(Component):
                 made = workloads.claim(install.namespace, CLAIM, volume.size, volume.access_mode, volume.storage_class)
                 self.add(made, protect=install.protect)
         place = {"bucket": self.bucket_args.spec} if self.bucket_args else {"claim": self.claim}
-        DataCheck(foundation, "archives", CLAIM, made=made, existing=volume.existing_claim, place=place)
+        foundation.check_data("archives", CLAIM, made=made, existing=volume.existing_claim, place=place)
         self.register_outputs({})
 
     def _credentials(self, foundation: Foundation, s3: S3) -> None:

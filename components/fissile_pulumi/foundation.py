@@ -10,19 +10,18 @@ from fissile.images import catalog, lock, tags
 from fissile.model import kinds, names
 from fissile.model.crds import crds
 from fissile.model.schema.fields import Json
+from fissile.settings.role import allow
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi import generated
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import network, secrets, tenancy, workloads
-from fissile_pulumi.manifests.access import allow
 from fissile_pulumi.manifests.meta import PART_OF
-from fissile_pulumi.manifests.role import Role
 from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component, KubernetesObject
-from fissile_pulumi.providers import quiet_when_interrupted
+from fissile_pulumi.providers import CRDS, OWNER, Props, cluster_of, quiet_when_interrupted
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.settings.parse import checked
-from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, cluster_of
+from fissile_pulumi.steps.data_check import DataCheck
 from fissile_pulumi.steps.image_check import ImageCheck
 from fissile_pulumi.steps.kept_keys import KeptKeys
 from fissile_pulumi.steps.network_probe import NetworkProbe
@@ -37,12 +36,14 @@ _UNENFORCED = (
 
 
 class Foundation(Component):
-    args: FoundationArgs
-    namespace: Output[str]
-    master_secret: Output[str]  # the one that signs
+    """What every part needs first: the checks, the namespace, the CRDs and the master secret."""
+
+    args: FoundationArgs  # its arguments, once checked
+    namespace: Output[str]  # where the platform is installed
+    master_secret: Output[str]  # the master secret that signs
     isolated: Output[bool]  # whether NetworkPolicies keep namespaces apart, or are said not to be needed
-    gke_metadata_server: Output[bool]  # whether every node runs it
-    masters: list[secrets.Master]  # that one, and the other that is accepted during a rotation
+    gke_metadata_server: Output[bool]  # whether every node runs GKE's metadata server
+    masters: list[secrets.Master]  # the master secret, and the other that is accepted during a rotation
 
     def __init__(
         self, name: str, args: FoundationArgs | None = None, opts: pulumi.ResourceOptions | None = None
@@ -51,7 +52,7 @@ class Foundation(Component):
         super().__init__("Foundation", name, opts)
         cluster, owner = cluster_of(self), f"{pulumi.get_project()}/{pulumi.get_stack()}"
         first: list[pulumi.Resource] = [Preflight(name, cluster, owner, args, self.child())] if args.checks else []
-        self.preflight = first  # a check that ran beside it could hide the cause with one of its effects
+        self._preflight = first  # a check that ran beside it could hide the cause with one of its effects
         quiet_when_interrupted()
         if args.all_namespaces:
             inventory_of(self).served["*"] = "kept"
@@ -71,6 +72,10 @@ class Foundation(Component):
             pod, fix = workloads.trial_pod(args), _how_to_push(args.images)
             first = [ImageCheck(name, cluster, pod, fix, self.child(first))]
         self._probe(cluster, first)
+        own = args.network_policy
+        self.served_policies = network.ServedPolicies(
+            args.namespace, own.enabled, own.egress is not False, own.metrics_from, self.gke_metadata_server
+        )
 
         definitions = [self._define(_owned(crd, owner), first) for crd in crds()]
         if args.from_fission:
@@ -92,7 +97,7 @@ class Foundation(Component):
         self._salt = generated.random_text(self, "salt")
         keys = self._master_secrets()
         self.master_secret = Output.secret(keys["secret"])
-        self._keys_fingerprint = self.fingerprint(keys)
+        self.keys_fingerprint = self.fingerprint(keys)
         self.masters = self._with_kept_keys(list(keys.values()), definitions)
         # No pod mounts it. Fission's CLI and connectors read it.
         self.add(secrets.secret(args.namespace, names.MASTER_SECRET, keys), first)
@@ -100,24 +105,36 @@ class Foundation(Component):
         self.register_outputs({"namespace": self.namespace})
 
     def fingerprint(self, values: Mapping[str, Input[str]]) -> Output[str]:
-        """For `Role.restart_on`, where a Secret is read only at the start."""
+        """For `ConfiguredRole.restart_on`, where a Secret is read only at the start."""
         return generated.fingerprint(self._salt, values)
 
     def worker_settings(self) -> WorkerSettings:
-        args, own = self.args, self.args.network_policy
-        policies = []
-        if args.all_namespaces and own.enabled:
-            egress, on_gke = own.egress is not False, self.gke_metadata_server
-            policies = network.served_policies("", args.namespace, own.metrics_from, egress, on_gke)
-        return replace(args.worker_settings(), isolated=self.isolated, policies=tuple(policies))
+        policies = self.served_policies.of("") if self.args.all_namespaces else []
+        return replace(self.args.worker_settings(), isolated=self.isolated, policies=tuple(policies))
 
     def policy_rules(self) -> list[Json]:
         """For a role that starts pods: it makes the policies of a namespace that is served and not listed."""
         return allow("create patch", kinds.NETWORK_POLICY) if self.worker_settings().policies else []
 
-    def common_to_roles(self) -> Role:
-        """`restart_on` is for the roles that hold keys."""
-        return Role(name="", settings=[self.args.common()], restart_on={"keys": self._keys_fingerprint})
+    def check_data(
+        self, holds: str, claim: str, *, made: Json | None, existing: str | None, place: Props | None = None
+    ) -> None:
+        """Declares a DataCheck as its own child, so that every part waits for it.
+
+        `claim` is the name of the one that the stack makes for `holds`, and `made` its manifest if it still does.
+        `existing` is a claim that it uses in place of that. `place` has a `claim` or a `bucket`, for archives.
+        """
+        props = {
+            **cluster_of(self),
+            "namespace": self.args.namespace,
+            "delete_user_data": self.args.delete_user_data,
+            "holds": holds,
+            "claim": claim,
+            "made": made and made["spec"],
+            "existing": existing,
+            "place": place,
+        }
+        DataCheck(f"{self.name}/{holds}", props, self.child(self._preflight))
 
     def _probe(self, cluster: Props, after: list[pulumi.Resource]) -> None:
         args, policies = self.args, self.args.network_policy

@@ -9,7 +9,7 @@ from pulumi import Output
 from fissile.model.schema.fields import Json
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.objects import Component, KubernetesObject
-from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.providers import cluster_of
 from fissile_pulumi.steps.namespace import NamespaceOwner
 
 

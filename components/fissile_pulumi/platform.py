@@ -1,20 +1,22 @@
 """A whole install: the foundation, every part, the served namespaces and the tenants."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+import msgspec
 import pulumi
 from pulumi import Output
 
 from fissile import __version__
 from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.schema.fields import Json
+from fissile.settings.registry import ROLES
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.keda import Keda, KedaArgs
 from fissile_pulumi.keda.workloads import OPERATOR, OPERATOR_PODS
-from fissile_pulumi.manifests import network, tenancy
+from fissile_pulumi.manifests import tenancy
 from fissile_pulumi.monitoring import Monitoring, MonitoringArgs
 from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component
@@ -26,12 +28,13 @@ from fissile_pulumi.parts.influxdb import check_volume
 from fissile_pulumi.parts.kubewatcher import KubeWatcher, KubeWatcherArgs
 from fissile_pulumi.parts.logs import Logs, LogsArgs
 from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
-from fissile_pulumi.parts.part import Part
+from fissile_pulumi.parts.part import Part, plain_part
 from fissile_pulumi.parts.relay import Relay
 from fissile_pulumi.parts.router import Router, RouterArgs
 from fissile_pulumi.parts.storage import Storage, StorageArgs
 from fissile_pulumi.parts.timer import Timer, TimerArgs
 from fissile_pulumi.parts.webhook import Webhook, WebhookArgs
+from fissile_pulumi.providers import cluster_of
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.keda import KedaSettings
@@ -39,14 +42,25 @@ from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.tenant import TenantArgs
 from fissile_pulumi.settings.values import Conflicts, Name
 from fissile_pulumi.settings.workload import WorkloadArgs
-from fissile_pulumi.steps.cluster import cluster_of
 from fissile_pulumi.steps.exposure import Plan
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.user_data import UserDataGuard
 from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
 
+# These roles have components of their own. Any other gets a plain one, and settings under its name.
+_WITH_COMPONENTS = (
+    "buildermgr canary executor fnapi kubewatcher logger logreader mqtrigger router storagesvc timer webhook"
+)
+_PLAIN_PARTS = {name: plain_part(role) for name, role in ROLES.items() if name not in _WITH_COMPONENTS.split()}
 
-class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
+if TYPE_CHECKING:
+    _WithPlainParts = FoundationArgs
+else:
+    _fields = [(name, part.args_type, part.args_type()) for name, part in _PLAIN_PARTS.items()]
+    _WithPlainParts = msgspec.defstruct("_WithPlainParts", _fields, bases=(FoundationArgs,), frozen=True, kw_only=True)
+
+
+class PlatformArgs(_WithPlainParts, frozen=True, kw_only=True):
     # `compact` runs every service that it can in the router's pods; `split` gives each a Deployment and an account.
     layout: Literal["compact", "split"] = "compact"
     served_namespaces: tuple[Name, ...] = ("default",)  # existing ones where functions may run, besides the tenants'
@@ -108,13 +122,16 @@ class PlatformArgs(FoundationArgs, frozen=True, kw_only=True):
 
 
 class Platform(Component):
-    namespace: Output[str]
-    router_url: Output[str]
+    """A whole install of Fissile: the foundation, every part, the served namespaces and the tenants."""
+
+    namespace: Output[str]  # where it is installed
+    router_url: Output[str]  # `router.url`, else the load balancer's address, else the Service's name
     bucket: Output[str] | None  # the archives' bucket, unless they are on a volume
     bucket_policy: Output[str] | None  # the least IAM policy that the storage service needs, as JSON
-    password: Output[str] | None  # for the router's login, if that is on
+    password: Output[str] | None  # the password for the router's JWT login, if that is on
     report: Output[Json]  # what was installed; known once all of it is ready
-    install: Install  # for a Tenant of your own
+    install: Install  # what a `Tenant` of your own needs
+    router: Router  # `router.certificate` is the CA certificate for callers to trust, if it is generated
 
     def __init__(self, name: str, args: PlatformArgs | None = None, opts: pulumi.ResourceOptions | None = None) -> None:
         args = checked(args or PlatformArgs())
@@ -149,6 +166,8 @@ class Platform(Component):
             CanaryService(f"{name}-canary", foundation, args.canary, hosted=hosted, opts=self.child()),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
         ]
+        for key, plain in _PLAIN_PARTS.items():
+            parts.append(plain(f"{name}-{key}", foundation, getattr(args, key), hosted=hosted, opts=self.child()))
         if args.fn.enabled:
             parts.append(FnApi(f"{name}-fn", foundation, args.fn, hosted=hosted, opts=self.child()))
         self.logs = logs = Logs(f"{name}-logs", foundation, args.logs, self.child()) if args.logs.enabled else None
@@ -156,8 +175,8 @@ class Platform(Component):
             parts.append(logs.reader)
         else:
             check_volume(foundation, None)
-        guests = [part for part in parts if part.hosted]
-        self.router = router = Router(f"{name}-router", foundation, args.router, guests=guests, opts=self.child())
+        colocated = [part for part in parts if part.hosted]
+        self.router = router = Router(f"{name}-router", foundation, args.router, guests=colocated, opts=self.child())
         parts.insert(0, router)
 
         served = self._serve(args, parts)
@@ -234,12 +253,10 @@ class Platform(Component):
                 self, manifest, first, create=create, delete_user_data=args.delete_user_data, label="keda"
             )
             first = [home.owner]
-            if self.install.network_policies and self.install.egress_policy:
-                # The operator connects to any address that a trigger names.
-                on_gke = self.install.gke_metadata_server
-                policy = network.egress_policy(
-                    keda.namespace, f"{OPERATOR}-egress", OPERATOR_PODS, gke_metadata_server=on_gke, api_server=True
-                )
+            # The operator connects to any address that a trigger names.
+            for policy in self.install.policies.egress(
+                keda.namespace, f"{OPERATOR}-egress", OPERATOR_PODS, api_server=True
+            ):
                 first = [self.add(policy, first)]
             first += copy_pull_secrets(self, args.images.pull_secrets, args.namespace, keda.namespace, first)
             first += after

@@ -13,7 +13,7 @@ import yaml
 from fissile.base.errors import UserError
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
-from fissile_pulumi.rehearsal import Declared, rehearse
+from fissile_pulumi.mock_run import Declared, mock_run
 from fissile_pulumi.settings.parse import folded
 from fissile_pulumi.settings.stackfile import WITHHELD, read_config, read_yaml, stack_file
 
@@ -37,7 +37,7 @@ def declared_by(root: Path, stack: str, path: Path | None = None, secrets: Json 
         encrypted.append(full_key)
     program = str(root.absolute() / project.get("main", ".") / "__main__.py")
     with chdir(root):  # where the images' lock file is looked for
-        return rehearse(
+        return mock_run(
             lambda: runpy.run_path(program), config, encrypted=encrypted, project=project["name"], stack=stack
         )
 

@@ -12,7 +12,7 @@ from fissile.base.text import read_text
 from fissile.model import names
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
-from fissile_pulumi.rehearsal import Declared
+from fissile_pulumi.mock_run import Declared
 from fissile_pulumi.render import declared_by, stack_parser
 
 LEAST_CHARACTERS, MOST_CHARACTERS = 32, 4096

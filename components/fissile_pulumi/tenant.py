@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import pulumi
 from pulumi import Input, Output
 
-from fissile.model.schema.fields import Json
 from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import access, network, secrets, tenancy
 from fissile_pulumi.namespaces import Namespace, declare_namespace
 from fissile_pulumi.objects import Component
+from fissile_pulumi.providers import NAMESPACES, cluster_of
 from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, FunctionAccount, TenantArgs
-from fissile_pulumi.steps.cluster import NAMESPACES, cluster_of
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.release import Release
 from fissile_pulumi.steps.user_data import UserDataGuard
@@ -24,32 +23,30 @@ from fissile_pulumi.steps.user_data import UserDataGuard
 class Install:
     """What a tenant needs to know of the platform. `Platform.install` is one; another stack can write its own."""
 
-    namespace: str
+    namespace: str  # where the platform is installed
     accounts: Sequence[str]  # the services' accounts to bind; none where all namespaces are served
     master_secret: Input[str] | None = None  # without it the tenant gets no keys for uploads and `fissile fn test`
     kept_keys: Input[Sequence[str]] = ()  # the namespaces whose keys an upgrade left as they were
-    network_policies: bool = True
+    network_policies: bool = True  # make NetworkPolicies in the namespace
     egress_policy: bool = True  # with `network_policies`, keep users' pods from metadata addresses
-    gke_metadata_server: Input[bool] = False  # every node runs it, so its address gives no node's credentials
+    gke_metadata_server: Input[bool] = False  # every node runs GKE's, so its address gives no node's credentials
     metrics_from: Sequence[str] = ("monitoring",)  # the namespaces that may scrape queue consumers
     keda_namespace: str | None = "keda"  # where the operator runs that may reach a tenant's brokers
     pull_secrets: Sequence[str] = ()  # in the install namespace; a tenant's new namespace gets copies
-    istio: bool = False
+    istio: bool = False  # label a new namespace for Istio's sidecars
     fn_api: bool = False  # with the master secret, the tenant also gets its token for Fn's API
-    protect: bool = False
-    delete_user_data: bool = False
-    after: Sequence[pulumi.Resource] = ()
+    protect: bool = False  # the default of a tenant's `protect`
+    delete_user_data: bool = False  # the default of a tenant's `delete_user_data`
+    after: Sequence[pulumi.Resource] = ()  # what must exist before a namespace is served
 
-    def policies(self, namespace: str) -> list[Json]:
-        """Those of any served namespace."""
-        if not self.network_policies:
-            return []
-        on_gke = self.gke_metadata_server
-        return network.served_policies(namespace, self.namespace, self.metrics_from, self.egress_policy, on_gke)
+    @property
+    def policies(self) -> network.ServedPolicies:
+        switches = self.network_policies, self.egress_policy
+        return network.ServedPolicies(self.namespace, *switches, self.metrics_from, self.gke_metadata_server)
 
 
 class ServedNamespace(Component):
-    """Lets the platform run functions in a namespace that exists. It has the component's name unless it is given."""
+    """Lets the platform run functions in a namespace that exists."""
 
     def __init__(
         self,
@@ -60,6 +57,10 @@ class ServedNamespace(Component):
         ingress: IngressGrants | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """
+        :param namespace: The namespace to serve. The default is `name`.
+        :param ingress: Its grants, as under [`ingress`](settings.md#ingress).
+        """
         namespace = namespace or name
         if namespace == install.namespace:
             raise SettingsError(f"{namespace} holds the master secret, and so cannot be served. Choose another.")
@@ -96,7 +97,7 @@ class ServedNamespace(Component):
             opts=self.child([home.owner, *after]),
         )
         needs = [access.serving_binding(namespace, install.namespace, account) for account in install.accounts]
-        needs += install.policies(namespace)
+        needs += install.policies.of(namespace)
         if install.master_secret is not None:
             needs.append(secrets.namespace_call_key(namespace, install.master_secret, install.kept_keys))
             needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
@@ -114,7 +115,7 @@ class ServedNamespace(Component):
 class Tenant(ServedNamespace):
     """A served namespace, with roles and limits for the team that owns it."""
 
-    namespace: Output[str]
+    namespace: Output[str]  # the team's namespace
     deployer_account: str = DEPLOYER_ACCOUNT  # `kubectl create token` for it is all that the team's CI needs
 
     def __init__(
@@ -126,6 +127,7 @@ class Tenant(ServedNamespace):
         namespace: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """:param namespace: The team's namespace. The default is `name`."""
         self._args = checked(args or TenantArgs())
         super().__init__(name, install, namespace, ingress=self._args.ingress, opts=opts)
 
@@ -142,8 +144,8 @@ class Tenant(ServedNamespace):
         theirs = list(tenancy.team(namespace, args, install.namespace))
         if args.isolate:
             theirs.append(network.isolation_policy(namespace, install.namespace, install.keda_namespace))
-        logins = install.pull_secrets if home.made else ()
-        copies = copy_pull_secrets(self, logins, install.namespace, namespace, [home.owner])
+        pull_secrets = install.pull_secrets if home.made else ()
+        copies = copy_pull_secrets(self, pull_secrets, install.namespace, namespace, [home.owner])
         team = [*self.add_all(theirs, [home.owner]), *copies]
         self.guard([self._serve(install, namespace, home, expendable, args.service_accounts, team)], protect=protect)
         self.namespace = home.name

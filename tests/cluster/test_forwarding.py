@@ -17,8 +17,9 @@ from fissile.kube import portforward
 from fissile.kube.errors import Forbidden, NotFound
 from fissile.model import kinds
 from fissile.model.relay import PODS, PORT
+from fissile.settings.role import Role
 from fissile_pulumi.manifests import access, relay, tenancy
-from fissile_pulumi.manifests.role import Role, Service
+from fissile_pulumi.manifests.role import ConfiguredRole, Service
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from tests.harness.api import condition
 from tests.support.http_proxy import http_proxy
@@ -69,7 +70,7 @@ def space(cluster, images):
         here = FoundationArgs(namespace=name, images=install.images)
         for made in (
             relay.policy(name),
-            relay.stateful_set(here, [Role(name="server", services=offered)], 2),
+            relay.stateful_set(here, [ConfiguredRole(Role(name="server", entry_point=""), more_services=offered)], 2),
             tenancy.caller_role(name),
             access.service_account(name, "deployer"),
             access.binding(name, "deployer", "Role", tenancy.CALLER_ROLE, [access.account_subject(name, "deployer")]),

@@ -9,7 +9,7 @@ from fissile.client.api import Api
 from fissile.client.target import cluster_target
 from fissile.model.crds import crds
 from fissile.model.kinds import ENVIRONMENT
-from fissile_pulumi.steps.cluster import OWNER
+from fissile_pulumi.providers import OWNER
 from fissile_pulumi.steps.preflight import plan_problems, problems
 from tests.harness import engine
 from tests.harness.engine import refusal

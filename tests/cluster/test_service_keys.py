@@ -5,7 +5,7 @@ import json
 
 from fissile.model import names
 from fissile.model.kinds import POD, SECRET
-from fissile_pulumi.manifests.secrets import purposes_of
+from fissile.settings.registry import ROLES
 from tests.support.secrecy import readable
 
 HELD = """
@@ -26,7 +26,7 @@ def test_no_pod_has_the_master_and_each_service_has_its_own_keys_alone(prod):
         if command[:2] == ["fissile", "serve"] and is_running and command[2] not in held:
             place = f"--namespace={metadata['namespace']}", metadata["name"]
             held[command[2]] = files = json.loads(prod.cluster.kubectl("exec", *place, "--", "python", "-Sc", HELD))
-            assert sorted(files) == purposes_of(command[2:]), metadata["name"]
+            assert sorted(files) == sorted({key for role in command[2:] for key in ROLES[role].keys}), metadata["name"]
             assert not readable(master, [content.encode() for content in files.values()])
     assert (held["webhook"], list(held["timer"]), list(held["storagesvc"])) == ({}, ["invoke"], ["archives"])
 

@@ -15,8 +15,8 @@ from fissile.model import kinds
 from fissile.model.archives import ArchiveId
 from fissile.model.crds import crds
 from fissile_pulumi.bucket import uploads
+from fissile_pulumi.providers import with_integers
 from fissile_pulumi.steps import daemon_check, data_check, pull_secrets, write_check
-from fissile_pulumi.steps.cluster import with_integers
 from tests.bucket.conftest import use
 from tests.pulumi.declared import of_config
 from tests.support.aws import moto_server
@@ -81,7 +81,7 @@ def test_the_write_check_tries_the_services_own_keys(api, client, declare, image
         prove(existingSecret=secret("reader", s3_server.read_only_keys))
     with pytest.raises(UserError, match='secret "absent" not found'):
         prove(existingSecret="absent")
-    assert time.monotonic() - started < write_check.PATIENCE_SECONDS / 2
+    assert time.monotonic() - started < write_check.START_SECONDS / 2
     assert api.items(kinds.POD.path(namespace)) == []
     assert "Contents" not in s3_server.client("s3").list_objects_v2(Bucket="ours")
 

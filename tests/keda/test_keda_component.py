@@ -6,7 +6,7 @@ import pytest
 
 from fissile_pulumi import keda
 from fissile_pulumi.keda.rbac import WATCHER
-from fissile_pulumi.rehearsal import rehearse
+from fissile_pulumi.mock_run import mock_run
 from fissile_pulumi.settings.parse import SettingsError
 from tests.pulumi.declared import of_config
 
@@ -14,7 +14,7 @@ CRON = keda.Trigger("cron", {"timezone": "UTC"})
 
 
 def manifests(kind=None, **args):
-    declared = rehearse(lambda: keda.Keda("keda", keda.KedaArgs(**args)))
+    declared = mock_run(lambda: keda.Keda("keda", keda.KedaArgs(**args)))
     return [item.inputs for item in declared if item.is_kubernetes and kind in (None, item.inputs["kind"])]
 
 
@@ -97,7 +97,7 @@ def test_metrics_are_open_to_the_scrapers_alone_and_grpc_to_the_adapter(scrapers
 
 
 def test_protect_covers_the_crds_and_the_step_that_all_else_must_wait_for():
-    declared = rehearse(lambda: keda.Keda("keda", keda.KedaArgs(protect=True)))
+    declared = mock_run(lambda: keda.Keda("keda", keda.KedaArgs(protect=True)))
     protected = [item.inputs.get("kind", item.type.rpartition(":")[2]) for item in declared if item.protect]
     assert sorted(protected) == [*["CustomResourceDefinition"] * 6, "KedaCustody"]
 

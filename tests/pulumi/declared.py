@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fissile_pulumi import Platform, PlatformArgs
-from fissile_pulumi.rehearsal import rehearse
+from fissile_pulumi.mock_run import mock_run
 from fissile_pulumi.render import declared_by
 from fissile_pulumi.settings.parse import parse
 
@@ -63,7 +63,7 @@ def of_stack(name):
 
 
 def of_program(program, **options):
-    return Declarations(rehearse(program, **options))
+    return Declarations(mock_run(program, **options))
 
 
 def of_config(**config):

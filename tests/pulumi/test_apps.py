@@ -10,7 +10,7 @@ import pulumi
 import pytest
 
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig
-from fissile_pulumi import Environment, Function, HttpTrigger, QueueTrigger, TimeTrigger, WatchTrigger, rehearsal
+from fissile_pulumi import Environment, Function, HttpTrigger, QueueTrigger, TimeTrigger, WatchTrigger, mock_run
 from fissile_pulumi.apps import base
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -21,18 +21,18 @@ def declared(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hi.py").write_text("def handler(): ...")
     (tmp_path / "hi.js").write_text("module.exports = 1")
-    unnamed = rehearsal._Outputs.new_resource
+    unnamed = mock_run._Outputs.new_resource
 
     def auto_named(self, args):
         id_, outputs = unnamed(self, args)
         outputs.get("metadata", {}).setdefault("name", f"{args.name}-0a1b2c3d")
         return id_, outputs
 
-    monkeypatch.setattr(rehearsal._Outputs, "new_resource", auto_named)
+    monkeypatch.setattr(mock_run._Outputs, "new_resource", auto_named)
 
     def run(program):
         found = {}
-        for one in rehearsal.rehearse(program, {"kubernetes:namespace": "team"}):
+        for one in mock_run.mock_run(program, {"kubernetes:namespace": "team"}):
             if one.is_kubernetes:
                 found.setdefault(one.inputs["kind"], {})[one.name] = one.inputs
         return found
@@ -166,13 +166,13 @@ def test_a_password_that_only_an_output_shows_stops_the_run():
     """In a process of its own, as a failed Output leaves Pulumi's runtime unusable."""
     program = """if True:
         import pulumi
-        from fissile_pulumi import QueueTrigger, rehearsal
+        from fissile_pulumi import QueueTrigger, mock_run
 
         def program():
             parameters = {"host": pulumi.Output.secret("amqp://shop:hunter2@mq")}
             QueueTrigger("jobs", function="a", broker="rabbitmq", topic="jobs", parameters=parameters)
 
-        rehearsal.rehearse(program, {"kubernetes:namespace": "team"})
+        mock_run.mock_run(program, {"kubernetes:namespace": "team"})
     """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300, check=False)
     assert (ran.returncode, "host: holds a credential" in ran.stderr, "hunter2" in ran.stderr) == (1, True, False)

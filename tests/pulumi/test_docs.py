@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from fissile_pulumi import PlatformArgs
-from fissile_pulumi.settings import reference
 from fissile_pulumi.settings.stack import from_config
 from tests.pulumi.declared import ROOT, of_program
+from tools.reference import settings as reference
 
 
 def page(name):

@@ -12,7 +12,7 @@ from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER
 from fissile.model.routes.ingress import GRANTED, NO_TENANT, Grants
 from fissile.services.router.controller.ingress import build_ingress
-from fissile_pulumi import PlatformArgs, certificates, foundation, rehearsal
+from fissile_pulumi import PlatformArgs, certificates, foundation, mock_run
 from fissile_pulumi.settings.parse import SettingsError, parse
 from fissile_pulumi.steps.exposure import ingress_problems, plain_address_problem, route_problems
 from tests.pulumi.declared import of_config, of_stack
@@ -108,15 +108,15 @@ def shake_hands(folder, certificate, key, authority, host):
     ],
 )
 def test_the_generated_certificate_is_good_for_the_routers_url(address, url, monkeypatch, tmp_path):
-    kept, rehearsed = certificates.authority("test"), rehearsal._Outputs.new_resource
+    kept, mocked = certificates.authority("test"), mock_run._Outputs.new_resource
 
     def as_on_a_cluster(self, args):
-        name, outputs = rehearsed(self, args)
+        name, outputs = mocked(self, args)
         if name.endswith("router/authority-1"):
             return name, {"output": kept}
         return name, outputs | ({"status": {"loadBalancer": {"ingress": [address]}}} if "router-tls" in name else {})
 
-    monkeypatch.setattr(rehearsal._Outputs, "new_resource", as_on_a_cluster)
+    monkeypatch.setattr(mock_run._Outputs, "new_resource", as_on_a_cluster)
     declared = of_config(router={"service": BALANCER})
     assert declared.one("ConfigMap", "fissile-install")["data"]["routerUrl"] == url
     secret = declared.one("Secret", "fissile-router-generated")

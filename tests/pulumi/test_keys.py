@@ -30,8 +30,7 @@ from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from fissile.testing.node import PROGRAM
-from fissile_pulumi import rehearsal, render, render_keys
-from fissile_pulumi.manifests.secrets import KEYS_OF_ROLE
+from fissile_pulumi import mock_run, render, render_keys
 from fissile_pulumi.steps import kept_keys
 from tests.pulumi.declared import ROOT, of_config
 from tests.support import nodes
@@ -135,7 +134,7 @@ async def start(tmp_path, monkeypatch):
 @pytest.mark.parametrize("role", ROLES)
 async def test_a_role_starts_with_its_own_keys_and_needs_each(split, start, tmp_path, role):
     files = {} if role == "logger" else files_of(split, role)
-    assert sorted(files) == sorted(KEYS_OF_ROLE.get(role, ()))
+    assert sorted(files) == sorted(ROLES[role].keys)
     for lacking in files:
         others = {name: content for name, content in files.items() if name != lacking}
         with pytest.raises(UserError, match=f"The key '{lacking}' is needed to run {role}, .*No such file"):
@@ -181,7 +180,7 @@ def test_the_keys_that_others_derive_are_fissions(split, tmp_path):
 @pytest.fixture
 def upgraded(monkeypatch, tmp_path):
     """Declares as after an upgrade that found these scopes in use, under MASTER."""
-    outputs, first = rehearsal._Outputs.new_resource, []
+    outputs, first = mock_run._Outputs.new_resource, []
 
     def with_what_was_found(mocks, args):
         name, found = outputs(mocks, args)
@@ -194,7 +193,7 @@ def upgraded(monkeypatch, tmp_path):
         declared = of_config(fn={"enabled": True}, servedNamespaces=["default", "later"], internalAuth=auth)
         return declared, mounted(tmp_path / str(len(first)), files_of(declared, "router"))
 
-    monkeypatch.setattr(rehearsal._Outputs, "new_resource", with_what_was_found)
+    monkeypatch.setattr(mock_run._Outputs, "new_resource", with_what_was_found)
     return declare
 
 
@@ -225,13 +224,13 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
 def test_as_many_keys_are_kept_as_fit_in_a_secret(monkeypatch):
     scopes = kept_keys.first_that_fit(["first", "first", *(f"team-{number}" for number in range(10_000))])
     assert scopes[:2] == ["first", "team-0"]
-    outputs = rehearsal._Outputs.new_resource
+    outputs = mock_run._Outputs.new_resource
 
     def with_them_all(mocks, args):
         name, found = outputs(mocks, args)
         return name, found | ({"scopes": scopes} if args.typ.endswith(":KeptKeys") else {})
 
-    monkeypatch.setattr(rehearsal._Outputs, "new_resource", with_them_all)
+    monkeypatch.setattr(mock_run._Outputs, "new_resource", with_them_all)
     declared = of_config(fn={"enabled": True}, internalAuth={"secret": MASTER, "oldSecret": NEXT})
     assert 2**19 < sum(map(len, files_of(declared, "router").values())) < 2**20
 

@@ -9,9 +9,9 @@ from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.manifests import network
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.workloads import claim
+from fissile_pulumi.providers import is_ours
 from fissile_pulumi.settings.parse import SettingsError, parse
 from fissile_pulumi.settings.tenant import TenantArgs
-from fissile_pulumi.steps.cluster import is_ours
 from fissile_pulumi.steps.disruptions import default_problems, egress_limits
 from fissile_pulumi.steps.network_probe import all_conceal, with_open_ports
 from fissile_pulumi.steps.obstacles import claim_problem, existence_problem

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from fissile_pulumi import PlatformArgs
 from fissile_pulumi.parts.router import RouterArgs
-from fissile_pulumi.settings import reference
 from fissile_pulumi.settings.parse import SettingsError, checked, parse
-from fissile_pulumi.settings.shapes import shape_of
 from fissile_pulumi.settings.stack import from_config
+from fissile_pulumi.settings.types import setting_type
 from fissile_pulumi.settings.workload import Autoscaling
+from tools.reference import settings as reference
 
 
 def nested(path, value):
@@ -140,7 +140,7 @@ def test_arguments_from_a_program_meet_the_same_rules():
         checked(PlatformArgs(router=RouterArgs(replicas=0)))
 
 
-KEYS = sorted({row.split("`")[1] for row in reference.rows(shape_of(PlatformArgs), "")})
+KEYS = sorted({row.split("`")[1] for row in reference.rows(setting_type(PlatformArgs), "")})
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=4), inner, max_size=2),

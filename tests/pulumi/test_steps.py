@@ -11,8 +11,8 @@ from fissile.base.errors import UserError
 from fissile.client.target import remote_node
 from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi import PlatformArgs
+from fissile_pulumi.providers import OWNER, connect
 from fissile_pulumi.settings.parse import SettingsError, parse
-from fissile_pulumi.steps.cluster import OWNER, connect
 from fissile_pulumi.steps.image_check import pulled
 from fissile_pulumi.steps.preflight import owner_problem, same_cluster, version_problem
 from fissile_pulumi.steps.takeover import would_stop

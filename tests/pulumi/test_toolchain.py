@@ -7,13 +7,13 @@ import pytest
 import yaml
 from pulumi.automation.errors import CommandError
 
-from fissile_pulumi.toolchain import LEAST_PULUMI
+from fissile_pulumi.objects import LEAST_PULUMI
 from tests.harness import engine
 from tests.harness.shell import ROOT
 
 PROGRAM = """
-from fissile_pulumi import objects, toolchain
-toolchain.LEAST_PULUMI = "99.0.0"
+from fissile_pulumi import objects
+objects.LEAST_PULUMI = "99.0.0"
 objects.Component("Any", "any", None)
 """
 

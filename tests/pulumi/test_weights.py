@@ -6,7 +6,7 @@ import pytest
 
 from fissile.client import manifests
 from fissile.model.kinds import HTTP_TRIGGER
-from fissile_pulumi.apps.weights import beside_canaries
+from fissile_pulumi.apps.route import beside_canaries
 
 FIRST, MOVED = {"v1": 100, "v2": 0}, {"v1": 40, "v2": 60}
 

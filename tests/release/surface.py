@@ -20,7 +20,7 @@ from fissile.cli.framework.grammar import GLOBAL_FLAGS
 from fissile.model import invoking
 from fissile.settings.router import Login
 from fissile.testing import node as testing
-from fissile_pulumi.settings import reference
+from tools.reference import settings as reference
 
 FILE = Path(__file__).with_name("surface.txt")
 HEADER = "# Each word after a colon is a promise. To add the new ones: python -m tests.release.surface\n"

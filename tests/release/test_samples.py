@@ -90,7 +90,7 @@ def test_an_upgrade_finds_what_the_pulumi_state_holds(sample):
 
 
 def _without_stack(urn):
-    """Its type and its name. A rehearsal spells the parents' types in its own way."""
+    """Its type and its name. A mock run spells the parents' types in its own way."""
     *_, types, name = urn.split("::")
     return *types.split("$")[-2:], name
 

@@ -7,7 +7,7 @@ Waiting happens in the program, not in a resource of its own. It therefore leave
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
@@ -27,8 +27,8 @@ from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
 from fissile.model.schema.objectmeta import is_dns_label
 from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.providers import cluster_of
 from fissile_pulumi.settings.parse import SettingsError
-from fissile_pulumi.steps.cluster import cluster_of
 
 T = TypeVar("T")
 
@@ -36,8 +36,10 @@ _connecting = threading.Lock()
 
 
 class AppComponent(Component):
-    namespace: Output[str]
-    object_name: str  # in the cluster
+    """The base class of the application components."""
+
+    namespace: Output[str]  # the namespace that it is in
+    object_name: str  # its name in the cluster
 
     def __init__(
         self,
@@ -132,6 +134,35 @@ class AppComponent(Component):
 
         chosen = vars(self.provider).get("namespace") if self.provider else pulumi.Config("kubernetes").get("namespace")
         return Output.unsecret(Output.all(chosen, cluster_of(self)).apply(choose))
+
+
+class Callee(AppComponent):
+    """What a trigger calls: a `Function`."""
+
+    loaded: Output[str]  # the function's name, known once its code serves
+    resource: KubernetesObject  # its Kubernetes object
+
+
+class Caller(AppComponent):
+    """A component that calls one or more functions."""
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        functions: Sequence[Callee | str],
+        object_name: str | None,
+        namespace: Input[str] | None,
+        opts: pulumi.ResourceOptions | None,
+    ) -> None:
+        """With no namespace it takes that of the first function that the program declares."""
+        declared = [one for one in functions if isinstance(one, Callee)]
+        if namespace is None and declared:
+            namespace = declared[0].namespace
+        super().__init__(kind, name, object_name, namespace, opts)
+        self._names = [one if isinstance(one, str) else one.object_name for one in functions]
+        self._functions: list[pulumi.Resource] = [one.resource for one in declared]
+        self._loaded = [one.loaded for one in declared]
 
 
 def present(fields: Mapping[str, Any]) -> Json:

@@ -1,4 +1,4 @@
-"""`Canary`.
+"""The `Canary` component.
 
 Its route is declared with no weights, which the canary service alone writes. So Pulumi has none to restore, to
 show in a preview or to conflict over.
@@ -22,8 +22,7 @@ from fissile.model.resources.canary import (
 )
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import present
-from fissile_pulumi.apps.calling import Callee, Caller
+from fissile_pulumi.apps.base import Callee, Caller, present
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
@@ -39,8 +38,8 @@ class _UnweightedRoute(HttpTrigger):
 class Canary(Caller):
     """A route whose calls move from one function to another in steps, and back if the new one fails."""
 
-    url: Output[str]  # known once the first step is live; `up` does not wait for the rest
-    resource: KubernetesObject
+    url: Output[str]  # its route's URL, known once the first step is live; `up` does not wait for the rest
+    resource: KubernetesObject  # its Kubernetes object
 
     def __init__(
         self,
@@ -68,12 +67,13 @@ class Canary(Caller):
     ) -> None:
         """The arguments about the route are those of `HttpTrigger`.
 
-        :param old: The `Function` that has the calls, or its name. Another `old` or `new` starts a new release.
-        :param step: The percentage that each step moves.
+        :param old: The `Function` that gets the calls, or its name.
+        :param new: The one to move them to. Changing `old` or `new` starts a new release.
+        :param step: The percentage of calls that each step moves.
         :param interval: How long each step is watched.
         :param threshold: The percentage of failed calls above which it rolls back.
-        :param failures: Which answers count as failed. Otherwise 5xx, and 4xx beyond the old function's rate.
-        :param min_calls: How many calls the new function must get in each step. Otherwise 20.
+        :param failures: Which responses count as failed. The default is 5xx, and 4xx beyond the old function's rate.
+        :param min_calls: How many calls the new function must get in each step. The default is 20.
         """
         super().__init__("Canary", name, (old, new), object_name, namespace, opts)
         old_name, new_name = self._names

@@ -26,8 +26,8 @@ _shared: "WeakKeyDictionary[pulumi.Resource, dict[str, Environment]]" = WeakKeyD
 class Environment(AppComponent):
     """A runtime and its warm pool. Declare one to change its pool, its limits or its image."""
 
-    language: str | None
-    resource: KubernetesObject
+    language: str | None  # the built-in environment, if it is one
+    resource: KubernetesObject  # its Kubernetes object
 
     def __init__(
         self,
@@ -54,13 +54,21 @@ class Environment(AppComponent):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """
-        :param language: A built-in environment. It is the name, if that is one and there is no image.
-        :param image: An image that speaks Fission's environment protocol, in interface `version`.
-        :param build_secret: The Secret with builds' index, proxy and CA, if it is not `fissile-build`.
-        :param build_seconds: The longest that a build may take.
-        :param shared: One worker holds all the functions.
-        :param resources: Kubernetes' `requests` and `limits`.
-        :param service_account: One of those that the tenant lists, for workload identity.
+        :param language: A built-in environment. The default is `name`, if that is a language and there is no image.
+        :param image: A runtime image that speaks Fission's environment protocol.
+        :param builder_image: The image that builds sources.
+        :param build_command: The command that it runs. With a `builder_image`, the default is `build`.
+        :param build_secret: The Secret with the builds' package index, proxy and CA. The default is `fissile-build`.
+        :param build_seconds: How long a build may take.
+        :param version: The version of the protocol that `image` speaks.
+        :param pool_size: How many warm, empty workers to keep.
+        :param shared: Load all its functions into one worker.
+        :param resources: Kubernetes `requests` and `limits`.
+        :param grace_seconds: How long open calls have to finish when a worker stops.
+        :param pull_secret: The Secret with which to pull its images.
+        :param keep_archive: Do not unpack functions' archives.
+        :param service_account: The account that its workers run as, for workload identity. The tenant must list it.
+        :param podspec: A PodSpec that is merged into its workers' pods.
         """
         super().__init__("Environment", name, object_name, namespace, opts)
         self.language = language or (name if name in LANGUAGES and image is None else None)

@@ -1,4 +1,4 @@
-"""`TimeTrigger` and `WatchTrigger`."""
+"""The `TimeTrigger` and `WatchTrigger` components."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -11,8 +11,7 @@ from fissile.model.resources.delivery import RETRIES_ANNOTATION
 from fissile.model.resources.httptrigger import Method
 from fissile.model.resources.timetrigger import timer_error
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import present
-from fissile_pulumi.apps.calling import Callee
+from fissile_pulumi.apps.base import Callee, present
 from fissile_pulumi.apps.trigger import EventTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -38,8 +37,9 @@ class TimeTrigger(EventTrigger):
         """
         :param function: A `Function`, or the name of one that exists.
         :param cron: Five fields, six with seconds first, `@hourly` or `@every 90s`. It may start with `CRON_TZ=ZONE`.
+        :param method: The call's HTTP method.
         :param subpath: The path that the function sees.
-        :param max_retries: Further calls after the function has failed. One that did not reach it is always retried.
+        :param max_retries: Retries after the function fails. A call that did not reach it is always retried.
         """
         super().__init__("TimeTrigger", name, function, namespace, object_name, opts)
         spec = {"cron": cron, "functionref": self._target, "method": method, "subpath": subpath}
@@ -69,8 +69,9 @@ class WatchTrigger(EventTrigger):
     ) -> None:
         """
         :param function: A `Function`, or the name of one that exists.
+        :param type: The kind of object to watch.
         :param selector: Only objects that have all of these labels.
-        :param max_retries: Further calls after the function has failed. One that did not reach it is always retried.
+        :param max_retries: Retries after the function fails. A call that did not reach it is always retried.
         """
         super().__init__("WatchTrigger", name, function, namespace, object_name, opts)
         spec = present({"type": type, "functionref": self._target, "labelselector": selector and dict(selector)})

@@ -1,4 +1,4 @@
-"""`Function`."""
+"""The `Function` component."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,17 +19,16 @@ from fissile.model.resources.httptrigger import Method
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps import code as packages
 from fissile_pulumi.apps import variables as variable_sets
-from fissile_pulumi.apps.base import present
-from fissile_pulumi.apps.calling import Callee
+from fissile_pulumi.apps.base import Callee, present
 from fissile_pulumi.apps.environment import Environment, Language, builtin_for
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
 
 class Function(Callee):
-    """Code, or an image, that answers calls. `up` ends once it has loaded, or fails with its traceback."""
+    """Deploys code or an image, with an optional route. `up` waits until it loads, or fails with its traceback."""
 
-    url: Output[str]  # of its route; empty if it has none
+    url: Output[str]  # the URL of its route; empty if it has none
 
     def __init__(
         self,
@@ -67,15 +66,28 @@ class Function(Callee):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """
-        :param code: A file or a folder. Its language, entry point and need of a build are worked out unless given.
-        :param route: With `prefix` and `methods`, as for `HttpTrigger`.
-        :param environment: An `Environment`, a built-in one's language, or the name of another that exists.
-        :param image: Instead of `code`: an image that serves HTTP on `port`.
-        :param variables: Set before the code is imported. A value that is an Output travels in a Secret.
-        :param secrets: With `configmaps`, the names of those to put under `/secrets` and `/configs`.
-        :param concurrency: With the next three, for `poolmgr`.
-        :param min_scale: With the next two, for `newdeploy` and images. Giving one chooses `newdeploy`.
-        :param resources: Kubernetes' `requests` and `limits`.
+        :param code: A file or a folder. Its language, entry point and need for a build are detected unless given.
+        :param environment: An `Environment`, a built-in language, or the name of an Environment that exists.
+        :param entrypoint: The handler, such as `main.handler`.
+        :param build: Whether the code is a source that needs a build.
+        :param build_command: Replaces the environment's build command.
+        :param image: In place of `code`: a container image that serves HTTP.
+        :param port: The port on which `image` listens.
+        :param variables: Environment variables, set before the code is imported. An Output is passed in a Secret.
+        :param secrets: The names of Secrets to mount under `/secrets`.
+        :param configmaps: The names of ConfigMaps to mount under `/configs`.
+        :param executor: The default is `poolmgr`, or `newdeploy` if `min_scale`, `max_scale` or `target_cpu` is given.
+        :param concurrency: For `poolmgr`, the most workers.
+        :param requests_per_pod: For `poolmgr`, how many calls a worker takes at once.
+        :param retain_pods: For `poolmgr`, how many workers stay when it is idle.
+        :param once_only: For `poolmgr`, use each worker for one call only.
+        :param min_scale: For `newdeploy` and images, the fewest workers. The default is 1.
+        :param max_scale: For `newdeploy` and images, the most workers. The default is `min_scale`, or 1 if that is 0.
+        :param target_cpu: For `newdeploy` and images, the CPU use to scale on, in percent of the request.
+        :param timeout_seconds: How long one call may take.
+        :param idle_seconds: How long an idle worker is kept.
+        :param resources: Kubernetes `requests` and `limits`.
+        :param wait_seconds: How long `up` waits for it to build and load.
         """
         if namespace is None and isinstance(environment, Environment):
             namespace = environment.given_namespace

@@ -1,4 +1,4 @@
-"""`QueueTrigger`."""
+"""The `QueueTrigger` component."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -9,8 +9,7 @@ from pulumi import Input, Output
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.resources.queue_parameters import exposed_credentials
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
-from fissile_pulumi.apps.base import present
-from fissile_pulumi.apps.calling import Callee
+from fissile_pulumi.apps.base import Callee, present
 from fissile_pulumi.apps.trigger import EventTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -49,10 +48,22 @@ class QueueTrigger(EventTrigger):
     ) -> None:
         """
         :param function: A `Function`, or the name of one that exists.
+        :param broker: `kafka`, `rabbitmq`, `redis`, `nats-jetstream`, `aws-sqs-queue`, `aws-kinesis-stream` or
+            `gcp-pubsub`.
+        :param topic: The topic, queue or stream to read.
         :param parameters: For the broker's client and for KEDA's scaler. Whoever may read the trigger sees them,
             so a password, a token or a key is refused here, even inside a URL.
-        :param secrets: More parameters, which travel in a Secret, or the name of a Secret that holds them.
-        :param service_account: Of the consumer pods, for workload identity.
+        :param secrets: More parameters, which are passed in a Secret, or the name of a Secret that holds them.
+        :param response_topic: Where the function's responses are published.
+        :param error_topic: Where failures are published.
+        :param max_retries: Retries after the function fails.
+        :param content_type: The calls' `Content-Type`.
+        :param kind: `keda` runs consumer pods that KEDA scales. `fission` runs one consumer in the service itself.
+        :param min_replicas: The fewest consumer pods.
+        :param max_replicas: The most consumer pods.
+        :param polling_seconds: How often KEDA checks the topic.
+        :param cooldown_seconds: How long the topic must be idle before KEDA scales to zero.
+        :param service_account: The account that the consumer pods run as, for workload identity.
         """
         super().__init__("QueueTrigger", name, function, namespace, object_name, opts)
         if topic in (response_topic, error_topic):

@@ -1,6 +1,7 @@
-"""`HttpTrigger`."""
+"""The `HttpTrigger` component."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 
 import msgspec
 import pulumi
@@ -8,24 +9,25 @@ from pulumi import Input, Output
 
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import apply
+from fissile.client.deploy import apply, weights
 from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import present
-from fissile_pulumi.apps.calling import Callee, Caller
-from fissile_pulumi.apps.weights import beside_canaries
+from fissile_pulumi.apps.base import Callee, Caller, present
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
+
+_FORCE = "pulumi.com/patchForce"
+_OUR_MANAGER = "pulumi-kubernetes"
 
 
 class HttpTrigger(Caller):
     """A route to a function, or to several by weight."""
 
-    url: Output[str]  # known once the route is live and its functions serve
-    resource: KubernetesObject
+    url: Output[str]  # its URL, known once the route is live and its functions serve
+    resource: KubernetesObject  # its Kubernetes object
 
     def __init__(
         self,
@@ -46,10 +48,13 @@ class HttpTrigger(Caller):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """
-        :param function: A `Function`, the name of one that exists, or either with its weight.
+        :param function: A `Function`, the name of one that exists, or a mapping from either to weights.
         :param route: One path, or a template such as `/items/{id}`.
-        :param prefix: Every path under this one, instead of `route`.
-        :param methods: Otherwise GET, HEAD, POST, PUT, PATCH and DELETE.
+        :param prefix: In place of `route`: every path under this one.
+        :param keep_prefix: Leave the prefix in the path that the function sees.
+        :param methods: The default is GET, HEAD, POST, PUT, PATCH and DELETE.
+        :param host: Match only requests for this host.
+        :param cors: Its CORS policy, from `fissile.model.resources.httptrigger`.
         :param ingress: Also makes an Ingress, whose host is then that of `url`.
         """
         called: list[Callee | str] = list(function) if isinstance(function, Mapping) else [function]
@@ -96,3 +101,31 @@ class HttpTrigger(Caller):
         route = self.ask_first(decide, beside_canaries(wanted, None, []))
         reference, annotations = route["spec"]["functionref"], route["metadata"]["annotations"]
         return spec | {"functionref": reference}, metadata | {"annotations": annotations}
+
+
+def beside_canaries(route: Json, live: Json | None, canaries: Iterable[Json]) -> Json:
+    """What a weighted route declares once a canary has written its weights. `route` is as the program gives it.
+
+    Server-side apply keeps a field that another writer owns, so to leave the weights is to declare none.
+    """
+    route = deepcopy(route)
+    annotations, reference = route["metadata"].setdefault("annotations", {}), route["spec"]["functionref"]
+    weights.record(route)
+    if live is None or not (theirs := _written_by_others(live)):
+        return route
+    shares = {name for name, weight in (live["spec"]["functionref"].get("functionweights") or {}).items() if weight}
+    if shares <= theirs and weights.belong_to_canary(route, live, canaries):
+        del reference["functionweights"]
+    else:
+        # A share that the program no longer names would stay.
+        reference["functionweights"] = dict.fromkeys(shares & theirs, 0) | reference["functionweights"]
+        annotations[_FORCE] = "true"
+    return route
+
+
+def _written_by_others(live: Json) -> set[str]:
+    """The functions whose weights those own."""
+    managed = live["metadata"].get("managedFields") or ()
+    owned = (one.get("fieldsV1", {}) for one in managed if not one.get("manager", "").startswith(_OUR_MANAGER))
+    maps = (fields.get("f:spec", {}).get("f:functionref", {}).get("f:functionweights", {}) for fields in owned)
+    return {key.removeprefix("f:") for keys in maps for key in keys if key != "."}

@@ -10,13 +10,13 @@ from fissile.client.api import Api
 from fissile.client.inspect import waiter
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.calling import Callee, Caller
+from fissile_pulumi.apps.base import Callee, Caller
 from fissile_pulumi.objects import KubernetesObject
 
 
 class EventTrigger(Caller):
     ready: Output[str]  # its name in the cluster, known once its service has taken it up and its function has loaded
-    resource: KubernetesObject
+    resource: KubernetesObject  # its Kubernetes object
 
     def __init__(
         self,

@@ -48,10 +48,10 @@ class BucketArgs:
 class Bucket(pulumi.ComponentResource):
     """A private, encrypted S3 bucket. Only `up`, `refresh` and `destroy` call S3; a plain preview does not."""
 
-    name: Output[str]
-    region: Output[str]
-    endpoint: Output[str | None]
-    arn: Output[str]
+    name: Output[str]  # the bucket's name
+    region: Output[str]  # the region that it is in
+    endpoint: Output[str | None]  # the S3 server's URL, unless that is AWS
+    arn: Output[str]  # the bucket's ARN
     policy: Output[str]
     """The least IAM policy that the storage service needs, as JSON."""
 

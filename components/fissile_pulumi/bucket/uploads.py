@@ -14,7 +14,7 @@ from fissile.model.archives import SERVICE, UPLOADED_BY
 from fissile.model.kinds import DEPLOYMENT
 from fissile_pulumi.bucket.component import BucketArgs
 from fissile_pulumi.bucket.provider import opened
-from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.providers import Props, Step, connect
 from fissile_pulumi.steps.data_check import place_of
 
 _LEFT_BY_A_CHECK = re.compile(r"(.*/)?_check/[0-9a-f]{32}")

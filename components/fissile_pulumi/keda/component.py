@@ -14,7 +14,7 @@ import pulumi
 from fissile_pulumi.keda import crds, rbac, steps, workloads
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.objects import Component, KubernetesObject
-from fissile_pulumi.steps.cluster import cluster_of
+from fissile_pulumi.providers import cluster_of
 
 
 class Keda(Component):

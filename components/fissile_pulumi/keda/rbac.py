@@ -1,10 +1,11 @@
 """KEDA's accounts and rights. It may scale Deployments and StatefulSets, in the watched namespaces."""
 
 from fissile.model.schema.fields import Json
+from fissile.settings.role import READ, WRITE, allow
 from fissile_pulumi.keda.args import KedaArgs
 from fissile_pulumi.keda.crds import EVENTS_GROUP, GROUP
 from fissile_pulumi.keda.workloads import ADAPTER, API_SERVICE, CERTIFICATES, LEASE, OPERATOR
-from fissile_pulumi.manifests.access import READ, WRITE, account_subject, allow, binding, role, service_account
+from fissile_pulumi.manifests.access import account_subject, binding, role, service_account
 
 WATCHER = f"{OPERATOR}-watched"
 

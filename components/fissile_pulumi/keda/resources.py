@@ -40,7 +40,7 @@ class TriggerAuthenticationArgs:
 class TriggerAuthentication(pulumi.ComponentResource):
     """Credentials for a scaler."""
 
-    name: Output[str]
+    name: Output[str]  # its name in the cluster
 
     def __init__(self, name: str, args: TriggerAuthenticationArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("fissile:keda:TriggerAuthentication", name, None, opts)
@@ -91,7 +91,7 @@ class ScaledObjectArgs:
 class ScaledObject(pulumi.ComponentResource):
     """Scales a workload on its triggers. `up` waits until KEDA has accepted it."""
 
-    name: Output[str]
+    name: Output[str]  # its name in the cluster
 
     def __init__(self, name: str, args: ScaledObjectArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if len(name) > _LONGEST_NAME:

@@ -1,6 +1,7 @@
 """The steps that look after the KEDA objects which the stack did not make."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -15,7 +16,8 @@ from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
 from fissile_pulumi.keda import crds, stranding
 from fissile_pulumi.keda.args import KedaArgs
-from fissile_pulumi.steps.cluster import Props, Step, connect, is_known
+from fissile_pulumi.providers import Props, Step, connect, drop_finalizer, is_known
+from fissile_pulumi.steps.user_data import list_objects
 
 _KINDS: dict[str, Kind[Any]] = {
     spec["names"]["kind"]: Kind(
@@ -66,11 +68,12 @@ class _ScopeCheck(Step):
 class _Custody(Step):
     def run(self, props: Props) -> None:
         if props.get("uid"):
+            drop = partial(drop_finalizer, KEDA_FINALIZER)
             with connect(props) as api:
                 for raw in stranding.abandoned(_objects(api), _scope(props)):
                     metadata = raw["metadata"]
                     with suppress(NotFound):
-                        api.update(_KINDS[raw["kind"]], metadata["namespace"], metadata["name"], _drop_finalizer)
+                        api.update(_KINDS[raw["kind"]], metadata["namespace"], metadata["name"], drop)
 
     def delete(self, _id: str, props: Props) -> None:
         if props.get("uid") and not props["delete_user_data"]:
@@ -96,12 +99,4 @@ def _scope(props: Props) -> stranding.Scope:
 
 
 def _objects(api: Api) -> list[Json]:
-    found: list[Json] = []
-    for kind in _KINDS.values():
-        with suppress(NotFound):
-            found += api.list(kind, None)
-    return found
-
-
-def _drop_finalizer(raw: Json) -> None:
-    raw["metadata"]["finalizers"] = [kept for kept in raw["metadata"].get("finalizers", ()) if kept != KEDA_FINALIZER]
+    return [raw for kind in _KINDS.values() for raw in list_objects(api, kind, None)]

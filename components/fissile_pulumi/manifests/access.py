@@ -5,24 +5,10 @@ from typing import Any
 
 from fissile.model import kinds
 from fissile.model.schema.fields import Json
-from fissile_pulumi.manifests.meta import manifest, present
-from fissile_pulumi.manifests.role import Role
+from fissile.settings.role import Role, allow
+from fissile_pulumi.manifests.meta import manifest
 
 _RBAC = "rbac.authorization.k8s.io"
-READ = "get list watch"
-WRITE = "create update patch delete"
-
-
-def allow(verbs: str, *targets: kinds.Kind[Any] | str, sub: str = "", names: Sequence[str] = ()) -> list[Json]:
-    """Rules for kinds, or for resources written as `plural` or `plural.group`. `sub` names a subresource."""
-    by_group: dict[str, list[str]] = {}
-    for target in targets:
-        plural, _, group = (target if isinstance(target, str) else f"{target.plural}.{target.group}").partition(".")
-        by_group.setdefault(group, []).append(f"{plural}/{sub}" if sub else plural)
-    return [
-        present(apiGroups=[group], resources=resources, resourceNames=list(names), verbs=verbs.split())
-        for group, resources in by_group.items()
-    ]
 
 
 def account_name(workload: str) -> str:
@@ -59,7 +45,7 @@ def subject(kind: str, name: Any) -> Json:
 
 
 def serving_binding(served: str | None, install_namespace: str, account: str) -> Json:
-    """Gives one of the platform's accounts its rights in a served namespace, or in all if that is None.
+    """Gives one of the platform's accounts its permissions in a served namespace, or in all if that is None.
 
     An account that is not in the install namespace is written `namespace/name`.
     """
@@ -69,7 +55,7 @@ def serving_binding(served: str | None, install_namespace: str, account: str) ->
 
 def install_rules(roles: Sequence[Role]) -> list[Json]:
     rules = allow("list watch", kinds.CONFIG_MAP)  # every process follows the list of served namespaces
-    if leases := [f"fissile-{entry.name}" for entry in roles if entry.leads]:
+    if leases := [f"fissile-{entry.name}" for entry in roles if entry.singleton]:
         # RBAC cannot limit a create by name.
         rules += allow("create", kinds.LEASE) + allow("get update", kinds.LEASE, names=leases)
     return rules + [rule for entry in roles for rule in entry.install_rules]

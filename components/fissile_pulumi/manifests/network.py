@@ -1,14 +1,16 @@
 """Services, and the policies that say who may reach which pods, and what users' pods may reach."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from pulumi import Input, Output
 
 from fissile.model import names
 from fissile.model.schema.fields import Json
+from fissile.settings.triggers import CANARY, QUEUE_TRIGGERS
 from fissile.settings.workers import AGENT_PORT_NAME, WORKER_LABEL
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
-from fissile_pulumi.manifests.role import Role, Service
+from fissile_pulumi.manifests.role import ConfiguredRole, Service, role_selector
 from fissile_pulumi.manifests.workloads import selector
 from fissile_pulumi.settings.foundation import FoundationArgs
 
@@ -26,7 +28,7 @@ _GKE_METADATA_SERVER = {"169.254.169.254/32": [80, 8080]}
 _API_SERVER_PORTS = (443, 6443)
 
 
-def service(install: FoundationArgs, role: Role, entry: Service) -> Json:
+def service(install: FoundationArgs, role: str, entry: Service) -> Json:
     """One numeric port, as Fission's CLI forwards to the target of a Service's last."""
     # Only the public load balancer has anything to wait for that its pods' own wait does not cover.
     waiting = {} if entry.type == "LoadBalancer" else SKIP_AWAIT
@@ -40,31 +42,46 @@ def service(install: FoundationArgs, role: Role, entry: Service) -> Json:
         annotations={**waiting, **entry.annotations},
         spec={
             "type": entry.type or install.internal_service_type,
-            "selector": role.selector,
+            "selector": role_selector(role),
             "ports": [port | present(nodePort=entry.node_port)],
         },
     )
 
 
-def workload_policy(install: FoundationArgs, roles: Sequence[Role]) -> Json:
+def workload_policy(install: FoundationArgs, roles: Sequence[ConfiguredRole]) -> Json:
     rules = [
         _rule(entry.target, [] if entry.open_to == "anyone" else [_platform(install.namespace)])
         for role in roles
         for entry in role.services
     ]
     # The canary service reads the routers' counters.
-    canary = peer(Role(name="canary").selector)
+    canary = peer(role_selector(CANARY.name))
     rules.append(_rule(install.common().metrics_port, [canary, *scrapers(install.network_policy.metrics_from)]))
-    return _policy(install.namespace, roles[0].name, {"matchLabels": selector(roles)}, rules)
+    return _policy(install.namespace, roles[0].name, {"matchLabels": selector(roles[0].name)}, rules)
 
 
-def served_policies(
-    namespace: str, install_namespace: str, metrics_from: Sequence[str], egress: bool, gke_metadata_server: Input[bool]
-) -> list[Json]:
-    policies = [workers_policy(namespace, install_namespace), consumers_policy(namespace, metrics_from)]
-    if egress:
-        policies.append(egress_policy(namespace, EGRESS_POLICY, USERS_PODS, gke_metadata_server=gke_metadata_server))
-    return policies
+@dataclass(frozen=True)
+class ServedPolicies:
+    """The NetworkPolicies that every served namespace gets."""
+
+    install_namespace: str
+    enabled: bool
+    limits_egress: bool
+    metrics_from: Sequence[str]
+    gke_metadata_server: Input[bool]
+
+    def of(self, namespace: str) -> list[Json]:
+        if not self.enabled:
+            return []
+        ingress = [workers_policy(namespace, self.install_namespace), consumers_policy(namespace, self.metrics_from)]
+        return ingress + self.egress(namespace, EGRESS_POLICY, USERS_PODS)
+
+    def egress(self, namespace: str, name: str, pods: Json, *, api_server: bool = False) -> list[Json]:
+        """The egress policy for some pods, if the install has such policies."""
+        if not (self.enabled and self.limits_egress):
+            return []
+        on_gke = self.gke_metadata_server
+        return [egress_policy(namespace, name, pods, gke_metadata_server=on_gke, api_server=api_server)]
 
 
 def workers_policy(namespace: str, install_namespace: str) -> Json:
@@ -86,7 +103,7 @@ def isolation_policy(namespace: str, install_namespace: str, keda_namespace: str
 
     A broker among the team's pods is also open to what reads it or scales on it.
     """
-    peers = [_namespace(namespace), peer(Role(name="mqtrigger").selector, install_namespace)]
+    peers = [_namespace(namespace), peer(role_selector(QUEUE_TRIGGERS.name), install_namespace)]
     peers += [peer({"app": "keda-operator"}, keda_namespace)] if keda_namespace else []
     return _policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": peers}])
 

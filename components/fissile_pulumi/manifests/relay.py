@@ -8,19 +8,18 @@ from collections.abc import Sequence
 
 from fissile.model import kinds, relay
 from fissile.model.schema.fields import Json
+from fissile.settings.role import allow
 from fissile_pulumi.manifests import workloads
-from fissile_pulumi.manifests.access import allow
 from fissile_pulumi.manifests.meta import manifest, present
-from fissile_pulumi.manifests.role import Role
+from fissile_pulumi.manifests.role import ConfiguredRole, role_selector
 from fissile_pulumi.settings.foundation import FoundationArgs
 
-ROLE = Role(name=relay.NAME)
 # A WebSocket opens with a GET. From Kubernetes 1.35 it needs `create` as well.
 CALLER_RULES = [
     *allow("get", kinds.POD, names=relay.PODS),
     *allow("get create", kinds.POD, sub="portforward", names=relay.PODS),
 ]
-_SELECTOR = {"matchLabels": workloads.selector([ROLE])}
+_SELECTOR = {"matchLabels": workloads.selector(relay.NAME)}
 # What `pods.spec` could bring that has ports of its own.
 _LISTENING_FIELDS = ("hostNetwork", "initContainers")
 
@@ -31,7 +30,7 @@ def policy(namespace: str) -> Json:
     return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, relay.NAME, spec=spec)
 
 
-def stateful_set(install: FoundationArgs, roles: Sequence[Role], replicas: int) -> Json:
+def stateful_set(install: FoundationArgs, roles: Sequence[ConfiguredRole], replicas: int) -> Json:
     """It leads to those Services of `roles` that are for deployers."""
     offered = (service for role in roles for service in role.services if service.for_deployers)
     addresses = sorted(relay.host_port(install.namespace, service.name, service.port) for service in offered)
@@ -52,9 +51,9 @@ def stateful_set(install: FoundationArgs, roles: Sequence[Role], replicas: int) 
         "automountServiceAccountToken": False,
         "containers": [container],
     }
-    labels = workloads.selector([ROLE])
+    labels = workloads.selector(relay.NAME)
     metadata = present(
-        labels={**install.pods.labels, **ROLE.selector, **labels, "sidecar.istio.io/inject": "false"},
+        labels={**install.pods.labels, **role_selector(relay.NAME), **labels, "sidecar.istio.io/inject": "false"},
         annotations={**install.pods.annotations, "linkerd.io/inject": "disabled"},
     )
     spec = {

@@ -1,7 +1,7 @@
-"""All that one role of `fissile serve` needs from a cluster, as plain data."""
+"""A role as one install runs it: its declaration, and what the install's settings add to that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from pulumi import Input
@@ -9,20 +9,22 @@ from pulumi import Input
 from fissile.model import names
 from fissile.model.schema.fields import Json
 from fissile.settings import Settings
+from fissile.settings.role import Role
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Service:
+    """A Kubernetes Service with one port."""
+
     name: str
     port: int
     target: int
-    # Who may reach the target, where network policies are on. The API server counts as anyone.
-    open_to: Literal["anyone", "platform"]
+    open_to: Literal["anyone", "platform"]  # this and the next are as in `Port`
+    for_deployers: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, Input[str]] = field(default_factory=dict)
     type: str | None = None  # unset, the install's `internalServiceType`
     node_port: int | None = None
-    for_deployers: bool = False  # a tenant's deployers may reach it through the relay, so it must be open to anyone
 
     @property
     def port_name(self) -> str:
@@ -42,22 +44,36 @@ class Mount:
         return cls(path.rpartition("/")[2], path, {"secret": {"secretName": secret_name}})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Role:
-    name: str
+@dataclass(frozen=True)
+class ConfiguredRole:
+    declared: Role
+    _: KW_ONLY
     settings: Sequence[Settings] = ()
     variables: Sequence[Json] = ()  # EnvVars, for what is not in `settings`
     mounts: Sequence[Mount] = ()
-    services: Sequence[Service] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)  # of its pods
+    more_services: Sequence[Service] = ()
+    more_rules: Sequence[Json] = ()  # in each served namespace
+    labels: Mapping[str, str] = field(default_factory=dict)  # of its pods, and of the Service of its declared port
     restart_on: Mapping[str, Input[str]] = field(default_factory=dict)  # its pods roll when one of these changes
-    served_rules: Sequence[Json] = ()  # in each served namespace
-    install_rules: Sequence[Json] = ()  # in the install namespace
-    leads: bool = False  # it holds the Lease `fissile-<name>`
     grace_seconds: int = 30
     one_pod_at_a_time: bool = False  # the old pod stops before the new one starts, as a ReadWriteOnce volume needs
 
     @property
-    def selector(self) -> dict[str, str]:
-        """Finds the pods that run this role, whichever others they run."""
-        return {names.role_label(self.name): "true"}
+    def name(self) -> str:
+        return self.declared.name
+
+    @property
+    def served_rules(self) -> list[Json]:
+        return [*self.declared.served_rules, *self.more_rules]
+
+    @property
+    def services(self) -> list[Service]:
+        if (port := self.declared.port) is None:
+            return list(self.more_services)
+        access = port.open_to, port.for_deployers
+        return [Service(self.name, 80, port.number, *access, labels=self.labels), *self.more_services]
+
+
+def role_selector(name: str) -> dict[str, str]:
+    """Finds the pods that run a role, whichever others they run."""
+    return {names.role_label(name): "true"}

@@ -14,18 +14,6 @@ from fissile.model.schema.fields import Json
 from fissile.settings import fn
 from fissile_pulumi.manifests.meta import manifest
 
-# What each role's workload is given. Any other role gets no key.
-KEYS_OF_ROLE: Mapping[str, Sequence[Purpose]] = {
-    "buildermgr": ("agent", "archives"),
-    "executor": ("agent", "archives", "demand"),
-    "fnapi": ("fn-api",),
-    "kubewatcher": ("invoke",),
-    "logreader": ("invoke",),
-    "mqtrigger": ("invoke",),
-    "router": ("agent", "demand", "invoke"),
-    "storagesvc": ("archives",),
-    "timer": ("invoke",),
-}
 _KEPT_FOR = {"namespace": ("agent", "fn-api", "invoke"), "function": ("invoke",)}
 
 
@@ -44,8 +32,8 @@ class Master:
 
 def secret(namespace: str, name: str, values: Mapping[str, Input[Any]], type_: str = "Opaque") -> Json:
     """As `data`: server-side apply cannot remove a key that it wrote as `stringData`."""
-    late: dict[str, Output[Any]] = {key: Output.from_input(value) for key, value in values.items()}
-    data = {key: value.apply(encoded) for key, value in late.items()}
+    outputs: dict[str, Output[Any]] = {key: Output.from_input(value) for key, value in values.items()}
+    data = {key: value.apply(encoded) for key, value in outputs.items()}
     return manifest("v1", "Secret", namespace, name, type=type_, data=data)
 
 
@@ -62,11 +50,7 @@ def workload_keys_name(workload: str) -> str:
     return names.AGENT_KEY_PREFIX + workload
 
 
-def purposes_of(roles: Iterable[str]) -> list[Purpose]:
-    return sorted({purpose for role in roles for purpose in KEYS_OF_ROLE.get(role, ())})
-
-
-def workload_keys(namespace: str, workload: str, roles: Iterable[str], masters: Sequence[Master]) -> Json:
+def workload_keys(namespace: str, workload: str, purposes: Iterable[Purpose], masters: Sequence[Master]) -> Json:
     """The first of `masters` signs. There is a second during a rotation."""
 
     def file(purpose: Purpose) -> Output[bytes]:
@@ -76,7 +60,7 @@ def workload_keys(namespace: str, workload: str, roles: Iterable[str], masters: 
 
         return Output.all(*(master.of(purpose) for master in masters)).apply(encode)
 
-    return secret(namespace, workload_keys_name(workload), {purpose: file(purpose) for purpose in purposes_of(roles)})
+    return secret(namespace, workload_keys_name(workload), {purpose: file(purpose) for purpose in sorted(purposes)})
 
 
 def install_call_key(namespace: str, master: Input[str]) -> Json:

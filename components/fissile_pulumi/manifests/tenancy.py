@@ -9,11 +9,11 @@ from pulumi import Output
 from fissile.model import kinds, names
 from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.schema.fields import Json
+from fissile.settings.role import READ, WRITE, allow
 from fissile_pulumi.manifests import access, relay, workloads
-from fissile_pulumi.manifests.access import READ, WRITE, allow
 from fissile_pulumi.manifests.meta import SKIP_AWAIT, manifest, present
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, FunctionAccount, Members, TenantArgs
-from fissile_pulumi.settings.values import late
+from fissile_pulumi.settings.values import deferred
 
 CALLER_ROLE = "fissile-caller"
 
@@ -50,7 +50,7 @@ def served_entry(
         content = "".join([listed, granted, *known])
         return f"fissile-tenant-{served}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
-    name = late(Output.all(*identities.values()).apply(named)) if identities else named()
+    name = deferred(Output.all(*identities.values()).apply(named)) if identities else named()
     data = present(namespace=served, serviceAccounts=listed or None, **{GRANTS_KEY: granted or None}, **identities)
     labels = {names.TENANT: served} | ({} if is_tenant else {NO_TENANT: "true"})
     return manifest("v1", "ConfigMap", install_namespace, name, labels=labels, data=data)

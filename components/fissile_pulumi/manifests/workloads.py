@@ -13,7 +13,7 @@ from fissile.model.schema.fields import Json
 from fissile.settings import Settings
 from fissile_pulumi.manifests.access import account_name
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest, present
-from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount, role_selector
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.settings.workload import Autoscaling, WorkloadArgs
 
@@ -31,24 +31,24 @@ ROLLOUT_ANNOTATIONS = {
 }
 
 
-def selector(roles: Sequence[Role]) -> dict[str, str]:
-    """A workload goes by the name of its first role."""
-    return {"svc": roles[0].name}
+def selector(name: str) -> dict[str, str]:
+    """Finds a workload's pods. It has the name of its first role."""
+    return {"svc": name}
 
 
 def workload(
-    install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role], *, on_every_node: bool = False
+    install: FoundationArgs, args: WorkloadArgs, roles: Sequence[ConfiguredRole], *, on_every_node: bool = False
 ) -> Json:
     rolling = {"maxSurge": args.rollout.max_surge, "maxUnavailable": args.rollout.max_unavailable}
     strategy: Json = {"type": "RollingUpdate", "rollingUpdate": rolling}
-    spec: Json = {"selector": {"matchLabels": selector(roles)}, "template": _template(install, args, roles)}
+    spec: Json = {"selector": {"matchLabels": selector(roles[0].name)}, "template": _template(install, args, roles)}
     if on_every_node:
         spec["updateStrategy"] = strategy
     else:
         spec["strategy"] = {"type": "Recreate"} if any(role.one_pod_at_a_time for role in roles) else strategy
         if not args.autoscaling:
             spec["replicas"] = args.replicas or 1
-    kind, labels = "DaemonSet" if on_every_node else "Deployment", {**roles[0].labels, **selector(roles)}
+    kind, labels = "DaemonSet" if on_every_node else "Deployment", {**roles[0].labels, **selector(roles[0].name)}
     return manifest(
         "apps/v1", kind, install.namespace, roles[0].name, labels=labels, annotations=ROLLOUT_ANNOTATIONS, spec=spec
     )
@@ -90,13 +90,13 @@ def trial_pod(install: FoundationArgs) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": placement(install) | spec}
 
 
-def disruption_budget(namespace: str, args: WorkloadArgs, roles: Sequence[Role]) -> Json:
+def disruption_budget(namespace: str, name: str, max_disrupted: int | str = 1) -> Json:
     spec = {
-        "selector": {"matchLabels": selector(roles)},
-        "maxUnavailable": args.max_disrupted,
+        "selector": {"matchLabels": selector(name)},
+        "maxUnavailable": max_disrupted,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
-    return manifest("policy/v1", "PodDisruptionBudget", namespace, roles[0].name, spec=spec)
+    return manifest("policy/v1", "PodDisruptionBudget", namespace, name, spec=spec)
 
 
 def autoscaler(namespace: str, name: str, args: Autoscaling) -> Json:
@@ -131,10 +131,11 @@ def identity_of(account_annotations: Mapping[str, Input[str]]) -> Output[str]:
     return Output.from_input(dict(account_annotations)).apply(digest)
 
 
-def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]) -> Json:
+def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[ConfiguredRole]) -> Json:
     mounts = list({mount.name: mount for role in roles for mount in (_SCRATCH, *role.mounts)}.values())
     # Where two roles want one label, the first has it.
-    labels = {key: value for role in reversed(roles) for key, value in {**role.labels, **role.selector}.items()}
+    labels = {key: value for role in reversed(roles) for key, value in role.labels.items()}
+    labels |= {key: value for role in roles for key, value in role_selector(role.name).items()}
     restarts = {f"restart.fissile.dev/{key}": value for role in roles for key, value in role.restart_on.items()}
     restarts |= identity_annotation(args.service_account_annotations)
     spec = present(
@@ -150,14 +151,16 @@ def _template(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role]
         given["affinity"] = spec["affinity"] | given["affinity"]
     return {
         "metadata": present(
-            labels={**install.pods.labels, **install.mesh_labels(), **labels, **selector(roles), **PART_OF},
+            labels={**install.pods.labels, **install.mesh_labels(), **labels, **selector(roles[0].name), **PART_OF},
             annotations={**install.pods.annotations, **restarts},
         ),
         "spec": spec | given,
     }
 
 
-def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role], mounts: Sequence[Mount]) -> Json:
+def _container(
+    install: FoundationArgs, args: WorkloadArgs, roles: Sequence[ConfiguredRole], mounts: Sequence[Mount]
+) -> Json:
     settings = {entry.variable: entry for role in roles for entry in role.settings}
     variables: list[Json] = [
         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
@@ -192,26 +195,26 @@ def _container(install: FoundationArgs, args: WorkloadArgs, roles: Sequence[Role
 
 def _as_value(settings: Settings) -> Input[str]:
     """It is an output if a field is one, as a bucket's name may be."""
-    late: list[Output[Any]] = []
-    msgspec.json.encode(settings, enc_hook=late.append)
+    deferred: list[Output[Any]] = []
+    msgspec.json.encode(settings, enc_hook=deferred.append)
 
     def encoded(values: Sequence[Any]) -> str:
-        known = dict(zip(map(id, late), values, strict=True))
+        known = dict(zip(map(id, deferred), values, strict=True))
         text = msgspec.json.encode(settings, order="sorted", enc_hook=lambda output: known[id(output)]).decode()
         # Kubernetes expands `$(NAME)` in a value, and reads `$$` as `$`.
         return text.replace("$", "$$")
 
-    return Output.all(*late).apply(encoded) if late else encoded([])
+    return Output.all(*deferred).apply(encoded) if deferred else encoded([])
 
 
-def _spread(args: WorkloadArgs, roles: Sequence[Role]) -> Json:
+def _spread(args: WorkloadArgs, roles: Sequence[ConfiguredRole]) -> Json:
     if not args.several or args.spread == "none":
         return {}
-    siblings = {"labelSelector": {"matchLabels": selector(roles)}, "matchLabelKeys": ["pod-template-hash"]}
+    replicas = {"labelSelector": {"matchLabels": selector(roles[0].name)}, "matchLabelKeys": ["pod-template-hash"]}
     otherwise = "DoNotSchedule" if args.spread == "required" else "ScheduleAnyway"
-    nodes = {"topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": otherwise, "maxSkew": 1, **siblings}
+    nodes = {"topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": otherwise, "maxSkew": 1, **replicas}
     # Not a second constraint: the scheduler scores a node with no zone label by neither, and many nodes have none.
-    zones = {"weight": 100, "podAffinityTerm": {"topologyKey": "topology.kubernetes.io/zone", **siblings}}
+    zones = {"weight": 100, "podAffinityTerm": {"topologyKey": "topology.kubernetes.io/zone", **replicas}}
     return {
         "topologySpreadConstraints": [nodes],
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [zones]}},

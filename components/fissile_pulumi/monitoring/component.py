@@ -36,7 +36,7 @@ class MonitoringArgs(Section, frozen=True, kw_only=True):
 
 
 class Monitoring(Component):
-    """`beside` names other namespaces that hold the install's pods, as the log collectors' does."""
+    """Prometheus monitors, alert rules and a Grafana dashboard for the install."""
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Monitoring(Component):
         beside: Sequence[str] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """:param beside: Other namespaces that hold the install's pods, such as the log collectors'."""
         args, install = checked(args or MonitoringArgs()), foundation.args
         super().__init__("Monitoring", name, opts, after=[foundation])
         scraped, home = [install.namespace, *beside], args.namespace or install.namespace

@@ -1,13 +1,11 @@
-"""The builder manager, which has sources built in pods of their own namespace."""
+"""The `BuilderManager` component."""
 
 import pulumi
 
-from fissile.model import kinds
-from fissile.settings.builder import BuilderSettings
+from fissile.settings.builder import BUILDER_MANAGER, BuilderSettings
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.manifests.access import READ, allow
-from fissile_pulumi.manifests.role import Role
+from fissile_pulumi.manifests.role import ConfiguredRole
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.workload import WorkloadArgs
@@ -18,6 +16,8 @@ class BuilderManagerArgs(WorkloadArgs, frozen=True, kw_only=True):
 
 
 class BuilderManager(Part):
+    """The builder manager, which builds sources in pods of their own namespace."""
+
     def __init__(
         self,
         name: str,
@@ -30,18 +30,9 @@ class BuilderManager(Part):
     ) -> None:
         args = checked(args or BuilderManagerArgs())
         super().__init__(name, foundation, opts)
-        role = Role(
-            name="buildermgr",
-            settings=[args.options, foundation.worker_settings(), place or ArchivePlace()],
-            served_rules=[
-                *allow(READ, kinds.ENVIRONMENT),
-                *allow(f"{READ} patch", kinds.PACKAGE),
-                *allow("patch", kinds.PACKAGE, kinds.ENVIRONMENT, sub="status"),
-                *allow("list watch patch", kinds.POD),  # the patch has a pod take up a new key at once
-                *allow(f"{READ} create update patch", kinds.SECRET),
-                *allow(f"{READ} create update patch delete", kinds.DEPLOYMENT),
-                *foundation.policy_rules(),
-            ],
-            leads=True,
+        settings = [args.options, foundation.worker_settings(), place or ArchivePlace()]
+        self.serve(
+            ConfiguredRole(BUILDER_MANAGER, settings=settings, more_rules=foundation.policy_rules()),
+            args,
+            hosted=hosted,
         )
-        self.serve(role, args, hosted=hosted)

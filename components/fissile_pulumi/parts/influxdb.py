@@ -7,23 +7,21 @@ from msgspec import Meta
 from pulumi import Input
 
 from fissile.model.schema.fields import Json
-from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
+from fissile.settings.logs import LOG_READER, LOGGER, PASSWORD, USERNAME, WRITER, LogDatabase
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import network, secrets, workloads
 from fissile_pulumi.manifests.meta import manifest, present
-from fissile_pulumi.manifests.role import Role, Service
+from fissile_pulumi.manifests.role import Service, role_selector
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.foundation import FoundationArgs, Reference
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Conflicts, ObjectName, Quantity, Secret, Section, Text, Url
 from fissile_pulumi.settings.workload import Resources
-from fissile_pulumi.steps.data_check import DataCheck
 
 NAME, PORT = "influxdb", 8086  # by which Fission's CLI finds it
 IMAGE = "docker.io/library/influxdb:1.12.4"
 FOLDER = "/var/lib/influxdb"
-_ROLE = Role(name=NAME)
 CONFIGURATION = {
     "INFLUXDB_META_DIR": f"{FOLDER}/meta",
     "INFLUXDB_DATA_DIR": f"{FOLDER}/data",
@@ -69,10 +67,12 @@ class InfluxDbArgs(Section, frozen=True, kw_only=True):
 
 
 class InfluxDb(Component):
-    database: LogDatabase
+    """An InfluxDB 1 server with a volume, or the credentials of one that exists."""
+
+    database: LogDatabase  # its URL and name
     retention_days: int | None  # for the reader to set; None for a server that exists
-    reader: dict[str, Input[str]]  # `username` and `password`, which are in the Secret `influxdb`; empty for no login
-    writer: dict[str, Input[str]]  # the collectors'
+    reader: dict[str, Input[str]]  # the reader's `username` and `password`; empty if the server needs none
+    writer: dict[str, Input[str]]  # the same for the collectors
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class InfluxDb(Component):
         writers_in: str,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """`writers_in` is the collectors' namespace."""
+        """:param writers_in: The collectors' namespace."""
         args, install = checked(args or InfluxDbArgs()), foundation.args
         super().__init__("InfluxDb", name, opts, after=[foundation])
         if server := args.existing:
@@ -95,7 +95,7 @@ class InfluxDb(Component):
             self.reader = {"username": "admin", "password": generated.random_text(self, "admin-password")}
             self.writer = {"username": WRITER, "password": generated.random_text(self, "writer-password")}
             service = Service(name=NAME, port=PORT, target=PORT, open_to="platform", type="ClusterIP")
-            needs = [network.service(install, _ROLE, service)]
+            needs = [network.service(install, NAME, service)]
             if install.network_policy.enabled:
                 needs.append(_policy(install.namespace, writers_in))
             volume = [self.add(claim, protect=install.protect)] if (claim := _claim(install, args)) else []
@@ -110,11 +110,11 @@ class InfluxDb(Component):
 def check_volume(foundation: Foundation, args: InfluxDbArgs | None) -> None:
     """Refuses to lose the logs' volume unasked. An install whose logs are off calls this with None."""
     made = _claim(foundation.args, args) if args else None
-    DataCheck(foundation, "logs", NAME, made=made, existing=args.existing_claim if args else None)
+    foundation.check_data("logs", NAME, made=made, existing=args.existing_claim if args else None)
 
 
-def login_variables(secret: str, login: dict[str, Input[str]]) -> list[Json]:
-    keys = {USERNAME: "username", PASSWORD: "password"} if login else {}
+def credential_variables(secret: str, credentials: dict[str, Input[str]]) -> list[Json]:
+    keys = {USERNAME: "username", PASSWORD: "password"} if credentials else {}
     return [secrets.variable(name, secret, key) for name, key in keys.items()]
 
 
@@ -126,8 +126,8 @@ def _claim(install: FoundationArgs, args: InfluxDbArgs) -> Json | None:
 
 def _policy(namespace: str, writers_in: str) -> Json:
     peers = [
-        network.peer(Role(name="logreader").selector, namespace),
-        network.peer(Role(name="logger").selector, writers_in),
+        network.peer(role_selector(LOG_READER.name), namespace),
+        network.peer(role_selector(LOGGER.name), writers_in),
     ]
     return network.opening(namespace, NAME, {"svc": NAME}, PORT, peers)
 
@@ -153,7 +153,7 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
         "volumes": [{"name": "data", **claim}, {"name": "tmp", "emptyDir": {}}],
     }
     # Not labelled as part of the platform: those pods are scraped for metrics, and trusted by network policies.
-    labels = {**install.pods.labels, **install.mesh_labels(), **_ROLE.selector, "svc": NAME}
+    labels = {**install.pods.labels, **install.mesh_labels(), **role_selector(NAME), "svc": NAME}
     metadata = present(labels=labels, annotations=install.pods.annotations)
     spec = {
         "serviceName": NAME,

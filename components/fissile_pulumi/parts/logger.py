@@ -7,25 +7,24 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from fissile.images import catalog, lock, platforms
-from fissile.model import kinds
 from fissile.model.schema.fields import Json
-from fissile.settings.logs import LoggerSettings
+from fissile.settings.logs import LOGGER, LoggerSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import SKIP_AWAIT
-from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount
 from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component
-from fissile_pulumi.parts.influxdb import InfluxDb, login_variables
+from fissile_pulumi.parts.influxdb import InfluxDb, credential_variables
+from fissile_pulumi.providers import cluster_of
 from fissile_pulumi.settings.foundation import Images
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Name, Section, derived
 from fissile_pulumi.settings.workload import Resources, Rollout, WorkloadArgs
-from fissile_pulumi.steps.cluster import cluster_of
 from fissile_pulumi.steps.daemon_check import DaemonCheck
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 
-NAME = "logger"
+NAME = LOGGER.name
 ACCOUNT = access.account_name(NAME)
 Folder = Annotated[str, Meta(pattern=r"^(/[\w.-]+)+\Z", description="an absolute path")]
 # The labels of nodes that have no host to read: Fargate's, and a virtual kubelet's, as on AKS.
@@ -49,7 +48,9 @@ class LoggerArgs(Section, frozen=True, kw_only=True):
 
 
 class Logger(Component):
-    account: str  # as `namespace/name`, for `Install.accounts`
+    """The log collector: a DaemonSet in a namespace of its own."""
+
+    account: str  # its service account as `namespace/name`, for `Install.accounts`
 
     def __init__(
         self,
@@ -60,6 +61,7 @@ class Logger(Component):
         *,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """:param influxdb: The database to write to."""
         args, install = checked(args or LoggerArgs()), foundation.args
         super().__init__("Logger", name, opts, after=[foundation])
         namespace = args.namespace_beside(install.namespace)
@@ -72,10 +74,10 @@ class Logger(Component):
         first += copy_pull_secrets(self, install.images.pull_secrets, install.namespace, namespace, first)
 
         state = {"hostPath": {"path": args.state_folder, "type": "DirectoryOrCreate"}}
-        role = Role(
-            name=NAME,
+        role = ConfiguredRole(
+            LOGGER,
             settings=[install.common(), args.options, influxdb.database],
-            variables=login_variables(NAME, influxdb.writer),
+            variables=credential_variables(NAME, influxdb.writer),
             mounts=[
                 Mount("state", args.options.state_folder, state, writable=True),
                 *(Mount(f"logs-{at}", path, {"hostPath": {"path": path}}) for at, path in enumerate(args.log_folders)),
@@ -87,9 +89,9 @@ class Logger(Component):
         apart = replace(install, namespace=namespace, pods=pods)
         needs = [
             access.service_account(namespace, ACCOUNT),
-            access.role(install.namespace, ACCOUNT, access.install_rules([role])),
+            access.role(install.namespace, ACCOUNT, access.install_rules([LOGGER])),
             access.binding(install.namespace, ACCOUNT, "Role", ACCOUNT, [access.account_subject(namespace, ACCOUNT)]),
-            access.role(None, ACCOUNT, access.allow("list watch", kinds.POD)),
+            access.role(None, ACCOUNT, LOGGER.served_rules),
         ]
         if influxdb.writer:
             needs.append(secrets.secret(namespace, NAME, influxdb.writer))
@@ -98,13 +100,13 @@ class Logger(Component):
         if install.network_policy.enabled:
             needs.append(network.workload_policy(apart, [role]))
         root = {"runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}}
-        shape = WorkloadArgs(
+        workload_args = WorkloadArgs(
             resources=args.resources,
             # Two on a node would share the state folder, and nodes that are down would use up a smaller share.
             rollout=Rollout(max_surge=0, max_unavailable="100%"),
             pod_spec={"securityContext": root, "affinity": _where_it_can_run(install.images)},
         )
-        daemons = workloads.workload(apart, shape, [role], on_every_node=True)
+        daemons = workloads.workload(apart, workload_args, [role], on_every_node=True)
         daemons["metadata"]["annotations"] = daemons["metadata"]["annotations"] | _NO_WAITING
         made = self.add(daemons, self.add_all(needs, first))
         if install.checks:

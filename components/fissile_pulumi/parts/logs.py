@@ -1,16 +1,15 @@
-"""Logs that outlive their pods: the database, the collectors, and the service through which `fn log` reads."""
+"""The `Logs` and `LogReader` components."""
 
 from typing import ClassVar
 
 import pulumi
 
-from fissile.protocol.logs import SERVICE
-from fissile.settings.logs import READER_PORT, WRITER_PASSWORD, LogReaderSettings
+from fissile.settings.logs import LOG_READER, WRITER_PASSWORD, LogReaderSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
-from fissile_pulumi.manifests.role import Role, Service
+from fissile_pulumi.manifests.role import ConfiguredRole
 from fissile_pulumi.objects import Component
-from fissile_pulumi.parts.influxdb import NAME, InfluxDb, InfluxDbArgs, login_variables
+from fissile_pulumi.parts.influxdb import NAME, InfluxDb, InfluxDbArgs, credential_variables
 from fissile_pulumi.parts.logger import Logger, LoggerArgs
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
@@ -30,6 +29,8 @@ class LogsArgs(Section, frozen=True, kw_only=True):
 
 
 class LogReader(Part):
+    """The service through which `fissile fn log` reads from InfluxDB."""
+
     def __init__(
         self,
         name: str,
@@ -39,25 +40,27 @@ class LogReader(Part):
         *,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """:param influxdb: The database to read."""
         args = checked(args or LogReaderArgs())
         super().__init__(name, foundation, opts)
-        variables = login_variables(NAME, influxdb.reader)
+        variables = credential_variables(NAME, influxdb.reader)
         if influxdb.retention_days:
             variables.append(secrets.variable(WRITER_PASSWORD, NAME, "writerPassword"))
-        role = Role(
-            name=SERVICE,
+        role = ConfiguredRole(
+            LOG_READER,
             settings=[LogReaderSettings(retention_days=influxdb.retention_days), influxdb.database],
             variables=variables,
-            services=[Service(name=SERVICE, port=80, target=READER_PORT, open_to="anyone", for_deployers=True)],
             restart_on={"login": foundation.fingerprint(influxdb.reader)},
         )
         self.serve(role, args, after=[influxdb])
 
 
 class Logs(Component):
-    influxdb: InfluxDb
-    logger: Logger
-    reader: LogReader
+    """Logs that outlive their pods: InfluxDB, the collectors and the reader."""
+
+    influxdb: InfluxDb  # the database
+    logger: Logger  # the collectors
+    reader: LogReader  # the reader
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The queue trigger service, which runs consumers itself or has KEDA scale them."""
+"""The `QueueTriggers` component."""
 
 from typing import Annotated
 
@@ -6,11 +6,10 @@ import pulumi
 from msgspec import structs
 
 from fissile.model import kinds
-from fissile.settings.triggers import QueueSettings
+from fissile.settings.role import READ, WRITE, allow
+from fissile.settings.triggers import QUEUE_TRIGGERS, QueueSettings
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.manifests.access import READ, WRITE, allow
-from fissile_pulumi.manifests.network import egress_policy
-from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount, role_selector
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Name, derived
@@ -21,10 +20,12 @@ _KAFKA_DIR = "/etc/fissile/kafka"
 
 class QueueTriggersArgs(WorkloadArgs, frozen=True, kw_only=True):
     options: Annotated[QueueSettings, derived("keda", "kafka_secret_dir")] = QueueSettings()
-    kafka_secret: Name | None = None  # a Secret in the install namespace with the login to options.kafkaBrokers
+    kafka_secret: Name | None = None  # a Secret in the install namespace with the credentials for options.kafkaBrokers
 
 
 class QueueTriggers(Part):
+    """The queue trigger service, which runs consumers itself or has KEDA scale them."""
+
     def __init__(
         self,
         name: str,
@@ -35,29 +36,19 @@ class QueueTriggers(Part):
         hosted: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """Without `keda` it serves only `mqtkind: fission`, and may write nothing but conditions."""
+        """:param keda: The cluster has KEDA. Without it, only `mqtkind: fission` triggers are served."""
         args = checked(args or QueueTriggersArgs())
         super().__init__(name, foundation, opts)
         options = structs.replace(args.options, keda=keda, kafka_secret_dir=_KAFKA_DIR if args.kafka_secret else "")
         owned = kinds.SECRET, kinds.DEPLOYMENT, kinds.SCALED_OBJECT, kinds.TRIGGER_AUTHENTICATION
-        role = Role(
-            name="mqtrigger",
+        role = ConfiguredRole(
+            QUEUE_TRIGGERS,
             settings=[options, foundation.worker_settings()] if keda else [options],
             mounts=[Mount.secret(args.kafka_secret, _KAFKA_DIR)] if args.kafka_secret else [],
-            served_rules=[
-                *allow(READ, kinds.QUEUE_TRIGGER),
-                *allow("patch", kinds.QUEUE_TRIGGER, sub="status"),
-                *allow("list watch", kinds.POD, kinds.SERVICE),  # to tell whose a broker is
-                *(allow(f"{READ} {WRITE}", *owned) if keda else allow("get", kinds.SECRET)),
-            ],
-            leads=True,
+            more_rules=allow(f"{READ} {WRITE}", *owned) if keda else allow("get", kinds.SECRET),
             grace_seconds=int(options.drain_seconds) + 10,
         )
-        needs, policies = [], self.install.network_policy
-        if policies.enabled and policies.egress is not False:
-            # It connects to any broker that a trigger names.
-            pods, on_gke = {"matchLabels": role.selector}, foundation.gke_metadata_server
-            needs.append(
-                egress_policy(self.namespace, "mqtrigger-egress", pods, gke_metadata_server=on_gke, api_server=True)
-            )
+        # It connects to any broker that a trigger names.
+        pods = {"matchLabels": role_selector(role.name)}
+        needs = foundation.served_policies.egress(self.namespace, "mqtrigger-egress", pods, api_server=True)
         self.serve(role, args, after=self.add_all(needs), hosted=hosted)

@@ -1,29 +1,35 @@
-"""What every service's component does with its Role."""
+"""The base classes of the components that run a role."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar, Generic, TypeVar
 
+import msgspec
 import pulumi
 
 from fissile.model.schema.fields import Json
+from fissile.settings.role import Role
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, workloads
-from fissile_pulumi.manifests.role import Mount, Role
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount
 from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.workload import WorkloadArgs
+
+A = TypeVar("A", bound=WorkloadArgs)
 
 
 class Part(Component):
-    """A subclass makes what its role mounts, and then calls `serve`.
+    """A component that runs one role. A subclass makes what its role mounts, and then calls `serve`.
 
-    A part that is `hosted` has no pods: it must be among the `guests` of another, whose pods and account it shares.
+    A part that is `hosted` has no pods. It is colocated with the router, whose pods and account it shares.
     """
 
-    role: Role
+    role: ConfiguredRole
     hosted: bool
     services: dict[str, KubernetesObject]
     workload: KubernetesObject  # the Deployment or DaemonSet that runs it
-    account: str | None = None  # if it has pods, and they need rights in the served namespaces
+    account: str | None = None  # for `Install.accounts`, if it has pods that need permissions in served namespaces
 
     def __init__(self, name: str, foundation: Foundation, opts: pulumi.ResourceOptions | None) -> None:
         super().__init__(type(self).__name__, name, opts, after=[foundation])
@@ -31,26 +37,27 @@ class Part(Component):
 
     def serve(
         self,
-        role: Role,
+        role: ConfiguredRole,
         args: WorkloadArgs,
         *,
         after: Sequence[pulumi.Resource] = (),
         hosted: bool = False,
-        guests: Sequence["Part"] = (),
+        colocated: Sequence["Part"] = (),
         on_every_node: bool = False,
     ) -> None:
         """`after` is what must exist before its pods start."""
-        common = self.foundation.common_to_roles()
-        on_rotation = common.restart_on if secrets.purposes_of([role.name]) else {}
+        on_rotation = {"keys": self.foundation.keys_fingerprint} if role.declared.keys else {}
         self.role = replace(
-            role, settings=[*common.settings, *role.settings], restart_on={**on_rotation, **role.restart_on}
+            role, settings=[self.install.common(), *role.settings], restart_on={**on_rotation, **role.restart_on}
         )
         self._after, self.hosted = after, hosted
         self.services = {}
         for entry in role.services:  # in turn, as a node port may pass from one to a later one
-            self.services[entry.name] = self.add(network.service(self.install, role, entry), self.services.values())
+            self.services[entry.name] = self.add(
+                network.service(self.install, role.name, entry), self.services.values()
+            )
         if not hosted:
-            self._run(args, [self, *guests], on_every_node)
+            self._run(args, [self, *colocated], on_every_node)
 
     def trials(self, workload: Json, after: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
         """Steps that try what its pods will have, once `after` is there. The pods change only if they pass."""
@@ -64,7 +71,7 @@ class Part(Component):
         subjects = [access.account_subject(self.namespace, account)]
         needs = [
             access.service_account(self.namespace, account, args.service_account_annotations),
-            access.role(self.namespace, account, access.install_rules(roles)),
+            access.role(self.namespace, account, access.install_rules([role.declared for role in roles])),
             access.binding(self.namespace, account, "Role", account, subjects),
         ]
         if rules := [rule for role in roles for rule in role.served_rules]:
@@ -74,8 +81,8 @@ class Part(Component):
                 needs.append(access.serving_binding(None, self.namespace, account))
         if self.install.network_policy.enabled:
             needs.append(network.workload_policy(self.install, roles))
-        if secrets.purposes_of(hosted := [role.name for role in roles]):
-            needs.append(secrets.workload_keys(self.namespace, self.role.name, hosted, self.foundation.masters))
+        if purposes := {purpose for role in roles for purpose in role.declared.keys}:
+            needs.append(secrets.workload_keys(self.namespace, self.role.name, purposes, self.foundation.masters))
             keys = Mount.secret(secrets.workload_keys_name(self.role.name), self.install.common().key_dir)
             roles[0] = replace(self.role, mounts=[keys, *self.role.mounts])
         after = [*self.add_all(needs), *(resource for part in parts for resource in part._after)]
@@ -83,10 +90,39 @@ class Part(Component):
         manifest = workloads.workload(self.install, args, roles, on_every_node=on_every_node)
         workload = self.add(manifest, [*after, *self.trials(manifest, after)])
         if args.several:
-            self.add(workloads.disruption_budget(self.namespace, args, roles), [workload])
+            self.add(workloads.disruption_budget(self.namespace, self.role.name, args.max_disrupted), [workload])
         if args.autoscaling:
             self.add(workloads.autoscaler(self.namespace, self.role.name, args.autoscaling), [workload])
         for part in parts:
             part.workload = workload
             part.running()
             part.register_outputs({})
+
+
+class PlainPart(Part, Generic[A]):
+    """The component of a role that needs nothing but its declaration, and the `options` among its arguments."""
+
+    declaration: ClassVar[Role]
+    args_type: type[A]
+
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: A | None = None,
+        *,
+        hosted: bool = False,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args = checked(args or self.args_type())
+        super().__init__(name, foundation, opts)
+        options = getattr(args, "options", None)
+        self.serve(ConfiguredRole(self.declaration, settings=[options] if options else []), args, hosted=hosted)
+
+
+def plain_part(role: Role) -> type[PlainPart[WorkloadArgs]]:
+    """Makes the component of a role that has none. Its `options` are the role's first settings struct."""
+    name = role.name.title()
+    fields = [("options", struct, struct()) for struct in role.settings[:1]]
+    args_type = msgspec.defstruct(f"{name}Args", fields, bases=(WorkloadArgs,), frozen=True, kw_only=True)
+    return type(name, (PlainPart,), {"declaration": role, "args_type": args_type})

@@ -1,4 +1,4 @@
-"""The router, which takes every call."""
+"""The `Router` component."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,17 +9,18 @@ import msgspec
 import pulumi
 from pulumi import Output
 
-from fissile.base.errors import UserError
 from fissile.model import kinds
 from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
 from fissile.model.schema.fields import Json
 from fissile.settings.common import CommonSettings
 from fissile.settings.executor import EXECUTOR_PORT
 from fissile.settings.fn import PORT as FN_PORT
+from fissile.settings.role import allow
 from fissile.settings.router import (
     INTERNAL_PORT,
     LOGIN_SECRET_KEYS,
     PUBLIC_PORT,
+    ROUTER,
     TLS_PORT,
     Login,
     RouterSettings,
@@ -29,8 +30,7 @@ from fissile.settings.webhook import WebhookSettings
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, secrets
-from fissile_pulumi.manifests.access import READ, WRITE, allow
-from fissile_pulumi.manifests.role import Mount, Role, Service
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount, Service
 from fissile_pulumi.parts import router_tls
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router_tls import RouterTls, ServiceArgs
@@ -93,10 +93,8 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
         if self.tls_service and self.options.internal_port == TLS_PORT:
             yield "options.internalPort", "is the port for TLS; choose another"
         yield from self._tls_conflicts()
-        try:
-            self.options.proxy_networks()
-        except UserError as error:
-            yield "options.trustedProxies", str(error).removeprefix("trustedProxies ")
+        if error := self.options.trusted_proxies_error():
+            yield "options.trustedProxies", error
         if self.tracing_headers is not None and not self.options.tracing:
             yield "tracingHeaders", "needs options.tracing.endpoint"
         if (self.termination_grace_seconds or math.inf) < self.drain_seconds:
@@ -150,9 +148,11 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
 
 
 class Router(Part):
-    url: Output[str]
-    password: Output[str] | None = None  # if authentication is on
-    certificate: Output[str] | None = None  # the PEM for callers to trust, if the certificate is a generated one
+    """The router, which takes every call: its pods, Services, certificate and permissions."""
+
+    url: Output[str]  # where callers reach it
+    password: Output[str] | None = None  # the password for JWT login, if that is on
+    certificate: Output[str] | None = None  # the CA certificate for callers to trust, as PEM, if it is generated
 
     def __init__(
         self,
@@ -163,6 +163,7 @@ class Router(Part):
         guests: Sequence[Part] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """:param guests: The parts made with `hosted=True`. They are colocated in its pods, and share its account."""
         args = checked(args or RouterArgs())
         super().__init__(name, foundation, opts)
         login = args.authentication.options if args.authentication.enabled else None
@@ -178,7 +179,7 @@ class Router(Part):
             variables.append(secrets.variable("OTEL_EXPORTER_OTLP_HEADERS", TRACING_SECRET, "headers"))
             restart_on["tracing"] = foundation.fingerprint(headers)
         if args.options.trust_ingress_controllers or args.options.proxy_services:
-            needs += _proxy_rights(self.namespace)
+            needs += _proxy_permissions(self.namespace)
         mounts = [Mount.secret(LOGIN_SECRET, login.secret_dir)] if login else []
         tls = TlsListener() if args.tls_service else None
         addresses: Output[list[str]]
@@ -188,26 +189,20 @@ class Router(Part):
             source = router_tls.source(self, self.namespace, args.tls, args.host, addresses)
             needs += source.manifests
             mounts.append(Mount.secret(source.secret, tls.cert_dir))
-            self.certificate = source.authority
+            self.certificate = source.ca_certificate
             if source.certificate is not None:
                 restart_on["tls"] = foundation.fingerprint({"certificate": source.certificate})  # as for the login
-        role = Role(
-            name="router",
+        role = ConfiguredRole(
+            ROUTER,
             settings=[msgspec.structs.replace(args.options, login=login, tls=tls)],
             variables=variables,
             mounts=mounts,
             restart_on=restart_on,
-            services=_services(args),
+            more_services=_services(args),
             labels=LABELS,
-            served_rules=[
-                *allow(READ, kinds.FUNCTION, kinds.HTTP_TRIGGER, kinds.POD),
-                *allow("patch", kinds.HTTP_TRIGGER, sub="status"),
-            ],
-            install_rules=allow(f"{READ} {WRITE}", kinds.INGRESS),
-            leads=True,
             grace_seconds=args.drain_seconds,
         )
-        self.serve(role, args, after=self.add_all(needs), guests=guests, on_every_node=args.on_every_node)
+        self.serve(role, args, after=self.add_all(needs), colocated=guests, on_every_node=args.on_every_node)
         resolve(
             self.services[TLS_SERVICE[0]].status.apply(_addresses) if args.has_tls_balancer else Output.from_input([])
         )
@@ -245,7 +240,7 @@ def _addresses(status: Json | None) -> list[str]:
     return [address[key] for address in found for key in ("hostname", "ip") if address.get(key)]
 
 
-def _proxy_rights(namespace: str) -> list[Json]:
+def _proxy_permissions(namespace: str) -> list[Json]:
     """To find the pods that are trusted proxies, which may be in any namespace."""
     account = access.account_name("router")
     name, subjects = f"{account}-proxies", [access.account_subject(namespace, account)]

@@ -52,7 +52,7 @@ class Source(NamedTuple):
     secret: str  # what the pods mount
     manifests: Sequence[Json] = ()
     # Where it is generated: what callers trust, and the certificate itself.
-    authority: Output[str] | None = None
+    ca_certificate: Output[str] | None = None
     certificate: Output[str] | None = None
 
 
@@ -73,7 +73,7 @@ def source(owner: Component, namespace: str, args: RouterTls, host: str | None, 
         hosts = [inside, f"{inside}.svc", *named, *sorted(known["addresses"])]
         return certificates.issued(known["kept"], list(dict.fromkeys(hosts)))
 
-    # Callers trust the authority, so a new address costs them nothing.
+    # Callers trust the CA, so a new address costs them nothing.
     kept = generated.keep(owner, f"authority-{args.generation}", certificates.authority("Fissile router"))
     certificate = Output.all(kept=kept, addresses=addresses).apply(issue)
     pair = {"tls.crt": certificate, "tls.key": kept["key"]}

@@ -1,4 +1,4 @@
-"""The storage service, which keeps the code that is too large for a Package."""
+"""The `Storage` component."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
@@ -6,22 +6,21 @@ from typing import Annotated, ClassVar
 import pulumi
 from pulumi import Input, Output
 
-from fissile.model import kinds
 from fissile.model.archives import SERVICE
 from fissile.model.schema.fields import Json
-from fissile.settings.storage import IDENTITY_CONFIG_MAP, STORAGE_PORT, ArchivePlace, StorageSettings
+from fissile.settings.storage import IDENTITY_CONFIG_MAP, STORAGE, ArchivePlace, StorageSettings
 from fissile_pulumi.archives import CREDENTIALS, Archives, ArchivesArgs
 from fissile_pulumi.bucket.uploads import Uploads
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
-from fissile_pulumi.manifests.access import account_name, allow
+from fissile_pulumi.manifests.access import account_name
 from fissile_pulumi.manifests.meta import manifest
-from fissile_pulumi.manifests.role import Mount, Role, Service
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount
 from fissile_pulumi.parts.part import Part
+from fissile_pulumi.providers import cluster_of
 from fissile_pulumi.settings.parse import SettingsError, checked
-from fissile_pulumi.settings.values import Conflicts, derived, late
+from fissile_pulumi.settings.values import Conflicts, deferred, derived
 from fissile_pulumi.settings.workload import WorkloadArgs
-from fissile_pulumi.steps.cluster import cluster_of
 from fissile_pulumi.steps.write_check import WriteCheck, pod_like
 
 FOLDER = "/var/lib/fissile/archives"
@@ -41,6 +40,8 @@ class StorageArgs(WorkloadArgs, frozen=True, kw_only=True):
 
 
 class Storage(Part):
+    """The storage service, which keeps the code that is too large for a Package."""
+
     def __init__(
         self,
         name: str,
@@ -50,33 +51,29 @@ class Storage(Part):
         *,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """:param archives: Where it keeps them."""
         args = checked(args or StorageArgs())
         for key, problem in args.conflicts_with(archives.args):
             raise SettingsError(f"{key} {problem}.")
         super().__init__(name, foundation, opts)
         mounts, variables = [], list(archives.variables)
         if s3 := archives.args.s3:
-            region, endpoint = (None if given is None else late(given) for given in (s3.region, s3.endpoint))
-            place = ArchivePlace(bucket=late(s3.bucket), prefix=late(s3.prefix), region=region, endpoint=endpoint)
+            region, endpoint = (None if given is None else deferred(given) for given in (s3.region, s3.endpoint))
+            place = ArchivePlace(
+                bucket=deferred(s3.bucket), prefix=deferred(s3.prefix), region=region, endpoint=endpoint
+            )
             if archives.bucket and s3.region is None:
                 variables.append({"name": "AWS_DEFAULT_REGION", "value": archives.bucket.region})
         else:
             place = ArchivePlace(folder=FOLDER)
             mounts.append(Mount("archives", FOLDER, {"persistentVolumeClaim": {"claimName": archives.claim}}, True))
-        service = Service(
-            name=SERVICE, port=80, target=STORAGE_PORT, open_to="anyone", labels=LABELS, for_deployers=True
-        )
-        role = Role(
-            name=SERVICE,
+        role = ConfiguredRole(
+            STORAGE,
             settings=[args.options, place],
             variables=variables,
             mounts=mounts,
-            services=[service],
             labels=LABELS,
             restart_on=archives.restart_on,
-            served_rules=allow("list", kinds.PACKAGE, kinds.REVISION),
-            install_rules=allow("get", kinds.CONFIG_MAP, names=[IDENTITY_CONFIG_MAP]),
-            leads=True,
             one_pod_at_a_time=_for_one_pod(archives.args),
         )
         identity = self.add(manifest("v1", "ConfigMap", self.namespace, IDENTITY_CONFIG_MAP))

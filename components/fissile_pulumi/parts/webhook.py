@@ -10,12 +10,20 @@ from pulumi import Input, Output
 from fissile.model import kinds
 from fissile.model.names import WEBHOOK_SECRET
 from fissile.model.schema.fields import Json
-from fissile.settings.webhook import OWN_FIELDS, OWN_FIELDS_PATH, REBASE_PATH, SERVICE, WebhookSettings, validate_path
+from fissile.settings.webhook import (
+    OWN_FIELDS,
+    OWN_FIELDS_PATH,
+    REBASE_PATH,
+    SERVICE,
+    WEBHOOK,
+    WebhookSettings,
+    validate_path,
+)
 from fissile_pulumi import certificates, generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import manifest, present
-from fissile_pulumi.manifests.role import Mount, Role, Service
+from fissile_pulumi.manifests.role import ConfiguredRole, Mount, Service
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Conflicts, Generation, Secret, Section, Text
@@ -45,6 +53,8 @@ class WebhookArgs(WorkloadArgs, frozen=True, kw_only=True):
 
 
 class Webhook(Part):
+    """The admission webhook, with its certificate and its registration."""
+
     def __init__(
         self,
         name: str,
@@ -57,39 +67,41 @@ class Webhook(Part):
         args = checked(args or WebhookArgs())
         super().__init__(name, foundation, opts)
         settings = WebhookSettings(port=args.port)
-        self._authority: Input[str] | None = None
+        self._ca_certificate: Input[str] | None = None
         needs = _from_cert_manager(self.namespace) if args.cert_manager else [self._certificate(args)]
-        role = Role(
-            name="webhook",
+        role = ConfiguredRole(
+            WEBHOOK,
             settings=[settings],
             mounts=[Mount.secret(WEBHOOK_SECRET, settings.cert_dir)],
             # It would reload a new one, but only when the kubelet delivers that, up to minutes after it is trusted.
-            restart_on={} if self._authority is None else {"ca": foundation.fingerprint({"ca": self._authority})},
-            services=[Service(name=SERVICE, port=443, target=settings.port, open_to="anyone", labels=LABELS)],
+            restart_on={}
+            if self._ca_certificate is None
+            else {"ca": foundation.fingerprint({"ca": self._ca_certificate})},
+            more_services=[Service(name=SERVICE, port=443, target=settings.port, open_to="anyone", labels=LABELS)],
             labels=LABELS,
         )
         self.serve(role, args, after=self.add_all(needs), hosted=hosted)
 
     def running(self) -> None:
-        for configuration in configurations(self.namespace, self._authority):
+        for configuration in configurations(self.namespace, self._ca_certificate):
             self.add(configuration, [self.workload, self.services[SERVICE]])
 
     def _certificate(self, args: WebhookArgs) -> Json:
         pair: dict[str, Input[str]]
         if own := args.own_certificate:
-            self._authority, pair = own.authority, {"tls.crt": own.certificate, "tls.key": own.key}
+            self._ca_certificate, pair = own.authority, {"tls.crt": own.certificate, "tls.key": own.key}
         else:
             fresh = certificates.self_signed(_host(self.namespace))
             kept = generated.keep(self, f"certificate-{self.namespace}-{args.generation}", fresh)
-            self._authority = Output.unsecret(kept["certificate"])
+            self._ca_certificate = Output.unsecret(kept["certificate"])
             pair = {"tls.crt": kept["certificate"], "tls.key": kept["key"]}
         return secrets.secret(self.namespace, WEBHOOK_SECRET, pair, "kubernetes.io/tls")
 
 
-def configurations(namespace: str, authority: Input[str] | None) -> Iterator[Json]:
-    """With no `authority`, cert-manager fills that in."""
-    bundle = None if authority is None else Output.from_input(authority).apply(secrets.encoded)
-    injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{WEBHOOK_SECRET}"} if authority is None else {}
+def configurations(namespace: str, ca_certificate: Input[str] | None) -> Iterator[Json]:
+    """With no `ca_certificate`, cert-manager fills that in."""
+    bundle = None if ca_certificate is None else Output.from_input(ca_certificate).apply(secrets.encoded)
+    injected = {"cert-manager.io/inject-ca-from": f"{namespace}/{WEBHOOK_SECRET}"} if ca_certificate is None else {}
 
     def hook(name: str, path: str, targets: Sequence[kinds.Kind[Any]], operations: list[str]) -> Json:
         group, version, plurals = targets[0].group, targets[0].version, [kind.plural for kind in targets]

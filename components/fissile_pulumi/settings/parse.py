@@ -17,7 +17,7 @@ import pulumi
 from msgspec import inspect
 
 from fissile.base.errors import UserError
-from fissile_pulumi.settings.shapes import Shape, shape_of
+from fissile_pulumi.settings.types import SettingType, setting_type
 from fissile_pulumi.settings.values import Section
 
 S = TypeVar("S", bound=Section)
@@ -33,7 +33,7 @@ class SettingsError(UserError, pulumi.RunError):
 
 def parse(section: type[S], config: Mapping[str, Any], *, encrypted: Collection[str] | None = None) -> S:
     """`encrypted` names the top-level keys that the stack file encrypts; a secret under any other is refused."""
-    reader = _Reader(shape_of(section), encrypted)
+    reader = _Reader(setting_type(section), encrypted)
     parsed: S = reader.read(reader.root, config, "")
     if reader.problems:
         shown, more = reader.problems[:MOST_PROBLEMS_SHOWN], len(reader.problems) - MOST_PROBLEMS_SHOWN
@@ -59,50 +59,50 @@ def nearest(word: str, known: Collection[str], cutoff: float = 0) -> str | None:
 
 
 class _Reader:
-    def __init__(self, root: Shape, encrypted: Collection[str] | None) -> None:
+    def __init__(self, root: SettingType, encrypted: Collection[str] | None) -> None:
         self.root = root
         self.problems: list[str] = []
         self._encrypted = None if encrypted is None else set(map(folded, encrypted))
 
-    def read(self, shape: Shape, value: Any, path: str) -> Any:
-        if isinstance(shape.type, inspect.AnyType):
+    def read(self, setting: SettingType, value: Any, path: str) -> Any:
+        if isinstance(setting.type, inspect.AnyType):
             return value
         if isinstance(value, pulumi.Output):
-            return value if shape.marks.get("late") else self._refuse(path, "cannot be another resource's output")
-        if shape.marks.get("secret") and self._is_in_the_clear(path):
+            return value if setting.marks.get("deferred") else self._refuse(path, "cannot be another resource's output")
+        if setting.marks.get("secret") and self._is_in_the_clear(path):
             return self._refuse(path, f"is not encrypted; set it with `pulumi config set --secret --path {path}`")
-        match shape.type, _unpacked(shape, value):
+        match setting.type, _unpacked(setting, value):
             case inspect.StructType(cls), Mapping() as given:
-                return self._struct(shape, cls, given, path)
+                return self._struct(setting, cls, given, path)
             case inspect.DictType(key_type, item_type), Mapping() as given:
                 return {
-                    self.read(Shape.of(key_type), key, f"{path} has a key that"): self.read(
-                        Shape.of(item_type), item, f"{path}.{key}"
+                    self.read(SettingType.of(key_type), key, f"{path} has a key that"): self.read(
+                        SettingType.of(item_type), item, f"{path}.{key}"
                     )
                     for key, item in given.items()
                 }
             case inspect.CollectionType(item_type), list() | tuple() as given:
-                items = [self.read(Shape.of(item_type), item, f"{path}[{at}]") for at, item in enumerate(given)]
-                return items if isinstance(shape.type, inspect.ListType) else tuple(items)
-        if (scalar := _scalar(shape, value)) is not _BAD:
+                items = [self.read(SettingType.of(item_type), item, f"{path}[{at}]") for at, item in enumerate(given)]
+                return items if isinstance(setting.type, inspect.ListType) else tuple(items)
+        if (scalar := _scalar(setting, value)) is not _BAD:
             return scalar
-        return self._refuse(path, f"must be {shape.allowed()}{_instead(shape, value)}")
+        return self._refuse(path, f"must be {setting.allowed()}{_instead(setting, value)}")
 
-    def _struct(self, shape: Shape, cls: type[Any], given: Mapping[Any, Any], path: str) -> Any:
-        fields = {folded(entry.encode_name): entry for entry in shape.fields()}
+    def _struct(self, setting: SettingType, cls: type[Any], given: Mapping[Any, Any], path: str) -> Any:
+        fields = {folded(entry.encode_name): entry for entry in setting.fields()}
         before = len(self.problems)
         values: dict[str, Any] = {}
         for key, value in given.items():
             entry = fields.get(folded(str(key)))
             if entry is None:
-                self._refuse(_join(path, str(key)[:100]), self._unknown(shape, str(key), path))
+                self._refuse(_join(path, str(key)[:100]), self._unknown(setting, str(key), path))
             elif entry.name in values:
                 self._refuse(_join(path, entry.encode_name), f"is set twice, once as {key}; remove one")
             elif value is not None:
-                values[entry.name] = self.read(Shape.of(entry.type), value, _join(path, entry.encode_name))
+                values[entry.name] = self.read(SettingType.of(entry.type), value, _join(path, entry.encode_name))
         for entry in fields.values():
             if entry.required and entry.name not in values:
-                self._refuse(_join(path, entry.encode_name), f"is missing; give {Shape.of(entry.type).allowed()}")
+                self._refuse(_join(path, entry.encode_name), f"is missing; give {SettingType.of(entry.type).allowed()}")
         if len(self.problems) > before:
             return _BAD
         built = cls(**values)
@@ -110,8 +110,8 @@ class _Reader:
             self._refuse(_join(path, key), problem)
         return built
 
-    def _unknown(self, shape: Shape, key: str, path: str) -> str:
-        here = [entry.encode_name for entry in shape.fields()]
+    def _unknown(self, setting: SettingType, key: str, path: str) -> str:
+        here = [entry.encode_name for entry in setting.fields()]
         if "." in key:
             return "is not a setting; nest the keys, or use `pulumi config set --path`"
         # A right key at the wrong depth is a likelier slip than a look-alike at this one.
@@ -128,17 +128,17 @@ class _Reader:
         return _BAD
 
 
-def _unpacked(shape: Shape, value: Any) -> Any:
+def _unpacked(setting: SettingType, value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         return _as_mapping(value)
-    if value is None and isinstance(shape.type, inspect.StructType):
+    if value is None and isinstance(setting.type, inspect.StructType):
         return {}
     if isinstance(value, str) and isinstance(
-        shape.type, inspect.StructType | inspect.DictType | inspect.CollectionType
+        setting.type, inspect.StructType | inspect.DictType | inspect.CollectionType
     ):
         with suppress(ValueError, RecursionError):
             # A key with nothing after it arrives as empty text.
-            empty: Any = [] if isinstance(shape.type, inspect.CollectionType) else {}
+            empty: Any = [] if isinstance(setting.type, inspect.CollectionType) else {}
             return json.loads(value) if value.strip() else empty
     return value
 
@@ -153,13 +153,13 @@ def _is_default(value: Any, entry: msgspec.structs.FieldInfo) -> bool:
     return type(value) is type(default) and bool(value == default)
 
 
-def _scalar(shape: Shape, value: Any) -> Any:
+def _scalar(setting: SettingType, value: Any) -> Any:
     if not isinstance(value, str | int | float):
         return _BAD
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    match shape.type:
+    match setting.type:
         case inspect.UnionType(choices):
-            readings = (_scalar(Shape.of(choice), value) for choice in choices)
+            readings = (_scalar(SettingType.of(choice), value) for choice in choices)
             return next((reading for reading in readings if reading is not _BAD), _BAD)
         case inspect.BoolType():
             return _TRUTH.get(text.strip().lower(), _BAD)
@@ -168,12 +168,12 @@ def _scalar(shape: Shape, value: Any) -> Any:
             spelled = "off" if value is False else folded(text)
             return next((choice for choice in values if folded(str(choice)) == spelled), _BAD)
         case inspect.IntType() if re.fullmatch(r"\s*[-+]?[0-9]{1,18}(\.0*)?\s*", text):
-            return _within(shape.type, int(text.partition(".")[0]))
+            return _within(setting.type, int(text.partition(".")[0]))
         case inspect.FloatType():
             with suppress(ValueError):
-                return _within(shape.type, float(text))
+                return _within(setting.type, float(text))
         # A bare 1.10 has already become 1.1.
-        case inspect.StrType(least, most, pattern) if not isinstance(value, float) or shape.marks.get("numeric"):
+        case inspect.StrType(least, most, pattern) if not isinstance(value, float) or setting.marks.get("numeric"):
             text = text.strip() if pattern else text
             if (least or 0) <= len(text) <= (most or len(text)) and (not pattern or re.search(pattern, text)):
                 return text
@@ -191,29 +191,29 @@ def _within(bounds: inspect.IntType | inspect.FloatType, number: float) -> Any:
     return number if fits else _BAD
 
 
-def _instead(shape: Shape, value: Any) -> str:
+def _instead(setting: SettingType, value: Any) -> str:
     """A list or mapping is never quoted, as it may hold a secret."""
-    value = _unpacked(shape, value)
+    value = _unpacked(setting, value)
     if isinstance(value, Mapping | list | tuple):
         return ", not a mapping" if isinstance(value, Mapping) else ", not a list"
-    if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value and not shape.marks.get("secret"):
+    if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value and not setting.marks.get("secret"):
         return ", but it holds a non-breaking space, as pasted text does; retype its spaces"
-    if isinstance(shape.type, inspect.StructType):
-        return f" with keys from {', '.join(entry.encode_name for entry in shape.fields())}"
-    if shape.marks.get("secret"):
+    if isinstance(setting.type, inspect.StructType):
+        return f" with keys from {', '.join(entry.encode_name for entry in setting.fields())}"
+    if setting.marks.get("secret"):
         return ""
     shown = f", not {json.dumps(value, default=str, ensure_ascii=False)[:80]}"
-    if isinstance(shape.type, inspect.LiteralType):
-        return f"{shown}; the nearest is {nearest(str(value), [str(choice) for choice in shape.type.values])}"
-    if isinstance(shape.type, inspect.StrType) and isinstance(value, float):
+    if isinstance(setting.type, inspect.LiteralType):
+        return f"{shown}; the nearest is {nearest(str(value), [str(choice) for choice in setting.type.values])}"
+    if isinstance(setting.type, inspect.StrType) and isinstance(value, float):
         return f"{shown}; put it in quotes"
     return shown
 
 
-def _paths(shape: Shape, path: str) -> Iterator[str]:
-    for entry in shape.fields():
+def _paths(setting: SettingType, path: str) -> Iterator[str]:
+    for entry in setting.fields():
         yield _join(path, entry.encode_name)
-        if isinstance((inner := Shape.of(entry.type)).type, inspect.StructType):
+        if isinstance((inner := SettingType.of(entry.type)).type, inspect.StructType):
             yield from _paths(inner, _join(path, entry.encode_name))
 
 

@@ -9,8 +9,8 @@ from pulumi.runtime.config import CONFIG, get_config_env, is_config_secret
 from pulumi.runtime.settings import get_root_directory
 
 from fissile_pulumi.settings.parse import S, SettingsError, folded, nearest, parse
-from fissile_pulumi.settings.shapes import shape_of
 from fissile_pulumi.settings.stackfile import read_yaml, refuse_stray_keys, stack_file
+from fissile_pulumi.settings.types import setting_type
 
 
 def from_stack_config(section: type[S], namespace: str | None = None) -> S:
@@ -24,7 +24,7 @@ def from_stack_config(section: type[S], namespace: str | None = None) -> S:
 
 
 def from_config(section: type[S], namespace: str, config: Mapping[str, Any], encrypted: Collection[str]) -> S:
-    known = {folded(entry.encode_name) for entry in shape_of(section).fields()}
+    known = {folded(entry.encode_name) for entry in setting_type(section).fields()}
     ours: dict[str, Any] = {}
     for full_key, value in config.items():
         prefix, _, key = full_key.partition(":")

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
+from fissile.base.units import parse_quantity
 from fissile.model.schema.fields import Json
 from fissile_pulumi.settings.ingress import IngressGrants
-from fissile_pulumi.settings.values import Conflicts, Name, Quantity, Section, Text, amount
+from fissile_pulumi.settings.values import Conflicts, Name, Quantity, Section, Text
 
 PodSecurity = Literal["restricted", "baseline", "privileged"]
 DEPLOYER_ACCOUNT = "fissile-deployer"
@@ -50,7 +51,7 @@ class TenantArgs(Section, frozen=True, kw_only=True):
             yield f"serviceAccounts.{DEPLOYER_ACCOUNT}", "is the team's own account; choose another name"
         if "limits.cpu" in self.quota and "cpu" not in self.default_limits:
             yield "quota.limits.cpu", "would refuse every pod with no limit; set defaultLimits.cpu"
-        if amount(self.default_requests.get("memory", "0")) > amount(self.limits()["memory"]):
+        if parse_quantity(self.default_requests.get("memory", "0")) > parse_quantity(self.limits()["memory"]):
             yield "defaultRequests.memory", f"is above the limit of {self.limits()['memory']}; set defaultLimits.memory"
 
     def hard_quota(self) -> dict[str, str]:

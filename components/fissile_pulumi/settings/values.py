@@ -22,16 +22,9 @@ def derived(*fields: str) -> Meta:
     return Meta(extra={"derived": fields})
 
 
-def late(value: "pulumi.Input[str]") -> str:
+def deferred(value: "pulumi.Input[str]") -> str:
     """For a field of a service's own settings. If it is an output, the pod's variable waits for it."""
     return cast(str, value)
-
-
-def amount(quantity: str) -> float:
-    number = quantity.rstrip("mkKMGTPEi")
-    unit = quantity[len(number) :]
-    power = -1 if unit == "m" else " KMGTPE".index(unit[:1].upper() or " ")
-    return float(number) * (1024.0 if unit.endswith("i") else 1000.0) ** power
 
 
 if TYPE_CHECKING:
@@ -40,9 +33,9 @@ if TYPE_CHECKING:
     LongSecret = pulumi.Input[str]
 else:
     # In a program, these may be another resource's output.
-    Text = Annotated[str, Meta(extra={"late": True})]
-    Secret = Annotated[str, Meta(min_length=1, extra={"late": True, "secret": True})]
-    LongSecret = Annotated[str, Meta(min_length=32, extra={"late": True, "secret": True})]
+    Text = Annotated[str, Meta(extra={"deferred": True})]
+    Secret = Annotated[str, Meta(min_length=1, extra={"deferred": True, "secret": True})]
+    LongSecret = Annotated[str, Meta(min_length=32, extra={"deferred": True, "secret": True})]
 
 Name = Annotated[
     str, Meta(pattern=LABEL_PATTERN, max_length=63, description="a name of lower-case letters, digits and dashes")

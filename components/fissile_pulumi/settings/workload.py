@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
+from fissile.base.units import parse_quantity
 from fissile.model.schema.fields import Json
 from fissile_pulumi.settings.values import (
     Conflicts,
@@ -14,7 +15,6 @@ from fissile_pulumi.settings.values import (
     Replicas,
     Section,
     Text,
-    amount,
 )
 
 _OWN_POD_FIELDS = ("containers", "volumes", "serviceAccountName", "automountServiceAccountToken")
@@ -50,7 +50,7 @@ class Resources(Section, frozen=True, kw_only=True):
     def conflicts(self) -> Conflicts:
         requests, limits = self.resolved()["requests"], self.resolved()["limits"]
         for name in sorted(requests.keys() & limits.keys()):
-            if amount(requests[name]) > amount(limits[name]):
+            if parse_quantity(requests[name]) > parse_quantity(limits[name]):
                 yield f"limits.{name}", f"is {limits[name]}, below the request of {requests[name]}; raise it"
 
 

@@ -1,7 +1,5 @@
 """Waits for one pod of a DaemonSet. Pulumi would wait for every node's, also where a node is down or full."""
 
-import time
-
 import pulumi
 from pulumi import dynamic
 
@@ -11,8 +9,8 @@ from fissile.model import kinds
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
 from fissile_pulumi.objects import KubernetesObject
-from fissile_pulumi.steps.cluster import Props, Step, connect
-from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, obstacle
+from fissile_pulumi.providers import Props, Step, connect, poll
+from fissile_pulumi.steps.pods import START_SECONDS, fatal_error, why_pending
 
 DAEMON_SET = kinds.Kind("apps/v1", "DaemonSet", "daemonsets", Generic)
 
@@ -30,8 +28,7 @@ class _Provider(Step):
 
 
 def wait_for_one(api: Api, namespace: str, name: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while True:
+    for _ in poll(START_SECONDS):
         daemons = api.get(DAEMON_SET, namespace, name)
         version = daemons["metadata"]["annotations"]["deprecated.daemonset.template.generation"]
         pods = api.list(kinds.POD, namespace, daemons["spec"]["selector"]["matchLabels"])
@@ -40,10 +37,10 @@ def wait_for_one(api: Api, namespace: str, name: str) -> None:
         wanted = status["desiredNumberScheduled"]
         if any(map(_is_ready, pods)) or (status.get("observedGeneration") and not wanted):
             return
-        if (pods and len(pods) >= wanted and all(map(obstacle, pods))) or time.monotonic() > deadline:
-            why = holdup(pods[0]) if pods else f"see `kubectl describe daemonset {name} --namespace {namespace}`"
-            raise UserError(f"No pod of the DaemonSet {namespace}/{name} runs: {why}")
-        time.sleep(0.5)
+        if pods and len(pods) >= wanted and all(map(fatal_error, pods)):
+            break
+    why = why_pending(pods[0]) if pods else f"see `kubectl describe daemonset {name} --namespace {namespace}`"
+    raise UserError(f"No pod of the DaemonSet {namespace}/{name} runs: {why}")
 
 
 def _is_ready(pod: Json) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import pulumi
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
@@ -18,9 +19,8 @@ from fissile.model.schema.fields import Json
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import opened
 from fissile_pulumi.bucket.spec import Spec
-from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.steps.cluster import Props, Step, cluster_of, connect, is_known, is_ours
-from fissile_pulumi.steps.user_data import listed, some_of
+from fissile_pulumi.providers import Props, Step, connect, is_known, is_ours
+from fissile_pulumi.steps.user_data import list_objects, some_of
 
 _WORDS = "set deleteUserData to true for one `pulumi up`"
 
@@ -42,33 +42,8 @@ class Place:
 
 
 class DataCheck(dynamic.Resource, module="fissile", name="DataCheck"):
-    """It is the foundation's child, so every part waits for it.
-
-    `claim` is the name of the one that the stack makes for `holds`, and `made` its manifest if it still does.
-    `existing` is a claim that it uses in place of that. `place` has a `claim` or a `bucket`, for archives.
-    """
-
-    def __init__(
-        self,
-        foundation: Foundation,
-        holds: str,
-        claim: str,
-        *,
-        made: Json | None,
-        existing: str | None,
-        place: Props | None = None,
-    ) -> None:
-        props = {
-            **cluster_of(foundation),
-            "namespace": foundation.args.namespace,
-            "delete_user_data": foundation.args.delete_user_data,
-            "holds": holds,
-            "claim": claim,
-            "made": made and made["spec"],
-            "existing": existing,
-            "place": place,
-        }
-        super().__init__(_Provider(), f"{foundation.name}/{holds}", props, foundation.child(foundation.preflight))
+    def __init__(self, name: str, props: Props, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(_Provider(), name, props, opts)
 
 
 class _Provider(Step):
@@ -165,7 +140,7 @@ def _uses(api: Api, install_namespace: str, bucket: str) -> Iterator[tuple[str, 
     """Each object that names an archive, with the URL."""
     users: tuple[kinds.Kind[Any], ...] = (kinds.PACKAGE, kinds.REVISION)
     for kind in users:
-        for raw in listed(api, kind, None):
+        for raw in list_objects(api, kind, None):
             for url in archives.urls_in(raw):
                 if archives.named_by(url, install_namespace, bucket):
                     yield f"{kind.name} {raw['metadata']['namespace']}/{raw['metadata']['name']}", url

@@ -1,14 +1,15 @@
 """Changes that would succeed, and harm what runs on the cluster now."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 
+from fissile.base.units import parse_quantity
 from fissile.client.api import Api
 from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.network import EGRESS_POLICY
-from fissile_pulumi.settings.values import amount
-from fissile_pulumi.steps.user_data import functions, listed, loss, others_objects, some_of
+from fissile_pulumi.steps.user_data import functions, list_objects, loss, others_objects, some_of
 
 
 def served_before(api: Api, install_namespace: str, recorded: Mapping[str, str] | None) -> Mapping[str, str]:
@@ -38,7 +39,7 @@ def dropped_namespaces(
 
 
 def widened_egress(api: Api, served: Collection[str]) -> Iterator[str]:
-    policies = [raw for one in served for raw in listed(api, kinds.NETWORK_POLICY, None if one == "*" else one)]
+    policies = [raw for one in served for raw in list_objects(api, kinds.NETWORK_POLICY, None if one == "*" else one)]
     if held := some_of(egress_limits(policies)):
         yield (
             f"Outgoing traffic is limited by {held}, and policies add up: ours would let functions reach all but "
@@ -48,11 +49,11 @@ def widened_egress(api: Api, served: Collection[str]) -> Iterator[str]:
 
 def egress_limits(policies: Sequence[Json]) -> Iterator[str]:
     """Names others' egress policies, in the namespaces that do not have ours yet."""
-    settled = {raw["metadata"]["namespace"] for raw in policies if raw["metadata"]["name"].startswith(EGRESS_POLICY)}
+    have_ours = {raw["metadata"]["namespace"] for raw in policies if raw["metadata"]["name"].startswith(EGRESS_POLICY)}
     for raw in policies:
         metadata = raw["metadata"]
         is_others = not metadata.get("labels", {}).items() >= PART_OF.items()
-        if is_others and metadata["namespace"] not in settled and "Egress" in raw["spec"].get("policyTypes", ()):
+        if is_others and metadata["namespace"] not in have_ours and "Egress" in raw["spec"].get("policyTypes", ()):
             yield f"NetworkPolicy {metadata['namespace']}/{metadata['name']}"
 
 
@@ -74,7 +75,7 @@ def default_problems(
 ) -> Iterator[str]:
     for key, most in hard.items():
         used = len(pods) if key == "pods" else sum(_requested(one, key.partition(".")[2]) for one in _containers(pods))
-        if 2 * used > amount(most):  # an upgrade replaces workers, and starts the new ones first
+        if 2 * used > parse_quantity(most):  # an upgrade replaces workers, and starts the new ones first
             yield (
                 f"Tenant {namespace} uses over half of the default quota of {most} for {key}. "
                 f"State its own in tenants.{namespace}.quota."
@@ -82,7 +83,7 @@ def default_problems(
     for pod in pods if memory else ():
         unlimited = [one for one in _containers([pod]) if "memory" not in one.get("resources", {}).get("limits", {})]
         is_worker = names.OWNER_UID in pod["metadata"].get("labels", {})
-        if any(not is_worker or _requested(one, "memory") > amount(str(memory)) for one in unlimited):
+        if any(not is_worker or _requested(one, "memory") > parse_quantity(str(memory)) for one in unlimited):
             yield (
                 f"Pod {namespace}/{pod['metadata']['name']} has no memory limit, and its next start would get the "
                 f"default of {memory}. State the tenant's own in tenants.{namespace}.defaultLimits.memory."
@@ -94,5 +95,5 @@ def _containers(pods: Iterable[Json]) -> list[Json]:
     return [container for pod in pods for container in pod["spec"]["containers"]]
 
 
-def _requested(container: Json, resource: str) -> float:
-    return amount(container.get("resources", {}).get("requests", {}).get(resource, "0"))
+def _requested(container: Json, resource: str) -> Decimal:
+    return parse_quantity(container.get("resources", {}).get("requests", {}).get(resource, "0"))

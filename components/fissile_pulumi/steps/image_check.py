@@ -4,7 +4,6 @@ Without this, an image that is missing or built for other nodes would show as a 
 """
 
 import re
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
@@ -18,8 +17,8 @@ from fissile.images import platforms
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
-from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
-from fissile_pulumi.steps.pods import PATIENCE_SECONDS, PULL_FAILURES, holdup, remove, start
+from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
+from fissile_pulumi.steps.pods import PULL_FAILURES, START_SECONDS, remove, start, why_pending
 
 # In the words of the kernel, containerd, CRI-O and Docker.
 _OTHER_PLATFORM = re.compile(
@@ -48,11 +47,10 @@ def check(api: Api, pod: Json, fix: str) -> None:
             metadata = start(api, trial)["metadata"]
             keys.append((metadata["namespace"], metadata["name"]))
             cleanup.callback(remove, api, *keys[-1])
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while awaited := outstanding([api.get(POD, *key) for key in keys], fix, nodes):
-            if time.monotonic() > deadline:
-                raise UserError(f"A pod of the platform's image did not start: {holdup(awaited[0])}")
-            time.sleep(0.5)
+        for _ in poll(START_SECONDS):
+            if not (awaited := outstanding([api.get(POD, *key) for key in keys], fix, nodes)):
+                return
+        raise UserError(f"A pod of the platform's image did not start: {why_pending(awaited[0])}")
 
 
 def trials(pod: Json, nodes: Sequence[Json]) -> list[Json]:
@@ -94,7 +92,7 @@ def pulled(pod: Json, fix: str, nodes: Sequence[Json] = ()) -> bool:
     if state and not waiting:
         return True
     if pod.get("status", {}).get("phase") == "Failed":
-        raise UserError(f"A node refused a pod of the platform's image: {holdup(pod)}")
+        raise UserError(f"A node refused a pod of the platform's image: {why_pending(pod)}")
     return False
 
 

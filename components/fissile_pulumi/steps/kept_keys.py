@@ -13,7 +13,7 @@ from pulumi import Input, Output, dynamic
 from fissile.client.api import Api
 from fissile.model import kinds, names
 from fissile.model.invoking import function_scope
-from fissile_pulumi.steps.cluster import Props, Step, connect, is_known
+from fissile_pulumi.providers import Props, Step, connect, is_known
 
 MOST_BYTES = 150_000  # of names and keys. A workload's Secret holds 1 MiB: up to three such lists, for two masters
 _KEY_BYTES = 50  # in JSON

@@ -5,7 +5,6 @@ at what is inside.
 """
 
 import sys
-import time
 from contextlib import suppress
 
 import pulumi
@@ -15,7 +14,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.kube.errors import NotFound
 from fissile_pulumi.manifests.meta import PART_OF
-from fissile_pulumi.steps.cluster import NAMESPACES, Props, Step, connect, find, is_known, is_ours
+from fissile_pulumi.providers import NAMESPACES, Props, Step, connect, find, is_known, is_ours, poll
 from fissile_pulumi.steps.user_data import others_objects, some_of
 
 DELETION_SECONDS = 300
@@ -78,11 +77,11 @@ def _disown(api: Api, name: str) -> None:
 
 
 def _delete(api: Api, name: str) -> None:
-    path, deadline = f"{NAMESPACES}/{name}", time.monotonic() + DELETION_SECONDS
+    path = f"{NAMESPACES}/{name}"
     with suppress(NotFound):
         api.request("DELETE", path)
-    while live := find(api, path):
-        if time.monotonic() > deadline:
-            holdups = (one["message"] for one in live["status"].get("conditions", ()) if one["status"] == "True")
-            raise UserError(f"Namespace {name} is still being deleted after {DELETION_SECONDS} s. {' '.join(holdups)}")
-        time.sleep(0.5)
+    for _ in poll(DELETION_SECONDS):
+        if not (live := find(api, path)):
+            return
+        causes = [one["message"] for one in live["status"].get("conditions", ()) if one["status"] == "True"]
+    raise UserError(f"Namespace {name} is still being deleted after {DELETION_SECONDS} s. {' '.join(causes)}")

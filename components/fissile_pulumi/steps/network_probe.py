@@ -5,7 +5,6 @@ only when the answer is new.
 """
 
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
@@ -21,10 +20,10 @@ from fissile.model.builtins import builtin_for
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.inventory import inventory_of
-from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
+from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
 from fissile_pulumi.steps.image_check import pulled
-from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, remove, start
-from fissile_pulumi.steps.user_data import listed, some_of
+from fissile_pulumi.steps.pods import START_SECONDS, remove, start, why_pending
+from fissile_pulumi.steps.user_data import list_objects, some_of
 
 OPEN_PORT, CLOSED_PORT = 8001, 8002
 LAG_SECONDS = 15  # for a new pod's rules to come into force
@@ -37,7 +36,7 @@ _SERVER = f"""
 import os, socket, time
 family = socket.AF_INET6 if ":" in os.environ["POD_IP"] else socket.AF_INET
 listeners = [socket.create_server(("", port), family=family, backlog=1000) for port in ({CLOSED_PORT}, {OPEN_PORT})]
-time.sleep({2 * PATIENCE_SECONDS})
+time.sleep({2 * START_SECONDS})
 """
 # A refusal counts only between two connections that worked.
 _CLIENT = f"""
@@ -149,19 +148,20 @@ def _end(status: Json) -> Json:
 
 
 def _await(api: Api, namespace: str, name: str, until: Callable[[Json], object]) -> Json:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not until((pod := api.get(kinds.POD, namespace, name))["status"]):
+    for _ in poll(START_SECONDS, every=0.25):
+        if until((pod := api.get(kinds.POD, namespace, name))["status"]):
+            return dict(pod["status"])
         pulled(pod, "Run `fissile images push`.")
-        if time.monotonic() > deadline:
-            raise UserError(f"A pod that tests NetworkPolicies did not run: {holdup(pod)}")
-        time.sleep(0.25)
-    return dict(pod["status"])
+    raise UserError(f"A pod that tests NetworkPolicies did not run: {why_pending(pod)}")
 
 
 def _refuse_to_stop(api: Api, served: list[str], workers: WorkerSettings) -> None:
     scopes = [None] if "*" in served else served
     found = (
-        raw for scope in scopes for kind in (kinds.ENVIRONMENT, kinds.FUNCTION) for raw in listed(api, kind, scope)
+        raw
+        for scope in scopes
+        for kind in (kinds.ENVIRONMENT, kinds.FUNCTION)
+        for raw in list_objects(api, kind, scope)
     )
     if held := some_of(name for raw in found for name in with_open_ports(raw, workers)):
         raise UserError(
@@ -175,9 +175,9 @@ def with_open_ports(raw: Json, workers: WorkerSettings) -> Iterator[str]:
     """Names an Environment or Function whose image listens on a port of its own."""
     if raw["kind"] == kinds.ENVIRONMENT.name:
         image = raw["spec"]["runtime"].get("image", "")
-        is_open = not builtin_for(image, stock=workers.map_stock_images) and image not in workers.images.values()
+        is_open = not builtin_for(image, stock=workers.map_stock_images) and workers.has_open_port(image)
     else:
         spec = kinds.FUNCTION.parse(raw).spec
-        is_open = spec.executor == "container" and not spec.is_fdk
+        is_open = spec.executor == "container" and workers.has_open_port("", is_container=True, is_fdk=spec.is_fdk)
     if is_open:
         yield f"{raw['kind']} {raw['metadata']['namespace']}/{raw['metadata']['name']}"

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from fissile.base.units import parse_quantity
 from fissile.client.api import Api
 from fissile.model import kinds
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
-from fissile_pulumi.settings.values import amount
-from fissile_pulumi.steps.cluster import NAMESPACES, find, is_ours
+from fissile_pulumi.providers import NAMESPACES, find, is_ours
 
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 
@@ -73,5 +73,5 @@ def _fits(volume: Json, claim: Json) -> bool:
         volume.get("status", {}).get("phase") == "Available"
         and spec.get("storageClassName", "") == claim.get("storageClassName", "")
         and set(claim["accessModes"]) <= set(spec["accessModes"])
-        and amount(spec["capacity"]["storage"]) >= amount(claim["resources"]["requests"]["storage"])
+        and parse_quantity(spec["capacity"]["storage"]) >= parse_quantity(claim["resources"]["requests"]["storage"])
     )

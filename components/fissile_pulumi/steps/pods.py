@@ -1,14 +1,14 @@
 """The short-lived pods that steps start, and why one does not run."""
 
-import time
 from contextlib import suppress
 
 from fissile.client.api import Api
 from fissile.kube.errors import ApiError, Forbidden
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
+from fissile_pulumi.providers import poll
 
-PATIENCE_SECONDS = 300  # for a node to be added, and a slow pull
+START_SECONDS = 300  # for a node to be added, and a slow pull
 _ACCOUNT_SECONDS = 30
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
@@ -20,17 +20,16 @@ def remove(api: Api, namespace: str, name: str) -> None:
 
 def start(api: Api, pod: Json) -> Json:
     """A new namespace takes no pod until its default service account has been made."""
-    deadline = time.monotonic() + _ACCOUNT_SECONDS
-    while True:
+    for _ in poll(_ACCOUNT_SECONDS):
         try:
             return api.create(POD, pod)
         except Forbidden as error:
-            if "error looking up service account" not in str(error) or time.monotonic() > deadline:
+            if "error looking up service account" not in str(error):
                 raise
-            time.sleep(0.5)
+    return api.create(POD, pod)
 
 
-def obstacle(pod: Json) -> str | None:
+def fatal_error(pod: Json) -> str | None:
     """What waiting will not remove."""
     for waiting in _waits(pod):
         reason, message = waiting.get("reason", ""), waiting.get("message", "")
@@ -40,7 +39,7 @@ def obstacle(pod: Json) -> str | None:
     return None
 
 
-def holdup(pod: Json) -> str:
+def why_pending(pod: Json) -> str:
     status = pod.get("status", {})
     entries = (status, *_waits(pod), *status.get("conditions", []))
     return next((str(entry["message"]) for entry in entries if entry.get("message")), "it is still pending")

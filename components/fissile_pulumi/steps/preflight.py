@@ -14,9 +14,9 @@ from fissile.model import kinds
 from fissile.model.schema.fields import Json
 from fissile.model.validation import schema_violations
 from fissile_pulumi.inventory import inventory_of
+from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, find, is_known
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover
-from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, find, is_known
 
 OLDEST_KUBERNETES = (1, 32)
 MOST_PROBLEMS_SHOWN = 10

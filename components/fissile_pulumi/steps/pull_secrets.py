@@ -15,7 +15,7 @@ from fissile.model.kinds import SECRET
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import manifest
 from fissile_pulumi.objects import Component
-from fissile_pulumi.steps.cluster import Props, Step, cluster_of, connect, is_known
+from fissile_pulumi.providers import Props, Step, cluster_of, connect, is_known
 
 COPIED_FROM = "fissile.dev/copied-from"  # label of a copy: the original's namespace
 # Nothing else leaves the install namespace, whatever `images.pullSecrets` names.

@@ -4,9 +4,9 @@ It does nothing until it is deleted. Whatever gives the executor its hold (its p
 bindings) depends on it, and so has gone by then and cannot put a finalizer back.
 """
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from itertools import product
 
 import pulumi
@@ -17,9 +17,8 @@ from fissile.client.api import Api
 from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.core import Generic
-from fissile.model.schema.fields import Json
-from fissile_pulumi.steps.cluster import CRDS, OWNER, Props, Step, connect, find
-from fissile_pulumi.steps.user_data import functions, listed, loss
+from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, drop_finalizer, find, poll
+from fissile_pulumi.steps.user_data import functions, list_objects, loss
 
 GRACE_SECONDS = 5
 WORKERS_SECONDS = 15
@@ -73,24 +72,24 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
     emptied = _with_workers(api, namespace) if purge else set()
     # First, as nobody can add a finalizer to what is being deleted.
     for kind in kinds.CUSTOM_KINDS if purge else ():
-        for holder in {raw["metadata"]["namespace"] for raw in listed(api, kind, namespace)}:
+        for holder in {raw["metadata"]["namespace"] for raw in list_objects(api, kind, namespace)}:
             api.request("DELETE", kind.path(holder))
             emptied.add(holder)
-    for raw in listed(api, kinds.FUNCTION, namespace):
+    drop = partial(drop_finalizer, names.FINALIZER)
+    for raw in list_objects(api, kinds.FUNCTION, namespace):
         if names.FINALIZER in raw["metadata"].get("finalizers", ()):
             with suppress(NotFound):
-                api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], _drop_finalizer)
+                api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], drop)
     _remove_workers(api, emptied)
     if namespace is None:
-        made = {"labelSelector": names.OWNER_UID}  # with allNamespaces, by the executor
-        for policy in api.request("GET", kinds.NETWORK_POLICY.path(), query=made)["items"]:
+        for policy in list_objects(api, kinds.NETWORK_POLICY, None, names.OWNER_UID):  # made with allNamespaces
             api.delete(kinds.NETWORK_POLICY, policy["metadata"]["namespace"], policy["metadata"]["name"])
 
 
 def hand_back(api: Api) -> None:
     namespaces = set()
     for kind in kinds.FISSION_KINDS:
-        for raw in listed(api, kind, None):
+        for raw in list_objects(api, kind, None):
             namespaces.add(namespace := raw["metadata"]["namespace"])
             # Fission would never correct a condition that it does not know.
             with suppress(NotFound):
@@ -100,7 +99,7 @@ def hand_back(api: Api) -> None:
     for namespace, kind in product(namespaces, KEDA_KINDS):
         with suppress(NotFound):  # there is no KEDA
             api.request("DELETE", kind.path(namespace), query={"labelSelector": names.OWNER_UID})
-    for metadata in (raw["metadata"] for raw in listed(api, kinds.INGRESS, None)):
+    for metadata in (raw["metadata"] for raw in list_objects(api, kinds.INGRESS, None)):
         # Fission goes on with one that has its trigger's name, and would make another beside the rest.
         if metadata.get("annotations", {}).get(names.ROUTED_FOR, metadata["name"]) != metadata["name"]:
             api.delete(kinds.INGRESS, metadata["namespace"], metadata["name"])
@@ -108,8 +107,7 @@ def hand_back(api: Api) -> None:
 
 
 def _with_workers(api: Api, namespace: str | None) -> set[str]:
-    pods = api.request("GET", kinds.POD.path(namespace), query={"labelSelector": names.OWNER_UID})["items"]
-    return {pod["metadata"]["namespace"] for pod in pods}
+    return {pod["metadata"]["namespace"] for pod in list_objects(api, kinds.POD, namespace, names.OWNER_UID)}
 
 
 def _remove_workers(api: Api, namespaces: Collection[str]) -> None:
@@ -119,14 +117,13 @@ def _remove_workers(api: Api, namespaces: Collection[str]) -> None:
         for kind in WORKER_KINDS:
             # No call can reach them now, and their own grace may be minutes.
             api.request("DELETE", kind.path(namespace), query=made | {"gracePeriodSeconds": str(GRACE_SECONDS)})
-    deadline = time.monotonic() + WORKERS_SECONDS
+    for _ in poll(WORKERS_SECONDS):
+        namespaces = [one for one in namespaces if _with_workers(api, one)]
+        if not namespaces:
+            return
     for namespace in namespaces:
-        while api.request("GET", kinds.POD.path(namespace), query=made)["items"]:
-            if time.monotonic() > deadline:
-                # The kubelet keeps to the grace that a pod had when it began to stop, so only force is quicker.
-                api.request("DELETE", kinds.POD.path(namespace), query=made | {"gracePeriodSeconds": "0"})
-                break
-            time.sleep(0.5)
+        # The kubelet keeps to the grace that a pod had when it began to stop, so only force is quicker.
+        api.request("DELETE", kinds.POD.path(namespace), query=made | {"gracePeriodSeconds": "0"})
 
 
 def _is_there(api: Api, path: str, uid: str) -> bool:
@@ -138,7 +135,3 @@ def _is_there(api: Api, path: str, uid: str) -> bool:
             "were left alone. Switch to the stack's cluster, or run `pulumi refresh` if that cluster is gone."
         )
     return True
-
-
-def _drop_finalizer(raw: Json) -> None:
-    raw["metadata"]["finalizers"] = [kept for kept in raw["metadata"].get("finalizers", ()) if kept != names.FINALIZER]

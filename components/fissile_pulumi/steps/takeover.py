@@ -16,8 +16,9 @@ from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
 from fissile.model.validation import admission_violations, unsupported_fields
-from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.providers import Props, Step, connect
 from fissile_pulumi.steps.release import GRACE_SECONDS, KEDA_KINDS, WORKER_KINDS
+from fissile_pulumi.steps.user_data import list_objects
 
 EVERY_NAMESPACE = "*"
 
@@ -41,7 +42,7 @@ class _Provider(Step):
 
 
 def still_installed(api: Api) -> Iterator[str]:
-    found = (raw["metadata"] for raw in _selected(api, kinds.DEPLOYMENT, _SERVICES))
+    found = (raw["metadata"] for raw in list_objects(api, kinds.DEPLOYMENT, None, _SERVICES))
     for namespace in sorted({one["namespace"] for one in found if one["labels"]["chart"].startswith("fission-")}):
         yield (
             f"Fission is still installed in namespace {namespace}. Once nothing else is listed here, save its "
@@ -63,19 +64,12 @@ def remove_leftovers(api: Api) -> None:
     """In every namespace, as Fission can be told to keep its pods apart from their functions."""
     for kind in WORKER_KINDS:
         for selector in _WORKERS if kind is not kinds.SECRET else ():
-            for raw in _selected(api, kind, f"{selector},!{names.OWNER_UID}"):
+            for raw in list_objects(api, kind, None, f"{selector},!{names.OWNER_UID}"):
                 _delete(api, kind, raw)
     for kind in (*KEDA_KINDS, kinds.DEPLOYMENT):
-        for raw in _selected(api, kind, f"!{names.OWNER_UID}"):
+        for raw in list_objects(api, kind, None, f"!{names.OWNER_UID}"):
             if any(owner["kind"] == kinds.QUEUE_TRIGGER.name for owner in raw["metadata"].get("ownerReferences", ())):
                 _delete(api, kind, raw)
-
-
-def _selected(api: Api, kind: kinds.Kind[Any], selector: str) -> list[Json]:
-    try:
-        return api.request("GET", kind.path(), query={"labelSelector": selector}).get("items") or []
-    except NotFound:  # there is no KEDA
-        return []
 
 
 def _delete(api: Api, kind: kinds.Kind[Any], raw: Json) -> None:

@@ -14,7 +14,7 @@ from fissile.model import kinds, names
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
-from fissile_pulumi.steps.cluster import Props, Step, connect
+from fissile_pulumi.providers import Props, Step, connect
 
 MOST_SHOWN = 5
 # What Kubernetes and its usual add-ons make by themselves.
@@ -75,7 +75,7 @@ def some_of(objects: Iterable[str]) -> str:
 def functions(api: Api, namespace: str | None, but: Collection[str] = ()) -> Iterator[str]:
     """Names the users' resources of every kind, the Functions first."""
     for kind in dict.fromkeys([kinds.FUNCTION, *kinds.USER_KINDS]):
-        for raw in listed(api, kind, namespace):
+        for raw in list_objects(api, kind, namespace):
             if "deletionTimestamp" not in raw["metadata"] and raw["metadata"]["namespace"] not in but:
                 yield _title(raw)
 
@@ -84,7 +84,7 @@ def others_objects(api: Api, namespace: str) -> Iterator[str]:
     """Names all that someone would miss if the namespace went."""
     for kind in _namespaced_kinds(api):
         if kind.name not in _RECORDS:
-            yield from (_title(raw) for raw in listed(api, kind, namespace) if is_someones(raw))
+            yield from (_title(raw) for raw in list_objects(api, kind, namespace) if is_someones(raw))
 
 
 def is_someones(raw: Json) -> bool:
@@ -100,9 +100,11 @@ def is_someones(raw: Json) -> bool:
     )
 
 
-def listed(api: Api, kind: kinds.Kind[Any], namespace: str | None) -> list[Json]:
-    """Empty if the cluster lacks the kind."""
+def list_objects(api: Api, kind: kinds.Kind[Any], namespace: str | None, selector: str = "") -> list[Json]:
+    """Empty if the cluster lacks the kind. `selector` is a label selector in Kubernetes' full syntax."""
     try:
+        if selector:
+            return api.request("GET", kind.path(namespace), query={"labelSelector": selector}).get("items") or []
         return api.list(kind, namespace)
     except NotFound:
         return []

@@ -3,8 +3,6 @@
 It runs before the service's own pods change, so a failure leaves those serving. Their probes never ask the bucket.
 """
 
-import time
-
 import pulumi
 from pulumi import Input, dynamic
 
@@ -12,8 +10,8 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model.kinds import CLAIM, POD
 from fissile.model.schema.fields import Json
-from fissile_pulumi.steps.cluster import Props, Step, connect, with_integers
-from fissile_pulumi.steps.pods import PATIENCE_SECONDS, holdup, obstacle, remove, start
+from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
+from fissile_pulumi.steps.pods import START_SECONDS, fatal_error, remove, start, why_pending
 
 COMMAND = ["python", "-m", "fissile.services.archives.check"]
 
@@ -37,7 +35,7 @@ def pod_like(deployment: Json, labels: Json) -> Json:
         "labels": {**labels, "sidecar.istio.io/inject": "false"},
         "annotations": template["metadata"].get("annotations", {}),
     }
-    spec |= {"containers": [container], "restartPolicy": "Never", "activeDeadlineSeconds": PATIENCE_SECONDS}
+    spec |= {"containers": [container], "restartPolicy": "Never", "activeDeadlineSeconds": START_SECONDS}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
@@ -51,19 +49,19 @@ def prove(api: Api, pod: Json, fix: str) -> None:
     if not _place(api, pod):
         return
     metadata = start(api, pod)["metadata"]
-    key, deadline = (metadata["namespace"], metadata["name"]), time.monotonic() + PATIENCE_SECONDS
+    key = metadata["namespace"], metadata["name"]
     try:
-        while not has_written(pod := api.get(POD, *key), fix):
-            if time.monotonic() > deadline:
-                raise UserError(f"A pod of the storage service did not start: {holdup(pod)}")
-            time.sleep(0.5)
+        for _ in poll(START_SECONDS):
+            if has_written(pod := api.get(POD, *key), fix):
+                return
+        raise UserError(f"A pod of the storage service did not start: {why_pending(pod)}")
     finally:
         remove(api, *key)
 
 
 def has_written(pod: Json, fix: str) -> bool:
     """Raises UserError once it is clear that it will not."""
-    if why := obstacle(pod):
+    if why := fatal_error(pod):
         raise UserError(f"A pod of the storage service cannot start: {why}")
     status, name = pod.get("status", {}), pod["spec"]["containers"][0]["name"]
     for container in status.get("containerStatuses", []):
@@ -75,7 +73,7 @@ def has_written(pod: Json, fix: str) -> bool:
                 f"The storage service could not keep archives, so its pods were not changed.\n{said}\n{fix}"
             )
     if status.get("phase") == "Failed":
-        raise UserError(f"A pod of the storage service failed: {holdup(pod)}")
+        raise UserError(f"A pod of the storage service failed: {why_pending(pod)}")
     return False
 
 

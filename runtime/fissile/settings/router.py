@@ -2,6 +2,7 @@
 
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from itertools import filterfalse
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
@@ -100,10 +101,17 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     tracing: Tracing | None = None  # unset, no span is made
 
     def proxy_networks(self) -> list[IPv4Network | IPv6Network]:
+        if error := self.trusted_proxies_error():
+            raise UserError(f"trustedProxies {error}")
+        return [ip_network(proxy) for proxy in self.trusted_proxies if not _SERVICE.fullmatch(proxy)]
+
+    def trusted_proxies_error(self) -> str | None:
         try:
-            return [ip_network(proxy) for proxy in self.trusted_proxies if not _SERVICE.fullmatch(proxy)]
+            for proxy in filterfalse(_SERVICE.fullmatch, self.trusted_proxies):
+                ip_network(proxy)
         except ValueError as error:
-            raise UserError(f"trustedProxies takes addresses, ranges and NAMESPACE/SERVICE, and {error}") from None
+            return f"takes addresses, ranges and NAMESPACE/SERVICE, and {error}"
+        return None
 
     @property
     def proxy_services(self) -> list[str]:

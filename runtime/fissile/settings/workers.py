@@ -37,3 +37,7 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
 
     istio: bool = False  # `allowAccessToExternalNetwork` leaves Istio's sidecar out
     owner_references: bool = True  # Kubernetes deletes workers with their Environment or Function
+
+    def has_open_port(self, image: str, *, is_container: bool = False, is_fdk: bool = False) -> bool:
+        """Whether a function's container listens on a port, which only a NetworkPolicy keeps other pods from."""
+        return not is_fdk if is_container else image not in self.images.values()

@@ -88,11 +88,8 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
 
 
 def has_open_port(group: Group, pod: Json, settings: WorkerSettings) -> bool:
-    """Whether the function's container has a port, which only a NetworkPolicy keeps other pods from."""
-    template = group.template
-    if template.purpose == "container":
-        return not template.is_fdk
-    return template.purpose == "environment" and not is_builtin(pod["containers"][0], settings)
+    purpose, is_fdk, image = group.template.purpose, group.template.is_fdk, pod["containers"][0].get("image", "")
+    return purpose != "builder" and settings.has_open_port(image, is_container=purpose == "container", is_fdk=is_fdk)
 
 
 def is_builtin(container: Json, settings: WorkerSettings) -> bool:

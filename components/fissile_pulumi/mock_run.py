@@ -31,7 +31,7 @@ class Declared:
         return self.type.startswith("kubernetes:")
 
 
-def rehearse(
+def mock_run(
     program: Callable[[], Any],
     config: Mapping[str, Any] | None = None,
     *,

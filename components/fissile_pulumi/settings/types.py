@@ -8,7 +8,7 @@ from msgspec import inspect
 
 
 @dataclass(frozen=True)
-class Shape:
+class SettingType:
     """A type without its `None` and its annotations."""
 
     type: inspect.Type
@@ -16,7 +16,7 @@ class Shape:
     marks: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, type_: inspect.Type) -> "Shape":
+    def of(cls, type_: inspect.Type) -> "SettingType":
         if isinstance(type_, inspect.Metadata):
             inner = cls.of(type_.type)
             description = (type_.extra_json_schema or {}).get("description", inner.description)
@@ -46,22 +46,22 @@ class Shape:
                 matching = " that matches " + pattern.replace("\\Z", "$") if pattern else ""
                 return ("secret text" if self.marks.get("secret") else "text") + length + matching
             case inspect.UnionType(choices):
-                return ", or ".join(Shape.of(choice).allowed() for choice in choices)
+                return ", or ".join(SettingType.of(choice).allowed() for choice in choices)
             case inspect.CollectionType(item):
-                return "a list" if _is_free(item) else f"a list, each item {Shape.of(item).allowed()}"
+                return "a list" if _is_free(item) else f"a list, each item {SettingType.of(item).allowed()}"
             case inspect.DictType(value_type=item) if not _is_free(item):
-                return f"a mapping, each value {Shape.of(item).allowed()}"
+                return f"a mapping, each value {SettingType.of(item).allowed()}"
             case _:
                 return "a mapping"
 
 
 @cache
-def shape_of(struct: type) -> Shape:
-    return Shape.of(inspect.type_info(struct))
+def setting_type(struct: type) -> SettingType:
+    return SettingType.of(inspect.type_info(struct))
 
 
 def _is_free(type_: inspect.Type) -> bool:
-    return isinstance(Shape.of(type_).type, inspect.AnyType)
+    return isinstance(SettingType.of(type_).type, inspect.AnyType)
 
 
 def _range(number: inspect.IntType | inspect.FloatType) -> str:
