@@ -1,7 +1,7 @@
 """`python -m fissile.relay HOST:PORT...`: an HTTP CONNECT proxy to those addresses alone.
 
-A right to forward ports opens every port of a pod, past its network policies. So a tenant's deployers get it for this
-pod, which has no other port, no key and no token. It runs in every install, so it imports little: no asyncio, no `re`.
+Permission to forward ports opens every port of a pod, past its network policies. So a tenant's deployers get it for
+this pod, which has no other port, no key and no token. Every install runs it, so it imports no asyncio and no `re`.
 """
 
 import signal
@@ -38,20 +38,20 @@ def serve(listener: socket.socket, allowed: Collection[bytes]) -> None:
 def _relay(client: socket.socket, allowed: Collection[bytes]) -> None:
     words = _read_head(client).split(b" ", 2)
     if len(words) != 3 or words[0] != b"CONNECT":
-        return _answer(client, "400 Only CONNECT is served")
+        return _respond(client, "400 Only CONNECT is served")
     if words[1] not in allowed:
-        return _answer(client, "403 It is not among the relay's addresses")
+        return _respond(client, "403 It is not among the relay's addresses")
     host, _, port = words[1].rpartition(b":")
     try:
         # As bytes, the name needs no IDNA tables.
         service = socket.create_connection((host, int(port)), CONNECT_SECONDS)  # type: ignore[arg-type]
     except OSError as error:
-        return _answer(client, f"502 {error.strerror or error}")
+        return _respond(client, f"502 {error.strerror or error}")
     with service:
         for end in (client, service):
             end.settimeout(None)
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        _answer(client, "200 OK")
+        _respond(client, "200 OK")
         sending = threading.Thread(target=_pass_on_or_drop, args=(client, service))
         sending.start()
         _copy(service, client)
@@ -73,7 +73,7 @@ def _read_head(client: socket.socket) -> bytes:
     return head
 
 
-def _answer(client: socket.socket, status: str) -> None:
+def _respond(client: socket.socket, status: str) -> None:
     client.sendall(f"HTTP/1.1 {status}\r\n\r\n".encode())
 
 

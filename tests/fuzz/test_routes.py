@@ -30,7 +30,7 @@ def table_with(text, is_prefix):
     spec = HTTPTriggerSpec(function_ref=FunctionRef(type="name", name="f"), relative_url=text, methods=["GET"])
     table, pattern = RouteTable(), Pattern(parse_template(text), is_prefix=is_prefix)
     table.put(entry := Entry(("a", "a"), b"", pattern, frozenset([b"GET"]), ("", 0), Route(spec, pattern.template)))
-    assert table.clash(entry) is None
+    assert table.conflict(entry) is None
     return table
 
 

@@ -195,7 +195,7 @@ async def test_a_call_that_crosses_the_agents_idle_close_is_refused_not_lost(rig
     def close_as_the_call_leaves(request):
         ProxiedCall(proxy, request).offer()
         [connection] = first.sidecar.server.connections
-        connection.dismiss()
+        connection.close_idle()
 
     proxy.server.handler = close_as_the_call_leaves
     client.request("POST", body=b"once")

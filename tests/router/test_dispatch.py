@@ -9,7 +9,7 @@ import pytest
 from fissile.model.kinds import FUNCTION
 from fissile.protocol import liveness
 from fissile.services.router.balancing import backend
-from fissile.services.router.balancing import queue as waiting_room
+from fissile.services.router.balancing import queue as request_queue
 from fissile.settings.router import RouterLimits
 from tests.support.waiting import eventually
 
@@ -201,7 +201,7 @@ async def test_a_dead_agent_costs_only_the_call_that_it_held(site, router):
 
 async def test_a_silent_worker_leaves_rotation_until_it_answers_and_a_slow_one_stays(site, router, monkeypatch):
     monkeypatch.setattr(liveness, "QUIET_SECONDS", 0.02)
-    monkeypatch.setattr(liveness, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(liveness, "PROBE_SECONDS", 0.5)
     worker = await site.deploy(slots=2)
     handle, questions = worker.server.handler, []
     worker.server.handler = lambda request: (questions.append(request.target), handle(request))
@@ -308,8 +308,8 @@ async def test_a_full_waiting_room_gives_429_but_spares_another_functions_first_
 async def test_a_call_that_would_wait_in_vain_gets_429_at_once(
     site, router, monkeypatch, concurrency, seconds_each, refused
 ):
-    monkeypatch.setattr(waiting_room, "monotonic", itertools.count(step=seconds_each).__next__)
-    monkeypatch.setattr(waiting_room, "FEWEST_ENDS", 3)
+    monkeypatch.setattr(request_queue, "monotonic", itertools.count(step=seconds_each).__next__)
+    monkeypatch.setattr(request_queue, "FEWEST_ENDS", 3)
     worker, calls = await site.deploy(concurrency=concurrency), []
     for hold in "aaabbbbbbbbb":
         calls.append(router.begin(f"/hello?hold={hold}"))

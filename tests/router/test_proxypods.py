@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fissile.base.tasks import forever, running
-from fissile.services.router.controller.proxy_pods import INGRESS_CLASS, Place, ProxyPods, place_of_class
+from fissile.services.router.controller.proxy_pods import INGRESS_CLASS, ProxyPods, SliceSelector, selector_of_class
 from fissile.store.base import Listing
 
 RELEASE = {"app.kubernetes.io/name": "kong", "app.kubernetes.io/instance": "edge"}
@@ -15,14 +15,16 @@ BY_HELM = {"labels": RELEASE, "annotations": {"meta.helm.sh/release-namespace": 
 @pytest.mark.parametrize(
     ("metadata", "controller", "place"),
     [
-        (BY_HELM, "any", Place("edge", tuple(RELEASE.items()))),
-        ({}, "traefik.io/ingress-controller", Place("traefik", (("kubernetes.io/service-name", "traefik"),))),
+        (BY_HELM, "any", SliceSelector("edge", tuple(RELEASE.items()))),
+        ({}, "traefik.io/ingress-controller", SliceSelector("traefik", (("kubernetes.io/service-name", "traefik"),))),
         ({"labels": RELEASE}, "any", None),
         (BY_HELM | {"labels": {}}, "any", None),
     ],
 )
-def test_where_a_classs_controller_is(metadata, controller, place):
-    assert place_of_class(INGRESS_CLASS.parse({"metadata": metadata, "spec": {"controller": controller}})) == place
+def test_where_a_classs_controller_is(metadata, controller, selector):
+    assert (
+        selector_of_class(INGRESS_CLASS.parse({"metadata": metadata, "spec": {"controller": controller}})) == selector
+    )
 
 
 class OneNode:

@@ -111,8 +111,8 @@ def test_a_host_that_has_an_owner_is_matched_by_its_routes_alone():
 )
 def test_clashes(older, newer, lost):
     table = table_of(newer, older)
-    assert table.clash(older) is None
-    assert table.clash(newer) == (lost and RouteConflict(older.key, frozenset([lost.encode()])))
+    assert table.conflict(older) is None
+    assert table.conflict(newer) == (lost and RouteConflict(older.key, frozenset([lost.encode()])))
 
 
 SEGMENTS = {"a": "a", "b": "b", "{%s}": "[^/]+", "{%s:[ab]}": "[ab]", "{%s:.+}": ".+", "a{%s}": "a[^/]+"}
@@ -165,7 +165,7 @@ def test_a_match_and_a_change_look_at_no_unrelated_route(route, url):
     with mock.patch.object(Pattern, "capture", autospec=True, side_effect=Pattern.capture) as capture:
         table.put(changed := entry(route % 7, 1000))
         assert winner(table, url) == route % 7
-        assert table.clash(changed) is None
+        assert table.conflict(changed) is None
     assert {call.args[0] for call in capture.call_args_list} == {changed.pattern}
 
 

@@ -12,6 +12,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
+from fissile.http.server.timeouts import ConnectionTimeouts
 from fissile.settings.router import RouterLimits, TlsListener
 from tests.support.certificates import trusting, write_pair
 from tests.support.waiting import eventually
@@ -159,8 +160,9 @@ async def test_a_slow_reader_gets_the_end_of_a_last_response(tmp_path, size):
         with await asyncio.to_thread(trust.wrap_socket, raw, server_hostname="127.0.0.1") as client:
             client.sendall(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
             [connection] = await eventually(lambda: [one for one in server.connections if one.closing])
+            timeouts = ConnectionTimeouts(connection)
             for seconds in (0, 2):
-                connection.sweep(server.loop.time() + seconds)
+                timeouts.check(server.loop.time() + seconds)
             assert len((await asyncio.to_thread(until_closed, client)).partition(b"\r\n\r\n")[2]) == size
         await eventually(lambda: not server.connections)
     finally:

@@ -2,7 +2,8 @@
 
 import contextlib
 
-from fissile.agent.core import Agent, Layout
+from fissile.agent.core import Agent
+from fissile.agent.layout import Layout
 from fissile.agent.sidecar import Sidecar
 from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring

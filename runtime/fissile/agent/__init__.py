@@ -1,1 +1,1 @@
-"""Beside each worker: loads its code and admits its calls. Every pod pays for what this package imports."""
+"""The agent, which loads a worker's code and admits its calls. Every pod pays for what this package imports."""

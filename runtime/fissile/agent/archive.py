@@ -1,4 +1,4 @@
-"""Unpacking a zip that anyone may have made, on any system.
+"""Unpacks an untrusted zip, made on any operating system.
 
 Invariants:
 - Names, counts and sizes are checked before the first byte is written. zipfile reads no more than an entry declares.

@@ -1,4 +1,4 @@
-"""Making the errors that end up in a Function's status."""
+"""Builds the LoadFailed errors that a Function's status shows."""
 
 import json
 
@@ -15,16 +15,20 @@ def failure_from_reply(status: int, body: bytes) -> LoadFailed:
     """Our servers describe an error in JSON, and other images in any way. The function may have written either."""
     text = body.decode(errors="replace").strip()
     try:
-        told = json.loads(text)
+        reported = json.loads(text)
     except (ValueError, RecursionError):
-        told = None
-    if not (isinstance(told, dict) and isinstance(told.get("type"), str) and isinstance(told.get("message"), str)):
+        reported = None
+    if not (
+        isinstance(reported, dict)
+        and isinstance(reported.get("type"), str)
+        and isinstance(reported.get("message"), str)
+    ):
         return failure("SpecializeFailed", f"the environment answered {status}: {text[:MAX_TEXT] or 'no reason given'}")
-    error: LoadError = {"type": told["type"][:200], "message": told["message"][:MAX_TEXT]}
-    if isinstance(told.get("file"), str):
-        error["file"] = told["file"][:1000]
-    if isinstance(told.get("line"), int):
-        error["line"] = told["line"]
-    if isinstance(told.get("traceback"), str):
-        error["traceback"] = told["traceback"][-MAX_TEXT:]
+    error: LoadError = {"type": reported["type"][:200], "message": reported["message"][:MAX_TEXT]}
+    if isinstance(reported.get("file"), str):
+        error["file"] = reported["file"][:1000]
+    if isinstance(reported.get("line"), int):
+        error["line"] = reported["line"]
+    if isinstance(reported.get("traceback"), str):
+        error["traceback"] = reported["traceback"][-MAX_TEXT:]
     return LoadFailed(error)

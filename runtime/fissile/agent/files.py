@@ -1,4 +1,4 @@
-"""Putting a function's code, secrets and configmaps at Fission's paths."""
+"""Writes a function's code, secrets and configmaps at Fission's paths."""
 
 import asyncio
 import base64
@@ -17,35 +17,35 @@ from fissile.protocol.agent import Code, LoadFailed, SpecializeRequest
 T = TypeVar("T")
 
 # A smaller package starts quickly enough without a preloaded worker.
-HEAVY_BYTES = 1024 * 1024
+PRELOADABLE_BYTES = 1024 * 1024
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 # The runtime may be another user. Nobody else can see into a pod or a worker's folder.
 _READABLE, _RUNNABLE = 0o644, 0o755
 
 
-def code_name(order: SpecializeRequest, can_share: bool) -> str:
-    if order["shared"] and can_share:
-        return order["function"]["uid"]
-    return "user" if order["interface_version"] == 1 else "deployarchive"
+def code_name(request: SpecializeRequest, can_share: bool) -> str:
+    if request["shared"] and can_share:
+        return request["function"]["uid"]
+    return "user" if request["interface_version"] == 1 else "deployarchive"
 
 
-async def install(order: SpecializeRequest, layout: Layout, can_share: bool) -> tuple[Path, bool]:
-    """Returns the code's path as the runtime sees it, and whether it has heavy libraries. Raises LoadFailed."""
-    heavy = False
-    name, code, namespace = code_name(order, can_share), order["code"], order["function"]["namespace"]
+async def install(request: SpecializeRequest, layout: Layout, can_share: bool) -> tuple[Path, bool]:
+    """Returns the code's path as the runtime sees it, and whether it is worth preloading. Raises LoadFailed."""
+    preloadable = False
+    name, code, namespace = code_name(request, can_share), request["code"], request["function"]["namespace"]
     try:
-        _write_values(layout.secrets_dir, namespace, order["secrets"])
-        _write_values(layout.configs_dir, namespace, order["configmaps"])
+        _write_values(layout.secrets_dir, namespace, request["secrets"])
+        _write_values(layout.configs_dir, namespace, request["configmaps"])
         literal = _literal(code)
-        if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not order["keep_archive"]):
-            heavy = await _off_the_loop(lambda cancelled: _stage_and_move(order, literal, layout, name, cancelled))
+        if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not request["keep_archive"]):
+            preloadable = await _in_thread(lambda cancelled: _stage_and_move(request, literal, layout, name, cancelled))
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
             with opened_folder(layout.code_dir) as folder:
                 _write(folder, _plain(name), literal, _RUNNABLE)
     except OSError as error:
         raise failure("DiskError", f"could not write the function's files: {error.strerror or error}") from error
-    return layout.runtime_code_dir / name, heavy
+    return layout.runtime_code_dir / name, preloadable
 
 
 def _literal(code: Code) -> bytes | None:
@@ -90,7 +90,7 @@ def download_code(code: Code, target: Path, cancelled: threading.Event, pauses: 
         raise failure("DownloadFailed", f"could not fetch {shown}: {error}") from None
 
 
-async def _off_the_loop(work: Callable[[threading.Event], T]) -> T:
+async def _in_thread(work: Callable[[threading.Event], T]) -> T:
     """Runs work on an archive, which is told through the event when it is no longer wanted."""
     from fissile.agent.archive import BadArchive
 
@@ -104,32 +104,32 @@ async def _off_the_loop(work: Callable[[threading.Event], T]) -> T:
 
 
 def _stage_and_move(
-    order: SpecializeRequest, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event
+    request: SpecializeRequest, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event
 ) -> bool:
     # Imported here, as a pod that waits in a pool should not pay for them.
     import tempfile
 
     from fissile.agent.archive import unpack
 
-    target, heavy = layout.code_dir / _plain(name), False
+    target, preloadable = layout.code_dir / _plain(name), False
     layout.code_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=layout.staging_dir or layout.code_dir) as staging:
         result = Path(staging, "archive")
         if literal is None:
-            download_code(order["code"], result, cancelled)
+            download_code(request["code"], result, cancelled)
         else:
             result.write_bytes(literal)
         result.chmod(_RUNNABLE)
         with result.open("rb") as file:
             is_zip = file.read(4) in ZIP_MAGIC
-        if is_zip and not order["keep_archive"]:
+        if is_zip and not request["keep_archive"]:
             archive, result = result, Path(staging, "unpacked")
-            unpack(archive, result, entry_point=order["entry_point"], cancelled=cancelled)
+            unpack(archive, result, entry_point=request["entry_point"], cancelled=cancelled)
             # Without a checksum, a later download might not be the code that a preloaded worker holds.
-            if order["code"].get("sha256") and archive.stat().st_size >= HEAVY_BYTES:
-                heavy = any(result.glob("*.dist-info/RECORD"))
+            if request["code"].get("sha256") and archive.stat().st_size >= PRELOADABLE_BYTES:
+                preloadable = any(result.glob("*.dist-info/RECORD"))
         result.replace(target)
-    return heavy
+    return preloadable
 
 
 def _write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str, str]]) -> None:

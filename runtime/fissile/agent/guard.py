@@ -1,4 +1,4 @@
-"""Other people's images take code and calls on one port, so a caller must not reach their specialize paths."""
+"""Keeps callers from the specialize paths of third-party images, which take code and calls on one port."""
 
 import re
 from urllib.parse import unquote_to_bytes

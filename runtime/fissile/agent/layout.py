@@ -1,4 +1,4 @@
-"""Where an agent finds its runtime, and where it puts the function's files."""
+"""An agent's paths and ports: where its runtime listens, and where the function's files are put."""
 
 from dataclasses import dataclass
 from pathlib import Path

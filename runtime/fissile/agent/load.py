@@ -1,4 +1,4 @@
-"""One revision on one worker: its phase, and the calls that it holds.
+"""A load: one revision on one worker, with its phase and the calls that it holds.
 
 Invariants:
 - The phase only moves forward: loading, serving, draining, ended.
@@ -21,7 +21,7 @@ Phase = Literal["loading", "serving", "draining", "ended"]
 
 @dataclass(frozen=True)
 class LoadConfig:
-    """What must be kept of an order. It holds no code and no secret."""
+    """What is kept of a specialize request: no code and no secret. The state file stores these field names."""
 
     revision: str
     function_uid: str
@@ -34,30 +34,32 @@ class LoadConfig:
     call_timeout: float
 
     @classmethod
-    def of(cls, order: agent.SpecializeRequest) -> "LoadConfig":
+    def of(cls, request: agent.SpecializeRequest) -> "LoadConfig":
         return cls(
-            revision=order["revision"],
-            function_uid=order["function"]["uid"],
-            namespace=order["function"]["namespace"],
-            inputs_digest=order["inputs_digest"],
-            interface_version=order["interface_version"],
-            shared=order["shared"],
-            slots=order["slots"],
-            once_only=order["once_only"],
-            call_timeout=order["call_timeout"],
+            revision=request["revision"],
+            function_uid=request["function"]["uid"],
+            namespace=request["function"]["namespace"],
+            inputs_digest=request["inputs_digest"],
+            interface_version=request["interface_version"],
+            shared=request["shared"],
+            slots=request["slots"],
+            once_only=request["once_only"],
+            call_timeout=request["call_timeout"],
         )
 
 
 class LoadedRevision:
-    def __init__(self, terms: LoadConfig, on_change: Callable[[], None], condemn: Callable[[str], None]) -> None:
-        """`condemn` is told why the runtime must take no more calls."""
-        self.terms = terms
+    def __init__(
+        self, config: LoadConfig, on_change: Callable[[], None], mark_for_restart: Callable[[str], None]
+    ) -> None:
+        """`mark_for_restart` is told why the runtime must take no more calls."""
+        self.config = config
         self.phase: Phase = "loading"
         self.reason = ""
-        self.heavy: bool | None = None
+        self.preloadable: bool | None = None
         self.pool: RuntimePool | None = None
         self._on_change = on_change
-        self._condemn = condemn
+        self._mark_for_restart = mark_for_restart
 
     @property
     def is_live(self) -> bool:
@@ -73,7 +75,9 @@ class LoadedRevision:
 
     def serve(self, runtime: Runtime) -> None:
         if self.phase == "loading":
-            self.pool = RuntimePool(runtime, self.terms.slots, self.terms.call_timeout, self._on_release, self._condemn)
+            self.pool = RuntimePool(
+                runtime, self.config.slots, self.config.call_timeout, self._on_release, self._mark_for_restart
+            )
             self._enter("serving")
 
     def drain(self, reason: str) -> None:
@@ -85,23 +89,23 @@ class LoadedRevision:
 
     def _on_release(self, outcome: Outcome | None) -> None:
         if outcome == "timeout":
-            self._condemn(f"a call timed out after {self.terms.call_timeout:g} s")
+            self._mark_for_restart(f"a call timed out after {self.config.call_timeout:g} s")
         if self.phase == "draining" and not self.calls:
             self._enter("ended")
 
     def report(self) -> agent.LoadStatus:
         report: agent.LoadStatus = {
-            "revision": self.terms.revision,
-            "function_uid": self.terms.function_uid,
-            "inputs_digest": self.terms.inputs_digest,
+            "revision": self.config.revision,
+            "function_uid": self.config.function_uid,
+            "inputs_digest": self.config.inputs_digest,
             "phase": self.phase,
             "calls": self.calls,
             "idle_seconds": self.idle_seconds,
         }
         if self.reason:
             report["reason"] = self.reason
-        if self.heavy is not None:
-            report["heavy"] = self.heavy
+        if self.preloadable is not None:
+            report["heavy"] = self.preloadable
         return report
 
     def _enter(self, phase: Phase) -> None:
@@ -109,12 +113,12 @@ class LoadedRevision:
         self._on_change()
 
 
-def can_join(terms: LoadConfig, held: list[LoadConfig]) -> bool:
-    """Whether a worker that holds `held` may take `terms` too."""
+def can_join(config: LoadConfig, loaded: list[LoadConfig]) -> bool:
+    """Whether a worker that holds `loaded` may load `config` too."""
     return all(
-        terms.shared
+        config.shared
         and other.shared
-        and other.namespace == terms.namespace
-        and other.function_uid != terms.function_uid
-        for other in held
+        and other.namespace == config.namespace
+        and other.function_uid != config.function_uid
+        for other in loaded
     )

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import uvloop
 
-from fissile.agent.core import Agent, Layout
+from fissile.agent.core import Agent
+from fissile.agent.layout import Layout
 from fissile.agent.sidecar import Sidecar
 from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.http.server.listener import Server

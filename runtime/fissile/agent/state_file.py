@@ -1,4 +1,4 @@
-"""What an agent remembers across its own restart, so that a worker is never specialized twice."""
+"""The agent's state file. It outlives a restart of the agent, so that a worker is never specialized twice."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _FILE = "loads.json"
 
 
 class SavedState(NamedTuple):
-    terms: LoadConfig
+    config: LoadConfig
     phase: str
     reason: str
     runtime_identity: str | None
@@ -20,7 +20,7 @@ class SavedState(NamedTuple):
 
 def save(state_dir: Path, loads: Iterable[LoadedRevision], runtime_identity: str | None) -> None:
     # No fsync: this outlives a process, and a machine that fails takes the runtime with it.
-    rows = [[asdict(load.terms), load.phase, load.reason, runtime_identity] for load in loads]
+    rows = [[asdict(load.config), load.phase, load.reason, runtime_identity] for load in loads]
     draft = state_dir / f"{_FILE}.new"
     draft.write_text(json.dumps(rows))
     draft.replace(state_dir / _FILE)
@@ -32,6 +32,6 @@ def load(state_dir: Path) -> list[SavedState]:
     except FileNotFoundError:
         return []
     return [
-        SavedState(LoadConfig(**{field.name: terms[field.name] for field in fields(LoadConfig)}), *rest)
-        for terms, *rest in rows
+        SavedState(LoadConfig(**{field.name: config[field.name] for field in fields(LoadConfig)}), *rest)
+        for config, *rest in rows
     ]

@@ -24,7 +24,7 @@ def encode(keys: PurposeKeys) -> bytes:
 
 
 class KeyFiles:
-    """Keys. Each is read once, so that all the roles of a process agree; a rotation restarts the pods."""
+    """Keys from files. Each is read once, so that all the roles of a process agree; a rotation restarts pods."""
 
     def __init__(self, folder: Path, roles: Collection[str]) -> None:
         self._folder, self._roles = folder, roles
@@ -50,6 +50,7 @@ class KeyFiles:
             cause = f"a key must have {KEY_BYTES} bytes"
         raise UserError(
             f"The key {purpose!r} is needed to run {', '.join(sorted(self._roles))}, and {path} cannot be read: "
-            f"{cause}. Mount the workload's Secret there: `pulumi up` makes it, and "
-            "`python -m fissile_pulumi.render_keys` prints it."
+            f"{cause}.",
+            "Mount the workload's Secret there: `pulumi up` makes it, and "
+            "`python -m fissile_pulumi.render_keys` prints it.",
         )

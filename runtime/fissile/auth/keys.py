@@ -35,7 +35,7 @@ class Keys(Protocol):
 
 @dataclass(frozen=True)
 class Keyring:
-    """Sign with `current`; accept any of `accepted`, which holds the old key too during a rotation."""
+    """A key and, during a rotation, the one before it. Sign with `current`, and accept any of `accepted`."""
 
     current: bytes = field(repr=False)
     old: bytes | None = field(default=None, repr=False)
@@ -63,7 +63,7 @@ class Keyring:
 
 @dataclass(frozen=True)
 class PurposeKeys:
-    """`kept` and `old_kept` are keys by scope that were derived from the master itself, and are still in use."""
+    """The keys of one purpose. `kept` and `old_kept` are keys by scope, still in use, that came from the master."""
 
     purpose: Purpose
     install: Keyring  # good for every scope

@@ -57,6 +57,10 @@ class Background:
         task.add_done_callback(self._finished)
         return task
 
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
     async def run(self) -> NoReturn:
         """Cancelling this cancels the tasks."""
         try:

@@ -1,4 +1,4 @@
-"""Where a message's body ends, and what it holds: bytes in, bytes out, no I/O."""
+"""Decoders for HTTP/1.1 bodies: counted, chunked, or ended by a close. No I/O."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""What connections on both sides share: writes that can wait for the end of the loop's turn, and paused reads.
+"""The base of server and client connections, with batched writes and paused reads.
 
 A write wakes its reader, which often takes the core and its caches. So the warm path does a turn's parsing and
 routing first, and that turn's writes afterwards, a batch at a time.

@@ -1,4 +1,4 @@
-"""HTTP/1.1 message heads: bytes in, values out, no I/O.
+"""The parser of HTTP/1.1 request and response heads. No I/O.
 
 llhttp judges the syntax of each head, with no callback into Python. One regular expression then lifts out the
 lines that concern this hop alone. The rest stay one block of bytes, `fields`, which is relayed as it is.
@@ -20,7 +20,7 @@ JSON = b"Content-Type: application/json\r\n"
 PLAIN_TEXT = b"Content-Type: text/plain; charset=utf-8\r\n"
 
 AGENT_HEADER = b"Fissile-Agent"
-"""What routers and agents tell each other. Every hop lifts it out, so no client or function can pass one on."""
+"""The header between routers and agents. Every hop removes it, so no client or function can pass one on."""
 
 _HOP = rb"content-length|connection|transfer-encoding|keep-alive|proxy-connection|te|trailer|upgrade|fissile-agent"
 HOP_NAMES = _HOP.split(b"|")
@@ -37,8 +37,8 @@ _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 class BadMessage(Exception):
     """The peer broke the protocol or a limit, so nothing more on its connection can be trusted."""
 
-    def __init__(self, problem: str, status: int = 400) -> None:
-        super().__init__(problem)
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
         self.status = status
 
 

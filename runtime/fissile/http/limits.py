@@ -1,4 +1,4 @@
-"""What a server tolerates from one client."""
+"""A server's size limits and timeouts for one client."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Serving an aiohttp application for the length of a block."""
+"""Serves an aiohttp application for the length of a block."""
 
 import errno
 import ssl
@@ -30,7 +30,7 @@ async def listening(
 def cannot_listen(error: OSError, host: str | None, port: int, option: str) -> UserError:
     another = f"choose another port with {option}" if option else "choose another port"
     if error.errno == errno.EADDRINUSE:
-        return UserError(f"Port {port} is taken. Stop what listens on it, or {another}.")
+        return UserError(f"Port {port} is taken.", f"Stop what listens on it, or {another}.")
     if error.errno == errno.EACCES:
-        return UserError(f"Port {port} needs rights that this user lacks: {another}.")
-    return UserError(f"Cannot listen on {host}: {error.strerror}. Give --host an address of this machine.")
+        return UserError(f"Port {port} needs permissions that this user lacks: {another}.")
+    return UserError(f"Cannot listen on {host}: {error.strerror}.", "Give --host an address of this machine.")

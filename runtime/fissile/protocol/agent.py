@@ -1,4 +1,4 @@
-"""What the executor and a worker's agent say to each other.
+"""The control requests from the executor to a worker's agent, and their replies.
 
 These are plain dicts, as every pod pays for what the agent imports. An upgrade keeps warm workers, so
 both sides ignore keys that they do not know, and a new key is always optional.
@@ -6,7 +6,7 @@ both sides ignore keys that they do not know, and a new key is always optional.
 
 from typing import Literal, NotRequired, Protocol, TypedDict
 
-PROTOCOL = 2  # 1 had no sealed orders
+PROTOCOL = 2  # 1 had no encryption
 
 
 class Code(TypedDict, total=False):
@@ -39,7 +39,7 @@ class SpecializeRequest(TypedDict):
     once_only: bool
     call_timeout: float
     load_timeout: float
-    preloaded: NotRequired[Preloaded]  # for a worker that was preloaded with this order, and only for one
+    preloaded: NotRequired[Preloaded]  # for a worker that was preloaded with this request, and only for one
 
 
 class Paused(TypedDict):
@@ -77,12 +77,12 @@ class LoadStatus(TypedDict):
 
 class AgentState(TypedDict):
     protocol: int
-    loads: list[LoadStatus]  # empty until the first order; more than one only on a shared worker
+    loads: list[LoadStatus]  # empty until the first request; more than one only on a shared worker
     crashed: NotRequired[bool]  # the runtime ended unasked while it held code
 
 
 class LoadFailed(Exception):
-    """The code could not be fetched or loaded. The worker is spent."""
+    """The code could not be fetched or loaded. The worker cannot be used again."""
 
     def __init__(self, error: LoadError) -> None:
         super().__init__(f"{error['type']}: {error['message']}")
@@ -101,16 +101,16 @@ class RequestRejected(Exception):
 
 
 class AgentUnreachable(Exception):
-    """No usable answer came, so the worker's state is unknown."""
+    """No usable reply came, so the worker's state is unknown."""
 
 
 class AgentControl(Protocol):
     """An agent as the executor sees it: an object in the node's process, or a client for a pod's sidecar."""
 
-    async def specialize(self, order: SpecializeRequest) -> None:
-        """Returns once the code answers calls. Repeating an order that succeeded succeeds."""
+    async def specialize(self, request: SpecializeRequest) -> None:
+        """Returns once the code can serve calls. Repeating a request that succeeded succeeds."""
 
-    async def preload(self, order: SpecializeRequest) -> Paused:
+    async def preload(self, request: SpecializeRequest) -> Paused:
         """Begins the load on an empty worker. `specialize` finishes it. Raises as that does."""
 
     async def state(self) -> AgentState: ...

@@ -1,4 +1,4 @@
-"""How a router asks the executor for workers."""
+"""The messages with which a router reports demand to the executor, and gets endpoints back."""
 
 from typing import Protocol
 
@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 # A report that is not renewed for this long no longer counts, so a dead router leaks nothing.
 DEMAND_SECONDS = 3.0
-# The executor answers within this long even when it has nothing new.
+# The executor replies within this long even when it has nothing new.
 HOLD_SECONDS = 1.0
 
 
@@ -14,7 +14,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     """One router's whole demand for one function. It replaces that router's earlier report.
 
     A router reports as soon as a call waits or the number waiting grows, even while an earlier report is
-    still held; again after each answer while calls wait; and once with `waiting` 0, which withdraws it.
+    still held; again after each reply while calls wait; and once with `waiting` 0, which withdraws it.
     """
 
     router: str
@@ -24,7 +24,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     waiting: int
     running: int  # this router's calls that are in a worker now
     known: frozenset[str] = frozenset()  # workers that it has and found full
-    gone: frozenset[str] = frozenset()  # those of `known` that refused for good, did not answer, or are used up
+    gone: frozenset[str] = frozenset()  # those of `known` that refused for good, did not respond, or are used up
 
 
 class WorkerAddress(Struct, frozen=True, kw_only=True):
@@ -45,7 +45,7 @@ class EndpointSet(Struct, frozen=True, kw_only=True):
 
 
 class CapacityUnavailable(Exception):
-    """No executor answered. Waiting calls go on waiting for a slot, until their deadline."""
+    """No executor replied. Waiting calls go on waiting for a slot, until their deadline."""
 
 
 class Capacity(Protocol):

@@ -1,4 +1,4 @@
-"""The executor as a router in another process reaches it."""
+"""A router's client for an executor in another process."""
 
 import time
 
@@ -13,7 +13,7 @@ DEMAND_PATH = "/v1/demand"
 
 
 class RemoteCapacity:
-    """Any replica behind `url` names the leader, which is then asked directly until it fails."""
+    """A Capacity over HTTP. Any replica behind `url` names the leader, which is then asked directly until it fails."""
 
     def __init__(self, session: aiohttp.ClientSession, url: str, keys: Keys) -> None:
         self._session = session

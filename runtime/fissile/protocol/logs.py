@@ -1,4 +1,4 @@
-"""What `fn log` and the log reader say to each other."""
+"""The query that `fn log` sends to the log reader, and its reply."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Calls to a worker in another process, through its agent."""
+"""A router's client for a worker in another process, which it calls through that worker's agent."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ SILENT_AGENT_SECONDS = 5
 
 
 class AuthHeaderCache:
-    """The header lines that prove a call to one worker. A proof serves many calls, so a warm one costs no hashing."""
+    """The signed header lines of calls to one worker. A token serves many calls, so a warm one costs no hashing."""
 
     def __init__(self, worker: str, address: str, keys: Keyring, *, names_worker: bool = False) -> None:
         """`names_worker` is for an address that several workers share."""
@@ -35,30 +35,30 @@ class AuthHeaderCache:
             self._renew_at = now + RENEW_SECONDS
         fields = self._by_revision.get(revision)
         if fields is None:
-            proof = sign(self._keys, self._worker, call_subject(revision), now)
-            fields = self._by_revision[revision] = b"%b%b %b\r\n" % (self._start, revision.encode(), proof)
+            token = sign(self._keys, self._worker, call_subject(revision), now)
+            fields = self._by_revision[revision] = b"%b%b %b\r\n" % (self._start, revision.encode(), token)
         return fields
 
 
 class RemoteWorker:
-    """A WorkerLink. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
+    """A WorkerLink over HTTP. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
 
     While the agent is silent, calls are refused and `on_silence` is called every few seconds.
     """
 
     def __init__(self, name: str, address: str, keys: Keyring, on_silence: Callable[[], None] = lambda: None) -> None:
-        self._introductions = AuthHeaderCache(name, address, keys)
+        self._headers = AuthHeaderCache(name, address, keys)
         self._pool = ConnectionPool(split_address(address), reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
-        self._vigil = LivenessProbe(split_address(address), self._pool, on_silence)
+        self._liveness = LivenessProbe(split_address(address), self._pool, on_silence)
 
     def send(self, call: Call) -> Refusal | None:
-        if self._vigil.task is None:
-            self._vigil.begin()
-        elif self._vigil.is_silent:
+        if self._liveness.task is None:
+            self._liveness.start()
+        elif self._liveness.is_silent:
             return "unreachable"
-        self._pool.send(call, self._introductions.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
+        self._pool.send(call, self._headers.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
         return None
 
     def disconnect(self) -> None:
-        self._vigil.end()
+        self._liveness.stop()
         self._pool.close()

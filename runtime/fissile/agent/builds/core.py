@@ -26,27 +26,27 @@ T = TypeVar("T")
 
 
 class BuilderAgent:
-    def __init__(self, bench: BuildWorkspace) -> None:
-        self.bench = bench
+    def __init__(self, workspace: BuildWorkspace) -> None:
+        self.workspace = workspace
         self._build: _Build | None = None
         self._task: asyncio.Task[None] | None = None
 
-    async def build(self, order: BuildRequest) -> BuildState | None:
-        if not self._held(order["id"]):
-            self._replace(_Build(order, self.bench))
-        return await self.progress(order["id"])
+    async def build(self, request: BuildRequest) -> BuildState | None:
+        if not self._find(request["id"]):
+            self._replace(_Build(request, self.workspace))
+        return await self.progress(request["id"])
 
     async def progress(self, build: str) -> BuildState | None:
-        held = self._held(build)
-        return held.state() if held else None
+        found = self._find(build)
+        return found.state() if found else None
 
     async def upload(self, build: str, url: str) -> BuildState | None:
-        if (held := self._held(build)) and not held.link.done():
-            held.link.set_result(url)
+        if (found := self._find(build)) and not found.upload_url.done():
+            found.upload_url.set_result(url)
         return await self.progress(build)
 
     async def discard(self, build: str) -> None:
-        if self._held(build):
+        if self._find(build):
             self._replace(None)
 
     async def close(self) -> None:
@@ -55,8 +55,8 @@ class BuilderAgent:
         if self._task:
             await asyncio.wait([self._task])
 
-    def _held(self, build: str) -> "_Build | None":
-        return self._build if self._build and self._build.order["id"] == build else None
+    def _find(self, build: str) -> "_Build | None":
+        return self._build if self._build and self._build.request["id"] == build else None
 
     def _replace(self, build: "_Build | None") -> None:
         async def after(earlier: asyncio.Task[None] | None) -> None:
@@ -71,11 +71,11 @@ class BuilderAgent:
 
 
 class _Build:
-    def __init__(self, order: BuildRequest, bench: BuildWorkspace) -> None:
-        self.order, self._bench = order, bench
-        self.link: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._log = BuildLog(redaction.hidden(order["variables"], order["authority"], order.get("private", ())))
-        self._archive = bench.private / "deployment"
+    def __init__(self, request: BuildRequest, workspace: BuildWorkspace) -> None:
+        self.request, self._workspace = request, workspace
+        self.upload_url: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._log = BuildLog(redaction.redactor(request["variables"], request["authority"], request.get("private", ())))
+        self._archive = workspace.private / "deployment"
         self._sha256 = self._reason = ""
         self._phase: Phase = "running"
         self._cancelled = threading.Event()
@@ -83,7 +83,7 @@ class _Build:
 
     def state(self) -> BuildState:
         return {
-            "id": self.order["id"],
+            "id": self.request["id"],
             "phase": self._phase,
             "log": self._log.text,
             "log_start": self._log.start,
@@ -102,21 +102,21 @@ class _Build:
         self._steps = asyncio.create_task(self._take_steps(), name="build steps")
         await asyncio.wait([self._steps])
         self._archive.unlink(missing_ok=True)
-        self._bench.ask_for_reset()
+        self._workspace.ask_for_reset()
 
     async def _take_steps(self) -> None:
-        seconds = self.order["timeout"]
+        seconds = self.request["timeout"]
         try:
-            kind = await self._bench.occupy()
+            kind = await self._workspace.occupy()
             try:
                 async with asyncio.timeout(seconds):
                     self._sha256 = await self._make(kind)
             except TimeoutError:
                 advice = "To allow more, annotate the Package or Environment with fissile.dev/build-timeout."
                 raise BuildFailed("Timeout", f"the build took over {seconds:g} s and was ended. {advice}") from None
-            self._bench.ask_for_reset()
+            self._workspace.ask_for_reset()
             self._phase = "packed"
-            url = await self.link
+            url = await self.upload_url
             self._phase = "uploading"
             await self._in_thread(lambda: transfer.upload(self._archive, url, self._cancelled))
             self._phase = "stored"
@@ -129,16 +129,16 @@ class _Build:
             self._fail(type(error).__name__, repr(error))
 
     async def _make(self, kind: str) -> str:
-        order, bench = self.order, self._bench
-        source = f"{order['package'][:100]}-{secrets.token_hex(3)}"
+        request, workspace = self.request, self._workspace
+        source = f"{request['package'][:100]}-{secrets.token_hex(3)}"
         await self._in_thread(lambda: self._place(source))
-        if order["authority"]:
-            bench.write(shell.AUTHORITY, f"{order['authority']}\n")
-        job = shell.job(bench.seen_as, source, order["command"], order["variables"], bool(order["authority"]))
-        result = await bench.run(kind, source, job, self._log)
+        if request["authority"]:
+            workspace.write(shell.CA_FILE, f"{request['authority']}\n")
+        job = shell.job(workspace.seen_as, source, request["command"], request["variables"], bool(request["authority"]))
+        result = await workspace.run(kind, source, job, self._log)
         # Runtimes that were made for Fission expect a folder.
-        zip_lone_file = kind == "fission" and not order["keep_archive"]
-        credentials = redaction.credentials(order["variables"])
+        zip_lone_file = kind == "fission" and not request["keep_archive"]
+        credentials = redaction.credentials(request["variables"])
         sha256 = await self._in_thread(
             lambda: packing.pack(result, self._archive, credentials, self._cancelled, zip_lone_file=zip_lone_file)
         )
@@ -146,11 +146,11 @@ class _Build:
         return sha256
 
     def _place(self, name: str) -> None:
-        program = next(iter(self.order["command"]), "")
-        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self._bench.staging) as staging:
-            source, stored = self.order["source"], self.order.get("source_is_stored", False)
+        program = next(iter(self.request["command"]), "")
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=self._workspace.staging) as staging:
+            source, stored = self.request["source"], self.request.get("source_is_stored", False)
             fetched = transfer.fetch_source(source, Path(staging), program, self._cancelled, stored=stored)
-            fetched.rename(self._bench.folder / name)
+            fetched.rename(self._workspace.folder / name)
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         """Even when cancelled it waits for the thread, which would otherwise write into the next build's folder."""

@@ -1,4 +1,4 @@
-"""Why a build failed."""
+"""The error that ends a build, with a condition reason."""
 
 
 class BuildFailed(Exception):

@@ -1,4 +1,4 @@
-"""The end of a build's output, with nothing private and no terminal codes in it."""
+"""A build's log: the end of its output, with secrets masked and terminal codes removed."""
 
 import codecs
 import re

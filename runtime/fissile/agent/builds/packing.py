@@ -1,4 +1,4 @@
-"""A build's result as a deployment archive. These calls block.
+"""Packs a build's result into a deployment archive. These calls block.
 
 Invariants:
 - No link is followed, whenever it was made: the build may not read what the agent can.

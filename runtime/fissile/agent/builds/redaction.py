@@ -1,4 +1,4 @@
-"""What a build is told in confidence."""
+"""The secrets of a build, which must stay out of its log and its result."""
 
 import base64
 from collections.abc import Iterable, Mapping
@@ -15,9 +15,9 @@ def credentials(variables: Mapping[str, str]) -> dict[str, str]:
     return {text: name for text, name in found if len(text) >= SHORTEST_CREDENTIAL}
 
 
-def hidden(
-    variables: Mapping[str, str], authority: str = "", private: Iterable[tuple[str, str]] = ()
+def redactor(
+    variables: Mapping[str, str], ca_certificates: str = "", private: Iterable[tuple[str, str]] = ()
 ) -> redaction.Redactor:
     """What a log may not show. The values in `private` are in base64."""
-    values = [(name, value.encode()) for name, value in (*variables.items(), ("ca.crt", authority))]
+    values = [(name, value.encode()) for name, value in (*variables.items(), ("ca.crt", ca_certificates))]
     return redaction.Redactor([*values, *((key, base64.b64decode(value)) for key, value in private)])

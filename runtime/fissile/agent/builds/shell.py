@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
-READY, GO, RESET, JOB, LOG, STATUS, AUTHORITY = "ready", "go", "reset", "job", "log", "status", "authority.pem"
+READY, GO, RESET, JOB, LOG, STATUS, CA_FILE = "ready", "go", "reset", "job", "log", "status", "authority.pem"
 PACKAGES, CACHE = "/packages", "/cache"  # in a container or a sandbox
 FISSION_SERVER, FISSION_PORT = "/builder", 8001
 
@@ -61,7 +61,9 @@ def container_command() -> list[str]:
     return [word.replace("$", "$$") for word in loop_command(PACKAGES, FISSION_SERVER)]
 
 
-def job(folder: PurePath, source: str, command: Sequence[str], variables: Mapping[str, str], authority: bool) -> str:
+def job(
+    folder: PurePath, source: str, command: Sequence[str], variables: Mapping[str, str], ca_certificates: bool
+) -> str:
     """Fission's builder server sets `DEPLOY_PKG` itself. Each variable's name must be an identifier."""
 
     def at(name: str) -> str:
@@ -78,11 +80,9 @@ def job(folder: PurePath, source: str, command: Sequence[str], variables: Mappin
         'if [ -d "$SRC_PKG" ]; then cd "$SRC_PKG"; PATH=$PATH:$SRC_PKG; fi',
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
     ]
-    if authority:
-        lines.append(
-            f'for file in {_SYSTEM_BUNDLES}; do [ -f "$file" ] && cat "$file" && break; done >> {at(AUTHORITY)}'
-        )
-        lines += [f"export {name}={at(AUTHORITY)}" for name in _BUNDLE_VARIABLES]
+    if ca_certificates:
+        lines.append(f'for file in {_SYSTEM_BUNDLES}; do [ -f "$file" ] && cat "$file" && break; done >> {at(CA_FILE)}')
+        lines += [f"export {name}={at(CA_FILE)}" for name in _BUNDLE_VARIABLES]
     lines += [
         f"set -- {shlex.join(command)}" if command else "if [ -f /build ]; then set -- /build; else set -- build; fi",
         '(exec "$@")',

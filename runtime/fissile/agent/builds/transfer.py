@@ -1,4 +1,4 @@
-"""Getting a source and sending a result. These calls block."""
+"""Downloads a build's source and uploads its result. These calls block."""
 
 import base64
 import hashlib
@@ -15,9 +15,9 @@ from fissile.agent.files import ZIP_MAGIC, check_sum, download_code
 from fissile.http.download import BadStatus, retry_pausing
 from fissile.protocol.agent import Code, LoadFailed
 
-# An outage of our own storage is waited out for five minutes, which is half of a link's life.
+# An outage of our own storage is waited out for five minutes, which is half of a presigned URL's life.
 STORAGE_PAUSES = (0.5, 1, 2, 4, 8, *[15] * 19)
-REPLY_SECONDS = 900  # it answers only once a bucket has all of it
+REPLY_SECONDS = 900  # it responds only once a bucket has all of it
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
@@ -68,7 +68,7 @@ def _put(archive: Path, url: str) -> None:
         connection.connect()
         with archive.open("rb") as file:
             headers = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
-            with suppress(ConnectionError):  # a refusal may come before the body has gone
+            with suppress(ConnectionError):  # an error response may come before the body has gone
                 connection.request("PUT", f"{parts.path}?{parts.query}", file, headers)
         reply = connection.getresponse()
         if reply.status != 200:

@@ -50,7 +50,7 @@ class BuildWorkspace:
             raise BuildFailed("BuilderLost", message) from None
 
     def ask_for_reset(self) -> None:
-        """It may fail on a full disk, or in a folder that has gone. `reset` asks until it is obeyed."""
+        """It may fail on a full disk, or in a folder that was deleted. `reset` asks until it is done."""
         if not self.clean():
             with suppress(OSError):
                 self.write(shell.RESET, "")
@@ -103,12 +103,12 @@ class BuildWorkspace:
         try:
             status, body = await fetch(self.address, b"POST", b"/", json.dumps(request).encode(), JSON)
             reply = json.loads(body)
-            name, told = str(reply.get("artifactFilename")), str(reply.get("buildLogs") or "")
+            name, server_log = str(reply.get("artifactFilename")), str(reply.get("buildLogs") or "")
         except (NoReply, ValueError, AttributeError) as error:
             raise BuildFailed("CommandFailed", f"the image's builder server gave no usable answer: {error}") from None
         if (ended := self._read(shell.STATUS)) not in ("", "0"):
             raise self._failure(ended)
-        log.write(told.encode(errors="replace"))
+        log.write(server_log.encode(errors="replace"))
         if status != 200:
             raise BuildFailed("CommandFailed", f"the image's builder server answered {status}")
         if name in ("", ".", "..") or "/" in name or "\0" in name:

@@ -1,4 +1,4 @@
-"""The socket of an FDK, in a folder that the function can write.
+"""Opens an FDK's socket safely, in a folder that the function can write.
 
 An FDK makes `lsnr.sock` a socket, or a link to a sibling that is one. The function could as well link it to a
 socket that only the agent can reach, such as the container engine's. So the socket is opened without following

@@ -1,4 +1,4 @@
-"""Telling a server from its restarted self, which listens at the same address but has lost the function."""
+"""Identifies a listening socket. A restarted server has the same address, but has lost the function."""
 
 import os
 from collections.abc import Iterator

@@ -1,19 +1,23 @@
-"""One load's connections to its runtime, and the slots that its calls take.
+"""The connection pool from an agent to its runtime, and the slots that a revision's calls take.
 
 Invariants:
 - A slot is free only when its call's code is. Code that outlives its connection keeps the slot.
-- Such code has the function's timeout to end. After that the runtime is condemned.
+- Such code has the function's timeout to end. After that the runtime is marked for restart.
+- A reply is relayed only if it is the first on its connection, or carries its call's token. So a connection is used
+  again only after a reply that did, and any other server gets a connection for each call.
 """
 
 import asyncio
+import itertools
 import logging
 import math
+import os
 from collections.abc import Callable, Iterable
 from time import monotonic
 
-from fissile.agent.runtime.connection import RuntimeConnection
 from fissile.agent.runtime.server import Runtime
-from fissile.http.proxy.calls import Outcome
+from fissile.http.heads import AGENT_HEADER, CHUNKED, BadMessage, Response
+from fissile.http.proxy.calls import Call, Outcome
 from fissile.http.proxy.connection import UpstreamConnection
 from fissile.http.proxy.pool import ConnectionPool
 
@@ -26,6 +30,88 @@ PORTS_LEFT_WAITING = 5000
 MAX_LINGERING_CALLS = 100
 """With no limit on slots: how many calls' code may be overdue while other calls keep the worker in use."""
 
+_TOKEN_FIELD = AGENT_HEADER + b": %b\r\n"
+# A runtime can outlive its agent, so the count starts anywhere.
+_numbers = itertools.count(int.from_bytes(os.urandom(6)))
+
+
+class RuntimeConnection(UpstreamConnection):
+    """A connection to a runtime, whose bytes are not trusted to belong to the call that is waiting."""
+
+    pool: "RuntimePool"
+
+    def __init__(self, pool: "RuntimePool") -> None:
+        super().__init__(pool)
+        self.token = b""
+        self.closed = asyncio.Event()
+        self._is_new = True
+        self._code_continues = self._peer_closed = False
+
+    def transmit(self, call: Call, own_fields: bytes) -> None:
+        # No server is asked to close: some would end a stream by closing, and one that broke off would look whole.
+        if self.pool.echoes:
+            self.token = b"%x" % next(_numbers)
+            own_fields += _TOKEN_FIELD % self.token
+        UpstreamConnection.transmit(self, call, own_fields)
+
+    def eof_received(self) -> bool:
+        self._peer_closed = True
+        return super().eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._peer_closed = True
+        self.closed.set()
+        super().connection_lost(exc)
+
+    def _take_response(self, call: Call, response: Response, data: bytes) -> None:
+        is_new, self._is_new = self._is_new, False
+        if self.token and response.agent_header != self.token:
+            flags = self._flags_of(response, is_new)
+            if b"refused" in flags:
+                self.pool.mark_for_restart("the runtime could not take a call")
+                self._take_refusal(call, "gone", reusable=False)
+                return
+            self._code_continues = b"more" in flags and self.pool.lists_calls
+            if b"retire" in flags:
+                self.pool.mark_for_restart("the runtime said that it is unfit for more calls")
+        elif response.length == CHUNKED and call.request.method == b"HEAD" and not self.pool.lists_calls:
+            self._code_continues = True  # Some servers run a stream whose body nobody gets.
+        UpstreamConnection._take_response(self, call, response, data)
+
+    def _flags_of(self, response: Response, is_new: bool) -> list[bytes]:
+        """What follows the token. A first reply may lack one: the server's library wrote it, or nothing was read."""
+        flags = (response.agent_header or b"").split(b" ")
+        if flags[0] == self.token:
+            return flags[1:]
+        if not is_new or response.agent_header not in (None, b"refused"):
+            raise BadMessage("the reply is not that of the call that was sent")
+        response.keep_alive = False
+        return flags
+
+    def _return_to_pool(self, outcome: Outcome | None, reusable: bool, cut: bool) -> None:
+        if cut or self._code_continues:
+            self._close_unfinished(outcome)
+            reusable = False
+        elif not (reusable and self.token):
+            if not self.pool.may_leave_port_waiting():
+                self.reset()
+            self.transport.abort()
+            reusable = False
+        self.pool.release(self, outcome, reusable)
+
+    def _close_unfinished(self, outcome: Outcome | None) -> None:
+        """Ends a connection whose call's code may still be running."""
+        pool = self.pool
+        if outcome == "died" and self._peer_closed:
+            pool.check_runtime()
+        elif outcome != "timeout" and (pool.lists_calls or not self._peer_closed):
+            pool.hold_slot(self)
+            if not pool.lists_calls:
+                # Only a write or a close will show that the code has moved on. Either ends the connection.
+                self.write_eof()
+                return
+        self.transport.abort()
+
 
 class RuntimePool(ConnectionPool):
     def __init__(
@@ -34,20 +120,24 @@ class RuntimePool(ConnectionPool):
         slots: int,
         timeout: float,
         on_release: Callable[[Outcome | None], None],
-        condemn: Callable[[str], None],
+        mark_for_restart: Callable[[str], None],
     ) -> None:
-        """`slots` is 0 for no limit. `condemn` is told why the runtime must take no more calls."""
+        """`slots` is 0 for no limit. `mark_for_restart` is told why the runtime must take no more calls."""
         # A restart closes every connection, so checking each new one keeps all calls from an empty server.
         super().__init__(
             runtime.address, reuse_seconds=REUSE_SECONDS, on_release=on_release, is_same_peer=runtime.is_still_same
         )
         self.echoes = "echo" in runtime.features
         self.lists_calls = self.echoes and "running" in runtime.features
-        self.room = self._slots = slots or math.inf
-        """How many connections may be busy."""
-        self._runtime, self._timeout, self._on_slot_freed, self._condemn = runtime, timeout, on_release, condemn
+        self.capacity = self._slots = slots or math.inf  # how many connections may be busy
+        self._runtime, self._timeout, self._on_slot_freed, self._mark_for_restart = (
+            runtime,
+            timeout,
+            on_release,
+            mark_for_restart,
+        )
         self._lingering: dict[RuntimeConnection, asyncio.Task[None]] = {}
-        self._unproven: set[RuntimeConnection] = set()  # Their code may be holding the server's only thread.
+        self._blocking: set[RuntimeConnection] = set()  # Their code may be holding the server's only thread.
         self._overdue: set[RuntimeConnection] = set()
         self._check: asyncio.Task[bool] | None = None
         self._runtime_is_gone = False
@@ -67,10 +157,10 @@ class RuntimePool(ConnectionPool):
         if self._overdue:
             self._give_up_if_due()
 
-    def condemn(self, reason: str) -> None:
+    def mark_for_restart(self, reason: str) -> None:
         if not self._runtime_is_gone:
             log.warning("a worker is retired: %s", reason)
-            self._condemn(reason)
+            self._mark_for_restart(reason)
 
     def may_leave_port_waiting(self) -> bool:
         """An orderly close holds a port in TIME_WAIT. A reset holds none, but some servers log each one."""
@@ -86,13 +176,13 @@ class RuntimePool(ConnectionPool):
             asyncio.get_running_loop().call_soon(connection.transport.abort)
             return
         self._lingering[connection] = asyncio.create_task(self._linger(connection), name="wait for a call's code")
-        self._set_unproven(connection, not self.lists_calls)
+        self._set_blocking(connection, not self.lists_calls)
 
     def check_runtime(self) -> None:
         """After it hung up, as a process does that is dying or out of descriptors. New calls wait for the result."""
         if not self._runtime_is_gone and self._check is None:
             set_aside, self._idle = self._idle, []
-            self._check = asyncio.create_task(self._is_fit(set_aside), name="check the runtime")
+            self._check = asyncio.create_task(self._is_healthy(set_aside), name="check the runtime")
 
     def stop_waiting(self) -> None:
         """The runtime has ended, and all code with it."""
@@ -111,14 +201,14 @@ class RuntimePool(ConnectionPool):
                 return False
         return await super()._open(connection)
 
-    async def _is_fit(self, set_aside: list[UpstreamConnection]) -> bool:
+    async def _is_healthy(self, set_aside: list[UpstreamConnection]) -> bool:
         try:
             if await self._runtime.takes_calls():
                 if not self._closed:
                     self._idle[:0], set_aside = set_aside, []
                 return True
             if await self._runtime.drops_connections():
-                self.condemn("the runtime could not take a connection")
+                self.mark_for_restart("the runtime could not take a connection")
             return False
         finally:
             self._check = None
@@ -126,11 +216,11 @@ class RuntimePool(ConnectionPool):
                 connection.transport.abort()
 
     async def _linger(self, connection: RuntimeConnection) -> None:
-        alarm = asyncio.get_running_loop().call_later(self._timeout, self._on_overdue, connection)
+        timer = asyncio.get_running_loop().call_later(self._timeout, self._on_overdue, connection)
         try:
             await (self._until_unlisted(connection) if self.lists_calls else self._until_moved_on(connection))
         finally:
-            alarm.cancel()
+            timer.cancel()
         self._free(connection)
 
     async def _until_unlisted(self, connection: RuntimeConnection) -> None:
@@ -141,16 +231,16 @@ class RuntimePool(ConnectionPool):
 
     async def _until_moved_on(self, connection: RuntimeConnection) -> None:
         """For a server that cannot be asked: the code has written or closed, and the server attends to others."""
-        await self._runtime.until_attentive()
+        await self._runtime.until_responsive()
         if not connection.closed.is_set():
-            self._set_unproven(connection, False)
+            self._set_blocking(connection, False)
             await connection.closed.wait()
-            self._set_unproven(connection, True)
-            await self._runtime.until_attentive()
+            self._set_blocking(connection, True)
+            await self._runtime.until_responsive()
 
-    def _set_unproven(self, connection: RuntimeConnection, unproven: bool) -> None:
-        (self._unproven.add if unproven else self._unproven.discard)(connection)
-        self.room = 0 if self._unproven else self._slots - len(self._lingering)
+    def _set_blocking(self, connection: RuntimeConnection, blocking: bool) -> None:
+        (self._blocking.add if blocking else self._blocking.discard)(connection)
+        self.capacity = 0 if self._blocking else self._slots - len(self._lingering)
 
     def _on_overdue(self, connection: RuntimeConnection) -> None:
         self._overdue.add(connection)
@@ -158,9 +248,9 @@ class RuntimePool(ConnectionPool):
 
     def _give_up_if_due(self) -> None:
         # A Deployment's worker is replaced only when its calls have ended, and one stream could put that off for good.
-        costs_nothing = self.room == math.inf and len(self._overdue) < MAX_LINGERING_CALLS
+        costs_nothing = self.capacity == math.inf and len(self._overdue) < MAX_LINGERING_CALLS
         if not (costs_nothing and self.busy):
-            self.condemn(f"a call's code was still running {self._timeout:g} s after its response was over")
+            self.mark_for_restart(f"a call's code was still running {self._timeout:g} s after its response was over")
             self._free_all(self._overdue)
 
     def _free_all(self, connections: Iterable[RuntimeConnection]) -> None:
@@ -172,6 +262,6 @@ class RuntimePool(ConnectionPool):
         connection.transport.abort()
         del self._lingering[connection]
         self._overdue.discard(connection)
-        self._set_unproven(connection, False)
+        self._set_blocking(connection, False)
         self.last_used = monotonic()
         self._on_slot_freed(None)

@@ -1,4 +1,4 @@
-"""The server that runs the function, as its agent sees it: one of ours on Unix sockets, or any image on a port."""
+"""The client for a runtime: one of our language servers on Unix sockets, or a third-party image on a port."""
 
 import asyncio
 import contextlib
@@ -27,12 +27,12 @@ HANG_UP_SECONDS = 0.05
 
 
 class Runtime:
-    """One life of that server. After a restart, `find_runtime` gives another."""
+    """One run of the server's process. After a restart, `find_runtime` gives another."""
 
     def __init__(self, address: Address, control: str | None = None, features: frozenset[str] = frozenset()) -> None:
         self.address = address
         self.features = features
-        self.is_foreign = control is None
+        self.is_third_party = control is None
         self.identity = listeners.identify(address)
         host = "localhost" if isinstance(address, str) else f"{address[0]}:{address[1]}"
         self.host_field = f"Host: {host}\r\n".encode()
@@ -41,7 +41,7 @@ class Runtime:
         self._same_until = 0.0
 
     def can_share(self, interface_version: int) -> bool:
-        return interface_version >= 2 if self.is_foreign else "shared" in self.features
+        return interface_version >= 2 if self.is_third_party else "shared" in self.features
 
     def is_same(self) -> bool:
         return self.identity is None or listeners.still_listens(self.address, self.identity)
@@ -57,25 +57,25 @@ class Runtime:
         return is_same
 
     async def running_calls(self) -> list[str] | None:
-        """The tokens of the calls whose code has not ended; None without an answer. It needs the feature `running`."""
+        """The tokens of the calls whose code has not ended; None without a reply. It needs the feature `running`."""
         try:
             _, reply = await fetch(self._control, b"GET", b"/running")
             return list(json.loads(reply)["calls"])
         except (NoReply, ValueError, KeyError, TypeError):
             return None
 
-    async def is_quiet(self) -> bool:
+    async def is_idle(self) -> bool:
         """Whether no call's code is running, as far as can be told."""
         try:
             async with asyncio.timeout(QUIET_SECONDS):
                 if "running" in self.features:
                     return await self.running_calls() == []
-                await self.until_attentive()
+                await self.until_responsive()
         except TimeoutError:
             return False
         return True
 
-    async def until_attentive(self) -> None:
+    async def until_responsive(self) -> None:
         """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
         with contextlib.suppress(OSError):
             reader, writer = await _open_stream(self.address)
@@ -88,7 +88,7 @@ class Runtime:
     async def takes_calls(self) -> bool:
         """False for a process that is dying, whose listener may still accept, and for one with no descriptor left."""
         try:
-            if self.is_foreign:
+            if self.is_third_party:
                 return not await self._hangs_up()
             async with asyncio.timeout(WATCH_SECONDS):
                 await fetch(self._control, b"GET", b"/info")
@@ -117,20 +117,20 @@ class Runtime:
             writer.transport.abort()
         return True
 
-    async def specialize(self, order: SpecializeRequest, code: Path) -> None:
+    async def specialize(self, request: SpecializeRequest, code: Path) -> None:
         """Raises LoadFailed, or NoReply."""
         message: dict[str, object] = {
             "filepath": str(code),
-            "functionName": order["entry_point"],
+            "functionName": request["entry_point"],
             "url": "",
-            "FunctionMetadata": order["function"],
-            "envVersion": order["interface_version"],
+            "FunctionMetadata": request["function"],
+            "envVersion": request["interface_version"],
         }
-        if not self.is_foreign:
-            message |= {"variables": order["variables"], "slots": order["slots"]}
+        if not self.is_third_party:
+            message |= {"variables": request["variables"], "slots": request["slots"]}
         self._specializing += 1
         try:
-            if self.is_foreign and order["interface_version"] == 1:
+            if self.is_third_party and request["interface_version"] == 1:
                 status, reply = await fetch(self._control, b"POST", b"/specialize", fields=JSON)
             else:
                 status, reply = await fetch(
@@ -140,27 +140,27 @@ class Runtime:
             self._specializing -= 1
         if status >= 300:
             raise failure_from_reply(status, reply)
-        if self.is_foreign and not self.is_same():
+        if self.is_third_party and not self.is_same():
             # An image may hand its port to a new process as it loads.
             await _until_accepting(self.address)
             self.identity = listeners.identify(self.address)
 
-    async def tell(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
-        """An order to one of our servers. Raises LoadFailed, or NoReply."""
+    async def post(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
+        """A control request to one of our servers. Raises LoadFailed, or NoReply."""
         status, reply = await fetch(self._control, b"POST", path, json.dumps(message).encode(), JSON)
         if status >= 300:
             raise failure_from_reply(status, reply)
         return dict(json.loads(reply))
 
     async def exit(self) -> None:
-        """Another image has no way to be told. Its code stops when the executor stops the worker."""
-        if not self.is_foreign:
+        """A third-party image cannot be told to. Its code stops when the executor stops the worker."""
+        if not self.is_third_party:
             with contextlib.suppress(NoReply, TimeoutError):
                 async with asyncio.timeout(CONTROL_SECONDS):
                     await fetch(self._control, b"POST", b"/exit")
 
-    async def until_dead(self) -> None:
-        if self.is_foreign:
+    async def until_exited(self) -> None:
+        if self.is_third_party:
             # An idle connection would block a server that has one thread.
             while self._specializing or (self.is_same() if self.identity else await _accepts(self.address)):
                 await asyncio.sleep(WATCH_SECONDS)
@@ -188,7 +188,7 @@ class FdkRuntime(Runtime):
         return self._listener.is_current()
 
 
-async def find_runtime(layout: Layout, patience: float = math.inf) -> Runtime | None:
+async def find_runtime(layout: Layout, timeout: float = math.inf) -> Runtime | None:
     """Waits for a server to listen, looking often at first as a cold start may be waiting."""
     waited = 0.0
     while True:
@@ -198,7 +198,7 @@ async def find_runtime(layout: Layout, patience: float = math.inf) -> Runtime | 
             return FdkRuntime(fdk)
         if layout.upstream_port is not None and await _accepts(address := (layout.upstream_host, layout.upstream_port)):
             return Runtime(address)
-        if waited >= patience:
+        if waited >= timeout:
             return None
         pause = min(0.25, 0.005 + waited / 20)
         waited += pause

@@ -1,4 +1,4 @@
-"""How a router hands one call to one worker, wherever that worker runs.
+"""The interface through which a router sends a call to a worker, wherever that worker runs.
 
 Invariants:
 - Each `send` has exactly one result: a returned refusal, `on_refused`, or `on_end`.
@@ -17,7 +17,7 @@ Refusal = Literal["busy", "gone", "unreachable"]
 """`busy`: try later. `gone`: that revision is not there, or is retired. `unreachable`: the connect failed."""
 
 Outcome = Literal["finished", "abandoned", "timeout", "died"]
-"""`abandoned`: the client left, and the function has since answered or been cut off."""
+"""`abandoned`: the client left, and the function has since responded or been cut off."""
 
 
 class Call(Protocol):
@@ -38,7 +38,7 @@ class Call(Protocol):
         """The function's response head, before it is relayed. `response.fields` may be replaced."""
 
     def on_end(self, outcome: Outcome) -> None:
-        """After `timeout` or `died`, answer with `request.respond`, which cuts a response that has begun."""
+        """After `timeout` or `died`, respond with `request.respond`, which cuts a response that has begun."""
 
 
 class WorkerLink(Protocol):

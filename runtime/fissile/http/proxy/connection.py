@@ -1,9 +1,9 @@
-"""A connection to a function or to its agent, carrying one call at a time.
+"""The proxy's connection to a function or to its agent. It carries one call at a time.
 
 Invariants:
-- Once any of a request is written, only an agent's note can turn the result into a refusal.
+- Once any of a request is written, only the agent header can turn the result into a refusal.
 - To an agent, a body that could not be sent again is held back until the agent asks for it (100 Continue).
-- A call whose client left keeps its connection, and so its slot, until the function answers or times out.
+- A call whose client left keeps its connection, and so its slot, until the function responds or times out.
   A response that has begun is cut instead, as closing the socket is the only way to stop a stream.
 - `_release` may start the next call on this connection, so nothing after it reads the call's state from `self`.
 """
@@ -11,7 +11,7 @@ Invariants:
 import logging
 import math
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
 from fissile.http.channel import Channel
@@ -19,17 +19,24 @@ from fissile.http.heads import CHUNKED, END_OF_HEAD, UNTIL_CLOSE, BadMessage, Re
 from fissile.http.limits import HELD_BYTES, RESPONSE_HEAD_BYTES
 from fissile.http.proxy.calls import Call, Outcome, Refusal
 
-if TYPE_CHECKING:
-    from fissile.http.proxy.pool import ConnectionPool
-
 log = logging.getLogger(__name__)
 
 _METHODS_WITH_BODY = frozenset((b"POST", b"PUT", b"PATCH"))
 _REFUSALS: dict[bytes, Refusal] = {b"busy": "busy", b"gone": "gone", b"unreachable": "unreachable"}
 
 
+class Pool(Protocol):
+    """What a connection needs of its ConnectionPool."""
+
+    to_agent: bool
+
+    def release(self, connection: "UpstreamConnection", outcome: Outcome | None, reusable: bool) -> None: ...
+
+    def forget(self, connection: "UpstreamConnection") -> None: ...
+
+
 class UpstreamConnection(Channel):
-    def __init__(self, pool: "ConnectionPool") -> None:
+    def __init__(self, pool: Pool) -> None:
         super().__init__()
         self.pool = pool
         self.call: Call | None = None
@@ -64,7 +71,7 @@ class UpstreamConnection(Channel):
         message = b"".join(
             (request.method, b" ", call.target, b" HTTP/1.1\r\n", own_fields, call.fields, b"\r\n", body)
         )
-        request.connection.server.batch.add(self, message)
+        request.connection.batch.add(self, message)
         if not whole and not self._holding:
             request.stream_body()
 
@@ -100,7 +107,7 @@ class UpstreamConnection(Channel):
             self.write_eof()
 
     def on_client_backlog(self, full: bool) -> None:
-        # Before the head, reading goes on: a refusal or an answer that fits one read needs no room.
+        # Before the head, reading goes on: a refusal or a response that fits one read needs no room.
         if self._decoder is not None:
             self.pause(full)
 
@@ -149,7 +156,7 @@ class UpstreamConnection(Channel):
         if self.call is not None:
             client = self.call.request.connection
             client.relay_full = full
-            client.regulate()
+            client.apply_backpressure()
 
     def _take_head(self, call: Call, data: bytes) -> None:
         request = call.request
@@ -246,9 +253,9 @@ class UpstreamConnection(Channel):
         call.request.connection.relay_full = False
         if outcome is not None:
             call.request.on_gone = None
-        self._let_go(outcome, reusable and self._sent_all and not self._full, cut)
+        self._return_to_pool(outcome, reusable and self._sent_all and not self._full, cut)
 
-    def _let_go(self, outcome: Outcome | None, reusable: bool, cut: bool) -> None:
+    def _return_to_pool(self, outcome: Outcome | None, reusable: bool, cut: bool) -> None:
         if not reusable:
             self.transport.abort()
         self.pool.release(self, outcome, reusable)

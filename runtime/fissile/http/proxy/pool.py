@@ -1,4 +1,4 @@
-"""Keep-alive connections to one address, and the calls that they carry.
+"""The proxy's pool of keep-alive connections to one address. It also enforces the calls' timeouts.
 
 A peer may close an idle connection just as a request is written to it. Nothing then shows whether the request was
 read, so it cannot be sent again. The pool avoids that race: it reuses a connection only for `reuse_seconds`, which
@@ -11,6 +11,7 @@ import ssl
 from collections.abc import Callable
 from time import monotonic
 
+from fissile.base.aio import Deadline
 from fissile.http.proxy.calls import Call, Outcome
 from fissile.http.proxy.connection import UpstreamConnection
 from fissile.http.sockets import CONNECT_SECONDS, Address, connect, enable_keepalive
@@ -46,7 +47,7 @@ class ConnectionPool:
         self._connecting: dict[UpstreamConnection, asyncio.Task[None]] = {}
         self._closed = False
         # One timer serves every deadline: it is set for the earliest, and is left alone when that call ends.
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer = Deadline(self._expire)
         self._timer_due = math.inf
 
     def send(self, call: Call, own_fields: bytes, timeout: float) -> None:
@@ -130,11 +131,10 @@ class ConnectionPool:
         return True
 
     def _set_timer(self, due: float) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer, self._timer_due = None, due
+        self._timer.cancel()
+        self._timer_due = due
         if due != math.inf:
-            self._timer = asyncio.get_running_loop().call_later(max(0.001, due - monotonic()), self._expire)
+            self._timer.after(max(0.001, due - monotonic()))
 
     def _expire(self) -> None:
         now = monotonic()

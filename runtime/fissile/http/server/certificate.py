@@ -12,16 +12,16 @@ log = logging.getLogger(__name__)
 
 
 class Certificate:
-    """Listen with `tls`. Each handshake moves to the last pair that loaded; a bad pair never replaces a good one."""
+    """A TLS context, `tls`, whose handshakes use the last pair that loaded. A bad pair never replaces a good one."""
 
-    def __init__(self, folder: Path, whose: str) -> None:
+    def __init__(self, folder: Path, owner: str) -> None:
         self._files = folder / "tls.crt", folder / "tls.key"
         try:
             self._seen = self._read()
             self.tls = self._current = self._load()
         except OSError as error:
             raise UserError(
-                f"The {whose} cannot load its certificate: {error}. Put a matching tls.crt and tls.key in {folder}."
+                f"The {owner} cannot load its certificate: {error}.", f"Put a matching tls.crt and tls.key in {folder}."
             ) from None
         self.tls.sni_callback = self._choose
 

@@ -1,42 +1,127 @@
-"""A client's connection to a server.
+"""A client's connection to a server, and how responses are written to it.
 
 Invariants:
 - One request is open at a time. Pipelined ones wait as bytes, so responses keep their order.
 - Memory is bounded: reading stops while bytes have nowhere to go, and no request starts while output is backed up.
-- No timer is set per request. The server calls `sweep` a few times a second, which times whatever is awaited.
+- No timer is set per request. The server checks each connection a few times a second; see `timeouts`.
 """
 
 import asyncio
-import logging
-from typing import TYPE_CHECKING
+import ssl
+from collections.abc import Callable
+from typing import Protocol
 
-from fissile.http.bodies import Decoder, decoder_for
-from fissile.http.channel import Channel
-from fissile.http.heads import END_OF_HEAD, PLAIN_TEXT, UNTIL_CLOSE, BadMessage, check_start_of_request, status_line
-from fissile.http.limits import HELD_BYTES
-from fissile.http.server.request import Request
-from fissile.http.server.timeouts import ConnectionTimeouts
+from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
+from fissile.http.channel import Channel, WriteBatch
+from fissile.http.heads import (
+    END_OF_HEAD,
+    PLAIN_TEXT,
+    UNTIL_CLOSE,
+    BadMessage,
+    Response,
+    check_start_of_request,
+    status_line,
+)
+from fissile.http.limits import HELD_BYTES, Limits
+from fissile.http.server.request import Downstream, Request
 
-if TYPE_CHECKING:
-    from fissile.http.server.listener import Server
 
-log = logging.getLogger(__name__)
+class ConnectionOwner(Protocol):
+    """What a connection needs of its Server."""
+
+    handler: Callable[[Request], None]
+    limits: Limits
+    idle_close_response: bytes
+    allows_half_close: bool
+    tls: ssl.SSLContext | None
+    loop: asyncio.AbstractEventLoop
+    batch: WriteBatch
+    connections: set["ServerConnection"]
+    draining: bool
+    closed: bool
+
+    def forget(self, connection: "ServerConnection") -> None: ...
 
 
-class ServerConnection(Channel):
-    def __init__(self, server: "Server") -> None:
-        super().__init__()
+class ServerRequest(Request):
+    """A Request whose response is written to its connection."""
+
+    __slots__ = ("_chunking",)
+
+    connection: "ServerConnection"
+
+    def respond(self, status: int, body: bytes = b"", fields: bytes = b"") -> None:
+        if self.connection.request is not self:
+            return
+        if self.responded:
+            self.connection.cut()
+            return
+        self.responded = True
+        bodiless = status in (204, 304)
+        framing = b"" if bodiless else b"Content-Length: %d\r\n" % len(body)
+        if bodiless or self.method == b"HEAD":
+            body = b""
+        head = b"%b\r\n%b%b%b\r\n" % (status_line(status), fields, framing, self._persistence())
+        self.connection.finish(head + body)
+
+    def begin_response(self, response: Response, data: bytes, last: bool, bodiless: bool) -> None:
+        self.responded, self._chunking = True, False
+        # A 204 has no length. A client that believed one would take the next response for this one's body.
+        if response.length >= 0 and response.status != 204:
+            framing = b"Content-Length: %d\r\n" % response.length
+        elif bodiless:
+            framing = b""
+        elif self.is_http10:
+            framing, self.keep_alive = b"", False
+            self.connection.ends_by_closing = True
+        else:
+            framing, self._chunking = b"Transfer-Encoding: chunked\r\n", True
+            data = chunk(data) + LAST_CHUNK if last else chunk(data)
+        line = status_line(response.status)
+        message = b"".join((line, b"\r\n", response.fields, framing, self._persistence(), b"\r\n", data))
+        if last:
+            self.connection.finish(message)
+        else:
+            self.connection.write(message)
+
+    def continue_response(self, data: bytes, last: bool) -> None:
+        if self._chunking:
+            data = chunk(data) + LAST_CHUNK if last else chunk(data)
+        if last:
+            self.connection.finish(data)
+        elif data:
+            self.connection.write(data)
+
+    def begin_tunnel(self, response: Response, data: bytes) -> None:
+        self.responded = self.streaming = True
+        self.keep_alive = self.complete = self._chunking = False
+        self.length = UNTIL_CLOSE
+        switch = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (response.upgrade or self.upgrade or b"")
+        self.connection.write(b"%b\r\n%b%b\r\n%b" % (status_line(101), response.fields, switch, data))
+        self.connection.open_tunnel()
+
+    def _persistence(self) -> bytes:
+        # After an early response, there is no telling whether the rest of the body will come.
+        if self.keep_alive and self.complete and not self.connection.server.draining:
+            return b"Connection: keep-alive\r\n" if self.is_http10 else b""
+        self.keep_alive = False
+        return b"Connection: close\r\n"
+
+
+class ServerConnection(Channel, Downstream):
+    """Parses one client's requests, and hands each to the server's handler."""
+
+    def __init__(self, server: ConnectionOwner) -> None:
+        Channel.__init__(self)
+        Downstream.__init__(self, server.batch, b"", server.tls is not None)
         self.server = server
-        self.peer = b""
         self.request: Request | None = None
         self.unread = b""
         self.served = self.body_bytes = self.writes = 0
-        self.backlogged = self.relay_full = False
         self.half_closed = self.closing = self.ends_by_closing = False
         self._limits = server.limits
         self._decoder: Decoder | None = None
         self._advancing = False
-        self._patience = ConnectionTimeouts(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -55,7 +140,7 @@ class ServerConnection(Channel):
             self.unread += data
             # A head that drips in is not searched again from its start for each drop.
             if self.request is None and b"\n\r\n" not in seam and b"\n\n" not in seam and not self._head_too_long():
-                self.regulate()
+                self.apply_backpressure()
                 return
         else:
             self.unread = data
@@ -85,9 +170,6 @@ class ServerConnection(Channel):
         elif self.request.relay is not None:
             self.request.relay.on_client_backlog(False)
 
-    def sweep(self, now: float) -> None:
-        self._patience.check(now)
-
     def write(self, data: bytes) -> None:
         self.writes += 1
         super().write(data)
@@ -100,7 +182,7 @@ class ServerConnection(Channel):
         self.request = self._decoder = request.relay = request.on_gone = None
         self.served += 1
         self.relay_full = False
-        batch = self.server.batch
+        batch = self.batch
         batch.add(self, last_bytes)
         batch.open_requests -= 1
         if not request.keep_alive:
@@ -108,17 +190,16 @@ class ServerConnection(Channel):
                 request.abandon()
             self.close()
         elif self.server.draining:
-            self.dismiss()
+            self.close_idle()
         elif (self.unread or self.half_closed or self.paused) and not self._advancing:
-            # Not now: whoever is answering does not expect to be handed the next request meanwhile.
+            # Not now: whoever is responding does not expect to be handed the next request meanwhile.
             self.server.loop.call_soon(self._advance)
 
     def open_tunnel(self) -> None:
         self._decoder = decoder_for(UNTIL_CLOSE)
         self._advance()
 
-    def regulate(self) -> None:
-        """Reads from the client only while its bytes have somewhere to go."""
+    def apply_backpressure(self) -> None:
         request = self.request
         if self.closing:
             pause = False
@@ -131,16 +212,16 @@ class ServerConnection(Channel):
         if not self.half_closed:
             self.pause(pause)
 
-    def refuse(self, status: int, problem: str) -> None:
+    def reject(self, status: int, error: str) -> None:
         if self.request is not None and self.request.responded:
             self.cut()
             return
-        body = f"{problem}\n".encode()
+        body = f"{error}\n".encode()
         framing = b"Content-Length: %d\r\nConnection: close\r\n" % len(body)
         self.write(b"%b\r\n%b%b\r\n%b" % (status_line(status), PLAIN_TEXT, framing, body))
         self.close()
 
-    def dismiss(self) -> None:
+    def close_idle(self) -> None:
         """Closes a connection that has no open request."""
         if self.server.idle_close_response:
             self.write(self.server.idle_close_response)
@@ -163,13 +244,13 @@ class ServerConnection(Channel):
             self.transport.close()
         else:
             self.write_eof()
-            self.regulate()
+            self.apply_backpressure()
         self._abandon()
 
     def _abandon(self) -> None:
         request, self.request, self._decoder = self.request, None, None
         if request is not None:
-            self.server.batch.open_requests -= 1
+            self.batch.open_requests -= 1
             request.abandon()
 
     def _advance(self) -> None:
@@ -188,14 +269,13 @@ class ServerConnection(Channel):
             if self.half_closed:
                 self._take_end_of_input()
         except BadMessage as error:
-            self.refuse(error.status, f"bad request: {error}")
+            self.reject(error.status, f"bad request: {error}")
         except Exception:
-            log.exception("a request's handler failed")
-            self.refuse(500, "internal error")
+            self.on_handler_error()
         finally:
             self._advancing = False
         if self.unread or self.paused or self._decoder is not None:
-            self.regulate()
+            self.apply_backpressure()
 
     def _start_request(self) -> bool:
         data = self.unread
@@ -207,8 +287,8 @@ class ServerConnection(Channel):
                 raise BadMessage(f"the request line and headers exceed {self._limits.head_bytes} bytes", 431)
             check_start_of_request(data)
             return False
-        request = self.request = Request(data[:end], self)
-        self.server.batch.open_requests += 1
+        request = self.request = ServerRequest(data[:end], self)
+        self.batch.open_requests += 1
         self.unread = data[end:]
         if request.length:
             self.body_bytes = 0

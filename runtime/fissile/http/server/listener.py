@@ -6,10 +6,13 @@ import socket
 import ssl
 from collections.abc import Callable
 
+from fissile.base.aio import Signal
+from fissile.base.tasks import Background
 from fissile.http.channel import WriteBatch
 from fissile.http.limits import Limits
 from fissile.http.server.connection import ServerConnection
 from fissile.http.server.request import Request
+from fissile.http.server.timeouts import ConnectionTimeouts
 from fissile.http.server.tls import Tls
 from fissile.http.sockets import enable_keepalive
 
@@ -26,7 +29,7 @@ def _keep_freed_memory() -> None:
 
 
 class Server:
-    """Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
+    """An HTTP/1.1 server. Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
 
     `idle_close_response` is sent as an idle connection is closed, for a client whose next request is on its way.
     With `tls`, a handshake may take as long as a request's head.
@@ -53,8 +56,9 @@ class Server:
         self.draining = self.closed = False
         self._listeners: list[asyncio.Server] = []
         self._sockets: list[socket.socket] = []
-        self._adoptions: set[asyncio.Task[None]] = set()
-        self._emptied = asyncio.Event()
+        self._timeouts: dict[ServerConnection, ConnectionTimeouts] = {}
+        self._background = Background()
+        self._emptied = Signal()
         self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
 
     async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
@@ -67,7 +71,7 @@ class Server:
             self._sockets[-1].setblocking(False)
         return int(listener.sockets[0].getsockname()[1])
 
-    def shed(self) -> None:
+    def begin_draining(self) -> None:
         """Goes on accepting, but closes each connection after its next response, which says so.
 
         A client in steady use is then gone before `drain` closes idle connections under its next request.
@@ -79,13 +83,11 @@ class Server:
         self._stop_accepting()
         for connection in list(self.connections):
             if connection.request is None and not connection.unread and not connection.closing:
-                connection.dismiss()
+                connection.close_idle()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    while self.connections:
-                        self._emptied.clear()
-                        await self._emptied.wait()
+                    await self._emptied.wait_for(lambda: not self.connections)
         finally:
             self.close()
 
@@ -100,8 +102,9 @@ class Server:
 
     def forget(self, connection: ServerConnection) -> None:
         self.connections.discard(connection)
+        self._timeouts.pop(connection, None)
         if not self.connections:
-            self._emptied.set()
+            self._emptied.notify()
 
     def _accept(self) -> asyncio.Protocol:
         # libuv accepts one connection for each turn of the loop. Under load a turn is long, and the last of a
@@ -109,9 +112,7 @@ class Server:
         for listener in self._sockets:
             with contextlib.suppress(OSError):
                 for _ in range(ACCEPTS_PER_TURN):
-                    task = self.loop.create_task(self._adopt(listener.accept()[0]), name="adopt a connection")
-                    self._adoptions.add(task)
-                    task.add_done_callback(self._adoptions.discard)
+                    self._background.spawn("adopt a connection", self._adopt(listener.accept()[0]))
         return self._protocol()
 
     def _protocol(self) -> asyncio.Protocol:
@@ -134,4 +135,6 @@ class Server:
         self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
         now = self.loop.time()
         for connection in list(self.connections):
-            connection.sweep(now)
+            if connection not in self._timeouts:
+                self._timeouts[connection] = ConnectionTimeouts(connection)
+            self._timeouts[connection].check(now)

@@ -1,25 +1,25 @@
-"""One request on a server's connection, and the ways to answer it."""
+"""A request that a server has received: its body, and the interface through which it gets its response."""
 
 import asyncio
+import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from fissile.http.bodies import LAST_CHUNK, chunk
-from fissile.http.heads import UNTIL_CLOSE, RequestHead, Response, status_line
+from fissile.http.channel import WriteBatch
+from fissile.http.heads import RequestHead, Response
 from fissile.http.limits import HELD_BYTES
 
-if TYPE_CHECKING:
-    from fissile.http.server.connection import ServerConnection
+log = logging.getLogger(__name__)
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
 class ClientGone(Exception):
-    """The client left, or broke the protocol or a limit and was told so. Nothing remains to answer."""
+    """The client left, or broke the protocol or a limit and was told so. There is nobody to respond to."""
 
 
 class Relay(Protocol):
-    """Whoever is carrying a request to a function and its response back."""
+    """The upstream side of a request: it carries the request to a function, and the response back."""
 
     def on_request_body(self, data: bytes, last: bool) -> None: ...
 
@@ -28,14 +28,38 @@ class Relay(Protocol):
     def on_client_gone(self) -> None: ...
 
 
+class Downstream:
+    """The client's side of a request. This base has no socket, so it always has room and sends nothing."""
+
+    def __init__(self, batch: WriteBatch, peer: bytes, is_tls: bool) -> None:
+        self.batch, self.peer, self.is_tls = batch, peer, is_tls
+        self.backlogged = False  # the client is not reading its response
+        self.relay_full = False  # the function is not reading the request's body
+
+    def apply_backpressure(self) -> None:
+        """Reads from the client only while its bytes have somewhere to go."""
+
+    def write(self, data: bytes) -> None:
+        pass
+
+    def reject(self, status: int, error: str) -> None:
+        """Sends an error in plain text, and closes."""
+
+    def on_handler_error(self) -> None:
+        """Call it while handling the exception."""
+        log.exception("a request's handler failed")
+        self.reject(500, "internal error")
+
+
 class Request(RequestHead):
-    """A handler gets this as soon as the head has arrived. It calls `respond` or gives it to a `WorkerLink`,
-    at once or later. Until then the body waits, and the client is held back.
+    """A request whose head has arrived. Subclasses say where its response goes.
+
+    A handler calls `respond` or gives it to a `WorkerLink`, at once or later. Until then the body waits, and the
+    client is held back.
     """
 
     __slots__ = (
         "_arrival",
-        "_chunking",
         "_wanted",
         "body",
         "complete",
@@ -48,7 +72,7 @@ class Request(RequestHead):
         "streaming",
     )
 
-    def __init__(self, head: bytes, connection: "ServerConnection") -> None:
+    def __init__(self, head: bytes, connection: Downstream) -> None:
         RequestHead.__init__(self, head)
         self.connection = connection
         self.peer: bytes = connection.peer
@@ -59,34 +83,23 @@ class Request(RequestHead):
         self.body: bytes | bytearray = b""
         """What has arrived and not been streamed on. It is the whole body if `complete` and not `streaming`."""
         self.complete = not self.length
-        self.gone = self.responded = self.streaming = self._chunking = False
+        self.gone = self.responded = self.streaming = False
         self._wanted = HELD_BYTES
         self._arrival: asyncio.Future[None] | None = None
 
     def respond(self, status: int, body: bytes = b"", fields: bytes = b"") -> None:
         """Sends a whole response. If another has begun, it is cut short; if the client has gone, nothing happens."""
-        if self.connection.request is not self:
-            return
-        if self.responded:
-            self.connection.cut()
-            return
-        self.responded = True
-        bodiless = status in (204, 304)
-        framing = b"" if bodiless else b"Content-Length: %d\r\n" % len(body)
-        if bodiless or self.method == b"HEAD":
-            body = b""
-        head = b"%b\r\n%b%b%b\r\n" % (status_line(status), fields, framing, self._persistence())
-        self.connection.finish(head + body)
+        raise NotImplementedError
 
     async def read(self, limit: int) -> bytes:
         """The whole body, which can still be sent to a worker afterwards.
 
-        Past `limit` bytes the client is answered with 413. Raises ClientGone then, and if the client leaves.
+        Past `limit` bytes the client gets 413. Raises ClientGone then, and if the client leaves.
         """
         self._wanted = limit
         while not self.gone:
             if max(self.length, len(self.body)) > limit:
-                self.connection.refuse(413, f"the body exceeds {limit} bytes")
+                self.connection.reject(413, f"the body exceeds {limit} bytes")
                 break
             if self.complete:
                 self.body = bytes(self.body)
@@ -132,54 +145,20 @@ class Request(RequestHead):
         self._invite_body()
 
     def begin_response(self, response: Response, data: bytes, last: bool, bodiless: bool) -> None:
-        self.responded = True
-        # A 204 has no length. A client that believed one would take the next response for this one's body.
-        if response.length >= 0 and response.status != 204:
-            framing = b"Content-Length: %d\r\n" % response.length
-        elif bodiless:
-            framing = b""
-        elif self.is_http10:
-            framing, self.keep_alive = b"", False
-            self.connection.ends_by_closing = True
-        else:
-            framing, self._chunking = b"Transfer-Encoding: chunked\r\n", True
-            data = chunk(data) + LAST_CHUNK if last else chunk(data)
-        line = status_line(response.status)
-        message = b"".join((line, b"\r\n", response.fields, framing, self._persistence(), b"\r\n", data))
-        if last:
-            self.connection.finish(message)
-        else:
-            self.connection.write(message)
+        raise NotImplementedError
 
     def continue_response(self, data: bytes, last: bool) -> None:
-        if self._chunking:
-            data = chunk(data) + LAST_CHUNK if last else chunk(data)
-        if last:
-            self.connection.finish(data)
-        elif data:
-            self.connection.write(data)
+        raise NotImplementedError
 
     def begin_tunnel(self, response: Response, data: bytes) -> None:
         """From here on, each side's bytes are a body that lasts until it closes."""
-        self.responded = self.streaming = True
-        self.keep_alive = self.complete = False
-        self.length = UNTIL_CLOSE
-        switch = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (response.upgrade or self.upgrade or b"")
-        self.connection.write(b"%b\r\n%b%b\r\n%b" % (status_line(101), response.fields, switch, data))
-        self.connection.open_tunnel()
-
-    def _persistence(self) -> bytes:
-        # After an early answer, there is no telling whether the rest of the body will come.
-        if self.keep_alive and self.complete and not self.connection.server.draining:
-            return b"Connection: keep-alive\r\n" if self.is_http10 else b""
-        self.keep_alive = False
-        return b"Connection: close\r\n"
+        raise NotImplementedError
 
     def _invite_body(self) -> None:
         if self.expects_continue and not self.responded:
             self.expects_continue = False
             self.connection.write(CONTINUE)
-        self.connection.regulate()
+        self.connection.apply_backpressure()
 
     def _wake_reader(self) -> None:
         if self._arrival is not None and not self._arrival.done():

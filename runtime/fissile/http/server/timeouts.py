@@ -1,22 +1,20 @@
-"""How long a server waits for a slow or silent client."""
+"""Timeouts for slow or silent clients."""
 
 import socket
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from fissile.http.channel import Channel
 from fissile.http.heads import UNTIL_CLOSE
+from fissile.http.server.connection import ServerConnection
 from fissile.http.server.request import CONTINUE
-
-if TYPE_CHECKING:
-    from fissile.http.server.connection import ServerConnection
 
 Awaited = Literal["reader", "close", "request", "head", "body", "sign of life"]
 
 
 class ConnectionTimeouts:
-    """Looks at a connection now and then. If it awaits the same thing for too long with no progress, it is ended."""
+    """Ends a connection that awaits the same thing for too long with no progress. Call `check` now and then."""
 
-    def __init__(self, connection: "ServerConnection") -> None:
+    def __init__(self, connection: ServerConnection) -> None:
         self._connection = connection
         self._seen: tuple[Awaited, int, int] | None = None
         self._since = 0.0
@@ -54,11 +52,11 @@ class ConnectionTimeouts:
         if awaited in ("reader", "close"):
             connection.transport.abort()
         elif awaited == "request":
-            connection.dismiss()
+            connection.close_idle()
         elif awaited == "sign of life":
             self._check_half_closed_client()
         else:
-            connection.refuse(408, f"the request's {awaited} was too slow; the limit is {seconds:g} s")
+            connection.reject(408, f"the request's {awaited} was too slow; the limit is {seconds:g} s")
 
     def _check_half_closed_client(self) -> None:
         """A client that left and one that only stopped sending look alike, until they are sent something."""

@@ -9,7 +9,7 @@ from fissile.services.router.messages.responses import access_fields, access_log
 def log_call(call: Call) -> None:
     def write() -> None:
         fields = access_fields(call.request, call.id, call.status)
-        fields |= {"function": "/".join(call.leg.backend.key), "seconds": round(monotonic() - call.began, 6)}
+        fields |= {"function": "/".join(call.route_target.backend.key), "seconds": round(monotonic() - call.began, 6)}
         if call.failure:
             fields["error"] = call.failure.message
         access_log.info("request", extra=fields)

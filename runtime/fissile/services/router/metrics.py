@@ -44,7 +44,7 @@ class Histogram(Struct, array_like=True):
 
 
 class CallMetrics:
-    """The requests with one method, on one path, to one function."""
+    """The metrics of the requests with one method, on one path, to one function."""
 
     __slots__ = ("in_flight", "to_end", "to_head")
 
@@ -55,11 +55,11 @@ class CallMetrics:
 
 
 ByMethod = defaultdict[bytes, CallMetrics]
-Subject = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's own answers
+Subject = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's responses
 
 
 class Reading(Struct, array_like=True):
-    """A Meter, as it passes from one of a router's processes to another."""
+    """A CallMetrics, as it passes from one of a router's processes to another."""
 
     subject: Subject
     method: bytes
@@ -72,27 +72,27 @@ class RouterMetrics:
     """A subject's series last for as long as somebody holds it, so a change of weights resets no counter."""
 
     def __init__(self) -> None:
-        self._meters: dict[Subject, ByMethod] = {}
+        self._series: dict[Subject, ByMethod] = {}
         self._holders: Counter[Subject] = Counter()
 
     def hold(self, subject: Subject) -> ByMethod:
         self._holders[subject] += 1
-        return self._meters.setdefault(subject, defaultdict(CallMetrics))
+        return self._series.setdefault(subject, defaultdict(CallMetrics))
 
     def own(self, path: str) -> ByMethod:
-        """For the router's own few paths, which never go."""
-        return self._meters.setdefault(("", "", path), defaultdict(CallMetrics))
+        """For the router's own few paths, which are never removed."""
+        return self._series.setdefault(("", "", path), defaultdict(CallMetrics))
 
     def release(self, subject: Subject) -> None:
         self._holders[subject] -= 1
         if not self._holders[subject]:
-            del self._holders[subject], self._meters[subject]
+            del self._holders[subject], self._series[subject]
 
     def readings(self) -> list[Reading]:
         return [
-            Reading(subject, method, meter.in_flight, meter.to_head, meter.to_end)
-            for subject, by_method in self._meters.items()
-            for method, meter in by_method.items()
+            Reading(subject, method, metrics.in_flight, metrics.to_head, metrics.to_end)
+            for subject, by_method in self._series.items()
+            for method, metrics in by_method.items()
         ]
 
     def render(self, others: Iterable[Reading] = ()) -> Iterator[str]:
@@ -101,8 +101,8 @@ class RouterMetrics:
         by_path: defaultdict[tuple[str, bytes], list[Reading]] = defaultdict(list)
         for reading in chain(self.readings(), others):
             subject, method = reading.subject, reading.method
-            # Another process may not have heard yet that a route has gone. Its share alone would look like a reset.
-            if subject in self._meters or not subject[1]:
+            # Another process may not have heard yet that a route is deleted. Its share alone would look like a reset.
+            if subject in self._series or not subject[1]:
                 by_path[subject[2], method].append(reading)
                 if subject[1]:
                     by_function[subject, method].append(reading)

@@ -1,12 +1,12 @@
-"""A router of several processes. The first starts the others, and the kernel shares out the public ports' connections.
+"""A router of several processes. The parent starts the children, and the kernel shares out the connections.
 
 Each is a whole router, with its own watches and its own demand, so workers' slots hold as they do with more pods.
-The first alone has the internal port, and so the memory of used nonces; it alone may lead; and it gives the metrics.
+The parent alone has the internal port, and so the memory of used nonces; it alone may lead; and it gives the metrics.
 
 Invariants:
-- A sibling listens only once it has synced, and its first report says so.
+- A child listens only once it has synced, and its first report says so.
 - The metrics are the sum over all, or there are none. A part of the sum would look like a counter's reset.
-- If a sibling ends unasked, so does the first. Their counters then start again together.
+- If a child ends unasked, so does the parent. Their counters then start again together.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from typing import NoReturn
 
 from msgspec import msgpack
 
+from fissile.base.aio import Signal
 from fissile.base.tasks import forever, run_together
 from fissile.services.router.metrics import Reading, RouterMetrics
 from fissile.settings.router import SIBLING_VARIABLE
@@ -28,7 +29,7 @@ _REPORT, _STOP = b"r", b"s"
 _decode = msgpack.Decoder(list[Reading]).decode
 
 
-def is_sibling() -> bool:
+def is_child() -> bool:
     return SIBLING_VARIABLE in os.environ
 
 
@@ -37,30 +38,30 @@ def own_command() -> list[str]:
 
 
 class ProcessSupervisor:
-    """As the first process sees them."""
+    """Starts the child processes, collects their metrics, and drains them."""
 
     def __init__(self, count: int) -> None:
         self._all = [_ChildProcess() for _ in range(count)]
 
     @property
     def readings(self) -> list[Reading]:
-        return [reading for sibling in self._all for reading in sibling.readings]
+        return [reading for child in self._all for reading in child.readings]
 
     async def run(self, ports: Sequence[int]) -> NoReturn:
-        jobs = {f"router process {number}": sibling.run(ports) for number, sibling in enumerate(self._all, 2)}
-        await run_together({"the first": forever(), **jobs})
+        jobs = {f"router process {number}": child.run(ports) for number, child in enumerate(self._all, 2)}
+        await run_together({"the parent": forever(), **jobs})
 
     async def ready(self) -> None:
-        for sibling in self._all:
-            await sibling.listens.wait()
+        for child in self._all:
+            await child.listens.wait()
 
     async def refresh(self) -> None:
         """Brings `readings` up to date, or raises TimeoutError."""
         async with asyncio.timeout(REPORT_SECONDS):
-            await asyncio.gather(*(sibling.refresh() for sibling in self._all))
+            await asyncio.gather(*(child.refresh() for child in self._all))
 
     async def drain(self) -> None:
-        await asyncio.gather(*(sibling.drain() for sibling in self._all))
+        await asyncio.gather(*(child.drain() for child in self._all))
 
 
 class _ChildProcess:
@@ -68,14 +69,14 @@ class _ChildProcess:
         self.readings: list[Reading] = []
         self.listens = asyncio.Event()
         self._writer: asyncio.StreamWriter | None = None
-        self._due, self._heard = 1, 0  # reports; the first comes unasked
+        self._due, self._received = 1, 0  # reports; the first comes unasked
         self._is_stopping = self._has_ended = False
-        self._changed = asyncio.Condition()
+        self._changed = Signal()
 
     async def run(self, ports: Sequence[int]) -> NoReturn:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            # In a session of its own, or a terminal's Ctrl-C would end it before the first asks it to.
+            # In a session of its own, or a terminal's Ctrl-C would end it before the parent asks it to.
             process = await asyncio.create_subprocess_exec(
                 *own_command(),
                 stdin=theirs.fileno(),
@@ -92,39 +93,35 @@ class _ChildProcess:
                 await process.wait()
         if not self._is_stopping:
             raise RuntimeError(f"the router's process {process.pid} ended with status {process.returncode}")
-        async with self._changed:
-            self._has_ended = True
-            self._changed.notify_all()
+        self._has_ended = True
+        self._changed.notify()
         await forever()
 
     async def refresh(self) -> None:
         if self.listens.is_set():
             wanted = self._due = self._due + 1
-            self._tell(_REPORT)
-            async with self._changed:
-                await self._changed.wait_for(lambda: self._heard >= wanted or self._has_ended)
+            self._send(_REPORT)
+            await self._changed.wait_for(lambda: self._received >= wanted or self._has_ended)
 
     async def drain(self) -> None:
         self._is_stopping = True
-        self._tell(_STOP)
-        async with self._changed:
-            await self._changed.wait_for(lambda: self._has_ended)
+        self._send(_STOP)
+        await self._changed.wait_for(lambda: self._has_ended)
 
-    def _tell(self, word: bytes) -> None:
+    def _send(self, command: bytes) -> None:
         if self._writer and not self._writer.is_closing():
-            self._writer.write(word)
+            self._writer.write(command)
 
     async def _take_reports(self, sock: socket.socket) -> None:
         reader, self._writer = await asyncio.open_connection(sock=sock)
         try:
             if self._is_stopping:
-                self._tell(_STOP)
+                self._send(_STOP)
             while True:
                 self.readings = _decode(await reader.readexactly(int.from_bytes(await reader.readexactly(4))))
                 self.listens.set()
-                async with self._changed:
-                    self._heard += 1
-                    self._changed.notify_all()
+                self._received += 1
+                self._changed.notify()
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
         finally:
@@ -132,20 +129,20 @@ class _ChildProcess:
 
 
 class ParentProcess:
-    """The first process, behind a sibling's standard input. `stop` is called when it says so, or has gone."""
+    """A child's connection to the parent, on standard input. `stop` is called when it says so, or has gone."""
 
-    def __init__(self, meters: RouterMetrics, stop: Callable[[], None]) -> None:
+    def __init__(self, metrics: RouterMetrics, stop: Callable[[], None]) -> None:
         self.port, self.tls_port = map(int, os.environ[SIBLING_VARIABLE].split())
-        self._meters = meters
+        self._metrics = metrics
         self._stop = stop
 
     async def connect(self) -> None:
         self._reader, self._writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)))
 
-    async def obey(self) -> NoReturn:
+    async def handle_commands(self) -> NoReturn:
         with suppress(ConnectionError):
-            while word := await self._reader.read(1):
-                if word == _STOP:
+            while command := await self._reader.read(1):
+                if command == _STOP:
                     self._stop()
                 else:
                     await self.report()
@@ -155,7 +152,7 @@ class ParentProcess:
     async def report(self) -> None:
         if not self._writer.is_closing():
             self._writer.transport.set_write_buffer_limits(0)  # so that the last one is out before the process ends
-            report = msgpack.encode(self._meters.readings())
+            report = msgpack.encode(self._metrics.readings())
             self._writer.write(len(report).to_bytes(4) + report)
             with suppress(ConnectionError):
                 await self._writer.drain()

@@ -21,8 +21,7 @@ from fissile.services.context import Context
 from fissile.services.router import processes
 from fissile.services.router.accesslog import log_call
 from fissile.services.router.auth.signatures import SignatureVerifier
-from fissile.services.router.balancing.backend import BackendDeps
-from fissile.services.router.balancing.backends import Backends
+from fissile.services.router.balancing.backend import BackendDeps, Backends
 from fissile.services.router.balancing.call import Observer
 from fissile.services.router.balancing.demand import DemandClient
 from fissile.services.router.balancing.queue import QueueLimits
@@ -73,8 +72,8 @@ class Router:
     ) -> None:
         if context.platform.worker_links is not None and settings.processes > 1:
             raise UserError(
-                f"A node's router is one process, as it holds the workers' links. Take `processes` out of "
-                f"{settings.variable}; to use more cores, add load balancers and runners."
+                "A node's router is one process, as it holds the workers' links.",
+                f"Take `processes` out of {settings.variable}; to use more cores, add load balancers and runners.",
             )
         self.port = self.tls_port = self.internal_port = 0  # known once it listens
         self._context = context
@@ -87,45 +86,45 @@ class Router:
         observers: tuple[Observer, ...] = (self._tracer,) if self._tracer else ()
         observers += (log_call,) if settings.access_log else ()
 
-        limits, meters, fleet = settings.limits, RouterMetrics(), WorkerIndex(context)
-        lobby = QueueLimits(limits.waiting_per_function, limits.waiting_in_all)
-        hotline = DemandClient(capacity, context.identity, background)
-        backends = Backends(BackendDeps(lobby, hotline, fleet, limits.waiting_seconds))
-        directory.subscribe(fleet.on_worker)
+        limits, metrics, workers = settings.limits, RouterMetrics(), WorkerIndex(context)
+        queue_limits = QueueLimits(limits.waiting_per_function, limits.waiting_in_all)
+        demand = DemandClient(capacity, context.identity, background)
+        backends = Backends(BackendDeps(queue_limits, demand, workers, limits.waiting_seconds))
+        directory.subscribe(workers.on_worker)
         context.informer(FUNCTION).subscribe(backends.on_function)
-        self._first = processes.ParentProcess(meters, context.stopping.set) if processes.is_sibling() else None
-        self._siblings = others = processes.ProcessSupervisor(0 if self._first else settings.processes - 1)
-        context.metrics.append(lambda: meters.render(others.readings))
-        context.before_metrics.append(others.refresh)
+        self._parent = processes.ParentProcess(metrics, context.stopping.set) if processes.is_child() else None
+        self._children = children = processes.ProcessSupervisor(0 if self._parent else settings.processes - 1)
+        context.metrics.append(lambda: metrics.render(children.readings))
+        context.before_metrics.append(children.refresh)
 
-        answers = LocalResponses(meters, logs=settings.access_log)
-        self._probes = Probes(context, answers, limits, background)
+        responses = LocalResponses(metrics, logs=settings.access_log)
+        self._probes = Probes(context, responses, limits, background)
         self._routes = Routes(
-            context.informer(HTTP_TRIGGER), backends, meters, observers, explains=settings.debug_errors
+            context.informer(HTTP_TRIGGER), backends, metrics, observers, shows_details=settings.debug_errors
         )
         self._hosts = Hosts(context, self._routes, settings.shared_hosts)
-        screen = HeaderPolicy(settings.proxy_networks())
-        self._proxy_pods = self._find_proxy_pods(screen)
+        header_policy = HeaderPolicy(settings.proxy_networks())
+        self._proxy_pods = self._find_proxy_pods(header_policy)
         self._internal = InternalListener(
             settings,
             backends,
-            meters,
+            metrics,
             observers,
-            answers,
+            responses,
             self._probes,
             SignatureVerifier(context.keys),
-            screen,
+            header_policy,
             background,
         )
         functions, fdk = context.informer(FUNCTION), self._internal.fdk
         self._public = PublicListener(
             self._routes,
-            answers,
+            responses,
             self._probes,
             self._internal,
-            InvokeHandler(functions, backends, fdk, answers, meters, observers, explains=settings.debug_errors),
-            self._gate(answers),
-            screen,
+            InvokeHandler(functions, backends, fdk, responses, metrics, observers, shows_details=settings.debug_errors),
+            self._jwt_authenticator(responses),
+            header_policy,
             use_encoded_path=settings.use_encoded_path,
             takes_signed=context.platform.internal_port is None,
             takes_unsigned=settings.unsigned_function_urls,
@@ -135,37 +134,37 @@ class Router:
     async def run(self) -> NoReturn:
         try:
             async with running({"router tasks": self._background.run()}):
-                await (self._run_as_sibling(self._first) if self._first else self._run_as_first())
+                await (self._run_as_child(self._parent) if self._parent else self._run_as_parent())
         finally:
             for server in self._servers:
                 server.close()
 
-    async def _run_as_first(self) -> NoReturn:
+    async def _run_as_parent(self) -> NoReturn:
         context = self._context
         await self._listen()
-        context.drains += self._drain, self._siblings.drain
-        async with running({"siblings": self._siblings.run([self.port, self.tls_port])}):
+        context.drains += self._drain, self._children.drain
+        async with running({"child processes": self._children.run([self.port, self.tls_port])}):
             await context.platform.publish_invoke_key()
             await self._sync()
-            await self._siblings.ready()
+            await self._children.ready()
             context.ready("router")
             class_name = self._settings.ingress_class_name
             await context.as_leader("router", lambda: TriggerController(context, self._routes, class_name).run())
 
-    async def _run_as_sibling(self, first: processes.ParentProcess) -> NoReturn:
+    async def _run_as_child(self, parent: processes.ParentProcess) -> NoReturn:
         async def drain() -> None:
             await self._drain()
-            await first.report()
+            await parent.report()
 
         context = self._context
-        await first.connect()
-        async with running({"the first process": first.obey()}):
+        await parent.connect()
+        async with running({"the parent process": parent.handle_commands()}):
             await self._sync()
-            self.port = await self._serve(self._public, context.bind, first.port, "port")
-            await self._serve_tls(context.bind, first.tls_port)
+            self.port = await self._serve(self._public, context.bind, parent.port, "port")
+            await self._serve_tls(context.bind, parent.tls_port)
             context.drains.append(drain)
             context.ready("router")
-            await first.report()
+            await parent.report()
             await forever()
 
     async def _sync(self) -> None:
@@ -219,38 +218,37 @@ class Router:
         """The process is already unready. That takes a while to reach whatever sends traffic here."""
         if self._context.platform.has_services:
             for server in self._servers:
-                server.shed()
+                server.begin_draining()
             await asyncio.sleep(self._settings.drain_delay_seconds)
         seconds = self._settings.drain_seconds
         await asyncio.gather(*(server.drain(seconds) for server in self._servers), self._internal.fdk.drain(seconds))
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 
-    def _find_proxy_pods(self, screen: HeaderPolicy) -> ProxyPods | None:
+    def _find_proxy_pods(self, header_policy: HeaderPolicy) -> ProxyPods | None:
         settings, services = self._settings, self._settings.proxy_services
         if self._context.platform.has_services:
             store, of_classes = self._context.store, settings.trust_ingress_controllers
-            return ProxyPods(store, services, screen.trust_pods, of_classes=of_classes)
+            return ProxyPods(store, services, header_policy.trust_pods, of_classes=of_classes)
         if services:
             raise UserError(
-                f"trustedProxies in {settings.variable} names the Service {services[0]}, and this node has none. "
-                "Give the proxy's address."
+                f"trustedProxies in {settings.variable} names the Service {services[0]}, and this node has none.",
+                "Give the proxy's address.",
             )
         return None
 
-    def _gate(self, answers: LocalResponses) -> "JwtAuthenticator | None":
+    def _jwt_authenticator(self, responses: LocalResponses) -> "JwtAuthenticator | None":
         if self._settings.login is None:
             return None
-        from fissile.services.router.auth.login import (
-            JwtAuthenticator,  # PyJWT costs memory, and most installs do without
-        )
+        # PyJWT costs memory, and most installs do without.
+        from fissile.services.router.auth.login import JwtAuthenticator
 
-        return JwtAuthenticator(self._settings.login, answers, self._background)
+        return JwtAuthenticator(self._settings.login, responses, self._background)
 
 
 def _tracer(settings: Tracing) -> "Tracer":
     try:
         from fissile.services.router.tracing import Tracer
     except ModuleNotFoundError as error:
-        raise UserError(f"tracing needs the module {error.name}. {extras.advice('tracing')}.") from None
+        raise UserError(f"tracing needs the module {error.name}.", f"{extras.advice('tracing')}.") from None
     return Tracer(settings)

@@ -33,8 +33,8 @@ class Tracer:
         self._propagator = TraceContextTextMapPropagator()
 
     def __call__(self, call: Call) -> None:
-        request, (namespace, function) = call.request, call.leg.backend.key
-        method, route = request.method.decode(), call.leg.path or function_path(namespace, function)
+        request, (namespace, function) = call.request, call.route_target.backend.key
+        method, route = request.method.decode(), call.route_target.path or function_path(namespace, function)
         incoming = {name.decode(): (request.get(name) or b"").decode("latin-1") for name in _CONTEXT_HEADERS}
         span = self._tracer.start_span(f"{method} {route}", self._propagator.extract(incoming), SpanKind.SERVER)
         outgoing: dict[str, str] = {}

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fissile.agent.core import Agent, Layout
+from fissile.agent.core import Agent
+from fissile.agent.layout import Layout
 from fissile.http.sockets import Address
 from fissile.kube.errors import ApiError
 from fissile.model import names

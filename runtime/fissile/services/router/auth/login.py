@@ -1,4 +1,4 @@
-"""JWT login: a password buys a short-lived token, and every public route asks for one."""
+"""JWT login: a password is exchanged for a short-lived token, which every public route requires."""
 
 import codecs
 import hmac
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_BODY_BYTES = 4096
 MAX_TOKEN_BYTES = 4096
 FAILURES_PER_MINUTE = 20  # from one address
-REMEMBERED_TOKENS = 1024
+CACHED_TOKENS = 1024
 REREAD_SECONDS = 2
 
 _CHALLENGE = b"WWW-Authenticate: Bearer\r\n"
@@ -52,18 +52,20 @@ def read_credentials(folder: Path) -> Credentials:
         try:
             value = (folder / name).read_bytes().removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
         except OSError as error:
-            raise UserError(f"login needs the file {folder / name}: {error.strerror}. Add it to the Secret.") from None
+            raise UserError(
+                f"login needs the file {folder / name}: {error.strerror}.", "Add it to the Secret."
+            ) from None
         if not value:
-            raise UserError(f"{folder / name} is empty, which would let anyone in. Give it a value.")
+            raise UserError(f"{folder / name} is empty, which would let anyone in.", "Give it a value.")
         values.append(value)
     return Credentials(*values)
 
 
 class JwtAuthenticator:
-    def __init__(self, settings: Login, answers: LocalResponses, background: Background) -> None:
+    def __init__(self, settings: Login, responses: LocalResponses, background: Background) -> None:
         self.path = settings.path.encode()
         self._settings = settings
-        self._answers = answers
+        self._responses = responses
         self._background = background
         self._credentials = read_credentials(Path(settings.secret_dir))
         self._read_at = time.monotonic()
@@ -75,19 +77,19 @@ class JwtAuthenticator:
             warnings.filterwarnings("ignore", message=".*HMAC key is.*")
 
     def admits(self, request: Request, cors: Cors | None) -> bool:
-        """Answers the request if it is refused."""
+        """Responds with 401 if not."""
         self._refresh()
         header = request.get(b"authorization") or b""
         if time.time() < self._good_until.get(header, 0):
             return True
         if not (token := bearer.parse(header.decode("ascii", "replace"))):
-            self._answers.fail(request, _NO_TOKEN, cors)
+            self._responses.fail(request, _NO_TOKEN, cors)
             return False
         expiry = self._expiry_of(token) if len(header) <= MAX_TOKEN_BYTES else None
         if expiry is None:
-            self._answers.fail(request, _BAD_TOKEN, cors)
+            self._responses.fail(request, _BAD_TOKEN, cors)
             return False
-        if len(self._good_until) >= REMEMBERED_TOKENS:
+        if len(self._good_until) >= CACHED_TOKENS:
             self._good_until.clear()
         self._good_until[header] = expiry
         return True
@@ -97,17 +99,17 @@ class JwtAuthenticator:
 
     async def _log_in(self, request: Request) -> None:
         with suppress(ClientGone):
-            offered = _offer_in(await request.read(MAX_BODY_BYTES))
-            if failure := self._refusal(request.peer, offered):
-                self._answers.fail(request, failure, path=self._settings.path)
+            offered = _parse_credentials(await request.read(MAX_BODY_BYTES))
+            if failure := self._login_failure(request.peer, offered):
+                self._responses.fail(request, failure, path=self._settings.path)
                 return
             now = int(time.time())
             claims = {"iss": self._settings.issuer, "nbf": now, "exp": now + self._settings.token_seconds}
             token = jwt.encode(claims, self._credentials.signing_key, "HS256")
             body = json.dumps({"accesstoken": token, "tokentype": "Bearer"}).encode()
-            self._answers.send(request, 201, body, JSON + b"Cache-Control: no-store\r\n", self._settings.path)
+            self._responses.send(request, 201, body, JSON + b"Cache-Control: no-store\r\n", self._settings.path)
 
-    def _refusal(self, peer: bytes, offered: tuple[bytes, bytes] | None) -> Failure | None:
+    def _login_failure(self, peer: bytes, offered: tuple[bytes, bytes] | None) -> Failure | None:
         self._refresh()
         if time.monotonic() - self._failures_since > 60:
             self._failures, self._failures_since = Counter(), time.monotonic()
@@ -141,7 +143,7 @@ class JwtAuthenticator:
             self._credentials, self._good_until = credentials, {}
 
 
-def _offer_in(body: bytes) -> tuple[bytes, bytes] | None:
+def _parse_credentials(body: bytes) -> tuple[bytes, bytes] | None:
     """Go's JSON ignores the case of keys, so Fission's clients may have relied on that."""
     try:
         offer = {key.lower(): value for key, value in json.loads(body).items()}

@@ -1,4 +1,4 @@
-"""Who may call a function by name. No I/O; the time is passed in."""
+"""Verifies the HMAC signatures of calls by function name. No I/O; the time is passed in."""
 
 from collections import deque
 from functools import lru_cache
@@ -29,7 +29,7 @@ class Signature(NamedTuple):
     arrived: float  # a long upload does not make its timestamp stale
 
 
-def claim_in(request: RequestHead, now: float) -> Signature | None:
+def signature_of(request: RequestHead, now: float) -> Signature | None:
     """None for a request that can be refused without reading its body."""
     timestamp, signature, nonce = (_text(request.get(name)) for name in (_TIMESTAMP, _SIGNATURE, _NONCE))
     # With a `#`, the nonce of a recorded call could be moved into its target.
@@ -51,27 +51,27 @@ class SignatureVerifier:
         self._used: set[str] = set()
         self._used_until: deque[tuple[float, str]] = deque()
 
-    def accepts(self, claim: Signature, body_sha256: str, function: Key) -> bool:
+    def accepts(self, signed: Signature, body_sha256: str, function: Key) -> bool:
         is_genuine = any(
             signatures.verify(
-                keys, claim.method, claim.target, body_sha256, claim.timestamp, claim.signature, claim.arrived
+                keys, signed.method, signed.target, body_sha256, signed.timestamp, signed.signature, signed.arrived
             )
             for keys in self._keys_for(function)
         )
-        return is_genuine and (not claim.has_nonce or self._is_first_use(claim))
+        return is_genuine and (not signed.has_nonce or self._is_first_use(signed))
 
     def _derive(self, function: Key) -> tuple[Keyring, ...]:
         keys = self._keys
         return *keys.accepted(invoking.function_scope(*function)), keys.install, *keys.accepted(function[0])
 
-    def _is_first_use(self, claim: Signature) -> bool:
-        if claim.signature in self._used:
+    def _is_first_use(self, signed: Signature) -> bool:
+        if signed.signature in self._used:
             return False
         until = self._used_until
-        while until and (until[0][0] < claim.arrived or len(until) >= REMEMBERED_NONCES):
+        while until and (until[0][0] < signed.arrived or len(until) >= REMEMBERED_NONCES):
             self._used.remove(until.popleft()[1])
-        self._used.add(claim.signature)
-        until.append((claim.arrived + SIGNATURE_SECONDS, claim.signature))
+        self._used.add(signed.signature)
+        until.append((signed.arrived + SIGNATURE_SECONDS, signed.signature))
         return True
 
 

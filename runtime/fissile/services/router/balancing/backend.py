@@ -1,14 +1,15 @@
-"""One function as a router sees it: its workers, and the calls that wait for them.
+"""A function's backend in a router: it sends each call to a free endpoint, or queues it and reports demand.
 
 Invariants:
 - While a call waits, no worker is free. So a new call that finds a free worker overtakes nobody.
 - A call that finds a free worker touches nothing but that worker.
-- All seats are for one revision: the function's serving one, or a newer word from the executor until the watch
-  brings a change.
+- All endpoints are for one revision: the function's serving one, or a newer one that the executor named, until
+  the watch brings a change.
 """
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -37,24 +38,24 @@ TURN_PAUSES = 20
 
 @dataclass
 class BackendDeps:
-    lobby: QueueLimits
-    hotline: DemandClient
-    fleet: WorkerIndex
+    queue_limits: QueueLimits
+    demand: DemandClient
+    workers: WorkerIndex
     waiting_seconds: float | None
 
 
 class Backend:
-    def __init__(self, function: Function, surroundings: BackendDeps) -> None:
+    def __init__(self, function: Function, deps: BackendDeps) -> None:
         self.key: Key = function.key
         self.running = 0
         self.epoch = 0  # rises whenever the watch brings another serving revision
         self.revision = ""
-        self.seats = EndpointPicker(function.spec.slots)
-        self.room = RequestQueue(surroundings.lobby, self._on_late)
-        self._around = surroundings
-        self._reporter = DemandReporter(self, surroundings.hotline)
+        self.endpoints = EndpointPicker(function.spec.slots)
+        self.queue = RequestQueue(deps.queue_limits, self._on_late)
+        self._deps = deps
+        self._reporter = DemandReporter(self, deps.demand)
         self._serving = ""
-        self._has_rivals = False
+        self._is_contended = False
         self.update(function)
 
     def update(self, function: Function) -> None:
@@ -66,203 +67,236 @@ class Backend:
         self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
         # Fn's timeout starts once a container has the call.
         own = 0 if spec.is_fdk else max(spec.function_timeout, 0)
-        self._patience = self._around.waiting_seconds or own or spec.load_seconds
+        self._queue_timeout = self._deps.waiting_seconds or own or spec.load_seconds
         if not self.revision or serving not in ("", self.revision):
-            self.seats.slots, self._once_only = spec.slots, spec.once_only and spec.slots > 0
-        self._most_workers = spec.max_workers
+            self.endpoints.slots, self._once_only = spec.slots, spec.once_only and spec.slots > 0
+        self._max_workers = spec.max_workers
         if serving != self._serving:
             self._serving = serving
             self.epoch += 1
             self._switch_to(serving)
-            self._pump()
+            self._dispatch_queued()
 
     def close(self) -> None:
-        """The function is gone. Calls that a worker has still finish."""
+        """The function is deleted. Calls that a worker has still finish."""
         self._serving = ""
         self.epoch = -1
         self._switch_to("")
         self._fail_all(failures.NO_FUNCTION)
 
     def admit(self, call: Call) -> None:
-        while (seat := self.seats.take()) is not None:
-            if self._send(call, seat):
+        while (endpoint := self.endpoints.take()) is not None:
+            if self._send(call, endpoint):
                 return
-        if self.room.is_hopeless(self._patience) and self._is_at_its_limit():
+        if self.queue.would_time_out(self._queue_timeout) and self._is_at_its_limit():
             call.fail(failures.OVERLOADED)
             return
         self._wait(call, first=False)
-        self._reporter.notice()
+        self._reporter.update()
 
     def withdraw(self, call: Call) -> None:
-        self.room.leave(call)
-        self._reporter.notice()
+        self.queue.leave(call)
+        self._reporter.update()
 
     def on_refused(self, call: Call, refusal: Refusal) -> None:
-        self._take_refusal(call.seat, refusal)
+        self._take_refusal(call.endpoint, refusal)
         if call.request.gone:
             call.on_client_gone()
         elif self.epoch < 0:
             call.fail(failures.NO_FUNCTION)
         elif call.is_late:
-            call.fail(self._why_late())
+            call.fail(self._timeout_failure())
         else:
             self._wait(call, first=True)
-        self._pump()
+        self._dispatch_queued()
 
-    def on_end(self, seat: Endpoint) -> None:
+    def on_end(self, endpoint: Endpoint) -> None:
         self.running -= 1
-        seat.refusals = 0
+        endpoint.refusals = 0
         if self._once_only:
-            self._lose(seat)
-        elif seat.resting and not seat.lost:
-            seat.resting = False
-        elif self._has_rivals:
-            self._take_turns(seat)
-        self.seats.give_back(seat)
-        if self.room.calls:
-            self.room.note_progress()
-            self._pump()
+            self._mark_lost(endpoint)
+        elif endpoint.cooling_down and not endpoint.lost:
+            endpoint.cooling_down = False
+        elif self._is_contended:
+            self._take_turns(endpoint)
+        self.endpoints.release(endpoint)
+        if self.queue.calls:
+            self.queue.record_progress()
+            self._dispatch_queued()
 
     def _on_worker(self, old: Worker | None, new: Worker | None) -> None:
         worker = new or old
         if worker is None:
             return
         if new and new.ready and self.revision in new.revisions:
-            self._list(new.name, new.address, watched=True)
-            self._pump()
-        # The executor's word stands for a worker that the watch has not yet seen turn ready.
-        elif (seat := self.seats.get(worker.name)) and (seat.watched or new is None or new.stopping):
-            seat.watched = seat.supplied = False
-            self.seats.review(seat)
+            self._add_endpoint(new.name, new.address, watched=True)
+            self._dispatch_queued()
+        # The executor's listing holds for a worker that the watch has not yet seen turn ready.
+        elif (endpoint := self.endpoints.get(worker.name)) and (endpoint.watched or new is None or new.stopping):
+            endpoint.watched = endpoint.offered = False
+            self.endpoints.refresh(endpoint)
 
-    def on_supply(self, supply: EndpointSet, epoch: int) -> None:
+    def on_endpoints(self, offered: EndpointSet, epoch: int) -> None:
         """`epoch` is the one in which the executor was asked."""
-        first = supply.endpoints[0] if supply.endpoints else None
+        first = offered.endpoints[0] if offered.endpoints else None
         if epoch != self.epoch and not (first and first.revision == self.revision):
             return
-        self._has_rivals = supply.contended
+        self._is_contended = offered.contended
         if first:
             self._switch_to(first.revision)
-            self.seats.slots, self._once_only = first.slots, first.once_only
-        for seat in self.seats.all():
-            seat.supplied = False
-        for endpoint in supply.endpoints:
-            if endpoint.revision == self.revision:
-                self._list(endpoint.worker, endpoint.address, watched=False)
-        for seat in self.seats.all():
-            self.seats.review(seat)
-        self._pump()
-        if supply.failure and self.room.calls and not self._has_workers():
-            log.warning("start failed", extra={"function": self.key, "error": supply.failure})
-            self._fail_all(failures.START_FAILED, supply.failure)
+            self.endpoints.slots, self._once_only = first.slots, first.once_only
+        for endpoint in self.endpoints.all():
+            endpoint.offered = False
+        for one in offered.endpoints:
+            if one.revision == self.revision:
+                self._add_endpoint(one.worker, one.address, watched=False)
+        for endpoint in self.endpoints.all():
+            self.endpoints.refresh(endpoint)
+        self._dispatch_queued()
+        if offered.failure and self.queue.calls and not self._has_workers():
+            log.warning("start failed", extra={"function": self.key, "error": offered.failure})
+            self._fail_all(failures.START_FAILED, offered.failure)
 
-    def _send(self, call: Call, seat: Endpoint) -> bool:
-        call.seat, call.revision, call.timeout = seat, self.revision, self._timeout
+    def _send(self, call: Call, endpoint: Endpoint) -> bool:
+        call.endpoint, call.revision, call.timeout = endpoint, self.revision, self._timeout
         self.running += 1
-        refusal = seat.link.send(call)
+        refusal = endpoint.link.send(call)
         if refusal is not None:
-            self._take_refusal(seat, refusal)
+            self._take_refusal(endpoint, refusal)
         return refusal is None
 
     def _wait(self, call: Call, *, first: bool) -> None:
-        if not self.room.enter(call, self._patience, first=first):
-            call.fail(failures.ROOM_FULL)
+        if not self.queue.enter(call, self._queue_timeout, first=first):
+            call.fail(failures.QUEUE_FULL)
 
-    def _pump(self) -> None:
-        while self.room.calls and (seat := self.seats.take()) is not None:
-            call = self.room.next()
-            if not self._send(call, seat):
+    def _dispatch_queued(self) -> None:
+        while self.queue.calls and (endpoint := self.endpoints.take()) is not None:
+            call = self.queue.next()
+            if not self._send(call, endpoint):
                 self._wait(call, first=True)
-        self._reporter.notice()
+        self._reporter.update()
 
-    def _take_refusal(self, seat: Endpoint, refusal: Refusal) -> None:
+    def _take_refusal(self, endpoint: Endpoint, refusal: Refusal) -> None:
         self.running -= 1
         if refusal != "busy":
-            self._lose(seat)
-        elif not seat.resting:
-            seat.refusals += 1
-            self._rest(seat, backoff(seat.refusals, first=0.002, longest=self._busy_seconds()))
-        self.seats.give_back(seat)
+            self._mark_lost(endpoint)
+        elif not endpoint.cooling_down:
+            endpoint.refusals += 1
+            self._cool_down(endpoint, backoff(endpoint.refusals, first=0.002, longest=self._busy_seconds()))
+        self.endpoints.release(endpoint)
 
-    def _lose(self, seat: Endpoint) -> None:
-        seat.supplied = False
-        if not seat.lost:
-            seat.refusals += 1
-            self._rest(seat, backoff(seat.refusals, first=0.5, longest=5), lost=True)
-            self._reporter.notice(lost_a_worker=True)
+    def _mark_lost(self, endpoint: Endpoint) -> None:
+        endpoint.offered = False
+        if not endpoint.lost:
+            endpoint.refusals += 1
+            self._cool_down(endpoint, backoff(endpoint.refusals, first=0.5, longest=5), lost=True)
+            self._reporter.update(lost_a_worker=True)
 
     def _on_silence(self, worker: str) -> None:
-        if seat := self.seats.get(worker):
-            self._lose(seat)
+        if endpoint := self.endpoints.get(worker):
+            self._mark_lost(endpoint)
 
-    def _take_turns(self, seat: Endpoint) -> None:
+    def _take_turns(self, endpoint: Endpoint) -> None:
         """A freed slot goes to this router's next call at once, so the others would never find it free."""
         now, pause = monotonic(), self._busy_seconds()
-        if not self.room.calls:
-            self._has_rivals = False
-        elif now - seat.turn_began > pause * TURN_PAUSES and not seat.resting:
-            self._rest(seat, pause * 1.5)
+        if not self.queue.calls:
+            self._is_contended = False
+        elif now - endpoint.turn_began > pause * TURN_PAUSES and not endpoint.cooling_down:
+            self._cool_down(endpoint, pause * 1.5)
 
-    def _rest(self, seat: Endpoint, seconds: float, *, lost: bool = False) -> None:
-        if seat.alarm is not None:
-            seat.alarm.cancel()
-        seat.resting, seat.lost = True, lost
-        seat.alarm = asyncio.get_running_loop().call_later(seconds, self._wake, seat)
-        self.seats.review(seat)
+    def _cool_down(self, endpoint: Endpoint, seconds: float, *, lost: bool = False) -> None:
+        if endpoint.timer is not None:
+            endpoint.timer.cancel()
+        endpoint.cooling_down, endpoint.lost = True, lost
+        endpoint.timer = asyncio.get_running_loop().call_later(seconds, self._end_cooldown, endpoint)
+        self.endpoints.refresh(endpoint)
 
-    def _wake(self, seat: Endpoint) -> None:
-        seat.resting = seat.lost = False
-        seat.turn_began = monotonic()
-        self.seats.review(seat)
-        self._pump()
+    def _end_cooldown(self, endpoint: Endpoint) -> None:
+        endpoint.cooling_down = endpoint.lost = False
+        endpoint.turn_began = monotonic()
+        self.endpoints.refresh(endpoint)
+        self._dispatch_queued()
 
     def _busy_seconds(self) -> float:
-        return BUSY_SECONDS * max(1, len(self.seats) / WORKERS_PER_BUSY_STEP)
+        return BUSY_SECONDS * max(1, len(self.endpoints) / WORKERS_PER_BUSY_STEP)
 
-    def _list(self, name: str, address: str, *, watched: bool) -> None:
-        seat = self.seats.get(name)
-        if seat and seat.address != address:
-            self.seats.forget(seat)
-            seat = None
-        if seat is None:
-            link = self._around.fleet.connect(self.key[0], name, address, lambda: self._on_silence(name))
+    def _add_endpoint(self, name: str, address: str, *, watched: bool) -> None:
+        endpoint = self.endpoints.get(name)
+        if endpoint and endpoint.address != address:
+            self.endpoints.forget(endpoint)
+            endpoint = None
+        if endpoint is None:
+            link = self._deps.workers.connect(self.key[0], name, address, lambda: self._on_silence(name))
             if link is None:
                 return
-            self.seats.add(seat := Endpoint(name, address, link))
-        seat.watched |= watched
-        seat.supplied |= not watched
-        self.seats.review(seat)
+            self.endpoints.add(endpoint := Endpoint(name, address, link))
+        endpoint.watched |= watched
+        endpoint.offered |= not watched
+        self.endpoints.refresh(endpoint)
 
     def _switch_to(self, revision: str) -> None:
         if revision == self.revision:
             return
-        fleet, namespace = self._around.fleet, self.key[0]
-        fleet.unfollow(namespace, self.revision)
+        workers, namespace = self._deps.workers, self.key[0]
+        workers.unfollow(namespace, self.revision)
         self.revision = revision
-        for seat in self.seats.all():
-            self.seats.forget(seat)
+        for endpoint in self.endpoints.all():
+            self.endpoints.forget(endpoint)
         if revision:
-            for worker in fleet.follow(namespace, revision, self._on_worker):
-                self._list(worker.name, worker.address, watched=True)
+            for worker in workers.follow(namespace, revision, self._on_worker):
+                self._add_endpoint(worker.name, worker.address, watched=True)
 
     def _on_late(self, call: Call) -> None:
         call.is_late = True  # if a worker has it now and refuses, it waits no more
-        if call in self.room.calls:
+        if call in self.queue.calls:
             self.withdraw(call)
-            call.fail(self._why_late())
+            call.fail(self._timeout_failure())
 
-    def _why_late(self) -> failures.Failure:
+    def _timeout_failure(self) -> failures.Failure:
         if self._has_workers():
             return failures.WORKERS_FULL
         return failures.NO_EXECUTOR if self._reporter.failures else failures.START_TIMED_OUT
 
     def _is_at_its_limit(self) -> bool:
-        return not self._once_only and sum(not seat.lost for seat in self.seats.all()) >= self._most_workers
+        return not self._once_only and sum(not endpoint.lost for endpoint in self.endpoints.all()) >= self._max_workers
 
     def _has_workers(self) -> bool:
-        return any(not seat.lost for seat in self.seats.all())
+        return any(not endpoint.lost for endpoint in self.endpoints.all())
 
     def _fail_all(self, failure: failures.Failure, detail: str = "") -> None:
-        while self.room.calls:
-            self.room.next().fail(failure, detail)
-        self._reporter.notice()
+        while self.queue.calls:
+            self.queue.next().fail(failure, detail)
+        self._reporter.update()
+
+
+class Backends:
+    """Every function's Backend, kept in step with the functions."""
+
+    def __init__(self, deps: BackendDeps) -> None:
+        self._deps = deps
+        self._by_key: dict[Key, Backend] = {}
+        self._subscribers: list[Callable[[Key], None]] = []
+
+    def get(self, key: Key) -> Backend | None:
+        return self._by_key.get(key)
+
+    def subscribe(self, on_change: Callable[[Key], None]) -> None:
+        """Calls back when a function is created, deleted, or replaced by another of its name."""
+        self._subscribers.append(on_change)
+
+    def on_function(self, old: Function | None, new: Function | None) -> None:
+        function = new or old
+        if function is None:
+            return
+        key, backend = function.key, self._by_key.get(function.key)
+        if new and new.metadata.deletion_timestamp:
+            new = None
+        if backend and old and new and old.metadata.uid == new.metadata.uid:
+            backend.update(new)
+            return
+        if backend:
+            self._by_key.pop(key).close()
+        if new:
+            self._by_key[key] = Backend(new, self._deps)
+        for on_change in self._subscribers:
+            on_change(key)

@@ -1,4 +1,4 @@
-"""One request on its way to a function and back.
+"""A call: one request on its way to a function and back, with its headers, metrics and failure.
 
 Invariants:
 - A call is sent again only after a refusal, which means that the function has seen nothing of it.
@@ -9,8 +9,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from fissile.control.informer import Key
 from fissile.http.heads import Response
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.request import Request
@@ -20,41 +21,55 @@ from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields
 from fissile.services.router.metrics import ByMethod
 
-if TYPE_CHECKING:
-    from fissile.services.router.balancing.backend import Backend
-
 CLIENT_LEFT = 499
 
 Observer = Callable[["Call"], None]
 """Sees each call before it is sent."""
 
 
+class Upstream(Protocol):
+    """A function's Backend, as calls and listeners use it."""
+
+    key: Key
+    fields: bytes  # the header lines that name the function
+    is_fdk: bool
+    epoch: int  # negative once the function is deleted
+
+    def admit(self, call: "Call") -> None: ...
+
+    def withdraw(self, call: "Call") -> None: ...
+
+    def on_refused(self, call: "Call", refusal: Refusal) -> None: ...
+
+    def on_end(self, endpoint: Endpoint) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class RouteTarget:
-    """The way to one function from one route, or from the internal listener."""
+    """The function that a route or the internal listener leads to, and how those calls are handled."""
 
-    backend: "Backend"
+    backend: Upstream
     path: str  # the route's template; empty for a call by name
-    meters: ByMethod
+    metrics: ByMethod
     cors: Cors | None
     observers: tuple[Observer, ...]
-    explains: bool  # whether the client may be told why a start failed
+    shows_details: bool  # whether the client may be told why a start failed
 
 
 class Call:
     __slots__ = (
-        "_meter",
+        "_metrics",
         "_on_ends",
         "began",
         "deadline",
+        "endpoint",
         "failure",
         "fields",
         "id",
         "is_late",
-        "leg",
         "request",
         "revision",
-        "seat",
+        "route_target",
         "status",
         "target",
         "timeout",
@@ -62,61 +77,61 @@ class Call:
 
     revision: str
     timeout: float
-    seat: Endpoint
+    endpoint: Endpoint
 
-    def __init__(self, request: Request, leg: RouteTarget, target: bytes, parameters: bytes = b"") -> None:
+    def __init__(self, request: Request, route_target: RouteTarget, target: bytes, parameters: bytes = b"") -> None:
         self.request = request
-        self.leg = leg
+        self.route_target = route_target
         self.target = target
         self.id = request_id = new_request_id()
-        self.fields = request_fields(request, leg.backend.fields + parameters, request_id)
+        self.fields = request_fields(request, route_target.backend.fields + parameters, request_id)
         self.began = monotonic()
         self.status = 0
         self.is_late = False
         self.failure: failures.Failure | None = None
         self.deadline: asyncio.TimerHandle | None = None
-        self._meter = meter = leg.meters[request.method]
-        meter.in_flight += 1
+        self._metrics = metrics = route_target.metrics[request.method]
+        metrics.in_flight += 1
         self._on_ends: tuple[Callable[[], None], ...] = ()
-        for observe in leg.observers:
+        for observe in route_target.observers:
             observe(self)
 
     def at_end(self, action: Callable[[], None]) -> None:
         self._on_ends += (action,)
 
     def on_refused(self, refusal: Refusal) -> None:
-        self.leg.backend.on_refused(self, refusal)
+        self.route_target.backend.on_refused(self, refusal)
 
     def on_response(self, response: Response) -> None:
-        response.fields = response_fields(response.fields, self.request, self.id, self.leg.cors)
+        response.fields = response_fields(response.fields, self.request, self.id, self.route_target.cors)
         self.status = status = response.status
-        self._meter.to_head[status].observe(monotonic() - self.began)
+        self._metrics.to_head[status].observe(monotonic() - self.began)
 
     def on_end(self, outcome: Outcome) -> None:
         if outcome in ("finished", "abandoned"):
             self._end(CLIENT_LEFT)
         else:
             self.fail(failures.TIMED_OUT if outcome == "timeout" else failures.WORKER_DIED)
-        self.leg.backend.on_end(self.seat)
+        self.route_target.backend.on_end(self.endpoint)
 
     def on_client_gone(self) -> None:
         """While no worker has the call."""
-        self.leg.backend.withdraw(self)
+        self.route_target.backend.withdraw(self)
         self._end(CLIENT_LEFT)
 
     def fail(self, failure: failures.Failure, detail: str = "") -> None:
         self.request.on_gone = None
         self.failure = failure
         self._end(failure.status)
-        failure.send(self.request, self.id, self.leg.cors, detail if self.leg.explains else "")
+        failure.send(self.request, self.id, self.route_target.cors, detail if self.route_target.shows_details else "")
 
-    def _end(self, status_if_unanswered: int) -> None:
-        meter, seconds = self._meter, monotonic() - self.began
+    def _end(self, default_status: int) -> None:
+        metrics, seconds = self._metrics, monotonic() - self.began
         if not self.status:
-            self.status = status_if_unanswered
-            meter.to_head[self.status].observe(seconds)
-        meter.in_flight -= 1
-        meter.to_end.observe(seconds)
+            self.status = default_status
+            metrics.to_head[self.status].observe(seconds)
+        metrics.in_flight -= 1
+        metrics.to_end.observe(seconds)
         if self.deadline is not None:
             self.deadline.cancel()
         # They refer to the call, and a cycle would keep its body in memory until the collector runs.

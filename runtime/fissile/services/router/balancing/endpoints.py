@@ -1,7 +1,7 @@
-"""Which of a function's workers gets the next call. No I/O and no clock.
+"""Endpoints, and the picker that chooses one for each call. No I/O and no clock.
 
 The counts here are this router's own, and only save it from asking in vain: each worker's agent has the last word.
-Invariant: `_free` holds exactly the workers that are listed, not resting, and below their slots.
+Invariant: `_free` holds exactly the workers that are listed, not cooling down, and below their slots.
 """
 
 from asyncio import TimerHandle
@@ -15,15 +15,15 @@ class Endpoint:
 
     __slots__ = (
         "address",
-        "alarm",
+        "cooling_down",
         "is_free",
         "link",
         "lost",
         "name",
+        "offered",
         "open",
         "refusals",
-        "resting",
-        "supplied",
+        "timer",
         "turn_began",
         "watched",
     )
@@ -32,10 +32,10 @@ class Endpoint:
         self.name = name
         self.address = address
         self.link = link
-        self.watched = self.supplied = False  # listed by the directory, or by the executor
-        self.resting = False  # it refused a call, and is not asked for a while
+        self.watched = self.offered = False  # listed by the directory, or by the executor
+        self.cooling_down = False  # it refused a call, and is not asked for a while
         self.lost = False  # and that was not for being busy
-        self.alarm: TimerHandle | None = None
+        self.timer: TimerHandle | None = None
         self.is_free = False
         self.open = self.refusals = 0
         self.turn_began = 0.0
@@ -57,8 +57,8 @@ class EndpointPicker:
     def get(self, name: str) -> Endpoint | None:
         return self._by_name.get(name)
 
-    def add(self, seat: Endpoint) -> None:
-        self._by_name[seat.name] = seat
+    def add(self, endpoint: Endpoint) -> None:
+        self._by_name[endpoint.name] = endpoint
 
     def take(self) -> Endpoint | None:
         """With slots, the worker that was last to have room, so that spare ones go idle. Without, an even spread."""
@@ -66,32 +66,32 @@ class EndpointPicker:
         if not free:
             return None
         if self.slots:
-            seat = free[-1]
-            if seat.open + 1 >= self.slots:
+            endpoint = free[-1]
+            if endpoint.open + 1 >= self.slots:
                 free.pop().is_free = False
         else:
             self._next = index = (self._next + 1) % len(free)
-            seat = free[index] if free[index].open <= free[index - 1].open else free[index - 1]
-        seat.open += 1
-        return seat
+            endpoint = free[index] if free[index].open <= free[index - 1].open else free[index - 1]
+        endpoint.open += 1
+        return endpoint
 
-    def give_back(self, seat: Endpoint) -> None:
-        seat.open -= 1
-        if not seat.is_free:
-            self.review(seat)
+    def release(self, endpoint: Endpoint) -> None:
+        endpoint.open -= 1
+        if not endpoint.is_free:
+            self.refresh(endpoint)
 
-    def review(self, seat: Endpoint) -> None:
-        """Call it after any change to a seat. One that nobody lists is forgotten once it has rested."""
-        is_ours = self._by_name.get(seat.name) is seat
-        is_listed = is_ours and (seat.watched or seat.supplied)
-        is_free = is_listed and not seat.resting and not 0 < self.slots <= seat.open
-        if is_free != seat.is_free:
-            seat.is_free = is_free
-            (self._free.append if is_free else self._free.remove)(seat)
-        if is_ours and not is_listed and not seat.resting:
-            self.forget(seat)
+    def refresh(self, endpoint: Endpoint) -> None:
+        """Call it after any change to an endpoint. One that nobody lists is forgotten after its cooldown."""
+        is_ours = self._by_name.get(endpoint.name) is endpoint
+        is_listed = is_ours and (endpoint.watched or endpoint.offered)
+        is_free = is_listed and not endpoint.cooling_down and not 0 < self.slots <= endpoint.open
+        if is_free != endpoint.is_free:
+            endpoint.is_free = is_free
+            (self._free.append if is_free else self._free.remove)(endpoint)
+        if is_ours and not is_listed and not endpoint.cooling_down:
+            self.forget(endpoint)
 
-    def forget(self, seat: Endpoint) -> None:
-        del self._by_name[seat.name]
-        self.review(seat)
-        seat.link.disconnect()
+    def forget(self, endpoint: Endpoint) -> None:
+        del self._by_name[endpoint.name]
+        self.refresh(endpoint)
+        endpoint.link.disconnect()

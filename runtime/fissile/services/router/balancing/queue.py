@@ -1,4 +1,4 @@
-"""The calls that wait for a worker: in order, bounded, and each with a deadline."""
+"""The request queue: the calls that wait for a worker, in order, bounded, and each with a deadline."""
 
 import asyncio
 from collections import OrderedDict, deque
@@ -8,7 +8,7 @@ from time import monotonic
 
 from fissile.services.router.balancing.call import Call
 
-# The pace of a line is judged by the last calls that ended while it stood: at least and at most this many.
+# The pace of a queue is judged by the last calls that ended while it stood: at least and at most this many.
 FEWEST_ENDS, MOST_ENDS = 16, 256
 # A pace varies, so a call is let in only if it would be served within this share of its time.
 SAFE_SHARE = 0.8
@@ -16,7 +16,7 @@ SAFE_SHARE = 0.8
 
 @dataclass
 class QueueLimits:
-    """What the rooms of all functions share."""
+    """The limits on waiting calls, and their count over all functions."""
 
     per_function: int
     in_all: int
@@ -24,20 +24,20 @@ class QueueLimits:
 
 
 class RequestQueue:
-    __slots__ = ("_ends", "_lobby", "_on_late", "calls")
+    __slots__ = ("_ends", "_limits", "_on_late", "calls")
 
-    def __init__(self, lobby: QueueLimits, on_late: Callable[[Call], None]) -> None:
+    def __init__(self, limits: QueueLimits, on_late: Callable[[Call], None]) -> None:
         self.calls: OrderedDict[Call, None] = OrderedDict()
-        self._lobby = lobby
+        self._limits = limits
         self._on_late = on_late
         self._ends: deque[float] = deque(maxlen=MOST_ENDS)
 
-    def note_progress(self) -> None:
+    def record_progress(self) -> None:
         """A call has ended while others wait."""
         self._ends.append(monotonic())
 
-    def is_hopeless(self, seconds: float) -> bool:
-        """Whether, at the line's pace so far, a call that joined it now would wait in vain for that long."""
+    def would_time_out(self, seconds: float) -> bool:
+        """Whether, at the queue's pace so far, a call that joined it now would wait in vain for that long."""
         ends = self._ends
         if not self.calls:
             ends.clear()
@@ -45,14 +45,14 @@ class RequestQueue:
 
     def enter(self, call: Call, seconds: float, *, first: bool = False) -> bool:
         """False if there is no room. A call that comes back after a refusal keeps its place and its deadline."""
-        lobby = self._lobby
+        limits = self._limits
         if call.deadline is None:
             # One call always fits, so that other functions' floods cannot keep this one from starting.
-            if len(self.calls) >= lobby.per_function or (self.calls and lobby.waiting >= lobby.in_all):
+            if len(self.calls) >= limits.per_function or (self.calls and limits.waiting >= limits.in_all):
                 return False
             call.deadline = asyncio.get_running_loop().call_later(seconds, self._on_late, call)
         self.calls[call] = None
-        lobby.waiting += 1
+        limits.waiting += 1
         if first:
             self.calls.move_to_end(call, last=False)
         call.request.on_gone = call.on_client_gone
@@ -66,5 +66,23 @@ class RequestQueue:
     def leave(self, call: Call) -> None:
         if call in self.calls:
             del self.calls[call]
-            self._lobby.waiting -= 1
+            self._limits.waiting -= 1
             call.request.on_gone = None
+
+
+@dataclass
+class BodyBudget:
+    """A limit on the bytes that buffered request bodies hold together. One body always fits."""
+
+    limit: int
+    held: int = 0
+
+    def fits(self, size: int) -> bool:
+        return not (size and self.held) or self.held + size <= self.limit
+
+    def add(self, size: int) -> None:
+        self.held += size
+
+    def hold_until_end(self, call: Call, size: int) -> None:
+        self.held += size
+        call.at_end(lambda: self.add(-size))

@@ -1,4 +1,4 @@
-"""The directory's workers by what they run, and the link to each."""
+"""An index of the ready workers by revision, and the link to each."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,7 +12,7 @@ Follower = Callable[[Worker | None, Worker | None], None]
 
 
 class WorkerIndex:
-    """A revision is looked up within its namespace, so no label on a pod draws another namespace's calls."""
+    """Workers by namespace and revision, so that no label on a pod draws another namespace's calls."""
 
     def __init__(self, context: Context) -> None:
         self._keys = context.keys.of("agent")

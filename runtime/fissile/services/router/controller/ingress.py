@@ -1,7 +1,7 @@
 """The Ingresses that triggers ask for. They live in the install namespace, beside the Service that they point at.
 
-No Ingress is made or changed beyond its namespace's grants, and one goes when a grant that it rests on does. One that
-never rested on any is left as it is: an `up` starts the routers before it writes the grants, and checks those itself.
+No Ingress is made or changed beyond its namespace's grants, and one is deleted when a grant that it uses is revoked.
+One that never used any is left as it is: an `up` starts the routers before it writes the grants, and checks those.
 """
 
 import hashlib
@@ -113,7 +113,7 @@ class Ingresses:
 
     async def remove_if_revoked(self, trigger: Key) -> None:
         """For a trigger that is not valid. Its Ingress stays as it was, but not past a grant."""
-        if self._resting_on(trigger).beyond(self._allowed(trigger[0])):
+        if self._grants_used(trigger).beyond(self._allowed(trigger[0])):
             await self.remove(trigger)
 
     async def ensure(self, trigger: HTTPTrigger, *, is_admitted: bool) -> Condition | None:
@@ -122,7 +122,7 @@ class Ingresses:
             return condition(INGRESS_READY, None, "IngressPending", "The router has not been able to list Ingresses.")
         namespace = trigger.metadata.namespace
         if lacking := needs_of(trigger.spec).beyond(self._allowed(namespace)):
-            if self._resting_on(trigger.key):
+            if self._grants_used(trigger.key):
                 await self.remove(trigger.key)
             fix = how_to_grant(lacking, grants_setting(namespace, is_tenant=not self._tenants.is_plain(namespace)))
             message = f"Its Ingress asks for more than namespace {namespace} was granted. Have the install {fix}"
@@ -148,7 +148,7 @@ class Ingresses:
         granted = self._tenants.grants(namespace)
         return granted | ONE_TEAM if self._tenants.is_one_team() else granted
 
-    def _resting_on(self, trigger: Key) -> Grants:
+    def _grants_used(self, trigger: Key) -> Grants:
         grants = Grants()
         for ingress in self._of_trigger(trigger):
             grants |= Grants.decode(ingress.metadata.annotations.get(GRANTED, ""))

@@ -41,24 +41,24 @@ ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", 
 INGRESS_CLASS = Kind("networking.k8s.io/v1", "IngressClass", "ingressclasses", Generic)
 
 
-class Place(NamedTuple):
+class SliceSelector(NamedTuple):
     """Selects EndpointSlices, which have their Service's labels."""
 
     namespace: str
     labels: tuple[tuple[str, str], ...]
 
 
-def place_of_service(service: str) -> Place:
+def selector_of_service(service: str) -> SliceSelector:
     namespace, _, name = service.partition("/")
-    return Place(namespace, ((_SERVICE_NAME, name),))
+    return SliceSelector(namespace, ((_SERVICE_NAME, name),))
 
 
-def place_of_class(ingress_class: Generic) -> Place | None:
+def selector_of_class(ingress_class: Generic) -> SliceSelector | None:
     labels, namespace = ingress_class.metadata.labels, ingress_class.metadata.annotations.get(_HELM_NAMESPACE)
     if namespace and all(map(labels.get, _RELEASE_LABELS)):
-        return Place(namespace, tuple((key, labels[key]) for key in _RELEASE_LABELS))
+        return SliceSelector(namespace, tuple((key, labels[key]) for key in _RELEASE_LABELS))
     service = _USUAL_SERVICES.get(ingress_class.spec.get("controller", ""))
-    return place_of_service(service) if service else None
+    return selector_of_service(service) if service else None
 
 
 class ProxyPods:
@@ -66,10 +66,10 @@ class ProxyPods:
         self, store: Store, services: Iterable[str], on_change: Callable[[Collection[str]], None], *, of_classes: bool
     ) -> None:
         self._store = store
-        self._named = set(map(place_of_service, services))
+        self._named = set(map(selector_of_service, services))
         self._on_change = on_change
         self._of_classes = of_classes
-        self._watches: dict[Place, tuple[Informer[EndpointSlice], asyncio.Task[object]]] = {}
+        self._watches: dict[SliceSelector, tuple[Informer[EndpointSlice], asyncio.Task[object]]] = {}
         self._node_addresses: dict[str, set[str]] = {}
         self._background = Background()
         self._changed, self._found = asyncio.Event(), asyncio.Event()
@@ -83,27 +83,27 @@ class ProxyPods:
             await asyncio.wait_for(self._found.wait(), FIRST_READ_SECONDS)
 
     async def _follow(self) -> NoReturn:
-        places, has_failed = set[Place](), False
+        selectors, has_failed = set[SliceSelector](), False
         while True:
             try:
                 classes = (await self._store.list(INGRESS_CLASS)).items if self._of_classes else []
-                places = {place for raw in classes if (place := place_of_class(INGRESS_CLASS.parse(raw)))}
+                selectors = {selector for raw in classes if (selector := selector_of_class(INGRESS_CLASS.parse(raw)))}
             except ApiError as error:
                 level, has_failed = logging.DEBUG if has_failed else logging.WARNING, True
                 log.log(level, "cannot look for ingress controllers", extra={"error": str(error)})
-            self._watch(places | self._named)
+            self._watch(selectors | self._named)
             for informer, _ in self._watches.values():
                 await informer.synced()
             self._changed.set()
             await asyncio.sleep(REREAD_SECONDS)
 
-    def _watch(self, places: set[Place]) -> None:
-        for place in self._watches.keys() - places:
-            self._watches.pop(place)[1].cancel()
-        for place in places - self._watches.keys():
-            informer = Informer(self._store, ENDPOINT_SLICE, FixedScope(place.namespace), dict(place.labels))
+    def _watch(self, selectors: set[SliceSelector]) -> None:
+        for selector in self._watches.keys() - selectors:
+            self._watches.pop(selector)[1].cancel()
+        for selector in selectors - self._watches.keys():
+            informer = Informer(self._store, ENDPOINT_SLICE, FixedScope(selector.namespace), dict(selector.labels))
             informer.subscribe(lambda _old, _new: self._changed.set())
-            self._watches[place] = informer, self._background.spawn("watch a proxy's pods", informer.run())
+            self._watches[selector] = informer, self._background.spawn("watch a proxy's pods", informer.run())
 
     async def _publish(self) -> NoReturn:
         while True:

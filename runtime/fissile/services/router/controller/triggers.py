@@ -1,4 +1,4 @@
-"""What the leading router does besides routing: each trigger's conditions, its claim and its Ingress."""
+"""The HTTPTrigger controller, which the leading router runs: each trigger's conditions, claim and Ingress."""
 
 from functools import partial
 from typing import Any, NoReturn
@@ -32,16 +32,16 @@ from fissile.services.router.routing.table import RouteConflict
 
 RETRY_SECONDS = 5
 # Stand for many triggers in the queue, so that a burst of changes costs one pass over them.
-_CLASHING: Key = ("", "clashing")
+_CONFLICTING: Key = ("", "conflicting")
 _ALL: Key = ("", "all")
 _NO_INGRESS_HERE = condition(
     INGRESS_READY, False, "NotOnKubernetes", "This node has no Ingress. The route answers on the node's own port."
 )
 
 
-def describe_clash(clash: RouteConflict) -> ResourceError:
-    methods = b", ".join(sorted(clash.methods)).decode()
-    message = f"The older route {clash.winner[1]} takes {methods} on this URL. Change or delete one of the two."
+def describe_conflict(conflict: RouteConflict) -> ResourceError:
+    methods = b", ".join(sorted(conflict.methods)).decode()
+    message = f"The older route {conflict.winner[1]} takes {methods} on this URL. Change or delete one of the two."
     return ResourceError(CONFLICT, message)
 
 
@@ -50,12 +50,12 @@ def describe_missing(functions: list[str], namespace: str) -> ResourceError:
     return ResourceError("FunctionNotFound", message)
 
 
-def _verdict(type_: str, problem: ResourceError | None) -> Condition:
+def _condition(type_: str, problem: ResourceError | None) -> Condition:
     return condition(type_, False, *problem) if problem else condition(type_, True, "RouteAdmitted")
 
 
 class TriggerController:
-    """Make one for each term as leader."""
+    """Reconciles HTTPTriggers. Make one for each term as leader."""
 
     def __init__(self, context: Context, routes: Routes, ingress_class: str | None) -> None:
         self._context = context
@@ -68,7 +68,7 @@ class TriggerController:
             self._ingresses = Ingresses(
                 context.store, context.settings.namespace, context.tenants, ingress_class, self._queue.add
             )
-        self._clashing: set[Key] = set()
+        self._conflicting: set[Key] = set()
 
     async def run(self) -> NoReturn:
         await self._context.tenants.synced()  # or every grant would seem withdrawn
@@ -85,15 +85,15 @@ class TriggerController:
 
     def _on_change(self, key: Key) -> None:
         self._queue.add(key)
-        if self._clashing:
-            self._queue.add_after(_CLASHING, 0.1)
+        if self._conflicting:
+            self._queue.add_after(_CONFLICTING, 0.1)
         if entry := self._routes.table.get(key):
-            for twin in self._routes.table.twins(entry):
-                self._queue.add(twin.key)
+            for duplicate in self._routes.table.duplicates(entry):
+                self._queue.add(duplicate.key)
 
     async def _reconcile(self, key: Key) -> float | None:
-        if key in (_ALL, _CLASHING):
-            for each in [trigger.key for trigger in self._triggers.all()] if key == _ALL else self._clashing:
+        if key in (_ALL, _CONFLICTING):
+            for each in [trigger.key for trigger in self._triggers.all()] if key == _ALL else self._conflicting:
                 self._queue.add(each)
             return None
         # What is missing from a cache that is still filling is not missing.
@@ -102,8 +102,8 @@ class TriggerController:
         ):
             return 0.5
         trigger, entry = self._triggers.get(*key), self._routes.table.get(key)
-        clash = self._routes.table.clash(entry) if entry else None
-        (self._clashing.add if clash else self._clashing.discard)(key)
+        conflict = self._routes.table.conflict(entry) if entry else None
+        (self._conflicting.add if conflict else self._conflicting.discard)(key)
         if trigger is None or trigger.metadata.deletion_timestamp:
             if self._ingresses:
                 await self._ingresses.remove(key)
@@ -111,13 +111,13 @@ class TriggerController:
         known, claims = self._routes.entries.get(key), self._claims(trigger)
         invalid = known.route.problem if known else route_error(trigger.spec)
         excluded = self._exclusion(trigger)
-        refused = invalid or excluded or (describe_clash(clash) if clash else None)
+        refused = invalid or excluded or (describe_conflict(conflict) if conflict else None)
         missing = describe_missing(entry.route.missing, key[0]) if entry and entry.route.missing else None
-        ingress = await self._settle_ingress(trigger, is_valid=not invalid, excluded=excluded)
+        ingress = await self._reconcile_ingress(trigger, is_valid=not invalid, excluded=excluded)
         unexposed = None
         if self._ingresses and ingress and ingress.status != "True":
             unexposed = ResourceError(ingress.reason, ingress.message)
-        conditions = [_verdict("RouteAdmitted", refused), _verdict("Ready", refused or missing or unexposed)]
+        conditions = [_condition("RouteAdmitted", refused), _condition("Ready", refused or missing or unexposed)]
         conditions += [ingress] if ingress else []
         await publish(self._context.store, HTTP_TRIGGER, trigger, conditions, [INGRESS_READY], **claims)
         return RETRY_SECONDS if unexposed else None
@@ -146,7 +146,7 @@ class TriggerController:
         fix = how_to_grant(lacking, setting, for_ingress=False)
         return ResourceError(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")
 
-    async def _settle_ingress(
+    async def _reconcile_ingress(
         self, trigger: HTTPTrigger, *, is_valid: bool, excluded: ResourceError | None
     ) -> Condition | None:
         if self._ingresses is None:

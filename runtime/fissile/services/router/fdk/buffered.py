@@ -1,22 +1,9 @@
-"""A request that stands in for a client's: its body is all there, and its reply is collected whole."""
+"""The request that is sent to an FDK in place of the client's. Its body and its reply are buffered whole."""
 
 from collections.abc import Callable
-from typing import Any, cast
 
 from fissile.http.heads import Response
-from fissile.http.server.request import Request
-
-
-class _NoConnection:
-    """What a link asks of a client's connection. This one always has room."""
-
-    backlogged = relay_full = False
-
-    def __init__(self, client: Request) -> None:
-        self.server, self.peer = client.connection.server, client.peer
-
-    def regulate(self) -> None:
-        pass
+from fissile.http.server.request import Downstream, Request
 
 
 class BufferedRequest(Request):
@@ -27,7 +14,8 @@ class BufferedRequest(Request):
     def __init__(
         self, client: Request, body: bytes, limit: int, on_reply: Callable[[int, bytes | None, bytes], None]
     ) -> None:
-        super().__init__(b"POST /call HTTP/1.1\r\nHost: localhost\r\n\r\n", cast(Any, _NoConnection(client)))
+        downstream = Downstream(client.connection.batch, client.peer, client.connection.is_tls)
+        super().__init__(b"POST /call HTTP/1.1\r\nHost: localhost\r\n\r\n", downstream)
         self.target, self.host, self.fields = client.target, client.host, client.fields
         self.body, self.length = body, len(body)
         self._limit = limit

@@ -1,4 +1,4 @@
-"""One call to an FDK function."""
+"""A call to an FDK function, translated to and from Fn's container contract."""
 
 import asyncio
 import logging
@@ -17,31 +17,37 @@ from fissile.services.router.messages.headers import response_fields
 
 log = logging.getLogger(__name__)
 
-Door = Literal["invoke", "detached", "trigger", "other"]
-"""How it came. `other` is a route outside `/t`, or a call by name: those keep the platform's own errors."""
+EntryPoint = Literal["invoke", "detached", "trigger", "other"]
+"""How the call arrived. `other` is a route outside `/t`, or a call by name: those keep the platform's own errors."""
 
 
 class FdkCall(Call):
-    __slots__ = ("_call_id", "_client", "_door", "_fields", "_method", "_problem", "_reply_limit")
+    __slots__ = ("_call_id", "_client", "_entry", "_error", "_fields", "_method", "_reply_limit")
 
     _fields: bytes
 
     def __init__(
-        self, client: Request, body: bytes, leg: RouteTarget, parameters: bytes, door: Door, reply_limit: int
+        self,
+        client: Request,
+        body: bytes,
+        route_target: RouteTarget,
+        parameters: bytes,
+        entry: EntryPoint,
+        reply_limit: int,
     ) -> None:
         self._call_id = b""
-        super().__init__(client, leg, b"/call", parameters)
+        super().__init__(client, route_target, b"/call", parameters)
         self._client: Request | None = client
-        self._door, self._reply_limit, self._problem = door, reply_limit, ""
+        self._entry, self._reply_limit, self._error = entry, reply_limit, ""
         self._method = client.method
         self._call_id = b"Fn-Call-Id: %b\r\n" % call_id()
-        if door in ("invoke", "detached"):
+        if entry in ("invoke", "detached"):
             fields = messages.invoke_fields(self._fields)
         else:
             is_https = b"\nx-forwarded-proto: https\r" in b"\n" + self._fields.lower()
             url = b"%b://%b%b" % (b"https" if is_https else b"http", client.host, client.target)
             # Our own Python server finds the function by these, and marks its log lines.
-            ours = b"%bX-Fission-Request-Id: %b\r\n" % (leg.backend.fields, self.id)
+            ours = b"%bX-Fission-Request-Id: %b\r\n" % (route_target.backend.fields, self.id)
             fields = messages.http_fields(self._fields, client.method, url) + ours
         self._fields = fields + self._call_id
         self.request = BufferedRequest(client, body, reply_limit, self._on_reply)
@@ -52,7 +58,7 @@ class FdkCall(Call):
         """Read as the call is written to a worker, which is when its time starts."""
         if not self._call_id:  # an observer, while the call is being made
             return self._fields
-        if self._door == "detached" and self._client is not None:
+        if self._entry == "detached" and self._client is not None:
             asyncio.get_running_loop().call_soon(self._detach, self._client)
             self._client.on_gone = None
             self._client = None
@@ -63,32 +69,32 @@ class FdkCall(Call):
         self._fields = fields
 
     def on_response(self, response: Response) -> None:
-        verdict = messages.verdict_on(response, as_http=self._door in ("trigger", "other"))
-        self._problem = verdict.problem
-        response.status, response.fields = verdict.status, JSON if verdict.problem else verdict.fields
+        reply = messages.read_reply(response, as_http=self._entry in ("trigger", "other"))
+        self._error = reply.error
+        response.status, response.fields = reply.status, JSON if reply.error else reply.fields
         super().on_response(response)
 
     def fail(self, failure: Failure, detail: str = "") -> None:
-        self._problem = ""
-        super().fail(failure if self._door == "other" else FnFailure.of(failure), detail)
+        self._error = ""
+        super().fail(failure if self._entry == "other" else FnFailure.of(failure), detail)
 
-    def _end(self, status_if_unanswered: int) -> None:
+    def _end(self, default_status: int) -> None:
         self.request.method = self._method  # the access log reads it now
-        super()._end(status_if_unanswered)
+        super()._end(default_status)
 
     def _detach(self, client: Request) -> None:
-        client.respond(202, b"", response_fields(self._call_id, client, self.id, self.leg.cors))
+        client.respond(202, b"", response_fields(self._call_id, client, self.id, self.route_target.cors))
 
     def _on_reply(self, status: int, body: bytes | None, fields: bytes) -> None:
         client, self._client = self._client, None
         if client is None:
             if status != 200:
-                about = {"function": self.leg.backend.key, "request_id": self.id.decode(), "status": status}
+                about = {"function": self.route_target.backend.key, "request_id": self.id.decode(), "status": status}
                 log.warning("a detached call failed", extra=about)
             return
-        if self._problem:
-            body = error_body(self._problem)
+        if self._error:
+            body = error_body(self._error)
         elif body is None:
             status, body = 502, error_body(f"the function's reply is over {self._reply_limit} bytes")
-            fields = response_fields(JSON, client, self.id, self.leg.cors)
+            fields = response_fields(JSON, client, self.id, self.route_target.cors)
         client.respond(status, body, fields + self._call_id)

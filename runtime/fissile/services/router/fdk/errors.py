@@ -1,4 +1,4 @@
-"""The platform's errors as Fn words them, for calls that came to `/invoke` or `/t`."""
+"""The platform's errors in Fn's format, for calls that came to `/invoke` or `/t`."""
 
 import json
 

@@ -13,10 +13,10 @@ _without_ours = FieldFilter([b"fn-call-id", b"fn-deadline"])
 _without_hop = FieldFilter(HOP_NAMES)
 
 
-class Verdict(NamedTuple):
+class FdkReply(NamedTuple):
     status: int
     fields: bytes = b""
-    problem: str = ""  # if there is one, the function's own body is dropped
+    error: str = ""  # if there is one, the function's own body is dropped
 
 
 def invoke_fields(fields: bytes) -> bytes:
@@ -32,16 +32,16 @@ def deadline_field(seconds_since_epoch: float) -> bytes:
     return time.strftime("Fn-Deadline: %Y-%m-%dT%H:%M:%SZ\r\n", time.gmtime(seconds_since_epoch)).encode()
 
 
-def verdict_on(response: Response, *, as_http: bool) -> Verdict:
+def read_reply(response: Response, *, as_http: bool) -> FdkReply:
     if response.status == 502:
-        return Verdict(502, problem="the function failed; its log says why")
+        return FdkReply(502, error="the function failed; its log says why")
     if response.status == 504:
-        return Verdict(504, problem="the function timed out")
+        return FdkReply(504, error="the function timed out")
     if response.status != 200:
-        return Verdict(502, problem=f"the function answered {response.status}, which an FDK may not")
+        return FdkReply(502, error=f"the function answered {response.status}, which an FDK may not")
     if not as_http:
-        return Verdict(200, _without_ours(response.fields))
+        return FdkReply(200, _without_ours(response.fields))
     status = response.get(b"fn-http-status") or b"200"
     if not re.fullmatch(rb"[2-9]\d\d", status):
-        return Verdict(502, problem="the function's Fn-Http-Status is not a final HTTP status")
-    return Verdict(int(status), _without_ours(_without_hop(b"".join(_FROM_HTTP.findall(response.fields)))))
+        return FdkReply(502, error="the function's Fn-Http-Status is not a final HTTP status")
+    return FdkReply(int(status), _without_ours(_without_hop(b"".join(_FROM_HTTP.findall(response.fields)))))

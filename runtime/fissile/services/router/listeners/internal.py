@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from fissile.auth.signatures import body_hash
 from fissile.base.tasks import Background
@@ -13,9 +12,10 @@ from fissile.control.informer import Key
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.invoking import INTERNAL_PREFIX
-from fissile.services.router.auth.signatures import Signature, SignatureVerifier, claim_in
-from fissile.services.router.balancing.backends import Backends
+from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
+from fissile.services.router.balancing.backend import Backends
 from fissile.services.router.balancing.call import Call, Observer, RouteTarget
+from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures
@@ -36,87 +36,83 @@ class InternalListener:
         self,
         settings: RouterSettings,
         backends: Backends,
-        meters: RouterMetrics,
+        metrics: RouterMetrics,
         observers: tuple[Observer, ...],
-        answers: LocalResponses,
+        responses: LocalResponses,
         probes: Probes,
         verifier: SignatureVerifier,
-        screen: HeaderPolicy,
+        header_policy: HeaderPolicy,
         background: Background,
     ) -> None:
         self._settings = settings
         self._backends = backends
-        self._meters = meters
+        self._metrics = metrics
         self._observers = observers
-        self._answers = answers
+        self._responses = responses
         self._probes = probes
         self._verifier = verifier
-        self._screen = screen
+        self._header_policy = header_policy
         self._background = background
-        self._legs: dict[Key, tuple[RouteTarget, RouteTarget]] = {}  # for unsigned calls, and for signed ones
-        self._held_bytes = 0
-        self.fdk = FdkGateway(settings.limits, answers, background)
+        self._targets: dict[Key, tuple[RouteTarget, RouteTarget]] = {}  # for unsigned calls, and for signed ones
+        self._budget = BodyBudget(settings.limits.signed_bytes_in_all)
+        self.fdk = FdkGateway(settings.limits, responses, background)
         backends.subscribe(self._on_function)
 
     def __call__(self, request: Request) -> None:
         if self._probes.takes(request, request.target.partition(b"?")[0], self):
             return
         if preflight_method(request) is not None:
-            self._answers.preflight(request)
+            self._responses.preflight(request)
         elif self._settings.internal_auth:
             self.take_signed(request)
         else:
-            self.take_unsigned(request, self._screen.trigger)
+            self.take_unsigned(request, self._header_policy.trigger)
 
-    def take_unsigned(self, request: Request, screen: Callable[[Request], None]) -> None:
+    def take_unsigned(self, request: Request, set_headers: Callable[[Request], None]) -> None:
         found = self._find(request.target)
         if found is None:
-            self._answers.not_found(request)
-        elif call := self._call_for(request, *found, screen, is_signed=False):
-            call.leg.backend.admit(call)
+            self._responses.not_found(request)
+        elif call := self._call_for(request, *found, set_headers, is_signed=False):
+            call.route_target.backend.admit(call)
 
     def take_signed(self, request: Request) -> None:
-        claim = claim_in(request, time.time())
-        if claim is None:
-            self._answers.unsigned(request)
+        signed = signature_of(request, time.time())
+        if signed is None:
+            self._responses.unsigned(request)
         elif request.complete and len(request.body) <= min(HELD_BYTES, self._settings.limits.signed_body_bytes):
-            self._verify(request, claim, body_hash(bytes(request.body)))
+            self._verify(request, signed, body_hash(bytes(request.body)))
         else:
-            self._background.spawn("read a signed body", self._read_and_verify(request, claim))
+            self._background.spawn("read a signed body", self._read_and_verify(request, signed))
 
-    async def _read_and_verify(self, request: Request, claim: Signature) -> None:
+    async def _read_and_verify(self, request: Request, signed: Signature) -> None:
         """The signature covers the body, so the router must hold it whole. A budget bounds that memory."""
         limits = self._settings.limits
         size = request.length if request.length >= 0 else limits.signed_body_bytes
         reserved = size if HELD_BYTES < size <= limits.signed_body_bytes else 0
-        if reserved and self._held_bytes and self._held_bytes + reserved > limits.signed_bytes_in_all:
-            self._answers.fail(request, _TOO_MUCH)
+        if not self._budget.fits(reserved):
+            self._responses.fail(request, _TOO_MUCH)
             return
-        self._hold(reserved)
+        self._budget.add(reserved)
         try:
             with suppress(ClientGone):
                 body = await request.read(limits.signed_body_bytes)
                 is_large = len(body) > _HASHED_IN_A_THREAD
                 digest = await asyncio.to_thread(body_hash, body) if is_large else body_hash(body)
                 if not request.gone:
-                    self._verify(request, claim, digest, held=len(body) if reserved else 0)
+                    self._verify(request, signed, digest, held=len(body) if reserved else 0)
         finally:
-            self._hold(-reserved)
+            self._budget.add(-reserved)
 
-    def _hold(self, size: int) -> None:
-        self._held_bytes += size
-
-    def _verify(self, request: Request, claim: Signature, body_sha256: str, held: int = 0) -> None:
+    def _verify(self, request: Request, signed: Signature, body_sha256: str, held: int = 0) -> None:
         found = self._find(request.target)
         if found is None:
-            self._answers.not_found(request)
-        elif not self._verifier.accepts(claim, body_sha256, found[0]):
-            self._answers.unsigned(request)
-        elif call := self._call_for(request, *found, self._screen.trigger, is_signed=True):
+            self._responses.not_found(request)
+        elif not self._verifier.accepts(signed, body_sha256, found[0]):
+            self._responses.unsigned(request)
+        elif call := self._call_for(request, *found, self._header_policy.trigger, is_signed=True):
             if held:
-                self._hold(held)
-                call.at_end(partial(self._hold, -held))
-            call.leg.backend.admit(call)
+                self._budget.hold_until_end(call, held)
+            call.route_target.backend.admit(call)
 
     def _find(self, target: bytes) -> tuple[Key, bytes] | None:
         """The function that is meant, whether or not it exists, and the target that it sees."""
@@ -132,25 +128,25 @@ class InternalListener:
         return key, b"/" + target[end:].removeprefix(b"/")
 
     def _call_for(
-        self, request: Request, key: Key, target: bytes, screen: Callable[[Request], None], *, is_signed: bool
+        self, request: Request, key: Key, target: bytes, set_headers: Callable[[Request], None], *, is_signed: bool
     ) -> Call | None:
-        """Answers the request if there is no such function, and hands it over if that is an FDK's."""
+        """None if it has responded that there is no such function, or has passed the request to the FDK gateway."""
         backend = self._backends.get(key)
         if backend is None:
-            self._answers.fail(request, failures.NO_FUNCTION)
+            self._responses.fail(request, failures.NO_FUNCTION)
             return None
-        if key not in self._legs:
-            meters = self._meters.hold((*key, ""))
-            self._legs[key] = (
-                RouteTarget(backend, "", meters, NO_ORIGINS, self._observers, self._settings.debug_errors),
-                RouteTarget(backend, "", meters, NO_ORIGINS, self._observers, explains=True),
+        if key not in self._targets:
+            metrics = self._metrics.hold((*key, ""))
+            self._targets[key] = (
+                RouteTarget(backend, "", metrics, NO_ORIGINS, self._observers, self._settings.debug_errors),
+                RouteTarget(backend, "", metrics, NO_ORIGINS, self._observers, shows_details=True),
             )
-        screen(request)
+        set_headers(request)
         if backend.is_fdk:
-            self.fdk.take(request, self._legs[key][is_signed])
+            self.fdk.take(request, self._targets[key][is_signed])
             return None
-        return Call(request, self._legs[key][is_signed], target)
+        return Call(request, self._targets[key][is_signed], target)
 
     def _on_function(self, key: Key) -> None:
-        if self._legs.pop(key, None):
-            self._meters.release((*key, ""))
+        if self._targets.pop(key, None):
+            self._metrics.release((*key, ""))

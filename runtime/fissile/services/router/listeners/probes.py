@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 from fissile.base.tasks import Background
-from fissile.http.heads import PLAIN_TEXT
 from fissile.http.server.request import Request
 from fissile.services.context import Context
 from fissile.services.router.messages import failures
@@ -16,46 +15,47 @@ SYNC_SECONDS = 10
 
 
 class Probes:
-    def __init__(self, context: Context, answers: LocalResponses, limits: RouterLimits, background: Background) -> None:
+    def __init__(
+        self, context: Context, responses: LocalResponses, limits: RouterLimits, background: Background
+    ) -> None:
         self.synced = asyncio.Event()
         self._context = context
-        self._answers = answers
+        self._responses = responses
         self._background = background
         self._seconds = limits.waiting_seconds or SYNC_SECONDS
         self._free_slots = limits.waiting_in_all
 
     def takes(self, request: Request, path: bytes, handler: Callable[[Request], None]) -> bool:
-        """Answers a probe. Any other request is queued until the first sync, as a 404 would be wrong."""
+        """Responds to a probe. Any other request is queued until the first sync, as a 404 would be wrong."""
         if path in (b"/router-healthz", b"/readyz"):
-            self._answer(request, path)
+            self._respond(request, path)
         elif self.synced.is_set():
             return False
         elif self._free_slots:
             self._free_slots -= 1
             self._background.spawn("wait for the routes", self._once_synced(request, handler))
         else:
-            self._answers.fail(request, failures.NOT_SYNCED)
+            self._responses.fail(request, failures.NOT_SYNCED)
         return True
 
-    def _answer(self, request: Request, path: bytes) -> None:
+    def _respond(self, request: Request, path: bytes) -> None:
         if preflight_method(request) is not None:
-            self._answers.preflight(request)
+            self._responses.preflight(request)
         else:
             is_ready = self._context.all_ready.is_set() and not self._context.stopping.is_set()
-            self._answers.send(request, 200 if is_ready or path != b"/readyz" else 503, path=path.decode())
+            self._responses.send(request, 200 if is_ready or path != b"/readyz" else 503, path=path.decode())
 
     async def _once_synced(self, request: Request, handler: Callable[[Request], None]) -> None:
         """A container that crashed may be running again before Kubernetes has taken it out of its Service."""
         try:
             await asyncio.wait_for(self.synced.wait(), self._seconds)
         except TimeoutError:
-            self._answers.fail(request, failures.NOT_SYNCED)
+            self._responses.fail(request, failures.NOT_SYNCED)
         else:
             if not request.gone:
                 try:
                     handler(request)
                 except Exception:
-                    request.respond(500, b"internal error\n", PLAIN_TEXT)
-                    raise
+                    request.connection.on_handler_error()
         finally:
             self._free_slots += 1

@@ -15,7 +15,7 @@ from fissile.services.router.messages.cors import preflight_method
 from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.routing.pattern import Capture
-from fissile.services.router.routing.routes import Destination, Gap, Route, Routes, destination_of
+from fissile.services.router.routing.routes import Destination, MissingTarget, Route, Routes, destination_of
 from fissile.services.router.routing.table import Entry
 
 if TYPE_CHECKING:
@@ -31,12 +31,12 @@ class PublicListener:
     def __init__(
         self,
         routes: Routes,
-        answers: LocalResponses,
+        responses: LocalResponses,
         probes: Probes,
         internal: InternalListener,
         invocations: InvokeHandler,
-        gate: "JwtAuthenticator | None",
-        screen: HeaderPolicy,
+        authenticator: "JwtAuthenticator | None",
+        header_policy: HeaderPolicy,
         *,
         use_encoded_path: bool,
         takes_signed: bool,
@@ -44,13 +44,13 @@ class PublicListener:
         is_fn_port: bool = False,
     ) -> None:
         self._routes = routes
-        self._remembered = routes.remembered
-        self._answers = answers
+        self._cache = routes.cache
+        self._responses = responses
         self._probes = probes
         self._internal = internal
         self._invocations = invocations
-        self._gate = gate
-        self._screen = screen
+        self._authenticator = authenticator
+        self._header_policy = header_policy
         self._use_encoded_path = use_encoded_path
         self._takes_signed = takes_signed
         self._takes_unsigned = takes_unsigned
@@ -58,24 +58,24 @@ class PublicListener:
 
     def __call__(self, request: Request) -> None:
         path, mark, query = request.target.partition(b"?")
-        destination = self._remembered.get((request.method, request.host, path)) or self._resolve(request, path)
+        destination = self._cache.get((request.method, request.host, path)) or self._resolve(request, path)
         if destination is None:
             return
         route, function_path, parameters = destination
-        if self._gate is not None and not self._gate.admits(request, route.cors):
+        if self._authenticator is not None and not self._authenticator.admits(request, route.cors):
             return
-        if not route.legs:
-            self._answers.fail(request, failures.BROKEN_ROUTE if route.problem else failures.NO_FUNCTION, route.cors)
+        if not route.targets:
+            self._responses.fail(request, failures.BROKEN_ROUTE if route.problem else failures.NO_FUNCTION, route.cors)
             return
-        leg = route.legs[0] if len(route.legs) == 1 else route.draw()
-        if isinstance(leg, Gap):
-            self._answers.fail_for(leg.meters, request, failures.NO_FUNCTION, route.cors)
+        route_target = route.targets[0] if len(route.targets) == 1 else route.pick()
+        if isinstance(route_target, MissingTarget):
+            self._responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
             return
-        self._screen.client(request)
-        if leg.backend.is_fdk:
-            self._internal.fdk.take(request, leg, parameters)
+        self._header_policy.client(request)
+        if route_target.backend.is_fdk:
+            self._internal.fdk.take(request, route_target, parameters)
         else:
-            leg.backend.admit(Call(request, leg, function_path + mark + query, parameters))
+            route_target.backend.admit(Call(request, route_target, function_path + mark + query, parameters))
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
@@ -84,7 +84,7 @@ class PublicListener:
         path = escaped if self._use_encoded_path else paths.decoded(escaped)
         if (clean := paths.cleaned(path)) != path:
             location = paths.location(clean, is_escaped=self._use_encoded_path) + request.target[len(escaped) :]
-            self._answers.send(request, 301, b"", b"Location: %b\r\n" % location)
+            self._responses.send(request, 301, b"", b"Location: %b\r\n" % location)
             return None
         host = paths.host_name(request.host)
         matches = self._routes.table.match(host, path, self._routes.owners_of(host))
@@ -95,7 +95,7 @@ class PublicListener:
                 destination = destination_of(entry, capture, escaped, matched_escaped=self._use_encoded_path)
                 # A function may yet come to have this id, and then takes the URL with no change to the routes.
                 if not escaped.startswith(_BY_ID):
-                    self._routes.remember((request.method, request.host, escaped), destination)
+                    self._routes.cache_match((request.method, request.host, escaped), destination)
                 return destination
         self._miss(request, path, matches)
         return None
@@ -110,7 +110,7 @@ class PublicListener:
         if chosen is None:
             self._miss(request, path, matches)
         elif announced is not None and (cors := chosen[0].route.cors):
-            self._answers.preflight(request, cors)
+            self._responses.preflight(request, cors)
         else:
             return destination_of(*chosen, escaped, matched_escaped=self._use_encoded_path)
         return None
@@ -120,25 +120,25 @@ class PublicListener:
         if self._probes.takes(request, path, self):
             return True
         if len(path) > paths.MAX_PATH_BYTES:
-            self._answers.fail(request, failures.PATH_TOO_LONG)
-        elif self._gate is not None and path == self._gate.path:
-            request.peer = self._screen.address_of(request)  # whose wrong passwords are counted
-            self._serve_own(request, b"POST", self._gate.log_in, guarded=False)
+            self._responses.fail(request, failures.PATH_TOO_LONG)
+        elif self._authenticator is not None and path == self._authenticator.path:
+            request.peer = self._header_policy.address_of(request)  # whose wrong passwords are counted
+            self._serve_own(request, b"POST", self._authenticator.log_in, guarded=False)
         elif path == b"/_version":
-            self._serve_own(request, b"GET", self._answers.version)
+            self._serve_own(request, b"GET", self._responses.version)
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
-        elif (leg := self._invocations.find(path)) and self._may_answer(request, leg.backend.key[0]):
-            if self._gate is None or self._gate.admits(request, None):
-                self._screen.client(request)
-                self._invocations.take(request, leg)
+        elif (route_target := self._invocations.find(path)) and self._may_serve(request, route_target.backend.key[0]):
+            if self._authenticator is None or self._authenticator.admits(request, None):
+                self._header_policy.client(request)
+                self._invocations.take(request, route_target)
         elif not path.startswith(b"/"):
-            self._answers.not_found(request)
+            self._responses.not_found(request)
         else:
             return False
         return True
 
-    def _may_answer(self, request: Request, namespace: str) -> bool:
+    def _may_serve(self, request: Request, namespace: str) -> bool:
         owners = self._routes.owners_of(paths.host_name(request.host))
         return owners is None or namespace in owners
 
@@ -146,18 +146,18 @@ class PublicListener:
         if self._takes_signed and request.get(b"x-fission-auth-signature"):
             self._internal.take_signed(request)
         elif not self._takes_unsigned:
-            self._answers.not_found(request)
-        elif self._gate is None or self._gate.admits(request, None):
-            self._internal.take_unsigned(request, self._screen.client)
+            self._responses.not_found(request)
+        elif self._authenticator is None or self._authenticator.admits(request, None):
+            self._internal.take_unsigned(request, self._header_policy.client)
 
     def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
         allowed = {method for entry, _ in matches for method in entry.methods}
         if path == b"/":
-            self._serve_own(request, b"GET", lambda request: self._answers.send(request, 200, path="/"))
+            self._serve_own(request, b"GET", lambda request: self._responses.send(request, 200, path="/"))
         elif allowed:
-            self._answers.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
+            self._responses.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
         elif self._is_fn_port and path == b"/version":
-            self._serve_own(request, b"GET", self._answers.fn_version)
+            self._serve_own(request, b"GET", self._responses.fn_version)
         else:
             self._invocations.not_found(request, path)
 
@@ -165,8 +165,8 @@ class PublicListener:
         self, request: Request, method: bytes, serve: Callable[[Request], None], *, guarded: bool = True
     ) -> None:
         if preflight_method(request) is not None:
-            self._answers.preflight(request)
+            self._responses.preflight(request)
         elif request.method != method:
-            self._answers.send(request, 405, b"", b"Allow: %b\r\n" % method)
-        elif not guarded or self._gate is None or self._gate.admits(request, None):
+            self._responses.send(request, 405, b"", b"Allow: %b\r\n" % method)
+        elif not guarded or self._authenticator is None or self._authenticator.admits(request, None):
             serve(request)

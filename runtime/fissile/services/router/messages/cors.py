@@ -35,7 +35,7 @@ class Cors:
         return allowed and allowed + self._response
 
     def _allow(self, origin: bytes | None) -> bytes:
-        # The answer for `*` has no `Vary`, so a cache may reuse it for a request with or without an origin.
+        # The response for `*` has no `Vary`, so a cache may reuse it for a request with or without an origin.
         if b"*" in self._origins:
             return b"Access-Control-Allow-Origin: *\r\n"
         if origin is not None and origin.lower() in self._origins:

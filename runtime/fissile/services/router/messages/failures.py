@@ -1,4 +1,4 @@
-"""Every error that the platform itself gives for a call. Each says which part failed."""
+"""The error responses that the platform itself gives for a call. Each says which part failed."""
 
 import json
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Failure:
 NOT_SYNCED = Failure(503, "router", "the router has not read its routes yet", RETRY_SOON)
 NO_FUNCTION = Failure(404, "router", "the function does not exist")
 BROKEN_ROUTE = Failure(404, "router", "the route is not valid; its conditions say why")
-ROOM_FULL = Failure(429, "router", "too many calls are waiting for a worker", RETRY_SOON)
+QUEUE_FULL = Failure(429, "router", "too many calls are waiting for a worker", RETRY_SOON)
 WORKERS_FULL = Failure(429, "router", "every worker stayed busy; raise concurrency or requestsPerPod", RETRY_SOON)
 OVERLOADED = Failure(429, "router", "calls come faster than they end; raise concurrency or requestsPerPod", RETRY_SOON)
 START_FAILED = Failure(503, "executor", "the function could not be started")

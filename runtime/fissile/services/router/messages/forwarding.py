@@ -1,4 +1,4 @@
-"""Which of a caller's headers a function may see, and what it is told of the caller.
+"""The policy for forwarding headers: which of a caller's a function sees, and what it is told of the caller.
 
 Invariants:
 - Only the platform's own calls carry a trigger's headers. No proxy is trusted with those.
@@ -16,7 +16,7 @@ from fissile.http.server.request import Request
 
 log = logging.getLogger(__name__)
 
-REMEMBERED_ADDRESSES = 1024
+CACHED_ADDRESSES = 1024
 MAX_PROXIES = 16  # in a row; what stands before them counts as the client
 
 # Each is the start of a header's line, in which a dash stands for any sign: CGI reads `X_A`, and PHP `X.A`, as `X-A`.
@@ -43,13 +43,13 @@ _RESTATED = frozenset([b"forwarded", b"x-real-ip", b"x-forwarded-ssl", b"x-forwa
 
 
 class HeaderPolicy:
-    """Every request goes through `client` or `trigger` once, just before it becomes a call."""
+    """Filters and sets headers. Every request goes through `client` or `trigger` once, before it becomes a call."""
 
     def __init__(self, networks: Iterable[IPv4Network | IPv6Network]) -> None:
         self._networks = tuple(networks)
         self._pods: Collection[str] = ()
-        self._trusts = lru_cache(REMEMBERED_ADDRESSES)(self._is_proxy)
-        self._has_advised = False
+        self._trusts = lru_cache(CACHED_ADDRESSES)(self._is_proxy)
+        self._has_warned = False
 
     def trust_pods(self, addresses: Collection[str]) -> None:
         self._pods = addresses
@@ -60,8 +60,8 @@ class HeaderPolicy:
             request.fields = self._through_proxy(request)
             return
         kept, dropped = _NOT_FROM_A_CLIENT.subn(b"", b"\n" + request.fields)
-        if dropped and not self._has_advised and request.get(b"x-forwarded-for"):
-            self._has_advised = True
+        if dropped and not self._has_warned and request.get(b"x-forwarded-for"):
+            self._has_warned = True
             about = {"peer": request.peer.decode()}
             log.warning(
                 "forwarding headers were dropped; if the peer is your proxy, add it to trustedProxies", extra=about
@@ -78,23 +78,23 @@ class HeaderPolicy:
 
     def _through_proxy(self, request: Request) -> bytes:
         parts = _NOT_FROM_A_CLIENT.split(b"\n" + request.fields)
-        told, lists = dict[bytes, bytes](), []
+        forwarded, lists = dict[bytes, bytes](), []
         for name, value in zip(parts[1::3], parts[2::3], strict=True):
             if (lower := name.lower()) == b"x-forwarded-for":
                 lists.append(value)
             elif _FROM_A_PROXY.fullmatch(lower):
-                told[lower] = value  # of two, the later is the proxy's
+                forwarded[lower] = value  # of two, the later is the proxy's
         hops = self._hops(lists, request.peer)
         lines = [b"".join(parts[::3])[1:], b"X-Forwarded-For: %b\r\n" % b", ".join(hops)]
         if len(hops) > 1:
-            for name in _RESTATED.intersection(told):
-                del told[name]
-            told[b"x-real-ip"] = hops[0]
-        if b"forwarded" not in told:
-            lines.append(_host_lines(told.pop(b"x-forwarded-host", request.host)))
-        if request.connection.server.tls:
-            told.setdefault(b"x-forwarded-proto", b"https")
-        return b"".join(lines + [b"%b: %b\r\n" % (name.title(), value) for name, value in told.items()])
+            for name in _RESTATED.intersection(forwarded):
+                del forwarded[name]
+            forwarded[b"x-real-ip"] = hops[0]
+        if b"forwarded" not in forwarded:
+            lines.append(_host_lines(forwarded.pop(b"x-forwarded-host", request.host)))
+        if request.connection.is_tls:
+            forwarded.setdefault(b"x-forwarded-proto", b"https")
+        return b"".join(lines + [b"%b: %b\r\n" % (name.title(), value) for name, value in forwarded.items()])
 
     def _hops(self, lists: list[bytes], peer: bytes) -> list[bytes]:
         """From the client to the peer. The client is the last that is no proxy of ours, and wrote what is before it."""
@@ -117,7 +117,7 @@ class HeaderPolicy:
 
 
 def _direct(request: Request) -> bytes:
-    scheme = b"X-Forwarded-Proto: https\r\n" if request.connection.server.tls else b""
+    scheme = b"X-Forwarded-Proto: https\r\n" if request.connection.is_tls else b""
     return b"%b%bX-Forwarded-For: %b\r\n" % (scheme, _host_lines(request.host), request.peer)
 
 

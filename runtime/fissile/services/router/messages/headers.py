@@ -14,7 +14,7 @@ ERROR_SOURCE = b"X-Fissile-Error"
 _NOSNIFF = b"X-Content-Type-Options: nosniff\r\n"
 _VARY = b"Vary: Origin\r\n"
 _ANY_ORIGIN = re.compile(rb"^access-control-allow-origin:[ \t]*\*[ \t]*\r", re.M)
-_without_our_answers = FieldFilter([REQUEST_ID, ERROR_SOURCE])
+_without_our_fields = FieldFilter([REQUEST_ID, ERROR_SOURCE])
 
 
 def new_request_id() -> bytes:
@@ -37,7 +37,7 @@ def parameter_name(variable: str) -> bytes:
 
 
 def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:
-    """What the function sees of a request that was screened. The parser has refused control bytes in the target."""
+    """The function sees these, after the HeaderPolicy. The parser has rejected control bytes in the target."""
     lines = b"%b%bX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n"
     return lines % (request.fields, ours, request.target, request_id)
 
@@ -48,7 +48,7 @@ def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Co
         fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin"))
     lower = fields.lower()
     if lower.find(b"fissi") >= 0:
-        fields = _without_our_answers(fields)
+        fields = _without_our_fields(fields)
     has_nosniff = (b"\n" + lower).find(b"\nx-content-type-options:") >= 0
     is_public = lower.find(b"access-control-") >= 0 and _ANY_ORIGIN.search(lower)
     return b"%b%b%bX-Fission-Request-Id: %b\r\n" % (

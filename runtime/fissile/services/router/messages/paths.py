@@ -1,4 +1,4 @@
-"""A request's path and host as routes see them."""
+"""Decodes and normalizes a request's path and host for matching."""
 
 import re
 from urllib.parse import quote_from_bytes

@@ -1,4 +1,4 @@
-"""What the router answers by itself."""
+"""The responses that the router makes itself."""
 
 import json
 import logging
@@ -16,10 +16,10 @@ access_log = logging.getLogger("fissile.router.access")
 
 
 class LocalResponses:
-    """Each is counted under `path`, which must not come from the client. It is empty where no route matched."""
+    """Sends and counts the router's own responses. `path` is a metric label, so must not come from the client."""
 
-    def __init__(self, meters: RouterMetrics, *, logs: bool) -> None:
-        self._meters = meters
+    def __init__(self, metrics: RouterMetrics, *, logs: bool) -> None:
+        self._metrics = metrics
         self._logs = logs
 
     def send(self, request: Request, status: int, body: bytes = b"", fields: bytes = b"", path: str = "") -> None:
@@ -29,9 +29,9 @@ class LocalResponses:
     def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
         failure.send(request, self._record(request, failure.status, path), cors)
 
-    def fail_for(self, meters: ByMethod, request: Request, failure: Failure, cors: Cors | None) -> None:
-        """Counted as a call to the function that those meters are of."""
-        failure.send(request, self._count(request, failure.status, meters), cors)
+    def fail_for(self, metrics: ByMethod, request: Request, failure: Failure, cors: Cors | None) -> None:
+        """Counted as a call to the function that those metrics are of."""
+        failure.send(request, self._count(request, failure.status, metrics), cors)
 
     def unsigned(self, request: Request) -> None:
         """Empty, as Fission's is. The header tells a trigger that this 401 is not its function's."""
@@ -57,11 +57,11 @@ class LocalResponses:
         self.send(request, 200, json.dumps({"version": __version__}).encode(), JSON, "/version")
 
     def _record(self, request: Request, status: int, path: str) -> bytes:
-        return self._count(request, status, self._meters.own(path))
+        return self._count(request, status, self._metrics.own(path))
 
-    def _count(self, request: Request, status: int, meters: ByMethod) -> bytes:
+    def _count(self, request: Request, status: int, metrics: ByMethod) -> bytes:
         request_id = new_request_id()
-        meter = meters[request.method]
+        meter = metrics[request.method]
         meter.to_head[status].observe(0)
         meter.to_end.observe(0)
         if self._logs:

@@ -1,4 +1,4 @@
-"""One path template, ready to be filed in a table and to match paths."""
+"""A compiled path template: its place in the route table, and its match against a path."""
 
 import re
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ class Capture(NamedTuple):
 
 
 class Pattern:
-    """`steps` and `landmark` are what a path needs if it is to match; `capture` has the last word."""
+    """`steps` and `landmark` are what a path needs if it is to match; `capture` decides."""
 
     __slots__ = ("_plain", "_regex", "is_open", "is_prefix", "landmark", "paths", "specificity", "steps", "template")
 

@@ -16,7 +16,7 @@ from fissile.model.routes.claims import RouteClaim, route_claim
 from fissile.model.routes.host_owners import HostPolicy
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.model.schema.rules import ResourceError
-from fissile.services.router.balancing.backends import Backends
+from fissile.services.router.balancing.backend import Backends
 from fissile.services.router.balancing.call import Observer, RouteTarget
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import Cors
@@ -25,20 +25,20 @@ from fissile.services.router.metrics import ByMethod, RouterMetrics, Subject
 from fissile.services.router.routing.pattern import Capture, Pattern
 from fissile.services.router.routing.table import Entry, RouteTable
 
-REMEMBERED_URLS = 2048
-REMEMBERED_URL_BYTES = 512
+CACHED_URLS = 2048
+CACHED_URL_BYTES = 512
 
 
-class Gap(NamedTuple):
+class MissingTarget(NamedTuple):
     """The share of a function that is missing. Its calls fail, and are counted so that a canary sees it."""
 
-    meters: ByMethod
+    metrics: ByMethod
 
 
 class Route:
-    """One that is not valid, or has no function, has no legs. It keeps its URLs, so no other route gets them."""
+    """A trigger's route. If it is not valid or has no function, it has no targets, and still keeps its URLs."""
 
-    __slots__ = ("_bounds", "cors", "legs", "missing", "parameter_lines", "problem", "spec", "unsupported")
+    __slots__ = ("_bounds", "cors", "missing", "parameter_lines", "problem", "spec", "targets", "unsupported")
 
     def __init__(self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "") -> None:
         self.spec = spec
@@ -47,19 +47,19 @@ class Route:
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
         self.problem = ResourceError(UNSUPPORTED_FIELD, unsupported) if unsupported else route_error(spec)
         self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
-        self.legs: list[RouteTarget | Gap] = []
+        self.targets: list[RouteTarget | MissingTarget] = []
         self.missing: list[str] = []
         self._bounds: list[int] = []
 
-    def lead_to(self, legs: Mapping[str, RouteTarget | Gap]) -> None:
+    def set_targets(self, targets: Mapping[str, RouteTarget | MissingTarget]) -> None:
         weights = {name: weight for name, weight in weights_of(self.spec).items() if weight > 0}
-        self.missing = sorted(name for name in weights if not isinstance(legs.get(name), RouteTarget))
-        drawn = [] if self.problem else [name for name in weights if name in legs]
-        self.legs = [legs[name] for name in drawn]
+        self.missing = sorted(name for name in weights if not isinstance(targets.get(name), RouteTarget))
+        drawn = [] if self.problem else [name for name in weights if name in targets]
+        self.targets = [targets[name] for name in drawn]
         self._bounds = list(accumulate(weights[name] for name in drawn))
 
-    def draw(self) -> RouteTarget | Gap:
-        return self.legs[bisect_right(self._bounds, randrange(self._bounds[-1]))]
+    def pick(self) -> RouteTarget | MissingTarget:
+        return self.targets[bisect_right(self._bounds, randrange(self._bounds[-1]))]
 
 
 class Destination(NamedTuple):
@@ -73,31 +73,31 @@ class Routes:
         self,
         triggers: Informer[HTTPTrigger],
         backends: Backends,
-        meters: RouterMetrics,
+        metrics: RouterMetrics,
         observers: tuple[Observer, ...],
         *,
-        explains: bool,
+        shows_details: bool,
     ) -> None:
         self.entries: dict[Key, Entry[Route]] = {}
         self.admission = Admission(HostPolicy())
         self.table: RouteTable[Route] = RouteTable()  # of the entries that are admitted
-        self.remembered: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
+        self.cache: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
         self.on_change: Callable[[Key], None] = lambda _key: None
         """Hears of each trigger whose conditions may have changed."""
         self._backends = backends
-        self._meters = meters
+        self._metrics = metrics
         self._observers = observers
-        self._explains = explains
-        self._metered: dict[Key, list[Subject]] = {}
+        self._shows_details = shows_details
+        self._subjects: dict[Key, list[Subject]] = {}
         self._naming = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
         triggers.subscribe(self._on_trigger)
         backends.subscribe(self._on_function)
 
-    def remember(self, url: tuple[bytes, bytes, bytes], destination: Destination) -> None:
-        if len(url[1]) + len(url[2]) <= REMEMBERED_URL_BYTES:
-            if len(self.remembered) >= REMEMBERED_URLS:
-                self.remembered.clear()
-            self.remembered[url] = destination
+    def cache_match(self, url: tuple[bytes, bytes, bytes], destination: Destination) -> None:
+        if len(url[1]) + len(url[2]) <= CACHED_URL_BYTES:
+            if len(self.cache) >= CACHED_URLS:
+                self.cache.clear()
+            self.cache[url] = destination
 
     def owners_of(self, host: bytes) -> Collection[str] | None:
         """`host` is a name as `paths.host_name` gives it."""
@@ -121,7 +121,7 @@ class Routes:
         self._refile(self.admission.put(key, bid))
 
     def _refile(self, keys: Collection[Key]) -> None:
-        self.remembered.clear()
+        self.cache.clear()
         for key in keys:
             entry = self.entries.get(key) if self.admission.admits(key) else None
             if entry is not self.table.get(key):
@@ -139,22 +139,22 @@ class Routes:
             self.on_change(trigger.key)
 
     def _connect(self, key: Key) -> None:
-        namespace, former = key[0], self._metered.pop(key, [])
+        namespace, former = key[0], self._subjects.pop(key, [])
         if entry := self.table.get(key):
-            route, legs = entry.route, dict[str, RouteTarget | Gap]()
+            route, targets = entry.route, dict[str, RouteTarget | MissingTarget]()
             for name in weights_of(route.spec):
                 subject = namespace, name, route.spec.path
                 if backend := self._backends.get((namespace, name)):
-                    meters = self._meters.hold(subject)
-                    legs[name] = RouteTarget(
-                        backend, route.spec.path, meters, route.cors, self._observers, self._explains
+                    metrics = self._metrics.hold(subject)
+                    targets[name] = RouteTarget(
+                        backend, route.spec.path, metrics, route.cors, self._observers, self._shows_details
                     )
                 elif route.spec.function_ref.type != "name":
-                    legs[name] = Gap(self._meters.hold(subject))
-            self._metered[key] = [(namespace, name, route.spec.path) for name in legs]
-            route.lead_to(legs)
+                    targets[name] = MissingTarget(self._metrics.hold(subject))
+            self._subjects[key] = [(namespace, name, route.spec.path) for name in targets]
+            route.set_targets(targets)
         for subject in former:
-            self._meters.release(subject)
+            self._metrics.release(subject)
 
 
 def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *, matched_escaped: bool) -> Destination:

@@ -1,4 +1,4 @@
-"""Which route takes a request.
+"""The route table, which finds the routes that match a host and a path.
 
 Invariants:
 - It holds only the routes that were admitted, so those that may match one URL are of one namespace.
@@ -94,20 +94,22 @@ class RouteTable(Generic[T]):
             matches.sort(key=lambda match: (bool(match[0].host), match[0].pattern.specificity), reverse=True)
         return matches
 
-    def twins(self, entry: Entry[T]) -> list[Entry[T]]:
+    def duplicates(self, entry: Entry[T]) -> list[Entry[T]]:
         """The other routes with the same host and template."""
         neighbours = self._neighbours(entry)
         return [other for other in neighbours if other is not entry and other.address == entry.address]
 
-    def clash(self, entry: Entry[T]) -> RouteConflict | None:
+    def conflict(self, entry: Entry[T]) -> RouteConflict | None:
         """An older route that takes all of this one's requests, for some or all of its methods."""
-        rivals = [
-            twin for twin in self.twins(entry) if twin.seniority < entry.seniority and twin.methods & entry.methods
+        older = [
+            other
+            for other in self.duplicates(entry)
+            if other.seniority < entry.seniority and other.methods & entry.methods
         ]
-        if not rivals:
+        if not older:
             return None
-        lost = entry.methods & frozenset().union(*(rival.methods for rival in rivals))
-        return RouteConflict(min(rival.seniority for rival in rivals)[1], lost)
+        lost = entry.methods & frozenset().union(*(other.methods for other in older))
+        return RouteConflict(min(other.seniority for other in older)[1], lost)
 
     def _candidates(self, host: bytes, segments: list[bytes]) -> list[Entry[T]]:
         """Each call with a new URL comes here, so it is plain loops: generators would double its cost."""
