@@ -10,7 +10,11 @@ HEADER = ("Figure", "Median (range)", "Ratio", "Goal", "Notes")
 
 
 class Figure(msgspec.Struct, omit_defaults=True):
-    """With a `baseline` from the same run, the goal applies to the ratio to it. Otherwise it applies to the median."""
+    """The samples of one measurement.
+
+    `at_least` or `at_most` is a goal, which `make bench` prints and the docs leave out. With a `baseline` from the same
+    run, it applies to the ratio to that. Otherwise it applies to the median.
+    """
 
     name: str
     samples: list[float]
@@ -27,6 +31,10 @@ class Figure(msgspec.Struct, omit_defaults=True):
     @property
     def ratio(self) -> float | None:
         return self.median / self.baseline.median if self.baseline else None
+
+    def without_goal(self) -> "Figure":
+        baseline = self.baseline and self.baseline.without_goal()
+        return msgspec.structs.replace(self, baseline=baseline, at_least=None, at_most=None)
 
     def cells(self) -> list[str]:
         value = f"{number(self.median)} {self.unit}".rstrip()

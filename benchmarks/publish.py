@@ -40,6 +40,9 @@ def publish(latest: Results, docs: Path) -> None:
     if growth := results["cluster"].get("growth"):
         estimated = estimate.figures(results["embedded"] | results["cluster"])
         results["cluster"]["estimate"] = Outcome(growth.machine, list(estimated))
+    for parts in results.values():
+        for outcome in parts.values():
+            outcome.figures = [figure.without_goal() for figure in outcome.figures]
     figures.save(docs / "reference" / "performance.json", results)
     (docs / "reference" / "performance.svg").write_text(chart.draw(results))
     for page in docs.rglob("*.md"):

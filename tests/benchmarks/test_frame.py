@@ -50,10 +50,22 @@ def test_publishing_replaces_only_the_parts_that_ran_whole(tmp_path):
     publish.publish({"embedded": warm(11_111), "cluster": warm(22_222)}, tmp_path)
     publish.publish({"embedded": warm(33_333), "cluster": warm(44_444, "failed"), "external": warm(55_555)}, tmp_path)
 
-    chart = "".join(ElementTree.parse(tmp_path / "performance.svg").getroot().itertext())
+    chart = "".join(ElementTree.parse(tmp_path / "reference" / "performance.svg").getroot().itertext())
     for text in (page.read_text(), chart):
         assert re.findall(r"\b(\d)\1,\1\1\1", text) == ["3", "2"]
     assert re.fullmatch(r"Before\n<!-- figures warm -->\n\n(\|.*\|\n){6}\n<!-- end -->\nAfter\n", page.read_text())
+
+
+def test_goals_are_not_published(tmp_path):
+    baseline = Figure("one", [10], "/s", at_least=5)
+    page = tmp_path / "page.md"
+    page.write_text("<!-- figures runners -->\n<!-- end -->\n")
+    latest = {"runners": Outcome("a machine", [Figure("three", [30], "/s", baseline, at_most=4)])}
+    publish.publish({"embedded": latest}, tmp_path)
+
+    (saved,) = figures.load(tmp_path / "reference" / "performance.json")["embedded"]["runners"].figures
+    assert saved == Figure("three", [30], "/s", Figure("one", [10], "/s"))
+    assert "3.00 of one" in page.read_text() and "Goal" not in page.read_text()
 
 
 def test_every_part_can_be_imported_and_has_its_place_in_the_docs():
