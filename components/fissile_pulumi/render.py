@@ -58,7 +58,7 @@ def files(declared: Collection[Declared]) -> dict[str, str]:
         written[f"{name}.yaml"] = HEADER + yaml.safe_dump(_for_kubectl(manifest), width=120)
     intro = (
         "# These Secrets are not rendered. `python -m fissile_pulumi.render_keys` prints the master secret and those\n"
-        "# named fissile-key-*. Make the others yourself, with these keys; docs/operate/production.md says how.\n"
+        "# named fissile-key-*. Make the others yourself, with these keys. See docs/operate/pulumi/gitops.md.\n"
     )
     return written | {SECRETS_FILE: "".join([HEADER, intro, *sorted(secrets)])}
 

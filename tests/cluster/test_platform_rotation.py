@@ -1,4 +1,4 @@
-"""The rotations of docs/operate/production.md, step by step, while calls go on."""
+"""The rotations of docs/operate/keys.md, step by step, while calls go on."""
 
 import base64
 import threading

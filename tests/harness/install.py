@@ -32,6 +32,7 @@ APT = {
     "ipset": "ipset",
     "iptables": "iptables",
     "java": "default-jre-headless",
+    "jq": "jq",
     "mmdebstrap": "mmdebstrap",
     "mvn": "maven",
     "nats-server": "nats-server",

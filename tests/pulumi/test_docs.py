@@ -34,6 +34,14 @@ def test_the_guides_set_keys_that_exist():
     assert named - settings() == set()
 
 
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/operate/**/*.md")), ids=lambda path: path.stem)
+def test_an_operators_page_shows_valid_settings(path):
+    text = path.read_text()
+    assert set(re.findall(r"pulumi config (?:set|rm) (?:--\w+ )*([\w.]+)\s", text)) - settings() == set()
+    for example in re.findall(r"(?s)```yaml\n(.*?)```", text):
+        from_config(PlatformArgs, "fissile", yaml.safe_load(example)["config"], [])
+
+
 def test_the_tenant_example_is_valid():
     (example,) = re.findall(r"(?s)```yaml\n(.*?)```", page("operate/tenants.md"))
     assert (
@@ -44,5 +52,5 @@ def test_the_tenant_example_is_valid():
 
 @pytest.mark.parametrize("number", [0, 1])
 def test_the_programs_run(number):
-    source = re.findall(r"(?s)```python\n(.*?)```", page("operate/components.md"))[number]
+    source = re.findall(r"(?s)```python\n(.*?)```", page("operate/pulumi/components.md"))[number]
     assert {"executor", "router"} <= set(of_program(lambda: exec(source, {})).names("Deployment"))

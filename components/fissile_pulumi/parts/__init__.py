@@ -1,1 +1,1 @@
-"""One component for each service. docs/operate/components.md says how to add one."""
+"""One component for each service. docs/internals/contributing.md says how to add one."""

@@ -120,7 +120,7 @@ def _stranded(api: Api, old_namespace: str, namespace: str, place: Props) -> Ite
         yield (
             f"Moving from {old} to {new} would strand the archives of {some_of(lacking)}. "
             f"{copy} `fissile archive export -A`, {_WORDS}, and run `fissile archive import -A`. "
-            "See docs/operate/storage.md."
+            "See docs/operate/storage/move.md."
         )
 
 
