@@ -21,7 +21,7 @@ INTRO = f"""# Components
 {NOTICE}
 
 The Pulumi components of `fissile_pulumi`. For examples, see [functions in Pulumi](../functions/pulumi.md) and
-[the platform in your own program](../operate/components.md).
+[the platform in your own program](../operate/pulumi/components.md).
 
 Every component takes Pulumi's usual `name` first, and `opts`. Pass its other arguments by keyword. An `Input` may be
 another resource's output. An argument that is left as `None` takes the default of the resource that it sets.
