@@ -48,9 +48,9 @@ RULES = [
 class CountingStore(RestStore):
     writes = 0
 
-    def stream(self, method, path, **options):
+    def request(self, method, *arguments, **options):
         self.writes += method != "GET"
-        return super().stream(method, path, **options)
+        return super().request(method, *arguments, **options)
 
 
 @pytest.fixture(scope="module")

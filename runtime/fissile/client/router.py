@@ -3,8 +3,8 @@
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -48,7 +48,6 @@ def router_url(api: Api) -> str:
     return url.geturl().rstrip("/")
 
 
-@contextmanager
 def call_function(
     api: Api,
     namespace: str,
@@ -59,43 +58,25 @@ def call_function(
     headers: Mapping[str, str] | None = None,
     body: bytes = b"",
     timeout: float = 60,
-) -> Iterator[Response]:
+) -> AbstractContextManager[Response]:
     """`suffix` is an escaped subpath and query."""
     install = find_install(api)
     target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
     signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
     signature = signatures.sign(key, method, signed, signatures.body_hash(body), time.time())
     sent = {**(headers or {}), **signature, invoking.NONCE_HEADER: nonce}
-    with ask_router(api, method, target, body, sent, timeout, internal=True) as reply:
-        yield reply
+    return router_client(api, internal=True).open(method, target, body or None, sent, timeout)
 
 
-@contextmanager
-def ask_router(
-    api: Api,
-    method: str,
-    target: str,
-    body: bytes = b"",
-    headers: Mapping[str, str] | None = None,
-    timeout: float = 30,
-    *,
-    internal: bool = False,
-) -> Iterator[Response]:
-    """On a cluster this goes by a forwarded port, as the router's own address may be private."""
+def router_client(api: Api, *, internal: bool = False) -> Service | Transport:
+    """On a cluster it uses a forwarded port, as the router's own address may be private."""
     if api.target.is_cluster and (internal or not os.environ.get("FISSION_ROUTER_URL")):
-        service = Service(api, find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
-        with service.open(method, target, body or None, headers, timeout) as reply:
-            yield reply
-        return
+        return Service(api, find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
     url = router_url(api)
     hint = "If the node's functions are served at another address, set FISSION_ROUTER_URL to it."
     if url.startswith("https:"):
         hint += " If its certificate is a generated or private one, name the CA certificate's file in SSL_CERT_FILE."
-    with (
-        closing(Transport(url, f"the router at {url}", hint)) as router,
-        router.open(method, target, body or None, headers, timeout) as reply,
-    ):
-        yield reply
+    return Transport(url, f"the router at {url}", hint, keep_alive=False)
 
 
 def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:

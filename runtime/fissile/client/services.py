@@ -7,7 +7,7 @@ A user who may not forward ports to a Service's own pods, as a tenant's deployer
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,8 @@ class Peer(ABC):
         self._api, self._namespace, self._name, self._port = api, namespace, name, port
         self._what = f"{type(self).__name__} {namespace}/{name}"
         self._address = relay.host_port(namespace, name, port)
+        url = f"http://{self._address}"
+        self._transport = Transport(url, self._what, "Try again.", dial=self._connect, keep_alive=False)
 
     @contextmanager
     def open(
@@ -49,10 +51,7 @@ class Peer(ABC):
     ) -> Iterator[Response]:
         """As `Api.open`. The cluster's credentials go no further than the API server."""
         headers = {"User-Agent": USER_AGENT, **(headers or {})}
-        with (
-            closing(Transport(f"http://{self._address}", self._what, "Try again.", dial=self._connect)) as transport,
-            transport.open(method, target, body, headers, timeout) as response,
-        ):
+        with self._transport.open(method, target, body, headers, timeout) as response:
             self._api.trace(method, self._address + target, response.status)
             yield response
 

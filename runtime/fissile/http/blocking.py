@@ -81,8 +81,9 @@ class Transport:
         tls: Tls | None = None,
         proxy: str | None = None,
         dial: "Callable[[], NetworkStream] | None" = None,
+        keep_alive: bool = True,
     ) -> None:
-        """`dial` opens connections to a server that cannot be reached at its URL."""
+        """`dial` opens connections to a server that cannot be reached at its URL. With `keep_alive`, call `close`."""
         try:
             parts = urlsplit(url)
             default_port = 443 if parts.scheme == "https" else 80
@@ -96,7 +97,7 @@ class Transport:
         self.host_header = bracketed if self._port == default_port else f"{bracketed}:{self._port}"
         self.prefix, self._name, self._hint = parts.path.rstrip("/"), name, hint
         self._url, self._is_https, self._tls, self._proxy = url, parts.scheme == "https", tls, proxy
-        self._dial = dial or self.connect
+        self._dial, self._keep_alive = dial or self.connect, keep_alive
         # Not one httpcore pool: that may close, as stale, a connection that another thread has just begun to use.
         self._idle: list[Connection] = []
 
@@ -130,7 +131,10 @@ class Transport:
             with closing(response):
                 yield Response(response, self._body(response, timeout))
         finally:
-            self._idle.append(connection)
+            if self._keep_alive:
+                self._idle.append(connection)
+            else:
+                connection.close()
 
     def connect(self) -> "NetworkStream":
         """A new connection, through the proxy and TLS if there are any. The caller closes it."""

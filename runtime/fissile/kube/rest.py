@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
 
 def build_request(
-    method: str, path: str, query: Query | None = None, body: object = None, content_type: str | None = None
+    method: str, path: str, query: Query | None = None, body: object = None, content_type: str = ""
 ) -> Request:
     """`path` is already quoted. Without `content_type`, the body of a PATCH is a JSON merge patch."""
     target = f"{path}?{urlencode(query)}" if query else path

@@ -91,10 +91,8 @@ class RestStore:
         seconds = max(round(self._watch_seconds * random.uniform(0.75, 1)), 1)
         query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true"}
         query |= {"timeoutSeconds": str(seconds), **rest.selector_query(labels)}
-        async with (
-            self.stream("GET", kind.path(namespace), query=query, silence=self._watch_seconds * 1.25) as response,
-            aclosing(_lines(response.content)) as lines,
-        ):
+        request, silence = rest.build_request("GET", kind.path(namespace), query), self._watch_seconds * 1.25
+        async with self._open(request, silence) as response, aclosing(_lines(response.content)) as lines:
             async for line in lines:
                 event = self._decoded(line)
                 if event["type"] == "ERROR":
@@ -126,37 +124,20 @@ class RestStore:
         """Server-side apply, which only a cluster has."""
         path = object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
         query = {"fieldManager": manager, "force": str(force).lower()}
-        return await self._json("PATCH", path, query, raw, "application/apply-patch+yaml")
+        return self._decoded(await self.request("PATCH", path, query, raw, "application/apply-patch+yaml"))
 
     async def request(
-        self,
-        method: str,
-        path: str,
-        *,
-        query: Query | None = None,
-        body: object = None,
-        content_type: str | None = None,
+        self, method: str, path: str, query: Query | None = None, body: object = None, content_type: str = ""
     ) -> bytes:
         """Any call to the server, at a path that is already quoted. A failure raises its ApiError."""
-        async with self.stream(method, path, query=query, body=body, content_type=content_type) as response:
+        async with self._open(rest.build_request(method, path, query, body, content_type)) as response:
             return await response.read()
 
     @asynccontextmanager
-    async def stream(
-        self,
-        method: str,
-        path: str,
-        *,
-        query: Query | None = None,
-        body: object = None,
-        content_type: str | None = None,
-        silence: float | None = None,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Like `request`, with the body unread. Given `silence` (0 for any) it may last, with gaps up to that."""
-        timeout = aiohttp.ClientTimeout(
-            total=self._timeout if silence is None else None, connect=self._timeout, sock_read=silence or None
-        )
-        request = rest.build_request(method, path, query, body, content_type)
+    async def _open(self, request: rest.Request, silence: float | None = None) -> AsyncIterator[aiohttp.ClientResponse]:
+        """The response, with its body unread. Given `silence` it may last, with gaps of up to that."""
+        total = None if silence else self._timeout
+        timeout = aiohttp.ClientTimeout(total=total, connect=self._timeout, sock_read=silence)
         try:
             async with await self._send(request, timeout) as response:
                 yield response
@@ -209,10 +190,8 @@ class RestStore:
             raise Unavailable("the store is closed")
         return self._session
 
-    async def _json(
-        self, method: str, path: str, query: Query | None = None, body: object = None, content_type: str | None = None
-    ) -> Json:
-        return self._decoded(await self.request(method, path, query=query, body=body, content_type=content_type))
+    async def _json(self, method: str, path: str, query: Query | None = None, body: object = None) -> Json:
+        return self._decoded(await self.request(method, path, query, body))
 
     def _decoded(self, body: bytes | bytearray) -> Json:
         try:

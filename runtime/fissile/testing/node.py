@@ -8,7 +8,6 @@ import sys
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from email.message import Message
 from functools import partial
@@ -137,10 +136,8 @@ class Node:
         if json_body is not None:
             body, headers = json.dumps(json_body), {"Content-Type": "application/json", **(headers or {})}
         content = body.encode() if isinstance(body, str) else body
-        with (
-            closing(Transport(self.url, "the node's router", "See the node's output.")) as router,
-            router.open(method or ("GET" if body is None else "POST"), path, content, headers, timeout) as reply,
-        ):
+        router = Transport(self.url, "the node's router", "See the node's output.", keep_alive=False)
+        with router.open(method or ("GET" if body is None else "POST"), path, content, headers, timeout) as reply:
             return Reply(reply.status, reply.headers, reply.read())
 
     def cli(self, *words: object, check: bool = True, **options: Any) -> "subprocess.CompletedProcess[str]":

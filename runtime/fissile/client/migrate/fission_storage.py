@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
@@ -39,6 +39,9 @@ class FissionStorage:
         self._api, self.namespace = api, _install_namespace(api)
         master = read_key(api, self.namespace, names.MASTER_SECRET, "secret")
         self._keys: Keyring | None = master and master.for_fission_service(archives.SERVICE)
+        self._server: Service | Transport = Service(api, self.namespace, archives.SERVICE, 80)
+        if url := os.environ.get(ADDRESS_VARIABLE):
+            self._server = Transport(url, "Fission's storage service", f"Correct {ADDRESS_VARIABLE}.", keep_alive=False)
 
     def id_in(self, url: str) -> str | None:
         """None for a URL that is not this service's. It is asked about those that name a bucket or another host."""
@@ -104,22 +107,9 @@ class FissionStorage:
     ) -> Iterator[Response]:
         target = archives.PATH + ("" if archive_id is None else f"?{urlencode({'id': archive_id})}")
         signature = signatures.sign(self._keys, method, target, body_sha256, time.time()) if self._keys else {}
-        with self._open(method, target, body, {**(headers or {}), **signature}) as reply:
+        with self._server.open(method, target, body, {**(headers or {}), **signature}, UPLOAD_SECONDS) as reply:
             if reply.status != 200:
                 raise self._error_in(reply)
-            yield reply
-
-    @contextmanager
-    def _open(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Iterator[Response]:
-        if not (address := os.environ.get(ADDRESS_VARIABLE)):
-            forwarded = Service(self._api, self.namespace, archives.SERVICE, 80)
-            with forwarded.open(method, target, body, headers, UPLOAD_SECONDS) as reply:
-                yield reply
-            return
-        with (
-            closing(Transport(address, "Fission's storage service", f"Correct {ADDRESS_VARIABLE}.")) as service,
-            service.open(method, target, body, headers, UPLOAD_SECONDS) as reply,
-        ):
             yield reply
 
     def _error_in(self, reply: Response) -> ApiError:

@@ -9,7 +9,7 @@ from fissile.cli.framework import output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import Api
-from fissile.client.router import ask_router, find_install
+from fissile.client.router import find_install, router_client
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import CUSTOM_KINDS, DEPLOYMENT
 
@@ -90,7 +90,7 @@ def _node(api: Api) -> str:
 
 
 def _router(api: Api) -> str:
-    with ask_router(api, "GET", "/readyz") as reply:
+    with router_client(api).open("GET", "/readyz", timeout=30) as reply:
         if reply.status != 200:
             raise api.error_in(reply.status, reply.read())
     return "It is ready"

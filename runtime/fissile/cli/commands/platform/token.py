@@ -9,7 +9,7 @@ from fissile.base.errors import UserError
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.manifests import rooted
-from fissile.client.router import ask_router
+from fissile.client.router import router_client
 
 commands = Commands()
 
@@ -26,7 +26,7 @@ def create(call: Invocation) -> None:
     password = sys.stdin.readline().rstrip("\r\n") if call["password"] == "-" else call["password"]
     path = quote(os.fsencode(rooted(call["authuri"] or os.environ.get("FISSION_AUTH_URI") or "/auth/login")))
     body = json.dumps({"username": call["username"], "password": password}).encode()
-    with ask_router(call.api, "POST", path, body, {"Content-Type": "application/json"}) as reply:
+    with router_client(call.api).open("POST", path, body, {"Content-Type": "application/json"}, timeout=30) as reply:
         content = reply.read(64 * 1024)
     try:
         told = dict(json.loads(content))
