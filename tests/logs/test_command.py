@@ -163,7 +163,7 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
         ("-f -r", "either --follow or --reverse"),
     ],
 )
-def test_what_cannot_be_answered_is_refused(node, flags, cause):
+def test_an_impossible_query_is_refused(node, flags, cause):
     node.function("quiet", "def main():\n    return ''\n")
     done = node.cli("fn", "log", "--name", "quiet", *flags.split(), check=False)
     assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr

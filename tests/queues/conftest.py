@@ -11,7 +11,7 @@ from fissile.http.web import listening
 
 
 class Callee:
-    """Stands where the router does. `answer(body)` gives a status or a response, and may wait first."""
+    """Stands where the router does. `respond(body)` gives a status or a response, and may wait first."""
 
     keys = function_keys(Keyring(b"master"), "shop", "work")
 
@@ -20,7 +20,7 @@ class Callee:
         self.open = self.most_open = 0
         self.gate = asyncio.Event()
 
-    async def answer(self, body):
+    async def respond(self, body):
         return 200
 
     async def handle(self, request):
@@ -32,12 +32,12 @@ class Callee:
         self.open += 1
         self.most_open = max(self.most_open, self.open)
         try:
-            answer = await self.answer(body)
+            reply = await self.respond(body)
         finally:
             self.open -= 1
-        if answer == 200:
+        if reply == 200:
             self.succeeded.append(body)
-        return web.Response(status=answer, body=b"re " + body) if isinstance(answer, int) else answer
+        return web.Response(status=reply, body=b"re " + body) if isinstance(reply, int) else reply
 
 
 @pytest.fixture

@@ -45,8 +45,8 @@ class Nats(brokers.Nats):
         import nats
 
         login = {"tls": trusting(self.parameters["ca"]), "token": self.parameters["token"]}
-        async with await nats.connect(self.address, connect_timeout=brokers.PATIENCE, **login) as client:
-            await client.jetstream(timeout=brokers.PATIENCE).add_stream(name=topics[0], subjects=list(topics))
+        async with await nats.connect(self.address, connect_timeout=brokers.TIMEOUT, **login) as client:
+            await client.jetstream(timeout=brokers.TIMEOUT).add_stream(name=topics[0], subjects=list(topics))
         return self.parameters | {"stream": topics[0]}
 
 

@@ -18,7 +18,7 @@ from fissile.services.queues.pod import Assignment
 from tests.queues import secure_brokers
 from tests.support import brokers
 from tests.support.aws import Aws
-from tests.support.brokers import PATIENCE
+from tests.support.brokers import TIMEOUT
 from tests.support.marks import long_but
 from tests.support.waiting import eventually
 
@@ -90,7 +90,7 @@ class Queue:
 
     async def read(self, topic, count, parse=lambda body: body):
         found = set()
-        async with asyncio.timeout(PATIENCE), self.server.client(topic, self.parameters) as broker:
+        async with asyncio.timeout(TIMEOUT), self.server.client(topic, self.parameters) as broker:
             while len(found) < count:
                 if messages := await broker.receive(100):
                     found |= {parse(message.body) for message in messages}
@@ -98,7 +98,7 @@ class Queue:
         return found
 
     async def all_succeed(self, bodies):
-        await eventually(lambda: set(self.callee.succeeded) >= set(bodies), "every message", PATIENCE)
+        await eventually(lambda: set(self.callee.succeeded) >= set(bodies), "every message", TIMEOUT)
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def numbered(start, stop):
 async def received(broker, count):
     """In the order in which they came, and acknowledged."""
     bodies = []
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while len(bodies) < count:
             if messages := await broker.receive(100):
                 await broker.acknowledge(messages)
@@ -135,10 +135,10 @@ async def test_a_consumer_killed_midway_loses_nothing(queue, callee):
             return 500
         return 200
 
-    bodies, hung, callee.answer = numbered(0, 1000), [], hang_after_half
+    bodies, hung, callee.respond = numbered(0, 1000), [], hang_after_half
     await queue.send(bodies)
     first = queue.consume()
-    await eventually(lambda: hung, "calls to hang", PATIENCE)
+    await eventually(lambda: hung, "calls to hang", TIMEOUT)
     first.kill()
     first.wait()
     callee.gate.set()
@@ -156,7 +156,7 @@ async def test_messages_that_always_fail_end_whole_on_the_error_topic_and_block_
     async def refuse_poison(body):
         return 500 if body in poison else 200
 
-    bodies, callee.answer = [f'"é" {number:03}'.encode() for number in range(100)], refuse_poison
+    bodies, callee.respond = [f'"é" {number:03}'.encode() for number in range(100)], refuse_poison
     poison = set(bodies[::11])
     await queue.send(bodies)
     queue.consume(error_topic=queue.errors, response_topic=queue.answers, max_retries=1)
@@ -178,10 +178,10 @@ async def test_a_restart_of_the_broker_is_survived(queue, callee):
             await callee.gate.wait()
         return 200
 
-    callee.answer = hang_after_some
+    callee.respond = hang_after_some
     await queue.send(numbered(0, 60))
     consumer = queue.consume()
-    await eventually(lambda: len(callee.succeeded) >= 20 and callee.open, "calls to be open", PATIENCE)
+    await eventually(lambda: len(callee.succeeded) >= 20 and callee.open, "calls to be open", TIMEOUT)
     await asyncio.to_thread(queue.server.stop)
     callee.gate.set()
     await asyncio.to_thread(queue.server.start)
@@ -189,7 +189,7 @@ async def test_a_restart_of_the_broker_is_survived(queue, callee):
     await queue.send(numbered(60, 80))
     await queue.all_succeed(numbered(0, 80))
     consumer.terminate()
-    assert await asyncio.to_thread(consumer.wait, PATIENCE) == 0
+    assert await asyncio.to_thread(consumer.wait, TIMEOUT) == 0
 
 
 async def test_kafka_takes_sasl_over_tls_and_a_new_group_misses_nothing_after_it_has_joined(servers):
@@ -202,7 +202,7 @@ async def test_kafka_takes_sasl_over_tls_and_a_new_group_misses_nothing_after_it
         pass
     await kafka.send("secure", login, [b"sent while away"], {"Trace": "7"})
     async with kafka.client("secure", login) as broker:
-        (message,) = await eventually(lambda: broker.receive(1), "the message", PATIENCE)
+        (message,) = await eventually(lambda: broker.receive(1), "the message", TIMEOUT)
     assert (message.body, message.headers) == (b"sent while away", [("Trace", b"7")])
 
 
@@ -235,7 +235,7 @@ async def test_kafkas_latest_skips_only_what_is_older_than_the_group_and_leaves_
         async def is_known():
             return len((await admin.describe_topics(["grown"]))[0]["partitions"]) > kafka.partitions
 
-        await eventually(is_known, "the new partition", PATIENCE)
+        await eventually(is_known, "the new partition", TIMEOUT)
         async with AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id="t") as to, to.transaction():
             await to.send_and_wait("grown", b"new", partition=kafka.partitions)
 
@@ -248,7 +248,7 @@ async def test_kafkas_latest_skips_only_what_is_older_than_the_group_and_leaves_
                 offsets = await admin.list_consumer_group_offsets("of-grown")
                 return {each.partition: at.offset for each, at in offsets.items()}[kafka.partitions] == 2
 
-            await eventually(is_past_the_marker, "no lag", PATIENCE)
+            await eventually(is_past_the_marker, "no lag", TIMEOUT)
 
 
 RECORDER = """
@@ -301,7 +301,7 @@ class KafkaTrigger:
 
         self.node.api.delete(QUEUE_TRIGGER, "default", self.name)
         async with administering(self.kafka) as admin:
-            await eventually(is_empty, "the consumer to leave", PATIENCE)
+            await eventually(is_empty, "the consumer to leave", TIMEOUT)
 
     async def send(self, body, seconds_ago=0):
         from aiokafka import AIOKafkaProducer
@@ -318,12 +318,12 @@ class KafkaTrigger:
             return ready and ready.status == "True"
 
         def seen():
-            bodies = httpx.get(f"{self.node.url}/{self.name}", timeout=PATIENCE, trust_env=False).json()["bodies"]
+            bodies = httpx.get(f"{self.node.url}/{self.name}", timeout=TIMEOUT, trust_env=False).json()["bodies"]
             return last in bodies and list(dict.fromkeys(bodies))
 
-        await eventually(is_ready, "the consumer to join", PATIENCE)
+        await eventually(is_ready, "the consumer to join", TIMEOUT)
         await self.send(last)
-        return await eventually(seen, f"the message {last}", PATIENCE)
+        return await eventually(seen, f"the message {last}", TIMEOUT)
 
 
 async def test_a_recreated_kafka_trigger_reads_its_backlog(servers, node):
@@ -370,7 +370,7 @@ async def test_kafka_commits_nothing_for_a_partition_that_is_being_taken_away(se
     kafka = servers("Kafka")
     await kafka.send("taken", kafka.parameters, [b"unfinished"])
     async with kafka.client("taken", kafka.parameters) as broker:
-        (message,) = await eventually(lambda: broker.receive(1), "the message", PATIENCE)
+        (message,) = await eventually(lambda: broker.receive(1), "the message", TIMEOUT)
         await broker.extend([message])
         broker.on_partitions_revoked([message.ordering_key])  # as the client does when a rebalance begins
         await broker.extend([])
@@ -419,14 +419,14 @@ async def outlasts_its_failures_and_a_stop(queue, callee):
     async def fail_until_fixed(body):
         return 200 if callee.gate.is_set() else 500
 
-    callee.answer = fail_until_fixed
+    callee.respond = fail_until_fixed
     await queue.send([b"precious"])
     try:
         for calls in (3, 4, 5):
             consumer = queue.consume()
             await eventually(lambda calls=calls: callee.calls.count(b"precious") >= calls, "another try", 60)
             consumer.terminate()
-            assert await asyncio.to_thread(consumer.wait, PATIENCE) == 0
+            assert await asyncio.to_thread(consumer.wait, TIMEOUT) == 0
         callee.gate.set()
         queue.consume()
         await queue.all_succeed([b"precious"])
@@ -474,7 +474,7 @@ async def test_a_certificate_alone_reaches_a_broker_that_takes_only_tls(name, tm
 
 
 @pytest.mark.long
-async def test_kafka_is_consumed_by_a_login_that_may_not_use_the_backup_group(tmp_path, caplog):
+async def test_kafka_is_consumed_with_credentials_that_may_not_use_the_backup_group(tmp_path, caplog):
     from aiokafka.protocol.admin import CreateAclsRequest
 
     kafka = brokers.Kafka(tmp_path)
@@ -492,7 +492,7 @@ async def test_kafka_is_consumed_by_a_login_that_may_not_use_the_backup_group(tm
             async with kafka.client("probe", {"bootstrapServers": kafka.address}):
                 return "may not use this group" in caplog.text
 
-        await eventually(is_denied, "the rule to apply", PATIENCE)
+        await eventually(is_denied, "the rule to apply", TIMEOUT)
         async with kafka.client("guarded", {"bootstrapServers": kafka.address}) as broker:
             await broker.publish("guarded", b"hello", {}, None)
             assert await received(broker, 1) == [b"hello"]
@@ -502,7 +502,7 @@ async def test_an_sqs_fifo_group_keeps_its_order_through_failures(servers, calle
     async def fail_each_third_once(body):
         return 500 if int(body[-4:]) % 3 == 0 and callee.calls.count(body) == 1 else 200
 
-    callee.answer, queue, bodies = fail_each_third_once, Queue(servers("Sqs"), callee, tmp_path), numbered(0, 24)
+    callee.respond, queue, bodies = fail_each_third_once, Queue(servers("Sqs"), callee, tmp_path), numbered(0, 24)
     queue.topic, queue.answers, queue.parameters = "in.fifo", "out.fifo", queue.server.parameters
     for name in (queue.topic, queue.answers):
         queue.server.aws.client("sqs").create_queue(QueueName=name, Attributes={"FifoQueue": "true"})
@@ -540,7 +540,7 @@ async def test_a_call_that_outlasts_the_lease_keeps_its_message(servers, callee,
         await callee.gate.wait()
         return 200
 
-    callee.answer, queues = hang, []
+    callee.respond, queues = hang, []
     with ExitStack() as stack:
         for kind in (brokers.Redis, brokers.Nats, cloud_queues.Sqs, cloud_queues.PubSub):
             (folder := tmp_path / kind.type).mkdir()
@@ -548,6 +548,6 @@ async def test_a_call_that_outlasts_the_lease_keeps_its_message(servers, callee,
             await queue.send([kind.type.encode()])
             stack.callback((consumer := queue.consume()).wait)
             stack.callback(consumer.kill)
-            await eventually(lambda: callee.open == len(queues), "the call", PATIENCE)
+            await eventually(lambda: callee.open == len(queues), "the call", TIMEOUT)
         await asyncio.sleep(LEASE_SECONDS * 2)
         assert sorted(callee.calls) == sorted(queue.server.type.encode() for queue in queues)

@@ -89,7 +89,7 @@ async def test_each_ordering_key_keeps_its_order_through_random_failures(callee,
         await asyncio.sleep(chance.random() / 500)
         return 500 if chance.random() < 0.3 else 200
 
-    callee.answer = flaky
+    callee.respond = flaky
     bodies = [b"%03d %d" % (number, chance.randrange(6)) for number in range(120)]
     broker.waiting = [Message(body, None, ordering_key=body[-1]) for body in bodies]
     async with consuming(callee, max_retries=1, parameters={"concurrent": "3"}):
@@ -100,7 +100,7 @@ async def test_each_ordering_key_keeps_its_order_through_random_failures(callee,
 
 
 async def test_with_no_error_topic_a_failing_message_is_kept_and_the_condition_says_so(callee, broker):
-    callee.answer = refuse_bad
+    callee.respond = refuse_bad
     lanes = {b"bad in lane": 1, b"behind it": 1, b"other lane": 2, b"bad alone": None}
     broker.waiting = [Message(body, None, ordering_key=lane) for body, lane in lanes.items()]
     async with consuming(callee) as consumer:
@@ -112,7 +112,7 @@ async def test_with_no_error_topic_a_failing_message_is_kept_and_the_condition_s
 
 
 async def test_the_error_record_holds_every_byte_and_only_safe_headers_reach_the_function(callee, broker):
-    callee.answer = refuse_bad
+    callee.respond = refuse_bad
     headers = [("Trace", b"7"), ("Raw", b"\xff"), ("Split", b"a\r\nB: c"), ("Content-Length", b"1")]
     broker.waiting = [Message(b"bad\xff\x00", None, [*headers, ("keda-topic", b"forged")], b"key")]
     async with consuming(callee, error_topic="errors", max_retries=2, content_type="text/csv"):
@@ -127,7 +127,7 @@ async def test_the_error_record_holds_every_byte_and_only_safe_headers_reach_the
 
 
 async def test_nothing_is_acknowledged_that_the_broker_would_not_take(callee, broker):
-    callee.answer, broker.refused_topics = refuse_bad, {"errors", "answers"}
+    callee.respond, broker.refused_topics = refuse_bad, {"errors", "answers"}
     broker.waiting = [Message(b"bad", None), Message(b"good", None)]
     async with consuming(callee, error_topic="errors", response_topic="answers") as consumer:
         await eventually(lambda: len(broker.released) == 2)
@@ -151,7 +151,7 @@ async def test_a_call_that_never_reached_the_function_uses_up_no_try(callee, bro
     async def at_first(body):
         return 200 if len(callee.calls) > 5 else web.Response(status=status, headers={"X-Fissile-Error": source})
 
-    callee.answer, broker.waiting = at_first, [Message(b"one", None)]
+    callee.respond, broker.waiting = at_first, [Message(b"one", None)]
     async with consuming(callee, error_topic="errors"):
         await eventually(lambda: broker.acknowledged)
     assert (len(broker.published), len(callee.succeeded)) == (uses_a_try, not uses_a_try)
@@ -162,7 +162,7 @@ async def test_a_stop_finishes_open_calls_and_gives_back_the_rest(callee, broker
         await callee.gate.wait()
         return 200
 
-    callee.answer, broker.waiting = hang, [Message(b"%d" % number, None) for number in range(10)]
+    callee.respond, broker.waiting = hang, [Message(b"%d" % number, None) for number in range(10)]
     async with consuming(callee, parameters={"concurrent": "2"}) as consumer:
         await eventually(lambda: callee.open == 2)
         consumer.stop()
@@ -191,7 +191,7 @@ async def test_a_cancellation_that_leaks_from_a_client_only_renews_the_connectio
 
 
 async def test_the_metrics_count_each_outcome(callee, broker):
-    callee.answer, broker.waiting = refuse_bad, [Message(body, None) for body in (b"one", b"two", b"bad")]
+    callee.respond, broker.waiting = refuse_bad, [Message(body, None) for body in (b"one", b"two", b"bad")]
     async with consuming(callee, error_topic="errors", max_retries=4) as consumer:
         await eventually(lambda: len(broker.acknowledged) == 3)
     families = text_string_to_metric_families(render_metrics([consumer.health]))

@@ -79,12 +79,12 @@ def test_plain_text_can_be_asked_for(secret):
     assert told(objects(trigger(), secret))[1] == REDIS
 
 
-def test_a_trigger_cannot_take_tls_from_the_installs_login():
+def test_a_trigger_cannot_take_tls_from_the_installs_credentials():
     one = trigger(messageQueueType="kafka", mqtkind="fission", metadata={"tls": "false", "enableTLS": "false"})
     assert subscription_of(one, {}, {"bootstrapServers": "kafka:9092", "ca": "PEM", "password": "ours"}).uses_tls
 
 
-def test_a_login_in_jetstreams_monitoring_address_stays_out_of_the_scaled_object():
+def test_credentials_in_jetstreams_monitoring_address_stay_out_of_the_scaled_object():
     one = trigger(messageQueueType="nats-jetstream", metadata={"natsServer": "nats", "stream": "all"})
     metadata, login = told(objects(one, {"natsServerMonitoringEndpoint": "https://me:hunter2@nats"}))
     assert ("hunter2" in str(metadata), login) == (False, {"natsServerMonitoringEndpoint": "me:hunter2@nats"})

@@ -45,7 +45,7 @@ def test_parameters_are_found_in_any_case_and_as_editors_save_them():
 
 
 @pytest.mark.parametrize(("own", "password"), [({}, "ours"), ({"bootstrapServers": "theirs:9092"}, "")])
-def test_the_installs_login_goes_only_to_the_installs_brokers(own, password):
+def test_the_installs_credentials_go_only_to_the_installs_brokers(own, password):
     one = trigger(messageQueueType="kafka", mqtkind="fission", metadata=own)
     assert subscription_of(one, {}, {"bootstrapServers": "kafka:9092", "password": "ours"}).get("password") == password
 

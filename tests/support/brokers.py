@@ -14,7 +14,7 @@ from tests.support.certificates import write_pair
 from tests.support.waiting import wait_for
 
 LOOPBACK = "127.0.0.1"
-PATIENCE = 180
+TIMEOUT = 180
 
 
 def free_ports(count, host=LOOPBACK):
@@ -95,7 +95,7 @@ class Program(Server):
                 stderr=log,
                 start_new_session=True,
             )
-        wait_for(self._is_up, f"{self.type} to start", PATIENCE)
+        wait_for(self._is_up, f"{self.type} to start", TIMEOUT)
 
     def _is_up(self):
         if self.process.poll() is not None:
@@ -144,8 +144,8 @@ class Nats(Program):
     async def create(self, *topics):
         import nats
 
-        async with await nats.connect(self.address, connect_timeout=PATIENCE) as client:
-            await client.jetstream(timeout=PATIENCE).add_stream(name=topics[0], subjects=list(topics))
+        async with await nats.connect(self.address, connect_timeout=TIMEOUT) as client:
+            await client.jetstream(timeout=TIMEOUT).add_stream(name=topics[0], subjects=list(topics))
         return {"natsServer": self.address, "stream": topics[0], "concurrent": "10"}
 
 
@@ -223,5 +223,5 @@ class Kafka(Program):
         format_ = [*java, "kafka.tools.StorageTool", "format", "-t", "AAAAAAAAQAC7AAAAAAAAAQ", "-c", file]
         for bits in (256, 512):
             format_ += ["--add-scram", f"SCRAM-SHA-{bits}=[name=shop,password=a-kafka-password]"]
-        subprocess.run(format_, check=True, capture_output=True, timeout=PATIENCE)
+        subprocess.run(format_, check=True, capture_output=True, timeout=TIMEOUT)
         self.command = [*java, "kafka.Kafka", file]

@@ -16,7 +16,7 @@ from tests.support.metrics import sample_sum
 from tests.support.waiting import eventually, wait_for
 from tests.triggers.watching import World
 
-PATIENCE = 90
+TIMEOUT = 90
 # It answers with the status that a timer's subpath or a watched object's name ends in, and poses as the platform.
 JOB = """
 import os, threading
@@ -47,7 +47,7 @@ def job(node):
 
 
 def calls(node, job):
-    return httpx.get(node.url + job, timeout=PATIENCE, trust_env=False).json()["calls"]
+    return httpx.get(node.url + job, timeout=TIMEOUT, trust_env=False).json()["calls"]
 
 
 def status(node, name):
@@ -61,7 +61,7 @@ def timer(node, name, function="job", cron="@every 1h", **reference):
 
 def fire(node, name, ticks=1):
     """As if that many hourly ticks had come since the timer last looked."""
-    since = wait_for(lambda: status(node, name).get("since"), "its schedule", PATIENCE)
+    since = wait_for(lambda: status(node, name).get("since"), "its schedule", TIMEOUT)
     node.api.patch(TIME_TRIGGER, "default", name, {"status": {"since": since - 3600 * ticks}}, status=True)
 
 
@@ -73,7 +73,7 @@ def ending(node, name, most_attempts=1):
         is_over = tick.get("state") in ("Delivered", "Failed") or tick.get("attempts", 0) > most_attempts
         return is_over and (tick["state"], tick["attempts"])
 
-    return wait_for(has_ended, f"the tick of {name}", PATIENCE)
+    return wait_for(has_ended, f"the tick of {name}", TIMEOUT)
 
 
 def metrics(node):
@@ -103,7 +103,7 @@ def test_a_dead_worker_and_a_timeout_were_delivered(node, name, answer):
 def test_a_tick_that_the_platform_refused_is_sent_again(node, job):
     timer(node, "early-200", function="absent")
     fire(node, "early-200")
-    wait_for(lambda: status(node, "early-200").get("lastTick", {}).get("state") == "Retrying", "a retry", PATIENCE)
+    wait_for(lambda: status(node, "early-200").get("lastTick", {}).get("state") == "Retrying", "a retry", TIMEOUT)
     node.api.patch(TIME_TRIGGER, "default", "early-200", {"spec": {"functionref": {"name": "job"}}})
     assert ending(node, "early-200", most_attempts=10)[0] == "Delivered"
     assert calls(node, job).count("early-200") == 1
@@ -133,21 +133,21 @@ def test_the_ticks_during_an_open_call_are_counted(node, job):
     spec = {"cron": "@every 1h", "subpath": "/hang", "functionref": manifests.function_ref("job")}
     node.api.create(TIME_TRIGGER, TIME_TRIGGER.manifest("default", "overlap", spec=spec))
     fire(node, "overlap")
-    wait_for(lambda: "hang" in calls(node, job), "the call", PATIENCE)
+    wait_for(lambda: "hang" in calls(node, job), "the call", TIMEOUT)
     fire(node, "overlap", ticks=3)
-    httpx.put(node.url + job, timeout=PATIENCE, trust_env=False)
-    wait_for(lambda: status(node, "overlap")["lastTick"]["state"] == "Delivered", "the call to end", PATIENCE)
+    httpx.put(node.url + job, timeout=TIMEOUT, trust_env=False)
+    wait_for(lambda: status(node, "overlap")["lastTick"]["state"] == "Delivered", "the call to end", TIMEOUT)
     skipped = status(node, "overlap").get("skipped", {})
     assert (skipped.get("total"), skipped.get("lastReason")) == (2, "Overlap")
 
 
 def test_a_timer_that_names_an_alias_does_not_fire_and_says_why(node, job):
     timer(node, "alias-200", cron="@every 1s", alias="prod")
-    ready = wait_for(lambda: node.read(TIME_TRIGGER, "alias-200").status.condition("Ready"), "a verdict", PATIENCE)
+    ready = wait_for(lambda: node.read(TIME_TRIGGER, "alias-200").status.condition("Ready"), "a verdict", TIMEOUT)
     assert (ready.status, ready.reason, "alias" in ready.message) == ("False", "UnsupportedField", True)
     assert "since" not in status(node, "alias-200")
     node.api.patch(TIME_TRIGGER, "default", "alias-200", {"spec": {"functionref": {"alias": None}}})
-    wait_for(lambda: "alias-200" in calls(node, job), "a tick", PATIENCE)
+    wait_for(lambda: "alias-200" in calls(node, job), "a tick", TIMEOUT)
     node.api.delete(TIME_TRIGGER, "default", "alias-200")
 
 
@@ -167,7 +167,7 @@ async def test_a_watch_sends_an_event_once_and_counts_those_that_fail(node, job,
             return found.get("skipped", {}).get("total") == 3 or len(await seen()) > len(names)
 
         async with world.watcher():
-            await eventually(has_ended, "the events", PATIENCE)
+            await eventually(has_ended, "the events", TIMEOUT)
         assert await seen() == names
     for reason, count in (("refused", 2), ("failed", 1)):
         assert (
