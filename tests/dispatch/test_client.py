@@ -64,7 +64,7 @@ async def answering(reply, closes=False):
         ("POST", OK + b"Connection: close\r\nContent-Length: 5\r\n\r\nhello", b"hello", True),
     ],
 )
-async def test_every_framing_is_read_however_it_is_truncated(method, reply, body, closes):
+async def test_every_framing_is_read_however_it_is_split(method, reply, body, closes):
     async with answering(reply, closes) as (caller, peer):
         answers = [await caller.call(prepare_request(KEYS, "shop", "work", method=method), b"x") for _ in range(8)]
     assert {(answer.ok, answer.body) for answer in answers} == {(True, body)}

@@ -46,7 +46,7 @@ ELSEWHERE = {
     "An app's or a function's `config`": "fn/test_api.py::test_bad_fields_are_refused",
     "An image's name": "fn/test_api.py::test_bad_fields_are_refused",
     "A trigger's source": "fn/test_api.py::test_bad_fields_are_refused",
-    "A function's answer to a message": "dispatch/test_client.py::test_a_response_past_the_limit_is_cut",
+    "A function's answer to a message": "dispatch/test_client.py::test_a_response_past_the_limit_is_truncated",
     "Objects of one watch": "triggers/test_watches.py::test_too_many_objects_are_refused",
     "A namespace's archives": "archives/test_api.py::test_a_quota_counts_each_namespace_apart",
     "The archives' disk": "archives/test_api.py::test_a_disk_with_no_room",
