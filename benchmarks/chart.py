@@ -1,4 +1,4 @@
-"""The warm rates as an SVG bar chart. Each is a share of its own run's yardstick, so machines can be compared."""
+"""The warm rates as an SVG bar chart. Each is a share of its own run's baseline, so machines can be compared."""
 
 from html import escape
 

@@ -22,7 +22,7 @@ def run(install: Install, options: Options) -> Iterator[Figure]:
     yield Figure("`fissile --help`", overview, "ms", baseline, at_most=3)
     yield Figure("`fissile fn list`", listing, "ms", baseline, at_most=8)
     edits = _edits(install, EDITS_PER_RUN * options.runs)
-    yield Figure("From a save under `dev` to its answer", edits, "s", at_most=1)
+    yield Figure("From a save under `dev` to its response", edits, "s", at_most=1)
 
 
 def _starts(install: Install, count: int) -> list[list[float]]:

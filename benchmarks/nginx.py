@@ -25,7 +25,7 @@ client_body_buffer_size 256k; proxy_buffer_size 256k; proxy_buffers 4 256k;
 
 
 @contextlib.contextmanager
-def yardstick(folder: Path) -> Iterator[Target]:
+def baseline(folder: Path) -> Iterator[Target]:
     with answering(folder) as backend, proxying(folder, backend.url.removeprefix("http://")) as proxy:
         yield proxy
 

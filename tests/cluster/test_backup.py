@@ -22,6 +22,7 @@ def follow(heading, cluster, folder):
     variables = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "KUBECONFIG": str(cluster.kubeconfig),
+        "KUBECACHEDIR": str(folder / "cache"),  # an earlier cluster's cache may lack the category `fissile`
         "FISSILE_HOME": str(folder / "no-node"),
     }
     run("bash", "-euc", re.findall(r"(?s)```sh\n(.*?)```", section)[0], env=variables, cwd=folder)
