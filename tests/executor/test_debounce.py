@@ -7,7 +7,7 @@ import pytest
 from fissile.client import manifests
 from fissile.client.packaging.archives import literal_of
 from fissile.model.kinds import FUNCTION, PACKAGE
-from fissile.services.executor.reconcilers.debounce import PAUSE_SECONDS, Debouncer
+from fissile.services.executor.reconcilers.cache import DEBOUNCE_SECONDS, Debouncer
 from tests.support.waiting import wait_for
 
 
@@ -39,7 +39,7 @@ def function(stated, generation=1):
     ],
 )
 def test_what_starts_a_pause_and_that_a_write_ends_it(old, new, stated, pauses, monkeypatch):
-    monkeypatch.setattr("fissile.services.executor.reconcilers.debounce.PAUSE_SECONDS", 3600)
+    monkeypatch.setattr("fissile.services.executor.reconcilers.cache.DEBOUNCE_SECONDS", 3600)
     (noted := Debouncer()).note(old, new, [user := function(stated)])
     assert bool(noted.left(user.key, user)) == pauses
     assert not noted.left(user.key, function("10", generation=2))
@@ -51,4 +51,4 @@ def test_the_status_waits_for_the_second_write_and_then_goes_on_without_it(node)
     before, started = node.read(FUNCTION, "between").status.latest_revision, time.monotonic()
     node.api.patch(PACKAGE, "default", "between", {"spec": {"deployment": literal_of(b"def main(): return 'two'")}})
     wait_for(lambda: node.read(FUNCTION, "between").status.latest_revision != before, "the new revision")
-    assert time.monotonic() - started >= PAUSE_SECONDS
+    assert time.monotonic() - started >= DEBOUNCE_SECONDS

@@ -31,7 +31,7 @@ class Rig:
         self.workers.broken = lambda request: request["code"]["literal"] == BROKEN["literal"]
         self.context, self.cache, settings = context, InformerCache(context), ExecutorSettings()
         self.fleet = Fleet(self.workers, settings, self.cache.owner_gone, self.cache.enqueue)
-        self.reconciler = FunctionReconciler(context, settings, self.cache, self.fleet, self.fleet.groups)
+        self.reconciler = FunctionReconciler(context, settings, self.cache, self.fleet)
         self.queue = WorkQueue("functions", self.reconciler.reconcile)
         self.cache.on_function = self.queue.add
 

@@ -22,8 +22,13 @@ from fissile.services.executor.scaling.actions import (
     WakeAt,
 )
 from fissile.services.executor.scaling.base import Assignment
-from fissile.services.executor.scaling.policy import TIMER_SLACK_SECONDS, decide, idle_timeout
-from fissile.services.executor.scaling.rolling_update import MAX_SURGE_STARTS, SURGE_SECONDS
+from fissile.services.executor.scaling.policy import (
+    MAX_SURGE_STARTS,
+    SURGE_SECONDS,
+    TIMER_SLACK_SECONDS,
+    decide,
+    idle_timeout,
+)
 from fissile.services.executor.scaling.snapshot import Backoff, Snapshot
 from fissile.services.executor.scaling.starter import Start
 from tests.executor.samples import environment, function, plan, report, secret, worker

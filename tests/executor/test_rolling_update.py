@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from fissile.services.executor.instances import Instance
-from fissile.services.executor.scaling.rolling_update import still_needed
+from fissile.services.executor.scaling.policy import still_needed
 from tests.executor.samples import function, plan
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fissile.services.executor.scaling import upgrade
+from fissile.services.executor.scaling import fleet
 from fissile.workers.local.worker import LocalWorker
 from tests.router.test_with_executor import deploy, hold, open_calls, site  # noqa: F401
 from tests.support.waiting import eventually
@@ -13,8 +13,8 @@ from tests.support.waiting import eventually
 @pytest.fixture(autouse=True)
 def outdated(monkeypatch):
     """The first worker that is given code counts as one of an earlier version."""
-    monkeypatch.setattr(upgrade, "FIRST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(upgrade, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(fleet, "UPGRADE_DELAY_SECONDS", 0)
+    monkeypatch.setattr(fleet, "UPGRADE_INTERVAL_SECONDS", 0.05)
     view, first = LocalWorker.view, []
 
     def view_with_age(worker):
@@ -27,7 +27,7 @@ def outdated(monkeypatch):
 async def test_its_successor_takes_the_calls_while_it_finishes_its_own(site, monkeypatch):  # noqa: F811
     router = await site.start_router()
     with monkeypatch.context() as not_yet:
-        not_yet.setattr(upgrade, "SHARE_AT_ONCE", 0)
+        not_yet.setattr(fleet, "UPGRADE_SHARE", 0)
         await deploy(site, requestsPerPod=5, concurrency=1)
         held, finish = hold(site, router)
         await eventually(lambda: open_calls(site) == [1], "a call on the old worker")

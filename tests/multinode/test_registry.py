@@ -143,7 +143,7 @@ async def test_a_balancer_that_the_api_node_refuses_stops(tmp_path, monkeypatch)
         async with running(jobs):
             await process.stopping.wait()
 
-    monkeypatch.setattr(balancer, "live", without_signals)
+    monkeypatch.setattr(balancer, "run_until_signal", without_signals)
     async with (
         SqliteStore(tmp_path / "db") as store,
         listening(api_app(store, "token", trust.api_token(THEIRS)), "127.0.0.1", 0) as port,

@@ -41,8 +41,8 @@ class Balancer(BaseFleet[FunctionPlacer]):
         self._changed = Signal()
         self._now = asyncio.get_running_loop().time
         self._no_runner_since = self._now()
-        self.groups = RunnerGroups(registry, self._reconcile_runners)
-        self._reconciler = FunctionReconciler(context, settings, cache, self, self.groups)
+        self.groups: RunnerGroups = RunnerGroups(registry, self._reconcile_runners)
+        self._reconciler = FunctionReconciler(context, settings, cache, self)
         self._pools = EnvironmentReconciler(context.store, cache, self.groups, None)
         self._functions: WorkQueue[Key] = WorkQueue("functions", self._reconcile, concurrency=8)
         self._environments: WorkQueue[Key] = WorkQueue("environments", self._keep_pool)

@@ -6,7 +6,7 @@ from fissile.model.resources.revision import digest
 from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.protocol import GroupStatus, Pools
 from fissile.services.executor.groups import NoWorker
-from fissile.workers.base import Group, Worker
+from fissile.workers.base import Group
 
 NO_RUNNER = "No runner answers. Start one, check FN_RUNNER_ADDRESSES, and see the load balancer's log."
 
@@ -36,19 +36,8 @@ class RunnerGroups:
     def unhonoured(self, group: Group) -> list[str]:
         return sorted({setting for each in self._statuses(group) for setting in each.unhonoured})
 
-    def members(self, group: Group) -> list[Worker]:
-        """One stands for the pool of each runner that has it ready."""
-        spare = Worker(
-            namespace=group.namespace,
-            name="",
-            group=group.name,
-            version=group.version,
-            owner_uid=group.owner["uid"],
-            claimed=False,
-            address="",
-            ready=True,
-        )
-        return [spare for each in self._statuses(group) if each.ready]
+    def is_ready(self, group: Group) -> bool:
+        return any(each.ready for each in self._statuses(group))
 
     def _statuses(self, group: Group) -> list[GroupStatus]:
         name = f"{group.namespace}/{group.name}"

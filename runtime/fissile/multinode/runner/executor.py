@@ -25,19 +25,7 @@ from fissile.model.archives import ArchiveId
 from fissile.model.schema.fields import Metadata
 from fissile.multinode import protocol
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES, size_of
-from fissile.multinode.protocol import (
-    Assign,
-    EvictionHint,
-    Forget,
-    FunctionState,
-    GroupStatus,
-    PlanMessage,
-    Pools,
-    RunnerStatus,
-    Share,
-    Watch,
-    keeps_workers,
-)
+from fissile.multinode.protocol import Assign, FunctionState, GroupStatus, PlanMessage, Pools, RunnerStatus, Share
 from fissile.multinode.runner.archives import ArchiveCache, CachedCode
 from fissile.multinode.runner.workers import BudgetedWorkers
 from fissile.protocol.capacity import DEMAND_SECONDS
@@ -124,7 +112,7 @@ class Runner:
         self._leaving = True
         self._changed.notify()
 
-    async def watch(self, watch: Watch) -> RunnerStatus:
+    async def watch(self, watch: protocol.Watch) -> RunnerStatus:
         if watch.leads:
             self._led_until = self._now() + LEADER_SECONDS
         async with long_poll(protocol.HEARTBEAT_SECONDS):
@@ -142,11 +130,11 @@ class Runner:
         match message:
             case Assign():
                 self._assign(message)
-            case Forget():
+            case protocol.Forget():
                 self._forget(message.uid)
             case Share():
                 self._share(message)
-            case EvictionHint():
+            case protocol.EvictionHint():
                 self._served_elsewhere, self._hint_until = message.uids, self._now() + EVICTION_HINT_SECONDS
             case Pools():
                 for uid in self._pools.by_environment.keys() - message.by_environment.keys():
@@ -239,7 +227,7 @@ class Runner:
                 wanted = scaler.assignment.trial or scaler.demand.current(now)
                 unserved = wanted and not any(each.identity == newest for each in instances)
                 held.unserved_since = min(held.unserved_since, now) if unserved else math.inf
-                if instances or scaler.assignment.trial or any(keeps_workers(plan) for plan in plans):
+                if instances or scaler.assignment.trial or any(protocol.keeps_workers(plan) for plan in plans):
                     held.used = now
                 elif now - held.used > FORGET_SECONDS:
                     self._forget(uid)
@@ -292,7 +280,7 @@ class Runner:
         groups = self._fleet.groups
         error = groups.error(group)
         return GroupStatus(
-            ready=any(worker.ready for worker in groups.members(group)),
+            ready=groups.is_ready(group),
             error=(error.reason, str(error)) if error else None,
             refused=groups.fatal_error(group) is not None,
             unhonoured=groups.unhonoured(group),

@@ -48,7 +48,8 @@ class GroupsInterface(Protocol):
 
     def unhonoured(self, group: Group) -> list[str]: ...
 
-    def members(self, group: Group) -> list[Worker]: ...
+    def is_ready(self, group: Group) -> bool:
+        """Whether any of its workers is."""
 
 
 @dataclass
@@ -121,6 +122,9 @@ class Groups:
 
     def members(self, group: Group) -> list[Worker]:
         return [worker for worker in self._seen(group).members.values() if worker.version == group.version]
+
+    def is_ready(self, group: Group) -> bool:
+        return any(worker.ready for worker in self.members(group))
 
     def size(self, group: Group) -> int:
         """As it stands, which for a function's own group is the autoscaler's choice."""

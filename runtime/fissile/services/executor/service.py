@@ -1,17 +1,22 @@
 """The executor role: every replica keeps its caches warm, and the elected leader runs the fleet and the reconcilers."""
 
+import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from typing import NoReturn
 
+import msgspec
+from aiohttp import web
+
+from fissile.auth import signatures
+from fissile.auth.keys import Keys
 from fissile.base.tasks import run_together
 from fissile.control.lease import Lease
 from fissile.control.queue import WorkQueue
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
-from fissile.protocol.capacity import CapacityUnavailable, Demand, EndpointSet
+from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
+from fissile.protocol.capacity_client import DEMAND_PATH
 from fissile.services.context import Context
-from fissile.services.executor.api import demand_app
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
@@ -20,21 +25,20 @@ from fissile.settings.executor import ExecutorSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Key, Workers
 
-# Workers write to the cluster, so they run only while this replica leads.
-WorkersForTerm = Callable[[], AbstractAsyncContextManager[Workers]]
+MAX_REPORT_BYTES = 1024 * 1024
 
 
 async def run(context: Context, settings: ExecutorSettings, pods: WorkerSettings) -> NoReturn:
-    context.capacity = executor = Executor(context, lambda: context.platform.workers(context.tenants, pods), settings)
+    context.capacity = executor = Executor(context, settings, pods)
     await executor.run()
 
 
 class Executor:
     """A Capacity for routers in the same process."""
 
-    def __init__(self, context: Context, workers: WorkersForTerm, settings: ExecutorSettings) -> None:
+    def __init__(self, context: Context, settings: ExecutorSettings, pods: WorkerSettings) -> None:
         self._context = context
-        self._workers = workers
+        self._pods = pods
         self._settings = settings
         self._fleet: Fleet | None = None
         self._serving = False
@@ -68,7 +72,8 @@ class Executor:
             await lease.lead(lambda: self._lead(cache))
 
     async def _lead(self, cache: InformerCache) -> NoReturn:
-        async with self._workers() as workers:
+        # Workers write to the cluster, so they run only while this replica leads.
+        async with self._context.platform.workers(self._context.tenants, self._pods) as workers:
             await workers.synced()
             await self._run_fleet(cache, workers)
 
@@ -77,7 +82,7 @@ class Executor:
         self._fleet = fleet = Fleet(workers, self._settings, cache.owner_gone, cache.enqueue)
         try:
             await fleet.instances.adopt()
-            reconcile = FunctionReconciler(context, self._settings, cache, fleet, fleet.groups).reconcile
+            reconcile = FunctionReconciler(context, self._settings, cache, fleet).reconcile
             pools = EnvironmentReconciler(context.store, cache, fleet.groups, context.reserved_namespace)
             functions: WorkQueue[Key] = WorkQueue("functions", reconcile, concurrency=8)
             environments: WorkQueue[Key] = WorkQueue("environments", pools.reconcile)
@@ -88,3 +93,27 @@ class Executor:
             await run_together({"fleet": fleet.run(), "functions": functions.run(), "pools": environments.run()})
         finally:
             self._fleet, self._serving = None, False
+
+
+def demand_app(capacity: Capacity, all_keys: Keys, leader: Callable[[], str | None]) -> web.Application:
+    """The HTTP API to which routers report. `leader` gives the address of another replica that leads, if one does."""
+    keys = all_keys.of("demand").install
+
+    async def report(request: web.Request) -> web.Response:
+        body, header = await request.read(), request.headers.get
+        signature = header(signatures.TIMESTAMP_HEADER), header(signatures.SIGNATURE_HEADER)
+        if not signatures.verify(keys, "POST", DEMAND_PATH, signatures.body_hash(body), *signature, time.time()):
+            raise web.HTTPUnauthorized
+        if address := leader():
+            raise web.HTTPTemporaryRedirect(f"http://{address}{DEMAND_PATH}")
+        try:
+            endpoints = await capacity.report(msgspec.json.decode(body, type=Demand))
+        except msgspec.DecodeError as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        except CapacityUnavailable as error:
+            raise web.HTTPServiceUnavailable(text=str(error)) from None
+        return web.Response(body=msgspec.json.encode(endpoints), content_type="application/json")
+
+    app = web.Application(client_max_size=MAX_REPORT_BYTES)
+    app.router.add_post(DEMAND_PATH, report)
+    return app

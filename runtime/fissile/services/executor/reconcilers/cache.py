@@ -1,24 +1,28 @@
 """The executor's informers, and the mapping from each change to the Functions and Environments to reconcile."""
 
-from collections.abc import Callable
-from typing import NoReturn, TypeVar
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
 
-from fissile.control.informer import Informer
+from fissile.base.tasks import run_together
+from fissile.control.informer import Informer, Scope
 from fissile.kube.errors import NotFound
-from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, REVISION
+from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, REVISION, SECRET, Kind
 from fissile.model.pods.inputs import pod_inputs
+from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.resources.environment import EnvironmentSpec
 from fissile.model.resources.function import Function, FunctionSpec
 from fissile.model.resources.package import Package
 from fissile.model.resources.revision import Revision
-from fissile.model.schema.fields import Resource
+from fissile.model.schema.fields import Json, Resource
 from fissile.services.context import Context
-from fissile.services.executor.inputs import references
-from fissile.services.executor.reconcilers.debounce import Debouncer
-from fissile.services.executor.reconcilers.sources import SourceCache
+from fissile.services.executor.inputs import Reference, Sources, references
+from fissile.store.base import Store
 from fissile.workers.base import Key
 
 R = TypeVar("R", bound=Resource)
+_SOURCE_KINDS: tuple[Kind[Any], ...] = (SECRET, CONFIG_MAP)
+DEBOUNCE_SECONDS = 2.0
 
 
 class InformerCache:
@@ -43,9 +47,7 @@ class InformerCache:
         self.functions.subscribe(self._owner_changed)
         self.environments.subscribe(self._owner_changed)
         self.packages.subscribe(self._package_changed)
-        self.revisions.subscribe(
-            lambda old, new: self.on_function((_key(old, new)[0], _either(old, new).spec.function_name))
-        )
+        self.revisions.subscribe(lambda old, new: self._revision_changed(_either(old, new)))
         self.sources.subscribe(self._used)
 
     async def run(self) -> NoReturn:
@@ -85,7 +87,7 @@ class InformerCache:
             self._owners.pop(old.metadata.uid, None)
         if new:
             self._owners[new.metadata.uid] = new
-        namespace, name = key = _key(old, new)
+        namespace, name = key = _either(old, new).key
         if isinstance(new or old, Function):
             self.on_function(key)
         else:
@@ -94,16 +96,19 @@ class InformerCache:
                 self._used(namespace, "Environment", name)
 
     def _package_changed(self, old: Package | None, new: Package | None) -> None:
-        namespace, name = _key(old, new)
+        namespace, name = _either(old, new).key
         self.debouncer.note(old, new, self._users_of((namespace, f"Package/{name}")))
         self._used(namespace, "Package", name)
+
+    def _revision_changed(self, revision: Revision) -> None:
+        self.on_function((revision.metadata.namespace, revision.spec.function_name))
 
     def _used(self, namespace: str, kind: str, name: str) -> None:
         key = namespace, f"{kind}/{name}"
         for function in self._users_of(key):
             self.on_function(function.key)
         for revision in self._revisions_using(key):
-            self.on_function((namespace, revision.spec.function_name))
+            self._revision_changed(revision)
         for environment in self._environments_using(key):
             self._used(namespace, "Environment", environment.metadata.name)
 
@@ -141,5 +146,89 @@ def _either(old: R | None, new: R | None) -> R:
     return present
 
 
-def _key(old: Resource | None, new: Resource | None) -> Key:
-    return _either(old, new).key
+class SourceCache:
+    """A cache of the Secrets and ConfigMaps that functions refer to.
+
+    The watches keep no content, so a namespace full of other programs' Secrets costs little memory. Those that a
+    function names are read when their version changes.
+    """
+
+    def __init__(self, store: Store, scope: Scope) -> None:
+        self._store = store
+        self._watches = {kind.name: Informer(store, kind, scope, trim=_version_only) for kind in _SOURCE_KINDS}
+        self._read: dict[tuple[str, str, str], Secret | ConfigMap] = {}
+        self.subscribe(lambda namespace, kind, name: self._read.pop((namespace, kind, name), None))
+
+    async def run(self) -> NoReturn:
+        await run_together({kind: watch.run() for kind, watch in self._watches.items()})
+
+    async def synced(self) -> None:
+        for watch in self._watches.values():
+            await watch.synced()
+
+    def subscribe(self, on_change: Callable[[str, str, str], object]) -> None:
+        """`on_change` takes the namespace, kind and name."""
+        for kind, watch in self._watches.items():
+
+            def changed(old: Resource | None, new: Resource | None, kind: str = kind) -> None:
+                if source := new or old:
+                    on_change(source.metadata.namespace, kind, source.metadata.name)
+
+            watch.subscribe(changed)
+
+    async def read(self, namespace: str, references: Iterable[Reference]) -> Sources:
+        """Those that exist. One that the watch has not seen is asked for, as it may be moments old."""
+        found = {}
+        for kind, name in references:
+            watch, key = self._watches[kind], (namespace, kind, name)
+            source = self._read.get(key)
+            if source is None:
+                try:
+                    source = watch.kind.parse(await self._store.get(watch.kind, namespace, name))
+                except NotFound:
+                    continue
+                seen = watch.get(namespace, name)
+                if seen and seen.metadata.resource_version == source.metadata.resource_version:
+                    self._read[key] = source
+            found[kind, name] = source
+        return found
+
+
+def _version_only(raw: Json) -> Json:
+    return {"metadata": {key: raw["metadata"][key] for key in ("namespace", "name", "resourceVersion")}}
+
+
+class Debouncer:
+    """Holds back the reconcile of a Function between the two writes with which a client changes its code.
+
+    Fission's CLI reads the Function, writes the Package, and then writes the Function as it read it, with no retry. A
+    status written in between, as the new code would cause at once, makes that fail with a conflict. The second write
+    is the one that puts the Package's new version into `packageref`.
+    """
+
+    def __init__(self) -> None:
+        self._until: dict[Key, tuple[int, float]] = {}  # with the generation that is to be replaced
+
+    def note(self, old: Package | None, new: Package | None, users: Iterable[Function]) -> None:
+        if old and new and _is_clients_edit(old, new):
+            for function in users:
+                if _is_behind(function.spec.package.ref.resource_version, new.metadata.resource_version):
+                    self._until[function.key] = function.metadata.generation, time.monotonic() + DEBOUNCE_SECONDS
+
+    def left(self, key: Key, function: Function | None) -> float:
+        """In seconds. A pause ends as soon as the Function is written."""
+        generation, until = self._until.get(key, (0, 0.0))
+        if function and function.metadata.generation == generation and (left := until - time.monotonic()) > 0:
+            return left
+        self._until.pop(key, None)
+        return 0
+
+
+def _is_clients_edit(old: Package, new: Package) -> bool:
+    is_build_result = new.status.build_status == "running" and old.spec.source == new.spec.source
+    return old.spec != new.spec and not is_build_result
+
+
+def _is_behind(stated: str, version: str) -> bool:
+    """A Function that states no version belongs to a client that makes no second write."""
+    return bool(stated) and (len(stated), stated) < (len(version), version)

@@ -46,6 +46,6 @@ class EnvironmentReconciler:
         # A pool that cold starts have emptied for a moment is not worth a write.
         was = environment.status.condition("Ready")
         was_ready = was and was.status == "True" and was.observed_generation == metadata.generation
-        if was_ready or not pool.size or any(worker.ready for worker in self._groups.members(pool)):
+        if was_ready or not pool.size or self._groups.is_ready(pool):
             return condition("Ready", True, "PoolReady")
         return condition("Ready", None, "PoolStarting", "No warm worker is ready yet.")

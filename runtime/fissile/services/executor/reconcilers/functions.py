@@ -15,7 +15,6 @@ from fissile.model.resources.function import Function, LoadFailure, Rollback
 from fissile.model.schema.fields import Condition
 from fissile.services.context import Context
 from fissile.services.executor import rollout
-from fissile.services.executor.groups import GroupsInterface
 from fissile.services.executor.inputs import Blocked
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
@@ -52,15 +51,10 @@ class _Pass:
 
 class FunctionReconciler:
     def __init__(
-        self,
-        context: Context,
-        settings: ExecutorSettings,
-        cache: InformerCache,
-        fleet: BaseFleet[Any],
-        groups: GroupsInterface,
+        self, context: Context, settings: ExecutorSettings, cache: InformerCache, fleet: BaseFleet[Any]
     ) -> None:
         self._store, self._settings, self._cache = context.store, settings, cache
-        self._fleet, self._groups = fleet, groups
+        self._fleet, self._groups = fleet, fleet.groups
         self._revisions = Revisions(context, cache)
         self._input_missing_since: dict[Key, float] = {}
         self._deleted_since: dict[Key, float] = {}

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.capacity import Demand, EndpointSet
+from fissile.services.executor.groups import GroupsInterface
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.rollout import TrialResult
 from fissile.workers.base import Key
@@ -62,6 +63,8 @@ S = TypeVar("S", bound=BaseScaler)
 
 class BaseFleet(ABC, Generic[S]):
     """The registry of scalers. A function that is created again under the same name gets a new one."""
+
+    groups: GroupsInterface
 
     def __init__(self) -> None:
         self._by_uid: dict[str, S] = {}

@@ -1,9 +1,11 @@
 """The fleet: every function's scaler, over one set of groups and instances. It serves the routers' demand reports."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NoReturn
+from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
@@ -14,13 +16,18 @@ from fissile.protocol.capacity import HOLD_SECONDS, Demand, EndpointSet
 from fissile.services.executor.groups import Groups
 from fissile.services.executor.instances import Instance, Instances, Owner
 from fissile.services.executor.metrics import Metrics
+from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload.manager import PreloadManager
 from fissile.services.executor.scaling.base import BaseFleet, ends_poll, long_poll
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
-from fissile.services.executor.scaling.upgrade import WorkerUpgrader
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Worker, Workers
+
+UPGRADE_DELAY_SECONDS = 20  # the pools and the routers roll first
+UPGRADE_INTERVAL_SECONDS = 5
+UPGRADE_RETRY_SECONDS = 60
+UPGRADE_SHARE = 0.1
 
 
 class Fleet(BaseFleet[Scaler]):
@@ -39,7 +46,7 @@ class Fleet(BaseFleet[Scaler]):
         self._scaler_added = Signal()
         self._on_status_change = on_status_change
         self._now = asyncio.get_running_loop().time
-        self.groups = Groups(workers, owner_gone, self._group_changed)
+        self.groups: Groups = Groups(workers, owner_gone, self._group_changed)
         self.instances = Instances(workers, self._scaler_of, owner_gone, self._instance_gone)
         self.preloads = PreloadManager(workers, self.groups, self.instances, settings)
         self._starter = Starter(self.groups, self.instances, self.preloads, settings, self.metrics)
@@ -108,3 +115,47 @@ class Fleet(BaseFleet[Scaler]):
         if self._scaler_of(instance.owner):
             self.metrics.count_lifetime(instance.function_uid, self._now() - instance.since)
             self._on_status_change(instance.function_uid)
+
+
+class WorkerUpgrader:
+    """Rolling replacement, after an upgrade, of the workers that an earlier version of the platform made.
+
+    A worker that has code has left its Deployment, so a busy function would otherwise keep its old agent for ever.
+    The successor loads first. If it cannot, the old worker serves on.
+    """
+
+    def __init__(self, starter: Starter, scalers: Callable[[], Iterable[Scaler]]) -> None:
+        self._starter = starter
+        self._scalers = scalers
+        self._not_before: WeakKeyDictionary[Instance, float] = WeakKeyDictionary()
+        self._loop = asyncio.get_running_loop()
+
+    async def run(self) -> NoReturn:
+        await asyncio.sleep(UPGRADE_DELAY_SECONDS)
+        while True:
+            due = [(scaler, *each) for scaler in self._scalers() for each in self._outdated(scaler)]
+            await asyncio.gather(*(self._replace(*each) for each in due[: math.ceil(len(due) * UPGRADE_SHARE)]))
+            await asyncio.sleep(UPGRADE_INTERVAL_SECONDS)
+
+    def _outdated(self, scaler: Scaler) -> Iterable[tuple[RevisionPlan, Instance]]:
+        plan, now = scaler.assignment.serving, self._loop.time()
+        if plan is None or plan.deployment or scaler.assignment.error:
+            return
+        for each in self._starter.instances.of(scaler.owner):
+            is_current = each.serving and each.identity == plan.identity and not each.replaced
+            if is_current and each.worker.outdated and self._not_before.get(each, now) <= now:
+                yield plan, each
+
+    async def _replace(self, scaler: Scaler, plan: RevisionPlan, old: Instance) -> None:
+        finished: asyncio.Future[Exception | None] = self._loop.create_future()
+        # As a trial, it waits behind the starts that calls need.
+        start = self._starter.start(plan, lambda _, error: finished.set_result(error), trial=True)
+        failed = await asyncio.shield(finished)
+        # The successor is outdated too if its pool has not rolled, and may be for as long as the pool cannot.
+        for each in self._starter.instances.of(scaler.owner):
+            if each is old or each.worker.name == start.worker:
+                self._not_before[each] = self._loop.time() + UPGRADE_RETRY_SECONDS
+        if not failed:
+            old.replaced = True
+            self._starter.instances.enqueue(old)
+            scaler.reconcile()

@@ -1,14 +1,16 @@
 """The scaling policy, as pure functions of a Snapshot: no clock, no timer, no I/O and no mutation.
 
 - A new revision, or new values of its Secrets, loads on one worker before any old worker is retired.
-- A function with a Deployment gets as many surge workers of the new revision from a pool, before its calls move.
+- A function with a Deployment gets as many surge workers of the new revision from a pool, before its calls move. They
+  serve until its own workers are ready.
 - Code that has not been seen to load is tried on one worker at a time, with backoff.
 
 `decide` adds workers and sizes groups. Only a worker's agent knows how long it has been idle, so `Instances` retires
 workers one by one, after asking the agent, by `idle_timeout`.
 """
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from fissile.protocol.capacity import DEMAND_SECONDS
@@ -17,20 +19,14 @@ from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.scaling import actions
 from fissile.services.executor.scaling.actions import Action
 from fissile.services.executor.scaling.demand import used_up, workers_wanted
-from fissile.services.executor.scaling.rolling_update import (
-    MAX_SURGE_STARTS,
-    is_interim,
-    oldest,
-    still_needed,
-    surge_deadline,
-    surge_missing,
-)
 from fissile.services.executor.scaling.snapshot import Snapshot
 
 # A worker must outlast the trip of the call that it was started for.
 MIN_IDLE_SECONDS = 1
 # A timer may fire a little early, and must find its deadline passed.
 TIMER_SLACK_SECONDS = 0.01
+MAX_SURGE_STARTS = 4  # at once
+SURGE_SECONDS = 20
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -199,3 +195,42 @@ def _idle_seconds(plan: RevisionPlan) -> float:
 
 def _names(snapshot: Snapshot, plan: RevisionPlan) -> frozenset[str]:
     return frozenset(each.worker.name for each in snapshot.ready(plan))
+
+
+def surge_missing(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:
+    """How many more workers a revision that has passed its trial needs, to carry the calls of the serving one."""
+    serving, strategy = snapshot.assignment.serving, plan.spec.function.strategy
+    if not (serving and serving.deployment and plan.deployment) or plan.revision == serving.revision:
+        return 0
+    present = sum(each.worker.group == serving.deployment.name for each in snapshot.ready(serving))
+    wanted, loaded = min(present, max(strategy.max_scale, strategy.min_scale)), len(snapshot.ready(plan))
+    gave_up = snapshot.backing_off(plan, now) or (now >= surge_deadline(snapshot) and not snapshot.loading(plan))
+    return wanted - loaded if 0 < loaded < wanted and not gave_up else 0
+
+
+def surge_deadline(snapshot: Snapshot) -> float:
+    """If no further surge worker has come by then, calls move to those that there are."""
+    return snapshot.last_loaded + SURGE_SECONDS
+
+
+def is_interim(instance: Instance, plan: RevisionPlan) -> bool:
+    """Whether it has other code or inputs, or is a surge worker."""
+    is_surge = plan.deployment is not None and instance.worker.group != plan.deployment.name
+    return is_surge or instance.identity != plan.identity
+
+
+def still_needed(serving: Collection[Instance], plan: RevisionPlan, size: int) -> list[Instance]:
+    """The interim workers that keep up the capacity. `size` is that of the function's Deployment, or 0."""
+    ready = [each for each in serving if each.identity == plan.identity]
+    # Those of another revision get no calls.
+    outdated = [each for each in serving if each.revision == plan.revision and each.identity != plan.identity]
+    surge = [each for each in ready if is_interim(each, plan)]
+    own = len(ready) - len(surge)
+    return [
+        *(oldest(outdated, size - size // 5 - len(ready)) if ready else outdated),
+        *(oldest(surge, size - own) if own else surge),
+    ]
+
+
+def oldest(instances: Iterable[Instance], count: int) -> list[Instance]:
+    return heapq.nsmallest(count, instances, key=lambda each: (each.since, each.worker.name))

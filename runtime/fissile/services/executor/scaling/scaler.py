@@ -19,7 +19,7 @@ from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling import actions, policy
 from fissile.services.executor.scaling.base import Assignment, BaseScaler
 from fissile.services.executor.scaling.demand import DemandTracker
-from fissile.services.executor.scaling.rolling_update import is_interim, surge_missing
+from fissile.services.executor.scaling.policy import is_interim, surge_missing
 from fissile.services.executor.scaling.snapshot import Backoff, Snapshot
 from fissile.services.executor.scaling.starter import Start, Starter
 from fissile.workers.base import Group
