@@ -5,7 +5,7 @@ import pytest
 
 from fissile.agent.builds import redaction
 from fissile.agent.builds.log import MAX_CHARACTERS, BuildLog
-from fissile.client.inspect.buildlog import BuildLogFollower
+from fissile.client.inspect.progress import BuildLogFollower
 from fissile.model.resources.package import BuildRecord, Package, PackageSpec, PackageStatus
 from fissile.model.schema.fields import EnvironmentRef, Metadata
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.kube import config
+from fissile.kube import kubeconfig
 from fissile.kube.errors import Expired, Forbidden
 from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, TIME_TRIGGER
@@ -20,7 +20,7 @@ test_the_store_gives_the_schemas_verdicts = test_verdicts.test_the_store_gives_t
 @pytest.fixture(scope="module")
 def admin(cluster):
     with cluster.with_crds(crds()):
-        yield config.from_kubeconfig(path=cluster.kubeconfig)
+        yield kubeconfig.from_files(str(cluster.kubeconfig))
 
 
 @pytest.fixture

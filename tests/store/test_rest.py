@@ -11,7 +11,7 @@ from aiohttp import web
 
 from fissile.base.errors import UserError
 from fissile.http.web import listening
-from fissile.kube import config as access
+from fissile.kube import kubeconfig as access
 from fissile.kube import rest
 from fissile.kube.errors import Expired, Forbidden, Invalid, Unavailable
 from fissile.kube.rest import Throttle, format_selector, parse_selector
@@ -201,7 +201,7 @@ async def test_a_pod_follows_its_rotating_token_and_trusts_only_its_authority(tm
             valid = {"Bearer second", "Bearer third"}
             assert await store.get(CONFIG_MAP, "team", "a") == {"sent": "Bearer second"}
             (tmp_path / "token").write_text("third")
-            monkeypatch.setattr(access, "REFRESH_SECONDS", 0)
+            monkeypatch.setattr("fissile.store.rest.REFRESH_SECONDS", 0)
             assert await store.get(CONFIG_MAP, "team", "a") == {"sent": "Bearer third"}
         (tmp_path / "ca.crt").write_text(write_pair(tmp_path))
         async with RestStore(access.in_cluster(tmp_path)) as store:
@@ -212,7 +212,7 @@ async def test_a_pod_follows_its_rotating_token_and_trusts_only_its_authority(tm
 def test_outside_a_pod_it_says_so(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     with pytest.raises(UserError, match="not a pod"):
-        RestStore.in_cluster()
+        access.in_cluster()
 
 
 async def test_a_kubeconfig_gives_the_named_contexts_server_and_token(tmp_path, monkeypatch):

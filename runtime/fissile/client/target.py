@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from fissile.base.errors import UserError
-from fissile.http.blocking import Tls, Transport
+from fissile.http.blocking import Transport
 from fissile.http.loopback import is_loopback
 from fissile.settings.home import Home
 
@@ -89,14 +89,14 @@ def cluster_target(kubeconfig: str | None = None, context: str | None = None) ->
         found = reader.from_text(kubeconfig, context)
     elif kubeconfig or context or reader.files_in(paths):
         found = reader.from_files(paths, context)
-    elif host := os.environ.get("KUBERNETES_SERVICE_HOST"):
-        found, name = reader.of_this_pod(host, reader.SERVICE_ACCOUNT_DIR), "the cluster that this pod runs in"
+    elif os.environ.get("KUBERNETES_SERVICE_HOST"):
+        found, name = reader.in_cluster(reader.SERVICE_ACCOUNT_DIR), "the cluster that this pod runs in"
     else:
         hint = "Run `fissile start`, or set FISSILE_URL and FISSILE_TOKEN, or KUBECONFIG."
         raise NoTarget(f"There is no kubeconfig at {paths}.", hint)
     description = f"{name or f'kube context {found.context}'} ({found.url})"
     hint = "Check that the cluster is up, or choose another with --kube-context, or run `fissile start`."
-    transport = Transport(found.url, description, hint, tls=Tls(found.tls, found.server_name), proxy=found.proxy)
+    transport = Transport(found.url, description, hint, tls=found.tls, server_name=found.server_name, proxy=found.proxy)
     log_in = "Log in to the cluster again."
     return Target(description, transport, found.authorization, log_in, True, found.namespace, context=found.context)
 

@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
@@ -32,11 +32,6 @@ class Unreachable(UserError):
 
 class Truncated(Unreachable):
     """The server closed the connection before it had sent the body's Content-Length."""
-
-
-class Tls(NamedTuple):
-    context: "ssl.SSLContext"
-    server_name: str | None = None
 
 
 class Response(io.BufferedReader):
@@ -78,7 +73,8 @@ class Transport:
         name: str,
         hint: str,
         *,
-        tls: Tls | None = None,
+        tls: "ssl.SSLContext | None" = None,
+        server_name: str | None = None,
         proxy: str | None = None,
         dial: "Callable[[], NetworkStream] | None" = None,
         keep_alive: bool = True,
@@ -96,7 +92,8 @@ class Transport:
         bracketed = f"[{self.host}]" if ":" in self.host else self.host
         self.host_header = bracketed if self._port == default_port else f"{bracketed}:{self._port}"
         self.prefix, self._name, self._hint = parts.path.rstrip("/"), name, hint
-        self._url, self._is_https, self._tls, self._proxy = url, parts.scheme == "https", tls, proxy
+        self._url, self._is_https, self._proxy = url, parts.scheme == "https", proxy
+        self._tls, self._server_name = tls, server_name or self.host
         self._dial, self._keep_alive = dial or self.connect, keep_alive
         # Not one httpcore pool: that may close, as stale, a connection that another thread has just begun to use.
         self._idle: list[Connection] = []
@@ -144,9 +141,9 @@ class Transport:
 
         if not self._is_https:
             return httpx_adapter.connect(self.host, self._port, self._proxy)
-        self._tls = self._tls or Tls(ssl.create_default_context())
+        self._tls = self._tls or ssl.create_default_context()
         stream = httpx_adapter.connect(self.host, self._port, self._proxy or proxies.proxy_for(self._url))
-        return stream.start_tls(self._tls.context, self._tls.server_name or self.host, httpx_adapter.CONNECT_SECONDS)
+        return stream.start_tls(self._tls, self._server_name, httpx_adapter.CONNECT_SECONDS)
 
     def close(self) -> None:
         while self._idle:

@@ -25,16 +25,16 @@ _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 Authorization = Callable[[], str | None]
 
 
-class Cluster(NamedTuple):
-    """A resolved context: the API server, and the credentials for it."""
+class ClusterConfig(NamedTuple):
+    """An API server, and the credentials for it."""
 
-    context: str
-    namespace: str
     url: str
-    tls: ssl.SSLContext
-    server_name: str | None
-    proxy: str | None
     authorization: Authorization  # may block, while it renews a token
+    tls: ssl.SSLContext | None = None
+    server_name: str | None = None
+    proxy: str | None = None
+    context: str = ""
+    namespace: str = "default"
 
 
 class _Server(msgspec.Struct, rename="kebab"):
@@ -118,18 +118,21 @@ def files_in(paths: str) -> list[Path]:
     return [path for path in listed if path.is_file()]
 
 
-def from_files(paths: str, context: str | None = None) -> Cluster:
+def from_files(paths: str, context: str | None = None) -> ClusterConfig:
     if not (files := files_in(paths)):
         raise UserError(f"There is no kubeconfig at {paths}.", "Set KUBECONFIG to your cluster's.")
     return _read(paths, ((path, _parse(path.read_bytes())) for path in files), context)
 
 
-def from_text(text: str, context: str | None = None) -> Cluster:
+def from_text(text: str, context: str | None = None) -> ClusterConfig:
     return _read("text", ((None, _parse(one.encode())) for one in [text]), context)
 
 
-def of_this_pod(host: str, folder: Path) -> Cluster:
-    """By the service account that is mounted in `folder`."""
+def in_cluster(folder: Path = SERVICE_ACCOUNT_DIR) -> ClusterConfig:
+    """For a pod, with the service account that is mounted in `folder`."""
+    if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+        hint = "Outside a cluster, use a kubeconfig."
+        raise UserError("KUBERNETES_SERVICE_HOST is not set, so this is not a pod.", hint)
     authorization, named = token_in(folder / "token"), folder / "namespace"
     try:
         tls = trusting((folder / "ca.crt").read_bytes())
@@ -141,7 +144,7 @@ def of_this_pod(host: str, folder: Path) -> Cluster:
         ) from None
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Cluster("", namespace, url, tls, None, None, authorization)
+    return ClusterConfig(url, authorization, tls, namespace=namespace)
 
 
 def trusting(ca_data: bytes | None) -> ssl.SSLContext:
@@ -156,7 +159,7 @@ def token_in(path: Path) -> Authorization:
     return lambda: f"Bearer {path.read_text().strip()}"
 
 
-def _read(name: str, sources: Iterator[tuple[Path | None, _File]], context: str | None) -> Cluster:
+def _read(name: str, sources: Iterator[tuple[Path | None, _File]], context: str | None) -> ClusterConfig:
     try:
         return _cluster(list(sources), context)
     except (OSError, ValueError, msgspec.ValidationError) as error:
@@ -177,7 +180,7 @@ def _parse(content: bytes) -> _File:
     return msgspec.convert(without_nulls(raw or {}), _File)
 
 
-def _cluster(sources: Sources, name: str | None) -> Cluster:
+def _cluster(sources: Sources, name: str | None) -> ClusterConfig:
     name = name or next(filter(None, (file.current_context for _, file in sources)), None)
     known = [entry.name for _, file in sources for entry in file.contexts]
     if name is None or name not in known:
@@ -207,7 +210,7 @@ def _cluster(sources: Sources, name: str | None) -> Cluster:
     authorization()  # an exec plugin may bring the certificate, which the first connection needs
     url = server.server if "://" in server.server else f"https://{server.server}"
     namespace, server_name = context.namespace or "default", server.tls_server_name or None
-    return Cluster(name, namespace, url.rstrip("/"), tls, server_name, server.proxy_url or None, authorization)
+    return ClusterConfig(url.rstrip("/"), authorization, tls, server_name, server.proxy_url or None, name, namespace)
 
 
 def _find(sources: Sources, what: str, name: str, shape: Any) -> tuple[Any, Path]:

@@ -23,6 +23,7 @@ from fissile.base.tasks import running
 from fissile.control.tenants import Tenants
 from fissile.http.web import listening
 from fissile.kube.errors import ApiError
+from fissile.kube.kubeconfig import in_cluster
 from fissile.model import archives, names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.node.health import add_health_routes
@@ -122,7 +123,7 @@ async def _serve(role_names: list[str], kube_context: str | None) -> None:
     configure(common.log_level)
     address = os.environ.get("POD_IP")
     if "KUBERNETES_SERVICE_HOST" in os.environ and not kube_context:
-        store = RestStore.in_cluster(qps=common.api_qps, burst=common.api_burst)
+        store = RestStore(in_cluster(), qps=common.api_qps, burst=common.api_burst)
     else:
         store = RestStore.from_kubeconfig(kube_context)
     hosted = frozenset(role.name for role in roles)

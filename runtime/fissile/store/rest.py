@@ -7,58 +7,76 @@ Each watch asks the server to end it after a while, so one that outlasts that in
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from fissile import __version__
-from fissile.kube import config, rest
+from fissile.base.errors import UserError
+from fissile.http import proxies
+from fissile.kube import kubeconfig, rest
 from fissile.kube.errors import Expired, Invalid, Unavailable
+from fissile.kube.kubeconfig import ClusterConfig
 from fissile.kube.rest import Query, Selector, Throttle, object_path
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
 from fissile.store.base import Event, Listing
 
 FIELD_MANAGER = "fissile"
+REFRESH_SECONDS = 60
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 
 
-class Tuning(TypedDict, total=False):
-    qps: float  # 0 is no limit
-    burst: int
-    timeout: float  # for a whole request
-    watch_seconds: int  # after which the server ends a watch; a quarter more in silence is Unavailable
-    page_size: int
+class _Credential:
+    """An Authorization header that rotates. `read` may block, and is asked again each minute and after a 401."""
+
+    def __init__(self, read: kubeconfig.Authorization) -> None:
+        self._read = read
+        self._header = read()
+        self._read_at = time.monotonic()
+
+    async def header(self, *, rejected: bool = False) -> str | None:
+        if rejected or time.monotonic() - self._read_at > REFRESH_SECONDS:
+            self._read_at = time.monotonic()
+            try:
+                self._header = await asyncio.to_thread(self._read) or self._header
+            except (OSError, UserError):
+                return self._header  # the last one may well be good still, and the server will say if not
+        return self._header
 
 
 class RestStore:
     """A Store over the Kubernetes REST API. Use it with `async with`, or call `close`."""
 
-    def __init__(self, url: str | config.ClusterConfig, token: str | None = None, **tuning: Unpack[Tuning]) -> None:
-        if isinstance(url, str):
-            url = config.ClusterConfig(url, config.Credential(lambda: f"Bearer {token}") if token else None)
-        self._config = url
-        self.url = url.url.rstrip("/")
-        self._throttle = Throttle(tuning.get("qps", 100), tuning.get("burst", 200))
-        self._timeout = tuning.get("timeout", 30)
-        self._watch_seconds = tuning.get("watch_seconds", 48)
-        self._page_size = tuning.get("page_size", 250)
+    def __init__(
+        self,
+        server: str | ClusterConfig,
+        token: str | None = None,
+        *,
+        qps: float = 100,  # 0 is no limit
+        burst: int = 200,
+        timeout: float = 30,  # for a whole request
+        watch_seconds: int = 48,  # after which the server ends a watch; a quarter more in silence is Unavailable
+        page_size: int = 250,
+    ) -> None:
+        self._config = ClusterConfig(server, lambda: token and f"Bearer {token}") if isinstance(server, str) else server
+        self._credential, self._throttle = _Credential(self._config.authorization), Throttle(qps, burst)
+        self._timeout, self._watch_seconds, self._page_size = timeout, watch_seconds, page_size
+        self.url = self._config.url.rstrip("/")
         self._session: aiohttp.ClientSession | None = None
 
     @classmethod
-    def in_cluster(cls, **tuning: Unpack[Tuning]) -> Self:
-        return cls(config.in_cluster(), **tuning)
-
-    @classmethod
-    def from_kubeconfig(
-        cls, context: str | None = None, path: Path | str | None = None, **tuning: Unpack[Tuning]
-    ) -> Self:
-        return cls(config.from_kubeconfig(context, path), **tuning)
+    def from_kubeconfig(cls, context: str | None = None, path: Path | str | None = None) -> Self:
+        found = kubeconfig.from_files(str(path or kubeconfig.default_paths()), context)
+        if proxy := found.proxy or (proxies.proxy_for(found.url) if found.url.startswith("https:") else None):
+            proxies.parse(proxy)  # aiohttp's complaint would hold its password
+        return cls(found._replace(proxy=proxy))
 
     async def __aenter__(self) -> Self:
         return self
@@ -147,14 +165,13 @@ class RestStore:
             raise Unavailable(f"cannot reach {self.url}: {error}") from error
 
     async def _send(self, request: rest.Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
-        credential = self._config.credential
         attempts = 0
         while True:
             attempts += 1
             if pause := self._throttle.reserve(asyncio.get_running_loop().time()):
                 await asyncio.sleep(pause)
             headers = dict(request.headers)
-            if authorization := credential and await credential.header():
+            if authorization := await self._credential.header():
                 headers["Authorization"] = authorization
             response = await self._connections().request(
                 request.method,
@@ -170,8 +187,8 @@ class RestStore:
                 return response
             async with response:
                 error = rest.error_in(response.status, await response.read(), response.headers.get("Retry-After"))
-            if response.status == 401 and credential and attempts < rest.MAX_ATTEMPTS:
-                if await credential.header(rejected=True) == authorization:
+            if response.status == 401 and attempts < rest.MAX_ATTEMPTS:
+                if await self._credential.header(rejected=True) == authorization:
                     raise error
             elif (delay := rest.retry_delay(request.method, error, attempts)) is not None:
                 await asyncio.sleep(delay)

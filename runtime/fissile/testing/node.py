@@ -114,7 +114,7 @@ class Node:
             name, routes, paths = fdk.deploy(self.api, NAMESPACE, fdk_project, edit)
         else:
             project = projects.examine(Path(path), environment, entrypoint)
-            name = name or steps.name_for(project)
+            name = name or manifests.name_of_code(project.path)
             trigger = steps.deploy(self.api, NAMESPACE, name, project, edit=edit)
             routes, paths = [trigger["metadata"]["name"]], [manifests.path_of(trigger["spec"])]
         waiter.wait_for_function(self.api, NAMESPACE, name)

@@ -26,10 +26,6 @@ class Route(NamedTuple):
 def ignore(_: object) -> None: ...
 
 
-def name_for(project: Project) -> str:
-    return manifests.name_of_code(project.path)
-
-
 def deploy(api: Api, namespace: str, name: str, project: Project, edit: Edit = ignore) -> Json:
     """For a caller that needs a route, whatever the function was before. Gives that, and does not wait."""
     route = plan_route(api, namespace, name, {}, create=True)

@@ -8,8 +8,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api, view
 from fissile.client.deploy import packages
 from fissile.client.inspect import progress
-from fissile.client.inspect.buildlog import BuildLogFollower
-from fissile.client.inspect.progress import Progress
+from fissile.client.inspect.progress import BuildLogFollower, Progress
 from fissile.http.blocking import Unreachable
 from fissile.kube.errors import ApiError
 from fissile.model import builds, rollback

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 
@@ -59,21 +59,12 @@ class MigrationSummary:
             self.failures.append(f"{what}: {error}")
 
 
-class _Service(Protocol):
-    def download(self, ref: ArchiveReference) -> Iterator[bytes] | None:
-        """None for a URL that is not the service's. Nothing is fetched until the result is read."""
-
-    def upload(self, namespace: str, packed: Packed) -> Json: ...
-
-    def lacks(self, ref: ArchiveReference) -> bool:
-        """Whether the URL is plainly that of the other platform's service, so that no worker can fetch it."""
-
-
 class _Fissile:
     def __init__(self, api: Api) -> None:
         self._api, self._namespace = api, find_install(api).namespace
 
     def download(self, ref: ArchiveReference) -> Iterator[bytes] | None:
+        """None for a URL that is not the service's. Nothing is fetched until the result is read."""
         storage = Storage(self._api, ref.namespace)
         return storage.download(found) if (found := storage.named_by(ref.url)) else None
 
@@ -81,6 +72,7 @@ class _Fissile:
         return Storage(self._api, namespace).upload(packed).archive
 
     def lacks(self, ref: ArchiveReference) -> bool:
+        """Whether the URL is plainly that of the other platform's service, so that no worker can fetch it."""
         stated = archives.id_in(ref.url, self._namespace)
         return stated is not None and archives.ArchiveId.parse(stated) is None
 
@@ -98,6 +90,9 @@ class _Fission:
 
     def lacks(self, ref: ArchiveReference) -> bool:
         return archives.named_by(ref.url, self._storage.namespace) is not None
+
+
+_Service = _Fissile | _Fission
 
 
 def export_archives(api: Api, namespace: str | None, folder: Path) -> MigrationSummary:

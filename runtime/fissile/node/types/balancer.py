@@ -18,8 +18,8 @@ from fissile.base.errors import UserError
 from fissile.base.retries import backoff
 from fissile.base.tasks import forever
 from fissile.http.web import listening
-from fissile.kube.config import ClusterConfig, Credential
 from fissile.kube.errors import ApiError, Forbidden
+from fissile.kube.kubeconfig import ClusterConfig
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.balancer.client import RunnerClientConfig
@@ -98,10 +98,10 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
 def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> ClusterConfig:
     """Never in the clear, whatever the URL says."""
-    credential, api = Credential(lambda: f"Bearer {trust.api_token(shared)}"), Identity.of_nodes(shared)
+    header, api = f"Bearer {trust.api_token(shared)}", Identity.of_nodes(shared)
     if url.startswith("https:"):
-        return ClusterConfig(url, credential, tls)
-    return ClusterConfig(as_https(url), credential, api.trusting(), api.name)
+        return ClusterConfig(url, lambda: header, tls)
+    return ClusterConfig(as_https(url), lambda: header, api.trusting(), api.name)
 
 
 async def _reach(store: Store, url: str) -> bool:

@@ -83,7 +83,7 @@ def _deploy_once(api: Api, project: projects.Project) -> str:
     from fissile.client.inspect import waiter
     from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 
-    namespace, name = api.target.namespace, steps.name_for(project)
+    namespace, name = api.target.namespace, manifests.name_of_code(project.path)
     if not api.find(FUNCTION, namespace, name):
         steps.deploy(api, namespace, name, project)
     if not (routes := apply.routes_to(api, namespace, name)):

@@ -136,7 +136,7 @@ def rebuild(call: Invocation) -> None:
 def logs(call: Invocation) -> None:
     from fissile.client.deploy.packages import with_environment
     from fissile.client.inspect import progress, waiter
-    from fissile.client.inspect.buildlog import BuildLogFollower
+    from fissile.client.inspect.progress import BuildLogFollower
 
     log = BuildLogFollower(lambda line: output.line(output.printable(line)))
 
