@@ -5,11 +5,11 @@ import re
 
 import msgspec
 
-from fissile.services.logs import formats, points
+from fissile.services.logs import formats, influx
 from fissile.services.logs.joining import Joiner
 from tests.fuzz.mutations import mutated
 
-SOURCE = points.Source("default", "pod", "c0", "hi", "uid")
+SOURCE = influx.Source("default", "pod", "c0", "hi", "uid")
 SOUND = [
     b"2026-01-02T03:04:05.123456789Z stdout F some text",
     b"9026-01-02T03:04:05Z stdout F from a clock that is wrong",
@@ -30,7 +30,7 @@ def test_any_line_is_skipped_or_makes_a_point_that_influxdb_takes(holds):
         entries = joiner.feed(piece) + joiner.feed(formats.parse(SOUND[0]))
         joiner = msgspec.json.decode(msgspec.json.encode(joiner), type=Joiner)
         for entry in entries + joiner.flush(ended=True):
-            assert int(POINT.fullmatch(points.point(SOURCE, entry))[2]) < 2**63 - 1
+            assert int(POINT.fullmatch(influx.point(SOURCE, entry))[2]) < 2**63 - 1
         return True
 
     holds(check, lambda chance: mutated(chance, chance.choice(SOUND), PIECES), 3000)
@@ -56,7 +56,7 @@ def test_text_survives_either_format_wherever_the_runtime_cuts_it(holds):
         text, lines = case
         joiner = Joiner()
         entries = [entry for line in lines for entry in joiner.feed(formats.parse(line))] + joiner.flush()
-        stored = (POINT.fullmatch(points.point(SOURCE, entry))[1] for entry in entries)
+        stored = (POINT.fullmatch(influx.point(SOURCE, entry))[1] for entry in entries)
         assert re.sub(rb"\\(.)", rb"\1", b"".join(stored)).decode() == text
 
     holds(check, draw, 200)

@@ -11,8 +11,10 @@ from fissile.model.schema.fields import Condition
 MAX_MESSAGE = 8192
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(seconds: float | None = None) -> str:
+    return (datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)).strftime(
+        "%Y-%m-%dT%H:%M:%SZ"
+    )
 
 
 def condition(type_: str, holds: bool | None, reason: str, message: str = "") -> Condition:

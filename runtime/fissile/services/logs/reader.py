@@ -20,7 +20,7 @@ from fissile.base.tasks import forever
 from fissile.http.web import listening
 from fissile.protocol import logs
 from fissile.services.context import Context
-from fissile.services.logs import influx, points
+from fissile.services.logs import influx
 from fissile.settings.logs import WRITER_PASSWORD, LogDatabase, LogReaderSettings
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def application(role_keys: Keys, database: influx.Influx) -> web.Application:
             )
         try:
             async with slots:
-                rows = [row for each in points.queries(query) for row in await database.rows(*each)]
+                rows = [row for each in influx.queries(query) for row in await database.rows(*each)]
         except influx.InfluxError as error:
             return _error_response(413 if error.status == 413 else 502, f"Cannot read from InfluxDB: {error}.")
         entries = sorted(logs.LogEntry(at, pod, text or "") for at, pod, text in rows)[-query.count :]

@@ -1,6 +1,8 @@
 """Delivers one message to its function, and publishes the response or the error."""
 
 import asyncio
+import base64
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,7 +14,6 @@ from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_h
 from fissile.dispatch.dispatcher import DeliveryResult, Dispatcher
 from fissile.http.client import MAX_REPLY_BYTES, Reply
 from fissile.model.invoking import function_path
-from fissile.services.queues import records
 from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
 from fissile.services.queues.health import Health
 from fissile.services.queues.subscription import Subscription
@@ -20,6 +21,7 @@ from fissile.services.queues.subscription import Subscription
 PUBLISH_TRIES = 5
 PUBLISH_SECONDS = 60
 RETURN_PAUSE_SECONDS = 1
+MAX_QUOTED_RESPONSE_BYTES = 8192
 
 
 def retry_policy(retries: int) -> retry.RetryPolicy:
@@ -44,7 +46,7 @@ class MessageProcessor:
         self._policy = retry_policy(subscription.max_retries)
         self._health, self._stopping = health, stopping
         self._slots = asyncio.Semaphore(subscription.concurrency)
-        self._own_headers = records.trigger_headers(subscription)
+        self._own_headers = _trigger_headers(subscription)
         self._plain_request = self._prepare(self._own_headers)
 
     async def process(self, broker: Broker, message: Message) -> bool:
@@ -66,7 +68,7 @@ class MessageProcessor:
     async def _round(self, broker: Broker, message: Message) -> str | None:
         """Calls under the retry policy, then publishes. Returns None, or why the message must be kept."""
         subscription = self._subscription
-        headers = [*records.text_headers(message), *self._own_headers] if message.headers else self._own_headers
+        headers = [*_text_headers(message), *self._own_headers] if message.headers else self._own_headers
         request = self._prepare(headers) if message.headers else self._plain_request
         result = await retry.deliver(self._policy, partial(self._attempt, request, message), self._wait_to_retry)
         reply = result.reply
@@ -80,12 +82,12 @@ class MessageProcessor:
         if not subscription.error_topic:
             return f"{why}, and there is no errorTopic"
         endpoint = self._dispatcher.client.url + function_path(subscription.namespace, subscription.function)
-        record = records.error_record(message, endpoint, sendable_headers(headers), reply, subscription.redacted(why))
+        record = _error_record(message, endpoint, sendable_headers(headers), reply, subscription.redacted(why))
         source = {"MessageSource": subscription.topic}
         publish_error = await self._publish(broker, subscription.error_topic, message, record, source)
         # A message near the broker's size limit has no room for the record around it.
         if publish_error and len(record) > 64 * 1024 and all(_is_text(value) for _, value in message.headers):
-            bare = dict(records.text_headers(message)) | source
+            bare = dict(_text_headers(message)) | source
             publish_error = await self._publish(broker, subscription.error_topic, message, message.body, bare)
         if publish_error:
             return f"{why}, and {publish_error}"
@@ -116,7 +118,7 @@ class MessageProcessor:
             return ""
         if reply.is_truncated:
             return f"the function's response exceeds {MAX_REPLY_BYTES} bytes"
-        return await self._publish(broker, topic, message, reply.body, records.response_headers(reply))
+        return await self._publish(broker, topic, message, reply.body, _response_headers(reply))
 
     async def _publish(
         self, broker: Broker, topic: str, message: Message, body: bytes, headers: Mapping[str, str]
@@ -147,3 +149,54 @@ def describe_error(error: BaseException) -> str:
 
 def _is_text(value: bytes) -> bool:
     return value.decode(errors="ignore").encode() == value
+
+
+def _trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:
+    """The names that Fission's own consumer uses, and those of its KEDA connectors."""
+    values = subscription.topic, subscription.response_topic, subscription.error_topic, subscription.name
+    spellings = [
+        ("X-Fission-MQTrigger-Topic", "X-Fission-MQTrigger-RespTopic", "X-Fission-MQTrigger-ErrorTopic"),
+        ("KEDA-Topic", "KEDA-Response-Topic", "KEDA-Error-Topic", "KEDA-Source-Name"),
+    ]
+    if subscription.type == "nats-jetstream":
+        spellings.append(("Topic", "RespTopic", "ErrorTopic", "Source-Name"))
+    named = [pair for names in spellings for pair in zip(names, values, strict=False)]
+    return [*named, ("Content-Type", subscription.content_type)] if subscription.content_type else named
+
+
+def _text_headers(message: Message) -> list[tuple[str, str]]:
+    """A value that is not UTF-8 gets surrogates, for which `sendable_headers` leaves it out."""
+    return [(name, value.decode(errors="surrogateescape")) for name, value in message.headers]
+
+
+def _response_headers(reply: Reply) -> dict[str, str]:
+    plain = ((name.decode(), value.decode(errors="surrogateescape")) for name, value in reply.head.items())
+    return sendable_headers(pair for pair in plain if pair[0].lower() not in ("date", "server"))
+
+
+def _error_record(message: Message, endpoint: str, sent: dict[str, str], reply: Reply | None, why: str) -> bytes:
+    """The shape that Fission's connectors write, with what it takes to rebuild the message exactly."""
+    record = {
+        "FunctionHTTPRequest": {
+            **_field("Message", message.body),
+            "HTTPEndpoint": endpoint,
+            "Headers": {name: [value] for name, value in sent.items()},
+        },
+        "FunctionHTTPResponse": {
+            "ResponseBody": reply.body[:MAX_QUOTED_RESPONSE_BYTES].decode(errors="replace") if reply else "",
+            "StatusCode": reply.status if reply else 0,
+            "ErrorString": why,
+        },
+        "Source": {
+            **({} if message.key is None else _field("Key", message.key)),
+            "Headers": [{"Name": name, **_field("Value", value)} for name, value in message.headers],
+        },
+    }
+    return json.dumps(record).encode()
+
+
+def _field(name: str, value: bytes) -> dict[str, str]:
+    try:
+        return {name: value.decode()}
+    except UnicodeDecodeError:
+        return {f"{name}Base64": base64.b64encode(value).decode()}

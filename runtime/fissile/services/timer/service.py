@@ -14,7 +14,7 @@ from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
 from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.dispatch.recording import DRAIN_SECONDS, RecordingDispatcher, dispatch_metrics, with_skips
-from fissile.model.conditions import condition
+from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import TIME_TRIGGER
 from fissile.model.resources.delivery import delivery_error, max_retries
 from fissile.model.resources.timetrigger import Tick, TimeTrigger, timer_error
@@ -107,7 +107,7 @@ class TimerController:
             cron=cron,
             since=plan.since,
             last_tick=plan.tick,
-            skipped=with_skips(trigger.status.skipped, plan.skips, ticks.rfc3339(now)),
+            skipped=with_skips(trigger.status.skipped, plan.skips, timestamp(now)),
         )
         for skip in plan.skips:
             self._dispatcher.record_skip(trigger.key, skip)
@@ -128,7 +128,7 @@ class TimerController:
         spec = trigger.spec
         headers = {
             "X-Fission-Timer-Name": trigger.metadata.name,
-            "X-Fission-Timer-Tick": ticks.rfc3339(attempt.tick.time),
+            "X-Fission-Timer-Tick": timestamp(attempt.tick.time),
         }
         result = DeliveryResult("failed", "The call could not be made; see the timer's log.")
         try:

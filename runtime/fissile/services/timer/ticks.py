@@ -6,7 +6,6 @@
 - A tick that is not known to have reached the function is counted as skipped, in the write that gives it up.
 """
 
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from fissile.dispatch.dispatcher import DeliveryResult, Outcome
 from fissile.dispatch.recording import Skip
 from fissile.dispatch.retry import Attempts, RetryPolicy
-from fissile.model.conditions import condition
+from fissile.model.conditions import condition, timestamp
 from fissile.model.cron import Schedule, parse_cron
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus
 from fissile.model.schema.fields import Condition
@@ -34,10 +33,6 @@ class TickPlan(NamedTuple):
 def retry_policy(settings: TimerSettings, retries: int) -> RetryPolicy:
     """No interruption is forgiven: a tick runs at most once unless its trigger asks for retries."""
     return RetryPolicy(retries=retries, max_undelivered=settings.attempts, backoff=(1, 300), jitter=False)
-
-
-def rfc3339(time: int) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def plan(
@@ -62,11 +57,13 @@ def plan(
             return TickPlan(since, tick, None, None)
         tick, delivered = _after_attempt(tick, result.outcome, now, retry_policy(settings, retries)), result.condition()
         if tick.state in ("Missed", "Interrupted"):
-            skips.append(Skip(delivered.reason, 1, f"The tick of {rfc3339(tick.time)} was given up. {result.message}"))
+            skips.append(
+                Skip(delivered.reason, 1, f"The tick of {timestamp(tick.time)} was given up. {result.message}")
+            )
     elif tick.state == "Calling":
         tick = replace(tick, state="Interrupted")
         delivered = condition(
-            "Delivered", None, "Interrupted", f"The timer stopped in its call for {rfc3339(tick.time)}."
+            "Delivered", None, "Interrupted", f"The timer stopped in its call for {timestamp(tick.time)}."
         )
         skips.append(Skip(delivered.reason, 1, delivered.message))
     if stopping:
@@ -74,7 +71,7 @@ def plan(
 
     if (due := schedule.latest(since, now)) is not None:
         if tick.state == "Retrying" and not tick.failures:
-            why = f"The tick of {rfc3339(tick.time)} had not reached the function when the next was due."
+            why = f"The tick of {timestamp(tick.time)} had not reached the function when the next was due."
             skips.append(Skip("Undelivered", 1, why))
         skips += _missed_ticks(schedule, since, due, was_calling=was_calling)
         since, tick = due, Tick(time=due, state="Retrying", retry_at=due)
@@ -84,7 +81,7 @@ def plan(
             return TickPlan(since, attempt, delivered, None, tuple(skips))
         tick = replace(tick, state="Failed" if tick.failures else "Missed", retry_at=0)
         if not tick.failures:
-            late = f"The tick of {rfc3339(tick.time)} was over {settings.catch_up_seconds} s late, and was not fired."
+            late = f"The tick of {timestamp(tick.time)} was over {settings.catch_up_seconds} s late, and was not fired."
             delivered = condition("Delivered", False, "Missed", late)
             skips.append(Skip("Outage", 1, late))
     following = schedule.next_after(since)
@@ -110,5 +107,5 @@ def _missed_ticks(schedule: Schedule, since: int, due: int, *, was_calling: bool
         return []
     start = schedule.latest(since, due - LONGEST_COUNTED_SECONDS) or since
     reason, why = ("Overlap", "the last call was still open") if was_calling else ("Outage", "the timer was down")
-    message = f"No tick was fired from {rfc3339(first)} until {rfc3339(due)}, as {why}."
+    message = f"No tick was fired from {timestamp(first)} until {timestamp(due)}, as {why}."
     return [Skip(reason, max(schedule.count(start, due - 1), 1), message)]
