@@ -1,4 +1,4 @@
-"""Fixtures for the tests that need a cluster. docs/internals/contributing.md describes them."""
+"""Fixtures for the tests that need a cluster. docs/internals/harness.md describes them."""
 
 import os
 from contextlib import ExitStack

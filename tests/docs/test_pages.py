@@ -68,3 +68,9 @@ def test_links_lead_to_a_file_and_its_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/*/**/*.md")}
+    assert pages - set(re.findall(r"\]\(([^)#]+)", index)) == set()
