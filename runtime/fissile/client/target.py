@@ -76,7 +76,9 @@ def resolve(kube_context: str | None = None, choice: str | None = None) -> Targe
     try:
         return cluster_target()
     except NoTarget as error:
-        raise NoTarget(f"No node is running. {error.message}", error.hint) from None
+        from fissile.kube.kubeconfig import default_paths
+
+        raise NoTarget(f"No node is running and there is no kubeconfig at {default_paths()}.", error.hint) from None
 
 
 def cluster_target(kubeconfig: str | None = None, context: str | None = None) -> Target:
