@@ -22,29 +22,28 @@ CREDENTIAL_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 class Volume(Section, frozen=True, kw_only=True):
-    size: Quantity = "8Gi"  # of the claim
-    storage_class: str | None = None  # unset, the cluster's default
+    size: Quantity = "8Gi"  # the claim's size
+    storage_class: str | None = None  # its StorageClass. If unset, the cluster's default
     access_mode: Literal["ReadWriteOnce", "ReadWriteMany"] = "ReadWriteOnce"  # several pods need ReadWriteMany
     existing_claim: ObjectName | None = None  # use this claim, and create none
 
 
 class S3(Section, frozen=True, kw_only=True):
-    bucket: Text  # its name
-    prefix: Text = "archives"  # the folder in it
-    region: Text | None = None  # unset, that of the AWS settings where Pulumi runs
+    bucket: Text  # the bucket's name
+    prefix: Text = "archives"  # the folder in the bucket
+    region: Text | None = None  # its region. If unset, that of the AWS settings where Pulumi runs
     endpoint: Text | None = None  # the URL of an S3 server other than AWS
     adopt: bool = False  # use a private bucket that exists, which is never changed or deleted
     keep_on_destroy: bool = True  # false deletes this install's archives with the stack, and then the bucket
-    encrypt: bool = True  # false only for a server that cannot
+    encrypt: bool = True  # encrypt the bucket. Set false only for a server that cannot
     kms_key: Text | None = None  # the ARN of a KMS key, in place of S3's own keys
-    abort_uploads_after_days: Annotated[int, Meta(ge=0, le=365)] = (
-        1  # when an unfinished upload is dropped; 0 for never
-    )
+    # When an unfinished upload is dropped; 0 for never.
+    abort_uploads_after_days: Annotated[int, Meta(ge=0, le=365)] = 1
     profile: Text | None = None  # the AWS profile with which Pulumi manages the bucket
     role_arn: Text | None = None  # a role that Pulumi assumes to manage it
     # The pods' own key. With no key and no `existingSecret`, they use their service account's workload identity.
     access_key_id: Text | None = None
-    secret_access_key: Secret | None = None  # that key's secret
+    secret_access_key: Secret | None = None  # the secret of that access key
     existing_secret: ObjectName | None = None  # a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
 
     def conflicts(self) -> Conflicts:

@@ -33,8 +33,8 @@ def self_signed(host: str) -> dict[str, str]:
     return {"certificate": certificate.public_bytes(_PEM).decode(), "key": _pem(key)}
 
 
-def authority(title: str) -> dict[str, str]:
-    """For `issued`: PEM text under `authority` and `authorityKey`, and the server's `key`."""
+def new_ca(title: str) -> dict[str, str]:
+    """For `issued`: PEM text under `new_ca` and `authorityKey`, and the server's `key`."""
     key = rsa.generate_private_key(65537, 2048)
     certificate = (
         _from_now(_name(f"{title} CA"), key.public_key())

@@ -1,4 +1,4 @@
-"""What every part stands on: the checks, the namespace, the CRDs and the master secret."""
+"""The `Foundation` component."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""What a program declares for each cluster, so that the checks can see all of it before any of it is made."""
+"""An inventory of what a program declares for each cluster, so that checks see all of it before any is made."""
 
 import asyncio
 from dataclasses import asdict, dataclass, field

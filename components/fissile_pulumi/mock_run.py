@@ -1,4 +1,4 @@
-"""Runs a Pulumi program with no engine, cluster or cloud, and notes what it declares.
+"""A mock run of a Pulumi program: runs it with no engine, cluster or cloud, and records what it declares.
 
 No step runs, and nothing generated is let out: wherever the state would hold a secret, there is WITHHELD.
 """

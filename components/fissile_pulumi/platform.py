@@ -1,4 +1,4 @@
-"""A whole install: the foundation, every part, the served namespaces and the tenants."""
+"""The `Platform` component, which composes all the others."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
@@ -42,7 +42,7 @@ from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.tenant import TenantArgs
 from fissile_pulumi.settings.values import Conflicts, Name
 from fissile_pulumi.settings.workload import WorkloadArgs
-from fissile_pulumi.steps.exposure import Plan
+from fissile_pulumi.steps.exposure import ExposurePlan
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.user_data import UserDataGuard
 from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
@@ -63,7 +63,8 @@ else:
 class PlatformArgs(_WithPlainParts, frozen=True, kw_only=True):
     # `compact` runs every service that it can in the router's pods; `split` gives each a Deployment and an account.
     layout: Literal["compact", "split"] = "compact"
-    served_namespaces: tuple[Name, ...] = ("default",)  # existing ones where functions may run, besides the tenants'
+    # Existing namespaces where functions may run, besides the tenants'.
+    served_namespaces: tuple[Name, ...] = ("default",)
     ingress: IngressGrants = IngressGrants()
     tenants: dict[Name, TenantArgs] = {}  # by namespace
     router: RouterArgs = RouterArgs()
@@ -84,8 +85,8 @@ class PlatformArgs(_WithPlainParts, frozen=True, kw_only=True):
     def served(self) -> tuple[str, ...]:
         return super().served() if self.all_namespaces else (*self.served_namespaces, *self.tenants)
 
-    def exposure(self) -> Plan:
-        return Plan(
+    def exposure(self) -> ExposurePlan:
+        return ExposurePlan(
             namespace=self.namespace,
             closes_plain_http=self.router.service.is_tls and self.router.service.plain_http is None,
             all_namespaces=self.all_namespaces,
@@ -112,8 +113,8 @@ class PlatformArgs(_WithPlainParts, frozen=True, kw_only=True):
         taken = (*ours, of_keda)
         if self.logs.enabled and (apart := self.logs.logger.namespace_beside(self.namespace)) in taken:
             yield "logs.logger.namespace", f"cannot be {apart}, as its pods may read the nodes; choose one of its own"
-        for key, problem in self.storagesvc.conflicts_with(self.archives):
-            yield f"storagesvc.{key}", problem
+        for key, message in self.storagesvc.conflicts_with(self.archives):
+            yield f"storagesvc.{key}", message
         for name, key in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
             part = getattr(self, name)
             if self.layout == "compact" and isinstance(part, WorkloadArgs) and part.can_be_hosted:

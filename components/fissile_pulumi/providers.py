@@ -14,9 +14,8 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from fissile.base.errors import UserError
 from fissile.client.api import Api
-from fissile.client.target import NoTarget, cluster_target
+from fissile.client.target import cluster_target
 from fissile.kube.errors import NotFound
-from fissile.kube.kubeconfig import default_paths
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 
@@ -54,8 +53,6 @@ def connect(props: Props) -> Iterator[Api]:
         try:
             with Api(cluster_target(props.get("kubeconfig") or None, props.get("context") or None)) as api:
                 yield api
-        except NoTarget:
-            raise UserError(f"There is no kubeconfig at {default_paths()}.", _WHICH_CLUSTER) from None
         except UserError as error:
             # A hint that offers a node in place of the cluster is for the CLI's users.
             raise UserError(error.message, _WHICH_CLUSTER if "`fissile start`" in error.hint else error.hint) from None

@@ -70,13 +70,13 @@ def write(contents: dict[str, str], out: Path) -> None:
         earlier = {path.name for path in out.iterdir() if path.is_file() and _is_rendered(path)}
         for name in contents.keys() - earlier:
             if (out / name).exists():
-                raise UserError(f"{out / name} exists and was not rendered. Move it, or choose another OUT.")
+                raise UserError(f"{out / name} exists and was not rendered.", "Move it, or choose another OUT.")
         for name, content in contents.items():
             (out / name).write_text(content, encoding="utf-8")
         for name in earlier - contents.keys():
             (out / name).unlink()
     except OSError as error:
-        raise UserError(f"Cannot write to {out}: {error.strerror}. Choose another OUT.") from None
+        raise UserError(f"Cannot write to {out}: {error.strerror}.", "Choose another OUT.") from None
 
 
 def stack_parser(module: str, description: str | None) -> argparse.ArgumentParser:

@@ -22,7 +22,7 @@ def key_secrets(declared: Iterable[Declared], master: str) -> list[Json]:
     secrets = [entry.inputs for entry in declared if entry.type == "kubernetes:core/v1:Secret"]
     masters = [each for each in secrets if each["metadata"]["name"] == names.MASTER_SECRET]
     if [each["data"]["secret"] for each in masters] != [encoded(master)]:
-        raise UserError("This program does not take its master secret from the setting internalAuth. Pass that on.")
+        raise UserError("This program does not take its master secret from the setting internalAuth.", "Pass that on.")
     return masters + [each for each in secrets if each["metadata"]["name"].startswith(names.AGENT_KEY_PREFIX)]
 
 
@@ -30,11 +30,12 @@ def read_master(path: Path) -> str:
     try:
         text = read_text(path).strip()
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Make it with `openssl rand -hex 32`.") from None
+        raise UserError(f"Cannot read {path}: {error.strerror}.", "Make it with `openssl rand -hex 32`.") from None
     if not (LEAST_CHARACTERS <= len(text) <= MOST_CHARACTERS and text.isprintable()):
         raise UserError(
             f"{path} must hold the master secret alone: one line of {LEAST_CHARACTERS} to {MOST_CHARACTERS} "
-            "characters. Make it with `openssl rand -hex 32`."
+            "characters.",
+            "Make it with `openssl rand -hex 32`.",
         )
     return text
 

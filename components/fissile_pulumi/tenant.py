@@ -63,7 +63,7 @@ class ServedNamespace(Component):
         """
         namespace = namespace or name
         if namespace == install.namespace:
-            raise SettingsError(f"{namespace} holds the master secret, and so cannot be served. Choose another.")
+            raise SettingsError(f"{namespace} holds the master secret, and so cannot be served.", "Choose another.")
         # One type for both classes: a served namespace that becomes a tenant then keeps its objects.
         super().__init__("Tenant", name, opts, after=install.after)
         self._grants = checked(ingress or IngressGrants()).grants()

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from fissile.model.kinds import DEPLOYMENT
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from tests.faults import evictions, kills, nodes, outages, overload, soak, updates, upgrades
 from tests.faults.functions import deploy_steady
 from tests.faults.gauges import gauges

@@ -13,7 +13,7 @@ from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, POD, SERVICE
 from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT
 from fissile.store.rest import RestStore
-from fissile_pulumi.steps.exposure import Plan, problems
+from fissile_pulumi.steps.exposure import ExposurePlan, errors
 from tests.support.routing import scripted_site
 from tests.support.waiting import eventually
 
@@ -153,12 +153,14 @@ async def test_an_ingress_from_before_grants_waits_for_them_and_is_updated_in_pl
     await site.start(ingress_class_name="ours")
     await site.condition(route, "IngressReady", "False", "IngressNotGranted")
     assert api.get(path)["spec"] == before["spec"]
-    plan = Plan(namespace=namespace, closes_plain_http=True, all_namespaces=False, served={}, tenants={first: ""})
+    plan = ExposurePlan(
+        namespace=namespace, closes_plain_http=True, all_namespaces=False, served={}, tenants={first: ""}
+    )
     plan |= {"router_url": "", "shared_hosts": []}
     with Api(cluster_target(None, None)) as client:
-        [problem] = problems(client, plan)
+        [problem] = errors(client, plan)
         assert f"add 'app.example' to tenants.{first}.ingress.hosts" in problem
-        assert list(problems(client, plan | {"tenants": {first: ALL}})) == []
+        assert list(errors(client, plan | {"tenants": {first: ALL}})) == []
 
     site.grant(first, hosts=["app.example"])
     await site.condition(route, "IngressReady", "True", "IngressCreated")

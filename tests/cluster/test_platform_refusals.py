@@ -10,7 +10,7 @@ from fissile.client.target import cluster_target
 from fissile.model.crds import crds
 from fissile.model.kinds import ENVIRONMENT
 from fissile_pulumi.providers import OWNER
-from fissile_pulumi.steps.preflight import plan_problems, problems
+from fissile_pulumi.steps.preflight import errors, plan_errors
 from tests.harness import engine
 from tests.harness.engine import refusal
 from tests.harness.reset import CRDS
@@ -59,8 +59,8 @@ def test_an_account_that_may_only_view_can_preview_but_not_update(empty_cluster,
     config = empty_cluster.kubeconfig_for(namespace, "default", tmp_path / "config")
     plan = of_stack("prod").entry("Preflight", "fissile").inputs["plan"]
     with Api(cluster_target(str(config))) as client:
-        assert list(plan_problems(client, plan | {"is_preview": True}, {})) == []
-        problem, *_ = plan_problems(client, plan | {"is_preview": False}, {})
+        assert list(plan_errors(client, plan | {"is_preview": True}, {})) == []
+        problem, *_ = plan_errors(client, plan | {"is_preview": False}, {})
         assert "could not be checked" in problem and "cannot list resource" in problem
 
 
@@ -79,5 +79,5 @@ def test_a_stored_object_that_the_new_schema_would_refuse_is_named(empty_cluster
     with empty_cluster.with_crds([crd]), Api(cluster_target(str(empty_cluster.kubeconfig))) as client:
         for name, version in (("good", 3), ("bad", 7)):
             api.create(ENVIRONMENT.manifest("default", name, spec={"version": version, "runtime": {"image": "x"}}))
-        (problem,) = problems(client, {"fissile/dev"})
+        (problem,) = errors(client, {"fissile/dev"})
     assert problem.startswith("The new schema would refuse Environment default/bad: spec.version")

@@ -68,7 +68,7 @@ def test_the_write_check_tries_the_services_own_keys(api, client, declare, image
     def prove(**keys):
         s3 = {"bucket": "ours", "endpoint": s3_server.endpoint, "region": "us-east-1", **keys}
         image = {"overrides": {"platform": images.reference("platform")}}
-        write_check.prove(client, *trial(declare("ServiceAccount", "Secret", archives={"s3": s3}, images=image)))
+        write_check.check_write(client, *trial(declare("ServiceAccount", "Secret", archives={"s3": s3}, images=image)))
 
     def secret(name, keys):
         values = dict(zip(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), keys, strict=True))
@@ -90,7 +90,7 @@ def test_the_write_check_tries_a_volume_that_is_in_use(api, client, declare, ima
     image = {"overrides": {"platform": images.reference("platform")}}
     stack = declare("ServiceAccount", "Secret", "PersistentVolumeClaim", images=image)
     pod, fix = trial(stack)
-    write_check.prove(client, pod, fix)
+    write_check.check_write(client, pod, fix)
 
     holder = trial(stack)[0]
     holder["spec"]["containers"][0]["command"] = ["sleep", "600"]
@@ -100,10 +100,10 @@ def test_the_write_check_tries_a_volume_that_is_in_use(api, client, declare, ima
         mount | {"readOnly": True} for mount in pod["spec"]["containers"][0]["volumeMounts"]
     ]
     with pytest.raises(UserError, match=r"(?s)Read-only file system.*The claim fission-storage-pvc"):
-        write_check.prove(client, pod, fix)
+        write_check.check_write(client, pod, fix)
     assert pod["spec"]["nodeName"] == node["nodeName"]
     with pytest.raises(UserError, match="There is no claim absent"):
-        write_check.prove(client, *trial(declare(archives={"volume": {"existingClaim": "absent"}})))
+        write_check.check_write(client, *trial(declare(archives={"volume": {"existingClaim": "absent"}})))
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def refusals(client, cluster, declare):
     def refusals(**config):
         stack = declare(**config)
         checks = (stack.entry("DataCheck", f"fissile/{holds}").inputs for holds in ("archives", "logs"))
-        return " ".join(problem for props in checks for problem in data_check.problems(client, props))
+        return " ".join(problem for props in checks for problem in data_check.errors(client, props))
 
     with cluster.with_crds(crds()):
         yield refusals

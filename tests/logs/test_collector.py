@@ -72,7 +72,7 @@ def test_damaged_offsets_mean_reading_again(host):
 
 def test_nothing_is_lost_while_the_buffer_cannot_be_written(host):
     host.container().write(cri(1, b"one") + cri(2, b"two"))
-    (obstacle := host.root / "state" / "buffer" / "unfinished").mkdir()
+    (obstacle := host.root / "state" / "buffer" / f".{1:020}.batch.new").mkdir()
     with pytest.raises(IsADirectoryError):
         host.glance()
     obstacle.rmdir()

@@ -58,7 +58,7 @@ async def test_a_backup_under_writes_is_of_one_moment_and_no_later_version_comes
 
 async def test_a_restore_loses_nothing_and_leaves_a_running_node_alone(saved, monkeypatch):
     home, file = saved
-    monkeypatch.setattr("fissile.node.state.LOCK_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("fissile.node.state.LOCK_TIMEOUT_SECONDS", 0)
     with lock_home(home), pytest.raises(UserError, match="Another node is running"):
         backup.restore(home, file, replace=True)
     with pytest.raises(UserError, match="--force"):

@@ -22,7 +22,7 @@ from tests.support.wires import Wire
 
 @pytest.mark.parametrize("speaks_tls", [True, False], ids=["another token", "no TLS"])
 async def test_the_cli_tells_nothing_to_a_node_that_lacks_its_token(tmp_path, speaks_tls):
-    theirs, ours = derived_tls.serving(tmp_path, Identity.of_token("theirs")), "the token that we hold"
+    theirs, ours = derived_tls.server_tls(tmp_path, Identity.of_token("theirs")), "the token that we hold"
     async with (
         SqliteStore(tmp_path / "db") as store,
         listening(api_app(store, "theirs"), "127.0.0.1", 0, tls=theirs if speaks_tls else None) as port,
@@ -40,7 +40,7 @@ async def test_a_balancer_tells_nothing_to_a_node_that_lacks_its_certificate(tmp
         await asyncio.gather(*jobs.values())
 
     monkeypatch.setattr(balancer, "live", without_signals)
-    ours, theirs = Keyring(b"ours"), derived_tls.serving(tmp_path, Identity.of_nodes(Keyring(b"theirs")))
+    ours, theirs = Keyring(b"ours"), derived_tls.server_tls(tmp_path, Identity.of_nodes(Keyring(b"theirs")))
     async with (
         SqliteStore(tmp_path / "db") as store,
         listening(api_app(store, trust.api_token(ours)), "127.0.0.1", 0, tls=theirs if speaks_tls else None) as port,
@@ -54,7 +54,7 @@ async def test_a_balancer_tells_nothing_to_a_node_that_lacks_its_certificate(tmp
 
 async def test_a_silent_connection_holds_up_no_other_and_is_closed(tmp_path, monkeypatch):
     shared = Keyring(b"ours")
-    tls, token = derived_tls.serving(tmp_path, Identity.of_nodes(shared)), trust.api_token(shared)
+    tls, token = derived_tls.server_tls(tmp_path, Identity.of_nodes(shared)), trust.api_token(shared)
     async with (
         SqliteStore(tmp_path / "db") as store,
         derived_tls.listening_for_both(api_app(store, token), "127.0.0.1", 0, option="", tls=tls) as port,

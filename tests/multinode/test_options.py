@@ -123,8 +123,8 @@ def test_certificates_that_cannot_be_used_are_named(tmp_path):
     write_pair(tmp_path)
     certificate, key = str(tmp_path / "tls.crt"), str(tmp_path / "tls.key")
     with pytest.raises(UserError, match="FN_NODE_CERT_KEY names: No such file"):
-        trust.serving(read(RUNNER | {"FN_NODE_CERT": certificate, "FN_NODE_CERT_KEY": f"{key}.lost"}))
+        trust.server_tls(read(RUNNER | {"FN_NODE_CERT": certificate, "FN_NODE_CERT_KEY": f"{key}.lost"}))
     with pytest.raises(UserError, match="a certificate and its key"):
-        trust.serving(read(RUNNER | {"FN_NODE_CERT": key, "FN_NODE_CERT_KEY": certificate}))
+        trust.server_tls(read(RUNNER | {"FN_NODE_CERT": key, "FN_NODE_CERT_KEY": certificate}))
     with pytest.raises(UserError, match="FN_NODE_CERT_AUTHORITY must name"):
-        trust.trusting(read(LB | {"FN_NODE_CERT_AUTHORITY": key}))
+        trust.client_tls(read(LB | {"FN_NODE_CERT_AUTHORITY": key}))

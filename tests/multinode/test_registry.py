@@ -109,7 +109,7 @@ async def test_tls_that_does_not_match_is_explained(rig, caplog, serves, trusts,
     another = write_pair(rig.folder)
     write_pair(rig.folder)
     files = Options(certificate=str(rig.folder / "tls.crt"), certificate_key=str(rig.folder / "tls.key"))
-    port = await rig.runner(tls=trust.serving(files) if serves else None)
+    port = await rig.runner(tls=trust.server_tls(files) if serves else None)
     await is_kept_out(await rig.registry(("127.0.0.1", port), tls=trusting(another) if trusts else None), caplog, words)
 
 

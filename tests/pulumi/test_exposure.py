@@ -14,7 +14,7 @@ from fissile.model.routes.ingress import GRANTED, NO_TENANT, Grants
 from fissile.services.router.controller.ingress import build_ingress
 from fissile_pulumi import PlatformArgs, certificates, foundation, mock_run
 from fissile_pulumi.settings.parse import SettingsError, parse
-from fissile_pulumi.steps.exposure import ingress_problems, plain_address_problem, route_problems
+from fissile_pulumi.steps.exposure import ingress_errors, plain_address_error, route_errors
 from tests.pulumi.declared import of_config, of_stack
 from tests.support.routing import trigger_spec
 
@@ -108,7 +108,7 @@ def shake_hands(folder, certificate, key, authority, host):
     ],
 )
 def test_the_generated_certificate_is_good_for_the_routers_url(address, url, monkeypatch, tmp_path):
-    kept, mocked = certificates.authority("test"), mock_run._Outputs.new_resource
+    kept, mocked = certificates.new_ca("test"), mock_run._Outputs.new_resource
 
     def as_on_a_cluster(self, args):
         name, outputs = mocked(self, args)
@@ -181,7 +181,7 @@ def test_grants_travel_in_the_served_entry_and_restart_nothing():
 )
 def test_a_plain_address_is_not_closed_unasked(live, service, is_refused):
     found = live and {"metadata": {"labels": {"app.kubernetes.io/part-of": "fissile"}}, "spec": {"type": live}}
-    problem = plain_address_problem(found, parse(PlatformArgs, {"router": {"service": service}}).exposure())
+    problem = plain_address_error(found, parse(PlatformArgs, {"router": {"service": service}}).exposure())
     assert ("router.service.plainHttp" in (problem or "")) == is_refused
 
 
@@ -209,11 +209,11 @@ def test_an_ingress_from_before_grants_must_be_granted(namespace, config, says):
     entries = [CONFIG_MAP.manifest("fission", "entry", {"labels": {names.TENANT: "of-another-stack"}})]
     plan = parse(PlatformArgs, config).exposure()
 
-    found = list(ingress_problems([live], [trigger], entries, plan))
+    found = list(ingress_errors([live], [trigger], entries, plan))
     assert [says in problem for problem in found] == ([True] if says else [])
-    assert list(ingress_problems([], [trigger], entries, plan)) == [], "a route that has none loses none"
+    assert list(ingress_errors([], [trigger], entries, plan)) == [], "a route that has none loses none"
     granted = build_ingress(HTTP_TRIGGER.parse(trigger), "fission", Grants(hosts=frozenset("*")))
-    assert list(ingress_problems([granted], [trigger], entries, plan)) == [], "a grant can be taken back"
+    assert list(ingress_errors([granted], [trigger], entries, plan)) == [], "a grant can be taken back"
 
 
 TWO = {"servedNamespaces": [], "tenants": {"a": {}, "b": {}}}
@@ -243,7 +243,7 @@ def test_no_route_that_serves_is_ended_unannounced(config, routes, says):
         live = [
             HTTP_TRIGGER.manifest(ns, "web", spec=trigger_spec(path, **more), **status) for ns, path, more in routes
         ]
-        return list(route_problems(live, [], parse(PlatformArgs, config).exposure(), "https://fn.test"))
+        return list(route_errors(live, [], parse(PlatformArgs, config).exposure(), "https://fn.test"))
 
     assert [words in problem for words, problem in zip(says, found(), strict=True)] == [True] * len(says)
     refused = {"conditions": [{"type": "RouteAdmitted", "status": "False"}]}

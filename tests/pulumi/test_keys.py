@@ -24,7 +24,7 @@ from fissile.node.cluster import ClusterPlatform
 from fissile.node.process import load_settings, start_roles
 from fissile.services.api.resources import api_app
 from fissile.services.context import Context
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.registry import ROLES
 from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace
 from fissile.store.rest import RestStore

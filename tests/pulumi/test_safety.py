@@ -12,9 +12,9 @@ from fissile_pulumi.manifests.workloads import claim
 from fissile_pulumi.providers import is_ours
 from fissile_pulumi.settings.parse import SettingsError, parse
 from fissile_pulumi.settings.tenant import TenantArgs
-from fissile_pulumi.steps.disruptions import default_problems, egress_limits
+from fissile_pulumi.steps.disruptions import default_errors, egress_limits
 from fissile_pulumi.steps.network_probe import all_conceal, with_open_ports
-from fissile_pulumi.steps.obstacles import claim_problem, existence_problem
+from fissile_pulumi.steps.obstacles import claim_error, existence_error
 from fissile_pulumi.steps.user_data import is_someones, some_of
 from tests.pulumi.declared import of_config, of_program
 
@@ -62,7 +62,7 @@ def test_whose_an_object_is(manager, labels, ours):
     ],
 )
 def test_an_object_that_exists_gets_its_own_fix(kind, name, fix):
-    said = existence_problem({"kind": kind, "namespace": "", "name": name})
+    said = existence_error({"kind": kind, "namespace": "", "name": name})
     assert said.startswith(f"{kind} {name} exists") and fix in said
 
 
@@ -90,7 +90,7 @@ def volume(size="8Gi", phase="Available", **spec):
     ],
 )
 def test_whether_a_claim_can_bind(wanted, classes, volumes, said):
-    problem = claim_problem(claim("fission", "c", "8Gi", "ReadWriteOnce", wanted), classes, volumes)
+    problem = claim_error(claim("fission", "c", "8Gi", "ReadWriteOnce", wanted), classes, volumes)
     assert said in problem if said else problem is None
 
 
@@ -128,7 +128,7 @@ def pod(worker=True, **resources):
     ],
 )
 def test_a_tenant_that_has_outgrown_a_new_default(pods, said):
-    problems = list(default_problems("shop", pods, {"pods": "10", "requests.cpu": "2"}, "2Gi"))
+    problems = list(default_errors("shop", pods, {"pods": "10", "requests.cpu": "2"}, "2Gi"))
     assert said in problems[0] if said else problems == []
 
 

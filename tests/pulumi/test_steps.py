@@ -14,7 +14,7 @@ from fissile_pulumi import PlatformArgs
 from fissile_pulumi.providers import OWNER, connect
 from fissile_pulumi.settings.parse import SettingsError, parse
 from fissile_pulumi.steps.image_check import pulled
-from fissile_pulumi.steps.preflight import owner_problem, same_cluster, version_problem
+from fissile_pulumi.steps.preflight import owner_error, same_cluster, version_error
 from fissile_pulumi.steps.takeover import would_stop
 
 
@@ -22,7 +22,7 @@ from fissile_pulumi.steps.takeover import would_stop
     ("minor", "refused"), [("31", True), ("9", True), ("31+", True), ("32", False), ("34+", False)]
 )
 def test_the_kubernetes_version(minor, refused):
-    problem = version_problem({"major": "1", "minor": minor, "gitVersion": "v1.x"})
+    problem = version_error({"major": "1", "minor": minor, "gitVersion": "v1.x"})
     assert problem == ("The cluster runs Kubernetes v1.x. Upgrade it to 1.32 or later." if refused else None)
 
 
@@ -36,7 +36,7 @@ def test_the_kubernetes_version(minor, refused):
     ],
 )
 def test_whose_a_crd_is(annotations, ours, said):
-    problem = owner_problem({"metadata": {"name": "functions.fission.io", "annotations": annotations}}, ours)
+    problem = owner_error({"metadata": {"name": "functions.fission.io", "annotations": annotations}}, ours)
     assert said in problem if said else problem is None
 
 

@@ -25,7 +25,7 @@ from tests.support.waiting import eventually
 SIBLING = """
 import asyncio, os, pickle, sys, uvloop
 from types import SimpleNamespace
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.router import RouterSettings
 from fissile.node.cluster import ClusterPlatform
 from fissile.node.process import run_until_signal

@@ -4,7 +4,7 @@ import json
 import zipfile
 
 from fissile.model.kinds import EMBEDDED_KINDS, SECRET
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from tests.support.secrecy import leaked, provoke
 from tests.support.site import Site
 

@@ -22,11 +22,11 @@ from fissile.base.tasks import run_together
 from fissile.http.web import listening
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.node.cluster import ClusterPlatform
-from fissile.node.standalone import StandalonePlatform
+from fissile.node.standalone import NodeWorkers, StandalonePlatform
 from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, EndpointSet, WorkerAddress
 from fissile.services.context import Context
 from fissile.services.router.service import Router
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.home import Home
 from fissile.settings.router import RouterSettings
 from fissile.settings.storage import ArchivePlace
@@ -137,10 +137,10 @@ class Site:
         """With an install `namespace`, only the tenants that it names are served."""
         common = CommonSettings(all_namespaces=namespace is None, namespace=namespace or "fission")
         shared = common.namespace, self.store, MASTER, ArchivePlace()
-        workers = {"directory": self.directory, "links": getattr(self.directory, "agents", {}), "local": self.directory}
+        workers = NodeWorkers(self.directory, getattr(self.directory, "agents", {}), self.directory)
         return Context(
             settings=common,
-            platform=StandalonePlatform(Home(self.folder), *shared, address=("127.0.0.1", port), **workers)
+            platform=StandalonePlatform(Home(self.folder), *shared, ("127.0.0.1", port), workers)
             if embedded
             else ClusterPlatform(*shared),
             store=self.store,

@@ -12,7 +12,7 @@ from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
 from fissile.node.cluster import ClusterPlatform
 from fissile.services.context import Context
 from fissile.services.watcher.service import WatchController
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.storage import ArchivePlace
 from tests.support.waiting import eventually
 

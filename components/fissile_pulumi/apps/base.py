@@ -71,7 +71,7 @@ class AppComponent(Component):
             raise SettingsError(f"{self.title}: {error}") from None
 
     def check(self, kind: Kind[Any], spec: Json, metadata: Json | None = None) -> None:
-        """The model's rules, on a spec that has stand-ins for what is not known yet."""
+        """The model's rules, on a spec that has placeholders for what is not known yet."""
         with self.checking():
             apply.check(apply.in_namespace(kind.manifest("", self.object_name, metadata, spec=spec), "default"))
 
@@ -113,7 +113,7 @@ class AppComponent(Component):
 
     def once_live(self, made: KubernetesObject, work: Callable[[Api, str], str], *after: Input[Any]) -> Output[str]:
         """As `ask`, when the object exists. Gives "" if it was only rendered, and so has no uid."""
-        # A preview has no uid either where the server could not rehearse the change.
+        # A preview has no uid either where the server could not dry-run the change.
         otherwise: Any = pulumi.UNKNOWN if pulumi.runtime.is_dry_run() else ""
         answer = made.metadata.apply(lambda metadata: self.ask(work, *after) if metadata.get("uid") else otherwise)
         return Output.unsecret(Output.all(made.id, answer).apply(lambda values: str(values[1])))

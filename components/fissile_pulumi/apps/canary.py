@@ -95,8 +95,8 @@ class Canary(Caller):
         )
         metadata = present({"labels": labels and dict(labels), "annotations": annotations})
         self.check(CANARY, spec, metadata)
-        if problem := canary_error(CANARY.parse({"metadata": metadata, "spec": spec})):
-            raise SettingsError(f"{self.title}: {problem.message}")
+        if error := canary_error(CANARY.parse({"metadata": metadata, "spec": spec})):
+            raise SettingsError(f"{self.title}: {error.message}")
 
         trigger = _UnweightedRoute(
             name,

@@ -45,8 +45,8 @@ class TimeTrigger(EventTrigger):
         spec = {"cron": cron, "functionref": self._target, "method": method, "subpath": subpath}
         metadata = _metadata(labels, max_retries)
         self.check(TIME_TRIGGER, spec, metadata)
-        if problem := timer_error(TIME_TRIGGER.parse({"metadata": {}, "spec": spec}).spec):
-            raise SettingsError(f"{self.title}: {problem.message}")
+        if error := timer_error(TIME_TRIGGER.parse({"metadata": {}, "spec": spec}).spec):
+            raise SettingsError(f"{self.title}: {error.message}")
         self._finish(TIME_TRIGGER, spec, metadata, wait)
 
 

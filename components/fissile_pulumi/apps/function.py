@@ -115,8 +115,8 @@ class Function(Callee):
             **pooled,
         }
         metadata = present({"labels": labels and dict(labels)})
-        stand_ins: Json = {"env": variable_sets.stand_ins(variables or {})}
-        self.check(FUNCTION, spec | stand_ins | ({} if image is None else self._container("image", port)), metadata)
+        placeholders: Json = {"env": variable_sets.placeholders(variables or {})}
+        self.check(FUNCTION, spec | placeholders | ({} if image is None else self._container("image", port)), metadata)
 
         made: Environment | None = None
         if code is None:
@@ -173,7 +173,7 @@ class Function(Callee):
         if executor == "poolmgr":
             if scaled:
                 raise SettingsError(
-                    f"{self.title}: poolmgr takes no min_scale, max_scale or target_cpu. Use newdeploy."
+                    f"{self.title}: poolmgr takes no min_scale, max_scale or target_cpu.", "Use newdeploy."
                 )
             return {"ExecutorType": executor}
         least = 1 if least is None else least

@@ -86,13 +86,13 @@ class QueueTrigger(EventTrigger):
         annotations = {SERVICE_ACCOUNT_ANNOTATION: service_account} if service_account else None
         metadata = present({"labels": labels and dict(labels), "annotations": annotations})
         plain = {key: value for key, value in (parameters or {}).items() if not isinstance(value, Output)}
-        known = _with_stand_ins(topics) | {"metadata": plain}
+        known = _with_placeholders(topics) | {"metadata": plain}
         self.check(QUEUE_TRIGGER, ({"secret": "not-known-yet"} if secrets else {}) | spec | known, metadata)
         checked = {key: self._once_checked(key, value) for key, value in (parameters or {}).items()}
         spec |= topics | present({"metadata": checked or None})
         if secrets and not isinstance(secrets, str):
-            login = self.declare_versioned(SECRET, "broker", stringData=Output.secret(dict(secrets)))
-            spec["secret"] = login.metadata["name"]
+            credentials = self.declare_versioned(SECRET, "broker", stringData=Output.secret(dict(secrets)))
+            spec["secret"] = credentials.metadata["name"]
         self._finish(QUEUE_TRIGGER, spec, metadata, wait)
 
     def _once_checked(self, key: str, value: Input[str]) -> Input[str]:
@@ -106,5 +106,5 @@ class QueueTrigger(EventTrigger):
         return value.apply(checked) if isinstance(value, Output) else value
 
 
-def _with_stand_ins(values: Mapping[str, object]) -> dict[str, object]:
+def _with_placeholders(values: Mapping[str, object]) -> dict[str, object]:
     return {key: "not-known-yet" if isinstance(value, Output) else value for key, value in values.items()}

@@ -1,4 +1,4 @@
-"""What the components share that call one function on an event."""
+"""The base class of the components that call one function on an event."""
 
 from typing import Any
 

@@ -13,7 +13,7 @@ from fissile_pulumi.settings.parse import SettingsError
 Variables = Mapping[str, Input[str | int | float | bool]]
 
 
-def stand_ins(variables: Variables) -> list[Json]:
+def placeholders(variables: Variables) -> list[Json]:
     """Enough for the model to check their names."""
     return [{"name": name, "value": ""} for name in variables]
 
@@ -27,7 +27,7 @@ def declare(owner: AppComponent, variables: Variables) -> list[Json]:
         if isinstance(value, float) and value.is_integer():
             return str(int(value))  # every number comes from Pulumi as a float
         if not isinstance(value, str | int | float):
-            raise SettingsError(f"{owner.title}: the variable {name} is {type(value).__name__}. Make it a string.")
+            raise SettingsError(f"{owner.title}: the variable {name} is {type(value).__name__}.", "Make it a string.")
         return str(value)
 
     def encoded(name: str) -> Output[str]:

@@ -24,7 +24,7 @@ RULE_ID = "fissile-abort-stale-uploads"
 FIRST_REGION = "us-east-1"
 _PRIVATE = dict.fromkeys(("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets"), True)
 _UNSUPPORTED = ("NotImplemented", "MalformedXML", "MethodNotAllowed")
-_PATIENCE = Config(connect_timeout=10, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 3})
+_TIMEOUTS = Config(connect_timeout=10, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 3})
 
 
 class S3Bucket:
@@ -66,8 +66,8 @@ class S3Bucket:
             return [] if is_closed else ["privacy"]
         with self._doing("read the settings of"):
             is_private = is_closed and self._is_blocked()
-            settled = {"privacy": is_private, "encryption": self._is_encrypted(), "lifecycle": self._expires()}
-        return [name for name, holds in settled.items() if not holds]
+            matching = {"privacy": is_private, "encryption": self._is_encrypted(), "lifecycle": self._expires()}
+        return [name for name, holds in matching.items() if not holds]
 
     def keys(self) -> set[str]:
         """Those under its prefix, without that."""
@@ -85,10 +85,10 @@ class S3Bucket:
         with self._doing("delete objects from"):
             versions = list(self._versions())
             chosen = choose({version["Key"] for version in versions})
-            doomed = [{"Key": one["Key"], "VersionId": one["VersionId"]} for one in versions if one["Key"] in chosen]
-            doomed.sort(key=lambda one: len(one["Key"]))  # an archive before the note that tells whose it is
-            for start in range(0, len(doomed), 1000):
-                done = self._client.delete_objects(Bucket=name, Delete={"Objects": doomed[start : start + 1000]})
+            to_delete = [{"Key": one["Key"], "VersionId": one["VersionId"]} for one in versions if one["Key"] in chosen]
+            to_delete.sort(key=lambda one: len(one["Key"]))  # an archive before the note that tells whose it is
+            for start in range(0, len(to_delete), 1000):
+                done = self._client.delete_objects(Bucket=name, Delete={"Objects": to_delete[start : start + 1000]})
                 for failure in done.get("Errors", []):
                     raise UserError(f"cannot delete {failure['Key']} from the bucket {name}: {failure.get('Message')}")
 
@@ -238,7 +238,7 @@ class S3Bucket:
             if isinstance(error, NoCredentialsError):
                 fix = "log in to AWS, or set the bucket's profile"
             elif _code(error) in ("403", "AccessDenied", "BucketAlreadyExists"):
-                fix = "these credentials lack the right, or another account has the name"
+                fix = "these credentials lack the permission, or another account has the name"
             elif _code(error) in (*_UNSUPPORTED, "InvalidArgument"):
                 fix = if_unsupported or fix
             raise UserError(f"cannot {verb} the bucket {self.spec.name} ({error}); {fix}") from None
@@ -250,7 +250,7 @@ def _connect(spec: Spec) -> Any:
     region = session.region_name or (FIRST_REGION if spec.endpoint else None)
     if region is None:
         raise UserError(f"the bucket {spec.name} has no region; set its region, or AWS_DEFAULT_REGION")
-    config = _PATIENCE.merge(Config(proxies=proxies.for_boto3(spec.endpoint)))
+    config = _TIMEOUTS.merge(Config(proxies=proxies.for_boto3(spec.endpoint)))
     if spec.role_arn:
         tokens = session.client("sts", region_name=region, endpoint_url=spec.endpoint, config=config)
         keys = tokens.assume_role(RoleArn=spec.role_arn, RoleSessionName="fissile-pulumi")["Credentials"]

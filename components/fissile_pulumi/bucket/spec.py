@@ -46,14 +46,14 @@ class Spec:
 
     def check(self) -> None:
         if not _NAME.fullmatch(self.name):
-            raise _refusal("name", self.name, "3 to 63 lower-case letters, digits, hyphens and single dots")
+            raise _invalid("name", self.name, "3 to 63 lower-case letters, digits, hyphens and single dots")
         if len(self.prefix) > _LONGEST_PREFIX or not _PREFIX.fullmatch(self.prefix):
-            raise _refusal("prefix", self.prefix, f"a relative folder of up to {_LONGEST_PREFIX} plain characters")
+            raise _invalid("prefix", self.prefix, f"a relative folder of up to {_LONGEST_PREFIX} plain characters")
         for field, (pattern, wanted) in _RULES.items():
             if (value := getattr(self, field)) is not None and not pattern.fullmatch(value):
-                raise _refusal(field, re.sub(r"//.*@", "//...@", value), wanted)
+                raise _invalid(field, re.sub(r"//.*@", "//...@", value), wanted)
         if not 0 <= self.abort_uploads_after_days <= 365:
-            raise _refusal("abort_uploads_after_days", self.abort_uploads_after_days, "1 to 365, or 0 for never")
+            raise _invalid("abort_uploads_after_days", self.abort_uploads_after_days, "1 to 365, or 0 for never")
         if self.kms_key and not self.encrypt:
             raise UserError("the bucket has a kms_key but encrypt is off; drop one of the two")
 
@@ -82,5 +82,5 @@ class Spec:
         return json.dumps({"Version": "2012-10-17", "Statement": statements}, indent=2)
 
 
-def _refusal(field: str, value: object, wanted: str) -> UserError:
+def _invalid(field: str, value: object, wanted: str) -> UserError:
     return UserError(f"the bucket's {field} must be {wanted}, not {str(value)[:100]!r}")

@@ -33,20 +33,20 @@ class KedaArgs:
     """Names of Secrets in `namespace`."""
     replicas: int = 1
     """Of the operator and of the adapter. More than one are spread over nodes, with a disruption budget."""
-    log_level: LogLevel = "info"
+    log_level: LogLevel = "info"  # of the operator and the adapter
     resources: Mapping[str, Any] | None = None
     """Each container's requests and limits, as Kubernetes writes them."""
-    node_selector: Mapping[str, Input[str]] = field(default_factory=dict)
-    tolerations: Sequence[Mapping[str, Any]] = ()
-    priority_class_name: Input[str] | None = None
+    node_selector: Mapping[str, Input[str]] = field(default_factory=dict)  # labels that their nodes must have
+    tolerations: Sequence[Mapping[str, Any]] = ()  # their Kubernetes Tolerations
+    priority_class_name: Input[str] | None = None  # their PriorityClass
     service_account_annotations: Mapping[str, Input[str]] = field(default_factory=dict)
     """On the operator's account, for a cloud's workload identity."""
-    cluster_domain: str = "cluster.local"
+    cluster_domain: str = "cluster.local"  # the cluster's DNS suffix
     all_namespaces: bool = False
     """It may scale, and read every Secret, in the whole cluster."""
     scaled_jobs: bool = False
     """It may run ScaledJobs, and so any pod, where it watches."""
-    network_policies: bool = True
+    network_policies: bool = True  # make NetworkPolicies for its pods
     metrics_from: Sequence[str] = ("monitoring",)
     """The namespaces that may read its metrics, which name every object that it scales."""
     checks: bool = True

@@ -42,11 +42,11 @@ class Keda(Component):
         first = [steps.ScopeCheck(self.name, cluster, args, self.child())] if args.checks else []
         needs = [*rbac.accounts_and_roles(args), *workloads.operator_state(args), *workloads.policies(args)]
         ground = self.add_all(needs, first)
-        rights = self.add_all(rbac.bindings(args), ground)
+        permissions = self.add_all(rbac.bindings(args), ground)
         for namespace in args.watched or (None,):
             label = f"{rbac.WATCHER}/{namespace or 'everywhere'}"
-            rights.append(self.add(rbac.watch_binding(args, namespace), ground, label=label))
-        operator = self.add_all(workloads.operator(args), rights)
+            permissions.append(self.add(rbac.watch_binding(args, namespace), ground, label=label))
+        operator = self.add_all(workloads.operator(args), permissions)
         definitions = [self.add(crd, operator, protect=args.protect) for crd in crds.crds()]
         adapter = self.add_all(workloads.adapter(args), operator)
         last = self.child([*definitions, self.add(workloads.api_service(args), adapter)], protect=args.protect)

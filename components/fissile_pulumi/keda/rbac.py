@@ -1,4 +1,4 @@
-"""KEDA's accounts and rights. It may scale Deployments and StatefulSets, in the watched namespaces."""
+"""KEDA's accounts and permissions. It may scale Deployments and StatefulSets, in the watched namespaces."""
 
 from fissile.model.schema.fields import Json
 from fissile.settings.role import READ, WRITE, allow

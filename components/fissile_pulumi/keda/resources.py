@@ -21,14 +21,14 @@ _READY_WITHIN_SECONDS = 120
 class SecretParameter:
     parameter: Input[str]
     """What the scaler calls it, such as `password`."""
-    secret: Input[str]
-    key: Input[str]
+    secret: Input[str]  # the Secret's name
+    key: Input[str]  # the key in it
 
 
 @dataclass(frozen=True)
 class TriggerAuthenticationArgs:
-    namespace: Input[str]
-    secrets: Sequence[SecretParameter] = ()
+    namespace: Input[str]  # where it is made
+    secrets: Sequence[SecretParameter] = ()  # parameters that come from Secrets
     pod_identity: Literal["aws", "azure-workload", "gcp"] | None = None
     """Use the operator's cloud identity."""
 
@@ -56,7 +56,8 @@ class Trigger:
     """A KEDA scaler, such as `redis` or `kafka`."""
     metadata: Mapping[str, Input[str]]
     """The scaler's settings. Every value is a string."""
-    authentication: TriggerAuthentication | None = None
+    authentication: TriggerAuthentication | None = None  # the scaler's credentials
+    # How the HorizontalPodAutoscaler reads the metric.
     metric_type: Literal["AverageValue", "Value", "Utilization"] | None = None
 
     def __post_init__(self) -> None:
@@ -67,14 +68,14 @@ class Trigger:
 
 @dataclass(frozen=True)
 class ScaledObjectArgs:
-    namespace: Input[str]
+    namespace: Input[str]  # where it is made, which is where the workload is
     target: Input[str]
     """The workload's name. Leave `replicas` out of the workload, or Pulumi and KEDA will fight over it."""
-    triggers: Sequence[Trigger]
-    target_kind: Literal["Deployment", "StatefulSet"] = "Deployment"
-    min_replicas: int = 0
-    max_replicas: int = DEFAULT_MAX_REPLICAS
-    polling_seconds: int | None = None
+    triggers: Sequence[Trigger]  # what to scale on
+    target_kind: Literal["Deployment", "StatefulSet"] = "Deployment"  # the workload's kind
+    min_replicas: int = 0  # the fewest pods
+    max_replicas: int = DEFAULT_MAX_REPLICAS  # the most pods
+    polling_seconds: int | None = None  # how often KEDA checks the triggers
     cooldown_seconds: int | None = None
     """How long the triggers must be idle before the workload goes to zero."""
 

@@ -56,9 +56,9 @@ class _ScopeCheck(Step):
                 found = stranding.stranded(_objects(api), _scope(news), _scope(olds).namespaces, news.get("our_label"))
             if found:
                 raise UserError(
-                    f"KEDA would stop scaling {stranding.listed(found)}. Name their namespaces in "
-                    "keda.watchNamespaces, and for a ScaledJob set keda.scaledJobs. Or delete them, or set "
-                    "deleteUserData to true to give them up."
+                    f"KEDA would stop scaling {stranding.listed(found)}.",
+                    "Name their namespaces in keda.watchNamespaces, and for a ScaledJob set keda.scaledJobs. Or "
+                    "delete them, or set deleteUserData to true to give them up.",
                 )
         except UserError as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
@@ -80,8 +80,9 @@ class _Custody(Step):
             with connect(props) as api:
                 if found := stranding.foreign(_objects(api), props.get("our_label")):
                     raise UserError(
-                        f"Removing KEDA would delete {stranding.listed(found)}. Delete those first. Or set "
-                        "deleteUserData to true and run `pulumi up`, with keda.mode still install."
+                        f"Removing KEDA would delete {stranding.listed(found)}.",
+                        "Delete those first. Or set deleteUserData to true and run `pulumi up`, with keda.mode still "
+                        "install.",
                     )
 
 

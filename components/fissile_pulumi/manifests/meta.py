@@ -1,4 +1,4 @@
-"""The envelope of every manifest."""
+"""The metadata that every manifest has."""
 
 from collections.abc import Mapping
 from typing import Any

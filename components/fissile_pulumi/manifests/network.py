@@ -1,4 +1,4 @@
-"""Services, and the policies that say who may reach which pods, and what users' pods may reach."""
+"""Services and NetworkPolicies."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

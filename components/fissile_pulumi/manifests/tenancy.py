@@ -1,4 +1,4 @@
-"""Namespaces, what makes one served, and what a team gets in its own."""
+"""Namespaces, the ConfigMap that makes one served, and a tenant's roles, quota and limits."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence

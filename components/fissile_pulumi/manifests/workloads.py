@@ -1,4 +1,4 @@
-"""The pods that run one or more roles, and what keeps enough of them running."""
+"""Deployments and DaemonSets that run roles, with their disruption budgets and autoscalers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

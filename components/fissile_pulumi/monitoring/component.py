@@ -1,4 +1,4 @@
-"""The settings, and the objects that each of them asks for."""
+"""The `Monitoring` component."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,12 +27,13 @@ _SERVICE = "fissile-metrics"
 class MonitoringArgs(Section, frozen=True, kw_only=True):
     # What tells Prometheus' operator to scrape every service. Its CRDs must be installed.
     monitor: Literal["none", "PodMonitor", "ServiceMonitor"] = "none"
-    interval: Interval = "30s"  # between scrapes
+    interval: Interval = "30s"  # how often to scrape
     alerts: bool = False  # a PrometheusRule, which needs the same CRDs
-    failing_percent: Annotated[int, Meta(ge=0, le=99)] = 5  # of a function's calls, above which 5xx answers alert
+    # Alert when more than this percentage of a function's calls get 5xx.
+    failing_percent: Annotated[int, Meta(ge=0, le=99)] = 5
     dashboard: bool = False  # a ConfigMap that Grafana's sidecar loads
-    namespace: Name | None = None  # for the monitors, the rules and the dashboard; unset, the install's
-    labels: dict[str, Text] = {}  # on each of them, for whatever selects them
+    namespace: Name | None = None  # where the monitors, the rules and the dashboard go. If unset, the install namespace
+    labels: dict[str, Text] = {}  # labels for each of those, for whatever selects them
 
 
 class Monitoring(Component):

@@ -39,11 +39,11 @@ CONFIGURATION = {
 
 
 class ExistingServer(Section, frozen=True, kw_only=True):
-    url: Url  # of its version 1 API, as pods in any namespace reach it
-    # It must exist. Its retention is left as it is.
+    url: Url  # the URL of its version 1 API, as pods in any namespace reach it
+    # The database, which must exist. Its retention is left as it is.
     database: Annotated[str, Meta(min_length=1, max_length=255)] = LogDatabase().name
-    username: Text | None = None  # of a user who may read and write that database
-    password: Secret | None = None  # that user's
+    username: Text | None = None  # a user who may read and write that database
+    password: Secret | None = None  # that user's password
 
     def conflicts(self) -> Conflicts:
         if (self.username is None) != (self.password is None):
@@ -52,10 +52,10 @@ class ExistingServer(Section, frozen=True, kw_only=True):
 
 class InfluxDbArgs(Section, frozen=True, kw_only=True):
     retention_days: Annotated[int, Meta(ge=1, le=3650)] = 7  # how long lines are kept
-    size: Quantity = "10Gi"  # of the volume's claim
-    storage_class: str | None = None  # unset, the cluster's default
+    size: Quantity = "10Gi"  # the size of the volume's claim
+    storage_class: str | None = None  # its StorageClass. If unset, the cluster's default
     existing_claim: ObjectName | None = None  # use this claim, and create none
-    image: Reference | None = None  # a whole reference, which wins over `images.mirror`
+    image: Reference | None = None  # a whole image reference, which overrides `images.mirror`
     resources: Resources = Resources()
     existing: ExistingServer | None = None  # use this server, and run none
 

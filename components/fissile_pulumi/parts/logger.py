@@ -34,11 +34,11 @@ _NO_WAITING = {**SKIP_AWAIT, "pulumi.com/deletionPropagationPolicy": "background
 
 
 class LoggerArgs(Section, frozen=True, kw_only=True):
-    namespace: Name | None = None  # the collectors' own; unset, the install's with `-logs` after it
-    create_namespace: bool = True  # false for one that exists, which must allow host paths and root
-    # Mounted read-only. They must hold /var/log/containers and what its links lead to.
+    namespace: Name | None = None  # the collectors' own namespace. If unset, the install's with `-logs` after it
+    create_namespace: bool = True  # create it. Set false for one that exists, which must allow host paths and root
+    # The nodes' folders to mount read-only. They must hold /var/log/containers and what its links lead to.
     log_folders: tuple[Folder, ...] = ("/var/log/containers", "/var/log/pods")
-    state_folder: Folder = "/var/lib/fissile/logger"  # on each node, for the offsets and the buffer
+    state_folder: Folder = "/var/lib/fissile/logger"  # a folder on each node for the offsets and the buffer
     tolerations: list[Json] | None = None  # Kubernetes Tolerations; unset, it tolerates every taint
     resources: Resources = Resources()
     options: Annotated[LoggerSettings, derived("links_folder", "state_folder")] = LoggerSettings()

@@ -1,4 +1,4 @@
-"""The relay, which carries tenants' deployers to the router, the storage service and the log reader."""
+"""The `Relay` component."""
 
 from collections.abc import Sequence
 

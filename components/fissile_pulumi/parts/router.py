@@ -12,7 +12,7 @@ from pulumi import Output
 from fissile.model import kinds
 from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
 from fissile.model.schema.fields import Json
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.executor import EXECUTOR_PORT
 from fissile.settings.fn import PORT as FN_PORT
 from fissile.settings.role import allow
@@ -58,10 +58,10 @@ class Exposure(ServiceArgs, frozen=True, kw_only=True):
 
 
 class Authentication(Section, frozen=True, kw_only=True):
-    enabled: bool = False  # every public route then needs a token
-    username: str = "admin"  # who may log in
-    password: Secret | None = None  # unset, one is generated
-    signing_key: LongSecret | None = None  # for the tokens; unset, one is generated
+    enabled: bool = False  # turn JWT login on, so that every public route needs a token
+    username: str = "admin"  # the user who may log in
+    password: Secret | None = None  # that user's password. If unset, one is generated
+    signing_key: LongSecret | None = None  # the key that signs the tokens. If unset, one is generated
     generation: Generation = 1  # raise it for a new password and signing key, where they are generated
     options: Annotated[Login, derived("secret_dir")] = Login()
 
@@ -79,7 +79,7 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
     # Where callers reach the router. Unset, it is the load balancer's address, or else the Service's own name.
     url: Url | None = None
     authentication: Authentication = Authentication()
-    tracing_headers: Secret | None = None  # for the collector, as in OTEL_EXPORTER_OTLP_HEADERS
+    tracing_headers: Secret | None = None  # headers for the collector, as in OTEL_EXPORTER_OTLP_HEADERS
     options: Annotated[RouterSettings, derived("port", "login", "tls")] = RouterSettings()
 
     def conflicts(self) -> Conflicts:

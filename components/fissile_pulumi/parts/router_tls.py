@@ -21,9 +21,9 @@ GENERATED_SECRET, ISSUED_SECRET = "fissile-router-generated", "fissile-router-is
 
 
 class ServiceArgs(Section, frozen=True, kw_only=True):
-    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"  # of the Service
-    node_port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # unset, Kubernetes picks one
-    annotations: dict[str, Text] = {}  # such as a cloud's load balancer reads
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"  # the Service's type
+    node_port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # its node port. If unset, Kubernetes picks one
+    annotations: dict[str, Text] = {}  # its annotations, such as those that a cloud's load balancer reads
 
     def conflicts(self) -> Conflicts:
         if self.node_port and self.type == "ClusterIP":
@@ -31,16 +31,18 @@ class ServiceArgs(Section, frozen=True, kw_only=True):
 
 
 class CertManager(Section, frozen=True, kw_only=True):
-    issuer: ObjectName  # its name
-    kind: Annotated[str, Meta(min_length=1)] = "ClusterIssuer"  # or Issuer, for one in the install namespace
-    group: ObjectName = "cert-manager.io"  # of that kind
-    dns_names: list[DnsName] = []  # empty, the host of `router.url`
+    issuer: ObjectName  # the issuer's name
+    # `ClusterIssuer`, or `Issuer` for one in the install namespace.
+    kind: Annotated[str, Meta(min_length=1)] = "ClusterIssuer"
+    group: ObjectName = "cert-manager.io"  # the API group of that kind
+    dns_names: list[DnsName] = []  # the certificate's names. If empty, the host of `router.url`
 
 
 class RouterTls(Section, frozen=True, kw_only=True):
-    secret: ObjectName | None = None  # in the install namespace, with `tls.crt` and `tls.key`
-    cert_manager: CertManager | None = None  # have it issue and renew the certificate
-    generation: Generation = 1  # of the certificate that is generated with neither; raise it for a new one
+    secret: ObjectName | None = None  # a Secret in the install namespace, with `tls.crt` and `tls.key`
+    cert_manager: CertManager | None = None  # have cert-manager issue and renew the certificate
+    # Raise it for a new generated certificate, which is used with neither `secret` nor `certManager`.
+    generation: Generation = 1
     service: ServiceArgs | None = None  # a Service for TLS beside a plain `router.service`, as during a move
 
     def conflicts(self) -> Conflicts:
@@ -74,7 +76,7 @@ def source(owner: Component, namespace: str, args: RouterTls, host: str | None, 
         return certificates.issued(known["kept"], list(dict.fromkeys(hosts)))
 
     # Callers trust the CA, so a new address costs them nothing.
-    kept = generated.keep(owner, f"authority-{args.generation}", certificates.authority("Fissile router"))
+    kept = generated.keep(owner, f"authority-{args.generation}", certificates.new_ca("Fissile router"))
     certificate = Output.all(kept=kept, addresses=addresses).apply(issue)
     pair = {"tls.crt": certificate, "tls.key": kept["key"]}
     made = secrets.secret(namespace, GENERATED_SECRET, pair, "kubernetes.io/tls")

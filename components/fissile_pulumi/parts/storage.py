@@ -53,8 +53,8 @@ class Storage(Part):
     ) -> None:
         """:param archives: Where it keeps them."""
         args = checked(args or StorageArgs())
-        for key, problem in args.conflicts_with(archives.args):
-            raise SettingsError(f"{key} {problem}.")
+        for key, message in args.conflicts_with(archives.args):
+            raise SettingsError(f"{key} {message}.")
         super().__init__(name, foundation, opts)
         mounts, variables = [], list(archives.variables)
         if s3 := archives.args.s3:

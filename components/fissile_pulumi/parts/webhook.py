@@ -34,17 +34,18 @@ LABELS = {"application": "fission-webhook"}
 
 
 class OwnCertificate(Section, frozen=True, kw_only=True):
-    certificate: Text  # PEM, for the name webhook-service.NAMESPACE.svc
-    key: Secret  # PEM
-    authority: Text  # PEM of what signed it
+    certificate: Text  # the certificate as PEM, for the name webhook-service.NAMESPACE.svc
+    key: Secret  # its key as PEM
+    authority: Text  # the CA certificate that signed it, as PEM
 
 
 class WebhookArgs(WorkloadArgs, frozen=True, kw_only=True):
-    # In its pods. The kubelet has this one too, so choose another where they use `hostNetwork` or run on Fargate.
+    # The port in its pods. The kubelet has this one too, so choose another where they use `hostNetwork` or run on
+    # Fargate.
     port: Annotated[int, Meta(ge=1024, le=65535)] = WebhookSettings().port
-    generation: Generation = 1  # of the generated certificate; raise it for a new one
+    generation: Generation = 1  # raise it for a new generated certificate
     cert_manager: bool = False  # have cert-manager issue and renew the certificate
-    own_certificate: OwnCertificate | None = None  # in place of a generated one
+    own_certificate: OwnCertificate | None = None  # your own certificate, in place of a generated one
 
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()

@@ -1,4 +1,4 @@
-"""What every part of an install shares."""
+"""The settings that every part of an install shares."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from fissile.base.errors import UserError
 from fissile.images import catalog, lock, tags
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.settings.parse import nearest
 from fissile_pulumi.settings.tenant import PodSecurity
@@ -23,11 +23,14 @@ Mirror = Annotated[
 
 
 class Images(Section, frozen=True, kw_only=True):
-    repository: str = tags.LOCAL_REPOSITORY  # what was given to `fissile images push`; the default is for `--kind`
-    overrides: dict[str, Reference] = {}  # a whole reference in place of ours, by name, such as `platform`
-    mirror: Mirror | None = None  # takes the place of the registry's host in every third-party image
-    pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"  # for the platform and the workers
-    pull_secrets: list[ObjectName] = []  # in the install namespace; copied to each namespace that is created
+    # The repository that was given to `fissile images push`; the default is for `--kind`.
+    repository: str = tags.LOCAL_REPOSITORY
+    overrides: dict[str, Reference] = {}  # whole image references to use in place of ours, by name, such as `platform`
+    mirror: Mirror | None = None  # a registry that replaces the host in every third-party image
+    # The pull policy of the platform's pods and the workers.
+    pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    # Pull Secrets in the install namespace; they are copied to each namespace that is created.
+    pull_secrets: list[ObjectName] = []
 
     def reference(self, name: str) -> str:
         return self.overrides.get(name) or _reference(self.repository, name)
@@ -57,7 +60,7 @@ class InternalAuth(Section, frozen=True, kw_only=True):
     generation: Generation = 1  # which generated master secret signs; each number is made once
     also_accept: Generation | None = None  # another generation to accept, during a rotation
     secret: LongSecret | None = None  # your own master secret, in place of a generated one
-    old_secret: LongSecret | None = None  # another of your own to accept, during a rotation
+    old_secret: LongSecret | None = None  # a second secret of your own to accept, during a rotation
 
     def conflicts(self) -> Conflicts:
         if self.also_accept == self.generation:
@@ -67,7 +70,7 @@ class InternalAuth(Section, frozen=True, kw_only=True):
 
 
 class NetworkPolicy(Section, frozen=True, kw_only=True):
-    enabled: bool = True  # policies for the platform's pods, workers and queue consumers
+    enabled: bool = True  # make NetworkPolicies for the platform's pods, workers and queue consumers
     metrics_from: tuple[Name, ...] = ("monitoring",)  # the namespaces whose pods may read metrics
     # Let users' pods reach all but link-local and metadata addresses. Policies add up, so false is for a cluster
     # whose own egress policies allow less. Unset is true, except that `up` stops rather than widen such policies.
@@ -79,9 +82,10 @@ class NetworkPolicy(Section, frozen=True, kw_only=True):
 
 class FoundationArgs(Section, frozen=True, kw_only=True):
     namespace: Name = "fission"  # where the platform is installed
-    create_namespace: bool = True  # false for one that exists, or to let the one that was made outlive the install
-    pod_security: PodSecurity = "restricted"  # the level enforced in it, if it is created
-    all_namespaces: bool = False  # serve every namespace, with rights in all of them
+    # Create it. Set false for one that exists, or to let the one that was made outlive the install.
+    create_namespace: bool = True
+    pod_security: PodSecurity = "restricted"  # the Pod Security level that is enforced in it, if it is created
+    all_namespaces: bool = False  # serve every namespace, with permissions in all of them
     # Refuse to destroy the stack, or to delete a CRD, a volume, the bucket or a tenant's namespace.
     protect: bool = False
     # Let `up` and `destroy` delete what this stack did not make: functions, and all else in its namespaces.
@@ -93,8 +97,8 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
     istio: bool = False  # run the platform and the workers with Istio's sidecars
     # The type of every Service but the router's public one.
     internal_service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    log_level: Literal["debug", "info", "warning", "error"] = "info"  # of every service
-    api_qps: Annotated[float, Meta(gt=0)] = 100  # each process's requests per second to the API server
+    log_level: Literal["debug", "info", "warning", "error"] = "info"  # the log level of every service
+    api_qps: Annotated[float, Meta(gt=0)] = 100  # each process's limit of requests per second to the API server
     api_burst: Annotated[int, Meta(ge=1)] = 200  # how many such requests it may send at once
     images: Images = Images()
     pods: Pods = Pods()
@@ -129,7 +133,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
         return ("*",)
 
     def exposure(self) -> Mapping[str, object] | None:
-        """What callers are to reach, where these settings tell: a `steps.exposure.Plan`."""
+        """What callers are to reach, where these settings tell: a `steps.exposure.ExposurePlan`."""
         return None
 
     def mesh_labels(self) -> dict[str, str]:

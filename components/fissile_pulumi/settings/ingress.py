@@ -1,4 +1,4 @@
-"""What a namespace's routes may ask for."""
+"""The settings of a namespace's Ingress and host grants."""
 
 from typing import Annotated
 
@@ -22,11 +22,11 @@ NamePattern = Annotated[
 
 
 class IngressGrants(Section, frozen=True, kw_only=True):
-    # For routes and Ingresses. `*.example.com` grants every name under that one. `*` grants all, an Ingress with no
-    # host, and a catch-all at the shared address.
+    # The hosts that routes and Ingresses may use. `*.example.com` grants every name under that one. `*` grants all, an
+    # Ingress with no host, and a catch-all at the shared address.
     hosts: list[HostPattern] = []
-    annotations: list[NamePattern] = []  # the keys that an Ingress may have, with any value
-    tls_secrets: list[NamePattern] = []  # those in the install namespace that an Ingress may name
+    annotations: list[NamePattern] = []  # the annotation keys that an Ingress may have, with any value
+    tls_secrets: list[NamePattern] = []  # the TLS Secrets in the install namespace that an Ingress may name
 
     def grants(self) -> Grants:
         return Grants(

@@ -1,4 +1,4 @@
-"""Turns loose config into typed settings, or says everything that is wrong with it.
+"""Parses stack config into typed settings, or reports every error in it.
 
 Pulumi hands over a top-level value as text, and YAML guesses at types, so a value is read by the type of
 its setting. What could be read in two ways is refused. No message quotes a secret.
@@ -22,7 +22,7 @@ from fissile_pulumi.settings.values import Section
 
 S = TypeVar("S", bound=Section)
 
-MOST_PROBLEMS_SHOWN = 20
+MOST_ERRORS_SHOWN = 20
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _BAD = object()
 
@@ -35,8 +35,8 @@ def parse(section: type[S], config: Mapping[str, Any], *, encrypted: Collection[
     """`encrypted` names the top-level keys that the stack file encrypts; a secret under any other is refused."""
     reader = _Reader(setting_type(section), encrypted)
     parsed: S = reader.read(reader.root, config, "")
-    if reader.problems:
-        shown, more = reader.problems[:MOST_PROBLEMS_SHOWN], len(reader.problems) - MOST_PROBLEMS_SHOWN
+    if reader.errors:
+        shown, more = reader.errors[:MOST_ERRORS_SHOWN], len(reader.errors) - MOST_ERRORS_SHOWN
         lines = ["The settings are not valid:", *shown, *([f"and {more} more"] if more > 0 else [])]
         raise SettingsError("\n  ".join(lines))
     return parsed
@@ -61,7 +61,7 @@ def nearest(word: str, known: Collection[str], cutoff: float = 0) -> str | None:
 class _Reader:
     def __init__(self, root: SettingType, encrypted: Collection[str] | None) -> None:
         self.root = root
-        self.problems: list[str] = []
+        self.errors: list[str] = []
         self._encrypted = None if encrypted is None else set(map(folded, encrypted))
 
     def read(self, setting: SettingType, value: Any, path: str) -> Any:
@@ -90,7 +90,7 @@ class _Reader:
 
     def _struct(self, setting: SettingType, cls: type[Any], given: Mapping[Any, Any], path: str) -> Any:
         fields = {folded(entry.encode_name): entry for entry in setting.fields()}
-        before = len(self.problems)
+        before = len(self.errors)
         values: dict[str, Any] = {}
         for key, value in given.items():
             entry = fields.get(folded(str(key)))
@@ -103,11 +103,11 @@ class _Reader:
         for entry in fields.values():
             if entry.required and entry.name not in values:
                 self._refuse(_join(path, entry.encode_name), f"is missing; give {SettingType.of(entry.type).allowed()}")
-        if len(self.problems) > before:
+        if len(self.errors) > before:
             return _BAD
         built = cls(**values)
-        for key, problem in built.conflicts() if isinstance(built, Section) else ():
-            self._refuse(_join(path, key), problem)
+        for key, message in built.conflicts() if isinstance(built, Section) else ():
+            self._refuse(_join(path, key), message)
         return built
 
     def _unknown(self, setting: SettingType, key: str, path: str) -> str:
@@ -123,8 +123,8 @@ class _Reader:
     def _is_in_the_clear(self, path: str) -> bool:
         return self._encrypted is not None and folded(path.partition(".")[0]) not in self._encrypted
 
-    def _refuse(self, path: str, problem: str) -> object:
-        self.problems.append(f"{path} {problem}")
+    def _refuse(self, path: str, message: str) -> object:
+        self.errors.append(f"{path} {message}")
         return _BAD
 
 

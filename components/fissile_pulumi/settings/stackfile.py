@@ -59,9 +59,9 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         fix = "Indent with spaces" if re.search(r"(?m)^ *\t", text) else "Correct it"
         raise SettingsError(f"{path}{line} is not valid YAML: {error.problem}. {fix}.") from None
     except yaml.YAMLError:
-        raise SettingsError(f"{path} holds control characters. Remove them.") from None
+        raise SettingsError(f"{path} holds control characters.", "Remove them.") from None
     except RecursionError:
-        raise SettingsError(f"{path} is nested more than {DEEPEST} deep. Flatten it.") from None
+        raise SettingsError(f"{path} is nested more than {DEEPEST} deep.", "Flatten it.") from None
     if not isinstance(content, dict | None):
         raise SettingsError(f"{path} must be a mapping, with the settings under `config`.")
     return content or {}
@@ -77,10 +77,10 @@ def refuse_stray_keys(path: Path, content: dict[Any, Any], project: str) -> None
     for key in map(str, content):
         if key.startswith(f"{project}:"):
             raise SettingsError(
-                f"{path} has {key} at its top level, where Pulumi ignores it. Indent it under `config`."
+                f"{path} has {key} at its top level, where Pulumi ignores it.", "Indent it under `config`."
             )
         if key != "config" and nearest(key, ["config"], cutoff=0.7):
-            raise SettingsError(f"{path} has the key {key}, which Pulumi ignores. Spell it `config`.")
+            raise SettingsError(f"{path} has the key {key}, which Pulumi ignores.", "Spell it `config`.")
 
 
 def read_config(path: Path, project: str) -> tuple[dict[str, Any], list[str]]:
@@ -105,6 +105,6 @@ def read_config(path: Path, project: str) -> tuple[dict[str, Any], list[str]]:
     for key, value in given.items():
         full_key = str(key) if ":" in str(key) else f"{project}:{key}"
         if full_key in config:
-            raise SettingsError(f"{path} sets {full_key} twice, once without `{project}:`. Remove one.")
+            raise SettingsError(f"{path} sets {full_key} twice, once without `{project}:`.", "Remove one.")
         config[full_key] = withheld(full_key, value, 0)
     return config, encrypted

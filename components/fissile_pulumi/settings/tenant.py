@@ -1,4 +1,4 @@
-"""What a team gets."""
+"""The settings of a tenant: its members, accounts, quota and limits."""
 
 from typing import Literal
 
@@ -14,13 +14,13 @@ DEFAULT_MEMORY_LIMIT = "2Gi"
 
 
 class Members(Section, frozen=True, kw_only=True):
-    users: list[Text] = []  # as the cluster's authentication names them
-    groups: list[Text] = []  # as the cluster's authentication names them
+    users: list[Text] = []  # user names, as the cluster's authentication gives them
+    groups: list[Text] = []  # group names, as the cluster's authentication gives them
 
 
 class FunctionAccount(Section, frozen=True, kw_only=True):
-    create: bool = True  # false for one that exists
-    annotations: dict[str, Text] = {}  # for workload identity
+    create: bool = True  # create the account. Set false for one that exists
+    annotations: dict[str, Text] = {}  # its annotations, for workload identity
 
     def conflicts(self) -> Conflicts:
         if self.annotations and not self.create:
@@ -28,20 +28,23 @@ class FunctionAccount(Section, frozen=True, kw_only=True):
 
 
 class TenantArgs(Section, frozen=True, kw_only=True):
-    create_namespace: bool = True  # false for one that exists, or to let the one that was made outlive the tenant
-    delete_user_data: bool | None = None  # let its functions and all else go with it; unset, as the install's
-    protect: bool | None = None  # refuse to delete a namespace that was created; unset, as the install's `protect`
-    labels: dict[str, Text] = {}  # of a namespace that is created
+    # Create the namespace. Set false for one that exists, or to let the one that was made outlive the tenant.
+    create_namespace: bool = True
+    # Let its functions and all else be deleted with it. If unset, it follows the install's.
+    delete_user_data: bool | None = None
+    protect: bool | None = None  # refuse to delete a namespace that was created. If unset, it follows the install's
+    labels: dict[str, Text] = {}  # labels for a namespace that is created
     # The level enforced in a namespace that is created. Fission's stock images run as root, and need `baseline`.
     pod_security: PodSecurity = "baseline"
     deployers: Members = Members()
     viewers: Members = Members()
     ingress: IngressGrants = IngressGrants()
-    service_accounts: dict[Name, FunctionAccount] = {}  # those that the team's functions may run as
-    # A ResourceQuota's `hard`, laid over pods 100, requests.cpu 8, requests.memory 16Gi and requests.storage 100Gi.
+    service_accounts: dict[Name, FunctionAccount] = {}  # the accounts that the team's functions may run as
+    # A ResourceQuota's `hard`, merged over pods 100, requests.cpu 8, requests.memory 16Gi and requests.storage 100Gi.
     quota: dict[str, Quantity] = {}
-    default_requests: dict[str, Quantity] = {}  # for containers that state none; laid over cpu 10m and memory 32Mi
-    default_limits: dict[str, Quantity] = {}  # for containers that state none; laid over memory 2Gi
+    # Requests of containers that state none, merged over cpu 10m and memory 32Mi.
+    default_requests: dict[str, Quantity] = {}
+    default_limits: dict[str, Quantity] = {}  # limits of containers that state none, merged over memory 2Gi
     isolate: bool = True  # a NetworkPolicy keeps other namespaces from the team's own pods
 
     def conflicts(self) -> Conflicts:

@@ -1,4 +1,4 @@
-"""What a setting's type allows, in the words that errors and the reference both use."""
+"""Introspection of a setting's type: what it allows, in the words that errors and the reference both use."""
 
 from dataclasses import dataclass, field
 from functools import cache

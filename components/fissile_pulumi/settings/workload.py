@@ -1,4 +1,4 @@
-"""How the platform's own pods run: what all of them share, and what each service sets for itself."""
+"""The settings of the platform's own pods: what all share, and what each service sets for itself."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -21,8 +21,8 @@ _OWN_POD_FIELDS = ("containers", "volumes", "serviceAccountName", "automountServ
 
 
 class Pods(Section, frozen=True, kw_only=True):
-    labels: dict[str, Text] = {}  # added to each pod
-    annotations: dict[str, Text] = {}  # added to each pod
+    labels: dict[str, Text] = {}  # labels for each of the platform's pods
+    annotations: dict[str, Text] = {}  # annotations for each of the platform's pods
     node_selector: dict[str, Text] = {}  # labels that a node must have
     tolerations: list[Json] = []  # Kubernetes Tolerations
     priority_class_name: ObjectName | None = None  # an existing PriorityClass
@@ -38,8 +38,8 @@ class Pods(Section, frozen=True, kw_only=True):
 
 
 class Resources(Section, frozen=True, kw_only=True):
-    requests: dict[str, Quantity] = {}  # laid over cpu 50m and memory 96Mi
-    limits: dict[str, Quantity] = {}  # laid over memory 512Mi
+    requests: dict[str, Quantity] = {}  # merged over cpu 50m and memory 96Mi
+    limits: dict[str, Quantity] = {}  # merged over memory 512Mi
 
     def resolved(self) -> Json:
         return {
@@ -67,8 +67,8 @@ class Autoscaling(Section, frozen=True, kw_only=True):
 
 
 class Rollout(Section, frozen=True, kw_only=True):
-    max_surge: Count | Percentage = 1  # extra pods during an update
-    max_unavailable: Count | Percentage = 0  # missing pods during an update
+    max_surge: Count | Percentage = 1  # how many extra pods there may be during an update
+    max_unavailable: Count | Percentage = 0  # how many pods may be missing during an update
 
     def conflicts(self) -> Conflicts:
         if self.max_surge in (0, "0%") and self.max_unavailable in (0, "0%"):
@@ -80,7 +80,7 @@ class WorkloadArgs(Section, frozen=True, kw_only=True):
 
     can_be_hosted: ClassVar[bool] = True  # whether the compact layout runs it in the router's pods
 
-    replicas: Replicas | None = None  # how many pods; unset, one
+    replicas: Replicas | None = None  # how many pods. If unset, one
     autoscaling: Autoscaling | None = None  # a HorizontalPodAutoscaler, which needs a metrics server
     resources: Resources = Resources()
     rollout: Rollout = Rollout()
@@ -90,7 +90,7 @@ class WorkloadArgs(Section, frozen=True, kw_only=True):
     spread: Literal["preferred", "required", "none"] = "preferred"
     # How long a stopping pod has. Unset, it is what the service needs to finish its calls.
     termination_grace_seconds: Annotated[int, Meta(ge=1)] | None = None
-    service_account_annotations: dict[str, Text] = {}  # for workload identity
+    service_account_annotations: dict[str, Text] = {}  # annotations of its account, for workload identity
     pod_spec: Json = {}  # like `pods.spec`, for this service alone
 
     @property

@@ -1,4 +1,4 @@
-"""What an install does besides keeping objects: dynamic resources that talk to the API server themselves.
+"""The steps of an install: dynamic resources that check or change the cluster through the API server themselves.
 
 Their providers run in a process of their own, also for a destroy, which does not run the program.
 """

@@ -4,10 +4,8 @@ The old side is read from the cluster and not from the state, so it also holds a
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import pulumi
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
@@ -16,29 +14,13 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model import archives, kinds, names
 from fissile.model.schema.fields import Json
-from fissile.settings.storage import ArchivePlace
+from fissile_pulumi.bucket.place import Place, place_of
 from fissile_pulumi.bucket.provider import opened
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.providers import Props, Step, connect, is_known, is_ours
 from fissile_pulumi.steps.user_data import list_objects, some_of
 
-_WORDS = "set deleteUserData to true for one `pulumi up`"
-
-
-@dataclass(frozen=True)
-class Place:
-    claim: str = ""  # with its namespace
-    bucket: str = ""
-    folder: str = ""
-    endpoint: str = ""
-
-    @classmethod
-    def of_bucket(cls, spec: Spec) -> "Place":
-        return cls(bucket=spec.name, folder=spec.folder, endpoint=(spec.endpoint or "").rstrip("/"))
-
-    def __str__(self) -> str:
-        at = f" at {self.endpoint}" if self.endpoint else ""
-        return f"the claim {self.claim}" if self.claim else f"s3://{self.bucket}/{self.folder}{at}"
+_HOW_TO_ALLOW = "set deleteUserData to true for one `pulumi up`"
 
 
 class DataCheck(dynamic.Resource, module="fissile", name="DataCheck"):
@@ -51,7 +33,7 @@ class _Provider(Step):
         try:
             if is_known(news):
                 with connect(news) as api:
-                    found = list(problems(api, news))
+                    found = list(errors(api, news))
                 if found:
                     raise UserError("\n  ".join(["Nothing was changed, because:", *found]))
         except UserError as error:
@@ -59,17 +41,17 @@ class _Provider(Step):
         return dynamic.CheckResult(news, [])
 
 
-def problems(api: Api, props: Props) -> Iterator[str]:
+def errors(api: Api, props: Props) -> Iterator[str]:
     directory = api.find(kinds.CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
     namespace = directory["data"]["namespace"] if directory else props["namespace"]
     if (place := props.get("place")) and not props["delete_user_data"]:
         yield from _stranded(api, namespace, props["namespace"], place)
     claim = api.find(kinds.CLAIM, namespace, props["claim"])
-    if claim and (problem := claim_problem(claim, props)):
-        yield problem
+    if claim and (message := claim_error(claim, props)):
+        yield message
 
 
-def claim_problem(claim: Json, props: Props) -> str | None:
+def claim_error(claim: Json, props: Props) -> str | None:
     metadata, made = claim["metadata"], props.get("made")
     if not is_ours(claim) or "deletionTimestamp" in metadata:
         return None
@@ -89,7 +71,8 @@ def claim_problem(claim: Json, props: Props) -> str | None:
         cause = f"A new {changed[0]} would replace"
     else:
         cause = "This would delete"
-    return f"{cause} the claim {name}, which holds the {props['holds']}. Undo the change, or if they may go, {_WORDS}."
+    hint = f"Undo the change, or if they may go, {_HOW_TO_ALLOW}."
+    return f"{cause} the claim {name}, which holds the {props['holds']}. {hint}"
 
 
 def _class_asked_for(claim: Json) -> str | None:
@@ -119,21 +102,9 @@ def _stranded(api: Api, old_namespace: str, namespace: str, place: Props) -> Ite
         copy = "Copy them first, as with `aws s3 sync`, and adopt the bucket if it is new. Or run" if bucket else "Run"
         yield (
             f"Moving from {old} to {new} would strand the archives of {some_of(lacking)}. "
-            f"{copy} `fissile archive export -A`, {_WORDS}, and run `fissile archive import -A`. "
+            f"{copy} `fissile archive export -A`, {_HOW_TO_ALLOW}, and run `fissile archive import -A`. "
             "See docs/operate/storage/move.md."
         )
-
-
-def place_of(deployment: Json) -> Place | None:
-    """None for a service that is not Fissile's."""
-    pod = deployment["spec"]["template"]["spec"]
-    variables = {entry["name"]: entry.get("value") for entry in pod["containers"][0].get("env", [])}
-    if not (text := variables.get(ArchivePlace.variable)):
-        return None
-    if (place := msgspec.json.decode(text, type=ArchivePlace)).bucket:
-        return Place.of_bucket(Spec(place.bucket, place.prefix, endpoint=place.endpoint))
-    claims = (volume["persistentVolumeClaim"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume)
-    return next((Place(claim=f"{deployment['metadata']['namespace']}/{one['claimName']}") for one in claims), None)
 
 
 def _uses(api: Api, install_namespace: str, bucket: str) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Changes that would succeed, and harm what runs on the cluster now."""
+"""Preflight checks for changes that would succeed, and harm what runs on the cluster."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -9,7 +9,7 @@ from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.manifests.network import EGRESS_POLICY
-from fissile_pulumi.steps.user_data import functions, list_objects, loss, others_objects, some_of
+from fissile_pulumi.steps.user_data import data_loss_error, functions, list_objects, others_objects, some_of
 
 
 def served_before(api: Api, install_namespace: str, recorded: Mapping[str, str] | None) -> Mapping[str, str]:
@@ -27,8 +27,8 @@ def dropped_namespaces(
         if namespace in now or fate == "expendable":
             continue
         if fate == "deleted":
-            if problem := loss(others_objects(api, namespace), f"tenants.{namespace}.deleteUserData"):
-                yield f"Removing the tenant {namespace} deletes its namespace. {problem}"
+            if message := data_loss_error(others_objects(api, namespace), f"tenants.{namespace}.deleteUserData"):
+                yield f"Removing the tenant {namespace} deletes its namespace. {message}"
         elif "*" not in now:
             spared = {*now, *stop_serving}
             if held := some_of(functions(api, None if namespace == "*" else namespace, but=spared)):
@@ -67,12 +67,10 @@ def outgrown_defaults(api: Api, defaults: Mapping[str, Json]) -> Iterator[str]:
         memory = None if has_limit else limits.get("memory")
         if hard or memory:
             pods = [pod for pod in api.list(kinds.POD, namespace) if pod["status"]["phase"] in ("Pending", "Running")]
-            yield from default_problems(namespace, pods, hard, memory)
+            yield from default_errors(namespace, pods, hard, memory)
 
 
-def default_problems(
-    namespace: str, pods: Sequence[Json], hard: Mapping[str, str], memory: str | None
-) -> Iterator[str]:
+def default_errors(namespace: str, pods: Sequence[Json], hard: Mapping[str, str], memory: str | None) -> Iterator[str]:
     for key, most in hard.items():
         used = len(pods) if key == "pods" else sum(_requested(one, key.partition(".")[2]) for one in _containers(pods))
         if 2 * used > parse_quantity(most):  # an upgrade replaces workers, and starts the new ones first

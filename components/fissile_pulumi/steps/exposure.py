@@ -1,4 +1,4 @@
-"""For Preflight: what callers reach today, and the new settings would close, refuse or no longer grant."""
+"""Preflight checks for routes and addresses that work, and that the new settings would close or no longer grant."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +19,7 @@ from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
 
 
-class Plan(TypedDict):
+class ExposurePlan(TypedDict):
     namespace: str  # the install's
     closes_plain_http: bool  # the router is to be exposed over TLS alone, and nobody has said so
     all_namespaces: bool
@@ -29,19 +29,19 @@ class Plan(TypedDict):
     shared_hosts: list[str]
 
 
-def problems(api: Api, plan: Plan) -> Iterator[str]:
-    if problem := plain_address_problem(api.find(kinds.SERVICE, plan["namespace"], PUBLIC_SERVICE[0]), plan):
-        yield problem
+def errors(api: Api, plan: ExposurePlan) -> Iterator[str]:
+    if message := plain_address_error(api.find(kinds.SERVICE, plan["namespace"], PUBLIC_SERVICE[0]), plan):
+        yield message
     with suppress(NotFound):  # there are no CRDs yet
         if triggers := api.list(kinds.HTTP_TRIGGER, None):
             path, selector = kinds.CONFIG_MAP.path(plan["namespace"]), {"labelSelector": names.TENANT}
             entries = api.request("GET", path, query=selector)["items"]
-            yield from ingress_problems(api.list(kinds.INGRESS, plan["namespace"]), triggers, entries, plan)
+            yield from ingress_errors(api.list(kinds.INGRESS, plan["namespace"]), triggers, entries, plan)
             install = api.read(kinds.CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
-            yield from route_problems(triggers, entries, plan, install.data.get("routerUrl", "") if install else "")
+            yield from route_errors(triggers, entries, plan, install.data.get("routerUrl", "") if install else "")
 
 
-def plain_address_problem(service: Json | None, plan: Plan) -> str | None:
+def plain_address_error(service: Json | None, plan: ExposurePlan) -> str | None:
     """`service` is the live `router`."""
     if not (service and plan["closes_plain_http"] and PART_OF.items() <= service["metadata"].get("labels", {}).items()):
         return None
@@ -54,8 +54,8 @@ def plain_address_problem(service: Json | None, plan: Plan) -> str | None:
     )
 
 
-def ingress_problems(
-    ingresses: Iterable[Json], triggers: Iterable[Json], entries: Iterable[Json], plan: Plan
+def ingress_errors(
+    ingresses: Iterable[Json], triggers: Iterable[Json], entries: Iterable[Json], plan: ExposurePlan
 ) -> Iterator[str]:
     """An Ingress that already rests on a grant is not among them, or a tenant could keep a grant by using it."""
     metadata = (view(kinds.INGRESS, raw).metadata for raw in ingresses)
@@ -79,7 +79,7 @@ def ingress_problems(
         )
 
 
-def route_problems(triggers: Iterable[Json], entries: Iterable[Json], plan: Plan, live_url: str) -> Iterator[str]:
+def route_errors(triggers: Iterable[Json], entries: Iterable[Json], plan: ExposurePlan, live_url: str) -> Iterator[str]:
     """Routes that serve today, and would lack a grant or lose to another namespace."""
     planned = plan["served"] | plan["tenants"]
     others = {entry["metadata"]["labels"][names.TENANT] for entry in entries} - planned.keys()
@@ -92,9 +92,12 @@ def route_problems(triggers: Iterable[Json], entries: Iterable[Json], plan: Plan
     admission = Admission(policy, (route_claim(one, paths_of(one.spec)) for one in routes.values()))
     needs_grants = plan["all_namespaces"] or bool(plan["tenants"] and len(planned) > 1)
     lacking = dict[str, set[str]]()
-    for key, bid in sorted(admission.claims.items()):
+    for key, claim in sorted(admission.claims.items()):
         if needs_grants and key[0] not in others:
-            asked = [(bid.claimed_host, bid.on_host), (ingress.EVERY_HOST * admission.is_catch_all(bid), bid.on_urls)]
+            asked = [
+                (claim.claimed_host, claim.on_host),
+                (ingress.EVERY_HOST * admission.is_catch_all(claim), claim.on_urls),
+            ]
             for host, rank in asked:
                 if host and not (rank.granted or rank.state is ClaimState.WAITS or policy.is_granted(key[0], host)):
                     lacking.setdefault(key[0], set()).add(host)

@@ -1,4 +1,4 @@
-"""Has a node of each architecture run the platform's image before any service is changed.
+"""Checks that a node of each architecture can run the platform's image, before any service is changed.
 
 Without this, an image that is missing or built for other nodes would show as a Deployment that times out after minutes.
 """
@@ -77,7 +77,7 @@ def ran(pod: Json, fix: str, nodes: Sequence[Json] = ()) -> bool:
     if ended["exitCode"] != 0:
         image, found = pod["spec"]["containers"][0]["image"], platforms.of_nodes(nodes)
         hint = f" Check that it was pushed with {platforms.flag(found)}." if found else ""
-        raise UserError(f"{image} does not run: it ended with status {ended['exitCode']} ({_words(ended)}).{hint}")
+        raise UserError(f"{image} does not run: it ended with status {ended['exitCode']} ({_message(ended)}).{hint}")
     return True
 
 
@@ -85,7 +85,7 @@ def pulled(pod: Json, fix: str, nodes: Sequence[Json] = ()) -> bool:
     """Whether its container has started. Raises UserError once it is clear that the image will not do."""
     state, image = _state(pod), pod["spec"]["containers"][0]["image"]
     waiting = state.get("waiting", {})
-    if _OTHER_PLATFORM.search(said := _words(waiting or state.get("terminated", {}))):
+    if _OTHER_PLATFORM.search(said := _message(waiting or state.get("terminated", {}))):
         raise UserError(f"{_other_platform(pod, nodes)} The node said: {said}")
     if waiting.get("reason") in PULL_FAILURES:
         raise UserError(f"The cluster cannot pull {image}. {fix} The node said: {said}")
@@ -102,7 +102,7 @@ def _state(pod: Json) -> Json:
     return next((one["state"] for one in statuses if one.get("name") == name), {})
 
 
-def _words(state: Json) -> str:
+def _message(state: Json) -> str:
     return str(state.get("message") or state.get("reason", "")).strip()
 
 

@@ -44,11 +44,11 @@ class _Provider(Step):
             with connect(news) as api:
                 live = find(api, f"{NAMESPACES}/{news['namespace']}")
             if live and is_ours(live):
-                problem = (
+                message = (
                     f"This would delete namespace {news['namespace']}. Run `pulumi up` once with the setting that "
                     "created it, and turn createNamespace off after that."
                 )
-                return dynamic.CheckResult(news, [dynamic.CheckFailure("", problem)])
+                return dynamic.CheckResult(news, [dynamic.CheckFailure("", message)])
         return dynamic.CheckResult(news, [])
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:

@@ -1,7 +1,7 @@
 """Finds out whether the cluster enforces NetworkPolicies. One that does not takes them all the same.
 
 It runs in `check`, and only in a real update. So every `up` probes, a preview starts no pod, and a change is shown
-only when the answer is new.
+only when the result is new.
 """
 
 import secrets
@@ -76,7 +76,7 @@ class NetworkProbe(dynamic.Resource, module="fissile", name="NetworkProbe"):
         known: bool | None,
         opts: pulumi.ResourceOptions,
     ) -> None:
-        """`pod` is one of the platform's image. With `known`, that is the answer and no pod is started."""
+        """`pod` is one of the platform's image. With `known`, that is the result and no pod is started."""
 
         async def served() -> list[str]:
             return list((await inventory_of(self).complete())["served"])
@@ -137,8 +137,8 @@ def probe(api: Api, template: Json) -> bool:
         ended = _end(run(_end, _CLIENT, server["podIP"]))
     if ended["exitCode"] not in (_ENFORCED, _NOT_ENFORCED):
         raise UserError(
-            f"Cannot tell whether NetworkPolicies are enforced in {namespace}: {ended.get('message', '').strip()}. "
-            "Check the cluster's network, or set networkPolicy.assumeIsolated."
+            f"Cannot tell whether NetworkPolicies are enforced in {namespace}: {ended.get('message', '').strip()}.",
+            "Check the cluster's network, or set networkPolicy.assumeIsolated.",
         )
     return bool(ended["exitCode"] == _ENFORCED)
 
@@ -166,8 +166,9 @@ def _refuse_to_stop(api: Api, served: list[str], workers: WorkerSettings) -> Non
     if held := some_of(name for raw in found for name in with_open_ports(raw, workers)):
         raise UserError(
             f"NetworkPolicies are not enforced here, so any served namespace can reach the ports of {held}, which "
-            "would no longer run. Turn enforcement on in the cluster's network plugin. Or, if the namespaces trust "
-            "each other, set networkPolicy.assumeIsolated to true."
+            "would no longer run.",
+            "Turn enforcement on in the cluster's network plugin. Or, if the namespaces trust each other, set "
+            "networkPolicy.assumeIsolated to true.",
         )
 
 

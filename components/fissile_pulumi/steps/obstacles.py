@@ -1,4 +1,4 @@
-"""What on a cluster would make `up` fail midway: an object that exists, or a claim that nothing can bind."""
+"""Preflight checks for what would make `up` fail midway: an object that exists, or a claim that cannot bind."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -30,10 +30,10 @@ def existing_objects(api: Api, objects: Sequence[Json], *, first_run: bool) -> I
             kind = kinds.Kind(one["apiVersion"], one["kind"], plural, Generic)
             live = find(api, f"{kind.path(one['namespace'] or None)}/{one['name']}")
             if live and (first_run or not is_ours(live)):
-                yield existence_problem(one)
+                yield existence_error(one)
 
 
-def existence_problem(one: Json) -> str:
+def existence_error(one: Json) -> str:
     title = "/".join(filter(None, [one["namespace"], one["name"]]))
     fix = "Delete it, or remove the setting that declares it."
     if one["kind"] == "Namespace":
@@ -50,10 +50,10 @@ def unbindable_claims(api: Api, claims: Sequence[Json]) -> Iterator[str]:
     if new:
         classes = api.request("GET", "/apis/storage.k8s.io/v1/storageclasses")["items"]
         volumes = api.request("GET", "/api/v1/persistentvolumes")["items"]
-        yield from filter(None, (claim_problem(claim, classes, volumes) for claim in new))
+        yield from filter(None, (claim_error(claim, classes, volumes) for claim in new))
 
 
-def claim_problem(claim: Json, classes: Sequence[Json], volumes: Sequence[Json]) -> str | None:
+def claim_error(claim: Json, classes: Sequence[Json], volumes: Sequence[Json]) -> str | None:
     spec, known = claim["spec"], sorted(one["metadata"]["name"] for one in classes)
     wanted = spec.get("storageClassName")
     marks = [one["metadata"].get("annotations", {}) for one in classes]

@@ -1,4 +1,4 @@
-"""The checks before changes. Pulumi calls `check` on every preview and update, so they run each time."""
+"""The preflight checks. Pulumi calls `check` on every preview and update, so they run each time."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -19,7 +19,7 @@ from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover
 
 OLDEST_KUBERNETES = (1, 32)
-MOST_PROBLEMS_SHOWN = 10
+MOST_ERRORS_SHOWN = 10
 
 
 class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
@@ -56,9 +56,9 @@ class _Provider(Step):
                     # A renamed stack still owns what it made. On a first run, nothing there is ours.
                     ours = {news["owner"], olds["owner"]} if olds.get("owner") else set()
                     # Another install's objects would all be in the way, and are not the cause.
-                    found = list(problems(api, ours, news.get("served"))) or list(plan_problems(api, plan, olds))
+                    found = list(errors(api, ours, news.get("served"))) or list(plan_errors(api, plan, olds))
                 if found:
-                    shown = list(dict.fromkeys(found))[:MOST_PROBLEMS_SHOWN]
+                    shown = list(dict.fromkeys(found))[:MOST_ERRORS_SHOWN]
                     raise UserError("\n  ".join(["Nothing was changed, because:", *shown]))
         except UserError as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
@@ -79,12 +79,13 @@ def same_cluster(before: Json | None, target: Target) -> Json:
         return now
     raise UserError(
         f"Nothing was changed, as this stack is on kube context {before['context']} ({before['server']}), and the "
-        f"current one is {target.context} ({now['server']}). Run `kubectl config use-context`, or name the one "
-        "that you mean with `pulumi config set kubernetes:context NAME`."
+        f"current one is {target.context} ({now['server']}).",
+        "Run `kubectl config use-context`, or name the one that you mean with `pulumi config set kubernetes:context "
+        "NAME`.",
     )
 
 
-def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
+def plan_errors(api: Api, plan: Json, olds: Props) -> Iterator[str]:
     """A preview with a read-only account leaves out what it may not read. The update then checks that."""
     declared = plan["declared"]
     checks = [
@@ -97,7 +98,7 @@ def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
     if not plan["may_widen_egress"]:
         checks.append(disruptions.widened_egress(api, declared["served"]))
     if plan.get("exposure"):
-        checks.append(exposure.problems(api, plan["exposure"]))
+        checks.append(exposure.errors(api, plan["exposure"]))
     if not plan.get("may_exist"):
         checks.append(obstacles.existing_objects(api, declared["objects"], first_run=not olds))
     for check in checks:
@@ -105,12 +106,12 @@ def plan_problems(api: Api, plan: Json, olds: Props) -> Iterator[str]:
             yield from check
         except Forbidden as error:
             if not plan["is_preview"]:
-                yield f"The update could not be checked, as this account lacks a right: {error}"
+                yield f"The update could not be checked, as this account lacks a permission: {error}"
 
 
-def problems(api: Api, ours: Collection[str], served: Collection[str] | None = None) -> Iterator[str]:
-    if problem := version_problem(api.request("GET", "/version")):
-        yield problem
+def errors(api: Api, ours: Collection[str], served: Collection[str] | None = None) -> Iterator[str]:
+    if message := version_error(api.request("GET", "/version")):
+        yield message
     for kind in kinds.CUSTOM_KINDS:
         may_take = served is not None and kind in kinds.FISSION_KINDS
         if not (crd := find(api, f"{CRDS}/{kind.plural}.{kind.group}")):
@@ -118,20 +119,20 @@ def problems(api: Api, ours: Collection[str], served: Collection[str] | None = N
                 yield f"There is no CRD {kind.plural}.{kind.group} to take over. Install it, or unset fromFission."
             continue
         taking = may_take and OWNER not in crd["metadata"].get("annotations", {})
-        if not taking and (problem := owner_problem(crd, ours)):
-            yield problem
+        if not taking and (message := owner_error(crd, ours)):
+            yield message
             return
         for raw in api.list(kind, None):
             if violations := schema_violations(kind, raw):
                 where = f"{raw['metadata']['namespace']}/{raw['metadata']['name']}"
                 yield f"The new schema would refuse {kind.name} {where}: {violations[0]}. Correct or delete it."
-            elif taking and (problem := takeover.would_stop(kind, raw, served or ())):
-                yield problem
+            elif taking and (message := takeover.would_stop(kind, raw, served or ())):
+                yield message
     if served is not None:
         yield from takeover.still_installed(api)
 
 
-def version_problem(version: Json) -> str | None:
+def version_error(version: Json) -> str | None:
     """Managed clusters report such things as `33+`."""
     found = tuple(int(re.sub(r"\D.*", "", str(version.get(part))) or 0) for part in ("major", "minor"))
     if found >= OLDEST_KUBERNETES:
@@ -140,7 +141,7 @@ def version_problem(version: Json) -> str | None:
     return f"The cluster runs Kubernetes {version.get('gitVersion')}. Upgrade it to {oldest} or later."
 
 
-def owner_problem(crd: Json, ours: Collection[str]) -> str | None:
+def owner_error(crd: Json, ours: Collection[str]) -> str | None:
     name, owner = crd["metadata"]["name"], crd["metadata"].get("annotations", {}).get(OWNER)
     if owner in ours:
         return None

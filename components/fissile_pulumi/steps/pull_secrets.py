@@ -1,6 +1,6 @@
 """Copies the install namespace's pull Secrets into another namespace, and keeps the copies up to date.
 
-No login enters the stack's state. A Secret that someone else put there under the same name is left as it is.
+No credential enters the stack's state. A Secret that someone else put there under the same name is left as it is.
 """
 
 from collections.abc import Collection, Iterator
@@ -19,7 +19,7 @@ from fissile_pulumi.providers import Props, Step, cluster_of, connect, is_known
 
 COPIED_FROM = "fissile.dev/copied-from"  # label of a copy: the original's namespace
 # Nothing else leaves the install namespace, whatever `images.pullSecrets` names.
-_LOGINS = ("kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg")
+_REGISTRY_CREDENTIALS = ("kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg")
 
 
 class PullSecrets(dynamic.Resource, module="fissile", name="PullSecrets"):
@@ -42,7 +42,7 @@ class _Provider(Step):
         """A changed original, or a lost copy, shows in the preview."""
         due = []
         if is_known(news):
-            # Whoever only previews may have no right to read Secrets.
+            # Whoever only previews may have no permission to read Secrets.
             with connect(news) as api, suppress(Forbidden):
                 due = [copy["metadata"]["name"] for copy in _due(api, news)]
         return dynamic.CheckResult(news | {"due": due}, [])
@@ -70,7 +70,7 @@ def _due(api: Api, props: Props) -> Iterator[Json]:
     source, target = props["source"], props["target"]
     for name in props["names"]:
         original, there = api.find(SECRET, source, name), api.find(SECRET, target, name)
-        if not original or original["type"] not in _LOGINS:
+        if not original or original["type"] not in _REGISTRY_CREDENTIALS:
             continue
         if not there or (COPIED_FROM in there["metadata"].get("labels", {}) and there["data"] != original["data"]):
             content = {key: original[key] for key in ("type", "data")}

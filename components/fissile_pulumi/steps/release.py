@@ -1,4 +1,4 @@
-"""Lets go of users' resources once no executor looks after them.
+"""Cleans up users' resources, finalizers and workers once no executor looks after them.
 
 It does nothing until it is deleted. Whatever gives the executor its hold (its pods, or a namespace's
 bindings) depends on it, and so has gone by then and cannot put a finalizer back.
@@ -18,7 +18,7 @@ from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.core import Generic
 from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, drop_finalizer, find, poll
-from fissile_pulumi.steps.user_data import functions, list_objects, loss
+from fissile_pulumi.steps.user_data import data_loss_error, functions, list_objects
 
 GRACE_SECONDS = 5
 WORKERS_SECONDS = 15
@@ -59,9 +59,11 @@ class _Provider(Step):
         with connect(props) as api:
             if not props.get("witness") or _is_there(api, *props["witness"]):
                 # A stack whose `up` never ended has no UserDataGuard.
-                doomed = props["purge"] and not props.get("delete_user_data")
-                if doomed and (problem := loss(functions(api, props.get("namespace")), "deleteUserData")):
-                    raise UserError(problem)
+                would_lose_data = props["purge"] and not props.get("delete_user_data")
+                if would_lose_data and (
+                    message := data_loss_error(functions(api, props.get("namespace")), "deleteUserData")
+                ):
+                    raise UserError(message)
                 release(api, props.get("namespace"), purge=props["purge"])
                 if props.get("hand_back"):
                     hand_back(api)
@@ -131,7 +133,8 @@ def _is_there(api: Api, path: str, uid: str) -> bool:
         return False
     if (found := live["metadata"])["uid"] != uid:
         raise UserError(
-            f"{found['name']} on {api.target.description} is not the one that this stack made, so its functions "
-            "were left alone. Switch to the stack's cluster, or run `pulumi refresh` if that cluster is gone."
+            f"{found['name']} on {api.target.description} is not the one that this stack made, so its functions were "
+            "left alone.",
+            "Switch to the stack's cluster, or run `pulumi refresh` if that cluster is gone.",
         )
     return True

@@ -1,4 +1,4 @@
-"""What stands between a cluster that ran Fission and this install.
+"""Takes a cluster over from Fission: finds what is in the way, and removes its leftover workers.
 
 Fission's workers belong to its resources and not to its chart, so they outlive `helm uninstall`. Its queue
 connectors would go on taking messages, and they have the names that ours need.

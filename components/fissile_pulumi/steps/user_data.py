@@ -54,11 +54,11 @@ class _Provider(Step):
             with connect(props) as api:
                 found = [functions(api, None, but=props["expendable"])] if props["crds"] else []
                 found += [others_objects(api, namespace) for namespace in props["namespaces"]]
-                if problem := loss(chain(*found), props["setting"]):
-                    raise UserError(problem)
+                if message := data_loss_error(chain(*found), props["setting"]):
+                    raise UserError(message)
 
 
-def loss(objects: Iterable[str], setting: str) -> str | None:
+def data_loss_error(objects: Iterable[str], setting: str) -> str | None:
     if held := some_of(objects):
         return (
             f"This would delete what the stack did not make: {held}. Move or delete those. Or, to lose them, "

@@ -1,4 +1,4 @@
-"""Has a pod with the storage service's account, credentials and volume write, read and delete.
+"""Checks that a pod with the storage service's account, credentials and volume can write, read and delete.
 
 It runs before the service's own pods change, so a failure leaves those serving. Their probes never ask the bucket.
 """
@@ -42,10 +42,10 @@ def pod_like(deployment: Json, labels: Json) -> Json:
 class _Provider(Step):
     def run(self, props: Props) -> None:
         with connect(props) as api:
-            prove(api, with_integers(props["pod"]), props["fix"])
+            check_write(api, with_integers(props["pod"]), props["fix"])
 
 
-def prove(api: Api, pod: Json, fix: str) -> None:
+def check_write(api: Api, pod: Json, fix: str) -> None:
     if not _place(api, pod):
         return
     metadata = start(api, pod)["metadata"]
@@ -82,7 +82,7 @@ def _place(api: Api, pod: Json) -> bool:
     namespace, spec = pod["metadata"]["namespace"], pod["spec"]
     for name in _claims(pod):
         if not (claim := api.find(CLAIM, namespace, name)):
-            raise UserError(f"There is no claim {name} in namespace {namespace}. Make it, or unset existingClaim.")
+            raise UserError(f"There is no claim {name} in namespace {namespace}.", "Make it, or unset existingClaim.")
         modes = claim["spec"]["accessModes"]
         for other in [] if "ReadWriteMany" in modes else api.list(POD, namespace):
             if name in _claims(other) and other["status"]["phase"] == "Running":

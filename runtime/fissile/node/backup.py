@@ -1,4 +1,4 @@
-"""A node's state in one tar file: its database, its archives and its keys. Everything here blocks."""
+"""Backs up and restores a node's database, archives and keys as one tar file. Everything here blocks."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from fissile.base.errors import UserError
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import LEASE
 from fissile.model.schema.rules import quoted
-from fissile.node.state import lock_home, privately
+from fissile.node.state import lock_home
 from fissile.settings.home import Home
 from fissile.store import database
 
@@ -37,15 +37,15 @@ def backup(home: Home, file: Path) -> Contents:
     out of use is pruned only long afterwards.
     """
     if not home.database.is_file():
-        raise UserError(f"{home.root} holds no database. Run this on the api node, with its FISSILE_HOME.")
+        raise UserError(f"{home.root} holds no database.", "Run this on the api node, with its FISSILE_HOME.")
     if file.resolve().is_relative_to(home.root.resolve()) or file.is_dir():
-        raise UserError(f"Cannot write the backup to {file}. Name a file outside {home.root}.")
+        raise UserError(f"Cannot write the backup to {file}.", f"Name a file outside {home.root}.")
     try:
         with tempfile.TemporaryDirectory(prefix=".fissile-backup-", dir=file.parent) as folder:
             copy, draft = Path(folder, DATABASE), Path(folder, "draft")
             objects, archives = _snapshot(home.database, copy), 0
             kept = _files_to_keep(home)
-            with open(draft, "wb", opener=privately) as output:
+            with open(draft, "wb", opener=_private_opener) as output:
                 with tarfile.open(fileobj=output, mode="w") as tar:
                     for name in kept:
                         archives += _add(tar, home.root / name, name)
@@ -55,9 +55,11 @@ def backup(home: Home, file: Path) -> Contents:
                 os.fsync(output.fileno())
             draft.replace(file)
     except sqlite3.Error as error:
-        raise UserError(f"Cannot copy {home.database}: {error}. Check it, and the free space beside {file}.") from None
+        raise UserError(
+            f"Cannot copy {home.database}: {error}.", f"Check it, and the free space beside {file}."
+        ) from None
     except OSError as error:
-        raise UserError(f"Cannot write {file}: {error.strerror}. Choose a folder of yours with room.") from None
+        raise UserError(f"Cannot write {file}: {error.strerror}.", "Choose a folder of yours with room.") from None
     return Contents(objects, archives)
 
 
@@ -65,17 +67,17 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[Contents, Path | 
     """Nothing changes unless the whole file is good. What is replaced is moved to the folder that is returned."""
     with lock_home(home):
         if home.database.exists() and not replace:
-            raise UserError(f"{home.root} already has a database. Add --force to move it aside, or use a new home.")
+            raise UserError(f"{home.root} already has a database.", "Add --force to move it aside, or use a new home.")
         try:
             with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.root) as folder:
                 archives = _unpack(file, Path(folder))
-                objects = _revive(Path(folder, DATABASE), file)
+                objects = _prepare_database(Path(folder, DATABASE), file)
                 aside = _move_aside(home)
                 # The database comes last: until it is there, the restore can simply be run again.
                 for path in sorted(Path(folder).iterdir(), key=lambda path: path.name == DATABASE):
                     path.rename(home.root / path.name)
         except OSError as error:
-            raise UserError(f"Cannot restore {file} into {home.root}: {error.strerror}. Check both.") from None
+            raise UserError(f"Cannot restore {file} into {home.root}: {error.strerror}.", "Check both.") from None
     return Contents(objects, archives), aside
 
 
@@ -99,7 +101,7 @@ def _files_to_keep(home: Home) -> list[str]:
     names = [*KEYS, *(path.relative_to(home.root).as_posix() for path in stored)]
     kept = [name for name in names if _MEMBER.fullmatch(name) and (home.root / name).is_file()]
     if len(kept) + 1 > MAX_MEMBERS:
-        raise UserError(f"A backup of {home.root} would hold over {MAX_MEMBERS} files. Delete unused archives.")
+        raise UserError(f"A backup of {home.root} would hold over {MAX_MEMBERS} files.", "Delete unused archives.")
     return kept
 
 
@@ -129,9 +131,9 @@ def _unpack(file: Path, folder: Path) -> int:
                 if content is None or not _MEMBER.fullmatch(member.name):
                     raise _not_a_backup(file, f"it holds {quoted(member.name)}")
                 if (room := room - member.size) < 0:
-                    raise UserError(f"{file} holds more than the disk of {folder.parent} has room for. Free some.")
+                    raise UserError(f"{file} holds more than the disk of {folder.parent} has room for.", "Free some.")
                 (target := folder / member.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with open(target, "w+b", opener=privately) as output:
+                with open(target, "w+b", opener=_private_opener) as output:
                     shutil.copyfileobj(content, output)
                     output.seek(0)
                     if archive := _archive_in(member.name):
@@ -144,19 +146,19 @@ def _unpack(file: Path, folder: Path) -> int:
     return archives
 
 
-def _revive(path: Path, file: Path) -> int:
+def _prepare_database(path: Path, file: Path) -> int:
     """Load balancers that ran on have seen later resource versions. None may come again, so the clock leaps ahead."""
     if not path.exists() or not path.stat().st_size:
         raise _not_a_backup(file, "it has no database")
     try:
-        with closing(database.connect(path)) as connection:
+        with closing(database.connect(path, shown_as="in it")) as connection:
             objects = _checked(connection)
             connection.execute("DELETE FROM objects WHERE kind = ?", (LEASE.name,))
             connection.execute("UPDATE clock SET version = max(version + 1, ?)", (time.time_ns() // 1000,))
     except sqlite3.Error as error:
         raise _not_a_backup(file, f"its database is damaged ({error})") from None
     except UserError as error:
-        raise _not_a_backup(file, str(error).replace(str(path), "in it").partition(". ")[0]) from None
+        raise _not_a_backup(file, error.message.removesuffix(".")) from None
     return objects
 
 
@@ -171,4 +173,11 @@ def _move_aside(home: Home) -> Path | None:
 
 
 def _not_a_backup(file: Path, why: str) -> UserError:
-    return UserError(f"{file} cannot be restored: {why}. Nothing was changed. Give a whole file from `fissile backup`.")
+    return UserError(
+        f"{file} cannot be restored: {why}. Nothing was changed.", "Give a whole file from `fissile backup`."
+    )
+
+
+def _private_opener(name: str, flags: int) -> int:
+    """An `opener` for a file that only its owner can read."""
+    return os.open(name, flags, 0o600)

@@ -30,7 +30,7 @@ from fissile.node.health import add_health_routes
 from fissile.node.process import load_settings, run_until_signal, start_roles
 from fissile.services.context import Context
 from fissile.services.platform import Platform
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.registry import roles_named
 from fissile.settings.router import INTERNAL_PORT, SIBLING_VARIABLE
 from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace

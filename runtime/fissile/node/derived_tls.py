@@ -1,4 +1,4 @@
-"""The management port of a node that was given no certificate.
+"""TLS and plain HTTP on one port, for the management API of a node that was given no certificate.
 
 It speaks TLS to other nodes and to the CLI, with certificates derived from the secret and from the token. It takes
 plain HTTP too, for this machine's own clients and for tools that know nothing of those certificates.
@@ -22,7 +22,7 @@ from fissile.http.web import cannot_listen
 FIRST_BYTE_SECONDS = 60
 
 
-def serving(private_folder: Path, *identities: Identity) -> ssl.SSLContext:
+def server_tls(private_folder: Path, *identities: Identity) -> ssl.SSLContext:
     """Each client gets the one that it names, which is made when it is first asked for."""
     made = functools.cache(lambda identity: identity.serving(private_folder))
 
@@ -44,7 +44,7 @@ async def listening_for_both(
     assert runner.server
     background, handler = Background(), runner.server
 
-    class Handover(asyncio.Protocol):
+    class TakeSocket(asyncio.Protocol):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             # A transport would consume the first byte, so the socket is taken from it before it reads.
             with suppress(OSError):
@@ -53,7 +53,7 @@ async def listening_for_both(
 
     try:
         try:
-            server = await asyncio.get_running_loop().create_server(Handover, host, port)
+            server = await asyncio.get_running_loop().create_server(TakeSocket, host, port)
         except OSError as error:
             raise cannot_listen(error, host, port, option) from None
         try:

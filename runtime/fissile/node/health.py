@@ -1,4 +1,4 @@
-"""The probes and metrics of a whole process."""
+"""The health probes and the `/metrics` endpoint of a process."""
 
 import asyncio
 import mmap

@@ -1,4 +1,4 @@
-"""What a node that runs code settles before it starts: its sandbox's mounts, and whether it may do without one."""
+"""The sandbox of a node that runs code: its mounts, and the check that it may do without one."""
 
 from fissile.base.errors import UserError
 from fissile.http.loopback import is_loopback
@@ -16,6 +16,6 @@ def check(workers: LocalWorkers, options: Options) -> None:
     if not (options.trusts_code or is_loopback(options.host)) and (why := workers.lack_of_sandbox()):
         raise UserError(
             f"This node has no sandbox ({why}), and {options.host or '0.0.0.0'} is not a loopback address. Its "
-            "functions and builds could read and write whatever you can, the node's secret included. "
-            f"If you trust all of that code, pass --trust-code or set {TRUST_CODE}=true."
+            "functions and builds could read and write whatever you can, the node's secret included.",
+            f"If you trust all of that code, pass --trust-code or set {TRUST_CODE}=true.",
         )

@@ -1,4 +1,4 @@
-"""What `fissile start` is to be, from Fn's variables and its own flags. No I/O."""
+"""The options of `fissile start`, read from its flags and from Fn's environment variables. No I/O."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -35,6 +35,8 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """`calls` is the port for function calls, and `management` the one for the API or for metrics."""
+
     type: NodeType = "all"
     host: str = "127.0.0.1"
     calls: Port | None = None
@@ -47,7 +49,7 @@ class Options:
     memory_cap: int | None = None
     certificate: str = ""
     certificate_key: str = ""
-    authority: str = ""
+    ca_file: str = ""
     mounts: tuple[str, ...] = ()
     trusts_code: bool = False
     log_level: str = ""
@@ -81,10 +83,12 @@ def read(
         hints = " ".join(_HINTS[name] for name in missing)
         raise UserError(f"A node of type {type_} needs {' and '.join(missing)}. {hints}")
     if has_store and "FN_DB_URL" in given:
-        raise UserError("FN_DB_URL is not supported: the database is SQLite, in FISSILE_HOME. Set that in its place.")
+        raise UserError(
+            "FN_DB_URL is not supported: the database is SQLite, in FISSILE_HOME.", "Set that in its place."
+        )
     level = given.get("FN_LOG_LEVEL", "").lower()
     if level and level not in _LOG_LEVELS:
-        raise UserError(f"FN_LOG_LEVEL is {quoted(level)}. Choose from: debug, info, warning, error.")
+        raise UserError(f"FN_LOG_LEVEL is {quoted(level)}.", "Choose from: debug, info, warning, error.")
     unused = [name for name in given if _WITHOUT_EFFECT.fullmatch(name)]
     if type_ == "all":
         unused += given.keys() & {"FN_MAX_TOTAL_MEMORY_BYTES", "FN_RUNNER_ADDRESSES", "FN_RUNNER_API_URL"}
@@ -101,7 +105,7 @@ def read(
         memory_cap=_bytes(given, "FN_MAX_TOTAL_MEMORY_BYTES", LEAST_MEMORY_BYTES) if is_runner else None,
         certificate=given.get("FN_NODE_CERT", ""),
         certificate_key=given.get("FN_NODE_CERT_KEY", ""),
-        authority=given.get("FN_NODE_CERT_AUTHORITY", ""),
+        ca_file=given.get("FN_NODE_CERT_AUTHORITY", ""),
         mounts=tuple(mounts or filter(None, map(str.strip, given.get("FISSILE_MOUNTS", "").split(",")))),
         trusts_code=_switch(given, TRUST_CODE) if trusts_code is None else trusts_code,
         log_level=_LOG_LEVELS.get(level, ""),
@@ -128,7 +132,7 @@ def _cleaned(value: str) -> str:
 
 def _switch(given: Mapping[str, str], name: str) -> bool:
     if (text := given.get(name, "false").lower()) not in ("true", "1", "false", "0"):
-        raise UserError(f"{name} is {quoted(given[name])}. Give true or false.")
+        raise UserError(f"{name} is {quoted(given[name])}.", "Give true or false.")
     return text in ("true", "1")
 
 
@@ -147,7 +151,7 @@ def _ports(
             return Port(value, flag)
         if variable in given:
             if not re.fullmatch(r"[0-9]{1,5}", given[variable]) or int(given[variable]) > 65535:
-                raise UserError(f"{variable} is {quoted(given[variable])}. Give a port from 0 to 65535.")
+                raise UserError(f"{variable} is {quoted(given[variable])}.", "Give a port from 0 to 65535.")
             return Port(int(given[variable]), variable)
         return None if default is None else Port(default, flag if type_ == "all" else variable)
 
@@ -160,7 +164,7 @@ def _ports(
     else:
         management = chosen("--api-port", api_port, "FN_PORT", FN_PORT)
     if calls and management and calls.number == management.number != 0:
-        raise UserError(f"{calls.option} and {management.option} are both {calls.number}. Give each its own.")
+        raise UserError(f"{calls.option} and {management.option} are both {calls.number}.", "Give each its own.")
     return calls, management
 
 
@@ -188,7 +192,9 @@ def _runners(text: str) -> tuple[tuple[str, int], ...]:
             )
         found[(match[1] or match[2]).lower(), int(match[3] or RUNNER_PORT)] = None
     if len(found) > MAX_RUNNER_NAMES:
-        raise UserError(f"FN_RUNNER_ADDRESSES has over {MAX_RUNNER_NAMES} entries. Use a name with several addresses.")
+        raise UserError(
+            f"FN_RUNNER_ADDRESSES has over {MAX_RUNNER_NAMES} entries.", "Use a name with several addresses."
+        )
     return tuple(found)
 
 
@@ -196,7 +202,7 @@ def _bytes(given: Mapping[str, str], name: str, least: int) -> int | None:
     """As in Fn, 0 is as good as unset."""
     text = given.get(name, "0")
     if not re.fullmatch(r"[0-9]{1,18}", text) or 0 < int(text) < least:
-        raise UserError(f"{name} is {quoted(text)}. Give a whole number of bytes, {least} or more.")
+        raise UserError(f"{name} is {quoted(text)}.", f"Give a whole number of bytes, {least} or more.")
     return int(text) or None
 
 
@@ -207,9 +213,9 @@ def _check_trust(options: Options) -> None:
     if options.type == "all":
         return
     if options.secret and options.secret_file:
-        raise UserError(f"Both {SECRET} and {SECRET}_FILE are set. Keep one.")
+        raise UserError(f"Both {SECRET} and {SECRET}_FILE are set.", "Keep one.")
     if not (options.secret or options.secret_file) and (host := options.off_loopback):
         raise UserError(
-            f"{host} is not a loopback address, so this {options.type} node needs {SECRET}. "
-            "Give every node the same long random value, such as from `openssl rand -hex 32`."
+            f"{host} is not a loopback address, so this {options.type} node needs {SECRET}.",
+            "Give every node the same long random value, such as from `openssl rand -hex 32`.",
         )

@@ -1,4 +1,4 @@
-"""What every type of node does as it starts."""
+"""Start-up steps that all node types share: loading settings, and checking ports."""
 
 import socket
 
@@ -8,7 +8,7 @@ from fissile.base import logging
 from fissile.http.web import cannot_listen
 from fissile.node.options import Options, Port
 from fissile.node.process import LoadedSettings, load_settings
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.settings.registry import roles_on
 from fissile.settings.router import RouterSettings
 
@@ -32,13 +32,13 @@ def role_settings(options: Options) -> LoadedSettings:
     return settings
 
 
-def reached_at(host: str) -> str:
+def local_address(host: str) -> str:
     """Where this machine reaches what listens on `host`."""
     return _LOOPBACK_FOR.get(host, host)
 
 
-def usable(host: str, port: Port) -> int:
-    """Finds a taken port before anything has started."""
+def check_port(host: str, port: Port) -> int:
+    """Fails early if the port is taken. Returns its number, which is a free one if it was 0."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.create_server((host, port.number), family=family) as probe:

@@ -1,9 +1,11 @@
 """The Platform without Kubernetes, as the nodes of `fissile start` have it."""
 
 import base64
+import secrets
+import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -16,8 +18,14 @@ from fissile.kube.errors import AlreadyExists
 from fissile.model.invoking import INSTALL_KEY_SECRET
 from fissile.model.kinds import SECRET, Kind
 from fissile.model.schema.fields import Json
+from fissile.node.options import Options
+from fissile.node.setup import local_address
+from fissile.services.context import Context
 from fissile.services.platform import Platform
+from fissile.settings import CommonSettings
+from fissile.settings.executor import EXECUTOR
 from fissile.settings.home import Home
+from fissile.settings.registry import roles_on
 from fissile.settings.storage import ArchivePlace
 from fissile.settings.workers import WorkerSettings
 from fissile.store.base import Store
@@ -25,6 +33,14 @@ from fissile.workers.base import Builders, WorkerDirectory, Workers
 
 if TYPE_CHECKING:
     from fissile.workers.local.workers import LocalWorkers
+
+
+class NodeWorkers(NamedTuple):
+    """The workers that a node's router sends calls to."""
+
+    directory: WorkerDirectory
+    links: Mapping[str, WorkerLink]  # by address
+    local: "LocalWorkers | None" = None  # if they run on this machine
 
 
 class StandalonePlatform(Platform):
@@ -45,20 +61,17 @@ class StandalonePlatform(Platform):
         store: Store,
         keys: Keyring,
         archive_place: ArchivePlace,
-        *,
         address: tuple[str, int],
-        directory: WorkerDirectory,
-        links: Mapping[str, WorkerLink],
-        local: "LocalWorkers | None",
+        workers: NodeWorkers,
     ) -> None:
         """`address` is where this machine reaches the router."""
         self._home, self._namespace, self._store, self._keys = home, namespace, store, keys
-        self._port, self._directory, self._local = address[1], directory, local
+        self._port, self._directory, self._local = address[1], workers.directory, workers.local
         self.router_url = f"http://{host_port(*address)}"
-        self.worker_links = links
+        self.worker_links = workers.links
         self.archive_place = msgspec.structs.replace(archive_place, folder=archive_place.folder or str(home.archives))
-        self.has_management_api = local is not None
-        self.elects_leaders = self.is_fn_load_balancer = local is None
+        self.has_management_api = workers.local is not None
+        self.elects_leaders = self.is_fn_load_balancer = workers.local is None
 
     def public_port(self, configured: int) -> tuple[int, str]:
         return self._port, "--port"
@@ -92,6 +105,23 @@ class StandalonePlatform(Platform):
         builders = LocalBuilders(self._home.root, self._store, mounts=self._local.mounts)
         async with running({"builders": builders.run()}):
             yield builders
+
+
+def node_context(
+    home: Home, options: Options, common: CommonSettings, store: Store, keys: Keyring, port: int, workers: NodeWorkers
+) -> Context:
+    """The context of the roles that the node's type runs. `port` is the router's."""
+    roles, address = {role.name for role in roles_on(options.type)}, local_address(options.host)
+    return Context(
+        settings=common,
+        platform=StandalonePlatform(home, common.namespace, store, keys, ArchivePlace.load(), (address, port), workers),
+        store=store,
+        keys=keys,
+        roles=frozenset(roles if workers.local else {*roles, EXECUTOR.name}),  # a load balancer has its own executor
+        identity="embedded" if workers.local else f"{socket.gethostname()}-{secrets.token_hex(3)}",
+        address=address,
+        bind=options.host,
+    )
 
 
 async def put_data(store: Store, kind: Kind[Any], namespace: str, name: str, data: Json) -> None:

@@ -1,7 +1,6 @@
-"""A node's hold on its home folder, and the secrets that it keeps there."""
+"""The lock on a node's home folder, and the secret files in it."""
 
 import fcntl
-import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -9,10 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fissile.base.errors import UserError
+from fissile.base.files import atomic_write
 from fissile.settings.home import Home
 
 # The CLI holds the lock for an instant to see whether a node runs.
-LOCK_PATIENCE_SECONDS = 1.0
+LOCK_TIMEOUT_SECONDS = 1.0
 
 
 @contextmanager
@@ -22,17 +22,19 @@ def lock_home(home: Home) -> Iterator[None]:
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = home.lock.open("a")
     except OSError as error:
-        raise UserError(f"Cannot use {home.root}: {error.strerror}. Set FISSILE_HOME to a folder of yours.") from None
+        raise UserError(
+            f"Cannot use {home.root}: {error.strerror}.", "Set FISSILE_HOME to a folder of yours."
+        ) from None
     with lock:
-        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
-                    message = f"Another node is running in {home.root}. Stop it, or set FISSILE_HOME to another folder."
-                    raise UserError(message) from None
+                    hint = "Stop it, or set FISSILE_HOME to another folder."
+                    raise UserError(f"Another node is running in {home.root}.", hint) from None
                 time.sleep(0.05)
         home.address.unlink(missing_ok=True)
         try:
@@ -54,27 +56,19 @@ def load_or_create_secret(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Write the secret as text, or remove the file.") from None
+        raise UserError(f"{path} is not UTF-8 text.", "Write the secret as text, or remove the file.") from None
     text = text or secrets.token_urlsafe(32)
     if not path.exists() or path.read_bytes() != text.encode():
-        atomic_write(path, text)
+        write_private(path, text)
     path.chmod(0o600)
     return text
 
 
-def privately(name: str, flags: int) -> int:
-    """An `opener` for a file that only its owner can read."""
-    return os.open(name, flags, 0o600)
-
-
-def atomic_write(path: Path, text: str) -> None:
-    """A reader, or the next start after a crash, finds all of it or none."""
-    draft = path.with_name(f".{path.name}.new")
+def write_private(path: Path, text: str) -> None:
+    """Atomically writes a file that only its owner can read."""
     try:
-        with open(draft, "w", encoding="utf-8", opener=privately) as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        atomic_write(path, text.encode(), 0o600)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Make room, or set FISSILE_HOME elsewhere.") from None
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}.", "Make room, or set FISSILE_HOME elsewhere."
+        ) from None

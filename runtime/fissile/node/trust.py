@@ -1,4 +1,4 @@
-"""What nodes trust each other by: the shared secret, and TLS."""
+"""Authentication between nodes: the shared secret, the tokens derived from it, and TLS."""
 
 import os
 import secrets
@@ -26,8 +26,8 @@ def shared_keys(options: Options) -> Keyring:
         source, text = SECRET, secret_of_this_user(Path("/tmp"))
     if len(text) < LEAST_SECRET_CHARACTERS:
         raise UserError(
-            f"The secret from {source} has fewer than {LEAST_SECRET_CHARACTERS} characters. "
-            "Use a long random value, such as from `openssl rand -hex 32`."
+            f"The secret from {source} has fewer than {LEAST_SECRET_CHARACTERS} characters.",
+            "Use a long random value, such as from `openssl rand -hex 32`.",
         )
     return Keyring(text.encode(errors="surrogateescape"))
 
@@ -50,7 +50,7 @@ def secret_of_this_user(place: Path) -> str:
         folder.mkdir(mode=0o700, exist_ok=True)
         facts = folder.lstat()
         if not stat.S_ISDIR(facts.st_mode) or facts.st_uid != os.getuid() or facts.st_mode & 0o077:
-            raise UserError(f"{folder} is not yours alone. Remove it, or set {SECRET}.")
+            raise UserError(f"{folder} is not yours alone.", f"Remove it, or set {SECRET}.")
         if not file.exists():
             with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
                 draft.write(secrets.token_hex(32))
@@ -61,10 +61,10 @@ def secret_of_this_user(place: Path) -> str:
                     return file.read_text()  # another node started at the same moment
         return file.read_text()
     except OSError as error:
-        raise UserError(f"Cannot keep a secret in {folder}: {error.strerror}. Set {SECRET}.") from None
+        raise UserError(f"Cannot keep a secret in {folder}: {error.strerror}.", f"Set {SECRET}.") from None
 
 
-def serving(options: Options) -> ssl.SSLContext | None:
+def server_tls(options: Options) -> ssl.SSLContext | None:
     if not options.certificate:
         return None
     for name, path in (("FN_NODE_CERT", options.certificate), ("FN_NODE_CERT_KEY", options.certificate_key)):
@@ -78,13 +78,13 @@ def serving(options: Options) -> ssl.SSLContext | None:
     return context
 
 
-def trusting(options: Options) -> ssl.SSLContext | None:
-    """With an authority, it alone is trusted."""
-    if not options.authority:
+def client_tls(options: Options) -> ssl.SSLContext | None:
+    """With a CA certificate, it alone is trusted."""
+    if not options.ca_file:
         return None
-    _check_readable("FN_NODE_CERT_AUTHORITY", options.authority)
+    _check_readable("FN_NODE_CERT_AUTHORITY", options.ca_file)
     try:
-        context = ssl.create_default_context(cafile=options.authority)
+        context = ssl.create_default_context(cafile=options.ca_file)
     except ssl.SSLError:
         raise UserError("FN_NODE_CERT_AUTHORITY must name a file of certificates in PEM.") from None
     # Python 3.13's strict checks refuse the certificates that `openssl req -x509` makes.
@@ -96,7 +96,7 @@ def _check_readable(name: str, path: str) -> None:
     try:
         Path(path).open("rb").close()
     except OSError as error:
-        raise UserError(f"Cannot read the file that {name} names: {error.strerror}. Give its path.") from None
+        raise UserError(f"Cannot read the file that {name} names: {error.strerror}.", "Give its path.") from None
 
 
 def _read(path: str) -> str:
@@ -105,6 +105,6 @@ def _read(path: str) -> str:
         content = file.read(MAX_SECRET_BYTES + 1)
     if len(content) > MAX_SECRET_BYTES:
         raise UserError(
-            f"{SECRET}_FILE names a file of over {MAX_SECRET_BYTES} bytes. It should hold the secret alone."
+            f"{SECRET}_FILE names a file of over {MAX_SECRET_BYTES} bytes.", "It should hold the secret alone."
         )
     return content.decode("utf-8-sig", errors="surrogateescape").strip()

@@ -14,7 +14,7 @@ from fissile.control.tenants import Tenants
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Resource
 from fissile.services.platform import Platform
-from fissile.settings.common import CommonSettings
+from fissile.settings import CommonSettings
 from fissile.store.base import Store
 
 if TYPE_CHECKING:

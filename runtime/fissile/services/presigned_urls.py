@@ -1,4 +1,4 @@
-"""Short-lived URLs with which a worker fetches or stores one archive, and can do nothing else."""
+"""Presigned URLs: short-lived URLs with which a worker fetches or stores one archive, and can do nothing else."""
 
 import time
 from typing import Protocol
@@ -11,13 +11,15 @@ from fissile.model.archives import ArchiveId, ForeignArchive
 from fissile.services.context import Context
 
 
-def link(service: str, install_keys: Keyring, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
-    grant = presigned.sign(presigned.namespace_keys(install_keys, namespace), action, str(archive), time.time())
-    query = urlencode({"id": str(archive), "namespace": namespace, presigned.PARAMETER: grant})
+def presigned_url(
+    service: str, install_keys: Keyring, namespace: str, action: presigned.Action, archive: ArchiveId
+) -> str:
+    token = presigned.sign(presigned.namespace_keys(install_keys, namespace), action, str(archive), time.time())
+    query = urlencode({"id": str(archive), "namespace": namespace, presigned.PARAMETER: token})
     return f"{service}{archives.PATH}?{query}"
 
 
-class CodeLinks(Protocol):
+class CodeUrls(Protocol):
     """What it takes to tell a worker where its code is."""
 
     def archive(self, namespace: str, url: str) -> ArchiveId | None: ...
@@ -25,8 +27,8 @@ class CodeLinks(Protocol):
     def download(self, namespace: str, url: str) -> str: ...
 
 
-class Links:
-    """Make a link just before it is used, and never store or log one."""
+class PresignedUrls:
+    """Makes presigned URLs. Make one just before it is used, and never store or log it."""
 
     def __init__(self, context: Context) -> None:
         self._keys = presigned.install_keys(context.keys)
@@ -47,11 +49,11 @@ class Links:
     def download(self, namespace: str, url: str) -> str:
         """Where a worker GETs a Package's URL. One that is not ours stays as it is. Raises ForeignArchive."""
         found = self.archive(namespace, url)
-        return self._link(namespace, "read", found) if found else url
+        return self._sign(namespace, "read", found) if found else url
 
     def upload(self, namespace: str, sha256: str) -> str:
         """Where a worker PUTs the bytes that have this checksum. `ArchiveId(namespace, sha256)` then names them."""
-        return self._link(namespace, "write", ArchiveId(namespace, sha256))
+        return self._sign(namespace, "write", ArchiveId(namespace, sha256))
 
-    def _link(self, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
-        return link(self._archives_url(), self._keys, namespace, action, archive)
+    def _sign(self, namespace: str, action: presigned.Action, archive: ArchiveId) -> str:
+        return presigned_url(self._archives_url(), self._keys, namespace, action, archive)

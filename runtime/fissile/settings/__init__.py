@@ -5,7 +5,7 @@ its roles read, so a changed setting restarts only those pods. A process loads t
 """
 
 import os
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import msgspec
 
@@ -28,3 +28,17 @@ class Settings(
 
     def as_variable(self) -> tuple[str, str]:
         return self.variable, msgspec.json.encode(self, order="sorted").decode()
+
+
+class CommonSettings(Settings, frozen=True, kw_only=True):
+    """The settings that every role reads."""
+
+    variable: ClassVar[str] = "FISSILE_COMMON_SETTINGS"
+
+    namespace: str = "fission"  # where the platform is installed
+    all_namespaces: bool = False  # otherwise those that a tenant ConfigMap names
+    key_dir: str = "/etc/fissile/keys"  # a file for each key that its roles use
+    metrics_port: int = 8080  # `/metrics`, `/healthz` and `/readyz` of the whole process
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    api_qps: float = 100
+    api_burst: int = 200

@@ -1,4 +1,4 @@
-"""The builder manager's settings."""
+"""The builder manager's settings and role."""
 
 from typing import Annotated, ClassVar
 
@@ -16,10 +16,11 @@ _Positive = Annotated[int, Meta(ge=1)]
 class BuilderSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_BUILDER_SETTINGS"
 
-    timeout_seconds: _Positive = 600  # for one build, unless its Environment or Package gives another
-    start_seconds: _Positive = 600  # for a builder to be scheduled, pulled and started
-    idle_seconds: Annotated[int, Meta(ge=0)] = 1800  # an unused builder pod then goes, but not an Environment's first
-    builds_per_namespace: _Positive = 4  # at once; others wait their turn
+    timeout_seconds: _Positive = 600  # time limit of a build, unless its Environment or Package sets one
+    start_seconds: _Positive = 600  # time for a builder to be scheduled, pulled and started
+    # When an unused builder pod is deleted. An Environment's first one is kept.
+    idle_seconds: Annotated[int, Meta(ge=0)] = 1800
+    builds_per_namespace: _Positive = 4  # how many builds a namespace runs at once; others wait
     builder_podspec: Json = {}  # a PodSpec merged under the Environment's own; its builder is the container `builder`
 
 

@@ -1,4 +1,4 @@
-"""The executor's settings."""
+"""The executor's settings and role."""
 
 from typing import ClassVar
 
@@ -15,12 +15,13 @@ class ExecutorSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_EXECUTOR_SETTINGS"
 
     port: int = EXECUTOR_PORT
-    finalizer: bool = True  # keeps a deleted Function until its workers take no more calls
+    finalizer: bool = True  # keep a deleted Function until its workers take no more calls
     worker_ready_seconds: int = 300  # how long a cold start waits for a warm worker
-    revisions_kept: int = 5  # per function, for rollback
-    trials_at_once: int = 4  # new revisions that are loaded at once, when no call is waiting for them
-    preload_mebibytes: int = 1024  # for all workers that wait with heavy libraries imported; 0 keeps none
-    preload_mebibytes_per_namespace: int = 512  # the most of that which one namespace gets
+    revisions_kept: int = 5  # how many Revisions of each function are kept for rollback
+    trials_at_once: int = 4  # how many new revisions are loaded at once, when no call waits for them
+    # Memory for all the warm workers that have heavy libraries preloaded; 0 turns preloading off.
+    preload_mebibytes: int = 1024
+    preload_mebibytes_per_namespace: int = 512  # how much of that one namespace may use
 
 
 EXECUTOR = Role(

@@ -1,4 +1,4 @@
-"""The settings of Fn's API on a cluster."""
+"""The settings and the role of Fn's management API."""
 
 from typing import Annotated, ClassVar
 

@@ -1,4 +1,4 @@
-"""Where the embedded node keeps its state."""
+"""The home folder, where a node of `fissile start` keeps its state."""
 
 import os
 import sys
@@ -18,7 +18,9 @@ class Home:
             try:
                 return cls(Path(chosen).expanduser().absolute())
             except RuntimeError:
-                raise UserError(f"FISSILE_HOME is {chosen!r}, and its ~ is no user's home. Give a full path.") from None
+                raise UserError(
+                    f"FISSILE_HOME is {chosen!r}, and its ~ is no user's home.", "Give a full path."
+                ) from None
         # Homes were once made here. Native builds trip over the space, so new ones are not.
         if sys.platform == "darwin" and (made := Path.home() / "Library" / "Application Support" / "fissile").is_dir():
             return cls(made)

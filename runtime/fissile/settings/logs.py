@@ -1,4 +1,4 @@
-"""The settings of the log collector and of the service that reads logs back."""
+"""The settings and roles of the log collector and the log reader."""
 
 from typing import Annotated, ClassVar
 
@@ -9,7 +9,7 @@ from fissile.settings import Settings
 from fissile.settings.role import Port, Role, allow
 
 READER_PORT = 8000
-# The variables that hold the process's own login, and for the reader the one that it gives the collectors.
+# The variables that hold the process's own credentials, and the password that the reader gives the collectors.
 USERNAME, PASSWORD, WRITER_PASSWORD = "INFLUXDB_USERNAME", "INFLUXDB_PASSWORD", "INFLUXDB_WRITER_PASSWORD"
 WRITER = "logger"
 
@@ -19,7 +19,7 @@ class LoggerSettings(Settings, frozen=True, kw_only=True):
 
     links_folder: str = "/var/log/containers"
     state_folder: str = "/var/lib/fissile/logger"
-    buffer_mib: Annotated[int, Meta(ge=8)] = 256  # of each node's disk, for what InfluxDB has yet to take
+    buffer_mib: Annotated[int, Meta(ge=8)] = 256  # disk space on each node for lines that InfluxDB has not taken yet
 
 
 class LogDatabase(Settings, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""The router's settings."""
+"""The router's settings and role."""
 
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -31,34 +31,35 @@ _SERVICE = re.compile(rf"{DNS_LABEL}/[a-z]([-a-z0-9]*[a-z0-9])?")
 
 
 class RouterLimits(Settings, frozen=True, kw_only=True):
-    header_bytes: Annotated[int, Meta(ge=1024)] = 64 * 1024  # the request line and headers together
-    body_bytes: Count | None = None  # public bodies are streamed, so none is needed
-    signed_body_bytes: Count = 64 * 1024 * 1024  # read whole, as the signature covers them
-    signed_bytes_in_all: Count = 256 * 1024 * 1024  # such bodies together, until their calls end
-    fdk_request_bytes: Count = 16 * 1024 * 1024  # a body for one of Fn's functions, which is read whole
-    fdk_response_bytes: Count = 16 * 1024 * 1024  # such a function's reply, likewise
-    fdk_bytes_in_all: Count = 256 * 1024 * 1024  # those request bodies together, until their calls end
-    header_seconds: Seconds = 20  # for a client to send them, and before that for its TLS handshake
-    stall_seconds: Seconds = 60  # for a client to make progress with a body, or with reading
-    idle_seconds: Seconds = 75  # between a connection's requests
-    waiting_per_function: Count = 2000  # calls that wait for a worker, in each router
-    waiting_in_all: Count = 10_000  # the same, over all functions
+    header_bytes: Annotated[int, Meta(ge=1024)] = 64 * 1024  # the largest request line and headers together
+    # The largest public request body. Bodies are streamed, so by default there is no limit.
+    body_bytes: Count | None = None
+    signed_body_bytes: Count = 64 * 1024 * 1024  # the largest body of a signed call, which is read whole
+    signed_bytes_in_all: Count = 256 * 1024 * 1024  # memory for all signed bodies, until their calls end
+    fdk_request_bytes: Count = 16 * 1024 * 1024  # the largest request body for an Fn function, which is read whole
+    fdk_response_bytes: Count = 16 * 1024 * 1024  # the largest response of an Fn function
+    fdk_bytes_in_all: Count = 256 * 1024 * 1024  # memory for all such request bodies, until their calls end
+    header_seconds: Seconds = 20  # time for a client to send its headers, and before that for its TLS handshake
+    stall_seconds: Seconds = 60  # how long a client may make no progress in sending or reading a body
+    idle_seconds: Seconds = 75  # how long a connection may be idle between requests
+    waiting_per_function: Count = 2000  # how many calls to one function may wait for a worker, in each router
+    waiting_in_all: Count = 10_000  # how many calls to all functions may wait, in each router
     # How long a call waits for a worker. Unset, it is functionTimeout, or else SpecializationTimeout.
     # Also how long it waits for a starting router to read the routes, which is otherwise 10 s.
     waiting_seconds: Seconds | None = None
 
 
 class Login(Settings, frozen=True, kw_only=True):
-    """With this, every public route needs a token."""
+    """JWT login. With it, every public route needs a token."""
 
     secret_dir: str = "/etc/fissile/login"  # a file for each of LOGIN_SECRET_KEYS; a change needs no restart
-    path: Annotated[str, Meta(pattern=r"^/[^?#\s]+\Z")] = "/auth/login"  # where a password buys a token
+    path: Annotated[str, Meta(pattern=r"^/[^?#\s]+\Z")] = "/auth/login"  # where to exchange a password for a token
     issuer: str = "fission"  # the tokens' `iss` claim
     token_seconds: Count = 120  # how long a token lasts
 
 
 class TlsListener(Settings, frozen=True, kw_only=True):
-    """With this, the public port's routes are also served over TLS."""
+    """A second listener, which serves the public port's routes over TLS."""
 
     port: Port = TLS_PORT
     cert_dir: str = "/etc/fissile/router-tls"  # `tls.crt` and `tls.key`
@@ -66,10 +67,12 @@ class TlsListener(Settings, frozen=True, kw_only=True):
 
 
 class Tracing(Settings, frozen=True, kw_only=True):
-    """The exporter also reads OpenTelemetry's own variables, such as OTEL_EXPORTER_OTLP_HEADERS."""
+    """OpenTelemetry tracing. The exporter also reads its own variables, such as OTEL_EXPORTER_OTLP_HEADERS."""
 
-    endpoint: Annotated[str, Meta(pattern=r"^https?://\S+\Z")]  # OTLP over HTTP, such as http://collector:4318
-    sample_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.1  # of the calls that arrive with no decision
+    # The collector's URL for OTLP over HTTP, such as http://collector:4318.
+    endpoint: Annotated[str, Meta(pattern=r"^https?://\S+\Z")]
+    # The share of calls to trace, of those that arrive with no sampling decision.
+    sample_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.1
     service_name: str = "Fission-Router"  # the spans' `service.name`
 
 
@@ -77,9 +80,10 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_ROUTER_SETTINGS"
 
     port: Port = PUBLIC_PORT  # the embedded node has `--port` instead
-    # Unset, it is INTERNAL_PORT on a cluster. The embedded node then takes signed calls on its one port.
+    # The port for signed calls. If unset, it is 8889 on a cluster, and the embedded node takes them on its one port.
     internal_port: Port | None = None
-    # In each pod, sharing the public port. Each can use a core, and has its own `limits` and memory.
+    # Router processes in each pod, which share the public port. Each can use a core, and has its own `limits` and
+    # memory.
     processes: Annotated[int, Meta(ge=1, le=64)] = 1
     internal_auth: bool = True  # calls on the internal port must be signed
     # Lets Fission v1.25's `fn test` work, and so lets whoever reaches the public port call any function.
@@ -87,18 +91,20 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     use_encoded_path: bool = False  # match the escaped path, so that %2F stays within a segment
     # The IngressClass of routes' Ingresses. Unset, a new one gets the cluster's default.
     ingress_class_name: ClassName | None = None
-    shared_hosts: list[DnsName] = []  # the router's names besides its URL's. No namespace can own one
-    # Whose forwarding headers are believed: addresses, ranges such as 10.0.0.0/24, and the pods of NAMESPACE/SERVICE.
+    shared_hosts: list[DnsName] = []  # the router's host names besides that of its URL. No namespace can own one
+    # The proxies whose forwarding headers are trusted: addresses, ranges such as 10.0.0.0/24, and NAMESPACE/SERVICE for
+    # a Service's pods.
     trusted_proxies: list[str] = []
-    trust_ingress_controllers: bool = True  # also those of the controllers that the cluster's IngressClasses name
+    trust_ingress_controllers: bool = True  # also trust the controllers that the cluster's IngressClasses name
     access_log: bool = False  # log each request
     debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
-    drain_delay_seconds: Annotated[float, Meta(ge=0)] = 5  # unready but serving; not on the embedded node
-    drain_seconds: Seconds = 50  # then open calls and WebSockets have this long
+    # How long a stopping router reports unready and still serves. The embedded node does not wait.
+    drain_delay_seconds: Annotated[float, Meta(ge=0)] = 5
+    drain_seconds: Seconds = 50  # time after that for open calls and WebSockets to finish
     limits: RouterLimits = RouterLimits()
     login: Login | None = None
     tls: TlsListener | None = None
-    tracing: Tracing | None = None  # unset, no span is made
+    tracing: Tracing | None = None  # OpenTelemetry tracing; if unset, no span is made
 
     def proxy_networks(self) -> list[IPv4Network | IPv6Network]:
         if error := self.trusted_proxies_error():

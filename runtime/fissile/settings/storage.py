@@ -1,4 +1,4 @@
-"""The storage service's settings."""
+"""The storage service's settings and role."""
 
 from typing import Annotated, ClassVar
 
@@ -18,14 +18,15 @@ class StorageSettings(Settings, frozen=True, kw_only=True):
 
     port: int = STORAGE_PORT
     prune: bool = True  # delete the archives that no Package or Revision refers to
-    prune_interval_seconds: Annotated[float, Meta(gt=0)] = 3600  # between two passes of the pruner
-    # How long an archive is spared after it was last uploaded or seen in use. Unset, 30 days on a cluster.
+    prune_interval_seconds: Annotated[float, Meta(gt=0)] = 3600  # how often the pruner runs
+    # How long an archive is kept after it was last uploaded or seen in use. If unset, 30 days on a cluster and an hour
+    # on a node.
     prune_after_seconds: Annotated[float, Meta(gt=0)] | None = None
     namespace_quota_mib: Annotated[int, Meta(ge=0)] = 0  # how much one namespace may store; 0 for no limit
 
 
 class ArchivePlace(Settings, frozen=True, kw_only=True):
-    """Apart from the others, as whoever resolves a Package's URL needs the bucket's name too."""
+    """Where archives are kept. It is a struct of its own, as every role that resolves a Package's URL reads it."""
 
     variable: ClassVar[str] = "FISSILE_ARCHIVE_PLACE"
 

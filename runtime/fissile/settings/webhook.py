@@ -1,4 +1,4 @@
-"""The webhook's settings, and the names by which the API server finds it."""
+"""The webhook's settings and role, and the names by which the API server finds it."""
 
 from typing import Any, ClassVar
 

@@ -1,4 +1,4 @@
-"""How the executor shapes the pods that functions run in."""
+"""The settings of the pods that functions run in."""
 
 from typing import ClassVar, Literal
 
@@ -14,23 +14,24 @@ AGENT_PORT_NAME = "http-fetcher"
 class WorkerSettings(Settings, frozen=True, kw_only=True):
     variable: ClassVar[str] = "FISSILE_WORKER_SETTINGS"
 
-    agent_image: str = ""  # the platform's image
+    agent_image: str = ""  # the agent's image. If unset, it is the platform's
     agent_resources: Json = {}  # the agent's requests and limits; where unset it requests 10m and 24Mi
     agent_variables: dict[str, str] = {}  # variables for the agent in each function's pod
 
     images: dict[str, str] = {}  # by built-in name: `python`, `python-builder`...
-    map_stock_images: bool = False  # Fission's image names run ours
-    builtin_resources: Json = {}  # defaults for built-in environments; where unset they request 25m and 48Mi
+    map_stock_images: bool = False  # run our images in place of Fission's stock ones
+    # Default requests and limits of built-in environments. If unset, they request 25m and 48Mi.
+    builtin_resources: Json = {}
 
     pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     pull_secrets: tuple[str, ...] = ()  # each must exist in every served namespace
 
     # A PodSpec merged under the Environment's own. Its container named `*` stands for the function's container.
     runtime_podspec: Json = {}
-    priority_class: str = ""  # of function pods whose pod spec names none
-    pod_labels: dict[str, str] = {}  # on every function pod
-    pod_annotations: dict[str, str] = {}  # on every function pod
-    grace_seconds: int = 60  # for open calls to finish, where the Environment or Function gives none
+    priority_class: str = ""  # the PriorityClass of function pods whose pod spec names none
+    pod_labels: dict[str, str] = {}  # labels for every function pod
+    pod_annotations: dict[str, str] = {}  # annotations for every function pod
+    grace_seconds: int = 60  # time for open calls to finish, unless the Environment or Function sets one
 
     isolated: bool = True  # NetworkPolicies are enforced, or are said not to be needed
     policies: tuple[Json, ...] = ()  # NetworkPolicies for a namespace that is served and not listed

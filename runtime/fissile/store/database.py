@@ -37,13 +37,15 @@ COMMIT;
 _KINDS = {kind.name: kind for kind in EMBEDDED_KINDS}
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path, shown_as: str = "") -> sqlite3.Connection:
+    """Errors call the file `shown_as`, if its path would mean nothing to the user."""
+    name = shown_as or str(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             # It holds Secrets. SQLite gives its side files the same mode.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        fresh = _is_fresh(path)
+        fresh = _is_fresh(path, name)
         connection = sqlite3.connect(path, isolation_level=None)
         try:
             connection.execute("PRAGMA journal_mode = WAL")
@@ -56,13 +58,13 @@ def connect(path: Path) -> sqlite3.Connection:
             connection.close()
             raise
     except (OSError, sqlite3.OperationalError) as error:
-        raise UserError(f"Cannot open the database {path}: {error}.", "Check its permissions and free space.") from None
+        raise UserError(f"Cannot open the database {name}: {error}.", "Check its permissions and free space.") from None
     except sqlite3.Error as error:
-        raise UserError(f"The database {path} is damaged: {error}.", "Restore a backup, or move it away.") from None
+        raise UserError(f"The database {name} is damaged: {error}.", "Restore a backup, or move it away.") from None
     return connection
 
 
-def _is_fresh(path: Path) -> bool:
+def _is_fresh(path: Path, name: str) -> bool:
     """Refuses a file that is not ours to write. Read-only, as even closing a writer would fold the log into it."""
     # A first start that was killed leaves a rollback journal, which only a writer can undo.
     mode = "rw" if Path(f"{path}-journal").exists() else "ro"
@@ -70,10 +72,10 @@ def _is_fresh(path: Path) -> bool:
         if not reader.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             return True
         if reader.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise UserError(f"{path} is another program's database.", "Move it away, or use another FISSILE_HOME.")
+            raise UserError(f"{name} is another program's database.", "Move it away, or use another FISSILE_HOME.")
         if (version := reader.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA_VERSION:
             raise UserError(
-                f"The database {path} has format {version}, and this Fissile reads up to {SCHEMA_VERSION}.",
+                f"The database {name} has format {version}, and this Fissile reads up to {SCHEMA_VERSION}.",
                 "Upgrade Fissile, or use another FISSILE_HOME.",
             )
         return False

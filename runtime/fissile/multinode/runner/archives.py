@@ -26,7 +26,7 @@ from fissile.http import download
 from fissile.http.web import listening
 from fissile.model.archives import ArchiveId
 from fissile.services.archives.blobs.base import off_loop
-from fissile.services.presigned_urls import link
+from fissile.services.presigned_urls import presigned_url
 
 KEPT_BYTES = 2 * 1024**3  # beyond what the runner's functions use now
 CONNECT_SECONDS, READ_SECONDS = 5, 20
@@ -95,7 +95,7 @@ class ArchiveCache:
         api, tls, name = self.api_url, self._tls, None
         if api.startswith("http:"):  # never in the clear, whatever the URL says
             api, tls, name = as_https(api), self._api.trusting(), self._api.name
-        url = link(api, self._keys, namespace, "read", archive)
+        url = presigned_url(api, self._keys, namespace, "read", archive)
 
         def fetch() -> None:
             direct = download.Direct(tls or ssl.create_default_context(), name, CONNECT_SECONDS)

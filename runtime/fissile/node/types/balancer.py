@@ -1,9 +1,7 @@
-"""A node of type `lb`: the router and the triggers, on the api node's store and on runners. It keeps nothing."""
+"""The node type `lb`, a load balancer: the router and the triggers, on the api node's store and on runners."""
 
 import asyncio
 import logging
-import secrets
-import socket
 import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -23,7 +21,7 @@ from fissile.kube.kubeconfig import ClusterConfig
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.balancer.client import RunnerClientConfig
-from fissile.multinode.balancer.executor import ROLE, Balancer
+from fissile.multinode.balancer.executor import Balancer
 from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.protocol import runner_keys
 from fissile.multinode.query_relay import relay_queries
@@ -31,13 +29,12 @@ from fissile.node import trust
 from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
 from fissile.node.process import run_until_signal, start_roles
-from fissile.node.setup import common_settings, reached_at, role_settings, usable
-from fissile.node.standalone import StandalonePlatform
-from fissile.services.context import Context, Process
+from fissile.node.setup import check_port, common_settings, role_settings
+from fissile.node.standalone import NodeWorkers, node_context
+from fissile.services.context import Process
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
 from fissile.settings.registry import roles_on
-from fissile.settings.storage import ArchivePlace
 from fissile.store.base import Store
 from fissile.store.rest import RestStore
 
@@ -46,42 +43,22 @@ log = logging.getLogger(__name__)
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
     assert options.calls
-    common, port = common_settings(options), usable(options.host, options.calls)
-    roles, settings, address = roles_on(options.type), role_settings(options), reached_at(options.host)
-    keys, tls = trust.shared_keys(options), trust.trusting(options)
+    common, port = common_settings(options), check_port(options.host, options.calls)
+    roles, settings = roles_on(options.type), role_settings(options)
+    keys, tls = trust.shared_keys(options), trust.client_tls(options)
     access = api_access(options.api_url, keys, tls)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(RestStore(access, timeout=10, watch_seconds=16))
         session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        if not await _reach(store, options.api_url):
+        if not await _wait_for_api(store, options.api_url):
             return
-        roster = RunnerRegistry(
+        runners = RunnerRegistry(
             options.runners, RunnerClientConfig(session, runner_keys(keys), tls, lambda: balancer.leads)
         )
-        platform = StandalonePlatform(
-            home,
-            common.namespace,
-            store,
-            keys,
-            ArchivePlace.load(),
-            address=(address, port),
-            directory=roster,
-            links=roster.links,
-            local=None,
-        )
-        context = Context(
-            settings=common,
-            platform=platform,
-            store=store,
-            keys=keys,
-            roles=frozenset([*(role.name for role in roles), ROLE]),
-            identity=f"{socket.gethostname()}-{secrets.token_hex(3)}",
-            address=address,
-            bind=options.host,
-        )
-        balancer: Balancer = Balancer(context, roster, options.api_url, ExecutorSettings.load())
+        context = node_context(home, options, common, store, keys, port, NodeWorkers(runners, runners.links))
+        balancer: Balancer = Balancer(context, runners, options.api_url, ExecutorSettings.load())
         context.capacity = balancer
-        context.metrics.append(roster.metrics)
+        context.metrics.append(runners.metrics)
         if side := options.management:
             await stack.enter_async_context(
                 listening(health_app(context, trust.metrics_token(keys)), options.host, side.number, option=side.option)
@@ -89,22 +66,22 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         async def announce() -> NoReturn:
             await context.all_ready.wait()
-            on_ready(f" as a load balancer. Functions answer at {platform.router_url}")
+            on_ready(f" as a load balancer. Functions answer at {context.platform.router_url}")
             await forever()
 
-        jobs = {"runners": roster.run(), "balancer": balancer.run(), "queries": relay_queries(store, roster.ask)}
+        jobs = {"runners": runners.run(), "balancer": balancer.run(), "queries": relay_queries(store, runners.ask)}
         await run_until_signal(context, jobs | {"announcement": announce()} | start_roles(context, roles, settings))
 
 
 def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> ClusterConfig:
-    """Never in the clear, whatever the URL says."""
+    """How a load balancer connects to the api node: always over TLS, whatever the URL says."""
     header, api = f"Bearer {trust.api_token(shared)}", Identity.of_nodes(shared)
     if url.startswith("https:"):
         return ClusterConfig(url, lambda: header, tls)
     return ClusterConfig(as_https(url), lambda: header, api.trusting(), api.name)
 
 
-async def _reach(store: Store, url: str) -> bool:
+async def _wait_for_api(store: Store, url: str) -> bool:
     """Nodes may start in any order. False if a signal comes first."""
     waiting, reached = Process(roles=frozenset()), asyncio.Event()
 
@@ -113,11 +90,12 @@ async def _reach(store: Store, url: str) -> bool:
             try:
                 await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
             except ApiError as error:
-                is_stranger = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
-                if is_stranger or isinstance(error, Forbidden):
+                has_other_secret = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
+                if has_other_secret or isinstance(error, Forbidden):
                     raise UserError(
-                        f"The node at {url} refuses this load balancer. Start it with FN_NODE_TYPE=api, upgrade it "
-                        f"first, and give both the same {SECRET}. If it has a certificate, its URL starts with https."
+                        f"The node at {url} refuses this load balancer.",
+                        f"Start it with FN_NODE_TYPE=api, upgrade it first, and give both the same {SECRET}. If it "
+                        "has a certificate, its URL starts with https.",
                     ) from None
                 if failures % 30 == 1:
                     log.warning("waiting for the api node", extra={"error": str(error)})

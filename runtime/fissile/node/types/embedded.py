@@ -1,4 +1,4 @@
-"""The nodes that hold the SQLite store: `all`, with every role and local workers, and `api`, which runs no function."""
+"""The node types that hold the SQLite store: `all`, the embedded node, and `api`, which runs no function."""
 
 import json
 import re
@@ -23,16 +23,14 @@ from fissile.node import derived_tls, isolation, trust
 from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options
 from fissile.node.process import mount_roles, run_until_signal, start_roles
-from fissile.node.setup import common_settings, reached_at, role_settings, usable
-from fissile.node.standalone import StandalonePlatform, put_data
-from fissile.node.state import atomic_write, keep_private, load_or_create_secret, lock_home
+from fissile.node.setup import check_port, common_settings, role_settings
+from fissile.node.standalone import NodeWorkers, node_context, put_data
+from fissile.node.state import keep_private, load_or_create_secret, lock_home, write_private
 from fissile.services.api.pods import add_pod_routes
 from fissile.services.api.resources import api_app, public
-from fissile.services.context import Context
 from fissile.services.platform import ManagementApi
 from fissile.settings.home import Home
 from fissile.settings.registry import roles_on
-from fissile.settings.storage import ArchivePlace
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, run_query
 from fissile.workers.local.workers import LocalWorkers
@@ -44,65 +42,45 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     async with AsyncExitStack() as stack:
         stack.enter_context(lock_home(home))
         keep_private(home.logs, home.archives)
-        port = usable(host, options.calls) if options.calls else 0
-        common, tls = common_settings(options), trust.serving(options)
+        port = check_port(host, options.calls) if options.calls else 0
+        common, tls = common_settings(options), trust.server_tls(options)
         roles, settings = roles_on(options.type), role_settings(options)
         keys = trust.shared_keys(options) if is_api else Keyring(load_or_create_secret(home.secret).encode())
         store = await stack.enter_async_context(SqliteStore(home.database))
         workers = LocalWorkers(home.root, store, mounts=isolation.mounts(home, options))
         isolation.check(workers, options)
-        platform = StandalonePlatform(
-            home,
-            common.namespace,
-            store,
-            keys,
-            ArchivePlace.load(),
-            address=(reached_at(host), port),
-            directory=workers,
-            links=workers.agents,
-            local=workers,
-        )
-        context = Context(
-            settings=common,
-            platform=platform,
-            store=store,
-            keys=keys,
-            roles=frozenset(role.name for role in roles),
-            identity="embedded",
-            address=reached_at(host),
-            bind=host,
-        )
+        context = node_context(home, options, common, store, keys, port, NodeWorkers(workers, workers.agents, workers))
         token = load_or_create_secret(home.token)
         if is_api:
-            atomic_write(home.root / METRICS_TOKEN, trust.metrics_token(keys))
+            write_private(home.root / METRICS_TOKEN, trust.metrics_token(keys))
         app = api_app(store, token, *([trust.api_token(keys)] if is_api else []))
         app.add_routes([web.get("/", public(ping)), web.get("/version", public(version))])
         add_health_routes(app, context)
 
-        async def ask_here(question: WorkerQuery) -> list[WorkerQueryResult]:
-            return [await run_query(workers, home.root, question)]
+        async def query_here(query: WorkerQuery) -> list[WorkerQueryResult]:
+            return [await run_query(workers, home.root, query)]
 
-        add_pod_routes(app, store, QueryRelay(app).ask if is_api else ask_here, follow_seconds=0.5 if is_api else 0.1)
+        add_pod_routes(app, store, QueryRelay(app).ask if is_api else query_here, follow_seconds=0.5 if is_api else 0.1)
         management = ManagementApi(app, token, public, partial(_router_url, options, port))
         await mount_roles(context, management, roles, settings)
         api_port, option = options.management
         if tls:
             listener = listening(app, host, api_port, option=option, tls=tls)
         else:
-            derived = derived_tls.serving(home.root, Identity.of_token(token), Identity.of_nodes(keys))
+            derived = derived_tls.server_tls(home.root, Identity.of_token(token), Identity.of_nodes(keys))
             listener = derived_tls.listening_for_both(app, host, api_port, option=option, tls=derived)
         api_port = await stack.enter_async_context(listener)
-        api = nearby = f"{'https' if tls else 'http'}://{host_port(context.address, api_port)}"
+        api = local_api = f"{'https' if tls else 'http'}://{host_port(context.address, api_port)}"
         if tls:
             # The certificate need not name this machine as its own CLI and its builders do.
-            nearby = f"http://127.0.0.1:{await stack.enter_async_context(listening(app, '127.0.0.1', 0))}"
-        router = options.public_url if is_api else platform.router_url
+            local_api = f"http://127.0.0.1:{await stack.enter_async_context(listening(app, '127.0.0.1', 0))}"
+        router = options.public_url if is_api else context.platform.router_url
 
         async def announce() -> NoReturn:
             # Clients find the router the same way as on a cluster.
             install = {"namespace": common.namespace, "routerUrl": options.public_url or router, "version": __version__}
             await put_data(store, CONFIG_MAP, *names.INSTALL_CONFIG_MAP, install)
-            atomic_write(home.address, json.dumps({"api": nearby, "router": router}))
+            write_private(home.address, json.dumps({"api": local_api, "router": router}))
             await context.all_ready.wait()
             for notice in () if is_api else workers.notices():
                 sys.stderr.write(f"{notice}\n")

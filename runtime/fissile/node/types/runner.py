@@ -1,4 +1,4 @@
-"""A node of type `pure-runner`."""
+"""The node type `pure-runner`, which runs workers for load balancers and has no store."""
 
 import asyncio
 import json
@@ -19,8 +19,8 @@ from fissile.node import isolation, trust
 from fissile.node.health import health_app
 from fissile.node.options import Options
 from fissile.node.process import run_until_signal
-from fissile.node.setup import common_settings, usable
-from fissile.node.state import atomic_write, keep_private, lock_home
+from fissile.node.setup import check_port, common_settings
+from fissile.node.state import keep_private, lock_home, write_private
 from fissile.services.context import Process
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
@@ -32,28 +32,28 @@ DRAIN_SECONDS = 300
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
     assert options.calls and options.management
     common_settings(options)
-    host, port, option = options.host, usable(options.host, options.calls), options.calls.option
-    keys, serving, trusting = trust.shared_keys(options), trust.serving(options), trust.trusting(options)
+    host, port, option = options.host, check_port(options.host, options.calls), options.calls.option
+    keys, server_tls, client_tls = trust.shared_keys(options), trust.server_tls(options), trust.client_tls(options)
     capacity = memory.usable(memory.machine_bytes(), options.memory_cap)
     with lock_home(home):
         keep_private(home.logs, home.root / "code")
         process = Process(roles=frozenset(["runner"]))
-        runner = Runner(home.root, capacity, keys, trusting, isolation.mounts(home, options), ExecutorSettings.load())
+        runner = Runner(home.root, capacity, keys, client_tls, isolation.mounts(home, options), ExecutorSettings.load())
         isolation.check(runner.workers, options)
 
-        async def respond(question: bytes) -> bytes:
-            parsed = msgspec.json.decode(question, type=WorkerQuery)
+        async def respond(query: bytes) -> bytes:
+            parsed = msgspec.json.decode(query, type=WorkerQuery)
             return msgspec.json.encode(await run_query(runner.workers, home.root, parsed))
 
-        door = RunnerServer(runner, keys, serving, respond)
+        runner_server = RunnerServer(runner, keys, server_tls, respond)
 
         async def serve() -> NoReturn:
             await runner.started()
             try:
-                await door.server.listen(host, port)
+                await runner_server.server.listen(host, port)
             except OSError as error:
                 raise cannot_listen(error, host, port, option) from None
-            atomic_write(home.address, json.dumps({"api": "", "router": ""}))
+            write_private(home.address, json.dumps({"api": "", "router": ""}))
             process.ready("runner")
             for notice in runner.workers.notices():
                 sys.stderr.write(f"{notice}\n")
@@ -64,7 +64,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         async def drain() -> None:
             runner.leave()
             await asyncio.sleep(HEARTBEAT_SECONDS)  # for the balancers to hear of it
-            await door.server.drain(DRAIN_SECONDS)
+            await runner_server.server.drain(DRAIN_SECONDS)
 
         process.drains.append(drain)
         process.metrics.append(runner.metrics)
@@ -72,7 +72,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         async with listening(app, host, options.management.number, option=options.management.option):
             try:
                 await run_until_signal(
-                    process, {"runner": runner.run(), "orders": door.background.run(), "door": serve()}
+                    process, {"runner": runner.run(), "commands": runner_server.background.run(), "server": serve()}
                 )
             finally:
-                door.server.close()
+                runner_server.server.close()

@@ -1,4 +1,4 @@
-"""A node's workers, read-only and in the shape of pods, so that clients need one way to list them."""
+"""The read-only Pod API of a node. Its workers are shown as Pods, so that clients need one way to list them."""
 
 import asyncio
 import math
@@ -19,11 +19,11 @@ from fissile.store.base import Store
 from fissile.store.semantics import selects
 from fissile.workers.local.queries import MAX_LOGS, WorkerQuery, WorkerQueryResult
 
-Ask = Callable[[WorkerQuery], Awaitable[list[WorkerQueryResult]]]
-"""Gives an answer from each machine that has workers."""
+RunQuery = Callable[[WorkerQuery], Awaitable[list[WorkerQueryResult]]]
+"""Gives a result from each machine that has workers."""
 
 
-def _whole(request: web.Request, name: str) -> int:
+def _whole_number(request: web.Request, name: str) -> int:
     number = request.query.get(name, str(2**31))
     if not (number.isascii() and number.isdigit() and len(number) < 20):
         raise web.HTTPBadRequest(text=f"{name} must be a whole number")
@@ -32,25 +32,25 @@ def _whole(request: web.Request, name: str) -> int:
 
 def _seconds_back(request: web.Request) -> int | None:
     if "sinceTime" not in request.query:
-        return _whole(request, "sinceSeconds") if "sinceSeconds" in request.query else None
+        return _whole_number(request, "sinceSeconds") if "sinceSeconds" in request.query else None
     try:
         return math.ceil(time.time() - datetime.fromisoformat(request.query["sinceTime"]).timestamp())
     except (ValueError, OverflowError):
         raise web.HTTPBadRequest(text="sinceTime must be a time such as 2030-01-31T12:00:00Z") from None
 
 
-def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds: float) -> None:
-    async def find(question: WorkerQuery) -> WorkerQueryResult:
-        if found := next((answer for answer in await ask(question) if answer.pods), None):
+def add_pod_routes(app: web.Application, store: Store, run_query: RunQuery, follow_seconds: float) -> None:
+    async def find(query: WorkerQuery) -> WorkerQueryResult:
+        if found := next((result for result in await run_query(query) if result.pods), None):
             return found
-        raise NotFound(f"there is no worker {quoted(question.name)} in namespace {quoted(question.namespace or '')}")
+        raise NotFound(f"there is no worker {quoted(query.name)} in namespace {quoted(query.namespace or '')}")
 
     async def list_pods(request: web.Request) -> web.Response:
         selector = parse_selector(request.query.get("labelSelector", ""))
         if "watch" in request.query:
             raise web.HTTPBadRequest(text="the embedded node's workers cannot be watched: list them again")
-        answers = await ask(WorkerQuery(about="workers", namespace=request.match_info.get("namespace")))
-        items = [pod for answer in answers for pod in answer.pods if selects(selector, pod["metadata"]["labels"])]
+        results = await run_query(WorkerQuery(about="workers", namespace=request.match_info.get("namespace")))
+        items = [pod for result in results for pod in result.pods if selects(selector, pod["metadata"]["labels"])]
         return web.json_response({"apiVersion": POD.api_version, "kind": "PodList", "metadata": {}, "items": items})
 
     async def get_pod(request: web.Request) -> web.Response:
@@ -59,7 +59,7 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
 
     async def read_log(request: web.Request) -> web.StreamResponse:
         namespace, name = request.match_info["namespace"], request.match_info["name"]
-        lines, seconds = _whole(request, "tailLines"), _seconds_back(request)
+        lines, seconds = _whole_number(request, "tailLines"), _seconds_back(request)
         last = await find(
             WorkerQuery(about="worker's log", namespace=namespace, name=name, lines=lines, seconds=seconds)
         )
@@ -69,15 +69,15 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
             await response.write(last.output)
             while last.pods and request.query.get("follow") == "true":
                 await asyncio.sleep(follow_seconds)
-                answers = await ask(
+                results = await run_query(
                     WorkerQuery(about="worker's log", namespace=namespace, name=name, offsets=last.offsets)
                 )
-                last = next((answer for answer in answers if answer.pods or answer.offsets), WorkerQueryResult())
+                last = next((result for result in results if result.pods or result.offsets), WorkerQueryResult())
                 await response.write(last.output)
         return response
 
     async def read_function_logs(request: web.Request) -> web.Response:
-        lines = _whole(request, "tailLines")
+        lines = _whole_number(request, "tailLines")
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         if not (is_dns_subdomain(namespace) and is_dns_subdomain(name)):
             raise NotFound(f"there is no function {quoted(name)} in namespace {quoted(namespace)}")
@@ -86,7 +86,7 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
         with suppress(NotFound):
             metadata = (await store.get(FUNCTION, namespace, name))["metadata"]
             uid, created = metadata["uid"], datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
-        answers = await ask(
+        results = await run_query(
             WorkerQuery(
                 about="function's logs",
                 namespace=namespace,
@@ -97,7 +97,7 @@ def add_pod_routes(app: web.Application, store: Store, ask: Ask, follow_seconds:
                 timestamps=stamped,
             )
         )
-        logs = sorted((log for answer in answers for log in answer.logs), key=lambda log: log[0])[-MAX_LOGS:]
+        logs = sorted((log for result in results for log in result.logs), key=lambda log: log[0])[-MAX_LOGS:]
         return web.json_response({"workers": [(worker, text) for _, worker, text in logs]})
 
     app.router.add_get(FUNCTION_LOGS_PATH, read_function_logs)

@@ -1,4 +1,4 @@
-"""The embedded node's management API: its store, in the shape of Kubernetes' REST API.
+"""The management API of `fissile start`: its store, served as Kubernetes' REST API.
 
 Every route of the application needs the bearer token, also those that other parts add, unless its handler is
 marked `public`.
@@ -52,7 +52,7 @@ def api_app(store: SqliteStore, token: str, *others: str) -> web.Application:
 
 
 def public(handler: H) -> H:
-    """Marks a handler that checks its callers in its own way, such as by a signed URL."""
+    """Marks a handler that checks its callers in its own way, such as by a presigned URL."""
     handler.needs_no_token = True  # type: ignore[attr-defined]
     return handler
 

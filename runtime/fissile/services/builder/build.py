@@ -33,7 +33,7 @@ from fissile.protocol.builds import BuilderControl, BuildRequest
 from fissile.services.builder.index_access import IndexAccess, read_access, read_secret_values, with_machine_variables
 from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, same_inputs
 from fissile.services.builder.pool import BuilderPool
-from fissile.services.presigned_urls import Links
+from fissile.services.presigned_urls import PresignedUrls
 from fissile.store.base import Store
 from fissile.workers.base import Group, Key
 
@@ -62,7 +62,7 @@ class Superseded(Exception):
 @dataclass(frozen=True)
 class BuildDeps:
     store: Store
-    links: Links
+    urls: PresignedUrls
     config: BuilderConfig
     pool: BuilderPool
     running_on: Callable[[Key], list[Package]]  # those whose status says that they run on a builder
@@ -159,7 +159,7 @@ class Build:
                     raise BuildFailed("BadResult", "the builder gave no SHA-256 for its result")
                 if state["phase"] == "stored":
                     return archive
-                await builder.upload(request["id"], self._deps.links.upload(self._namespace, archive.sha256))
+                await builder.upload(request["id"], self._deps.urls.upload(self._namespace, archive.sha256))
             # Each write stores the whole Package again, so a long build's log is written less and less often.
             if self._now() - shown >= min(0.5 + age / 30, 5):
                 with suppress(Unavailable, Conflict):
@@ -192,7 +192,7 @@ class Build:
             "id": self._record.id,
             "package": self._package.metadata.name,
             "source": self._source(),
-            "source_is_stored": not source.literal and bool(self._deps.links.archive(self._namespace, source.url)),
+            "source_is_stored": not source.literal and bool(self._deps.urls.archive(self._namespace, source.url)),
             "command": plan.command,
             "variables": with_machine_variables(access.variables, os.environ if plan.on_this_machine else {}),
             "authority": access.ca_certificate,
@@ -206,7 +206,7 @@ class Build:
         if source.literal:
             return {"literal": source.literal}
         try:
-            return {"url": self._deps.links.download(self._namespace, source.url), "sha256": source.checksum.sum}
+            return {"url": self._deps.urls.download(self._namespace, source.url), "sha256": source.checksum.sum}
         except ForeignArchive as error:
             raise BuildFailed("Refused", str(error)) from None
 

@@ -19,7 +19,7 @@ from fissile.services.builder.plan import BuilderConfig
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.builder.reconciler import BuilderReconciler
 from fissile.services.context import Context
-from fissile.services.presigned_urls import Links
+from fissile.services.presigned_urls import PresignedUrls
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Key
@@ -66,7 +66,7 @@ class BuilderManager:
         async with context.platform.builders(context.tenants, self._pods) as builders:
             await builders.synced()
             pool = BuilderPool(builders, self._config)
-            self._deps = BuildDeps(context.store, Links(context), self._config, pool, self._running_on)
+            self._deps = BuildDeps(context.store, PresignedUrls(context), self._config, pool, self._running_on)
             self._changed = pool.changed
             for package in self._packages.all():
                 self._queue.add(package.key)

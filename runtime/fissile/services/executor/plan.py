@@ -13,7 +13,7 @@ from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, Revisio
 from fissile.model.schema.fields import Json, Metadata
 from fissile.protocol.agent import Code, SpecializeRequest
 from fissile.services.executor.inputs import Inputs, as_text
-from fissile.services.presigned_urls import CodeLinks
+from fissile.services.presigned_urls import CodeUrls
 from fissile.workers.base import Autoscaling, Group, Template
 
 Identity = tuple[str, str]  # a revision, and the digest of its inputs
@@ -28,7 +28,7 @@ class RevisionPlan:
     inputs: Inputs
     # Local workers have no kubelet to look references up, so their templates hold the values.
     inline_inputs: bool = False
-    code_urls: CodeLinks | None = field(default=None, compare=False)
+    code_urls: CodeUrls | None = field(default=None, compare=False)
 
     @property
     def identity(self) -> Identity:

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import msgspec
 
+from fissile.base.files import atomic_write
 from fissile.services.logs import formats
 from fissile.services.logs.influx import Source, point
 from fissile.services.logs.joining import Joiner
-from fissile.services.logs.spool import Spool, atomic_write
+from fissile.services.logs.spool import Spool
 from fissile.services.logs.tail import Position, Tail
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,10 @@
 """The disk buffer: batches not yet written to InfluxDB, as numbered files. When it is full, the oldest are dropped."""
 
 import logging
-import os
 import threading
 from pathlib import Path
+
+from fissile.base.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -55,16 +56,6 @@ class Spool:
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{number:020}.batch"
-
-
-def atomic_write(path: Path, content: bytes) -> None:
-    """After a crash the file is as it was, or has all of `content`."""
-    unfinished = path.with_name("unfinished")
-    with unfinished.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
 
 
 def _on_disk(size: int) -> int:

@@ -1,4 +1,4 @@
-"""The HTTP side of `/v2`."""
+"""The HTTP handlers of Fn's `/v2` API."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ T = TypeVar("T")
 
 
 class FnApi:
-    """`namespace_of` may refuse the caller. `base_of` gives the URL at which that caller reaches functions."""
+    """Fn's `/v2` API. `namespace_of` may refuse the caller. `base_of` gives the caller's URL for functions."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class FnApi:
             HTTP_TRIGGER: context.informer(HTTP_TRIGGER),
         }
         self._routes_at = context.informer(HTTP_TRIGGER).index(lambda one: [(one.spec.host, one.spec.path)])
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._writing: set[asyncio.Task[Any]] = set()
 
     def add_routes(self, app: web.Application) -> None:
@@ -67,15 +67,15 @@ class FnApi:
     async def _handle(self, request: web.Request) -> web.Response:
         try:
             return await self._route(request, Records(self._store, self._namespace_of(request)))
-        except FnApiError as refusal:
-            return error(refusal.status, str(refusal))
+        except FnApiError as error:
+            return error_reply(error.status, str(error))
         except RecursionError:
-            return error(400, "The body is nested too deeply. Flatten it.")
-        except (Invalid, Forbidden) as problem:
-            return error(400 if isinstance(problem, Invalid) else 403, str(problem))
-        except ApiError as problem:
-            log.warning("the store failed", extra={"error": str(problem)})
-            return error(500, "The store could not be reached, or changed meanwhile. Try again.")
+            return error_reply(400, "The body is nested too deeply. Flatten it.")
+        except (Invalid, Forbidden) as error:
+            return error_reply(400 if isinstance(error, Invalid) else 403, str(error))
+        except ApiError as error:
+            log.warning("the store failed", extra={"error": str(error)})
+            return error_reply(500, "The store could not be reached, or changed meanwhile. Try again.")
 
     async def _route(self, request: web.Request, records: Records) -> web.Response:
         collection, *below = request.match_info["rest"].removesuffix("/").split("/")
@@ -101,7 +101,7 @@ class FnApi:
                 return web.Response(status=204)
             case _:
                 allowed = "GET, PUT, DELETE" if below else "GET, POST"
-                return error(405, f"This path takes {allowed}.", Allow=allowed)
+                return error_reply(405, f"This path takes {allowed}.", Allow=allowed)
         return _reply((await self._shown(request, records, [found]))[0])
 
     async def _list(self, request: web.Request, records: Records, type_: type[F]) -> web.Response:
@@ -122,8 +122,8 @@ class FnApi:
         """Those with that very path, and those of other namespaces for which the router would refuse it."""
         found, ours = self._routes_at(("", template)), Paths(parse_template(template), is_prefix=False)
         for route in self._caches[HTTP_TRIGGER].all():
-            is_rival = route.key[0] != namespace and not (route.spec.host or route.status.claim.refused)
-            is_near = is_rival and template.startswith(route.spec.path.partition("{")[0])
+            is_foreign = route.key[0] != namespace and not (route.spec.host or route.status.claim.refused)
+            is_near = is_foreign and template.startswith(route.spec.path.partition("{")[0])
             if is_near and (theirs := paths_of(route.spec)) and theirs.overlaps(ours):
                 found.append(route)
         return found
@@ -132,11 +132,11 @@ class FnApi:
         """A client that hangs up does not stop a change halfway."""
         changes = Changes(records, lambda path: self._routes_over(path, records.namespace))
 
-        async def in_turn() -> T:
-            async with self._turns[records.namespace]:
+        async def locked() -> T:
+            async with self._locks[records.namespace]:
                 return await change(changes)
 
-        task = asyncio.create_task(in_turn(), name="change through Fn's API")
+        task = asyncio.create_task(locked(), name="change through Fn's API")
         self._writing.add(task)
         task.add_done_callback(self._writing.discard)
         result = await asyncio.shield(task)
@@ -162,7 +162,7 @@ async def version(_: web.Request) -> web.Response:
     return _reply({"version": __version__})
 
 
-def error(status: int, message: str, **headers: str) -> web.Response:
+def error_reply(status: int, message: str, **headers: str) -> web.Response:
     reply = _reply({"message": message}, status)
     reply.headers.update(headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {}))
     return reply
@@ -186,5 +186,5 @@ async def _body(request: web.Request) -> Json:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=Json)
     except TimeoutError:
         raise FnApiError(f"The body took more than {BODY_SECONDS} s to arrive.", 408) from None
-    except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError) as problem:
-        raise FnApiError(f"The body must be a JSON object in UTF-8: {problem}.") from None
+    except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError) as error:
+        raise FnApiError(f"The body must be a JSON object in UTF-8: {error}.") from None

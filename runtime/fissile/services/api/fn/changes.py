@@ -18,6 +18,8 @@ from fissile.services.api.fn.records import Record, Records
 
 
 class Changes:
+    """The writes of one request."""
+
     def __init__(self, records: Records, routes_at: Callable[[str], list[HTTPTrigger]]) -> None:
         self._records = records
         self._namespace = records.namespace

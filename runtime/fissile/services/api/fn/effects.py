@@ -1,10 +1,11 @@
-"""Holds a write's answer until calls see it, as people run `fn config` and then at once `fn invoke`."""
+"""Delays the response to a write until calls see it, as people run `fn config` and then at once `fn invoke`."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
+from fissile.base.aio import Signal
 from fissile.control.informer import Informer
 from fissile.model.kinds import Kind
 from fissile.model.resources.function import Function
@@ -21,15 +22,14 @@ class Write(NamedTuple):
 
 async def await_effects(caches: Mapping[Kind[Any], Informer[Any]], writes: Iterable[Write]) -> None:
     pending = [(caches[kind], kind.parse(raw), is_deletion) for kind, raw, is_deletion in writes if kind in caches]
-    news = asyncio.Event()
+    changed = Signal()
     with ExitStack() as subscriptions, suppress(TimeoutError):
         for cache in {cache for cache, _, _ in pending}:
-            subscriptions.callback(cache.subscribe(lambda _old, _new: news.set()))
+            subscriptions.callback(cache.subscribe(lambda _old, _new: changed.notify()))
         async with asyncio.timeout(EFFECT_SECONDS):
             for cache, written, is_deletion in pending:
                 while not has_effect(written, cache.get(*written.key), is_deletion=is_deletion):
-                    news.clear()
-                    await news.wait()
+                    await changed.wait()
 
 
 def has_effect(written: Resource, live: Resource | None, *, is_deletion: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Pages of a list, by ascending name."""
+"""Pagination of Fn's lists, by ascending name."""
 
 import base64
 from collections.abc import Iterable

@@ -30,6 +30,8 @@ class Record(Generic[F]):
 
 
 class Records:
+    """One request's access to Fn's objects. `writes` lists what it has written."""
+
     def __init__(self, store: Store, namespace: str) -> None:
         self._store, self.namespace = store, namespace
         self.writes: list[Write] = []

@@ -1,4 +1,4 @@
-"""Where `/v2` is served: on the embedded node's management port, or on a cluster behind tokens of its own."""
+"""The `fnapi` role: serves `/v2` on a node's management port, or on a cluster behind tokens of its own."""
 
 from contextlib import suppress
 from functools import partial

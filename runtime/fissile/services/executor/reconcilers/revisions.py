@@ -19,7 +19,7 @@ from fissile.services.executor.inputs import Blocked, of_pod, references, resolv
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
 from fissile.services.executor.reconcilers.cache import InformerCache
-from fissile.services.presigned_urls import Links
+from fissile.services.presigned_urls import PresignedUrls
 
 
 class Target(NamedTuple):
@@ -38,7 +38,7 @@ class Target(NamedTuple):
 class Revisions:
     def __init__(self, context: Context, cache: InformerCache) -> None:
         self._context, self._store, self._cache = context, context.store, cache
-        self._code_urls = Links(context)
+        self._code_urls = PresignedUrls(context)
 
     async def target(self, function: Function) -> Target:
         """Creates the Revision if it is new."""
