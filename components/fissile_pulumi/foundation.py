@@ -10,20 +10,18 @@ from fissile.images import catalog, lock, tags
 from fissile.model import kinds, names
 from fissile.model.crds import crds
 from fissile.model.schema.fields import Json
-from fissile.settings.role import allow
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi import generated
-from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import network, secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import PART_OF
-from fissile_pulumi.namespaces import declare_namespace
-from fissile_pulumi.objects import Component, KubernetesObject
+from fissile_pulumi.objects import Component, KubernetesObject, inventory_of
 from fissile_pulumi.providers import CRDS, OWNER, Props, cluster_of, quiet_when_interrupted
 from fissile_pulumi.settings.foundation import FoundationArgs, Images
 from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.steps.data_check import DataCheck
 from fissile_pulumi.steps.image_check import ImageCheck
 from fissile_pulumi.steps.kept_keys import KeptKeys
+from fissile_pulumi.steps.namespace import declare_namespace
 from fissile_pulumi.steps.network_probe import NetworkProbe
 from fissile_pulumi.steps.preflight import Preflight
 from fissile_pulumi.steps.release import Release
@@ -111,10 +109,6 @@ class Foundation(Component):
     def worker_settings(self) -> WorkerSettings:
         policies = self.served_policies.of("") if self.args.all_namespaces else []
         return replace(self.args.worker_settings(), isolated=self.isolated, policies=tuple(policies))
-
-    def policy_rules(self) -> list[Json]:
-        """For a role that starts pods: it makes the policies of a namespace that is served and not listed."""
-        return allow("create patch", kinds.NETWORK_POLICY) if self.worker_settings().policies else []
 
     def check_data(
         self, holds: str, claim: str, *, made: Json | None, existing: str | None, place: Props | None = None

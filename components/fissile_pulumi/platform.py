@@ -1,6 +1,6 @@
 """The `Platform` component, which composes all the others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -13,13 +13,11 @@ from fissile.model.schema.fields import Json
 from fissile.settings.registry import ROLES
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
-from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.keda import Keda, KedaArgs
 from fissile_pulumi.keda.workloads import OPERATOR, OPERATOR_PODS
 from fissile_pulumi.manifests import tenancy
 from fissile_pulumi.monitoring import Monitoring, MonitoringArgs
-from fissile_pulumi.namespaces import declare_namespace
-from fissile_pulumi.objects import Component
+from fissile_pulumi.objects import Component, inventory_of
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.canary import CanaryService, CanaryServiceArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
@@ -43,6 +41,7 @@ from fissile_pulumi.settings.tenant import TenantArgs
 from fissile_pulumi.settings.values import Conflicts, Name
 from fissile_pulumi.settings.workload import WorkloadArgs
 from fissile_pulumi.steps.exposure import ExposurePlan
+from fissile_pulumi.steps.namespace import declare_namespace
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.user_data import UserDataGuard
 from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
@@ -140,43 +139,29 @@ class Platform(Component):
         self.foundation = foundation = Foundation(name, args, self.child())
         self.archives = archives = Archives(f"{name}-archives", foundation, args.archives, self.child())
 
-        hosted = args.layout == "compact"
-        parts: list[Part] = [
-            Executor(
-                f"{name}-executor", foundation, args.executor, place=archives.place, hosted=hosted, opts=self.child()
-            ),
-            BuilderManager(
-                f"{name}-buildermgr",
-                foundation,
-                args.buildermgr,
-                place=archives.place,
-                hosted=hosted,
-                opts=self.child(),
-            ),
-            QueueTriggers(
-                f"{name}-mqtrigger",
-                foundation,
-                args.mqtrigger,
-                keda=args.keda.mode != "off",
-                hosted=hosted,
-                opts=self.child(),
-            ),
-            Webhook(f"{name}-webhook", foundation, args.webhook, hosted=hosted, opts=self.child()),
-            Timer(f"{name}-timer", foundation, args.timer, hosted=hosted, opts=self.child()),
-            KubeWatcher(f"{name}-kubewatcher", foundation, args.kubewatcher, hosted=hosted, opts=self.child()),
-            CanaryService(f"{name}-canary", foundation, args.canary, hosted=hosted, opts=self.child()),
+        def part(class_: Callable[..., Part], key: str, **more: object) -> Part:
+            """One that the compact layout colocates with the router. `key` names its settings."""
+            hosted = args.layout == "compact"
+            return class_(f"{name}-{key}", foundation, getattr(args, key), hosted=hosted, opts=self.child(), **more)
+
+        parts = [
+            part(Executor, "executor", place=archives.place),
+            part(BuilderManager, "buildermgr", place=archives.place),
+            part(QueueTriggers, "mqtrigger", keda=args.keda.mode != "off"),
+            part(Webhook, "webhook"),
+            part(Timer, "timer"),
+            part(KubeWatcher, "kubewatcher"),
+            part(CanaryService, "canary"),
             Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
+            *(part(plain, key) for key, plain in _PLAIN_PARTS.items()),
+            *([part(FnApi, "fn")] if args.fn.enabled else []),
         ]
-        for key, plain in _PLAIN_PARTS.items():
-            parts.append(plain(f"{name}-{key}", foundation, getattr(args, key), hosted=hosted, opts=self.child()))
-        if args.fn.enabled:
-            parts.append(FnApi(f"{name}-fn", foundation, args.fn, hosted=hosted, opts=self.child()))
         self.logs = logs = Logs(f"{name}-logs", foundation, args.logs, self.child()) if args.logs.enabled else None
         if logs:
             parts.append(logs.reader)
         else:
             check_volume(foundation, None)
-        colocated = [part for part in parts if part.hosted]
+        colocated = [one for one in parts if one.hosted]
         self.router = router = Router(f"{name}-router", foundation, args.router, guests=colocated, opts=self.child())
         parts.insert(0, router)
 

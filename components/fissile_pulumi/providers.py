@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import TracebackType
@@ -58,6 +58,11 @@ def connect(props: Props) -> Iterator[Api]:
             raise UserError(error.message, _WHICH_CLUSTER if "`fissile start`" in error.hint else error.hint) from None
 
 
+def refuse(errors: Sequence[str]) -> None:
+    if errors:
+        raise UserError("\n  ".join(["Nothing was changed, because:", *errors]))
+
+
 def find(api: Api, path: str) -> Json | None:
     try:
         return api.request("GET", path)
@@ -98,6 +103,16 @@ class Step(dynamic.ResourceProvider):
     """It changes when a property does, and is never replaced, as a replacement would run `delete`."""
 
     serialize_as_secret_always = False
+
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        try:
+            self.verify(olds, news)
+        except UserError as error:
+            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
+        return dynamic.CheckResult(news, [])
+
+    def verify(self, olds: Props, news: Props) -> None:
+        """Runs on every preview and update. It may edit `news`, and raises UserError to stop with nothing changed."""
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=any(olds.get(key) != news.get(key) for key in olds.keys() | news.keys()))

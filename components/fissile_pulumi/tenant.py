@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import pulumi
 from pulumi import Input, Output
 
-from fissile_pulumi.inventory import inventory_of
 from fissile_pulumi.manifests import access, network, secrets, tenancy
-from fissile_pulumi.namespaces import Namespace, declare_namespace
-from fissile_pulumi.objects import Component
+from fissile_pulumi.objects import Component, inventory_of
 from fissile_pulumi.providers import NAMESPACES, cluster_of
 from fissile_pulumi.settings.ingress import IngressGrants
 from fissile_pulumi.settings.parse import SettingsError, checked
 from fissile_pulumi.settings.tenant import DEPLOYER_ACCOUNT, FunctionAccount, TenantArgs
+from fissile_pulumi.steps.namespace import Namespace, declare_namespace
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 from fissile_pulumi.steps.release import Release
 from fissile_pulumi.steps.user_data import UserDataGuard

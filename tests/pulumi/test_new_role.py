@@ -14,59 +14,6 @@ from fissile.model.kinds import CONFIG_MAP
 from tests.pulumi.declared import ROOT
 from tests.support.waiting import wait_for
 
-SETTINGS = '''
-"""The reaper's settings and role."""
-
-from typing import ClassVar
-
-from fissile.model import kinds
-from fissile.settings import Settings
-from fissile.settings.role import Port, Role, allow
-
-
-class ReaperSettings(Settings, frozen=True, kw_only=True):
-    variable: ClassVar[str] = "FISSILE_REAPER_SETTINGS"
-
-    label: str = "expired"  # ConfigMaps with this label are deleted
-
-
-REAPER = Role(
-    name="reaper",
-    entry_point="fissile.services.reaper:run",
-    settings=[ReaperSettings],
-    keys=["invoke"],
-    port=Port(8899, open_to="platform"),
-    served_rules=allow("list watch delete", kinds.CONFIG_MAP),
-    singleton=True,
-)
-'''
-
-SERVICE = '''
-"""The reaper, which deletes the ConfigMaps that have a label."""
-
-from typing import NoReturn
-
-from fissile.control.informer import Key
-from fissile.control.queue import WorkQueue
-from fissile.model.kinds import CONFIG_MAP
-from fissile.services.context import Context
-from fissile.settings.reaper import ReaperSettings
-
-
-async def run(context: Context, settings: ReaperSettings) -> NoReturn:
-    maps = context.informer(CONFIG_MAP)
-
-    async def reconcile(key: Key) -> None:
-        if (found := maps.get(*key)) and settings.label in found.metadata.labels:
-            await context.store.delete(CONFIG_MAP, *key)
-
-    queue: WorkQueue[Key] = WorkQueue("reaper", reconcile)
-    maps.subscribe(lambda _old, new: queue.add(new.key) if new else None)
-    await maps.synced()
-    context.ready("reaper")
-    await context.as_leader("reaper", queue.run)
-'''
-
 PROGRAM = """
 import json
 from tests.pulumi.declared import of_config
@@ -87,8 +34,8 @@ def variables(tmp_path_factory):
     """Those of a process that imports a copy of the package, to which the role was added."""
     package = tmp_path_factory.mktemp("source") / "fissile"
     shutil.copytree(Path(fissile.__file__).parent, package)
-    (package / "settings/reaper.py").write_text(SETTINGS)
-    (package / "services/reaper.py").write_text(SERVICE)
+    for folder in ("settings", "services"):
+        shutil.copy(Path(__file__).with_name("reaper") / f"{folder}.py.txt", package / folder / "reaper.py")
     registry, start = package / "settings/registry.py", "_DECLARATIONS = (\n"
     registry.write_text(registry.read_text().replace(start, start + '    "fissile.settings.reaper:REAPER",\n'))
     return {"PYTHONPATH": str(package.parent)}

@@ -166,11 +166,7 @@ def _syntax(definition: object) -> ast.AST:
 
 
 def _type(written: str) -> str:
-    return (
-        "`"
-        + re.sub(r"\b(os|pulumi|variable_sets)\.", "", written).replace("Callee", "Function").removesuffix(" | None")
-        + "`"
-    )
+    return "`" + re.sub(r"\b(os|pulumi)\.", "", written).replace("Callee", "Function").removesuffix(" | None") + "`"
 
 
 def _table(head: list[str], rows: Iterable[Iterable[str]]) -> str:

@@ -1,5 +1,6 @@
 """The `Function` component."""
 
+import base64
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,18 +12,23 @@ from pulumi import Input, Output
 from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.deploy import projects
+from fissile.client.deploy.projects import Project
 from fissile.client.inspect import waiter
+from fissile.client.packaging import archives
+from fissile.client.packaging.packing import Packed, pack_project
+from fissile.client.packaging.storage import Storage
+from fissile.model.archives import ArchiveId
 from fissile.model.builtins import LANGUAGES
-from fissile.model.kinds import FUNCTION
+from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
 from fissile.model.resources.httptrigger import Method
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps import code as packages
-from fissile_pulumi.apps import variables as variable_sets
-from fissile_pulumi.apps.base import Callee, present
+from fissile_pulumi.apps.base import AppComponent, Callee, present
 from fissile_pulumi.apps.environment import Environment, Language, builtin_for
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.settings.parse import SettingsError
+
+Variables = Mapping[str, Input[str | int | float | bool]]
 
 
 class Function(Callee):
@@ -44,7 +50,7 @@ class Function(Callee):
         build_command: str | None = None,
         image: Input[str] | None = None,
         port: int = 8888,
-        variables: variable_sets.Variables | None = None,
+        variables: Variables | None = None,
         secrets: Sequence[Input[str]] = (),
         configmaps: Sequence[Input[str]] = (),
         executor: Literal["poolmgr", "newdeploy"] | None = None,
@@ -115,7 +121,7 @@ class Function(Callee):
             **pooled,
         }
         metadata = present({"labels": labels and dict(labels)})
-        placeholders: Json = {"env": variable_sets.placeholders(variables or {})}
+        placeholders: Json = {"env": _placeholders(variables or {})}
         self.check(FUNCTION, spec | placeholders | ({} if image is None else self._container("image", port)), metadata)
 
         made: Environment | None = None
@@ -132,14 +138,14 @@ class Function(Callee):
             elif project.environment in LANGUAGES:
                 made = builtin_for(self, cast(Language, project.environment), opts)
             runs_in = made.object_name if made else project.environment
-            package = packages.declare(self, project, runs_in, build_command)
+            package = _declare_package(self, project, runs_in, build_command)
             spec["environment"] = self._reference(runs_in)
             spec["package"] = present(
                 {"packageref": self._reference(package), "functionName": project.entrypoint or None}
             )
         spec |= present(
             {
-                "env": variable_sets.declare(self, variables or {}) or None,
+                "env": _declare_variables(self, variables or {}) or None,
                 "secrets": [self._reference(one) for one in secrets] or None,
                 "configmaps": [self._reference(one) for one in configmaps] or None,
             }
@@ -190,3 +196,70 @@ class Function(Callee):
 
     def _reference(self, name: Input[str]) -> Json:
         return {"namespace": self.namespace, "name": name}
+
+
+def _declare_package(owner: AppComponent, project: Project, environment: str, build_command: str | None) -> Output[str]:
+    """Gives the Package's name, which changes with the code."""
+    with owner.checking():
+        packed = pack_project(project.path)
+    if packed.note:
+        pulumi.log.info(packed.note, owner)
+    archive: Input[Json] = archives.literal(packed) if archives.is_inline(packed) else _stored(owner, packed)
+    spec = present(
+        {
+            "environment": {"namespace": owner.namespace, "name": environment},
+            "source" if project.needs_build else "deployment": archive,
+            "buildcmd": build_command,
+        }
+    )
+    return owner.declare_versioned(PACKAGE, "code", spec=spec).metadata["name"]
+
+
+def _stored(owner: AppComponent, packed: Packed) -> Output[Json]:
+    """The Archive follows from the code and the namespace alone, so a preview knows it and uploads nothing."""
+    named = owner.namespace.apply(lambda namespace: ArchiveId(namespace, packed.sha256).archive)
+    # Only an object's uid tells a real cluster from rendering. The Package cannot be that object, as its build
+    # would start before its source was there.
+    witness = owner.declare_versioned(CONFIG_MAP, "upload")
+    if pulumi.runtime.is_dry_run():
+        return named
+
+    def upload(api: Api, namespace: str) -> str:
+        owner.report(f"storing {packed.size:,} bytes of code")
+        return str(Storage(api, namespace).upload(packed))
+
+    return owner.once_live(witness, upload).apply(lambda _: named)
+
+
+def _placeholders(variables: Variables) -> list[Json]:
+    """Enough for the model to check their names."""
+    return [{"name": name, "value": ""} for name in variables]
+
+
+def _declare_variables(owner: AppComponent, variables: Variables) -> list[Json]:
+    """The Function's `env`. A value that comes from another resource may be secret, so it is passed in a Secret.
+
+    New values make a new Secret, and so a new Revision, which `up` then waits for.
+    """
+
+    def text(name: str, value: object) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, float) and value.is_integer():
+            return str(int(value))  # every number comes from Pulumi as a float
+        if not isinstance(value, str | int | float):
+            raise SettingsError(f"{owner.title}: the variable {name} is {type(value).__name__}.", "Make it a string.")
+        return str(value)
+
+    def encoded(name: str) -> Output[str]:
+        return Output.from_input(variables[name]).apply(
+            lambda value: base64.b64encode(text(name, value).encode()).decode()
+        )
+
+    later = [name for name, value in variables.items() if isinstance(value, Output) or hasattr(value, "__await__")]
+    entries: Json = {name: {"value": text(name, value)} for name, value in variables.items() if name not in later}
+    if later:
+        secret = owner.declare_versioned(SECRET, "variables", data={name: encoded(name) for name in later})
+        secret_name = Output.unsecret(secret.metadata["name"])
+        entries |= {name: {"valueFrom": {"secretKeyRef": {"name": secret_name, "key": name}}} for name in later}
+    return [{"name": name, **entries[name]} for name in sorted(entries)]

@@ -48,21 +48,17 @@ class Custody(dynamic.Resource, module="fissile", name="KedaCustody"):
 
 
 class _ScopeCheck(Step):
-    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+    def verify(self, olds: Props, news: Props) -> None:
         if not is_known(news) or news["delete_user_data"] or (olds and _scope(olds) == _scope(news)):
-            return dynamic.CheckResult(news, [])
-        try:
-            with connect(news) as api:
-                found = stranding.stranded(_objects(api), _scope(news), _scope(olds).namespaces, news.get("our_label"))
-            if found:
-                raise UserError(
-                    f"KEDA would stop scaling {stranding.listed(found)}.",
-                    "Name their namespaces in keda.watchNamespaces, and for a ScaledJob set keda.scaledJobs. Or "
-                    "delete them, or set deleteUserData to true to give them up.",
-                )
-        except UserError as error:
-            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
-        return dynamic.CheckResult(news, [])
+            return
+        with connect(news) as api:
+            found = stranding.stranded(_objects(api), _scope(news), _scope(olds).namespaces, news.get("our_label"))
+        if found:
+            raise UserError(
+                f"KEDA would stop scaling {stranding.listed(found)}.",
+                "Name their namespaces in keda.watchNamespaces, and for a ScaledJob set keda.scaledJobs. Or delete "
+                "them, or set deleteUserData to true to give them up.",
+            )
 
 
 class _Custody(Step):

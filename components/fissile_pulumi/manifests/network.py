@@ -57,7 +57,7 @@ def workload_policy(install: FoundationArgs, roles: Sequence[ConfiguredRole]) ->
     # The canary service reads the routers' counters.
     canary = peer(role_selector(CANARY.name))
     rules.append(_rule(install.common().metrics_port, [canary, *scrapers(install.network_policy.metrics_from)]))
-    return _policy(install.namespace, roles[0].name, {"matchLabels": selector(roles[0].name)}, rules)
+    return ingress_policy(install.namespace, roles[0].name, {"matchLabels": selector(roles[0].name)}, rules)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class ServedPolicies:
 
 def workers_policy(namespace: str, install_namespace: str) -> Json:
     """Leaves only the agent's port open. A foreign image's own port would take anyone's code."""
-    return _policy(
+    return ingress_policy(
         namespace, "fissile-workers", _workers("Exists"), [_rule(AGENT_PORT_NAME, [_platform(install_namespace)])]
     )
 
@@ -95,7 +95,7 @@ def consumers_policy(namespace: str, metrics_from: Sequence[str]) -> Json:
     """A queue's consumer listens only for scrapes."""
     pods = {"matchExpressions": [{"key": names.QUEUE_TRIGGER_UID, "operator": "Exists"}]}
     rules = [_rule("http-metrics", scrapers(metrics_from))] if metrics_from else []
-    return _policy(namespace, "fissile-consumers", pods, rules)
+    return ingress_policy(namespace, "fissile-consumers", pods, rules)
 
 
 def isolation_policy(namespace: str, install_namespace: str, keda_namespace: str | None) -> Json:
@@ -105,7 +105,7 @@ def isolation_policy(namespace: str, install_namespace: str, keda_namespace: str
     """
     peers = [_namespace(namespace), peer(role_selector(QUEUE_TRIGGERS.name), install_namespace)]
     peers += [peer({"app": "keda-operator"}, keda_namespace)] if keda_namespace else []
-    return _policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": peers}])
+    return ingress_policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": peers}])
 
 
 def egress_policy(
@@ -145,7 +145,7 @@ def scrapers(namespaces: Sequence[str]) -> list[Json]:
 
 def opening(namespace: str, name: str, labels: Mapping[str, str], port: int, peers: list[Json]) -> Json:
     """Opens one port of the pods that have those labels."""
-    return _policy(namespace, name, {"matchLabels": labels}, [_rule(port, peers)])
+    return ingress_policy(namespace, name, {"matchLabels": labels}, [_rule(port, peers)])
 
 
 def peer(labels: Mapping[str, str], namespace: str | None = None) -> Json:
@@ -153,7 +153,7 @@ def peer(labels: Mapping[str, str], namespace: str | None = None) -> Json:
     return (_namespace(namespace) if namespace else {}) | {"podSelector": {"matchLabels": labels}}
 
 
-def _policy(namespace: str, name: str, pods: Json, rules: list[Json]) -> Json:
+def ingress_policy(namespace: str, name: str, pods: Json, rules: list[Json]) -> Json:
     spec = {"podSelector": pods, "policyTypes": ["Ingress"]} | present(ingress=rules)
     return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, name, spec=spec)
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from fissile.model import kinds, relay
 from fissile.model.schema.fields import Json
 from fissile.settings.role import allow
-from fissile_pulumi.manifests import workloads
-from fissile_pulumi.manifests.meta import manifest, present
+from fissile_pulumi.manifests import network, workloads
+from fissile_pulumi.manifests.meta import present
 from fissile_pulumi.manifests.role import ConfiguredRole, role_selector
 from fissile_pulumi.settings.foundation import FoundationArgs
 
@@ -26,8 +26,7 @@ _LISTENING_FIELDS = ("hostNetwork", "initContainers")
 
 def policy(namespace: str) -> Json:
     """It lets nobody in. A forwarded port and the kubelet's probe need no rule."""
-    spec = {"podSelector": _SELECTOR, "policyTypes": ["Ingress"]}
-    return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, relay.NAME, spec=spec)
+    return network.ingress_policy(namespace, relay.NAME, _SELECTOR, [])
 
 
 def stateful_set(install: FoundationArgs, roles: Sequence[ConfiguredRole], replicas: int) -> Json:
@@ -56,14 +55,4 @@ def stateful_set(install: FoundationArgs, roles: Sequence[ConfiguredRole], repli
         labels={**install.pods.labels, **role_selector(relay.NAME), **labels, "sidecar.istio.io/inject": "false"},
         annotations={**install.pods.annotations, "linkerd.io/inject": "disabled"},
     )
-    spec = {
-        "serviceName": relay.NAME,
-        "replicas": replicas,
-        "podManagementPolicy": "Parallel",
-        "selector": _SELECTOR,
-        "template": {"metadata": metadata, "spec": pod},
-    }
-    marks = workloads.ROLLOUT_ANNOTATIONS
-    return manifest(
-        "apps/v1", "StatefulSet", install.namespace, relay.NAME, labels=labels, annotations=marks, spec=spec
-    )
+    return workloads.stateful_set(install.namespace, relay.NAME, replicas, metadata, pod)

@@ -24,7 +24,7 @@ CONTAINER_SECURITY = {
     "capabilities": {"drop": ["ALL"]},
 }
 _SCRATCH = Mount("tmp", "/tmp", {"emptyDir": {}}, writable=True)
-ROLLOUT_ANNOTATIONS = {
+_ROLLOUT = {
     "pulumi.com/timeoutSeconds": "300",
     # A `kubectl scale` or `rollout undo` in an emergency must not block the next `up`.
     "pulumi.com/patchForce": "true",
@@ -49,9 +49,19 @@ def workload(
         if not args.autoscaling:
             spec["replicas"] = args.replicas or 1
     kind, labels = "DaemonSet" if on_every_node else "Deployment", {**roles[0].labels, **selector(roles[0].name)}
-    return manifest(
-        "apps/v1", kind, install.namespace, roles[0].name, labels=labels, annotations=ROLLOUT_ANNOTATIONS, spec=spec
-    )
+    return manifest("apps/v1", kind, install.namespace, roles[0].name, labels=labels, annotations=_ROLLOUT, spec=spec)
+
+
+def stateful_set(namespace: str, name: str, replicas: int, metadata: Json, pod: Json) -> Json:
+    spec = {
+        "serviceName": name,
+        "replicas": replicas,
+        "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": selector(name)},
+        "template": {"metadata": metadata, "spec": pod},
+    }
+    labels = selector(name)
+    return manifest("apps/v1", "StatefulSet", namespace, name, labels=labels, annotations=_ROLLOUT, spec=spec)
 
 
 def placement(install: FoundationArgs) -> Json:

@@ -11,7 +11,7 @@ from fissile.settings.logs import LOG_READER, LOGGER, PASSWORD, USERNAME, WRITER
 from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import network, secrets, workloads
-from fissile_pulumi.manifests.meta import manifest, present
+from fissile_pulumi.manifests.meta import present
 from fissile_pulumi.manifests.role import Service, role_selector
 from fissile_pulumi.objects import Component
 from fissile_pulumi.settings.foundation import FoundationArgs, Reference
@@ -155,19 +155,4 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
     # Not labelled as part of the platform: those pods are scraped for metrics, and trusted by network policies.
     labels = {**install.pods.labels, **install.mesh_labels(), **role_selector(NAME), "svc": NAME}
     metadata = present(labels=labels, annotations=install.pods.annotations)
-    spec = {
-        "serviceName": NAME,
-        "replicas": 1,
-        "podManagementPolicy": "Parallel",
-        "selector": {"matchLabels": {"svc": NAME}},
-        "template": {"metadata": metadata, "spec": pod | workloads.placement(install)},
-    }
-    return manifest(
-        "apps/v1",
-        "StatefulSet",
-        install.namespace,
-        NAME,
-        labels={"svc": NAME},
-        annotations=workloads.ROLLOUT_ANNOTATIONS,
-        spec=spec,
-    )
+    return workloads.stateful_set(install.namespace, NAME, 1, metadata, pod | workloads.placement(install))

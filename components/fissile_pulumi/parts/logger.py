@@ -13,7 +13,6 @@ from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import SKIP_AWAIT
 from fissile_pulumi.manifests.role import ConfiguredRole, Mount
-from fissile_pulumi.namespaces import declare_namespace
 from fissile_pulumi.objects import Component
 from fissile_pulumi.parts.influxdb import InfluxDb, credential_variables
 from fissile_pulumi.providers import cluster_of
@@ -22,6 +21,7 @@ from fissile_pulumi.settings.parse import checked
 from fissile_pulumi.settings.values import Name, Section, derived
 from fissile_pulumi.settings.workload import Resources, Rollout, WorkloadArgs
 from fissile_pulumi.steps.daemon_check import DaemonCheck
+from fissile_pulumi.steps.namespace import declare_namespace
 from fissile_pulumi.steps.pull_secrets import copy_pull_secrets
 
 NAME = LOGGER.name

@@ -7,8 +7,11 @@ from typing import ClassVar, Generic, TypeVar
 import msgspec
 import pulumi
 
+from fissile.model.kinds import NETWORK_POLICY
 from fissile.model.schema.fields import Json
-from fissile.settings.role import Role
+from fissile.settings import Settings
+from fissile.settings.role import Role, allow
+from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, network, secrets, workloads
 from fissile_pulumi.manifests.role import ConfiguredRole, Mount
@@ -116,8 +119,35 @@ class PlainPart(Part, Generic[A]):
     ) -> None:
         args = checked(args or self.args_type())
         super().__init__(name, foundation, opts)
-        options = getattr(args, "options", None)
-        self.serve(ConfiguredRole(self.declaration, settings=[options] if options else []), args, hosted=hosted)
+        self.serve(ConfiguredRole(self.declaration, settings=_options(args)), args, hosted=hosted)
+
+
+class WorkerPart(Part, Generic[A]):
+    """The component of a role that starts workers' pods and tells them where their code is."""
+
+    declaration: ClassVar[Role]
+    args_type: type[A]
+
+    def __init__(
+        self,
+        name: str,
+        foundation: Foundation,
+        args: A | None = None,
+        *,
+        place: ArchivePlace | None = None,
+        hosted: bool = False,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args, workers = checked(args or self.args_type()), foundation.worker_settings()
+        super().__init__(name, foundation, opts)
+        # It makes the policies of a namespace that is served and not listed.
+        rules = allow("create patch", NETWORK_POLICY) if workers.policies else []
+        settings = [*_options(args), workers, place or ArchivePlace()]
+        self.serve(ConfiguredRole(self.declaration, settings=settings, more_rules=rules), args, hosted=hosted)
+
+
+def _options(args: WorkloadArgs) -> list[Settings]:
+    return [args.options] if hasattr(args, "options") else []
 
 
 def plain_part(role: Role) -> type[PlainPart[WorkloadArgs]]:

@@ -10,14 +10,13 @@ import pulumi
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
-from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model import archives, kinds, names
 from fissile.model.schema.fields import Json
 from fissile_pulumi.bucket.place import Place, place_of
 from fissile_pulumi.bucket.provider import opened
 from fissile_pulumi.bucket.spec import Spec
-from fissile_pulumi.providers import Props, Step, connect, is_known, is_ours
+from fissile_pulumi.providers import Props, Step, connect, is_known, is_ours, refuse
 from fissile_pulumi.steps.user_data import list_objects, some_of
 
 _HOW_TO_ALLOW = "set deleteUserData to true for one `pulumi up`"
@@ -29,16 +28,10 @@ class DataCheck(dynamic.Resource, module="fissile", name="DataCheck"):
 
 
 class _Provider(Step):
-    def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
-        try:
-            if is_known(news):
-                with connect(news) as api:
-                    found = list(errors(api, news))
-                if found:
-                    raise UserError("\n  ".join(["Nothing was changed, because:", *found]))
-        except UserError as error:
-            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
-        return dynamic.CheckResult(news, [])
+    def verify(self, olds: Props, news: Props) -> None:
+        if is_known(news):
+            with connect(news) as api:
+                refuse(list(errors(api, news)))
 
 
 def errors(api: Api, props: Props) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Finds out whether the cluster enforces NetworkPolicies. One that does not takes them all the same.
 
-It runs in `check`, and only in a real update. So every `up` probes, a preview starts no pod, and a change is shown
+It runs in `verify`, and only in a real update. So every `up` probes, a preview starts no pod, and a change is shown
 only when the result is new.
 """
 
@@ -19,7 +19,7 @@ from fissile.model import kinds
 from fissile.model.builtins import builtin_for
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
-from fissile_pulumi.inventory import inventory_of
+from fissile_pulumi.objects import inventory_of
 from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
 from fissile_pulumi.steps.image_check import pulled
 from fissile_pulumi.steps.pods import START_SECONDS, remove, start, why_pending
@@ -88,21 +88,18 @@ class NetworkProbe(dynamic.Resource, module="fissile", name="NetworkProbe"):
 
 
 class _Provider(Step):
-    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+    def verify(self, olds: Props, news: Props) -> None:
         run = news.pop("run", None)
         if news.get("renders"):
-            return dynamic.CheckResult(news | {"enforced": news["known"], "gke_metadata_server": False}, [])
-        if not run:
-            return dynamic.CheckResult(news | {key: olds.get(key, UNKNOWN) for key in _FOUND}, [])
-        try:
+            news |= {"enforced": news["known"], "gke_metadata_server": False}
+        elif not run:
+            news |= {key: olds.get(key, UNKNOWN) for key in _FOUND}
+        else:
             with connect(news) as api:
                 enforced = probe(api, with_integers(run["pod"])) if news.get("known") is None else news["known"]
                 if not enforced and (len(run["served"]) > 1 or "*" in run["served"]):
                     _refuse_to_stop(api, run["served"], msgspec.convert(with_integers(run["workers"]), WorkerSettings))
-                found = {"enforced": enforced, "gke_metadata_server": all_conceal(api.list(kinds.NODE, None))}
-        except UserError as error:
-            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
-        return dynamic.CheckResult(news | found, [])
+                news |= {"enforced": enforced, "gke_metadata_server": all_conceal(api.list(kinds.NODE, None))}
 
 
 def all_conceal(nodes: list[Json]) -> bool:

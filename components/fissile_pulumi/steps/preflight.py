@@ -1,4 +1,4 @@
-"""The preflight checks. Pulumi calls `check` on every preview and update, so they run each time."""
+"""The preflight checks, which run on every preview and update."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -13,8 +13,8 @@ from fissile.kube.errors import Forbidden
 from fissile.model import kinds
 from fissile.model.schema.fields import Json
 from fissile.model.validation import schema_violations
-from fissile_pulumi.inventory import inventory_of
-from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, find, is_known
+from fissile_pulumi.objects import inventory_of
+from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, find, is_known, refuse
 from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover
 
@@ -29,7 +29,7 @@ class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
         async def declared() -> Json:
             return await inventory_of(self).complete()
 
-        # `check` takes this out again, so that it is neither stored nor shown as a change.
+        # `verify` takes this out again, so that it is neither stored nor shown as a change.
         plan = {
             "declared": declared(),
             "namespace": install.namespace,
@@ -45,24 +45,18 @@ class Preflight(dynamic.Resource, module="fissile", name="Preflight"):
 
 
 class _Provider(Step):
-    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+    def verify(self, olds: Props, news: Props) -> None:
         plan = news.pop("plan")
         news["fates"] = plan["declared"]["served"]
-        try:
-            if is_known(news):
-                with connect(news) as api:
-                    if not (news.get("kubeconfig") or news.get("context")):
-                        news["followed"] = same_cluster(olds.get("followed"), api.target)
-                    # A renamed stack still owns what it made. On a first run, nothing there is ours.
-                    ours = {news["owner"], olds["owner"]} if olds.get("owner") else set()
-                    # Another install's objects would all be in the way, and are not the cause.
-                    found = list(errors(api, ours, news.get("served"))) or list(plan_errors(api, plan, olds))
-                if found:
-                    shown = list(dict.fromkeys(found))[:MOST_ERRORS_SHOWN]
-                    raise UserError("\n  ".join(["Nothing was changed, because:", *shown]))
-        except UserError as error:
-            return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
-        return dynamic.CheckResult(news, [])
+        if is_known(news):
+            with connect(news) as api:
+                if not (news.get("kubeconfig") or news.get("context")):
+                    news["followed"] = same_cluster(olds.get("followed"), api.target)
+                # A renamed stack still owns what it made. On a first run, nothing there is ours.
+                ours = {news["owner"], olds["owner"]} if olds.get("owner") else set()
+                # Another install's objects would all be in the way, and are not the cause.
+                found = list(errors(api, ours, news.get("served"))) or list(plan_errors(api, plan, olds))
+            refuse(list(dict.fromkeys(found))[:MOST_ERRORS_SHOWN])
 
 
 def same_cluster(before: Json | None, target: Target) -> Json:

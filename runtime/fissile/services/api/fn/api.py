@@ -1,9 +1,11 @@
 """The HTTP handlers of Fn's `/v2` API."""
 
 import asyncio
+import base64
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,9 +24,7 @@ from fissile.model.routes.overlaps import Paths, paths_of
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted
 from fissile.services.api.fn.changes import Changes
-from fissile.services.api.fn.effects import await_effects
-from fissile.services.api.fn.paging import page_of
-from fissile.services.api.fn.records import Records
+from fissile.services.api.fn.records import Records, await_effects
 from fissile.services.context import Context
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,9 @@ _WRITES: dict[type[FnObject], tuple[Any, Any, Any]] = {
 }
 
 T = TypeVar("T")
+
+USUAL_PAGE = 30
+LARGEST_PAGE = 100
 
 
 class FnApi:
@@ -59,7 +62,7 @@ class FnApi:
         }
         self._routes_at = context.informer(HTTP_TRIGGER).index(lambda one: [(one.spec.host, one.spec.path)])
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._writing: set[asyncio.Task[Any]] = set()
+        self._writing: set[asyncio.Task[Any]] = set()  # the loop holds tasks only weakly
 
     def add_routes(self, app: web.Application) -> None:
         app.router.add_route("*", "/v2/{rest:.*}", self._handle)
@@ -113,7 +116,7 @@ class FnApi:
         }
         found = (record.value for record in await records.all(type_, None if type_ is App else query["app_id"]))
         wanted = (item for item in found if all(getattr(item, field) == value for field, value in filters.items()))
-        page, cursor = page_of(wanted, query.get("cursor", ""), query.get("per_page", ""))
+        page, cursor = _page_of(wanted, query.get("cursor", ""), query.get("per_page", ""))
         return _reply(
             {"items": await self._shown(request, records, page)} | ({"next_cursor": cursor} if cursor else {})
         )
@@ -188,3 +191,32 @@ async def _body(request: web.Request) -> Json:
         raise FnApiError(f"The body took more than {BODY_SECONDS} s to arrive.", 408) from None
     except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError) as error:
         raise FnApiError(f"The body must be a JSON object in UTF-8: {error}.") from None
+
+
+def _page_of(found: Iterable[F], cursor: str, per_page: str) -> tuple[list[F], str]:
+    """One page by ascending name, and the next cursor if the page is full."""
+    asked = int(per_page) if per_page.isascii() and per_page.isdigit() and len(per_page) < 20 else 0
+    size = min(asked or USUAL_PAGE, LARGEST_PAGE)
+    ordered = sorted(found, key=_position)
+    after = _position_in(cursor)
+    rest = (item for item in ordered if _position(item) > after)
+    page = list(islice(rest, size))
+    if len(page) < size:
+        return page, ""
+    # Triggers of different functions may share a name, and a page may end between them.
+    last, following = page[-1], next(rest, None)
+    text = f"{last.name} {last.id}" if following and following.name == last.name else last.name
+    return page, base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+
+
+def _position(item: FnObject) -> tuple[str, str]:
+    return item.name, item.id
+
+
+def _position_in(cursor: str) -> tuple[str, str]:
+    try:
+        text = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True).decode()
+    except ValueError:
+        raise FnApiError("The cursor is not valid. Send the next_cursor of the page before.") from None
+    name, _, id_ = text.partition(" ")
+    return name, id_ or "~"
