@@ -3,12 +3,12 @@ import base64
 import pytest
 from msgspec import structs
 
-from fissile.agent.builds.failure import BuildFailed
 from fissile.client.packaging.archives import literal_of
 from fissile.model import builds
 from fissile.model.kinds import ENVIRONMENT, PACKAGE, SECRET
 from fissile.model.resources.package import PackageStatus
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, digest
+from fissile.protocol.builds import BuildFailed
 from fissile.services.builder.index_access import access_in, with_machine_variables
 from fissile.services.builder.plan import BuilderConfig, plan_for
 from fissile.settings.builder import BuilderSettings

@@ -8,8 +8,8 @@ import pytest
 
 from fissile.agent.archive import unpack
 from fissile.agent.builds import transfer
-from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.packing import pack
+from fissile.protocol.builds import BuildFailed
 from tests.support.environments import write
 
 

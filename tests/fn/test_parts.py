@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.agent.runtime.fdk import LISTENER, Listener
+from fissile.agent.runtime.listeners import LISTENER, Listener
 from fissile.model.fn import ids
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Group, Template

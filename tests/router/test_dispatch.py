@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from fissile.model.kinds import FUNCTION
-from fissile.protocol import liveness
+from fissile.protocol import worker_client
 from fissile.services.router.balancing import backend
 from fissile.services.router.balancing import queue as request_queue
 from fissile.settings.router import RouterLimits
@@ -200,8 +200,8 @@ async def test_a_dead_agent_costs_only_the_call_that_it_held(site, router):
 
 
 async def test_a_silent_worker_leaves_rotation_until_it_answers_and_a_slow_one_stays(site, router, monkeypatch):
-    monkeypatch.setattr(liveness, "QUIET_SECONDS", 0.02)
-    monkeypatch.setattr(liveness, "PROBE_SECONDS", 0.5)
+    monkeypatch.setattr(worker_client, "QUIET_SECONDS", 0.02)
+    monkeypatch.setattr(worker_client, "PROBE_SECONDS", 0.5)
     worker = await site.deploy(slots=2)
     handle, questions = worker.server.handler, []
     worker.server.handler = lambda request: (questions.append(request.target), handle(request))

@@ -6,6 +6,7 @@ import contextlib
 
 import h11
 
+from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
 
 REVISION = "rev-1"
@@ -40,7 +41,7 @@ class Proxy:
     def __init__(self, *links, limits=None):
         self.links = list(links)
         self.events = []
-        self.server = Server(lambda request: ProxiedCall(self, request).offer(), limits)
+        self.server = Server(lambda request: ProxiedCall(self, request).offer(), limits or Limits())
 
     async def __aenter__(self):
         self.port = await self.server.listen("127.0.0.1", 0)

@@ -37,6 +37,14 @@ BUILD, PROGRESS = _Path(b"/v1/build"), _Path(b"/v1/build/progress")
 UPLOAD, DISCARD = _Path(b"/v1/build/upload"), _Path(b"/v1/build/discard")
 
 
+class BuildFailed(Exception):
+    """The error that ends a build. `reason` is that of its condition."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class BuilderControl(Protocol):
     """A builder holds one build at a time. A request may be repeated, and gives None for any other build."""
 

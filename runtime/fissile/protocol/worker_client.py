@@ -1,19 +1,24 @@
 """A router's client for a worker in another process, which it calls through that worker's agent."""
 
+import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
 
 from fissile.auth.keys import Keyring
 from fissile.auth.tokens import RENEW_SECONDS, call_subject, sign
+from fissile.http.client import NoReply, fetch
 from fissile.http.heads import AGENT_HEADER
 from fissile.http.proxy.calls import Call, Refusal
 from fissile.http.proxy.pool import ConnectionPool
-from fissile.http.sockets import split_address
-from fissile.protocol.liveness import LivenessProbe
+from fissile.http.sockets import Address, split_address
 
 AGENT_IDLE_SECONDS = 120
 SILENT_AGENT_SECONDS = 5
 """How long past a function's timeout its agent may take to report it."""
+QUIET_SECONDS = 1.0
+PROBE_SECONDS = 3.0
 
 
 class AuthHeaderCache:
@@ -40,6 +45,44 @@ class AuthHeaderCache:
         return fields
 
 
+class LivenessProbe:
+    """Probes an agent that has held calls for a while without ending one. `on_silence` hears of each failed probe.
+
+    When its node is lost or frozen, its connections stay open, and the cluster takes most of a minute to say so.
+    From here that looks like a slow function.
+    """
+
+    def __init__(self, address: Address, pool: ConnectionPool, on_silence: Callable[[], None]) -> None:
+        self.is_silent = False
+        self.task: asyncio.Task[None] | None = None
+        self._address = address
+        self._pool = pool
+        self._on_silence = on_silence
+
+    def start(self) -> None:
+        """It lasts until the agent responds and holds no call."""
+        self.task = asyncio.create_task(self._run(), name="watch an agent")
+
+    async def _run(self) -> None:
+        heard = monotonic()
+        while self._pool.busy or self.is_silent:
+            if (early := max(heard, self._pool.last_used) + QUIET_SECONDS - monotonic()) > 0:
+                await asyncio.sleep(early + 0.001)
+                continue
+            self.is_silent = not await self._probe()
+            heard = monotonic()
+            if self.is_silent:
+                self._on_silence()
+        self.task = None
+
+    async def _probe(self) -> bool:
+        with suppress(NoReply, TimeoutError):
+            async with asyncio.timeout(PROBE_SECONDS):
+                await fetch(self._address, b"GET", b"/healthz")
+            return True
+        return False
+
+
 class RemoteWorker:
     """A WorkerLink over HTTP. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
 
@@ -60,5 +103,6 @@ class RemoteWorker:
         return None
 
     def disconnect(self) -> None:
-        self._liveness.stop()
+        if self._liveness.task:
+            self._liveness.task.cancel()
         self._pool.close()

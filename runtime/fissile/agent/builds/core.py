@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from fissile.agent.builds import packing, redaction, shell, transfer
-from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import BuildLog
 from fissile.agent.builds.workspace import BuildWorkspace
-from fissile.protocol.builds import BuildRequest, BuildState, Phase
+from fissile.protocol.builds import BuildFailed, BuildRequest, BuildState, Phase
 
 log = logging.getLogger(__name__)
 

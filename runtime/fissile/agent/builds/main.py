@@ -8,7 +8,6 @@ from fissile.agent.builds import shell
 from fissile.agent.builds.core import BuilderAgent
 from fissile.agent.builds.workspace import BuildWorkspace
 from fissile.agent.main import authenticator_from, listen, stop_on_signal
-from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.protocol.builds import BUILD, DISCARD, PROGRESS, UPLOAD
@@ -41,7 +40,7 @@ async def serve(variables: Mapping[str, str]) -> None:
         elif not control.accept(request):
             request.respond(401, b"this needs a signed token\n")
 
-    server = Server(handle, Limits())
+    server = Server(handle)
     await listen(server, variables)
     await stop.wait()
     server.close()

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from fissile.agent.archive import MAX_DEPTH, MAX_FILES, MAX_UNPACKED_BYTES, stays_inside
-from fissile.agent.builds.failure import BuildFailed
+from fissile.protocol.builds import BuildFailed
 
 _BLOCK = 1024 * 1024
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK

@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fissile.agent.archive import BadArchive, unpack
-from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.files import ZIP_MAGIC, check_sum, download_code
 from fissile.http.download import BadStatus, retry_pausing
 from fissile.protocol.agent import Code, LoadFailed
+from fissile.protocol.builds import BuildFailed
 
 # An outage of our own storage is waited out for five minutes, which is half of a presigned URL's life.
 STORAGE_PAUSES = (0.5, 1, 2, 4, 8, *[15] * 19)

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fissile.agent.builds import shell
-from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import BuildLog
 from fissile.http.client import NoReply, fetch
 from fissile.http.heads import JSON
 from fissile.http.sockets import Address
+from fissile.protocol.builds import BuildFailed
 
 POLL_SECONDS = 0.05
 CLEAN_SECONDS = 120

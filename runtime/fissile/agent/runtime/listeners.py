@@ -1,11 +1,15 @@
 """Identifies a listening socket. A restarted server has the same address, but has lost the function."""
 
 import os
+import stat
+import weakref
 from collections.abc import Iterator
+from pathlib import Path
 
 from fissile.http.sockets import Address
 
 _LISTENING = b"0A"
+LISTENER = "lsnr.sock"
 
 
 def identify(address: Address) -> str | None:
@@ -36,3 +40,38 @@ def _listeners(table: str, port: int) -> Iterator[str]:
                     yield f"{table}:{columns[9].decode()}"
     except OSError:
         return
+
+
+class Listener:
+    """The socket of an FDK, in a folder that the function can write.
+
+    An FDK makes `lsnr.sock` a socket, or a link to a sibling that is one. The function could as well link it to a
+    socket that only the agent can reach, such as the container engine's. So the socket is opened without following
+    links, and is then addressed by that descriptor.
+    """
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self._descriptor = path, descriptor
+        weakref.finalize(self, os.close, descriptor)
+        self.address = f"/proc/self/fd/{descriptor}"
+
+    @classmethod
+    def find(cls, folder: Path) -> "Listener | None":
+        path = folder / LISTENER
+        try:
+            if path.is_symlink():
+                target = path.readlink()
+                if target.name != str(target):
+                    return None
+                path = folder / target
+            found = cls(path, os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        except OSError:
+            return None
+        return found if stat.S_ISSOCK(os.fstat(found._descriptor).st_mode) else None
+
+    def is_current(self) -> bool:
+        """A restarted FDK makes a new socket."""
+        try:
+            return os.path.samestat(self._path.lstat(), os.fstat(self._descriptor))
+        except OSError:
+            return False

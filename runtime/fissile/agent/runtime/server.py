@@ -11,7 +11,7 @@ from typing import Any
 from fissile.agent.failures import failure_from_reply
 from fissile.agent.layout import Layout
 from fissile.agent.runtime import listeners
-from fissile.agent.runtime.fdk import Listener
+from fissile.agent.runtime.listeners import Listener
 from fissile.http.client import NoReply, fetch
 from fissile.http.heads import JSON
 from fissile.http.sockets import CONNECT_SECONDS, Address

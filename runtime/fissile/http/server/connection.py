@@ -9,8 +9,9 @@ Invariants:
 import asyncio
 import ssl
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import KW_ONLY, dataclass, field
 
+from fissile.base.aio import Signal
 from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
 from fissile.http.channel import Channel, WriteBatch
 from fissile.http.heads import (
@@ -26,21 +27,23 @@ from fissile.http.limits import HELD_BYTES, Limits
 from fissile.http.server.request import Downstream, Request
 
 
-class ConnectionOwner(Protocol):
-    """What a connection needs of its Server."""
+@dataclass(eq=False)
+class ServerState:
+    """What the connections of one Server share. Make it on the running loop."""
 
-    handler: Callable[[Request], None]
-    limits: Limits
-    idle_close_response: bytes
-    allows_half_close: bool
-    tls: ssl.SSLContext | None
-    loop: asyncio.AbstractEventLoop
-    batch: WriteBatch
-    connections: set["ServerConnection"]
-    draining: bool
-    closed: bool
+    handler: Callable[[Request], None]  # if it raises, that is logged and the client gets 500
+    limits: Limits = field(default_factory=Limits)
+    _: KW_ONLY
+    idle_close_response: bytes = b""  # sent as an idle connection is closed, as a request may be on its way
+    allows_half_close: bool = True
+    tls: ssl.SSLContext | None = None  # a handshake may take as long as a request's head
 
-    def forget(self, connection: "ServerConnection") -> None: ...
+    def __post_init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.batch = WriteBatch(self.loop)
+        self.connections: set[ServerConnection] = set()
+        self.emptied = Signal()
+        self.draining = self.closed = False
 
 
 class ServerRequest(Request):
@@ -111,7 +114,7 @@ class ServerRequest(Request):
 class ServerConnection(Channel, Downstream):
     """Parses one client's requests, and hands each to the server's handler."""
 
-    def __init__(self, server: ConnectionOwner) -> None:
+    def __init__(self, server: ServerState) -> None:
         Channel.__init__(self)
         Downstream.__init__(self, server.batch, b"", server.tls is not None)
         self.server = server
@@ -155,7 +158,9 @@ class ServerConnection(Channel, Downstream):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closing = True
-        self.server.forget(self)
+        self.server.connections.discard(self)
+        if not self.server.connections:
+            self.server.emptied.notify()
         self._abandon()
 
     def pause_writing(self) -> None:

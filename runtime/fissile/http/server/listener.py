@@ -3,15 +3,9 @@
 import asyncio
 import contextlib
 import socket
-import ssl
-from collections.abc import Callable
 
-from fissile.base.aio import Signal
 from fissile.base.tasks import Background
-from fissile.http.channel import WriteBatch
-from fissile.http.limits import Limits
-from fissile.http.server.connection import ServerConnection
-from fissile.http.server.request import Request
+from fissile.http.server.connection import ServerConnection, ServerState
 from fissile.http.server.timeouts import ConnectionTimeouts
 from fissile.http.server.tls import Tls
 from fissile.http.sockets import enable_keepalive
@@ -28,37 +22,14 @@ def _keep_freed_memory() -> None:
     bytes(2 * 1024**2)
 
 
-class Server:
-    """An HTTP/1.1 server. Make it on the running loop. If `handler` raises, that is logged and the client gets 500.
-
-    `idle_close_response` is sent as an idle connection is closed, for a client whose next request is on its way.
-    With `tls`, a handshake may take as long as a request's head.
-    """
-
-    def __init__(
-        self,
-        handler: Callable[[Request], None],
-        limits: Limits | None = None,
-        *,
-        idle_close_response: bytes = b"",
-        allows_half_close: bool = True,
-        tls: ssl.SSLContext | None = None,
-    ) -> None:
+class Server(ServerState):
+    def __post_init__(self) -> None:
+        super().__post_init__()
         _keep_freed_memory()
-        self.handler = handler
-        self.limits = limits or Limits()
-        self.idle_close_response = idle_close_response
-        self.allows_half_close = allows_half_close
-        self.tls = tls
-        self.loop = asyncio.get_running_loop()
-        self.batch = WriteBatch(self.loop)
-        self.connections: set[ServerConnection] = set()
-        self.draining = self.closed = False
         self._listeners: list[asyncio.Server] = []
         self._sockets: list[socket.socket] = []
         self._timeouts: dict[ServerConnection, ConnectionTimeouts] = {}
         self._background = Background()
-        self._emptied = Signal()
         self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
 
     async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
@@ -87,7 +58,7 @@ class Server:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    await self._emptied.wait_for(lambda: not self.connections)
+                    await self.emptied.wait_for(lambda: not self.connections)
         finally:
             self.close()
 
@@ -99,12 +70,6 @@ class Server:
         self.batch.flush()
         for connection in list(self.connections):
             connection.transport.abort()
-
-    def forget(self, connection: ServerConnection) -> None:
-        self.connections.discard(connection)
-        self._timeouts.pop(connection, None)
-        if not self.connections:
-            self._emptied.notify()
 
     def _accept(self) -> asyncio.Protocol:
         # libuv accepts one connection for each turn of the loop. Under load a turn is long, and the last of a
@@ -134,7 +99,6 @@ class Server:
     def _sweep(self) -> None:
         self._sweeper = self.loop.call_later(self.limits.sweep_seconds, self._sweep)
         now = self.loop.time()
-        for connection in list(self.connections):
-            if connection not in self._timeouts:
-                self._timeouts[connection] = ConnectionTimeouts(connection)
-            self._timeouts[connection].check(now)
+        self._timeouts = {one: self._timeouts.get(one) or ConnectionTimeouts(one) for one in self.connections}
+        for timeouts in self._timeouts.values():
+            timeouts.check(now)

@@ -16,7 +16,6 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from fissile.agent.builds.failure import BuildFailed
 from fissile.agent.builds.log import MAX_CHARACTERS
 from fissile.control.status import publish
 from fissile.kube.errors import Conflict, Invalid, NotFound, Unavailable
@@ -29,7 +28,7 @@ from fissile.model.resources.package import BuildRecord, BuildStatus, Package
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.protocol.agent import AgentUnreachable, Code
-from fissile.protocol.builds import BuilderControl, BuildRequest
+from fissile.protocol.builds import BuilderControl, BuildFailed, BuildRequest
 from fissile.services.builder.index_access import IndexAccess, read_access, read_secret_values, with_machine_variables
 from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, same_inputs
 from fissile.services.builder.pool import BuilderPool

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from fissile.agent.builds.failure import BuildFailed
 from fissile.kube.errors import NotFound
 from fissile.model.builds import DEFAULT_SECRET, SECRET_ANNOTATION
 from fissile.model.kinds import SECRET
 from fissile.model.pods.inputs import holds_cluster_credentials, pod_inputs
 from fissile.model.resources.core import Secret
 from fissile.model.schema.objectmeta import is_dns_label
+from fissile.protocol.builds import BuildFailed
 from fissile.store.base import Store
 from fissile.workers.base import Group
 

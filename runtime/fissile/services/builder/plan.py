@@ -5,7 +5,6 @@ import sys
 from dataclasses import dataclass
 
 from fissile.agent.builds import shell
-from fissile.agent.builds.failure import BuildFailed
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 from fissile.model import builds, names
@@ -17,6 +16,7 @@ from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.model.schema.rules import summary
 from fissile.model.validation import admission_violations
+from fissile.protocol.builds import BuildFailed
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Group, Template

@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
-from fissile.agent.builds.failure import BuildFailed
 from fissile.base.aio import Signal
 from fissile.control.queue import WorkQueue
 from fissile.kube.errors import Forbidden
+from fissile.protocol.builds import BuildFailed
 from fissile.services.builder.plan import BuilderConfig
 from fissile.workers.base import Builders, Group, GroupState, Key, Unrunnable, Worker
 from fissile.workers.pods.views import UNSCHEDULED

@@ -8,7 +8,6 @@ import asyncio
 from dataclasses import replace
 from typing import NoReturn
 
-from fissile.agent.builds.failure import BuildFailed
 from fissile.control.informer import Informer
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
@@ -17,6 +16,7 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
 from fissile.model.schema.fields import Condition
+from fissile.protocol.builds import BuildFailed
 from fissile.services.builder.plan import BuilderConfig, builder_of
 from fissile.services.builder.pool import REPAIR_SECONDS, BuilderPool
 from fissile.store.base import Store

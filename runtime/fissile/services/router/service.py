@@ -19,12 +19,11 @@ from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.router import processes
-from fissile.services.router.accesslog import log_call
 from fissile.services.router.auth.signatures import SignatureVerifier
 from fissile.services.router.balancing.backend import BackendDeps, Backends
-from fissile.services.router.balancing.call import Observer
-from fissile.services.router.balancing.demand import DemandClient
+from fissile.services.router.balancing.call import Observer, log_call
 from fissile.services.router.balancing.queue import QueueLimits
+from fissile.services.router.balancing.targets import TargetFactory
 from fissile.services.router.balancing.workers import WorkerIndex
 from fissile.services.router.controller.hosts import Hosts
 from fissile.services.router.controller.proxy_pods import ProxyPods
@@ -88,8 +87,8 @@ class Router:
 
         limits, metrics, workers = settings.limits, RouterMetrics(), WorkerIndex(context)
         queue_limits = QueueLimits(limits.waiting_per_function, limits.waiting_in_all)
-        demand = DemandClient(capacity, context.identity, background)
-        backends = Backends(BackendDeps(queue_limits, demand, workers, limits.waiting_seconds))
+        deps = BackendDeps(queue_limits, workers, limits.waiting_seconds, capacity, context.identity, background)
+        backends = Backends(deps)
         directory.subscribe(workers.on_worker)
         context.informer(FUNCTION).subscribe(backends.on_function)
         self._parent = processes.ParentProcess(metrics, context.stopping.set) if processes.is_child() else None
@@ -99,30 +98,21 @@ class Router:
 
         responses = LocalResponses(metrics, logs=settings.access_log)
         self._probes = Probes(context, responses, limits, background)
-        self._routes = Routes(
-            context.informer(HTTP_TRIGGER), backends, metrics, observers, shows_details=settings.debug_errors
-        )
+        targets = TargetFactory(backends, metrics, observers, settings.debug_errors)
+        self._routes = Routes(context.informer(HTTP_TRIGGER), targets)
         self._hosts = Hosts(context, self._routes, settings.shared_hosts)
         header_policy = HeaderPolicy(settings.proxy_networks())
         self._proxy_pods = self._find_proxy_pods(header_policy)
+        verifier = SignatureVerifier(context.keys)
         self._internal = InternalListener(
-            settings,
-            backends,
-            metrics,
-            observers,
-            responses,
-            self._probes,
-            SignatureVerifier(context.keys),
-            header_policy,
-            background,
+            settings, targets, responses, self._probes, verifier, header_policy, background
         )
-        functions, fdk = context.informer(FUNCTION), self._internal.fdk
         self._public = PublicListener(
             self._routes,
             responses,
             self._probes,
             self._internal,
-            InvokeHandler(functions, backends, fdk, responses, metrics, observers, shows_details=settings.debug_errors),
+            InvokeHandler(context.informer(FUNCTION), targets, self._internal.fdk, responses),
             self._jwt_authenticator(responses),
             header_policy,
             use_encoded_path=settings.use_encoded_path,

@@ -8,18 +8,20 @@ Invariants:
 """
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
+from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
+from fissile.base.tasks import Background
 from fissile.control.informer import Key
 from fissile.http.proxy.calls import Refusal
 from fissile.model.resources.function import Function
-from fissile.protocol.capacity import EndpointSet
+from fissile.protocol.capacity import DEMAND_SECONDS, Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.router.balancing.call import Call
-from fissile.services.router.balancing.demand import DemandClient, DemandReporter
 from fissile.services.router.balancing.endpoints import Endpoint, EndpointPicker
 from fissile.services.router.balancing.queue import QueueLimits, RequestQueue
 from fissile.services.router.balancing.workers import WorkerIndex
@@ -34,14 +36,23 @@ BUSY_SECONDS = 0.025
 WORKERS_PER_BUSY_STEP = 8
 # With calls waiting at several routers, each leaves a worker to the others after this many such pauses.
 TURN_PAUSES = 20
+# A burst grows by one call at a time, and is reported in steps of this length.
+GROWTH_SECONDS = 0.005
+# An executor that replies at once with nothing new must not be asked in a tight loop.
+RENEWAL_SECONDS = 0.05
 
 
 @dataclass
 class BackendDeps:
+    """What the backends of all functions share."""
+
     queue_limits: QueueLimits
-    demand: DemandClient
     workers: WorkerIndex
     waiting_seconds: float | None
+    capacity: Capacity
+    router: str
+    background: Background
+    sequence: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))  # of demand reports
 
 
 class Backend:
@@ -53,7 +64,7 @@ class Backend:
         self.endpoints = EndpointPicker(function.spec.slots)
         self.queue = RequestQueue(deps.queue_limits, self._on_late)
         self._deps = deps
-        self._reporter = DemandReporter(self, deps.demand)
+        self._reporter = DemandReporter(self, deps)
         self._serving = ""
         self._is_contended = False
         self.update(function)
@@ -267,6 +278,71 @@ class Backend:
         while self.queue.calls:
             self.queue.next().fail(failure, detail)
         self._reporter.update()
+
+
+class DemandReporter:
+    """Tells the executor how many calls one function has here, for as long as some of them wait."""
+
+    def __init__(self, backend: Backend, deps: BackendDeps) -> None:
+        self.failures = 0  # reports in a row that no executor replied to
+        self._backend = backend
+        self._deps = deps
+        self._loop = asyncio.get_running_loop()
+        self._timer = Deadline(self._send)
+        self._sent_at = 0.0
+        self._reported = 0  # the calls in the last report; 0 once it is withdrawn
+        self._sent = self._last_reply = 0
+
+    def update(self, *, lost_a_worker: bool = False) -> None:
+        """Call it when the number of waiting calls has changed."""
+        waiting = len(self._backend.queue.calls)
+        if not waiting:
+            if self._reported:
+                self._timer.at(0)
+        elif not self._reported:
+            self._timer.at(0)
+        elif not self.failures and (lost_a_worker or waiting + self._backend.running > self._reported):
+            self._timer.at(self._sent_at + GROWTH_SECONDS)
+
+    def _send(self) -> None:
+        backend, deps = self._backend, self._deps
+        waiting = len(backend.queue.calls)
+        if not waiting and not self._reported:
+            return
+        self._reported = waiting and waiting + backend.running
+        self._sent, self._sent_at = next(deps.sequence), self._loop.time()
+        endpoints = backend.endpoints.all()
+        demand = Demand(
+            router=deps.router,
+            sequence=self._sent,
+            namespace=backend.key[0],
+            function=backend.key[1],
+            waiting=waiting,
+            running=backend.running,
+            known=frozenset(endpoint.name for endpoint in endpoints),
+            gone=frozenset(endpoint.name for endpoint in endpoints if endpoint.lost),
+        )
+        deps.background.spawn("report demand", self._report(demand, backend.epoch))
+
+    async def _report(self, demand: Demand, epoch: int) -> None:
+        try:
+            async with asyncio.timeout(DEMAND_SECONDS * 2):
+                offered = await self._deps.capacity.report(demand)
+        except Exception as error:
+            is_expected = isinstance(error, CapacityUnavailable | TimeoutError)
+            if not self.failures or not is_expected:
+                fields = {"function": self._backend.key, "error": str(error)}
+                log.warning("the executor did not answer", exc_info=not is_expected, extra=fields)
+            self.failures += 1
+            again = self._loop.time() + backoff(self.failures, first=RENEWAL_SECONDS, longest=1)
+        else:
+            self.failures = 0
+            again = self._sent_at + RENEWAL_SECONDS
+            if demand.waiting and demand.sequence > self._last_reply:
+                self._last_reply = demand.sequence
+                self._backend.on_endpoints(offered, epoch)
+        if demand.sequence == self._sent and self._reported:
+            self._timer.at(again)
 
 
 class Backends:

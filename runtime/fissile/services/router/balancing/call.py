@@ -19,6 +19,7 @@ from fissile.services.router.balancing.endpoints import Endpoint
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields
+from fissile.services.router.messages.responses import access_fields, access_log
 from fissile.services.router.metrics import ByMethod
 
 CLIENT_LEFT = 499
@@ -138,3 +139,16 @@ class Call:
         actions, self._on_ends = self._on_ends, ()
         for action in actions:
             action()
+
+
+def log_call(call: Call) -> None:
+    """The Observer that writes the access log."""
+
+    def write() -> None:
+        fields = access_fields(call.request, call.id, call.status)
+        fields |= {"function": "/".join(call.route_target.backend.key), "seconds": round(monotonic() - call.began, 6)}
+        if call.failure:
+            fields["error"] = call.failure.message
+        access_log.info("request", extra=fields)
+
+    call.at_end(write)

@@ -6,39 +6,27 @@ Invariant: `_free` holds exactly the workers that are listed, not cooling down, 
 
 from asyncio import TimerHandle
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from fissile.http.proxy.calls import WorkerLink
 
 
+@dataclass(slots=True, eq=False)
 class Endpoint:
     """One worker, for one revision of one function."""
 
-    __slots__ = (
-        "address",
-        "cooling_down",
-        "is_free",
-        "link",
-        "lost",
-        "name",
-        "offered",
-        "open",
-        "refusals",
-        "timer",
-        "turn_began",
-        "watched",
-    )
-
-    def __init__(self, name: str, address: str, link: WorkerLink) -> None:
-        self.name = name
-        self.address = address
-        self.link = link
-        self.watched = self.offered = False  # listed by the directory, or by the executor
-        self.cooling_down = False  # it refused a call, and is not asked for a while
-        self.lost = False  # and that was not for being busy
-        self.timer: TimerHandle | None = None
-        self.is_free = False
-        self.open = self.refusals = 0
-        self.turn_began = 0.0
+    name: str
+    address: str
+    link: WorkerLink
+    watched: bool = False  # listed by the directory
+    offered: bool = False  # listed by the executor
+    cooling_down: bool = False  # it refused a call, and is not asked until `timer` fires
+    lost: bool = False  # and that was not for being busy
+    timer: TimerHandle | None = None
+    is_free: bool = False
+    open: int = 0  # calls
+    refusals: int = 0
+    turn_began: float = 0.0
 
 
 class EndpointPicker:

@@ -50,8 +50,8 @@ def describe_missing(functions: list[str], namespace: str) -> ResourceError:
     return ResourceError("FunctionNotFound", message)
 
 
-def _condition(type_: str, problem: ResourceError | None) -> Condition:
-    return condition(type_, False, *problem) if problem else condition(type_, True, "RouteAdmitted")
+def _condition(type_: str, error: ResourceError | None) -> Condition:
+    return condition(type_, False, *error) if error else condition(type_, True, "RouteAdmitted")
 
 
 class TriggerController:
@@ -109,7 +109,7 @@ class TriggerController:
                 await self._ingresses.remove(key)
             return None
         known, claims = self._routes.entries.get(key), self._claims(trigger)
-        invalid = known.route.problem if known else route_error(trigger.spec)
+        invalid = known.route.error if known else route_error(trigger.spec)
         excluded = self._exclusion(trigger)
         refused = invalid or excluded or (describe_conflict(conflict) if conflict else None)
         missing = describe_missing(entry.route.missing, key[0]) if entry and entry.route.missing else None
@@ -124,10 +124,10 @@ class TriggerController:
 
     def _claims(self, trigger: HTTPTrigger) -> dict[str, Any]:
         key, admission = trigger.key, self._routes.admission
-        bid, is_granted = admission.claims[key], partial(admission.policy.is_granted, key[0])
-        urls, host = claims_of(trigger, bid.paths, timestamp())
-        takes_all = admission.is_catch_all(bid) and is_granted(EVERY_HOST)
-        has_grant = bool(bid.claimed_host) and is_granted(bid.claimed_host)
+        claim, is_granted = admission.claims[key], partial(admission.policy.is_granted, key[0])
+        urls, host = claims_of(trigger, claim.paths, timestamp())
+        takes_all = admission.is_catch_all(claim) and is_granted(EVERY_HOST)
+        has_grant = bool(claim.claimed_host) and is_granted(claim.claimed_host)
         return {
             "claim": replace(urls, refused=bool(admission.error(key)), granted=takes_all),
             "host_claim": replace(host, refused=bool(admission.host_error(key)), granted=has_grant),
@@ -135,16 +135,16 @@ class TriggerController:
 
     def _exclusion(self, trigger: HTTPTrigger) -> ResourceError | None:
         key, admission = trigger.key, self._routes.admission
-        problem = admission.error(key)
-        if problem is None or problem.reason != NOT_GRANTED:
-            return problem
+        error = admission.error(key)
+        if error is None or error.reason != NOT_GRANTED:
+            return error
         host = admission.claims[key].host
         lacking = Grants(hosts=frozenset([host if host and admission.host_error(key) else EVERY_HOST]))
         if trigger.spec.create_ingress:
             lacking |= needs_of(trigger.spec).beyond(self._context.tenants.grants(key[0]))
         setting = grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
         fix = how_to_grant(lacking, setting, for_ingress=False)
-        return ResourceError(NOT_GRANTED, f"{problem.message} To allow it, have the install {fix}")
+        return ResourceError(NOT_GRANTED, f"{error.message} To allow it, have the install {fix}")
 
     async def _reconcile_ingress(
         self, trigger: HTTPTrigger, *, is_valid: bool, excluded: ResourceError | None

@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from typing import Literal
 
 from fissile.http.heads import JSON, Response
-from fissile.http.server.request import Request
+from fissile.http.server.request import Downstream, Request
 from fissile.model.fn.ids import call_id
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk import messages
-from fissile.services.router.fdk.buffered import BufferedRequest
-from fissile.services.router.fdk.errors import FnFailure, error_body
+from fissile.services.router.fdk.messages import FnFailure, error_body
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.headers import response_fields
 
@@ -19,6 +19,51 @@ log = logging.getLogger(__name__)
 
 EntryPoint = Literal["invoke", "detached", "trigger", "other"]
 """How the call arrived. `other` is a route outside `/t`, or a call by name: those keep the platform's own errors."""
+
+
+class BufferedRequest(Request):
+    """What an FDK is sent in place of the client's request. Its body and its reply are buffered whole.
+
+    `on_reply` gets a status, a body and header lines, once. The body is None if it passed `limit`.
+    """
+
+    __slots__ = ("_head", "_limit", "_on_reply", "_reply")
+
+    def __init__(
+        self, client: Request, body: bytes, limit: int, on_reply: Callable[[int, bytes | None, bytes], None]
+    ) -> None:
+        downstream = Downstream(client.connection.batch, client.peer, client.connection.is_tls)
+        super().__init__(b"POST /call HTTP/1.1\r\nHost: localhost\r\n\r\n", downstream)
+        self.target, self.host, self.fields = client.target, client.host, client.fields
+        self.body, self.length = body, len(body)
+        self._limit = limit
+        self._on_reply: Callable[[int, bytes | None, bytes], None] | None = on_reply
+        self._reply = bytearray()
+
+    def respond(self, status: int, body: bytes = b"", fields: bytes = b"") -> None:
+        self._finish(status, body, fields)
+
+    def begin_response(self, response: Response, data: bytes, last: bool, bodiless: bool) -> None:
+        self.responded, self._head = True, response
+        self.continue_response(data, last)
+
+    def continue_response(self, data: bytes, last: bool) -> None:
+        if max(self._head.length, len(self._reply) + len(data)) > self._limit:
+            self._finish(self._head.status, None, self._head.fields)
+            self.abandon()
+            return
+        self._reply += data
+        if last:
+            self._finish(self._head.status, bytes(self._reply), self._head.fields)
+
+    def abandon(self) -> None:
+        self._on_reply = None
+        super().abandon()
+
+    def _finish(self, status: int, body: bytes | None, fields: bytes) -> None:
+        on_reply, self._on_reply, self._reply = self._on_reply, None, bytearray()
+        if on_reply is not None:
+            on_reply(status, body, fields)
 
 
 class FdkCall(Call):

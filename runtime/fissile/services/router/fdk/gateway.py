@@ -11,7 +11,7 @@ from fissile.model.fn import TRIGGER_PREFIX
 from fissile.services.router.balancing.call import RouteTarget
 from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.fdk.call import EntryPoint, FdkCall
-from fissile.services.router.fdk.errors import FnFailure
+from fissile.services.router.fdk.messages import FnFailure
 from fissile.services.router.messages.failures import NO_FUNCTION, RETRY_SOON, Failure
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import RouterLimits

@@ -1,16 +1,19 @@
-"""The heads of Fn's container contract: what an FDK is sent, and what its reply means. No I/O."""
+"""The messages of Fn's container contract: what an FDK is sent, what its reply means, and Fn's errors. No I/O."""
 
+import json
 import re
 import time
 from typing import NamedTuple
 
 from fissile.http.heads import HOP_NAMES, FieldFilter, Response
+from fissile.services.router.messages.failures import START_FAILED, Failure
 
 _AS_HTTP = re.compile(rb"^(?!content-type:)(?=.)", re.M | re.I)
 _FROM_HTTP = re.compile(rb"^(?:fn-http-h-(?!:)|(?=content-type:))(.*\n)", re.M | re.I)
 _without_ours = FieldFilter([b"fn-call-id", b"fn-deadline"])
 # Behind their prefix, these got past the parser.
 _without_hop = FieldFilter(HOP_NAMES)
+_RETRY_LATER = b"Retry-After: 15\r\n"
 
 
 class FdkReply(NamedTuple):
@@ -45,3 +48,27 @@ def read_reply(response: Response, *, as_http: bool) -> FdkReply:
     if not re.fullmatch(rb"[2-9]\d\d", status):
         return FdkReply(502, error="the function's Fn-Http-Status is not a final HTTP status")
     return FdkReply(int(status), _without_ours(_without_hop(b"".join(_FROM_HTTP.findall(response.fields)))))
+
+
+class FnFailure(Failure):
+    """A Failure in Fn's format, for a call that came to `/invoke` or `/t`."""
+
+    @classmethod
+    def of(cls, failure: Failure) -> "FnFailure":
+        if failure.message == START_FAILED.message:
+            return cls(502, failure.component, failure.message)
+        if failure.status in (429, 503):
+            return cls(503, failure.component, failure.message, _RETRY_LATER)
+        return cls(failure.status, failure.component, failure.message, failure.fields)
+
+    def _body(self, error: str, request_id: bytes) -> bytes:
+        return error_body(error)
+
+
+def error_body(message: str) -> bytes:
+    return json.dumps({"message": message}).encode() + b"\n"
+
+
+NO_SUCH_FUNCTION = FnFailure(404, "router", "there is no function with this id")
+NO_SUCH_TRIGGER = FnFailure(404, "router", "there is no trigger with this app and source")
+ONLY_POST = FnFailure(405, "router", "a function is invoked with POST", b"Allow: POST\r\n")

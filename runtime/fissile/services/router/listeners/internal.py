@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from fissile.auth.signatures import body_hash
 from fissile.base.tasks import Background
@@ -13,16 +14,15 @@ from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
-from fissile.services.router.balancing.backend import Backends
-from fissile.services.router.balancing.call import Call, Observer, RouteTarget
+from fissile.services.router.balancing.call import Call
 from fissile.services.router.balancing.queue import BodyBudget
+from fissile.services.router.balancing.targets import TargetCache, TargetFactory
 from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import NO_ORIGINS, preflight_method
 from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
-from fissile.services.router.metrics import RouterMetrics
 from fissile.settings.router import RouterSettings
 
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
@@ -31,66 +31,55 @@ _HASHED_IN_A_THREAD = 1024 * 1024
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
 
+@dataclass(eq=False)
 class InternalListener:
-    def __init__(
-        self,
-        settings: RouterSettings,
-        backends: Backends,
-        metrics: RouterMetrics,
-        observers: tuple[Observer, ...],
-        responses: LocalResponses,
-        probes: Probes,
-        verifier: SignatureVerifier,
-        header_policy: HeaderPolicy,
-        background: Background,
-    ) -> None:
-        self._settings = settings
-        self._backends = backends
-        self._metrics = metrics
-        self._observers = observers
-        self._responses = responses
-        self._probes = probes
-        self._verifier = verifier
-        self._header_policy = header_policy
-        self._background = background
-        self._targets: dict[Key, tuple[RouteTarget, RouteTarget]] = {}  # for unsigned calls, and for signed ones
-        self._budget = BodyBudget(settings.limits.signed_bytes_in_all)
-        self.fdk = FdkGateway(settings.limits, responses, background)
-        backends.subscribe(self._on_function)
+    settings: RouterSettings
+    targets: TargetFactory
+    responses: LocalResponses
+    probes: Probes
+    verifier: SignatureVerifier
+    header_policy: HeaderPolicy
+    background: Background
+
+    def __post_init__(self) -> None:
+        self.fdk = FdkGateway(self.settings.limits, self.responses, self.background)
+        self._backends = self.targets.backends
+        self._caches = [TargetCache(self.targets, "", NO_ORIGINS, is_signed) for is_signed in (False, True)]
+        self._budget = BodyBudget(self.settings.limits.signed_bytes_in_all)
 
     def __call__(self, request: Request) -> None:
-        if self._probes.takes(request, request.target.partition(b"?")[0], self):
+        if self.probes.takes(request, request.target.partition(b"?")[0], self):
             return
         if preflight_method(request) is not None:
-            self._responses.preflight(request)
-        elif self._settings.internal_auth:
+            self.responses.preflight(request)
+        elif self.settings.internal_auth:
             self.take_signed(request)
         else:
-            self.take_unsigned(request, self._header_policy.trigger)
+            self.take_unsigned(request, self.header_policy.trigger)
 
     def take_unsigned(self, request: Request, set_headers: Callable[[Request], None]) -> None:
         found = self._find(request.target)
         if found is None:
-            self._responses.not_found(request)
+            self.responses.not_found(request)
         elif call := self._call_for(request, *found, set_headers, is_signed=False):
             call.route_target.backend.admit(call)
 
     def take_signed(self, request: Request) -> None:
         signed = signature_of(request, time.time())
         if signed is None:
-            self._responses.unsigned(request)
-        elif request.complete and len(request.body) <= min(HELD_BYTES, self._settings.limits.signed_body_bytes):
+            self.responses.unsigned(request)
+        elif request.complete and len(request.body) <= min(HELD_BYTES, self.settings.limits.signed_body_bytes):
             self._verify(request, signed, body_hash(bytes(request.body)))
         else:
-            self._background.spawn("read a signed body", self._read_and_verify(request, signed))
+            self.background.spawn("read a signed body", self._read_and_verify(request, signed))
 
     async def _read_and_verify(self, request: Request, signed: Signature) -> None:
         """The signature covers the body, so the router must hold it whole. A budget bounds that memory."""
-        limits = self._settings.limits
+        limits = self.settings.limits
         size = request.length if request.length >= 0 else limits.signed_body_bytes
         reserved = size if HELD_BYTES < size <= limits.signed_body_bytes else 0
         if not self._budget.fits(reserved):
-            self._responses.fail(request, _TOO_MUCH)
+            self.responses.fail(request, _TOO_MUCH)
             return
         self._budget.add(reserved)
         try:
@@ -106,10 +95,10 @@ class InternalListener:
     def _verify(self, request: Request, signed: Signature, body_sha256: str, held: int = 0) -> None:
         found = self._find(request.target)
         if found is None:
-            self._responses.not_found(request)
-        elif not self._verifier.accepts(signed, body_sha256, found[0]):
-            self._responses.unsigned(request)
-        elif call := self._call_for(request, *found, self._header_policy.trigger, is_signed=True):
+            self.responses.not_found(request)
+        elif not self.verifier.accepts(signed, body_sha256, found[0]):
+            self.responses.unsigned(request)
+        elif call := self._call_for(request, *found, self.header_policy.trigger, is_signed=True):
             if held:
                 self._budget.hold_until_end(call, held)
             call.route_target.backend.admit(call)
@@ -133,20 +122,11 @@ class InternalListener:
         """None if it has responded that there is no such function, or has passed the request to the FDK gateway."""
         backend = self._backends.get(key)
         if backend is None:
-            self._responses.fail(request, failures.NO_FUNCTION)
+            self.responses.fail(request, failures.NO_FUNCTION)
             return None
-        if key not in self._targets:
-            metrics = self._metrics.hold((*key, ""))
-            self._targets[key] = (
-                RouteTarget(backend, "", metrics, NO_ORIGINS, self._observers, self._settings.debug_errors),
-                RouteTarget(backend, "", metrics, NO_ORIGINS, self._observers, shows_details=True),
-            )
+        route_target = self._caches[is_signed].get(key) or self._caches[is_signed].add(backend)
         set_headers(request)
         if backend.is_fdk:
-            self.fdk.take(request, self._targets[key][is_signed])
+            self.fdk.take(request, route_target)
             return None
-        return Call(request, self._targets[key][is_signed], target)
-
-    def _on_function(self, key: Key) -> None:
-        if self._targets.pop(key, None):
-            self._metrics.release((*key, ""))
+        return Call(request, route_target, target)

@@ -1,6 +1,7 @@
 """The public listener: the router's own paths, and then the routes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fissile.http.server.request import Request
@@ -25,55 +26,38 @@ _BY_NAME, _BY_ID = INTERNAL_PREFIX.encode(), INVOKE_PREFIX.encode()
 _Matches = list[tuple[Entry[Route], Capture]]
 
 
+@dataclass(eq=False)
 class PublicListener:
-    """`takes_signed` and `takes_unsigned` say which calls by name it passes on to `internal`."""
-
-    def __init__(
-        self,
-        routes: Routes,
-        responses: LocalResponses,
-        probes: Probes,
-        internal: InternalListener,
-        invocations: InvokeHandler,
-        authenticator: "JwtAuthenticator | None",
-        header_policy: HeaderPolicy,
-        *,
-        use_encoded_path: bool,
-        takes_signed: bool,
-        takes_unsigned: bool,
-        is_fn_port: bool = False,
-    ) -> None:
-        self._routes = routes
-        self._cache = routes.cache
-        self._responses = responses
-        self._probes = probes
-        self._internal = internal
-        self._invocations = invocations
-        self._authenticator = authenticator
-        self._header_policy = header_policy
-        self._use_encoded_path = use_encoded_path
-        self._takes_signed = takes_signed
-        self._takes_unsigned = takes_unsigned
-        self._is_fn_port = is_fn_port
+    routes: Routes
+    responses: LocalResponses
+    probes: Probes
+    internal: InternalListener
+    invocations: InvokeHandler
+    authenticator: "JwtAuthenticator | None"
+    header_policy: HeaderPolicy
+    use_encoded_path: bool
+    takes_signed: bool  # calls by name, which it passes on to `internal`
+    takes_unsigned: bool
+    is_fn_port: bool
 
     def __call__(self, request: Request) -> None:
         path, mark, query = request.target.partition(b"?")
-        destination = self._cache.get((request.method, request.host, path)) or self._resolve(request, path)
+        destination = self.routes.cache.get((request.method, request.host, path)) or self._resolve(request, path)
         if destination is None:
             return
         route, function_path, parameters = destination
-        if self._authenticator is not None and not self._authenticator.admits(request, route.cors):
+        if self.authenticator is not None and not self.authenticator.admits(request, route.cors):
             return
         if not route.targets:
-            self._responses.fail(request, failures.BROKEN_ROUTE if route.problem else failures.NO_FUNCTION, route.cors)
+            self.responses.fail(request, failures.BROKEN_ROUTE if route.error else failures.NO_FUNCTION, route.cors)
             return
         route_target = route.targets[0] if len(route.targets) == 1 else route.pick()
         if isinstance(route_target, MissingTarget):
-            self._responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
+            self.responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
             return
-        self._header_policy.client(request)
+        self.header_policy.client(request)
         if route_target.backend.is_fdk:
-            self._internal.fdk.take(request, route_target, parameters)
+            self.internal.fdk.take(request, route_target, parameters)
         else:
             route_target.backend.admit(Call(request, route_target, function_path + mark + query, parameters))
 
@@ -81,21 +65,21 @@ class PublicListener:
         """Where the request goes, or None if it has been taken care of."""
         if self._takes_own_path(request, escaped):
             return None
-        path = escaped if self._use_encoded_path else paths.decoded(escaped)
+        path = escaped if self.use_encoded_path else paths.decoded(escaped)
         if (clean := paths.cleaned(path)) != path:
-            location = paths.location(clean, is_escaped=self._use_encoded_path) + request.target[len(escaped) :]
-            self._responses.send(request, 301, b"", b"Location: %b\r\n" % location)
+            location = paths.location(clean, is_escaped=self.use_encoded_path) + request.target[len(escaped) :]
+            self.responses.send(request, 301, b"", b"Location: %b\r\n" % location)
             return None
         host = paths.host_name(request.host)
-        matches = self._routes.table.match(host, path, self._routes.owners_of(host))
+        matches = self.routes.table.match(host, path, self.routes.owners_of(host))
         if request.method == b"OPTIONS":
             return self._resolve_options(request, escaped, path, matches)
         for entry, capture in matches:
             if request.method in entry.methods:
-                destination = destination_of(entry, capture, escaped, matched_escaped=self._use_encoded_path)
+                destination = destination_of(entry, capture, escaped, matched_escaped=self.use_encoded_path)
                 # A function may yet come to have this id, and then takes the URL with no change to the routes.
                 if not escaped.startswith(_BY_ID):
-                    self._routes.cache_match((request.method, request.host, escaped), destination)
+                    self.routes.cache_match((request.method, request.host, escaped), destination)
                 return destination
         self._miss(request, path, matches)
         return None
@@ -110,63 +94,63 @@ class PublicListener:
         if chosen is None:
             self._miss(request, path, matches)
         elif announced is not None and (cors := chosen[0].route.cors):
-            self._responses.preflight(request, cors)
+            self.responses.preflight(request, cors)
         else:
-            return destination_of(*chosen, escaped, matched_escaped=self._use_encoded_path)
+            return destination_of(*chosen, escaped, matched_escaped=self.use_encoded_path)
         return None
 
     def _takes_own_path(self, request: Request, path: bytes) -> bool:
         """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
-        if self._probes.takes(request, path, self):
+        if self.probes.takes(request, path, self):
             return True
         if len(path) > paths.MAX_PATH_BYTES:
-            self._responses.fail(request, failures.PATH_TOO_LONG)
-        elif self._authenticator is not None and path == self._authenticator.path:
-            request.peer = self._header_policy.address_of(request)  # whose wrong passwords are counted
-            self._serve_own(request, b"POST", self._authenticator.log_in, guarded=False)
+            self.responses.fail(request, failures.PATH_TOO_LONG)
+        elif self.authenticator is not None and path == self.authenticator.path:
+            request.peer = self.header_policy.address_of(request)  # whose wrong passwords are counted
+            self._serve_own(request, b"POST", self.authenticator.log_in, guarded=False)
         elif path == b"/_version":
-            self._serve_own(request, b"GET", self._responses.version)
+            self._serve_own(request, b"GET", self.responses.version)
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
-        elif (route_target := self._invocations.find(path)) and self._may_serve(request, route_target.backend.key[0]):
-            if self._authenticator is None or self._authenticator.admits(request, None):
-                self._header_policy.client(request)
-                self._invocations.take(request, route_target)
+        elif (route_target := self.invocations.find(path)) and self._may_serve(request, route_target.backend.key[0]):
+            if self.authenticator is None or self.authenticator.admits(request, None):
+                self.header_policy.client(request)
+                self.invocations.take(request, route_target)
         elif not path.startswith(b"/"):
-            self._responses.not_found(request)
+            self.responses.not_found(request)
         else:
             return False
         return True
 
     def _may_serve(self, request: Request, namespace: str) -> bool:
-        owners = self._routes.owners_of(paths.host_name(request.host))
+        owners = self.routes.owners_of(paths.host_name(request.host))
         return owners is None or namespace in owners
 
     def _call_by_name(self, request: Request) -> None:
-        if self._takes_signed and request.get(b"x-fission-auth-signature"):
-            self._internal.take_signed(request)
-        elif not self._takes_unsigned:
-            self._responses.not_found(request)
-        elif self._authenticator is None or self._authenticator.admits(request, None):
-            self._internal.take_unsigned(request, self._header_policy.client)
+        if self.takes_signed and request.get(b"x-fission-auth-signature"):
+            self.internal.take_signed(request)
+        elif not self.takes_unsigned:
+            self.responses.not_found(request)
+        elif self.authenticator is None or self.authenticator.admits(request, None):
+            self.internal.take_unsigned(request, self.header_policy.client)
 
     def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
         allowed = {method for entry, _ in matches for method in entry.methods}
         if path == b"/":
-            self._serve_own(request, b"GET", lambda request: self._responses.send(request, 200, path="/"))
+            self._serve_own(request, b"GET", lambda request: self.responses.send(request, 200, path="/"))
         elif allowed:
-            self._responses.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
-        elif self._is_fn_port and path == b"/version":
-            self._serve_own(request, b"GET", self._responses.fn_version)
+            self.responses.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
+        elif self.is_fn_port and path == b"/version":
+            self._serve_own(request, b"GET", self.responses.fn_version)
         else:
-            self._invocations.not_found(request, path)
+            self.invocations.not_found(request, path)
 
     def _serve_own(
         self, request: Request, method: bytes, serve: Callable[[Request], None], *, guarded: bool = True
     ) -> None:
         if preflight_method(request) is not None:
-            self._responses.preflight(request)
+            self.responses.preflight(request)
         elif request.method != method:
-            self._responses.send(request, 405, b"", b"Allow: %b\r\n" % method)
-        elif not guarded or self._authenticator is None or self._authenticator.admits(request, None):
+            self.responses.send(request, 405, b"", b"Allow: %b\r\n" % method)
+        elif not guarded or self.authenticator is None or self.authenticator.admits(request, None):
             serve(request)

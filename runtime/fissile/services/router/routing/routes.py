@@ -16,12 +16,12 @@ from fissile.model.routes.claims import RouteClaim, route_claim
 from fissile.model.routes.host_owners import HostPolicy
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.model.schema.rules import ResourceError
-from fissile.services.router.balancing.backend import Backends
-from fissile.services.router.balancing.call import Observer, RouteTarget
+from fissile.services.router.balancing.call import RouteTarget
+from fissile.services.router.balancing.targets import TargetFactory
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import parameter_name
-from fissile.services.router.metrics import ByMethod, RouterMetrics, Subject
+from fissile.services.router.metrics import ByMethod, Subject
 from fissile.services.router.routing.pattern import Capture, Pattern
 from fissile.services.router.routing.table import Entry, RouteTable
 
@@ -38,15 +38,15 @@ class MissingTarget(NamedTuple):
 class Route:
     """A trigger's route. If it is not valid or has no function, it has no targets, and still keeps its URLs."""
 
-    __slots__ = ("_bounds", "cors", "missing", "parameter_lines", "problem", "spec", "targets", "unsupported")
+    __slots__ = ("_bounds", "cors", "error", "missing", "parameter_lines", "spec", "targets", "unsupported")
 
     def __init__(self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "") -> None:
         self.spec = spec
         self.unsupported = unsupported
         # With a %b for the value of each of the template's variables.
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
-        self.problem = ResourceError(UNSUPPORTED_FIELD, unsupported) if unsupported else route_error(spec)
-        self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.problem else None
+        self.error = ResourceError(UNSUPPORTED_FIELD, unsupported) if unsupported else route_error(spec)
+        self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.error else None
         self.targets: list[RouteTarget | MissingTarget] = []
         self.missing: list[str] = []
         self._bounds: list[int] = []
@@ -54,9 +54,9 @@ class Route:
     def set_targets(self, targets: Mapping[str, RouteTarget | MissingTarget]) -> None:
         weights = {name: weight for name, weight in weights_of(self.spec).items() if weight > 0}
         self.missing = sorted(name for name in weights if not isinstance(targets.get(name), RouteTarget))
-        drawn = [] if self.problem else [name for name in weights if name in targets]
-        self.targets = [targets[name] for name in drawn]
-        self._bounds = list(accumulate(weights[name] for name in drawn))
+        names = [] if self.error else [name for name in weights if name in targets]
+        self.targets = [targets[name] for name in names]
+        self._bounds = list(accumulate(weights[name] for name in names))
 
     def pick(self) -> RouteTarget | MissingTarget:
         return self.targets[bisect_right(self._bounds, randrange(self._bounds[-1]))]
@@ -69,29 +69,18 @@ class Destination(NamedTuple):
 
 
 class Routes:
-    def __init__(
-        self,
-        triggers: Informer[HTTPTrigger],
-        backends: Backends,
-        metrics: RouterMetrics,
-        observers: tuple[Observer, ...],
-        *,
-        shows_details: bool,
-    ) -> None:
+    def __init__(self, triggers: Informer[HTTPTrigger], targets: TargetFactory) -> None:
         self.entries: dict[Key, Entry[Route]] = {}
         self.admission = Admission(HostPolicy())
         self.table: RouteTable[Route] = RouteTable()  # of the entries that are admitted
         self.cache: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
         self.on_change: Callable[[Key], None] = lambda _key: None
         """Hears of each trigger whose conditions may have changed."""
-        self._backends = backends
-        self._metrics = metrics
-        self._observers = observers
-        self._shows_details = shows_details
+        self._factory, self._metrics = targets, targets.metrics
         self._subjects: dict[Key, list[Subject]] = {}
         self._naming = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
         triggers.subscribe(self._on_trigger)
-        backends.subscribe(self._on_function)
+        targets.backends.subscribe(self._on_function)
 
     def cache_match(self, url: tuple[bytes, bytes, bytes], destination: Destination) -> None:
         if len(url[1]) + len(url[2]) <= CACHED_URL_BYTES:
@@ -112,13 +101,13 @@ class Routes:
         trigger = new or old
         if trigger is None:
             return
-        key, bid = trigger.key, None
+        key, claim = trigger.key, None
         before = self.entries.pop(key, None)
         if new and not new.metadata.deletion_timestamp:
-            bid, entry = _read(new, before)
+            claim, entry = _read(new, before)
             if entry:
                 self.entries[key] = entry
-        self._refile(self.admission.put(key, bid))
+        self._refile(self.admission.put(key, claim))
 
     def _refile(self, keys: Collection[Key]) -> None:
         self.cache.clear()
@@ -143,14 +132,10 @@ class Routes:
         if entry := self.table.get(key):
             route, targets = entry.route, dict[str, RouteTarget | MissingTarget]()
             for name in weights_of(route.spec):
-                subject = namespace, name, route.spec.path
-                if backend := self._backends.get((namespace, name)):
-                    metrics = self._metrics.hold(subject)
-                    targets[name] = RouteTarget(
-                        backend, route.spec.path, metrics, route.cors, self._observers, self._shows_details
-                    )
+                if backend := self._factory.backends.get((namespace, name)):
+                    targets[name] = self._factory.make(backend, route.spec.path, route.cors)
                 elif route.spec.function_ref.type != "name":
-                    targets[name] = MissingTarget(self._metrics.hold(subject))
+                    targets[name] = MissingTarget(self._metrics.hold((namespace, name, route.spec.path)))
             self._subjects[key] = [(namespace, name, route.spec.path) for name in targets]
             route.set_targets(targets)
         for subject in former:
@@ -181,8 +166,8 @@ def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[RouteClaim
             route, pattern = Route(spec, template, trigger.unsupported), Pattern(template, is_prefix=bool(spec.prefix))
         except UserError:
             return route_claim(trigger, None), None
-    bid = route_claim(trigger, pattern.paths)
-    if before and before.route is route and before.age == bid.on_urls.age:
-        return bid, before
+    claim = route_claim(trigger, pattern.paths)
+    if before and before.route is route and before.age == claim.on_urls.age:
+        return claim, before
     methods = frozenset(method.encode() for method in spec.all_methods)
-    return bid, Entry(trigger.key, spec.host.encode(), pattern, methods, bid.on_urls.age, route)
+    return claim, Entry(trigger.key, spec.host.encode(), pattern, methods, claim.on_urls.age, route)

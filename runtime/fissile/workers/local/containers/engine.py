@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fissile.agent.runtime.fdk import LISTENER
+from fissile.agent.runtime.listeners import LISTENER
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.workers.base import Unrunnable
 from fissile.workers.local.launch_spec import LaunchSpec
