@@ -19,7 +19,7 @@ from tests.agent.test_sidecar import pod  # noqa: F401
 from tests.support.agents import KEYS
 from tests.support.proxy import REVISION, make_order
 from tests.support.secrecy import readable
-from tests.support.wires import Wire
+from tests.support.tcp_relay import TcpRelay
 
 CARELESS = "import os; raise ValueError(os.environ['WORD'])"
 IN_FILE, IN_VARIABLE, DIGEST = (secrets.token_hex(12).encode() for _ in range(3))
@@ -35,9 +35,9 @@ def seen(streams):
     return [value for value in (IN_FILE, IN_VARIABLE, DIGEST) if readable(value, streams)]
 
 
-async def test_no_secret_is_in_an_order_or_in_a_reply_that_repeats_one(pod, python, tmp_path):  # noqa: F811
+async def test_no_secret_is_in_a_request_or_in_a_reply_that_repeats_one(pod, python, tmp_path):  # noqa: F811
     await pod.start(socket_dir=python.folder)
-    async with Wire(pod.address[1]) as wire:
+    async with TcpRelay(pod.address[1]) as wire:
         agent = RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS)
         with pytest.raises(LoadFailed, match=IN_VARIABLE.decode()):
             await agent.specialize(ORDER)
@@ -52,7 +52,7 @@ async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_
     body = json.dumps(ORDER).encode()
     digest = hashlib.sha256(body).hexdigest().encode()
     token = sign(KEYS, "pod-1", control_subject(SPECIALIZE, digest), time.time())
-    async with Wire(pod.address[1]) as wire:
+    async with TcpRelay(pod.address[1]) as wire:
         header = b"Fissile-Agent: order %b %b\r\n" % (digest, token)
         status, reply = await fetch(("127.0.0.1", wire.port), b"POST", SPECIALIZE, body, header)
         state = await RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS, encrypts=False).state()
@@ -60,7 +60,7 @@ async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_
     assert seen(wire.streams) == [IN_FILE, IN_VARIABLE, DIGEST]
 
 
-async def test_none_is_in_a_builds_orders(pod):  # noqa: F811
+async def test_none_is_in_a_builds_requests(pod):  # noqa: F811
     await pod.start(module="fissile.agent.builds")
     order = {
         "id": "build-1",
@@ -72,7 +72,7 @@ async def test_none_is_in_a_builds_orders(pod):  # noqa: F811
         "keep_archive": False,
         "timeout": 5,
     }
-    async with Wire(pod.address[1]) as wire:
+    async with TcpRelay(pod.address[1]) as wire:
         builder = RemoteBuilder("pod-1", f"127.0.0.1:{wire.port}", KEYS)
         assert (await builder.build(order))["id"] == "build-1"
         assert await builder.upload("another", f"http://127.0.0.1:1/?grant={IN_FILE.decode()}") is None
@@ -82,7 +82,7 @@ async def test_none_is_in_a_builds_orders(pod):  # noqa: F811
 
 @pytest.mark.parametrize("encrypts", [True, False])
 @pytest.mark.parametrize("status", [200, 400, 401, 404])
-async def test_no_answer_makes_the_executor_send_an_order_in_the_clear_or_believe_a_plain_reply(status, encrypts):
+async def test_no_reply_makes_the_executor_send_a_request_in_the_clear_or_believe_a_plain_reply(status, encrypts):
     bodies = []
 
     async def answer(request):

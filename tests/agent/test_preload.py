@@ -51,7 +51,7 @@ def resuming(order, paused):
     return order | {"preloaded": {"key": paused["key"]}}
 
 
-async def test_own_code_waits_for_the_order_that_the_worker_was_preloaded_with(agent, tmp_path):
+async def test_own_code_waits_for_the_request_that_the_worker_was_preloaded_with(agent, tmp_path):
     marks = tmp_path / "marks"
     mark = f"open({str(marks)!r}, 'a').write"
     own = {

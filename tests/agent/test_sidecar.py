@@ -17,8 +17,10 @@ from fissile.auth.tokens import LIFETIME_SECONDS, call_subject, control_subject,
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.server import Server
 from fissile.http.client import NoReply, fetch
+from fissile.http.server import listener
 from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
 from fissile.protocol.agent_client import RETIRE, STATE, RemoteAgent
+from fissile.protocol.control import ControlHandler
 from fissile.protocol.worker_client import RemoteWorker
 from tests.support.agents import KEYS, behind_sidecar, load_of, phase_is, running_agent
 from tests.support.proxy import REVISION, Proxy, ScriptedFunction, make_order
@@ -210,3 +212,17 @@ def test_the_agent_imports_little():
         "protocol",
     }
     assert not modules & {"zipfile", "tempfile", "urllib.request", "http.client", "email"}
+
+
+async def test_a_control_request_that_fails_unexpectedly_gets_500_without_the_errors_text():
+    async def execute(path, content):
+        raise RuntimeError("a secret")
+
+    handler = ControlHandler(RequestAuthenticator("pod-1", lambda: KEYS), [STATE], execute)
+    server = listener.Server(handler.accept)
+    try:
+        with pytest.raises(AgentUnreachable, match=r"500 the request failed \(RuntimeError\)") as raised:
+            await RemoteAgent("pod-1", f"127.0.0.1:{await server.listen('127.0.0.1', 0)}", KEYS).state()
+    finally:
+        server.close()
+    assert "a secret" not in str(raised.value)

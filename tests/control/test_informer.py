@@ -12,8 +12,8 @@ from fissile.model.kinds import CONFIG_MAP
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from tests.support.stores import TOKEN, config_map, served
+from tests.support.tcp_relay import TcpRelay
 from tests.support.waiting import eventually
-from tests.support.wires import Wire
 
 
 @asynccontextmanager
@@ -85,7 +85,7 @@ async def test_a_watch_that_goes_silent_resumes_without_a_new_list(store):
     await put(store, "a", "a1")
     async with (
         served(store) as url,
-        Wire(URL(url).port) as wire,
+        TcpRelay(URL(url).port) as wire,
         RestStore(wire.url, TOKEN, watch_seconds=1, timeout=2) as client,
         informed(client, "team") as (_, changes),
     ):
@@ -100,7 +100,7 @@ async def test_after_410_it_lists_again_and_reports_only_the_difference(tmp_path
     async with (
         SqliteStore(tmp_path / "store.db", history=2) as store,
         served(store) as url,
-        Wire(URL(url).port) as wire,
+        TcpRelay(URL(url).port) as wire,
         RestStore(wire.url, TOKEN) as client,
     ):
         for name in ("same", "edited", "gone"):
@@ -112,7 +112,7 @@ async def test_after_410_it_lists_again_and_reports_only_the_difference(tmp_path
             await put(store, "edited", "latest")
             await put(store, "new", "new")
             assert informer.get("team", "gone")
-            wire.mend()
+            wire.restore()
             await eventually(lambda: changes == [("gone", None), ("edited", "latest"), (None, "new")])
 
 

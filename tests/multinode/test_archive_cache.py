@@ -27,7 +27,7 @@ async def fetched(folder, status, body, length, secret=b"ours"):
             self.wfile.write(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%b" % (status, length, body))
 
     cache = ArchiveCache(folder / "cache", Keyring(b"ours"), None, set)
-    with serving(ApiNode, Identity.of_nodes(Keyring(secret)).serving(folder)) as port:
+    with serving(ApiNode, Identity.of_nodes(Keyring(secret)).server_context(folder)) as port:
         cache.api_url = f"http://127.0.0.1:{port}"
         async with running({"cache": cache.run()}), aiohttp.ClientSession() as session:
             await cache.listens.wait()

@@ -17,7 +17,7 @@ from fissile.services.api.resources import api_app
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
 from tests.support.secrecy import readable
-from tests.support.wires import Wire
+from tests.support.tcp_relay import TcpRelay
 
 
 @pytest.mark.parametrize("speaks_tls", [True, False], ids=["another token", "no TLS"])
@@ -26,7 +26,7 @@ async def test_the_cli_tells_nothing_to_a_node_that_lacks_its_token(tmp_path, sp
     async with (
         SqliteStore(tmp_path / "db") as store,
         listening(api_app(store, "theirs"), "127.0.0.1", 0, tls=theirs if speaks_tls else None) as port,
-        Wire(port) as wire,
+        TcpRelay(port) as wire,
     ):
         transport = node_transport(f"http://127.1:{wire.port}", ours, "the node", "")
         with pytest.raises(Unreachable, match=r"it was not sent\. Set FISSILE_TOKEN"):
@@ -44,7 +44,7 @@ async def test_a_balancer_tells_nothing_to_a_node_that_lacks_its_certificate(tmp
     async with (
         SqliteStore(tmp_path / "db") as store,
         listening(api_app(store, trust.api_token(ours)), "127.0.0.1", 0, tls=theirs if speaks_tls else None) as port,
-        Wire(port) as wire,
+        TcpRelay(port) as wire,
         RestStore(balancer.api_access(wire.url, ours, None)) as api,
     ):
         with pytest.raises(UserError, match="upgrade it first, and give both the same FISSILE_NODE_SECRET"):

@@ -8,8 +8,8 @@ from fissile.model.kinds import SECRET
 from tests.support import nodes
 from tests.support.node import Node
 from tests.support.secrecy import readable
+from tests.support.tcp_relay import TcpRelay
 from tests.support.waiting import wait_for
-from tests.support.wires import Wire
 
 CODE = """
 import os
@@ -46,7 +46,7 @@ async def test_every_link_is_tls_and_metrics_need_a_token(tmp_path):
         stack.enter_context(api)
         runner.ready()
         token = api.home.token.read_text()
-        wires = [await stack.enter_async_context(Wire(port)) for port in (api_port, runner_port, api_port)]
+        wires = [await stack.enter_async_context(TcpRelay(port)) for port in (api_port, runner_port, api_port)]
         to_api, to_runner, from_cli = wires
         own = {"FN_RUNNER_API_URL": to_api.url, "FN_RUNNER_ADDRESSES": f"127.0.0.1:{to_runner.port}"}
         lb = nodes.Member(tmp_path / "lb", shared | own | {"FN_NODE_TYPE": "lb", "FN_PORT": str(lb_port)}, url)

@@ -35,7 +35,7 @@ OURS, THEIRS = Keyring(b"ours"), Keyring(b"theirs")
 
 
 def as_ours(folder):
-    return Identity.of_nodes(protocol.runner_keys(OURS)).serving(folder)
+    return Identity.of_nodes(protocol.runner_keys(OURS)).server_context(folder)
 
 
 class Rig:

@@ -285,7 +285,7 @@ async def test_a_function_that_is_too_slow_gives_504(site, router):
     assert_failure(await router.ask("/hello?hold=a"), 504, "function")
 
 
-async def test_a_full_waiting_room_gives_429_but_spares_another_functions_first_call(site):
+async def test_a_full_queue_gives_429_but_spares_another_functions_first_call(site):
     router = await site.start_router(limits=RouterLimits(waiting_per_function=2, waiting_in_all=2))
     await site.function()
     await site.function("other")

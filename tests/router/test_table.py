@@ -109,7 +109,7 @@ def test_a_host_that_has_an_owner_is_matched_by_its_routes_alone():
     ],
     ids=lambda value: f"{value.key[0]}:{value.route}" if isinstance(value, Entry) else str(value),
 )
-def test_clashes(older, newer, lost):
+def test_conflicts(older, newer, lost):
     table = table_of(newer, older)
     assert table.conflict(older) is None
     assert table.conflict(newer) == (lost and RouteConflict(older.key, frozenset([lost.encode()])))

@@ -19,7 +19,7 @@ class Layout:
     """Where an image that was built with one of Fn's FDKs listens."""
     upstream_host: str = "127.0.0.1"
     upstream_port: int | None = None
-    """Where any other image listens. Leave it out for one of ours, as a port that answers is taken for the runtime."""
+    """Where any other image listens. Leave it out for one of ours, as a port that accepts is taken for the runtime."""
     staging_dir: Path | None = None
     """Where code is unpacked before it is moved to `code_dir`: the same filesystem, out of the runtime's reach."""
     state_dir: Path | None = None

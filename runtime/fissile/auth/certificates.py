@@ -23,14 +23,14 @@ class Identity:
         """A node's, towards the CLI."""
         return cls("api.fissile.invalid", hkdf(token.encode(), "fissile-v1:token-tls:"))
 
-    def trusting(self) -> ssl.SSLContext:
+    def client_context(self) -> ssl.SSLContext:
         """It trusts this certificate alone."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         context.load_verify_locations(cadata=self._pair()[0].decode())
         return context
 
-    def serving(self, private_folder: Path) -> ssl.SSLContext:
+    def server_context(self, private_folder: Path) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         with tempfile.NamedTemporaryFile(dir=private_folder) as file:  # `ssl` reads a key from nowhere else

@@ -143,7 +143,7 @@ def node_transport(url: str, token: str, name: str, hint: str) -> Transport:
     from fissile.auth.certificates import Identity
 
     identity = Identity.of_token(token)
-    trusting = functools.cache(identity.trusting)
+    trusting = functools.cache(identity.client_context)
 
     def dial() -> "NetworkStream":
         from httpcore import ConnectError

@@ -24,7 +24,7 @@ FIRST_BYTE_SECONDS = 60
 
 def server_tls(private_folder: Path, *identities: Identity) -> ssl.SSLContext:
     """Each client gets the one that it names, which is made when it is first asked for."""
-    made = functools.cache(lambda identity: identity.serving(private_folder))
+    made = functools.cache(lambda identity: identity.server_context(private_folder))
 
     def choose(session: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
         session.context = made(next((each for each in identities if each.name == name), identities[0]))

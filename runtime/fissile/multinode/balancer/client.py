@@ -64,7 +64,7 @@ class RunnerClientConfig:
     @cached_property
     def _derived(self) -> tuple[ssl.SSLContext, str]:
         identity = Identity.of_nodes(self.keys)
-        return identity.trusting(), identity.name
+        return identity.client_context(), identity.name
 
 
 class RunnerClient:

@@ -94,7 +94,7 @@ class ArchiveCache:
         draft, cancelled = self._folder / "drafts" / secrets.token_hex(8), threading.Event()
         api, tls, name = self.api_url, self._tls, None
         if api.startswith("http:"):  # never in the clear, whatever the URL says
-            api, tls, name = as_https(api), self._api.trusting(), self._api.name
+            api, tls, name = as_https(api), self._api.client_context(), self._api.name
         url = presigned_url(api, self._keys, namespace, "read", archive)
 
         def fetch() -> None:

@@ -34,7 +34,9 @@ class RunnerServer:
     ) -> None:
         """With no `tls`, the certificate is derived from the secret."""
         self._keys = protocol.runner_keys(shared)
-        server, tls = (Server, tls) if tls else (_TlsOrPlainServer, Identity.of_nodes(self._keys).serving(runner.home))
+        server, tls = (
+            (Server, tls) if tls else (_TlsOrPlainServer, Identity.of_nodes(self._keys).server_context(runner.home))
+        )
         self.server = server(
             self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False, tls=tls
         )

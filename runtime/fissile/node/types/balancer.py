@@ -78,7 +78,7 @@ def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> Cluster
     header, api = f"Bearer {trust.api_token(shared)}", Identity.of_nodes(shared)
     if url.startswith("https:"):
         return ClusterConfig(url, lambda: header, tls)
-    return ClusterConfig(as_https(url), lambda: header, api.trusting(), api.name)
+    return ClusterConfig(as_https(url), lambda: header, api.client_context(), api.name)
 
 
 async def _wait_for_api(store: Store, url: str) -> bool:

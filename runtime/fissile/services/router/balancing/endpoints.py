@@ -1,6 +1,6 @@
 """Endpoints, and the picker that chooses one for each call. No I/O and no clock.
 
-The counts here are this router's own, and only save it from asking in vain: each worker's agent has the last word.
+The counts here are this router's own, and only save it from asking in vain: each worker's agent decides.
 Invariant: `_free` holds exactly the workers that are listed, not cooling down, and below their slots.
 """
 

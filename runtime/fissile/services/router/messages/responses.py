@@ -61,9 +61,9 @@ class LocalResponses:
 
     def _count(self, request: Request, status: int, metrics: ByMethod) -> bytes:
         request_id = new_request_id()
-        meter = metrics[request.method]
-        meter.to_head[status].observe(0)
-        meter.to_end.observe(0)
+        series = metrics[request.method]
+        series.to_head[status].observe(0)
+        series.to_end.observe(0)
         if self._logs:
             access_log.info("request", extra=access_fields(request, request_id, status))
         return request_id

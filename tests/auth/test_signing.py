@@ -47,15 +47,15 @@ OLD, ROTATING, NEW = Keyring(b"old"), Keyring(b"new", b"old"), Keyring(b"new")
     ("sender", "agent", "holds"),
     [(OLD, ROTATING, True), (ROTATING, OLD, True), (ROTATING, NEW, True), (NEW, ROTATING, True), (OLD, NEW, False)],
 )
-def test_a_proof_holds_whichever_side_rotates_first(sender, agent, holds):
-    proof = sign(sender, "worker", b"subject", NOW)
-    assert valid_until(agent, "worker", b"subject", proof) == (NOW + LIFETIME_SECONDS if holds else 0)
+def test_a_signed_token_holds_whichever_side_rotates_first(sender, agent, holds):
+    token = sign(sender, "worker", b"subject", NOW)
+    assert valid_until(agent, "worker", b"subject", token) == (NOW + LIFETIME_SECONDS if holds else 0)
 
 
-def test_a_proof_is_bound_to_its_worker_subject_and_expiry():
+def test_a_signed_token_is_bound_to_its_worker_subject_and_expiry():
     subject = call_subject("rev-1")
-    proof = sign(NEW, "worker", subject, NOW)
-    assert not valid_until(NEW, "other", subject, proof)
-    assert not valid_until(NEW, "worker", call_subject("rev-2"), proof)
-    for false in (b"9" + proof, proof.partition(b".")[0], b"", b"..", b"9" * 5000 + b".a"):
+    token = sign(NEW, "worker", subject, NOW)
+    assert not valid_until(NEW, "other", subject, token)
+    assert not valid_until(NEW, "worker", call_subject("rev-2"), token)
+    for false in (b"9" + token, token.partition(b".")[0], b"", b"..", b"9" * 5000 + b".a"):
         assert not valid_until(NEW, "worker", subject, false)

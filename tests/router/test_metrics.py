@@ -10,17 +10,17 @@ def values(lines):
 
 
 def test_a_scrape_stays_whole_while_calls_and_routes_come_and_go():
-    meters, lines = RouterMetrics(), []
-    kept = meters.hold(("default", "kept", "/kept"))
-    for meter in kept[b"GET"], meters.hold(("default", "gone", "/gone"))[b"GET"]:
+    metrics, lines = RouterMetrics(), []
+    kept = metrics.hold(("default", "kept", "/kept"))
+    for meter in kept[b"GET"], metrics.hold(("default", "gone", "/gone"))[b"GET"]:
         meter.to_head[200].observe(0.1)
-    for number, line in enumerate(meters.render()):
+    for number, line in enumerate(metrics.render()):
         lines.append(line)
         for status in 200, 200 + number % 3:
             kept[b"GET"].to_head[status].observe(0.1)
-        meters.hold(("default", f"new-{number}", "/new"))[b"GET"].in_flight += 1
+        metrics.hold(("default", f"new-{number}", "/new"))[b"GET"].in_flight += 1
         if number == 1:
-            meters.release(("default", "gone", "/gone"))
+            metrics.release(("default", "gone", "/gone"))
     times = [sample for sample in values(lines) if sample[0].startswith("fission_function_overhead")]
     totals = [value for name, _, value in times if name.endswith("_count")]
     assert len(totals) == 4
@@ -28,9 +28,9 @@ def test_a_scrape_stays_whole_while_calls_and_routes_come_and_go():
 
 
 def test_one_family_can_be_read_without_making_those_after_it():
-    meters = RouterMetrics()
-    meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[500].observe(0.1)
-    sources = [lambda: render({Metric("before", "gauge", ""): 1}), meters.render, lambda: 1 / 0]
+    metrics = RouterMetrics()
+    metrics.hold(("default", "hello", "/hello"))[b"GET"].to_head[500].observe(0.1)
+    sources = [lambda: render({Metric("before", "gauge", ""): 1}), metrics.render, lambda: 1 / 0]
     found = values(stream(sources, only="fission_function_errors_total"))
     assert [(name, labels["code"], value) for name, labels, value in found] == [
         ("fission_function_errors_total", "500", 1)

@@ -13,7 +13,7 @@ BY_HELM = {"labels": RELEASE, "annotations": {"meta.helm.sh/release-namespace": 
 
 
 @pytest.mark.parametrize(
-    ("metadata", "controller", "place"),
+    ("metadata", "controller", "selector"),
     [
         (BY_HELM, "any", SliceSelector("edge", tuple(RELEASE.items()))),
         ({}, "traefik.io/ingress-controller", SliceSelector("traefik", (("kubernetes.io/service-name", "traefik"),))),

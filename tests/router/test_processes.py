@@ -22,7 +22,7 @@ from tests.support.certificates import trusting, write_pair
 from tests.support.routing import MASTER
 from tests.support.waiting import eventually
 
-SIBLING = """
+CHILD = """
 import asyncio, os, pickle, sys, uvloop
 from types import SimpleNamespace
 from fissile.settings import CommonSettings
@@ -62,7 +62,7 @@ async def pair(site, monkeypatch, tmp_path):
     api = await site.stack.enter_async_context(listening(api_app(site.store, "token"), "127.0.0.1", 0))
     certificate, tls = write_pair(tmp_path), TlsListener(port=0, cert_dir=str(tmp_path), reload_seconds=0.05)
     given = pickle.dumps((f"http://127.0.0.1:{api}", MASTER, worker.entry, tmp_path / "pid", tls))
-    monkeypatch.setattr(processes, "own_command", lambda: [sys.executable, "-c", SIBLING, given.hex()])
+    monkeypatch.setattr(processes, "own_command", lambda: [sys.executable, "-c", CHILD, given.hex()])
     router = await site.start_router(
         site.context("router", embedded=False), processes=2, drain_delay_seconds=0, tls=tls
     )
@@ -74,7 +74,7 @@ async def pair(site, monkeypatch, tmp_path):
         async with router.session.get(f"http://127.0.0.1:{port}/metrics") as response:
             return response.status, await response.text()
 
-    router.scrape, router.worker, router.sibling = scrape, worker, int((tmp_path / "pid").read_text())
+    router.scrape, router.worker, router.child = scrape, worker, int((tmp_path / "pid").read_text())
     return router
 
 
@@ -92,7 +92,7 @@ async def test_both_serve_and_drain_and_the_metrics_are_their_sum(site, pair):
     assert Counter(reply.status for reply in await asyncio.gather(*held)) == {200: 50, 500: 10}
     await drained
     with pytest.raises(ProcessLookupError):
-        os.kill(pair.sibling, 0)
+        os.kill(pair.child, 0)
     tally = tally_in((await pair.scrape())[1], "default", "hello", "/hello", "5xx")
     assert (tally.calls, tally.failures) == (60, 10)
     assert pair.metric("fission_function_overhead_seconds_bucket", le="+Inf") == 60
@@ -115,24 +115,24 @@ async def test_both_end_tls_and_take_up_a_renewed_certificate(pair, tmp_path):
 
 
 @linux_only
-async def test_a_frozen_sibling_withholds_the_metrics_and_a_dead_one_ends_the_router(pair, monkeypatch):
-    os.kill(pair.sibling, signal.SIGSTOP)
+async def test_a_frozen_child_withholds_the_metrics_and_a_dead_one_ends_the_router(pair, monkeypatch):
+    os.kill(pair.child, signal.SIGSTOP)
     with monkeypatch.context() as hurried:
         hurried.setattr(processes, "REPORT_SECONDS", 0.1)
         assert (await pair.scrape())[0] == 503
-    os.kill(pair.sibling, signal.SIGCONT)
+    os.kill(pair.child, signal.SIGCONT)
     await asyncio.gather(*(pair.begin("/hello") for _ in range(40)))
     assert tally_in((await pair.scrape())[1], "default", "hello", "/hello", "5xx").calls == 40
 
-    os.kill(pair.sibling, signal.SIGKILL)
-    with pytest.raises(RuntimeError, match=f"process {pair.sibling} ended with status -9"):
+    os.kill(pair.child, signal.SIGKILL)
+    with pytest.raises(RuntimeError, match=f"process {pair.child} ended with status -9"):
         await pair.task
 
 
-def test_a_route_that_has_gone_here_is_not_shown_with_a_siblings_share_alone():
+def test_a_route_that_is_deleted_here_is_not_shown_with_a_childs_share_alone():
     ours, theirs = RouterMetrics(), RouterMetrics()
-    for meters in (ours, theirs):
-        meters.hold(("default", "hello", "/hello"))[b"GET"].to_head[200].observe(0.1)
+    for metrics in (ours, theirs):
+        metrics.hold(("default", "hello", "/hello"))[b"GET"].to_head[200].observe(0.1)
     theirs.own("/readyz")[b"GET"].to_head[200].observe(0.1)
     assert tally_in("".join(ours.render(theirs.readings())), "default", "hello", "/hello", "5xx").calls == 2
     ours.release(("default", "hello", "/hello"))

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 
-class Wire:
+class TcpRelay:
     def __init__(self, port):
         self.sent = b""  # by clients
         self.streams = []  # all that passed, for each direction of each connection
@@ -27,12 +27,12 @@ class Wire:
         self._frozen |= self._ends
 
     def cut(self):
-        """Resets every connection until `mend`."""
+        """Resets every connection until `restore`."""
         self._down = True
         for end in self._ends:
             end.transport.abort()
 
-    def mend(self):
+    def restore(self):
         self._down = False
 
     async def _relay(self, from_client, to_client):
