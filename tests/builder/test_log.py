@@ -3,8 +3,7 @@ import random
 
 import pytest
 
-from fissile.agent.builds import redaction
-from fissile.agent.builds.log import MAX_CHARACTERS, BuildLog
+from fissile.agent.builds.log import MAX_CHARACTERS, BuildLog, credentials_in, redactor
 from fissile.client.inspect.progress import BuildLogFollower
 from fissile.model.resources.package import BuildRecord, Package, PackageSpec, PackageStatus
 from fissile.model.schema.fields import EnvironmentRef, Metadata
@@ -28,7 +27,7 @@ def running(log, start, build="one"):
 
 
 def test_only_credentials_are_barred_from_an_archive():
-    barred = redaction.credentials(VARIABLES)
+    barred = credentials_in(VARIABLES)
     assert set(CREDENTIALS) <= barred.keys()
     assert not {"corp.example/modules", "a-long-user", "index.corp.example"} & barred.keys()
 
@@ -39,7 +38,7 @@ def test_however_output_is_cut_it_is_masked_and_a_follower_gets_each_line_once(s
     private = [*CREDENTIALS, "index.corp.example:8443/team/simple", "index.corp.example"]
     words = [chance.choice(private) for _ in range(2000)]
     output = "".join(f"\x1b[1m{at} é\x1b[0m {word}{chance.choice(ENDS)}" for at, word in enumerate(words * 2)).encode()
-    log, told = BuildLog(redaction.redactor(VARIABLES)), []
+    log, told = BuildLog(redactor(VARIABLES)), []
     follower = BuildLogFollower(told.append)
     while output:
         size = chance.choice((1, 7, 3000))
@@ -53,7 +52,7 @@ def test_however_output_is_cut_it_is_masked_and_a_follower_gets_each_line_once(s
 
 
 def test_an_endless_line_is_left_out_whole():
-    log = BuildLog(redaction.redactor({"VALUE": "a-secret"}))
+    log = BuildLog(redactor({"VALUE": "a-secret"}))
     for piece in (b"before\n" + b"x" * MAX_CHARACTERS + b"a-se", b"cret", b" more\nafter\n"):
         log.write(piece)
     assert log.text == "before\n(a very long line is left out)\nafter\n"
@@ -67,6 +66,6 @@ def test_a_follower_tells_of_a_gap_and_starts_over_for_another_build():
 
 
 def test_a_short_or_escaped_value_is_masked():
-    log = BuildLog(redaction.redactor({"PIN": "k47", "NPM_TOKEN": 'a"b c\\d'}))
+    log = BuildLog(redactor({"PIN": "k47", "NPM_TOKEN": 'a"b c\\d'}))
     log.write(b'pin k47 in pack47, {"token": "a\\"b c\\\\d"} ?t=a%22b%20c%5Cd\n')
     assert log.text == 'pin *** in pack47, {"token": "***"} ?t=***\n'

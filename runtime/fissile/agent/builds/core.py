@@ -14,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from fissile.agent.builds import packing, redaction, shell, transfer
-from fissile.agent.builds.log import BuildLog
+from fissile.agent.builds import packing, shell, transfer
+from fissile.agent.builds.log import BuildLog, credentials_in, redactor
 from fissile.agent.builds.workspace import BuildWorkspace
 from fissile.protocol.builds import BuildFailed, BuildRequest, BuildState, Phase
 
@@ -73,7 +73,7 @@ class _Build:
     def __init__(self, request: BuildRequest, workspace: BuildWorkspace) -> None:
         self.request, self._workspace = request, workspace
         self.upload_url: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._log = BuildLog(redaction.redactor(request["variables"], request["authority"], request.get("private", ())))
+        self._log = BuildLog(redactor(request["variables"], request["authority"], request.get("private", ())))
         self._archive = workspace.private / "deployment"
         self._sha256 = self._reason = ""
         self._phase: Phase = "running"
@@ -137,7 +137,7 @@ class _Build:
         result = await workspace.run(kind, source, job, self._log)
         # Runtimes that were made for Fission expect a folder.
         zip_lone_file = kind == "fission" and not request["keep_archive"]
-        credentials = redaction.credentials(request["variables"])
+        credentials = credentials_in(request["variables"])
         sha256 = await self._in_thread(
             lambda: packing.pack(result, self._archive, credentials, self._cancelled, zip_lone_file=zip_lone_file)
         )

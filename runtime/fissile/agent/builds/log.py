@@ -1,11 +1,16 @@
-"""A build's log: the end of its output, with secrets masked and terminal codes removed."""
+"""A build's log, with secrets masked and terminal codes removed, and which of its variables are secrets."""
 
+import base64
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+
+from fissile.base import redaction
 
 MAX_CHARACTERS = 32 * 1024
 _ESCAPES = re.compile(r"\x1b\[[0-?]{0,32}[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Shorter texts turn up by chance in a large archive.
+SHORTEST_CREDENTIAL = 8
 
 
 class BuildLog:
@@ -44,3 +49,17 @@ class BuildLog:
         if (excess := len(self.text) - MAX_CHARACTERS) > 0:
             cut = self.text.find("\n", excess - 1, -1) + 1 or excess
             self.text, self.start = self.text[cut:], self.start + cut
+
+
+def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """Passwords and tokens, each with the name of its variable. An archive may hold none."""
+    found = ((text, name) for name, value in variables.items() for text in redaction.credentials(name, value))
+    return {text: name for text, name in found if len(text) >= SHORTEST_CREDENTIAL}
+
+
+def redactor(
+    variables: Mapping[str, str], ca_certificates: str = "", private: Iterable[tuple[str, str]] = ()
+) -> redaction.Redactor:
+    """What a log may not show. The values in `private` are in base64."""
+    values = [(name, value.encode()) for name, value in (*variables.items(), ("ca.crt", ca_certificates))]
+    return redaction.Redactor([*values, *((key, base64.b64decode(value)) for key, value in private)])

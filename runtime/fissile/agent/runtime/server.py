@@ -142,7 +142,8 @@ class Runtime:
             raise failure_from_reply(status, reply)
         if self.is_third_party and not self.is_same():
             # An image may hand its port to a new process as it loads.
-            await _until_accepting(self.address)
+            while not await _accepts(self.address):
+                await asyncio.sleep(0.05)
             self.identity = listeners.identify(self.address)
 
     async def post(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
@@ -233,8 +234,3 @@ async def _accepts(address: Address) -> bool:
         return False
     writer.close()
     return True
-
-
-async def _until_accepting(address: Address) -> None:
-    while not await _accepts(address):
-        await asyncio.sleep(0.05)

@@ -87,7 +87,7 @@ class FdkCall(Call):
         self._method = client.method
         self._call_id = b"Fn-Call-Id: %b\r\n" % call_id()
         if entry in ("invoke", "detached"):
-            fields = messages.invoke_fields(self._fields)
+            fields = messages.without_call_fields(self._fields)
         else:
             is_https = b"\nx-forwarded-proto: https\r" in b"\n" + self._fields.lower()
             url = b"%b://%b%b" % (b"https" if is_https else b"http", client.host, client.target)

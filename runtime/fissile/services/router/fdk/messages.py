@@ -10,7 +10,7 @@ from fissile.services.router.messages.failures import START_FAILED, Failure
 
 _AS_HTTP = re.compile(rb"^(?!content-type:)(?=.)", re.M | re.I)
 _FROM_HTTP = re.compile(rb"^(?:fn-http-h-(?!:)|(?=content-type:))(.*\n)", re.M | re.I)
-_without_ours = FieldFilter([b"fn-call-id", b"fn-deadline"])
+without_call_fields = FieldFilter([b"fn-call-id", b"fn-deadline"])
 # Behind their prefix, these got past the parser.
 _without_hop = FieldFilter(HOP_NAMES)
 _RETRY_LATER = b"Retry-After: 15\r\n"
@@ -20,10 +20,6 @@ class FdkReply(NamedTuple):
     status: int
     fields: bytes = b""
     error: str = ""  # if there is one, the function's own body is dropped
-
-
-def invoke_fields(fields: bytes) -> bytes:
-    return _without_ours(fields)
 
 
 def http_fields(fields: bytes, method: bytes, url: bytes) -> bytes:
@@ -43,11 +39,11 @@ def read_reply(response: Response, *, as_http: bool) -> FdkReply:
     if response.status != 200:
         return FdkReply(502, error=f"the function answered {response.status}, which an FDK may not")
     if not as_http:
-        return FdkReply(200, _without_ours(response.fields))
+        return FdkReply(200, without_call_fields(response.fields))
     status = response.get(b"fn-http-status") or b"200"
     if not re.fullmatch(rb"[2-9]\d\d", status):
         return FdkReply(502, error="the function's Fn-Http-Status is not a final HTTP status")
-    return FdkReply(int(status), _without_ours(_without_hop(b"".join(_FROM_HTTP.findall(response.fields)))))
+    return FdkReply(int(status), without_call_fields(_without_hop(b"".join(_FROM_HTTP.findall(response.fields)))))
 
 
 class FnFailure(Failure):
