@@ -84,7 +84,7 @@ def test_a_function_with_a_secret_is_called_and_looked_into(fissile, live, monke
     assert "on one line" in fissile.refuses("fn test --name echo -H", "A: b\r\nC: d")
 
     raised = fissile.run("fn test --name echo -q boom")
-    assert (raised.status, "ValueError" in raised.out, "answered 500" in raised.err) == (1, False, True)
+    assert (raised.status, "ValueError" in raised.out, "responded 500" in raised.err) == (1, False, True)
     described = fissile("fn describe --name echo").out
     assert all(part in described for part in ("1 with status 200, 1 with status 500", "ValueError", "Running"))
     for listing in ("fn pods --name echo", "env pods --name python --executortype poolmgr"):

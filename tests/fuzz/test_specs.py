@@ -50,9 +50,9 @@ def check(tmp_path):
             return False
         if any("'/" in str(upload.raw) for upload in folder.uploads):
             return False  # sound, and it could pack the whole disk
-        packed = None if folder.problems else plan.pack_all(folder)
-        assert all(re.match(r".*app\.yaml(:\d+: | )", problem) for problem in folder.problems), folder.problems
-        if folder.problems:
+        packed = None if folder.errors else plan.pack_all(folder)
+        assert all(re.match(r".*app\.yaml(:\d+: | )", problem) for problem in folder.errors), folder.errors
+        if folder.errors:
             return False
         changes = plan.changes(folder, None, {}, packed)
         live = {checks.key_of(change.raw): msgspec.json.decode(msgspec.json.encode(change.raw)) for change in changes}

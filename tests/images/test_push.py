@@ -171,7 +171,7 @@ def test_a_cluster_that_never_answers_does_not_hold_a_push_up(registry, tiny, pu
         config = {"clusters": clusters, "contexts": contexts, "current-context": "a"}
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         said = push(registry, "--only=tiny", "--base=scratch")
-    assert "Found no nodes to build for: No answer" in said and "Pushed" in said
+    assert "Found no nodes to build for: No response" in said and "Pushed" in said
 
 
 def test_docker_sees_which_tags_exist(registry, base, tiny, push):

@@ -1,4 +1,4 @@
-"""How a stored archive is named, and which URLs name one.
+"""Archive ids, and the URLs by which a Package refers to a stored archive.
 
 A Package's URL holds no address, key or time, so it outlives restarts and rotations. Nobody fetches it as it is.
 """
@@ -27,14 +27,14 @@ INSTALL_KEY_SECRET = "fissile-key-archives-all"  # in the install namespace: `Ke
 
 # Fission's CLI names no namespace when it uploads. Such an archive belongs to the first one that uses it.
 UNASSIGNED = "_uploads"
-UPLOADED_BY = ".by-"  # between an archive's id and an install's, in the name of the note that lies beside it
+UPLOADED_BY = ".by-"  # between an archive's id and an install's, in the name of the marker stored beside it
 
 _NAME = re.compile(r"[0-9a-f]{64}(-[0-9a-f]{32})?")
 _BUCKET_URL = re.compile(r"https://([a-z0-9.-]{3,63})\.s3\.amazonaws\.com/([^?#]*)")
 
 
 class ForeignArchive(UserError):
-    """It is not this namespace's."""
+    """The archive belongs to another namespace."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ArchiveId:
         """Only the storage service knows who owns an unassigned archive, and checks that itself."""
         if self.namespace not in (None, namespace):
             raise ForeignArchive(
-                f"The archive belongs to namespace {self.namespace!r}. Upload the code in {namespace!r} as well."
+                f"The archive belongs to namespace {self.namespace!r}.", f"Upload the code in {namespace!r} as well."
             )
 
 
@@ -91,7 +91,7 @@ def named_by(url: str, install_namespace: str, bucket: str = "") -> ArchiveId | 
 
 
 def urls_in(raw: Json) -> Iterator[str]:
-    """Of a Package or a Revision. From the raw object, so that one which no longer parses still counts."""
+    """The archive URLs of a raw Package or Revision, so that one which no longer parses still counts."""
     for field in ("source", "deployment", "code"):
         if url := ((raw.get("spec") or {}).get(field) or {}).get("url"):
             yield url
@@ -113,6 +113,6 @@ def id_in(url: str, install_namespace: str) -> str | None:
 
 
 def bucket_in(url: str) -> str | None:
-    """Of a URL as Fission's CLI writes it, whatever the region or server. One with a query is signed for S3 itself."""
+    """The bucket of an S3 URL as Fission's CLI writes it, for any server. One with a query is signed for S3 itself."""
     found = _BUCKET_URL.fullmatch(url)
     return found[1] if found else None

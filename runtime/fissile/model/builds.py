@@ -1,7 +1,7 @@
-"""Whether a Package's deployment archive is what its source amounts to.
+"""A Package's build state: whether its deployment archive is up to date with its source.
 
 A status may be older than the spec beside it. It records what it was made from, so the builder manager, the
-executor and a waiting client all reach the same verdict the moment that a spec changes.
+executor and a waiting client all reach the same result the moment that a spec changes.
 """
 
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Conditions, merged so that a settled object needs no write."""
+"""Status conditions, merged so that an unchanged object needs no write."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime

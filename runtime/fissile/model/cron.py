@@ -54,7 +54,7 @@ _FIELDS = (
 
 @dataclass(frozen=True)
 class Every:
-    """Its ticks are counted from the time that it is asked about, so ask about a tick or about its start."""
+    """An `@every` schedule. Ticks are counted from the time that is passed in, so pass a tick or its start."""
 
     seconds: int
     zone: tzinfo = UTC
@@ -71,6 +71,8 @@ class Every:
 
 @dataclass(frozen=True)
 class Calendar:
+    """A schedule of cron fields."""
+
     patterns: tuple[str, ...]  # for croniter; a time need match only one
     zone: tzinfo
     clock: tuple[list[int], list[int], list[int]]  # its hours, minutes and seconds, in order
@@ -99,7 +101,7 @@ class Calendar:
         return tick
 
     def count(self, after: int, until: int) -> int:
-        """Of the ticks in (after, until]. It takes a day at a time, and less around a change of the clocks."""
+        """Counts the ticks in (after, until]. It takes a day at a time, and less around a clock change."""
         total = 0
         while (tick := self.next_after(after)) <= until:
             first = self._second_of_day(tick)
@@ -158,19 +160,19 @@ def parse_cron(text: str) -> Schedule:
     """Raises UserError, which names the field at fault."""
     try:
         if len(text) > MAX_LENGTH:
-            raise UserError(f"it exceeds {MAX_LENGTH} characters. Use ranges and steps.")
+            raise UserError(f"it exceeds {MAX_LENGTH} characters.", "Use ranges and steps.")
         words = text.removeprefix("\ufeff").split()
         zone = _zone(words.pop(0).partition("=")[2]) if words and words[0].startswith(("TZ=", "CRON_TZ=")) else UTC
         return _descriptor(words, zone) if words and words[0].startswith("@") else _calendar(words, zone)
     except UserError as error:
-        raise UserError(f"{quoted(text)} is not a schedule: {error}") from None
+        raise UserError(f"{quoted(text)} is not a schedule: {error.message}", error.hint) from None
 
 
 def _zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise UserError(f"there is no time zone {quoted(name)}. Give an IANA name such as Europe/Paris.") from None
+        raise UserError(f"there is no time zone {quoted(name)}.", "Give an IANA name such as Europe/Paris.") from None
 
 
 def _descriptor(words: list[str], zone: tzinfo) -> Schedule:
@@ -208,19 +210,19 @@ def _calendar(words: list[str], zone: tzinfo) -> Calendar:
 
 
 def _values(field: _Field, word: str) -> tuple[set[int], bool]:
-    """And whether it is a wildcard, which `*/2` is not."""
+    """A field's values, and whether it is a wildcard, which `*/2` is not."""
     values: set[int] = set()
     is_wildcard = False
     for item in word.split(","):
         if not (parts := _ITEM.fullmatch(item)):
-            raise UserError(f"its {field.title} has {quoted(item)}. Give *, a value or a range, as in 1-5 or */10.")
+            raise UserError(f"its {field.title} has {quoted(item)}.", "Give *, a value or a range, as in 1-5 or */10.")
         if not (step := int(parts["step"] or 1)):
-            raise UserError(f"its {field.title} has a step of 0. Give 1 or more.")
+            raise UserError(f"its {field.title} has a step of 0.", "Give 1 or more.")
         first = field.least if parts["any"] else _value(field, parts["first"])
         open_ended = parts["any"] or parts["step"]
         last = _value(field, parts["last"]) if parts["last"] else field.most if open_ended else first
         if first > last:
-            raise UserError(f"its {field.title} has the range {item}, which runs backwards. Split it in two.")
+            raise UserError(f"its {field.title} has the range {item}, which runs backwards.", "Split it in two.")
         values.update(range(first, last + 1, step))
         is_wildcard |= bool(parts["any"]) and step == 1
     return values, is_wildcard
@@ -232,7 +234,7 @@ def _value(field: _Field, text: str) -> int:
         return field.least + names.index(text.lower())
     if not text.isdigit() or not field.least <= int(text) <= field.most:
         named = f", or {names[0]} to {names[-1]}" if names else ""
-        raise UserError(f"its {field.title} has {text!r}. Give {field.least} to {field.most}{named}.")
+        raise UserError(f"its {field.title} has {text!r}.", f"Give {field.least} to {field.most}{named}.")
     return int(text)
 
 

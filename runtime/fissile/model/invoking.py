@@ -1,4 +1,4 @@
-"""How a function is called by name, with no route, and which keys may sign such a call."""
+"""Paths and signing-key names for calling a function by name, with no route."""
 
 INTERNAL_PREFIX = "/fission-function/"
 FISSION_SERVICE = "router-internal"  # `Keyring.for_fission_service` of this calls any function
@@ -11,7 +11,7 @@ NONCE_HEADER = "X-Fissile-Auth-Nonce"
 
 
 def function_scope(namespace: str, function: str) -> str:
-    """Of the key that calls this function alone. A namespace's scope is its name."""
+    """The scope of the key that calls this function alone. A namespace's scope is its name."""
     return f"{namespace}/{function}"
 
 

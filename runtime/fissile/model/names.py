@@ -1,4 +1,4 @@
-"""Every label, annotation and derived name. What Fission names keeps Fission's name, as its CLI selects on it."""
+"""Labels, annotations and derived object names. Fission's are kept, as its CLI selects on them."""
 
 from fissile.model.schema.fields import Metadata
 

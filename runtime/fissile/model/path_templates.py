@@ -27,6 +27,8 @@ Segment = tuple[str | Variable, ...]  # what stands between two slashes that are
 
 @dataclass(frozen=True, slots=True)
 class PathTemplate:
+    """A parsed route path."""
+
     segments: tuple[Segment, ...]
 
     @property
@@ -61,31 +63,31 @@ class PathTemplate:
         rest = "" if not is_prefix else r"(?:/\C*)?" if self.segments[-1] else r"\C*"
         compiled = compile_regex(f"{pattern}(?P<{REST_GROUP}>{rest})", "the path")
         if sum(name.startswith(b"fissile") for name in compiled.groupindex) != count + 1:
-            raise UserError("a regex in the path reaches beyond its braces. Close each \\Q, and name no group.")
+            raise UserError("a regex in the path reaches beyond its braces.", "Close each \\Q, and name no group.")
         return compiled
 
 
 def parse_template(text: str) -> PathTemplate:
     """Raises UserError unless some request could match it."""
     if len(text) > MAX_LENGTH:
-        raise UserError(f"the path has {len(text)} characters. The most is {MAX_LENGTH}.")
+        raise UserError(f"the path has {len(text)} characters.", f"The most is {MAX_LENGTH}.")
     if not text.startswith("/"):
         raise UserError(f"the path {text!r} must start with /.")
     if text.encode(errors="ignore").decode() != text:
-        raise UserError(f"the path {text!a} is not UTF-8 text. Write it again.")
+        raise UserError(f"the path {text!a} is not UTF-8 text.", "Write it again.")
     template = PathTemplate(_segments(text))
     *inner, last = template.segments
     if () in inner or any(segment in ((".",), ("..",)) for segment in (*inner, last)):
-        raise UserError(f"no request reaches {text!r}, as paths are cleaned first. Remove the //, /./ or /../.")
+        raise UserError(f"no request reaches {text!r}, as paths are cleaned first.", "Remove the //, /./ or /../.")
     variables = template.variables
     if len(variables) > MAX_VARIABLES:
-        raise UserError(f"the path has {len(variables)} variables. The most is {MAX_VARIABLES}.")
+        raise UserError(f"the path has {len(variables)} variables.", f"The most is {MAX_VARIABLES}.")
     if len({variable.name.lower().replace("_", "-") for variable in variables}) < len(variables):
-        raise UserError(f"two variables in {text!r} would share one header. Rename one.")
+        raise UserError(f"two variables in {text!r} would share one header.", "Rename one.")
     for variable in variables:
         named = compile_regex(variable.regex, f"the regex of {{{variable.name}}}").groupindex if variable.regex else ()
         if any(name.startswith(b"fissile") for name in named):
-            raise UserError(f"the regex of {{{variable.name}}} names a group as the router does. Remove that name.")
+            raise UserError(f"the regex of {{{variable.name}}} names a group as the router does.", "Remove that name.")
     if template.needs_regex:
         template.compile(is_prefix=True)  # the larger of the two
     return template
@@ -102,7 +104,7 @@ def compile_regex(pattern: str, what: str, *, posix: bool = False) -> Any:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
         raise UserError(f"{what} is not valid {'POSIX' if posix else 'RE2'} syntax: {reason}.") from None
     if compiled.programsize > MAX_INSTRUCTIONS:
-        raise UserError(f"{what} needs more than {MAX_INSTRUCTIONS} RE2 instructions. Use smaller repeat counts.")
+        raise UserError(f"{what} needs more than {MAX_INSTRUCTIONS} RE2 instructions.", "Use smaller repeat counts.")
     return compiled
 
 
@@ -123,7 +125,7 @@ def _segments(text: str) -> tuple[Segment, ...]:
             segments[-1].append(_variable(text[start:index]))
             start = index + 1
     if depth:
-        raise UserError(f"the braces in {text!r} do not pair up. Write a variable as {{name}} or {{name:regex}}.")
+        raise UserError(f"the braces in {text!r} do not pair up.", "Write a variable as {name} or {name:regex}.")
     return tuple(map(tuple, segments[:-1]))
 
 
@@ -132,5 +134,5 @@ def _variable(text: str) -> Variable:
     if not _NAME.fullmatch(name):
         raise UserError(f"{{{text}}} needs a name of letters, digits, '-', '_' or '.', as it becomes a header.")
     if colon and not regex:
-        raise UserError(f"{{{text}}} has no regex after its colon. Add one, or write {{{name}}}.")
+        raise UserError(f"{{{text}}} has no regex after its colon.", f"Add one, or write {{{name}}}.")
     return Variable(name, regex)

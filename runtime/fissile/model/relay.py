@@ -1,4 +1,4 @@
-"""How a client finds the relay. RBAC grants a port-forward by the pod's name, so the names are fixed."""
+"""The relay's pod names and port. RBAC grants a port-forward by the pod's name, so the names are fixed."""
 
 NAME = "fissile-relay"
 PODS = (f"{NAME}-0", f"{NAME}-1")  # a small install has only the first

@@ -1,4 +1,4 @@
-"""A rollback: what asks for one, what serves while it lasts, and what ends it.
+"""Function rollbacks: the request, the Revision that serves meanwhile, and what ends one.
 
 A client asks in an annotation, and the executor keeps the state in the status. So a client that replaces the
 annotations, as `kubectl replace` does, ends nothing.
@@ -47,7 +47,7 @@ def pending_request(function: Function) -> str:
 
 
 def state(function: Function, environment: Environment | None, package: Package | None) -> Rollback:
-    """The status's, once a new request and new code are taken into account. It has no `to` if there is no rollback."""
+    """The rollback status after any new request and new code. It has no `to` if there is no rollback."""
     found = function.status.rollback
     if text := pending_request(function):
         asked = Request.parse(text)
@@ -94,7 +94,7 @@ def after_edits(found: Rollback, served: RevisionSpec, instead_of: str) -> Rollb
 
 
 def notice(function: Function) -> str:
-    """For one who may expect the present code to serve. Empty if there is no rollback."""
+    """Tells a user that the function is rolled back. Empty if it is not."""
     name, to = function.metadata.name, function.status.rollback.to
     return to and (
         f"Function {name!r} is rolled back to the code of revision {to}. "
@@ -103,7 +103,7 @@ def notice(function: Function) -> str:
 
 
 def differences(served: FunctionSpec, spec: FunctionSpec) -> list[str]:
-    """The fields of the spec that a Revision has otherwise. It never names a Package."""
+    """The fields of the spec that differ in a Revision, which never names a Package."""
     spec = structs.replace(spec, package=structs.replace(spec.package, ref=served.package.ref))
     return [one.encode_name for one in structs.fields(spec) if getattr(served, one.name) != getattr(spec, one.name)]
 

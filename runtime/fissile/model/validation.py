@@ -1,4 +1,4 @@
-"""Whether a raw object is acceptable. Pure, so that every part gives the same verdict in the same words.
+"""Validation of raw objects. It is pure, so the CLI, the webhook and the store report the same errors.
 
 What passes `schema_violations` can be stored, and `Kind.parse` can read it.
 """

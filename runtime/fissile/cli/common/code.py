@@ -1,4 +1,4 @@
-"""The archive flags to a Package, for `pkg` and `fn` alike."""
+"""Makes or updates a Package from the archive flags, for `pkg` and `fn` alike."""
 
 import secrets
 from pathlib import Path
@@ -30,7 +30,7 @@ def made_up_name(path: str) -> str:
 def new_package(call: Invocation, name: str, environment: str) -> list[Json]:
     """The Package comes last, after the upload rules that a spec needs for it."""
     if not inputs(call):
-        raise UserError("There is no code. Give --code, --deploy or --src.")
+        raise UserError("There is no code.", "Give --code, --deploy or --src.")
     if not writing.offline(call):
         apply.check_environment(call.api, call.namespace, environment)
     namespace = writing.namespace(call)
@@ -53,7 +53,9 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
         return live
     users = apply.functions_using(api, namespace, PACKAGE, name)
     if len({*users, *filter(None, [for_function])}) > 1 and not call["force"]:
-        raise UserError(f"Package {name!r} is used by {', '.join(users)}. Pass --force to change it for all of them.")
+        raise UserError(
+            f"Package {name!r} is used by {', '.join(users)}.", "Pass --force to change it for all of them."
+        )
     if call["env"]:
         apply.check_environment(api, namespace, environment)
     fields, _ = _fields(call, environment)
@@ -71,7 +73,7 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
 
 def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
     if call["code"] and call["deployarchive"]:
-        raise UserError("--code and --deploy both name the code to run. Give one of them.")
+        raise UserError("--code and --deploy both name the code to run.", "Give one of them.")
     fields: Json = {}
     uploads: list[Json] = []
     edits.copy_flags(call, fields, {"buildcmd": "buildcmd"}, creating=False)
@@ -83,10 +85,10 @@ def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
         side = "source" if is_code and not call["sourcearchive"] and _needs_build(paths[0], environment) else field
         if any(map(archives.is_url, paths)):
             if len(paths) > 1:
-                raise UserError("A URL must be the only input of its archive. Give it alone.")
+                raise UserError("A URL must be the only input of its archive.", "Give it alone.")
             fields[side] = archives.remote(paths[0], call[checksum], insecure=call["insecure"])
         elif checksum in call:
-            raise UserError(f"--{checksum} is for an archive that is given as a URL. Leave it out.")
+            raise UserError(f"--{checksum} is for an archive that is given as a URL.", "Leave it out.")
         elif paths and writing.offline(call):
             _pack(paths, is_code)  # so that a wrong path is told now
             uploads.append(_upload_rule(paths, is_code))

@@ -78,7 +78,7 @@ def _entries(call: Invocation) -> dict[str, bytes]:
         if not re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", key) or key == "." or key.startswith(".."):
             raise UserError(f"The key {key!r} must be a file name of letters, digits, `-`, `_` and `.`.")
         if len(content) > MAX_VALUE_BYTES:
-            raise UserError(f"The value of {key!r} is over 1 MiB. Put so large a file in the function's Package.")
+            raise UserError(f"The value of {key!r} is over 1 MiB.", "Put so large a file in the function's Package.")
     return entries
 
 

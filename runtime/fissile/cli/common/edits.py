@@ -1,4 +1,4 @@
-"""Flags to fields. On a create the defaults count; on an update only the flags that were given do."""
+"""Copies flags into an object's fields. A create applies the defaults, and an update only the flags given."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -65,8 +65,8 @@ def set_resources(call: Invocation, spec: Json) -> None:
         request, limit = _amount(requests.get(resource)), _amount(limits.get(resource))
         if request and limit and request > limit:
             raise UserError(
-                f"The {resource} request {requests[resource]} is over the limit {limits[resource]}. "
-                f"Lower --{least} or raise --{most}."
+                f"The {resource} request {requests[resource]} is over the limit {limits[resource]}.",
+                f"Lower --{least} or raise --{most}.",
             )
         put(spec["resources"], "requests", requests)
         put(spec["resources"], "limits", limits)

@@ -1,4 +1,4 @@
-"""What all of a function's workers have printed, in time order: from the log database, or from those that exist."""
+"""A function's log history in time order, from the log database or else from its existing workers."""
 
 import time
 
@@ -23,14 +23,14 @@ from fissile.services.logs.joining import Joiner
 SEARCHED_LINES = 10_000  # of each worker, where there is no database
 
 
-def entries(call: Invocation, function: str, question: LogQuery, dbtype: str | None) -> list[LogEntry]:
-    return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in _marked(call, function, question, dbtype)]
+def entries(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
+    return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in _marked(call, function, query, dbtype)]
 
 
-def _marked(call: Invocation, function: str, question: LogQuery, dbtype: str | None) -> list[LogEntry]:
+def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
     if dbtype != "kubernetes":
         try:
-            if (kept := from_database(call.api, question)) is not None:
+            if (kept := from_database(call.api, query)) is not None:
                 return kept
         except ApiError as error:
             if dbtype or error.status < 500:
@@ -38,29 +38,28 @@ def _marked(call: Invocation, function: str, question: LogQuery, dbtype: str | N
             output.warn(f"{error} Only the pods that still exist are shown.")
         if dbtype:
             raise UserError(
-                f"There is no log database that you may read on {call.api.target.description}. It takes a cluster "
-                "with `logs.enabled`, and a deployer's rights. Leave out --dbtype to read from the workers."
+                f"There is no log database that you may read on {call.api.target.description}.",
+                "It takes a cluster "
+                "with `logs.enabled`, and a deployer's permissions. Leave out --dbtype to read from the workers.",
             )
     recent = live.recent(call, function, SEARCHED_LINES, timestamps="true")
     found = sorted(entry for worker, text in recent.items() for entry in _joined(worker, _stamped(text.encode())))
     return [
         entry
         for entry in found
-        if entry.time >= question.since
-        and question.worker in (None, entry.worker)
-        and (question.request_id or "") in entry.text
-    ][-question.count :]
+        if entry.time >= query.since and query.worker in (None, entry.worker) and (query.request_id or "") in entry.text
+    ][-query.count :]
 
 
-def from_database(api: Api, question: LogQuery) -> list[LogEntry] | None:
+def from_database(api: Api, query: LogQuery) -> list[LogEntry] | None:
     """None where there is none, or it is not this user's to read."""
     if not api.target.is_cluster:
         return None
     install = find_install(api).namespace
-    own = read_key(api, question.namespace, invoking.NAMESPACE_KEY_SECRET)
+    own = read_key(api, query.namespace, invoking.NAMESPACE_KEY_SECRET)
     if not (keys := own or read_key(api, install, invoking.INSTALL_KEY_SECRET)):
         return None
-    body = msgspec.json.encode(question)
+    body = msgspec.json.encode(query)
     headers = {logs.TOKEN_HEADER: tokens.sign(keys, logs.TOKEN_PURPOSE, body, time.time()).decode()}
     try:
         with Service(api, install, logs.SERVICE, 80).open("POST", logs.PATH, body, headers) as reply:

@@ -1,4 +1,4 @@
-"""What a function's workers have printed. A cluster has it for the pods that exist, a node for ended workers too."""
+"""Reads and follows workers' logs. A cluster has those of existing pods, and a node those of ended workers too."""
 
 import io
 import math
@@ -117,7 +117,7 @@ def follow(
     earlier: set[str] | None = None
     while True:
         with suppress(Unreachable):
-            # A worker may come and go between two looks. A node still has its log.
+            # A worker may come and go between two polls. A node still has its log.
             filed = set(recent(call, function, 0) if is_node else ())
             earlier = filed if earlier is None else earlier
             paths = {name: f"{POD.path(call.namespace, name)}/log?follow=true" for name in filed - earlier}
@@ -126,7 +126,7 @@ def follow(
                 followed.add(name)
                 threading.Thread(target=follow_one, args=(name, paths[name]), daemon=True).start()
             options = {"follow": "true"}
-        next_look = time.monotonic() + (0.25 if is_node else 1)
+        next_poll = time.monotonic() + (0.25 if is_node else 1)
         with suppress(queue.Empty):
-            while (left := next_look - time.monotonic()) > 0:
+            while (left := next_poll - time.monotonic()) > 0:
                 write(*lines.get(timeout=left))

@@ -1,4 +1,4 @@
-"""Workers as the API lists them: pods on a cluster, and processes in the same shape on the embedded node."""
+"""Lists workers: pods on a cluster, and processes in the same shape on the embedded node."""
 
 from collections.abc import Mapping
 

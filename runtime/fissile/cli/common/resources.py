@@ -1,4 +1,4 @@
-"""`list`, `get`, `delete` and `wait`, which differ from kind to kind only in their columns."""
+"""The generic `list`, `get`, `delete` and `wait` commands. Their columns come from the kind's declaration."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -57,7 +57,7 @@ class Resources(Generic[R]):
         try:
             waiter.wait_until_gone(call.api, self.kind, call.namespace, name, DELETE_SECONDS)
         except waiter.TimedOut:
-            output.warn(f"{self.kind.name} {name!r} will go once the service that cleans up after it runs.")
+            output.warn(f"{self.kind.name} {name!r} will be deleted once the service that cleans up after it runs.")
         else:
             output.say(f"{self.kind.name} {name!r} deleted")
 

@@ -1,4 +1,4 @@
-"""Notices saved files by looking, which works alike on every system and file system."""
+"""A file watcher that polls, which works alike on every system and file system."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
 def saves(files: Callable[[], Iterable[Path]], prepare: Callable[[], bool] = lambda: True) -> Iterator[None]:
@@ -29,8 +29,8 @@ def _wait_for_change(files: Callable[[], Iterable[Path]], handled: object) -> No
         before, seen = seen, _snapshot(files)
         if seen != handled and seen == before:
             return
-        # A large tree is looked at less often, so that this takes a fifth of a core at most.
-        time.sleep(max(LOOK_SECONDS, 4 * (time.monotonic() - started)))
+        # A large tree is polled less often, so that this takes a fifth of a core at most.
+        time.sleep(max(POLL_SECONDS, 4 * (time.monotonic() - started)))
 
 
 def _snapshot(files: Callable[[], Iterable[Path]]) -> object:

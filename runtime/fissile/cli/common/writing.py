@@ -1,4 +1,4 @@
-"""Where a `create` goes: to the target, to the spec folder (`--spec`) or to stdout (`--dry`).
+"""Creates and updates objects on the target, in the spec folder (`--spec`) or on stdout (`--dry`).
 
 Groups import this inside their commands, so that a `list` does not pay for it.
 """
@@ -58,7 +58,7 @@ def create(call: Invocation, *objects: Json) -> bool:
         apply.create_all(call.api, objects)
     except ApiError as error:
         if error.reason == "AlreadyExists":
-            raise UserError(f"{error}. Use `update`, or another --name.") from None
+            raise UserError(f"{error}.", "Use `update`, or another --name.") from None
         raise
     for raw in objects:
         output.say(f"{raw['kind']} {raw['metadata']['name']!r} created")
@@ -66,7 +66,7 @@ def create(call: Invocation, *objects: Json) -> bool:
 
 
 def update(call: Invocation, kind: Kind[Any], edit: Callable[[Json], None]) -> Json:
-    """Of the object that `--name` names. `edit` changes it in place."""
+    """Updates the object that `--name` names. `edit` changes it in place."""
     versions: list[str] = []
 
     def edit_all(raw: Json) -> None:

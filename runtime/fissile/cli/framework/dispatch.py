@@ -1,4 +1,4 @@
-"""From the words typed to one command's function, and from its failure to one message."""
+"""Dispatches a command line to its command's function, and prints a failure as one message."""
 
 import errno
 import gc

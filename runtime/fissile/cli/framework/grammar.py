@@ -16,7 +16,7 @@ Run = Callable[[Invocation], int | None]
 
 
 class Flag:
-    """`names` is like `force/-f`; the first is the key of the value. `read` raises ValueError saying what it wants.
+    """A flag. `names` is like `force/-f`, and the first is the key of its value. `read` is a parser from `values`.
 
     A flag with no help is left out of the help: it is only there for old scripts.
     """
@@ -90,7 +90,7 @@ def unknown(what: str, word: str, known: Iterable[str], path: str) -> UserError:
 
     near = difflib.get_close_matches(word, list(known), n=1)
     hint = f"Did you mean {near[0]}?" if near else f"See `{path} --help`."
-    return UserError(f"`{path}` has no {what} {word!r}. {hint}")
+    return UserError(f"`{path}` has no {what} {word!r}.", hint)
 
 
 def first_word(words: list[str], path: str) -> tuple[str | None, list[str]]:
@@ -100,7 +100,7 @@ def first_word(words: list[str], path: str) -> tuple[str | None, list[str]]:
     while index < len(words) and words[index].startswith("-"):
         spelling, value = _split(words[index])
         if spelling not in flags:
-            raise UserError(f"Name a command before {spelling!r}. See `{path} --help`.")
+            raise UserError(f"Name a command before {spelling!r}.", f"See `{path} --help`.")
         index += 2 if value is None and flags[spelling].read is not switch else 1
     return (words[index] if index < len(words) else None), words[:index] + words[index + 1 :]
 
@@ -125,7 +125,7 @@ def parse(command: Command, words: list[str], path: str) -> dict[str, Any]:
             left.append(f"-{text}")  # several switches in one word, as in -fd
             text = None
         if text is None and flag.read is not switch and not left:
-            raise UserError(f"{spelling} needs a value. See `{path} --help`.")
+            raise UserError(f"{spelling} needs a value.", f"See `{path} --help`.")
         _keep(given, flag, spelling, text if text is not None else "true" if flag.read is switch else left.pop())
     if given.get("help"):
         return given
@@ -134,10 +134,10 @@ def parse(command: Command, words: list[str], path: str) -> dict[str, Any]:
             _keep(given, argument, argument.name.upper(), positional.pop(0))
     if positional:
         hint = f"Did you mean --name {positional[0]}?" if "name" in command.flags.keys() - given else ""
-        raise UserError(f"`{path}` does not expect {positional[0]!r}. {hint or f'See `{path} --help`.'}")
+        raise UserError(f"`{path}` does not expect {positional[0]!r}.", hint or f"See `{path} --help`.")
     if missing := [flag for flag in command.own_flags if flag.required and given.get(flag.name) in (None, "")]:
         needed = " and ".join(flag.spellings[0] if flag.spellings else flag.name.upper() for flag in missing)
-        raise UserError(f"`{path}` needs {needed}. See `{path} --help`.")
+        raise UserError(f"`{path}` needs {needed}.", f"See `{path} --help`.")
     return given
 
 

@@ -1,4 +1,4 @@
-"""What a command's function is given: its flags, and the target, which is found on first use."""
+"""Invocation: a command's flag values and its API client, which connects on first use."""
 
 import os
 from functools import cached_property
@@ -14,7 +14,7 @@ OLD_NAMESPACE_FLAGS = ("fnNamespace", "triggerNamespace", "canaryNamespace", "pk
 
 
 class Invocation:
-    """`call["poolsize"]` is a flag's value or its default; `"poolsize" in call` tells whether it was given."""
+    """One run of a command. `call["poolsize"]` is a flag's value or default; `in` tells whether it was given."""
 
     def __init__(self, given: dict[str, Any], defaults: dict[str, Any]) -> None:
         self._given, self._values = given, defaults | given

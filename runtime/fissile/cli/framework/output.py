@@ -1,4 +1,4 @@
-"""Data goes to stdout and all else to stderr. Text from elsewhere never reaches a terminal as control codes."""
+"""Terminal output. Data goes to stdout and all else to stderr, with control characters escaped."""
 
 import os
 import sys

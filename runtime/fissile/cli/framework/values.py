@@ -1,4 +1,4 @@
-"""Readers of flag values. Each raises ValueError with the words that finish "--flag takes ..."."""
+"""Parsers of flag values. Each raises ValueError with the words that finish "--flag takes ..."."""
 
 import re
 from collections.abc import Callable
@@ -24,7 +24,7 @@ def whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
     return read
 
 
-class choice:  # named like the other readers
+class choice:  # named like the other parsers
     """One of these, in any case."""
 
     def __init__(self, *allowed: str) -> None:

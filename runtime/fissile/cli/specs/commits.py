@@ -1,4 +1,4 @@
-"""The label `commit`, which tells what state of its file an object came from."""
+"""The `commit` label of `--commitlabel`: the git state of the file that an object came from."""
 
 import subprocess
 from pathlib import Path
@@ -12,11 +12,11 @@ def commit_label(file: Path) -> str:
             command = ["git", "--literal-pathspecs", *words]
             return subprocess.run(command, cwd=file.parent, capture_output=True, text=True, errors="replace")
         except FileNotFoundError:
-            raise UserError("--commitlabel needs git. Install it, or leave the flag out.") from None
+            raise UserError("--commitlabel needs git.", "Install it, or leave the flag out.") from None
 
     status = git("status", "--porcelain", "--ignored", "--", file.name)
     if status.returncode:
-        raise UserError(f"{file} is not in a git repository. Leave --commitlabel out.")
+        raise UserError(f"{file} is not in a git repository.", "Leave --commitlabel out.")
     staged, unstaged = status.stdout[:1] or " ", status.stdout[1:2] or " "
     if staged in "?!":
         return "untracked"

@@ -1,4 +1,4 @@
-"""Carries a plan out. The server rehearses every write before it gets the first real one."""
+"""Executes a plan. Every write is sent as a dry run before the first real one."""
 
 import copy
 from collections.abc import Sequence
@@ -32,8 +32,8 @@ def dry_run(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
             else:
                 api.update(kind, *key_of(change.raw)[1:], partial(_lay_over, change), dry_run=True)
         except ApiError as error:
-            folder.problem(change.document, "", str(error))
-    folder.raise_problems()
+            folder.error(change.document, "", str(error))
+    folder.raise_errors()
 
 
 def run(api: Api, changes: Sequence[Change]) -> None:

@@ -1,4 +1,4 @@
-"""What a spec folder holds, and what is wrong with it. Nothing here asks a target."""
+"""Reads a spec folder into documents, errors and warnings. Nothing here contacts a target."""
 
 import difflib
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ IGNORE_FILE = ".specignore"
 CONFIG_FILE = "fission-deployment-config.yaml"
 CONFIG, UPLOAD = "DeploymentConfig", "ArchiveUploadSpec"
 MAX_FILES = 5000
-MAX_PROBLEMS_SHOWN = 30
+MAX_ERRORS_SHOWN = 30
 
 
 _TEXT = Shape("string")
@@ -52,29 +52,31 @@ _SERVER_FIELDS = (
 
 @dataclass
 class Folder:
+    """A spec folder's documents, and the messages gathered about them."""
+
     path: Path
     configs: list[Document] = field(default_factory=list)
     uploads: list[Document] = field(default_factory=list)
     resources: list[Document] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # the places that were probably meant to hold a resource
-    unapplied: list[str] = field(default_factory=list)  # problems only for a command that needs every resource
+    unapplied: list[str] = field(default_factory=list)  # errors only for a command that needs every resource
 
-    def problem(self, document: Document, path: str, message: str) -> None:
-        self.problems.append(": ".join(filter(None, (document.place(path), path, message))))
+    def error(self, document: Document, path: str, message: str) -> None:
+        self.errors.append(": ".join(filter(None, (document.place(path), path, message))))
 
     def warn(self, document: Document, path: str, message: str) -> None:
         self.warnings.append(": ".join(filter(None, (document.place(path), path, message))))
 
-    def raise_problems(self) -> None:
-        if len(self.problems) == 1:
-            raise UserError(self.problems[0])
-        if self.problems:
-            more = ["..."] if len(self.problems) > MAX_PROBLEMS_SHOWN else []
-            heading = f"{self.path} has {len(self.problems)} problems:"
-            raise UserError("\n  ".join([heading, *self.problems[:MAX_PROBLEMS_SHOWN], *more]))
+    def raise_errors(self) -> None:
+        if len(self.errors) == 1:
+            raise UserError(self.errors[0])
+        if self.errors:
+            more = ["..."] if len(self.errors) > MAX_ERRORS_SHOWN else []
+            heading = f"{self.path} has {len(self.errors)} errors:"
+            raise UserError("\n  ".join([heading, *self.errors[:MAX_ERRORS_SHOWN], *more]))
 
     @property
     def uid(self) -> str:
@@ -82,9 +84,9 @@ class Folder:
         uids = {config.raw["uid"] for config in self.configs}
         if len(uids) > 1:
             places = " and ".join(config.place("uid") for config in self.configs)
-            raise UserError(f"{places} give different uids. Keep one {CONFIG}.")
+            raise UserError(f"{places} give different uids.", f"Keep one {CONFIG}.")
         if not any(uids):
-            raise UserError(f"{self.path} has no {CONFIG} with a uid. Run `fissile spec init`.")
+            raise UserError(f"{self.path} has no {CONFIG} with a uid.", "Run `fissile spec init`.")
         return str(uids.pop())
 
     def select(self, upload: Document) -> members.Selection:
@@ -106,9 +108,9 @@ class Folder:
 
 def files_in(path: Path, ignore_file: str | None = None) -> list[Path]:
     if not path.is_dir():
-        raise UserError(f"There is no folder {str(path)!r}. Run `fissile spec init`, or pass --specdir.")
+        raise UserError(f"There is no folder {str(path)!r}.", "Run `fissile spec init`, or pass --specdir.")
     if ignore_file not in (None, IGNORE_FILE) and not (path / str(ignore_file)).is_file():
-        raise UserError(f"There is no ignore file {path / str(ignore_file)}. It is looked for in the spec folder.")
+        raise UserError(f"There is no ignore file {path / str(ignore_file)}.", "It is looked for in the spec folder.")
     ignored = read_ignore_rules([path / (ignore_file or IGNORE_FILE)])
     found = []
     for file in path.rglob("*"):
@@ -117,7 +119,7 @@ def files_in(path: Path, ignore_file: str | None = None) -> list[Path]:
         if wanted and file.is_file() and not ignored.match_file(file.relative_to(path)):
             found.append(file)
         if len(found) > MAX_FILES:
-            raise UserError(f"{path} has over {MAX_FILES} YAML files. Split it, or list some in {IGNORE_FILE}.")
+            raise UserError(f"{path} has over {MAX_FILES} YAML files.", f"Split it, or list some in {IGNORE_FILE}.")
     return sorted(found)
 
 
@@ -132,7 +134,7 @@ def read(path: Path, ignore_file: str | None = None) -> Folder:
             for document in documents_in(file):
                 _take(folder, document)
         except UserError as error:
-            folder.problems.append(str(error))
+            folder.errors.append(str(error))
     order = [kind.name for kind in kinds.SPEC_KINDS]
     folder.resources.sort(key=lambda document: order.index(document.raw["kind"]))
     return folder
@@ -199,5 +201,5 @@ def _read_as(folder: Folder, document: Document, shape: Shape, harmless: tuple[s
     outline = replace(shape, fields=shape.fields | {"spec": Shape("object", partial=True)})
     violations = conformance.violations(outline, document.raw, None)
     for violation in violations:
-        folder.problem(document, *violation)
+        folder.error(document, *violation)
     return not violations

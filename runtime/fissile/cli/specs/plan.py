@@ -1,4 +1,4 @@
-"""What differs between a folder and a target. Making a plan writes nothing."""
+"""Plans the changes that make a target match a spec folder. Planning writes nothing."""
 
 import base64
 import copy
@@ -31,6 +31,8 @@ Live = Mapping[Key, Json]
 
 @dataclass
 class Change:
+    """One planned write."""
+
     action: Literal["create", "update", "replace", "delete"]
     raw: Json  # as it should be; for a deletion, as it is
     live: Json | None = None
@@ -79,7 +81,7 @@ def pack_all(folder: Folder) -> dict[str, Packed]:
         try:
             packed[upload.raw["name"]] = folder.pack(upload)
         except UserError as error:
-            folder.problem(upload, "project" if upload.raw.get("project") else "include", str(error))
+            folder.error(upload, "project" if upload.raw.get("project") else "include", str(error))
     folder.notes += [code.note for code in packed.values() if code.note]
     return packed
 
@@ -102,10 +104,10 @@ def check_against(
             continue
         elif key in live and owner_of(live[key]) != folder.uid and not allow_conflicts:
             taken = f"{kind} {name!r} is in namespace {namespace!r} already, and not from this folder."
-            folder.problem(document, "metadata.name", f"{taken} Rename it, or take it over with --allowconflicts.")
+            folder.error(document, "metadata.name", f"{taken} Rename it, or take it over with --allowconflicts.")
         if kind == kinds.HTTP_TRIGGER.name:
             if conflict := apply.route_conflict(view(kinds.HTTP_TRIGGER, document.raw), other_routes):
-                folder.problem(document, "spec", conflict)
+                folder.error(document, "spec", conflict)
         elif kind == kinds.FUNCTION.name:
             _warn_of_missing(folder, document, api, {*declared, *live})
 
@@ -152,20 +154,21 @@ def changes(
     return found
 
 
-def deletions(folder: Folder, live: Live, doomed: set[Key], rewritten: Iterable[Json] = ()) -> list[Change]:
+def deletions(folder: Folder, live: Live, to_delete: set[Key], rewritten: Iterable[Json] = ()) -> list[Change]:
     """Triggers first. What is used stays, while something that is not to go uses it."""
     after = {**live, **{key_of(raw): raw for raw in rewritten}}
     users_first = [kind.name for kind in reversed(kinds.SPEC_KINDS)]
     for key in sorted(after, key=lambda key: users_first.index(key[0])):
-        if key not in doomed:
+        if key not in to_delete:
             needs = {(one.kind, key[1], one.name) for one in checks.references_of(after[key]) if one.blocks_deletion}
             folder.warnings += [
-                f"{kind} {space}/{name} stays, as {key[0]} {key[2]!r} uses it." for kind, space, name in needs & doomed
+                f"{kind} {space}/{name} stays, as {key[0]} {key[2]!r} uses it."
+                for kind, space, name in needs & to_delete
             ]
-            doomed = doomed - needs
+            to_delete = to_delete - needs
     return [
         Change("delete", live[key], live[key])
-        for key in sorted(doomed, key=lambda key: (users_first.index(key[0]), key))
+        for key in sorted(to_delete, key=lambda key: (users_first.index(key[0]), key))
     ]
 
 

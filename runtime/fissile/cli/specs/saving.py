@@ -1,4 +1,4 @@
-"""What `--spec` and `--dry` write."""
+"""Writes objects as YAML for `--spec` and `--dry`."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +24,9 @@ def save_new(objects: Sequence[Json]) -> str:
     folder = _read()
     for raw in objects:
         if "metadata" in raw and (twins := _named(folder, raw["kind"], **_identity(raw))):
-            raise UserError(f"{twins[0].place()} has {raw['kind']} {raw['metadata']['name']!r} already. Edit it there.")
+            raise UserError(
+                f"{twins[0].place()} has {raw['kind']} {raw['metadata']['name']!r} already.", "Edit it there."
+            )
     written, held = [], []
     for raw in objects:
         held.append(raw)
@@ -42,7 +44,7 @@ def save_edit(kind: Kind[Any], name: str, namespace: str | None, edit: Callable[
     """Rewrites that one document. The rest of its file, comments included, stays as it is."""
     document = _find(kind, name, namespace)
     if document.is_item:
-        raise UserError(f"{document.place()}: {kind.name} {name!r} is an item of a List. Edit it there.")
+        raise UserError(f"{document.place()}: {kind.name} {name!r} is an item of a List.", "Edit it there.")
     edit(document.raw)
     lines = read_text(document.file).splitlines(keepends=True)
     start, end = document.node.start_mark, document.node.end_mark
@@ -61,15 +63,15 @@ def find_saved(kind: Kind[Any], name: str, namespace: str | None = None) -> Json
 
 def _read() -> folders.Folder:
     folder = folders.read(folders.DEFAULT_FOLDER)
-    folder.raise_problems()
+    folder.raise_errors()
     return folder
 
 
 def _find(kind: Kind[Any], name: str, namespace: str | None) -> Document:
     found = _named(_read(), kind.name, name, namespace)
     if len(found) != 1:
-        problem = "several times. Choose one with --namespace" if found else "nowhere. Create it with --spec"
-        raise UserError(f"{kind.name} {name!r} is in {folders.DEFAULT_FOLDER} {problem}.")
+        where = "several times. Choose one with --namespace" if found else "nowhere. Create it with --spec"
+        raise UserError(f"{kind.name} {name!r} is in {folders.DEFAULT_FOLDER} {where}.")
     return found[0]
 
 

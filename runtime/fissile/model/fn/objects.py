@@ -35,13 +35,15 @@ T = TypeVar("T")
 
 
 class FnApiError(UserError):
+    """An error of Fn's API, with its HTTP status."""
+
     def __init__(self, message: str, status: int = 400, *, field: str = "") -> None:
         super().__init__(message)
         self.status, self.field = status, field
 
 
 class FnObject(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Also a request's body, in which zero and empty mean "not given"."""
+    """An app, function or trigger. It is also a request's body, in which zero and empty mean "not given"."""
 
     noun: ClassVar[str]
     changeable: ClassVar[tuple[str, ...]]

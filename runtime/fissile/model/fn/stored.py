@@ -1,4 +1,4 @@
-"""The resources that hold Fn's objects: a ConfigMap for an app, a Function, and an HTTPTrigger.
+"""Fn's objects as stored resources: an app is a ConfigMap, and the others a Function and an HTTPTrigger.
 
 Each has the object itself as JSON in one annotation, and its ids as labels. The `write_` functions edit a raw
 resource in place, and leave alone whatever Fn has no word for, such as a Secret that `fissile fn update` added.
@@ -131,7 +131,7 @@ def url_path_of(app: App, trigger: Trigger) -> str:
 
 
 def template_of(app: App, trigger: Trigger) -> str:
-    """A source is literal text, where a route reads braces. The source `/` also answers without its slash."""
+    """A source is literal text, where a route reads braces. The source `/` also matches without its slash."""
     if trigger.source == "/":
         return f"{TRIGGER_PREFIX}{app.name}{{slash:/?}}"
     return re.sub("[{}]", lambda brace: f"{{brace{brace.start()}:\\x{ord(brace[0]):x}}}", path_of(app, trigger))

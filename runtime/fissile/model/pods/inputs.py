@@ -1,4 +1,4 @@
-"""The Secrets and ConfigMaps that parts of a pod name, and that the kubelet reads for it."""
+"""Finds the Secrets and ConfigMaps that a pod spec refers to."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple

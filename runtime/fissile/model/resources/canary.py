@@ -70,7 +70,7 @@ class CanaryConfig(Resource, frozen=True, kw_only=True):
 
     @property
     def min_calls(self) -> int:
-        """That a step needs. 0 if the annotation is not valid."""
+        """The calls that a step needs. 0 if the annotation is not valid."""
         text = self.metadata.annotations.get(MIN_CALLS_ANNOTATION, str(DEFAULT_MIN_CALLS))
         return int(text) if text.isdecimal() and len(text) < 10 and int(text) <= MOST_MIN_CALLS else 0
 
@@ -110,23 +110,23 @@ def canary_route_error(canary: CanaryConfig, route: HTTPTriggerSpec | None) -> R
 def _check_canary(canary: CanaryConfig) -> None:
     spec = canary.spec
     if not is_dns_subdomain(spec.trigger):
-        raise UserError(f"trigger is {quoted(spec.trigger)}. Give the name of an HTTPTrigger.")
+        raise UserError(f"trigger is {quoted(spec.trigger)}.", "Give the name of an HTTPTrigger.")
     if spec.new_function == spec.old_function or not all(map(is_dns_label, (spec.new_function, spec.old_function))):
         raise UserError("newfunction and oldfunction must be the names of two different functions.")
     if spec.weight_increment < 1:
-        raise UserError(f"weightincrement is {spec.weight_increment}. Give 1 to 100.")
+        raise UserError(f"weightincrement is {spec.weight_increment}.", "Give 1 to 100.")
     if not 0 <= spec.failure_threshold <= 100:
-        raise UserError(f"failurethreshold is {spec.failure_threshold}. Give a percentage from 0 to 100.")
+        raise UserError(f"failurethreshold is {spec.failure_threshold}.", "Give a percentage from 0 to 100.")
     if parse_duration(spec.duration) < 1:
-        raise UserError(f"duration is {quoted(spec.duration)}. Give 1s or more.")
+        raise UserError(f"duration is {quoted(spec.duration)}.", "Give 1s or more.")
     if spec.failure_type not in ("", "status-code"):
-        raise UserError(f"failureType is {quoted(spec.failure_type)}. Set it to status-code, the only one.")
+        raise UserError(f"failureType is {quoted(spec.failure_type)}.", "Set it to status-code, the only one.")
     if canary.failures not in FIRST_FAILING_STATUS:
         known = ", ".join(FIRST_FAILING_STATUS)
-        raise UserError(f"{FAILURES_ANNOTATION} is {quoted(canary.failures)}. Give one of {known}.")
+        raise UserError(f"{FAILURES_ANNOTATION} is {quoted(canary.failures)}.", f"Give one of {known}.")
     if not canary.min_calls:
         given = quoted(canary.metadata.annotations[MIN_CALLS_ANNOTATION])
-        raise UserError(f"{MIN_CALLS_ANNOTATION} is {given}. Give 1 to {MOST_MIN_CALLS}.")
+        raise UserError(f"{MIN_CALLS_ANNOTATION} is {given}.", f"Give 1 to {MOST_MIN_CALLS}.")
 
 
 CANARY = Kind(

@@ -1,4 +1,4 @@
-"""The views that we take of Kubernetes' own kinds."""
+"""Typed views of Kubernetes' own kinds."""
 
 import base64
 

@@ -1,4 +1,4 @@
-"""What timers and watches share: their retry policy, and their count of what was skipped."""
+"""Types and checks that time triggers and watch triggers share."""
 
 import re
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def target_error(reference: FunctionRef) -> ResourceError | None:
 
 
 def delivery_error(trigger: Resource) -> ResourceError | None:
-    """Of a timer or a watch."""
+    """An unsupported field or an invalid retry count, on a timer or a watch."""
     if trigger.unsupported:
         return ResourceError(UNSUPPORTED_FIELD, trigger.unsupported)
     return next(

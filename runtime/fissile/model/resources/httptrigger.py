@@ -149,7 +149,7 @@ def _check_address(spec: HTTPTriggerSpec) -> None:
 
 def _check_methods(spec: HTTPTriggerSpec) -> None:
     if not spec.all_methods:
-        raise UserError("the route has no method, so it matches nothing. Add one, such as GET.")
+        raise UserError("the route has no method, so it matches nothing.", "Add one, such as GET.")
 
 
 def _check_weights(spec: HTTPTriggerSpec) -> None:
@@ -166,7 +166,7 @@ def _check_cors(spec: HTTPTriggerSpec) -> None:
         if not _ORIGIN.fullmatch(origin):
             raise UserError(f"the origin {origin!r} must be * or scheme://host[:port], with no path, not even /.")
     if cors.allow_credentials and "*" in cors.allow_origins:
-        raise UserError("browsers refuse credentials with the origin *. List the origins.")
+        raise UserError("browsers refuse credentials with the origin *.", "List the origins.")
     for entry in (*cors.allow_methods, *cors.allow_headers, *cors.expose_headers):
         if not all(_TOKEN.fullmatch(name.strip(" ")) for name in entry.split(",")):
             raise UserError(f"{entry!r} in corsConfig is not the name of a method or a header.")
@@ -186,7 +186,7 @@ def _check_ingress(spec: HTTPTriggerSpec) -> None:
     if ingress.host not in ("", "*") and not is_dns_subdomain(ingress.host.removeprefix("*.")):
         raise UserError(f"the Ingress host {ingress.host!r} must be *, a DNS name in lower case, or *. and one.")
     if ingress.tls and (not is_dns_subdomain(ingress.tls) or names.is_platform_secret(ingress.tls)):
-        raise UserError(f"{ingress.tls!r} cannot be an Ingress's TLS Secret. Name one in the install namespace.")
+        raise UserError(f"{ingress.tls!r} cannot be an Ingress's TLS Secret.", "Name one in the install namespace.")
     for violation in annotation_violations(ingress.annotations, "ingressconfig.annotations"):
         raise UserError(str(violation))
 

@@ -47,7 +47,7 @@ class PackageSpec(Value, frozen=True, kw_only=True):
 
 
 class BuildRecord(Value, frozen=True, kw_only=True):
-    """What the status is about. `model.builds` gives the digests their meaning."""
+    """The build that the status describes. `model.builds` gives the digests their meaning."""
 
     id: str = ""  # The build's id.
     source: str = ""  # A digest of the source and the Package's build command.

@@ -1,4 +1,4 @@
-"""What may stand in a queue trigger's `spec.metadata`, which everyone who may view the trigger can read.
+"""Validation of a queue trigger's `spec.metadata`, which everyone who may view the trigger can read.
 
 No message here quotes a value, as it may be a password.
 """
@@ -29,9 +29,9 @@ def is_credential(name: str, value: str) -> bool:
         return True
     if "@" not in value or not ("://" in value or folded(name) in _SERVERS):
         return False
-    login = value.rpartition("@")[0].split("://", 1)[-1]
+    userinfo = value.rpartition("@")[0].split("://", 1)[-1]
     # To NATS, a name with no password is a token.
-    return ":" in login or folded(name) == "natsserver"
+    return ":" in userinfo or folded(name) == "natsserver"
 
 
 def exposed_credentials(metadata: Mapping[str, str]) -> Iterator[Violation]:

@@ -1,4 +1,4 @@
-"""The rules for what one object may say about another."""
+"""Rules for references from one object to another."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,1 +1,1 @@
-"""HTTP routes as values: path templates, conflicts, host ownership and Ingress rules."""
+"""Conflicts between HTTP routes of several namespaces: host ownership, overlapping paths and Ingress grants."""

@@ -1,4 +1,4 @@
-"""Which routes serve, where several namespaces share a router. No I/O.
+"""Route admission: which routes serve where several namespaces share a router. No I/O.
 
 Invariants:
 - A route with a host serves only if its namespace has that host, or the host is shared.
@@ -22,7 +22,7 @@ CONFLICT, NOT_GRANTED = "RouteConflict", "HostNotGranted"
 
 
 class Admission:
-    """Each change gives the routes that it may have admitted or refused."""
+    """The admitted routes, kept incrementally. Each change gives the routes that it may have admitted or refused."""
 
     def __init__(self, policy: HostPolicy, claims: Iterable[RouteClaim] = ()) -> None:
         self.policy = policy
@@ -31,8 +31,8 @@ class Admission:
         self._admitted: set[Key] = set()
         self._sharing: list[tuple[str, Key]] = []  # those of them at the shared address, by the start of their paths
         self._namespaces: Counter[str] = Counter()  # of those
-        self._ousted_by: dict[Key, Key] = {}
-        self._ousted: dict[Key, set[Key]] = {}
+        self._blocked_by: dict[Key, Key] = {}
+        self._blocks: dict[Key, set[Key]] = {}
         for claim in claims:
             self.put(claim.key, claim)
 
@@ -48,16 +48,16 @@ class Admission:
             self.claims[key] = claim
         else:
             del self.claims[key]
-        return self._settle({key, *freed, *self.hosts.replace(old, claim)})
+        return self._reconcile({key, *freed, *self.hosts.replace(old, claim)})
 
     def error(self, key: Key) -> ResourceError | None:
-        """It names no other namespace's route."""
-        if winner := self._ousted_by.get(key):
+        """Why the route is refused, if it is. The message names no other namespace's route."""
+        if winner := self._blocked_by.get(key):
             message = f"Some of its URLs belong to a route of namespace {winner[0]}. Choose another host or path."
             return ResourceError(CONFLICT, message)
         claim = self.claims[key]
-        if claim.host and (problem := self.host_error(key)):
-            return problem
+        if claim.host and (error := self.host_error(key)):
+            return error
         if self.is_catch_all(claim) and not self.policy.allows(key[0], EVERY_HOST, claim.on_urls):
             message = "It would keep other tenants from the shared address. Give it a host or a fixed first segment."
             return ResourceError(NOT_GRANTED, message)
@@ -82,33 +82,33 @@ class Admission:
     def is_catch_all(self, claim: RouteClaim) -> bool:
         return claim.paths is not None and claim.paths.is_catch_all and self._is_sharing(claim)
 
-    def _settle(self, keys: set[Key]) -> set[Key]:
+    def _reconcile(self, keys: set[Key]) -> set[Key]:
         todo = [self._rank(key) for key in keys if key in self.claims]
         heapify(todo)
         while todo:
             _, key = heappop(todo)
-            for other in {*self._withdraw(key), *self._judge(self.claims[key])}:
+            for other in {*self._withdraw(key), *self._try_admit(self.claims[key])}:
                 heappush(todo, self._rank(other))
                 keys.add(other)
         return keys
 
-    def _judge(self, claim: RouteClaim) -> list[Key]:
+    def _try_admit(self, claim: RouteClaim) -> list[Key]:
         """Gives the routes that must yield to it."""
         if claim.paths is None or self.error(claim.key):
             return []
         yielding = []
         if self._is_sharing(claim):
             for other in self._neighbours(claim.paths.start, claim.key[0]):
-                rival = self.claims[other]
+                found = self.claims[other]
                 if (
-                    (not claim.host or rival.host in ("", claim.host))
-                    and rival.paths
-                    and rival.paths.overlaps(claim.paths)
+                    (not claim.host or found.host in ("", claim.host))
+                    and found.paths
+                    and found.paths.overlaps(claim.paths)
                 ):
                     yielding.append(other)
             if yielding and (winner := min(map(self._rank, yielding))) < self._rank(claim.key):
-                self._ousted_by[claim.key] = winner[1]
-                self._ousted.setdefault(winner[1], set()).add(claim.key)
+                self._blocked_by[claim.key] = winner[1]
+                self._blocks.setdefault(winner[1], set()).add(claim.key)
                 return []
             insort(self._sharing, (claim.paths.start, claim.key))
             self._namespaces[claim.key[0]] += 1
@@ -117,14 +117,14 @@ class Admission:
 
     def _withdraw(self, key: Key) -> Collection[Key]:
         """Gives the routes that it kept out."""
-        if winner := self._ousted_by.pop(key, None):
-            self._ousted.get(winner, set()).discard(key)
+        if winner := self._blocked_by.pop(key, None):
+            self._blocks.get(winner, set()).discard(key)
         if key in self._admitted:
             self._admitted.remove(key)
             if (paths := self.claims[key].paths) and self._is_sharing(self.claims[key]):
                 del self._sharing[bisect_left(self._sharing, (paths.start, key))]
                 self._namespaces[key[0]] -= 1
-        return self._ousted.pop(key, ())
+        return self._blocks.pop(key, ())
 
     def _neighbours(self, start: str, namespace: str) -> Iterator[Key]:
         """Other namespaces' routes that start as this one does, or further along it."""

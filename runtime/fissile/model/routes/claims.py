@@ -1,4 +1,4 @@
-"""What a route asks for, and how long it has had it.
+"""A route's claims on its URLs and its host, and how they rank against other namespaces'.
 
 A trigger's own age will not do, as an old trigger could be edited onto what another namespace serves. So the leading
 router records two claims in its status: one on its URLs, and one on its host, which outlasts an edit of the path.
@@ -20,7 +20,7 @@ _NOTHING = "none"
 
 
 class ClaimState(IntEnum):
-    """Between namespaces this counts before age. So a refused route gains nothing when the holder is edited."""
+    """Whether a route has its address. This outranks age, so a refused route gains nothing if the holder is edited."""
 
     HOLDS = 0
     ASKS = 1
@@ -28,6 +28,8 @@ class ClaimState(IntEnum):
 
 
 class Rank(NamedTuple):
+    """A claim's priority. The lowest wins."""
+
     state: ClaimState
     age: Age
     granted: bool  # it rests on a grant, and ends with that
@@ -38,6 +40,8 @@ class Rank(NamedTuple):
 
 
 class RouteClaim(NamedTuple):
+    """The host and paths that one route asks for, with its rank for each."""
+
     key: tuple[str, str]
     host: str  # the one that it matches; empty for any
     claimed_host: str  # that one, or else its Ingress's, which may be a wildcard
@@ -47,7 +51,7 @@ class RouteClaim(NamedTuple):
 
 
 def address_of(host: str, paths: Paths | None) -> str:
-    """A trigger that matches nothing gives up its claim, or it could come back and oust a newer route."""
+    """A trigger that matches nothing gives up its claim, or it could come back and displace a newer route."""
     return host + paths.template.shape + " (prefix)" * paths.is_prefix if paths else _NOTHING
 
 
@@ -58,7 +62,7 @@ def route_claim(trigger: HTTPTrigger, paths: Paths | None) -> RouteClaim:
 
 
 def claims_of(trigger: HTTPTrigger, paths: Paths | None, now: str) -> tuple[AddressClaim, AddressClaim]:
-    """On its URLs and on its host."""
+    """The route's claims on its URLs and on its host, as its status should record them."""
     address = address_of(trigger.spec.host, paths)
     on_host = _claim(trigger, _on_host(trigger, address), _claimed_host(trigger) or _NOTHING, now)
     return _claim(trigger, trigger.status.claim, address, now), on_host

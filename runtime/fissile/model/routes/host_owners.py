@@ -1,4 +1,4 @@
-"""Which namespace each host belongs to. No I/O."""
+"""Host ownership: the namespace that each host name belongs to. No I/O."""
 
 import re
 from bisect import bisect_left, insort
@@ -17,6 +17,8 @@ _NO_ONES = re.compile(r"[0-9.]+|localhost")
 
 @dataclass(frozen=True)
 class HostPolicy:
+    """The install's settings for who may use which host."""
+
     shared: frozenset[str] = frozenset()  # the router's own names, as patterns; they belong to nobody
     grants: Mapping[str, Grants] = field(default_factory=dict)  # by namespace
     needs_grants: bool = False
@@ -45,7 +47,7 @@ def host_of(url: str) -> str:
 
 
 class HostOwners:
-    """The narrowest name that is claimed or granted decides. At one name, a claim comes before a grant."""
+    """The owner of each host. The narrowest claimed or granted name decides, and a claim comes before a grant."""
 
     def __init__(self, policy: HostPolicy) -> None:
         self._policy = policy

@@ -1,4 +1,4 @@
-"""What a route's Ingress holds, and what a namespace must have been granted for it."""
+"""A route's Ingress rule, and the grants that its namespace needs for it."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ _PATTERN = re.compile(r"(?:[-\w./*+?^$|()\[\]~:@=,!%&]|\\[^\s\"'`]|\{[0-9,]+\})*
 
 
 class Grants(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """In what is granted, `*` stands for any text. What a route needs has the same shape."""
+    """The hosts, annotations and TLS Secrets that a namespace may use, or a route needs. `*` grants any text."""
 
     hosts: frozenset[str] = frozenset()
     annotations: frozenset[str] = frozenset()
@@ -77,6 +77,8 @@ ONE_TEAM = Grants(hosts=frozenset("*"), tls_secrets=frozenset("*"))
 
 
 class Rule(NamedTuple):
+    """The one rule of a route's Ingress."""
+
     host: str
     path: str
     path_type: str

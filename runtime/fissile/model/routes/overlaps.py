@@ -1,4 +1,4 @@
-"""Whether some path matches two templates.
+"""Overlap detection: whether some path matches two path templates.
 
 It never misses an overlap. It may see one too many, as a regex stands for any run of the characters that it names.
 """
@@ -37,7 +37,7 @@ class _Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Paths:
-    """Those that one route matches."""
+    """The set of paths that one route matches."""
 
     template: PathTemplate
     is_prefix: bool
@@ -69,7 +69,7 @@ class Paths:
 
     @cached_property
     def _texts(self) -> list[str]:
-        """Of each segment before the first regex; empty for one with a variable. They settle most comparisons."""
+        """Each segment's text up to the first regex, empty for one with a variable. These decide most comparisons."""
         plain = takewhile(lambda one: not any(getattr(part, "regex", "") for part in one), self.template.segments)
         return [one[0] if len(one) == 1 and isinstance(one[0], str) else "" for one in plain]
 

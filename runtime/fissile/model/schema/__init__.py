@@ -1,1 +1,1 @@
-"""What a kind is declared with: field types, validation rules, and the CRD generated from them."""
+"""What a kind is declared with: `Kind`, field types and rules, and the schema derived from them."""

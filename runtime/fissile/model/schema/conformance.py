@@ -38,11 +38,11 @@ def normalized(shape: Shape, value: Any) -> Any:
 
 
 def violations(shape: Shape, value: Any, old: Any = None, path: str = "") -> list[Violation]:
-    """Both values are settled. As in Kubernetes, what an update leaves unchanged is not judged again."""
-    types, complaint = _TYPES[shape.type]
+    """Both values are normalized. As in Kubernetes, what an update leaves unchanged is not judged again."""
+    types, type_error = _TYPES[shape.type]
     if type(value) not in types:
-        return [Violation(path, complaint)]
-    found = [Violation(path, message) for message in _complaints(shape, value)]
+        return [Violation(path, type_error)]
+    found = [Violation(path, message) for message in _value_errors(shape, value)]
     if isinstance(value, dict):
         before = old if isinstance(old, dict) else {}
         found += [Violation(_join(path, key), _missing(shape, key)) for key in shape.required if key not in value]
@@ -76,7 +76,7 @@ def unknown_fields(shape: Shape, value: Any, path: str = "") -> Iterator[Violati
             yield from unknown_fields(shape.each, item, f"{path}[{index}]")
 
 
-def _complaints(shape: Shape, value: Any) -> Iterator[str]:
+def _value_errors(shape: Shape, value: Any) -> Iterator[str]:
     if type(value) is int:
         low = -(2**63) if shape.minimum is None else shape.minimum
         high = 2**63 - 1 if shape.maximum is None else shape.maximum

@@ -1,4 +1,4 @@
-"""The pieces that several kinds share."""
+"""The base classes of typed views, and the field types that several kinds share."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -77,6 +77,8 @@ class Metadata(Value, frozen=True, kw_only=True):
 
 
 class Resource(Value, frozen=True, kw_only=True, dict=True):
+    """The typed view of a whole object."""
+
     metadata: Metadata
 
     @property

@@ -1,4 +1,4 @@
-"""As much of Kubernetes' own types as the schema checks. The rest of each passes as it was written."""
+"""Partial schemas of Kubernetes' own types. Fields that are not listed pass as they were written."""
 
 from collections.abc import Mapping
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The two sorts of rule that a kind declares, in `RULES` beside its type.
+"""Validation rules, which a `Kind` declares, and the errors that they give.
 
 A SchemaRule is enforced by whatever stores the object: the API server runs its CEL, the embedded store its
 predicate. An AdmissionRule needs more than CEL can see, such as the object's namespace: the webhook and the
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 
 class Violation(NamedTuple):
+    """A validation error at one field."""
+
     path: str
     message: str
 

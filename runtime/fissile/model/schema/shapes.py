@@ -15,6 +15,8 @@ INT_OR_STRING = "int-or-string"
 
 @dataclass
 class Shape:
+    """One node of a schema."""
+
     type: str  # OpenAPI's word, or INT_OR_STRING
     description: str = ""
     advice: str = ""  # how to meet `pattern`

@@ -1,1 +1,1 @@
-"""The admission webhook. It is a courtesy: controllers apply the same rules before they act."""
+"""The admission webhook. It only gives early errors: controllers apply the same rules before they act."""

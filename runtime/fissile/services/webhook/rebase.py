@@ -1,4 +1,4 @@
-"""Lets an update through if nothing but a controller's own writes came between its read and its write.
+"""Rebases a stale update, if only a controller's own writes came between its read and its write.
 
 Fission's CLI replaces an object as it read it, and does not retry. The API server compares resource versions only
 after mutating admission, and ignores the status in such a write. So giving it the live version loses nothing.

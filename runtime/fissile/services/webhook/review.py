@@ -1,4 +1,4 @@
-"""The verdict on one AdmissionReview."""
+"""Responses to validating and mutating AdmissionReviews."""
 
 import base64
 from collections.abc import Callable

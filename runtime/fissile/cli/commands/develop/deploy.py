@@ -26,7 +26,7 @@ FLAGS = (
     Flag("env", "The Environment. Otherwise the built-in one for the code's language", values.label),
     Flag("entrypoint/entry", "Where the handler is, such as app.main. Otherwise it is looked for"),
     Flag("build", "Whether to build it. Otherwise it is built if it lists dependencies", values.switch),
-    Flag("url", "One path to answer at. Otherwise a new Function gets every path under /NAME"),
+    Flag("url", "One path to serve. Otherwise a new Function gets every path under /NAME"),
     flags.ROUTE[1],
     Flag("method", "A method to take. Otherwise the usual six", values.choice(*METHODS), repeat=True),
     *flags.VARIABLES,
@@ -68,9 +68,9 @@ def read_source(call: Invocation, origin: origins.Origin | None = None) -> Sourc
         described = funcfile.describe(file, call["app"], output.warn)
         given = [f"--{flag}" for flag in ("url", "prefix", "method") if call[flag]]
         if given := given + ["--name"] * (call["name"] not in (None, manifests.kubify(described.fn.name))):
-            raise UserError(f"{file} gives the name and the triggers. Edit it, and leave out {given[0]}.")
+            raise UserError(f"{file} gives the name and the triggers.", f"Edit it, and leave out {given[0]}.")
     elif call["app"]:
-        raise UserError(f"{call['path']} has no func.yaml, so it belongs to no app. Leave out --app.")
+        raise UserError(f"{call['path']} has no func.yaml, so it belongs to no app.", "Leave out --app.")
     return Source(path, origin or origins.origin_of(path), described)
 
 
@@ -84,39 +84,39 @@ def find_function(call: Invocation, source: Source) -> tuple[str, Json | None]:
         fix = f"Give this one another --name, or replace that with --name {name}"
     function = call.api.find(FUNCTION, call.namespace, name)
     if function and not call["name"] and (why := origins.other_maker(function, source.origin, is_fn=bool(described))):
-        raise UserError(f"Function {name!r} exists, and {why}. {fix}.")
+        raise UserError(f"Function {name!r} exists, and {why}.", f"{fix}.")
     return name, function
 
 
 def deploy_source(call: Invocation, source: Source, report: Callable[[str], None] = output.say) -> str | None:
     """Gives the URL, if it has one."""
     name, function = find_function(call, source)
-    settled = _settle(call, source, function)
+    resolved = _settle(call, source, function)
     base = router_url(call.api)
 
     def edit(raw: Json) -> None:
         edits.set_variables(call, raw["spec"])
         origins.record(raw, source.origin)
-        guesses.record(raw, settled.guessed)
+        guesses.record(raw, resolved.guessed)
 
     if source.func_file:
-        project = source.func_file.with_code(settled.project)
+        project = source.func_file.with_code(resolved.project)
         name, routes, paths = fdk.deploy(call.api, call.namespace, project, edit, report, keep_variables=True)
     else:
         fields = _route_fields(call)
         route = deploying.plan_route(call.api, call.namespace, name, fields, create=bool(fields) or not function)
-        deploying.put_function(call.api, call.namespace, name, settled.project, edit, report)
+        deploying.put_function(call.api, call.namespace, name, resolved.project, edit, report)
         triggers = [deploying.put_route(call.api, route)] if route else []
         routes, paths = [raw["metadata"]["name"] for raw in triggers], [manifests.path_of(r["spec"]) for r in triggers]
-    if settled.is_new:
-        output.say(_summary(settled))
-    if settled.project.needs_build:
-        output.say(f"Building {name} in Environment {settled.project.environment!r}")
+    if resolved.is_new:
+        output.say(_summary(resolved))
+    if resolved.project.needs_build:
+        output.say(f"Building {name} in Environment {resolved.project.environment!r}")
     writing.wait_for_function(call, name)
     for trigger in routes:
         writing.wait_for_trigger(call, HTTP_TRIGGER, trigger)
     for path in paths[1:]:
-        output.say(f"It also answers at {base}{path}")
+        output.say(f"It is also served at {base}{path}")
     if not paths:
         report(f"Function {name!r} has no route. --url or --prefix gives it one.")
     return base + paths[0] if paths else None
@@ -139,12 +139,12 @@ def _route_fields(call: Invocation) -> Json:
     return route
 
 
-def _summary(settled: guesses.ResolvedChoices) -> str:
-    project = settled.project
+def _summary(resolved: guesses.ResolvedChoices) -> str:
+    project = resolved.project
     parts = {
         "environment": f"Environment {project.environment!r}",
         "entrypoint": f"the entry point {project.entrypoint}" if project.entrypoint else "the default entry point",
         "build": "a build" if project.needs_build else "no build",
     }
     found = " (from the files)"
-    return "Using " + ", ".join(text + found * (key in settled.guessed) for key, text in parts.items())
+    return "Using " + ", ".join(text + found * (key in resolved.guessed) for key, text in parts.items())

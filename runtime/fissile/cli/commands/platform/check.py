@@ -26,7 +26,7 @@ commands = Commands()
 def check(call: Invocation) -> int:
     api = call.api
     if call["pre"] and not api.target.is_cluster:
-        raise UserError(f"--pre is for a cluster, and the target is {api.target.description}. Give --kube-context.")
+        raise UserError(f"--pre is for a cluster, and the target is {api.target.description}.", "Give --kube-context.")
     checks: dict[str, Callable[[], str]] = {"kubernetes": lambda: _kubernetes(api)} if api.target.is_cluster else {}
     if not call["pre"]:
         checks["version"] = lambda: _version(api)
@@ -43,7 +43,7 @@ def _outcome(run: Callable[[], str]) -> tuple[str, str]:
     try:
         return "ok", run()
     except Forbidden:
-        return "skipped", "You lack the rights to see this."
+        return "skipped", "You lack permission to see this."
     except UserError as error:
         return "failed", str(error)
 
@@ -51,13 +51,13 @@ def _outcome(run: Callable[[], str]) -> tuple[str, str]:
 def _kubernetes(api: Api) -> str:
     version = str(api.request("GET", "/version").get("gitVersion"))
     if tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < OLDEST_KUBERNETES:
-        raise UserError(f"It is {version}. Upgrade it to {'.'.join(map(str, OLDEST_KUBERNETES))} or later.")
+        raise UserError(f"It is {version}.", f"Upgrade it to {'.'.join(map(str, OLDEST_KUBERNETES))} or later.")
     return version
 
 
 def _version(api: Api) -> str:
     if (installed := find_install(api).version) != __version__:
-        raise UserError(f"The platform is {installed} and this client is {__version__}. Install the same version.")
+        raise UserError(f"The platform is {installed} and this client is {__version__}.", "Install the same version.")
     return installed
 
 
@@ -65,7 +65,7 @@ def _resources(api: Api, namespace: str) -> str:
     try:
         counts = {kind.name: len(api.list(kind, namespace)) for kind in CUSTOM_KINDS}
     except Forbidden as error:
-        raise UserError(f"{error}. Name your own namespace with --namespace.") from None
+        raise UserError(f"{error}.", "Name your own namespace with --namespace.") from None
     return f"All {len(counts)} kinds are served. Functions in {namespace}: {counts['Function']}"
 
 
@@ -78,14 +78,14 @@ def _deployments(api: Api) -> str:
     }
     told = ", ".join(f"{name} {have}/{want}" for name, (have, want) in sizes.items()) or "There is no Deployment"
     if not sizes or any(have < max(want, 1) for have, want in sizes.values()):
-        raise UserError(f"{told}. See `kubectl get pods --namespace {namespace}`.")
+        raise UserError(f"{told}.", f"See `kubectl get pods --namespace {namespace}`.")
     return told
 
 
 def _node(api: Api) -> str:
     with api.open("GET", "/readyz") as reply:
         if reply.status != 200:
-            raise UserError("The node is starting or stopping. See the output of `fissile start`.")
+            raise UserError("The node is starting or stopping.", "See the output of `fissile start`.")
     return "All are ready"
 
 

@@ -33,12 +33,12 @@ ONLY = Flag("only", f"Only these images, from {', '.join(catalog.names())}", rep
 )
 def push(call: Invocation) -> None:
     if not call["registry"] and not call["kind"]:
-        raise UserError("`fissile images push` needs a REGISTRY, or --kind NAME. See `fissile images push --help`.")
+        raise UserError("`fissile images push` needs a REGISTRY, or --kind NAME.", "See `fissile images push --help`.")
     repository = _repository(call)
     bases = {name: image for name, _, image in (base.rpartition("=") for base in call["base"])}
-    order = deliver.ImageRequest(repository, _names(call), _items(call["platform"]), bases)
+    request = deliver.ImageRequest(repository, _names(call), _items(call["platform"]), bases)
     engine = engines.find_engine(call["engine"], insecure=call["insecure"] or deliver.is_on_loopback(repository))
-    delivery = deliver.Delivery(order, engine, output.say, output.warn)
+    delivery = deliver.Delivery(request, engine, output.say, output.warn)
     if call["kind"]:
         delivery.load_into_kind(call["kind"], _node_platforms(deliver.kubeconfig_of_kind(call["kind"]), None))
     else:
@@ -61,28 +61,28 @@ def list_(call: Invocation) -> None:
 
 
 def _node_platforms(config: str | None, context: str | None) -> list[str]:
-    """Empty where no cluster answers in time, as images are also pushed before there is one."""
+    """Empty where no cluster responds in time, as images are also pushed before there is one."""
     from fissile.client.api import Api
     from fissile.client.pods import linux_nodes
     from fissile.client.target import cluster_target
     from fissile.kube.kubeconfig import default_paths
 
-    answers: queue.SimpleQueue[tuple[list[str], str]] = queue.SimpleQueue()
+    results: queue.SimpleQueue[tuple[list[str], str]] = queue.SimpleQueue()
 
     def ask() -> None:
         try:
             # Never the cluster that this process runs in, which would be a CI runner's.
             with Api(cluster_target(config or default_paths(), context)) as api:
-                answers.put((platforms.of_nodes(linux_nodes(api)), api.target.description))
+                results.put((platforms.of_nodes(linux_nodes(api)), api.target.description))
         except UserError as error:
-            answers.put(([], error.message))
+            results.put(([], error.message))
 
-    # A thread, as a login program can hang as well as a connection.
+    # A thread, as a credential plugin can hang as well as a connection.
     threading.Thread(target=ask, daemon=True).start()
     try:
-        found, said = answers.get(timeout=NODES_SECONDS)
+        found, said = results.get(timeout=NODES_SECONDS)
     except queue.Empty:
-        found, said = [], f"No answer in {NODES_SECONDS} s"
+        found, said = [], f"No response in {NODES_SECONDS} s"
     output.say(f"The nodes of {said} are {', '.join(found)}" if found else f"Found no nodes to build for: {said}")
     return found
 

@@ -19,8 +19,8 @@ from fissile.settings.home import Home
 commands = Commands()
 
 NODE_FLAGS = (
-    Flag("port", "Where the node's functions answer. 0 picks a free port", values.whole(0, 65535), default="8888"),
-    Flag("api-port", "Where the node's API answers. 0 picks a free port", values.whole(0, 65535), default="8080"),
+    Flag("port", "The port for calls to functions. 0 picks a free port", values.whole(0, 65535), default="8888"),
+    Flag("api-port", "The port of the node's API. 0 picks a free port", values.whole(0, 65535), default="8080"),
     Flag("host", "The address that the node listens on. Otherwise $FISSILE_HOST", default="127.0.0.1"),
     Flag("mount", "A path that sandboxed code may read, or PATH:rw to write. Otherwise $FISSILE_MOUNTS", repeat=True),
     Flag("trust-code", "Listen off loopback even with no sandbox. Otherwise $FISSILE_TRUST_CODE", values.switch),
@@ -48,7 +48,7 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
     address = given.get("port"), given.get("api-port"), given.get("host")
     chosen = options.read(os.environ, *address, call["mount"], given.get("trust-code"))
     if then and chosen.type != "all":
-        raise UserError(f"A node of type {chosen.type} cannot deploy and run a function alone. Unset FN_NODE_TYPE.")
+        raise UserError(f"A node of type {chosen.type} cannot deploy and run a function alone.", "Unset FN_NODE_TYPE.")
     if chosen.without_effect:
         output.warn(f"Without effect on this node: {', '.join(chosen.without_effect)}.")
     from fissile.node.start import start as start_node
@@ -87,7 +87,7 @@ def _deploy_once(api: Api, project: projects.Project) -> str:
     if not api.find(FUNCTION, namespace, name):
         steps.deploy(api, namespace, name, project)
     if not (routes := apply.routes_to(api, namespace, name)):
-        raise UserError(f"Function {name!r} has no route. Give it one with `fissile route create`.")
+        raise UserError(f"Function {name!r} has no route.", "Give it one with `fissile route create`.")
     waiter.wait_for_function(api, namespace, name)
     waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, routes[0]["metadata"]["name"])
     return manifests.path_of(routes[0]["spec"])

@@ -25,9 +25,9 @@ commands = Commands()
 def target(call: Invocation) -> None:
     if choice := call["choice"]:
         if choice not in targets.CHOICES:
-            raise UserError(f"{choice!r} is not a target. Give node, cluster or auto.")
+            raise UserError(f"{choice!r} is not a target.", "Give node, cluster or auto.")
         if os.environ.get("FISSILE_URL") or "kube-context" in call:
-            raise UserError("FISSILE_URL and --kube-context outrank this choice. Leave both out, and run it again.")
+            raise UserError("FISSILE_URL and --kube-context outrank this choice.", "Leave both out, and run it again.")
         targets.choose(Home.default(), choice)
     try:
         output.line(targets.resolve(call["kube-context"]).description)

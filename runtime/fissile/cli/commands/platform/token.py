@@ -33,7 +33,9 @@ def create(call: Invocation) -> None:
     except (ValueError, TypeError):
         told = {}
     if reply.status == 404:
-        raise UserError(f"The router has no login at {path}. Turn it on in the router's settings, or give --authuri.")
+        raise UserError(
+            f"The router has no login at {path}.", "Turn it on in the router's settings, or give --authuri."
+        )
     if reply.status != 201 or "accesstoken" not in told:
         raise UserError(f"The login failed with status {reply.status}: {told.get('error') or told.get('message')}.")
     print(told["accesstoken"])

@@ -71,8 +71,8 @@ def delete(call: Invocation) -> None:
 def export(call: Invocation) -> None:
     from fissile.client.migrate.archives import export_archives
 
-    tally = export_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
-    _conclude(tally, f"Archives saved in {call['dir']}")
+    summary = export_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
+    _conclude(summary, f"Archives saved in {call['dir']}")
 
 
 @commands.add(
@@ -85,27 +85,27 @@ def export(call: Invocation) -> None:
 def import_(call: Invocation) -> None:
     from fissile.client.migrate.archives import import_archives
 
-    tally = import_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
-    _conclude(tally, "Archives moved")
+    summary = import_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
+    _conclude(summary, "Archives moved")
 
 
 def _certain_api(call: Invocation) -> "Api":
     """The user's next step deletes the originals, or the folder."""
     if call.api.target.is_ambiguous:
         raise UserError(
-            "A node runs on this machine and there is a kubeconfig, so either may be meant. "
-            "Pass --kube-context NAME, or choose with `fissile target node` or `fissile target cluster`."
+            "A node runs on this machine and there is a kubeconfig, so either may be meant.",
+            "Pass --kube-context NAME, or choose with `fissile target node` or `fissile target cluster`.",
         )
     call.api.announce_target()
     return call.api
 
 
-def _conclude(tally: "MigrationSummary", done: str) -> None:
-    output.say(f"{done}: {tally.copied}")
-    for skipped in tally.skipped:
+def _conclude(summary: "MigrationSummary", done: str) -> None:
+    output.say(f"{done}: {summary.copied}")
+    for skipped in summary.skipped:
         output.warn(skipped)
-    if tally.failures:
-        raise UserError("\n  ".join(["These could not be copied:", *tally.failures]))
+    if summary.failures:
+        raise UserError("\n  ".join(["These could not be copied:", *summary.failures]))
 
 
 def _storage(call: Invocation) -> "Storage":
@@ -116,7 +116,9 @@ def _storage(call: Invocation) -> "Storage":
 
 def _archive(call: Invocation) -> ArchiveId:
     if (archive := ArchiveId.parse(call["id"])) is None:
-        raise UserError(f"{call['id'][:200]!r} is not an archive's id. See `fissile archive list`.")
+        raise UserError(f"{call['id'][:200]!r} is not an archive's id.", "See `fissile archive list`.")
     if archive.namespace not in (None, call.namespace):
-        raise UserError(f"That archive is in namespace {archive.namespace!r}. Pass --namespace {archive.namespace}.")
+        raise UserError(
+            f"That archive is in namespace {archive.namespace!r}.", f"Pass --namespace {archive.namespace}."
+        )
     return archive

@@ -87,7 +87,9 @@ def delete(call: Invocation) -> None:
 
     in_use = not call["force"] and call.api.find(ENVIRONMENT, call.namespace, call["name"])
     if in_use and (users := functions_using(call.api, call.namespace, ENVIRONMENT, call["name"])):
-        raise UserError(f"Environment {call['name']!r} is used by {', '.join(users)}. Delete those, or pass --force.")
+        raise UserError(
+            f"Environment {call['name']!r} is used by {', '.join(users)}.", "Delete those, or pass --force."
+        )
     environments.delete(call, call["name"])
 
 
@@ -120,7 +122,7 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
         if builder.get("image") and not builder.get("command"):
             builder["command"] = "build"
     if call["builder"] and spec["version"] < 2:
-        raise UserError("An Environment of version 1 has no builder. Create one with --version 2 or 3.")
+        raise UserError("An Environment of version 1 has no builder.", "Create one with --version 2 or 3.")
     if "poolsize" in call and spec["version"] < 3:
         output.warn("An Environment below version 3 always keeps 3 warm workers.")
     for side, container in (("runtime", raw["metadata"]["name"]), ("builder", "builder")):

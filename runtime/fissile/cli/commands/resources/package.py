@@ -110,9 +110,9 @@ def delete(call: Invocation) -> None:
         raise UserError("Give either --name or --orphan.")
     in_use = name and not call["force"] and call.api.find(PACKAGE, call.namespace, name)
     if in_use and (users := functions_using(call.api, call.namespace, PACKAGE, name)):
-        raise UserError(f"Package {name!r} is used by {', '.join(users)}. Delete those, or pass --force.")
-    for doomed in [name] if name else [raw["metadata"]["name"] for raw in _orphans(call)]:
-        packages.delete(call, doomed)
+        raise UserError(f"Package {name!r} is used by {', '.join(users)}.", "Delete those, or pass --force.")
+    for to_delete in [name] if name else [raw["metadata"]["name"] for raw in _orphans(call)]:
+        packages.delete(call, to_delete)
 
 
 @commands.add("rebuild", "Build a Package again from its source.", flags.NAME, *flags.WAIT, flags.PACKAGE_NAMESPACE)
@@ -121,7 +121,7 @@ def rebuild(call: Invocation) -> None:
 
     package = view(PACKAGE, call.api.get(PACKAGE, call.namespace, call["name"]))
     if package.spec.source.empty:
-        raise UserError(f"Package {call['name']!r} has no source. Give it one with `fissile pkg update --src`.")
+        raise UserError(f"Package {call['name']!r} has no source.", "Give it one with `fissile pkg update --src`.")
     request_build(call.api, call.namespace, call["name"])
     _wait_for_build(call, call["name"])
 
@@ -160,7 +160,7 @@ def download(call: Invocation, name: str, side: str) -> None:
 
     archive = getattr(view(PACKAGE, call.api.get(PACKAGE, call.namespace, name)).spec, side)
     if archive.empty:
-        raise UserError(f"Package {name!r} has no {side} archive. See `fissile pkg info --name {name}`.")
+        raise UserError(f"Package {name!r} has no {side} archive.", f"See `fissile pkg info --name {name}`.")
     output.write_bytes(archives.content(call.api, call.namespace, archive), call.get("output"))
 
 

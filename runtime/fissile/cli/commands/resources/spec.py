@@ -53,7 +53,7 @@ a copy of this folder that is another application a new one.
 def init(call: Invocation) -> None:
     path: Path = call["specdir"]
     if (path / folders.CONFIG_FILE).exists() or (path.is_dir() and folders.read(path).configs):
-        raise UserError(f"{path} is a spec folder already. Use it, or choose another --specdir.")
+        raise UserError(f"{path} is a spec folder already.", "Use it, or choose another --specdir.")
     name = call["name"] or manifests.kubify(path.resolve().parent.name) or "application"
     config = {"apiVersion": "fission.io/v1", "kind": folders.CONFIG, "name": name}
     path.mkdir(parents=True, exist_ok=True)
@@ -133,11 +133,11 @@ def destroy(call: Invocation) -> None:
     listed, owned = {key_of(document.raw) for document in folder.resources}, _owned(folder, live)
     for kind, namespace, name in sorted(listed & (live.keys() - owned)):
         output.warn(f"{kind} {namespace}/{name} stays, as it is not from this folder.")
-    doomed = plan.deletions(folder, live, _within_reach(call, folder, owned) if call["force"] else owned & listed)
+    to_delete = plan.deletions(folder, live, _within_reach(call, folder, owned) if call["force"] else owned & listed)
     folder.warnings += folder.unapplied
     _report(folder)
-    execute.run(call.api, doomed)
-    if not doomed:
+    execute.run(call.api, to_delete)
+    if not to_delete:
         output.say("There is nothing to delete")
 
 
@@ -178,11 +178,11 @@ def _apply(call: Invocation) -> None:
     folder = _checked(call, call.namespace)
     if call["delete"] and not folder.resources:
         raise UserError(
-            f"{folder.path} has no resources, so --delete would delete all. Use `spec destroy --force` for that."
+            f"{folder.path} has no resources, so --delete would delete all.", "Use `spec destroy --force` for that."
         )
     if call["delete"] and folder.unread:
         raise UserError(
-            f"{folder.unread[0]} was skipped, so --delete could delete what it means. Correct or remove it."
+            f"{folder.unread[0]} was skipped, so --delete could delete what it means.", "Correct or remove it."
         )
     if call["commitlabel"]:
         labels = {file: commit_label(file) for file in {document.file for document in folder.resources}}
@@ -227,7 +227,7 @@ def _checked(call: Invocation, namespace: str) -> Folder:
 def _named_only(call: Invocation) -> Folder:
     """Enough to tell which objects are the folder's, even if their specs are wrong or their code is gone."""
     folder = folders.read(call["specdir"], call["specignore"])
-    folder.raise_problems()
+    folder.raise_errors()
     for document in folder.resources:
         document.raw["metadata"]["namespace"] = document.raw["metadata"]["namespace"] or call.namespace
     return folder
@@ -247,11 +247,11 @@ def _namespaces(call: Invocation, folder: Folder) -> set[str]:
     return used | {call.namespace} if call.chosen_namespace or not used else used
 
 
-def _within_reach(call: Invocation, folder: Folder, doomed: set[checks.Key]) -> set[checks.Key]:
+def _within_reach(call: Invocation, folder: Folder, to_delete: set[checks.Key]) -> set[checks.Key]:
     reached = _namespaces(call, folder)
-    for namespace in sorted({key[1] for key in doomed} - reached):
+    for namespace in sorted({key[1] for key in to_delete} - reached):
         folder.notes.append(f"What this folder made in namespace {namespace!r} stays. Name it with -n to delete there.")
-    return {key for key in doomed if key[1] in reached}
+    return {key for key in to_delete if key[1] in reached}
 
 
 def _was_forced_into(namespace: str, folder: Folder, live: plan.Live) -> bool:
@@ -265,4 +265,4 @@ def _report(folder: Folder) -> None:
         output.say(folder.notes.pop(0))
     while folder.warnings:
         output.warn(folder.warnings.pop(0))
-    folder.raise_problems()
+    folder.raise_errors()

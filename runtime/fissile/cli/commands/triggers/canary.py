@@ -33,7 +33,7 @@ _SETTINGS = (
     Flag("failure-threshold/threshold", "Roll back above this percentage", values.whole(0, 100), default="10"),
     Flag(
         "failures",
-        "Which answers fail. Otherwise 5xx, and 4xx beyond the old rate",
+        "Which responses count as failures. Otherwise 5xx, and 4xx beyond the old rate",
         values.choice(*FIRST_FAILING_STATUS),
     ),
     Flag("min-calls", f"The calls that a step needs. Otherwise {DEFAULT_MIN_CALLS}", values.whole(1, MOST_MIN_CALLS)),
@@ -58,8 +58,8 @@ def create(call: Invocation) -> None:
     raw = writing.draft(call, CANARY, spec | {"failureType": "status-code"})
     _edit(call, raw, creating=True)
     route = call.api.read(HTTP_TRIGGER, call.namespace, call["httptrigger"])
-    if problem := canary_route_error(view(CANARY, raw), route.spec if route else None):
-        raise UserError(problem.message)
+    if error := canary_route_error(view(CANARY, raw), route.spec if route else None):
+        raise UserError(error.message)
     writing.check_functions(call, [call["oldfunction"], call["newfunction"]])
     writing.create(call, raw)
 
@@ -90,5 +90,5 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     for flag, annotation in (("failures", FAILURES_ANNOTATION), ("min-calls", MIN_CALLS_ANNOTATION)):
         if call[flag]:
             edits.part(raw, "metadata", "annotations")[annotation] = str(call[flag])
-    if problem := canary_error(view(CANARY, raw)):
-        raise UserError(problem.message)
+    if error := canary_error(view(CANARY, raw)):
+        raise UserError(error.message)

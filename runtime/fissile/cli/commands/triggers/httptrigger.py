@@ -84,19 +84,19 @@ def list_(call: Invocation) -> None:
     "delete",
     "Delete a route, or all routes to a function.",
     Flag("name", "Its name"),
-    Flag("function", "The function whose routes go"),
+    Flag("function", "The function whose routes to delete"),
     flags.IGNORE_NOT_FOUND,
     flags.TRIGGER_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
     if bool(call["name"]) == bool(call["function"]):
         raise UserError("Give either --name or --function.")
-    doomed = (
+    to_delete = (
         [call["name"]] if call["name"] else [raw["metadata"]["name"] for raw in to_function(call, call["function"])]
     )
-    if not doomed:
+    if not to_delete:
         output.say(f"There is no route to Function {call['function']!r}")
-    for name in doomed:
+    for name in to_delete:
         routes.delete(call, name)
 
 
@@ -121,7 +121,7 @@ def _edit(call: Invocation, raw: Json) -> None:
         spec["relativeurl"] = manifests.rooted(call["url"] or "")
         edits.put(spec, "prefix", manifests.rooted(call["prefix"] or ""))
     if not (path := manifests.path_of(spec)):
-        raise UserError("A route needs a path. Give --url or --prefix.")
+        raise UserError("A route needs a path.", "Give --url or --prefix.")
     if call["url"] and call["prefix"]:
         output.warn("--prefix wins over --url, which is not used.")
     if "method" in call:

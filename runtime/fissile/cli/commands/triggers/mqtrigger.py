@@ -17,11 +17,11 @@ triggers = Resources(QUEUE_TRIGGER, flags.TRIGGER_NAMESPACE)
 _FUNCTION, _TOPIC = "The function to call", "The topic, queue, list, subject or stream to read"
 _SETTINGS = (
     Flag("mqtkind", "Who runs the consumers on a cluster", values.choice("keda", "fission"), default="keda"),
-    Flag("resptopic", "Where the function's answers go"),
+    Flag("resptopic", "Where the function's responses go"),
     Flag("errortopic", "Where a message goes once its tries are used up. With none it is kept, and tried again"),
     Flag("maxretries", "Tries after the first", values.whole(0, 1000), default="0"),
     Flag("contenttype/-c", "The Content-Type of each call", default="application/json"),
-    Flag("pollinginterval", "Seconds between KEDA's looks at the queue", values.whole(1), default="30"),
+    Flag("pollinginterval", "Seconds between KEDA's polls of the queue", values.whole(1), default="30"),
     Flag("cooldownperiod", "Seconds without messages before the last consumer stops", values.whole(0), default="300"),
     Flag("minreplicacount", "The fewest consumer pods", values.whole(0), default="0"),
     Flag("maxreplicacount", "The most consumer pods", values.whole(1), default="100"),
@@ -100,6 +100,6 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     for key, value in call["metadata"]:
         edits.put(edits.part(spec, "metadata"), key, value)
     if spec["topic"] in (spec.get("respTopic"), spec.get("errorTopic")):
-        raise UserError("A trigger would read its own output. Give --resptopic and --errortopic other than --topic.")
+        raise UserError("A trigger would read its own output.", "Give --resptopic and --errortopic other than --topic.")
     if (spec.get("minReplicaCount") or 0) > (spec.get("maxReplicaCount") or 100):
-        raise UserError("--minreplicacount is above --maxreplicacount. Lower the one or raise the other.")
+        raise UserError("--minreplicacount is above --maxreplicacount.", "Lower the one or raise the other.")

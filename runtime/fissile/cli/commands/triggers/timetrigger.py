@@ -73,7 +73,7 @@ def update(call: Invocation) -> None:
 
 @commands.add(
     "showschedule/show",
-    "Show when a schedule would fire, by the target's clock if it answers.",
+    "Show when a schedule would fire, by the target's clock if it can be reached.",
     Flag("cron", _CRON, required=True),
     Flag("round", "How many ticks", values.whole(1, 1000), default="1"),
     flags.TRIGGER_NAMESPACE,
@@ -94,12 +94,12 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
         raw["spec"]["functionref"] = manifests.function_ref(call["function"])
     edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
     edits.set_retries(call, raw)
-    if problem := timer_error(view(TIME_TRIGGER, raw).spec):
-        raise UserError(problem.message)
+    if error := timer_error(view(TIME_TRIGGER, raw).spec):
+        raise UserError(error.message)
 
 
 def _now(call: Invocation) -> float:
-    """Any answer has a date. A schedule can also be tried out with no target."""
+    """Any response has a date. A schedule can also be tried out with no target."""
     from email.utils import parsedate_to_datetime
 
     with suppress(UserError, ValueError), call.api.open("GET", "/version", timeout=2) as reply:
@@ -115,4 +115,4 @@ def _show(cron: str, rounds: int, now: float) -> None:
             tick = schedule.next_after(tick)
             print(f"Next {number} invocation: {datetime.fromtimestamp(tick, schedule.zone).isoformat()}")
         except (ValueError, OverflowError):
-            raise UserError(f"Tick {number} is past the year 9999. Lower --round.") from None
+            raise UserError(f"Tick {number} is past the year 9999.", "Lower --round.") from None

@@ -62,7 +62,7 @@ def update_container(call: Invocation) -> None:
     def edit(raw: Json) -> None:
         function = view(FUNCTION, raw).spec
         if function.executor != "container" or not function.podspec.get("containers"):
-            raise UserError(f"Function {call['name']!r} is not a container. Use `fissile fn update`.")
+            raise UserError(f"Function {call['name']!r} is not a container.", "Use `fissile fn update`.")
         _edit(call, raw, creating=False)
 
     if call["spec"]:

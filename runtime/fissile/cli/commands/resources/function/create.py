@@ -51,7 +51,7 @@ def create(call: Invocation) -> None:
     name, namespace = call["name"], writing.namespace(call)
     api = None if writing.offline(call) else call.api
     if api and api.find(FUNCTION, namespace, name):
-        raise UserError(f"Function {name!r} already exists. Use `fissile fn update`, or another --name.")
+        raise UserError(f"Function {name!r} already exists.", "Use `fissile fn update`, or another --name.")
     package = call["pkgname"] or f"{name[:26].rstrip('-')}-{uuid.uuid4()}"
     environment = _environment_of_package(call) if call["pkgname"] else call["env"]
     if not environment:
@@ -91,14 +91,14 @@ def update(call: Invocation) -> None:
 
     def edit_settings(raw: Json) -> None:
         if view(FUNCTION, raw).spec.executor == "container":
-            raise UserError(f"Function {call['name']!r} is a container. Use `fissile fn update-container`.")
+            raise UserError(f"Function {call['name']!r} is a container.", "Use `fissile fn update-container`.")
         settings.edit(call, raw, creating=False)
         if "entrypoint" in call:
             edits.put(raw["spec"]["package"], "functionName", call["entrypoint"])
 
     if call["spec"]:
         if code.given(call) or "env" in call or "pkgname" in call:
-            raise UserError("With --spec this changes settings only. For the code, edit the Package in `specs`.")
+            raise UserError("With --spec this changes settings only.", "For the code, edit the Package in `specs`.")
         writing.update_spec(call, FUNCTION, edit_settings)
         return
     live = call.api.get(FUNCTION, call.namespace, call["name"])
@@ -124,7 +124,7 @@ def _environment_of_package(call: Invocation) -> str:
     from fissile.cli.common import code, writing
 
     if code.given(call):
-        raise UserError("--pkg names code that exists already. Leave out either it or the other code flags.")
+        raise UserError("--pkg names code that exists already.", "Leave out either it or the other code flags.")
     if writing.offline(call):
         from fissile.cli.specs.saving import find_saved
 

@@ -1,4 +1,4 @@
-"""`fn describe`: why does my function not work?"""
+"""`fn describe`."""
 
 from collections.abc import Iterator
 
@@ -33,14 +33,14 @@ def describe(call: Invocation) -> None:
     serving = call.api.read(kinds.REVISION, call.namespace, function.status.serving_revision)
     state, message = function_progress(call.api, *function.key)
     done = rollback.notice(function) or "Its present spec and code serve."
-    verdict = {"done": done, "waiting": f"It waits for {message}"}.get(state, message)
+    summary = {"done": done, "waiting": f"It waits for {message}"}.get(state, message)
     _section(f"Function {'/'.join(function.key)}", "\n".join(_facts(function, serving)))
-    _section("State", verdict)
+    _section("State", summary)
     # The state has told the long form of whatever is wrong.
-    brief = (
+    first_lines = (
         f"{one.type}={one.status} {one.reason} {one.message}".splitlines()[0] for one in function.status.conditions
     )
-    _section("Conditions", "\n".join(brief))
+    _section("Conditions", "\n".join(first_lines))
     _section("Triggers", "\n".join(_triggers(call, function)) or "None. `fissile fn test` calls it by name.")
     _section("Calls", _calls(call, function))
     try:

@@ -59,15 +59,15 @@ def test(call: Invocation) -> int:
     from fissile.cli.common import logs
 
     log = logs.excerpt(call, call["name"], 20) if reply.status >= 500 else ""
-    answered = f"Function {call['name']!r} answered {reply.status} {reply.reason}."
-    output.error(f"{answered} Its workers' last output:\n{log}" if log else answered)
+    message = f"Function {call['name']!r} responded {reply.status} {reply.reason}."
+    output.error(f"{message} Its workers' last output:\n{log}" if log else message)
     return 1
 
 
 def _suffix(subpath: str, query: list[str]) -> str:
     path, _, own_query = subpath.partition("?")
     if {".", ".."} & set(path.split("/")):
-        raise UserError(f"--subpath {subpath!r} has a `.` or `..` in it. Give the path in full.")
+        raise UserError(f"--subpath {subpath!r} has a `.` or `..` in it.", "Give the path in full.")
     pairs = urlencode([os.fsencode(text).partition(b"=")[::2] for text in query])
     joined = "&".join(filter(None, (quote(os.fsencode(own_query), safe="=&%+"), pairs)))
     return (f"/{quote(os.fsencode(path.lstrip('/')), safe='/%')}" if path else "") + (f"?{joined}" if joined else "")

@@ -66,7 +66,7 @@ def log(call: Invocation) -> None:
     if not count:
         return
     environment = function["spec"].get("environment", {}).get("name")
-    question = LogQuery(
+    query = LogQuery(
         namespace=call.namespace,
         function_uid=function["metadata"]["uid"],
         shared_uid=names.shared_log_uid(environment) if environment else None,
@@ -77,13 +77,15 @@ def log(call: Invocation) -> None:
         request_id=call["request-id"],
     )
     dbtype = call["dbtype"] if "dbtype" in call else None  # noqa: SIM401 (`get` would give the default)
-    found = history.entries(call, call["name"], question, dbtype)
+    found = history.entries(call, call["name"], query, dbtype)
     if call["follow"]:  # which gives the earlier lines of the workers that still run
         running = {pod["metadata"]["name"] for pod in pods.of_function(call, call["name"])}
         show([entry for entry in found if entry.worker not in running])
         follow()
     if not found and call["pod"] and not filtered:
-        raise UserError(f"There is no log of a worker {call['pod']!r}. See `fissile fn pods --name {call['name']}`.")
+        raise UserError(
+            f"There is no log of a worker {call['pod']!r}.", f"See `fissile fn pods --name {call['name']}`."
+        )
     if not found:
         output.say(f"No worker of Function {call['name']!r} has printed anything{' that matches' if filtered else ''}")
     if len(found) == MAX_ENTRIES:

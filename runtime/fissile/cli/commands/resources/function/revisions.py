@@ -56,7 +56,7 @@ def _chosen(call: Invocation, function: Function) -> str:
             f"Function {call['name']!r} has no Revision {call['to']!r}. It has: {', '.join(kept) or 'none'}."
         )
     if not call["to"] and not earlier:
-        raise UserError(f"Function {call['name']!r} has no earlier Revision. See `fissile fn revisions`.")
+        raise UserError(f"Function {call['name']!r} has no earlier Revision.", "See `fissile fn revisions`.")
     return str(call["to"] or earlier[-1])
 
 

@@ -1,4 +1,4 @@
-"""The flags that functions of code and of containers share, and how they change a spec."""
+"""The flags that code functions and container functions share, and their edits to a spec."""
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits
@@ -52,7 +52,7 @@ def edit(call: Invocation, raw: Json, *, creating: bool) -> None:
 def _edit_scale(call: Invocation, strategy: Json) -> None:
     if strategy.get("ExecutorType") in (None, "", "poolmgr"):
         if given := [f"--{flag}" for flag in _SCALE if flag in call]:
-            raise UserError(f"poolmgr takes no {given[0]}. Use --concurrency, or --executortype newdeploy.")
+            raise UserError(f"poolmgr takes no {given[0]}.", "Use --concurrency, or --executortype newdeploy.")
         if "executortype" in call:
             for field in ("MinScale", "MaxScale", "TargetCPUPercent", "hpaMetrics", "hpaBehavior"):
                 strategy.pop(field, None)
@@ -63,7 +63,7 @@ def _edit_scale(call: Invocation, strategy: Json) -> None:
     if "maxscale" in call or unscaled:
         strategy["MaxScale"] = call["maxscale"] or max(strategy["MinScale"], 1)
     if strategy.get("MinScale", 0) > strategy["MaxScale"]:
-        raise UserError(f"--minscale {strategy['MinScale']} is over --maxscale {strategy['MaxScale']}. Change one.")
+        raise UserError(f"--minscale {strategy['MinScale']} is over --maxscale {strategy['MaxScale']}.", "Change one.")
     if "targetcpu" in call:
         others = [one for one in strategy.get("hpaMetrics") or [] if one.get("resource", {}).get("name") != "cpu"]
         strategy["hpaMetrics"] = [*others, utilization("cpu", call["targetcpu"])]

@@ -22,7 +22,9 @@ def get(call: Invocation) -> None:
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
     serving = call.api.read(REVISION, call.namespace, function.status.serving_revision)
     if (serving.spec.function if serving else function.spec).executor == "container":
-        raise UserError(f"Function {call['name']!r} is a container and has no code. See `fissile fn getmeta -o yaml`.")
+        raise UserError(
+            f"Function {call['name']!r} is a container and has no code.", "See `fissile fn getmeta -o yaml`."
+        )
     name = function.spec.package.ref.name
     if serving is None:
         download(call, name, "deployment")
