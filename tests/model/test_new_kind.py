@@ -55,9 +55,11 @@ GROUP = '''\
 """`fissile greeting`."""
 
 from fissile.cli.common.resources import Resources
+from fissile.cli.framework.grammar import Commands
 from fissile.model import kinds
 
-commands = Resources(kinds.GREETING).commands()
+commands = Commands()
+Resources(kinds.GREETING).add_all(commands)
 '''
 # Each file, its new line, and the text that the line goes before.
 REGISTRATIONS = [

@@ -15,8 +15,7 @@ from fissile.kube import rest
 from fissile.kube.errors import ApiError, Conflict, Expired, NotFound
 from fissile.kube.rest import Query, Selector, object_path
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Json, Resource
-from fissile.model.schema.patches import merge_patch
+from fissile.model.schema.fields import Json, Resource, merge_patch
 
 R = TypeVar("R", bound=Resource)
 T = TypeVar("T")

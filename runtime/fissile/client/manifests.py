@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.model.builtins import symbolic_image
-from fissile.model.schema.fields import FunctionRef, Json
+from fissile.model.schema.fields import Json
 
 BUILTIN_POOL_SIZE = 3
 CONTAINER_PORT_NAME = "http-env"
@@ -63,10 +63,6 @@ def function_ref(function_or_weights: str | Mapping[str, int]) -> Json:
     if isinstance(function_or_weights, str):
         return {"type": "name", "name": function_or_weights}
     return {"type": "function-weights", "name": "", "functionweights": dict(function_or_weights)}
-
-
-def functions_of(reference: FunctionRef) -> list[str]:
-    return [reference.name] if reference.type == "name" else list(reference.weights)
 
 
 def route(

@@ -7,8 +7,7 @@ import msgspec
 
 from fissile.model.conditions import condition, merged, timestamp
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition, Json, Resource, Status
-from fissile.model.schema.patches import merge_patch
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition, Json, Resource, Status, merge_patch
 from fissile.store.base import Store
 
 FIELDS_KNOWN = "FieldsKnown"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.grammar import Commands, Flag
@@ -36,8 +36,6 @@ def commands_for(kind: Kind[Any]) -> Commands:
         example=f"fissile {group} create --name db --from-literal user=shop --from-file ca.pem",
     )
     def create(call: Invocation) -> None:
-        from fissile.cli.common import writing
-
         raw = kind.manifest(call.namespace, call["name"])
         _set(kind, raw, _entries(call))
         writing.create(call, raw)
@@ -50,8 +48,6 @@ def commands_for(kind: Kind[Any]) -> Commands:
         Flag("remove", "A key to remove", repeat=True),
     )
     def update(call: Invocation) -> None:
-        from fissile.cli.common import writing
-
         entries = dict.fromkeys(call["remove"]) | _entries(call)
         writing.update(call, kind, lambda raw: _set(kind, raw, entries))
 

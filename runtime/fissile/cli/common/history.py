@@ -39,8 +39,8 @@ def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None
         if dbtype:
             raise UserError(
                 f"There is no log database that you may read on {call.api.target.description}.",
-                "It takes a cluster "
-                "with `logs.enabled`, and a deployer's permissions. Leave out --dbtype to read from the workers.",
+                "It takes a cluster with `logs.enabled`, and a deployer's permissions. "
+                "Leave out --dbtype to read from the workers.",
             )
     recent = live.recent(call, function, SEARCHED_LINES, timestamps="true")
     found = sorted(entry for worker, text in recent.items() for entry in _joined(worker, _stamped(text.encode())))

@@ -21,12 +21,9 @@ class Resources(Generic[R]):
     def __init__(self, kind: Kind[R], *common: Flag) -> None:
         self.kind, self._common = kind, common
 
-    def commands(self) -> Commands:
-        """A whole group, for a kind that needs no commands of its own."""
-        commands = Commands()
+    def add_all(self, commands: Commands) -> None:
         for add in (self.add_get, self.add_list, self.add_delete, self.add_wait):
             add(commands)
-        return commands
 
     def fetch(self, call: Invocation) -> list[Json]:
         return call.api.list(self.kind, None if call.get("all-namespaces") else call.namespace)

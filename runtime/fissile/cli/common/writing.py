@@ -1,6 +1,6 @@
 """Creates and updates objects on the target, in the spec folder (`--spec`) or on stdout (`--dry`).
 
-Groups import this inside their commands, so that a `list` does not pay for it.
+Validation and waiting are imported where they are used, so that a `list` does not pay for them.
 """
 
 import uuid
@@ -11,10 +11,8 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits
 from fissile.cli.framework import output
 from fissile.cli.framework.invocation import Invocation
-from fissile.client.deploy import apply
-from fissile.client.inspect import waiter
 from fissile.kube.errors import ApiError
-from fissile.model.kinds import Kind
+from fissile.model.kinds import FUNCTION, Kind
 from fissile.model.schema.fields import Json
 
 TRIGGER_SECONDS = 30
@@ -38,12 +36,16 @@ def draft(call: Invocation, kind: Kind[Any], spec: Json) -> Json:
 
 
 def check(raw: Json) -> None:
+    from fissile.client.deploy import apply
+
     if "apiVersion" in raw:  # an upload rule is no resource
         apply.check(apply.in_namespace(raw, raw["metadata"]["namespace"] or "default"))
 
 
 def create(call: Invocation, *objects: Json) -> bool:
     """All of them or none. Tells whether they went to the target."""
+    from fissile.client.deploy import apply
+
     if offline(call):
         from fissile.cli.specs.saving import as_documents, save_new
 
@@ -94,8 +96,6 @@ def update_spec(call: Invocation, kind: Kind[Any], edit: Callable[[Json], None])
 
 def check_functions(call: Invocation, functions: Sequence[str]) -> bool:
     """A trigger may be made before its function, so a missing one is only a warning."""
-    from fissile.model.kinds import FUNCTION
-
     absent = [name for name in functions if not offline(call) and not call.api.find(FUNCTION, call.namespace, name)]
     for name in absent:
         output.warn(f"There is no Function {name!r} in namespace {call.namespace!r} yet.")
@@ -103,12 +103,16 @@ def check_functions(call: Invocation, functions: Sequence[str]) -> bool:
 
 
 def wait_for_trigger(call: Invocation, kind: Kind[Any], name: str) -> None:
+    from fissile.client.inspect import waiter
+
     if call["wait"]:
         timeout = min(call["wait-timeout"], TRIGGER_SECONDS)
         waiter.wait_until_ready(call.api, kind, call.namespace, name, timeout, output.say)
 
 
 def wait_for_function(call: Invocation, name: str) -> None:
+    from fissile.client.inspect import waiter
+
     if call["wait"]:
         revision = waiter.wait_for_function(call.api, call.namespace, name, call["wait-timeout"], output.say)
         output.say(f"Function {name!r} serves revision {revision}")

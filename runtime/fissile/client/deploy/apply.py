@@ -94,7 +94,7 @@ def functions_using(api: Api, namespace: str, kind: Kind[Any], name: str) -> lis
 
 def routes_to(api: Api, namespace: str | None, function: str) -> list[Json]:
     routes = api.list(HTTP_TRIGGER, namespace)
-    return [raw for raw in routes if function in manifests.functions_of(view(HTTP_TRIGGER, raw).spec.function_ref)]
+    return [raw for raw in routes if function in view(HTTP_TRIGGER, raw).spec.function_ref.functions]
 
 
 def list_visible(

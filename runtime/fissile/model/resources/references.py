@@ -20,7 +20,7 @@ NAMES_A_FUNCTION = SchemaRule(
 
 def called_functions(trigger: Any) -> Iterator[Reference]:
     if target := trigger.spec.function_ref:
-        for name in [target.name] if target.type == "name" else target.weights:
+        for name in target.functions:
             yield Reference("spec.functionref", "Function", name, must_be_in_specs=True)
 
 

@@ -137,6 +137,10 @@ class FunctionRef(Value, frozen=True, kw_only=True):
         ("alias", "version"), NewerField("remove it to call the function's current code, or name another function")
     )
 
+    @property
+    def functions(self) -> list[str]:
+        return [self.name] if self.type == "name" else list(self.weights)
+
 
 def without_nulls(value: Any) -> Any:
     """Go clients send null for what is unset."""
@@ -145,3 +149,13 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, list):
         return [without_nulls(item) for item in value]
     return value
+
+
+def merge_patch(old: Json, new: Json) -> Json:
+    """The JSON merge patch (RFC 7386) that makes `new` of `old`."""
+    change: Json = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if value != old.get(key):
+            both = isinstance(value, dict) and isinstance(old.get(key), dict)
+            change[key] = merge_patch(old[key], value) if both else value
+    return change

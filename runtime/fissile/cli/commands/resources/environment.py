@@ -1,7 +1,7 @@
 """`fissile env`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, pods
+from fissile.cli.common import edits, pods, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -49,8 +49,6 @@ _FIELDS = {
     example="fissile env create --name big --image builtin:python --builder builtin:python-builder --maxmemory 2048",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     raw = writing.draft(call, ENVIRONMENT, {})
     _edit(call, raw, creating=True)
     writing.create(call, raw)
@@ -65,8 +63,6 @@ def create(call: Invocation) -> None:
     example="fissile env update --name python --poolsize 5",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     writing.update(call, ENVIRONMENT, lambda raw: _edit(call, raw, creating=False))
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fissile.base.errors import UserError
+from fissile.cli.common import writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -31,7 +32,7 @@ _FILE = Flag("output/-o", "The file to write. Otherwise stdout")
     example="fissile pkg create --name shop --env python --deploy 'shop/*'",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import code, writing
+    from fissile.cli.common import code
 
     name = call["name"] or code.made_up_name(Path(next(iter(code.inputs(call)), "")).name)
     objects = code.new_package(call, name, call["env"])
@@ -52,7 +53,7 @@ def create(call: Invocation) -> None:
     *_NAMESPACES,
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import code, writing
+    from fissile.cli.common import code
     from fissile.client.deploy.apply import functions_using
 
     code.update_package(call, call["name"])

@@ -1,7 +1,7 @@
 """`fissile canary`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -52,8 +52,6 @@ _SETTINGS = (
     example="fissile canary create --name shop-v2 --httptrigger shop --oldfn shop-v1 --newfn shop-v2 --step 25",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     spec = {"trigger": call["httptrigger"], "newfunction": call["newfunction"], "oldfunction": call["oldfunction"]}
     raw = writing.draft(call, CANARY, spec | {"failureType": "status-code"})
     _edit(call, raw, creating=True)
@@ -72,17 +70,12 @@ def create(call: Invocation) -> None:
     example="fissile canary update --name shop-v2 --increment-interval 10m",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     status = view(CANARY, writing.update(call, CANARY, lambda raw: _edit(call, raw, creating=False))).status.status
     if status not in ("", "pending"):
         output.warn(f"It has ended as {status}, and stays so. To run it again, delete it and create it.")
 
 
-canaries.add_get(commands)
-canaries.add_list(commands)
-canaries.add_delete(commands)
-canaries.add_wait(commands)
+canaries.add_all(commands)
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

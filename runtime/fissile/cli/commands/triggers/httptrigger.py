@@ -1,7 +1,7 @@
 """`fissile route`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -40,8 +40,6 @@ _SETTINGS = (
     "fissile route create --name shop --prefix /shop --function old --weight 90 --function new --weight 10",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     raw = writing.draft(call, HTTP_TRIGGER, manifests.route(""))
     _edit(call, raw)
     served = writing.check_functions(call, call["function"])
@@ -58,10 +56,8 @@ def create(call: Invocation) -> None:
     example="fissile route update --name shop --function new",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     written = view(HTTP_TRIGGER, writing.update(call, HTTP_TRIGGER, lambda raw: _edit(call, raw)))
-    if writing.check_functions(call, manifests.functions_of(written.spec.function_ref)):
+    if writing.check_functions(call, written.spec.function_ref.functions):
         writing.wait_for_trigger(call, HTTP_TRIGGER, call["name"])
 
 
@@ -110,7 +106,6 @@ def to_function(call: Invocation, name: str) -> list[Json]:
 
 
 def _edit(call: Invocation, raw: Json) -> None:
-    from fissile.cli.common import writing
     from fissile.client.deploy.apply import check_route
 
     spec = raw["spec"]

@@ -1,7 +1,7 @@
 """`fissile mqt`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -59,8 +59,6 @@ _FIELDS = {
     "  --metadata address=127.0.0.1:6379",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     raw = writing.draft(call, QUEUE_TRIGGER, {})
     _edit(call, raw, creating=True)
     writing.check_functions(call, [call["function"]])
@@ -78,18 +76,13 @@ def create(call: Invocation) -> None:
     example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     writing.update(call, QUEUE_TRIGGER, lambda raw: _edit(call, raw, creating=False))
     if "function" in call:
         writing.check_functions(call, [call["function"]])
     writing.wait_for_trigger(call, QUEUE_TRIGGER, call["name"])
 
 
-triggers.add_get(commands)
-triggers.add_list(commands)
-triggers.add_delete(commands)
-triggers.add_wait(commands)
+triggers.add_all(commands)
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -42,8 +42,6 @@ _SETTINGS = (
     example="fissile tt create --name report --function report --cron 'CRON_TZ=Europe/Paris 30 6 * * mon-fri'",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     raw = writing.draft(call, TIME_TRIGGER, {})
     _edit(call, raw, creating=True)
     writing.check_functions(call, [call["function"]])
@@ -62,8 +60,6 @@ def create(call: Invocation) -> None:
     example="fissile tt update --name report --cron @daily",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     written = view(TIME_TRIGGER, writing.update(call, TIME_TRIGGER, lambda raw: _edit(call, raw, creating=False)))
     writing.check_functions(call, [written.spec.function_ref.name])
     writing.wait_for_trigger(call, TIME_TRIGGER, call["name"])
@@ -83,10 +79,7 @@ def show(call: Invocation) -> None:
     _show(call["cron"], call["round"], _now(call))
 
 
-timers.add_get(commands)
-timers.add_list(commands)
-timers.add_delete(commands)
-timers.add_wait(commands)
+timers.add_all(commands)
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

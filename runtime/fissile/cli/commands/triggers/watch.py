@@ -1,6 +1,6 @@
 """`fissile watch`."""
 
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import Resources
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag
@@ -27,8 +27,6 @@ watches = Resources(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
     example="fissile watch create --name backups --function notify --type job --selector app=backup",
 )
 def create(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     spec = {"type": call["type"], "functionref": manifests.function_ref(call["function"])}
     raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))
     raw["spec"]["namespace"] = raw["metadata"]["namespace"]

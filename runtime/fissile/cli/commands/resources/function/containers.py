@@ -2,7 +2,7 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.commands.resources.function import settings
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -34,8 +34,6 @@ _FLAGS = (
     example="fissile fn run-container --name site --image registry.example.com/site:1 --port 8080 --minscale 0",
 )
 def run_container(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     spec = {
         "environment": {"namespace": ""},
         "package": {},
@@ -57,8 +55,6 @@ def run_container(call: Invocation) -> None:
     flags.SAVE_SPEC,
 )
 def update_container(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     def edit(raw: Json) -> None:
         function = view(FUNCTION, raw).spec
         if function.executor != "container" or not function.podspec.get("containers"):

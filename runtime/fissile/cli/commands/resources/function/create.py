@@ -1,8 +1,10 @@
 """`fn create` and `fn update`."""
 
+import uuid
+
 from fissile.base.errors import UserError
 from fissile.cli.commands.resources.function import settings
-from fissile.cli.common import edits
+from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -43,9 +45,7 @@ _DECLARING = {"env": "environment", "entrypoint": "entrypoint", "sourcearchive":
     "fissile fn create --name shop --env python --code shop --entry app.main --prefix /shop --env-var MODE=test",
 )
 def create(call: Invocation) -> None:
-    import uuid
-
-    from fissile.cli.common import code, writing
+    from fissile.cli.common import code
     from fissile.client.deploy import apply
 
     name, namespace = call["name"], writing.namespace(call)
@@ -86,7 +86,7 @@ def create(call: Invocation) -> None:
     example="fissile fn update --name hi --code hi.py\nfissile fn update --name hi --env-var MODE=live --ft 10",
 )
 def update(call: Invocation) -> None:
-    from fissile.cli.common import code, writing
+    from fissile.cli.common import code
     from fissile.client.deploy import apply, guesses, packages
 
     def edit_settings(raw: Json) -> None:
@@ -121,7 +121,7 @@ def update(call: Invocation) -> None:
 
 
 def _environment_of_package(call: Invocation) -> str:
-    from fissile.cli.common import code, writing
+    from fissile.cli.common import code
 
     if code.given(call):
         raise UserError("--pkg names code that exists already.", "Leave out either it or the other code flags.")

@@ -6,7 +6,6 @@ from fissile.cli.common import pods
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.grammar import Commands
 from fissile.cli.framework.invocation import Invocation
-from fissile.client import manifests
 from fissile.client.api import view
 from fissile.kube.errors import Forbidden
 from fissile.model import kinds, rollback
@@ -84,7 +83,7 @@ def _triggers(call: Invocation, function: Function) -> Iterator[str]:
         for raw in call.api.list(kind, call.namespace):
             trigger = view(kind, raw)
             reference = trigger.spec.function_ref
-            if kind.trigger_source and reference and function.metadata.name in manifests.functions_of(reference):
+            if kind.trigger_source and reference and function.metadata.name in reference.functions:
                 ready = trigger.status.condition("Ready")
                 error = f"{readiness(trigger)}: {ready.message}" if ready and ready.status != "True" else ""
                 yield "  ".join(

@@ -1,6 +1,7 @@
 """`fn revisions` and `fn rollback`."""
 
 from fissile.base.errors import UserError
+from fissile.cli.common import writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -35,8 +36,6 @@ def list_revisions(call: Invocation) -> None:
     example="fissile fn rollback --name hi",
 )
 def roll_back(call: Invocation) -> None:
-    from fissile.cli.common import writing
-
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
     if call["cancel"] and call["to"]:
         raise UserError("Give --to or --cancel, not both.")
