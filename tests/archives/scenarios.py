@@ -14,7 +14,7 @@ from fissile.client.packaging.storage import Storage
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import PACKAGE
 from fissile.model.resources.package import MAX_LITERAL_BYTES
-from tests.archives.shelving import sha256
+from tests.archives.helpers import sha256
 from tests.support.site import probe
 
 

@@ -31,7 +31,7 @@ from fissile.services.archives.blobs.staging import disk_errors
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 from tests.archives.fission import FissionCli, form, send
-from tests.archives.shelving import sha256
+from tests.archives.helpers import sha256
 from tests.support.metrics import sample_sum
 from tests.support.waiting import wait_for
 

@@ -11,7 +11,7 @@ from moto.s3.models import s3_backends
 
 from fissile.services.archives.blobs.base import BlobsError
 from fissile.services.archives.blobs.s3 import PART_BYTES
-from tests.archives.shelving import content_of, put
+from tests.archives.helpers import content_of, put
 from tests.bucket.conftest import on_both
 
 

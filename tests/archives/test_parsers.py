@@ -9,7 +9,7 @@ from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
 from fissile.model.archives import ArchiveId, named_by
 from fissile.services.archives import multipart
-from tests.archives.shelving import sha256
+from tests.archives.helpers import sha256
 
 SUM = "ab" * 32
 OURS = ArchiveId("team", SUM)

@@ -17,7 +17,7 @@ from fissile.services.archives.pruner import Pruner
 from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
-from tests.archives.shelving import put, sha256, shelve
+from tests.archives.helpers import put, sha256, upload
 from tests.control.conftest import store  # noqa: F401
 from tests.support.objects import build
 from tests.support.stores import config_map
@@ -34,10 +34,10 @@ async def prune(store):  # noqa: F811
     tenants = Tenants(store, "fission", all_namespaces=False)
     ours = partial(named_by, install_namespace="fission", bucket="ours")
 
-    async def passes(shelf, hours=2, on_cluster=False):
+    async def passes(archives, hours=2, on_cluster=False):
         grace = (ClusterPlatform if on_cluster else StandalonePlatform).archive_grace_seconds
         pruner = partial(
-            Pruner, shelf, ArchiveReferences(store, tenants, ours), StorageSettings(), default_grace_seconds=grace
+            Pruner, archives, ArchiveReferences(store, tenants, ours), StorageSettings(), default_grace_seconds=grace
         )
         return await pruner().prune(time.time()) + await pruner().prune(time.time() + hours * HOUR)
 
@@ -55,17 +55,17 @@ def refer(store):  # noqa: F811
 
 
 @pytest.fixture
-def shelf(folder_blobs):
+def archives(folder_blobs):
     return ArchiveStore(folder_blobs, "us")
 
 
 async def test_only_what_this_install_wrote_and_nothing_refers_to_goes(blobs, prune, refer):
-    shelf = ArchiveStore(blobs, "us")
-    source, built, serving, unused, coveted = (shelve(shelf, "a", bytes([number])) for number in range(5))
-    by_fission, abandoned = shelve(shelf, None, b"one"), shelve(shelf, None, b"two")
-    unserved, claimed = shelve(shelf, "c", b"unserved"), shelve(shelf, None, b"claimed")
-    shelf.claim(claimed, "c")
-    theirs = shelve(ArchiveStore(blobs, "them"), "a", b"theirs")
+    archives = ArchiveStore(blobs, "us")
+    source, built, serving, unused, coveted = (upload(archives, "a", bytes([number])) for number in range(5))
+    by_fission, abandoned = upload(archives, None, b"one"), upload(archives, None, b"two")
+    unserved, claimed = upload(archives, "c", b"unserved"), upload(archives, None, b"claimed")
+    archives.claim(claimed, "c")
+    theirs = upload(ArchiveStore(blobs, "them"), "a", b"theirs")
     put(blobs, by_hand := f"a/{sha256(b'by hand')}", b"by hand")
     await refer(PACKAGE, "a", "source", source.url)
     await refer(PACKAGE, "a", "deployment", built.url)
@@ -73,18 +73,18 @@ async def test_only_what_this_install_wrote_and_nothing_refers_to_goes(blobs, pr
     await refer(PACKAGE, "b", "deployment", f"https://ours.s3.amazonaws.com/{by_fission}")
     await refer(PACKAGE, "b", "deployment", coveted.url)
 
-    assert await prune(shelf, hours=0.9) == []
-    assert set(await prune(shelf)) == {unused, coveted, abandoned}
+    assert await prune(archives, hours=0.9) == []
+    assert set(await prune(archives)) == {unused, coveted, abandoned}
     kept = (source, built, serving, by_fission, unserved, claimed, theirs, by_hand)
     assert {blob.key.partition(".")[0] for blob in blobs.list()} == set(map(str, kept))
-    assert len(shelf.list(None)) == len(kept)
+    assert len(archives.list(None)) == len(kept)
 
 
-async def test_what_two_installs_uploaded_stays_until_both_let_go(shelf, prune):
-    other = ArchiveStore(shelf.blobs, "them")
-    archive, _ = shelve(shelf, "a", b"code"), shelve(other, "a", b"code")
-    assert (await prune(shelf), len(shelf.list("a"))) == ([], 1)
-    assert (await prune(other), shelf.blobs.list()) == ([archive], [])
+async def test_what_two_installs_uploaded_stays_until_both_let_go(archives, prune):
+    other = ArchiveStore(archives.blobs, "them")
+    archive, _ = upload(archives, "a", b"code"), upload(other, "a", b"code")
+    assert (await prune(archives), len(archives.list("a"))) == ([], 1)
+    assert (await prune(other), archives.blobs.list()) == ([archive], [])
 
 
 def age(tmp_path):
@@ -92,66 +92,66 @@ def age(tmp_path):
         os.utime(path, (1, 1))
 
 
-async def test_a_cluster_spares_an_archive_for_30_days_from_its_last_use(shelf, prune, refer, store, tmp_path):  # noqa: F811
-    archive = shelve(shelf, "a", b"code")
-    assert await prune(shelf, on_cluster=True) == []
+async def test_a_cluster_spares_an_archive_for_30_days_from_its_last_use(archives, prune, refer, store, tmp_path):  # noqa: F811
+    archive = upload(archives, "a", b"code")
+    assert await prune(archives, on_cluster=True) == []
     age(tmp_path)
     # A reverted commit names it again, and uploads nothing.
     package = await refer(PACKAGE, "a", "deployment", archive.url)
-    assert await prune(shelf, hours=24 * 365, on_cluster=True) == []
+    assert await prune(archives, hours=24 * 365, on_cluster=True) == []
 
     await store.delete(PACKAGE, "a", package["metadata"]["name"])
-    assert await prune(shelf, hours=24 * 29.9, on_cluster=True) == []
-    assert await prune(shelf, hours=24 * 30.1, on_cluster=True) == [archive]
-    assert shelf.blobs.list() == []
+    assert await prune(archives, hours=24 * 29.9, on_cluster=True) == []
+    assert await prune(archives, hours=24 * 30.1, on_cluster=True) == [archive]
+    assert archives.blobs.list() == []
 
 
-async def test_a_restored_cluster_has_30_days_to_get_its_packages_back(shelf, prune, tmp_path):
-    archive = shelve(shelf, "a", b"code")
+async def test_a_restored_cluster_has_30_days_to_get_its_packages_back(archives, prune, tmp_path):
+    archive = upload(archives, "a", b"code")
     age(tmp_path)
-    assert await prune(shelf, hours=24 * 29.9, on_cluster=True) == []
+    assert await prune(archives, hours=24 * 29.9, on_cluster=True) == []
     age(tmp_path)  # later passes do not start that time again
-    assert await prune(shelf, hours=0, on_cluster=True) == [archive]
+    assert await prune(archives, hours=0, on_cluster=True) == [archive]
 
 
-async def test_the_same_content_is_fresh_again_even_during_a_pass(shelf, prune, store, monkeypatch, tmp_path):  # noqa: F811
-    before, during, never = (shelve(shelf, "a", content) for content in (b"before", b"during", b"never"))
-    assert await prune(shelf, hours=0) == []
+async def test_the_same_content_is_fresh_again_even_during_a_pass(archives, prune, store, monkeypatch, tmp_path):  # noqa: F811
+    before, during, never = (upload(archives, "a", content) for content in (b"before", b"during", b"never"))
+    assert await prune(archives, hours=0) == []
     age(tmp_path)
-    assert shelve(shelf, "a", b"before") == before
+    assert upload(archives, "a", b"before") == before
     listing = store.list
 
     async def renewing(*arguments):
-        assert shelf.renew(during)
+        assert archives.renew(during)
         return await listing(*arguments)
 
     monkeypatch.setattr(store, "list", renewing)
-    assert await prune(shelf, hours=0) == [never]
+    assert await prune(archives, hours=0) == [never]
 
 
-def test_a_renewal_never_vouches_for_what_is_being_deleted(shelf, monkeypatch, tmp_path):
-    archive, delete, renewals = shelve(shelf, "a", b"code"), shelf.blobs.delete, []
+def test_a_renewal_never_vouches_for_what_is_being_deleted(archives, monkeypatch, tmp_path):
+    archive, delete, renewals = upload(archives, "a", b"code"), archives.blobs.delete, []
     age(tmp_path)
 
     def renew_first(key):
         if key == str(archive):
-            renewals.append(thread.submit(shelf.renew, archive))
-            wait_for(lambda: shelf.uploads()[archive] > 1, "the renewal to start")
+            renewals.append(thread.submit(archives.renew, archive))
+            wait_for(lambda: archives.uploads()[archive] > 1, "the renewal to start")
             with pytest.raises(TimeoutError):
                 renewals[0].result(0.2)
         delete(key)
 
-    monkeypatch.setattr(shelf.blobs, "delete", renew_first)
+    monkeypatch.setattr(archives.blobs, "delete", renew_first)
     with ThreadPoolExecutor(1) as thread:
-        assert shelf.retire(archive, 2)
+        assert archives.retire(archive, 2)
         assert renewals[0].result() is False
 
 
 @pytest.mark.parametrize("failing", [(PACKAGE, "a"), (REVISION, "b")], ids=["packages", "revisions"])
-async def test_nothing_goes_when_any_listing_fails(shelf, prune, store, monkeypatch, failing):  # noqa: F811
+async def test_nothing_goes_when_any_listing_fails(archives, prune, store, monkeypatch, failing):  # noqa: F811
     for namespace in "ab":
-        shelve(shelf, namespace, b"unused")
-    listing, before = store.list, shelf.blobs.list()
+        upload(archives, namespace, b"unused")
+    listing, before = store.list, archives.blobs.list()
 
     async def sometimes(*arguments):
         if arguments == failing:
@@ -160,5 +160,5 @@ async def test_nothing_goes_when_any_listing_fails(shelf, prune, store, monkeypa
 
     monkeypatch.setattr(store, "list", sometimes)
     with pytest.raises(Unavailable):
-        await prune(shelf)
-    assert shelf.blobs.list() == before
+        await prune(archives)
+    assert archives.blobs.list() == before

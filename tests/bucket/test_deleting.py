@@ -10,7 +10,7 @@ from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.provider import BucketProvider
 from fissile_pulumi.bucket.uploads import written_by
-from tests.archives.shelving import shelve
+from tests.archives.helpers import upload
 from tests.bucket.conftest import on_both
 from tests.bucket.test_s3 import bucket, exists
 
@@ -22,7 +22,7 @@ def tracebacks(monkeypatch):
 
 @on_both
 def test_an_install_takes_its_own_objects_with_it_and_no_others(aws, s3, name, tmp_path):
-    def shelf(install, prefix="archives"):
+    def archives(install, prefix="archives"):
         return ArchiveStore(
             blobs_at(ArchivePlace(bucket=name, prefix=prefix, endpoint=aws.endpoint, folder=str(tmp_path))), install
         )
@@ -30,17 +30,17 @@ def test_an_install_takes_its_own_objects_with_it_and_no_others(aws, s3, name, t
     def keys():
         return {entry["Key"] for entry in s3.list_objects_v2(Bucket=name).get("Contents", [])}
 
-    provider, ours = BucketProvider(), shelf("us")
+    provider, ours = BucketProvider(), archives("us")
     state = provider.create({"name": name, "endpoint": aws.endpoint}).outs
     for content in (b"theirs", b"shared"):
-        shelve(shelf("them"), "a", content)
+        upload(archives("them"), "a", content)
     for key in ("notes.txt", "archives/by-hand"):
         s3.put_object(Bucket=name, Key=key, Body=b"mine")
     others = keys()
-    ours.mark_unused(shelve(ours, "a", b"shared"))
-    ours.mark_unused(shelve(ours, "a", b"ours"))
-    ours.claim(shelve(ours, None, b"by Fission's CLI"), "a")
-    shelve(shelf("us", "an.earlier/prefix"), "a", b"ours")
+    ours.mark_unused(upload(ours, "a", b"shared"))
+    ours.mark_unused(upload(ours, "a", b"ours"))
+    ours.claim(upload(ours, None, b"by Fission's CLI"), "a")
+    upload(archives("us", "an.earlier/prefix"), "a", b"ours")
 
     bucket(name, endpoint=aws.endpoint).remove(lambda found: written_by("us", found))
     assert keys() == others

@@ -1,12 +1,12 @@
-"""Real languages and real dependencies, on every target. The fixtures are `yard`, `packages` and `fission_builder`."""
+"""Real languages and real dependencies, on every target. Fixtures: `builder`, `packages` and `fission_builder`."""
 
 import pytest
 
 from fissile.client.packaging.archives import literal_of
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
+from tests.builder.helpers import COPY, script
 from tests.builder.index import EXAMPLES
-from tests.builder.yard import COPY, script
 from tests.environments.test_examples import FOLDER_ANSWERS
 from tests.support.marks import long_but
 
@@ -45,36 +45,36 @@ def pandas_project(folder, method):
 
 class Languages:
     @pytest.mark.parametrize("language", long_but(LANGUAGES, "python"))
-    def test_a_file_and_a_folder_with_a_dependency_answer(self, yard, packages, language):
-        site = yard.site
+    def test_a_file_and_a_folder_with_a_dependency_answer(self, builder, packages, language):
+        site = builder.site
         spec = {"version": 3, "poolsize": 1, "runtime": {"image": f"builtin:{language}"}}
         site.create(ENVIRONMENT, language, spec=spec | {"builder": {"image": f"builtin:{language}-builder"}})
         site.made += [(FUNCTION, f"hello-{language}"), (FUNCTION, f"sizes-{language}")]
         (file,) = (EXAMPLES / language).glob("hello.*")
         for name, code in (("hello", ("--code", file)), ("sizes", ("--src", EXAMPLES / language / "sizes"))):
             function = f"{name}-{language}"
-            yard.cli("fn", "create", "--name", function, "--env", language, *code, "--url", f"/{function}")
+            builder.cli("fn", "create", "--name", function, "--env", language, *code, "--url", f"/{function}")
         assert site.get(f"hello-{language}").text == "Hello, world!\n"
         assert site.get(f"sizes-{language}", bytes=1500000).text == FOLDER_ANSWERS[language]
 
     @pytest.mark.long
-    def test_pandas_deploys_by_the_cli_and_a_new_handler_installs_nothing(self, yard, packages, tmp_path):
-        site = yard.site
+    def test_pandas_deploys_by_the_cli_and_a_new_handler_installs_nothing(self, builder, packages, tmp_path):
+        site = builder.site
         site.made += [(ENVIRONMENT, "python"), (FUNCTION, "frames")]
-        assert "+ pandas==" in yard.cli("deploy", pandas_project(tmp_path / "frames", "sum")).stderr
+        assert "+ pandas==" in builder.cli("deploy", pandas_project(tmp_path / "frames", "sum")).stderr
         assert site.get("frames").text == "6"
         packages.requests.clear()
-        assert "nothing to install" in yard.cli("deploy", pandas_project(tmp_path / "frames", "max")).stderr
+        assert "nothing to install" in builder.cli("deploy", pandas_project(tmp_path / "frames", "max")).stderr
         assert (site.get("frames").text, packages.requests) == ("3", [])
 
-    def test_a_new_builder_image_rebuilds_and_may_speak_fissions_protocol(self, yard, fission_builder):
-        site, env = yard.site, yard.environment(command="")
-        name = yard.package(env, literal_of(b"a lone file"), command="")
-        yard.ended(name)
-        assert yard.archive(name) == b"a lone file"
+    def test_a_new_builder_image_rebuilds_and_may_speak_fissions_protocol(self, builder, fission_builder):
+        site, env = builder.site, builder.environment(command="")
+        name = builder.package(env, literal_of(b"a lone file"), command="")
+        builder.ended(name)
+        assert builder.archive(name) == b"a lone file"
         site.patch(ENVIRONMENT, env, spec={"builder": {"image": fission_builder}})
-        log = yard.ended(name).build_log
+        log = builder.ended(name).build_log
         assert "its own default\n" in log and "by HTTP\n" in log
-        assert list(yard.result(name).values()) == [b"a lone file"]
+        assert list(builder.result(name).values()) == [b"a lone file"]
         site.patch(PACKAGE, name, spec={"source": script("echo broken; exit 2"), "buildcmd": "./build.sh"})
-        assert yard.failure(name) == "broken\nfissile: the command ended with status 2\n"
+        assert builder.failure(name) == "broken\nfissile: the command ended with status 2\n"

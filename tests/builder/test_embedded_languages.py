@@ -6,8 +6,8 @@ from fissile.images.engines import Buildah, ImageBuild
 from fissile.model.builds import DEFAULT_SECRET
 from fissile.model.builtins import LANGUAGES
 from tests.builder import index
+from tests.builder.helpers import BuildClient
 from tests.builder.languages import FISSION_BUILDER, Languages
-from tests.builder.yard import Yard
 from tests.harness import images, install, network
 from tests.harness.shell import run
 from tests.support.environments import server_command
@@ -29,15 +29,15 @@ def node(tmp_path_factory):
 
 
 @pytest.fixture
-def yard(node):
+def builder(node):
     with Site(node.api, [node.url]) as site:
-        yield Yard(site, functools.partial(node.cli, timeout=800))
+        yield BuildClient(site, functools.partial(node.cli, timeout=800))
 
 
 @pytest.fixture
-def packages(yard):
-    with index.serving(index.real_packages(), yard.site.host) as server:
-        yard.site.secret(DEFAULT_SECRET, **index.variables_for(server.url))
+def packages(builder):
+    with index.serving(index.real_packages(), builder.site.host) as server:
+        builder.site.secret(DEFAULT_SECRET, **index.variables_for(server.url))
         yield server
 
 

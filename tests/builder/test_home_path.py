@@ -8,7 +8,7 @@ import pytest
 
 from fissile.settings.home import Home
 from fissile.workers.local import builders
-from tests.builder.yard import COPY, Yard, script
+from tests.builder.helpers import COPY, BuildClient, script
 from tests.harness import install
 from tests.support.node import Node
 from tests.support.site import Site
@@ -59,10 +59,10 @@ def test_a_native_build_works_there(tmp_path, sandboxed):
     variables = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     with Node(tmp_path / EARLY, variables) as node, Site(node.api, [node.url]) as site:
         assert ("without a sandbox" not in node.output()) == sandboxed
-        yard = Yard(site, node.cli)
+        builder = BuildClient(site, node.cli)
         source = script(f"make\n./answer > said\n{COPY}", **{"Makefile": MAKEFILE, "answer.c": PROGRAM})
-        yard.ended(name := yard.package(yard.environment(), source))
-        assert yard.result(name)["said"] == b"42"
+        builder.ended(name := builder.package(builder.environment(), source))
+        assert builder.result(name)["said"] == b"42"
     # A sandboxed function could read what lay outside the home.
     assert any(tmp_path.glob("cache/fissile-builds-*")) != sandboxed
 

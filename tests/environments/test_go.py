@@ -25,7 +25,7 @@ HANDLERS = """
     var Mux = func() *http.ServeMux { mux := http.NewServeMux(); mux.Handle("/", Func); return mux }()
     var Number = 1
 """
-TROUBLE = """
+FAULTY = """
     package main
 
     import ("fmt"; "io"; "net/http"; "os"; "syscall")
@@ -34,7 +34,7 @@ TROUBLE = """
     var kept []*os.File
     var release = make(chan bool)
 
-    func Trouble(w http.ResponseWriter, r *http.Request) {
+    func Faulty(w http.ResponseWriter, r *http.Request) {
         write := func(parts ...string) { for _, part := range parts { io.WriteString(w, part) } }
         if length := r.URL.Query().Get("length"); length != "" { w.Header().Set("Content-Length", length) }
         switch r.URL.Path {
@@ -65,7 +65,7 @@ TROUBLE = """
 def plugin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("go")
     files = {"main.go": HANDLERS, "go.mod": b"\xef\xbb\xbfmodule example.com/handlers\r\n\r\ngo 1.19\r\n"}
-    files["trouble.go"] = TROUBLE
+    files["faulty.go"] = FAULTY
     (folder / "deploy").mkdir()
     build("go", write(folder / "source", files), folder / "deploy" / "plugin")
     return folder / "deploy"
@@ -89,7 +89,7 @@ def test_load_errors(plugin):
 
 def test_a_reply_that_goes_wrong_leaves_the_connection_to_the_next_call(plugin):
     failed = (500, "Internal Server Error\n")
-    with serving("go", plugin, "Trouble") as server, contextlib.closing(Client(server.calls)) as client:
+    with serving("go", plugin, "Faulty") as server, contextlib.closing(Client(server.calls)) as client:
         assert outcome(client, "/write?length=2") == outcome(client, "/panic?length=4") == failed
         assert "the body has 4 bytes, but its Content-Length is 2" in server.log
         assert [outcome(client, path) for path in ("/keep", "/late")] == [(200, "kept"), (200, "true")]
@@ -102,7 +102,7 @@ def test_a_reply_that_goes_wrong_leaves_the_connection_to_the_next_call(plugin):
 
 
 def test_a_handler_that_answers_early_is_running_until_it_returns(plugin):
-    with serving("go", plugin, "Trouble") as server:
+    with serving("go", plugin, "Faulty") as server:
         answer = server.call(target="/early?length=4", headers={"Fissile-Agent": "t1"})
         assert (answer.text, answer.headers["Fissile-Agent"]) == ("abcd", "t1 more")
         assert server.control_request("GET", "/running").json() == {"calls": ["t1"]}
@@ -112,7 +112,7 @@ def test_a_handler_that_answers_early_is_running_until_it_returns(plugin):
 
 @pytest.mark.parametrize("path", ["/close", "/leak"])
 def test_a_worker_without_output_or_descriptors_asks_to_be_replaced(plugin, path):
-    with serving("go", plugin, "Trouble") as server:
+    with serving("go", plugin, "Faulty") as server:
         assert server.call(target=path, headers={"Fissile-Agent": "t1"}).headers["Fissile-Agent"] == "t1 retire"
         assert server.control_request("GET", "/info").status == 200
 

@@ -15,7 +15,7 @@ from tests.support.node import Node
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TROUBLES = Path(__file__).with_name("troubles")
+FAULTY = Path(__file__).with_name("faulty")
 SUFFIXES = {"node": "js", "bash": "sh", "ruby": "rb", "php": "php"}
 
 
@@ -35,13 +35,13 @@ def test_the_single_file_answers(node, language):
     assert node.call(f"/hello-{language}").text == "Hello, world!\n"
 
 
-def troubled(node, language, name):
-    return node.function(f"{name}-{language}", (TROUBLES / f"trouble.{SUFFIXES[language]}").read_bytes(), env=language)
+def faulty_function(node, language, name):
+    return node.function(f"{name}-{language}", (FAULTY / f"faulty.{SUFFIXES[language]}").read_bytes(), env=language)
 
 
 @pytest.mark.parametrize("language", long_but(["node", "ruby", "php"], "node"))
 def test_a_long_stream_a_closed_output_and_a_leak_fail_no_later_call(node, language):
-    path = troubled(node, language, "alone")
+    path = faulty_function(node, language, "alone")
     for action in ("long", "close", "leak"):
         with contextlib.suppress(Unreachable):
             assert (node.call(f"{path}?do={action}").status == 200) == (action == "close"), action
@@ -58,7 +58,7 @@ def test_a_long_stream_a_closed_output_and_a_leak_fail_no_later_call(node, langu
     ],
 )
 def test_a_child_never_answers(node, language, action, text):
-    path = troubled(node, language, "forks")
+    path = faulty_function(node, language, "forks")
     assert [node.call(f"{path}?do={do}").text for do in (action, "ok", "ok")] == [text, "ok", "ok"]
 
 

@@ -11,7 +11,7 @@ from tests.support.marks import long_but
 from tests.support.python_styles import ASYNC, STYLES, deployed, module
 from tests.support.waiting import wait_for
 
-TROUBLE = """
+FAULTY = """
     import asyncio, io, itertools, os, resource, signal, subprocess, sys, tempfile
 
     counter, leaked = itertools.count(), []
@@ -82,33 +82,33 @@ TROUBLE = """
     def close_every_descriptor():
         os.closerange(3, 1024)
 """
-MENDED = ["close_streams", "replace_streams", "rewrap", "close_descriptors", "redirect_descriptors", "delete_folder"]
-MENDED += ["leave_alarm", "give_up", "interrupt"]
+REPAIRED = ["close_streams", "replace_streams", "rewrap", "close_descriptors", "redirect_descriptors", "delete_folder"]
+REPAIRED += ["leave_alarm", "give_up", "interrupt"]
 ON_A_LOOP = ["stop_loop", "cancel_everything", "exit_in_a_task", "shut_executor_down"]
 
 
 @pytest.mark.parametrize("slots", long_but([1, 5], 1))
 @pytest.mark.parametrize("style", long_but(STYLES, "def", "async def"))
 def test_the_next_call_finds_the_process_as_it_was(style, slots):
-    with deployed(TROUBLE, style, slots=slots) as function, contextlib.closing(Client(function.server.calls)) as client:
-        for number, trouble in enumerate(MENDED + (ON_A_LOOP if style in ASYNC else [])):
-            function.run(trouble, client)
-            assert function.run("innocent", client) == f"word{number}", (trouble, function.server.log)
+    with deployed(FAULTY, style, slots=slots) as function, contextlib.closing(Client(function.server.calls)) as client:
+        for number, fault in enumerate(REPAIRED + (ON_A_LOOP if style in ASYNC else [])):
+            function.run(fault, client)
+            assert function.run("innocent", client) == f"word{number}", (fault, function.server.log)
             for done in ("printed", "warned", "echoed"):
-                assert f"word{number} {done}" in function.server.log, trouble
+                assert f"word{number} {done}" in function.server.log, fault
         if style in ASYNC:
             assert function.run("use_executor", client) == "used"
 
 
 def test_later_callers_are_served_whatever_a_call_did_to_the_descriptors(node):
-    node.function("python-trouble", module(TROUBLE))
+    node.function("python-faulty", module(FAULTY))
 
     def run(name):
-        return node.call("/python-trouble", headers={"X-Run": name})
+        return node.call("/python-faulty", headers={"X-Run": name})
 
-    for trouble, status in [("close_streams", 200), ("use_up_descriptors", 500), ("close_every_descriptor", 502)]:
-        assert run(trouble).status == status
-        assert [run("innocent").status for _ in range(2)] == [200, 200], trouble
+    for fault, status in [("close_streams", 200), ("use_up_descriptors", 500), ("close_every_descriptor", 502)]:
+        assert run(fault).status == status
+        assert [run("innocent").status for _ in range(2)] == [200, 200], fault
 
 
 def word(answer):
@@ -121,7 +121,7 @@ def running(server):
 
 @pytest.mark.parametrize("style", long_but(["def", "asgi"]))
 def test_a_worker_without_descriptors_retires_and_turns_calls_away_unseen(style):
-    with deployed(TROUBLE, style) as function:
+    with deployed(FAULTY, style) as function:
         call = function.server.call
         assert word(call(headers={"X-Run": "use_up_descriptors", "Fissile-Agent": "a"})) == ["a retire"]
         turned_away = call(headers={"X-Run": "innocent", "Fissile-Agent": "b"})

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fissile.model import names
-from tests.builder.yard import COPY, Yard, at_gate, script
+from tests.builder.helpers import COPY, BuildClient, at_gate, script
 from tests.faults.pods import await_gone, evict, name_of, silenced
 from tests.faults.traffic import Traffic, echo
 
@@ -17,9 +17,9 @@ class Evictions:
     @pytest.mark.long
     def test_a_drain_of_workers_builders_and_routers_fails_no_call_and_no_build(self, prod, images, site, steady):
         images.push("python-builder")
-        yard = Yard(site, None)
+        builder = BuildClient(site, None)
         with site.gate() as building, site.gate() as calling:
-            package = yard.package(yard.environment(), script(at_gate(building) + COPY, data="built"))
+            package = builder.package(builder.environment(), script(at_gate(building) + COPY, data="built"))
             site.until(building.holding, "the build", 300)
             with Traffic(prod.url, steady.names) as traffic:
                 held = [reply for name in steady.names for reply in calling.send(name)]
@@ -37,9 +37,9 @@ class Evictions:
                 await_gone(prod, [*workers, *routers])
                 traffic.flows()
             site.until(building.holding, "the build's second attempt", 300)
-        yard.ended(package)
+        builder.ended(package)
         print(traffic.summary())
-        assert (traffic.failures, yard.result(package)["data"]) == ([], b"built")
+        assert (traffic.failures, builder.result(package)["data"]) == ([], b"built")
 
     def test_a_silent_worker_leaves_rotation_and_is_replaced(self, prod, site, steady):
         """It is the function's only worker and has room for every call, so nothing but its silence turns calls away."""

@@ -16,7 +16,7 @@ from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
 from fissile.model.kinds import CONFIG_MAP, PACKAGE
-from tests.builder.yard import COPY, Yard, at_gate, script
+from tests.builder.helpers import COPY, BuildClient, at_gate, script
 from tests.support.site import Site
 from tests.support.waiting import wait_for
 
@@ -99,10 +99,10 @@ def test_a_whole_upload_is_kept_and_half_of_one_leaves_nothing(node):
 
 def test_a_build_is_made_again_and_its_half_is_never_the_result(node):
     with Site(node.api, [node.url]) as site, site.gate() as gate:
-        yard = Yard(site, None)
-        name = yard.package(yard.environment(), script(COPY, data="first"))
-        yard.ended(name)
-        first = yard.archive(name)
+        builder = BuildClient(site, None)
+        name = builder.package(builder.environment(), script(COPY, data="first"))
+        builder.ended(name)
+        first = builder.archive(name)
         halves = f'{COPY}echo first half > "$DEPLOY_PKG/data"\n{at_gate(gate)}echo second half >> "$DEPLOY_PKG/data"\n'
         site.patch(PACKAGE, name, spec={"source": script(halves)})
         gate.wait_for(1)
@@ -110,7 +110,7 @@ def test_a_build_is_made_again_and_its_half_is_never_the_result(node):
         gate.wait_for(0)  # the build's own processes have gone with the node
         site.api = node.start().api
         gate.wait_for(1)
-        assert (yard.status(name).build_status, yard.archive(name)) == ("running", first)
+        assert (builder.status(name).build_status, builder.archive(name)) == ("running", first)
         gate.release()
-        yard.ended(name)
-        assert yard.result(name)["data"] == b"first half\nsecond half\n"
+        builder.ended(name)
+        assert builder.result(name)["data"] == b"first half\nsecond half\n"

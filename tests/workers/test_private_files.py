@@ -15,7 +15,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION
 from fissile.testing import node as shipped
-from tests.builder.yard import COPY, Yard, script
+from tests.builder.helpers import COPY, BuildClient, script
 from tests.harness import install
 from tests.support import nodes
 from tests.support.node import Node
@@ -100,9 +100,9 @@ def test_it_has_its_interpreters_names_authorities_and_mounts(node, user):
 def test_nor_does_a_build(node, user):
     seen = f"cd {user}; ls -d {' '.join(PRIVATE)} 2>/dev/null || :; npm; cat data/model $CURL_CA_BUNDLE"
     with Site(node.api, [node.url]) as site:
-        yard = Yard(site, node.cli)
-        yard.ended(name := yard.package(yard.environment(), script(f"({seen}) > seen\n{COPY}")))
-        assert yard.result(name)["seen"] == b"npmweightsauthority"
+        builder = BuildClient(site, node.cli)
+        builder.ended(name := builder.package(builder.environment(), script(f"({seen}) > seen\n{COPY}")))
+        assert builder.result(name)["seen"] == b"npmweightsauthority"
 
 
 def test_files_in_memory_count_against_the_limit(node):

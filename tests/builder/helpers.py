@@ -33,8 +33,8 @@ def at_gate(gate):
     return f'python3 -c "{code}"\n'
 
 
-class Yard:
-    """`cli(*words, check=True)` runs `fissile` in the site's namespace."""
+class BuildClient:
+    """Creates Packages and waits for their builds. `cli(*words, check=True)` runs `fissile` in the site's namespace."""
 
     def __init__(self, site, cli):
         self.site, self.cli = site, cli

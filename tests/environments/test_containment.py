@@ -1,4 +1,4 @@
-"""What one call does wrong stays with that call. The functions are in troubles/; test_go.py has Go's."""
+"""What one call does wrong stays with that call. The functions are in faulty/; test_go.py has Go's."""
 
 import contextlib
 from pathlib import Path
@@ -11,8 +11,8 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.full
 
-TROUBLES = Path(__file__).with_name("troubles")
-FILES = {"node": "trouble.js", "ruby": "trouble.rb", "php": "trouble.php", "bash": "trouble.sh"}
+FAULTY = Path(__file__).with_name("faulty")
+FILES = {"node": "faulty.js", "ruby": "faulty.rb", "php": "faulty.php", "bash": "faulty.sh"}
 FAILED = (500, "Internal Server Error\n")
 STREAMS = {"exact": (200, "abcd"), "long": "cut", "longer": "cut", "short": "cut", "raise": "cut"}
 FORKS = {"fork": (200, "child: 3"), "fork-return": (200, "child: 0"), "fork-term": (200, "child: TERM")}
@@ -47,7 +47,7 @@ def language(request):
 
 @pytest.fixture(scope="module")
 def server(language):
-    with serving(language, TROUBLES / FILES[language]) as server:
+    with serving(language, FAULTY / FILES[language]) as server:
         yield server
 
 
@@ -62,7 +62,7 @@ def test_the_next_call_gets_its_own_reply_and_log(language, server):
 
 @pytest.mark.parametrize("language", ["node", "ruby", "php"])
 def test_a_stream_is_running_until_its_code_ends_and_descriptors_may_run_out(language):
-    with serving(language, TROUBLES / FILES[language]) as server:
+    with serving(language, FAULTY / FILES[language]) as server:
         with contextlib.closing(Client(server.calls)) as client:
             client.request("GET", f"/?do=block&until={server.folder}/go", headers={"Fissile-Agent": "t1"})
             with client.getresponse() as response:
@@ -79,7 +79,7 @@ def test_a_stream_is_running_until_its_code_ends_and_descriptors_may_run_out(lan
 
 
 def test_a_background_job_prints_to_the_log_and_ends_with_a_server_that_is_killed():
-    with serving("bash", TROUBLES / "trouble.sh") as server:
+    with serving("bash", FAULTY / "faulty.sh") as server:
         assert server.call(target=f"/?do=fork-late&until={server.folder}/go").text == "parent"
         (server.folder / "go").touch()
         server.wait_for_log("from the child")

@@ -26,7 +26,7 @@ def content_of(blobs, key):
     return content
 
 
-def shelve(shelf, namespace, content):
+def upload(archives, namespace, content):
     archive = ArchiveId(namespace, sha256(content)) if namespace else ArchiveId.unassigned(sha256(content))
-    shelf.add(archive, draft(shelf.blobs, content))
+    archives.add(archive, draft(archives.blobs, content))
     return archive
