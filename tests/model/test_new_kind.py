@@ -54,12 +54,11 @@ GREETING = Kind(
 GROUP = '''\
 """`fissile greeting`."""
 
-from fissile.cli.common.resources import Resources
-from fissile.cli.framework.grammar import Commands
+from fissile.cli.common.resources import ResourceCommands
 from fissile.model import kinds
 
-commands = Commands()
-Resources(kinds.GREETING).add_all(commands)
+commands = ResourceCommands(kinds.GREETING)
+commands.add_all()
 '''
 # Each file, its new line, and the text that the line goes before.
 REGISTRATIONS = [

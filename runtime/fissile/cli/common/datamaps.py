@@ -8,7 +8,7 @@ from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.grammar import Commands, Flag
 from fissile.cli.framework.invocation import Invocation
@@ -25,13 +25,12 @@ _ENTRIES = (
 
 
 def commands_for(kind: Kind[Any]) -> Commands:
-    commands, group = Commands(), kind.name.lower()
-    listing = Resources(kind)
+    commands, group = ResourceCommands(kind), kind.name.lower()
 
     @commands.add(
         "create",
         f"Create a {kind.name}.",
-        Flag("name", "Its name", required=True),
+        flags.NAME,
         *_ENTRIES,
         example=f"fissile {group} create --name db --from-literal user=shop --from-file ca.pem",
     )
@@ -53,9 +52,9 @@ def commands_for(kind: Kind[Any]) -> Commands:
 
     @commands.add("list", f"List {kind.name}s and their keys, without values.", flags.ALL_NAMESPACES)
     def list_(call: Invocation) -> None:
-        listing.show(call, listing.fetch(call))
+        commands.show(call, commands.fetch(call))
 
-    listing.add_delete(commands)
+    commands.add_delete()
     return commands
 
 

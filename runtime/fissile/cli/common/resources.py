@@ -1,29 +1,32 @@
 """The generic `list`, `get`, `delete` and `wait` commands. Their columns come from the kind's declaration."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+from fissile.base.errors import UserError
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Commands, Flag, Run
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import missing, view
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Json, Resource
-
-R = TypeVar("R", bound=Resource)
+from fissile.model.schema.fields import Json
 
 DELETE_SECONDS = 30
 
 
-class Resources(Generic[R]):
-    """The generic commands of one kind. Each also takes the `common` flags."""
+class ResourceCommands(Commands):
+    """The command group of one kind. Its `add_` methods add the commands that every kind has alike."""
 
-    def __init__(self, kind: Kind[R], *common: Flag) -> None:
-        self.kind, self._common = kind, common
+    def __init__(self, kind: Kind[Any], *common: Flag) -> None:
+        super().__init__(*common)
+        self.kind = kind
 
-    def add_all(self, commands: Commands) -> None:
+    def add_all(self) -> None:
         for add in (self.add_get, self.add_list, self.add_delete, self.add_wait):
-            add(commands)
+            add()
+
+    def add_update(self, *own: Flag, example: str) -> Callable[[Run], Run]:
+        return self.add("update", "Change what the flags name, and nothing else.", flags.NAME, *own, example=example)
 
     def fetch(self, call: Invocation) -> list[Json]:
         return call.api.list(self.kind, None if call.get("all-namespaces") else call.namespace)
@@ -36,12 +39,23 @@ class Resources(Generic[R]):
                 raw["metadata"].pop("managedFields", None)
             output.document(found, form)
             return
-        columns: dict[str, Callable[[R], object]] = {"NAME": lambda one: one.metadata.name, **self.kind.columns}
+        columns: dict[str, Callable[[Any], object]] = {"NAME": lambda one: one.metadata.name, **self.kind.columns}
         if form == "wide":
             columns |= {**self.kind.wide_columns, "CREATED": lambda one: one.metadata.creation_timestamp}
         columns["NAMESPACE"] = lambda one: one.metadata.namespace
         views = sorted((view(self.kind, raw) for raw in objects), key=lambda one: one.key)
         output.table(list(columns), ([cell(one) for cell in columns.values()] for one in views))
+
+    def check_unused(self, call: Invocation) -> None:
+        """Raises if Functions use the Environment or Package that `--name` names, unless `--force` is given."""
+        from fissile.client.deploy.apply import functions_using
+
+        name = call["name"]
+        must_check = name and not call["force"] and call.api.find(self.kind, call.namespace, name)
+        if must_check and (users := functions_using(call.api, call.namespace, self.kind, name)):
+            raise UserError(
+                f"{self.kind.name} {name!r} is used by {', '.join(users)}.", "Delete those, or pass --force."
+            )
 
     def delete(self, call: Invocation, name: str) -> None:
         """Returns once the name is free again."""
@@ -58,29 +72,28 @@ class Resources(Generic[R]):
         else:
             output.say(f"{self.kind.name} {name!r} deleted")
 
-    def add_list(self, commands: Commands) -> None:
-        @commands.add("list", f"List {self.kind.name}s.", flags.ALL_NAMESPACES, flags.OUTPUT, *self._common)
+    def add_list(self) -> None:
+        @self.add("list", f"List {self.kind.name}s.", flags.ALL_NAMESPACES, flags.OUTPUT)
         def list_(call: Invocation) -> None:
             self.show(call, self.fetch(call))
 
-    def add_get(self, commands: Commands, verb: str = "get") -> None:
-        @commands.add(verb, f"Show one {self.kind.name}.", flags.NAME, flags.OUTPUT, *self._common)
+    def add_get(self, verb: str = "get") -> None:
+        @self.add(verb, f"Show one {self.kind.name}.", flags.NAME, flags.OUTPUT)
         def get(call: Invocation) -> None:
             self.show(call, call.api.get(self.kind, call.namespace, call["name"]))
 
-    def add_delete(self, commands: Commands) -> None:
-        @commands.add("delete", f"Delete one {self.kind.name}.", flags.NAME, flags.IGNORE_NOT_FOUND, *self._common)
+    def add_delete(self) -> None:
+        @self.add("delete", f"Delete one {self.kind.name}.", flags.NAME, flags.IGNORE_NOT_FOUND)
         def delete(call: Invocation) -> None:
             self.delete(call, call["name"])
 
-    def add_wait(self, commands: Commands) -> None:
-        @commands.add(
+    def add_wait(self) -> None:
+        @self.add(
             "wait",
             "Wait for a condition to hold for the present spec.",
             flags.NAME,
             Flag("for", "condition=TYPE or condition=TYPE=STATUS", values.condition, required=True),
             Flag("timeout", "How long to wait", values.duration, default="60s"),
-            *self._common,
         )
         def wait(call: Invocation) -> None:
             from fissile.client.inspect import progress, waiter

@@ -69,16 +69,20 @@ class Command:
 
 
 class Commands:
-    """One group's commands. A group that is itself a command, as `fissile start` is, has one named ``""``."""
+    """One group's commands, each of which also takes the `common` flags.
 
-    def __init__(self, *parts: "Commands") -> None:
-        self.by_name: dict[str, Command] = {name: one for part in parts for name, one in part.by_name.items()}
+    A group that is itself a command, as `fissile start` is, has one named ``""``.
+    """
+
+    def __init__(self, *common: Flag) -> None:
+        self._common = common
+        self.by_name: dict[str, Command] = {}
 
     def add(self, names: str, summary: str, *flags: Flag, example: str = "") -> Callable[[Run], Run]:
         """Decorates the command's function, which returns nothing or an exit status."""
 
         def register(run: Run) -> Run:
-            command = Command(names, summary, flags, run, example)
+            command = Command(names, summary, (*flags, *self._common), run, example)
             self.by_name.update(dict.fromkeys(command.names, command))
             return run
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fissile.model.names import is_platform_secret
 from fissile.model.schema.fields import Json
-from fissile.model.schema.rules import Violation
+from fissile.model.schema.rules import SchemaRule, Violation
 
 AGENT = "fetcher"
 KEY_VOLUME, STATE_VOLUME = "fissile-key", "fissile-state"
@@ -83,6 +83,35 @@ def references(pod: Json) -> References:
     return References(
         named("secret", "secretRef", "secretKeyRef"), named("configMap", "configMapRef", "configMapKeyRef")
     )
+
+
+def pod_rules(path: str) -> tuple[SchemaRule, ...]:
+    """The schema refuses the gravest settings even while the webhook is down."""
+    account = "remove it, and name a service account in the Environment's annotation fissile.dev/service-account"
+    return (
+        *(_not_true(f"{path}.{field}") for field in ("hostNetwork", "hostPID", "hostIPC")),
+        *(
+            SchemaRule(f"{path}.{field}", f"is not allowed: {account}", "self == ''", lambda name: not name)
+            for field in ("serviceAccountName", "serviceAccount")
+        ),
+    )
+
+
+def container_rules(path: str) -> tuple[SchemaRule, ...]:
+    return (
+        _not_true(f"{path}.securityContext.privileged"),
+        _not_true(f"{path}.securityContext.allowPrivilegeEscalation"),
+        SchemaRule(
+            f"{path}.securityContext.capabilities.add[]",
+            "only NET_BIND_SERVICE can be added: remove this capability",
+            "self == 'NET_BIND_SERVICE'",
+            lambda capability: capability == "NET_BIND_SERVICE",
+        ),
+    )
+
+
+def _not_true(path: str) -> SchemaRule:
+    return SchemaRule(path, "is not allowed: remove it, or set it to false", "!self", lambda enabled: not enabled)
 
 
 def _without(value: Any, exempt: Collection[Json]) -> Any:

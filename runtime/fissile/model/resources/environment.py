@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from fissile.model.pods.rules import container_rules, pod_rules
-from fissile.model.pods.safety import unsafe_container, unsafe_pod
+from fissile.model.pods.safety import container_rules, pod_rules, unsafe_container, unsafe_pod
 from fissile.model.schema.fields import Container, PodSpec, Resource, Resources, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness, request_and_limit
 from fissile.model.schema.rules import AdmissionRule, Immutable, Violation, quoted

@@ -6,8 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, convert, field
 
-from fissile.model.pods.rules import pod_rules
-from fissile.model.pods.safety import unsafe_pod
+from fissile.model.pods.safety import pod_rules, unsafe_pod
 from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.schema.fields import (
     EnvironmentRef,

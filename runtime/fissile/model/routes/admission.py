@@ -100,11 +100,8 @@ class Admission:
         if self._is_sharing(claim):
             for other in self._neighbours(claim.paths.start, claim.key[0]):
                 found = self.claims[other]
-                if (
-                    (not claim.host or found.host in ("", claim.host))
-                    and found.paths
-                    and found.paths.overlaps(claim.paths)
-                ):
+                shares_host = not claim.host or found.host in ("", claim.host)
+                if shares_host and found.paths and found.paths.overlaps(claim.paths):
                     yielding.append(other)
             if yielding and (winner := min(map(self._rank, yielding))) < self._rank(claim.key):
                 self._blocked_by[claim.key] = winner[1]

@@ -1,7 +1,8 @@
 """A route's Ingress rule, and the grants that its namespace needs for it."""
 
+import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
@@ -47,26 +48,16 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return {key: values for key, values in msgspec.to_builtins(self, order="deterministic").items() if values}
 
     def beyond(self, granted: "Grants") -> "Grants":
-        return Grants(
-            hosts=_unmatched(self.hosts, granted.hosts),
-            annotations=_unmatched(self.annotations, granted.annotations),
-            tls_secrets=_unmatched(self.tls_secrets, granted.tls_secrets),
-        )
+        return self._combined(granted, _unmatched)
 
     def within(self, granted: "Grants") -> "Grants":
-        rest = self.beyond(granted)
-        return Grants(
-            hosts=self.hosts - rest.hosts,
-            annotations=self.annotations - rest.annotations,
-            tls_secrets=self.tls_secrets - rest.tls_secrets,
-        )
+        return self._combined(self.beyond(granted), operator.sub)
 
     def __or__(self, other: "Grants") -> "Grants":
-        return Grants(
-            hosts=self.hosts | other.hosts,
-            annotations=self.annotations | other.annotations,
-            tls_secrets=self.tls_secrets | other.tls_secrets,
-        )
+        return self._combined(other, operator.or_)
+
+    def _combined(self, other: "Grants", how: Callable[[frozenset[str], frozenset[str]], frozenset[str]]) -> "Grants":
+        return Grants(**{name: how(getattr(self, name), getattr(other, name)) for name in self.__struct_fields__})
 
     def __bool__(self) -> bool:
         return bool(self.hosts or self.annotations or self.tls_secrets)

@@ -2,16 +2,15 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, pods, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.schema.fields import Json
 
-commands = Commands()
-environments = Resources(ENVIRONMENT, flags.ENVIRONMENT_NAMESPACE)
+commands = ResourceCommands(ENVIRONMENT, flags.ENVIRONMENT_NAMESPACE)
 
 _IMAGE = "The runtime's image, or builtin:python and the like"
 _SETTINGS = (
@@ -26,7 +25,6 @@ _SETTINGS = (
     Flag("builder-env", "KEY=VALUE for the builder", values.pair, repeat=True),
     *flags.RESOURCES,
     *flags.META,
-    flags.ENVIRONMENT_NAMESPACE,
 )
 _FIELDS = {
     "version": "version",
@@ -54,10 +52,7 @@ def create(call: Invocation) -> None:
     writing.create(call, raw)
 
 
-@commands.add(
-    "update",
-    "Change what the flags name, and nothing else.",
-    flags.NAME,
+@commands.add_update(
     Flag("image", _IMAGE),
     *_SETTINGS,
     example="fissile env update --name python --poolsize 5",
@@ -66,8 +61,8 @@ def update(call: Invocation) -> None:
     writing.update(call, ENVIRONMENT, lambda raw: _edit(call, raw, creating=False))
 
 
-environments.add_get(commands)
-environments.add_list(commands)
+commands.add_get()
+commands.add_list()
 
 
 @commands.add(
@@ -76,17 +71,10 @@ environments.add_list(commands)
     flags.NAME,
     Flag("force/-f", "Even if Functions use it", values.switch),
     flags.IGNORE_NOT_FOUND,
-    flags.ENVIRONMENT_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
-    from fissile.client.deploy.apply import functions_using
-
-    in_use = not call["force"] and call.api.find(ENVIRONMENT, call.namespace, call["name"])
-    if in_use and (users := functions_using(call.api, call.namespace, ENVIRONMENT, call["name"])):
-        raise UserError(
-            f"Environment {call['name']!r} is used by {', '.join(users)}.", "Delete those, or pass --force."
-        )
-    environments.delete(call, call["name"])
+    commands.check_unused(call)
+    commands.delete(call, call["name"])
 
 
 @commands.add(
@@ -94,7 +82,6 @@ def delete(call: Invocation) -> None:
     "List an Environment's workers.",
     flags.NAME,
     Flag("executortype", "Only poolmgr's or newdeploy's", values.choice("poolmgr", "newdeploy", "container")),
-    flags.ENVIRONMENT_NAMESPACE,
 )
 def list_pods(call: Invocation) -> None:
     call.api.get(ENVIRONMENT, call.namespace, call["name"])
@@ -104,7 +91,7 @@ def list_pods(call: Invocation) -> None:
     pods.show(pods.find(call, labels))
 
 
-environments.add_wait(commands)
+commands.add_wait()
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

@@ -4,19 +4,17 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.cli.common import writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, PACKAGE
 from fissile.model.resources.package import build_status
 from fissile.model.schema.fields import Json
 
-commands = Commands()
-packages = Resources(PACKAGE, flags.PACKAGE_NAMESPACE)
+commands = ResourceCommands(PACKAGE, flags.PACKAGE_NAMESPACE)
 
-_NAMESPACES = (flags.PACKAGE_NAMESPACE, flags.ENVIRONMENT_NAMESPACE)
 _FILE = Flag("output/-o", "The file to write. Otherwise stdout")
 
 
@@ -28,7 +26,7 @@ _FILE = Flag("output/-o", "The file to write. Otherwise stdout")
     *flags.ARCHIVES,
     *flags.WAIT,
     *flags.SPEC,
-    *_NAMESPACES,
+    flags.ENVIRONMENT_NAMESPACE,
     example="fissile pkg create --name shop --env python --deploy 'shop/*'",
 )
 def create(call: Invocation) -> None:
@@ -50,7 +48,7 @@ def create(call: Invocation) -> None:
     Flag("force/-f", "Even if several Functions use it", values.switch),
     *flags.ARCHIVES,
     *flags.WAIT,
-    *_NAMESPACES,
+    flags.ENVIRONMENT_NAMESPACE,
 )
 def update(call: Invocation) -> None:
     from fissile.cli.common import code
@@ -62,20 +60,20 @@ def update(call: Invocation) -> None:
         writing.wait_for_function(call, function)
 
 
-@commands.add("getsrc", "Download a Package's source.", flags.NAME, _FILE, flags.PACKAGE_NAMESPACE)
+@commands.add("getsrc", "Download a Package's source.", flags.NAME, _FILE)
 def get_source(call: Invocation) -> None:
     download(call, call["name"], "source")
 
 
-@commands.add("getdeploy", "Download a Package's runnable code.", flags.NAME, _FILE, flags.PACKAGE_NAMESPACE)
+@commands.add("getdeploy", "Download a Package's runnable code.", flags.NAME, _FILE)
 def get_deployment(call: Invocation) -> None:
     download(call, call["name"], "deployment")
 
 
-@commands.add("info", "Show a Package and its build log.", flags.NAME, flags.OUTPUT, flags.PACKAGE_NAMESPACE)
+@commands.add("info", "Show a Package and its build log.", flags.NAME, flags.OUTPUT)
 def info(call: Invocation) -> None:
     raw = call.api.get(PACKAGE, call.namespace, call["name"])
-    packages.show(call, raw)
+    commands.show(call, raw)
     if call["output"] not in ("json", "yaml") and (log := view(PACKAGE, raw).status.build_log):
         print(f"\nBuild log:\n{output.printable(log.rstrip())}")
 
@@ -87,11 +85,10 @@ def info(call: Invocation) -> None:
     Flag("status", "Only those in this state", values.choice("pending", "running", "succeeded", "failed", "none")),
     flags.ALL_NAMESPACES,
     flags.OUTPUT,
-    flags.PACKAGE_NAMESPACE,
 )
 def list_(call: Invocation) -> None:
-    found = _orphans(call) if call["orphan"] else packages.fetch(call)
-    packages.show(call, [raw for raw in found if call["status"] in (None, build_status(view(PACKAGE, raw)))])
+    found = _orphans(call) if call["orphan"] else commands.fetch(call)
+    commands.show(call, [raw for raw in found if call["status"] in (None, build_status(view(PACKAGE, raw)))])
 
 
 @commands.add(
@@ -101,22 +98,17 @@ def list_(call: Invocation) -> None:
     Flag("orphan", "All that no Function uses", values.switch),
     Flag("force/-f", "Even if Functions use it", values.switch),
     flags.IGNORE_NOT_FOUND,
-    flags.PACKAGE_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
-    from fissile.client.deploy.apply import functions_using
-
     name = call["name"]
     if bool(name) == call["orphan"]:
         raise UserError("Give either --name or --orphan.")
-    in_use = name and not call["force"] and call.api.find(PACKAGE, call.namespace, name)
-    if in_use and (users := functions_using(call.api, call.namespace, PACKAGE, name)):
-        raise UserError(f"Package {name!r} is used by {', '.join(users)}.", "Delete those, or pass --force.")
+    commands.check_unused(call)
     for to_delete in [name] if name else [raw["metadata"]["name"] for raw in _orphans(call)]:
-        packages.delete(call, to_delete)
+        commands.delete(call, to_delete)
 
 
-@commands.add("rebuild", "Build a Package again from its source.", flags.NAME, *flags.WAIT, flags.PACKAGE_NAMESPACE)
+@commands.add("rebuild", "Build a Package again from its source.", flags.NAME, *flags.WAIT)
 def rebuild(call: Invocation) -> None:
     from fissile.client.deploy.packages import request_build
 
@@ -132,7 +124,6 @@ def rebuild(call: Invocation) -> None:
     "Print the log of a Package's build.",
     flags.NAME,
     Flag("follow/-f", "Until the build ends, and exit with 1 if it fails", values.switch),
-    flags.PACKAGE_NAMESPACE,
 )
 def logs(call: Invocation) -> None:
     from fissile.client.deploy.packages import with_environment
@@ -153,7 +144,7 @@ def logs(call: Invocation) -> None:
     waiter.wait(look, "its build", float("inf"))
 
 
-packages.add_wait(commands)
+commands.add_wait()
 
 
 def download(call: Invocation, name: str, side: str) -> None:
@@ -166,7 +157,7 @@ def download(call: Invocation, name: str, side: str) -> None:
 
 
 def _orphans(call: Invocation) -> list[Json]:
-    found = packages.fetch(call)  # first, so that a Function made meanwhile is seen
+    found = commands.fetch(call)  # first, so that a Function made meanwhile is seen
     raws = call.api.list(FUNCTION, None if call.get("all-namespaces") else call.namespace)
     used = {(one.metadata.namespace, one.spec.package.ref.name) for one in (view(FUNCTION, raw) for raw in raws)}
     return [raw for raw in found if (raw["metadata"]["namespace"], raw["metadata"]["name"]) not in used]

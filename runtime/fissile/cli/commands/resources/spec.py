@@ -1,5 +1,6 @@
 """`fissile spec`."""
 
+import subprocess
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,6 @@ from fissile.cli.framework.invocation import Invocation
 from fissile.cli.specs import checks, data, execute, plan
 from fissile.cli.specs import folder as folders
 from fissile.cli.specs.checks import key_of
-from fissile.cli.specs.commits import commit_label
 from fissile.cli.specs.folder import Folder
 from fissile.client import manifests
 from fissile.client.api import view
@@ -185,7 +185,7 @@ def _apply(call: Invocation) -> None:
             f"{folder.unread[0]} was skipped, so --delete could delete what it means.", "Correct or remove it."
         )
     if call["commitlabel"]:
-        labels = {file: commit_label(file) for file in {document.file for document in folder.resources}}
+        labels = {file: _commit_label(file) for file in {document.file for document in folder.resources}}
         for document in folder.resources:
             document.raw["metadata"].setdefault("labels", {})["commit"] = labels[document.file]
     packed, live = plan.pack_all(folder), _live(call, folder)
@@ -266,3 +266,25 @@ def _report(folder: Folder) -> None:
     while folder.warnings:
         output.warn(folder.warnings.pop(0))
     folder.raise_errors()
+
+
+def _commit_label(file: Path) -> str:
+    """The git state of the file that an object came from."""
+
+    def git(*words: str) -> "subprocess.CompletedProcess[str]":
+        try:
+            command = ["git", "--literal-pathspecs", *words]
+            return subprocess.run(command, cwd=file.parent, capture_output=True, text=True, errors="replace")
+        except FileNotFoundError:
+            raise UserError("--commitlabel needs git.", "Install it, or leave the flag out.") from None
+
+    status = git("status", "--porcelain", "--ignored", "--", file.name)
+    if status.returncode:
+        raise UserError(f"{file} is not in a git repository.", "Leave --commitlabel out.")
+    staged, unstaged = status.stdout[:1] or " ", status.stdout[1:2] or " "
+    if staged in "?!":
+        return "untracked"
+    if staged == "A":
+        return "staged"
+    head = git("rev-parse", "HEAD").stdout[:7]
+    return f"{head}-unstaged" if unstaged != " " else f"{head}-staged" if staged != " " else head

@@ -2,9 +2,9 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
@@ -19,8 +19,7 @@ from fissile.model.resources.canary import (
 )
 from fissile.model.schema.fields import Json
 
-commands = Commands()
-canaries = Resources(CANARY, flags.CANARY_NAMESPACE)
+commands = ResourceCommands(CANARY, flags.CANARY_NAMESPACE)
 
 _FIELDS = {
     "increment-step": "weightincrement",
@@ -37,7 +36,6 @@ _SETTINGS = (
         values.choice(*FIRST_FAILING_STATUS),
     ),
     Flag("min-calls", f"The calls that a step needs. Otherwise {DEFAULT_MIN_CALLS}", values.whole(1, MOST_MIN_CALLS)),
-    flags.CANARY_NAMESPACE,
 )
 
 
@@ -62,10 +60,7 @@ def create(call: Invocation) -> None:
     writing.create(call, raw)
 
 
-@commands.add(
-    "update",
-    "Change what the flags name, and nothing else.",
-    flags.NAME,
+@commands.add_update(
     *_SETTINGS,
     example="fissile canary update --name shop-v2 --increment-interval 10m",
 )
@@ -75,7 +70,7 @@ def update(call: Invocation) -> None:
         output.warn(f"It has ended as {status}, and stays so. To run it again, delete it and create it.")
 
 
-canaries.add_all(commands)
+commands.add_all()
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

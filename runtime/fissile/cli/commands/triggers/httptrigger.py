@@ -2,17 +2,16 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.schema.fields import Json
 
-commands = Commands()
-routes = Resources(HTTP_TRIGGER, flags.TRIGGER_NAMESPACE)
+commands = ResourceCommands(HTTP_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 _FUNCTION = "The function to call. Several share the calls by --weight"
 _SETTINGS = (
@@ -25,7 +24,6 @@ _SETTINGS = (
     Flag("ingresstls", "The Ingress's TLS Secret. `-` removes it"),
     Flag("host", "Match only requests for this host"),
     *flags.WAIT,
-    flags.TRIGGER_NAMESPACE,
 )
 
 
@@ -47,10 +45,7 @@ def create(call: Invocation) -> None:
         writing.wait_for_trigger(call, HTTP_TRIGGER, raw["metadata"]["name"])
 
 
-@commands.add(
-    "update",
-    "Change what the flags name, and nothing else.",
-    flags.NAME,
+@commands.add_update(
     Flag("function", _FUNCTION, values.label, repeat=True),
     *_SETTINGS,
     example="fissile route update --name shop --function new",
@@ -61,7 +56,7 @@ def update(call: Invocation) -> None:
         writing.wait_for_trigger(call, HTTP_TRIGGER, call["name"])
 
 
-routes.add_get(commands)
+commands.add_get()
 
 
 @commands.add(
@@ -70,10 +65,9 @@ routes.add_get(commands)
     Flag("function", "Only those to this function"),
     flags.ALL_NAMESPACES,
     flags.OUTPUT,
-    flags.TRIGGER_NAMESPACE,
 )
 def list_(call: Invocation) -> None:
-    routes.show(call, to_function(call, call["function"]) if call["function"] else routes.fetch(call))
+    commands.show(call, to_function(call, call["function"]) if call["function"] else commands.fetch(call))
 
 
 @commands.add(
@@ -82,7 +76,6 @@ def list_(call: Invocation) -> None:
     Flag("name", "Its name"),
     Flag("function", "The function whose routes to delete"),
     flags.IGNORE_NOT_FOUND,
-    flags.TRIGGER_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
     if bool(call["name"]) == bool(call["function"]):
@@ -93,10 +86,10 @@ def delete(call: Invocation) -> None:
     if not to_delete:
         output.say(f"There is no route to Function {call['function']!r}")
     for name in to_delete:
-        routes.delete(call, name)
+        commands.delete(call, name)
 
 
-routes.add_wait(commands)
+commands.add_wait()
 
 
 def to_function(call: Invocation, name: str) -> list[Json]:

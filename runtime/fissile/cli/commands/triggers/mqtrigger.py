@@ -2,17 +2,16 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.model.kinds import QUEUE_TRIGGER
 from fissile.model.resources.queuetrigger import KEDA_QUEUE_TYPES
 from fissile.model.schema.fields import Json
 
-commands = Commands()
-triggers = Resources(QUEUE_TRIGGER, flags.TRIGGER_NAMESPACE)
+commands = ResourceCommands(QUEUE_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 _FUNCTION, _TOPIC = "The function to call", "The topic, queue, list, subject or stream to read"
 _SETTINGS = (
@@ -28,7 +27,6 @@ _SETTINGS = (
     Flag("metadata", "KEY=VALUE for the broker's client and its scaler. KEY= removes it", values.pair, repeat=True),
     Flag("secret", "A Secret with more such parameters. Passwords, tokens and keys must be there"),
     *flags.WAIT,
-    flags.TRIGGER_NAMESPACE,
 )
 _FIELDS = {
     "topic": "topic",
@@ -66,10 +64,7 @@ def create(call: Invocation) -> None:
         writing.wait_for_trigger(call, QUEUE_TRIGGER, raw["metadata"]["name"])
 
 
-@commands.add(
-    "update",
-    "Change what the flags name, and nothing else.",
-    flags.NAME,
+@commands.add_update(
     Flag("function", _FUNCTION, values.label),
     Flag("topic", _TOPIC),
     *_SETTINGS,
@@ -82,7 +77,7 @@ def update(call: Invocation) -> None:
     writing.wait_for_trigger(call, QUEUE_TRIGGER, call["name"])
 
 
-triggers.add_all(commands)
+commands.add_all()
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

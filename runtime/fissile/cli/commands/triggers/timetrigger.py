@@ -6,9 +6,9 @@ from datetime import datetime
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.client.api import view
@@ -17,8 +17,7 @@ from fissile.model.kinds import TIME_TRIGGER
 from fissile.model.resources.timetrigger import TIMER_METHODS, timer_error
 from fissile.model.schema.fields import Json
 
-commands = Commands()
-timers = Resources(TIME_TRIGGER, flags.TRIGGER_NAMESPACE)
+commands = ResourceCommands(TIME_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 _CRON = "Five fields, six with seconds first, @hourly or '@every 90s'. It may start with CRON_TZ=ZONE"
 _FUNCTION = "The function to call"
@@ -27,7 +26,6 @@ _SETTINGS = (
     Flag("subpath", "The path that the function sees", default="/"),
     flags.RETRIES,
     *flags.WAIT,
-    flags.TRIGGER_NAMESPACE,
 )
 
 
@@ -50,10 +48,7 @@ def create(call: Invocation) -> None:
         _show(call["cron"], 1, _now(call))
 
 
-@commands.add(
-    "update",
-    "Change what the flags name, and nothing else.",
-    flags.NAME,
+@commands.add_update(
     Flag("function", _FUNCTION, values.label),
     Flag("cron", _CRON),
     *_SETTINGS,
@@ -72,14 +67,13 @@ def update(call: Invocation) -> None:
     "Show when a schedule would fire, by the target's clock if it can be reached.",
     Flag("cron", _CRON, required=True),
     Flag("round", "How many ticks", values.whole(1, 1000), default="1"),
-    flags.TRIGGER_NAMESPACE,
     example="fissile tt show --cron '0 9 * * mon' --round 3",
 )
 def show(call: Invocation) -> None:
     _show(call["cron"], call["round"], _now(call))
 
 
-timers.add_all(commands)
+commands.add_all()
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:

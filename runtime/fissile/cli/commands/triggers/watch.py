@@ -1,16 +1,15 @@
 """`fissile watch`."""
 
 from fissile.cli.common import edits, writing
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, values
-from fissile.cli.framework.grammar import Commands, Flag
+from fissile.cli.framework.grammar import Flag
 from fissile.cli.framework.invocation import Invocation
 from fissile.client import manifests
 from fissile.model.kinds import WATCH_TRIGGER
 from fissile.model.resources.watchtrigger import WATCHED_TYPES
 
-commands = Commands()
-watches = Resources(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
+commands = ResourceCommands(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
 
 
 @commands.add(
@@ -23,7 +22,6 @@ watches = Resources(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
     flags.RETRIES,
     *flags.WAIT,
     *flags.SPEC,
-    flags.TRIGGER_NAMESPACE,
     example="fissile watch create --name backups --function notify --type job --selector app=backup",
 )
 def create(call: Invocation) -> None:
@@ -36,8 +34,8 @@ def create(call: Invocation) -> None:
         writing.wait_for_trigger(call, WATCH_TRIGGER, raw["metadata"]["name"])
 
 
-watches.add_get(commands)
-watches.add_list(commands)
+commands.add_get()
+commands.add_list()
 
 
 @commands.add(
@@ -46,10 +44,9 @@ watches.add_list(commands)
     flags.NAME,
     Flag("function", "Ignored, as in Fission"),
     flags.IGNORE_NOT_FOUND,
-    flags.TRIGGER_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
-    watches.delete(call, call["name"])
+    commands.delete(call, call["name"])
 
 
-watches.add_wait(commands)
+commands.add_wait()

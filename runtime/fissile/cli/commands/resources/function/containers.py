@@ -11,7 +11,7 @@ from fissile.client.api import view
 from fissile.model.kinds import FUNCTION
 from fissile.model.schema.fields import Json
 
-commands = Commands()
+commands = Commands(flags.FUNCTION_NAMESPACE)
 
 _IMAGE = "An image that serves HTTP"
 _FLAGS = (

@@ -13,7 +13,7 @@ from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from fissile.model.schema.fields import Json
 
-commands = Commands()
+commands = Commands(flags.FUNCTION_NAMESPACE)
 
 _FLAGS = (
     Flag("env", "The Environment. A built-in one such as python is created if it is missing", values.label),

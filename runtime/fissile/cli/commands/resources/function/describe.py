@@ -15,14 +15,13 @@ from fissile.model.schema.kind import readiness
 
 LOG_LINES = 12
 
-commands = Commands()
+commands = Commands(flags.FUNCTION_NAMESPACE)
 
 
 @commands.add(
     "describe",
     "Show a Function's state on one screen: what is wrong, its workers, its triggers and its last output.",
     flags.NAME,
-    flags.FUNCTION_NAMESPACE,
 )
 def describe(call: Invocation) -> None:
     from fissile.cli.common import logs

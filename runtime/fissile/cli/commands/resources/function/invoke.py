@@ -14,7 +14,7 @@ from fissile.http.blocking import Truncated
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.httptrigger import METHODS
 
-commands = Commands()
+commands = Commands(flags.FUNCTION_NAMESPACE)
 
 
 @commands.add(
@@ -29,7 +29,6 @@ commands = Commands()
     Flag("subpath", "The path that the function sees"),
     Flag("timeout/-t", "How long to wait. Otherwise a cold start and the function's own timeout", values.duration),
     Flag("dbtype", ""),
-    flags.FUNCTION_NAMESPACE,
     example="fissile fn test --name hi -q name=Ada\n"
     "fissile fn test --name items --method POST -H Content-Type:application/json -b '{\"id\": 7}'",
 )

@@ -13,7 +13,7 @@ from fissile.model import names
 from fissile.model.kinds import FUNCTION
 from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry, LogQuery
 
-commands = Commands()
+commands = Commands(flags.FUNCTION_NAMESPACE)
 
 
 def _request_id(text: str) -> str:
@@ -38,7 +38,6 @@ def _request_id(text: str) -> str:
     Flag("all-pods", "", values.switch),  # they always are
     Flag("dbtype", "", values.choice("kubernetes", "influxdb"), default="kubernetes"),  # binding only if given
     Flag("pod-namespace", ""),  # workers are always in their function's
-    flags.FUNCTION_NAMESPACE,
     example="fissile fn log --name hi -f",
 )
 def log(call: Invocation) -> None:

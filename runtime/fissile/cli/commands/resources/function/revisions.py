@@ -11,10 +11,10 @@ from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision
 
-commands = Commands()
+commands = Commands(flags.FUNCTION_NAMESPACE)
 
 
-@commands.add("revisions", "List the Revisions that have loaded, oldest first.", flags.NAME, flags.FUNCTION_NAMESPACE)
+@commands.add("revisions", "List the Revisions that have loaded, oldest first.", flags.NAME)
 def list_revisions(call: Invocation) -> None:
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
     place = _place(function)
@@ -32,7 +32,6 @@ def list_revisions(call: Invocation) -> None:
     Flag("to", "The Revision, from `fn revisions`. Otherwise the one before the one that serves"),
     Flag("cancel", "End a rollback, and serve the Function's present spec and code again", values.switch),
     *flags.WAIT,
-    flags.FUNCTION_NAMESPACE,
     example="fissile fn rollback --name hi",
 )
 def roll_back(call: Invocation) -> None:

@@ -23,7 +23,6 @@ FLAGS = (
     Flag("targetcpu", "The CPU use, in percent, to scale at. Not for poolmgr", values.whole(1, 100)),
     *flags.META,
     *flags.WAIT,
-    flags.FUNCTION_NAMESPACE,
 )
 _FIELDS = {
     "fntimeout": "functionTimeout",

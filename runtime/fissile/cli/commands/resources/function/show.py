@@ -2,19 +2,17 @@
 
 from fissile.base.errors import UserError
 from fissile.cli.common import pods
-from fissile.cli.common.resources import Resources
+from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output
-from fissile.cli.framework.grammar import Commands
 from fissile.cli.framework.invocation import Invocation
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
 
-commands = Commands()
-functions = Resources(FUNCTION, flags.FUNCTION_NAMESPACE)
-functions.add_list(commands)
+commands = ResourceCommands(FUNCTION, flags.FUNCTION_NAMESPACE)
+commands.add_list()
 
 
-@commands.add("get", "Print the code that a Function serves.", flags.NAME, flags.FUNCTION_NAMESPACE)
+@commands.add("get", "Print the code that a Function serves.", flags.NAME)
 def get(call: Invocation) -> None:
     from fissile.cli.commands.resources.package import download
     from fissile.client.packaging import archives
@@ -37,10 +35,10 @@ def get(call: Invocation) -> None:
     output.write_bytes(archives.content(call.api, call.namespace, serving.spec.code), None)
 
 
-functions.add_get(commands, "getmeta")
+commands.add_get("getmeta")
 
 
-@commands.add("pods/pod/po", "List a Function's workers.", flags.NAME, flags.FUNCTION_NAMESPACE)
+@commands.add("pods/pod/po", "List a Function's workers.", flags.NAME)
 def list_pods(call: Invocation) -> None:
     call.api.get(FUNCTION, call.namespace, call["name"])
     pods.show(pods.of_function(call, call["name"]))
@@ -51,14 +49,13 @@ def list_pods(call: Invocation) -> None:
     "Delete a Function. Its Package and its triggers stay.",
     flags.NAME,
     flags.IGNORE_NOT_FOUND,
-    flags.FUNCTION_NAMESPACE,
 )
 def delete(call: Invocation) -> None:
     from fissile.cli.commands.triggers.httptrigger import to_function
 
-    functions.delete(call, call["name"])
+    commands.delete(call, call["name"])
     if to_function(call, call["name"]):
         output.say(f"Its routes stay. To delete them: fissile route delete --function {call['name']}")
 
 
-functions.add_wait(commands)
+commands.add_wait()
