@@ -52,11 +52,7 @@ def create(call: Invocation) -> None:
     writing.create(call, raw)
 
 
-@commands.add_update(
-    Flag("image", _IMAGE),
-    *_SETTINGS,
-    example="fissile env update --name python --poolsize 5",
-)
+@commands.add_update(Flag("image", _IMAGE), *_SETTINGS, example="fissile env update --name python --poolsize 5")
 def update(call: Invocation) -> None:
     writing.update(call, ENVIRONMENT, lambda raw: _edit(call, raw, creating=False))
 

@@ -60,10 +60,7 @@ def create(call: Invocation) -> None:
     writing.create(call, raw)
 
 
-@commands.add_update(
-    *_SETTINGS,
-    example="fissile canary update --name shop-v2 --increment-interval 10m",
-)
+@commands.add_update(*_SETTINGS, example="fissile canary update --name shop-v2 --increment-interval 10m")
 def update(call: Invocation) -> None:
     status = view(CANARY, writing.update(call, CANARY, lambda raw: _edit(call, raw, creating=False))).status.status
     if status not in ("", "pending"):

@@ -41,7 +41,7 @@ def _request_id(text: str) -> str:
     example="fissile fn log --name hi -f",
 )
 def log(call: Invocation) -> None:
-    from fissile.cli.common import history, logs, pods
+    from fissile.cli.common import logs, pods
     from fissile.services.logs.formats import nanoseconds
 
     def write(worker: str, line: str) -> None:
@@ -76,7 +76,7 @@ def log(call: Invocation) -> None:
         request_id=call["request-id"],
     )
     dbtype = call["dbtype"] if "dbtype" in call else None  # noqa: SIM401 (`get` would give the default)
-    found = history.entries(call, call["name"], query, dbtype)
+    found = logs.history(call, call["name"], query, dbtype)
     if call["follow"]:  # which gives the earlier lines of the workers that still run
         running = {pod["metadata"]["name"] for pod in pods.of_function(call, call["name"])}
         show([entry for entry in found if entry.worker not in running])

@@ -44,12 +44,7 @@ def list_pods(call: Invocation) -> None:
     pods.show(pods.of_function(call, call["name"]))
 
 
-@commands.add(
-    "delete",
-    "Delete a Function. Its Package and its triggers stay.",
-    flags.NAME,
-    flags.IGNORE_NOT_FOUND,
-)
+@commands.add("delete", "Delete a Function. Its Package and its triggers stay.", flags.NAME, flags.IGNORE_NOT_FOUND)
 def delete(call: Invocation) -> None:
     from fissile.cli.commands.triggers.httptrigger import to_function
 
