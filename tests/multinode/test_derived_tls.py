@@ -39,7 +39,7 @@ async def test_a_balancer_tells_nothing_to_a_node_that_lacks_its_certificate(tmp
     async def without_signals(_process, jobs):
         await asyncio.gather(*jobs.values())
 
-    monkeypatch.setattr(balancer, "live", without_signals)
+    monkeypatch.setattr(balancer, "run_until_signal", without_signals)
     ours, theirs = Keyring(b"ours"), derived_tls.server_tls(tmp_path, Identity.of_nodes(Keyring(b"theirs")))
     async with (
         SqliteStore(tmp_path / "db") as store,
@@ -48,7 +48,7 @@ async def test_a_balancer_tells_nothing_to_a_node_that_lacks_its_certificate(tmp
         RestStore(balancer.api_access(wire.url, ours, None)) as api,
     ):
         with pytest.raises(UserError, match="upgrade it first, and give both the same FISSILE_NODE_SECRET"):
-            await balancer._reach(api, wire.url)
+            await balancer._wait_for_api(api, wire.url)
     assert wire.sent and not readable(trust.api_token(ours).encode(), wire.streams)
 
 

@@ -150,4 +150,4 @@ async def test_a_balancer_that_the_api_node_refuses_stops(tmp_path, monkeypatch)
         RestStore(url := f"http://127.0.0.1:{port}", trust.api_token(OURS)) as api,
     ):
         with pytest.raises(UserError, match="give both the same FISSILE_NODE_SECRET"):
-            await balancer._reach(api, url)
+            await balancer._wait_for_api(api, url)

@@ -5,7 +5,6 @@ import inspect as sources
 import textwrap
 from collections.abc import Iterator
 from functools import cache
-from itertools import zip_longest
 
 import msgspec
 from msgspec import inspect
@@ -109,18 +108,16 @@ def _section(title: str, about: str, lines: list[str]) -> str:
 
 @cache
 def _comments(struct: type) -> dict[str, str]:
-    """By field: the comment lines above it, the comment after it, and the docstring below it."""
+    """By field, the comment lines above it and the comment after it."""
     source = textwrap.dedent(sources.getsource(struct))
     (definition,), lines, found = ast.parse(source).body, source.splitlines(), {}
     assert isinstance(definition, ast.ClassDef)
-    for node, following in zip_longest(definition.body, definition.body[1:]):
+    for node in definition.body:
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
             first = node.lineno - 1
             while lines[first - 1].lstrip().startswith("#"):
                 first -= 1
             after = lines[(node.end_lineno or 1) - 1].encode()[node.end_col_offset :].decode()
             parts = [line.strip().removeprefix("#").strip() for line in [*lines[first : node.lineno - 1], after]]
-            if isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant):
-                parts.append(str(following.value.value))
             found[node.target.id] = " ".join(filter(None, parts)).removesuffix(".")
     return found

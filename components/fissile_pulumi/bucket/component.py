@@ -14,30 +14,18 @@ from fissile_pulumi.settings.parse import SettingsError
 
 @dataclass(frozen=True)
 class BucketArgs:
-    name: Input[str]
-    """The bucket's name. A new name replaces the bucket."""
-    prefix: Input[str] = ""
-    """The folder that the policy opens."""
-    region: Input[str] | None = None
-    """By default the profile's, or AWS_DEFAULT_REGION."""
-    endpoint: Input[str] | None = None
-    """The URL of an S3 server other than AWS."""
-    profile: Input[str] | None = None
-    """The AWS profile with which Pulumi manages the bucket."""
-    role_arn: Input[str] | None = None
-    """A role that Pulumi assumes to manage it."""
-    encrypt: bool = True
-    """Off only for a server that cannot encrypt."""
-    kms_key: Input[str] | None = None
-    """The ARN of a KMS key, in place of S3's own keys."""
-    abort_uploads_after_days: int = 1
-    """When an unfinished multipart upload is dropped; 0 for never."""
-    adopt: bool = False
-    """Use a bucket that exists. It is never changed or deleted, and must not be public."""
-    retain: bool = False
-    """Keep the bucket when the stack is destroyed."""
-    force_destroy: bool = False
-    """Delete the bucket even though it holds objects. `adopt` and `retain` win over this."""
+    name: Input[str]  # the bucket's name. A new name replaces the bucket
+    prefix: Input[str] = ""  # the folder that the policy opens
+    region: Input[str] | None = None  # by default the profile's, or AWS_DEFAULT_REGION
+    endpoint: Input[str] | None = None  # the URL of an S3 server other than AWS
+    profile: Input[str] | None = None  # the AWS profile with which Pulumi manages the bucket
+    role_arn: Input[str] | None = None  # a role that Pulumi assumes to manage it
+    encrypt: bool = True  # off only for a server that cannot encrypt
+    kms_key: Input[str] | None = None  # the ARN of a KMS key, in place of S3's own keys
+    abort_uploads_after_days: int = 1  # when an unfinished multipart upload is dropped; 0 for never
+    adopt: bool = False  # use a bucket that exists. It is never changed or deleted, and must not be public
+    retain: bool = False  # keep the bucket when the stack is destroyed
+    force_destroy: bool = False  # delete the bucket even though it holds objects. `adopt` and `retain` win over this
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -52,8 +40,7 @@ class Bucket(pulumi.ComponentResource):
     region: Output[str]  # the region that it is in
     endpoint: Output[str | None]  # the S3 server's URL, unless that is AWS
     arn: Output[str]  # the bucket's ARN
-    policy: Output[str]
-    """The least IAM policy that the storage service needs, as JSON."""
+    policy: Output[str]  # the least IAM policy that the storage service needs, as JSON
 
     def __init__(self, name: str, args: BucketArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         given = args.spec

@@ -20,8 +20,7 @@ from fissile_pulumi.providers import cluster_of
 class Keda(Component):
     """KEDA's CRDs, operator and metrics adapter. Its resources should `depends_on` this component."""
 
-    enabled: bool
-    """Whether the cluster serves KEDA's kinds once this component is up."""
+    enabled: bool  # whether the cluster serves KEDA's kinds once this component is up
 
     def __init__(self, name: str, args: KedaArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("Keda", name, opts)

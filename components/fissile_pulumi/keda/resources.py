@@ -19,8 +19,7 @@ _READY_WITHIN_SECONDS = 120
 
 @dataclass(frozen=True)
 class SecretParameter:
-    parameter: Input[str]
-    """What the scaler calls it, such as `password`."""
+    parameter: Input[str]  # what the scaler calls it, such as `password`
     secret: Input[str]  # the Secret's name
     key: Input[str]  # the key in it
 
@@ -29,8 +28,7 @@ class SecretParameter:
 class TriggerAuthenticationArgs:
     namespace: Input[str]  # where it is made
     secrets: Sequence[SecretParameter] = ()  # parameters that come from Secrets
-    pod_identity: Literal["aws", "azure-workload", "gcp"] | None = None
-    """Use the operator's cloud identity."""
+    pod_identity: Literal["aws", "azure-workload", "gcp"] | None = None  # use the operator's cloud identity
 
     def __post_init__(self) -> None:
         if not self.secrets and not self.pod_identity:
@@ -52,10 +50,8 @@ class TriggerAuthentication(pulumi.ComponentResource):
 
 @dataclass(frozen=True)
 class Trigger:
-    type: Input[str]
-    """A KEDA scaler, such as `redis` or `kafka`."""
-    metadata: Mapping[str, Input[str]]
-    """The scaler's settings. Every value is a string."""
+    type: Input[str]  # a KEDA scaler, such as `redis` or `kafka`
+    metadata: Mapping[str, Input[str]]  # the scaler's settings. Every value is a string
     authentication: TriggerAuthentication | None = None  # the scaler's credentials
     # How the HorizontalPodAutoscaler reads the metric.
     metric_type: Literal["AverageValue", "Value", "Utilization"] | None = None
@@ -69,15 +65,14 @@ class Trigger:
 @dataclass(frozen=True)
 class ScaledObjectArgs:
     namespace: Input[str]  # where it is made, which is where the workload is
+    # The workload's name. Leave `replicas` out of the workload, or Pulumi and KEDA will fight over it.
     target: Input[str]
-    """The workload's name. Leave `replicas` out of the workload, or Pulumi and KEDA will fight over it."""
     triggers: Sequence[Trigger]  # what to scale on
     target_kind: Literal["Deployment", "StatefulSet"] = "Deployment"  # the workload's kind
     min_replicas: int = 0  # the fewest pods
     max_replicas: int = DEFAULT_MAX_REPLICAS  # the most pods
     polling_seconds: int | None = None  # how often KEDA checks the triggers
-    cooldown_seconds: int | None = None
-    """How long the triggers must be idle before the workload goes to zero."""
+    cooldown_seconds: int | None = None  # how long the triggers must be idle before the workload goes to zero
 
     def __post_init__(self) -> None:
         if not self.triggers:
