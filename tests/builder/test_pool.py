@@ -87,3 +87,22 @@ async def test_builds_wait_at_the_limit_and_leave_a_builder_to_the_build_that_ha
         assert not third.done() and not pool.builders.groups()
         await held.aclose()
         assert (await third).ready
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_waiting_build_can_be_cancelled_just_as_it_is_woken(tmp_path, turns):
+    looked = asyncio.Event()
+
+    def is_reserved(_key):
+        looked.set()
+        return True
+
+    async with running_pool(tmp_path) as pool, AsyncExitStack() as held:
+        waiting = asyncio.create_task(held.enter_async_context(pool.take(group_of(), "", is_reserved)))
+        await looked.wait()
+        pool.changed.notify()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        waiting.cancel()
+        await asyncio.wait([waiting], timeout=5)
+        assert waiting.cancelled()

@@ -180,5 +180,7 @@ class BuilderPool:
 
 
 async def _wait(change: asyncio.Event) -> None:
+    # Not `wait_for`: on Python 3.11 it swallows a cancellation that comes together with the change.
     with suppress(TimeoutError):
-        await asyncio.wait_for(change.wait(), TICK_SECONDS)
+        async with asyncio.timeout(TICK_SECONDS):
+            await change.wait()
