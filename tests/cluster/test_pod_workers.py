@@ -177,7 +177,7 @@ async def test_a_settled_group_costs_no_write_and_drift_is_reported_and_repaired
     async with open_site() as site:
         group = site.group(template=template, autoscaling=SCALING, labels={"functionName": "hello"})
         await site.workers.ensure(group)
-        await site.filled(group, having=lambda worker: "no node can take it" in worker.problem)
+        await site.filled(group, having=lambda worker: "no node can take it" in worker.error)
     paths = {kind: kind.path(namespace, group.name) for kind in GROUP_KINDS}
     paths[SECRET] = SECRET.path(namespace, names.AGENT_KEY_PREFIX + site.owner["uid"])
 
@@ -280,7 +280,7 @@ async def test_a_container_function_runs_as_root_on_the_agents_port_and_stops_th
 
 async def test_what_keeps_pods_from_running_is_a_problem(site, images, kubectl):
     def told(text):
-        return lambda: any(text in one.problem for one in [*site.workers.groups(), *site.workers.all()])
+        return lambda: any(text in one.error for one in [*site.workers.groups(), *site.workers.all()])
 
     await site.workers.ensure(site.group(template=replace(PYTHON, image=images.busybox()), name="refused"))
     await site.until(told("violates PodSecurity"))

@@ -18,7 +18,7 @@ class WorkersContract:
         assert await site.workers.ensure(group) == []
         (warm,) = await site.filled(group)
         assert (warm.namespace, warm.owner_uid, warm.revisions) == (site.namespace, site.owner["uid"], frozenset())
-        assert (site.state(group).size, site.state(group).problem) == (1, "")
+        assert (site.state(group).size, site.state(group).error) == (1, "")
 
         worker = await site.serving(group)
         assert (worker.name, worker.revisions, worker.ready) == (warm.name, {"hello-1"}, True)
@@ -90,20 +90,20 @@ class WorkersContract:
     async def test_a_crashed_worker_stays_listed_and_says_why(self, site):
         worker = await site.serving(site.group())
         assert (await site.call(worker, "os._exit(7)"))[0] == 502
-        await site.until(lambda: "exited with code 7" in (now := site.latest(worker)).problem and not now.ready)
+        await site.until(lambda: "exited with code 7" in (now := site.latest(worker)).error and not now.ready)
         await site.workers.stop(worker)
         await site.until(lambda: not site.latest(worker))
 
     async def test_a_worker_over_its_memory_is_ended_and_says_why(self, site):
         worker = await site.serving(site.group(template=replace(PYTHON, resources={"limits": {"memory": "100Mi"}})))
         assert (await site.call(worker, "[b'x' * (150 << 20), time.sleep(60)]"))[0] == 502
-        await site.until(lambda: "out of memory" in (problem := site.latest(worker).problem) and "100Mi" in problem)
+        await site.until(lambda: "out of memory" in (error := site.latest(worker).error) and "100Mi" in error)
 
     async def test_a_variable_from_a_missing_secret_is_a_problem(self, site):
         variable = {"name": "A", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "a"}}}
         group = site.group(template=replace(PYTHON, variables=(variable,)))
         await site.workers.ensure(group)
-        await site.until(lambda: any("absent" in one.problem for one in [*site.workers.groups(), *site.workers.all()]))
+        await site.until(lambda: any("absent" in one.error for one in [*site.workers.groups(), *site.workers.all()]))
 
     @pytest.mark.parametrize(
         ("changes", "reason", "cause"),

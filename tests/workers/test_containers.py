@@ -69,7 +69,7 @@ async def test_another_environment_gets_fissions_paths_its_variables_and_its_mem
     assert not {"NODE_ONLY", "no_proxy"} & seen.keys()
     assert await site.evaluate(worker, "Path('/secrets/default/s/k').read_text()") == "v"
     assert (await site.call(worker, "len(b'x' * (300 << 20))"))[0] == 502
-    await eventually(lambda: "out of memory" in site.latest(worker).problem)
+    await eventually(lambda: "out of memory" in site.latest(worker).error)
     assert "hello" in LogFile(tmp_path, *worker.key).tail(10)
 
 
@@ -98,13 +98,13 @@ async def test_a_container_function_runs_its_own_command_on_its_own_port(site):
 async def test_a_value_that_only_a_command_line_could_carry_is_refused(site):
     template = replace(PYTHON, image=IMAGE, variables=({"name": "DOCKER_AUTH_CONFIG", "value": "{\n}"},))
     await site.workers.ensure(group := site.group(template=template))
-    await eventually(lambda: "cannot pass the variable 'DOCKER_AUTH_CONFIG'" in site.state(group).problem)
+    await eventually(lambda: "cannot pass the variable 'DOCKER_AUTH_CONFIG'" in site.state(group).error)
 
 
 async def test_a_missing_image_is_a_problem(site):
     template = replace(PYTHON, image="localhost/absent", container={"imagePullPolicy": "Never"})
     await site.workers.ensure(group := site.group(template=template))
-    await eventually(lambda: "localhost/absent" in site.state(group).problem)
+    await eventually(lambda: "localhost/absent" in site.state(group).error)
 
 
 async def test_a_killed_node_leaves_no_container(tmp_path):

@@ -79,7 +79,7 @@ async def test_memory_counts_a_child_in_a_session_of_its_own(site):
     worker = await site.serving(site.group(template=replace(PYTHON, resources={"limits": {"memory": "100Mi"}})))
     hog = "import time; held = b'x' * (150 << 20); time.sleep(600)"
     await site.call(worker, f"subprocess.Popen([sys.executable, '-c', {hog!r}], start_new_session=True).pid")
-    await eventually(lambda: "out of memory" in site.latest(worker).problem)
+    await eventually(lambda: "out of memory" in site.latest(worker).error)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -112,10 +112,10 @@ async def test_a_runtime_that_will_not_start_backs_off_says_why_and_recovers(sit
     await site.workers.ensure(group)
     await eventually(lambda: len(starts) >= 3)
     assert starts[2] - starts[1] >= 0.39
-    assert site.state(group).problem == "the runtime exited with code 3 before it listened: no such library"
+    assert site.state(group).error == "the runtime exited with code 3 before it listened: no such library"
     mended.touch()
     await site.filled(group)
-    await eventually(lambda: not site.state(group).problem)
+    await eventually(lambda: not site.state(group).error)
 
 
 async def test_what_this_machine_lacks_is_named(site, monkeypatch):
@@ -134,7 +134,7 @@ async def test_the_node_runs_no_more_than_its_limit_of_workers(tmp_path):
     async with local_site(tmp_path, sandbox=False, max_workers=1) as site:
         group = site.group(size=1_000_000)
         await site.workers.ensure(group)
-        await eventually(lambda: "1 workers" in site.state(group).problem)
+        await eventually(lambda: "1 workers" in site.state(group).error)
         assert len(site.workers.all()) == 1
 
 

@@ -170,7 +170,7 @@ def test_each_namespace_has_its_own_keys():
 
 
 @pytest.mark.parametrize(
-    ("spec", "status", "address", "problem"),
+    ("spec", "status", "address", "error"),
     [
         ({}, {"podIP": "fd00::1"}, "[fd00::1]:8000", ""),
         ({"hostNetwork": True}, {"podIP": "192.0.2.1"}, "", ""),
@@ -178,9 +178,9 @@ def test_each_namespace_has_its_own_keys():
         ({}, {"podIP": "192.0.2.1", "phase": "Failed", "reason": "Evicted", "message": "disk"}, "", "Evicted: disk"),
     ],
 )
-def test_only_a_running_agent_has_an_address(spec, status, address, problem):
+def test_only_a_running_agent_has_an_address(spec, status, address, error):
     worker = worker_of(POD.parse(trim_pod(POD.manifest("team", "pod", spec=pod_of() | spec, status=status))))
-    assert (worker.address, worker.problem) == (address, problem)
+    assert (worker.address, worker.error) == (address, error)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ class GroupState:
     owner_uid: str
     size: int
     # Why it cannot make workers (a quota, a missing interpreter), in words that name the fix.
-    problem: str = ""
+    error: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +110,7 @@ class Worker:
     encrypts: bool = True  # an agent too old for encrypted requests serves its code, and gets no more
     revisions: frozenset[str] = frozenset()
     # Why it does not start, or why it ended: an image that cannot be pulled, an exit code, out of memory.
-    problem: str = ""
+    error: str = ""
 
     @property
     def key(self) -> Key:

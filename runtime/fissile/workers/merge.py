@@ -40,7 +40,7 @@ def merged_pod(template: Template, operator_patch: Json | None = None) -> Json:
             *safety.container_errors(base | supplied),
             *safety.container_errors(template.container),
             *safety.pod_errors(operator_patch, "the install's runtime podspec"),
-            *(problem for podspec in template.podspecs for problem in safety.pod_errors(podspec)),
+            *(error for podspec in template.podspecs for error in safety.pod_errors(podspec)),
         ]
     )
     name = _main_name(template)
@@ -110,8 +110,8 @@ def overridden_resources(template: Template, main: Json) -> list[str]:
     ]
 
 
-def refuse_unsafe(problems: Iterable[str]) -> None:
-    if message := ". ".join(problems):
+def refuse_unsafe(errors: Iterable[str]) -> None:
+    if message := ". ".join(errors):
         raise Unrunnable("UnsafePodSpec", message)
 
 

@@ -145,8 +145,8 @@ class BuilderPool:
 
     def problem(self, key: Key) -> str:
         """An evicted pod stays listed beside the one that replaces it."""
-        problems = [worker.problem for worker in self._workers(key)]
-        of_group = (group.problem for group in self.builders.groups() if (group.namespace, group.name) == key)
+        problems = [worker.error for worker in self._workers(key)]
+        of_group = (group.error for group in self.builders.groups() if (group.namespace, group.name) == key)
         return next(of_group, "") or (problems[-1] if problems and all(problems) else "")
 
     def _on_group(self, group: GroupState) -> None:
@@ -155,8 +155,8 @@ class BuilderPool:
 
     def _on_worker(self, _old: Worker | None, new: Worker | None) -> None:
         self.changed.notify()
-        if new and new.problem and (key := (new.namespace, new.group)) in self._taken:
-            self._problems[key] = new.problem
+        if new and new.error and (key := (new.namespace, new.group)) in self._taken:
+            self._problems[key] = new.error
 
     async def _sweep(self, key: Key) -> float | None:
         if key in self._taken or key in self._kept:

@@ -184,7 +184,7 @@ class Groups:
             entry = self._entry(key)
             entry.members[worker.name] = worker
             self._hand_out(entry)
-        if worker.problem or entry.failing_since is not None:
+        if worker.error or entry.failing_since is not None:
             self._queue.add(key)
         # Not the functions that only draw on a pool, of which there may be thousands.
         if (group := next(iter(entry.holders.values()), None)) and group.owner["uid"] in entry.holders:
@@ -248,7 +248,7 @@ class Groups:
     def _diagnose(self, key: Key, entry: _Entry, group: Group) -> NoWorker | None:
         members = self.members(group)
         state = self._workers.group(*key)
-        message = next((worker.problem for worker in members if worker.problem), state.problem if state else "")
+        message = next((worker.error for worker in members if worker.error), state.error if state else "")
         if not message or any(worker.ready for worker in members):
             entry.failing_since = None
             return entry.fatal_error

@@ -194,8 +194,8 @@ class Instances:
             instance.worker = worker
             instance.suspect |= lost
             scaler = self._scaler_of(instance.owner)
-            if scaler and new and new.problem and not instance.retiring and new.problem != (old and old.problem):
-                scaler.worker_ended(new.problem)
+            if scaler and new and new.error and not instance.retiring and new.error != (old and old.error):
+                scaler.worker_ended(new.error)
             if new is None:
                 self._drop(record, instance)
                 self._on_gone(instance)
@@ -203,7 +203,7 @@ class Instances:
                 scaler.reconcile()
         if new is None:
             del self._records[worker.key]
-        elif lost or new.problem:
+        elif lost or new.error:
             self._queue.add(worker.key)
 
     def _add(self, record: _Record, instance: Instance) -> None:

@@ -37,7 +37,7 @@ class LocalBuilder(LocalWorker):
 
     @property
     def ready(self) -> bool:
-        return self.started and not (self.stopping or self.ended or self.problem)
+        return self.started and not (self.stopping or self.ended or self.error)
 
     async def _launch(self, variables: dict[str, str]) -> Launch:
         # A container's files may belong to another user than a process's do.

@@ -64,7 +64,7 @@ def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
     metadata = {"name": worker.name, "namespace": worker.namespace, "labels": labels}
     metadata["annotations"] = {names.HELD_REVISIONS: ",".join(sorted(worker.revisions))}
     status = {
-        "phase": "Failed" if worker.problem else "Running" if worker.address else "Pending",
+        "phase": "Failed" if worker.error else "Running" if worker.address else "Pending",
         "conditions": [{"type": "Ready", "status": str(worker.ready)}],
     }
     return {
@@ -72,7 +72,7 @@ def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
         "kind": POD.name,
         "metadata": metadata | ({"deletionTimestamp": timestamp()} if worker.stopping else {}),
         "spec": {"containers": [{"name": "runtime"}]},
-        "status": status | ({"message": worker.problem} if worker.problem else {}),
+        "status": status | ({"message": worker.error} if worker.error else {}),
     }
 
 

@@ -27,7 +27,7 @@ from fissile.workers.local.variables import MissingVariable, resolve
 
 PROCESS_START_SECONDS = 120
 CONTAINER_START_SECONDS = 600  # it may have to be pulled
-BEFORE_LISTENING = " before it listened: "  # in a problem, ahead of the last output
+BEFORE_LISTENING = " before it listened: "  # in an error, ahead of the last output
 
 
 class _LogLinkingAgent(Agent):
@@ -65,7 +65,7 @@ class LocalWorker:
         self.cleared = False  # it has ended, and its processes and folders are gone
         self.revisions: frozenset[str] = frozenset()
         self.labels = dict(group.labels)
-        self.problem = ""
+        self.error = ""
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host
         self._folders = folders = host.work_dirs.folders(self.name)
@@ -99,7 +99,7 @@ class LocalWorker:
     @property
     def ready(self) -> bool:
         agent = self.agent
-        usable = self.started and agent.listening and agent.accepting and not (self.stopping or self.problem)
+        usable = self.started and agent.listening and agent.accepting and not (self.stopping or self.error)
         return usable and (agent.loaded or not self.group.autoscaling)
 
     @property
@@ -118,13 +118,13 @@ class LocalWorker:
             ready=self.ready,
             stopping=self.stopping,
             revisions=self.revisions,
-            problem=self.problem,
+            error=self.error,
         )
 
-    def end(self, problem: str = "") -> None:
+    def end(self, error: str = "") -> None:
         """At once, open calls or not."""
         if not self._end_requested.done() and not self.ended:
-            self.problem = self.problem or problem
+            self.error = self.error or error
             self._end_requested.set_result(None)
 
     async def drain_and_end(self) -> None:
@@ -141,10 +141,10 @@ class LocalWorker:
                 self.process = ProcessGroup(await self._launch(variables), self.log)
                 await self._watch(self.process)
         except (OSError, MissingVariable, ApiError, Unrunnable) as error:
-            self.problem = f"the runtime cannot be started: {error}"
+            self.error = f"the runtime cannot be started: {error}"
         finally:
             self.ended = True
-            self.agent.runtime_ended(self.problem or "the worker was stopped")
+            self.agent.runtime_ended(self.error or "the worker was stopped")
             self._changed()
             await self._clean_up()
 
@@ -161,7 +161,7 @@ class LocalWorker:
         finally:
             starting.cancel()
         if not self._end_requested.done():
-            self.problem = await self._cause_of_exit(process)
+            self.error = await self._cause_of_exit(process)
 
     async def _await_listening(self) -> None:
         seconds = CONTAINER_START_SECONDS if self._engine else PROCESS_START_SECONDS
@@ -199,8 +199,8 @@ class LocalWorker:
     async def _clean_up(self) -> None:
         if self.process:
             await self.process.close()
-        if self.problem:
-            self.log.write(f"fissile: {self.problem}\n".encode(errors="replace"))
+        if self.error:
+            self.log.write(f"fissile: {self.error}\n".encode(errors="replace"))
         # A sandbox or a container takes all its processes with it.
         if self.process and not self._engine and not isinstance(self._host.sandbox, bubblewrap.Sandbox):
             await asyncio.to_thread(process_tree.kill_orphans, self._folders.root)

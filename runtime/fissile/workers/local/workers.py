@@ -3,7 +3,7 @@
 Invariants:
 - Nothing is kept across a restart but logs: the executor ensures its groups again.
 - A group changes only in `_fill`, which runs from the loop and never inside a caller's or a subscriber's call.
-- A worker that ends after it was given code stays listed, with its `problem`, until it is stopped. One that
+- A worker that ends after it was given code stays listed, with its `error`, until it is stopped. One that
   ends empty is replaced, after a pause that grows while its group keeps failing.
 """
 
@@ -49,7 +49,7 @@ class _Group:
     engine: Engine | None
     size: int
     next_fill: Deadline
-    problem: str = ""
+    error: str = ""
     failures: int = 0
     paused_until: float = 0
     announced: GroupState | None = None
@@ -57,7 +57,7 @@ class _Group:
     def state(self) -> GroupState:
         spec = self.spec
         return GroupState(
-            namespace=spec.namespace, name=spec.name, owner_uid=spec.owner["uid"], size=self.size, problem=self.problem
+            namespace=spec.namespace, name=spec.name, owner_uid=spec.owner["uid"], size=self.size, error=self.error
         )
 
     def made(self, worker: LocalWorker) -> bool:
@@ -148,7 +148,7 @@ class LocalWorkers(WorkerFeed):
             self._groups[key] = _Group(group, launch_spec, engine, size_of(group, None), next_fill)
         else:
             if (known.spec.template, known.spec.version) != (group.template, group.version):
-                known.problem, known.failures, known.paused_until = "", 0, 0
+                known.error, known.failures, known.paused_until = "", 0, 0
             known.spec, known.launch_spec, known.engine = group, launch_spec, engine
             known.size = size_of(group, known.size)
         self._fill_after(key, 0)
@@ -226,10 +226,10 @@ class LocalWorkers(WorkerFeed):
             for _ in range(min(start, room)):
                 self._start(group)
             if start > room:
-                group.problem = f"this node already runs its most, {self._max_workers} workers; use smaller pools"
+                group.error = f"this node already runs its most, {self._max_workers} workers; use smaller pools"
                 self._fill_after(key, 1)
         if not start and all(worker.started and not worker.ended for worker in alive):
-            group.problem = ""
+            group.error = ""
         if group.announced != (state := group.state()):
             group.announced = state
             self._publish_group(state)
@@ -251,17 +251,17 @@ class LocalWorkers(WorkerFeed):
             await worker.live(self._store)
         except Exception as error:
             log.exception("worker failed", extra={"worker": worker.name})
-            worker.problem = worker.problem or f"the runtime cannot be started: {error}"
+            worker.error = worker.error or f"the runtime cannot be started: {error}"
         used = worker.claimed or worker.revisions or (await worker.agent.state())["loads"]
         key = worker.group.namespace, worker.group.name
         if (group := self._groups.get(key)) and group.made(worker):
             if used or (worker.started and (worker.stopping or clock() - born > STEADY_SECONDS)):
                 group.failures = 0
-            elif worker.problem:
-                group.problem, group.failures = worker.problem, group.failures + 1
+            elif worker.error:
+                group.error, group.failures = worker.error, group.failures + 1
                 group.paused_until = clock() + backoff(group.failures, first=0.25)
                 # Its last output may repeat a Secret. The executor reports that, masked.
-                cause = worker.problem.partition(BEFORE_LISTENING)[0]
+                cause = worker.error.partition(BEFORE_LISTENING)[0]
                 log.warning("worker did not start", extra={"worker": worker.name, "error": cause})
         worker.cleared = True
         if worker.stopping or not used:

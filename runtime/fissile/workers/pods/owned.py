@@ -19,7 +19,7 @@ from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
 from fissile.store.base import Store
 from fissile.workers.pods import label_keys
-from fissile.workers.pods.views import deployment_problem
+from fissile.workers.pods.views import deployment_error
 
 Replicas = Callable[[int | None], int]  # from those that there are, or None for a new object
 
@@ -103,7 +103,7 @@ def _trim(raw: Json) -> Json:
     return {
         "metadata": {field: raw["metadata"].get(field) for field in _KEPT},
         "spec": {"content": _content(raw), "replicas": raw.get("spec", {}).get("replicas", 0)},
-        "status": {"problem": deployment_problem(raw.get("status", {}))},
+        "status": {"error": deployment_error(raw.get("status", {}))},
     }
 
 

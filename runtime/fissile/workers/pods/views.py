@@ -24,7 +24,7 @@ _ANNOTATIONS = (
 )
 _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-MAX_PROBLEM_LENGTH = 1000
+MAX_ERROR_LENGTH = 1000
 UNSCHEDULED = "no node can take it"
 
 
@@ -43,7 +43,7 @@ def trim_pod(raw: Json) -> Json:
         "status": {
             "address": _address(spec, status),
             "ready": ready,
-            "problem": "" if ready else _problem(spec, status, "deletionTimestamp" in metadata)[:MAX_PROBLEM_LENGTH],
+            "error": "" if ready else _error(spec, status, "deletionTimestamp" in metadata)[:MAX_ERROR_LENGTH],
         },
     }
 
@@ -65,16 +65,16 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
         and not images.issuperset(metadata.annotations.get(label_keys.IMAGES, "").split(" ")),
         encrypts=label_keys.PROTOCOL in metadata.annotations,
         revisions=frozenset(filter(None, metadata.annotations.get(label_keys.REVISIONS, "").split(","))),
-        problem=pod.status["problem"],
+        error=pod.status["error"],
     )
 
 
-def deployment_problem(status: Json) -> str:
+def deployment_error(status: Json) -> str:
     """A quota, Pod Security or an admission webhook refuses its pods."""
     failure = _condition(status, "ReplicaFailure")
     if failure.get("status") != "True":
         return ""
-    return f"the cluster refuses its pods: {failure.get('message', '')}"[:MAX_PROBLEM_LENGTH]
+    return f"the cluster refuses its pods: {failure.get('message', '')}"[:MAX_ERROR_LENGTH]
 
 
 def _condition(status: Json, type_: str) -> Json:
@@ -92,7 +92,7 @@ def _address(spec: Json, status: Json) -> str:
     return ""
 
 
-def _problem(spec: Json, status: Json, stopping: bool) -> str:
+def _error(spec: Json, status: Json, stopping: bool) -> str:
     if status.get("reason"):
         return f"{status['reason']}: {status.get('message', '')}"
     if (scheduled := _condition(status, "PodScheduled")).get("status") == "False":
@@ -100,11 +100,11 @@ def _problem(spec: Json, status: Json, stopping: bool) -> str:
     containers = {container["name"]: container for container in [*spec.get("initContainers", ()), *spec["containers"]]}
     states = {state["name"]: state for state in status.get("initContainerStatuses", ()) if not state.get("ready")}
     states |= {state["name"]: state for state in status.get("containerStatuses", ())}
-    problems = (_container_problem(containers[name], states[name], stopping) for name in containers if name in states)
-    return next(filter(None, problems), "")
+    errors = (_container_error(containers[name], states[name], stopping) for name in containers if name in states)
+    return next(filter(None, errors), "")
 
 
-def _container_problem(container: Json, status: Json, stopping: bool) -> str:
+def _container_error(container: Json, status: Json, stopping: bool) -> str:
     name, state = container["name"], status.get("state", {})
     waiting = state.get("waiting", {})
     reason, message = waiting.get("reason"), waiting.get("message", "")
@@ -112,7 +112,7 @@ def _container_problem(container: Json, status: Json, stopping: bool) -> str:
         return f"the image {container.get('image')} cannot be pulled; check its name and pull secret ({message})"
     if reason and reason not in _STARTING:
         return f"container {name} cannot start: {message or reason}"
-    # Being stopped is no problem.
+    # Being stopped is no error.
     ended = (not stopping and state.get("terminated")) or status.get("lastState", {}).get("terminated")
     if not ended:
         return ""

@@ -183,7 +183,7 @@ class PodWorkers(PodDirectory):
 
     def _is_over_quota(self, namespace: str) -> bool:
         groups = (one for one in self._deployments.cache.all() if one.metadata.namespace == namespace)
-        return any("exceeded quota" in one.status["problem"] for one in groups)
+        return any("exceeded quota" in one.status["error"] for one in groups)
 
     async def _reject_token_secrets(self, namespace: str, pod: Json) -> None:
         """A Secret's name does not tell that it holds a service account's token."""
@@ -194,7 +194,7 @@ class PodWorkers(PodDirectory):
                     refuse_unsafe(safety.secret_errors(name, secret.type))
 
     def _on_owned(self, old: Generic | None, new: Generic | None) -> None:
-        if new and new.status["problem"]:
+        if new and new.status["error"]:
             self._crashed.review(new.metadata.namespace)
         if (part := new or old) and self._is_mine(part) and _differ(old, new):
             self._publish_group(_state_of(self._deployments.cache.get(*part.key) or part))
@@ -224,7 +224,7 @@ def _state_of(part: Generic) -> GroupState:
         name=part.metadata.name,
         owner_uid=part.metadata.labels.get(names.OWNER_UID, ""),
         size=part.spec["replicas"],
-        problem=part.status["problem"],
+        error=part.status["error"],
     )
 
 

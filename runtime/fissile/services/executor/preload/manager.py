@@ -188,4 +188,4 @@ def _name(plan: RevisionPlan) -> str:
 
 
 def _ended(worker: Worker) -> NoWorker:
-    return NoWorker("WorkerEnded", worker.problem or "its worker was stopped")
+    return NoWorker("WorkerEnded", worker.error or "its worker was stopped")

@@ -112,7 +112,7 @@ class KedaReconciler:
     def _readiness(self, plan: KedaPlan) -> Condition:
         key = plan.trigger.key
         deployment = self._owned[DEPLOYMENT].cache.get(*key)
-        if deployment and (error := deployment.status.get("problem")):
+        if deployment and (error := deployment.status.get("error")):
             return condition("Ready", False, "Refused", error)
         age = time.monotonic() - self._written_at.get(key, -math.inf)
         return readiness(plan.assignment.subscription, self._scalers.get(*key), age)
