@@ -18,6 +18,7 @@ from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
 from fissile.client.target import Target
+from fissile.http import httpx_adapter
 from fissile.http.blocking import Transport, Truncated, Unreachable
 from tests.support.http_proxy import serving
 
@@ -26,7 +27,7 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\n
 
 
 @contextmanager
-def answering(*replies):
+def replying(*replies):
     """It takes one connection, and closes that after the last reply."""
 
     def serve():
@@ -43,23 +44,28 @@ def answering(*replies):
             yield transport
 
 
+def exchange(transport, method, target, body, headers):
+    with transport.open(method, target, body, headers) as response:
+        return response.status, response.read()
+
+
 def test_one_connection_carries_whole_and_streamed_replies_in_every_framing():
     replies = SIZED, CHUNKED, b"HTTP/1.1 103 Early\r\n\r\n" + SIZED, b"HTTP/1.0 200 OK\r\n\r\nhi"
-    with answering(*(each for reply in replies for each in (SIZED, reply))) as transport:
+    with replying(*(each for reply in replies for each in (SIZED, reply))) as transport:
         for _ in replies:
             with transport.open("GET", "/") as streamed:
                 assert streamed.read() == b"hi"
-            assert transport.exchange("PUT", "/", b"{}", {}) == (200, b"hi")
+            assert exchange(transport, "PUT", "/", b"{}", {}) == (200, b"hi")
 
 
 @pytest.mark.parametrize("reply", [b"", SIZED[:20], SIZED[:-1], CHUNKED[:-5], b"SSH-2.0"])
 def test_a_reply_that_is_not_whole_is_never_taken_for_one(reply):
-    with answering(reply) as transport, pytest.raises(Unreachable, match=r"^Cannot reach the server: .*Mend it"):
-        transport.exchange("GET", "/", None, {})
+    with replying(reply) as transport, pytest.raises(Unreachable, match=r"^Cannot reach the server: .*Mend it"):
+        exchange(transport, "GET", "/", None, {})
 
 
 def test_a_streamed_body_gives_what_came_and_then_says_that_it_was_cut():
-    with answering(SIZED[:-1]) as transport, transport.open("GET", "/") as response:
+    with replying(SIZED[:-1]) as transport, transport.open("GET", "/") as response:
         assert response.read1() == b"h"
         with pytest.raises(Truncated):
             response.read1()
@@ -83,13 +89,13 @@ def test_a_request_and_its_response_pass_unchanged_and_plain_http_needs_no_tls(m
     monkeypatch.setattr(ssl, "create_default_context", None)
     target = "/a/../%2f//b|c?x=%7e&y=[1]"
     with serving(Echo) as port, closing(Transport(f"http://127.0.0.1:{port}/v1/", "the server", "")) as transport:
-        status, body = transport.exchange("GET", target, None, {"X-Name": "caf\xe9"})
+        status, body = exchange(transport, "GET", target, None, {"X-Name": "caf\xe9"})
     assert (status, gzip.decompress(body)) == (302, f"/v1{target}\ncaf\xe9".encode("latin-1"))
 
 
 def test_a_response_is_read_though_the_server_stopped_reading_the_upload():
     with serving(Echo) as port, closing(Transport(f"http://127.0.0.1:{port}", "the server", "")) as transport:
-        assert transport.exchange("PUT", "/", bytes(32 << 20), {})[0] == 413
+        assert exchange(transport, "PUT", "/", bytes(32 << 20), {})[0] == 413
 
 
 def test_a_kept_connection_that_the_server_has_closed_is_replaced():
@@ -106,13 +112,27 @@ def test_a_kept_connection_that_the_server_has_closed_is_replaced():
         threading.Thread(target=serve, daemon=True).start()
         with closing(Transport(f"http://127.0.0.1:{server.getsockname()[1]}", "the server", "")) as transport:
             for _ in range(2):
-                assert transport.exchange("GET", "/", None, {}) == (200, b"hi")
+                assert exchange(transport, "GET", "/", None, {}) == (200, b"hi")
                 closed.acquire()
 
 
 def test_a_line_break_is_never_sent():
     with pytest.raises(UserError, match="control character"):
-        Transport("http://127.0.0.1:1", "the server", "").exchange("GET", "/", None, {"A": "b\r\nC: d"})
+        exchange(Transport("http://127.0.0.1:1", "the server", ""), "GET", "/", None, {"A": "b\r\nC: d"})
+
+
+@pytest.mark.parametrize("body", [None, b"a", b"abc"])
+def test_a_content_length_that_is_wrong_is_named(body):
+    with pytest.raises(UserError, match="Content-Length is not the size of its body"):
+        exchange(Transport("http://127.0.0.1:1", "the server", ""), "PUT", "/", body, {"content-length": "2"})
+
+
+def test_a_silent_proxy_is_not_taken_for_a_slow_server(monkeypatch):
+    monkeypatch.setattr(httpx_adapter, "CONNECT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        transport = Transport("https://127.0.0.1:1", "the server", "", proxy=f"127.0.0.1:{proxy.getsockname()[1]}")
+        with pytest.raises(Unreachable, match="Cannot reach the server: timed out"):
+            exchange(transport, "GET", "/", None, {})
 
 
 def test_a_connection_is_used_again_in_a_process_with_many_open_files(monkeypatch):
@@ -125,8 +145,8 @@ def test_a_connection_is_used_again_in_a_process_with_many_open_files(monkeypatc
     monkeypatch.setattr(socket, "create_connection", connect_high)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
     try:
-        with answering(SIZED, SIZED) as transport:
-            assert [transport.exchange("GET", "/", None, {}) for _ in range(2)] == [(200, b"hi")] * 2
+        with replying(SIZED, SIZED) as transport:
+            assert [exchange(transport, "GET", "/", None, {}) for _ in range(2)] == [(200, b"hi")] * 2
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
@@ -135,7 +155,7 @@ def test_a_connection_is_used_again_in_a_process_with_many_open_files(monkeypatc
 def test_a_proxy_that_is_no_url_is_named_without_its_password(address):
     transport = Transport("https://127.0.0.1:1", "the server", "", proxy=f"http://me:hunter2@{address}")
     with pytest.raises(UserError, match="The proxy's address is not a URL") as error:
-        transport.exchange("GET", "/", None, {})
+        exchange(transport, "GET", "/", None, {})
     assert "hunter2" not in str(error.value)
 
 
@@ -150,7 +170,7 @@ def test_a_proxy_that_is_no_url_is_named_without_its_password(address):
     ids=["request", "list", "upload"],
 )
 def test_a_server_that_is_no_api_is_named(ask, body):
-    with answering(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)) as transport:
+    with replying(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)) as transport:
         api = Api(Target("the server", transport, lambda: None, "", is_cluster=False))
         with pytest.raises(UserError, match="the server did not respond in JSON"):
             ask(api)

@@ -35,10 +35,10 @@ class Peer(ABC):
 
     def __init__(self, api: Api, namespace: str, name: str, port: int) -> None:
         self._api, self._namespace, self._name, self._port = api, namespace, name, port
-        self._what = f"{type(self).__name__} {namespace}/{name}"
+        self._title = f"{type(self).__name__} {namespace}/{name}"
         self._address = relay.host_port(namespace, name, port)
         url = f"http://{self._address}"
-        self._transport = Transport(url, self._what, "Try again.", dial=self._connect, keep_alive=False)
+        self._transport = Transport(url, self._title, "Try again.", dial=self._connect, keep_alive=False)
 
     @contextmanager
     def open(
@@ -61,7 +61,7 @@ class Peer(ABC):
     def _forward(self, ports: Iterable[tuple[str, int]], cause: str) -> "NetworkStream":
         """To the first of these pods and ports that accepts. `cause` is for the error if the list is empty."""
         # Both are slow to import, and a node's clients never need `websockets`.
-        from fissile.http.httpx_adapter import STREAM_ERRORS, cause_of
+        from fissile.http.httpx_adapter import NETWORK_ERRORS, cause_of
         from fissile.kube import portforward
 
         for pod, port in islice(ports, PODS_TRIED):
@@ -74,7 +74,7 @@ class Peer(ABC):
                 if response.status in (401, 403):
                     raise error from None
                 cause = str(error)
-            except STREAM_ERRORS as failure:
+            except NETWORK_ERRORS as failure:
                 cause = f"the API server did not forward a port to pod {pod}: {cause_of(failure)}"
             else:
                 self._api.trace("GET", target, 101)
@@ -83,7 +83,7 @@ class Peer(ABC):
 
     def _no_endpoint(self, cause: str) -> NoEndpoint:
         hint = f"See `kubectl get pods --namespace {self._namespace}`."
-        return NoEndpoint(f"Cannot reach {self._what}: {cause.rstrip('.')}.", hint)
+        return NoEndpoint(f"Cannot reach {self._title}: {cause.rstrip('.')}.", hint)
 
 
 class Pod(Peer):
@@ -108,10 +108,10 @@ class Service(Peer):
             return retry(self._through_relay, delay)
         except Forbidden:
             hint = "Ask for a deployer's permissions, or for permission to forward ports to its pods."
-            raise Forbidden(f"You may not reach {self._what}.", hint) from None
+            raise Forbidden(f"You may not reach {self._title}.", hint) from None
         except TunnelRefused as refused:
             if refused.status == 403:
-                raise NotFound(f"This install has no {self._what} that is open to deployers.") from None
+                raise NotFound(f"This install has no {self._title} that is open to deployers.") from None
             raise self._no_endpoint(refused.reason) from None
 
     def _own_pods(self) -> Iterator[tuple[str, int]]:
@@ -125,9 +125,9 @@ class Service(Peer):
                 yield name, relay.PORT
 
     def _through_relay(self) -> "NetworkStream":
-        from fissile.http.httpx_adapter import STREAM_ERRORS, cause_of, tunnel
+        from fissile.http.httpx_adapter import NETWORK_ERRORS, cause_of, tunnel
 
         try:
             return tunnel(self._forward(self._relays(), f"no pod of {relay.NAME} is ready"), self._address, {})
-        except STREAM_ERRORS as error:
+        except NETWORK_ERRORS as error:
             raise self._no_endpoint(f"{relay.NAME} did not respond: {cause_of(error)}") from None

@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
@@ -15,15 +15,14 @@ from fissile.base.errors import UserError
 if TYPE_CHECKING:
     import ssl
 
-    import httpx
-    from httpcore import NetworkStream
+    import httpcore
 
     from fissile.http.httpx_adapter import Connection
 
 RESPONSE_SECONDS = 60
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
-Body = bytes | IO[bytes] | Iterable[bytes] | None
+Body = bytes | Iterable[bytes] | None
 
 
 class Unreachable(UserError):
@@ -37,13 +36,13 @@ class Truncated(Unreachable):
 class Response(io.BufferedReader):
     """A response whose body is read as a file. A body that ends early raises Unreachable, and never looks complete."""
 
-    def __init__(self, response: "httpx.Response", body: Iterator[bytes]) -> None:
+    def __init__(self, response: "httpcore.Response", body: Iterator[bytes]) -> None:
         from email.message import Message
 
         super().__init__(_BlockReader(body))
-        self.status, self.headers = response.status_code, Message()
+        self.status, self.headers = response.status, Message()
         self.reason: str = response.extensions["reason_phrase"].decode("latin-1")
-        for name, value in response.headers.raw:
+        for name, value in response.headers:
             self.headers[name.decode()] = value.decode("latin-1")
 
     def getheader(self, name: str) -> str | None:
@@ -76,7 +75,7 @@ class Transport:
         tls: "ssl.SSLContext | None" = None,
         server_name: str | None = None,
         proxy: str | None = None,
-        dial: "Callable[[], NetworkStream] | None" = None,
+        dial: "Callable[[], httpcore.NetworkStream] | None" = None,
         keep_alive: bool = True,
     ) -> None:
         """`dial` opens connections to a server that cannot be reached at its URL. With `keep_alive`, call `close`."""
@@ -97,11 +96,6 @@ class Transport:
         self._dial, self._keep_alive = dial or self.connect, keep_alive
         # Not one httpcore pool: that may close, as stale, a connection that another thread has just begun to use.
         self._idle: list[Connection] = []
-
-    def exchange(self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes]:
-        """The status and the whole body."""
-        with self.open(method, target, body, headers) as response:
-            return response.status, response.read()
 
     @contextmanager
     def open(
@@ -133,7 +127,7 @@ class Transport:
             else:
                 connection.close()
 
-    def connect(self) -> "NetworkStream":
+    def connect(self) -> "httpcore.NetworkStream":
         """A new connection, through the proxy and TLS if there are any. The caller closes it."""
         import ssl
 
@@ -149,21 +143,22 @@ class Transport:
         while self._idle:
             self._idle.pop().close()
 
-    def _body(self, response: "httpx.Response", timeout: float | None) -> Iterator[bytes]:
-        with self._as_unreachable(timeout, is_sized="Content-Length" in response.headers):
-            yield from response.iter_raw()
+    def _body(self, response: "httpcore.Response", timeout: float | None) -> Iterator[bytes]:
+        is_sized = any(name.lower() == b"content-length" for name, _ in response.headers)
+        with self._as_unreachable(timeout, is_sized=is_sized):
+            yield from response.iter_stream()
 
     @contextmanager
     def _as_unreachable(self, timeout: float | None, *, is_sized: bool = False) -> Iterator[None]:
-        import httpx
+        import httpcore
 
-        from fissile.http.httpx_adapter import cause_of
+        from fissile.http.httpx_adapter import NETWORK_ERRORS, cause_of
 
         try:
             yield
-        except httpx.TransportError as error:
-            if timeout and isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
+        except NETWORK_ERRORS as error:
+            if timeout and isinstance(error, httpcore.ReadTimeout | httpcore.WriteTimeout):
                 message = f"No response came from {self._name} in {timeout:g} s."
                 raise Unreachable(message, "Try again, or allow more time.") from None
-            raised = Truncated if is_sized and isinstance(error, httpx.RemoteProtocolError) else Unreachable
+            raised = Truncated if is_sized and isinstance(error, httpcore.RemoteProtocolError) else Unreachable
             raise raised(f"Cannot reach {self._name}: {cause_of(error)}.", self._hint) from None

@@ -1,26 +1,21 @@
-"""httpx over connections that we dial: TCP, a proxy's CONNECT tunnel, or a forwarded port.
+"""httpx's requests and its transport, httpcore, over what we dial: TCP, a proxy's CONNECT tunnel or a forwarded port.
 
 `httpx.Client` is not used: it would resolve dot segments in a signed path, keep cookies, log each URL and build an
 SSL context for plain HTTP. Nor is httpx's proxy support, whose tunnel ignores a kubeconfig's `tls-server-name`.
 """
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 
 import httpcore
+import httpx
 
 from fissile.base.errors import UserError
 from fissile.http import proxies
 
-# httpx does without its own command line if this import fails. With click and rich, that is most of its import time.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-import httpx  # noqa: E402
-
 CONNECT_SECONDS = 10
-# What a NetworkStream raises. Within a request, httpx turns these into its TransportError.
-STREAM_ERRORS = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError)
+NETWORK_ERRORS = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError)
 _BLOCK = 64 * 1024
-_ANY_URL = httpx.URL("http://server")  # the dialer decides where a connection leads, and the request its Host
+_ANY_URL = "http://server"  # the dialer decides where a connection leads, and the request its Host
 
 
 class TunnelRefused(Exception):
@@ -36,12 +31,11 @@ class _Dialer(httpcore.NetworkBackend):
         return self._dial()
 
 
-class Connection(httpx.HTTPTransport):
+class Connection(httpcore.ConnectionPool):
     """One keep-alive connection, for one request at a time. It is dialed again once either end has closed it."""
 
     def __init__(self, dial: Callable[[], httpcore.NetworkStream], host_header: str) -> None:
-        # The base class would make only this pool, but takes no network backend.
-        self._pool = httpcore.ConnectionPool(network_backend=_Dialer(dial))
+        super().__init__(network_backend=_Dialer(dial))
         self._defaults = {"Host": host_header, "Accept-Encoding": "identity"}
 
     def send(
@@ -51,16 +45,22 @@ class Connection(httpx.HTTPTransport):
         body: bytes | Iterable[bytes] | None,
         headers: Mapping[str, str],
         timeout: float | None,
-    ) -> httpx.Response:
+    ) -> httpcore.Response:
         """Sends `target` exactly as it is given. A response that comes before the whole body has gone is returned."""
         fields = httpx.Headers(self._defaults)
         fields.update([(name.encode(), value.strip(" \t").encode("latin-1")) for name, value in headers.items()])
+        if isinstance(body, bytes | None) and fields.get("Content-Length") not in (None, str(len(body or b""))):
+            raise httpcore.LocalProtocolError("the request's Content-Length is not the size of its body")
         if isinstance(whole := body, bytes):
-            fields.setdefault("Content-Length", str(len(whole)))
+            fields["Content-Length"] = str(len(whole))
             # After each partial write httpcore copies all that is left, which is quadratic in one large block.
             body = (whole[start : start + _BLOCK] for start in range(0, len(whole), _BLOCK))
+        framed = httpx.Request(method, _ANY_URL, headers=fields, content=body)
+        assert isinstance(framed.stream, httpx.SyncByteStream)
         extensions = {"target": target.encode(), "timeout": {"read": timeout, "write": timeout}}
-        return self.handle_request(httpx.Request(method, _ANY_URL, headers=fields, content=body, extensions=extensions))
+        return self.handle_request(
+            httpcore.Request(method, _ANY_URL, headers=framed.headers.raw, content=framed.stream, extensions=extensions)
+        )
 
 
 def connect(host: str, port: int, proxy_url: str | None = None) -> httpcore.NetworkStream:
@@ -72,10 +72,11 @@ def connect(host: str, port: int, proxy_url: str | None = None) -> httpcore.Netw
     proxy = proxies.parse(proxy_url)
     if proxy.scheme != "http":
         raise UserError(f"A {proxy.scheme} proxy is not supported.", "Name an http:// proxy, or none.")
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
-        return tunnel(
-            connect(proxy.host, proxy.port), f"[{host}]:{port}" if ":" in host else f"{host}:{port}", proxy.headers
-        )
+        return tunnel(connect(proxy.host, proxy.port), address, proxy.headers)
+    except httpcore.TimeoutException:  # it is the time to connect that ran out, and not the request's
+        raise httpcore.ConnectError("timed out") from None
     except TunnelRefused as refused:
         raise httpcore.ConnectError(f"Tunnel connection failed: {refused.status} {refused.reason}") from None
     except httpcore.ProtocolError:
@@ -97,7 +98,6 @@ def tunnel(stream: httpcore.NetworkStream, address: str, headers: Mapping[str, s
 
 
 def cause_of(error: Exception) -> str:
-    """The words of the socket's or TLS's own error. httpcore's error holds that, and httpx's is raised from it."""
-    core = error.__cause__ if isinstance(error, httpx.TransportError) else error
-    cause = core.args[0] if core and core.args else error
+    """The words of the socket's or TLS's own error, which httpcore's error holds."""
+    cause = error.args[0] if error.args else error
     return getattr(cause, "verify_message", None) or getattr(cause, "strerror", None) or str(cause).strip(". \r\n")

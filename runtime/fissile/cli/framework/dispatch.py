@@ -25,6 +25,8 @@ def load(group: str) -> Commands:
 
 
 def dispatch(words: list[str]) -> int:
+    # httpx skips its own command line if this import fails. With click and rich, that is most of its import time.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         status = _run(words)
         sys.stdout.flush()
