@@ -1,5 +1,6 @@
 """The blocking Kubernetes client: `kube/rest.py` over httpx, to a cluster or an embedded node."""
 
+import base64
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,14 +8,15 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
 from fissile.base.retries import retry
 from fissile.client.target import Target
 from fissile.http.blocking import RESPONSE_SECONDS, Body, Response
 from fissile.kube import rest
-from fissile.kube.errors import ApiError, Conflict, Expired, NotFound
+from fissile.kube.errors import ApiError, Conflict, Expired, Forbidden, NotFound
 from fissile.kube.rest import Query, Selector, object_path
-from fissile.model.kinds import Kind
+from fissile.model.kinds import SECRET, Kind
 from fissile.model.schema.fields import Json, Resource, merge_patch
 
 R = TypeVar("R", bound=Resource)
@@ -198,6 +200,15 @@ def view(kind: Kind[R], raw: Json) -> R:
         return kind.parse(raw)
     except msgspec.ValidationError as error:
         raise UserError(f"{kind.name} {raw.get('metadata', {}).get('name')!r} is not valid: {error}.") from None
+
+
+def read_key(api: Api, namespace: str, name: str, field: str = "key") -> Keyring | None:
+    """The signing key in a Secret. None if it is missing, or not the caller's to read."""
+    try:
+        secret = api.read(SECRET, namespace, name)
+    except Forbidden:
+        return None
+    return Keyring(base64.b64decode(secret.data[field])) if secret and field in secret.data else None
 
 
 def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:

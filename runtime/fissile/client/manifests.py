@@ -4,10 +4,15 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from fissile.base.errors import UserError
 from fissile.model.builtins import symbolic_image
 from fissile.model.schema.fields import Json
+
+T = TypeVar("T")
 
 BUILTIN_POOL_SIZE = 3
 CONTAINER_PORT_NAME = "http-env"
@@ -32,6 +37,19 @@ def name_of_code(path: Path) -> str:
 def package_name(function: str) -> str:
     """For a Package that is a function's own. Long names that start alike stay apart."""
     return f"{function[:54].rstrip('-.')}-{hashlib.sha256(function.encode()).hexdigest()[:8]}"
+
+
+def json_annotation(raw: Json, key: str, type_: type[T]) -> T | None:
+    """None if it is missing or not of that type."""
+    try:
+        return msgspec.json.decode((raw["metadata"].get("annotations") or {}).get(key, ""), type=type_)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def set_json_annotation(raw: Json, key: str, value: object) -> None:
+    text = msgspec.json.encode(value, order="deterministic").decode()
+    raw["metadata"]["annotations"] = (raw["metadata"].get("annotations") or {}) | {key: text}
 
 
 def builtin_environment(language: str) -> Json:

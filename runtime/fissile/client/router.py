@@ -11,8 +11,7 @@ from urllib.parse import urlsplit
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
-from fissile.client.api import Api
-from fissile.client.keys import read_key
+from fissile.client.api import Api, read_key
 from fissile.client.services import Service
 from fissile.http.blocking import Response, Transport
 from fissile.model import invoking, names

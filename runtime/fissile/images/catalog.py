@@ -82,7 +82,7 @@ def _project_file(name: str) -> Path:
 
 def _read_tree(folder: Path, left_out: Collection[Path] = ()) -> Iterator[tuple[str, bytes]]:
     for path in sorted(folder.iterdir()):
-        if path in left_out or _is_litter(path.name):
+        if path in left_out or _is_junk(path.name):
             continue
         if path.is_dir():
             yield from ((f"{path.name}/{below}", content) for below, content in _read_tree(path, left_out))
@@ -90,6 +90,6 @@ def _read_tree(folder: Path, left_out: Collection[Path] = ()) -> Iterator[tuple[
             yield path.name, path.read_bytes()
 
 
-def _is_litter(name: str) -> bool:
+def _is_junk(name: str) -> bool:
     """What Python, editors and file managers leave behind, which must not change a tag."""
     return name in ("__pycache__", "node_modules") or name.startswith(".") or name.endswith("~")

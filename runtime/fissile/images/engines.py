@@ -30,10 +30,10 @@ class ImageBuild:
     """By platform. Pulling a base for one platform takes its name from the copy for another."""
 
 
+@dataclass
 class Engine(ABC):
-    def __init__(self, program: str, insecure: bool) -> None:
-        self.program = program
-        self.insecure = insecure
+    program: str
+    insecure: bool  # whether the registry may speak plain HTTP, or have any certificate
 
     @abstractmethod
     def platforms_of(self, reference: str) -> set[str]:

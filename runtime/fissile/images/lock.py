@@ -18,6 +18,7 @@ from fissile.base.errors import UserError
 FILE = "fissile-images.lock"
 VARIABLE = "FISSILE_IMAGES_LOCK"
 PLATFORM = r"^linux/[a-z0-9]+(/v[0-9]+)?\Z"
+_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 _MAX_BYTES = 1 << 20
 
 Platform = Annotated[str, Meta(pattern=PLATFORM)]
@@ -41,7 +42,7 @@ def path() -> Path:
     way = [here, *here.parents]
     folders = way[: len([*takewhile(lambda folder: not (folder / ".git").exists(), way)]) + 1]
     locked = (folder for folder in folders if (folder / FILE).exists())
-    projects = (folder for folder in reversed(folders) if any(map(Path.exists, _project_files(folder))))
+    projects = (folder for folder in reversed(folders) if any((folder / name).exists() for name in _PROJECT_FILES))
     return (next(locked, None) or next(projects, here)) / FILE
 
 
@@ -80,7 +81,3 @@ def _read(file: Path) -> Pins:
     except (msgspec.DecodeError, UnicodeError) as error:
         cause = "it has a merge conflict" if b"<<<<<<<" in content else error
         raise UserError(f"{file} is not valid: {cause}.", hint) from None
-
-
-def _project_files(folder: Path) -> list[Path]:
-    return [folder / f"Pulumi.{suffix}" for suffix in ("yaml", "yml", "json")]

@@ -138,10 +138,10 @@ class RestStore:
             options["gracePeriodSeconds"] = grace_seconds
         await self.request("DELETE", object_path(kind, namespace, name), body=options)
 
-    async def apply(self, kind: Kind[Any], raw: Json, manager: str = FIELD_MANAGER, *, force: bool = True) -> Json:
+    async def apply(self, kind: Kind[Any], raw: Json) -> Json:
         """Server-side apply, which only a cluster has."""
         path = object_path(kind, raw["metadata"]["namespace"], raw["metadata"]["name"])
-        query = {"fieldManager": manager, "force": str(force).lower()}
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
         return self._decoded(await self.request("PATCH", path, query, raw, "application/apply-patch+yaml"))
 
     async def request(

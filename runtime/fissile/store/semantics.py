@@ -19,7 +19,6 @@ MAX_OBJECT_BYTES = 1536 * 1024  # etcd's, so that what fits here fits a cluster
 MAX_DEPTH = 64
 
 _SERVER_SET = ("uid", "creationTimestamp", "generation", "deletionTimestamp", "deletionGracePeriodSeconds")
-_OUTSIDE_GENERATION = ("metadata", "status")
 
 
 def detached(raw: Json) -> Json:
@@ -48,7 +47,7 @@ def identity(kind: Kind[Any], raw: Json) -> tuple[str, str]:
 
 def created(kind: Kind[Any], raw: Json, now: str) -> Json:
     _, name = identity(kind, raw)
-    metadata = {key: value for key, value in raw["metadata"].items() if key not in _SERVER_SET}
+    metadata = _without(raw["metadata"], *_SERVER_SET)
     if not name and isinstance(prefix := metadata.get("generateName"), str):
         name = metadata["name"] = prefix[:58] + "".join(random.choices("bcdfghjklmnpqrstvwxz2456789", k=5))
     if metadata.get("resourceVersion"):
@@ -78,14 +77,14 @@ def updated(kind: Kind[Any], old: Json, raw: Json, *, status: bool) -> Json:
     if status:
         new = _with_status_of(raw, old)
     else:
-        metadata = {key: value for key, value in raw["metadata"].items() if key not in _SERVER_SET}
+        metadata = _without(raw["metadata"], *_SERVER_SET)
         metadata |= {key: before[key] for key in (*_SERVER_SET, "resourceVersion") if key in before}
         new = (_with_status_of(old, raw) if kind in CUSTOM_KINDS else raw) | {"metadata": metadata}
     new = _normalized(kind, new)
     _reject(kind, name, schema_violations(kind, new, old))
     if "deletionTimestamp" in before and set(finalizers(new)) - set(finalizers(old)):
         _reject(kind, name, [Violation("metadata.finalizers", "none can be added while the object is being deleted")])
-    if kind in CUSTOM_KINDS and not same(_generation_fields(new), _generation_fields(old)):
+    if kind in CUSTOM_KINDS and not same(_without(new, "metadata", "status"), _without(old, "metadata", "status")):
         new["metadata"]["generation"] += 1
     return new
 
@@ -172,12 +171,11 @@ def _normalized(kind: Kind[Any], raw: Json) -> Json:
 
 
 def _with_status_of(source: Json, rest: Json) -> Json:
-    kept = {key: value for key, value in rest.items() if key != "status"}
-    return kept | {"status": source["status"]} if "status" in source else kept
+    return _without(rest, "status") | ({"status": source["status"]} if "status" in source else {})
 
 
-def _generation_fields(raw: Json) -> Json:
-    return {key: value for key, value in raw.items() if key not in _OUTSIDE_GENERATION}
+def _without(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def _reject(kind: Kind[Any], name: str, violations: Iterable[Violation]) -> None:

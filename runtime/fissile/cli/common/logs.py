@@ -18,8 +18,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import pods
 from fissile.cli.framework import output
 from fissile.cli.framework.invocation import Invocation
-from fissile.client.api import Api
-from fissile.client.keys import read_key
+from fissile.client.api import Api, read_key
 from fissile.client.router import find_install
 from fissile.client.services import Service
 from fissile.client.target import FUNCTION_LOGS_PATH

@@ -111,13 +111,13 @@ def check_route(api: Api | None, raw: Json) -> None:
     """What the router would refuse after the write. Only with an `api` are other routes considered."""
     check(in_namespace(raw, "default"))
     route = view(HTTP_TRIGGER, raw)
-    if flaw := route_error(route.spec):
-        raise UserError(f"The route {route.spec.path!r} cannot be served: {flaw.message}")
+    if error := route_error(route.spec):
+        raise UserError(f"The route {route.spec.path!r} cannot be served: {error.message}")
     if api is None:
         return
     live = (view(HTTP_TRIGGER, other) for other in list_visible(api, HTTP_TRIGGER, [route.metadata.namespace]))
-    if problem := route_conflict(route, live):
-        raise UserError(problem)
+    if conflict := route_conflict(route, live):
+        raise UserError(conflict)
 
 
 def route_conflict(route: HTTPTrigger, others: Iterable[HTTPTrigger]) -> str | None:

@@ -135,11 +135,8 @@ def documents_in(file: Path) -> list[Document]:
         raise UserError(f"{file}:{line + 1}: {error.problem}.", hint) from None
     except yaml.YAMLError:
         raise UserError(f"{file} has control characters in it, so it is not YAML.", "Correct or ignore it.") from None
-    for node in nodes:
-        if not isinstance(node, yaml.MappingNode):
-            raise UserError(
-                f"{file}:{_line(node)}: a document must be `key: value` lines.", "Correct or ignore the file."
-            )
+    if stray := next((node for node in nodes if not isinstance(node, yaml.MappingNode)), None):
+        raise UserError(f"{file}:{_line(stray)}: a document must be `key: value` lines.", "Correct or ignore the file.")
     return [Document(file, node) for node in nodes if isinstance(node, yaml.MappingNode)]
 
 

@@ -11,14 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from fissile.base.errors import UserError
 from fissile.base.text import MAX_TEXT_BYTES
 from fissile.client.api import Api, view
 from fissile.client.deploy import projects
 from fissile.client.deploy.projects import Choices, Project
-from fissile.client.manifests import GUESSED
+from fissile.client.manifests import GUESSED, json_annotation, set_json_annotation
 from fissile.client.packaging import archives
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import FUNCTION, PACKAGE
@@ -53,9 +51,8 @@ def read_live(api: Api, function: Json | None) -> DeployedFunction:
     package = api.read(PACKAGE, live.metadata.namespace, live.spec.package.ref.name)
     build = None if package is None else not package.spec.source.empty
     entrypoint = function["spec"]["package"].get("functionName") or ""
-    return DeployedFunction(
-        Choices(live.spec.environment.name or None, entrypoint, build), _recorded(function), package
-    )
+    choices = Choices(live.spec.environment.name or None, entrypoint, build)
+    return DeployedFunction(choices, json_annotation(function, GUESSED, Json), package)
 
 
 def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
@@ -95,21 +92,13 @@ def resolve_fn(
 
 
 def record(function: Json, guessed: Json) -> None:
-    text = msgspec.json.encode(guessed, order="deterministic").decode()
-    function["metadata"]["annotations"] = (function["metadata"].get("annotations") or {}) | {GUESSED: text}
+    set_json_annotation(function, GUESSED, guessed)
 
 
 def declare(function: Json, fields: Iterable[str]) -> None:
     """These fields of Choices have been set, even if to what was guessed."""
-    if guessed := _recorded(function):
+    if guessed := json_annotation(function, GUESSED, Json):
         record(function, {key: value for key, value in guessed.items() if key not in set(fields)})
-
-
-def _recorded(function: Json) -> Json | None:
-    try:
-        return msgspec.json.decode((function["metadata"].get("annotations") or {}).get(GUESSED, ""), type=Json)
-    except msgspec.DecodeError:
-        return None
 
 
 def _without_likely_guesses(path: Path, project: Project, given: Choices, declared: Choices, old: Package) -> Choices:

@@ -13,7 +13,7 @@ import msgspec
 
 from fissile.client import manifests
 from fissile.client.api import view
-from fissile.client.manifests import ORIGIN
+from fissile.client.manifests import ORIGIN, json_annotation, set_json_annotation
 from fissile.client.packaging import git
 from fissile.model.fn import stored
 from fissile.model.kinds import FUNCTION
@@ -40,8 +40,8 @@ def origin_of(path: Path) -> Origin:
     remotes, places, first_commits = set(), [path], list[str]()
     if repository := git.repository_of(path):
         inside = path.relative_to(repository.root)
-        if repository.store.resolve().name == ".git":  # a linked working tree is its main one
-            places.append(repository.store.resolve().parent / inside)
+        if repository.git_dir.resolve().name == ".git":  # a linked working tree is its main one
+            places.append(repository.git_dir.resolve().parent / inside)
         for url in repository.remotes():
             if parts := _REMOTE.fullmatch(url):
                 name = parts[3].strip("/").removesuffix(".git")
@@ -59,30 +59,22 @@ def other_maker(function: Json, origin: Origin, *, is_fn: bool) -> str:
     """What made this Function, if that was not this project. `is_fn` is whether the project has a func.yaml."""
     live = view(FUNCTION, function)
     annotations = live.metadata.annotations
-    if recorded := _recorded(function):
+    if recorded := json_annotation(function, ORIGIN, Origin):
         return "" if recorded.is_same(origin) else "was deployed from another project"
     if manifests.SPEC_UID in annotations:
         return "is from a spec folder"
     if stored.RECORD in annotations:
         return "" if is_fn else "is one of Fn's functions"
     # Only `deploy` gives a Package this name.
-    return (
-        "" if live.spec.package.ref.name == manifests.package_name(live.metadata.name) else "was not made by `deploy`"
-    )
+    is_ours = live.spec.package.ref.name == manifests.package_name(live.metadata.name)
+    return "" if is_ours else "was not made by `deploy`"
 
 
 def record(function: Json, origin: Origin) -> None:
     """Another checkout of the same remote writes nothing."""
-    if not (origin.remotes and (recorded := _recorded(function)) and recorded.remotes == origin.remotes):
-        text = msgspec.json.encode(origin, order="deterministic").decode()
-        function["metadata"]["annotations"] = (function["metadata"].get("annotations") or {}) | {ORIGIN: text}
-
-
-def _recorded(function: Json) -> Origin | None:
-    try:
-        return msgspec.json.decode((function["metadata"].get("annotations") or {}).get(ORIGIN, ""), type=Origin)
-    except msgspec.DecodeError:
-        return None
+    recorded = json_annotation(function, ORIGIN, Origin)
+    if not (origin.remotes and recorded and recorded.remotes == origin.remotes):
+        set_json_annotation(function, ORIGIN, origin)
 
 
 def _digest(*parts: str | Path) -> str:

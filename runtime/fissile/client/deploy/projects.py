@@ -18,7 +18,7 @@ _MANIFESTS = {"requirements.txt": "python", "pyproject.toml": "python", "package
 _MANIFESTS |= {"gemfile": "ruby", "composer.json": "php", "go.mod": "go"}
 BUILD_FILES = ("requirements.txt", "pyproject.toml", "package.json", "gemfile", "composer.json", "build.sh")
 _USUAL_MODULES = ("main", "app", "handler", "func", "index")
-_FOUND_UNNAMED = ("main", "app", "application")  # by the Python environment itself
+_DEFAULT_HANDLERS = ("main", "app", "application")  # what the Python environment finds with no entry point
 
 Files = Mapping[str, Path]
 
@@ -145,7 +145,7 @@ def _python_handler(file: Path) -> str | None:
         return None
     functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
     bound = set(_bound(tree))
-    if bound.intersection(_FOUND_UNNAMED):
+    if bound.intersection(_DEFAULT_HANDLERS):
         return "main"
     public = [name for name in functions if not name.startswith("_")]
     return "handler" if "handler" in bound else public[0] if len(public) == 1 else None
@@ -155,7 +155,7 @@ def _defines(file: Path, handler: str) -> bool:
     """True where in doubt."""
     if (tree := _parsed(file)) is None:
         return True
-    return not {"*", *(_FOUND_UNNAMED if handler == "main" else [handler])}.isdisjoint(_bound(tree))
+    return not {"*", *(_DEFAULT_HANDLERS if handler == "main" else [handler])}.isdisjoint(_bound(tree))
 
 
 def _parsed(file: Path) -> ast.Module | None:

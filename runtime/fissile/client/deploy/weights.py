@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 
 from fissile.client.api import view
-from fissile.client.manifests import APPLIED_WEIGHTS
+from fissile.client.manifests import APPLIED_WEIGHTS, json_annotation
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import WEIGHTS_ANNOTATION
 from fissile.model.schema.fields import Json
@@ -21,12 +20,12 @@ def belong_to_canary(wanted: Json, live: Json, canaries: Iterable[Json]) -> bool
     ours, theirs = _weights(wanted), _weights(live)
     if ours is None or theirs is None:
         return False
-    applied = _annotation(live, APPLIED_WEIGHTS)
+    applied = json_annotation(live, APPLIED_WEIGHTS, object)
     # Where no apply has recorded any, only another set of functions shows an edit.
     is_edited = not ours.keys() <= theirs.keys() if applied is None else applied != ours
     place = live["metadata"]["namespace"], live["metadata"]["name"]
     has_canary = any((one.key[0], one.spec.trigger) == place for one in (view(CANARY, raw) for raw in canaries))
-    return not is_edited and (has_canary or _annotation(live, WEIGHTS_ANNOTATION) == theirs)
+    return not is_edited and (has_canary or json_annotation(live, WEIGHTS_ANNOTATION, object) == theirs)
 
 
 def keep(wanted: Json, live: Json) -> None:
@@ -38,9 +37,3 @@ def keep(wanted: Json, live: Json) -> None:
 def _weights(route: Json) -> dict[str, int] | None:
     reference = view(HTTP_TRIGGER, route).spec.function_ref
     return None if reference.type == "name" else dict(reference.weights)
-
-
-def _annotation(route: Json, name: str) -> object:
-    with suppress(ValueError, RecursionError):
-        return json.loads((route["metadata"].get("annotations") or {}).get(name, ""))
-    return None

@@ -1,7 +1,7 @@
 """Each function's counters, added up from the routers' and executors' own metrics. It needs no Prometheus."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -46,13 +46,9 @@ class CallCounts:
 
 
 def read(api: Api) -> dict[tuple[str, str], CallCounts]:
-    return add_up(_pages(api))
-
-
-def add_up(pages: Iterable[str]) -> dict[tuple[str, str], CallCounts]:
     """By namespace and name."""
     found: dict[tuple[str, str], CallCounts] = defaultdict(CallCounts)
-    for name, labels, value in (sample for page in pages for sample in parse(page, "fission_function_")):
+    for name, labels, value in (sample for page in _pages(api) for sample in parse(page, "fission_function_")):
         count = int(value)
         counted = found[labels.get("function_namespace", ""), labels.get("function_name", "")]
         if name == "fission_function_calls_total":

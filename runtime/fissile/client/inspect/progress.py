@@ -132,6 +132,5 @@ def tail(log: str) -> str:
 
 def _still_serving(function: Function, wanted: str) -> str:
     serving = function.status.serving_revision
-    return (
-        f" ({serving} keeps serving)" if serving != wanted and serving == function.status.loaded_revision != "" else ""
-    )
+    keeps_serving = serving not in ("", wanted) and serving == function.status.loaded_revision
+    return f" ({serving} keeps serving)" if keeps_serving else ""

@@ -83,7 +83,8 @@ def wait_until_ready(
 def wait_until_gone(api: Api, kind: Kind[Any], namespace: str, name: str, timeout: float) -> None:
     def poll() -> Progress:
         live = api.find(kind, namespace, name)
-        return Progress("waiting", "its finalizers") if live and live["metadata"].get("deletionTimestamp") else _DONE
+        is_terminating = live and live["metadata"].get("deletionTimestamp")
+        return Progress("waiting", "its finalizers") if is_terminating else Progress("done")
 
     wait(poll, f"{kind.name} {name!r}", timeout)
 
@@ -93,12 +94,12 @@ def wait(poll: Callable[[], Progress], what: str, timeout: float, report: Report
     started = responded = unblocked = time.monotonic()
     reported = ""
     while True:
-        asked = time.monotonic()
+        polled = time.monotonic()
         try:
             state, message = poll()
             responded = time.monotonic()
         except (Unreachable, ApiError) as error:
-            if (isinstance(error, ApiError) and error.status < 500) or asked - responded >= OUTAGE_SECONDS:
+            if (isinstance(error, ApiError) and error.status < 500) or polled - responded >= OUTAGE_SECONDS:
                 raise
             state, message = "waiting", f"a response. {error}"
         waited = time.monotonic() - started
@@ -106,13 +107,10 @@ def wait(poll: Callable[[], Progress], what: str, timeout: float, report: Report
             return message
         if state != "blocked":
             unblocked = time.monotonic()
-        if state == "failed" or (state == "blocked" and (asked - unblocked >= BLOCKED_SECONDS or waited >= timeout)):
+        if state == "failed" or (state == "blocked" and (polled - unblocked >= BLOCKED_SECONDS or waited >= timeout)):
             raise UserError(message)
         if waited >= timeout:
             raise TimedOut(f"After {timeout:g} s, {what} still waits for {message}")
         if report and state == "waiting" and waited >= QUIET_SECONDS and message != reported:
             report(f"{what} waits for {(reported := message)}")
         time.sleep(min(0.02 + waited / 15, 1, timeout - waited))
-
-
-_DONE = Progress("done")

@@ -6,7 +6,7 @@ may be Fissile or Fission. Both directions can be repeated, and go on past an ar
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from fissile.base.errors import UserError
-from fissile.base.files import flush
+from fissile.base.files import atomic_write, flush
 from fissile.client.api import Api, view
 from fissile.client.migrate.fission_storage import FissionStorage
 from fissile.client.packaging.packing import Packed
@@ -117,8 +117,7 @@ def export_archives(api: Api, namespace: str | None, folder: Path) -> MigrationS
         for ref in chain(*packages, _revisions(api, namespace, service, packages)):
             summary.attempt(ref, partial(save, ref))
     finally:
-        _write(draft := folder / f"{INDEX}.part", [msgspec.json.format(msgspec.json.encode(index))])
-        draft.replace(folder / INDEX)
+        atomic_write(folder / INDEX, msgspec.json.format(msgspec.json.encode(index)))
         flush(folder)
     return summary
 
@@ -200,19 +199,15 @@ def _save(blocks: Iterator[bytes], folder: Path, expected: str) -> str:
     """The checksum is that of what reached the disk."""
     draft = folder / "archive.part"
     try:
-        _write(draft, blocks)
+        with draft.open("wb") as file:
+            file.writelines(blocks)
+        flush(draft)
         sha256 = _checksum(draft)
         if expected and sha256 != expected:
             raise UserError("what is stored does not have the Package's checksum.", "Upload that code again.")
         return draft.replace(folder / sha256).name
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _write(path: Path, blocks: Iterable[bytes]) -> None:
-    with path.open("wb") as file:
-        file.writelines(blocks)
-    flush(path)
 
 
 def _checksum(path: Path) -> str:

@@ -13,8 +13,7 @@ import msgspec
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
-from fissile.client.api import Api
-from fissile.client.keys import read_key
+from fissile.client.api import Api, read_key
 from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import UPLOAD_SECONDS

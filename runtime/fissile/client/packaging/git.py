@@ -12,23 +12,23 @@ GIT_SECONDS = 10
 
 class Repository(NamedTuple):
     root: Path  # of the working tree
-    store: Path  # the `.git` folder, which linked working trees share
+    git_dir: Path  # the `.git` folder, which linked working trees share
 
     def remotes(self) -> list[str]:
-        config = _config(self.store / "config")
+        config = _config(self.git_dir / "config")
         urls = (_value(config, name, "url") for name in config.sections() if name.startswith("remote "))
         return list(filter(None, urls))
 
     def exclude_files(self) -> list[Path]:
         """The user's, and then this clone's."""
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or _expanded("~/.config")) / "git"
-        config = _config(settings / "config", _expanded("~/.gitconfig"), self.store / "config")
+        config = _config(settings / "config", _expanded("~/.gitconfig"), self.git_dir / "config")
         chosen = _value(config, "core", "excludesfile")
-        return [self.root / _expanded(chosen) if chosen else settings / "ignore", self.store / "info" / "exclude"]
+        return [self.root / _expanded(chosen) if chosen else settings / "ignore", self.git_dir / "info" / "exclude"]
 
     def ignores_case(self) -> bool:
         """Git sets this where the file system does, as on macOS."""
-        return _value(_config(self.store / "config"), "core", "ignorecase").lower() == "true"
+        return _value(_config(self.git_dir / "config"), "core", "ignorecase").lower() == "true"
 
     def first_commits(self) -> list[str]:
         """There are none before the first commit, or without git."""

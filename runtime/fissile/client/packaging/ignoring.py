@@ -35,10 +35,6 @@ class _Rule(NamedTuple):
     regex: re.Pattern[str]
     text: str  # with no `!`, and no slash at its end
 
-    @property
-    def is_literal(self) -> bool:
-        return not any(sign in self.text for sign in "*?[")
-
     def matches(self, parts: tuple[str, ...], slash: str) -> bool:
         """The path itself. The library also matches all that is under a match, which a walk must not."""
         if "/" not in self.text:
@@ -92,7 +88,7 @@ class Ignores:
     def is_named(self, path: Path) -> bool:
         """By a `!` line of a .fissileignore that has no wildcard."""
         rule = _last_match(self._in(path.parent).own, path)
-        return bool(rule and not rule.ignores and rule.is_literal)
+        return bool(rule and not rule.ignores and not any(sign in rule.text for sign in "*?["))
 
     def is_node_state(self, path: Path) -> bool:
         if path.is_dir():

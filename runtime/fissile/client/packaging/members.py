@@ -50,7 +50,7 @@ def of_globs(
         if not (matches := _matches(pattern, root)):
             raise UserError(f"No file matches {str(root / pattern)!r}.", "Check the path.")
         if matches == [root / pattern]:
-            walk.add_named(matches[0], _plain(matches[0]).name)
+            walk.add_named(matches[0], _absolute(matches[0]).name)
         else:
             fixed = takewhile(lambda part: glob.escape(part) == part, Path(pattern).parts)
             walk.add_matches(root.joinpath(*fixed), matches)
@@ -63,7 +63,7 @@ class _Walk:
     def __init__(self, root: Path, excluded: Collection[Path], private: Collection[Path]) -> None:
         self.found = Selection()
         self._start = root.resolve()
-        self._excluded = {_placed(path) for path in excluded} | {_plain(path) for path in excluded}
+        self._excluded = {_placed(path) for path in excluded} | {_absolute(path) for path in excluded}
         self._private = {path.resolve() for path in private}
 
     def add_named(self, path: Path, name: str) -> None:
@@ -78,7 +78,7 @@ class _Walk:
     def add_matches(self, folder: Path, matches: Sequence[Path]) -> None:
         """`folder` is the part of a glob that has no wildcard."""
         ignores = self._ignores(folder)
-        places = {path: _plain(ignores.base / path.relative_to(folder)) for path in matches}
+        places = {path: _absolute(ignores.base / path.relative_to(folder)) for path in matches}
         ignores.want_if_all_ignored([place for place in places.values() if place.is_relative_to(ignores.base)])
         for path, place in places.items():
             if not self._is_excluded(path):
@@ -146,7 +146,7 @@ class _Walk:
         return ignores
 
     def _is_excluded(self, path: Path) -> bool:
-        return not self._excluded.isdisjoint([_plain(path), *_plain(path).parents])
+        return not self._excluded.isdisjoint([_absolute(path), *_absolute(path).parents])
 
 
 def _matches(pattern: str, root: Path) -> list[Path]:
@@ -155,11 +155,11 @@ def _matches(pattern: str, root: Path) -> list[Path]:
     return [root / found for found in sorted(glob.glob(pattern, root_dir=root, include_hidden=True))]  # noqa: PTH207
 
 
-def _plain(path: Path) -> Path:
+def _absolute(path: Path) -> Path:
     """Absolute and with no `..`, but with its links as they are."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _placed(path: Path) -> Path:
     """Resolved, but for its last part."""
-    return _plain(path).parent.resolve() / _plain(path).name
+    return _absolute(path).parent.resolve() / _absolute(path).name

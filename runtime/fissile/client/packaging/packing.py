@@ -92,14 +92,14 @@ def _zip(what: str, members: Members) -> Packed:
         for name, info in stats.items():
             entry = zipfile.ZipInfo(name)
             entry.create_system, entry.file_size = 3, info.st_size  # the size tells whether it needs ZIP64
-            entry.compress_type = zipfile.ZIP_STORED if _is_dense(members[name], info.st_size) else method
+            entry.compress_type = zipfile.ZIP_STORED if _is_compressed(members[name], info.st_size) else method
             entry.external_attr = (stat.S_IFREG | (0o755 if info.st_mode & stat.S_IXUSR else 0o644)) << 16
             with members[name].open("rb") as source, archive.open(entry, "w") as member:
                 member.writelines(progress_bar.blocks(source, advance))
     return Packed(what, spool)
 
 
-def _is_dense(path: Path, size: int) -> bool:
+def _is_compressed(path: Path, size: int) -> bool:
     """Whether it is large and already compressed, so that deflating it would only take time."""
     if size < 4 * progress_bar.BLOCK:
         return False

@@ -12,8 +12,7 @@ from fissile.auth import presigned
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
 from fissile.base.retries import retry
-from fissile.client.api import Api
-from fissile.client.keys import read_key
+from fissile.client.api import Api, read_key
 from fissile.client.packaging import progress_bar
 from fissile.client.packaging.packing import Packed
 from fissile.client.router import find_install
