@@ -32,7 +32,7 @@ from fissile.services.context import Context
 from fissile.services.platform import Platform
 from fissile.settings import CommonSettings
 from fissile.settings.registry import roles_named
-from fissile.settings.router import INTERNAL_PORT, SIBLING_VARIABLE
+from fissile.settings.router import CHILD_VARIABLE, INTERNAL_PORT
 from fissile.settings.storage import IDENTITY_CONFIG_MAP, ArchivePlace
 from fissile.settings.workers import WorkerSettings
 from fissile.store.rest import RestStore
@@ -117,7 +117,7 @@ def serve(role_names: list[str], kube_context: str | None) -> None:
 
 
 async def _serve(role_names: list[str], kube_context: str | None) -> None:
-    is_child = SIBLING_VARIABLE in os.environ  # one more process of a router, started by the same command
+    is_child = CHILD_VARIABLE in os.environ  # one more process of a router, started by the same command
     roles = roles_named(["router"] if is_child else role_names)
     common, settings = CommonSettings.load(), load_settings(roles)
     configure(common.log_level)

@@ -16,7 +16,7 @@ from fissile.settings.role import READ, WRITE, Role, allow
 PUBLIC_PORT = 8888
 INTERNAL_PORT = 8889
 TLS_PORT = 8443
-SIBLING_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the shared ports, in a router's processes after the first
+CHILD_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the shared ports, in a router's processes after the first
 LOGIN_SECRET_KEYS = ("username", "password", "jwtSigningKey")
 
 Port = Annotated[int, Meta(ge=0, le=65535)]

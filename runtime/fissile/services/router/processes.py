@@ -22,7 +22,7 @@ from msgspec import msgpack
 from fissile.base.aio import Signal
 from fissile.base.tasks import forever, run_together
 from fissile.services.router.metrics import Reading, RouterMetrics
-from fissile.settings.router import SIBLING_VARIABLE
+from fissile.settings.router import CHILD_VARIABLE
 
 REPORT_SECONDS = 5
 _REPORT, _STOP = b"r", b"s"
@@ -30,7 +30,7 @@ _decode = msgpack.Decoder(list[Reading]).decode
 
 
 def is_child() -> bool:
-    return SIBLING_VARIABLE in os.environ
+    return CHILD_VARIABLE in os.environ
 
 
 def own_command() -> list[str]:
@@ -80,7 +80,7 @@ class _ChildProcess:
             process = await asyncio.create_subprocess_exec(
                 *own_command(),
                 stdin=theirs.fileno(),
-                env=os.environ | {SIBLING_VARIABLE: " ".join(map(str, ports))},
+                env=os.environ | {CHILD_VARIABLE: " ".join(map(str, ports))},
                 start_new_session=True,
             )
             try:
@@ -132,7 +132,7 @@ class ParentProcess:
     """A child's connection to the parent, on standard input. `stop` is called when it says so, or has gone."""
 
     def __init__(self, metrics: RouterMetrics, stop: Callable[[], None]) -> None:
-        self.port, self.tls_port = map(int, os.environ[SIBLING_VARIABLE].split())
+        self.port, self.tls_port = map(int, os.environ[CHILD_VARIABLE].split())
         self._metrics = metrics
         self._stop = stop
 
