@@ -30,7 +30,7 @@ async def test_the_cli_tells_nothing_to_a_node_that_lacks_its_token(tmp_path, sp
     ):
         transport = node_transport(f"http://127.1:{wire.port}", ours, "the node", "")
         with pytest.raises(Unreachable, match=r"it was not sent\. Set FISSILE_TOKEN"):
-            await asyncio.to_thread(transport.exchange, "GET", "/", None, {"Authorization": f"Bearer {ours}"})
+            await asyncio.to_thread(transport.open("GET", "/", None, {"Authorization": f"Bearer {ours}"}).__enter__)
     assert wire.sent and not readable(ours.encode(), wire.streams)
 
 
