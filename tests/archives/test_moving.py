@@ -70,7 +70,7 @@ def test_an_import_goes_on_past_what_is_damaged_or_was_never_saved(node, namespa
     assert node.read(PACKAGE, "damaged", namespace).spec.deployment.url == f"{THEIRS}damaged"
 
 
-def test_an_export_saves_only_what_is_stored_and_mends_its_folder(node, namespace, tmp_path):
+def test_an_export_saves_only_what_is_stored_and_repairs_its_folder(node, namespace, tmp_path):
     archive = archives.store(node.api, namespace, code := packed("exported"))
     declare(node, namespace, "stored", deployment=archive)
     declare(node, namespace, "inline", deployment=archives.literal_of(b"small"))

@@ -1,4 +1,4 @@
-"""Ids, URLs, grants and forms."""
+"""Ids, URLs, presigned tokens and forms."""
 
 import random
 
@@ -58,18 +58,18 @@ def test_which_urls_are_this_installs(url, ours):
     assert named_by(url, "fission", "our.bucket") == (OURS if ours else None)
 
 
-def test_a_grant_is_for_one_action_on_one_archive_for_a_while():
+def test_a_presigned_token_is_for_one_action_on_one_archive_for_a_while():
     keys = presigned.namespace_keys(Keyring(b"install"), "team")
-    grant = presigned.sign(keys, "read", str(OURS), 1000)
-    assert presigned.allows(keys, "read", str(OURS), grant, 999 + presigned.LIFETIME_SECONDS)
-    assert not presigned.allows(keys, "read", str(OURS), grant, 1000 + presigned.LIFETIME_SECONDS)
-    assert not presigned.allows(keys, "delete", str(OURS), grant, 1000)
-    assert not presigned.allows(keys, "read", f"team/{'0' * 64}", grant, 1000)
-    assert not presigned.allows(presigned.namespace_keys(Keyring(b"install"), "other"), "read", str(OURS), grant, 1000)
+    token = presigned.sign(keys, "read", str(OURS), 1000)
+    assert presigned.allows(keys, "read", str(OURS), token, 999 + presigned.LIFETIME_SECONDS)
+    assert not presigned.allows(keys, "read", str(OURS), token, 1000 + presigned.LIFETIME_SECONDS)
+    assert not presigned.allows(keys, "delete", str(OURS), token, 1000)
+    assert not presigned.allows(keys, "read", f"team/{'0' * 64}", token, 1000)
+    assert not presigned.allows(presigned.namespace_keys(Keyring(b"install"), "other"), "read", str(OURS), token, 1000)
 
 
 @pytest.mark.parametrize(("signer", "checker"), [((b"old",), (b"new", b"old")), ((b"new", b"old"), (b"old",))])
-def test_a_grant_passes_whichever_side_rotates_first(signer, checker):
+def test_a_presigned_token_passes_whichever_side_rotates_first(signer, checker):
     assert presigned.allows(Keyring(*checker), "list", "", presigned.sign(Keyring(*signer), "list", "", 0), 0)
 
 

@@ -13,8 +13,7 @@ from fissile.model.archives import named_by
 from fissile.model.kinds import CONFIG_MAP, PACKAGE, REVISION
 from fissile.node.cluster import ClusterPlatform
 from fissile.node.standalone import StandalonePlatform
-from fissile.services.archives.pruner import Pruner
-from fissile.services.archives.references import ArchiveReferences
+from fissile.services.archives.pruner import ArchiveReferences, Pruner
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
 from tests.archives.helpers import put, sha256, upload
@@ -37,7 +36,7 @@ async def prune(store):  # noqa: F811
     async def passes(archives, hours=2, on_cluster=False):
         grace = (ClusterPlatform if on_cluster else StandalonePlatform).archive_grace_seconds
         pruner = partial(
-            Pruner, archives, ArchiveReferences(store, tenants, ours), StorageSettings(), default_grace_seconds=grace
+            Pruner, archives, ArchiveReferences(store, tenants, ours), StorageSettings(), default_grace=grace
         )
         return await pruner().prune(time.time()) + await pruner().prune(time.time() + hours * HOUR)
 

@@ -51,7 +51,7 @@ async def test_a_builder_is_used_again_until_its_environment_changes(tmp_path):
         await eventually(lambda: list(pool.builders.all()) == [other], "the outdated builder to go")
 
 
-async def test_an_unused_builder_goes(tmp_path):
+async def test_an_unused_builder_is_removed(tmp_path):
     async with running_pool(tmp_path, idle_seconds=0) as pool:
         await use(pool, group_of())
         await eventually(lambda: not pool.builders.all() and not pool.builders.groups(), "the builder to go")
@@ -65,7 +65,7 @@ async def test_an_environments_first_builder_stays_however_long_it_is_unused(tmp
         environments, group = Informer(store, ENVIRONMENT, FixedScope(None)), builder_of(made, config)
         pool = BuilderPool(builders := LocalBuilders(tmp_path, store, sandbox=False), config)
         loops = {"builders": builders.run(), "sweeper": pool.sweeper.run(), "environments": environments.run()}
-        async with running(loops | {"upkeep": BuilderReconciler(store, environments, pool, config).run()}):
+        async with running(loops | {"reconciler": BuilderReconciler(store, environments, pool, config).run()}):
             first = await eventually(lambda: pool.ready(("a", f"{group.name}-0")), "a builder before any build")
             assert await use(pool, group) == first
             async with pool.take(group, f"{group.name}-1", nobody) as second:

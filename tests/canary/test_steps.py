@@ -24,10 +24,10 @@ def route(old=70, new=30):
 
 def text(counts, subject=("team", "new", "/shop")):
     """As a real router writes it."""
-    meters = RouterMetrics()
+    metrics = RouterMetrics()
     for status, count in counts.items():
-        meters.hold(subject)[b"GET"].to_head[status].counts[0] = count
-    return "".join(meters.render())
+        metrics.hold(subject)[b"GET"].to_head[status].counts[0] = count
+    return "".join(metrics.render())
 
 
 def counting(weight=30, tally=(0, 0), **routers):

@@ -90,8 +90,8 @@ class Install:
 
     async def ask(self, uid, namespace="team", keys_of=None, **more):
         body = msgspec.json.encode({"namespace": namespace, "function_uid": uid, "count": 100, **more})
-        proof = tokens.sign(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
-        async with self._session.post(self._url, data=body, headers={logs.TOKEN_HEADER: proof.decode()}) as reply:
+        token = tokens.sign(MASTER.of("invoke").scoped(keys_of or namespace), "logs", body, time.time())
+        async with self._session.post(self._url, data=body, headers={logs.TOKEN_HEADER: token.decode()}) as reply:
             return [entry["text"] for entry in await reply.json()] if reply.ok else reply.status
 
 
@@ -207,8 +207,8 @@ async def test_the_query_of_fissions_cli_finds_the_columns_that_it_reads(server,
     match = '("funcuid" = $funcuid OR "kubernetes_labels_functionUid" = $funcuid) AND "pod" = $pod AND "time" > $time'
     query = {"db": "fissionFunctionLog", "q": f"select * from /^log*/ where {match} LIMIT 20"}
     query["params"] = json.dumps({"funcuid": "theirs", "pod": "worker", "time": 0})
-    url, login = f"{server.url}/query", ("admin", PASSWORD)
-    reply = await asyncio.to_thread(httpx.post, url, params=query, auth=login, trust_env=False, timeout=60)
+    url, credentials = f"{server.url}/query", ("admin", PASSWORD)
+    reply = await asyncio.to_thread(httpx.post, url, params=query, auth=credentials, trust_env=False, timeout=60)
     (series,) = reply.json()["results"][0]["series"]
     row = dict(zip(series["columns"], *series["values"], strict=True))
     assert row.items() >= {

@@ -44,8 +44,8 @@ class Nats(brokers.Nats):
     async def create(self, *topics):
         import nats
 
-        login = {"tls": trusting(self.parameters["ca"]), "token": self.parameters["token"]}
-        async with await nats.connect(self.address, connect_timeout=brokers.TIMEOUT, **login) as client:
+        credentials = {"tls": trusting(self.parameters["ca"]), "token": self.parameters["token"]}
+        async with await nats.connect(self.address, connect_timeout=brokers.TIMEOUT, **credentials) as client:
             await client.jetstream(timeout=brokers.TIMEOUT).add_stream(name=topics[0], subjects=list(topics))
         return self.parameters | {"stream": topics[0]}
 

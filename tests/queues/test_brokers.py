@@ -194,14 +194,14 @@ async def test_a_restart_of_the_broker_is_survived(queue, callee):
 
 async def test_kafka_takes_sasl_over_tls_and_a_new_group_misses_nothing_after_it_has_joined(servers):
     kafka = servers("Kafka")
-    login = kafka.secure_parameters
+    credentials = kafka.secure_parameters
     with pytest.raises(Exception, match=r"(?i)bootstrap|authentication"):
-        async with kafka.client("secure", login | {"password": "wrong"}):
+        async with kafka.client("secure", credentials | {"password": "wrong"}):
             pass
-    async with kafka.client("secure", login):
+    async with kafka.client("secure", credentials):
         pass
-    await kafka.send("secure", login, [b"sent while away"], {"Trace": "7"})
-    async with kafka.client("secure", login) as broker:
+    await kafka.send("secure", credentials, [b"sent while away"], {"Trace": "7"})
+    async with kafka.client("secure", credentials) as broker:
         (message,) = await eventually(lambda: broker.receive(1), "the message", TIMEOUT)
     assert (message.body, message.headers) == (b"sent while away", [("Trace", b"7")])
 
@@ -209,11 +209,11 @@ async def test_kafka_takes_sasl_over_tls_and_a_new_group_misses_nothing_after_it
 @pytest.mark.parametrize("sasl", ["scram_sha256", "scram_sha512"])
 async def test_kafka_takes_scram(servers, sasl):
     kafka = servers("Kafka")
-    login = kafka.secure_parameters | {"sasl": sasl, "offsetResetPolicy": "earliest"}
+    credentials = kafka.secure_parameters | {"sasl": sasl, "offsetResetPolicy": "earliest"}
     with pytest.raises(Exception, match=r"(?i)bootstrap|authentication"):
-        async with kafka.client(sasl, login | {"password": "wrong"}):
+        async with kafka.client(sasl, credentials | {"password": "wrong"}):
             pass
-    async with kafka.client(sasl, login) as broker:
+    async with kafka.client(sasl, credentials) as broker:
         await broker.publish(sasl, b"hello", {}, None)
         assert await received(broker, 1) == [b"hello"]
 
@@ -288,8 +288,8 @@ class KafkaTrigger:
         return self.node.api.create(QUEUE_TRIGGER, raw)["metadata"]["uid"]
 
     def let_connect(self):
-        login = SECRET.manifest("default", self.name, stringData={"bootstrapServers": self.kafka.address})
-        self.node.api.create(SECRET, login)
+        credentials = SECRET.manifest("default", self.name, stringData={"bootstrapServers": self.kafka.address})
+        self.node.api.create(SECRET, credentials)
         # Any edit has the Secret read again at once.
         self.node.api.patch(QUEUE_TRIGGER, "default", self.name, {"metadata": {"labels": {"edited": "yes"}}})
 

@@ -48,11 +48,11 @@ async def test_a_certificate_or_either_switch_gives_tls_to_the_consumer_and_to_k
         with suppress(OSError):
             await broker.close()
     assert heard[0][:2] == TLS_HANDSHAKE
-    login = told(objects(one, secret))[1]
+    credentials = told(objects(one, secret))[1]
     if type_ == "nats-jetstream":
-        assert login == {}
+        assert credentials == {}
     else:
-        assert (login["tls"], login.get("host", "amqps:")[:6]) == ("enable", "amqps:")
+        assert (credentials["tls"], credentials.get("host", "amqps:")[:6]) == ("enable", "amqps:")
 
 
 @pytest.mark.parametrize(
@@ -86,8 +86,8 @@ def test_a_trigger_cannot_take_tls_from_the_installs_credentials():
 
 def test_credentials_in_jetstreams_monitoring_address_stay_out_of_the_scaled_object():
     one = trigger(messageQueueType="nats-jetstream", metadata={"natsServer": "nats", "stream": "all"})
-    metadata, login = told(objects(one, {"natsServerMonitoringEndpoint": "https://me:hunter2@nats"}))
-    assert ("hunter2" in str(metadata), login) == (False, {"natsServerMonitoringEndpoint": "me:hunter2@nats"})
+    metadata, credentials = told(objects(one, {"natsServerMonitoringEndpoint": "https://me:hunter2@nats"}))
+    assert ("hunter2" in str(metadata), credentials) == (False, {"natsServerMonitoringEndpoint": "me:hunter2@nats"})
 
 
 @pytest.mark.parametrize(

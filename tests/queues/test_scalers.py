@@ -17,7 +17,7 @@ RABBIT = {"queueName": "jobs", "mode": "QueueLength", "value": "20"}
 REDIS = {"listName": "jobs", "databaseIndex": "0"}
 NATS = {"stream": "all", "consumer": "mine", "natsServerMonitoringEndpoint": "nats:8222"}
 PUBSUB = {"subscriptionName": "projects/shop/subscriptions/jobs"}
-LOGIN = {"username": "shop", "password": "word"}
+CREDENTIALS = {"username": "shop", "password": "word"}
 PAIR = {"ca": CERT, "cert": CERT, "key": LOCKED, "keyPassword": "word"}
 KEYS = {"awsAccessKeyID": "id", "awsSecretAccessKey": "word", "awsSessionToken": "token"}
 AWS = {"awsRegion": "eu-west-1", "awsEndpoint": "http://aws"}
@@ -26,15 +26,15 @@ AWS = {"awsRegion": "eu-west-1", "awsEndpoint": "http://aws"}
 CASES = {
     "kafka in plain": (
         "kafka",
-        {"bootstrapServers": " a:9092, ", "tls": "false", "sasl": "NONE", "ca": CERT, "topic": "other", **LOGIN},
+        {"bootstrapServers": " a:9092, ", "tls": "false", "sasl": "NONE", "ca": CERT, "topic": "other", **CREDENTIALS},
         KAFKA,
         {},
     ),
     "kafka with tls as true": (
         "kafka",
-        {"bootstrapServers": "a:9092", "tls": "True", "sasl": "SCRAM_SHA256", "ca": CERT, **LOGIN},
+        {"bootstrapServers": "a:9092", "tls": "True", "sasl": "SCRAM_SHA256", "ca": CERT, **CREDENTIALS},
         KAFKA,
-        {"tls": "enable", "sasl": "scram_sha256", "ca": CERT, **LOGIN},
+        {"tls": "enable", "sasl": "scram_sha256", "ca": CERT, **CREDENTIALS},
     ),
     "kafka with a group": (
         "kafka",
@@ -50,9 +50,9 @@ CASES = {
     ),
     "rabbitmq over tls": (
         "rabbitmq",
-        {"host": "amqps://mq", **PAIR, **LOGIN},
+        {"host": "amqps://mq", **PAIR, **CREDENTIALS},
         RABBIT,
-        {"host": "amqps://mq", "tls": "enable", **PAIR, **LOGIN},
+        {"host": "amqps://mq", "tls": "enable", **PAIR, **CREDENTIALS},
     ),
     "rabbitmq with half the credentials": (
         "rabbitmq",
@@ -63,9 +63,9 @@ CASES = {
     "redis with a host alone": ("redis", {"host": "::1"}, REDIS, {"address": "[::1]:6379"}),
     "redis with tls twice": (
         "redis",
-        {"address": "r:1", "enableTLS": "enable", "tls": "true", "ca": CERT, "databaseIndex": "02", **LOGIN},
+        {"address": "r:1", "enableTLS": "enable", "tls": "true", "ca": CERT, "databaseIndex": "02", **CREDENTIALS},
         REDIS | {"databaseIndex": "2"},
-        {"address": "r:1", "tls": "enable", "ca": CERT, **LOGIN},
+        {"address": "r:1", "tls": "enable", "ca": CERT, **CREDENTIALS},
     ),
     "redis with a client's pair": (
         "redis",
@@ -75,7 +75,7 @@ CASES = {
     ),
     "jetstream": (
         "nats-jetstream",
-        {"natsServer": "nats", "token": "word", "tls": "true", "ca": CERT, "concurrent": "5", **NATS, **LOGIN},
+        {"natsServer": "nats", "token": "word", "tls": "true", "ca": CERT, "concurrent": "5", **NATS, **CREDENTIALS},
         NATS | {"account": "$G"},
         {},
     ),

@@ -60,7 +60,7 @@ def test_a_timer_calls_as_its_spec_says_while_anothers_function_hangs(node, site
     assert sample_sum(metrics(node), "fissile_timer_calls_total", **quick, outcome="delivered")
 
 
-def test_a_bad_schedule_is_reported_until_it_is_mended_and_so_is_a_missing_function(site):
+def test_a_bad_schedule_is_reported_until_it_is_fixed_and_so_is_a_missing_function(site):
     events.timer(site, "bad", "absent", "0 25 * * *")
     assert "its hour has '25'" in site.reports("bad", "Scheduled", "False", "InvalidCron", kind=TIME_TRIGGER).message
     site.patch(TIME_TRIGGER, "bad", spec={"cron": "@every 1s"})

@@ -4,6 +4,7 @@ An event that is retried in place goes through `deliver`. A trigger that stores 
 timer does in its status, stores its `Attempts` too and calls `RetryPolicy.decide`.
 """
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,7 +38,7 @@ class RetryPolicy:
 
     retries: int  # further attempts after failures
     backoff: tuple[float, float]
-    max_undelivered: int | None = None  # None goes on for as long as an outage lasts
+    max_undelivered: float = math.inf  # by default it goes on for as long as an outage lasts
     forgiven_interruptions: int = 0  # this many count as undelivered, and any more as failures
     undelivered_backoff: tuple[float, float] | None = None  # if set, the two kinds of attempt back off separately
     jitter: bool = True
@@ -47,13 +48,9 @@ class RetryPolicy:
         is_forgiven = outcome == "interrupted" and interruptions <= self.forgiven_interruptions
         is_failure = outcome not in ("delivered", "undelivered") and not is_forgiven
         after = Attempts(before.total + 1, before.failures + is_failure, interruptions)
-        if outcome == "delivered":
-            return Decision(after, retry=False)
         if is_failure:
             return Decision(after, retry=after.failures <= self.retries, is_failure=True)
-        return Decision(
-            after, retry=self.max_undelivered is None or after.total - after.failures < self.max_undelivered
-        )
+        return Decision(after, retry=outcome != "delivered" and after.total - after.failures < self.max_undelivered)
 
     def delay(self, decision: Decision) -> float:
         """The seconds until the next attempt."""

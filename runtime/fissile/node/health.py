@@ -16,9 +16,9 @@ from fissile.services.context import Process
 
 METRICS_TOKEN = "metrics-token"  # a file in the api node's home
 
-TASKS = Metric("fissile_tasks", "gauge", "Tasks on the event loop.")
-MEMORY = Metric("process_resident_memory_bytes", "gauge", "Resident memory.")
-OPEN_FDS = Metric("process_open_fds", "gauge", "Open descriptors.")
+TASKS = Metric("fissile_tasks", "gauge", "Tasks on the process's event loop.")
+MEMORY = Metric("process_resident_memory_bytes", "gauge", "Resident memory of the process.")
+OPEN_FDS = Metric("process_open_fds", "gauge", "File descriptors that the process has open.")
 
 
 async def ping(_: web.Request) -> web.Response:

@@ -21,7 +21,7 @@ MAX_ADDRESSES = 256  # of one name
 
 Name = tuple[str, int]
 
-RUNNER_UP = Metric("fissile_runner_up", "gauge", "Whether this load balancer sends calls to it.", ("runner",))
+RUNNER_UP = Metric("fissile_runner_up", "gauge", "1 if this load balancer sends calls to the runner.", ("runner",))
 
 
 class RunnerRegistry(WorkerFeed):

@@ -43,9 +43,9 @@ STARVED_SECONDS = 1
 EVICTION_HINT_SECONDS = 0.5  # how long a balancer's word about other runners is trusted
 SWEEP_SECONDS = 0.25
 
-CAPACITY = Metric("fissile_runner_memory_capacity_bytes", "gauge", "Memory that workers may reserve.")
-RESERVED = Metric("fissile_runner_memory_reserved_bytes", "gauge", "Memory that workers have reserved.")
-EVICTIONS = Metric("fissile_runner_evictions_total", "counter", "Warm workers that were stopped to make room.")
+CAPACITY = Metric("fissile_runner_memory_capacity_bytes", "gauge", "Memory that a runner's workers may reserve.")
+RESERVED = Metric("fissile_runner_memory_reserved_bytes", "gauge", "Memory that a runner's workers have reserved.")
+EVICTIONS = Metric("fissile_runner_evictions_total", "counter", "Warm workers stopped to free a runner's memory.")
 
 
 @dataclass

@@ -126,7 +126,9 @@ class ArchiveApi:
         archive = _to_write(request, caller)
         stored = await off_loop(self._store.renew, archive)
         if not stored:
-            await off_loop(self._check_free_space, archive.namespace, _size(request.query.get("size", "0"), "`size`"))
+            size = _size(request.query.get("size", "0"), "`size`")
+            await off_loop(staging.check_free_space, self._store.blobs.staging, size)
+            await off_loop(self._check_quota, archive.namespace, size)
         return web.json_response({"id": str(archive), "stored": stored})
 
     async def _put(self, request: web.Request) -> web.StreamResponse:
@@ -187,10 +189,6 @@ class ArchiveApi:
             await off_loop(self._store.claim, archive, caller.namespace)
         return archive
 
-    def _check_free_space(self, namespace: str | None, size: int) -> None:
-        staging.check_free_space(self._store.blobs.staging, size)
-        self._check_quota(namespace, size)
-
     def _check_quota(self, namespace: str | None, size: int) -> None:
         if self._quota and namespace and size + sum(blob.size for blob in self._store.list(namespace)) > self._quota:
             raise StorageFull(
@@ -201,18 +199,17 @@ class ArchiveApi:
     def _counted(self, handle: Handler) -> Handler:
         async def counted(request: web.Request) -> web.StreamResponse:
             self.metrics.open += 1
+            status = 500
             try:
                 reply = await _or_error(handle, request)
+                status = reply.status
+                return reply
             except (ConnectionError, asyncio.CancelledError):
-                self.metrics.requests[request.method, 499] += 1
-                raise
-            except Exception:
-                self.metrics.requests[request.method, 500] += 1
+                status = 499
                 raise
             finally:
                 self.metrics.open -= 1
-            self.metrics.requests[request.method, reply.status] += 1
-            return reply
+                self.metrics.requests[request.method, status] += 1
 
         return counted
 

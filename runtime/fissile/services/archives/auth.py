@@ -17,7 +17,7 @@ from fissile.model.schema.objectmeta import is_dns_label
 
 
 class ArchiveApiError(Exception):
-    """A request that is answered with this status and message."""
+    """A request that fails with this HTTP status and message."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -43,7 +43,7 @@ class ArchiveAuthenticator:
             keys = presigned.namespace_keys(self._keys, namespace or "")
             if not namespace or not presigned.allows(keys, action, request.query.get("id", ""), token, time.time()):
                 raise ArchiveApiError(
-                    403, "The grant has expired, or is not for this request. Check this machine's clock."
+                    403, "The presigned token has expired, or is not for this request. Check this machine's clock."
                 )
             return Principal(namespace)
         if bearer.is_one_of(request.headers, self._token):
@@ -65,6 +65,6 @@ class ArchiveAuthenticator:
 def _unsigned() -> ArchiveApiError:
     return ArchiveApiError(
         401,
-        "The request has no valid token, grant or signature. Use `fissile archive`; "
+        "The request has no valid token or signature. Use `fissile archive`; "
         "for Fission's CLI, set FISSION_NAMESPACE to the install's namespace.",
     )

@@ -34,7 +34,7 @@ def check(blobs: Blobs) -> None:
 
 
 def _give_up() -> None:
-    print(f"The storage service got no answer from its bucket or disk in {TIMEOUT_SECONDS} s.", file=sys.stderr)
+    print(f"The storage service got no response from its bucket or disk in {TIMEOUT_SECONDS} s.", file=sys.stderr)
     os._exit(1)
 
 

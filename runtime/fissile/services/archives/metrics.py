@@ -4,16 +4,11 @@ from collections import Counter
 
 from fissile.base.metrics import Metric, render
 
-REQUESTS = Metric(
-    "fissile_storage_requests_total",
-    "counter",
-    "Requests to the storage service, by method and status.",
-    ("method", "code"),
-)
-OPEN_REQUESTS = Metric("fissile_storage_open_requests", "gauge", "Requests in progress.")
+REQUESTS = Metric("fissile_storage_requests_total", "counter", "Requests to the storage service.", ("method", "code"))
+OPEN_REQUESTS = Metric("fissile_storage_open_requests", "gauge", "Requests that the storage service is serving.")
 RECEIVED = Metric("fissile_storage_received_bytes_total", "counter", "Bytes of archives that were stored.")
 SENT = Metric("fissile_storage_sent_bytes_total", "counter", "Bytes of archives that were downloaded.")
-BROKEN_DOWNLOADS = Metric("fissile_storage_broken_downloads_total", "counter", "Downloads that ended early.")
+BROKEN_DOWNLOADS = Metric("fissile_storage_broken_downloads_total", "counter", "Archive downloads that ended early.")
 
 
 class ArchiveMetrics:

@@ -10,34 +10,63 @@ a time without passes counts against it, as when a restored cluster has yet to g
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from fissile.base.metrics import Metric, render
+from fissile.control.tenants import Tenants
 from fissile.kube.errors import ApiError
-from fissile.model.archives import ArchiveId
+from fissile.model.archives import ArchiveId, urls_in
+from fissile.model.kinds import PACKAGE, REVISION
 from fissile.services.archives.blobs.base import BlobsError, off_loop
-from fissile.services.archives.references import ArchiveReferences
 from fissile.services.archives.store import ArchiveStore
 from fissile.settings.storage import StorageSettings
+from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
-PRUNED = Metric("fissile_storage_pruned_archives_total", "counter", "Archives deleted as nothing used them.")
-FAILED_PRUNES = Metric("fissile_storage_failed_prunes_total", "counter", "Passes of the pruner that were put off.")
+PRUNED = Metric("fissile_storage_pruned_archives_total", "counter", "Unused archives that the pruner deleted.")
+FAILED_PRUNES = Metric("fissile_storage_failed_prunes_total", "counter", "Runs of the archive pruner that failed.")
+
+
+class ArchiveReferences:
+    """Finds the Packages and Revisions that refer to an archive."""
+
+    def __init__(self, store: Store, tenants: Tenants, named_by: Callable[[str], ArchiveId | None]) -> None:
+        self._store, self._tenants, self._named_by = store, tenants, named_by
+
+    async def namespaces(self) -> set[str | None]:
+        """Those whose objects can be read. None stands for every namespace."""
+        await self._tenants.synced()
+        served: set[str | None] = set()
+        self._tenants.follow(served.update)()
+        return served
+
+    async def within(self, namespaces: Iterable[str | None]) -> dict[ArchiveId, list[str]]:
+        """Packages are listed before Revisions, as code moves from the one to the other."""
+        users: dict[ArchiveId, list[str]] = {}
+        for namespace in namespaces:
+            for kind in (PACKAGE, REVISION):
+                for raw in (await self._store.list(kind, namespace)).items:
+                    for archive in set(filter(None, map(self._named_by, urls_in(raw)))):
+                        if archive.namespace in (None, raw["metadata"]["namespace"]):
+                            users.setdefault(archive, []).append(f"{kind.name} {raw['metadata']['name']!r}")
+        return users
+
+    async def of(self, archive: ArchiveId, owner: str | None) -> list[str]:
+        """An archive that nobody owns yet may be named anywhere."""
+        served = await self.namespaces()
+        if owner:
+            served = {owner} if self._tenants.serves(owner) else set()
+        return (await self.within(served)).get(archive, [])
 
 
 class Pruner:
     def __init__(
-        self,
-        store: ArchiveStore,
-        references: ArchiveReferences,
-        settings: StorageSettings,
-        *,
-        default_grace_seconds: float,
+        self, store: ArchiveStore, references: ArchiveReferences, settings: StorageSettings, default_grace: float
     ) -> None:
         self._store, self._references, self._settings = store, references, settings
-        self._spared_seconds = settings.prune_after_seconds or default_grace_seconds
+        self._grace_seconds = settings.prune_after_seconds or default_grace
         self._pruned = self._failures = 0
 
     def metrics(self) -> str:
@@ -58,7 +87,7 @@ class Pruner:
         unused = await self._unused(uploads) if uploads else set()
         for archive in marked.keys() - unused:
             await off_loop(self._store.mark_used, archive)
-        cutoff, deleted = now - self._spared_seconds, []
+        cutoff, deleted = now - self._grace_seconds, []
         for archive in unused & marked.keys():
             if max(uploads[archive], marked[archive]) < cutoff and await off_loop(self._store.retire, archive, cutoff):
                 log.info("archive pruned", extra={"archive": str(archive)})

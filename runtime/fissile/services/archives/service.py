@@ -10,7 +10,7 @@ from typing import NoReturn
 from aiohttp import web
 
 from fissile.base.errors import UserError
-from fissile.base.tasks import Job, run_together
+from fissile.base.tasks import run_together
 from fissile.http.web import listening
 from fissile.model import archives
 from fissile.services.archives.api import ArchiveApi
@@ -18,8 +18,7 @@ from fissile.services.archives.auth import ArchiveAuthenticator
 from fissile.services.archives.blobs import staging
 from fissile.services.archives.blobs.base import off_loop
 from fissile.services.archives.blobs.factory import blobs_at
-from fissile.services.archives.pruner import Pruner
-from fissile.services.archives.references import ArchiveReferences
+from fissile.services.archives.pruner import ArchiveReferences, Pruner
 from fissile.services.archives.store import ArchiveStore
 from fissile.services.context import Context
 from fissile.services.platform import ManagementApi
@@ -35,16 +34,15 @@ async def mount(context: Context, management: ManagementApi, settings: StorageSe
     store = await _open(context)
     # No upload can have begun yet, so every draft is one that a killed node left.
     staging.sweep(store.blobs.staging, math.inf)
-    for route in _api(context, store, ArchiveAuthenticator(context.keys, management.token), settings).routes():
+    for route in _api(context, store, settings, management.token).routes():
         management.app.router.add_route(route.method, route.path, management.public(route.handler))
 
 
 async def run(context: Context, settings: StorageSettings) -> NoReturn:
     store = await _open(context)
     if context.platform.has_management_api:
-        context.ready(ROLE)
-        await run_together(_loops(context, store, settings))
-    api = _api(context, store, ArchiveAuthenticator(context.keys), settings)
+        await _maintain(context, store, settings)
+    api = _api(context, store, settings)
     app = web.Application()
     app.add_routes(api.routes())
 
@@ -55,19 +53,20 @@ async def run(context: Context, settings: StorageSettings) -> NoReturn:
 
     async with listening(app, context.bind, settings.port):
         context.drains.append(drain)
-        context.ready(ROLE)
-        await run_together(_loops(context, store, settings))
+        await _maintain(context, store, settings)
 
 
-def _loops(context: Context, store: ArchiveStore, settings: StorageSettings) -> dict[str, Job]:
+async def _maintain(context: Context, store: ArchiveStore, settings: StorageSettings) -> NoReturn:
     async def sweep() -> NoReturn:
         while True:
             await off_loop(staging.sweep, store.blobs.staging, time.time() - ABANDONED_SECONDS)
             await asyncio.sleep(ABANDONED_SECONDS / 4)
 
-    pruner = Pruner(store, _references(context), settings, default_grace_seconds=context.platform.archive_grace_seconds)
+    pruner = Pruner(store, _references(context), settings, default_grace=context.platform.archive_grace_seconds)
     context.metrics.append(pruner.metrics)
-    return {"drafts": sweep()} | ({"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {})
+    context.ready(ROLE)
+    pruning = {"pruner": context.as_leader(ROLE, pruner.run)} if settings.prune else {}
+    await run_together({"drafts": sweep(), **pruning})
 
 
 async def _open(context: Context) -> ArchiveStore:
@@ -77,9 +76,8 @@ async def _open(context: Context) -> ArchiveStore:
     return ArchiveStore(await off_loop(blobs_at, place), await context.platform.install_id())
 
 
-def _api(
-    context: Context, store: ArchiveStore, authenticator: ArchiveAuthenticator, settings: StorageSettings
-) -> ArchiveApi:
+def _api(context: Context, store: ArchiveStore, settings: StorageSettings, token: str = "") -> ArchiveApi:
+    authenticator = ArchiveAuthenticator(context.keys, token)
     api = ArchiveApi(store, authenticator, _references(context).of, settings, context.platform.archive_place.bucket)
     context.metrics.append(api.metrics.exposition)
     return api

@@ -85,10 +85,8 @@ class ArchiveStore:
         with suppress(StorageFull):  # deleting is then the only cure, and no upload can succeed meanwhile
             self.blobs.write(f"{archive}{_TOMBSTONE}", b"")
         try:
-            holders = {
-                marker.key.removeprefix(str(archive)): marker for marker in self.blobs.list(f"{archive}{UPLOADED_BY}")
-            }
-            ours = holders.pop(self._ours, None)
+            holders = {marker.key: marker for marker in self.blobs.list(f"{archive}{UPLOADED_BY}")}
+            ours = holders.pop(f"{archive}{self._ours}", None)
             if ours is None or ours.written >= uploaded_before:
                 return False
             if holders:

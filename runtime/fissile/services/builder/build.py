@@ -45,7 +45,6 @@ _MEANINGS: dict[BuildStatus, tuple[str, bool | None]] = {
     "failed": ("BuildFailed", False),
 }
 
-
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 4  # where a builder is lost
@@ -119,24 +118,23 @@ class Build:
 
         async with deps.pool.take(plan.group, self._record.group, is_reserved) as group:
             self._record = structs.replace(self._record, group=group.name)
-            archive = await self._attempt(group, plan, access)
-            await self._store_result(archive)
+            await self._store_result(await self._attempt(group, plan, access))
 
     async def _attempt(self, group: Group, plan: BuildPlan, access: IndexAccess) -> ArchiveId:
         pool = self._deps.pool
 
-        async def on_problem(problem: str) -> None:
-            await self._publish("running" if self._started else "pending", f"its builder does not start: {problem}")
+        async def on_error(error: str) -> None:
+            await self._publish("running" if self._started else "pending", f"its builder does not start: {error}")
 
         for attempt in range(1, ATTEMPTS + 1):
-            worker = await pool.worker(group, on_problem)
+            worker = await pool.worker(group, on_error)
             await self._publish("running")
             self._started = True
             try:
                 self._builder = builder = pool.builders.builder(worker)
                 return await self._follow(builder, self._request(plan, access))
             except AgentUnreachable as error:
-                cause = pool.last_problem(group) or error
+                cause = pool.last_error(group) or error
                 failed = BuildFailed("BuilderLost", f"the builder was lost {ATTEMPTS} times: {cause}")
             if attempt < ATTEMPTS:
                 await asyncio.sleep(PAUSE_SECONDS * attempt)
@@ -175,9 +173,8 @@ class Build:
                 "metadata": {"resourceVersion": live.metadata.resource_version},
                 "spec": {"deployment": archive.archive | {"literal": None}},
             }
-            await self._write_status(
-                PACKAGE.parse(await self._deps.store.patch(PACKAGE, *live.key, change)), "succeeded"
-            )
+            patched = await self._deps.store.patch(PACKAGE, *live.key, change)
+            await self._write_status(PACKAGE.parse(patched), "succeeded")
 
         try:
             await self._persist(write)

@@ -35,7 +35,7 @@ _INDEXES = re.compile(
 class IndexAccess:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     ca_certificate: str = field(default="", repr=False)
-    private: list[tuple[str, str]] = field(default_factory=list, repr=False)  # see `read_private`
+    private: list[tuple[str, str]] = field(default_factory=list, repr=False)  # see `read_secret_values`
 
 
 async def read_access(store: Store, namespace: str, name: str) -> IndexAccess:

@@ -3,17 +3,18 @@
 import re
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from fissile.agent.builds import shell
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 from fissile.model import builds, names
 from fissile.model.builtins import builtin_for
-from fissile.model.kinds import ENVIRONMENT, PACKAGE
+from fissile.model.kinds import ENVIRONMENT, PACKAGE, Kind
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildRecord, Package
 from fissile.model.resources.revision import digest
-from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Resource
 from fissile.model.schema.rules import summary
 from fissile.model.validation import admission_violations
 from fissile.protocol.builds import BuildFailed
@@ -81,14 +82,16 @@ def same_inputs(one: BuildRecord, other: BuildRecord) -> bool:
 
 def plan_for(package: Package, environment: Environment | None, config: BuilderConfig) -> BuildPlan:
     """Raises BuildFailed."""
-    _reject_reserved(package.metadata.namespace, config)
-    if violations := admission_violations(PACKAGE, package):
-        raise BuildFailed("Refused", summary(PACKAGE.name, package.metadata.name, violations))
+    _admit(PACKAGE, package, config)
     if environment is None:
         message = f"Environment {package.spec.environment.name!r} does not exist. Create it with `fissile env create`."
         raise BuildFailed("EnvironmentNotFound", message)
     group = builder_of(environment, config)
-    command = split_command(package.spec.buildcmd or environment.spec.builder.command)
+    text = package.spec.buildcmd or environment.spec.builder.command
+    if found := _SHELL_SYNTAX.search(text.strip()):
+        message = f"the build command has {found[0]!r}, but no shell runs it. Put it in build.sh, and name ./build.sh."
+        raise BuildFailed("BadCommand", message)
+    command = text.split()
     if command and command[0] in _STOCK_SCRIPTS and config.builtin(environment):
         command[0] = "build"
     return BuildPlan(
@@ -101,24 +104,17 @@ def plan_for(package: Package, environment: Environment | None, config: BuilderC
     )
 
 
-def split_command(command: str) -> list[str]:
-    if found := _SHELL_SYNTAX.search(command.strip()):
-        message = f"the build command has {found[0]!r}, but no shell runs it. Put it in build.sh, and name ./build.sh."
-        raise BuildFailed("BadCommand", message)
-    return command.split()
-
-
-def _reject_reserved(namespace: str, config: BuilderConfig) -> None:
-    if namespace == config.reserved_namespace:
+def _admit(kind: Kind[Any], resource: Resource, config: BuilderConfig) -> None:
+    if resource.metadata.namespace == config.reserved_namespace:
         raise BuildFailed("Refused", "this namespace holds the platform's keys. Use another.")
+    if violations := admission_violations(kind, resource):
+        raise BuildFailed("Refused", summary(kind.name, resource.metadata.name, violations))
 
 
 def builder_of(environment: Environment, config: BuilderConfig) -> Group:
     """Its name lacks the number of the builder. Raises BuildFailed."""
     name = environment.metadata.name
-    _reject_reserved(environment.metadata.namespace, config)
-    if violations := admission_violations(ENVIRONMENT, environment):
-        raise BuildFailed("Refused", summary(ENVIRONMENT.name, name, violations))
+    _admit(ENVIRONMENT, environment, config)
     if environment.unsupported:
         raise BuildFailed(UNSUPPORTED_FIELD, f"Environment {name!r}: {environment.unsupported}")
     if environment.spec.version < 2:

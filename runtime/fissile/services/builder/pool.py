@@ -19,7 +19,7 @@ from fissile.workers.base import Builders, Group, GroupState, Key, Unrunnable, W
 from fissile.workers.pods.views import UNSCHEDULED
 
 FIRST_BUILDER_SECONDS = 20
-PROBLEM_SECONDS = 30  # a registry or a quota may be back within that
+ERROR_SECONDS = 30  # a registry or a quota may be back within that
 REPAIR_SECONDS = 5
 ADOPTION_SECONDS = 10
 TICK_SECONDS = 0.5  # how late a waiting build may notice one of those times
@@ -35,7 +35,7 @@ class BuilderPool:
         self._taken: set[Key] = set()
         self._kept: set[Key] = set()
         self._idle_since: dict[Key, float] = {}
-        self._problems: dict[Key, str] = {}
+        self._errors: dict[Key, str] = {}
         self._queues: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
         self._changing = asyncio.Lock()
         self.changed = Signal()  # a builder, or who holds or has reserved one
@@ -50,13 +50,12 @@ class BuilderPool:
         if not earlier.startswith(f"{group.name}-") or key in self._taken:
             key = await self._wait_for_slot(group, is_reserved)
         self._taken.add(key)
-        self._problems.pop(key, None)
+        self._errors.pop(key, None)
         try:
             self._retire_outdated(group)
             # One that does not start may wait minutes before it tries again.
-            if self._idle_since.get(key) == _EXPIRED or (
-                key[1] != earlier and not self.ready(key) and self.problem(key)
-            ):
+            is_stuck = key[1] != earlier and not self.ready(key) and self.error(key)
+            if is_stuck or self._idle_since.get(key) == _EXPIRED:
                 await self.remove(key)
             yield replace(group, name=key[1])
         finally:
@@ -66,9 +65,9 @@ class BuilderPool:
             self._idle_since[key] = self._now() if keep else _EXPIRED
             self.sweeper.add(key)
 
-    async def worker(self, group: Group, on_problem: Callable[[str], Awaitable[None]]) -> Worker:
+    async def worker(self, group: Group, on_error: Callable[[str], Awaitable[None]]) -> Worker:
         """Starts the builder if need be, and waits until it is ready. Raises BuildFailed."""
-        key, problem = (group.namespace, group.name), ""
+        key, error = (group.namespace, group.name), ""
         started = healthy_at = self._now()
         await self.ensure(group)
         ensured = self._now()
@@ -77,14 +76,14 @@ class BuilderPool:
             if self._now() - ensured > REPAIR_SECONDS:
                 await self.ensure(group)
                 ensured = self._now()
-            if (found := self.problem(key)) and found != problem:
-                await on_problem(problem := found)
+            if (found := self.error(key)) and found != error:
+                await on_error(error := found)
             if not found or found.startswith(UNSCHEDULED):  # a node may be added for it
                 healthy_at = self._now()
-            elif self._now() - healthy_at >= (PROBLEM_SECONDS if self._are_pods else 0):
-                raise BuildFailed("BuilderUnavailable", f"the builder does not start: {problem}")
+            elif self._now() - healthy_at >= (ERROR_SECONDS if self._are_pods else 0):
+                raise BuildFailed("BuilderUnavailable", f"the builder does not start: {error}")
             if (waited := self._now() - started) > self._settings.start_seconds:
-                cause = problem or "see its pod's events"
+                cause = error or "see its pod's events"
                 raise BuildFailed("BuilderUnavailable", f"the builder did not start in {waited:.0f} s: {cause}")
             await _wait(change)
         return worker
@@ -106,8 +105,8 @@ class BuilderPool:
     def is_taken(self, group: Group) -> bool:
         return (group.namespace, group.name) in self._taken
 
-    def last_problem(self, group: Group) -> str:
-        return self._problems.get((group.namespace, group.name), "")
+    def last_error(self, group: Group) -> str:
+        return self._errors.get((group.namespace, group.name), "")
 
     async def ensure(self, group: Group) -> None:
         try:
@@ -143,11 +142,11 @@ class BuilderPool:
     def ready(self, key: Key) -> Worker | None:
         return next((worker for worker in self._workers(key) if worker.ready), None)
 
-    def problem(self, key: Key) -> str:
+    def error(self, key: Key) -> str:
         """An evicted pod stays listed beside the one that replaces it."""
-        problems = [worker.error for worker in self._workers(key)]
+        errors = [worker.error for worker in self._workers(key)]
         of_group = (group.error for group in self.builders.groups() if (group.namespace, group.name) == key)
-        return next(of_group, "") or (problems[-1] if problems and all(problems) else "")
+        return next(of_group, "") or (errors[-1] if errors and all(errors) else "")
 
     def _on_group(self, group: GroupState) -> None:
         self.changed.notify()
@@ -156,7 +155,7 @@ class BuilderPool:
     def _on_worker(self, _old: Worker | None, new: Worker | None) -> None:
         self.changed.notify()
         if new and new.error and (key := (new.namespace, new.group)) in self._taken:
-            self._problems[key] = new.error
+            self._errors[key] = new.error
 
     async def _sweep(self, key: Key) -> float | None:
         if key in self._taken or key in self._kept:
@@ -165,10 +164,8 @@ class BuilderPool:
             self._idle_since.pop(key, None)
             return None
         # One that a former manager left may hold a build that is about to be adopted.
-        left = (
-            self._idle_since.setdefault(key, self._now() + ADOPTION_SECONDS) + self._settings.idle_seconds - self._now()
-        )
-        if left > 0:
+        idle_since = self._idle_since.setdefault(key, self._now() + ADOPTION_SECONDS)
+        if (left := idle_since + self._settings.idle_seconds - self._now()) > 0:
             return left
         await self.remove(key)
         return None
@@ -176,7 +173,7 @@ class BuilderPool:
     async def remove(self, key: Key) -> None:
         async with self._changing:  # so that a build which takes it meanwhile makes it afresh
             await self.builders.remove(*key)
-        self._problems.pop(key, None)
+        self._errors.pop(key, None)
 
 
 async def _wait(change: asyncio.Event) -> None:

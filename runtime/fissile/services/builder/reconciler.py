@@ -34,7 +34,7 @@ class BuilderReconciler:
         self._store, self._environments, self._pool, self._config = store, environments, pool, config
         self._groups: dict[Key, Group] = {}  # by Environment
         self._owners: dict[Key, Key] = {}  # the other way round
-        self._checks: dict[Key, tuple[Condition, float]] = {}  # by Environment: the verdict, and its time
+        self._checks: dict[Key, tuple[Condition, float]] = {}  # by Environment: the result, and its time
         self._queue: WorkQueue[Key] = WorkQueue("builders", self._reconcile)
         self._now = asyncio.get_running_loop().time
 
@@ -103,16 +103,16 @@ class BuilderReconciler:
         key = group.namespace, group.name
         if self._pool.ready(key):
             return _READY
-        if (problem := self._pool.problem(key)) and not problem.startswith(UNSCHEDULED):
-            return condition(BUILDER_READY, False, "BuilderUnavailable", f"the builder does not start: {problem}")
-        return condition(BUILDER_READY, None, "BuilderStarting", problem)
+        if (error := self._pool.error(key)) and not error.startswith(UNSCHEDULED):
+            return condition(BUILDER_READY, False, "BuilderUnavailable", f"the builder does not start: {error}")
+        return condition(BUILDER_READY, None, "BuilderStarting", error)
 
     async def _check(self, key: Key, group: Group) -> Condition:
         result, when = self._checks.get(key, (None, 0.0))
         if result and (result == _READY or self._now() - when < RETRY_SECONDS):
             return result
-        found = await self._start(group)
-        if found.status != "Unknown":
-            self._checks[key] = found, self._now()
+        result = await self._start(group)
+        if result.status != "Unknown":
+            self._checks[key] = result, self._now()
             await self._pool.remove((group.namespace, group.name))
-        return found
+        return result

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import NoReturn
 
 from msgspec import structs
@@ -95,10 +96,10 @@ class BuilderManager:
                 await build.discard()
                 self._queue.add(key)
         elif package and not package.metadata.deletion_timestamp:
-            if (build_state := self._config.build_state(package, environment)) == "pending":
+            if (state := self._config.build_state(package, environment)) == "pending":
                 await self._begin(key)
             else:
-                await self._write_idle_status(package, environment, build_state)
+                await self._write_idle_status(package, environment, state)
 
     async def _begin(self, key: Key) -> None:
         """The caches may not show the end of the last build yet, nor an Environment made with the Package."""
@@ -106,11 +107,8 @@ class BuilderManager:
         package = PACKAGE.parse(await store.get(PACKAGE, *key))
         environment = self._environment_of(package)
         if environment is None and package.spec.environment.name:
-            try:
+            with suppress(NotFound):
                 await store.get(ENVIRONMENT, key[0], package.spec.environment.name)
-            except NotFound:
-                pass
-            else:
                 return  # its arrival brings us back
         if self._config.build_state(package, environment) == "pending":
             build = Build(package, environment, self._deps)
@@ -122,22 +120,20 @@ class BuilderManager:
         del self._builds[key]
         self._queue.add(key)
 
-    async def _write_idle_status(
-        self, package: Package, environment: Environment | None, build_state: BuildStatus
-    ) -> None:
+    async def _write_idle_status(self, package: Package, environment: Environment | None, state: BuildStatus) -> None:
         """Gives a Package that needs no build its first status, and keeps its conditions at its generation."""
         status, spec = package.status, package.spec
         record, text = status.build, status.build_log
-        never_built = build_state == "none" or spec.source.empty or bool(package.unsupported)
+        never_built = state == "none" or spec.source.empty or bool(package.unsupported)
         if never_built or not record.source:
             inputs = self._config.record(package, None if never_built else environment)
             record = structs.replace(inputs, deployment=digest(spec.deployment))
         earlier = status.condition("BuildSucceeded")
-        message = earlier.message if earlier and build_state == "failed" else ""
+        message = earlier.message if earlier and state == "failed" else ""
         if never_built:
-            message = (package.unsupported or NO_CODE) if build_state == "failed" else ""
+            message = (package.unsupported or NO_CODE) if state == "failed" else ""
             text = f"fissile: {message}\n" if message else ""
-        await write_status(self._context.store, package, build_state, record, text, message)
+        await write_status(self._context.store, package, state, record, text, message)
 
     def _environment_of(self, package: Package) -> Environment | None:
         return self._environments.get(package.metadata.namespace, package.spec.environment.name)

@@ -15,20 +15,20 @@ from fissile.services.context import Context
 
 SCRAPE_TIMEOUT_SECONDS = 10
 
-Reader = Callable[[], Awaitable[Readings]]
+Scraper = Callable[[], Awaitable[Readings]]
 
 
-def in_process(context: Context) -> Reader:
+def in_process(context: Context) -> Scraper:
     name = f"embedded/{secrets.token_hex(4)}"
 
-    async def read() -> Readings:
+    async def scrape() -> Readings:
         return Readings({name: "".join(stream(context.metrics, only=FAMILY))})
 
-    return read
+    return scrape
 
 
-def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
-    async def scrape(pod: Json) -> str | None:
+def in_pods(context: Context, session: aiohttp.ClientSession) -> Scraper:
+    async def page_of(pod: Json) -> str | None:
         url = f"http://{host_port(pod['status']['podIP'], context.settings.metrics_port)}/metrics?family={FAMILY}"
         # One that is not ready may be on a node that is down.
         timeout = aiohttp.ClientTimeout(total=SCRAPE_TIMEOUT_SECONDS if _takes_traffic(pod) else 1)
@@ -39,17 +39,14 @@ def in_pods(context: Context, session: aiohttp.ClientSession) -> Reader:
             return None
         return text if FAMILY in text else None
 
-    async def read() -> Readings:
+    async def scrape() -> Readings:
         listing = await context.store.list(POD, context.settings.namespace, context.platform.router_selector)
-        pods = {
-            _name(pod): pod
-            for pod in listing.items
-            if pod["status"].get("podIP") and pod["status"].get("phase") == "Running"
-        }
-        texts = dict(zip(pods, await asyncio.gather(*map(scrape, pods.values())), strict=True))
+        running = [pod for pod in listing.items if pod["status"].get("phase") == "Running"]
+        pods = {_name(pod): pod for pod in running if pod["status"].get("podIP")}
+        texts = dict(zip(pods, await asyncio.gather(*map(page_of, pods.values())), strict=True))
         return Readings(texts, tuple(name for name in pods if texts[name] is None and _takes_traffic(pods[name])))
 
-    return read
+    return scrape
 
 
 def _name(pod: Json) -> str:

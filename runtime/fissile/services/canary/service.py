@@ -28,18 +28,18 @@ WEIGHT = Metric("fissile_canary_weight", "gauge", "The new function's share of a
 
 async def run(context: Context, settings: CanarySettings) -> NoReturn:
     async with aiohttp.ClientSession() as session:
-        read = routers.in_pods(context, session) if context.platform.router_selector else routers.in_process(context)
+        scrape = routers.in_pods(context, session) if context.platform.router_selector else routers.in_process(context)
         await context.informer(CANARY).synced()
         context.ready("canary")
         await context.all_ready.wait()  # the router may be in this process
-        await context.as_leader("canary", lambda: CanaryController(context, read, settings).run())
+        await context.as_leader("canary", lambda: CanaryController(context, scrape, settings).run())
 
 
 class CanaryController:
     """Reconciles CanaryConfigs. It reads the store, as a stale cache could set an earlier step's weights."""
 
-    def __init__(self, context: Context, read: routers.Reader, settings: CanarySettings) -> None:
-        self._context, self._store, self._read, self._poll = context, context.store, read, settings.poll_seconds
+    def __init__(self, context: Context, scrape: routers.Scraper, settings: CanarySettings) -> None:
+        self._context, self._store, self._scrape, self._poll = context, context.store, scrape, settings.poll_seconds
         self._canaries = context.informer(CANARY)
         self._queue: WorkQueue[Key] = WorkQueue("canaries", self._reconcile)
 
@@ -68,19 +68,17 @@ class CanaryController:
             await publish(self._store, CANARY, canary, canary.status.conditions)
             return None
         if error := canary_error(canary):
-            await self._report_blocked(canary, error)
+            await self._report_blocked(canary, *error)
             return None
         route = await self._route(canary)
         if route and route.unsupported:
-            await self._report_blocked(
-                canary, ResourceError(UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}")
-            )
+            await self._report_blocked(canary, UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}")
             return self._poll
         if route and steps.was_overruled(canary, route.spec):
             await self._report(canary, steps.abort(canary))
             return None
         if error := self._route_conflict(canary) or canary_route_error(canary, route.spec if route else None):
-            await self._report_blocked(canary, error)
+            await self._report_blocked(canary, *error)
             return self._poll
         assert route
         return await self._advance(canary, route)
@@ -102,7 +100,7 @@ class CanaryController:
         if canary.status.step.verdict:
             await self._report(canary, steps.conclude(canary))
             return None
-        report = steps.observe(canary, route.spec, await self._read(), math.floor(time.time()))
+        report = steps.observe(canary, route.spec, await self._scrape(), math.floor(time.time()))
         canary = await self._report(canary, report)
         if report.reason != "InProgress":
             return self._poll
@@ -119,13 +117,12 @@ class CanaryController:
         for other in self._canaries.all():
             shares_route = (other.key[0], other.spec.trigger) == (canary.key[0], canary.spec.trigger)
             if shares_route and _age(other) < _age(canary) and not steps.is_over(other) and not canary_error(other):
-                return ResourceError(
-                    "WaitingForRoute", f"CanaryConfig {other.key[1]!r} has this route. Wait, or delete it."
-                )
+                message = f"CanaryConfig {other.key[1]!r} has this route. Wait, or delete it."
+                return ResourceError("WaitingForRoute", message)
         return None
 
-    async def _report_blocked(self, canary: CanaryConfig, error: ResourceError) -> None:
-        conditions = [condition(type_, False, *error) for type_ in ("Progressing", "Ready")]
+    async def _report_blocked(self, canary: CanaryConfig, reason: str, message: str) -> None:
+        conditions = [condition(type_, False, reason, message) for type_ in ("Progressing", "Ready")]
         await publish(self._store, CANARY, canary, conditions, status="pending")
 
     async def _report(self, canary: CanaryConfig, report: steps.Report) -> CanaryConfig:

@@ -6,9 +6,9 @@ from fissile.base.metrics import Metric, render
 from fissile.model.schema.fields import Metadata
 
 _LABELS = ("function_name", "function_namespace")
-COLD_STARTS = Metric("fission_function_cold_starts_total", "counter", "Workers that loaded a function.", _LABELS)
-COLD_START_ERRORS = Metric("fission_function_cold_start_errors_total", "counter", "Starts that failed.", _LABELS)
-RUNNING = Metric("fission_function_running_seconds", "summary", "How long workers held a function.", _LABELS)
+COLD_STARTS = Metric("fission_function_cold_starts_total", "counter", "Times that a worker loaded a function.", _LABELS)
+COLD_START_ERRORS = Metric("fission_function_cold_start_errors_total", "counter", "Cold starts that failed.", _LABELS)
+RUNNING = Metric("fission_function_running_seconds", "summary", "How long workers kept a function loaded.", _LABELS)
 
 
 @dataclass

@@ -40,10 +40,8 @@ def point(source: Source, entry: Piece) -> bytes:
 
 def queries(query: LogQuery) -> list[tuple[str, dict[str, object]]]:
     """Statements and their parameters. Shared workers' lines need their own, as a time cannot be within an OR."""
-    own = [_statement(query, query.function_uid, query.since)]
-    if not query.shared_uid:
-        return own
-    return [*own, _statement(query, query.shared_uid, max(query.since, query.shared_since))]
+    shared = [_statement(query, query.shared_uid, max(query.since, query.shared_since))] if query.shared_uid else []
+    return [_statement(query, query.function_uid, query.since), *shared]
 
 
 def _statement(query: LogQuery, uid: str, since: int) -> tuple[str, dict[str, object]]:

@@ -29,12 +29,12 @@ POLL_SECONDS = 0.25
 REMEMBER_SECONDS = 60  # a deleted pod's files may outlast it
 _SIDECARS = ("fetcher", "istio-proxy", "istio-init", "istio-validation")
 
-ENTRIES = Metric("fissile_logger_entries_total", "counter", "Entries read.")
-UNREADABLE = Metric("fissile_logger_unreadable_lines_total", "counter", "Lines in no known format.")
-BUFFERED = Metric("fissile_logger_buffered_bytes", "gauge", "What InfluxDB has yet to take.")
-DROPPED = Metric("fissile_logger_dropped_bytes_total", "counter", "What a full buffer dropped.")
-FAILED_WRITES = Metric("fissile_logger_failed_writes_total", "counter", "Writes that will be tried again.")
-REFUSED_WRITES = Metric("fissile_logger_refused_writes_total", "counter", "Writes of which InfluxDB refused a part.")
+ENTRIES = Metric("fissile_logger_entries_total", "counter", "Log entries read from containers' log files.")
+UNREADABLE = Metric("fissile_logger_unreadable_lines_total", "counter", "Log lines in no known format.")
+BUFFERED = Metric("fissile_logger_buffered_bytes", "gauge", "Bytes of logs on disk that wait for InfluxDB.")
+DROPPED = Metric("fissile_logger_dropped_bytes_total", "counter", "Bytes of logs dropped from a full buffer.")
+FAILED_WRITES = Metric("fissile_logger_failed_writes_total", "counter", "Failed InfluxDB writes, which are retried.")
+REFUSED_WRITES = Metric("fissile_logger_refused_writes_total", "counter", "Writes that InfluxDB partly refused.")
 
 
 class Functions:

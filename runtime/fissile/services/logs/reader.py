@@ -7,7 +7,6 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
@@ -61,19 +60,19 @@ async def run(context: Context, settings: LogReaderSettings, where: LogDatabase)
         listening(application(context.keys, database), context.bind, settings.port),
     ):
         if settings.retention_days:
-            await _keep_set_up(database, settings.retention_days, lambda: context.ready(logs.SERVICE))
+            await _keep_set_up(context, database, settings.retention_days)
         context.ready(logs.SERVICE)
         await forever()
 
 
-async def _keep_set_up(database: influx.Influx, retention_days: int, done: Callable[[], None]) -> NoReturn:
+async def _keep_set_up(context: Context, database: influx.Influx, retention_days: int) -> NoReturn:
     """A server that has lost its volume is set up again."""
     failures = 0
     while True:
         try:
             await database.set_up(retention_days, os.environ.get(WRITER_PASSWORD, ""))
             failures = 0
-            done()
+            context.ready(logs.SERVICE)
             while await database.rows("SHOW RETENTION POLICIES"):
                 await asyncio.sleep(CHECK_SECONDS)
         except influx.InfluxError as error:

@@ -23,11 +23,11 @@ REWORD_SECONDS = 60
 _QUOTING = ("BrokerFailed", "ScalerFailed", "WaitingForKeda", "MessageFailing", "FunctionUnreachable")
 
 MESSAGES = Metric(
-    "fissile_queue_messages_total", "counter", "Messages, by how they ended.", (*TRIGGER_LABELS, "outcome")
+    "fissile_queue_messages_total", "counter", "Queue messages that were processed.", (*TRIGGER_LABELS, "outcome")
 )
-RETRIES = Metric("fissile_queue_retries_total", "counter", "Calls after a message's first.", TRIGGER_LABELS)
-HELD = Metric("fissile_queue_held_messages", "gauge", "Messages received and not yet acknowledged.", TRIGGER_LABELS)
-CONNECTED = Metric("fissile_queue_connected", "gauge", "Whether the broker is reached.", TRIGGER_LABELS)
+RETRIES = Metric("fissile_queue_retries_total", "counter", "Retried calls for queue messages.", TRIGGER_LABELS)
+HELD = Metric("fissile_queue_held_messages", "gauge", "Queue messages held until acknowledged.", TRIGGER_LABELS)
+CONNECTED = Metric("fissile_queue_connected", "gauge", "1 if the consumer is connected to its broker.", TRIGGER_LABELS)
 
 
 class Health:
@@ -59,8 +59,7 @@ class Health:
         return [self.ready, condition(DELIVERING, True, "NothingHeldUp")]
 
     def _announce(self, changed: Condition) -> None:
-        trigger = f"{self._subscription.namespace}/{self._subscription.name}"
-        fields = {"trigger": trigger, "reason": changed.reason, "detail": changed.message}
+        fields = {"trigger": "/".join(self.key), "reason": changed.reason, "detail": changed.message}
         log.log(logging.INFO if changed.status == "True" else logging.WARNING, "queue consumer", extra=fields)
         self._on_change()
 

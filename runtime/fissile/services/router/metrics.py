@@ -15,11 +15,11 @@ _BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
 _ROUTE = ("path", "method")
 _CALL = ("function_namespace", "function_name", *_ROUTE, "code")
 CALLS = Metric("fission_function_calls_total", "counter", "Calls to a function.", _CALL)
-ERRORS = Metric("fission_function_errors_total", "counter", "Calls with a status of 400 or more.", _CALL)
-OVERHEAD = Metric("fission_function_overhead_seconds", "histogram", "Time to the response's headers.", _CALL)
-REQUESTS = Metric("http_requests_total", "counter", "Requests answered.", (*_ROUTE, "code"))
-DURATION = Metric("http_requests_duration_seconds", "histogram", "Time to the response's end.", _ROUTE)
-IN_FLIGHT = Metric("http_requests_in_flight", "gauge", "Requests waiting or running.", _ROUTE)
+ERRORS = Metric("fission_function_errors_total", "counter", "Function calls with a status of 400 or more.", _CALL)
+OVERHEAD = Metric("fission_function_overhead_seconds", "histogram", "Time from a call to its response headers.", _CALL)
+REQUESTS = Metric("http_requests_total", "counter", "HTTP requests that the router responded to.", (*_ROUTE, "code"))
+DURATION = Metric("http_requests_duration_seconds", "histogram", "Time from a request to its response's end.", _ROUTE)
+IN_FLIGHT = Metric("http_requests_in_flight", "gauge", "HTTP requests that are queued or running.", _ROUTE)
 
 Sample = tuple[str, str, float]  # a suffix for the name, the labels as text, and the value
 

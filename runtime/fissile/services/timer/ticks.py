@@ -57,15 +57,13 @@ def plan(
             return TickPlan(since, tick, None, None)
         tick, delivered = _after_attempt(tick, result.outcome, now, retry_policy(settings, retries)), result.condition()
         if tick.state in ("Missed", "Interrupted"):
-            skips.append(
-                Skip(delivered.reason, 1, f"The tick of {timestamp(tick.time)} was given up. {result.message}")
-            )
+            why = f"The tick of {timestamp(tick.time)} was given up. {result.message}"
+            skips.append(Skip(delivered.reason, 1, why))
     elif tick.state == "Calling":
         tick = replace(tick, state="Interrupted")
-        delivered = condition(
-            "Delivered", None, "Interrupted", f"The timer stopped in its call for {timestamp(tick.time)}."
-        )
-        skips.append(Skip(delivered.reason, 1, delivered.message))
+        why = f"The timer stopped in its call for {timestamp(tick.time)}."
+        delivered = DeliveryResult("interrupted", why).condition()
+        skips.append(Skip(delivered.reason, 1, why))
     if stopping:
         return TickPlan(since, tick, delivered, None, tuple(skips))
 

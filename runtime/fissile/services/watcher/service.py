@@ -31,8 +31,7 @@ from fissile.model.kinds import WATCH_TRIGGER, Kind
 from fissile.model.resources.core import Generic
 from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, delivery_error, max_retries, target_error
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
-from fissile.model.schema import rules
-from fissile.model.schema.rules import ResourceError
+from fissile.model.schema.rules import ResourceError, summary
 from fissile.model.validation import admission_violations
 from fissile.services.context import Context
 from fissile.services.watcher.checkpoint import Checkpoint
@@ -88,7 +87,7 @@ class WatchController:
         self._context.drains.append(self._drain)
         self._context.metrics.append(self._metrics)
         try:
-            await run_together({"watches": self._queue.run(), "subscriptions": self._tasks.run()})
+            await run_together({"watches": self._queue.run(), "trigger watches": self._tasks.run()})
         finally:
             self._context.drains.remove(self._drain)
             self._context.metrics.remove(self._metrics)
@@ -143,9 +142,7 @@ class WatchController:
         if error := delivery_error(trigger):
             return error
         if violations := admission_violations(WATCH_TRIGGER, trigger):
-            return ResourceError(
-                "WatchStartFailed", rules.summary(WATCH_TRIGGER.name, trigger.metadata.name, violations)
-            )
+            return ResourceError("WatchStartFailed", summary(WATCH_TRIGGER.name, trigger.metadata.name, violations))
         return target_error(trigger.spec.function_ref) if self._context.platform.has_workloads else _NO_CLUSTER
 
     async def _deliver(self, trigger: KubernetesWatchTrigger, kind: Kind[Any], event: Event) -> DeliveryResult:
@@ -184,7 +181,7 @@ class WatchController:
                     await self._save(running)
 
     def _metrics(self) -> str:
-        return render({RETRYING: {key: running.watch.pending_count for key, running in self._running.items()}})
+        return render({RETRYING: {key: len(running.watch.pending) for key, running in self._running.items()}})
 
 
 def _version(trigger: KubernetesWatchTrigger) -> tuple[object, ...]:

@@ -37,7 +37,7 @@ class TooManyObjects(Exception): ...
 
 
 @dataclass
-class _PendingEvent:
+class PendingEvent:
     event: Event
     attempts: Attempts = field(default_factory=Attempts)
     due: float = 0
@@ -78,18 +78,14 @@ class TriggerWatch:
         self.checkpoint = checkpoint
         self.call_lock = asyncio.Lock()  # held for each call
         self._since = checkpoint.position if checkpoint.selector == selector else ""
-        self._pending: dict[str, _PendingEvent] = {}  # by the object's uid
+        self.pending: dict[str, PendingEvent] = {}  # by the object's uid
         self._pending_changed = Signal()
         self._subscribed: list[Condition] = []
         self._latest: DeliveryResult | None = None
 
-    @property
-    def pending_count(self) -> int:
-        return len(self._pending)
-
     def conditions(self) -> list[Condition]:
-        if failure := next((pending.result for pending in self._pending.values() if pending.result), None):
-            message = f"Objects that wait for another attempt: {len(self._pending)}. {failure.message}"
+        if failure := next((pending.result for pending in self.pending.values() if pending.result), None):
+            message = f"Objects that wait for another attempt: {len(self.pending)}. {failure.message}"
             return [*self._subscribed, condition("Delivered", False, "Retrying", message)]
         return [*self._subscribed, *([self._latest.condition()] if self._latest else [])]
 
@@ -128,7 +124,7 @@ class TriggerWatch:
         self.checkpoint.reselect(self._selector, listing.items)
         self._set_subscribed(True, "Subscribed")
         for event in self.checkpoint.missed(listing.items, self._namespace, self._kind.api_version):
-            pending = self._pending.get(event.object["metadata"]["uid"])
+            pending = self.pending.get(event.object["metadata"]["uid"])
             if not (pending and pending.event.type == event.type == "DELETED"):  # that one has the whole object
                 await self._handle(event)
         self._advance_to(listing.resource_version)
@@ -147,51 +143,50 @@ class TriggerWatch:
 
     async def _handle(self, event: Event) -> None:
         uid = event.object["metadata"]["uid"]
-        await self._pending_changed.wait_for(lambda: uid in self._pending or len(self._pending) < MAX_PENDING)
+        await self._pending_changed.wait_for(lambda: uid in self.pending or len(self.pending) < MAX_PENDING)
         async with self.call_lock:
             self.checkpoint.expect(event)
-            if pending := self._pending.get(uid):
+            if pending := self.pending.get(uid):
                 if _version(pending.event) != _version(event):  # a fresh list repeats it
-                    self._on_skip(
-                        Skip("Merged", 1, f"{_title(pending.event)} was still waiting when it changed again.")
-                    )
+                    message = f"{_title(pending.event)} was still waiting when it changed again."
+                    self._on_skip(Skip("Merged", 1, message))
                     pending.attempts = Attempts(pending.attempts.total)  # new retries, at the same backoff
                 pending.event = merged(pending.event, event)
             else:
-                await self._attempt(uid, _PendingEvent(event))
+                await self._attempt(uid, PendingEvent(event))
 
     async def _retry_pending(self) -> NoReturn:
         loop = asyncio.get_running_loop()
         while True:
-            uid = min(self._pending, key=lambda uid: self._pending[uid].due, default=None)
-            if uid is None or self._pending[uid].due > loop.time():
+            uid = min(self.pending, key=lambda uid: self.pending[uid].due, default=None)
+            if uid is None or self.pending[uid].due > loop.time():
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(self._pending[uid].due if uid else None):
+                    async with asyncio.timeout_at(self.pending[uid].due if uid else None):
                         await self._pending_changed.wait()
                 continue
             async with self.call_lock:
-                await self._attempt(uid, self._pending[uid])
+                await self._attempt(uid, self.pending[uid])
                 self._advance_to(self._since)
 
-    async def _attempt(self, uid: str, pending: _PendingEvent) -> None:
+    async def _attempt(self, uid: str, pending: PendingEvent) -> None:
         self._latest = pending.result = result = await self._deliver(pending.event)
         decision = self._policy.decide(pending.attempts, result.outcome)
         if decision.retry:
             pending.attempts = decision.attempts
             pending.due = asyncio.get_running_loop().time() + self._policy.delay(decision)
-            self._pending[uid] = pending
+            self.pending[uid] = pending
         else:
             if result.outcome != "delivered":
                 message = f"{_title(pending.event)} was given up. {result.message}"
                 self._on_skip(Skip(result.outcome.capitalize(), 1, message))
-            self._pending.pop(uid, None)
+            self.pending.pop(uid, None)
             self.checkpoint.record(pending.event)
         self._on_change()
         self._pending_changed.notify()
 
     def _advance_to(self, version: str) -> None:
         self._since = version
-        self.checkpoint.position = "" if self._pending else version
+        self.checkpoint.position = "" if self.pending else version
         self._on_change()
 
     def _set_subscribed(self, holds: bool, reason: str, message: str = "") -> None:

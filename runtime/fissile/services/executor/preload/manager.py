@@ -35,9 +35,9 @@ MAX_BACKOFF_SECONDS = 3600
 PRELOADS_AT_ONCE = 2
 _MIB = 1024 * 1024
 
-WORKERS = Metric("fissile_preloaded_workers", "gauge", "Workers that wait with libraries imported.", ("namespace",))
-BYTES = Metric("fissile_preloaded_bytes", "gauge", "Their memory.", ("namespace",))
-STARTS = Metric("fissile_preloaded_starts_total", "counter", "Cold starts that took one.", ("namespace",))
+WORKERS = Metric("fissile_preloaded_workers", "gauge", "Idle workers with libraries preloaded.", ("namespace",))
+BYTES = Metric("fissile_preloaded_bytes", "gauge", "Memory that preloaded workers use.", ("namespace",))
+STARTS = Metric("fissile_preloaded_starts_total", "counter", "Cold starts on a preloaded worker.", ("namespace",))
 
 
 @dataclass(eq=False)

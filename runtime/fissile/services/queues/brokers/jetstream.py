@@ -61,20 +61,17 @@ class JetStream(Broker):
         self._pull = await self._streams.pull_subscribe_bind(durable, stream)
 
     async def receive(self, most: int) -> list[Message]:
-        try:
-            # A larger batch would hold back its first message until it is full.
-            fetched = await self._pull.fetch(1, WAIT_SECONDS)
-            if more := min(most - 1, fetched[0].metadata.num_pending):
-                fetched += await self._rest(more)
-        except TimeoutError:
-            return []
+        # A larger batch would hold back its first message until it is full.
+        fetched = await self._fetch(1, WAIT_SECONDS)
+        if fetched and (more := min(most - 1, fetched[0].metadata.num_pending)):
+            fetched += await self._fetch(more, 0.2)
         return [
             Message(each.data, each, as_headers(each.headers), is_returnable=self._max_deliver < 0) for each in fetched
         ]
 
-    async def _rest(self, count: int) -> list[Msg]:
+    async def _fetch(self, count: int, seconds: float) -> list[Msg]:
         try:
-            return await self._pull.fetch(count, 0.2)
+            return await self._pull.fetch(count, seconds)
         except TimeoutError:
             return []
 

@@ -89,9 +89,8 @@ class Kinesis(ThreadedBroker):
         return response["ShardIterator"]
 
     async def acknowledge(self, messages: Sequence[Message]) -> None:
-        for name, last in {
-            str(message.ordering_key): message for message in messages if not message.is_revoked
-        }.items():
+        latest = {str(message.ordering_key): message for message in messages if not message.is_revoked}
+        for name, last in latest.items():
             if not await self.in_thread(self._leases.save, name, last.receipt):
                 self._drop(name)
             elif not last.is_revoked:

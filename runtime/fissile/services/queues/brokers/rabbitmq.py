@@ -66,9 +66,8 @@ class RabbitMq(Broker):
 
     async def _has_copied(self, received: AbstractIncomingMessage) -> bool:
         headers = {name: value for name, value in received.headers.items() if name not in _NOT_COPIED}
-        copy = aio_pika.Message(
-            received.body, headers=headers, **{name: getattr(received, name) for name in _PROPERTIES}
-        )
+        properties = {name: getattr(received, name) for name in _PROPERTIES}
+        copy = aio_pika.Message(received.body, headers=headers, **properties)
         try:
             await self._copies.default_exchange.publish(copy, self.subscription.topic, timeout=CONNECT_SECONDS)
         except (AMQPError, ChannelInvalidStateError, TimeoutError) as error:

@@ -61,11 +61,7 @@ def build_objects(plan: KedaPlan) -> dict[Kind[Any], Json]:
     if credentials:
         bodies[TRIGGER_AUTHENTICATION] = {"spec": credentials}
     labels = _labels(plan) | {names.OWNER_UID: metadata.uid}  # by which a destroy finds what the platform made
-    meta = {
-        "labels": labels,
-        "annotations": {},
-        "ownerReferences": [QUEUE_TRIGGER.owner_reference(metadata)],
-    }
+    meta = {"labels": labels, "annotations": {}, "ownerReferences": [QUEUE_TRIGGER.owner_reference(metadata)]}
     return {
         kind: kind.manifest(metadata.namespace, name, meta, **bodies[kind])
         for kind, name in object_names(metadata.name).items()

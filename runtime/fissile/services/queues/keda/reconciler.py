@@ -88,7 +88,11 @@ class KedaReconciler:
                 return condition("Ready", None, "WaitingForKeda", f"its {kind.name} cannot be made yet: {error}")
         for kind in names.keys() - wanted.keys():
             await self._delete(kind, namespace, names[kind])
-        return self._readiness(plan)
+        deployment = self._owned[DEPLOYMENT].cache.get(*key)
+        if deployment and (message := deployment.status.get("error")):
+            return condition("Ready", False, "Refused", message)
+        age = time.monotonic() - self._written_at.get(key, -math.inf)
+        return readiness(plan.assignment.subscription, self._scalers.get(*key), age)
 
     async def remove(self, key: Key) -> None:
         self._written_at.pop(key, None)
@@ -108,11 +112,3 @@ class KedaReconciler:
                 if QUEUE_TRIGGER_UID not in found["metadata"].get("labels", {}):
                     advice = "give the trigger another name, or delete that"
                     raise TriggerError("NameTaken", f"{kind.name} {name} exists and is not this trigger's: {advice}")
-
-    def _readiness(self, plan: KedaPlan) -> Condition:
-        key = plan.trigger.key
-        deployment = self._owned[DEPLOYMENT].cache.get(*key)
-        if deployment and (error := deployment.status.get("error")):
-            return condition("Ready", False, "Refused", error)
-        age = time.monotonic() - self._written_at.get(key, -math.inf)
-        return readiness(plan.assignment.subscription, self._scalers.get(*key), age)

@@ -80,7 +80,7 @@ def _kafka(subscription: Subscription) -> KedaScaler:
         "consumerGroup": subscription.get("consumerGroup", default=subscription.group),
         **_given(subscription, "offsetResetPolicy"),
     }
-    credentials = _tls(subscription) if subscription.uses_tls else {}
+    credentials = _tls(subscription)
     if (sasl := subscription.get("sasl", default="none").lower()) != "none":
         credentials |= {"sasl": sasl, **_given(subscription, "username password")}
     return KedaScaler(metadata, credentials)
@@ -92,16 +92,14 @@ def _rabbitmq(subscription: Subscription) -> KedaScaler:
     credentials = {"host": subscription.amqp_url, **_given(subscription, "vhostName")}
     if get("username") and get("password"):
         credentials |= _given(subscription, "username password")
-    return KedaScaler(metadata, credentials | (_tls(subscription) if subscription.uses_tls else {}))
+    return KedaScaler(metadata, credentials | _tls(subscription))
 
 
 def _redis(subscription: Subscription) -> KedaScaler:
     host, port = subscription.redis_address
     metadata = {"listName": subscription.topic, "databaseIndex": str(subscription.redis_database)}
     credentials = {"address": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
-    if subscription.uses_tls:
-        credentials |= _tls(subscription)
-    return KedaScaler(metadata, credentials | _given(subscription, "username password"))
+    return KedaScaler(metadata, credentials | _tls(subscription) | _given(subscription, "username password"))
 
 
 def _jetstream(subscription: Subscription) -> KedaScaler:
@@ -136,6 +134,8 @@ def _pubsub(subscription: Subscription) -> KedaScaler:
 
 
 def _tls(subscription: Subscription) -> dict[str, str]:
+    if not subscription.uses_tls:
+        return {}
     get, credentials = subscription.get, {"tls": "enable", **_given(subscription, "ca")}
     # A consumer also takes both halves of its pair in one parameter.
     if key := _PRIVATE_KEY.search(pair := f"{get('cert')}\n{get('key')}"):
