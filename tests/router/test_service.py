@@ -48,7 +48,7 @@ async def test_calls_wait_for_the_first_sync_as_far_as_there_is_room(site, worke
     assert [reply.status for reply in await asyncio.gather(*waiting)] == [status, status]
 
 
-async def test_a_fault_in_routing_a_call_that_waited_is_answered(site, worker, monkeypatch):
+async def test_a_fault_in_routing_a_call_that_waited_gives_500(site, worker, monkeypatch):
     router, synced = await unsynced_router(site, waiting_in_all=1)
     calls = [asyncio.create_task(router.ask("/hello")) for _ in range(2)]
     _, (waiting,) = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
@@ -114,11 +114,12 @@ async def test_the_access_log_has_the_request_id_and_not_the_query(site, worker,
 
 
 async def test_a_trace_runs_from_the_client_through_the_router_to_the_function(site, worker):
-    spans = []
+    spans, scopes = [], set()
 
     async def collect(request):
         export = ExportTraceServiceRequest.FromString(await request.read())
         spans.extend(span for one in export.resource_spans for scope in one.scope_spans for span in scope.spans)
+        scopes.update(scope.scope.name for one in export.resource_spans for scope in one.scope_spans)
         return web.Response()
 
     collector = web.Application()
@@ -130,6 +131,7 @@ async def test_a_trace_runs_from_the_client_through_the_router_to_the_function(s
         unsampled = await router.ask("/hello")
         await router.context.drains[0]()
     [span] = spans
+    assert scopes == {"fissile.router"}
     assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("GET /hello", trace, parent)
     assert span.status.code == span.status.STATUS_CODE_ERROR
     assert reply.seen("traceparent") == [f"00-{trace}-{span.span_id.hex()}-01"]

@@ -29,7 +29,7 @@ class Tracer:
             shutdown_on_exit=False,
         )
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint, timeout=3)))
-        self._tracer = self._provider.get_tracer("fissile.services.router")
+        self._tracer = self._provider.get_tracer("fissile.router")  # collectors see this as the spans' scope
         self._propagator = TraceContextTextMapPropagator()
 
     def __call__(self, call: Call) -> None:
