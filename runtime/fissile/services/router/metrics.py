@@ -21,8 +21,6 @@ REQUESTS = Metric("http_requests_total", "counter", "HTTP requests that the rout
 DURATION = Metric("http_requests_duration_seconds", "histogram", "Time from a request to its response's end.", _ROUTE)
 IN_FLIGHT = Metric("http_requests_in_flight", "gauge", "HTTP requests that are queued or running.", _ROUTE)
 
-Sample = tuple[str, str, float]  # a suffix for the name, the labels as text, and the value
-
 
 class Histogram(Struct, array_like=True):
     counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
@@ -32,15 +30,15 @@ class Histogram(Struct, array_like=True):
         self.counts[bisect_left(BUCKETS, seconds)] += 1
         self.total += seconds
 
-    def add(self, other: "Histogram") -> None:
-        self.counts = [mine + theirs for mine, theirs in zip(self.counts, other.counts, strict=True)]
-        self.total += other.total
-
-    def samples(self, series: str) -> Iterator[Sample]:
+    def lines(self, metric: Metric, labels: str) -> Iterator[str]:
+        """A counter is the number of observations."""
+        if metric.type == "counter":
+            yield f"{metric.name}{{{labels}}} {sum(self.counts)}\n"
+            return
         for bound, count in zip(_BOUNDS, accumulate(self.counts), strict=True):
-            yield "_bucket", series + bound, count
-        yield "_sum", series, self.total
-        yield "_count", series, sum(self.counts)
+            yield f"{metric.name}_bucket{{{labels}{bound}}} {count}\n"
+        yield f"{metric.name}_sum{{{labels}}} {self.total}\n"
+        yield f"{metric.name}_count{{{labels}}} {sum(self.counts)}\n"
 
 
 class CallMetrics:
@@ -55,13 +53,13 @@ class CallMetrics:
 
 
 ByMethod = defaultdict[bytes, CallMetrics]
-Subject = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's responses
+SeriesKey = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's responses
 
 
 class Reading(Struct, array_like=True):
-    """A CallMetrics, as it passes from one of a router's processes to another."""
+    """A snapshot of a CallMetrics, as it passes from one of a router's processes to another."""
 
-    subject: Subject
+    key: SeriesKey
     method: bytes
     in_flight: int
     to_head: dict[int, Histogram]
@@ -69,76 +67,76 @@ class Reading(Struct, array_like=True):
 
 
 class RouterMetrics:
-    """A subject's series last for as long as somebody holds it, so a change of weights resets no counter."""
+    """A key's series last for as long as somebody holds it, so a change of weights resets no counter."""
 
     def __init__(self) -> None:
-        self._series: dict[Subject, ByMethod] = {}
-        self._holders: Counter[Subject] = Counter()
+        self._series: dict[SeriesKey, ByMethod] = {}
+        self._holders: Counter[SeriesKey] = Counter()
 
-    def hold(self, subject: Subject) -> ByMethod:
-        self._holders[subject] += 1
-        return self._series.setdefault(subject, defaultdict(CallMetrics))
+    def hold(self, key: SeriesKey) -> ByMethod:
+        self._holders[key] += 1
+        return self._series.setdefault(key, defaultdict(CallMetrics))
 
     def own(self, path: str) -> ByMethod:
         """For the router's own few paths, which are never removed."""
         return self._series.setdefault(("", "", path), defaultdict(CallMetrics))
 
-    def release(self, subject: Subject) -> None:
-        self._holders[subject] -= 1
-        if not self._holders[subject]:
-            del self._holders[subject], self._series[subject]
+    def release(self, key: SeriesKey) -> None:
+        self._holders[key] -= 1
+        if not self._holders[key]:
+            del self._holders[key], self._series[key]
 
     def readings(self) -> list[Reading]:
         return [
-            Reading(subject, method, metrics.in_flight, metrics.to_head, metrics.to_end)
-            for subject, by_method in self._series.items()
+            Reading(key, method, metrics.in_flight, metrics.to_head, metrics.to_end)
+            for key, by_method in self._series.items()
             for method, metrics in by_method.items()
         ]
 
     def render(self, others: Iterable[Reading] = ()) -> Iterator[str]:
         """`others` are from the router's other processes. Calls may go on between one line and the next."""
-        by_function: defaultdict[tuple[Subject, bytes], list[Reading]] = defaultdict(list)
+        by_function: defaultdict[tuple[SeriesKey, bytes], list[Reading]] = defaultdict(list)
         by_path: defaultdict[tuple[str, bytes], list[Reading]] = defaultdict(list)
         for reading in chain(self.readings(), others):
-            subject, method = reading.subject, reading.method
+            key, method = reading.key, reading.method
             # Another process may not have heard yet that a route is deleted. Its share alone would look like a reset.
-            if subject in self._series or not subject[1]:
-                by_path[subject[2], method].append(reading)
-                if subject[1]:
-                    by_function[subject, method].append(reading)
+            if key in self._series or not key[1]:
+                by_path[key[2], method].append(reading)
+                if key[1]:
+                    by_function[key, method].append(reading)
 
         def calls(lowest_status: int = 0) -> Iterator[tuple[str, Histogram]]:
             for ((namespace, function, path), method), readings in by_function.items():
                 names = format_labels(function_namespace=namespace, function_name=function)
-                yield from _by_status(f"{names},{_where(path, method)}", readings, lowest_status)
+                yield from _by_status(f"{names},{_route_labels(path, method)}", readings, lowest_status)
 
         def paths() -> Iterator[tuple[str, list[Reading]]]:
-            return ((_where(*key), readings) for key, readings in by_path.items())
+            return ((_route_labels(*route), readings) for route, readings in by_path.items())
 
-        requests = (series for where, readings in paths() for series in _by_status(where, readings))
-        durations = ((where, _sum(reading.to_end for reading in readings)) for where, readings in paths())
-        in_flight = (("", where, sum(reading.in_flight for reading in readings)) for where, readings in paths())
-        for metric, samples in (
-            (CALLS, _counts(calls())),
-            (ERRORS, _counts(calls(400))),
-            (OVERHEAD, _buckets(calls())),
-            (REQUESTS, _counts(requests)),
-            (DURATION, _buckets(durations)),
-            (IN_FLIGHT, in_flight),
-        ):
-            yield f"# HELP {metric.name} {metric.help}\n# TYPE {metric.name} {metric.type}\n"
-            for suffix, series, value in samples:
-                yield f"{metric.name}{suffix}{{{series}}} {value}\n"
+        requests = (series for labels, readings in paths() for series in _by_status(labels, readings))
+        durations = ((labels, _sum(reading.to_end for reading in readings)) for labels, readings in paths())
+        families = {CALLS: calls(), ERRORS: calls(400), OVERHEAD: calls(), REQUESTS: requests, DURATION: durations}
+        for metric, histograms in families.items():
+            yield _heading(metric)
+            for labels, histogram in histograms:
+                yield from histogram.lines(metric, labels)
+        yield _heading(IN_FLIGHT)
+        for labels, readings in paths():
+            yield f"{IN_FLIGHT.name}{{{labels}}} {sum(reading.in_flight for reading in readings)}\n"
 
 
-def _where(path: str, method: bytes) -> str:
+def _heading(metric: Metric) -> str:
+    return f"# HELP {metric.name} {metric.help}\n# TYPE {metric.name} {metric.type}\n"
+
+
+def _route_labels(path: str, method: bytes) -> str:
     return format_labels(path=path, method=method.decode())
 
 
-def _by_status(series: str, readings: list[Reading], lowest: int = 0) -> Iterator[tuple[str, Histogram]]:
+def _by_status(labels: str, readings: list[Reading], lowest: int = 0) -> Iterator[tuple[str, Histogram]]:
     to_heads = [reading.to_head for reading in readings]
     for status in sorted({status for to_head in to_heads for status in to_head if status >= lowest}):
-        yield f'{series},code="{status}"', _sum(to_head[status] for to_head in to_heads if status in to_head)
+        yield f'{labels},code="{status}"', _sum(to_head[status] for to_head in to_heads if status in to_head)
 
 
 def _sum(histograms: Iterable[Histogram]) -> Histogram:
@@ -146,13 +144,6 @@ def _sum(histograms: Iterable[Histogram]) -> Histogram:
     first, *rest = histograms
     total = Histogram(first.counts.copy(), first.total)
     for histogram in rest:
-        total.add(histogram)
+        total.counts = [mine + theirs for mine, theirs in zip(total.counts, histogram.counts, strict=True)]
+        total.total += histogram.total
     return total
-
-
-def _counts(histograms: Iterable[tuple[str, Histogram]]) -> Iterator[Sample]:
-    return (("", series, sum(histogram.counts)) for series, histogram in histograms)
-
-
-def _buckets(histograms: Iterable[tuple[str, Histogram]]) -> Iterator[Sample]:
-    return (sample for series, histogram in histograms for sample in histogram.samples(series))

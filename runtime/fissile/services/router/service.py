@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -20,15 +21,15 @@ from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, End
 from fissile.services.context import Context
 from fissile.services.router import processes
 from fissile.services.router.auth.signatures import SignatureVerifier
-from fissile.services.router.balancing.backend import BackendDeps, Backends
+from fissile.services.router.balancing.backend import BackendDeps
+from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import Observer, log_call
 from fissile.services.router.balancing.queue import QueueLimits
-from fissile.services.router.balancing.targets import TargetFactory
 from fissile.services.router.balancing.workers import WorkerIndex
-from fissile.services.router.controller.hosts import Hosts
+from fissile.services.router.controller.hosts import HostPolicyUpdater
 from fissile.services.router.controller.proxy_pods import ProxyPods
 from fissile.services.router.controller.triggers import TriggerController
-from fissile.services.router.fdk.invoke import InvokeHandler
+from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.listeners.public import PublicListener
@@ -49,20 +50,20 @@ async def run(context: Context, settings: RouterSettings) -> NoReturn:
         await Router(context, directory, _NearestExecutor(context, remote), settings).run()
 
 
+@dataclass
 class _NearestExecutor:
     """Reports demand to the executor in this process if that one leads, and otherwise to the remote one."""
 
-    def __init__(self, context: Context, remote: Capacity | None) -> None:
-        self._context = context
-        self._remote = remote
+    context: Context
+    remote: Capacity | None
 
     async def report(self, demand: Demand) -> EndpointSet:
-        if self._context.capacity:
+        if self.context.capacity:
             with suppress(CapacityUnavailable):
-                return await self._context.capacity.report(demand)
-        if self._remote is None:
+                return await self.context.capacity.report(demand)
+        if self.remote is None:
             raise CapacityUnavailable("the executor is starting")
-        return await self._remote.report(demand)
+        return await self.remote.report(demand)
 
 
 class Router:
@@ -88,7 +89,7 @@ class Router:
         limits, metrics, workers = settings.limits, RouterMetrics(), WorkerIndex(context)
         queue_limits = QueueLimits(limits.waiting_per_function, limits.waiting_in_all)
         deps = BackendDeps(queue_limits, workers, limits.waiting_seconds, capacity, context.identity, background)
-        backends = Backends(deps)
+        backends = Backends(deps, metrics, observers, settings.debug_errors)
         directory.subscribe(workers.on_worker)
         context.informer(FUNCTION).subscribe(backends.on_function)
         self._parent = processes.ParentProcess(metrics, context.stopping.set) if processes.is_child() else None
@@ -97,22 +98,21 @@ class Router:
         context.before_metrics.append(children.refresh)
 
         responses = LocalResponses(metrics, logs=settings.access_log)
-        self._probes = Probes(context, responses, limits, background)
-        targets = TargetFactory(backends, metrics, observers, settings.debug_errors)
-        self._routes = Routes(context.informer(HTTP_TRIGGER), targets)
-        self._hosts = Hosts(context, self._routes, settings.shared_hosts)
+        self._probes = Probes(context, responses, background, limits.waiting_seconds, limits.waiting_in_all)
+        self._routes = Routes(context.informer(HTTP_TRIGGER), backends)
+        self._hosts = HostPolicyUpdater(context, self._routes, settings.shared_hosts)
         header_policy = HeaderPolicy(settings.proxy_networks())
         self._proxy_pods = self._find_proxy_pods(header_policy)
-        verifier = SignatureVerifier(context.keys)
+        fdk = FdkGateway(limits, context.informer(FUNCTION), backends, responses, background)
         self._internal = InternalListener(
-            settings, targets, responses, self._probes, verifier, header_policy, background
+            settings, backends, fdk, responses, self._probes, SignatureVerifier(context.keys), header_policy, background
         )
         self._public = PublicListener(
             self._routes,
             responses,
             self._probes,
             self._internal,
-            InvokeHandler(context.informer(FUNCTION), targets, self._internal.fdk, responses),
+            fdk,
             self._jwt_authenticator(responses),
             header_policy,
             use_encoded_path=settings.use_encoded_path,
@@ -150,8 +150,8 @@ class Router:
         await parent.connect()
         async with running({"the parent process": parent.handle_commands()}):
             await self._sync()
-            self.port = await self._serve(self._public, context.bind, parent.port, "port")
-            await self._serve_tls(context.bind, parent.tls_port)
+            self.port = await self._serve(self._public, parent.port, "port")
+            await self._serve_tls(parent.tls_port)
             context.drains.append(drain)
             context.ready("router")
             await parent.report()
@@ -168,28 +168,23 @@ class Router:
         self._probes.synced.set()
 
     async def _listen(self) -> None:
-        platform, host, settings = self._context.platform, self._context.bind, self._settings
-        self.port = await self._serve(self._public, host, *platform.public_port(settings.port))
+        platform, settings = self._context.platform, self._settings
+        self.port = await self._serve(self._public, *platform.public_port(settings.port))
         if settings.tls:
-            await self._serve_tls(host, settings.tls.port)
+            await self._serve_tls(settings.tls.port)
         port = platform.internal_port if settings.internal_port is None else settings.internal_port
         if port is not None:
-            self.internal_port = await self._serve(self._internal, host, port, "internalPort")
+            self.internal_port = await self._serve(self._internal, port, "internalPort")
 
-    async def _serve_tls(self, host: str | None, port: int) -> None:
+    async def _serve_tls(self, port: int) -> None:
         if (certificate := self._certificate) and (settings := self._settings.tls):
-            self.tls_port = await self._serve(self._public, host, port, "tls.port", certificate.tls)
+            self.tls_port = await self._serve(self._public, port, "tls.port", certificate.tls)
             self._background.spawn("follow the certificate", certificate.follow(settings.reload_seconds))
 
     async def _serve(
-        self,
-        handler: Callable[[Request], None],
-        host: str | None,
-        port: int,
-        option: str,
-        tls: ssl.SSLContext | None = None,
+        self, handler: Callable[[Request], None], port: int, option: str, tls: ssl.SSLContext | None = None
     ) -> int:
-        ours = self._settings.limits
+        host, ours = self._context.bind, self._settings.limits
         limits = Limits(
             head_bytes=ours.header_bytes,
             body_bytes=ours.body_bytes,

@@ -52,9 +52,8 @@ def read_credentials(folder: Path) -> Credentials:
         try:
             value = (folder / name).read_bytes().removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
         except OSError as error:
-            raise UserError(
-                f"login needs the file {folder / name}: {error.strerror}.", "Add it to the Secret."
-            ) from None
+            cause = f"login needs the file {folder / name}: {error.strerror}."
+            raise UserError(cause, "Add it to the Secret.") from None
         if not value:
             raise UserError(f"{folder / name} is empty, which would let anyone in.", "Give it a value.")
         values.append(value)

@@ -32,13 +32,9 @@ class Signature(NamedTuple):
 def signature_of(request: RequestHead, now: float) -> Signature | None:
     """None for a request that can be refused without reading its body."""
     timestamp, signature, nonce = (_text(request.get(name)) for name in (_TIMESTAMP, _SIGNATURE, _NONCE))
-    # With a `#`, the nonce of a recorded call could be moved into its target.
-    if (
-        not signature
-        or not signatures.is_fresh(timestamp, now)
-        or len(nonce) > MAX_NONCE_BYTES
-        or b"#" in request.target
-    ):
+    if not signature or not signatures.is_fresh(timestamp, now) or len(nonce) > MAX_NONCE_BYTES:
+        return None
+    if b"#" in request.target:  # the nonce of a recorded call could be moved into its target
         return None
     target = invoking.signed_target(_text(request.target), nonce)
     return Signature(request.method.decode(), target, timestamp, signature, bool(nonce), now)

@@ -10,7 +10,6 @@ Invariants:
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -77,8 +76,8 @@ class Backend:
             return
         self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
         # Fn's timeout starts once a container has the call.
-        own = 0 if spec.is_fdk else max(spec.function_timeout, 0)
-        self._queue_timeout = self._deps.waiting_seconds or own or spec.load_seconds
+        function_timeout = 0 if spec.is_fdk else max(spec.function_timeout, 0)
+        self._queue_timeout = self._deps.waiting_seconds or function_timeout or spec.load_seconds
         if not self.revision or serving not in ("", self.revision):
             self.endpoints.slots, self._once_only = spec.slots, spec.once_only and spec.slots > 0
         self._max_workers = spec.max_workers
@@ -99,7 +98,8 @@ class Backend:
         while (endpoint := self.endpoints.take()) is not None:
             if self._send(call, endpoint):
                 return
-        if self.queue.would_time_out(self._queue_timeout) and self._is_at_its_limit():
+        is_too_slow = self.queue.would_time_out(self._queue_timeout)
+        if is_too_slow and not self._once_only and self._live_workers() >= self._max_workers:
             call.fail(failures.OVERLOADED)
             return
         self._wait(call, first=False)
@@ -135,15 +135,12 @@ class Backend:
             self.queue.record_progress()
             self._dispatch_queued()
 
-    def _on_worker(self, old: Worker | None, new: Worker | None) -> None:
-        worker = new or old
-        if worker is None:
-            return
+    def _on_worker(self, name: str, new: Worker | None) -> None:
         if new and new.ready and self.revision in new.revisions:
             self._add_endpoint(new.name, new.address, watched=True)
             self._dispatch_queued()
         # The executor's listing holds for a worker that the watch has not yet seen turn ready.
-        elif (endpoint := self.endpoints.get(worker.name)) and (endpoint.watched or new is None or new.stopping):
+        elif (endpoint := self.endpoints.get(name)) and (endpoint.watched or new is None or new.stopping):
             endpoint.watched = endpoint.offered = False
             self.endpoints.refresh(endpoint)
 
@@ -164,7 +161,7 @@ class Backend:
         for endpoint in self.endpoints.all():
             self.endpoints.refresh(endpoint)
         self._dispatch_queued()
-        if offered.failure and self.queue.calls and not self._has_workers():
+        if offered.failure and self.queue.calls and not self._live_workers():
             log.warning("start failed", extra={"function": self.key, "error": offered.failure})
             self._fail_all(failures.START_FAILED, offered.failure)
 
@@ -264,15 +261,12 @@ class Backend:
             call.fail(self._timeout_failure())
 
     def _timeout_failure(self) -> failures.Failure:
-        if self._has_workers():
+        if self._live_workers():
             return failures.WORKERS_FULL
         return failures.NO_EXECUTOR if self._reporter.failures else failures.START_TIMED_OUT
 
-    def _is_at_its_limit(self) -> bool:
-        return not self._once_only and sum(not endpoint.lost for endpoint in self.endpoints.all()) >= self._max_workers
-
-    def _has_workers(self) -> bool:
-        return any(not endpoint.lost for endpoint in self.endpoints.all())
+    def _live_workers(self) -> int:
+        return sum(not endpoint.lost for endpoint in self.endpoints.all())
 
     def _fail_all(self, failure: failures.Failure, detail: str = "") -> None:
         while self.queue.calls:
@@ -343,36 +337,3 @@ class DemandReporter:
                 self._backend.on_endpoints(offered, epoch)
         if demand.sequence == self._sent and self._reported:
             self._timer.at(again)
-
-
-class Backends:
-    """Every function's Backend, kept in step with the functions."""
-
-    def __init__(self, deps: BackendDeps) -> None:
-        self._deps = deps
-        self._by_key: dict[Key, Backend] = {}
-        self._subscribers: list[Callable[[Key], None]] = []
-
-    def get(self, key: Key) -> Backend | None:
-        return self._by_key.get(key)
-
-    def subscribe(self, on_change: Callable[[Key], None]) -> None:
-        """Calls back when a function is created, deleted, or replaced by another of its name."""
-        self._subscribers.append(on_change)
-
-    def on_function(self, old: Function | None, new: Function | None) -> None:
-        function = new or old
-        if function is None:
-            return
-        key, backend = function.key, self._by_key.get(function.key)
-        if new and new.metadata.deletion_timestamp:
-            new = None
-        if backend and old and new and old.metadata.uid == new.metadata.uid:
-            backend.update(new)
-            return
-        if backend:
-            self._by_key.pop(key).close()
-        if new:
-            self._by_key[key] = Backend(new, self._deps)
-        for on_change in self._subscribers:
-            on_change(key)

@@ -20,7 +20,7 @@ from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields
 from fissile.services.router.messages.responses import access_fields, access_log
-from fissile.services.router.metrics import ByMethod
+from fissile.services.router.metrics import ByMethod, CallMetrics
 
 CLIENT_LEFT = 499
 
@@ -57,28 +57,23 @@ class RouteTarget:
     shows_details: bool  # whether the client may be told why a start failed
 
 
+@dataclass(slots=True, init=False, repr=False, eq=False)
 class Call:
-    __slots__ = (
-        "_metrics",
-        "_on_ends",
-        "began",
-        "deadline",
-        "endpoint",
-        "failure",
-        "fields",
-        "id",
-        "is_late",
-        "request",
-        "revision",
-        "route_target",
-        "status",
-        "target",
-        "timeout",
-    )
-
+    request: Request
+    route_target: RouteTarget
+    target: bytes  # the path and query that the function sees
+    fields: bytes  # and its header lines
+    id: bytes
+    began: float
+    status: int  # 0 until it is known
+    failure: failures.Failure | None
+    deadline: asyncio.TimerHandle | None  # for its time in the queue
+    is_late: bool  # that deadline has passed
+    endpoint: Endpoint  # this and the next two are set when it is sent
     revision: str
     timeout: float
-    endpoint: Endpoint
+    _metrics: CallMetrics
+    _on_ends: tuple[Callable[[], None], ...]
 
     def __init__(self, request: Request, route_target: RouteTarget, target: bytes, parameters: bytes = b"") -> None:
         self.request = request
@@ -89,11 +84,10 @@ class Call:
         self.began = monotonic()
         self.status = 0
         self.is_late = False
-        self.failure: failures.Failure | None = None
-        self.deadline: asyncio.TimerHandle | None = None
+        self.failure = self.deadline = None
         self._metrics = metrics = route_target.metrics[request.method]
         metrics.in_flight += 1
-        self._on_ends: tuple[Callable[[], None], ...] = ()
+        self._on_ends = ()
         for observe in route_target.observers:
             observe(self)
 

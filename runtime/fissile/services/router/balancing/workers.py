@@ -8,7 +8,7 @@ from fissile.protocol.worker_client import RemoteWorker
 from fissile.services.context import Context
 from fissile.workers.base import Worker
 
-Follower = Callable[[Worker | None, Worker | None], None]
+Follower = Callable[[str, Worker | None], None]  # a name, and None if that worker is deleted
 
 
 class WorkerIndex:
@@ -16,7 +16,7 @@ class WorkerIndex:
 
     def __init__(self, context: Context) -> None:
         self._keys = context.keys.of("agent")
-        self._agents = {} if context.platform.worker_links is None else context.platform.worker_links
+        self._links = {} if context.platform.worker_links is None else context.platform.worker_links
         self._ready: dict[Key, dict[str, Worker]] = {}
         self._followers: dict[Key, Follower] = {}
 
@@ -29,7 +29,7 @@ class WorkerIndex:
         self._followers.pop((namespace, revision), None)
 
     def connect(self, namespace: str, worker: str, address: str, on_silence: Callable[[], None]) -> WorkerLink | None:
-        if link := self._agents.get(address):
+        if link := self._links.get(address):
             return link
         if not address or address.startswith(("local:", "runner:")):
             return None
@@ -45,8 +45,8 @@ class WorkerIndex:
             if new and new.ready:
                 self._ready.setdefault(key, {})[new.name] = new
         for key in before | after:
-            if follower := self._followers.get(key):
-                follower(old, new)
+            if (follower := self._followers.get(key)) and (worker := new or old):
+                follower(worker.name, new)
 
 
 def _revisions(worker: Worker | None) -> set[Key]:

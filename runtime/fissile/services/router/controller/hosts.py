@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 REREAD_SECONDS = 15  # a service may get the install's ConfigMap, and may not watch it
 
 
-class Hosts:
+class HostPolicyUpdater:
     def __init__(self, context: Context, routes: Routes, shared: list[str]) -> None:
         self.synced = asyncio.Event()
         self._context = context

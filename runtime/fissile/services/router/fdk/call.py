@@ -29,19 +29,19 @@ class BufferedRequest(Request):
 
     __slots__ = ("_head", "_limit", "_on_reply", "_reply")
 
-    def __init__(
-        self, client: Request, body: bytes, limit: int, on_reply: Callable[[int, bytes | None, bytes], None]
-    ) -> None:
+    def __init__(self, client: Request, limit: int, on_reply: Callable[[int, bytes | None, bytes], None]) -> None:
         downstream = Downstream(client.connection.batch, client.peer, client.connection.is_tls)
         super().__init__(b"POST /call HTTP/1.1\r\nHost: localhost\r\n\r\n", downstream)
         self.target, self.host, self.fields = client.target, client.host, client.fields
-        self.body, self.length = body, len(body)
+        self.body, self.length = bytes(client.body), len(client.body)
         self._limit = limit
         self._on_reply: Callable[[int, bytes | None, bytes], None] | None = on_reply
         self._reply = bytearray()
 
-    def respond(self, status: int, body: bytes = b"", fields: bytes = b"") -> None:
-        self._finish(status, body, fields)
+    def respond(self, status: int, body: bytes | None = b"", fields: bytes = b"") -> None:
+        on_reply, self._on_reply, self._reply = self._on_reply, None, bytearray()
+        if on_reply is not None:
+            on_reply(status, body, fields)
 
     def begin_response(self, response: Response, data: bytes, last: bool, bodiless: bool) -> None:
         self.responded, self._head = True, response
@@ -49,21 +49,16 @@ class BufferedRequest(Request):
 
     def continue_response(self, data: bytes, last: bool) -> None:
         if max(self._head.length, len(self._reply) + len(data)) > self._limit:
-            self._finish(self._head.status, None, self._head.fields)
+            self.respond(self._head.status, None, self._head.fields)
             self.abandon()
             return
         self._reply += data
         if last:
-            self._finish(self._head.status, bytes(self._reply), self._head.fields)
+            self.respond(self._head.status, bytes(self._reply), self._head.fields)
 
     def abandon(self) -> None:
         self._on_reply = None
         super().abandon()
-
-    def _finish(self, status: int, body: bytes | None, fields: bytes) -> None:
-        on_reply, self._on_reply, self._reply = self._on_reply, None, bytearray()
-        if on_reply is not None:
-            on_reply(status, body, fields)
 
 
 class FdkCall(Call):
@@ -72,13 +67,7 @@ class FdkCall(Call):
     _fields: bytes
 
     def __init__(
-        self,
-        client: Request,
-        body: bytes,
-        route_target: RouteTarget,
-        parameters: bytes,
-        entry: EntryPoint,
-        reply_limit: int,
+        self, client: Request, route_target: RouteTarget, parameters: bytes, entry: EntryPoint, reply_limit: int
     ) -> None:
         self._call_id = b""
         super().__init__(client, route_target, b"/call", parameters)
@@ -95,7 +84,7 @@ class FdkCall(Call):
             ours = b"%bX-Fission-Request-Id: %b\r\n" % (route_target.backend.fields, self.id)
             fields = messages.http_fields(self._fields, client.method, url) + ours
         self._fields = fields + self._call_id
-        self.request = BufferedRequest(client, body, reply_limit, self._on_reply)
+        self.request = BufferedRequest(client, reply_limit, self._on_reply)
         client.body, client.on_gone = b"", self.request.abandon
 
     @property

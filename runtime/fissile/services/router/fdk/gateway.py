@@ -1,39 +1,76 @@
-"""The gateway to FDK functions: it buffers each request's body within a memory budget, and starts the call."""
+"""The gateway to FDK functions: it serves `POST /invoke/{id}`, and buffers bodies within a memory budget."""
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 
 from fissile.base.aio import Signal
 from fissile.base.tasks import Background
+from fissile.control.informer import Informer
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
-from fissile.model.fn import TRIGGER_PREFIX
+from fissile.model.fn import INVOKE_PREFIX, TRIGGER_PREFIX
+from fissile.model.fn.ids import id_of
+from fissile.model.resources.function import Function
+from fissile.services.router.balancing.backends import Backends, TargetCache
 from fissile.services.router.balancing.call import RouteTarget
 from fissile.services.router.balancing.queue import BodyBudget
+from fissile.services.router.fdk import messages
 from fissile.services.router.fdk.call import EntryPoint, FdkCall
-from fissile.services.router.fdk.messages import FnFailure
 from fissile.services.router.messages.failures import NO_FUNCTION, RETRY_SOON, Failure
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import RouterLimits
 
+_INVOKE, _TRIGGER = INVOKE_PREFIX.encode(), TRIGGER_PREFIX.encode()
 _TOO_MUCH = Failure(429, "router", "too many large bodies are in memory", RETRY_SOON)
 
 
+@dataclass(eq=False)
 class FdkGateway:
-    def __init__(self, limits: RouterLimits, responses: LocalResponses, background: Background) -> None:
-        self._limits = limits
-        self._responses = responses
-        self._background = background
-        self._too_large = Failure(413, "router", f"the body exceeds {limits.fdk_request_bytes} bytes")
-        self._budget = BodyBudget(limits.fdk_bytes_in_all)
+    limits: RouterLimits
+    functions: Informer[Function]
+    backends: Backends
+    responses: LocalResponses
+    background: Background
+
+    def __post_init__(self) -> None:
+        self._targets = TargetCache(self.backends, INVOKE_PREFIX + "{id}", None)
+        self._with_id = self.functions.index(lambda one: [("", found)] if (found := id_of(one.metadata)) else [])
+        self._too_large = Failure(413, "router", f"the body exceeds {self.limits.fdk_request_bytes} bytes")
+        self._budget = BodyBudget(self.limits.fdk_bytes_in_all)
         self._detached = 0
         self._none_detached = Signal()
+
+    def find(self, path: bytes) -> RouteTarget | None:
+        """Finds the ids of existing functions alone, so a route of the user's own under `/invoke` still works."""
+        if not path.startswith(_INVOKE):
+            return None
+        for function in self._with_id(("", path[len(_INVOKE) :].decode(errors="replace"))):
+            backend = self.backends.get(key := function.key)
+            if backend and backend.is_fdk:
+                return self._targets[key]
+        return None
+
+    def invoke(self, request: Request, route_target: RouteTarget) -> None:
+        if request.method != b"POST":
+            self.responses.fail(request, messages.ONLY_POST)
+        else:
+            detached = (request.get(b"fn-invoke-type") or b"").lower() == b"detached"
+            self.take(request, route_target, entry="detached" if detached else "invoke")
+
+    def not_found(self, request: Request, path: bytes) -> None:
+        if path.startswith(_INVOKE):
+            self.responses.fail(request, messages.NO_SUCH_FUNCTION)
+        elif path.startswith(_TRIGGER):
+            self.responses.fail(request, messages.NO_SUCH_TRIGGER)
+        else:
+            self.responses.not_found(request)
 
     def take(
         self, request: Request, route_target: RouteTarget, parameters: bytes = b"", entry: EntryPoint | None = None
     ) -> None:
         entry = entry or ("trigger" if route_target.path.startswith(TRIGGER_PREFIX) else "other")
-        limits = self._limits
+        limits = self.limits
         size = len(request.body) if request.complete else request.length
         reserved = limits.fdk_request_bytes if size < 0 else size if size > HELD_BYTES else 0
         if size > limits.fdk_request_bytes:
@@ -41,10 +78,10 @@ class FdkGateway:
         elif reserved and not self._budget.fits(reserved):
             self._reject(request, route_target, entry, _TOO_MUCH)
         elif request.complete:
-            self._start(request, bytes(request.body), route_target, parameters, entry)
+            self._start(request, route_target, parameters, entry)
         else:
             self._budget.add(reserved)
-            reading = self._background.spawn(
+            reading = self.background.spawn(
                 "read a body for an FDK", self._read(request, route_target, parameters, entry)
             )
             reading.add_done_callback(lambda _: self._budget.add(-reserved))
@@ -56,25 +93,23 @@ class FdkGateway:
 
     async def _read(self, request: Request, route_target: RouteTarget, parameters: bytes, entry: EntryPoint) -> None:
         with suppress(ClientGone):
-            body = await request.read(self._limits.fdk_request_bytes)
+            await request.read(self.limits.fdk_request_bytes)
             if route_target.backend.epoch < 0:  # it was deleted meanwhile
                 self._reject(request, route_target, entry, NO_FUNCTION)
             else:
-                self._start(request, body, route_target, parameters, entry)
+                self._start(request, route_target, parameters, entry)
 
-    def _start(
-        self, request: Request, body: bytes, route_target: RouteTarget, parameters: bytes, entry: EntryPoint
-    ) -> None:
-        call = FdkCall(request, body, route_target, parameters, entry, self._limits.fdk_response_bytes)
-        if len(body) > HELD_BYTES:
-            self._budget.hold_until_end(call, len(body))
+    def _start(self, request: Request, route_target: RouteTarget, parameters: bytes, entry: EntryPoint) -> None:
+        call = FdkCall(request, route_target, parameters, entry, self.limits.fdk_response_bytes)
+        if call.request.length > HELD_BYTES:
+            self._budget.hold_until_end(call, call.request.length)
         if entry == "detached":
             self._detached += 1
             call.at_end(self._on_detached_end)
         route_target.backend.admit(call)
 
     def _reject(self, request: Request, route_target: RouteTarget, entry: EntryPoint, failure: Failure) -> None:
-        self._responses.fail(request, failure if entry == "other" else FnFailure.of(failure), route_target.cors)
+        self.responses.fail(request, failure if entry == "other" else messages.FnFailure.of(failure), route_target.cors)
 
     def _on_detached_end(self) -> None:
         self._detached -= 1

@@ -14,9 +14,9 @@ from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
+from fissile.services.router.balancing.backends import Backends, TargetCache
 from fissile.services.router.balancing.call import Call
 from fissile.services.router.balancing.queue import BodyBudget
-from fissile.services.router.balancing.targets import TargetCache, TargetFactory
 from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures
@@ -27,6 +27,7 @@ from fissile.settings.router import RouterSettings
 
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
+_SetHeaders = Callable[[Request], None]
 _HASHED_IN_A_THREAD = 1024 * 1024
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
@@ -34,7 +35,8 @@ _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in
 @dataclass(eq=False)
 class InternalListener:
     settings: RouterSettings
-    targets: TargetFactory
+    backends: Backends
+    fdk: FdkGateway
     responses: LocalResponses
     probes: Probes
     verifier: SignatureVerifier
@@ -42,13 +44,12 @@ class InternalListener:
     background: Background
 
     def __post_init__(self) -> None:
-        self.fdk = FdkGateway(self.settings.limits, self.responses, self.background)
-        self._backends = self.targets.backends
-        self._caches = [TargetCache(self.targets, "", NO_ORIGINS, is_signed) for is_signed in (False, True)]
+        self._unsigned = TargetCache(self.backends, "", NO_ORIGINS)
+        self._signed = TargetCache(self.backends, "", NO_ORIGINS, is_signed=True)
         self._budget = BodyBudget(self.settings.limits.signed_bytes_in_all)
 
     def __call__(self, request: Request) -> None:
-        if self.probes.takes(request, request.target.partition(b"?")[0], self):
+        if self.probes.intercepts(request, request.target.partition(b"?")[0], self):
             return
         if preflight_method(request) is not None:
             self.responses.preflight(request)
@@ -57,12 +58,12 @@ class InternalListener:
         else:
             self.take_unsigned(request, self.header_policy.trigger)
 
-    def take_unsigned(self, request: Request, set_headers: Callable[[Request], None]) -> None:
+    def take_unsigned(self, request: Request, set_headers: _SetHeaders) -> None:
         found = self._find(request.target)
         if found is None:
             self.responses.not_found(request)
-        elif call := self._call_for(request, *found, set_headers, is_signed=False):
-            call.route_target.backend.admit(call)
+        else:
+            self._start(request, *found, set_headers, self._unsigned)
 
     def take_signed(self, request: Request) -> None:
         signed = signature_of(request, time.time())
@@ -98,10 +99,8 @@ class InternalListener:
             self.responses.not_found(request)
         elif not self.verifier.accepts(signed, body_sha256, found[0]):
             self.responses.unsigned(request)
-        elif call := self._call_for(request, *found, self.header_policy.trigger, is_signed=True):
-            if held:
-                self._budget.hold_until_end(call, held)
-            call.route_target.backend.admit(call)
+        else:
+            self._start(request, *found, self.header_policy.trigger, self._signed, held)
 
     def _find(self, target: bytes) -> tuple[Key, bytes] | None:
         """The function that is meant, whether or not it exists, and the target that it sees."""
@@ -112,21 +111,22 @@ class InternalListener:
         key, end = ("default", found[1].decode()), found.end(1)
         if found[2]:
             in_full = found[1].decode(), found[2].decode()
-            if self._backends.get(in_full) or in_full[0] == "default" or not self._backends.get(key):
+            if self.backends.get(in_full) or in_full[0] == "default" or not self.backends.get(key):
                 key, end = in_full, found.end(2)
         return key, b"/" + target[end:].removeprefix(b"/")
 
-    def _call_for(
-        self, request: Request, key: Key, target: bytes, set_headers: Callable[[Request], None], *, is_signed: bool
-    ) -> Call | None:
-        """None if it has responded that there is no such function, or has passed the request to the FDK gateway."""
-        backend = self._backends.get(key)
+    def _start(
+        self, request: Request, key: Key, target: bytes, set_headers: _SetHeaders, targets: TargetCache, held: int = 0
+    ) -> None:
+        backend = self.backends.get(key)
         if backend is None:
             self.responses.fail(request, failures.NO_FUNCTION)
-            return None
-        route_target = self._caches[is_signed].get(key) or self._caches[is_signed].add(backend)
+            return
         set_headers(request)
         if backend.is_fdk:
-            self.fdk.take(request, route_target)
-            return None
-        return Call(request, route_target, target)
+            self.fdk.take(request, targets[key])
+            return
+        call = Call(request, targets[key], target)
+        if held:
+            self._budget.hold_until_end(call, held)
+        backend.admit(call)

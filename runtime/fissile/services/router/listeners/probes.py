@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from fissile.base.tasks import Background
 from fissile.http.server.request import Request
@@ -9,48 +10,45 @@ from fissile.services.context import Context
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import preflight_method
 from fissile.services.router.messages.responses import LocalResponses
-from fissile.settings.router import RouterLimits
 
 SYNC_SECONDS = 10
 
 
+@dataclass(eq=False)
 class Probes:
-    def __init__(
-        self, context: Context, responses: LocalResponses, limits: RouterLimits, background: Background
-    ) -> None:
-        self.synced = asyncio.Event()
-        self._context = context
-        self._responses = responses
-        self._background = background
-        self._seconds = limits.waiting_seconds or SYNC_SECONDS
-        self._free_slots = limits.waiting_in_all
+    context: Context
+    responses: LocalResponses
+    background: Background
+    queue_timeout: float | None
+    free_slots: int  # for requests that wait for the first sync
+    synced: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def takes(self, request: Request, path: bytes, handler: Callable[[Request], None]) -> bool:
+    def intercepts(self, request: Request, path: bytes, handler: Callable[[Request], None]) -> bool:
         """Responds to a probe. Any other request is queued until the first sync, as a 404 would be wrong."""
         if path in (b"/router-healthz", b"/readyz"):
             self._respond(request, path)
         elif self.synced.is_set():
             return False
-        elif self._free_slots:
-            self._free_slots -= 1
-            self._background.spawn("wait for the routes", self._once_synced(request, handler))
+        elif self.free_slots:
+            self.free_slots -= 1
+            self.background.spawn("wait for the routes", self._once_synced(request, handler))
         else:
-            self._responses.fail(request, failures.NOT_SYNCED)
+            self.responses.fail(request, failures.NOT_SYNCED)
         return True
 
     def _respond(self, request: Request, path: bytes) -> None:
         if preflight_method(request) is not None:
-            self._responses.preflight(request)
+            self.responses.preflight(request)
         else:
-            is_ready = self._context.all_ready.is_set() and not self._context.stopping.is_set()
-            self._responses.send(request, 200 if is_ready or path != b"/readyz" else 503, path=path.decode())
+            is_ready = self.context.all_ready.is_set() and not self.context.stopping.is_set()
+            self.responses.send(request, 200 if is_ready or path != b"/readyz" else 503, path=path.decode())
 
     async def _once_synced(self, request: Request, handler: Callable[[Request], None]) -> None:
         """A container that crashed may be running again before Kubernetes has taken it out of its Service."""
         try:
-            await asyncio.wait_for(self.synced.wait(), self._seconds)
+            await asyncio.wait_for(self.synced.wait(), self.queue_timeout or SYNC_SECONDS)
         except TimeoutError:
-            self._responses.fail(request, failures.NOT_SYNCED)
+            self.responses.fail(request, failures.NOT_SYNCED)
         else:
             if not request.gone:
                 try:
@@ -58,4 +56,4 @@ class Probes:
                 except Exception:
                     request.connection.on_handler_error()
         finally:
-            self._free_slots += 1
+            self.free_slots += 1

@@ -8,7 +8,7 @@ from fissile.http.server.request import Request
 from fissile.model.fn import INVOKE_PREFIX
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.services.router.balancing.call import Call
-from fissile.services.router.fdk.invoke import InvokeHandler
+from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures, paths
@@ -32,7 +32,7 @@ class PublicListener:
     responses: LocalResponses
     probes: Probes
     internal: InternalListener
-    invocations: InvokeHandler
+    fdk: FdkGateway
     authenticator: "JwtAuthenticator | None"
     header_policy: HeaderPolicy
     use_encoded_path: bool
@@ -57,13 +57,13 @@ class PublicListener:
             return
         self.header_policy.client(request)
         if route_target.backend.is_fdk:
-            self.internal.fdk.take(request, route_target, parameters)
+            self.fdk.take(request, route_target, parameters)
         else:
             route_target.backend.admit(Call(request, route_target, function_path + mark + query, parameters))
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
-        if self._takes_own_path(request, escaped):
+        if self._handles_own_path(request, escaped):
             return None
         path = escaped if self.use_encoded_path else paths.decoded(escaped)
         if (clean := paths.cleaned(path)) != path:
@@ -99,9 +99,9 @@ class PublicListener:
             return destination_of(*chosen, escaped, matched_escaped=self.use_encoded_path)
         return None
 
-    def _takes_own_path(self, request: Request, path: bytes) -> bool:
+    def _handles_own_path(self, request: Request, path: bytes) -> bool:
         """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
-        if self.probes.takes(request, path, self):
+        if self.probes.intercepts(request, path, self):
             return True
         if len(path) > paths.MAX_PATH_BYTES:
             self.responses.fail(request, failures.PATH_TOO_LONG)
@@ -112,10 +112,10 @@ class PublicListener:
             self._serve_own(request, b"GET", self.responses.version)
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
-        elif (route_target := self.invocations.find(path)) and self._may_serve(request, route_target.backend.key[0]):
+        elif (route_target := self.fdk.find(path)) and self._may_serve(request, route_target.backend.key[0]):
             if self.authenticator is None or self.authenticator.admits(request, None):
                 self.header_policy.client(request)
-                self.invocations.take(request, route_target)
+                self.fdk.invoke(request, route_target)
         elif not path.startswith(b"/"):
             self.responses.not_found(request)
         else:
@@ -143,7 +143,7 @@ class PublicListener:
         elif self.is_fn_port and path == b"/version":
             self._serve_own(request, b"GET", self.responses.fn_version)
         else:
-            self.invocations.not_found(request, path)
+            self.fdk.not_found(request, path)
 
     def _serve_own(
         self, request: Request, method: bytes, serve: Callable[[Request], None], *, guarded: bool = True

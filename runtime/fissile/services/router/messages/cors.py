@@ -10,7 +10,7 @@ without_cors_fields = FieldFilter(prefixes=[b"access-control-"])
 
 
 class Cors:
-    """`config` has passed `problem_with`."""
+    """`config` has passed `route_error`."""
 
     __slots__ = ("_origins", "_preflight", "_response")
 

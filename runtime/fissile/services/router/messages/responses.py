@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from fissile import __version__
@@ -15,19 +16,19 @@ from fissile.services.router.metrics import ByMethod, RouterMetrics
 access_log = logging.getLogger("fissile.router.access")
 
 
+@dataclass
 class LocalResponses:
     """Sends and counts the router's own responses. `path` is a metric label, so must not come from the client."""
 
-    def __init__(self, metrics: RouterMetrics, *, logs: bool) -> None:
-        self._metrics = metrics
-        self._logs = logs
+    metrics: RouterMetrics
+    logs: bool
 
     def send(self, request: Request, status: int, body: bytes = b"", fields: bytes = b"", path: str = "") -> None:
-        request_id = self._record(request, status, path)
+        request_id = self._count(request, status, self.metrics.own(path))
         request.respond(status, body, response_fields(fields, request, request_id, None))
 
     def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
-        failure.send(request, self._record(request, failure.status, path), cors)
+        failure.send(request, self._count(request, failure.status, self.metrics.own(path)), cors)
 
     def fail_for(self, metrics: ByMethod, request: Request, failure: Failure, cors: Cors | None) -> None:
         """Counted as a call to the function that those metrics are of."""
@@ -35,7 +36,7 @@ class LocalResponses:
 
     def unsigned(self, request: Request) -> None:
         """Empty, as Fission's is. The header tells a trigger that this 401 is not its function's."""
-        fields = response_fields(b"", request, self._record(request, 401, ""), None)
+        fields = response_fields(b"", request, self._count(request, 401, self.metrics.own("")), None)
         request.respond(401, b"", fields + ERROR_SOURCE + b": router\r\n")
 
     def not_found(self, request: Request) -> None:
@@ -56,15 +57,12 @@ class LocalResponses:
     def fn_version(self, request: Request) -> None:
         self.send(request, 200, json.dumps({"version": __version__}).encode(), JSON, "/version")
 
-    def _record(self, request: Request, status: int, path: str) -> bytes:
-        return self._count(request, status, self._metrics.own(path))
-
     def _count(self, request: Request, status: int, metrics: ByMethod) -> bytes:
         request_id = new_request_id()
         series = metrics[request.method]
         series.to_head[status].observe(0)
         series.to_end.observe(0)
-        if self._logs:
+        if self.logs:
             access_log.info("request", extra=access_fields(request, request_id, status))
         return request_id
 

@@ -18,7 +18,7 @@ class Capture(NamedTuple):
 
 
 class Pattern:
-    """`steps` and `landmark` are what a path needs if it is to match; `capture` decides."""
+    """The table indexes it by `steps`, its leading segments, and `landmark`, a later literal one. `capture` decides."""
 
     __slots__ = ("_plain", "_regex", "is_open", "is_prefix", "landmark", "paths", "specificity", "steps", "template")
 

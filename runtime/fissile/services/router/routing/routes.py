@@ -16,12 +16,12 @@ from fissile.model.routes.claims import RouteClaim, route_claim
 from fissile.model.routes.host_owners import HostPolicy
 from fissile.model.schema.fields import UNSUPPORTED_FIELD
 from fissile.model.schema.rules import ResourceError
+from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import RouteTarget
-from fissile.services.router.balancing.targets import TargetFactory
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import parameter_name
-from fissile.services.router.metrics import ByMethod, Subject
+from fissile.services.router.metrics import ByMethod, SeriesKey
 from fissile.services.router.routing.pattern import Capture, Pattern
 from fissile.services.router.routing.table import Entry, RouteTable
 
@@ -69,18 +69,18 @@ class Destination(NamedTuple):
 
 
 class Routes:
-    def __init__(self, triggers: Informer[HTTPTrigger], targets: TargetFactory) -> None:
+    def __init__(self, triggers: Informer[HTTPTrigger], backends: Backends) -> None:
         self.entries: dict[Key, Entry[Route]] = {}
         self.admission = Admission(HostPolicy())
         self.table: RouteTable[Route] = RouteTable()  # of the entries that are admitted
         self.cache: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
         self.on_change: Callable[[Key], None] = lambda _key: None
-        """Hears of each trigger whose conditions may have changed."""
-        self._factory, self._metrics = targets, targets.metrics
-        self._subjects: dict[Key, list[Subject]] = {}
-        self._naming = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
+        """Called with each trigger whose conditions may have changed."""
+        self._backends, self._metrics = backends, backends.metrics
+        self._series_keys: dict[Key, list[SeriesKey]] = {}
+        self._using = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
         triggers.subscribe(self._on_trigger)
-        targets.backends.subscribe(self._on_function)
+        backends.subscribe(self._on_function)
 
     def cache_match(self, url: tuple[bytes, bytes, bytes], destination: Destination) -> None:
         if len(url[1]) + len(url[2]) <= CACHED_URL_BYTES:
@@ -95,7 +95,7 @@ class Routes:
     def set_policy(self, policy: HostPolicy) -> None:
         if policy != self.admission.policy:
             self.admission = Admission(policy, self.admission.claims.values())
-            self._refile(self.admission.claims)
+            self._update_table(self.admission.claims)
 
     def _on_trigger(self, old: HTTPTrigger | None, new: HTTPTrigger | None) -> None:
         trigger = new or old
@@ -104,12 +104,12 @@ class Routes:
         key, claim = trigger.key, None
         before = self.entries.pop(key, None)
         if new and not new.metadata.deletion_timestamp:
-            claim, entry = _read(new, before)
+            claim, entry = _compile(new, before)
             if entry:
                 self.entries[key] = entry
-        self._refile(self.admission.put(key, claim))
+        self._update_table(self.admission.put(key, claim))
 
-    def _refile(self, keys: Collection[Key]) -> None:
+    def _update_table(self, keys: Collection[Key]) -> None:
         self.cache.clear()
         for key in keys:
             entry = self.entries.get(key) if self.admission.admits(key) else None
@@ -118,28 +118,28 @@ class Routes:
                     self.table.put(entry)
                 else:
                     self.table.remove(key)
-                self._connect(key)
+                self._update_targets(key)
         for key in keys:
             self.on_change(key)
 
     def _on_function(self, function: Key) -> None:
-        for trigger in self._naming(function):
-            self._connect(trigger.key)
+        for trigger in self._using(function):
+            self._update_targets(trigger.key)
             self.on_change(trigger.key)
 
-    def _connect(self, key: Key) -> None:
-        namespace, former = key[0], self._subjects.pop(key, [])
+    def _update_targets(self, key: Key) -> None:
+        namespace, former = key[0], self._series_keys.pop(key, [])
         if entry := self.table.get(key):
             route, targets = entry.route, dict[str, RouteTarget | MissingTarget]()
             for name in weights_of(route.spec):
-                if backend := self._factory.backends.get((namespace, name)):
-                    targets[name] = self._factory.make(backend, route.spec.path, route.cors)
+                if self._backends.get((namespace, name)):
+                    targets[name] = self._backends.make_target((namespace, name), route.spec.path, route.cors)
                 elif route.spec.function_ref.type != "name":
                     targets[name] = MissingTarget(self._metrics.hold((namespace, name, route.spec.path)))
-            self._subjects[key] = [(namespace, name, route.spec.path) for name in targets]
+            self._series_keys[key] = [(namespace, name, route.spec.path) for name in targets]
             route.set_targets(targets)
-        for subject in former:
-            self._metrics.release(subject)
+        for series_key in former:
+            self._metrics.release(series_key)
 
 
 def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *, matched_escaped: bool) -> Destination:
@@ -155,7 +155,7 @@ def destination_of(entry: Entry[Route], capture: Capture, escaped_path: bytes, *
     return Destination(route, path, parameters)
 
 
-def _read(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[RouteClaim, Entry[Route] | None]:
+def _compile(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[RouteClaim, Entry[Route] | None]:
     """There is no entry if the template is not valid."""
     spec = trigger.spec
     if before and (before.route.spec, before.route.unsupported) == (spec, trigger.unsupported):

@@ -69,15 +69,15 @@ class RouteTable(Generic[T]):
         entry = self._entries.pop(key, None)
         if entry is None:
             return
-        trail = self._trail(entry)
+        branch = self._branch(entry)
         self._neighbours(entry).remove(entry)
-        if not trail[-1].open.get(entry.pattern.landmark, True):
-            del trail[-1].open[entry.pattern.landmark]
+        if not branch[-1].open.get(entry.pattern.landmark, True):
+            del branch[-1].open[entry.pattern.landmark]
         for step in reversed((entry.host, *entry.pattern.steps)):
-            node = trail.pop()
+            node = branch.pop()
             if node.children or node.ending or node.open:
                 break
-            del trail[-1].children[step]
+            del branch[-1].children[step]
 
     def match(self, host: bytes, path: bytes, owners: Collection[str] | None = None) -> list[tuple[Entry[T], Capture]]:
         """The routes for that URL, best first. The request is for the first one that has its method.
@@ -101,11 +101,8 @@ class RouteTable(Generic[T]):
 
     def conflict(self, entry: Entry[T]) -> RouteConflict | None:
         """An older route that takes all of this one's requests, for some or all of its methods."""
-        older = [
-            other
-            for other in self.duplicates(entry)
-            if other.seniority < entry.seniority and other.methods & entry.methods
-        ]
+        sharing = (other for other in self.duplicates(entry) if other.methods & entry.methods)
+        older = [other for other in sharing if other.seniority < entry.seniority]
         if not older:
             return None
         lost = entry.methods & frozenset().union(*(other.methods for other in older))
@@ -131,12 +128,12 @@ class RouteTable(Generic[T]):
                 node, depth = node.children.get(segments[depth]), depth + 1
         return found
 
-    def _trail(self, entry: Entry[T]) -> list[_Node[T]]:
-        trail = [self._root]
+    def _branch(self, entry: Entry[T]) -> list[_Node[T]]:
+        branch = [self._root]
         for step in (entry.host, *entry.pattern.steps):
-            trail.append(trail[-1].children[step])
-        return trail
+            branch.append(branch[-1].children[step])
+        return branch
 
     def _neighbours(self, entry: Entry[T]) -> list[Entry[T]]:
-        node = self._trail(entry)[-1]
+        node = self._branch(entry)[-1]
         return node.open[entry.pattern.landmark] if entry.pattern.is_open else node.ending
