@@ -19,7 +19,7 @@ def paths(text):
     return Paths(parse_template(text.removesuffix("...")), text.endswith("..."))
 
 
-def bid(namespace, text, age=0, standing=ClaimState.ASKS, ingress="", name=None):
+def claim(namespace, text, age=0, standing=ClaimState.ASKS, ingress="", name=None):
     host, slash, path = text.partition("/")
     rank = Rank(standing, ("", age), granted=False)
     return RouteClaim((namespace, name or text), host, host or ingress, paths(slash + path), rank, rank)
@@ -70,9 +70,16 @@ def test_the_narrowest_claim_or_grant_has_a_host():
     hosts = {"a": ["*"], "b": ["*.test"], "c": ["c.test", "*.c.test"], "d": ["*.c.test"]}
     grants = {namespace: Grants(hosts=frozenset(some)) for namespace, some in hosts.items()}
     policy = HostPolicy(shared_hosts("fission", "https://FN.test:8443/x", ["*.all.test"]), grants, needs_grants=True)
-    bids = [bid("a", "b.test/a"), bid("b", "c.test/a"), bid("d", "/d", ingress="*.d.c.test"), bid("c", "x.d.c.test/a")]
-    admission = Admission(policy, [*bids, bid("a", "a.example/a"), bid("b", "held.c.test/a", 0, ClaimState.HOLDS)])
-    assert [admission.admits(one.key) for one in bids] == [False, False, True, False]
+    claims = [
+        claim("a", "b.test/a"),
+        claim("b", "c.test/a"),
+        claim("d", "/d", ingress="*.d.c.test"),
+        claim("c", "x.d.c.test/a"),
+    ]
+    admission = Admission(
+        policy, [*claims, claim("a", "a.example/a"), claim("b", "held.c.test/a", 0, ClaimState.HOLDS)]
+    )
+    assert [admission.admits(one.key) for one in claims] == [False, False, True, False]
     expected = {"b.test": "b", "c.test": "c", "x.c.test": "cd", "x.d.c.test": "d", "a.example": "a", "held.c.test": "b"}
     expected |= dict.fromkeys(["fn.test", "x.all.test", "other.example", "router.fission", "192.0.2.1", "*"], "")
     assert {host: "".join(sorted(admission.hosts.of(host) or ())) for host in expected} == expected
@@ -85,7 +92,7 @@ def test_no_url_reaches_two_namespaces_and_the_order_of_changes_does_not_matter(
     for age in range(100):
         key, (text, regex) = (rng.choice("xyz"), str(rng.randrange(5))), random_route(rng)
         host, ingress = rng.choice(["", "", "s.x", "h.x", "g.h.x"]), rng.choice(["", "*.x", "*.h.x"])
-        new = bid(key[0], host + text.removeprefix("h"), age, rng.choice(list(ClaimState)), ingress, key[1])
+        new = claim(key[0], host + text.removeprefix("h"), age, rng.choice(list(ClaimState)), ingress, key[1])
         regexes[key] = re.compile(regex.pattern.removeprefix("h"))
         changed = admission.put(key, None if rng.random() < 0.2 else new)
         known = (known - changed) | set(filter(admission.admits, changed))

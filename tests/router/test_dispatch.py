@@ -38,7 +38,7 @@ async def test_a_warm_call_asks_nobody_and_needs_neither_executor_nor_store(site
 
 
 @pytest.mark.parametrize("serving", ["rev-1", None])
-async def test_a_cold_call_waits_for_the_executors_word_and_not_for_the_watch(site, router, serving):
+async def test_a_cold_call_waits_for_the_executors_reply_and_not_for_the_watch(site, router, serving):
     await site.function(serving=serving)
     call = router.begin("/hello", data=b"kept while it waits")
     await site.capacity.hears(waiting=1, running=0, function="hello", namespace="default")
@@ -199,7 +199,7 @@ async def test_a_dead_agent_costs_only_the_call_that_it_held(site, router):
     await router.holds(0)
 
 
-async def test_a_silent_worker_leaves_rotation_until_it_answers_and_a_slow_one_stays(site, router, monkeypatch):
+async def test_a_silent_worker_leaves_rotation_until_it_responds_and_a_slow_one_stays(site, router, monkeypatch):
     monkeypatch.setattr(worker_client, "QUIET_SECONDS", 0.02)
     monkeypatch.setattr(worker_client, "PROBE_SECONDS", 0.5)
     worker = await site.deploy(slots=2)
@@ -385,7 +385,7 @@ async def test_the_executors_newer_revision_wins_until_the_watch_catches_up(site
     assert (await router.ask("/hello")).json["worker"] == new.name
 
 
-async def test_a_late_answer_from_the_executor_does_not_bring_back_an_old_revision(site, router):
+async def test_a_late_reply_from_the_executor_does_not_bring_back_an_old_revision(site, router):
     await site.function()
     old, new = await site.worker(listed=False), await site.worker(revision="rev-2")
     call = router.begin("/hello")

@@ -57,9 +57,9 @@ async def test_a_client_passes_for_no_trigger_and_no_proxy(site):
 
 async def test_a_signed_call_may_be_a_triggers_and_is_no_proxys(site):
     router = await site.start_router(trusted_proxies=["127.0.0.1"])
-    proof = signatures.sign(MASTER.of("invoke").install, "GET", BY_NAME, signatures.body_hash(b""), time.time())
+    signature = signatures.sign(MASTER.of("invoke").install, "GET", BY_NAME, signatures.body_hash(b""), time.time())
     for internal in (True, False):
-        sent = dict.fromkeys(OF_TRIGGERS, "forged") | forged(OF_PROXIES) | proof
+        sent = dict.fromkeys(OF_TRIGGERS, "forged") | forged(OF_PROXIES) | signature
         assert got(await router.ask(BY_NAME, internal=internal, headers=sent)) == set(OF_TRIGGERS)
 
 

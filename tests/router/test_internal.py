@@ -102,7 +102,7 @@ async def test_signed_bodies_are_limited_singly_and_together(site):
     assert (await call(router, HELLO, body=body)).status == 429
     assert (await call(router, HELLO, body=b"small")).status == 200
     stalled.transport.abort()
-    await router.answers(HELLO, method="POST", internal=True, headers=signed(HELLO, body=body), data=body)
+    await router.wait_for_status(HELLO, method="POST", internal=True, headers=signed(HELLO, body=body), data=body)
 
 
 async def test_a_verified_body_counts_for_as_long_as_its_call_waits(site):

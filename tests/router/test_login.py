@@ -75,7 +75,7 @@ async def test_bad_tokens(router):
 async def test_a_token_that_was_accepted_still_expires(router):
     headers = bearer(jwt.encode({"exp": int(time.time()) + 2}, KEY))
     await router.ask("/hello", headers=headers)
-    await router.answers("/hello", 401, headers=headers)
+    await router.wait_for_status("/hello", 401, headers=headers)
 
 
 async def test_bad_logins(router):

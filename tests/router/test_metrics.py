@@ -12,8 +12,8 @@ def values(lines):
 def test_a_scrape_stays_whole_while_calls_and_routes_come_and_go():
     metrics, lines = RouterMetrics(), []
     kept = metrics.hold(("default", "kept", "/kept"))
-    for meter in kept[b"GET"], metrics.hold(("default", "gone", "/gone"))[b"GET"]:
-        meter.to_head[200].observe(0.1)
+    for series in kept[b"GET"], metrics.hold(("default", "gone", "/gone"))[b"GET"]:
+        series.to_head[200].observe(0.1)
     for number, line in enumerate(metrics.render()):
         lines.append(line)
         for status in 200, 200 + number % 3:

@@ -124,7 +124,7 @@ async def test_routes_change_in_place(site, router):
     await site.edit_route(route, relativeurl="/two")
     assert [(await router.ask(path)).status for path in ("/one", "/two")] == [404, 200]
     await site.store.delete(HTTP_TRIGGER, *route)
-    await router.answers("/two", 404)
+    await router.wait_for_status("/two", 404)
 
 
 async def test_weights(site, router):
@@ -205,7 +205,7 @@ async def test_the_embedded_node_says_that_it_makes_no_ingress(site, router):
     await site.condition(route, "Ready", "True", "RouteAdmitted")
 
 
-async def test_a_duplicate_is_reported_until_the_older_route_goes(site, router):
+async def test_a_duplicate_is_reported_until_the_older_route_is_deleted(site, router):
     older, newer = await site.route("/same", name="z"), await site.route("/same", name="a")
     assert "route z" in (await site.condition(newer, "Ready", "False", "RouteConflict")).message
     await site.store.delete(HTTP_TRIGGER, *older)
@@ -227,7 +227,7 @@ async def test_another_namespace_cannot_take_a_url_by_creating_or_by_editing(sit
     restarted = await site.start_router()
     assert (await restarted.ask("/api/users")).json["worker"] == worker.name
     await site.store.delete(FUNCTION, "default", "hello")
-    await router.answers("/api/users", 404)
+    await router.wait_for_status("/api/users", 404)
     await site.store.delete(HTTP_TRIGGER, *ours)
     await site.condition(newer, "Ready", "True", "RouteAdmitted")
     assert (await router.ask("/api/users")).seen("X-Fission-Function-Namespace") == ["aaa"]
@@ -245,15 +245,15 @@ async def test_a_route_that_gave_up_its_url_comes_back_as_the_newest(site, route
     assert (await router.ask("/url")).seen("X-Fission-Function-Namespace") == ["other"]
 
 
-async def test_a_settled_route_is_not_written_again(site, router):
+async def test_a_reconciled_route_is_not_written_again(site, router):
     route = await site.route("/hello")
     await site.condition(route, "Ready", "True", "RouteAdmitted")
-    settled = await site.store.get(HTTP_TRIGGER, *route)
+    reconciled = await site.store.get(HTTP_TRIGGER, *route)
     await router.kill()
     await site.start_router()
     await site.store.create(HTTP_TRIGGER, HTTP_TRIGGER.manifest("default", "zz", spec=trigger_spec("/later")))
     await site.condition(("default", "zz"), "Ready", "True", "RouteAdmitted")
-    assert await site.store.get(HTTP_TRIGGER, *route) == settled
+    assert await site.store.get(HTTP_TRIGGER, *route) == reconciled
 
 
 async def test_metrics_have_fissions_names_and_go_with_their_route(site, router):

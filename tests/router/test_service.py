@@ -34,7 +34,7 @@ async def test_until_it_has_synced_a_router_is_alive_but_not_ready(site, worker)
     router, synced = await unsynced_router(site, waiting_seconds=0.2)
     assert [(await router.ask(path)).status for path in ("/router-healthz", "/readyz", "/hello")] == [200, 503, 503]
     synced.set()
-    await router.answers("/readyz")
+    await router.wait_for_status("/readyz")
     assert (await router.ask("/hello")).status == 200
 
 
@@ -85,7 +85,7 @@ async def test_draining_turns_unready_then_stops_listening_and_finishes_open_cal
 
 async def test_clients_are_told_to_leave_before_their_connections_are_closed(site, worker):
     router = await site.start_router(site.context("router", embedded=False), drain_delay_seconds=60)
-    assert "Connection" not in (await router.answers("/hello")).headers
+    assert "Connection" not in (await router.wait_for_status("/hello")).headers
     delay = asyncio.create_task(router.context.drains[0]())
     for _ in range(2):
         reply = await router.ask("/hello")

@@ -133,7 +133,7 @@ async def test_a_handshake_has_a_time_limit(start, sent):
     writer.close()
 
 
-async def test_a_caller_that_is_still_sending_reads_its_refusal(start):
+async def test_a_caller_that_is_still_sending_reads_its_error(start):
     router, size = await start(body_bytes=1000), 32 << 20
 
     def send_it_all():

@@ -100,7 +100,7 @@ class RunningRouter:
         # A POST, as the client would itself send a GET again.
         return asyncio.create_task(self.ask(target, "POST", **options))
 
-    async def answers(self, target, status=200, **options):
+    async def wait_for_status(self, target, status=200, **options):
         """Waits for a change to reach this router."""
 
         async def probe():
