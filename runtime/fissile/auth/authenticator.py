@@ -48,12 +48,14 @@ class RequestAuthenticator:
         return encryption.decrypt(keys, self._name, path, body)
 
     def _verify_new_call(self, header: bytes) -> SignedCall:
-        named, _, token = header.removeprefix(b"call ").rpartition(b" ")
-        worker, address, revision = self._name, "", named.decode(errors="replace")
+        words = header.removeprefix(b"call ").decode(errors="replace")
         if self._address_of:
-            worker, _, revision = revision.partition(" ")
+            worker, revision, token = (*words.split(" ", 2), "", "")[:3]
             address = self._address_of(worker)
-        call = SignedCall(address, revision, self._valid_until(worker, call_subject(revision), token))
+        else:
+            worker, address = self._name, ""
+            revision, _, token = words.rpartition(" ")
+        call = SignedCall(address, revision, self._valid_until(worker, call_subject(revision), token.encode()))
         if len(self._cache) >= (CACHED_PER_RUNNER if self._address_of else CACHED_PER_WORKER):
             self._cache.clear()
         if call.expiry:
