@@ -8,7 +8,7 @@ import websockets
 
 from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
 from tests.support.agents import load_of, phase_is, running_agent
-from tests.support.proxy import REVISION, Proxy, make_order
+from tests.support.proxy import REVISION, Proxy, make_request
 from tests.support.waiting import eventually
 
 HELLO = "def main(): return 'hello'"
@@ -46,9 +46,9 @@ async def begin_held_call(proxy, gate, **keywords):
     return client
 
 
-async def refusal_of(agent, order):
+async def rejection_of(agent, request):
     with pytest.raises(RequestRejected) as refused:
-        await agent.specialize(order)
+        await agent.specialize(request)
     return refused.value.reason
 
 
@@ -62,30 +62,30 @@ GREETING = os.environ['GREETING']
 def main(): return GREETING + open({str(tmp_path / "secrets/team/db/password")!r}).read()
 """
     secrets = {"db": {"password": base64.b64encode(b" secret").decode()}}
-    order = make_order(source, variables={"GREETING": "hi"}, secrets=secrets)
+    request = make_request(source, variables={"GREETING": "hi"}, secrets=secrets)
     assert (await agent.state(), agent.accepting) == ({"protocol": 2, "loads": []}, True)
 
-    await asyncio.gather(agent.specialize(order), agent.specialize(order))
-    await agent.specialize(order)
+    await asyncio.gather(agent.specialize(request), agent.specialize(request))
+    await agent.specialize(request)
 
     assert (await proxy.call()).body == b"hi secret"
     assert (tmp_path / "imports").read_text() == "once"
     assert (changes[0], changes[-1]) == (False, True)
     for other in ({"revision": "rev-2"}, {"inputs_digest": "new"}, {"revision": "rev-2", "shared": True, "uid": "2"}):
-        assert await refusal_of(agent, make_order(HELLO, **other)) == "occupied"
+        assert await rejection_of(agent, make_request(HELLO, **other)) == "occupied"
 
 
 async def test_a_failed_load_says_where_and_spends_the_worker(agent, proxy):
     for _ in range(2):
         with pytest.raises(LoadFailed) as failed:
-            await agent.specialize(make_order("x = 1\nraise KeyError('oops')"))
+            await agent.specialize(make_request("x = 1\nraise KeyError('oops')"))
         assert (failed.value.error["type"], failed.value.error["line"]) == ("KeyError", 2)
     assert "oops" in (await load_of(agent))["reason"]
     assert (agent.accepting, (await proxy.call()).status) == (False, 410)
 
 
 async def test_a_crash_at_load_carries_the_cause_of_death(agent, python):
-    loading = asyncio.create_task(agent.specialize(make_order("import os; os._exit(7)")))
+    loading = asyncio.create_task(agent.specialize(make_request("import os; os._exit(7)")))
     await asyncio.to_thread(python.process.wait)
     agent.runtime_ended("exit code 7")
     with pytest.raises(LoadFailed, match="RuntimeExited"):
@@ -98,13 +98,13 @@ async def test_a_crash_at_load_carries_the_cause_of_death(agent, python):
 async def test_an_import_that_hangs_is_stopped(agent, python):
     await agent.ready()
     with pytest.raises(LoadFailed, match="Timeout"):
-        await agent.specialize(make_order("import time; time.sleep(600)", load_timeout=0.3))
+        await agent.specialize(make_request("import time; time.sleep(600)", load_timeout=0.3))
     await eventually(lambda: python.process.poll() is not None)
 
 
 async def test_code_that_timed_out_stops_after_the_other_calls_finish(agent, proxy, python, tmp_path):
-    await agent.specialize(make_order(STEERED, shared=True, call_timeout=0.2))
-    await agent.specialize(make_order(STEERED, shared=True, revision="patient", uid="uid-2"))
+    await agent.specialize(make_request(STEERED, shared=True, call_timeout=0.2))
+    await agent.specialize(make_request(STEERED, shared=True, revision="patient", uid="uid-2"))
     patient = [("X-Revision", "patient"), ("X-Fission-Function-Uid", "uid-2")]
     other = await begin_held_call(proxy, tmp_path / "other", headers=patient)
 
@@ -120,7 +120,7 @@ async def test_code_that_timed_out_stops_after_the_other_calls_finish(agent, pro
 
 
 async def test_a_crash_costs_the_calls_it_held_and_says_why(agent, proxy, tmp_path):
-    await agent.specialize(make_order(STEERED, slots=2))
+    await agent.specialize(make_request(STEERED, slots=2))
     held = await begin_held_call(proxy, tmp_path / "gate")
     assert [(await proxy.call("/?crash")).status, (await held.message()).status] == [502, 502]
     await eventually(lambda: phase_is(agent, "ended"))
@@ -130,7 +130,7 @@ async def test_a_crash_costs_the_calls_it_held_and_says_why(agent, proxy, tmp_pa
 
 
 async def test_a_restarted_runtime_gets_no_call(agent, proxy, python):
-    await agent.specialize(make_order(HELLO))
+    await agent.specialize(make_request(HELLO))
     python.kill()
     python.start()  # Both block the loop, so the agent sees neither happen.
     assert (await proxy.call()).status in (410, 503)
@@ -145,7 +145,7 @@ def main():
         return (f'data: {n}\\n\\n' for n in itertools.count())
     return str(len(flask.request.get_data()))
 """
-    await agent.specialize(make_order(source))
+    await agent.specialize(make_request(source))
     for start in (b"GET /stream HTTP/1.1\r\n", b"POST / HTTP/1.1\r\nContent-Length: 9\r\n") * 2:
         client = await proxy.client()
         client.write(start + b"Host: a\r\n\r\n")
@@ -159,7 +159,7 @@ def main():
 
 
 async def test_once_only_takes_one_call(agent, proxy, tmp_path):
-    await agent.specialize(make_order(STEERED, once_only=True, slots=5))
+    await agent.specialize(make_request(STEERED, once_only=True, slots=5))
     only = await begin_held_call(proxy, tmp_path / "gate")
     assert (agent.accepting, (await proxy.call()).status) == (False, 410)
     (tmp_path / "gate").touch()
@@ -168,7 +168,7 @@ async def test_once_only_takes_one_call(agent, proxy, tmp_path):
 
 
 async def test_an_open_websocket_is_never_idle(agent, proxy):
-    await agent.specialize(make_order("def main(ws, clients):\n  for message in ws: ws.send(message * 2)"))
+    await agent.specialize(make_request("def main(ws, clients):\n  for message in ws: ws.send(message * 2)"))
     async with websockets.connect(f"ws://127.0.0.1:{proxy.port}/", proxy=None) as socket:
         [load] = (await agent.retire(REVISION, if_idle_for=1e-9))["loads"]
         assert (load["phase"], load["calls"], load["idle_seconds"]) == ("serving", 1, 0)
@@ -180,15 +180,15 @@ async def test_an_open_websocket_is_never_idle(agent, proxy):
 
 
 async def test_a_shared_worker_holds_one_revision_of_each_function(agent, proxy):
-    def order(name, source=None, **changes):
-        return make_order(source or f"def main(): return {name!r}", shared=True, revision=name, uid=name) | changes
+    def request(name, source=None, **changes):
+        return make_request(source or f"def main(): return {name!r}", shared=True, revision=name, uid=name) | changes
 
-    await asyncio.gather(agent.specialize(order("a")), agent.specialize(order("b")))
+    await asyncio.gather(agent.specialize(request("a")), agent.specialize(request("b")))
     with pytest.raises(LoadFailed, match="SyntaxError"):
-        await agent.specialize(order("broken", "def"))
+        await agent.specialize(request("broken", "def"))
     stranger = {"name": "c", "uid": "c", "namespace": "other"}
-    for refused in (order("a", revision="a2"), order("c", shared=False), order("c", function=stranger)):
-        assert await refusal_of(agent, refused) == "occupied"
+    for refused in (request("a", revision="a2"), request("c", shared=False), request("c", function=stranger)):
+        assert await rejection_of(agent, refused) == "occupied"
     await agent.retire("a")
 
     replies = [await proxy.call(headers=[("X-Revision", name), ("X-Fission-Function-Uid", name)]) for name in "ab"]
@@ -198,4 +198,4 @@ async def test_a_shared_worker_holds_one_revision_of_each_function(agent, proxy)
 
 async def test_a_runtime_that_never_listens_fails_the_load(tmp_path):
     with running_agent(tmp_path, socket_dir=tmp_path) as agent, pytest.raises(LoadFailed, match="did not listen"):
-        await agent.specialize(make_order(HELLO, load_timeout=0.05))
+        await agent.specialize(make_request(HELLO, load_timeout=0.05))

@@ -16,7 +16,7 @@ from fissile.agent import archive, files
 from fissile.http import download
 from fissile.protocol.agent import LoadFailed
 from tests.support.agents import make_layout
-from tests.support.proxy import make_order
+from tests.support.proxy import make_request
 
 
 class Link(str):
@@ -40,7 +40,7 @@ def tree(root):
 @pytest.fixture
 def install(tmp_path):
     async def path_of(*source, **changes):
-        return (await files.install(make_order(*source, **changes), make_layout(tmp_path), True))[0]
+        return (await files.install(make_request(*source, **changes), make_layout(tmp_path), True))[0]
 
     return path_of
 

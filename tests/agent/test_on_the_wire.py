@@ -1,4 +1,4 @@
-"""What the network sees of orders: real agents' processes, behind a relay that records."""
+"""What the network sees of control requests: real agents' processes, behind a relay that records."""
 
 import base64
 import hashlib
@@ -17,13 +17,13 @@ from fissile.protocol.agent_client import SPECIALIZE, RemoteAgent
 from fissile.protocol.builds import RemoteBuilder
 from tests.agent.test_sidecar import pod  # noqa: F401
 from tests.support.agents import KEYS
-from tests.support.proxy import REVISION, make_order
+from tests.support.proxy import REVISION, make_request
 from tests.support.secrecy import readable
 from tests.support.tcp_relay import TcpRelay
 
 CARELESS = "import os; raise ValueError(os.environ['WORD'])"
 IN_FILE, IN_VARIABLE, DIGEST = (secrets.token_hex(12).encode() for _ in range(3))
-ORDER = make_order(
+REQUEST = make_request(
     CARELESS,
     secrets={"db": {"password": base64.b64encode(IN_FILE).decode()}},
     variables={"WORD": IN_VARIABLE.decode()},
@@ -40,7 +40,7 @@ async def test_no_secret_is_in_a_request_or_in_a_reply_that_repeats_one(pod, pyt
     async with TcpRelay(pod.address[1]) as wire:
         agent = RemoteAgent("pod-1", f"127.0.0.1:{wire.port}", KEYS)
         with pytest.raises(LoadFailed, match=IN_VARIABLE.decode()):
-            await agent.specialize(ORDER)
+            await agent.specialize(REQUEST)
         for state in (await agent.state(), await agent.retire(REVISION)):
             assert seen([json.dumps(state).encode()]) == [IN_VARIABLE, DIGEST]
     assert (tmp_path / "secrets/team/db/password").read_bytes() == IN_FILE
@@ -49,7 +49,7 @@ async def test_no_secret_is_in_a_request_or_in_a_reply_that_repeats_one(pod, pyt
 
 async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_sends(pod, python):  # noqa: F811
     await pod.start(socket_dir=python.folder)
-    body = json.dumps(ORDER).encode()
+    body = json.dumps(REQUEST).encode()
     digest = hashlib.sha256(body).hexdigest().encode()
     token = sign(KEYS, "pod-1", control_subject(SPECIALIZE, digest), time.time())
     async with TcpRelay(pod.address[1]) as wire:
@@ -62,7 +62,7 @@ async def test_the_executor_of_a_rollback_is_obeyed_and_the_relay_reads_what_it_
 
 async def test_none_is_in_a_builds_requests(pod):  # noqa: F811
     await pod.start(module="fissile.agent.builds")
-    order = {
+    request = {
         "id": "build-1",
         "package": "shop",
         "source": {"literal": ""},
@@ -74,7 +74,7 @@ async def test_none_is_in_a_builds_requests(pod):  # noqa: F811
     }
     async with TcpRelay(pod.address[1]) as wire:
         builder = RemoteBuilder("pod-1", f"127.0.0.1:{wire.port}", KEYS)
-        assert (await builder.build(order))["id"] == "build-1"
+        assert (await builder.build(request))["id"] == "build-1"
         assert await builder.upload("another", f"http://127.0.0.1:1/?grant={IN_FILE.decode()}") is None
         await builder.discard("build-1")
     assert (len(wire.streams), seen(wire.streams)) == (6, [])
@@ -93,5 +93,5 @@ async def test_no_reply_makes_the_executor_send_a_request_in_the_clear_or_believ
     app.router.add_post("/{path:.*}", answer)
     async with listening(app, "127.0.0.1", 0) as port:
         with pytest.raises(AgentUnreachable):
-            await RemoteAgent("pod-1", f"127.0.0.1:{port}", KEYS, encrypts=encrypts).specialize(ORDER)
+            await RemoteAgent("pod-1", f"127.0.0.1:{port}", KEYS, encrypts=encrypts).specialize(REQUEST)
     assert (len(bodies), seen(bodies)) == (1, [])

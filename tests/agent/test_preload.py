@@ -10,7 +10,7 @@ from fissile.environments.python.server.loading.preloading import count_leading
 from fissile.protocol.agent import LoadFailed, RequestRejected
 from tests.support import heavy
 from tests.support.agents import running_agent
-from tests.support.proxy import Proxy, make_order
+from tests.support.proxy import Proxy, make_request
 from tests.support.waiting import eventually
 
 
@@ -42,13 +42,13 @@ async def agent(tmp_path, python):
         yield agent
 
 
-def order_of(own=None, library=heavy.LIBRARY):
+def request_of(own=None, library=heavy.LIBRARY):
     files = heavy.installed("tables", {"tables/__init__.py": library}) | {"main.py": heavy.HANDLER.format("one")}
-    return make_order(heavy.zipped(files | (own or {})))
+    return make_request(heavy.zipped(files | (own or {})))
 
 
-def resuming(order, paused):
-    return order | {"preloaded": {"key": paused["key"]}}
+def resuming(request, paused):
+    return request | {"preloaded": {"key": paused["key"]}}
 
 
 async def test_own_code_waits_for_the_request_that_the_worker_was_preloaded_with(agent, tmp_path):
@@ -58,17 +58,17 @@ async def test_own_code_waits_for_the_request_that_the_worker_was_preloaded_with
         "main.py": f"from app import a\n{mark}('main ')\ndef main(): return a.tables.SAW",
         "app/a.py": f"'Docs.'\nfrom __future__ import annotations\nimport tables\n{mark}('own ')",
     }
-    order = order_of(own, heavy.LIBRARY + f"{mark}('library ')")
-    paused = await agent.preload(order)
+    request = request_of(own, heavy.LIBRARY + f"{mark}('library ')")
+    paused = await agent.preload(request)
     assert (paused["unfit"], marks.read_text()) == ("", "library ")
 
-    exact = resuming(order, paused)
+    exact = resuming(request, paused)
     others = {"revision": "rev-2"}, {"inputs_digest": "new"}, {"preloaded": {"key": "other"}}
-    for other in (order, *(exact | change for change in others)):
+    for other in (request, *(exact | change for change in others)):
         with pytest.raises(RequestRejected):
             await agent.specialize(other)
     with pytest.raises(RequestRejected):
-        await agent.preload(order)
+        await agent.preload(request)
     await agent.specialize(exact)
     assert marks.read_text() == "library own main "
     async with Proxy(agent) as proxy:
@@ -77,7 +77,7 @@ async def test_own_code_waits_for_the_request_that_the_worker_was_preloaded_with
 
 async def test_a_worker_that_was_not_preloaded_refuses_to_resume(agent):
     with pytest.raises(RequestRejected):
-        await agent.specialize(resuming(order_of(), {"key": "lost"}))
+        await agent.specialize(resuming(request_of(), {"key": "lost"}))
 
 
 @pytest.mark.parametrize(
@@ -89,11 +89,11 @@ async def test_a_worker_that_was_not_preloaded_refuses_to_resume(agent):
 )
 async def test_a_library_that_connects_is_not_preloaded(agent, connecting):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        order = order_of(library=f"import socket, _socket\nADDRESS = {server.getsockname()}\n{connecting}")
-        paused = await agent.preload(order)
+        request = request_of(library=f"import socket, _socket\nADDRESS = {server.getsockname()}\n{connecting}")
+        paused = await agent.preload(request)
     assert "network" in paused["unfit"]
     with pytest.raises(RequestRejected):
-        await agent.specialize(resuming(order, paused))
+        await agent.specialize(resuming(request, paused))
 
 
 @pytest.mark.long
@@ -109,20 +109,20 @@ def connect():
     open({str(done)!r}, "w").close()
 threading.Thread(target=connect, daemon=True).start()
 """
-    paused = await agent.preload(order := order_of(library=library))
+    paused = await agent.preload(request := request_of(library=library))
     assert not paused["unfit"]
     go.touch()
     await eventually(done.exists)
     with pytest.raises(LoadFailed, match="network"):
-        await agent.specialize(resuming(order, paused))
+        await agent.specialize(resuming(request, paused))
 
 
 @pytest.mark.long
 async def test_with_no_leading_library_there_is_nothing_to_gain(agent):
-    assert "no library" in (await agent.preload(order_of({"main.py": "print()\nimport tables"})))["unfit"]
+    assert "no library" in (await agent.preload(request_of({"main.py": "print()\nimport tables"})))["unfit"]
 
 
 @pytest.mark.long
 async def test_a_library_that_fails_fails_the_preload(agent):
     with pytest.raises(LoadFailed, match="No module named 'missing'"):
-        await agent.preload(order_of(library="import missing"))
+        await agent.preload(request_of(library="import missing"))

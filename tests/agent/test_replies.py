@@ -8,7 +8,7 @@ import h11
 import pytest
 
 from tests.support.agents import behind_sidecar, load_of, phase_is, running_agent
-from tests.support.proxy import Peer, Proxy, ScriptedFunction, make_order
+from tests.support.proxy import Peer, Proxy, ScriptedFunction, make_request
 from tests.support.waiting import eventually
 
 STALE = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstale"
@@ -19,7 +19,7 @@ class OwnServer(ScriptedFunction):
 
     def __init__(self, folder, features):
         super().__init__()
-        self.running, self.orders = set(), []
+        self.running, self.control_paths = set(), []
         self.is_dying = False
         self._folder, self._features = folder, features
 
@@ -37,7 +37,7 @@ class OwnServer(ScriptedFunction):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             if isinstance(head := await peer.event(), h11.Request) and not self.is_dying:
                 await peer.body()
-                self.orders.append(head.target)
+                self.control_paths.append(head.target)
                 peer.respond(json.dumps({"features": self._features, "calls": list(self.running)}).encode())
 
 
@@ -55,14 +55,14 @@ class FdkServer(ScriptedFunction):
 async def start(tmp_path_factory):
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(kind, remote=False, **terms):
+        async def start(kind, remote=False, **config):
             folder = tmp_path_factory.mktemp("w")
             features = {"older": [], "ours": ["echo", "running"]}.get(kind)
             server = {"port": ScriptedFunction(), "fdk": FdkServer(folder)}.get(kind) or OwnServer(folder, features)
             await stack.enter_async_context(server)
             places = {"socket_dir": folder, "fdk_dir": folder, "upstream_port": server.port or None}
             agent = link = stack.enter_context(running_agent(folder, **places))
-            await agent.specialize(make_order(interface_version=0, **terms))
+            await agent.specialize(make_request(interface_version=0, **config))
             if remote:
                 _, link = await stack.enter_async_context(behind_sidecar(agent, folder / "keys"))
             return await stack.enter_async_context(Proxy(link)), server, agent
@@ -130,8 +130,8 @@ async def test_late_bytes_from_a_server_that_echoes_nothing_reach_nobody(start, 
         assert "fissile-agent" not in request.headers
 
 
-@pytest.mark.parametrize("note", [b"", b"Fissile-Agent: %b\r\n", b"Fissile-Agent: refused\r\n"])
-async def test_a_reply_without_its_calls_token_is_not_relayed(start, note):
+@pytest.mark.parametrize("header", [b"", b"Fissile-Agent: %b\r\n", b"Fissile-Agent: refused\r\n"])
+async def test_a_reply_without_its_calls_token_is_not_relayed(start, header):
     proxy, server, _ = await start("ours", slots=2)
     reply, old = await answered(proxy, server)
     assert (reply.body, "fissile-agent" in reply.headers) == (b"own", False)
@@ -139,7 +139,7 @@ async def test_a_reply_without_its_calls_token_is_not_relayed(start, note):
     client = await proxy.begin()
     peer, _ = await server.next_request()
     assert peer is old
-    peer.write(STALE.replace(b"Content", note.replace(b"%b", earlier) + b"Content"))
+    peer.write(STALE.replace(b"Content", header.replace(b"%b", earlier) + b"Content"))
     assert (await client.message()).status == 502
     await peer.closed()
     assert (await answered(proxy, server))[0].body == b"own"
@@ -225,7 +225,7 @@ async def test_a_restarted_agent_gives_out_no_slot_that_code_still_holds(tmp_pat
     async with OwnServer(tmp_path, ["echo", "running"]) as server:
         (state := tmp_path / "state").mkdir()
         with running_agent(tmp_path, socket_dir=tmp_path, state_dir=state) as first:
-            await first.specialize(make_order(interface_version=0))
+            await first.specialize(make_request(interface_version=0))
             server.running.update(running)
             with running_agent(tmp_path, socket_dir=tmp_path, state_dir=state) as second:
                 await second.resume()
@@ -253,7 +253,7 @@ async def test_code_that_never_ends_costs_its_worker_after_the_timeout(start, ki
     await left_stream(proxy, server)
     await eventually(lambda: phase_is(agent, "ended"))
     assert "still running" in (await load_of(agent))["reason"]
-    await eventually(lambda: kind == "port" or b"/exit" in server.orders)
+    await eventually(lambda: kind == "port" or b"/exit" in server.control_paths)
 
 
 async def test_with_no_limit_on_slots_that_waits_for_other_calls_up_to_a_limit(start, monkeypatch):
@@ -274,7 +274,7 @@ async def test_a_server_that_says_it_is_unfit_is_retired_with_its_reply(start):
     proxy, server, _ = await start("ours")
     assert (await answered(proxy, server, "retire"))[0].body == b"own"
     assert (await proxy.call()).status == 410
-    await eventually(lambda: b"/exit" in server.orders)
+    await eventually(lambda: b"/exit" in server.control_paths)
 
 
 @pytest.mark.parametrize("was_read", [False, True])

@@ -1,4 +1,4 @@
-"""`python -m fissile.agent` as a process, beside the real Python environment, and the proofs that it asks for."""
+"""`python -m fissile.agent` as a process, beside the real Python environment, and the tokens that it asks for."""
 
 import asyncio
 import hashlib
@@ -23,7 +23,7 @@ from fissile.protocol.agent_client import RETIRE, STATE, RemoteAgent
 from fissile.protocol.control import ControlHandler
 from fissile.protocol.worker_client import RemoteWorker
 from tests.support.agents import KEYS, behind_sidecar, load_of, phase_is, running_agent
-from tests.support.proxy import REVISION, Proxy, ScriptedFunction, make_order
+from tests.support.proxy import REVISION, Proxy, ScriptedFunction, make_request
 from tests.support.waiting import eventually
 
 HELLO = "def main(): return 'hello'"
@@ -52,7 +52,7 @@ class Pod:
         self.kill()
         self.variables |= {f"FISSILE_{name.upper()}": str(value) for name, value in variables.items()}
         self.process = subprocess.Popen([sys.executable, "-m", module], env=self.variables)
-        await self.answers(b"/healthz", 200)
+        await self.wait_for_status(b"/healthz", 200)
 
     def kill(self):
         if self.process:
@@ -65,7 +65,7 @@ class Pod:
         except NoReply:
             return None
 
-    async def answers(self, path, status):
+    async def wait_for_status(self, path, status):
         async def probe():
             return await self.status(path) == status
 
@@ -82,13 +82,13 @@ def pod(tmp_path):
 async def test_a_load_outlives_the_agent_but_not_the_runtime(pod, python):
     await pod.start(socket_dir=python.folder, ready_when="loaded")
     assert await pod.status(READINESS) == 503
-    await pod.agent.specialize(make_order(HELLO))
+    await pod.agent.specialize(make_request(HELLO))
     assert await pod.status(READINESS) == 200
 
     await pod.start()
     with pytest.raises(RequestRejected, match="occupied"):
-        await pod.agent.specialize(make_order(HELLO, revision="rev-2"))
-    await pod.agent.specialize(make_order(HELLO))
+        await pod.agent.specialize(make_request(HELLO, revision="rev-2"))
+    await pod.agent.specialize(make_request(HELLO))
     async with Proxy(pod.link()) as proxy:
         assert (await proxy.call()).body == b"hello"
 
@@ -104,20 +104,20 @@ async def test_a_load_outlives_the_agent_but_not_the_runtime(pod, python):
 
 async def test_an_empty_worker_is_ready_again_after_its_runtime_restarts(pod, python):
     await pod.start(socket_dir=python.folder)
-    await pod.answers(READINESS, 200)
+    await pod.wait_for_status(READINESS, 200)
     python.kill()
-    await pod.answers(READINESS, 503)
+    await pod.wait_for_status(READINESS, 503)
     python.start()
-    await pod.answers(READINESS, 200)
+    await pod.wait_for_status(READINESS, 200)
     with pytest.raises(LoadFailed) as failed:
-        await pod.agent.specialize(make_order("1 / 0"))
+        await pod.agent.specialize(make_request("1 / 0"))
     assert "ZeroDivisionError" in failed.value.error["traceback"]
 
 
 async def test_a_server_on_a_port_gets_no_call_once_it_has_restarted(pod):
     with Server(BUILTINS["python"].server_command(), on_port=True) as image:
         await pod.start(upstream_port=image.calls)
-        await pod.agent.specialize(make_order(HELLO))
+        await pod.agent.specialize(make_request(HELLO))
         async with Proxy(pod.link()) as proxy:
             assert (await proxy.call()).body == b"hello"
             image.kill()
@@ -130,14 +130,14 @@ async def test_a_server_on_a_port_gets_no_call_once_it_has_restarted(pod):
 async def test_sigterm_lets_open_calls_finish(pod):
     async with ScriptedFunction() as function, Proxy(pod.link()) as proxy:
         await pod.start(upstream_port=function.port)
-        await pod.agent.specialize(make_order(interface_version=0, slots=0))
+        await pod.agent.specialize(make_request(interface_version=0, slots=0))
         assert [await pod.status(path) for path in (b"/wsevent/start", b"/wsevent/end", b"/drain")] == [200] * 3
         client = await proxy.begin()
         peer, _ = await function.next_request()  # so an unsigned /drain has drained nothing
 
         hook = asyncio.create_task(pod.status(b"/drain"))
         pod.process.send_signal(signal.SIGTERM)
-        await pod.answers(READINESS, 503)
+        await pod.wait_for_status(READINESS, 503)
         assert ((await proxy.call()).status, hook.done()) == (410, False)
         peer.respond(b"finished")
 
@@ -145,13 +145,13 @@ async def test_sigterm_lets_open_calls_finish(pod):
         assert await asyncio.to_thread(pod.process.wait) == 0
 
 
-async def test_only_a_holder_of_the_key_who_names_this_worker_is_obeyed(tmp_path):
+async def test_only_a_holder_of_the_key_who_names_this_worker_is_served(tmp_path):
     async with ScriptedFunction() as function:
         with running_agent(tmp_path, upstream_port=function.port) as agent:
-            await agent.specialize(make_order(interface_version=0))
+            await agent.specialize(make_request(interface_version=0))
             async with behind_sidecar(agent, tmp_path) as (sidecar, _):
                 port = await sidecar.server.listen("127.0.0.1", 0)
-                for name, keys in [("worker-2", KEYS), ("worker-1", Keyring(b"master").for_agents("other"))]:
+                for name, keys in [("worker-2", KEYS), ("worker-1", Keyring(b"master").of("agent").scoped("other"))]:
                     with pytest.raises(AgentUnreachable, match="401"):
                         await RemoteAgent(name, f"127.0.0.1:{port}", keys).retire(REVISION)
                     async with Proxy(RemoteWorker(name, f"127.0.0.1:{port}", keys)) as proxy:
@@ -174,9 +174,9 @@ def test_signed_tokens_expire_and_follow_the_mounted_keys(tmp_path, monkeypatch)
 
     def passes(key, made):
         call = b"call rev " + sign(Keyring(key), "pod-1", call_subject("rev"), made)
-        order = b"order sum " + sign(Keyring(key), "pod-1", control_subject(STATE, b"sum"), made)
+        control = b"order sum " + sign(Keyring(key), "pod-1", control_subject(STATE, b"sum"), made)
         signed = authenticator.verify_call(call)
-        verdicts = signed and signed.revision, authenticator.verify_control(STATE, order)
+        verdicts = signed and signed.revision, authenticator.verify_control(STATE, control)
         assert verdicts in [("rev", b"sum"), (None, None)]
         return verdicts[0] is not None
 

@@ -9,7 +9,7 @@ import pytest
 from fissile.agent.guard import names_specialize
 from fissile.protocol.agent import LoadFailed, RequestRejected
 from tests.support.agents import load_of, phase_is, running_agent
-from tests.support.proxy import Proxy, ScriptedFunction, make_order
+from tests.support.proxy import Proxy, ScriptedFunction, make_request
 from tests.support.waiting import eventually
 
 
@@ -25,27 +25,27 @@ async def agent(tmp_path, image):
         yield agent
 
 
-async def specialize(agent, image, order, reply=b"", status=202):
-    _, request = await asyncio.gather(agent.specialize(order), image.answer(reply, status))
+async def specialize(agent, image, specializing, reply=b"", status=202):
+    _, request = await asyncio.gather(agent.specialize(specializing), image.answer(reply, status))
     return request
 
 
 async def test_version_1_gets_an_empty_post(agent, image, tmp_path):
-    request = await specialize(agent, image, make_order("code", interface_version=1))
+    request = await specialize(agent, image, make_request("code", interface_version=1))
     assert (request.head.method, request.head.target, request.body) == (b"POST", b"/specialize", b"")
     assert (tmp_path / "userfunc/user").read_text() == "code"
 
 
 @pytest.mark.parametrize(("version", "shared", "name"), [(2, False, "deployarchive"), (3, True, "uid-1")])
 async def test_later_versions_get_fissions_json(agent, image, tmp_path, version, shared, name):
-    order = make_order("code", interface_version=version, shared=shared, entry_point="a.b")
-    request = await specialize(agent, image, order)
+    specializing = make_request("code", interface_version=version, shared=shared, entry_point="a.b")
+    request = await specialize(agent, image, specializing)
     assert request.head.target == b"/v2/specialize"
     assert json.loads(request.body) == {
         "filepath": str(tmp_path / "userfunc" / name),
         "functionName": "a.b",
         "url": "",
-        "FunctionMetadata": order["function"],
+        "FunctionMetadata": specializing["function"],
         "envVersion": version,
     }
     assert (tmp_path / "userfunc" / name).read_text() == "code"
@@ -53,18 +53,18 @@ async def test_later_versions_get_fissions_json(agent, image, tmp_path, version,
 
 async def test_variables_are_refused_and_leave_the_worker_empty(agent):
     with pytest.raises(RequestRejected, match="variables"):
-        await agent.specialize(make_order("code", variables={"A": "1"}))
+        await agent.specialize(make_request("code", variables={"A": "1"}))
     assert ((await agent.state())["loads"], agent.accepting) == ([], True)
 
 
 @pytest.mark.parametrize("reply", [b"no such export", b'["no such export"]', b'{"type": 1, "x": "no such export"}'])
 async def test_the_images_own_error_is_reported(agent, image, reply):
     with pytest.raises(LoadFailed, match=r"answered 500.*no such export"):
-        await specialize(agent, image, make_order("code"), reply, 500)
+        await specialize(agent, image, make_request("code"), reply, 500)
 
 
 async def test_a_sender_that_gives_up_does_not_stop_the_load(agent, image):
-    sending = asyncio.create_task(agent.specialize(make_order("code")))
+    sending = asyncio.create_task(agent.specialize(make_request("code")))
     peer, _ = await image.next_request()
     sending.cancel()
     async with Proxy(agent) as proxy:
@@ -74,7 +74,7 @@ async def test_a_sender_that_gives_up_does_not_stop_the_load(agent, image):
 
 
 async def test_callers_cannot_specialize(agent, image):
-    await specialize(agent, image, make_order("code"))
+    await specialize(agent, image, make_request("code"))
     async with Proxy(agent) as proxy:
         assert (await proxy.call("/v2/%73pecialize", "POST", body=b"{}")).status == 403
         reply, request = await asyncio.gather(proxy.call("/specialized"), image.answer())
@@ -100,7 +100,7 @@ def test_other_paths_pass(target):
 
 
 async def test_the_load_ends_when_the_image_stops_listening(agent, image):
-    await specialize(agent, image, make_order("code"))
+    await specialize(agent, image, make_request("code"))
     image.stop_listening()
     await eventually(lambda: phase_is(agent, "ended"))
     assert (await load_of(agent))["reason"] == "the runtime exited"
@@ -110,7 +110,7 @@ async def test_a_container_function_is_waited_for_and_not_specialized(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with running_agent(tmp_path, upstream_port=port) as agent:
-        loading = asyncio.create_task(agent.specialize(make_order(interface_version=0, variables={"A": "1"})))
+        loading = asyncio.create_task(agent.specialize(make_request(interface_version=0, variables={"A": "1"})))
         assert not (await asyncio.wait([loading], timeout=0.05))[0]
         async with ScriptedFunction(port) as container, Proxy(agent) as proxy:
             await loading

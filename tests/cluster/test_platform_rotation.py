@@ -44,7 +44,7 @@ def calling(installed, path):
 
 def await_workers_keys(installed, masters):
     """The pause between two steps: the kubelet brings each worker its namespace's keys."""
-    wanted = {Keyring(master).for_agents("default").current.hex() for master in masters}
+    wanted = {Keyring(master).of("agent").scoped("default").current.hex() for master in masters}
 
     def held(pod):
         command = ("exec", pod["metadata"]["name"], "--container=fetcher", "--", "python", "-Sc", AGENT_KEYS)

@@ -80,7 +80,7 @@ def open_site(cluster, api, kubectl, namespace, settings, tmp_path):
                 await workers.synced()
 
                 def link(worker):
-                    return RemoteWorker(worker.name, worker.address, keys.for_agents(namespace))
+                    return RemoteWorker(worker.name, worker.address, keys.of("agent").scoped(namespace))
 
                 site = Site(workers, namespace, owner, link, patience=120)
                 site.store, site.tenants = store, tenants
@@ -240,7 +240,7 @@ async def test_a_new_agent_and_a_new_key_keep_claimed_workers(open_site, images,
         await site.filled(group, having=lambda worker: worker.ready and worker.name != warm.name)
         assert site.latest(claimed) == replace(claimed, outdated=True)
         with pytest.raises(AgentUnreachable, match="401"):
-            await RemoteAgent(claimed.name, claimed.address, KEYS.for_agents(namespace)).state()
+            await RemoteAgent(claimed.name, claimed.address, KEYS.of("agent").scoped(namespace)).state()
 
 
 async def test_spares_that_cannot_unseal_are_replaced_though_there_is_no_room_beside_them(

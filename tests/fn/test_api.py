@@ -27,6 +27,10 @@ IMAGE = "localhost/hello:0.0.1"
 NEVER = "0001-01-01T00:00:00.000Z"
 
 
+def token_for(master, namespace):
+    return api_tokens.token_of(namespace, master.of("fn-api").scoped(namespace).current)
+
+
 class Client:
     def __init__(self, session, token):
         self.session, self.token = session, token
@@ -66,7 +70,7 @@ async def session(site):
 
 @pytest.fixture
 def v2(session):
-    return Client(session, api_tokens.token_for(MASTER, "default"))
+    return Client(session, token_for(MASTER, "default"))
 
 
 async def variables(site, name="shop-cart"):
@@ -295,7 +299,7 @@ async def test_a_delete_takes_what_is_below_it_at_once(site, v2):
 
 
 async def test_a_token_is_good_for_one_namespace(session, v2):
-    team = Client(session, api_tokens.token_for(Keyring(MASTER.old), "team"))
+    team = Client(session, token_for(Keyring(MASTER.old), "team"))
     app = await v2.app()
     await v2.trigger(await v2.fn(app))
     assert await team.names("apps") == await team.names(f"fns?app_id={app['id']}") == []
@@ -303,7 +307,7 @@ async def test_a_token_is_good_for_one_namespace(session, v2):
     assert "Another route" in (await team.trigger(await team.fn(await team.app()), status=409))["message"]
     for token in ("", "default", "default.", "é", team.token.replace("team", "default"), v2.token[:-1]):
         await Client(session, token).ask("GET", "apps", status=401)
-    await Client(session, api_tokens.token_for(MASTER, "fission")).ask("GET", "apps", status=403)
+    await Client(session, token_for(MASTER, "fission")).ask("GET", "apps", status=403)
 
 
 async def test_a_trigger_under_another_namespaces_prefix_is_refused(site, v2):
@@ -320,7 +324,7 @@ async def test_the_role_names_the_installs_router_in_endpoints(site, monkeypatch
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
     ):
         await context.all_ready.wait()
-        v2 = Client(session, api_tokens.token_for(MASTER, "default"))
+        v2 = Client(session, token_for(MASTER, "default"))
         fn = await v2.fn(await v2.app())
         assert fn["annotations"][INVOKE_ENDPOINT] == f"http://router.fission/invoke/{fn['id']}"
         await site.store.create(CONFIG_MAP, CONFIG_MAP.manifest(*names.INSTALL_CONFIG_MAP, data={"routerUrl": BASE}))

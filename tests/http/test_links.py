@@ -14,7 +14,7 @@ from fissile.http.limits import Limits
 from fissile.protocol import worker_client
 from fissile.protocol.worker_client import RemoteWorker
 from tests.support.agents import KEYS, behind_sidecar, load_of, running_agent
-from tests.support.proxy import REVISION, ProxiedCall, Proxy, ScriptedFunction, make_order
+from tests.support.proxy import REVISION, ProxiedCall, Proxy, ScriptedFunction, make_request
 from tests.support.waiting import eventually
 
 UPGRADE = [("Connection", "keep-alive, Upgrade"), ("Upgrade", "websocket")]
@@ -26,10 +26,10 @@ class Rig:
         self._kind, self._stack = kind, stack
         self._folders = (folder / str(number) for number in itertools.count())
 
-    async def worker(self, **terms):
+    async def worker(self, **config):
         function, folder = await self._stack.enter_async_context(ScriptedFunction()), next(self._folders)
         function.agent = function.link = self._stack.enter_context(running_agent(folder, upstream_port=function.port))
-        await function.agent.specialize(make_order(interface_version=0, **terms))
+        await function.agent.specialize(make_request(interface_version=0, **config))
         if self._kind == "remote":
             sidecar = behind_sidecar(function.agent, folder / "keys")
             function.sidecar, function.link = await self._stack.enter_async_context(sidecar)
@@ -38,8 +38,8 @@ class Rig:
     async def proxy(self, *links, **limits):
         return await self._stack.enter_async_context(Proxy(*links, limits=Limits(**limits)))
 
-    async def single(self, limits=None, **terms):
-        function = await self.worker(**terms)
+    async def single(self, limits=None, **config):
+        function = await self.worker(**config)
         return await self.proxy(function.link, **limits or {}), function
 
 

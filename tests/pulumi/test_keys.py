@@ -204,11 +204,12 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
     for (purpose, scope), key in earlier.items():
         assert keys.of(purpose).scoped(scope) == Keyring(key)
     assert data(declared.one("Secret", "fissile-key-invoke", "default")) == {"key": earlier["invoke", "default"]}
-    assert keys.of("agent").scoped("later") == Keyring(MASTER.encode()).for_agents("later")
+    assert keys.of("agent").scoped("later") == Keyring(MASTER.encode()).of("agent").scoped("later")
 
     given = {name: data(declared.one("Secret", "fissile-key-fn", name))["token"] for name in ("default", "later")}
     assert given["default"].decode() == f"default.{earlier['fn-api', 'default'].hex()}"
-    of_another_stack = api_tokens.token_for(Keyring(MASTER.encode()), "default").encode()
+    derived = Keyring(MASTER.encode()).of("fn-api").scoped("default")
+    of_another_stack = api_tokens.token_of("default", derived.current).encode()
     served = [api_tokens.namespace_of(keys, token.decode()) for token in (*given.values(), of_another_stack)]
     assert served == ["default", "later", "default"]
 

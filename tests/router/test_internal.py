@@ -59,7 +59,7 @@ async def test_the_forms_of_a_functions_url(site, router, worker):
         (MASTER.of("invoke").scoped("team"), 401),
         (MASTER.of("invoke").scoped("hello"), 401),
         (MASTER.of("invoke").scoped("default/other"), 401),
-        (MASTER.for_agents("default"), 401),
+        (MASTER.of("agent").scoped("default"), 401),
         (MASTER.for_fission_service("executor"), 401),
     ],
 )

@@ -9,7 +9,7 @@ from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring
 from fissile.protocol.worker_client import RemoteWorker
 
-KEYS = Keyring(b"master").for_agents("team")
+KEYS = Keyring(b"master").of("agent").scoped("team")
 
 
 def make_layout(folder, **settings):

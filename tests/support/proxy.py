@@ -13,7 +13,7 @@ REVISION = "rev-1"
 STATUS = {"busy": 429, "gone": 410, "unreachable": 503, "timeout": 504, "died": 502}
 
 
-def make_order(source=None, uid="uid-1", namespace="team", **changes):
+def make_request(source=None, uid="uid-1", namespace="team", **changes):
     if isinstance(source, str):
         source = source.encode()
     return {

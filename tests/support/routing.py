@@ -35,7 +35,7 @@ from fissile.workers.base import Worker
 from fissile.workers.feed import WorkerFeed
 from tests.support.agents import running_agent
 from tests.support.metrics import sample_sum
-from tests.support.proxy import make_order
+from tests.support.proxy import make_request
 from tests.support.waiting import eventually
 
 MASTER = Keyring(b"the master", b"the old master")
@@ -322,9 +322,9 @@ class ScriptedSite(Site):
         upstream = await self.stack.enter_async_context(listening(app, "127.0.0.1", 0))
         folder = self.folder / worker.name
         worker.agent = self.stack.enter_context(running_agent(folder, worker.name, upstream_port=upstream))
-        order = make_order(namespace=namespace, revision=f"{function}-{revision}", interface_version=0, **terms)
+        order = make_request(namespace=namespace, revision=f"{function}-{revision}", interface_version=0, **terms)
         await worker.agent.specialize(order)
-        (folder / "key").write_bytes(MASTER.for_agents(namespace).current)
+        (folder / "key").write_bytes(MASTER.of("agent").scoped(namespace).current)
         await worker.listen()
         address = f"127.0.0.1:{worker.port}"
         worker.endpoint = WorkerAddress(

@@ -164,7 +164,9 @@ def test_replicas_stay_within_what_the_autoscaler_would_keep(size, live, replica
 
 def test_each_namespace_has_its_own_keys():
     master = Keyring(b"new", b"old")
-    one, other = (build_key(namespace, OWNER, master.for_agents(namespace), SETTINGS)["data"] for namespace in "ab")
+    one, other = (
+        build_key(namespace, OWNER, master.of("agent").scoped(namespace), SETTINGS)["data"] for namespace in "ab"
+    )
     assert one.keys() == {"key", "oldKey"}
     assert not set(one.values()) & set(other.values())
 

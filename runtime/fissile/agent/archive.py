@@ -17,7 +17,6 @@ import threading
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,18 +45,12 @@ def unpack(archive: Path, target: Path, *, entry_point: str = "", cancelled: thr
 
     Raises BadArchive, or OSError if it cannot write; the caller then removes `target`.
     """
-    with _reading(archive, entry_point) as (opened, entries):
-        check_size(entries, target.parent)
-        _extract(opened, entries, target, cancelled or threading.Event())
-
-
-@contextlib.contextmanager
-def _reading(archive: Path, entry_point: str) -> Iterator[tuple[zipfile.ZipFile, Entries]]:
-    """The zip and its checked names."""
     try:
         with _IndexGuard(archive) as file, zipfile.ZipFile(file) as opened:
             file.guarding = False
-            yield opened, _unwrapped(_checked_entries(opened), entry_point)
+            entries = _unwrapped(_checked_entries(opened), entry_point)
+            _check_size(entries, target.parent)
+            _extract(opened, entries, target, cancelled or threading.Event())
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
         raise BadArchive(f"the zip is damaged: {error}") from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
@@ -107,14 +100,12 @@ def _checked_entries(opened: zipfile.ZipFile) -> Entries:
 def _name_of(info: zipfile.ZipInfo) -> str:
     name = info.filename
     if not info.flag_bits & _UTF8_FLAG:
-        try:
+        with contextlib.suppress(UnicodeError):
             name = name.encode("cp437").decode()  # macOS writes UTF-8 without saying so
-        except UnicodeError:
-            name = info.filename
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
-def is_folder(info: zipfile.ZipInfo) -> bool:
+def _is_folder(info: zipfile.ZipInfo) -> bool:
     return info.filename.endswith(("/", "\\")) or stat.S_ISDIR(info.external_attr >> 16)
 
 
@@ -123,7 +114,7 @@ def _unwrapped(entries: Entries, entry_point: str) -> Entries:
     if len(tops) != 1:
         return entries
     [top] = tops
-    if (top,) in entries and not is_folder(entries[top,]):
+    if (top,) in entries and not _is_folder(entries[top,]):
         return entries
     inner = {parts[1:]: info for parts, info in entries.items() if len(parts) > 1}
     steps = re.split(r"[./]|::", entry_point.removeprefix("./") or "main.main")
@@ -133,7 +124,7 @@ def _unwrapped(entries: Entries, entry_point: str) -> Entries:
     return entries if steps[0] == top and not (names_inner_file or names_inner_folder) else inner
 
 
-def check_size(entries: Entries, folder: Path) -> None:
+def _check_size(entries: Entries, folder: Path) -> None:
     size = sum(info.file_size for info in entries.values())
     if size > MAX_UNPACKED_BYTES:
         raise BadArchive(f"the zip unpacks to {size} bytes; the limit is {MAX_UNPACKED_BYTES}")
@@ -142,7 +133,7 @@ def check_size(entries: Entries, folder: Path) -> None:
 
 
 def _extract(opened: zipfile.ZipFile, entries: Entries, target: Path, cancelled: threading.Event) -> None:
-    folders = {parts if is_folder(info) else parts[:-1] for parts, info in entries.items()}
+    folders = {parts if _is_folder(info) else parts[:-1] for parts, info in entries.items()}
     for parts in sorted({(), *folders}):
         target.joinpath(*parts).mkdir(parents=True, exist_ok=True)
     links = {}
@@ -150,9 +141,9 @@ def _extract(opened: zipfile.ZipFile, entries: Entries, target: Path, cancelled:
         if stat.S_ISLNK(info.external_attr >> 16):
             with opened.open(info) as source:
                 links[target.joinpath(*parts)] = source.read(4096).decode()
-        elif not is_folder(info):
+        elif not _is_folder(info):
             with target.joinpath(*parts).open("wb") as file:
-                extract_file(opened, info, file, cancelled)
+                _extract_file(opened, info, file, cancelled)
     for path, destination in links.items():
         if not destination:
             raise BadArchive(f"the link {str(path.relative_to(target))!r} in the zip leads nowhere")
@@ -182,7 +173,7 @@ def stays_inside(link: Path, root: Path) -> bool:
     return True
 
 
-def _as_its_language_reads_it(content: bytes, name: str) -> bytes:
+def _normalize_source(content: bytes, name: str) -> bytes:
     """Undoes what Windows does to source code, where that would break it. Any other file stays as it is."""
     is_source = name.endswith(_SOURCE_SUFFIXES) or name in _MANIFESTS
     text = content.removeprefix(codecs.BOM_UTF8)
@@ -200,11 +191,11 @@ def _as_its_language_reads_it(content: bytes, name: str) -> bytes:
     return text
 
 
-def extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, file: BinaryIO, cancelled: threading.Event) -> None:
+def _extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, file: BinaryIO, cancelled: threading.Event) -> None:
     with opened.open(info) as source:
         block = source.read(_BLOCK)
         if info.file_size < _BLOCK:
-            block = _as_its_language_reads_it(block, re.split(r"[/\\]", info.filename)[-1])
+            block = _normalize_source(block, re.split(r"[/\\]", info.filename)[-1])
         # Windows keeps no modes.
         runnable = info.filename.endswith(".sh") or block.startswith(_PROGRAM_MAGIC) or info.external_attr >> 16 & 0o111
         os.fchmod(file.fileno(), 0o755 if runnable else 0o644)

@@ -14,7 +14,6 @@ import logging
 from collections.abc import Callable
 
 from fissile.agent import files, state_file
-from fissile.agent.failures import failure
 from fissile.agent.guard import names_specialize
 from fissile.agent.layout import Layout
 from fissile.agent.load import LoadConfig, LoadedRevision, can_join
@@ -33,6 +32,7 @@ from fissile.protocol.agent import (
     Paused,
     RequestRejected,
     SpecializeRequest,
+    failure,
 )
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,13 @@ class Agent:
 
     async def ready(self) -> None:
         """Returns when the runtime listens. Raises AgentUnreachable once `runtime_ended` has been called."""
-        await self._await_runtime()
+        async with self._finding:
+            while self._runtime is None:
+                if self._exit_reason:
+                    raise AgentUnreachable(self._exit_reason)
+                runtime = await find_runtime(self.layout, timeout=EXIT_GRACE_SECONDS / 2)
+                if runtime is not None and not self._exit_reason:
+                    self._adopt(runtime)
 
     async def resume(self) -> None:
         """Takes back the loads that an earlier run of this agent left in `state_dir`."""
@@ -126,7 +132,7 @@ class Agent:
         if self._runtime is None and self.accepting:
             try:
                 async with asyncio.timeout_at(deadline):
-                    await self._await_runtime()
+                    await self.ready()
             except TimeoutError:
                 message = f"the runtime did not listen within {request['load_timeout']:g} s; check its port and its log"
                 raise failure("Timeout", message) from None
@@ -193,16 +199,6 @@ class Agent:
         """Tests `condition` at each change that `on_change` reports."""
         await self._changed.wait_for(condition)
 
-    async def _await_runtime(self) -> Runtime:
-        async with self._finding:
-            while self._runtime is None:
-                if self._exit_reason:
-                    raise AgentUnreachable(self._exit_reason)
-                runtime = await find_runtime(self.layout, timeout=EXIT_GRACE_SECONDS / 2)
-                if runtime is not None and not self._exit_reason:
-                    self._adopt(runtime)
-            return self._runtime
-
     def _adopt(self, runtime: Runtime) -> None:
         self._runtime, self._host_field = runtime, runtime.host_field
         self._background.spawn(f"watch the runtime of {self.name}", self._watch(runtime))
@@ -219,9 +215,8 @@ class Agent:
         for load in self._loads.values():
             if load.pool is not None:
                 load.pool.stop_waiting()
-            if load.pool is not None and load.calls:
-                # A child that it left behind may be holding their sockets open.
-                asyncio.get_running_loop().call_later(EXIT_GRACE_SECONDS, load.pool.fail_all)
+                if load.calls:  # A child that it left behind may be holding their sockets open.
+                    asyncio.get_running_loop().call_later(EXIT_GRACE_SECONDS, load.pool.fail_all)
         self._notify_change()
 
     def _check_can_load(self, request: SpecializeRequest, config: LoadConfig) -> Runtime:

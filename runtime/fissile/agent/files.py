@@ -6,15 +6,11 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
-from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
-from fissile.protocol.agent import Code, LoadFailed, SpecializeRequest
-
-T = TypeVar("T")
+from fissile.protocol.agent import Code, LoadFailed, SpecializeRequest, failure
 
 # A smaller package starts quickly enough without a preloaded worker.
 PRELOADABLE_BYTES = 1024 * 1024
@@ -23,42 +19,39 @@ ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _READABLE, _RUNNABLE = 0o644, 0o755
 
 
-def code_name(request: SpecializeRequest, can_share: bool) -> str:
-    if request["shared"] and can_share:
-        return request["function"]["uid"]
-    return "user" if request["interface_version"] == 1 else "deployarchive"
-
-
 async def install(request: SpecializeRequest, layout: Layout, can_share: bool) -> tuple[Path, bool]:
     """Returns the code's path as the runtime sees it, and whether it is worth preloading. Raises LoadFailed."""
+    code, namespace = request["code"], request["function"]["namespace"]
+    name = "user" if request["interface_version"] == 1 else "deployarchive"
+    if request["shared"] and can_share:
+        name = request["function"]["uid"]
     preloadable = False
-    name, code, namespace = code_name(request, can_share), request["code"], request["function"]["namespace"]
     try:
         _write_values(layout.secrets_dir, namespace, request["secrets"])
         _write_values(layout.configs_dir, namespace, request["configmaps"])
-        literal = _literal(code)
+        literal = decode_literal(code) if "literal" in code and not code.get("url") else None
         if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not request["keep_archive"]):
-            preloadable = await _in_thread(lambda cancelled: _stage_and_move(request, literal, layout, name, cancelled))
+            cancelled = threading.Event()
+            try:
+                preloadable = await asyncio.to_thread(_stage_and_move, request, literal, layout, name, cancelled)
+            finally:
+                cancelled.set()  # which stops a thread whose work is no longer wanted
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
-            with opened_folder(layout.code_dir) as folder:
+            with _opened_folder(layout.code_dir) as folder:
                 _write(folder, _plain(name), literal, _RUNNABLE)
     except OSError as error:
         raise failure("DiskError", f"could not write the function's files: {error.strerror or error}") from error
     return layout.runtime_code_dir / name, preloadable
 
 
-def _literal(code: Code) -> bytes | None:
-    if "literal" not in code or code.get("url"):
-        return None
+def decode_literal(code: Code) -> bytes:
+    """Raises LoadFailed if the checksum differs."""
     content = base64.b64decode(code["literal"])
-    check_sum(code, hashlib.sha256(content).hexdigest())
-    return content
-
-
-def check_sum(code: Code, actual: str) -> None:
+    actual = hashlib.sha256(content).hexdigest()
     if code.get("sha256", "").lower() not in ("", actual):
         raise _mismatch(code, actual)
+    return content
 
 
 def _mismatch(code: Code, actual: str) -> LoadFailed:
@@ -90,26 +83,13 @@ def download_code(code: Code, target: Path, cancelled: threading.Event, pauses: 
         raise failure("DownloadFailed", f"could not fetch {shown}: {error}") from None
 
 
-async def _in_thread(work: Callable[[threading.Event], T]) -> T:
-    """Runs work on an archive, which is told through the event when it is no longer wanted."""
-    from fissile.agent.archive import BadArchive
-
-    cancelled = threading.Event()
-    try:
-        return await asyncio.to_thread(work, cancelled)
-    except BadArchive as error:
-        raise failure("BadArchive", str(error)) from error
-    finally:
-        cancelled.set()
-
-
 def _stage_and_move(
     request: SpecializeRequest, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event
 ) -> bool:
     # Imported here, as a pod that waits in a pool should not pay for them.
     import tempfile
 
-    from fissile.agent.archive import unpack
+    from fissile.agent.archive import BadArchive, unpack
 
     target, preloadable = layout.code_dir / _plain(name), False
     layout.code_dir.mkdir(parents=True, exist_ok=True)
@@ -124,7 +104,10 @@ def _stage_and_move(
             is_zip = file.read(4) in ZIP_MAGIC
         if is_zip and not request["keep_archive"]:
             archive, result = result, Path(staging, "unpacked")
-            unpack(archive, result, entry_point=request["entry_point"], cancelled=cancelled)
+            try:
+                unpack(archive, result, entry_point=request["entry_point"], cancelled=cancelled)
+            except BadArchive as error:
+                raise failure("BadArchive", str(error)) from error
             # Without a checksum, a later download might not be the code that a preloaded worker holds.
             if request["code"].get("sha256") and archive.stat().st_size >= PRELOADABLE_BYTES:
                 preloadable = any(result.glob("*.dist-info/RECORD"))
@@ -134,13 +117,13 @@ def _stage_and_move(
 
 def _write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str, str]]) -> None:
     for name, values in objects.items():
-        with opened_folder(root, namespace, name) as folder:
+        with _opened_folder(root, namespace, name) as folder:
             for key, value in values.items():
                 _write(folder, _plain(key), base64.b64decode(value), _READABLE)
 
 
 @contextlib.contextmanager
-def opened_folder(root: Path, *names: str) -> Iterator[int]:
+def _opened_folder(root: Path, *names: str) -> Iterator[int]:
     """Follows no link below `root`: on a shared worker, code that is already running could have planted one."""
     root.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as opened:

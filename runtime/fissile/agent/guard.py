@@ -13,7 +13,7 @@ def names_specialize(target: bytes) -> bool:
     if b"%" not in path and b"specialize" not in path.lower():
         return False
     for _ in range(_DECODINGS):
-        if any(_SPECIALIZE.match(reading) for reading in _readings(path.lower())):
+        if any(_SPECIALIZE.match(each) for each in _interpretations(path.lower())):
             return True
         path, encoded = unquote_to_bytes(path), path
         if path == encoded:
@@ -21,7 +21,7 @@ def names_specialize(target: bytes) -> bool:
     return True  # Nothing honest is encoded that many times.
 
 
-def _readings(path: bytes) -> list[bytes]:
+def _interpretations(path: bytes) -> list[bytes]:
     """The path without and with its dot segments resolved; `//x/y` also as host `x` and path `/y`."""
     path = re.split(rb"[?#\x00]", path)[0].replace(b"\\", b"/")
     segments = [segment.partition(b";")[0].strip() for segment in path.split(b"/")[1:]]

@@ -9,14 +9,11 @@ Invariants:
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Literal
 
 from fissile.agent.runtime.pool import RuntimePool
 from fissile.agent.runtime.server import Runtime
 from fissile.http.proxy.calls import Outcome
-from fissile.protocol import agent
-
-Phase = Literal["loading", "serving", "draining", "ended"]
+from fissile.protocol.agent import LoadStatus, Phase, SpecializeRequest
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class LoadConfig:
     call_timeout: float
 
     @classmethod
-    def of(cls, request: agent.SpecializeRequest) -> "LoadConfig":
+    def of(cls, request: SpecializeRequest) -> "LoadConfig":
         return cls(
             revision=request["revision"],
             function_uid=request["function"]["uid"],
@@ -48,18 +45,15 @@ class LoadConfig:
         )
 
 
+@dataclass(eq=False)
 class LoadedRevision:
-    def __init__(
-        self, config: LoadConfig, on_change: Callable[[], None], mark_for_restart: Callable[[str], None]
-    ) -> None:
-        """`mark_for_restart` is told why the runtime must take no more calls."""
-        self.config = config
-        self.phase: Phase = "loading"
-        self.reason = ""
-        self.preloadable: bool | None = None
-        self.pool: RuntimePool | None = None
-        self._on_change = on_change
-        self._mark_for_restart = mark_for_restart
+    config: LoadConfig
+    on_change: Callable[[], None]
+    mark_for_restart: Callable[[str], None]  # is told why the runtime must take no more calls
+    phase: Phase = "loading"
+    reason: str = ""
+    preloadable: bool | None = None
+    pool: RuntimePool | None = None
 
     @property
     def is_live(self) -> bool:
@@ -76,7 +70,7 @@ class LoadedRevision:
     def serve(self, runtime: Runtime) -> None:
         if self.phase == "loading":
             self.pool = RuntimePool(
-                runtime, self.config.slots, self.config.call_timeout, self._on_release, self._mark_for_restart
+                runtime, self.config.slots, self.config.call_timeout, self._on_release, self.mark_for_restart
             )
             self._enter("serving")
 
@@ -89,12 +83,12 @@ class LoadedRevision:
 
     def _on_release(self, outcome: Outcome | None) -> None:
         if outcome == "timeout":
-            self._mark_for_restart(f"a call timed out after {self.config.call_timeout:g} s")
+            self.mark_for_restart(f"a call timed out after {self.config.call_timeout:g} s")
         if self.phase == "draining" and not self.calls:
             self._enter("ended")
 
-    def report(self) -> agent.LoadStatus:
-        report: agent.LoadStatus = {
+    def report(self) -> LoadStatus:
+        report: LoadStatus = {
             "revision": self.config.revision,
             "function_uid": self.config.function_uid,
             "inputs_digest": self.config.inputs_digest,
@@ -110,7 +104,7 @@ class LoadedRevision:
 
     def _enter(self, phase: Phase) -> None:
         self.phase = phase
-        self._on_change()
+        self.on_change()
 
 
 def can_join(config: LoadConfig, loaded: list[LoadConfig]) -> bool:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fissile.agent import files
-from fissile.agent.failures import failure
 from fissile.agent.layout import Layout
 from fissile.agent.load import LoadConfig
 from fissile.agent.runtime.server import Runtime
-from fissile.protocol.agent import Paused, SpecializeRequest
+from fissile.protocol.agent import Paused, SpecializeRequest, failure
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,6 @@ import hmac
 from fissile.auth.keys import Keys
 
 
-def token_for(keys: Keys, namespace: str) -> str:
-    return token_of(namespace, keys.of("fn-api").scoped(namespace).current)
-
-
 def token_of(namespace: str, key: bytes) -> str:
     return f"{namespace}.{key.hex()}"
 

@@ -33,7 +33,7 @@ class ReplyKey:
         self._key = key
 
     def encrypt(self, reply: bytes) -> bytes:
-        return _encrypt(self._key, reply, b"reply")
+        return Aead(self._key).encrypt(reply, b"reply")
 
     def decrypt(self, ciphertext: bytes) -> bytes:
         return _decrypt(self._key, ciphertext, b"reply")
@@ -41,8 +41,8 @@ class ReplyKey:
 
 def encrypt(keys: Keyring, recipient: str, path: bytes, content: bytes) -> tuple[bytes, ReplyKey]:
     own, subject = os.urandom(Aead.KEY_SIZE), _subject(recipient, path)
-    wrapped = [_encrypt(key, own, subject) for key in _wrapping(keys)]
-    return b"".join([bytes([len(wrapped)]), *wrapped, _encrypt(own, content, b"order")]), ReplyKey(own)
+    wrapped = [Aead(key).encrypt(own, subject) for key in _wrapping(keys)]
+    return b"".join([bytes([len(wrapped)]), *wrapped, Aead(own).encrypt(content, b"order")]), ReplyKey(own)
 
 
 def decrypt(keys: Keyring, recipient: str, path: bytes, ciphertext: bytes) -> tuple[bytes, ReplyKey]:
@@ -63,10 +63,6 @@ def _wrapping(keys: Keyring) -> tuple[bytes, ...]:
 
 def _subject(recipient: str, path: bytes) -> bytes:
     return b"%b\n%b" % (recipient.encode(), path)
-
-
-def _encrypt(key: bytes, content: bytes, associated: bytes) -> bytes:
-    return Aead(key).encrypt(content, associated)
 
 
 def _decrypt(key: bytes, ciphertext: bytes, associated: bytes) -> bytes:

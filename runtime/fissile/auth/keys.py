@@ -51,9 +51,6 @@ class Keyring:
     def derive(self, purpose: str, scope: str) -> "Keyring":
         return self._derived(f"fissile-v1:{purpose}:{scope}")
 
-    def for_agents(self, namespace: str) -> "Keyring":
-        return self.of("agent").scoped(namespace)
-
     def for_fission_service(self, service: str) -> "Keyring":
         return self._derived(f"fission-internal-v1:{service}")
 

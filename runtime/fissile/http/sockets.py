@@ -7,6 +7,8 @@ import ssl
 
 Address = str | tuple[str, int]
 """A Unix socket's path, or a host and port."""
+ClientTls = tuple[ssl.SSLContext, str]
+"""A context, and the peer's name as its certificate has it."""
 
 CONNECT_SECONDS = 5
 """A lost node refuses nothing, so a connect needs a timeout of its own."""
@@ -22,20 +24,16 @@ def split_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-async def connect(
-    protocol: asyncio.Protocol,
-    address: Address,
-    seconds: float,
-    tls: ssl.SSLContext | None = None,
-    server_name: str | None = None,
-) -> asyncio.Transport:
+async def connect(protocol: asyncio.Protocol, address: Address, seconds: float, tls: ClientTls | None = None) -> None:
     """Raises OSError."""
     loop = asyncio.get_running_loop()
+    context, server_name = tls or (None, None)
     try:
         async with asyncio.timeout(seconds):
             if isinstance(address, str):
-                return (await loop.create_unix_connection(lambda: protocol, address))[0]
-            return (await loop.create_connection(lambda: protocol, *address, ssl=tls, server_hostname=server_name))[0]
+                await loop.create_unix_connection(lambda: protocol, address)
+            else:
+                await loop.create_connection(lambda: protocol, *address, ssl=context, server_hostname=server_name)
     except TimeoutError:
         raise TimeoutError(f"no connection in {seconds} s") from None
 

@@ -7,6 +7,7 @@ both sides ignore keys that they do not know, and a new key is always optional.
 from typing import Literal, NotRequired, Protocol, TypedDict
 
 PROTOCOL = 2  # 1 had no encryption
+Phase = Literal["loading", "serving", "draining", "ended"]
 
 
 class Code(TypedDict, total=False):
@@ -68,7 +69,7 @@ class LoadStatus(TypedDict):
     revision: str
     function_uid: str
     inputs_digest: str
-    phase: Literal["loading", "serving", "draining", "ended"]
+    phase: Phase
     reason: NotRequired[str]
     calls: int  # in progress, open WebSockets included
     idle_seconds: float
@@ -87,6 +88,10 @@ class LoadFailed(Exception):
     def __init__(self, error: LoadError) -> None:
         super().__init__(f"{error['type']}: {error['message']}")
         self.error = error
+
+
+def failure(kind: str, message: str) -> LoadFailed:
+    return LoadFailed({"type": kind, "message": message})
 
 
 class RequestRejected(Exception):

@@ -14,7 +14,7 @@ STATE, RETIRE = ControlPath[AgentState](b"/v1/state"), ControlPath[AgentState](b
 
 
 class RemoteAgent(ControlClient):
-    """An AgentControl over HTTP. `keys` are `Keyring.for_agents(namespace)`.
+    """An AgentControl over HTTP. `keys` are the agent keys of the worker's namespace.
 
     Without `encrypts`, the agent is of protocol 1. It is asked for its state and retired in the clear, and nothing
     else is ever sent in the clear.

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 
 from fissile.auth.keys import Keyring
@@ -12,7 +11,7 @@ from fissile.http.client import NoReply, fetch
 from fissile.http.heads import AGENT_HEADER
 from fissile.http.proxy.calls import Call, Refusal
 from fissile.http.proxy.pool import ConnectionPool
-from fissile.http.sockets import Address, split_address
+from fissile.http.sockets import split_address
 
 AGENT_IDLE_SECONDS = 120
 SILENT_AGENT_SECONDS = 5
@@ -45,64 +44,48 @@ class AuthHeaderCache:
         return fields
 
 
-class LivenessProbe:
-    """Probes an agent that has held calls for a while without ending one. `on_silence` hears of each failed probe.
-
-    When its node is lost or frozen, its connections stay open, and the cluster takes most of a minute to say so.
-    From here that looks like a slow function.
-    """
-
-    def __init__(self, address: Address, pool: ConnectionPool, on_silence: Callable[[], None]) -> None:
-        self.is_silent = False
-        self.task: asyncio.Task[None] | None = None
-        self._address = address
-        self._pool = pool
-        self._on_silence = on_silence
-
-    def start(self) -> None:
-        """It lasts until the agent responds and holds no call."""
-        self.task = asyncio.create_task(self._run(), name="watch an agent")
-
-    async def _run(self) -> None:
-        heard = monotonic()
-        while self._pool.busy or self.is_silent:
-            if (early := max(heard, self._pool.last_used) + QUIET_SECONDS - monotonic()) > 0:
-                await asyncio.sleep(early + 0.001)
-                continue
-            self.is_silent = not await self._probe()
-            heard = monotonic()
-            if self.is_silent:
-                self._on_silence()
-        self.task = None
-
-    async def _probe(self) -> bool:
-        with suppress(NoReply, TimeoutError):
-            async with asyncio.timeout(PROBE_SECONDS):
-                await fetch(self._address, b"GET", b"/healthz")
-            return True
-        return False
-
-
 class RemoteWorker:
-    """A WorkerLink over HTTP. `address` is the agent's `host:port`; `keys` are `Keyring.for_agents(namespace)`.
+    """A WorkerLink over HTTP. `address` is the agent's `host:port`; `keys` are the agent keys of its namespace.
 
-    While the agent is silent, calls are refused and `on_silence` is called every few seconds.
+    When the agent's node is lost or frozen, its connections stay open, and the cluster takes most of a minute to say
+    so. From here that looks like a slow function, so an agent that has held calls for a while without ending one is
+    probed. While it is silent, calls are refused, and `on_silence` hears of each failed probe.
     """
 
     def __init__(self, name: str, address: str, keys: Keyring, on_silence: Callable[[], None] = lambda: None) -> None:
+        self._address = split_address(address)
         self._headers = AuthHeaderCache(name, address, keys)
-        self._pool = ConnectionPool(split_address(address), reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
-        self._liveness = LivenessProbe(split_address(address), self._pool, on_silence)
+        self._pool = ConnectionPool(self._address, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
+        self._on_silence = on_silence
+        self._probing: asyncio.Task[None] | None = None
+        self._is_silent = False
 
     def send(self, call: Call) -> Refusal | None:
-        if self._liveness.task is None:
-            self._liveness.start()
-        elif self._liveness.is_silent:
+        if self._probing is None:
+            self._probing = asyncio.create_task(self._probe_while_busy(), name="watch an agent")
+        elif self._is_silent:
             return "unreachable"
         self._pool.send(call, self._headers.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
         return None
 
     def disconnect(self) -> None:
-        if self._liveness.task:
-            self._liveness.task.cancel()
+        if self._probing:
+            self._probing.cancel()
         self._pool.close()
+
+    async def _probe_while_busy(self) -> None:
+        """It lasts until the agent responds and holds no call."""
+        heard = monotonic()
+        while self._pool.busy or self._is_silent:
+            if (early := max(heard, self._pool.last_used) + QUIET_SECONDS - monotonic()) > 0:
+                await asyncio.sleep(early + 0.001)
+                continue
+            try:
+                async with asyncio.timeout(PROBE_SECONDS):
+                    await fetch(self._address, b"GET", b"/healthz")
+                self._is_silent = False
+            except (NoReply, TimeoutError):
+                self._is_silent = True
+                self._on_silence()
+            heard = monotonic()
+        self._probing = None

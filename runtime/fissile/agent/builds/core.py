@@ -98,18 +98,18 @@ class _Build:
     async def run(self) -> None:
         if self._cancelled.is_set():
             return
-        self._steps = asyncio.create_task(self._take_steps(), name="build steps")
+        self._steps = asyncio.create_task(self._run_steps(), name="build steps")
         await asyncio.wait([self._steps])
         self._archive.unlink(missing_ok=True)
         self._workspace.ask_for_reset()
 
-    async def _take_steps(self) -> None:
+    async def _run_steps(self) -> None:
         seconds = self.request["timeout"]
         try:
             kind = await self._workspace.occupy()
             try:
                 async with asyncio.timeout(seconds):
-                    self._sha256 = await self._make(kind)
+                    self._sha256 = await self._build_archive(kind)
             except TimeoutError:
                 advice = "To allow more, annotate the Package or Environment with fissile.dev/build-timeout."
                 raise BuildFailed("Timeout", f"the build took over {seconds:g} s and was ended. {advice}") from None
@@ -127,10 +127,10 @@ class _Build:
             log.exception("a build failed unexpectedly")
             self._fail(type(error).__name__, repr(error))
 
-    async def _make(self, kind: str) -> str:
+    async def _build_archive(self, kind: str) -> str:
         request, workspace = self.request, self._workspace
         source = f"{request['package'][:100]}-{secrets.token_hex(3)}"
-        await self._in_thread(lambda: self._place(source))
+        await self._in_thread(lambda: self._fetch_source(source))
         if request["authority"]:
             workspace.write(shell.CA_FILE, f"{request['authority']}\n")
         job = shell.job(workspace.seen_as, source, request["command"], request["variables"], bool(request["authority"]))
@@ -144,7 +144,7 @@ class _Build:
         self._log.say(f"built an archive of {self._archive.stat().st_size:,} bytes")
         return sha256
 
-    def _place(self, name: str) -> None:
+    def _fetch_source(self, name: str) -> None:
         program = next(iter(self.request["command"]), "")
         with tempfile.TemporaryDirectory(prefix=".staging-", dir=self._workspace.staging) as staging:
             source, stored = self.request["source"], self.request.get("source_is_stored", False)

@@ -16,10 +16,10 @@ SHORTEST_CREDENTIAL = 8
 class BuildLog:
     """Only whole lines show, so a secret that arrives in two pieces is masked all the same."""
 
-    def __init__(self, masked: Callable[[str], str] = str) -> None:
+    def __init__(self, redact: Callable[[str], str] = str) -> None:
         self.text = ""
         self.start = 0  # characters dropped before `text`
-        self._masked = masked
+        self._redact = redact
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished = ""
         self._overlong = False
@@ -45,7 +45,7 @@ class BuildLog:
         self._add(f"fissile: {message}\n")
 
     def _add(self, lines: str) -> None:
-        self.text += self._masked(_ESCAPES.sub("", lines))
+        self.text += self._redact(_ESCAPES.sub("", lines))
         if (excess := len(self.text) - MAX_CHARACTERS) > 0:
             cut = self.text.find("\n", excess - 1, -1) + 1 or excess
             self.text, self.start = self.text[cut:], self.start + cut

@@ -1,7 +1,5 @@
 """Downloads a build's source and uploads its result. These calls block."""
 
-import base64
-import hashlib
 import http.client
 import os
 import threading
@@ -10,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fissile.agent.archive import BadArchive, unpack
-from fissile.agent.files import ZIP_MAGIC, check_sum, download_code
+from fissile.agent.files import ZIP_MAGIC, decode_literal, download_code
 from fissile.http.download import BadStatus, retry_pausing
 from fissile.protocol.agent import Code, LoadFailed
 from fissile.protocol.builds import BuildFailed
@@ -26,8 +24,7 @@ def fetch_source(source: Code, staging: Path, command: str, cancelled: threading
     archive, folder = staging / "archive", staging / "unpacked"
     try:
         if "literal" in source:
-            archive.write_bytes(content := base64.b64decode(source["literal"]))
-            check_sum(source, hashlib.sha256(content).hexdigest())
+            archive.write_bytes(decode_literal(source))
         else:
             download_code(source, archive, cancelled, STORAGE_PAUSES if stored else None)
     except LoadFailed as failed:

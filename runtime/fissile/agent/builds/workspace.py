@@ -1,4 +1,4 @@
-"""The folder that the agent shares with the build tools, and running one job there.
+"""The build workspace: a folder that the agent shares with the build tools, where it runs one job at a time.
 
 The build can replace anything in that folder, so nothing in it is opened through a link.
 """
@@ -33,32 +33,28 @@ class BuildWorkspace:
     staging: Path  # on the filesystem of `folder`
     address: Address  # where Fission's builder server would listen
 
-    def clean(self) -> str:
+    def ready_kind(self) -> str:
         """Empty unless it is ready for a job; otherwise how the image takes one: `shell` or `fission`."""
         return "" if os.path.lexists(self.folder / shell.RESET) else self._read(shell.READY)
 
-    async def reset(self) -> str:
-        """Returns what `clean` then does."""
+    async def occupy(self) -> str:
+        """Waits for a clean folder and takes it. Returns its `ready_kind`."""
         try:
             async with asyncio.timeout(CLEAN_SECONDS):
-                while not (kind := self.clean()):
+                while not (kind := self.ready_kind()):
                     self.ask_for_reset()
                     await asyncio.sleep(POLL_SECONDS)
-                return kind
         except TimeoutError:
             message = f"the builder did not clear its folder within {CLEAN_SECONDS} s. Its image needs /bin/sh."
             raise BuildFailed("BuilderLost", message) from None
-
-    def ask_for_reset(self) -> None:
-        """It may fail on a full disk, or in a folder that was deleted. `reset` asks until it is done."""
-        if not self.clean():
-            with suppress(OSError):
-                self.write(shell.RESET, "")
-
-    async def occupy(self) -> str:
-        kind = await self.reset()
         (self.folder / shell.READY).unlink()
         return kind
+
+    def ask_for_reset(self) -> None:
+        """It may fail on a full disk, or in a folder that was deleted. `occupy` asks until it is done."""
+        if not self.ready_kind():
+            with suppress(OSError):
+                self.write(shell.RESET, "")
 
     def write(self, name: str, text: str) -> None:
         with os.fdopen(self._create(name), "wb") as file:
@@ -76,7 +72,7 @@ class BuildWorkspace:
                 while not running.done():
                     await asyncio.wait([running], timeout=POLL_SECONDS)
                     await _copy(output, log)
-                    if self.clean():
+                    if self.ready_kind():
                         raise BuildFailed("BuilderLost", "the builder restarted; most likely it ran out of memory")
                 await _copy(output, log)
                 return self.folder / running.result()

@@ -123,19 +123,12 @@ class RuntimePool(ConnectionPool):
         mark_for_restart: Callable[[str], None],
     ) -> None:
         """`slots` is 0 for no limit. `mark_for_restart` is told why the runtime must take no more calls."""
-        # A restart closes every connection, so checking each new one keeps all calls from an empty server.
-        super().__init__(
-            runtime.address, reuse_seconds=REUSE_SECONDS, on_release=on_release, is_same_peer=runtime.is_still_same
-        )
+        super().__init__(runtime.address, reuse_seconds=REUSE_SECONDS, on_release=on_release)
         self.echoes = "echo" in runtime.features
         self.lists_calls = self.echoes and "running" in runtime.features
         self.capacity = self._slots = slots or math.inf  # how many connections may be busy
-        self._runtime, self._timeout, self._on_slot_freed, self._mark_for_restart = (
-            runtime,
-            timeout,
-            on_release,
-            mark_for_restart,
-        )
+        self._runtime, self._timeout = runtime, timeout
+        self._on_slot_freed, self._mark_for_restart = on_release, mark_for_restart
         self._lingering: dict[RuntimeConnection, asyncio.Task[None]] = {}
         self._blocking: set[RuntimeConnection] = set()  # Their code may be holding the server's only thread.
         self._overdue: set[RuntimeConnection] = set()
@@ -199,7 +192,12 @@ class RuntimePool(ConnectionPool):
             await asyncio.wait([check])
             if check.cancelled() or not check.result():
                 return False
-        return await super()._open(connection)
+        is_open = await super()._open(connection)
+        # A restart closes every connection, so checking each new one keeps all calls from an empty server.
+        if is_open and not self._runtime.is_still_same():
+            connection.transport.abort()
+            return False
+        return is_open
 
     async def _is_healthy(self, set_aside: list[UpstreamConnection]) -> bool:
         try:

@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 import json
-import math
+from collections.abc import AsyncIterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from fissile.agent.failures import failure_from_reply
 from fissile.agent.layout import Layout
 from fissile.agent.runtime import listeners
 from fissile.agent.runtime.listeners import Listener
 from fissile.http.client import NoReply, fetch
 from fissile.http.heads import JSON
 from fissile.http.sockets import CONNECT_SECONDS, Address
-from fissile.protocol.agent import SpecializeRequest
+from fissile.protocol.agent import LoadError, LoadFailed, SpecializeRequest, failure
 
+MAX_TEXT = 16 * 1024  # of an error that a load reports
 WATCH_SECONDS = 1
 CONTROL_SECONDS = 10
 QUIET_SECONDS = 5
@@ -78,12 +78,9 @@ class Runtime:
     async def until_responsive(self) -> None:
         """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
         with contextlib.suppress(OSError):
-            reader, writer = await _open_stream(self.address)
-            try:
+            async with _connected(self.address) as (reader, writer):
                 writer.write_eof()
                 await reader.read(1)
-            finally:
-                writer.transport.abort()
 
     async def takes_calls(self) -> bool:
         """False for a process that is dying, whose listener may still accept, and for one with no descriptor left."""
@@ -107,14 +104,12 @@ class Runtime:
             return False
 
     async def _hangs_up(self) -> bool:
-        reader, writer = await _open_stream(self.address)
-        try:
-            with contextlib.suppress(ConnectionError):
-                await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
-        except TimeoutError:
-            return False
-        finally:
-            writer.transport.abort()
+        async with _connected(self.address) as (reader, _):
+            try:
+                with contextlib.suppress(ConnectionError):
+                    await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
+            except TimeoutError:
+                return False
         return True
 
     async def specialize(self, request: SpecializeRequest, code: Path) -> None:
@@ -131,15 +126,11 @@ class Runtime:
         self._specializing += 1
         try:
             if self.is_third_party and request["interface_version"] == 1:
-                status, reply = await fetch(self._control, b"POST", b"/specialize", fields=JSON)
+                await self._post(b"/specialize", b"")
             else:
-                status, reply = await fetch(
-                    self._control, b"POST", b"/v2/specialize", json.dumps(message).encode(), JSON
-                )
+                await self._post(b"/v2/specialize", json.dumps(message).encode())
         finally:
             self._specializing -= 1
-        if status >= 300:
-            raise failure_from_reply(status, reply)
         if self.is_third_party and not self.is_same():
             # An image may hand its port to a new process as it loads.
             while not await _accepts(self.address):
@@ -148,10 +139,13 @@ class Runtime:
 
     async def post(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
         """A control request to one of our servers. Raises LoadFailed, or NoReply."""
-        status, reply = await fetch(self._control, b"POST", path, json.dumps(message).encode(), JSON)
+        return dict(json.loads(await self._post(path, json.dumps(message).encode())))
+
+    async def _post(self, path: bytes, body: bytes) -> bytes:
+        status, reply = await fetch(self._control, b"POST", path, body, JSON)
         if status >= 300:
-            raise failure_from_reply(status, reply)
-        return dict(json.loads(reply))
+            raise _failure_from_reply(status, reply)
+        return reply
 
     async def exit(self) -> None:
         """A third-party image cannot be told to. Its code stops when the executor stops the worker."""
@@ -168,16 +162,10 @@ class Runtime:
             return
         with contextlib.suppress(ConnectionRefusedError, FileNotFoundError):
             while self.is_same():
-                await self._hold_connection()
+                with contextlib.suppress(ConnectionResetError, BlockingIOError):
+                    async with _connected(self._control) as (reader, _):
+                        await reader.read(1)
                 await asyncio.sleep(0.01)
-
-    async def _hold_connection(self) -> None:
-        with contextlib.suppress(ConnectionResetError, BlockingIOError):
-            reader, writer = await _open_stream(self._control)
-            try:
-                await reader.read(1)
-            finally:
-                writer.transport.abort()
 
 
 class FdkRuntime(Runtime):
@@ -189,7 +177,7 @@ class FdkRuntime(Runtime):
         return self._listener.is_current()
 
 
-async def find_runtime(layout: Layout, timeout: float = math.inf) -> Runtime | None:
+async def find_runtime(layout: Layout, timeout: float) -> Runtime | None:
     """Waits for a server to listen, looking often at first as a cold start may be waiting."""
     waited = 0.0
     while True:
@@ -219,18 +207,41 @@ async def _find_own(socket_dir: Path) -> Runtime | None:
     return Runtime(str(socket_dir / "call.sock"), str(control), features)
 
 
-async def _open_stream(address: Address) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+@contextlib.asynccontextmanager
+async def _connected(address: Address) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
     if isinstance(address, str):
-        return await asyncio.open_unix_connection(address)
-    async with asyncio.timeout(CONNECT_SECONDS):
-        return await asyncio.open_connection(*address)
+        reader, writer = await asyncio.open_unix_connection(address)
+    else:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            reader, writer = await asyncio.open_connection(*address)
+    try:
+        yield reader, writer
+    finally:
+        writer.transport.abort()
 
 
 async def _accepts(address: Address) -> bool:
     try:
-        async with asyncio.timeout(CONTROL_SECONDS):
-            _, writer = await _open_stream(address)
+        async with asyncio.timeout(CONTROL_SECONDS), _connected(address):
+            return True
     except OSError:
         return False
-    writer.close()
-    return True
+
+
+def _failure_from_reply(status: int, body: bytes) -> LoadFailed:
+    """Our servers describe an error in JSON, and other images in any way. The function may have written either."""
+    text = body.decode(errors="replace").strip()
+    try:
+        sent = json.loads(text)
+    except (ValueError, RecursionError):
+        sent = None
+    if not (isinstance(sent, dict) and isinstance(sent.get("type"), str) and isinstance(sent.get("message"), str)):
+        return failure("SpecializeFailed", f"the environment answered {status}: {text[:MAX_TEXT] or 'no reason given'}")
+    error: LoadError = {"type": sent["type"][:200], "message": sent["message"][:MAX_TEXT]}
+    if isinstance(sent.get("file"), str):
+        error["file"] = sent["file"][:1000]
+    if isinstance(sent.get("line"), int):
+        error["line"] = sent["line"]
+    if isinstance(sent.get("traceback"), str):
+        error["traceback"] = sent["traceback"][-MAX_TEXT:]
+    return LoadFailed(error)

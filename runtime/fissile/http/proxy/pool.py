@@ -7,14 +7,13 @@ its owner sets below the peer's own limit.
 
 import asyncio
 import math
-import ssl
 from collections.abc import Callable
 from time import monotonic
 
 from fissile.base.aio import Deadline
 from fissile.http.proxy.calls import Call, Outcome
 from fissile.http.proxy.connection import UpstreamConnection
-from fissile.http.sockets import CONNECT_SECONDS, Address, connect, enable_keepalive
+from fissile.http.sockets import CONNECT_SECONDS, Address, ClientTls, connect, enable_keepalive
 
 
 class ConnectionPool:
@@ -25,14 +24,9 @@ class ConnectionPool:
         reuse_seconds: float,
         to_agent: bool = False,
         on_release: Callable[[Outcome | None], None] | None = None,
-        is_same_peer: Callable[[], bool] | None = None,
-        tls: tuple[ssl.SSLContext, str] | None = None,
+        tls: ClientTls | None = None,
     ) -> None:
-        """`on_release` runs when a call stops counting, before its sender hears of it; None stands for a refusal.
-
-        `is_same_peer` is asked after each connect, before anything is sent. `tls` names the peer as its
-        certificate does.
-        """
+        """`on_release` runs when a call stops counting, before its sender hears of it; None stands for a refusal."""
         self.to_agent = to_agent
         self.busy: set[UpstreamConnection] = set()
         """One for each call in progress."""
@@ -40,9 +34,7 @@ class ConnectionPool:
         self._address = address
         self._reuse_seconds = reuse_seconds
         self._on_release = on_release
-        self._is_same_peer = is_same_peer
-        self._tls = tls[0] if tls else None
-        self._peer_name = tls[1] if tls else None
+        self._tls = tls
         self._idle: list[UpstreamConnection] = []
         self._connecting: dict[UpstreamConnection, asyncio.Task[None]] = {}
         self._closed = False
@@ -120,10 +112,10 @@ class ConnectionPool:
 
     async def _open(self, connection: UpstreamConnection) -> bool:
         try:
-            await connect(connection, self._address, CONNECT_SECONDS, self._tls, self._peer_name)
+            await connect(connection, self._address, CONNECT_SECONDS, self._tls)
         except OSError:
             return False
-        if connection.transport.is_closing() or (self._is_same_peer is not None and not self._is_same_peer()):
+        if connection.transport.is_closing():
             connection.transport.abort()
             return False
         if self.to_agent:

@@ -14,18 +14,14 @@ BACKLOG = 4096
 ACCEPTS_PER_TURN = 256
 
 
-def _keep_freed_memory() -> None:
-    """glibc gives freed memory back at once, so each large body would fault its pages in anew.
-
-    Once it has freed a block of this size it keeps up to twice as much; see mallopt(3).
-    """
-    bytes(2 * 1024**2)
-
-
 class Server(ServerState):
+    """Accepts connections, applies their timeouts, and drains them. ServerState lists its arguments."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        _keep_freed_memory()
+        # glibc gives freed memory back at once, so each large body would fault its pages in anew.
+        # Once it has freed a block of this size it keeps up to twice as much; see mallopt(3).
+        bytes(2 * 1024**2)
         self._listeners: list[asyncio.Server] = []
         self._sockets: list[socket.socket] = []
         self._timeouts: dict[ServerConnection, ConnectionTimeouts] = {}

@@ -83,7 +83,7 @@ class LocalBuilder(LocalWorker):
             staging=folders.staging,
             address=self._upstream,
         )
-        while not workspace.clean():
+        while not workspace.ready_kind():
             await asyncio.sleep(POLL_SECONDS)
         self.builder = BuilderAgent(workspace)
 
