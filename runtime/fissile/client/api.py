@@ -212,6 +212,7 @@ def read_key(api: Api, namespace: str, name: str, field: str = "key") -> Keyring
 
 
 def missing(kind: Kind[Any], namespace: str, name: str) -> NotFound:
+    name.encode()  # if the name is not UTF-8 text, that is the error to show
     return NotFound(f"There is no {kind.name} {name!r} in namespace {namespace!r}.", "Check the name and --namespace.")
 
 

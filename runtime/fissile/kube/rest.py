@@ -48,10 +48,7 @@ def build_request(
     if body is None:
         return Request(method, target, {}, None)
     headers = {"Content-Type": content_type or (MERGE_PATCH if method == "PATCH" else JSON)}
-    try:
-        return Request(method, target, headers, msgspec.json.encode(body))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Invalid(f"the object is not valid JSON: {error}") from None
+    return Request(method, target, headers, msgspec.json.encode(body))
 
 
 def object_path(kind: Kind[Any], namespace: str, name: str, status: bool = False) -> str:

@@ -148,7 +148,11 @@ class RestStore:
         self, method: str, path: str, query: Query | None = None, body: object = None, content_type: str = ""
     ) -> bytes:
         """Any call to the server, at a path that is already quoted. A failure raises its ApiError."""
-        async with self._open(rest.build_request(method, path, query, body, content_type)) as response:
+        try:
+            request = rest.build_request(method, path, query, body, content_type)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Invalid(f"the object is not valid JSON: {error}") from None
+        async with self._open(request) as response:
             return await response.read()
 
     @asynccontextmanager
