@@ -12,6 +12,7 @@ import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -25,7 +26,6 @@ from fissile.base.tasks import forever
 from fissile.http import download
 from fissile.http.web import listening
 from fissile.model.archives import ArchiveId
-from fissile.services.archives.blobs.base import off_loop
 from fissile.services.presigned_urls import presigned_url
 
 KEPT_BYTES = 2 * 1024**3  # beyond what the runner's functions use now
@@ -34,7 +34,7 @@ CONNECT_SECONDS, READ_SECONDS = 5, 20
 
 @dataclass(frozen=True)
 class CachedCode:
-    """The CodeLinks of one revision."""
+    """The CodeUrls of one revision."""
 
     cache: "ArchiveCache"
     stored: ArchiveId | None
@@ -105,7 +105,7 @@ class ArchiveCache:
 
         try:
             draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            await off_loop(fetch)
+            await _in_daemon_thread(fetch)
             self._trim()
             draft.replace(file)
         except download.DownloadError as error:
@@ -123,6 +123,21 @@ class ArchiveCache:
             if (left := left - file.stat().st_size) < 0:
                 file.unlink()
                 self._fetching.pop(file.name, None)
+
+
+async def _in_daemon_thread(work: Callable[[], object]) -> None:
+    """Python waits for a pool's threads as it exits, and one that reads from a frozen api node cannot be cancelled."""
+    done = Future[object]()
+
+    def run() -> None:
+        if done.set_running_or_notify_cancel():
+            try:
+                done.set_result(work())
+            except Exception as error:
+                done.set_exception(error)
+
+    threading.Thread(target=run, name="download", daemon=True).start()
+    await asyncio.wrap_future(done)
 
 
 def _bad_gateway(api_url: str, error: download.DownloadError) -> web.HTTPError:
