@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from fissile.protocol.capacity import DEMAND_SECONDS
 from fissile.services.executor.instances import Instance
@@ -239,7 +240,7 @@ def applied(snapshot, action):
             change = {"preloadable_revision": name}
         case RetireIdle():
             change = {}
-    return replace(snapshot, **change)
+    return structs.replace(snapshot, **change)
 
 
 def any_snapshot(chance):

@@ -23,7 +23,7 @@ from fissile.services.context import Context
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
-from fissile.services.executor.scaling.base import BaseFleet, ends_poll, long_poll
+from fissile.services.executor.scaling.base import BaseFleet, is_news, long_poll
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Key
 
@@ -67,7 +67,7 @@ class Balancer(BaseFleet[FunctionPlacer]):
                         break
                     placer.sequence = demand.sequence
                     placer.distribute(demand)
-                if ends_poll(demand, reply):
+                if not demand.waiting or is_news(reply, demand):
                     break
                 await self._changed.wait()
         return reply

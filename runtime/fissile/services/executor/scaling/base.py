@@ -97,6 +97,6 @@ async def long_poll(seconds: float) -> AsyncIterator[None]:
             yield
 
 
-def ends_poll(demand: Demand, reply: EndpointSet) -> bool:
+def is_news(reply: EndpointSet, demand: Demand) -> bool:
     """A router's report is held while calls wait, until there is a failure or an endpoint that it does not know."""
-    return not demand.waiting or bool(reply.failure) or any(each.worker not in demand.known for each in reply.endpoints)
+    return bool(reply.failure) or any(each.worker not in demand.known for each in reply.endpoints)

@@ -18,7 +18,7 @@ from fissile.services.executor.instances import Instance, Instances, Owner
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload.manager import PreloadManager
-from fissile.services.executor.scaling.base import BaseFleet, ends_poll, long_poll
+from fissile.services.executor.scaling.base import BaseFleet, is_news, long_poll
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
 from fissile.settings.executor import ExecutorSettings
@@ -94,7 +94,7 @@ class Fleet(BaseFleet[Scaler]):
                     if instance.serving and instance.worker.name in demand.gone:
                         self.instances.enqueue(instance)
                 scaler.reconcile()
-                while not ends_poll(demand, scaler.endpoints()):
+                while demand.waiting and not is_news(scaler.endpoints(), demand):
                     await scaler.changed.wait()
         scaler = self._by_key.get(key)
         if scaler is None:

@@ -42,7 +42,8 @@ def idle_timeout(snapshot: Snapshot, instance: Instance) -> float | None:
     serving, trial = snapshot.assignment.serving, snapshot.assignment.trial
     if trial and trial is not serving and instance.identity == trial.identity:
         return None
-    if serving is None or snapshot.refused or _holds_deleted_input(snapshot, instance, serving):
+    refused = snapshot.deployment_refused if serving and serving.deployment else snapshot.pool_refused
+    if serving is None or refused or _holds_deleted_input(snapshot, instance, serving):
         return 0
     function, seconds = serving.spec.function, _idle_seconds(serving)
     if is_interim(instance, serving):
@@ -63,7 +64,7 @@ def _starts(snapshot: Snapshot, now: float) -> Iterator[Action]:
         snapshot.assignment.error or _call_starts_trial(snapshot) or snapshot.backing_off(serving, now)
     ):
         wanted += [actions.StartWorker(serving)] * _workers_missing(snapshot, serving)
-        if serving.once_only and snapshot.demand and (new := _names(snapshot, serving) - snapshot.offered):
+        if serving.once_only and snapshot.demand and (new := _names(snapshot.ready(serving)) - snapshot.offered):
             yield actions.MarkOffered(new)
     if trial := _active_trial(snapshot):
         wanted += _trial_starts(snapshot, trial, now, serving_starts=bool(wanted))
@@ -79,15 +80,17 @@ def _starts(snapshot: Snapshot, now: float) -> Iterator[Action]:
 def _workers_missing(snapshot: Snapshot, plan: RevisionPlan) -> int:
     """How many workers the serving revision needs from the pool, beside those that are loading."""
     function, ready, loading = plan.spec.function, snapshot.ready(plan), snapshot.loading(plan)
-    if plan.deployment:
+    if not snapshot.demand:
+        wanted = 0
+    elif plan.deployment:
         # A warm spare responds long before a pod of its own could.
-        wanted = int(bool(snapshot.demand) and snapshot.pool_has_spare)
+        wanted = int(snapshot.pool_has_spare)
     elif plan.once_only:
-        names = _names(snapshot, plan)
+        names = _names(ready)
         wanted = workers_wanted(snapshot.demand, names, function.slots, None)
         wanted -= used_up(snapshot.demand, names, snapshot.offered)
     else:
-        wanted = workers_wanted(snapshot.demand, _names(snapshot, plan), function.slots, function.max_workers)
+        wanted = workers_wanted(snapshot.demand, _names(ready), function.slots, function.max_workers)
     if not ready and any(each.revision == plan.revision for each in snapshot.serving):
         wanted = max(wanted, 1)  # to take over from the workers that have old inputs
     missing = wanted - len(ready) - loading
@@ -193,8 +196,8 @@ def _idle_seconds(plan: RevisionPlan) -> float:
     return max(plan.spec.function.idle_seconds, MIN_IDLE_SECONDS)
 
 
-def _names(snapshot: Snapshot, plan: RevisionPlan) -> frozenset[str]:
-    return frozenset(each.worker.name for each in snapshot.ready(plan))
+def _names(instances: Iterable[Instance]) -> frozenset[str]:
+    return frozenset(each.worker.name for each in instances)
 
 
 def surge_missing(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:

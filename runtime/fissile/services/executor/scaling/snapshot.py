@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from fissile.protocol.capacity import Demand
 from fissile.services.executor.inputs import Inputs
@@ -20,8 +21,7 @@ class Backoff(NamedTuple):
     until: float = -math.inf
 
 
-@dataclass(frozen=True, kw_only=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True, kw_only=True):
     """Its collections are the scaler's own and are not copied, so it is good only until something is changed."""
 
     assignment: Assignment
@@ -30,10 +30,10 @@ class Snapshot:
     starts: Collection[Start] = ()
 
     # How earlier starts went.
-    results: Mapping[str, TrialResult] = field(default_factory=dict)  # by revision
-    backoffs: Mapping[Identity, Backoff] = field(default_factory=dict)
+    results: Mapping[str, TrialResult] = {}  # by revision
+    backoffs: Mapping[Identity, Backoff] = {}
     last_loaded: float = -math.inf
-    inputs: Mapping[str, Inputs] = field(default_factory=dict)  # those that instances may hold, by digest
+    inputs: Mapping[str, Inputs] = {}  # those that instances may hold, by digest
 
     # About `assignment.serving`.
     pool_has_spare: bool = False  # looked up only if it has a Deployment
@@ -50,16 +50,10 @@ class Snapshot:
     preloadable_revision: str = ""
     preloaded: RevisionPlan | None = None
 
-    @property
-    def refused(self) -> bool:
-        """Whether the group that the serving revision runs in may not run."""
-        serving = self.assignment.serving
-        return self.deployment_refused if serving and serving.deployment else self.pool_refused
-
     def ready(self, plan: RevisionPlan) -> list[Instance]:
         """Those that serve the plan's revision with its inputs."""
-        identity = plan.identity
-        return [each for each in self.serving if each.identity == identity]
+        revision, digest = plan.identity
+        return [each for each in self.serving if each.revision == revision and each.inputs_digest == digest]
 
     def loading(self, plan: RevisionPlan) -> int:
         return sum(start.has_worker and start.plan.identity == plan.identity for start in self.starts)
