@@ -6,7 +6,7 @@ from fissile.workers.local.worker import LocalWorker
 from tests.router.test_with_executor import deploy, site  # noqa: F401
 
 
-async def test_code_goes_only_to_a_worker_that_unseals(site, monkeypatch):  # noqa: F811
+async def test_code_goes_only_to_a_worker_that_can_decrypt(site, monkeypatch):  # noqa: F811
     view, earlier = LocalWorker.view, []
 
     def view_with_age(worker):

@@ -93,7 +93,7 @@ def test_autoscaling(strategy, bounds, metrics):
     assert [each["resource"].get("target", {}).get("averageUtilization", each) for each in scaling.metrics] == metrics
 
 
-def test_secret_values_travel_in_the_order_and_never_in_a_pod():
+def test_secret_values_travel_in_the_specialize_request_and_never_in_a_pod():
     fn = function(**from_secret())
     made = plan(fn, sources={("Secret", "db"): secret({"url": b"hunter2"})})
     assert made.specialize_request(made.pool)["variables"] == {"URL": "hunter2"}

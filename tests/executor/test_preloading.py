@@ -1,7 +1,7 @@
 import pytest
 
 from fissile.model import names
-from fissile.services.executor.preload.budget import LEAST_BYTES, PreloadCandidate, may_preload, within_budget
+from fissile.services.executor.preload import LEAST_BYTES, PreloadCandidate, may_preload, within_budget
 from tests.executor.samples import environment, function, plan, secret
 
 SOURCES = {("Secret", "secret"): secret({"key": b"1"})}
@@ -28,7 +28,7 @@ def test_who_may_have_a_preloaded_worker(fields, runtime, expected):
 
 
 @pytest.mark.parametrize(
-    ("claims", "expected"),
+    ("candidates", "expected"),
     [
         ([("a", "red", 3, 1), ("b", "red", 3, 2)], ["b"]),
         ([("a", "red", 4, 1), ("b", "blue", 4, 3), ("c", "green", 4, 2)], ["b", "c"]),
@@ -36,6 +36,6 @@ def test_who_may_have_a_preloaded_worker(fields, runtime, expected):
         ([(number, "red", 0, -number) for number in range(9)], [0, 1, 2, 3, 4]),
     ],
 )
-def test_the_budget(claims, expected):
-    sized = [PreloadCandidate(key, namespace, units * LEAST_BYTES, used) for key, namespace, units, used in claims]
+def test_the_budget(candidates, expected):
+    sized = [PreloadCandidate(key, namespace, units * LEAST_BYTES, used) for key, namespace, units, used in candidates]
     assert within_budget(sized, total=10 * LEAST_BYTES, per_namespace=5 * LEAST_BYTES) == expected

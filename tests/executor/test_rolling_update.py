@@ -22,7 +22,7 @@ from tests.executor.samples import function, plan
         ("newdeploy", 10, {"outdated": 10, "pooled": 1}, {"outdated": 7, "pooled": 1}),
     ],
 )
-def test_interim_workers_go_as_their_successors_come(executor, size, serving, kept):
+def test_interim_workers_are_retired_as_their_successors_come(executor, size, serving, kept):
     present = plan(function(strategy={"ExecutorType": executor}))
     own = present.deployment.name if present.deployment else "pool"
     shapes = {

@@ -18,7 +18,7 @@ NO_POD = TrialResult.of("inputs", NoWorker("WorkerUnavailable", "cannot pull"))
 
 
 @pytest.mark.parametrize(
-    ("situation", "serving", "loaded", "target", "outcomes", "expected"),
+    ("situation", "serving", "loaded", "target", "results", "expected"),
     [
         ("a first revision serves before its trial", "", "", "a", {}, ("a", "", True)),
         ("and is then known to load", "a", "", "a", {"a": GOOD}, ("a", "a", False)),
@@ -36,13 +36,13 @@ NO_POD = TrialResult.of("inputs", NoWorker("WorkerUnavailable", "cannot pull"))
         ("a later failure does not unseat it", "a", "a", "a", {"a": BROKEN}, ("a", "a", False)),
     ],
 )
-def test_which_revision_serves(situation, serving, loaded, target, outcomes, expected):
+def test_which_revision_serves(situation, serving, loaded, target, results, expected):
     status = FunctionStatus(serving_revision=serving, loaded_revision=loaded)
-    assert rollout.decide(status, target, outcomes) == Rollout(*expected)
+    assert rollout.decide(status, target, results) == Rollout(*expected)
 
 
 @pytest.mark.parametrize(
-    ("serving", "loaded", "outcome", "blocked", "deferred", "expected"),
+    ("serving", "loaded", "result", "blocked", "deferred", "expected"),
     [
         ("b", "", None, None, False, ["Unknown Loading", "Unknown Loading"]),
         ("b", "b", GOOD, None, False, ["True Loaded", "True Available"]),
@@ -53,10 +53,10 @@ def test_which_revision_serves(situation, serving, loaded, target, outcomes, exp
         ("", "", None, Blocked("PackageNotFound", ""), False, ["False PackageNotFound", "False PackageNotFound"]),
     ],
 )
-def test_conditions(serving, loaded, outcome, blocked, deferred, expected):
+def test_conditions(serving, loaded, result, blocked, deferred, expected):
     decision = Rollout(serving, loaded, needs_trial=False)
-    first = rollout.loaded_condition(decision, "b", outcome, blocked, deferred=deferred)
-    second = rollout.ready_condition(decision, outcome if serving == "b" else GOOD if serving else None, None, first)
+    first = rollout.loaded_condition(decision, "b", result, blocked, deferred=deferred)
+    second = rollout.ready_condition(decision, result if serving == "b" else GOOD if serving else None, None, first)
     assert [f"{each.status} {each.reason}" for each in (first, second)] == expected
 
 

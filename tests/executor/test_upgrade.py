@@ -33,10 +33,10 @@ async def test_its_successor_takes_the_calls_while_it_finishes_its_own(site, mon
         await eventually(lambda: open_calls(site) == [1], "a call on the old worker")
         old = (await router.ask("/hello")).json["worker"]
 
-    async def answers_from_another():
+    async def another_responds():
         return (await router.ask("/hello")).json["worker"] != old
 
-    await eventually(answers_from_another, timeout=90)
+    await eventually(another_responds, timeout=90)
     finish.set()
     assert (await held).json["worker"] == old
     await eventually(lambda: [one.outdated for one in site.directory.all() if one.claimed] == [False], "it to go")

@@ -12,57 +12,57 @@ from fissile.protocol.capacity import WorkerAddress
 GIB = 1024 * MIB
 
 
-def room(name, free=0, idle=0, workers=0, full=None, capacity=4):
+def node(name, free=0, idle=0, workers=0, full=None, capacity=4):
     return RunnerCapacity(name, capacity, free, idle, workers, workers if full is None else full)
 
 
 @pytest.mark.parametrize(
-    ("rooms", "waiting", "terms", "expected"),
+    ("nodes", "waiting", "extra", "expected"),
     [
-        pytest.param([room("a", 4), room("b", 4)], 3, {}, {"a": 3}, id="the first has room for all"),
-        pytest.param([room("a", 1, workers=3), room("b", 4)], 3, {}, {"a": 1, "b": 2}, id="the rest spill over"),
-        pytest.param([room("a", 1), room("b", 1)], 9, {}, {"a": 1, "b": 1}, id="what fits nowhere waits"),
-        pytest.param([room("a", 1), room("b", 4)], 9, {"slots": 5}, {"a": 5, "b": 4}, id="a worker takes its slots"),
-        pytest.param([room("a", 4), room("b", 4)], 9, {"most": 2}, {"a": 2, "b": 2}, id="concurrency is per runner"),
-        pytest.param([room("a", idle=4), room("b", 1)], 2, {}, {"a": 1, "b": 1}, id="free memory before eviction"),
-        pytest.param([room("a", workers=2, full=0), room("b", 4)], 2, {}, {"a": 2}, id="starts under way count"),
-        pytest.param([room("a", -1, workers=2, full=0), room("b", 4)], 2, {}, {"a": 1, "b": 1}, id="promised twice"),
-        pytest.param([room("a", 4), room("b", 4)], 9, {"slots": 0}, {"a": 9}, id="unlimited slots need one worker"),
-        pytest.param([room("a", workers=4), room("b")], 2, {}, {}, id="a slot will come free"),
-        pytest.param([room("a"), room("b")], 2, {}, {"a": 1}, id="no slot will, so others must give way"),
-        pytest.param([room("a", capacity=1), room("b")], 1, {"size": 2}, {"b": 1}, id="but where it fits"),
+        pytest.param([node("a", 4), node("b", 4)], 3, {}, {"a": 3}, id="the first has room for all"),
+        pytest.param([node("a", 1, workers=3), node("b", 4)], 3, {}, {"a": 1, "b": 2}, id="the rest spill over"),
+        pytest.param([node("a", 1), node("b", 1)], 9, {}, {"a": 1, "b": 1}, id="what fits nowhere waits"),
+        pytest.param([node("a", 1), node("b", 4)], 9, {"slots": 5}, {"a": 5, "b": 4}, id="a worker takes its slots"),
+        pytest.param([node("a", 4), node("b", 4)], 9, {"most": 2}, {"a": 2, "b": 2}, id="concurrency is per runner"),
+        pytest.param([node("a", idle=4), node("b", 1)], 2, {}, {"a": 1, "b": 1}, id="free memory before eviction"),
+        pytest.param([node("a", workers=2, full=0), node("b", 4)], 2, {}, {"a": 2}, id="starts under way count"),
+        pytest.param([node("a", -1, workers=2, full=0), node("b", 4)], 2, {}, {"a": 1, "b": 1}, id="promised twice"),
+        pytest.param([node("a", 4), node("b", 4)], 9, {"slots": 0}, {"a": 9}, id="unlimited slots need one worker"),
+        pytest.param([node("a", workers=4), node("b")], 2, {}, {}, id="a slot will come free"),
+        pytest.param([node("a"), node("b")], 2, {}, {"a": 1}, id="no slot will, so others must give way"),
+        pytest.param([node("a", capacity=1), node("b")], 1, {"size": 2}, {"b": 1}, id="but where it fits"),
         pytest.param(
-            [room("a"), room("b")], 1, {"surplus": {"a": 0, "b": 1}.get}, {"b": 1}, id="and where a worker can"
+            [node("a"), node("b")], 1, {"surplus": {"a": 0, "b": 1}.get}, {"b": 1}, id="and where a worker can"
         ),
-        pytest.param([room("a", 4)], 1, {"size": 5}, {"a": 1}, id="a runner says that it never fits"),
+        pytest.param([node("a", 4)], 1, {"size": 5}, {"a": 1}, id="a runner says that it never fits"),
         pytest.param([], 1, {}, {}, id="no runner"),
     ],
 )
-def test_shares(rooms, waiting, terms, expected):
-    assert shares(rooms, waiting, **{"size": 1, "slots": 1, "most": None, "surplus": lambda _: 0} | terms) == expected
+def test_shares(nodes, waiting, extra, expected):
+    assert shares(nodes, waiting, **{"size": 1, "slots": 1, "most": None, "surplus": lambda _: 0} | extra) == expected
 
 
 def test_surplus_is_not_asked_for_while_idle_workers_can_make_room():
-    assert shares([room("a"), room("b", idle=1)], 1, size=1, slots=1, most=None, surplus=pytest.fail) == {"b": 1}
+    assert shares([node("a"), node("b", idle=1)], 1, size=1, slots=1, most=None, surplus=pytest.fail) == {"b": 1}
 
 
 def test_shares_never_exceed_the_calls_or_a_runner_and_leave_no_room_unused():
     chance = random.Random(9)
     for _ in range(500):
-        rooms = [room(str(n), chance.randint(0, 9), chance.randint(0, 9), chance.randint(1, 3)) for n in range(4)]
+        nodes = [node(str(n), chance.randint(0, 9), chance.randint(0, 9), chance.randint(1, 3)) for n in range(4)]
         waiting, size, slots = chance.randint(1, 60), chance.randint(1, 4), chance.randint(1, 3)
-        given = shares(rooms, waiting, size=size, slots=slots, most=None, surplus=pytest.fail)
-        fits = {each.runner: (each.free + each.idle) // size * slots for each in rooms}
+        given = shares(nodes, waiting, size=size, slots=slots, most=None, surplus=pytest.fail)
+        fits = {each.runner: (each.free + each.idle) // size * slots for each in nodes}
         assert all(calls <= fits[runner] for runner, calls in given.items())
         assert sum(given.values()) == min(waiting, sum(fits.values()))
 
 
 def test_the_warm_come_first_and_a_lost_runner_moves_only_its_own_functions():
-    rooms = [room(name) for name in "abc"]
-    first = {function: ranked(rooms, function)[0].runner for function in map(str, range(90))}
+    nodes = [node(name) for name in "abc"]
+    first = {function: ranked(nodes, function)[0].runner for function in map(str, range(90))}
     assert set(first.values()) == set("abc")
-    assert all(ranked(rooms[:2], function)[0].runner == was for function, was in first.items() if was != "c")
-    assert all(ranked([*rooms, room("warm", workers=1)], function)[0].runner == "warm" for function in first)
+    assert all(ranked(nodes[:2], function)[0].runner == was for function, was in first.items() if was != "c")
+    assert all(ranked([*nodes, node("warm", workers=1)], function)[0].runner == "warm" for function in first)
 
 
 def worker(name, idle=0.0, state="loaded"):

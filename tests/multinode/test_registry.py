@@ -87,7 +87,7 @@ async def test_so_is_a_server_that_only_looks_like_one(rig, caplog, has_tls, wor
     await is_kept_out(await rig.registry(("127.0.0.1", await rig.stack.enter_async_context(server))), caplog, words)
 
 
-async def test_a_runner_still_answers_a_balancer_that_speaks_no_tls(rig):
+async def test_a_runner_still_responds_to_a_balancer_that_speaks_no_tls(rig):
     url = f"http://127.0.0.1:{await rig.runner()}{protocol.WATCH}"
     body = b'{"nonce": "", "runner": "", "version": 0, "leads": false}'
     digest = hashlib.sha256(body).hexdigest().encode()

@@ -40,13 +40,10 @@ def size_of(group: Group) -> int:
 def victims(
     reservations: Sequence[Reservation], lacking: int, starved: int, called: Collection[str], elsewhere: Collection[str]
 ) -> list[Reservation]:
-    """Spares are evicted first,
-    then the longest idle of the functions that are not `called`,
-    that is,
-    have no calls waiting.,
+    """Spares are evicted first, then the longest idle workers of the functions that are not `called`.
 
-    For the first `starved` bytes, the function with the most workers also gives up busy ones. It gives up its last
-    only if it is served `elsewhere`.
+    The `called` ones have calls waiting. For the first `starved` bytes, the function with the most workers also gives
+    up busy ones. It gives up its last only if it is served `elsewhere`.
     """
     spares = [each for each in reservations if each.state == "spare"]
     idle = [each for each in reservations if each.is_idle and each.function not in called]

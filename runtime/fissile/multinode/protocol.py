@@ -18,7 +18,6 @@ from fissile.model.schema.fields import Metadata
 from fissile.protocol.capacity import Demand, WorkerAddress
 from fissile.protocol.control import MAX_REQUEST_BYTES
 from fissile.services.executor.inputs import Inputs
-from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.rollout import TrialResult
 from fissile.workers.base import Group, Key
 
@@ -129,8 +128,3 @@ class RunnerStatus(Struct, frozen=True, kw_only=True):
     functions: dict[str, FunctionState] = field(default_factory=dict, name="holdings")  # by uid
     groups: dict[str, GroupStatus] = {}  # by `namespace/name`
     pools_digest: str = field(default="", name="pools_stamp")
-
-
-def keeps_workers(plan: RevisionPlan) -> bool:
-    """Whether it runs with no calls, and so must always be on some runner."""
-    return plan.deployment is not None and plan.spec.function.strategy.min_scale > 0

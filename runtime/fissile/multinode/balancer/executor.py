@@ -6,30 +6,71 @@ Revisions, tries them, keeps the Environments' pools and writes status.
 """
 
 import asyncio
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
 from fissile.base.aio import Signal
 from fissile.base.tasks import forever, run_together
 from fissile.control.queue import WorkQueue
+from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Metadata
-from fissile.multinode.balancer.groups import NO_RUNNER, RunnerGroups
 from fissile.multinode.balancer.placement import served_elsewhere
 from fissile.multinode.balancer.placer import RESEND_SECONDS, BalancerState, FunctionPlacer
 from fissile.multinode.balancer.registry import RunnerRegistry
-from fissile.multinode.protocol import EvictionHint, Forget, RunnerStatus
+from fissile.multinode.protocol import EvictionHint, Forget, GroupStatus, Pools, RunnerStatus
 from fissile.protocol.capacity import HOLD_SECONDS, Demand, EndpointSet
 from fissile.services.context import Context
+from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
 from fissile.services.executor.scaling.base import BaseFleet, is_news, long_poll
 from fissile.settings.executor import ExecutorSettings
-from fissile.workers.base import Key
+from fissile.workers.base import Group, Key
 
 ROLE = "executor"
 # With no runner for this long, calls fail and conditions say so. Until then one may just be restarting.
 NO_RUNNER_SECONDS = 5.0
+NO_RUNNER = "No runner answers. Start one, check FN_RUNNER_ADDRESSES, and see the load balancer's log."
+
+
+class RunnerGroups:
+    """Every runner keeps every Environment's pool, as far as it has memory to spare."""
+
+    def __init__(self, registry: RunnerRegistry, on_change: Callable[[], None]) -> None:
+        self.wanted = Pools(digest="", by_environment={})
+        self._registry, self._on_change = registry, on_change
+
+    def keep(self, holder: str, groups: Iterable[Group]) -> None:
+        self._want(self.wanted.by_environment | {holder: list(groups)})
+
+    def release(self, holder: str) -> None:
+        self._want({uid: groups for uid, groups in self.wanted.by_environment.items() if uid != holder})
+
+    def error(self, group: Group) -> NoWorker | None:
+        if not self._registry.runners:
+            return NoWorker("NoRunner", NO_RUNNER)
+        errors = [each.error for each in self._statuses(group) if each.error]
+        return NoWorker(*errors[0]) if len(errors) == len(self._registry.runners) else None
+
+    def fatal_error(self, group: Group) -> NoWorker | None:
+        return self.error(group) if all(each.refused for each in self._statuses(group)) else None
+
+    def unhonoured(self, group: Group) -> list[str]:
+        return sorted({setting for each in self._statuses(group) for setting in each.unhonoured})
+
+    def is_ready(self, group: Group) -> bool:
+        return any(each.ready for each in self._statuses(group))
+
+    def _statuses(self, group: Group) -> list[GroupStatus]:
+        name = f"{group.namespace}/{group.name}"
+        return [status.groups[name] for _, status in self._registry.runners.values() if name in status.groups]
+
+    def _want(self, by_environment: dict[str, list[Group]]) -> None:
+        if by_environment != self.wanted.by_environment:
+            self.wanted = Pools(digest=digest(by_environment), by_environment=by_environment)
+            self._on_change()
 
 
 class Balancer(BaseFleet[FunctionPlacer]):
@@ -43,7 +84,7 @@ class Balancer(BaseFleet[FunctionPlacer]):
         self._no_runner_since = self._now()
         self.groups: RunnerGroups = RunnerGroups(registry, self._reconcile_runners)
         self._reconciler = FunctionReconciler(context, settings, cache, self)
-        self._pools = EnvironmentReconciler(context.store, cache, self.groups, None)
+        self._pools = EnvironmentReconciler(context, cache, self.groups)
         self._functions: WorkQueue[Key] = WorkQueue("functions", self._reconcile, concurrency=8)
         self._environments: WorkQueue[Key] = WorkQueue("environments", self._keep_pool)
         registry.on_status = self._on_status

@@ -18,7 +18,7 @@ from fissile.multinode.balancer import placement
 from fissile.multinode.balancer.placement import RunnerCapacity, surplus_bytes
 from fissile.multinode.balancer.registry import RunnerRegistry
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES, size_of
-from fissile.multinode.protocol import Assign, FunctionState, PlanMessage, Share, keeps_workers
+from fissile.multinode.protocol import Assign, FunctionState, PlanMessage, Share
 from fissile.protocol.capacity import Demand, EndpointSet
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.rollout import TrialResult
@@ -70,8 +70,8 @@ class FunctionPlacer(BaseScaler):
         for runner in {*states, self._primary_runner} - {""}:
             wanted, held = self._digest_for(runner), states.get(runner)
             if held is None or held.digest != wanted:
-                is_our_turn = not runners[runner][1].led and self._sent.get(runner, ("", 0))[0] != wanted
-                if leads or is_our_turn:
+                may_send = not runners[runner][1].led and self._sent.get(runner, ("", 0))[0] != wanted
+                if leads or may_send:
                     self._send(runner, replaces=True)
         self._collect_results(states)
 
@@ -143,7 +143,7 @@ class FunctionPlacer(BaseScaler):
 
     def _choose_primary_runner(self, states: dict[str, FunctionState]) -> str:
         serving, runners = self.assignment.serving, self._shared.registry.runners
-        plan = self.assignment.trial or (serving if serving and keeps_workers(serving) else None)
+        plan = self.assignment.trial or (serving if serving and serving.keeps_workers else None)
         if plan is None or not runners:
             return ""
         # What fails on one runner, for want of an interpreter or of memory, may work on another.

@@ -19,13 +19,11 @@ log = logging.getLogger(__name__)
 RESOLVE_SECONDS = 2.0
 MAX_ADDRESSES = 256  # of one name
 
-Name = tuple[str, int]
-
 RUNNER_UP = Metric("fissile_runner_up", "gauge", "1 if this load balancer sends calls to the runner.", ("runner",))
 
 
 class RunnerRegistry(WorkerFeed):
-    def __init__(self, names: Sequence[Name], config: RunnerClientConfig) -> None:
+    def __init__(self, names: Sequence[tuple[str, int]], config: RunnerClientConfig) -> None:
         super().__init__()
         self.links: dict[str, WorkerLink] = {}  # by address
         self.runners: dict[str, tuple[RunnerClient, RunnerStatus]] = {}  # those that are up, by their id
@@ -81,19 +79,17 @@ class RunnerRegistry(WorkerFeed):
     def _reconcile(self) -> None:
         """One runner may listen at several addresses, and counts once."""
         present: dict[str, tuple[RunnerClient, RunnerStatus]] = {}
+        in_use = {runner: client for runner, (client, _) in self.runners.items()}
         for client in self._clients:
-            if (status := client.status) and (status.runner not in present or self._is_current(client, status)):
+            if (status := client.status) and (status.runner not in present or in_use.get(status.runner) is client):
                 present[status.runner] = client, status
-        for runner, (client, _) in list(self.runners.items()):
+        for runner, client in in_use.items():
             if runner not in present or present[runner][0] is not client:
                 self._set(runner, None)
         for runner, entry in present.items():
             if runner not in self.runners or self.runners[runner][1].version != entry[1].version:
                 self._set(runner, entry)
                 self._joined.set()
-
-    def _is_current(self, client: RunnerClient, status: RunnerStatus) -> bool:
-        return status.runner in self.runners and self.runners[status.runner][0] is client
 
     def _set(self, runner: str, entry: tuple[RunnerClient, RunnerStatus] | None) -> None:
         old, before = self.runners.pop(runner, None), self._workers_of.pop(runner, {})

@@ -40,7 +40,7 @@ from fissile.workers.local.sandbox.mounts import Mounts
 FORGET_SECONDS = 60
 LEADER_SECONDS = 5  # how long after its last watch the leading balancer counts as in touch
 STARVED_SECONDS = 1
-EVICTION_HINT_SECONDS = 0.5  # how long a balancer's word about other runners is trusted
+EVICTION_HINT_SECONDS = 0.5  # how long a balancer's EvictionHint is trusted
 SWEEP_SECONDS = 0.25
 
 CAPACITY = Metric("fissile_runner_memory_capacity_bytes", "gauge", "Memory that a runner's workers may reserve.")
@@ -49,13 +49,13 @@ EVICTIONS = Metric("fissile_runner_evictions_total", "counter", "Warm workers st
 
 
 @dataclass
-class _Function:
+class _Entry:
     """A function that this runner has been assigned."""
 
     key: Key
     scaler: Scaler
     listener: asyncio.Task[object]
-    used: float
+    last_used: float
     digest: str = ""
     size: int = DEFAULT_WORKER_BYTES
     archives: frozenset[str] = frozenset()
@@ -77,7 +77,7 @@ class Runner:
         self.id, self.home = secrets.token_hex(8), home
         self.workers = BudgetedWorkers(home, capacity, mounts)
         self.workers.demand = self
-        self._functions: dict[str, _Function] = {}
+        self._functions: dict[str, _Entry] = {}
         self._pools = Pools(digest="", by_environment={})
         self._status = RunnerStatus(runner=self.id)
         self._changed = Signal()
@@ -147,46 +147,46 @@ class Runner:
     def metrics(self) -> str:
         workers = self.workers
         own = render({CAPACITY: workers.capacity, RESERVED: workers.reserved, EVICTIONS: workers.evictions})
-        return own + self._fleet.metrics.text() + self._fleet.preloads.metrics()
+        return own + self._fleet.metrics_text()
 
     def awaited(self, group: Group) -> int:
         if not group.autoscaling:
             return self._fleet.groups.awaited((group.namespace, group.name))
-        held = self._functions.get(group.owner["uid"])
-        return int(bool(held and (held.scaler.assignment.trial or held.scaler.demand.current(self._now()))))
+        entry = self._functions.get(group.owner["uid"])
+        return int(bool(entry and (entry.scaler.assignment.trial or entry.scaler.demand.current(self._now()))))
 
     def called(self) -> Collection[str]:
-        return {uid for uid, held in self._functions.items() if held.waiting}
+        return {uid for uid, entry in self._functions.items() if entry.waiting}
 
     def starved_bytes(self) -> int:
         long_ago = self._now() - STARVED_SECONDS
-        return max((held.size for held in self._functions.values() if held.unserved_since < long_ago), default=0)
+        return max((entry.size for entry in self._functions.values() if entry.unserved_since < long_ago), default=0)
 
     def served_elsewhere(self) -> Collection[str]:
         return self._served_elsewhere if self._now() < self._hint_until else ()
 
     def _assign(self, message: Assign) -> None:
-        function, held = message.function, self._functions.get(message.function.uid)
-        if held and not message.replaces:
+        function, entry = message.function, self._functions.get(message.function.uid)
+        if entry and not message.replaces:
             return
-        if held is None:
+        if entry is None:
             key = function.namespace, function.name
             for uid in [uid for uid, other in self._functions.items() if other.key == key]:
                 self._forget(uid)
             scaler = self._fleet.scaler(function)
             listener = self._background.spawn(f"follow {function.name}", self._listen_to(scaler))
-            held = self._functions[function.uid] = _Function(key, scaler, listener, self._now())
+            entry = self._functions[function.uid] = _Entry(key, scaler, listener, self._now())
         self._archives.api_url = message.api_url
         serving, trial = (self._plan(function, sent) for sent in (message.serving, message.trial))
         if serving and trial and serving.identity == trial.identity:
             trial = serving
         stored = (ArchiveId.parse(sent.archive) for sent in (message.serving, message.trial) if sent)
-        held.digest, held.archives = message.digest, frozenset(archive.sha256 for archive in stored if archive)
+        entry.digest, entry.archives = message.digest, frozenset(archive.sha256 for archive in stored if archive)
         assignment = Assignment(serving, trial, False, message.error, message.keep_running)
         with suppress(Unrunnable):  # the pool will say so
-            held.size = max((size_of(plan.pool) for plan in assignment.plans), default=held.size)
-        held.scaler.prune_results(assignment.plans)
-        held.scaler.assign(assignment)
+            entry.size = max((size_of(plan.pool) for plan in assignment.plans), default=entry.size)
+        entry.scaler.prune_results(assignment.plans)
+        entry.scaler.assign(assignment)
 
     def _plan(self, function: Metadata, sent: PlanMessage | None) -> RevisionPlan | None:
         if sent is None:
@@ -195,17 +195,17 @@ class Runner:
         return RevisionPlan(sent.revision, sent.spec, function, sent.environment, sent.inputs, True, code)
 
     def _forget(self, uid: str) -> None:
-        if held := self._functions.pop(uid, None):
-            held.listener.cancel()
-            self._fleet.forget(held.key)
+        if entry := self._functions.pop(uid, None):
+            entry.listener.cancel()
+            self._fleet.forget(entry.key)
 
     def _share(self, share: Share) -> None:
-        if held := self._functions.get(share.uid):
-            held.used = self._now()
+        if entry := self._functions.get(share.uid):
+            entry.last_used = self._now()
             if share.waits:
-                held.waiting[share.demand.router] = held.used + DEMAND_SECONDS
+                entry.waiting[share.demand.router] = entry.last_used + DEMAND_SECONDS
             else:
-                held.waiting.pop(share.demand.router, None)
+                entry.waiting.pop(share.demand.router, None)
             # Its reply is in the status.
             self._background.spawn("report demand", self._fleet.report(share.demand))
 
@@ -218,18 +218,18 @@ class Runner:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             now = self._now()
-            for uid, held in list(self._functions.items()):
-                scaler = held.scaler
-                held.waiting = {router: until for router, until in held.waiting.items() if until > now}
+            for uid, entry in list(self._functions.items()):
+                scaler = entry.scaler
+                entry.waiting = {router: until for router, until in entry.waiting.items() if until > now}
                 instances = self._fleet.instances.of(scaler.owner)
                 plans = scaler.assignment.plans
                 newest = plans[-1].identity if plans else None
                 wanted = scaler.assignment.trial or scaler.demand.current(now)
                 unserved = wanted and not any(each.identity == newest for each in instances)
-                held.unserved_since = min(held.unserved_since, now) if unserved else math.inf
-                if instances or scaler.assignment.trial or any(protocol.keeps_workers(plan) for plan in plans):
-                    held.used = now
-                elif now - held.used > FORGET_SECONDS:
+                entry.unserved_since = min(entry.unserved_since, now) if unserved else math.inf
+                if instances or scaler.assignment.trial or any(plan.keeps_workers for plan in plans):
+                    entry.last_used = now
+                elif now - entry.last_used > FORGET_SECONDS:
                     self._forget(uid)
 
     async def _current_status(self) -> RunnerStatus:
@@ -237,10 +237,10 @@ class Runner:
         idle: Counter[str] = Counter()
         for each in reservations:
             idle[each.function] += each.size * each.is_idle
-        promised = sum(held.scaler.pending * held.size for held in self._functions.values())
+        promised = sum(entry.scaler.pending * entry.size for entry in self._functions.values())
         groups = [group for pools in self._pools.by_environment.values() for group in pools]
-        for held in self._functions.values():
-            groups += [plan.deployment or plan.pool for plan in held.scaler.assignment.plans]
+        for entry in self._functions.values():
+            groups += [plan.deployment or plan.pool for plan in entry.scaler.assignment.plans]
         return RunnerStatus(
             runner=self.id,
             leaving=self._leaving,
@@ -252,28 +252,28 @@ class Runner:
             ),
             starved=self.starved_bytes() > 0,
             functions={
-                uid: self._state_of(held, 0 if held.waiting else idle[uid]) for uid, held in self._functions.items()
+                uid: self._state_of(entry, 0 if entry.waiting else idle[uid]) for uid, entry in self._functions.items()
             },
             groups={f"{group.namespace}/{group.name}": self._group_status(group) for group in groups},
             pools_digest=self._pools.digest,
         )
 
-    def _state_of(self, held: _Function, idle_bytes: int) -> FunctionState:
-        scaler = held.scaler
+    def _state_of(self, entry: _Entry, idle_bytes: int) -> FunctionState:
+        scaler = entry.scaler
         reply, serving = scaler.endpoints(), scaler.assignment.serving
         live = sum(each.serving or each.phase == "loading" for each in self._fleet.instances.of(scaler.owner))
         return FunctionState(
-            key=held.key,
-            digest=held.digest,
+            key=entry.key,
+            digest=entry.digest,
             serving=serving.revision if serving else "",
             endpoints=tuple(sorted(reply.endpoints, key=lambda endpoint: endpoint.worker)),
             failure=reply.failure,
             results=dict(scaler.results),
             last_termination=scaler.last_termination,
             workers=live + scaler.pending,
-            worker_bytes=held.size,
+            worker_bytes=entry.size,
             idle_bytes=idle_bytes,
-            waiting=frozenset(held.waiting),
+            waiting=frozenset(entry.waiting),
         )
 
     def _group_status(self, group: Group) -> GroupStatus:
@@ -290,4 +290,4 @@ class Runner:
         return uid not in self._functions and uid not in self._pools.by_environment
 
     def _archives_in_use(self) -> set[str]:
-        return {checksum for held in self._functions.values() for checksum in held.archives}
+        return {checksum for entry in self._functions.values() for checksum in entry.archives}

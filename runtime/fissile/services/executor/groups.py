@@ -6,7 +6,7 @@
 """
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn, Protocol
@@ -54,6 +54,8 @@ class GroupsInterface(Protocol):
 
 @dataclass
 class _Entry:
+    """One group: who holds it, its workers, and the starts that wait for one."""
+
     holders: dict[str, Group] = field(default_factory=dict)
     borrowed: Group | None = None  # as the last start that waited on it described it
     members: dict[str, Worker] = field(default_factory=dict)
@@ -69,6 +71,10 @@ class _Entry:
     unhonoured: list[str] = field(default_factory=list)
     was_wanted: bool = False
 
+    def spare(self) -> Worker | None:
+        free = (worker for name, worker in self.members.items() if name not in self.taken)
+        return next((worker for worker in free if worker.ready and worker.encrypts and not worker.revisions), None)
+
 
 class Groups:
     def __init__(
@@ -78,7 +84,7 @@ class Groups:
         self._workers = workers
         self._owner_gone = owner_gone
         self._on_change = on_change
-        self._entries: dict[Key, _Entry] = {}
+        self._entries: defaultdict[Key, _Entry] = defaultdict(_Entry)
         self._held: dict[str, set[Key]] = {}
         self._queue: WorkQueue[Key] = WorkQueue("groups", self._reconcile)
         self._now = asyncio.get_running_loop().time
@@ -96,7 +102,7 @@ class Groups:
             self._queue.add(key)
         self._held[holder] = set(wanted)
         for key, group in wanted.items():
-            entry = self._entry(key)
+            entry = self._entries[key]
             entry.was_wanted = True
             if entry.holders.get(holder) != group:
                 entry.holders[holder] = group
@@ -112,16 +118,16 @@ class Groups:
             self._queue.add(key)
 
     def error(self, group: Group) -> NoWorker | None:
-        return self._seen(group).error
+        return self._peek(group).error
 
     def fatal_error(self, group: Group) -> NoWorker | None:
-        return self._seen(group).fatal_error
+        return self._peek(group).fatal_error
 
     def unhonoured(self, group: Group) -> list[str]:
-        return self._seen(group).unhonoured
+        return self._peek(group).unhonoured
 
     def members(self, group: Group) -> list[Worker]:
-        return [worker for worker in self._seen(group).members.values() if worker.version == group.version]
+        return [worker for worker in self._peek(group).members.values() if worker.version == group.version]
 
     def is_ready(self, group: Group) -> bool:
         return any(worker.ready for worker in self.members(group))
@@ -132,7 +138,7 @@ class Groups:
         return state.size if state else 0
 
     def has_spare(self, group: Group) -> bool:
-        return self._spare(self._seen(group)) is not None
+        return self._peek(group).spare() is not None
 
     def awaited(self, key: Key) -> int:
         """How many of a group's members have been taken or are waited for. Any more are spares."""
@@ -145,7 +151,7 @@ class Groups:
         The lowest `rank()` is served first, and equals in order.
         """
         key = group.namespace, group.name
-        entry = self._entry(key)
+        entry = self._entries[key]
         entry.borrowed, entry.was_wanted = group, True
         waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         waiters = entry.trials if trial else entry.calls
@@ -166,7 +172,7 @@ class Groups:
             del entry.ranks[waiter]
 
     def give_back(self, worker: Worker) -> None:
-        entry = self._entry((worker.namespace, worker.group))
+        entry = self._entries[worker.namespace, worker.group]
         entry.taken.discard(worker.name)
         self._hand_out(entry)
 
@@ -181,7 +187,7 @@ class Groups:
                 return
             entry.taken.discard(worker.name)
         else:
-            entry = self._entry(key)
+            entry = self._entries[key]
             entry.members[worker.name] = worker
             self._hand_out(entry)
         if worker.error or entry.failing_since is not None:
@@ -190,26 +196,18 @@ class Groups:
         if (group := next(iter(entry.holders.values()), None)) and group.owner["uid"] in entry.holders:
             self._on_change(group.owner["uid"])
 
-    def _entry(self, key: Key) -> _Entry:
-        return self._entries.get(key) or self._entries.setdefault(key, _Entry())
-
-    def _seen(self, group: Group) -> _Entry:
+    def _peek(self, group: Group) -> _Entry:
         return self._entries.get((group.namespace, group.name)) or _Entry()
 
-    @staticmethod
-    def _spare(entry: _Entry) -> Worker | None:
-        free = (worker for name, worker in entry.members.items() if name not in entry.taken)
-        return next((worker for worker in free if worker.ready and worker.encrypts and not worker.revisions), None)
-
     def _hand_out(self, entry: _Entry) -> None:
-        while (waiters := entry.calls or entry.trials) and (worker := self._spare(entry)):
+        while (waiters := entry.calls or entry.trials) and (worker := entry.spare()):
             waiters.remove(waiter := min(waiters, key=lambda each: entry.ranks[each]()))
             if not waiter.done():
                 entry.taken.add(worker.name)
                 waiter.set_result(worker)
 
     async def _reconcile(self, key: Key) -> float | None:
-        entry = self._entry(key)
+        entry = self._entries[key]
         burst = self._burst(entry)
         group = max(entry.holders.values(), key=lambda held: held.size or 0, default=entry.borrowed if burst else None)
         if group is None:

@@ -44,6 +44,11 @@ class RevisionPlan:
     def once_only(self) -> bool:
         return self.spec.function.once_only and self.spec.function.is_pooled
 
+    @property
+    def keeps_workers(self) -> bool:
+        """Whether it has a MinScale, and so runs with no calls."""
+        return self.deployment is not None and self.spec.function.strategy.min_scale > 0
+
     @cached_property
     def labels(self) -> dict[str, str]:
         """Those that a worker gains with this code."""

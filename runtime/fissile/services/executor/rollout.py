@@ -37,16 +37,14 @@ class TrialResult:
         if isinstance(failure, NoWorker):
             return cls(inputs_digest, failure.reason, str(failure))
         error = failure.error
-        return cls.of_load_failure(
-            inputs_digest,
-            LoadFailure(
-                type=error["type"][:256],
-                message=clipped(error["message"]),
-                file=error.get("file", "")[:1024],
-                line=error.get("line", 0),
-                traceback=clipped(error.get("traceback", "")),
-            ),
+        shortened = LoadFailure(
+            type=error["type"][:256],
+            message=clipped(error["message"]),
+            file=error.get("file", "")[:1024],
+            line=error.get("line", 0),
+            traceback=clipped(error.get("traceback", "")),
         )
+        return cls.of_load_failure(inputs_digest, shortened)
 
     @classmethod
     def of_load_failure(cls, inputs_digest: str, error: LoadFailure) -> "TrialResult":

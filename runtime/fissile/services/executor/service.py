@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NoReturn
 
 import msgspec
@@ -29,21 +30,24 @@ MAX_REPORT_BYTES = 1024 * 1024
 
 
 async def run(context: Context, settings: ExecutorSettings, pods: WorkerSettings) -> NoReturn:
-    context.capacity = executor = Executor(context, settings, pods)
-    await executor.run()
+    cache = InformerCache(context)
+    context.capacity = executor = Executor(context, settings, pods, cache)
+    await run_together({"cache": cache.run(), "executor": executor.run()})
 
 
+@dataclass
 class Executor:
     """A Capacity for routers in the same process."""
 
-    def __init__(self, context: Context, settings: ExecutorSettings, pods: WorkerSettings) -> None:
-        self._context = context
-        self._pods = pods
-        self._settings = settings
+    context: Context
+    settings: ExecutorSettings
+    pods: WorkerSettings
+    cache: InformerCache
+
+    def __post_init__(self) -> None:
         self._fleet: Fleet | None = None
         self._serving = False
-        context.metrics.append(lambda: self._fleet.metrics.text() if self._fleet else "")
-        context.metrics.append(lambda: self._fleet.preloads.metrics() if self._fleet else "")
+        self.context.metrics.append(lambda: self._fleet.metrics_text() if self._fleet else "")
 
     async def report(self, demand: Demand) -> EndpointSet:
         if self._fleet is None or not self._serving:
@@ -51,39 +55,35 @@ class Executor:
         return await self._fleet.report(demand)
 
     async def run(self) -> NoReturn:
-        cache = InformerCache(self._context)
-        await run_together({"cache": cache.run(), "executor": self._campaign(cache)})
-
-    async def _campaign(self, cache: InformerCache) -> NoReturn:
-        context = self._context
-        await cache.synced()
+        context = self.context
+        await self.cache.synced()
         context.tenants.follow(lambda _: self._fleet.groups.recheck() if self._fleet else None)
         if not context.platform.elects_leaders:
-            await self._lead(cache)
-        own = host_port(context.address, self._settings.port)
+            await self._lead()
+        own = host_port(context.address, self.settings.port)
         lease = Lease(context.store, context.settings.namespace, "fissile-executor", f"{context.identity}@{own}")
 
         def leader() -> str | None:
             address = lease.holder.partition("@")[2]
             return address if address and address != own and not self._fleet else None
 
-        async with listening(demand_app(self, context.keys, leader), context.bind, self._settings.port):
+        async with listening(demand_app(self, context.keys, leader), context.bind, self.settings.port):
             context.ready("executor")
-            await lease.lead(lambda: self._lead(cache))
+            await lease.lead(self._lead)
 
-    async def _lead(self, cache: InformerCache) -> NoReturn:
+    async def _lead(self) -> NoReturn:
         # Workers write to the cluster, so they run only while this replica leads.
-        async with self._context.platform.workers(self._context.tenants, self._pods) as workers:
+        async with self.context.platform.workers(self.context.tenants, self.pods) as workers:
             await workers.synced()
-            await self._run_fleet(cache, workers)
+            await self._run_fleet(workers)
 
-    async def _run_fleet(self, cache: InformerCache, workers: Workers) -> NoReturn:
-        context = self._context
-        self._fleet = fleet = Fleet(workers, self._settings, cache.owner_gone, cache.enqueue)
+    async def _run_fleet(self, workers: Workers) -> NoReturn:
+        context, cache = self.context, self.cache
+        self._fleet = fleet = Fleet(workers, self.settings, cache.owner_gone, cache.enqueue)
         try:
             await fleet.instances.adopt()
-            reconcile = FunctionReconciler(context, self._settings, cache, fleet).reconcile
-            pools = EnvironmentReconciler(context.store, cache, fleet.groups, context.reserved_namespace)
+            reconcile = FunctionReconciler(context, self.settings, cache, fleet).reconcile
+            pools = EnvironmentReconciler(context, cache, fleet.groups)
             functions: WorkQueue[Key] = WorkQueue("functions", reconcile, concurrency=8)
             environments: WorkQueue[Key] = WorkQueue("environments", pools.reconcile)
             cache.on_function, cache.on_environment = functions.add, environments.add

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from fissile.base.tasks import run_together
@@ -38,17 +39,16 @@ class InformerCache:
         self.environments = context.informer(ENVIRONMENT)
         self.packages = context.informer(PACKAGE)
         self.revisions = context.informer(REVISION)
-        self.sources = SourceCache(context.store, context.tenants)
+        self.sources = SourceCache(context.store, context.tenants, self._enqueue_users)
         self.revisions_of = self.revisions.index(lambda each: [(each.metadata.namespace, each.spec.function_uid)])
-        self._users_of = self.functions.index(_uses)
+        self._users_of = self.functions.index(lambda each: _used_by(each.metadata.namespace, each.spec))
         # A revision that still serves may use what its function no longer names.
-        self._revisions_using = self.revisions.index(_uses_of_revision)
+        self._revisions_using = self.revisions.index(_used_by_revision)
         self._environments_using = self.environments.index(lambda each: _used_by_runtime(each.key[0], each.spec))
         self.functions.subscribe(self._owner_changed)
         self.environments.subscribe(self._owner_changed)
         self.packages.subscribe(self._package_changed)
         self.revisions.subscribe(lambda old, new: self._revision_changed(_either(old, new)))
-        self.sources.subscribe(self._used)
 
     async def run(self) -> NoReturn:
         await self.sources.run()
@@ -93,35 +93,30 @@ class InformerCache:
         else:
             self.on_environment(key)
             if _definition(old) != _definition(new):
-                self._used(namespace, "Environment", name)
+                self._enqueue_users(namespace, "Environment", name)
 
     def _package_changed(self, old: Package | None, new: Package | None) -> None:
         namespace, name = _either(old, new).key
         self.debouncer.note(old, new, self._users_of((namespace, f"Package/{name}")))
-        self._used(namespace, "Package", name)
+        self._enqueue_users(namespace, "Package", name)
 
     def _revision_changed(self, revision: Revision) -> None:
         self.on_function((revision.metadata.namespace, revision.spec.function_name))
 
-    def _used(self, namespace: str, kind: str, name: str) -> None:
+    def _enqueue_users(self, namespace: str, kind: str, name: str) -> None:
         key = namespace, f"{kind}/{name}"
         for function in self._users_of(key):
             self.on_function(function.key)
         for revision in self._revisions_using(key):
             self._revision_changed(revision)
         for environment in self._environments_using(key):
-            self._used(namespace, "Environment", environment.metadata.name)
+            self._enqueue_users(namespace, "Environment", environment.metadata.name)
 
 
-def _uses(function: Function) -> list[Key]:
-    return _used_by(function.metadata.namespace, function.spec)
-
-
-def _uses_of_revision(revision: Revision) -> list[Key]:
+def _used_by_revision(revision: Revision) -> list[Key]:
     namespace, spec = revision.metadata.namespace, revision.spec
-    return _used_by(namespace, spec.function) + (
-        _used_by_runtime(namespace, spec.environment) if spec.environment else []
-    )
+    by_runtime = _used_by_runtime(namespace, spec.environment) if spec.environment else []
+    return _used_by(namespace, spec.function) + by_runtime
 
 
 def _used_by_runtime(namespace: str, spec: EnvironmentSpec) -> list[Key]:
@@ -153,11 +148,13 @@ class SourceCache:
     function names are read when their version changes.
     """
 
-    def __init__(self, store: Store, scope: Scope) -> None:
-        self._store = store
+    def __init__(self, store: Store, scope: Scope, on_change: Callable[[str, str, str], None]) -> None:
+        """`on_change` takes the namespace, kind and name."""
+        self._store, self._on_change = store, on_change
         self._watches = {kind.name: Informer(store, kind, scope, trim=_version_only) for kind in _SOURCE_KINDS}
         self._read: dict[tuple[str, str, str], Secret | ConfigMap] = {}
-        self.subscribe(lambda namespace, kind, name: self._read.pop((namespace, kind, name), None))
+        for kind, watch in self._watches.items():
+            watch.subscribe(partial(self._changed, kind))
 
     async def run(self) -> NoReturn:
         await run_together({kind: watch.run() for kind, watch in self._watches.items()})
@@ -166,15 +163,10 @@ class SourceCache:
         for watch in self._watches.values():
             await watch.synced()
 
-    def subscribe(self, on_change: Callable[[str, str, str], object]) -> None:
-        """`on_change` takes the namespace, kind and name."""
-        for kind, watch in self._watches.items():
-
-            def changed(old: Resource | None, new: Resource | None, kind: str = kind) -> None:
-                if source := new or old:
-                    on_change(source.metadata.namespace, kind, source.metadata.name)
-
-            watch.subscribe(changed)
+    def _changed(self, kind: str, old: Resource | None, new: Resource | None) -> None:
+        namespace, name = _either(old, new).key
+        self._read.pop((namespace, kind, name), None)
+        self._on_change(namespace, kind, name)
 
     async def read(self, namespace: str, references: Iterable[Reference]) -> Sources:
         """Those that exist. One that the watch has not seen is asked for, as it may be moments old."""
@@ -210,10 +202,13 @@ class Debouncer:
         self._until: dict[Key, tuple[int, float]] = {}  # with the generation that is to be replaced
 
     def note(self, old: Package | None, new: Package | None, users: Iterable[Function]) -> None:
-        if old and new and _is_clients_edit(old, new):
-            for function in users:
-                if _is_behind(function.spec.package.ref.resource_version, new.metadata.resource_version):
-                    self._until[function.key] = function.metadata.generation, time.monotonic() + DEBOUNCE_SECONDS
+        if not (old and new) or old.spec == new.spec:
+            return
+        if new.status.build_status == "running" and old.spec.source == new.spec.source:
+            return  # the builder wrote it
+        for function in users:
+            if _is_behind(function.spec.package.ref.resource_version, new.metadata.resource_version):
+                self._until[function.key] = function.metadata.generation, time.monotonic() + DEBOUNCE_SECONDS
 
     def left(self, key: Key, function: Function | None) -> float:
         """In seconds. A pause ends as soon as the Function is written."""
@@ -222,11 +217,6 @@ class Debouncer:
             return left
         self._until.pop(key, None)
         return 0
-
-
-def _is_clients_edit(old: Package, new: Package) -> bool:
-    is_build_result = new.status.build_status == "running" and old.spec.source == new.spec.source
-    return old.spec != new.spec and not is_build_result
 
 
 def _is_behind(stated: str, version: str) -> bool:

@@ -56,12 +56,9 @@ def check_admission(function: Function, environment: Environment | None) -> None
 
 
 def inadmissible(kind: Kind[Any], resource: Resource) -> Blocked | None:
-    violations = admission_violations(kind, resource)
-    return (
-        Blocked("Refused", summary(kind.name, resource.metadata.name, violations))
-        if violations
-        else unsupported(resource)
-    )
+    if violations := admission_violations(kind, resource):
+        return Blocked("Refused", summary(kind.name, resource.metadata.name, violations))
+    return unsupported(resource)
 
 
 def unsupported(resource: Resource | None) -> Blocked | None:

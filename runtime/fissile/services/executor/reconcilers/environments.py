@@ -6,22 +6,18 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
 from fissile.model.schema.fields import Condition
+from fissile.services.context import Context
 from fissile.services.executor.groups import GroupsInterface
 from fissile.services.executor.plan import environment_pool
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.eligibility import inadmissible, reserved
-from fissile.store.base import Store
 from fissile.workers.base import Key
 
 
 class EnvironmentReconciler:
-    def __init__(
-        self, store: Store, cache: InformerCache, groups: GroupsInterface, forbidden_namespace: str | None
-    ) -> None:
-        self._store = store
-        self._cache = cache
-        self._groups = groups
-        self._forbidden_namespace = forbidden_namespace
+    def __init__(self, context: Context, cache: InformerCache, groups: GroupsInterface) -> None:
+        self._store, self._cache, self._groups = context.store, cache, groups
+        self._reserved_namespace = context.reserved_namespace
         self._holders: dict[Key, str] = {}
 
     async def reconcile(self, key: Key) -> None:
@@ -35,7 +31,7 @@ class EnvironmentReconciler:
 
     def _keep_pool(self, environment: Environment) -> Condition:
         metadata = environment.metadata
-        blocked = reserved(metadata.namespace, self._forbidden_namespace) or inadmissible(ENVIRONMENT, environment)
+        blocked = reserved(metadata.namespace, self._reserved_namespace) or inadmissible(ENVIRONMENT, environment)
         pool = environment_pool(environment)
         self._groups.keep(metadata.uid, [] if blocked else [pool])
         if error := blocked or self._groups.error(pool):
@@ -44,8 +40,8 @@ class EnvironmentReconciler:
         if builder and builder.status == "False" and builder.observed_generation == metadata.generation:
             return condition("Ready", False, builder.reason, builder.message)
         # A pool that cold starts have emptied for a moment is not worth a write.
-        was = environment.status.condition("Ready")
-        was_ready = was and was.status == "True" and was.observed_generation == metadata.generation
+        before = environment.status.condition("Ready")
+        was_ready = before and before.status == "True" and before.observed_generation == metadata.generation
         if was_ready or not pool.size or self._groups.is_ready(pool):
             return condition("Ready", True, "PoolReady")
         return condition("Ready", None, "PoolStarting", "No warm worker is ready yet.")

@@ -248,8 +248,8 @@ def _restore_results(scaler: BaseScaler, function: Function, plans: list[Revisio
     status, restored = function.status, {}
     for plan in plans:
         if status.load_error.revision == plan.revision and not scaler.has_assignment:
-            said, masked = status.load_error, plan.inputs.masked
-            error = structs.replace(said, revision="", message=masked(said.message), traceback=masked(said.traceback))
+            saved, mask = status.load_error, plan.inputs.masked
+            error = structs.replace(saved, revision="", message=mask(saved.message), traceback=mask(saved.traceback))
             restored[plan.revision] = TrialResult.of_load_failure(plan.inputs.digest, error)
         elif status.loaded_revision == plan.revision:
             restored[plan.revision] = TrialResult(plan.inputs.digest)
@@ -259,6 +259,5 @@ def _restore_results(scaler: BaseScaler, function: Function, plans: list[Revisio
 
 def _can_defer(trial: RevisionPlan, serving: RevisionPlan) -> bool:
     """Whether only the Environment has changed, under a function that keeps no workers of its own."""
-    function = serving.spec.function
-    same_code = (trial.spec.function, trial.spec.code) == (function, serving.spec.code)
-    return same_code and trial.revision != serving.revision and not (serving.deployment and function.strategy.min_scale)
+    same_code = (trial.spec.function, trial.spec.code) == (serving.spec.function, serving.spec.code)
+    return same_code and trial.revision != serving.revision and not serving.keeps_workers

@@ -103,11 +103,9 @@ class Revisions:
         return False
 
     async def collect_garbage(self, function: Function, target: str, kept: int) -> None:
-        status, back = function.status, function.status.rollback
+        status, back, loaded = function.status, function.status.rollback, function.status.loaded_revision
         # A revision that was rolled back to keeps its place, so that the next rollback goes further back.
-        if status.loaded_revision == status.latest_revision and await self.make_newest(
-            function, status.loaded_revision
-        ):
+        if loaded == status.latest_revision and await self.make_newest(function, loaded):
             return
         in_use = {status.serving_revision, status.latest_revision, target, back.to, back.revision, back.instead_of}
         for each in rollout.surplus(self._all(function), in_use, kept):

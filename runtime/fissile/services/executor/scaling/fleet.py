@@ -17,7 +17,7 @@ from fissile.services.executor.groups import Groups
 from fissile.services.executor.instances import Instance, Instances, Owner
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
-from fissile.services.executor.preload.manager import PreloadManager
+from fissile.services.executor.preload import PreloadManager
 from fissile.services.executor.scaling.base import BaseFleet, is_news, long_poll
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
@@ -42,14 +42,14 @@ class Fleet(BaseFleet[Scaler]):
     ) -> None:
         """`on_status_change` takes the uid of a Function or an Environment whose status may need to change."""
         super().__init__()
-        self.metrics = Metrics()
+        self._metrics = Metrics()
         self._scaler_added = Signal()
         self._on_status_change = on_status_change
         self._now = asyncio.get_running_loop().time
         self.groups: Groups = Groups(workers, owner_gone, self._group_changed)
         self.instances = Instances(workers, self._scaler_of, owner_gone, self._instance_gone)
         self.preloads = PreloadManager(workers, self.groups, self.instances, settings)
-        self._starter = Starter(self.groups, self.instances, self.preloads, settings, self.metrics)
+        self._starter = Starter(self.groups, self.instances, self.preloads, settings, self._metrics)
         workers.subscribe(self._worker_changed)
         workers.subscribe_groups(self.groups.group_changed)
 
@@ -62,8 +62,11 @@ class Fleet(BaseFleet[Scaler]):
             for scaler in self._by_uid.values():
                 scaler.close()
 
+    def metrics_text(self) -> str:
+        return self._metrics.text() + self.preloads.metrics()
+
     def _create(self, function: Metadata) -> Scaler:
-        self.metrics.watch(function)
+        self._metrics.watch(function)
         self._scaler_added.notify()
         return Scaler(function, self._starter, partial(self._on_status_change, function.uid))
 
@@ -71,7 +74,7 @@ class Fleet(BaseFleet[Scaler]):
         scaler.close()
         self.groups.release(scaler.uid)
         self.preloads.forget(scaler.uid)
-        self.metrics.forget(scaler.uid)
+        self._metrics.forget(scaler.uid)
         for instance in self.instances.of(scaler.owner):
             self.instances.enqueue(instance)
 
@@ -113,7 +116,7 @@ class Fleet(BaseFleet[Scaler]):
 
     def _instance_gone(self, instance: Instance) -> None:
         if self._scaler_of(instance.owner):
-            self.metrics.count_lifetime(instance.function_uid, self._now() - instance.since)
+            self._metrics.count_lifetime(instance.function_uid, self._now() - instance.since)
             self._on_status_change(instance.function_uid)
 
 

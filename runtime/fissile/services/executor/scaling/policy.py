@@ -26,7 +26,7 @@ MIN_IDLE_SECONDS = 1
 # A timer may fire a little early, and must find its deadline passed.
 TIMER_SLACK_SECONDS = 0.01
 MAX_SURGE_STARTS = 4  # at once
-SURGE_SECONDS = 20
+SURGE_SECONDS = 20  # when no further surge worker has come for this long, calls move to those that there are
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -51,7 +51,7 @@ def idle_timeout(snapshot: Snapshot, instance: Instance) -> float | None:
     if serving.deployment is None:
         retained = max(function.retain_pods, 1 if serving.shared else 0)
         return None if retained and instance in oldest(snapshot.ready(serving), retained) else seconds
-    if function.strategy.min_scale > 0:
+    if serving.keeps_workers:
         return None
     # The autoscaler decides about single workers, so they are retired only when all have been idle.
     return seconds if snapshot.scaled_to_zero or instance.idle_seconds < seconds else instance.idle_seconds + 1
@@ -176,7 +176,7 @@ def _wake(snapshot: Snapshot, now: float) -> Iterator[Action]:
     plans = filter(None, (snapshot.assignment.serving, _active_trial(snapshot)))
     deadlines = [snapshot.backoffs[plan.identity].until for plan in plans if snapshot.backing_off(plan, now)]
     if (trial := snapshot.assignment.trial) and surge_missing(snapshot, trial, now):
-        deadlines.append(surge_deadline(snapshot))
+        deadlines.append(snapshot.last_loaded + SURGE_SECONDS)
     times = [deadline + TIMER_SLACK_SECONDS for deadline in deadlines if deadline > now]
     if snapshot.demand:
         times.append(now + DEMAND_SECONDS)
@@ -207,13 +207,8 @@ def surge_missing(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:
         return 0
     present = sum(each.worker.group == serving.deployment.name for each in snapshot.ready(serving))
     wanted, loaded = min(present, max(strategy.max_scale, strategy.min_scale)), len(snapshot.ready(plan))
-    gave_up = snapshot.backing_off(plan, now) or (now >= surge_deadline(snapshot) and not snapshot.loading(plan))
-    return wanted - loaded if 0 < loaded < wanted and not gave_up else 0
-
-
-def surge_deadline(snapshot: Snapshot) -> float:
-    """If no further surge worker has come by then, calls move to those that there are."""
-    return snapshot.last_loaded + SURGE_SECONDS
+    timed_out = now >= snapshot.last_loaded + SURGE_SECONDS and not snapshot.loading(plan)
+    return wanted - loaded if 0 < loaded < wanted and not (timed_out or snapshot.backing_off(plan, now)) else 0
 
 
 def is_interim(instance: Instance, plan: RevisionPlan) -> bool:

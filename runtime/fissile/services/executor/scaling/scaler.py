@@ -19,7 +19,6 @@ from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling import actions, policy
 from fissile.services.executor.scaling.base import Assignment, BaseScaler
 from fissile.services.executor.scaling.demand import DemandTracker
-from fissile.services.executor.scaling.policy import is_interim, surge_missing
 from fissile.services.executor.scaling.snapshot import Backoff, Snapshot
 from fissile.services.executor.scaling.starter import Start, Starter
 from fissile.workers.base import Group
@@ -40,7 +39,7 @@ class Scaler(BaseScaler):
         self._on_status_change = on_status_change
         self._timer = Deadline(self.reconcile)
         self._now = asyncio.get_running_loop().time
-        # Snapshot explains these.
+        # These are described in Snapshot.
         self._starts: set[Start] = set()
         self._backoffs: dict[Identity, Backoff] = {}
         self._last_loaded = -math.inf
@@ -60,7 +59,8 @@ class Scaler(BaseScaler):
         return sum(not start.has_worker for start in self._starts)
 
     def assign(self, assignment: Assignment) -> None:
-        if _identity(self.assignment.serving) != _identity(assignment.serving):
+        old, new = self.assignment.serving, assignment.serving
+        if (old and old.identity) != (new and new.identity):
             self.last_termination = ""
         self.assignment, self.has_assignment = assignment, True
         identities = {plan.identity for plan in assignment.plans}
@@ -128,10 +128,10 @@ class Scaler(BaseScaler):
             self._apply(actions.CancelStart(start))
 
     def _snapshot(self, now: float) -> Snapshot:
-        plan, groups = self.assignment.serving, self._groups
+        plan, groups, instances = self.assignment.serving, self._groups, self._instances.of(self.owner)
         deployment = plan.deployment if plan else None
         members = groups.members(deployment) if deployment else ()
-        said = (each.preloadable for each in self._instances.of(self.owner) if plan and each.revision == plan.revision)
+        reported = (each.preloadable for each in instances if plan and each.revision == plan.revision)
         return Snapshot(
             assignment=self.assignment,
             demand=self.demand.current(now),
@@ -146,7 +146,7 @@ class Scaler(BaseScaler):
             deployment_refused=bool(deployment and groups.fatal_error(deployment)),
             deployment_size=groups.size(deployment) if deployment else 0,
             empty_workers=[one for one in members if one.address and one.encrypts and not self._instances.is_used(one)],
-            preloadable=next((value for value in said if value is not None), None),
+            preloadable=next((value for value in reported if value is not None), None),
             groups=self._kept_groups,
             scaled_to_zero=self._scaled_to_zero,
             offered=self.demand.offered,
@@ -165,9 +165,9 @@ class Scaler(BaseScaler):
                 self._starts.add(self._starter.start(plan, self._start_finished, trial=trial))
             case actions.CancelStart(start):
                 self._starts.discard(start)
-                start.cancel()
+                start.task.cancel()
             case actions.Specialize(worker, plan):
-                self._starts.add(self._starter.specialize(worker, plan, self._start_finished))
+                self._starts.add(self._starter.start(plan, self._start_finished, own=worker))
             case actions.Resize(groups):
                 self._kept_groups = groups
                 self._groups.keep(self.uid, groups)
@@ -203,10 +203,10 @@ class Scaler(BaseScaler):
             self._backoffs.pop(plan.identity, None)
             self._last_loaded = now
             # A result would make the reconciler move the calls before the surge is complete.
-            if not surge_missing(self._snapshot(now), plan, now):
+            if not policy.surge_missing(self._snapshot(now), plan, now):
                 self._record(plan, TrialResult(plan.inputs.digest))
             for other in self._serving():
-                if is_interim(other, plan) and self.idle_timeout(other) == 0:
+                if policy.is_interim(other, plan) and self.idle_timeout(other) == 0:
                     self._instances.enqueue(other)
         self.reconcile()
 
@@ -222,7 +222,3 @@ class Scaler(BaseScaler):
     def _retire_idle(self) -> None:
         for instance in self._serving():
             self._instances.enqueue(instance)
-
-
-def _identity(plan: RevisionPlan | None) -> Identity | None:
-    return plan.identity if plan else None

@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from fissile.base.tasks import Background
 from fissile.protocol.agent import AgentUnreachable, LoadFailed, RequestRejected
@@ -13,7 +12,7 @@ from fissile.services.executor.groups import Groups, NoWorker
 from fissile.services.executor.instances import Instances
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
-from fissile.services.executor.preload.manager import PreloadManager
+from fissile.services.executor.preload import PreloadManager
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Worker
 
@@ -30,71 +29,56 @@ class Start:
     plan: RevisionPlan
     trial: bool = False
     worker: str = ""
-    task: asyncio.Task[object] | None = None
+    task: asyncio.Task[object] = field(init=False, repr=False)
 
     @property
     def has_worker(self) -> bool:
         return bool(self.worker)
-
-    def cancel(self) -> None:
-        if self.task:
-            self.task.cancel()
 
 
 # The error is LoadFailed, NoWorker, or another if the worker just was not listening yet.
 Finished = Callable[[Start, Exception | None], None]
 
 
+@dataclass
 class Starter:
-    def __init__(
-        self,
-        groups: Groups,
-        instances: Instances,
-        preloads: PreloadManager,
-        settings: ExecutorSettings,
-        metrics: Metrics,
-    ) -> None:
-        self.groups = groups
-        self.instances = instances
-        self.preloads = preloads
+    groups: Groups
+    instances: Instances
+    preloads: PreloadManager
+    settings: ExecutorSettings
+    metrics: Metrics
+
+    def __post_init__(self) -> None:
         self.background = Background()
-        self._settings = settings
-        self._metrics = metrics
-        self._trials = asyncio.Semaphore(settings.trials_at_once)
+        self._trials = asyncio.Semaphore(self.settings.trials_at_once)
         self._images_without_variables: set[str] = set()
 
-    def start(self, plan: RevisionPlan, finished: Finished, *, trial: bool) -> Start:
-        """Specializes a worker from a pool."""
-        start = Start(plan, trial)
-        return self._spawn(start, lambda: self._from_pool(start), finished)
-
-    def specialize(self, worker: Worker, plan: RevisionPlan, finished: Finished) -> Start:
-        """Specializes an empty worker of the function's Deployment."""
-        group = plan.deployment
-        assert group
-        return self._spawn(Start(plan, worker=worker.name), lambda: self.instances.load(worker, plan, group), finished)
-
-    def _spawn(self, start: Start, load: Callable[[], Coroutine[Any, Any, object]], finished: Finished) -> Start:
-        async def run() -> None:
-            function = start.plan.function
-            try:
-                await load()
-            except (AgentUnreachable, RequestRejected) as error:
-                finished(start, error)
-            except Exception as error:
-                expected = isinstance(error, LoadFailed | NoWorker)
-                if isinstance(error, NoWorker):  # it may quote a crashed container
-                    error = NoWorker(error.reason, start.plan.inputs.masked(str(error)))
-                fields = {"function": f"{function.namespace}/{function.name}", "error": str(error)}
-                log.warning("start failed", exc_info=not expected, extra=fields)
-                self._metrics.count_start(function, failed=True)
-                finished(start, error if expected else NoWorker("ExecutorError", "See the executor's log."))
-            else:
-                self._metrics.count_start(function, failed=False)
-                finished(start, None)
-
-        start.task = self.background.spawn(f"start {start.plan.revision}", run())
+    def start(self, plan: RevisionPlan, finished: Finished, *, trial: bool = False, own: Worker | None = None) -> Start:
+        """Specializes a worker from a pool, or else `own`, an empty worker of the function's Deployment."""
+        start = Start(plan, trial, own.name if own else "")
+        start.task = self.background.spawn(f"start {plan.revision}", self._run(start, own, finished))
         return start
+
+    async def _run(self, start: Start, own: Worker | None, finished: Finished) -> None:
+        plan, function = start.plan, start.plan.function
+        try:
+            if own and plan.deployment:
+                await self.instances.load(own, plan, plan.deployment)
+            elif not await self._from_preloaded(start):
+                await self._from_pool(start)
+        except (AgentUnreachable, RequestRejected) as error:
+            finished(start, error)
+        except Exception as error:
+            expected = isinstance(error, LoadFailed | NoWorker)
+            if isinstance(error, NoWorker):  # it may quote a crashed container
+                error = NoWorker(error.reason, plan.inputs.masked(str(error)))
+            fields = {"function": f"{function.namespace}/{function.name}", "error": str(error)}
+            log.warning("start failed", exc_info=not expected, extra=fields)
+            self.metrics.count_start(function, failed=True)
+            finished(start, error if expected else NoWorker("ExecutorError", "See the executor's log."))
+        else:
+            self.metrics.count_start(function, failed=False)
+            finished(start, None)
 
     async def _from_preloaded(self, start: Start) -> bool:
         """A failure here is not held against the code, which gets an ordinary worker next."""
@@ -112,8 +96,6 @@ class Starter:
 
     async def _from_pool(self, start: Start) -> None:
         plan = start.plan
-        if await self._from_preloaded(start):
-            return
 
         def rank() -> int:
             return len(self.instances.of((plan.function.namespace, plan.function.uid)))
@@ -124,7 +106,7 @@ class Starter:
                 group = plan.private_pool if private else plan.pool
                 start.worker = ""
                 worker = self.instances.shared_worker(plan, group) if plan.shared else None
-                seconds = self._settings.worker_ready_seconds
+                seconds = self.settings.worker_ready_seconds
                 try:
                     async with asyncio.timeout(seconds):
                         worker = worker or await self.groups.take(group, trial=start.trial, rank=rank)

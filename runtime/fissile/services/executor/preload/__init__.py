@@ -1,1 +1,0 @@
-"""Keeps workers that have already imported a function's large libraries."""
