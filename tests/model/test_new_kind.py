@@ -1,7 +1,8 @@
-"""A new kind takes its own two modules and two lines. Here they are added to a copy of the package."""
+"""The contributing page's new kind and its role, added to a copy of the package."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,59 +13,17 @@ import yaml
 
 import fissile
 from fissile.testing.node import Node
+from tests.harness.shell import ROOT
 
-DECLARATION = '''\
-"""Greeting: a text that a function is sent."""
-
-from typing import Annotated
-
-from msgspec import Meta
-
-from fissile.model.resources.references import platform_secret
-from fissile.model.schema.fields import Label, Resource, Status, Value
-from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness
-from fissile.model.schema.rules import AdmissionRule, SchemaRule
-
-
-class GreetingSpec(Value, frozen=True, kw_only=True):
-    function: Annotated[Label, Meta(description="The Function to call.")]
-    text: Annotated[str, Meta(description="What to send.")] = "Hello"
-    secret: Annotated[str, Meta(description="A Secret to sign it with.")] = ""
-
-
-class Greeting(Resource, frozen=True, kw_only=True):
-    spec: GreetingSpec
-    status: Status = Status()
-
-
-GREETING = Kind(
-    "fissile.dev/v1",
-    "Greeting",
-    "greetings",
-    Greeting,
-    rules=(
-        SchemaRule("spec.text", "cannot be empty", "self != ''", lambda text: text != ""),
-        AdmissionRule("The Secret is the user's own.", lambda one: platform_secret("spec.secret", one.spec.secret)),
-    ),
-    references=lambda one: [Reference("spec.function", "Function", one.spec.function, must_be_in_specs=True)],
-    printer_columns=(PrinterColumn("Text", ".spec.text"), *READY_COLUMNS),
-    columns={"TEXT": lambda one: one.spec.text, "READY": readiness},
-)
-'''
-GROUP = '''\
-"""`fissile greeting`."""
-
-from fissile.cli.common.resources import ResourceCommands
-from fissile.model import kinds
-
-commands = ResourceCommands(kinds.GREETING)
-commands.add_all()
-'''
-# Each file, its new line, and the text that the line goes before.
-REGISTRATIONS = [
-    ("model/kinds.py", "from fissile.model.resources.greeting import GREETING as GREETING\n", "# isort: on"),
-    ("cli/groups.py", '        "greeting": "Texts that functions are sent",\n', '        "secret":'),
-]
+PAGE = (ROOT / "docs/internals/contributing.md").read_text()
+FILES = dict(re.findall(r"`([\w/]+\.py)`:\n\n```python\n(.*?)```", PAGE, re.S))
+LINES = dict(re.findall(r"(?m)^\| `([\w/]+\.py)`.*\| `(.*)` \|$", PAGE))
+# The text that each of those lines goes before.
+PLACES = {
+    "model/kinds.py": "# isort: on",
+    "cli/groups.py": '"secret":',
+    "settings/registry.py": '"fissile.settings.fn:',
+}
 
 _DERIVED = """
 import json
@@ -95,10 +54,11 @@ print(json.dumps({
 def source(tmp_path_factory):
     package = tmp_path_factory.mktemp("source") / "fissile"
     shutil.copytree(Path(fissile.__file__).parent, package)
-    (package / "model/resources/greeting.py").write_text(DECLARATION)
-    (package / "cli/commands/resources/greeting.py").write_text(GROUP)
-    for file, line, before in REGISTRATIONS:
-        (package / file).write_text((package / file).read_text().replace(before, line + before))
+    assert len(FILES) == 4 and LINES.keys() == PLACES.keys()
+    for file, text in FILES.items():
+        (package / file).write_text(text)
+    for file, before in PLACES.items():
+        (package / file).write_text((package / file).read_text().replace(before, f"{LINES[file]}\n{before}"))
     return str(package.parent)
 
 
@@ -159,7 +119,8 @@ def test_a_node_stores_it_and_the_cli_and_spec_folders_handle_it(source, tmp_pat
         applied = run("spec", "apply")
         assert "spec.txt: is kept, but is not a known field" in applied
         assert applied.index("Function default/hello created") < applied.index("Greeting default/hi created")
-        assert run("greeting", "list").split() == ["NAME", "TEXT", "READY", "NAMESPACE", "hi", "Howdy", "-", "default"]
+        run("greeting", "wait", "--name", "hi", "--for", "condition=Ready")
+        assert run("greeting", "list").split()[:7] == ["NAME", "TEXT", "READY", "NAMESPACE", "hi", "Howdy", "True"]
         assert "Greeting" in run("spec", "list")
         assert "Howdy" in (tmp_path / run("support", "dump", "--nozip").strip() / "greetings.yaml").read_text()
 
