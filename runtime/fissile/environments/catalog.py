@@ -33,7 +33,6 @@ class MissingInterpreter(Exception):
 @dataclass(frozen=True)
 class Builtin:
     name: str
-    _server: Callable[["Builtin", Path], list[str]]
 
     @property
     def folder(self) -> Path:
@@ -41,15 +40,15 @@ class Builtin:
         return ROOT / self.name
 
     def server_command(self, cache: Path | None = None) -> list[str]:
-        """Start it as the leader of a process group: `POST /exit` ends that group.
+        """The server's command. Start it as the leader of a process group: `POST /exit` ends that group.
 
         The first call for `node` or `go` blocks while it fills `cache`, which functions must not be able to write.
         """
         user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return self._server(self, (cache or user_cache / "fissile" / "environments").absolute())
+        return _SERVERS[self.name](self, (cache or user_cache / "fissile" / "environments").absolute())
 
     def build_command(self) -> list[str]:
-        """Turns `$SRC_PKG` into `$DEPLOY_PKG`. If a tool is missing, its log says what to install."""
+        """The command that turns `$SRC_PKG` into `$DEPLOY_PKG`. If a tool is missing, its log says what to install."""
         interpreter = [sys.executable, "-P"] if self.name == "python" else [self.program("bash")]
         return [*interpreter, str(self.folder / "build")]
 
@@ -149,4 +148,4 @@ def _run(command: list[str], failure: str, folder: Path = ROOT) -> str:
 
 
 _SERVERS = {"python": _python, "node": _node, "bash": _bash, "ruby": _ruby, "php": _php, "go": _go}
-BUILTINS: dict[str, Builtin] = {name: Builtin(name, server) for name, server in _SERVERS.items()}
+BUILTINS: dict[str, Builtin] = {name: Builtin(name) for name in _SERVERS}

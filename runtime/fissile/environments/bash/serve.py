@@ -96,7 +96,7 @@ def locate(code: Path, entry_point: str) -> Path:
 
 
 def command_for(file: Path, shown_as: str, path: str) -> list[str]:
-    """Works whether or not the file has its run bit, and with the line ends and mark that Windows editors add."""
+    """The command that runs the file, even without its executable bit, or with the CRLF and BOM of Windows editors."""
     with file.open("rb") as source:
         start = source.read(BLOCK)
     if start.startswith(BINARY_MAGIC):
@@ -162,7 +162,7 @@ def specialize(spec: dict[str, Any]) -> None:
 
 
 def run(function: Function, variables: dict[bytes, bytes], body: IO[bytes], output: IO[bytes]) -> int:
-    """Gives the exit status. What a background job prints after that goes to the log."""
+    """Runs one call, and returns its exit status. What a background job prints after that goes to the log."""
     process = subprocess.Popen(function.command, stdin=body, stdout=subprocess.PIPE, env=variables, process_group=0)
     assert process.stdout
     pipe = process.stdout.fileno()
@@ -198,7 +198,7 @@ def header_variables(headers: Message) -> dict[bytes, bytes]:
     variables: dict[bytes, bytes] = {}
     for name, value in headers.items():
         # `Proxy` would become HTTP_PROXY, and steer the function's own requests. A name with an underscore would
-        # pass for its twin with hyphens, which the router vouches for.
+        # spoof the same name with hyphens, which the router vouches for.
         if name.lower() != "proxy" and re.fullmatch(r"[A-Za-z0-9-]+", name):
             for key in (name, name.replace("-", "_")):
                 variables.setdefault(f"HTTP_{key.upper()}".encode(), value.encode("latin-1"))
@@ -291,9 +291,8 @@ class Handler(BaseHTTPRequestHandler):
             specialize(json.loads(text))
         except Exception as error:
             print(error, file=sys.stderr)
-            self.respond_json(
-                500, {"type": type(error).__name__, "message": str(error), **getattr(error, "details", {})}
-            )
+            details = getattr(error, "details", {})
+            self.respond_json(500, {"type": type(error).__name__, "message": str(error), **details})
         else:
             self.respond_json(200, {})
 

@@ -1,4 +1,4 @@
-"""The checks. Each drives the probe: one function, in the environment's language, that obeys `X-Probe`.
+"""The conformance checks. Each drives the probe: one function, in the environment's language, that obeys `X-Probe`.
 
 | `X-Probe` | The function |
 |---|---|
@@ -30,6 +30,8 @@ SLOTS = 3
 
 @dataclass(frozen=True)
 class Subject:
+    """The server under test, and its probe function."""
+
     command: Sequence[str]
     probe: Path
     entry_point: str = ""
@@ -88,9 +90,8 @@ def logs_appear_at_once(server: Server) -> None:
 
 def an_error_goes_to_the_log_and_not_to_the_caller(server: Server) -> None:
     response = server.call(headers=probe("fail", "private-detail"))
-    expect(
-        (response.status, "private-detail" in response.text), (500, False), "the status, and whether the error shows"
-    )
+    is_shown = "private-detail" in response.text
+    expect((response.status, is_shown), (500, False), "the status, and whether the error shows")
     server.wait_for_log("private-detail")
 
 

@@ -1,4 +1,4 @@
-// What all calls share of the process's descriptors: its output, and enough free ones to go on.
+// Protects the file descriptors that all calls share: the output, and enough free ones to go on.
 "use strict";
 
 const fs = require("node:fs");

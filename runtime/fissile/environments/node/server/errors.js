@@ -1,4 +1,4 @@
-// A failed load as its author wants to read it: without the frames of this server and of Node itself.
+// Formats a failed load without the frames of this server and of Node itself.
 "use strict";
 
 const path = require("node:path");

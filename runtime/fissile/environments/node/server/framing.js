@@ -1,4 +1,4 @@
-// Keeps a response within its own bounds, as the next call uses the same connection. Node checks none of this.
+// Enforces a response's HTTP framing, as the next call uses the same connection. Node checks none of this.
 "use strict";
 
 const { ranOut } = require("./descriptors");

@@ -1,4 +1,4 @@
-// What the call server and the control server share.
+// HTTP helpers that the call server and the control server share.
 "use strict";
 
 const fs = require("node:fs");

@@ -73,7 +73,7 @@ final class Context
         foreach ($request->headers as $name => $values) {
             $value = self::$headers[$name] = implode(strcasecmp((string) $name, 'Cookie') ? ', ' : '; ', $values);
             // `Proxy` would become HTTP_PROXY, and steer the function's own requests. A name with an underscore
-            // would pass for its twin with hyphens, which the router vouches for.
+            // would spoof the same name with hyphens, which the router vouches for.
             $name = strtoupper((string) $name);
             if ($name !== 'PROXY' && !str_contains($name, '_')) {
                 $prefix = in_array($name, ['CONTENT-TYPE', 'CONTENT-LENGTH']) ? '' : 'HTTP_';

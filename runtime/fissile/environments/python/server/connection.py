@@ -2,6 +2,7 @@
 
 import socket
 from collections import deque
+from dataclasses import dataclass
 
 import httptools
 
@@ -13,44 +14,29 @@ LINGER_SECONDS = 5
 
 
 class PeerGone(ConnectionError):
-    """The caller hung up or broke the protocol, so there is nobody to answer."""
+    """The caller hung up or broke the protocol, so there is nobody to reply to."""
 
 
 class Malformed(PeerGone):
-    pass
+    """The request is not valid HTTP."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Request:
-    """`chunks` holds the part of the body that has arrived and that nobody has read yet."""
+    """One request, and how far its reply has got."""
 
-    __slots__ = (
-        "answered",
-        "chunks",
-        "complete",
-        "ended",
-        "goes_on",
-        "headers",
-        "keep_alive",
-        "method",
-        "streams",
-        "target",
-        "token",
-        "upgrade",
-    )
-
-    def __init__(self, method: bytes, target: bytes, headers: list[tuple[bytes, bytes]], keep_alive: bool) -> None:
-        self.method = method
-        self.target = target
-        self.headers = headers
-        self.keep_alive = keep_alive
-        self.chunks: list[bytes] = []
-        self.complete = False
-        self.upgrade = False
-        self.token = b""  # The agent's name for the call, which the reply repeats.
-        self.answered = False  # The reply's head has been made.
-        self.ended = False  # So have its last bytes.
-        self.streams = False  # The head was made before them.
-        self.goes_on = False  # Code will run after them, and would hold up the next call.
+    method: bytes
+    target: bytes
+    headers: list[tuple[bytes, bytes]]
+    keep_alive: bool
+    token: bytes  # The agent's name for the call, which the reply repeats.
+    chunks: list[bytes]  # The part of the body that has arrived and that nobody has read yet.
+    complete: bool = False
+    upgrade: bool = False
+    reply_started: bool = False  # The reply's head has been made.
+    reply_ended: bool = False  # So have its last bytes.
+    streams: bool = False  # The head was made before them.
+    has_after_work: bool = False  # Code will run after them, and would hold up the next call.
 
     def header(self, lowercase_name: bytes) -> bytes:
         for name, value in self.headers:
@@ -77,7 +63,7 @@ class Request:
 
 
 class Connection:
-    """`requests[0]` is the one being served; a request is listed as soon as its head is whole."""
+    """A socket and its parsed requests. `requests[0]` is being served; each is listed once its head is whole."""
 
     def __init__(self, sock: socket.socket, is_control: bool) -> None:
         self.sock = sock
@@ -109,9 +95,9 @@ class Connection:
         if self._head_bytes > MAX_HEAD_BYTES:
             raise Malformed("the request's head is too large")
 
-    def owes_continue(self, request: Request) -> bool:
-        """True once, for a caller that waits for leave to send its body."""
-        if self._continued is request or request.answered:
+    def needs_continue(self, request: Request) -> bool:
+        """True once, for a caller that waits for `100 Continue` before it sends its body."""
+        if self._continued is request or request.reply_started:
             return False
         self._continued = request
         return request.header(b"expect").lower() == b"100-continue"
@@ -135,8 +121,7 @@ class Connection:
     def on_headers_complete(self) -> None:
         parser = self._parser
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        self.requests.append(Request(parser.get_method(), self._target, self._headers, keep_alive))
-        self.requests[-1].token = self._token
+        self.requests.append(Request(parser.get_method(), self._target, self._headers, keep_alive, self._token, []))
         self._headers = []
 
     def on_body(self, data: bytes) -> None:

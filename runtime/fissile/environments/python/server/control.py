@@ -1,7 +1,6 @@
 """The environment protocol: the control endpoints, such as `/v2/specialize`."""
 
 import contextlib
-import functools
 import json
 import os
 import signal
@@ -12,7 +11,7 @@ from typing import Any, NoReturn
 from . import health, replies
 from .connection import Connection, Request
 from .errors import describe, log_exception
-from .functions import Functions, send_error
+from .functions import Functions
 from .isolation import calls
 from .loading.preloading import Pause
 from .serving.blocking import BlockingHandler, Function, read_body, send
@@ -21,22 +20,24 @@ INFO = {"protocol": 1, "features": ["variables", "shared", "pause", "echo", "run
 
 
 class Worker:
+    """Routes each request to a control endpoint or to a loaded function."""
+
     def __init__(self, private_sockets: bool) -> None:
         self.functions = Functions(self.resolve)
         self._private_sockets = private_sockets
         endpoints: dict[tuple[bytes, bytes], BlockingHandler] = {
             (b"POST", b"/v2/specialize"): self._specialize,
             (b"POST", b"/specialize"): self._specialize,
-            (b"GET", b"/healthz"): functools.partial(_respond, 200, {}),
+            (b"GET", b"/healthz"): _returning(dict),
         }
         if private_sockets:
-            endpoints |= {(b"GET", b"/info"): functools.partial(_respond, 200, INFO), (b"POST", b"/exit"): _exit}
-            endpoints |= {(b"POST", b"/pause"): self._arm_pause, (b"GET", b"/running"): _list_running}
-        self._endpoints = {key: Function(handler, self.functions.threads) for key, handler in endpoints.items()}
-        self._not_found = Function(
-            functools.partial(send_error, 404, "no such control endpoint"), self.functions.threads
-        )
-        self._reject = Function(_reject, self.functions.threads)
+            endpoints[b"GET", b"/info"] = _returning(lambda: INFO)
+            endpoints[b"GET", b"/running"] = _returning(lambda: {"calls": calls.tokens()})
+            endpoints[b"POST", b"/pause"] = self._arm_pause
+            endpoints[b"POST", b"/exit"] = _exit
+        self._endpoints = {key: Function(handler, self.functions.control) for key, handler in endpoints.items()}
+        self._not_found = self.functions.error(404, "no such control endpoint")
+        self._reject = Function(_reject, self.functions.control)
 
     def resolve(self, connection: Connection, request: Request) -> Function:
         if connection.is_control:
@@ -74,7 +75,7 @@ class Worker:
             _respond(500, describe(error, spec["filepath"]), connection, request)
             return
         for path, step in ((b"/paused", pause.until_reached), (b"/resume", pause.resume)):
-            self._endpoints[b"POST", path] = Function(functools.partial(_respond_with, step), self.functions.threads)
+            self._endpoints[b"POST", path] = Function(_returning(step), self.functions.control)
         _respond(200, {}, connection, request)
 
 
@@ -82,16 +83,12 @@ def _respond(code: int, body: Any, connection: Connection, request: Request) -> 
     send(connection, replies.whole(request, code, replies.JSON, json.dumps(body).encode()))
 
 
-def _list_running(connection: Connection, request: Request) -> None:
-    _respond(200, {"calls": calls.tokens()}, connection, request)
-
-
 def _reject(connection: Connection, request: Request) -> None:
     send(connection, replies.rejection(request))
 
 
-def _respond_with(step: Callable[[], object], connection: Connection, request: Request) -> None:
-    _respond(200, step(), connection, request)
+def _returning(body: Callable[[], object]) -> BlockingHandler:
+    return lambda connection, request: _respond(200, body(), connection, request)
 
 
 def _exit(connection: Connection, request: Request) -> NoReturn:

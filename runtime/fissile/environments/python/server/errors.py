@@ -11,7 +11,7 @@ class LoadError(Exception):
     """The code cannot be served as it was described. The message says why, and what to change."""
 
 
-def _users_view(error: BaseException) -> traceback.TracebackException:
+def _user_traceback(error: BaseException) -> traceback.TracebackException:
     view = traceback.TracebackException.from_exception(error)
     pending = [view]
     while pending:
@@ -24,12 +24,13 @@ def _users_view(error: BaseException) -> traceback.TracebackException:
 def log_exception(error: BaseException, request_id: str = "") -> None:
     """The heading is what `fn log --request-id` finds."""
     heading = f"Request {request_id} failed:\n" if request_id else ""
-    print(heading + "".join(_users_view(error).format()), end="", file=sys.__stderr__)  # The call may have replaced it.
+    text = "".join(_user_traceback(error).format())
+    print(heading + text, end="", file=sys.__stderr__)  # The call may have replaced `sys.stderr`.
 
 
 def describe(error: BaseException, code: str) -> dict[str, object]:
     """The body of a failed specialization. `file` and `line` are the innermost place in the user's own code."""
-    view = _users_view(error)
+    view = _user_traceback(error)
     report: dict[str, object] = {"type": type(error).__name__, "message": str(error)}
     places = [(frame.filename, frame.lineno) for frame in view.stack]
     if isinstance(error, SyntaxError):

@@ -17,7 +17,7 @@ from .connection import Connection, Request
 from .handlers import fastapi_style, fdk_style, wsgi
 from .handlers.asgi import Application, Asgi
 from .handlers.flask_style import FlaskStyle, make_app
-from .handlers.styles import Style, find_handler, style_of
+from .handlers.styles import Handler, Style, find_handler, style_of
 from .handlers.websocket import WebSocketHandler
 from .isolation import calls, loops
 from .loading import affinity
@@ -30,28 +30,29 @@ SHUTDOWN_SECONDS = 5
 
 
 class Functions:
-    """The first function lives on the main thread. A later one has a thread of its own, unless it uses signals."""
+    """The loaded functions. The first runs on the main thread, and a later one on its own unless it uses signals."""
 
     def __init__(self, resolve: Resolve) -> None:
         self.main_thread = Reactor(resolve)
-        self.threads = Reactor(
-            resolve, runs_functions=False
-        )  # For control requests, and for finding a call's function.
+        self.control = Reactor(resolve, runs_functions=False)  # For control requests and routing.
         self._resolve = resolve
         self._importer = Importer()
         self._loading = threading.Lock()
         self._spare_reactor: Reactor | None = None
         self._applications: list[tuple[Asgi, EventLoop]] = []
         self._by_uid: dict[bytes, Function] = {}
-        self._latest = Function(functools.partial(send_error, 500, "no function is loaded"), self.threads)
-        self._unknown = Function(functools.partial(send_error, 404, "this worker holds no such function"), self.threads)
+        self._latest = self.error(500, "no function is loaded")
+        self._unknown = self.error(404, "this worker holds no such function")
         self._spare_app: flask.Flask | None = make_app()
         with self._spare_app.test_request_context():
             pass  # Flask imports and compiles a good deal for its first request.
 
     @property
     def likely_owner(self) -> ConnectionOwner:
-        return self._latest.owner if len(self._by_uid) == 1 else self.threads
+        return self._latest.owner if len(self._by_uid) == 1 else self.control
+
+    def error(self, code: int, reason: str) -> Function:
+        return Function(functools.partial(send_error, code, reason), self.control)
 
     def find(self, request: Request) -> Function:
         if len(self._by_uid) < 2:
@@ -70,8 +71,8 @@ class Functions:
                     reactor = self.main_thread
                 else:
                     self._spare_reactor = None
-            is_fdk = variables.get("FN_FORMAT") == fdk_style.FORMAT
-            function = self._host(app, handler, is_fdk, reactor, never if slots == 1 else overlap)
+            style = Style.FDK if variables.get("FN_FORMAT") == fdk_style.FORMAT else style_of(handler)
+            function = self._adapt(app, handler, style, reactor, never if slots == 1 else overlap)
             self._by_uid[uid.encode()] = self._latest = function
 
     def shut_down(self) -> None:
@@ -86,7 +87,7 @@ class Functions:
             self._spare_reactor.start()
         return self._spare_reactor
 
-    def _import(self, code: Path, entry_point: str) -> tuple[flask.Flask, Callable[..., Any]]:
+    def _import(self, code: Path, entry_point: str) -> tuple[flask.Flask, Handler]:
         module, name = split_entry_point(entry_point)
         self._importer.prepare(code)
         app = self._app_for(code)
@@ -100,44 +101,36 @@ class Functions:
         app.root_path = str(code if code.is_dir() else code.parent)
         return app
 
-    def _host(
-        self,
-        app: flask.Flask,
-        handler: Callable[..., Any],
-        is_fdk: bool,
-        reactor: Reactor,
-        may_overlap: Callable[[], bool],
+    def _adapt(
+        self, app: flask.Flask, handler: Handler, style: Style, reactor: Reactor, may_overlap: Callable[[], bool]
     ) -> Function:
-        style = Style.FDK if is_fdk else style_of(handler)
+        """Wraps the handler in the adapter for its style."""
         is_async = style in (Style.ASGI, Style.FLASK_ASYNC) or inspect.iscoroutinefunction(handler)
-        is_alone = may_overlap is never
-        if not is_async and not is_alone:
+        is_serial = may_overlap is never
+        if not is_async and not is_serial:
             reactor.call(reactor.allow_overlap)
         run_blocking = functools.partial(reactor.outside_loop, may_overlap=may_overlap)
         match style:
             case Style.FLASK:
-                return Function(FlaskStyle(app, handler, reactor, is_alone).serve, reactor, may_overlap)
+                return Function(FlaskStyle(app, handler, reactor, is_serial).serve, reactor, may_overlap)
             case Style.WSGI:
                 return Function(functools.partial(wsgi.serve, handler), reactor, may_overlap)
             case Style.WEBSOCKET:  # One socket would keep the others waiting for as long as it is open.
-                return Function(
-                    _websockets_only(app, WebSocketHandler(handler)), reactor, never if is_alone else always
-                )
+                return Function(_websockets_only(app, handler), reactor, never if is_serial else always)
             case Style.FLASK_ASYNC:
-                return Function(
-                    FlaskStyle(app, handler, reactor, is_alone).serve_async, self._event_loop(reactor, is_async)
-                )
+                adapter = FlaskStyle(app, handler, reactor, is_serial)
+                return Function(adapter.serve_async, self._event_loop(reactor, is_async))
             case Style.FASTAPI:
                 application = fastapi_style.make_application(handler, run_blocking)
                 return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.FDK:
                 application = fdk_style.make_application(handler, run_blocking)
-                loops.use_asyncios_own()  # The FDK picks uvloop for its own server, which does not run.
+                loops.use_default_policy()  # The FDK picks uvloop for its own server, which does not run.
                 return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.ASGI:
-                return self._host_asgi(handler, self._event_loop(reactor, is_async))
+                return self._adapt_asgi(handler, self._event_loop(reactor, is_async))
 
-    def _host_asgi(self, application: Application, loop: EventLoop) -> Function:
+    def _adapt_asgi(self, application: Application, loop: EventLoop) -> Function:
         asgi = Asgi(application)
         with calls.importing():
             error = loop.wait_for(asgi.start())
@@ -166,19 +159,21 @@ def send_error(code: int, reason: str, connection: Connection, request: Request)
 
 
 def _set_variables(variables: dict[str, str]) -> None:
-    """Python reads these two as it starts, which was before the function was known."""
+    """Also applies TZ and PYTHONPATH, which Python read at its start, before the function was known."""
     os.environ.update(variables)
     if "TZ" in variables:
         time.tzset()
     sys.path += [folder for folder in variables.get("PYTHONPATH", "").split(os.pathsep) if folder]
 
 
-def _websockets_only(app: flask.Flask, handler: WebSocketHandler) -> BlockingHandler:
+def _websockets_only(app: flask.Flask, handler: Handler) -> BlockingHandler:
+    adapter = WebSocketHandler(handler)
+
     def serve(connection: Connection, request: Request) -> None:
         if not request.is_websocket:
             send_error(426, "this function takes WebSocket connections only", connection, request)
             return
         with app.request_context(wsgi.make_environ(request, wsgi.body_stream(connection, request))):
-            handler.serve(connection, request)
+            adapter.serve(connection, request)
 
     return serve

@@ -14,7 +14,7 @@ _is_unhealthy = False
 
 
 def prepare() -> None:
-    """Before the server opens anything, so that whoever closes a range of descriptors begins with the canary."""
+    """Opens the canary and the spares. Call it first, so that code which closes a range begins with the canary."""
     global _canary
     reader, writer = os.pipe()
     os.close(writer)
@@ -23,12 +23,12 @@ def prepare() -> None:
 
 
 def was_healthy() -> bool:
-    """As of the last look."""
+    """The result of the last check."""
     return not _is_unhealthy
 
 
 def is_healthy() -> bool:
-    """The lowest free descriptor is always the next, so all are nearly used up when one near the limit is open."""
+    """Checks that descriptors are left. The lowest free one is used first, so one near the limit shows few are."""
     if not _is_unhealthy:
         try:
             os.get_inheritable(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - HEADROOM)
@@ -46,7 +46,7 @@ def mark_unhealthy(reason: str) -> None:
 
 
 def free_a_spare() -> bool:
-    """So that the next call can be rejected, and a control request served. False when none is left."""
+    """Frees a descriptor, to reject the next call or serve a control request with. False when none is left."""
     mark_unhealthy("the function has used up its file descriptors")
     if not _spares:
         return False

@@ -17,7 +17,7 @@ from . import health
 from .connection import Connection
 from .control import Worker
 from .errors import log_exception
-from .isolation import calls, forks, loops, stdio
+from .isolation import forks, loops, stdio
 
 BACKLOG = 4096
 
@@ -25,7 +25,6 @@ BACKLOG = 4096
 def main() -> NoReturn:
     health.prepare()
     stdio.prepare()
-    calls.prepare()
     loops.keep_open()
     logging.getLogger().setLevel(logging.DEBUG)  # As in Fission's environment, where `logging.info` is seen.
     for chatty in ("asyncio", "websockets.server"):
@@ -33,7 +32,7 @@ def main() -> NoReturn:
 
     socket_dir = os.environ.get("FISSILE_SOCKET_DIR")
     worker = Worker(private_sockets=bool(socket_dir))
-    _obey_signals(worker)
+    _handle_signals(worker)
     gc.freeze()
 
     if socket_dir:
@@ -44,8 +43,8 @@ def main() -> NoReturn:
     else:
         port = int(os.environ.get("PORT") or os.environ.get("RUNTIME_PORT") or 8888)
         _accept_on(socket.create_server(("", port), backlog=BACKLOG), worker, is_control=False)
-    worker.functions.threads.allow_overlap()
-    worker.functions.threads.start()
+    worker.functions.control.allow_overlap()
+    worker.functions.control.start()
     try:
         worker.functions.main_thread.run()
     except SystemExit:  # From the function's own handler of a signal.
@@ -90,10 +89,10 @@ def _accept_on(listener: socket.socket, worker: Worker, is_control: bool) -> Non
                 print(f"cannot accept a connection: {error}", file=sys.__stderr__)
                 time.sleep(0.1)
         for connection in arrived:
-            (functions.threads if is_control else functions.likely_owner).adopt(connection)
+            (functions.control if is_control else functions.likely_owner).adopt(connection)
 
     listener.setblocking(False)
-    functions.threads.watch(forks.withhold(listener), accept_all)
+    functions.control.watch(forks.close_on_fork(listener), accept_all)
 
 
 def _accept(listener: socket.socket) -> socket.socket:
@@ -102,10 +101,10 @@ def _accept(listener: socket.socket) -> socket.socket:
         while sock.fileno() <= 2:  # A call has closed that stream, and what it prints must reach no caller.
             low, sock = sock, sock.dup()
             stdio.reopen(low.detach())
-        return forks.withhold(sock)
+        return forks.close_on_fork(sock)
 
 
-def _obey_signals(worker: Worker) -> None:
+def _handle_signals(worker: Worker) -> None:
     def stop(number: int, frame: object) -> None:
         if forks.is_child():  # The function's own handler has passed it on, or C code has forked.
             signal.signal(number, signal.SIG_DFL)
@@ -120,7 +119,7 @@ def _obey_signals(worker: Worker) -> None:
     wakeup_reader, wakeup_writer = socket.socketpair()
     wakeup_writer.setblocking(False)
     signal.set_wakeup_fd(wakeup_writer.detach(), warn_on_full_buffer=False)
-    worker.functions.main_thread.watch(forks.withhold(wakeup_reader), lambda: wakeup_reader.recv(1))
+    worker.functions.main_thread.watch(forks.close_on_fork(wakeup_reader), lambda: wakeup_reader.recv(1))
 
 
 def _shut_down(worker: Worker) -> NoReturn:

@@ -30,23 +30,23 @@ def header_line(name: bytes, value: bytes) -> bytes:
 
 
 def end_of_head(request: Request, closes: bool = True) -> bytes:
-    request.answered, request.streams = True, not request.ended
+    request.reply_started, request.streams = True, not request.reply_ended
     end = b"Connection: close\r\n\r\n" if closes and not request.keep_alive else b"\r\n"
     if not request.token:
         return end
-    retire, more = b"" if health.is_healthy() else b" retire", b" more" if request.goes_on else b""
+    retire, more = b"" if health.is_healthy() else b" retire", b" more" if request.has_after_work else b""
     return b"Fissile-Agent: %b%b%b\r\n%b" % (request.token, retire, more, end)
 
 
 def rejection(request: Request) -> bytes:
     """Tells the agent that no code has seen the call, so that another worker may take it."""
-    request.answered, request.keep_alive = True, False
+    request.reply_started, request.keep_alive = True, False
     head = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n"
     return head + b"Fissile-Agent: %b refused\r\n\r\n" % request.token
 
 
 def whole(request: Request, code: int, content_type: bytes, body: bytes) -> bytes:
-    request.ended = True
+    request.reply_ended = True
     return b"HTTP/1.1 %b\r\nContent-Type: %b\r\nContent-Length: %d\r\n%b%b" % (
         _STATUS_LINES[code],
         content_type,
@@ -57,15 +57,15 @@ def whole(request: Request, code: int, content_type: bytes, body: bytes) -> byte
 
 
 def failure(request: Request) -> bytes:
-    """The end of a call that raised. A reply under way is cut short, so that it does not pass for complete."""
-    if request.answered:
+    """The last bytes for a call that raised. A reply under way is cut short, so that it does not pass for complete."""
+    if request.reply_started:
         request.keep_alive = False
         return b""
     return whole(request, 500, TEXT, b"Internal Server Error\n")
 
 
 class Reply:
-    """A reply in parts. The head goes out with the first of them.
+    """A streamed reply. The head goes out with the first of them.
 
     A body that is not of its Content-Length raises. The part that would complete it waits for the last one, so that
     such a reply never passes for whole.
@@ -103,7 +103,7 @@ class Reply:
                 self._held += data
                 return b""
             data = self._held + data
-        self._request.ended = last
+        self._request.reply_ended = last
         head = self._finish_head(len(data) if last else None) if self._head else b""
         if self._chunked:
             data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")

@@ -5,7 +5,7 @@ require_relative 'descriptors'
 require_relative 'errors'
 
 module Fissile
-  # One call. It keeps the reply within its own bounds, as the next call uses the same connection, and Puma does not.
+  # One call. It enforces the reply's HTTP framing, as the next call uses the same connection, and Puma does not.
   class Call
     AGENT = 'Fissile-Agent'
     # The tokens of the calls whose code has not ended.

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 module Fissile
-  # What all calls share of the process's descriptors: its output, and enough free ones to go on.
+  # Protects the file descriptors that all calls share: the output, and enough free ones to go on.
   module Descriptors
     NEEDED = 4
     RESERVE = Array.new(16) { File.open(File::NULL) }

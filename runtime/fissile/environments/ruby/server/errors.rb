@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 module Fissile
-  # Exceptions as their author wants to read them: without the frames of this server, Puma and RubyGems.
+  # Formats exceptions without the frames of this server, Puma and RubyGems.
   module Errors
     OURS = %r{\A#{Regexp.escape(__dir__)}/|/puma/|\A<internal:|/rubygems/}
 

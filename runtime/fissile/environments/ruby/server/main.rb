@@ -14,7 +14,7 @@ require_relative 'call'
 require_relative 'function'
 
 module Fissile
-  # A header with an underscore would pass for its twin with hyphens, which the router vouches for. Puma's parser
+  # A header with an underscore could spoof its name with hyphens, which the router vouches for. Puma's parser
   # spells the underscore as a comma, and only later are the two alike.
   module WithoutUnderscores
     def execute(env, data, start)

@@ -14,11 +14,13 @@ from ..isolation import forks
 from ..serving.eventloop import Channel
 from .websocket import Message, Session, handshake
 
-UNAWARE_SECONDS = 1
-"""How long an application whose caller has left its stream has to find that out, before it is cancelled."""
+GRACE_SECONDS = 1
+"""How long a streaming application has to notice that its caller has disconnected, before it is cancelled."""
 
 Event = dict[str, Any]
-Application = Callable[[Event, Callable[[], Awaitable[Event]], Callable[[Event], Awaitable[None]]], Awaitable[None]]
+Receive = Callable[[], Awaitable[Event]]
+Send = Callable[[Event], Awaitable[None]]
+Application = Callable[[Event, Receive, Send], Awaitable[None]]
 RunBlocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
@@ -32,15 +34,15 @@ class Asgi:
     async def start(self) -> BaseException | None:
         """Returns what stopped the application from starting."""
         self._lifespan = asyncio.create_task(self._run_lifespan())
-        answer = await self._announce("lifespan.startup")
-        if answer["type"] == "lifespan.startup.failed":
+        reply = await self._ask_lifespan("lifespan.startup")
+        if reply["type"] == "lifespan.startup.failed":
             self._lifespan.cancel()
-            return await self._lifespan or LoadError(answer.get("message") or "the application's startup failed")
+            return await self._lifespan or LoadError(reply.get("message") or "the application's startup failed")
         return None
 
     async def stop(self) -> None:
         if not self._lifespan.done():
-            await self._announce("lifespan.shutdown")
+            await self._ask_lifespan("lifespan.shutdown")
 
     async def serve(self, channel: Channel, request: Request) -> None:
         path, _, query = request.target.partition(b"?")
@@ -59,18 +61,18 @@ class Asgi:
         exchange = _WebSocket if request.is_websocket else _Http
         await exchange(channel, request).run(self._application, scope)
 
-    async def _announce(self, event: str) -> Event:
+    async def _ask_lifespan(self, event: str) -> Event:
         self._to_lifespan.put_nowait({"type": event})
         return await self._from_lifespan.get()
 
-    async def _hear(self, event: Event) -> None:
+    async def _on_lifespan_event(self, event: Event) -> None:
         forks.end_if_child()
         self._from_lifespan.put_nowait(event)
 
     async def _run_lifespan(self) -> BaseException | None:
         scope = {"type": "lifespan", "asgi": {"version": "3.0", "spec_version": "2.0"}, "state": self._state}
         try:
-            await self._application(scope, self._to_lifespan.get, self._hear)
+            await self._application(scope, self._to_lifespan.get, self._on_lifespan_event)
         except asyncio.CancelledError:
             return None
         except BaseException as error:  # Raising is also how an application says that it has no lifespan.
@@ -93,7 +95,7 @@ class _Http:
         self._reply: replies.Reply | None = None
         self._body_given = False
         self._finished = False
-        self._knows_caller_left = False
+        self._saw_disconnect = False
         self._task = asyncio.current_task()
 
     async def run(self, application: Application, scope: Event) -> None:
@@ -122,7 +124,7 @@ class _Http:
             while not self._finished:
                 # Reading on shows a hang-up, but must not pile up the requests that follow this one.
                 await self._channel.changed(read=len(self._channel.connection.requests) < 2)
-        self._knows_caller_left = True
+        self._saw_disconnect = True
         return {"type": "http.disconnect"}
 
     async def _send(self, event: Event) -> None:
@@ -133,17 +135,17 @@ class _Http:
             try:
                 await self._send_body(self._reply, event.get("body", b""), not event.get("more_body"))
             except PeerGone:
-                self._knows_caller_left = True
+                self._saw_disconnect = True
                 raise
         else:
             raise RuntimeError(f"the ASGI event {event['type']!r} is out of turn")
 
     async def _send_body(self, reply: replies.Reply, data: bytes, last: bool) -> None:
         channel, request = self._channel, self._request
-        if not last and not request.answered:
-            channel.when_gone(lambda: asyncio.get_running_loop().call_later(UNAWARE_SECONDS, self._cancel_if_unaware))
+        if not last and not request.reply_started:
+            channel.on_disconnect(lambda: asyncio.get_running_loop().call_later(GRACE_SECONDS, self._cancel_if_stuck))
             if reply.bodyless:  # The head is the whole reply, and the hang-up that follows it ends the stream.
-                request.goes_on, request.keep_alive = True, False
+                request.has_after_work, request.keep_alive = True, False
         if framed := reply.part(data, last):
             await channel.send(framed)
         elif reply.bodyless and not last:
@@ -154,8 +156,8 @@ class _Http:
             self._finished = True
             channel.finish(request)
 
-    def _cancel_if_unaware(self) -> None:
-        if self._task and not (self._knows_caller_left or self._finished):
+    def _cancel_if_stuck(self) -> None:
+        if self._task and not (self._saw_disconnect or self._finished):
             self._task.cancel()
 
 
@@ -165,9 +167,9 @@ class _WebSocket:
         self._request = request
         self._session = Session()
         self._inbox: deque[Message] = deque()
-        self._greeted = False
+        self._connect_given = False
         self._reader: asyncio.Task[None] | None = None
-        self._stirred = asyncio.Event()
+        self._received = asyncio.Event()
         self._drained = asyncio.Event()
 
     async def run(self, application: Application, scope: Event) -> None:
@@ -193,20 +195,20 @@ class _WebSocket:
 
     async def _receive(self) -> Event:
         forks.forbid_in_child("read from the caller")
-        if not self._greeted:
-            self._greeted = True
+        if not self._connect_given:
+            self._connect_given = True
             return {"type": "websocket.connect"}
         while not self._inbox:
             if self._reader is None or self._reader.done():
                 return {"type": "websocket.disconnect", "code": self._session.close_code}
-            self._stirred.clear()
-            await self._stirred.wait()
+            self._received.clear()
+            await self._received.wait()
         message = self._inbox.popleft()
         self._drained.set()
         return {"type": "websocket.receive", "text" if isinstance(message, str) else "bytes": message}
 
     async def _send(self, event: Event) -> None:
-        if event["type"] == "websocket.accept" and not self._request.answered:
+        if event["type"] == "websocket.accept" and not self._request.reply_started:
             headers = list(event.get("headers") or ())
             if event.get("subprotocol"):
                 headers.append((b"Sec-WebSocket-Protocol", event["subprotocol"].encode()))
@@ -221,7 +223,7 @@ class _WebSocket:
             raise RuntimeError(f"the ASGI event {event['type']!r} is out of turn")
 
     async def _close(self, code: int, reason: str) -> None:
-        if not self._request.answered:
+        if not self._request.reply_started:
             await self._channel.send(replies.whole(self._request, 403, replies.TEXT, b""))
         elif self._reader and self._session.open:
             self._session.close(code, reason)
@@ -239,7 +241,7 @@ class _WebSocket:
                     await self._channel.changed()
                 else:
                     self._inbox += self._session.receive(connection.take_upgraded())
-                    self._stirred.set()
+                    self._received.set()
                     if output := self._session.output():
                         await self._channel.send(output)
-        self._stirred.set()
+        self._received.set()

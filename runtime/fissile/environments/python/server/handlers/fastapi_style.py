@@ -9,7 +9,7 @@ from typing import Any
 
 from ..connection import READ_SIZE
 from ..isolation import forks
-from .asgi import Application, Event, RunBlocking
+from .asgi import Application, Event, Receive, RunBlocking
 from .flask_style import SPOOL_BYTES, log_to_stdout
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
@@ -50,7 +50,7 @@ def make_application(function: Callable[[Any], Any], run_blocking: RunBlocking) 
     return application  # type: ignore[no-any-return]
 
 
-def _replay(read: Callable[[int], bytes], then: Callable[[], Awaitable[Any]]) -> Callable[[], Awaitable[Event]]:
+def _replay(read: Callable[[int], bytes], then: Callable[[], Awaitable[Any]]) -> Receive:
     more = True
 
     async def receive() -> Event:

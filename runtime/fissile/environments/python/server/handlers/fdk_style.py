@@ -1,15 +1,15 @@
-"""A handler written for Fn's Python FDK. The function's own `fdk` package makes its context and its reply."""
+"""Adapts a handler for Fn's Python FDK. The function's own `fdk` package makes its context and its reply."""
 
 import importlib
 import inspect
 import io
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 from ..errors import LoadError
 from ..isolation import forks
-from .asgi import Application, Event, RunBlocking
+from .asgi import Application, Event, Receive, RunBlocking, Send
 
 FORMAT = "http-stream"
 
@@ -32,9 +32,7 @@ def make_application(handler: Callable[..., Any], run_blocking: RunBlocking) -> 
 
     code = SimpleNamespace(handler=lambda: call)
 
-    async def application(
-        scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
-    ) -> None:
+    async def application(scope: Event, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
         body, more = io.BytesIO(), True

@@ -1,4 +1,4 @@
-"""Flask contexts that cost nothing until a handler uses them.
+"""Lazy Flask contexts, which cost nothing until a handler uses them.
 
 They are real contexts whose construction waits for the first attribute that anybody asks for. That leans on
 Flask's private parts, so they serve only the Flask that this server came with, and only while nothing has hooked

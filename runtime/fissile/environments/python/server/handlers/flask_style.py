@@ -55,12 +55,12 @@ def _log_unless_gone(exc_info: Any) -> None:
 
 
 class FlaskStyle:
-    def __init__(self, app: flask.Flask, function: Callable[[], Any], reactor: Reactor, is_alone: bool) -> None:
-        """`is_alone` says that the function has one call at a time."""
+    def __init__(self, app: flask.Flask, function: Callable[[], Any], reactor: Reactor, is_serial: bool) -> None:
+        """`is_serial` says that the function has one call at a time."""
         self._app = app
         self._function = function
         self._reactor = reactor
-        self._is_alone = is_alone
+        self._is_serial = is_serial
         self._defers = can_defer(app)
         self._rules = sorted(app.url_map.iter_rules("function"), key=lambda rule: rule.rule == "/")
         app.view_functions["function"] = self._view
@@ -80,7 +80,7 @@ class FlaskStyle:
                     result = self._view()
                 except Exception as error:
                     result = app.handle_user_exception(error)
-                if context.leaves_reply_alone() and (reply := self._shortcut(request, result)):
+                if context.leaves_reply_alone() and (reply := self._fast_reply(request, result)):
                     send(connection, reply)
                     return
                 response = app.finalize_request(result)
@@ -98,12 +98,12 @@ class FlaskStyle:
             body.seek(0)
             if not self._defers:
                 with self._app.request_context(wsgi.make_environ(request, body)) as ordinary:
-                    await self._answer_async(channel, request, ordinary)
+                    await self._reply_async(channel, request, ordinary)
                 return
             context = DeferredContext(self._app, self._rules, lambda: wsgi.make_environ(request, body))
             context.begin()
             try:
-                await self._answer_async(channel, request, context)
+                await self._reply_async(channel, request, context)
             finally:
                 context.end()
 
@@ -113,9 +113,9 @@ class FlaskStyle:
         finally:
             forks.end_if_child()
         # A plain decorator hides that the function under it is async.
-        return self._reactor.complete(result) if type(result) is CoroutineType else result
+        return self._reactor.run_until_complete(result) if type(result) is CoroutineType else result
 
-    def _shortcut(self, request: Request, result: object) -> bytes | None:
+    def _fast_reply(self, request: Request, result: object) -> bytes | None:
         """The reply that Flask would make of the commonest results, without its Response object."""
         if type(result) is str:
             return replies.whole(request, 200, replies.HTML, result.encode())
@@ -127,7 +127,7 @@ class FlaskStyle:
             return replies.whole(request, 200, json.mimetype.encode(), text.encode())
         return None
 
-    async def _answer_async(self, channel: Channel, request: Request, context: Any) -> None:
+    async def _reply_async(self, channel: Channel, request: Request, context: Any) -> None:
         app = self._app
         stream = None
         try:
@@ -140,7 +140,7 @@ class FlaskStyle:
             except Exception as error:
                 forks.end_if_child()
                 result = app.handle_user_exception(error)
-            if self._defers and context.leaves_reply_alone() and (whole := self._shortcut(request, result)):
+            if self._defers and context.leaves_reply_alone() and (whole := self._fast_reply(request, result)):
                 await channel.send(whole)
                 return
             response = app.finalize_request(_wrap_async_generator(app, result))
@@ -150,25 +150,25 @@ class FlaskStyle:
             stream, response.response = response.response, iter(())
         parts, status, headers = response.get_wsgi_response(context.request.environ)
         reply = wsgi.make_reply(request, status, headers)
-        request.goes_on = wsgi.works_after_reply(parts)
+        request.has_after_work = wsgi.works_after_reply(parts)
         try:
             if response.is_sequence or reply.bodyless:
                 await channel.send(reply.part(b"" if reply.bodyless else b"".join(parts), last=True))
                 return
             if stream and (task := asyncio.current_task()):
-                channel.when_gone(task.cancel)
-            stream = stream or self._stepped(parts)
+                channel.on_disconnect(task.cancel)
+            stream = stream or self._iterate_blocking(parts)
             async for part in stream:
                 await channel.send(reply.part(part.encode() if isinstance(part, str) else part))
             await channel.send(reply.part(b"", last=True))
         finally:
             forks.end_if_child()
-            channel.when_gone(lambda: None)  # Cleaning up is not to be cancelled.
+            channel.on_disconnect(lambda: None)  # Cleaning up is not to be cancelled.
             if stream is not None:
                 await stream.aclose()
             response.close()
 
-    async def _stepped(self, parts: Iterable[bytes]) -> AsyncGenerator[bytes, None]:
+    async def _iterate_blocking(self, parts: Iterable[bytes]) -> AsyncGenerator[bytes, None]:
         """Steps a blocking iterator, always on one thread and in one context, as `stream_with_context` needs."""
         iterator, context, loop = iter(parts), contextvars.copy_context(), asyncio.get_running_loop()
         thread = ThreadPoolExecutor(1)  # In a shared pool, a few blocked streams would hold up all the others.
@@ -178,10 +178,11 @@ class FlaskStyle:
 
         try:
             while True:
-                next_ = (
-                    self._reactor.outside_loop(step, never) if self._is_alone else loop.run_in_executor(thread, step)
-                )
-                if (part := await next_) is None:
+                if self._is_serial:
+                    part = await self._reactor.outside_loop(step, never)
+                else:
+                    part = await loop.run_in_executor(thread, step)
+                if part is None:
                     return
                 yield part
         finally:
@@ -189,7 +190,7 @@ class FlaskStyle:
 
 
 def _wrap_async_generator(app: Any, result: Any) -> Any:
-    """Flask takes one inside a Response, but not bare or in a tuple."""
+    """Flask accepts an async generator inside a Response, but not bare or in a tuple."""
     if isinstance(result, tuple) and result:
         return (_wrap_async_generator(app, result[0]), *result[1:])
     return app.response_class(result) if isinstance(result, AsyncGeneratorType) else result

@@ -1,4 +1,4 @@
-"""Tells from a handler's signature how it wants to be called."""
+"""Finds a module's handler, and detects its calling style from its signature."""
 
 import enum
 import inspect
@@ -8,6 +8,8 @@ from typing import Any
 
 from ..errors import LoadError
 
+Handler = Callable[..., Any]
+
 
 class Style(enum.Enum):
     FLASK = enum.auto()
@@ -16,13 +18,13 @@ class Style(enum.Enum):
     WEBSOCKET = enum.auto()
     WSGI = enum.auto()
     ASGI = enum.auto()
-    FDK = enum.auto()  # Told by the function's variables, and not by its signature.
+    FDK = enum.auto()  # Detected by the function's variables, and not by its signature.
 
 
-def find_handler(module: ModuleType, name: str) -> Callable[..., Any]:
+def find_handler(module: ModuleType, name: str) -> Handler:
     for candidate in ("main", "app", "application") if name == "main" else (name,):
         if hasattr(module, candidate):
-            handler: Callable[..., Any] = getattr(module, candidate)
+            handler: Handler = getattr(module, candidate)
             if not callable(handler):
                 raise LoadError(f"the entry point {candidate!r} is a {type(handler).__name__}, which cannot be called")
             return handler
@@ -32,7 +34,7 @@ def find_handler(module: ModuleType, name: str) -> Callable[..., Any]:
     )
 
 
-def style_of(handler: Callable[..., Any]) -> Style:
+def style_of(handler: Handler) -> Style:
     # A decorator that takes nothing supplies the arguments itself; one that takes `*args` passes them on.
     inner = inspect.unwrap(handler, stop=_names_its_arguments)
     parameters = inspect.signature(inner, follow_wrapped=False).parameters.values()
@@ -57,5 +59,5 @@ def style_of(handler: Callable[..., Any]) -> Style:
     )
 
 
-def _names_its_arguments(function: Callable[..., Any]) -> bool:
+def _names_its_arguments(function: Handler) -> bool:
     return inspect.isfunction(function) and not function.__code__.co_flags & inspect.CO_VARARGS

@@ -32,7 +32,7 @@ def handshake(request: Request, headers: Iterable[tuple[bytes, bytes]] = ()) -> 
 
 
 class Session:
-    """Whole messages in and out. After each call, `output()` holds what the peer is owed, pongs included."""
+    """The WebSocket protocol without I/O. After each call, `output()` has the bytes to send, pongs included."""
 
     def __init__(self) -> None:
         self._protocol = Protocol(Side.SERVER, max_size=MAX_MESSAGE_BYTES)
@@ -81,7 +81,7 @@ class Session:
 
 
 class WebSocket:
-    """Any thread may send. A thread of its own reads, so pings and closes are seen by a handler that only sends."""
+    """A blocking WebSocket. Any thread may send. Its own thread reads, so pings and closes are always seen."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -124,7 +124,7 @@ class WebSocket:
             self._session.close(code, reason)
             with contextlib.suppress(PeerGone):
                 send(self._connection, self._session.output())
-            # The peer's answer ends the reader. The timer does so if none comes.
+            # The peer's close frame ends the reader. The timer does so if none comes.
             self._shut(socket.SHUT_WR)
             self._hang_up = threading.Timer(LINGER_SECONDS, self._shut, [socket.SHUT_RDWR])
             self._hang_up.daemon = True
@@ -189,5 +189,5 @@ class WebSocketHandler:
         forks.end_if_child()
         with contextlib.suppress(ValueError):  # The handler may have removed it.
             self._clients.remove(ws)
-        request.ended = True
+        request.reply_ended = True
         ws.finish(code)

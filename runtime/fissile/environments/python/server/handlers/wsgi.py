@@ -60,7 +60,7 @@ def make_environ(request: Request, body: IO[bytes]) -> Environ:
     }
     for name, raw in request.headers:
         if b"_" in name:
-            continue  # It would pass for its twin with hyphens, which the router vouches for.
+            continue  # It could spoof the same name with hyphens, which the router vouches for.
         key, value = name.decode("latin-1").upper().replace("-", "_"), raw.decode("latin-1")
         if key not in ("CONTENT_TYPE", "CONTENT_LENGTH"):
             key = "HTTP_" + key
@@ -90,7 +90,7 @@ def run(application: Application, environ: Environ, connection: Connection, requ
         nonlocal reply
         if forks.is_child():  # A framework has caught whatever it raised.
             forks.end_if_child(SystemExit(int(status.startswith("5"))))
-        if exc_info and request.answered:
+        if exc_info and request.reply_started:
             raise exc_info[1]
         reply = make_reply(request, status, headers)
         return write
@@ -109,7 +109,7 @@ def run(application: Application, environ: Environ, connection: Connection, requ
 
     body = application(environ, start_response)
     forks.end_if_child()
-    request.goes_on = works_after_reply(body)
+    request.has_after_work = works_after_reply(body)
     end = b""
     try:
         if isinstance(body, list) and len(body) == 1:
@@ -121,7 +121,7 @@ def run(application: Application, environ: Environ, connection: Connection, requ
                     if reply and reply.bodyless:
                         break
             end = frame(b"", last=True)
-        if request.goes_on:
+        if request.has_after_work:
             end, rest = b"", end
             send(connection, rest)
     finally:

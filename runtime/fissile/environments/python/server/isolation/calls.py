@@ -13,7 +13,7 @@ from . import forks, stdio
 
 _running: set[object] = set()
 _lock = threading.Lock()  # So that no call begins while the streams are being restored.
-_folder = Path("/")
+_folder = Path.cwd()
 _owns_timer = False
 
 
@@ -32,8 +32,8 @@ def begin(request: Request) -> None:
 
 def end(request: Request, was_blocking: bool = False) -> None:
     forks.end_if_child()
-    if request.token and (request.streams or request.goes_on):
-        health.is_healthy()  # Too late for this reply's head, but in time to turn the next call away.
+    if request.token and (request.streams or request.has_after_work):
+        health.is_healthy()  # Too late for this reply's head, but in time to reject the next call.
     with _lock:
         _running.discard(request)
         if not _running:
@@ -52,14 +52,14 @@ def end(request: Request, was_blocking: bool = False) -> None:
 
 
 def end_blocking() -> None:
-    """Blocking code has its thread to itself, so on the main thread an alarm is its own."""
+    """Cancels the alarm of blocking code that ran on the main thread, which it had to itself."""
     if threading.current_thread() is threading.main_thread():
         _cancel_alarm()
 
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """What an import leaves behind is meant for every call."""
+    """Wraps an import. The streams, folder and timer that it leaves are kept for every call."""
     global _folder, _owns_timer
     mark = object()
     with _lock:
@@ -80,13 +80,8 @@ def importing() -> Iterator[None]:
             _owns_timer = signal.getitimer(signal.ITIMER_REAL)[0] > 0
 
 
-def prepare() -> None:
-    global _folder
-    _folder = Path.cwd()
-
-
 def _cancel_alarm() -> None:
-    """It would go off in another caller's call."""
+    """An alarm left by one call would go off in another caller's call."""
     left, interval = signal.getitimer(signal.ITIMER_REAL)
     if left and not interval and not _owns_timer:
         signal.alarm(0)

@@ -28,10 +28,10 @@ STOP_SIGNALS: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL, signal.SIGINT: s
 """With the handlers that Python starts with."""
 
 opening = threading.RLock()
-"""Forks wait for it. Hold it from opening a descriptor until `withhold` has returned."""
+"""Forks wait for it. Hold it from opening a descriptor until `close_on_fork` has returned."""
 
 _SERVER = os.getpid()
-_withheld: weakref.WeakSet[_HasDescriptor] = weakref.WeakSet()
+_closed_on_fork: weakref.WeakSet[_HasDescriptor] = weakref.WeakSet()
 _loops: list[asyncio.AbstractEventLoop] = []
 _forking_task: asyncio.Task[Any] | None = None
 
@@ -40,17 +40,17 @@ def is_child() -> bool:
     return os.getpid() != _SERVER
 
 
-def withhold(opened: T) -> T:
-    """Keeps its descriptor from children."""
-    _withheld.add(opened)
+def close_on_fork(opened: T) -> T:
+    """Registers a descriptor that forked children must not keep."""
+    _closed_on_fork.add(opened)
     return opened
 
 
-def withhold_loop(loop: asyncio.AbstractEventLoop) -> None:
+def stop_on_fork(loop: asyncio.AbstractEventLoop) -> None:
     """Keeps a child from running the other calls on it."""
     _loops.append(loop)
     if selector := getattr(loop, "_selector", None):
-        withhold(selector)
+        close_on_fork(selector)
 
 
 def forbid_in_child(action: str) -> None:
@@ -59,13 +59,13 @@ def forbid_in_child(action: str) -> None:
 
 
 def end_if_child(error: BaseException | None = None) -> None:
-    """For each place where the function's code hands control back. An exception being handled is the cause."""
+    """Exits if this is a forked child. Call it wherever the function's code returns or raises."""
     if os.getpid() != _SERVER:
         _end(error or sys.exception())
 
 
 def end_if_child_of_task() -> None:
-    """For where an event loop has stopped."""
+    """As `end_if_child`, for where an event loop has stopped."""
     if is_child():
         task = _forking_task
         if task is not None and not task.done():
@@ -74,7 +74,7 @@ def end_if_child_of_task() -> None:
 
 
 def prepare(on_stop: Callable[..., None]) -> None:
-    """`on_stop` is the server's handler for the `STOP_SIGNALS`."""
+    """Installs the fork hooks. `on_stop` is the server's handler for the `STOP_SIGNALS`."""
     mask: set[int | signal.Signals] = set()
 
     def before() -> None:
@@ -103,7 +103,7 @@ def prepare(on_stop: Callable[..., None]) -> None:
             for number, default in STOP_SIGNALS.items():
                 if signal.getsignal(number) is on_stop:
                     signal.signal(number, default)
-            if _withheld:  # Otherwise this is a child of a child, and what it inherits is its own.
+            if _closed_on_fork:  # Otherwise this is a child of a child, and what it inherits is its own.
                 signal.set_wakeup_fd(-1)
                 _leave_loops()
                 _drop_descriptors()
@@ -117,10 +117,10 @@ def prepare(on_stop: Callable[..., None]) -> None:
 def _drop_descriptors() -> None:
     """Their numbers stay taken, as the objects that own them will close them some day."""
     numbers = []
-    for opened in _withheld:
+    for opened in _closed_on_fork:
         with contextlib.suppress(ValueError):  # It is closed.
             numbers.append(opened.fileno())
-    _withheld.clear()
+    _closed_on_fork.clear()
     if numbers := [number for number in numbers if number >= 0]:
         with contextlib.suppress(OSError):
             os.close(numbers[0])  # There may be no other free one.

@@ -13,11 +13,11 @@ from . import calls, forks
 T = TypeVar("T")
 
 
-class _Here(threading.local):
+class _ThreadState(threading.local):
     runs_functions = False
 
 
-here = _Here()
+this_thread = _ThreadState()
 
 
 def run(loop: asyncio.AbstractEventLoop) -> None:
@@ -35,8 +35,8 @@ def _left_a_coroutine(error: BaseException) -> bool:
     return any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
-def unseen_by(loop: asyncio.AbstractEventLoop, function: Callable[[], T]) -> T:
-    """Where the loop may as well wait, this saves stopping and starting it."""
+def run_blocking(loop: asyncio.AbstractEventLoop, function: Callable[[], T]) -> T:
+    """Runs blocking code inside a task, with the running loop hidden. That saves stopping and starting the loop."""
     task = asyncio.current_task()
     assert task is not None
     asyncio._leave_task(loop, task)
@@ -69,14 +69,14 @@ def keep_open() -> None:
             policy.__class__ = type(type(policy).__name__, (_KeepsOpen, type(policy)), {})
 
 
-def use_asyncios_own() -> None:
+def use_default_policy() -> None:
     if sys.version_info < (3, 14):
         asyncio.set_event_loop_policy(None)
         keep_open()
 
 
 def take() -> asyncio.AbstractEventLoop | None:
-    """This thread's loop, to which an import may have tied its connections. Blocking code gets another from now on."""
+    """Takes this thread's loop, to which an import may have tied its connections. Blocking code then gets another."""
     try:
         loop = asyncio.get_event_loop()
     except RuntimeError:
@@ -88,6 +88,6 @@ def take() -> asyncio.AbstractEventLoop | None:
 class _KeepsOpen:
     def get_event_loop(self: Any) -> Any:
         loop = self._local._loop
-        if here.runs_functions and (loop is None or loop.is_closed()):
+        if this_thread.runs_functions and (loop is None or loop.is_closed()):
             self.set_event_loop(self.new_event_loop())
         return super().get_event_loop()  # type: ignore[misc]

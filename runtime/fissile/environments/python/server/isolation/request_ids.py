@@ -16,7 +16,7 @@ _ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
 class Marker:
-    """For one stream."""
+    """Adds the ID to the lines of one stream."""
 
     _has_begun = _is_marked = False  # of the line that the last write left open
 

@@ -24,7 +24,7 @@ class _File(io.FileIO):
 
 
 class _Output(_File):
-    """It has no buffer, so each write comes in the context of the call that made it."""
+    """stdout or stderr. It has no buffer, so each write comes in the context of the call that made it."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
@@ -71,11 +71,11 @@ def prepare() -> None:
         setattr(sys, f"__{name}__", stream)
         _own.append(stream)
         _streams.append(stream)
-        _copies.append(forks.withhold(_File(os.dup(descriptor), closefd=False)))
+        _copies.append(forks.close_on_fork(_File(os.dup(descriptor), closefd=False)))
 
 
 def keep() -> None:
-    """What the code set up as it was imported is what each call starts with."""
+    """Saves the streams as the import left them, for each call to start with."""
     reopen_closed()
     for descriptor, name in enumerate(_NAMES):
         _streams[descriptor] = getattr(sys, name)
@@ -83,7 +83,7 @@ def keep() -> None:
 
 
 def restore() -> None:
-    """For when no call is running, as one might have redirected a stream for a while."""
+    """Puts back the saved streams. Only for when no call is running, as one may have redirected a stream."""
     state = vars(sys)
     if [state.get("stdin"), state.get("stdout"), state.get("stderr")] != _own or _streams != _own:
         _restore_objects()

@@ -48,7 +48,7 @@ def signal_use(source: bytes) -> SignalUse:
         return ""
 
     def calls_in(node: ast.AST) -> Iterator[tuple[str, str]]:
-        """Each with its first argument."""
+        """Each call into `signal`, with its first argument."""
         for call in ast.walk(node):
             if isinstance(call, ast.Call) and (called := meaning(call.func)):
                 yield called, meaning(call.args[0]) if call.args else ""
@@ -79,25 +79,25 @@ def needs_main_thread(files: Iterable[Path]) -> bool:
 
 
 class Overlap:
-    """Whether a function's calls may run on other threads than its own. It is first asked when two of them meet."""
+    """Whether a function's calls may run on other threads than its own. It is checked when two first overlap."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._is_refused = False
+        self._is_serial = False
 
     def __call__(self) -> bool:
-        if (reason := self._obstacle) and not self._is_refused:
-            self._is_refused = True
+        if (reason := self._serial_reason) and not self._is_serial:
+            self._is_serial = True
             print(f"calls run one at a time on this worker, as the code {reason}", file=sys.__stderr__)
-        return not self._is_refused
+        return not self._is_serial
 
     def has_alarm_decorator(self) -> bool:
-        """Such as that of `timeout_decorator`."""
+        """Whether a handler is wrapped in code that uses SIGALRM, as by `timeout_decorator`."""
         values = (value for module in self._modules() for value in list(vars(module).values()))
         return any(type(value) is FunctionType and "SIGALRM" in value.__code__.co_names for value in values)
 
     @functools.cached_property
-    def _obstacle(self) -> str:
+    def _serial_reason(self) -> str:
         modules = self._modules()
         sources = [_read(Path(vars(module)["__file__"])) for module in modules]
         if SignalUse.EACH_CALL in map(signal_use, sources) or self.has_alarm_decorator():
@@ -138,7 +138,7 @@ def _bound_connections(module: ModuleType) -> Iterator[str]:
 
 
 def _names_in_functions(source: bytes) -> Iterator[str]:
-    """Globals and attributes, but not locals."""
+    """The globals and attributes that its functions use."""
     with contextlib.suppress(SyntaxError, ValueError):
         pending = [compile(source, "", "exec", dont_inherit=True)]
         while pending:

@@ -8,11 +8,14 @@ each later one go into a private package; installed distributions cannot, and mu
 """
 
 import builtins
+import contextlib
 import csv
 import functools
 import importlib
 import importlib.util
+import os
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -22,8 +25,9 @@ from typing import Any
 import flask
 
 from ..errors import LoadError
-from . import importable, sourcefile
+from . import sourcefile
 
+_SERVE = str(Path(__file__).parents[2] / "serve.py")
 # These hold references into each other, so they are replaced together.
 _FLASK_FAMILY = frozenset({"flask", "werkzeug", "jinja2", "markupsafe", "itsdangerous", "click", "blinker"})
 
@@ -63,7 +67,7 @@ class Importer:
             return importlib.import_module(module)
         private = set() if self._count == 1 else self._own_names - installed_names(code)
         package = PrivatePackage(f"_function{self._count}", code, private)
-        importable.publish_package(package.name, code, private)
+        _write_stub(package.name, "importing", f"PrivatePackage(__name__, {_literal(code)}, {private!r})")
         return importlib.import_module(f"{package.name}.{module}")
 
     def _claim_versions(self, code: Path) -> None:
@@ -112,9 +116,31 @@ def _forget(names: set[str]) -> None:
 
 def _run_file(file: Path, name: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
-    importable.publish_file(name, file)
+    _write_stub(name, "sourcefile", f"run({_literal(file)}, globals())")
     sourcefile.run(file, vars(module))
     return module
+
+
+def _write_stub(name: str, module: str, call: str) -> None:
+    """Lets another Python process import `name`, by a stub that makes that call in a module of this folder.
+
+    Pickle refers to functions and classes by their module's name, so `spawn`, `forkserver` and the like need it.
+    They pass on `sys.path`, which has the stubs' folder.
+    """
+    source = f"__import__('runpy').run_path({_SERVE!r})['import_part']('loading.{module}').{call}\n"
+    with contextlib.suppress(OSError):  # With nowhere to write, a function that spawns nothing still loads.
+        (_stub_folder() / f"{name}.py").write_text(source, "utf-8")
+
+
+def _literal(path: Path) -> str:
+    return f"__import__('pathlib').Path({str(path)!r})"
+
+
+@functools.cache
+def _stub_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="modules-", dir=os.environ.get("FISSILE_SOCKET_DIR"))
+    sys.path.append(folder)
+    return Path(folder)
 
 
 class PrivatePackage:

@@ -26,8 +26,6 @@ _NEVER_TRUE = "__name__ == '__main__'"
 _HARMLESS = frozenset(
     {"getLogger", "dataclass", "staticmethod", "classmethod", "property", "abstractmethod", "cache", "lru_cache"}
 )
-
-
 _WAIT = f"__import__('sys').modules[{__name__!r}].wait()"
 _NETWORK = ((socket, "getaddrinfo"), *((socket.socket, name) for name in ("connect", "connect_ex", "sendto")))
 
@@ -40,7 +38,7 @@ def wait() -> None:
 
 
 class Pause:
-    """Make it before the load begins. It is a finder that finds what Python's own would."""
+    """An import finder that adds the wait to the function's own modules. Make it before the load begins."""
 
     def __init__(self, code: Path, entry_point: str) -> None:
         self._code, self._entry = code, split_entry_point(entry_point)[0]
@@ -56,15 +54,15 @@ class Pause:
 
     def until_reached(self) -> dict[str, object]:
         _reached.wait()
-        return {"memory": _resident_bytes(), "unfit": self._objection()}
+        return {"memory": _resident_bytes(), "unfit": self._unfit_reason()}
 
     def resume(self) -> dict[str, object]:
         """A library's thread may have connected since, and the load then stays where it is."""
-        if not (objection := self._objection()):
+        if not (reason := self._unfit_reason()):
             self._undo.close()
             sys.meta_path.remove(self)
             _resumed.set()
-        return {"unfit": objection}
+        return {"unfit": reason}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
@@ -78,8 +76,8 @@ class Pause:
             wait()  # What compiled code will do is not known.
         return spec
 
-    def _objection(self) -> str:
-        """A connection would have gone stale by the first call, and so would what was fetched over one."""
+    def _unfit_reason(self) -> str:
+        """Why it cannot be preloaded. A connection, or what was fetched over one, would be stale by the first call."""
         if self._used_network or _connections() - self._inherited:
             return "its libraries use the network as they are imported"
         return "" if self._has_library else "it imports no library before code of its own runs"
@@ -136,22 +134,22 @@ def _resident_bytes() -> int:
 
 def count_leading(statements: Sequence[ast.stmt]) -> int:
     """The number of leading imports and definitions: the statements before one that may have a side effect."""
-    return next((index for index, statement in enumerate(statements) if _acts(statement)), len(statements))
+    return next((index for index, statement in enumerate(statements) if _has_side_effect(statement)), len(statements))
 
 
-def _acts(node: ast.AST) -> bool:
+def _has_side_effect(node: ast.AST) -> bool:
     if any(not _is_harmless(decorator) for decorator in getattr(node, "decorator_list", ())):
         return True
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef():
-            return any(map(_acts, filter(None, (*node.decorator_list, node.args, node.returns))))
+            return any(map(_has_side_effect, filter(None, (*node.decorator_list, node.args, node.returns))))
         case ast.If() if not node.orelse and ast.unparse(node.test) == _NEVER_TRUE:
             return False
         case ast.Call() if not _is_harmless(node):
             return True
         case ast.For() | ast.While() | ast.With():
             return True
-    return any(map(_acts, ast.iter_child_nodes(node)))
+    return any(map(_has_side_effect, ast.iter_child_nodes(node)))
 
 
 def _is_harmless(called: ast.expr) -> bool:

@@ -1,4 +1,4 @@
-"""A lone file's source. It arrives as it was saved, while the agent converts the files of a zip."""
+"""Reads and runs a single-file function. It arrives as it was saved, while the agent converts the files of a zip."""
 
 import codecs
 from pathlib import Path

@@ -68,7 +68,7 @@ def read_body(connection: Connection, request: Request) -> bytes:
     """The next part of the body; empty at its end."""
     while not request.chunks and not request.complete:
         forks.forbid_in_child("read from the caller")
-        if connection.owes_continue(request):
+        if connection.needs_continue(request):
             send(connection, replies.CONTINUE)
         receive(connection)
     return request.take_body()
@@ -87,7 +87,7 @@ def linger(connection: Connection) -> None:
 
 def close(connection: Connection, error: Exception | None = None) -> None:
     health.exit_if_descriptors_were_closed()
-    if isinstance(error, Malformed) and not (connection.requests and connection.requests[0].answered):
+    if isinstance(error, Malformed) and not (connection.requests and connection.requests[0].reply_started):
         with contextlib.suppress(OSError):
             connection.sock.send(replies.BAD_REQUEST, NO_SIGNAL)
     with contextlib.suppress(OSError):

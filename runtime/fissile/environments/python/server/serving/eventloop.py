@@ -18,18 +18,18 @@ from .threads import Reactor
 
 
 class EventLoop:
-    def __init__(self, resolve: Resolve, threads: Reactor, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    def __init__(self, resolve: Resolve, reactor: Reactor, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.resolve = resolve
-        self.loop = threads.need_loop(loop)
-        self._threads = threads
+        self.loop = reactor.ensure_loop(loop)
+        self._reactor = reactor
         self._tasks: dict[asyncio.Task[None], Callable[[], None]] = {}
 
     def adopt(self, connection: Connection) -> None:
         self.loop.call_soon_threadsafe(Channel(connection, self).advance)
 
     def start(self, work: Coroutine[Any, Any, None], on_done: Callable[[], None]) -> None:
-        """In a context of its own, so that context variables do not pass from one call to the next."""
-        task = self.loop.create_task(work, context=self._threads.new_context())
+        """Starts a call's task in its own context, so that context variables do not pass from one call to the next."""
+        task = self.loop.create_task(work, context=self._reactor.new_context())
         self._tasks[task] = on_done
         task.add_done_callback(self._forget)
 
@@ -39,7 +39,7 @@ class EventLoop:
 
     def wait_for(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
         """Runs a coroutine on the loop, from a thread of another reactor."""
-        return self._threads.new_context().run(asyncio.run_coroutine_threadsafe, work, self.loop).result(timeout)
+        return self._reactor.new_context().run(asyncio.run_coroutine_threadsafe, work, self.loop).result(timeout)
 
 
 class Channel:
@@ -53,7 +53,7 @@ class Channel:
         self._fd = connection.sock.fileno()
         self._request: Request | None = None  # The one whose reply is not over.
         self._finished: Request | None = None
-        self._on_gone: Callable[[], object] | None = None
+        self._on_disconnect: Callable[[], object] | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._reading = False
         self._writing = asyncio.Lock()
@@ -78,16 +78,16 @@ class Channel:
             if not waiter.done():
                 waiter.set_result(None)
 
-    def when_gone(self, callback: Callable[[], object]) -> None:
+    def on_disconnect(self, callback: Callable[[], object]) -> None:
         """Calls it if the caller leaves before the reply is over."""
-        self._on_gone = callback
+        self._on_disconnect = callback
         if self.gone:
-            self._loop.call_soon(self._tell_gone)
+            self._loop.call_soon(self._notify_disconnect)
 
     async def read_body(self, request: Request) -> bytes:
         """The next part of the body; empty at its end."""
         while not request.chunks and not request.complete:
-            if self.connection.owes_continue(request):
+            if self.connection.needs_continue(request):
                 await self.send(replies.CONTINUE)
             else:
                 await self.changed()
@@ -103,7 +103,7 @@ class Channel:
                     pass
             if data:
                 async with self._writing:
-                    await self._send_slowly(memoryview(data))
+                    await self._send_rest(memoryview(data))
         except OSError as error:
             self.gone = PeerGone(str(error))
             self.wake()
@@ -113,7 +113,7 @@ class Channel:
         """The reply is over, so the connection is the next call's, even if this one's code goes on."""
         if request is not self._request:
             return
-        self._request, self._finished, self._on_gone = None, request, None
+        self._request, self._finished, self._on_disconnect = None, request, None
         self.wake()
         if request.keep_alive:
             self.advance()
@@ -142,7 +142,7 @@ class Channel:
             self._release()
             function.owner.adopt(self.connection)
 
-    async def _call(self, handler: "AsyncHandler", request: Request) -> None:
+    async def _call(self, handler: Callable[["Channel", Request], Awaitable[None]], request: Request) -> None:
         request_ids.current.set(request)
         calls.begin(request)
         try:
@@ -153,7 +153,7 @@ class Channel:
         except PeerGone:
             return
         except BaseException as error:  # `sys.exit()` in one call must not end the others.
-            if self.gone and request.answered:
+            if self.gone and request.reply_started:
                 return  # Frameworks wrap the hang-up in exceptions of their own.
             log_exception(error, request.id)
             if request is self._request:
@@ -163,10 +163,10 @@ class Channel:
 
     def _abandon(self, request: Request) -> None:
         if request is self._request:
-            self._request = self._on_gone = None
+            self._request = self._on_disconnect = None
             self._close()
 
-    async def _send_slowly(self, rest: memoryview) -> None:
+    async def _send_rest(self, rest: memoryview) -> None:
         sock, writable = self.connection.sock, asyncio.Event()
         self._loop.add_writer(sock.fileno(), writable.set)
         try:
@@ -226,13 +226,13 @@ class Channel:
         except OSError as error:
             self.gone = error if isinstance(error, PeerGone) else PeerGone(str(error))
             self._stop_reading()
-            self._tell_gone()
+            self._notify_disconnect()
         self.wake()
         if request is None:
             self.advance()
 
-    def _tell_gone(self) -> None:
-        callback, self._on_gone = self._on_gone, None
+    def _notify_disconnect(self) -> None:
+        callback, self._on_disconnect = self._on_disconnect, None
         if callback:
             callback()
 
@@ -245,6 +245,3 @@ class Channel:
         if self._reading:
             self._reading = False
             self._loop.remove_reader(self._fd)
-
-
-AsyncHandler = Callable[[Channel, Request], Awaitable[None]]

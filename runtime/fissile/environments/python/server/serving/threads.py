@@ -5,7 +5,7 @@ threads that all want to run also slow each other down badly. So one thread, the
 itself. Where calls may overlap, a helper takes the lead when one proves slow, and gives it back when it can.
 
 - Only the holder of `_lead` selects, runs the loop or takes work. Where calls may overlap, it lets go for each call.
-- `_standing_by` is unlocked only while the primary thread has no work. Whoever locks it gives that thread the lead.
+- `_primary_idle` is unlocked only while the primary thread has no work. Whoever locks it gives that thread the lead.
 - A connection in `_busy` belongs to one thread, which alone may read, write or close it.
 - Readiness may be stale, so the first read never blocks.
 """
@@ -35,7 +35,7 @@ from .blocking import ConnectionOwner, Resolve, close, never, receive, serve
 SLOW_SECONDS = 0.001
 CALLS_TO_FORGET_A_SLOW_ONE = 16
 LAST_STEPS_SECONDS = 0.1
-"""How long a call waits for a primary thread that has answered its own caller, before it takes a helper."""
+"""How long a call waits for a primary thread that has replied to its own caller, before it takes a helper."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 _EVERY_SIGNAL = signal.valid_signals()
 
@@ -58,8 +58,8 @@ class Reactor:
         self._runs_functions = runs_functions
         self._context = contextvars.Context()
         with forks.opening:
-            self._selector = forks.withhold(selectors.DefaultSelector())
-            self._wakeup_reader, self._wakeup_writer = map(forks.withhold, socket.socketpair())
+            self._selector = forks.close_on_fork(selectors.DefaultSelector())
+            self._wakeup_reader, self._wakeup_writer = map(forks.close_on_fork, socket.socketpair())
         self._wakeup_reader.setblocking(False)
         self._wakeup_writer.setblocking(False)
         self._lock = threading.Lock()  # Guards the selector's registrations and the two sets.
@@ -67,7 +67,7 @@ class Reactor:
         self._busy: set[Connection] = set()
         self._ready: deque[_Work] = deque()
         self._for_primary: deque[_Work] = deque()
-        self._lead, self._standing_by, self._primary_turn = _locked(), _locked(), _locked()
+        self._lead, self._primary_idle, self._primary_turn = _locked(), _locked(), _locked()
         self._on_primary: Request | None = None
         self._parked: list[threading.Lock] = []
         self._overlaps = False
@@ -78,20 +78,20 @@ class Reactor:
 
     def run(self) -> NoReturn:
         """Makes this thread the primary thread."""
-        self._arrive()
+        self._init_thread()
         while True:
             work = self._next(on_primary=True)
             assert work is not None
             if not self._overlaps:
-                self._do(work, on_primary=True, has_lead=True)
+                self._process(work, on_primary=True, has_lead=True)
                 continue
-            started = self._let_go()
-            self._do(work, on_primary=True, has_lead=False)
-            if self._take_back(started):
-                self._standing_by.acquire()
+            started = self._release_lead()
+            self._process(work, on_primary=True, has_lead=False)
+            if self._reclaim_lead(started):
+                self._primary_idle.acquire()
                 continue
             if self.loop or self._for_primary:
-                self._ring()
+                self._wake()
             self._primary_turn.acquire()
 
     def start(self) -> None:
@@ -99,9 +99,9 @@ class Reactor:
         self._start(self.run)
 
     def allow_overlap(self) -> None:
-        """Before the primary thread starts, or on it, so that no call is under way."""
+        """Starts the watchdog. Call it before the primary thread starts, or on it, so that no call is under way."""
         if not self._overlaps:
-            _start_unseen(self._watch_for_slow_calls)
+            _start_hidden(self._watch_for_slow_calls)
             self._overlaps = True
 
     def keep_context(self) -> None:
@@ -119,24 +119,24 @@ class Reactor:
     def adopt(self, connection: Connection) -> None:
         if connection.requests:
             self._ready.append(connection)
-            self._ring()
+            self._wake()
         else:
-            self._rest(connection)
+            self._watch_idle(connection)
 
     def call(self, function: Callable[[], T]) -> T:
         """Runs it on the primary thread, from a thread of another reactor."""
         outcome: Future[T] = Future()
         self._for_primary.append(_Job(lambda: _resolve_future(outcome, function), never))
-        self._ring()
+        self._wake()
         if error := outcome.exception():
             raise error
         return outcome.result()
 
     async def outside_loop(self, function: Callable[[], T], may_overlap: Callable[[], bool]) -> T:
-        """Runs blocking code for a task of this reactor, with no running loop in its sight."""
+        """Runs blocking code for a task of this reactor, which sees no running loop."""
         assert self.loop is not None
         if not self._overlaps:
-            return loops.unseen_by(self.loop, function)
+            return loops.run_blocking(self.loop, function)
         outcome: Future[T] = Future()
         context = contextvars.copy_context()
 
@@ -148,9 +148,9 @@ class Reactor:
         self.loop.stop()
         return await asyncio.wrap_future(outcome)
 
-    def complete(self, work: Coroutine[Any, Any, T]) -> T:
+    def run_until_complete(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a coroutine on the loop, for blocking code of this reactor and in that code's context."""
-        loop = self.loop or self.need_loop(loops.take())
+        loop = self.loop or self.ensure_loop(loops.take())
         loops.repair(loop)
         if self._overlaps:
             return asyncio.run_coroutine_threadsafe(work, loop).result()
@@ -160,25 +160,25 @@ class Reactor:
             loops.run(loop)
         return task.result()
 
-    def need_loop(self, loop: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
+    def ensure_loop(self, loop: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
         """The loop that the leader runs from now on. It is `loop`, unless there is one already."""
         with forks.opening:
             if self.loop is None:
                 self.loop = loop or asyncio.SelectorEventLoop()
-                forks.withhold_loop(self.loop)
-                self._ring()
+                forks.stop_on_fork(self.loop)
+                self._wake()
             return self.loop
 
     def _start(self, body: Callable[[], object]) -> None:
         if self._runs_functions:
             # No daemon, as the threads that the code starts take after this one.
-            threading.Thread(target=_run_for_good, args=(body,), name="call", daemon=False).start()
+            threading.Thread(target=_run_or_exit, args=(body,), name="call", daemon=False).start()
         else:
-            _start_unseen(body)
+            _start_hidden(body)
 
-    def _arrive(self) -> None:
+    def _init_thread(self) -> None:
         if self._runs_functions:
-            loops.here.runs_functions = True
+            loops.this_thread.runs_functions = True
             signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Subprocesses inherit the mask.
 
     # Finding work.
@@ -200,10 +200,10 @@ class Reactor:
 
     def _primary_is_free(self) -> bool:
         request = self._on_primary
-        if self._ready and request and request.ended and not request.goes_on:
+        if self._ready and request and request.reply_ended and not request.has_after_work:
             self._on_primary = None
-            return self._standing_by.acquire(timeout=LAST_STEPS_SECONDS)
-        return self._standing_by.acquire(blocking=False)
+            return self._primary_idle.acquire(timeout=LAST_STEPS_SECONDS)
+        return self._primary_idle.acquire(blocking=False)
 
     def _select(self, timeout: float | None) -> None:
         for key, _ in self._selector.select(timeout):
@@ -229,17 +229,17 @@ class Reactor:
         loops.run(loop)
         loop.remove_reader(descriptor)
 
-    def _ring(self) -> None:
-        with contextlib.suppress(BlockingIOError):  # It is ringing already.
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # A wakeup is pending already.
             self._wakeup_writer.send(b"!")
 
     def _drain_wakeups(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._wakeup_reader.recv(4096)
 
-    # Doing it.
+    # Doing the work.
 
-    def _do(self, work: _Work, on_primary: bool, has_lead: bool) -> None:
+    def _process(self, work: _Work, on_primary: bool, has_lead: bool) -> None:
         owner, error = None, None
         if isinstance(work, Connection):
             try:
@@ -253,7 +253,7 @@ class Reactor:
         if on_primary:
             self._on_primary = None
             if not has_lead:
-                self._standing_by.release()
+                self._primary_idle.release()
         if isinstance(work, Connection):
             self._pass_on(work, owner, error)
 
@@ -277,7 +277,7 @@ class Reactor:
             if connection.requests:
                 self._leave_for_primary(connection)
             else:
-                self._rest(connection)
+                self._watch_idle(connection)
             return
         with self._lock:
             self._unwatch(connection)
@@ -289,9 +289,9 @@ class Reactor:
 
     def _leave_for_primary(self, work: _Work) -> None:
         self._for_primary.append(work)
-        self._ring()
+        self._wake()
 
-    def _rest(self, connection: Connection) -> None:
+    def _watch_idle(self, connection: Connection) -> None:
         with self._lock:
             self._busy.discard(connection)
             if connection not in self._watched:
@@ -305,8 +305,8 @@ class Reactor:
 
     # The lead. After a slow call it is passed on before each call. Otherwise a watchdog finds the first slow one.
 
-    def _help(self) -> NoReturn:
-        self._arrive()
+    def _run_helper(self) -> NoReturn:
+        self._init_thread()
         turn = _locked()
         while True:
             work = self._next(on_primary=False)
@@ -314,14 +314,14 @@ class Reactor:
                 self._parked.append(turn)
                 self._primary_turn.release()
             else:
-                started = self._let_go()
-                self._do(work, on_primary=False, has_lead=False)
-                if self._take_back(started):
+                started = self._release_lead()
+                self._process(work, on_primary=False, has_lead=False)
+                if self._reclaim_lead(started):
                     continue
                 self._parked.append(turn)
             turn.acquire()
 
-    def _let_go(self) -> float:
+    def _release_lead(self) -> float:
         self._calls += 1
         if self._calls < self._cautious_until:
             self._pass_lead()
@@ -331,7 +331,7 @@ class Reactor:
                 self._watchdog_needed.set()
         return time.monotonic()
 
-    def _take_back(self, started: float) -> bool:
+    def _reclaim_lead(self, started: float) -> bool:
         if self._lead.acquire(blocking=False):
             return True
         if time.monotonic() - started > SLOW_SECONDS:
@@ -339,13 +339,13 @@ class Reactor:
         return False
 
     def _pass_lead(self) -> None:
-        if self._standing_by.acquire(blocking=False):
+        if self._primary_idle.acquire(blocking=False):
             self._primary_turn.release()
         elif self._parked:
             self._parked.pop().release()
         else:
             try:
-                self._start(lambda: self.new_context().run(self._help))
+                self._start(lambda: self.new_context().run(self._run_helper))
             except RuntimeError:  # No more threads are allowed. The next call that ends takes the lead.
                 self._lead.release()
                 self._watchdog_needed.set()
@@ -363,16 +363,16 @@ class Reactor:
                 self._pass_lead()
 
 
-def _start_unseen(body: Callable[[], object]) -> None:
-    """`threading` does not list it for code that joins every thread, and it starts with every signal blocked."""
+def _start_hidden(body: Callable[[], object]) -> None:
+    """Starts a thread with every signal blocked. `threading` does not list it for code that joins every thread."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _EVERY_SIGNAL)
     try:
-        _thread.start_new_thread(_run_for_good, (body,))
+        _thread.start_new_thread(_run_or_exit, (body,))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _run_for_good(body: Callable[[], object]) -> None:
+def _run_or_exit(body: Callable[[], object]) -> None:
     try:
         body()
     except BaseException as error:
@@ -396,7 +396,7 @@ def _resolve_future(outcome: Future[T], function: Callable[[], T]) -> None:
 
 
 def _copy_decimal_context() -> None:
-    """It is changed in place, so a shared one would carry one call's precision into another."""
+    """The decimal context is changed in place, so a shared one would carry one call's precision into another."""
     decimal.setcontext(decimal.getcontext().copy())
 
 
