@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import count
 
 from fissile.protocol.agent import PROTOCOL, LoadFailed
-from fissile.workers.feed import WorkerFeed
+from fissile.workers.base import WorkerFeed
 from tests.executor.samples import worker
 
 

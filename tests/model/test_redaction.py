@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from fissile.base.redaction import MOST_PIECES, WITHHELD, Redactor
+from fissile.base.redaction import MAX_PIECES, WITHHELD, Redactor
 
 VALUES = ["Zq7\\n'\"<é€😀 +%41/\tXw9", "Zq7\nXw9", "Zq7 Xw9", "Zq7\\\\Xw9"]
 FORMS = {
@@ -68,4 +68,4 @@ def test_short_values_and_parts_of_long_ones(value, text, shown):
 
 
 def test_a_text_is_withheld_when_there_is_too_much_to_search_for():
-    assert masked("harmless", "\n".join(f"line-{number}" for number in range(MOST_PIECES))) == WITHHELD
+    assert masked("harmless", "\n".join(f"line-{number}" for number in range(MAX_PIECES))) == WITHHELD

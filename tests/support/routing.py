@@ -31,8 +31,7 @@ from fissile.settings.home import Home
 from fissile.settings.router import RouterSettings
 from fissile.settings.storage import ArchivePlace
 from fissile.store.sqlite import SqliteStore
-from fissile.workers.base import Worker
-from fissile.workers.feed import WorkerFeed
+from fissile.workers.base import Worker, WorkerFeed
 from tests.support.agents import running_agent
 from tests.support.metrics import sample_sum
 from tests.support.proxy import make_request

@@ -8,6 +8,7 @@ from fissile.auth.keys import Keyring
 from fissile.model.kinds import POD
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Autoscaling, Group, Unrunnable
+from fissile.workers.pods.directory import trim_pod, worker_of
 from fissile.workers.pods.manifests import (
     build_autoscaler,
     build_deployment,
@@ -17,7 +18,6 @@ from fissile.workers.pods.manifests import (
     replicas_for,
 )
 from fissile.workers.pods.podspec import build_pod
-from fissile.workers.pods.views import trim_pod, worker_of
 from tests.support.workers import OWNER, PYTHON
 
 SETTINGS = WorkerSettings(agent_image="platform", images={"python": "ours/python"})

@@ -1,11 +1,11 @@
-"""Making what was written outlast a crash."""
+"""Durable file writes: fsync, and atomic replacement."""
 
 import os
 from pathlib import Path
 
 
 def flush(path: Path) -> None:
-    """A file's content, or a folder's names."""
+    """Fsyncs a file's content, or a folder's names."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -32,17 +32,17 @@ class RepeatFilter(logging.Filter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._spoken: dict[tuple[str, int], tuple[float, int]] = {}
+        self._last_logged: dict[tuple[str, int], tuple[float, int]] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.partition(".")[0] in ("fissile", "asyncio") or record.exc_info:
             return True
-        place = record.pathname, record.lineno
-        at, left_out = self._spoken.get(place, (0, 0))
+        statement = record.pathname, record.lineno
+        at, left_out = self._last_logged.get(statement, (0, 0))
         if 0 <= record.created - at < QUIET_SECONDS:
-            self._spoken[place] = at, left_out + 1
+            self._last_logged[statement] = at, left_out + 1
             return False
-        self._spoken[place] = record.created, 0
+        self._last_logged[statement] = record.created, 0
         if left_out:
             record.left_out = left_out
         return True

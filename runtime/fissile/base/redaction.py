@@ -12,13 +12,13 @@ from itertools import islice, takewhile
 from urllib.parse import quote, unquote
 
 MASK = "***"
-MOST_PIECES = 5000  # beyond that a search would hold up everybody else
+MAX_PIECES = 5000  # beyond that a search would hold up everybody else
 WITHHELD = "(withheld, as the Secrets are too large to search for)"
 _ESCAPE_LAYERS = 2  # as in the repr of a JSON text
 _SHORTEST_ANYWHERE = 4  # a shorter value is masked only as a word of its own
 _SHORTEST_PART = 6  # a shorter line or host name turns up by chance
 _END = 24  # either end of a long value gives it away, where a message was cut short
-_SWITCHES = frozenset(("0", "1", "true", "false", "yes", "no", "on", "off"))
+_BOOLEANS = frozenset(("0", "1", "true", "false", "yes", "no", "on", "off"))
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,30}://(?:([^\s/]*)@)?([^\s/,|?#]+)([^\s,|]*)", re.IGNORECASE)
 _CREDENTIAL_NAME = re.compile("TOKEN|PASS|SECRET|AUTH|CREDENTIAL|KEY$", re.IGNORECASE)
@@ -27,7 +27,7 @@ _CREDENTIAL_SETTING = re.compile(
     r"""(?:(?:TOKEN|PASS|SECRET|AUTH|CREDENTIAL)[\w.-]{0,32}|KEY)["']? *[=:] *(?:"([^"\n]+)|'?([^\s"'&;,{\[]+))""",
     re.IGNORECASE,
 )
-_BUNDLER_LOGIN = re.compile(r"BUNDLE_(?!MIRROR|BUILD|LOCAL)\w+__\w+")
+_BUNDLER_CREDENTIAL = re.compile(r"BUNDLE_(?!MIRROR|BUILD|LOCAL)\w+__\w+")
 
 _Span = tuple[int, int]
 
@@ -35,12 +35,12 @@ _Span = tuple[int, int]
 class Redactor:
     def __init__(self, values: Iterable[tuple[str, bytes]]) -> None:
         """Each value comes with the name of its key or variable."""
-        self._pieces = set(islice(_distinct(values), MOST_PIECES + 1))
+        self._pieces = set(islice(_distinct(values), MAX_PIECES + 1))
 
     def __call__(self, text: str) -> str:
         if not (text and self._pieces):
             return text
-        if len(self._pieces) > MOST_PIECES:
+        if len(self._pieces) > MAX_PIECES:
             return WITHHELD + "\n" * text.endswith("\n")
         data, at = text.encode(errors="replace"), 0
         kept: list[bytes] = []
@@ -63,7 +63,7 @@ class Redactor:
 def credentials(name: str, value: str) -> Iterator[str]:
     """The passwords and tokens in a value, as the tools that use them would write them."""
     logins = [login for login, _, _ in _URL.findall(value) if login]
-    if _BUNDLER_LOGIN.fullmatch(name):
+    if _BUNDLER_CREDENTIAL.fullmatch(name):
         logins.append(value)
     for login in logins:
         user, _, password = login.partition(":")
@@ -85,11 +85,11 @@ def _distinct(values: Iterable[tuple[str, bytes]]) -> Iterator[bytes]:
 
 def _pieces(name: str, value: bytes) -> Iterator[bytes]:
     text = value.decode(errors="replace")
-    if text.strip().lower() in _SWITCHES:
+    if text.strip().lower() in _BOOLEANS:
         return
     secrets = {text.strip(), *credentials(name, text)}
     secrets |= {quoted or bare for quoted, bare in _CREDENTIAL_SETTING.findall(text)}
-    secrets = {one for one in secrets if one.lower() not in _SWITCHES}
+    secrets = {one for one in secrets if one.lower() not in _BOOLEANS}
     parts = {line.strip() for line in text.splitlines()}
     for _, host, path in _URL.findall(text):
         parts |= {host, host.rpartition(":")[0], host + path.rstrip("/")}
@@ -119,19 +119,18 @@ def _encoded(value: bytes) -> Iterator[bytes]:
 def _find(piece: bytes, data: bytes) -> Iterator[_Span]:
     head, tail, at = piece[:_END], piece[-_END:], 0
     while (start := data.find(head, at)) >= 0:
-        at = start + _shared(piece, memoryview(data)[start:])
+        at = start + _common_length(piece, memoryview(data)[start:])
         is_in_a_word = data[start - 1 : start].isalnum() or data[at : at + 1].isalnum()
         if len(piece) >= _SHORTEST_ANYWHERE or not is_in_a_word:
             yield start, at
     at = len(data) if len(piece) > _END else 0
     while (start := data.rfind(tail, 0, at)) >= 0:
         end = start + _END
-        at = end - _shared(reversed(piece), reversed(memoryview(data)[:end]))
+        at = end - _common_length(reversed(piece), reversed(memoryview(data)[:end]))
         yield at, end
 
 
-def _shared(one: Iterable[int], other: Iterable[int]) -> int:
-    """The length of their common start."""
+def _common_length(one: Iterable[int], other: Iterable[int]) -> int:
     return sum(takewhile(bool, map(operator.eq, one, other)))
 
 

@@ -24,9 +24,9 @@ def parse_duration(text: str) -> float:
         seconds += float(term[1]) * _UNITS[term[2]]
         position = term.end()
     if position == 0 or position < len(unsigned):
-        raise UserError(f"{text[:40]!r} is not a duration. Give each number a unit, as in 500ms, 30s, 10m or 1h30m.")
+        raise UserError(f"{text[:40]!r} is not a duration.", "Give each number a unit, as in 500ms, 30s, 10m or 1h30m.")
     if seconds > _LONGEST_SECONDS:
-        raise UserError(f"{text[:40]!r} is too long a duration. The most is 292 years.")
+        raise UserError(f"{text[:40]!r} is too long a duration.", "The most is 292 years.")
     return -seconds if text.startswith("-") else seconds
 
 

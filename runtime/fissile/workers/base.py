@@ -1,5 +1,6 @@
 """The Workers interface: groups of identical, empty workers, and the workers that have been given code."""
 
+import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
@@ -10,6 +11,7 @@ from fissile.protocol.agent import AgentControl
 if TYPE_CHECKING:  # routers import this module, and have no use for the builds' client
     from fissile.protocol.builds import BuilderControl
 
+log = logging.getLogger(__name__)
 
 Key = tuple[str, str]  # namespace, name
 
@@ -172,3 +174,49 @@ class Builders(Workers, Protocol):
     """Workers of the purpose `builder`. A Workers has either those alone, or none of them."""
 
     def builder(self, worker: Worker) -> "BuilderControl": ...
+
+
+class WorkerFeed:
+    """The base of each WorkerDirectory and Workers: publishes changes of workers and groups to subscribers."""
+
+    def __init__(self) -> None:
+        self._known: dict[Key, Worker] = {}
+        self._subscribers: list[Callable[[Worker | None, Worker | None], None]] = []
+        self._group_subscribers: list[Callable[[GroupState], None]] = []
+
+    def all(self) -> Collection[Worker]:
+        return list(self._known.values())
+
+    def subscribe(self, on_change: Callable[[Worker | None, Worker | None], None]) -> None:
+        self._subscribers.append(on_change)
+        for worker in self.all():
+            on_change(None, worker)
+
+    def _publish(self, key: Key, new: Worker | None) -> None:
+        old = self._known.get(key)
+        if old == new:
+            return
+        if new:
+            self._known[key] = new
+        else:
+            del self._known[key]
+        _notify(self._subscribers, key, old, new)
+
+    def groups(self) -> Collection[GroupState]:
+        return ()
+
+    def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
+        self._group_subscribers.append(on_change)
+        for state in self.groups():
+            on_change(state)
+
+    def _publish_group(self, state: GroupState) -> None:
+        _notify(self._group_subscribers, (state.namespace, state.name), state)
+
+
+def _notify(subscribers: Collection[Callable[..., None]], key: Key, *change: object) -> None:
+    for subscriber in subscribers:
+        try:
+            subscriber(*change)
+        except Exception:
+            log.exception("worker subscriber failed", extra={"key": key})

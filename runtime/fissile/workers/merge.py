@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX
 from fissile.model.pods import safety
 from fissile.model.resources.function import FDK_VARIABLES
 from fissile.model.schema.fields import Json, without_nulls
@@ -115,6 +116,11 @@ def refuse_unsafe(errors: Iterable[str]) -> None:
         raise Unrunnable("UnsafePodSpec", message)
 
 
+def invalid_image(image: str) -> Unrunnable:
+    choices = ", ".join(SYMBOLIC_PREFIX + language for language in LANGUAGES)
+    return Unrunnable("InvalidImage", f"{image!r} is not an image; name one, or one of {choices}")
+
+
 def _main_name(template: Template) -> str:
     name = template.container_name.replace(".", "-")
     named = [[container.get("name") for container in spec.get("containers") or ()] for spec in template.podspecs]
@@ -158,5 +164,5 @@ def _deep_merge(below: Json, above: Json) -> Json:
 
 
 def _set_fields(value: Json) -> Json:
-    """False and 0 are values; null and what is empty are not."""
+    """Drops the fields that are null or empty. False and 0 stay."""
     return {field: item for field, item in without_nulls(value).items() if item or isinstance(item, int)}

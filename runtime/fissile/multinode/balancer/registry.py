@@ -11,8 +11,7 @@ from fissile.base.tasks import Background, run_together
 from fissile.http.proxy.calls import WorkerLink
 from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
 from fissile.multinode.protocol import RunnerStatus
-from fissile.workers.base import Key, Worker
-from fissile.workers.feed import WorkerFeed
+from fissile.workers.base import Key, Worker, WorkerFeed
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from fissile.kube.errors import Forbidden
 from fissile.protocol.builds import BuildFailed
 from fissile.services.builder.plan import BuilderConfig
 from fissile.workers.base import Builders, Group, GroupState, Key, Unrunnable, Worker
-from fissile.workers.pods.views import UNSCHEDULED
+from fissile.workers.pods.directory import UNSCHEDULED
 
 FIRST_BUILDER_SECONDS = 20
 ERROR_SECONDS = 30  # a registry or a quota may be back within that

@@ -21,7 +21,7 @@ from fissile.services.builder.plan import BuilderConfig, builder_of
 from fissile.services.builder.pool import REPAIR_SECONDS, BuilderPool
 from fissile.store.base import Store
 from fissile.workers.base import Group, Key, Worker
-from fissile.workers.pods.views import UNSCHEDULED
+from fissile.workers.pods.directory import UNSCHEDULED
 
 RETRY_SECONDS = 60
 _READY = condition(BUILDER_READY, True, "BuilderReady")

@@ -27,8 +27,6 @@ from fissile.workers.local.workers import LocalWorkers
 
 _PLAIN = re.compile(r"[\w./+@-]+")
 SHARED = Path("/var/tmp")
-
-
 CACHES = "build-caches"  # in the home, or in its `build_root`
 
 
@@ -40,29 +38,24 @@ class LocalBuilder(LocalWorker):
         return self.started and not (self.stopping or self.ended or self.error)
 
     async def _launch(self, variables: dict[str, str]) -> Launch:
+        spec, folders = self.launch_spec, self._folders
         # A container's files may belong to another user than a process's do.
         caches = self._host.build_root / CACHES
         cache = caches / self.group.namespace / ("images" if self._engine else "builtin")
         caches.mkdir(mode=0o700, exist_ok=True)
         cache.mkdir(parents=True, exist_ok=True)
         cache.chmod(0o777)
-        mounts = {self._folders.code: shell.PACKAGES, cache: shell.CACHE}
-        folder, cache_seen_as = (str(mounts[path] if self._is_contained else path) for path in mounts)
+        mounts = {folders.code: shell.PACKAGES, cache: shell.CACHE}
+        packages, cache_seen_as = (str(mounts[path] if self._is_contained else path) for path in mounts)
         variables = variables | {"FISSILE_BUILD_CACHE": cache_seen_as}
         if self._engine:
-            return await asyncio.to_thread(
-                self._engine.launch, self.launch_spec, self._folders, variables, self._port, mounts
-            )
+            return await asyncio.to_thread(self._engine.launch, spec, folders, variables, self._port, mounts)
         programs = self._write_programs()
         search = [str(Path("/tmp", programs.name) if self._is_contained else programs)]
-        if self.launch_spec.builtin == "python-builder":
+        if spec.builtin == "python-builder":
             search.append(str(Path(sys.executable).parent))
         variables["PATH"] = os.pathsep.join([*search, variables.get("PATH") or os.environ.get("PATH", os.defpath)])
-        return self._host.launch(shell.loop_command(folder), self.launch_spec, self._folders, variables, mounts)
-
-    @property
-    def _is_contained(self) -> bool:
-        return bool(self._engine) or isinstance(self._host.sandbox, Sandbox)
+        return self._host.launch(shell.loop_command(packages), spec, folders, variables, mounts)
 
     def _write_programs(self) -> Path:
         """A folder with `build` in it, as a builder's image has one."""
@@ -116,7 +109,7 @@ class LocalBuilders(LocalWorkers):
         super()._clean_up_earlier_run()
 
     async def prune_logs(self) -> NoReturn:
-        """The node's other workers see to all the logs."""
+        """The node's other workers prune all the logs."""
         await forever()
 
 

@@ -6,7 +6,6 @@ import math
 import os
 import sys
 import time
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -17,11 +16,11 @@ from fissile.workers.local.process import Launch
 from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from fissile.workers.local.sandbox import mounts
 from fissile.workers.local.sandbox.bubblewrap import NoSandbox, Sandbox
-from fissile.workers.local.sandbox.mounts import Mounts
+from fissile.workers.local.sandbox.mounts import Mounts, Volumes
 from fissile.workers.local.work_dirs import WorkDirs, WorkerDirs
 
 CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
-SHOWN_SECONDS = 5
+BINDS_CACHE_SECONDS = 5
 
 
 class Host:
@@ -29,7 +28,7 @@ class Host:
         self.home = self.build_root = home
         self.work_dirs = WorkDirs(home)
         self._added, self._sandboxed = added, sandboxed
-        self._shown: dict[str, tuple[float, list[str]]] = {}
+        self._binds: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"
         self.commands: dict[str, list[str]] = {}  # of the servers that have been prepared
         self._preparing = {name: asyncio.Lock() for name in BUILTINS}
@@ -54,19 +53,9 @@ class Host:
                 except MissingInterpreter as error:
                     raise Unrunnable("MissingInterpreter", str(error)) from None
 
-    def code_dir(self, folders: WorkerDirs) -> Path:
-        """As the server sees it."""
-        return Path(mounts.CODE) if isinstance(self.sandbox, Sandbox) else folders.code
-
     def launch(
-        self,
-        command: list[str],
-        launch_spec: LaunchSpec,
-        folders: WorkerDirs,
-        variables: Mapping[str, str],
-        writable: Mapping[Path, str] | None = None,
+        self, command: list[str], spec: LaunchSpec, folders: WorkerDirs, variables: dict[str, str], writable: Volumes
     ) -> Launch:
-        """A sandbox has each of `writable` at the path that it maps to."""
         places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
         if isinstance(self.sandbox, Sandbox):
             places = [mounts.SOCKETS, mounts.SECRETS, mounts.CONFIGS, mounts.SCRATCH]
@@ -83,23 +72,21 @@ class Host:
             "FISSILE_CONFIGS_DIR": configs,
             WORKER_DIR_VARIABLE: str(folders.root),
         }
-        variables = defaults | dict(variables) | fixed
+        variables = defaults | variables | fixed
         if isinstance(box := self.sandbox, Sandbox):
-            shown = self._shown_to(box, command, launch_spec)
-            command = box.wrap(
-                command, variables, shown, folders, self.work_dirs.network, writable or {}, launch_spec.memory
-            )
+            binds = self._bind_arguments(box, command, spec)
+            command = box.wrap(command, variables, binds, folders, self.work_dirs.network, writable, spec.memory)
             variables = {WORKER_DIR_VARIABLE: fixed[WORKER_DIR_VARIABLE]}
-        return Launch(command, variables, folders.scratch, cores=self._cores(launch_spec.cpu))
+        return Launch(command, variables, folders.scratch, cores=self._cores(spec.cpu))
 
-    def _shown_to(self, box: Sandbox, command: list[str], launch_spec: LaunchSpec) -> list[str]:
-        """Worked out anew now and then, as the machine gains programs while the node runs."""
-        builtin, now = launch_spec.builtin or "", time.monotonic()
-        until, shown = self._shown.get(builtin, (0, []))
+    def _bind_arguments(self, box: Sandbox, command: list[str], spec: LaunchSpec) -> list[str]:
+        """Cached only briefly, as the machine gains programs while the node runs."""
+        builtin, now = spec.builtin or "", time.monotonic()
+        until, binds = self._binds.get(builtin, (0, []))
         if now >= until:
-            shown = box.shown(command, [self._cache], for_builds=builtin.endswith("-builder"))
-            self._shown[builtin] = now + SHOWN_SECONDS, shown
-        return shown
+            binds = box.bind_arguments(command, [self._cache], for_builds=builtin.endswith("-builder"))
+            self._binds[builtin] = now + BINDS_CACHE_SECONDS, binds
+        return binds
 
     def _cores(self, limit: float) -> list[int]:
         """Workers take turns at the cores, so that limited ones do not all share the first."""

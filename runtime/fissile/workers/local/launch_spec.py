@@ -7,10 +7,10 @@ from decimal import Decimal
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
-from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
+from fissile.model.builtins import SYMBOLIC_PREFIX, builtin_for
 from fissile.model.schema.fields import Json
 from fissile.workers.base import Template, Unrunnable
-from fissile.workers.merge import grace_seconds, merged_pod, overridden_resources, upstream_port
+from fissile.workers.merge import grace_seconds, invalid_image, merged_pod, overridden_resources, upstream_port
 
 _IMAGE = re.compile(r"[A-Za-z0-9][-\w.:/@]*", re.ASCII)
 
@@ -22,6 +22,8 @@ DEFAULT_GRACE_SECONDS = 60
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchSpec:
+    """What a local worker runs, and within which limits."""
+
     builtin: str | None  # otherwise the container's image is run
     container: Json
     port: int
@@ -38,11 +40,10 @@ def launch_spec_for(template: Template, *, can_pin_cores: bool) -> LaunchSpec:
     main, *sidecars = pod["containers"]
     builtin = builtin_for(main["image"], stock=True) if template.purpose != "container" else None
     if not builtin and (main["image"].startswith(SYMBOLIC_PREFIX) or not _IMAGE.fullmatch(main["image"])):
-        choices = ", ".join(SYMBOLIC_PREFIX + language for language in LANGUAGES)
-        raise Unrunnable("InvalidImage", f"{main['image']!r} is not an image; name one, or one of {choices}")
+        raise invalid_image(main["image"])
     if template.is_fdk and sys.platform != "linux":
-        advice = "deploy its folder with `fissile deploy`, or use a Linux runner"
-        raise Unrunnable("NeedsLinux", f"an FDK's socket cannot be reached in a virtual machine; {advice}")
+        hint = "deploy its folder with `fissile deploy`, or use a Linux runner"
+        raise Unrunnable("NeedsLinux", f"an FDK's socket cannot be reached in a virtual machine; {hint}")
     limits = main.get("resources", {}).get("limits") or {}
     cpu = float(quantity(limits.get("cpu") or 0))
     ignored = [

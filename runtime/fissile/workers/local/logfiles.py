@@ -50,7 +50,7 @@ class LogFile:
                 self._size += file.write(data)
 
     def link_to(self, function: str, uid: str) -> Path | None:
-        """Gives the link, if it is new."""
+        """Links this log into the function's folder. Returns the link, if it is new."""
         with suppress(OSError):
             folder = self._links / function / uid
             folder.mkdir(parents=True, exist_ok=True)
@@ -90,15 +90,15 @@ def linked_logs(home: Path, namespace: str, function: str, uid: str = "", create
     With no `uid`, those of every function that has had the name.
     """
     links = list((home / "logs" / "functions" / namespace / function).glob("**/*.log"))
-    filed = Counter(link.name for link in links if link.parent.name != function)
+    links_of = Counter(link.name for link in links if link.parent.name != function)
     found = {}
     for link in links:
         with suppress(OSError):
             if link.parent.name == uid:
-                # A shared worker may have held a namesake before.
-                found[link.resolve()] = link.lstat().st_mtime if filed[link.name] > 1 else 0
-            elif not uid or (link.parent.name == function and not filed[link.name]):
-                found[link.resolve()] = created  # links once named no uid
+                # A shared worker may have held an earlier function of that name.
+                found[link.resolve()] = link.lstat().st_mtime if links_of[link.name] > 1 else 0
+            elif not uid or (link.parent.name == function and not links_of[link.name]):
+                found[link.resolve()] = created  # older links have no uid
     return found
 
 
@@ -122,14 +122,11 @@ def prune(home: Path, running: Collection[Path]) -> None:
             _times(path).unlink(missing_ok=True)
             count, size = count - 1, size - length
     # What is new may be a worker's that has started since `running` was listed, and has yet to print.
-    settled = time.time() - PRUNE_SECONDS
-    for path in [
-        *home.glob("logs/functions/*/*/*/*"),
-        *home.glob("logs/functions/*/*/*"),
-        *home.glob("logs/functions/*/*"),
-    ]:
+    cutoff = time.time() - PRUNE_SECONDS
+    deepest_first = ("*/*/*/*", "*/*/*", "*/*")
+    for path in [path for pattern in deepest_first for path in home.glob(f"logs/functions/{pattern}")]:
         with suppress(OSError):
-            if path.lstat().st_mtime < settled:
+            if path.lstat().st_mtime < cutoff:
                 if not path.is_symlink():
                     path.rmdir()  # if it is empty
                 elif not path.exists() and path.resolve() not in spared:

@@ -27,21 +27,21 @@ class MemoryMonitor:
         # Asking for every process's parent several times a second would take the router's time.
         self._parents: dict[int, int] = {}
 
-    def over(self, limits: Mapping[int, MemoryLimit]) -> set[int]:
+    def over_limit(self, limits: Mapping[int, MemoryLimit]) -> set[int]:
         """Of the given leaders, those whose process tree uses more than it is allowed."""
         children = self._children(limits)
         over = set()
         for leader, (limit, folders) in limits.items():
-            family, found = {leader}, [leader]
+            tree, found = {leader}, [leader]
             while found:
-                found = [pid for parent in found for pid in children.get(parent, ()) if pid not in family]
-                family.update(found)
-            shared, own = _shared_memory(family), sum(map(_size, filter(_in_memory, folders)))
+                found = [pid for parent in found for pid in children.get(parent, ()) if pid not in tree]
+                tree.update(found)
+            shared, own = _shared_memory(tree), sum(map(_size, filter(_in_memory, folders)))
             room = limit - shared - own
             # The quick figure counts shared pages once for each process, so it can only show that there is room.
-            if _resident(family) > room:
+            if _resident(tree) > room:
                 places = [*([SHARED_MEMORY] if shared else []), *([SCRATCH, SOCKETS, *folders] if own else [])]
-                if sum(_proportional(pid, tuple(f"{place}/" for place in places)) for pid in family) > room:
+                if sum(_proportional(pid, tuple(f"{place}/" for place in places)) for pid in tree) > room:
                     over.add(leader)
         return over
 

@@ -31,7 +31,7 @@ class WorkerQuery(Struct, frozen=True, kw_only=True):
     lines: int = 2**31
     seconds: int | None = None  # how far back a worker's log goes
     timestamps: bool = False
-    offsets: dict[int, int] = {}  # from the last answer, for what a worker's log has gained since
+    offsets: dict[int, int] = {}  # from the last result, for what a worker's log has gained since
 
 
 class WorkerQueryResult(Struct, frozen=True, kw_only=True):
@@ -52,7 +52,7 @@ async def run_query(workers: LocalWorkers, home: Path, query: WorkerQuery) -> Wo
     if query.about == "function's logs":
         return WorkerQueryResult(logs=await asyncio.to_thread(_logs, home, namespace, query))
     file = LogFile(home, namespace, name)
-    output, offsets = await asyncio.to_thread(_gained, file.path, query.offsets)
+    output, offsets = await asyncio.to_thread(_read_from, file.path, query.offsets)
     if query.seconds is not None:
         output = output[await asyncio.to_thread(file.bytes_before, time.time() - query.seconds) :]
     lines = output.splitlines(keepends=True)
@@ -76,7 +76,7 @@ def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
     }
 
 
-def _gained(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
+def _read_from(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
     gained, offsets = b"", dict[int, int]()
     for part in (path.with_name(f"{path.name}.1"), path):
         with suppress(OSError), part.open("rb") as file:

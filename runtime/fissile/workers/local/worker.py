@@ -10,6 +10,7 @@ from typing import Any
 
 from fissile.agent.core import Agent
 from fissile.agent.layout import Layout
+from fissile.agent.runtime.listeners import LISTENER
 from fissile.http.sockets import Address
 from fissile.kube.errors import ApiError
 from fissile.model import names
@@ -17,7 +18,7 @@ from fissile.protocol.agent import AgentUnreachable, RequestRejected, Specialize
 from fissile.store.base import Store
 from fissile.workers.base import Group, Unrunnable, Worker
 from fissile.workers.local import process_tree
-from fissile.workers.local.containers.engine import Engine, free_port, port_socket, until_listening
+from fissile.workers.local.containers.engine import Engine, free_port, until_listening
 from fissile.workers.local.host import Host
 from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.logfiles import LogFile
@@ -68,6 +69,7 @@ class LocalWorker:
         self.error = ""
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host
+        self._is_contained = bool(engine) or isinstance(host.sandbox, bubblewrap.Sandbox)
         self._folders = folders = host.work_dirs.folders(self.name)
         self._has_port = bool(engine) and not launch_spec.is_fdk
         self._port = free_port() if engine and self._has_port and not engine.shares_sockets() else 0
@@ -79,7 +81,7 @@ class LocalWorker:
             secrets_dir=folders.secrets,
             configs_dir=folders.configs,
             staging_dir=folders.staging,
-            runtime_code_dir=Path(mounts.CODE) if engine else host.code_dir(folders),
+            runtime_code_dir=Path(mounts.CODE) if self._is_contained else folders.code,
             socket_dir=None if engine else folders.sockets,
             fdk_dir=folders.iofs if launch_spec.is_fdk else folders.sockets if is_proxied else None,
             upstream_port=self._port or None,
@@ -93,8 +95,8 @@ class LocalWorker:
 
     @property
     def _upstream(self) -> Address:
-        """Where the node reaches a container's port."""
-        return ("127.0.0.1", self._port) if self._port else str(port_socket(self._folders))
+        """Where the node reaches a container's port. The socket has an FDK's name, by which the agent finds it."""
+        return ("127.0.0.1", self._port) if self._port else str(self._folders.sockets / LISTENER)
 
     @property
     def ready(self) -> bool:
@@ -122,7 +124,7 @@ class LocalWorker:
         )
 
     def end(self, error: str = "") -> None:
-        """At once, open calls or not."""
+        """Kills it at once, even with calls open."""
         if not self._end_requested.done() and not self.ended:
             self.error = self.error or error
             self._end_requested.set_result(None)
@@ -132,8 +134,8 @@ class LocalWorker:
             await asyncio.wait_for(self.agent.drain(), self.launch_spec.grace_seconds)
         self.end()
 
-    async def live(self, store: Store | None) -> None:
-        """Returns, or is cancelled, with nothing of the worker left but its log."""
+    async def run(self, store: Store | None) -> None:
+        """Runs it until it ends. Returns, or is cancelled, with nothing of the worker left but its log."""
         try:
             self._folders.create()
             variables = await resolve(self.launch_spec.container, store, *self.key)
@@ -149,10 +151,11 @@ class LocalWorker:
             await self._clean_up()
 
     async def _launch(self, variables: dict[str, str]) -> Launch:
+        spec, folders = self.launch_spec, self._folders
         if self._engine:
-            return await asyncio.to_thread(self._engine.launch, self.launch_spec, self._folders, variables, self._port)
-        command = self._host.commands[self.launch_spec.builtin or ""]
-        return await asyncio.to_thread(self._host.launch, command, self.launch_spec, self._folders, variables)
+            return await asyncio.to_thread(self._engine.launch, spec, folders, variables, self._port, {})
+        command = self._host.commands[spec.builtin or ""]
+        return await asyncio.to_thread(self._host.launch, command, spec, folders, variables, {})
 
     async def _watch(self, process: ProcessGroup) -> None:
         starting = asyncio.create_task(self._await_listening(), name=f"start of {self.name}")
@@ -189,8 +192,7 @@ class LocalWorker:
             # podman does not always notice that it was the kernel's doing.
             if process.exited.result() == 128 + signal.SIGKILL:
                 return f"the runtime was ended by SIGKILL; most likely {out_of_memory(self.launch_spec)}"
-        wrapped = bool(self._engine) or isinstance(self._host.sandbox, bubblewrap.Sandbox)
-        cause = f"the runtime {describe_exit(process.exited.result(), wrapped=wrapped)}"
+        cause = f"the runtime {describe_exit(process.exited.result(), wrapped=self._is_contained)}"
         if self.started:
             return cause
         await process.close()
@@ -202,7 +204,7 @@ class LocalWorker:
         if self.error:
             self.log.write(f"fissile: {self.error}\n".encode(errors="replace"))
         # A sandbox or a container takes all its processes with it.
-        if self.process and not self._engine and not isinstance(self._host.sandbox, bubblewrap.Sandbox):
+        if self.process and not self._is_contained:
             await asyncio.to_thread(process_tree.kill_orphans, self._folders.root)
         await asyncio.to_thread(self._folders.delete)
 

@@ -21,8 +21,7 @@ from fissile.base.tasks import Background, run_together
 from fissile.model import names
 from fissile.protocol.agent import AgentControl, AgentUnreachable
 from fissile.store.base import Store
-from fissile.workers.base import Group, GroupState, Key, Worker
-from fissile.workers.feed import WorkerFeed
+from fissile.workers.base import Group, GroupState, Key, Worker, WorkerFeed
 from fissile.workers.local import logfiles, process_tree
 from fissile.workers.local.containers.engine import Engine, remove_leftovers
 from fissile.workers.local.host import CAN_PIN_CORES, Host
@@ -38,7 +37,7 @@ MAX_WORKERS = 256
 REFILL_DELAY = 0.02  # lets the call that caused a claim have the processor first
 MEMORY_CHECK_SECONDS = 0.25
 NETWORK_SECONDS = 2
-STEADY_SECONDS = 10  # a worker that lasted this long did not fail to start
+MIN_UPTIME_SECONDS = 10  # a worker that lasted this long did not fail to start
 PUBLISHED = "the container engine is in a virtual machine, so its port is published where any local user can reach it"
 
 
@@ -52,7 +51,7 @@ class _Group:
     error: str = ""
     failures: int = 0
     paused_until: float = 0
-    announced: GroupState | None = None
+    published: GroupState | None = None
 
     def state(self) -> GroupState:
         spec = self.spec
@@ -60,14 +59,14 @@ class _Group:
             namespace=spec.namespace, name=spec.name, owner_uid=spec.owner["uid"], size=self.size, error=self.error
         )
 
-    def made(self, worker: LocalWorker) -> bool:
+    def is_current(self, worker: LocalWorker) -> bool:
         """Whether the worker is as this group would make it now."""
         mine, its = self.spec, worker.group
         return (mine.template, mine.version, mine.owner) == (its.template, its.version, its.owner)
 
 
 class LocalWorkers(WorkerFeed):
-    """`store` holds the Secrets and ConfigMaps that containers' variables name. One home serves one node."""
+    """Workers on this machine, one set to a home. `store` has the Secrets and ConfigMaps that variables name."""
 
     _worker_type = LocalWorker
 
@@ -109,12 +108,8 @@ class LocalWorkers(WorkerFeed):
         await asyncio.to_thread(self._clean_up_earlier_run)
         self._running.set()
         try:
-            loops = {
-                "memory": self._enforce_memory_limits(),
-                "logs": self.prune_logs(),
-                "network": self._follow_network(),
-            }
-            await run_together({"tasks": self._background.run(), **loops})
+            loops = {"tasks": self._background.run(), "memory": self._enforce_memory_limits()}
+            await run_together(loops | {"logs": self.prune_logs(), "network": self._follow_network()})
         finally:
             self._running.clear()
             for worker in self._workers.values():
@@ -215,7 +210,8 @@ class LocalWorkers(WorkerFeed):
             return
         alive = [worker for worker in self._members(key) if not worker.cleared]
         alive.sort(key=lambda worker: not (worker.revisions or worker.agent.loaded))
-        start, stop = plan([Member(worker.name, group.made(worker), worker.ready) for worker in alive], group.size)
+        members = [Member(worker.name, group.is_current(worker), worker.ready) for worker in alive]
+        start, stop = plan(members, group.size)
         for name in stop:
             self._stop(self._workers[key[0], name])
         pause = group.paused_until - asyncio.get_running_loop().time()
@@ -230,8 +226,8 @@ class LocalWorkers(WorkerFeed):
                 self._fill_after(key, 1)
         if not start and all(worker.started and not worker.ended for worker in alive):
             group.error = ""
-        if group.announced != (state := group.state()):
-            group.announced = state
+        if group.published != (state := group.state()):
+            group.published = state
             self._publish_group(state)
 
     def _start(self, group: _Group) -> None:
@@ -239,23 +235,23 @@ class LocalWorkers(WorkerFeed):
         self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
         if function := group.spec.labels.get(names.FUNCTION_NAME):
             worker.log.link_to(function, group.spec.labels.get(names.FUNCTION_UID, ""))
-        task = asyncio.create_task(self._live(worker), name=f"worker {worker.name}")
+        task = asyncio.create_task(self._supervise(worker), name=f"worker {worker.name}")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         self._publish(worker.key, worker.view())
 
-    async def _live(self, worker: LocalWorker) -> None:
+    async def _supervise(self, worker: LocalWorker) -> None:
         clock = asyncio.get_running_loop().time
-        born = clock()
+        started_at = clock()
         try:
-            await worker.live(self._store)
+            await worker.run(self._store)
         except Exception as error:
             log.exception("worker failed", extra={"worker": worker.name})
             worker.error = worker.error or f"the runtime cannot be started: {error}"
         used = worker.claimed or worker.revisions or (await worker.agent.state())["loads"]
         key = worker.group.namespace, worker.group.name
-        if (group := self._groups.get(key)) and group.made(worker):
-            if used or (worker.started and (worker.stopping or clock() - born > STEADY_SECONDS)):
+        if (group := self._groups.get(key)) and group.is_current(worker):
+            if used or (worker.started and (worker.stopping or clock() - started_at > MIN_UPTIME_SECONDS)):
                 group.failures = 0
             elif worker.error:
                 group.error, group.failures = worker.error, group.failures + 1
@@ -299,7 +295,7 @@ class LocalWorkers(WorkerFeed):
             }
             if limited:
                 limits = {pid: worker.memory_limit for pid, worker in limited.items()}
-                for pid in await asyncio.to_thread(monitor.over, limits):
+                for pid in await asyncio.to_thread(monitor.over_limit, limits):
                     limited[pid].end(out_of_memory(limited[pid].launch_spec))
 
     async def _follow_network(self) -> NoReturn:

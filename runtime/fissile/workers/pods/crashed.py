@@ -23,7 +23,7 @@ from fissile.store.rest import RestStore
 from fissile.workers.pods import label_keys, manifests
 
 KEPT_SECONDS = 600
-MOST_PER_NAMESPACE = 3
+MAX_PER_NAMESPACE = 3
 GRACE_SECONDS = 5
 
 
@@ -34,11 +34,11 @@ class CrashedPod(NamedTuple):
 
 
 def surplus(pods: Iterable[CrashedPod], now: float) -> list[CrashedPod]:
-    """All but the latest of each function, among the latest few that are not too old."""
+    """The pods to delete: all but the latest of each function, among the latest few that are not too old."""
     newest_first = sorted(pods, reverse=True)
     latest: dict[str, CrashedPod] = {}
     for pod in newest_first:
-        if now - pod.since < KEPT_SECONDS and len(latest) < MOST_PER_NAMESPACE:
+        if now - pod.since < KEPT_SECONDS and len(latest) < MAX_PER_NAMESPACE:
             latest.setdefault(pod.function_uid, pod)
     return [pod for pod in newest_first if pod not in latest.values()]
 

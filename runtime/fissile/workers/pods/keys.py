@@ -24,7 +24,7 @@ from fissile.workers.pods.podspec import key_name
 
 
 class AgentKeys:
-    """`users` gives every group and worker. An owner is named by its namespace and its uid."""
+    """Maintains those Secrets. `users` gives every group and worker. An owner is a (namespace, uid)."""
 
     def __init__(
         self,

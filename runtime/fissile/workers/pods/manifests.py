@@ -26,9 +26,8 @@ def build_deployment(
     group: Group, pod: Json, settings: WorkerSettings, *, identity: str = "", all_at_once: bool = False
 ) -> Json:
     """`all_at_once` is for one whose present pods are of no use, and may hold the room that their successors need."""
-    labels = (
-        settings.pod_labels | _labels(group) | {WORKER_LABEL: group.template.purpose, label_keys.MEMBER: group.name}
-    )
+    membership = {WORKER_LABEL: group.template.purpose, label_keys.MEMBER: group.name}
+    labels = settings.pod_labels | _labels(group) | membership
     annotations = {
         # Its emptyDirs hold only copies.
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
@@ -81,7 +80,7 @@ def build_autoscaler(group: Group, scaling: Autoscaling, pod: Json, settings: Wo
 
 
 def build_policies(namespace: str, settings: WorkerSettings) -> list[Json]:
-    """Under names of their own, so that the install can add its own if the namespace is listed later."""
+    """An unlisted namespace's NetworkPolicies, named apart from those that it gets if it is listed later."""
     labels = {"labels": {names.OWNER_UID: "install"}}  # by which a destroy finds them
     return [
         NETWORK_POLICY.manifest(namespace, f"{one['metadata']['name']}-default", labels, spec=one["spec"])
@@ -105,7 +104,7 @@ def owner_references(owner: Json, settings: WorkerSettings) -> list[Json]:
 
 
 def replicas_for(group: Group, live: int | None) -> int:
-    """The autoscaler has the same floor and leaves 0 alone, so neither undoes what the other did."""
+    """The replicas to write. The autoscaler has the same floor and leaves 0 alone, so neither undoes the other."""
     if group.size == 0:
         return 0
     if not group.autoscaling:
@@ -116,7 +115,7 @@ def replicas_for(group: Group, live: int | None) -> int:
 
 
 def unmeasurable(autoscaler: Json, pod: Json) -> list[str]:
-    """Utilization is a share of the request, so without one the autoscaler can do nothing."""
+    """Warns of each utilization metric whose resource has no request, of which it would be a share."""
     spec, resources = autoscaler["spec"], pod["containers"][0].get("resources", {})
     given = {*(resources.get("requests") or ()), *(resources.get("limits") or ())}
     sources = [metric["containerResource"] for metric in spec["metrics"] if metric.get("containerResource")]
@@ -133,7 +132,7 @@ def _floor(group: Group, scaling: Autoscaling) -> int:
 
 
 def _on_container(metric: Json, main: Json) -> Json:
-    """The agent's and the sidecars' use must not count."""
+    """Narrows a Resource metric to one container, as the agent's and the sidecars' use must not count."""
     resource = metric.get("resource")
     if metric.get("type") != "Resource" or not isinstance(resource, dict):
         return metric
@@ -144,9 +143,8 @@ def _labels(group: Group) -> dict[str, str]:
     pool = {} if group.autoscaling else {names.MANAGED: "true"}
     if group.template.purpose == "builder":
         pool = {WORKER_LABEL: "builder"}
-    return (
-        label_keys.inherited(group.labels) | pool | {label_keys.GROUP: group.name, names.OWNER_UID: group.owner["uid"]}
-    )
+    own = {label_keys.GROUP: group.name, names.OWNER_UID: group.owner["uid"]}
+    return label_keys.inherited(group.labels) | pool | own
 
 
 def _metadata(group: Group, settings: WorkerSettings) -> Json:

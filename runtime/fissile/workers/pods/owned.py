@@ -19,7 +19,7 @@ from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import Json
 from fissile.store.base import Store
 from fissile.workers.pods import label_keys
-from fissile.workers.pods.views import deployment_error
+from fissile.workers.pods.directory import deployment_error
 
 Replicas = Callable[[int | None], int]  # from those that there are, or None for a new object
 
@@ -76,10 +76,8 @@ class OwnedObjects:
         sent = _with_annotation(wanted, label_keys.CONTENT_HASH, _content_hash(wanted, _content(wanted)))
         if replicas:
             sent["spec"] = sent["spec"] | {"replicas": replicas(live["spec"]["replicas"] if live else None)}
-            if live and (restarted := _restart_mark(live["spec"])):
-                sent["spec"]["template"] = _with_annotation(
-                    sent["spec"]["template"], label_keys.RESTARTED_AT, restarted
-                )
+            if live and (at := _restarted_at(live["spec"])):
+                sent["spec"]["template"] = _with_annotation(sent["spec"]["template"], label_keys.RESTARTED_AT, at)
         stored = await self._replace(key, sent, live) if live else await self._store.create(self._kind, sent)
         if not _is_up_to_date(self._view(stored), wanted):
             content_hash = {label_keys.CONTENT_HASH: _content_hash(wanted, _content(stored))}
@@ -109,7 +107,7 @@ def _trim(raw: Json) -> Json:
 
 def _content(raw: Json) -> str:
     spec = {field: value for field, value in raw.get("spec", {}).items() if field != "replicas"}
-    if _restart_mark(spec):
+    if _restarted_at(spec):
         spec["template"] = _with_annotation(spec["template"], label_keys.RESTARTED_AT, None)
     return digest([spec, raw.get("data")])
 
@@ -133,9 +131,9 @@ def _has_size(seen: Generic, replicas: Replicas | None) -> bool:
     return not replicas or bool(replicas(seen.spec["replicas"]) == seen.spec["replicas"])
 
 
-def _restart_mark(spec: Json) -> str | None:
-    mark: str | None = spec.get("template", {}).get("metadata", {}).get("annotations", {}).get(label_keys.RESTARTED_AT)
-    return mark
+def _restarted_at(spec: Json) -> str | None:
+    at: str | None = spec.get("template", {}).get("metadata", {}).get("annotations", {}).get(label_keys.RESTARTED_AT)
+    return at
 
 
 def _with_annotation(holder: Json, name: str, value: str | None) -> Json:

@@ -9,13 +9,13 @@ from collections.abc import Collection
 
 from fissile.agent.builds import shell
 from fissile.model import names
-from fissile.model.builtins import LANGUAGES, SYMBOLIC_PREFIX, builtin_for
+from fissile.model.builtins import SYMBOLIC_PREFIX, builtin_for
 from fissile.model.pods import safety
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import AGENT_PORT_NAME, WorkerSettings
 from fissile.workers.base import Group, Unrunnable
-from fissile.workers.merge import grace_seconds, merged_pod, overlay, refuse_unsafe, upstream_port
+from fissile.workers.merge import grace_seconds, invalid_image, merged_pod, overlay, refuse_unsafe, upstream_port
 
 AGENT_PORT = 8000
 RUNTIME_PORT_NAME = "http-env"
@@ -54,11 +54,11 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     overlay(pod, {"imagePullSecrets": [{"name": name} for name in settings.pull_secrets]})
     overlay(pod, {"nodeSelector": {"kubernetes.io/os": "linux"}})
     if template.purpose == "environment":
-        _fit_environment(pod, main, port, settings)
+        _configure_environment(pod, main, port, settings)
     elif template.purpose == "builder":
-        _fit_builder(pod, main, settings)
+        _configure_builder(pod, main, settings)
     elif template.is_fdk:
-        _fit_fdk(pod, main)
+        _configure_fdk(pod, main)
     for container in _containers(pod):
         container.setdefault("imagePullPolicy", settings.pull_policy)
         # NetworkPolicies open the port of this name.
@@ -80,7 +80,9 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
         pod.setdefault("priorityClassName", settings.priority_class)
 
     upstream = 0 if is_builtin(main, settings) and template.purpose != "container" else port
-    ours = {"containers": [_agent(group, settings, agent_port, upstream)], "volumes": _agent_volumes(group)}
+    state = {"name": safety.STATE_VOLUME, "emptyDir": {}}
+    key = {"name": safety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}}
+    ours: Json = {"containers": [_agent(group, settings, agent_port, upstream)], "volumes": [state, key]}
     pod["containers"] += ours["containers"]
     pod["volumes"] += ours["volumes"]
     refuse_unsafe(safety.pod_errors(pod, service_accounts=service_accounts, ours=ours))
@@ -114,35 +116,31 @@ def _containers(pod: Json) -> list[Json]:
     return [*pod["containers"], *pod.get("initContainers", ())]
 
 
-def _fit_environment(pod: Json, main: Json, port: int, settings: WorkerSettings) -> None:
-    main["image"] = _resolved(main["image"], settings)
+def _configure_environment(pod: Json, main: Json, port: int, settings: WorkerSettings) -> None:
+    main["image"] = _resolve_image(main["image"], settings)
     # Any image may be built on one of ours, and so understand these.
-    variables = {
-        "FISSILE_SOCKET_DIR": _SOCKET_DIR,
-        "FISSILE_SECRETS_DIR": "/secrets",
-        "FISSILE_CONFIGS_DIR": "/configs",
-    }
-    mounts = _mounts(_SHARED) + _mounts({"podinfo": "/etc/podinfo"})
+    folders = {"FISSILE_SOCKET_DIR": _SOCKET_DIR, "FISSILE_SECRETS_DIR": "/secrets", "FISSILE_CONFIGS_DIR": "/configs"}
+    mounts = _mounts(_SHARED | {"podinfo": "/etc/podinfo"})
     volumes: list[Json] = [{"name": "podinfo", "downwardAPI": {"items": _POD_INFO}}]
     ports = main.get("ports", [])
     if is_builtin(main, settings):
-        _fit_builtin(pod, main, settings)
+        _configure_builtin(pod, main, settings)
     elif all(entry.get("name") != RUNTIME_PORT_NAME and entry.get("containerPort") != port for entry in ports):
         main["ports"] = [*ports, {"name": RUNTIME_PORT_NAME, "containerPort": port}]
-    additions = {"name": main["name"], "env": _variables(variables), "volumeMounts": mounts}
+    additions = {"name": main["name"], "env": _variables(folders), "volumeMounts": mounts}
     overlay(pod, {"containers": [additions], "volumes": volumes})
 
 
-def _fit_builder(pod: Json, main: Json, settings: WorkerSettings) -> None:
-    main["image"] = _resolved(main["image"], settings)
+def _configure_builder(pod: Json, main: Json, settings: WorkerSettings) -> None:
+    main["image"] = _resolve_image(main["image"], settings)
     if is_builtin(main, settings):
-        _fit_builtin(pod, main, settings)
+        _configure_builtin(pod, main, settings)
     _ensure_folder(pod, main, "fissile-cache", shell.CACHE)
     variables, mounts = _variables({"FISSILE_BUILD_CACHE": shell.CACHE}), _mounts(_SHARED_WITH_BUILDER)
     overlay(pod, {"containers": [{"name": main["name"], "env": variables, "volumeMounts": mounts}]})
 
 
-def _fit_fdk(pod: Json, main: Json) -> None:
+def _configure_fdk(pod: Json, main: Json) -> None:
     pod_level = pod.get("securityContext", {})
     user = {field: FDK_USER for field in ("runAsUser", "runAsGroup") if field not in pod_level}
     main["securityContext"] = _hardened(user | main.get("securityContext", {}), pod_level)
@@ -151,7 +149,7 @@ def _fit_fdk(pod: Json, main: Json) -> None:
     overlay(pod, {"containers": [{"name": main["name"], "volumeMounts": _mounts({"fissile-sockets": FDK_SOCKET_DIR})}]})
 
 
-def _fit_builtin(pod: Json, main: Json, settings: WorkerSettings) -> None:
+def _configure_builtin(pod: Json, main: Json, settings: WorkerSettings) -> None:
     main["securityContext"] = _hardened(main.get("securityContext", {}), pod.get("securityContext", {}))
     resources = _with_defaults(main.get("resources", {}), settings.builtin_resources)
     main["resources"] = _with_defaults(resources, {"requests": _BUILTIN_REQUESTS})
@@ -168,7 +166,7 @@ def _shared(group: Group) -> dict[str, str]:
     return _SHARED_WITH_BUILDER if group.template.purpose == "builder" else _SHARED
 
 
-def _resolved(image: str, settings: WorkerSettings) -> str:
+def _resolve_image(image: str, settings: WorkerSettings) -> str:
     builtin = builtin_for(image, stock=settings.map_stock_images)
     if builtin in settings.images:
         return settings.images[builtin]
@@ -177,8 +175,7 @@ def _resolved(image: str, settings: WorkerSettings) -> str:
     if builtin:
         message = f"this install has no image for {image}; run `fissile images push`, then `pulumi up`"
         raise Unrunnable("MissingImage", message)
-    choices = ", ".join(SYMBOLIC_PREFIX + language for language in LANGUAGES)
-    raise Unrunnable("InvalidImage", f"{image!r} is not an image; name one, or one of {choices}")
+    raise invalid_image(image)
 
 
 def _hardened(own: Json, pod_level: Json) -> Json:
@@ -224,13 +221,6 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
         "readinessProbe": _probe("/readiness-healthz", port, period=1, failures=2),
         "livenessProbe": _probe("/healthz", port, period=10, failures=9),
     }
-
-
-def _agent_volumes(group: Group) -> list[Json]:
-    return [
-        {"name": safety.STATE_VOLUME, "emptyDir": {}},
-        {"name": safety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}},
-    ]
 
 
 def _probe(path: str, port: int, *, period: int, failures: int) -> Json:

@@ -36,15 +36,14 @@ from fissile.workers.base import Group, GroupState, Unrunnable, Worker
 from fissile.workers.merge import overridden_resources, refuse_unsafe
 from fissile.workers.pods import label_keys, manifests
 from fissile.workers.pods.crashed import CrashedPods, has_crashed
-from fissile.workers.pods.directory import PodDirectory
+from fissile.workers.pods.directory import PodDirectory, worker_of
 from fissile.workers.pods.keys import AgentKeys
 from fissile.workers.pods.owned import OwnedObjects
 from fissile.workers.pods.podspec import build_pod, has_open_port
-from fissile.workers.pods.views import worker_of
 
 # For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
 FINISHED_GRACE_SECONDS = 5
-ASK_AGENT_SECONDS = 2
+AGENT_TIMEOUT_SECONDS = 2
 _NOT_ISOLATED = (
     "its image listens on a port that other namespaces could reach, as this cluster does not enforce NetworkPolicies; "
     "use a built-in environment, or ask an administrator to turn enforcement on and run `pulumi up`"
@@ -75,7 +74,7 @@ class PodWorkers(PodDirectory):
         tenants.follow(self._on_tenants)
 
     async def run(self) -> NoReturn:
-        loops = {cache.kind.plural: cache.run() for cache in self._caches} | {"keys": self._keep_keys()}
+        loops = {cache.kind.plural: cache.run() for cache in self._caches} | {"keys": self._maintain_keys()}
         await run_together(loops | ({} if self._of_builders else {"crashed pods": self._crashed.run()}))
 
     async def synced(self) -> None:
@@ -93,7 +92,7 @@ class PodWorkers(PodDirectory):
         settings, account = self._settings, group.template.service_account
         pod = build_pod(group, settings, self._tenants.service_accounts(group.namespace))
         if not settings.isolated and self._tenants.are_several() and has_open_port(group, pod, settings):
-            await self._end(group)  # it may have started while it was alone, or while policies were enforced
+            await self._stop_group(group)  # it may have started while it was alone, or while policies were enforced
             raise Unrunnable("NotIsolated", _NOT_ISOLATED)
         await self._reject_token_secrets(group.namespace, pod)
         await self._ensure_policies(group)
@@ -144,14 +143,13 @@ class PodWorkers(PodDirectory):
     def _worker_of(self, pod: Generic) -> Worker:
         worker = worker_of(pod, self._images)
         identity = self._tenants.identity(worker.namespace, pod.spec["account"])
-        return (
-            worker if pod.metadata.annotations.get(names.IDENTITY, "") == identity else replace(worker, outdated=True)
-        )
+        has_identity = pod.metadata.annotations.get(names.IDENTITY, "") == identity
+        return worker if has_identity else replace(worker, outdated=True)
 
-    async def _end(self, group: Group) -> None:
+    async def _stop_group(self, group: Group) -> None:
         if self._deployments.cache.get(group.namespace, group.name):
             await self.remove(group.namespace, group.name)
-        for worker in list(self.all()):
+        for worker in self.all():
             if (worker.namespace, worker.group) == (group.namespace, group.name) and not worker.stopping:
                 await self.stop(worker)
 
@@ -163,13 +161,14 @@ class PodWorkers(PodDirectory):
                 await self._store.apply(NETWORK_POLICY, policy)
             self._with_policies.add(key)
 
-    async def _keep_keys(self) -> NoReturn:
+    async def _maintain_keys(self) -> NoReturn:
         await self.synced()
         await self._keys.run()
 
     def _has_unusable_pods(self, group: Group) -> bool:
-        unusable = () if group.autoscaling else (one for one in self.all() if not (one.encrypts or one.claimed))
-        return any((one.namespace, one.group) == (group.namespace, group.name) for one in unusable)
+        """Whether a pool has agents that are too old to be given code."""
+        members = (one for one in self.all() if (one.namespace, one.group) == (group.namespace, group.name))
+        return not group.autoscaling and any(not (one.encrypts or one.claimed) for one in members)
 
     def _key_users(self) -> list[GroupState | Worker]:
         """An Environment's builders share the key of its pool."""
@@ -177,7 +176,7 @@ class PodWorkers(PodDirectory):
 
     async def _state_if_finished(self, worker: Worker) -> AgentState | None:
         with suppress(AgentUnreachable, TimeoutError):
-            state = await asyncio.wait_for(self.agent(worker).state(), ASK_AGENT_SECONDS)
+            state = await asyncio.wait_for(self.agent(worker).state(), AGENT_TIMEOUT_SECONDS)
             return state if all(load["phase"] == "ended" for load in state["loads"]) else None
         return None
 
@@ -211,7 +210,7 @@ class PodWorkers(PodDirectory):
             self._keys.release(old.metadata.namespace, old.metadata.labels.get(names.OWNER_UID, ""))
 
     def _on_tenants(self, _namespaces: Collection[str | None]) -> None:
-        """A service account may have been listed, struck off or annotated."""
+        """A service account may have been added, removed or annotated."""
         for pod in self._pods.all():
             self._on_pod(pod, pod)
         for state in self.groups():
@@ -229,7 +228,7 @@ def _state_of(part: Generic) -> GroupState:
 
 
 def _differ(old: Generic | None, new: Generic | None) -> bool:
-    """In more than the status that their controllers keep writing."""
+    """Whether they differ in more than the status that their controllers keep writing."""
     if not old or not new:
         return True
     as_old = structs.replace(new.metadata, resource_version=old.metadata.resource_version)
@@ -244,7 +243,7 @@ class PodBuilders(PodWorkers):
     def builder(self, worker: Worker) -> BuilderControl:
         return RemoteBuilder(worker.name, worker.address, self._agent_keys.scoped(worker.namespace))
 
-    async def _keep_keys(self) -> NoReturn:
+    async def _maintain_keys(self) -> NoReturn:
         await forever()
 
     def _on_key_user(self, old: Generic | None, new: Generic | None) -> None:

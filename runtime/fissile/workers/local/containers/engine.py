@@ -30,9 +30,9 @@ PROGRAMS = ("podman", "docker")
 _MARKER = "container-engine"
 PROXY_IMAGE = "localhost/fissile-port-proxy:empty"  # its files are this machine's, mounted
 _PROXY = Path(__file__).with_name("portproxy.py")
-_AFTER_PROXY = '%s & until [ -e %s ]; do kill -0 $! 2>/dev/null || exit 125; sleep 0.02; done; exec "$@"'
+_PROXY_WRAPPER = '%s & until [ -e %s ]; do kill -0 $! 2>/dev/null || exit 125; sleep 0.02; done; exec "$@"'
 # Variables that would change what the engine's own client does.
-_CLIENTS_OWN = re.compile(
+_CLIENT_VARIABLES = re.compile(
     r"(LD|DYLD|DOCKER|_?CONTAINERS?|PODMAN|BUILDAH|CONMON|XDG|BASH|DBUS|GCONV|GLIBC)_.*"
     r"|STORAGE_(DRIVER|OPTS)|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK)|(BASH|SHELL)OPTS|PS4|ENV|PATH|HOME|TMPDIR|.*_PROXY",
     re.IGNORECASE,
@@ -65,67 +65,54 @@ class Engine:
         return sys.platform == "linux" and (self.is_podman or not _is_docker_desktop(self.program))
 
     def launch(
-        self,
-        launch_spec: LaunchSpec,
-        folders: WorkerDirs,
-        variables: Mapping[str, str],
-        port: int,
-        writable: Mapping[Path, str] | None = None,
+        self, spec: LaunchSpec, folders: WorkerDirs, variables: Mapping[str, str], port: int, writable: mounts.Volumes
     ) -> Launch:
         """Blocks. The client gets the node's variables, which it needs, and the container gets none of them.
 
-        The container's port is published at `port`. With none, it is at `port_socket`.
+        The container's port is published at `port`. With none, a proxy serves it at LISTENER in the sockets folder.
         """
-        container, name = launch_spec.container, _container_name(folders.root)
+        container, name = spec.container, _container_name(folders.root)
         (folders.root / _MARKER).write_text(self.program)
         options = [f"--name={name}", "--security-opt=no-new-privileges"]
         before: list[str] = []
-        if launch_spec.is_fdk:
+        if spec.is_fdk:
             options += _fdk_options(folders)
         elif port:
-            options.append(f"--publish=127.0.0.1:{port}:{launch_spec.port}")
+            options.append(f"--publish=127.0.0.1:{port}:{spec.port}")
         else:
-            before = self._after_proxy(launch_spec.port, folders)
+            before = self._proxy_wrapper(spec.port, folders)
             options.append(f"--network=container:{_proxy_name(name)}")
         if self.is_podman:
             options.append("--http-proxy=false")
         if policy := {"Always": "always", "Never": "never"}.get(str(container.get("imagePullPolicy"))):
             options.append(f"--pull={policy}")
-        if launch_spec.memory:
-            options += [f"--memory={launch_spec.memory}", f"--memory-swap={launch_spec.memory}"]
-        if launch_spec.cpu:
-            options.append(f"--cpus={min(max(math.ceil(launch_spec.cpu * 100) / 100, 0.01), os.cpu_count() or 1)}")
-        if launch_spec.has_code:
+        if spec.memory:
+            options += [f"--memory={spec.memory}", f"--memory-swap={spec.memory}"]
+        if spec.cpu:
+            options.append(f"--cpus={min(max(math.ceil(spec.cpu * 100) / 100, 0.01), os.cpu_count() or 1)}")
+        if spec.has_code:
             # `Z` lets this container alone read the folder where SELinux is on.
             options += [
                 f"--volume={folders.code}:{mounts.CODE}:Z",
                 f"--volume={folders.secrets}:{mounts.SECRETS}:ro,Z",
                 f"--volume={folders.configs}:{mounts.CONFIGS}:ro,Z",
             ]
-        options += [f"--volume={path}:{place}:z" for path, place in (writable or {}).items()]
+        options += [f"--volume={path}:{place}:z" for path, place in writable.items()]
         if folder := container.get("workingDir"):
             options.append(f"--workdir={folder}")
         command = [expand(word, variables) for word in [*container.get("command", ()), *container.get("args", ())]]
         if container.get("command"):
             options.append(f"--entrypoint={command.pop(0)}")
-        launcher, passed = _passing(variables, folders.root)
-        run = [
-            *before,
-            *launcher,
-            self.program,
-            "run",
-            *options,
-            *passed,
-            self._qualified(container["image"]),
-            *command,
-        ]
-        return Launch(run, dict(os.environ), folders.root, cleanup=self._removal(name, has_proxy=bool(before)))
+        launcher, passed = _pass_variables(variables, folders.root)
+        image = self._qualified(container["image"])
+        run = [*before, *launcher, self.program, "run", *options, *passed, image, *command]
+        return Launch(run, dict(os.environ), folders.root, cleanup=self._remove_command(name, has_proxy=bool(before)))
 
     def ran_out_of_memory(self, folders: WorkerDirs) -> bool:
         """Blocks."""
         return self._run("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
 
-    def _after_proxy(self, port: int, folders: WorkerDirs) -> list[str]:
+    def _proxy_wrapper(self, port: int, folders: WorkerDirs) -> list[str]:
         """A command that starts the port's proxy, and then runs its own arguments."""
         if self._run("image", "inspect", "--format=.", PROXY_IMAGE) is None:
             tarfile.open(empty := folders.root / "empty.tar", "w").close()
@@ -140,7 +127,7 @@ class Engine:
             *(f"--volume={folders.sockets}:{mounts.SOCKETS}", f"--entrypoint={python}", PROXY_IMAGE),
             *("-I", "-S", str(_PROXY), str(port), f"{mounts.SOCKETS}/{LISTENER}", f"{mounts.SOCKETS}/{ready}"),
         ]
-        return ["/bin/sh", "-c", _AFTER_PROXY % (shlex.join(proxy), shlex.quote(str(folders.sockets / ready))), "run"]
+        return ["/bin/sh", "-c", _PROXY_WRAPPER % (shlex.join(proxy), shlex.quote(str(folders.sockets / ready))), "run"]
 
     def _qualified(self, image: str) -> str:
         """A bare name means Docker Hub in Kubernetes, but podman would want to ask."""
@@ -150,7 +137,7 @@ class Engine:
         local = f"localhost/{image}"
         return local if self._run("image", "exists", local) is not None else f"docker.io/{image}"
 
-    def _removal(self, name: str, *, has_proxy: bool) -> list[str]:
+    def _remove_command(self, name: str, *, has_proxy: bool) -> list[str]:
         if self.is_podman:
             options, names = ["--time=0", "--depend"], [_proxy_name(name) if has_proxy else name]
         else:
@@ -166,12 +153,7 @@ def remove_leftovers(workers: Path) -> None:
     for marker in workers.glob(f"*/{_MARKER}"):
         if (program := Path(marker.read_text()).name) in PROGRAMS:
             for has_proxy in (False, True):
-                _output_of(Engine(program)._removal(_container_name(marker.parent), has_proxy=has_proxy))
-
-
-def port_socket(folders: WorkerDirs) -> Path:
-    """It has an FDK's name, by which the agent finds any image's socket."""
-    return folders.sockets / LISTENER
+                _output_of(Engine(program)._remove_command(_container_name(marker.parent), has_proxy=has_proxy))
 
 
 def free_port() -> int:
@@ -202,23 +184,23 @@ def _fdk_options(folders: WorkerDirs) -> list[str]:
     return [*confined, f"--volume={folders.iofs}:{FDK_SOCKET_DIR}:Z"]
 
 
-def _passing(variables: Mapping[str, str], folder: Path) -> tuple[list[str], list[str]]:
+def _pass_variables(variables: Mapping[str, str], folder: Path) -> tuple[list[str], list[str]]:
     """What goes before the engine's command, and its options. No value is in either, as every user can read them.
 
     The engine's file cannot hold a line break, so it takes such values from its client's variables.
     """
-    whole = {name: value for name, value in variables.items() if not value.isprintable() or len(value) >= 8192}
-    for name in whole:
-        if _CLIENTS_OWN.fullmatch(name) or not re.fullmatch(r"[-.\w]+", name):
-            advice = "rename it, or put its value on one line of under 8,192 characters"
-            raise Unrunnable("InvalidVariable", f"the container engine cannot pass the variable {name!r}; {advice}")
-    lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in whole)
+    via_client = {name: value for name, value in variables.items() if not value.isprintable() or len(value) >= 8192}
+    for name in via_client:
+        if _CLIENT_VARIABLES.fullmatch(name) or not re.fullmatch(r"[-.\w]+", name):
+            hint = "rename it, or put its value on one line of under 8,192 characters"
+            raise Unrunnable("InvalidVariable", f"the container engine cannot pass the variable {name!r}; {hint}")
+    lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in via_client)
     (file := folder / "variables").write_text(lines, encoding="utf-8")
-    if not whole:
+    if not via_client:
         return [], [f"--env-file={file}"]
-    (rest := folder / "variables.json").write_text(json.dumps(whole))
+    (rest := folder / "variables.json").write_text(json.dumps(via_client))
     launcher = [sys.executable, "-I", "-S", "-c", _WITH_VARIABLES, str(rest)]
-    return launcher, [f"--env-file={file}", *(f"--env={name}" for name in whole)]
+    return launcher, [f"--env-file={file}", *(f"--env={name}" for name in via_client)]
 
 
 def _needed_by(python: Path) -> list[Path]:

@@ -24,7 +24,7 @@ _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--proc", "
 
 
 class NoSandbox(Exception):
-    """Says why."""
+    """This machine cannot run a sandbox. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Sandbox:
                 return cls(program, home, added, can_size=bool(sized))
         raise NoSandbox(f"bubblewrap does not work here: {trial.stderr.decode(errors='replace').strip()}")
 
-    def shown(self, command: Sequence[str], needed: Iterable[Path], *, for_builds: bool) -> list[str]:
+    def bind_arguments(self, command: Sequence[str], needed: Iterable[Path], *, for_builds: bool) -> list[str]:
         """Blocks. The arguments for the machine's files. `needed` is readable even in the home."""
         settings = allowlist.settings(for_builds=for_builds)
         named = allowlist.named_for_builds(os.environ) if for_builds else []
@@ -68,10 +68,10 @@ class Sandbox:
         self,
         command: Sequence[str],
         variables: Mapping[str, str],
-        shown: Sequence[str],
+        binds: Sequence[str],
         folders: WorkerDirs,
         network: Path,
-        writable: Mapping[Path, str],
+        writable: mounts.Volumes,
         memory: int,
     ) -> list[str]:
         """`network` is kept by `copy_network_files`. Of the folders in memory, only SHARED_MEMORY is writable."""
@@ -84,7 +84,7 @@ class Sandbox:
             *(("--size", str(memory)) if memory and self.can_size else ()),
             *("--tmpfs", SHARED_MEMORY),
             *("--bind", str(folders.scratch), SCRATCH),
-            *shown,
+            *binds,
             *("--ro-bind", str(network), NETWORK),
             *("--bind", str(folders.code), CODE),
             *("--ro-bind", str(folders.secrets), SECRETS),
@@ -99,7 +99,7 @@ class Sandbox:
 
 
 def copy_network_files(folder: Path) -> None:
-    """Brings the copies up to date. One that cannot be stays as it is."""
+    """Updates the copies of NETWORK_FILES. One that cannot be updated stays as it is."""
     for file in NETWORK_FILES:
         with suppress(OSError):
             copy, draft, content = folder / file.name, folder / "draft", file.read_bytes()
