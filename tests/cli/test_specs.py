@@ -7,7 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from fissile.model.kinds import ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, SPEC_KINDS
+from fissile.client.deploy import apply
+from fissile.model.kinds import (
+    CANARY,
+    ENVIRONMENT,
+    FUNCTION,
+    HTTP_TRIGGER,
+    PACKAGE,
+    SPEC_KINDS,
+    TIME_TRIGGER,
+    WATCH_TRIGGER,
+)
 
 # As an old Fission wrote them: zeros, nulls, server fields, a stock image and `method`.
 OLD = """\
@@ -283,6 +293,33 @@ def test_what_could_not_be_read_is_not_taken_for_removed(fissile, space, specs, 
     Path("specs/route.yaml").write_text(spoilt)
     assert "specs/route.yaml" in fissile.refuses("spec apply --delete")
     assert space.names(HTTP_TRIGGER) == ["hi"]
+
+
+@pytest.mark.parametrize(
+    ("command", "kind"),
+    [
+        *(
+            (command, kind)
+            for command in ("apply --delete", "destroy")
+            for kind in (TIME_TRIGGER, WATCH_TRIGGER, CANARY)
+        ),
+        ("destroy", HTTP_TRIGGER),
+    ],
+)
+def test_someone_elses_malformed_trigger_does_not_stop_a_deletion(fissile, space, specs, monkeypatch, command, kind):
+    fissile("spec apply")
+    malformed, list_visible = (
+        kind.manifest(space.name, "theirs", spec={"functionref": 7, "trigger": 7}),
+        apply.list_visible,
+    )
+    # The node refuses to store it, where a cluster may hold one from before the install.
+    monkeypatch.setattr(
+        apply, "list_visible", lambda api, of, *rest: list_visible(api, of, *rest) + ([malformed] if of is kind else [])
+    )
+    if command != "destroy":
+        FILE.write_text(OLD.rpartition("---")[0])
+    fissile(f"spec {command}")
+    assert space.names(HTTP_TRIGGER) == []
 
 
 def test_a_namespace_in_a_file_wins_unless_forced(fissile, space, specs):

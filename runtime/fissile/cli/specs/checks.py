@@ -1,6 +1,6 @@
 """Validates a spec folder's documents, alone and together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from fissile.cli.specs.folder import Folder, nearest
@@ -9,7 +9,6 @@ from fissile.client.deploy import apply
 from fissile.client.deploy.documents import Document
 from fissile.model import kinds, validation
 from fissile.model.schema.fields import Json
-from fissile.model.schema.kind import Reference
 from fissile.model.schema.shapes import shape_of
 
 ARCHIVE_SCHEME = "archive://"
@@ -45,11 +44,6 @@ def uploads_of(package: Json) -> Iterator[tuple[str, str]]:
     for side in ("source", "deployment"):
         if (url := package["spec"].get(side, {}).get("url", "")).startswith(ARCHIVE_SCHEME):
             yield side, url.removeprefix(ARCHIVE_SCHEME)
-
-
-def references_of(raw: Json) -> Iterable[Reference]:
-    kind = apply.kind_of(raw)
-    return kind.references(view(kind, raw)) if kind.references else ()
 
 
 def of_kind(folder: Folder, wanted: kinds.Kind[Any]) -> list[Document]:
@@ -101,7 +95,8 @@ def _check_archives(folder: Folder) -> None:
 def _check_references(folder: Folder, closed: bool) -> None:
     declared, used = {key_of(document.raw) for document in folder.resources}, set()
     for document in folder.resources:
-        for reference in (one for one in references_of(document.raw) if one.must_be_in_specs):
+        kind = apply.kind_of(document.raw)
+        for reference in kind.references(view(kind, document.raw)) if kind.references else ():
             used.add(key := (reference.kind, key_of(document.raw)[1], reference.name))
             if closed and key not in declared:
                 missing = f"the specs have no {key[0]} {key[2]!r} in namespace {key[1]!r}. Add it."

@@ -53,7 +53,7 @@ def read_live(api: Api, folder: Folder, namespaces: Collection[str]) -> Live:
         raw for kind in kinds.SPEC_KINDS if kind not in data.KINDS for raw in apply.list_visible(api, kind, namespaces)
     ]
     for kind in data.KINDS:
-        with suppress(Forbidden):  # a folder that has none needs no right to them
+        with suppress(Forbidden):  # a folder that has none needs no permission to list them
             found += apply.list_visible(api, kind, namespaces, data.owner_label(folder.uid))
         known = set(map(key_of, found))
         found += filter(None, (api.find(kind, *key[1:]) for key in listed if key[0] == kind.name and key not in known))
@@ -155,15 +155,17 @@ def changes(
 
 
 def deletions(folder: Folder, live: Live, to_delete: set[Key], rewritten: Iterable[Json] = ()) -> list[Change]:
-    """Triggers first. What is used stays, while something that is not to go uses it."""
+    """Triggers first. An object stays for as long as one that stays depends on it."""
     after = {**live, **{key_of(raw): raw for raw in rewritten}}
     users_first = [kind.name for kind in reversed(kinds.SPEC_KINDS)]
     for key in sorted(after, key=lambda key: users_first.index(key[0])):
-        if key not in to_delete:
-            needs = {(one.kind, key[1], one.name) for one in checks.references_of(after[key]) if one.blocks_deletion}
+        kind = apply.kind_of(after[key])
+        # Only a kind with dependencies is parsed, so that someone else's malformed route or timer stops nothing.
+        if key not in to_delete and kind.dependencies:
+            needs = {(used, key[1], name) for used, name in kind.dependencies(view(kind, after[key]))}
             folder.warnings += [
-                f"{kind} {space}/{name} stays, as {key[0]} {key[2]!r} uses it."
-                for kind, space, name in needs & to_delete
+                f"{used} {space}/{name} stays, as {kind.name} {key[2]!r} uses it."
+                for used, space, name in needs & to_delete
             ]
             to_delete = to_delete - needs
     return [

@@ -135,7 +135,7 @@ CANARY = Kind(
     "canaryconfigs",
     CanaryConfig,
     check=canary_error,
-    references=lambda one: [Reference("spec.trigger", "HTTPTrigger", one.spec.trigger, must_be_in_specs=True)],
+    references=lambda one: [Reference("spec.trigger", "HTTPTrigger", one.spec.trigger)],
     apply_order=80,
     spec_file_prefix="canary",
     printer_columns=(

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from fissile.model.pods.safety import container_rules, pod_rules, unsafe_container, unsafe_pod
 from fissile.model.schema.fields import Container, PodSpec, Resource, Resources, Status, Value
-from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness, request_and_limit
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness, request_and_limit
 from fissile.model.schema.rules import AdmissionRule, Immutable, Violation, quoted
 
 LEGACY_POOL_SIZE = 3
@@ -96,9 +96,7 @@ ENVIRONMENT = Kind(
             "A container that runs the runtime's image has the Environment's name, or a command.", _misnamed_runtime
         ),
     ),
-    references=lambda one: [
-        Reference("spec.imagepullsecret", "Secret", one.spec.image_pull_secret, blocks_deletion=True)
-    ],
+    dependencies=lambda one: [("Secret", one.spec.image_pull_secret)],
     apply_order=10,
     spec_file_prefix="env",
     printer_columns=(

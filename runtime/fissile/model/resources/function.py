@@ -1,7 +1,6 @@
 """Function: an entry point in a Package, and how to run it."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, convert, field
@@ -261,16 +260,19 @@ def _when_scaled(message: str, cel: str, holds: Callable[[int, int, int], bool])
 
 
 def _references(function: Function) -> Iterator[Reference]:
-    spec, uses = function.spec, partial(Reference, blocks_deletion=True)
-    yield from (uses("spec.secrets", "Secret", ref.name) for ref in spec.secrets)
-    yield from (uses("spec.configmaps", "ConfigMap", ref.name) for ref in spec.configmaps)
+    if function.spec.executor != "container":
+        yield Reference("spec.package.packageref", "Package", function.spec.package.ref.name)
+
+
+def _dependencies(function: Function) -> Iterator[tuple[str, str]]:
+    spec = function.spec
+    yield from (("Environment", spec.environment.name), ("Package", spec.package.ref.name))
+    yield from (("Secret", ref.name) for ref in spec.secrets)
+    yield from (("ConfigMap", ref.name) for ref in spec.configmaps)
     for source in (variable.value_from for variable in spec.env):
         for kind, ref in (("Secret", source.secret_key_ref), ("ConfigMap", source.config_map_key_ref)):
             if ref:
-                yield uses("spec.env", kind, ref.name)
-    yield uses("spec.environment", "Environment", spec.environment.name)
-    has_code = spec.executor != "container"
-    yield uses("spec.package.packageref", "Package", spec.package.ref.name, must_be_in_specs=has_code)
+                yield kind, ref.name
 
 
 def _scale_column(function: Function) -> str:
@@ -333,6 +335,7 @@ FUNCTION = Kind(
     ),
     short_names=("fn",),
     references=_references,
+    dependencies=_dependencies,
     apply_order=30,
     printer_columns=(
         PrinterColumn("Environment", ".spec.environment.name"),

@@ -10,7 +10,7 @@ from fissile.model.pods.safety import unsafe_pod
 from fissile.model.resources.queue_parameters import metadata_violations
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, platform_secret
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
-from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Reference, readiness
+from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.rules import AdmissionRule, Violation, quoted
 
 KEDA_QUEUE_TYPES = (
@@ -112,10 +112,8 @@ QUEUE_TRIGGER = Kind(
             _pod_violations,
         ),
     ),
-    references=lambda one: [
-        *called_functions(one),
-        Reference("spec.secret", "Secret", one.spec.secret, blocks_deletion=True),
-    ],
+    references=called_functions,
+    dependencies=lambda one: [("Secret", one.spec.secret)],
     trigger_source=lambda one: one.spec.topic,
     apply_order=70,
     spec_file_prefix="mqtrigger",

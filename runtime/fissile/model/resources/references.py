@@ -21,7 +21,7 @@ NAMES_A_FUNCTION = SchemaRule(
 def called_functions(trigger: Any) -> Iterator[Reference]:
     if target := trigger.spec.function_ref:
         for name in target.functions:
-            yield Reference("spec.functionref", "Function", name, must_be_in_specs=True)
+            yield Reference("spec.functionref", "Function", name)
 
 
 def foreign_namespace(owner: Resource, path: str, namespace: str, *, may_be_empty: bool = True) -> Iterator[Violation]:

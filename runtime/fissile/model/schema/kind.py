@@ -36,8 +36,6 @@ class Reference(NamedTuple):
     path: str
     kind: str
     name: str
-    must_be_in_specs: bool = False  # a spec folder that lacks it is not valid
-    blocks_deletion: bool = False  # `spec destroy` and `spec apply --delete` keep it while it is referred to
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +51,9 @@ class Kind(Generic[R]):
     user_written: bool = True  # False if only the platform writes it. Users may then only read it
     rules: tuple[Rule, ...] = ()  # a write that breaks one is refused
     check: Callable[[R], ResourceError | None] | None = None  # its service reports this, and spec folders fail on it
-    references: Callable[[R], Iterable[Reference]] | None = None
+    references: Callable[[R], Iterable[Reference]] | None = None  # a spec folder that lacks one is not valid
+    # The kind and name of each object that `spec destroy` and `spec apply --delete` keep while this one stays.
+    dependencies: Callable[[R], Iterable[tuple[str, str]]] | None = None
     trigger_source: Callable[[R], str] | None = None  # what fires it, for a kind that calls `spec.function_ref`
     apply_order: int = 100  # a spec folder creates the lowest first, and deletes it last
     spec_file_prefix: str = ""  # of the file that `--spec` writes. Otherwise its name in lower case
