@@ -13,3 +13,8 @@ class UserError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
+
+
+def with_full_stop(cause: str) -> str:
+    """For a message that ends by quoting a cause, which may or may not be a whole sentence."""
+    return cause if cause.endswith(".") else f"{cause}."

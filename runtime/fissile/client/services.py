@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from fissile.base.errors import with_full_stop
 from fissile.base.retries import retry
 from fissile.client.api import USER_AGENT, Api
 from fissile.client.pods import endpoints, is_serving
@@ -83,7 +84,7 @@ class Peer(ABC):
 
     def _no_endpoint(self, cause: str) -> NoEndpoint:
         hint = f"See `kubectl get pods --namespace {self._namespace}`."
-        return NoEndpoint(f"Cannot reach {self._title}: {cause.rstrip('.')}.", hint)
+        return NoEndpoint(f"Cannot reach {self._title}: {with_full_stop(cause)}", hint)
 
 
 class Pod(Peer):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fissile.base import extras
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, with_full_stop
 from fissile.model.schema.fields import without_nulls
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -163,8 +163,8 @@ def _read(name: str, sources: Iterator[tuple[Path | None, _File]], context: str 
     try:
         return _cluster(list(sources), context)
     except (OSError, ValueError, msgspec.ValidationError) as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise UserError(f"Cannot use the kubeconfig {name}: {cause}.", "Correct it, or name another.") from None
+        cause = with_full_stop(" ".join(str(error).split()))
+        raise UserError(f"Cannot use the kubeconfig {name}: {cause}", "Correct it, or name another.") from None
 
 
 def _parse(content: bytes) -> _File:
@@ -304,9 +304,9 @@ class _ExecPlugin:
         return done.stdout
 
     def _failed(self, how: str) -> UserError:
-        how = " ".join(how.split()).rstrip(".")
+        how = with_full_stop(" ".join(how.split()))
         return UserError(
-            f"The kubeconfig's credential program {self._config.command} {how}.", "Log in to the cluster again."
+            f"The kubeconfig's credential program {self._config.command} {how}", "Log in to the cluster again."
         )
 
 

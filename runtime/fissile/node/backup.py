@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, with_full_stop
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import LEASE
 from fissile.model.schema.rules import quoted
@@ -158,7 +158,7 @@ def _prepare_database(path: Path, file: Path) -> int:
     except sqlite3.Error as error:
         raise _not_a_backup(file, f"its database is damaged ({error})") from None
     except UserError as error:
-        raise _not_a_backup(file, error.message.removesuffix(".")) from None
+        raise _not_a_backup(file, error.message) from None
     return objects
 
 
@@ -174,7 +174,8 @@ def _move_aside(home: Home) -> Path | None:
 
 def _not_a_backup(file: Path, why: str) -> UserError:
     return UserError(
-        f"{file} cannot be restored: {why}. Nothing was changed.", "Give a whole file from `fissile backup`."
+        f"{file} cannot be restored: {with_full_stop(why)} Nothing was changed.",
+        "Give a whole file from `fissile backup`.",
     )
 
 

@@ -147,7 +147,7 @@ def _triggers(document: "Document") -> list[Trigger]:
             trigger = Trigger.parse(fields)
             structs.replace(trigger, app_id="?", fn_id="?").check()
             if any(trigger.name == other.name or trigger.source == other.source for other in found):
-                raise FnApiError("An earlier trigger has this name or source. Change one.")
+                raise FnApiError("An earlier trigger has this name or source.", "Change one.")
             found.append(trigger)
     return found
 
@@ -179,4 +179,4 @@ def _located(document: "Document", path: str = "") -> Iterator[None]:
         yield
     except FnApiError as error:
         path = path or error.field
-        raise UserError(f"{document.place(path) if path else document.file}: {error}") from None
+        raise UserError(f"{document.place(path) if path else document.file}: {error.message}", error.hint) from None

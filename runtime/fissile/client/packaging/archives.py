@@ -4,7 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterator
 
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, with_full_stop
 from fissile.client.api import Api
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
@@ -65,6 +65,7 @@ def content(api: Api, namespace: str, archive: Archive) -> Iterator[bytes]:
 
 
 def _download(url: str) -> Iterator[bytes]:
+    hint = "Check the URL."
     try:
         if not is_url(url):
             raise download.DownloadError("it is not an http:// or https:// URL")
@@ -77,5 +78,6 @@ def _download(url: str) -> Iterator[bytes]:
     except download.BadStatus as error:
         cause = f"HTTP Error {error.status}: {error.reason}"
     except download.DownloadError as error:
-        cause = str(error).removesuffix(".")
-    raise UserError(f"Cannot download {url}: {cause}.", "Check the URL.")
+        cause = error.message
+        hint = f"{error.hint} {hint}" if error.hint else hint
+    raise UserError(f"Cannot download {url}: {with_full_stop(cause)}", hint)

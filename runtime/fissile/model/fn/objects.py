@@ -37,8 +37,8 @@ T = TypeVar("T")
 class FnApiError(UserError):
     """An error of Fn's API, with its HTTP status."""
 
-    def __init__(self, message: str, status: int = 400, *, field: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, hint: str = "", *, status: int = 400, field: str = "") -> None:
+        super().__init__(message, hint)
         self.status, self.field = status, field
 
 
@@ -74,7 +74,7 @@ class FnObject(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def created(self, namespace: str) -> Self:
         if self.id:
-            raise FnApiError(f"A new {self.noun} cannot have an id. Leave it out.")
+            raise FnApiError(f"A new {self.noun} cannot have an id.", "Leave it out.")
         moment = now()
         made = structs.replace(self._with_defaults(), id=ids.new_id(namespace), created_at=moment, updated_at=moment)
         made.check()
@@ -83,7 +83,7 @@ class FnObject(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def merged(self, change: Self) -> Self:
         """Itself, if nothing changes."""
         if change.id not in ("", self.id):
-            raise FnApiError(f"The body's id {quoted(change.id)} is not the path's. Leave it out.")
+            raise FnApiError(f"The body's id {quoted(change.id)} is not the path's.", "Leave it out.")
         merged = structs.replace(self, **self._changes(change))
         merged.check()
         # In Python, `true` equals 1.
@@ -92,15 +92,17 @@ class FnObject(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def check(self) -> None:
         if not self.name:
-            raise FnApiError(f"The {self.noun} has no name. Give it one.")
+            raise FnApiError(f"The {self.noun} has no name.", "Give it one.")
         if len(self.name.encode()) > MAX_NAME_BYTES:
-            raise FnApiError(f"The {self.noun}'s name is over {MAX_NAME_BYTES} bytes. Shorten it.")
+            raise FnApiError(f"The {self.noun}'s name is over {MAX_NAME_BYTES} bytes.", "Shorten it.")
         self._check_name()
         _check_annotations(self.annotations)
 
     def _check_name(self) -> None:
         if not all(letter.isalnum() or letter in "_-" for letter in self.name):
-            raise FnApiError(f"{quoted(self.name)} is not a valid {self.noun} name. Use letters, digits, '_' and '-'.")
+            raise FnApiError(
+                f"{quoted(self.name)} is not a valid {self.noun} name.", "Use letters, digits, '_' and '-'."
+            )
 
     def _with_defaults(self) -> Self:
         return self
@@ -122,7 +124,7 @@ class App(FnObject, frozen=True, kw_only=True):
         super().check()
         _check_config(self.config)
         if self.shape not in ("", *SHAPES):
-            raise FnApiError(f"{quoted(self.shape)} is not a shape. Choose from {', '.join(SHAPES)}.")
+            raise FnApiError(f"{quoted(self.shape)} is not a shape.", f"Choose from {', '.join(SHAPES)}.")
         if self.syslog_url:
             scheme, colon, _ = self.syslog_url.strip().partition(":")
             if not colon or scheme.lower() not in _SYSLOG_SCHEMES or len(self.syslog_url) > MAX_SOURCE_BYTES:
@@ -133,7 +135,7 @@ class App(FnObject, frozen=True, kw_only=True):
 
     def _changes(self, change: Self) -> Json:
         if change.name not in ("", self.name):
-            raise FnApiError("An app's name cannot change. Create another app.", 409)
+            raise FnApiError("An app's name cannot change.", "Create another app.", status=409)
         url = self.syslog_url if change.syslog_url is UNSET else change.syslog_url or UNSET
         return super()._changes(change) | {"config": _overlaid(self.config, change.config), "syslog_url": url}
 
@@ -155,11 +157,11 @@ class Fn(FnObject, frozen=True, kw_only=True):
         _require(self, "app_id", "image")
         if len(self.image) > MAX_IMAGE_LENGTH or not _IMAGE.fullmatch(self.image):
             raise FnApiError(
-                f"{quoted(self.image)} is not an image's name. Write it like registry.example/hello:0.0.1."
+                f"{quoted(self.image)} is not an image's name.", "Write it like registry.example/hello:0.0.1."
             )
         for field, (_, most, unit) in RANGES.items():
             if not 0 < getattr(self, field) <= most:
-                raise FnApiError(f"{field} is {getattr(self, field)}. Choose from 1 to {most} {unit}.", field=field)
+                raise FnApiError(f"{field} is {getattr(self, field)}.", f"Choose from 1 to {most} {unit}.", field=field)
         _check_config(self.config)
 
     def within(self, app: App) -> Self:
@@ -168,7 +170,7 @@ class Fn(FnObject, frozen=True, kw_only=True):
     def _check_name(self) -> None:
         if not re.fullmatch(r"[-\w.~$&+=:@]+", self.name, re.ASCII):
             raise FnApiError(
-                f"{quoted(self.name)} is not a valid function name. Use ASCII letters, digits and -_.~$&+=:@"
+                f"{quoted(self.name)} is not a valid function name.", "Use ASCII letters, digits and -_.~$&+=:@"
             )
 
     def _with_defaults(self) -> Self:
@@ -191,34 +193,38 @@ class Trigger(FnObject, frozen=True, kw_only=True):
         super().check()
         _require(self, "app_id", "fn_id", "type", "source")
         if self.type != "http":
-            raise FnApiError(f"{quoted(self.type)} is not a trigger type. The only one is http.")
+            raise FnApiError(f"{quoted(self.type)} is not a trigger type.", "The only one is http.")
         if not self.source.startswith("/"):
             raise FnApiError(f"The source {quoted(self.source)} must start with /.")
         if len(self.source.encode()) > MAX_SOURCE_BYTES or not self.source.isprintable():
             raise FnApiError(f"A source must be at most {MAX_SOURCE_BYTES} bytes of printable text.")
         if self.source.count("{") + self.source.count("}") > MAX_VARIABLES:
-            raise FnApiError(f"A source may have {MAX_VARIABLES} braces. They are plain text in it, so remove some.")
+            raise FnApiError(f"A source may have {MAX_VARIABLES} braces.", "They are plain text in it, so remove some.")
         if re.search(r"//|/\.\.?(/|\Z)", self.source):
             raise FnApiError(
-                f"No request reaches {quoted(self.source)}, as paths are cleaned. Remove the //, /. or /.."
+                f"No request reaches {quoted(self.source)}, as paths are cleaned.", "Remove the //, /. or /.."
             )
 
     def check_among(self, siblings: Iterable["Trigger"]) -> None:
         """`siblings` are its app's triggers."""
         for other in siblings:
             if other.id != self.id and (other.fn_id, other.name) == (self.fn_id, self.name):
-                raise FnApiError(f"The function already has a trigger named {quoted(self.name)}. Choose another.", 409)
+                raise FnApiError(
+                    f"The function already has a trigger named {quoted(self.name)}.", "Choose another.", status=409
+                )
             if other.id != self.id and other.source == self.source:
-                raise FnApiError(f"The trigger {other.name} has the source {quoted(self.source)}. Choose another.", 409)
+                raise FnApiError(
+                    f"The trigger {other.name} has the source {quoted(self.source)}.", "Choose another.", status=409
+                )
 
     def _with_defaults(self) -> Self:
         if self.created_at or self.updated_at:
-            raise FnApiError("A new trigger cannot have created_at or updated_at. Leave them out.")
+            raise FnApiError("A new trigger cannot have created_at or updated_at.", "Leave them out.")
         return self
 
     def _changes(self, change: Self) -> Json:
         if change.app_id not in ("", self.app_id):
-            raise FnApiError("A trigger cannot move to another app. Create another trigger.")
+            raise FnApiError("A trigger cannot move to another app.", "Create another trigger.")
         return super()._changes(change)
 
 
@@ -233,27 +239,31 @@ def _overlaid(values: Mapping[str, T], change: Mapping[str, T]) -> dict[str, T]:
 def _require(given: FnObject, *fields: str) -> None:
     for field in fields:
         if not getattr(given, field):
-            raise FnApiError(f"The {given.noun} has no {field}. Give it one.")
+            raise FnApiError(f"The {given.noun} has no {field}.", "Give it one.")
 
 
 def _check_annotations(annotations: Mapping[str, Any]) -> None:
     if len(annotations) > MAX_ANNOTATIONS:
-        raise FnApiError(f"There are {len(annotations)} annotations. The most is {MAX_ANNOTATIONS}.")
+        raise FnApiError(f"There are {len(annotations)} annotations.", f"The most is {MAX_ANNOTATIONS}.")
     for key, value in annotations.items():
         if not re.fullmatch("[!-~]{1,128}", key):
-            raise FnApiError(f"{quoted(key)} is not an annotation's key. Use 1 to 128 visible ASCII characters.")
+            raise FnApiError(f"{quoted(key)} is not an annotation's key.", "Use 1 to 128 visible ASCII characters.")
         if value in ("", None):
-            raise FnApiError(f"The annotation {quoted(key)} is empty. Give it a value, or leave it out.")
+            raise FnApiError(f"The annotation {quoted(key)} is empty.", "Give it a value, or leave it out.")
         if len(msgspec.json.encode(value)) > MAX_ANNOTATION_BYTES:
-            raise FnApiError(f"The annotation {quoted(key)} is over {MAX_ANNOTATION_BYTES} bytes as JSON. Shorten it.")
+            raise FnApiError(
+                f"The annotation {quoted(key)} is over {MAX_ANNOTATION_BYTES} bytes as JSON.", "Shorten it."
+            )
 
 
 def _check_config(config: Mapping[str, str]) -> None:
     if len(config) > MAX_CONFIG_KEYS or len(msgspec.json.encode(config)) > MAX_CONFIG_BYTES:
-        raise FnApiError(f"config may have {MAX_CONFIG_KEYS} keys, and {MAX_CONFIG_BYTES} bytes as JSON. Remove some.")
+        raise FnApiError(
+            f"config may have {MAX_CONFIG_KEYS} keys, and {MAX_CONFIG_BYTES} bytes as JSON.", "Remove some."
+        )
     for key, value in config.items():
         if not _CONFIG_KEY.fullmatch(key):
-            advice = "Use letters, digits, '_', '-' and '.', and do not start with a digit"
-            raise FnApiError(f"The config key {quoted(key)} cannot be a variable's name. {advice}.")
+            advice = "Use letters, digits, '_', '-' and '.', and do not start with a digit."
+            raise FnApiError(f"The config key {quoted(key)} cannot be a variable's name.", advice)
         if "\0" in value:
-            raise FnApiError(f"The config value of {key} has a NUL, which a variable cannot hold. Encode it.")
+            raise FnApiError(f"The config value of {key} has a NUL, which a variable cannot hold.", "Encode it.")

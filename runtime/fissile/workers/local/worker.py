@@ -28,7 +28,6 @@ from fissile.workers.local.variables import MissingVariable, resolve
 
 PROCESS_START_SECONDS = 120
 CONTAINER_START_SECONDS = 600  # it may have to be pulled
-BEFORE_LISTENING = " before it listened: "  # in an error, ahead of the last output
 
 
 class _LogLinkingAgent(Agent):
@@ -67,6 +66,7 @@ class LocalWorker:
         self.revisions: frozenset[str] = frozenset()
         self.labels = dict(group.labels)
         self.error = ""
+        self.early_exit = ""  # how it exited, if that was before it listened. `error` then adds its last output
         self.process: ProcessGroup | None = None
         self._engine, self._host = engine, host
         self._is_contained = bool(engine) or isinstance(host.sandbox, bubblewrap.Sandbox)
@@ -196,7 +196,8 @@ class LocalWorker:
         if self.started:
             return cause
         await process.close()
-        return f"{cause}{BEFORE_LISTENING}{self.log.tail(5).strip()[-1000:] or 'it wrote nothing'}"
+        self.early_exit = cause
+        return f"{cause} before it listened: {self.log.tail(5).strip()[-1000:] or 'it wrote nothing'}"
 
     async def _clean_up(self) -> None:
         if self.process:

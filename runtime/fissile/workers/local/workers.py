@@ -29,7 +29,7 @@ from fissile.workers.local.launch_spec import LaunchSpec, launch_spec_for
 from fissile.workers.local.plan import Member, plan, size_of
 from fissile.workers.local.sandbox.bubblewrap import NoSandbox, copy_network_files
 from fissile.workers.local.sandbox.mounts import Mounts
-from fissile.workers.local.worker import BEFORE_LISTENING, LocalWorker, out_of_memory
+from fissile.workers.local.worker import LocalWorker, out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -257,7 +257,7 @@ class LocalWorkers(WorkerFeed):
                 group.error, group.failures = worker.error, group.failures + 1
                 group.paused_until = clock() + backoff(group.failures, first=0.25)
                 # Its last output may repeat a Secret. The executor reports that, masked.
-                cause = worker.error.partition(BEFORE_LISTENING)[0]
+                cause = worker.early_exit or worker.error
                 log.warning("worker did not start", extra={"worker": worker.name, "error": cause})
         worker.cleared = True
         if worker.stopping or not used:

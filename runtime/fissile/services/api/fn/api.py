@@ -83,9 +83,9 @@ class FnApi:
     async def _route(self, request: web.Request, records: Records) -> web.Response:
         collection, *below = request.match_info["rest"].removesuffix("/").split("/")
         if collection == "fns" and below[1:2] == ["calls"]:
-            raise FnApiError("Calls are not recorded. See `fissile fn log`.", 410)
+            raise FnApiError("Calls are not recorded.", "See `fissile fn log`.", status=410)
         if collection not in _TYPES or len(below) > 1:
-            raise FnApiError(f"There is nothing at {quoted(request.path)}.", 404)
+            raise FnApiError(f"There is nothing at {quoted(request.path)}.", status=404)
         type_ = _TYPES[collection]
         create, update, delete = _WRITES[type_]
         match request.method, below:
@@ -110,7 +110,7 @@ class FnApi:
     async def _list(self, request: web.Request, records: Records, type_: type[F]) -> web.Response:
         query = request.query
         if type_ is not App and not query.get("app_id"):
-            raise FnApiError("The list needs an app. Add ?app_id= and its id.")
+            raise FnApiError("The list needs an app.", "Add ?app_id= and its id.")
         filters = {
             field: query[field] for field in ("name", "fn_id") if query.get(field) and field in type_.__struct_fields__
         }
@@ -176,7 +176,9 @@ def _reply(body: Json, status: int = 200) -> web.Response:
 
 
 async def _body(request: web.Request) -> Json:
-    too_large = FnApiError(f"The body is over the limit of {MAX_BODY_BYTES} bytes. Make the object smaller.", 413)
+    too_large = FnApiError(
+        f"The body is over the limit of {MAX_BODY_BYTES} bytes.", "Make the object smaller.", status=413
+    )
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise too_large
     body = bytearray()
@@ -188,7 +190,7 @@ async def _body(request: web.Request) -> Json:
                     raise too_large
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=Json)
     except TimeoutError:
-        raise FnApiError(f"The body took more than {BODY_SECONDS} s to arrive.", 408) from None
+        raise FnApiError(f"The body took more than {BODY_SECONDS} s to arrive.", status=408) from None
     except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError) as error:
         raise FnApiError(f"The body must be a JSON object in UTF-8: {error}.") from None
 
@@ -217,6 +219,6 @@ def _position_in(cursor: str) -> tuple[str, str]:
     try:
         text = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True).decode()
     except ValueError:
-        raise FnApiError("The cursor is not valid. Send the next_cursor of the page before.") from None
+        raise FnApiError("The cursor is not valid.", "Send the next_cursor of the page before.") from None
     name, _, id_ = text.partition(" ")
     return name, id_ or "~"

@@ -99,13 +99,13 @@ class Changes:
     async def _place(self, trigger: Trigger) -> tuple[App, Record[Fn]]:
         app, fn = (await self._records.get(App, trigger.app_id)).value, await self._records.get(Fn, trigger.fn_id)
         if fn.value.app_id != app.id:
-            raise FnApiError("The function belongs to another app. Give the ids of an app and one of its functions.")
+            raise FnApiError("The function belongs to another app.", "Give the ids of an app and one of its functions.")
         others = [other.value for other in await self._records.all(Trigger, app.id)]
         trigger.check_among(others)
         is_new_path = all(other.source != trigger.source for other in others)
         if is_new_path and any(map(self._is_foreign, self._routes_at(stored.template_of(app, trigger)))):
             raise FnApiError(
-                f"Another route has {stored.path_of(app, trigger)}. Choose another app name or source.", 409
+                f"Another route has {stored.path_of(app, trigger)}.", "Choose another app name or source.", status=409
             )
         return app, fn
 
@@ -114,4 +114,4 @@ class Changes:
 
 
 def _duplicate(what: str) -> FnApiError:
-    return FnApiError(f"{what} already exists. Update it, or choose another name.", 409)
+    return FnApiError(f"{what} already exists.", "Update it, or choose another name.", status=409)

@@ -81,7 +81,7 @@ class Records:
     async def get(self, type_: type[F], id_: str) -> Record[F]:
         found = await self._list(type_, {ids.LABEL: id_}) if ids.is_id_in(self.namespace, id_) else []
         if not found:
-            raise FnApiError(f"There is no {type_.noun} with the id {quoted(id_)}.", 404)
+            raise FnApiError(f"There is no {type_.noun} with the id {quoted(id_)}.", status=404)
         return found[0]
 
     async def all(self, type_: type[F], app_id: str | None = None) -> list[Record[F]]:
@@ -99,7 +99,7 @@ class Records:
                     self.writes.append(Write(kind, await self._store.replace(kind, edited)))
                 return
             live = (await self.get(type(record.value), record.value.id)).raw
-        raise FnApiError(f"Something else keeps changing the {record.value.noun}. Try again.", 409)
+        raise FnApiError(f"Something else keeps changing the {record.value.noun}.", "Try again.", status=409)
 
     async def delete(self, record: Record[F]) -> None:
         with suppress(NotFound, Conflict):

@@ -58,7 +58,9 @@ async def _cluster_base(context: Context, settings: FnSettings, _: web.Request) 
 def _namespace_of(context: Context, request: web.Request) -> str:
     namespace = api_tokens.namespace_of(context.keys, bearer.token_in(request.headers))
     if namespace is None:
-        raise FnApiError(f"The token is missing or wrong. Send the one in your namespace's Secret {TOKEN_SECRET}.", 401)
+        raise FnApiError(
+            "The token is missing or wrong.", f"Send the one in your namespace's Secret {TOKEN_SECRET}.", status=401
+        )
     if not context.tenants.serves(namespace) or namespace == context.reserved_namespace:
-        raise FnApiError(f"Namespace {namespace} is no longer served. Add it to the stack.", 403)
+        raise FnApiError(f"Namespace {namespace} is no longer served.", "Add it to the stack.", status=403)
     return namespace

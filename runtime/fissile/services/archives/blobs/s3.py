@@ -12,6 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.response import StreamingBody
 
+from fissile.base.errors import with_full_stop
 from fissile.base.retries import backoff, retry
 from fissile.http import proxies
 from fissile.services.archives.blobs.base import Blob, BlobsError, Reader
@@ -109,7 +110,7 @@ def _errors(bucket: str, doing: str) -> Iterator[None]:
         yield
     except (Boto3Error, BotoCoreError, ClientError) as error:
         raise BlobsError(
-            f"The storage service cannot {doing} the bucket {bucket}: {str(error).rstrip('.')}. "
+            f"The storage service cannot {doing} the bucket {bucket}: {with_full_stop(str(error))} "
             "Try again, or check the bucket and the service's credentials."
         ) from error
 
