@@ -57,8 +57,8 @@ def _(rig, size):
     async def tell():
         async with AsyncExitStack() as stack:
             client = await asking(stack, await Rig(stack, rig.folder).runner())
-            seal = len(encryption.encrypt(OURS, protocol.ADDRESSEE, b"", b"")[0])
-            await client._post(protocol.COMMANDS, b'{"runner": "", "messages": []}'.ljust(size - seal))
+            overhead = len(encryption.encrypt(OURS, protocol.ADDRESSEE, b"", b"")[0])
+            await client._post(protocol.COMMANDS, b'{"runner": "", "messages": []}'.ljust(size - overhead))
 
     asyncio.run(tell())
 

@@ -245,7 +245,7 @@ def test_a_partitioned_runner_is_dropped_within_five_seconds_and_comes_back(site
     def dropped(balancer):
         entries = map(json.loads, re.findall(r"^\{.*\}$", balancer.output(), re.MULTILINE))
         ours = [each for each in entries if each.get("runner") == f"{ADDRESSES['runner2']}:9190"]
-        times = [datetime.fromisoformat(each["time"]).timestamp() for each in ours if "is out" in each["message"]]
+        times = [datetime.fromisoformat(each["time"]).timestamp() for each in ours if "is down" in each["message"]]
         return next((when for when in times if when > began), None)
 
     began = time.time()
