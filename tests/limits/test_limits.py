@@ -56,7 +56,7 @@ ELSEWHERE = {
     "A build's output": "builder/test_embedded.py::test_a_long_log_keeps_its_end",
     "Preloaded workers' memory": "executor/test_preloading.py::test_the_budget",
     "Preloaded workers' memory in a namespace": "serving/test_preloading.py::test_the_budget_goes_to_the_libraries",
-    "Pieces of Secrets that an error is searched for": "model/test_redaction.py::test_a_text_is_withheld",
+    "Pieces of Secrets that an error is searched for": "base/test_redaction.py::test_a_text_is_withheld",
     "Crashed pods kept in a namespace, for their logs": "workers/test_crashed.py::test_only_the_latest_crashes",
     "Entries in `FN_RUNNER_ADDRESSES`": "multinode/test_options.py::test_refusals",
     "The file of the nodes' secret": "multinode/test_options.py::test_a_secret_in_a_file",

@@ -1,8 +1,8 @@
-"""Whose removal of a field is meant."""
+"""Which updates get a Function's dropped fields back."""
 
 import pytest
 
-from fissile.services.webhook import own_fields
+from fissile.services.webhook import patches
 
 FISSIONS = {"conditions": [{"type": "Ready"}], "observedGeneration": 1}
 OURS = FISSIONS | {"latestRevision": "a-1"}
@@ -22,4 +22,5 @@ VARIABLES = [{"name": "A", "value": "1"}]
 )
 def test_an_update(sent, live, spec, kept):
     old = {"spec": {"env": VARIABLES, "protocol": "fn"}, "status": live}
-    assert {one["path"]: one["value"] for one in own_fields.patch({"spec": spec, "status": sent}, old)} == kept
+    patch = patches.keep_own_fields({"spec": spec, "status": sent}, old)
+    assert {one["path"]: one["value"] for one in patch} == kept

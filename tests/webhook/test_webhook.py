@@ -69,7 +69,7 @@ def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path, caplo
 
 
 async def renewal(tmp_path, caplog):
-    async def answers(certificate):
+    async def responds(certificate):
         try:
             async with client(url, certificate) as http:
                 return (await ask(http, FUNCTIONS, build(FUNCTION, "team")))["allowed"]
@@ -80,10 +80,10 @@ async def renewal(tmp_path, caplog):
     async with webhook(tmp_path) as url:
         (tmp_path / "tls.key").write_text("half written")
         await eventually(lambda: "certificate not reloaded" in caplog.messages)
-        assert await answers(first)
+        assert await responds(first)
         second = write_pair(tmp_path)
-        await eventually(lambda: answers(second))
-        assert not await answers(first)
+        await eventually(lambda: responds(second))
+        assert not await responds(first)
 
 
 async def test_without_a_certificate_it_says_what_to_mount(tmp_path):

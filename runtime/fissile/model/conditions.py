@@ -12,9 +12,8 @@ MAX_MESSAGE = 8192
 
 
 def timestamp(seconds: float | None = None) -> str:
-    return (datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)).strftime(
-        "%Y-%m-%dT%H:%M:%SZ"
-    )
+    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def condition(type_: str, holds: bool | None, reason: str, message: str = "") -> Condition:

@@ -21,7 +21,10 @@ def _crd(kind: Kind[Any]) -> Json:
         "metadata": {"type": "object"},  # the API server's own to check
     }
     names = {"kind": kind.name, "listKind": f"{kind.name}List", "plural": kind.plural, "singular": kind.name.lower()}
-    columns = (*kind.printer_columns, PrinterColumn("Age", ".metadata.creationTimestamp", "date"))
+    columns = [
+        _present({"name": one.name, "type": one.type, "jsonPath": one.json_path, "priority": 1 if one.wide else None})
+        for one in (*kind.printer_columns, PrinterColumn("Age", ".metadata.creationTimestamp", "date"))
+    ]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -36,17 +39,12 @@ def _crd(kind: Kind[Any]) -> Json:
                     "served": True,
                     "storage": True,
                     "subresources": {"status": {}},
-                    "additionalPrinterColumns": list(map(_column, columns)),
+                    "additionalPrinterColumns": columns,
                     "schema": {"openAPIV3Schema": schema},
                 }
             ],
         },
     }
-
-
-def _column(column: PrinterColumn) -> Json:
-    found: Json = {"name": column.name, "type": column.type, "jsonPath": column.json_path}
-    return found | ({"priority": 1} if column.wide else {})
 
 
 def _openapi(shape: Shape) -> Json:

@@ -144,12 +144,8 @@ class Calendar:
 
     def _clock_change(self, before: int, after: int) -> int:
         """The first second that has the offset of `after`."""
-        offset = self._offset(after)
-        while after - before > 1:
-            middle = (before + after) // 2
-            changed = self._offset(middle) == offset
-            before, after = (before, middle) if changed else (middle, after)
-        return after
+        offset, seconds = self._offset(after), range(before + 1, after + 1)
+        return seconds[bisect_left(seconds, True, key=lambda time: self._offset(time) == offset)]
 
 
 Schedule = Every | Calendar

@@ -79,7 +79,7 @@ def deploy(
         write(draft := FUNCTION.manifest(namespace, name, spec=manifests.function(namespace, "", package_name)))
         apply.check(draft)
         function = api.create(FUNCTION, draft)
-    api.update(PACKAGE, namespace, package_name, partial(stored.own, kind=FUNCTION, owner=function))
+    api.update(PACKAGE, namespace, package_name, partial(stored.set_owner, kind=FUNCTION, owner=function))
     routes = []
     for trigger, route in triggers:
         write_route = partial(stored.write_trigger, function_raw=function, app=app, trigger=trigger)

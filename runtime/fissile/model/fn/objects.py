@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import msgspec
@@ -46,7 +47,7 @@ class FnObject(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An app, function or trigger. It is also a request's body, in which zero and empty mean "not given"."""
 
     noun: ClassVar[str]
-    changeable: ClassVar[tuple[str, ...]]
+    changeable: ClassVar[tuple[str, ...]] = ()
 
     id: str = ""
     name: str = ""
@@ -114,7 +115,6 @@ class FnObject(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class App(FnObject, frozen=True, kw_only=True):
     noun: ClassVar[str] = "app"
-    changeable: ClassVar[tuple[str, ...]] = ()
 
     config: dict[str, str] = {}
     syslog_url: str | UnsetType = UNSET
@@ -207,15 +207,12 @@ class Trigger(FnObject, frozen=True, kw_only=True):
 
     def check_among(self, siblings: Iterable["Trigger"]) -> None:
         """`siblings` are its app's triggers."""
+        conflict = partial(FnApiError, hint="Choose another.", status=409)
         for other in siblings:
             if other.id != self.id and (other.fn_id, other.name) == (self.fn_id, self.name):
-                raise FnApiError(
-                    f"The function already has a trigger named {quoted(self.name)}.", "Choose another.", status=409
-                )
+                raise conflict(f"The function already has a trigger named {quoted(self.name)}.")
             if other.id != self.id and other.source == self.source:
-                raise FnApiError(
-                    f"The trigger {other.name} has the source {quoted(self.source)}.", "Choose another.", status=409
-                )
+                raise conflict(f"The trigger {other.name} has the source {quoted(self.source)}.")
 
     def _with_defaults(self) -> Self:
         if self.created_at or self.updated_at:

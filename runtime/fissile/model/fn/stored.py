@@ -40,7 +40,7 @@ def read(type_: type[F], raw: Json) -> F | None:
         return None
     if found.id != ids.id_of(metadata) or metadata.deletion_timestamp:
         return None
-    return structs.replace(found, **_as_it_runs(raw)) if type_ is Fn else found
+    return structs.replace(found, **_live_settings(raw)) if type_ is Fn else found
 
 
 def new_app(namespace: str, app: App) -> Json:
@@ -74,7 +74,7 @@ def new_function(name: str, app_raw: Json, app: App, fn: Fn) -> Json:
 def write_function(raw: Json, app_raw: Json, app: App, fn: Fn) -> None:
     """All but where its code comes from."""
     _record(raw, fn, app.id)
-    own(raw, CONFIG_MAP, app_raw)
+    set_owner(raw, CONFIG_MAP, app_raw)
     spec, annotations = raw["spec"], raw["metadata"]["annotations"]
     spec |= {"protocol": "fn", "functionTimeout": fn.timeout, "idletimeout": fn.idle_timeout}
     resources = spec.setdefault("resources", {})
@@ -117,7 +117,7 @@ def new_trigger(function_raw: Json, app: App, trigger: Trigger) -> Json:
 
 def write_trigger(raw: Json, function_raw: Json, app: App, trigger: Trigger) -> None:
     _record(raw, trigger, app.id)
-    own(raw, FUNCTION, function_raw)
+    set_owner(raw, FUNCTION, function_raw)
     reference = {"type": "name", "name": function_raw["metadata"]["name"]}
     raw["spec"] |= {"relativeurl": template_of(app, trigger), "functionref": reference}
 
@@ -137,8 +137,8 @@ def template_of(app: App, trigger: Trigger) -> str:
     return re.sub("[{}]", lambda brace: f"{{brace{brace.start()}:\\x{ord(brace[0]):x}}}", path_of(app, trigger))
 
 
-def _as_it_runs(raw: Json) -> Json:
-    """These may have been changed with our own tools."""
+def _live_settings(raw: Json) -> Json:
+    """The settings that `fissile fn update` or kubectl may have changed since the record was written."""
     spec = FUNCTION.parse(raw).spec
     found: Json = {"timeout": spec.call_seconds, "idle_timeout": max(spec.idle_seconds, 1)}
     if memory := re.fullmatch(r"(\d{1,9})([MG])i", str(spec.resources.get("limits", {}).get("memory"))):
@@ -155,7 +155,7 @@ def _record(raw: Json, stored: FnObject, app_id: str) -> None:
     metadata["annotations"] = (metadata.get("annotations") or {}) | {RECORD: record}
 
 
-def own(raw: Json, kind: Kind[Any], owner: Json) -> None:
+def set_owner(raw: Json, kind: Kind[Any], owner: Json) -> None:
     raw["metadata"]["ownerReferences"] = [kind.owner_reference(_metadata(owner))]
 
 

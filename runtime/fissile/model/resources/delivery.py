@@ -41,15 +41,13 @@ VALID_RETRIES = AdmissionRule(
 def target_error(reference: FunctionRef) -> ResourceError | None:
     if reference.type == "name":
         return None
-    return ResourceError(
-        "InvalidTarget", "Only a route can weight functions. Set functionref.type to name, and name one."
-    )
+    message = "Only a route can weight functions. Set functionref.type to name, and name one."
+    return ResourceError("InvalidTarget", message)
 
 
 def delivery_error(trigger: Resource) -> ResourceError | None:
     """An unsupported field or an invalid retry count, on a timer or a watch."""
     if trigger.unsupported:
         return ResourceError(UNSUPPORTED_FIELD, trigger.unsupported)
-    return next(
-        (ResourceError("InvalidRetries", f"{found.path} {found.message}.") for found in retry_violations(trigger)), None
-    )
+    found = next(retry_violations(trigger), None)
+    return ResourceError("InvalidRetries", f"{found.path} {found.message}.") if found else None

@@ -71,10 +71,8 @@ def _misnamed_runtime(environment: Environment) -> Iterator[Violation]:
         if not isinstance(container, dict) or container.get("command"):
             continue
         if container.get("image") == runtime.image and container.get("name") != name:
-            yield Violation(
-                f"spec.runtime.podspec.containers[{index}].name",
-                f"this container runs the runtime's image: name it {quoted(name)}, or give it a command",
-            )
+            message = f"this container runs the runtime's image: name it {quoted(name)}, or give it a command"
+            yield Violation(f"spec.runtime.podspec.containers[{index}].name", message)
 
 
 ENVIRONMENT = Kind(

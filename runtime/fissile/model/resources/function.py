@@ -67,16 +67,13 @@ class VariableSource(Value, frozen=True, kw_only=True):
     config_map_key_ref: KeyRef | None = None  # A key of a ConfigMap.
 
 
+_NAME_ADVICE = "use letters, digits, '_', '-' and '.', and do not start with a digit"
+_NAME_PATTERN = r"^[-._a-zA-Z][-._a-zA-Z0-9]*\Z"
+VariableName = Annotated[str, Meta(pattern=_NAME_PATTERN, max_length=253, extra={"advice": _NAME_ADVICE})]
+
+
 class Variable(Value, frozen=True, kw_only=True):
-    # The variable's name.
-    name: Annotated[
-        str,
-        Meta(
-            pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*\Z",
-            max_length=253,
-            extra={"advice": "use letters, digits, '_', '-' and '.', and do not start with a digit"},
-        ),
-    ]
+    name: VariableName  # The variable's name.
     value: str = ""  # Its value.
     value_from: VariableSource = VariableSource()  # Where its value is read from instead.
 
@@ -241,9 +238,8 @@ def reach_violations(function: Function) -> Iterator[Violation]:
 
 _STRATEGY = "self.InvokeStrategy.ExecutionStrategy"
 _SCALED = ("newdeploy", "container")
-_MIN_SCALE, _MAX_SCALE, _CPU = (
-    f"(has(self.{name}) ? self.{name} : 0)" for name in ("MinScale", "MaxScale", "TargetCPUPercent")
-)
+_SCALING_FIELDS = ("MinScale", "MaxScale", "TargetCPUPercent")
+_MIN_SCALE, _MAX_SCALE, _CPU = (f"(has(self.{name}) ? self.{name} : 0)" for name in _SCALING_FIELDS)
 
 
 def _when_scaled(message: str, cel: str, holds: Callable[[int, int, int], bool]) -> SchemaRule:
@@ -253,8 +249,7 @@ def _when_scaled(message: str, cel: str, holds: Callable[[int, int, int], bool])
         f"for newdeploy and container, {message}",
         f"!has(self.ExecutorType) || !(self.ExecutorType in {list(_SCALED)}) || ({cel})",
         lambda strategy: (
-            strategy.get("ExecutorType") not in _SCALED
-            or holds(*(strategy.get(name, 0) for name in ("MinScale", "MaxScale", "TargetCPUPercent")))
+            strategy.get("ExecutorType") not in _SCALED or holds(*(strategy.get(name, 0) for name in _SCALING_FIELDS))
         ),
     )
 

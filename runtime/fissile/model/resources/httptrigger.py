@@ -1,7 +1,6 @@
 """HTTPTrigger: a route to a function."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, field
@@ -128,7 +127,13 @@ def _route_rules(field_path: str) -> tuple[SchemaRule, ...]:
 
 
 def route_error(spec: HTTPTriggerSpec) -> ResourceError | None:
-    for reason, check in _CHECKS:
+    for reason, check in (
+        ("MuxBuildFailed", _check_address),  # Fission's name for it
+        ("NoMethods", _check_methods),
+        ("InvalidWeights", _check_weights),
+        ("InvalidCorsConfig", _check_cors),
+        ("InvalidIngressConfig", _check_ingress),
+    ):
         try:
             check(spec)
         except UserError as error:
@@ -171,7 +176,7 @@ def _check_cors(spec: HTTPTriggerSpec) -> None:
         if not all(_TOKEN.fullmatch(name.strip(" ")) for name in entry.split(",")):
             raise UserError(f"{entry!r} in corsConfig is not the name of a method or a header.")
     if cors.max_age and parse_duration(cors.max_age) < 0:
-        raise UserError(f"maxAge is {cors.max_age}. It must not be negative.")
+        raise UserError(f"maxAge is {cors.max_age}.", "It must not be negative.")
 
 
 def _check_ingress(spec: HTTPTriggerSpec) -> None:
@@ -189,15 +194,6 @@ def _check_ingress(spec: HTTPTriggerSpec) -> None:
         raise UserError(f"{ingress.tls!r} cannot be an Ingress's TLS Secret.", "Name one in the install namespace.")
     for violation in annotation_violations(ingress.annotations, "ingressconfig.annotations"):
         raise UserError(str(violation))
-
-
-_CHECKS: tuple[tuple[str, Callable[[HTTPTriggerSpec], None]], ...] = (
-    ("MuxBuildFailed", _check_address),  # Fission's name for it
-    ("NoMethods", _check_methods),
-    ("InvalidWeights", _check_weights),
-    ("InvalidCorsConfig", _check_cors),
-    ("InvalidIngressConfig", _check_ingress),
-)
 
 
 def _functions_column(reference: FunctionRef) -> str:

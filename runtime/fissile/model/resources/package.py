@@ -80,10 +80,8 @@ def _large_literals(package: Package) -> Iterator[Violation]:
     for name, archive in (("source", package.spec.source), ("deployment", package.spec.deployment)):
         size = decoded_size(archive.literal)
         if size > MAX_LITERAL_BYTES:
-            yield Violation(
-                f"spec.{name}.literal",
-                f"holds {size} bytes and the limit is {MAX_LITERAL_BYTES}: upload the archive and give its url",
-            )
+            message = f"holds {size} bytes and the limit is {MAX_LITERAL_BYTES}: upload the archive and give its url"
+            yield Violation(f"spec.{name}.literal", message)
 
 
 def build_status(package: Package) -> str:
@@ -110,9 +108,7 @@ PACKAGE = Kind(
         AdmissionRule("A literal archive holds at most 256 KiB.", _large_literals),
         AdmissionRule(
             "The Environment is in the same namespace.",
-            lambda package: foreign_namespace(
-                package, "spec.environment.namespace", package.spec.environment.namespace
-            ),
+            lambda one: foreign_namespace(one, "spec.environment.namespace", one.spec.environment.namespace),
         ),
     ),
     short_names=("pkg",),

@@ -71,11 +71,6 @@ def _defaults(view: type[Value]) -> list[tuple[structs.FieldInfo, object]]:
     ]
 
 
-def runtime_of(environment: Environment) -> EnvironmentSpec:
-    """The part of an Environment that a running worker depends on."""
-    return structs.replace(environment.spec, builder=Builder(), poolsize=0)
-
-
 def revision_of(function: Function, environment: Environment | None, package: Package | None) -> RevisionSpec:
     """What these three amount to. A container function has no Environment and no Package."""
     # The code itself is in the hash, so which Package carries it makes no difference.
@@ -84,7 +79,8 @@ def revision_of(function: Function, environment: Environment | None, package: Pa
         function_name=function.metadata.name,
         function_uid=function.metadata.uid,
         function=spec,
-        environment=runtime_of(environment) if environment else None,
+        # A running worker depends on neither of these.
+        environment=structs.replace(environment.spec, builder=Builder(), poolsize=0) if environment else None,
         service_account=environment.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "") if environment else "",
         code=package.spec.deployment if package else Archive(),
     )

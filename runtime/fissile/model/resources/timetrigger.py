@@ -53,9 +53,8 @@ def timer_error(spec: TimeTriggerSpec) -> ResourceError | None:
     except UserError as error:
         return ResourceError("InvalidCron", str(error))
     if (spec.method.upper() or "POST") not in TIMER_METHODS:
-        return ResourceError(
-            "InvalidTarget", f"{quoted(spec.method)} is no method. Give one of {', '.join(TIMER_METHODS)}."
-        )
+        advice = f"Give one of {', '.join(TIMER_METHODS)}."
+        return ResourceError("InvalidTarget", f"{quoted(spec.method)} is no method. {advice}")
     segments = unquote(spec.subpath.partition("?")[0]).split("/")
     if ".." in segments or "#" in spec.subpath or not spec.subpath.isprintable() or len(spec.subpath) > MAX_SUBPATH:
         advice = f"Give up to {MAX_SUBPATH} printable characters, with no # and no .. segment."

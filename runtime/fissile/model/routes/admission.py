@@ -22,7 +22,7 @@ CONFLICT, NOT_GRANTED = "RouteConflict", "HostNotGranted"
 
 
 class Admission:
-    """The admitted routes, kept incrementally. Each change gives the routes that it may have admitted or refused."""
+    """The admitted routes, kept incrementally. Each change returns the routes that it may have admitted or refused."""
 
     def __init__(self, policy: HostPolicy, claims: Iterable[RouteClaim] = ()) -> None:
         self.policy = policy
@@ -93,7 +93,7 @@ class Admission:
         return keys
 
     def _try_admit(self, claim: RouteClaim) -> list[Key]:
-        """Gives the routes that must yield to it."""
+        """Returns the routes that must yield to it."""
         if claim.paths is None or self.error(claim.key):
             return []
         yielding = []
@@ -113,7 +113,7 @@ class Admission:
         return yielding
 
     def _withdraw(self, key: Key) -> Collection[Key]:
-        """Gives the routes that it kept out."""
+        """Returns the routes that it kept out."""
         if winner := self._blocked_by.pop(key, None):
             self._blocks.get(winner, set()).discard(key)
         if key in self._admitted:

@@ -12,7 +12,7 @@ from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
 from fissile.model.routes.claims import ClaimState, Rank, RouteClaim
 from fissile.model.routes.ingress import EVERY_HOST, Grants
 
-_NO_ONES = re.compile(r"[0-9.]+|localhost")
+_OWNERLESS = re.compile(r"[0-9.]+|localhost")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class HostPolicy:
     needs_grants: bool = False
 
     def is_shared(self, host: str) -> bool:
-        return bool(_NO_ONES.fullmatch(host)) or any(fnmatchcase(host, pattern) for pattern in self.shared)
+        return bool(_OWNERLESS.fullmatch(host)) or any(fnmatchcase(host, pattern) for pattern in self.shared)
 
     def is_granted(self, namespace: str, host: str) -> bool:
         return not Grants(hosts=frozenset([host])).beyond(self.grants.get(namespace, Grants()))
@@ -71,7 +71,7 @@ class HostOwners:
         return self._holders.get(host) == namespace or self._policy.is_shared(host)
 
     def replace(self, old: RouteClaim | None, new: RouteClaim | None) -> list[tuple[str, str]]:
-        """Gives the routes whose host has changed hands."""
+        """Returns the routes whose host has another owner now."""
         hosts = set()
         if old and self._counts(old):
             claims = self._claims[old.claimed_host]

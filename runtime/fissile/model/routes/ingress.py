@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
@@ -101,13 +101,12 @@ def needs_of(spec: HTTPTriggerSpec) -> Grants:
 
 def how_to_grant(lacking: Grants, setting: str, *, for_ingress: bool = True) -> str:
     """`setting` is where the namespace's grants are, such as `tenants.shop.ingress`."""
-
-    def steps() -> Iterator[str]:
-        for key, values in lacking.listed().items():
-            yield f"{', '.join(map(repr, values[:10]))}{' and more' * (len(values) > 10)} to {setting}.{key}"
-
+    steps = (
+        f"{', '.join(map(repr, values[:10]))}{' and more' * (len(values) > 10)} to {setting}.{key}"
+        for key, values in lacking.listed().items()
+    )
     hostless = " An Ingress with no host takes every host, so a host for the route may do instead."
-    return f"add {', and '.join(steps())}.{hostless * (for_ingress and EVERY_HOST in lacking.hosts)}"
+    return f"add {', and '.join(steps)}.{hostless * (for_ingress and EVERY_HOST in lacking.hosts)}"
 
 
 def grants_setting(namespace: str, *, is_tenant: bool) -> str:

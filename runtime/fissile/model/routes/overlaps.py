@@ -65,7 +65,7 @@ class Paths:
         for one, another in ((self, other), (other, self)):
             if not (one.is_prefix or one.template.variables) and another.template.needs_regex:
                 return another._regex.fullmatch(one.template.shape.encode()) is not None
-        return any(_meet(ours, theirs) for ours in self._spellings for theirs in other._spellings)
+        return any(_intersect(ours, theirs) for ours in self._patterns for theirs in other._patterns)
 
     @cached_property
     def _texts(self) -> list[str]:
@@ -78,7 +78,7 @@ class Paths:
         return self.template.compile(is_prefix=self.is_prefix)
 
     @cached_property
-    def _spellings(self) -> list[list[_Step]]:
+    def _patterns(self) -> list[list[_Step]]:
         steps = [step for segment in self.template.segments for part in ("/", *segment) for step in _steps(part)]
         if not self.is_prefix:
             return [steps]
@@ -113,10 +113,10 @@ def _alphabet(regex: str) -> tuple[int, bool]:
     if _CHANGES_MEANING.search(regex):
         return _ANY, True
     try:
-        anyone = compile_regex("|".join(filter(None, _PIECE.findall(regex))), "a regex")
+        any_piece = compile_regex("|".join(filter(None, _PIECE.findall(regex))), "a regex")
     except UserError:
         return _ANY, True
-    takes = sum(1 << byte for byte in range(128) if anyone.fullmatch(bytes([byte])))
+    takes = sum(1 << byte for byte in range(128) if any_piece.fullmatch(bytes([byte])))
     # The router reads a byte that is not UTF-8 as \x1a, which a dot takes.
     if takes >> 0x1A & 1 or _MAY_LEAVE_ASCII.search(regex):
         takes |= _NOT_ASCII
@@ -124,7 +124,7 @@ def _alphabet(regex: str) -> tuple[int, bool]:
     return takes, bool(re.search(r"\\[bB]", regex) or compile_regex(regex, "a regex").fullmatch(b""))
 
 
-def _meet(ours: list[_Step], theirs: list[_Step]) -> bool:
+def _intersect(ours: list[_Step], theirs: list[_Step]) -> bool:
     """Walks both at once, over every pair of places that some text leads to."""
     end, seen, todo = (len(ours), len(theirs)), {(0, 0)}, [(0, 0)]
     while todo and len(seen) < MAX_STEPS:

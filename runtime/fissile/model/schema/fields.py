@@ -84,14 +84,12 @@ class Resource(Value, frozen=True, kw_only=True, dict=True):
     @property
     def unknown_fields(self) -> tuple[str, ...]:
         """The paths in the spec that `Kind.parse` left out of this view. They are no field, and so in no schema."""
-        found: tuple[str, ...] = vars(self).get("left_out", ())
-        return found
+        return tuple(vars(self).get("unknown", ()))
 
     @property
     def unsupported_fields(self) -> tuple[Violation, ...]:
         """Those of them that it would be wrong to ignore."""
-        found: tuple[Violation, ...] = vars(self).get("unsupported", ())
-        return found
+        return tuple(vars(self).get("unsupported", ()))
 
     @property
     def unsupported(self) -> str:

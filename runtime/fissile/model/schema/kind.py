@@ -40,7 +40,10 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kind(Generic[R]):
-    """A resource kind. For one of Kubernetes' own, the first four fields are enough."""
+    """A resource kind. For one of Kubernetes' own, the first four fields are enough.
+
+    Kinds compare by identity, so a copy is in none of the lists of `model.kinds`, and must not be pickled.
+    """
 
     api_version: str
     name: str
@@ -77,10 +80,6 @@ class Kind(Generic[R]):
         """Whether the platform installs its CRD."""
         return self.group in (FISSION_GROUP, FISSILE_GROUP)
 
-    @property
-    def is_user_facing(self) -> bool:
-        return self.user_written and self.is_custom
-
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         """The REST path of one object, of a namespace's objects, or of all."""
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
@@ -90,8 +89,9 @@ class Kind(Generic[R]):
     def parse(self, raw: Json) -> R:
         """Raises msgspec.ValidationError, which names the field."""
         view = msgspec.convert(present := without_nulls(raw), self.view)
-        if self.is_user_facing and (found := tuple(_left_out(getattr(view, "spec", None), present.get("spec")))):
-            vars(view)["left_out"] = tuple(path for path, _ in found)
+        warns = self.user_written and self.is_custom
+        if warns and (found := tuple(_unknown_fields(getattr(view, "spec", None), present.get("spec")))):
+            vars(view)["unknown"] = tuple(path for path, _ in found)
             vars(view)["unsupported"] = tuple(
                 Violation(path, f"is not supported: {advice}") for path, advice in found if advice
             )
@@ -110,7 +110,7 @@ class Kind(Generic[R]):
         return {"apiVersion": self.api_version, "kind": self.name, "name": owner.name, "uid": owner.uid}
 
 
-def _left_out(typed: object, raw: Any, path: str = "spec") -> Iterator[tuple[str, str]]:
+def _unknown_fields(typed: object, raw: Any, path: str = "spec") -> Iterator[tuple[str, str]]:
     """Each path that the view lacks, with advice if it is wrong to ignore. Go clients' zero values do not count."""
     if isinstance(typed, Value):
         known = dict(zip(typed.__struct_encode_fields__, typed.__struct_fields__, strict=True))
@@ -120,10 +120,10 @@ def _left_out(typed: object, raw: Any, path: str = "spec") -> Iterator[tuple[str
             elif key not in known and item:
                 yield f"{path}.{key}", ""
             elif key in known and isinstance(item, dict | list):
-                yield from _left_out(getattr(typed, known[key]), item, f"{path}.{key}")
+                yield from _unknown_fields(getattr(typed, known[key]), item, f"{path}.{key}")
     elif isinstance(typed, list):
         for index, (one, item) in enumerate(zip(typed, raw, strict=True)):
-            yield from _left_out(one, item, f"{path}[{index}]")
+            yield from _unknown_fields(one, item, f"{path}[{index}]")
 
 
 def readiness(resource: Any) -> str:

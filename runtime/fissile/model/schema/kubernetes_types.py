@@ -1,6 +1,5 @@
 """Partial schemas of Kubernetes' own types. Fields that are not listed pass as they were written."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -8,17 +7,9 @@ from msgspec import Meta, field
 from fissile.model.schema.fields import Value
 
 _NUMBER = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)"
-Quantity = (
-    int
-    | Annotated[
-        str,
-        Meta(
-            pattern=rf"^[+-]?{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?\Z",
-            max_length=64,
-            extra={"advice": "write a quantity such as 500m or 128Mi"},
-        ),
-    ]
-)
+_QUANTITY_PATTERN = rf"^[+-]?{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?\Z"
+_QUANTITY_ADVICE = "write a quantity such as 500m or 128Mi"
+Quantity = int | Annotated[str, Meta(pattern=_QUANTITY_PATTERN, max_length=64, extra={"advice": _QUANTITY_ADVICE})]
 
 
 class ResourceRequirements(Value, frozen=True, kw_only=True):
@@ -53,4 +44,4 @@ class PodSpec(Value, frozen=True, kw_only=True):
     service_account: str = ""
 
 
-EMBEDDED: Mapping[str, type[Value]] = {part.__name__: part for part in (ResourceRequirements, Container, PodSpec)}
+EMBEDDED = {part.__name__: part for part in (ResourceRequirements, Container, PodSpec)}

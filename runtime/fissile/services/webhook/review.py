@@ -24,11 +24,6 @@ class Review(Value, frozen=True, kw_only=True):
     request: Request
 
 
-def read(body: bytes) -> Request:
-    """Raises msgspec.DecodeError."""
-    return msgspec.json.decode(body, type=Review).request
-
-
 def validate(kind: Kind[Any], request: Request) -> Json:
     new, old = request.object, request.old_object
     if new is None or request.sub_resource:

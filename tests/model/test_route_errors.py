@@ -6,7 +6,7 @@ from fissile.base.units import parse_duration
 from fissile.model.resources.httptrigger import HTTPTriggerSpec, route_error
 
 
-def problem(**changes):
+def error_of(**changes):
     spec = {"functionref": {"type": "name", "name": "f"}, "relativeurl": "/a", "methods": ["GET"]}
     return route_error(msgspec.convert(spec | changes, HTTPTriggerSpec))
 
@@ -37,7 +37,7 @@ def ingress(**config):
     ],
 )
 def test_good_routes(changes):
-    assert problem(**changes) is None
+    assert error_of(**changes) is None
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_good_routes(changes):
     ],
 )
 def test_bad_routes(changes, reason, words):
-    found = problem(**changes)
+    found = error_of(**changes)
     assert found.reason == reason
     assert words in found.message
 

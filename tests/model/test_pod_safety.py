@@ -85,7 +85,7 @@ def test_allowed(pod):
     ],
 )
 def test_refused(pod, field):
-    assert [problem.partition(": ")[0] for problem in pod_errors(pod, "spec")] == [f"spec.{field}"]
+    assert [error.partition(": ")[0] for error in pod_errors(pod, "spec")] == [f"spec.{field}"]
 
 
 def test_a_container_alone_gets_the_same_rules():
