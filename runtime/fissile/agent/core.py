@@ -9,7 +9,6 @@ Invariants:
 """
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable
 
@@ -19,7 +18,7 @@ from fissile.agent.layout import Layout
 from fissile.agent.load import LoadConfig, LoadedRevision, can_join
 from fissile.agent.preload import PausedLoad, begin_paused
 from fissile.agent.runtime.server import Runtime, find_runtime
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import Background
 from fissile.http.client import NoReply
 from fissile.http.heads import PLAIN_TEXT, Response
@@ -275,9 +274,8 @@ class Agent:
         return failed
 
     async def _explain_no_reply(self, error: NoReply) -> LoadFailed:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(EXIT_GRACE_SECONDS):
-                await self.until(lambda: self._exit_reason)
+        async with move_on_after(EXIT_GRACE_SECONDS):
+            await self.until(lambda: self._exit_reason)
         return failure("RuntimeExited", f"the runtime ended while loading the code: {self._exit_reason or error}")
 
     def _serve(self, load: LoadedRevision, runtime: Runtime) -> None:

@@ -1,11 +1,11 @@
 """An agent's HTTP server: calls from routers, control requests from the executor, and the kubelet's probes."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 from fissile.agent.core import Agent
 from fissile.auth.authenticator import RequestAuthenticator
+from fissile.base.aio import move_on_after
 from fissile.http.heads import AGENT_HEADER, Response
 from fissile.http.limits import Limits
 from fissile.http.proxy.calls import Outcome, Refusal
@@ -138,5 +138,5 @@ class Sidecar:
 
 
 async def _wait_briefly(event: asyncio.Event) -> None:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), SIGTERM_SKEW_SECONDS)
+    async with move_on_after(SIGTERM_SKEW_SECONDS):
+        await event.wait()

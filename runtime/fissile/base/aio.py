@@ -1,7 +1,16 @@
 """asyncio primitives that the standard library lacks."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+
+@asynccontextmanager
+async def move_on_after(seconds: float | None) -> AsyncIterator[None]:
+    """Cancels the block after that long, with no error."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            yield
 
 
 class Signal:

@@ -65,7 +65,7 @@ class Informer(Generic[R]):
         self._labels = labels
         self._trim = trim
         self._objects: dict[Key, R] = {}
-        self._handlers: list[Callable[[R | None, R | None], None]] = []
+        self._handlers: list[Callable[[R | None, R | None], object]] = []
         self._watches: dict[str | None, asyncio.Task[object]] = {}
         self._background = Background()
         self._unlisted: set[str | None] = set()
@@ -78,12 +78,16 @@ class Informer(Generic[R]):
     def all(self) -> Collection[R]:
         return self._objects.values()
 
-    def subscribe(self, on_change: Callable[[R | None, R | None], None]) -> Unsubscribe:
+    def subscribe(self, on_change: Callable[[R | None, R | None], object]) -> Unsubscribe:
         """Calls `on_change(old, new)` for the objects known now, and then for each change. None means absent."""
         self._handlers.append(on_change)
         for known in list(self._objects.values()):
             on_change(None, known)
         return lambda: self._handlers.remove(on_change)
+
+    def subscribe_keys(self, on_change: Callable[[Key], object]) -> Unsubscribe:
+        """As `subscribe`, with only the object's key. A work queue's `add` fits."""
+        return self.subscribe(lambda old, new: on_change(changed.key) if (changed := new or old) else None)
 
     def index(self, keys_of: Callable[[R], Iterable[Key]]) -> Callable[[Key], list[R]]:
         """A look-up of the objects that `keys_of` files under a key, such as those that refer to an object."""

@@ -13,10 +13,9 @@ from typing import NoReturn
 import msgspec
 from aiohttp import web
 
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import Background, run_together
 from fissile.kube.errors import ApiError, Unavailable
-from fissile.services.executor.scaling.base import long_poll
 from fissile.store.rest import RestStore
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult
 
@@ -51,7 +50,7 @@ class QueryRelay:
         raise Unavailable("no load balancer answered, and only they reach the workers: start one, or see its log")
 
     async def _poll(self, _: web.Request) -> web.Response:
-        async with long_poll(HOLD_SECONDS):
+        async with move_on_after(HOLD_SECONDS):
             await self._new_query.wait_for(lambda: self._offered)
         taken, self._offered = self._offered, set()
         return web.Response(body=msgspec.json.encode({ticket: self._open[ticket][0] for ticket in taken}))

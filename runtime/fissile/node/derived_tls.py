@@ -70,7 +70,8 @@ async def _serve(client: socket.socket, handler: Callable[[], asyncio.BaseProtoc
     with client, suppress(OSError):
         loop.add_reader(client.fileno(), readable.set)
         try:
-            await asyncio.wait_for(readable.wait(), FIRST_BYTE_SECONDS)
+            async with asyncio.timeout(FIRST_BYTE_SECONDS):
+                await readable.wait()
         finally:
             loop.remove_reader(client.fileno())
         starts_tls = client.recv(1, socket.MSG_PEEK) == HANDSHAKE

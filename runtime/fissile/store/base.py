@@ -2,11 +2,14 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
+from fissile.kube.errors import NotFound
 from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Json
+from fissile.model.schema.fields import Json, Resource
+
+R = TypeVar("R", bound=Resource)
 
 
 @dataclass(frozen=True)
@@ -42,3 +45,11 @@ class Store(Protocol):
 
     async def delete(self, kind: Kind[Any], namespace: str, name: str, *, uid: str | None = None) -> None:
         """Waits for no finalizer. What the object owns is deleted after it."""
+
+
+async def find(store: Store, kind: Kind[R], namespace: str, name: str) -> R | None:
+    """The object's typed view, or None if it does not exist."""
+    try:
+        return kind.parse(await store.get(kind, namespace, name))
+    except NotFound:
+        return None

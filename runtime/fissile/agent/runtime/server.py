@@ -107,7 +107,8 @@ class Runtime:
         async with _connected(self.address) as (reader, _):
             try:
                 with contextlib.suppress(ConnectionError):
-                    await asyncio.wait_for(reader.read(1), HANG_UP_SECONDS)
+                    async with asyncio.timeout(HANG_UP_SECONDS):
+                        await reader.read(1)
             except TimeoutError:
                 return False
         return True

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 
+from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background
 from fissile.http.server.connection import ServerConnection, ServerState
 from fissile.http.server.timeouts import ConnectionTimeouts
@@ -52,9 +53,8 @@ class Server(ServerState):
             if connection.request is None and not connection.unread and not connection.closing:
                 connection.close_idle()
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self.emptied.wait_for(lambda: not self.connections)
+            async with move_on_after(timeout):
+                await self.emptied.wait_for(lambda: not self.connections)
         finally:
             self.close()
 

@@ -7,10 +7,9 @@ Revisions, tries them, keeps the Environments' pools and writes status.
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import NoReturn
 
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import forever, run_together
 from fissile.control.queue import WorkQueue
 from fissile.model.resources.revision import digest
@@ -25,7 +24,7 @@ from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
-from fissile.services.executor.scaling.base import BaseFleet, is_news, long_poll
+from fissile.services.executor.scaling.base import BaseFleet, is_news
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Group, Key
 
@@ -98,7 +97,7 @@ class Balancer(BaseFleet[FunctionPlacer]):
 
     async def report(self, demand: Demand) -> EndpointSet:
         key, reply = (demand.namespace, demand.function), EndpointSet()
-        async with long_poll(HOLD_SECONDS):
+        async with move_on_after(HOLD_SECONDS):
             while True:
                 if not self._registry.runners and self._now() - self._no_runner_since > NO_RUNNER_SECONDS:
                     return EndpointSet(failure=NO_RUNNER)
@@ -122,8 +121,8 @@ class Balancer(BaseFleet[FunctionPlacer]):
     async def _run_reconcilers(self) -> NoReturn:
         cache = self._cache
         await cache.synced()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._registry.synced(), NO_RUNNER_SECONDS)
+        async with move_on_after(NO_RUNNER_SECONDS):
+            await self._registry.synced()
         cache.on_function, cache.on_environment = self._functions.add, self._environments.add
         cache.enqueue_all()
         self._context.ready(ROLE)

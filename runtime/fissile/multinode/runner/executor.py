@@ -18,7 +18,7 @@ from typing import NoReturn
 from msgspec import structs
 
 from fissile.auth.keys import Keyring
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.model.archives import ArchiveId
@@ -30,7 +30,7 @@ from fissile.multinode.runner.archives import ArchiveCache, CachedCode
 from fissile.multinode.runner.workers import BudgetedWorkers
 from fissile.protocol.capacity import DEMAND_SECONDS
 from fissile.services.executor.plan import RevisionPlan
-from fissile.services.executor.scaling.base import Assignment, long_poll
+from fissile.services.executor.scaling.base import Assignment
 from fissile.services.executor.scaling.fleet import Fleet
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.settings.executor import ExecutorSettings
@@ -115,7 +115,7 @@ class Runner:
     async def watch(self, watch: protocol.Watch) -> RunnerStatus:
         if watch.leads:
             self._led_until = self._now() + LEADER_SECONDS
-        async with long_poll(protocol.HEARTBEAT_SECONDS):
+        async with move_on_after(protocol.HEARTBEAT_SECONDS):
             while True:
                 changed = self._changed.next()
                 status = structs.replace(await self._current_status(), version=self._status.version)

@@ -3,12 +3,12 @@
 import asyncio
 import math
 import time
-from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
 from aiohttp import web
 
+from fissile.base.aio import move_on_after
 from fissile.base.errors import UserError
 from fissile.base.tasks import run_together
 from fissile.http.web import listening
@@ -48,8 +48,8 @@ async def run(context: Context, settings: StorageSettings) -> NoReturn:
 
     async def drain() -> None:
         await asyncio.sleep(UNREADY_SECONDS)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(api.idle(), DRAIN_SECONDS)
+        async with move_on_after(DRAIN_SECONDS):
+            await api.idle()
 
     async with listening(app, context.bind, settings.port):
         context.drains.append(drain)

@@ -18,7 +18,7 @@ from msgspec import structs
 
 from fissile.agent.builds.log import MAX_CHARACTERS
 from fissile.control.status import publish
-from fissile.kube.errors import Conflict, Invalid, NotFound, Unavailable
+from fissile.kube.errors import Conflict, Invalid, Unavailable
 from fissile.model import builds
 from fissile.model.archives import ArchiveId, ForeignArchive
 from fissile.model.conditions import condition, timestamp
@@ -33,7 +33,7 @@ from fissile.services.builder.index_access import IndexAccess, read_access, read
 from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, same_inputs
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.presigned_urls import PresignedUrls
-from fissile.store.base import Store
+from fissile.store.base import Store, find
 from fissile.workers.base import Group, Key
 
 # The reason, and whether BuildSucceeded holds.
@@ -83,16 +83,14 @@ class Build:
             return True
         if cached and self._is_wanted_by(cached, started):
             return False
-        try:  # the cache may be behind our own writes
-            live = PACKAGE.parse(await self._deps.store.get(PACKAGE, *self._package.key))
-        except NotFound:
-            return True
-        return not self._is_wanted_by(live, started)
+        live = await find(self._deps.store, PACKAGE, *self._package.key)  # the cache may be behind our own writes
+        return not (live and self._is_wanted_by(live, started))
 
     async def discard(self) -> None:
         if self._builder:
             with suppress(AgentUnreachable, TimeoutError):
-                await asyncio.wait_for(self._builder.discard(self._record.id), DISCARD_SECONDS)
+                async with asyncio.timeout(DISCARD_SECONDS):
+                    await self._builder.discard(self._record.id)
 
     async def run(self) -> None:
         with suppress(Superseded):
@@ -224,10 +222,9 @@ class Build:
                 await asyncio.sleep(PAUSE_SECONDS)
 
     async def _read(self) -> Package:
-        with suppress(NotFound):
-            live = PACKAGE.parse(await self._deps.store.get(PACKAGE, *self._package.key))
-            if self._is_wanted_by(live, self._started):
-                return live
+        live = await find(self._deps.store, PACKAGE, *self._package.key)
+        if live and self._is_wanted_by(live, self._started):
+            return live
         raise Superseded
 
     def _is_wanted_by(self, package: Package, started: bool) -> bool:

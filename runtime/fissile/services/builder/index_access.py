@@ -3,17 +3,15 @@
 import base64
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from fissile.kube.errors import NotFound
 from fissile.model.builds import DEFAULT_SECRET, SECRET_ANNOTATION
 from fissile.model.kinds import SECRET
 from fissile.model.pods.inputs import holds_cluster_credentials, pod_inputs
 from fissile.model.resources.core import Secret
 from fissile.model.schema.objectmeta import is_dns_label
 from fissile.protocol.builds import BuildFailed
-from fissile.store.base import Store
+from fissile.store.base import Store, find
 from fissile.workers.base import Group
 
 CA_KEY = "ca.crt"
@@ -40,15 +38,13 @@ class IndexAccess:
 
 async def read_access(store: Store, namespace: str, name: str) -> IndexAccess:
     """With no `name`, from the default Secret if there is one. Raises BuildFailed."""
-    try:
-        if name and not all(map(is_dns_label, name.split("."))):
-            raise NotFound(name)
-        return access_in(SECRET.parse(await store.get(SECRET, namespace, name or DEFAULT_SECRET)))
-    except NotFound:
-        if not name:
-            return IndexAccess()
-        message = f"Secret {name!r}, which the Environment names in {SECRET_ANNOTATION}, does not exist. Create it."
-        raise BuildFailed("SecretNotFound", message) from None
+    wanted = name or DEFAULT_SECRET
+    if all(map(is_dns_label, wanted.split("."))) and (secret := await find(store, SECRET, namespace, wanted)):
+        return access_in(secret)
+    if not name:
+        return IndexAccess()
+    message = f"Secret {name!r}, which the Environment names in {SECRET_ANNOTATION}, does not exist. Create it."
+    raise BuildFailed("SecretNotFound", message)
 
 
 async def read_secret_values(store: Store, builder: Group) -> list[tuple[str, str]]:
@@ -56,8 +52,7 @@ async def read_secret_values(store: Store, builder: Group) -> list[tuple[str, st
     found: list[tuple[str, str]] = []
     inputs = pod_inputs([builder.template.container, builder.template.podspecs])
     for name in {one.name for one in inputs if one.kind == "Secret"}:
-        with suppress(NotFound):
-            secret = SECRET.parse(await store.get(SECRET, builder.namespace, name))
+        if secret := await find(store, SECRET, builder.namespace, name):
             found += () if holds_cluster_credentials(name, secret.type) else secret.encoded.items()
     return found
 

@@ -6,11 +6,11 @@ has the warmest cache, so it is kept, and a build waits a while for it before an
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.control.queue import WorkQueue
 from fissile.kube.errors import Forbidden
 from fissile.protocol.builds import BuildFailed
@@ -85,7 +85,8 @@ class BuilderPool:
             if (waited := self._now() - started) > self._settings.start_seconds:
                 cause = error or "see its pod's events"
                 raise BuildFailed("BuilderUnavailable", f"the builder did not start in {waited:.0f} s: {cause}")
-            await _wait(change)
+            async with move_on_after(TICK_SECONDS):
+                await change.wait()
         return worker
 
     def keep(self, group: Group) -> None:
@@ -126,7 +127,8 @@ class BuilderPool:
                 free = [key for key in wanted if key not in self._taken and not is_reserved(key)]
                 if free and sum(key[0] == namespace for key in self._taken) < most:
                     return free[0]
-                await _wait(self.changed.next())
+                async with move_on_after(TICK_SECONDS):
+                    await self.changed.wait()
 
     def _retire_outdated(self, group: Group) -> None:
         for other in self.builders.groups():
@@ -174,10 +176,3 @@ class BuilderPool:
         async with self._changing:  # so that a build which takes it meanwhile makes it afresh
             await self.builders.remove(*key)
         self._errors.pop(key, None)
-
-
-async def _wait(change: asyncio.Event) -> None:
-    # Not `wait_for`: on Python 3.11 it swallows a cancellation that comes together with the change.
-    with suppress(TimeoutError):
-        async with asyncio.timeout(TICK_SECONDS):
-            await change.wait()

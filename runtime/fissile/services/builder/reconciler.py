@@ -41,15 +41,11 @@ class BuilderReconciler:
     async def run(self) -> NoReturn:
         self._pool.builders.subscribe(self._on_worker)
         self._pool.builders.subscribe_groups(lambda group: self._touch((group.namespace, group.name)))
-        unsubscribe = self._environments.subscribe(self._on_environment)
+        unsubscribe = self._environments.subscribe_keys(self._queue.add)
         try:
             await self._queue.run()
         finally:
             unsubscribe()
-
-    def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
-        if environment := new or old:
-            self._queue.add(environment.key)
 
     def _on_worker(self, old: Worker | None, new: Worker | None) -> None:
         if worker := new or old:

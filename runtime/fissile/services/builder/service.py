@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import NoReturn
 
 from msgspec import structs
@@ -10,7 +9,7 @@ from msgspec import structs
 from fissile.base.aio import Signal
 from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
-from fissile.kube.errors import ApiError, NotFound
+from fissile.kube.errors import ApiError
 from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
@@ -23,6 +22,7 @@ from fissile.services.context import Context
 from fissile.services.presigned_urls import PresignedUrls
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
+from fissile.store.base import find
 from fissile.workers.base import Key
 
 log = logging.getLogger(__name__)
@@ -57,8 +57,8 @@ class BuilderManager:
     async def run(self) -> NoReturn:
         await self._packages.synced()
         await self._environments.synced()
-        self._packages.subscribe(self._on_package)
-        self._environments.subscribe(self._on_environment)
+        self._packages.subscribe_keys(self._on_package)
+        self._environments.subscribe_keys(self._on_environment)
         self._context.ready(ROLE)
         await self._context.as_leader(ROLE, self._lead)
 
@@ -75,15 +75,13 @@ class BuilderManager:
             loops = {"packages": self._queue.run(), "builds": self._background.run()}
             await run_together(loops | {"unused builders": pool.sweeper.run(), "builders": reconciler.run()})
 
-    def _on_package(self, old: Package | None, new: Package | None) -> None:
+    def _on_package(self, key: Key) -> None:
         self._changed.notify()
-        if package := new or old:
-            self._queue.add(package.key)
+        self._queue.add(key)
 
-    def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
-        if environment := new or old:
-            for package in self._users_of(environment.key):
-                self._queue.add(package.key)
+    def _on_environment(self, key: Key) -> None:
+        for package in self._users_of(key):
+            self._queue.add(package.key)
 
     async def _reconcile(self, key: Key) -> None:
         package = self._packages.get(*key)
@@ -106,10 +104,9 @@ class BuilderManager:
         store = self._context.store
         package = PACKAGE.parse(await store.get(PACKAGE, *key))
         environment = self._environment_of(package)
-        if environment is None and package.spec.environment.name:
-            with suppress(NotFound):
-                await store.get(ENVIRONMENT, key[0], package.spec.environment.name)
-                return  # its arrival brings us back
+        name = package.spec.environment.name
+        if environment is None and name and await find(store, ENVIRONMENT, key[0], name):
+            return  # its arrival brings us back
         if self._config.build_state(package, environment) == "pending":
             build = Build(package, environment, self._deps)
             task = self._background.spawn(f"build of {'/'.join(key)}", _run_then_pause(build))

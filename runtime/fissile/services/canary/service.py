@@ -11,7 +11,6 @@ from fissile.base.metrics import Metric, render
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.kube.errors import NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig, canary_error, canary_route_error
@@ -21,6 +20,7 @@ from fissile.model.schema.rules import ResourceError
 from fissile.services.canary import routers, steps
 from fissile.services.context import Context
 from fissile.settings.triggers import CanarySettings
+from fissile.store.base import find
 
 _LABELS = ("canary_namespace", "canary_name", "status")
 WEIGHT = Metric("fissile_canary_weight", "gauge", "The new function's share of a route, in percent.", _LABELS)
@@ -70,7 +70,7 @@ class CanaryController:
         if error := canary_error(canary):
             await self._report_blocked(canary, *error)
             return None
-        route = await self._route(canary)
+        route = await find(self._store, HTTP_TRIGGER, key[0], canary.spec.trigger)
         if route and route.unsupported:
             await self._report_blocked(canary, UNSUPPORTED_FIELD, f"Its route does not serve: {route.unsupported}")
             return self._poll
@@ -105,12 +105,6 @@ class CanaryController:
         if report.reason != "InProgress":
             return self._poll
         return min(self._poll, max(math.ceil(steps.ends_at(canary)) - time.time(), 0.01)) if report.step.since else 0
-
-    async def _route(self, canary: CanaryConfig) -> HTTPTrigger | None:
-        try:
-            return HTTP_TRIGGER.parse(await self._store.get(HTTP_TRIGGER, canary.key[0], canary.spec.trigger))
-        except NotFound:
-            return None
 
     def _route_conflict(self, canary: CanaryConfig) -> ResourceError | None:
         """Of the canaries for one route, the oldest goes first."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from fissile.auth.keys import Keyring
+from fissile.base.aio import move_on_after
 from fissile.base.retries import backoff
 from fissile.dispatch import retry
 from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers
@@ -136,9 +137,8 @@ class MessageProcessor:
         return why
 
     async def _pause(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._stopping.wait()
+        async with move_on_after(seconds):
+            await self._stopping.wait()
             raise _Abandoned
 
 

@@ -17,7 +17,6 @@ from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient, function_keys
-from fissile.kube.errors import NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.pods import safety
@@ -34,6 +33,7 @@ from fissile.services.queues.health import DELIVERING, conditions_to_write, rend
 from fissile.services.queues.subscription import InvalidSpec, Subscription, TriggerError, start_of, subscription_of
 from fissile.settings.triggers import QueueSettings
 from fissile.settings.workers import WorkerSettings
+from fissile.store.base import find
 
 if TYPE_CHECKING:
     from fissile.services.queues.keda.reconciler import KedaReconciler
@@ -89,7 +89,7 @@ class QueueController:
 
             self._keda = KedaReconciler(self._context, self._queue.add)
             jobs["scaled"] = self._keda.run()
-        unsubscribe = self._triggers.subscribe(self._on_trigger)
+        unsubscribe = self._triggers.subscribe_keys(self._queue.add)
         unfollow = self._context.tenants.follow(self._on_tenants)
         try:
             await run_together(jobs)
@@ -99,10 +99,6 @@ class QueueController:
             self._consumers.clear()
             self._states.clear()
             self._addresses = None
-
-    def _on_trigger(self, old: MessageQueueTrigger | None, new: MessageQueueTrigger | None) -> None:
-        if trigger := new or old:
-            self._queue.add(trigger.key)
 
     def _on_tenants(self, _namespaces: object) -> None:
         """A service account may have been added, removed or annotated."""
@@ -218,10 +214,8 @@ class QueueController:
     async def _secret_of(self, trigger: MessageQueueTrigger) -> dict[str, str]:
         if not (name := trigger.spec.secret):
             return {}
-        try:
-            secret = SECRET.parse(await self._context.store.get(SECRET, trigger.metadata.namespace, name))
-        except NotFound:
-            raise TriggerError("SecretMissing", f"there is no Secret {name} in this namespace: create it") from None
+        if not (secret := await find(self._context.store, SECRET, trigger.metadata.namespace, name)):
+            raise TriggerError("SecretMissing", f"there is no Secret {name} in this namespace: create it")
         if errors := safety.secret_errors(name, secret.type):
             raise InvalidSpec(errors[0])
         return {key: base64.b64decode(value).decode(errors="replace") for key, value in secret.data.items()}

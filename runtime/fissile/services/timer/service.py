@@ -3,10 +3,10 @@
 import asyncio
 import secrets
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
+from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
@@ -140,7 +140,6 @@ class TimerController:
             self._queue.add(trigger.key)
 
     async def _drain(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                while self._reconciling or not all(attempt.is_recorded for attempt in self._attempts.values()):
-                    await asyncio.sleep(0.05)
+        async with move_on_after(DRAIN_SECONDS):
+            while self._reconciling or not all(attempt.is_recorded for attempt in self._attempts.values()):
+                await asyncio.sleep(0.05)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from fissile.base.aio import move_on_after
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.control.informer import Key
@@ -170,9 +171,8 @@ class WatchController:
         await asyncio.gather(*map(self._finish, list(self._running.values())))
 
     async def _finish(self, running: _RunningWatch) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                await running.watch.call_lock.acquire()
+        async with move_on_after(DRAIN_SECONDS):
+            await running.watch.call_lock.acquire()
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):
                 try:

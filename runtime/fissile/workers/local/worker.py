@@ -4,13 +4,13 @@ import asyncio
 import secrets
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fissile.agent.core import Agent
 from fissile.agent.layout import Layout
 from fissile.agent.runtime.listeners import LISTENER
+from fissile.base.aio import move_on_after
 from fissile.http.sockets import Address
 from fissile.kube.errors import ApiError
 from fissile.model import names
@@ -130,8 +130,8 @@ class LocalWorker:
             self._end_requested.set_result(None)
 
     async def drain_and_end(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.agent.drain(), self.launch_spec.grace_seconds)
+        async with move_on_after(self.launch_spec.grace_seconds):
+            await self.agent.drain()
         self.end()
 
     async def run(self, store: Store | None) -> None:

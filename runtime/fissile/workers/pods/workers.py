@@ -176,7 +176,8 @@ class PodWorkers(PodDirectory):
 
     async def _state_if_finished(self, worker: Worker) -> AgentState | None:
         with suppress(AgentUnreachable, TimeoutError):
-            state = await asyncio.wait_for(self.agent(worker).state(), AGENT_TIMEOUT_SECONDS)
+            async with asyncio.timeout(AGENT_TIMEOUT_SECONDS):
+                state = await self.agent(worker).state()
             return state if all(load["phase"] == "ended" for load in state["loads"]) else None
         return None
 

@@ -7,7 +7,6 @@ from typing import Any, NoReturn, TypeVar
 
 from fissile.base.tasks import run_together
 from fissile.control.informer import Informer, Scope
-from fissile.kube.errors import NotFound
 from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, REVISION, SECRET, Kind
 from fissile.model.pods.inputs import pod_inputs
 from fissile.model.resources.core import ConfigMap, Secret
@@ -18,7 +17,7 @@ from fissile.model.resources.revision import Revision
 from fissile.model.schema.fields import Json, Resource
 from fissile.services.context import Context
 from fissile.services.executor.inputs import Reference, Sources, references
-from fissile.store.base import Store
+from fissile.store.base import Store, find
 from fissile.workers.base import Key
 
 R = TypeVar("R", bound=Resource)
@@ -76,11 +75,7 @@ class InformerCache:
         """An object that is not in the cache is read from the Store, as it may be moments old."""
         if not name:
             return None
-        kind = informer.kind
-        try:
-            return informer.get(namespace, name) or kind.parse(await self._store.get(kind, namespace, name))
-        except NotFound:
-            return None
+        return informer.get(namespace, name) or await find(self._store, informer.kind, namespace, name)
 
     def _owner_changed(self, old: Resource | None, new: Resource | None) -> None:
         if old:
@@ -175,9 +170,7 @@ class SourceCache:
             watch, key = self._watches[kind], (namespace, kind, name)
             source = self._read.get(key)
             if source is None:
-                try:
-                    source = watch.kind.parse(await self._store.get(watch.kind, namespace, name))
-                except NotFound:
+                if not (source := await find(self._store, watch.kind, namespace, name)):
                     continue
                 seen = watch.get(namespace, name)
                 if seen and seen.metadata.resource_version == source.metadata.resource_version:

@@ -1,9 +1,7 @@
 """The scaler and the fleet as the reconcilers see them, whether the workers are this process's or on runners."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -87,14 +85,6 @@ class BaseFleet(ABC, Generic[S]):
 
     @abstractmethod
     def _removed(self, scaler: S) -> None: ...
-
-
-@asynccontextmanager
-async def long_poll(seconds: float) -> AsyncIterator[None]:
-    """Ends the block after that long with no error, so that the caller replies with what it has."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            yield
 
 
 def is_news(reply: EndpointSet, demand: Demand) -> bool:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import run_together
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.capacity import HOLD_SECONDS, Demand, EndpointSet
@@ -18,7 +18,7 @@ from fissile.services.executor.instances import Instance, Instances, Owner
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload import PreloadManager
-from fissile.services.executor.scaling.base import BaseFleet, is_news, long_poll
+from fissile.services.executor.scaling.base import BaseFleet, is_news
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
 from fissile.settings.executor import ExecutorSettings
@@ -87,7 +87,7 @@ class Fleet(BaseFleet[Scaler]):
     async def report(self, demand: Demand) -> EndpointSet:
         """Records a router's demand, and holds the reply until it has something new for that router."""
         key = demand.namespace, demand.function
-        async with long_poll(HOLD_SECONDS):
+        async with move_on_after(HOLD_SECONDS):
             # A router's watch may be ahead of ours.
             while key not in self._by_key and demand.waiting:
                 await self._scaler_added.wait()

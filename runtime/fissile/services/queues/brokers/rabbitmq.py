@@ -7,7 +7,6 @@ since RabbitMQ 4. So a message that has come back once is exchanged for a copy, 
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from urllib.parse import quote
 
 import aio_pika
@@ -15,6 +14,7 @@ from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
 from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotFoundEntity
 from yarl import URL
 
+from fissile.base.aio import move_on_after
 from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
 from fissile.services.queues.brokers.tls import tls_context
 from fissile.services.queues.subscription import InvalidSpec, Subscription
@@ -79,9 +79,8 @@ class RabbitMq(Broker):
     async def receive(self, most: int) -> list[Message]:
         await self.extend(())
         taken = []
-        with suppress(TimeoutError):
-            async with asyncio.timeout(WAIT_SECONDS):
-                taken.append(await self._arrived.get())
+        async with move_on_after(WAIT_SECONDS):
+            taken.append(await self._arrived.get())
         taken += [self._arrived.get_nowait() for _ in range(min(most - len(taken), self._arrived.qsize()))]
         return taken
 

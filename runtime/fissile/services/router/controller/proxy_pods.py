@@ -7,9 +7,9 @@ from the pods' range. Only an administrator can write an IngressClass, so that i
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, run_together
 from fissile.control.informer import FixedScope, Informer
 from fissile.kube.errors import ApiError
@@ -79,8 +79,8 @@ class ProxyPods:
 
     async def synced(self) -> None:
         """A router that cannot find its proxies still serves."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._found.wait(), FIRST_READ_SECONDS)
+        async with move_on_after(FIRST_READ_SECONDS):
+            await self._found.wait()
 
     async def _follow(self) -> NoReturn:
         selectors, has_failed = set[SliceSelector](), False

@@ -1,10 +1,9 @@
 """The gateway to FDK functions: it serves `POST /invoke/{id}`, and buffers bodies within a memory budget."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import Background
 from fissile.control.informer import Informer
 from fissile.http.limits import HELD_BYTES
@@ -88,8 +87,8 @@ class FdkGateway:
 
     async def drain(self, seconds: float) -> None:
         """Detached calls have no connection that a server would wait for."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._none_detached.wait_for(lambda: not self._detached), seconds)
+        async with move_on_after(seconds):
+            await self._none_detached.wait_for(lambda: not self._detached)
 
     async def _read(self, request: Request, route_target: RouteTarget, parameters: bytes, entry: EntryPoint) -> None:
         with suppress(ClientGone):

@@ -46,7 +46,8 @@ class Probes:
     async def _once_synced(self, request: Request, handler: Callable[[Request], None]) -> None:
         """A container that crashed may be running again before Kubernetes has taken it out of its Service."""
         try:
-            await asyncio.wait_for(self.synced.wait(), self.queue_timeout or SYNC_SECONDS)
+            async with asyncio.timeout(self.queue_timeout or SYNC_SECONDS):
+                await self.synced.wait()
         except TimeoutError:
             self.responses.fail(request, failures.NOT_SYNCED)
         else:

@@ -166,10 +166,12 @@ async def until_listening(port: int) -> None:
     """An engine's port forwarder accepts before the container does, and then hangs up at once."""
     while True:
         with suppress(OSError):
-            reader, writer = await asyncio.wait_for(asyncio.open_connection("127.0.0.1", port), 1)
+            async with asyncio.timeout(1):
+                reader, writer = await asyncio.open_connection("127.0.0.1", port)
             try:
-                if await asyncio.wait_for(reader.read(1), 0.25):
-                    return
+                async with asyncio.timeout(0.25):
+                    if await reader.read(1):
+                        return
             except TimeoutError:
                 return
             finally:
