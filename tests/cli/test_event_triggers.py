@@ -61,7 +61,7 @@ def test_a_watch_is_of_its_own_namespace(fissile):
 
 
 @pytest.mark.parametrize(
-    ("flags", "refusal"),
+    ("flags", "error"),
     [
         ("--httptrigger absent --newfn new", "no HTTPTrigger 'absent'"),
         ("--httptrigger shop --newfn third", "must weight both functions"),
@@ -69,10 +69,10 @@ def test_a_watch_is_of_its_own_namespace(fissile):
         ("--httptrigger shop --newfn new --increment-interval soon", "not a duration"),
     ],
 )
-def test_a_canary_that_could_not_run_is_refused(fissile, flags, refusal):
+def test_a_canary_that_could_not_run_is_refused(fissile, flags, error):
     path = f"/{uuid.uuid4()}"
     fissile(f"route create --name shop --url {path} --function old --weight 100 --function new --weight 0")
-    assert refusal in fissile.refuses(f"canary create --name c --oldfn old {flags}")
+    assert error in fissile.refuses(f"canary create --name c --oldfn old {flags}")
 
 
 def test_a_canary_has_fissions_defaults(fissile):

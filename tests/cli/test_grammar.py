@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import dispatch, values
-from fissile.cli.framework.grammar import Argument, Command, Flag, parse
+from fissile.cli.framework.command import Argument, Command, Flag
+from fissile.cli.framework.grammar import parse
 from tests.cli.tour import every_command
 
 FLAGS = (

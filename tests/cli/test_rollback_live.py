@@ -32,7 +32,7 @@ def rolled_back(fissile, node, name):
 
 
 def test_edits_apply_to_the_rolled_back_code_and_only_new_code_ends_it(fissile, live):
-    def answers(text):
+    def responds(text):
         wait_for(lambda: live.call("/app").text == text, repr(text))
 
     write("good")
@@ -54,7 +54,7 @@ def test_edits_apply_to_the_rolled_back_code_and_only_new_code_ends_it(fissile, 
     live.api.patch(FUNCTION, "default", "app", {"metadata": {"annotations": None}})
     live.api.patch(ENVIRONMENT, "default", "python", {"spec": {"runtime": {"container": container}}})
     fissile("secret update --name keys --from-literal extra=two")
-    answers("good old two second")
+    responds("good old two second")
 
     fissile("fn update --name app --code app.py --env-var MODE=newer")
     fissile("fn update --name app --env-var MODE=new")

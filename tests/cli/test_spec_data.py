@@ -44,9 +44,9 @@ def shows_no_value(text):
 
 def test_they_are_applied_listed_and_destroyed_and_no_value_is_shown(fissile, space):
     fissile("fn create --spec --name hi --env python --code . --secret db --configmap site")
-    said = [fissile("spec validate"), fissile("spec apply --dry-run")]
+    printed = [fissile("spec validate"), fissile("spec apply --dry-run")]
     assert space.names(SECRET) == []
-    said.append(fissile("spec apply"))
+    printed.append(fissile("spec apply"))
     assert (space.names(SECRET), space.names(CONFIG_MAP)) == (["db"], ["site"])
     assert secret(space) == {"user": "shop-user", "password": "hunter-two"}
     assert space.get(CONFIG_MAP, "site")["data"] == {"port": "080", "debug": "yes"}
@@ -56,14 +56,14 @@ def test_they_are_applied_listed_and_destroyed_and_no_value_is_shown(fissile, sp
     assert "up to date" in fissile("spec apply").err
 
     FILE.write_text(DATA.replace("password: hunter-two", "password: hunter-three").replace("user: c2hvcC11c2Vy", ""))
-    said.append(fissile("spec apply --dry-run"))
-    changed = [" ".join(line.split()) for line in said[-1].out.splitlines() if line.lstrip()[0] in "+-"]
+    printed.append(fissile("spec apply --dry-run"))
+    changed = [" ".join(line.split()) for line in printed[-1].out.splitlines() if line.lstrip()[0] in "+-"]
     assert sorted(changed) == ["+ password: (hidden, changed)", "- password: (hidden)", "- user: (hidden)"]
-    said += [fissile(f"spec {verb}") for verb in ("apply -v 2", "list -o json", "list -o yaml", "list")]
+    printed += [fissile(f"spec {verb}") for verb in ("apply -v 2", "list -o json", "list -o yaml", "list")]
     assert secret(space) == {"password": "hunter-three"}
-    assert [line.split()[:2] for line in said[-1].out.splitlines()[1:3]] == [["Secret", "db"], ["ConfigMap", "site"]]
-    assert shows_no_value(str(said))
-    assert "Warning" not in str(said)
+    assert [line.split()[:2] for line in printed[-1].out.splitlines()[1:3]] == [["Secret", "db"], ["ConfigMap", "site"]]
+    assert shows_no_value(str(printed))
+    assert "Warning" not in str(printed)
 
     fissile("spec destroy")
     assert space.names(SECRET) + space.names(CONFIG_MAP) == []

@@ -189,9 +189,9 @@ def test_an_alias_bomb_and_a_huge_file_are_refused_together(fissile, specs):
     levels = "".join(f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 9)}]\n" for n in range(30))
     Path("specs/bomb.yaml").write_text(f"kind: Function\nl0: &l0 x\n{levels}")
     Path("specs/huge.yml").write_text("#" * (5 << 20))
-    said = fissile.run("spec validate").err
-    assert "bomb.yaml:8: with its aliases spelled out" in said
-    assert "huge.yml is over 4 MiB" in said
+    printed = fissile.run("spec validate").err
+    assert "bomb.yaml:8: with its aliases spelled out" in printed
+    assert "huge.yml is over 4 MiB" in printed
     Path("specs/.specignore").write_bytes(b"\xef\xbb\xbfbomb.*\r\n*.yml\r\n")
     fissile("spec validate")
 
@@ -202,9 +202,9 @@ def test_an_unknown_key_or_kind_is_told_with_the_nearest(fissile, space, specs):
     Path("specs/more.yaml").write_text("kind: Funtion\n")
     assert "Did you mean Function?" in fissile.refuses("spec apply")
     Path("specs/more.yaml").unlink()
-    said = fissile("spec apply").err
-    assert f"{FILE}:{line_of('concurency')}: spec.concurency: is kept" in said
-    assert all(f"Did you mean {word}?" in said for word in ("concurrency", "labels"))
+    printed = fissile("spec apply").err
+    assert f"{FILE}:{line_of('concurency')}: spec.concurency: is kept" in printed
+    assert all(f"Did you mean {word}?" in printed for word in ("concurrency", "labels"))
     assert space.spec(FUNCTION, "hi")["concurency"] == 5
 
 
@@ -338,9 +338,9 @@ def test_a_folder_in_two_namespaces_deletes_only_in_the_one_that_is_named(fissil
     fissile("spec apply")
     before = versions(space)
     for destroy in ("destroy", "destroy --force"):
-        said = fissile(f"spec apply --delete {staging} {'--force-namespace' * forced}").err
+        printed = fissile(f"spec apply --delete {staging} {'--force-namespace' * forced}").err
         assert versions(space) == before
-        assert f"in namespace {space.name!r} stays" in said
+        assert f"in namespace {space.name!r} stays" in printed
         assert fissile(f"spec {destroy} {staging}").err.count("-staging/") == 3
         assert versions(space) == before
 

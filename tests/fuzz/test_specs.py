@@ -55,7 +55,7 @@ def check(tmp_path):
         if folder.errors:
             return False
         changes = plan.changes(folder, None, {}, packed)
-        live = {checks.key_of(change.raw): msgspec.json.decode(msgspec.json.encode(change.raw)) for change in changes}
+        live = {folders.key_of(change.raw): msgspec.json.decode(msgspec.json.encode(change.raw)) for change in changes}
         assert all(map(plan.diff, changes))
         assert plan.changes(folder, None, live, packed) == []
         return True

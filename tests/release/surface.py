@@ -16,7 +16,7 @@ import pulumi
 import fissile_pulumi
 from fissile.cli import groups
 from fissile.cli.framework import dispatch
-from fissile.cli.framework.grammar import GLOBAL_FLAGS
+from fissile.cli.framework.command import GLOBAL_FLAGS
 from fissile.model import invoking
 from fissile.settings.router import Login
 from fissile.testing import node as testing

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from fissile.cli import groups
 from fissile.cli.framework import dispatch, usage, values
-from fissile.cli.framework.grammar import GLOBAL_FLAGS, Argument, Command, Flag
+from fissile.cli.framework.command import GLOBAL_FLAGS, Argument, Command, Flag
 from tools.reference import NOTICE
 
 _INTRODUCTION = """\

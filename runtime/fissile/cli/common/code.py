@@ -6,7 +6,7 @@ from pathlib import Path
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, output
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
 from fissile.client.deploy import apply, packages, projects
 from fissile.client.packaging import archives, packing

@@ -10,8 +10,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.model.kinds import SECRET, Kind
 from fissile.model.schema.fields import Json
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
 from fissile.model import names
 from fissile.model.resources.delivery import RETRIES_ANNOTATION

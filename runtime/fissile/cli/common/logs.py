@@ -17,7 +17,7 @@ from fissile.auth import tokens
 from fissile.base.errors import UserError
 from fissile.cli.common import pods
 from fissile.cli.framework import output
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Invocation
 from fissile.client.api import Api, read_key
 from fissile.client.router import find_install
 from fissile.client.services import Service
@@ -163,7 +163,7 @@ def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None
                 "Leave out --dbtype to read from the workers.",
             )
     printed = recent(call, function, SEARCHED_LINES, timestamps="true")
-    found = sorted(entry for worker, text in printed.items() for entry in _joined(worker, _stamped(text.encode())))
+    found = sorted(entry for worker, text in printed.items() for entry in _entries(worker, text))
     return [
         entry
         for entry in found
@@ -191,19 +191,14 @@ def from_database(api: Api, query: LogQuery) -> list[LogEntry] | None:
     return api.decoded(content, list[LogEntry])
 
 
-def _stamped(content: bytes) -> list[tuple[int, bytes]]:
-    lines, at = [], 0
-    for line in content.removesuffix(b"\n").split(b"\n") if content else ():
+def _entries(worker: str, log: str) -> list[LogEntry]:
+    """Parses a log whose lines start with their time, and joins the lines of each traceback."""
+    joiner, whole, at = Joiner(), [], 0
+    for line in log.encode().removesuffix(b"\n").split(b"\n") if log else ():
         stamp, _, text = line.partition(b" ")
         try:
             at = nanoseconds(stamp.decode())
         except ValueError:  # the kubelet's own remark
             text = line
-        lines.append((at, text))
-    return lines
-
-
-def _joined(worker: str, lines: list[tuple[int, bytes]]) -> list[LogEntry]:
-    joiner = Joiner()
-    whole = [entry for at, line in lines for entry in joiner.feed(Piece(at, "stdout", line))] + joiner.flush()
-    return [LogEntry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole]
+        whole += joiner.feed(Piece(at, "stdout", text))
+    return [LogEntry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole + joiner.flush()]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fissile.cli.framework import output
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Invocation
 from fissile.client.pods import is_ready
 from fissile.model import names
 from fissile.model.kinds import POD

@@ -5,8 +5,7 @@ from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag, Run
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation, Run
 from fissile.client.api import missing, view
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json
@@ -26,10 +25,14 @@ class ResourceCommands(Commands):
             add()
 
     def add_update(self, *own: Flag, example: str) -> Callable[[Run], Run]:
-        return self.add("update", "Change what the flags name, and nothing else.", flags.NAME, *own, example=example)
+        """Takes the flags of `create`, of which none is then required."""
+        changes = (flag.optional() for flag in own)
+        return self.add(
+            "update", "Change what the flags name, and nothing else.", flags.NAME, *changes, example=example
+        )
 
     def fetch(self, call: Invocation) -> list[Json]:
-        return call.api.list(self.kind, None if call.get("all-namespaces") else call.namespace)
+        return call.api.list(self.kind, call.listed_namespace)
 
     def show(self, call: Invocation, found: list[Json] | Json) -> None:
         form = call.get("output")
@@ -82,8 +85,8 @@ class ResourceCommands(Commands):
         def get(call: Invocation) -> None:
             self.show(call, call.api.get(self.kind, call.namespace, call["name"]))
 
-    def add_delete(self) -> None:
-        @self.add("delete", f"Delete one {self.kind.name}.", flags.NAME, flags.IGNORE_NOT_FOUND)
+    def add_delete(self, *own: Flag, noun: str = "") -> None:
+        @self.add("delete", f"Delete one {noun or self.kind.name}.", flags.NAME, *own, flags.IGNORE_NOT_FOUND)
         def delete(call: Invocation) -> None:
             self.delete(call, call["name"])
 

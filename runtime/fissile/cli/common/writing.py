@@ -10,7 +10,7 @@ from typing import Any
 from fissile.base.errors import UserError
 from fissile.cli.common import edits
 from fissile.cli.framework import output
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Invocation
 from fissile.kube.errors import ApiError
 from fissile.model.kinds import FUNCTION, Kind
 from fissile.model.schema.fields import Json

@@ -4,12 +4,13 @@ import errno
 import gc
 import importlib
 import sys
+from contextlib import closing
 
 from fissile.base.errors import UserError
 from fissile.cli import groups
 from fissile.cli.framework import output
-from fissile.cli.framework.grammar import Commands, first_word, parse, unknown
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Invocation
+from fissile.cli.framework.grammar import first_word, parse, unknown
 
 
 def load(group: str) -> Commands:
@@ -73,5 +74,5 @@ def _run(words: list[str]) -> int:
 
         print(command_help(path, command))
         return 0
-    with Invocation(given, {name: flag.unset for name, flag in command.flags.items()}) as call:
+    with closing(Invocation(command, given)) as call:
         return command.run(call) or 0

@@ -1,7 +1,7 @@
 """The flags that several groups share."""
 
 from fissile.cli.framework import values
-from fissile.cli.framework.grammar import Flag
+from fissile.cli.framework.command import Flag
 from fissile.model.resources.delivery import MAX_RETRIES
 from fissile.model.resources.httptrigger import METHODS
 
@@ -11,6 +11,7 @@ OPTIONAL_NAME = Flag("name", "Its name. Otherwise one is made up", values.label)
 OUTPUT = Flag("output/-o", "wide, json or yaml", values.choice("wide", "json", "yaml"))
 ALL_NAMESPACES = Flag("all-namespaces/-A", "In every namespace", values.switch)
 IGNORE_NOT_FOUND = Flag("ignorenotfound", "Succeed if there is none", values.switch)
+OUTPUT_FILE = Flag("output/-o", "The file to write. Otherwise stdout")
 
 FUNCTION_NAMESPACE = Flag("fnNamespace/fns", "")
 ENVIRONMENT_NAMESPACE = Flag("envNamespace/envns", "")
@@ -33,16 +34,16 @@ RESOURCES = (
     Flag("maxmemory", "The memory limit, in MiB. Otherwise the request", values.whole(0)),
 )
 
-WAIT = (
-    Flag("wait", "Wait until it is live, and fail if it cannot be", values.switch, default="true"),
-    Flag("wait-timeout", "How long to wait", values.duration, default="10m"),
-)
+WAIT_TIMEOUT = Flag("wait-timeout", "How long to wait", values.duration, default="10m")
+WAIT = (Flag("wait", "Wait until it is live, and fail if it cannot be", values.switch, default="true"), WAIT_TIMEOUT)
 
+FUNCTION = Flag("function", "The function to call", values.label, required=True)
 RETRIES = Flag("maxretries", "Further calls after the function has failed", values.whole(0, MAX_RETRIES), default="0")
 
+PREFIX = Flag("prefix", "A route for every path under this one")
 ROUTE = (
     Flag("url", "The path of a route, such as /items/{id}"),
-    Flag("prefix", "A route for every path under this one"),
+    PREFIX,
     Flag("method", "A method that the route takes", values.choice(*METHODS), default="GET", repeat=True),
 )
 

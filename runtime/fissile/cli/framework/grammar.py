@@ -1,92 +1,16 @@
-"""Commands and flags as data, and the parser that reads them.
+"""The command-line parser.
 
 Scripts written for Fission rely on Go's flag grammar, which neither argparse nor click has whole: a switch takes
 `=false` but never the next word, any other flag takes the next word even if it starts with a dash, global flags
 stand anywhere, and nothing is abbreviated.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from fissile.base.errors import UserError
-from fissile.cli.framework.invocation import Invocation
-from fissile.cli.framework.values import namespace, switch, whole
-
-Run = Callable[[Invocation], int | None]
-
-
-class Flag:
-    """A flag. `names` is like `force/-f`, and the first is the key of its value. `read` is a parser from `values`.
-
-    A flag with no help is left out of the help: it is only there for old scripts.
-    """
-
-    def __init__(
-        self,
-        names: str,
-        help_: str,
-        read: Callable[[str], Any] = str,
-        *,
-        default: str | None = None,
-        required: bool = False,
-        repeat: bool = False,
-    ) -> None:
-        self.name = names.split("/")[0]
-        self.spellings = [name if name.startswith("-") else f"--{name}" for name in names.split("/")]
-        self.help, self.read, self.default, self.required, self.repeat = help_, read, default, required, repeat
-
-    @property
-    def unset(self) -> Any:
-        """The value when the flag is not given."""
-        value = None if self.default is None else self.read(self.default)
-        if self.repeat:
-            return [] if value is None else [value]
-        return bool(value) if self.read is switch else value
-
-
-class Argument(Flag):
-    """A positional word. With `repeat` it takes all that are left."""
-
-    def __init__(self, name: str, help_: str, *, default: str | None = None, repeat: bool = False) -> None:
-        super().__init__(name, help_, default=default, required=default is None, repeat=repeat)
-        self.spellings = []
-
-
-GLOBAL_FLAGS = (
-    Flag("namespace/-n", "The namespace. Otherwise $FISSION_DEFAULT_NAMESPACE, or the kube context's", namespace),
-    Flag("kube-context", "Work on this cluster, even while a node runs on this machine"),
-    Flag("verbosity/-v", "0 shows only errors, 2 also shows each request", whole(0), default="1"),
-    Flag("help/-h", "Show this help", switch),
-)
-
-
-class Command:
-    def __init__(self, names: str, summary: str, flags: Iterable[Flag], run: Run, example: str) -> None:
-        self.names, self.summary, self.run, self.example = names.split("/"), summary, run, example
-        self.own_flags = tuple(flags)
-        self.flags = {flag.name: flag for flag in (*GLOBAL_FLAGS, *self.own_flags)}
-        self.by_spelling = {spelling: flag for flag in self.flags.values() for spelling in flag.spellings}
-
-
-class Commands:
-    """One group's commands, each of which also takes the `common` flags.
-
-    A group that is itself a command, as `fissile start` is, has one named ``""``.
-    """
-
-    def __init__(self, *common: Flag) -> None:
-        self._common = common
-        self.by_name: dict[str, Command] = {}
-
-    def add(self, names: str, summary: str, *flags: Flag, example: str = "") -> Callable[[Run], Run]:
-        """Decorates the command's function, which returns nothing or an exit status."""
-
-        def register(run: Run) -> Run:
-            command = Command(names, summary, (*flags, *self._common), run, example)
-            self.by_name.update(dict.fromkeys(command.names, command))
-            return run
-
-        return register
+from fissile.cli.framework.command import GLOBAL_FLAGS, Argument, Command, Flag
+from fissile.cli.framework.values import switch
 
 
 def unknown(what: str, word: str, known: Iterable[str], path: str) -> UserError:

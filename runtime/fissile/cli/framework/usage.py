@@ -3,7 +3,7 @@
 import shutil
 import textwrap
 
-from fissile.cli.framework.grammar import GLOBAL_FLAGS, Argument, Command, Commands, Flag
+from fissile.cli.framework.command import GLOBAL_FLAGS, Argument, Command, Commands, Flag
 from fissile.cli.framework.values import switch
 
 COLUMN = 34

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fissile.cli.specs.folder import Folder, nearest
+from fissile.cli.specs.folder import Folder, key_of, nearest
 from fissile.client.api import view
 from fissile.client.deploy import apply
 from fissile.client.deploy.documents import Document
@@ -12,12 +12,6 @@ from fissile.model.schema.fields import Json
 from fissile.model.schema.shapes import shape_of
 
 ARCHIVE_SCHEME = "archive://"
-
-Key = tuple[str, str, str]  # kind, namespace, name
-
-
-def key_of(raw: Json) -> Key:
-    return raw["kind"], raw["metadata"].get("namespace", ""), raw["metadata"]["name"]
 
 
 def place_and_check(folder: Folder, namespace: str, *, force: bool = False, closed: bool = True) -> None:
@@ -93,7 +87,7 @@ def _check_archives(folder: Folder) -> None:
 
 
 def _check_references(folder: Folder, closed: bool) -> None:
-    declared, used = {key_of(document.raw) for document in folder.resources}, set()
+    declared, used = folder.keys, set()
     for document in folder.resources:
         kind = apply.kind_of(document.raw)
         for reference in kind.references(view(kind, document.raw)) if kind.references else ():

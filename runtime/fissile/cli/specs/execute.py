@@ -7,8 +7,7 @@ from functools import partial
 from fissile.base.errors import UserError
 from fissile.cli.framework import output
 from fissile.cli.specs import data, plan
-from fissile.cli.specs.checks import key_of
-from fissile.cli.specs.folder import Folder
+from fissile.cli.specs.folder import Folder, key_of
 from fissile.cli.specs.plan import Change
 from fissile.client.api import Api, view
 from fissile.client.deploy import apply, packages, weights
@@ -30,7 +29,7 @@ def dry_run(api: Api, folder: Folder, changes: Sequence[Change]) -> None:
             if change.live is None:
                 api.create(kind, change.raw, dry_run=True)
             else:
-                api.update(kind, *key_of(change.raw)[1:], partial(_lay_over, change), dry_run=True)
+                api.update(kind, *key_of(change.raw)[1:], partial(_overwrite, change), dry_run=True)
         except ApiError as error:
             folder.error(change.document, "", str(error))
     folder.raise_errors()
@@ -78,7 +77,7 @@ def _write(api: Api, change: Change) -> None:
     if change.live is None or change.action == "replace":
         api.create(kind, raw)
         return
-    written = api.update(kind, namespace, name, partial(_lay_over, change))
+    written = api.update(kind, namespace, name, partial(_overwrite, change))
     if kind is kinds.PACKAGE:
         changed = plan.managed_fields(change.live)["spec"] != plan.managed_fields(raw)["spec"]
         spec, failed = view(kinds.PACKAGE, raw).spec, view(kinds.PACKAGE, change.live).status.build_status == "failed"
@@ -86,7 +85,7 @@ def _write(api: Api, change: Change) -> None:
             packages.ensure_build(api, written)
 
 
-def _lay_over(change: Change, live: Json) -> None:
+def _overwrite(change: Change, live: Json) -> None:
     """Gives the live object the folder's content, labels and annotations. Its finalizers and status stay."""
     wanted = copy.deepcopy(change.raw)
     if change.keeps_weights:

@@ -12,6 +12,7 @@ from fissile.client.deploy.documents import Document, documents_in
 from fissile.client.packaging import members, packing
 from fissile.model import kinds
 from fissile.model.schema import conformance
+from fissile.model.schema.fields import Json
 from fissile.model.schema.shapes import Shape, shape_of
 
 DEFAULT_FOLDER = Path("specs")
@@ -21,6 +22,7 @@ CONFIG, UPLOAD = "DeploymentConfig", "ArchiveUploadSpec"
 MAX_FILES = 5000
 MAX_ERRORS_SHOWN = 30
 
+Key = tuple[str, str, str]  # kind, namespace, name
 
 _TEXT = Shape("string")
 _TEXTS, _TEXT_MAP = Shape("array", each=_TEXT), Shape("object", each=_TEXT)
@@ -79,6 +81,10 @@ class Folder:
             raise UserError("\n  ".join([heading, *self.errors[:MAX_ERRORS_SHOWN], *more]))
 
     @property
+    def keys(self) -> set[Key]:
+        return {key_of(document.raw) for document in self.resources}
+
+    @property
     def uid(self) -> str:
         """What marks the live objects as this folder's."""
         uids = {config.raw["uid"] for config in self.configs}
@@ -104,6 +110,10 @@ class Folder:
     def _root(self, upload: Document) -> Path:
         above = self.path.parent if self.path.name not in ("", "..") else self.path / ".."
         return above / str(upload.raw.get("rootdir", ""))
+
+
+def key_of(raw: Json) -> Key:
+    return raw["kind"], raw["metadata"].get("namespace", ""), raw["metadata"]["name"]
 
 
 def files_in(path: Path, ignore_file: str | None = None) -> list[Path]:
@@ -195,9 +205,8 @@ def _read_as(folder: Folder, document: Document, shape: Shape, harmless: tuple[s
         for key in sorted(part.keys() - known.fields.keys()) if isinstance(part, dict) else ():
             part.pop(key)  # type: ignore[union-attr]
             if prefix + key not in harmless:
-                folder.warn(
-                    document, prefix + key, f"is not a known field, and is left out.{nearest(key, known.fields)}"
-                )
+                hint = nearest(key, known.fields)
+                folder.warn(document, prefix + key, f"is not a known field, and is left out.{hint}")
     outline = replace(shape, fields=shape.fields | {"spec": Shape("object", partial=True)})
     violations = conformance.violations(outline, document.raw, None)
     for violation in violations:

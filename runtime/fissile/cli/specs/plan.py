@@ -4,6 +4,7 @@ import base64
 import copy
 import difflib
 import hashlib
+import json
 from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,8 +13,7 @@ from typing import Literal
 from fissile.base.errors import UserError
 from fissile.cli.framework.output import as_yaml
 from fissile.cli.specs import checks, data
-from fissile.cli.specs.checks import Key, key_of
-from fissile.cli.specs.folder import Folder
+from fissile.cli.specs.folder import Folder, Key, key_of
 from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.client.deploy import apply, packages, weights
@@ -89,7 +89,7 @@ def pack_all(folder: Folder) -> dict[str, Packed]:
 def check_against(
     folder: Folder, api: Api, live: Live, *, allow_conflicts: bool, deleting_in: Container[str] = ()
 ) -> None:
-    declared = {key_of(document.raw) for document in folder.resources}
+    declared = folder.keys
     staying = (
         raw
         for key, raw in live.items()
@@ -114,10 +114,10 @@ def check_against(
 
 def builtins_needed(folder: Folder) -> set[tuple[str, str]]:
     """The namespace and name of each built-in Environment that the folder uses and does not declare."""
-    declared = {key_of(document.raw)[1:] for document in checks.of_kind(folder, kinds.ENVIRONMENT)}
     used = {
         (key_of(one.raw)[1], one.raw.get("spec", {}).get("environment", {}).get("name")) for one in folder.resources
     }
+    declared = {key[1:] for key in folder.keys if key[0] == kinds.ENVIRONMENT.name}
     return {(namespace, name) for namespace, name in used - declared if name in LANGUAGES}
 
 
@@ -197,7 +197,7 @@ def diff(change: Change) -> str:
             if "literal" in archive:
                 code = base64.b64decode(archive["literal"])
                 archive["literal"] = f"{len(code)} bytes with SHA-256 {hashlib.sha256(code).hexdigest()[:16]}"
-        return as_yaml(_in_order(shown)).splitlines() if raw else []
+        return as_yaml(json.loads(json.dumps(shown, sort_keys=True))).splitlines() if raw else []
 
     body = [] if change.action == "delete" else list(difflib.unified_diff(lines(change.live), lines(change.raw), n=2))
     rows = ["  ..." if row.startswith("@@") else f"{row[0]} {row[1:]}" for row in body[3:]]
@@ -232,25 +232,14 @@ def _warn_of_missing(folder: Folder, document: Document, api: Api, known: set[Ke
     environment = spec.environment.name
     if environment not in ("", *LANGUAGES) and (kinds.ENVIRONMENT.name, namespace, environment) not in known:
         folder.warn(document, "spec.environment", f"there is no Environment {environment!r} yet.")
-    for kind, path, references in (
-        (kinds.SECRET, "secrets", spec.secrets),
-        (kinds.CONFIG_MAP, "configmaps", spec.configmaps),
-    ):
-        for reference in references:
+    for kind, references in ((kinds.SECRET, spec.secrets), (kinds.CONFIG_MAP, spec.configmaps)):
+        for name in (reference.name for reference in references):
             with suppress(Forbidden):
-                if (kind.name, namespace, reference.name) not in known and not api.find(
-                    kind, namespace, reference.name
-                ):
-                    folder.warn(document, f"spec.{path}", f"there is no {kind.name} {reference.name!r} yet.")
+                if (kind.name, namespace, name) not in known and not api.find(kind, namespace, name):
+                    folder.warn(document, f"spec.{kind.plural}", f"there is no {kind.name} {name!r} yet.")
 
 
 def _without_empty(value: Json) -> Json:
     """An empty object means the same as none, outside lists such as a pod's volumes."""
     inner = {key: _without_empty(item) if isinstance(item, dict) else item for key, item in value.items()}
     return {key: item for key, item in inner.items() if item != {} or key == "corsConfig"}
-
-
-def _in_order(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _in_order(value[key]) for key in sorted(value)}
-    return [_in_order(item) for item in value] if isinstance(value, list) else value

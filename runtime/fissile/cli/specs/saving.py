@@ -23,10 +23,9 @@ def save_new(objects: Sequence[Json]) -> str:
     """Gives the files' names. An upload rule, and a Function's own Package, go in the file of what follows them."""
     folder = _read()
     for raw in objects:
-        if "metadata" in raw and (twins := _named(folder, raw["kind"], **_identity(raw))):
-            raise UserError(
-                f"{twins[0].place()} has {raw['kind']} {raw['metadata']['name']!r} already.", "Edit it there."
-            )
+        metadata = raw.get("metadata")  # an upload rule has none
+        if metadata and (twins := _named(folder, raw["kind"], metadata["name"], metadata["namespace"])):
+            raise UserError(f"{twins[0].place()} has {raw['kind']} {metadata['name']!r} already.", "Edit it there.")
     written, held = [], []
     for raw in objects:
         held.append(raw)
@@ -42,7 +41,7 @@ def save_new(objects: Sequence[Json]) -> str:
 
 def save_edit(kind: Kind[Any], name: str, namespace: str | None, edit: Callable[[Json], None]) -> Path:
     """Rewrites that one document. The rest of its file, comments included, stays as it is."""
-    document = _find(kind, name, namespace)
+    document = find(kind, name, namespace)
     if document.is_item:
         raise UserError(f"{document.place()}: {kind.name} {name!r} is an item of a List.", "Edit it there.")
     edit(document.raw)
@@ -57,26 +56,18 @@ def save_edit(kind: Kind[Any], name: str, namespace: str | None, edit: Callable[
     return document.file
 
 
-def find_saved(kind: Kind[Any], name: str, namespace: str | None = None) -> Json:
-    return _find(kind, name, namespace).raw
-
-
 def _read() -> folders.Folder:
     folder = folders.read(folders.DEFAULT_FOLDER)
     folder.raise_errors()
     return folder
 
 
-def _find(kind: Kind[Any], name: str, namespace: str | None) -> Document:
+def find(kind: Kind[Any], name: str, namespace: str | None = None) -> Document:
     found = _named(_read(), kind.name, name, namespace)
     if len(found) != 1:
         where = "several times. Choose one with --namespace" if found else "nowhere. Create it with --spec"
         raise UserError(f"{kind.name} {name!r} is in {folders.DEFAULT_FOLDER} {where}.")
     return found[0]
-
-
-def _identity(raw: Json) -> dict[str, str]:
-    return {key: raw["metadata"][key] for key in ("name", "namespace")}
 
 
 def _named(folder: folders.Folder, kind: str, name: str, namespace: str | None) -> list[Document]:

@@ -7,11 +7,9 @@ from typing import NamedTuple
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Argument, Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.client import manifests
-from fissile.client.deploy import fdk, funcfile, guesses, origins, projects
-from fissile.client.deploy import steps as deploying
+from fissile.client.deploy import fdk, funcfile, guesses, origins, projects, steps
 from fissile.client.router import router_url
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.model.resources.httptrigger import METHODS
@@ -27,7 +25,7 @@ FLAGS = (
     Flag("entrypoint/entry", "Where the handler is, such as app.main. Otherwise it is looked for"),
     Flag("build", "Whether to build it. Otherwise it is built if it lists dependencies", values.switch),
     Flag("url", "One path to serve. Otherwise a new Function gets every path under /NAME"),
-    flags.ROUTE[1],
+    flags.PREFIX,
     Flag("method", "A method to take. Otherwise the usual six", values.choice(*METHODS), repeat=True),
     *flags.VARIABLES,
     *flags.WAIT,
@@ -91,7 +89,7 @@ def find_function(call: Invocation, source: Source) -> tuple[str, Json | None]:
 def deploy_source(call: Invocation, source: Source, report: Callable[[str], None] = output.say) -> str | None:
     """Gives the URL, if it has one."""
     name, function = find_function(call, source)
-    resolved = _settle(call, source, function)
+    resolved = _resolve_choices(call, source, function)
     base = router_url(call.api)
 
     def edit(raw: Json) -> None:
@@ -104,9 +102,9 @@ def deploy_source(call: Invocation, source: Source, report: Callable[[str], None
         name, routes, paths = fdk.deploy(call.api, call.namespace, project, edit, report, keep_variables=True)
     else:
         fields = _route_fields(call)
-        route = deploying.plan_route(call.api, call.namespace, name, fields, create=bool(fields) or not function)
-        deploying.put_function(call.api, call.namespace, name, resolved.project, edit, report)
-        triggers = [deploying.put_route(call.api, route)] if route else []
+        route = steps.plan_route(call.api, call.namespace, name, fields, create=bool(fields) or not function)
+        steps.put_function(call.api, call.namespace, name, resolved.project, edit, report)
+        triggers = [steps.put_route(call.api, route)] if route else []
         routes, paths = [raw["metadata"]["name"] for raw in triggers], [manifests.path_of(r["spec"]) for r in triggers]
     if resolved.is_new:
         output.say(_summary(resolved))
@@ -122,7 +120,7 @@ def deploy_source(call: Invocation, source: Source, report: Callable[[str], None
     return base + paths[0] if paths else None
 
 
-def _settle(call: Invocation, source: Source, function: Json | None) -> guesses.ResolvedChoices:
+def _resolve_choices(call: Invocation, source: Source, function: Json | None) -> guesses.ResolvedChoices:
     given = projects.Choices(call["env"], call["entrypoint"], call["build"] if "build" in call else None)  # noqa: SIM401
     live = guesses.read_live(call.api, function)
     if source.func_file:

@@ -11,8 +11,7 @@ from fissile.cli.commands.develop import deploy
 from fissile.cli.commands.platform import start
 from fissile.cli.common import logs, pods, watching
 from fissile.cli.framework import output
-from fissile.cli.framework.grammar import Commands
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Invocation
 from fissile.client.packaging.packing import project_members
 from fissile.client.target import is_running
 from fissile.settings.home import Home

@@ -7,8 +7,7 @@ import time
 from collections import Counter
 
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.inspect import metrics
 from fissile.client.inspect.metrics import CallCounts
 from fissile.client.pods import is_ready
@@ -30,7 +29,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
     Flag("count", "How many tables. Otherwise one when piped, and until Ctrl-C on a terminal", values.whole(1)),
 )
 def top(call: Invocation) -> None:
-    namespace = None if call["all-namespaces"] else call.namespace
+    namespace = call.listed_namespace
     count = call["count"] or (None if sys.stdout.isatty() else 1)
     latest: dict[tuple[str, str], CallCounts] = {}
     earlier: dict[tuple[str, str], CallCounts] | None = None

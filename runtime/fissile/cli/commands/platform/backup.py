@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from fissile.cli.framework import output
-from fissile.cli.framework.grammar import Argument, Commands
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Argument, Commands, Invocation
 from fissile.settings.home import Home
 
 commands = Commands()

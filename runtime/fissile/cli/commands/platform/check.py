@@ -6,8 +6,7 @@ from collections.abc import Callable
 from fissile import __version__
 from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import Api
 from fissile.client.router import find_install, router_client
 from fissile.kube.errors import Forbidden
@@ -76,10 +75,10 @@ def _deployments(api: Api) -> str:
         one["metadata"]["name"]: (one["status"].get("availableReplicas", 0), one["spec"]["replicas"])
         for one in deployments
     }
-    told = ", ".join(f"{name} {have}/{want}" for name, (have, want) in sizes.items()) or "There is no Deployment"
+    summary = ", ".join(f"{name} {have}/{want}" for name, (have, want) in sizes.items()) or "There is no Deployment"
     if not sizes or any(have < max(want, 1) for have, want in sizes.values()):
-        raise UserError(f"{told}.", f"See `kubectl get pods --namespace {namespace}`.")
-    return told
+        raise UserError(f"{summary}.", f"See `kubectl get pods --namespace {namespace}`.")
+    return summary
 
 
 def _node(api: Api) -> str:

@@ -3,8 +3,8 @@
 from fissile.base.errors import UserError
 from fissile.cli import groups
 from fissile.cli.framework import dispatch, values
-from fissile.cli.framework.grammar import GLOBAL_FLAGS, Argument, Commands, first_word
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import GLOBAL_FLAGS, Argument, Commands, Invocation
+from fissile.cli.framework.grammar import first_word
 
 commands = Commands()
 

@@ -5,8 +5,7 @@ import threading
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import output
-from fissile.cli.framework.grammar import Argument, Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.cli.framework.values import choice, switch
 from fissile.images import catalog, deliver, engines, lock, platforms, tags
 
@@ -80,10 +79,10 @@ def _node_platforms(config: str | None, context: str | None) -> list[str]:
     # A thread, as a credential plugin can hang as well as a connection.
     threading.Thread(target=ask, daemon=True).start()
     try:
-        found, said = results.get(timeout=NODES_SECONDS)
+        found, detail = results.get(timeout=NODES_SECONDS)
     except queue.Empty:
-        found, said = [], f"No response in {NODES_SECONDS} s"
-    output.say(f"The nodes of {said} are {', '.join(found)}" if found else f"Found no nodes to build for: {said}")
+        found, detail = [], f"No response in {NODES_SECONDS} s"
+    output.say(f"The nodes of {detail} are {', '.join(found)}" if found else f"Found no nodes to build for: {detail}")
     return found
 
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from fissile.cli.framework import output, values
-from fissile.cli.framework.grammar import Argument, Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.settings.home import Home
 
 commands = Commands()

@@ -1,8 +1,7 @@
 """`fissile serve`."""
 
 from fissile.base.signals import exit_on_sigterm
-from fissile.cli.framework.grammar import Argument, Commands
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Argument, Commands, Invocation
 
 commands = Commands()
 

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import Api
 from fissile.client.deploy import projects
-from fissile.client.target import Target, local_node
-from fissile.client.target import chosen as chosen_target
+from fissile.client.target import Target, chosen, local_node
 from fissile.settings.home import Home
 
 commands = Commands()
@@ -37,7 +35,7 @@ NODE_FLAGS = (
 )
 def start(call: Invocation) -> None:
     example = projects.examine(call["example"]) if call["example"] else None
-    run_node(call, (lambda target: _offer(target, example)) if example else None)
+    run_node(call, (lambda target: _deploy_example(target, example)) if example else None)
 
 
 def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
@@ -46,26 +44,26 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
 
     given = {flag.name: call[flag.name] for flag in NODE_FLAGS if flag.name in call}
     address = given.get("port"), given.get("api-port"), given.get("host")
-    chosen = options.read(os.environ, *address, call["mount"], given.get("trust-code"))
-    if then and chosen.type != "all":
-        raise UserError(f"A node of type {chosen.type} cannot deploy and run a function alone.", "Unset FN_NODE_TYPE.")
-    if chosen.without_effect:
-        output.warn(f"Without effect on this node: {', '.join(chosen.without_effect)}.")
+    node = options.read(os.environ, *address, call["mount"], given.get("trust-code"))
+    if then and node.type != "all":
+        raise UserError(f"A node of type {node.type} cannot deploy and run a function alone.", "Unset FN_NODE_TYPE.")
+    if node.without_effect:
+        output.warn(f"Without effect on this node: {', '.join(node.without_effect)}.")
     from fissile.node.start import start as start_node
 
     def announce(how: str) -> None:
         output.say(f"Fissile is running{how}")
         with suppress(UserError):  # each command says so if that file is damaged
-            if chosen_target(home) == "cluster":
+            if chosen(home) == "cluster":
                 output.warn("Commands still work on the kube context. To use this node, run `fissile target node`.")
         if then and (target := local_node(home)):
             threading.Thread(target=then, args=(target,), daemon=True).start()
 
     home = Home.default()
-    start_node(home, chosen, announce)
+    start_node(home, node, announce)
 
 
-def _offer(target: Target, example: projects.Project) -> None:
+def _deploy_example(target: Target, example: projects.Project) -> None:
     try:
         with Api(target) as api:
             path = _deploy_once(api, example)

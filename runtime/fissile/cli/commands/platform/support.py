@@ -14,8 +14,7 @@ from fissile.base.errors import UserError
 from fissile.base.redaction import Redactor
 from fissile.cli.common import logs
 from fissile.cli.framework import output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import Api
 from fissile.client.deploy.apply import list_visible
 from fissile.client.inspect.redaction import redacted, scrubbed
@@ -63,28 +62,23 @@ def dump(call: Invocation) -> None:
 
 
 def _parts(api: Api, namespace: str, install_namespace: str) -> Iterator[tuple[str, Callable[[], Any]]]:
-    def listing(kind: kinds.Kind[Any]) -> Callable[[], Any]:
-        return lambda: list_visible(api, kind, [namespace])
+    def text(path: str) -> str:
+        with api.open("GET", path) as reply:
+            content = reply.read()
+        if reply.status != 200:
+            raise api.error_in(reply.status, content)
+        return content.decode(errors="replace")
 
-    def text(path: str) -> Callable[[], str]:
-        def read() -> str:
-            with api.open("GET", path) as reply:
-                content = reply.read()
-            if reply.status != 200:
-                raise api.error_in(reply.status, content)
-            return content.decode(errors="replace")
-
-        return read
+    def workers() -> list[Any]:
+        pods = list_visible(api, kinds.POD, [namespace])
+        return [pod for pod in pods if names.EXECUTOR_TYPE in pod["metadata"].get("labels", {})]
 
     yield "versions.yaml", lambda: {"client": __version__, "server": find_install(api).version}
     for kind in kinds.CUSTOM_KINDS:
-        yield f"{kind.plural}.yaml", listing(kind)
-    yield (
-        "workers.yaml",
-        lambda: [pod for pod in listing(kinds.POD)() if names.EXECUTOR_TYPE in pod["metadata"].get("labels", {})],
-    )
+        yield f"{kind.plural}.yaml", partial(list_visible, api, kind, [namespace])
+    yield "workers.yaml", workers
     if not api.target.is_cluster:
-        yield "metrics.txt", text("/metrics")
+        yield "metrics.txt", partial(text, "/metrics")
         return
     yield "kubernetes.yaml", lambda: api.request("GET", "/version")
     yield "nodes.yaml", lambda: api.request("GET", "/api/v1/nodes")["items"]
@@ -93,7 +87,7 @@ def _parts(api: Api, namespace: str, install_namespace: str) -> Iterator[tuple[s
     with suppress(UserError):
         for pod in api.list(kinds.POD, install_namespace):
             if "svc" in pod["metadata"].get("labels", {}):
-                yield f"{pod['metadata']['name']}.log", text(logs.path_of(pod, tailLines=LOG_LINES))
+                yield f"{pod['metadata']['name']}.log", partial(text, logs.path_of(pod, tailLines=LOG_LINES))
 
 
 def _secret_values(api: Api, namespaces: list[str]) -> Iterator[tuple[str, bytes]]:

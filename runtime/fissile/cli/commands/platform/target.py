@@ -4,8 +4,7 @@ import os
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import output
-from fissile.cli.framework.grammar import Argument, Commands
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Argument, Commands, Invocation
 from fissile.client import target as targets
 from fissile.settings.home import Home
 

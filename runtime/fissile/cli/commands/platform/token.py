@@ -6,8 +6,7 @@ import sys
 from urllib.parse import quote
 
 from fissile.base.errors import UserError
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.manifests import rooted
 from fissile.client.router import router_client
 
@@ -29,13 +28,15 @@ def create(call: Invocation) -> None:
     with router_client(call.api).open("POST", path, body, {"Content-Type": "application/json"}, timeout=30) as reply:
         content = reply.read(64 * 1024)
     try:
-        told = dict(json.loads(content))
+        response = dict(json.loads(content))
     except (ValueError, TypeError):
-        told = {}
+        response = {}
     if reply.status == 404:
         raise UserError(
             f"The router has no login at {path}.", "Turn it on in the router's settings, or give --authuri."
         )
-    if reply.status != 201 or "accesstoken" not in told:
-        raise UserError(f"The login failed with status {reply.status}: {told.get('error') or told.get('message')}.")
-    print(told["accesstoken"])
+    if reply.status != 201 or "accesstoken" not in response:
+        raise UserError(
+            f"The login failed with status {reply.status}: {response.get('error') or response.get('message')}."
+        )
+    print(response["accesstoken"])

@@ -3,8 +3,7 @@
 from fissile import __version__
 from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 
 commands = Commands()
 

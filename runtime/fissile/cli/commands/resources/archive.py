@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.model.archives import ArchiveId
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def list_(call: Invocation) -> None:
         print(output.printable(archive))
 
 
-@commands.add("download", "Download an archive.", _ID, Flag("output/-o", "The file to write. Otherwise stdout"))
+@commands.add("download", "Download an archive.", _ID, flags.OUTPUT_FILE)
 def download(call: Invocation) -> None:
     output.write_bytes(_storage(call).download(_archive(call)), call.get("output"))
 
@@ -71,8 +70,9 @@ def delete(call: Invocation) -> None:
 def export(call: Invocation) -> None:
     from fissile.client.migrate.archives import export_archives
 
-    summary = export_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
-    _conclude(summary, f"Archives saved in {call['dir']}")
+    _report(
+        export_archives(_unambiguous_api(call), call.listed_namespace, call["dir"]), f"Archives saved in {call['dir']}"
+    )
 
 
 @commands.add(
@@ -85,11 +85,10 @@ def export(call: Invocation) -> None:
 def import_(call: Invocation) -> None:
     from fissile.client.migrate.archives import import_archives
 
-    summary = import_archives(_certain_api(call), None if call["all-namespaces"] else call.namespace, call["dir"])
-    _conclude(summary, "Archives moved")
+    _report(import_archives(_unambiguous_api(call), call.listed_namespace, call["dir"]), "Archives moved")
 
 
-def _certain_api(call: Invocation) -> "Api":
+def _unambiguous_api(call: Invocation) -> "Api":
     """The user's next step deletes the originals, or the folder."""
     if call.api.target.is_ambiguous:
         raise UserError(
@@ -100,7 +99,7 @@ def _certain_api(call: Invocation) -> "Api":
     return call.api
 
 
-def _conclude(summary: "MigrationSummary", done: str) -> None:
+def _report(summary: "MigrationSummary", done: str) -> None:
     output.say(f"{done}: {summary.copied}")
     for skipped in summary.skipped:
         output.warn(skipped)

@@ -4,15 +4,14 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits, pods, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(ENVIRONMENT, flags.ENVIRONMENT_NAMESPACE)
 
-_IMAGE = "The runtime's image, or builtin:python and the like"
+_IMAGE = Flag("image", "The runtime's image, or builtin:python and the like", required=True)
 _SETTINGS = (
     Flag("poolsize", "Warm workers to keep", values.whole(0), default="3"),
     Flag("builder", "The builder's image"),
@@ -40,7 +39,7 @@ _FIELDS = {
     "create",
     "Create an Environment. The built-in ones need none: `--env python` creates its own.",
     flags.NEW_NAME,
-    Flag("image", _IMAGE, required=True),
+    _IMAGE,
     Flag("version", "The interface that the image speaks", values.whole(1, 3), default="3"),
     *_SETTINGS,
     *flags.SPEC,
@@ -52,7 +51,7 @@ def create(call: Invocation) -> None:
     writing.create(call, raw)
 
 
-@commands.add_update(Flag("image", _IMAGE), *_SETTINGS, example="fissile env update --name python --poolsize 5")
+@commands.add_update(_IMAGE, *_SETTINGS, example="fissile env update --name python --poolsize 5")
 def update(call: Invocation) -> None:
     writing.update(call, ENVIRONMENT, lambda raw: _edit(call, raw, creating=False))
 

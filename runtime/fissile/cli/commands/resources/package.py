@@ -6,16 +6,13 @@ from fissile.base.errors import UserError
 from fissile.cli.common import writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, PACKAGE
 from fissile.model.resources.package import build_status
 from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(PACKAGE, flags.PACKAGE_NAMESPACE)
-
-_FILE = Flag("output/-o", "The file to write. Otherwise stdout")
 
 
 @commands.add(
@@ -60,12 +57,12 @@ def update(call: Invocation) -> None:
         writing.wait_for_function(call, function)
 
 
-@commands.add("getsrc", "Download a Package's source.", flags.NAME, _FILE)
+@commands.add("getsrc", "Download a Package's source.", flags.NAME, flags.OUTPUT_FILE)
 def get_source(call: Invocation) -> None:
     download(call, call["name"], "source")
 
 
-@commands.add("getdeploy", "Download a Package's runnable code.", flags.NAME, _FILE)
+@commands.add("getdeploy", "Download a Package's runnable code.", flags.NAME, flags.OUTPUT_FILE)
 def get_deployment(call: Invocation) -> None:
     download(call, call["name"], "deployment")
 
@@ -158,7 +155,7 @@ def download(call: Invocation, name: str, side: str) -> None:
 
 def _orphans(call: Invocation) -> list[Json]:
     found = commands.fetch(call)  # first, so that a Function made meanwhile is seen
-    raws = call.api.list(FUNCTION, None if call.get("all-namespaces") else call.namespace)
+    raws = call.api.list(FUNCTION, call.listed_namespace)
     used = {(one.metadata.namespace, one.spec.package.ref.name) for one in (view(FUNCTION, raw) for raw in raws)}
     return [raw for raw in found if (raw["metadata"]["namespace"], raw["metadata"]["name"]) not in used]
 

@@ -9,12 +9,10 @@ from typing import Any
 from fissile.base.errors import UserError
 from fissile.cli.common import watching
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.cli.specs import checks, data, execute, plan
 from fissile.cli.specs import folder as folders
-from fissile.cli.specs.checks import key_of
-from fissile.cli.specs.folder import Folder
+from fissile.cli.specs.folder import Folder, Key, key_of
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.client.deploy import apply
@@ -87,7 +85,7 @@ def validate(call: Invocation) -> None:
     Flag("delete", "Also delete what this folder made and no longer has", values.switch),
     Flag("dry-run", "Print what would change, as a diff, and write nothing", values.switch),
     Flag("wait", "Wait for builds, loads and routes, and fail if one fails", values.switch),
-    flags.WAIT[1],
+    flags.WAIT_TIMEOUT,
     Flag("watch", "Apply again on every save, until Ctrl-C", values.switch),
     Flag("commitlabel", "Label each object with the git commit of its file", values.switch),
     Flag(
@@ -130,7 +128,7 @@ def destroy(call: Invocation) -> None:
     if call.chosen_namespace and _was_forced_into(call.chosen_namespace, folder, live):
         for document in folder.resources:
             document.raw["metadata"]["namespace"] = call.chosen_namespace
-    listed, owned = {key_of(document.raw) for document in folder.resources}, _owned(folder, live)
+    listed, owned = folder.keys, _owned(folder, live)
     for kind, namespace, name in sorted(listed & (live.keys() - owned)):
         output.warn(f"{kind} {namespace}/{name} stays, as it is not from this folder.")
     to_delete = plan.deletions(folder, live, _within_reach(call, folder, owned) if call["force"] else owned & listed)
@@ -150,16 +148,17 @@ def destroy(call: Invocation) -> None:
     flags.OUTPUT,
 )
 def list_(call: Invocation) -> None:
-    uid, namespace = call["deployid"] or _named_only(call).uid, None if call["all-namespaces"] else call.namespace
+    uid, namespace = call["deployid"] or _named_only(call).uid, call.listed_namespace
     found = [raw for kind in SPEC_KINDS for raw in _listed(call, kind, namespace, uid) if plan.owner_of(raw) == uid]
     if call["output"] in ("json", "yaml"):
         output.document(found, call["output"])
     else:
-        ready = ("" if data.is_data(raw) else readiness(view(apply.kind_of(raw), raw)) for raw in found)
-        rows = (
-            (kind, name, state, space) for (kind, space, name), state in zip(map(key_of, found), ready, strict=True)
-        )
-        output.table(("KIND", "NAME", "READY", "NAMESPACE"), rows)
+        output.table(("KIND", "NAME", "READY", "NAMESPACE"), map(_row, found))
+
+
+def _row(raw: Json) -> tuple[str, ...]:
+    kind, namespace, name = key_of(raw)
+    return kind, name, "" if data.is_data(raw) else readiness(view(apply.kind_of(raw), raw)), namespace
 
 
 def _listed(call: Invocation, kind: Kind[Any], namespace: str | None, uid: str) -> list[Json]:
@@ -196,9 +195,8 @@ def _apply(call: Invocation) -> None:
     _report(folder)
     execute.dry_run(api, folder, changes)
     if call["delete"]:
-        listed = [document.raw for document in folder.resources]
-        unlisted = _within_reach(call, folder, _owned(folder, live) - set(map(key_of, listed)))
-        changes += plan.deletions(folder, live, unlisted, listed)
+        unlisted = _within_reach(call, folder, _owned(folder, live) - folder.keys)
+        changes += plan.deletions(folder, live, unlisted, (document.raw for document in folder.resources))
         _report(folder)
     builtins = sorted(plan.builtins_needed(folder) - {key[1:] for key in live if key[0] == "Environment"})
     if not changes and not builtins:
@@ -237,17 +235,17 @@ def _live(call: Invocation, folder: Folder) -> plan.Live:
     return plan.read_live(call.api, folder, _namespaces(call, folder))
 
 
-def _owned(folder: Folder, live: plan.Live) -> set[checks.Key]:
+def _owned(folder: Folder, live: plan.Live) -> set[Key]:
     return {key for key, raw in live.items() if plan.owner_of(raw) == folder.uid}
 
 
 def _namespaces(call: Invocation, folder: Folder) -> set[str]:
     """The only ones in which anything is deleted, as a folder may also have been applied to others."""
-    used = {key_of(document.raw)[1] for document in folder.resources}
+    used = {namespace for _, namespace, _ in folder.keys}
     return used | {call.namespace} if call.chosen_namespace or not used else used
 
 
-def _within_reach(call: Invocation, folder: Folder, to_delete: set[checks.Key]) -> set[checks.Key]:
+def _within_reach(call: Invocation, folder: Folder, to_delete: set[Key]) -> set[Key]:
     reached = _namespaces(call, folder)
     for namespace in sorted({key[1] for key in to_delete} - reached):
         folder.notes.append(f"What this folder made in namespace {namespace!r} stays. Name it with -n to delete there.")
@@ -256,8 +254,7 @@ def _within_reach(call: Invocation, folder: Folder, to_delete: set[checks.Key]) 
 
 def _was_forced_into(namespace: str, folder: Folder, live: plan.Live) -> bool:
     """Whether `apply --force-namespace` has put there what the files have in other namespaces."""
-    listed = {key_of(document.raw) for document in folder.resources}
-    return bool(({(kind, namespace, name) for kind, _, name in listed} - listed) & _owned(folder, live))
+    return bool(({(kind, namespace, name) for kind, _, name in folder.keys} - folder.keys) & _owned(folder, live))
 
 
 def _report(folder: Folder) -> None:

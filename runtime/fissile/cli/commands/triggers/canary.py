@@ -4,8 +4,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.client.api import view
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import (

@@ -4,8 +4,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.kinds import HTTP_TRIGGER
@@ -13,8 +12,14 @@ from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(HTTP_TRIGGER, flags.TRIGGER_NAMESPACE)
 
-_FUNCTION = "The function to call. Several share the calls by --weight"
 _SETTINGS = (
+    Flag(
+        "function",
+        "The function to call. Several share the calls by --weight",
+        values.label,
+        required=True,
+        repeat=True,
+    ),
     Flag("weight", "A function's share in percent, in the order of --function", values.whole(0, 100), repeat=True),
     *flags.ROUTE,
     Flag("keepprefix", "Leave the prefix in the path that the function sees", values.switch),
@@ -31,7 +36,6 @@ _SETTINGS = (
     "create",
     "Create a route to a function.",
     flags.OPTIONAL_NAME,
-    Flag("function", _FUNCTION, values.label, required=True, repeat=True),
     *_SETTINGS,
     *flags.SPEC,
     example="fissile route create --function items --url '/items/{id}' --method GET --method PUT\n"
@@ -45,11 +49,7 @@ def create(call: Invocation) -> None:
         writing.wait_for_trigger(call, HTTP_TRIGGER, raw["metadata"]["name"])
 
 
-@commands.add_update(
-    Flag("function", _FUNCTION, values.label, repeat=True),
-    *_SETTINGS,
-    example="fissile route update --name shop --function new",
-)
+@commands.add_update(*_SETTINGS, example="fissile route update --name shop --function new")
 def update(call: Invocation) -> None:
     written = view(HTTP_TRIGGER, writing.update(call, HTTP_TRIGGER, lambda raw: _edit(call, raw)))
     if writing.check_functions(call, written.spec.function_ref.functions):
@@ -80,9 +80,8 @@ def list_(call: Invocation) -> None:
 def delete(call: Invocation) -> None:
     if bool(call["name"]) == bool(call["function"]):
         raise UserError("Give either --name or --function.")
-    to_delete = (
-        [call["name"]] if call["name"] else [raw["metadata"]["name"] for raw in to_function(call, call["function"])]
-    )
+    routes = to_function(call, call["function"]) if call["function"] else []
+    to_delete = [call["name"]] if call["name"] else [raw["metadata"]["name"] for raw in routes]
     if not to_delete:
         output.say(f"There is no route to Function {call['function']!r}")
     for name in to_delete:
@@ -95,7 +94,7 @@ commands.add_wait()
 def to_function(call: Invocation, name: str) -> list[Json]:
     from fissile.client.deploy.apply import routes_to
 
-    return routes_to(call.api, None if call.get("all-namespaces") else call.namespace, name)
+    return routes_to(call.api, call.listed_namespace, name)
 
 
 def _edit(call: Invocation, raw: Json) -> None:

@@ -4,8 +4,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
 from fissile.model.kinds import QUEUE_TRIGGER
 from fissile.model.resources.queuetrigger import KEDA_QUEUE_TYPES
@@ -13,7 +12,7 @@ from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(QUEUE_TRIGGER, flags.TRIGGER_NAMESPACE)
 
-_FUNCTION, _TOPIC = "The function to call", "The topic, queue, list, subject or stream to read"
+_TOPIC = Flag("topic", "The topic, queue, list, subject or stream to read", required=True)
 _SETTINGS = (
     Flag("mqtkind", "Who runs the consumers on a cluster", values.choice("keda", "fission"), default="keda"),
     Flag("resptopic", "Where the function's responses go"),
@@ -48,8 +47,8 @@ _FIELDS = {
     "create",
     "Call a function for each message on a topic.",
     flags.OPTIONAL_NAME,
-    Flag("function", _FUNCTION, values.label, required=True),
-    Flag("topic", _TOPIC, required=True),
+    flags.FUNCTION,
+    _TOPIC,
     Flag("mqtype", "The broker", values.choice(*KEDA_QUEUE_TYPES), default="kafka"),
     *_SETTINGS,
     *flags.SPEC,
@@ -65,10 +64,7 @@ def create(call: Invocation) -> None:
 
 
 @commands.add_update(
-    Flag("function", _FUNCTION, values.label),
-    Flag("topic", _TOPIC),
-    *_SETTINGS,
-    example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50",
+    flags.FUNCTION, _TOPIC, *_SETTINGS, example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50"
 )
 def update(call: Invocation) -> None:
     writing.update(call, QUEUE_TRIGGER, lambda raw: _edit(call, raw, creating=False))

@@ -8,8 +8,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.cron import parse_cron
@@ -19,9 +18,14 @@ from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(TIME_TRIGGER, flags.TRIGGER_NAMESPACE)
 
-_CRON = "Five fields, six with seconds first, @hourly or '@every 90s'. It may start with CRON_TZ=ZONE"
-_FUNCTION = "The function to call"
+_CRON = Flag(
+    "cron",
+    "Five fields, six with seconds first, @hourly or '@every 90s'. It may start with CRON_TZ=ZONE",
+    required=True,
+)
 _SETTINGS = (
+    flags.FUNCTION,
+    _CRON,
     Flag("method", "The call's method", values.choice(*TIMER_METHODS), default="POST"),
     Flag("subpath", "The path that the function sees", default="/"),
     flags.RETRIES,
@@ -33,8 +37,6 @@ _SETTINGS = (
     "create",
     "Call a function on a schedule.",
     flags.OPTIONAL_NAME,
-    Flag("function", _FUNCTION, values.label, required=True),
-    Flag("cron", _CRON, required=True),
     *_SETTINGS,
     *flags.SPEC,
     example="fissile tt create --name report --function report --cron 'CRON_TZ=Europe/Paris 30 6 * * mon-fri'",
@@ -45,32 +47,27 @@ def create(call: Invocation) -> None:
     writing.check_functions(call, [call["function"]])
     if writing.create(call, raw):
         writing.wait_for_trigger(call, TIME_TRIGGER, raw["metadata"]["name"])
-        _show(call["cron"], 1, _now(call))
+        _show(call, 1)
 
 
-@commands.add_update(
-    Flag("function", _FUNCTION, values.label),
-    Flag("cron", _CRON),
-    *_SETTINGS,
-    example="fissile tt update --name report --cron @daily",
-)
+@commands.add_update(*_SETTINGS, example="fissile tt update --name report --cron @daily")
 def update(call: Invocation) -> None:
     written = view(TIME_TRIGGER, writing.update(call, TIME_TRIGGER, lambda raw: _edit(call, raw, creating=False)))
     writing.check_functions(call, [written.spec.function_ref.name])
     writing.wait_for_trigger(call, TIME_TRIGGER, call["name"])
     if "cron" in call:
-        _show(call["cron"], 1, _now(call))
+        _show(call, 1)
 
 
 @commands.add(
     "showschedule/show",
     "Show when a schedule would fire, by the target's clock if it can be reached.",
-    Flag("cron", _CRON, required=True),
+    _CRON,
     Flag("round", "How many ticks", values.whole(1, 1000), default="1"),
     example="fissile tt show --cron '0 9 * * mon' --round 3",
 )
 def show(call: Invocation) -> None:
-    _show(call["cron"], call["round"], _now(call))
+    _show(call, call["round"])
 
 
 commands.add_all()
@@ -95,8 +92,8 @@ def _now(call: Invocation) -> float:
     return time.time()
 
 
-def _show(cron: str, rounds: int, now: float) -> None:
-    schedule, tick = parse_cron(cron), int(now)
+def _show(call: Invocation, rounds: int) -> None:
+    tick, schedule = int(_now(call)), parse_cron(call["cron"])
     for number in range(1, rounds + 1):
         try:
             tick = schedule.next_after(tick)

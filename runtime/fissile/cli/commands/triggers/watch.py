@@ -3,8 +3,7 @@
 from fissile.cli.common import edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, values
-from fissile.cli.framework.grammar import Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
 from fissile.model.kinds import WATCH_TRIGGER
 from fissile.model.resources.watchtrigger import WATCHED_TYPES
@@ -16,7 +15,7 @@ commands = ResourceCommands(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
     "create",
     "Call a function when objects in its namespace change.",
     flags.OPTIONAL_NAME,
-    Flag("function", "The function to call", values.label, required=True),
+    flags.FUNCTION,
     Flag("type", "What to watch", values.choice(*map(str.lower, WATCHED_TYPES)), default="pod"),
     Flag("selector/-l", "a=b,c=d. Only objects that have these labels", values.pairs),
     flags.RETRIES,
@@ -36,17 +35,5 @@ def create(call: Invocation) -> None:
 
 commands.add_get()
 commands.add_list()
-
-
-@commands.add(
-    "delete",
-    "Delete one watch.",
-    flags.NAME,
-    Flag("function", "Ignored, as in Fission"),
-    flags.IGNORE_NOT_FOUND,
-)
-def delete(call: Invocation) -> None:
-    commands.delete(call, call["name"])
-
-
+commands.add_delete(Flag("function", "Ignored, as in Fission"), noun="watch")
 commands.add_wait()

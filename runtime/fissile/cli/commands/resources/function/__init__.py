@@ -1,8 +1,8 @@
 """`fissile fn`."""
 
-from fissile.cli.commands.resources.function import containers, create, describe, invoke, log, revisions, show
-from fissile.cli.framework.grammar import Commands
+from fissile.cli.commands.resources.function import create, invoke, log, revisions, show
+from fissile.cli.framework.command import Commands
 
 commands = Commands()
-for part in (create, containers, invoke, describe, show, log, revisions):
+for part in (create, invoke, show, log, revisions):
     commands.by_name |= part.commands.by_name

@@ -1,21 +1,33 @@
-"""`fn create` and `fn update`."""
+"""The `fn` commands that create or update a Function, from code or from an image."""
 
 import uuid
 
 from fissile.base.errors import UserError
-from fissile.cli.commands.resources.function import settings
 from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
+from fissile.model.resources.function import utilization
 from fissile.model.schema.fields import Json
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
 
-_FLAGS = (
+_SETTINGS = (
+    *flags.VARIABLES,
+    Flag("secret", "A Secret to put under /secrets. Together they replace the list", repeat=True),
+    Flag("configmap", "A ConfigMap to put under /configs. Together they replace the list", repeat=True),
+    Flag("fntimeout/ft", "Seconds that a call may take", values.whole(1), default="60"),
+    Flag("idletimeout", "Seconds before an idle worker stops", values.whole(0), default="120"),
+    *flags.RESOURCES,
+    Flag("minscale", "The fewest workers. Not for poolmgr", values.whole(0), default="1"),
+    Flag("maxscale", "The most workers, otherwise --minscale. Not for poolmgr", values.whole(1)),
+    Flag("targetcpu", "The CPU use, in percent, to scale at. Not for poolmgr", values.whole(1, 100)),
+    *flags.META,
+    *flags.WAIT,
+)
+_CODE_FLAGS = (
     Flag("env", "The Environment. A built-in one such as python is created if it is missing", values.label),
     *flags.ARCHIVES,
     Flag("entrypoint/entry", "Where the handler is, such as app.main"),
@@ -26,10 +38,27 @@ _FLAGS = (
     Flag("requestsperpod/rpp", "Calls at once on one worker, for poolmgr", values.whole(0), default="1"),
     Flag("onceonly/yolo", "A fresh worker for every call, for poolmgr", values.switch),
     Flag("retainpods", "Workers to keep when idle, for poolmgr", values.whole(0), default="0"),
-    *settings.FLAGS,
+    *_SETTINGS,
     flags.ENVIRONMENT_NAMESPACE,
 )
+_IMAGE = Flag("image", "An image that serves HTTP", required=True)
+_CONTAINER_FLAGS = (
+    Flag("port", "The port that it listens on", values.whole(1, 65535), default="8888"),
+    Flag("command", "Instead of the image's entry point. It is split as a shell would", values.words),
+    Flag("args", "Instead of the image's arguments. They are split as a shell would", values.words),
+    Flag("graceperiod/period", "Seconds that a stopping worker may take", values.whole(0), default="360"),
+    Flag("imagepullsecret", "The Secret for pulling the image"),
+    *_SETTINGS,
+)
 
+_FIELDS = {
+    "fntimeout": "functionTimeout",
+    "idletimeout": "idletimeout",
+    "concurrency": "concurrency",
+    "requestsperpod": "requestsPerPod",
+    "onceonly": "onceOnly",
+    "retainpods": "retainPods",
+}
 # What `deploy` may no longer guess once a flag has set it.
 _DECLARING = {"env": "environment", "entrypoint": "entrypoint", "sourcearchive": "build", "deployarchive": "build"}
 
@@ -38,7 +67,7 @@ _DECLARING = {"env": "environment", "entrypoint": "entrypoint", "sourcearchive":
     "create",
     "Create a Function, and wait until its code has loaded.",
     flags.NEW_NAME,
-    *_FLAGS,
+    *_CODE_FLAGS,
     *flags.ROUTE,
     *flags.SPEC,
     example="fissile fn create --name hi --env python --code hi.py --url /hi\n"
@@ -57,7 +86,7 @@ def create(call: Invocation) -> None:
     if not environment:
         raise UserError("Name the Environment with --env, such as --env python.")
     function = writing.draft(call, FUNCTION, manifests.function(namespace, environment, package, call["entrypoint"]))
-    settings.edit(call, function, creating=True)
+    _edit_settings(call, function, creating=True)
     writing.check(function)
     routes = []
     if call["url"] or call["prefix"]:
@@ -80,7 +109,7 @@ def create(call: Invocation) -> None:
     "update",
     "Change what the flags name, and wait until it has loaded. If it cannot load, the old version keeps serving.",
     flags.NAME,
-    *_FLAGS,
+    *_CODE_FLAGS,
     Flag("force/-f", "Change the Package even if other Functions use it", values.switch),
     flags.SAVE_SPEC,
     example="fissile fn update --name hi --code hi.py\nfissile fn update --name hi --env-var MODE=live --ft 10",
@@ -89,29 +118,30 @@ def update(call: Invocation) -> None:
     from fissile.cli.common import code
     from fissile.client.deploy import apply, guesses, packages
 
-    def edit_settings(raw: Json) -> None:
+    def edit_code_function(raw: Json) -> None:
         if view(FUNCTION, raw).spec.executor == "container":
             raise UserError(f"Function {call['name']!r} is a container.", "Use `fissile fn update-container`.")
-        settings.edit(call, raw, creating=False)
+        _edit_settings(call, raw, creating=False)
         if "entrypoint" in call:
             edits.put(raw["spec"]["package"], "functionName", call["entrypoint"])
 
+    changes_package = code.given(call) or "env" in call or "pkgname" in call
     if call["spec"]:
-        if code.given(call) or "env" in call or "pkgname" in call:
+        if changes_package:
             raise UserError("With --spec this changes settings only.", "For the code, edit the Package in `specs`.")
-        writing.update_spec(call, FUNCTION, edit_settings)
+        writing.update_spec(call, FUNCTION, edit_code_function)
         return
     live = call.api.get(FUNCTION, call.namespace, call["name"])
-    # A trial, so that a bad flag is refused before the Package changes.
-    edit_settings(live)
+    # A dry run, so that a bad flag is refused before the Package changes.
+    edit_code_function(live)
     edits.set_metadata(call, live)
     apply.check(live)
     package = None
-    if code.given(call) or "env" in call or "pkgname" in call:
+    if changes_package:
         package = code.update_package(call, call["pkgname"] or view(FUNCTION, live).spec.package.ref.name, call["name"])
 
     def edit(raw: Json) -> None:
-        edit_settings(raw)
+        edit_code_function(raw)
         if package:
             packages.point_at(raw, package)
         guesses.declare(raw, [field for flag, field in _DECLARING.items() if flag in call])
@@ -120,15 +150,59 @@ def update(call: Invocation) -> None:
     writing.wait_for_function(call, call["name"])
 
 
+@commands.add(
+    "run-container/runc",
+    "Create a Function from an image that serves HTTP.",
+    flags.NEW_NAME,
+    _IMAGE,
+    *_CONTAINER_FLAGS,
+    *flags.SPEC,
+    example="fissile fn run-container --name site --image registry.example.com/site:1 --port 8080 --minscale 0",
+)
+def run_container(call: Invocation) -> None:
+    spec = {
+        "environment": {"namespace": ""},
+        "package": {},
+        "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": {"ExecutorType": "container"}},
+        "podspec": {"containers": [{"name": call["name"]}]},
+    }
+    raw = writing.draft(call, FUNCTION, spec)
+    _edit_container(call, raw, creating=True)
+    if writing.create(call, raw):
+        writing.wait_for_function(call, call["name"])
+
+
+@commands.add(
+    "update-container/updatec",
+    "Change what the flags name in a container Function.",
+    flags.NAME,
+    _IMAGE.optional(),
+    *_CONTAINER_FLAGS,
+    flags.SAVE_SPEC,
+)
+def update_container(call: Invocation) -> None:
+    def edit(raw: Json) -> None:
+        function = view(FUNCTION, raw).spec
+        if function.executor != "container" or not function.podspec.get("containers"):
+            raise UserError(f"Function {call['name']!r} is not a container.", "Use `fissile fn update`.")
+        _edit_container(call, raw, creating=False)
+
+    if call["spec"]:
+        writing.update_spec(call, FUNCTION, edit)
+    else:
+        writing.update(call, FUNCTION, edit)
+        writing.wait_for_function(call, call["name"])
+
+
 def _environment_of_package(call: Invocation) -> str:
     from fissile.cli.common import code
 
     if code.given(call):
         raise UserError("--pkg names code that exists already.", "Leave out either it or the other code flags.")
     if writing.offline(call):
-        from fissile.cli.specs.saving import find_saved
+        from fissile.cli.specs import saving
 
-        package = find_saved(PACKAGE, call["pkgname"])
+        package = saving.find(PACKAGE, call["pkgname"]).raw
     else:
         package = call.api.get(PACKAGE, call.namespace, call["pkgname"])
     environment = view(PACKAGE, package).spec.environment.name
@@ -141,3 +215,53 @@ def _has_route(call: Invocation, wanted: Json) -> bool:
     """`fn delete` leaves routes, so the same `fn create` again finds its own route in place."""
     spec = view(HTTP_TRIGGER, wanted).spec
     return any(view(HTTP_TRIGGER, raw).spec == spec for raw in call.api.list(HTTP_TRIGGER, call.namespace))
+
+
+def _edit_container(call: Invocation, raw: Json, *, creating: bool) -> None:
+    _edit_settings(call, raw, creating=creating)
+    pod = raw["spec"]["podspec"]
+    container = next((one for one in pod["containers"] if one["name"] == call["name"]), pod["containers"][0])
+    edits.copy_flags(call, pod, {"graceperiod": "terminationGracePeriodSeconds"}, creating=creating)
+    for field in ("image", "command", "args"):
+        if field in call:
+            edits.put(container, field, call[field])
+    if "imagepullsecret" in call:
+        edits.put(pod, "imagePullSecrets", call["imagepullsecret"] and [{"name": call["imagepullsecret"]}])
+    if "port" in call or creating:
+        first, *others = container.get("ports") or [{"name": manifests.CONTAINER_PORT_NAME}]
+        container["ports"] = [{**first, "containerPort": call["port"]}, *others]
+
+
+def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
+    spec, namespace = raw["spec"], raw["metadata"]["namespace"]
+    edits.copy_flags(call, spec, _FIELDS, creating=creating)
+    edits.set_resources(call, spec)
+    edits.set_variables(call, spec)
+    for flag, field in (("secret", "secrets"), ("configmap", "configmaps")):
+        if flag in call:
+            edits.put(spec, field, [manifests.reference(namespace, name) for name in dict.fromkeys(call[flag]) if name])
+    strategy = edits.part(spec, "InvokeStrategy", "ExecutionStrategy")
+    fields = {"executortype": "ExecutorType", "specializationtimeout": "SpecializationTimeout"}
+    edits.copy_flags(call, strategy, fields, creating=creating)
+    _edit_scale(call, strategy)
+
+
+def _edit_scale(call: Invocation, strategy: Json) -> None:
+    if strategy.get("ExecutorType") in (None, "", "poolmgr"):
+        if given := [f"--{flag}" for flag in ("minscale", "maxscale", "targetcpu") if flag in call]:
+            raise UserError(f"poolmgr takes no {given[0]}.", "Use --concurrency, or --executortype newdeploy.")
+        if "executortype" in call:
+            for field in ("MinScale", "MaxScale", "TargetCPUPercent", "hpaMetrics", "hpaBehavior"):
+                strategy.pop(field, None)
+        return
+    unscaled = not strategy.get("MaxScale")
+    if "minscale" in call or unscaled:
+        strategy["MinScale"] = call["minscale"]
+    if "maxscale" in call or unscaled:
+        strategy["MaxScale"] = call["maxscale"] or max(strategy["MinScale"], 1)
+    if strategy.get("MinScale", 0) > strategy["MaxScale"]:
+        raise UserError(f"--minscale {strategy['MinScale']} is over --maxscale {strategy['MaxScale']}.", "Change one.")
+    if "targetcpu" in call:
+        others = [one for one in strategy.get("hpaMetrics") or [] if one.get("resource", {}).get("name") != "cpu"]
+        strategy["hpaMetrics"] = [*others, utilization("cpu", call["targetcpu"])]
+        strategy.pop("TargetCPUPercent", None)

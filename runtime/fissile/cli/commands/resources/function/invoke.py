@@ -7,8 +7,7 @@ from urllib.parse import quote, urlencode
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import view
 from fissile.http.blocking import Truncated
 from fissile.model.kinds import FUNCTION

@@ -7,8 +7,7 @@ from functools import partial
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.model import names
 from fissile.model.kinds import FUNCTION
 from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry, LogQuery

@@ -3,8 +3,7 @@
 from fissile.base.errors import UserError
 from fissile.cli.common import writing
 from fissile.cli.framework import flags, output, values
-from fissile.cli.framework.grammar import Commands, Flag
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import view
 from fissile.model import names, rollback
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
@@ -17,11 +16,8 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
 @commands.add("revisions", "List the Revisions that have loaded, oldest first.", flags.NAME)
 def list_revisions(call: Invocation) -> None:
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
-    place = _place(function)
-    rows = (
-        (one.metadata.name, one.metadata.creation_timestamp, one.metadata.name == place)
-        for one in _history(call, function)
-    )
+    served, history = _served(function), [one.metadata for one in _history(call, function)]
+    rows = ((one.name, one.creation_timestamp, one.name == served) for one in history)
     output.table(("NAME", "CREATED", "SERVING"), rows)
 
 
@@ -47,8 +43,8 @@ def roll_back(call: Invocation) -> None:
 
 def _chosen(call: Invocation, function: Function) -> str:
     kept = [one.metadata.name for one in _history(call, function)]
-    place = _place(function)
-    earlier = kept[: kept.index(place)] if place in kept else kept
+    served = _served(function)
+    earlier = kept[: kept.index(served)] if served in kept else kept
     if call["to"] and call["to"] not in kept:
         raise UserError(
             f"Function {call['name']!r} has no Revision {call['to']!r}. It has: {', '.join(kept) or 'none'}."
@@ -58,7 +54,7 @@ def _chosen(call: Invocation, function: Function) -> str:
     return str(call["to"] or earlier[-1])
 
 
-def _place(function: Function) -> str:
+def _served(function: Function) -> str:
     """Edits during a rollback make Revisions that have no place of their own in the history."""
     return function.status.rollback.to or function.status.serving_revision
 

@@ -1,14 +1,57 @@
-"""The `fn` commands that show or delete."""
+"""The `fn` commands that list, describe or delete Functions."""
+
+from collections.abc import Iterator
 
 from fissile.base.errors import UserError
 from fissile.cli.common import pods
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output
-from fissile.cli.framework.invocation import Invocation
+from fissile.cli.framework.command import Invocation
 from fissile.client.api import view
-from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
+from fissile.kube.errors import Forbidden
+from fissile.model import rollback
+from fissile.model.kinds import FUNCTION, PACKAGE, REVISION, TRIGGER_KINDS
+from fissile.model.resources.function import Function
+from fissile.model.resources.revision import Revision
+from fissile.model.schema.kind import readiness
+
+LOG_LINES = 12
 
 commands = ResourceCommands(FUNCTION, flags.FUNCTION_NAMESPACE)
+
+
+@commands.add(
+    "describe",
+    "Show a Function's state on one screen: what is wrong, its workers, its triggers and its last output.",
+    flags.NAME,
+)
+def describe(call: Invocation) -> None:
+    from fissile.cli.common import logs
+    from fissile.client.inspect.waiter import function_progress
+
+    function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
+    serving = call.api.read(REVISION, call.namespace, function.status.serving_revision)
+    state, message = function_progress(call.api, *function.key)
+    done = rollback.notice(function) or "Its present spec and code serve."
+    summary = {"done": done, "waiting": f"It waits for {message}"}.get(state, message)
+    _section(f"Function {'/'.join(function.key)}", "\n".join(_facts(function, serving)))
+    _section("State", summary)
+    # The State section has the whole message of whatever is wrong.
+    first_lines = (
+        f"{one.type}={one.status} {one.reason} {one.message}".splitlines()[0] for one in function.status.conditions
+    )
+    _section("Conditions", "\n".join(first_lines))
+    _section("Triggers", "\n".join(_triggers(call, function)) or "None. `fissile fn test` calls it by name.")
+    _section("Calls", _calls(call, function))
+    try:
+        workers = [pods.summary(pod) for pod in pods.of_function(call, call["name"])]
+    except Forbidden:
+        workers = ["You may not list them."]
+    more = [f"and {len(workers) - 5} more"] if len(workers) > 5 else []
+    _section("Workers", "\n".join([*workers[-5:], *more]) or "None. The next call starts one.")
+    _section("Last output", logs.excerpt(call, call["name"], LOG_LINES))
+
+
 commands.add_list()
 
 
@@ -54,3 +97,56 @@ def delete(call: Invocation) -> None:
 
 
 commands.add_wait()
+
+
+def _section(title: str, text: str) -> None:
+    if text:
+        print(output.printable("\n  ".join([f"{title}:", *text.split("\n")])))
+
+
+def _facts(function: Function, serving: Revision | None) -> Iterator[str]:
+    """Of what serves, which is not what the spec says after a rollback or a failed update."""
+    spec, status = serving.spec.function if serving else function.spec, function.status
+    if spec.executor == "container":
+        yield f"Image {', '.join(one.get('image', '') for one in spec.podspec.get('containers', []))}"
+    else:
+        entry = f", entry point {spec.package.function_name}" if spec.package.function_name else ""
+        code = "the code of an earlier revision" if status.rollback.to else f"Package {function.spec.package.ref.name}"
+        yield f"{spec.executor} in Environment {spec.environment.name}, {code}{entry}"
+    if status.rollback.to:
+        edited = (
+            f", with later edits as {status.serving_revision}"
+            if status.rollback.to != status.serving_revision == status.rollback.revision
+            else ""
+        )
+        yield f"Rolled back to revision {status.rollback.to}{edited}"
+    elif status.serving_revision:
+        yield f"Revision {status.serving_revision}"
+    if serving and (differing := rollback.differences(spec, function.spec)):
+        yield f"What serves differs from the spec in: {', '.join(differing)}"
+
+
+def _triggers(call: Invocation, function: Function) -> Iterator[str]:
+    for kind in TRIGGER_KINDS:
+        for raw in call.api.list(kind, call.namespace):
+            trigger = view(kind, raw)
+            reference = trigger.spec.function_ref
+            if kind.trigger_source and reference and function.metadata.name in reference.functions:
+                ready = trigger.status.condition("Ready")
+                error = f"{readiness(trigger)}: {ready.message}" if ready and ready.status != "True" else ""
+                yield "  ".join(
+                    filter(None, (f"{kind.name} {trigger.metadata.name}", kind.trigger_source(trigger), error))
+                )
+
+
+def _calls(call: Invocation, function: Function) -> str:
+    from fissile.client.inspect import metrics
+
+    try:
+        counted = metrics.read(call.api).get(function.key)
+    except metrics.MetricsUnavailable:
+        return ""
+    if not counted or not counted.calls:
+        return ""
+    by_status = ", ".join(f"{count} with status {status}" for status, count in sorted(counted.statuses.items()))
+    return f"{by_status}; {counted.cold_starts} cold starts (since the router started)"
