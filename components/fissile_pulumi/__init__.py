@@ -4,10 +4,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from fissile.base import extras
+from fissile.base.errors import extra_hint
 
 if not (find_spec("pulumi") and find_spec("pulumi_kubernetes")):
-    raise ModuleNotFoundError(f"fissile_pulumi needs Pulumi's packages. {extras.advice('pulumi')}.", name="pulumi")
+    raise ModuleNotFoundError(f"fissile_pulumi needs Pulumi's packages. {extra_hint('pulumi')}.", name="pulumi")
 
 if TYPE_CHECKING:
     from fissile_pulumi.apps.canary import Canary as Canary

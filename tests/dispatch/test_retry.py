@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fissile.dispatch.dispatcher import DeliveryResult
-from fissile.dispatch.retry import Attempts, deliver
+from fissile.dispatch.dispatcher import Attempts, DeliveryResult, deliver
 from fissile.services.queues import processor
 from fissile.services.timer import ticks
 from fissile.services.watcher import watch

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from fissile.dispatch import retry
+from fissile.dispatch import dispatcher
 from fissile.dispatch.client import RouterClient
 from fissile.services.queues import consumer as core
 from fissile.services.queues import processor
@@ -57,7 +57,7 @@ class Memory(Broker):
 @pytest.fixture
 def broker(monkeypatch):
     monkeypatch.setattr(core, "adapter_for", lambda _: memory)
-    for module in processor, retry:
+    for module in processor, dispatcher:
         monkeypatch.setattr(module, "backoff", lambda *_, **__: 0.002)
     monkeypatch.setattr(processor, "RETURN_PAUSE_SECONDS", 0.002)
     return (memory := Memory())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.dispatch import retry
+from fissile.dispatch import dispatcher
 from fissile.model.kinds import CONFIG_MAP, WATCH_TRIGGER
 from fissile.services.watcher import watch
 from fissile.services.watcher.checkpoint import Checkpoint
@@ -72,7 +72,7 @@ async def test_a_failing_object_holds_up_no_other_and_its_final_state_arrives(wo
 async def test_an_event_is_given_up_when_its_retries_are_used_and_stays_counted(
     world, monkeypatch, failure, retries, calls
 ):
-    monkeypatch.setattr(retry, "backoff", lambda *_, **__: 0.001)
+    monkeypatch.setattr(dispatcher, "backoff", lambda *_, **__: 0.001)
     await world.trigger(metadata={"annotations": {"fissile.dev/max-retries": str(retries)}})
     world.failing, world.failure = {"first", "second"}, failure
     for name in sorted(world.failing):

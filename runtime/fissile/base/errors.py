@@ -1,8 +1,11 @@
-"""The error that is shown to users without a traceback."""
+"""The base classes of errors, and the hint for a missing extra."""
+
+import shlex
+import sys
 
 
 class UserError(Exception):
-    """Bad input or a bad environment. `message` names the cause, and `hint`, if there is one, says what to do.
+    """Bad input or a bad environment, shown with no traceback. `message` names the cause, and `hint` says what to do.
 
     To add context or give other advice, raise a new error from these two fields. Never edit the text of `str(error)`.
     """
@@ -18,3 +21,29 @@ class UserError(Exception):
 def with_full_stop(cause: str) -> str:
     """For a message that ends by quoting a cause, which may or may not be a whole sentence."""
     return cause if cause.endswith(".") else f"{cause}."
+
+
+class ConditionError(Exception):
+    """An error that is reported in a resource's status. `reason` is the condition's, in CamelCase."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class StatusError(Exception):
+    """An error with an HTTP status."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def extra_hint(extra: str) -> str:
+    """How to install an extra, such as `s3`, for this Python. It adds only the extra's packages."""
+    from importlib.util import find_spec
+
+    python = shlex.quote(sys.executable)
+    # uv comes with Fissile, and its environments have no pip.
+    installer = f"{python} -m pip install" if find_spec("pip") else f"{python} -m uv pip install --python {python}"
+    return f"Run `{installer} 'fissile[{extra}]'`"

@@ -17,13 +17,12 @@ from fissile.base.tasks import Background
 from fissile.kube.errors import ApiError, Expired, Forbidden
 from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Json, Resource
+from fissile.model.schema.fields import Json, Key, Resource
 from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Resource)
-Key = tuple[str, str]
 Unsubscribe = Callable[[], None]
 
 

@@ -1,7 +1,15 @@
-"""The dispatcher: one attempt to deliver an event to a function, and the classification of its result."""
+"""The dispatcher: attempts to deliver an event to a function, and the retry policy that decides on the next.
 
+An event that is retried in place goes through `deliver`. A trigger that stores an event between its attempts, as a
+timer does in its status, stores its `Attempts` too and calls `RetryPolicy.decide`.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from fissile.base.retries import backoff
 from fissile.dispatch.client import PreparedRequest, RouterClient
 from fissile.http.client import IncompleteReply, NoReply, NotSent, Reply
 from fissile.model.conditions import condition
@@ -47,7 +55,7 @@ def classify(reply: Reply | NoReply) -> DeliveryResult:
 
 
 class Dispatcher:
-    """Delivers events to functions. It keeps nothing between attempts: see `retry`."""
+    """Delivers events to functions. It keeps nothing between attempts."""
 
     def __init__(self, client: RouterClient) -> None:
         self.client = client
@@ -57,3 +65,69 @@ class Dispatcher:
             return classify(await self.client.call(request, body))
         except NoReply as error:
             return classify(error)
+
+
+FORGIVEN_INTERRUPTIONS = 3  # a router that stops breaks connections; so may a function that always dies mid-response
+
+
+class Attempts(NamedTuple):
+    """The ended attempts of one event."""
+
+    total: int = 0
+    failures: int = 0  # those that count against the policy's `retries`
+    interruptions: int = 0
+
+
+class Decision(NamedTuple):
+    attempts: Attempts  # including the one just judged
+    retry: bool
+    is_failure: bool = False  # that one added to `failures`
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryPolicy:
+    """Failures, after which the function may have run, are limited apart from attempts that did not reach it.
+
+    A backoff is a first and a longest delay in seconds, and doubles from one to the other.
+    """
+
+    retries: int  # further attempts after failures
+    backoff: tuple[float, float]
+    max_undelivered: float = math.inf  # by default it goes on for as long as an outage lasts
+    forgiven_interruptions: int = 0  # this many count as undelivered, and any more as failures
+    undelivered_backoff: tuple[float, float] | None = None  # if set, the two kinds of attempt back off separately
+    jitter: bool = True
+
+    def decide(self, before: Attempts, outcome: Outcome) -> Decision:
+        interruptions = before.interruptions + (outcome == "interrupted")
+        is_forgiven = outcome == "interrupted" and interruptions <= self.forgiven_interruptions
+        is_failure = outcome not in ("delivered", "undelivered") and not is_forgiven
+        after = Attempts(before.total + 1, before.failures + is_failure, interruptions)
+        if is_failure:
+            return Decision(after, retry=after.failures <= self.retries, is_failure=True)
+        return Decision(after, retry=outcome != "delivered" and after.total - after.failures < self.max_undelivered)
+
+    def delay(self, decision: Decision) -> float:
+        """The seconds until the next attempt."""
+        total, failures, _ = decision.attempts
+        if self.undelivered_backoff is None:
+            return backoff(total, *self.backoff, jitter=self.jitter)
+        if decision.is_failure:
+            return backoff(failures, *self.backoff, jitter=self.jitter)
+        return backoff(total - failures, *self.undelivered_backoff, jitter=self.jitter)
+
+
+async def deliver(
+    policy: RetryPolicy,
+    attempt: Callable[[], Awaitable[DeliveryResult]],
+    wait: Callable[[float, DeliveryResult, Decision], Awaitable[None]],
+) -> DeliveryResult:
+    """Returns the last attempt's result. `wait` sleeps for those seconds before each retry, or raises to give up."""
+    attempts = Attempts()
+    while (result := await attempt()).outcome != "delivered":
+        decision = policy.decide(attempts, result.outcome)
+        if not decision.retry:
+            break
+        attempts = decision.attempts
+        await wait(policy.delay(decision), result, decision)
+    return result

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from fissile.auth.keys import Keys
 from fissile.base.metrics import Metric, render
-from fissile.control.informer import Key
 from fissile.dispatch.client import RouterClient, prepare_request
 from fissile.dispatch.dispatcher import DeliveryResult, Dispatcher, classify
 from fissile.http.client import NotSent
 from fissile.model.invoking import function_scope
 from fissile.model.resources.delivery import Skipped
-from fissile.model.schema.fields import Resource
+from fissile.model.schema.fields import Key, Resource
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fissile.base import extras
-from fissile.base.errors import UserError, with_full_stop
+from fissile.base.errors import UserError, extra_hint, with_full_stop
 from fissile.model.schema.fields import without_nulls
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -317,7 +316,7 @@ def _by_provider(files: Sequence[Path], context: str) -> Authorization:
     try:
         from kubernetes import client, config
     except ModuleNotFoundError:
-        raise UserError("A kubeconfig with an auth-provider needs an extra.", f"{extras.advice('oidc')}.") from None
+        raise UserError("A kubeconfig with an auth-provider needs an extra.", f"{extra_hint('oidc')}.") from None
     settings = client.Configuration()
     try:
         config.load_kube_config(os.pathsep.join(map(str, files)), context, client_configuration=settings)

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fissile.workers.base import Group, Key
+from fissile.model.schema.fields import Key
+from fissile.workers.base import Group
 from fissile.workers.local.launch_spec import LaunchSpec, launch_spec_for
 
 MIB = 1024 * 1024

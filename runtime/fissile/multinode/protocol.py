@@ -14,12 +14,12 @@ from msgspec import Struct, field
 from fissile.auth.keys import Keyring, mac
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.revision import RevisionSpec
-from fissile.model.schema.fields import Metadata
+from fissile.model.schema.fields import Key, Metadata
 from fissile.protocol.capacity import Demand, WorkerAddress
 from fissile.protocol.control import MAX_REQUEST_BYTES
 from fissile.services.executor.inputs import Inputs
 from fissile.services.executor.rollout import TrialResult
-from fissile.workers.base import Group, Key
+from fissile.workers.base import Group
 
 WATCH, COMMANDS, QUERY = "/v1/watch", "/v1/tell", "/v1/ask"
 ADDRESSEE = "runner"  # whom a control request's token names, as a balancer does not yet know which runner it will find

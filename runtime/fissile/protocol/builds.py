@@ -2,6 +2,7 @@
 
 from typing import Literal, NotRequired, Protocol, TypedDict
 
+from fissile.base.errors import ConditionError
 from fissile.protocol.agent import Code
 from fissile.protocol.control import ControlClient, ControlPath
 
@@ -37,12 +38,8 @@ BUILD, PROGRESS = _Path(b"/v1/build"), _Path(b"/v1/build/progress")
 UPLOAD, DISCARD = _Path(b"/v1/build/upload"), _Path(b"/v1/build/discard")
 
 
-class BuildFailed(Exception):
-    """The error that ends a build. `reason` is that of its condition."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+class BuildFailed(ConditionError):
+    """The error that ends a build."""
 
 
 class BuilderControl(Protocol):

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
 
-from fissile.model.schema.fields import Json
+from fissile.base.errors import ConditionError
+from fissile.model.schema.fields import Json, Key
 from fissile.protocol.agent import AgentControl
 
 if TYPE_CHECKING:  # routers import this module, and have no use for the builds' client
@@ -13,7 +14,6 @@ if TYPE_CHECKING:  # routers import this module, and have no use for the builds'
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, str]  # namespace, name
 
 # The names of running pools depend on this list of Template's fields. Never change it.
 _ALWAYS_HASHED = frozenset(
@@ -119,12 +119,8 @@ class Worker:
         return self.namespace, self.name
 
 
-class Unrunnable(Exception):
+class Unrunnable(ConditionError):
     """No retry will help: the allow-list refuses the pod, or this target lacks what it needs."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason  # CamelCase, for a condition
 
 
 class WorkerDirectory(Protocol):

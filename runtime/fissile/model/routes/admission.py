@@ -14,9 +14,8 @@ from heapq import heapify, heappop, heappush
 from fissile.model.routes.claims import Rank, RouteClaim
 from fissile.model.routes.host_owners import HostOwners, HostPolicy
 from fissile.model.routes.ingress import EVERY_HOST
+from fissile.model.schema.fields import Key
 from fissile.model.schema.rules import ResourceError
-
-Key = tuple[str, str]
 
 CONFLICT, NOT_GRANTED = "RouteConflict", "HostNotGranted"
 

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from fissile.model.schema.rules import Violation
 
 Json = dict[str, Any]
+Key = tuple[str, str]  # namespace, name
 
 LABEL_ADVICE = "use 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end"
 DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"

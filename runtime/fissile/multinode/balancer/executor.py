@@ -13,7 +13,7 @@ from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import forever, run_together
 from fissile.control.queue import WorkQueue
 from fissile.model.resources.revision import digest
-from fissile.model.schema.fields import Metadata
+from fissile.model.schema.fields import Key, Metadata
 from fissile.multinode.balancer.placement import served_elsewhere
 from fissile.multinode.balancer.placer import RESEND_SECONDS, BalancerState, FunctionPlacer
 from fissile.multinode.balancer.registry import RunnerRegistry
@@ -26,7 +26,7 @@ from fissile.services.executor.reconcilers.environments import EnvironmentReconc
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
 from fissile.services.executor.scaling.base import BaseFleet, is_news
 from fissile.settings.executor import ExecutorSettings
-from fissile.workers.base import Group, Key
+from fissile.workers.base import Group
 
 ROLE = "executor"
 # With no runner for this long, calls fail and conditions say so. Until then one may just be restarting.

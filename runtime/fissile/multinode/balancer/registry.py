@@ -9,9 +9,10 @@ from typing import NoReturn
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.http.proxy.calls import WorkerLink
+from fissile.model.schema.fields import Key
 from fissile.multinode.balancer.client import RunnerClient, RunnerClientConfig
 from fissile.multinode.protocol import RunnerStatus
-from fissile.workers.base import Key, Worker, WorkerFeed
+from fissile.workers.base import Worker, WorkerFeed
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from fissile.base.aio import Signal, move_on_after
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.model.archives import ArchiveId
-from fissile.model.schema.fields import Metadata
+from fissile.model.schema.fields import Key, Metadata
 from fissile.multinode import protocol
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES, size_of
 from fissile.multinode.protocol import Assign, FunctionState, GroupStatus, PlanMessage, Pools, RunnerStatus, Share
@@ -34,7 +34,7 @@ from fissile.services.executor.scaling.base import Assignment
 from fissile.services.executor.scaling.fleet import Fleet
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.settings.executor import ExecutorSettings
-from fissile.workers.base import Group, Key, Unrunnable
+from fissile.workers.base import Group, Unrunnable
 from fissile.workers.local.sandbox.mounts import Mounts
 
 FORGET_SECONDS = 60

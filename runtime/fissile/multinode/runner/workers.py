@@ -13,8 +13,9 @@ from typing import Any, NoReturn, Protocol
 
 from fissile.base.aio import Signal
 from fissile.base.tasks import run_together
+from fissile.model.schema.fields import Key
 from fissile.multinode.memory import MIB, Reservation, reserved_by, size_of, victims
-from fissile.workers.base import Group, Key, Unrunnable
+from fissile.workers.base import Group, Unrunnable
 from fissile.workers.local.sandbox.mounts import Mounts
 from fissile.workers.local.workers import LocalWorkers, _Group
 

@@ -12,16 +12,12 @@ from aiohttp import web
 
 from fissile.auth import bearer, presigned, signatures
 from fissile.auth.keys import Keys
-from fissile.base.errors import UserError
+from fissile.base.errors import StatusError, UserError
 from fissile.model.schema.objectmeta import is_dns_label
 
 
-class ArchiveApiError(Exception):
+class ArchiveApiError(StatusError):
     """A request that fails with this HTTP status and message."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from fissile.model.kinds import PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildRecord, BuildStatus, Package
 from fissile.model.resources.revision import digest
-from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Key
 from fissile.protocol.agent import AgentUnreachable, Code
 from fissile.protocol.builds import BuilderControl, BuildFailed, BuildRequest
 from fissile.services.builder.index_access import IndexAccess, read_access, read_secret_values, with_machine_variables
@@ -34,7 +34,7 @@ from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, sa
 from fissile.services.builder.pool import BuilderPool
 from fissile.services.presigned_urls import PresignedUrls
 from fissile.store.base import Store, find
-from fissile.workers.base import Group, Key
+from fissile.workers.base import Group
 
 # The reason, and whether BuildSucceeded holds.
 _MEANINGS: dict[BuildStatus, tuple[str, bool | None]] = {

@@ -13,9 +13,10 @@ from weakref import WeakValueDictionary
 from fissile.base.aio import Signal, move_on_after
 from fissile.control.queue import WorkQueue
 from fissile.kube.errors import Forbidden
+from fissile.model.schema.fields import Key
 from fissile.protocol.builds import BuildFailed
 from fissile.services.builder.plan import BuilderConfig
-from fissile.workers.base import Builders, Group, GroupState, Key, Unrunnable, Worker
+from fissile.workers.base import Builders, Group, GroupState, Unrunnable, Worker
 from fissile.workers.pods.directory import UNSCHEDULED
 
 FIRST_BUILDER_SECONDS = 20

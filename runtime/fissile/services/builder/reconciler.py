@@ -15,12 +15,12 @@ from fissile.model.builds import BUILDER_READY
 from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
-from fissile.model.schema.fields import Condition
+from fissile.model.schema.fields import Condition, Key
 from fissile.protocol.builds import BuildFailed
 from fissile.services.builder.plan import BuilderConfig, builder_of
 from fissile.services.builder.pool import REPAIR_SECONDS, BuilderPool
 from fissile.store.base import Store
-from fissile.workers.base import Group, Key, Worker
+from fissile.workers.base import Group, Worker
 from fissile.workers.pods.directory import UNSCHEDULED
 
 RETRY_SECONDS = 60

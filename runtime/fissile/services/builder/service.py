@@ -14,6 +14,7 @@ from fissile.model.kinds import ENVIRONMENT, PACKAGE
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.package import BuildStatus, Package
 from fissile.model.resources.revision import digest
+from fissile.model.schema.fields import Key
 from fissile.services.builder.build import Build, BuildDeps, write_status
 from fissile.services.builder.plan import BuilderConfig
 from fissile.services.builder.pool import BuilderPool
@@ -23,7 +24,6 @@ from fissile.services.presigned_urls import PresignedUrls
 from fissile.settings.builder import BuilderSettings
 from fissile.settings.workers import WorkerSettings
 from fissile.store.base import find
-from fissile.workers.base import Key
 
 log = logging.getLogger(__name__)
 

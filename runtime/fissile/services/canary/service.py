@@ -8,14 +8,13 @@ from typing import NoReturn
 import aiohttp
 
 from fissile.base.metrics import Metric, render
-from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.model.conditions import condition
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.canary import WEIGHTS_ANNOTATION, CanaryConfig, canary_error, canary_route_error
 from fissile.model.resources.httptrigger import HTTPTrigger
-from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Key
 from fissile.model.schema.rules import ResourceError
 from fissile.services.canary import routers, steps
 from fissile.services.context import Context

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn, Protocol
 
+from fissile.base.errors import ConditionError
 from fissile.control.queue import WorkQueue
-from fissile.workers.base import Group, GroupState, Key, Unrunnable, Worker, Workers
+from fissile.model.schema.fields import Key
+from fissile.workers.base import Group, GroupState, Unrunnable, Worker, Workers
 
 # The most workers that a pool starts at once for waiting calls. Quick calls are done before most would be up.
 MOST_STARTING = 16
@@ -24,12 +26,8 @@ ORPHAN_GRACE_SECONDS = 10.0
 FAILING_SECONDS = 2.0
 
 
-class NoWorker(Exception):
+class NoWorker(ConditionError):
     """No worker could be had. The code is not at fault, so a later try may work."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 class GroupsInterface(Protocol):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from fissile.base.errors import ConditionError
 from fissile.base.redaction import Redactor
 from fissile.model.pods.inputs import PodInput, holds_cluster_credentials, pod_inputs
 from fissile.model.resources.core import ConfigMap, Secret
@@ -17,12 +18,11 @@ Reference = tuple[Literal["Secret", "ConfigMap"], str]
 Sources = Mapping[Reference, Secret | ConfigMap]
 
 
-class Blocked(Exception):
-    """A function cannot run until the user supplies, corrects or waits for something. `reason` goes in a condition."""
+class Blocked(ConditionError):
+    """A function cannot run until the user supplies, corrects or waits for something."""
 
     def __init__(self, reason: str, message: str, *, temporary: bool = False) -> None:
-        super().__init__(message)
-        self.reason = reason
+        super().__init__(reason, message)
         self.temporary = temporary
 
     @property

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
 from fissile.control.queue import WorkQueue
+from fissile.model.schema.fields import Key
 from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, LoadStatus, Preloaded, RequestRejected
 from fissile.services.executor.plan import Identity, RevisionPlan
-from fissile.workers.base import Group, Key, Worker, Workers
+from fissile.workers.base import Group, Worker, Workers
 
 log = logging.getLogger(__name__)
 

@@ -20,12 +20,13 @@ from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
 from fissile.model import names
+from fissile.model.schema.fields import Key
 from fissile.protocol.agent import Preloaded
 from fissile.services.executor.groups import Groups, NoWorker
 from fissile.services.executor.instances import Instances
 from fissile.services.executor.plan import RevisionPlan
 from fissile.settings.executor import ExecutorSettings
-from fissile.workers.base import Key, Worker, Workers
+from fissile.workers.base import Worker, Workers
 
 log = logging.getLogger(__name__)
 

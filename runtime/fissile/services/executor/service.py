@@ -15,6 +15,7 @@ from fissile.control.lease import Lease
 from fissile.control.queue import WorkQueue
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
+from fissile.model.schema.fields import Key
 from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.protocol.capacity_client import DEMAND_PATH
 from fissile.services.context import Context
@@ -24,7 +25,7 @@ from fissile.services.executor.reconcilers.functions import FunctionReconciler
 from fissile.services.executor.scaling.fleet import Fleet
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.workers import WorkerSettings
-from fissile.workers.base import Key, Workers
+from fissile.workers.base import Workers
 
 MAX_REPORT_BYTES = 1024 * 1024
 

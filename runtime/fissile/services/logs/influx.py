@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from fissile.base.errors import StatusError
 from fissile.protocol.logs import LogQuery
 from fissile.services.logs.formats import Piece
 from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
@@ -55,12 +56,8 @@ def _statement(query: LogQuery, uid: str, since: int) -> tuple[str, dict[str, ob
     return statement, {"namespace": query.namespace, "pod": query.worker or "", "uid": uid}
 
 
-class InfluxError(Exception):
+class InfluxError(StatusError):
     """`status` is 0 where no response came."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Influx:

@@ -10,9 +10,15 @@ from functools import partial
 from fissile.auth.keys import Keyring
 from fissile.base.aio import move_on_after
 from fissile.base.retries import backoff
-from fissile.dispatch import retry
 from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers
-from fissile.dispatch.dispatcher import DeliveryResult, Dispatcher
+from fissile.dispatch.dispatcher import (
+    FORGIVEN_INTERRUPTIONS,
+    Decision,
+    DeliveryResult,
+    Dispatcher,
+    RetryPolicy,
+    deliver,
+)
 from fissile.http.client import MAX_REPLY_BYTES, Reply
 from fissile.model.invoking import function_path
 from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
@@ -25,11 +31,11 @@ RETURN_PAUSE_SECONDS = 1
 MAX_QUOTED_RESPONSE_BYTES = 8192
 
 
-def retry_policy(retries: int) -> retry.RetryPolicy:
+def retry_policy(retries: int) -> RetryPolicy:
     """For one round. A message that then has no error topic to go to is kept, and gets another."""
-    return retry.RetryPolicy(
+    return RetryPolicy(
         retries=retries,
-        forgiven_interruptions=retry.FORGIVEN_INTERRUPTIONS,
+        forgiven_interruptions=FORGIVEN_INTERRUPTIONS,
         backoff=(0.1, 30),
         undelivered_backoff=(0.1, 5),
     )
@@ -71,7 +77,7 @@ class MessageProcessor:
         subscription = self._subscription
         headers = [*_text_headers(message), *self._own_headers] if message.headers else self._own_headers
         request = self._prepare(headers) if message.headers else self._plain_request
-        result = await retry.deliver(self._policy, partial(self._attempt, request, message), self._wait_to_retry)
+        result = await deliver(self._policy, partial(self._attempt, request, message), self._wait_to_retry)
         reply = result.reply
         if reply and reply.ok:
             why = await self._respond(broker, message, reply)
@@ -104,7 +110,7 @@ class MessageProcessor:
                 raise _Abandoned
             return await self._dispatcher.attempt(request, message.body)
 
-    async def _wait_to_retry(self, seconds: float, result: DeliveryResult, decision: retry.Decision) -> None:
+    async def _wait_to_retry(self, seconds: float, result: DeliveryResult, decision: Decision) -> None:
         if not decision.is_failure and decision.attempts.total - decision.attempts.failures > 2:
             why = result.message
             if reply := result.reply:

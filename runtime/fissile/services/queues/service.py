@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NoReturn
 from msgspec.structs import replace
 
 from fissile.base.tasks import Background, Job, run_together
-from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient, function_keys
@@ -23,7 +22,7 @@ from fissile.model.pods import safety
 from fissile.model.resources.queue_parameters import exposed_credentials
 from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
-from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition, Key
 from fissile.model.validation import admission_violations
 from fissile.services.context import Context
 from fissile.services.queues.addresses import TenantAddresses

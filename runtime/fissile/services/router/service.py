@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from fissile.base import extras
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, extra_hint
 from fissile.base.tasks import Background, forever, running
 from fissile.http.limits import Limits
 from fissile.http.server.certificate import Certificate
@@ -235,5 +234,5 @@ def _tracer(settings: Tracing) -> "Tracer":
     try:
         from fissile.services.router.tracing import Tracer
     except ModuleNotFoundError as error:
-        raise UserError(f"tracing needs the module {error.name}.", f"{extras.advice('tracing')}.") from None
+        raise UserError(f"tracing needs the module {error.name}.", f"{extra_hint('tracing')}.") from None
     return Tracer(settings)

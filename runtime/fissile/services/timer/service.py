@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, run_together
-from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
@@ -18,6 +17,7 @@ from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import TIME_TRIGGER
 from fissile.model.resources.delivery import delivery_error, max_retries
 from fissile.model.resources.timetrigger import Tick, TimeTrigger, timer_error
+from fissile.model.schema.fields import Key
 from fissile.services.context import Context
 from fissile.services.timer import ticks
 from fissile.settings.triggers import TimerSettings

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fissile.dispatch.dispatcher import DeliveryResult, Outcome
+from fissile.dispatch.dispatcher import Attempts, DeliveryResult, Outcome, RetryPolicy
 from fissile.dispatch.recording import Skip
-from fissile.dispatch.retry import Attempts, RetryPolicy
 from fissile.model.conditions import condition, timestamp
 from fissile.model.cron import Schedule, parse_cron
 from fissile.model.resources.timetrigger import Tick, TimeTriggerStatus

@@ -12,7 +12,6 @@ import msgspec
 from fissile.base.aio import move_on_after
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
-from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient
@@ -32,6 +31,7 @@ from fissile.model.kinds import WATCH_TRIGGER, Kind
 from fissile.model.resources.core import Generic
 from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, delivery_error, max_retries, target_error
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
+from fissile.model.schema.fields import Key
 from fissile.model.schema.rules import ResourceError, summary
 from fissile.model.validation import admission_violations
 from fissile.services.context import Context

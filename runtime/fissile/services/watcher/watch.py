@@ -17,9 +17,8 @@ from typing import Any, NoReturn
 from fissile.base.aio import Signal
 from fissile.base.retries import backoff
 from fissile.base.tasks import run_together
-from fissile.dispatch.dispatcher import DeliveryResult
+from fissile.dispatch.dispatcher import FORGIVEN_INTERRUPTIONS, Attempts, DeliveryResult, RetryPolicy
 from fissile.dispatch.recording import Skip
-from fissile.dispatch.retry import FORGIVEN_INTERRUPTIONS, Attempts, RetryPolicy
 from fissile.kube.errors import ApiError, Expired
 from fissile.model.conditions import condition
 from fissile.model.kinds import Kind

@@ -19,9 +19,10 @@ from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
 from fissile.model import names
+from fissile.model.schema.fields import Key
 from fissile.protocol.agent import AgentControl, AgentUnreachable
 from fissile.store.base import Store
-from fissile.workers.base import Group, GroupState, Key, Worker, WorkerFeed
+from fissile.workers.base import Group, GroupState, Worker, WorkerFeed
 from fissile.workers.local import logfiles, process_tree
 from fissile.workers.local.containers.engine import Engine, remove_leftovers
 from fissile.workers.local.host import CAN_PIN_CORES, Host

@@ -7,13 +7,13 @@ from typing import NoReturn
 
 from fissile.auth.keys import PurposeKeys
 from fissile.base.tasks import run_together
-from fissile.control.informer import Key, Scope
+from fissile.control.informer import Scope
 from fissile.control.queue import WorkQueue
 from fissile.kube.errors import NotFound
 from fissile.model import names
 from fissile.model.kinds import POD, SECRET
 from fissile.model.resources.revision import digest
-from fissile.model.schema.fields import Json
+from fissile.model.schema.fields import Json, Key
 from fissile.settings.workers import WorkerSettings
 from fissile.store.base import Store
 from fissile.workers.base import GroupState, Worker

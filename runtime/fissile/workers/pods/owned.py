@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fissile.control.informer import Informer, Key, Scope
+from fissile.control.informer import Informer, Scope
 from fissile.kube.errors import AlreadyExists, Conflict, Invalid, NotFound
 from fissile.model.kinds import Kind
 from fissile.model.resources.core import Generic
 from fissile.model.resources.revision import digest
-from fissile.model.schema.fields import Json
+from fissile.model.schema.fields import Json, Key
 from fissile.store.base import Store
 from fissile.workers.pods import label_keys
 from fissile.workers.pods.directory import deployment_error

@@ -3,8 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from fissile.base import extras
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, extra_hint
 from fissile.services.archives.blobs.base import Blobs
 from fissile.services.archives.blobs.folder import FolderBlobs
 from fissile.settings.storage import ArchivePlace
@@ -17,5 +16,5 @@ def blobs_at(place: ArchivePlace) -> Blobs:
     try:
         from fissile.services.archives.blobs.s3 import S3Blobs
     except ModuleNotFoundError:
-        raise UserError(f"A bucket needs boto3. {extras.advice('s3')}.") from None
+        raise UserError(f"A bucket needs boto3. {extra_hint('s3')}.") from None
     return S3Blobs(place, folder / ".staging")

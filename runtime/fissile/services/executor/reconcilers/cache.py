@@ -14,11 +14,10 @@ from fissile.model.resources.environment import EnvironmentSpec
 from fissile.model.resources.function import Function, FunctionSpec
 from fissile.model.resources.package import Package
 from fissile.model.resources.revision import Revision
-from fissile.model.schema.fields import Json, Resource
+from fissile.model.schema.fields import Json, Key, Resource
 from fissile.services.context import Context
 from fissile.services.executor.inputs import Reference, Sources, references
 from fissile.store.base import Store, find
-from fissile.workers.base import Key
 
 R = TypeVar("R", bound=Resource)
 _SOURCE_KINDS: tuple[Kind[Any], ...] = (SECRET, CONFIG_MAP)

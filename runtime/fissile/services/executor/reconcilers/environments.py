@@ -5,13 +5,12 @@ from fissile.model.builds import BUILDER_READY
 from fissile.model.conditions import condition
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.environment import Environment
-from fissile.model.schema.fields import Condition
+from fissile.model.schema.fields import Condition, Key
 from fissile.services.context import Context
 from fissile.services.executor.groups import GroupsInterface
 from fissile.services.executor.plan import environment_pool
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.eligibility import inadmissible, reserved
-from fissile.workers.base import Key
 
 
 class EnvironmentReconciler:

@@ -12,7 +12,7 @@ from fissile.model import names
 from fissile.model.conditions import condition
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.function import Function, LoadFailure, Rollback
-from fissile.model.schema.fields import Condition
+from fissile.model.schema.fields import Condition, Key
 from fissile.services.context import Context
 from fissile.services.executor import rollout
 from fissile.services.executor.inputs import Blocked
@@ -23,7 +23,6 @@ from fissile.services.executor.reconcilers.revisions import Revisions, Target
 from fissile.services.executor.rollout import Rollout, TrialResult
 from fissile.services.executor.scaling.base import Assignment, BaseFleet, BaseScaler
 from fissile.settings.executor import ExecutorSettings
-from fissile.workers.base import Key
 
 # A Secret or ConfigMap is often replaced by deleting it and making it again. Within the first time that is an ordinary
 # change of its values. After it no worker that has them takes a call, and until the second time calls wait.

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from fissile.model.schema.fields import Metadata
+from fissile.model.schema.fields import Key, Metadata
 from fissile.protocol.capacity import Demand, EndpointSet
 from fissile.services.executor.groups import GroupsInterface
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.rollout import TrialResult
-from fissile.workers.base import Key
 
 
 @dataclass(frozen=True)

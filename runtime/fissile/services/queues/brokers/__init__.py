@@ -2,7 +2,7 @@
 
 import importlib
 
-from fissile.base import extras
+from fissile.base.errors import extra_hint
 from fissile.services.queues.brokers.base import Broker
 from fissile.services.queues.subscription import TriggerError
 
@@ -23,6 +23,6 @@ def adapter_for(type_: str) -> type[Broker]:
     try:
         adapter: type[Broker] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     except ImportError as error:
-        message = f"{type_} needs the package {error.name}. {extras.advice('queues')}, then restart"
+        message = f"{type_} needs the package {error.name}. {extra_hint('queues')}, then restart"
         raise TriggerError("MissingClient", message) from None
     return adapter

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from fissile.base.tasks import run_together
-from fissile.control.informer import Informer, Key
+from fissile.control.informer import Informer
 from fissile.kube.errors import Forbidden, Invalid, NotFound
 from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
 from fissile.model.names import KEDA_FINALIZER, QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
-from fissile.model.schema.fields import Condition, Json
+from fissile.model.schema.fields import Condition, Json, Key
 from fissile.services.context import Context
 from fissile.services.queues.keda.manifests import KedaPlan, build_objects, object_names
 from fissile.services.queues.keda.scalers import replicas_for

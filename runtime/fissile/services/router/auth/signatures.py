@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
-from fissile.control.informer import Key
 from fissile.http.heads import RequestHead
 from fissile.model import invoking
+from fissile.model.schema.fields import Key
 
 MAX_NONCE_BYTES = 64
 REMEMBERED_NONCES = 100_000

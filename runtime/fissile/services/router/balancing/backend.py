@@ -16,9 +16,9 @@ from time import monotonic
 from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background
-from fissile.control.informer import Key
 from fissile.http.proxy.calls import Refusal
 from fissile.model.resources.function import Function
+from fissile.model.schema.fields import Key
 from fissile.protocol.capacity import DEMAND_SECONDS, Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.router.balancing.call import Call
 from fissile.services.router.balancing.endpoints import Endpoint, EndpointPicker

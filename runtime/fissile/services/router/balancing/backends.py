@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fissile.control.informer import Key
 from fissile.model.resources.function import Function
+from fissile.model.schema.fields import Key
 from fissile.services.router.balancing.backend import Backend, BackendDeps
 from fissile.services.router.balancing.call import Observer, RouteTarget
 from fissile.services.router.messages.cors import Cors

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
-from fissile.control.informer import Key
 from fissile.http.heads import Response
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.request import Request
+from fissile.model.schema.fields import Key
 from fissile.services.router.balancing.endpoints import Endpoint
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors

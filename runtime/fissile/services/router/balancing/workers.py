@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from fissile.control.informer import Key
 from fissile.http.proxy.calls import WorkerLink
+from fissile.model.schema.fields import Key
 from fissile.protocol.worker_client import RemoteWorker
 from fissile.services.context import Context
 from fissile.workers.base import Worker

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 
-from fissile.control.informer import FixedScope, Informer, Key
+from fissile.control.informer import FixedScope, Informer
 from fissile.control.tenants import Tenants
 from fissile.kube.errors import AlreadyExists, Forbidden, Invalid, NotFound
 from fissile.model import names
@@ -31,7 +31,7 @@ from fissile.model.routes.ingress import (
     rule_of,
     trigger_of,
 )
-from fissile.model.schema.fields import Condition, Json
+from fissile.model.schema.fields import Condition, Json, Key
 from fissile.store.base import Store
 
 CLASS_ANNOTATION = "kubernetes.io/ingress.class"

@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from fissile.base.tasks import Job, run_together
-from fissile.control.informer import Key
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
@@ -23,7 +22,7 @@ from fissile.model.routes.ingress import (
     needs_of,
     rule_of,
 )
-from fissile.model.schema.fields import Condition
+from fissile.model.schema.fields import Condition, Key
 from fissile.model.schema.rules import ResourceError
 from fissile.services.context import Context
 from fissile.services.router.controller.ingress import Ingresses

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from fissile.auth.signatures import body_hash
 from fissile.base.tasks import Background
-from fissile.control.informer import Key
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.invoking import INTERNAL_PREFIX
+from fissile.model.schema.fields import Key
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
 from fissile.services.router.balancing.backends import Backends, TargetCache
 from fissile.services.router.balancing.call import Call

@@ -7,14 +7,14 @@ from random import randrange
 from typing import NamedTuple
 
 from fissile.base.errors import UserError
-from fissile.control.informer import Informer, Key
+from fissile.control.informer import Informer
 from fissile.http.heads import field, field_value
 from fissile.model.path_templates import PathTemplate, parse_template
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec, route_error, weights_of
 from fissile.model.routes.admission import Admission
 from fissile.model.routes.claims import RouteClaim, route_claim
 from fissile.model.routes.host_owners import HostPolicy
-from fissile.model.schema.fields import UNSUPPORTED_FIELD
+from fissile.model.schema.fields import UNSUPPORTED_FIELD, Key
 from fissile.model.schema.rules import ResourceError
 from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import RouteTarget

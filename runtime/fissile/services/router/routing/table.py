@@ -10,8 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from fissile.control.informer import Key
 from fissile.model.routes.claims import Age, address_of
+from fissile.model.schema.fields import Key
 from fissile.services.router.routing.pattern import Capture, Pattern
 
 T = TypeVar("T")
