@@ -34,7 +34,7 @@ def self_signed(host: str) -> dict[str, str]:
 
 
 def new_ca(title: str) -> dict[str, str]:
-    """For `issued`: PEM text under `new_ca` and `authorityKey`, and the server's `key`."""
+    """For `issued`: PEM text under `authority` and `authorityKey`, and the server's `key`."""
     key = rsa.generate_private_key(65537, 2048)
     certificate = (
         _from_now(_name(f"{title} CA"), key.public_key())

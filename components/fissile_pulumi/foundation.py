@@ -9,9 +9,9 @@ from pulumi import Input, Output
 from fissile.images import catalog, lock, tags
 from fissile.model import kinds, names
 from fissile.model.crds import crds
+from fissile.model.invoking import INSTALL_KEY_SECRET
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
-from fissile_pulumi import generated
 from fissile_pulumi.manifests import network, secrets, tenancy, workloads
 from fissile_pulumi.manifests.meta import PART_OF
 from fissile_pulumi.objects import Component, KubernetesObject, inventory_of
@@ -92,19 +92,19 @@ class Foundation(Component):
             opts=last,
         )
 
-        self._salt = generated.random_text(self, "salt")
+        self._salt = self.random_secret("salt")
         keys = self._master_secrets()
         self.master_secret = Output.secret(keys["secret"])
         self.keys_fingerprint = self.fingerprint(keys)
         self.masters = self._with_kept_keys(list(keys.values()), definitions)
         # No pod mounts it. Fission's CLI and connectors read it.
         self.add(secrets.secret(args.namespace, names.MASTER_SECRET, keys), first)
-        self.add(secrets.install_call_key(args.namespace, self.master_secret), first)
+        self.add(secrets.install_key(args.namespace, INSTALL_KEY_SECRET, self.master_secret, "invoke"), first)
         self.register_outputs({"namespace": self.namespace})
 
     def fingerprint(self, values: Mapping[str, Input[str]]) -> Output[str]:
         """For `ConfiguredRole.restart_on`, where a Secret is read only at the start."""
-        return generated.fingerprint(self._salt, values)
+        return secrets.fingerprint(self._salt, values)
 
     def worker_settings(self) -> WorkerSettings:
         policies = self.served_policies.of("") if self.args.all_namespaces else []
@@ -162,12 +162,11 @@ class Foundation(Component):
     def _master_secrets(self) -> dict[str, Input[str]]:
         auth = self.args.internal_auth
 
-        def generation(number: int) -> Output[str]:
-            return generated.random_text(self, f"master-secret-{number}")
-
-        keys = {"secret": generation(auth.generation) if auth.secret is None else auth.secret}
+        keys = {
+            "secret": self.random_secret(f"master-secret-{auth.generation}") if auth.secret is None else auth.secret
+        }
         if auth.also_accept:
-            keys["oldSecret"] = generation(auth.also_accept)
+            keys["oldSecret"] = self.random_secret(f"master-secret-{auth.also_accept}")
         elif auth.old_secret is not None:
             keys["oldSecret"] = auth.old_secret
         return keys

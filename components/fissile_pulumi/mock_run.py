@@ -14,7 +14,7 @@ from pulumi.runtime import mocks, rpc, settings
 from pulumi.runtime.stack import run_pulumi_func
 
 from fissile.model.schema.fields import Json
-from fissile_pulumi.settings.stackfile import WITHHELD
+from fissile_pulumi.settings.stack import WITHHELD
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Kubernetes objects from plain manifests, the component that parents them, and an inventory of them."""
 
 import asyncio
+import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -16,6 +17,7 @@ from fissile.model.schema.fields import Json
 
 # Stash came in 3.208, the request below in 3.217, and Pulumi.yaml's `requiredPulumiVersion` in 3.219.
 LEAST_PULUMI = "3.219.0"
+_installed_version = cache(version)
 
 
 def require_pulumi() -> None:
@@ -72,7 +74,7 @@ class KubernetesObject(pulumi.CustomResource):
 
     def __init__(self, name: str, manifest: Json, opts: pulumi.ResourceOptions | None = None) -> None:
         api_version, kind = manifest["apiVersion"], manifest["kind"]
-        ours = pulumi.ResourceOptions(version=_provider_version())
+        ours = pulumi.ResourceOptions(version=_installed_version("pulumi-kubernetes"))
         properties: dict[str, Any] = {**manifest, "status": None}
         if (api_version, kind) == ("v1", "Secret"):
             ours.additional_secret_outputs = ["data", "stringData"]
@@ -91,6 +93,8 @@ class KubernetesObject(pulumi.CustomResource):
 
 
 class Component(pulumi.ComponentResource):
+    """The base class of the components."""
+
     def __init__(
         self, kind: str, name: str, opts: pulumi.ResourceOptions | None, after: Sequence[pulumi.Resource] = ()
     ) -> None:
@@ -115,6 +119,14 @@ class Component(pulumi.ComponentResource):
     def add_all(self, manifests: Iterable[Json], after: Sequence[pulumi.Resource] = ()) -> list[KubernetesObject]:
         return [self.add(manifest, after) for manifest in manifests]
 
+    def keep(self, label: str, fresh: Any) -> pulumi.Output[Any]:
+        """The value that `fresh` had on the first run with this label, encrypted in the state. A new label rotates."""
+        options = pulumi.ResourceOptions(parent=self, ignore_changes=["input"], additional_secret_outputs=["output"])
+        return pulumi.Stash(f"{self.name}/{label}", input=pulumi.Output.secret(fresh), opts=options).output
+
+    def random_secret(self, label: str) -> pulumi.Output[str]:
+        return self.keep(label, secrets.token_urlsafe(32))
+
     def guard(self, everything: Iterable[pulumi.Resource], *, protect: bool) -> None:
         """Pulumi skips only a protected resource and what that depends on, and deletes the rest. This depends on all.
 
@@ -122,8 +134,3 @@ class Component(pulumi.ComponentResource):
         """
         name = f"{self.name}/to-delete-set-protect-to-false-and-run-up"
         pulumi.Stash(name, input="guard", opts=self.child(everything, protect=protect))
-
-
-@cache
-def _provider_version() -> str:
-    return version("pulumi-kubernetes")

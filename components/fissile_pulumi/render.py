@@ -15,7 +15,7 @@ from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
 from fissile_pulumi.mock_run import Declared, mock_run
 from fissile_pulumi.settings.parse import folded
-from fissile_pulumi.settings.stackfile import WITHHELD, read_config, read_yaml, stack_file
+from fissile_pulumi.settings.stack import WITHHELD, read_config, read_yaml, stack_file
 
 HEADER = "# Written by `make render`, which replaces it.\n"
 SECRETS_FILE = "secrets.txt"

@@ -98,10 +98,8 @@ class ServedNamespace(Component):
         needs = [access.serving_binding(namespace, install.namespace, account) for account in install.accounts]
         needs += install.policies.of(namespace)
         if install.master_secret is not None:
-            needs.append(secrets.namespace_call_key(namespace, install.master_secret, install.kept_keys))
-            needs.append(secrets.namespace_archive_key(namespace, install.master_secret))
-            if install.fn_api:
-                needs.append(secrets.namespace_fn_token(namespace, install.master_secret, install.kept_keys))
+            master = secrets.Master(install.master_secret, install.kept_keys)
+            needs += secrets.namespace_keys(namespace, master, fn_api=install.fn_api)
         # Last, as the services start to watch the namespace when they see it.
         entry = tenancy.served_entry(
             install.namespace, namespace, service_accounts, self._grants, is_tenant=isinstance(self, Tenant)

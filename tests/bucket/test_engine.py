@@ -34,7 +34,7 @@ def names(s3):
 
 
 @pytest.mark.long
-def test_it_is_made_mended_and_destroyed(open_stack, s3, name):
+def test_it_is_made_repaired_and_destroyed(open_stack, s3, name):
     stack = open_stack(name=name)
     stack.up()
     outputs = engine.outputs(stack)

@@ -27,9 +27,9 @@ KEY = "arn:aws:kms:eu-west-1:123456789012:key/1234abcd-12ab"
     ],
 )
 def test_bad_settings_are_named(given, said):
-    with pytest.raises(UserError) as refusal:
+    with pytest.raises(UserError) as raised:
         Spec(**{"name": "archives", **given}).check()
-    assert said in str(refusal.value)
+    assert said in str(raised.value)
 
 
 def test_neither_the_program_nor_the_provider_refuses_with_a_traceback(monkeypatch):

@@ -70,7 +70,7 @@ def test_another_namespace_leaves_the_adapter_running():
 
 
 @pytest.mark.parametrize("asked", [False, True])
-def test_it_has_rights_on_jobs_only_when_asked(asked):
+def test_it_has_permissions_on_jobs_only_when_asked(asked):
     rules = [rule for item in manifests(scaled_jobs=asked) for rule in item.get("rules", ())]
     assert any("batch" in rule["apiGroups"] for rule in rules) == asked
     assert any("scaledjobs" in rule["resources"] and "update" in rule["verbs"] for rule in rules) == asked

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile_pulumi.keda.stranding import Scope, abandoned, foreign, listed, stranded
+from fissile_pulumi.keda.steps import Scope, abandoned, foreign, listed, stranded
 
 SHOP = Scope(["keda", "shop"], scaled_jobs=False)
 

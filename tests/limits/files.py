@@ -8,7 +8,7 @@ from fissile.base.text import read_text
 from fissile.cli.specs.folder import files_in
 from fissile.client.deploy.documents import documents_in
 from fissile.client.packaging.packing import project_members
-from fissile_pulumi.settings.stackfile import read_config
+from fissile_pulumi.settings.stack import read_config
 from tests.limits.table import probes
 
 

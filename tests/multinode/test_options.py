@@ -4,7 +4,7 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.cli.main import main
-from fissile.node import options, setup, trust
+from fissile.node import options, standalone, trust
 from fissile.settings.router import RouterSettings
 from tests.support.certificates import write_pair
 
@@ -84,7 +84,7 @@ def test_refusals(variables, words):
 
 def test_fns_limits_reach_the_router_beside_its_own(monkeypatch):
     monkeypatch.setenv(RouterSettings.variable, '{"limits": {"bodyBytes": 7}}')
-    settings = setup.role_settings(read({"FN_MAX_REQUEST_SIZE": "8", "FN_MAX_RESPONSE_SIZE": "9"}))
+    settings = standalone.role_settings(read({"FN_MAX_REQUEST_SIZE": "8", "FN_MAX_RESPONSE_SIZE": "9"}))
     limits = settings[RouterSettings].limits
     assert (limits.body_bytes, limits.fdk_request_bytes, limits.fdk_response_bytes) == (7, 8, 9)
 

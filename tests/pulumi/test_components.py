@@ -15,7 +15,7 @@ from fissile.settings.storage import ArchivePlace
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi import Foundation, FoundationArgs, Platform, PlatformArgs, Tenant, foundation
 from fissile_pulumi.archives import S3, ArchivesArgs
-from fissile_pulumi.generated import fingerprint
+from fissile_pulumi.manifests.secrets import fingerprint
 from fissile_pulumi.parts.router import Router, RouterArgs, load_balancer_url
 from fissile_pulumi.settings.parse import SettingsError
 from fissile_pulumi.settings.tenant import DEFAULT_QUOTA

@@ -39,7 +39,7 @@ def test_a_canarys_route_declares_no_weights():
 
 
 @pytest.mark.parametrize(
-    ("program", "refusal"),
+    ("program", "message"),
     [
         (lambda: TimeTrigger("a", function="f", cron="61 * * * *", namespace="team"), "its minute has '61'"),
         (lambda: WatchTrigger("a", function="f", type="secret", namespace="team"), "use pod, service"),
@@ -47,6 +47,6 @@ def test_a_canarys_route_declares_no_weights():
         (lambda: Canary("a", old="f", new="g", route="/a", min_calls=1_000_001, namespace="team"), "1 to 1000000"),
     ],
 )
-def test_a_bad_argument_stops_the_preview(program, refusal):
-    with pytest.raises(SettingsError, match=refusal):
+def test_a_bad_argument_stops_the_preview(program, message):
+    with pytest.raises(SettingsError, match=message):
         of_program(program)

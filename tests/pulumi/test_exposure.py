@@ -87,9 +87,9 @@ def test_a_secret_or_cert_manager_replaces_the_generated_certificate():
         assert "restart.fissile.dev/tls" not in declared.pod("router")["metadata"].get("annotations", {})
 
 
-def shake_hands(folder, certificate, key, authority, host):
+def shake_hands(folder, certificate, key, ca_certificate, host):
     (pair := folder / "pair.pem").write_text(certificate + key)
-    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cadata=authority)
+    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cadata=ca_certificate)
     server.load_cert_chain(pair)
     client.verify_flags |= ssl.VERIFY_X509_STRICT
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -181,8 +181,8 @@ def test_grants_travel_in_the_served_entry_and_restart_nothing():
 )
 def test_a_plain_address_is_not_closed_unasked(live, service, is_refused):
     found = live and {"metadata": {"labels": {"app.kubernetes.io/part-of": "fissile"}}, "spec": {"type": live}}
-    problem = plain_address_error(found, parse(PlatformArgs, {"router": {"service": service}}).exposure())
-    assert ("router.service.plainHttp" in (problem or "")) == is_refused
+    error = plain_address_error(found, parse(PlatformArgs, {"router": {"service": service}}).exposure())
+    assert ("router.service.plainHttp" in (error or "")) == is_refused
 
 
 SHOP = {"hosts": ["*.shop.test"], "tlsSecrets": ["cert"]}
@@ -210,7 +210,7 @@ def test_an_ingress_from_before_grants_must_be_granted(namespace, config, says):
     plan = parse(PlatformArgs, config).exposure()
 
     found = list(ingress_errors([live], [trigger], entries, plan))
-    assert [says in problem for problem in found] == ([True] if says else [])
+    assert [says in error for error in found] == ([True] if says else [])
     assert list(ingress_errors([], [trigger], entries, plan)) == [], "a route that has none loses none"
     granted = build_ingress(HTTP_TRIGGER.parse(trigger), "fission", Grants(hosts=frozenset("*")))
     assert list(ingress_errors([granted], [trigger], entries, plan)) == [], "a grant can be taken back"
@@ -245,7 +245,7 @@ def test_no_route_that_serves_is_ended_unannounced(config, routes, says):
         ]
         return list(route_errors(live, [], parse(PlatformArgs, config).exposure(), "https://fn.test"))
 
-    assert [words in problem for words, problem in zip(says, found(), strict=True)] == [True] * len(says)
+    assert [words in error for words, error in zip(says, found(), strict=True)] == [True] * len(says)
     refused = {"conditions": [{"type": "RouteAdmitted", "status": "False"}]}
     refused |= {"claim": {"refused": True}, "hostClaim": {"refused": True}}
     assert found(status=refused) == [], "a tenant cannot hold up an update by asking"

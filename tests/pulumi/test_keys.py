@@ -21,7 +21,7 @@ from fissile.http.web import listening
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.node.cluster import ClusterPlatform
-from fissile.node.process import load_settings, start_roles
+from fissile.node.process import load_settings, role_jobs
 from fissile.services.api.resources import api_app
 from fissile.services.context import Context
 from fissile.settings import CommonSettings
@@ -119,7 +119,7 @@ async def start(tmp_path, monkeypatch):
         context = Context(
             settings=CommonSettings(), platform=platform, store=api, keys=keys, roles=frozenset([name]), identity=name
         )
-        async with running(start_roles(context, roles, load_settings(roles))):
+        async with running(role_jobs(context, roles, load_settings(roles))):
             await asyncio.wait_for(context.all_ready.wait(), 60)
 
     async with (

@@ -8,8 +8,7 @@ import yaml
 from fissile.base.errors import UserError
 from fissile_pulumi import PlatformArgs, render
 from fissile_pulumi.manifests.secrets import encoded
-from fissile_pulumi.settings.stack import from_config
-from fissile_pulumi.settings.stackfile import WITHHELD, read_config
+from fissile_pulumi.settings.stack import WITHHELD, from_config, read_config
 from tests.pulumi.declared import ROOT
 
 PLAIN = "config:\n  fissile:protect: true\n  fissile:keda:\n    mode: off\n    replicas: 2\n"

@@ -13,8 +13,8 @@ from fissile_pulumi.providers import is_ours
 from fissile_pulumi.settings.parse import SettingsError, parse
 from fissile_pulumi.settings.tenant import TenantArgs
 from fissile_pulumi.steps.disruptions import default_errors, egress_limits
-from fissile_pulumi.steps.network_probe import all_conceal, with_open_ports
-from fissile_pulumi.steps.obstacles import claim_error, existence_error
+from fissile_pulumi.steps.network_probe import all_run_gke_metadata_server, with_open_ports
+from fissile_pulumi.steps.preflight import claim_error, existence_error
 from fissile_pulumi.steps.user_data import is_someones, some_of
 from tests.pulumi.declared import of_config, of_program
 
@@ -90,8 +90,8 @@ def volume(size="8Gi", phase="Available", **spec):
     ],
 )
 def test_whether_a_claim_can_bind(wanted, classes, volumes, said):
-    problem = claim_error(claim("fission", "c", "8Gi", "ReadWriteOnce", wanted), classes, volumes)
-    assert said in problem if said else problem is None
+    error = claim_error(claim("fission", "c", "8Gi", "ReadWriteOnce", wanted), classes, volumes)
+    assert said in error if said else error is None
 
 
 def policy(name, *types, labels=None):
@@ -128,8 +128,8 @@ def pod(worker=True, **resources):
     ],
 )
 def test_a_tenant_that_has_outgrown_a_new_default(pods, said):
-    problems = list(default_errors("shop", pods, {"pods": "10", "requests.cpu": "2"}, "2Gi"))
-    assert said in problems[0] if said else problems == []
+    errors = list(default_errors("shop", pods, {"pods": "10", "requests.cpu": "2"}, "2Gi"))
+    assert said in errors[0] if said else errors == []
 
 
 def test_a_tenants_own_limits_are_laid_over_the_defaults():
@@ -163,7 +163,11 @@ def test_which_images_listen_on_a_port_of_their_own(kind, spec, is_open):
 
 def test_gkes_metadata_server_counts_only_on_every_node():
     concealing, plain = thing(labels={"iam.gke.io/gke-metadata-server-enabled": "true"}), thing()
-    assert [all_conceal(nodes) for nodes in ([concealing], [concealing, plain], [])] == [True, False, False]
+    assert [all_run_gke_metadata_server(nodes) for nodes in ([concealing], [concealing, plain], [])] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def allows(rules, address, port):

@@ -1,4 +1,4 @@
-"""Stack config becomes typed settings, or one clear refusal."""
+"""Stack config becomes typed settings, or one clear error."""
 
 import json
 
@@ -21,7 +21,7 @@ def nested(path, value):
     return value
 
 
-def refusal(config, **options):
+def error_of(config, **options):
     with pytest.raises(SettingsError) as raised:
         parse(PlatformArgs, config, **options)
     return str(raised.value)
@@ -109,20 +109,20 @@ def test_a_value_is_read_by_the_type_of_its_setting(path, value, read, expected)
         ("archives.s3", {"bucket": "b", "accessKeyId": "k"}, "set both or neither"),
     ],
 )
-def test_a_refusal_names_the_key_and_the_fix(path, value, said):
-    assert said in refusal(nested(path, value))
+def test_an_error_names_the_key_and_the_fix(path, value, said):
+    assert said in error_of(nested(path, value))
 
 
-def test_every_problem_is_told_at_once_up_to_a_limit():
-    assert len(refusal({"layout": 1, "router": {"x": 1, "y": 2}}).splitlines()) == 4
-    assert refusal({f"key{n}": 1 for n in range(50)}).endswith("and 30 more")
+def test_every_error_is_told_at_once_up_to_a_limit():
+    assert len(error_of({"layout": 1, "router": {"x": 1, "y": 2}}).splitlines()) == 4
+    assert error_of({f"key{n}": 1 for n in range(50)}).endswith("and 30 more")
 
 
 def test_a_secret_is_never_quoted_and_must_be_encrypted():
     for config in ({"secret": "hunter2"}, {"secret": ["hunter2"]}, {"secrt": "hunter2"}, "hunter2"):
-        assert "hunter2" not in refusal({"internalAuth": config})
+        assert "hunter2" not in error_of({"internalAuth": config})
     long = {"internalAuth": {"secret": "s" * 32}}
-    assert "pulumi config set --secret --path internalAuth.secret" in refusal(long, encrypted=[])
+    assert "pulumi config set --secret --path internalAuth.secret" in error_of(long, encrypted=[])
     assert parse(PlatformArgs, long, encrypted=["internalAuth"]).internal_auth.secret == "s" * 32
 
 

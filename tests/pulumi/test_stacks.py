@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile_pulumi.settings.stackfile import WITHHELD
+from fissile_pulumi.settings.stack import WITHHELD
 
 every_stack = pytest.mark.parametrize("name", ["dev", "staging", "prod"])
 
@@ -64,8 +64,8 @@ def test_no_rule_has_a_wildcard_or_reaches_past_the_served_namespaces(stacks, na
     assert found
     assert not [role for role in found if "*" in str(role["rules"])]
     [everywhere] = [one["roleRef"]["name"] for one in stacks[name].all("ClusterRoleBinding") if not is_kedas(one)]
-    rights = {rule["resources"][0]: rule["verbs"] for rule in stacks[name].one("ClusterRole", everywhere)["rules"]}
-    assert rights == {"ingressclasses": ["list"], "endpointslices": ["list", "watch"], "nodes": ["get"]}
+    permissions = {rule["resources"][0]: rule["verbs"] for rule in stacks[name].one("ClusterRole", everywhere)["rules"]}
+    assert permissions == {"ingressclasses": ["list"], "endpointslices": ["list", "watch"], "nodes": ["get"]}
 
 
 def test_only_the_executor_can_read_secrets(stacks):

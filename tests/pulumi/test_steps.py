@@ -22,8 +22,8 @@ from fissile_pulumi.steps.takeover import would_stop
     ("minor", "refused"), [("31", True), ("9", True), ("31+", True), ("32", False), ("34+", False)]
 )
 def test_the_kubernetes_version(minor, refused):
-    problem = version_error({"major": "1", "minor": minor, "gitVersion": "v1.x"})
-    assert problem == ("The cluster runs Kubernetes v1.x. Upgrade it to 1.32 or later." if refused else None)
+    error = version_error({"major": "1", "minor": minor, "gitVersion": "v1.x"})
+    assert error == ("The cluster runs Kubernetes v1.x. Upgrade it to 1.32 or later." if refused else None)
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ def test_the_kubernetes_version(minor, refused):
     ],
 )
 def test_whose_a_crd_is(annotations, ours, said):
-    problem = owner_error({"metadata": {"name": "functions.fission.io", "annotations": annotations}}, ours)
-    assert said in problem if said else problem is None
+    error = owner_error({"metadata": {"name": "functions.fission.io", "annotations": annotations}}, ours)
+    assert said in error if said else error is None
 
 
 SHARING = {"containers": [], "shareProcessNamespace": True}
@@ -54,8 +54,8 @@ SHARING = {"containers": [], "shareProcessNamespace": True}
 )
 def test_what_would_stop_after_a_move(runtime, served, said):
     raw = ENVIRONMENT.manifest("shop", "py", spec={"version": 3, "runtime": {"image": "x", **runtime}})
-    problem = would_stop(ENVIRONMENT, raw, served)
-    assert said in problem if said else problem is None
+    error = would_stop(ENVIRONMENT, raw, served)
+    assert said in error if said else error is None
 
 
 def test_a_move_must_leave_fissions_namespace_alone():

@@ -115,8 +115,8 @@ class AppComponent(Component):
         """As `ask`, when the object exists. Gives "" if it was only rendered, and so has no uid."""
         # A preview has no uid either where the server could not dry-run the change.
         otherwise: Any = pulumi.UNKNOWN if pulumi.runtime.is_dry_run() else ""
-        answer = made.metadata.apply(lambda metadata: self.ask(work, *after) if metadata.get("uid") else otherwise)
-        return Output.unsecret(Output.all(made.id, answer).apply(lambda values: str(values[1])))
+        result = made.metadata.apply(lambda metadata: self.ask(work, *after) if metadata.get("uid") else otherwise)
+        return Output.unsecret(Output.all(made.id, result).apply(lambda values: str(values[1])))
 
     def report(self, message: str) -> None:
         """From `work`'s thread. Pulumi's log needs the program's loop."""
@@ -168,6 +168,10 @@ class Caller(AppComponent):
 def present(fields: Mapping[str, Any]) -> Json:
     """What is None is left to the model's defaults."""
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def metadata_of(labels: Mapping[str, str] | None, annotations: Mapping[str, str | None] | None = None) -> Json:
+    return present({"labels": labels and dict(labels), "annotations": present(annotations or {}) or None})
 
 
 def _api(config: str | None, context: str | None) -> Api:

@@ -22,7 +22,7 @@ from fissile.model.resources.canary import (
 )
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import Callee, Caller, present
+from fissile_pulumi.apps.base import Callee, Caller, metadata_of
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
@@ -86,14 +86,12 @@ class Canary(Caller):
             "failurethreshold": threshold,
             "failureType": "status-code",
         }
-        annotations = present(
-            {
-                FAILURES_ANNOTATION: failures,
-                MIN_CALLS_ANNOTATION: None if min_calls is None else str(min_calls),
-                OWNS_WEIGHTS_ANNOTATION: "true",
-            }
-        )
-        metadata = present({"labels": labels and dict(labels), "annotations": annotations})
+        annotations = {
+            FAILURES_ANNOTATION: failures,
+            MIN_CALLS_ANNOTATION: None if min_calls is None else str(min_calls),
+            OWNS_WEIGHTS_ANNOTATION: "true",
+        }
+        metadata = metadata_of(labels, annotations)
         self.check(CANARY, spec, metadata)
         if error := canary_error(CANARY.parse({"metadata": metadata, "spec": spec})):
             raise SettingsError(f"{self.title}: {error.message}")
@@ -132,5 +130,5 @@ def _start_of(api: Api, namespace: str, name: str) -> Progress:
     status = canary.status
     if status.release == canary.release and (status.step.since or status.status != "pending"):
         return Progress("done")
-    told = status.condition("Progressing")
-    return Progress("waiting", f"its first step ({told.message})" if told else "the canary service to see it")
+    progress = status.condition("Progressing")
+    return Progress("waiting", f"its first step ({progress.message})" if progress else "the canary service to see it")

@@ -14,7 +14,7 @@ from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import AppComponent, present
+from fissile_pulumi.apps.base import AppComponent, metadata_of, present
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -75,14 +75,12 @@ class Environment(AppComponent):
         if self.language not in LANGUAGES and (language or image is None):
             raise SettingsError(f"{self.title} needs an image, or a language: one of {', '.join(LANGUAGES)}.")
         builtin = manifests.builtin_environment(self.language) if self.language else {"runtime": {}, "builder": {}}
-        annotations = present(
-            {
-                SERVICE_ACCOUNT_ANNOTATION: service_account or None,
-                builds.SECRET_ANNOTATION: build_secret,
-                builds.TIMEOUT_ANNOTATION: None if build_seconds is None else f"{build_seconds}s",
-            }
-        )
-        metadata = present({"labels": labels and dict(labels), "annotations": annotations or None})
+        annotations = {
+            SERVICE_ACCOUNT_ANNOTATION: service_account or None,
+            builds.SECRET_ANNOTATION: build_secret,
+            builds.TIMEOUT_ANNOTATION: None if build_seconds is None else f"{build_seconds}s",
+        }
+        metadata = metadata_of(labels, annotations)
 
         def spec(image: object, builder_image: object, pull_secret: object) -> Json:
             command = build_command or ("build" if builder_image is not None else None)

@@ -10,8 +10,7 @@ from fissile.model.kinds import TIME_TRIGGER, WATCH_TRIGGER
 from fissile.model.resources.delivery import RETRIES_ANNOTATION
 from fissile.model.resources.httptrigger import Method
 from fissile.model.resources.timetrigger import timer_error
-from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import Callee, present
+from fissile_pulumi.apps.base import Callee, metadata_of, present
 from fissile_pulumi.apps.trigger import EventTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -43,7 +42,7 @@ class TimeTrigger(EventTrigger):
         """
         super().__init__("TimeTrigger", name, function, namespace, object_name, opts)
         spec = {"cron": cron, "functionref": self._target, "method": method, "subpath": subpath}
-        metadata = _metadata(labels, max_retries)
+        metadata = metadata_of(labels, {RETRIES_ANNOTATION: str(max_retries) if max_retries else None})
         self.check(TIME_TRIGGER, spec, metadata)
         if error := timer_error(TIME_TRIGGER.parse({"metadata": {}, "spec": spec}).spec):
             raise SettingsError(f"{self.title}: {error.message}")
@@ -75,11 +74,6 @@ class WatchTrigger(EventTrigger):
         """
         super().__init__("WatchTrigger", name, function, namespace, object_name, opts)
         spec = present({"type": type, "functionref": self._target, "labelselector": selector and dict(selector)})
-        metadata = _metadata(labels, max_retries)
+        metadata = metadata_of(labels, {RETRIES_ANNOTATION: str(max_retries) if max_retries else None})
         self.check(WATCH_TRIGGER, spec | {"namespace": "default"}, metadata)
         self._finish(WATCH_TRIGGER, spec | {"namespace": self.namespace}, metadata, wait)
-
-
-def _metadata(labels: Mapping[str, str] | None, max_retries: int) -> Json:
-    annotations = {RETRIES_ANNOTATION: str(max_retries)} if max_retries else None
-    return present({"labels": labels and dict(labels), "annotations": annotations})

@@ -23,7 +23,7 @@ from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
 from fissile.model.resources.httptrigger import Method
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import AppComponent, Callee, present
+from fissile_pulumi.apps.base import AppComponent, Callee, metadata_of, present
 from fissile_pulumi.apps.environment import Environment, Language, builtin_for
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.settings.parse import SettingsError
@@ -120,22 +120,19 @@ class Function(Callee):
             **present({"functionTimeout": timeout_seconds, "idletimeout": idle_seconds, "resources": resources}),
             **pooled,
         }
-        metadata = present({"labels": labels and dict(labels)})
-        placeholders: Json = {"env": _placeholders(variables or {})}
+        metadata = metadata_of(labels)
+        placeholders: Json = {"env": [{"name": key, "value": ""} for key in variables or {}]}  # to check their names
         self.check(FUNCTION, spec | placeholders | ({} if image is None else self._container("image", port)), metadata)
 
         made: Environment | None = None
         if code is None:
             spec |= self._container(image, port)
         else:
-            hint = (
-                environment.language or environment.object_name if isinstance(environment, Environment) else environment
-            )
-            with self.checking():
-                project = projects.examine(Path(code), hint, entrypoint, True if build_command else build)
             if isinstance(environment, Environment):
-                made = environment
-            elif project.environment in LANGUAGES:
+                made, environment = environment, environment.language or environment.object_name
+            with self.checking():
+                project = projects.examine(Path(code), environment, entrypoint, True if build_command else build)
+            if not made and project.environment in LANGUAGES:
                 made = builtin_for(self, cast(Language, project.environment), opts)
             runs_in = made.object_name if made else project.environment
             package = _declare_package(self, project, runs_in, build_command)
@@ -183,12 +180,9 @@ class Function(Callee):
                 )
             return {"ExecutorType": executor}
         least = 1 if least is None else least
-        scale = {"MinScale": least, "MaxScale": max(least, 1) if most is None else most}
-        return {
-            "ExecutorType": executor,
-            **scale,
-            **present({"hpaMetrics": [utilization("cpu", cpu)] if cpu else None}),
-        }
+        most = max(least, 1) if most is None else most
+        metrics = [utilization("cpu", cpu)] if cpu else None
+        return present({"ExecutorType": executor, "MinScale": least, "MaxScale": most, "hpaMetrics": metrics})
 
     def _container(self, image: Any, port: int) -> Json:
         ports = [{"name": manifests.CONTAINER_PORT_NAME, "containerPort": port}]
@@ -229,11 +223,6 @@ def _stored(owner: AppComponent, packed: Packed) -> Output[Json]:
         return str(Storage(api, namespace).upload(packed))
 
     return owner.once_live(witness, upload).apply(lambda _: named)
-
-
-def _placeholders(variables: Variables) -> list[Json]:
-    """Enough for the model to check their names."""
-    return [{"name": name, "value": ""} for name in variables]
 
 
 def _declare_variables(owner: AppComponent, variables: Variables) -> list[Json]:

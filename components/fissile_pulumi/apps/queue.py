@@ -9,7 +9,8 @@ from pulumi import Input, Output
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.resources.queue_parameters import exposed_credentials
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
-from fissile_pulumi.apps.base import Callee, present
+from fissile.model.schema.fields import Json
+from fissile_pulumi.apps.base import Callee, metadata_of, present
 from fissile_pulumi.apps.trigger import EventTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -83,10 +84,10 @@ class QueueTrigger(EventTrigger):
                 "secret": secrets if isinstance(secrets, str) else None,
             }
         )
-        annotations = {SERVICE_ACCOUNT_ANNOTATION: service_account} if service_account else None
-        metadata = present({"labels": labels and dict(labels), "annotations": annotations})
+        metadata = metadata_of(labels, {SERVICE_ACCOUNT_ANNOTATION: service_account or None})
         plain = {key: value for key, value in (parameters or {}).items() if not isinstance(value, Output)}
-        known = _with_placeholders(topics) | {"metadata": plain}
+        known: Json = {key: "not-known-yet" if isinstance(topic, Output) else topic for key, topic in topics.items()}
+        known["metadata"] = plain
         self.check(QUEUE_TRIGGER, ({"secret": "not-known-yet"} if secrets else {}) | spec | known, metadata)
         checked = {key: self._once_checked(key, value) for key, value in (parameters or {}).items()}
         spec |= topics | present({"metadata": checked or None})
@@ -104,7 +105,3 @@ class QueueTrigger(EventTrigger):
             return text
 
         return value.apply(checked) if isinstance(value, Output) else value
-
-
-def _with_placeholders(values: Mapping[str, object]) -> dict[str, object]:
-    return {key: "not-known-yet" if isinstance(value, Output) else value for key, value in values.items()}

@@ -15,7 +15,7 @@ from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.schema.fields import Json
-from fissile_pulumi.apps.base import Callee, Caller, present
+from fissile_pulumi.apps.base import Callee, Caller, metadata_of, present
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -73,7 +73,7 @@ class HttpTrigger(Caller):
         if ingress is not None:
             rule = {"host": host or "*", "path": path} | msgspec.to_builtins(ingress)
             spec |= {"createingress": True, "ingressconfig": rule}
-        metadata = present({"labels": labels and dict(labels)})
+        metadata = metadata_of(labels)
         self.check(HTTP_TRIGGER, spec, metadata)
         with self.checking():
             apply.check_route(None, HTTP_TRIGGER.manifest("", self.object_name, spec=spec))

@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import msgspec
+
 from fissile.base.errors import UserError
+from fissile.model.schema.fields import Json
+from fissile.settings.storage import ArchivePlace
 
 _NAME = re.compile(r"(?!\d+\.\d+\.\d+\.\d+$)(?!.*\.\.)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 # IAM would read *, ? and $ in a prefix as patterns.
@@ -80,6 +84,36 @@ class Spec:
                 {"Effect": "Allow", "Action": ["kms:GenerateDataKey", "kms:Decrypt"], "Resource": self.kms_key}
             )
         return json.dumps({"Version": "2012-10-17", "Statement": statements}, indent=2)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a storage service keeps its archives: a claim, or a folder in a bucket."""
+
+    claim: str = ""  # with its namespace
+    bucket: str = ""
+    folder: str = ""
+    endpoint: str = ""
+
+    @classmethod
+    def of_bucket(cls, spec: Spec) -> "Place":
+        return cls(bucket=spec.name, folder=spec.folder, endpoint=(spec.endpoint or "").rstrip("/"))
+
+    def __str__(self) -> str:
+        at = f" at {self.endpoint}" if self.endpoint else ""
+        return f"the claim {self.claim}" if self.claim else f"s3://{self.bucket}/{self.folder}{at}"
+
+
+def place_of(deployment: Json) -> Place | None:
+    """None for a service that is not Fissile's."""
+    pod = deployment["spec"]["template"]["spec"]
+    variables = {entry["name"]: entry.get("value") for entry in pod["containers"][0].get("env", [])}
+    if not (text := variables.get(ArchivePlace.variable)):
+        return None
+    if (place := msgspec.json.decode(text, type=ArchivePlace)).bucket:
+        return Place.of_bucket(Spec(place.bucket, place.prefix, endpoint=place.endpoint))
+    claims = (volume["persistentVolumeClaim"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume)
+    return next((Place(claim=f"{deployment['metadata']['namespace']}/{one['claimName']}") for one in claims), None)
 
 
 def _invalid(field: str, value: object, wanted: str) -> UserError:

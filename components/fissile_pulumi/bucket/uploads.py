@@ -13,8 +13,8 @@ from pulumi import dynamic
 from fissile.model.archives import SERVICE, UPLOADED_BY
 from fissile.model.kinds import DEPLOYMENT
 from fissile_pulumi.bucket.component import BucketArgs
-from fissile_pulumi.bucket.place import place_of
 from fissile_pulumi.bucket.provider import opened
+from fissile_pulumi.bucket.spec import place_of
 from fissile_pulumi.providers import Props, Step, connect
 
 _LEFT_BY_A_CHECK = re.compile(r"(.*/)?_check/[0-9a-f]{32}")

@@ -15,6 +15,7 @@ from fissile_pulumi.manifests.workloads import selector
 from fissile_pulumi.settings.foundation import FoundationArgs
 
 EGRESS_POLICY = "fissile-egress"
+CONSUMER_PORT_NAME = "http-metrics"
 USERS_PODS = {"matchExpressions": [{"key": names.OWNER_UID, "operator": "Exists"}]}  # workers, builders and consumers
 # Link-local addresses, and the metadata services that are elsewhere: Alibaba's, Azure's, Oracle's, AWS's and Google's.
 DENIED = {
@@ -32,7 +33,8 @@ def service(install: FoundationArgs, role: str, entry: Service) -> Json:
     """One numeric port, as Fission's CLI forwards to the target of a Service's last."""
     # Only the public load balancer has anything to wait for that its pods' own wait does not cover.
     waiting = {} if entry.type == "LoadBalancer" else SKIP_AWAIT
-    port = {"name": entry.port_name, "port": entry.port, "targetPort": entry.target}
+    # Istio takes the protocol from the port's name.
+    port = {"name": "https" if entry.port == 443 else "http", "port": entry.port, "targetPort": entry.target}
     return manifest(
         "v1",
         "Service",
@@ -50,7 +52,7 @@ def service(install: FoundationArgs, role: str, entry: Service) -> Json:
 
 def workload_policy(install: FoundationArgs, roles: Sequence[ConfiguredRole]) -> Json:
     rules = [
-        _rule(entry.target, [] if entry.open_to == "anyone" else [_platform(install.namespace)])
+        _rule(entry.target, [] if entry.open_to == "anyone" else [peer(PART_OF, install.namespace)])
         for role in roles
         for entry in role.services
     ]
@@ -73,8 +75,15 @@ class ServedPolicies:
     def of(self, namespace: str) -> list[Json]:
         if not self.enabled:
             return []
-        ingress = [workers_policy(namespace, self.install_namespace), consumers_policy(namespace, self.metrics_from)]
-        return ingress + self.egress(namespace, EGRESS_POLICY, USERS_PODS)
+        # Only the agent's port is left open. A foreign image's own port would take anyone's code.
+        to_workers = [_rule(AGENT_PORT_NAME, [peer(PART_OF, self.install_namespace)])]
+        # A queue's consumer listens only for scrapes.
+        to_consumers = [_rule(CONSUMER_PORT_NAME, scrapers(self.metrics_from))] if self.metrics_from else []
+        return [
+            ingress_policy(namespace, "fissile-workers", with_label(WORKER_LABEL), to_workers),
+            ingress_policy(namespace, "fissile-consumers", with_label(names.QUEUE_TRIGGER_UID), to_consumers),
+            *self.egress(namespace, EGRESS_POLICY, USERS_PODS),
+        ]
 
     def egress(self, namespace: str, name: str, pods: Json, *, api_server: bool = False) -> list[Json]:
         """The egress policy for some pods, if the install has such policies."""
@@ -84,20 +93,6 @@ class ServedPolicies:
         return [egress_policy(namespace, name, pods, gke_metadata_server=on_gke, api_server=api_server)]
 
 
-def workers_policy(namespace: str, install_namespace: str) -> Json:
-    """Leaves only the agent's port open. A foreign image's own port would take anyone's code."""
-    return ingress_policy(
-        namespace, "fissile-workers", _workers("Exists"), [_rule(AGENT_PORT_NAME, [_platform(install_namespace)])]
-    )
-
-
-def consumers_policy(namespace: str, metrics_from: Sequence[str]) -> Json:
-    """A queue's consumer listens only for scrapes."""
-    pods = {"matchExpressions": [{"key": names.QUEUE_TRIGGER_UID, "operator": "Exists"}]}
-    rules = [_rule("http-metrics", scrapers(metrics_from))] if metrics_from else []
-    return ingress_policy(namespace, "fissile-consumers", pods, rules)
-
-
 def isolation_policy(namespace: str, install_namespace: str, keda_namespace: str | None) -> Json:
     """Policies add up, so this one must not select workers: it would open them to their neighbours.
 
@@ -105,7 +100,7 @@ def isolation_policy(namespace: str, install_namespace: str, keda_namespace: str
     """
     peers = [_namespace(namespace), peer(role_selector(QUEUE_TRIGGERS.name), install_namespace)]
     peers += [peer({"app": "keda-operator"}, keda_namespace)] if keda_namespace else []
-    return ingress_policy(namespace, "fissile-tenant", _workers("DoesNotExist"), [{"from": peers}])
+    return ingress_policy(namespace, "fissile-tenant", with_label(WORKER_LABEL, "DoesNotExist"), [{"from": peers}])
 
 
 def egress_policy(
@@ -139,8 +134,7 @@ def egress_rules(
 
 def scrapers(namespaces: Sequence[str]) -> list[Json]:
     """Never a function, should one of these namespaces be served."""
-    others = {"matchExpressions": [{"key": names.OWNER_UID, "operator": "DoesNotExist"}]}
-    return [_namespace(name) | {"podSelector": others} for name in namespaces]
+    return [_namespace(name) | {"podSelector": with_label(names.OWNER_UID, "DoesNotExist")} for name in namespaces]
 
 
 def opening(namespace: str, name: str, labels: Mapping[str, str], port: int, peers: list[Json]) -> Json:
@@ -167,13 +161,9 @@ def _ports(*ports: int | str) -> list[Json]:
     return [{"protocol": "TCP", "port": port} for port in ports]
 
 
-def _workers(operator: str) -> Json:
-    return {"matchExpressions": [{"key": WORKER_LABEL, "operator": operator}]}
+def with_label(key: str, operator: str = "Exists") -> Json:
+    return {"matchExpressions": [{"key": key, "operator": operator}]}
 
 
 def _namespace(name: str) -> Json:
     return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
-
-
-def _platform(namespace: str) -> Json:
-    return peer(PART_OF, namespace)

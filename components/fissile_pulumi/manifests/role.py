@@ -26,11 +26,6 @@ class Service:
     type: str | None = None  # unset, the install's `internalServiceType`
     node_port: int | None = None
 
-    @property
-    def port_name(self) -> str:
-        """Istio takes the protocol from this."""
-        return "https" if self.port == 443 else "http"
-
 
 @dataclass(frozen=True)
 class Mount:
@@ -61,10 +56,6 @@ class ConfiguredRole:
     @property
     def name(self) -> str:
         return self.declared.name
-
-    @property
-    def served_rules(self) -> list[Json]:
-        return [*self.declared.served_rules, *self.more_rules]
 
     @property
     def services(self) -> list[Service]:

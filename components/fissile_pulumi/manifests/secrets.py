@@ -1,7 +1,9 @@
 """Secrets, and the keys that are derived from the master."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+import hmac
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,6 +48,16 @@ def encoded(value: str | bytes) -> str:
     return base64.b64encode(value.encode() if isinstance(value, str) else value).decode()
 
 
+def fingerprint(salt: Input[str], values: Mapping[str, Input[str]]) -> Output[str]:
+    """Changes when the values do. The salt is secret, so guesses at the values cannot be tested against it."""
+
+    def digest(known: Json) -> str:
+        message = json.dumps(known["values"], sort_keys=True).encode()
+        return hmac.new(known["salt"].encode(), message, "sha256").hexdigest()[:16]
+
+    return Output.unsecret(Output.all(salt=salt, values=dict(values)).apply(digest))
+
+
 def workload_keys_name(workload: str) -> str:
     return names.AGENT_KEY_PREFIX + workload
 
@@ -63,27 +75,17 @@ def workload_keys(namespace: str, workload: str, purposes: Iterable[Purpose], ma
     return secret(namespace, workload_keys_name(workload), {purpose: file(purpose) for purpose in sorted(purposes)})
 
 
-def install_call_key(namespace: str, master: Input[str]) -> Json:
-    key = Master(master).of("invoke").apply(lambda keys: keys.install.current)
-    return secret(namespace, invoking.INSTALL_KEY_SECRET, {"key": key})
+def install_key(namespace: str, name: str, master: Input[str], purpose: Purpose) -> Json:
+    return secret(namespace, name, {"key": Master(master).of(purpose).apply(lambda keys: keys.install.current)})
 
 
-def namespace_call_key(namespace: str, master: Input[str], kept: Input[Sequence[str]] = ()) -> Json:
-    return secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": Master(master, kept).scoped("invoke", namespace)})
-
-
-def install_archive_key(namespace: str, master: Input[str]) -> Json:
-    key = Master(master).of("archives").apply(lambda keys: keys.install.current)
-    return secret(namespace, archives.INSTALL_KEY_SECRET, {"key": key})
-
-
-def namespace_archive_key(namespace: str, master: Input[str]) -> Json:
-    return secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": Master(master).scoped("archives", namespace)})
-
-
-def namespace_fn_token(namespace: str, master: Input[str], kept: Input[Sequence[str]] = ()) -> Json:
-    token = Master(master, kept).scoped("fn-api", namespace).apply(lambda key: api_tokens.token_of(namespace, key))
-    return secret(namespace, fn.TOKEN_SECRET, {"token": token})
+def namespace_keys(namespace: str, master: Master, *, fn_api: bool) -> Iterator[Json]:
+    """What a served namespace's users sign calls and uploads with, and their token for Fn's API."""
+    yield secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": master.scoped("invoke", namespace)})
+    yield secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": Master(master.secret).scoped("archives", namespace)})
+    if fn_api:
+        token = master.scoped("fn-api", namespace).apply(lambda key: api_tokens.token_of(namespace, key))
+        yield secret(namespace, fn.TOKEN_SECRET, {"token": token})
 
 
 def _purpose_keys(master: Keyring, purpose: Purpose, scopes: Iterable[str]) -> PurposeKeys:

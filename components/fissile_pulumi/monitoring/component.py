@@ -11,6 +11,7 @@ from fissile.model import names
 from fissile.model.schema.fields import Json
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests.meta import PART_OF, SKIP_AWAIT, manifest
+from fissile_pulumi.manifests.network import CONSUMER_PORT_NAME, with_label
 from fissile_pulumi.manifests.workloads import METRICS_PORT_NAME
 from fissile_pulumi.monitoring import alerts, dashboard
 from fissile_pulumi.objects import Component
@@ -20,7 +21,6 @@ from fissile_pulumi.settings.values import Name, Section, Text
 Interval = Annotated[str, Meta(pattern=r"^[1-9][0-9]*[smh]\Z", description="a duration such as 30s")]
 
 OPERATOR = "monitoring.coreos.com/v1"
-CONSUMER_PORT_NAME = "http-metrics"
 _SERVICE = "fissile-metrics"
 
 
@@ -88,7 +88,7 @@ def _monitors(home: str, scraped: list[str], args: MonitoringArgs) -> Iterator[J
     # A queue trigger's own pods are in its namespace, and have no Service.
     consumers = {
         "namespaceSelector": {"any": True},
-        "selector": {"matchExpressions": [{"key": names.QUEUE_TRIGGER_UID, "operator": "Exists"}]},
+        "selector": with_label(names.QUEUE_TRIGGER_UID),
         "podMetricsEndpoints": endpoints(CONSUMER_PORT_NAME, f"{alerts.JOB}-consumers"),
     }
     yield manifest(OPERATOR, "PodMonitor", home, "fissile-consumers", labels=args.labels, spec=consumers)

@@ -8,7 +8,6 @@ from pulumi import Input
 
 from fissile.model.schema.fields import Json
 from fissile.settings.logs import LOG_READER, LOGGER, PASSWORD, USERNAME, WRITER, LogDatabase
-from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import network, secrets, workloads
 from fissile_pulumi.manifests.meta import present
@@ -92,8 +91,8 @@ class InfluxDb(Component):
         else:
             self.database = LogDatabase(url=f"http://{NAME}.{install.namespace}:{PORT}")
             self.retention_days = args.retention_days
-            self.reader = {"username": "admin", "password": generated.random_text(self, "admin-password")}
-            self.writer = {"username": WRITER, "password": generated.random_text(self, "writer-password")}
+            self.reader = {"username": "admin", "password": self.random_secret("admin-password")}
+            self.writer = {"username": WRITER, "password": self.random_secret("writer-password")}
             service = Service(name=NAME, port=PORT, target=PORT, open_to="platform", type="ClusterIP")
             needs = [network.service(install, NAME, service)]
             if install.network_policy.enabled:

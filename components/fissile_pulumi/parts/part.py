@@ -77,7 +77,7 @@ class Part(Component):
             access.role(self.namespace, account, access.install_rules([role.declared for role in roles])),
             access.binding(self.namespace, account, "Role", account, subjects),
         ]
-        if rules := [rule for role in roles for rule in role.served_rules]:
+        if rules := [rule for role in roles for rule in (*role.declared.served_rules, *role.more_rules)]:
             self.account = account
             needs.append(access.role(None, account, rules))
             if self.install.all_namespaces:

@@ -27,7 +27,6 @@ from fissile.settings.router import (
     TlsListener,
 )
 from fissile.settings.webhook import WebhookSettings
-from fissile_pulumi import generated
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, secrets
 from fissile_pulumi.manifests.role import ConfiguredRole, Mount, Service
@@ -108,12 +107,8 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
             yield "tls.service", "is for beside a plain router.service, and that one serves TLS already; remove one"
         if self.service.is_tls and self.url and self.url.startswith("http:"):
             yield "url", "is plain HTTP, and only TLS is exposed; use https, or set router.service.plainHttp to true"
-        if (
-            self.service.plain_http
-            and self.service.type != "ClusterIP"
-            and self.tls != RouterTls()
-            and not self.tls.service
-        ):
+        exposes_plain_http = self.service.plain_http and self.service.type != "ClusterIP"
+        if exposes_plain_http and self.tls != RouterTls() and not self.tls.service:
             yield "tls", "would not be exposed, as router.service is plain; add router.tls.service, or unset plainHttp"
         if self.tls.service and self.service.node_port and self.tls.service.node_port == self.service.node_port:
             yield "tls.service.nodePort", "is that of router.service; choose another"
@@ -210,7 +205,7 @@ class Router(Part):
 
     def _credentials(self, auth: Authentication) -> dict[str, pulumi.Input[str]]:
         def given_or_made(given: pulumi.Input[str] | None, label: str) -> Output[str]:
-            return generated.random_text(self, f"{label}-{auth.generation}") if given is None else Output.secret(given)
+            return self.random_secret(f"{label}-{auth.generation}") if given is None else Output.secret(given)
 
         self.password = given_or_made(auth.password, "password")
         values: list[pulumi.Input[str]] = [auth.username, self.password, given_or_made(auth.signing_key, "signing-key")]
@@ -220,12 +215,9 @@ class Router(Part):
         inside = f"http://{PUBLIC_SERVICE[0]}.{self.namespace}"
         if args.url:
             return Output.from_input(args.url.rstrip("/"))
-        if args.has_tls_balancer:
-            return self.services[TLS_SERVICE[0]].status.apply(
-                lambda status: load_balancer_url(status, "https") or inside
-            )
-        if args.service.type == "LoadBalancer":
-            return self.services[PUBLIC_SERVICE[0]].status.apply(lambda status: load_balancer_url(status) or inside)
+        if args.has_tls_balancer or args.service.type == "LoadBalancer":
+            service, scheme = (TLS_SERVICE[0], "https") if args.has_tls_balancer else (PUBLIC_SERVICE[0], "http")
+            return self.services[service].status.apply(lambda status: load_balancer_url(status, scheme) or inside)
         return Output.from_input(inside)
 
 

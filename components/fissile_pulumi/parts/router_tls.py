@@ -9,11 +9,11 @@ from pulumi import Output
 from fissile.model.names import TLS_SERVICE
 from fissile.model.schema.fields import Json
 from fissile.settings.router import DnsName
-from fissile_pulumi import certificates, generated
+from fissile_pulumi import certificates
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import manifest
 from fissile_pulumi.objects import Component
-from fissile_pulumi.settings.stackfile import WITHHELD
+from fissile_pulumi.settings.stack import WITHHELD
 from fissile_pulumi.settings.values import Conflicts, Generation, ObjectName, Section, Text
 
 # Two names, as neither Pulumi nor cert-manager would let go of one in time for the other.
@@ -76,7 +76,7 @@ def source(owner: Component, namespace: str, args: RouterTls, host: str | None, 
         return certificates.issued(known["kept"], list(dict.fromkeys(hosts)))
 
     # Callers trust the CA, so a new address costs them nothing.
-    kept = generated.keep(owner, f"authority-{args.generation}", certificates.new_ca("Fissile router"))
+    kept = owner.keep(f"authority-{args.generation}", certificates.new_ca("Fissile router"))
     certificate = Output.all(kept=kept, addresses=addresses).apply(issue)
     pair = {"tls.crt": certificate, "tls.key": kept["key"]}
     made = secrets.secret(namespace, GENERATED_SECRET, pair, "kubernetes.io/tls")

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 import pulumi
 from pulumi import Input, Output
 
-from fissile.model.archives import SERVICE
+from fissile.model.archives import INSTALL_KEY_SECRET, SERVICE
 from fissile.model.schema.fields import Json
 from fissile.settings.storage import IDENTITY_CONFIG_MAP, STORAGE, ArchivePlace, StorageSettings
 from fissile_pulumi.archives import CREDENTIALS, Archives, ArchivesArgs
@@ -77,7 +77,7 @@ class Storage(Part):
             one_pod_at_a_time=_for_one_pod(archives.args),
         )
         identity = self.add(manifest("v1", "ConfigMap", self.namespace, IDENTITY_CONFIG_MAP))
-        self.add(secrets.install_archive_key(self.namespace, foundation.master_secret))
+        self.add(secrets.install_key(self.namespace, INSTALL_KEY_SECRET, foundation.master_secret, "archives"))
         first: list[pulumi.Resource] = [archives, identity]
         if archives.bucket_args:
             cluster, options = cluster_of(self), self.child(first)

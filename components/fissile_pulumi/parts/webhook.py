@@ -19,7 +19,7 @@ from fissile.settings.webhook import (
     WebhookSettings,
     validate_path,
 )
-from fissile_pulumi import certificates, generated
+from fissile_pulumi import certificates
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
 from fissile_pulumi.manifests.meta import manifest, present
@@ -70,14 +70,13 @@ class Webhook(Part):
         settings = WebhookSettings(port=args.port)
         self._ca_certificate: Input[str] | None = None
         needs = _from_cert_manager(self.namespace) if args.cert_manager else [self._certificate(args)]
+        ca = self._ca_certificate
         role = ConfiguredRole(
             WEBHOOK,
             settings=[settings],
             mounts=[Mount.secret(WEBHOOK_SECRET, settings.cert_dir)],
             # It would reload a new one, but only when the kubelet delivers that, up to minutes after it is trusted.
-            restart_on={}
-            if self._ca_certificate is None
-            else {"ca": foundation.fingerprint({"ca": self._ca_certificate})},
+            restart_on={} if ca is None else {"ca": foundation.fingerprint({"ca": ca})},
             more_services=[Service(name=SERVICE, port=443, target=settings.port, open_to="anyone", labels=LABELS)],
             labels=LABELS,
         )
@@ -93,7 +92,7 @@ class Webhook(Part):
             self._ca_certificate, pair = own.authority, {"tls.crt": own.certificate, "tls.key": own.key}
         else:
             fresh = certificates.self_signed(_host(self.namespace))
-            kept = generated.keep(self, f"certificate-{self.namespace}-{args.generation}", fresh)
+            kept = self.keep(f"certificate-{self.namespace}-{args.generation}", fresh)
             self._ca_certificate = Output.unsecret(kept["certificate"])
             pair = {"tls.crt": kept["certificate"], "tls.key": kept["key"]}
         return secrets.secret(self.namespace, WEBHOOK_SECRET, pair, "kubernetes.io/tls")

@@ -1,6 +1,6 @@
 """The settings that every part of an install shares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Literal
 
@@ -121,7 +121,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
         return msgspec.structs.replace(
             self.workers,
             agent_image=self.workers.agent_image or self.images.reference(catalog.PLATFORM),
-            images={name: self.images.reference(name) for name in _environment_images()},
+            images={name: self.images.reference(name) for name in catalog.names() if name != catalog.PLATFORM},
             pull_policy=self.images.pull_policy,
             pull_secrets=tuple(self.images.pull_secrets),
             pod_labels=self.mesh_labels() | self.workers.pod_labels,
@@ -144,10 +144,6 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
             yield "namespace", f"cannot be {self.namespace}, as it holds the master secret; choose one of its own"
         if self.from_fission and self.create_namespace:
             yield "createNamespace", "must be false with fromFission, as Fission's namespace has to outlive this stack"
-
-
-def _environment_images() -> Iterator[str]:
-    return (name for name in catalog.names() if name != catalog.PLATFORM)
 
 
 @cache

@@ -69,7 +69,8 @@ class _Reader:
             return value
         if isinstance(value, pulumi.Output):
             return value if setting.marks.get("deferred") else self._refuse(path, "cannot be another resource's output")
-        if setting.marks.get("secret") and self._is_in_the_clear(path):
+        in_the_clear = self._encrypted is not None and folded(path.partition(".")[0]) not in self._encrypted
+        if setting.marks.get("secret") and in_the_clear:
             return self._refuse(path, f"is not encrypted; set it with `pulumi config set --secret --path {path}`")
         match setting.type, _unpacked(setting, value):
             case inspect.StructType(cls), Mapping() as given:
@@ -119,9 +120,6 @@ class _Reader:
         elsewhere.sort(key=lambda known: not known.startswith(path))
         guess = elsewhere[0] if elsewhere else _join(path, nearest(key, here) or "")
         return f"is not a setting; the nearest is {guess}. Allowed here: {', '.join(here)}"
-
-    def _is_in_the_clear(self, path: str) -> bool:
-        return self._encrypted is not None and folded(path.partition(".")[0]) not in self._encrypted
 
     def _refuse(self, path: str, message: str) -> object:
         self.errors.append(f"{path} {message}")

@@ -13,9 +13,8 @@ from pulumi.runtime.rpc import UNKNOWN
 from fissile.client.api import Api
 from fissile.model import archives, kinds, names
 from fissile.model.schema.fields import Json
-from fissile_pulumi.bucket.place import Place, place_of
 from fissile_pulumi.bucket.provider import opened
-from fissile_pulumi.bucket.spec import Spec
+from fissile_pulumi.bucket.spec import Place, Spec, place_of
 from fissile_pulumi.providers import Props, Step, connect, is_known, is_ours, refuse
 from fissile_pulumi.steps.user_data import list_objects, some_of
 

@@ -119,5 +119,6 @@ def _delete(api: Api, name: str) -> None:
     for _ in poll(DELETION_SECONDS):
         if not (live := find(api, path)):
             return
-        causes = [one["message"] for one in live["status"].get("conditions", ()) if one["status"] == "True"]
+    assert live
+    causes = (one["message"] for one in live["status"].get("conditions", ()) if one["status"] == "True")
     raise UserError(f"Namespace {name} is still being deleted after {DELETION_SECONDS} s. {' '.join(causes)}")

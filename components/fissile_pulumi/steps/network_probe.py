@@ -7,6 +7,7 @@ only when the result is new.
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import msgspec
 import pulumi
@@ -98,11 +99,16 @@ class _Provider(Step):
             with connect(news) as api:
                 enforced = probe(api, with_integers(run["pod"])) if news.get("known") is None else news["known"]
                 if not enforced and (len(run["served"]) > 1 or "*" in run["served"]):
-                    _refuse_to_stop(api, run["served"], msgspec.convert(with_integers(run["workers"]), WorkerSettings))
-                news |= {"enforced": enforced, "gke_metadata_server": all_conceal(api.list(kinds.NODE, None))}
+                    _refuse_open_ports(
+                        api, run["served"], msgspec.convert(with_integers(run["workers"]), WorkerSettings)
+                    )
+                news |= {
+                    "enforced": enforced,
+                    "gke_metadata_server": all_run_gke_metadata_server(api.list(kinds.NODE, None)),
+                }
 
 
-def all_conceal(nodes: list[Json]) -> bool:
+def all_run_gke_metadata_server(nodes: list[Json]) -> bool:
     return bool(nodes) and all(node["metadata"].get("labels", {}).get(_GKE_METADATA_SERVER) == "true" for node in nodes)
 
 
@@ -152,14 +158,10 @@ def _await(api: Api, namespace: str, name: str, until: Callable[[Json], object])
     raise UserError(f"A pod that tests NetworkPolicies did not run: {why_pending(pod)}")
 
 
-def _refuse_to_stop(api: Api, served: list[str], workers: WorkerSettings) -> None:
+def _refuse_open_ports(api: Api, served: list[str], workers: WorkerSettings) -> None:
     scopes = [None] if "*" in served else served
-    found = (
-        raw
-        for scope in scopes
-        for kind in (kinds.ENVIRONMENT, kinds.FUNCTION)
-        for raw in list_objects(api, kind, scope)
-    )
+    with_images: tuple[kinds.Kind[Any], ...] = (kinds.ENVIRONMENT, kinds.FUNCTION)
+    found = (raw for scope in scopes for kind in with_images for raw in list_objects(api, kind, scope))
     if held := some_of(name for raw in found for name in with_open_ports(raw, workers)):
         raise UserError(
             f"NetworkPolicies are not enforced here, so any served namespace can reach the ports of {held}, which "

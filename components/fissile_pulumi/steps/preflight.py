@@ -1,23 +1,30 @@
-"""The preflight checks, which run on every preview and update."""
+"""The preflight checks, which run on every preview and update.
+
+Here are those for what would make `up` fail midway. `disruptions`, `exposure` and `takeover` have the others.
+"""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 
 import pulumi
 from pulumi import dynamic
 
 from fissile.base.errors import UserError
+from fissile.base.units import parse_quantity
 from fissile.client.api import Api
 from fissile.client.target import Target
 from fissile.kube.errors import Forbidden
 from fissile.model import kinds
+from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
 from fissile.model.validation import schema_violations
 from fissile_pulumi.objects import inventory_of
-from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, find, is_known, refuse
+from fissile_pulumi.providers import CRDS, NAMESPACES, OWNER, Props, Step, connect, find, is_known, is_ours, refuse
 from fissile_pulumi.settings.foundation import FoundationArgs
-from fissile_pulumi.steps import disruptions, exposure, obstacles, takeover
+from fissile_pulumi.steps import disruptions, exposure, takeover
 
+_DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 OLDEST_KUBERNETES = (1, 32)
 MOST_ERRORS_SHOWN = 10
 
@@ -84,7 +91,7 @@ def plan_errors(api: Api, plan: Json, olds: Props) -> Iterator[str]:
     declared = plan["declared"]
     checks = [
         disruptions.outgrown_defaults(api, declared["default_limits"]),
-        obstacles.unbindable_claims(api, declared["claims"]),
+        unbindable_claims(api, declared["claims"]),
     ]
     if olds:
         before = disruptions.served_before(api, plan["namespace"], olds.get("fates"))
@@ -94,7 +101,7 @@ def plan_errors(api: Api, plan: Json, olds: Props) -> Iterator[str]:
     if plan.get("exposure"):
         checks.append(exposure.errors(api, plan["exposure"]))
     if not plan.get("may_exist"):
-        checks.append(obstacles.existing_objects(api, declared["objects"], first_run=not olds))
+        checks.append(existing_objects(api, declared["objects"], first_run=not olds))
     for check in checks:
         try:
             yield from check
@@ -147,4 +154,68 @@ def owner_error(crd: Json, ours: Collection[str]) -> str | None:
     return (
         f"The CRD {name} exists and is not Fissile's, so Fission is or was installed here. "
         "To take its resources over, set fromFission as docs/migrate/fission.md describes. Or use another cluster."
+    )
+
+
+def existing_objects(api: Api, objects: Sequence[Json], *, first_run: bool) -> Iterator[str]:
+    """The provider refuses to create an object that exists, and its own preview does not show that."""
+
+    @cache
+    def plurals(version: str) -> dict[str, str]:
+        served = find(api, f"/apis/{version}" if "/" in version else "/api/v1") or {}
+        return {entry["kind"]: entry["name"] for entry in served.get("resources", ()) if "/" not in entry["name"]}
+
+    @cache
+    def has_namespace(name: str) -> bool:
+        return not name or find(api, f"{NAMESPACES}/{name}") is not None
+
+    for one in objects:
+        if has_namespace(one["namespace"]) and (plural := plurals(one["apiVersion"]).get(one["kind"])):
+            kind = kinds.Kind(one["apiVersion"], one["kind"], plural, Generic)
+            live = find(api, f"{kind.path(one['namespace'] or None)}/{one['name']}")
+            if live and (first_run or not is_ours(live)):
+                yield existence_error(one)
+
+
+def existence_error(one: Json) -> str:
+    title = "/".join(filter(None, [one["namespace"], one["name"]]))
+    fix = "Delete it, or remove the setting that declares it."
+    if one["kind"] == "Namespace":
+        fix = "To use it, set the createNamespace of the install, tenant or part that names it to false."
+    elif one["name"].endswith((".keda.sh", ".external.metrics.k8s.io")):
+        fix = "If the cluster has KEDA, set keda.mode to existing."
+    elif one["kind"] == "PersistentVolumeClaim":
+        fix = "To use it, name it in existingClaim."
+    return f"{one['kind']} {title} exists, and this stack did not make it. {fix}"
+
+
+def unbindable_claims(api: Api, claims: Sequence[Json]) -> Iterator[str]:
+    new = [one for one in claims if not api.find(kinds.CLAIM, one["metadata"]["namespace"], one["metadata"]["name"])]
+    if new:
+        classes = api.request("GET", "/apis/storage.k8s.io/v1/storageclasses")["items"]
+        volumes = api.request("GET", "/api/v1/persistentvolumes")["items"]
+        yield from filter(None, (claim_error(claim, classes, volumes) for claim in new))
+
+
+def claim_error(claim: Json, classes: Sequence[Json], volumes: Sequence[Json]) -> str | None:
+    spec, known = claim["spec"], sorted(one["metadata"]["name"] for one in classes)
+    wanted = spec.get("storageClassName")
+    marks = [one["metadata"].get("annotations", {}) for one in classes]
+    has_default = any(each.get(key) == "true" for each in marks for key in _DEFAULT_CLASS)
+    if (has_default if wanted is None else wanted in known) or any(_fits(volume, spec) for volume in volumes):
+        return None
+    name = claim["metadata"]["name"]
+    setting = "logs.influxdb" if name == "influxdb" else "archives.volume"
+    lack = "no default StorageClass" if wanted is None else f"no StorageClass {wanted!r}"
+    fix = f"Set {setting}.storageClass to one of {', '.join(known)}" if known else "Install a storage driver"
+    return f"The cluster has {lack}, so the claim {name} would get no volume. {fix}, or make a volume."
+
+
+def _fits(volume: Json, claim: Json) -> bool:
+    spec = volume["spec"]
+    return (
+        volume.get("status", {}).get("phase") == "Available"
+        and spec.get("storageClassName", "") == claim.get("storageClassName", "")
+        and set(claim["accessModes"]) <= set(spec["accessModes"])
+        and parse_quantity(spec["capacity"]["storage"]) >= parse_quantity(claim["resources"]["requests"]["storage"])
     )

@@ -49,24 +49,22 @@ class Release(dynamic.Resource, module="fissile", name="Release"):
         delete_user_data: bool = False,
     ) -> None:
         props = {**cluster, "namespace": namespace, "purge": purge, "witness": witness and list(witness)}
-        super().__init__(
-            _Provider(), name, props | {"hand_back": hand_back, "delete_user_data": delete_user_data}, opts
-        )
+        props |= {"hand_back": hand_back, "delete_user_data": delete_user_data}
+        super().__init__(_Provider(), name, props, opts)
 
 
 class _Provider(Step):
     def delete(self, _id: str, props: Props) -> None:
         with connect(props) as api:
-            if not props.get("witness") or _is_there(api, *props["witness"]):
-                # A stack whose `up` never ended has no UserDataGuard.
-                would_lose_data = props["purge"] and not props.get("delete_user_data")
-                if would_lose_data and (
-                    message := data_loss_error(functions(api, props.get("namespace")), "deleteUserData")
-                ):
-                    raise UserError(message)
-                release(api, props.get("namespace"), purge=props["purge"])
-                if props.get("hand_back"):
-                    hand_back(api)
+            if props.get("witness") and not _is_there(api, *props["witness"]):
+                return
+            # A stack whose `up` never ended has no UserDataGuard.
+            namespace, guards_data = props.get("namespace"), props["purge"] and not props.get("delete_user_data")
+            if guards_data and (message := data_loss_error(functions(api, namespace), "deleteUserData")):
+                raise UserError(message)
+            release(api, namespace, purge=props["purge"])
+            if props.get("hand_back"):
+                hand_back(api)
 
 
 def release(api: Api, namespace: str | None, *, purge: bool) -> None:

@@ -27,7 +27,7 @@ from fissile.kube.kubeconfig import in_cluster
 from fissile.model import archives, names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.node.health import add_health_routes
-from fissile.node.process import load_settings, run_until_signal, start_roles
+from fissile.node.process import load_settings, role_jobs, run_until_signal
 from fissile.services.context import Context
 from fissile.services.platform import Platform
 from fissile.settings import CommonSettings
@@ -142,4 +142,4 @@ async def _serve(role_names: list[str], kube_context: str | None) -> None:
         app = web.Application()
         add_health_routes(app, context)
         async with nullcontext() if is_child else listening(app, context.bind, common.metrics_port):
-            await run_until_signal(context, start_roles(context, roles, settings))
+            await run_until_signal(context, role_jobs(context, roles, settings))

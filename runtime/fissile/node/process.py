@@ -31,12 +31,12 @@ async def mount_roles(context: Context, api: ManagementApi, roles: Iterable[Role
             await resolve_name(role.routes)(context, api, *(settings[struct] for struct in role.settings))
 
 
-def start_roles(context: Context, roles: Sequence[Role], settings: LoadedSettings) -> dict[str, Job]:
-    """The roles' jobs. A missing key stops the process now, and not when a role first needs it."""
+def role_jobs(context: Context, roles: Sequence[Role], settings: LoadedSettings, **others: Job) -> dict[str, Job]:
+    """A process's jobs, in the order that they start. A missing key stops it now, and not when a role needs it."""
     for role in roles:
         for purpose in role.keys:
             context.keys.of(purpose)
-    jobs: dict[str, Job] = {"shared": context.run()}
+    jobs: dict[str, Job] = {"shared": context.run(), **others}
     for role in roles:
         jobs[role.name] = resolve_name(role.entry_point)(context, *(settings[struct] for struct in role.settings))
     return jobs

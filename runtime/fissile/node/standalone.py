@@ -1,4 +1,4 @@
-"""The Platform without Kubernetes, as the nodes of `fissile start` have it."""
+"""The Platform without Kubernetes, and the start-up steps that the node types of `fissile start` share."""
 
 import base64
 import secrets
@@ -8,24 +8,28 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+from msgspec import structs
 
 from fissile.auth.keys import Keyring, hkdf
+from fissile.base import logging
 from fissile.base.tasks import running
 from fissile.control.tenants import Tenants
 from fissile.http.proxy.calls import WorkerLink
 from fissile.http.sockets import host_port
+from fissile.http.web import cannot_listen
 from fissile.kube.errors import AlreadyExists
 from fissile.model.invoking import INSTALL_KEY_SECRET
 from fissile.model.kinds import SECRET, Kind
 from fissile.model.schema.fields import Json
-from fissile.node.options import Options
-from fissile.node.setup import local_address
+from fissile.node.options import Options, Port
+from fissile.node.process import LoadedSettings, load_settings
 from fissile.services.context import Context
 from fissile.services.platform import Platform
 from fissile.settings import CommonSettings
 from fissile.settings.executor import EXECUTOR
 from fissile.settings.home import Home
 from fissile.settings.registry import roles_on
+from fissile.settings.router import RouterSettings
 from fissile.settings.storage import ArchivePlace
 from fissile.settings.workers import WorkerSettings
 from fissile.store.base import Store
@@ -33,6 +37,9 @@ from fissile.workers.base import Builders, WorkerDirectory, Workers
 
 if TYPE_CHECKING:
     from fissile.workers.local.workers import LocalWorkers
+
+
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 
 class NodeWorkers(NamedTuple):
@@ -69,7 +76,7 @@ class StandalonePlatform(Platform):
         self._port, self._directory, self._local = address[1], workers.directory, workers.local
         self.router_url = f"http://{host_port(*address)}"
         self.worker_links = workers.links
-        self.archive_place = msgspec.structs.replace(archive_place, folder=archive_place.folder or str(home.archives))
+        self.archive_place = structs.replace(archive_place, folder=archive_place.folder or str(home.archives))
         self.has_management_api = workers.local is not None
         self.elects_leaders = self.is_fn_load_balancer = workers.local is None
 
@@ -111,7 +118,7 @@ def node_context(
     home: Home, options: Options, common: CommonSettings, store: Store, keys: Keyring, port: int, workers: NodeWorkers
 ) -> Context:
     """The context of the roles that the node's type runs. `port` is the router's."""
-    roles, address = {role.name for role in roles_on(options.type)}, local_address(options.host)
+    roles, address = {role.name for role in roles_on(options.type)}, _LOOPBACK_FOR.get(options.host, options.host)
     return Context(
         settings=common,
         platform=StandalonePlatform(home, common.namespace, store, keys, ArchivePlace.load(), (address, port), workers),
@@ -130,3 +137,30 @@ async def put_data(store: Store, kind: Kind[Any], namespace: str, name: str, dat
         await store.create(kind, kind.manifest(namespace, name, data=data))
     except AlreadyExists:
         await store.patch(kind, namespace, name, {"data": data})
+
+
+def common_settings(options: Options) -> CommonSettings:
+    """Also sets up logging."""
+    settings = structs.replace(CommonSettings.load(), all_namespaces=True)
+    logging.configure(options.log_level or settings.log_level)
+    return settings
+
+
+def role_settings(options: Options) -> LoadedSettings:
+    """The settings of the node's roles, with Fn's size limits in place of the router's own."""
+    settings = load_settings(roles_on(options.type))
+    limits = {"fdk_request_bytes": options.request_bytes, "fdk_response_bytes": options.response_bytes}
+    if isinstance(router := settings.get(RouterSettings), RouterSettings):
+        given = {name: size for name, size in limits.items() if size}
+        settings[RouterSettings] = structs.replace(router, limits=structs.replace(router.limits, **given))
+    return settings
+
+
+def check_port(host: str, port: Port) -> int:
+    """Fails early if the port is taken. Returns its number, which is a free one if it was 0."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port.number), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise cannot_listen(error, host, port.number, port.option) from None

@@ -5,6 +5,7 @@ import secrets
 import ssl
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from fissile.auth.keys import Keyring
@@ -55,10 +56,8 @@ def secret_of_this_user(place: Path) -> str:
             with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
                 draft.write(secrets.token_hex(32))
                 draft.flush()
-                try:
+                with suppress(FileExistsError):  # another node started at the same moment
                     os.link(draft.name, file)
-                except FileExistsError:
-                    return file.read_text()  # another node started at the same moment
         return file.read_text()
     except OSError as error:
         raise UserError(f"Cannot keep a secret in {folder}: {error.strerror}.", f"Set {SECRET}.") from None

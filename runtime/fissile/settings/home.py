@@ -21,7 +21,7 @@ class Home:
                 raise UserError(
                     f"FISSILE_HOME is {chosen!r}, and its ~ is no user's home.", "Give a full path."
                 ) from None
-        # Homes were once made here. Native builds trip over the space, so new ones are not.
+        # A home that is there is kept. No new one is made there, as native builds trip over the space.
         if sys.platform == "darwin" and (made := Path.home() / "Library" / "Application Support" / "fissile").is_dir():
             return cls(made)
         return cls(Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fissile")

@@ -28,9 +28,8 @@ from fissile.multinode.query_relay import relay_queries
 from fissile.node import trust
 from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
-from fissile.node.process import run_until_signal, start_roles
-from fissile.node.setup import check_port, common_settings, role_settings
-from fissile.node.standalone import NodeWorkers, node_context
+from fissile.node.process import role_jobs, run_until_signal
+from fissile.node.standalone import NodeWorkers, check_port, common_settings, node_context, role_settings
 from fissile.services.context import Process
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
@@ -70,7 +69,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             await forever()
 
         jobs = {"runners": runners.run(), "balancer": balancer.run(), "queries": relay_queries(store, runners.ask)}
-        await run_until_signal(context, jobs | {"announcement": announce()} | start_roles(context, roles, settings))
+        await run_until_signal(context, role_jobs(context, roles, settings, **jobs, announcement=announce()))
 
 
 def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> ClusterConfig:
@@ -89,6 +88,7 @@ async def _wait_for_api(store: Store, url: str) -> bool:
         for failures in count(1):
             try:
                 await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+                break
             except ApiError as error:
                 has_other_secret = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
                 if has_other_secret or isinstance(error, Forbidden):
@@ -100,8 +100,6 @@ async def _wait_for_api(store: Store, url: str) -> bool:
                 if failures % 30 == 1:
                     log.warning("waiting for the api node", extra={"error": str(error)})
                 await asyncio.sleep(backoff(failures, longest=1))
-            else:
-                break
         reached.set()
         waiting.stopping.set()
         await forever()

@@ -22,9 +22,8 @@ from fissile.multinode.query_relay import QueryRelay
 from fissile.node import derived_tls, isolation, trust
 from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options
-from fissile.node.process import mount_roles, run_until_signal, start_roles
-from fissile.node.setup import check_port, common_settings, role_settings
-from fissile.node.standalone import NodeWorkers, node_context, put_data
+from fissile.node.process import mount_roles, role_jobs, run_until_signal
+from fissile.node.standalone import NodeWorkers, check_port, common_settings, node_context, put_data, role_settings
 from fissile.node.state import keep_private, load_or_create_secret, lock_home, write_private
 from fissile.services.api.pods import add_pod_routes
 from fissile.services.api.resources import api_app, public
@@ -89,7 +88,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             await forever()
 
         jobs: dict[str, Job] = {"builders' logs": workers.prune_logs()} if is_api else {"workers": workers.run()}
-        await run_until_signal(context, jobs | {"announcement": announce()} | start_roles(context, roles, settings))
+        await run_until_signal(context, role_jobs(context, roles, settings, **jobs, announcement=announce()))
 
 
 def _router_url(options: Options, port: int, request: web.Request) -> str:

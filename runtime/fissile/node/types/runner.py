@@ -19,7 +19,7 @@ from fissile.node import isolation, trust
 from fissile.node.health import health_app
 from fissile.node.options import Options
 from fissile.node.process import run_until_signal
-from fissile.node.setup import check_port, common_settings
+from fissile.node.standalone import check_port, common_settings
 from fissile.node.state import keep_private, lock_home, write_private
 from fissile.services.context import Process
 from fissile.settings.executor import ExecutorSettings

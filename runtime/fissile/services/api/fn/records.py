@@ -63,10 +63,6 @@ class Record(Generic[F]):
     value: F
     raw: Json
 
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.raw["metadata"]["namespace"], self.raw["metadata"]["name"]
-
 
 class Records:
     """One request's access to Fn's objects. `writes` lists what it has written."""
@@ -102,9 +98,10 @@ class Records:
         raise FnApiError(f"Something else keeps changing the {record.value.noun}.", "Try again.", status=409)
 
     async def delete(self, record: Record[F]) -> None:
+        kind, metadata = KINDS[type(record.value)], record.raw["metadata"]
         with suppress(NotFound, Conflict):
-            await self._store.delete(KINDS[type(record.value)], *record.key, uid=record.raw["metadata"]["uid"])
-            self.writes.append(Write(KINDS[type(record.value)], record.raw, is_deletion=True))
+            await self._store.delete(kind, metadata["namespace"], metadata["name"], uid=metadata["uid"])
+            self.writes.append(Write(kind, record.raw, is_deletion=True))
 
     async def _list(self, type_: type[F], labels: Selector) -> list[Record[F]]:
         listing = await self._store.list(KINDS[type_], self.namespace, labels)
