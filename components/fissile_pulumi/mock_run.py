@@ -14,6 +14,7 @@ from pulumi.runtime import mocks, rpc, settings
 from pulumi.runtime.stack import run_pulumi_func
 
 from fissile.model.schema.fields import Json
+from fissile_pulumi.providers import plain_value
 from fissile_pulumi.settings.stack import WITHHELD
 
 
@@ -55,7 +56,7 @@ class _Outputs(mocks.Mocks):
         return {}, None
 
     def new_resource(self, args: mocks.MockResourceArgs) -> tuple[str, Json]:
-        inputs = _plain(args.inputs)
+        inputs = plain_value(args.inputs)
         if args.typ == "pulumi:index:Stash":
             kept = inputs["input"]
             return args.name, {"output": dict.fromkeys(kept, WITHHELD) if isinstance(kept, dict) else WITHHELD}
@@ -71,17 +72,7 @@ class _Monitor(mocks.MockMonitor):
 
     def RegisterResource(self, request: Any) -> Any:
         response = super().RegisterResource(request)  # type: ignore[no-untyped-call]
-        inputs = _plain(rpc.deserialize_properties(request.object)) if request.custom else {}
+        inputs = plain_value(rpc.deserialize_properties(request.object)) if request.custom else {}
         after = frozenset(filter(None, [request.parent, *request.dependencies]))
         self.declared.append(Declared(response.urn, request.type, request.name, inputs, after, request.protect))
         return response
-
-
-def _plain(value: Any) -> Any:
-    """Without Pulumi's wrapping of secrets, and with whole numbers as integers again."""
-    value = rpc.unwrap_rpc_secret(value)
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

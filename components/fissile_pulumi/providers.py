@@ -10,7 +10,7 @@ from typing import Any
 
 import pulumi
 from pulumi import dynamic
-from pulumi.runtime.rpc import UNKNOWN
+from pulumi.runtime.rpc import UNKNOWN, unwrap_rpc_secret
 
 from fissile.base.errors import UserError
 from fissile.client.api import Api
@@ -81,12 +81,13 @@ def drop_finalizer(finalizer: str, raw: Json) -> None:
     raw["metadata"]["finalizers"] = [kept for kept in raw["metadata"].get("finalizers", ()) if kept != finalizer]
 
 
-def with_integers(value: Any) -> Any:
-    """Every number comes from Pulumi as a float, which the API server refuses for an integer."""
+def plain_value(value: Any) -> Any:
+    """Unwraps secrets, and restores integers: Pulumi gives every number as a float, which the API server refuses."""
+    value = unwrap_rpc_secret(value)
     if isinstance(value, dict):
-        return {key: with_integers(item) for key, item in value.items()}
+        return {key: plain_value(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [with_integers(item) for item in value]
+        return [plain_value(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

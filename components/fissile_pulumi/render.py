@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, os_errors
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.secrets import encoded
 from fissile_pulumi.mock_run import Declared, mock_run
@@ -65,7 +65,7 @@ def files(declared: Collection[Declared]) -> dict[str, str]:
 
 def write(contents: dict[str, str], out: Path) -> None:
     """Removes what an earlier render left there, and touches no other file."""
-    try:
+    with os_errors(f"Cannot write to {out}", "Choose another OUT."):
         out.mkdir(parents=True, exist_ok=True)
         earlier = {path.name for path in out.iterdir() if path.is_file() and _is_rendered(path)}
         for name in contents.keys() - earlier:
@@ -75,8 +75,6 @@ def write(contents: dict[str, str], out: Path) -> None:
             (out / name).write_text(content, encoding="utf-8")
         for name in earlier - contents.keys():
             (out / name).unlink()
-    except OSError as error:
-        raise UserError(f"Cannot write to {out}: {error.strerror}.", "Choose another OUT.") from None
 
 
 def stack_parser(module: str, description: str | None) -> argparse.ArgumentParser:

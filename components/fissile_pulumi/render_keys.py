@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, os_errors
 from fissile.base.text import read_text
 from fissile.model import names
 from fissile.model.schema.fields import Json
@@ -27,10 +27,8 @@ def key_secrets(declared: Iterable[Declared], master: str) -> list[Json]:
 
 
 def read_master(path: Path) -> str:
-    try:
+    with os_errors(f"Cannot read {path}", "Make it with `openssl rand -hex 32`."):
         text = read_text(path).strip()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.", "Make it with `openssl rand -hex 32`.") from None
     if not (LEAST_CHARACTERS <= len(text) <= MOST_CHARACTERS and text.isprintable()):
         raise UserError(
             f"{path} must hold the master secret alone: one line of {LEAST_CHARACTERS} to {MOST_CHARACTERS} "

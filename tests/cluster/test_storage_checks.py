@@ -15,7 +15,7 @@ from fissile.model import kinds
 from fissile.model.archives import ArchiveId
 from fissile.model.crds import crds
 from fissile_pulumi.bucket import uploads
-from fissile_pulumi.providers import with_integers
+from fissile_pulumi.providers import plain_value
 from fissile_pulumi.steps import daemon_check, data_check, pull_secrets, write_check
 from tests.bucket.conftest import use
 from tests.pulumi.declared import of_config
@@ -60,7 +60,7 @@ def declare(cluster, namespace):
 
 def trial(stack):
     inputs = stack.entry("WriteCheck", "fissile-storagesvc").inputs
-    return with_integers(inputs["pod"]), inputs["fix"]
+    return plain_value(inputs["pod"]), inputs["fix"]
 
 
 @pytest.mark.long

@@ -1,7 +1,8 @@
 import pytest
 
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
-from fissile.services.executor.scaling.demand import DemandTracker, used_up, workers_wanted
+from fissile.services.executor.scaling.policy import used_up, workers_wanted
+from fissile.services.executor.scaling.scaler import DemandTracker
 from tests.executor.samples import report
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fissile.services.webhook import patches
+from fissile.services.webhook import review
 
 FISSIONS = {"conditions": [{"type": "Ready"}], "observedGeneration": 1}
 OURS = FISSIONS | {"latestRevision": "a-1"}
@@ -22,5 +22,5 @@ VARIABLES = [{"name": "A", "value": "1"}]
 )
 def test_an_update(sent, live, spec, kept):
     old = {"spec": {"env": VARIABLES, "protocol": "fn"}, "status": live}
-    patch = patches.keep_own_fields({"spec": spec, "status": sent}, old)
+    patch = review.keep_own_fields({"spec": spec, "status": sent}, old)
     assert {one["path"]: one["value"] for one in patch} == kept

@@ -3,7 +3,7 @@
 import pytest
 
 from fissile.model.names import FINALIZER
-from fissile.services.webhook import patches
+from fissile.services.webhook import review
 
 READ = {"uid": "u", "generation": 3, "resourceVersion": "10", "labels": {"a": "1"}}
 VERSION = {"op": "add", "path": "/metadata/resourceVersion", "value": "12"}
@@ -34,9 +34,9 @@ VERSION = {"op": "add", "path": "/metadata/resourceVersion", "value": "12"}
 def test_an_update(sent, live, patch):
     new = {"metadata": READ | sent, "spec": {"concurrency": 2}, "status": {"observedGeneration": 2}}
     old = {"metadata": READ | {"resourceVersion": "12"} | live, "spec": {}, "status": {"observedGeneration": 3}}
-    assert patches.rebase(new, old) == patch
+    assert review.rebase(new, old) == patch
 
 
 def test_a_patch_keeps_its_precondition():
     old = {"metadata": READ | {"resourceVersion": "12"}, "spec": {}, "status": {"observedGeneration": 3}}
-    assert patches.rebase(old | {"metadata": READ, "spec": {"concurrency": 2}}, old) == []
+    assert review.rebase(old | {"metadata": READ, "spec": {"concurrency": 2}}, old) == []

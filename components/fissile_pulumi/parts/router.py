@@ -12,20 +12,11 @@ from pulumi import Output
 from fissile.model import kinds
 from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
 from fissile.model.schema.fields import Json
-from fissile.settings import CommonSettings
+from fissile.settings import CommonSettings, router
 from fissile.settings.executor import EXECUTOR_PORT
 from fissile.settings.fn import PORT as FN_PORT
 from fissile.settings.role import allow
-from fissile.settings.router import (
-    INTERNAL_PORT,
-    LOGIN_SECRET_KEYS,
-    PUBLIC_PORT,
-    ROUTER,
-    TLS_PORT,
-    Login,
-    RouterSettings,
-    TlsListener,
-)
+from fissile.settings.router import ROUTER, Login, RouterSettings, TlsListener
 from fissile.settings.webhook import WebhookSettings
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, secrets
@@ -41,7 +32,7 @@ from fissile_pulumi.settings.workload import WorkloadArgs
 LABELS = {"application": "fission-router"}
 LOGIN_SECRET = "router"
 TRACING_SECRET = "fissile-tracing"
-_TAKEN_PORTS = (CommonSettings().metrics_port, PUBLIC_PORT, EXECUTOR_PORT, FN_PORT, WebhookSettings().port)
+_TAKEN_PORTS = (CommonSettings().metrics_port, router.PUBLIC_PORT, EXECUTOR_PORT, FN_PORT, WebhookSettings().port)
 # Pulumi's own wait is also for ready pods, and those wait for a certificate that names the address.
 _UNTIL_ADDRESSED = {"pulumi.com/waitFor": "jsonpath={.status.loadBalancer.ingress[0]}"}
 
@@ -89,7 +80,7 @@ class RouterArgs(WorkloadArgs, frozen=True, kw_only=True):
             yield "rollout", "must have maxSurge or maxUnavailable at 0 for a DaemonSet"
         if self.options.internal_port is not None and self.options.internal_port in (*range(1024), *_TAKEN_PORTS):
             yield "options.internalPort", f"must be 1024 or above, and none of {', '.join(map(str, _TAKEN_PORTS))}"
-        if self.tls_service and self.options.internal_port == TLS_PORT:
+        if self.tls_service and self.options.internal_port == router.TLS_PORT:
             yield "options.internalPort", "is the port for TLS; choose another"
         yield from self._tls_conflicts()
         if error := self.options.trusted_proxies_error():
@@ -209,7 +200,7 @@ class Router(Part):
 
         self.password = given_or_made(auth.password, "password")
         values: list[pulumi.Input[str]] = [auth.username, self.password, given_or_made(auth.signing_key, "signing-key")]
-        return dict(zip(LOGIN_SECRET_KEYS, values, strict=True))
+        return dict(zip(router.LOGIN_SECRET_KEYS, values, strict=True))
 
     def _url(self, args: RouterArgs) -> Output[str]:
         inside = f"http://{PUBLIC_SERVICE[0]}.{self.namespace}"
@@ -261,8 +252,8 @@ def _services(args: RouterArgs) -> list[Service]:
     signed = args.options.internal_auth
     internal = Service(
         name="router-internal",
-        port=INTERNAL_PORT,
-        target=args.options.internal_port or INTERNAL_PORT,
+        port=router.INTERNAL_PORT,
+        target=args.options.internal_port or router.INTERNAL_PORT,
         open_to="anyone" if signed else "platform",
         for_deployers=signed,
     )
@@ -271,7 +262,7 @@ def _services(args: RouterArgs) -> list[Service]:
     secure = Service(
         name=TLS_SERVICE[0],
         port=TLS_SERVICE[1],
-        target=TLS_PORT,
+        target=router.TLS_PORT,
         open_to="anyone",
         annotations={**(_UNTIL_ADDRESSED if args.has_tls_balancer else {}), **tls.annotations},
         type=tls.type,

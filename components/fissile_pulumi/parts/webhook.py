@@ -10,15 +10,8 @@ from pulumi import Input, Output
 from fissile.model import kinds
 from fissile.model.names import WEBHOOK_SECRET
 from fissile.model.schema.fields import Json
-from fissile.settings.webhook import (
-    OWN_FIELDS,
-    OWN_FIELDS_PATH,
-    REBASE_PATH,
-    SERVICE,
-    WEBHOOK,
-    WebhookSettings,
-    validate_path,
-)
+from fissile.settings import webhook
+from fissile.settings.webhook import SERVICE, WEBHOOK, WebhookSettings
 from fissile_pulumi import certificates
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import secrets
@@ -119,15 +112,16 @@ def configurations(namespace: str, ca_certificate: Input[str] | None) -> Iterato
 
     version = "admissionregistration.k8s.io/v1"
     hooks = [
-        hook(f"v{kind.name.lower()}", validate_path(kind), [kind], ["CREATE", "UPDATE"]) for kind in kinds.USER_KINDS
+        hook(f"v{kind.name.lower()}", webhook.validate_path(kind), [kind], ["CREATE", "UPDATE"])
+        for kind in kinds.USER_KINDS
     ]
     yield manifest(version, "ValidatingWebhookConfiguration", None, CONFIGURATION, annotations=injected, webhooks=hooks)
     # Only an update that would otherwise conflict waits for it.
     sent, live = "object.metadata.resourceVersion", "oldObject.metadata.resourceVersion"
-    rebase = hook("rebase", REBASE_PATH, kinds.FISSION_KINDS, ["UPDATE"])
+    rebase = hook("rebase", webhook.REBASE_PATH, kinds.FISSION_KINDS, ["UPDATE"])
     hooks = [rebase | {"matchConditions": [{"name": "stale", "expression": f"has({sent}) && {sent} != {live}"}]}]
-    drops = " || ".join(f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in OWN_FIELDS)
-    keep = hook("own-fields", OWN_FIELDS_PATH, [kinds.FUNCTION], ["UPDATE"])
+    drops = " || ".join(f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in webhook.OWN_FIELDS)
+    keep = hook("own-fields", webhook.OWN_FIELDS_PATH, [kinds.FUNCTION], ["UPDATE"])
     hooks.append(keep | {"matchConditions": [{"name": "drops", "expression": drops}]})
     yield manifest(
         version, "MutatingWebhookConfiguration", None, "fissile-updates", annotations=injected, webhooks=hooks

@@ -17,7 +17,7 @@ from fissile.images import platforms
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD
 from fissile.model.schema.fields import Json
-from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
+from fissile_pulumi.providers import Props, Step, connect, plain_value, poll
 from fissile_pulumi.steps.pods import PULL_FAILURES, START_SECONDS, remove, start, why_pending
 
 # In the words of the kernel, containerd, CRI-O and Docker.
@@ -34,7 +34,7 @@ class ImageCheck(dynamic.Resource, module="fissile", name="ImageCheck"):
 class _Provider(Step):
     def run(self, props: Props) -> None:
         with connect(props) as api:
-            check(api, with_integers(props["pod"]), props["fix"])
+            check(api, plain_value(props["pod"]), props["fix"])
 
 
 def check(api: Api, pod: Json, fix: str) -> None:

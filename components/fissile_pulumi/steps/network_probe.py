@@ -21,7 +21,7 @@ from fissile.model.builtins import builtin_for
 from fissile.model.schema.fields import Json
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.objects import inventory_of
-from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
+from fissile_pulumi.providers import Props, Step, connect, plain_value, poll
 from fissile_pulumi.steps.image_check import pulled
 from fissile_pulumi.steps.pods import START_SECONDS, remove, start, why_pending
 from fissile_pulumi.steps.user_data import list_objects, some_of
@@ -97,11 +97,9 @@ class _Provider(Step):
             news |= {key: olds.get(key, UNKNOWN) for key in _FOUND}
         else:
             with connect(news) as api:
-                enforced = probe(api, with_integers(run["pod"])) if news.get("known") is None else news["known"]
+                enforced = probe(api, plain_value(run["pod"])) if news.get("known") is None else news["known"]
                 if not enforced and (len(run["served"]) > 1 or "*" in run["served"]):
-                    _refuse_open_ports(
-                        api, run["served"], msgspec.convert(with_integers(run["workers"]), WorkerSettings)
-                    )
+                    _refuse_open_ports(api, run["served"], msgspec.convert(plain_value(run["workers"]), WorkerSettings))
                 news |= {
                     "enforced": enforced,
                     "gke_metadata_server": all_run_gke_metadata_server(api.list(kinds.NODE, None)),

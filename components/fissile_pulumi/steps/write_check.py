@@ -10,7 +10,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.model.kinds import CLAIM, POD
 from fissile.model.schema.fields import Json
-from fissile_pulumi.providers import Props, Step, connect, poll, with_integers
+from fissile_pulumi.providers import Props, Step, connect, plain_value, poll
 from fissile_pulumi.steps.pods import START_SECONDS, fatal_error, remove, start, why_pending
 
 COMMAND = ["python", "-m", "fissile.services.archives.check"]
@@ -42,7 +42,7 @@ def pod_like(deployment: Json, labels: Json) -> Json:
 class _Provider(Step):
     def run(self, props: Props) -> None:
         with connect(props) as api:
-            check_write(api, with_integers(props["pod"]), props["fix"])
+            check_write(api, plain_value(props["pod"]), props["fix"])
 
 
 def check_write(api: Api, pod: Json, fix: str) -> None:

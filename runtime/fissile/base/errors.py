@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -47,3 +49,12 @@ def extra_hint(extra: str) -> str:
     # uv comes with Fissile, and its environments have no pip.
     installer = f"{python} -m pip install" if find_spec("pip") else f"{python} -m uv pip install --python {python}"
     return f"Run `{installer} 'fissile[{extra}]'`"
+
+
+@contextmanager
+def os_errors(failure: str, hint: str = "") -> Iterator[None]:
+    """Turns an OSError in the block into a UserError, such as "Cannot write FILE: Permission denied."."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{failure}: {error.strerror}.", hint) from None

@@ -11,7 +11,7 @@ import msgspec
 
 from fissile.base.errors import UserError
 from fissile.http.blocking import Transport
-from fissile.http.loopback import is_loopback
+from fissile.http.proxies import is_loopback
 from fissile.settings.home import Home
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Generic, NoReturn, Protocol, TypeVar
 
 import msgspec
@@ -47,22 +48,17 @@ class FixedScope:
         return lambda: None
 
 
+@dataclass(eq=False)
 class Informer(Generic[R]):
     """A cache of typed objects. `trim` drops what need not be kept of a raw object, before it is parsed."""
 
-    def __init__(
-        self,
-        store: Store,
-        kind: Kind[R],
-        scope: Scope,
-        labels: Selector | None = None,
-        trim: Callable[[Json], Json] | None = None,
-    ) -> None:
-        self.kind = kind
-        self._store = store
-        self._scope = scope
-        self._labels = labels
-        self._trim = trim
+    store: Store
+    kind: Kind[R]
+    scope: Scope
+    labels: Selector | None = None
+    trim: Callable[[Json], Json] | None = None
+
+    def __post_init__(self) -> None:
         self._objects: dict[Key, R] = {}
         self._handlers: list[Callable[[R | None, R | None], object]] = []
         self._watches: dict[str | None, asyncio.Task[object]] = {}
@@ -113,8 +109,8 @@ class Informer(Generic[R]):
         await self._synced.wait()
 
     async def run(self) -> NoReturn:
-        await self._scope.synced()
-        unsubscribe = self._scope.follow(self._rescope)
+        await self.scope.synced()
+        unsubscribe = self.scope.follow(self._rescope)
         try:
             await self._background.run()
         finally:
@@ -145,13 +141,13 @@ class Informer(Generic[R]):
         while True:
             try:
                 if since is None:
-                    listing = await self._store.list(self.kind, namespace, self._labels)
+                    listing = await self.store.list(self.kind, namespace, self.labels)
                     self._unlisted.discard(namespace)
                     self._replace(namespace, listing.items)
                     since = listing.resource_version
                     del listing
                     self._check_synced()
-                async with aclosing(self._store.watch(self.kind, namespace, since, self._labels)) as events:
+                async with aclosing(self.store.watch(self.kind, namespace, since, self.labels)) as events:
                     async for event in events:
                         failures = 0
                         since = event.object["metadata"]["resourceVersion"]
@@ -188,7 +184,7 @@ class Informer(Generic[R]):
         if known and known.metadata.resource_version == raw["metadata"]["resourceVersion"]:
             return
         try:
-            self._set(key, self.kind.parse(self._trim(raw) if self._trim else raw))
+            self._set(key, self.kind.parse(self.trim(raw) if self.trim else raw))
         except msgspec.ValidationError as error:
             log.warning("object ignored", extra={"kind": self.kind.name, "key": key, "error": str(error)})
 

@@ -20,7 +20,7 @@ from urllib.parse import quote, unquote, urlsplit
 from fissile.base.errors import UserError
 from fissile.base.retries import retry
 from fissile.http import proxies
-from fissile.http.loopback import is_loopback
+from fissile.http.proxies import is_loopback
 
 MAX_BYTES = 4 * 1024**3
 READ_SECONDS = 30

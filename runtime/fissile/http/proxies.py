@@ -12,7 +12,6 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from fissile.base.errors import UserError
-from fissile.http.loopback import is_loopback
 
 _PORTS = {"http": 80, "https": 443}
 _WITH_PORT = re.compile(r"(?:\[(.*)\]|([^:]*)):([0-9]{0,5})")
@@ -99,3 +98,10 @@ def _ascii(name: str) -> str:
 
 def _with_scheme(proxy: str) -> str:
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
-from fissile.http.loopback import is_loopback
+from fissile.http.proxies import is_loopback
 from fissile.images import catalog, lock, platforms, tags
 from fissile.images.engines import Engine, ImageBuild, run_program
 

@@ -13,7 +13,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, os_errors
 
 FILE = "fissile-images.lock"
 VARIABLE = "FISSILE_IMAGES_LOCK"
@@ -57,11 +57,9 @@ def record(repository: str, pins: dict[str, Pin]) -> bool:
     if after == before:
         return False
     draft = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
+    with os_errors(f"Cannot write {file}", "Run this in your Pulumi project."):
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(after, order="sorted")) + b"\n")
         draft.replace(file)
-    except OSError as error:
-        raise UserError(f"Cannot write {file}: {error.strerror}.", "Run this in your Pulumi project.") from None
     return True
 
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fissile.base.errors import UserError, with_full_stop
+from fissile.base.errors import UserError, os_errors, with_full_stop
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import LEASE
 from fissile.model.schema.rules import quoted
@@ -68,16 +68,14 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[Contents, Path | 
     with lock_home(home):
         if home.database.exists() and not replace:
             raise UserError(f"{home.root} already has a database.", "Add --force to move it aside, or use a new home.")
-        try:
-            with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.root) as folder:
-                archives = _unpack(file, Path(folder))
-                objects = _prepare_database(Path(folder, DATABASE), file)
-                aside = _move_aside(home)
-                # The database comes last: until it is there, the restore can simply be run again.
-                for path in sorted(Path(folder).iterdir(), key=lambda path: path.name == DATABASE):
-                    path.rename(home.root / path.name)
-        except OSError as error:
-            raise UserError(f"Cannot restore {file} into {home.root}: {error.strerror}.", "Check both.") from None
+        errors = os_errors(f"Cannot restore {file} into {home.root}", "Check both.")
+        with errors, tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.root) as folder:
+            archives = _unpack(file, Path(folder))
+            objects = _prepare_database(Path(folder, DATABASE), file)
+            aside = _move_aside(home)
+            # The database comes last: until it is there, the restore can simply be run again.
+            for path in sorted(Path(folder).iterdir(), key=lambda path: path.name == DATABASE):
+                path.rename(home.root / path.name)
     return Contents(objects, archives), aside
 
 

@@ -1,7 +1,7 @@
 """The sandbox of a node that runs code: its mounts, and the check that it may do without one."""
 
 from fissile.base.errors import UserError
-from fissile.http.loopback import is_loopback
+from fissile.http.proxies import is_loopback
 from fissile.node.options import TRUST_CODE, Options
 from fissile.settings.home import Home
 from fissile.workers.local.sandbox.mounts import Mounts

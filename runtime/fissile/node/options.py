@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
-from fissile.http.loopback import is_loopback
+from fissile.http.proxies import is_loopback
 from fissile.model.schema.rules import quoted
 from fissile.settings.role import NodeType
 

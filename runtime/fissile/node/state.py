@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, os_errors
 from fissile.base.files import atomic_write
 from fissile.settings.home import Home
 
@@ -18,13 +18,9 @@ LOCK_TIMEOUT_SECONDS = 1.0
 @contextmanager
 def lock_home(home: Home) -> Iterator[None]:
     """The kernel drops the lock with the process, so a killed node never blocks the next."""
-    try:
+    with os_errors(f"Cannot use {home.root}", "Set FISSILE_HOME to a folder of yours."):
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = home.lock.open("a")
-    except OSError as error:
-        raise UserError(
-            f"Cannot use {home.root}: {error.strerror}.", "Set FISSILE_HOME to a folder of yours."
-        ) from None
     with lock:
         deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
         while True:
@@ -66,9 +62,5 @@ def load_or_create_secret(path: Path) -> str:
 
 def write_private(path: Path, text: str) -> None:
     """Atomically writes a file that only its owner can read."""
-    try:
+    with os_errors(f"Cannot write {path}", "Make room, or set FISSILE_HOME elsewhere."):
         atomic_write(path, text.encode(), 0o600)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}.", "Make room, or set FISSILE_HOME elsewhere."
-        ) from None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fissile.auth.keys import Keyring
-from fissile.base.errors import UserError
+from fissile.base.errors import UserError, os_errors
 from fissile.node.options import LEAST_SECRET_CHARACTERS, SECRET, Options
 
 MAX_SECRET_BYTES = 4096
@@ -47,7 +47,7 @@ def secret_of_this_user(place: Path) -> str:
     """For nodes on loopback that were given none. Other users of the machine are still kept out."""
     folder = place / f"fissile-nodes-{os.getuid()}"
     file = folder / "secret"
-    try:
+    with os_errors(f"Cannot keep a secret in {folder}", f"Set {SECRET}."):
         folder.mkdir(mode=0o700, exist_ok=True)
         facts = folder.lstat()
         if not stat.S_ISDIR(facts.st_mode) or facts.st_uid != os.getuid() or facts.st_mode & 0o077:
@@ -59,8 +59,6 @@ def secret_of_this_user(place: Path) -> str:
                 with suppress(FileExistsError):  # another node started at the same moment
                     os.link(draft.name, file)
         return file.read_text()
-    except OSError as error:
-        raise UserError(f"Cannot keep a secret in {folder}: {error.strerror}.", f"Set {SECRET}.") from None
 
 
 def server_tls(options: Options) -> ssl.SSLContext | None:
@@ -92,10 +90,8 @@ def client_tls(options: Options) -> ssl.SSLContext | None:
 
 
 def _check_readable(name: str, path: str) -> None:
-    try:
+    with os_errors(f"Cannot read the file that {name} names", "Give its path."):
         Path(path).open("rb").close()
-    except OSError as error:
-        raise UserError(f"Cannot read the file that {name} names: {error.strerror}.", "Give its path.") from None
 
 
 def _read(path: str) -> str:

@@ -7,15 +7,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from fissile.base.errors import UserError
-from fissile.model.resources.queue_parameters import (
-    FROM_ENV,
-    OFF,
-    ON,
-    TLS_SWITCHES,
-    bad_switches,
-    folded,
-    is_credential,
-)
+from fissile.model.resources import queue_parameters
+from fissile.model.resources.queue_parameters import folded, is_credential
 from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
 from fissile.model.resources.revision import digest
 
@@ -71,8 +64,8 @@ class Subscription(Struct, frozen=True, kw_only=True):
     @property
     def tls_switch(self) -> bool | None:
         """None if neither name is set. If the two differ, TLS wins."""
-        values = [value.lower() for name in TLS_SWITCHES if (value := self.get(name))]
-        return any(value in ON for value in values) if values else None
+        values = [value.lower() for name in queue_parameters.TLS_SWITCHES if (value := self.get(name))]
+        return any(value in queue_parameters.ON for value in values) if values else None
 
     @property
     def uses_tls(self) -> bool:
@@ -192,7 +185,7 @@ def start_of(trigger: MessageQueueTrigger, subscription: Subscription, known: St
 
 def _check_tls(subscription: Subscription) -> None:
     """Refuses whatever asks for TLS and would get plain text."""
-    for violation in bad_switches(subscription.parameters):
+    for violation in queue_parameters.bad_switches(subscription.parameters):
         raise InvalidSpec(f"the parameter {violation.path} {violation.message}")
     if subscription.type.startswith(("aws-", "gcp-")):
         is_plain = subscription.get("awsEndpoint").lower().startswith("http://") or subscription.get("emulatorHost")
@@ -200,7 +193,12 @@ def _check_tls(subscription: Subscription) -> None:
             raise InvalidSpec("an http:// awsEndpoint or an emulatorHost has no TLS: set tls to false")
     elif not subscription.uses_tls and subscription.tls_switch is None:
         for name, value in subscription.parameters.items():
-            if _ABOUT_TLS.search(name) and value.lower() not in ("", *OFF, "plaintext", "sasl_plaintext"):
+            if _ABOUT_TLS.search(name) and value.lower() not in (
+                "",
+                *queue_parameters.OFF,
+                "plaintext",
+                "sasl_plaintext",
+            ):
                 advice = "set tls to true or false, and give certificates as ca, cert and key"
                 raise InvalidSpec(f"{name} is not a parameter, and would leave TLS off: {advice}")
 
@@ -208,10 +206,10 @@ def _check_tls(subscription: Subscription) -> None:
 def _parameters(metadata: Mapping[str, str], secret: Mapping[str, str]) -> dict[str, str]:
     # A value that was saved by an editor, or by `echo`, has a mark before it or a line's end after it.
     hidden = {folded(name): value.removeprefix("\ufeff").rstrip("\r\n") for name, value in secret.items()}
-    found = {folded(name): value for name, value in metadata.items() if not name.endswith(FROM_ENV)}
+    found = {folded(name): value for name, value in metadata.items() if not name.endswith(queue_parameters.FROM_ENV)}
     for name, entry in metadata.items():
-        if name.endswith(FROM_ENV):
+        if name.endswith(queue_parameters.FROM_ENV):
             if folded(entry) not in hidden:
                 raise InvalidSpec(f"spec.metadata.{name} must name a key of the Secret in spec.secret")
-            found[folded(name.removesuffix(FROM_ENV))] = hidden[folded(entry)]
+            found[folded(name.removesuffix(queue_parameters.FROM_ENV))] = hidden[folded(entry)]
     return found | hidden

@@ -14,16 +14,10 @@ from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
+from fissile.dispatch import recording
 from fissile.dispatch.client import RouterClient
 from fissile.dispatch.dispatcher import DeliveryResult
-from fissile.dispatch.recording import (
-    DRAIN_SECONDS,
-    TRIGGER_LABELS,
-    RecordingDispatcher,
-    Skip,
-    dispatch_metrics,
-    with_skips,
-)
+from fissile.dispatch.recording import RecordingDispatcher, Skip
 from fissile.kube.errors import ApiError, Conflict
 from fissile.model import kinds
 from fissile.model.conditions import timestamp
@@ -47,8 +41,10 @@ WATCHED: Mapping[str, Kind[Any]] = {
 }
 _NO_CLUSTER = ResourceError("NeedsKubernetes", "The embedded node has no Kubernetes objects to watch. Use a cluster.")
 
-METRICS = dispatch_metrics("kubewatcher")
-RETRYING = Metric("fissile_kubewatcher_retrying", "gauge", "Objects whose event waits for a retry.", TRIGGER_LABELS)
+METRICS = recording.dispatch_metrics("kubewatcher")
+RETRYING = Metric(
+    "fissile_kubewatcher_retrying", "gauge", "Objects whose event waits for a retry.", recording.TRIGGER_LABELS
+)
 
 
 async def run(context: Context) -> NoReturn:
@@ -129,7 +125,7 @@ class WatchController:
             self._queue.add_after(key, 0.5 + len(checkpoint.objects) / 500)
 
         def count(skip: Skip) -> None:
-            running.skipped = with_skips(running.skipped, [skip], timestamp())
+            running.skipped = recording.with_skips(running.skipped, [skip], timestamp())
             self._dispatcher.record_skip(key, skip)
 
         deliver, policy = partial(self._deliver, trigger, kind), retry_policy(max_retries(trigger.metadata))
@@ -171,7 +167,7 @@ class WatchController:
         await asyncio.gather(*map(self._finish, list(self._running.values())))
 
     async def _finish(self, running: _RunningWatch) -> None:
-        async with move_on_after(DRAIN_SECONDS):
+        async with move_on_after(recording.DRAIN_SECONDS):
             await running.watch.call_lock.acquire()
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(5):

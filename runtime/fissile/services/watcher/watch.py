@@ -59,24 +59,21 @@ def _title(event: Event) -> str:
     return f"{event.type} of {event.object['metadata']['name']}"
 
 
+@dataclass(eq=False)
 class TriggerWatch:
-    def __init__(
-        self,
-        store: Store,
-        kind: Kind[Any],
-        namespace: str,
-        selector: Mapping[str, str],
-        checkpoint: Checkpoint,
-        deliver: Callable[[Event], Awaitable[DeliveryResult]],
-        on_change: Callable[[], None],
-        on_skip: Callable[[Skip], None],
-        policy: RetryPolicy,
-    ) -> None:
-        self._store, self._kind, self._namespace, self._selector = store, kind, namespace, selector
-        self._deliver, self._on_change, self._on_skip, self._policy = deliver, on_change, on_skip, policy
-        self.checkpoint = checkpoint
+    store: Store
+    kind: Kind[Any]
+    namespace: str
+    selector: Mapping[str, str]
+    checkpoint: Checkpoint
+    deliver: Callable[[Event], Awaitable[DeliveryResult]]
+    on_change: Callable[[], None]
+    on_skip: Callable[[Skip], None]
+    policy: RetryPolicy
+
+    def __post_init__(self) -> None:
         self.call_lock = asyncio.Lock()  # held for each call
-        self._since = checkpoint.position if checkpoint.selector == selector else ""
+        self._since = self.checkpoint.position if self.checkpoint.selector == self.selector else ""
         self.pending: dict[str, PendingEvent] = {}  # by the object's uid
         self._pending_changed = Signal()
         self._subscribed: list[Condition] = []
@@ -101,7 +98,7 @@ class TriggerWatch:
                 failures = 0
                 self._set_subscribed(True, "Subscribed")
             except Expired:
-                about = {"kind": self._kind.name, "namespace": self._namespace}
+                about = {"kind": self.kind.name, "namespace": self.namespace}
                 log.warning("a watch fell behind Kubernetes' history, and reports only final states", extra=about)
                 self._advance_to("")
             except ApiError as error:
@@ -116,13 +113,13 @@ class TriggerWatch:
             await asyncio.sleep(backoff(failures, longest=15))
 
     async def _relist(self) -> None:
-        listing = await self._store.list(self._kind, self._namespace, self._selector)
+        listing = await self.store.list(self.kind, self.namespace, self.selector)
         if len(listing.items) > MAX_OBJECTS:
             raise TooManyObjects
         self.checkpoint.position = ""
-        self.checkpoint.reselect(self._selector, listing.items)
+        self.checkpoint.reselect(self.selector, listing.items)
         self._set_subscribed(True, "Subscribed")
-        for event in self.checkpoint.missed(listing.items, self._namespace, self._kind.api_version):
+        for event in self.checkpoint.missed(listing.items, self.namespace, self.kind.api_version):
             pending = self.pending.get(event.object["metadata"]["uid"])
             if not (pending and pending.event.type == event.type == "DELETED"):  # that one has the whole object
                 await self._handle(event)
@@ -131,7 +128,7 @@ class TriggerWatch:
     async def _watch(self) -> None:
         if not self._subscribed:
             self._set_subscribed(True, "Subscribed")
-        async with aclosing(self._store.watch(self._kind, self._namespace, self._since, self._selector)) as events:
+        async with aclosing(self.store.watch(self.kind, self.namespace, self._since, self.selector)) as events:
             async for event in events:
                 self._set_subscribed(True, "Subscribed")
                 if len(self.checkpoint.objects) > MAX_OBJECTS + MAX_PENDING:
@@ -148,7 +145,7 @@ class TriggerWatch:
             if pending := self.pending.get(uid):
                 if _version(pending.event) != _version(event):  # a fresh list repeats it
                     message = f"{_title(pending.event)} was still waiting when it changed again."
-                    self._on_skip(Skip("Merged", 1, message))
+                    self.on_skip(Skip("Merged", 1, message))
                     pending.attempts = Attempts(pending.attempts.total)  # new retries, at the same backoff
                 pending.event = merged(pending.event, event)
             else:
@@ -168,26 +165,26 @@ class TriggerWatch:
                 self._advance_to(self._since)
 
     async def _attempt(self, uid: str, pending: PendingEvent) -> None:
-        self._latest = pending.result = result = await self._deliver(pending.event)
-        decision = self._policy.decide(pending.attempts, result.outcome)
+        self._latest = pending.result = result = await self.deliver(pending.event)
+        decision = self.policy.decide(pending.attempts, result.outcome)
         if decision.retry:
             pending.attempts = decision.attempts
-            pending.due = asyncio.get_running_loop().time() + self._policy.delay(decision)
+            pending.due = asyncio.get_running_loop().time() + self.policy.delay(decision)
             self.pending[uid] = pending
         else:
             if result.outcome != "delivered":
                 message = f"{_title(pending.event)} was given up. {result.message}"
-                self._on_skip(Skip(result.outcome.capitalize(), 1, message))
+                self.on_skip(Skip(result.outcome.capitalize(), 1, message))
             self.pending.pop(uid, None)
             self.checkpoint.record(pending.event)
-        self._on_change()
+        self.on_change()
         self._pending_changed.notify()
 
     def _advance_to(self, version: str) -> None:
         self._since = version
         self.checkpoint.position = "" if self.pending else version
-        self._on_change()
+        self.on_change()
 
     def _set_subscribed(self, holds: bool, reason: str, message: str = "") -> None:
         self._subscribed = subscribed(holds, reason, message)
-        self._on_change()
+        self.on_change()

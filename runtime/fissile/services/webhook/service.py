@@ -14,7 +14,7 @@ from fissile.http.web import listening
 from fissile.model.kinds import CUSTOM_KINDS
 from fissile.model.schema.fields import Json
 from fissile.services.context import Context
-from fissile.services.webhook import patches, review
+from fissile.services.webhook import review
 from fissile.settings.webhook import MUTATE_PACKAGE_PATH, OWN_FIELDS_PATH, REBASE_PATH, WebhookSettings, validate_path
 
 # A review holds an object twice, and the API server takes up to 3 MiB of each.
@@ -36,8 +36,8 @@ def _app() -> web.Application:
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
     for kind in CUSTOM_KINDS:
         app.router.add_post(validate_path(kind), _handler(partial(review.validate, kind)))
-    app.router.add_post(REBASE_PATH, _handler(partial(review.mutate, patches.rebase)))
-    app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutate, patches.keep_own_fields)))
+    app.router.add_post(REBASE_PATH, _handler(partial(review.mutate, review.rebase)))
+    app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutate, review.keep_own_fields)))
     # A configuration left by Fission calls this and fails closed. Its only change is to the status, which the
     # API server would drop, so there is nothing to do but agree.
     app.router.add_post(MUTATE_PACKAGE_PATH, _handler(review.respond))

@@ -7,15 +7,7 @@ from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
 from fissile.client.api import view
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.canary import (
-    DEFAULT_MIN_CALLS,
-    FAILURES_ANNOTATION,
-    FIRST_FAILING_STATUS,
-    MIN_CALLS_ANNOTATION,
-    MOST_MIN_CALLS,
-    canary_error,
-    canary_route_error,
-)
+from fissile.model.resources import canary as rules
 from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(CANARY, flags.CANARY_NAMESPACE)
@@ -32,9 +24,13 @@ _SETTINGS = (
     Flag(
         "failures",
         "Which responses count as failures. Otherwise 5xx, and 4xx beyond the old rate",
-        values.choice(*FIRST_FAILING_STATUS),
+        values.choice(*rules.FIRST_FAILING_STATUS),
     ),
-    Flag("min-calls", f"The calls that a step needs. Otherwise {DEFAULT_MIN_CALLS}", values.whole(1, MOST_MIN_CALLS)),
+    Flag(
+        "min-calls",
+        f"The calls that a step needs. Otherwise {rules.DEFAULT_MIN_CALLS}",
+        values.whole(1, rules.MOST_MIN_CALLS),
+    ),
 )
 
 
@@ -53,7 +49,7 @@ def create(call: Invocation) -> None:
     raw = writing.draft(call, CANARY, spec | {"failureType": "status-code"})
     _edit(call, raw, creating=True)
     route = call.api.read(HTTP_TRIGGER, call.namespace, call["httptrigger"])
-    if error := canary_route_error(view(CANARY, raw), route.spec if route else None):
+    if error := rules.canary_route_error(view(CANARY, raw), route.spec if route else None):
         raise UserError(error.message)
     writing.check_functions(call, [call["oldfunction"], call["newfunction"]])
     writing.create(call, raw)
@@ -71,8 +67,8 @@ commands.add_all()
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.copy_flags(call, raw["spec"], _FIELDS, creating=creating)
-    for flag, annotation in (("failures", FAILURES_ANNOTATION), ("min-calls", MIN_CALLS_ANNOTATION)):
+    for flag, annotation in (("failures", rules.FAILURES_ANNOTATION), ("min-calls", rules.MIN_CALLS_ANNOTATION)):
         if call[flag]:
             edits.part(raw, "metadata", "annotations")[annotation] = str(call[flag])
-    if error := canary_error(view(CANARY, raw)):
+    if error := rules.canary_error(view(CANARY, raw)):
         raise UserError(error.message)

@@ -10,15 +10,15 @@ workers one by one, after asking the agent, by `idle_timeout`.
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
-from fissile.protocol.capacity import DEMAND_SECONDS
+from fissile.protocol.capacity import DEMAND_SECONDS, Demand
 from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.scaling import actions
 from fissile.services.executor.scaling.actions import Action
-from fissile.services.executor.scaling.demand import used_up, workers_wanted
 from fissile.services.executor.scaling.snapshot import Snapshot
 
 # A worker must outlast the trip of the call that it was started for.
@@ -232,3 +232,22 @@ def still_needed(serving: Collection[Instance], plan: RevisionPlan, size: int) -
 
 def oldest(instances: Iterable[Instance], count: int) -> list[Instance]:
     return heapq.nsmallest(count, instances, key=lambda each: (each.since, each.worker.name))
+
+
+def used_up(reports: Sequence[Demand], serving: Set[str], offered: frozenset[str]) -> int:
+    """`onceOnly` workers that came and went since the last report. Each took a call that it still shows as waiting."""
+    return len(offered.difference(serving, *(report.known for report in reports))) if reports else 0
+
+
+def workers_wanted(reports: Sequence[Demand], serving: Set[str], slots: int, most: int | None) -> int:
+    """Enough for every call at once, up to `most`."""
+    if not reports:
+        return 0
+    if slots == 0:
+        return 1
+    # Calls on a worker that is on its way out hold no slot that counts.
+    calls = sum(report.waiting + min(report.running, len(report.known & serving) * slots) for report in reports)
+    # A router with nothing waiting reports nothing, so its calls show only as workers that another found full.
+    crowded = max(len(report.known & serving) + math.ceil(report.waiting / slots) for report in reports)
+    wanted = max(math.ceil(calls / slots), crowded)
+    return wanted if most is None else min(wanted, most)

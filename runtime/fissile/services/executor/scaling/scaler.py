@@ -10,7 +10,7 @@ from fissile.base.aio import Deadline, Signal
 from fissile.base.retries import backoff
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.agent import LoadFailed
-from fissile.protocol.capacity import EndpointSet, WorkerAddress
+from fissile.protocol.capacity import DEMAND_SECONDS, Demand, EndpointSet, WorkerAddress
 from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.inputs import Inputs
 from fissile.services.executor.instances import Instance
@@ -18,7 +18,6 @@ from fissile.services.executor.plan import Identity, RevisionPlan
 from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling import actions, policy
 from fissile.services.executor.scaling.base import Assignment, BaseScaler
-from fissile.services.executor.scaling.demand import DemandTracker
 from fissile.services.executor.scaling.snapshot import Backoff, Snapshot
 from fissile.services.executor.scaling.starter import Start, Starter
 from fissile.workers.base import Group
@@ -26,6 +25,25 @@ from fissile.workers.base import Group
 log = logging.getLogger(__name__)
 
 NOT_LISTENING_RETRY_SECONDS = 0.1
+
+
+class DemandTracker:
+    """What each router last reported of one function."""
+
+    def __init__(self) -> None:
+        self._reports: dict[str, tuple[Demand, float]] = {}
+        self.offered: frozenset[str] = frozenset()  # `onceOnly` workers that have served since the last report
+
+    def record(self, demand: Demand, now: float) -> None:
+        earlier = self._reports.get(demand.router)
+        if earlier is None or earlier[1] <= now or earlier[0].sequence <= demand.sequence:
+            self._reports[demand.router] = demand, now + DEMAND_SECONDS
+            self.offered = frozenset()
+
+    def current(self, now: float) -> list[Demand]:
+        """The reports of routers that have calls waiting."""
+        self._reports = {router: entry for router, entry in self._reports.items() if entry[1] > now}
+        return [demand for demand, _ in self._reports.values() if demand.waiting > 0]
 
 
 class Scaler(BaseScaler):

@@ -6,16 +6,18 @@
 """
 
 import asyncio
+import ssl
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from fissile.services.queues.subscription import Subscription
+from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 T = TypeVar("T")
 
@@ -119,3 +121,29 @@ def as_headers(values: Mapping[str, object] | None) -> list[tuple[str, bytes]]:
         (name, bytes(value) if isinstance(value, bytes | bytearray) else str(value).encode(errors="replace"))
         for name, value in (values or {}).items()
     ]
+
+
+@contextmanager
+def client_pair(subscription: Subscription) -> Iterator[str | None]:
+    """A private file with `cert` and `key`, if there are any. OpenSSL takes them only from a file."""
+    if not subscription.get("cert", "key"):
+        yield None
+        return
+    with tempfile.NamedTemporaryFile("w") as pair:
+        pair.write(f"{subscription.get('cert')}\n{subscription.get('key')}\n")
+        pair.flush()
+        yield pair.name
+
+
+def tls_context(subscription: Subscription) -> ssl.SSLContext | None:
+    """From the parameters `ca`, `cert`, `key` and `keyPassword`, which hold PEM text."""
+    if not subscription.uses_tls:
+        return None
+    try:
+        context = ssl.create_default_context(cadata=subscription.get("ca") or None)
+        with client_pair(subscription) as pair:
+            if pair:
+                context.load_cert_chain(pair, password=lambda: subscription.get("keyPassword"))
+    except (ssl.SSLError, TypeError, ValueError) as error:
+        raise InvalidSpec(f"ca, cert and key must hold PEM text, and key must fit cert: {error}") from None
+    return context

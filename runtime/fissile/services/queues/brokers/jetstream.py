@@ -14,8 +14,7 @@ from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig
 from nats.js.errors import NotFoundError
 
-from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
-from fissile.services.queues.brokers.tls import tls_context
+from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers, tls_context
 from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 log = logging.getLogger(__name__)

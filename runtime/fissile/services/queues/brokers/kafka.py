@@ -17,9 +17,15 @@ import aiokafka.conn
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
-from fissile.services.queues.brokers.base import PARTITION_WINDOW, WAIT_SECONDS, Broker, Message, check_peer
+from fissile.services.queues.brokers.base import (
+    PARTITION_WINDOW,
+    WAIT_SECONDS,
+    Broker,
+    Message,
+    check_peer,
+    tls_context,
+)
 from fissile.services.queues.brokers.kafka_offsets import BackupOffsets, GroupOffsets, starting_offsets
-from fissile.services.queues.brokers.tls import tls_context
 from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 _MECHANISMS = {"none": "", "plaintext": "PLAIN", "scram_sha256": "SCRAM-SHA-256", "scram_sha512": "SCRAM-SHA-512"}

@@ -15,8 +15,7 @@ from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotF
 from yarl import URL
 
 from fissile.base.aio import move_on_after
-from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers
-from fissile.services.queues.brokers.tls import tls_context
+from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message, as_headers, tls_context
 from fissile.services.queues.subscription import InvalidSpec, Subscription
 
 log = logging.getLogger(__name__)

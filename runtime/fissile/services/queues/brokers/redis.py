@@ -13,8 +13,14 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from fissile.services.queues.brokers.base import CONNECT_SECONDS, WAIT_SECONDS, Broker, Message
-from fissile.services.queues.brokers.tls import client_pair, tls_context
+from fissile.services.queues.brokers.base import (
+    CONNECT_SECONDS,
+    WAIT_SECONDS,
+    Broker,
+    Message,
+    client_pair,
+    tls_context,
+)
 from fissile.services.queues.subscription import Subscription
 
 _PRELUDE = """

@@ -17,20 +17,8 @@ from fissile.model.kinds import INGRESS
 from fissile.model.names import PUBLIC_SERVICE
 from fissile.model.resources.core import Generic
 from fissile.model.resources.httptrigger import HTTPTrigger
-from fissile.model.routes.ingress import (
-    EVERY_HOST,
-    GRANTED,
-    INGRESS_READY,
-    ONE_TEAM,
-    TRIGGER_NAME,
-    TRIGGER_NAMESPACE,
-    Grants,
-    grants_setting,
-    how_to_grant,
-    needs_of,
-    rule_of,
-    trigger_of,
-)
+from fissile.model.routes import ingress as rules
+from fissile.model.routes.ingress import INGRESS_READY, Grants
 from fissile.model.schema.fields import Condition, Json, Key
 from fissile.store.base import Store
 
@@ -49,26 +37,26 @@ def ingress_name(namespace: str, trigger: str) -> str:
 def build_ingress(trigger: HTTPTrigger, install_namespace: str, granted: Grants, class_name: str | None = None) -> Json:
     spec, config = trigger.spec, trigger.spec.ingress_config
     namespace, name = trigger.key
-    host, path, path_type, tls_host = rule_of(spec)
+    host, path, path_type, tls_host = rules.rule_of(spec)
     backend = {"service": {"name": PUBLIC_SERVICE[0], "port": {"number": PUBLIC_SERVICE[1]}}}
     rule: Json = {"http": {"paths": [{"path": path, "pathType": path_type, "backend": backend}]}}
-    if host != EVERY_HOST:
+    if host != rules.EVERY_HOST:
         rule["host"] = host
     body: Json = {"rules": [rule]}
     if config.tls:
-        body["tls"] = [{"secretName": config.tls, **({"hosts": [tls_host]} if tls_host != EVERY_HOST else {})}]
+        body["tls"] = [{"secretName": config.tls, **({"hosts": [tls_host]} if tls_host != rules.EVERY_HOST else {})}]
     if class_name:
         # The API server refuses a class beside an annotation that names another.
         body["ingressClassName"] = None if CLASS_ANNOTATION in config.annotations else class_name
     labels = {
-        TRIGGER_NAME: names.label_value(name),
-        TRIGGER_NAMESPACE: namespace,
+        rules.TRIGGER_NAME: names.label_value(name),
+        rules.TRIGGER_NAMESPACE: namespace,
         names.FUNCTION_NAME: names.label_value(spec.function_ref.name) if spec.function_ref.type == "name" else "",
     }
     annotations = config.annotations | {
         names.ROUTED_FOR: name,
         OUR_ANNOTATIONS: ",".join(sorted(config.annotations)),
-        GRANTED: needs_of(spec).within(granted).encode(),
+        rules.GRANTED: rules.needs_of(spec).within(granted).encode(),
     }
     metadata = {"labels": labels, "annotations": annotations}
     return INGRESS.manifest(install_namespace, ingress_name(namespace, name), metadata, spec=body)
@@ -92,16 +80,18 @@ class Ingresses:
     def __init__(
         self, store: Store, namespace: str, tenants: Tenants, class_name: str | None, on_change: Callable[[Key], None]
     ) -> None:
-        self.informer = Informer(store, INGRESS, FixedScope(namespace), {TRIGGER_NAME: None, TRIGGER_NAMESPACE: None})
+        self.informer = Informer(
+            store, INGRESS, FixedScope(namespace), {rules.TRIGGER_NAME: None, rules.TRIGGER_NAMESPACE: None}
+        )
         self._store = store
         self._namespace = namespace
         self._tenants = tenants
         self._class_name = class_name
-        self._of_trigger = self.informer.index(lambda ingress: [trigger_of(ingress.metadata)])
+        self._of_trigger = self.informer.index(lambda ingress: [rules.trigger_of(ingress.metadata)])
 
         def notify(old: Generic | None, new: Generic | None) -> None:
             for ingress in filter(None, (old, new)):
-                on_change(trigger_of(ingress.metadata))
+                on_change(rules.trigger_of(ingress.metadata))
 
         self.informer.subscribe(notify)
 
@@ -121,10 +111,12 @@ class Ingresses:
         if not self.informer.covers(self._namespace):
             return condition(INGRESS_READY, None, "IngressPending", "The router has not been able to list Ingresses.")
         namespace = trigger.metadata.namespace
-        if lacking := needs_of(trigger.spec).beyond(self._allowed(namespace)):
+        if lacking := rules.needs_of(trigger.spec).beyond(self._allowed(namespace)):
             if self._grants_used(trigger.key):
                 await self.remove(trigger.key)
-            fix = how_to_grant(lacking, grants_setting(namespace, is_tenant=not self._tenants.is_plain(namespace)))
+            fix = rules.how_to_grant(
+                lacking, rules.grants_setting(namespace, is_tenant=not self._tenants.is_plain(namespace))
+            )
             message = f"Its Ingress asks for more than namespace {namespace} was granted. Have the install {fix}"
             return condition(INGRESS_READY, False, "IngressNotGranted", message)
         if not is_admitted:
@@ -135,7 +127,7 @@ class Ingresses:
         await self.remove(trigger.key, but=name)
         try:
             live = self.informer.get(self._namespace, name) or await self._create(wanted)
-            if trigger_of(live.metadata) != trigger.key:
+            if rules.trigger_of(live.metadata) != trigger.key:
                 message = f"Ingress {self._namespace}/{name} belongs to something else. Rename the trigger."
                 return condition(INGRESS_READY, False, "IngressNameTaken", message)
             if change := changes_to(live, wanted):
@@ -146,12 +138,12 @@ class Ingresses:
 
     def _allowed(self, namespace: str) -> Grants:
         granted = self._tenants.grants(namespace)
-        return granted | ONE_TEAM if self._tenants.is_one_team() else granted
+        return granted | rules.ONE_TEAM if self._tenants.is_one_team() else granted
 
     def _grants_used(self, trigger: Key) -> Grants:
         grants = Grants()
         for ingress in self._of_trigger(trigger):
-            grants |= Grants.decode(ingress.metadata.annotations.get(GRANTED, ""))
+            grants |= Grants.decode(ingress.metadata.annotations.get(rules.GRANTED, ""))
         return grants
 
     async def _create(self, wanted: Json) -> Generic:

@@ -11,17 +11,10 @@ from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.model.resources.httptrigger import HTTPTrigger, route_error
+from fissile.model.routes import ingress as rules
 from fissile.model.routes.admission import CONFLICT, NOT_GRANTED
 from fissile.model.routes.claims import claims_of
-from fissile.model.routes.ingress import (
-    EVERY_HOST,
-    INGRESS_READY,
-    Grants,
-    grants_setting,
-    how_to_grant,
-    needs_of,
-    rule_of,
-)
+from fissile.model.routes.ingress import INGRESS_READY, Grants
 from fissile.model.schema.fields import Condition, Key
 from fissile.model.schema.rules import ResourceError
 from fissile.services.context import Context
@@ -125,7 +118,7 @@ class TriggerController:
         key, admission = trigger.key, self._routes.admission
         claim, is_granted = admission.claims[key], partial(admission.policy.is_granted, key[0])
         urls, host = claims_of(trigger, claim.paths, timestamp())
-        takes_all = admission.is_catch_all(claim) and is_granted(EVERY_HOST)
+        takes_all = admission.is_catch_all(claim) and is_granted(rules.EVERY_HOST)
         has_grant = bool(claim.claimed_host) and is_granted(claim.claimed_host)
         return {
             "claim": replace(urls, refused=bool(admission.error(key)), granted=takes_all),
@@ -138,11 +131,11 @@ class TriggerController:
         if error is None or error.reason != NOT_GRANTED:
             return error
         host = admission.claims[key].host
-        lacking = Grants(hosts=frozenset([host if host and admission.host_error(key) else EVERY_HOST]))
+        lacking = Grants(hosts=frozenset([host if host and admission.host_error(key) else rules.EVERY_HOST]))
         if trigger.spec.create_ingress:
-            lacking |= needs_of(trigger.spec).beyond(self._context.tenants.grants(key[0]))
-        setting = grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
-        fix = how_to_grant(lacking, setting, for_ingress=False)
+            lacking |= rules.needs_of(trigger.spec).beyond(self._context.tenants.grants(key[0]))
+        setting = rules.grants_setting(key[0], is_tenant=not self._context.tenants.is_plain(key[0]))
+        fix = rules.how_to_grant(lacking, setting, for_ingress=False)
         return ResourceError(NOT_GRANTED, f"{error.message} To allow it, have the install {fix}")
 
     async def _reconcile_ingress(
@@ -154,7 +147,7 @@ class TriggerController:
         if not trigger.spec.create_ingress or (excluded and excluded.reason == CONFLICT):
             await self._ingresses.remove(trigger.key)
             return None
-        if taken := self._routes.admission.ingress_error(trigger.key, rule_of(trigger.spec).host):
+        if taken := self._routes.admission.ingress_error(trigger.key, rules.rule_of(trigger.spec).host):
             await self._ingresses.remove(trigger.key)
             return condition(INGRESS_READY, False, *taken)
         if is_valid:
