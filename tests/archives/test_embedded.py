@@ -82,7 +82,7 @@ def test_the_metrics_count_requests_and_bytes(start_node):
 def test_what_is_there_is_not_sent_again(node):
     requests = []
     for _ in range(2):
-        archives.store(Api(node.api.target, trace=requests.append), "default", packed("twice"))
+        archives.store(Api(node.api.target, on_response=requests.append), "default", packed("twice"))
     assert [line.split()[0] for line in requests] == ["POST", "PUT", "POST"]
 
 

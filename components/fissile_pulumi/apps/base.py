@@ -5,10 +5,8 @@ Waiting happens in the program, not in a resource of its own. It therefore leave
 """
 
 import asyncio
-import contextvars
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +15,7 @@ import pulumi
 from pulumi import Input, Output
 from pulumi.runtime.mocks import MockMonitor
 
+from fissile.base.aio import in_daemon_thread
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api
@@ -186,17 +185,7 @@ def _connected(config: str | None, context: str | None) -> Api:
 
 async def _in_thread(work: Callable[[], T]) -> T:
     """Not the loop's own pool: Pulumi registers resources through that, and would wait for it at exit."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except UserError as error:
-            result.set_exception(SettingsError(str(error)))
-        except Exception as error:
-            result.set_exception(error)
-
-    result.set_running_or_notify_cancel()
-    # Pulumi keeps its settings, such as whether this is a preview, in context variables.
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(result)
+    try:
+        return await in_daemon_thread(work)
+    except UserError as error:
+        raise SettingsError(str(error)) from None

@@ -1,8 +1,14 @@
 """asyncio primitives that the standard library lacks."""
 
 import asyncio
+import contextvars
+import threading
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -11,6 +17,21 @@ async def move_on_after(seconds: float | None) -> AsyncIterator[None]:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             yield
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """As `asyncio.to_thread`, but in a thread of its own, which the process does not wait for as it exits."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    result.set_running_or_notify_cancel()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 class Signal:

@@ -4,6 +4,7 @@ import base64
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -17,9 +18,8 @@ from fissile.kube import rest
 from fissile.kube.errors import ApiError, Conflict, Expired, Forbidden, NotFound
 from fissile.kube.rest import Query, Selector, object_path
 from fissile.model.kinds import SECRET, Kind
-from fissile.model.schema.fields import Json, Resource, merge_patch
+from fissile.model.schema.fields import Json, R, merge_patch
 
-R = TypeVar("R", bound=Resource)
 T = TypeVar("T")
 
 USER_AGENT = "fissile"
@@ -28,17 +28,13 @@ CONFLICT_TRIES = 10
 STATUS_CONFLICT_TRIES = 5
 
 
+@dataclass(eq=False)
 class Api:
     """A client of one Target, with objects as raw dicts. It raises ApiError, or Unreachable if no response comes."""
 
-    def __init__(
-        self,
-        target: Target,
-        *,
-        on_first_write: Callable[[], None] | None = None,
-        trace: Callable[[str], None] | None = None,
-    ) -> None:
-        self.target, self._on_first_write, self._trace = target, on_first_write, trace
+    target: Target
+    on_first_write: Callable[[], None] | None = None
+    on_response: Callable[[str], None] | None = None  # is given a line of trace for each
 
     def get(self, kind: Kind[Any], namespace: str, name: str) -> Json:
         if (raw := self.find(kind, namespace, name)) is None:
@@ -155,12 +151,12 @@ class Api:
             yield response
 
     def trace(self, method: str, target: str, status: int) -> None:
-        if self._trace:
-            self._trace(f"{method} {target} {status}")
+        if self.on_response:
+            self.on_response(f"{method} {target} {status}")
 
     def announce_target(self) -> None:
         """Calls `on_first_write`, once. The CLI prints the target there, so that a write to the wrong one is seen."""
-        announce, self._on_first_write = self._on_first_write, None
+        announce, self.on_first_write = self.on_first_write, None
         if announce:
             announce()
 

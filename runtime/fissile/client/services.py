@@ -113,7 +113,7 @@ class Service(Peer):
         except TunnelRefused as refused:
             if refused.status == 403:
                 raise NotFound(f"This install has no {self._title} that is open to deployers.") from None
-            raise self._no_endpoint(refused.reason) from None
+            raise self._no_endpoint(str(refused)) from None
 
     def _own_pods(self) -> Iterator[tuple[str, int]]:
         spec = self._api.get(SERVICE, self._namespace, self._name)["spec"]

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Generic, NoReturn, Protocol, TypeVar
+from typing import Generic, NoReturn, Protocol
 
 import msgspec
 
@@ -18,12 +18,11 @@ from fissile.base.tasks import Background
 from fissile.kube.errors import ApiError, Expired, Forbidden
 from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Json, Key, Resource
+from fissile.model.schema.fields import Json, Key, R
 from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
-R = TypeVar("R", bound=Resource)
 Unsubscribe = Callable[[], None]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 import httpcore
 import httpx
 
-from fissile.base.errors import UserError
+from fissile.base.errors import StatusError, UserError
 from fissile.http import proxies
 
 CONNECT_SECONDS = 10
@@ -18,9 +18,8 @@ _BLOCK = 64 * 1024
 _ANY_URL = "http://server"  # the dialer decides where a connection leads, and the request its Host
 
 
-class TunnelRefused(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        self.status, self.reason = status, reason
+class TunnelRefused(StatusError):
+    """The proxy's response to CONNECT, with its reason phrase."""
 
 
 class _Dialer(httpcore.NetworkBackend):
@@ -78,7 +77,7 @@ def connect(host: str, port: int, proxy_url: str | None = None) -> httpcore.Netw
     except httpcore.TimeoutException:  # it is the time to connect that ran out, and not the request's
         raise httpcore.ConnectError("timed out") from None
     except TunnelRefused as refused:
-        raise httpcore.ConnectError(f"Tunnel connection failed: {refused.status} {refused.reason}") from None
+        raise httpcore.ConnectError(f"Tunnel connection failed: {refused.status} {refused}") from None
     except httpcore.ProtocolError:
         raise httpcore.ConnectError(f"the proxy {proxy.host} does not speak HTTP") from None
 

@@ -2,8 +2,8 @@
 
 import errno
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
 
@@ -18,19 +18,23 @@ async def listening(
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
     await runner.setup()
     try:
-        try:
+        with listen_errors(host, port, option):
             await web.TCPSite(runner, host, port, ssl_context=tls).start()
-        except OSError as error:
-            raise cannot_listen(error, host, port, option) from None
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
 
 
-def cannot_listen(error: OSError, host: str | None, port: int, option: str) -> UserError:
-    another = f"choose another port with {option}" if option else "choose another port"
-    if error.errno == errno.EADDRINUSE:
-        return UserError(f"Port {port} is taken.", f"Stop what listens on it, or {another}.")
-    if error.errno == errno.EACCES:
-        return UserError(f"Port {port} needs permissions that this user lacks: {another}.")
-    return UserError(f"Cannot listen on {host}: {error.strerror}.", "Give --host an address of this machine.")
+@contextmanager
+def listen_errors(host: str | None, port: int, option: str) -> Iterator[None]:
+    """Explains why the block could not listen there."""
+    try:
+        yield
+    except OSError as error:
+        another = f"choose another port with {option}" if option else "choose another port"
+        if error.errno == errno.EADDRINUSE:
+            raise UserError(f"Port {port} is taken.", f"Stop what listens on it, or {another}.") from None
+        if error.errno == errno.EACCES:
+            raise UserError(f"Port {port} needs permissions that this user lacks: {another}.") from None
+        hint = "Give --host an address of this machine."
+        raise UserError(f"Cannot listen on {host}: {error.strerror}.", hint) from None

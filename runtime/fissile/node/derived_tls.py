@@ -17,7 +17,7 @@ from aiohttp import web
 from fissile.auth.certificates import Identity
 from fissile.base.tasks import Background, running
 from fissile.http.server.tls import HANDSHAKE
-from fissile.http.web import cannot_listen
+from fissile.http.web import listen_errors
 
 FIRST_BYTE_SECONDS = 60
 
@@ -52,10 +52,8 @@ async def listening_for_both(
             transport.close()
 
     try:
-        try:
+        with listen_errors(host, port, option):
             server = await asyncio.get_running_loop().create_server(TakeSocket, host, port)
-        except OSError as error:
-            raise cannot_listen(error, host, port, option) from None
         try:
             async with running({"connections": background.run()}):
                 yield server.sockets[0].getsockname()[1]

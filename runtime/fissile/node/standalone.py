@@ -16,7 +16,7 @@ from fissile.base.tasks import running
 from fissile.control.tenants import Tenants
 from fissile.http.proxy.calls import WorkerLink
 from fissile.http.sockets import host_port
-from fissile.http.web import cannot_listen
+from fissile.http.web import listen_errors
 from fissile.kube.errors import AlreadyExists
 from fissile.model.invoking import INSTALL_KEY_SECRET
 from fissile.model.kinds import SECRET, Kind
@@ -158,9 +158,7 @@ def role_settings(options: Options) -> LoadedSettings:
 
 def check_port(host: str, port: Port) -> int:
     """Fails early if the port is taken. Returns its number, which is a free one if it was 0."""
-    try:
+    with listen_errors(host, port.number, port.option):
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.create_server((host, port.number), family=family) as probe:
             return int(probe.getsockname()[1])
-    except OSError as error:
-        raise cannot_listen(error, host, port.number, port.option) from None

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from fissile.auth.keys import Keys
 from fissile.base.metrics import Source
@@ -12,15 +12,13 @@ from fissile.control.informer import Informer
 from fissile.control.lease import Lease
 from fissile.control.tenants import Tenants
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Resource
+from fissile.model.schema.fields import R
 from fissile.services.platform import Platform
 from fissile.settings import CommonSettings
 from fissile.store.base import Store
 
 if TYPE_CHECKING:
     from fissile.protocol.capacity import Capacity
-
-R = TypeVar("R", bound=Resource)
 
 
 @dataclass(kw_only=True)
@@ -65,10 +63,6 @@ class Context(Process):
         self.tenants = Tenants(self.store, self.settings.namespace, all_namespaces=self.settings.all_namespaces)
         self._informers: dict[str, Informer[Any]] = {}
         self._background = Background()
-
-    @property
-    def reserved_namespace(self) -> str | None:
-        return self.platform.reserved_namespace
 
     def informer(self, kind: Kind[R]) -> Informer[R]:
         """The process's one cache of a kind over the served namespaces, already running."""

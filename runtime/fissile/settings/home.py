@@ -2,15 +2,22 @@
 
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from fissile.base.errors import UserError
 
 
-@dataclass(frozen=True)
 class Home:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.token = root / "token"  # the management API's bearer token
+        self.secret = root / "secret"  # the master secret, as text
+        self.lock = root / "lock"
+        self.address = root / "address"  # JSON with the URLs `api` and `router`, true only while a node holds `lock`
+        self.target = root / "target"  # what `fissile target` chose, as one word
+        self.database = root / "resources.db"
+        self.logs = root / "logs"
+        self.archives = root / "archives"
 
     @classmethod
     def default(cls) -> "Home":
@@ -25,39 +32,3 @@ class Home:
         if sys.platform == "darwin" and (made := Path.home() / "Library" / "Application Support" / "fissile").is_dir():
             return cls(made)
         return cls(Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fissile")
-
-    @property
-    def token(self) -> Path:
-        """The management API's bearer token."""
-        return self.root / "token"
-
-    @property
-    def secret(self) -> Path:
-        """The master secret, as text."""
-        return self.root / "secret"
-
-    @property
-    def address(self) -> Path:
-        """JSON with the URLs `api` and `router`. It is true only while a node holds `lock`."""
-        return self.root / "address"
-
-    @property
-    def lock(self) -> Path:
-        return self.root / "lock"
-
-    @property
-    def target(self) -> Path:
-        """What `fissile target` chose, as one word."""
-        return self.root / "target"
-
-    @property
-    def database(self) -> Path:
-        return self.root / "resources.db"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def archives(self) -> Path:
-        return self.root / "archives"

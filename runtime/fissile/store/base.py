@@ -2,14 +2,12 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 from fissile.kube.errors import NotFound
 from fissile.kube.rest import Selector
 from fissile.model.kinds import Kind
-from fissile.model.schema.fields import Json, Resource
-
-R = TypeVar("R", bound=Resource)
+from fissile.model.schema.fields import Json, R
 
 
 @dataclass(frozen=True)

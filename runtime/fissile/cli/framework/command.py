@@ -122,7 +122,7 @@ class Invocation:
         from fissile.client.target import resolve
 
         target = resolve(self["kube-context"], self.target_choice)
-        api = Api(target, on_first_write=lambda: output.say(f"Target: {target.description}"), trace=output.trace)
+        api = Api(target, on_first_write=lambda: output.say(f"Target: {target.description}"), on_response=output.trace)
         if target.is_ambiguous:
             api.announce_target()
         return api

@@ -1,7 +1,7 @@
 """The base classes of typed views, and the field types that several kinds share."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
 
@@ -100,6 +100,9 @@ class Resource(Value, frozen=True, kw_only=True, dict=True):
     @property
     def key(self) -> tuple[str, str]:
         return self.metadata.namespace, self.metadata.name
+
+
+R = TypeVar("R", bound=Resource)
 
 
 class Condition(Value, frozen=True, kw_only=True):

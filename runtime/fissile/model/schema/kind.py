@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
-from fissile.model.schema.fields import Json, Metadata, Resource, Value, without_nulls
+from fissile.model.schema.fields import Json, Metadata, R, Value, without_nulls
 from fissile.model.schema.rules import ResourceError, Rule, Violation
 
 FISSION_GROUP, FISSILE_GROUP = "fission.io", "fissile.dev"
-
-R = TypeVar("R", bound=Resource)
 
 
 class PrinterColumn(NamedTuple):

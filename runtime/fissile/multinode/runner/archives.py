@@ -12,7 +12,6 @@ import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -22,6 +21,7 @@ from aiohttp import web
 from fissile.auth import presigned
 from fissile.auth.certificates import Identity, as_https
 from fissile.auth.keys import Keyring, mac
+from fissile.base.aio import in_daemon_thread
 from fissile.base.tasks import forever
 from fissile.http import download
 from fissile.http.web import listening
@@ -105,7 +105,7 @@ class ArchiveCache:
 
         try:
             draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            await _in_daemon_thread(fetch)
+            await in_daemon_thread(fetch)  # a read from a frozen api node must not delay the runner's exit
             self._trim()
             draft.replace(file)
         except download.DownloadError as error:
@@ -123,21 +123,6 @@ class ArchiveCache:
             if (left := left - file.stat().st_size) < 0:
                 file.unlink()
                 self._fetching.pop(file.name, None)
-
-
-async def _in_daemon_thread(work: Callable[[], object]) -> None:
-    """Python waits for a pool's threads as it exits, and one that reads from a frozen api node cannot be cancelled."""
-    done = Future[object]()
-
-    def run() -> None:
-        if done.set_running_or_notify_cancel():
-            try:
-                done.set_result(work())
-            except Exception as error:
-                done.set_exception(error)
-
-    threading.Thread(target=run, name="download", daemon=True).start()
-    await asyncio.wrap_future(done)
 
 
 def _bad_gateway(api_url: str, error: download.DownloadError) -> web.HTTPError:

@@ -10,7 +10,7 @@ import msgspec
 
 from fissile.base.tasks import forever
 from fissile.http.sockets import host_port
-from fissile.http.web import cannot_listen, listening
+from fissile.http.web import listen_errors, listening
 from fissile.multinode import memory
 from fissile.multinode.protocol import HEARTBEAT_SECONDS
 from fissile.multinode.runner.executor import Runner
@@ -49,10 +49,8 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
 
         async def serve() -> NoReturn:
             await runner.started()
-            try:
+            with listen_errors(host, port, option):
                 await runner_server.server.listen(host, port)
-            except OSError as error:
-                raise cannot_listen(error, host, port, option) from None
             write_private(home.address, json.dumps({"api": "", "router": ""}))
             process.ready("runner")
             for notice in runner.workers.notices():

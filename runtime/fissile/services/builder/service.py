@@ -35,7 +35,9 @@ RETRY_SECONDS = 5
 async def run(context: Context, settings: BuilderSettings, workers: WorkerSettings) -> NoReturn:
     # What the install sets for functions' containers is not for builders'.
     pods = structs.replace(workers, runtime_podspec=settings.builder_podspec, builtin_resources={})
-    config = BuilderConfig(settings, pods if context.platform.has_kubelet else None, context.reserved_namespace)
+    config = BuilderConfig(
+        settings, pods if context.platform.has_kubelet else None, context.platform.reserved_namespace
+    )
     await BuilderManager(context, pods, config).run()
 
 

@@ -146,7 +146,7 @@ class QueueController:
         return RESYNC_SECONDS
 
     async def _serve(self, trigger: MessageQueueTrigger, state: _TriggerState) -> list[Condition]:
-        if trigger.metadata.namespace == self._context.reserved_namespace:
+        if trigger.metadata.namespace == self._context.platform.reserved_namespace:
             raise InvalidSpec("the platform's own namespace runs no triggers: use another")
         if trigger.unsupported:
             raise TriggerError(UNSUPPORTED_FIELD, trigger.unsupported)

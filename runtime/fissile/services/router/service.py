@@ -14,7 +14,7 @@ from fissile.http.limits import Limits
 from fissile.http.server.certificate import Certificate
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
-from fissile.http.web import cannot_listen
+from fissile.http.web import listen_errors
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
@@ -193,10 +193,8 @@ class Router:
         )
         self._servers.append(server := Server(handler, limits, tls=tls))
         is_shared = handler is not self._internal and self._settings.processes > 1
-        try:
+        with listen_errors(host, port, option):
             return await server.listen(host, port, reuse_port=is_shared)
-        except OSError as error:
-            raise cannot_listen(error, host, port, option) from None
 
     async def _drain(self) -> None:
         """The process is already unready. That takes a while to reach whatever sends traffic here."""

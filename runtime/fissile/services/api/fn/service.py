@@ -61,6 +61,6 @@ def _namespace_of(context: Context, request: web.Request) -> str:
         raise FnApiError(
             "The token is missing or wrong.", f"Send the one in your namespace's Secret {TOKEN_SECRET}.", status=401
         )
-    if not context.tenants.serves(namespace) or namespace == context.reserved_namespace:
+    if not context.tenants.serves(namespace) or namespace == context.platform.reserved_namespace:
         raise FnApiError(f"Namespace {namespace} is no longer served.", "Add it to the stack.", status=403)
     return namespace

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from fissile.base.tasks import run_together
 from fissile.control.informer import Informer, Scope
@@ -14,12 +14,11 @@ from fissile.model.resources.environment import EnvironmentSpec
 from fissile.model.resources.function import Function, FunctionSpec
 from fissile.model.resources.package import Package
 from fissile.model.resources.revision import Revision
-from fissile.model.schema.fields import Json, Key, Resource
+from fissile.model.schema.fields import Json, Key, R, Resource
 from fissile.services.context import Context
 from fissile.services.executor.inputs import Reference, Sources, references
 from fissile.store.base import Store, find
 
-R = TypeVar("R", bound=Resource)
 _SOURCE_KINDS: tuple[Kind[Any], ...] = (SECRET, CONFIG_MAP)
 DEBOUNCE_SECONDS = 2.0
 

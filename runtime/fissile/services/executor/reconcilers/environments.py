@@ -16,7 +16,7 @@ from fissile.services.executor.reconcilers.eligibility import inadmissible, rese
 class EnvironmentReconciler:
     def __init__(self, context: Context, cache: InformerCache, groups: GroupsInterface) -> None:
         self._store, self._cache, self._groups = context.store, cache, groups
-        self._reserved_namespace = context.reserved_namespace
+        self._reserved_namespace = context.platform.reserved_namespace
         self._holders: dict[Key, str] = {}
 
     async def reconcile(self, key: Key) -> None:

@@ -73,7 +73,7 @@ class Revisions:
     async def plan(self, function: Function, name: str, spec: RevisionSpec) -> RevisionPlan:
         """Reads the revision's Environment and inputs. Raises Blocked."""
         namespace, has_kubelet = function.metadata.namespace, self._context.platform.has_kubelet
-        if blocked := eligibility.reserved(namespace, self._context.reserved_namespace):
+        if blocked := eligibility.reserved(namespace, self._context.platform.reserved_namespace):
             raise blocked
         try:
             self._code_urls.archive(namespace, "" if spec.code.literal else spec.code.url)
