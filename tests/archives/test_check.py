@@ -15,10 +15,11 @@ from fissile.settings.storage import ArchivePlace
 from fissile_pulumi.bucket.spec import Spec
 from fissile_pulumi.steps.write_check import COMMAND
 from tests.bucket.conftest import on_seaweedfs
+from tests.support.settings import as_variable
 
 
 def run(place, **variables):
-    env = os.environ | dict([place.as_variable()]) | variables
+    env = os.environ | dict([as_variable(place)]) | variables
     return subprocess.run([sys.executable, *COMMAND[1:]], env=env, capture_output=True, text=True, timeout=100)
 
 

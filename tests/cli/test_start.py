@@ -14,6 +14,7 @@ import pytest
 
 from fissile.settings.router import Login, RouterSettings
 from fissile.testing.node import PROGRAM, Node
+from tests.support.settings import as_variable
 from tests.support.terminal import alive, descendants, in_a_terminal
 from tests.support.waiting import wait_for
 
@@ -80,7 +81,7 @@ def test_a_missing_example_starts_nothing(fissile):
 def test_a_token_opens_the_routes_of_a_router_that_asks_for_one(start_node, tmp_path):
     for name, text in {"username": "admin", "password": "pass word", "jwtSigningKey": "k" * 32}.items():
         (tmp_path / name).write_text(text)
-    node = start_node(variables=dict([RouterSettings(login=Login(secret_dir=str(tmp_path))).as_variable()]))
+    node = start_node(variables=dict([as_variable(RouterSettings(login=Login(secret_dir=str(tmp_path))))]))
     path = node.function("guarded", "def main(): return 'in'")
     token = node.cli("token", "create", "--username", "admin", "--password", "-", input="pass word\r\n").stdout.strip()
     assert (node.call(path).status, node.call(path, headers={"Authorization": f"Bearer {token}"}).text) == (401, "in")

@@ -17,6 +17,7 @@ from tests.archives.fission import FissionCli
 from tests.archives.projects import heavy_project, measured_cli, peak_megabytes
 from tests.archives.scenarios import Scenarios, packed
 from tests.harness import engine
+from tests.support.settings import as_variable
 from tests.support.waiting import wait_for
 
 FISSIONS_LABEL = "application=fission-storage"
@@ -92,7 +93,7 @@ def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
         prod.cluster.kubectl(*command, *deployment)
         prod.cluster.kubectl("rollout", "status", *deployment, "--timeout=180s")
 
-    quick = "=".join(StorageSettings(prune_interval_seconds=0.5, prune_after_seconds=spared).as_variable())
+    quick = "=".join(as_variable(StorageSettings(prune_interval_seconds=0.5, prune_after_seconds=spared)))
     path = kinds.DEPLOYMENT.path(prod.namespace, "storagesvc")
     owners = prod.api.get(path)["metadata"]["managedFields"]
     try:
@@ -104,7 +105,7 @@ def test_the_pruner_spares_an_archive_from_its_last_use(prod, site):
         assert time.monotonic() - last_used > spared - 1  # S3 keeps whole seconds
         assert str(kept) in storage.list()
     finally:
-        roll("set", "env", f"--env={'='.join(StorageSettings().as_variable())}")
+        roll("set", "env", f"--env={'='.join(as_variable(StorageSettings()))}")
         # Or a refresh would find that the variable is no longer Pulumi's.
         prod.api.patch(path, {"metadata": {"managedFields": owners}})
 

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from fissile import __version__
-from fissile.auth import api_tokens
+from fissile.auth import bearer
 from fissile.auth.keys import Keyring
 from fissile.base.tasks import running
 from fissile.http.web import listening
@@ -28,7 +28,7 @@ NEVER = "0001-01-01T00:00:00.000Z"
 
 
 def token_for(master, namespace):
-    return api_tokens.token_of(namespace, master.of("fn-api").scoped(namespace).current)
+    return bearer.token_of(namespace, master.of("fn-api").scoped(namespace).current)
 
 
 class Client:

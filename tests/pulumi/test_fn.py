@@ -2,7 +2,7 @@
 
 import base64
 
-from fissile.auth import api_tokens
+from fissile.auth import bearer
 from fissile.auth.keys import Keyring
 from fissile.model import names
 from fissile.settings.fn import SERVICE, TOKEN_SECRET
@@ -19,7 +19,7 @@ def test_each_namespace_gets_its_own_token_and_the_service_reads_no_secret():
     master = Keyring(base64.b64decode(stack.one("Secret", names.MASTER_SECRET)["data"]["secret"]))
     for namespace in ("default", "team"):
         token = base64.b64decode(stack.one("Secret", TOKEN_SECRET, namespace)["data"]["token"]).decode()
-        assert api_tokens.namespace_of(master, token) == namespace
+        assert bearer.namespace_of(master, token) == namespace
     assert names.is_platform_secret(TOKEN_SECRET)
     rules = stack.one("ClusterRole", f"fission-{SERVICE}")["rules"]
     assert {kind for rule in rules for kind in rule["resources"]} == {"functions", "httptriggers", "configmaps"}

@@ -12,7 +12,7 @@ import yaml
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fissile.auth import api_tokens
+from fissile.auth import bearer
 from fissile.auth.keyfiles import KeyFiles
 from fissile.auth.keys import Keyring
 from fissile.base.errors import UserError
@@ -209,8 +209,8 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
     given = {name: data(declared.one("Secret", "fissile-key-fn", name))["token"] for name in ("default", "later")}
     assert given["default"].decode() == f"default.{earlier['fn-api', 'default'].hex()}"
     derived = Keyring(MASTER.encode()).of("fn-api").scoped("default")
-    of_another_stack = api_tokens.token_of("default", derived.current).encode()
-    served = [api_tokens.namespace_of(keys, token.decode()) for token in (*given.values(), of_another_stack)]
+    of_another_stack = bearer.token_of("default", derived.current).encode()
+    served = [bearer.namespace_of(keys, token.decode()) for token in (*given.values(), of_another_stack)]
     assert served == ["default", "later", "default"]
 
     steps = [{"secret": MASTER, "oldSecret": NEXT}, {"secret": NEXT, "oldSecret": MASTER}, {"secret": NEXT}]
@@ -219,7 +219,7 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
         new = Keyring(NEXT.encode()).of(purpose).scoped(scope).current
         held = [each.of(purpose).scoped(scope) for each in (announced, switched, done)]
         assert held == [Keyring(old, new), Keyring(new, old), Keyring(new)]
-    assert api_tokens.namespace_of(done, given["default"].decode()) is None
+    assert bearer.namespace_of(done, given["default"].decode()) is None
 
 
 def test_as_many_keys_are_kept_as_fit_in_a_secret(monkeypatch):

@@ -16,6 +16,7 @@ from tests.harness import images, install
 from tests.harness.shell import ROOT, run
 from tests.release import installing
 from tests.support import pages
+from tests.support.settings import as_variable
 from tests.support.terminal import in_a_terminal
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
@@ -111,7 +112,7 @@ def test_a_missing_extra_is_named(shell, extra, code):
 
 @pytest.mark.long
 def test_the_command_that_it_names_adds_the_extra_and_keeps_the_install(bin_, shell):
-    name, value = RouterSettings(tracing=Tracing(endpoint="http://127.0.0.1:1")).as_variable()
+    name, value = as_variable(RouterSettings(tracing=Tracing(endpoint="http://127.0.0.1:1")))
     said = shell(f"{name}='{value}' timeout 120 fissile start --port 0 --api-port 0")
     origin = next(packages(bin_).glob("fissile-*/direct_url.json"))
     before, pins = origin.read_text(), ROOT / "constraints.txt"

@@ -6,11 +6,12 @@ import zipfile
 from fissile.model.kinds import EMBEDDED_KINDS, SECRET
 from fissile.settings import CommonSettings
 from tests.support.secrecy import leaked, provoke
+from tests.support.settings import as_variable
 from tests.support.site import Site
 
 
 def test_no_log_error_status_or_dump_holds_a_secret(start_node, tmp_path):
-    node = start_node(variables=dict([CommonSettings(log_level="debug").as_variable()]))
+    node = start_node(variables=dict([as_variable(CommonSettings(log_level="debug"))]))
     with Site(node.api, [node.url]) as site:
         planted, replies = provoke(site, site.environment())
         with zipfile.ZipFile(tmp_path / node.cli("support", "dump", cwd=tmp_path).stdout.strip()) as dump:

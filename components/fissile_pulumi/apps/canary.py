@@ -13,13 +13,8 @@ from fissile.client.api import Api, view
 from fissile.client.inspect import waiter
 from fissile.client.inspect.progress import Progress
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.canary import (
-    FAILURES_ANNOTATION,
-    MIN_CALLS_ANNOTATION,
-    OWNS_WEIGHTS_ANNOTATION,
-    Failures,
-    canary_error,
-)
+from fissile.model.resources import canary as rules
+from fissile.model.resources.canary import Failures, canary_error
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import Callee, Caller, metadata_of
@@ -87,9 +82,9 @@ class Canary(Caller):
             "failureType": "status-code",
         }
         annotations = {
-            FAILURES_ANNOTATION: failures,
-            MIN_CALLS_ANNOTATION: None if min_calls is None else str(min_calls),
-            OWNS_WEIGHTS_ANNOTATION: "true",
+            rules.FAILURES_ANNOTATION: failures,
+            rules.MIN_CALLS_ANNOTATION: None if min_calls is None else str(min_calls),
+            rules.OWNS_WEIGHTS_ANNOTATION: "true",
         }
         metadata = metadata_of(labels, annotations)
         self.check(CANARY, spec, metadata)

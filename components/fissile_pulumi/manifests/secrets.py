@@ -9,7 +9,7 @@ from typing import Any
 
 from pulumi import Input, Output
 
-from fissile.auth import api_tokens, keyfiles
+from fissile.auth import bearer, keyfiles
 from fissile.auth.keys import Keyring, Purpose, PurposeKeys
 from fissile.model import archives, invoking, names
 from fissile.model.schema.fields import Json
@@ -84,7 +84,7 @@ def namespace_keys(namespace: str, master: Master, *, fn_api: bool) -> Iterator[
     yield secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": master.scoped("invoke", namespace)})
     yield secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": Master(master.secret).scoped("archives", namespace)})
     if fn_api:
-        token = master.scoped("fn-api", namespace).apply(lambda key: api_tokens.token_of(namespace, key))
+        token = master.scoped("fn-api", namespace).apply(lambda key: bearer.token_of(namespace, key))
         yield secret(namespace, fn.TOKEN_SECRET, {"token": token})
 
 

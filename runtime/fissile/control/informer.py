@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Generic, NoReturn, Protocol
+from typing import Generic, NoReturn, Protocol, TypeVar
 
 import msgspec
 
@@ -23,7 +23,15 @@ from fissile.store.base import Store
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Unsubscribe = Callable[[], None]
+
+
+def latest(old: T | None, new: T | None) -> T:
+    """The object that a change is about: as it is now, or as it was before its deletion."""
+    found = new or old
+    assert found
+    return found
 
 
 class Scope(Protocol):
@@ -81,7 +89,7 @@ class Informer(Generic[R]):
 
     def subscribe_keys(self, on_change: Callable[[Key], object]) -> Unsubscribe:
         """As `subscribe`, with only the object's key. A work queue's `add` fits."""
-        return self.subscribe(lambda old, new: on_change(changed.key) if (changed := new or old) else None)
+        return self.subscribe(lambda old, new: on_change(latest(old, new).key))
 
     def index(self, keys_of: Callable[[R], Iterable[Key]]) -> Callable[[Key], list[R]]:
         """A look-up of the objects that `keys_of` files under a key, such as those that refer to an object."""

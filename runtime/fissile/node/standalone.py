@@ -38,7 +38,6 @@ from fissile.workers.base import Builders, WorkerDirectory, Workers
 if TYPE_CHECKING:
     from fissile.workers.local.workers import LocalWorkers
 
-
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 

@@ -26,9 +26,6 @@ class Settings(
         except msgspec.DecodeError as error:
             raise UserError(f"{cls.variable} is not valid: {error}.", "Correct it or unset it.") from None
 
-    def as_variable(self) -> tuple[str, str]:
-        return self.variable, msgspec.json.encode(self, order="sorted").decode()
-
 
 class CommonSettings(Settings, frozen=True, kw_only=True):
     """The settings that every role reads."""

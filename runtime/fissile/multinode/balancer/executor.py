@@ -24,7 +24,7 @@ from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.environments import EnvironmentReconciler
 from fissile.services.executor.reconcilers.functions import FunctionReconciler
-from fissile.services.executor.scaling.base import BaseFleet, is_news
+from fissile.services.executor.scaling.base import BaseFleet, has_update
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Group
 
@@ -107,7 +107,7 @@ class Balancer(BaseFleet[FunctionPlacer]):
                         break
                     placer.sequence = demand.sequence
                     placer.distribute(demand)
-                if not demand.waiting or is_news(reply, demand):
+                if not demand.waiting or has_update(reply, demand):
                     break
                 await self._changed.wait()
         return reply

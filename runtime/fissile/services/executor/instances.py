@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
+from fissile.control.informer import latest
 from fissile.control.queue import WorkQueue
 from fissile.model.schema.fields import Key
 from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, LoadStatus, Preloaded, RequestRejected
@@ -181,8 +182,7 @@ class Instances:
             self._queue.add_after(worker.key, 0.02)
 
     def worker_changed(self, old: Worker | None, new: Worker | None) -> None:
-        worker = new or old
-        assert worker
+        worker = latest(old, new)
         record = self._records.get(worker.key)
         if record is None:
             if new and not new.stopping and (new.claimed or new.revisions) and new.key not in self._reserved:

@@ -10,15 +10,9 @@ from functools import partial
 from fissile.auth.keys import Keyring
 from fissile.base.aio import move_on_after
 from fissile.base.retries import backoff
+from fissile.dispatch import dispatcher as dispatch
 from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers
-from fissile.dispatch.dispatcher import (
-    FORGIVEN_INTERRUPTIONS,
-    Decision,
-    DeliveryResult,
-    Dispatcher,
-    RetryPolicy,
-    deliver,
-)
+from fissile.dispatch.dispatcher import Decision, DeliveryResult, Dispatcher, RetryPolicy
 from fissile.http.client import MAX_REPLY_BYTES, Reply
 from fissile.model.invoking import function_path
 from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
@@ -35,7 +29,7 @@ def retry_policy(retries: int) -> RetryPolicy:
     """For one round. A message that then has no error topic to go to is kept, and gets another."""
     return RetryPolicy(
         retries=retries,
-        forgiven_interruptions=FORGIVEN_INTERRUPTIONS,
+        forgiven_interruptions=dispatch.FORGIVEN_INTERRUPTIONS,
         backoff=(0.1, 30),
         undelivered_backoff=(0.1, 5),
     )
@@ -77,7 +71,7 @@ class MessageProcessor:
         subscription = self._subscription
         headers = [*_text_headers(message), *self._own_headers] if message.headers else self._own_headers
         request = self._prepare(headers) if message.headers else self._plain_request
-        result = await deliver(self._policy, partial(self._attempt, request, message), self._wait_to_retry)
+        result = await dispatch.deliver(self._policy, partial(self._attempt, request, message), self._wait_to_retry)
         reply = result.reply
         if reply and reply.ok:
             why = await self._respond(broker, message, reply)

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from aiohttp import web
 
-from fissile.auth import api_tokens, bearer
+from fissile.auth import bearer
 from fissile.base.tasks import forever
 from fissile.http.web import listening
 from fissile.kube.errors import NotFound
@@ -56,7 +56,7 @@ async def _cluster_base(context: Context, settings: FnSettings, _: web.Request) 
 
 
 def _namespace_of(context: Context, request: web.Request) -> str:
-    namespace = api_tokens.namespace_of(context.keys, bearer.token_in(request.headers))
+    namespace = bearer.namespace_of(context.keys, bearer.token_in(request.headers))
     if namespace is None:
         raise FnApiError(
             "The token is missing or wrong.", f"Send the one in your namespace's Secret {TOKEN_SECRET}.", status=401

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from fissile.base.tasks import run_together
-from fissile.control.informer import Informer, Scope
+from fissile.control.informer import Informer, Scope, latest
 from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, REVISION, SECRET, Kind
 from fissile.model.pods.inputs import pod_inputs
 from fissile.model.resources.core import ConfigMap, Secret
@@ -45,7 +45,7 @@ class InformerCache:
         self.functions.subscribe(self._owner_changed)
         self.environments.subscribe(self._owner_changed)
         self.packages.subscribe(self._package_changed)
-        self.revisions.subscribe(lambda old, new: self._revision_changed(_either(old, new)))
+        self.revisions.subscribe(lambda old, new: self._revision_changed(latest(old, new)))
 
     async def run(self) -> NoReturn:
         await self.sources.run()
@@ -80,7 +80,7 @@ class InformerCache:
             self._owners.pop(old.metadata.uid, None)
         if new:
             self._owners[new.metadata.uid] = new
-        namespace, name = key = _either(old, new).key
+        namespace, name = key = latest(old, new).key
         if isinstance(new or old, Function):
             self.on_function(key)
         else:
@@ -89,7 +89,7 @@ class InformerCache:
                 self._enqueue_users(namespace, "Environment", name)
 
     def _package_changed(self, old: Package | None, new: Package | None) -> None:
-        namespace, name = _either(old, new).key
+        namespace, name = latest(old, new).key
         self.debouncer.note(old, new, self._users_of((namespace, f"Package/{name}")))
         self._enqueue_users(namespace, "Package", name)
 
@@ -128,12 +128,6 @@ def _definition(owner: Resource | None) -> object:
     return metadata and (metadata.uid, metadata.generation, metadata.labels, metadata.annotations)
 
 
-def _either(old: R | None, new: R | None) -> R:
-    present = new or old
-    assert present
-    return present
-
-
 class SourceCache:
     """A cache of the Secrets and ConfigMaps that functions refer to.
 
@@ -157,7 +151,7 @@ class SourceCache:
             await watch.synced()
 
     def _changed(self, kind: str, old: Resource | None, new: Resource | None) -> None:
-        namespace, name = _either(old, new).key
+        namespace, name = latest(old, new).key
         self._read.pop((namespace, kind, name), None)
         self._on_change(namespace, kind, name)
 

@@ -86,6 +86,6 @@ class BaseFleet(ABC, Generic[S]):
     def _removed(self, scaler: S) -> None: ...
 
 
-def is_news(reply: EndpointSet, demand: Demand) -> bool:
+def has_update(reply: EndpointSet, demand: Demand) -> bool:
     """A router's report is held while calls wait, until there is a failure or an endpoint that it does not know."""
     return bool(reply.failure) or any(each.worker not in demand.known for each in reply.endpoints)

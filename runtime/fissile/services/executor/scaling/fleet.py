@@ -18,7 +18,7 @@ from fissile.services.executor.instances import Instance, Instances, Owner
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload import PreloadManager
-from fissile.services.executor.scaling.base import BaseFleet, is_news
+from fissile.services.executor.scaling.base import BaseFleet, has_update
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
 from fissile.settings.executor import ExecutorSettings
@@ -97,7 +97,7 @@ class Fleet(BaseFleet[Scaler]):
                     if instance.serving and instance.worker.name in demand.gone:
                         self.instances.enqueue(instance)
                 scaler.reconcile()
-                while demand.waiting and not is_news(scaler.endpoints(), demand):
+                while demand.waiting and not has_update(scaler.endpoints(), demand):
                     await scaler.changed.wait()
         scaler = self._by_key.get(key)
         if scaler is None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from fissile.control.informer import latest
 from fissile.model.resources.function import Function
 from fissile.model.schema.fields import Key
 from fissile.services.router.balancing.backend import Backend, BackendDeps
@@ -28,9 +29,7 @@ class Backends:
         self._subscribers.append(on_change)
 
     def on_function(self, old: Function | None, new: Function | None) -> None:
-        function = new or old
-        if function is None:
-            return
+        function = latest(old, new)
         key, backend = function.key, self._by_key.get(function.key)
         if new and new.metadata.deletion_timestamp:
             new = None

@@ -7,7 +7,7 @@ from random import randrange
 from typing import NamedTuple
 
 from fissile.base.errors import UserError
-from fissile.control.informer import Informer
+from fissile.control.informer import Informer, latest
 from fissile.http.heads import field, field_value
 from fissile.model.path_templates import PathTemplate, parse_template
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec, route_error, weights_of
@@ -98,9 +98,7 @@ class Routes:
             self._update_table(self.admission.claims)
 
     def _on_trigger(self, old: HTTPTrigger | None, new: HTTPTrigger | None) -> None:
-        trigger = new or old
-        if trigger is None:
-            return
+        trigger = latest(old, new)
         key, claim = trigger.key, None
         before = self.entries.pop(key, None)
         if new and not new.metadata.deletion_timestamp:
