@@ -103,7 +103,7 @@ def test_images_push(installs, registry, tmp_path):
     [
         ("pulumi", "import fissile_pulumi"),
         ("queues", "from fissile.services.queues.brokers import adapter_for; adapter_for('kafka')"),
-        ("oidc", "from fissile.store import kubeconfig; kubeconfig._by_provider(['config'], 'context')"),
+        ("oidc", "from fissile.kube import kubeconfig; kubeconfig._by_provider(['config'], 'context')"),
     ],
 )
 def test_a_missing_extra_is_named(shell, extra, code):
