@@ -34,7 +34,7 @@ def write_function(folder, size):
     (folder / "data").write_bytes(random.Random(size).randbytes(size))
 
 
-@pytest.mark.parametrize("who", ["administrator", "deployer"])
+@pytest.mark.parametrize("who", [pytest.param("administrator", marks=pytest.mark.long), "deployer"])
 def test_the_cli(closed, who, tmp_path):
     team, is_admin = closed.tenant, who == "administrator"
     kubeconfig = None if is_admin else closed.cluster.kubeconfig_for(team, "fissile-deployer", tmp_path / "config")

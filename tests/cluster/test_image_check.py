@@ -56,6 +56,7 @@ def test_an_image_as_docker_pushes_it_is_pulled_but_fails_the_check(images, chec
         checked(reference)
 
 
+@pytest.mark.long
 def test_push_names_the_nodes_and_with_no_flag_mends_it(images, checked, tmp_path, monkeypatch, capsys):
     install.require("busybox", "buildah")
     folder = tmp_path / "fissile/environments/tiny"

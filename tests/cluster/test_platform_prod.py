@@ -23,6 +23,7 @@ def test_a_function_answers_with_each_service_under_its_own_account(prod):
         assert denials(prod, role) == []
 
 
+@pytest.mark.long
 def test_a_second_preview_shows_nothing_after_the_autoscaler_has_acted(prod):
     two(prod, "router")
     events = prod.api.items("/api/v1/namespaces/fission/events", fieldSelector="reason=SuccessfulRescale")

@@ -29,6 +29,7 @@ def test_a_misspelt_key_stops_the_preview(stack):
     assert "logLevel must be one of debug, error, info, warning" in said
 
 
+@pytest.mark.long
 def test_a_missing_image_fails_within_a_minute(stack, images, api):
     engine.configure(stack, {"images": {"repository": f"{images.repository}-never-pushed"}})
     started = time.monotonic()

@@ -24,7 +24,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.gl
 GUIDES = [*ROOT.glob("docs/functions/**/*.md"), *ROOT.glob("docs/triggers/*.md"), *ROOT.glob("examples/*/README.md")]
 RUN = sorted(str(page.relative_to(ROOT)) for page in GUIDES if pages.parse(page)[1])
 # These need another language, a build, a broker or a node of their own, or repeat what a quicker page runs.
-LONG = re.compile(r"docs/.*/(node|go|ruby|php|bash|dependencies|queues|testing|specs|timers)\.md")
+LONG = re.compile(
+    r"docs/.*/(node|go|ruby|php|bash|dependencies|queues|testing|specs|timers|logs|rollback)\.md|.*/canary/.*"
+)
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import pytest
 
 from fissile.environments.catalog import BUILTINS
 from tests.support.environments import LANGUAGES, build, serving
+from tests.support.marks import long_but
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -28,7 +29,7 @@ def test_the_single_file_answers(language, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("language", BUILTINS)
+@pytest.mark.parametrize("language", long_but(BUILTINS, "python", "node", "bash"))
 def test_the_folder_builds_and_a_second_build_installs_nothing(language, tmp_path):
     logs = []
     for attempt in ("first", "second"):

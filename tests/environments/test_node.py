@@ -133,6 +133,7 @@ def test_a_load_error_points_at_the_users_code(code, kind, message, place):
     assert "node:internal" not in error["traceback"]
 
 
+@pytest.mark.long
 def test_a_cached_build_still_runs_the_packages_own_scripts(tmp_path):
     manifest = {"dependencies": {"word": "file:word"}, "scripts": {"postinstall": "cp index.in index.js"}}
     for word, logged in [("one", "installing"), ("two", "nothing to install")]:

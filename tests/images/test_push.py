@@ -113,6 +113,7 @@ def libraries(reference):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.long
 def test_a_patched_base_gets_a_new_tag_and_the_old_one_stays(registry, tiny, push, publish_base, engine):
     words = [registry, "--only=tiny", f"--engine={engine}"]
     said = push(*words, f"--base={publish_base(b'flawed')}", "--platform=linux/amd64,linux/arm64")
@@ -174,6 +175,7 @@ def test_a_cluster_that_never_answers_does_not_hold_a_push_up(registry, tiny, pu
     assert "Found no nodes to build for: No response" in said and "Pushed" in said
 
 
+@pytest.mark.long
 def test_docker_sees_which_tags_exist(registry, base, tiny, push):
     install.require("docker")
     docker = engines.find_engine("docker", insecure=True)

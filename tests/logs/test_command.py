@@ -83,7 +83,7 @@ def deploy(node, tmp_path, name, source, environment="python"):
     return lambda word: node.call(f"/{name}?word={word}").headers["X-Fission-Request-Id"]
 
 
-@pytest.mark.parametrize("language", ["python", pytest.param("node", marks=pytest.mark.full)])
+@pytest.mark.parametrize("language", ["python", pytest.param("node", marks=[pytest.mark.full, pytest.mark.long])])
 def test_calls_that_run_at_once_keep_their_lines_apart_and_json_stays_json(node, tmp_path, language):
     if language == "node":
         install.require("node")

@@ -222,6 +222,7 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
     assert bearer.namespace_of(done, given["default"].decode()) is None
 
 
+@pytest.mark.long
 def test_as_many_keys_are_kept_as_fit_in_a_secret(monkeypatch):
     scopes = kept_keys.first_that_fit(["first", "first", *(f"team-{number}" for number in range(10_000))])
     assert scopes[:2] == ["first", "team-0"]

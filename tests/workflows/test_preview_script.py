@@ -46,6 +46,7 @@ def test_each_stack_keeps_one_comment(script, comments):
 
 @pytest.mark.full
 @pytest.mark.timeout(1200)
+@pytest.mark.long
 def test_it_posts_the_real_engines_preview(comments, tmp_path):
     (tmp_path / "source").mkdir()
     (tmp_path / "source/Pulumi.yaml").write_text("name: previewed\nruntime: python\n")
