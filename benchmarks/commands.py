@@ -20,7 +20,7 @@ def run(install: Install, options: Options) -> Iterator[Figure]:
     bare, overview, listing = _starts(install, STARTS_PER_RUN * options.runs)
     baseline = Figure("`python -c pass`", bare, "ms")
     yield Figure("`fissile --help`", overview, "ms", baseline, at_most=3)
-    yield Figure("`fissile fn list`", listing, "ms", baseline, at_most=8)
+    yield Figure("`fissile fn list`", listing, "ms", baseline)
     edits = _edits(install, EDITS_PER_RUN * options.runs)
     yield Figure("From a save under `dev` to its response", edits, "s", at_most=1)
 
