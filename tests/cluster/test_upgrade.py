@@ -1,22 +1,20 @@
-"""`pulumi up` on `prod` as an earlier version installed it, with that version's program, stack file and images."""
+"""`pulumi up` on `prod` as the last release installed it, with that release's program, stack file and images."""
 
 import itertools
 import threading
 import time
 
 import pytest
-import yaml
 
 from fissile.model import kinds, names
 from tests.cluster.installed import TENANT, open_install
-from tests.faults.earlier import Earlier
+from tests.faults.earlier import Earlier, switch_to_this_commit
 from tests.faults.functions import deploy_steady
 from tests.faults.traffic import Traffic, echo
 from tests.faults.upgrades import agent_of
 from tests.harness import engine
 from tests.harness.engine import refusal
 from tests.harness.reset import CRDS, NAMESPACES
-from tests.harness.shell import ROOT
 from tests.support.waiting import wait_for
 
 RELEASE = "48b4037"
@@ -32,15 +30,6 @@ def lasting(api):
 
 def _is_a_tests(raw):
     return raw["metadata"]["name"].startswith("test-")
-
-
-def switch_to_this_commit(prod, release):
-    """As git would merge the stack's file: the user's own lines stay."""
-    file, project = "stacks/Pulumi.prod.yaml", prod.stack.workspace.work_dir
-    theirs, ours = (yaml.safe_load((root / file).read_text())["config"] for root in (release.root, ROOT))
-    engine.configure(prod.stack, engine.differences(theirs, ours))
-    engine.replace_folder(f"{project}/infra", ROOT / "infra")
-    prod.stack.workspace.env_vars = {**prod.stack.workspace.env_vars, "PYTHONPATH": ""}
 
 
 def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository, aws, api, tmp_path):
@@ -103,36 +92,3 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
         assert before <= lasting(api)
     assert engine.outputs(prod.stack)["routerUrl"] == plain
     assert engine.changes(prod.stack, refresh=False) == []
-
-
-def test_an_up_from_an_earlier_commit_replaces_no_resource_and_no_pool(
-    empty_cluster, images, repository, aws, api, tmp_path
-):
-    """FISSILE_TEST_EARLIER names the commit."""
-    (tmp_path / "earlier").mkdir()
-    earlier = Earlier(tmp_path / "earlier")
-    old, _ = earlier.push(images, "platform", "python")
-    prod = open_install(empty_cluster, tmp_path, "prod", repository, aws, project=earlier.root, env=earlier.variables)
-    prod.up()
-    prod.url = prod.cluster_url()
-
-    with prod.site(TENANT) as team:
-        steady = deploy_steady(team)
-
-        def groups():
-            return {raw["metadata"]["name"]: raw["metadata"]["uid"] for raw in api.items(kinds.DEPLOYMENT.path(TENANT))}
-
-        before, agents = groups(), lambda: set(map(agent_of, prod.workers(TENANT)))
-        assert len(before) > 1 and agents() == {old}
-
-        switch_to_this_commit(prod, earlier)
-        changes = engine.changes(prod.stack, refresh=False)
-        print(*changes, sep="\n")
-        assert {operation for operation, _, _ in changes} == {"update"}
-
-        with Traffic(prod.url, steady.names, callers=2, pause=0.1) as traffic:
-            prod.up()
-            wait_for(lambda: agents() == {images.reference("platform")}, "the old agents to be replaced", 600)
-            traffic.flows()
-        assert traffic.failures == []
-        assert groups() == before

@@ -57,3 +57,12 @@ class Earlier:
     def _image(self, repository, name):
         command = [sys.executable, "-P", "-c", _CONTEXT, repository, name]
         return pickle.loads(subprocess.check_output(command, env=os.environ | self.variables, timeout=120))
+
+
+def switch_to_this_commit(prod, earlier):
+    """As git would merge the stack's file: the user's own lines stay."""
+    file, project = "stacks/Pulumi.prod.yaml", prod.stack.workspace.work_dir
+    theirs, ours = (yaml.safe_load((root / file).read_text())["config"] for root in (earlier.root, ROOT))
+    engine.configure(prod.stack, engine.differences(theirs, ours))
+    engine.replace_folder(f"{project}/infra", ROOT / "infra")
+    prod.stack.workspace.env_vars = {**prod.stack.workspace.env_vars, "PYTHONPATH": ""}
