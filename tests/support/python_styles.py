@@ -113,7 +113,7 @@ class Deployed:
         headers = {"X-Run": name, "X-Fission-Function-Uid": "tested"}
         if self.style == "websocket":
             result = self._converse(name, headers | {"Fissile-Agent": "talk"})
-            wait_for(lambda: not self.server.control("GET", "/running").json()["calls"], "the handler to end")
+            wait_for(lambda: not self.server.control_request("GET", "/running").json()["calls"], "the handler to end")
             return result
         with contextlib.nullcontext(client) if client else contextlib.closing(Client(self.server.calls)) as used:
             answer = used.ask("GET", "/", None, headers)
@@ -147,9 +147,9 @@ def deployed(code, style="def", way="file", slots=1):
 
 
 def _with_a_pause(server, path, load):
-    assert server.control("POST", "/pause", {"filepath": str(path), "functionName": ""}).status == 200
+    assert server.control_request("POST", "/pause", {"filepath": str(path), "functionName": ""}).status == 200
     with ThreadPoolExecutor(1) as agent:
         loading = agent.submit(load)
-        assert not server.control("POST", "/paused").json()["unfit"]
-        assert not server.control("POST", "/resume").json()["unfit"]
+        assert not server.control_request("POST", "/paused").json()["unfit"]
+        assert not server.control_request("POST", "/resume").json()["unfit"]
         loading.result()
