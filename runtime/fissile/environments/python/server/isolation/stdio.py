@@ -87,8 +87,9 @@ def restore() -> None:
     state = vars(sys)
     if [state.get("stdin"), state.get("stdout"), state.get("stderr")] != _own or _streams != _own:
         _restore_objects()
-    for descriptor, copy in enumerate(_copies):
-        os.dup2(copy.fileno(), descriptor)
+    with forks.opening:  # A connection that is being accepted may have the number of a closed stream for a moment.
+        for descriptor, copy in enumerate(_copies):
+            os.dup2(copy.fileno(), descriptor)
 
 
 def _restore_objects() -> None:
@@ -107,7 +108,8 @@ def reopen_closed() -> None:
         try:
             os.get_inheritable(descriptor)
         except OSError:
-            reopen(descriptor)
+            with forks.opening:
+                reopen(descriptor)
 
 
 def reopen(descriptor: int) -> None:
