@@ -16,6 +16,7 @@ class Code(TypedDict, total=False):
     literal: str
     url: str
     sha256: str
+    filename: str  # of a single file
 
 
 class Preloaded(TypedDict):
@@ -40,6 +41,9 @@ class SpecializeRequest(TypedDict):
     once_only: bool
     call_timeout: float
     load_timeout: float
+    style: NotRequired[str]  # as in a Function's spec; `app` where there is a command
+    command: NotRequired[str]
+    memory_limit: NotRequired[int]  # in bytes
     preloaded: NotRequired[Preloaded]  # for a worker that was preloaded with this request, and only for one
 
 

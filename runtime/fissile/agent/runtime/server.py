@@ -123,7 +123,14 @@ class Runtime:
             "envVersion": request["interface_version"],
         }
         if not self.is_third_party:
-            message |= {"variables": request["variables"], "slots": request["slots"]}
+            message |= {
+                "variables": request["variables"],
+                "slots": request["slots"],
+                "style": request.get("style", ""),
+                "timeout": request["call_timeout"],
+                "memory": request.get("memory_limit", 0),
+                "filename": request["code"].get("filename", ""),
+            }
         self._specializing += 1
         try:
             if self.is_third_party and request["interface_version"] == 1:

@@ -70,7 +70,7 @@ def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> Res
         declared = _without_likely_guesses(path, project, given, declared, live.package)
         if declared.build is None and project.needs_build and _was_left_unbuilt(api, live.package, project):
             declared, project = declared._replace(build=False), project._replace(needs_build=False)
-    values = Choices(*project[1:])
+    values = Choices(*project[1:4])
     guessed = {key: value for key, value in values._asdict().items() if getattr(declared, key) is None}
     return ResolvedChoices(project, guessed, values != live.choices)
 

@@ -11,6 +11,7 @@ from fissile.base.errors import UserError
 from fissile.base.text import read_text
 from fissile.client.packaging.packing import project_members
 from fissile.model.builtins import LANGUAGES
+from fissile.model.resources.function import Style
 
 _SUFFIXES = {".py": "python", ".js": "node", ".mjs": "node", ".cjs": "node", ".sh": "bash"}
 _SUFFIXES |= {".rb": "ruby", ".php": "php", ".go": "go"}
@@ -28,6 +29,8 @@ class Project(NamedTuple):
     environment: str
     entrypoint: str  # empty where the environment finds it alone
     needs_build: bool
+    style: Style = ""
+    command: str = ""
 
 
 class Choices(NamedTuple):

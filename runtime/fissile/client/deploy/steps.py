@@ -78,6 +78,9 @@ def set_code(function: Json, package: Json, project: Project, *, changed: bool) 
     packages.point_at(function, package, changed=changed)
     function["spec"]["package"].pop("functionName", None)
     function["spec"]["package"] |= {"functionName": project.entrypoint} if project.entrypoint else {}
+    for field, value in (("style", project.style), ("command", project.command)):
+        function["spec"].pop(field, None)
+        function["spec"] |= {field: value} if value else {}
 
 
 def plan_route(api: Api, namespace: str, name: str, fields: Json, *, create: bool) -> Route | None:

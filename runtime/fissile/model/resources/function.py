@@ -23,6 +23,8 @@ from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, Refere
 from fissile.model.schema.rules import AdmissionRule, SchemaRule, Violation
 
 ExecutorType = Literal["poolmgr", "newdeploy", "container"]
+Style = Literal["", "app", "lambda", "lambda-v1"]
+APP_SLOTS = 80
 FDK_SOCKET_DIR = "/tmp/iofs"
 FDK_VARIABLES = {"FN_FORMAT": "http-stream", "FN_LISTENER": f"unix:{FDK_SOCKET_DIR}/lsnr.sock"}
 FDK_USER = 1000
@@ -121,11 +123,15 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     function_timeout: int = 0  # Seconds that a call may take. 0 means 60.
     idletimeout: int | None = None  # Seconds before an idle worker stops. Unset means 120, or 60 for a container.
     concurrency: Annotated[int, Meta(description="The most workers. 0 means 500.")] = 0
-    requests_per_pod: Annotated[int, Meta(description="Calls at once on one worker. 0 means 1.")] = 0
+    requests_per_pod: Annotated[
+        int, Meta(description=f"Calls at once on one worker. 0 means 1, or {APP_SLOTS} for an app.")
+    ] = 0
     once_only: bool = False  # Gives every call a fresh worker.
     retain_pods: int = 0  # Workers to keep when idle, for poolmgr.
     podspec: PodSpec = {}  # Merged into the worker's pod. A container function names its image here.
     protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
+    style: Style = ""  # How the code is called. Empty is Fission's way. `lambda-v1` gets payload format 1.0, not 2.0.
+    command: str = ""  # A shell command that starts a server on $PORT, in place of an entry point. That is an app.
 
     newer_fields: ClassVar = {
         "envFrom": NewerField("list each variable in spec.env"),
@@ -138,6 +144,15 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     @property
     def is_fdk(self) -> bool:
         return self.protocol == "fn"
+
+    @property
+    def is_app(self) -> bool:
+        return self.style == "app" or bool(self.command)
+
+    @property
+    def preserves_host(self) -> bool:
+        """Whether the code sees the caller's host, scheme and address, and its route's prefix."""
+        return bool(self.style or self.command)
 
     @property
     def is_pooled(self) -> bool:
@@ -175,7 +190,9 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
         """Calls at once on one worker. 0 is unlimited: those executors scale on metrics, not on calls."""
         if not self.is_pooled:
             return 0
-        return 1 if self.once_only else max(self.requests_per_pod, 1)
+        if self.once_only:
+            return 1
+        return self.requests_per_pod if self.requests_per_pod > 0 else APP_SLOTS if self.is_app else 1
 
 
 class LoadFailure(Value, frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ class Archive(Value, frozen=True, kw_only=True):
     literal: Annotated[Base64, Meta(description="Base64. Wins over url.")] = ""
     url: str = ""  # Where to download it.
     checksum: Checksum = Checksum()  # What the download must match.
+    filename: str = ""  # The name that a single file had, for its type and for tracebacks.
 
     newer_fields: ClassVar = {
         "oci": NewerField(

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import msgspec
 
+from fissile.base.units import parse_quantity
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT, FUNCTION
 from fissile.model.resources.environment import Environment, EnvironmentSpec
@@ -94,7 +95,7 @@ class RevisionPlan:
     def specialize_request(self, group: Group) -> SpecializeRequest:
         function, runtime = self.spec.function, self.spec.environment
         variables = {} if group.template.variables else self.inputs.variables
-        return {
+        request: SpecializeRequest = {
             "revision": self.revision,
             "function": {
                 "name": self.function.name,
@@ -116,6 +117,15 @@ class RevisionPlan:
             "call_timeout": function.call_seconds,
             "load_timeout": function.load_seconds,
         }
+        if function.preserves_host:
+            request["style"] = "app" if function.is_app else function.style
+        if function.command:
+            request["command"] = function.command
+        if limit := group.template.resources.get("limits", {}).get("memory"):
+            request["memory_limit"] = int(parse_quantity(str(limit)))
+        if filename := self.spec.code.filename:
+            request["code"]["filename"] = filename
+        return request
 
     def _code(self) -> Code:
         code = self.spec.code
