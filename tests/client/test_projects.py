@@ -36,7 +36,7 @@ def folder(root, files):
     ],
 )
 def test_a_folder_tells_its_language_entry_point_and_need_of_a_build(tmp_path, files, expected):
-    assert examine(folder(tmp_path, files))[1:] == expected
+    assert examine(folder(tmp_path, files))[1:4] == expected
 
 
 @pytest.mark.parametrize(
@@ -55,5 +55,5 @@ def test_it_does_not_guess(tmp_path, files, message):
 
 def test_what_is_given_wins(tmp_path):
     folder(tmp_path, {"a.py": "def go(): ...", "b.js": ""})
-    assert examine(tmp_path / "a.py", "my-env")[1:] == ("my-env", "main.go", False)
-    assert examine(tmp_path, "node", "b.run", True)[1:] == ("node", "b.run", True)
+    assert examine(tmp_path / "a.py", "my-env")[1:4] == ("my-env", "main.go", False)
+    assert examine(tmp_path, "node", "b.run", True)[1:4] == ("node", "b.run", True)

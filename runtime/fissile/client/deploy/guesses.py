@@ -1,4 +1,4 @@
-"""Declared and guessed settings: the environment, entry point and build of a function that is deployed again.
+"""Declared and guessed settings: what `deploy` chooses for a function that is deployed again.
 
 What a user set stays, and a guess stays while it is true. A Function records the guesses. So a value that differs
 from the record was set, by whatever tool.
@@ -6,7 +6,7 @@ from the record was set, by whatever tool.
 
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -40,9 +40,12 @@ class DeployedFunction(NamedTuple):
         values = self.choices._asdict()
         if self.guessed is None:
             # These are values that no guess gives.
-            environment, entrypoint, build = self.choices
-            return Choices(None if environment in LANGUAGES else environment, entrypoint or None, build or None)
-        return Choices(**{key: value for key, value in values.items() if value != self.guessed.get(key)})
+            values["environment"] = None if values["environment"] in LANGUAGES else values["environment"]
+            return Choices(**{key: value or None for key, value in values.items()})
+        guessed = {"style": "", "command": ""} | self.guessed
+        declared = Choices(**{key: value for key, value in values.items() if value != guessed.get(key)})
+        # Whoever sets one of these on the Function means it to be run, and the command is what runs.
+        return declared._replace(entrypoint=None, style=None) if declared.command else declared
 
 
 def read_live(api: Api, function: Json | None) -> DeployedFunction:
@@ -51,17 +54,19 @@ def read_live(api: Api, function: Json | None) -> DeployedFunction:
     package = api.read(PACKAGE, live.metadata.namespace, live.spec.package.ref.name)
     build = None if package is None else not package.spec.source.empty
     entrypoint = function["spec"]["package"].get("functionName") or ""
-    choices = Choices(live.spec.environment.name or None, entrypoint, build)
+    choices = Choices(live.spec.environment.name or None, entrypoint, build, live.spec.style, live.spec.command)
     return DeployedFunction(choices, json_annotation(function, GUESSED, Json), package)
 
 
 def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
-    """An entry point that is given as "" is guessed anew."""
+    """An entry point or a command that is given as "" is guessed anew."""
     earlier, kept = live.choices, live.declared
     if live.guessed is None and kept.entrypoint and projects.has_lost(path, kept.entrypoint):
         kept = kept._replace(entrypoint=None)
     if given.entrypoint == "":
         given, kept, earlier = (one._replace(entrypoint=None) for one in (given, kept, earlier))
+    if given.command == "":
+        given, kept = (one._replace(command=None) for one in (given, kept))
     declared = given.over(kept)
     if declared.build is None and live.package and live.package.spec.buildcmd:
         declared = declared._replace(build=True)
@@ -70,9 +75,7 @@ def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> Res
         declared = _without_likely_guesses(path, project, given, declared, live.package)
         if declared.build is None and project.needs_build and _was_left_unbuilt(api, live.package, project):
             declared, project = declared._replace(build=False), project._replace(needs_build=False)
-    values = Choices(*project[1:4])
-    guessed = {key: value for key, value in values._asdict().items() if getattr(declared, key) is None}
-    return ResolvedChoices(project, guessed, values != live.choices)
+    return ResolvedChoices(project, projects.guesses_of(project, declared), project.choices != live.choices)
 
 
 def resolve_fn(
@@ -87,7 +90,7 @@ def resolve_fn(
     if not (entrypoint := given.entrypoint or kept or stated):
         raise UserError(str(in_file))
     environment = given.environment or live.choices.environment or "python"
-    resolved = resolve(api, path, Choices(environment, entrypoint, given.build), live)
+    resolved = resolve(api, path, Choices(environment, entrypoint, given.build, style=""), live)
     return resolved._replace(guessed=resolved.guessed | {"entrypoint": stated})
 
 
@@ -95,10 +98,11 @@ def record(function: Json, guessed: Json) -> None:
     set_json_annotation(function, GUESSED, guessed)
 
 
-def declare(function: Json, fields: Iterable[str]) -> None:
+def declare(function: Json, fields: Collection[str]) -> None:
     """These fields of Choices have been set, even if to what was guessed."""
     if guessed := json_annotation(function, GUESSED, Json):
-        record(function, {key: value for key, value in guessed.items() if key not in set(fields)})
+        kept = {key: value for key, value in guessed.items() if key not in fields}
+        record(function, kept | ({"style": None} if "style" in fields else {}))
 
 
 def _without_likely_guesses(path: Path, project: Project, given: Choices, declared: Choices, old: Package) -> Choices:
@@ -107,6 +111,10 @@ def _without_likely_guesses(path: Path, project: Project, given: Choices, declar
         fresh = projects.examine(path, project.environment, given.entrypoint)
         if given.entrypoint is None and fresh.entrypoint == project.entrypoint:
             declared = declared._replace(entrypoint=None)
+        if given.style is None and fresh.style == project.style:
+            declared = declared._replace(style=None)
+        if given.command is None and fresh.command == project.command:
+            declared = declared._replace(command=None)
         if given.build is None and fresh.needs_build == project.needs_build and not old.spec.buildcmd:
             declared = declared._replace(build=None)
     return declared

@@ -12,6 +12,7 @@ from fissile.base.text import read_text
 from fissile.client.packaging.packing import project_members
 from fissile.model.builtins import LANGUAGES
 from fissile.model.resources.function import Style
+from fissile.model.schema.fields import Json
 
 _SUFFIXES = {".py": "python", ".js": "node", ".mjs": "node", ".cjs": "node", ".sh": "bash"}
 _SUFFIXES |= {".rb": "ruby", ".php": "php", ".go": "go"}
@@ -20,6 +21,10 @@ _MANIFESTS |= {"gemfile": "ruby", "composer.json": "php", "go.mod": "go"}
 BUILD_FILES = ("requirements.txt", "pyproject.toml", "package.json", "gemfile", "composer.json", "build.sh")
 _USUAL_MODULES = ("main", "app", "handler", "func", "index")
 _DEFAULT_HANDLERS = ("main", "app", "application")  # what the Python environment finds with no entry point
+
+STYLES: dict[str, Style] = {"handler": "", "app": "app", "lambda": "lambda", "lambda-v1": "lambda-v1"}
+_CALLED = {"": "a handler", "app": "an app", "lambda": "a Lambda handler"}
+_CALLED["lambda-v1"] = "a Lambda handler with payload format 1.0"
 
 Files = Mapping[str, Path]
 
@@ -31,6 +36,11 @@ class Project(NamedTuple):
     needs_build: bool
     style: Style = ""
     command: str = ""
+    notes: tuple[str, ...] = ()  # what the user should be told besides
+
+    @property
+    def choices(self) -> "Choices":
+        return Choices(self.environment, self.entrypoint, self.needs_build, self.style, self.command)
 
 
 class Choices(NamedTuple):
@@ -39,8 +49,15 @@ class Choices(NamedTuple):
     environment: str | None = None
     entrypoint: str | None = None
     build: bool | None = None
+    style: str | None = None  # a Function's, or one of STYLES
+    command: str | None = None
 
     def over(self, weaker: "Choices") -> "Choices":
+        """A command and an entry point are two answers to one question, so the stronger one drops the other."""
+        if self.command:
+            weaker = weaker._replace(entrypoint=None, style=None)
+        elif self.entrypoint or self.style not in (None, "app"):
+            weaker = weaker._replace(command=None)
         return weaker._replace(**{key: value for key, value in self._asdict().items() if value is not None})
 
 
@@ -49,6 +66,8 @@ def examine(
     environment: str | None = None,
     entrypoint: str | None = None,
     build: bool | None = None,
+    style: str | None = None,
+    command: str | None = None,
     *,
     earlier: Choices = Choices(),  # noqa: B008
 ) -> Project:
@@ -63,12 +82,40 @@ def examine(
         seen = f"could be {' or '.join(found)}" if found else "has no code that a built-in environment runs"
         raise UserError(f"{path} {seen}.", "Name its environment.")
     language = found[0] if len(found) == 1 else ""
+    if command is None and entrypoint is None and style in (None, "app"):
+        procfile = read_text(files["procfile"]) if "procfile" in files else ""
+        command = next((line[4:].strip() for line in procfile.splitlines() if line.startswith("web:")), None)
+        if not command and language == "node" and "package.json" in files:
+            command = "npm start" if '"start"' in read_text(files["package.json"]) else None
     if entrypoint is None:
-        entrypoint = _python_entry(path, files, earlier.entrypoint) if language == "python" else ""
+        entrypoint = _python_entry(path, files, earlier.entrypoint) if language == "python" and not command else ""
+    if style is None:
+        texts = (read_text(file) for file in everything.values() if file.suffix in (".py", ".js", ".mjs", ".ts"))
+        marks = ("Flask(", "FastAPI(", "get_wsgi_application(", "express(", "Hono(", "astify(")
+        style = "app" if command or any(mark in text for text in texts for mark in marks) else ""
     if build is None:
         is_listed = path.is_dir() and not is_vendored(everything) and _has_dependencies(language, files)
         build = language == "go" or is_listed
-    return Project(path, environment or language, entrypoint, build)
+    return Project(path, environment or language, entrypoint, build, STYLES[style or "handler"], command or "")
+
+
+def guesses_of(project: Project, declared: Choices) -> Json:
+    """The choices that nobody declared. A declared style is there as None, as a record with none means a handler."""
+    guessed = {key: value for key, value in project.choices._asdict().items() if getattr(declared, key) is None}
+    return {"style": None} | guessed
+
+
+def describe(project: Project, guessed: Json) -> str:
+    """The line that says what was chosen."""
+    parts = {"environment": f"Environment {project.environment!r}"}
+    if project.command:
+        parts["command"] = f"the command `{project.command}`"
+    else:
+        entry = f"the entry point {project.entrypoint}" if project.entrypoint else "the default entry point"
+        parts |= {"entrypoint": entry, "style": f"as {_CALLED[project.style]}"}
+    parts["build"] = "a build" if project.needs_build else "no build"
+    found = " (from the files)"
+    return "Using " + ", ".join(text + found * (guessed.get(key) is not None) for key, text in parts.items())
 
 
 def check_exists(path: Path) -> None:
