@@ -23,6 +23,7 @@ class LogQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, om
     shared_since: Annotated[int, Meta(ge=0, le=2**63 - 2)] = 0  # earlier lines there may be a namesake's
     count: Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
     since: Annotated[int, Meta(ge=0, le=2**63 - 2)] = 0  # nanoseconds since 1970
+    until: Annotated[int, Meta(ge=0, le=2**63 - 2)] | None = None
     worker: Annotated[str, Meta(pattern=r"^[a-z0-9.-]{1,253}\Z")] | None = None
     request_id: Annotated[str, Meta(pattern=REQUEST_ID)] | None = None
 

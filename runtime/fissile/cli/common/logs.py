@@ -91,36 +91,38 @@ def excerpt(call: Invocation, function: str, lines: int) -> str:
 def follow(
     call: Invocation,
     function: str,
-    write: Callable[[str, str], None],
+    write: Callable[[LogEntry], None],
     earlier_lines: int,
     since_seconds: float | None = None,
     request_id: str | None = None,
 ) -> NoReturn:
-    """Gives `write` each worker's name and line: from the last `earlier_lines` of those there, and all of new ones."""
+    """Gives `write` each line, with its mark: the last `earlier_lines` of the workers there, and all of new ones."""
 
     def pass_on(name: str, printed: Iterable[bytes]) -> None:
-        is_wanted = not request_id
-        for line in printed:
-            text, marked_with = split_mark(line.removesuffix(b"\n"))
+        is_wanted, at = not request_id, time.time_ns()
+        for stamped in printed:
+            at, line = _split_time(stamped.removesuffix(b"\n"), at)
+            text, marked_with = split_mark(line)
             # An indented line with no mark belongs to the one above it.
             if request_id and (marked_with or text[:1] not in b" \t"):
                 is_wanted = request_id.encode() in line
             if is_wanted:
-                lines.put((name, text.decode(errors="replace")))
+                lines.put(LogEntry(at, name, line.decode(errors="replace")))
 
     def follow_one(name: str, path: str) -> None:
         with suppress(UserError), call.api.open("GET", path, timeout=None) as reply:
             if reply.status == 200:
                 pass_on(name, iter(lambda: reply.readline(MAX_LINE_BYTES), b""))
             elif reply.status == 404 and is_node:  # it has ended already
-                pass_on(name, io.BytesIO(recent(call, function, MAX_ENTRIES).get(name, "").encode()))
+                pass_on(name, io.BytesIO(recent(call, function, MAX_ENTRIES, timestamps="true").get(name, "").encode()))
             else:  # its container has not started
                 followed.discard(name)
 
     followed: set[str] = set()
     # This thread alone writes, so that lines never mix and a closed pipe ends the command.
-    lines: queue.Queue[tuple[str, str]] = queue.Queue(1000)
-    options: Json = {"follow": "true", "tailLines": earlier_lines}
+    lines: queue.Queue[LogEntry] = queue.Queue(1000)
+    everything = {"follow": "true", "timestamps": "true"}
+    options: Json = everything | {"tailLines": earlier_lines}
     if since_seconds is not None:
         options["sinceSeconds"] = max(math.ceil(since_seconds), 1)
     is_node = not call.api.target.is_cluster
@@ -130,16 +132,16 @@ def follow(
             # A worker may come and go between two polls. A node still has its log.
             filed = set(recent(call, function, 0) if is_node else ())
             earlier = filed if earlier is None else earlier
-            paths = {name: f"{POD.path(call.namespace, name)}/log?follow=true" for name in filed - earlier}
+            paths = {name: f"{POD.path(call.namespace, name)}/log?{urlencode(everything)}" for name in filed - earlier}
             paths |= {pod["metadata"]["name"]: path_of(pod, at, **options) for pod, at in workers_of(call, function)}
             for name in paths.keys() - followed:
                 followed.add(name)
                 threading.Thread(target=follow_one, args=(name, paths[name]), daemon=True).start()
-            options = {"follow": "true"}
+            options = everything
         next_poll = time.monotonic() + (0.25 if is_node else 1)
         with suppress(queue.Empty):
             while (left := next_poll - time.monotonic()) > 0:
-                write(*lines.get(timeout=left))
+                write(lines.get(timeout=left))
 
 
 def history(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
@@ -167,7 +169,9 @@ def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None
     return [
         entry
         for entry in found
-        if entry.time >= query.since and query.worker in (None, entry.worker) and (query.request_id or "") in entry.text
+        if query.since <= entry.time <= (math.inf if query.until is None else query.until)
+        and query.worker in (None, entry.worker)
+        and (query.request_id or "") in entry.text
     ][-query.count :]
 
 
@@ -195,10 +199,14 @@ def _entries(worker: str, log: str) -> list[LogEntry]:
     """Parses a log whose lines start with their time, and joins the lines of each traceback."""
     joiner, whole, at = Joiner(), [], 0
     for line in log.encode().removesuffix(b"\n").split(b"\n") if log else ():
-        stamp, _, text = line.partition(b" ")
-        try:
-            at = nanoseconds(stamp.decode())
-        except ValueError:  # the kubelet's own remark
-            text = line
+        at, text = _split_time(line, at)
         whole += joiner.feed(Piece(at, "stdout", text))
     return [LogEntry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole + joiner.flush()]
+
+
+def _split_time(line: bytes, otherwise: int) -> tuple[int, bytes]:
+    stamp, _, text = line.partition(b" ")
+    try:
+        return nanoseconds(stamp.decode()), text
+    except ValueError:  # the kubelet's own remark, or the rest of a long line
+        return otherwise, line

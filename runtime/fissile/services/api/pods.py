@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from aiohttp import web
 
@@ -60,18 +61,16 @@ def add_pod_routes(app: web.Application, store: Store, run_query: RunQuery, foll
     async def read_log(request: web.Request) -> web.StreamResponse:
         namespace, name = request.match_info["namespace"], request.match_info["name"]
         lines, seconds = _whole_number(request, "tailLines"), _seconds_back(request)
-        last = await find(
-            WorkerQuery(about="worker's log", namespace=namespace, name=name, lines=lines, seconds=seconds)
-        )
+        stamped = request.query.get("timestamps") == "true"
+        query = partial(WorkerQuery, about="worker's log", namespace=namespace, name=name, timestamps=stamped)
+        last = await find(query(lines=lines, seconds=seconds))
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         with suppress(ConnectionError, Unavailable):
             await response.prepare(request)
             await response.write(last.output)
             while last.pods and request.query.get("follow") == "true":
                 await asyncio.sleep(follow_seconds)
-                results = await run_query(
-                    WorkerQuery(about="worker's log", namespace=namespace, name=name, offsets=last.offsets)
-                )
+                results = await run_query(query(offsets=last.offsets))
                 last = next((result for result in results if result.pods or result.offsets), WorkerQueryResult())
                 await response.write(last.output)
         return response

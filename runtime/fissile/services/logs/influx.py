@@ -48,6 +48,8 @@ def queries(query: LogQuery) -> list[tuple[str, dict[str, object]]]:
 def _statement(query: LogQuery, uid: str, since: int) -> tuple[str, dict[str, object]]:
     """A pattern cannot be a parameter, but a request's ID has no special character."""
     terms = [f'"{_NAMESPACE}" = $namespace', f'"{_UID}" = $uid', f"time >= {since}"]
+    if query.until is not None:
+        terms.append(f"time <= {query.until}")
     if query.worker:
         terms.append('"pod" = $pod')
     if query.request_id:

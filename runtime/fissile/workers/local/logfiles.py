@@ -73,15 +73,27 @@ class LogFile:
         last = io.BytesIO(data).readlines()[-lines:]
         return b"".join(_timestamped(last, marks) if timestamps else last).decode(errors="replace")
 
-    def bytes_before(self, when: float) -> int:
-        """How much of the two parts, the older one first, was written before then."""
-        size = 0
+    def read_from(
+        self, before: dict[int, int], *, timestamps: bool = False, since: float = 0
+    ) -> tuple[bytes, dict[int, int]]:
+        """What it has gained since those offsets, and the new ones. They are by inode, as a part is renamed."""
+        gained, offsets = b"", dict[int, int]()
         for part in (_older(self.path), self.path):
-            with suppress(OSError):
-                if newer := [offset for offset, at in _marks(part) if at >= when]:
-                    return size + newer[0]
-                size += part.stat().st_size
-        return size
+            with suppress(OSError), part.open("rb") as file:
+                status = os.fstat(file.fileno())
+                start = offsets.get(status.st_ino) or before.get(status.st_ino, 0)
+                marks = _marks(part) if (since or timestamps) and start < status.st_size else []
+                if since:
+                    start = max(start, next((offset for offset, at in marks if at >= since), status.st_size))
+                file.seek(start)
+                lines = io.BytesIO(file.read(max(status.st_size - start, 0))).readlines()
+                offsets[status.st_ino] = end = file.tell()
+                if timestamps and lines:
+                    if not since and start and os.pread(file.fileno(), 1, start - 1) != b"\n":
+                        gained += lines.pop(0)  # the rest of a line that has its time
+                    lines = list(_timestamped(lines, [(offset - end, at) for offset, at in marks]))
+                gained += b"".join(lines)
+        return gained, offsets
 
 
 def linked_logs(home: Path, namespace: str, function: str, uid: str = "", created: float = 0) -> dict[Path, float]:

@@ -1,7 +1,6 @@
 """The management API's queries for workers and their logs, and how a machine runs them."""
 
 import asyncio
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -52,9 +51,8 @@ async def run_query(workers: LocalWorkers, home: Path, query: WorkerQuery) -> Wo
     if query.about == "function's logs":
         return WorkerQueryResult(logs=await asyncio.to_thread(_logs, home, namespace, query))
     file = LogFile(home, namespace, name)
-    output, offsets = await asyncio.to_thread(_read_from, file.path, query.offsets)
-    if query.seconds is not None:
-        output = output[await asyncio.to_thread(file.bytes_before, time.time() - query.seconds) :]
+    since = 0 if query.seconds is None else time.time() - query.seconds
+    output, offsets = await asyncio.to_thread(file.read_from, query.offsets, timestamps=query.timestamps, since=since)
     lines = output.splitlines(keepends=True)
     return WorkerQueryResult(pods=pods, output=b"".join(lines[max(len(lines) - query.lines, 0) :]), offsets=offsets)
 
@@ -74,17 +72,6 @@ def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
         "spec": {"containers": [{"name": "runtime"}]},
         "status": status | ({"message": worker.error} if worker.error else {}),
     }
-
-
-def _read_from(path: Path, before: dict[int, int]) -> tuple[bytes, dict[int, int]]:
-    gained, offsets = b"", dict[int, int]()
-    for part in (path.with_name(f"{path.name}.1"), path):
-        with suppress(OSError), part.open("rb") as file:
-            inode = os.fstat(file.fileno()).st_ino
-            file.seek(offsets.get(inode) or before.get(inode, 0))
-            gained += file.read()
-            offsets[inode] = file.tell()
-    return gained, offsets
 
 
 def _logs(home: Path, namespace: str, query: WorkerQuery) -> list[tuple[float, str, str]]:

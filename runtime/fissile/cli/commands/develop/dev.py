@@ -14,6 +14,7 @@ from fissile.cli.framework import output
 from fissile.cli.framework.command import Commands, Invocation
 from fissile.client.packaging.packing import project_members
 from fissile.client.target import is_running
+from fissile.services.logs.formats import unmarked
 from fissile.settings.home import Home
 
 commands = Commands()
@@ -74,6 +75,6 @@ def _generate_files(call: Invocation) -> bool:
 
 def _follow(call: Invocation, name: str) -> None:
     try:
-        logs.follow(call, name, lambda _, line: output.line(output.printable(line)), 0)
+        logs.follow(call, name, lambda entry: output.line(output.printable(unmarked(entry.text))), 0)
     except UserError as error:
         output.warn(f"Cannot follow the output. {error}")

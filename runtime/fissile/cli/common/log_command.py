@@ -1,0 +1,107 @@
+"""The flags and the body of `fissile logs` and `fn log`."""
+
+import re
+import sys
+import time
+from datetime import datetime
+from functools import partial
+
+from fissile.base.errors import UserError
+from fissile.cli.framework import output, values
+from fissile.cli.framework.command import Flag, Invocation
+from fissile.model import names
+from fissile.model.kinds import FUNCTION
+from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry, LogQuery
+
+_YEARS = range(1970, 2200)  # whose nanoseconds fit in 64 bits
+
+
+def _request_id(text: str) -> str:
+    if not re.match(REQUEST_ID, text):
+        raise ValueError("the value of an X-Fission-Request-Id header")
+    return text
+
+
+def _instant(text: str) -> int:
+    """Nanoseconds since 1970, from an age or a time. With no offset that is local, and with no date today's."""
+    try:
+        return time.time_ns() - int(values.duration(text) * 1e9)
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(f"{datetime.now().date()} {text}" if re.match(r"\d\d:", text) else text)
+    except ValueError:
+        moment = datetime.min
+    if moment.year not in _YEARS:
+        raise ValueError("a duration such as 10m, or a time such as 14:30 or 2030-01-31T14:30:00Z")
+    return max(round(moment.timestamp() * 1e6) * 1000, 0)
+
+
+def flags(count: int) -> tuple[Flag, ...]:
+    lines = values.whole(0, MAX_ENTRIES)
+    return (
+        Flag("follow/-f", "Go on printing, from every worker, until Ctrl-C", values.switch),
+        Flag("recordcount/tail", "How many lines or tracebacks; a filter lifts this", lines, default=str(count)),
+        Flag("since", "Only what is newer than this, such as 10m, 14:30 or 2030-01-31T14:30:00Z", _instant),
+        Flag("until", "Only what is older than this", _instant),
+        Flag("request-id", "Only what the call with this X-Fission-Request-Id printed", _request_id),
+        Flag("reverse/-r", "The last line first", values.switch),
+        Flag("detail/-d", "Start each line with its worker's name", values.switch),
+        Flag("pod", "This worker's alone"),
+    )
+
+
+def show(call: Invocation, name: str, *, with_times: bool) -> None:
+    from fissile.cli.common import logs, pods
+    from fissile.services.logs.formats import nanoseconds, unmarked
+
+    def write(*entries: LogEntry) -> None:
+        for entry in entries:
+            if call["pod"] in (None, entry.worker):
+                start = f"{_local_time(entry.time)} " * with_times + f"{entry.worker} " * call["detail"]
+                for line in unmarked(entry.text).split("\n"):
+                    text = output.printable(start + line) if sys.stdout.isatty() else start + line
+                    output.line(text, flush=call["follow"])
+
+    since, until = call["since"], call["until"]
+    filtered = since is not None or until is not None or call["request-id"]
+    if call["follow"] and (call["reverse"] or until is not None):
+        raise UserError(f"Give either --follow or --{'reverse' if call['reverse'] else 'until'}.")
+    if since is not None and until is not None and since > until:
+        raise UserError("--since is later than --until.", "Swap them.")
+    count = MAX_ENTRIES if filtered and "recordcount" not in call else call["recordcount"]
+    function = call.api.get(FUNCTION, call.namespace, name)
+    age = None if since is None else time.time() - since / 1e9
+    follow = partial(logs.follow, call, name, write, count, age, call["request-id"])
+    if call["follow"] and not (count and (filtered or with_times)):
+        follow()
+    if not count:
+        return
+    environment = function["spec"].get("environment", {}).get("name")
+    query = LogQuery(
+        namespace=call.namespace,
+        function_uid=function["metadata"]["uid"],
+        shared_uid=names.shared_log_uid(environment) if environment else None,
+        shared_since=nanoseconds(function["metadata"]["creationTimestamp"]),
+        count=count,
+        since=since or 0,
+        until=until,
+        worker=call["pod"],
+        request_id=call["request-id"],
+    )
+    found = logs.history(call, name, query, call.get("dbtype") if "dbtype" in call else None)
+    if call["follow"]:  # which gives the earlier lines of the workers that still run
+        running = {pod["metadata"]["name"] for pod in pods.of_function(call, name)}
+        write(*(entry for entry in found if entry.worker not in running))
+        follow()
+    if not found and call["pod"] and not filtered:
+        raise UserError(f"There is no log of a worker {call['pod']!r}.", f"See `fissile fn pods --name {name}`.")
+    if not found:
+        output.say(f"No worker of Function {name!r} has printed anything{' that matches' if filtered else ''}")
+    if len(found) == MAX_ENTRIES:
+        output.warn(f"Only the last {MAX_ENTRIES} lines are shown.")
+    write(*(found[::-1] if call["reverse"] else found))
+
+
+def _local_time(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9).astimezone().isoformat(timespec="milliseconds")
