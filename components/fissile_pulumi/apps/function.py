@@ -140,6 +140,7 @@ class Function(Callee):
             spec["package"] = present(
                 {"packageref": self._reference(package), "functionName": project.entrypoint or None}
             )
+            spec |= present({"style": project.style or None, "command": project.command or None})
         spec |= present(
             {
                 "env": _declare_variables(self, variables or {}) or None,

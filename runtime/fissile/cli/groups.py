@@ -5,6 +5,7 @@ GROUPS = {
     "develop": {
         "deploy": "Deploy a file or folder, and print its URL",
         "dev": "Deploy on every save, and follow the logs",
+        "logs": "Show or follow a function's log",
         "top": "Watch each function's calls, errors, latency and workers",
     },
     "resources": {

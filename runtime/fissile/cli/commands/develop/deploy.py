@@ -23,6 +23,12 @@ FLAGS = (
     Flag("app", "For a folder with Fn's func.yaml, the app. Otherwise that of app.yaml, or `default`"),
     Flag("env", "The Environment. Otherwise the built-in one for the code's language", values.label),
     Flag("entrypoint/entry", "Where the handler is, such as app.main. Otherwise it is looked for"),
+    Flag("command", "In place of an entry point, a shell command that starts a server on $PORT"),
+    Flag(
+        "style",
+        "How the code is called. Otherwise it is detected",
+        values.choice("handler", "app", "lambda", "lambda-v1"),
+    ),
     Flag("build", "Whether to build it. Otherwise it is built if it lists dependencies", values.switch),
     Flag("url", "One path to serve. Otherwise a new Function gets every path under /NAME"),
     flags.PREFIX,
@@ -125,7 +131,12 @@ def _resolve_choices(call: Invocation, source: Source, function: Json | None) ->
     live = guesses.read_live(call.api, function)
     if source.func_file:
         return guesses.resolve_fn(call.api, source.path, given, live, source.func_file.entrypoint)
-    return guesses.resolve(call.api, source.path, given, live)
+    resolved = guesses.resolve(call.api, source.path, given, live)
+    if call["style"]:
+        resolved = resolved._replace(project=resolved.project._replace(style=call["style"].replace("handler", "")))
+    if call["command"]:
+        resolved = resolved._replace(project=resolved.project._replace(command=call["command"]))
+    return resolved
 
 
 def _route_fields(call: Invocation) -> Json:
