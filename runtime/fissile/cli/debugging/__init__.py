@@ -1,0 +1,1 @@
+"""`dev --debug`: pdb in the terminal, and debugpy for an editor."""
