@@ -5,6 +5,8 @@ from urllib.parse import urldefrag, urljoin, urlsplit
 
 import httpx
 
+from tests.support.certificates import trusting
+
 _LINKS = {"a": "href", "link": "href", "script": "src", "img": "src"}
 
 
@@ -26,11 +28,23 @@ class Page(HTMLParser):
             self.forms[-1][1][values["name"]] = values.get("value") or ""
 
 
-class Browser:
-    """`client` is for a site that needs its own transport or certificate."""
+class _Resolving(httpx.HTTPTransport):
+    def __init__(self, address, verify):
+        super().__init__(verify=verify)
+        self._address = address
 
-    def __init__(self, client=None):
-        self.client = client or httpx.Client(trust_env=False, timeout=90)
+    def handle_request(self, request):
+        url, named = request.url.copy_with(host=self._address), request.extensions | {"sni_hostname": request.url.host}
+        sent = httpx.Request(request.method, url, headers=request.headers, stream=request.stream, extensions=named)
+        return super().handle_request(sent)
+
+
+class Browser:
+    """With an `address`, every host's name leads there. `certificate` is the PEM of the one that it trusts."""
+
+    def __init__(self, address=None, certificate=None):
+        transport = address and _Resolving(address, trusting(certificate) if certificate else True)
+        self.client = httpx.Client(transport=transport, trust_env=False, timeout=90)
 
     def open(self, url, came_from=None, method="GET", **options):
         """Follows redirects, which must stay on the site, and must end in success."""

@@ -1,0 +1,2 @@
+name: framework
+runtime: python
