@@ -13,7 +13,7 @@ from fissile.client.deploy import apply, weights
 from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, Method
+from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, RouteMethod
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import Callee, Caller, metadata_of, present
 from fissile_pulumi.objects import KubernetesObject
@@ -37,7 +37,7 @@ class HttpTrigger(Caller):
         route: str | None = None,
         prefix: str | None = None,
         keep_prefix: bool | None = None,
-        methods: Sequence[Method] | None = None,
+        methods: Sequence[RouteMethod] | None = None,
         host: str | None = None,
         cors: CorsConfig | None = None,
         ingress: IngressConfig | None = None,
@@ -50,9 +50,9 @@ class HttpTrigger(Caller):
         """
         :param function: A `Function`, the name of one that exists, or a mapping from either to weights.
         :param route: One path, or a template such as `/items/{id}`.
-        :param prefix: In place of `route`: every path under this one.
+        :param prefix: In place of `route`: every path under this one. With a `host`, it may be `/`.
         :param keep_prefix: Leave the prefix in the path that the function sees.
-        :param methods: The default is GET, HEAD, POST, PUT, PATCH and DELETE.
+        :param methods: The default is GET, HEAD, POST, PUT, PATCH and DELETE. `["*"]` is every method.
         :param host: Match only requests for this host.
         :param cors: Its CORS policy, from `fissile.model.resources.httptrigger`.
         :param ingress: Also makes an Ingress, whose host is then that of `url`.

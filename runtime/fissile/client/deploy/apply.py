@@ -12,7 +12,7 @@ from fissile.kube.errors import AlreadyExists, Forbidden
 from fissile.model import validation
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
-from fissile.model.resources.httptrigger import HTTPTrigger, route_error
+from fissile.model.resources.httptrigger import HTTPTrigger, method_names, route_error
 from fissile.model.schema import rules
 from fissile.model.schema.fields import Json
 
@@ -128,7 +128,7 @@ def route_conflict(route: HTTPTrigger, others: Iterable[HTTPTrigger]) -> str | N
         shared = route.spec.all_methods & other.spec.all_methods
         if other.key != route.key and place(other) == place(route) and shared:
             return (
-                f"{', '.join(sorted(shared))} {route.spec.host}{route.spec.path} is taken by route {other.key[1]!r} "
-                f"in namespace {other.key[0]!r}. Choose another path or method, or delete that route."
+                f"{', '.join(method_names(shared))} {route.spec.host}{route.spec.path} is taken by route "
+                f"{other.key[1]!r} in namespace {other.key[0]!r}. Choose another path or method, or delete that route."
             )
     return None

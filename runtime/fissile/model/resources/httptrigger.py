@@ -1,6 +1,7 @@
 """HTTPTrigger: a route to a function."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, field
@@ -18,6 +19,15 @@ from fissile.model.schema.rules import ResourceError, SchemaRule
 
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"]
 METHODS: tuple[Method, ...] = get_args(Method)
+RouteMethod = Literal[Method, "*"]
+ROUTE_METHODS: tuple[RouteMethod, ...] = get_args(RouteMethod)
+ANY_METHOD: RouteMethod = "*"
+# The others that the HTTP parser knows. It responds to any further one with 400.
+_EXTENSION_METHODS = (
+    "ACL BIND CHECKOUT COPY LINK LOCK M-SEARCH MERGE MKACTIVITY MKCALENDAR MKCOL MOVE NOTIFY PROPFIND PROPPATCH PURGE "
+    "QUERY REBIND REPORT SEARCH SOURCE SUBSCRIBE UNBIND UNLINK UNLOCK UNSUBSCRIBE"
+)
+EVERY_METHOD = frozenset([*METHODS, *_EXTENSION_METHODS.split()])
 
 StringSet = Annotated[list[str], Meta(extra={"set": True})]
 UrlPath = Annotated[str, Meta(max_length=4096)]
@@ -60,7 +70,7 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     relative_url: UrlPath = field(default="", name="relativeurl")  # The path, such as `/items/{id}`.
     prefix: Annotated[UrlPath, Meta(description="Wins over relativeurl.")] = ""
     keep_prefix: bool = False  # Leaves the prefix in the path that the function sees.
-    methods: Annotated[list[Method], Meta(extra={"set": True})] = []  # The methods that it matches.
+    methods: Annotated[list[RouteMethod], Meta(extra={"set": True})] = []  # The methods that it matches. `*` is all.
     method: Annotated[Literal[""] | Method, Meta(description="Deprecated: joins methods.")] = ""
     host: Host = ""  # Matches only requests for this host.
     create_ingress: bool = field(default=False, name="createingress")  # Also creates an Ingress.
@@ -78,7 +88,12 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
 
     @property
     def all_methods(self) -> frozenset[str]:
-        return frozenset([*self.methods, self.method]) - {""}
+        return EVERY_METHOD if ANY_METHOD in self.methods else frozenset([*self.methods, self.method]) - {""}
+
+
+def method_names(methods: Collection[str]) -> list[str]:
+    """As a route would list them."""
+    return [ANY_METHOD] if len(methods) == len(EVERY_METHOD) else sorted(methods)
 
 
 class AddressClaim(Value, frozen=True, kw_only=True):
@@ -110,7 +125,6 @@ def _rooted(field_path: str) -> SchemaRule:
 def _route_rules(field_path: str) -> tuple[SchemaRule, ...]:
     return (
         _rooted(field_path),
-        SchemaRule(field_path, "cannot be just /: add a segment, as in /app", "self != '/'", lambda path: path != "/"),
         SchemaRule(
             field_path,
             "cannot have .. as a segment: write the path that it stands for",
@@ -214,6 +228,13 @@ HTTP_TRIGGER = Kind(
             "(has(self.relativeurl) && self.relativeurl != '') || (has(self.prefix) && self.prefix != '')",
             lambda spec: spec.get("relativeurl") or spec.get("prefix"),
         ),
+        SchemaRule(
+            "spec",
+            "the path cannot be just / without a host: set host, or add a segment, as in /app",
+            "(has(self.host) && self.host != '') "
+            "|| !((has(self.relativeurl) && self.relativeurl == '/') || (has(self.prefix) && self.prefix == '/'))",
+            lambda spec: spec.get("host") or "/" not in (spec.get("relativeurl"), spec.get("prefix")),
+        ),
         *_route_rules("spec.relativeurl"),
         *_route_rules("spec.prefix"),
         _rooted("spec.ingressconfig.path"),
@@ -227,7 +248,7 @@ HTTP_TRIGGER = Kind(
     ),
     check=lambda one: route_error(one.spec),
     references=called_functions,
-    trigger_source=lambda one: f"{','.join(sorted(one.spec.all_methods))}  {one.spec.path}".lstrip(),
+    trigger_source=lambda one: f"{','.join(method_names(one.spec.all_methods))}  {one.spec.path}".lstrip(),
     apply_order=40,
     spec_file_prefix="route",
     printer_columns=(
@@ -239,7 +260,7 @@ HTTP_TRIGGER = Kind(
         *READY_COLUMNS,
     ),
     columns={
-        "METHODS": lambda one: ",".join(method for method in METHODS if method in one.spec.all_methods),
+        "METHODS": lambda one: ",".join(sorted(method_names(one.spec.all_methods), key=ROUTE_METHODS.index)),
         "URL": lambda one: one.spec.host + one.spec.path + ("*" if one.spec.prefix else ""),
         "FUNCTIONS": lambda one: _functions_column(one.spec.function_ref),
         "INGRESS": lambda one: one.spec.create_ingress,

@@ -10,7 +10,7 @@ from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.resources.httptrigger import HTTPTrigger, route_error
+from fissile.model.resources.httptrigger import HTTPTrigger, method_names, route_error
 from fissile.model.routes import ingress as rules
 from fissile.model.routes.admission import CONFLICT, NOT_GRANTED
 from fissile.model.routes.claims import claims_of
@@ -32,7 +32,7 @@ _NO_INGRESS_HERE = condition(
 
 
 def describe_conflict(conflict: RouteConflict) -> ResourceError:
-    methods = b", ".join(sorted(conflict.methods)).decode()
+    methods = ", ".join(method_names([method.decode() for method in conflict.methods]))
     message = f"The older route {conflict.winner[1]} takes {methods} on this URL. Change or delete one of the two."
     return ResourceError(CONFLICT, message)
 
