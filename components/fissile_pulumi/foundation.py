@@ -29,7 +29,7 @@ from fissile_pulumi.steps.takeover import Takeover
 
 _UNENFORCED = (
     "This cluster does not enforce NetworkPolicies. Any pod can read metrics, functions can reach the metadata "
-    "service, and images that listen on a port of their own run only while one namespace is served."
+    "service, and commands and images that listen on a port of their own run only while one namespace is served."
 )
 
 

@@ -63,7 +63,7 @@ def main(): return GREETING + open({str(tmp_path / "secrets/team/db/password")!r
 """
     secrets = {"db": {"password": base64.b64encode(b" secret").decode()}}
     request = make_request(source, variables={"GREETING": "hi"}, secrets=secrets)
-    assert (await agent.state(), agent.accepting) == ({"protocol": 2, "loads": []}, True)
+    assert (await agent.state(), agent.accepting) == ({"protocol": 3, "loads": []}, True)
 
     await asyncio.gather(agent.specialize(request), agent.specialize(request))
     await agent.specialize(request)

@@ -170,12 +170,13 @@ def _refuse_open_ports(api: Api, served: list[str], workers: WorkerSettings) -> 
 
 
 def with_open_ports(raw: Json, workers: WorkerSettings) -> Iterator[str]:
-    """Names an Environment or Function whose image listens on a port of its own."""
+    """Names an Environment or Function whose image or command listens on a port of its own."""
     if raw["kind"] == kinds.ENVIRONMENT.name:
         image = raw["spec"]["runtime"].get("image", "")
         is_open = not builtin_for(image, stock=workers.map_stock_images) and workers.has_open_port(image)
     else:
         spec = kinds.FUNCTION.parse(raw).spec
         is_open = spec.executor == "container" and workers.has_open_port("", is_container=True, is_fdk=spec.is_fdk)
+        is_open |= bool(spec.command)
     if is_open:
         yield f"{raw['kind']} {raw['metadata']['namespace']}/{raw['metadata']['name']}"

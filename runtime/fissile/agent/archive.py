@@ -26,6 +26,7 @@ MAX_DEPTH = 100
 MAX_INDEX_BYTES = 64 * 1024**2
 
 _BLOCK = 1024 * 1024
+_OTHERS_WRITE = 0o022
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 _PROGRAM_MAGIC = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
 _SHELL_SUFFIXES = (".sh", ".bash")
@@ -40,17 +41,25 @@ class BadArchive(Exception):
     pass
 
 
-def unpack(archive: Path, target: Path, *, entry_point: str = "", cancelled: threading.Event | None = None) -> None:
-    """Makes `target`. One folder that wraps everything is left out, unless `entry_point` names it.
+def unpack(
+    archive: Path,
+    target: Path,
+    *,
+    entry_point: str = "",
+    command: str = "",
+    for_any_user: bool = False,
+    cancelled: threading.Event | None = None,
+) -> None:
+    """Makes `target`. One folder that wraps everything is left out, unless `entry_point` or `command` names it.
 
     Raises BadArchive, or OSError if it cannot write; the caller then removes `target`.
     """
     try:
         with _IndexGuard(archive) as file, zipfile.ZipFile(file) as opened:
             file.guarding = False
-            entries = _unwrapped(_checked_entries(opened), entry_point)
+            entries = _unwrapped(_checked_entries(opened), entry_point, command)
             _check_size(entries, target.parent)
-            _extract(opened, entries, target, cancelled or threading.Event())
+            _extract(opened, entries, target, _OTHERS_WRITE * for_any_user, cancelled or threading.Event())
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
         raise BadArchive(f"the zip is damaged: {error}") from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
@@ -109,7 +118,7 @@ def _is_folder(info: zipfile.ZipInfo) -> bool:
     return info.filename.endswith(("/", "\\")) or stat.S_ISDIR(info.external_attr >> 16)
 
 
-def _unwrapped(entries: Entries, entry_point: str) -> Entries:
+def _unwrapped(entries: Entries, entry_point: str, command: str) -> Entries:
     tops = {parts[0] for parts in entries}
     if len(tops) != 1:
         return entries
@@ -117,6 +126,9 @@ def _unwrapped(entries: Entries, entry_point: str) -> Entries:
     if (top,) in entries and not _is_folder(entries[top,]):
         return entries
     inner = {parts[1:]: info for parts, info in entries.items() if len(parts) > 1}
+    if command:
+        is_named = re.search(rf"(?<![\w-]){re.escape(top)}[/.]", command)
+        return entries if is_named and all(parts[0].partition(".")[0] != top for parts in inner) else inner
     steps = re.split(r"[./]|::", entry_point.removeprefix("./") or "main.main")
     # In `hello.main`, `hello` is the folder unless there is a `hello/hello.py` for it to mean.
     names_inner_file = len(steps) <= 2 and "/" not in entry_point and any(p[0].startswith(f"{top}.") for p in inner)
@@ -132,10 +144,13 @@ def _check_size(entries: Entries, folder: Path) -> None:
         raise BadArchive(f"the zip unpacks to {size} bytes, and the disk has only {free} free")
 
 
-def _extract(opened: zipfile.ZipFile, entries: Entries, target: Path, cancelled: threading.Event) -> None:
+def _extract(opened: zipfile.ZipFile, entries: Entries, target: Path, mode: int, cancelled: threading.Event) -> None:
+    """`mode` has the permissions to add."""
     folders = {parts if _is_folder(info) else parts[:-1] for parts, info in entries.items()}
     for parts in sorted({(), *folders}):
         target.joinpath(*parts).mkdir(parents=True, exist_ok=True)
+    for folder, _, _ in os.walk(target) if mode else ():
+        Path(folder).chmod(0o755 | mode)
     links = {}
     for parts, info in entries.items():
         if stat.S_ISLNK(info.external_attr >> 16):
@@ -143,7 +158,7 @@ def _extract(opened: zipfile.ZipFile, entries: Entries, target: Path, cancelled:
                 links[target.joinpath(*parts)] = source.read(4096).decode()
         elif not _is_folder(info):
             with target.joinpath(*parts).open("wb") as file:
-                _extract_file(opened, info, file, cancelled)
+                _extract_file(opened, info, file, mode, cancelled)
     for path, destination in links.items():
         if not destination:
             raise BadArchive(f"the link {str(path.relative_to(target))!r} in the zip leads nowhere")
@@ -191,14 +206,16 @@ def _normalize_source(content: bytes, name: str) -> bytes:
     return text
 
 
-def _extract_file(opened: zipfile.ZipFile, info: zipfile.ZipInfo, file: BinaryIO, cancelled: threading.Event) -> None:
+def _extract_file(
+    opened: zipfile.ZipFile, info: zipfile.ZipInfo, file: BinaryIO, mode: int, cancelled: threading.Event
+) -> None:
     with opened.open(info) as source:
         block = source.read(_BLOCK)
         if info.file_size < _BLOCK:
             block = _normalize_source(block, re.split(r"[/\\]", info.filename)[-1])
         # Windows keeps no modes.
         runnable = info.filename.endswith(".sh") or block.startswith(_PROGRAM_MAGIC) or info.external_attr >> 16 & 0o111
-        os.fchmod(file.fileno(), 0o755 if runnable else 0o644)
+        os.fchmod(file.fileno(), (0o755 if runnable else 0o644) | mode)
         while not cancelled.is_set():
             file.write(block)
             if not (block := source.read(_BLOCK)):

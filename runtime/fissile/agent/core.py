@@ -9,15 +9,20 @@ Invariants:
 """
 
 import asyncio
+import contextlib
 import logging
+import math
+import re
 from collections.abc import Callable
+from pathlib import Path
 
 from fissile.agent import files, state_file
+from fissile.agent.call_log import CallLog
 from fissile.agent.guard import names_specialize
 from fissile.agent.layout import Layout
 from fissile.agent.load import LoadConfig, LoadedRevision, can_join
 from fissile.agent.preload import PausedLoad, begin_paused
-from fissile.agent.runtime.server import Runtime, find_runtime
+from fissile.agent.runtime.server import UNKNOWN_WORK, Runtime, find_runtime
 from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import Background
 from fissile.http.client import NoReply
@@ -39,12 +44,15 @@ log = logging.getLogger(__name__)
 RUNTIME_EXITED = "the runtime exited"
 EXIT_GRACE_SECONDS = 1
 """After a runtime exits: how long its last responses, and its exit status, may take to arrive."""
+_FORWARDED_HOST = re.compile(rb"(?:^|\n)x-forwarded-host: *([^\r]+)", re.IGNORECASE)
 
 
 class Agent:
-    def __init__(self, name: str, layout: Layout) -> None:
+    def __init__(self, name: str, layout: Layout, write_log: Callable[[str], object] = lambda _line: None) -> None:
+        """`write_log` adds a line to the function's log."""
         self.name = name
         self.layout = layout
+        self.call_log = CallLog(write_log)
         self.on_change: Callable[[], None] = lambda: None
         """Called when a load changes phase, and when the runtime comes or goes."""
         self._loads: dict[str, LoadedRevision] = {}
@@ -58,6 +66,8 @@ class Agent:
         self._changed = Signal()
         self._finding = asyncio.Lock()
         self._background = Background()
+        self._watching: asyncio.Task[object] | None = None
+        self._port_lock = contextlib.ExitStack()
 
     @property
     def accepting(self) -> bool:
@@ -77,6 +87,15 @@ class Agent:
     def calls(self) -> int:
         return sum(load.calls for load in self._loads.values())
 
+    @property
+    def has_code(self) -> bool:
+        return bool(self._loads)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a call is open, or a load that is draining still has background work."""
+        return any(load.calls or load.phase == "draining" for load in self._loads.values())
+
     async def ready(self) -> None:
         """Returns when the runtime listens. Raises AgentUnreachable once `runtime_ended` has been called."""
         async with self._finding:
@@ -91,6 +110,10 @@ class Agent:
         """Takes back the loads that an earlier run of this agent left in `state_dir`."""
         saved = state_file.load(self.layout.state_dir) if self.layout.state_dir else []
         runtime = await find_runtime(self.layout, timeout=0) if saved else None
+        if saved and runtime is None and (endpoint := saved[0].endpoint):
+            from fissile.agent.runtime.command import CommandRuntime
+
+            runtime = CommandRuntime((endpoint[0], endpoint[1]), self.layout)
         is_idle = runtime is None or await runtime.is_idle()
         loads = [self._add_load(one.config) for one in saved]
         if runtime is not None:
@@ -116,8 +139,10 @@ class Agent:
         if self._guards_paths and names_specialize(call.target):
             asyncio.get_running_loop().call_soon(_forbid, call)
             return None
-        config = load.config
-        pool.send(call, self._host_field, config.call_timeout)
+        config, host_field = load.config, self._host_field
+        if config.preserves_host and (forwarded := _FORWARDED_HOST.search(call.fields)):
+            host_field = b"Host: %b\r\n" % forwarded[1]
+        pool.send(call, host_field, config.call_timeout)
         if config.once_only:
             load.drain("its one call was taken")
         return None
@@ -154,6 +179,7 @@ class Agent:
         runtime = self._runtime
         if runtime is None or "pause" not in runtime.features or self._loads or self._preloading_began:
             raise RequestRejected("occupied")
+        _check_features(request, runtime)
         self._preloading_began = True
         try:
             async with asyncio.timeout(request["load_timeout"]):
@@ -174,16 +200,15 @@ class Agent:
         return state
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
-        load = self._loads.get(revision)
-        if load is not None and load.idle_seconds >= if_idle_for:
-            load.drain("it was idle" if if_idle_for else "it was retired")
+        if load := self._loads.get(revision):
+            await load.retire(if_idle_for)
         return await self.state()
 
-    async def drain(self) -> None:
-        """Admits nothing more, and returns when no call is open."""
+    async def drain(self, background_seconds: float = math.inf) -> None:
+        """Admits nothing more, and returns when no call is open, and background work has ended or had that long."""
         self._draining = True
-        self._drain_all("the worker is stopping")
-        await self.until(lambda: not self.calls)
+        self._drain_all("the worker is stopping", background_seconds)
+        await self.until(lambda: not self.is_busy)
 
     def runtime_ended(self, reason: str) -> None:
         """The process is gone for good. This also frees all that the agent holds."""
@@ -192,6 +217,8 @@ class Agent:
             if load.reason == RUNTIME_EXITED:
                 load.reason = self._exit_reason
         self._background.cancel()
+        self._port_lock.close()
+        self.call_log.runtime_exited(self._exit_reason)
         self._lose_runtime(self._exit_reason)
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -200,17 +227,23 @@ class Agent:
 
     def _adopt(self, runtime: Runtime) -> None:
         self._runtime, self._host_field = runtime, runtime.host_field
-        self._background.spawn(f"watch the runtime of {self.name}", self._watch(runtime))
+        self._watching = self._background.spawn(f"watch the runtime of {self.name}", self._watch(runtime))
         self._notify_change()
 
     async def _watch(self, runtime: Runtime) -> None:
         await runtime.until_exited()
+        was_serving = self.loaded
         self._crashed |= bool(self._loads) and not self._is_marked_for_restart
+        if self._loads:
+            self.call_log.runtime_exited()
         self._lose_runtime(RUNTIME_EXITED)
+        if was_serving and runtime.endpoint:  # A command may have closed its port, and live on.
+            await asyncio.sleep(2 * EXIT_GRACE_SECONDS)
+            await runtime.exit()
 
     def _lose_runtime(self, reason: str) -> None:
         self._runtime, self._preloaded, self._must_exit = None, None, False
-        self._drain_all(reason)
+        self._drain_all(reason, 0)
         for load in self._loads.values():
             if load.pool is not None:
                 load.pool.stop_waiting()
@@ -227,12 +260,14 @@ class Agent:
             raise RequestRejected("occupied")
         if loaded and not runtime.can_share(config.interface_version):
             raise RequestRejected("occupied")
+        _check_features(request, runtime)
         if request["variables"] and config.interface_version and "variables" not in runtime.features:
             raise RequestRejected("variables")
         return runtime
 
     def _add_load(self, config: LoadConfig) -> LoadedRevision:
-        load = self._loads[config.revision] = LoadedRevision(config, self._notify_change, self._mark_for_restart)
+        load = LoadedRevision(config, self._notify_change, self._mark_for_restart, self.call_log)
+        self._loads[config.revision] = load
         return load
 
     async def _load(
@@ -246,10 +281,15 @@ class Agent:
         self._notify_change()
         code_is_running = False
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(deadline) as timeout:
                 if preloaded:
                     code_is_running = load.preloadable = True
                     await preloaded.finish()
+                elif request.get("command"):
+                    code, _ = await files.install(request, self.layout, can_share=False)
+                    timeout.reschedule(None)  # Its own timeout has more to say.
+                    load.preloadable = False
+                    runtime = await self._run_command(runtime, request, code, deadline)
                 elif request["interface_version"]:
                     can_share = runtime.can_share(request["interface_version"])
                     code, preloadable = await files.install(request, self.layout, can_share)
@@ -273,36 +313,72 @@ class Agent:
         load.drain(str(failed))
         return failed
 
+    async def _run_command(self, server: Runtime, request: SpecializeRequest, code: Path, deadline: float) -> Runtime:
+        # Imported here, as a pod that waits in a pool should not pay for it.
+        from fissile.agent.runtime import command
+
+        if self._watching:
+            self._watching.cancel()  # The server's sockets close as it makes way.
+        try:
+            if self._exit_reason:
+                raise failure("RuntimeExited", self._exit_reason)
+            port = self._port_lock.enter_context(command.reserve_port()).getsockname()[1]
+            runtime = await command.start(server, request, code, self.layout, port, deadline)
+        except LoadFailed as failed:
+            if failed.error["type"] == "RuntimeExited" and self._exit_reason:
+                raise LoadFailed(failed.error | {"message": self._exit_reason}) from None
+            raise
+        if not self._exit_reason:
+            self._adopt(runtime)
+        return runtime
+
     async def _explain_no_reply(self, error: NoReply) -> LoadFailed:
         async with move_on_after(EXIT_GRACE_SECONDS):
             await self.until(lambda: self._exit_reason)
         return failure("RuntimeExited", f"the runtime ended while loading the code: {self._exit_reason or error}")
 
     def _serve(self, load: LoadedRevision, runtime: Runtime) -> None:
-        self._guards_paths = runtime.is_third_party and load.config.interface_version > 0
+        self._guards_paths = runtime.is_third_party and not runtime.endpoint and load.config.interface_version > 0
         load.serve(runtime)
 
     def _mark_for_restart(self, reason: str) -> None:
         self._must_exit = self._is_marked_for_restart = True
-        self._drain_all(reason)
+        # Its log is worth keeping, as after a crash, and its code will have ended.
+        self._crashed |= self.loaded and self._runtime is not None and self._runtime.can_exit
+        self._drain_all(reason, 0)
 
-    def _drain_all(self, reason: str) -> None:
+    def _drain_all(self, reason: str, background_seconds: float) -> None:
         for load in list(self._loads.values()):
-            load.drain(reason)
+            load.drain(reason, background_seconds)
+
+    async def _kill(self, runtime: Runtime) -> None:
+        for name in await runtime.background_work():
+            if name != UNKNOWN_WORK:
+                self.call_log.note(f"background work was cut, as the worker must restart: {name!r}")
+        await runtime.exit()
 
     def _notify_change(self) -> None:
         runtime = self._runtime
         if self.layout.state_dir is not None and self._loads:
             try:
-                state_file.save(self.layout.state_dir, self._loads.values(), runtime.identity if runtime else None)
+                state_file.save(self.layout.state_dir, self._loads.values(), runtime)
             except OSError as error:
                 log.error("could not save the agent's state: %s", error)
         if self._must_exit and runtime is not None and all(load.phase == "ended" for load in self._loads.values()):
             self._must_exit = False
-            self._background.spawn(f"stop the runtime of {self.name}", runtime.exit())
+            self._background.spawn(f"stop the runtime of {self.name}", self._kill(runtime))
         self._changed.notify()
         # Later, as a listener may send a call, and this can run inside `send`.
         asyncio.get_running_loop().call_soon(lambda: self.on_change())
+
+
+def _check_features(request: SpecializeRequest, runtime: Runtime) -> None:
+    if request.get("command") and "exec" not in runtime.features:
+        advice = "use a built-in environment, or deploy the server's own image as a container function"
+        raise failure("Unsupported", f"this Environment's server cannot run a command; {advice}")
+    if request.get("style", "").startswith("lambda") and "lambda" not in runtime.features:
+        advice = "use the built-in Python or Node environment"
+        raise failure("Unsupported", f"this Environment's server cannot call a Lambda handler; {advice}")
 
 
 def _forbid(call: Call) -> None:

@@ -40,6 +40,9 @@ async def install(request: SpecializeRequest, layout: Layout, can_share: bool) -
             # A thread would cost a cold start more than this write does.
             with _opened_folder(layout.code_dir) as folder:
                 _write(folder, _plain(name), literal, _RUNNABLE)
+        if request.get("command") and code.get("filename") and (layout.code_dir / name).is_file():
+            # A command runs the file by its real name.
+            name = (layout.code_dir / name).rename(layout.code_dir / _plain(code["filename"])).name
     except OSError as error:
         raise failure("DiskError", f"could not write the function's files: {error.strerror or error}") from error
     return layout.runtime_code_dir / name, preloadable
@@ -105,7 +108,14 @@ def _stage_and_move(
         if is_zip and not request["keep_archive"]:
             archive, result = result, Path(staging, "unpacked")
             try:
-                unpack(archive, result, entry_point=request["entry_point"], cancelled=cancelled)
+                unpack(
+                    archive,
+                    result,
+                    entry_point=request["entry_point"],
+                    command=request.get("command", ""),
+                    for_any_user=layout.is_other_user,
+                    cancelled=cancelled,
+                )
             except BadArchive as error:
                 raise failure("BadArchive", str(error)) from error
             # Without a checksum, a later download might not be the code that a preloaded worker holds.

@@ -1,12 +1,15 @@
 """An agent's paths and ports: where its runtime listens, and where the function's files are put."""
 
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+
+Endpoint = tuple[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """Paths are as the agent sees them, except `runtime_code_dir`."""
+    """Paths are as the agent sees them, except those named `runtime_`."""
 
     code_dir: Path
     secrets_dir: Path
@@ -15,6 +18,8 @@ class Layout:
     """`code_dir` as the environment's server sees it."""
     socket_dir: Path | None = None
     """Where one of our own servers listens."""
+    runtime_socket_dir: Path | None = None
+    """`socket_dir` as that server sees it, if that differs."""
     fdk_dir: Path | None = None
     """Where an image that was built with one of Fn's FDKs listens."""
     upstream_host: str = "127.0.0.1"
@@ -24,3 +29,7 @@ class Layout:
     """Where code is unpacked before it is moved to `code_dir`: the same filesystem, out of the runtime's reach."""
     state_dir: Path | None = None
     """For an agent that can be restarted while its runtime lives on."""
+    is_other_user: bool = False
+    """The runtime may not be the agent's user, so its code is made writable for all who can reach it."""
+    find_listeners: Callable[[], Awaitable[Collection[Endpoint]]] | None = None
+    """Where the network is not the worker's alone: gives the runtime's own listeners. It may raise LoadFailed."""

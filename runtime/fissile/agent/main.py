@@ -16,6 +16,7 @@ from fissile.agent.layout import Layout
 from fissile.agent.sidecar import Sidecar
 from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.http.server.listener import Server
+from fissile.protocol.agent import SHUTDOWN_SECONDS
 
 REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
 
@@ -32,6 +33,7 @@ def layout_from(variables: Mapping[str, str]) -> Layout:
         fdk_dir=Path(variables["FISSILE_FDK_DIR"]) if "FISSILE_FDK_DIR" in variables else None,
         upstream_port=port or None,
         state_dir=Path(variables["FISSILE_STATE_DIR"]),
+        is_other_user="FISSILE_OTHER_USER" in variables,
     )
 
 
@@ -48,13 +50,13 @@ def stop_on_signal() -> asyncio.Event:
 
 async def serve(variables: Mapping[str, str]) -> None:
     stop = stop_on_signal()
-    agent = Agent(variables["FISSILE_WORKER"], layout_from(variables))
+    agent = Agent(variables["FISSILE_WORKER"], layout_from(variables), lambda line: print(line, end="", flush=True))
     await agent.resume()
     sidecar = Sidecar(
         agent, authenticator_from(variables), ready_when_loaded=variables.get("FISSILE_READY_WHEN") == "loaded"
     )
     await listen(sidecar.server, variables)
-    await sidecar.run(stop)
+    await sidecar.run(stop, float(variables.get("FISSILE_GRACE_SECONDS", "inf")) - SHUTDOWN_SECONDS)
 
 
 async def listen(server: Server, variables: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """An agent's HTTP server: calls from routers, control requests from the executor, and the kubelet's probes."""
 
 import asyncio
+import math
 from typing import Any
 
 from fissile.agent.core import Agent
@@ -12,7 +13,7 @@ from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.protocol.agent import LoadFailed, RequestRejected
-from fissile.protocol.agent_client import PRELOAD, RETIRE, SPECIALIZE, STATE
+from fissile.protocol.agent_client import EXITED, PRELOAD, RETIRE, SPECIALIZE, STATE
 from fissile.protocol.control import ControlHandler, with_json
 from fissile.protocol.worker_client import AGENT_IDLE_SECONDS
 
@@ -62,21 +63,23 @@ class Sidecar:
         self.server = Server(self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False)
         self._agent = agent
         self._authenticator = authenticator
-        self._control = ControlHandler(authenticator, (SPECIALIZE, PRELOAD, STATE, RETIRE), with_json(self._execute))
+        paths = (SPECIALIZE, PRELOAD, STATE, RETIRE, EXITED)
+        self._control = ControlHandler(authenticator, paths, with_json(self._execute))
         self._ready_when_loaded = ready_when_loaded
         self._stopping, self._hook_done = asyncio.Event(), asyncio.Event()
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Serves until `stop` is set, and then until no call is open."""
+    async def run(self, stop: asyncio.Event, background_seconds: float = math.inf) -> None:
+        """Serves until `stop` is set, and then until the agent has drained."""
         finder = asyncio.create_task(self._keep_finding_runtime(), name="find the runtime")
         try:
             await stop.wait()
             self._stopping.set()
-            await self._agent.drain()
+            await self._agent.drain(background_seconds)
             await _wait_briefly(self._hook_done)
             await self.server.drain(self.server.limits.linger_seconds)
         finally:
             finder.cancel()
+            self._agent.call_log.flush()
             self.server.close()
 
     async def _keep_finding_runtime(self) -> None:
@@ -115,14 +118,16 @@ class Sidecar:
     async def _respond_when_idle(self, request: Request) -> None:
         """Anyone can ask for this, so it only watches: the drain is begun by SIGTERM alone."""
         await _wait_briefly(self._stopping)
-        while self._agent.calls:
+        while self._agent.is_busy:
             await asyncio.sleep(0.05)
         request.respond(200)
         if self._stopping.is_set():
             self._hook_done.set()
 
     async def _execute(self, path: bytes, content: Any) -> object:
-        if path == STATE:
+        if path == EXITED:
+            self._agent.call_log.runtime_exited(content["cause"])
+        if path in (STATE, EXITED):
             return await self._agent.state()
         if path == RETIRE:
             return await self._agent.retire(content["revision"], content["if_idle_for"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fissile.agent.load import LoadConfig, LoadedRevision
+from fissile.agent.runtime.server import Runtime
 
 _FILE = "loads.json"
 
@@ -16,11 +17,13 @@ class SavedState(NamedTuple):
     phase: str
     reason: str
     runtime_identity: str | None
+    endpoint: tuple[str, int] | None = None  # of a command's server
 
 
-def save(state_dir: Path, loads: Iterable[LoadedRevision], runtime_identity: str | None) -> None:
+def save(state_dir: Path, loads: Iterable[LoadedRevision], runtime: Runtime | None) -> None:
     # No fsync: this outlives a process, and a machine that fails takes the runtime with it.
-    rows = [[asdict(load.config), load.phase, load.reason, runtime_identity] for load in loads]
+    where = (runtime.identity, runtime.endpoint) if runtime else (None, None)
+    rows = [[asdict(load.config), load.phase, load.reason, *where] for load in loads]
     draft = state_dir / f"{_FILE}.new"
     draft.write_text(json.dumps(rows))
     draft.replace(state_dir / _FILE)
@@ -31,7 +34,8 @@ def load(state_dir: Path) -> list[SavedState]:
         rows = json.loads((state_dir / _FILE).read_text())
     except FileNotFoundError:
         return []
+    known = {field.name for field in fields(LoadConfig)}
     return [
-        SavedState(LoadConfig(**{field.name: config[field.name] for field in fields(LoadConfig)}), *rest)
+        SavedState(LoadConfig(**{name: config[name] for name in known & config.keys()}), *rest)
         for config, *rest in rows
     ]

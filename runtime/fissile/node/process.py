@@ -47,7 +47,7 @@ async def run_until_signal(context: Process, jobs: Mapping[str, Job]) -> None:
     _raise_descriptor_limit()
     # What has been imported lives for good, so the collector need not walk it again and again.
     gc.freeze()
-    second_signal = asyncio.Event()
+    second_signal = context.hurried
     for number in _SIGNALS:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: (second_signal if context.stopping.is_set() else context.stopping).set()

@@ -6,7 +6,9 @@ both sides ignore keys that they do not know, and a new key is always optional.
 
 from typing import Literal, NotRequired, Protocol, TypedDict
 
-PROTOCOL = 2  # 1 had no encryption
+PROTOCOL = 3  # 1 had no encryption, and 2 no styles or commands
+SHUTDOWN_SECONDS = 10
+"""From the SIGTERM of an orderly stop to the SIGKILL."""
 Phase = Literal["loading", "serving", "draining", "ended"]
 
 
@@ -83,7 +85,7 @@ class LoadStatus(TypedDict):
 class AgentState(TypedDict):
     protocol: int
     loads: list[LoadStatus]  # empty until the first request; more than one only on a shared worker
-    crashed: NotRequired[bool]  # the runtime ended unasked while it held code
+    crashed: NotRequired[bool]  # the runtime ended unasked while it held code, or is made to after a timeout
 
 
 class LoadFailed(Exception):

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fissile.auth.keys import Keyring
-from fissile.protocol.agent import AgentState, LoadFailed, Paused, RequestRejected, SpecializeRequest
+from fissile.protocol.agent import AgentState, LoadFailed, Paused, RequestRejected, SpecializeRequest, failure
 from fissile.protocol.control import REPLY_SECONDS, ControlClient, ControlPath
 
 T = TypeVar("T", bound=Mapping[str, Any])
 
 SPECIALIZE, PRELOAD = ControlPath[Mapping[str, Any]](b"/v1/specialize"), ControlPath[Paused](b"/v2/preload")
 STATE, RETIRE = ControlPath[AgentState](b"/v1/state"), ControlPath[AgentState](b"/v1/retire")
+EXITED = ControlPath[AgentState](b"/v3/exited")
 
 
 class RemoteAgent(ControlClient):
@@ -25,6 +26,10 @@ class RemoteAgent(ControlClient):
         self.plain_paths = () if encrypts else (STATE, RETIRE)
 
     async def specialize(self, request: SpecializeRequest) -> None:
+        needs_support = request.get("command") or request.get("style", "").startswith("lambda")
+        if needs_support and (await self.state())["protocol"] < 3:
+            message = "this worker's agent is too old for a command or a Lambda handler; finish the install's upgrade"
+            raise failure("OutdatedAgent", message)
         await self._load(SPECIALIZE, request)
 
     async def preload(self, request: SpecializeRequest) -> Paused:
@@ -35,6 +40,10 @@ class RemoteAgent(ControlClient):
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         return await self.call(RETIRE, {"revision": revision, "if_idle_for": if_idle_for})
+
+    async def report_exit(self, cause: str) -> None:
+        """Tells the agent why its runtime's container ended, which only the kubelet knows."""
+        await self.call(EXITED, {"cause": cause})
 
     async def _load(self, path: ControlPath[T], request: SpecializeRequest) -> T:
         reply = await self.call(path, request, request["load_timeout"] + REPLY_SECONDS)

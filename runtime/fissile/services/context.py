@@ -27,6 +27,7 @@ class Process:
 
     roles: frozenset[str]
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    hurried: asyncio.Event = field(default_factory=asyncio.Event)  # by a second signal
     drains: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     metrics: list[Source] = field(default_factory=list)  # each gives Prometheus text
     before_metrics: list[Callable[[], Awaitable[None]]] = field(default_factory=list)  # may raise TimeoutError

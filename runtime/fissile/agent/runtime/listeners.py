@@ -1,7 +1,10 @@
 """Identifies a listening socket. A restarted server has the same address, but has lost the function."""
 
+import itertools
 import os
+import socket
 import stat
+import struct
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,15 +32,38 @@ def still_listens(address: Address, identity: str) -> bool:
     return identity in _listeners(identity.partition(":")[0], address[1])
 
 
+def on_port(port: int) -> set[str]:
+    """A name for each socket that listens on that port."""
+    return {row[9].decode() for row in _leading_rows() if row[1].endswith(b":%04X" % port)}
+
+
+def everywhere() -> set[tuple[str, int]]:
+    """The address and port of each listener in this network."""
+    found = set()
+    for row in _leading_rows():
+        host, port = row[1].split(b":")
+        packed = b"".join(struct.pack("=I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))
+        found.add((socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed), int(port, 16)))
+    return found
+
+
+def _leading_rows() -> Iterator[list[bytes]]:
+    for table in ("tcp", "tcp6"):
+        yield from itertools.takewhile(lambda row: row[3] == _LISTENING, _rows(table))
+
+
 def _listeners(table: str, port: int) -> Iterator[str]:
+    for row in _rows(table):
+        if row[3] == _LISTENING and row[1].endswith(b":%04X" % port):
+            yield f"{table}:{row[9].decode()}"
+
+
+def _rows(table: str) -> Iterator[list[bytes]]:
     # Listeners come first. Small reads spare the kernel a walk through every connection after them.
     try:
         with open(f"/proc/net/{table}", "rb", buffering=160) as rows:  # noqa: PTH123
             rows.readline()
-            for row in rows:
-                columns = row.split()
-                if columns[3] == _LISTENING and columns[1].endswith(b":%04X" % port):
-                    yield f"{table}:{columns[9].decode()}"
+            yield from map(bytes.split, rows)
     except OSError:
         return
 

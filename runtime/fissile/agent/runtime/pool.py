@@ -15,6 +15,7 @@ import os
 from collections.abc import Callable, Iterable
 from time import monotonic
 
+from fissile.agent.call_log import CallLog
 from fissile.agent.runtime.server import Runtime
 from fissile.http.heads import AGENT_HEADER, CHUNKED, BadMessage, Response
 from fissile.http.proxy.calls import Call, Outcome
@@ -53,6 +54,11 @@ class RuntimeConnection(UpstreamConnection):
             self.token = b"%x" % next(_numbers)
             own_fields += _TOKEN_FIELD % self.token
         UpstreamConnection.transmit(self, call, own_fields)
+
+    def fail(self, outcome: Outcome) -> None:
+        if self.call is not None and outcome != "abandoned":
+            self.pool.call_log.call_failed(self.call, outcome, self.timeout)
+        super().fail(outcome)
 
     def eof_received(self) -> bool:
         self._peer_closed = True
@@ -121,9 +127,11 @@ class RuntimePool(ConnectionPool):
         timeout: float,
         on_release: Callable[[Outcome | None], None],
         mark_for_restart: Callable[[str], None],
+        call_log: CallLog,
     ) -> None:
         """`slots` is 0 for no limit. `mark_for_restart` is told why the runtime must take no more calls."""
         super().__init__(runtime.address, reuse_seconds=REUSE_SECONDS, on_release=on_release)
+        self.call_log = call_log
         self.echoes = "echo" in runtime.features
         self.lists_calls = self.echoes and "running" in runtime.features
         self.capacity = self._slots = slots or math.inf  # how many connections may be busy

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from fissile.agent.layout import Layout
+from fissile.agent.layout import Endpoint, Layout
 from fissile.agent.runtime import listeners
 from fissile.agent.runtime.listeners import Listener
 from fissile.http.client import NoReply, fetch
@@ -17,6 +17,7 @@ from fissile.http.sockets import CONNECT_SECONDS, Address
 from fissile.protocol.agent import LoadError, LoadFailed, SpecializeRequest, failure
 
 MAX_TEXT = 16 * 1024  # of an error that a load reports
+UNKNOWN_WORK = "whatever keeps the server from responding"
 WATCH_SECONDS = 1
 CONTROL_SECONDS = 10
 QUIET_SECONDS = 5
@@ -33,6 +34,8 @@ class Runtime:
         self.address = address
         self.features = features
         self.is_third_party = control is None
+        self.can_exit = not self.is_third_party
+        self.endpoint: Endpoint | None = None  # of a command's server
         self.identity = listeners.identify(address)
         host = "localhost" if isinstance(address, str) else f"{address[0]}:{address[1]}"
         self.host_field = f"Host: {host}\r\n".encode()
@@ -64,6 +67,19 @@ class Runtime:
         except (NoReply, ValueError, KeyError, TypeError):
             return None
 
+    async def background_work(self) -> list[str]:
+        """The names of what calls have left running. A server that is too busy to say is taken to have some."""
+        if "background" not in self.features:
+            return []
+        try:
+            async with asyncio.timeout(WATCH_SECONDS):
+                _, reply = await fetch(self._control, b"GET", b"/running")
+            return [str(name) for name in json.loads(reply)["background"]]
+        except TimeoutError:
+            return [UNKNOWN_WORK]
+        except (NoReply, ValueError, KeyError, TypeError):
+            return []
+
     async def is_idle(self) -> bool:
         """Whether no call's code is running, as far as can be told."""
         try:
@@ -78,7 +94,7 @@ class Runtime:
     async def until_responsive(self) -> None:
         """Returns once the server has got to a new connection. It is sent nothing, so no code runs."""
         with contextlib.suppress(OSError):
-            async with _connected(self.address) as (reader, writer):
+            async with connected(self.address) as (reader, writer):
                 writer.write_eof()
                 await reader.read(1)
 
@@ -104,7 +120,7 @@ class Runtime:
             return False
 
     async def _hangs_up(self) -> bool:
-        async with _connected(self.address) as (reader, _):
+        async with connected(self.address) as (reader, _):
             try:
                 with contextlib.suppress(ConnectionError):
                     async with asyncio.timeout(HANG_UP_SECONDS):
@@ -141,11 +157,11 @@ class Runtime:
             self._specializing -= 1
         if self.is_third_party and not self.is_same():
             # An image may hand its port to a new process as it loads.
-            while not await _accepts(self.address):
+            while not await accepts(self.address):
                 await asyncio.sleep(0.05)
             self.identity = listeners.identify(self.address)
 
-    async def post(self, path: bytes, message: dict[str, str]) -> dict[str, Any]:
+    async def post(self, path: bytes, message: Mapping[str, object]) -> dict[str, Any]:
         """A control request to one of our servers. Raises LoadFailed, or NoReply."""
         return dict(json.loads(await self._post(path, json.dumps(message).encode())))
 
@@ -165,13 +181,13 @@ class Runtime:
     async def until_exited(self) -> None:
         if self.is_third_party:
             # An idle connection would block a server that has one thread.
-            while self._specializing or (self.is_same() if self.identity else await _accepts(self.address)):
+            while self._specializing or (self.is_same() if self.identity else await accepts(self.address)):
                 await asyncio.sleep(WATCH_SECONDS)
             return
         with contextlib.suppress(ConnectionRefusedError, FileNotFoundError):
             while self.is_same():
                 with contextlib.suppress(ConnectionResetError, BlockingIOError):
-                    async with _connected(self._control) as (reader, _):
+                    async with connected(self._control) as (reader, _):
                         await reader.read(1)
                 await asyncio.sleep(0.01)
 
@@ -191,9 +207,9 @@ async def find_runtime(layout: Layout, timeout: float) -> Runtime | None:
     while True:
         if layout.socket_dir is not None and (own := await _find_own(layout.socket_dir)):
             return own
-        if layout.fdk_dir is not None and (fdk := Listener.find(layout.fdk_dir)) and await _accepts(fdk.address):
+        if layout.fdk_dir is not None and (fdk := Listener.find(layout.fdk_dir)) and await accepts(fdk.address):
             return FdkRuntime(fdk)
-        if layout.upstream_port is not None and await _accepts(address := (layout.upstream_host, layout.upstream_port)):
+        if layout.upstream_port is not None and await accepts(address := (layout.upstream_host, layout.upstream_port)):
             return Runtime(address)
         if waited >= timeout:
             return None
@@ -216,7 +232,7 @@ async def _find_own(socket_dir: Path) -> Runtime | None:
 
 
 @contextlib.asynccontextmanager
-async def _connected(address: Address) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+async def connected(address: Address) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
     if isinstance(address, str):
         reader, writer = await asyncio.open_unix_connection(address)
     else:
@@ -228,9 +244,9 @@ async def _connected(address: Address) -> AsyncIterator[tuple[asyncio.StreamRead
         writer.transport.abort()
 
 
-async def _accepts(address: Address) -> bool:
+async def accepts(address: Address) -> bool:
     try:
-        async with asyncio.timeout(CONTROL_SECONDS), _connected(address):
+        async with asyncio.timeout(CONTROL_SECONDS), connected(address):
             return True
     except OSError:
         return False

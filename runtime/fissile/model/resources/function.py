@@ -25,6 +25,7 @@ from fissile.model.schema.rules import AdmissionRule, SchemaRule, Violation
 ExecutorType = Literal["poolmgr", "newdeploy", "container"]
 Style = Literal["", "app", "lambda", "lambda-v1"]
 APP_SLOTS = 80
+MAX_COMMAND_LENGTH = 4096
 FDK_SOCKET_DIR = "/tmp/iofs"
 FDK_VARIABLES = {"FN_FORMAT": "http-stream", "FN_LISTENER": f"unix:{FDK_SOCKET_DIR}/lsnr.sock"}
 FDK_USER = 1000
@@ -131,7 +132,8 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     podspec: PodSpec = {}  # Merged into the worker's pod. A container function names its image here.
     protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
     style: Style = ""  # How the code is called. Empty is Fission's way. `lambda-v1` gets payload format 1.0, not 2.0.
-    command: str = ""  # A shell command that starts a server on $PORT, in place of an entry point. That is an app.
+    # A shell command that starts a server on $PORT, in place of an entry point. That is an app.
+    command: Annotated[str, Meta(max_length=MAX_COMMAND_LENGTH)] = ""
 
     newer_fields: ClassVar = {
         "envFrom": NewerField("list each variable in spec.env"),
@@ -271,6 +273,24 @@ def _when_scaled(message: str, cel: str, holds: Callable[[int, int, int], bool])
     )
 
 
+_HAS_COMMAND = "has(self.command) && self.command != ''"
+_IS_LAMBDA = "has(self.style) && self.style.startsWith('lambda')"
+_IS_FDK = "has(self.protocol) && self.protocol == 'fn'"
+_IS_CONTAINER = f"has({_STRATEGY}) && has({_STRATEGY}.ExecutorType) && {_STRATEGY}.ExecutorType == 'container'"
+
+
+def _is_lambda(spec: Json) -> bool:
+    return str(spec.get("style")).startswith("lambda")
+
+
+def _is_container(spec: Json) -> bool:
+    return bool(spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") == "container")
+
+
+def _never(message: str, cel: str, is_so: Callable[[Json], object]) -> SchemaRule:
+    return SchemaRule("spec", message, f"!({cel})", lambda spec: not is_so(spec))
+
+
 def _references(function: Function) -> Iterator[Reference]:
     if function.spec.executor != "container":
         yield Reference("spec.package.packageref", "Package", function.spec.package.ref.name)
@@ -312,10 +332,22 @@ FUNCTION = Kind(
             "the container executor needs a podspec: add one that names the image",
             f"has(self.podspec) || !has({_STRATEGY}) || !has({_STRATEGY}.ExecutorType) "
             f"|| {_STRATEGY}.ExecutorType != 'container'",
-            lambda spec: (
-                "podspec" in spec
-                or spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") != "container"
-            ),
+            lambda spec: "podspec" in spec or not _is_container(spec),
+        ),
+        _never(
+            "a container function runs its image's own server: remove the command, or set it in the podspec",
+            f"{_HAS_COMMAND} && {_IS_CONTAINER}",
+            lambda spec: spec.get("command") and _is_container(spec),
+        ),
+        _never(
+            "a Lambda style needs an Environment and an entry point: remove the style, or the command or container",
+            f"{_IS_LAMBDA} && ({_HAS_COMMAND} || {_IS_CONTAINER})",
+            lambda spec: _is_lambda(spec) and (spec.get("command") or _is_container(spec)),
+        ),
+        _never(
+            "the protocol fn has its own way to call the code: remove it, or the command and the style",
+            f"{_IS_FDK} && ({_HAS_COMMAND} || has(self.style) && self.style != '')",
+            lambda spec: spec.get("protocol") == "fn" and (spec.get("command") or spec.get("style")),
         ),
         _when_scaled("set MinScale to 0 or more", f"{_MIN_SCALE} >= 0", lambda low, _high, _cpu: low >= 0),
         _when_scaled("set MaxScale to 1 or more", f"{_MAX_SCALE} > 0", lambda _low, high, _cpu: high > 0),

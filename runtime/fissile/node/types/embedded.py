@@ -49,6 +49,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         workers = LocalWorkers(home.root, store, mounts=isolation.mounts(home, options))
         isolation.check(workers, options)
         context = node_context(home, options, common, store, keys, port, NodeWorkers(workers, workers.agents, workers))
+        workers.hurried = context.hurried
         token = load_or_create_secret(home.token)
         if is_api:
             write_private(home.root / METRICS_TOKEN, trust.metrics_token(keys))

@@ -40,6 +40,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         process = Process(roles=frozenset(["runner"]))
         runner = Runner(home.root, capacity, keys, client_tls, isolation.mounts(home, options), ExecutorSettings.load())
         isolation.check(runner.workers, options)
+        runner.workers.hurried = process.hurried
 
         async def respond(query: bytes) -> bytes:
             parsed = msgspec.json.decode(query, type=WorkerQuery)

@@ -38,8 +38,9 @@ class RevisionPlan:
 
     @property
     def shared(self) -> bool:
-        runtime = self.spec.environment
-        return bool(runtime and runtime.shared) and self.spec.function.executor == "poolmgr"
+        """A command takes the place of the server that others would share."""
+        runtime, function = self.spec.environment, self.spec.function
+        return bool(runtime and runtime.shared) and function.executor == "poolmgr" and not function.command
 
     @property
     def once_only(self) -> bool:

@@ -55,7 +55,7 @@ class Paused(Struct, frozen=True):
 
 
 def may_preload(plan: RevisionPlan) -> bool:
-    if plan.spec.function.executor != "poolmgr" or plan.shared or not plan.pool.size:
+    if plan.spec.function.executor != "poolmgr" or plan.spec.function.command or plan.shared or not plan.pool.size:
         return False
     return plan.function.annotations.get(names.PRELOAD, "").lower() != "false"
 

@@ -116,6 +116,15 @@ def _in_memory(folder: Path) -> bool:
     return False
 
 
+def server_of(leader: int, *, is_sandboxed: bool) -> psutil.Process | None:
+    """In a sandbox it is the first child of the sandbox's init process, which is the leader's. Raises psutil.Error."""
+    process: psutil.Process | None = psutil.Process(leader)
+    for _ in range(2 * is_sandboxed):
+        children = process.children() if process else []
+        process = min(children, key=lambda child: (child.create_time(), child.pid), default=None)
+    return process
+
+
 def kill_orphans(folder: Path) -> None:
     """Kills what still runs of the workers in or below `folder`."""
     for pid in psutil.pids():

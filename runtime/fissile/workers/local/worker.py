@@ -3,21 +3,25 @@
 import asyncio
 import secrets
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from fissile.agent.call_log import STOPPED
 from fissile.agent.core import Agent
-from fissile.agent.layout import Layout
+from fissile.agent.layout import Endpoint, Layout
 from fissile.agent.runtime.listeners import LISTENER
 from fissile.base.aio import move_on_after
 from fissile.http.sockets import Address
 from fissile.kube.errors import ApiError
 from fissile.model import names
-from fissile.protocol.agent import AgentUnreachable, RequestRejected, SpecializeRequest
+from fissile.protocol.agent import SHUTDOWN_SECONDS, AgentUnreachable, RequestRejected, SpecializeRequest
 from fissile.store.base import Store
 from fissile.workers.base import Group, Unrunnable, Worker
-from fissile.workers.local import process_tree
+from fissile.workers.local import ports, process_tree
 from fissile.workers.local.containers.engine import Engine, free_port, until_listening
 from fissile.workers.local.host import Host
 from fissile.workers.local.launch_spec import LaunchSpec
@@ -34,7 +38,7 @@ class _LogLinkingAgent(Agent):
     """Links the log to the function as its code arrives, as the worker may die before anything else is known of it."""
 
     def __init__(self, name: str, layout: Layout, log: LogFile) -> None:
-        super().__init__(name, layout)
+        super().__init__(name, layout, lambda line: log.write(line.encode(errors="replace")))
         self._log_file = log
 
     async def specialize(self, request: SpecializeRequest) -> None:
@@ -76,6 +80,7 @@ class LocalWorker:
         is_proxied = self._has_port and not self._port
         self._changed: Callable[[], None] = lambda: on_change(self)
         self._end_requested: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._shutdown: asyncio.Task[None] | None = None
         layout = Layout(
             code_dir=folders.code,
             secrets_dir=folders.secrets,
@@ -83,8 +88,11 @@ class LocalWorker:
             staging_dir=folders.staging,
             runtime_code_dir=Path(mounts.CODE) if self._is_contained else folders.code,
             socket_dir=None if engine else folders.sockets,
+            runtime_socket_dir=Path(mounts.SOCKETS) if self._is_contained else None,
             fdk_dir=folders.iofs if launch_spec.is_fdk else folders.sockets if is_proxied else None,
             upstream_port=self._port or None,
+            is_other_user=bool(engine),
+            find_listeners=self._find_listeners,
         )
         self.agent: Agent = _LogLinkingAgent(self.name, layout, self.log)
         self.agent.on_change = self._changed
@@ -132,7 +140,15 @@ class LocalWorker:
     async def drain_and_end(self) -> None:
         async with move_on_after(self.launch_spec.grace_seconds):
             await self.agent.drain()
-        self.end()
+        self.shut_down()
+
+    def shut_down(self) -> None:
+        """Sends SIGTERM to a runtime that has code, and kills what is left once it has exited or had its time."""
+        if not (self.process and self.agent.has_code) or self.ended or self._end_requested.done():
+            self.end()
+        elif self._shutdown is None:
+            self._shutdown = asyncio.create_task(self._terminate(self.process), name=f"shutdown of {self.name}")
+            self._shutdown.add_done_callback(lambda _: self.end())
 
     async def run(self, store: Store | None) -> None:
         """Runs it until it ends. Returns, or is cancelled, with nothing of the worker left but its log."""
@@ -146,7 +162,9 @@ class LocalWorker:
             self.error = f"the runtime cannot be started: {error}"
         finally:
             self.ended = True
-            self.agent.runtime_ended(self.error or "the worker was stopped")
+            if self._shutdown:
+                self._shutdown.cancel()
+            self.agent.runtime_ended(self.error or STOPPED)
             self._changed()
             await self._clean_up()
 
@@ -163,8 +181,30 @@ class LocalWorker:
             await asyncio.wait([process.exited, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
         finally:
             starting.cancel()
-        if not self._end_requested.done():
+        if self._shutdown:
+            # A command's whole group is signalled, which ends a sandbox's outer process before the server.
+            await asyncio.wait([self._end_requested])
+        elif not self._end_requested.done():
             self.error = await self._cause_of_exit(process)
+
+    async def _terminate(self, process: ProcessGroup) -> None:
+        if self._engine and not await asyncio.to_thread(self._engine.handles_sigterm, self._folders):
+            return
+        # An engine's client passes signals on, and bubblewrap does not.
+        is_sandboxed = self._is_contained and not self._engine
+        with suppress(psutil.Error):
+            server = await asyncio.to_thread(process_tree.server_of, process.pid, is_sandboxed=is_sandboxed)
+            if server is None or process.exited.done():
+                return
+            server.terminate()
+            async with move_on_after(SHUTDOWN_SECONDS):
+                while server.is_running() and server.status() != psutil.STATUS_ZOMBIE:
+                    await asyncio.sleep(0.01)
+                return
+            self.agent.call_log.note(f"the runtime was killed, as it still ran {SHUTDOWN_SECONDS} s after SIGTERM")
+
+    async def _find_listeners(self) -> Collection[Endpoint]:
+        return await asyncio.to_thread(ports.confined_listeners, self.process.pid) if self.process else ()
 
     async def _await_listening(self) -> None:
         seconds = CONTAINER_START_SECONDS if self._engine else PROCESS_START_SECONDS
@@ -208,6 +248,8 @@ class LocalWorker:
         if self.process and not self._is_contained:
             await asyncio.to_thread(process_tree.kill_orphans, self._folders.root)
         await asyncio.to_thread(self._folders.delete)
+        if self._engine:
+            await asyncio.to_thread(self._engine.delete_files, self._folders)
 
 
 def out_of_memory(launch_spec: LaunchSpec) -> str:

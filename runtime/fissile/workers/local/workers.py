@@ -83,6 +83,7 @@ class LocalWorkers(WorkerFeed):
         super().__init__()
         self.mounts = mounts or Mounts()
         self.agents: dict[str, Agent] = {}  # by address
+        self.hurried = asyncio.Event()  # once set, a node that is stopping gives its workers no time to shut down
         self._host = Host(home.resolve(), self.mounts, sandboxed=sandbox)
         self._store = store
         self._max_workers = max_workers
@@ -114,9 +115,11 @@ class LocalWorkers(WorkerFeed):
         finally:
             self._running.clear()
             for worker in self._workers.values():
-                worker.end()
+                worker.shut_down()
+            hurrying = asyncio.create_task(self._kill_when_hurried(), name="wait for a second signal")
             # They are not cancelled, so that none is interrupted while it cleans up.
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            hurrying.cancel()
             await asyncio.to_thread(self._host.work_dirs.clear)
 
     async def synced(self) -> None:
@@ -182,6 +185,11 @@ class LocalWorkers(WorkerFeed):
         """Its group's, and those that `assign` gave it. Empty if it has gone."""
         local = self._workers.get(worker.key)
         return local.labels if local else {}
+
+    async def _kill_when_hurried(self) -> None:
+        await self.hurried.wait()
+        for worker in self._workers.values():
+            worker.end()
 
     async def _prepare(self, builtin: str) -> None:
         await self._host.prepare(builtin)

@@ -4,6 +4,7 @@ Whoever can write pods in a namespace can forge everything here but the namespac
 alone decides which key a worker is addressed with, and whose calls it may get.
 """
 
+import re
 from typing import NoReturn
 
 from fissile.control.informer import Informer, Scope
@@ -31,6 +32,7 @@ _STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 MAX_ERROR_LENGTH = 1000
 UNSCHEDULED = "no node can take it"
+_EXIT = re.compile(rf"container (?!{safety.AGENT} )\S+ (ran out of memory.*|exited with code \d+)")
 
 
 class PodDirectory(WorkerFeed):
@@ -100,6 +102,11 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
         revisions=frozenset(filter(None, metadata.annotations.get(label_keys.REVISIONS, "").split(","))),
         error=pod.status["error"],
     )
+
+
+def cause_of_exit(error: str) -> str:
+    """The part of a worker's error that says how its runtime ended, without its last output."""
+    return found[0] if (found := _EXIT.match(error)) else ""
 
 
 def deployment_error(status: Json) -> str:

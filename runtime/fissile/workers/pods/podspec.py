@@ -66,7 +66,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
             raise Unrunnable("InvalidPodSpec", f"the port name {AGENT_PORT_NAME} is the agent's; choose another")
     main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     if template.purpose != "builder":
-        # The hook returns when no call is open, and only then is the function's container signalled.
+        # The hook returns when the agent has drained, and only then is the function's container signalled.
         hooks = main.setdefault("lifecycle", {})
         hooks["preStop"] = hooks.get("preStop") or {"httpGet": {"path": "/drain", "port": agent_port}}
 
@@ -82,7 +82,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
     upstream = 0 if is_builtin(main, settings) and template.purpose != "container" else port
     state = {"name": safety.STATE_VOLUME, "emptyDir": {}}
     key = {"name": safety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}}
-    ours: Json = {"containers": [_agent(group, settings, agent_port, upstream)], "volumes": [state, key]}
+    ours: Json = {"containers": [_agent(group, settings, pod, agent_port, upstream)], "volumes": [state, key]}
     pod["containers"] += ours["containers"]
     pod["volumes"] += ours["volumes"]
     refuse_unsafe(safety.pod_errors(pod, service_accounts=service_accounts, ours=ours))
@@ -196,7 +196,7 @@ def _with_defaults(resources: Json, defaults: Json) -> Json:
     return filled
 
 
-def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> Json:
+def _agent(group: Group, settings: WorkerSettings, pod: Json, port: int, upstream: int) -> Json:
     variables = settings.agent_variables | {
         "FISSILE_AGENT_PORT": str(port),
         "FISSILE_UPSTREAM_PORT": str(upstream),
@@ -205,6 +205,11 @@ def _agent(group: Group, settings: WorkerSettings, port: int, upstream: int) -> 
         "FISSILE_KEY_DIR": _KEY_DIR,
         "FISSILE_READY_WHEN": "loaded" if group.autoscaling else "listening",
     }
+    if group.template.purpose == "environment":
+        variables["FISSILE_GRACE_SECONDS"] = str(pod["terminationGracePeriodSeconds"])
+        security = pod.get("securityContext", {}) | pod["containers"][0].get("securityContext", {})
+        if security.get("runAsUser") != USER:
+            variables["FISSILE_OTHER_USER"] = "true"
     own_name = {"name": "FISSILE_WORKER", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
     return {
         "name": safety.AGENT,

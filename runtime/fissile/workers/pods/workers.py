@@ -19,7 +19,7 @@ from typing import NoReturn
 from msgspec import structs
 
 from fissile.auth.keys import Keys
-from fissile.base.tasks import forever, run_together
+from fissile.base.tasks import Background, forever, run_together
 from fissile.control.tenants import Tenants
 from fissile.kube.errors import Invalid, NotFound
 from fissile.model import names
@@ -27,7 +27,7 @@ from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, NETWORK_POLICY, POD, SEC
 from fissile.model.pods import safety
 from fissile.model.resources.core import Generic
 from fissile.model.schema.fields import Json
-from fissile.protocol.agent import AgentControl, AgentState, AgentUnreachable
+from fissile.protocol.agent import SHUTDOWN_SECONDS, AgentState, AgentUnreachable, SpecializeRequest, failure
 from fissile.protocol.agent_client import RemoteAgent
 from fissile.protocol.builds import BuilderControl, RemoteBuilder
 from fissile.settings.workers import WorkerSettings
@@ -36,18 +36,25 @@ from fissile.workers.base import Group, GroupState, Unrunnable, Worker
 from fissile.workers.merge import overridden_resources, refuse_unsafe
 from fissile.workers.pods import label_keys, manifests
 from fissile.workers.pods.crashed import CrashedPods, has_crashed
-from fissile.workers.pods.directory import PodDirectory, worker_of
+from fissile.workers.pods.directory import PodDirectory, cause_of_exit, worker_of
 from fissile.workers.pods.keys import AgentKeys
 from fissile.workers.pods.owned import OwnedObjects
 from fissile.workers.pods.podspec import build_pod, has_open_port
 
-# For a worker whose work has ended. An image that ignores SIGTERM would otherwise use all of its grace period.
-FINISHED_GRACE_SECONDS = 5
 AGENT_TIMEOUT_SECONDS = 2
 _NOT_ISOLATED = (
-    "its image listens on a port that other namespaces could reach, as this cluster does not enforce NetworkPolicies; "
-    "use a built-in environment, or ask an administrator to turn enforcement on and run `pulumi up`"
+    "its {} listens on a port that other namespaces could reach, as this cluster does not enforce NetworkPolicies; "
+    "{}, or ask an administrator to turn enforcement on and run `pulumi up`"
 )
+
+
+class _ExposedAgent(RemoteAgent):
+    """The agent of a pod that nothing keeps other namespaces from."""
+
+    async def specialize(self, request: SpecializeRequest) -> None:
+        if request.get("command"):
+            raise failure("NotIsolated", _NOT_ISOLATED.format("command", "give an entry point in its place"))
+        await super().specialize(request)
 
 
 class PodWorkers(PodDirectory):
@@ -71,11 +78,16 @@ class PodWorkers(PodDirectory):
         self._keys.secrets.cache.subscribe(self._on_key)
         for cache in (self._pods, self._deployments.cache):
             cache.subscribe(self._on_key_user)
+        self._background = Background()
+        if not self._of_builders:
+            self._pods.subscribe(self._on_exit)
         tenants.follow(self._on_tenants)
 
     async def run(self) -> NoReturn:
         loops = {cache.kind.plural: cache.run() for cache in self._caches} | {"keys": self._maintain_keys()}
-        await run_together(loops | ({} if self._of_builders else {"crashed pods": self._crashed.run()}))
+        if not self._of_builders:
+            loops |= {"crashed pods": self._crashed.run(), "exits": self._background.run()}
+        await run_together(loops)
 
     async def synced(self) -> None:
         for cache in self._caches:
@@ -91,9 +103,9 @@ class PodWorkers(PodDirectory):
     async def ensure(self, group: Group) -> list[str]:
         settings, account = self._settings, group.template.service_account
         pod = build_pod(group, settings, self._tenants.service_accounts(group.namespace))
-        if not settings.isolated and self._tenants.are_several() and has_open_port(group, pod, settings):
+        if self._are_ports_exposed() and has_open_port(group, pod, settings):
             await self._stop_group(group)  # it may have started while it was alone, or while policies were enforced
-            raise Unrunnable("NotIsolated", _NOT_ISOLATED)
+            raise Unrunnable("NotIsolated", _NOT_ISOLATED.format("image", "use a built-in environment"))
         await self._reject_token_secrets(group.namespace, pod)
         await self._ensure_policies(group)
         unhonoured = overridden_resources(group.template, pod["containers"][0])
@@ -134,11 +146,29 @@ class PodWorkers(PodDirectory):
         finished, pod = await self._state_if_finished(worker), self._pods.get(*worker.key)
         with suppress(NotFound):
             if not (finished and pod and has_crashed(pod, finished) and await self._crashed.keep(pod)):
-                await self._store.delete(POD, *worker.key, grace_seconds=FINISHED_GRACE_SECONDS if finished else None)
+                # An image that ignores SIGTERM would otherwise use all of its grace period.
+                await self._store.delete(POD, *worker.key, grace_seconds=SHUTDOWN_SECONDS if finished else None)
 
-    def agent(self, worker: Worker) -> AgentControl:
-        keys = self._agent_keys.scoped(worker.namespace)
-        return RemoteAgent(worker.name, worker.address, keys, encrypts=worker.encrypts)
+    def agent(self, worker: Worker) -> RemoteAgent:
+        keys, client = (
+            self._agent_keys.scoped(worker.namespace),
+            _ExposedAgent if self._are_ports_exposed() else RemoteAgent,
+        )
+        return client(worker.name, worker.address, keys, encrypts=worker.encrypts)
+
+    def _are_ports_exposed(self) -> bool:
+        return not self._settings.isolated and self._tenants.are_several()
+
+    def _on_exit(self, old: Generic | None, new: Generic | None) -> None:
+        """The agent logs the calls that the exit broke off, and cannot tell a crash from a memory kill."""
+        if not (old and new and self._is_mine(new) and new.status["address"]):
+            return
+        if (cause := cause_of_exit(new.status["error"])) and cause != cause_of_exit(old.status["error"]):
+            self._background.spawn("report an exit", self._report_exit(worker_of(new), cause))
+
+    async def _report_exit(self, worker: Worker, cause: str) -> None:
+        with suppress(AgentUnreachable):
+            await self.agent(worker).report_exit(cause)
 
     def _worker_of(self, pod: Generic) -> Worker:
         worker = worker_of(pod, self._images)

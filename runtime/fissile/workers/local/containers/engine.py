@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -111,6 +112,22 @@ class Engine:
     def ran_out_of_memory(self, folders: WorkerDirs) -> bool:
         """Blocks."""
         return self._run("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
+
+    def handles_sigterm(self, folders: WorkerDirs) -> bool:
+        """Blocks. A container's first process never sees a signal that it has no handler for, so none is waited for."""
+        pid = self._run("inspect", "--format={{.State.Pid}}", _container_name(folders.root))
+        with suppress(OSError):
+            status = Path(f"/proc/{pid}/status").read_text() if self.shares_sockets() else ""
+            if masks := re.findall(r"^Sig(?:Cgt|Blk):\s*(\w+)", status, re.MULTILINE):
+                # An init process such as tini has no handler either: it waits for signals in a system call.
+                waits = "sigtimedwait" in Path(f"/proc/{pid}/wchan").read_text()
+                return waits or any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
+        return pid is not None
+
+    def delete_files(self, folders: WorkerDirs) -> None:
+        """Blocks. What a rootless container's own user has written, the node's cannot delete."""
+        if self.is_podman and folders.code.exists():
+            self._run("unshare", "rm", "-rf", str(folders.root))
 
     def _proxy_wrapper(self, port: int, folders: WorkerDirs) -> list[str]:
         """A command that starts the port's proxy, and then runs its own arguments."""
