@@ -308,10 +308,10 @@ class ScriptedSite(Site):
     async def function(self, name="hello", namespace="default", serving="rev-1", **spec):
         raw = FUNCTION.manifest(namespace, name, spec=function_spec(namespace, name, **spec))
         raw = await self.seen(FUNCTION, await self.store.create(FUNCTION, raw))
-        return await self.serve(serving, name, namespace) if serving else raw
+        return await self.serve(serving, name, namespace, spec.get("style", "")) if serving else raw
 
-    async def serve(self, revision, name="hello", namespace="default"):
-        change = {"status": {"servingRevision": f"{name}-{revision}"}}
+    async def serve(self, revision, name="hello", namespace="default", style=""):
+        change = {"status": {"servingRevision": f"{name}-{revision}", "servingStyle": style}}
         return await self.seen(FUNCTION, await self.store.patch(FUNCTION, namespace, name, change, status=True))
 
     async def worker(self, function="hello", namespace="default", revision="rev-1", *, listed=True, **terms):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -33,6 +34,10 @@ class Certificate:
             except OSError as error:
                 log.warning("certificate not reloaded", extra={"error": str(error)})
 
+    def names(self) -> list[str]:
+        """The host names and addresses that it is for."""
+        return _names_in(self._seen[0])
+
     def _reload(self) -> None:
         if (pair := self._read()) != self._seen:
             self._current = self._load()
@@ -52,3 +57,14 @@ class Certificate:
         context.set_alpn_protocols(["http/1.1"])
         context.load_cert_chain(*self._files, password="")  # or an encrypted key would prompt for one
         return context
+
+
+@lru_cache(2)
+def _names_in(chain: bytes) -> list[str]:
+    from cryptography import x509  # it costs memory, and few routers come here
+
+    try:
+        names = x509.load_pem_x509_certificate(chain).extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    except (ValueError, x509.ExtensionNotFound):
+        return []
+    return [str(name.value).lower() for name in names.value if isinstance(name, x509.DNSName | x509.IPAddress)]

@@ -135,6 +135,10 @@ class ServerConnection(Channel, Downstream):
         if self.server.closed:
             self.transport.abort()
 
+    def local_address(self) -> str:
+        address = self.transport.get_extra_info("sockname")
+        return str(address[0]).removeprefix("::ffff:") if isinstance(address, tuple) else ""
+
     def data_received(self, data: bytes) -> None:
         if self.closing:
             return

@@ -36,6 +36,10 @@ class Downstream:
         self.backlogged = False  # the client is not reading its response
         self.relay_full = False  # the function is not reading the request's body
 
+    def local_address(self) -> str:
+        """The IP address that the client has connected to."""
+        return ""
+
     def apply_backpressure(self) -> None:
         """Reads from the client only while its bytes have somewhere to go."""
 

@@ -220,6 +220,7 @@ class Rollback(Value, frozen=True, kw_only=True):
 
 class FunctionStatus(Status, frozen=True, kw_only=True):
     serving_revision: Annotated[str, Meta(description="The Revision that calls run.")] = ""
+    serving_style: Annotated[str, Meta(description="That Revision's style. One with a command is an app.")] = ""
     latest_revision: Annotated[str, Meta(description="The Revision that the spec now amounts to.")] = ""
     loaded_revision: Annotated[str, Meta(description="The last Revision that passed its trial load.")] = ""
     load_error: Annotated[LoadFailure, Meta(description="Why the latest or serving Revision does not load.")] = (

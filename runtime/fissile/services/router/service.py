@@ -29,12 +29,14 @@ from fissile.services.router.controller.hosts import HostPolicyUpdater
 from fissile.services.router.controller.proxy_pods import ProxyPods
 from fissile.services.router.controller.triggers import TriggerController
 from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.listeners.public import PublicListener
 from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.metrics import RouterMetrics
+from fissile.services.router.routing.addresses import Addresses
 from fissile.services.router.routing.routes import Routes
 from fissile.settings.router import RouterSettings, Tracing
 from fissile.workers.base import WorkerDirectory
@@ -103,8 +105,11 @@ class Router:
         header_policy = HeaderPolicy(settings.proxy_networks())
         self._proxy_pods = self._find_proxy_pods(header_policy)
         fdk = FdkGateway(limits, context.informer(FUNCTION), backends, responses, background)
+        addresses = Addresses(self._routes, self._certificate.names if self._certificate else tuple)
+        apps = AppGateway(self._routes, addresses, header_policy, responses, settings.use_encoded_path)
+        verifier = SignatureVerifier(context.keys)
         self._internal = InternalListener(
-            settings, backends, fdk, responses, self._probes, SignatureVerifier(context.keys), header_policy, background
+            settings, backends, fdk, apps, responses, self._probes, verifier, header_policy, background
         )
         self._public = PublicListener(
             self._routes,
@@ -112,6 +117,7 @@ class Router:
             self._probes,
             self._internal,
             fdk,
+            apps,
             self._jwt_authenticator(responses),
             header_policy,
             use_encoded_path=settings.use_encoded_path,

@@ -161,6 +161,7 @@ class FunctionReconciler:
             for name in (target.name, decision.serving)
             if name in results and (error := results[name].error)
         )
+        served = state.serving.spec.function if state.serving else None
         written = await publish(
             self._store,
             FUNCTION,
@@ -168,6 +169,7 @@ class FunctionReconciler:
             [ready, loaded, *self._optional_conditions(state)],
             drop=_OPTIONAL_CONDITIONS,
             serving_revision=decision.serving,
+            serving_style=function.status.serving_style if served is None else "app" if served.is_app else served.style,
             latest_revision=target.latest or function.status.latest_revision,
             loaded_revision=decision.loaded,
             load_error=next(load_errors, LoadFailure()),

@@ -75,6 +75,10 @@ class Backend:
         if serving and serving == self._serving:
             return
         self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
+        self.preserves_host = not spec.is_fdk and bool(
+            function.status.serving_style if serving else spec.preserves_host
+        )
+        self.is_plain = not (self.is_fdk or self.preserves_host)
         # Fn's timeout starts once a container has the call.
         function_timeout = 0 if spec.is_fdk else max(spec.function_timeout, 0)
         self._queue_timeout = self._deps.waiting_seconds or function_timeout or spec.load_seconds

@@ -34,6 +34,8 @@ class Upstream(Protocol):
     key: Key
     fields: bytes  # the header lines that name the function
     is_fdk: bool
+    preserves_host: bool
+    is_plain: bool  # neither of those
     epoch: int  # negative once the function is deleted
 
     def admit(self, call: "Call") -> None: ...
@@ -100,6 +102,11 @@ class Call:
     def on_response(self, response: Response) -> None:
         response.fields = response_fields(response.fields, self.request, self.id, self.route_target.cors)
         self.status = status = response.status
+        self._metrics.to_head[status].observe(monotonic() - self.began)
+
+    def record(self, status: int) -> None:
+        """The end of `on_response`, which has it inline for speed."""
+        self.status = status
         self._metrics.to_head[status].observe(monotonic() - self.began)
 
     def on_end(self, outcome: Outcome) -> None:

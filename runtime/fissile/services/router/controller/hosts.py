@@ -22,14 +22,13 @@ class HostPolicyUpdater:
         self._context = context
         self._routes = routes
         self._shared = shared
-        self._router_url = ""
         context.tenants.follow(lambda _served: self._apply())
 
     async def run(self) -> NoReturn:
         while True:
             try:
                 install = CONFIG_MAP.parse(await self._context.store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP))
-                self._router_url = install.data.get("routerUrl", "")
+                self._routes.router_url = install.data.get("routerUrl", "")
                 self._apply()
                 self.synced.set()
             except ApiError as error:
@@ -41,5 +40,5 @@ class HostPolicyUpdater:
     def _apply(self) -> None:
         context, tenants = self._context, self._context.tenants
         needs_grants = context.platform.isolates_namespaces and tenants.are_several() and not tenants.is_one_team()
-        shared = shared_hosts(context.settings.namespace, self._router_url, self._shared)
+        shared = shared_hosts(context.settings.namespace, self._routes.router_url, self._shared)
         self._routes.set_policy(HostPolicy(shared, tenants.all_grants(), needs_grants))

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from fissile.services.router.balancing.backends import Backends, TargetCache
 from fissile.services.router.balancing.call import Call
 from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import NO_ORIGINS, preflight_method
@@ -27,7 +27,6 @@ from fissile.settings.router import RouterSettings
 
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
-_SetHeaders = Callable[[Request], None]
 _HASHED_IN_A_THREAD = 1024 * 1024
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
@@ -37,6 +36,7 @@ class InternalListener:
     settings: RouterSettings
     backends: Backends
     fdk: FdkGateway
+    apps: AppGateway
     responses: LocalResponses
     probes: Probes
     verifier: SignatureVerifier
@@ -56,14 +56,14 @@ class InternalListener:
         elif self.settings.internal_auth:
             self.take_signed(request)
         else:
-            self.take_unsigned(request, self.header_policy.trigger)
+            self.take_unsigned(request, is_trigger=True)
 
-    def take_unsigned(self, request: Request, set_headers: _SetHeaders) -> None:
+    def take_unsigned(self, request: Request, *, is_trigger: bool) -> None:
         found = self._find(request.target)
         if found is None:
             self.responses.not_found(request)
         else:
-            self._start(request, *found, set_headers, self._unsigned)
+            self._start(request, *found, is_trigger, self._unsigned)
 
     def take_signed(self, request: Request) -> None:
         signed = signature_of(request, time.time())
@@ -100,7 +100,7 @@ class InternalListener:
         elif not self.verifier.accepts(signed, body_sha256, found[0]):
             self.responses.unsigned(request)
         else:
-            self._start(request, *found, self.header_policy.trigger, self._signed, held)
+            self._start(request, *found, True, self._signed, held)
 
     def _find(self, target: bytes) -> tuple[Key, bytes] | None:
         """The function that is meant, whether or not it exists, and the target that it sees."""
@@ -116,17 +116,23 @@ class InternalListener:
         return key, b"/" + target[end:].removeprefix(b"/")
 
     def _start(
-        self, request: Request, key: Key, target: bytes, set_headers: _SetHeaders, targets: TargetCache, held: int = 0
+        self, request: Request, key: Key, target: bytes, is_trigger: bool, targets: TargetCache, held: int = 0
     ) -> None:
         backend = self.backends.get(key)
         if backend is None:
             self.responses.fail(request, failures.NO_FUNCTION)
             return
-        set_headers(request)
-        if backend.is_fdk:
-            self.fdk.take(request, targets[key])
+        call: Call | None
+        if not backend.preserves_host:
+            (self.header_policy.trigger if is_trigger else self.header_policy.client)(request)
+            if backend.is_fdk:
+                self.fdk.take(request, targets[key])
+                return
+            call = Call(request, targets[key], target)
+        elif is_trigger:
+            call = self.apps.from_trigger(request, targets[key], target)
+        elif (call := self.apps.from_client(request, targets[key], target, None)) is None:
             return
-        call = Call(request, targets[key], target)
         if held:
             self._budget.hold_until_end(call, held)
         backend.admit(call)

@@ -9,12 +9,13 @@ from fissile.model.fn import INVOKE_PREFIX
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.services.router.balancing.call import Call
 from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures, paths
 from fissile.services.router.messages.cors import preflight_method
 from fissile.services.router.messages.forwarding import HeaderPolicy
-from fissile.services.router.messages.responses import LocalResponses
+from fissile.services.router.messages.responses import NO_STORE, LocalResponses
 from fissile.services.router.routing.pattern import Capture
 from fissile.services.router.routing.routes import Destination, MissingTarget, Route, Routes, destination_of
 from fissile.services.router.routing.table import Entry
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from fissile.services.router.auth.login import JwtAuthenticator
 
 _BY_NAME, _BY_ID = INTERNAL_PREFIX.encode(), INVOKE_PREFIX.encode()
+_YIELDING = (b"/router-healthz", b"/readyz", b"/_version", _BY_NAME)
 _Matches = list[tuple[Entry[Route], Capture]]
 
 
@@ -33,6 +35,7 @@ class PublicListener:
     probes: Probes
     internal: InternalListener
     fdk: FdkGateway
+    apps: AppGateway
     authenticator: "JwtAuthenticator | None"
     header_policy: HeaderPolicy
     use_encoded_path: bool
@@ -55,11 +58,15 @@ class PublicListener:
         if isinstance(route_target, MissingTarget):
             self.responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
             return
-        self.header_policy.client(request)
-        if route_target.backend.is_fdk:
+        backend, target = route_target.backend, function_path + mark + query
+        if backend.is_plain:
+            self.header_policy.client(request)
+            backend.admit(Call(request, route_target, target, parameters))
+        elif backend.is_fdk:
+            self.header_policy.client(request)
             self.fdk.take(request, route_target, parameters)
-        else:
-            route_target.backend.admit(Call(request, route_target, function_path + mark + query, parameters))
+        elif call := self.apps.from_client(request, route_target, target, route, parameters):
+            backend.admit(call)
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
@@ -78,7 +85,8 @@ class PublicListener:
             if request.method in entry.methods:
                 destination = destination_of(entry, capture, escaped, matched_escaped=self.use_encoded_path)
                 # A function may yet come to have this id, and then takes the URL with no change to the routes.
-                if not escaped.startswith(_BY_ID):
+                # A call by name is the router's if it is signed, which the cache would not see.
+                if not escaped.startswith((_BY_ID, _BY_NAME)):
                     self.routes.cache_match((request.method, request.host, escaped), destination)
                 return destination
         self._miss(request, path, matches)
@@ -101,6 +109,8 @@ class PublicListener:
 
     def _handles_own_path(self, request: Request, path: bytes) -> bool:
         """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
+        if path.startswith(_YIELDING) and self._yields(request, path):
+            return False
         if self.probes.intercepts(request, path, self):
             return True
         if len(path) > paths.MAX_PATH_BYTES:
@@ -122,6 +132,13 @@ class PublicListener:
             return False
         return True
 
+    def _yields(self, request: Request, path: bytes) -> bool:
+        """To a route that has the whole host. Signatures and the login's passwords never go to a function."""
+        is_login = self.authenticator is not None and path == self.authenticator.path
+        if is_login or request.get(b"x-fission-auth-signature") or len(path) > paths.MAX_PATH_BYTES:
+            return False
+        return self.probes.synced.is_set() and self.routes.is_whole_host(paths.host_name(request.host))
+
     def _may_serve(self, request: Request, namespace: str) -> bool:
         owners = self.routes.owners_of(paths.host_name(request.host))
         return owners is None or namespace in owners
@@ -132,12 +149,14 @@ class PublicListener:
         elif not self.takes_unsigned:
             self.responses.not_found(request)
         elif self.authenticator is None or self.authenticator.admits(request, None):
-            self.internal.take_unsigned(request, self.header_policy.client)
+            self.internal.take_unsigned(request, is_trigger=False)
 
     def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
+        if self.apps.follow_referer(request):
+            return
         allowed = {method for entry, _ in matches for method in entry.methods}
         if path == b"/":
-            self._serve_own(request, b"GET", lambda request: self.responses.send(request, 200, path="/"))
+            self._serve_own(request, b"GET", lambda request: self.responses.send(request, 200, b"", NO_STORE, "/"))
         elif allowed:
             self.responses.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
         elif self.is_fn_port and path == b"/version":

@@ -13,6 +13,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_address
 from string import ascii_letters, digits
 
 from fissile.http.server.request import Request
+from fissile.services.router.messages.origins import Origin, forwarded_elements, plain_address, valid_host
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ def _lines(*starts: bytes) -> re.Pattern[bytes]:
 
 _NOT_FROM_A_CLIENT = _lines(_OF_TRIGGERS, _OF_PROXIES)
 _NOT_FROM_A_TRIGGER = _lines(_OF_THE_ROUTER, _OF_PROXIES)
+_OF_THE_ORIGIN = _lines(rb"forwarded:|x-forwarded-(?:for|host|port|prefix|proto|protocol|scheme|ssl):")
 _FROM_A_PROXY = re.compile(rb"x-forwarded-[-a-z0-9]+|forwarded|x-real-ip")
 # Proxies that set X-Forwarded-For commonly let a client's own copies of these through.
 _RESTATED = frozenset([b"forwarded", b"x-real-ip", b"x-forwarded-ssl", b"x-forwarded-scheme", b"x-forwarded-protocol"])
@@ -76,6 +78,27 @@ class HeaderPolicy:
         is_proxied = self._trusts(request.peer)
         return self._hops(request.get_all(b"x-forwarded-for") if is_proxied else [], request.peer)[0]
 
+    def origin_of(self, request: Request) -> Origin:
+        """Call it before `client`."""
+        origin = Origin(b"https" if request.connection.is_tls else b"http", valid_host(request.host), (request.peer,))
+        if not self._trusts(request.peer):
+            return origin
+        claimed, elements = b",".join(request.get_all(b"x-forwarded-for")).replace(b",", b" ").split(), []
+        if not claimed:  # or `Forwarded` may be the client's own
+            elements = list(forwarded_elements(b",".join(request.get_all(b"forwarded"))))
+            claimed = [element.get(b"for", b"") for element in elements]
+        hops = self._hops([plain_address(one) or b"unknown" for one in claimed[-MAX_PROXIES:]], request.peer)
+        proxies = max(len(hops) - 1, 1)
+
+        def said(name: bytes) -> bytes:
+            """By the outermost trusted proxy, where each has added to a list."""
+            last = [b"", *request.get_all(b"x-forwarded-" + name)][-1]
+            standard = next((one[name] for one in elements[-proxies:] if name in one), b"")
+            return standard or last.split(b",")[-proxies:][0].strip()
+
+        origin = origin._replace(addresses=tuple(hop for hop in hops if hop != b"unknown"))
+        return origin.as_proxied(said(b"proto"), said(b"host"), said(b"port"), said(b"prefix"))
+
     def _through_proxy(self, request: Request) -> bytes:
         parts = _NOT_FROM_A_CLIENT.split(b"\n" + request.fields)
         forwarded, lists = dict[bytes, bytes](), []
@@ -114,6 +137,10 @@ class HeaderPolicy:
         except ValueError:
             return False
         return str(parsed) in self._pods or any(parsed in network for network in self._networks)
+
+
+def without_origin(fields: bytes) -> bytes:
+    return _OF_THE_ORIGIN.sub(b"", b"\n" + fields)[1:]
 
 
 def _direct(request: Request) -> bytes:

@@ -57,3 +57,10 @@ def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Co
         b"" if is_public else _VARY,
         request_id,
     )
+
+
+def app_response_fields(fields: bytes, request: Request, request_id: bytes, cors: Cors | None) -> bytes:
+    """With no `nosniff`, which would make a browser refuse a script or a page whose type its server has left out."""
+    if cors is not None:
+        fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin")) + _VARY
+    return b"%bX-Fission-Request-Id: %b\r\n" % (_without_our_fields(fields), request_id)

@@ -15,6 +15,8 @@ from fissile.services.router.metrics import ByMethod, RouterMetrics
 
 access_log = logging.getLogger("fissile.router.access")
 
+NO_STORE = b"Cache-Control: no-store\r\n"  # for a response that a Referer may change
+
 
 @dataclass
 class LocalResponses:
@@ -40,7 +42,7 @@ class LocalResponses:
         request.respond(401, b"", fields + ERROR_SOURCE + b": router\r\n")
 
     def not_found(self, request: Request) -> None:
-        self.send(request, 404, b"404 page not found\n", PLAIN_TEXT)
+        self.send(request, 404, b"404 page not found\n", PLAIN_TEXT + NO_STORE)
 
     def preflight(self, request: Request, cors: Cors = NO_ORIGINS) -> None:
         fields = cors.preflight_fields(request.get(b"origin"))

@@ -74,6 +74,7 @@ class Routes:
         self.admission = Admission(HostPolicy())
         self.table: RouteTable[Route] = RouteTable()  # of the entries that are admitted
         self.cache: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
+        self.router_url = ""  # the install's, once it is known
         self.on_change: Callable[[Key], None] = lambda _key: None
         """Called with each trigger whose conditions may have changed."""
         self._backends, self._metrics = backends, backends.metrics
@@ -91,6 +92,17 @@ class Routes:
     def owners_of(self, host: bytes) -> Collection[str] | None:
         """`host` is a name as `paths.host_name` gives it."""
         return self.admission.hosts.of(host.decode("latin-1"))
+
+    def specs_to(self, function: Key) -> list[HTTPTriggerSpec]:
+        """Of the routes that serve it."""
+        entries = (self.table.get(trigger.key) for trigger in self._using(function))
+        return [entry.route.spec for entry in entries if entry and not entry.route.error]
+
+    def is_whole_host(self, host: bytes) -> bool:
+        """Whether a route has every path of that host, which is not one of the router's own."""
+        matches = self.table.match(host, b"/", self.owners_of(host))
+        is_taken = any(entry.host and entry.pattern.is_prefix for entry, _ in matches)
+        return is_taken and not self.admission.policy.is_shared(host.decode("latin-1"))
 
     def set_policy(self, policy: HostPolicy) -> None:
         if policy != self.admission.policy:

@@ -1,0 +1,76 @@
+"""The addresses at which the platform is set up to serve a function, as against those that a caller claims."""
+
+import re
+import socket
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.routes.ingress import EVERY_HOST, rule_of
+from fissile.model.schema.fields import Key
+from fissile.services.router.messages import paths
+from fissile.services.router.messages.origins import valid_host, without_port
+from fissile.services.router.routing.routes import Routes
+
+_LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.[0-9]{1,3}){3}|::1")
+_UNSPECIFIED = ("", "0.0.0.0", "::")
+
+
+class Address(NamedTuple):
+    scheme: bytes
+    host: bytes  # with its port
+    prefix: bytes
+
+
+class Addresses:
+    def __init__(self, routes: Routes, certified: Callable[[], Collection[str]]) -> None:
+        self._routes, self._certified = routes, certified
+        self._machine = socket.gethostname().lower()
+
+    def is_known(self, function: Key, host: bytes, local_address: Callable[[], str]) -> bool:
+        name = _name_of(host)
+        if _LOOPBACK.fullmatch(name) or name == self._machine or _matches(name, self._routes.admission.policy.shared):
+            return True
+        named = (one for spec in self._routes.specs_to(function) for one in (spec.host, _ingress_host(spec)))
+        return _matches(name, named) or name == local_address() or _matches(name, self._certified())
+
+    def of(self, function: Key, asked: bytes) -> Address:
+        """For a call that has no address of its own, such as a timer's. `asked` is the host that it came to."""
+        router = self._of_router(asked)
+        found = [_of_route(spec, router) for spec in self._routes.specs_to(function)]
+        return min(found, key=lambda one: (one.host == router.host, one.scheme != b"https", one), default=router)
+
+    def _of_router(self, asked: bytes) -> Address:
+        try:
+            url = urlsplit(self._routes.router_url.encode())
+        except ValueError:
+            url = urlsplit(b"")
+        if _name_of(valid_host(url.netloc)) not in _UNSPECIFIED:
+            prefix = paths.location(url.path.rstrip(b"/"), is_escaped=True)
+            return Address(b"https" if url.scheme == b"https" else b"http", url.netloc, prefix)
+        return Address(b"http", asked if _LOOPBACK.fullmatch(_name_of(valid_host(asked))) else b"localhost", b"")
+
+
+def _of_route(spec: HTTPTriggerSpec, router: Address) -> Address:
+    fixed = "" if spec.keep_prefix or "{" in spec.path else spec.path.rstrip("/")
+    prefix = paths.location(fixed.encode(), is_escaped=False)
+    if (host := _ingress_host(spec)) and "*" not in host:
+        return Address(b"https" if spec.ingress_config.tls else b"http", host.encode(), prefix)
+    port = router.host[len(without_port(router.host)) :]
+    return Address(router.scheme, spec.host.encode() + port if spec.host else router.host, router.prefix + prefix)
+
+
+def _ingress_host(spec: HTTPTriggerSpec) -> str:
+    host = rule_of(spec).host if spec.create_ingress else ""
+    return "" if host == EVERY_HOST else host
+
+
+def _name_of(host: bytes) -> str:
+    return without_port(host).decode().strip("[]").lower().rstrip(".")
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    """A final `*`, as after a Service's name, would let a caller pick the domain."""
+    return any(fnmatchcase(name, re.sub(r"\.svc\.\*\Z", ".svc.cluster.local", one)) for one in patterns if one != "*")
