@@ -105,9 +105,9 @@ def test_a_handler_that_answers_early_is_running_until_it_returns(plugin):
     with serving("go", plugin, "Faulty") as server:
         answer = server.call(target="/early?length=4", headers={"Fissile-Agent": "t1"})
         assert (answer.text, answer.headers["Fissile-Agent"]) == ("abcd", "t1 more")
-        assert server.control_request("GET", "/running").json() == {"calls": ["t1"]}
+        assert server.control_request("GET", "/running").json()["calls"] == ["t1"]
         server.call(target="/release")
-        wait_for(lambda: server.control_request("GET", "/running").json() == {"calls": []})
+        wait_for(lambda: server.control_request("GET", "/running").json()["calls"] == [])
 
 
 @pytest.mark.parametrize("path", ["/close", "/leak"])

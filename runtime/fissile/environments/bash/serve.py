@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import json
 import os
+import queue
 import re
 import select
 import shutil
@@ -20,13 +21,17 @@ import tempfile
 import termios
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
+from urllib.parse import unquote
 
 BLOCK = 65536
+FEATURES = ("variables", "shared", "echo", "running", "background", "exec")
+SHUTDOWN_SECONDS = 5
 DEFAULT_ENTRY_POINTS = ("main.sh", "main")
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 BINARY_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
@@ -42,6 +47,9 @@ class LoadError(Exception):
 class Function:
     command: list[str]
     variables: dict[str, str]
+    folder: Path
+    name: str
+    is_app: bool
 
 
 class ProcessGroups:
@@ -53,6 +61,7 @@ class ProcessGroups:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._leaders: set[int] = set()
+        self._left_by: dict[int, str] = {}  # the groups whose script has ended, with its name
         self._input = -1
 
     def watch(self) -> None:
@@ -61,10 +70,37 @@ class ProcessGroups:
         self._watcher = subprocess.Popen(["bash", "-c", script], stdin=output, process_group=0)
         os.close(output)
 
+    def close(self) -> None:
+        os.close(self._input)
+        self._watcher.wait()
+
+    def ended(self, leader: int, script: str) -> None:
+        with self._lock:
+            self._left_by[leader] = script
+        self.update()
+
+    def background(self) -> list[str]:
+        self.update()
+        with self._lock:
+            return [f"a job of {script}" for script in self._left_by.values()]
+
+    def stop(self) -> None:
+        """Leaves scripts and their jobs the time to run their traps."""
+        for name in self.background():
+            print(f"the worker is stopping, so background work is cut short: {name}", file=sys.stderr, flush=True)
+        for leader in self._leaders:
+            with contextlib.suppress(OSError):
+                os.killpg(leader, signal.SIGTERM)
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        while self._leaders and time.monotonic() < deadline:
+            time.sleep(0.01)
+            self.update()
+
     def update(self, *started: int) -> None:
         """Also forgets the groups that are empty, as another program may get their numbers."""
         with self._lock:
             leaders = {leader for leader in (*self._leaders, *started) if self._exists(leader)}
+            self._left_by = {leader: script for leader, script in self._left_by.items() if leader in leaders}
             if leaders != self._leaders:
                 self._leaders = leaders
                 with contextlib.suppress(BrokenPipeError):
@@ -80,11 +116,24 @@ class ProcessGroups:
 
 functions: dict[str, Function] = {}
 groups = ProcessGroups()
+endings: queue.SimpleQueue[list[str] | None] = queue.SimpleQueue()  # a command to run, or None to stop
+
+
+def code_of(spec: dict[str, Any]) -> Path:
+    """A lone file is copied to the user's name for it, so that the shell's messages have that name."""
+    code = Path(spec.get("filepath") or "/userfunc/user").absolute()
+    if not code.exists():
+        raise LoadError(f"there is no code at {code}")
+    if code.is_file() and spec.get("filename"):
+        named = code.parent / Path(spec["filename"]).name
+        with contextlib.suppress(OSError), named.open("xb") as copy, code.open("rb") as source:
+            shutil.copyfileobj(source, copy)
+            named.chmod(0o755)
+            return named
+    return code
 
 
 def locate(code: Path, entry_point: str) -> Path:
-    if not code.exists():
-        raise LoadError(f"there is no code at {code}")
     if not code.is_dir():
         return code
     names = sorted(path.name for path in code.iterdir() if path.is_file() and path.name != "build.sh")
@@ -152,18 +201,44 @@ def check_syntax(script: Path, shown_as: str) -> None:
 
 
 def specialize(spec: dict[str, Any]) -> None:
-    code = Path(spec.get("filepath") or "/userfunc/user").absolute()
+    if (style := spec.get("style") or "") not in ("", "app"):
+        raise LoadError(f"the style {style} is for Python and Node.js; in Bash, deploy a script or a command")
+    code = code_of(spec)
     file = locate(code, "" if spec.get("envVersion") == 1 else spec.get("functionName") or "")
     variables = {"PATH": os.defpath, **os.environ, **(spec.get("variables") or {})}
     variables["PATH"] = os.pathsep.join(dict.fromkeys([variables["PATH"], str(file.parent), str(code)]))
     shown_as = file.name if file == code else os.path.relpath(file, code)
     command = command_for(file, shown_as, variables["PATH"])
-    functions[(spec.get("FunctionMetadata") or {}).get("uid", "")] = Function(command, variables)
+    function = Function(command, variables, code.parent if file == code else code, shown_as, style == "app")
+    functions[(spec.get("FunctionMetadata") or {}).get("uid", "")] = function
+
+
+def prepare_command(spec: dict[str, Any]) -> None:
+    code = code_of(spec)
+    os.chdir(code if code.is_dir() else code.parent)
+    os.environ.update(spec.get("variables") or {})
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path.cwd())])
+
+
+def run_command(argv: list[str]) -> NoReturn:
+    """Replaces this server. Only the main thread may reset the signals that Python ignores."""
+    try:
+        for name in ("control.sock", "call.sock"):
+            Path(os.environ["FISSILE_SOCKET_DIR"], name).unlink()
+        groups.close()
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        print(f"{argv[0]}: {error}", file=sys.stderr, flush=True)
+    os._exit(127)
 
 
 def run(function: Function, variables: dict[bytes, bytes], body: IO[bytes], output: IO[bytes]) -> int:
     """Runs one call, and returns its exit status. What a background job prints after that goes to the log."""
-    process = subprocess.Popen(function.command, stdin=body, stdout=subprocess.PIPE, env=variables, process_group=0)
+    process = subprocess.Popen(
+        function.command, stdin=body, stdout=subprocess.PIPE, env=variables, cwd=function.folder, process_group=0
+    )
     assert process.stdout
     pipe = process.stdout.fileno()
     try:
@@ -183,7 +258,7 @@ def run(function: Function, variables: dict[bytes, bytes], body: IO[bytes], outp
     finally:
         process.stdout.close()
         process.wait()
-        groups.update()
+        groups.ended(process.pid, function.name)
 
 
 def log_the_rest(pipe: int) -> None:
@@ -203,6 +278,25 @@ def header_variables(headers: Message) -> dict[bytes, bytes]:
             for key in (name, name.replace("-", "_")):
                 variables.setdefault(f"HTTP_{key.upper()}".encode(), value.encode("latin-1"))
     return variables
+
+
+def cgi_variables(target: str, headers: Message) -> dict[str, str]:
+    """What an app's script gets besides, from the headers that the router vouches for."""
+    path, _, query = target.partition("?")
+    prefix, is_secure = headers.get("X-Forwarded-Prefix", ""), headers["X-Forwarded-Proto"] == "https"
+    host = re.fullmatch(r"(.*?)(?::(\d+))?", headers.get("Host", ""), re.DOTALL)
+    assert host
+    return {
+        "REQUEST_URI": prefix + target,
+        "SCRIPT_NAME": unquote(prefix, "latin-1"),
+        "PATH_INFO": unquote(path.replace("%00", "%2500"), "latin-1"),  # No variable can hold a zero byte.
+        "QUERY_STRING": query,
+        "CONTENT_TYPE": headers.get("Content-Type", ""),
+        "REMOTE_ADDR": headers.get("X-Forwarded-For", "127.0.0.1").partition(",")[0].strip(),
+        "REQUEST_SCHEME": "https" if is_secure else "http",
+        "SERVER_NAME": host[1],
+        "SERVER_PORT": host[2] or ("443" if is_secure else "80"),
+    } | ({"HTTPS": "on"} if is_secure else {})
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -266,6 +360,8 @@ class Handler(BaseHTTPRequestHandler):
             self.respond(404 if held else 500, b"no such function is loaded\n")
             return
         request = {"REQUEST_METHOD": self.command, "REQUEST_URI": self.path, "CONTENT_LENGTH": str(length)}
+        if function.is_app:
+            request |= cgi_variables(self.path, self.headers)
         variables = header_variables(self.headers)  # First, so that no caller replaces a variable of the function.
         variables |= {os.fsencode(key): os.fsencode(value) for key, value in function.variables.items()}
         variables |= {key.encode(): value.encode("latin-1") for key, value in request.items()}
@@ -286,15 +382,16 @@ class Handler(BaseHTTPRequestHandler):
                 output.seek(0)
                 shutil.copyfileobj(output, self.wfile, BLOCK)
 
-    def specialize(self, text: bytes) -> None:
+    def obey(self, action: Callable[[dict[str, Any]], None], text: bytes) -> bool:
         try:
-            specialize(json.loads(text))
+            action(json.loads(text))
         except Exception as error:
             print(error, file=sys.stderr)
             details = getattr(error, "details", {})
             self.respond_json(500, {"type": type(error).__name__, "message": str(error), **details})
-        else:
-            self.respond_json(200, {})
+            return False
+        self.respond_json(200, {})
+        return True
 
     def respond_json(self, status: int, body: object) -> None:
         self.respond(status, json.dumps(body).encode(), "application/json")
@@ -317,11 +414,16 @@ class ControlHandler(Handler):
     def route(self, body: IO[bytes], length: int) -> None:
         match self.command, self.path:
             case "GET", "/info":
-                self.respond_json(200, {"protocol": 1, "features": ["variables", "shared", "echo", "running"]})
+                self.respond_json(200, {"protocol": 1, "features": FEATURES})
             case "GET", "/running":
-                self.respond_json(200, {"calls": []})  # A script has ended before its reply begins.
+                # A script has ended before its reply begins.
+                self.respond_json(200, {"calls": [], "background": groups.background()})
+            case "POST", "/exec":
+                if self.obey(prepare_command, text := body.read()):
+                    self.wfile.flush()
+                    endings.put(json.loads(text)["argv"])
             case "POST", "/v2/specialize":
-                self.specialize(body.read())
+                self.obey(specialize, body.read())
             case "POST", "/exit":
                 with contextlib.suppress(OSError):
                     self.respond_json(200, {})
@@ -341,9 +443,9 @@ class FissionHandler(Handler):
             case "GET", "/healthz":
                 self.respond_json(200, {})
             case "POST", "/specialize":
-                self.specialize(b"{}")
+                self.obey(specialize, b"{}")
             case "POST", "/v2/specialize":
-                self.specialize(body.read())
+                self.obey(specialize, body.read())
             case _:
                 self.call(body, length)
 
@@ -364,7 +466,7 @@ def listen_at(path: Path, handler: type[Handler]) -> None:
 
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: os._exit(0))
+        signal.signal(number, lambda *_: endings.put(None))
     groups.watch()
     socketserver.ThreadingMixIn.daemon_threads = True
     socketserver.TCPServer.allow_reuse_address = True
@@ -377,8 +479,15 @@ def main() -> None:
         server = socketserver.ThreadingTCPServer(("", int(os.environ.get("PORT") or 8888)), FissionHandler)
         threading.Thread(target=server.serve_forever, args=(3600,)).start()
     while True:
-        time.sleep(1)  # An endless wait would miss a signal that came just before it.
-        groups.update()
+        try:
+            argv = endings.get(timeout=1)  # An endless wait would miss a signal that came just before it.
+        except queue.Empty:
+            groups.update()
+            continue
+        if argv:
+            run_command(argv)
+        groups.stop()
+        os._exit(0)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -21,7 +23,11 @@ type specializeRequest struct {
 	FunctionName string
 	EnvVersion   int
 	Variables    map[string]string
+	Style        string
 }
+
+// Where the build script puts a plugin that has other files beside it.
+const pluginName = ".plugin.so"
 
 type loadError struct {
 	Type      string `json:"type"`
@@ -35,10 +41,16 @@ func loadErrorf(format string, values ...any) *loadError {
 	return &loadError{Type: "LoadError", Message: fmt.Sprintf(format, values...)}
 }
 
+type loadedCode struct {
+	handler http.Handler
+	file    string
+	started map[string]bool // The goroutines that the load started.
+}
+
 // function is the one function of this worker. Plugins cannot be told apart well enough to hold several.
 type function struct {
 	loading sync.Mutex
-	handler atomic.Pointer[http.Handler]
+	code    atomic.Pointer[loadedCode]
 	running sync.Map // The tokens of the calls whose code has not ended.
 }
 
@@ -50,35 +62,70 @@ func (f *function) load(body io.Reader) (failure *loadError) {
 			failure = describePanic(cause)
 		}
 	}()
-	if f.handler.Load() != nil {
+	if f.code.Load() != nil {
 		return loadErrorf("this worker already holds a function")
 	}
 	spec := specializeRequest{Filepath: "/userfunc/user"}
 	if err := json.NewDecoder(body).Decode(&spec); err != nil {
 		return loadErrorf("the specialize request is not valid: %v", err)
 	}
-	for name, value := range spec.Variables {
-		if err := os.Setenv(name, value); err != nil {
-			return loadErrorf("the variable %q cannot be set: %v", name, err)
-		}
+	if spec.Style != "" && spec.Style != "app" {
+		return loadErrorf("the style %s is for Python and Node.js; in Go, deploy a handler or a server", spec.Style)
+	}
+	code, _ := filepath.Abs(spec.Filepath)
+	if _, failure := enter(code, spec.Variables); failure != nil {
+		return failure
 	}
 	if spec.FunctionName == "" || spec.EnvVersion == 1 {
 		spec.FunctionName = "Handler"
 	}
-	handler, failure := open(spec.Filepath, spec.FunctionName)
-	if failure == nil {
-		f.handler.Store(&handler)
+	file, failure := locate(code)
+	if failure != nil {
+		return failure
 	}
-	return failure
+	handler, failure := open(file, spec.FunctionName)
+	if failure != nil {
+		return failure
+	}
+	if spec.Style == "app" {
+		handler = forwarded(handler)
+	}
+	started := map[string]bool{}
+	for _, one := range ownGoroutines() {
+		started[one.id] = true
+	}
+	f.code.Store(&loadedCode{handler, file, started})
+	return nil
 }
 
-func open(code, name string) (http.Handler, *loadError) {
-	file := code
-	if entries, err := os.ReadDir(code); err == nil && len(entries) > 0 {
-		file = filepath.Join(code, entries[0].Name())
-	} else if _, err := os.Stat(code); err != nil {
-		return nil, loadErrorf("there is no code at %s", code)
+// forwarded shows a handler the client's address and scheme, which the router vouches for.
+func forwarded(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if client, _, _ := strings.Cut(r.Header.Get("X-Forwarded-For"), ","); client != "" {
+			r.RemoteAddr = net.JoinHostPort(strings.TrimSpace(client), "0")
+		}
+		if r.Header.Get("X-Forwarded-Proto") == "https" {
+			r.TLS = &tls.ConnectionState{HandshakeComplete: true}
+		}
+		handler.ServeHTTP(w, r)
+	})
+}
+
+func locate(code string) (string, *loadError) {
+	entries, err := os.ReadDir(code)
+	if err != nil || len(entries) == 0 {
+		return code, nil
 	}
+	if _, err := os.Stat(filepath.Join(code, pluginName)); err == nil {
+		return filepath.Join(code, pluginName), nil
+	}
+	if programs, _ := os.ReadDir(filepath.Join(code, "bin")); len(programs) > 0 {
+		return "", loadErrorf("the code is a program, and exports no handler; deploy it with --command bin/%s", programs[0].Name())
+	}
+	return filepath.Join(code, entries[0].Name()), nil
+}
+
+func open(file, name string) (http.Handler, *loadError) {
 	opened, err := plugin.Open(file)
 	if err != nil {
 		return nil, loadErrorf("the code is not a plugin built by %s; deploy Go source with --src, "+
@@ -123,8 +170,8 @@ func (f *function) call(w http.ResponseWriter, r *http.Request) {
 			panic(http.ErrAbortHandler)
 		}
 	}()
-	if handler := f.handler.Load(); handler != nil {
-		(*handler).ServeHTTP(reply, r)
+	if code := f.code.Load(); code != nil {
+		code.handler.ServeHTTP(reply, r)
 	} else {
 		http.Error(reply, "no function is loaded", http.StatusInternalServerError)
 	}
@@ -145,14 +192,20 @@ func describePanic(cause any) *loadError {
 	failure := &loadError{Type: "panic", Message: fmt.Sprint(cause), Traceback: fmt.Sprintf("panic: %v\n", cause)}
 	counters := make([]uintptr, 64)
 	frames := runtime.CallersFrames(counters[:runtime.Callers(3, counters)])
-	for more := true; more; {
+	for more, foundOwn := true, false; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
 		switch owner, _, _ := strings.Cut(frame.Function, "."); owner {
 		case "main", "runtime", "plugin", "net/http": // A plugin's package main goes by its module's name.
 			continue
 		}
-		if failure.File == "" {
+		_, own, isOwn := strings.Cut(frame.File, sourceFolder)
+		if isOwn {
+			frame.File = own
+		}
+		if isOwn && !foundOwn {
+			failure.File, failure.Line, foundOwn = own, frame.Line, true
+		} else if failure.File == "" {
 			failure.File, failure.Line = filepath.Base(frame.File), frame.Line
 		}
 		failure.Traceback += fmt.Sprintf("%s\n\t%s:%d\n", frame.Function, frame.File, frame.Line)

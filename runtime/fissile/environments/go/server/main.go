@@ -22,7 +22,7 @@ func main() {
 	function := &function{}
 	if folder := os.Getenv("FISSILE_SOCKET_DIR"); folder != "" {
 		serve(listenAt(filepath.Join(folder, "call.sock")), function.call)
-		serve(listenAt(filepath.Join(folder, "control.sock")), control(function))
+		serve(listenAt(filepath.Join(folder, "control.sock")), control(function, folder))
 	} else {
 		port := os.Getenv("PORT")
 		if port == "" {
@@ -31,17 +31,29 @@ func main() {
 		serve(listen("tcp", ":"+port), likeFission(function))
 	}
 	<-stop
+	function.shutDown()
 }
 
-func control(function *function) http.HandlerFunc {
+func control(function *function, sockets string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch r.Method + " " + r.URL.Path {
 		case "GET /info":
-			answer(w, http.StatusOK, map[string]any{"protocol": 1, "features": []string{"variables", "echo", "running"}})
+			features := []string{"variables", "echo", "running", "background", "exec"}
+			answer(w, http.StatusOK, map[string]any{"protocol": 1, "features": features})
 		case "GET /running":
-			answer(w, http.StatusOK, map[string]any{"calls": function.runningCalls()})
+			answer(w, http.StatusOK, map[string]any{"calls": function.runningCalls(), "background": function.background()})
 		case "POST /v2/specialize":
 			specialize(w, function, r.Body)
+		case "POST /exec":
+			command, failure := prepareCommand(r.Body)
+			if failure != nil {
+				answer(w, http.StatusInternalServerError, failure)
+				return
+			}
+			w.Header().Set("Content-Length", "3")
+			answer(w, http.StatusOK, struct{}{})
+			w.(http.Flusher).Flush()
+			log.Fatal(command.run(sockets))
 		case "POST /exit":
 			w.Header().Set("Content-Length", "0")
 			w.(http.Flusher).Flush()

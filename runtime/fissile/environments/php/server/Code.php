@@ -15,19 +15,34 @@ final class Code
 
     public readonly string $file;
     public readonly ?string $handler;
+    public readonly ?Site $site;
 
     /** @param string $copy where to put a lone file that PHP cannot read as it is */
-    public function __construct(public readonly string $root, string $entryPoint, string $copy)
+    public function __construct(public readonly string $root, string $entryPoint, string $copy, public readonly bool $isApp)
     {
-        if (!file_exists($root)) {
-            throw new LoadError("there is no code at $root");
-        }
         [$name, $handler] = explode('::', $entryPoint, 2) + [1 => null];
+        if ($name === '' && is_file("$root/public/index.php") && ($isApp || !preg_grep('/\.php$/', scandir($root)))) {
+            $name = 'public/index.php';
+        }
         $this->file = is_dir($root) ? self::locate($root, $name) : self::readable($root, $copy);
         if (str_contains((string) file_get_contents($this->file, length: 4), "\0")) { // PHP would print it to the caller.
             throw new LoadError(basename($this->file) . ' is not UTF-8 text; save it as UTF-8');
         }
         $this->handler = $handler ?? ($name === '' && self::definesHandler($this->file) ? 'handler' : null);
+        $this->site = $isApp && is_dir($root) && $this->handler === null ? new Site($root, realpath($this->file)) : null;
+    }
+
+    /** Changes to the code's folder. Returns the code's path, which for a lone file ends in the user's name for it. */
+    public static function enter(string $path, string $filename = ''): string
+    {
+        $root = realpath($path) ?: throw new LoadError("there is no code at $path");
+        chdir(is_dir($root) ? $root : dirname($root));
+        putenv('PWD=' . getcwd());
+        if (is_dir($root) || $filename === '') {
+            return $root;
+        }
+        $named = dirname($root) . '/' . basename($filename);
+        return !file_exists($named) && @copy($root, $named) ? $named : $root;
     }
 
     /** Throws what would stop the first call. A script is only parsed, as running it would be a call. */
@@ -79,9 +94,11 @@ final class Code
             if (dirname($file) === __DIR__) {
                 continue;
             }
+            $isInside = $root !== '' && ($file === $root || str_starts_with($file, "$root/"));
+            $file = $isInside ? (substr($file, strlen($root) + 1) ?: basename($file)) : $file;
             $traceback .= "\n  at $file:{$frame['line']}";
-            if ($root !== '' && str_starts_with($file, $root) && !str_starts_with($file, "$root/vendor/")) {
-                $report += ['file' => substr($file, strlen($root) + 1) ?: basename($file), 'line' => $frame['line']];
+            if ($isInside && !str_starts_with($file, 'vendor/')) {
+                $report += ['file' => $file, 'line' => $frame['line']];
             }
         }
         return $report + ['traceback' => $traceback];

@@ -21,11 +21,16 @@ final class Context
     /** @var ?resource */
     private static $rawBody = null;
 
-    /** Replaces all that an earlier call was given. Throws BadForm. */
-    public static function begin(Request $request, string $file): void
+    /**
+     * Replaces all that an earlier call was given. Throws BadForm.
+     *
+     * @param array<string, string> $overrides entries of `$_SERVER`
+     */
+    public static function begin(Request $request, string $file, array $overrides): void
     {
         Head::reset();
         self::setServer($request, $file);
+        $_SERVER = $overrides + $_SERVER;
         parse_str($_SERVER['QUERY_STRING'], $_GET);
         $_COOKIE = self::cookies($_SERVER['HTTP_COOKIE'] ?? '');
         Form::parse($_SERVER['CONTENT_TYPE'] ?? '', $request->body);
@@ -51,6 +56,26 @@ final class Context
             throw new \RuntimeException('the body cannot be stored');
         }
         rewind($request->body);
+    }
+
+    /**
+     * What an app finds in `$_SERVER` besides, from the headers that the router vouches for.
+     *
+     * @return array<string, string>
+     */
+    public static function forwarded(Request $request, string $root, string $file, string $pathInfo, bool $mountsUri): array
+    {
+        $headers = array_change_key_case($request->headers);
+        $prefix = $headers['x-forwarded-prefix'][0] ?? '';
+        $script = rawurldecode($prefix) . substr($file, strlen($root));
+        return [
+            'REMOTE_ADDR' => trim(explode(',', $headers['x-forwarded-for'][0] ?? '127.0.0.1')[0]),
+            'REQUEST_SCHEME' => ($headers['x-forwarded-proto'][0] ?? '') === 'https' ? 'https' : 'http',
+            'REQUEST_URI' => ($mountsUri ? $prefix : '') . $request->target,
+            'DOCUMENT_ROOT' => $root,
+            'SCRIPT_NAME' => $script,
+            'PHP_SELF' => $script . $pathInfo,
+        ] + ($pathInfo === '' ? [] : ['PATH_INFO' => $pathInfo]);
     }
 
     private static function setServer(Request $request, string $file): void

@@ -65,6 +65,12 @@ final class Form
         self::$files = [];
     }
 
+    /** Leaves the uploads to a script that works on after its response. */
+    public static function forget(): void
+    {
+        self::$files = [];
+    }
+
     /** @return list<string> */
     private static function paths(): array
     {

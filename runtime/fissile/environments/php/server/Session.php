@@ -15,7 +15,9 @@ final class Session
     public const LIKE_FISSION = 'like Fission';
 
     private const FAILED = '500 Internal Server Error';
-    private const INFO = ['protocol' => 1, 'features' => ['variables', 'echo', 'running']];
+    private const INFO = ['protocol' => 1, 'features' => ['variables', 'echo', 'running', 'background', 'exec']];
+    /** Laravel and Symfony would take PHP's command line for a console. */
+    private const APP_VARIABLES = ['APP_RUNNING_IN_CONSOLE' => 'false', 'APP_RUNTIME_MODE' => 'web=1'];
     private const SPARE_DESCRIPTORS = 4;
 
     private readonly string $specializeFile;
@@ -23,6 +25,7 @@ final class Session
     private readonly Running $running;
     private ?Code $code = null;
     private bool $loaded = false;
+    private bool $mountsUri = false;
     /** Answers the request in hand if the function's code ends this process. Gets the fatal error, if any. */
     private ?\Closure $lastWords = null;
 
@@ -30,7 +33,7 @@ final class Session
     public function __construct(
         private readonly Connection $connection,
         private readonly string $role,
-        string $folder,
+        private readonly string $folder,
         private readonly int $server,
     ) {
         [$this->specializeFile, $this->copy] = ["$folder/specialize.json", "$folder/function.php"];
@@ -55,7 +58,11 @@ final class Session
     {
         match ([$this->role, "$request->method $request->target"]) {
             [self::CONTROL, 'GET /info'] => $this->answer($request, '200 OK', self::INFO),
-            [self::CONTROL, 'GET /running'] => $this->answer($request, '200 OK', ['calls' => $this->running->tokens()]),
+            [self::CONTROL, 'GET /running'] => $this->answer($request, '200 OK', [
+                'calls' => $this->running->tokens(),
+                'background' => $this->running->background(),
+            ]),
+            [self::CONTROL, 'POST /exec'] => $this->askForCommand($request),
             [self::CONTROL, 'POST /exit'] => $this->endEverything($request),
             [self::CONTROL, 'POST /v2/specialize'],
             [self::LIKE_FISSION, 'POST /v2/specialize'] => $this->specialize($request, stream_get_contents($request->body)),
@@ -95,8 +102,13 @@ final class Session
             }
             @unlink($this->copy);
             $spec = json_decode($text, true, flags: JSON_THROW_ON_ERROR);
-            $root = self::rootOf($spec);
-            $this->codeOf($spec)->check();
+            if (!in_array($style = $spec['style'] ?? '', ['', 'app'])) {
+                throw new LoadError("the style $style is for Python and Node.js; in PHP, deploy a script, a handler or an app");
+            }
+            $root = $spec['filepath'] = Code::enter($spec['filepath'] ?? '/userfunc/user', $spec['filename'] ?? '');
+            $code = $this->codeOf($spec);
+            $code->check();
+            $text = json_encode(['mountsUri' => (bool) $code->site?->readsMountPath()] + $spec, JSON_THROW_ON_ERROR);
             getmypid() === $process || exit(0);
             $draft = "$this->specializeFile.$process";
             if (!file_put_contents($draft, $text) || !rename($draft, $this->specializeFile)) {
@@ -113,22 +125,42 @@ final class Session
             $this->connection->sendText($request, self::FAILED, 'text/plain', "no function is loaded\n");
             return;
         }
-        $this->code ??= $this->codeOf(json_decode(file_get_contents($this->specializeFile), true));
+        if ($this->code === null) {
+            $spec = json_decode(file_get_contents($this->specializeFile), true);
+            Code::enter($spec['filepath']);
+            [$this->code, $this->mountsUri] = [$this->codeOf($spec), $spec['mountsUri']];
+        }
+        [$file, $overrides] = [$this->code->file, []];
+        if ($this->code->isApp) {
+            [$path, $query] = explode('?', $request->target, 2) + [1 => null];
+            $site = $this->code->site;
+            [$file, $pathInfo] = $site?->resolve(rawurldecode($path)) ?? [$file, $path === '/' ? '' : rawurldecode($path)];
+            if ($site && is_dir($file)) {
+                $location = './' . basename($path) . '/' . ($query === null ? '' : "?$query");
+                $this->connection->send($request, '301 Moved Permanently', ['Location' => [$location]], [], 0, false);
+                return;
+            }
+            if ($site && !str_ends_with($file, '.php') && $file !== realpath($this->code->file)) {
+                Site::send($this->connection, $request, $file);
+                return;
+            }
+            $overrides = Context::forwarded($request, $site->root ?? dirname($file), $file, $pathInfo, $this->mountsUri);
+        }
         try {
-            Context::begin($request, $this->code->file);
-            $this->code->handler === null ? $this->runScript($request) : $this->runHandler($request);
+            Context::begin($request, $file, $overrides);
+            $this->code->handler === null ? $this->runScript($request, $file) : $this->runHandler($request);
         } catch (BadForm $error) {
             $this->connection->sendText($request, "{$error->getCode()} ", 'text/plain', "{$error->getMessage()}\n");
         }
         Form::discard();
     }
 
-    private function runScript(Request $request): void
+    private function runScript(Request $request, string $file): void
     {
-        $script = new Script();
-        $killed = !$this->inChild(function () use ($request, $script) {
+        $script = new Script($this->code, $this->running);
+        $killed = !$this->inChild(function () use ($request, $script, $file) {
             Context::setRawBody($request);
-            $script->run($this->code->file);
+            $script->run($file);
         });
         Form::discard();
         [$status, $headers] = $script->head() ?? [null, []];
@@ -179,6 +211,7 @@ final class Session
         if (!$this->loaded) {
             captureOutput(writeToLog(...));
             $this->code->load();
+            $this->exitOnSigterm();
             $this->loaded = true;
         }
         $context = Context::make($request);
@@ -203,6 +236,20 @@ final class Session
         return ($error = self::checkStatus($response->getStatusCode())) ? throw $error : $response;
     }
 
+    /** So that a handler's own signal handler, shutdown functions and destructors run when the worker stops. */
+    private function exitOnSigterm(): void
+    {
+        $theirs = pcntl_signal_get_handler(SIGTERM);
+        pcntl_signal(SIGTERM, function (...$arguments) use ($theirs) {
+            is_callable($theirs) && $theirs(...$arguments);
+            $this->connection->isOurs() && exit(0);
+            if (!is_callable($theirs)) { // A child of the handler ends as it would under plain PHP.
+                pcntl_signal(SIGTERM, SIG_DFL);
+                posix_kill(getmypid(), SIGTERM);
+            }
+        }, restart_syscalls: false);
+    }
+
     /**
      * Whether the next call needs a new process. PHP includes a file once, even one that failed halfway, and it
      * would take this call's session for the next caller's.
@@ -225,7 +272,16 @@ final class Session
             $work();
             exit(0);
         }
-        return $child > 0 && pcntl_waitpid($child, $status) > 0 && !pcntl_wifsignaled($status);
+        if ($child < 0 || pcntl_waitpid($child, $status, $this->code?->isApp ? WUNTRACED : 0) <= 0) {
+            return false;
+        }
+        if (pcntl_wifstopped($status)) { // It has finished its response, and works on.
+            Form::forget();
+            posix_kill($child, SIGCONT);
+        }
+        while ($this->code?->isApp && pcntl_wait($earlier, WNOHANG) > 0) {
+        }
+        return !pcntl_wifsignaled($status);
     }
 
     private function end(): void
@@ -238,13 +294,28 @@ final class Session
 
     private function fail(Request $request, ?\Throwable $error, bool $close = false): void
     {
-        $error && error_log(Code::describe($error, '')['traceback']);
+        $error && error_log(Code::describe($error, $this->code->root, $this->copy)['traceback']);
         $this->connection->sendText($request, self::FAILED, 'text/plain', "Internal Server Error\n", $close);
     }
 
     private static function checkStatus(int $status): ?\ValueError
     {
         return $status < 200 || $status > 999 ? new \ValueError("$status cannot be the status of a reply") : null;
+    }
+
+    private function askForCommand(Request $request): void
+    {
+        $text = stream_get_contents($request->body);
+        $code = json_decode($text, true)['filepath'] ?? '';
+        if (!file_exists($code)) {
+            $this->answer($request, self::FAILED, Code::describe(new LoadError("there is no code at $code"), ''));
+            return;
+        }
+        umask(0077); // It holds the variables.
+        file_put_contents("$this->folder/exec.json", $text);
+        $this->answer($request, '200 OK');
+        posix_kill($this->server, SIGUSR1);
+        exit(0);
     }
 
     private function endEverything(Request $request): void
@@ -263,19 +334,13 @@ final class Session
     /** @param array<string, mixed> $spec */
     private function codeOf(array $spec): Code
     {
-        foreach ($spec['variables'] ?? [] as $name => $value) {
+        $isApp = ($spec['style'] ?? '') === 'app';
+        foreach (($spec['variables'] ?? []) + ($isApp ? self::APP_VARIABLES : []) as $name => $value) {
             putenv("$name=$value");
         }
         $_ENV = getenv();
         $entryPoint = ($spec['envVersion'] ?? 2) === 1 ? '' : $spec['functionName'] ?? '';
-        return new Code(self::rootOf($spec), $entryPoint, $this->copy);
-    }
-
-    /** @param array<string, mixed> $spec */
-    private static function rootOf(array $spec): string
-    {
-        $path = $spec['filepath'] ?? '/userfunc/user';
-        return realpath($path) ?: $path;
+        return new Code($spec['filepath'], $entryPoint, $this->copy, $isApp);
     }
 
     /** @return \Generator<string> */

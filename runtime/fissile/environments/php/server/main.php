@@ -13,13 +13,14 @@ namespace Fissile;
 
 const REPLACED = 'header,header_remove,header_register_callback,headers_list,headers_sent,http_response_code,setcookie,'
     . 'setrawcookie,is_uploaded_file,move_uploaded_file,ob_get_level,filter_has_var,filter_input,filter_input_array';
+const SHUTDOWN_SECONDS = 5;
 
 if (function_exists('header')) { // Only a flag can turn a function off.
     pcntl_exec(PHP_BINARY, ['-d', 'disable_functions="' . REPLACED . ',' . ini_get('disable_functions') . '"', __FILE__]);
     exit(1);
 }
 
-foreach (['Connection', 'Code', 'Context', 'Form', 'Head', 'Running', 'Script', 'Session', 'web'] as $name) {
+foreach (['Connection', 'Code', 'Command', 'Context', 'Form', 'Head', 'Running', 'Script', 'Session', 'Site', 'web'] as $name) {
     require __DIR__ . "/$name.php";
 }
 unset($name);
@@ -41,6 +42,20 @@ function listenAt(string $path)
     return listen("unix://$path");
 }
 
+/** Waits for the other processes to run their shutdown functions, as a container ends with this one. */
+function stop(Running $running): never
+{
+    foreach ($running->background() as $name) {
+        error_log("the worker is stopping, so background work is cut short: $name");
+    }
+    pcntl_signal(SIGTERM, SIG_IGN);
+    $deadline = posix_kill(-getmypid(), SIGTERM) ? microtime(true) + SHUTDOWN_SECONDS : 0;
+    while ((pcntl_wait($status, WNOHANG) >= 0 || $running->background()) && microtime(true) < $deadline) {
+        usleep(5000);
+    }
+    exit(0);
+}
+
 function main(): never
 {
     ini_set('display_errors', '0');
@@ -60,20 +75,22 @@ function main(): never
     $state = $folder ?: $scratch;
     @unlink("$state/specialize.json");
 
+    $next = null; // What ends the loop. It cannot run in a signal's handler, where all signals are blocked.
     pcntl_async_signals(true);
     pcntl_signal(SIGCHLD, SIG_IGN);
     foreach ([SIGTERM, SIGINT] as $signal) {
-        pcntl_signal($signal, function () use ($server) {
-            pcntl_signal(SIGTERM, SIG_IGN);
-            posix_kill(-$server, SIGTERM);
-            exit(0);
+        pcntl_signal($signal, function () use (&$next, $state) {
+            $next = fn () => stop(new Running($state));
         }, restart_syscalls: false);
     }
+    pcntl_signal(SIGUSR1, function () use (&$next, $state, $scratch) {
+        $next ??= is_file("$state/exec.json") ? fn () => Command::run($state, $scratch) : null;
+    }, restart_syscalls: false);
 
     $listeners = $folder
         ? [Session::CALLS => listenAt("$folder/call.sock"), Session::CONTROL => listenAt("$folder/control.sock")]
         : [Session::LIKE_FISSION => listen('tcp://0.0.0.0:' . (getenv('PORT') ?: 8888))];
-    while (true) {
+    while (!$next) {
         [$ready, $none] = [$listeners, null];
         // An endless wait would miss a signal that came just before it.
         if (!@stream_select($ready, $none, $none, 1)) {
@@ -83,12 +100,14 @@ function main(): never
             $socket = @stream_socket_accept($listener, 0);
             if ($socket && pcntl_fork() === 0) {
                 array_map(fclose(...), $listeners);
-                array_map(fn ($signal) => pcntl_signal($signal, SIG_DFL), [SIGCHLD, SIGTERM, SIGINT]);
+                array_map(fn ($signal) => pcntl_signal($signal, SIG_DFL), [SIGCHLD, SIGTERM, SIGINT, SIGUSR1]);
                 (new Session(new Connection($socket), $role, $state, $server))->run();
             }
             $socket && fclose($socket);
         }
     }
+    array_map(fclose(...), $listeners);
+    $next();
 }
 
 main();

@@ -18,7 +18,7 @@ module Fissile
 
       def detach
         @traps.each do |signal, ours|
-          current = trap(signal, 'DEFAULT')
+          current = trap(signal, Shutdown.trapped&.[](signal) || 'DEFAULT')
           trap(signal, current) unless current.equal?(ours)
         end
         ObjectSpace.each_object(BasicSocket).select { |socket| servers?(socket) }.each(&:close)

@@ -1,62 +1,91 @@
 # frozen_string_literal: true
 
 require 'logger'
+require_relative 'code'
+require_relative 'gems'
 
 module Fissile
   # A function's code, loaded, as a Rack application.
   class Function
-    LOGGER = Logger.new($stdout, level: Logger::DEBUG)
     RACKUP = 'config.ru'
+    # Rack would believe these over the headers that the router vouches for.
+    UNVOUCHED = %w[HTTP_FORWARDED HTTP_X_FORWARDED_PORT HTTP_X_FORWARDED_SCHEME HTTP_X_FORWARDED_SSL].freeze
 
-    def initialize(code, entry_point)
-      raise LoadError, "there is no code at #{code}" unless File.exist?(code)
+    def initialize(code, entry_point, style)
+      @is_app = style == 'app'
+      raise LoadError, "the style #{style} is for Python and Node.js; in Ruby, deploy a handler or an app" unless @is_app || style.empty?
 
-      add_gems(code) if File.directory?(code)
+      Code.default_to_production if @is_app
+      Gems.add(code) if File.directory?(code)
       require_relative 'context' # Only now, so that the function's own Rack is the one that loads.
-      entry_point = RACKUP if entry_point.empty? && File.file?(File.join(code, RACKUP))
+      Gems.hide_from_bundler if File.file?(File.join(code, 'Gemfile'))
+      @logger = Logger.new($stdout, level: Logger::DEBUG)
+      is_rackup = File.file?(code) ? code.end_with?('.ru') : File.file?(File.join(code, RACKUP))
+      entry_point = RACKUP if entry_point.empty? && is_rackup
       @application = entry_point.end_with?('.ru') ? rackup(code, entry_point) : handler(code, entry_point)
     end
 
     def call(env)
-      env['rack.logger'] = LOGGER
+      env['rack.logger'] = @logger
+      forward(env) if @is_app
       @application.call(env)
     end
 
     private
 
-    # Our builder lists the gems' folders. Fission's leaves them to be found.
-    def add_gems(code)
-      list = File.join(code, 'vendor/bundle/load_path')
-      folders = File.readlines(list, chomp: true) if File.file?(list)
-      folders ||= Dir.glob('vendor/bundle/ruby/*/{gems/*/lib,extensions/*/*/*}', base: code)
-      $LOAD_PATH.unshift(*folders.map { |folder| File.join(code, folder) })
+    def forward(env)
+      UNVOUCHED.each { |name| env.delete(name) }
+      env['SCRIPT_NAME'] = +env.fetch('HTTP_X_FORWARDED_PREFIX', '')
+      env['REQUEST_URI'] = env['SCRIPT_NAME'] + env['REQUEST_URI']
+      env['REMOTE_ADDR'] = env['HTTP_X_FORWARDED_FOR']&.[](/[^,\s]+/) || env['REMOTE_ADDR']
+      env['rack.url_scheme'] = env['HTTP_X_FORWARDED_PROTO'] == 'https' ? 'https' : 'http'
+      env['HTTPS'] = 'on' if env['rack.url_scheme'] == 'https'
     end
 
     def rackup(code, entry_point)
       file = File.directory?(code) ? File.join(code, entry_point) : code
       text = decoded(file)
       application, = text ? Rack::Builder.new_from_string(text, file) : Rack::Builder.parse_file(file)
-      application
+      callable(application, entry_point)
     end
 
     def handler(code, entry_point)
-      load_sources(code)
-      name = entry_point.empty? ? 'handler' : entry_point
-      return Object.const_get(name) if name.match?(/\A[A-Z][\w:]*\z/) && Object.const_defined?(name)
+      is_file = entry_point.end_with?('.rb')
+      load_sources(code, (entry_point if is_file))
+      name = entry_point.empty? || is_file ? 'handler' : entry_point
+      return callable(Object.const_get(name), name) if name.match?(/\A[A-Z][\w:]*\z/) && Object.const_defined?(name)
 
       main = TOPLEVEL_BINDING.receiver
       unless main.respond_to?(name, true)
-        raise LoadError, "the code defines no method #{name}; define it, or set the entry point"
+        application = sinatra_application if name == 'handler'
+        return application || raise(LoadError, "the code defines no method #{name}; define it, or set the entry point")
       end
 
       method = main.method(name)
       ->(env) { to_triple(method.arity.zero? ? method.call : method.call(Fission::Context.new(env))) }
     end
 
-    def load_sources(code)
+    def callable(application, name)
+      application.respond_to?(:call) ? application : raise(LoadError, "#{name} is not a Rack application: it has no `call`")
+    end
+
+    # The classic application if it has routes, or else the only modular one that has.
+    def sinatra_application
+      return unless defined?(::Sinatra::Base)
+
+      found = ObjectSpace.each_object(::Sinatra::Base.singleton_class).select do |app|
+        app.name && app.routes&.values&.flatten(1)&.any? { |pattern, *| !pattern.to_s.include?('__sinatra__') }
+      end
+      return ::Sinatra::Application if found.include?(::Sinatra::Application)
+      return found.first if found.size < 2
+
+      raise LoadError, "the code has several apps (#{found.map(&:name).sort.join(', ')}); set the entry point to one, or add a config.ru"
+    end
+
+    def load_sources(code, only)
       return load_file(code) if File.file?(code)
 
-      sources = Dir.glob('**/*.rb', base: code).sort.grep_v(%r{\Avendor/})
+      sources = only ? [only] : Dir.glob('**/*.rb', base: code).sort.grep_v(%r{\Avendor/})
       sources.each { |source| require File.join(code, source).tap { |file| check_text(file) } }
     end
 

@@ -3,7 +3,8 @@
 # The Ruby environment's server: Puma in front of one function.
 
 # Before the slow part, as a container's first process drops a signal that it has no handler for.
-traps = %w[TERM INT].to_h { |signal| [signal, proc { exit!(0) }] }.each { |signal, stop| trap(signal, stop) }
+stop = proc { |number| defined?(Fissile::Server) ? Fissile::Shutdown.stop(number) : exit!(0) }
+traps = %w[TERM INT].to_h { |signal| [signal, stop] }.each_key { |signal| trap(signal, stop) }
 
 require 'json'
 require 'puma'
@@ -11,7 +12,9 @@ require 'puma/server'
 require 'puma/events'
 require 'socket'
 require_relative 'call'
+require_relative 'command'
 require_relative 'function'
+require_relative 'shutdown'
 
 module Fissile
   # A header with an underscore could spoof its name with hyphens, which the router vouches for. Puma's parser
@@ -34,13 +37,18 @@ module Fissile
       supported_http_methods: :any
     }.freeze
 
+    FEATURES = %w[variables echo running background exec].freeze
+    # The constant JSON is gone for a moment while a function's own version of it loads.
+    GENERATOR = JSON::State
+
     NOT_LOADED = ->(_env) { [500, {}, ["no function is loaded\n"]] }
 
     def run(traps)
       $stdout.sync = $stderr.sync = true
       Encoding.default_external = Encoding::UTF_8
       Descriptors.keep_output_open
-      Children.watch(@addresses = [], traps)
+      Children.watch(@addresses = [], @traps = traps)
+      Shutdown.watch
       if (folder = ENV.fetch('FISSILE_SOCKET_DIR', nil))
         serve(:call) { |puma| listen_at(puma, File.join(folder, 'call.sock')) }
         serve(:control) { |puma| listen_at(puma, File.join(folder, 'control.sock')) }
@@ -73,8 +81,9 @@ module Fissile
 
     def control(env)
       case order_in(env)
-      when 'GET /info' then answer(200, protocol: 1, features: %w[variables echo running])
-      when 'GET /running' then answer(200, calls: Call::RUNNING.keys)
+      when 'GET /info' then answer(200, protocol: 1, features: FEATURES)
+      when 'GET /running' then answer(200, calls: Call::RUNNING.keys, background: Shutdown.background)
+      when 'POST /exec' then replace_with(env)
       when 'POST /v2/specialize' then specialize(env['rack.input'].read)
       when 'POST /exit' then answer(200).tap { env['rack.after_reply'] << method(:end_everything) }
       else answer(404)
@@ -99,12 +108,21 @@ module Fissile
 
       spec = JSON.parse(text)
       ENV.update(spec['variables'] || {})
-      code = File.expand_path(spec['filepath'] || '/userfunc/user')
-      @function = Children.confine { Function.new(code, spec['envVersion'] == 1 ? '' : spec['functionName'].to_s) }
+      code = Errors.code = Code.enter(spec['filepath'] || '/userfunc/user', spec['filename'].to_s)
+      entry_point = spec['envVersion'] == 1 ? '' : spec['functionName'].to_s
+      @function = Shutdown.loading(code, @traps) { Children.confine { Function.new(code, entry_point, spec['style'].to_s) } }
       answer(200)
     rescue Exception => e # Syntax errors and `exit` are not StandardErrors.
       warn Errors.traceback(e)
-      answer(500, Errors.describe(e, code))
+      answer(500, Errors.describe(e))
+    end
+
+    def replace_with(env)
+      command = Command.new(JSON.parse(env['rack.input'].read))
+      env['rack.after_reply'] << -> { command.run(@addresses) }
+      answer(200)
+    rescue StandardError, LoadError => e
+      answer(500, Errors.describe(e))
     end
 
     def end_everything
@@ -114,7 +132,7 @@ module Fissile
     end
 
     def answer(status, body = {})
-      text = JSON.generate(body)
+      text = GENERATOR.new.generate(body)
       [status, { 'Content-Type' => 'application/json', 'Content-Length' => text.bytesize.to_s }, [text]]
     end
   end
