@@ -66,11 +66,12 @@ def test_a_stream_is_running_until_its_code_ends_and_descriptors_may_run_out(lan
         with contextlib.closing(Client(server.calls)) as client:
             client.request("GET", f"/?do=block&until={server.folder}/go", headers={"Fissile-Agent": "t1"})
             with client.getresponse() as response:
-                assert response.read(1) == b"a"
+                # The whole chunk: Puma writes its end apart, and would stop there if the caller had gone.
+                assert [response.fp.readline() for _ in range(2)] == [b"2\r\n", b"ab\r\n"]
         assert server.call(target="/?do=ok", headers={"Fissile-Agent": "t2"}).text == "ok"
-        wait_for(lambda: server.control_request("GET", "/running").json() == {"calls": ["t1"]})
+        wait_for(lambda: server.control_request("GET", "/running").json()["calls"] == ["t1"])
         (server.folder / "go").touch()
-        wait_for(lambda: server.control_request("GET", "/running").json() == {"calls": []})
+        wait_for(lambda: server.control_request("GET", "/running").json()["calls"] == [])
 
         answer = server.call(target="/?do=leak", headers={"Fissile-Agent": "t3"})
         replaced = {"Connection": "close"} if language == "php" else {"Fissile-Agent": "t3 retire"}

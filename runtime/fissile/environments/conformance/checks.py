@@ -136,7 +136,7 @@ def the_agents_token_is_echoed_and_runs_with_its_call(server: Server) -> None:
         response = client.ask("GET", "/", None, probe("request"))
         expect(response.headers["Fissile-Agent"], None, "the token of a call that had none")
     if "running" in features:
-        wait_until(lambda: server.control_request("GET", "/running").json() == {"calls": []}, "no call to be running")
+        wait_until(lambda: server.control_request("GET", "/running").json()["calls"] == [], "no call to be running")
 
 
 def idle_connections_stay_open(server: Server, seconds: float) -> None:
