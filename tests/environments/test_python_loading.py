@@ -111,7 +111,7 @@ FAILED_STARTUP = """
         ),
         ("import sys\nsys.exit('bye')", "SystemExit", "bye", ("deployarchive", 2)),
         ("def main(): pass".encode("utf-16-le"), "LoadError", "save it as UTF-8", (None, None)),
-        ("def hello(): pass", "LoadError", "no 'main' (its functions: hello)", (None, None)),
+        ("def hello(): pass", "LoadError", "no 'main'; set --entry to one of its candidates (hello)", (None, None)),
         ({"hello.py": ""}, "LoadError", "no module 'main' (it has hello.py)", (None, None)),
         (FAILED_STARTUP, "OSError", "no database", ("deployarchive", 4)),
     ],
@@ -120,7 +120,7 @@ def test_a_load_error_points_at_the_users_code(code, kind, message, place):
     error = load_error("python", code)
     assert (error["type"], (error.get("file"), error.get("line"))) == (kind, place)
     assert message in error["message"]
-    assert kind in error["traceback"]
+    assert (kind in error["traceback"]) == (kind != "LoadError")
     assert "importlib" not in error["traceback"]
 
 

@@ -25,4 +25,6 @@ def import_part(name: str) -> ModuleType:
 if __name__ == "__main__":
     # A container's first process drops a signal that it has no handler for, and the imports below take a while.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):  # Python 3.10 has no `-P`.
+        del sys.path[0]
     import_part("main").main()

@@ -37,6 +37,7 @@ class Request:
     reply_ended: bool = False  # So have its last bytes.
     streams: bool = False  # The head was made before them.
     has_after_work: bool = False  # Code will run after them, and would hold up the next call.
+    is_background: bool = False  # The reply is over, and the code that still runs holds up nothing.
 
     def header(self, lowercase_name: bytes) -> bytes:
         for name, value in self.headers:

@@ -4,19 +4,21 @@ import contextlib
 import json
 import os
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import health, replies
+from . import health, launching, replies
 from .connection import Connection, Request
 from .errors import describe, log_exception
 from .functions import Functions
-from .isolation import calls
+from .isolation import background, calls
 from .loading.preloading import Pause
+from .loading.spec import Spec
 from .serving.blocking import BlockingHandler, Function, read_body, send
 
-INFO = {"protocol": 1, "features": ["variables", "shared", "pause", "echo", "running"]}
+INFO = {"protocol": 1, "features": ["variables", "shared", "pause", "echo", "running", "exec", "background", "lambda"]}
 
 
 class Worker:
@@ -32,7 +34,8 @@ class Worker:
         }
         if private_sockets:
             endpoints[b"GET", b"/info"] = _returning(lambda: INFO)
-            endpoints[b"GET", b"/running"] = _returning(lambda: {"calls": calls.tokens()})
+            endpoints[b"GET", b"/running"] = _returning(_running)
+            endpoints[b"POST", b"/exec"] = self._exec
             endpoints[b"POST", b"/pause"] = self._arm_pause
             endpoints[b"POST", b"/exit"] = _exit
         self._endpoints = {key: Function(handler, self.functions.control) for key, handler in endpoints.items()}
@@ -49,34 +52,48 @@ class Worker:
         return self.functions.find(request)
 
     def _specialize(self, connection: Connection, request: Request) -> None:
-        body = b"".join(iter(lambda: read_body(connection, request), b""))
-        code = f"{os.environ.get('USERFUNCVOL', '/userfunc')}/user"
+        body = _whole_body(connection, request)
         try:
-            spec = json.loads(body) if request.target == b"/v2/specialize" else {}
-            code = str(Path(spec.get("filepath") or code).absolute())
-            self.functions.load(
-                uid=(spec.get("FunctionMetadata") or {}).get("uid", ""),
-                code=Path(code),
-                entry_point="" if spec.get("envVersion") == 1 else spec.get("functionName") or "",
-                variables=spec.get("variables") or {},
-                slots=spec.get("slots") or 0,
-            )
+            self.functions.load(Spec.parse(json.loads(body) if request.target == b"/v2/specialize" else {}))
         except BaseException as error:  # The code may call `sys.exit()` as it is imported.
             log_exception(error)
-            _respond(500, describe(error, code), connection, request)
+            _respond(500, describe(error), connection, request)
         else:
             _respond(200, {}, connection, request)
 
+    def _exec(self, connection: Connection, request: Request) -> None:
+        body = json.loads(_whole_body(connection, request))
+        try:
+            program = launching.prepare(Spec.parse(body), body["argv"])
+        except Exception as error:
+            _respond(500, describe(error), connection, request)
+            return
+        _respond(200, {}, connection, request)
+        try:
+            self.functions.main_thread.call(lambda: launching.replace_process(program, body["argv"]))
+        except Exception as error:
+            print(f"cannot run {program}: {error}", file=sys.__stderr__)
+            os._exit(126)
+
     def _arm_pause(self, connection: Connection, request: Request) -> None:
-        spec = json.loads(b"".join(iter(lambda: read_body(connection, request), b"")))
+        spec = json.loads(_whole_body(connection, request))
         try:
             pause = Pause(Path(spec["filepath"]).absolute(), spec["functionName"])
         except Exception as error:
-            _respond(500, describe(error, spec["filepath"]), connection, request)
+            _respond(500, describe(error), connection, request)
             return
         for path, step in ((b"/paused", pause.until_reached), (b"/resume", pause.resume)):
             self._endpoints[b"POST", path] = Function(_returning(step), self.functions.control)
         _respond(200, {}, connection, request)
+
+
+def _whole_body(connection: Connection, request: Request) -> bytes:
+    return b"".join(iter(lambda: read_body(connection, request), b""))
+
+
+def _running() -> dict[str, list[str]]:
+    """Calls are listed first, so that work which passes from a call to the background is in one list at least."""
+    return {"calls": calls.tokens(), "background": [name for name, _ in background.work()]}
 
 
 def _respond(code: int, body: Any, connection: Connection, request: Request) -> None:

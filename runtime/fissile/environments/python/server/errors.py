@@ -1,4 +1,4 @@
-"""Formats a function's exceptions without the frames of this server and of the import system."""
+"""Formats a function's exceptions with the project's own paths, and without the frames of this server."""
 
 import sys
 import traceback
@@ -6,9 +6,16 @@ from pathlib import Path
 
 _OURS = (f"{Path(__file__).parent}/", "<frozen importlib", f"{Path(traceback.__file__).parent}/importlib/__init__.py")
 
+_code_folders: list[str] = []
+
 
 class LoadError(Exception):
     """The code cannot be served as it was described. The message says why, and what to change."""
+
+
+def add_code_folder(folder: Path) -> None:
+    """Tracebacks will name the files in it by their paths inside it."""
+    _code_folders.append(f"{folder}/")
 
 
 def _user_traceback(error: BaseException) -> traceback.TracebackException:
@@ -17,29 +24,35 @@ def _user_traceback(error: BaseException) -> traceback.TracebackException:
     while pending:
         link = pending.pop()
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
-        pending += [other for other in (link.__cause__, link.__context__, *(link.exceptions or ())) if other]
+        linked = (link.__cause__, link.__context__, *(getattr(link, "exceptions", None) or ()))
+        pending += [other for other in linked if other]
     return view
+
+
+def format_exception(error: BaseException) -> str:
+    if isinstance(error, LoadError):
+        return f"LoadError: {error}\n"
+    text = "".join(_user_traceback(error).format())
+    for folder in reversed(_code_folders):
+        text = text.replace(f'File "{folder}', 'File "')
+    return text
 
 
 def log_exception(error: BaseException, request_id: str = "") -> None:
     """The heading is what `fn log --request-id` finds."""
     heading = f"Request {request_id} failed:\n" if request_id else ""
-    text = "".join(_user_traceback(error).format())
-    print(heading + text, end="", file=sys.__stderr__)  # The call may have replaced `sys.stderr`.
+    print(heading + format_exception(error), end="", file=sys.__stderr__)  # The call may have replaced `sys.stderr`.
 
 
-def describe(error: BaseException, code: str) -> dict[str, object]:
+def describe(error: BaseException) -> dict[str, object]:
     """The body of a failed specialization. `file` and `line` are the innermost place in the user's own code."""
-    view = _user_traceback(error)
     report: dict[str, object] = {"type": type(error).__name__, "message": str(error)}
-    places = [(frame.filename, frame.lineno) for frame in view.stack]
+    places = [(frame.filename, frame.lineno) for frame in _user_traceback(error).stack]
     if isinstance(error, SyntaxError):
         report["message"] = error.msg
         places.append((error.filename or "", error.lineno))
-    for file, line in reversed(places):
-        if line and Path(file).is_relative_to(code):
-            report["file"] = Path(file).name if file == code else str(Path(file).relative_to(code))
-            report["line"] = line
-            break
-    report["traceback"] = "".join(view.format())
+    for file, line in places:
+        if line and _code_folders and file.startswith(_code_folders[-1]):
+            report["file"], report["line"] = file.removeprefix(_code_folders[-1]), line
+    report["traceback"] = "" if isinstance(error, LoadError) else format_exception(error)
     return report

@@ -1,5 +1,7 @@
 """The functions that this worker holds: loading one, and finding the one that a call is for."""
 
+import concurrent.futures
+import contextlib
 import functools
 import inspect
 import os
@@ -7,26 +9,34 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flask
 
-from . import replies
+from . import logs, replies
 from .connection import Connection, Request
-from .handlers import fastapi_style, fdk_style, wsgi
-from .handlers.asgi import Application, Asgi
+from .errors import LoadError, add_code_folder
+from .handlers import fastapi_style, fdk_style, forwarded, wsgi
+from .handlers.asgi import Asgi
 from .handlers.flask_style import FlaskStyle, make_app
-from .handlers.styles import Handler, Style, find_handler, style_of
+from .handlers.styles import Handler, Style, advice, find_handler, style_of
 from .handlers.websocket import WebSocketHandler
-from .isolation import calls, loops
+from .isolation import calls, folders, loops
 from .loading import affinity
 from .loading.importing import Importer, Sources, split_entry_point
+from .loading.spec import Spec
 from .serving.blocking import BlockingHandler, ConnectionOwner, Function, Resolve, always, never, send
 from .serving.eventloop import EventLoop
 from .serving.threads import Reactor
 
-SHUTDOWN_SECONDS = 5
+SHUTDOWN_SECONDS = 10
+
+
+class _Code(NamedTuple):
+    handler: Handler
+    style: Style
+    flask_app: Any  # Whose contexts a handler runs in. None for an app.
+    whole_path: bool
 
 
 class Functions:
@@ -59,25 +69,32 @@ class Functions:
             return self._latest
         return self._by_uid.get(request.header(b"x-fission-function-uid"), self._unknown)
 
-    def load(self, uid: str, code: Path, entry_point: str, variables: dict[str, str], slots: int) -> None:
+    def load(self, spec: Spec) -> None:
         with self._loading:
-            sources = Sources(code)
+            if not spec.code.exists():
+                raise LoadError(f"there is no code at {spec.code}")
+            add_code_folder(spec.folder)
+            sources = Sources(spec.code, spec.shown_path)
             overlap = affinity.Overlap(sources)
             reactor = self._reactor_for(sources)
-            _set_variables(variables)
-            app, handler = _import_on(reactor, lambda: self._import(code, entry_point))
+            _set_variables(spec.variables)
+            code = _import_on(reactor, lambda: self._import(spec, sources, reactor))
             if reactor is self._spare_reactor:
                 if overlap.has_alarm_decorator():
                     reactor = self.main_thread
+                    reactor.call(_share_main_thread)
                 else:
                     self._spare_reactor = None
-            style = Style.FDK if variables.get("FN_FORMAT") == fdk_style.FORMAT else style_of(handler)
-            function = self._adapt(app, handler, style, reactor, never if slots == 1 else overlap)
-            self._by_uid[uid.encode()] = self._latest = function
+            function = self._adapt(code, spec, reactor, never if spec.slots == 1 else overlap)
+            self._by_uid[spec.uid.encode()] = self._latest = function
 
     def shut_down(self) -> None:
-        for application, loop in self._applications:
-            loop.wait_for(application.stop(), SHUTDOWN_SECONDS)
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        for stopped in [loop.submit(application.stop()) for application, loop in self._applications]:
+            try:
+                stopped.result(deadline - time.monotonic())
+            except concurrent.futures.TimeoutError:
+                print(f"the lifespan's shutdown was cut after {SHUTDOWN_SECONDS} s", file=sys.__stderr__)
 
     def _reactor_for(self, sources: Sources) -> Reactor:
         if not self._by_uid or affinity.needs_main_thread(sources):
@@ -87,24 +104,50 @@ class Functions:
             self._spare_reactor.start()
         return self._spare_reactor
 
-    def _import(self, code: Path, entry_point: str) -> tuple[flask.Flask, Handler]:
-        module, name = split_entry_point(entry_point)
-        self._importer.prepare(code)
-        app = self._app_for(code)
-        with app.app_context():  # Code written for Fission may use `current_app` as it is imported.
-            return app, find_handler(self._importer.load(code, module), name)
+    def _import(self, spec: Spec, sources: Sources, reactor: Reactor) -> _Code:
+        if self._by_uid and reactor is self.main_thread:
+            _share_main_thread()
+        else:
+            folders.enter(spec.working_folder, spec.is_shared or bool(self._by_uid))
+        module_name, name = split_entry_point(spec.entry_point)
+        self._importer.prepare(spec, module_name, sources)
+        is_fdk = spec.variables.get("FN_FORMAT") == fdk_style.FORMAT
+        app = None if spec.style or is_fdk else self._app_for(spec)
+        if spec.style:
+            logs.quieten_libraries()
+        if os.environ.get("FISSILE_DEBUG"):
+            from . import debugging
 
-    def _app_for(self, code: Path) -> flask.Flask:
+            debugging.prepare()
+        had_django = _has_django()
+        # Code written for Fission may use `current_app` as it is imported.
+        with app.app_context() if app else contextlib.nullcontext():
+            module = self._importer.load(spec, module_name)
+            handler = find_handler(module, name, spec.style)
+        try:
+            style = Style.FDK if is_fdk else style_of(handler, spec.style)
+        except LoadError as error:
+            raise LoadError(f"{error}. Otherwise {advice(module)}") from None
+        if style in (Style.WSGI, Style.ASGI):
+            logs.quieten_libraries()
+        whole_path = style is Style.ASGI and forwarded.wants_whole_path(handler)
+        if spec.style == "app" and _has_django():
+            from .django import project
+
+            handler = project.adapt(handler, spec.folder, style is Style.ASGI, is_first=not had_django)
+        return _Code(handler, style, app, whole_path)
+
+    def _app_for(self, spec: Spec) -> flask.Flask:
+        module = self._importer.libraries.for_adapter("flask")
         app, self._spare_app = self._spare_app, None
-        if app is None or not isinstance(app, getattr(sys.modules.get("flask"), "Flask", ())):
-            app = make_app()
-        app.root_path = str(code if code.is_dir() else code.parent)
+        if app is None or module is not flask:
+            app = make_app(module)
+        app.root_path = str(spec.folder)
         return app
 
-    def _adapt(
-        self, app: flask.Flask, handler: Handler, style: Style, reactor: Reactor, may_overlap: Callable[[], bool]
-    ) -> Function:
+    def _adapt(self, code: _Code, spec: Spec, reactor: Reactor, may_overlap: Callable[[], bool]) -> Function:
         """Wraps the handler in the adapter for its style."""
+        handler, style, app = code.handler, code.style, code.flask_app
         is_async = style in (Style.ASGI, Style.FLASK_ASYNC) or inspect.iscoroutinefunction(handler)
         is_serial = may_overlap is never
         if not is_async and not is_serial:
@@ -114,26 +157,30 @@ class Functions:
             case Style.FLASK:
                 return Function(FlaskStyle(app, handler, reactor, is_serial).serve, reactor, may_overlap)
             case Style.WSGI:
-                return Function(functools.partial(wsgi.serve, handler), reactor, may_overlap)
+                serve = wsgi.serve_app if spec.style else wsgi.serve
+                return Function(functools.partial(serve, handler), reactor, may_overlap)
+            case Style.LAMBDA:
+                return Function(functools.partial(wsgi.serve_app, _lambda_app(handler, spec)), reactor, may_overlap)
             case Style.WEBSOCKET:  # One socket would keep the others waiting for as long as it is open.
                 return Function(_websockets_only(app, handler), reactor, never if is_serial else always)
             case Style.FLASK_ASYNC:
                 adapter = FlaskStyle(app, handler, reactor, is_serial)
                 return Function(adapter.serve_async, self._event_loop(reactor, is_async))
             case Style.FASTAPI:
-                application = fastapi_style.make_application(handler, run_blocking)
+                fastapi = self._importer.libraries.for_adapter("fastapi")
+                application = fastapi_style.make_application(handler, run_blocking, fastapi)
                 return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.FDK:
                 application = fdk_style.make_application(handler, run_blocking)
                 loops.use_default_policy()  # The FDK picks uvloop for its own server, which does not run.
                 return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.ASGI:
-                return self._adapt_asgi(handler, self._event_loop(reactor, is_async))
+                amend = functools.partial(forwarded.apply_to_scope, whole_path=code.whole_path) if spec.style else None
+                return self._start_asgi(Asgi(handler, amend), self._event_loop(reactor, is_async))
 
-    def _adapt_asgi(self, application: Application, loop: EventLoop) -> Function:
-        asgi = Asgi(application)
+    def _start_asgi(self, asgi: Asgi, loop: EventLoop) -> Function:
         with calls.importing():
-            error = loop.wait_for(asgi.start())
+            error = loop.submit(asgi.start()).result()
         if error:
             raise error
         self._applications.append((asgi, loop))
@@ -143,8 +190,8 @@ class Functions:
         return EventLoop(self._resolve, reactor, reactor.call(loops.take) if is_async and not reactor.loop else None)
 
 
-def _import_on(reactor: Reactor, job: Callable[[], Any]) -> Any:
-    def run() -> Any:
+def _import_on(reactor: Reactor, job: Callable[[], _Code]) -> _Code:
+    def run() -> _Code:
         with calls.importing():
             result = job()
         reactor.keep_context()
@@ -152,6 +199,20 @@ def _import_on(reactor: Reactor, job: Callable[[], Any]) -> Any:
         return result
 
     return reactor.call(run)
+
+
+def _share_main_thread() -> None:
+    folders.leave("a function that uses signals needs the main thread")
+
+
+def _has_django() -> bool:
+    return bool(getattr(getattr(sys.modules.get("django.apps"), "apps", None), "ready", False))
+
+
+def _lambda_app(handler: Handler, spec: Spec) -> wsgi.Application:
+    from .handlers.lambda_style import make_application
+
+    return make_application(handler, style=spec.style, function=spec.metadata, timeout=spec.timeout, memory=spec.memory)
 
 
 def send_error(code: int, reason: str, connection: Connection, request: Request) -> None:

@@ -1,11 +1,8 @@
 """Starts the server: everything is imported and warmed before the first socket opens."""
 
-import atexit
 import errno
 import gc
-import logging
 import os
-import signal
 import socket
 import sys
 import threading
@@ -13,11 +10,11 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from . import health
+from . import health, logs, stopping
 from .connection import Connection
 from .control import Worker
 from .errors import log_exception
-from .isolation import forks, loops, stdio
+from .isolation import background, forks, loops, stdio
 
 BACKLOG = 4096
 
@@ -26,13 +23,12 @@ def main() -> NoReturn:
     health.prepare()
     stdio.prepare()
     loops.keep_open()
-    logging.getLogger().setLevel(logging.DEBUG)  # As in Fission's environment, where `logging.info` is seen.
-    for chatty in ("asyncio", "websockets.server"):
-        logging.getLogger(chatty).setLevel(logging.INFO)
+    logs.prepare()
+    background.prepare()
 
     socket_dir = os.environ.get("FISSILE_SOCKET_DIR")
     worker = Worker(private_sockets=bool(socket_dir))
-    _handle_signals(worker)
+    stopping.handle_signals(worker.functions)
     gc.freeze()
 
     if socket_dir:
@@ -49,7 +45,7 @@ def main() -> NoReturn:
         worker.functions.main_thread.run()
     except SystemExit:  # From the function's own handler of a signal.
         forks.end_if_child()
-        threading.Thread(target=_shut_down, args=(worker,)).start()
+        stopping.begin(worker.functions)
         if worker.functions.main_thread.loop:  # An application's shutdown needs it.
             worker.functions.main_thread.run()
         threading.Event().wait()
@@ -102,31 +98,3 @@ def _accept(listener: socket.socket) -> socket.socket:
             low, sock = sock, sock.dup()
             stdio.reopen(low.detach())
         return forks.close_on_fork(sock)
-
-
-def _handle_signals(worker: Worker) -> None:
-    def stop(number: int, frame: object) -> None:
-        if forks.is_child():  # The function's own handler has passed it on, or C code has forked.
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        else:
-            threading.Thread(target=_shut_down, args=(worker,)).start()
-
-    for number in forks.STOP_SIGNALS:
-        signal.signal(number, stop)
-    forks.prepare(stop)
-    # Handlers run on the main thread, which would sleep through a signal that came just before it began to wait.
-    wakeup_reader, wakeup_writer = socket.socketpair()
-    wakeup_writer.setblocking(False)
-    signal.set_wakeup_fd(wakeup_writer.detach(), warn_on_full_buffer=False)
-    worker.functions.main_thread.watch(forks.close_on_fork(wakeup_reader), lambda: wakeup_reader.recv(1))
-
-
-def _shut_down(worker: Worker) -> NoReturn:
-    """The agent has drained the calls by now. This runs on a thread of its own, as the main one may be stuck."""
-    try:
-        worker.functions.shut_down()
-        atexit._run_exitfuncs()
-        sys.stdout.flush()
-    finally:
-        os._exit(0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -25,8 +26,9 @@ RunBlocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class Asgi:
-    def __init__(self, application: Application) -> None:
+    def __init__(self, application: Application, amend_scope: Callable[[Event], None] | None = None) -> None:
         self._application = application
+        self._amend_scope = amend_scope
         self._state: dict[str, Any] = {}
         self._to_lifespan: asyncio.Queue[Event] = asyncio.Queue()
         self._from_lifespan: asyncio.Queue[Event] = asyncio.Queue()
@@ -42,7 +44,13 @@ class Asgi:
 
     async def stop(self) -> None:
         if not self._lifespan.done():
-            await self._ask_lifespan("lifespan.shutdown")
+            reply = await self._ask_lifespan("lifespan.shutdown")
+            if reply["type"] != "lifespan.shutdown.complete":
+                self._lifespan.cancel()
+                if error := await self._lifespan:
+                    log_exception(error)
+                elif reply.get("message"):
+                    print(reply["message"], file=sys.__stderr__)
 
     async def serve(self, channel: Channel, request: Request) -> None:
         path, _, query = request.target.partition(b"?")
@@ -58,6 +66,8 @@ class Asgi:
             "server": ("localhost", 8888),
             "state": self._state.copy(),
         }
+        if self._amend_scope:
+            self._amend_scope(scope)
         exchange = _WebSocket if request.is_websocket else _Http
         await exchange(channel, request).run(self._application, scope)
 
@@ -153,7 +163,7 @@ class _Http:
             if channel.gone and data:
                 raise channel.gone
         if last:
-            self._finished = True
+            self._finished = request.is_background = True
             channel.finish(request)
 
     def _cancel_if_stuck(self) -> None:

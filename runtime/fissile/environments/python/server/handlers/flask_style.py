@@ -1,8 +1,8 @@
 """Handlers without arguments, which read `flask.request` and return whatever a Flask view may."""
 
 import asyncio
+import contextlib
 import contextvars
-import importlib
 import logging
 import sys
 import tempfile
@@ -17,7 +17,7 @@ from flask.json.provider import DefaultJSONProvider
 from .. import replies
 from ..connection import Connection, PeerGone, Request
 from ..errors import log_exception
-from ..isolation import forks
+from ..isolation import forks, request_ids
 from ..serving.blocking import never, send
 from ..serving.eventloop import Channel
 from ..serving.threads import Reactor
@@ -33,9 +33,9 @@ def log_to_stdout(logger: logging.Logger) -> None:
     logger.addHandler(handler)
 
 
-def make_app() -> flask.Flask:
-    """An application of whichever Flask the function will import: its own, if it brought one."""
-    app: flask.Flask = importlib.import_module("flask").Flask("function", static_folder=None, root_path="/")
+def make_app(module: Any = flask) -> flask.Flask:
+    """An application of that Flask, which may be the function's own."""
+    app: flask.Flask = module.Flask("function", static_folder=None, root_path="/")
     for rule in ("/", "/<path:path>"):
         app.url_map.add(app.url_rule_class(rule, endpoint="function"))
     app.url_map.merge_slashes = False
@@ -51,7 +51,8 @@ def _log_unless_gone(exc_info: Any) -> None:
     forks.end_if_child(exc_info[1])
     if isinstance(exc_info[1], PeerGone):
         raise exc_info[1]
-    log_exception(exc_info[1], flask.request.headers.get("X-Fission-Request-Id", ""))
+    request = request_ids.current.get()
+    log_exception(exc_info[1], request.id if request else "")
 
 
 class FlaskStyle:
@@ -64,6 +65,17 @@ class FlaskStyle:
         self._defers = can_defer(app)
         self._rules = sorted(app.url_map.iter_rules("function"), key=lambda rule: rule.rule == "/")
         app.view_functions["function"] = self._view
+        self._turn: Any = contextlib.nullcontext()
+        if not self._defers:
+            self._allow_for_old_werkzeug()
+
+    def _allow_for_old_werkzeug(self) -> None:
+        theirs = getattr(sys.modules.get("werkzeug.exceptions"), "HTTPException", None)
+        if type(self._app.url_map).__module__.partition(".")[0] != "werkzeug":  # Flask could not use the function's.
+            if theirs:
+                self._app.register_error_handler(theirs, lambda error: error)
+        elif not hasattr(sys.modules.get("werkzeug.local"), "ContextVar"):
+            self._turn = asyncio.Lock()  # Before 2.0, a thread has one request.
 
     def serve(self, connection: Connection, request: Request) -> None:
         app = self._app
@@ -97,8 +109,9 @@ class FlaskStyle:
                 body.write(data)
             body.seek(0)
             if not self._defers:
-                with self._app.request_context(wsgi.make_environ(request, body)) as ordinary:
-                    await self._reply_async(channel, request, ordinary)
+                async with self._turn:
+                    with self._app.request_context(wsgi.make_environ(request, body)) as ordinary:
+                        await self._reply_async(channel, request, ordinary)
                 return
             context = DeferredContext(self._app, self._rules, lambda: wsgi.make_environ(request, body))
             context.begin()

@@ -10,6 +10,7 @@ from ..connection import READ_SIZE, Connection, Request
 from ..isolation import forks
 from ..replies import Reply
 from ..serving.blocking import read_body, send
+from . import forwarded
 
 Environ = dict[str, Any]
 Application = Callable[[Environ, Any], Iterable[bytes]]
@@ -144,3 +145,8 @@ def works_after_reply(body: object) -> bool:
 
 def serve(application: Application, connection: Connection, request: Request) -> None:
     run(application, make_environ(request, body_stream(connection, request)), connection, request)
+
+
+def serve_app(application: Application, connection: Connection, request: Request) -> None:
+    environ = forwarded.apply_to_environ(make_environ(request, body_stream(connection, request)))
+    run(application, environ, connection, request)

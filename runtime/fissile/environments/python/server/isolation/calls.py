@@ -1,24 +1,25 @@
 """Tracks the function's code that is running, and repairs the process's shared state when it ends."""
 
 import contextlib
-import os
 import signal
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from .. import health
 from ..connection import Request
-from . import forks, stdio
+from . import folders, forks, stdio
 
 _running: set[object] = set()
 _lock = threading.Lock()  # So that no call begins while the streams are being restored.
-_folder = Path.cwd()
 _owns_timer = False
 
 
+def running() -> set[Request]:
+    return {one for one in _running.copy() if isinstance(one, Request)}
+
+
 def tokens() -> list[str]:
-    return [one.token.decode("latin-1") for one in _running.copy() if isinstance(one, Request) and one.token]
+    return [one.token.decode("latin-1") for one in running() if one.token and not one.is_background]
 
 
 def any_is_running() -> bool:
@@ -45,7 +46,7 @@ def end(request: Request, was_blocking: bool = False) -> None:
                 stdio.reopen_closed()
             else:
                 stdio.restore()
-            _leave_deleted_folder()
+            folders.return_if_deleted()
         except OSError as error:
             health.exit_if_descriptors_were_closed()
             health.mark_unhealthy(f"the function has broken its standard streams or its working folder ({error})")
@@ -60,7 +61,7 @@ def end_blocking() -> None:
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
     """Wraps an import. The streams, folder and timer that it leaves are kept for every call."""
-    global _folder, _owns_timer
+    global _owns_timer
     mark = object()
     with _lock:
         _running.add(mark)
@@ -71,12 +72,12 @@ def importing() -> Iterator[None]:
         health.exit_if_descriptors_were_closed()
         with _lock:
             _running.discard(mark)
-            _leave_deleted_folder()
+            folders.return_if_deleted()
             if _running:
                 stdio.reopen_closed()
             else:
                 stdio.keep()
-                _folder = Path.cwd()
+            folders.keep()
             _owns_timer = signal.getitimer(signal.ITIMER_REAL)[0] > 0
 
 
@@ -85,10 +86,3 @@ def _cancel_alarm() -> None:
     left, interval = signal.getitimer(signal.ITIMER_REAL)
     if left and not interval and not _owns_timer:
         signal.alarm(0)
-
-
-def _leave_deleted_folder() -> None:
-    try:
-        os.getcwd()  # noqa: PTH109 (a Path takes several times as long, for each call)
-    except FileNotFoundError:
-        os.chdir(_folder)

@@ -53,6 +53,10 @@ def stop_on_fork(loop: asyncio.AbstractEventLoop) -> None:
         close_on_fork(selector)
 
 
+def serving_loops() -> list[asyncio.AbstractEventLoop]:
+    return _loops.copy()
+
+
 def forbid_in_child(action: str) -> None:
     if is_child():
         raise RuntimeError(f"a forked process cannot {action}; only the one that got the call can")
@@ -61,7 +65,7 @@ def forbid_in_child(action: str) -> None:
 def end_if_child(error: BaseException | None = None) -> None:
     """Exits if this is a forked child. Call it wherever the function's code returns or raises."""
     if os.getpid() != _SERVER:
-        _end(error or sys.exception())
+        _end(error or sys.exc_info()[1])
 
 
 def end_if_child_of_task() -> None:
@@ -70,7 +74,7 @@ def end_if_child_of_task() -> None:
         task = _forking_task
         if task is not None and not task.done():
             _end(RuntimeError("a forked process cannot await its parent's event loop; use asyncio.run"))
-        _end(task.exception() if task and not task.cancelled() else sys.exception())
+        _end(task.exception() if task and not task.cancelled() else sys.exc_info()[1])
 
 
 def prepare(on_stop: Callable[..., None]) -> None:

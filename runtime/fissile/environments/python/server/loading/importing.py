@@ -1,7 +1,8 @@
 """Imports a function's code, so that its names mean what they would in a project of its own.
 
 The order of the path is: standard library, the function's folder, the environment's libraries. A library that
-the function brings therefore replaces ours, even one that this server has already imported.
+the function brings therefore replaces ours, even one that this server has already imported. `pins.py` keeps
+that from breaking our other libraries.
 
 A shared worker has one `sys.modules` for several functions. The first is imported as usual. The source modules of
 each later one go into a private package; installed distributions cannot, and must agree on their versions.
@@ -14,60 +15,82 @@ import functools
 import importlib
 import importlib.util
 import os
+import site
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import flask
-
 from ..errors import LoadError
-from . import sourcefile
+from . import layout, pins, sourcefile
+from .spec import Spec
 
 _SERVE = str(Path(__file__).parents[2] / "serve.py")
 # These hold references into each other, so they are replaced together.
 _FLASK_FAMILY = frozenset({"flask", "werkzeug", "jinja2", "markupsafe", "itsdangerous", "click", "blinker"})
 
+_sources: list["Sources"] = []
+
 
 def split_entry_point(entry_point: str) -> tuple[str, str]:
-    module, _, name = entry_point.replace(":", ".").rpartition(".")
-    return module or "main", name or "main"
+    """The name keeps the `()` of a factory."""
+    path, bracket, arguments = entry_point.partition("(")
+    if bracket and arguments.strip() != ")":
+        raise LoadError(f"the factory in {entry_point!r} can be given no arguments; set --entry to {path}()")
+    module, _, name = path.rpartition("/")[2].replace(":", ".").rpartition(".")
+    return module or "main", (name or "main") + ("()" if bracket else "")
+
+
+@functools.lru_cache(maxsize=1024)
+def is_own_file(file: str) -> bool:
+    """Whether code with this `co_filename` is a function's own, and not a library's."""
+    return any(Path(file) in sources for sources in _sources)
 
 
 class Importer:
     def __init__(self) -> None:
+        self.libraries = pins.Libraries()
         self._count = 0
         self._versions: dict[str, str] = {}
         self._own_names: set[str] = set()
+        self._roots: list[Path] = []
 
-    def prepare(self, code: Path) -> None:
+    def prepare(self, spec: Spec, module: str, sources: "Sources") -> None:
         """Puts the code on the path. From here on, `import flask` gives the Flask that the function will see."""
-        if not code.exists():
-            raise LoadError(f"there is no code at {code}")
+        code = spec.code
         self._count += 1
+        _sources.append(sources)
         if not code.is_dir():
             return
         self._claim_versions(code)
-        self._own_names = _top_level_names(code) - sys.stdlib_module_names
+        self._roots = layout.import_roots(code, spec.working_folder, module)
+        self._own_names = set().union(*map(_top_level_names, self._roots)) - sys.stdlib_module_names
         if self._count == 1:
             _forget(self._own_names - _same_as_ours(code))
-        _put_on_path(code)
+        self.libraries.bring(self._own_names, {pins.module_name(name): one for name, one in self._versions.items()})
+        for root in self._roots:
+            _put_on_path(root)
+        site.addsitedir(str(code))  # For the `import` lines of libraries' .pth files.
+        if spec.style and not spec.is_shared:
+            layout.put_programs_on_path(code)
+            layout.export_import_roots(self._roots)
 
-    def load(self, code: Path, module: str) -> ModuleType:
+    def load(self, spec: Spec, module: str) -> ModuleType:
+        code, roots = spec.code, [str(root) for root in self._roots]
         if not code.is_dir():
-            return _run_file(code, "mod" if self._count == 1 else f"mod{self._count}")
+            return _run_file(code, spec.shown_path, "mod" if self._count == 1 else f"mod{self._count}")
         top = module.partition(".")[0]
-        if not (code / top).is_dir() and PathFinder.find_spec(top, [str(code)]) is None:
-            found = ", ".join(sorted(path.name for path in code.glob("*.py"))[:10]) or "no .py file"
-            raise LoadError(f"the package has no module {top!r} (it has {found}); set the entry point to MODULE.NAME")
+        if PathFinder.find_spec(top, roots) is None:
+            found = ", ".join(sorted(path.name for path in spec.working_folder.glob("*.py"))[:10]) or "no .py file"
+            raise LoadError(f"the package has no module {top!r} (it has {found}); set --entry to MODULE:NAME")
         if self._count == 1 and top not in sys.stdlib_module_names:
             return importlib.import_module(module)
         private = set() if self._count == 1 else self._own_names - installed_names(code)
-        package = PrivatePackage(f"_function{self._count}", code, private)
-        _write_stub(package.name, "importing", f"PrivatePackage(__name__, {_literal(code)}, {private!r})")
+        package = PrivatePackage(f"_function{self._count}", roots, private)
+        _write_stub(package.name, "importing", f"PrivatePackage(__name__, {roots!r}, {private!r})")
         return importlib.import_module(f"{package.name}.{module}")
 
     def _claim_versions(self, code: Path) -> None:
@@ -102,8 +125,7 @@ def installed_names(folder: Path) -> set[str]:
 
 def _same_as_ours(folder: Path) -> set[str]:
     """The parts of Flask that the function brings in our own version. Importing them again would only cost time."""
-    ours = Path(flask.__file__).parents[1]
-    installed = (path.name for path in folder.glob("*.dist-info") if (ours / path.name).exists())
+    installed = (path.name for path in folder.glob("*.dist-info") if (pins.LIBRARIES / path.name).exists())
     return {name.lower().partition("-")[0] for name in installed} & _FLASK_FAMILY
 
 
@@ -114,10 +136,10 @@ def _forget(names: set[str]) -> None:
         del sys.modules[name]
 
 
-def _run_file(file: Path, name: str) -> ModuleType:
+def _run_file(file: Path, shown: Path, name: str) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
-    _write_stub(name, "sourcefile", f"run({_literal(file)}, globals())")
-    sourcefile.run(file, vars(module))
+    _write_stub(name, "sourcefile", f"run({_literal(file)}, {_literal(shown)}, globals())")
+    sourcefile.run(file, shown, vars(module))
     return module
 
 
@@ -144,52 +166,35 @@ def _stub_folder() -> Path:
 
 
 class PrivatePackage:
-    """A folder as a package, in whose modules `import helper` means the folder's own `helper`."""
+    """A project as a package, in whose modules `import helper` means the project's own `helper`."""
 
-    def __init__(self, name: str, folder: Path, private: set[str]) -> None:
+    def __init__(self, name: str, folders: list[str], private: set[str]) -> None:
         self.name = name
         self._private = private
         self._builtins = {**vars(builtins), "__import__": self._import}
         spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
+        spec.submodule_search_locations = folders
         sys.modules[name] = importlib.util.module_from_spec(spec)
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if not name.startswith(f"{self.name}."):
             return None
-        spec = PathFinder.find_spec(name, path)
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.loader.path, self._builtins)
-        return spec
+        return pins.with_builtins(PathFinder.find_spec(name, path), self._builtins)
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        top = name.partition(".")[0]
-        if level or top not in self._private:
-            return builtins.__import__(name, globals, locals, fromlist, level)
-        module = builtins.__import__(f"{self.name}.{name}", globals, locals, fromlist)
-        return module if fromlist else sys.modules[f"{self.name}.{top}"]
-
-
-class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, own_builtins: dict[str, Any]) -> None:
-        super().__init__(name, path)
-        self._builtins = own_builtins
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = self._builtins
-        super().exec_module(module)
+        return pins.import_within(self.name, self._private, name, globals, locals, fromlist, level)
 
 
 class Sources:
     """A function's own source files, without the libraries that are installed beside them."""
 
-    def __init__(self, code: Path) -> None:
-        self._code = code
+    def __init__(self, code: Path, shown: Path) -> None:
+        self._code, self._shown = code, shown
 
     def __contains__(self, file: Path) -> bool:
         if file == self._code or not file.is_relative_to(self._code):
-            return file == self._code
+            return file in (self._code, self._shown)
         return file.relative_to(self._code).parts[0].partition(".")[0] not in self._installed
 
     def __iter__(self) -> Iterator[Path]:

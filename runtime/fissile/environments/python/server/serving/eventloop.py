@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any
 
 from .. import replies
@@ -29,7 +30,7 @@ class EventLoop:
 
     def start(self, work: Coroutine[Any, Any, None], on_done: Callable[[], None]) -> None:
         """Starts a call's task in its own context, so that context variables do not pass from one call to the next."""
-        task = self.loop.create_task(work, context=self._reactor.new_context())
+        task = self._reactor.new_context().run(self.loop.create_task, work)
         self._tasks[task] = on_done
         task.add_done_callback(self._forget)
 
@@ -37,9 +38,9 @@ class EventLoop:
         loops.repair(self.loop)
         self._tasks.pop(task)()
 
-    def wait_for(self, work: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
+    def submit(self, work: Coroutine[Any, Any, Any]) -> Future[Any]:
         """Runs a coroutine on the loop, from a thread of another reactor."""
-        return self._reactor.new_context().run(asyncio.run_coroutine_threadsafe, work, self.loop).result(timeout)
+        return self._reactor.new_context().run(asyncio.run_coroutine_threadsafe, work, self.loop)
 
 
 class Channel:
