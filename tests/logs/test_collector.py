@@ -57,6 +57,11 @@ def test_a_warm_pod_is_read_from_its_start_once_it_has_a_function(host):
     assert host.texts() == ["importing"]
 
 
+def test_of_an_agents_output_only_its_notices_are_the_functions(host):
+    host.container(name="fetcher").write(cri(1, b"a worker is retired") + cri(2, b"fissile: request 1 timed out"))
+    assert host.texts() == ["fissile: request 1 timed out"]
+
+
 def test_what_is_not_a_log_line_stops_nothing(host):
     host.container().write(b"\0" * (READ_BYTES + 5) + b"\n{\n" + cri(1, b"fine"))
     assert (host.texts(), host.collector.unreadable) == (["fine"], 3)

@@ -7,6 +7,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -138,6 +139,19 @@ def following(node, *flags):
             process.wait()
 
 
+def test_a_followed_line_has_the_time_at_which_it_began(tmp_path, monkeypatch):
+    file, offsets, followed = logfiles.LogFile(tmp_path, "default", "worker"), {}, b""
+    for second, piece in enumerate([b"one\ntw", b"o\nthree\n", b"four\n"], 1):
+        monkeypatch.setattr(logfiles, "time", SimpleNamespace(time=lambda second=second: second))
+        file.write(piece)
+        gained, offsets = file.read_from(offsets, timestamps=True)
+        followed += gained
+    assert followed.decode().splitlines() == [
+        f"1970-01-01T00:00:0{second}+00:00 {text}"
+        for second, text in [(1, "one"), (1, "two"), (2, "three"), (3, "four")]
+    ]
+
+
 def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
     node.function("merged", "def main():\n    return ''\n")
     uid = node.read(FUNCTION, "merged").metadata.uid
@@ -153,6 +167,14 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
 
     assert shown() == [f"{hours} hours" for hours in range(6, 0, -1)]
     assert shown("--since", "150m", "-d") == ["b 2 hours", "a 1 hours"]
+    assert shown("--since", "270m", "--until", "150m") == ["4 hours", "3 hours"]
+
+    timed = [line.split(" ", 1) for line in node.cli("logs", "merged").stdout.splitlines()]
+    assert [(round((now - datetime.fromisoformat(at).timestamp()) / 3600, 3), text) for at, text in timed] == [
+        (hours, f"{hours} hours") for hours in range(6, 0, -1)
+    ]
+    until = datetime.fromtimestamp(now - 4.5 * 3600, UTC).isoformat()
+    assert node.cli("logs", "merged", "--until", until).stdout.splitlines() == [" ".join(one) for one in timed[:2]]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +183,9 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
         ("--dbtype influxdb", "no log database"),
         ("--request-id a/b", "X-Fission-Request-Id"),
         ("-f -r", "either --follow or --reverse"),
+        ("-f --until 1h", "either --follow or --until"),
+        ("--since 1h --until 2h", "--since is later than --until"),
+        ("--until 9999-01-01", "a time such as 14:30"),
     ],
 )
 def test_an_impossible_query_is_refused(node, flags, cause):

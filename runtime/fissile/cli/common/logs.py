@@ -1,5 +1,6 @@
 """Reads and follows workers' logs. A cluster has those of existing pods, and a node those of ended workers too."""
 
+import heapq
 import io
 import math
 import queue
@@ -30,7 +31,7 @@ from fissile.model.pods.safety import AGENT
 from fissile.model.schema.fields import Json
 from fissile.protocol import logs
 from fissile.protocol.logs import MAX_ENTRIES, LogEntry, LogQuery
-from fissile.services.logs.formats import Piece, nanoseconds, split_mark, unmarked
+from fissile.services.logs.formats import AGENT_NOTICE, Piece, nanoseconds, split_mark, unmarked
 from fissile.services.logs.joining import Joiner
 
 LOGS_SHOWN = 3
@@ -47,7 +48,7 @@ def workers_of(call: Invocation, name: str) -> list[tuple[Json, str]]:
 
 
 def path_of(pod: Json, since: str = "", **options: Any) -> str:
-    """The log of the container that runs the code, from no earlier than `since`."""
+    """The log of the `container`, or else of the one that runs the code, from no earlier than `since`."""
     if since and options.get("sinceSeconds", math.inf) > time.time() - datetime.fromisoformat(since).timestamp():
         options = {name: value for name, value in options.items() if name != "sinceSeconds"} | {"sinceTime": since}
     container = next(one["name"] for one in pod["spec"]["containers"] if one["name"] != AGENT)
@@ -55,18 +56,20 @@ def path_of(pod: Json, since: str = "", **options: Any) -> str:
     return f"{path}/log?{urlencode({'container': container, **options})}"
 
 
-def recent(call: Invocation, function: str, lines: int, **options: str) -> dict[str, str]:
+def recent(call: Invocation, function: str, lines: int, *, timestamps: bool = False) -> dict[str, str]:
     """The last lines of each worker that has printed any, by its name, with the newest worker last."""
     if not call.api.target.is_cluster:
         path = FUNCTION_LOGS_PATH.format(namespace=quote(call.namespace, safe=""), name=quote(function, safe=""))
-        return dict(call.api.request("GET", path, query={"tailLines": str(lines), **options})["workers"])
+        query = {"tailLines": str(lines), "timestamps": str(timestamps).lower()}
+        return dict(call.api.request("GET", path, query=query)["workers"])
 
-    def read(pod: Json, since: str, **more: str) -> bytes:
-        with call.api.open("GET", path_of(pod, since, tailLines=lines, **options, **more)) as reply:
+    def read(pod: Json, since: str, **more: str) -> list[bytes]:
+        with call.api.open("GET", path_of(pod, since, tailLines=lines, timestamps="true", **more)) as reply:
             content = reply.read()
         if reply.status in (401, 403):
             raise call.api.error_in(reply.status, content)
-        return content if reply.status == 200 else b""  # it has not started, or has just gone
+        # With another status it has not started, or has just gone.
+        return content.removesuffix(b"\n").split(b"\n") if content and reply.status == 200 else []
 
     found = {}
     for pod, since in workers_of(call, function):
@@ -75,8 +78,10 @@ def recent(call: Invocation, function: str, lines: int, **options: str) -> dict[
         if any(one.get("restartCount") for one in pod.get("status", {}).get("containerStatuses", ())):
             before = read(pod, since, previous="true")
             content = content if before == content else before + content
-        if content:
-            found[pod["metadata"]["name"]] = content.decode(errors="replace")
+        notices = filter(_is_notice, read(pod, since, container=AGENT))
+        merged = heapq.merge(content, notices, key=lambda line: _split_time(line, 0)[0])
+        if text := b"".join((line if timestamps else _split_time(line, 0)[1]) + b"\n" for line in merged):
+            found[pod["metadata"]["name"]] = text.decode(errors="replace")
     return found
 
 
@@ -109,16 +114,17 @@ def follow(
             if is_wanted:
                 lines.put(LogEntry(at, name, line.decode(errors="replace")))
 
-    def follow_one(name: str, path: str) -> None:
+    def follow_one(name: str, is_agent: bool, path: str) -> None:
         with suppress(UserError), call.api.open("GET", path, timeout=None) as reply:
             if reply.status == 200:
-                pass_on(name, iter(lambda: reply.readline(MAX_LINE_BYTES), b""))
+                printed = iter(lambda: reply.readline(MAX_LINE_BYTES), b"")
+                pass_on(name, filter(_is_notice, printed) if is_agent else printed)
             elif reply.status == 404 and is_node:  # it has ended already
-                pass_on(name, io.BytesIO(recent(call, function, MAX_ENTRIES, timestamps="true").get(name, "").encode()))
+                pass_on(name, io.BytesIO(recent(call, function, MAX_ENTRIES, timestamps=True).get(name, "").encode()))
             else:  # its container has not started
-                followed.discard(name)
+                followed.discard((name, is_agent))
 
-    followed: set[str] = set()
+    followed: set[tuple[str, bool]] = set()  # a worker, and whether it is its agent's log
     # This thread alone writes, so that lines never mix and a closed pipe ends the command.
     lines: queue.Queue[LogEntry] = queue.Queue(1000)
     everything = {"follow": "true", "timestamps": "true"}
@@ -132,11 +138,15 @@ def follow(
             # A worker may come and go between two polls. A node still has its log.
             filed = set(recent(call, function, 0) if is_node else ())
             earlier = filed if earlier is None else earlier
-            paths = {name: f"{POD.path(call.namespace, name)}/log?{urlencode(everything)}" for name in filed - earlier}
-            paths |= {pod["metadata"]["name"]: path_of(pod, at, **options) for pod, at in workers_of(call, function)}
-            for name in paths.keys() - followed:
-                followed.add(name)
-                threading.Thread(target=follow_one, args=(name, paths[name]), daemon=True).start()
+            whole = f"log?{urlencode(everything)}"
+            paths = {(name, False): f"{POD.path(call.namespace, name)}/{whole}" for name in filed - earlier}
+            for pod, at in workers_of(call, function):
+                paths[pod["metadata"]["name"], False] = path_of(pod, at, **options)
+                if not is_node:
+                    paths[pod["metadata"]["name"], True] = path_of(pod, at, container=AGENT, **options)
+            for key in paths.keys() - followed:
+                followed.add(key)
+                threading.Thread(target=follow_one, args=(*key, paths[key]), daemon=True).start()
             options = everything
         next_poll = time.monotonic() + (0.25 if is_node else 1)
         with suppress(queue.Empty):
@@ -164,7 +174,7 @@ def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None
                 "It takes a cluster with `logs.enabled`, and a deployer's permissions. "
                 "Leave out --dbtype to read from the workers.",
             )
-    printed = recent(call, function, SEARCHED_LINES, timestamps="true")
+    printed = recent(call, function, SEARCHED_LINES, timestamps=True)
     found = sorted(entry for worker, text in printed.items() for entry in _entries(worker, text))
     return [
         entry
@@ -202,6 +212,10 @@ def _entries(worker: str, log: str) -> list[LogEntry]:
         at, text = _split_time(line, at)
         whole += joiner.feed(Piece(at, "stdout", text))
     return [LogEntry(entry.time, worker, entry.data.decode(errors="replace")) for entry in whole + joiner.flush()]
+
+
+def _is_notice(line: bytes) -> bool:
+    return _split_time(line, 0)[1].startswith(AGENT_NOTICE)
 
 
 def _split_time(line: bytes, otherwise: int) -> tuple[int, bytes]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from fissile.base.files import atomic_write
+from fissile.model.pods.safety import AGENT
 from fissile.services.logs import formats
 from fissile.services.logs.influx import Source, point
 from fissile.services.logs.joining import Joiner
@@ -72,11 +73,12 @@ class Collector:
     def _read_container(self, name: str, now: float) -> bool:
         progress = self._progress[name]
         lines, entries = self._read(name), []
+        is_agent = name.endswith(f"_{AGENT}-{progress.source.container_id}.log")
         for line in lines or ():
-            if piece := formats.parse(line):
-                entries += progress.joiner.feed(piece)
-            else:
+            if not (piece := formats.parse(line)):
                 self.unreadable += 1
+            elif not is_agent or piece.data.startswith(formats.AGENT_NOTICE):
+                entries += progress.joiner.feed(piece)
         if lines is None:
             entries += progress.joiner.flush(ended=True)
             del self._progress[name]

@@ -9,6 +9,8 @@ import msgspec
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _MARK_AT_END = re.compile(r" fissile_request=([\w-]{1,128})(?=\r?$)", re.ASCII | re.MULTILINE)
 _MARK_IN_JSON = re.compile(r'(?<=^\{)"fissile_request":"([\w-]{1,128})",', re.ASCII | re.MULTILINE)
+# Starts what an agent prints for the function's log, such as that a call timed out. The rest of its output is its own.
+AGENT_NOTICE = b"fissile: "
 _STREAMS = ("stdout", "stderr")
 # The year 2116. InfluxDB refuses a time past 64 bits, and all that follows an entry is stored after it.
 _LATEST = 2**62

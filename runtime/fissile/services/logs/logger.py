@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 REMEMBER_SECONDS = 60  # a deleted pod's files may outlast it
-_SIDECARS = ("fetcher", "istio-proxy", "istio-init", "istio-validation")
+_SIDECARS = ("istio-proxy", "istio-init", "istio-validation")
 
 ENTRIES = Metric("fissile_logger_entries_total", "counter", "Log entries read from containers' log files.")
 UNREADABLE = Metric("fissile_logger_unreadable_lines_total", "counter", "Log lines in no known format.")
