@@ -79,6 +79,7 @@ def test_default_resources_never_contradict_the_users(own, expected):
 def test_a_pod_that_asks_for_root_gets_it_but_its_agent_does_not():
     main, agent = pod_of(podspecs=({"securityContext": {"runAsUser": 0}},))["containers"]
     assert not {"runAsUser", "runAsNonRoot"} & main["securityContext"].keys()
+    agent["env"].remove({"name": "FISSILE_OTHER_USER", "value": "true"})
     assert agent == pod_of()["containers"][1]
 
 
