@@ -11,6 +11,7 @@ from fissile import __version__
 from fissile.model.names import QUEUE_TRIGGER_UID
 from fissile.model.schema.fields import Json
 from fissile.settings.registry import ROLES
+from fissile_pulumi.apps.environment import announce_pythons
 from fissile_pulumi.archives import Archives, ArchivesArgs
 from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.keda import Keda, KedaArgs
@@ -166,7 +167,8 @@ class Platform(Component):
         parts.insert(0, router)
 
         served = self._serve(args, parts)
-        found = self.add_all(tenancy.directory(args.namespace, router.url, __version__), parts)
+        found = self.add_all(tenancy.directory(args.namespace, router.url, __version__, args.images.pythons()), parts)
+        announce_pythons(self, args.images.pythons())
         beside = [args.logs.logger.namespace_beside(args.namespace)] if logs else []
         after = self.child([*parts, *([logs.logger] if logs else [])])
         watched = Monitoring(f"{name}-monitoring", foundation, args.monitoring, beside=beside, opts=after)

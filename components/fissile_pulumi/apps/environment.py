@@ -6,11 +6,14 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 import pulumi
-from pulumi import Input
+from pulumi import Input, Output
 
 from fissile.client import manifests
+from fissile.client.deploy import interpreters
+from fissile.client.deploy.projects import Project
+from fissile.images import catalog
 from fissile.model import builds
-from fissile.model.builtins import LANGUAGES
+from fissile.model.builtins import LANGUAGES, VARIANTS, language_of
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.schema.fields import Json
@@ -21,6 +24,8 @@ from fissile_pulumi.settings.parse import SettingsError
 Language = Literal["python", "node", "bash", "ruby", "php", "go"]
 
 _shared: "WeakKeyDictionary[pulumi.Resource, dict[str, Environment]]" = WeakKeyDictionary()  # by stack
+# What the Platform of a stack will have, by its provider. The cluster says so only once `up` has got that far.
+_pythons: "WeakKeyDictionary[pulumi.Resource, dict[object, interpreters.Releases]]" = WeakKeyDictionary()
 
 
 class Environment(AppComponent):
@@ -33,7 +38,7 @@ class Environment(AppComponent):
         self,
         name: str,
         *,
-        language: Language | None = None,
+        language: Language | str | None = None,
         image: Input[str] | None = None,
         builder_image: Input[str] | None = None,
         build_command: str | None = None,
@@ -54,7 +59,7 @@ class Environment(AppComponent):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """
-        :param language: A built-in environment. The default is `name`, if that is a language and there is no image.
+        :param language: A built-in environment, such as `node` or `python-3-12`. With no image, the default is `name`.
         :param image: A runtime image that speaks Fission's environment protocol.
         :param builder_image: The image that builds sources.
         :param build_command: The command that it runs. With a `builder_image`, the default is `build`.
@@ -71,8 +76,8 @@ class Environment(AppComponent):
         :param podspec: A PodSpec that is merged into its workers' pods.
         """
         super().__init__("Environment", name, object_name, namespace, opts)
-        self.language = language or (name if name in LANGUAGES and image is None else None)
-        if self.language not in LANGUAGES and (language or image is None):
+        self.language = language or (name if language_of(name) and image is None else None)
+        if not language_of(self.language or "") and (language or image is None):
             raise SettingsError(f"{self.title} needs an image, or a language: one of {', '.join(LANGUAGES)}.")
         builtin = manifests.builtin_environment(self.language) if self.language else {"runtime": {}, "builder": {}}
         annotations = {
@@ -103,7 +108,46 @@ class Environment(AppComponent):
         self.register_outputs({"namespace": self.namespace})
 
 
-def builtin_for(user: AppComponent, language: Language, opts: pulumi.ResourceOptions | None) -> Environment:
+def announce_pythons(platform: pulumi.ComponentResource, releases: interpreters.Releases) -> None:
+    if stack := pulumi.runtime.get_root_resource():
+        _pythons.setdefault(stack, {})[platform.get_provider("kubernetes:core/v1:Namespace")] = releases
+
+
+def environment_for(
+    user: AppComponent, project: Project, opts: pulumi.ResourceOptions | None
+) -> tuple[Input[str], list[pulumi.Resource]]:
+    """The name of the built-in Environment that has the project's language and Python, and what to wait for."""
+    with user.checking():
+        declarations = interpreters.declared(project.path) if language_of(project.environment) == "python" else []
+
+    def fitting(releases: interpreters.Releases) -> Environment:
+        with user.checking():
+            choice = interpreters.choose(declarations, project.environment, releases, is_cluster=True)
+        if not choice.release and not project.needs_build:
+            cause = f"{user.title} declares a Python version, and the cluster does not say which its image has."
+            raise SettingsError(cause, "Pass build=True, so that the build checks it.")
+        for note in choice.notes:
+            pulumi.log.info(note, user)
+        return builtin_for(user, choice.environment, opts)
+
+    stack = pulumi.runtime.get_root_resource()
+    if not declarations:
+        made = builtin_for(user, project.environment, opts)
+    elif announced := _pythons.get(stack or user, {}).get(user.provider):
+        made = fitting(announced)
+    else:
+        asked = user.ask_first(lambda api, _: interpreters.at_hand(api), _rendered_pythons())
+        return Output.unsecret(asked.apply(lambda releases: fitting(releases).resource.metadata["name"])), []
+    return made.object_name, [made.resource]
+
+
+def _rendered_pythons() -> interpreters.Releases:
+    """With no cluster to ask: the default image, and whichever variant the project needs."""
+    variants = {name: name.removeprefix("python-") for name in VARIANTS.values()}
+    return {"python": catalog.python_version(catalog.default_base("python")), **variants}
+
+
+def builtin_for(user: AppComponent, language: str, opts: pulumi.ResourceOptions | None) -> Environment:
     """One per stack, provider and namespace. It is never the CLI's, which a destroy would take from others."""
     stack, place = pulumi.runtime.get_root_resource(), user.given_namespace
     owner = f"{pulumi.get_project()}/{pulumi.get_stack()}"

@@ -17,7 +17,6 @@ from fissile.client.inspect import waiter
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed, pack_project
 from fissile.client.packaging.storage import Storage
-from fissile.model.archives import ArchiveId
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
@@ -212,7 +211,7 @@ def _declare_package(owner: AppComponent, project: Project, environment: str, bu
 
 def _stored(owner: AppComponent, packed: Packed) -> Output[Json]:
     """The Archive follows from the code and the namespace alone, so a preview knows it and uploads nothing."""
-    named = owner.namespace.apply(lambda namespace: ArchiveId(namespace, packed.sha256).archive)
+    named = owner.namespace.apply(lambda namespace: archives.stored(namespace, packed))
     # Only an object's uid tells a real cluster from rendering. The Package cannot be that object, as its build
     # would start before its source was there.
     witness = owner.declare_versioned(CONFIG_MAP, "upload")

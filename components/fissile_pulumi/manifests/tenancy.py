@@ -1,12 +1,14 @@
 """Namespaces, the ConfigMap that makes one served, and a tenant's roles, quota and limits."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pulumi import Output
 
 from fissile.model import kinds, names
+from fissile.model.builtins import PYTHONS_KEY
 from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.schema.fields import Json
 from fissile.settings.role import READ, WRITE, allow
@@ -80,10 +82,15 @@ def team(name: str, args: TenantArgs, install_namespace: str) -> Iterator[Json]:
     yield manifest("v1", "LimitRange", name, "fissile-tenant", spec={"limits": [limits]})
 
 
-def directory(install_namespace: str, router_url: Any, version: str) -> Iterator[Json]:
+def directory(install_namespace: str, router_url: Any, version: str, pythons: Mapping[str, str]) -> Iterator[Json]:
     """Where clients look the install up. Anyone who is logged in to the cluster may read it."""
     public, name = names.INSTALL_CONFIG_MAP
-    data = {"namespace": install_namespace, "routerUrl": router_url, "version": version}
+    data = {
+        "namespace": install_namespace,
+        "routerUrl": router_url,
+        "version": version,
+        PYTHONS_KEY: json.dumps(pythons),
+    }
     yield manifest("v1", "ConfigMap", public, name, data=data)
     yield access.role(public, name, allow("get", kinds.CONFIG_MAP, names=[name]))
     yield access.binding(public, name, "Role", name, [access.subject("Group", "system:authenticated")])

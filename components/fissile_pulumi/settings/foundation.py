@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from fissile.base.errors import UserError
 from fissile.images import catalog, lock, tags
+from fissile.model.builtins import VARIANTS
 from fissile.settings import CommonSettings
 from fissile.settings.workers import WorkerSettings
 from fissile_pulumi.settings.parse import nearest
@@ -35,6 +36,18 @@ class Images(Section, frozen=True, kw_only=True):
     def reference(self, name: str) -> str:
         return self.overrides.get(name) or _reference(self.repository, name)
 
+    def environments(self) -> dict[str, str]:
+        """The references of the built-in runtimes and builders, by name."""
+        names = [*tags.names_in(self.repository), *self.overrides]
+        return {name: self.reference(name) for name in names if name != catalog.PLATFORM}
+
+    def pythons(self) -> dict[str, str]:
+        """The version of each Python runtime, by name. It is empty where a base of the operator's own hides it."""
+        pin = lock.pin(tags.parse_repository(self.repository), "python")
+        base = self.overrides.get("python") or (pin and pin.base) or catalog.default_base("python")
+        variants = [name for name in self.environments() if name in VARIANTS.values()]
+        return {"python": catalog.python_version(base)} | {name: name.removeprefix("python-") for name in variants}
+
     def third_party(self, reference: str) -> str:
         """`reference` starts with its registry's host."""
         return f"{self.mirror}/{reference.partition('/')[2]}" if self.mirror else reference
@@ -48,7 +61,7 @@ class Images(Section, frozen=True, kw_only=True):
             lock.pin(self.repository, catalog.PLATFORM)
         except UserError as error:
             yield "repository", f"has no known tags, as {error}"
-        known = catalog.names()
+        known = [*catalog.names(), *catalog.variants()]
         for name in sorted(self.overrides.keys() - known):
             yield (
                 f"overrides.{name}",
@@ -121,7 +134,7 @@ class FoundationArgs(Section, frozen=True, kw_only=True):
         return msgspec.structs.replace(
             self.workers,
             agent_image=self.workers.agent_image or self.images.reference(catalog.PLATFORM),
-            images={name: self.images.reference(name) for name in catalog.names() if name != catalog.PLATFORM},
+            images=self.images.environments(),
             pull_policy=self.images.pull_policy,
             pull_secrets=tuple(self.images.pull_secrets),
             pod_labels=self.mesh_labels() | self.workers.pod_labels,

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from fissile.base.errors import UserError
-from fissile.model.builtins import symbolic_image
+from fissile.model.builtins import VARIANTS, symbolic_image
 from fissile.model.schema.fields import Json
 
 T = TypeVar("T")
@@ -52,7 +52,8 @@ def set_json_annotation(raw: Json, key: str, value: object) -> None:
     raw["metadata"]["annotations"] = (raw["metadata"].get("annotations") or {}) | {key: text}
 
 
-def builtin_environment(language: str) -> Json:
+def builtin_environment(name: str) -> Json:
+    language = VARIANTS.get(name, name)
     return {
         "version": 3,
         "runtime": {"image": symbolic_image(language)},

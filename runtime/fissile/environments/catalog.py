@@ -10,7 +10,10 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from fissile.environments import pythons
 
 ROOT = Path(__file__).parent
 PREPARE_SECONDS = 600
@@ -33,6 +36,7 @@ class MissingInterpreter(Exception):
 @dataclass(frozen=True)
 class Builtin:
     name: str
+    version: str = ""  # of Python, such as `3.12`; empty for the one that runs this
 
     @property
     def folder(self) -> Path:
@@ -42,7 +46,7 @@ class Builtin:
     def server_command(self, cache: Path | None = None) -> list[str]:
         """The server's command. Start it as the leader of a process group: `POST /exit` ends that group.
 
-        The first call for `node` or `go` blocks while it fills `cache`, which functions must not be able to write.
+        The first call may block while it fills `cache`, which functions must not be able to write.
         """
         user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         return _SERVERS[self.name](self, (cache or user_cache / "fissile" / "environments").absolute())
@@ -50,7 +54,15 @@ class Builtin:
     def build_command(self) -> list[str]:
         """The command that turns `$SRC_PKG` into `$DEPLOY_PKG`. If a tool is missing, its log says what to install."""
         interpreter = [sys.executable, "-P"] if self.name == "python" else [self.program("bash")]
-        return [*interpreter, str(self.folder / "build")]
+        return [*interpreter, str(self.folder / "build"), *(["--python", self.python()] if self.version else [])]
+
+    def python(self) -> str:
+        if not self.version:
+            return sys.executable
+        if found := pythons.find(self.version):
+            return str(found.path)
+        how = f"`uv python install {self.version}`, or `pyenv install {self.version}`"
+        raise MissingInterpreter(f"this machine has no Python {self.version}: run {how}")
 
     def program(self, name: str) -> str:
         if path := shutil.which(name):
@@ -59,7 +71,36 @@ class Builtin:
 
 
 def _python(builtin: Builtin, cache: Path) -> list[str]:
-    return [sys.executable, "-P", str(builtin.folder / "serve.py")]
+    """In a virtual environment with the image's libraries, so that none of the node's hides a missing dependency."""
+    requirements = builtin.folder / f"requirements-{builtin.version}.txt"
+    requirements = requirements if requirements.exists() else builtin.folder / "requirements.txt"
+    if builtin.version:
+        python = builtin.python()
+        folder = _made_once(cache, "python", (python, requirements.read_bytes()), partial(_venv, python, requirements))
+    else:
+        links = _own_libraries(requirements)
+        inputs = (os.path.realpath(sys.executable), sys.version, links)
+        folder = _made_once(cache, "python", inputs, partial(pythons.link_environment, links=links))
+    safe_path = [] if builtin.version == "3.10" else ["-P"]
+    return [str(folder / "bin" / "python3"), *safe_path, str(builtin.folder / "serve.py")]
+
+
+@functools.cache
+def _own_libraries(requirements: Path) -> dict[str, str]:
+    return pythons.own_libraries(requirements.read_text(encoding="utf-8"))
+
+
+def _venv(python: str, requirements: Path, folder: Path) -> None:
+    import uv
+
+    failure = f"the libraries for {python} could not be installed"
+    command = [uv.find_uv_bin(), "--quiet", "--no-cache"]
+    _run([*command, "venv", "--no-project", "--relocatable", "--python", python, str(folder)], failure)
+    options = ["--no-deps", "--compile-bytecode", "--only-binary=:all:", "-r", str(requirements)]
+    for variable, option in (("PIP_INDEX_URL", "--index-url"), ("PIP_FIND_LINKS", "--find-links")):
+        if not any(name in os.environ for name in ("UV_DEFAULT_INDEX", variable.replace("PIP", "UV"))):
+            options += [f"{option}={value}" for value in os.environ.get(variable, "").split()]
+    _run([*command, "pip", "install", "--python", str(folder), *options], failure, folder)
 
 
 def _bash(builtin: Builtin, cache: Path) -> list[str]:
@@ -108,9 +149,20 @@ def _run_once(command: tuple[str, ...], hint: str) -> str:
 
 
 def _prepared(cache: Path, name: str, inputs: Iterable[Path], salt: str, command: Callable[[], list[str]]) -> Path:
-    """A folder in which the command has run on copies of the inputs. It appears whole or not at all."""
+    """A folder in which the command has run on copies of the inputs."""
     files = {path.name: path.read_bytes() for path in inputs}
-    folder = cache / f"{name}-{hashlib.sha256(repr((salt, files)).encode()).hexdigest()[:16]}"
+
+    def fill(work: Path) -> None:
+        for file, content in files.items():
+            (work / file).write_bytes(content)
+        _run(command(), f"the {name} environment could not be set up for its first use", work)
+
+    return _made_once(cache, name, (salt, files), fill)
+
+
+def _made_once(cache: Path, name: str, inputs: object, fill: Callable[[Path], None]) -> Path:
+    """A folder that is named by its inputs. It appears whole or not at all."""
+    folder = cache / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
     if folder.exists():
         return folder
     cache.mkdir(parents=True, exist_ok=True)
@@ -119,9 +171,7 @@ def _prepared(cache: Path, name: str, inputs: Iterable[Path], salt: str, command
         if not folder.exists():
             work = Path(scratch, name)
             work.mkdir()
-            for file, content in files.items():
-                (work / file).write_bytes(content)
-            _run(command(), f"the {name} environment could not be set up for its first use", work)
+            fill(work)
             work.rename(folder)
     return folder
 
@@ -132,7 +182,7 @@ def _run(command: list[str], failure: str, folder: Path = ROOT) -> str:
         done = subprocess.run(
             command,
             cwd=folder,
-            env=os.environ | go_settings,
+            env={"UV_SYSTEM_CERTS": "1", **os.environ, **go_settings},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -149,3 +199,16 @@ def _run(command: list[str], failure: str, folder: Path = ROOT) -> str:
 
 _SERVERS = {"python": _python, "node": _node, "bash": _bash, "ruby": _ruby, "php": _php, "go": _go}
 BUILTINS: dict[str, Builtin] = {name: Builtin(name) for name in _SERVERS}
+
+
+def find(name: str) -> Builtin | None:
+    """By a language's name, or by one such as `python-3.12`."""
+    language, _, version = name.partition("-")
+    return Builtin(language, version) if language == "python" and version[:1].isdigit() else BUILTINS.get(name)
+
+
+def python_releases(minors: Iterable[str]) -> dict[str, str]:
+    """Blocks. The release that each Python environment has on this machine, by its name."""
+    found = {f"python-{minor}": pythons.find(minor) for minor in minors}
+    releases = {name: ".".join(map(str, one.release)) for name, one in found.items() if one}
+    return {"python": ".".join(map(str, sys.version_info[:3]))} | releases

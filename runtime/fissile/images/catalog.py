@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fissile.base.errors import UserError
+from fissile.model.builtins import VARIANTS
 
 PLATFORM = "platform"
 RECIPE = "Containerfile"
@@ -27,13 +28,20 @@ def names() -> list[str]:
     return [PLATFORM, *_environment_recipes()]
 
 
+def variants() -> list[str]:
+    """The Python images for one version each, which are built only once they have been asked for."""
+    return [name + suffix for name in VARIANTS.values() for suffix in ("", BUILDER_SUFFIX)]
+
+
 def context(name: str) -> Context:
     """The image's build context, as contents by relative path. Its recipe is at `RECIPE`."""
     if name == PLATFORM:
         return _platform_context()
+    if name in variants():
+        return _variant_context(name)
     recipe = _environment_recipes().get(name)
     if recipe is None:
-        raise UserError(f"there is no image named {name!r}; choose from {', '.join(names())}")
+        raise UserError(f"there is no image named {name!r}; choose from {', '.join([*names(), *variants()])}")
     files = dict(_read_tree(recipe.parent))
     files.pop(BUILDER_RECIPE, None)
     return files | {RECIPE: recipe.read_bytes()}
@@ -44,6 +52,21 @@ def default_base(name: str) -> str:
     if not found:
         raise UserError(f"the recipe of {name} names no base; start it with `ARG BASE=IMAGE` and `FROM ${{BASE}}`")
     return found[1]
+
+
+def python_version(base: str) -> str:
+    """Empty unless the name of the base says."""
+    found = re.search(r"(?:^|/)python:(3\.\d+)\b", base)
+    return found[1] if found else ""
+
+
+def _variant_context(name: str) -> Context:
+    version = name.split("-")[1]
+    files = context(name.replace(f"-{version}", ""))
+    # With --base it could be any other version.
+    check = f"RUN python3 -V | grep -F ' {version}.' || {{ echo 'the base does not have Python {version}'; exit 1; }}\n"
+    recipe = re.sub(r"/python:3\.\d+", f"/python:{version}", files[RECIPE].decode())
+    return files | {RECIPE: recipe.replace("FROM ${BASE}\n", f"FROM ${{BASE}}\n{check}", 1).encode()}
 
 
 def _environment_recipes() -> dict[str, Path]:

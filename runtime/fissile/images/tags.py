@@ -20,6 +20,12 @@ def reference(repository: str, name: str) -> str:
     return f"{repository}:{tag(name, lock.pin(repository, name))}"
 
 
+def names_in(repository: str) -> list[str]:
+    """The images that every install has, and the variants that were pushed there."""
+    repository = parse_repository(repository)
+    return [*catalog.names(), *(name for name in catalog.variants() if lock.pin(repository, name))]
+
+
 def tag(name: str, pin: lock.Pin | None = None) -> str:
     """Nothing is pushed under a tag that has no pin.
 

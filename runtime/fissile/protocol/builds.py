@@ -6,6 +6,8 @@ from fissile.base.errors import ConditionError
 from fissile.protocol.agent import Code
 from fissile.protocol.control import ControlClient, ControlPath
 
+FRESH_VARIABLE = "FISSILE_BUILD_FRESH"  # 1 asks the build to use no cached dependencies
+
 Phase = Literal["running", "packed", "uploading", "stored", "failed"]
 
 
@@ -20,6 +22,8 @@ class BuildRequest(TypedDict):
     private: NotRequired[list[tuple[str, str]]]  # more that may not show in the log: keys, and values in base64
     keep_archive: bool
     timeout: float
+    settings: NotRequired[dict[str, str]]  # the platform's own variables, which are no secrets
+    layered: NotRequired[bool]  # whether nothing reads the result after the built-in script, so that it may use a layer
 
 
 class BuildState(TypedDict):
@@ -30,6 +34,7 @@ class BuildState(TypedDict):
     log: str  # its end
     log_start: int  # how many characters came before that
     sha256: str  # of the deployment archive, once it is packed
+    is_file: NotRequired[bool]  # whether that archive is a lone file, and not a zip of the result
     reason: str  # CamelCase, if it failed; the log's last line says more
 
 

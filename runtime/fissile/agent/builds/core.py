@@ -11,13 +11,14 @@ import secrets
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
-from fissile.agent.builds import packing, shell, transfer
+from fissile.agent.builds import layers, packing, shell, transfer
 from fissile.agent.builds.log import BuildLog, credentials_in, redactor
 from fissile.agent.builds.workspace import BuildWorkspace
-from fissile.protocol.builds import BuildFailed, BuildRequest, BuildState, Phase
+from fissile.protocol.builds import FRESH_VARIABLE, BuildFailed, BuildRequest, BuildState, Phase
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ class _Build:
         self._log = BuildLog(redactor(request["variables"], request["authority"], request.get("private", ())))
         self._archive = workspace.private / "deployment"
         self._sha256 = self._reason = ""
+        self._is_file = False
         self._phase: Phase = "running"
         self._cancelled = threading.Event()
         self._steps: asyncio.Task[None] | None = None
@@ -87,6 +89,7 @@ class _Build:
             "log": self._log.text,
             "log_start": self._log.start,
             "sha256": self._sha256,
+            "is_file": self._is_file,
             "reason": self._reason,
         }
 
@@ -133,14 +136,21 @@ class _Build:
         await self._in_thread(lambda: self._fetch_source(source))
         if request["authority"]:
             workspace.write(shell.CA_FILE, f"{request['authority']}\n")
-        job = shell.job(workspace.seen_as, source, request["command"], request["variables"], bool(request["authority"]))
-        result = await workspace.run(kind, source, job, self._log)
-        # Runtimes that were made for Fission expect a folder.
-        zip_lone_file = kind == "fission" and not request["keep_archive"]
-        credentials = credentials_in(request["variables"])
-        sha256 = await self._in_thread(
-            lambda: packing.pack(result, self._archive, credentials, self._cancelled, zip_lone_file=zip_lone_file)
-        )
+        with ExitStack() as stack:
+            variables, held = request["variables"] | request.get("settings", {}), None
+            if request.get("layered"):
+                fresh = variables.get(FRESH_VARIABLE) == "1"
+                held = layers.Layers(workspace.layers, workspace.folder / layers.FOLDER, fresh=fresh)
+                stack.callback(held.close)
+                variables["FISSILE_BUILD_LAYER"] = str(workspace.seen_as / layers.FOLDER)
+                variables["FISSILE_BUILD_LAYERS"] = " ".join(held.keys)
+            job = shell.job(workspace.seen_as, source, request["command"], variables, bool(request["authority"]))
+            result = await workspace.run(kind, source, job, self._log)
+            # Runtimes that were made for Fission expect a folder.
+            zip_lone_file = kind == "fission" and not request["keep_archive"]
+            self._is_file = result.is_file() and not zip_lone_file
+            inputs = result, self._archive, credentials_in(request["variables"]), self._cancelled
+            sha256 = await self._in_thread(lambda: packing.pack(*inputs, zip_lone_file=zip_lone_file, layers=held))
         self._log.say(f"built an archive of {self._archive.stat().st_size:,} bytes")
         return sha256
 

@@ -20,7 +20,9 @@ async def serve(variables: Mapping[str, str]) -> None:
     private = Path(variables["FISSILE_STATE_DIR"])
     address = "127.0.0.1", shell.FISSION_PORT
     agent = BuilderAgent(
-        BuildWorkspace(folder=folder, seen_as=folder, private=private, staging=folder, address=address)
+        BuildWorkspace(
+            folder=folder, seen_as=folder, private=private, staging=folder, layers=private / "layers", address=address
+        )
     )
 
     async def execute(path: bytes, content: Any) -> object:

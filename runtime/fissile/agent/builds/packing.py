@@ -7,6 +7,7 @@ Invariants:
 
 import hashlib
 import os
+import shutil
 import stat
 import threading
 import zipfile
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from fissile.agent.archive import MAX_DEPTH, MAX_FILES, MAX_UNPACKED_BYTES, stays_inside
+from fissile.agent.builds.layers import Layers
 from fissile.protocol.builds import BuildFailed
 
 _BLOCK = 1024 * 1024
@@ -23,18 +25,33 @@ _QUICKEST = 1
 
 
 def pack(
-    result: Path, target: Path, credentials: Mapping[str, str], cancelled: threading.Event, *, zip_lone_file: bool
+    result: Path,
+    target: Path,
+    credentials: Mapping[str, str],
+    cancelled: threading.Event,
+    *,
+    zip_lone_file: bool,
+    layers: Layers | None = None,
 ) -> str:
     """Returns the archive's SHA-256. Raises BuildFailed, or OSError."""
     if result.is_symlink() or not result.exists():
         made = "made $DEPLOY_PKG a link" if result.is_symlink() else "did not make $DEPLOY_PKG"
         raise BuildFailed("NoResult", f'the command {made}. End it with: cp -r "$SRC_PKG" "$DEPLOY_PKG"')
+
+    def pack_layer(folder: Path, opened: int, draft: Path) -> None:
+        with zipfile.ZipFile(draft, "w") as archive:
+            _Packer(folder, credentials, cancelled).add(archive, opened, ())
+
     packer = _Packer(result, credentials, cancelled)
     opened = os.open(result, _FLAGS)
     try:
         is_folder = stat.S_ISDIR(os.fstat(opened).st_mode)
         if is_folder or zip_lone_file:
-            with zipfile.ZipFile(target, "w") as archive:
+            if layer := layers and layers.chosen(pack_layer):
+                with target.open("wb") as file:
+                    shutil.copyfileobj(layer, file, _BLOCK)
+            with zipfile.ZipFile(target, "a" if layer else "w") as archive:
+                packer.count(archive.infolist())
                 packer.add(archive, opened, () if is_folder else (result.name,))
         else:
             with target.open("wb") as file:
@@ -51,6 +68,10 @@ class _Packer:
         self._credentials = {text.encode(): name for text, name in credentials.items()}
         self._overlap = max(map(len, self._credentials), default=1)
         self._files = self._bytes = 0
+
+    def count(self, entries: list[zipfile.ZipInfo]) -> None:
+        self._files += len(entries)
+        self._bytes += sum(entry.file_size for entry in entries)
 
     def add(self, archive: zipfile.ZipFile, opened: int, parts: tuple[str, ...]) -> None:
         found, name = os.fstat(opened), "/".join(parts)

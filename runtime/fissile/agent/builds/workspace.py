@@ -31,6 +31,7 @@ class BuildWorkspace:
     seen_as: Path  # by the build
     private: Path  # out of the build's reach
     staging: Path  # on the filesystem of `folder`
+    layers: Path  # out of the build's reach too, and kept from one build to the next
     address: Address  # where Fission's builder server would listen
 
     def ready_kind(self) -> str:

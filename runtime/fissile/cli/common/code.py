@@ -10,7 +10,7 @@ from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
 from fissile.client.deploy import apply, packages, projects
 from fissile.client.packaging import archives, packing
-from fissile.model.builtins import LANGUAGES
+from fissile.model.builtins import language_of
 from fissile.model.kinds import PACKAGE
 from fissile.model.schema.fields import Json
 
@@ -100,7 +100,7 @@ def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
 
 def _needs_build(code: str, environment: str) -> bool:
     """Go always does, and so does a folder that lists dependencies for a built-in environment."""
-    if environment in LANGUAGES and Path(code).is_dir():
+    if language_of(environment) and Path(code).is_dir():
         return projects.examine(Path(code), environment, entrypoint="").needs_build
     return environment == "go" and code.endswith(".go")
 

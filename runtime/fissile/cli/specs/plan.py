@@ -23,7 +23,7 @@ from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
 from fissile.kube.errors import Forbidden
 from fissile.model import kinds, names, validation
-from fissile.model.builtins import LANGUAGES
+from fissile.model.builtins import language_of
 from fissile.model.schema.fields import Json
 
 Live = Mapping[Key, Json]
@@ -118,7 +118,7 @@ def builtins_needed(folder: Folder) -> set[tuple[str, str]]:
         (key_of(one.raw)[1], one.raw.get("spec", {}).get("environment", {}).get("name")) for one in folder.resources
     }
     declared = {key[1:] for key in folder.keys if key[0] == kinds.ENVIRONMENT.name}
-    return {(namespace, name) for namespace, name in used - declared if name in LANGUAGES}
+    return {(namespace, name) for namespace, name in used - declared if language_of(name or "")}
 
 
 def changes(
@@ -143,6 +143,7 @@ def changes(
         failed = False
         if old and kind is kinds.PACKAGE:
             failed = view(kinds.PACKAGE, old).status.build_status == "failed"
+            _keep_unnamed(raw, old, uploads)
             _keep_build(raw, old)
             if managed_fields(raw)["spec"] != managed_fields(old)["spec"]:
                 new_code.add(key_of(raw)[1:])
@@ -220,6 +221,14 @@ def _reconcile_weights(folder: Folder, raw: Json, live: Json | None, canaries: I
     return True
 
 
+def _keep_unnamed(raw: Json, live: Json, sides: Iterable[str]) -> None:
+    """The same code is no change where it was stored without its file's name."""
+    for side in sides:
+        unnamed = {key: value for key, value in raw["spec"][side].items() if key != "filename"}
+        if _without_empty(live["spec"].get(side) or {}) == unnamed:
+            raw["spec"][side] = unnamed
+
+
 def _keep_build(raw: Json, live: Json) -> None:
     """The builder writes its result into the spec. That stays for as long as what it was built from does."""
     new, old = view(kinds.PACKAGE, raw).spec, view(kinds.PACKAGE, live).spec
@@ -230,7 +239,7 @@ def _keep_build(raw: Json, live: Json) -> None:
 def _warn_of_missing(folder: Folder, document: Document, api: Api, known: set[Key]) -> None:
     spec, namespace = view(kinds.FUNCTION, document.raw).spec, document.raw["metadata"]["namespace"]
     environment = spec.environment.name
-    if environment not in ("", *LANGUAGES) and (kinds.ENVIRONMENT.name, namespace, environment) not in known:
+    if environment and not language_of(environment) and (kinds.ENVIRONMENT.name, namespace, environment) not in known:
         folder.warn(document, "spec.environment", f"there is no Environment {environment!r} yet.")
     for kind, references in ((kinds.SECRET, spec.secrets), (kinds.CONFIG_MAP, spec.configmaps)):
         for name in (reference.name for reference in references):

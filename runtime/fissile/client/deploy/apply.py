@@ -10,7 +10,7 @@ from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.kube.errors import AlreadyExists, Forbidden
 from fissile.model import validation
-from fissile.model.builtins import LANGUAGES
+from fissile.model.builtins import LANGUAGES, language_of
 from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
 from fissile.model.resources.httptrigger import HTTPTrigger, method_names, route_error
 from fissile.model.schema import rules
@@ -62,7 +62,7 @@ def check_environment(api: Api, namespace: str, name: str) -> bool:
     """Whether it exists. Only a built-in one may be missing."""
     if api.find(ENVIRONMENT, namespace, name):
         return True
-    if name in LANGUAGES:
+    if language_of(name):
         return False
     known = dict.fromkeys([*(raw["metadata"]["name"] for raw in api.list(ENVIRONMENT, namespace)), *LANGUAGES])
     raise UserError(

@@ -43,8 +43,10 @@ def with_environment(api: Api, namespace: str, name: str) -> tuple[Package, Envi
     return package, api.read(ENVIRONMENT, namespace, package.spec.environment.name)
 
 
-def request_build(api: Api, namespace: str, name: str) -> Json:
-    return api.patch(PACKAGE, namespace, name, {"status": {"buildstatus": "pending"}}, status=True)
+def request_build(api: Api, namespace: str, name: str, *, fresh: bool = False) -> Json:
+    """A `fresh` build uses no cached dependencies."""
+    status = {"buildstatus": "pending", **({"build": {"fresh": True}} if fresh else {})}
+    return api.patch(PACKAGE, namespace, name, {"status": status}, status=True)
 
 
 def has_changed(before: Json | None, after: Json) -> bool:

@@ -24,7 +24,7 @@ def is_inline(packed: Packed) -> bool:
 
 
 def literal(packed: Packed) -> Json:
-    return literal_of(packed.rewound().read())
+    return literal_of(packed.rewound().read()) | _named(packed)
 
 
 def literal_of(code: bytes) -> Json:
@@ -35,7 +35,18 @@ def store(api: Api, namespace: str, packed: Packed, *, dry_run: bool = False) ->
     """The Archive for this code, uploaded if it is too large to inline. The same code gives the same Archive."""
     if is_inline(packed):
         return literal(packed)
-    return (ArchiveId(namespace, packed.sha256) if dry_run else Storage(api, namespace).upload(packed)).archive
+    if not dry_run:
+        Storage(api, namespace).upload(packed)
+    return stored(namespace, packed)
+
+
+def stored(namespace: str, packed: Packed) -> Json:
+    """The Archive that this code has once it is uploaded."""
+    return ArchiveId(namespace, packed.sha256).archive | _named(packed)
+
+
+def _named(packed: Packed) -> Json:
+    return {"filename": packed.filename} if packed.filename else {}
 
 
 def remote(url: str, sha256: str | None, *, insecure: bool = False) -> Json:

@@ -33,6 +33,7 @@ class Packed:
     def __init__(self, what: str, file: IO[bytes]) -> None:
         self.what, self._file = what, file
         self.note = ""  # for the user: what was left out
+        self.filename = ""  # of a lone file that is not a zip
         self.size = file.seek(0, os.SEEK_END)
         self.sha256 = hashlib.file_digest(self.rewound(), "sha256").hexdigest()  # type: ignore[call-overload]
 
@@ -73,6 +74,7 @@ def pack(what: str, selection: Selection, *, zipped: bool | None) -> Packed:
     is_lone = not others and "/" not in name
     as_is = is_lone and (zipped is False or (zipped is None and path.is_file() and _is_zip(path)))
     packed = pack_file(path) if as_is else _zip(what, members)
+    packed.filename = name if as_is and not _is_zip(path) else ""
     packed.note = omissions and f"Left out of {what}: {omissions}"
     return packed
 

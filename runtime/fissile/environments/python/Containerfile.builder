@@ -5,9 +5,12 @@ FROM ${BASE}
 RUN apt-get update && apt-get install -y --no-install-recommends git \
  && rm -rf /var/lib/apt/lists/*
 # pip is there too, for a build.sh that calls it.
-RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir uv==0.13.15
+RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir \
+      uv==0.13.15 packaging==26.4 'tomli; python_version < "3.11"'
 
-COPY build /usr/local/bin/build
+COPY build /opt/fissile/
+COPY building /opt/fissile/building
+RUN python3 -m compileall -q /opt/fissile && ln -s /opt/fissile/build /usr/local/bin/build
 
 ENV PATH=/opt/venv/bin:$PATH
 ENV HOME=/tmp

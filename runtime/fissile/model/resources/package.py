@@ -57,6 +57,7 @@ class BuildRecord(Value, frozen=True, kw_only=True):
     deployment: str = ""  # A digest of the archive that it made.
     group: Annotated[str, Meta(description="The builder that runs it.")] = ""
     log_start: Annotated[int, Meta(description="How many characters of the log came before buildlog.")] = 0
+    fresh: bool = False  # Asks the pending build to use no cached dependencies.
 
 
 class PackageStatus(Status, frozen=True, kw_only=True):

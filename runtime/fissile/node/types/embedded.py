@@ -1,5 +1,6 @@
 """The node types that hold the SQLite store: `all`, the embedded node, and `api`, which runs no function."""
 
+import asyncio
 import json
 import re
 import sys
@@ -14,9 +15,11 @@ from fissile import __version__
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
 from fissile.base.tasks import Job, forever
+from fissile.environments.catalog import python_releases
 from fissile.http.sockets import host_port
 from fissile.http.web import listening
 from fissile.model import names
+from fissile.model.builtins import PYTHON_VERSIONS, PYTHONS_PATH
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.query_relay import QueryRelay
 from fissile.node import derived_tls, isolation, trust
@@ -55,6 +58,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             write_private(home.root / METRICS_TOKEN, trust.metrics_token(keys))
         app = api_app(store, token, *([trust.api_token(keys)] if is_api else []))
         app.add_routes([web.get("/", public(ping)), web.get("/version", public(version))])
+        app.add_routes([web.get(PYTHONS_PATH, _pythons)])
         add_health_routes(app, context)
 
         async def query_here(query: WorkerQuery) -> list[WorkerQueryResult]:
@@ -96,3 +100,8 @@ def _router_url(options: Options, port: int, request: web.Request) -> str:
     # On every address, the name by which this caller found the node is the one that works for it.
     host = re.sub(r":\d*\Z", "", request.host) if options.host in ("", "0.0.0.0", "::") else options.host
     return options.public_url or f"http://{host_port(host.strip('[]'), port)}"
+
+
+async def _pythons(_: web.Request) -> web.Response:
+    """Looked for each time, as the machine gains interpreters while the node runs."""
+    return web.json_response(await asyncio.to_thread(python_releases, PYTHON_VERSIONS))

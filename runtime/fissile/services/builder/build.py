@@ -9,6 +9,7 @@ Invariants:
 import asyncio
 import logging
 import os
+import re
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -28,7 +29,7 @@ from fissile.model.resources.package import BuildRecord, BuildStatus, Package
 from fissile.model.resources.revision import digest
 from fissile.model.schema.fields import UNSUPPORTED_FIELD, Key
 from fissile.protocol.agent import AgentUnreachable, Code
-from fissile.protocol.builds import BuilderControl, BuildFailed, BuildRequest
+from fissile.protocol.builds import FRESH_VARIABLE, BuilderControl, BuildFailed, BuildRequest
 from fissile.services.builder.index_access import IndexAccess, read_access, read_secret_values, with_machine_variables
 from fissile.services.builder.plan import BuilderConfig, BuildPlan, plan_for, same_inputs
 from fissile.services.builder.pool import BuilderPool
@@ -75,6 +76,7 @@ class Build:
         self._record = status.build if self._started else structs.replace(wanted, id=secrets.token_hex(8))
         self._log = status.build_log if self._started else ""
         self._builder: BuilderControl | None = None
+        self._is_file = False
         self._now = asyncio.get_running_loop().time
 
     async def is_superseded(self, cached: Package | None, environment: Environment | None) -> bool:
@@ -153,6 +155,7 @@ class Build:
                 if not (archive := ArchiveId.parse(f"{self._namespace}/{state['sha256']}")):
                     raise BuildFailed("BadResult", "the builder gave no SHA-256 for its result")
                 if state["phase"] == "stored":
+                    self._is_file = state.get("is_file", False)
                     return archive
                 await builder.upload(request["id"], self._deps.urls.upload(self._namespace, archive.sha256))
             # Each write stores the whole Package again, so a long build's log is written less and less often.
@@ -167,9 +170,10 @@ class Build:
     async def _store_result(self, archive: ArchiveId) -> None:
         async def write(live: Package) -> None:
             # A merge patch, so that Pulumi and kubectl go on owning just the fields that they set.
+            filename = live.spec.source.filename if self._is_file else ""
             change = {
                 "metadata": {"resourceVersion": live.metadata.resource_version},
-                "spec": {"deployment": archive.archive | {"literal": None}},
+                "spec": {"deployment": archive.archive | {"literal": None, "filename": filename or None}},
             }
             patched = await self._deps.store.patch(PACKAGE, *live.key, change)
             await self._write_status(PACKAGE.parse(patched), "succeeded")
@@ -182,6 +186,11 @@ class Build:
 
     def _request(self, plan: BuildPlan, access: IndexAccess) -> BuildRequest:
         source = self._package.spec.source
+        settings = {
+            FRESH_VARIABLE: "1" * self._record.fresh,
+            "FISSILE_KEEP_ARCHIVE": "1" * plan.keep_archive,
+            "FISSILE_SOURCE_NAME": re.sub(r"(?s).*/|[\0-\x1f]|^\.+$", "", source.filename[-255:]),
+        }
         return {
             "id": self._record.id,
             "package": self._package.metadata.name,
@@ -193,6 +202,8 @@ class Build:
             "private": access.private,
             "keep_archive": plan.keep_archive,
             "timeout": plan.timeout,
+            "settings": {name: value for name, value in settings.items() if value},
+            "layered": plan.layered,
         }
 
     def _source(self) -> Code:
@@ -208,6 +219,9 @@ class Build:
         await self._persist(lambda live: self._write_status(live, status, message))
 
     async def _write_status(self, live: Package, status: BuildStatus, message: str = "") -> None:
+        # `pkg rebuild` may come while this build waits for its turn.
+        fresh = live.status.build.fresh and status in ("pending", "running")
+        self._record = structs.replace(self._record, fresh=fresh)
         record = structs.replace(self._record, deployment=digest(live.spec.deployment))
         await write_status(self._deps.store, live, status, record, self._log, message)
 

@@ -18,7 +18,7 @@ CA_KEY = "ca.crt"
 MAX_VALUE_BYTES = 64 * 1024
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_RESERVED = ("SRC_PKG", "DEPLOY_PKG", "FISSILE_BUILD_CACHE")
+_RESERVED = ("SRC_PKG", "DEPLOY_PKG", "FISSILE_BUILD_CACHE", "FISSILE_BUILD_LAYER", "FISSILE_BUILD_LAYERS")
 # What tells this machine's own tools how to reach their indexes.
 _NETWORK = re.compile(
     r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|(CURL|REQUESTS)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT"

@@ -72,6 +72,7 @@ class BuildPlan:
     command: list[str]
     timeout: float
     keep_archive: bool
+    layered: bool
     secret: str  # empty for the namespace's default, which need not exist
     on_this_machine: bool  # its tools are the embedded node's own
 
@@ -99,6 +100,7 @@ def plan_for(package: Package, environment: Environment | None, config: BuilderC
         command=command,
         timeout=_timeout(environment.metadata.annotations | package.metadata.annotations, config.settings),
         keep_archive=environment.spec.keep_archive,
+        layered=bool(config.builtin(environment)) and command in ([], ["build"]),
         secret=environment.metadata.annotations.get(builds.SECRET_ANNOTATION, ""),
         on_this_machine=config.runs_locally(environment),
     )

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import stat
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +14,8 @@ from fissile.agent.builds import shell
 from fissile.agent.builds.core import BuilderAgent
 from fissile.agent.builds.workspace import POLL_SECONDS, BuildWorkspace
 from fissile.base.tasks import forever
-from fissile.environments.catalog import BUILTINS, MissingInterpreter
+from fissile.environments import catalog
+from fissile.environments.catalog import MissingInterpreter
 from fissile.protocol.agent import AgentUnreachable
 from fissile.protocol.builds import BuilderControl
 from fissile.workers.base import Unrunnable, Worker
@@ -52,8 +52,8 @@ class LocalBuilder(LocalWorker):
             return await asyncio.to_thread(self._engine.launch, spec, folders, variables, self._port, mounts)
         programs = self._write_programs()
         search = [str(Path("/tmp", programs.name) if self._is_contained else programs)]
-        if spec.builtin == "python-builder":
-            search.append(str(Path(sys.executable).parent))
+        if python := self._host.commands.get(spec.builtin or ""):
+            search.append(str(Path(python[0]).parent))
         variables["PATH"] = os.pathsep.join([*search, variables.get("PATH") or os.environ.get("PATH", os.defpath)])
         return self._host.launch(shell.loop_command(packages), spec, folders, variables, mounts)
 
@@ -74,6 +74,7 @@ class LocalBuilder(LocalWorker):
             seen_as=seen_as,
             private=folders.staging,
             staging=folders.staging,
+            layers=self._host.build_root / CACHES / self.group.namespace / "layers",
             address=self._upstream,
         )
         while not workspace.ready_kind():
@@ -98,7 +99,9 @@ class LocalBuilders(LocalWorkers):
         return local.builder
 
     async def _prepare(self, builtin: str) -> None:
-        _build_command(builtin)
+        await asyncio.to_thread(_build_command, builtin)
+        if (found := catalog.find(builtin.removesuffix("-builder"))) and found.name == "python":
+            self._host.commands[builtin] = [found.python()]
 
     def _clean_up_earlier_run(self) -> None:
         host = self._host
@@ -114,10 +117,10 @@ class LocalBuilders(LocalWorkers):
 
 
 def _build_command(builtin: str) -> list[str]:
-    if not builtin.endswith("-builder"):
+    if not builtin.endswith("-builder") or not (found := catalog.find(builtin.removesuffix("-builder"))):
         raise Unrunnable("InvalidImage", f"{builtin} is a runtime, not a builder; name builtin:{builtin}-builder")
     try:
-        return BUILTINS[builtin.removesuffix("-builder")].build_command()
+        return found.build_command()
     except MissingInterpreter as error:
         raise Unrunnable("MissingInterpreter", str(error)) from None
 

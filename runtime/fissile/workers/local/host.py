@@ -6,9 +6,11 @@ import math
 import os
 import sys
 import time
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
+from fissile.environments import catalog
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.workers.base import Unrunnable
 from fissile.workers.local.launch_spec import LaunchSpec
@@ -30,8 +32,8 @@ class Host:
         self._added, self._sandboxed = added, sandboxed
         self._binds: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"
-        self.commands: dict[str, list[str]] = {}  # of the servers that have been prepared
-        self._preparing = {name: asyncio.Lock() for name in BUILTINS}
+        self.commands: dict[str, list[str]] = {}  # of the prepared servers, and of builders' interpreters
+        self._preparing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._turn = itertools.count()
 
     @cached_property
@@ -44,12 +46,12 @@ class Host:
 
     async def prepare(self, builtin: str) -> None:
         """The first time, some servers fetch their libraries or are compiled."""
-        if builtin not in BUILTINS:
+        if builtin.endswith("-builder") or not (found := catalog.find(builtin)):
             raise Unrunnable("InvalidImage", f"{builtin} is not a runtime; choose from {', '.join(BUILTINS)}")
         async with self._preparing[builtin]:
             if builtin not in self.commands:
                 try:
-                    self.commands[builtin] = await asyncio.to_thread(BUILTINS[builtin].server_command, self._cache)
+                    self.commands[builtin] = await asyncio.to_thread(found.server_command, self._cache)
                 except MissingInterpreter as error:
                     raise Unrunnable("MissingInterpreter", str(error)) from None
 
@@ -84,6 +86,7 @@ class Host:
         builtin, now = spec.builtin or "", time.monotonic()
         until, binds = self._binds.get(builtin, (0, []))
         if now >= until:
+            command = self.commands.get(builtin, command)
             binds = box.bind_arguments(command, [self._cache], for_builds=builtin.endswith("-builder"))
             self._binds[builtin] = now + BINDS_CACHE_SECONDS, binds
         return binds

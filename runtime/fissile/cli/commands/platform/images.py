@@ -14,7 +14,11 @@ commands = Commands()
 NODES_SECONDS = 5
 
 REGISTRY = Argument("registry", "The one repository for all images, such as registry.example.com/fissile", default="")
-ONLY = Flag("only", f"Only these images, from {', '.join(catalog.names())}", repeat=True)
+ONLY = Flag(
+    "only",
+    f"Only these images, from {', '.join(catalog.names())}, or such as python-3.12 and python-3.12-builder",
+    repeat=True,
+)
 
 
 @commands.add(
@@ -91,7 +95,7 @@ def _repository(call: Invocation) -> str:
 
 
 def _names(call: Invocation) -> list[str]:
-    return _items(call["only"]) or catalog.names()
+    return _items(call["only"]) or tags.names_in(_repository(call))
 
 
 def _items(values: list[str]) -> list[str]:

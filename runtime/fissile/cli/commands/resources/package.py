@@ -49,12 +49,9 @@ def create(call: Invocation) -> None:
 )
 def update(call: Invocation) -> None:
     from fissile.cli.common import code
-    from fissile.client.deploy.apply import functions_using
 
     code.update_package(call, call["name"])
-    _wait_for_build(call, call["name"])
-    for function in functions_using(call.api, call.namespace, PACKAGE, call["name"]):
-        writing.wait_for_function(call, function)
+    _wait_until_served(call)
 
 
 @commands.add("getsrc", "Download a Package's source.", flags.NAME, flags.OUTPUT_FILE)
@@ -105,15 +102,15 @@ def delete(call: Invocation) -> None:
         commands.delete(call, to_delete)
 
 
-@commands.add("rebuild", "Build a Package again from its source.", flags.NAME, *flags.WAIT)
+@commands.add("rebuild", "Build a Package again, with no cached dependencies.", flags.NAME, *flags.WAIT)
 def rebuild(call: Invocation) -> None:
     from fissile.client.deploy.packages import request_build
 
     package = view(PACKAGE, call.api.get(PACKAGE, call.namespace, call["name"]))
     if package.spec.source.empty:
         raise UserError(f"Package {call['name']!r} has no source.", "Give it one with `fissile pkg update --src`.")
-    request_build(call.api, call.namespace, call["name"])
-    _wait_for_build(call, call["name"])
+    request_build(call.api, call.namespace, call["name"], fresh=True)
+    _wait_until_served(call)
 
 
 @commands.add(
@@ -158,6 +155,14 @@ def _orphans(call: Invocation) -> list[Json]:
     raws = call.api.list(FUNCTION, call.listed_namespace)
     used = {(one.metadata.namespace, one.spec.package.ref.name) for one in (view(FUNCTION, raw) for raw in raws)}
     return [raw for raw in found if (raw["metadata"]["namespace"], raw["metadata"]["name"]) not in used]
+
+
+def _wait_until_served(call: Invocation) -> None:
+    from fissile.client.deploy.apply import functions_using
+
+    _wait_for_build(call, call["name"])
+    for function in functions_using(call.api, call.namespace, PACKAGE, call["name"]):
+        writing.wait_for_function(call, function)
 
 
 def _wait_for_build(call: Invocation, name: str) -> None:

@@ -1,0 +1,142 @@
+"""Installs a manifest's dependencies into a folder.
+
+A lock file is checked and exported by its own tool. uv installs the export, so that the build's index stands in for
+PyPI whatever addresses the lock file holds, and the lock's hashes are verified.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import tools as running
+from . import versions
+from .files import BuildError, read_text, read_toml, table, tables, top_files
+from .manifests import Manifest, normalized
+from .tools import Tools
+
+_PYPI = re.compile(r"https?://pypi(\.python)?\.org/simple/?")
+_EXACT_PYTHON = re.compile(rb"""(?m)^((?:requires-)?python\s*=\s*["'])=*\s*(3\.\d+)(?:\.\d+)?(?=["'])""")
+
+
+def install(manifest: Manifest, source: Path, target: Path, tools: Tools) -> None:
+    if manifest.kind == "uv":
+        _install_uv(source, target, tools)
+    elif manifest.kind == "poetry":
+        _install_poetry(manifest, source, target, tools)
+    elif manifest.kind == "pipenv":
+        _install_pipenv(manifest, source, target, tools)
+    else:
+        with any_patch_release(source):
+            tools.install(source, target, *(("-e", ".") if manifest.kind == "package" else ("-r", manifest.file)))
+
+
+@contextmanager
+def any_patch_release(folder: Path) -> Iterator[None]:
+    """uv holds a project to an exact `requires-python`, where a deploy takes any release of that minor version."""
+    files = [file for name in ("pyproject.toml", "uv.lock") if (file := folder / name).is_file()]
+    saved = {file: content for file in files if _EXACT_PYTHON.search(content := file.read_bytes())}
+    try:
+        for file, content in saved.items():
+            file.write_bytes(_EXACT_PYTHON.sub(rb"\1==\2.*", content))
+        yield
+    finally:
+        for file, content in saved.items():
+            file.write_bytes(content)
+
+
+def _install_uv(source: Path, target: Path, tools: Tools) -> None:
+    export = target.with_name("export.txt")
+    command = ["export", "--quiet", "--locked", "--no-dev", "--all-packages", "--no-emit-project"]
+    command += ["--python", tools.python, "--output-file", str(export)]
+    # With another index than its own, uv would find every lock stale. Only dynamic metadata needs an index here.
+    own_indexes = dict.fromkeys(running.INDEX_VARIABLES) | {"UV_NO_SYSTEM_CONFIG": "1"}
+    with any_patch_release(source):
+        failed = running.run(source, *command, "--offline", variables=own_indexes, quiet=True).returncode
+        if failed and running.run(source, *command).returncode:
+            raise BuildError("uv.lock does not match pyproject.toml, or uv cannot read it: run `uv lock`")
+        for options, lines in _by_index(source, _lines(read_text(export))).items():
+            _install_export(lines, source, target, tools, options)
+
+
+def _by_index(source: Path, lines: list[str]) -> dict[tuple[str, ...], list[str]]:
+    """An export does not say which packages are from an index that the project names. The keys are uv's options."""
+    settings = table(read_toml(source / "pyproject.toml"), "tool", "uv")
+    named = {str(one.get("url")).rstrip("/"): one for one in tables(settings, "index") if one.get("explicit")}
+    options: dict[str, tuple[str, ...]] = {}
+    for package in tables(read_toml(source / "uv.lock"), "package"):
+        url = str(table(package, "source").get("registry")).rstrip("/")
+        if url in named and not _PYPI.fullmatch(url):
+            pin = f"{normalized(str(package.get('name')))}=={package.get('version')}"
+            options[pin] = ("--no-config", "--index", f"{named[url].get('name')}={url}")
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for line in lines:
+        groups.setdefault(options.get(line.split()[0], ()), []).append(line)
+    return groups
+
+
+def _install_poetry(manifest: Manifest, source: Path, target: Path, tools: Tools) -> None:
+    variables = {"POETRY_NO_INTERACTION": "1", "POETRY_KEYRING_ENABLED": "false", "POETRY_VIRTUALENVS_CREATE": "false"}
+
+    def poetry(*arguments: str) -> str:
+        return tools.manager(source, "poetry", *arguments, variables=variables)
+
+    _as_plain_text(source, "pyproject.toml", "poetry.lock")
+    if manifest.file.name.lower() != "poetry.lock":
+        if index := running.default_index():
+            poetry("source", "add", "fissile-build", index)
+        poetry("lock")
+    export = target.with_name("export.txt")
+    poetry("export", "--only=main", "--with-credentials", f"--output={export}")
+    # Each exported line has the project's own Python range as its marker.
+    exact = [one.exact for one in versions.declared(top_files(source)) if one.exact and one.file == "pyproject.toml"]
+    options = [f"--python-version={release}" for release in exact[:1]]
+    _install_export(_lines(read_text(export)), source, target, tools, options)
+
+
+def _install_pipenv(manifest: Manifest, source: Path, target: Path, tools: Tools) -> None:
+    variables = {"PIPENV_NOSPIN": "1", "PIPENV_DONT_LOAD_ENV": "1", "PIPENV_IGNORE_VIRTUALENVS": "1"}
+    variables |= {"PIPENV_PIPFILE": str(source / "Pipfile"), "WORKON_HOME": str(target.with_name("virtualenvs"))}
+    variables |= {"PIPENV_VENV_IN_PROJECT": "0"}
+    if index := running.default_index():
+        variables["PIPENV_PYPI_MIRROR"] = os.environ.get("PIPENV_PYPI_MIRROR", index)
+
+    def pipenv(*arguments: str) -> str:
+        return tools.manager(source, "pipenv", *arguments, variables=variables)
+
+    _as_plain_text(source, "Pipfile", "Pipfile.lock")
+    if manifest.file.name.lower() == "pipfile.lock":
+        pipenv("verify")
+    else:
+        pipenv("lock", "--python", tools.python)
+    with any_patch_release(source):
+        _install_export(_lines(pipenv("requirements", "--hash")), source, target, tools)
+
+
+def _as_plain_text(source: Path, *names: str) -> None:
+    """These tools take neither a byte order mark nor a name in another case."""
+    files = top_files(source)
+    for name in names:
+        if file := files.get(name.lower()):
+            (source / name).write_text(read_text(file), encoding="utf-8")
+
+
+def _lines(export: str) -> list[str]:
+    """The project's indexes come before the build's, which takes the place of PyPI."""
+    lines = []
+    for line in map(str.strip, export.replace("\\\n", " ").splitlines()):
+        if index := re.fullmatch(r"(?:-i|--(?:extra-)?index-url)\s+(\S+)", line):
+            lines += [] if _PYPI.fullmatch(index[1]) else [f"--extra-index-url {index[1]}"]
+        elif line and not line.startswith("#"):
+            lines.append(line)
+    return lines
+
+
+def _install_export(lines: list[str], source: Path, target: Path, tools: Tools, options: Sequence[str] = ()) -> None:
+    if not any(not line.startswith("--") for line in lines):
+        return
+    listed = target.with_name("locked.txt")
+    listed.write_text("\n".join(lines), encoding="utf-8")
+    # Any index may have a locked release, as its hash is checked.
+    tools.install(source, target, "--no-deps", "--index-strategy=unsafe-first-match", *options, "-r", listed)
