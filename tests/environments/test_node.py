@@ -76,7 +76,7 @@ def test_whatever_a_handler_gives_back_is_sent_or_fails_at_once_with_the_cause(t
         "() => ({ status: 200, body: () => 1 })": "the body cannot be a function",
         "() => ({ status: 200, body: require('stream').Readable.from([{}]) })": "ERR_INVALID_ARG_TYPE",
         "() => ({ status: 200, body: require('fs').createReadStream('/absent') })": "ENOENT",
-        "async (event, context) => ({ a: 1 })": "or call its callback, but it returned { a }",
+        "async (context, callback) => ({ a: 1 })": "or call its callback, but it returned { a }",
         "(context, callback) => callback(null, 'text')": "the callback got the status null",
         "(context, callback) => callback(new Error('passed'))": "Error: passed",
         "(context, callback) => setTimeout(() => { throw new Error('late') })": "Error: late",

@@ -1,9 +1,12 @@
-// Serves calls with Express's request and response, and keeps each one's errors to itself.
+// Serves calls, a handler's with Express's request and response, and keeps each one's errors to itself.
 "use strict";
 
-const { AsyncLocalStorage } = require("node:async_hooks");
+const { ServerResponse } = require("node:http");
+const folders = require("./folders");
+const { defineRawBody, keepBody, whenKept } = require("./bodies");
+const { current } = require("./context");
 const { ranOut } = require("./descriptors");
-const { echoToken, keepToLength, takeToken } = require("./framing");
+const { echoToken, echoTokenOnSocket, keepToLength, takeToken } = require("./framing");
 const { markOutput } = require("./marks");
 const { invoke } = require("./replies");
 
@@ -20,13 +23,20 @@ class Call {
   #token;
   #startOver;
 
-  constructor(request, response) {
+  constructor(request, response, folder) {
+    this.id = request.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
+    this.folder = folder;
     this.response = response;
     this.#token = takeToken(request);
     echoToken(response, this.#token);
     this.#startOver = keepToLength(response, (error) => this.fail(error));
     const { socket } = request;
     response.once("finish", () => socket.timeout && socket.setTimeout(0)); // The next call has not asked for one.
+  }
+
+  start(code) {
+    folders.enter(this.folder);
+    current.run(this, () => this.run(code));
   }
 
   async run(code) {
@@ -41,8 +51,7 @@ class Call {
   }
 
   fail(error) {
-    const { response } = this;
-    const id = response.req?.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
+    const { id, response } = this;
     if (id) console.error("Request %s failed:", id, error);
     else console.error(error);
     if (response.writableEnded) return;
@@ -55,25 +64,28 @@ class Call {
   }
 }
 
-function makeCallServer(express, { WebSocketServer }, functions) {
+function makeCallServer(library, functions) {
+  const [express, bytes, { WebSocketServer }] = ["express", "bytes", "ws"].map((name) => library(name));
+
   // An exception thrown from a timer or an event belongs to the call that set it up, and ends that call alone.
   // A promise that nobody waits for may be no part of the reply.
-  const currentCall = new AsyncLocalStorage();
   process.on("uncaughtException", (error, origin) => {
-    const call = currentCall.getStore();
-    if (call && (call.isAwaited || origin === "uncaughtException")) call.fail(error);
+    const call = current.getStore();
+    if (call?.response && (call.isAwaited || origin === "uncaughtException")) call.fail(error);
     else console.error(error);
   });
 
   const calls = new WeakMap();
   const tokens = new WeakMap();
-  const currentId = () => currentCall.getStore()?.response.req?.headers["x-fission-request-id"];
+  const currentId = () => current.getStore()?.id;
   for (const stream of [process.stdout, process.stderr]) markOutput(stream, currentId);
 
-  let app;
+  let app, limitBytes;
   function makeApp() {
     const limit = process.env.BODY_PARSER_LIMIT || "1mb";
+    limitBytes = bytes.parse(limit);
     const made = express();
+    defineRawBody(made.request, limit);
     // Not `trust proxy`, with which a caller could choose its `ip` too.
     Object.defineProperty(made.request, "protocol", {
       get() {
@@ -86,7 +98,8 @@ function makeCallServer(express, { WebSocketServer }, functions) {
       .use(express.raw({ limit }), express.text({ type: "text/*", limit }))
       .use((request, response) => {
         const call = calls.get(response);
-        currentCall.run(call, () => call.run(() => invoke(functions.find(request).handler, call)));
+        const { handler, asksForRawBody } = functions.find(request);
+        whenKept(request, asksForRawBody, () => call.start(() => invoke(handler, call)));
       })
       .use((error, _request, response, _next) => {
         if (!error.expose) return calls.get(response).fail(error);
@@ -97,18 +110,49 @@ function makeCallServer(express, { WebSocketServer }, functions) {
 
   function onRequest(request, response) {
     ranOut(); // If an earlier call's stream or timer took the last ones, this call gets the reserve.
-    calls.set(response, new Call(request, response));
-    if (!functions.find(request)) {
+    const found = functions.find(request);
+    const call = new Call(request, response, found?.folder);
+    if (!found) {
       response.statusCode = functions.size ? 404 : 500;
       return void response.end("no such function is loaded\n");
     }
+    if (found.serve) {
+      call.isAwaited = true;
+      return call.start(() => found.serve(request, response));
+    }
+    calls.set(response, call);
     app ??= makeApp(); // Not before the function's variables are set.
+    keepBody(request, limitBytes);
     app(request, response);
   }
 
   function onUpgrade(request, socket, head) {
     const found = functions.find(request);
     if (!found) return void socket.destroy();
+    if (found.serve && !found.takesUpgrades?.()) return ignoreUpgrade(request, socket);
+    folders.enter(found.folder);
+    current.run({ folder: found.folder }, found.serve ? upgradeApp : upgradeHandler, found, request, socket, head);
+  }
+
+  // As a server does that has no listener for upgrades.
+  function ignoreUpgrade(request, socket) {
+    const response = new ServerResponse(request);
+    response.shouldKeepAlive = false;
+    response.assignSocket(socket.on("error", () => {}));
+    onRequest(request, response.once("finish", () => socket.destroySoon()));
+  }
+
+  function upgradeApp(found, request, socket, head) {
+    echoTokenOnSocket(socket, takeToken(request));
+    try {
+      found.upgrade(request, socket, head);
+    } catch (error) {
+      console.error(error);
+      socket.destroy();
+    }
+  }
+
+  function upgradeHandler(found, request, socket, head) {
     const token = takeToken(request);
     tokens.set(request, token);
     found.room ??= new WebSocketServer({ noServer: true, maxPayload: MAX_MESSAGE_BYTES }).on("headers", (lines, asked) => {

@@ -7,10 +7,11 @@ const { once } = require("node:events");
 const { MessageChannel, parentPort, workerData: folder } = require("node:worker_threads");
 const { NEVER_TIME_OUT, answer, listenAt, readText } = require("./http");
 
-// With no specialize request, it asks which calls are running.
-async function askMainThread(spec) {
+const FEATURES = ["variables", "shared", "echo", "running", "background", "exec", "lambda"];
+
+async function askMainThread(question, body) {
   const { port1, port2 } = new MessageChannel();
-  parentPort.postMessage({ spec, reply: port2 }, [port2]);
+  parentPort.postMessage({ question, body, reply: port2 }, [port2]);
   const [outcome] = await once(port1, "message");
   return outcome;
 }
@@ -28,11 +29,15 @@ const server = http.createServer(NEVER_TIME_OUT, async (request, response) => {
   if (body === null) return;
   switch (`${request.method} ${request.url}`) {
     case "GET /info":
-      return answer(response, [200, { protocol: 1, features: ["variables", "shared", "echo", "running"] }]);
+      return answer(response, [200, { protocol: 1, features: FEATURES }]);
     case "GET /running":
-      return answer(response, await askMainThread());
+      return answer(response, await askMainThread("running"));
     case "POST /v2/specialize":
-      return answer(response, await askMainThread(body));
+      return answer(response, await askMainThread("specialize", body));
+    case "POST /exec": {
+      const outcome = await askMainThread("prepare", body);
+      return answer(response, outcome, () => outcome[0] === 200 && askMainThread("exec"));
+    }
     case "POST /exit":
       return answer(response, [200, {}], exit);
     default:

@@ -4,6 +4,7 @@
 const path = require("node:path");
 const { spawnSync } = require("node:child_process");
 const { fileURLToPath } = require("node:url");
+const { isTypeScript } = require("./typescript");
 
 class LoadError extends Error {
   name = "LoadError";
@@ -15,19 +16,20 @@ function findSyntaxError(file) {
   return stderr?.includes("SyntaxError") ? stderr.replace(/\nNode\.js v.*\n$/, "") : undefined;
 }
 
-function tidy(stack, { code, copy }) {
-  const ours = (line) => line.includes(__dirname) || /^\s+at .*\bnode:/.test(line);
+function tidy(stack, { code, copy, libraries }) {
+  const transpiler = ["tsx", "esbuild"].map((name) => path.join(libraries, "node_modules", name));
+  const ours = (line) => [__dirname, ...transpiler].some((folder) => line.includes(folder)) || /^\s+at .*\bnode:/.test(line);
   const text = stack.replace(/file:\/\/\/[^\s:)]+/g, (url) => fileURLToPath(url));
   const lines = (copy ? text.replaceAll(copy, code) : text).split("\n");
   return lines.filter((line) => !ours(line)).join("\n");
 }
 
-function placeIn(traceback, code) {
+function placeIn(traceback, { code, filename }) {
   for (const line of traceback.split("\n")) {
     const start = line.indexOf(code);
     const match = start >= 0 && /^\/?([^:]*):(\d+)/.exec(line.slice(start + code.length));
     if (match && !match[1].includes("node_modules")) {
-      return { file: match[1] || path.basename(code), line: Number(match[2]) };
+      return { file: match[1] || filename || path.basename(code), line: Number(match[2]) };
     }
   }
   return undefined;
@@ -36,11 +38,13 @@ function placeIn(traceback, code) {
 function describe(thrown, where) {
   const error = thrown instanceof Error ? thrown : new Error(String(thrown));
   let traceback = tidy(String(error.stack), where);
-  if (error instanceof SyntaxError && where.file && !placeIn(traceback, where.code)) {
+  if (error instanceof SyntaxError && where.file && !isTypeScript(where.file) && !placeIn(traceback, where)) {
     traceback = tidy(findSyntaxError(where.file) ?? traceback, where);
   }
-  const message = error.message.split("\nRequire stack:")[0];
-  return { type: error.name, message, ...(where.code && placeIn(traceback, where.code)), traceback };
+  const message = tidy(error.message.split("\nRequire stack:")[0], where);
+  const isNamed = where.filename && where.file && [where.code, where.copy].includes(where.file);
+  const named = (text) => (isNamed ? text.replaceAll(where.code, () => where.filename) : text);
+  return { type: error.name, message: named(message), ...(where.code && placeIn(traceback, where)), traceback: named(traceback) };
 }
 
 module.exports = { LoadError, describe };

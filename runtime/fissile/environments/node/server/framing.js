@@ -27,6 +27,24 @@ function echoToken(response, token) {
   };
 }
 
+// For a reply that the code writes to the socket itself, as to an upgrade.
+function echoTokenOnSocket(socket, token) {
+  if (!token) return;
+  const originals = { write: socket.write, end: socket.end };
+  for (const name in originals) {
+    socket[name] = (chunk, ...rest) => {
+      const isData = typeof chunk === "string" || chunk instanceof Uint8Array;
+      const bytes = isData ? Buffer.from(chunk, typeof rest[0] === "string" ? rest[0] : undefined) : undefined;
+      const at = (bytes?.indexOf("\n") ?? -1) + 1;
+      if (at) {
+        Object.assign(socket, originals);
+        chunk = Buffer.concat([bytes.subarray(0, at), Buffer.from(`${AGENT}: ${token}\r\n`), bytes.subarray(at)]);
+      }
+      return originals[name].call(socket, chunk, ...rest);
+    };
+  }
+}
+
 // `fail` must end the response: with another, or by destroying it.
 function keepToLength(response, fail) {
   const { write, end, flushHeaders } = response;
@@ -89,4 +107,4 @@ function keepToLength(response, fail) {
   };
 }
 
-module.exports = { echoToken, keepToLength, takeToken };
+module.exports = { echoToken, echoTokenOnSocket, keepToLength, takeToken };

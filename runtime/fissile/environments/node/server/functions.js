@@ -2,62 +2,32 @@
 "use strict";
 
 const fs = require("node:fs");
-const os = require("node:os");
 const path = require("node:path");
-const vm = require("node:vm");
 const Module = require("node:module");
-const { pathToFileURL } = require("node:url");
-const { LoadError, describe } = require("./errors");
-const { readSource } = require("./source");
+const background = require("./background");
+const folders = require("./folders");
+const { makeApp } = require("./apps");
+const { current } = require("./context");
+const { isFile, locate } = require("./entries");
+const { describe } = require("./errors");
+const { Listening } = require("./listening");
+const { importFile } = require("./modules");
+const { candidatesIn, choose, isApp, refusal } = require("./styles");
 
-const EXTENSIONS = [".js", ".mjs", ".cjs"];
-const MODULE_SYNTAX = /import statement|token 'export'|import\.meta|await is only valid/;
-
-const isFile = (file) => fs.statSync(file, { throwIfNoEntry: false })?.isFile();
-const script = (stem) => [...EXTENSIONS.map((extension) => stem + extension), stem].find(isFile);
-const scriptsIn = (folder) => fs.readdirSync(folder).filter((name) => EXTENSIONS.includes(path.extname(name)));
-
-function defaultScript(folder) {
-  const scripts = scriptsIn(folder).sort();
-  if (scripts.length === 1) return path.join(folder, scripts[0]);
-  const manifest = path.join(folder, "package.json");
-  const { main } = isFile(manifest) ? require(manifest) : {};
-  const stems = [main, "index", "main", scripts[0]].filter((stem) => typeof stem === "string");
-  return stems.map((stem) => script(path.join(folder, stem))).find(Boolean);
+function setModulePath(folders) {
+  process.env.NODE_PATH = folders.filter(Boolean).join(path.delimiter);
+  Module._initPaths();
 }
 
-// An entry point is FILE.EXPORT, or FILE for its default export.
-function locate(code, entryPoint) {
-  if (!fs.existsSync(code)) throw new LoadError(`there is no code at ${code}`);
-  const dot = EXTENSIONS.includes(path.extname(entryPoint)) ? -1 : entryPoint.lastIndexOf(".");
-  const [stem, name] = dot < 0 ? [entryPoint, ""] : [entryPoint.slice(0, dot), entryPoint.slice(dot + 1)];
-  if (isFile(code)) return { file: code, name, fallback: stem };
-  const file = stem ? script(path.join(code, stem)) : defaultScript(code);
-  if (file) return { file, name };
-  const found = scriptsIn(code).slice(0, 10).join(", ") || "none";
-  throw new LoadError(`the package has no script ${stem || "at its top"} (it has ${found}); name one as FILE.EXPORT`);
-}
-
-function isCommonJs(text, file) {
-  try {
-    vm.compileFunction(text.replace(/^#!.*/, ""), [], { filename: file });
-    return true;
-  } catch (error) {
-    if (MODULE_SYNTAX.test(error.message)) return false;
-    throw error;
-  }
-}
-
+// A loaded function has its `folder`, and either Fission's `handler` or `serve(request, response)`.
 class Functions {
   #byUid = new Map();
   #latest;
   #libraries;
+  #modulePath = process.env.NODE_PATH;
 
   constructor(libraries) {
     this.#libraries = libraries;
-    // Code that brings no express or ws of its own gets the server's, as it does from Fission.
-    process.env.NODE_PATH = [process.env.NODE_PATH, libraries].filter(Boolean).join(path.delimiter);
-    Module._initPaths();
   }
 
   get size() {
@@ -68,16 +38,30 @@ class Functions {
     return this.size < 2 ? this.#latest : this.#byUid.get(request.headers["x-fission-function-uid"]);
   }
 
+  async close(options) {
+    const close = async (loaded) => loaded.close?.(options);
+    await Promise.all([...this.#byUid.values()].map((loaded) => close(loaded).catch(console.error)));
+  }
+
   // Resolves to the status and body of the answer.
   async specialize(text) {
-    const where = {};
+    const where = { libraries: this.#libraries };
     try {
       const spec = JSON.parse(text);
+      const uid = spec.FunctionMetadata?.uid ?? "";
       Object.assign(process.env, spec.variables);
       where.code = path.resolve(spec.filepath || "/userfunc/user");
+      where.filename = path.basename(spec.filename ?? "");
       if (fs.existsSync(where.code)) where.code = fs.realpathSync(where.code);
-      const handler = await this.#load(where, spec.envVersion === 1 ? "" : (spec.functionName ?? "").trim());
-      this.#byUid.set(spec.FunctionMetadata?.uid ?? "", (this.#latest = { handler }));
+      const entry = locate(where.code, spec.envVersion === 1 ? "" : (spec.functionName ?? "").trim());
+      const folder = isFile(where.code) ? path.dirname(where.code) : where.code;
+      folders.add(folder);
+      const load = () => this.#load(entry, where, spec);
+      // Following the import's own callbacks slows it, and only a shared worker needs that.
+      const isShared = this.size > 0 || path.basename(where.code) === uid;
+      const loaded = await (isShared ? current.run({ folder }, load) : load());
+      if (!this.size) background.watch();
+      this.#byUid.set(uid, (this.#latest = { ...loaded, folder }));
       return [200, {}];
     } catch (error) {
       const report = describe(error, where);
@@ -86,34 +70,44 @@ class Functions {
     }
   }
 
-  async #load(where, entryPoint) {
-    const { file, name, fallback } = locate(where.code, entryPoint);
-    where.file = file;
-    const { text, isAsSaved } = readSource(file);
-    const isLoneScript = file === where.code && isCommonJs(text, file);
-    if (file === where.code && !(isLoneScript && isAsSaved)) {
-      where.file = where.copy = this.#copy(text, isLoneScript ? "function.cjs" : "function.mjs");
-    }
-    process.env.FISSILE_FUNCTION_FILE = where.file;
-    const exported = isLoneScript ? { default: require(where.file) } : await import(pathToFileURL(where.file));
-    const named = (key) => exported[key] ?? exported.default?.[key];
-    const candidates = name ? [named(name)] : [exported.default, exported.default?.default, named(fallback)];
-    const handler = candidates.find((candidate) => typeof candidate === "function");
-    if (handler) return handler;
-    const names = Object.keys({ ...exported, ...exported.default }).filter((key) => typeof named(key) === "function");
-    throw new LoadError(
-      `the code exports no ${name ? `function ${name}` : "default function"} (it exports ` +
-        `${names.join(", ") || "no function"}); export one, or set the entry point to FILE.EXPORT`,
-    );
-  }
+  async #load(entry, where, spec) {
+    const style = spec.style ?? "";
+    // Code that brings no express or ws of its own gets the server's, as it does from Fission.
+    // An app that lists its dependencies gets only those.
+    const isSelfContained = style === "app" && !this.size && entry.file !== where.code && isFile(path.join(where.code, "package.json"));
+    setModulePath([this.#modulePath, !isSelfContained && path.join(this.#libraries, "node_modules")]);
+    if (style === "app") process.env.NODE_ENV ??= "production"; // Otherwise Express shows its callers stack traces.
 
-  // A lone file arrives without its extension, and Node needs one to take it for a module. It also needs UTF-8.
-  #copy(text, name) {
-    const folder = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "function-")));
-    fs.symlinkSync(this.#libraries, path.join(folder, "node_modules"));
-    fs.writeFileSync(path.join(folder, name), text);
-    return path.join(folder, name);
+    const listening = new Listening({ leavesAnyPort: style !== "app" });
+    const idle = pendingWork();
+    const exported = await importFile(entry.file, where, this.#libraries);
+    const candidates = await candidatesIn(exported, entry, style);
+    let chosen = choose(candidates, style);
+    if (!chosen && !entry.name && (style === "app" || (style === "" && listening.servers.length))) {
+      const server = await startedServer(listening, () => pendingWork() > idle);
+      if (server) chosen = { value: server, kind: "server" };
+    }
+    if (!chosen) throw refusal(exported, candidates, entry.name, style);
+    if (isApp(chosen.kind, style)) return makeApp(chosen, listening.servers, { isForwarded: style === "app" });
+
+    listening.release();
+    if (!style) return { handler: chosen.value, asksForRawBody: fs.readFileSync(where.file).includes("rawBody") };
+    const { FunctionMetadata, timeout, memory } = spec;
+    return { serve: require("./lambda").adapt(chosen.value, { style, function: FunctionMetadata, timeout, memory }) };
   }
+}
+
+const pendingWork = () => process.getActiveResourcesInfo().length;
+
+// What an app's start throws, after its import has ended, is why it never listens.
+async function startedServer(listening, isStarting) {
+  let failure;
+  const fail = (error) => (failure ??= error);
+  process.on("uncaughtException", fail);
+  const server = await listening.first(() => !failure && isStarting());
+  process.off("uncaughtException", fail);
+  if (failure && !server) throw failure;
+  return server;
 }
 
 module.exports = { Functions };

@@ -7,46 +7,70 @@ if (process.env.FISSILE_FUNCTION_FILE && process.send) {
   return require("node:module").runMain();
 }
 
+const fs = require("node:fs");
 const http = require("node:http");
 const path = require("node:path");
 const { Worker } = require("node:worker_threads");
 const { createRequire } = require("node:module");
+const background = require("./background");
 const { makeCallServer, running } = require("./calls");
 const { keepOutputOpen } = require("./descriptors");
+const { describe } = require("./errors");
 const { Functions } = require("./functions");
 const { NEVER_TIME_OUT, answer, listenAt, readText } = require("./http");
+const { stopOnSignals } = require("./stopping");
 
 const libraries = path.resolve(process.argv[2] ?? path.join(__dirname, ".."));
 const library = createRequire(path.join(libraries, "package.json"));
-const functions = new Functions(path.join(libraries, "node_modules"));
-const calls = makeCallServer(library("express"), library("ws"), functions);
+const functions = new Functions(libraries);
+const calls = makeCallServer(library, functions);
+const server = http.createServer(NEVER_TIME_OUT).on("upgrade", calls.onUpgrade).on("error", fail);
+let control;
 
 for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 keepOutputOpen();
-for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => process.exit(0));
+const stopHandlingSignals = stopOnSignals(functions, () => {
+  control?.unref();
+  server.close().closeAllConnections();
+});
 
 function fail(error) {
   console.error(error);
   process.exit(1);
 }
 
-function serve(onRequest) {
-  const server = http.createServer(NEVER_TIME_OUT, onRequest);
-  server.on("upgrade", calls.onUpgrade).on("error", fail);
-  return server;
-}
-
 async function servePrivately(folder) {
-  await listenAt(serve(calls.onRequest), path.join(folder, "call.sock"));
-  const control = new Worker(path.join(__dirname, "control.js"), { workerData: folder });
-  control.on("error", fail).on("message", async ({ spec, reply }) => {
-    reply.postMessage(spec === undefined ? [200, { calls: [...running] }] : await functions.specialize(spec));
+  let command;
+  const answers = {
+    running: () => [200, { calls: [...running], background: background.list().slice(0, 20).map(({ kind }) => kind.name) }],
+    specialize: (body) => functions.specialize(body),
+    prepare(body) {
+      try {
+        const order = JSON.parse(body);
+        command = [order.argv, require("./commands").prepare(order, libraries)];
+        return [200, {}];
+      } catch (error) {
+        return [500, describe(error, { libraries })];
+      }
+    },
+    async exec() {
+      server.close().closeAllConnections();
+      await control.terminate();
+      for (const name of ["call.sock", "control.sock"]) fs.rmSync(path.join(folder, name), { force: true });
+      stopHandlingSignals();
+      require("./commands").run(...command);
+    },
+  };
+  await listenAt(server.on("request", calls.onRequest), path.join(folder, "call.sock"));
+  control = new Worker(path.join(__dirname, "control.js"), { workerData: folder });
+  control.on("error", fail).on("message", async ({ question, body, reply }) => {
+    reply.postMessage(await answers[question](body));
     reply.close();
   });
 }
 
 function serveLikeFission(port) {
-  serve(async (request, response) => {
+  server.on("request", async (request, response) => {
     const line = `${request.method} ${request.url}`;
     if (line === "GET /healthz") answer(response, [200, {}]);
     else if (line === "POST /specialize") answer(response, await functions.specialize("{}"));

@@ -123,4 +123,4 @@ async function invoke(handler, call) {
   else awaitAnswer(result, `it returned ${sketch(result)}, but ${HOW}`);
 }
 
-module.exports = { invoke };
+module.exports = { headersOf, invoke, pipe };
