@@ -7,6 +7,7 @@ FISSION_SERVICE = "router-internal"  # `Keyring.for_fission_service` of this cal
 NAMESPACE_KEY_SECRET = "fissile-key-invoke"  # in a served namespace, and good for that one
 INSTALL_KEY_SECRET = "fissile-key-invoke-all"  # in the install namespace: FISSION_SERVICE's key
 
+MESSAGE_HEADER = "X-Fissile-Message"  # its id, receive count and group, which only a Lambda handler's server sees
 NONCE_HEADER = "X-Fissile-Auth-Nonce"
 
 

@@ -3,9 +3,11 @@
 import asyncio
 import base64
 import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from urllib.parse import quote
 
 from fissile.auth.keys import Keyring
 from fissile.base.aio import move_on_after
@@ -14,7 +16,7 @@ from fissile.dispatch import dispatcher as dispatch
 from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers
 from fissile.dispatch.dispatcher import Decision, DeliveryResult, Dispatcher, RetryPolicy
 from fissile.http.client import MAX_REPLY_BYTES, Reply
-from fissile.model.invoking import function_path
+from fissile.model.invoking import MESSAGE_HEADER, function_path
 from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
 from fissile.services.queues.health import Health
 from fissile.services.queues.subscription import Subscription
@@ -102,7 +104,10 @@ class MessageProcessor:
         async with self._slots:
             if self._stopping.is_set() or message.is_revoked:
                 raise _Abandoned
-            return await self._dispatcher.attempt(request, message.body)
+            request = request._replace(fields=request.fields + _message_field(message))
+            result = await self._dispatcher.attempt(request, message.body)
+            message.calls += result.outcome != "undelivered"
+            return result
 
     async def _wait_to_retry(self, seconds: float, result: DeliveryResult, decision: Decision) -> None:
         if not decision.is_failure and decision.attempts.total - decision.attempts.failures > 2:
@@ -162,6 +167,12 @@ def _trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:
         spellings.append(("Topic", "RespTopic", "ErrorTopic", "Source-Name"))
     named = [pair for names in spellings for pair in zip(names, values, strict=False)]
     return [*named, ("Content-Type", subscription.content_type)] if subscription.content_type else named
+
+
+def _message_field(message: Message) -> bytes:
+    message.id = message.id or os.urandom(16).hex()
+    group = f"&group={quote(message.key[:128])}" if message.key else ""
+    return f"{MESSAGE_HEADER}: id={quote(message.id)}&count={message.calls + 1}{group}\r\n".encode()
 
 
 def _text_headers(message: Message) -> list[tuple[str, str]]:

@@ -121,7 +121,7 @@ class Functions:
             debugging.prepare()
         had_django = _has_django()
         # Code written for Fission may use `current_app` as it is imported.
-        with app.app_context() if app else contextlib.nullcontext():
+        with app.app_context() if app else _lambda_loading(spec):
             module = self._importer.load(spec, module_name)
             handler = find_handler(module, name, spec.style)
         try:
@@ -160,7 +160,9 @@ class Functions:
                 serve = wsgi.serve_app if spec.style else wsgi.serve
                 return Function(functools.partial(serve, handler), reactor, may_overlap)
             case Style.LAMBDA:
-                return Function(functools.partial(wsgi.serve_app, _lambda_app(handler, spec)), reactor, may_overlap)
+                from .handlers import lambda_style
+
+                return Function(functools.partial(lambda_style.serve, handler, spec), reactor, may_overlap)
             case Style.WEBSOCKET:  # One socket would keep the others waiting for as long as it is open.
                 return Function(_websockets_only(app, handler), reactor, never if is_serial else always)
             case Style.FLASK_ASYNC:
@@ -209,10 +211,12 @@ def _has_django() -> bool:
     return bool(getattr(getattr(sys.modules.get("django.apps"), "apps", None), "ready", False))
 
 
-def _lambda_app(handler: Handler, spec: Spec) -> wsgi.Application:
-    from .handlers.lambda_style import make_application
+def _lambda_loading(spec: Spec) -> contextlib.AbstractContextManager[None]:
+    if not spec.style.startswith("lambda"):
+        return contextlib.nullcontext()
+    from .handlers import lambda_style
 
-    return make_application(handler, style=spec.style, function=spec.metadata, timeout=spec.timeout, memory=spec.memory)
+    return lambda_style.loading(spec)
 
 
 def send_error(code: int, reason: str, connection: Connection, request: Request) -> None:

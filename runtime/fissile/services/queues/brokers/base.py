@@ -39,6 +39,8 @@ class Message:
     ordering_key: Hashable | None = None  # messages that share one are delivered one at a time, in order
     is_returnable: bool = True  # False where the broker may drop what is given back, so it is tried again in place
     is_revoked: bool = False  # set by the adapter once it has passed to another consumer
+    id: str = ""  # the same for each delivery, where the broker has one
+    calls: int = 0  # that may have run the function. Only SQS knows of those before this delivery
 
 
 class Broker(ABC):

@@ -65,7 +65,8 @@ class JetStream(Broker):
         if fetched and (more := min(most - 1, fetched[0].metadata.num_pending)):
             fetched += await self._fetch(more, 0.2)
         return [
-            Message(each.data, each, as_headers(each.headers), is_returnable=self._max_deliver < 0) for each in fetched
+            Message(each.data, each, as_headers(each.headers), is_returnable=self._max_deliver < 0, id=_id_of(each))
+            for each in fetched
         ]
 
     async def _fetch(self, count: int, seconds: float) -> list[Msg]:
@@ -103,3 +104,9 @@ class JetStream(Broker):
 
 async def _log_error(error: Exception) -> None:
     log.debug("NATS error", extra={"error": type(error).__name__})
+
+
+def _id_of(message: Msg) -> str:
+    """With its time, as a stream that is made again counts from 1."""
+    about = message.metadata
+    return f"{about.stream}-{about.sequence.stream}-{about.timestamp.timestamp():.3f}"

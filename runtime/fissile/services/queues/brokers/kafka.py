@@ -133,7 +133,14 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
         received = []
         for partition, records in batches.items():
             messages = [
-                Message(each.value or b"", each.offset, [(n, v or b"") for n, v in each.headers], each.key, partition)
+                Message(
+                    each.value or b"",
+                    each.offset,
+                    [(n, v or b"") for n, v in each.headers],
+                    each.key,
+                    partition,
+                    id=f"{each.topic}-{each.partition}-{each.offset}-{each.timestamp}",
+                )
                 for each in records
             ]
             received += messages

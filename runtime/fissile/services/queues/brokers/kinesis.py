@@ -71,7 +71,13 @@ class Kinesis(ThreadedBroker):
         shard.iterator = response.get("NextShardIterator")
         shard.has_ended = not shard.iterator
         messages = [
-            Message(each["Data"], each["SequenceNumber"], key=each["PartitionKey"].encode(), ordering_key=name)
+            Message(
+                each["Data"],
+                each["SequenceNumber"],
+                key=each["PartitionKey"].encode(),
+                ordering_key=name,
+                id=f"{name}:{each['SequenceNumber']}",
+            )
             for each in response["Records"]
         ]
         shard.held += messages

@@ -80,7 +80,9 @@ def attributes_of(headers: Mapping[str, str]) -> dict[str, str]:
 
 def _message(received: Any) -> Message:
     sent, key = received.message, received.message.ordering_key or None
-    return Message(sent.data, received.ack_id, as_headers(sent.attributes), key and key.encode(), key)
+    return Message(
+        sent.data, received.ack_id, as_headers(sent.attributes), key and key.encode(), key, id=sent.message_id
+    )
 
 
 def _channel(subscription: Subscription) -> Any:

@@ -26,7 +26,7 @@ class Sqs(ThreadedBroker):
             WaitTimeSeconds=_POLL_SECONDS,
             VisibilityTimeout=self.subscription.lease_seconds,
             MessageAttributeNames=["All"],
-            MessageSystemAttributeNames=["MessageGroupId"],
+            MessageSystemAttributeNames=["MessageGroupId", "ApproximateReceiveCount"],
         )
         return [self._message(each) for each in response.get("Messages", ())]
 
@@ -34,7 +34,9 @@ class Sqs(ThreadedBroker):
         attributes = raw.get("MessageAttributes", {})
         values = {name: value.get("StringValue", value.get("BinaryValue")) for name, value in attributes.items()}
         group = raw.get("Attributes", {}).get("MessageGroupId") if self._url.endswith(".fifo") else None
-        return Message(raw["Body"].encode(), raw["ReceiptHandle"], as_headers(values), group and group.encode(), group)
+        body, key = raw["Body"].encode(), group and group.encode()
+        calls = int(raw.get("Attributes", {}).get("ApproximateReceiveCount", 1)) - 1
+        return Message(body, raw["ReceiptHandle"], as_headers(values), key, group, id=raw["MessageId"], calls=calls)
 
     async def acknowledge(self, messages: Sequence[Message]) -> None:
         await self._in_batches(self._client.delete_message_batch, messages)

@@ -75,9 +75,10 @@ class Backend:
         if serving and serving == self._serving:
             return
         self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
-        self.preserves_host = not spec.is_fdk and bool(
-            function.status.serving_style if serving else spec.preserves_host
+        style = (
+            "" if spec.is_fdk else function.status.serving_style if serving else "app" if spec.is_app else spec.style
         )
+        self.preserves_host, self.is_lambda = bool(style), style.startswith("lambda")
         self.is_plain = not (self.is_fdk or self.preserves_host)
         # Fn's timeout starts once a container has the call.
         function_timeout = 0 if spec.is_fdk else max(spec.function_timeout, 0)

@@ -35,7 +35,8 @@ class Upstream(Protocol):
     fields: bytes  # the header lines that name the function
     is_fdk: bool
     preserves_host: bool
-    is_plain: bool  # neither of those
+    is_lambda: bool
+    is_plain: bool  # none of those
     epoch: int  # negative once the function is deleted
 
     def admit(self, call: "Call") -> None: ...

@@ -6,8 +6,9 @@ moved under it, and root-relative links are led back to it.
 
 from dataclasses import dataclass
 
-from fissile.http.heads import Response
+from fissile.http.heads import Response, field
 from fissile.http.server.request import Request
+from fissile.model.invoking import MESSAGE_HEADER
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.messages import mounts, paths
 from fissile.services.router.messages.forwarding import HeaderPolicy, without_origin
@@ -16,6 +17,8 @@ from fissile.services.router.messages.origins import Origin
 from fissile.services.router.messages.responses import NO_STORE, LocalResponses
 from fissile.services.router.routing.addresses import Addresses
 from fissile.services.router.routing.routes import Destination, Route, Routes, destination_of
+
+_MESSAGE = MESSAGE_HEADER.encode()
 
 
 class AppCall(Call):
@@ -64,6 +67,8 @@ class AppGateway:
         is_known = self.addresses.is_known(function, origin.host, request.connection.local_address)
         self.header_policy.client(request)
         request.fields = without_origin(request.fields) + origin.fields(mount, is_known=is_known)
+        if route and route_target.backend.is_lambda:
+            parameters += route.lambda_line
         call = AppCall(request, route_target, target, parameters)
         # A route for one path has nothing under it.
         call.mount = mounts.Mount(origin, origin.prefix + mount, is_bare, is_anothers) if has_subpaths else None
@@ -72,10 +77,12 @@ class AppGateway:
     def from_trigger(self, request: Request, route_target: RouteTarget, target: bytes) -> AppCall:
         """It arrives as if by the function's route, so that the app accepts its host and builds links that work."""
         scheme, host, prefix = self.addresses.of(route_target.backend.key, request.host)
+        # The consumer's own comes after any that the message has brought.
+        about = request.get_all(_MESSAGE.lower())[-1:] if route_target.backend.is_lambda else []
         self.header_policy.trigger(request)
         ours = Origin(scheme, host, (request.peer,)).fields(prefix, is_known=True)
         request.fields = without_origin(request.fields) + ours
-        call = AppCall(request, route_target, target)
+        call = AppCall(request, route_target, target, field(_MESSAGE, about[0]) if about else b"")
         call.mount = None
         return call
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import accumulate
 from random import randrange
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from fissile.base.errors import UserError
 from fissile.control.informer import Informer, latest
@@ -38,13 +39,26 @@ class MissingTarget(NamedTuple):
 class Route:
     """A trigger's route. If it is not valid or has no function, it has no targets, and still keeps its URLs."""
 
-    __slots__ = ("_bounds", "cors", "error", "missing", "parameter_lines", "spec", "targets", "unsupported")
+    __slots__ = (
+        "_bounds",
+        "cors",
+        "error",
+        "lambda_line",
+        "missing",
+        "parameter_lines",
+        "spec",
+        "targets",
+        "unsupported",
+    )
 
     def __init__(self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "") -> None:
         self.spec = spec
         self.unsupported = unsupported
         # With a %b for the value of each of the template's variables.
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
+        # A Lambda handler's event has the variables' names in their own case, and the template of a route for one path.
+        shape = {"names": " ".join(one.name for one in template.variables), "url": "" if spec.prefix else spec.path}
+        self.lambda_line = field(b"X-Fissile-Route", urlencode(shape).encode())
         self.error = ResourceError(UNSUPPORTED_FIELD, unsupported) if unsupported else route_error(spec)
         self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.error else None
         self.targets: list[RouteTarget | MissingTarget] = []
