@@ -65,6 +65,13 @@ def space(fissile, bare_api_url, monkeypatch):
 
 
 @pytest.fixture
+def run(fissile, space, monkeypatch):
+    """A command that deploys to `space`, and does not wait."""
+    monkeypatch.setenv("FISSION_ROUTER_URL", "http://127.0.0.1:1")
+    return lambda line: fissile(f"{line} --wait=false")
+
+
+@pytest.fixture
 def live(fissile, node, monkeypatch):
     """Points `fissile` at the module's real node, which it gives."""
     monkeypatch.setenv("FISSILE_HOME", str(node.home.root))

@@ -20,12 +20,6 @@ FUNC = "schema_version: 20180708\nname: greet\nruntime: python\nconfig: {MODE: f
 HANDLERS = "def handler(ctx): ...\ndef other(ctx): ...\ndef third(ctx): ...\n"
 
 
-@pytest.fixture
-def run(fissile, space, monkeypatch):
-    monkeypatch.setenv("FISSION_ROUTER_URL", "http://127.0.0.1:1")
-    return lambda line: fissile(f"{line} --wait=false")
-
-
 def write(files):
     return tree(Path(), files)
 

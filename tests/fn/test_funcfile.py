@@ -3,7 +3,9 @@
 import pytest
 
 from fissile.base.errors import UserError
-from fissile.client.deploy import funcfile
+from fissile.client.deploy import funcfile, guesses
+from fissile.client.deploy.guesses import DeployedFunction
+from fissile.client.deploy.projects import Choices
 
 HEAD = "schema_version: 20180708\nruntime: python\n"
 
@@ -11,7 +13,10 @@ HEAD = "schema_version: 20180708\nruntime: python\n"
 def examine(folder, text, name="func.yaml", encoding="utf-8", warn=print):
     (folder / "func.py").write_text("")
     (folder / name).write_bytes(text.encode(encoding))
-    return funcfile.examine(funcfile.find(folder), None, None, None, None, warn)
+    described = funcfile.describe(funcfile.find(folder), None, warn)
+    return described.with_code(
+        guesses.resolve_fn(None, folder, Choices(), DeployedFunction(), described.entrypoint).project
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

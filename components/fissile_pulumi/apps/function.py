@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -11,7 +12,8 @@ from pulumi import Input, Output
 
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import projects
+from fissile.client.deploy import fields, projects
+from fissile.client.deploy.config import Config, variable_text
 from fissile.client.deploy.projects import Project
 from fissile.client.inspect import waiter
 from fissile.client.packaging import archives
@@ -20,10 +22,12 @@ from fissile.client.packaging.storage import Storage
 from fissile.model.builtins import LANGUAGES
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
-from fissile.model.resources.httptrigger import Method
+from fissile.model.resources.httptrigger import IngressConfig, RouteMethod
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import AppComponent, Callee, metadata_of, present
 from fissile_pulumi.apps.environment import Environment, Language, builtin_for
+from fissile_pulumi.apps.events import TimeTrigger
+from fissile_pulumi.apps.project import Settings, settings_of
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -31,7 +35,7 @@ Variables = Mapping[str, Input[str | int | float | bool]]
 
 
 class Function(Callee):
-    """Deploys code or an image, with an optional route. `up` waits until it loads, or fails with its traceback."""
+    """Deploys code or an image, with any route and schedule. `up` waits until it loads, or fails with its traceback."""
 
     url: Output[str]  # the URL of its route; empty if it has none
 
@@ -40,18 +44,29 @@ class Function(Callee):
         name: str,
         *,
         code: str | os.PathLike[str] | None = None,
-        route: str | None = None,
+        route: bool | str | None = None,
         prefix: str | None = None,
-        methods: Sequence[Method] | None = None,
+        host: str | None = None,
+        methods: Sequence[RouteMethod] | None = None,
+        ingress: bool | None = None,
+        ingress_tls: str | None = None,
+        schedule: str | None = None,
         environment: Environment | str | None = None,
+        entry: str | None = None,
         entrypoint: str | None = None,
+        command: str | None = None,
+        style: Literal["handler", "app", "lambda", "lambda-v1"] | None = None,
         build: bool | None = None,
         build_command: str | None = None,
         image: Input[str] | None = None,
         port: int = 8888,
         variables: Variables | None = None,
-        secrets: Sequence[Input[str]] = (),
+        env_file: str | os.PathLike[str] | None = None,
+        secrets: Sequence[Input[str]] | Mapping[str, str] = (),
         configmaps: Sequence[Input[str]] = (),
+        timeout: int | str | None = None,
+        memory: int | str | None = None,
+        scale: Mapping[str, int] | str | None = None,
         executor: Literal["poolmgr", "newdeploy"] | None = None,
         concurrency: int | None = None,
         requests_per_pod: int | None = None,
@@ -71,16 +86,30 @@ class Function(Callee):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """
-        :param code: A file or a folder. Its language, entry point and need for a build are detected unless given.
+        :param code: A file or a folder. What neither an argument nor the folder's project file gives is detected.
+        :param route: One path, `True` for every path under `/NAME`, or `False` for none despite a project file.
+        :param prefix: In place of `route`: every path under this one.
+        :param host: Serve it on this host alone, at `/` unless a path is given.
+        :param methods: The default is every method for an app or a Lambda handler, and otherwise the usual six.
+        :param ingress: Also makes an Ingress for `host`.
+        :param ingress_tls: That Ingress's TLS Secret.
+        :param schedule: Also call it on this schedule, such as `0 3 * * *`.
         :param environment: An `Environment`, a built-in language, or the name of an Environment that exists.
-        :param entrypoint: The handler, such as `main.handler`.
+        :param entry: The app or the handler, such as `app.main:app`.
+        :param entrypoint: The same as `entry`.
+        :param command: In place of `entry`: a shell command that starts a server on `$PORT`.
+        :param style: How the code is called.
         :param build: Whether the code is a source that needs a build.
         :param build_command: Replaces the environment's build command.
         :param image: In place of `code`: a container image that serves HTTP.
         :param port: The port on which `image` listens.
         :param variables: Environment variables, set before the code is imported. An Output is passed in a Secret.
-        :param secrets: The names of Secrets to mount under `/secrets`.
+        :param env_file: A `.env` file. Its values are passed in a Secret, and are secret in the state.
+        :param secrets: The names of Secrets to mount under `/secrets`, or a mapping from variables to `SECRET:KEY`.
         :param configmaps: The names of ConfigMaps to mount under `/configs`.
+        :param timeout: How long one call may take, such as `300` or `"5m"`.
+        :param memory: Each worker's memory limit, such as `512` or `"1G"`.
+        :param scale: Any of `min` and `max`, the fewest and the most workers, and `calls`, each one's calls at once.
         :param executor: The default is `poolmgr`, or `newdeploy` if `min_scale`, `max_scale` or `target_cpu` is given.
         :param concurrency: For `poolmgr`, the most workers.
         :param requests_per_pod: For `poolmgr`, how many calls a worker takes at once.
@@ -89,7 +118,7 @@ class Function(Callee):
         :param min_scale: For `newdeploy` and images, the fewest workers. The default is 1.
         :param max_scale: For `newdeploy` and images, the most workers. The default is `min_scale`, or 1 if that is 0.
         :param target_cpu: For `newdeploy` and images, the CPU use to scale on, in percent of the request.
-        :param timeout_seconds: How long one call may take.
+        :param timeout_seconds: The same as `timeout`.
         :param idle_seconds: How long an idle worker is kept.
         :param resources: Kubernetes `requests` and `limits`.
         :param wait_seconds: How long `up` waits for it to build and load.
@@ -101,10 +130,40 @@ class Function(Callee):
             raise SettingsError(f"{self.title} needs either code or an image.")
         if image is not None and any(one is not None for one in (environment, entrypoint, build, executor)):
             raise SettingsError(f"{self.title} is an image, so it takes no environment, entrypoint, build or executor.")
-        if image is not None and build_command is not None:
-            raise SettingsError(f"{self.title} is an image, so it takes no build_command.")
+        for argument, value in {"build_command": build_command, "entry": entry, "command": command}.items():
+            if image is not None and value is not None:
+                raise SettingsError(f"{self.title} is an image, so it takes no {argument}.")
         if isinstance(secrets, str) or isinstance(configmaps, str):
             raise SettingsError(f"{self.title} takes a list of names for secrets and for configmaps.")
+        if isinstance(methods, str):
+            raise SettingsError(f"{self.title} takes a list of methods, such as [{methods!r}].")
+        made: Environment | None = None
+        if isinstance(environment, Environment):
+            made, environment = environment, environment.language or environment.object_name
+        entries = (
+            secrets if isinstance(secrets, Mapping) else [one for one in secrets if isinstance(one, str) and "=" in one]
+        )
+        mounted = [one for one in secrets if one not in entries]
+        given = Config(
+            environment=environment,
+            entry=entrypoint,
+            build=True if build_command else build,
+            route=manifests.rooted(route) or None if isinstance(route, str) else route,
+            prefix=manifests.rooted(prefix or "") or None,
+        )
+        keys: Json = {"entry": entry, "command": command, "style": style, "env_file": env_file, "secrets": entries}
+        keys |= {"timeout": timeout, "memory": memory, "scale": scale, "schedule": schedule, "host": host}
+        direct = {"timeout_seconds": timeout_seconds, "resources": (resources or {}).get("limits", {}).get("memory")}
+        direct |= {"retain_pods": retain_pods, "concurrency": concurrency, "requests_per_pod": requests_per_pod}
+        with self.checking():
+            settings = settings_of(
+                None if code is None else Path(code),
+                given._replace(methods=None if methods is None else tuple(methods)),
+                keys | {"ingress": ingress, "ingress_tls": ingress_tls},
+                direct | {"min_scale": min_scale, "max_scale": max_scale},
+                lambda warning: pulumi.log.warn(warning, self),
+            )
+        variables = {**settings.secret_values, **(variables or {})}
         strategy = self._strategy("container" if image is not None else executor, min_scale, max_scale, target_cpu)
         pooled = {"concurrency": concurrency, "requestsPerPod": requests_per_pod}
         pooled = present(pooled | {"retainPods": retain_pods, "onceOnly": once_only})
@@ -116,38 +175,36 @@ class Function(Callee):
             "environment": {"namespace": ""},
             "package": {},
             "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": strategy},
-            **present({"functionTimeout": timeout_seconds, "idletimeout": idle_seconds, "resources": resources}),
+            **present(
+                {"functionTimeout": timeout_seconds, "idletimeout": idle_seconds, "resources": deepcopy(resources)}
+            ),
             **pooled,
         }
+        with self.checking():
+            fields.write_function(spec, "", settings.fields)
+        plain, from_file = spec.pop("env", []), [one["name"] for one in spec.pop("secrets", [])]
         metadata = metadata_of(labels)
-        placeholders: Json = {"env": [{"name": key, "value": ""} for key in variables or {}]}  # to check their names
+        placeholders: Json = {"env": [{"name": key, "value": ""} for key in variables]}  # to check their names
         self.check(FUNCTION, spec | placeholders | ({} if image is None else self._container("image", port)), metadata)
 
-        made: Environment | None = None
+        after: list[pulumi.Resource] = []
         if code is None:
-            spec |= self._container(image, port)
-        else:
-            if isinstance(environment, Environment):
-                made, environment = environment, environment.language or environment.object_name
-            with self.checking():
-                project = projects.examine(Path(code), environment, entrypoint, True if build_command else build)
-            if not made and project.environment in LANGUAGES:
-                made = builtin_for(self, cast(Language, project.environment), opts)
-            runs_in = made.object_name if made else project.environment
-            package = _declare_package(self, project, runs_in, build_command)
-            spec["environment"] = self._reference(runs_in)
-            spec["package"] = present(
-                {"packageref": self._reference(package), "functionName": project.entrypoint or None}
+            spec |= self._container(image, port) | present(
+                {"style": projects.STYLES[settings.config.style or "handler"] or None}
             )
-            spec |= present({"style": project.style or None, "command": project.command or None})
+        else:
+            code_fields, after = self._declare_code(Path(code), settings, made, build_command, opts)
+            spec |= code_fields
+        env = {one["name"]: one for one in (*plain, *_declare_variables(self, variables))}
+        mounted += [one for one in from_file if one not in mounted]
         spec |= present(
             {
-                "env": _declare_variables(self, variables or {}) or None,
-                "secrets": [self._reference(one) for one in secrets] or None,
+                "env": [env[key] for key in sorted(env)] or None,
+                "secrets": [self._reference(one) for one in mounted] or None,
                 "configmaps": [self._reference(one) for one in configmaps] or None,
             }
         )
-        self.resource = self.declare(FUNCTION, spec, metadata, [made.resource] if made else [])
+        self.resource = self.declare(FUNCTION, spec, metadata, after)
 
         def load(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
@@ -156,19 +213,56 @@ class Function(Callee):
             return self.object_name
 
         self.loaded = self.once_live(self.resource, load)
-        self.url = Output.from_input("")
-        if route is not None or prefix is not None or methods is not None:
-            self.url = HttpTrigger(
-                name,
-                function=self,
-                route=route,
-                prefix=prefix,
-                methods=methods,
-                wait=wait,
-                object_name=self.object_name,
-                opts=self.child(),
-            ).url
+        self.url = self._declare_route(settings, bool(spec.get("style") or spec.get("command")), wait)
+        if cron := settings.config.schedule:
+            TimeTrigger(name, function=self, cron=cron, wait=wait, object_name=self.object_name, opts=self.child())
         self.register_outputs({"url": self.url, "loaded": self.loaded})
+
+    def _declare_code(
+        self,
+        code: Path,
+        settings: Settings,
+        made: Environment | None,
+        build_command: str | None,
+        opts: pulumi.ResourceOptions | None,
+    ) -> tuple[Json, list[pulumi.Resource]]:
+        """Gives the Function's fields, and what it must be made after."""
+        with self.checking():
+            project = projects.examine(code, *settings.config.choices)
+        guessed = projects.guesses_of(project, settings.config.choices)
+        for line in (projects.describe(project, guessed), *project.notes):
+            pulumi.log.info(line, self)
+        if not made and project.environment in LANGUAGES:
+            made = builtin_for(self, cast(Language, project.environment), opts)
+        runs_in, after = (made.object_name, [made.resource]) if made else (project.environment, [])
+        package = _declare_package(self, project, runs_in, build_command, settings.private)
+        return {
+            "environment": self._reference(runs_in),
+            "package": present({"packageref": self._reference(package), "functionName": project.entrypoint or None}),
+            **present({"style": project.style or None, "command": project.command or None}),
+        }, list(after)
+
+    def _declare_route(self, settings: Settings, is_app: bool, wait: bool) -> Output[str]:
+        """Gives its URL. What code is detected to be never exposes it: only a project file or an argument does."""
+        config = settings.config
+        if config.route is False or not (settings.has_file or config.routing or config.methods is not None):
+            if is_app and config.route is None:
+                pulumi.log.info(f"It has no route of its own. route=True serves it under /{self.object_name}.", self)
+            return Output.from_input("")
+        with self.checking():
+            spec = fields.new_route(self.object_name, is_app, settings.fields)
+        return HttpTrigger(
+            self.name,
+            function=self,
+            route=spec["relativeurl"] or None,
+            prefix=spec.get("prefix"),
+            host=spec.get("host"),
+            methods=spec["methods"] if config.methods is None else cast(Any, config.methods),
+            ingress=IngressConfig(tls=config.ingress_tls or "") if spec.get("createingress") else None,
+            wait=wait,
+            object_name=self.object_name,
+            opts=self.child(),
+        ).url
 
     def _strategy(self, executor: str | None, least: int | None, most: int | None, cpu: int | None) -> Json:
         scaled = any(one is not None for one in (least, most, cpu))
@@ -192,10 +286,12 @@ class Function(Callee):
         return {"namespace": self.namespace, "name": name}
 
 
-def _declare_package(owner: AppComponent, project: Project, environment: str, build_command: str | None) -> Output[str]:
+def _declare_package(
+    owner: AppComponent, project: Project, environment: Input[str], build_command: str | None, private: list[Path]
+) -> Output[str]:
     """Gives the Package's name, which changes with the code."""
     with owner.checking():
-        packed = pack_project(project.path)
+        packed = pack_project(project.path, private)
     if packed.note:
         pulumi.log.info(packed.note, owner)
     archive: Input[Json] = archives.literal(packed) if archives.is_inline(packed) else _stored(owner, packed)
@@ -232,13 +328,11 @@ def _declare_variables(owner: AppComponent, variables: Variables) -> list[Json]:
     """
 
     def text(name: str, value: object) -> str:
-        if isinstance(value, bool):
-            return str(value).lower()
-        if isinstance(value, float) and value.is_integer():
-            return str(int(value))  # every number comes from Pulumi as a float
-        if not isinstance(value, str | int | float):
-            raise SettingsError(f"{owner.title}: the variable {name} is {type(value).__name__}.", "Make it a string.")
-        return str(value)
+        try:
+            return variable_text(value)
+        except ValueError:
+            message = f"{owner.title}: the variable {name} is {type(value).__name__}."
+            raise SettingsError(message, "Make it a string with no NUL.") from None
 
     def encoded(name: str) -> Output[str]:
         return Output.from_input(variables[name]).apply(

@@ -9,11 +9,11 @@ from pulumi import Input, Output
 
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import apply, weights
+from fissile.client.deploy import apply, urls, weights
 from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
-from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, RouteMethod
+from fissile.model.resources.httptrigger import CorsConfig, HTTPTriggerSpec, IngressConfig, RouteMethod
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import Callee, Caller, metadata_of, present
 from fissile_pulumi.objects import KubernetesObject
@@ -68,10 +68,9 @@ class HttpTrigger(Caller):
         spec = manifests.route(
             chosen, route or "", prefix or "", manifests.USUAL_METHODS if methods is None else methods
         )
-        path = manifests.path_of(spec)
         spec |= present({"keepPrefix": keep_prefix, "host": host, "corsConfig": cors and msgspec.to_builtins(cors)})
         if ingress is not None:
-            rule = {"host": host or "*", "path": path} | msgspec.to_builtins(ingress)
+            rule = {"host": host or "*", "path": manifests.path_of(spec)} | msgspec.to_builtins(ingress)
             spec |= {"createingress": True, "ingressconfig": rule}
         metadata = metadata_of(labels)
         self.check(HTTP_TRIGGER, spec, metadata)
@@ -83,10 +82,7 @@ class HttpTrigger(Caller):
         def address(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
                 waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, self.object_name, report=self.report)
-            public = spec.get("ingressconfig", {}).get("host", "*")
-            if ingress is None or "*" in public:
-                return router_url(api) + path
-            return f"{'https' if ingress.tls else 'http'}://{public}{path}"
+            return urls.route_url(router_url(api), msgspec.convert(spec, HTTPTriggerSpec), has_ingresses=True)
 
         self.url = self.once_live(self.resource, address, *self._loaded)
         self.register_outputs({"url": self.url})

@@ -3,7 +3,9 @@
 # By folder in `commands/`: each group's names (its module, then its aliases), and what the group is for.
 GROUPS = {
     "develop": {
+        "init": "Write a project file from what is in a folder",
         "deploy": "Deploy a file or folder, and print its URL",
+        "undeploy": "Remove what `deploy` made",
         "dev": "Deploy on every save, and follow the logs",
         "logs": "Show or follow a function's log",
         "top": "Watch each function's calls, errors, latency and workers",

@@ -19,6 +19,7 @@ CONTAINER_PORT_NAME = "http-env"
 USUAL_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 SPEC_NAME, SPEC_UID = "fission-name", "fission-uid"  # the annotations of what a spec folder owns
 ORIGIN, GUESSED = "fissile.dev/origin", "fissile.dev/guessed"  # the annotations of what `deploy` made
+APPLIED, OVERLAY = "fissile.dev/applied", "fissile.dev/overlay"  # what its project file set, and what `dev` did
 APPLIED_WEIGHTS = "fissile.dev/applied-weights"  # on a route: those that its spec file had at the last apply
 
 

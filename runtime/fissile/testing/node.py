@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,21 +11,18 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from email.message import Message
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from fissile.base.errors import UserError
-from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import fdk, funcfile, projects, steps
+from fissile.client.deploy import config, sources, steps, urls
+from fissile.client.deploy.deployment import Deployment
 from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.client.target import local_node
 from fissile.http.blocking import Transport
-from fissile.model.fn import stored
-from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.schema.fields import Json
+from fissile.model.kinds import FUNCTION
 from fissile.settings.home import Home
 
 NAMESPACE = "default"
@@ -104,23 +102,30 @@ class Node:
         environment: str | None = None,
         entrypoint: str | None = None,
         variables: Mapping[str, str] | None = None,
+        **settings: object,
     ) -> str:
-        """As `fissile deploy`. Gives the function's path, or raises with the traceback if it does not load."""
-        edit = partial(_set_variables, variables or {})
-        if func_file := funcfile.find(Path(path)):
-            if name:
-                raise UserError(f"{func_file} gives the name.", "Edit it, and leave out `name`.")
-            fdk_project = funcfile.examine(func_file, None, environment, entrypoint, None, warnings.warn)
-            name, routes, paths = fdk.deploy(self.api, NAMESPACE, fdk_project, edit)
-        else:
-            project = projects.examine(Path(path), environment, entrypoint)
-            name = name or manifests.name_of_code(project.path)
-            trigger = steps.deploy(self.api, NAMESPACE, name, project, edit=edit)
-            routes, paths = [trigger["metadata"]["name"]], [manifests.path_of(trigger["spec"])]
+        """As `fissile deploy`, with any key of a project file. Raises with the traceback if the code does not load.
+
+        Gives what `call` takes: the route's path, or its URL if it has a host. That is empty with no route.
+        """
+        named = {"name": name, "environment": environment, "entrypoint": entrypoint, "variables": variables}
+        try:
+            given = config.parse({key: value for key, value in named.items() if value} | settings)
+        except config.Invalid as invalid:
+            raise invalid.error from None
+        source = sources.read(Path(path), given, warnings.warn)
+        name = sources.function_name(self.api, NAMESPACE, source)
+        function = self.api.find(FUNCTION, NAMESPACE, name)
+        deployed = Deployment(
+            self.api, NAMESPACE, name, function, source, steps.ignore, warnings.warn, afresh=True
+        ).write()
         waiter.wait_for_function(self.api, NAMESPACE, name)
-        for route in routes:
-            waiter.wait_until_ready(self.api, HTTP_TRIGGER, NAMESPACE, route)
-        return paths[0]
+        for kind, trigger in deployed.triggers:
+            waiter.wait_until_ready(self.api, kind, NAMESPACE, trigger)
+        if not deployed.routes:
+            return ""
+        route = deployed.routes[0]
+        return urls.route_url(self.url, route, has_ingresses=False) if route.host else route.path
 
     def call(
         self,
@@ -132,7 +137,9 @@ class Node:
         headers: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT_SECONDS,
     ) -> Reply:
-        """Through the router. The method is GET, or POST if there is a body."""
+        """Through the router, even if `path` is a URL with another host. The method is GET, or POST with a body."""
+        if url := re.fullmatch(r"https?://([^/?]+)/?(.*)", path):
+            path, headers = f"/{url[2]}", {"Host": url[1], **(headers or {})}
         if json_body is not None:
             body, headers = json.dumps(json_body), {"Content-Type": "application/json", **(headers or {})}
         content = body.encode() if isinstance(body, str) else body
@@ -166,11 +173,3 @@ class Node:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-
-
-def _set_variables(variables: Mapping[str, str], function: Json) -> None:
-    """An earlier test's variables are removed. Those from Fn's objects, such as a `func.yaml`'s config, stay."""
-    annotations = function["metadata"].get("annotations") or {}
-    staying = set(annotations.get(stored.VARIABLES, "").split()) - variables.keys()
-    kept = [each for each in function["spec"].get("env") or () if each["name"] in staying]
-    function["spec"]["env"] = kept + [{"name": name, "value": value} for name, value in variables.items()]

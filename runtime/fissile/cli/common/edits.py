@@ -14,6 +14,7 @@ from fissile.model.schema.fields import Json
 
 # Fissile keeps its own state in these, and Fn's objects in others. They are not the user's to replace.
 _RECORDS = {names.PINNED_REVISION, manifests.ORIGIN, manifests.GUESSED, manifests.APPLIED_WEIGHTS}
+_RECORDS |= {manifests.APPLIED, manifests.OVERLAY}
 
 
 def part(parent: Json, *path: str) -> Json:

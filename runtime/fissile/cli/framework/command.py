@@ -51,6 +51,11 @@ class Flag:
         flag.required = False
         return flag
 
+    def spelled(self, *spellings: str) -> Self:
+        flag = copy.copy(self)
+        flag.spellings = list(spellings)
+        return flag
+
 
 class Argument(Flag):
     """A positional word. With `repeat` it takes all that are left."""

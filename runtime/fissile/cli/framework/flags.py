@@ -3,7 +3,7 @@
 from fissile.cli.framework import values
 from fissile.cli.framework.command import Flag
 from fissile.model.resources.delivery import MAX_RETRIES
-from fissile.model.resources.httptrigger import METHODS
+from fissile.model.resources.httptrigger import ROUTE_METHODS
 
 NAME = Flag("name", "Its name", required=True)
 NEW_NAME = Flag("name", "Its name", values.label, required=True)
@@ -44,7 +44,13 @@ PREFIX = Flag("prefix", "A route for every path under this one")
 ROUTE = (
     Flag("url", "The path of a route, such as /items/{id}"),
     PREFIX,
-    Flag("method", "A method that the route takes", values.choice(*METHODS), default="GET", repeat=True),
+    Flag(
+        "method",
+        "A method that the route takes, or * for all",
+        values.choice(*ROUTE_METHODS),
+        default="GET",
+        repeat=True,
+    ),
 )
 
 ARCHIVES = (

@@ -1,6 +1,8 @@
 """Deploys an Fn project as the resources that Fn's API would show, with a Package in place of an image."""
 
+from collections.abc import Collection
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -8,7 +10,7 @@ from msgspec import structs
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import apply
+from fissile.client.deploy import apply, origins
 from fissile.client.deploy.projects import Project
 from fissile.client.deploy.steps import Edit, Report, ignore, put_package, set_code
 from fissile.model.fn import INVOKE_PREFIX, stored
@@ -50,6 +52,7 @@ def deploy(
     report: Report = ignore,
     *,
     keep_variables: bool = False,
+    private: Collection[Path] = (),
 ) -> Deployed:
     """Merges as Fn's API does, so it deletes nothing. Does not wait.
 
@@ -62,7 +65,7 @@ def deploy(
     fn = old[0].merged(project.fn) if old else structs.replace(project.fn, app_id=app.id).created(namespace).within(app)
     triggers = _triggers(api, namespace, app, fn, project.triggers)
     package_name = manifests.package_name(name)
-    package, changed = put_package(api, namespace, package_name, project.code, report)
+    package, changed = put_package(api, namespace, package_name, project.code, report, private)
     app_raw = _put_app(api, namespace, app, old_app, fn.id)
     before = stored.variables_of(old_app[0], old[0]) if keep_variables and old_app and old else {}
 
@@ -93,7 +96,8 @@ def deploy(
 
 def _put_app(api: Api, namespace: str, app: App, live: tuple[App, Json] | None, skipped_id: str) -> Json:
     if live is None:
-        return api.create(CONFIG_MAP, stored.new_app(namespace, app))
+        origins.record(made := stored.new_app(namespace, app), origins.Origin())  # for `undeploy` to know it by
+        return api.create(CONFIG_MAP, made)
     app_raw = api.update(CONFIG_MAP, namespace, live[1]["metadata"]["name"], partial(stored.write_app, app=app))
     for fn, raw in _all(api, namespace, Fn, app.id):
         if fn.id != skipped_id:

@@ -59,17 +59,6 @@ def find(folder: Path, stem: str = "func") -> Path | None:
     return found[0] if found else None
 
 
-def examine(
-    file: Path, app_name: str | None, environment: str | None, entrypoint: str | None, build: bool | None, warn: Warn
-) -> FdkProject:
-    """Works out whatever is given as None."""
-    run_build_commands(file)
-    described = describe(file, app_name, warn)
-    if isinstance(entry := entrypoint or described.entrypoint, UserError):
-        raise entry
-    return described.with_code(projects.examine(file.parent, environment or "python", entry, build))
-
-
 def describe(file: Path, app_name: str | None, warn: Warn) -> Description:
     document, folder = _read(file, _FUNC, warn), file.parent
     raw = document.raw

@@ -59,22 +59,29 @@ def other_maker(function: Json, origin: Origin, *, is_fn: bool) -> str:
     """What made this Function, if that was not this project. `is_fn` is whether the project has a func.yaml."""
     live = view(FUNCTION, function)
     annotations = live.metadata.annotations
-    if recorded := json_annotation(function, ORIGIN, Origin):
-        return "" if recorded.is_same(origin) else "was deployed from another project"
+    if theirs := recorded(function):
+        return "" if theirs.is_same(origin) else "was deployed from another project"
     if manifests.SPEC_UID in annotations:
         return "is from a spec folder"
     if stored.RECORD in annotations:
         return "" if is_fn else "is one of Fn's functions"
-    # Only `deploy` gives a Package this name.
-    is_ours = live.spec.package.ref.name == manifests.package_name(live.metadata.name)
-    return "" if is_ours else "was not made by `deploy`"
+    return "" if is_deployed(function) else "was not made by `deploy`"
 
 
-def record(function: Json, origin: Origin) -> None:
-    """Another checkout of the same remote writes nothing."""
-    recorded = json_annotation(function, ORIGIN, Origin)
-    if not (origin.remotes and recorded and recorded.remotes == origin.remotes):
-        set_json_annotation(function, ORIGIN, origin)
+def is_deployed(function: Json) -> bool:
+    """Whether `deploy` made it, from whatever project. Nothing else gives a Package that name."""
+    live = view(FUNCTION, function)
+    return recorded(function) is not None or live.spec.package.ref.name == manifests.package_name(live.metadata.name)
+
+
+def recorded(raw: Json) -> Origin | None:
+    return json_annotation(raw, ORIGIN, Origin)
+
+
+def record(raw: Json, origin: Origin) -> None:
+    """On a Function, or on what was made for one. Another checkout of the same remote writes nothing."""
+    if not (origin.remotes and (before := recorded(raw)) and before.remotes == origin.remotes):
+        set_json_annotation(raw, ORIGIN, origin)
 
 
 def _digest(*parts: str | Path) -> str:

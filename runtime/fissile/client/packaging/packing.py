@@ -6,7 +6,7 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -55,9 +55,9 @@ def pack_file(path: Path) -> Packed:
     return Packed(str(path), spool)
 
 
-def pack_project(path: Path) -> Packed:
+def pack_project(path: Path, private: Collection[Path] = ()) -> Packed:
     """A file as it is, or a zip of a folder's content."""
-    return pack(str(path), selecting.of_project(path), zipped=path.is_dir())
+    return pack(str(path), selecting.of_project(path, private=private), zipped=path.is_dir())
 
 
 def pack_globs(patterns: Sequence[str], root: Path = Path(), *, lone_file_as_is: bool = False) -> Packed:

@@ -83,7 +83,7 @@ class Variable(Value, frozen=True, kw_only=True):
 
 class ExecutionStrategy(Value, frozen=True, kw_only=True, rename="pascal"):
     executor_type: Literal["", "poolmgr", "newdeploy", "container"] = ""  # Empty means poolmgr.
-    min_scale: int = 0  # The fewest workers. Not for poolmgr.
+    min_scale: int = 0  # The fewest workers. For poolmgr it counts only up to retainPods.
     max_scale: int = 0  # The most workers. Not for poolmgr.
     # The CPU use to scale at. 80 if neither this nor hpaMetrics is set.
     target_cpu_percent: int = field(default=0, name="TargetCPUPercent")
@@ -182,6 +182,11 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     @property
     def load_seconds(self) -> int:
         return max(self.strategy.specialization_timeout, 120)
+
+    @property
+    def min_workers(self) -> int:
+        """Those that poolmgr starts with no call. It takes both fields, as Fission starts none for either."""
+        return min(self.retain_pods, self.strategy.min_scale, self.max_workers) if self.executor == "poolmgr" else 0
 
     @property
     def max_workers(self) -> int:

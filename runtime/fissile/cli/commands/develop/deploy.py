@@ -2,54 +2,86 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, writing
+from fissile.cli.common import writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.client import manifests
-from fissile.client.deploy import fdk, funcfile, guesses, origins, projects, steps
+from fissile.client.deploy import config, envfile, funcfile, origins, projects, sources, urls
+from fissile.client.deploy.config import Config, Scale, SecretKey
+from fissile.client.deploy.deployment import Deployment
+from fissile.client.deploy.sources import Source as Source
 from fissile.client.router import router_url
-from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
-from fissile.model.resources.httptrigger import METHODS
+from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.schema.fields import Json
 
 commands = Commands()
 
+
+def _or_empty(read: Callable[[str], Any], empty: object = "") -> Callable[[str], Any]:
+    """An empty value goes back to the default."""
+    return lambda text: read(text) if text else empty
+
+
+APP = Flag("app", "For a folder with Fn's func.yaml, the app. Otherwise that of app.yaml, or `default`")
+# To `dev`, --host is the address that its node listens on.
+HOST = Flag("route-host", "Serve it on this host alone, at / unless a prefix is given", _or_empty(config.host))
+CODE_FLAGS = (
+    Flag("env/environment", "The Environment. Otherwise the built-in one for the code's language", values.label),
+    Flag("entrypoint/entry", "Where the app or the handler is, such as app.main:app. Otherwise it is looked for"),
+    Flag("command", "In place of an entry point, a shell command that starts a server on $PORT"),
+    Flag("style", "handler, app, lambda or lambda-v1. Otherwise it is detected", values.choice(*projects.STYLES)),
+)
 FLAGS = (
     Argument("path", "A file or a folder of code", default="."),
     Flag("name", "The Function to make or replace. Otherwise it is named after the file or folder", values.label),
-    Flag("app", "For a folder with Fn's func.yaml, the app. Otherwise that of app.yaml, or `default`"),
-    Flag("env", "The Environment. Otherwise the built-in one for the code's language", values.label),
-    Flag("entrypoint/entry", "Where the handler is, such as app.main. Otherwise it is looked for"),
-    Flag("command", "In place of an entry point, a shell command that starts a server on $PORT"),
-    Flag(
-        "style",
-        "How the code is called. Otherwise it is detected",
-        values.choice("handler", "app", "lambda", "lambda-v1"),
-    ),
+    APP,
+    *CODE_FLAGS,
     Flag("build", "Whether to build it. Otherwise it is built if it lists dependencies", values.switch),
-    Flag("url", "One path to serve. Otherwise a new Function gets every path under /NAME"),
+    Flag("env-var/variables", "KEY=VALUE, set before the code is imported", values.pair, repeat=True),
+    *flags.VARIABLES[1:],
+    Flag("env-file", "A .env file, whose variables are kept in a Secret"),
+    # Not parsed here, as that error would repeat a value that was given in place of a Secret's name.
+    Flag("secret/secrets", "A Secret to put under /secrets, or KEY=SECRET:ENTRY for a variable", repeat=True),
+    Flag("timeout", "How long a call may take, such as 300 or 5m. Otherwise 60 s", _or_empty(config.seconds, 0)),
+    Flag("memory", "Each worker's memory limit, such as 512Mi or 1G", _or_empty(config.mebibytes, 0)),
+    Flag(
+        "scale",
+        "The fewest and the most workers, and each one's calls at once: 0-10, or min=1,max=10,calls=20",
+        _or_empty(config.scale, Scale(0, 0, 0)),
+    ),
+    HOST,
     flags.PREFIX,
-    Flag("method", "A method to take. Otherwise the usual six", values.choice(*METHODS), repeat=True),
-    *flags.VARIABLES,
+    Flag(
+        "url/route",
+        "One path to serve. Otherwise a new Function gets every path under /NAME",
+        _or_empty(config.route, None),
+    ),
+    Flag(
+        "method/methods",
+        "A method to take. Otherwise all for an app, and the usual six for a handler",
+        values.choice(*ROUTE_METHODS),
+        repeat=True,
+    ),
+    Flag("no-route", "Give it no route, and remove the one that `deploy` made", values.switch),
+    Flag("ingress", "On a cluster, also make an Ingress for the host", values.switch),
+    Flag("ingress-tls", "That Ingress's TLS Secret", _or_empty(values.label)),
+    Flag("schedule", "Also call it on this schedule, such as '0 3 * * *' or @hourly", _or_empty(config.schedule)),
     *flags.WAIT,
 )
-
-
-class Source(NamedTuple):
-    path: Path
-    origin: origins.Origin
-    func_file: funcfile.Description | None
+_FLAGS_OF_KEYS = {"route": "url", "methods": "method", "ingress_tls": "ingress-tls"}
 
 
 @commands.add(
     "",
     "Deploy a file or folder as a Function with a route, wait until it has loaded, and print its URL.\n"
-    "What an earlier `deploy` or `fn update` set stays.",
-    *FLAGS,
-    example="fissile deploy hello.py\ncurl $(fissile deploy shop --env-var MODE=test)/items",
+    "Flags outrank the project file, and what an earlier flag or `fn update` set stays. An empty value resets one.",
+    *(HOST.spelled("--host") if flag is HOST else flag for flag in FLAGS),
+    example="fissile deploy\n"
+    "fissile deploy shop --env-file shop/.env --host shop.localhost --timeout 5m\n"
+    "curl $(fissile deploy shop --env-var MODE=test)/items",
 )
 def deploy(call: Invocation) -> None:
     generate_files(call)
@@ -64,96 +96,76 @@ def generate_files(call: Invocation) -> None:
 
 def read_source(call: Invocation, origin: origins.Origin | None = None) -> Source:
     """All that needs no target."""
-    if call["url"] and call["prefix"]:
-        raise UserError("Give either --url or --prefix.")
-    projects.check_exists(path := Path(call["path"]))
-    described = None
-    if file := funcfile.find(path):
-        described = funcfile.describe(file, call["app"], output.warn)
-        given = [f"--{flag}" for flag in ("url", "prefix", "method") if call[flag]]
-        if given := given + ["--name"] * (call["name"] not in (None, manifests.kubify(described.fn.name))):
-            raise UserError(f"{file} gives the name and the triggers.", f"Edit it, and leave out {given[0]}.")
-    elif call["app"]:
-        raise UserError(f"{call['path']} has no func.yaml, so it belongs to no app.", "Leave out --app.")
-    return Source(path, origin or origins.origin_of(path), described)
+    return sources.read(Path(call["path"]), _given(call), output.warn, call["app"], origin)
 
 
 def find_function(call: Invocation, source: Source) -> tuple[str, Json | None]:
-    """Its name, and the Function if it exists. Only --name replaces one that came from elsewhere."""
-    if described := source.func_file:
-        name = fdk.function_name(call.api, call.namespace, described.app, described.fn)
-        fix = f"Rename this one in func.yaml, or replace that with --name {manifests.kubify(described.fn.name)}"
-    else:
-        name = call["name"] or manifests.name_of_code(source.path)
-        fix = f"Give this one another --name, or replace that with --name {name}"
-    function = call.api.find(FUNCTION, call.namespace, name)
-    if function and not call["name"] and (why := origins.other_maker(function, source.origin, is_fn=bool(described))):
-        raise UserError(f"Function {name!r} exists, and {why}.", f"{fix}.")
-    return name, function
+    return sources.find_function(call.api, call.namespace, source)
 
 
-def deploy_source(call: Invocation, source: Source, report: Callable[[str], None] = output.say) -> str | None:
-    """Gives the URL, if it has one."""
+def deploy_source(
+    call: Invocation, source: Source, report: Callable[[str], None] = output.say, overlay: Config | None = None
+) -> str | None:
+    """Gives the URL, if it has one. `dev` gives an `overlay`, which lasts until the next deploy, as its .env does."""
     name, function = find_function(call, source)
-    resolved = _resolve_choices(call, source, function)
-    base = router_url(call.api)
-
-    def edit(raw: Json) -> None:
-        edits.set_variables(call, raw["spec"])
-        origins.record(raw, source.origin)
-        guesses.record(raw, resolved.guessed)
-
-    if source.func_file:
-        project = source.func_file.with_code(resolved.project)
-        name, routes, paths = fdk.deploy(call.api, call.namespace, project, edit, report, keep_variables=True)
-    else:
-        fields = _route_fields(call)
-        route = steps.plan_route(call.api, call.namespace, name, fields, create=bool(fields) or not function)
-        steps.put_function(call.api, call.namespace, name, resolved.project, edit, report)
-        triggers = [steps.put_route(call.api, route)] if route else []
-        routes, paths = [raw["metadata"]["name"] for raw in triggers], [manifests.path_of(r["spec"]) for r in triggers]
-    if resolved.is_new:
-        output.say(_summary(resolved))
-    if resolved.project.needs_build:
-        output.say(f"Building {name} in Environment {resolved.project.environment!r}")
+    base, is_cluster = router_url(call.api), call.api.target.is_cluster
+    if overlay and (beside := envfile.beside(source.path)).is_file():
+        overlay = overlay._replace(env_file=beside)
+    deployment = Deployment(call.api, call.namespace, name, function, source, report, output.warn, overlay or Config())
+    deployed, project = deployment.write(), deployment.resolved.project
+    for line in (projects.describe(project, deployment.resolved.guessed), *project.notes):
+        report(line)
+    if project.needs_build:
+        output.say(f"Building {name} in Environment {project.environment!r}")
     writing.wait_for_function(call, name)
-    for trigger in routes:
-        writing.wait_for_trigger(call, HTTP_TRIGGER, trigger)
-    for path in paths[1:]:
-        output.say(f"It is also served at {base}{path}")
-    if not paths:
+    for kind, trigger in deployed.triggers:
+        writing.wait_for_trigger(call, kind, trigger)
+    if deployed.schedule:
+        report(f"It is called on the schedule {deployed.schedule}")
+    if not deployed.routes:
         report(f"Function {name!r} has no route. --url or --prefix gives it one.")
-    return base + paths[0] if paths else None
+        return None
+    url, *others = (urls.route_url(base, route, has_ingresses=is_cluster) for route in deployed.routes)
+    for other in others:
+        output.say(f"It is also served at {other}")
+    if advice := urls.how_to_reach(base, deployed.routes[0], has_ingresses=is_cluster):
+        report(advice)
+    return url
 
 
-def _resolve_choices(call: Invocation, source: Source, function: Json | None) -> guesses.ResolvedChoices:
-    given = projects.Choices(call["env"], call["entrypoint"], call["build"] if "build" in call else None)  # noqa: SIM401
-    live = guesses.read_live(call.api, function)
-    if source.func_file:
-        return guesses.resolve_fn(call.api, source.path, given, live, source.func_file.entrypoint)
-    resolved = guesses.resolve(call.api, source.path, given, live)
-    if call["style"]:
-        resolved = resolved._replace(project=resolved.project._replace(style=call["style"].replace("handler", "")))
-    if call["command"]:
-        resolved = resolved._replace(project=resolved.project._replace(command=call["command"]))
-    return resolved
+def _given(call: Invocation) -> Config:
+    def given(flag: str) -> Any:
+        return call[flag] if flag in call else None  # noqa: SIM401
 
-
-def _route_fields(call: Invocation) -> Json:
-    route: Json = {}
-    if call["url"] or call["prefix"]:
-        route |= {"relativeurl": manifests.rooted(call["url"] or ""), "prefix": manifests.rooted(call["prefix"] or "")}
-    if call["method"]:
-        route |= {"methods": list(dict.fromkeys(call["method"])), "method": ""}
-    return route
-
-
-def _summary(resolved: guesses.ResolvedChoices) -> str:
-    project = resolved.project
-    parts = {
-        "environment": f"Environment {project.environment!r}",
-        "entrypoint": f"the entry point {project.entrypoint}" if project.entrypoint else "the default entry point",
-        "build": "a build" if project.needs_build else "no build",
-    }
-    found = " (from the files)"
-    return "Using " + ", ".join(text + found * (key in resolved.guessed) for key, text in parts.items())
+    try:
+        secrets, entries = config.secrets(call["secret"])
+    except ValueError:
+        raise UserError("--secret takes the name of a Secret, or KEY=SECRET:ENTRY.") from None
+    entries |= {name: SecretKey(secret, key) for name, secret, key in call["env-secret"]}
+    if call["no-route"] and call["url"]:
+        raise UserError("Give either --no-route or --url.")
+    found = Config(
+        name=call["name"],
+        environment=call["env"],
+        entry=call["entrypoint"],
+        command=call["command"],
+        style=call["style"],
+        build=given("build"),
+        variables=dict.fromkeys(call["unset-env-var"]) | dict(call["env-var"]) | entries,
+        secrets=secrets,
+        env_file=call["env-file"],
+        timeout=call["timeout"],
+        memory=call["memory"],
+        scale=call["scale"] or Scale(),
+        route=not call["no-route"] if "no-route" in call and not call["url"] else call["url"],
+        prefix=manifests.rooted(call["prefix"] or "") or None,
+        host=call[HOST.name],
+        methods=tuple(dict.fromkeys(call["method"])) or None,
+        ingress=given("ingress"),
+        ingress_tls=call["ingress-tls"],
+        schedule=call["schedule"],
+    )
+    if clash := config.conflict(found):
+        names = _FLAGS_OF_KEYS | ({"route": "no-route"} if found.route is False else {})
+        raise UserError("Give either --{} or --{}.".format(*(names.get(key, key) for key in clash)))
+    return found

@@ -93,7 +93,7 @@ def _workers_missing(snapshot: Snapshot, plan: RevisionPlan) -> int:
         wanted = workers_wanted(snapshot.demand, _names(ready), function.slots, function.max_workers)
     if not ready and any(each.revision == plan.revision for each in snapshot.serving):
         wanted = max(wanted, 1)  # to take over from the workers that have old inputs
-    missing = wanted - len(ready) - loading
+    missing = max(wanted, function.min_workers) - len(ready) - loading
     return max(0, missing if snapshot.has_loaded(plan) else min(missing, 1 - loading))
 
 

@@ -1,0 +1,361 @@
+"""A project's settings, as a project file, flags or arguments declare them, and the parsers of their values.
+
+Each parser raises ValueError with the words that finish "KEY takes ...".
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
+from fissile.client import manifests
+from fissile.client.deploy.projects import STYLES, Choices
+from fissile.model.resources.httptrigger import ROUTE_METHODS
+from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
+
+MAX_NUMBER = 2**31 - 1
+MEBIBYTES = range(16, 1024**2 + 1)
+VARIABLE_NAME = re.compile(r"(?!\.\.|\.\Z)[-._a-zA-Z][-._a-zA-Z0-9]{0,252}")  # it is a Secret's key too
+VARIABLE_ADVICE = "letters, digits, `_`, `-` and `.`, with no digit first"
+
+
+class SecretKey(NamedTuple):
+    secret: str
+    key: str
+
+
+class Scale(NamedTuple):
+    min: int | None = None  # workers
+    max: int | None = None
+    calls: int | None = None  # at once on one worker
+
+
+class Config(NamedTuple):
+    """None means undeclared. An empty value, which only a flag or an argument gives, asks for the default."""
+
+    name: str | None = None
+    environment: str | None = None
+    entry: str | None = None
+    command: str | None = None
+    style: str | None = None
+    build: bool | None = None
+    variables: Mapping[str, str | SecretKey | None] = {}  # None removes one
+    secrets: tuple[str, ...] = ()  # those that it gets as files
+    env_file: Path | str | None = None
+    timeout: int | None = None  # seconds
+    memory: int | None = None  # MiB
+    scale: Scale = Scale()
+    route: bool | str | None = None  # whether it has one, or its one path
+    prefix: str | None = None
+    host: str | None = None
+    methods: tuple[str, ...] | None = None
+    ingress: bool | None = None
+    ingress_tls: str | None = None
+    schedule: str | None = None
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.environment, self.entry, self.build, self.style, self.command)
+
+    @property
+    def routing(self) -> list[str]:
+        """The keys that ask for a route."""
+        return [key for key in ("route", "prefix", "host", "methods", "ingress", "ingress_tls") if getattr(self, key)]
+
+    def over(self, weaker: "Config") -> "Config":
+        if self.route is False:
+            weaker = weaker._replace(prefix=None, host=None, methods=None, ingress=None, ingress_tls=None)
+        elif self.host == "" or self.ingress is False:
+            weaker = weaker._replace(ingress=None, ingress_tls=None)
+        if self.prefix or isinstance(self.route, str) or (self.routing and weaker.route is False):
+            weaker = weaker._replace(route=None, prefix=None)
+        choices = self.choices.over(weaker.choices)
+        return weaker._replace(**_declared(self))._replace(
+            entry=choices.entrypoint,
+            command=choices.command,
+            style=choices.style,
+            variables={**weaker.variables, **self.variables},
+            secrets=(*weaker.secrets, *self.secrets),
+            scale=weaker.scale._replace(**_declared(self.scale)),
+        )
+
+
+class Invalid(ValueError):
+    """`path` leads to the key that is at fault."""
+
+    def __init__(self, path: tuple[str, ...], message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.path, self.error = path, UserError(message, hint)
+
+
+def parse(settings: Mapping[str, object]) -> Config:
+    """From a project file's table, or from arguments of the same names. Raises Invalid."""
+    found: dict[str, Any] = {}
+    written: dict[str, str] = {}
+    for spelling, value in settings.items():
+        key = _known((spelling,), [*PARSERS, *_ALIASES])
+        parsed = _parsed((spelling,), PARSERS.get(key) or _ALIASES[key][1], value)
+        key = _ALIASES[key][0] if key in _ALIASES else key
+        if key in written:
+            raise Invalid((spelling,), f"{spelling} repeats {written[key]}.", "Keep one.")
+        found[key], written[key] = parsed, spelling
+    if "secrets" in found:
+        found["secrets"], entries = found["secrets"]
+        if twice := sorted(entries.keys() & found.get("variables", {})):
+            raise Invalid((written["secrets"], twice[0]), f"{twice[0]} is in both variables and secrets.", "Keep one.")
+        found["variables"] = found.get("variables", {}) | entries
+    config = Config(**found)
+    if clash := conflict(config):
+        first, second = (written[key] for key in clash)
+        raise Invalid((second,), f"{first} and {second} do not go together.", "Keep one.")
+    return config
+
+
+def conflict(config: Config) -> tuple[str, str] | None:
+    """Two keys that cannot both hold."""
+    if config.entry and config.command:
+        return "entry", "command"
+    if config.command and config.style not in (None, "app"):
+        return "command", "style"
+    if config.route is False and config.routing:
+        return "route", config.routing[0]
+    return ("route", "prefix") if config.prefix and config.route and config.route is not True else None
+
+
+def seconds(value: object) -> int:
+    with suppress(UserError):
+        text = _squeezed(value)
+        amount = float(text) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text) else parse_duration(text)
+        if 1 <= amount <= MAX_NUMBER:
+            return math.ceil(round(amount, 6))
+    raise ValueError("seconds such as 300, or a duration such as 5m, of 1 second or more")
+
+
+def mebibytes(value: object) -> int:
+    """M and G count in 1024s however they are spelled, as for Docker and Lambda."""
+    if parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)(?:([mg])i?b?)?", _squeezed(value)):
+        amount = math.ceil(Decimal(parts[1]) * (1024 if parts[2] == "g" else 1))
+        if amount in MEBIBYTES:
+            return amount
+    raise ValueError("MiB such as 512, or a size such as 512Mi or 1G, from 16Mi to 1024G")
+
+
+def scale(value: object) -> Scale:
+    wanted = "MIN-MAX workers such as 0-10, or any of min, max and calls with a number each"
+    if isinstance(value, str):
+        text = re.sub(r"^([0-9]+)-([0-9]+)", r"min=\1,max=\2", _squeezed(value))
+        pairs = [part.split("=") for part in text.split(",")]
+        if not all(len(pair) == 2 and pair[0] in Scale._fields for pair in pairs):
+            raise ValueError(wanted)
+        value = dict(pairs)
+    if not isinstance(value, Mapping):
+        raise ValueError(wanted)
+    numbers = {}
+    for spelling, number in value.items():
+        key = _known((str(spelling),), Scale._fields)
+        numbers[key] = _parsed((spelling,), _whole(0 if key == "min" else 1), number)
+    if numbers.get("min", 0) > numbers.get("max", MAX_NUMBER):
+        raise ValueError("a min that is not above its max")
+    return Scale(**numbers)
+
+
+def secrets(value: object) -> tuple[tuple[str, ...], dict[str, SecretKey]]:
+    """The Secrets to give as files, and the variables to read from Secrets. An error repeats no value."""
+    if isinstance(value, Mapping):
+        return (), {_variable(name): _parsed((name,), _secret_key, one, shown=False) for name, one in value.items()}
+    names, entries = [], {}
+    for item in value if isinstance(value, list | tuple) else [value]:
+        name, equals, source = item.partition("=") if isinstance(item, str) else ("", "", "")
+        if equals:
+            entries[_variable(name)] = _secret_key(source)
+        elif is_dns_label(name):
+            names.append(name)
+        else:
+            raise ValueError("names of Secrets, or VARIABLE=SECRET:KEY")
+    return tuple(dict.fromkeys(names)), entries
+
+
+def host(value: object) -> str:
+    if isinstance(value, str) and is_dns_subdomain(name := value.strip().lower().removesuffix(".")):
+        return name
+    raise ValueError("a host name such as shop.example.com, with no scheme, port or path")
+
+
+def schedule(value: object) -> str:
+    from fissile.model.cron import parse_cron  # it loads the time zone machinery
+
+    try:
+        parse_cron(text := _text(value).strip())
+    except UserError as error:
+        raise ValueError(f"a cron expression such as '0 3 * * *' ({error.message.rstrip('.')})") from None
+    return text
+
+
+def variable_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # every number comes from Pulumi as a float
+    if not isinstance(value, str | int | float) or "\0" in str(value):
+        raise ValueError("a string with no NUL, a number, true or false")
+    return str(value)
+
+
+def _variables(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError('a table such as {MODE = "live"}')
+    return {_variable(name): _parsed((name,), variable_text, one, shown=False) for name, one in value.items()}
+
+
+def _variable(name: object) -> str:
+    if not (isinstance(name, str) and VARIABLE_NAME.fullmatch(name)):
+        raise Invalid((str(name),), f"{str(name)[:60]!r} cannot be a variable's name.", f"Use {VARIABLE_ADVICE}.")
+    return name
+
+
+def _secret_key(value: object) -> SecretKey:
+    secret, _, key = value.partition(":") if isinstance(value, str) else ("", "", "")
+    if not (is_dns_subdomain(secret) and re.fullmatch(r"[-._a-zA-Z0-9]+", key)):
+        raise ValueError("SECRET:KEY, the name of a Secret and one of its keys")
+    return SecretKey(secret, key)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("a string that is not empty")
+    return value
+
+
+def _file(value: object) -> Path:
+    return Path(_text(os.fspath(value) if isinstance(value, os.PathLike) else value))
+
+
+def _label(value: object) -> str:
+    if not (isinstance(value, str) and is_dns_label(value)):
+        raise ValueError("up to 63 lower-case letters, digits and inner dashes")
+    return value
+
+
+def _switch(value: object) -> bool:
+    if (text := _squeezed(value)) not in ("true", "false"):
+        raise ValueError("true or false")
+    return text == "true"
+
+
+def _whole(least: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        if not re.fullmatch(r"[0-9]{1,10}", text := _squeezed(value)) or not least <= int(text) <= MAX_NUMBER:
+            raise ValueError(f"a whole number of {least} or more")
+        return int(text)
+
+    return read
+
+
+def _style(value: object) -> str:
+    if (word := _squeezed(value)) not in STYLES:
+        raise ValueError(f"one of {', '.join(STYLES)}")
+    return word
+
+
+def _path(value: object) -> str:
+    return manifests.rooted(_text(value))
+
+
+def route(value: object) -> bool | str:
+    with suppress(ValueError):
+        return _switch(value) if _squeezed(value) in ("true", "false") else _path(value)
+    raise ValueError("true, false or a path")
+
+
+def _methods(value: object) -> tuple[str, ...]:
+    words = [_squeezed(one).upper() for one in (value if isinstance(value, list | tuple) else [value])]
+    if not words or not set(words) <= set(ROUTE_METHODS):
+        raise ValueError(f"a list of {', '.join(ROUTE_METHODS)}")
+    return tuple(dict.fromkeys(words))
+
+
+def _squeezed(value: object) -> str:
+    """A scalar as text, in lower case and with no spaces around its words."""
+    text = str(value).strip().lower() if isinstance(value, str | int | float) else ""
+    return re.sub(r"(?<=[^0-9\s])\s+|(?<=[0-9])\s+(?=[^0-9\s])", "", text) if len(text) < 200 else text
+
+
+def _known(path: tuple[str], keys: Collection[str]) -> str:
+    """Letter case does not count, and a dash is an underscore."""
+    if (key := path[0].lower().replace("-", "_")) in keys:
+        return key
+    from difflib import get_close_matches
+
+    meant = [one for one in _MEANT.get(key, "").split() if one.split(".")[0] in keys]
+    near = meant or get_close_matches(key, keys, n=1)
+    hint = f"Did you mean {' or '.join(near)}?" if near else ""
+    listed = f"The keys are {', '.join(one for one in keys if one not in _ALIASES)}."
+    raise Invalid(path, f"{path[0][:60]!r} is not a key.", hint or listed)
+
+
+def _parsed(path: tuple[str], read: Callable[[Any], Any], value: object, *, shown: bool = True) -> Any:
+    try:
+        return read(value)
+    except Invalid as inner:
+        inner.path = path + inner.path
+        raise
+    except ValueError as wanted:
+        is_plain = shown and read not in (secrets, _variables) and isinstance(value, str | int | float)
+        given = f", not {str(value).lower() if isinstance(value, bool) else repr(value)[:60]}" * is_plain
+        raise Invalid(path, f"{path[0]} takes {wanted}{given}.") from None
+
+
+def _declared(values: Config | Scale) -> dict[str, Any]:
+    return {key: value for key, value in values._asdict().items() if value is not None}
+
+
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "name": _label,
+    "environment": _label,
+    "entry": _text,
+    "command": _text,
+    "style": _style,
+    "build": _switch,
+    "variables": _variables,
+    "secrets": secrets,
+    "env_file": _file,
+    "timeout": seconds,
+    "memory": mebibytes,
+    "scale": scale,
+    "route": route,
+    "prefix": _path,
+    "host": host,
+    "methods": _methods,
+    "ingress": _switch,
+    "ingress_tls": _label,
+    "schedule": schedule,
+}
+# The flags that are spelled unlike their keys.
+_ALIASES: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "entrypoint": ("entry", _text),
+    "no_route": ("route", lambda value: not _switch(value)),
+}
+# Other platforms' words, which no likeness of spelling would lead from.
+_MEANT = {
+    "env": "variables environment",
+    "vars": "variables",
+    "runtime": "environment",
+    "language": "environment",
+    "handler": "entry",
+    "main": "entry",
+    "cmd": "command",
+    "start": "command",
+    "cron": "schedule",
+    "domain": "host",
+    "url": "route",
+    "path": "prefix",
+    "concurrency": "scale.calls calls",
+    "min_scale": "scale.min min",
+    "max_scale": "scale.max max",
+}

@@ -1,0 +1,35 @@
+"""The URL at which callers reach a route."""
+
+from urllib.parse import urlsplit
+
+from fissile.client import manifests
+from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.routes.ingress import rule_of
+
+
+def route_url(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -> str:
+    """A host's root has no slash at its end, so that a path can be added to any such URL."""
+    path = "" if route.path == "/" else manifests.rooted(route.path)
+    if has_ingresses and route.create_ingress and "*" not in (public := rule_of(route).host):
+        return f"{'https' if route.ingress_config.tls else 'http'}://{public}{path}"
+    if not route.host:
+        return router_url + path
+    router = urlsplit(router_url)
+    return router._replace(netloc=route.host + (f":{router.port}" if router.port else "")).geturl() + path
+
+
+def how_to_reach(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -> str:
+    """What the user must do before a host's URL works, if anything."""
+    router = urlsplit(router_url)
+    if route.host in ("", router.hostname):
+        return ""
+    if has_ingresses:
+        if route.create_ingress:
+            return f"The name {route.host} must lead to the cluster's ingress controller."
+        return f"The name {route.host} must lead to the router at {router_url}. --ingress makes an Ingress for it."
+    if f".{route.host}".endswith(".localhost") and router.hostname in ("127.0.0.1", "::1", "localhost"):
+        return ""
+    return (
+        f"The name {route.host} must lead to {router.hostname}. "
+        f"Until it does, call {router_url}{route.path} with the header `Host: {route.host}`."
+    )

@@ -1,0 +1,336 @@
+"""What `deploy` makes of a project file and of its flags, and what `init` and `undeploy` do."""
+
+import base64
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fissile.cli.commands.develop import deploy
+from fissile.cli.framework import grammar
+from fissile.cli.framework.command import Invocation
+from fissile.client import manifests
+from fissile.client.deploy import config, fields, projects, steps
+from fissile.client.deploy.config import Config, Scale
+from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, SECRET, TIME_TRIGGER
+from tests.cli.test_deploy_again import FUNC, HANDLERS, MAIN, TWO, choices, package_of, write
+
+APP = "from flask import Flask\napp = Flask(__name__)\n"
+FULL = """\
+entry = "main.other"
+timeout = "5m"
+memory = "1G"
+scale = { min = 1, max = 4, calls = 2 }
+host = "shop.test"
+schedule = "@hourly"
+secrets = ["ca", "URL=db:url"]
+variables = { MODE = "live", SIZE = 2 }
+"""
+MADE = (FUNCTION, PACKAGE, HTTP_TRIGGER, TIME_TRIGGER, SECRET, CONFIG_MAP)
+
+
+def shop(toml, **more):
+    write({"shop/main.py": TWO, "shop/fissile.toml": toml} | {f"shop/{name}": text for name, text in more.items()})
+
+
+def settings(space, name="shop"):
+    route, timer = (space.api.find(kind, space.name, name) for kind in (HTTP_TRIGGER, TIME_TRIGGER))
+    found = fields.of_function(space.spec(FUNCTION, name)) | fields.of_route(route and route["spec"])
+    return {key: value for key, value in found.items() if value} | (
+        {"schedule": timer["spec"]["cron"]} if timer else {}
+    )
+
+
+def values(space, name="shop"):
+    """Its variables as a worker would get them."""
+
+    def value(variable):
+        if source := variable.get("valueFrom", {}).get("secretKeyRef"):
+            return base64.b64decode(space.get(SECRET, source["name"])["data"][source["key"]]).decode()
+        return variable["value"]
+
+    return {one["name"]: value(one) for one in space.spec(FUNCTION, name).get("env", ())}
+
+
+def everything(space):
+    return {kind.name: names for kind in MADE if (names := space.names(kind))}
+
+
+def dev_save(line, **overlay):
+    """One of `dev`'s deploys."""
+    command = deploy.commands.by_name[""]
+    call = Invocation(command, grammar.parse(command, [*line.split(), "--wait=false"], "dev"))
+    deploy.deploy_source(call, deploy.read_source(call), overlay=Config(**overlay))
+    call.close()
+
+
+def test_each_key_is_a_flag():
+    spellings = deploy.commands.by_name[""].by_spelling
+    assert [key for key in config.PARSERS if f"--{key.replace('_', '-')}" not in spellings] == []
+
+
+def test_the_file_is_applied_and_a_removed_key_is_undone(run, space):
+    shop("")
+    run("deploy shop")
+    plain, spec = settings(space), space.spec(FUNCTION, "shop")
+    shop(FULL)
+    ran = run("deploy shop")
+    assert (ran.out, "`Host: shop.test`" in ran.err, "main.other" in ran.err) == ("http://shop.test:1\n", True, True)
+    assert settings(space) == plain | {
+        "timeout": 300,
+        "memory": "1024Mi",
+        "scale.min": 1,
+        "scale.max": 4,
+        "scale.calls": 2,
+        "host": "shop.test",
+        "route": {"prefix": "/"},
+        "schedule": "@hourly",
+        "secrets.ca": True,
+        "variables.MODE": {"value": "live"},
+        "variables.SIZE": {"value": "2"},
+        "variables.URL": {"valueFrom": {"secretKeyRef": {"name": "db", "key": "url"}}},
+    }
+    before = [space.get(kind, "shop") for kind in (FUNCTION, HTTP_TRIGGER, TIME_TRIGGER)]
+    assert "Not as in" not in run("deploy shop").err
+    assert [space.get(kind, "shop") for kind in (FUNCTION, HTTP_TRIGGER, TIME_TRIGGER)] == before
+    Path("shop/fissile.toml").unlink()
+    run("deploy shop")
+    assert (settings(space), choices(space)[1]) == (plain, "")
+    assert space.spec(FUNCTION, "shop") | {"package": None} == spec | {"package": None}
+
+
+def test_a_flag_or_an_update_stays_until_its_key_is_edited(run, space):
+    shop(FULL)
+    run("deploy shop --timeout 7 --env-var MODE=flag --env-var OWN=1 --command serve --prefix /p --schedule ''")
+    run("fn update --name shop --maxmemory 64 --annotation team=a")
+    said = run("deploy shop").err
+    assert "last set it: entry, memory, schedule, timeout, variables.MODE\n" in said
+    shop(FULL.replace("5m", "6m").replace("@hourly", "@daily"))
+    run("deploy shop")
+    found = settings(space)
+    assert [found[key] for key in ("timeout", "schedule", "memory")] == [360, "@daily", "64Mi"]
+    shop("")
+    assert run("deploy shop").out == "http://127.0.0.1:1/p\n"
+    assert settings(space).keys() == {"memory", "variables.MODE", "variables.OWN", "route", "methods"}
+    assert space.spec(FUNCTION, "shop")["command"] == "serve"
+
+
+def test_the_files_name_does_not_replace_another_projects_function(fissile, run, space):
+    run("deploy hi.py")
+    shop("name = 'hi'")
+    assert "another project" in fissile.refuses("deploy shop")
+    assert "another project" in fissile.refuses("undeploy shop")
+    assert "not used for main.py alone" in run("deploy shop/main.py").err
+    assert space.names(FUNCTION) == ["hi", "main"]
+
+
+def test_no_route_removes_its_own_route_and_stays(fissile, run, space):
+    shop("host = 'shop.test'")
+    run("deploy shop")
+    run("route create --name mine --function shop --url /mine")
+    ran = run("deploy shop --no-route")
+    assert (ran.out, "still lead to 'shop': mine" in ran.err) == ("", True)
+    run("deploy shop")
+    assert (space.names(HTTP_TRIGGER), "host" in space.spec(HTTP_TRIGGER, "mine")) == (["mine"], False)
+    fissile("route delete --name mine")
+    assert run("deploy shop").out == ""
+    assert run("deploy shop --prefix /back").out == "http://shop.test:1/back\n"
+    shop("route = false")
+    assert (run("deploy shop").out, space.names(HTTP_TRIGGER)) == ("", [])
+    shop("")
+    assert run("deploy shop").out == "http://127.0.0.1:1/shop\n"
+
+
+def test_an_ingress_follows_its_host_and_goes_with_it(fissile, run, space):
+    assert "needs a host" in fissile.refuses("deploy hi.py --ingress")
+    run("deploy hi.py --host a.test --ingress-tls cert")
+    run("deploy hi.py --host b.test")
+    assert space.spec(HTTP_TRIGGER, "hi")["ingressconfig"] == {"host": "b.test", "path": "/", "tls": "cert"}
+    assert run("deploy hi.py --host ''").out.endswith(":1/hi\n")
+    assert "createingress" not in space.spec(HTTP_TRIGGER, "hi")
+
+
+def test_an_apps_route_takes_every_method_even_if_it_is_older(run, space):
+    def methods(flags=""):
+        run(f"deploy shop {flags}")
+        return space.spec(HTTP_TRIGGER, "shop")["methods"]
+
+    steps.deploy(space.api, space.name, "shop", projects.examine(write({"shop/main.py": MAIN}) / "shop"))
+    write({"shop/main.py": APP})
+    assert methods() == ["*"]
+    assert methods("--style handler") == list(manifests.USUAL_METHODS)
+    assert methods("--style lambda") == ["*"]
+    assert methods("--method GET") == methods() == ["GET"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--entry a --command b", "either --entry or --command"),
+        ("--url /a --prefix /b", "either --url or --prefix"),
+        ("--no-route --host a.test", "either --no-route or --host"),
+        ("--memory 1", "--memory takes MiB"),
+        ("--scale min=x", "--scale takes"),
+        ("--scale min=501", "more than the most, 500"),
+        ("--schedule often", "--schedule takes a cron expression"),
+        ("--secret TOKEN=hunter2", "--secret takes the name of a Secret"),
+        ("--env-file gone", "The env file gone cannot be read"),
+        ("--env-file .env --env absent", "no Environment 'absent'"),
+        ("--env-file .env --prefix /", "without a host"),
+    ],
+)
+def test_a_bad_flag_leaves_nothing(fissile, run, space, flags, message):
+    write({".env": "TOKEN=hunter2"} if ".env" in flags else {})
+    said = fissile.refuses(f"deploy hi.py {flags}")
+    assert (message in said, "hunter2" in said, everything(space)) == (True, False, {})
+
+
+def test_an_env_file_goes_into_a_secret_and_nowhere_else(run, space):
+    shop("variables = { A = 'file', B = 'file' }", **{"prod.env": "A=hunter1\nC=hunter2\nD=hunter3", ".env": ""})
+    said = run("deploy shop --env-file shop/prod.env --env-var D=flag -v 2").err
+    assert values(space) == {"A": "hunter1", "B": "file", "C": "hunter2", "D": "flag"}
+    first = space.names(SECRET)
+    run("deploy shop --env-file shop/prod.env")
+    said += run("deploy shop").err
+    assert (space.names(SECRET), values(space)["A"], "shop/.env is not used" in said) == (first, "hunter1", True)
+    sent = zipfile.ZipFile(io.BytesIO(base64.b64decode(package_of(space, "shop")["deployment"]["literal"])))
+    assert "prod.env" not in sent.namelist()
+    assert "hunter" not in said + json.dumps(space.get(FUNCTION, "shop"))
+
+    write({"shop/prod.env": "C=hunter4"})
+    run("deploy shop --env-file shop/prod.env")
+    assert values(space) == {"A": "file", "B": "file", "C": "hunter4"}
+    assert len(space.names(SECRET)) == 1 and space.names(SECRET) != first
+    run("deploy shop --env-file ''")
+    assert (values(space), space.names(SECRET)) == ({"A": "file", "B": "file"}, [])
+
+
+def test_the_files_env_file_is_outranked_like_any_key(run, space):
+    shop("env_file = 'a.env'", **{"a.env": "A=a\nB=a", "b.env": "A=b"})
+    run("deploy shop --env-var B=flag")
+    write({"shop/a.env": "A=edited\nB=a"})
+    run("deploy shop")
+    assert values(space) == {"A": "edited", "B": "flag"}
+    run("deploy shop --env-file shop/b.env")
+    assert "last set it: env_file" in run("deploy shop").err
+    assert values(space) == {"A": "b", "B": "flag"}
+    run("deploy shop --env-file shop/a.env --env-var B=flag")
+    assert "env_file" not in run("deploy shop").err
+    shop("")
+    run("deploy shop")
+    assert (values(space), space.names(SECRET)) == ({"B": "flag"}, [])
+
+
+def test_what_dev_sets_lasts_until_the_next_deploy(run, space):
+    shop("timeout = 9", **{".env": "A=local\nB=local", "prod.env": "A=prod"})
+    run("deploy shop --env-file shop/prod.env")
+    before = settings(space)
+    for _ in range(2):
+        dev_save("shop", variables={"DEBUG": "1"}, timeout=3600, scale=Scale(1, 1))
+        assert (values(space), settings(space)["timeout"]) == ({"A": "local", "B": "local", "DEBUG": "1"}, 3600)
+    assert "Not as in" not in run("deploy shop").err
+    assert (settings(space), values(space), len(space.names(SECRET))) == (before, {"A": "prod"}, 1)
+
+
+def test_a_changed_value_is_waited_for_and_older_versions_keep_theirs(fissile, live):
+    code = "import os\nassert os.environ['WORD'] != 'unloadable'\ndef main(): return os.environ['WORD']\n"
+    fissile("env create --name python --image builtin:python --poolsize 1")
+
+    def deploy_with(word):
+        write({"word.py": code, ".env": f"WORD={word}"})
+        ran = fissile.run("deploy word.py --env-file .env")
+        assert word not in ran.err
+        return ran.status, live.call("/word").text
+
+    assert [deploy_with(word) for word in ("first", "second")] == [(0, "first"), (0, "second")]
+    assert deploy_with("unloadable") == (1, "second")
+    assert deploy_with("third") == (0, "third")
+    fissile("fn rollback --name word")
+    assert live.call("/word").text == "second"
+    fissile("undeploy word.py")
+    assert [one for kind in MADE for one in live.api.list(kind, "default") if "word" in one["metadata"]["name"]] == []
+
+
+@pytest.mark.long
+def test_the_secrets_of_revisions_that_are_gone_go_too(fissile, live):
+    for number in range(10):
+        write({".env": f"NUMBER=value-{number}"})
+        fissile("deploy hi.py --env-file .env")
+    assert 5 <= len(live.api.list(SECRET, "default", {"fissile.dev/env-of": "hi"})) <= 7
+
+
+def test_undeploy_removes_what_deploy_made_and_nothing_else(fissile, run, space):
+    shop(FULL, **{".env": "A=1"})
+    fissile("secret create --name db --from-literal url=x")
+    run("deploy shop --env-file shop/.env")
+    run("deploy shop --name copy --host copy.test")
+    run("route create --name mine --function shop --url /mine")
+    run("timer create --name nightly --function shop --cron @daily")
+    ran = fissile("undeploy shop")
+    assert (ran.out, ran.err.count(" removed\n")) == ("", 5)
+    assert "still point at 'shop': HTTPTrigger 'mine', TimeTrigger 'nightly'" in ran.err
+    assert "also deployed as 'copy'" in ran.err
+    assert "nothing of 'shop' to remove" in fissile("undeploy shop").err
+    fissile("undeploy copy")
+    assert everything(space) == {"HTTPTrigger": ["mine"], "TimeTrigger": ["nightly"], "Secret": ["db"]}
+
+
+def test_undeploy_spares_what_is_shared_or_is_not_deploys(fissile, run, space):
+    write({".env": "A=1"})
+    run("deploy hi.py --env-file .env --no-route")
+    (package,), (secret,) = space.names(PACKAGE), space.names(SECRET)
+    run(f"fn create --name other --pkg {package} --env-secret A={secret}:A")
+    run("route create --name hi --function hi --url /mine")
+    assert "was not made by `deploy`" in fissile.refuses("undeploy --name other")
+    assert fissile("undeploy hi.py").err.count("stays, as 'other' uses it") == 2
+    assert everything(space) == {"Function": ["other"], "Package": [package], "HTTPTrigger": ["hi"], "Secret": [secret]}
+    assert "does not exist" in fissile.refuses("undeploy gone.py")
+
+
+def test_undeploy_removes_what_fn_delete_left_and_an_unmarked_route(fissile, run, space):
+    run("deploy hi.py --schedule @daily")
+    fissile("fn delete --name hi")
+    fissile("undeploy hi.py")
+    assert everything(space) == {}
+    for deploys in range(2):
+        steps.deploy(space.api, space.name, "hi", projects.examine(Path("hi.py")))
+        for _ in range(deploys):
+            run("deploy hi.py")
+        fissile("undeploy hi.py")
+        assert everything(space) == {}
+
+
+def test_a_func_yaml_project_takes_the_settings_that_it_has_no_word_for(fissile, run, space):
+    triggers = "triggers: [{name: web, type: http, source: /NAME}]\n"
+    for name in ("greet", "wave"):
+        write({f"{name}/func.yaml": (FUNC + triggers).replace("greet", name).replace("NAME", name)})
+        write({f"{name}/func.py": HANDLERS, f"{name}/fissile.toml": "schedule = '@daily'\nvariables.MODE = 'toml'"})
+        run(f"deploy {name}")
+    assert (values(space, "greet")["MODE"], space.names(TIME_TRIGGER)) == ("toml", ["greet", "wave"])
+    write({"greet/fissile.toml": ""})
+    run("deploy greet")
+    assert values(space, "greet")["MODE"] == "file"
+    assert "leave out `timeout`" in fissile.refuses("deploy greet --timeout 5")
+    fissile("undeploy greet")
+    assert (space.names(FUNCTION), len(space.names(HTTP_TRIGGER)), len(space.names(CONFIG_MAP))) == (["wave"], 1, 1)
+    fissile("undeploy wave")
+    assert everything(space) == {}
+
+
+def test_init_writes_what_is_detected_and_never_overwrites(fissile, run, space):
+    write({"My Shop/app.py": APP, "other/main.py": MAIN, "other/pyproject.toml": "[tool.fissile]"})
+    run("deploy 'My Shop'")
+    detected = space.spec(FUNCTION, "my-shop") | {"package": choices(space, "my-shop")}
+    fissile("init 'My Shop'")
+    text = (file := Path("My Shop/fissile.toml")).read_text()
+    assert 'name = "my-shop"\n' in text and 'style = "app"\n' in text
+    run("deploy 'My Shop'")
+    assert space.spec(FUNCTION, "my-shop") | {"package": choices(space, "my-shop")} == detected
+    assert "already has" in fissile.refuses("init 'My Shop'") and file.read_text() == text
+    assert "pyproject.toml already has" in fissile.refuses("init other")
+    assert "is a file" in fissile.refuses("init hi.py")
+
+    write({"My Shop/fissile.toml": text.replace("# ", ""), "My Shop/.env": ""})
+    assert run("deploy 'My Shop'").out == "http://my-shop.example.com:1\n"
