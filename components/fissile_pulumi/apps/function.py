@@ -19,13 +19,13 @@ from fissile.client.inspect import waiter
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed, pack_project
 from fissile.client.packaging.storage import Storage
-from fissile.model.builtins import LANGUAGES
+from fissile.model.builtins import language_of
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
 from fissile.model.resources.httptrigger import IngressConfig, RouteMethod
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import AppComponent, Callee, metadata_of, present
-from fissile_pulumi.apps.environment import Environment, Language, builtin_for
+from fissile_pulumi.apps.environment import Environment, environment_for
 from fissile_pulumi.apps.events import TimeTrigger
 from fissile_pulumi.apps.project import Settings, settings_of
 from fissile_pulumi.apps.route import HttpTrigger
@@ -232,15 +232,16 @@ class Function(Callee):
         guessed = projects.guesses_of(project, settings.config.choices)
         for line in (projects.describe(project, guessed), *project.notes):
             pulumi.log.info(line, self)
-        if not made and project.environment in LANGUAGES:
-            made = builtin_for(self, cast(Language, project.environment), opts)
-        runs_in, after = (made.object_name, [made.resource]) if made else (project.environment, [])
+        runs_in: Input[str] = made.object_name if made else project.environment
+        after: list[pulumi.Resource] = [made.resource] if made else []
+        if not made and language_of(project.environment):
+            runs_in, after = environment_for(self, project, opts)
         package = _declare_package(self, project, runs_in, build_command, settings.private)
         return {
             "environment": self._reference(runs_in),
             "package": present({"packageref": self._reference(package), "functionName": project.entrypoint or None}),
             **present({"style": project.style or None, "command": project.command or None}),
-        }, list(after)
+        }, after
 
     def _declare_route(self, settings: Settings, is_app: bool, wait: bool) -> Output[str]:
         """Gives its URL. What code is detected to be never exposes it: only a project file or an argument does."""
