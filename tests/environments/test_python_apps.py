@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from urllib.parse import unquote
 
 import pytest
 
@@ -126,6 +127,7 @@ def test_a_wsgi_factory_has_its_address_folder_and_log():
                     logging.info("four"), library.chat()
                     raise ValueError
 
+                app.run()
                 return app
         """,
         "library.py": "import logging\ndef chat(): logging.getLogger('library').info('token')",
@@ -133,7 +135,7 @@ def test_a_wsgi_factory_has_its_address_folder_and_log():
     }
     with serving("python", files, "site/shop:create_app()", style="app") as server:
         cart = "https://shop.test:8443/caf%C3%A9/cart/"
-        assert server.call(target="/cart/", headers=FORWARDED).json() == [cart, "203.0.113.9", "7"]
+        assert server.call(target="/cart/", headers=FORWARDED).json() == [unquote(cart), "203.0.113.9", "7"]
         assert server.call(target="/cart", headers=FORWARDED).headers["Location"] == cart
         assert [server.log.count(word) for word in ("one", "two", "three")] == [1, 1, 1]
         assert server.call(target="/fail").status == 500

@@ -29,7 +29,7 @@ from .serving.blocking import BlockingHandler, ConnectionOwner, Function, Resolv
 from .serving.eventloop import EventLoop
 from .serving.threads import Reactor
 
-SHUTDOWN_SECONDS = 10
+SHUTDOWN_SECONDS = 8  # The worker is killed after 10, and `atexit` needs its turn.
 
 
 class _Code(NamedTuple):
@@ -115,6 +115,8 @@ class Functions:
         app = None if spec.style or is_fdk else self._app_for(spec)
         if spec.style:
             logs.quieten_libraries()
+        if spec.style == "app":  # As under `flask run`, an unguarded `app.run()` then returns at once.
+            os.environ.setdefault("FLASK_RUN_FROM_CLI", "true")
         if os.environ.get("FISSILE_DEBUG"):
             from . import debugging
 

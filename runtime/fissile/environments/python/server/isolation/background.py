@@ -17,9 +17,7 @@ from ..connection import Request
 from ..loading.importing import is_own_file
 from . import calls, forks, request_ids
 
-# The threads of these wait for work for ever. An executor's jobs are tracked instead.
 _SERVER = f"{Path(__file__).parents[1]}/"
-_POOLS = (_SERVER, f"{Path(concurrent.futures.__file__).parent}/")
 
 _threads: WeakKeyDictionary[threading.Thread, Request] = WeakKeyDictionary()
 _jobs: WeakKeyDictionary[concurrent.futures.Future[Any], tuple[str, Request]] = WeakKeyDictionary()
@@ -31,10 +29,10 @@ def prepare() -> None:
 
     @functools.wraps(plain_start)
     def start(self: threading.Thread) -> None:
+        # A library's thread is a pool's worker or a monitor, which never ends, unless it runs the function's code.
         if request := _current_call():
-            starter = sys._getframe(1).f_code.co_filename
-            # A library's daemon is a pool's worker or a monitor, which Python would not wait for either.
-            if not starter.startswith(_POOLS) and (not self.daemon or is_own_file(starter)):
+            target = getattr(getattr(self, "_target", None) or self.run, "__code__", None)
+            if any(code and is_own_file(code.co_filename) for code in (sys._getframe(1).f_code, target)):
                 with contextlib.suppress(TypeError):  # A subclass may be unhashable.
                     _threads[self] = request
         plain_start(self)

@@ -195,7 +195,8 @@ class Sources:
     def __contains__(self, file: Path) -> bool:
         if file == self._code or not file.is_relative_to(self._code):
             return file in (self._code, self._shown)
-        return file.relative_to(self._code).parts[0].partition(".")[0] not in self._installed
+        top = file.relative_to(self._code).parts[0]
+        return top != ".fissile" and top.partition(".")[0] not in self._installed
 
     def __iter__(self) -> Iterator[Path]:
         if not self._code.is_dir():

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import flask
@@ -120,7 +120,13 @@ class Libraries:
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if fromlist == []:  # Compiled code asks in this way, and then looks for the plain name in `sys.modules`.
             return builtins.__import__(name, globals, locals, fromlist, level)
+        if name == "importlib" and fromlist == ("import_module",):  # Pydantic's lazy names come this way.
+            return SimpleNamespace(import_module=self._import_module)
         return import_within(_PACKAGE, self._clashes, name, globals, locals, fromlist, level)
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        name = importlib.util.resolve_name(name, package)
+        return importlib.import_module(f"{_PACKAGE}.{name}" if name.partition(".")[0] in self._clashes else name)
 
 
 @functools.cache
