@@ -205,13 +205,14 @@ def test_calls_overlap_otherwise_with_the_imports_context_and_a_loop_each(style)
 
 @pytest.mark.long
 def test_a_shared_workers_functions_each_keep_their_thread_while_another_blocks(tmp_path):
-    code = """
+    code = f"""
         import os, sqlite3, time
+        os.chdir({str(tmp_path)!r})
         from flask import request
         database = sqlite3.connect(":memory:")
         def main():
-            open(request.args["me"], "w").close()
-            while not all(map(os.path.exists, "abc")):
+            open(request.args["me"] + ".here", "w").close()
+            while not all(os.path.exists(f"{{name}}.here") for name in "abc"):
                 time.sleep(0.01)
             return database.execute("select ?", [request.args["me"]]).fetchone()[0]
     """
