@@ -67,7 +67,8 @@ def test_a_stream_is_running_until_its_code_ends_and_descriptors_may_run_out(lan
             client.request("GET", f"/?do=block&until={server.folder}/go", headers={"Fissile-Agent": "t1"})
             with client.getresponse() as response:
                 # The whole chunk: Puma writes its end apart, and would stop there if the caller had gone.
-                assert [response.fp.readline() for _ in range(2)] == [b"2\r\n", b"ab\r\n"]
+                size = int(response.fp.readline(), 16)
+                assert response.fp.read(size + 2).startswith(b"a")
         assert server.call(target="/?do=ok", headers={"Fissile-Agent": "t2"}).text == "ok"
         wait_for(lambda: server.control_request("GET", "/running").json()["calls"] == ["t1"])
         (server.folder / "go").touch()

@@ -1,8 +1,11 @@
 import contextlib
+import signal
+import subprocess
 
 import pytest
 
 from fissile.environments.conformance.server import Client
+from tests.builder.index import EXAMPLES
 from tests.support.environments import build, load_error, outcome, serving, start, write
 from tests.support.waiting import wait_for
 
@@ -61,13 +64,39 @@ FAULTY = """
 """
 
 
+WORKING = """
+    package main
+
+    import ("fmt"; "net/http"; "os"; "os/signal"; "syscall"; "time")
+
+    var done = make(chan bool)
+
+    func init() {
+        if os.Getenv("LISTEN") == "" { go func() { select {} }(); return }
+        stop := make(chan os.Signal, 1)
+        signal.Notify(stop, syscall.SIGTERM)
+        go func() { <-stop; time.Sleep(100 * time.Millisecond); fmt.Println("flushed") }()
+    }
+
+    func Working(w http.ResponseWriter, r *http.Request) {
+        switch r.URL.Path {
+        case "/start": go func() { <-done }()
+        case "/end": done <- true
+        case "/panic": panic("here")
+        }
+        rates, _ := os.ReadFile("rates.txt")
+        fmt.Fprint(w, string(rates), " ", r.RemoteAddr, " ", r.TLS != nil)
+    }
+"""
+PROGRAM = 'package main\nimport "fmt"\nfunc main() { fmt.Print("%s") }\n'
+
+
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("go")
     files = {"main.go": HANDLERS, "go.mod": b"\xef\xbb\xbfmodule example.com/handlers\r\n\r\ngo 1.19\r\n"}
-    files["faulty.go"] = FAULTY
-    (folder / "deploy").mkdir()
-    build("go", write(folder / "source", files), folder / "deploy" / "plugin")
+    files |= {"faulty.go": FAULTY, "working.go": WORKING, "rates.txt": "1.08"}
+    build("go", write(folder / "source", files), folder / "deploy")
     return folder / "deploy"
 
 
@@ -120,7 +149,9 @@ def test_a_worker_without_output_or_descriptors_asks_to_be_replaced(plugin, path
 @pytest.mark.long
 def test_a_lone_file_in_utf16_builds(tmp_path):
     source = write(tmp_path / "source", HANDLERS.replace('"ok"', '"grüß"').encode("utf-16"))
-    build("go", source, tmp_path / "deploy")
+    (tmp_path / "deploy").mkdir()
+    build("go", source, tmp_path / "deploy" / "plugin")  # As Fission's builders leave one.
+    assert (tmp_path / "deploy" / "plugin").is_file()
     with serving("go", tmp_path / "deploy", "Plain") as server:
         assert server.call().text == "grüß"
 
@@ -128,3 +159,77 @@ def test_a_lone_file_in_utf16_builds(tmp_path):
 def test_a_compile_error_names_its_line(tmp_path):
     source = write(tmp_path / "source", {"main.go": "package main\nvar x int = absent"})
     assert "main.go:2:13: undefined: absent" in build("go", source, tmp_path / "deploy", succeeds=False)
+    lone = source / "main.go"
+    assert "greet.go:2:13" in build("go", lone, tmp_path / "deploy", succeeds=False, FISSILE_SOURCE_NAME="greet.go")
+
+
+def test_a_plugin_has_its_files_and_as_an_app_its_client(plugin):
+    headers = {"X-Forwarded-For": "2001:db8::7", "X-Forwarded-Proto": "https"}
+    for style, seen in [("app", "1.08 [2001:db8::7]:0 true"), ("", "1.08 @ false")]:
+        with serving("go", plugin, "Working", style=style) as server:
+            assert server.call(headers=headers).text == seen
+            assert server.call(target="/panic").status == 500
+            assert "\tworking.go:18" in server.log
+
+
+def test_a_calls_goroutine_is_background_work(plugin):
+    with serving("go", plugin, "Working", variables={"LISTEN": "1"}) as server:
+
+        def background():
+            return server.control_request("GET", "/running").json()["background"]
+
+        server.call(target="/start")
+        assert background() == ["the goroutine from working.go:16"]
+        server.call(target="/end")
+        wait_for(lambda: background() == [])
+        server.process.send_signal(signal.SIGTERM)
+        assert (server.process.wait(60), server.log) == (0, "flushed\n")
+
+
+@pytest.mark.long
+def test_a_goroutine_that_is_cut_is_logged(plugin):
+    with serving("go", plugin, "Working") as server:
+        server.call(target="/start")
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(60) == 0
+        assert server.log.count("cut short") == server.log.count("cut short: the goroutine from working.go:16") == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("files", "programs"),
+    [
+        ({"main.go": PROGRAM % "shop", "example/main.go": "package main\nbroken"}, ["shop"]),
+        ({"shop.go": "package shop", "cmd/web/a.go": PROGRAM % "web", "cmd/job/a.go": PROGRAM % "job"}, ["job", "web"]),
+        ({"src/api/a.go": PROGRAM % "api"}, ["api"]),
+        ({"main.go": PROGRAM % "shop", "web/a.go": PROGRAM % "web", "Procfile": "web: bin/web\r\n"}, ["shop", "web"]),
+    ],
+)
+def test_each_main_becomes_a_program_beside_its_files(tmp_path, files, programs):
+    files = files | {"go.mod": "module example.com/shop/v2\n\ngo 1.19\n", "static/a.css": "p {}"}
+    build("go", write(tmp_path / "source", files), code := tmp_path / "deploy")
+    ran = {path.name: subprocess.check_output([path], text=True, timeout=60) for path in (code / "bin").iterdir()}
+    assert ran == {name: name for name in programs}
+    assert (code / "static/a.css").exists() and (code / programs[0]).exists()
+    with start("go") as server:
+        assert f"--command bin/{programs[0]}" in server.specialize(code).json()["message"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("main", "is_program"),
+    [("func main() { println() }", True), ("func main() {\n}", False), ("/*\nfunc main() { println() }\n*/", False)],
+)
+def test_a_handler_beside_a_main_is_still_a_plugin(tmp_path, main, is_program):
+    build("go", write(tmp_path / "source", {"a.go": HANDLERS, "b.go": f"package main\n{main}"}), tmp_path / "deploy")
+    assert (tmp_path / "deploy/bin/function").is_file() == is_program
+    with serving("go", tmp_path / "deploy", "Plain") as server:
+        assert server.call().text == "ok"
+
+
+@pytest.mark.long
+def test_a_stale_go_sum_fails(tmp_path):
+    example = EXAMPLES / "go" / "sizes"
+    files = {name: (example / name).read_text() for name in ("main.go", "go.mod")}
+    log = build("go", write(tmp_path / "source", files | {"go.sum": ""}), tmp_path / "deploy", succeeds=False)
+    assert "missing go.sum entry" in log and "run 'go mod tidy'" in log

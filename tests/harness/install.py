@@ -51,6 +51,7 @@ APT = {
     "runc": "runc",
     "shellcheck": "shellcheck",
     "sysctl": "procps",
+    "tilt": "ruby-sinatra",
     "wrk": "wrk",
     "zsh": "zsh",
 }

@@ -53,6 +53,14 @@ final class Connection
         }
     }
 
+    /** Waits for the next request in a way that lets a signal's handler run, which a read does not. */
+    public function await(): void
+    {
+        do {
+            [$ready, $none] = [[$this->socket], null];
+        } while (@stream_select($ready, $none, $none, 1) === 0);
+    }
+
     /** Null once the caller has hung up or broken the protocol. */
     public function next(): ?Request
     {

@@ -50,6 +50,7 @@ final class Session
             if (!$request->keepAlive) {
                 break;
             }
+            $this->loaded && $this->connection->await();
         }
         exit(0);
     }

@@ -46,7 +46,7 @@ final class Site
         return [$this->frontController, $path === '/' ? '' : $path];
     }
 
-    /** Code that never looks at SCRIPT_NAME routes by REQUEST_URI as it is, and would find no page under a mount path. */
+    /** Whether the code takes its script's folder off REQUEST_URI. Other code would find no page if that had a mount path. */
     public function readsMountPath(): bool
     {
         if (array_filter(self::MOUNTABLE, fn ($package) => is_dir("$this->project/vendor/$package"))) {
@@ -57,7 +57,8 @@ final class Site
             fn ($file) => !in_array($file->getFilename(), ['vendor', 'node_modules', 'tests']),
         );
         foreach (new \RecursiveIteratorIterator($own) as $path => $file) {
-            if ($file->isFile() && str_ends_with($path, '.php') && str_contains(file_get_contents($path), 'SCRIPT_NAME')) {
+            $text = $file->isFile() && str_ends_with($path, '.php') ? file_get_contents($path) : '';
+            if (str_contains($text, 'REQUEST_URI') && preg_match('/SCRIPT_NAME|dirname\(.*PHP_SELF/', $text) && preg_match('/substr|_replace/', $text)) {
                 return true;
             }
         }
@@ -71,7 +72,7 @@ final class Site
             return;
         }
         $file = fopen($path, 'rb');
-        ['size' => $size, 'mtime' => $time] = fstat($file);
+        ['size' => $size, 'ctime' => $time] = fstat($file);
         $type = (self::ASSETS + self::DATA)[self::extension($path)] ?? 'application/octet-stream';
         $tag = sprintf('"%x-%x"', $time, $size);
         $headers = ['Content-Type' => [Head::withCharset($type)], 'ETag' => [$tag], 'Accept-Ranges' => ['bytes']];

@@ -15,7 +15,7 @@ module Fissile
       @is_app = style == 'app'
       raise LoadError, "the style #{style} is for Python and Node.js; in Ruby, deploy a handler or an app" unless @is_app || style.empty?
 
-      Code.default_to_production if @is_app
+      @is_app ? Code.default_to_production : ENV['RACK_ENV'] ||= 'development'
       Gems.add(code) if File.directory?(code)
       require_relative 'context' # Only now, so that the function's own Rack is the one that loads.
       Gems.hide_from_bundler if File.file?(File.join(code, 'Gemfile'))

@@ -63,7 +63,9 @@ module Fissile
 
     def serve(application)
       events = Puma::Events.respond_to?(:stdio) ? Puma::Events.stdio : nil # Puma 5 logs through its events.
+      declared = ENV.fetch('RACK_ENV', nil) # Puma 5 would set it to development.
       puma = Puma::Server.new(method(application), events, OPTIONS.dup)
+      ENV['RACK_ENV'] = declared
       yield puma
       puma.run
     end
