@@ -68,6 +68,20 @@ async def test_ordinary_archives(install, entries, entry_point, expected):
     assert tree(await install(zipped(entries), entry_point=entry_point)) == expected
 
 
+@pytest.mark.parametrize(
+    ("command", "kept"),
+    [("python app/run.py", True), ("gunicorn app.run:app", True), ("python run.py", False), ("./my-app.sh", False)],
+)
+async def test_a_command_may_name_the_one_folder(install, command, kept):
+    assert list(tree(await install(zipped({"app/run.py": "1"}), command=command))) == ["app/" * kept + "run.py"]
+
+
+async def test_code_is_writable_for_a_runtime_that_is_another_user(tmp_path):
+    request = make_request(zipped({"a/b/c": "1", "d": "2"}))
+    code, _ = await files.install(request, make_layout(tmp_path, is_other_user=True), False)
+    assert [path.stat().st_mode & 0o666 for path in (code, *code.rglob("*"))] == [0o666] * 5
+
+
 async def test_names_as_macos_writes_them(install):
     decomposed = "cafe\u0301".encode()
     assert tree(await install(zipped({"XXXXXX": "1"}).replace(b"XXXXXX", decomposed))) == {"caf\u00e9": "1"}

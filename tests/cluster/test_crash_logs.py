@@ -12,6 +12,12 @@ def main():
     print("said", request.args["word"], flush=True)
     os._exit(1)
 """
+BREAKS = """
+import os, time
+from flask import request
+def main():
+    {"exit": os._exit, "grow": lambda size: b"x" * (size << 20), "hang": time.sleep}[request.args["how"]](250)
+"""
 
 
 @pytest.mark.long
@@ -43,3 +49,17 @@ def test_a_worker_that_dies_in_its_first_call_or_its_load_leaves_its_log(dev):
         site.reports(name, "Loaded", "False", "LoadFailed")
         site.until(lambda: not site.workers(name) and pods(name), "its crashed pod")
         site.until(lambda: "said loading" in log(name), "its line")
+
+
+@pytest.mark.long
+def test_the_log_says_what_broke_each_call(dev):
+    with dev.site(dev.tenant) as site:
+        name = site.deploy(site.environment(), BREAKS, functionTimeout=5, resources={"limits": {"memory": "200Mi"}})
+
+        def log():
+            return dev.fissile("fn", "log", "--name", name, "--namespace", site.namespace).stdout
+
+        for how, text in [("exit", "crashed: container"), ("grow", "was killed: container"), ("hang", "timed out")]:
+            line = f"fissile: request {site.get(name, how=how).headers['X-Fission-Request-Id']} {text}"
+            site.until(lambda: not site.workers(name), "its worker to go")
+            site.until(lambda line=line: line in log(), line)

@@ -63,6 +63,11 @@ def _(rig, count):
     return written(rig, FUNCTION, {"spec.env": [{"name": f"V{number}"} for number in range(count)]})
 
 
+@probes("A function's command", "spec.command")
+def _(rig, length):
+    return written(rig, FUNCTION, {"spec.command": "x" * length})
+
+
 @probes("A route's path", "spec.relativeurl")
 def _(rig, length):
     return written(rig, HTTP_TRIGGER, {"spec.relativeurl": "/".ljust(length, "x")})

@@ -61,6 +61,10 @@ ELSEWHERE = {
     "Entries in `FN_RUNNER_ADDRESSES`": "multinode/test_options.py::test_refusals",
     "The file of the nodes' secret": "multinode/test_options.py::test_a_secret_in_a_file",
     "Files in a backup": "multinode/test_backup.py::test_no_backup_is_written_that_has_too_many_files",
+    "Background work of a worker that is idle or replaced": "agent/test_background.py::test_work_has_the_functions",
+    "A worker's shutdown, from SIGTERM": "serving/test_commands.py::test_a_server_that_ignores_sigterm",
+    "A command that listens only on another port": "serving/test_commands.py::test_another_port_is_named",
+    "A failed command's output in its error": "agent/test_commands.py::test_a_command_that_exits",
     "Workers on a node without Kubernetes": "workers/test_local.py::test_the_node_runs_no_more_than_its_limit",
 }
 

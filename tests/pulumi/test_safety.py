@@ -148,6 +148,7 @@ def test_a_tenants_own_limits_are_laid_over_the_defaults():
         (kinds.ENVIRONMENT, {"runtime": {"image": "ghcr.io/fission/python-env"}}, True),
         (kinds.FUNCTION, {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "container"}}}, True),
         (kinds.FUNCTION, {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "newdeploy"}}}, False),
+        (kinds.FUNCTION, {"InvokeStrategy": {}, "command": "gunicorn app:app"}, True),
         (
             kinds.FUNCTION,
             {"protocol": "fn", "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "container"}}},

@@ -124,6 +124,7 @@ def _literal(size):
 
 
 _GO_CONTAINER = {"name": "subject", "resources": {}}
+_CONTAINER = _scaled("container", MaxScale=1).change
 _GO_POD = {"container": _GO_CONTAINER, "podspec": {"containers": [_GO_CONTAINER]}}
 _GO_STRATEGY = {"ExecutorType": "", "MinScale": 0, "MaxScale": 0, "TargetCPUPercent": 0, "SpecializationTimeout": 0}
 _KEY = {"name": "login", "key": "user"}
@@ -220,6 +221,16 @@ SCHEMA = [
     *_field(FUNCTION, "spec.InvokeStrategy.StrategyType", ["execution"], ["other"]),
     *_field(FUNCTION, "spec.InvokeStrategy.ExecutionStrategy.ExecutorType", ["poolmgr"], ["lambda"]),
     Row(FUNCTION, {"spec.InvokeStrategy.ExecutionStrategy": {"ExecutorType": "container", "MaxScale": 1}}, "spec"),
+    Row(FUNCTION, {"spec.command": "npm start", "spec.style": "app"}),
+    Row(FUNCTION, {"spec.command": "", "spec.style": "", "spec.protocol": "fn"}),
+    Row(FUNCTION, {"spec.command": "", "spec.style": "lambda"}),
+    Row(FUNCTION, _CONTAINER | {"spec.style": "app"}),
+    Row(FUNCTION, {"spec.command": "x" * 4097}, "spec.command"),
+    Row(FUNCTION, {"spec.command": "npm start", "spec.style": "lambda-v1"}, "spec"),
+    Row(FUNCTION, {"spec.command": "npm start", "spec.protocol": "fn"}, "spec"),
+    Row(FUNCTION, {"spec.style": "app", "spec.protocol": "fn"}, "spec"),
+    Row(FUNCTION, _CONTAINER | {"spec.command": "npm start"}, "spec"),
+    Row(FUNCTION, _CONTAINER | {"spec.style": "lambda"}, "spec"),
     _scaled("poolmgr", MinScale=-1, TargetCPUPercent=101),
     _scaled("newdeploy", MaxScale=1),
     _scaled("container", MinScale=2, MaxScale=2, TargetCPUPercent=100),

@@ -1,10 +1,13 @@
 """Other images and container functions on the embedded node, through podman."""
 
+import base64
+import io
 import os
 import shlex
 import signal
 import socket
 import subprocess
+import zipfile
 from dataclasses import replace
 
 import psutil
@@ -19,7 +22,7 @@ from tests.harness.shell import run
 from tests.support.node import Node
 from tests.support.podman import podman, podman_variables
 from tests.support.waiting import eventually
-from tests.support.workers import PYTHON, local_site, order
+from tests.support.workers import EVALUATOR, PYTHON, local_site, order
 from tests.workers.node import start_bare_node
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -71,6 +74,21 @@ async def test_another_environment_gets_fissions_paths_its_variables_and_its_mem
     assert (await site.call(worker, "len(b'x' * (300 << 20))"))[0] == 502
     await eventually(lambda: "out of memory" in site.latest(worker).error)
     assert "hello" in LogFile(tmp_path, *worker.key).tail(10)
+
+
+async def test_a_container_writes_beside_its_code_and_stops_in_order(site, tmp_path):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("main.py", f"{EVALUATOR}\nimport atexit; atexit.register(print, 'stopped in order')")
+        archive.writestr("data/count", "1")
+    group = site.group(template=replace(PYTHON, image=IMAGE))
+    await site.workers.ensure(group)
+    (worker,) = await site.filled(group)
+    await site.specialize(worker, order() | {"code": {"literal": base64.b64encode(content.getvalue()).decode()}})
+    written = "[Path(__file__).with_name('data').joinpath(name).write_text('2') for name in ('count', 'new')]"
+    assert await site.evaluate(worker, written) == [1, 1]
+    await site.workers.remove(group.namespace, group.name)
+    await eventually(lambda: not site.workers.all())
+    assert "stopped in order" in LogFile(tmp_path, *worker.key).tail(10)
 
 
 async def test_a_container_function_runs_its_own_command_on_its_own_port(site):

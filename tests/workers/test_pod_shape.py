@@ -8,7 +8,7 @@ from fissile.auth.keys import Keyring
 from fissile.model.kinds import POD
 from fissile.settings.workers import WorkerSettings
 from fissile.workers.base import Autoscaling, Group, Unrunnable
-from fissile.workers.pods.directory import trim_pod, worker_of
+from fissile.workers.pods.directory import cause_of_exit, trim_pod, worker_of
 from fissile.workers.pods.manifests import (
     build_autoscaler,
     build_deployment,
@@ -161,6 +161,20 @@ def test_replicas_stay_within_what_the_autoscaler_would_keep(size, live, replica
     assert replicas_for(group, live) == replicas
     floor = build_autoscaler(group, SCALING, pod_of(), SETTINGS)["spec"]["minReplicas"]
     assert replicas in (0, live, floor)
+
+
+@pytest.mark.parametrize(
+    ("container", "ended", "cause"),
+    [
+        ("python", {"exitCode": 3, "message": "its last output"}, "container python exited with code 3"),
+        ("python", {"exitCode": 137, "reason": "OOMKilled"}, "container python ran out of memory: its node had none"),
+        ("fetcher", {"exitCode": 1}, ""),
+    ],
+)
+def test_why_a_runtime_ended(container, ended, cause):
+    status = {"containerStatuses": [{"name": container, "lastState": {"terminated": ended}}]}
+    worker = worker_of(POD.parse(trim_pod(POD.manifest("team", "pod", spec=pod_of(), status=status))))
+    assert cause_of_exit(worker.error) == cause
 
 
 def test_each_namespace_has_its_own_keys():

@@ -137,6 +137,7 @@ def explain_exit(status: int) -> str:
         0: "; a server must keep running in the foreground",
         126: "; its program is not executable",
         127: "; its program was not found, so add it to the project's dependencies",
+        137: "; it was killed, and may need more memory",
     }
     return f"the command exited with code {status} before it served on $PORT{hints.get(status, '')}"
 

@@ -11,7 +11,7 @@ from fissile.protocol.agent import LoadFailed
 from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.inputs import Blocked
 
-_TRANSIENT_ERRORS = ("DownloadFailed", "DiskError", "Interrupted", "OutdatedAgent", "NoFreePort")
+_TRANSIENT_ERRORS = ("DownloadFailed", "DiskError", "Interrupted", "OutdatedAgent", "NoFreePort", "NotIsolated")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,76 @@
+"""A command's port is closed to other machines. The test's two machines are network namespaces of its own."""
+
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from fissile.protocol.agent import LoadFailed
+from fissile.workers.local import ports
+
+NETWORK = """
+ip link set lo up
+unshare --net sh -c 'echo $$; exec sleep 60' | {
+    read -r other
+    trap 'kill $other' EXIT
+    ip link add here type veth peer name there netns $other
+    ip address add 192.0.2.1/24 dev here
+    ip link set here up
+    nsenter --net --target $other sh -ec 'ip address add 192.0.2.2/24 dev there; ip link set there up'
+    "$@" $other
+}
+"""
+# It stands for the node, and has no privilege.
+NODE = """
+import os, subprocess, sys
+from fissile.workers.local.ports import confined_listeners
+
+serve = "import socket; a = socket.create_server(('', 81 << 8)); " \\
+    "b = socket.create_server(('::', 82 << 8), family=socket.AF_INET6, dualstack_ipv6=True); print(flush=True); input()"
+with subprocess.Popen([sys.executable, "-c", serve], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+    print(server.stdout.readline().decode(), end="", flush=True)
+    input()
+    print(sorted(confined_listeners(server.pid)), flush=True)
+    input()
+    server.communicate(b"\\n")
+"""
+SCENARIO = """
+import subprocess, sys
+
+def reached(host, *before):
+    probe = "import socket; print([not socket.socket().connect_ex((%r, port << 8)) for port in (81, 82)])" % host
+    subprocess.run([*before, sys.executable, "-c", probe], check=True)
+
+other = ["nsenter", "--net", "--target", sys.argv[2]]
+command = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", sys.executable, "-c", sys.argv[1]]
+with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as node:
+    node.stdout.readline()
+    reached("192.0.2.1", *other)
+    print(file=node.stdin, flush=True)
+    print(node.stdout.readline(), end="", flush=True)
+    reached("192.0.2.1", *other)
+    reached("127.0.0.1")
+    node.communicate("\\n")
+"""
+
+
+@pytest.mark.full
+def test_a_listener_on_every_address_is_left_with_loopback_alone():
+    command = ["unshare", "--map-root-user", "--net", "sh", "-ec", NETWORK, "sh", sys.executable, "-c", SCENARIO, NODE]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=60, check=True).stdout.splitlines()
+    assert printed == ["[True, True]", "[('0.0.0.0', 20736), ('::', 20992)]", "[False, False]", "[True, True]"]
+
+
+def test_a_listener_that_cannot_be_confined_is_refused_unless_that_is_allowed(monkeypatch):
+    me = psutil.Process().pid
+    monkeypatch.setattr(ports, "_PIDFD_GETFD", 9999)  # as on an old kernel
+    monkeypatch.setattr(ports, "_tree", lambda leader: [psutil.Process(leader)])
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert listener.getsockname() in ports.confined_listeners(me)
+        monkeypatch.setattr(ports, "is_loopback", lambda _host: False)
+        with pytest.raises(LoadFailed, match=r"OpenPort.*the variable HOST.*FISSILE_OPEN_PORT=true"):
+            ports.confined_listeners(me)
+        monkeypatch.setattr(psutil.Process, "environ", lambda _self: {"FISSILE_OPEN_PORT": "true"})
+        assert listener.getsockname() in ports.confined_listeners(me)
