@@ -56,7 +56,8 @@ class Functions {
       const entry = locate(where.code, spec.envVersion === 1 ? "" : (spec.functionName ?? "").trim());
       const folder = isFile(where.code) ? path.dirname(where.code) : where.code;
       folders.add(folder);
-      const load = () => this.#load(entry, where, spec);
+      const loadCode = () => this.#load(entry, where, spec);
+      const load = spec.style?.startsWith("lambda") ? () => require("./lambda").loading(spec, folder, loadCode) : loadCode;
       // Following the import's own callbacks slows it, and only a shared worker needs that.
       const isShared = this.size > 0 || path.basename(where.code) === uid;
       const loaded = await (isShared ? current.run({ folder }, load) : load());
@@ -92,8 +93,7 @@ class Functions {
 
     listening.release();
     if (!style) return { handler: chosen.value, asksForRawBody: fs.readFileSync(where.file).includes("rawBody") };
-    const { FunctionMetadata, timeout, memory } = spec;
-    return { serve: require("./lambda").adapt(chosen.value, { style, function: FunctionMetadata, timeout, memory }) };
+    return { serve: require("./lambda").adapt(chosen.value, spec) };
   }
 }
 
