@@ -21,6 +21,7 @@ MORE_MEMORY = 400 * 2**20
 ELSEWHERE = {
     "Public body": "router/test_service.py::test_limits_on_clients",
     "Signed bodies over 64 KiB, together": "router/test_internal.py::test_signed_bodies_are_limited_singly",
+    "A request's body for a Lambda handler": "apps/test_lambda.py::test_a_body_is_limited",
     "Time for a request's head": "http/test_server.py::test_a_client_that_drips_is_timed_out",
     "A client that sends under 1 KiB of its body, or reads nothing": "http/test_server.py::test_a_client_that_drips",
     "Time for a TLS handshake": "router/test_tls.py::test_a_handshake_has_a_time_limit",

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 import pytest
 
 from fissile.auth import signatures
+from fissile.kube.errors import Invalid
 from fissile.model import names
 from fissile.model.kinds import CONFIG_MAP, FUNCTION
 from fissile.settings.router import TlsListener
@@ -136,6 +137,18 @@ async def test_an_app_with_a_whole_host_has_the_routers_paths_there(site, router
     assert (await router.ask(BY_NAME, headers=signed() | {"Host": "shop.test"})).json["target"] == "/"
     for host in ("localhost", "a.test"):
         assert (await router.ask("/readyz", headers={"Host": host})).body == b""
+
+
+async def test_the_root_needs_a_host_and_overlaps_every_path_of_it(site, router):
+    for is_prefix in (True, False):
+        with pytest.raises(Invalid, match="cannot be just / without a host"):
+            await site.route("/", prefix=is_prefix)
+    await site.condition(await site.route("/", "shop", prefix=True, host="shop.test"), "Ready", "True", "RouteAdmitted")
+    for path, host in [("/api", "shop.test"), ("/", "localhost")]:
+        key = await site.route(path, namespace="other", prefix=True, host=host)
+        await site.condition(key, "RouteAdmitted", "False", "RouteConflict")
+    second = await site.route("/shop", "shop", prefix=True, methods=["*"])
+    assert "takes * on" in (await site.condition(second, "RouteAdmitted", "False", "RouteConflict")).message
 
 
 async def test_an_apps_response_is_moved_under_its_mount_and_a_handlers_is_not(router):

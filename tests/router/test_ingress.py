@@ -51,6 +51,7 @@ def test_host_path_and_tls(config, host, path, tls):
         ("/files/{path:[a/]{2}.+}", False, "/files/", "Prefix"),
         ("/a/v{version}/b", False, "/a/", "Prefix"),
         ("/a/{1}", False, "/a/", "Prefix"),
+        ("/", True, "/", "Prefix"),
         ("/{name}.json", False, "/", "Prefix"),
         ("/jobs/all:stop", False, "/jobs/all:stop", "ImplementationSpecific"),
         ("/jobs/a*/b", True, "/jobs/", "Prefix"),

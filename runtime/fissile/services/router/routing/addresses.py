@@ -2,8 +2,9 @@
 
 import re
 import socket
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -33,8 +34,8 @@ class Addresses:
         name = _name_of(host)
         if _LOOPBACK.fullmatch(name) or name == self._machine or _matches(name, self._routes.admission.policy.shared):
             return True
-        named = (one for spec in self._routes.specs_to(function) for one in (spec.host, _ingress_host(spec)))
-        return _matches(name, named) or name == local_address() or _matches(name, self._certified())
+        named = frozenset(one for spec in self._routes.specs_to(function) for one in (spec.host, _ingress_host(spec)))
+        return _matches(name, named) or name == local_address() or _matches(name, frozenset(self._certified()))
 
     def of(self, function: Key, asked: bytes) -> Address:
         """For a call that has no address of its own, such as a timer's. `asked` is the host that it came to."""
@@ -71,6 +72,7 @@ def _name_of(host: bytes) -> str:
     return without_port(host).decode().strip("[]").lower().rstrip(".")
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
+@lru_cache(1024)
+def _matches(name: str, patterns: frozenset[str]) -> bool:
     """A final `*`, as after a Service's name, would let a caller pick the domain."""
     return any(fnmatchcase(name, re.sub(r"\.svc\.\*\Z", ".svc.cluster.local", one)) for one in patterns if one != "*")
