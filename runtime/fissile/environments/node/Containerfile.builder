@@ -8,6 +8,7 @@ RUN command -v npm || (apt-get update && apt-get install -y --no-install-recomme
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates g++ git make python3 \
  && rm -rf /var/lib/apt/lists/*
 
+COPY builder /opt/fissile/builder
 COPY build /usr/local/bin/build
 
 ENV HOME=/tmp

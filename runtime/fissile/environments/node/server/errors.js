@@ -16,11 +16,15 @@ function findSyntaxError(file) {
   return stderr?.includes("SyntaxError") ? stderr.replace(/\nNode\.js v.*\n$/, "") : undefined;
 }
 
-function tidy(stack, { code, copy, libraries }) {
-  const transpiler = ["tsx", "esbuild"].map((name) => path.join(libraries, "node_modules", name));
+function withOwnPaths(given, { code, copy }) {
+  const text = given.replace(/file:\/\/\/[^\s:)]+/g, (url) => fileURLToPath(url));
+  return copy ? text.replaceAll(copy, code) : text;
+}
+
+function tidy(stack, where) {
+  const transpiler = ["tsx", "esbuild"].map((name) => path.join(where.libraries, "node_modules", name, "/"));
   const ours = (line) => [__dirname, ...transpiler].some((folder) => line.includes(folder)) || /^\s+at .*\bnode:/.test(line);
-  const text = stack.replace(/file:\/\/\/[^\s:)]+/g, (url) => fileURLToPath(url));
-  const lines = (copy ? text.replaceAll(copy, code) : text).split("\n");
+  const lines = withOwnPaths(stack, where).split("\n");
   return lines.filter((line) => !ours(line)).join("\n");
 }
 
@@ -41,7 +45,7 @@ function describe(thrown, where) {
   if (error instanceof SyntaxError && where.file && !isTypeScript(where.file) && !placeIn(traceback, where)) {
     traceback = tidy(findSyntaxError(where.file) ?? traceback, where);
   }
-  const message = tidy(error.message.split("\nRequire stack:")[0], where);
+  const message = withOwnPaths(error.message.split("\nRequire stack:")[0], where);
   const isNamed = where.filename && where.file && [where.code, where.copy].includes(where.file);
   const named = (text) => (isNamed ? text.replaceAll(where.code, () => where.filename) : text);
   return { type: error.name, message: named(message), ...(where.code && placeIn(traceback, where)), traceback: named(traceback) };

@@ -8,7 +8,7 @@ const vm = require("node:vm");
 const { pathToFileURL } = require("node:url");
 const { isFile } = require("./entries");
 const { readSource } = require("./source");
-const { isTypeScript, transpileImports, transpileRequires } = require("./typescript");
+const { isTypeScript, transpile } = require("./typescript");
 
 const MODULE_SYNTAX = /import statement|token 'export'|import\.meta|await is only valid/;
 
@@ -58,8 +58,7 @@ async function importFile(file, where, libraries) {
   }
   if (isTyped) {
     isRequired = where.file.endsWith(".cts") || !(where.file.endsWith(".mts") || isInModulePackage(where.file));
-    transpileRequires(libraries);
-    if (!(isLone && isRequired)) transpileImports(libraries);
+    await transpile(libraries, { hasImports: !(isLone && isRequired) });
   } else if (text.includes("//# sourceMappingURL=")) process.setSourceMapsEnabled(true);
   process.env.FISSILE_FUNCTION_FILE = where.file;
   return isRequired ? { default: require(where.file) } : await import(pathToFileURL(where.file));

@@ -4,14 +4,12 @@
 
 const fs = require("node:fs");
 const net = require("node:net");
-const { isMainThread } = require("node:worker_threads");
 const { showPeer } = require("./forwarded");
-const { isTypeScript, transpileImports, transpileRequires } = require("./typescript");
 
 const EVERYWHERE = [undefined, null, "", "0.0.0.0", "::"];
 const EVENTS = new Set(["request", "upgrade", "checkContinue"]);
 const { listen } = net.Server.prototype;
-const { PORT, FISSILE_NODE_LIBRARIES } = process.env;
+const { PORT } = process.env;
 const serving = new WeakSet();
 
 function showPeers(server) {
@@ -35,8 +33,4 @@ net.Server.prototype.listen = function (...given) {
 };
 
 const main = process.argv[1] ?? "";
-if (isMainThread && isTypeScript(main) && !process.features.typescript && !/\b(tsx|ts-node|swc|loader)\b/.test([...process.execArgv, process.env.NODE_OPTIONS])) {
-  transpileRequires(FISSILE_NODE_LIBRARIES);
-  transpileImports(FISSILE_NODE_LIBRARIES);
-}
 if (fs.existsSync(`${main}.map`) || fs.existsSync(`${main}.js.map`)) process.setSourceMapsEnabled(true);

@@ -4,6 +4,7 @@
 
 const fs = require("node:fs");
 const path = require("node:path");
+const { loaderIn } = require("./typescript");
 
 const quote = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 const exported = (variables) => Object.entries(variables).map(([name, value]) => `export ${name}=${quote(String(value))};`).join(" ");
@@ -11,6 +12,13 @@ const exported = (variables) => Object.entries(variables).map(([name, value]) =>
 function readManifest() {
   if (!fs.existsSync("package.json")) return {};
   return JSON.parse(fs.readFileSync("package.json", "utf8").replace(/^\uFEFF/, ""));
+}
+
+// For a script that was written for a Node that runs TypeScript itself.
+function withTranspiler(script) {
+  if (process.features.typescript) return script;
+  const plain = /\bnode(?: +--experimental-(?:strip|transform)-types)*(?= +[\w./-]+\.[cm]?ts\b)/g;
+  return script.replace(plain, () => `node --import ${quote(loaderIn(process.env.FISSILE_NODE_LIBRARIES))}`);
 }
 
 // Undefined for what only the real tool can do.
@@ -27,7 +35,7 @@ function translate(runner, words, manifest) {
   if (given[0] === "--") given.shift();
   else if (runner === "npm" && given.some((word) => word.startsWith("-"))) return undefined;
   const step = (event, extra = []) =>
-    `${exported({ npm_lifecycle_event: event, npm_lifecycle_script: scripts[event] })} eval ${quote([scripts[event], ...extra.map(quote)].join(" "))}`;
+    `${exported({ npm_lifecycle_event: event, npm_lifecycle_script: scripts[event] })} eval ${quote([withTranspiler(scripts[event]), ...extra.map(quote)].join(" "))}`;
   const config = Object.entries(manifest.config ?? {}).filter(([key]) => /^\w+$/.test(key));
   const variables = {
     npm_package_name: manifest.name ?? "",

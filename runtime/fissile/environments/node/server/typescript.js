@@ -3,18 +3,15 @@
 
 const path = require("node:path");
 const { createRequire } = require("node:module");
+const { pathToFileURL } = require("node:url");
 
 const isTypeScript = (name) => /\.([cm]?ts|tsx)$/.test(name);
+const resolve = (name, libraries) => createRequire(path.join(libraries, "package.json")).resolve(name);
 
-const registered = new Set();
+// The module whose import makes both `import` and `require` transpile.
+const loaderIn = (libraries) => pathToFileURL(resolve("tsx", libraries)).href;
 
-function register(api, libraries) {
-  if (registered.has(api)) return;
-  registered.add(api);
-  createRequire(path.join(libraries, "package.json"))(api).register();
-}
+// Hooks for `import` cost a thread.
+const transpile = (libraries, { hasImports }) => (hasImports ? import(loaderIn(libraries)) : require(resolve("tsx/cjs", libraries)));
 
-const transpileRequires = (libraries) => register("tsx/cjs/api", libraries);
-const transpileImports = (libraries) => register("tsx/esm/api", libraries);
-
-module.exports = { isTypeScript, transpileImports, transpileRequires };
+module.exports = { isTypeScript, loaderIn, transpile };

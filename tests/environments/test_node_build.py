@@ -1,0 +1,174 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from fissile.agent import archive
+from fissile.environments.catalog import BUILTINS
+from tests.harness import network
+from tests.support.environments import build, server_command, serving, write
+
+pytestmark = pytest.mark.full
+
+BERRY = "# A comment\r\n\r\n__metadata:\r\n  version: {}\r\n"
+
+
+def decide(function, cases):
+    """Each case is a manifest and the project's other files. A refusal gives its message."""
+    script = f"""
+        const project = require({json.dumps(str(BUILTINS["node"].folder / "builder" / "project.js"))});
+        const one = ([manifest, files]) => {{
+            try {{ return project.{function}(manifest, (name) => files[name]) ?? null }}
+            catch (error) {{ if (error instanceof project.BuildError) return error.message; throw error }}
+        }};
+        console.log(JSON.stringify(JSON.parse(process.argv[1]).map(one)))"""
+    return json.loads(subprocess.check_output([server_command("node")[0], "-e", script, json.dumps(cases)], timeout=60))
+
+
+def test_the_manager_follows_the_declaration_and_then_the_lock_file():
+    chosen = [
+        ({}, {}, "npm@"),
+        ({}, {"package-lock.json": "", "npm-shrinkwrap.json": ""}, "npm@"),
+        ({}, {"yarn.lock": "# yarn lockfile v1\n"}, "yarn@1"),
+        ({}, {"yarn.lock": BERRY.format(6)}, "yarn@3"),
+        ({}, {"yarn.lock": BERRY.format(8)}, "yarn@4.12"),
+        ({}, {"pnpm-lock.yaml": "lockfileVersion: 5.4\n"}, "pnpm@7"),
+        ({}, {"pnpm-lock.yaml": "lockfileVersion: '6.0'\r\n"}, "pnpm@8"),
+        ({}, {"pnpm-lock.yaml": "lockfileVersion: '9.0'\n"}, "pnpm@10"),
+        ({"packageManager": "pnpm@9.1.0+sha512.ab"}, {"pnpm-lock.yaml": "", "yarn.lock": ""}, "pnpm@9.1.0"),
+        ({"packageManager": "yarn@4.5.0"}, {}, "yarn@4.5.0"),
+    ]
+    refused = [
+        ({}, {"package-lock.json": "", "yarn.lock": ""}, "has package-lock.json and yarn.lock; delete"),
+        ({}, {"bun.lock": ""}, "bun.lock is Bun's"),
+        ({}, {"pnpm-lock.yaml": "<<<<<<<"}, "has no lockfileVersion"),
+        ({"packageManager": "yarn@1.22.22"}, {"package-lock.json": ""}, "but the lock file is package-lock.json"),
+        *(({"packageManager": bad}, {}, "with a version") for bad in ("pnpm", "bun@1.0.0", "yarn@file:../x", 7)),
+    ]
+    results = decide("chooseManager", [case[:2] for case in chosen + refused])
+    assert [f"{one['name']}@{one['version']}" for one in results[: len(chosen)]] == [case[2] for case in chosen]
+    for message, case in zip(results[len(chosen) :], refused, strict=True):
+        assert case[2] in message
+
+
+def test_development_dependencies_stay_only_if_the_start_command_names_one():
+    installed = {"node_modules/@nest/cli/package.json": '{"bin": {"nest": "x"}}'}
+    cases = [
+        ({"start": "node dist/index.js", "dev": "tsx watch a.ts"}, {}, None),
+        ({"start": "node tsx-free.js"}, {}, None),
+        ({"start": "tsx a.ts"}, {}, "tsx"),
+        ({"start": "node --import=tsx/esm a.ts"}, {}, "tsx"),
+        ({"start": "npm run serve", "serve": "nest start"}, {}, "@nest/cli"),
+        ({"start": "node a.js", "prestart": "./node_modules/.bin/nest build"}, {}, "@nest/cli"),
+        ({}, {"Procfile": "web: npx tsx a.ts\r\n"}, "tsx"),
+        ({}, {"fissile.toml": 'command = "tsx a.ts"\n'}, "tsx"),
+    ]
+    development = {"tsx": "*", "@nest/cli": "*"}
+    projects = [({"scripts": scripts, "devDependencies": development}, installed | more) for scripts, more, _ in cases]
+    assert decide("neededToStart", projects) == [case[2] for case in cases]
+    assert all(may for may, case in zip(decide("mayNeedToStart", projects), cases, strict=True) if case[2])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [
+        ('{"engines": {"node": "<12"}}', 'engines.node in package.json is "<12", but this environment has Node v'),
+        ('{"a": 1,}', "package.json is not valid JSON"),
+        ("[]", "package.json must hold a JSON object"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, manifest, message):
+    log = build("node", write(tmp_path / "source", {"package.json": manifest}), tmp_path / "out", succeeds=False)
+    assert message in log
+    assert "    at " not in log
+
+
+MANAGERS = {
+    "npm": ("npm@10", "package-lock.json", None),
+    "yarn-classic": ("yarn@1", "yarn.lock", None),
+    "yarn-3": ("@yarnpkg/cli-dist@3", "yarn.lock", None),
+    "yarn-4": ("@yarnpkg/cli-dist@4.9.2", "yarn.lock", None),
+    "yarn-declared": ("@yarnpkg/cli-dist@4.19.0", "yarn.lock", "yarn@4.19.0"),
+    "pnpm-8": ("pnpm@8", "pnpm-lock.yaml", None),
+    "pnpm-9": ("pnpm@9", "pnpm-lock.yaml", None),
+    "pnpm-declared": ("pnpm@12.31.0", "pnpm-lock.yaml", "pnpm@12.31.0"),
+}
+
+
+def lock(folder, release, name, manifest):
+    """The lock file that the tool writes for this manifest."""
+    write(folder, {"package.json": json.dumps(manifest), **({name: ""} if name == "yarn.lock" else {})})
+    program = {"package-lock.json": "npm", "yarn.lock": "yarn", "pnpm-lock.yaml": "pnpm"}[name]
+    with network.outside():
+        registry = subprocess.check_output(["npm", "config", "get", "registry"], text=True, timeout=60).strip()
+        variables = {"CI": "", "YARN_ENABLE_IMMUTABLE_INSTALLS": "0"}
+        variables["YARN_NPM_REGISTRY_SERVER" if "cli-dist" in release else "YARN_REGISTRY"] = registry
+        command = ["npx", "--yes", "--package", release, program, "install"]
+        subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, timeout=300)
+    return (folder / name).read_text()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("manager", MANAGERS)
+def test_each_manager_installs_what_is_locked_builds_and_prunes(tmp_path, manager):
+    release, name, declared = MANAGERS[manager]
+    manifest = {
+        "name": "project",
+        "scripts": {"build": "node make.js", "postinstall": "node -e \"require('is-number')\""},
+        "dependencies": {"debug": "2.6.9", "semver": "5.7.1"},
+        "devDependencies": {"is-number": "7.0.0"},
+        "engines": {"node": ">=18"},
+    } | ({"packageManager": declared} if declared else {})
+    # The range allows 5.7.2, so only the lock file can ask for 5.7.1.
+    pinned = lock(tmp_path / "locking", release, name, manifest)
+    manifest["dependencies"]["semver"] = "^5.7.1"
+    ranged = pinned
+    for before in ('"semver": "{}"', "semver@{}:", '"semver@npm:{}":', "specifier: {}", "semver: {}", '"npm:{}"'):
+        ranged = ranged.replace(before.format("5.7.1"), before.format("^5.7.1"))
+    files = {
+        "package.json": json.dumps(manifest, indent=2),
+        name: ranged,
+        "make.js": "require('is-number'); require('fs').copyFileSync('index.in', 'index.js')",
+        "index.in": "require('debug'); const { version } = require('semver/package.json');"
+        "module.exports = () => ({ status: 200, body: version })",
+    }
+
+    def built(label, changes={}, **options):  # noqa: B006
+        source = write(tmp_path / label, files | changes)
+        return build("node", source, tmp_path / f"{label}.out", tmp_path / "cache", **options)
+
+    assert f"installing the dependencies in {name}" in built("first")
+    assert "nothing to install" in built("second", {"other.js": ""})
+    result = tmp_path / "second.out"
+    assert (result / name).read_text() == ranged
+    assert (result / "node_modules/is-number").exists() == (manager == "yarn-3")  # It prunes only with a plugin.
+    assert all(archive.stays_inside(path, result) for path in result.rglob("*") if path.is_symlink())
+    with serving("node", result.rename(tmp_path / "moved"), "index.js") as server:
+        assert server.call().text == "5.7.1"
+    assert "installing the dependencies" in built("fresh", FISSILE_BUILD_FRESH="1")
+    stale = {"package.json": files["package.json"].replace("^5.7.1", "^6.0.0")}
+    assert f"If {name} is out of date" in built("stale", stale, succeeds=False)
+    edited = {name: pinned, "package.json": files["package.json"].replace("^5.7.1", "5.7.1")}
+    assert "installing the dependencies" in built("edited", edited)
+
+
+@pytest.mark.long
+def test_unchanged_dependencies_are_a_layer_until_a_lock_file_or_a_rebuild_changes_them(tmp_path):
+    files = {"package.json": '{"dependencies": {"word": "file:word"}}', "word/package.json": '{"name": "word"}'}
+
+    def layer(label, known="", more={}, **variables):  # noqa: B006
+        variables |= {"FISSILE_BUILD_LAYER": str(tmp_path / f"{label}.layer"), "FISSILE_BUILD_LAYERS": known}
+        build("node", write(tmp_path / label, files | more), tmp_path / f"{label}.out", tmp_path / "cache", **variables)
+        assert not (tmp_path / f"{label}.out/node_modules").exists()
+        [folder] = (tmp_path / f"{label}.layer").iterdir()
+        return folder.name, (folder / "node_modules/word").is_symlink()
+
+    key, is_filled = layer("first")
+    assert is_filled
+    assert layer("known", key) == (key, False)
+    assert layer("forgotten") == (key, True)
+    assert layer("settings", key, {".npmrc": "fund=false"})[0] != key
+    fresh, _ = layer("fresh", key, FISSILE_BUILD_FRESH="1")
+    assert layer("after", f"{key} {fresh}") == (fresh, False) != (key, False)
