@@ -54,7 +54,8 @@ def test_an_exported_app_sees_the_true_request_and_opens_no_port(taken):
         app.get('/fail', () => {{ throw new Error('private') }});
         const server = app.listen({taken}, '127.0.0.1', () => console.log('on', server.address().port));
         server.on('close', () => console.log('closed'));
-        new (require('ws').WebSocketServer)({{ server }}).on('connection', (ws, req) => ws.send(req.socket.remoteAddress));
+        const {{ WebSocketServer }} = require('ws');
+        new WebSocketServer({{ server }}).on('connection', (ws, req) => ws.send(req.socket.remoteAddress));
         module.exports = app;
     """
     with serving("node", code, style="app") as server:
@@ -169,7 +170,7 @@ def test_work_that_outlives_a_call_is_listed_and_its_cut_is_logged():
             fetch(`http://127.0.0.1:${peer.address().port}`, { signal: leave.signal }).catch(() => {});
             (socket = net.connect(peer.address().port, '127.0.0.1').resume()).write('query');
           },
-          end() { clearTimeout(timer); child.kill(); settle(); leave.abort(); held.forEach((one) => one.write('reply')) },
+          end() { clearTimeout(timer); child.kill(); settle(); leave.abort(); held.map((one) => one.write('ok')) },
           linger() { setTimeout(() => {}, 1e6) },
           plain() {},
         };
@@ -180,7 +181,8 @@ def test_work_that_outlives_a_call_is_listed_and_its_cut_is_logged():
           [socket, ...held].forEach((one) => one.destroy());
         });
         process.on('exit', () => console.log('exit hook'));
-        exports.fetch = (request, env, context) => Response.json(actions[request.url.split('/').pop()](context) ?? held.length);
+        exports.fetch = (request, env, context) =>
+          Response.json(actions[request.url.split('/').pop()](context) ?? held.length);
     """
     with serving("node", code, style="app") as server:
         server.call(target="/plain")
@@ -302,7 +304,8 @@ FRAMEWORKS = {
         const { getConnInfo } = require('@hono/node-server/conninfo');
         const app = new (require('hono').Hono)().post('/seen', async (c) => {
           const { protocol, host } = new URL(c.req.url), { a } = await c.req.json();
-          return c.json([protocol.slice(0, -1), host, getConnInfo(c).remote.address, c.env.incoming.originalUrl, a.length]);
+          const { address } = getConnInfo(c).remote;
+          return c.json([protocol.slice(0, -1), host, address, c.env.incoming.originalUrl, a.length]);
         });
         require('@hono/node-server').serve({ fetch: app.fetch, port: TAKEN }).on('close', () => console.log('closed'));
         module.exports = app;
