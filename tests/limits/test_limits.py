@@ -37,6 +37,7 @@ ELSEWHERE = {
     "Orderly closes of a worker's connections to another image": "agent/test_replies.py::test_past_a_limit",
     "Fields of a multipart form for PHP, together": "environments/test_php_web.py::test_a_form_that_cannot_be_given",
     "Parts of a multipart form for PHP": "environments/test_php_web.py::test_a_form_that_cannot_be_given",
+    "A body in `request.rawBody`, in Node.js": "environments/test_node_apps.py::test_raw_body_has_the_bytes",
     "A URL-encoded form for PHP": "environments/test_php_web.py::test_a_form_that_cannot_be_given",
     "Steps to compare two routes' templates": "router/test_admission.py::test_two_templates_that_take_too_long",
     "Calls that a canary's step needs": "pulumi/test_events.py::test_a_bad_argument_stops_the_preview",
