@@ -16,6 +16,7 @@ from fissile.client.deploy import config, fields, projects, steps
 from fissile.client.deploy.config import Config, Scale
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, SECRET, TIME_TRIGGER
 from tests.cli.test_deploy_again import FUNC, HANDLERS, MAIN, TWO, choices, package_of, write
+from tests.support.waiting import wait_for
 
 APP = "from flask import Flask\napp = Flask(__name__)\n"
 FULL = """\
@@ -251,6 +252,18 @@ def test_a_changed_value_is_waited_for_and_older_versions_keep_theirs(fissile, l
     assert live.call("/word").text == "second"
     fissile("undeploy word.py")
     assert [one for kind in MADE for one in live.api.list(kind, "default") if "word" in one["metadata"]["name"]] == []
+
+
+@pytest.mark.long
+def test_the_fixture_calls_a_host_and_the_fewest_workers_start_unasked(fissile, live):
+    write({"web/app.py": f"{APP}@app.get('/a')\ndef a(): return 'a'\n", "web/fissile.toml": "host = 'web.test'"})
+    url = live.deploy("web", scale={"min": 3}, schedule="@every 1s")
+    assert (url, live.call(f"{url}/a").text) == (live.url.replace("127.0.0.1", "web.test"), "a")
+    assert (live.call(f"{url}/a", "OPTIONS").status, live.call("/web/a").status) == (200, 404)
+    wait_for(lambda: len(fissile("fn pods --name web").out.splitlines()) == 4, "three workers")
+    wait_for(lambda: live.read(TIME_TRIGGER, "web").status.last_tick.attempts, "a tick")
+    assert live.deploy("web", route=False) == ""
+    assert [live.api.find(kind, "default", "web") for kind in (HTTP_TRIGGER, TIME_TRIGGER)] == [None, None]
 
 
 @pytest.mark.long

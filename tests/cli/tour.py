@@ -35,6 +35,8 @@ FILES = {
     "one.py": "def main():\n    print('called one', flush=True)\n    return 'one'\n",
     "two.py": "def main():\n    return 'two'\n",
     "login.py": "def main():\n    return {'accesstoken': 'let-in'}, 201\n",
+    "shop/main.py": "import os\nWORD = os.environ['WORD']\ndef main():\n    return WORD\n",
+    "shop/live.env": "WORD=private\n",
     "blob.txt": "stored as it is",
 }
 
@@ -101,6 +103,9 @@ archive delete --id $archive --force => deleted
 archive import --dir saved => Archives moved
 pkg getdeploy --name stored => ^stored as it is
 
+init shop --env tour => Wrote shop/fissile.toml
+deploy shop --env-file shop/live.env --schedule @daily => ^http\S+/shop$
+undeploy shop => Secret 'env-shop-\S+' removed
 deploy login.py --env tour --url /tour-login --method POST => ^http\S+/tour-login$
 ! token create --username a --password b => has no login
 token create --username a --password b --authuri /tour-login => ^let-in$
@@ -188,6 +193,7 @@ def every_command():
 def take(fissile, target, **values):
     """In the current folder. It goes on after a wrong step, and tells of them all."""
     for name, text in FILES.items():
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     wrong = []
     for step in steps(target):

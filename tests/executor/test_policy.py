@@ -58,6 +58,7 @@ V1, V2, CAPPED, ONCE, NO_POOL = (
 )
 NEW_VALUES, KEY_DELETED = revision(values={"key": b"new"}), revision(values={"other": b"new"})
 D1, D2, ALWAYS_ON = newdeploy(), newdeploy(2), newdeploy(least=2)
+FLOOR = revision(retainPods=3, strategy={"MinScale": 3})
 PENDING = Start(V1)
 EMPTY = [worker(D1.deployment, name) for name in "xy"]
 
@@ -106,6 +107,9 @@ DECISIONS = {
     "a settled function": (state(V1, running=instances(V1)), []),
     "a settled function with no worker": (state(V1), []),
     "a settled Deployment": (state(ALWAYS_ON, running=instances(ALWAYS_ON, "ab")), []),
+    "the fewest workers of a pool": (state(FLOOR, running=instances(FLOOR)), [StartWorker(FLOOR)] * 2),
+    "retainPods alone starts none": (state(revision(retainPods=3)), []),
+    "nor does MinScale alone": (state(revision(strategy={"MinScale": 3})), []),
     # Calls.
     "a cold call": (state(V1, calls=1), [StartWorker(V1), RECHECK]),
     "a cold burst": (state(V1, calls=3), [*[StartWorker(V1)] * 3, RECHECK]),

@@ -6,6 +6,7 @@ import zipfile
 from fissile.agent.archive import BadArchive, unpack
 from fissile.base.text import read_text
 from fissile.cli.specs.folder import files_in
+from fissile.client.deploy import envfile
 from fissile.client.deploy.documents import documents_in
 from fissile.client.packaging.packing import project_members
 from fissile_pulumi.settings.stack import read_config
@@ -67,6 +68,16 @@ def _(rig, depth):
 @probes("A text file", "Split it")
 def _(rig, size):
     read_text(saved(rig, "x" * size))
+
+
+@probes("Variables in an env file", "an env file may have")
+def _(rig, count):
+    envfile.read(saved(rig, "".join(f"V{number}=\n" for number in range(count))), print)
+
+
+@probes("Values in an env file, with each `${NAME}` spelled out", "an env file may have")
+def _(rig, size):
+    envfile.read(saved(rig, f"A={'x' * (size // 2)}\nB=${{A}}{'x' * (size % 2)}"), print)
 
 
 @probes("Files in a spec folder", "YAML files")

@@ -73,7 +73,7 @@ def _table(file: Path, text: str) -> tuple[tuple[str, ...], Any]:
         parts = re.fullmatch(r"(.*) \(at (?:line (\d+), column \d+|end of document)\)", str(error), re.S)
         line = f":{parts[2] or len(text.splitlines())}" if parts else ""
         cause = parts[1] if parts else "it is nested too deeply, or a number is too long"
-        hint = 'Write each setting as key = "value", with straight quotes.'
+        hint = 'Write each setting as key = "value", with straight quotes, plain spaces and no Markdown fence.'
         raise UserError(f"{file}{line}: this is not valid TOML: {cause}.", hint) from None
     # Either file may have been pasted from the other.
     for above in (("tool", "fissile"), ("fissile",)):
