@@ -54,7 +54,7 @@ class Deployment:
         file, given, overlay, replaces_env = self._with_env_file()
         if self.afresh:
             file = given.over(file)
-            is_unrouted = file.route is None and not (file.prefix or self.source.func_file)
+            is_unrouted = file.route is None and not (file.prefix or self.source.func_file or self._triggers.routes)
             given = file._replace(route=True) if is_unrouted else file
         self._file, flags, self._overlay = map(fields.of_config, (file, given, overlay))
         declared = fields.of_config(given.over(file))
