@@ -176,6 +176,21 @@ def test_a_starlette_app_has_its_address_in_routes_mounts_and_websockets():
             assert json.loads(ws.recv(60)) == ["wss://function/shop/ws", "203.0.113.9"]
 
 
+@pytest.mark.parametrize("declared", ["", pytest.param("/api", marks=pytest.mark.long)])
+def test_fastapis_middleware_guards_the_paths_that_its_routes_have(declared):
+    code = f"""
+        import fastapi
+        app = fastapi.FastAPI(root_path={declared!r})
+        app.get("/{{page}}")(lambda page: page)
+
+        @app.middleware("http")
+        async def guard(request, call_next):
+            return fastapi.Response(status_code=401) if request.url.path == "/admin" else await call_next(request)
+    """
+    with serving("python", code, style="app") as server:
+        assert [server.call(target=path, headers=FORWARDED).status for path in ("/admin", "/cart")] == [401, 200]
+
+
 def test_a_bare_asgi_app_routes_by_the_path_after_its_mount():
     code = """
         async def app(scope, receive, send):
@@ -298,3 +313,15 @@ def test_a_command_replaces_the_server_with_the_projects_paths_and_default_signa
         )
         assert server.process.wait(60) == -signal.SIGPIPE
         assert (server.log, list(server.folder.glob("*.sock"))) == ("teal 7\n", [])
+
+
+def test_neither_a_function_nor_its_child_finds_the_nodes_own_packages():
+    code = """
+        import importlib.util, subprocess, sys
+        def main():
+            child = subprocess.run([sys.executable, "-c", "import yaml"], stderr=subprocess.PIPE, text=True)
+            return [name for name in ("yaml", "fissile", "requests") if importlib.util.find_spec(name)] + [child.stderr]
+    """
+    with serving("python", code) as server:
+        *found, complaint = server.call().json()
+    assert (found, "No module named 'yaml'" in complaint) == (["requests"], True)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.environments import serving, write
 from tests.support.marks import long_but
-from tests.support.python_styles import ASYNC, STYLES, WAYS, deployed, module
+from tests.support.python_styles import ASYNC, STYLES, TEST_LIBRARIES, WAYS, deployed, module
 
 CODE = """
     import asyncio, contextvars, decimal, multiprocessing, os, signal, sqlite3, subprocess
@@ -237,7 +237,7 @@ def test_an_async_handler_runs_on_the_loop_that_its_import_used(policy):
         async def main():
             return await ticket if asyncio.get_running_loop() is loop else "another loop"
     """
-    with serving("python", code) as server:
+    with serving("python", code, variables=TEST_LIBRARIES) as server:
         assert server.call().text == "tied"
 
 

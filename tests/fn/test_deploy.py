@@ -9,6 +9,7 @@ from fissile.base.errors import UserError
 from fissile.model.fn.objects import HTTP_ENDPOINT, INVOKE_ENDPOINT
 from fissile.model.kinds import PACKAGE
 from tests.fn import probing
+from tests.support.libraries import vendor_fdk
 from tests.support.waiting import wait_for
 
 FUNC = """
@@ -24,7 +25,7 @@ triggers: [{name: web, type: http, source: /probe}]
 
 
 def test_a_project_is_deployed_managed_through_fns_api_and_called(node, tmp_path):
-    folder = shutil.copytree(probing.PROBE, tmp_path / "probe")
+    folder = vendor_fdk(shutil.copytree(probing.PROBE, tmp_path / "probe"))
     (folder / "func.yaml").write_text(FUNC)
     (tmp_path / "app.yaml").write_text("name: shop\nconfig: {MY_A: app, MY_B: app}\n")
     url, v2 = node.cli("deploy", folder).stdout.strip(), probing.on_node(node)
@@ -58,7 +59,7 @@ def test_the_example_answers_and_the_api_needs_the_nodes_token(node):
 
 
 def test_the_testing_node_reads_func_yaml_too(node, tmp_path):
-    folder = shutil.copytree(probing.PROBE, tmp_path / "probe")
+    folder = vendor_fdk(shutil.copytree(probing.PROBE, tmp_path / "probe"))
     (folder / "func.yaml").write_text(FUNC.replace("{MY_B: $(MY_A) own}", "{MY_A: file, MY_B: file}\nmemroy: 1"))
 
     def own_config(**options):

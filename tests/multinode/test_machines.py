@@ -25,6 +25,7 @@ from fissile.model.fn.objects import INVOKE_ENDPOINT
 from tests.harness import install, network
 from tests.harness.shell import run
 from tests.support import nodes
+from tests.support.libraries import vendor_fdk
 from tests.support.node import Node
 from tests.support.nodes import MIB, Member
 from tests.support.waiting import wait_for
@@ -179,7 +180,7 @@ class Traffic:
 def site(tmp_path_factory):
     install.require("ip", "bwrap")
     folder = tmp_path_factory.mktemp("machines")
-    (project := folder / "fdk").mkdir()
+    project = vendor_fdk(folder / "fdk")
     (project / "func.py").write_text(FDK_STYLE)
     (project / "func.yaml").write_text(FUNC_YAML)
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ The code is a module's text. A call names one of its functions, and gets what th
 
 import contextlib
 import functools
+import sysconfig
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from websockets.sync.client import connect as connect_websocket
 from fissile.environments.conformance.server import Client, Server, connect
 from tests.support.environments import start, write
 from tests.support.waiting import wait_for
+
+# The environment has no fdk, psutil or uvloop.
+TEST_LIBRARIES = {"PYTHONPATH": sysconfig.get_path("purelib")}
 
 _HELPERS = """
 def run(name):
@@ -136,7 +140,7 @@ def deployed(code, style="def", way="file", slots=1):
         if way.startswith("shared"):
             server.load(write(server.folder / "first", {"main.py": "async def main(): return ''"}), uid="first")
         write(path, text if way.endswith("file") else {"main.py": text})
-        variables = {"FN_FORMAT": "http-stream"} if style.endswith("fdk") else {}
+        variables = TEST_LIBRARIES | ({"FN_FORMAT": "http-stream"} if style.endswith("fdk") else {})
         load = functools.partial(server.load, path, uid="tested", slots=slots, variables=variables)
         if way == "preloaded":
             write(path, {"main.py": f"import library\n{text}", "library.py": "", "l.dist-info/RECORD": "library.py,,"})

@@ -36,7 +36,7 @@ class _Code(NamedTuple):
     handler: Handler
     style: Style
     flask_app: Any  # Whose contexts a handler runs in. None for an app.
-    whole_path: bool
+    amend_scope: Callable[[forwarded.Scope], None] | None
 
 
 class Functions:
@@ -132,12 +132,12 @@ class Functions:
             raise LoadError(f"{error}. Otherwise {advice(module)}") from None
         if style in (Style.WSGI, Style.ASGI):
             logs.quieten_libraries()
-        whole_path = style is Style.ASGI and forwarded.wants_whole_path(handler)
+        amend_scope = forwarded.scope_amender(handler) if spec.style and style is Style.ASGI else None
         if spec.style == "app" and _has_django():
             from .django import project
 
             handler = project.adapt(handler, spec.folder, style is Style.ASGI, is_first=not had_django)
-        return _Code(handler, style, app, whole_path)
+        return _Code(handler, style, app, amend_scope)
 
     def _app_for(self, spec: Spec) -> flask.Flask:
         module = self._importer.libraries.for_adapter("flask")
@@ -179,8 +179,7 @@ class Functions:
                 loops.use_default_policy()  # The FDK picks uvloop for its own server, which does not run.
                 return Function(Asgi(application).serve, self._event_loop(reactor, is_async))
             case Style.ASGI:
-                amend = functools.partial(forwarded.apply_to_scope, whole_path=code.whole_path) if spec.style else None
-                return self._start_asgi(Asgi(handler, amend), self._event_loop(reactor, is_async))
+                return self._start_asgi(Asgi(handler, code.amend_scope), self._event_loop(reactor, is_async))
 
     def _start_asgi(self, asgi: Asgi, loop: EventLoop) -> Function:
         with calls.importing():

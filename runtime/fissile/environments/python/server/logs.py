@@ -22,9 +22,8 @@ def prepare() -> None:
     for chatty in ("asyncio", "websockets.server"):
         logging.getLogger(chatty).setLevel(logging.INFO)
     if last_resort := logging.lastResort:  # It gets the records that find no handler.
-        last_resort.setLevel(logging.INFO)
+        last_resort.setLevel(logging.NOTSET)
         last_resort.addFilter(_is_worth_showing)
-        last_resort.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
     logging.Formatter.formatException = _format_exception  # type: ignore[assignment, method-assign]
     threading.excepthook = _log_thread_exception
 
@@ -34,6 +33,8 @@ def quieten_libraries() -> None:
     root = logging.getLogger()
     if root.level is _FOR_HANDLERS:
         root.setLevel(_FOR_APPS)
+    if logging.lastResort:
+        logging.lastResort.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
     logging.Logger.filter = _filter  # type: ignore[assignment, method-assign]
     # These would add a root handler. It would repeat what Flask's own prints, and make `basicConfig` do nothing.
     for name in ("debug", "info", "warning", "error", "exception", "critical", "log"):
@@ -45,6 +46,8 @@ def _filter(logger: logging.Logger, record: logging.LogRecord) -> Any:
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
+    if record.levelno < logging.INFO and logging.getLogger(record.name).getEffectiveLevel() is _FOR_HANDLERS:
+        return False
     return record.levelno >= logging.WARNING or is_own_file(record.pathname)
 
 

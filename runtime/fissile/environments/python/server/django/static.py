@@ -16,6 +16,8 @@ from django.http import Http404
 from django.urls import get_script_prefix
 from django.views import static
 
+from ..handlers import forwarded
+
 
 def adapt(application: Any, folder: Path, is_asgi: bool) -> Any:
     url = settings.STATIC_URL or ""
@@ -113,8 +115,13 @@ def _for_asgi(application: Any, files: _Files) -> Any:
     handler = _handler(ASGIStaticFilesHandler, application, files)
 
     async def dispatch(scope: Any, receive: Any, send: Any) -> None:
-        is_read = scope.get("method") in ("GET", "HEAD")
-        is_static = is_read and files.find(scope["path"].removeprefix(scope["root_path"]))
-        await (handler if is_static else application)(scope, receive, send)
+        if scope.get("method") in ("GET", "HEAD"):
+            whole = scope.copy()
+            forwarded.complete_path(whole)
+            path = whole["path"].removeprefix(whole["root_path"])
+            if files.find(path):
+                await handler(scope | {"path": path, "root_path": ""}, receive, send)
+                return
+        await application(scope, receive, send)
 
     return dispatch

@@ -1,10 +1,16 @@
 """How the client reached an app, from the headers that the router sets for it."""
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
 from ..loading.pins import release
+
+Scope = dict[str, Any]
+
+_STRIPPED = "fissile.stripped_prefix"  # In a scope whose path lacks it.
 
 
 def split_host(host: str, is_secure: bool) -> tuple[str, int]:
@@ -28,24 +34,46 @@ def apply_to_environ(environ: dict[str, Any]) -> dict[str, Any]:
     return environ
 
 
-def apply_to_scope(scope: dict[str, Any], whole_path: bool) -> None:
-    """`whole_path` says that the app takes `root_path` off the path itself."""
+def scope_amender(application: Any) -> Callable[[Scope], None]:
+    """Some frameworks need `path` to begin with `root_path`. Any other code routes by `path` alone."""
+    django, starlette = sys.modules.get("django.conf"), sys.modules.get("starlette")
+    if django and django.settings.configured and not hasattr(application, "router"):
+        return _amend if django.settings.FORCE_SCRIPT_NAME else _amend_with_whole_path
+    if "quart" in sys.modules or "litestar" in sys.modules:
+        return _amend_with_whole_path
+    routing = sys.modules.get("starlette.routing")
+    if routing and release(getattr(starlette, "__version__", "")) >= release("0.33"):
+        _complete_path_at(routing.Router)
+    return _amend
+
+
+def _amend(scope: Scope) -> None:
     headers = dict(scope["headers"])
-    prefix = headers.get(b"x-forwarded-prefix", b"")
     name, port = split_host(headers.get(b"host", b"").decode("latin-1"), headers.get(b"x-forwarded-proto") == b"https")
     scope["server"] = name.strip("[]"), port
     scope["client"] = _client(headers.get(b"x-forwarded-for", b"").decode("latin-1")), 0
-    scope["root_path"] = unquote(prefix)
-    if whole_path:
-        scope["path"], scope["raw_path"] = scope["root_path"] + scope["path"], prefix + scope["raw_path"]
+    if prefix := headers.get(b"x-forwarded-prefix"):
+        scope["root_path"], scope[_STRIPPED] = unquote(prefix), prefix.decode("latin-1")
 
 
-def wants_whole_path(application: Any) -> bool:
-    """Some frameworks need `path` to begin with `root_path`. Other apps route by `path` alone."""
-    if isinstance(declared := getattr(application, "root_path", ""), str) and declared and "fastapi" in sys.modules:
-        return False  # FastAPI puts it in place of ours.
-    if (django := sys.modules.get("django.conf")) and django.settings.configured:
-        return not django.settings.FORCE_SCRIPT_NAME
-    if starlette := sys.modules.get("starlette"):
-        return release(getattr(starlette, "__version__", "")) >= release("0.33")
-    return "quart" in sys.modules or "litestar" in sys.modules
+def _amend_with_whole_path(scope: Scope) -> None:
+    _amend(scope)
+    complete_path(scope)
+
+
+def complete_path(scope: Scope) -> None:
+    prefix = scope.pop(_STRIPPED, "")
+    if prefix and scope["root_path"] == unquote(prefix):  # Unless the app has declared another.
+        scope["path"], scope["raw_path"] = unquote(prefix) + scope["path"], prefix.encode("latin-1") + scope["raw_path"]
+
+
+@functools.cache
+def _complete_path_at(router: Any) -> None:
+    """Only past the middleware, where a guard that compares the path with `/admin` would let a longer one through."""
+    plain = router.__call__
+
+    async def call(self: Any, scope: Scope, receive: Any, send: Any) -> None:
+        complete_path(scope)
+        await plain(self, scope, receive, send)
+
+    router.__call__ = call
