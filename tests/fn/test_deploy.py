@@ -51,9 +51,9 @@ def test_a_project_is_deployed_managed_through_fns_api_and_called(node, tmp_path
     wait_for(lambda: not node.api.list(PACKAGE, "default"), "its Package to go")
 
 
-def test_the_example_answers_and_the_api_needs_the_nodes_token(node):
+def test_the_example_answers_and_the_api_needs_the_nodes_token(node, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "fn" / "hello"
-    url = node.cli("deploy", example, "--build=false").stdout.strip()
+    url = node.cli("deploy", vendor_fdk(shutil.copytree(example, tmp_path / "hello")), "--build=false").stdout.strip()
     assert probing.call(url, name="Fn").json() == {"message": "Hello, Fn!"}
     assert probing.V2(probing.api_url(node), "wrong")("GET", "apps", status=401)["message"]
 
