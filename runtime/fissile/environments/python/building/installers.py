@@ -4,7 +4,6 @@ A lock file is checked and exported by its own tool. uv installs the export, so 
 PyPI whatever addresses the lock file holds, and the lock's hashes are verified.
 """
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -39,11 +38,15 @@ def any_patch_release(folder: Path) -> Iterator[None]:
     saved = {file: content for file in files if _EXACT_PYTHON.search(content := file.read_bytes())}
     try:
         for file, content in saved.items():
-            file.write_bytes(_EXACT_PYTHON.sub(rb"\1==\2.*", content))
+            file.write_bytes(_without_patch(content))
         yield
     finally:
         for file, content in saved.items():
             file.write_bytes(content)
+
+
+def _without_patch(content: bytes) -> bytes:
+    return _EXACT_PYTHON.sub(rb"\1==\2.*", content)
 
 
 def _install_uv(source: Path, target: Path, tools: Tools) -> None:
@@ -84,6 +87,7 @@ def _install_poetry(manifest: Manifest, source: Path, target: Path, tools: Tools
 
     _as_plain_text(source, "pyproject.toml", "poetry.lock")
     if manifest.file.name.lower() != "poetry.lock":
+        (source / "pyproject.toml").write_bytes(_without_patch((source / "pyproject.toml").read_bytes()))
         if index := running.default_index():
             poetry("source", "add", "fissile-build", index)
         poetry("lock")
@@ -99,17 +103,17 @@ def _install_pipenv(manifest: Manifest, source: Path, target: Path, tools: Tools
     variables = {"PIPENV_NOSPIN": "1", "PIPENV_DONT_LOAD_ENV": "1", "PIPENV_IGNORE_VIRTUALENVS": "1"}
     variables |= {"PIPENV_PIPFILE": str(source / "Pipfile"), "WORKON_HOME": str(target.with_name("virtualenvs"))}
     variables |= {"PIPENV_VENV_IN_PROJECT": "0"}
-    if index := running.default_index():
-        variables["PIPENV_PYPI_MIRROR"] = os.environ.get("PIPENV_PYPI_MIRROR", index)
 
-    def pipenv(*arguments: str) -> str:
-        return tools.manager(source, "pipenv", *arguments, variables=variables)
+    def pipenv(*arguments: str, mirror: str = "") -> str:
+        # Pipenv would take pip's index for a source of the Pipfile, which is part of the lock's hash.
+        indexes = {"PIP_INDEX_URL": None, "PIPENV_PYPI_MIRROR": mirror or None}
+        return tools.manager(source, "pipenv", *arguments, variables={**variables, **indexes})
 
     _as_plain_text(source, "Pipfile", "Pipfile.lock")
     if manifest.file.name.lower() == "pipfile.lock":
         pipenv("verify")
     else:
-        pipenv("lock", "--python", tools.python)
+        pipenv("lock", "--python", tools.python, mirror=running.default_index())
     with any_patch_release(source):
         _install_export(_lines(pipenv("requirements", "--hash")), source, target, tools)
 
