@@ -3,11 +3,13 @@
 import http.server
 import os
 import threading
+from contextlib import closing
 
 import pytest
 
 from fissile.agent.archive import unpack
 from fissile.agent.builds import transfer
+from fissile.agent.builds.layers import KEPT_LAYERS, Layers
 from fissile.agent.builds.packing import pack
 from fissile.protocol.builds import BuildFailed
 from tests.support.environments import write
@@ -77,3 +79,31 @@ def test_the_fetch_of_a_source_outlasts_an_outage_of_our_own_storage_alone(tmp_p
             transfer.fetch_source(*arguments, stored=False)
         assert transfer.fetch_source(*arguments, stored=True).read_bytes() == b"code"
         server.shutdown()
+
+
+def layered(folder, key, files, **credentials):
+    """Packs a result over the layer of that key, and gives the names in it."""
+    write(folder / "layer", {key: files})
+    with closing(Layers(folder.parent / "kept", folder / "layer", fresh=False)) as layers:
+        barred = {text: name for name, text in credentials.items()}
+        result, target = write(folder / "result", {"main.py": ""}), folder / "out.zip"
+        pack(result, target, barred, threading.Event(), zip_lone_file=False, layers=layers)
+    unpack(target, folder / "out")
+    return sorted(path.name for path in (folder / "out").iterdir())
+
+
+def test_a_layer_is_packed_once_and_the_latest_are_kept(tmp_path):
+    assert layered(tmp_path / "a", "key", {"lib.py": ""}) == layered(tmp_path / "b", "key", {}) == ["lib.py", "main.py"]
+    assert (tmp_path / "a/out.zip").read_bytes() == (tmp_path / "b/out.zip").read_bytes()
+    os.utime(tmp_path / "kept/key.zip", (1, 1))
+    for number in range(KEPT_LAYERS):
+        layered(tmp_path / str(number), str(number), {})
+    assert {path.stem for path in (tmp_path / "kept").iterdir()} == set(map(str, range(KEPT_LAYERS)))
+
+
+def test_a_layer_is_checked_as_a_result_is(tmp_path):
+    with pytest.raises(BuildFailed, match="holds the credential in TOKEN"):
+        layered(tmp_path / "a", "key", {"lib.py": "opensesame"}, TOKEN="opensesame")
+    with pytest.raises(BuildFailed, match="named by the layer's key"):
+        layered(tmp_path / "b", "a.b", {})
+    assert not list((tmp_path / "kept").iterdir())

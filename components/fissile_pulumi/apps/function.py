@@ -12,12 +12,12 @@ from pulumi import Input, Output
 
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import fields, projects
+from fissile.client.deploy import fields, interpreters, packing, projects
 from fissile.client.deploy.config import Config, variable_text
 from fissile.client.deploy.projects import Project
 from fissile.client.inspect import waiter
 from fissile.client.packaging import archives
-from fissile.client.packaging.packing import Packed, pack_project
+from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
 from fissile.model.builtins import language_of
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
@@ -229,6 +229,9 @@ class Function(Callee):
         """Gives the Function's fields, and what it must be made after."""
         with self.checking():
             project = projects.examine(code, *settings.config.choices)
+            if made and settings.config.choices.build is None and language_of(project.environment) == "python":
+                # The build checks that this Environment has the declared version.
+                project = project._replace(needs_build=project.needs_build or bool(interpreters.declared(code)))
         guessed = projects.guesses_of(project, settings.config.choices)
         for line in (projects.describe(project, guessed), *project.notes):
             pulumi.log.info(line, self)
@@ -292,7 +295,7 @@ def _declare_package(
 ) -> Output[str]:
     """Gives the Package's name, which changes with the code."""
     with owner.checking():
-        packed = pack_project(project.path, private)
+        packed = packing.pack(project, private)
     if packed.note:
         pulumi.log.info(packed.note, owner)
     archive: Input[Json] = archives.literal(packed) if archives.is_inline(packed) else _stored(owner, packed)

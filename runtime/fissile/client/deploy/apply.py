@@ -10,11 +10,15 @@ from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.kube.errors import AlreadyExists, Forbidden
 from fissile.model import validation
-from fissile.model.builtins import LANGUAGES, language_of
+from fissile.model.builds import SECRET_ANNOTATION, TIMEOUT_ANNOTATION
+from fissile.model.builtins import LANGUAGES, VARIANTS, language_of
 from fissile.model.kinds import EMBEDDED_KINDS, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, WATCH_TRIGGER, Kind
 from fissile.model.resources.httptrigger import HTTPTrigger, method_names, route_error
+from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.schema import rules
 from fissile.model.schema.fields import Json
+
+_INHERITED = (SECRET_ANNOTATION, TIMEOUT_ANNOTATION, SERVICE_ACCOUNT_ANNOTATION, "resources", "poolsize")
 
 
 def kind_of(raw: Json) -> Kind[Any]:
@@ -75,8 +79,14 @@ def ensure_environment(api: Api, namespace: str, name: str) -> bool:
     """Whether this had to create it. It is shared from then on, so no rollback deletes it."""
     if check_environment(api, namespace, name):
         return False
+    raw = ENVIRONMENT.manifest(namespace, name, spec=manifests.builtin_environment(name))
+    if name in VARIANTS and (default := api.find(ENVIRONMENT, namespace, "python")):
+        # A function that moves here keeps its index, its identity and its limits.
+        annotations = (default["metadata"].get("annotations") or {}).items()
+        raw["metadata"]["annotations"] = {key: value for key, value in annotations if key in _INHERITED}
+        raw["spec"] |= {key: value for key, value in default["spec"].items() if key in _INHERITED}
     try:
-        api.create(ENVIRONMENT, ENVIRONMENT.manifest(namespace, name, spec=manifests.builtin_environment(name)))
+        api.create(ENVIRONMENT, raw)
     except AlreadyExists:
         return False
     return True

@@ -29,15 +29,19 @@ class Choice(NamedTuple):
 
 def fit(api: Api, namespace: str, project: Project, *, may_build: bool = True) -> Project:
     """The project in an Environment that has its Python. Where the target cannot tell, a build checks it."""
-    if language_of(project.environment) != "python" or not (declarations := declared(project.path)):
+    name = project.environment
+    if language_of(name) not in ("python", None) or not (declarations := declared(project.path)):
         return project
-    releases, own = at_hand(api), api.read(ENVIRONMENT, namespace, project.environment)
-    if own:
+    releases = at_hand(api)
+    if own := api.read(ENVIRONMENT, namespace, name):
         builtin = builtin_for(own.spec.runtime.image, stock=not api.target.is_cluster) or ""
         if builtin not in releases:
             return project  # an image of the user's own
-        releases = {**releases, VARIANTS.get(project.environment, "python"): releases[builtin]}
-    choice = choose(declarations, project.environment, releases, is_cluster=api.target.is_cluster)
+        releases = {**releases, VARIANTS.get(name, name): releases[builtin]}
+        may_build &= bool(own.spec.builder.image)
+    elif not language_of(name):
+        return project
+    choice = choose(declarations, name, releases, is_cluster=api.target.is_cluster)
     needs_build = project.needs_build or (may_build and not choice.release)
     notes = (*project.notes, *choice.notes)
     return project._replace(environment=choice.environment, needs_build=needs_build, notes=notes)
@@ -79,8 +83,9 @@ def choose(declarations: "list[Declaration]", environment: str, releases: Releas
         return bool(release) and versions.allows(declarations, release)
 
     wanted = versions.describe(declarations)
-    if environment in VARIANTS:
-        offered = {environment: releases.get(VARIANTS[environment]) or VARIANTS[environment].removeprefix("python-")}
+    if environment != "python":
+        builtin = VARIANTS.get(environment, environment)
+        offered = {environment: releases.get(builtin, builtin.removeprefix("python-"))}
     else:
         offered = {"python": releases.get("python", "")}
         offered |= {name: releases[builtin] for name, builtin in VARIANTS.items() if builtin in releases}
@@ -88,17 +93,19 @@ def choose(declarations: "list[Declaration]", environment: str, releases: Releas
         if allows(release):
             is_near = any(one.exact.count(".") == 2 and one.exact != release for one in declarations)
             note = f"Using Python {release} for {wanted}" + ", as any release of that minor version will do" * is_near
-            return Choice(name, release, (note,) if is_near or name != "python" else ())
+            return Choice(name, release, (note,) if is_near or name != environment else ())
     possible = [version for version in PYTHON_VERSIONS if allows(version)]
     if not possible:
         supported = f"{PYTHON_VERSIONS[0]} to {PYTHON_VERSIONS[-1]}"
         raise UserError(f"The project needs {wanted}.", f"Declare one version from {supported}, or use your own image.")
-    if offered.get("python") == "":
-        return Choice("python", "")
-    if environment in VARIANTS:
+    if not offered[environment]:
+        return Choice(environment, "")
+    if environment != "python":
         cause = f"The project needs {wanted}, and Environment {environment!r} has {offered[environment]}."
         raise UserError(cause, "Name the environment `python`, which follows the project.")
-    version, has = possible[0], ", ".join(sorted(set(offered.values())))
+    # Where the range has no upper end, its newest version may not be released.
+    version = possible[0] if possible[-1] == PYTHON_VERSIONS[-1] else possible[-1]
+    has = ", ".join(sorted(set(offered.values())))
     if is_cluster:
         how = f"`fissile images push REPOSITORY --only python-{version},python-{version}-builder`, then `pulumi up`"
     else:

@@ -6,10 +6,9 @@ from pathlib import Path
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
-from fissile.client.deploy import apply, fields, packages
+from fissile.client.deploy import apply, fields, packages, packing
 from fissile.client.deploy.projects import Project
 from fissile.client.packaging import archives
-from fissile.client.packaging.packing import pack_project
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from fissile.model.schema.fields import Json
 
@@ -68,7 +67,7 @@ def put_package(
 ) -> tuple[Json, bool]:
     """Gives the Package, and whether it has changed. The files in `private` are left out."""
     apply.check_environment(api, namespace, project.environment)
-    if (packed := pack_project(project.path, private)).note:
+    if (packed := packing.pack(project, private)).note:
         report(packed.note)
     spec = {
         "environment": manifests.reference(namespace, project.environment),

@@ -17,7 +17,8 @@ OUTSIDE = "a link out of the project"
 GIT_IGNORED = "ignored by git"
 OWN_IGNORED = "in .fissileignore"
 TOOLS = "a tool's own"
-REASONS = (PRIVATE, NODE_STATE, OUTSIDE, GIT_IGNORED, OWN_IGNORED, TOOLS)
+INSTALLED = "the build installs it"
+REASONS = (PRIVATE, NODE_STATE, OUTSIDE, GIT_IGNORED, OWN_IGNORED, TOOLS, INSTALLED)
 
 GIT_FILE, OWN_FILE = IGNORE_FILES = (".gitignore", ".fissileignore")
 _BY_NAME = {  # in lower case

@@ -34,9 +34,12 @@ class Selection:
         return "; ".join(groups)
 
 
-def of_project(path: Path, root: Path = Path(), private: Collection[Path] = ()) -> Selection:
+def of_project(
+    path: Path, root: Path = Path(), private: Collection[Path] = (), *, node_modules: bool = True
+) -> Selection:
     """A file, or a folder's content. `private` are further files to leave out."""
     walk = _Walk(root, (), private)
+    walk.sends_node_modules = node_modules
     walk.add_named(path, "" if path.is_dir() else path.name)
     return walk.found
 
@@ -62,6 +65,7 @@ class _Walk:
 
     def __init__(self, root: Path, excluded: Collection[Path], private: Collection[Path]) -> None:
         self.found = Selection()
+        self.sends_node_modules = True
         self._start = root.resolve()
         self._excluded = {_placed(path) for path in excluded} | {_absolute(path) for path in excluded}
         self._private = {path.resolve() for path in private}
@@ -98,6 +102,9 @@ class _Walk:
         for inner in inners:
             if (inner_place := place / inner.name) not in self._excluded:
                 inner_name, reason = f"{name}/{inner.name}".lstrip("/"), ignores.reason(inner_place)
+                if inner.name == "node_modules" and not (reason or self.sends_node_modules):
+                    is_installed = (path / "package.json").is_file() and not ignores.is_named(inner_place)
+                    reason = ignoring.INSTALLED if is_installed else ""
                 self._add(inner, inner_name, reason, ignores, inner_place, within, (*above, real))
 
     def _add(

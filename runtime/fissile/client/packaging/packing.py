@@ -18,6 +18,7 @@ from fissile.model.archives import MAX_ARCHIVE_BYTES
 from fissile.model.resources.package import MAX_LITERAL_BYTES
 
 MAX_BYTES = MAX_ARCHIVE_BYTES
+_NODE_LOCKS = ("package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml")
 
 
 class _Spool(tempfile.SpooledTemporaryFile[bytes]):
@@ -55,9 +56,9 @@ def pack_file(path: Path) -> Packed:
     return Packed(str(path), spool)
 
 
-def pack_project(path: Path, private: Collection[Path] = ()) -> Packed:
+def pack_project(path: Path, private: Collection[Path] = (), *, node_modules: bool = True) -> Packed:
     """A file as it is, or a zip of a folder's content."""
-    return pack(str(path), selecting.of_project(path, private=private), zipped=path.is_dir())
+    return pack(str(path), selecting.of_project(path, private=private, node_modules=node_modules), zipped=path.is_dir())
 
 
 def pack_globs(patterns: Sequence[str], root: Path = Path(), *, lone_file_as_is: bool = False) -> Packed:
@@ -80,7 +81,9 @@ def pack(what: str, selection: Selection, *, zipped: bool | None) -> Packed:
 
 
 def project_members(path: Path) -> Members:
-    return selecting.of_project(path).members
+    """The files to examine and to watch. A lock file stands for the node_modules beside it."""
+    is_locked = any((path / name).is_file() for name in _NODE_LOCKS)
+    return selecting.of_project(path, node_modules=not is_locked).members
 
 
 def _zip(what: str, members: Members) -> Packed:
