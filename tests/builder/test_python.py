@@ -15,6 +15,7 @@ from tests.support.environments import write
 MINOR = "{}.{}".format(*sys.version_info)
 
 
+@pytest.mark.long
 def test_a_save_reuses_the_packed_dependencies_and_a_rebuild_moves_them(node, tmp_path):
     make_wheel(tmp_path / "wheels", "1")
     project = write(tmp_path / "greeter", {"requirements.txt": "greeting"})
