@@ -15,6 +15,7 @@ from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from tests.client.test_packing import tree
 
 MAIN = "def main(): ...\n"
+SCRIPT = "module.exports = async (context) => {}"
 TWO = "def main(): return 'main'\ndef other(): return 'other'\n"
 FUNC = "schema_version: 20180708\nname: greet\nruntime: python\nconfig: {MODE: file, SIZE: '1'}\n"
 HANDLERS = "def handler(ctx): ...\ndef other(ctx): ...\ndef third(ctx): ...\n"
@@ -92,7 +93,7 @@ def test_a_deleted_function_leaves_no_setting_to_its_namesake(fissile, run, spac
 def test_a_guess_stays_while_it_is_true_and_a_flag_even_then(run, space):
     write({"shop/app.py": "def resize(): ...\n"})
     assert "the entry point app.resize (from the files)" in run("deploy shop").err
-    write({"shop/app.py": "def resize(): ...\ndef helper(): ...\n", "shop/main.py": MAIN, "shop/ui.js": ""})
+    write({"shop/app.py": "def resize(): ...\ndef helper(): ...\n", "shop/main.py": MAIN, "shop/ui.js": SCRIPT})
     run("deploy shop")
     assert choices(space) == ("python", "app.resize", False)
     write({"shop/app.py": "", "shop/requirements.txt": "six"})
@@ -104,11 +105,11 @@ def test_a_guess_stays_while_it_is_true_and_a_flag_even_then(run, space):
     assert choices(space) == ("node", "", False)
 
     run("deploy shop --build=false")
-    run("fn update --name shop --env node")
+    run("fn update --name shop --env node --entry ui")
     Path("shop/ui.js").unlink()
     write({"shop/main.py": MAIN, "shop/package.json": '{"dependencies": {"a": "1"}}'})
     run("deploy shop")
-    assert choices(space) == ("node", "", False)
+    assert choices(space) == ("node", "ui", False)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_a_guess_stays_while_it_is_true_and_a_flag_even_then(run, space):
         ({"main.py": MAIN}, (), {"requirements.txt": "six"}, ("python", "", True)),
         ({"main.py": MAIN, "requirements.txt": "six"}, (None, None, False), {}, ("python", "", False)),
         ({"main.py": MAIN}, (None, None, True), {}, ("python", "", True)),
-        ({"main.py": MAIN, "index.js": ""}, ("node",), {}, ("node", "", False)),
+        ({"main.py": MAIN, "index.js": SCRIPT}, ("node",), {}, ("node", "", False)),
     ],
 )
 def test_a_function_with_no_record_is_updated_and_keeps_its_flags(run, space, before, flags, after, expected):

@@ -1,24 +1,19 @@
 import pytest
 
 from fissile.base.errors import UserError
-from fissile.client.deploy.projects import examine
+from fissile.client.deploy.projects import Choices, describe, examine, guesses_of
+from tests.client.detection.helpers import folder
 
 MAIN = "def main(): ..."
-
-
-def folder(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
+INDEX = {"index.js": "module.exports = async (context) => {}"}
 
 
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
         ({"main.py": MAIN, "run.sh": ""}, ("python", "", False)),
-        ({"app.py": "app = Flask(__name__)\ndef index(): ...", "db.py": ""}, ("python", "app.main", False)),
-        ({"main.py": "from web import app"}, ("python", "", False)),
+        ({"app.py": "app = Flask(__name__)\ndef index(): ...", "db.py": ""}, ("python", "app:app", False)),
+        ({"main.py": "from web import app"}, ("python", "main:app", False)),
         ({"resize.py": "def _a(): ...\nasync def shrink(): ...", "test_it.py": ""}, ("python", "resize.shrink", False)),
         ({"main.py": "def a(): ...\ndef handler(): ..."}, ("python", "main.handler", False)),
         ({"main.py": "def broken(:"}, ("python", "", False)),
@@ -26,12 +21,19 @@ def folder(root, files):
         ({"main.py": MAIN, "Requirements.txt": "six"}, ("python", "", True)),
         ({"main.py": MAIN, "pyproject.toml": "[tool.ruff]"}, ("python", "", False)),
         ({"main.py": MAIN, "pyproject.toml": "[project]\ndependencies = ['six']", "x.js": ""}, ("python", "", True)),
-        ({"index.js": "", "package.json": '{"devDependencies": {"a": "1"}}'}, ("node", "", False)),
-        ({"index.js": "", "package.json": '{"dependencies": {"a": "1"}}'}, ("node", "", True)),
-        ({"package.json": '{"dependencies": {"a": "1"}}', "node_modules/a/i.js": ""}, ("node", "", False)),
-        ({"hi.rb": "", "Gemfile": ""}, ("ruby", "", True)),
+        ({"main.py": MAIN, "Pipfile": "[packages]\nsix = '*'"}, ("python", "", True)),
+        ({"main.py": MAIN, "setup.py": "from setuptools import setup"}, ("python", "", True)),
+        ({"main.py": MAIN, "pyproject.toml": "[project]\nname = 'a'\n[build-system]"}, ("python", "", True)),
+        ({"main.py": MAIN, "requirements.txt": "six", "node_modules/a/i.js": ""}, ("python", "", True)),
+        ({"main.py": MAIN, "requirements.txt": "six", "vendor/six-1.dist-info/RECORD": ""}, ("python", "", False)),
+        ({"main.py": MAIN, "package.json": "{}", "static/a.js": "", "tailwind.config.js": ""}, ("python", "", False)),
+        ({"app/main.py": "app = Flask('a')", "requirements.txt": "a", "run.sh": ""}, ("python", "app.main:app", True)),
+        (INDEX | {"package.json": '{"dependencies": {"a": "1"}}', "tool.py": ""}, ("node", "", True)),
+        ({"hi.rb": "def handler; end", "Gemfile": "", "vendor/.keep": ""}, ("ruby", "", True)),
+        ({"hi.rb": "def handler; end", "Gemfile": "", "vendor/bundle/a": ""}, ("ruby", "", False)),
+        ({"index.php": "", "composer.json": "{}", "vendor/autoload.php": ""}, ("php", "", False)),
         ({"index.php": ""}, ("php", "", False)),
-        ({"hi.go": ""}, ("go", "", True)),
+        ({"hi.go": "package main"}, ("go", "", True)),
         ({"hi.sh": ""}, ("bash", "", False)),
     ],
 )
@@ -44,6 +46,8 @@ def test_a_folder_tells_its_language_entry_point_and_need_of_a_build(tmp_path, f
     [
         ({"a.py": "", "b.js": ""}, "could be node or python"),
         ({"README.md": ""}, "has no code"),
+        ({"index.html": ""}, "static site"),
+        ({"api/go.mod": "", "ui/package.json": "{}"}, "several projects: api, ui"),
         ({"a.py": "", "b.py": ""}, "Name the entry point"),
         ({"a.js": "", "package.json": "[1]"}, "package.json is not valid"),
     ],
@@ -57,3 +61,21 @@ def test_what_is_given_wins(tmp_path):
     folder(tmp_path, {"a.py": "def go(): ...", "b.js": ""})
     assert examine(tmp_path / "a.py", "my-env")[1:4] == ("my-env", "main.go", False)
     assert examine(tmp_path, "node", "b.run", True)[1:4] == ("node", "b.run", True)
+
+
+def test_the_only_project_in_a_folder_is_the_one_that_is_sent(tmp_path):
+    project = examine(folder(tmp_path, {"README.md": "", "api/main.py": MAIN, "api/requirements.txt": "six"}))
+    assert (project.path, project.needs_build, "only that folder" in project.notes[0]) == (tmp_path / "api", True, True)
+
+
+@pytest.mark.parametrize(
+    ("declared", "line"),
+    [
+        (Choices(), "'python' (from the files), the entry point app:app (from the files), as an app (from the files)"),
+        (Choices("python", "app:app", style="handler"), "'python', the entry point app:app, as a handler"),
+        (Choices("python", command="./serve"), "'python', the command `./serve`"),
+    ],
+)
+def test_what_was_chosen_is_told(tmp_path, declared, line):
+    project = examine(folder(tmp_path, {"app.py": "app = Flask('a')"}), *declared)
+    assert describe(project, guesses_of(project, declared)) == f"Using Environment {line}, no build (from the files)"

@@ -15,7 +15,7 @@ def examine(folder, text, name="func.yaml", encoding="utf-8", warn=print):
     (folder / name).write_bytes(text.encode(encoding))
     described = funcfile.describe(funcfile.find(folder), None, warn)
     return described.with_code(
-        guesses.resolve_fn(None, folder, Choices(), DeployedFunction(), described.entrypoint).project
+        guesses.resolve_fn(None, "default", folder, Choices(), DeployedFunction(), described.entrypoint).project
     )
 
 

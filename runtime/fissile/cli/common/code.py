@@ -44,8 +44,11 @@ def ensure_environment(call: Invocation, name: str) -> None:
         output.say(f"Environment {name!r} created")
 
 
-def update_package(call: Invocation, name: str, for_function: str | None = None) -> Json:
-    """Gives the Package as it then is. Its other functions follow; `for_function` is left to the caller."""
+def update_package(call: Invocation, name: str, for_function: str | None = None, build: bool | None = None) -> Json:
+    """Gives the Package as it then is. Its other functions follow; `for_function` is left to the caller.
+
+    `build` is whether to build `--code`, where that was declared.
+    """
     api, namespace = call.api, call.namespace
     live = api.get(PACKAGE, namespace, name)
     environment = call["env"] or live["spec"]["environment"].get("name", "")
@@ -58,7 +61,7 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
         )
     if call["env"]:
         apply.check_environment(api, namespace, environment)
-    fields, _ = _fields(call, environment)
+    fields, _ = _fields(call, environment, build)
     if call["env"]:
         ensure_environment(call, environment)
         fields["environment"] = manifests.reference(namespace, environment)
@@ -71,7 +74,7 @@ def update_package(call: Invocation, name: str, for_function: str | None = None)
     return written
 
 
-def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
+def _fields(call: Invocation, environment: str, build: bool | None = None) -> tuple[Json, list[Json]]:
     if call["code"] and call["deployarchive"]:
         raise UserError("--code and --deploy both name the code to run.", "Give one of them.")
     fields: Json = {}
@@ -82,7 +85,9 @@ def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
         ("deployment", [call["code"]] if call["code"] else call["deployarchive"], "deploychecksum"),
     ):
         is_code = field == "deployment" and bool(call["code"])
-        side = "source" if is_code and not call["sourcearchive"] and _needs_build(paths[0], environment) else field
+        side = field
+        if is_code and not call["sourcearchive"] and (_needs_build(paths[0], environment) if build is None else build):
+            side = "source"
         if any(map(archives.is_url, paths)):
             if len(paths) > 1:
                 raise UserError("A URL must be the only input of its archive.", "Give it alone.")
@@ -101,7 +106,7 @@ def _fields(call: Invocation, environment: str) -> tuple[Json, list[Json]]:
 def _needs_build(code: str, environment: str) -> bool:
     """Go always does, and so does a folder that lists dependencies for a built-in environment."""
     if language_of(environment) and Path(code).is_dir():
-        return projects.examine(Path(code), environment, entrypoint="").needs_build
+        return projects.needs_build(Path(code), environment)
     return environment == "go" and code.endswith(".go")
 
 

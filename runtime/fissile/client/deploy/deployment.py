@@ -173,8 +173,8 @@ class Deployment:
         kept: list[Any] = [None if self._changes.get(key, "") is None else value for key, value in pairs]
         earlier = earlier._replace(choices=Choices(*kept))
         if described := self.source.func_file:
-            return guesses.resolve_fn(self.api, self.source.path, given, earlier, described.entrypoint)
-        return guesses.resolve(self.api, self.source.path, given, earlier)
+            return guesses.resolve_fn(self.api, self.namespace, self.source.path, given, earlier, described.entrypoint)
+        return guesses.resolve(self.api, self.namespace, self.source.path, given, earlier)
 
     def _edit(self, raw: Json) -> None:
         spec = raw["spec"]

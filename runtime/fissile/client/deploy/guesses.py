@@ -14,11 +14,11 @@ from typing import NamedTuple
 from fissile.base.errors import UserError
 from fissile.base.text import MAX_TEXT_BYTES
 from fissile.client.api import Api, view
-from fissile.client.deploy import projects
+from fissile.client.deploy import interpreters, projects
 from fissile.client.deploy.projects import Choices, Project
 from fissile.client.manifests import GUESSED, json_annotation, set_json_annotation
 from fissile.client.packaging import archives
-from fissile.model.builtins import LANGUAGES
+from fissile.model.builtins import language_of
 from fissile.model.kinds import FUNCTION, PACKAGE
 from fissile.model.resources.package import Package
 from fissile.model.schema.fields import Json
@@ -40,7 +40,7 @@ class DeployedFunction(NamedTuple):
         values = self.choices._asdict()
         if self.guessed is None:
             # These are values that no guess gives.
-            values["environment"] = None if values["environment"] in LANGUAGES else values["environment"]
+            values["environment"] = None if language_of(values["environment"] or "") else values["environment"]
             return Choices(**{key: value or None for key, value in values.items()})
         guessed = {"style": "", "command": ""} | self.guessed
         declared = Choices(**{key: value for key, value in values.items() if value != guessed.get(key)})
@@ -58,7 +58,7 @@ def read_live(api: Api, function: Json | None) -> DeployedFunction:
     return DeployedFunction(choices, json_annotation(function, GUESSED, Json), package)
 
 
-def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
+def resolve(api: Api, namespace: str, path: Path, given: Choices, live: DeployedFunction) -> ResolvedChoices:
     """An entry point or a command that is given as "" is guessed anew."""
     earlier, kept = live.choices, live.declared
     if live.guessed is None and kept.entrypoint and projects.has_lost(path, kept.entrypoint):
@@ -75,11 +75,15 @@ def resolve(api: Api, path: Path, given: Choices, live: DeployedFunction) -> Res
         declared = _without_likely_guesses(path, project, given, declared, live.package)
         if declared.build is None and project.needs_build and _was_left_unbuilt(api, live.package, project):
             declared, project = declared._replace(build=False), project._replace(needs_build=False)
+    asked = project.environment
+    project = interpreters.fit(api, namespace, project, may_build=declared.build is not False)
+    if project.environment != asked:  # It follows the project's Python version from now on.
+        declared = declared._replace(environment=None)
     return ResolvedChoices(project, projects.guesses_of(project, declared), project.choices != live.choices)
 
 
 def resolve_fn(
-    api: Api, path: Path, given: Choices, live: DeployedFunction, in_file: str | UserError
+    api: Api, namespace: str, path: Path, given: Choices, live: DeployedFunction, in_file: str | UserError
 ) -> ResolvedChoices:
     """`in_file` is func.yaml's entry point, or why it has none. It holds over an earlier flag once it is edited."""
     stated = in_file if isinstance(in_file, str) else None
@@ -90,7 +94,7 @@ def resolve_fn(
     if not (entrypoint := given.entrypoint or kept or stated):
         raise UserError(str(in_file))
     environment = given.environment or live.choices.environment or "python"
-    resolved = resolve(api, path, Choices(environment, entrypoint, given.build, style=""), live)
+    resolved = resolve(api, namespace, path, Choices(environment, entrypoint, given.build, style=""), live)
     return resolved._replace(guessed=resolved.guessed | {"entrypoint": stated})
 
 
@@ -103,6 +107,12 @@ def declare(function: Json, fields: Collection[str]) -> None:
     if guessed := json_annotation(function, GUESSED, Json):
         kept = {key: value for key, value in guessed.items() if key not in fields}
         record(function, kept | ({"style": None} if "style" in fields else {}))
+
+
+def guess_again(function: Json, **values: object) -> None:
+    """Another command has guessed these fields of Choices, so they must not look as if they were set."""
+    if (guessed := json_annotation(function, GUESSED, Json)) is not None:
+        record(function, guessed | values)
 
 
 def _without_likely_guesses(path: Path, project: Project, given: Choices, declared: Choices, old: Package) -> Choices:

@@ -1,36 +1,43 @@
-"""Project detection for a file or folder of code: its language, its entry point, and whether it needs a build."""
+"""How to run a file or folder of code: its language, its entry point or command, its style, and its build.
 
-import ast
-import json
-import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+A declaration outranks a guess. The order is: what the caller gives, a Procfile, `npm start`, what the project declares
+to its own tools, and then the code. `detection` has each language's rules.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from fissile.base.errors import UserError
-from fissile.base.text import read_text
-from fissile.client.packaging.packing import project_members
-from fissile.model.builtins import LANGUAGES
+from fissile.base.errors import UserError, with_full_stop
+from fissile.client.deploy.detection import go, lambdas, languages, node, php, procfile, python, ruby
+from fissile.client.deploy.detection.sources import Hints, NothingToServe, Sources, Start
+from fissile.model.builtins import language_of
 from fissile.model.resources.function import Style
 from fissile.model.schema.fields import Json
 
-_SUFFIXES = {".py": "python", ".js": "node", ".mjs": "node", ".cjs": "node", ".sh": "bash"}
-_SUFFIXES |= {".rb": "ruby", ".php": "php", ".go": "go"}
-_MANIFESTS = {"requirements.txt": "python", "pyproject.toml": "python", "package.json": "node"}
-_MANIFESTS |= {"gemfile": "ruby", "composer.json": "php", "go.mod": "go"}
 BUILD_FILES = ("requirements.txt", "pyproject.toml", "package.json", "gemfile", "composer.json", "build.sh")
-_USUAL_MODULES = ("main", "app", "handler", "func", "index")
-_DEFAULT_HANDLERS = ("main", "app", "application")  # what the Python environment finds with no entry point
-
 STYLES: dict[str, Style] = {"handler": "", "app": "app", "lambda": "lambda", "lambda-v1": "lambda-v1"}
 _CALLED = {"": "a handler", "app": "an app", "lambda": "a Lambda handler"}
 _CALLED["lambda-v1"] = "a Lambda handler with payload format 1.0"
 
-Files = Mapping[str, Path]
+_FIND: dict[str, Callable[[Sources, Hints], Start]] = {
+    "python": python.find,
+    "node": node.find,
+    "go": go.find,
+    "ruby": ruby.find,
+    "php": php.find,
+}
+_STYLE_OF: dict[str, Callable[[Sources, str], Style]] = {
+    "python": python.style_of,
+    "node": node.style_of,
+    "ruby": ruby.style_of,
+    "php": php.style_of,
+}
 
 
 class Project(NamedTuple):
-    path: Path
+    path: Path  # what to send, which may be a folder inside the one that was examined
     environment: str
     entrypoint: str  # empty where the environment finds it alone
     needs_build: bool
@@ -73,30 +80,44 @@ def examine(
 ) -> Project:
     """Works out whatever is given as None. An `earlier` environment or entry point stays while the code has it."""
     check_exists(path)
-    everything = project_members(path)
-    files = {name.lower(): file for name, file in everything.items() if "/" not in name}
-    found = [environment] if environment in LANGUAGES else _languages(files)
-    if not environment and earlier.environment in LANGUAGES and _could_be(earlier.environment, files, found):
-        found = [earlier.environment]
-    if not environment and len(found) != 1:
-        seen = f"could be {' or '.join(found)}" if found else "has no code that a built-in environment runs"
-        raise UserError(f"{path} {seen}.", "Name its environment.")
-    language = found[0] if len(found) == 1 else ""
-    if command is None and entrypoint is None and style in (None, "app"):
-        procfile = read_text(files["procfile"]) if "procfile" in files else ""
-        command = next((line[4:].strip() for line in procfile.splitlines() if line.startswith("web:")), None)
-        if not command and language == "node" and "package.json" in files:
-            command = "npm start" if '"start"' in read_text(files["package.json"]) else None
-    if entrypoint is None:
-        entrypoint = _python_entry(path, files, earlier.entrypoint) if language == "python" and not command else ""
-    if style is None:
-        texts = (read_text(file) for file in everything.values() if file.suffix in (".py", ".js", ".mjs", ".ts"))
-        marks = ("Flask(", "FastAPI(", "get_wsgi_application(", "express(", "Hono(", "astify(")
-        style = "app" if command or any(mark in text for text in texts for mark in marks) else ""
-    if build is None:
-        is_listed = path.is_dir() and not is_vendored(everything) and _has_dependencies(language, files)
-        build = language == "go" or is_listed
-    return Project(path, environment or language, entrypoint, build, STYLES[style or "handler"], command or "")
+    wanted = _checked_style(entrypoint, style, command)
+    sources = Sources(path)
+    may_command = entrypoint is None and command is None and wanted in (None, "app")
+    processes = _processes(sources, is_used=may_command)
+    web = processes.get("web", "") if may_command else ""
+    named = language_of(environment or "")
+    function = None
+    if not (command or web or entrypoint == "" or wanted == ""):
+        function = lambdas.find(sources, entrypoint, unless=lambda: may_command and node.has_start(sources))
+    if function and named in (None, function.language):
+        sources, language = Sources(path / function.folder) if function.folder else sources, function.language
+        start = _of_function(sources, function)
+    elif entrypoint is None and not (command or web) and (folder := languages.inner_project(sources)):
+        inner = examine(path / folder, environment, None, build, style, command, earlier=earlier)
+        return inner._replace(notes=(f"The project is in {inner.path}, so only that folder is sent.", *inner.notes))
+    else:
+        language = named or _language(sources, environment, command or web, earlier)
+        if command:
+            start = Start(style="app", command=command)
+        elif web:
+            start = _of_web(sources, language, web)
+        elif entrypoint is not None:
+            start = Start(entrypoint, _style_of(sources, language, entrypoint) if wanted is None else wanted)
+        else:
+            start = _find(sources, language, wanted, earlier, is_builtin=bool(named) or not environment)
+    start = procfile.with_processes(start, processes, is_web=bool(web))
+    if start.command and wanted not in (None, "app"):
+        raise UserError(f"{path} is a server, so its style is `app`.", "Leave out the style, or name an entry point.")
+    is_built = _needs_build(sources, language) if build is None else build
+    notes = start.notes + (python.notes(sources) if language == "python" else ())
+    notes += node.notes(sources, is_built=is_built) if language == "node" and build is None else ()
+    chosen = start.style if wanted is None else wanted
+    return Project(sources.path, environment or language, start.entrypoint, is_built, chosen, start.command, notes)
+
+
+def needs_build(path: Path, environment: str) -> bool:
+    """For a folder in a built-in Environment, whatever its entry point is."""
+    return _needs_build(Sources(path), language_of(environment) or "")
 
 
 def guesses_of(project: Project, declared: Choices) -> Json:
@@ -129,102 +150,85 @@ def is_vendored(names: Iterable[str]) -> bool:
 
 def has_lost(path: Path, entrypoint: str) -> bool:
     """Whether it is a MODULE.FUNCTION that this Python code no longer has."""
-    module, _, handler = entrypoint.partition(".")
-    if not (module.isidentifier() and handler.isidentifier()):
-        return False
-    if path.is_file():
-        return path.suffix == ".py" and not _defines(path, handler)
-    if (file := path / f"{module}.py").is_file():
-        return not _defines(file, handler)
-    return any(path.glob("*.py")) and not any(path.glob(f"{module}*"))
+    return python.has_lost(Sources(path), entrypoint)
 
 
-def _could_be(language: str, files: Files, found: list[str]) -> bool:
-    return not found or language in {*found, *(_SUFFIXES.get(PurePosixPath(name).suffix) for name in files)}
+def _checked_style(entrypoint: str | None, style: str | None, command: str | None) -> Style | None:
+    if style and style not in STYLES:
+        raise UserError(f"There is no style {style!r}.", f"Choose from {', '.join(STYLES)}.")
+    if command and entrypoint:
+        raise UserError("A command takes the place of an entry point.", "Give one of them.")
+    if command and style not in (None, "app"):
+        raise UserError("A command starts a server, so its style is `app`.", "Leave out the style or the command.")
+    return None if style is None else STYLES[style or "handler"]
 
 
-def _languages(files: Files) -> list[str]:
-    by_suffix = {_SUFFIXES.get(PurePosixPath(name).suffix) for name in files}
-    by_manifest = {_MANIFESTS.get(name) for name in files}
-    # A shell script beside other code is that code's helper.
-    for evidence in (by_suffix & by_manifest, by_suffix - {"bash"}, by_manifest, by_suffix):
-        if found := sorted(filter(None, evidence)):
-            return found
-    return []
+def _processes(sources: Sources, *, is_used: bool) -> procfile.Processes:
+    """A Procfile that a declaration overrides cannot fail the deploy."""
+    with suppress(*() if is_used else (UserError,)):
+        return procfile.read(sources)
+    return {}
 
 
-def _has_dependencies(language: str, files: Files) -> bool:
-    def text(name: str) -> str:
-        return read_text(files[name]) if name in files else ""
+def _language(sources: Sources, environment: str | None, command: str, earlier: Choices) -> str:
+    """Empty if an Environment of the user's own is named, and the files do not tell."""
+    found = languages.candidates(sources, command)
+    before = language_of(earlier.environment or "")
+    if not environment and before and (not found or before in found or languages.is_at_top(sources, before)):
+        # A new Procfile may be for another language.
+        is_displaced = command != (earlier.command or "") and command and before not in found
+        found = found if is_displaced else [before]
+    if len(found) == 1 or environment:
+        return found[0] if len(found) == 1 else ""
+    if not found and sources.manifest("index.html"):
+        raise sources.static_site()
+    seen = f"could be {' or '.join(found)}" if found else "has no code that a built-in environment runs"
+    raise UserError(f"{sources.path} {seen}.", "Name its environment with --env.")
 
+
+def _of_function(sources: Sources, function: lambdas.Declared) -> Start:
+    in_code = _style_of(sources, function.language, function.entrypoint)
+    style = function.style or ("lambda-v1" if in_code == "lambda-v1" else "lambda")
+    return Start(function.entrypoint, style, notes=function.notes)
+
+
+def _of_web(sources: Sources, language: str, command: str) -> Start:
+    if language == "php" and (site := php.of_command(sources, command)):
+        return site
+    return Start(style="app", command=go.built(sources, command) if language == "go" else command)
+
+
+def _style_of(sources: Sources, language: str, entrypoint: str) -> Style:
+    return _STYLE_OF[language](sources, entrypoint) if language in _STYLE_OF else ""
+
+
+def _find(sources: Sources, language: str, wanted: Style | None, earlier: Choices, *, is_builtin: bool) -> Start:
+    before = None
+    if earlier.entrypoint is not None and language_of(earlier.environment or "") in (None, language):
+        before = Start(earlier.entrypoint, STYLES[earlier.style or "handler"], earlier.command or "")
     try:
-        if language == "python":
-            settings = tomllib.loads(text("pyproject.toml"))
-            listed = any(line.strip()[:1] not in ("", "#") for line in text("requirements.txt").splitlines())
-            return listed or bool(
-                settings.get("project", {}).get("dependencies") or "poetry" in settings.get("tool", {})
-            )
-        if language == "node":
-            return bool(json.loads(text("package.json") or "{}").get("dependencies"))
-    except (ValueError, AttributeError, TypeError, RecursionError) as error:
-        manifest = files["pyproject.toml" if language == "python" else "package.json"]
-        raise UserError(f"{manifest} is not valid: {error}.", "Correct it.") from None
-    return {"ruby": "gemfile", "php": "composer.json", "bash": "build.sh"}.get(language) in files
+        return _FIND[language](sources, Hints(wanted, before)) if language in _FIND else Start()
+    except NothingToServe:
+        if is_builtin:
+            raise
+        return Start()  # Another image has rules of its own.
 
 
-def _python_entry(path: Path, files: Files, earlier: str | None) -> str:
-    modules = {file.stem: file for file in files.values() if file.suffix == ".py"}
-    if path.is_file():
-        modules = {"main": path}  # a lone file is loaded whatever its module is called
-    module, _, handler = (earlier or "main.main").partition(".")
-    if earlier is not None and module in modules and _defines(modules[module], handler):
-        handler = _python_handler(modules[module]) or handler
-    else:
-        own = [name for name in modules if not name.startswith(("test_", "_", "conftest", "setup"))]
-        usual = [name for name in (*_USUAL_MODULES, path.resolve().name) if name in modules]
-        if not usual and len(own) != 1:
-            raise UserError(f"{path} has no main.py or app.py.", "Name the entry point, as MODULE.FUNCTION.")
-        module = (usual or own)[0]
-        # `main` where in doubt: the environment then says what is wrong, with a traceback.
-        handler = _python_handler(modules[module]) or "main"
-    return "" if module == handler == "main" else f"{module}.{handler}"
+def _needs_build(sources: Sources, language: str) -> bool:
+    if sources.is_lone or language == "go":
+        return language == "go"
+    if language == "node":
+        return node.needs_build(sources)
+    if language == "python":
+        from fissile.environments.python.building import files, manifests
 
-
-def _python_handler(file: Path) -> str | None:
-    if (tree := _parsed(file)) is None:
-        return None
-    functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    bound = set(_bound(tree))
-    if bound.intersection(_DEFAULT_HANDLERS):
-        return "main"
-    public = [name for name in functions if not name.startswith("_")]
-    return "handler" if "handler" in bound else public[0] if len(public) == 1 else None
-
-
-def _defines(file: Path, handler: str) -> bool:
-    """True where in doubt."""
-    if (tree := _parsed(file)) is None:
-        return True
-    return not {"*", *(_DEFAULT_HANDLERS if handler == "main" else [handler])}.isdisjoint(_bound(tree))
-
-
-def _parsed(file: Path) -> ast.Module | None:
-    try:
-        return ast.parse(read_text(file))
-    except (SyntaxError, ValueError, RecursionError, MemoryError, UserError):
-        return None
-
-
-def _bound(tree: ast.Module) -> Iterator[str]:
-    """The module's global names."""
-    nodes: list[ast.AST] = [tree]
-    while nodes:
-        node = nodes.pop()
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
-        else:
-            nodes += ast.iter_child_nodes(node)
+        is_installed = any(name.startswith("vendor/") and ".dist-info/" in name for name in sources.files)
+        try:
+            return not is_installed and manifests.needs_build(sources.path)
+        except files.BuildError as error:
+            raise UserError(with_full_stop(f"In {sources.path}, {error}"), "Correct that file.") from None
+    if language == "ruby":
+        return bool(sources.manifest("Gemfile")) and not sources.has_folder("vendor/bundle")
+    if language == "php":
+        return bool(sources.manifest("composer.json")) and "vendor/autoload.php" not in sources
+    return language == "bash" and bool(sources.manifest("build.sh")) and not is_vendored(sources.files)

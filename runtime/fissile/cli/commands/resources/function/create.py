@@ -1,6 +1,7 @@
 """The `fn` commands that create or update a Function, from code or from an image."""
 
 import uuid
+from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, writing
@@ -9,7 +10,7 @@ from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client import manifests
 from fissile.client.api import view
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
-from fissile.model.resources.function import utilization
+from fissile.model.resources.function import APP_SLOTS, utilization
 from fissile.model.schema.fields import Json
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
@@ -31,11 +32,18 @@ _CODE_FLAGS = (
     Flag("env", "The Environment. A built-in one such as python is created if it is missing", values.label),
     *flags.ARCHIVES,
     Flag("entrypoint/entry", "Where the handler is, such as app.main"),
+    Flag("style", "How the code is called", values.choice("handler", "app", "lambda", "lambda-v1"), default="handler"),
+    Flag("command", "A shell command that starts a server on $PORT, in place of an entry point"),
     Flag("pkgname/pkg", "A Package that exists, instead of new code", values.label),
     Flag("executortype", "poolmgr or newdeploy", values.choice("poolmgr", "newdeploy"), default="poolmgr"),
     Flag("specializationtimeout/st", "Seconds that loading may take", values.whole(120), default="120"),
     Flag("concurrency/con", "The most workers, for poolmgr", values.whole(0), default="500"),
-    Flag("requestsperpod/rpp", "Calls at once on one worker, for poolmgr", values.whole(0), default="1"),
+    Flag(
+        "requestsperpod/rpp",
+        f"Calls at once on one worker, for poolmgr. {APP_SLOTS} for an app",
+        values.whole(0),
+        default="1",
+    ),
     Flag("onceonly/yolo", "A fresh worker for every call, for poolmgr", values.switch),
     Flag("retainpods", "Workers to keep when idle, for poolmgr", values.whole(0), default="0"),
     *_SETTINGS,
@@ -61,6 +69,7 @@ _FIELDS = {
 }
 # What `deploy` may no longer guess once a flag has set it.
 _DECLARING = {"env": "environment", "entrypoint": "entrypoint", "sourcearchive": "build", "deployarchive": "build"}
+_DECLARING |= {"style": "style", "command": "command"}
 
 
 @commands.add(
@@ -87,6 +96,9 @@ def create(call: Invocation) -> None:
         raise UserError("Name the Environment with --env, such as --env python.")
     function = writing.draft(call, FUNCTION, manifests.function(namespace, environment, package, call["entrypoint"]))
     _edit_settings(call, function, creating=True)
+    _edit_start(call, function["spec"])
+    if view(FUNCTION, function).spec.is_app and "requestsperpod" not in call:
+        function["spec"].pop("requestsPerPod", None)
     writing.check(function)
     routes = []
     if call["url"] or call["prefix"]:
@@ -124,6 +136,7 @@ def update(call: Invocation) -> None:
         _edit_settings(call, raw, creating=False)
         if "entrypoint" in call:
             edits.put(raw["spec"]["package"], "functionName", call["entrypoint"])
+        _edit_start(call, raw["spec"])
 
     changes_package = code.given(call) or "env" in call or "pkgname" in call
     if call["spec"]:
@@ -132,18 +145,24 @@ def update(call: Invocation) -> None:
         writing.update_spec(call, FUNCTION, edit_code_function)
         return
     live = call.api.get(FUNCTION, call.namespace, call["name"])
+    deployed = guesses.read_live(call.api, live)
+    is_local = bool(call["code"]) and Path(call["code"]).exists()
+    build = deployed.declared.build if is_local and deployed.guessed is not None else None
     # A dry run, so that a bad flag is refused before the Package changes.
     edit_code_function(live)
     edits.set_metadata(call, live)
     apply.check(live)
     package = None
     if changes_package:
-        package = code.update_package(call, call["pkgname"] or view(FUNCTION, live).spec.package.ref.name, call["name"])
+        package_name = call["pkgname"] or view(FUNCTION, live).spec.package.ref.name
+        package = code.update_package(call, package_name, call["name"], build)
 
     def edit(raw: Json) -> None:
         edit_code_function(raw)
         if package:
             packages.point_at(raw, package)
+        if package and is_local and build is None:
+            guesses.guess_again(raw, build=not view(PACKAGE, package).spec.source.empty)
         guesses.declare(raw, [field for flag, field in _DECLARING.items() if flag in call])
 
     writing.update(call, FUNCTION, edit)
@@ -215,6 +234,22 @@ def _has_route(call: Invocation, wanted: Json) -> bool:
     """`fn delete` leaves routes, so the same `fn create` again finds its own route in place."""
     spec = view(HTTP_TRIGGER, wanted).spec
     return any(view(HTTP_TRIGGER, raw).spec == spec for raw in call.api.list(HTTP_TRIGGER, call.namespace))
+
+
+def _edit_start(call: Invocation, spec: Json) -> None:
+    """A command and an entry point are two answers to one question, so each drops the other."""
+    is_other_style = "style" in call and call["style"] != "app"
+    if call["command"] and (call["entrypoint"] or is_other_style):
+        raise UserError(
+            "--command starts a server, which has no entry point and is an app.", "Leave out the other flag."
+        )
+    if "style" in call:
+        edits.put(spec, "style", "" if call["style"] == "handler" else call["style"])
+    if call["command"]:
+        spec |= {"command": call["command"], "style": "app"}
+        spec["package"].pop("functionName", None)
+    elif "command" in call or call["entrypoint"] or is_other_style:
+        spec.pop("command", None)
 
 
 def _edit_container(call: Invocation, raw: Json, *, creating: bool) -> None:

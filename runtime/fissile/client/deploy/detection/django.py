@@ -1,0 +1,64 @@
+"""A Django project, by the settings that its manage.py names."""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from fissile.client.deploy.detection.python_modules import Modules, folders_above
+from fissile.client.deploy.detection.sources import MAX_FOLLOWED_FILES, joined
+
+_SETTINGS_MODULE = re.compile(r"""DJANGO_SETTINGS_MODULE["'\]\s]{1,80}[,=]\s{0,80}["']([\w.]+)["']""")
+_MODULE = re.compile(r"""["'](\w+\.[\w.]+)["']""")
+_SQLITE = re.compile(r"^[^#\n]*(backends\.sqlite3|sqlite:///)", re.MULTILINE)
+
+
+class Site(NamedTuple):
+    root: str  # the folder of manage.py
+    settings: str  # the file
+    text: str  # of the settings, and then of those that they import
+
+
+def sites(modules: Modules) -> list[Site]:
+    """Those that are nearest to the top."""
+    found = []
+    for file in modules.sources.search("manage.py"):
+        root, name = posixpath.split(file)
+        if name != "manage.py" or "DJANGO_SETTINGS_MODULE" not in (text := modules.sources.code(file) or ""):
+            continue
+        # Where it chooses among several, the last is what holds with no variable set.
+        named = _SETTINGS_MODULE.findall(text) or _MODULE.findall(text)[::-1]
+        files = (modules.file_of(one, [root, joined(root, "src")]) for one in named)
+        if settings := next(filter(None, files), None):
+            found.append(Site(root, settings, _with_imported(modules, settings)))
+    return [site for site in found if _depth(site.root) == _depth(found[0].root)]
+
+
+def application(modules: Modules, site: Site) -> tuple[str, str] | None:
+    """Its file and its name. WebSockets need the ASGI one, which a project declares only if it uses it."""
+    for setting in ("ASGI_APPLICATION", "WSGI_APPLICATION"):
+        named = re.search(rf"""^{setting}\s*=\s*["']([\w.]+)\.(\w+)["']""", site.text, re.MULTILINE)
+        if named and (file := modules.file_of(named[1], [site.root, joined(site.root, "src")])):
+            return file, named[2]
+    beside = (joined(folder, name) for folder in folders_above(site.settings)[::-1] for name in ("wsgi.py", "asgi.py"))
+    return next(((file, "application") for file in beside if file in modules.sources), None)
+
+
+def notes(modules: Modules) -> tuple[str, ...]:
+    return tuple(
+        f"{site.settings} names a SQLite database. What is written to it lasts only as long as a worker,"
+        " and each worker has its own. Use a database server for data that must stay."
+        for site in sites(modules)[:1]
+        if _SQLITE.search(site.text)
+    )
+
+
+def _depth(folder: str) -> int:
+    return folder.count("/") + bool(folder)
+
+
+def _with_imported(modules: Modules, file: str) -> str:
+    files = [file]
+    for one in files:  # It grows.
+        found = (modules.imported_file(one, star) for star in modules[one].stars)
+        files += [other for other in found if other and other not in files][: MAX_FOLLOWED_FILES - len(files)]
+    return "\n".join(modules[one].text for one in files)

@@ -1,0 +1,122 @@
+"""AWS Lambda functions: those that a SAM template or a serverless.yml declares, and the payload that code expects."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fissile.base.errors import UserError
+from fissile.client.deploy.detection.sources import Sources, field, joined, listing, text_field
+from fissile.model.resources.function import Style
+from fissile.model.schema.fields import Json
+from fissile.model.schema.shapes import Shape
+
+_SAM_FUNCTION = "AWS::Serverless::Function"
+_RUNTIMES = {"python": "python", "nodejs": "node"}
+_V1 = re.compile(r"\b(APIGatewayRestResolver|httpMethod|APIGatewayProxy(Event|Handler)|multiValue[A-Z]\w+|awsgi)\b")
+_V2 = re.compile(r"\b(APIGatewayHttpResolver|LambdaFunctionUrl\w*|APIGatewayProxy\w+V2|rawPath|rawQueryString)\b")
+
+
+class Declared(NamedTuple):
+    name: str
+    language: str  # empty for a runtime that has no Lambda style here
+    folder: str
+    handler: str
+    style: Style | None  # None where no HTTP event says
+    notes: tuple[str, ...] = ()
+
+    @property
+    def entrypoint(self) -> str:
+        handler = self.handler.removeprefix("./")
+        return handler.replace("/", ".") if self.language == "python" else handler
+
+
+def style_in(code: str) -> Style:
+    """Format 2.0, unless the code reads what only 1.0 has."""
+    return "lambda-v1" if _V1.search(code) and not _V2.search(code) else "lambda"
+
+
+def find(sources: Sources, entrypoint: str | None, *, unless: Callable[[], bool]) -> Declared | None:
+    """The template's function. A declared entry point chooses among several. `unless` is what outranks it."""
+    if not (file := _template(sources)) or unless():
+        return None
+    from fissile.client.deploy.documents import documents_in
+
+    functions: list[Declared] = []
+    for document in documents_in(file):
+        document.read(Shape("any", partial=True))
+        functions += [*_of_sam(document.raw), *_of_serverless(document.raw)]
+    usable = [one for one in functions if one.handler and one.language]
+    if entrypoint is not None:
+        usable = [one for one in usable if entrypoint in (one.handler, one.entrypoint, one.name)]
+    if not (chosen := [one for one in usable if one.style is not None] or usable):
+        return None
+    if len({(one.folder, one.handler) for one in chosen}) > 1:
+        names = listing(f"{one.name} ({one.handler})" for one in chosen)
+        raise UserError(f"{file} has several functions: {names}.", "Deploy each with --entry NAME and its own --name.")
+    function = chosen[0]
+    if "${" in function.handler:
+        raise UserError(f"{file}: the handler of {function.name} has a variable in it.", "Give it with --entry.")
+    if function.folder and not sources.has_folder(function.folder):
+        raise UserError(
+            f"{file}: the code of {function.name} is in {function.folder}, which is no folder of files to send.",
+            "Deploy the folder that has its code.",
+        )
+    note = f"Of {file.name}, only the code, handler and event format of {function.name} are used."
+    return function._replace(notes=(f"{note} Its variables, timeout and other resources are not.",))
+
+
+def _template(sources: Sources) -> Path | None:
+    for name in ("template.yaml", "template.yml"):  # Other tools use these names too.
+        if (file := sources.manifest(name)) and _SAM_FUNCTION in (sources.code(file.name) or ""):
+            return file
+    return sources.manifest("serverless.yml") or sources.manifest("serverless.yaml")
+
+
+def _of_sam(template: Json) -> Iterator[Declared]:
+    shared = _mapping(field(template, "Globals", "Function"))
+    for name, resource in _mapping(field(template, "Resources")).items():
+        if text_field(resource, "Type") != _SAM_FUNCTION:
+            continue
+        own = shared | _mapping(field(resource, "Properties"))
+        style: Style | None = "lambda" if field(own, "FunctionUrlConfig") else None
+        for event in _mapping(field(own, "Events")).values():
+            if (kind := text_field(event, "Type")) in ("Api", "HttpApi"):
+                is_v1 = kind == "Api" or _is_v1(field(event, "Properties", "PayloadFormatVersion"))
+                style = "lambda-v1" if is_v1 else "lambda"
+        folder = joined(text_field(own, "CodeUri").replace("\\", "/"))
+        yield Declared(name, _language(text_field(own, "Runtime")), folder, text_field(own, "Handler"), style)
+
+
+def _of_serverless(service: Json) -> Iterator[Declared]:
+    provider = field(service, "provider")
+    if (text_field(provider, "name") or provider) != "aws":
+        return
+    for name, own in _mapping(field(service, "functions")).items():
+        events = listed if isinstance(listed := field(own, "events"), list) else []
+        style: Style | None = "lambda" if field(own, "url") else None
+        if any(field(event, "http") for event in events):
+            style = "lambda-v1"
+        elif any(field(event, "httpApi") for event in events):
+            payload = field(own, "httpApi", "payload") or field(provider, "httpApi", "payload")
+            style = "lambda-v1" if _is_v1(payload) else "lambda"
+        handler = text_field(own, "handler")
+        # The plugin serverless-wsgi makes this handler when it packs, around an ordinary app.
+        if handler in ("wsgi_handler.handler", "wsgi.handler") and (
+            app := text_field(service, "custom", "wsgi", "app")
+        ):
+            handler, style = app, "app"
+        runtime = text_field(own, "runtime") or text_field(provider, "runtime") or "nodejs"
+        yield Declared(name, _language(runtime), "", handler, style)
+
+
+def _language(runtime: str) -> str:
+    return next((language for prefix, language in _RUNTIMES.items() if runtime.startswith(prefix)), "")
+
+
+def _is_v1(version: object) -> bool:
+    return version in (1, "1.0")
+
+
+def _mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
