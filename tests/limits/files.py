@@ -2,12 +2,14 @@
 
 import threading
 import zipfile
+from itertools import pairwise
 
 from fissile.agent.archive import BadArchive, unpack
 from fissile.base.text import read_text
 from fissile.cli.specs.folder import files_in
 from fissile.client.deploy import envfile
 from fissile.client.deploy.documents import documents_in
+from fissile.client.deploy.projects import examine
 from fissile.client.packaging.packing import project_members
 from fissile_pulumi.settings.stack import read_config
 from tests.limits.table import probes
@@ -63,6 +65,35 @@ def _(rig, depth):
     (path := rig.folder.joinpath(*"d" * depth)).parent.mkdir(parents=True)
     path.touch()
     project_members(rig.folder)
+
+
+def detect(rig, files):
+    for name, text in files.items():
+        (rig.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (rig.folder / name).write_text(text)
+    return None if examine(rig.folder, "python").style == "app" else "taken for a handler"
+
+
+@probes("Files of a language that detection searches", "--entry")
+def _(rig, count):
+    return detect(rig, {f"a{number}.py": "" for number in range(count - 1)} | {"z.py": "app = Flask('z')"})
+
+
+@probes("Depth that detection searches", "--entry")
+def _(rig, depth):
+    return detect(rig, {"/".join("d" * depth) + ".py": "app = Flask('d')"})
+
+
+@probes("A source file that detection reads", "taken for a handler")
+def _(rig, size):
+    return detect(rig, {"main.py": "app = Flask('a')\n".ljust(size, "#")})
+
+
+@probes("Files that detection follows through imports", "taken for a handler")
+def _(rig, count):
+    names = ["main", *(f"m{number}" for number in range(1, count))]
+    files = {f"{name}.py": f"from {inner} import main" for name, inner in pairwise(names)}
+    return detect(rig, files | {f"{names[-1]}.py": "main = Flask('a')"})
 
 
 @probes("A text file", "Split it")
