@@ -55,6 +55,7 @@ ELSEWHERE = {
     "Silence during a transfer": "archives/test_api.py::test_an_upload_that_stalls_is_given_up",
     "One build, from the fetch to the zip": "builder/scenarios.py::test_a_new_source_ends_the_running_build",
     "Builds at once in a namespace": "builder/test_pool.py::test_builds_wait_at_the_limit",
+    "A Python project's manifest or lock file": "environments/test_python_manifests.py::test_a_manifest_has_a_largest",
     "A build's output": "builder/test_embedded.py::test_a_long_log_keeps_its_end",
     "Preloaded workers' memory": "executor/test_preloading.py::test_the_budget",
     "Preloaded workers' memory in a namespace": "serving/test_preloading.py::test_the_budget_goes_to_the_libraries",
