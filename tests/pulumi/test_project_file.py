@@ -43,8 +43,8 @@ def comparable(objects):
     "toml",
     [
         f"env_file = 'prod.env'\ningress_tls = 'cert'\n{FULL}",
-        "command = 'serve'\nprefix = '/a'",
-        "style = 'lambda'\nroute = '/a/{id}'\nmethods = ['get']",
+        pytest.param("command = 'serve'\nprefix = '/a'", marks=pytest.mark.long),
+        pytest.param("style = 'lambda'\nroute = '/a/{id}'\nmethods = ['get']", marks=pytest.mark.long),
         "route = false\nschedule = '@daily'",
         "",
     ],

@@ -7,21 +7,18 @@ from typing import Any
 from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.client.deploy import apply, envsecrets, origins, steps, triggers
-from fissile.client.inspect import waiter
 from fissile.kube.errors import Forbidden
 from fissile.model.fn import stored
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, SECRET, TIME_TRIGGER, USER_KINDS, Kind
 from fissile.model.schema.fields import Json
-
-DELETE_SECONDS = 60
 
 Found = tuple[Kind[Any], Json]
 
 
 def remove(
     api: Api, namespace: str, name: str, function: Json | None, origin: origins.Origin | None, report: steps.Report
-) -> bool:
-    """Tells whether there was anything. With no Function it removes what one has left, if that is from `origin`."""
+) -> Iterator[tuple[Kind[Any], str]]:
+    """Yields each object as it is deleted. With no Function it removes what one has left, if that is from `origin`."""
     doomed = list(_triggers(api, namespace, name, function, origin))
     doomed += [(FUNCTION, function)] if function else []
     for (kind, raw), users in _parts(api, namespace, name):
@@ -33,9 +30,7 @@ def remove(
             doomed.append((kind, raw))
     for kind, raw in [*doomed, *_emptied_app(api, namespace, function)]:
         api.delete(kind, namespace, _name(raw))
-        waiter.wait_until_gone(api, kind, namespace, _name(raw), DELETE_SECONDS)
-        report(f"{kind.name} {_name(raw)!r} removed")
-    return bool(doomed)
+        yield kind, _name(raw)
 
 
 def callers(api: Api, namespace: str, name: str) -> Iterator[str]:

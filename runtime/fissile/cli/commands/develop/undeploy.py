@@ -8,8 +8,11 @@ from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.client.deploy import origins, removal, sources
 from fissile.client.deploy.config import Config
+from fissile.client.inspect import waiter
 from fissile.model.kinds import FUNCTION
 from fissile.model.schema.objectmeta import is_dns_label
+
+DELETE_SECONDS = 60
 
 commands = Commands()
 
@@ -31,7 +34,12 @@ def undeploy(call: Invocation) -> None:
             raise UserError(f"Function {name!r} was not made by `deploy`.", "Remove it with the tool that made it.")
         if origin and (theirs := origins.recorded(function)) and not theirs.is_same(origin):
             raise UserError(f"Function {name!r} was deployed from another project.", f"--name {name} removes it.")
-    if not removal.remove(api, namespace, name, function, origin, output.say):
+    found_any = False
+    for kind, removed in removal.remove(api, namespace, name, function, origin, output.say):
+        waiter.wait_until_gone(api, kind, namespace, removed, DELETE_SECONDS)
+        output.say(f"{kind.name} {removed!r} removed")
+        found_any = True
+    if not found_any:
         output.say(f"There is nothing of {name!r} to remove in namespace {namespace!r}.")
     if callers := list(removal.callers(api, namespace, name)):
         output.warn(f"These stay, and still point at {name!r}: {', '.join(callers)}")
