@@ -4,7 +4,9 @@ import json
 import socket
 
 import httpx
+import pytest
 
+from fissile.base.errors import UserError
 from tests.support.certificates import trusting, write_pair
 
 
@@ -25,3 +27,23 @@ def test_only_the_developer_learns_why_a_start_failed(start_node, fissile, monke
     for base in (node.url, url):
         reply = httpx.get(f"{base}/broken", verify=trust, trust_env=False, timeout=60)
         assert (reply.status_code, reply.json()["error"]) == (503, "the function could not be started")
+
+
+@pytest.mark.long
+def test_a_failed_deploy_and_a_rollback_keep_the_style_that_serves(node):
+    def prefix():
+        return httpx.get(f"{node.url}/shop/", trust_env=False, timeout=60).text
+
+    shows = (
+        "import flask\napp = flask.Flask('a')\nmain = lambda: flask.request.headers.get('X-Forwarded-Prefix', 'none')\n"
+    )
+    node.function("shop", shows + "app.get('/')(main)", entry="app", style="app")
+    with pytest.raises(UserError, match="missing"):
+        node.function("shop", "import missing")
+    node.stop()
+    node.start()
+    assert prefix() == "/shop"
+    node.function("shop", shows)
+    assert prefix() == "none"
+    node.cli("fn", "rollback", "--name", "shop")
+    assert prefix() == "/shop"

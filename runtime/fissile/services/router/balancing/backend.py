@@ -71,15 +71,13 @@ class Backend:
     def update(self, function: Function) -> None:
         self.fields = function_fields(function.metadata)
         serving, spec = function.status.serving_revision, function.call_settings
+        style = function.status.serving_style if serving else "app" if spec.is_app else spec.style
         # A spec that is still on trial, or that failed it, says nothing about the workers that serve.
         if serving and serving == self._serving:
+            self._set_style(style)
             return
         self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
-        style = (
-            "" if spec.is_fdk else function.status.serving_style if serving else "app" if spec.is_app else spec.style
-        )
-        self.preserves_host, self.is_lambda = bool(style), style.startswith("lambda")
-        self.is_plain = not (self.is_fdk or self.preserves_host)
+        self._set_style(style)
         # Fn's timeout starts once a container has the call.
         function_timeout = 0 if spec.is_fdk else max(spec.function_timeout, 0)
         self._queue_timeout = self._deps.waiting_seconds or function_timeout or spec.load_seconds
@@ -91,6 +89,10 @@ class Backend:
             self.epoch += 1
             self._switch_to(serving)
             self._dispatch_queued()
+
+    def _set_style(self, style: str) -> None:
+        self.preserves_host, self.is_lambda = bool(style) and not self.is_fdk, style.startswith("lambda")
+        self.is_plain = not (self.is_fdk or self.preserves_host)
 
     def close(self) -> None:
         """The function is deleted. Calls that a worker has still finish."""
