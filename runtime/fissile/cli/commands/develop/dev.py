@@ -30,7 +30,7 @@ commands = Commands()
     "",
     "Deploy a file or folder on every save, with its .env, and follow its output, until Ctrl-C.\n"
     "It starts a node if none runs, and works on a cluster only with --kube-context.",
-    *(flag if flag.name != "host" else Flag("route-host", flag.help, flag.read) for flag in deploy.FLAGS),
+    *deploy.FLAGS,
     Flag("debug", "Let breakpoint() and an editor's debugger stop Python code", values.switch),
     Flag("debug-port", "Where the editor attaches. 0 picks a free port", values.whole(0, 65535), default="5678"),
     *start.NODE_FLAGS,

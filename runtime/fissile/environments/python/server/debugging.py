@@ -8,13 +8,14 @@ import importlib.util
 import json
 import os
 import pdb  # noqa: T100
+import shutil
 import socket
 import sys
-from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, TextIO
 
 from .isolation import forks
+from .loading.spec import Spec
 
 _kept: list[TextIO] = []
 
@@ -41,12 +42,14 @@ class _Pdb(pdb.Pdb):
         self._terminal.close()
 
 
-def prepare() -> None:
+def prepare(spec: Spec) -> None:
     settings = json.loads(os.environ.pop("FISSILE_DEBUG"))
     try:
         dev = _connect(settings)
     except OSError:
         return  # It has ended.
+    if not spec.shown_path.exists():  # debugpy sets no breakpoint in a file that is not there.
+        shutil.copyfile(spec.code, spec.shown_path)
     debugpy = _import_debugpy(settings["debugpy"])
     settrace = sys.settrace
     debugpy.configure(subProcess=False)
@@ -64,7 +67,9 @@ def prepare() -> None:
             _Pdb(terminal).set_trace(sys._getframe(1))
 
     sys.breakpointhook = pdb.set_trace = stop  # type: ignore[assignment]
-    print(json.dumps({"token": settings["token"], "port": port, "folder": str(Path.cwd())}), file=dev, flush=True)
+    print(
+        json.dumps({"token": settings["token"], "port": port, "folder": str(spec.working_folder)}), file=dev, flush=True
+    )
     dev.readline()  # The editor's breakpoints are set, so that those in the import stop too.
     _kept.append(dev)
 

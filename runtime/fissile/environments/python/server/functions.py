@@ -120,7 +120,7 @@ class Functions:
         if os.environ.get("FISSILE_DEBUG"):
             from . import debugging
 
-            debugging.prepare()
+            debugging.prepare(spec)
         had_django = _has_django()
         # Code written for Fission may use `current_app` as it is imported.
         with app.app_context() if app else _lambda_loading(spec):
