@@ -149,24 +149,26 @@ def test_an_editor_stays_attached_through_saves(node, tmp_path, threads, layout)
     file = tmp_path / ("edited.py" if layout == "file" else "shop/app.py")
     file.parent.mkdir(exist_ok=True)
     file.write_text(APP.format(word="first", statement="word += '!'"))
-    with dev(node, file if layout == "file" else file.parent, "--debug", "--debug-port=0") as (_, printed, url, save):
-        with socket.create_connection(("127.0.0.1", int(printed(r"attached to \S+:(\d+)")[1])), 90) as connection:
-            (editor := Editor(connection)).attach(file, 9)
+    with (
+        dev(node, file if layout == "file" else file.parent, "--debug", "--debug-port=0") as (_, printed, url, save),
+        socket.create_connection(("127.0.0.1", int(printed(r"attached to \S+:(\d+)")[1])), 90) as connection,
+    ):
+        (editor := Editor(connection)).attach(file, 9)
 
-            def stops_with(word):
-                reply = threads.submit(get, url)
-                assert editor.look_and_continue("word") == (str(file), 9, repr(word))
-                assert reply.result() == f"{word}!"
-
-            stops_with("first")
-            save(file, "import debugpy; debugpy.listen(5678); " + APP.format(word="second", statement="word += '!'"))
-            stops_with("second")
-
-            editor.ask("setBreakpoints", source={"path": str(file)}, breakpoints=[])
-            save(file, APP.format(word="third", statement="breakpoint()"))
+        def stops_with(word):
             reply = threads.submit(get, url)
-            assert editor.look_and_continue("word")[::2] == (str(file), "'third'")
-            assert reply.result() == "third"
+            assert editor.look_and_continue("word") == (str(file), 9, repr(word))
+            assert reply.result() == f"{word}!"
+
+        stops_with("first")
+        save(file, "import debugpy; debugpy.listen(5678); " + APP.format(word="second", statement="word += '!'"))
+        stops_with("second")
+
+        editor.ask("setBreakpoints", source={"path": str(file)}, breakpoints=[])
+        save(file, APP.format(word="third", statement="breakpoint()"))
+        reply = threads.submit(get, url)
+        assert editor.look_and_continue("word")[::2] == (str(file), "'third'")
+        assert reply.result() == "third"
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def prepare(spec: Spec) -> None:
             print(json.dumps({"token": settings["token"]}), file=terminal, flush=True)
             _Pdb(terminal).set_trace(sys._getframe(1))
 
-    sys.breakpointhook = pdb.set_trace = stop  # type: ignore[assignment]
+    sys.breakpointhook = pdb.set_trace = stop
     print(
         json.dumps({"token": settings["token"], "port": port, "folder": str(spec.working_folder)}), file=dev, flush=True
     )
