@@ -5,6 +5,17 @@ from tests.support.environments import write
 LANGUAGE = "python"
 FILES = {
     "requirements.txt": "fastapi==0.115.12\nmangum==0.19.0\n",
+    "template.yaml": """
+        Transform: AWS::Serverless-2016-10-31
+        Resources:
+          Shop:
+            Type: AWS::Serverless::Function
+            Properties:
+              CodeUri: .
+              Handler: lambda_function.lambda_handler
+              Runtime: python3.11
+              FunctionUrlConfig: {AuthType: NONE}
+    """,
     "static/site.css": "body { color: teal }",
     "lambda_function.py": """
         from fastapi import Cookie, FastAPI, Request, Response
