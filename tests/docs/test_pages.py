@@ -25,7 +25,7 @@ GUIDES = [*ROOT.glob("docs/functions/**/*.md"), *ROOT.glob("docs/triggers/*.md")
 RUN = sorted(str(page.relative_to(ROOT)) for page in GUIDES if pages.parse(page)[1])
 # These need another language, a build, a broker or a node of their own, or repeat what a quicker page runs.
 LONG = re.compile(
-    r"docs/.*/(express|fastify|hono|typescript)\.md|"
+    r"docs/.*/(django|fastapi|flask|express|fastify|hono|typescript)\.md|"
     r"docs/.*/(node|go|ruby|php|bash|dependencies|queues|testing|specs|timers|logs|rollback)\.md|.*/canary/.*"
 )
 

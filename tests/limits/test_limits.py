@@ -65,6 +65,7 @@ ELSEWHERE = {
     "The file of the nodes' secret": "multinode/test_options.py::test_a_secret_in_a_file",
     "Files in a backup": "multinode/test_backup.py::test_no_backup_is_written_that_has_too_many_files",
     "Background work of a worker that is idle or replaced": "agent/test_background.py::test_work_has_the_functions",
+    "An ASGI lifespan's part of that": "environments/test_python_apps.py::test_exit_hooks_run_after_a_lifespan",
     "A worker's shutdown, from SIGTERM": "serving/test_commands.py::test_a_server_that_ignores_sigterm",
     "A command that listens only on another port": "serving/test_commands.py::test_another_port_is_named",
     "A failed command's output in its error": "agent/test_commands.py::test_a_command_that_exits",

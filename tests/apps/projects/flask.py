@@ -8,6 +8,7 @@ FILES = {
         [project]
         name = "guestbook"
         version = "1.2.3"
+        description = "A guest book"
         dependencies = ["flask==3.0.3"]
 
         [build-system]
