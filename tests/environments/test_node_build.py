@@ -94,6 +94,12 @@ MANAGERS = {
     "pnpm-9": ("pnpm@9", "pnpm-lock.yaml", None),
     "pnpm-declared": ("pnpm@12.31.0", "pnpm-lock.yaml", "pnpm@12.31.0"),
 }
+# Where each lock file repeats a dependency's range.
+RANGES = {
+    "package-lock.json": ['"semver": "{}"'],
+    "yarn.lock": ["semver@{}:", '"semver@npm:{}":', "semver: {}", '"npm:{}"'],
+    "pnpm-lock.yaml": ["specifier: {}"],
+}
 
 
 def lock(folder, release, name, manifest):
@@ -125,7 +131,7 @@ def test_each_manager_installs_what_is_locked_builds_and_prunes(tmp_path, manage
     pinned = lock(tmp_path / "locking", release, name, manifest)
     manifest["dependencies"]["semver"] = "^5.7.1"
     ranged = pinned
-    for before in ('"semver": "{}"', "semver@{}:", '"semver@npm:{}":', "specifier: {}", "semver: {}", '"npm:{}"'):
+    for before in RANGES[name]:
         ranged = ranged.replace(before.format("5.7.1"), before.format("^5.7.1"))
     files = {
         "package.json": json.dumps(manifest, indent=2),

@@ -30,7 +30,7 @@ function prepare({ argv, variables, filepath }, libraries) {
   const ours = path.join(libraries, "node_modules");
   const others = (env.NODE_PATH ?? "").split(path.delimiter).filter((one) => one && one !== ours);
   env.NODE_PATH = [...others, ...(fs.existsSync("package.json") ? [] : [ours])].join(path.delimiter);
-  env.PATH = [writeRunners(), path.resolve("node_modules/.bin"), env.PATH, path.dirname(process.execPath)].filter(Boolean).join(path.delimiter);
+  env.PATH = [writeRunners(), path.resolve("node_modules/.bin"), env.PATH, path.dirname(process.execPath), path.join(ours, ".bin")].filter(Boolean).join(path.delimiter);
   env.NODE_OPTIONS = `--require ${JSON.stringify(path.join(__dirname, "preload.js"))} ${env.NODE_OPTIONS ?? ""}`.trim();
   return env;
 }
