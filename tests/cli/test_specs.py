@@ -236,6 +236,13 @@ def test_a_dry_run_is_a_diff(fissile, space, specs):
     assert versions(space) == before
 
 
+def test_code_that_was_stored_without_its_files_name_is_current(fissile, space, specs):
+    fissile("spec apply")
+    assert space.get(PACKAGE, "hi-pkg")["spec"]["deployment"]["filename"] == "hi.py"
+    space.api.patch(PACKAGE, space.name, "hi-pkg", {"spec": {"deployment": {"filename": None}}})
+    assert "up to date" in fissile("spec apply").err
+
+
 def test_a_built_package_is_current_until_its_source_changes(fissile, space, specs):
     edit("  source:\n    checksum: {}\n", "")
     edit("  deployment:", "  source:")
