@@ -28,8 +28,8 @@ def project(tmp_path, monkeypatch):
 
 
 def image_of(declared, function):
-    name = declared.one("Function", function)["spec"]["environment"]["name"]
-    return declared.one("Environment", name)["spec"]["runtime"]["image"]
+    specs = {one["metadata"]["name"]: one["spec"] for one in declared.all("Function", "Environment")}
+    return specs[specs[function]["environment"]["name"]]["runtime"]["image"]
 
 
 def test_only_a_project_that_needs_another_version_leaves_the_default(project):

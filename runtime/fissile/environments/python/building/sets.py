@@ -103,7 +103,7 @@ def make(sets: Path, key: str, manifest: Manifest, source: Path, tools: Tools) -
         (draft.folder / "local.json").write_text(json.dumps(list(own.values())), encoding="utf-8")
         target.rename(draft.files)
         folder = draft.folder.rename(sets / f"{key}-{time.time_ns()}")
-    for old in sorted(sets.glob("[!.]*"), key=lambda path: -path.stat().st_mtime)[KEPT_SETS:]:
+    for old in sorted(sets.iterdir(), key=lambda path: -path.stat().st_mtime)[KEPT_SETS:]:
         shutil.rmtree(old, ignore_errors=True)
     return DependencySet(folder)
 
