@@ -40,7 +40,7 @@ export HOST="${HOST:-127.0.0.1}" PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}"
 (trap '' TERM INT PIPE; PATH=$PATH:/usr/bin:/bin; exec tee "$pipes/output" <"$pipes/printed" 2>/dev/null) &
 copier=$!
 (read -r _ <"$pipes/exit" && kill -s KILL 0) >/dev/null 2>&1 &
-exec 3>"$pipes/printed"
+exec 3>"$pipes/printed" 2>/dev/null
 /bin/sh -c "$1" >&3 2>&3 3>&- &
 trap 'trap "" TERM INT; kill -s TERM 0; exec 3>&-; wait $copier; exit 0' TERM INT
 wait $!

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from fissile.agent.call_log import STOPPED
-from fissile.agent.core import Agent
+from fissile.agent.core import EXIT_GRACE_SECONDS, RUNTIME_EXITED, Agent
 from fissile.agent.layout import Endpoint, Layout
 from fissile.agent.runtime.listeners import LISTENER
 from fissile.base.aio import move_on_after
@@ -188,6 +188,11 @@ class LocalWorker:
             self.error = await self._cause_of_exit(process)
 
     async def _terminate(self, process: ProcessGroup) -> None:
+        if any(load.get("reason") == RUNTIME_EXITED for load in (await self.agent.state())["loads"]):
+            # It has closed its sockets, and the log should have the status that it is about to exit with.
+            if (await asyncio.wait([process.exited], timeout=2 * EXIT_GRACE_SECONDS))[0]:
+                self.error = await self._cause_of_exit(process)
+            return
         if self._engine and not await asyncio.to_thread(self._engine.handles_sigterm, self._folders):
             return
         # An engine's client passes signals on, and bubblewrap does not.
