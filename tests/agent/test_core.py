@@ -164,7 +164,7 @@ async def test_once_only_takes_one_call(agent, proxy, tmp_path):
     assert (agent.accepting, (await proxy.call()).status) == (False, 410)
     (tmp_path / "gate").touch()
     assert (await only.message()).body == b"done"
-    assert await phase_is(agent, "ended")
+    await eventually(lambda: phase_is(agent, "ended"))  # once it has said that the call left no work
 
 
 async def test_an_open_websocket_is_never_idle(agent, proxy):
