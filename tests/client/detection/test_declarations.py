@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -142,3 +143,23 @@ def test_damaged_files_give_a_project_or_a_message(tmp_path):
         with suppress(UserError):
             outcomes.add(examine(root).style)
     assert outcomes == {"", "app", "lambda", "lambda-v1"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("a.js", "exports.a# = b#;"),
+        ("a.js", "exports.a# = (x) => 1;"),
+        ("a.js", "module.exports = {"),
+        ("a.js", "/* import "),
+        ("main.py", "a# = Flask()\n"),
+        ("main.py", "def f#(): ...\nif __name__ == '__main__': f#()\n"),
+    ],
+)
+def test_the_work_grows_only_with_a_files_size(tmp_path, name, line):
+    folder(tmp_path, {name: "".join(line.replace("#", str(number)) for number in range(15_000))})
+    before = time.process_time()
+    with suppress(UserError):
+        examine(tmp_path)
+    assert time.process_time() - before < 15

@@ -1,7 +1,7 @@
 import pytest
 
 from fissile.base.errors import UserError
-from fissile.client.deploy.projects import examine
+from fissile.client.deploy.projects import Choices, examine
 from tests.client.detection.helpers import chosen, folder
 
 HANDLER = "module.exports = async (context) => ({ status: 200, body: 'hi' });\n"
@@ -107,6 +107,14 @@ LAYOUTS = {
         {"src/handler.ts": "export const handler: H = async (event: APIGatewayProxyEvent): Promise<R> => {}"},
         "lambda-v1 src/handler.handler",
     ),
+    "Lambda in a bundle": (
+        {"a.js": "module.exports = __toCommonJS(b); var handler = (event) => {}; 0 && (module.exports = { handler })"},
+        "lambda a.handler",
+    ),
+    "an app that reads serverless-http's event": (
+        {"app.js": EXPORTED + "req.apiGateway", "lambda.js": "exports.handler = require('serverless-http')(app)"},
+        "lambda lambda.handler",
+    ),
     "serverless-http": (
         {"index.js": EXPRESS + "const wrap = require('serverless-http')\nmodule.exports.handler = wrap(app)"}
         | package("serverless offline"),
@@ -174,6 +182,19 @@ def test_the_rest_follows_what_is_declared(tmp_path, files, declared, expected):
 def test_what_cannot_be_called_is_refused(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         examine(folder(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    ("files", "entrypoint", "expected"),
+    [
+        ({"index.js": EXPORTED, "b.js": EXPORTED}, "b.js", "app b.js"),
+        ({"index.js": EXPORTED, "b.js": ""}, "b.js", "app index.js"),
+        ({"a.js": EXPORTED, "b.js": EXPORTED} | package(main="a.js"), "b.js", "app a.js"),
+        ({"src/b.ts": EXPORTED}, "dist/b.js", "app src/b.ts"),
+    ],
+)
+def test_an_earlier_guess_stays_while_it_is_true(tmp_path, files, entrypoint, expected):
+    assert chosen(folder(tmp_path, files), earlier=Choices("node", entrypoint)) == expected
 
 
 LISTED = package(dependencies={"a": "1"})

@@ -97,6 +97,7 @@ LAYOUTS = {
     "UTF-16": ({"main.py": FLASK.replace("\n", "\r\n").encode("utf-16")}, "app main:app"),
     "a cycle of imports": ({"main.py": "from b import app", "b.py": "from main import app"}, "app main:app"),
     "Django": (django(), "app shop.wsgi:application"),
+    "FastAPI with Django's models": (django() | {"main.py": FASTAPI}, "app main:app"),
     "Django with uv's stub": (django() | {"main.py": STUB}, "app shop.wsgi:application"),
     "Django in a folder": (django("site/") | {"requirements.txt": "django"}, "app site/shop.wsgi:application"),
     "Django with a settings package": (
@@ -143,6 +144,10 @@ LAYOUTS = {
         "lambda app.lambda_handler",
     ),
     "Mangum beside its app": ({"main.py": FASTAPI + "handler = Mangum(app)"}, "app main:app"),
+    "an app that reads Mangum's event": (
+        {"main.py": FASTAPI + "handler = Mangum(app)", "who.py": "def who(request): return request.scope['aws.event']"},
+        "lambda main.handler",
+    ),
     "Mangum alone": ({"main.py": "from mangum import Mangum\nhandler = Mangum(FastAPI())"}, "lambda main.handler"),
     "Google's functions": (
         {"main.py": "def hello(request): return 'a'", "requirements.txt": "functions-framework"},
@@ -205,6 +210,7 @@ def test_the_rest_follows_what_is_declared(tmp_path, files, declared, expected):
     [
         ({"a.py": FLASK, "b.py": FLASK}, "b:app", "app b:app"),
         ({"app.py": FLASK}, "app.main", "app app:app"),
+        (django(), "shop.asgi:application", "app shop.wsgi:application"),
         (django(), "manage.main", "app shop.wsgi:application"),
         ({"main.py": STUB, "app/main.py": FASTAPI}, "", "app app.main:app"),
         ({"a.py": FLASK, "b.py": FLASK, ".flaskenv": "FLASK_APP=a"}, "b:app", "app a:app"),

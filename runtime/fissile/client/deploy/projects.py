@@ -207,11 +207,16 @@ def _find(sources: Sources, language: str, wanted: Style | None, earlier: Choice
     if earlier.entrypoint is not None and language_of(earlier.environment or "") in (None, language):
         before = Start(earlier.entrypoint, STYLES[earlier.style or "handler"], earlier.command or "")
     try:
-        return _FIND[language](sources, Hints(wanted, before)) if language in _FIND else Start()
+        start = _FIND[language](sources, Hints(wanted, before)) if language in _FIND else Start()
     except NothingToServe:
         if is_builtin:
             raise
         return Start()  # Another image has rules of its own.
+    if wanted is None and start.style == "app" and not start.command and lambdas.is_needed(sources, language):
+        with suppress(NothingToServe):
+            if (adapter := _FIND[language](sources, Hints("lambda", before))).style.startswith("lambda"):
+                return adapter
+    return start
 
 
 def _needs_build(sources: Sources, language: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fissile.base.errors import UserError
+from fissile.client.deploy.detection.javascript import SUFFIXES
 from fissile.client.deploy.detection.sources import Sources, field, joined, listing, text_field
 from fissile.model.resources.function import Style
 from fissile.model.schema.fields import Json
@@ -15,6 +16,9 @@ _SAM_FUNCTION = "AWS::Serverless::Function"
 _RUNTIMES = {"python": "python", "nodejs": "node"}
 _V1 = re.compile(r"\b(APIGatewayRestResolver|httpMethod|APIGatewayProxy(Event|Handler)|multiValue[A-Z]\w+|awsgi)\b")
 _V2 = re.compile(r"\b(APIGatewayHttpResolver|LambdaFunctionUrl\w*|APIGatewayProxy\w+V2|rawPath|rawQueryString)\b")
+_READS_EVENT = re.compile(
+    r"""["']aws\.(event|context)["']|\.(apiGateway|requestContext|awsLambda)\b|getCurrentInvoke"""
+)
 
 
 class Declared(NamedTuple):
@@ -34,6 +38,12 @@ class Declared(NamedTuple):
 def style_in(code: str) -> Style:
     """Format 2.0, unless the code reads what only 1.0 has."""
     return "lambda-v1" if _V1.search(code) and not _V2.search(code) else "lambda"
+
+
+def is_needed(sources: Sources, language: str) -> bool:
+    """Whether an app reads the event that its Lambda adapter, such as Mangum, hands on."""
+    suffixes = {"python": (".py",), "node": SUFFIXES}.get(language, ())
+    return any(_READS_EVENT.search(sources.code(file) or "") for file in sources.search(*suffixes))
 
 
 def find(sources: Sources, entrypoint: str | None, *, unless: Callable[[], bool]) -> Declared | None:

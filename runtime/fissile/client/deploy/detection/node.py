@@ -96,7 +96,8 @@ class _Search:
         self.top = [name for name in sources.top_names if sources.is_lone or name.endswith(PLAIN)]
 
     def run(self) -> Start:
-        for step in (self._handler, self._npm_start, self._earlier, self._usual, self._anywhere, self._last_resort):
+        declared = (self._handler, self._npm_start, self._main)
+        for step in (*declared, self._earlier, self._usual, self._anywhere, self._last_resort):
             if found := step():
                 return found
         files = [file for file in self.sources.search(*SUFFIXES) if is_own_script(file)][:20]
@@ -170,20 +171,23 @@ class _Search:
         paths = (word for before, word in pairs if before not in _TAKES_A_VALUE and word[:1] != "-" and word != "watch")
         return joined(next(paths, ".")) or self._declared_main() or "index"
 
+    def _main(self) -> Start | None:
+        return self._first_of([main]) if (main := self._declared_main()) else None
+
     def _earlier(self) -> Start | None:
-        if not (earlier := self.hints.earlier) or earlier.command:
+        if not (earlier := self.hints.earlier) or earlier.command or not (entry := earlier.entrypoint):
             return None
-        file, name = self.locate(earlier.entrypoint)
-        kind = self.scripts.exports(file).get(name or "default") if file else None
-        if file and kind and kind is not Kind.OTHER and (kind is not Kind.UNKNOWN or not self.scripts.listens(file)):
-            found = Start(earlier.entrypoint, self.style(file, kind))
-            return found if self._is_wanted(kind) and (found.entrypoint or not found.style) else None
-        return None
+        file, name = self.locate(entry)
+        if file and name and (kind := self.scripts.exports(file).get(name)) in _CALLABLE:
+            is_there = self.sources.is_lone or self.script("build") or self.scripts.resolve(entry.rpartition(".")[0])
+            return Start(entry, self.style(file, kind)) if is_there and self._is_wanted(kind) else None
+        return self._in(entry) if file and not name else None
 
     def _usual(self) -> Start | None:
-        paths = self.top if self.sources.is_lone else [*filter(None, [self._declared_main()]), *_USUAL]
-        if len(self.top) == 1 and is_own_script(self.top[0]):
-            paths = [*paths[:1], *self.top, *paths[1:]]
+        only = [name for name in self.top if len(self.top) == 1 and is_own_script(name)]
+        return self._first_of(self.top if self.sources.is_lone else [*only, *_USUAL])
+
+    def _first_of(self, paths: list[str]) -> Start | None:
         default = self.default_script()
         return next(filter(None, (self._in(path, or_unknown=self._is_default(path, default)) for path in paths)), None)
 

@@ -1,7 +1,6 @@
 """A Python project's entry point and style."""
 
 import ast
-import io
 import posixpath
 import re
 import shlex
@@ -10,7 +9,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fissile.base.errors import UserError
-from fissile.base.text import read_text
 from fissile.client.deploy.detection import django, lambdas
 from fissile.client.deploy.detection.python_modules import (
     APP_NAMES,
@@ -26,7 +24,7 @@ from fissile.client.deploy.detection.python_modules import (
     parameters,
     required_count,
 )
-from fissile.client.deploy.detection.sources import Hints, Sources, Start, joined, text_field
+from fissile.client.deploy.detection.sources import NAMES_SHOWN, Hints, Sources, Start, joined, read_code, text_field
 from fissile.model.resources.function import Style
 
 _HANDLER_MODULES = ("main", "app", "handler", "func", "index")
@@ -87,9 +85,8 @@ class _Search:
             return Start(style="app", command=command)
         if found := self._last_resort():
             return self.start(found)
-        seen = [
-            f"{self._import_path(file)}.{name}" for file in self.files[:20] for name in self.modules[file].functions
-        ]
+        paths = {file: self._import_path(file) for file in self.files[:20]}
+        seen = [f"{path}.{name}" for file, path in paths.items() for name in self.modules[file].functions]
         raise self.sources.nothing_to_serve("no app, and no function that is clearly its handler", "MODULE.NAME", seen)
 
     def _clear(self) -> Candidate | None:
@@ -140,13 +137,10 @@ class _Search:
             return self._declared_app(value, "pyproject.toml: tool.fastapi.entrypoint")
         # Flask's order. `.env` is never sent, so it is read from the folder.
         for file in (self.sources.path / ".env", self.sources.path / ".flaskenv"):
-            if file.is_file() and b"FLASK_APP" in file.read_bytes().replace(b"\0", b""):
-                from dotenv import dotenv_values
+            if file.is_file() and "FLASK_APP" in (read_code(file) or ""):
+                from fissile.client.deploy import envfile
 
-                if (
-                    value := dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False).get("FLASK_APP")
-                    or ""
-                ):
+                if value := envfile.read(file, lambda _: None).get("FLASK_APP"):
                     return self._declared_app(value, f"{file.name}: FLASK_APP")
         return None
 
@@ -172,13 +166,20 @@ class _Search:
             return None
         if not (found := self.named(earlier.entrypoint)) or found.kind in (Kind.SCRIPT, Kind.OTHER):
             return None
+        if _stem(found.file) in ("wsgi", "asgi") and (site := self._django()):  # Its settings may name the other.
+            return site
         if found.name not in ("main", "handler", "lambda_handler", *APP_NAMES) and found.kind is not Kind.HANDLER:
             return found if self._is_wanted(found) else None
         return self._best_in(found.file) or (found if self._is_wanted(found) else None)
 
     def _handler(self) -> Candidate | None:
-        found = self._best_in(self.first) if self.first else None
-        return found if found and found.kind not in (Kind.APP, Kind.FACTORY) else None
+        if not self.first or not (found := self._best_in(self.first)):
+            return None
+        if found.kind is Kind.APP and self._origin(found)[0] == found.file and django.sites(self.modules):
+            # Another framework's app may use Django only for its models.
+            tops = {one.name.partition(".")[0] for one in self.modules[found.file].imports}
+            return found if tops & {"fastapi", "flask", "starlette"} else None
+        return None if found.kind in (Kind.APP, Kind.FACTORY) else found
 
     def _django(self) -> Candidate | None:
         if self.hints.style in ("lambda", "lambda-v1"):
@@ -350,7 +351,7 @@ class _Search:
 
     def _only(self, found: list[Candidate], what: str = "apps") -> Candidate | None:
         if len(found) > 1:
-            raise self.sources.several(what, (self.start(one).entrypoint for one in found))
+            raise self.sources.several(what, (self.start(one).entrypoint for one in found[:NAMES_SHOWN]))
         return found[0] if found else None
 
     def _import_path(self, file: str) -> str:

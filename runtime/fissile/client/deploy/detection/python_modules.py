@@ -6,6 +6,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from fissile.client.deploy.detection.sources import MAX_FOLLOWED_FILES, Sources, joined
@@ -73,11 +74,16 @@ class Module:
         """Whether running it starts one."""
         return bool(self.guarded or self.calls) and self.starts_server(self.body)
 
-    @property
+    @cached_property
+    def run_names(self) -> set[str]:
+        """Those that it uses when it is run as a program."""
+        return {name for node in self.guarded for name in names_in(node)}
+
+    @cached_property
     def imports(self) -> list[Import]:
         return [one for bound in self.bindings.values() for one in bound if isinstance(one, Import)] + self.stars
 
-    @property
+    @cached_property
     def functions(self) -> list[str]:
         """The public ones that it defines."""
         return [name for name in self.bindings if self.function(name) and not name.startswith("_")]
@@ -243,8 +249,7 @@ class Modules:
             return Kind.OTHER  # a view
         if self._makes_app(module, function):
             return Kind.FACTORY
-        is_run = any(isinstance(node, ast.Name) and node.id == function.name for node in _walk(module.guarded))
-        if not answers(function) and (is_run or module.starts_server(function.body)):
+        if not answers(function) and (function.name in module.run_names or module.starts_server(function.body)):
             return Kind.SCRIPT
         return Kind.HANDLER
 

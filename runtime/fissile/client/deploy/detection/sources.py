@@ -84,7 +84,7 @@ class Sources:
     def code(self, name: str) -> str | None:
         """A source file's text. None if it is missing or too large to look into."""
         if name not in self._code:
-            self._code[name] = _read_code(self.files[name]) if name in self.files else None
+            self._code[name] = read_code(self.files[name]) if name in self.files else None
         return self._code[name]
 
     def search(self, *suffixes: str) -> list[str]:
@@ -147,7 +147,7 @@ def joined(*parts: str) -> str:
     return "" if (name := posixpath.normpath(posixpath.join(*parts))) == "." else name
 
 
-def _read_code(file: Path) -> str | None:
+def read_code(file: Path) -> str | None:
     with os_errors(f"Cannot read {file}"):
         if file.stat().st_size > MAX_SOURCE_BYTES:
             return None
