@@ -83,6 +83,8 @@ def test_each_shape_of_app_is_served_or_refused_with_advice(tmp_path, taken):
         (f"exports.app = {app}", "app"),
         (f"module.exports = Promise.resolve({app})", "app"),
         (f"setTimeout(() => {create}.listen({taken}), 30)", "app"),
+        (f"module.exports = (req, res) => ({listener})(req, res)", ""),
+        (f"module.exports = (a, b) => a + b; {create}.listen({taken})", "app"),
         ("module.exports = (req, res) => res(200, 'ok')", ""),
     ]
     refused = [
@@ -91,6 +93,7 @@ def test_each_shape_of_app_is_served_or_refused_with_advice(tmp_path, taken):
         ("module.exports = async function (fastify, opts) {}", "app", "a Fastify plugin"),
         ("module.exports = async (event, context) => ({ statusCode: 200 })", "", "--style lambda"),
         (f"exports.handler = {app}", "lambda", "--style app"),
+        ("module.exports = require('express').Router()", "", "an Express router"),
         ("module.exports = class {}", "", "no default function"),
         ("(async () => { await new Promise(setImmediate); throw new Error('no database') })()", "app", "no database"),
     ]

@@ -69,6 +69,7 @@ function startWords(manifest, read) {
       if (Object.hasOwn(manifest.scripts ?? {}, script)) split(manifest.scripts[script]).forEach((more) => words.add(more));
     }
   }
+  if (words.has("next") && read("next.config.ts") !== undefined) words.add("typescript"); // It compiles that as it starts.
   return [...words];
 }
 

@@ -84,6 +84,8 @@ class Functions {
     const exported = await importFile(entry.file, where, this.#libraries);
     const candidates = await candidatesIn(exported, entry, style);
     let chosen = choose(candidates, style);
+    // Beside a server, a function of no known kind is only one of its parts.
+    if (style === "app" && chosen?.kind === "function" && !entry.name && listening.servers.length) chosen = undefined;
     if (!chosen && !entry.name && (style === "app" || (style === "" && listening.servers.length))) {
       const server = await startedServer(listening, () => pendingWork() > idle);
       if (server) chosen = { value: server, kind: "server" };

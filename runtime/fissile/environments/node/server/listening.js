@@ -6,6 +6,8 @@ const net = require("node:net");
 const { setTimeout: sleep } = require("node:timers/promises");
 
 const WAIT_MS = 60_000;
+// Node does not report all work, such as a hash in its thread pool.
+const QUIET_MS = 1000;
 const { listen } = net.Server.prototype;
 
 function pretend(server, given) {
@@ -56,9 +58,10 @@ class Listening {
 
   // An app may listen only once it has reached its database. `isStarting` says whether its code still has work.
   async first(isStarting) {
-    const deadline = Date.now() + WAIT_MS;
-    do await sleep(this.servers.length ? 0 : 10);
-    while (!this.servers.length && isStarting() && Date.now() < deadline);
+    const began = Date.now();
+    for (let busy = began; !this.servers.length && Date.now() < Math.min(busy + QUIET_MS, began + WAIT_MS); await sleep(10)) {
+      if (isStarting()) busy = Date.now();
+    }
     return this.servers[0];
   }
 }

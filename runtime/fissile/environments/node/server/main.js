@@ -31,8 +31,13 @@ for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocki
 keepOutputOpen();
 const stopHandlingSignals = stopOnSignals(functions, () => {
   control?.unref();
-  server.close().closeAllConnections();
+  closeServer();
 });
+
+function closeServer() {
+  server.close();
+  server.closeAllConnections();
+}
 
 function fail(error) {
   console.error(error);
@@ -54,7 +59,7 @@ async function servePrivately(folder) {
       }
     },
     async exec() {
-      server.close().closeAllConnections();
+      closeServer();
       await control.terminate();
       for (const name of ["call.sock", "control.sock"]) fs.rmSync(path.join(folder, name), { force: true });
       stopHandlingSignals();

@@ -21,14 +21,16 @@ function kindOfFunction(value) {
   const [first, second = ""] = parametersOf(source);
   if (/^\w+$/.test(second) && new RegExp(`(?<![.\\w])${second}\\s*\\(`).test(source)) return "handler";
   const returnsStatus = /(?<![.\w])status\s*[:,}]/.test(source);
-  if (/^_?(req|request)?$/.test(first) && /^(res|response)$/.test(second) && new RegExp(`\\b${second}\\s*\\.`).test(source)) return "listener";
+  const isListener = /^_?(req|request)?$/.test(first) && /^(res|response)$/.test(second);
+  if (isListener && (!returnsStatus || source.includes(`${second}.`))) return "listener";
   if (/^_?event$/.test(first) && /^_?(context|ctx)$/.test(second) && (!returnsStatus || /\bstatusCode\b/.test(source))) return "lambda";
   if (value[Symbol.for("plugin-meta")] || first === "fastify") return "plugin";
   return value.length > 1 || first.startsWith("...") ? "function" : "handler";
 }
 
 function kindOf(value) {
-  if (isFunction(value)) return isFunction(value.handle) && isFunction(value.use) ? "express" : kindOfFunction(value);
+  if (isFunction(value?.handle) && isFunction(value.use) && isFunction(value)) return value.listen ? "express" : "router";
+  if (isFunction(value)) return kindOfFunction(value);
   if (isServer(value)) return "server";
   if (value?.server instanceof net.Server && isFunction(value.ready) && isFunction(value.inject)) return "fastify";
   if (isFunction(value?.callback) && Array.isArray(value.middleware)) return "koa";
@@ -48,6 +50,7 @@ const STYLES = {
 const ADVICE = {
   handler: "a handler or a factory; deploy a handler with --style handler, and export what a factory returns",
   lambda: "an AWS Lambda handler; deploy it with --style lambda",
+  router: "an Express router; export the app that uses it",
   plugin: "a Fastify plugin; export the instance that registers it, or start it with --command",
 };
 
@@ -56,9 +59,9 @@ const exportNames = (exported) => Object.keys({ ...exported, ...exported.default
 
 async function candidatesIn(exported, { name, fallback }, style) {
   if (!Object.hasOwn(STYLES, style)) throw new LoadError(`this server does not know the style ${style}`);
-  const others = [fallback, ...STYLES[style].names].map((key) => exportOf(exported, key));
-  const values = name ? [exportOf(exported, name)] : [exported.default?.default, exported.default, ...others];
-  if (isFunction(exported.default) && !name) values.unshift(exported.default);
+  const named = (key) => exportOf(exported, key);
+  const { default: whole } = exported;
+  const values = name ? [named(name)] : [isFunction(whole) && whole, whole?.default, named(fallback), whole, ...STYLES[style].names.map(named)];
   const found = [];
   for (const given of values) {
     const value = given instanceof Promise ? await given : given;
