@@ -142,11 +142,11 @@ def test_raw_body_has_the_bytes_of_any_type_and_leaves_the_stream_whole():
 
 def test_each_function_of_a_shared_worker_has_its_own_working_folder(tmp_path):
     code = """
-        const { readFile } = require('fs/promises');
+        const { readFile } = require('fs/promises'), read = () => readFile('name', 'utf8');
         module.exports = async () => {
           if (globalThis.release) globalThis.release();
           else await new Promise((resolve) => { globalThis.release = resolve; console.log('waiting') });
-          return { status: 200, body: (await Promise.all([1, 2, 3].map(() => readFile('name', 'utf8')))).join('') };
+          return { status: 200, body: (await Promise.all(Array.from(Array(99), read))).join('') };
         }
     """
     with start("node") as server, contextlib.closing(Client(server.calls)) as first:
@@ -154,8 +154,8 @@ def test_each_function_of_a_shared_worker_has_its_own_working_folder(tmp_path):
             server.load(write(tmp_path / name, {"index.js": code, "name": name}), uid=name)
         first.request("GET", "/", headers={"X-Fission-Function-Uid": "a"})
         server.wait_for_log("waiting")
-        assert server.call(headers={"X-Fission-Function-Uid": "b"}).text == "bbb"
-        assert first.getresponse().read() == b"aaa"
+        assert server.call(headers={"X-Fission-Function-Uid": "b"}).text == "b" * 99
+        assert first.getresponse().read() == b"a" * 99
 
 
 def test_work_that_outlives_a_call_is_listed_and_its_cut_is_logged():

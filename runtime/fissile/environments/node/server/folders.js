@@ -11,7 +11,7 @@ const ONE_PATH = "access appendFile chmod chown createReadStream createWriteStre
 const TWO_PATHS = "copyFile cp link rename";
 
 let entered;
-let isShared = false;
+let isFollowing = false;
 
 function enter(folder) {
   if (!folder || folder === entered) return;
@@ -31,9 +31,10 @@ function resolveAtOnce(module, names, count) {
   }
 }
 
-function add(folder) {
-  if (entered && entered !== folder && !isShared) {
-    isShared = true;
+// On a shared worker this must come before the first import, which may take functions out of `fs`.
+function add(folder, { isShared }) {
+  if (isShared && !isFollowing) {
+    isFollowing = true;
     createHook({ before: () => enter(current.getStore()?.folder) }).enable();
     for (const module of [fs, fs.promises]) {
       resolveAtOnce(module, ONE_PATH, 1);

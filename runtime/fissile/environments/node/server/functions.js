@@ -55,11 +55,11 @@ class Functions {
       if (fs.existsSync(where.code)) where.code = fs.realpathSync(where.code);
       const entry = locate(where.code, spec.envVersion === 1 ? "" : (spec.functionName ?? "").trim());
       const folder = isFile(where.code) ? path.dirname(where.code) : where.code;
-      folders.add(folder);
+      const isShared = this.size > 0 || path.basename(where.code) === uid;
+      folders.add(folder, { isShared });
       const loadCode = () => this.#load(entry, where, spec);
       const load = spec.style?.startsWith("lambda") ? () => require("./lambda").loading(spec, folder, loadCode) : loadCode;
       // Following the import's own callbacks slows it, and only a shared worker needs that.
-      const isShared = this.size > 0 || path.basename(where.code) === uid;
       const loaded = await (isShared ? current.run({ folder }, load) : load());
       if (!this.size) background.watch();
       this.#byUid.set(uid, (this.#latest = { ...loaded, folder }));
