@@ -295,6 +295,17 @@ def test_a_shared_workers_functions_never_get_each_others_folder(can_split):
     assert seen == [[name] * can_split for name in "abca"]
 
 
+@pytest.mark.long
+def test_a_shared_workers_lone_files_have_a_folder_and_a_source_each():
+    with start("python") as server:
+        for name in "ab":
+            code = f"open('kept', 'w').write({name!r})\ndef main(): raise ValueError(open('kept').read())  # of {name}"
+            server.load(write(server.folder / name, code), uid=name, filename="hello.py")
+        assert server.call(headers={"X-Fission-Function-Uid": "a"}).status == 500
+        assert 'File "hello.py", line 2' in server.log
+        assert ("# of a" in server.log, "ValueError: a" in server.log) == (True, True)
+
+
 def test_a_command_replaces_the_server_with_the_projects_paths_and_default_signals():
     files = {
         "shop.pth": "src",

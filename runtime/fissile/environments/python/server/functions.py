@@ -6,9 +6,11 @@ import functools
 import inspect
 import os
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import flask
@@ -73,7 +75,7 @@ class Functions:
         with self._loading:
             if not spec.code.exists():
                 raise LoadError(f"there is no code at {spec.code}")
-            add_code_folder(spec.folder)
+            add_code_folder(spec.code if spec.code.is_dir() else spec.shown_path.parent)
             sources = Sources(spec.code, spec.shown_path)
             overlap = affinity.Overlap(sources)
             reactor = self._reactor_for(sources)
@@ -108,7 +110,8 @@ class Functions:
         if self._by_uid and reactor is self.main_thread:
             _share_main_thread()
         else:
-            folders.enter(spec.working_folder, spec.is_shared or bool(self._by_uid))
+            folder = Path(tempfile.mkdtemp(prefix="function-")) if spec.has_neighbours else spec.working_folder
+            folders.enter(folder, spec.is_shared or bool(self._by_uid))
         module_name, name = split_entry_point(spec.entry_point)
         self._importer.prepare(spec, module_name, sources)
         is_fdk = spec.variables.get("FN_FORMAT") == fdk_style.FORMAT

@@ -54,7 +54,14 @@ class Spec:
     @property
     def shown_path(self) -> Path:
         """The code's path in tracebacks."""
-        return self.code.with_name(self.filename) if self.filename and not self.code.is_dir() else self.code
+        if not self.filename or self.code.is_dir():
+            return self.code
+        return (self.code if self.has_neighbours else self.code.parent) / self.filename
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether it is a lone file in the folder that holds all the code of a shared worker."""
+        return self.code.name == self.uid and not self.code.is_dir()
 
     @property
     def is_shared(self) -> bool:
