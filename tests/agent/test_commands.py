@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from fissile.agent.runtime import command
+from fissile.agent.runtime import command, listeners
 from fissile.protocol import agent as protocol
 from fissile.protocol.agent import LoadFailed
 from fissile.protocol.agent_client import RemoteAgent
@@ -147,3 +147,11 @@ def test_a_port_that_is_reserved_or_in_use_is_not_chosen(monkeypatch):
 )
 def test_where_a_listener_is_reached(bound, hosts):
     assert command.addresses_for({(bound, 5), ("127.0.0.1", 6)}, 5) == [(host, 5) for host in hosts]
+
+
+@pytest.mark.parametrize(("host", "family"), [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
+def test_a_pods_listeners_are_read_from_its_network(host, family):
+    with socket.create_server((host, 0), family=family) as listening:
+        endpoint = listening.getsockname()[:2]
+        assert endpoint in listeners.everywhere()
+    assert endpoint not in listeners.everywhere()

@@ -5,6 +5,7 @@ import pytest
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from tests.serving.scenarios import OwnWorkers, Revisions, go_cold
 from tests.support import nodes
+from tests.support.command_server import SOURCE
 from tests.support.site import Site
 from tests.support.waiting import wait_for
 
@@ -51,3 +52,13 @@ def test_the_api_node_builds_and_the_balancer_keeps_time(platform, tmp_path):
     platform.api.cli("timer", "delete", "--name", "often")
     platform.api.cli("fn", "test", "--name", "ticks")
     platform.api.cli("check")
+
+
+@pytest.mark.long
+def test_a_runner_runs_a_command_and_stops_it_in_order(platform, tmp_path):
+    (tmp_path / "server.py").write_text(SOURCE)
+    platform.api.cli("deploy", tmp_path / "server.py", "--name", "served", "--command", "python server.py")
+    reply = wait_for(lambda: (one := platform.lb.call("/served/cart")).status == 200 and one)
+    assert (reply.json()["path"], reply.json()["host"]) == ("/cart", platform.lb.url.removeprefix("http://"))
+    platform.api.cli("fn", "update", "--name", "served", "--fntimeout", "30")
+    wait_for(lambda: "stopped in order" in platform.api.cli("fn", "log", "--name", "served").stdout, "a stop", 60)

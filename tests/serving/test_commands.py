@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 
 from fissile.base.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, SECRET
+from tests.agent.test_background import APP
 from tests.support.command_server import SOURCE
 from tests.support.waiting import wait_for
 
@@ -88,6 +89,14 @@ def test_a_server_that_ignores_sigterm_is_killed_and_a_second_signal_does_not_wa
     wait_for(lambda: stops_of(node, "stubborn") == 2)
     node.stop(signal.SIGINT)
     assert node.logs("stubborn").count("still ran") == 1
+
+
+@pytest.mark.long
+def test_background_work_that_outlasts_its_limit_is_cut_in_the_log(node):
+    path = node.function("mailer", APP.replace('os.environ["GATE"]', "'never'"), style="app", functionTimeout=2)
+    assert node.call(path).status == 200
+    node.api.delete(FUNCTION, "default", "mailer")
+    wait_for(lambda: any("cut" in line and "background" in line for line in node.logs("mailer").splitlines()))
 
 
 @pytest.mark.parametrize("kind", ["handler", pytest.param("command", marks=pytest.mark.long)])
