@@ -40,10 +40,10 @@ def test_load_errors():
     assert "no file c.sh (it has a.sh, b.sh)" in load_error("bash", {"a.sh": "", "b.sh": ""}, "c.sh")["message"]
 
 
-def test_a_shared_worker_gives_each_function_its_variables(tmp_path):
+def test_a_shared_worker_gives_each_function_its_variables_and_folder(tmp_path):
     with start("bash") as server:
         for name in "ab":
-            server.load(write(tmp_path / name, "echo $WHO"), uid=name, variables={"WHO": name})
+            server.load(write(tmp_path / name, "echo $WHO >> seen; cat seen"), uid=name, variables={"WHO": name})
         assert [server.call(headers={"X-Fission-Function-Uid": name}).text for name in "ab"] == ["a\n", "b\n"]
 
 

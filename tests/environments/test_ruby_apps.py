@@ -108,6 +108,7 @@ def test_the_lock_decides_and_a_stale_one_fails(tmp_path):
     before, _, rest = lock.partition("PLATFORMS\n")
     foreign = f"{before}PLATFORMS\n  x64-mingw-ucrt\n\n{rest[rest.index('DEPENDENCIES') :]}"
     assert built("\ufeff" + foreign.replace("\n", " \r\n")) == ("one", True)
+    assert built(foreign.replace("x64-mingw-ucrt", "ruby")) == ("one", True)
     for text in (lock, foreign):
         for gemfile in ("gem 'word', '2.0'", "gem 'word'\ngem 'other'", ""):
             write(source, {"Gemfile": gemfile, "Gemfile.lock": text})

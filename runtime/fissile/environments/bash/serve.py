@@ -124,8 +124,10 @@ def code_of(spec: dict[str, Any]) -> Path:
     code = Path(spec.get("filepath") or "/userfunc/user").absolute()
     if not code.exists():
         raise LoadError(f"there is no code at {code}")
-    if code.is_file() and spec.get("filename"):
-        named = code.parent / Path(spec["filename"]).name
+    # On a shared worker, lone files lie side by side under their functions' UIDs. Each gets a folder to work in.
+    is_shared = code.name == (spec.get("FunctionMetadata") or {}).get("uid")
+    if code.is_file() and (spec.get("filename") or is_shared):
+        named = Path(tempfile.mkdtemp() if is_shared else code.parent, Path(spec.get("filename") or code).name)
         with contextlib.suppress(OSError), named.open("xb") as copy, code.open("rb") as source:
             shutil.copyfileobj(source, copy)
             named.chmod(0o755)
