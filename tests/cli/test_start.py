@@ -137,9 +137,8 @@ def test_make_start_in_a_fresh_clone(tmp_path):
             subprocess.check_output(line, shell=True, text=True, env={"PATH": os.environ["PATH"]}) == "Hello, world!\n"
         )
         blocks = re.findall(r"^```sh\n(.*?)^```", (clone / "README.md").read_text(), re.M | re.S)
-        script = next(block for block in blocks if "fissile fn create" in block)
-        script = script.replace("http://127.0.0.1:8888", line.split()[1].removesuffix("/hello"))
-        assert subprocess.check_output(["bash", "-ec", script], cwd=clone, env=variables | {"no_proxy": "*"}) == b"hi"
+        script = next(block for block in blocks if "fissile deploy" in block)
+        assert subprocess.check_output(["bash", "-ec", script], cwd=clone, env=variables | {"no_proxy": "*"}) == b'"hi"'
 
 
 def test_the_testing_node_ignores_a_shell_that_is_set_up_for_another_node(tmp_path, monkeypatch):

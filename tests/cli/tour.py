@@ -65,6 +65,7 @@ fn create --name one --env tour --code one.py --secret keys --configmap words =>
 fn wait --name one --for condition=Ready => Ready is True
 fn test --name one => ^one$
 fn log --name one => ^called one$
+logs one --since 1h => ^\d{4}-\S+ called one$
 fn pods --name one => ^(?P<worker>\S+) .*Running
 env pods --name tour => ^$worker
 fn describe --name one => Its present spec and code serve
