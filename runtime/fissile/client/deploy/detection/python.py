@@ -140,7 +140,7 @@ class _Search:
             if file.is_file() and "FLASK_APP" in (read_code(file) or ""):
                 from fissile.client.deploy import envfile
 
-                if value := envfile.read(file, lambda _: None).get("FLASK_APP"):
+                if value := envfile.read(file, lambda _: None).get("FLASK_APP", ""):
                     return self._declared_app(value, f"{file.name}: FLASK_APP")
         return None
 
