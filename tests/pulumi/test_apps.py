@@ -20,7 +20,7 @@ def declared(tmp_path, monkeypatch):
     """Runs a program, and gives its objects by kind and by Pulumi's name."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hi.py").write_text("def handler(): ...")
-    (tmp_path / "hi.js").write_text("module.exports = 1")
+    (tmp_path / "hi.js").write_text("module.exports = async (context) => {}")
     unnamed = mock_run._Outputs.new_resource
 
     def auto_named(self, args):

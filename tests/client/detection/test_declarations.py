@@ -70,6 +70,7 @@ def test_release_runs_before_web_and_no_process_is_passed_over_in_silence(tmp_pa
 @pytest.mark.parametrize(
     ("files", "declared", "expected", "sent"),
     [
+        ({"template.yaml": SAM.replace("Api", "API")}, {}, "lambda-v1 app.lambda_handler", "hello"),
         ({"template.yaml": SAM}, {}, "lambda-v1 app.lambda_handler", "hello"),
         ({"Template.yml": SAM.replace("Type: Api", "type: HttpApi")}, {}, "lambda app.lambda_handler", "hello"),
         (
@@ -117,6 +118,7 @@ def test_a_template_gives_the_handler_its_folder_and_its_payload(tmp_path, files
         ({"Procfile": "web: a\nweb: b"}, {}, "Procfile:2: `web` is there twice"),
         ({"template.yaml": SAM + SECOND}, {}, r"Hello \(app.lambda_handler\), Other .*--entry NAME"),
         ({"template.yaml": SAM.replace("hello/", "../hello")}, {}, "../hello, which is no folder of files to send"),
+        ({"template.yaml": SAM.replace("Type: Api", "Type:")}, {}, "an event of Hello has no valid Type"),
         ({"template.yaml": SAM + "\tx"}, {}, "template.yaml:15"),
         ({"serverless.yml": SERVERLESS % ("python3.12", "${self:a}.b", "")}, {}, "has a variable in it"),
         ({}, {"command": "a", "entrypoint": "b"}, "Give one of them"),

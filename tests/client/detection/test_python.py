@@ -35,6 +35,7 @@ LAYOUTS = {
     "Fn's handler": ({"func.py": "def handler(ctx, data=None): ..."}, "handler func.handler"),
     "a function named app": ({"app.py": "def app(): return 'hi'"}, "handler app.main"),
     "a handler in a folder": ({"src/handler.py": HANDLER}, "handler handler.main"),
+    "what only the load can explain": ({"main.py": "import absent"}, "handler"),
     "Flask": ({"app.py": FLASK}, "app app:app"),
     "a view named main": ({"app.py": FLASK + "@app.route('/')\n" + HANDLER}, "app app:app"),
     "a blueprint named main": ({"app.py": FLASK + "main = Blueprint('main', 'x')"}, "app app:app"),

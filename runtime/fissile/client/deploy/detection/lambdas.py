@@ -55,7 +55,7 @@ def find(sources: Sources, entrypoint: str | None, *, unless: Callable[[], bool]
     functions: list[Declared] = []
     for document in documents_in(file):
         document.read(Shape("any", partial=True))
-        functions += [*_of_sam(document.raw), *_of_serverless(document.raw)]
+        functions += [*_of_sam(file, document.raw), *_of_serverless(document.raw)]
     usable = [one for one in functions if one.handler and one.language]
     if entrypoint is not None:
         usable = [one for one in usable if entrypoint in (one.handler, one.entrypoint, one.name)]
@@ -83,7 +83,7 @@ def _template(sources: Sources) -> Path | None:
     return sources.manifest("serverless.yml") or sources.manifest("serverless.yaml")
 
 
-def _of_sam(template: Json) -> Iterator[Declared]:
+def _of_sam(file: Path, template: Json) -> Iterator[Declared]:
     shared = _mapping(field(template, "Globals", "Function"))
     for name, resource in _mapping(field(template, "Resources")).items():
         if text_field(resource, "Type") != _SAM_FUNCTION:
@@ -91,8 +91,10 @@ def _of_sam(template: Json) -> Iterator[Declared]:
         own = shared | _mapping(field(resource, "Properties"))
         style: Style | None = "lambda" if field(own, "FunctionUrlConfig") else None
         for event in _mapping(field(own, "Events")).values():
-            if (kind := text_field(event, "Type")) in ("Api", "HttpApi"):
-                is_v1 = kind == "Api" or _is_v1(field(event, "Properties", "PayloadFormatVersion"))
+            if not re.fullmatch("[a-z0-9]+", kind := text_field(event, "Type").lower()):
+                raise UserError(f"{file}: an event of {name} has no valid Type.", "Give one such as Api or HttpApi.")
+            if kind in ("api", "httpapi"):
+                is_v1 = kind == "api" or _is_v1(field(event, "Properties", "PayloadFormatVersion"))
                 style = "lambda-v1" if is_v1 else "lambda"
         folder = joined(text_field(own, "CodeUri").replace("\\", "/"))
         yield Declared(name, _language(text_field(own, "Runtime")), folder, text_field(own, "Handler"), style)
@@ -121,7 +123,7 @@ def _of_serverless(service: Json) -> Iterator[Declared]:
 
 
 def _language(runtime: str) -> str:
-    return next((language for prefix, language in _RUNTIMES.items() if runtime.startswith(prefix)), "")
+    return next((language for prefix, language in _RUNTIMES.items() if runtime.lower().startswith(prefix)), "")
 
 
 def _is_v1(version: object) -> bool:

@@ -232,7 +232,9 @@ class _Search:
         for name in (*_DEFAULT_NAMES, "handler", *alone):
             if self._kind(self.first, name) in (Kind.UNKNOWN, Kind.HANDLER):
                 return Candidate(self.first, name, Kind.UNKNOWN)
-        fails = any(isinstance(node, ast.Raise) for node in module.body)
+        # Loading these runs no script, and a failed import or a `raise` says more than that there is no handler.
+        is_bare = not module.calls and all(isinstance(one, ast.Import | ast.Expr) for one in module.body)
+        fails = is_bare or any(isinstance(one, ast.Raise) for one in module.body)
         return Candidate(self.first, "main", Kind.UNKNOWN) if module.is_unclear or fails else None
 
     def _best_in(self, file: str) -> Candidate | None:
