@@ -47,6 +47,7 @@ def chosen(folder, files, releases=NODE, environment="python", is_cluster=False)
         ({".python-version": "# ours\r\n3.12\r\n".encode("utf-16")}, "3.12.1"),
         ({".python-version": "cpython@3.12", "runtime.txt": "python-3.10.2"}, "3.12.1"),
         ({".python-version": "3.12.4/envs/shop"}, "3.12.1"),
+        ({".python-version": ">= 3.12, < 4 \n"}, "3.12.1"),
         ({".python-version": "shop-venv"}, "3.11.7"),
         ({".python-version": "3.12", ".fissileignore": ".python-version"}, "3.11.7"),
         ({"Runtime.txt": "Python-3.10.2\r\n".encode("utf-8-sig")}, "3.10.13"),

@@ -90,9 +90,9 @@ def _clauses(text: str) -> Iterator[str]:
 
 def _pins(files: Mapping[str, Path]) -> Iterator[Declaration]:
     for name in (".python-version", "runtime.txt"):
-        # pyenv takes several versions, of which the first is `python`.
-        words = re.sub(r"#.*", "", read_text(files.get(name))).split()
-        if words and (pin := parse_pin(name, words[0])):
+        # uv takes a range. pyenv takes several versions, of which the first is `python`.
+        first = re.search(r"[<>=~!].*|\S+", re.sub(r"#.*", "", read_text(files.get(name))))
+        if first and (pin := parse_pin(name, first[0])):
             yield pin
     requires = table(read_toml(files.get("pipfile")), "requires")
     text = requires.get("python_full_version") or requires.get("python_version")
