@@ -1,6 +1,12 @@
+import contextlib
+import hashlib
 import json
 import os
+import shutil
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -178,3 +184,45 @@ def test_unchanged_dependencies_are_a_layer_until_a_lock_file_or_a_rebuild_chang
     assert layer("settings", key, {".npmrc": "fund=false"})[0] != key
     fresh, _ = layer("fresh", key, FISSILE_BUILD_FRESH="1")
     assert layer("after", f"{key} {fresh}") == (fresh, False) != (key, False)
+
+
+@pytest.fixture
+def private_registry(tmp_path):
+    """The address of one that has the package `word`, for the token `let-me-in` alone."""
+    write(tmp_path / "package", {"package.json": '{"name": "word", "version": "1.0.0"}'})
+    tarball = Path(shutil.make_archive(str(tmp_path / "word"), "gztar", tmp_path, "package")).read_bytes()
+
+    class Registry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            dist = {"tarball": f"http://{address}/word/-/word-1.0.0.tgz", "shasum": hashlib.sha1(tarball).hexdigest()}
+            versions = {"1.0.0": {"name": "word", "version": "1.0.0", "dist": dist}}
+            listing = {"name": "word", "dist-tags": {"latest": "1.0.0"}, "versions": versions}
+            listing["time"] = {"1.0.0": "2020-01-01T00:00:00.000Z"}
+            self.send_response(200 if self.headers["Authorization"] == "Bearer let-me-in" else 401)
+            self.end_headers()
+            self.wfile.write(tarball if self.path.endswith(".tgz") else json.dumps(listing).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+        address = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever).start()
+        yield address
+        server.shutdown()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("manager", [None, "yarn@1.22.22", "yarn@4.9.2", "pnpm@10.17.1"])
+def test_each_manager_uses_the_builds_private_registry(tmp_path, private_registry, manager):
+    manifest = {"name": "project"} | ({"packageManager": manager} if manager else {})
+
+    def built(label, manifest, **variables):
+        source = write(tmp_path / label, {"package.json": json.dumps(manifest)})
+        with pytest.MonkeyPatch.context() as patch:
+            if variables:
+                patch.setattr(network, "outside", contextlib.nullcontext)  # The registry is on this loopback.
+            build("node", source, tmp_path / f"{label}.out", tmp_path / "cache", **variables)
+
+    built("tool", manifest)  # The private registry lacks the manager itself.
+    variables = {"npm_config_registry": f"http://{private_registry}/", "NPM_REGISTRY": private_registry}
+    built("private", manifest | {"dependencies": {"word": "1.0.0"}}, NPM_TOKEN="let-me-in", **variables)
+    assert (tmp_path / "private.out/node_modules/word/package.json").exists()

@@ -52,7 +52,7 @@ function build(scratch) {
     configureNpm(cache, isFresh);
     if (!isUnchanged) checkEngine(manifest.engines?.node, scratch);
     if (manager.release) provide(choice.name, manager.release, cache, scratch);
-    manager.configure();
+    manager.configure(scratch);
   }
 
   function install() {

@@ -2,6 +2,7 @@
 "use strict";
 
 const fs = require("node:fs");
+const os = require("node:os");
 const path = require("node:path");
 const { spawnSync } = require("node:child_process");
 const { BuildError } = require("./project");
@@ -37,6 +38,21 @@ function configureNpm(cache, isFresh) {
   if (isFresh) env.npm_config_prefer_online = "true";
   // The variables of Fission's builder.
   if (env.NPM_TOKEN && env.NPM_REGISTRY) env[`npm_config_//${env.NPM_REGISTRY.replace(/\/$/, "")}/:_authToken`] = env.NPM_TOKEN;
+}
+
+// Yarn 1 and pnpm 10 take a registry's credentials only from a file. This one is outside the result.
+function writeCredentials(scratch, { alwaysAuth }) {
+  const entries = Object.entries(process.env).filter(([name]) => /^npm_config_\/\//i.test(name));
+  if (!entries.length) return;
+  const lines = entries.flatMap(([name, value]) => {
+    const key = name.slice("npm_config_".length);
+    return [`${key}=${JSON.stringify(value)}`, ...(alwaysAuth ? [`${key.replace(/[^:]*$/, "always-auth")}=true`] : [])];
+  });
+  const own = setting("userconfig") ?? path.join(os.homedir(), ".npmrc");
+  const file = path.join(scratch, "npmrc");
+  fs.writeFileSync(file, [fs.existsSync(own) ? fs.readFileSync(own, "utf8") : "", ...lines, ""].join("\n"), { mode: 0o600 });
+  delete process.env.NPM_CONFIG_USERCONFIG;
+  process.env.npm_config_userconfig = file;
 }
 
 // Puts it first on PATH, where the project's own scripts find it too.
@@ -76,7 +92,8 @@ function yarnClassic({ version, lock }, cache) {
   let registry;
   return {
     release: `yarn@${version}`,
-    configure() {
+    configure(scratch) {
+      writeCredentials(scratch, { alwaysAuth: true }); // Otherwise it sends them only for scoped packages.
       registry = npmRegistry().replace(/\/?$/, "/");
       setDefaults({ YARN_CACHE_FOLDER: path.join(cache, "yarn"), YARN_DISABLE_SELF_UPDATE_CHECK: "true" });
       if (!(fs.existsSync(".yarnrc") && /^"?registry\b/m.test(fs.readFileSync(".yarnrc", "utf8")))) setDefaults({ YARN_REGISTRY: registry });
@@ -126,7 +143,8 @@ function pnpm({ version, lock, manifest }, cache, read) {
   const flags = [lock ? "--frozen-lockfile" : "--no-frozen-lockfile", "--reporter=append-only"];
   return {
     release: `pnpm@${version}`,
-    configure() {
+    configure(scratch) {
+      writeCredentials(scratch, { alwaysAuth: false });
       const settings = {
         store_dir: path.join(cache, "pnpm"),
         cache_dir: path.join(cache, "pnpm-metadata"),
