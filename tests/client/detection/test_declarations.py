@@ -45,6 +45,7 @@ SERVERLESS = "provider: {name: aws, runtime: %s}\nfunctions:\n  hi:\n    handler
         ({"Procfile": "web a"}, {"entrypoint": "app:app"}, "app app:app"),
         ({"Procfile": "web: a"}, {"style": "handler"}, "handler app:app"),
         ({"Procfile": "worker: a"}, {}, "app app:app"),
+        ({"b.py": FLASK, ".env": "no pair\nDEBUG\nFLASK_APP=b"}, {}, "app b:app"),
     ],
 )
 def test_a_procfile_outranks_the_code_and_a_flag_outranks_it(tmp_path, files, declared, expected):

@@ -1,11 +1,13 @@
 """A Python project's entry point and style."""
 
 import ast
+import io
 import posixpath
 import re
 import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from fissile.base.errors import UserError
@@ -137,11 +139,8 @@ class _Search:
             return self._declared_app(value, "pyproject.toml: tool.fastapi.entrypoint")
         # Flask's order. `.env` is never sent, so it is read from the folder.
         for file in (self.sources.path / ".env", self.sources.path / ".flaskenv"):
-            if file.is_file() and "FLASK_APP" in (read_code(file) or ""):
-                from fissile.client.deploy import envfile
-
-                if value := envfile.read(file, lambda _: None).get("FLASK_APP", ""):
-                    return self._declared_app(value, f"{file.name}: FLASK_APP")
+            if value := _flask_app(file):
+                return self._declared_app(value, f"{file.name}: FLASK_APP")
         return None
 
     def _declared_app(self, value: str, place: str) -> Candidate:
@@ -391,6 +390,15 @@ class _Search:
     def _command(self, file: str) -> str:
         module = self._import_path(file).removesuffix(".__main__")
         return shlex.join(["python", file] if "/" not in file or "/" in module else ["python", "-m", module])
+
+
+def _flask_app(file: Path) -> str:
+    """As Flask does, this passes over other lines that it cannot read."""
+    if not file.is_file() or "FLASK_APP" not in (text := read_code(file) or ""):
+        return ""
+    from dotenv.parser import parse_stream
+
+    return {one.key: one.value for one in parse_stream(io.StringIO(text))}.get("FLASK_APP") or ""
 
 
 def _stem(file: str) -> str:
