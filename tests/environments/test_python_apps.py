@@ -1,5 +1,6 @@
 """What an app gets from the Python server: its address, its folder, its log, and an orderly stop."""
 
+import functools
 import json
 import signal
 import sys
@@ -64,6 +65,10 @@ def test_imports_start_from_the_folders_that_the_project_needs(tmp_path, files, 
 async def wrapped(*arguments): ...
 
 
+def given_a_database(function):
+    return functools.wraps(function)(lambda *arguments: function(*arguments, database=0))
+
+
 @pytest.mark.parametrize(
     ("handler", "declared", "outcome"),
     [
@@ -83,6 +88,9 @@ async def wrapped(*arguments): ...
         (lambda event: 0, "lambda", r"with \(event, context\)"),
         (wrapped, "lambda", "a plain def"),
         (lambda *, key: 0, "", "argument 'key'"),
+        (given_a_database(lambda *, database: 0), "", Style.FLASK),
+        (given_a_database(lambda event, context, database: 0), "lambda", Style.LAMBDA),
+        (lambda event, context, database: 0, "lambda", r"with \(event, context\)"),
     ],
 )
 def test_what_cannot_be_called_in_its_style_is_refused(handler, declared, outcome):
@@ -124,7 +132,7 @@ def test_a_wsgi_factory_has_its_address_folder_and_log():
                 @app.get("/fail")
                 def fail():
                     logging.basicConfig(format="own %(message)s")
-                    logging.info("four"), library.chat()
+                    logging.info("four"), logging.exception("five"), library.chat()
                     raise ValueError
 
                 app.run()
@@ -139,7 +147,7 @@ def test_a_wsgi_factory_has_its_address_folder_and_log():
         assert server.call(target="/cart", headers=FORWARDED).headers["Location"] == cart
         assert [server.log.count(word) for word in ("one", "two", "three")] == [1, 1, 1]
         assert server.call(target="/fail").status == 500
-        assert "own four" in server.log
+        assert "own four\nown five\nNoneType: None\n" in server.log
         assert "token" not in server.log
         assert 'File "site/src/shop/__init__.py", line 17, in fail' in server.log
 
@@ -259,6 +267,19 @@ def test_work_that_a_call_started_is_listed_until_it_ends_and_logged_if_it_is_cu
         first, *cuts, shutdown, last = server.log.splitlines()
     assert (first, shutdown, last) == ("own handler", "lifespan over", "at exit")
     assert sorted(cuts) == [f"background work was cut, as the worker is stopping: {n} fissile_request=r7" for n in work]
+
+
+def test_a_thread_that_the_codes_own_handler_tells_to_stop_ends_its_work():
+    code = """
+        import signal, threading
+        told = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: told.set())
+        threading.Thread(target=lambda: (told.wait(), threading.Event().wait(0.2), print("saved"))).start()
+        def main(): ...
+    """
+    with serving("python", code) as server:
+        server.process.terminate()
+        assert (server.process.wait(60), server.log) == (0, "saved\n")
 
 
 @pytest.mark.parametrize(

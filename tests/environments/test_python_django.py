@@ -83,6 +83,31 @@ def test_only_static_files_are_served_and_a_failure_is_logged(project):
     assert server.log.count('File "site1/urls.py", line 2') == 1
 
 
+def test_a_static_folder_may_have_a_prefix_or_be_a_package(project):
+    files = {"lib/a.css": "teal", "static/__init__.py": "", "static/b.css": "plum"}
+    folders = "[('vendor/lib', BASE_DIR / 'lib'), BASE_DIR / 'static', ('code', BASE_DIR / 'site1'), ('all', BASE_DIR)]"
+    server = project(f"STATICFILES_DIRS = {folders}", files=files)
+    for name, text in (("vendor/lib/a.css", "teal"), ("b.css", "plum")):
+        assert server.call(target=f"/static/{name}", headers=KNOWN).text == text
+    for name in ("code/settings.py", "all/db.sqlite3", "all/site1/settings.py"):
+        assert server.call(target=f"/static/{name}", headers=KNOWN).status == 404, name
+
+
+@pytest.mark.parametrize("kind", ["wsgi", "asgi"])
+def test_only_this_machine_gets_the_pages_of_debug(project, kind):
+    urls = "from django.urls import path\nurlpatterns = [path('hidden', lambda request: 1 / 0)]"
+    server = project(kind=kind, files={"site1/urls.py": urls})
+    local = KNOWN | {"Host": "localhost:8888", "X-Forwarded-For": "127.0.0.1"}
+    remote, tunnelled = local | {"X-Forwarded-For": "203.0.113.9"}, local | {"Host": "shop.test"}
+    for headers in (local, remote, tunnelled):
+        for target, status in (("/hidden", 500), ("/absent", 404)):
+            answer = server.call(target=target, headers=headers)
+            assert (answer.status, "site1.urls" in answer.text) == (status, headers is local)
+    unknown = server.call(headers=CLAIMED)
+    assert (unknown.status, "site1" in unknown.text) == (400, False)
+    assert server.log.count('File "site1/urls.py", line 2') == 3
+
+
 def test_what_the_settings_declare_stands(project, tmp_path):
     server = project(
         f"ALLOWED_HOSTS, STATIC_URL = ['own.test'], 'https://cdn.test/'\n"

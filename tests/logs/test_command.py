@@ -185,6 +185,7 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
         ("-f -r", "either --follow or --reverse"),
         ("-f --until 1h", "either --follow or --until"),
         ("--since 1h --until 2h", "--since is later than --until"),
+        ("--since 9:30 --until 8:00", "--since is later than --until"),
         ("--until 9999-01-01", "a time such as 14:30"),
     ],
 )

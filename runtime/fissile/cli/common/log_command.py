@@ -28,6 +28,7 @@ def _instant(text: str) -> int:
         return time.time_ns() - int(values.duration(text) * 1e9)
     except ValueError:
         pass
+    text = f"0{text}" if re.match(r"\d:", text) else text
     try:
         moment = datetime.fromisoformat(f"{datetime.now().date()} {text}" if re.match(r"\d\d:", text) else text)
     except ValueError:

@@ -45,7 +45,7 @@ class DebugServer:
         debugpy = importlib.util.find_spec("debugpy")
         assert debugpy
         settings = {"port": self._for_workers.getsockname()[1], "token": self._token, "debugpy": debugpy.origin}
-        return {"FISSILE_DEBUG": json.dumps(settings)}
+        return {"FISSILE_DEBUGGER": json.dumps(settings)}
 
     async def _serve(self) -> None:
         editors = await asyncio.start_server(self._serve_editor, sock=self._for_editors)

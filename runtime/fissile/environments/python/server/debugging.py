@@ -1,6 +1,6 @@
 """The worker's side of `dev --debug`: starts debugpy, and sends `breakpoint()` to the editor or to `dev`'s terminal.
 
-FISSILE_DEBUG is JSON: the `port` and `token` of `dev`, and `debugpy`, the file of its copy of that package. Each
+FISSILE_DEBUGGER is JSON: the `port` and `token` of `dev`, and `debugpy`, the file of its copy of that package. Each
 connection to `dev` starts with one line of JSON.
 """
 
@@ -43,7 +43,7 @@ class _Pdb(pdb.Pdb):
 
 
 def prepare(spec: Spec) -> None:
-    settings = json.loads(os.environ.pop("FISSILE_DEBUG"))
+    settings = json.loads(os.environ.pop("FISSILE_DEBUGGER"))
     try:
         dev = _connect(settings)
     except OSError:

@@ -120,7 +120,7 @@ class Functions:
             logs.quieten_libraries()
         if spec.style == "app":  # As under `flask run`, an unguarded `app.run()` then returns at once.
             os.environ.setdefault("FLASK_RUN_FROM_CLI", "true")
-        if os.environ.get("FISSILE_DEBUG"):
+        if os.environ.get("FISSILE_DEBUGGER"):
             from . import debugging
 
             debugging.prepare(spec)

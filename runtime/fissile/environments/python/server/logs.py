@@ -14,7 +14,7 @@ class _Level(int):
 
 
 _FOR_HANDLERS, _FOR_APPS = _Level(logging.DEBUG), _Level(logging.INFO)
-_plain_filter = logging.Logger.filter
+_plain_filter, _plain_format_exception = logging.Logger.filter, logging.Formatter.formatException
 
 
 def prepare() -> None:
@@ -52,6 +52,8 @@ def _is_worth_showing(record: logging.LogRecord) -> bool:
 
 
 def _format_exception(formatter: logging.Formatter, exc_info: Any) -> str:
+    if exc_info[1] is None:  # `logging.exception` outside an `except` block
+        return _plain_format_exception(formatter, exc_info)
     return format_exception(exc_info[1]).removesuffix("\n")
 
 

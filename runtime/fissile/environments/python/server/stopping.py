@@ -7,11 +7,12 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from .functions import Functions
+from .functions import SHUTDOWN_SECONDS, Functions
 from .isolation import background, forks
 
 _begun = threading.Lock()
@@ -29,7 +30,7 @@ class _ThenStop:
             self.own(number, frame)
         finally:
             if not forks.is_child():
-                begin(self.functions)
+                begin(self.functions, was_told=True)
 
 
 def handle_signals(functions: Functions) -> None:
@@ -67,16 +68,21 @@ def _stop_after_own_handlers(stop: Callable[[int, Any], None], functions: Functi
     signal.getsignal = functools.wraps(plain_get)(lambda signalnum: as_given(plain_get(signalnum)))
 
 
-def begin(functions: Functions) -> None:
-    """Stops on a thread of its own, as the main one may be stuck."""
+def begin(functions: Functions, was_told: bool = False) -> None:
+    """Stops on a thread of its own, as the main one may be stuck. `was_told` is whether the code's handler has run."""
     if _begun.acquire(blocking=False):
-        threading.Thread(target=_stop, args=(functions,)).start()
+        threading.Thread(target=_stop, args=(functions, was_told)).start()
 
 
-def _stop(functions: Functions) -> NoReturn:
+def _stop(functions: Functions, was_told: bool) -> NoReturn:
     try:
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
         background.log_cut()
         functions.shut_down()
+        if was_told:  # A handler often just sets a flag, at which a thread saves its work.
+            for thread in filter(background.runs_own_code, threading.enumerate()):
+                if not thread.daemon and thread.is_alive():
+                    thread.join(deadline - time.monotonic())
         atexit._run_exitfuncs()
         sys.stdout.flush()
     finally:

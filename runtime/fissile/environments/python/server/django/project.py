@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from django.urls import get_resolver
 
 from ..errors import LoadError
-from . import database, static
+from . import database, debug_pages, static
 
 
 def adapt(application: Any, folder: Path, is_asgi: bool, is_first: bool) -> Any:
@@ -20,7 +20,8 @@ def adapt(application: Any, folder: Path, is_asgi: bool, is_first: bool) -> Any:
             " that gives each function its own worker"
         )
     if settings.DEBUG:
-        print("Django's DEBUG is on, so its error pages show code and settings to any caller", file=sys.stderr)
+        print("Django's DEBUG is on; only callers on this machine get its error pages", file=sys.stderr)
+        debug_pages.keep_local()
     elif not settings.LOGGING:
         _log_errors()
     if not any(settings.ALLOWED_HOSTS):

@@ -78,20 +78,28 @@ class _Files:
             for found in filter(None, (finders.find(name), self._root and self._root / name)):
                 file = Path(found)
                 # A static folder that holds the project would give away its settings and its database.
-                if file.is_file() and not self._holds_project(file.parents[len(parts) - 1]):
+                if file.is_file() and not self._holds_project(_static_folder(file, name)):
                     return file
         except (OSError, ValueError, SuspiciousFileOperation):
             pass
         return None
 
     def _holds_project(self, static_folder: Path) -> bool:
-        marks = ("manage.py", "settings.py", "__init__.py")
+        marks = ["manage.py", "settings.py"] + ["__init__.py"] * (static_folder.name != "static")
         return self._folder.is_relative_to(static_folder.resolve()) or any((static_folder / m).exists() for m in marks)
 
     def serve(self, request: Any) -> Any:
         if (file := self.find(request.path_info)) is None:
             raise Http404
         return static.serve(request, file.name, document_root=file.parent)
+
+
+def _static_folder(file: Path, name: str) -> Path:
+    """An entry of STATICFILES_DIRS may give its files a prefix, which is no folder."""
+    for prefix, folder in (entry for entry in settings.STATICFILES_DIRS if isinstance(entry, list | tuple)):
+        if file.resolve() == Path(folder, name.removeprefix(f"{prefix}/")).resolve():
+            return Path(folder)
+    return file.parents[name.count("/")]
 
 
 def _handler(kind: Any, application: Any, files: _Files) -> Any:

@@ -81,10 +81,12 @@ def style_of(handler: Handler, declared: str = "") -> Style:
     names = [p.name for p in _parameters(handler) if p.kind <= p.POSITIONAL_OR_KEYWORD]
     takes_any = any(p.kind is p.VAR_POSITIONAL for p in _parameters(handler))
     shown = f"{'an async' if is_async else 'a'} function of ({', '.join(names)})"
-    if needed := [p.name for p in _parameters(handler) if p.kind is p.KEYWORD_ONLY and p.default is p.empty]:
+    is_bare = _unwrapped(handler) is handler  # A decorator may add arguments to those that it passes on.
+    needed = [p.name for p in _parameters(handler) if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+    if needed and is_bare:
         raise LoadError(f"nothing can supply the entry point's argument {needed[0]!r}; give it a default")
     if declared.startswith("lambda"):
-        if is_async or len(required) > 2 or (len(names) < 2 and not takes_any):
+        if is_async or (len(required) > 2 and is_bare) or (len(names) < 2 and not takes_any):
             raise LoadError(f"a Lambda handler is a plain def with (event, context), not {shown}; change --style")
         return Style.LAMBDA
     if required and len(required) <= 2 <= len(names) and names[0] not in ("ws", "websocket"):

@@ -30,11 +30,9 @@ def prepare() -> None:
     @functools.wraps(plain_start)
     def start(self: threading.Thread) -> None:
         # A library's thread is a pool's worker or a monitor, which never ends, unless it runs the function's code.
-        if request := _current_call():
-            target = getattr(getattr(self, "_target", None) or self.run, "__code__", None)
-            if any(code and is_own_file(code.co_filename) for code in (sys._getframe(1).f_code, target)):
-                with contextlib.suppress(TypeError):  # A subclass may be unhashable.
-                    _threads[self] = request
+        if (request := _current_call()) and (is_own_file(sys._getframe(1).f_code.co_filename) or runs_own_code(self)):
+            with contextlib.suppress(TypeError):  # A subclass may be unhashable.
+                _threads[self] = request
         plain_start(self)
 
     @functools.wraps(plain_init)
@@ -45,6 +43,11 @@ def prepare() -> None:
 
     threading.Thread.start = start  # type: ignore[method-assign]
     concurrent.futures.Future.__init__ = init  # type: ignore[assignment, method-assign]
+
+
+def runs_own_code(thread: threading.Thread) -> bool:
+    code = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
+    return code is not None and is_own_file(code.co_filename)
 
 
 def work() -> list[tuple[str, Request]]:
