@@ -84,8 +84,8 @@ def test_the_fetch_of_a_source_outlasts_an_outage_of_our_own_storage_alone(tmp_p
 def layered(folder, key, files, **credentials):
     """Packs a result over the layer of that key, and gives the names in it."""
     write(folder / "layer", {key: files})
-    with closing(Layers(folder.parent / "kept", folder / "layer", fresh=False)) as layers:
-        barred = {text: name for name, text in credentials.items()}
+    barred = {text: name for name, text in credentials.items()}
+    with closing(Layers(folder.parent / "kept", folder / "layer", barred, fresh=False)) as layers:
         result, target = write(folder / "result", {"main.py": ""}), folder / "out.zip"
         pack(result, target, barred, threading.Event(), zip_lone_file=False, layers=layers)
     unpack(target, folder / "out")
@@ -95,10 +95,10 @@ def layered(folder, key, files, **credentials):
 def test_a_layer_is_packed_once_and_the_latest_are_kept(tmp_path):
     assert layered(tmp_path / "a", "key", {"lib.py": ""}) == layered(tmp_path / "b", "key", {}) == ["lib.py", "main.py"]
     assert (tmp_path / "a/out.zip").read_bytes() == (tmp_path / "b/out.zip").read_bytes()
-    os.utime(tmp_path / "kept/key.zip", (1, 1))
+    os.utime(next(tmp_path.glob("kept/key.*")), (1, 1))
     for number in range(KEPT_LAYERS):
         layered(tmp_path / str(number), str(number), {})
-    assert {path.stem for path in (tmp_path / "kept").iterdir()} == set(map(str, range(KEPT_LAYERS)))
+    assert {path.name.partition(".")[0] for path in tmp_path.glob("kept/*")} == set(map(str, range(KEPT_LAYERS)))
 
 
 def test_a_layer_is_checked_as_a_result_is(tmp_path):
@@ -107,3 +107,9 @@ def test_a_layer_is_checked_as_a_result_is(tmp_path):
     with pytest.raises(BuildFailed, match="named by the layer's key"):
         layered(tmp_path / "b", "a.b", {})
     assert not list((tmp_path / "kept").iterdir())
+
+
+def test_a_kept_layer_is_searched_for_a_new_credential(tmp_path):
+    layered(tmp_path / "a", "key", {"lib.py": "opensesame"})
+    with pytest.raises(BuildFailed, match="holds the credential in TOKEN"):
+        layered(tmp_path / "b", "key", {"lib.py": "opensesame"}, TOKEN="opensesame")

@@ -136,11 +136,12 @@ class _Build:
         await self._in_thread(lambda: self._fetch_source(source))
         if request["authority"]:
             workspace.write(shell.CA_FILE, f"{request['authority']}\n")
+        credentials = credentials_in(request["variables"])
         with ExitStack() as stack:
             variables, held = request["variables"] | request.get("settings", {}), None
             if request.get("layered"):
                 fresh = variables.get(FRESH_VARIABLE) == "1"
-                held = layers.Layers(workspace.layers, workspace.folder / layers.FOLDER, fresh=fresh)
+                held = layers.Layers(workspace.layers, workspace.folder / layers.FOLDER, credentials, fresh=fresh)
                 stack.callback(held.close)
                 variables["FISSILE_BUILD_LAYER"] = str(workspace.seen_as / layers.FOLDER)
                 variables["FISSILE_BUILD_LAYERS"] = " ".join(held.keys)
@@ -149,7 +150,7 @@ class _Build:
             # Runtimes that were made for Fission expect a folder.
             zip_lone_file = kind == "fission" and not request["keep_archive"]
             self._is_file = result.is_file() and not zip_lone_file
-            inputs = result, self._archive, credentials_in(request["variables"]), self._cancelled
+            inputs = result, self._archive, credentials, self._cancelled
             sha256 = await self._in_thread(lambda: packing.pack(*inputs, zip_lone_file=zip_lone_file, layers=held))
         self._log.say(f"built an archive of {self._archive.stat().st_size:,} bytes")
         return sha256

@@ -5,10 +5,11 @@ with its content. It leaves that empty if the key is in `$FISSILE_BUILD_LAYERS`.
 These calls block.
 """
 
+import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -25,13 +26,15 @@ _KEY = re.compile(r"[A-Za-z0-9_-]{1,100}")
 class Layers:
     """Those that one build may use. They are held open, as another build may prune them meanwhile."""
 
-    def __init__(self, store: Path, made: Path, *, fresh: bool) -> None:
+    def __init__(self, store: Path, made: Path, credentials: Iterable[str], *, fresh: bool) -> None:
         self._store, self._made = store, made
+        # A layer is searched for credentials as it is packed, so it serves only builds that have the same ones.
+        self._suffix = f".{hashlib.sha256(repr(sorted(credentials)).encode()).hexdigest()[:8]}.zip"
         self._held: dict[str, IO[bytes]] = {}
         store.mkdir(parents=True, exist_ok=True)
-        for file in () if fresh else store.glob("*.zip"):
+        for file in () if fresh else store.glob(f"*{self._suffix}"):
             with suppress(FileNotFoundError):
-                self._held[file.stem] = file.open("rb")
+                self._held[file.name.removesuffix(self._suffix)] = file.open("rb")
 
     @property
     def keys(self) -> list[str]:
@@ -49,7 +52,7 @@ class Layers:
             keys = os.listdir(folder)  # noqa: PTH208 (it is a descriptor)
             if len(keys) != 1 or not _KEY.fullmatch(key := keys[0]):
                 raise BuildFailed("BadResult", "$FISSILE_BUILD_LAYER must hold one folder, named by the layer's key")
-            kept = self._store / f"{key}.zip"
+            kept = self._store / f"{key}{self._suffix}"
             if key not in self._held:
                 with (
                     tempfile.TemporaryDirectory(prefix=".", dir=self._store) as scratch,
