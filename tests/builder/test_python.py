@@ -1,11 +1,13 @@
 """Python's builds and versions, through the CLI and a node."""
 
+import subprocess
 import sys
 
 import httpx
 import pytest
 
 from fissile.environments import pythons
+from fissile.environments.catalog import BUILTINS
 from fissile.model.builtins import PYTHON_VERSIONS
 from fissile.model.kinds import PACKAGE
 from tests.builder import index
@@ -52,6 +54,12 @@ def test_a_lone_file_keeps_its_name_through_a_build(node, tmp_path):
 def test_the_nodes_own_packages_do_not_hide_a_missing_dependency(node, tmp_path):
     done = node.cli("deploy", write(tmp_path / "undeclared.py", "import yaml\ndef main(): ..."), check=False)
     assert done.returncode and "No module named 'yaml'" in done.stderr
+
+
+def test_the_servers_environment_is_compiled_in_a_home_of_any_name(tmp_path):
+    python = BUILTINS["python"].server_command(tmp_path / "a: b")[0]
+    script = "import os, typing_extensions as module; print(os.path.exists(module.__spec__.cached))"
+    assert subprocess.check_output([python, "-Bc", script], text=True, timeout=60) == "True\n"
 
 
 def test_an_interpreter_is_found_where_its_manager_keeps_it(tmp_path, monkeypatch):

@@ -3,16 +3,18 @@
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 _PROBE = (
-    "import os, platform, sys, sysconfig, ssl, zlib; assert not sysconfig.get_config_var('Py_GIL_DISABLED'); "
+    "import os, sys, sysconfig, ssl, zlib; assert not sysconfig.get_config_var('Py_GIL_DISABLED'); "
     "assert sys.implementation.name == 'cpython'; "
     "print(*sys.version_info[:3]); print(os.path.realpath(sys.executable))"
 )
@@ -28,7 +30,7 @@ def find(minor: str) -> Interpreter | None:
     """The newest release of a version such as `3.12`, on PATH or of pyenv, uv, asdf or mise."""
     found = []
     for path in _candidates(f"python{minor}"):
-        with suppress(OSError):
+        with suppress(OSError, subprocess.TimeoutExpired):  # these are not cached, as they may pass
             found.append(_probe(real := path.resolve(), real.stat().st_mtime_ns))
     fitting = (one for one in found if one and ".".join(map(str, one.release[:2])) == minor)
     return max(fitting, key=lambda one: one.release, default=None)
@@ -54,13 +56,13 @@ def _candidates(name: str) -> Iterator[Path]:
 
 @functools.cache
 def _probe(path: Path, _modified: int) -> Interpreter | None:
+    done = subprocess.run(
+        [path, "-I", "-S", "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=PROBE_SECONDS
+    )
     try:
-        done = subprocess.run(
-            [path, "-I", "-S", "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=PROBE_SECONDS
-        )
         release, executable = os.fsdecode(done.stdout).splitlines()
         return Interpreter(tuple(map(int, release.split())), Path(executable))
-    except (OSError, ValueError, subprocess.TimeoutExpired):
+    except ValueError:
         return None
 
 
@@ -99,10 +101,16 @@ def _tops(files: list[str]) -> set[str]:
 
 def link_environment(folder: Path, links: dict[str, str]) -> None:
     """Makes a virtual environment of this interpreter that has only these libraries. It needs no index."""
+    import compileall
     import venv
 
-    venv.EnvBuilder(symlinks=True).create(folder)
+    with tempfile.TemporaryDirectory() as scratch:  # venv refuses a path with a colon, which a home may have
+        venv.EnvBuilder(symlinks=True).create(scratch)
+        shutil.copytree(scratch, folder, symlinks=True, dirs_exist_ok=True)
+    folder.chmod(0o755)
     libraries = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     for name, place in links.items():
         (libraries / name).parent.mkdir(parents=True, exist_ok=True)
         (libraries / name).symlink_to(place)
+        # A lone module's bytecode is looked for beside the link, where a worker cannot write it.
+        compileall.compile_file(libraries / name, quiet=2)
