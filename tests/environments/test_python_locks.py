@@ -93,7 +93,7 @@ def test_a_lock_decides_through_the_builds_index_until_it_is_stale(kind, builds,
     mirror.asked.clear()
     log, installed = builds(project, PIP_INDEX_URL=mirror.url, FISSILE_BUILD_FRESH="1")
     assert installed == ["iniconfig-2.0.0"] and "/simple/iniconfig/" in mirror.asked
-    assert f"requirements.txt is not used, as {lock} outranks it" in log
+    assert f"{lock} outranks requirements.txt" in log
     assert "nothing to install" in builds(project, PIP_INDEX_URL=mirror.url)[0]
     # As Windows saves them.
     write(

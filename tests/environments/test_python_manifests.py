@@ -1,5 +1,7 @@
 """What a Python project declares: its version, and the file that lists its dependencies."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +11,7 @@ from fissile.client.deploy import interpreters, packing
 from fissile.client.deploy.projects import Project
 from fissile.environments.python.building import manifests, versions
 from fissile.environments.python.building.files import MAX_BYTES, BuildError
+from fissile.model.kinds import ENVIRONMENT
 from tests.support.environments import write
 
 NODE = {"python": "3.11.7", "python-3.10": "3.10.13", "python-3.12": "3.12.1", "python-3.13": "3.13.0"}
@@ -109,6 +112,9 @@ def test_any_text_is_a_version_or_is_refused_by_its_file(text):
         (UV | {"requirements.txt": "#    uv export -o requirements.txt\ngone==1"}, "uv.lock", True),
         (UV | {"requirements.txt": "flask\ngunicorn"}, "requirements.txt", True),
         (UV | {"requirements.txt": "-r deploy.txt"}, "requirements.txt", True),
+        (UV | {"requirements.txt": "git+ssh://git@example.test/us/tool.git@v1"}, "requirements.txt", True),
+        (UV | {"requirements.txt": "-e ./libs/tool[fast]"}, "requirements.txt", True),
+        (UV | {"requirements.txt": "-i https://example.test\n-e git+https://example.test/flask@v1"}, "uv.lock", True),
         ({"pyproject.toml": LISTED, "poetry.lock": LOCK, "requirements.txt": "flask"}, "poetry.lock", True),
         (
             {"Pipfile": "", "Pipfile.lock": '{"default": {"flask": {}}}', "requirements.txt": "flask"},
@@ -128,6 +134,14 @@ def test_any_text_is_a_version_or_is_refused_by_its_file(text):
 def test_which_file_lists_the_dependencies(tmp_path, files, used, is_built):
     manifest = manifests.find(write(tmp_path, files))
     assert (manifest and manifest.file.name, manifests.needs_build(tmp_path)) == (used, is_built)
+
+
+def test_an_image_of_the_users_own_may_have_any_python(tmp_path):
+    spec = {"version": 2, "runtime": {"image": "us/pypy"}}
+    environment = ENVIRONMENT.parse(ENVIRONMENT.manifest("default", "pypy", spec=spec))
+    api = SimpleNamespace(read=lambda *_: environment, target=SimpleNamespace(is_cluster=True))
+    project = Project(write(tmp_path, {".python-version": "pypy3.10"}), "pypy", "", False)
+    assert interpreters.fit(api, "default", project) == project
 
 
 def test_a_manifest_has_a_largest_size(tmp_path):

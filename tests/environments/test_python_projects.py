@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from fissile.environments.python.building import layout
 from tests.builder.index import write_wheel
 from tests.support import python_projects
 from tests.support.environments import build, serving, write
@@ -128,6 +129,41 @@ def test_a_name_that_a_dependency_has_too_means_what_it_does_in_a_virtual_enviro
     }
     with serving("python", deploy) as server:
         assert server.call().text == imported
+
+
+@pytest.mark.parametrize(("own", "displaced"), [("PIL/notes.txt", ["PIL", "pillow.libs"]), ("pillow.py", [])])
+def test_a_wheels_shared_libraries_stay_beside_its_modules(tmp_path, own, displaced):
+    files = {"PIL/_imaging.so": "", "pillow.libs/libjpeg.so": "", "pillow-1.dist-info/METADATA": ""}
+    installed = write(tmp_path / "installed", files | {"pillow-1.dist-info/RECORD": ",,\n".join(files)})
+    assert layout.displace(installed, write(tmp_path / "deploy", {own: ""})) == displaced
+
+
+@pytest.mark.parametrize(
+    ("export", "installed"),
+    [
+        ("aaa-main==0.1\naaa-extra==1.0", ["aaa_extra", "aaa_main"]),
+        ("#    uv export --extra server\naaa-extra==1.0", ["aaa_extra", "aaa_main"]),
+        ("#    uv export\naaa-extra==1.0", ["aaa_main"]),
+    ],
+)
+def test_an_export_adds_the_extras_that_it_was_made_with(builds, tmp_path, export, installed):
+    for name in ("aaa_main", "aaa_extra"):
+        write_wheel(tmp_path / "index", name, "")
+    project = '[project]\nname = "shop"\nversion = "1"\ndependencies = ["aaa-main"]\n'
+    project += 'optional-dependencies = { server = ["aaa-extra"] }\n[tool.uv]\nno-index = true\n'
+    project += f"find-links = {[str(folder) for folder in (tmp_path / 'index').iterdir()]}\n"
+    files = {"pyproject.toml": project, "requirements.txt": export}
+    _, deploy = builds(files, lambda source: python_projects.run(source, "uv", "lock", "--offline"))
+    assert sorted(path.stem for path in deploy.glob("aaa_*.py")) == installed
+
+
+@pytest.mark.parametrize("limit", ["7 days", "2026-01-01"])
+def test_a_lock_that_was_made_with_its_authors_own_settings_is_not_stale(builds, limit):
+    options = [f"--exclude-newer={limit}", f"--exclude-newer-package=a={limit}", "--exclude-newer-package=b=false"]
+    options += ["--resolution=lowest-direct", "--prerelease=allow", "--fork-strategy=fewest", "--offline"]
+    files = {"pyproject.toml": '[project]\nname = "shop"\nversion = "1"\n'}
+    log, _ = builds(files, lambda source: python_projects.run(source, "uv", "lock", *options))
+    assert "installing the dependencies in uv.lock" in log
 
 
 def test_a_backport_does_not_hide_the_standard_library(builds, tmp_path):

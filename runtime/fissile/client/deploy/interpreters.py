@@ -30,17 +30,19 @@ class Choice(NamedTuple):
 def fit(api: Api, namespace: str, project: Project, *, may_build: bool = True) -> Project:
     """The project in an Environment that has its Python. Where the target cannot tell, a build checks it."""
     name = project.environment
-    if language_of(name) not in ("python", None) or not (declarations := declared(project.path)):
+    if language_of(name) not in ("python", None) or not project.path.is_dir():
+        return project
+    own = api.read(ENVIRONMENT, namespace, name)
+    builtin = (builtin_for(own.spec.runtime.image, stock=not api.target.is_cluster) if own else language_of(name)) or ""
+    # An image of the user's own may have any Python, PyPy too.
+    if not builtin.startswith("python") or not (declarations := declared(project.path)):
         return project
     releases = at_hand(api)
-    if own := api.read(ENVIRONMENT, namespace, name):
-        builtin = builtin_for(own.spec.runtime.image, stock=not api.target.is_cluster) or ""
+    if own:
         if builtin not in releases:
-            return project  # an image of the user's own
+            return project
         releases = {**releases, VARIANTS.get(name, name): releases[builtin]}
         may_build &= bool(own.spec.builder.image)
-    elif not language_of(name):
-        return project
     choice = choose(declarations, name, releases, is_cluster=api.target.is_cluster)
     needs_build = project.needs_build or (may_build and not choice.release)
     notes = (*project.notes, *choice.notes)

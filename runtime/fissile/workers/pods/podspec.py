@@ -173,7 +173,7 @@ def _resolve_image(image: str, settings: WorkerSettings) -> str:
     if not image.startswith(SYMBOLIC_PREFIX):
         return image
     if builtin:
-        message = f"this install has no image for {image}; run `fissile images push`, then `pulumi up`"
+        message = f"this install has no image for {image}; run `fissile images push --only {builtin}`, then `pulumi up`"
         raise Unrunnable("MissingImage", message)
     raise invalid_image(image)
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from . import manifests, versions
 from . import tools as running
-from . import versions
 from .files import BuildError, read_text, read_toml, table, tables, top_files
 from .manifests import Manifest, normalized
 from .tools import Tools
@@ -29,6 +29,24 @@ def install(manifest: Manifest, source: Path, target: Path, tools: Tools) -> Non
     else:
         with any_patch_release(source):
             tools.install(source, target, *(("-e", ".") if manifest.kind == "package" else ("-r", manifest.file)))
+    if manifest.export:
+        _install_rest(manifest.export, source, target, tools)
+
+
+def _install_rest(export: Path, source: Path, target: Path, tools: Tools) -> None:
+    """An export may have been made with an extra or a group. What the lock installed keeps its version."""
+
+    def installed() -> set[str]:
+        return {normalized(path.name.partition("-")[0]) for path in target.glob("*.dist-info")}
+
+    lines, before = _lines("\n".join(manifests.requirement_lines(export))), installed()
+    own = normalized(str(table(read_toml(top_files(source).get("pyproject.toml")), "project").get("name")))
+    if rest := [line for line in lines if manifests.requirement_name(line) not in ("", own, *before)]:
+        options = [line for line in lines if re.match(r"-f|--(?!editable|constraint)", line)]
+        (listed := source / ".fissile-requirements.txt").write_text("\n".join([*options, *rest]), encoding="utf-8")
+        tools.install(source, target, "-r", listed)
+        if added := sorted(installed() - before):
+            print(f"{export.name} adds {', '.join(added)}")
 
 
 @contextmanager
@@ -52,7 +70,7 @@ def _without_patch(content: bytes) -> bytes:
 def _install_uv(source: Path, target: Path, tools: Tools) -> None:
     export = target.with_name("export.txt")
     command = ["export", "--quiet", "--locked", "--no-dev", "--all-packages", "--no-emit-project"]
-    command += ["--python", tools.python, "--output-file", str(export)]
+    command += ["--python", tools.python, "--output-file", str(export), *_options_of_lock(source)]
     # With another index than its own, uv would find every lock stale. Only dynamic metadata needs an index here.
     own_indexes = dict.fromkeys(running.INDEX_VARIABLES) | {"UV_NO_SYSTEM_CONFIG": "1"}
     with any_patch_release(source):
@@ -61,6 +79,18 @@ def _install_uv(source: Path, target: Path, tools: Tools) -> None:
             raise BuildError("uv.lock does not match pyproject.toml, or uv cannot read it: run `uv lock`")
         for options, lines in _by_index(source, _lines(read_text(export))).items():
             _install_export(lines, source, target, tools, options)
+
+
+def _options_of_lock(source: Path) -> Iterator[str]:
+    """They may be from its author's own uv.toml, and with any others uv finds the lock stale."""
+    options = table(read_toml(source / "uv.lock"), "options")
+    if limit := options.get("exclude-newer-span") or options.get("exclude-newer"):
+        yield f"--exclude-newer={limit}"
+    for name, limit in table(options, "exclude-newer-package").items():
+        yield f"--exclude-newer-package={name}={limit.get('span') if isinstance(limit, dict) else limit or 'false'}"
+    for key in ("resolution-mode", "prerelease-mode", "fork-strategy"):
+        if key in options:
+            yield f"--{key.removesuffix('-mode')}={options[key]}"
 
 
 def _by_index(source: Path, lines: list[str]) -> dict[tuple[str, ...], list[str]]:

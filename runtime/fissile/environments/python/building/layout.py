@@ -7,7 +7,7 @@ it does in a virtual environment.
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 SCRIPTS, DISPLACED, PATH_FILE = ".fissile/bin", ".fissile/site-packages", "_fissile.pth"
@@ -65,7 +65,16 @@ def displace(installed: Path, deploy: Path) -> list[str]:
         print(f"the project and a dependency both have {', '.join(modules)}: the dependency's is in {DISPLACED}")
     if names:
         (deploy / PATH_FILE).write_text(f"{DISPLACED}\n", encoding="utf-8")
-    return names
+        names += [name for tops in _with_libraries(installed) if not tops.isdisjoint(names) for name in tops]
+    return sorted(set(names))
+
+
+def _with_libraries(installed: Path) -> Iterator[set[str]]:
+    """A wheel's modules find its shared libraries by a relative path, as `PIL` does `pillow.libs`."""
+    for record in installed.glob("*.dist-info/RECORD"):
+        tops = {re.split("[/,]", row)[0] for row in record.read_text("utf-8").splitlines()}
+        if libraries := {top for top in tops if top.endswith(".libs")}:
+            yield libraries | {top for top in tops if _module(installed / top)}
 
 
 def copy(installed: Path, destination: Path, displaced: Collection[str]) -> None:
@@ -79,7 +88,7 @@ def copy(installed: Path, destination: Path, displaced: Collection[str]) -> None
 
 
 def _module(path: Path) -> str:
-    """What it is imported as. The shared libraries of a wheel, in NAME.libs, must stay beside NAME."""
+    """What it is imported as."""
     name = path.name.partition(".")[0]
-    is_code = path.suffix in (".py", ".so") or (path.is_dir() and path.suffix in ("", ".libs"))
+    is_code = path.suffix in (".py", ".so") or (path.is_dir() and not path.suffix)
     return name if is_code and name.isidentifier() else ""

@@ -15,6 +15,7 @@ class Manifest(NamedTuple):
     kind: Kind  # a `package` has to be built to tell its dependencies
     file: Path
     note: str = ""  # why another file is not used
+    export: Path | None = None  # beside a lock file; it may name more than the lock's main group
 
 
 def find(source: Path) -> Manifest | None:
@@ -22,11 +23,14 @@ def find(source: Path) -> Manifest | None:
     files = top_files(source)
     lock, listed = _lock(files), files.get("requirements.txt")
     if listed and lock:
-        if extra := _not_locked(listed, lock):
+        # uv marks its exports, however old they are, with the command that made them.
+        by_uv = re.search(r"^#\s+uv export(.*)", read_text(listed), re.MULTILINE) if lock.kind == "uv" else None
+        if not by_uv and (extra := _not_locked(listed, lock)):
             return Manifest("requirements", listed, f"{lock.file.name} is not used, as it lacks {extra}")
-        return lock._replace(note=f"{listed.name} is not used, as {lock.file.name} outranks it")
+        may_add = not by_uv or re.search(r"--(all-|only-)?(extra|group)", by_uv[1])
+        return Manifest(lock.kind, lock.file, f"{lock.file.name} outranks {listed.name}", listed if may_add else None)
     unlocked = lock or _unlocked(files)
-    return Manifest("requirements", listed) if listed and (_lines(listed) or not unlocked) else unlocked
+    return Manifest("requirements", listed) if listed and (requirement_lines(listed) or not unlocked) else unlocked
 
 
 def is_installable(source: Path) -> bool:
@@ -47,7 +51,7 @@ def needs_build(source: Path) -> bool:
     if manifest is None or is_installable(source):
         return manifest is not None
     if manifest.kind == "requirements":
-        return bool(_lines(manifest.file))
+        return bool(requirement_lines(manifest.file))
     if manifest.kind == "uv" and len(_locked_names(manifest)) > 1:
         return True
     settings = read_toml(files.get("pyproject.toml"))
@@ -95,21 +99,27 @@ def _uses_setuptools(files: Mapping[str, Path]) -> bool:
     return "pyproject.toml" in files and "[options]" in read_text(files.get("setup.cfg"))
 
 
-def _lines(requirements: Path) -> list[str]:
+def requirement_lines(requirements: Path) -> list[str]:
     text = re.sub(r"(^|\s)#.*", "", read_text(requirements)).replace("\\\n", " ")
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _not_locked(requirements: Path, lock: Manifest) -> str:
-    """The first thing that the list has and the lock has not. uv marks its exports, however old they are."""
-    if lock.kind == "uv" and re.search(r"^#\s+uv export", read_text(requirements), re.MULTILINE):
-        return ""
-    locked = _locked_names(lock)
-    for line in _lines(requirements):
+    """The first thing that the list has and the lock has not."""
+    locked, text = _locked_names(lock), read_text(lock.file)
+    for line in requirement_lines(requirements):
         name = requirement_name(line)
-        if (name and name not in locked) or line.startswith(("-r", "--requirement")):
+        is_locked = name in locked if name else _last_of_place(line) in text
+        if not is_locked or line.startswith(("-r", "--requirement")):
             return f"{(name or line)[:100]!r} of {requirements.name}"
     return ""
+
+
+def _last_of_place(line: str) -> str:
+    """The last part of the path or URL that the line installs. Empty for an option, and for the project itself."""
+    place = re.sub(r"^(-e|--editable)[\s=]*|^-.*", "", line)
+    path = re.sub(r"^[\w+]+://[^/]*|^file:|[@#?;\[\s].*", "", place)
+    return path.rstrip("/.").rpartition("/")[2].removesuffix(".git")
 
 
 def _locked_names(lock: Manifest) -> set[str]:

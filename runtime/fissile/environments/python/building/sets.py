@@ -9,12 +9,12 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from .tools import Tools
 
 KEPT_SETS = 20
 _MANIFESTS = {"pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "uv.toml", "poetry.lock", "pipfile", "pipfile.lock"}
-_ARCHIVES = (".whl", ".tar.gz")
+_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 
 
 class DependencySet(NamedTuple):
@@ -49,9 +49,8 @@ def fingerprint(manifest: Manifest, source: Path, tools: Tools) -> str:
     paths = {file for file in source.rglob("*") if file.name.lower() in _MANIFESTS or file.name.endswith(_ARCHIVES)}
     if manifest.kind == "requirements":
         paths |= {path.resolve() for path in _named_by(manifest.file, source, set())}
-    else:
-        named = re.findall(r"""["']([^"'\n]{1,250}\.zip)["']""", read_text(manifest.file))
-        paths |= {(source / name).resolve() for name in named}
+    elif manifest.export:
+        paths.add(manifest.export)
     for file in sorted(path for path in paths if path.is_relative_to(source) and os.path.isfile(path)):  # noqa: PTH113
         digest.update(b"%b\0%d\0" % (bytes(file.relative_to(source)), file.stat().st_size))
         with file.open("rb") as content:
@@ -79,7 +78,10 @@ def find(sets: Path, key: str) -> DependencySet | None:
     """The newest, as a rebuild adds one."""
     if not (folders := sorted(sets.glob(f"{key}-*"))):
         return None
-    folders[-1].touch()
+    try:
+        os.utime(folders[-1])
+    except FileNotFoundError:
+        return None
     return DependencySet(folders[-1])
 
 
@@ -89,12 +91,8 @@ def make(sets: Path, key: str, manifest: Manifest, source: Path, tools: Tools) -
         target.mkdir()
         installers.install(manifest, source, target, tools)
         own = local.installed_in(target, source)
-        if (
-            own
-            and running.run(
-                sets, "pip", "uninstall", "-q", "--python", tools.python, "--target", target, *own
-            ).returncode
-        ):
+        uninstall = ("pip", "uninstall", "-q", "--python", tools.python, "--target", str(target), *own)
+        if own and running.run(sets, *uninstall).returncode:
             raise BuildError(running.NOT_INSTALLED)
         layout.remove_backports(target, tools.stdlib)
         layout.make_relocatable(target)
@@ -103,8 +101,9 @@ def make(sets: Path, key: str, manifest: Manifest, source: Path, tools: Tools) -
         (draft.folder / "local.json").write_text(json.dumps(list(own.values())), encoding="utf-8")
         target.rename(draft.files)
         folder = draft.folder.rename(sets / f"{key}-{time.time_ns()}")
-    for old in sorted(sets.iterdir(), key=lambda path: -path.stat().st_mtime)[KEPT_SETS:]:
-        shutil.rmtree(old, ignore_errors=True)
+        with suppress(FileNotFoundError):  # another build has changed the folder, and the next one prunes it
+            for old in sorted(sets.iterdir(), key=lambda path: -path.stat().st_mtime)[KEPT_SETS:]:
+                old.rename(Path(scratch, old.name))  # so that a build that is ended leaves no part of a set
     return DependencySet(folder)
 
 
