@@ -1,6 +1,7 @@
 """How redirects and cookies are moved under a mount path, and how a proxy's words are read."""
 
 import random
+import time
 from urllib.parse import urljoin, urlsplit
 
 import pytest
@@ -75,6 +76,14 @@ def test_no_redirect_changes_its_host_and_any_text_is_read():
         assert urlsplit(before).netloc == urlsplit(after).netloc, text
         assert one.cookie(cookie := one.cookie(b"a=1;" + text.encode())) == cookie
         assert all(forwarded_elements(text.encode()))
+
+
+def test_a_long_header_does_not_stall_the_router():
+    gap, began = b" " * 60_000, time.process_time()
+    for line in (b"Location: /a%bb", b"Set-Cookie: a=1; Path=/a%bb", b"Set-Cookie: a=1; Path%bb"):
+        assert gap in mount().moved(line % gap + b"\r\n")
+    assert not list(forwarded_elements(b"a" * 60_000))
+    assert time.process_time() - began < 1
 
 
 def test_every_method_is_one_that_the_parser_takes():

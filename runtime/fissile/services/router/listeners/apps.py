@@ -92,7 +92,7 @@ class AppGateway:
             return False
         origin = self.header_policy.origin_of(request)
         page = mounts.path_within(referer, origin)
-        found = self._find(request, page, b"GET") if page and len(page) <= paths.MAX_PATH_BYTES else None
+        found = self._find(request, page, b"GET") if page else None
         if not (page and found and found.route.spec.prefix and _preserves_host(found.route)):
             return False
         mount = mounts.mount_of(page, found.path)
@@ -111,7 +111,7 @@ class AppGateway:
 
     def _find(self, request: Request, escaped: bytes, method: bytes) -> Destination | None:
         host, path = paths.host_name(request.host), escaped if self.use_encoded_path else paths.decoded(escaped)
-        if paths.cleaned(path) != path:
+        if len(escaped) > paths.MAX_PATH_BYTES or paths.cleaned(path) != path:
             return None
         for entry, capture in self.routes.table.match(host, path, self.routes.owners_of(host)):
             if method in entry.methods:

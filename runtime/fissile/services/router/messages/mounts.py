@@ -8,10 +8,10 @@ from urllib.parse import quote_from_bytes, urljoin
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.origins import Origin, without_port
 
-_MOVED = re.compile(rb"^(location|set-cookie|referrer-policy):[ \t]*([^\r]*?)[ \t]*\r$", re.I | re.M)
+_MOVED = re.compile(rb"^(location|set-cookie|referrer-policy):([^\r]*)\r$", re.I | re.M)
 _URL = re.compile(rb"(?:(https?:)?//([^/?#\\]*))?([^?#]*)(.*)", re.I | re.S)
 _HAS_SCHEME = re.compile(rb"[a-z][-+.a-z0-9]*:", re.I)
-_COOKIE_PATH = re.compile(rb";[ \t]*path[ \t]*(?:=[ \t]*([^;]*?))?[ \t]*(?=;|\Z)", re.I)
+_COOKIE_PATH = re.compile(rb";[ \t]*+path[ \t]*+(?:=([^;]*+))?(?=;|\Z)", re.I)
 _COOKIE_DOMAIN = re.compile(rb";[ \t]*domain[ \t]*=[ \t]*\.?([^;\s]+)", re.I)
 _DEFAULT_PORTS = {b"http": b":80", b"https": b":443"}
 # Each tells other origins what the first does, and tells its own origin the page's path.
@@ -66,7 +66,7 @@ class Mount(NamedTuple):
         domain, host = _COOKIE_DOMAIN.search(cookie), without_port(self.origin.host)
         if cookie[:7].lower() == b"__host-" or (domain and domain[1].lower() != host.lower()):
             return cookie
-        path = [b"", *_COOKIE_PATH.findall(cookie)][-1]
+        path = [b"", *_COOKIE_PATH.findall(cookie)][-1].strip(b" \t")
         if path.startswith(b"/"):
             path = self._under(path)
             if path == self.prefix + b"/":  # or it would not be sent to the bare prefix
@@ -81,7 +81,7 @@ class Mount(NamedTuple):
         return path if _is_under(path, self.prefix) else self.prefix + path
 
     def _line(self, line: re.Match[bytes]) -> bytes:
-        name, value = line[1].lower(), line[2]
+        name, value = line[1].lower(), line[2].strip(b" \t")
         if name == b"location":
             value = self.location(value)
         elif self.prefix and name == b"set-cookie":

@@ -9,7 +9,7 @@ _HOST = re.compile(rb"(?:[-.\w]{1,254}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?"
 _PREFIX = re.compile(rb"(?:/(?!\.\.?(?:/|\Z))(?:[-.\w~!$&'()*+=:@]|%[0-9A-Fa-f]{2})+)*")
 _PORT = re.compile(rb":[0-9]+\Z")
 _SCHEMES = {b"http": b"http", b"ws": b"http", b"https": b"https", b"wss": b"https"}
-_PAIR = re.compile(rb'(,)|([^=;,\s]+)=(?:"([^"]*)"|([^;,\s]*))')
+_PAIR = re.compile(rb'(,)|(?<![^=;,\s])([^=;,\s]++)=(?:"([^"]*)"|([^;,\s]*))')
 
 
 class Origin(NamedTuple):
