@@ -128,3 +128,4 @@ class RunnerStatus(Struct, frozen=True, kw_only=True):
     functions: dict[str, FunctionState] = field(default_factory=dict, name="holdings")  # by uid
     groups: dict[str, GroupStatus] = {}  # by `namespace/name`
     pools_digest: str = field(default="", name="pools_stamp")
+    has_styles: bool = False  # one without would drop a function's style and command, and run its code as a handler

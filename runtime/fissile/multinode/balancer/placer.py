@@ -26,6 +26,7 @@ from fissile.services.executor.scaling.base import Assignment, BaseScaler
 from fissile.workers.base import Unrunnable
 
 RESEND_SECONDS = 1.0
+OUTDATED = "The runners are too old for an app or a Lambda handler. Upgrade them."
 
 
 @dataclass
@@ -80,7 +81,7 @@ class FunctionPlacer(BaseScaler):
         plan, runners, states = self.assignment.serving, self._shared.registry.runners, self._states()
         given: dict[str, int] = {}
         if plan and demand.waiting:
-            usable = [runner for runner in runners if not _cannot_start(states.get(runner), plan)]
+            usable = [runner for runner in self._runners_for(plan) if not _cannot_start(states.get(runner), plan)]
             function = plan.spec.function
             given = placement.shares(
                 self._capacities(usable, states, demand.known - demand.gone),
@@ -114,12 +115,21 @@ class FunctionPlacer(BaseScaler):
         )
         if endpoints:
             return EndpointSet(endpoints=endpoints, contended=any(each.waiting - {router} for each in states.values()))
+        able = self._runners_for(plan)
+        if runners and not able:
+            return EndpointSet(failure=OUTDATED)
         failing = [each for each in states.values() if each.failure and each.serving == plan.revision]
         # Code that does not load on one runner would not load on the next.
         fatal = [each for each in failing if plan.revision in each.results and each.results[plan.revision].permanent]
-        if not fatal and len(failing) == len(runners):
+        if not fatal and len(failing) == len(able):
             fatal = failing
         return EndpointSet(failure=fatal[0].failure if fatal else self.assignment.error)
+
+    def _runners_for(self, plan: RevisionPlan) -> list[str]:
+        return [runner for runner in self._shared.registry.runners if self._can_run(runner, plan)]
+
+    def _can_run(self, runner: str, plan: RevisionPlan | None) -> bool:
+        return self._shared.registry.runners[runner][1].has_styles or not (plan and plan.spec.function.preserves_host)
 
     def _states(self) -> dict[str, FunctionState]:
         runners = self._shared.registry.runners.items()
@@ -142,12 +152,12 @@ class FunctionPlacer(BaseScaler):
         return surplus_bytes(self._shared.registry.statuses(), runner)
 
     def _choose_primary_runner(self, states: dict[str, FunctionState]) -> str:
-        serving, runners = self.assignment.serving, self._shared.registry.runners
+        serving = self.assignment.serving
         plan = self.assignment.trial or (serving if serving and serving.keeps_workers else None)
-        if plan is None or not runners:
+        if plan is None or not (runners := self._runners_for(plan)):
             return ""
         # What fails on one runner, for want of an interpreter or of memory, may work on another.
-        candidates = [runner for runner in runners if not _failed_on(states.get(runner), plan)] or list(runners)
+        candidates = [runner for runner in runners if not _failed_on(states.get(runner), plan)] or runners
         if self._primary_runner in candidates:
             return self._primary_runner
         capacities, size = self._capacities(candidates, states, frozenset()), _size_of(plan)
@@ -157,7 +167,8 @@ class FunctionPlacer(BaseScaler):
         return next(iter(placement.shares(fresh, 1, size=size, slots=1, most=None, surplus=self._surplus_of)))
 
     def _wanted_on(self, runner: str) -> Assignment:
-        return self.assignment if runner == self._primary_runner else replace(self.assignment, trial=None)
+        wanted = self.assignment if runner == self._primary_runner else replace(self.assignment, trial=None)
+        return wanted if self._can_run(runner, wanted.serving) else replace(wanted, serving=None)
 
     def _digest_for(self, runner: str) -> str:
         wanted = self._wanted_on(runner)
@@ -190,7 +201,10 @@ class FunctionPlacer(BaseScaler):
         for plan in self.assignment.plans:
             found = [result for _, each in sorted(states.items()) if (result := _result_on(each, plan))]
             found.sort(key=lambda result: (result.failed, not result.permanent))
-            all_tried = len(found) == len(self._shared.registry.runners)
+            able = self._runners_for(plan)
+            if self._shared.registry.runners and not able:
+                found = [TrialResult(plan.inputs.digest, "OutdatedRunner", OUTDATED)]
+            all_tried = len(found) >= len(able)
             if found and (not found[0].failed or found[0].permanent or all_tried):
                 self.results[plan.revision] = found[0]
         current = [each for _, each in sorted(states.items()) if serving and each.serving == serving.revision]

@@ -256,6 +256,7 @@ class Runner:
             },
             groups={f"{group.namespace}/{group.name}": self._group_status(group) for group in groups},
             pools_digest=self._pools.digest,
+            has_styles=True,
         )
 
     def _state_of(self, entry: _Entry, idle_bytes: int) -> FunctionState:

@@ -49,7 +49,8 @@ class RevisionPlan:
     @property
     def keeps_workers(self) -> bool:
         """Whether it has a MinScale, and so runs with no calls."""
-        return self.deployment is not None and self.spec.function.strategy.min_scale > 0
+        function = self.spec.function
+        return (function.min_workers if self.deployment is None else function.strategy.min_scale) > 0
 
     @cached_property
     def labels(self) -> dict[str, str]:
