@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import socket
 import sys
@@ -33,6 +34,10 @@ def order(line=RUN, **changes):
 async def agent(tmp_path, python):
     with running_agent(tmp_path, socket_dir=python.folder) as agent:
         yield agent
+
+
+async def has_crashed(agent):
+    return (await agent.state()).get("crashed")
 
 
 async def failure_of(agent, request):
@@ -75,20 +80,34 @@ async def test_a_command_that_exits_fails_the_load_with_its_last_output(agent, p
     await eventually(lambda: python.process.poll() is not None)
 
 
-async def test_a_command_that_never_listens_fails_the_load(agent):
+async def test_a_command_that_never_listens_fails_the_load(agent, monkeypatch):
+    monkeypatch.setattr(listeners, "everywhere", set)  # Other tests share this network.
     error = await failure_of(agent, order("echo thinking; sleep 600", load_timeout=3))
     assert (error["type"], error["traceback"]) == ("NotListening", "Its last output:\nthinking")
 
 
-async def test_another_port_is_named(tmp_path, python, monkeypatch):
-    monkeypatch.setattr(command, "OTHER_PORT_SECONDS", 0)
+@pytest.mark.parametrize(("port", "seconds"), [(3000, 600), pytest.param(8080, 5, marks=pytest.mark.long)])
+async def test_another_port_is_named(tmp_path, python, monkeypatch, port, seconds):
+    monkeypatch.setattr(command, "FRAMEWORK_PORT_SECONDS", 0)
 
     async def find():
-        return [("127.0.0.1", 3000)] * ("thinking" in python.log)
+        return [("127.0.0.1", port)]
 
     with running_agent(tmp_path, socket_dir=python.folder, find_listeners=find) as agent:
-        error = await failure_of(agent, order("echo thinking; sleep 600"))
-    assert (error["type"], "port 3000, not on $PORT" in error["message"]) == ("WrongPort", True)
+        error = await failure_of(agent, order("sleep 600", load_timeout=seconds))
+    assert (error["type"], f"port {port}, not on $PORT" in error["message"]) == ("WrongPort", True)
+
+
+async def test_a_slow_server_may_open_a_port_for_metrics_first(tmp_path, python, monkeypatch):
+    monkeypatch.setattr(command, "FRAMEWORK_PORT_SECONDS", 0)
+
+    async def find():
+        (tmp_path / "searched").touch()
+        return {("127.0.0.1", 8000)} | {each for each in listeners.everywhere() if each[1] in command.PORTS}
+
+    with running_agent(tmp_path, socket_dir=python.folder, find_listeners=find) as agent:
+        await agent.specialize(order(f"until [ -e {tmp_path}/searched ]; do sleep 0.05; done; {RUN}"))
+        assert agent.loaded
 
 
 async def test_a_timeout_is_logged_and_ends_the_command(pod, python, capfd):  # noqa: F811
@@ -99,8 +118,21 @@ async def test_a_timeout_is_logged_and_ends_the_command(pod, python, capfd):  # 
         assert (await proxy.call()).status == 200
         assert (await proxy.call("/hang", headers=WITH_ID)).status == 504
     await eventually(lambda: python.process.poll() is not None)
-    assert (await pod.agent.state())["crashed"]
+    await eventually(lambda: has_crashed(pod.agent))
     assert capfd.readouterr().out == "fissile: request id-1 timed out after 1 s fissile_request=id-1\n"
+
+
+async def test_a_pod_is_not_kept_for_its_log_while_code_that_timed_out_still_runs(agent, python):
+    await agent.specialize(make_request("def main(): pass", call_timeout=0.1))
+    python.process.send_signal(signal.SIGSTOP)  # It is as deaf while a C library holds its lock.
+    os.waitpid(python.process.pid, os.WUNTRACED)
+    async with Proxy(agent) as proxy:
+        assert (await proxy.call()).status == 504
+    await eventually(lambda: phase_is(agent, "ended"))
+    assert (await agent.state()).keys() & {"crashed", "exiting"} == {"exiting"}
+    python.process.kill()
+    await agent.until(lambda: not agent.listening)
+    assert (await agent.state()).keys() & {"crashed", "exiting"} == {"crashed"}
 
 
 async def test_a_crash_ends_the_load_and_is_logged_with_the_kubelets_cause(pod, python, capfd):  # noqa: F811
@@ -117,15 +149,18 @@ async def test_a_crash_ends_the_load_and_is_logged_with_the_kubelets_cause(pod, 
 
 
 @pytest.mark.parametrize("changes", [{"command": "true", "style": "app"}, {"style": "lambda-v1"}])
-async def test_what_would_ignore_a_command_or_a_style_refuses_it(tmp_path, monkeypatch, changes):
+async def test_what_would_ignore_a_command_or_a_style_refuses_it(tmp_path, changes):
     async with ScriptedFunction() as image:
         with running_agent(tmp_path, upstream_port=image.port) as agent:
             assert (await failure_of(agent, make_request("x", **changes)))["type"] == "Unsupported"
-            monkeypatch.setattr("fissile.agent.core.PROTOCOL", protocol.PROTOCOL - 1)
-            async with behind_sidecar(agent, tmp_path / "key") as (sidecar, _):
-                old = RemoteAgent(agent.name, f"127.0.0.1:{await sidecar.server.listen('127.0.0.1', 0)}", KEYS)
-                assert (await failure_of(old, make_request("x", **changes)))["type"] == "OutdatedAgent"
         assert not image.requests
+
+
+async def test_an_old_agent_is_given_no_app(agent, tmp_path, monkeypatch):
+    monkeypatch.setattr("fissile.agent.core.PROTOCOL", protocol.PROTOCOL - 1)
+    async with behind_sidecar(agent, tmp_path / "key") as (sidecar, _):
+        old = RemoteAgent(agent.name, f"127.0.0.1:{await sidecar.server.listen('127.0.0.1', 0)}", KEYS)
+        assert (await failure_of(old, make_request("x", style="app")))["type"] == "OutdatedAgent"
 
 
 async def test_a_handler_does_not_get_the_callers_host(agent):

@@ -67,7 +67,7 @@ ELSEWHERE = {
     "Background work of a worker that is idle or replaced": "agent/test_background.py::test_work_has_the_functions",
     "An ASGI lifespan's part of that": "environments/test_python_apps.py::test_exit_hooks_run_after_a_lifespan",
     "A worker's shutdown, from SIGTERM": "serving/test_commands.py::test_a_server_that_ignores_sigterm",
-    "A command that listens only on another port": "serving/test_commands.py::test_another_port_is_named",
+    "A command that listens only on a web framework's default port": "serving/test_commands.py::test_another_port",
     "A failed command's output in its error": "agent/test_commands.py::test_a_command_that_exits",
     "Workers on a node without Kubernetes": "workers/test_local.py::test_the_node_runs_no_more_than_its_limit",
 }

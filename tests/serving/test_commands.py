@@ -2,13 +2,14 @@
 
 import io
 import signal
-import socket
 import sys
 import zipfile
 
 import pytest
 from websockets.sync.client import connect
 
+from fissile.agent.runtime import listeners
+from fissile.agent.runtime.command import FRAMEWORK_PORTS
 from fissile.base.errors import UserError
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, SECRET
 from tests.agent.test_background import APP
@@ -39,7 +40,7 @@ serve(lambda socket: [socket.send(each) for each in socket], "127.0.0.1", int(os
 
 def project(source=SOURCE):
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        archive.writestr("server.py", source)
+        archive.writestr(zipfile.ZipInfo("server.py"), source)  # with no time, which would make it new code
     return content.getvalue()
 
 
@@ -75,7 +76,7 @@ def test_a_deploy_and_the_nodes_stop_do_too(start_node, tmp_path, sandbox):
         wait_for(lambda kind=kind: stops_of(node, kind))
     assert node.stop(signal.SIGINT) == 0
     for kind in ("handler", "command"):
-        assert stops_of(node, kind) == node.logs(kind).count("listening on") >= 2
+        assert stops_of(node, kind) == node.logs(kind).count("listening on") == 2
 
 
 @pytest.mark.long
@@ -132,8 +133,7 @@ def test_a_failed_command_shows_its_output_without_secrets_and_the_old_one_serve
 
 @pytest.mark.long
 def test_another_port_is_named(node):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = max(FRAMEWORK_PORTS - {port for _, port in listeners.everywhere()})
     with pytest.raises(UserError, match=rf"(?s)listens on port {port}, not on \$PORT.*listening on {port}"):
         node.function("elsewhere", project(), command=f"{RUN} 127.0.0.1 {port}")
 

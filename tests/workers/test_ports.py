@@ -1,5 +1,6 @@
 """A command's port is closed to other machines. The test's two machines are network namespaces of its own."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import psutil
 import pytest
 
 from fissile.protocol.agent import LoadFailed
-from fissile.workers.local import ports
+from fissile.workers.local import loopback, ports
 
 NETWORK = """
 ip link set lo up
@@ -66,6 +67,7 @@ def test_a_listener_on_every_address_is_left_with_loopback_alone():
 def test_a_listener_that_cannot_be_confined_is_refused_unless_that_is_allowed(monkeypatch):
     me = psutil.Process().pid
     monkeypatch.setattr(ports, "_PIDFD_GETFD", 9999)  # as on an old kernel
+    assert not ports.can_confine()
     monkeypatch.setattr(ports, "_tree", lambda leader: [psutil.Process(leader)])
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert listener.getsockname() in ports.confined_listeners(me)
@@ -74,3 +76,28 @@ def test_a_listener_that_cannot_be_confined_is_refused_unless_that_is_allowed(mo
             ports.confined_listeners(me)
         monkeypatch.setattr(psutil.Process, "environ", lambda _self: {"FISSILE_OPEN_PORT": "true"})
         assert listener.getsockname() in ports.confined_listeners(me)
+
+
+# These bind and never listen, or listen for no longer than it takes to print.
+BINDS = "import socket; s = socket.socket(socket.%s); s.bind((%r, 0)); print(s.getsockname()[0])"
+LISTENS = "const s = require('net').createServer().listen(%s, () => { console.log(s.address().address); s.close() })"
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ([sys.executable, "-c", BINDS % ("AF_INET", "")], "own\n127.0.0.1\n"),
+        ([sys.executable, "-c", BINDS % ("AF_INET6", "::")], "own\n::1\n"),
+        (["FISSILE_OPEN_PORT=true", sys.executable, "-c", BINDS % ("AF_INET", "")], "own\n0.0.0.0\n"),
+        *(
+            pytest.param(["node", "-e", LISTENS % given], f"{bound}\n", marks=pytest.mark.full)
+            for given, bound in [("'0'", "127.0.0.1"), ("{port: 0, host: '::'}", "127.0.0.1"), ("0, '::1'", "::1")]
+        ),
+    ],
+)
+def test_where_none_can_be_confined_node_and_python_are_given_loopback(tmp_path, command, printed):
+    (sockets := tmp_path / "Application Support").mkdir()
+    (tmp_path / "sitecustomize.py").write_text("print('own')")
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)} | dict(one.split("=") for one in command[:1] if "=" in one)
+    shell = ["/bin/sh", "-c", loopback.install(sockets) + 'shift 2; exec env "$@"', "sh", "", sockets, *command]
+    assert subprocess.run(shell, env=variables, stdout=subprocess.PIPE, text=True, timeout=60).stdout == printed

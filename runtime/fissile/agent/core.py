@@ -63,6 +63,7 @@ class Agent:
         self._host_field = b""
         self._guards_paths = self._must_exit = self._draining = self._is_marked_for_restart = self._crashed = False
         self._exit_reason = ""
+        self._is_exiting = False
         self._changed = Signal()
         self._finding = asyncio.Lock()
         self._background = Background()
@@ -197,6 +198,8 @@ class Agent:
         state: AgentState = {"protocol": PROTOCOL, "loads": [load.report() for load in self._loads.values()]}
         if self._crashed:
             state["crashed"] = True
+        if self._is_exiting:
+            state["exiting"] = True
         return state
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
@@ -233,7 +236,7 @@ class Agent:
     async def _watch(self, runtime: Runtime) -> None:
         await runtime.until_exited()
         was_serving = self.loaded
-        self._crashed |= bool(self._loads) and not self._is_marked_for_restart
+        self._crashed |= bool(self._loads) and (self._is_exiting or not self._is_marked_for_restart)
         if self._loads:
             self.call_log.runtime_exited()
         self._lose_runtime(RUNTIME_EXITED)
@@ -242,7 +245,7 @@ class Agent:
             await runtime.exit()
 
     def _lose_runtime(self, reason: str) -> None:
-        self._runtime, self._preloaded, self._must_exit = None, None, False
+        self._runtime, self._preloaded, self._must_exit, self._is_exiting = None, None, False, False
         self._drain_all(reason, 0)
         for load in self._loads.values():
             if load.pool is not None:
@@ -343,8 +346,8 @@ class Agent:
 
     def _mark_for_restart(self, reason: str) -> None:
         self._must_exit = self._is_marked_for_restart = True
-        # Its log is worth keeping, as after a crash, and its code will have ended.
-        self._crashed |= self.loaded and self._runtime is not None and self._runtime.can_exit
+        # Its log is worth keeping, as after a crash, once its code has ended.
+        self._is_exiting |= self.loaded and self._runtime is not None and self._runtime.can_exit
         self._drain_all(reason, 0)
 
     def _drain_all(self, reason: str, background_seconds: float) -> None:

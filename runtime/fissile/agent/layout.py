@@ -33,3 +33,5 @@ class Layout:
     """The runtime may not be the agent's user, so its code is made writable for all who can reach it."""
     find_listeners: Callable[[], Awaitable[Collection[Endpoint]]] | None = None
     """Where the network is not the worker's alone: gives the runtime's own listeners. It may raise LoadFailed."""
+    prepare_command: Callable[[], str] | None = None
+    """Gives lines for a command's shell to run first."""

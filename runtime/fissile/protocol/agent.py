@@ -85,7 +85,8 @@ class LoadStatus(TypedDict):
 class AgentState(TypedDict):
     protocol: int
     loads: list[LoadStatus]  # empty until the first request; more than one only on a shared worker
-    crashed: NotRequired[bool]  # the runtime ended unasked while it held code, or is made to after a timeout
+    crashed: NotRequired[bool]  # the runtime ended while it held code: unasked, or as it was told to after a timeout
+    exiting: NotRequired[bool]  # it is to exit after a timeout, and has not yet. It may be unable to
 
 
 class LoadFailed(Exception):

@@ -26,9 +26,8 @@ class RemoteAgent(ControlClient):
         self.plain_paths = () if encrypts else (STATE, RETIRE)
 
     async def specialize(self, request: SpecializeRequest) -> None:
-        needs_support = request.get("command") or request.get("style", "").startswith("lambda")
-        if needs_support and (await self.state())["protocol"] < 3:
-            message = "this worker's agent is too old for a command or a Lambda handler; finish the install's upgrade"
+        if request.get("style") and (await self.state())["protocol"] < 3:
+            message = "this worker's agent is too old for an app or a Lambda handler; finish the install's upgrade"
             raise failure("OutdatedAgent", message)
         await self._load(SPECIALIZE, request)
 

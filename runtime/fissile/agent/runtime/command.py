@@ -23,8 +23,9 @@ from fissile.protocol.agent import LoadFailed, SpecializeRequest, failure
 
 PORTS = range(20000, 32768)
 """Below those that the system gives to outgoing connections, one of which could take a port before its server does."""
-OTHER_PORT_SECONDS = 10
-"""How long a server may listen elsewhere alone. One may open a port for metrics or a debugger first."""
+FRAMEWORK_PORTS = frozenset([3000, 4321, 4567, 5000, 5173, 8501, 9292])
+"""Web frameworks' defaults. Any other, 8000 and 8080 too, may be a slow server's port for metrics or gRPC."""
+FRAMEWORK_PORT_SECONDS = 10
 SHELL_SECONDS = 10
 BOOT_SECONDS = 30
 OUTPUT_BYTES = 16 * 1024
@@ -111,15 +112,19 @@ async def start(
         os.mkfifo(pipe)
         pipe.chmod(0o666)  # The runtime may be another user.
     pipes = str(layout.runtime_socket_dir or layout.socket_dir)
-    argv = ["/bin/sh", "-c", _SUPERVISOR, "fissile-command", request["command"], pipes]
+    script = (layout.prepare_command() if layout.prepare_command else "") + _SUPERVISOR
+    argv = ["/bin/sh", "-c", script, "fissile-command", request["command"], pipes]
     find = layout.find_listeners or _new_listeners(listeners.everywhere())
+    others: set[int] = set()
     with contextlib.closing(_Output(layout.socket_dir / "output")) as output:
         try:
             async with asyncio.timeout_at(deadline):
                 variables = request["variables"] | {"PORT": str(port)}
                 await server.post(b"/exec", {"argv": argv, "variables": variables, "filepath": str(code)})
-                return await _until_serving(layout, port, find, output)
+                return await _until_serving(layout, port, find, output, others)
         except TimeoutError:
+            if others:
+                raise output.attached_to(_wrong_port(others)) from None
             message = f"the command did not listen on $PORT within {request['load_timeout']:g} s; {_ADVICE}"
             raise output.attached_to(failure("NotListening", message)) from None
         except LoadFailed as failed:
@@ -142,6 +147,11 @@ def explain_exit(status: int) -> str:
     return f"the command exited with code {status} before it served on $PORT{hints.get(status, '')}"
 
 
+def _wrong_port(ports: Collection[int]) -> LoadFailed:
+    named = " and ".join(map(str, sorted(ports)[:5]))
+    return failure("WrongPort", f"the command listens on port {named}, not on $PORT; {_ADVICE}")
+
+
 def _new_listeners(before: Collection[Endpoint]) -> Callable[[], Awaitable[Collection[Endpoint]]]:
     async def find() -> Collection[Endpoint]:
         return listeners.everywhere().difference(before)
@@ -150,8 +160,9 @@ def _new_listeners(before: Collection[Endpoint]) -> Callable[[], Awaitable[Colle
 
 
 async def _until_serving(
-    layout: Layout, port: int, find: Callable[[], Awaitable[Collection[Endpoint]]], output: "_Output"
+    layout: Layout, port: int, find: Callable[[], Awaitable[Collection[Endpoint]]], output: "_Output", others: set[int]
 ) -> CommandRuntime:
+    """Keeps in `others` the ports on which alone the command listens."""
     began = searched = monotonic()
     elsewhere_since = None
     while True:
@@ -160,15 +171,15 @@ async def _until_serving(
         accepting = [(host, port) for host in _LOOPBACK if await accepts((host, port))]
         if accepting or monotonic() - searched >= 0.5:
             listening, searched = await find(), monotonic()
+            others.clear()
             for address in addresses_for(listening, port) or ([] if layout.find_listeners else accepting):
                 if await _has_booted(runtime := CommandRuntime(address, layout)):
                     output.check_running()
                     return runtime
-            others = sorted({at for _, at in listening} - {port})
-            elsewhere_since = (elsewhere_since or searched) if others else None
-            if elsewhere_since and searched - elsewhere_since >= OTHER_PORT_SECONDS:
-                named = " and ".join(map(str, others[:5]))
-                raise failure("WrongPort", f"the command listens on port {named}, not on $PORT; {_ADVICE}")
+            others.update(at for _, at in listening if at != port)
+            elsewhere_since = (elsewhere_since or searched) if others & FRAMEWORK_PORTS else None
+            if elsewhere_since and searched - elsewhere_since >= FRAMEWORK_PORT_SECONDS:
+                raise _wrong_port(others)
         await asyncio.sleep(min(0.05, 0.005 + (monotonic() - began) / 50))
 
 

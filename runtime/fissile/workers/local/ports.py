@@ -36,6 +36,14 @@ def confined_listeners(leader: int) -> set[Endpoint]:
     return found
 
 
+def can_confine() -> bool:
+    """Not on macOS, nor under the usual seccomp profile of a container."""
+    with suppress(OSError), socket.socket() as probe:
+        _bind_to_loopback(os.getpid(), probe.fileno())
+        return True
+    return False
+
+
 def is_loopback(host: str) -> bool:
     address = ipaddress.ip_address(host)
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback

@@ -21,7 +21,7 @@ from fissile.model import names
 from fissile.protocol.agent import SHUTDOWN_SECONDS, AgentUnreachable, RequestRejected, SpecializeRequest
 from fissile.store.base import Store
 from fissile.workers.base import Group, Unrunnable, Worker
-from fissile.workers.local import ports, process_tree
+from fissile.workers.local import loopback, ports, process_tree
 from fissile.workers.local.containers.engine import Engine, free_port, until_listening
 from fissile.workers.local.host import Host
 from fissile.workers.local.launch_spec import LaunchSpec
@@ -93,6 +93,7 @@ class LocalWorker:
             upstream_port=self._port or None,
             is_other_user=bool(engine),
             find_listeners=self._find_listeners,
+            prepare_command=lambda: "" if ports.can_confine() else loopback.install(folders.sockets),
         )
         self.agent: Agent = _LogLinkingAgent(self.name, layout, self.log)
         self.agent.on_change = self._changed

@@ -19,6 +19,7 @@ from typing import NoReturn
 from msgspec import structs
 
 from fissile.auth.keys import Keys
+from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, forever, run_together
 from fissile.control.tenants import Tenants
 from fissile.kube.errors import Invalid, NotFound
@@ -42,6 +43,7 @@ from fissile.workers.pods.owned import OwnedObjects
 from fissile.workers.pods.podspec import build_pod, has_open_port
 
 AGENT_TIMEOUT_SECONDS = 2
+EXIT_SECONDS = 3
 _NOT_ISOLATED = (
     "its {} listens on a port that other namespaces could reach, as this cluster does not enforce NetworkPolicies; "
     "{}, or ask an administrator to turn enforcement on and run `pulumi up`"
@@ -208,6 +210,11 @@ class PodWorkers(PodDirectory):
         with suppress(AgentUnreachable, TimeoutError):
             async with asyncio.timeout(AGENT_TIMEOUT_SECONDS):
                 state = await self.agent(worker).state()
+            # A pod is kept for its log only once its code has ended. Code that cannot be ended goes with the pod.
+            async with move_on_after(EXIT_SECONDS):
+                while state.get("exiting") and all(load["phase"] == "ended" for load in state["loads"]):
+                    await asyncio.sleep(0.1)
+                    state = await self.agent(worker).state()
             return state if all(load["phase"] == "ended" for load in state["loads"]) else None
         return None
 
