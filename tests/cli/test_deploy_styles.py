@@ -5,6 +5,7 @@ import pytest
 from fissile.client.deploy import guesses
 from fissile.model.kinds import FUNCTION
 from tests.cli.test_deploy_again import MAIN, package_of, write
+from tests.client.detection.test_python import SETTINGS, django
 
 APP = "app = Flask(__name__)\n"
 
@@ -32,6 +33,23 @@ def test_a_guess_follows_the_files(run):
         assert run("deploy shop") == ("", "app", command)
     procfile.unlink()
     assert run("deploy shop") == ("main:app", "app", "")
+
+
+def test_a_project_with_its_own_database_gets_one_worker_until_that_or_its_scale_changes(run, space):
+    sqlite = "ENGINE = 'django.db.backends.sqlite3'\n"
+    write(django("shop/"))
+    for databases, flags, most in (
+        (sqlite, "", 1),
+        (sqlite, "", 1),
+        (f"{sqlite}DATABASES = dj_database_url.config()", "", None),
+        (sqlite, "", 1),
+        (sqlite, "--scale min=2", None),
+        (sqlite, "--scale 0-5", 5),
+        (sqlite, "", 5),
+    ):
+        write({"shop/shop/settings.py": SETTINGS + databases})
+        run(f"deploy shop {flags}")
+        assert (space.spec(FUNCTION, "shop").get("concurrency") or None) == most, (databases, flags)
 
 
 def test_a_flag_stays_until_another_takes_its_place(run):

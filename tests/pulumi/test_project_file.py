@@ -18,6 +18,7 @@ from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 from tests.cli.conftest import bare_api_url, run, space  # noqa: F401
 from tests.cli.test_project_settings import APP, FULL, dev_save, shop, write
+from tests.client.detection.test_python import SETTINGS, django
 from tests.pulumi.test_apps import declared  # noqa: F401
 
 KINDS = (FUNCTION, PACKAGE, HTTP_TRIGGER, TIME_TRIGGER, SECRET)
@@ -65,6 +66,12 @@ def test_all_four_make_the_same_resources(declared, run, fissile, space, monkeyp
     objects = declared(lambda: Function("shop", code="shop"))
     expected = comparable((kind, raw) for kind in KINDS for raw in objects.get(kind.name, {}).values())
     assert made == [expected] * 3
+
+
+def test_a_project_with_its_own_database_gets_one_worker_by_default(declared, run):
+    write(django("shop/") | {"shop/shop/settings.py": f"{SETTINGS}ENGINE = 'django.db.backends.sqlite3'"})
+    objects = declared(lambda: [Function("one", code="shop"), Function("more", code="shop", concurrency=5)])
+    assert sorted(raw["spec"]["concurrency"] for raw in objects[FUNCTION.name].values()) == [1, 5]
 
 
 def test_each_key_is_an_argument():

@@ -193,7 +193,7 @@ class Function(Callee):
                 {"style": projects.STYLES[settings.config.style or "handler"] or None}
             )
         else:
-            code_fields, after = self._declare_code(Path(code), settings, made, build_command, opts)
+            code_fields, after = self._declare_code(Path(code), spec, settings, made, build_command, opts)
             spec |= code_fields
         env = {one["name"]: one for one in (*plain, *_declare_variables(self, variables))}
         mounted += [one for one in from_file if one not in mounted]
@@ -221,17 +221,19 @@ class Function(Callee):
     def _declare_code(
         self,
         code: Path,
+        spec: Json,
         settings: Settings,
         made: Environment | None,
         build_command: str | None,
         opts: pulumi.ResourceOptions | None,
     ) -> tuple[Json, list[pulumi.Resource]]:
-        """Gives the Function's fields, and what it must be made after."""
+        """Gives the Function's fields, and what it must be made after. `spec` gains the code's own defaults."""
         with self.checking():
             project = projects.examine(code, *settings.config.choices)
             if made and settings.config.choices.build is None and language_of(project.environment) == "python":
                 # The build checks that this Environment has the declared version.
                 project = project._replace(needs_build=project.needs_build or bool(interpreters.declared(code)))
+        fields.write_function(spec, "", fields.of_project(project, spec))
         guessed = projects.guesses_of(project, settings.config.choices)
         for line in (projects.describe(project, guessed), *project.notes):
             pulumi.log.info(line, self)

@@ -63,7 +63,7 @@ def recorded(
 
 
 def overlaid(function: Json | None) -> dict[str, tuple[Any, Any]]:
-    """By field that `dev` has set for its own run, the value before that and its own."""
+    """By field that is set until the next deploy, as by `dev`, the value before that and its own."""
     return (function and json_annotation(function, OVERLAY, dict[str, tuple[Any, Any]])) or {}
 
 

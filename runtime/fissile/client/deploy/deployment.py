@@ -183,8 +183,9 @@ class Deployment:
             gone = (fields.VARIABLE + one["name"] for one in spec.get("env") or () if one["name"] not in staying)
             fields.write_function(spec, self.namespace, dict.fromkeys(gone))
         fields.write_function(spec, self.namespace, self._changes)
-        applied.write_overlay(raw, fields.of_function(spec), self._overlay)
-        fields.write_function(spec, self.namespace, self._overlay)
+        overlay = fields.of_project(self.resolved.project, spec) | self._overlay  # so the next deploy decides anew
+        applied.write_overlay(raw, fields.of_function(spec), overlay)
+        fields.write_function(spec, self.namespace, overlay)
         origins.record(raw, self.source.origin)
         guesses.record(raw, self.resolved.guessed)
         applied.write(raw, self._last)

@@ -11,7 +11,7 @@ from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
 from fissile.client import manifests
 from fissile.client.deploy.config import Config, SecretKey
-from fissile.client.deploy.projects import Choices
+from fissile.client.deploy.projects import Choices, Project
 from fissile.model.resources.httptrigger import ANY_METHOD, ROUTE_METHODS
 from fissile.model.schema.fields import Json
 
@@ -65,6 +65,13 @@ def of_function(spec: Json) -> Fields:
         source = variable.get("valueFrom")
         found[VARIABLE + variable["name"]] = {"valueFrom": source} if source else {"value": variable.get("value", "")}
     return found | {SECRET + one["name"]: True for one in spec.get("secrets") or ()}
+
+
+def of_project(project: Project, spec: Json) -> Fields:
+    """The defaults that its code needs, where the Function's spec leaves them open."""
+    found = of_function(spec)
+    is_open = _is_pooled(spec) and not found["scale.max"] and (found["scale.min"] or 0) <= 1
+    return {"scale.max": 1} if project.has_own_database and is_open else {}
 
 
 def of_route(spec: Json | None) -> Fields:

@@ -44,6 +44,7 @@ class Project(NamedTuple):
     style: Style = ""
     command: str = ""
     notes: tuple[str, ...] = ()  # what the user should be told besides
+    has_own_database: bool = False  # in its folder, so that two workers would have different users and sessions
 
     @property
     def choices(self) -> "Choices":
@@ -112,7 +113,8 @@ def examine(
     notes = start.notes + (python.notes(sources) if language == "python" else ())
     notes += node.notes(sources, is_built=is_built) if language == "node" and build is None else ()
     chosen = start.style if wanted is None else wanted
-    return Project(sources.path, environment or language, start.entrypoint, is_built, chosen, start.command, notes)
+    project = Project(sources.path, environment or language, start.entrypoint, is_built, chosen, start.command, notes)
+    return project._replace(has_own_database=language == "python" and python.has_own_database(sources))
 
 
 def needs_build(path: Path, environment: str) -> bool:

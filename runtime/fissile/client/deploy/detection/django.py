@@ -10,6 +10,7 @@ from fissile.client.deploy.detection.sources import MAX_FOLLOWED_FILES, joined
 _SETTINGS_MODULE = re.compile(r"""DJANGO_SETTINGS_MODULE["'\]\s]{1,80}[,=]\s{0,80}["']([\w.]+)["']""")
 _MODULE = re.compile(r"""["'](\w+\.[\w.]+)["']""")
 _SQLITE = re.compile(r"^[^#\n]*(backends\.sqlite3|sqlite:///)", re.MULTILINE)
+_SERVER = re.compile(r"^[^#\n]*(postg|mysql|oracle|mssql|database_url|db_engine|\.db(_url)?\()", re.MULTILINE | re.I)
 
 
 class Site(NamedTuple):
@@ -46,10 +47,15 @@ def application(modules: Modules, site: Site) -> tuple[str, str] | None:
 def notes(modules: Modules) -> tuple[str, ...]:
     return tuple(
         f"{site.settings} names a SQLite database. What is written to it lasts only as long as a worker,"
-        " and each worker has its own. Use a database server for data that must stay."
+        f" and each worker has its own{'' if _SERVER.search(site.text) else ', so by default it gets one at most'}."
+        " Use a database server for data that must stay."
         for site in sites(modules)[:1]
         if _SQLITE.search(site.text)
     )
+
+
+def has_only_sqlite(modules: Modules) -> bool:
+    return any(_SQLITE.search(site.text) and not _SERVER.search(site.text) for site in sites(modules)[:1])
 
 
 def _depth(folder: str) -> int:

@@ -58,6 +58,10 @@ def notes(sources: Sources) -> tuple[str, ...]:
     return django.notes(Modules(sources))
 
 
+def has_own_database(sources: Sources) -> bool:
+    return django.has_only_sqlite(Modules(sources))
+
+
 def has_lost(sources: Sources, entrypoint: str) -> bool:
     """Whether it is a MODULE.FUNCTION that this Python code no longer has."""
     module, _, name = entrypoint.partition(".")
