@@ -67,6 +67,15 @@ def dev_save(line, **overlay):
     call.close()
 
 
+def test_what_dev_sets_on_a_function_that_it_makes_goes_at_the_next_deploy(run, space):
+    shop("", **{".env": "TOKEN=local"})
+    dev_save("shop", timeout=86400)
+    assert {"functionTimeout", "env"} <= space.spec(FUNCTION, "shop").keys()
+    run("deploy shop")
+    spec = space.spec(FUNCTION, "shop")
+    assert (spec.get("functionTimeout") == 86400, spec.get("env") or None) == (False, None)
+
+
 def test_each_key_is_a_flag():
     spellings = deploy.commands.by_name[""].by_spelling
     assert [key for key in config.PARSERS if f"--{key.replace('_', '-')}" not in spellings] == []

@@ -182,7 +182,9 @@ class Deployment:
             staying = (raw["metadata"].get("annotations") or {}).get(stored.VARIABLES, "").split()
             gone = (fields.VARIABLE + one["name"] for one in spec.get("env") or () if one["name"] not in staying)
             fields.write_function(spec, self.namespace, dict.fromkeys(gone))
-        fields.write_function(spec, self.namespace, self._changes)
+        # A new Function is edited twice, and the first overlay must not pass for its own settings.
+        undone = {} if self.function else applied.without_overlay(raw, fields.of_function(spec))
+        fields.write_function(spec, self.namespace, undone | self._changes)
         overlay = fields.of_project(self.resolved.project, spec) | self._overlay  # so the next deploy decides anew
         applied.write_overlay(raw, fields.of_function(spec), overlay)
         fields.write_function(spec, self.namespace, overlay)
