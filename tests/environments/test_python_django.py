@@ -54,7 +54,9 @@ def stylesheet(server, headers=KNOWN):
     return re.search(r'stylesheet" href="([^"]+)', server.call(target="/admin/login/", headers=headers).text)[1]
 
 
-@pytest.mark.parametrize(("kind", "settings"), [("wsgi", "DEBUG = False"), ("asgi", ""), ("wsgi", MANIFEST)])
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("wsgi", "DEBUG, ALLOWED_HOSTS = False, ['localhost']"), ("asgi", ""), ("wsgi", MANIFEST)]
+)
 def test_its_admin_has_its_styles_and_logs_in(project, kind, settings):
     server = project(settings, kind, **SUPERUSER)
     for prefix in ("/shop", "/other"):

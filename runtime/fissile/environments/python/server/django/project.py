@@ -12,6 +12,8 @@ from django.urls import get_resolver
 from ..errors import LoadError
 from . import database, debug_pages, static
 
+_OF_A_LAPTOP = frozenset({"", "localhost", ".localhost", "127.0.0.1", "0.0.0.0", "[::1]", "::1"})
+
 
 def adapt(application: Any, folder: Path, is_asgi: bool, is_first: bool) -> Any:
     if not is_first:
@@ -24,7 +26,7 @@ def adapt(application: Any, folder: Path, is_asgi: bool, is_first: bool) -> Any:
         debug_pages.keep_local()
     elif not settings.LOGGING:
         _log_errors()
-    if not any(settings.ALLOWED_HOSTS):
+    if _OF_A_LAPTOP.issuperset(settings.ALLOWED_HOSTS):
         _allow_known_hosts()
     database.prepare(folder)
     if getattr(settings, "ROOT_URLCONF", None):
