@@ -43,6 +43,33 @@ def test_static_files_are_served_and_nothing_private_is(tmp_path, root):
         assert server.call("POST", "/robots.txt").status == 405
 
 
+def test_what_a_web_server_would_keep_from_callers_is_neither_sent_nor_run():
+    rules = {
+        ".htaccess": """
+            # Deny from all
+            <Limit PUT DELETE>
+              Deny from all
+            </Limit>
+            <FilesMatch "^draft|\\.inc\\.php$">
+              Require all denied
+            </FilesMatch>
+            <Files setup.php>
+              Require local
+            </Files>
+        """,
+        "data/.htaccess": "\ufeffdeny from all\r\n<Files *.css>\r\nAllow from all\r\n</Files>\r\n",
+        "data/open/.htaccess": "Require all granted",
+        "admin/.htaccess": "AuthType Basic\nRequire valid-user",
+    }
+    sent = ["a.pdf", "page.php", "data/a.css", "data/open/a.pdf"]
+    denied = ["draft.html", "db.inc.php", "setup.php", "data/a.pdf", "data/old/a.pdf", "admin/index.php"]
+    console = {"cron.php": "<?php PHP_SAPI === 'cli' or exit; echo 'ran';", "tool.php": "#!/usr/bin/php\nran"}
+    with serving(
+        "php", {"index.php": FRONT} | rules | console | dict.fromkeys(sent + denied, "own"), style="app"
+    ) as server:
+        assert [name for name in [*sent, *denied, *console] if server.call(target=f"/{name}").text != "front"] == sent
+
+
 def test_a_script_that_is_no_app_answers_every_path():
     with serving("php", {"index.php": FRONT, "a.css": "p {}"}) as server:
         assert server.call(target="/a.css").text == "front"

@@ -20,6 +20,8 @@ final class Site
     private const ALWAYS_PUBLIC = '~^/(robots\.txt|sitemap\.xml|manifest\.json|\.well-known/.+)$~D';
     private const HIDDEN = '~/\.(?!well-known/)|\0~';
     private const SOURCE = '~\.(php\d?|phps|phtml|phar|inc)(\W[^/]*)?$~iD';
+    /** A script that keeps web callers out by testing for the command line would let them in, as this server runs there. */
+    private const FOR_CONSOLE = '~\A#!|(PHP_SAPI|php_sapi_name)\b.{0,40}[\'"]cli[\'"]|[\'"]cli[\'"].{0,40}(PHP_SAPI|php_sapi_name)|defined\(\W*STDIN~i';
     /** Packages that take the mount path off REQUEST_URI. */
     private const MOUNTABLE = ['symfony/http-kernel', 'yiisoft/yii2', 'cakephp/cakephp', 'bramus/router', 'mikecao/flight', 'flightphp/core'];
 
@@ -105,6 +107,9 @@ final class Site
         $target = substr($real, strlen($this->project));
         $isScript = str_ends_with($name, '.php');
         if (preg_match(self::HIDDEN, $target) || !$isScript && (preg_match(self::SOURCE, $name) || preg_match(self::SOURCE, $target))) {
+            return false;
+        }
+        if (Htaccess::denies($this->root, $name) || $isScript && preg_match(self::FOR_CONSOLE, file_get_contents($real))) {
             return false;
         }
         if ($this->root !== $this->project) {

@@ -20,7 +20,7 @@ if (function_exists('header')) { // Only a flag can turn a function off.
     exit(1);
 }
 
-foreach (['Connection', 'Code', 'Command', 'Context', 'Form', 'Head', 'Running', 'Script', 'Session', 'Site', 'web'] as $name) {
+foreach (['Connection', 'Code', 'Command', 'Context', 'Form', 'Head', 'Htaccess', 'Running', 'Script', 'Session', 'Site', 'web'] as $name) {
     require __DIR__ . "/$name.php";
 }
 unset($name);
