@@ -48,7 +48,7 @@ def test_what_cannot_be_called_fails_the_load():
 
 def test_a_gemfiles_pins_are_its_own_and_never_the_servers(tmp_path):
     files = {
-        "Gemfile": "gem 'puma', '99.0'\ngem 'nio4r', require: 'nio'\ngem 'rack'\ngem 'json', '99.0'",
+        "Gemfile": "ruby '2.7.1'\r\ngem 'puma', '99.0'\ngem 'nio4r', require: 'nio'\ngem 'rack'\ngem 'json', '99.0'",
         "config.ru": """
             require 'bundler'
             Bundler.require
@@ -60,7 +60,7 @@ def test_a_gemfiles_pins_are_its_own_and_never_the_servers(tmp_path):
     gems.cache_own(source, "puma", "99.0", "raise 'not this Puma'")
     gems.cache_own(source, "nio4r", "99.0", "")
     gems.cache_own(source, "json", "99.0", "module JSON; VERSION = '99.0'; end")
-    build("ruby", source, tmp_path / "deploy")
+    assert "(the Gemfile has `ruby '2.7.1'`)" in build("ruby", source, tmp_path / "deploy")
     with serving("ruby", tmp_path / "deploy", style="app") as server:
         assert server.call().text.startswith(f"99.0{tmp_path}/deploy/vendor/bundle/"), server.log
         assert server.control_request("GET", "/running").json() == {"calls": [], "background": []}
@@ -109,6 +109,8 @@ def test_the_lock_decides_and_a_stale_one_fails(tmp_path):
     foreign = f"{before}PLATFORMS\n  x64-mingw-ucrt\n\n{rest[rest.index('DEPENDENCIES') :]}"
     assert built("\ufeff" + foreign.replace("\n", " \r\n")) == ("one", True)
     assert built(foreign.replace("x64-mingw-ucrt", "ruby")) == ("one", True)
+    write(source, {"Gemfile": "ruby file: '.ruby-version'\ngem 'word'"})
+    assert built(lock.replace("BUNDLED WITH", "RUBY VERSION\n   ruby 9.9.9p0\n\nBUNDLED WITH")) == ("one", True)
     for text in (lock, foreign):
         for gemfile in ("gem 'word', '2.0'", "gem 'word'\ngem 'other'", ""):
             write(source, {"Gemfile": gemfile, "Gemfile.lock": text})
