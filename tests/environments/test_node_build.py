@@ -44,9 +44,12 @@ def test_the_manager_follows_the_declaration_and_then_the_lock_file():
         ({}, {"pnpm-lock.yaml": "lockfileVersion: '9.0'\n"}, "pnpm@10"),
         ({"packageManager": "pnpm@9.1.0+sha512.ab"}, {"pnpm-lock.yaml": "", "yarn.lock": ""}, "pnpm@9.1.0"),
         ({"packageManager": "yarn@4.5.0"}, {}, "yarn@4.5.0"),
+        ({}, {"package-lock.json": "", "yarn.lock": "", "bun.lock": ""}, "npm@"),
+        ({"engines": {"pnpm": "9.x"}}, {"pnpm-lock.yaml": "lockfileVersion: '9.0'\n"}, "pnpm@9"),
+        ({"engines": {"pnpm": ">=8"}}, {"pnpm-lock.yaml": "lockfileVersion: '9.0'\n"}, "pnpm@10"),
     ]
     refused = [
-        ({}, {"package-lock.json": "", "yarn.lock": ""}, "has package-lock.json and yarn.lock; delete"),
+        ({}, {"pnpm-lock.yaml": "", "yarn.lock": ""}, "has yarn.lock and pnpm-lock.yaml; delete"),
         ({}, {"bun.lock": ""}, "bun.lock is Bun's"),
         ({}, {"pnpm-lock.yaml": "<<<<<<<"}, "has no lockfileVersion"),
         ({"packageManager": "yarn@1.22.22"}, {"package-lock.json": ""}, "but the lock file is package-lock.json"),
@@ -67,6 +70,7 @@ def test_development_dependencies_stay_only_if_the_start_command_names_one():
         ({"start": "node --import=tsx/esm a.ts"}, {}, "tsx"),
         ({"start": "npm run serve", "serve": "nest start"}, {}, "@nest/cli"),
         ({"start": "node a.js", "prestart": "./node_modules/.bin/nest build"}, {}, "@nest/cli"),
+        ({"start": "nest start", "start:prod": "node dist/main"}, {}, None),
         ({}, {"Procfile": "web: npx tsx a.ts\r\n"}, "tsx"),
         ({}, {"fissile.toml": 'command = "tsx a.ts"\n'}, "tsx"),
     ]
@@ -79,7 +83,6 @@ def test_development_dependencies_stay_only_if_the_start_command_names_one():
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
-        ('{"engines": {"node": "<12"}}', 'engines.node in package.json is "<12", but this environment has Node v'),
         ('{"a": 1,}', "package.json is not valid JSON"),
         ("[]", "package.json must hold a JSON object"),
     ],
@@ -114,7 +117,7 @@ def lock(folder, release, name, manifest):
     program = {"package-lock.json": "npm", "yarn.lock": "yarn", "pnpm-lock.yaml": "pnpm"}[name]
     with network.outside():
         registry = subprocess.check_output(["npm", "config", "get", "registry"], text=True, timeout=60).strip()
-        variables = {"CI": "", "YARN_ENABLE_IMMUTABLE_INSTALLS": "0"}
+        variables = {"CI": "", "YARN_ENABLE_IMMUTABLE_INSTALLS": "0", "YARN_IGNORE_ENGINES": "true"}
         variables["YARN_NPM_REGISTRY_SERVER" if "cli-dist" in release else "YARN_REGISTRY"] = registry
         command = ["npx", "--yes", "--package", release, program, "install"]
         subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, timeout=300)
@@ -131,7 +134,7 @@ def test_each_manager_installs_what_is_locked_builds_and_prunes(tmp_path, manage
         "scripts": {"build": "node make.js", "postinstall": "node -e \"require('is-number')\""},
         "dependencies": {"debug": "2.6.9", "semver": "5.7.1"},
         "devDependencies": {"is-number": "7.0.0"},
-        "engines": {"node": ">=18"},
+        "engines": {"node": "12.x"},
     } | ({"packageManager": declared} if declared else {})
     # The range allows 5.7.2, so only the lock file can ask for 5.7.1.
     pinned = lock(tmp_path / "locking", release, name, manifest)
@@ -152,7 +155,8 @@ def test_each_manager_installs_what_is_locked_builds_and_prunes(tmp_path, manage
         return build("node", source, tmp_path / f"{label}.out", tmp_path / "cache", **options)
 
     assert f"installing the dependencies in {name}" in built("first")
-    assert "nothing to install" in built("second", {"other.js": ""})
+    again = built("second", {"other.js": ""})
+    assert "nothing to install" in again and '(engines.node in package.json is "12.x")' in again
     result = tmp_path / "second.out"
     assert (result / name).read_text() == ranged
     assert (result / "node_modules/is-number").exists() == (manager == "yarn-3")  # It prunes only with a plugin.
@@ -164,6 +168,19 @@ def test_each_manager_installs_what_is_locked_builds_and_prunes(tmp_path, manage
     assert f"If {name} is out of date" in built("stale", stale, succeeds=False)
     edited = {name: pinned, "package.json": files["package.json"].replace("^5.7.1", "5.7.1")}
     assert "installing the dependencies" in built("edited", edited)
+
+
+@pytest.mark.long
+def test_a_lock_file_without_peers_is_installed_as_it_is(tmp_path):
+    manifest = {"dependencies": {"ajv-keywords": "3.5.2"}, "engines": {"node": "12.x"}}
+    write(tmp_path / "locking", {".npmrc": "legacy-peer-deps=true"})
+    files = {"package-lock.json": lock(tmp_path / "locking", "npm@10", "package-lock.json", manifest), "yarn.lock": ""}
+    log = build("node", write(tmp_path / "source", files | {"package.json": json.dumps(manifest)}), tmp_path / "out")
+    assert "yarn.lock is not used" in log
+    assert [path.name for path in tmp_path.glob("out/node_modules/a*")] == ["ajv-keywords"]
+    manifest["dependencies"]["ajv-keywords"] = "3.5.1"
+    stale = write(tmp_path / "source", {"package.json": json.dumps(manifest)})
+    assert "is out of date" in build("node", stale, tmp_path / "stale", succeeds=False)
 
 
 @pytest.mark.long

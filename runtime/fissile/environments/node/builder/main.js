@@ -4,25 +4,11 @@
 const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
-const { spawnSync } = require("node:child_process");
 const sets = require("./sets");
 const { configureNpm, describeManager, provide, run, withEdited } = require("./managers");
 const { BuildError, HOOKS, chooseManager, hooksOf, mayNeedToStart, neededToStart, parseManifest, startWords } = require("./project");
 
 const read = (file) => (fs.statSync(file, { throwIfNoEntry: false })?.isFile() ? fs.readFileSync(file, "utf8").replace(/^\uFEFF/, "") : undefined);
-
-// npm is asked, as it knows the syntax of ranges.
-function checkEngine(range, scratch) {
-  if (range === undefined) return;
-  const cwd = fs.mkdtempSync(path.join(scratch, "engine-"));
-  fs.writeFileSync(path.join(cwd, "package.json"), JSON.stringify({ name: "project", version: "1.0.0", engines: { node: String(range) } }));
-  const { stderr } = spawnSync("npm", ["install", "--engine-strict", "--no-force", "--dry-run", "--offline", "--loglevel=error"], { cwd, encoding: "utf8" });
-  if (!stderr.includes("EBADENGINE")) return;
-  throw new BuildError(
-    `engines.node in package.json is ${JSON.stringify(range)}, but this environment has Node ${process.version}. Widen the range, ` +
-      "or use another Node: first on the PATH of `fissile start`, or on a cluster as the images of an Environment that --env names",
-  );
-}
 
 // Whether an install's result depends on the project's source too, so that it cannot be kept.
 function installsSource({ name, lock }) {
@@ -50,7 +36,6 @@ function build(scratch) {
 
   function prepare() {
     configureNpm(cache, isFresh);
-    if (!isUnchanged) checkEngine(manifest.engines?.node, scratch);
     if (manager.release) provide(choice.name, manager.release, cache, scratch);
     manager.configure(scratch);
   }
@@ -63,7 +48,8 @@ function build(scratch) {
   }
 
   function runScript(name) {
-    run(manager.script(name), `the script ${name} of package.json failed`);
+    const advice = name === "build" ? ". Every deploy runs it, so rename it if it is for something else" : "";
+    run(manager.script(name), `the script ${name} of package.json failed${advice}`);
   }
 
   function prune() {
@@ -79,6 +65,10 @@ function build(scratch) {
 
   const tidy = () => manager.leftovers.forEach((file) => fs.rmSync(file, { force: true }));
 
+  // Most projects name the Node of their day and run on later ones, and an Environment has only one.
+  const asked = manifest.engines?.node;
+  console.log(`using this environment's Node ${process.version}${asked ? ` (engines.node in package.json is ${JSON.stringify(asked)})` : ""}`);
+  if (choice.unused) console.log(`${choice.unused} is not used, as there is a ${choice.lock}; to choose, delete one or set packageManager in package.json`);
   if (isUnchanged) console.log("the dependencies in package.json are unchanged: nothing to install");
   if (hasScripts) {
     prepare();

@@ -78,9 +78,15 @@ function provide(name, release, cache, scratch) {
   process.env.PATH = [path.join(folder, "node_modules", ".bin"), process.env.PATH].join(path.delimiter);
 }
 
-function npm({ version, lock, isVendored }) {
+function npm({ version, lock, isVendored }, _cache, read) {
   return {
     release: version && `npm@${version}`,
+    // A lock from npm 6 or --legacy-peer-deps lacks peers. `npm ci` takes it only with that flag, which it does not record.
+    configure() {
+      const text = lock && !isVendored ? read(lock) : "";
+      if (/"peer": *true/.test(text) || !/"peerDependencies"|"lockfileVersion": *1\b/.test(text)) return;
+      if (spawnSync("npm", ["ci", "--dry-run", "--ignore-scripts"], { stdio: "ignore" }).status) process.env.npm_config_legacy_peer_deps = "true";
+    },
     install: (withDev) => ["npm", lock && !isVendored ? "ci" : "install", withDev ? "--include=dev" : "--omit=dev"],
     script: (name) => ["npm", "run", ...(name === "build" ? [] : ["--ignore-scripts"]), name],
     prune: ["npm", "prune", "--omit=dev", "--no-save", "--ignore-scripts", "--prefer-offline"],
@@ -95,7 +101,7 @@ function yarnClassic({ version, lock }, cache) {
     configure(scratch) {
       writeCredentials(scratch, { alwaysAuth: true }); // Otherwise it sends them only for scoped packages.
       registry = npmRegistry().replace(/\/?$/, "/");
-      setDefaults({ YARN_CACHE_FOLDER: path.join(cache, "yarn"), YARN_DISABLE_SELF_UPDATE_CHECK: "true" });
+      setDefaults({ YARN_CACHE_FOLDER: path.join(cache, "yarn"), YARN_DISABLE_SELF_UPDATE_CHECK: "true", YARN_IGNORE_ENGINES: "true" });
       if (!(fs.existsSync(".yarnrc") && /^"?registry\b/m.test(fs.readFileSync(".yarnrc", "utf8")))) setDefaults({ YARN_REGISTRY: registry });
     },
     // npm takes the public registry in a lock file to mean the configured one. Yarn does not.

@@ -46,7 +46,7 @@ function chooseManager(manifest, read) {
   const declared = declaredManager(manifest);
   const locks = Object.keys(LOCKS).filter((lock) => read(lock) !== undefined);
   const names = [...new Set(locks.map((lock) => LOCKS[lock]))];
-  if (!declared && names.length > 1) {
+  if (!declared && names.length > 1 && names[0] !== "npm") {
     throw new BuildError(`the project has ${locks.join(" and ")}; delete the lock file that you do not use, or name your tool in package.json's packageManager`);
   }
   const name = declared?.name ?? names[0] ?? (read("pnpm-workspace.yaml") === undefined ? "npm" : "pnpm");
@@ -55,13 +55,16 @@ function chooseManager(manifest, read) {
   if (!lock && locks.length) {
     throw new BuildError(`packageManager in package.json names ${name}, but the lock file is ${locks[0]}; run \`${name} install\`, or correct packageManager`);
   }
-  const version = declared?.version ?? (lock ? versionFor(name, lock, read(lock)) : { npm: "", pnpm: "10" }[name]);
-  return { name, version, lock };
+  // pnpm refuses a project whose `engines` names another release of it.
+  const required = name === "pnpm" ? /^[\^~]?(\d+(\.\d+){0,2})(\.[x*])*$/.exec(manifest.engines?.pnpm)?.[1] : undefined;
+  const version = declared?.version ?? required ?? (lock ? versionFor(name, lock, read(lock)) : { npm: "", pnpm: "10" }[name]);
+  return { name, version, lock, unused: declared ? undefined : locks.find((one) => LOCKS[one] !== name) };
 }
 
 // The words of the start commands, and of the scripts that they run.
 function startWords(manifest, read) {
-  const commands = [/^web:(.*)/im.exec(read("Procfile") ?? "")?.[1], /^\s*command\s*=(.*)/m.exec(read("fissile.toml") ?? "")?.[1], "start"];
+  const commands = [/^web:(.*)/im.exec(read("Procfile") ?? "")?.[1], /^\s*command\s*=(.*)/m.exec(read("fissile.toml") ?? "")?.[1]];
+  commands.push((manifest.scripts?.start === "nest start" && manifest.scripts["start:prod"]) || "start"); // As `deploy` chooses.
   const split = (command) => String(command ?? "").match(/[\w@./:-]+/g) ?? [];
   const words = new Set(commands.flatMap(split));
   for (const word of words) {
