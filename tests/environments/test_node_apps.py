@@ -86,6 +86,10 @@ def test_each_shape_of_app_is_served_or_refused_with_advice(tmp_path, taken):
         (f"module.exports = (req, res) => ({listener})(req, res)", ""),
         (f"module.exports = (a, b) => a + b; {create}.listen({taken})", "app"),
         ("module.exports = (req, res) => res(200, 'ok')", ""),
+        ("module.exports = (req, res) => setImmediate(res, 200, req.request.method && 'ok')", ""),
+        ("const ok = { status: 200, body: 'ok' }; module.exports = async (event, context) => ok", ""),
+        ("module.exports = (req, res) => res.status(200).send(req.rawBody)", "app"),
+        ("module.exports = (req, res) => req.on('data', (part) => res.end(req.body = part))", "app"),
     ]
     refused = [
         (f"exports.one = {app}; exports.n = 1", "app", "(it exports one), and starts no server; export one, name"),
@@ -100,7 +104,8 @@ def test_each_shape_of_app_is_served_or_refused_with_advice(tmp_path, taken):
     with start("node") as server:
         for number, (code, style) in enumerate(served):
             server.load(write(tmp_path / str(number), code), uid=str(number), style=style)
-            assert server.call("POST", "/", b"ok", {"X-Fission-Function-Uid": str(number)}).text == "ok", code
+            headers = {"X-Fission-Function-Uid": str(number), "Content-Type": "text/plain"}
+            assert server.call("POST", "/", b"ok", headers).text == "ok", code
         upgrade = {"Connection": "Upgrade", "Upgrade": "other", "X-Fission-Function-Uid": "0"}
         assert server.call(headers=upgrade).text == "ok"
         for number, (code, style, advice) in enumerate(refused):
@@ -120,23 +125,25 @@ def test_a_handler_keeps_a_server_of_its_own():
 
 
 def test_raw_body_has_the_bytes_of_any_type_and_leaves_the_stream_whole():
-    code = """
+    handler = """
         module.exports = async ({ request }) => {
+          const raw = require('./lib/check')(request);
           const streamed = request.readableEnded ? null : Buffer.concat(await request.toArray()).length;
-          return { status: 200, body: [request.query.skip ? '' : request.rawBody.toString(), streamed] };
+          return { status: 200, body: [raw, streamed] };
         }
     """
+    code = {"index.js": handler, "lib/check.js": "module.exports = (request) => request.rawBody?.toString()"}
     with serving("node", code, variables={"BODY_PARSER_LIMIT": "300kb"}) as server:
 
-        def post(kind, body, target="/"):
-            return server.call("POST", target, body, {"Content-Type": kind})
+        def post(kind, body):
+            return server.call("POST", "/", body, {"Content-Type": kind})
 
         assert post("application/json", b'{ "a":  1 }').json() == ['{ "a":  1 }', None]
         assert post("application/xml", b"x" * 290_000).json() == ["x" * 290_000, 290_000]
         assert post("multipart/form-data", iter([b"x" * 100_000] * 2)).json() == ["x" * 200_000, 200_000]
         assert server.call().json()[0] == ""
-        assert post("image/png", iter([b"x" * 400_000]), "/?skip=1").json() == ["", 400_000]
-        assert post("image/png", b"x" * 400_000).status == 500
+        assert post("image/png", iter([b"x" * 400_000])).json() == [None, 400_000]
+        assert post("image/png", b"x" * 400_000).json() == [None, 400_000]
         assert "too large for request.rawBody; the limit is 300kb" in server.log
 
 
@@ -156,6 +163,17 @@ def test_each_function_of_a_shared_worker_has_its_own_working_folder(tmp_path):
         server.wait_for_log("waiting")
         assert server.call(headers={"X-Fission-Function-Uid": "b"}).text == "b" * 99
         assert first.getresponse().read() == b"a" * 99
+
+
+def test_a_lone_file_runs_in_its_working_folder_and_shares_it_with_no_other(tmp_path):
+    code = "module.exports = () => ({ status: 200, body: [process.cwd(), __filename] })"
+    with start("node") as server:
+        server.load(write(tmp_path / "deployarchive", code), uid="alone", filename="a.js")
+        assert server.call().json() == [str(tmp_path), str(tmp_path / "a.js")]
+        for uid in "bc":
+            server.load(write(tmp_path / uid, code), uid=uid, filename="a.js")
+        seen = dict(server.call(headers={"X-Fission-Function-Uid": uid}).json() for uid in ("alone", "b", "c"))
+        assert [file.removeprefix(folder) for folder, file in seen.items()] == ["/a.js"] * 3
 
 
 def test_work_that_outlives_a_call_is_listed_and_its_cut_is_logged():

@@ -32,12 +32,13 @@ async function makeApp(chosen, started, { isForwarded }) {
   }
 
   return {
+    needsExpress: chosen.kind === "route",
     async serve(request, response) {
       show(request);
       const closed = new Promise((resolve) => response.once("close", resolve));
       const server = findServer();
       await (server ? server.emit("request", request, response) : listener(request, response));
-      await closed;
+      if (!response.destroyed) await closed;
     },
     takesUpgrades: () => findServer()?.listenerCount("upgrade") > 0,
     upgrade(request, socket, head) {

@@ -1,6 +1,9 @@
 // Gives a handler `request.rawBody`. The bytes are copied as they arrive, so the stream still has them all.
 "use strict";
 
+const fs = require("node:fs");
+const path = require("node:path");
+
 const NONE = Buffer.alloc(0);
 const bodies = new WeakMap();
 
@@ -31,7 +34,6 @@ class Body {
   }
 
   readAhead(request, done) {
-    if (this.isRead) return done();
     this.#whenRead = () => process.nextTick(done);
     request.socket.resume();
   }
@@ -49,21 +51,33 @@ function keepBody(request, limit) {
   else if (length || request.headers["transfer-encoding"]) bodies.set(request, new Body(request, limit));
 }
 
+// Whether the code's own scripts name `rawBody`. Its packages may do so for reasons of their own.
+function namesRawBody(file, isFolder = fs.statSync(file).isDirectory()) {
+  if (!isFolder) return fs.readFileSync(file).includes("rawBody");
+  const isOwn = (entry) => (entry.isDirectory() ? entry.name !== "node_modules" : entry.isFile() && /\.[cm]?[jt]sx?$/.test(entry.name));
+  return fs.readdirSync(file, { withFileTypes: true }).some((entry) => isOwn(entry) && namesRawBody(path.join(file, entry.name), entry.isDirectory()));
+}
+
 // A body of unknown length may be a stream that the handler answers as it comes. So it waits only for code that asks.
-function whenKept(request, isAskedFor, done) {
+function whenKept(request, loaded, done) {
   const body = bodies.get(request);
-  if (body && (isAskedFor || request.headers["content-length"])) body.readAhead(request, done);
+  const waits = body && !body.isRead && (request.headers["content-length"] || (loaded.namesRawBody ??= namesRawBody(loaded.code)));
+  if (waits) body.readAhead(request, done);
   else done();
 }
 
+// It never throws, as libraries try it before they read the stream.
 function defineRawBody(prototype, limit) {
+  let hasExplained = false;
   Object.defineProperty(prototype, "rawBody", {
     get() {
       if (!bodies.has(this)) return NONE;
       const body = bodies.get(this);
-      if (body?.bytes) return body.bytes;
-      if (body && !body.isRead) throw new Error("request.rawBody is read ahead for a chunked body only if the entry point's file names it");
-      throw new RangeError(`the body is too large for request.rawBody; the limit is ${limit}, set by the variable BODY_PARSER_LIMIT`);
+      if (body?.bytes || hasExplained) return body?.bytes;
+      hasExplained = true;
+      if (body && !body.isRead) console.error("request.rawBody is undefined, as a chunked body is read ahead only if one of the function's own files names it");
+      else console.error(`the body is too large for request.rawBody; the limit is ${limit}, set by the variable BODY_PARSER_LIMIT`);
+      return undefined;
     },
     set(value) {
       Object.defineProperty(this, "rawBody", { value, writable: true, enumerable: true, configurable: true });

@@ -98,8 +98,8 @@ function makeCallServer(library, functions) {
       .use(express.raw({ limit }), express.text({ type: "text/*", limit }))
       .use((request, response) => {
         const call = calls.get(response);
-        const { handler, asksForRawBody } = functions.find(request);
-        whenKept(request, asksForRawBody, () => call.start(() => invoke(handler, call)));
+        const found = functions.find(request);
+        whenKept(request, found, () => call.start(() => (found.serve ? found.serve(request, response) : invoke(found.handler, call))));
       })
       .use((error, _request, response, _next) => {
         if (!error.expose) return calls.get(response).fail(error);
@@ -116,10 +116,8 @@ function makeCallServer(library, functions) {
       response.statusCode = functions.size ? 404 : 500;
       return void response.end("no such function is loaded\n");
     }
-    if (found.serve) {
-      call.isAwaited = true;
-      return call.start(() => found.serve(request, response));
-    }
+    call.isAwaited = Boolean(found.serve);
+    if (found.serve && !found.needsExpress) return call.start(() => found.serve(request, response));
     calls.set(response, call);
     app ??= makeApp(); // Not before the function's variables are set.
     keepBody(request, limitBytes);

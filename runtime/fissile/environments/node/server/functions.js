@@ -11,7 +11,7 @@ const { current } = require("./context");
 const { isFile, locate } = require("./entries");
 const { describe } = require("./errors");
 const { Listening } = require("./listening");
-const { importFile } = require("./modules");
+const { importFile, makeFolder } = require("./modules");
 const { candidatesIn, choose, isApp, refusal } = require("./styles");
 
 function setModulePath(folders) {
@@ -54,15 +54,16 @@ class Functions {
       where.filename = path.basename(spec.filename ?? "");
       if (fs.existsSync(where.code)) where.code = fs.realpathSync(where.code);
       const entry = locate(where.code, spec.envVersion === 1 ? "" : (spec.functionName ?? "").trim());
-      const folder = isFile(where.code) ? path.dirname(where.code) : where.code;
       const isShared = this.size > 0 || path.basename(where.code) === uid;
+      // On a shared worker, lone files lie side by side. Each gets a folder to work in.
+      const folder = (where.folder = !isFile(where.code) ? where.code : isShared ? makeFolder() : path.dirname(where.code));
       folders.add(folder, { isShared });
       const loadCode = () => this.#load(entry, where, spec);
       const load = spec.style?.startsWith("lambda") ? () => require("./lambda").loading(spec, folder, loadCode) : loadCode;
       // Following the import's own callbacks slows it, and only a shared worker needs that.
       const loaded = await (isShared ? current.run({ folder }, load) : load());
       if (!this.size) background.watch();
-      this.#byUid.set(uid, (this.#latest = { ...loaded, folder }));
+      this.#byUid.set(uid, (this.#latest = { ...loaded, folder, code: where.code }));
       return [200, {}];
     } catch (error) {
       const report = describe(error, where);
@@ -94,7 +95,7 @@ class Functions {
     if (isApp(chosen.kind, style)) return makeApp(chosen, listening.servers, { isForwarded: style === "app" });
 
     listening.release();
-    if (!style) return { handler: chosen.value, asksForRawBody: fs.readFileSync(where.file).includes("rawBody") };
+    if (!style) return { handler: chosen.value };
     return { serve: require("./lambda").adapt(chosen.value, spec) };
   }
 }

@@ -33,9 +33,23 @@ function isInModulePackage(file) {
   return false;
 }
 
+const makeFolder = () => fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "function-")));
+
+// So that `__dirname` is the working folder. Undefined if the file cannot run there as CommonJS.
+function copyScript(text, { folder, filename }) {
+  const file = path.join(folder, filename || "function.cjs");
+  try {
+    if (!/\.c?js$/.test(file) || isInModulePackage(file)) return undefined;
+    fs.writeFileSync(file, text, { flag: "wx" });
+    return file;
+  } catch {
+    return undefined;
+  }
+}
+
 // A lone file arrives without its name, which Node needs to take it for a module, and stack traces show. It also needs UTF-8.
 function copy(text, name, isModule, libraries) {
-  const folder = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "function-")));
+  const folder = makeFolder();
   fs.symlinkSync(path.join(libraries, "node_modules"), path.join(folder, "node_modules"));
   fs.writeFileSync(path.join(folder, "package.json"), JSON.stringify({ type: isModule ? "module" : "commonjs" }));
   const stem = name.replace(/\.[cm]?js$/, "");
@@ -54,7 +68,9 @@ async function importFile(file, where, libraries) {
   let isRequired = false;
   if (isLone) {
     isRequired = isTyped ? !needsModule(text) : isCommonJs(text, file);
-    if (where.filename || !isRequired || !isAsSaved) where.file = where.copy = copy(text, where.filename, !isRequired, libraries);
+    if (where.filename || !isRequired || !isAsSaved || where.folder !== path.dirname(file)) {
+      where.file = where.copy = (isRequired && copyScript(text, where)) || copy(text, where.filename, !isRequired, libraries);
+    }
   }
   if (isTyped) {
     isRequired = where.file.endsWith(".cts") || !(where.file.endsWith(".mts") || isInModulePackage(where.file));
@@ -64,4 +80,4 @@ async function importFile(file, where, libraries) {
   return isRequired ? { default: require(where.file) } : await import(pathToFileURL(where.file));
 }
 
-module.exports = { importFile };
+module.exports = { importFile, makeFolder };

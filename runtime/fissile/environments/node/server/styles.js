@@ -14,16 +14,20 @@ function parametersOf(source) {
   return list.split(",").map((parameter) => parameter.split("=")[0].trim());
 }
 
-// `(req, res)`, `(event, context)` and Fission's `(context, callback)` look alike. Only the last calls its second one.
+// `(req, res)`, `(event, context)` and Fission's `(context, callback)` look alike, so what it does with them decides.
 function kindOfFunction(value) {
   const source = sourceOf(value);
   if (/^class\b/.test(source)) return undefined;
   const [first, second = ""] = parametersOf(source);
-  if (/^\w+$/.test(second) && new RegExp(`(?<![.\\w])${second}\\s*\\(`).test(source)) return "handler";
+  const uses = (name, how) => /^\w+$/.test(name) && new RegExp(`(?<![.\\w])${name}\\s*${how}`).test(source);
+  if (uses(second, "\\(") || uses(first, "\\.(request|response)\\b")) return "handler";
   const returnsStatus = /(?<![.\w])status\s*[:,}]/.test(source);
-  const isListener = /^_?(req|request)?$/.test(first) && /^(res|response)$/.test(second);
-  if (isListener && (!returnsStatus || source.includes(`${second}.`))) return "listener";
-  if (/^_?event$/.test(first) && /^_?(context|ctx)$/.test(second) && (!returnsStatus || /\bstatusCode\b/.test(source))) return "lambda";
+  if (/^_?(req|request)?$/.test(first) && /^(res|response)$/.test(second) && (!returnsStatus || uses(second, "\\."))) {
+    // As on Cloud Functions and Vercel, it may count on Express's request and response.
+    const isParsed = uses(first, "\\.(body|rawBody|query|path|get)\\b") && !uses(first, "\\.\\w+\\s*=[^=]");
+    return isParsed || uses(second, "\\.(status|send|sendStatus|sendFile|json|redirect|set|type)\\(") ? "route" : "listener";
+  }
+  if (/^_?event$/.test(first) && /^_?(context|ctx)$/.test(second) && /\bstatusCode\s*:/.test(source)) return "lambda";
   if (value[Symbol.for("plugin-meta")] || first === "fastify") return "plugin";
   return value.length > 1 || first.startsWith("...") ? "function" : "handler";
 }
@@ -38,8 +42,8 @@ function kindOf(value) {
   return undefined;
 }
 
-const APPS = ["express", "fastify", "koa", "fetch", "server", "listener"];
-const LAMBDA = { kinds: ["lambda", "handler", "function", "listener"], names: ["handler"], what: "function" };
+const APPS = ["express", "fastify", "koa", "fetch", "server", "listener", "route"];
+const LAMBDA = { kinds: ["lambda", "handler", "function", "listener", "route"], names: ["handler"], what: "function" };
 // The kinds that a style calls, and the exports that it tries after the default one.
 const STYLES = {
   "": { kinds: ["handler", "function", ...APPS], names: [], what: "function" },
