@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fissile.client.deploy import projects, steps
+from fissile.client.deploy import fields, projects, steps
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from tests.client.test_packing import tree
 
@@ -23,6 +23,12 @@ HANDLERS = "def handler(ctx): ...\ndef other(ctx): ...\ndef third(ctx): ...\n"
 
 def write(files):
     return tree(Path(), files)
+
+
+def deploy_unrecorded(space, name, project):
+    """As it is stored with no origin, no guesses and no mark on its route."""
+    steps.put_function(space.api, space.name, name, project, steps.ignore)
+    space.api.create(HTTP_TRIGGER, HTTP_TRIGGER.manifest(space.name, name, spec=fields.new_route(name, False, {})))
 
 
 def package_of(space, name):
@@ -124,7 +130,7 @@ def test_a_guess_stays_while_it_is_true_and_a_flag_even_then(run, space):
     ],
 )
 def test_a_function_with_no_record_is_updated_and_keeps_its_flags(run, space, before, flags, after, expected):
-    steps.deploy(space.api, space.name, "shop", projects.examine(tree(Path("shop"), before), *flags))
+    deploy_unrecorded(space, "shop", projects.examine(tree(Path("shop"), before), *flags))
     tree(Path("shop"), after)
     for _ in range(2):
         run("deploy shop")

@@ -5,17 +5,21 @@ import io
 import json
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from fissile.base.errors import UserError
 from fissile.cli.commands.develop import deploy
+from fissile.cli.common import writing
 from fissile.cli.framework import grammar
 from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
-from fissile.client.deploy import config, fields, projects, steps
+from fissile.client.deploy import config, fields, projects
 from fissile.client.deploy.config import Config, Scale
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, SECRET, TIME_TRIGGER
-from tests.cli.test_deploy_again import FUNC, HANDLERS, MAIN, TWO, choices, package_of, write
+from tests.cli.test_deploy_again import FUNC, HANDLERS, MAIN, TWO, choices, deploy_unrecorded, package_of, write
+from tests.client.detection.test_declarations import CODE, SAM_SETTINGS
 from tests.support.waiting import wait_for
 
 APP = "from flask import Flask\napp = Flask(__name__)\n"
@@ -167,12 +171,72 @@ def test_an_apps_route_takes_every_method_even_if_it_is_older(run, space):
         run(f"deploy shop {flags}")
         return space.spec(HTTP_TRIGGER, "shop")["methods"]
 
-    steps.deploy(space.api, space.name, "shop", projects.examine(write({"shop/main.py": MAIN}) / "shop"))
+    deploy_unrecorded(space, "shop", projects.examine(write({"shop/main.py": MAIN}) / "shop"))
     write({"shop/main.py": APP})
     assert methods() == ["*"]
     assert methods("--style handler") == list(manifests.USUAL_METHODS)
     assert methods("--style lambda") == ["*"]
     assert methods("--method GET") == methods() == ["GET"]
+    six = list(manifests.USUAL_METHODS)
+    assert methods(" ".join(f"--method {one}" for one in six)) == methods() == six
+
+
+@pytest.fixture
+def fail(fissile, space, monkeypatch):
+    """A deploy whose code does not load."""
+
+    def refuse(*_):
+        raise UserError("It does not load.")
+
+    def deploy_in_vain(line):
+        with monkeypatch.context() as patch:
+            patch.setattr(writing, "wait_for_function", refuse)
+            ran = fissile.run(line)
+        assert (ran.status, "It does not load" in ran.err) == (1, True)
+        return ran.err
+
+    return deploy_in_vain
+
+
+def test_a_failed_deploy_leaves_the_route_and_the_schedule(run, fail, space):
+    def triggers():
+        return [space.spec(kind, "shop") for kind in (HTTP_TRIGGER, TIME_TRIGGER)]
+
+    shop(FULL)
+    fail("deploy shop")
+    first, before = settings(space), triggers()
+    edited = FULL.replace("shop.test", "new.test").replace("@hourly", "@daily").replace("live", "broken")
+    for toml in ("route = false", edited):
+        shop(toml)
+        assert ("stay as they were" in fail("deploy shop"), triggers()) == (True, before)
+    shop(FULL)
+    assert ("Not as in" in run("deploy shop").err, settings(space)) == (False, first)
+    shop(edited)
+    fail("deploy shop")
+    assert (run("deploy shop").out, settings(space)["schedule"]) == ("http://new.test:1\n", "@daily")
+
+
+def test_a_routes_methods_follow_the_code_that_serves(run, fail, space):
+    deploy_unrecorded(space, "shop", projects.examine(write({"shop/main.py": MAIN}) / "shop"))
+    six = list(manifests.USUAL_METHODS)
+    for code, before, after in ((APP, six, ["*"]), (MAIN, ["*"], six)):
+        write({"shop/main.py": code})
+        fail("deploy shop")
+        assert space.spec(HTTP_TRIGGER, "shop")["methods"] == before
+        run("deploy shop")
+        assert space.spec(HTTP_TRIGGER, "shop")["methods"] == after
+
+
+def test_a_templates_settings_are_the_weakest_declaration(fissile, run, space):
+    write({f"shop/{name}": text for name, text in (CODE | {"template.yaml": SAM_SETTINGS}).items()})
+    said = run("deploy shop --env-var PIN=flag").err
+    assert (values(space), settings(space)["timeout"]) == ({"MODE": "no", "PIN": "flag", "LOUD": "true"}, 90)
+    assert "set only if you give them: TABLE, KEY." in said
+    write({"shop/fissile.toml": "timeout = 5", "shop/template.yaml": SAM_SETTINGS.replace("LOUD", "SOFT")})
+    run("deploy shop")
+    assert (values(space), settings(space)["timeout"]) == ({"MODE": "no", "PIN": "flag", "SOFT": "true"}, 5)
+    write({"shop/template.yaml": SAM_SETTINGS.replace("90", "soon")})
+    assert "template.yaml: timeout takes seconds" in fissile.refuses("deploy shop")
 
 
 @pytest.mark.parametrize(
@@ -242,6 +306,21 @@ def test_what_dev_sets_lasts_until_the_next_deploy(run, space):
         assert (values(space), settings(space)["timeout"]) == ({"A": "local", "B": "local", "DEBUG": "1"}, 3600)
     assert "Not as in" not in run("deploy shop").err
     assert (settings(space), values(space), len(space.names(SECRET))) == (before, {"A": "prod"}, 1)
+
+
+@pytest.mark.parametrize("is_cluster", [True, False])
+def test_devs_own_env_file_stays_on_this_machine(monkeypatch, is_cluster):
+    call = SimpleNamespace(api=SimpleNamespace(target=SimpleNamespace(is_cluster=is_cluster)))
+    for url, is_local in (("", True), ("http://localhost:1", True), ("https://node.test", False)):
+        monkeypatch.setenv("FISSILE_URL", url)
+        assert deploy._is_on_this_machine(call) == (is_local and not is_cluster)
+
+
+def test_dev_says_that_it_sends_no_env_file_elsewhere(run, space, monkeypatch, capsysbinary):
+    shop("", **{".env": "A=local"})
+    monkeypatch.setattr(deploy, "_is_on_this_machine", lambda _: False)
+    dev_save("shop")
+    assert (values(space), space.names(SECRET), b".env is not used" in capsysbinary.readouterr().err) == ({}, [], True)
 
 
 def test_a_changed_value_is_waited_for_and_older_versions_keep_theirs(fissile, live):
@@ -317,7 +396,7 @@ def test_undeploy_removes_what_fn_delete_left_and_an_unmarked_route(fissile, run
     fissile("undeploy hi.py")
     assert everything(space) == {}
     for deploys in range(2):
-        steps.deploy(space.api, space.name, "hi", projects.examine(Path("hi.py")))
+        deploy_unrecorded(space, "hi", projects.examine(Path("hi.py")))
         for _ in range(deploys):
             run("deploy hi.py")
         fissile("undeploy hi.py")

@@ -13,11 +13,12 @@ from fissile.client.deploy import config
 from fissile.client.inspect import waiter
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE, SECRET, TIME_TRIGGER
 from fissile.testing import node as testing
-from fissile_pulumi import Function
+from fissile_pulumi import Function, mock_run
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 from tests.cli.conftest import bare_api_url, run, space  # noqa: F401
 from tests.cli.test_project_settings import APP, FULL, dev_save, shop, write
+from tests.client.detection.test_declarations import CODE, SAM_SETTINGS
 from tests.client.detection.test_python import SETTINGS, django
 from tests.pulumi.test_apps import declared  # noqa: F401
 
@@ -107,6 +108,51 @@ def test_an_app_is_exposed_only_if_something_asks_for_it(declared):
         "public": ("/public", ["*"]),
         "hosted": ("/", ["*"]),
     }
+
+
+def test_php_that_can_run_as_a_handler_serves_no_other_file_unasked(declared):
+    site = {"index.php": "", "cron.php": ""}
+    write({f"{name}/{file}": "" for name in ("plain", "filed") for file in site})
+    write({"filed/fissile.toml": "", "rooted/public/index.php": ""})
+
+    def program():
+        for name in ("plain", "filed", "rooted"):
+            Function(name, code=name, prefix=name)
+        Function("styled", code="plain", prefix="styled", style="app")
+
+    found = declared(program)
+    styles = {name: raw["spec"].get("style") for name, raw in found["Function"].items()}
+    assert styles == {"plain": None, "filed": "app", "rooted": "app", "styled": "app"}
+    assert "*" not in found["HTTPTrigger"]["plain"]["spec"]["methods"]
+
+
+def test_arguments_outrank_a_template(declared):
+    write({f"shop/{name}": text for name, text in (CODE | {"template.yaml": SAM_SETTINGS}).items()})
+
+    def program():
+        Function("a", code="shop")
+        Function("b", code="shop", timeout_seconds=7, variables={"PIN": 1})
+
+    specs = {name: raw["spec"] for name, raw in declared(program)["Function"].items()}
+    found = {name: (spec["functionTimeout"], spec["env"][-1]["value"]) for name, spec in specs.items()}
+    assert found == {"a": (90, "007"), "b": (7, "1")}
+
+
+def test_code_that_does_not_load_changes_no_trigger(declared, monkeypatch):
+    def refuse(_):
+        raise SettingsError("It does not load.")
+
+    kinds, register = [], mock_run._Outputs.new_resource
+
+    def recording(self, args):
+        kinds.append(args.inputs.get("kind"))
+        return register(self, args)
+
+    monkeypatch.setattr(mock_run._Outputs, "new_resource", recording)
+    monkeypatch.setattr(Function, "once_live", lambda self, made, work: made.id.apply(refuse))
+    with pytest.raises(SettingsError, match="does not load"):
+        declared(lambda: Function("a", code="hi.py", host="a.test", schedule="@daily"))
+    assert set(filter(None, kinds)) == {"Environment", "Package", "Function"}
 
 
 def test_an_env_files_values_are_secret_in_the_state(declared, monkeypatch):

@@ -9,7 +9,7 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.client import manifests
-from fissile.client.deploy import interpreters
+from fissile.client.deploy import interpreters, runtimes
 from fissile.client.deploy.projects import Project
 from fissile.images import catalog
 from fissile.model import builds
@@ -119,11 +119,15 @@ def environment_for(
     """The name of the built-in Environment that has the project's language and Python, and what to wait for."""
     with user.checking():
         declarations = interpreters.declared(project.path) if language_of(project.environment) == "python" else []
+        runtime = runtimes.wanted(project)
 
     def fitting(releases: interpreters.Releases) -> Environment:
         with user.checking():
-            choice = interpreters.choose(declarations, project.environment, releases, is_cluster=True)
-        if not choice.release and not project.needs_build:
+            if runtime:
+                choice = runtimes.choose(runtime, releases)
+            else:
+                choice = interpreters.choose(declarations, project.environment, releases, is_cluster=True)
+        if declarations and not choice.release and not project.needs_build:
             cause = f"{user.title} declares a Python version, and the cluster does not say which its image has."
             raise SettingsError(cause, "Pass build=True, so that the build checks it.")
         for note in choice.notes:
@@ -131,12 +135,13 @@ def environment_for(
         return builtin_for(user, choice.environment, opts)
 
     stack = pulumi.runtime.get_root_resource()
-    if not declarations:
+    if not (declarations or runtime):
         made = builtin_for(user, project.environment, opts)
     elif announced := _pythons.get(stack or user, {}).get(user.provider):
         made = fitting(announced)
     else:
-        asked = user.ask_first(lambda api, _: interpreters.at_hand(api), _rendered_pythons())
+        rendered = {"python": ""} if runtime else _rendered_pythons()
+        asked = user.ask_first(lambda api, _: interpreters.at_hand(api), rendered)
         return Output.unsecret(asked.apply(lambda releases: fitting(releases).resource.metadata["name"])), []
     return made.object_name, [made.resource]
 

@@ -27,7 +27,7 @@ from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import AppComponent, Callee, metadata_of, present
 from fissile_pulumi.apps.environment import Environment, environment_for
 from fissile_pulumi.apps.events import TimeTrigger
-from fissile_pulumi.apps.project import Settings, settings_of
+from fissile_pulumi.apps.project import Settings, examine, settings_of, with_template
 from fissile_pulumi.apps.route import HttpTrigger
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -163,6 +163,9 @@ class Function(Callee):
                 direct | {"min_scale": min_scale, "max_scale": max_scale},
                 lambda warning: pulumi.log.warn(warning, self),
             )
+            project = None if code is None else examine(Path(code), settings)
+            if project:
+                settings = with_template(settings, project, has_timeout=timeout_seconds is not None)
         variables = {**settings.secret_values, **(variables or {})}
         strategy = self._strategy("container" if image is not None else executor, min_scale, max_scale, target_cpu)
         pooled = {"concurrency": concurrency, "requestsPerPod": requests_per_pod}
@@ -188,12 +191,12 @@ class Function(Callee):
         self.check(FUNCTION, spec | placeholders | ({} if image is None else self._container("image", port)), metadata)
 
         after: list[pulumi.Resource] = []
-        if code is None:
+        if project is None:
             spec |= self._container(image, port) | present(
                 {"style": projects.STYLES[settings.config.style or "handler"] or None}
             )
         else:
-            code_fields, after = self._declare_code(Path(code), spec, settings, made, build_command, opts)
+            code_fields, after = self._declare_code(project, spec, settings, made, build_command, opts)
             spec |= code_fields
         env = {one["name"]: one for one in (*plain, *_declare_variables(self, variables))}
         mounted += [one for one in from_file if one not in mounted]
@@ -215,12 +218,13 @@ class Function(Callee):
         self.loaded = self.once_live(self.resource, load)
         self.url = self._declare_route(settings, bool(spec.get("style") or spec.get("command")), wait)
         if cron := settings.config.schedule:
-            TimeTrigger(name, function=self, cron=cron, wait=wait, object_name=self.object_name, opts=self.child())
+            own = self._once_loaded()
+            TimeTrigger(name, function=self, cron=cron, wait=wait, object_name=self.object_name, opts=own)
         self.register_outputs({"url": self.url, "loaded": self.loaded})
 
     def _declare_code(
         self,
-        code: Path,
+        project: Project,
         spec: Json,
         settings: Settings,
         made: Environment | None,
@@ -229,10 +233,9 @@ class Function(Callee):
     ) -> tuple[Json, list[pulumi.Resource]]:
         """Gives the Function's fields, and what it must be made after. `spec` gains the code's own defaults."""
         with self.checking():
-            project = projects.examine(code, *settings.config.choices)
             if made and settings.config.choices.build is None and language_of(project.environment) == "python":
                 # The build checks that this Environment has the declared version.
-                project = project._replace(needs_build=project.needs_build or bool(interpreters.declared(code)))
+                project = project._replace(needs_build=project.needs_build or bool(interpreters.declared(project.path)))
         fields.write_function(spec, "", fields.of_project(project, spec))
         guessed = projects.guesses_of(project, settings.config.choices)
         for line in (projects.describe(project, guessed), *project.notes):
@@ -267,8 +270,12 @@ class Function(Callee):
             ingress=IngressConfig(tls=config.ingress_tls or "") if spec.get("createingress") else None,
             wait=wait,
             object_name=self.object_name,
-            opts=self.child(),
+            opts=self._once_loaded(),
         ).url
+
+    def _once_loaded(self) -> pulumi.ResourceOptions:
+        """For a trigger, so that code which does not load leaves the version before it at its route and schedule."""
+        return self.child().merge(pulumi.ResourceOptions(depends_on=self.loaded.apply(lambda _: [self.resource])))
 
     def _strategy(self, executor: str | None, least: int | None, most: int | None, cpu: int | None) -> Json:
         scaled = any(one is not None for one in (least, most, cpu))

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import pulumi
 
 from fissile.base.errors import UserError
-from fissile.client.deploy import config, envfile, fields, projectfile
+from fissile.client.deploy import config, envfile, fields, projectfile, projects
 from fissile.client.deploy.config import Config
 from fissile.client.deploy.fields import Fields
+from fissile.client.deploy.projects import Choices, Project
+from fissile.model.builtins import language_of
 
 # Each argument that sets a field of the resource by itself, with the setting that it is another way to give.
 _SAME_AS = {
@@ -57,3 +59,23 @@ def settings_of(
     secret = {name: pulumi.Output.secret(value) for name, value in values.items() if name not in both.variables}
     private = [Path(one) for one in (file.config.env_file, both.env_file) if one]
     return Settings(merged, declared, secret, private, file.path is not None)
+
+
+def examine(code: Path, settings: Settings) -> Project:
+    """PHP and Go that can run as a handler do, unless a project file or an argument says otherwise.
+
+    As an app it would serve its other files or paths, and a program cannot see what it deployed before.
+    """
+    choices = settings.config.choices
+    project = projects.examine(code, *choices)
+    if settings.has_file or choices.style or (language := language_of(project.environment)) not in ("php", "go"):
+        return project
+    narrow = projects.examine(code, *choices, earlier=Choices(language, "", None, "", ""))
+    note = 'It could also run as an app, which serves more. style="app" or a project file chooses that.'
+    return project if narrow == project else narrow._replace(notes=(*narrow.notes, note))
+
+
+def with_template(settings: Settings, project: Project, *, has_timeout: bool) -> Settings:
+    template = config.of_template(project)
+    weaker = fields.of_config(template._replace(timeout=None) if has_timeout else template)
+    return settings._replace(fields=weaker | settings.fields)

@@ -116,10 +116,8 @@ class Node:
         source = sources.read(Path(path), given, warnings.warn)
         name = sources.function_name(self.api, NAMESPACE, source)
         function = self.api.find(FUNCTION, NAMESPACE, name)
-        deployed = Deployment(
-            self.api, NAMESPACE, name, function, source, steps.ignore, warnings.warn, afresh=True
-        ).write()
-        waiter.wait_for_function(self.api, NAMESPACE, name)
+        deployment = Deployment(self.api, NAMESPACE, name, function, source, steps.ignore, warnings.warn, afresh=True)
+        deployed = deployment.write(lambda: waiter.wait_for_function(self.api, NAMESPACE, name))
         for kind, trigger in deployed.triggers:
             waiter.wait_until_ready(self.api, kind, NAMESPACE, trigger)
         if not deployed.routes:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from fissile.base.errors import UserError
+from fissile.client.deploy import runtimes
 from fissile.client.deploy.projects import examine
 from tests.client.detection import test_node, test_python
 from tests.client.detection.helpers import chosen, folder
@@ -29,6 +30,12 @@ Resources:
         Get:
           Type: Api
 """
+SAM_SETTINGS = SAM.replace(
+    "    Runtime:", "    Timeout: 90\n    Environment: {Variables: {MODE: all, LOUD: true}}\n    Runtime:"
+).replace(
+    "      Role:",
+    "      Environment: {Variables: {MODE: no, PIN: 007, TABLE: !Ref Table, KEY: '{{resolve:ssm:a}}'}}\n      Role:",
+)
 SECOND = "  Other:\n" + SAM.partition("  Hello:\n")[2].replace("hello/", "other/")
 CODE = {"hello/app.py": LAMBDA, "hello/requirements.txt": "six", "other/app.py": LAMBDA}
 SERVERLESS = "provider: {name: aws, runtime: %s}\nfunctions:\n  hi:\n    handler: %s\n    events: [%s]\n"
@@ -130,6 +137,27 @@ def test_a_template_gives_the_handler_its_folder_and_its_payload(tmp_path, files
 def test_a_bad_declaration_is_refused(tmp_path, files, declared, message):
     with pytest.raises(UserError, match=message):
         examine(folder(tmp_path, CODE | files), **declared)
+
+
+def test_a_template_gives_the_settings_that_are_no_references(tmp_path):
+    sam = examine(folder(tmp_path / "a", CODE | {"template.yaml": SAM_SETTINGS}))
+    assert sam.template[1:] == ({"MODE": "no", "LOUD": True, "PIN": "007"}, "90", "python3.12")
+    text = SERVERLESS % ("python3.9, timeout: 20, environment: {A: 1.0, B: b}", "other/app.go", "")
+    text += "    timeout: ${self:custom.slow}\n    environment: {B: '${env:B}', C: {Ref: Table}}\n"
+    serverless = examine(folder(tmp_path / "b", CODE | {"serverless.yml": text}))
+    assert serverless.template[1:] == ({"A": "1.0"}, None, "python3.9")
+    assert serverless.notes[1].endswith("only if you give them: B, C, the timeout.")
+
+
+@pytest.mark.parametrize(
+    ("version", "environment", "said"),
+    [("3.11", "python", ""), ("3.12", "python-3-12", "Using Python 3.12"), ("3.1", "python", "runs on 3.11.2")],
+)
+def test_a_templates_python_is_used_where_it_is_at_hand(tmp_path, version, environment, said):
+    project = examine(folder(tmp_path, CODE | {"template.yaml": SAM.replace("3.12", version)}))
+    choice = runtimes.choose(runtimes.wanted(project), {"python": "3.11.2", "python-3.12": "3.12.1"})
+    assert (choice.environment, len(choice.notes), said in "".join(choice.notes)) == (environment, bool(said), True)
+    assert runtimes.wanted(examine(folder(tmp_path, {"hello/.python-version": "3.13"}))) == ""
 
 
 def test_damaged_files_give_a_project_or_a_message(tmp_path):

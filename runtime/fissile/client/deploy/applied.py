@@ -22,6 +22,7 @@ class Applied(msgspec.Struct, frozen=True, omit_defaults=True):
     fields: dict[str, tuple[str, str]] = {}
     env_files: list[str] = []  # those inside the project, which later deploys must leave out too
     outranked_env_file: str = ""  # a digest of the file's `env_file`, while a flag's values stand in its place
+    is_app: bool | None = None  # the kind of code that the route's default methods were chosen for
 
 
 class Merge(NamedTuple):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 from fissile.client import manifests
-from fissile.client.deploy.projects import STYLES, Choices
+from fissile.client.deploy.projects import STYLES, Choices, Project
 from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
 
@@ -115,6 +115,15 @@ def parse(settings: Mapping[str, object]) -> Config:
         first, second = (written[key] for key in clash)
         raise Invalid((second,), f"{first} and {second} do not go together.", "Keep one.")
     return config
+
+
+def of_template(project: Project) -> Config:
+    """What its Lambda template declares, which everything else outranks."""
+    file, variables, timeout, _ = project.template
+    try:
+        return parse({"variables": variables} | ({"timeout": timeout} if timeout else {}))
+    except Invalid as invalid:
+        raise UserError(f"{file}: {invalid.error.message}", invalid.error.hint) from None
 
 
 def conflict(config: Config) -> tuple[str, str] | None:

@@ -1,9 +1,8 @@
-"""One deploy of a Source, as `deploy`, `dev` and the pytest fixture make it. It writes, and does not wait."""
+"""One deploy of a Source, as `deploy`, `dev` and the pytest fixture make it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.client.deploy import applied, envfile, envsecrets, fdk, fields, guesses, origins, steps
-from fissile.client.deploy.config import Config, SecretKey
+from fissile.client.deploy.config import Config, SecretKey, of_template
 from fissile.client.deploy.fields import Fields
-from fissile.client.deploy.projects import Choices, Project
+from fissile.client.deploy.projects import Choices
 from fissile.client.deploy.sources import Source
 from fissile.client.deploy.triggers import Triggers
 from fissile.model.fn import stored
@@ -49,21 +48,59 @@ class Deployment:
 
     def __post_init__(self) -> None:
         self._last = applied.read(self.function) or applied.Applied()
-        self._triggers = Triggers(self.api, self.namespace, self.name, self.function, self.source.origin)
+        if self.function and self._last.is_app is None:
+            self._last = structs.replace(self._last, is_app=view(FUNCTION, self.function).spec.preserves_host)
+        self._triggers = Triggers(
+            self.api, self.namespace, self.name, self.function, self.source.origin, bool(self._last.is_app)
+        )
         self._secret: Json | None = None
         file, given, overlay, replaces_env = self._with_env_file()
+        self._overlay = fields.of_config(overlay)
+        earlier = guesses.read_live(self.api, None if self.afresh else self.function)
+        self._merge(file, given, earlier.choices, replaces_env)
+        self.resolved = self._resolve(earlier)
+        # Which of a template's functions this is, and so its settings, is known only now.
+        file = file.over(of_template(self.resolved.project))
+        route, declared, kept = self._merge(file, given, earlier.choices, replaces_env)
+        if kept:
+            self._say_kept(kept)
+        self._timer = self._triggers.plan_timer(self._changes)
+        self._route = None
+        if not self.source.func_file:
+            self._route = self._triggers.plan_route(route, self.resolved.project.is_app, self._changes, declared)
+
+    def write(self, wait: Callable[[], object]) -> Deployed:
+        """`wait` returns once the Function serves. Until then, the version before it keeps its route and schedule."""
+        self._triggers.mark_own_route()
+        with self._storing_secret():
+            waited, routes = self._write_function()
+        if self.function is None:
+            deployed = self._write_triggers(waited, routes)
+            wait()
+            return deployed
+        self._record(None)
+        try:
+            wait()
+        except BaseException:
+            if any(change and change.alters for change in (self._route, self._timer)):
+                self.warn("The route and the schedule stay as they were, until a deploy succeeds.")
+            raise
+        return self._write_triggers(waited, routes)
+
+    def _merge(
+        self, file: Config, given: Config, earlier: Choices, replaces_env: bool
+    ) -> tuple[Json | None, Fields, list[str]]:
+        """Works out the changes. Gives the route that they are about, what is declared, and the keys that give way."""
         if self.afresh:
             file = given.over(file)
             is_unrouted = file.route is None and not (file.prefix or self.source.func_file or self._triggers.routes)
             given = file._replace(route=True) if is_unrouted else file
-        self._file, flags, self._overlay = map(fields.of_config, (file, given, overlay))
-        declared = fields.of_config(given.over(file))
+        self._file, flags, declared = map(fields.of_config, (file, given, given.over(file)))
         route = None if self.source.func_file else self._triggers.route(flags, self._file)
-        earlier = guesses.read_live(self.api, None if self.afresh else self.function)
 
         live = fields.of_function(self.function["spec"]) if self.function else {}
         undone = applied.without_overlay(self.function, live)
-        live |= undone | fields.of_choices(earlier.choices) | _of_triggers(route, self._triggers.timer)
+        live |= undone | fields.of_choices(earlier) | _of_triggers(route, self._triggers.timer)
         changes, kept = applied.merge(self._file, self._last, live, self._fingerprint)
         if replaces_env:
             changes |= {key: self._file.get(key) for key, value in live.items() if self._is_from_env_file(value)}
@@ -72,38 +109,23 @@ class Deployment:
             changes |= {key: under[key] for key, value in changes.items() if value is None and key in under}
         self._outranked = {key for key in self._file if key in flags or key not in declared or key not in changes}
         self._changes = undone | {key: value for key, value in changes.items() if key not in self._outranked} | flags
-        if kept := [key for key in kept if key in declared and key not in self._changes]:
-            self._say_kept(kept)
+        return route, declared, [key for key in kept if key in declared and key not in self._changes]
 
-        self.resolved = self._resolve(earlier)
-        self._timer = self._triggers.plan_timer(self._changes)
-        self._route = None
-        if not self.source.func_file:
-            is_app = bool(self.resolved.project.style or self.resolved.project.command)
-            self._route = self._triggers.plan_route(route, is_app, self._changes, declared)
-
-    def write(self) -> Deployed:
-        api, project, route = self.api, self.resolved.project, None
-        with self._storing_secret():
-            waited, routes = self._write_function()
-        if self._route and (route := self._route.write(api)):
+    def _write_triggers(self, waited: list[tuple[Kind[Any], str]], routes: list[HTTPTriggerSpec]) -> Deployed:
+        route = None
+        if self._route and (route := self._route.write(self.api)):
             waited, routes = [(HTTP_TRIGGER, route["metadata"]["name"])], [view(HTTP_TRIGGER, route).spec]
         elif self._route:
             self._say_other_routes()
-        if (timer := self._timer.write(api)) and "schedule" in self._changes:
+        if (timer := self._timer.write(self.api)) and "schedule" in self._changes:
             waited.append((TIME_TRIGGER, self.name))
-        # Last, so that a deploy that is cut short is made again in full.
-        function = api.update(FUNCTION, self.namespace, self.name, partial(self._record, project, route, timer))
-        envsecrets.collect(api, function, self._secret["metadata"]["name"] if self._secret else "")
+        self._record(_of_triggers(route, timer))
         return Deployed(waited, routes, timer["spec"]["cron"] if timer else "")
 
     def _write_function(self) -> tuple[list[tuple[Kind[Any], str]], list[HTTPTriggerSpec]]:
         """Gives the triggers and the paths that a func.yaml has."""
-        api, project, private = (
-            self.api,
-            self.resolved.project,
-            [self.source.path / one for one in self._last.env_files],
-        )
+        api, project = self.api, self.resolved.project
+        private = [self.source.path / one for one in self._last.env_files]
         if not self.source.func_file:
             steps.put_function(api, self.namespace, self.name, project, self._edit, self.report, private)
             return [], []
@@ -192,11 +214,22 @@ class Deployment:
         guesses.record(raw, self.resolved.guessed)
         applied.write(raw, self._last)
 
-    def _record(self, project: Project, route: Json | None, timer: Json | None, raw: Json) -> None:
-        live = fields.of_function(raw["spec"])
-        live |= applied.without_overlay(raw, live) | fields.of_choices(project.choices) | _of_triggers(route, timer)
-        record = applied.recorded(self._file, live, self._outranked, self._fingerprint)
-        applied.write(raw, structs.replace(self._last, fields=record))
+    def _record(self, triggers: Fields | None) -> None:
+        """After what it records, so that a deploy that is cut short is made again. None keeps the triggers' record."""
+        project = self.resolved.project
+
+        def edit(raw: Json) -> None:
+            live = fields.of_function(raw["spec"])
+            live |= applied.without_overlay(raw, live) | fields.of_choices(project.choices) | (triggers or {})
+            record = applied.recorded(self._file, live, self._outranked, self._fingerprint)
+            if triggers is None:
+                record = {key: one for key, one in record.items() if key not in fields.TRIGGERS}
+                record |= {key: one for key, one in self._last.fields.items() if key in fields.TRIGGERS}
+            is_app = self._last.is_app if triggers is None else project.is_app
+            applied.write(raw, structs.replace(self._last, fields=record, is_app=is_app))
+
+        function = self.api.update(FUNCTION, self.namespace, self.name, edit)
+        envsecrets.collect(self.api, function, self._secret["metadata"]["name"] if self._secret else "")
 
     @contextmanager
     def _storing_secret(self) -> Iterator[None]:
@@ -214,7 +247,7 @@ class Deployment:
             raise
 
     def _say_kept(self, keys: list[str]) -> None:
-        file = self.source.project_file.path
+        file = self.source.project_file.path or "the template"
         self.report(f"Not as in {file}, but as a flag or another command last set it: {', '.join(keys)}")
 
     def _say_other_routes(self) -> None:

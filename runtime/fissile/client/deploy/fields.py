@@ -20,6 +20,7 @@ Fields = dict[str, Any]
 VARIABLE, SECRET = "variables.", "secrets."
 CHOICES = ("environment", "entry", "build", "style", "command")  # in the order of Choices
 ROUTING = ("route", "host", "methods", "ingress", "ingress_tls")
+TRIGGERS = (*ROUTING, "schedule")
 
 _STRATEGY = ("InvokeStrategy", "ExecutionStrategy")
 _Places = dict[str, list[tuple[str, ...]]]  # by field, where a Function's spec has it

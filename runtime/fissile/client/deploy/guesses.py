@@ -14,12 +14,12 @@ from typing import NamedTuple
 from fissile.base.errors import UserError
 from fissile.base.text import MAX_TEXT_BYTES
 from fissile.client.api import Api, view
-from fissile.client.deploy import interpreters, projects
+from fissile.client.deploy import interpreters, projects, runtimes
 from fissile.client.deploy.projects import Choices, Project
 from fissile.client.manifests import GUESSED, json_annotation, set_json_annotation
 from fissile.client.packaging import archives
-from fissile.model.builtins import language_of
-from fissile.model.kinds import FUNCTION, PACKAGE
+from fissile.model.builtins import builtin_for, language_of
+from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
 from fissile.model.resources.package import Package
 from fissile.model.schema.fields import Json
 
@@ -76,6 +76,9 @@ def resolve(api: Api, namespace: str, path: Path, given: Choices, live: Deployed
         if declared.build is None and project.needs_build and _was_left_unbuilt(api, live.package, project):
             declared, project = declared._replace(build=False), project._replace(needs_build=False)
     asked = project.environment
+    if (version := runtimes.wanted(project)) and not _is_customised(api, namespace):
+        choice = runtimes.choose(version, interpreters.at_hand(api))
+        project = project._replace(environment=choice.environment, notes=(*project.notes, *choice.notes))
     project = interpreters.fit(api, namespace, project, may_build=declared.build is not False)
     if project.environment != asked:  # It follows the project's Python version from now on.
         declared = declared._replace(environment=None)
@@ -113,6 +116,12 @@ def guess_again(function: Json, **values: object) -> None:
     """Another command has guessed these fields of Choices, so they must not look as if they were set."""
     if (guessed := json_annotation(function, GUESSED, Json)) is not None:
         record(function, guessed | values)
+
+
+def _is_customised(api: Api, namespace: str) -> bool:
+    """Whether the Environment `python` has an image of the user's own, which a variant would lack."""
+    own = api.read(ENVIRONMENT, namespace, "python")
+    return own is not None and not builtin_for(own.spec.runtime.image, stock=not api.target.is_cluster)
 
 
 def _without_likely_guesses(path: Path, project: Project, given: Choices, declared: Choices, old: Package) -> Choices:

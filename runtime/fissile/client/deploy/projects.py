@@ -45,6 +45,12 @@ class Project(NamedTuple):
     command: str = ""
     notes: tuple[str, ...] = ()  # what the user should be told besides
     has_own_database: bool = False  # in its folder, so that two workers would have different users and sessions
+    template: lambdas.Settings = lambdas.Settings()  # what a Lambda template declares for it
+
+    @property
+    def is_app(self) -> bool:
+        """Whether it answers every method by itself, as a Lambda handler does too."""
+        return bool(self.style or self.command)
 
     @property
     def choices(self) -> "Choices":
@@ -87,12 +93,12 @@ def examine(
     processes = _processes(sources, is_used=may_command)
     web = processes.get("web", "") if may_command else ""
     named = language_of(environment or "")
-    function = None
+    function, template = None, lambdas.Settings()
     if not (command or web or entrypoint == "" or wanted == ""):
         function = lambdas.find(sources, entrypoint, unless=lambda: may_command and node.has_start(sources))
     if function and named in (None, function.language):
         sources, language = Sources(path / function.folder) if function.folder else sources, function.language
-        start = _of_function(sources, function)
+        start, template = _of_function(sources, function), function.settings
     elif entrypoint is None and not (command or web) and (folder := languages.inner_project(sources)):
         inner = examine(path / folder, environment, None, build, style, command, earlier=earlier)
         return inner._replace(notes=(f"The project is in {inner.path}, so only that folder is sent.", *inner.notes))
@@ -114,7 +120,8 @@ def examine(
     notes += node.notes(sources, is_built=is_built) if language == "node" and build is None else ()
     chosen = start.style if wanted is None else wanted
     project = Project(sources.path, environment or language, start.entrypoint, is_built, chosen, start.command, notes)
-    return project._replace(has_own_database=language == "python" and python.has_own_database(sources))
+    has_own_database = language == "python" and python.has_own_database(sources)
+    return project._replace(has_own_database=has_own_database, template=template)
 
 
 def needs_build(path: Path, environment: str) -> bool:

@@ -6,10 +6,10 @@ from pathlib import Path
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
-from fissile.client.deploy import apply, fields, packages, packing
+from fissile.client.deploy import apply, packages, packing
 from fissile.client.deploy.projects import Project
 from fissile.client.packaging import archives
-from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
+from fissile.model.kinds import FUNCTION, PACKAGE
 from fissile.model.schema.fields import Json
 
 Edit = Callable[[Json], None]  # changes a raw Function in place
@@ -17,18 +17,6 @@ Report = Callable[[str], None]
 
 
 def ignore(_: object) -> None: ...
-
-
-def deploy(api: Api, namespace: str, name: str, project: Project) -> None:
-    """With no settings, and the default route if it has none. Does not wait."""
-    route = HTTP_TRIGGER.manifest(
-        namespace, name, spec=fields.new_route(name, bool(project.style or project.command), {})
-    )
-    if is_needed := not apply.routes_to(api, namespace, name):
-        apply.check_route(api, route)
-    put_function(api, namespace, name, project, ignore)
-    if is_needed:
-        api.create(HTTP_TRIGGER, route)
 
 
 def put_function(

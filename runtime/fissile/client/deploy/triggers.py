@@ -11,8 +11,7 @@ from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.client.deploy import applied, apply, fields, origins
 from fissile.client.deploy.fields import Fields
-from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, TIME_TRIGGER, Kind
-from fissile.model.resources.httptrigger import ANY_METHOD
+from fissile.model.kinds import HTTP_TRIGGER, TIME_TRIGGER, Kind
 from fissile.model.schema.fields import Json
 
 
@@ -21,6 +20,10 @@ class Change(NamedTuple):
     live: Json | None
     wanted: Json | None
     edit: Callable[[Json], None] = lambda raw: None  # makes `wanted` of `live`
+
+    @property
+    def alters(self) -> bool:
+        return (self.live and self.live["spec"]) != (self.wanted and self.wanted["spec"])
 
     def write(self, api: Api) -> Json | None:
         if self.live is None:
@@ -51,6 +54,7 @@ class Triggers:
     name: str  # the function's
     function: Json | None  # as it was before this deploy
     origin: origins.Origin
+    was_app: bool  # when its route was last written
 
     def __post_init__(self) -> None:
         self.routes = {raw["metadata"]["name"]: raw for raw in apply.routes_to(self.api, self.namespace, self.name)}
@@ -63,6 +67,11 @@ class Triggers:
             if isinstance(path, dict) and (found := self._at(manifests.path_of(path))):
                 return next((raw for raw in found if raw["metadata"]["name"] == self.name), found[0])
         return self.routes.get(self.name) or next(iter(self.routes.values()), None)
+
+    def mark_own_route(self) -> None:
+        """One with no mark is known by its Function having no record, which a deploy is about to change."""
+        if (own := self.routes.get(self.name)) and not origins.recorded(own) and is_own(own, self.name, self.function):
+            self.api.update(HTTP_TRIGGER, self.namespace, self.name, lambda raw: origins.record(raw, self.origin))
 
     def plan_route(self, live: Json | None, is_app: bool, changes: Fields, declared: Fields) -> Change:
         changes = {key: changes[key] for key in fields.ROUTING if key in changes}
@@ -112,12 +121,8 @@ class Triggers:
 
     def _has_outdated_methods(self, route: Json, is_app: bool) -> bool:
         """Whether it has the default of the other kind of code."""
-        methods = set(fields.of_route(route["spec"])["methods"])
-        if not is_own(route, self.name, self.function):
-            return False
-        if is_app:
-            return methods == set(manifests.USUAL_METHODS)
-        return methods == {ANY_METHOD} and bool(self.function and view(FUNCTION, self.function).spec.preserves_host)
+        has_default = set(fields.of_route(route["spec"])["methods"]) == set(fields.default_methods(self.was_app))
+        return is_app != self.was_app and has_default and is_own(route, self.name, self.function)
 
     def _at(self, path: str) -> list[Json]:
         return [raw for raw in self.routes.values() if manifests.path_of(raw["spec"]) == path]

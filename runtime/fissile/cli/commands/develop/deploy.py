@@ -1,8 +1,10 @@
 """`fissile deploy`."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
 from fissile.cli.common import writing
@@ -14,6 +16,7 @@ from fissile.client.deploy.config import Config, Scale, SecretKey
 from fissile.client.deploy.deployment import Deployment
 from fissile.client.deploy.sources import Source as Source
 from fissile.client.router import router_url
+from fissile.http.proxies import is_loopback
 from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.schema.fields import Json
 
@@ -109,15 +112,20 @@ def deploy_source(
     """Gives the URL, if it has one. `dev` gives an `overlay`, which lasts until the next deploy, as its .env does."""
     name, function = find_function(call, source)
     base, is_cluster = router_url(call.api), call.api.target.is_cluster
-    if overlay and (beside := envfile.beside(source.path)).is_file():
+    # A .env has a laptop's values, which must not leave it or displace a shared function's unasked.
+    if overlay and _is_on_this_machine(call) and (beside := envfile.beside(source.path)).is_file():
         overlay = overlay._replace(env_file=beside)
     deployment = Deployment(call.api, call.namespace, name, function, source, report, output.warn, overlay or Config())
-    deployed, project = deployment.write(), deployment.resolved.project
-    for line in (projects.describe(project, deployment.resolved.guessed), *project.notes):
-        report(line)
-    if project.needs_build:
-        output.say(f"Building {name} in Environment {project.environment!r}")
-    writing.wait_for_function(call, name)
+    project = deployment.resolved.project
+
+    def wait() -> None:
+        for line in (projects.describe(project, deployment.resolved.guessed), *project.notes):
+            report(line)
+        if project.needs_build:
+            output.say(f"Building {name} in Environment {project.environment!r}")
+        writing.wait_for_function(call, name)
+
+    deployed = deployment.write(wait)
     for kind, trigger in deployed.triggers:
         writing.wait_for_trigger(call, kind, trigger)
     if deployed.schedule:
@@ -131,6 +139,11 @@ def deploy_source(
     if advice := urls.how_to_reach(base, deployed.routes[0], has_ingresses=is_cluster):
         report(advice)
     return url
+
+
+def _is_on_this_machine(call: Invocation) -> bool:
+    url = os.environ.get("FISSILE_URL")
+    return not call.api.target.is_cluster and (not url or is_loopback(urlsplit(url).hostname or ""))
 
 
 def _given(call: Invocation) -> Config:

@@ -10,7 +10,8 @@ from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import Api
-from fissile.client.deploy import projects
+from fissile.client.deploy import projects, sources
+from fissile.client.deploy.config import Config
 from fissile.client.target import Target, chosen, local_node
 from fissile.settings.home import Home
 
@@ -34,7 +35,8 @@ NODE_FLAGS = (
     example="fissile start\nFISSILE_HOME=./state fissile start --port 9000 --api-port 9001",
 )
 def start(call: Invocation) -> None:
-    example = projects.examine(call["example"]) if call["example"] else None
+    if example := call["example"] and sources.read(call["example"], Config(), output.warn):
+        projects.examine(example.path, *example.project_file.config.choices)  # to refuse it before the node starts
     run_node(call, (lambda target: _deploy_example(target, example)) if example else None)
 
 
@@ -63,7 +65,7 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
     start_node(home, node, announce)
 
 
-def _deploy_example(target: Target, example: projects.Project) -> None:
+def _deploy_example(target: Target, example: sources.Source) -> None:
     try:
         with Api(target) as api:
             path = _deploy_once(api, example)
@@ -74,16 +76,17 @@ def _deploy_example(target: Target, example: projects.Project) -> None:
         output.line(f"curl {target.router_url}{path}")
 
 
-def _deploy_once(api: Api, project: projects.Project) -> str:
+def _deploy_once(api: Api, source: sources.Source) -> str:
     """Gives its path. What the user has since changed in the function stays."""
     from fissile.client import manifests
     from fissile.client.deploy import apply, steps
+    from fissile.client.deploy.deployment import Deployment
     from fissile.client.inspect import waiter
     from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
 
-    namespace, name = api.target.namespace, manifests.name_of_code(project.path)
+    namespace, name = api.target.namespace, sources.function_name(api, api.target.namespace, source)
     if not api.find(FUNCTION, namespace, name):
-        steps.deploy(api, namespace, name, project)
+        Deployment(api, namespace, name, None, source, steps.ignore, output.warn).write(lambda: None)
     if not (routes := apply.routes_to(api, namespace, name)):
         raise UserError(f"Function {name!r} has no route.", "Give it one with `fissile route create`.")
     waiter.wait_for_function(api, namespace, name)

@@ -1,9 +1,9 @@
 """AWS Lambda functions: those that a SAM template or a serverless.yml declares, and the payload that code expects."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fissile.base.errors import UserError
 from fissile.client.deploy.detection.javascript import SUFFIXES
@@ -13,6 +13,8 @@ from fissile.model.schema.fields import Json
 from fissile.model.schema.shapes import Shape
 
 _SAM_FUNCTION = "AWS::Serverless::Function"
+_YAML = "tag:yaml.org,2002:"
+_REFERENCE = re.compile(r"\$\{|\{\{resolve:")
 _RUNTIMES = {"python": "python", "nodejs": "node"}
 _V1 = re.compile(r"\b(APIGatewayRestResolver|httpMethod|APIGatewayProxy(Event|Handler)|multiValue[A-Z]\w+|awsgi)\b")
 _V2 = re.compile(r"\b(APIGatewayHttpResolver|LambdaFunctionUrl\w*|APIGatewayProxy\w+V2|rawPath|rawQueryString)\b")
@@ -21,13 +23,25 @@ _READS_EVENT = re.compile(
 )
 
 
+class Settings(NamedTuple):
+    file: Path | None = None
+    variables: Mapping[str, object] = {}
+    timeout: object = None
+    runtime: str = ""
+
+
 class Declared(NamedTuple):
     name: str
-    language: str  # empty for a runtime that has no Lambda style here
     folder: str
     handler: str
     style: Style | None  # None where no HTTP event says
+    settings: Settings
     notes: tuple[str, ...] = ()
+
+    @property
+    def language(self) -> str:
+        """Empty for a runtime that has no Lambda style here."""
+        return next((name for start, name in _RUNTIMES.items() if self.settings.runtime.startswith(start)), "")
 
     @property
     def entrypoint(self) -> str:
@@ -54,8 +68,9 @@ def find(sources: Sources, entrypoint: str | None, *, unless: Callable[[], bool]
 
     functions: list[Declared] = []
     for document in documents_in(file):
+        _keep_text(document.node)
         document.read(Shape("any", partial=True))
-        functions += [*_of_sam(file, document.raw), *_of_serverless(document.raw)]
+        functions += [*_of_sam(file, document.raw), *_of_serverless(file, document.raw)]
     usable = [one for one in functions if one.handler and one.language]
     if entrypoint is not None:
         usable = [one for one in usable if entrypoint in (one.handler, one.entrypoint, one.name)]
@@ -72,8 +87,34 @@ def find(sources: Sources, entrypoint: str | None, *, unless: Callable[[], bool]
             f"{file}: the code of {function.name} is in {function.folder}, which is no folder of files to send.",
             "Deploy the folder that has its code.",
         )
-    note = f"Of {file.name}, only the code, handler and event format of {function.name} are used."
-    return function._replace(notes=(f"{note} Its variables, timeout and other resources are not.",))
+    return _with_plain_settings(function, file.name)
+
+
+def _with_plain_settings(function: Declared, file: str) -> Declared:
+    """A reference has a value only in AWS."""
+    settings = function.settings
+    variables = {name: value for name, value in settings.variables.items() if _is_plain(value)}
+    timeout = settings.timeout if _is_plain(settings.timeout) else None
+    unknown = [name for name in settings.variables if name not in variables]
+    notes = [f"{file} gives the handler, variables and timeout of {function.name}. Its other resources are not made."]
+    if unknown := unknown + ["the timeout"] * (timeout != settings.timeout):
+        notes.append(f"These are references in {file}, so they are set only if you give them: {listing(unknown)}.")
+    return function._replace(settings=settings._replace(variables=variables, timeout=timeout), notes=tuple(notes))
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, str | bool) and not _REFERENCE.search(str(value))
+
+
+def _keep_text(node: Any) -> None:
+    """Keeps `007` and `no` as they are written, and makes a reference of a tag, as in `!Ref Table`."""
+    if not isinstance(node.value, str):
+        for item in node.value:
+            _keep_text(item[1] if isinstance(item, tuple) else item)
+    elif not node.tag.startswith(_YAML):
+        node.tag, node.value = f"{_YAML}str", f"${{{node.value}}}"
+    elif node.tag != f"{_YAML}null" and node.value.lower() not in ("true", "false"):
+        node.tag = f"{_YAML}str"
 
 
 def _template(sources: Sources) -> Path | None:
@@ -89,6 +130,9 @@ def _of_sam(file: Path, template: Json) -> Iterator[Declared]:
         if text_field(resource, "Type") != _SAM_FUNCTION:
             continue
         own = shared | _mapping(field(resource, "Properties"))
+        variables = _mapping(field(shared, "Environment", "Variables"))
+        variables = variables | _mapping(field(own, "Environment", "Variables"))
+        settings = Settings(file, variables, field(own, "Timeout"), text_field(own, "Runtime").lower())
         style: Style | None = "lambda" if field(own, "FunctionUrlConfig") else None
         for event in _mapping(field(own, "Events")).values():
             if not re.fullmatch("[a-z0-9]+", kind := text_field(event, "Type").lower()):
@@ -97,10 +141,10 @@ def _of_sam(file: Path, template: Json) -> Iterator[Declared]:
                 is_v1 = kind == "api" or _is_v1(field(event, "Properties", "PayloadFormatVersion"))
                 style = "lambda-v1" if is_v1 else "lambda"
         folder = joined(text_field(own, "CodeUri").replace("\\", "/"))
-        yield Declared(name, _language(text_field(own, "Runtime")), folder, text_field(own, "Handler"), style)
+        yield Declared(name, folder, text_field(own, "Handler"), style, settings)
 
 
-def _of_serverless(service: Json) -> Iterator[Declared]:
+def _of_serverless(file: Path, service: Json) -> Iterator[Declared]:
     provider = field(service, "provider")
     if (text_field(provider, "name") or provider) != "aws":
         return
@@ -119,15 +163,13 @@ def _of_serverless(service: Json) -> Iterator[Declared]:
         ):
             handler, style = app, "app"
         runtime = text_field(own, "runtime") or text_field(provider, "runtime") or "nodejs"
-        yield Declared(name, _language(runtime), "", handler, style)
-
-
-def _language(runtime: str) -> str:
-    return next((language for prefix, language in _RUNTIMES.items() if runtime.lower().startswith(prefix)), "")
+        variables = _mapping(field(provider, "environment")) | _mapping(field(own, "environment"))
+        timeout = field(own, "timeout") or field(provider, "timeout")
+        yield Declared(name, "", handler, style, Settings(file, variables, timeout, runtime.lower()))
 
 
 def _is_v1(version: object) -> bool:
-    return version in (1, "1.0")
+    return version in ("1", "1.0")
 
 
 def _mapping(value: object) -> Json:
