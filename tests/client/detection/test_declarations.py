@@ -143,6 +143,7 @@ def test_a_template_gives_the_settings_that_are_no_references(tmp_path):
     sam = examine(folder(tmp_path / "a", CODE | {"template.yaml": SAM_SETTINGS}))
     assert sam.template[1:] == ({"MODE": "no", "LOUD": True, "PIN": "007"}, "90", "python3.12")
     text = SERVERLESS % ("python3.9, timeout: 20, environment: {A: 1.0, B: b}", "other/app.go", "")
+    text = text.replace("name: aws, ", "")
     text += "    timeout: ${self:custom.slow}\n    environment: {B: '${env:B}', C: {Ref: Table}}\n"
     serverless = examine(folder(tmp_path / "b", CODE | {"serverless.yml": text}))
     assert serverless.template[1:] == ({"A": "1.0"}, None, "python3.9")

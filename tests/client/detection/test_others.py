@@ -30,6 +30,7 @@ ASSETS = {"package.json": {"scripts": {"build": "vite build"}}, "vite.config.js"
         ({"a.go": SERVER, "Procfile": "web: go run . -v"} | MODULE, "go", "$ bin/shop -v"),
         ({"cmd/x/a.go": SERVER, "Procfile": "web: go run cmd/x/a.go cmd/x/b.go"} | MODULE, "go", "$ bin/x"),
         ({"a.rb": "def handler\nend"}, "ruby", "handler"),
+        ({"a.rb": "def handler\nend", "lib/b.rb": "def log(event:)\nend"}, "ruby", "handler"),
         ({"config.ru": "run App"}, "ruby", "app"),
         ({"app.rb": SINATRA, "db.rb": ""}, "ruby", "app app.rb"),
         ({"app.rb": SINATRA + "App.run!\n", "Gemfile": ""}, "ruby", "$ bundle exec ruby app.rb"),

@@ -2,6 +2,7 @@ import pytest
 
 from fissile.base.errors import UserError
 from fissile.client.deploy.projects import Choices, examine
+from fissile.client.deploy.urls import why_refused
 from tests.client.detection.helpers import chosen, folder
 
 HANDLER = "def main():\n    return 'hi'\n"
@@ -219,6 +220,26 @@ def test_the_rest_follows_what_is_declared(tmp_path, files, declared, expected):
 )
 def test_an_earlier_guess_stays_while_it_is_true(tmp_path, files, entrypoint, expected):
     assert chosen(folder(tmp_path, files), earlier=Choices("python", entrypoint)) == expected
+
+
+@pytest.mark.parametrize(
+    ("hosts", "is_refused"),
+    [
+        ("['a.test']", True),
+        ("[\n    'localhost',  # mine\n    \"b.shop.test\",\n]", True),
+        ("('.shop.test',)", False),
+        ("['a.test', 'SHOP.test']", False),
+        ("['a.test', '*']", False),
+        ("['localhost']", False),
+        ("[]", False),
+        ("['a.test', os.environ['HOST']]", False),
+        ("['a.test'] + more", False),
+        ("['a.test']\nALLOWED_HOSTS.append(host)", False),
+    ],
+)
+def test_a_host_that_django_would_refuse_is_known(tmp_path, hosts, is_refused):
+    project = examine(folder(tmp_path, django() | {"shop/settings.py": f"{SETTINGS}ALLOWED_HOSTS = {hosts}\n"}))
+    assert ("Add shop.test to it" in why_refused("http://shop.test:1/a", project.allowed_hosts)) == is_refused
 
 
 @pytest.mark.parametrize(

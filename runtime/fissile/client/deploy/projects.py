@@ -45,6 +45,7 @@ class Project(NamedTuple):
     command: str = ""
     notes: tuple[str, ...] = ()  # what the user should be told besides
     has_own_database: bool = False  # in its folder, so that two workers would have different users and sessions
+    allowed_hosts: tuple[str, ...] = ()  # Django's, if it refuses all others
     template: lambdas.Settings = lambdas.Settings()  # what a Lambda template declares for it
 
     @property
@@ -120,8 +121,11 @@ def examine(
     notes += node.notes(sources, is_built=is_built) if language == "node" and build is None else ()
     chosen = start.style if wanted is None else wanted
     project = Project(sources.path, environment or language, start.entrypoint, is_built, chosen, start.command, notes)
-    has_own_database = language == "python" and python.has_own_database(sources)
-    return project._replace(has_own_database=has_own_database, template=template)
+    if language == "python":
+        project = project._replace(
+            has_own_database=python.has_own_database(sources), allowed_hosts=python.allowed_hosts(sources)
+        )
+    return project._replace(template=template)
 
 
 def needs_build(path: Path, environment: str) -> bool:

@@ -1,5 +1,6 @@
 """The URL at which callers reach a route."""
 
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from fissile.client import manifests
@@ -16,6 +17,17 @@ def route_url(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -
         return router_url + path
     router = urlsplit(router_url)
     return router._replace(netloc=route.host + (f":{router.port}" if router.port else "")).geturl() + path
+
+
+def why_refused(url: str, allowed: Sequence[str]) -> str:
+    """If the URL's host is not among Django's, where `.a.com` also stands for the names under it."""
+    host = urlsplit(url).hostname or ""
+    if not allowed or any(one.strip("[]") == host or (one[:1] == "." and f".{host}".endswith(one)) for one in allowed):
+        return ""
+    return (
+        f"Django answers this URL with 400, as ALLOWED_HOSTS has only {', '.join(allowed)}. "
+        f"Add {host} to it, or give one of those to --host."
+    )
 
 
 def how_to_reach(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -> str:

@@ -138,6 +138,8 @@ def deploy_source(
         output.say(f"It is also served at {other}")
     if advice := urls.how_to_reach(base, deployed.routes[0], has_ingresses=is_cluster):
         report(advice)
+    if refusal := urls.why_refused(url, project.allowed_hosts):
+        output.warn(refusal)
     return url
 
 

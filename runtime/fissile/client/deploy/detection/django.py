@@ -9,6 +9,12 @@ from fissile.client.deploy.detection.sources import MAX_FOLLOWED_FILES, joined
 
 _SETTINGS_MODULE = re.compile(r"""DJANGO_SETTINGS_MODULE["'\]\s]{1,80}[,=]\s{0,80}["']([\w.]+)["']""")
 _MODULE = re.compile(r"""["'](\w+\.[\w.]+)["']""")
+_HOSTS = re.compile(
+    r"""^ALLOWED_HOSTS *= *[\[(]((?:\s*["'][^"'\n]*["']\s*(?:,|(?=[\])])))*)\s*[\])] *$""", re.MULTILINE
+)
+_OF_A_LAPTOP = frozenset(
+    {"", "localhost", ".localhost", "127.0.0.1", "0.0.0.0", "[::1]", "::1"}
+)  # the server adds its own hosts to these
 _SQLITE = re.compile(r"^[^#\n]*(backends\.sqlite3|sqlite:///)", re.MULTILINE)
 _SERVER = re.compile(r"^[^#\n]*(postg|mysql|oracle|mssql|database_url|db_engine|\.db(_url)?\()", re.MULTILINE | re.I)
 
@@ -56,6 +62,15 @@ def notes(modules: Modules) -> tuple[str, ...]:
 
 def has_only_sqlite(modules: Modules) -> bool:
     return any(_SQLITE.search(site.text) and not _SERVER.search(site.text) for site in sites(modules)[:1])
+
+
+def allowed_hosts(modules: Modules) -> tuple[str, ...]:
+    """Where the settings have one literal list of them. Otherwise none."""
+    text = re.sub("#.*", "", "".join(site.text for site in sites(modules)[:1]))
+    if text.count("ALLOWED_HOSTS") != 1 or not (listed := _HOSTS.search(text)):
+        return ()
+    hosts = tuple(re.findall(r"""["']([^"']*)["']""", listed[1].lower()))
+    return () if "*" in hosts or _OF_A_LAPTOP.issuperset(hosts) else hosts
 
 
 def _depth(folder: str) -> int:

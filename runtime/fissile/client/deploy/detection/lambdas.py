@@ -146,7 +146,7 @@ def _of_sam(file: Path, template: Json) -> Iterator[Declared]:
 
 def _of_serverless(file: Path, service: Json) -> Iterator[Declared]:
     provider = field(service, "provider")
-    if (text_field(provider, "name") or provider) != "aws":
+    if (text_field(provider, "name") or text_field(service, "provider") or "aws").lower() != "aws":
         return
     for name, own in _mapping(field(service, "functions")).items():
         events = listed if isinstance(listed := field(own, "events"), list) else []

@@ -62,6 +62,10 @@ def has_own_database(sources: Sources) -> bool:
     return django.has_only_sqlite(Modules(sources))
 
 
+def allowed_hosts(sources: Sources) -> tuple[str, ...]:
+    return django.allowed_hosts(Modules(sources))
+
+
 def has_lost(sources: Sources, entrypoint: str) -> bool:
     """Whether it is a MODULE.FUNCTION that this Python code no longer has."""
     module, _, name = entrypoint.partition(".")

@@ -10,7 +10,7 @@ from fissile.model.resources.function import Style
 _RAILS = "bundle exec rails server -b 0.0.0.0 -p $PORT"
 _METHOD = re.compile(r"^def (\w+)", re.MULTILINE)
 _HANDLER = re.compile(r"^def (self\.)?handler\b|define_method\W{1,3}handler", re.MULTILINE)
-_LAMBDA = re.compile(r"^[ \t]*def [\w.]+[ (]event:", re.MULTILINE)
+_LAMBDA = re.compile(r"^[ \t]*def [\w.]+[ (]event:, *context:", re.MULTILINE)
 _SINATRA = re.compile(r"""^[ \t]*require[ (]+["']sinatra(/base)?["']""", re.MULTILINE)
 _RUNS = re.compile(r"^[ \t]*(\w+\.)?run![ \t]*$", re.MULTILINE)
 _SERVES = re.compile(r"\b(TCPServer|WEBrick::HTTPServer)\.new\b")
