@@ -1,5 +1,7 @@
 """`func.yaml` as people write it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fissile.base.errors import UserError
@@ -14,8 +16,9 @@ def examine(folder, text, name="func.yaml", encoding="utf-8", warn=print):
     (folder / "func.py").write_text("")
     (folder / name).write_bytes(text.encode(encoding))
     described = funcfile.describe(funcfile.find(folder), None, warn)
+    api = SimpleNamespace(read=lambda *_: None)  # a target with no Environment yet
     return described.with_code(
-        guesses.resolve_fn(None, "default", folder, Choices(), DeployedFunction(), described.entrypoint).project
+        guesses.resolve_fn(api, "default", folder, Choices(), DeployedFunction(), described.entrypoint).project
     )
 
 
