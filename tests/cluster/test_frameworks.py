@@ -11,8 +11,10 @@ from fissile.model.kinds import SECRET
 from tests.apps import kinds
 from tests.harness import engine, index_proxy, network
 from tests.support.browsing import Browser
+from tests.support.waiting import wait_for
 
 PROJECT = Path(__file__).parent / "projects" / "framework"
+HOST = "shop.test"
 
 pytestmark = pytest.mark.long
 
@@ -21,9 +23,11 @@ pytestmark = pytest.mark.long
 def deployer(dev, tmp_path_factory):
     with index_proxy.serving(dev.cluster.host_address) as variables:
         data = {name: base64.b64encode(value.encode()).decode() for name, value in variables.items()}
-        dev.api.apply(SECRET.manifest(dev.tenant, DEFAULT_SECRET, data=data))
+        for namespace in (dev.tenant, dev.home):
+            dev.api.apply(SECRET.manifest(namespace, DEFAULT_SECRET, data=data))
         yield dev.cluster.kubeconfig_for(dev.tenant, "fissile-deployer", tmp_path_factory.mktemp("team") / "config")
-        dev.api.delete(SECRET.path(dev.tenant, DEFAULT_SECRET))
+        for namespace in (dev.tenant, dev.home):
+            dev.api.delete(SECRET.path(namespace, DEFAULT_SECRET))
 
 
 def created(name, images, folder):
@@ -43,6 +47,15 @@ def test_deploy_with_no_flag(dev, deployer, images, name, tmp_path):
     finally:
         print(dev.fissile("logs", url.rpartition("/")[2], kubeconfig=deployer).stdout)
         dev.fissile("undeploy", cwd=project, kubeconfig=deployer)
+
+
+def test_djangos_admin_logs_in_behind_an_ingress_that_ends_tls(dev, deployer, images, tmp_path):
+    kind, project = created("django", images, tmp_path)
+    assert dev.fissile("deploy", "--host", HOST, "--ingress", cwd=project).stdout.startswith(f"http://{HOST}")
+    with Browser(dev.cluster.ingress.address) as browser:
+        wait_for(lambda: browser.open(f"https://{HOST}/"), "the Ingress", 120)
+        kind.check(browser, f"https://{HOST}")
+    dev.fissile("undeploy", cwd=project)
 
 
 def test_the_function_component(dev, deployer, images, pulumi_stack, tmp_path_factory):

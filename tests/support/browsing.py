@@ -40,10 +40,10 @@ class _Resolving(httpx.HTTPTransport):
 
 
 class Browser:
-    """With an `address`, every host's name leads there. `certificate` is the PEM of the one that it trusts."""
+    """With an `address`, every host's name leads there. It trusts the PEM `certificate`, or else any."""
 
     def __init__(self, address=None, certificate=None):
-        transport = address and _Resolving(address, trusting(certificate) if certificate else True)
+        transport = address and _Resolving(address, trusting(certificate) if certificate else False)
         self.client = httpx.Client(transport=transport, trust_env=False, timeout=90)
 
     def open(self, url, came_from=None, method="GET", **options):
