@@ -281,6 +281,16 @@ def test_an_env_file_goes_into_a_secret_and_nowhere_else(run, space):
     assert (values(space), space.names(SECRET)) == ({"A": "file", "B": "file"}, [])
 
 
+def test_fissions_commands_send_no_env_file_either(run, space):
+    shop("env_file = 'a.env'", **{"a.env": "A=a", "b.env": "A=b"})
+    run("deploy shop --env-file shop/b.env")
+    run("fn update --name shop --code shop")
+    run("fn create --name other --env python --code shop")
+    for name, expected in (("shop", set()), ("other", {"b.env"})):
+        sent = zipfile.ZipFile(io.BytesIO(base64.b64decode(package_of(space, name)["deployment"]["literal"])))
+        assert {"a.env", "b.env"} & set(sent.namelist()) == expected
+
+
 def test_the_files_env_file_is_outranked_like_any_key(run, space):
     shop("env_file = 'a.env'", **{"a.env": "A=a\nB=a", "b.env": "A=b"})
     run("deploy shop --env-var B=flag")

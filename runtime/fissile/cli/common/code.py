@@ -1,6 +1,7 @@
 """Makes or updates a Package from the archive flags, for `pkg` and `fn` alike."""
 
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 from fissile.base.errors import UserError
@@ -8,10 +9,10 @@ from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
-from fissile.client.deploy import apply, packages, projects
+from fissile.client.deploy import applied, apply, packages, projectfile, projects
 from fissile.client.packaging import archives, packing
 from fissile.model.builtins import language_of
-from fissile.model.kinds import PACKAGE
+from fissile.model.kinds import FUNCTION, PACKAGE
 from fissile.model.schema.fields import Json
 
 
@@ -61,7 +62,8 @@ def update_package(call: Invocation, name: str, for_function: str | None = None,
         )
     if call["env"]:
         apply.check_environment(api, namespace, environment)
-    fields, _ = _fields(call, environment, build)
+    records = filter(None, (applied.read(api.find(FUNCTION, namespace, user)) for user in users))
+    fields, _ = _fields(call, environment, build, [name for record in records for name in record.env_files])
     if call["env"]:
         ensure_environment(call, environment)
         fields["environment"] = manifests.reference(namespace, environment)
@@ -74,7 +76,9 @@ def update_package(call: Invocation, name: str, for_function: str | None = None,
     return written
 
 
-def _fields(call: Invocation, environment: str, build: bool | None = None) -> tuple[Json, list[Json]]:
+def _fields(
+    call: Invocation, environment: str, build: bool | None = None, env_files: Sequence[str] = ()
+) -> tuple[Json, list[Json]]:
     if call["code"] and call["deployarchive"]:
         raise UserError("--code and --deploy both name the code to run.", "Give one of them.")
     fields: Json = {}
@@ -99,7 +103,7 @@ def _fields(call: Invocation, environment: str, build: bool | None = None) -> tu
             uploads.append(_upload_rule(paths, is_code))
             fields[side] = {"type": "url", "url": f"archive://{uploads[-1]['name']}"}
         elif paths:
-            fields[side] = archives.store(call.api, call.namespace, _pack(paths, is_code))
+            fields[side] = archives.store(call.api, call.namespace, _pack(paths, is_code, env_files))
     return fields, uploads
 
 
@@ -110,9 +114,12 @@ def _needs_build(code: str, environment: str) -> bool:
     return environment == "go" and code.endswith(".go")
 
 
-def _pack(paths: list[str], is_code: bool) -> packing.Packed:
-    if is_code and Path(paths[0]).is_dir():
-        packed = packing.pack_project(Path(paths[0]))
+def _pack(paths: list[str], is_code: bool, env_files: Sequence[str] = ()) -> packing.Packed:
+    """A folder's own env file is left out, and so are `env_files`, which `deploy` has read in it."""
+    if is_code and (folder := Path(paths[0])).is_dir():
+        declared = projectfile.read(folder).config.env_file
+        private = [folder / name for name in env_files] + ([Path(declared)] if declared else [])
+        packed = packing.pack_project(folder, private)
     else:
         packed = packing.pack_globs(paths, lone_file_as_is=is_code)
     if packed.note:
