@@ -86,9 +86,9 @@ async def test_a_command_that_never_listens_fails_the_load(agent, monkeypatch):
     assert (error["type"], error["traceback"]) == ("NotListening", "Its last output:\nthinking")
 
 
-@pytest.mark.parametrize(("port", "seconds"), [(3000, 600), pytest.param(8080, 5, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("port", "seconds"), [(3000, 600), pytest.param(9090, 5, marks=pytest.mark.long)])
 async def test_another_port_is_named(tmp_path, python, monkeypatch, port, seconds):
-    monkeypatch.setattr(command, "FRAMEWORK_PORT_SECONDS", 0)
+    monkeypatch.setitem(command.FRAMEWORK_PORTS, 3000, 0)
 
     async def find():
         return [("127.0.0.1", port)]
@@ -99,7 +99,7 @@ async def test_another_port_is_named(tmp_path, python, monkeypatch, port, second
 
 
 async def test_a_slow_server_may_open_a_port_for_metrics_first(tmp_path, python, monkeypatch):
-    monkeypatch.setattr(command, "FRAMEWORK_PORT_SECONDS", 0)
+    monkeypatch.setitem(command.FRAMEWORK_PORTS, 3000, 0)
 
     async def find():
         (tmp_path / "searched").touch()

@@ -73,6 +73,7 @@ ROWS = {
     "too few to blame": (30, 9999, {500: 2}, (30, "", "WaitingForTraffic")),
     "few, and past saving": (30, 1060, {500: 3}, (0, "failed", "InProgress")),
     "4xx, with nothing to compare": (30, 1060, {200: 17, 400: 3}, (0, "failed", "InProgress")),
+    "4xx, before the old function's first call": (50, 1060, {404: 4}, (50, "", "WaitingForTraffic")),
     "healthy": (30, 1060, {200: 20}, (60, "", "InProgress")),
     "10.9% is not over 10": (30, 1060, {200: 891, 500: 109}, (60, "", "InProgress")),
     "11% is": (30, 1060, {200: 89, 500: 11}, (0, "failed", "InProgress")),

@@ -98,7 +98,7 @@ def test_a_deleted_function_leaves_no_setting_to_its_namesake(fissile, run, spac
 
 def test_a_guess_stays_while_it_is_true_and_a_flag_even_then(run, space):
     write({"shop/app.py": "def resize(): ...\n"})
-    assert "the entry point app.resize (from the files)" in run("deploy shop").err
+    assert "Detected Environment 'python', the entry point app.resize," in run("deploy shop").err
     write({"shop/app.py": "def resize(): ...\ndef helper(): ...\n", "shop/main.py": MAIN, "shop/ui.js": SCRIPT})
     run("deploy shop")
     assert choices(space) == ("python", "app.resize", False)

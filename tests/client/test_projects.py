@@ -71,11 +71,14 @@ def test_the_only_project_in_a_folder_is_the_one_that_is_sent(tmp_path):
 @pytest.mark.parametrize(
     ("declared", "line"),
     [
-        (Choices(), "'python' (from the files), the entry point app:app (from the files), as an app (from the files)"),
-        (Choices("python", "app:app", style="handler"), "'python', the entry point app:app, as a handler"),
-        (Choices("python", command="./serve"), "'python', the command `./serve`"),
+        (Choices(), "Detected Environment 'python', the entry point app:app, an app,"),
+        (
+            Choices("python", "app:app", style="handler"),
+            "Using Environment 'python', the entry point app:app, a handler. Detected",
+        ),
+        (Choices("python", command="./serve"), "Using Environment 'python', the command `./serve`. Detected"),
     ],
 )
 def test_what_was_chosen_is_told(tmp_path, declared, line):
     project = examine(folder(tmp_path, {"app.py": "app = Flask('a')"}), *declared)
-    assert describe(project, guesses_of(project, declared)) == f"Using Environment {line}, no build (from the files)"
+    assert describe(project, guesses_of(project, declared)) == f"{line} no build."

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from fissile.environments.python.building.tools import public_index
 from tests.builder import index
 from tests.support import python_projects
 from tests.support.environments import build, write
@@ -54,12 +55,13 @@ def builds(tmp_path, cache):
 @pytest.fixture(scope="module")
 def mirror():
     """An index that notes what it is asked for, and sends the client on to the usual one."""
+    usual = public_index()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.add(self.path)
             self.send_response(302)
-            self.send_header("Location", f"https://pypi.org{self.path}")
+            self.send_header("Location", usual + self.path.removeprefix("/simple"))
             self.send_header("Content-Length", "0")
             self.end_headers()
 

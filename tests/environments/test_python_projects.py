@@ -74,6 +74,14 @@ def test_a_project_is_installed_in_place_and_never_from_the_cache(builds, folder
         assert server.call().text == "new 1.5"
 
 
+@long
+def test_a_library_that_needs_pkg_resources_gets_it(builds):
+    _, deploy = builds({"requirements.txt": "gunicorn==20.1.0", "main.py": ""})
+    command = [sys.executable, "-S", "-W", "ignore", "-m", "gunicorn", "--version"]
+    assert "20.1.0" in subprocess.check_output(command, cwd=deploy, text=True)
+    assert len(list(deploy.glob("setuptools-*.dist-info"))) == 1
+
+
 def test_the_same_project_gives_the_same_files(builds):
     files = {"pyproject.toml": PROJECT + BACKENDS["uv"], "src/shop/__init__.py": CODE % ""}
     first, second = (

@@ -20,5 +20,5 @@ def test_what_the_repository_ignores_is_left_out_and_said(declared, monkeypatch)
     (package,) = declared(lambda: Function("app", code="app"))["Package"].values()
     archive = base64.b64decode(package["spec"]["deployment"]["literal"])
     assert zipfile.ZipFile(io.BytesIO(archive)).namelist() == ["main.py"]
-    assert said[0].startswith("Using Environment 'python'")
+    assert said[0].startswith("Detected Environment 'python'")
     assert said[1:] == ["Left out of app: outside.py (a link out of the project); key.pem (ignored by git)"]

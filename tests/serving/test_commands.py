@@ -133,7 +133,7 @@ def test_a_failed_command_shows_its_output_without_secrets_and_the_old_one_serve
 
 @pytest.mark.long
 def test_another_port_is_named(node):
-    port = max(FRAMEWORK_PORTS - {port for _, port in listeners.everywhere()})
+    port = max(FRAMEWORK_PORTS.keys() - {port for _, port in listeners.everywhere()})
     with pytest.raises(UserError, match=rf"(?s)listens on port {port}, not on \$PORT.*listening on {port}"):
         node.function("elsewhere", project(), command=f"{RUN} 127.0.0.1 {port}")
 

@@ -23,9 +23,9 @@ from fissile.protocol.agent import LoadFailed, SpecializeRequest, failure
 
 PORTS = range(20000, 32768)
 """Below those that the system gives to outgoing connections, one of which could take a port before its server does."""
-FRAMEWORK_PORTS = frozenset([3000, 4321, 4567, 5000, 5173, 8501, 9292])
-"""Web frameworks' defaults. Any other, 8000 and 8080 too, may be a slow server's port for metrics or gRPC."""
-FRAMEWORK_PORT_SECONDS = 10
+FRAMEWORK_PORTS = dict.fromkeys([3000, 4321, 4567, 5000, 5173, 8501, 9292], 10) | {8000: 30, 8080: 30}
+"""Web frameworks' defaults, and the seconds that a server may listen there alone. The last two, like any other port,
+may be a slow server's for metrics or gRPC."""
 SHELL_SECONDS = 10
 BOOT_SECONDS = 30
 OUTPUT_BYTES = 16 * 1024
@@ -177,8 +177,9 @@ async def _until_serving(
                     output.check_running()
                     return runtime
             others.update(at for _, at in listening if at != port)
-            elsewhere_since = (elsewhere_since or searched) if others & FRAMEWORK_PORTS else None
-            if elsewhere_since and searched - elsewhere_since >= FRAMEWORK_PORT_SECONDS:
+            limits = [FRAMEWORK_PORTS[other] for other in others if other in FRAMEWORK_PORTS]
+            elsewhere_since = (elsewhere_since or searched) if limits else None
+            if elsewhere_since and searched - elsewhere_since >= min(limits):
                 raise _wrong_port(others)
         await asyncio.sleep(min(0.05, 0.005 + (monotonic() - began) / 50))
 

@@ -146,10 +146,11 @@ def describe(project: Project, guessed: Json) -> str:
         parts["command"] = f"the command `{project.command}`"
     else:
         entry = f"the entry point {project.entrypoint}" if project.entrypoint else "the default entry point"
-        parts |= {"entrypoint": entry, "style": f"as {_CALLED[project.style]}"}
+        parts |= {"entrypoint": entry, "style": _CALLED[project.style]}
     parts["build"] = "a build" if project.needs_build else "no build"
-    found = " (from the files)"
-    return "Using " + ", ".join(text + found * (guessed.get(key) is not None) for key, text in parts.items())
+    declared = ", ".join(text for key, text in parts.items() if guessed.get(key) is None)
+    detected = ", ".join(text for key, text in parts.items() if guessed.get(key) is not None)
+    return " ".join([f"Using {declared}."] * bool(declared) + [f"Detected {detected}."] * bool(detected))
 
 
 def check_exists(path: Path) -> None:

@@ -108,7 +108,11 @@ def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, no
     calls, needed = step.tally.calls, canary.min_calls
     usual = step.old_tally if step.old_tally.calls >= needed else summed([step.earlier, step.old_tally])
     must_decide = calls >= MAX_CALLS_FACTOR * needed
-    judged = Tally(calls=calls, failures=_counted_failures(step.tally, usual, PROBABLY if must_decide else SURELY))
+    # After a few calls it may be chance that the old function has had none, and it may give the same 4xx.
+    is_comparable = usual.calls or step.weight == 100 or calls >= needed
+    z_score = PROBABLY if must_decide else SURELY
+    failures = _counted_failures(step.tally, usual, z_score) if is_comparable else step.tally.failures
+    judged = Tally(calls=calls, failures=failures)
     if now < ends_at(canary):
         return Report(step, "InProgress", f"{share} {_counts(judged)}")
     # Too few calls can still hold so many failures that no further ones would save the step.

@@ -7,7 +7,12 @@ const path = require("node:path");
 const { spawnSync } = require("node:child_process");
 const { BuildError } = require("./project");
 
-const PUBLIC_REGISTRY = /https:\/\/registry\.(yarnpkg\.com|npmjs\.org)\//g;
+// A lock file names a public registry as `registry.DOMAIN`. One that the settings name is the user's own.
+function withRegistry(lock, registry) {
+  const files = [".npmrc", ".yarnrc"].filter(fs.existsSync).map((file) => fs.readFileSync(file, "utf8"));
+  const own = [...files, ...Object.entries(process.env).filter(([name]) => /@.*registry$/i.test(name)).flat()].join();
+  return lock.replace(/https:\/\/(registry\.\w+\.\w+)\//g, (url, host) => (own.includes(host) ? url : registry));
+}
 
 function run([program, ...words], failure, options = {}) {
   const { status, error, stdout } = spawnSync(program, words, { stdio: ["ignore", "inherit", "inherit"], encoding: "utf8", ...options });
@@ -105,7 +110,7 @@ function yarnClassic({ version, lock }, cache) {
       if (!(fs.existsSync(".yarnrc") && /^"?registry\b/m.test(fs.readFileSync(".yarnrc", "utf8")))) setDefaults({ YARN_REGISTRY: registry });
     },
     // npm takes the public registry in a lock file to mean the configured one. Yarn does not.
-    around: (action) => (lock ? withEdited(lock, (text) => text.replace(PUBLIC_REGISTRY, () => registry), action) : action()),
+    around: (action) => (lock ? withEdited(lock, (text) => withRegistry(text, registry), action) : action()),
     install: (withDev) => ["yarn", "install", ...flags, `--production=${!withDev}`],
     script: (name) => ["yarn", "run", name],
     prune: ["yarn", "install", ...flags, "--production=true", "--prefer-offline"],

@@ -6,7 +6,7 @@ PyPI whatever addresses the lock file holds, and the lock's hashes are verified.
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from . import manifests, versions
@@ -15,7 +15,6 @@ from .files import BuildError, read_text, read_toml, table, tables, top_files
 from .manifests import Manifest, normalized
 from .tools import Tools
 
-_PYPI = re.compile(r"https?://pypi(\.python)?\.org/simple/?")
 _EXACT_PYTHON = re.compile(rb"""(?m)^((?:requires-)?python\s*=\s*["'])=*\s*(3\.\d+)(?:\.\d+)?(?=["'])""")
 
 
@@ -29,8 +28,17 @@ def install(manifest: Manifest, source: Path, target: Path, tools: Tools) -> Non
     else:
         with any_patch_release(source):
             tools.install(source, target, *(("-e", ".") if manifest.kind == "package" else ("-r", manifest.file)))
+        _keep_pkg_resources(manifest, source, target, tools)
     if manifest.export:
         _install_rest(manifest.export, source, target, tools)
+
+
+def _keep_pkg_resources(manifest: Manifest, source: Path, target: Path, tools: Tools) -> None:
+    """Older libraries, such as Gunicorn 20, ask for any setuptools to get this module. Its newest lack it."""
+    is_missing = (target / "setuptools").is_dir() and not (target / "pkg_resources").exists()
+    if is_missing and not re.search(r"(?im)^\s*setuptools\s*[=<>~]", read_text(manifest.file)):
+        with suppress(BuildError):  # A private index may have no such release.
+            tools.install(source, target, "--no-deps", "setuptools<81", quiet=True)
 
 
 def _install_rest(export: Path, source: Path, target: Path, tools: Tools) -> None:
@@ -100,7 +108,7 @@ def _by_index(source: Path, lines: list[str]) -> dict[tuple[str, ...], list[str]
     options: dict[str, tuple[str, ...]] = {}
     for package in tables(read_toml(source / "uv.lock"), "package"):
         url = str(table(package, "source").get("registry")).rstrip("/")
-        if url in named and not _PYPI.fullmatch(url):
+        if url in named and url != running.public_index():
             pin = f"{normalized(str(package.get('name')))}=={package.get('version')}"
             options[pin] = ("--no-config", "--index", f"{named[url].get('name')}={url}")
     groups: dict[tuple[str, ...], list[str]] = {}
@@ -161,7 +169,7 @@ def _lines(export: str) -> list[str]:
     lines = []
     for line in map(str.strip, export.replace("\\\n", " ").splitlines()):
         if index := re.fullmatch(r"(?:-i|--(?:extra-)?index-url)\s+(\S+)", line):
-            lines += [] if _PYPI.fullmatch(index[1]) else [f"--extra-index-url {index[1]}"]
+            lines += [] if index[1].rstrip("/") == running.public_index() else [f"--extra-index-url {index[1]}"]
         elif line and not line.startswith("#"):
             lines.append(line)
     return lines

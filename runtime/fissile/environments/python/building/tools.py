@@ -1,7 +1,10 @@
 """Runs uv, and through it the other package managers, with the build's index settings."""
 
+import functools
 import os
+import re
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +42,14 @@ def configure(cache: Path) -> None:
 def default_index() -> str:
     """Empty for PyPI."""
     return os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or ""
+
+
+@functools.cache
+def public_index() -> str:
+    """PyPI's address, as uv has it."""
+    command = ("pip", "compile", "--no-config", "--offline", "--emit-index-url", "--python", sys.executable, "-")
+    printed = run(Path("/"), *command, variables=dict.fromkeys(INDEX_VARIABLES), quiet=True).stdout
+    return next(iter(re.findall(r"^--index-url (\S+)", printed, re.MULTILINE)), "")
 
 
 def run(
