@@ -64,8 +64,8 @@ configmap list => ^words +c,d
 fn create --name one --env tour --code one.py --secret keys --configmap words => serves revision
 fn wait --name one --for condition=Ready => Ready is True
 fn test --name one => ^one$
+& logs one --since 1h --follow => ^\d{4}-\S+ called one$
 fn log --name one => ^called one$
-logs one --since 1h => ^\d{4}-\S+ called one$
 fn pods --name one => ^(?P<worker>\S+) .*Running
 env pods --name tour => ^$worker
 fn describe --name one => Its present spec and code serve
