@@ -22,7 +22,7 @@ from tests.support.terminal import in_a_terminal
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 
 HEAVY = {"pulumi", "pulumi_kubernetes", "kubernetes", "grpc", "botocore", "aiokafka", "aio_pika", "nats", "pytest"}
-MOST_MEGABYTES = 125  # 20 of them are the two libraries that encrypt orders and the nodes' link
+MOST_MEGABYTES = 140  # 20 of them are the two libraries that encrypt, and 15 are debugpy
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +71,11 @@ def test_both_hold_the_same_files_and_nothing_heavy(installs):
 
 
 def test_start_serves_a_function(bin_, shell, tmp_path):
-    (tmp_path / "hi.py").write_text("import sys\n\ndef main():\n    return sys.prefix\n")
+    (tmp_path / "hi.py").write_text("import flask, os\n\ndef main():\n    return os.path.realpath(flask.__file__)\n")
     command = [bin_ / "fissile", "start", "--port", "0", "--api-port", "0"]
     with in_a_terminal(command, tmp_path / "log", env=shell.variables, cwd=tmp_path) as (_, printed):
         printed("Fissile is running")
-        assert shell('curl -s "$(fissile deploy -v 0 hi.py)"') == str(bin_.parent)
+        assert shell('curl -s "$(fissile deploy -v 0 hi.py)"').startswith(f"{bin_.parent}/")
 
 
 @pytest.mark.parametrize("bin_", ["wheel"], indirect=True)

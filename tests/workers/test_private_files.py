@@ -83,7 +83,8 @@ def test_a_function_reads_no_private_file(node, user):
 def test_it_has_its_interpreters_names_authorities_and_mounts(node, user):
     authorities = "len(__import__('ssl').create_default_context().get_ca_certs())"
     for expression, expected in {
-        "sys.prefix": str(user / "project/.venv"),
+        "sys.base_prefix": sys.base_prefix,
+        "__import__('flask').Flask.__name__": "Flask",
         "subprocess.getoutput('npm; composer')": "npmcomposer",
         "Path('/etc/resolv.conf').read_text()": Path("/etc/resolv.conf").read_text(),
         "__import__('socket').gethostbyname('localhost')": socket.gethostbyname("localhost"),
