@@ -117,8 +117,9 @@ def lock(folder, release, name, manifest):
     program = {"package-lock.json": "npm", "yarn.lock": "yarn", "pnpm-lock.yaml": "pnpm"}[name]
     with network.outside():
         registry = subprocess.check_output(["npm", "config", "get", "registry"], text=True, timeout=60).strip()
-        variables = {"CI": "", "YARN_ENABLE_IMMUTABLE_INSTALLS": "0", "YARN_IGNORE_ENGINES": "true"}
-        variables["YARN_NPM_REGISTRY_SERVER" if "cli-dist" in release else "YARN_REGISTRY"] = registry
+        berry = {"YARN_ENABLE_IMMUTABLE_INSTALLS": "0", "YARN_NPM_REGISTRY_SERVER": registry}
+        classic = {"YARN_IGNORE_ENGINES": "true", "YARN_REGISTRY": registry}
+        variables = {"CI": ""} | (berry if "cli-dist" in release else classic)
         command = ["npx", "--yes", "--package", release, program, "install"]
         subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, timeout=300)
     return (folder / name).read_text()
