@@ -66,6 +66,26 @@ def test_a_procfile_tells_the_language(tmp_path, web, language):
     assert (project.environment, project.command) == (language, web)
 
 
+WHITENOISE = 'STATIC_ROOT = "out"\nMIDDLEWARE = ["whitenoise.middleware.WhiteNoiseMiddleware"]\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "collects"),
+    [
+        ({}, 1),
+        ({"Procfile": "release: python manage.py collectstatic\nweb: gunicorn shop.wsgi"}, 1),
+        ({"out/staticfiles.json": "{}"}, 0),
+        ({"shop/settings.py": 'STATIC_ROOT = "out"  # with no whitenoise'}, 0),
+        ({"shop/settings.py": WHITENOISE + 'STORAGES = {"staticfiles": {"BACKEND": "storages.backends.s3.S3"}}'}, 0),
+    ],
+)
+def test_a_procfiles_django_project_gets_the_static_files_that_it_serves(tmp_path, files, collects):
+    manage = 'os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")'
+    usual = {"manage.py": manage, "shop/settings.py": WHITENOISE, "Procfile": "web: gunicorn shop.wsgi"}
+    command = examine(folder(tmp_path, usual | files)).command
+    assert (command.count("manage.py collectstatic"), command.endswith("gunicorn shop.wsgi")) == (collects, True)
+
+
 @pytest.mark.parametrize(("release", "output"), [("echo 'a'  # first", "a\nb\nc\n"), ("echo a; exit 3", "a\n")])
 def test_release_runs_before_web_and_no_process_is_passed_over_in_silence(tmp_path, release, output):
     project = examine(folder(tmp_path, {"Procfile": f"web: echo b; echo c\nrelease: {release}\nworker: w\nclock: c"}))

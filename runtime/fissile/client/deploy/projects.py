@@ -114,6 +114,8 @@ def examine(
         else:
             start = _find(sources, language, wanted, earlier, is_builtin=bool(named) or not environment)
     start = procfile.with_processes(start, processes, is_web=bool(web))
+    if web and language == "python":
+        start = python.with_static_files(sources, start)
     if start.command and wanted not in (None, "app"):
         raise UserError(f"{path} is a server, so its style is `app`.", "Leave out the style, or name an entry point.")
     is_built = _needs_build(sources, language) if build is None else build

@@ -2,10 +2,11 @@
 
 import posixpath
 import re
+import shlex
 from typing import NamedTuple
 
 from fissile.client.deploy.detection.python_modules import Modules, folders_above
-from fissile.client.deploy.detection.sources import MAX_FOLLOWED_FILES, joined
+from fissile.client.deploy.detection.sources import MAX_FOLLOWED_FILES, Start, joined
 
 _SETTINGS_MODULE = re.compile(r"""DJANGO_SETTINGS_MODULE["'\]\s]{1,80}[,=]\s{0,80}["']([\w.]+)["']""")
 _MODULE = re.compile(r"""["'](\w+\.[\w.]+)["']""")
@@ -58,6 +59,20 @@ def notes(modules: Modules) -> tuple[str, ...]:
         for site in sites(modules)[:1]
         if _SQLITE.search(site.text)
     )
+
+
+def with_static_files(modules: Modules, start: Start) -> Start:
+    """Heroku runs `collectstatic` before a Procfile's processes, so a project that serves those files leaves it out."""
+    is_done = "collectstatic" in start.command or any(n.endswith("/staticfiles.json") for n in modules.sources.files)
+    for site in sites(modules)[:1]:
+        settings = re.sub("#.*", "", site.text)
+        # With a remote storage, it would write to the user's bucket.
+        is_local = "STATIC_ROOT" in settings and "storages.backends" not in settings
+        if is_local and not is_done and re.search("whitenoise|ManifestStaticFilesStorage", settings):
+            collect = f"python {shlex.quote(joined(site.root, 'manage.py'))} collectstatic --noinput -v 0"
+            note = "`collectstatic` runs each time that a worker starts."
+            return start._replace(command=f"{collect} || exit; {start.command}", notes=(*start.notes, note))
+    return start
 
 
 def has_only_sqlite(modules: Modules) -> bool:

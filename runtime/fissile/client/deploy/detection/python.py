@@ -58,6 +58,10 @@ def notes(sources: Sources) -> tuple[str, ...]:
     return django.notes(Modules(sources))
 
 
+def with_static_files(sources: Sources, start: Start) -> Start:
+    return django.with_static_files(Modules(sources), start)
+
+
 def has_own_database(sources: Sources) -> bool:
     return django.has_only_sqlite(Modules(sources))
 
