@@ -36,6 +36,7 @@ from fissile.protocol.agent import (
     Paused,
     RequestRejected,
     SpecializeRequest,
+    Usage,
     failure,
 )
 
@@ -201,6 +202,9 @@ class Agent:
         if self._is_exiting:
             state["exiting"] = True
         return state
+
+    async def usage(self) -> Usage | None:
+        return None
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         if load := self._loads.get(revision):

@@ -62,6 +62,7 @@ class Assign(Struct, frozen=True, kw_only=True, tag="assign"):
     error: str = field(name="refusal")
     keep_running: bool = field(name="hands_off")
     api_url: str
+    provisioned: int = 0  # this runner's part
 
 
 class Forget(Struct, frozen=True, kw_only=True, tag="forget"):

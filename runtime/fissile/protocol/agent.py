@@ -82,6 +82,16 @@ class LoadStatus(TypedDict):
     heavy: NotRequired[bool]  # once it has loaded: whether a worker could preload its libraries
 
 
+class Usage(TypedDict):
+    """What a worker asks of its machine's processors."""
+
+    cores: float  # of its machine, as far as workers may use them
+    machine_runnable: int  # threads that run or wait for a core now, on the whole machine; 0 if that is unknown
+    # Time that its runtime and all that it started have run or waited for a core, so far. Waiting counts, so that a
+    # busy machine does not make code that computes look like code that sleeps. Absent where it cannot be seen.
+    runnable_seconds: NotRequired[float]
+
+
 class AgentState(TypedDict):
     protocol: int
     loads: list[LoadStatus]  # empty until the first request; more than one only on a shared worker
@@ -126,6 +136,9 @@ class AgentControl(Protocol):
         """Begins the load on an empty worker. `specialize` finishes it. Raises as that does."""
 
     async def state(self) -> AgentState: ...
+
+    async def usage(self) -> Usage | None:
+        """None from an agent that does not measure it. It runs none of the function's code, and waits for none."""
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         """Stops admitting calls: at once for 0, otherwise only if none has been open for that many seconds."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fissile.auth.keys import Keyring
-from fissile.protocol.agent import AgentState, LoadFailed, Paused, RequestRejected, SpecializeRequest, failure
+from fissile.protocol.agent import AgentState, LoadFailed, Paused, RequestRejected, SpecializeRequest, Usage, failure
 from fissile.protocol.control import REPLY_SECONDS, ControlClient, ControlPath
 
 T = TypeVar("T", bound=Mapping[str, Any])
@@ -36,6 +36,9 @@ class RemoteAgent(ControlClient):
 
     async def state(self) -> AgentState:
         return await self.call(STATE, {})
+
+    async def usage(self) -> Usage | None:
+        return None
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         return await self.call(RETIRE, {"revision": revision, "if_idle_for": if_idle_for})

@@ -107,6 +107,7 @@ class Worker:
     claimed: bool  # it has left that group
     address: str  # the agent's `host:port`, `local:...` in this process, `runner:...`, or "" before it has one
     ready: bool  # the agent says so, and nobody is stopping it
+    machine: str = ""  # a pod's node
     stopping: bool = False
     outdated: bool = False  # it runs an image that the install has since replaced
     encrypts: bool = True  # an agent too old for encrypted requests serves its code, and gets no more

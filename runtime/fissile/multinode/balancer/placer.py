@@ -54,6 +54,11 @@ class FunctionPlacer(BaseScaler):
     def idle(self) -> bool:
         return not any(state.endpoints for state in self._states().values())
 
+    @property
+    def ready_workers(self) -> int:
+        plan, states = self.assignment.serving, self._states().values()
+        return sum(each.revision == plan.revision for state in states for each in state.endpoints) if plan else 0
+
     def assign(self, assignment: Assignment) -> None:
         """A trial is never put off until a call, which may go to another runner."""
         self.assignment, self.has_assignment = replace(assignment, deferred=False), True
@@ -152,8 +157,7 @@ class FunctionPlacer(BaseScaler):
         return surplus_bytes(self._shared.registry.statuses(), runner)
 
     def _choose_primary_runner(self, states: dict[str, FunctionState]) -> str:
-        serving = self.assignment.serving
-        plan = self.assignment.trial or (serving if serving and serving.keeps_workers else None)
+        plan = self.assignment.trial or (self.assignment.serving if self.assignment.keeps_workers else None)
         if plan is None or not (runners := self._runners_for(plan)):
             return ""
         # What fails on one runner, for want of an interpreter or of memory, may work on another.
@@ -167,13 +171,15 @@ class FunctionPlacer(BaseScaler):
         return next(iter(placement.shares(fresh, 1, size=size, slots=1, most=None, surplus=self._surplus_of)))
 
     def _wanted_on(self, runner: str) -> Assignment:
-        wanted = self.assignment if runner == self._primary_runner else replace(self.assignment, trial=None)
+        wanted = (
+            self.assignment if runner == self._primary_runner else replace(self.assignment, trial=None, provisioned=0)
+        )
         return wanted if self._can_run(runner, wanted.serving) else replace(wanted, serving=None)
 
     def _digest_for(self, runner: str) -> str:
         wanted = self._wanted_on(runner)
         plans = [plan and (plan.identity, _environment_version(plan)) for plan in (wanted.serving, wanted.trial)]
-        return digest([plans, wanted.error, wanted.keep_running])
+        return digest([plans, wanted.error, wanted.keep_running, wanted.provisioned])
 
     def _send(self, runner: str, *, replaces: bool) -> bool:
         """False if the same is already on its way."""
@@ -191,6 +197,7 @@ class FunctionPlacer(BaseScaler):
             error=wanted.error,
             keep_running=wanted.keep_running,
             api_url=self._shared.api_url,
+            provisioned=wanted.provisioned,
         )
         self._shared.registry.runners[runner][0].send(f"function {self.uid}", message)
         return True

@@ -182,7 +182,7 @@ class Runner:
             trial = serving
         stored = (ArchiveId.parse(sent.archive) for sent in (message.serving, message.trial) if sent)
         entry.digest, entry.archives = message.digest, frozenset(archive.sha256 for archive in stored if archive)
-        assignment = Assignment(serving, trial, False, message.error, message.keep_running)
+        assignment = Assignment(serving, trial, False, message.error, message.keep_running, message.provisioned)
         with suppress(Unrunnable):  # the pool will say so
             entry.size = max((size_of(plan.pool) for plan in assignment.plans), default=entry.size)
         entry.scaler.prune_results(assignment.plans)
@@ -227,7 +227,7 @@ class Runner:
                 wanted = scaler.assignment.trial or scaler.demand.current(now)
                 unserved = wanted and not any(each.identity == newest for each in instances)
                 entry.unserved_since = min(entry.unserved_since, now) if unserved else math.inf
-                if instances or scaler.assignment.trial or any(plan.keeps_workers for plan in plans):
+                if instances or scaler.assignment.trial or scaler.assignment.keeps_workers:
                     entry.last_used = now
                 elif now - entry.last_used > FORGET_SECONDS:
                     self._forget(uid)

@@ -328,4 +328,4 @@ class _MissingAgent:
     async def state(self, *_: object, **__: object) -> NoReturn:
         raise AgentUnreachable(f"worker {self.name} has gone")
 
-    specialize = preload = retire = state
+    specialize = preload = retire = usage = state

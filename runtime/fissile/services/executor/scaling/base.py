@@ -21,6 +21,12 @@ class Assignment:
     deferred: bool = False  # the trial waits for a call
     error: str = ""  # why no worker may be started now
     keep_running: bool = False  # with no `serving`: its groups stay, as it may soon be back
+    provisioned: int = 0  # workers of `serving` to start and keep now, with or without calls
+
+    @property
+    def keeps_workers(self) -> bool:
+        """Whether it runs with no calls."""
+        return bool(self.serving and (self.provisioned or self.serving.keeps_workers))
 
     @property
     def plans(self) -> list[RevisionPlan]:
@@ -41,6 +47,11 @@ class BaseScaler(ABC):
     @abstractmethod
     def idle(self) -> bool:
         """Whether no worker takes its calls."""
+
+    @property
+    @abstractmethod
+    def ready_workers(self) -> int:
+        """How many run the serving revision."""
 
     @abstractmethod
     def assign(self, assignment: Assignment) -> None: ...

@@ -49,7 +49,7 @@ def idle_timeout(snapshot: Snapshot, instance: Instance) -> float | None:
     if is_interim(instance, serving):
         return seconds if instance in still_needed(snapshot.serving, serving, snapshot.deployment_size) else 0
     if serving.deployment is None:
-        retained = max(function.retain_pods, 1 if serving.shared else 0)
+        retained = max(function.retain_pods, snapshot.assignment.provisioned, 1 if serving.shared else 0)
         return None if retained and instance in oldest(snapshot.ready(serving), retained) else seconds
     if serving.keeps_workers:
         return None
@@ -93,7 +93,7 @@ def _workers_missing(snapshot: Snapshot, plan: RevisionPlan) -> int:
         wanted = workers_wanted(snapshot.demand, _names(ready), function.slots, function.max_workers)
     if not ready and any(each.revision == plan.revision for each in snapshot.serving):
         wanted = max(wanted, 1)  # to take over from the workers that have old inputs
-    missing = max(wanted, function.min_workers) - len(ready) - loading
+    missing = max(wanted, function.min_workers, snapshot.assignment.provisioned) - len(ready) - loading
     return max(0, missing if snapshot.has_loaded(plan) else min(missing, 1 - loading))
 
 

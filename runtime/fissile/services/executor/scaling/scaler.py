@@ -11,7 +11,7 @@ from fissile.base.retries import backoff
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.agent import LoadFailed
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand, EndpointSet, WorkerAddress
-from fissile.services.executor.groups import NoWorker
+from fissile.services.executor.groups import NoRoom, NoWorker
 from fissile.services.executor.inputs import Inputs
 from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import Identity, RevisionPlan
@@ -24,7 +24,7 @@ from fissile.workers.base import Group
 
 log = logging.getLogger(__name__)
 
-NOT_LISTENING_RETRY_SECONDS = 0.1
+RETRY_SECONDS = 0.1
 
 
 class DemandTracker:
@@ -70,6 +70,11 @@ class Scaler(BaseScaler):
     @property
     def idle(self) -> bool:
         return not self._serving()
+
+    @property
+    def ready_workers(self) -> int:
+        plan = self.assignment.serving
+        return sum(each.revision == plan.revision for each in self._serving()) if plan else 0
 
     @property
     def pending(self) -> int:
@@ -175,7 +180,7 @@ class Scaler(BaseScaler):
     def _apply(self, action: actions.Action) -> None:
         match action:
             case actions.Promote(plan):
-                self.assignment = Assignment(serving=plan)
+                self.assignment = Assignment(serving=plan, provisioned=self.assignment.provisioned)
                 self._record(plan, TrialResult(plan.inputs.digest))
                 self._retire_idle()
                 self.reconcile()
@@ -208,14 +213,14 @@ class Scaler(BaseScaler):
     def _start_finished(self, start: Start, error: Exception | None) -> None:
         self._starts.discard(start)
         plan, now = start.plan, self._now()
-        if isinstance(error, LoadFailed | NoWorker):
+        if isinstance(error, LoadFailed | NoWorker) and not isinstance(error, NoRoom):
             failures, until = self._backoffs.get(plan.identity, Backoff())
             if until <= now:  # starts that fail together count once
                 self._backoffs[plan.identity] = Backoff(failures + 1, now + backoff(failures + 1, first=1, longest=60))
             self._record(plan, TrialResult.of(plan.inputs.digest, error))
             self._retire_idle()
         elif error:
-            self._timer.after(NOT_LISTENING_RETRY_SECONDS)
+            self._timer.after(RETRY_SECONDS)
             return
         else:
             self._backoffs.pop(plan.identity, None)
