@@ -23,6 +23,7 @@ from fissile.agent.layout import Layout
 from fissile.agent.load import LoadConfig, LoadedRevision, can_join
 from fissile.agent.preload import PausedLoad, begin_paused
 from fissile.agent.runtime.server import UNKNOWN_WORK, Runtime, find_runtime
+from fissile.agent.usage import Gauge
 from fissile.base.aio import Signal, move_on_after
 from fissile.base.tasks import Background
 from fissile.http.client import NoReply
@@ -70,6 +71,7 @@ class Agent:
         self._background = Background()
         self._watching: asyncio.Task[object] | None = None
         self._port_lock = contextlib.ExitStack()
+        self._gauge = Gauge(layout)
 
     @property
     def accepting(self) -> bool:
@@ -105,6 +107,8 @@ class Agent:
                 if self._exit_reason:
                     raise AgentUnreachable(self._exit_reason)
                 runtime = await find_runtime(self.layout, timeout=EXIT_GRACE_SECONDS / 2)
+                if runtime is not None:
+                    await self._gauge.attach(runtime)
                 if runtime is not None and not self._exit_reason:
                     self._adopt(runtime)
 
@@ -116,6 +120,8 @@ class Agent:
             from fissile.agent.runtime.command import CommandRuntime
 
             runtime = CommandRuntime((endpoint[0], endpoint[1]), self.layout)
+        if runtime is not None:
+            await self._gauge.attach(runtime)
         is_idle = runtime is None or await runtime.is_idle()
         loads = [self._add_load(one.config) for one in saved]
         if runtime is not None:
@@ -204,7 +210,7 @@ class Agent:
         return state
 
     async def usage(self) -> Usage | None:
-        return None
+        return await self._gauge.read()
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         if load := self._loads.get(revision):
@@ -225,6 +231,7 @@ class Agent:
                 load.reason = self._exit_reason
         self._background.cancel()
         self._port_lock.close()
+        self._gauge.close()
         self.call_log.runtime_exited(self._exit_reason)
         self._lose_runtime(self._exit_reason)
 

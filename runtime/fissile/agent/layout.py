@@ -33,5 +33,7 @@ class Layout:
     """The runtime may not be the agent's user, so its code is made writable for all who can reach it."""
     find_listeners: Callable[[], Awaitable[Collection[Endpoint]]] | None = None
     """Where the network is not the worker's alone: gives the runtime's own listeners. It may raise LoadFailed."""
+    find_pid: Callable[[], Awaitable[int]] | None = None
+    """On a node: gives the process whose descendants and session are this worker alone, or 0."""
     prepare_command: Callable[[], str] | None = None
     """Gives lines for a command's shell to run first."""

@@ -13,7 +13,7 @@ from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.protocol.agent import LoadFailed, RequestRejected
-from fissile.protocol.agent_client import EXITED, PRELOAD, RETIRE, SPECIALIZE, STATE
+from fissile.protocol.agent_client import EXITED, PRELOAD, RETIRE, SPECIALIZE, STATE, USAGE
 from fissile.protocol.control import ControlHandler, with_json
 from fissile.protocol.worker_client import AGENT_IDLE_SECONDS
 
@@ -63,7 +63,7 @@ class Sidecar:
         self.server = Server(self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False)
         self._agent = agent
         self._authenticator = authenticator
-        paths = (SPECIALIZE, PRELOAD, STATE, RETIRE, EXITED)
+        paths = (SPECIALIZE, PRELOAD, STATE, RETIRE, EXITED, USAGE)
         self._control = ControlHandler(authenticator, paths, with_json(self._execute))
         self._ready_when_loaded = ready_when_loaded
         self._stopping, self._hook_done = asyncio.Event(), asyncio.Event()
@@ -129,6 +129,8 @@ class Sidecar:
             self._agent.call_log.runtime_exited(content["cause"])
         if path in (STATE, EXITED):
             return await self._agent.state()
+        if path == USAGE:
+            return await self._agent.usage()
         if path == RETIRE:
             return await self._agent.retire(content["revision"], content["if_idle_for"])
         try:

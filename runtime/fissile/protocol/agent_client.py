@@ -4,14 +4,24 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fissile.auth.keys import Keyring
-from fissile.protocol.agent import AgentState, LoadFailed, Paused, RequestRejected, SpecializeRequest, Usage, failure
-from fissile.protocol.control import REPLY_SECONDS, ControlClient, ControlPath
+from fissile.protocol.agent import (
+    AgentState,
+    AgentUnreachable,
+    LoadFailed,
+    Paused,
+    RequestRejected,
+    SpecializeRequest,
+    Usage,
+    failure,
+)
+from fissile.protocol.control import REPLY_SECONDS, ControlClient, ControlPath, UnknownRequest
 
 T = TypeVar("T", bound=Mapping[str, Any])
 
 SPECIALIZE, PRELOAD = ControlPath[Mapping[str, Any]](b"/v1/specialize"), ControlPath[Paused](b"/v2/preload")
 STATE, RETIRE = ControlPath[AgentState](b"/v1/state"), ControlPath[AgentState](b"/v1/retire")
 EXITED = ControlPath[AgentState](b"/v3/exited")
+USAGE = ControlPath[Usage](b"/v3/usage")
 
 
 class RemoteAgent(ControlClient):
@@ -38,7 +48,14 @@ class RemoteAgent(ControlClient):
         return await self.call(STATE, {})
 
     async def usage(self) -> Usage | None:
-        return None
+        if self.plain_paths:
+            return None
+        try:
+            return await self.call(USAGE, {})
+        except AgentUnreachable as error:
+            if isinstance(error.__cause__, UnknownRequest):
+                return None
+            raise
 
     async def retire(self, revision: str, if_idle_for: float = 0) -> AgentState:
         return await self.call(RETIRE, {"revision": revision, "if_idle_for": if_idle_for})

@@ -34,6 +34,10 @@ class ControlPath(bytes, Generic[T]):
     """The path of a control request whose reply is a T."""
 
 
+class UnknownRequest(NoReply):
+    """The cause of an AgentUnreachable from an agent that is older than the request."""
+
+
 class ControlClient:
     """Sends control requests to the agent at `address`, a `host:port`. It holds no connection, so needs no closing."""
 
@@ -53,7 +57,8 @@ class ControlClient:
             async with asyncio.timeout(seconds):
                 status, reply = await fetch(split_address(self.address), b"POST", target, body, fields)
             if status != 200:
-                raise NoReply(f"it answered {status} {reply[:200].decode(errors='replace').strip()}")
+                kind = UnknownRequest if status == 404 else NoReply
+                raise kind(f"it answered {status} {reply[:200].decode(errors='replace').strip()}")
             result: T = json.loads(reply_key.decrypt(reply) if reply_key else reply)
         except (NoReply, TimeoutError, ValueError) as error:
             cause = str(error) or f"no reply in {seconds:g} s"

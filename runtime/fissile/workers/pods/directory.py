@@ -74,7 +74,7 @@ def trim_pod(raw: Json) -> Json:
             "labels": {name: labels[name] for name in _LABELS if name in labels},
             "annotations": {name: annotations[name] for name in _ANNOTATIONS if name in annotations},
         },
-        "spec": {"account": spec.get("serviceAccountName", "")},
+        "spec": {"account": spec.get("serviceAccountName", ""), "node": spec.get("nodeName", "")},
         "status": {
             "address": _address(spec, status),
             "ready": ready,
@@ -96,6 +96,7 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
         claimed=label_keys.MEMBER not in metadata.labels,
         address=pod.status["address"],
         ready=bool(pod.status["ready"] and pod.status["address"] and not stopping),
+        machine=pod.spec["node"],
         stopping=stopping,
         outdated=not is_current,
         encrypts=label_keys.PROTOCOL in metadata.annotations,

@@ -113,6 +113,11 @@ class Engine:
         """Blocks."""
         return self._run("inspect", "--format={{.State.OOMKilled}}", _container_name(folders.root)) == "true"
 
+    def pid_of(self, folders: WorkerDirs) -> int:
+        """Blocks. The id of the container's first process, or 0 if that is none of this machine's."""
+        pid = self.shares_sockets() and self._run("inspect", "--format={{.State.Pid}}", _container_name(folders.root))
+        return int(pid) if pid and pid.isdecimal() else 0
+
     def handles_sigterm(self, folders: WorkerDirs) -> bool:
         """Blocks. A container's first process never sees a signal that it has no handler for, so none is waited for."""
         pid = self._run("inspect", "--format={{.State.Pid}}", _container_name(folders.root))
