@@ -147,6 +147,10 @@ class Groups:
         entry = self._entries.get(key)
         return len(entry.calls) + len(entry.trials) + len(entry.taken) if entry else 0
 
+    def is_called(self, key: Key) -> bool:
+        """Whether a start that is no trial waits for one of a group's members."""
+        return key in self._entries and bool(self._entries[key].calls)
+
     async def take(self, group: Group, *, trial: bool, rank: Callable[[], int] = int) -> Worker:
         """An empty worker of a pool, which is then the caller's to load or `give_back`. Raises NoWorker.
 

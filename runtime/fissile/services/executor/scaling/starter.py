@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from fissile.base.tasks import Background
@@ -14,7 +14,7 @@ from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload import PreloadManager
 from fissile.settings.executor import ExecutorSettings
-from fissile.workers.base import Worker
+from fissile.workers.base import Group, Worker
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,8 @@ class Starter:
     preloads: PreloadManager
     settings: ExecutorSettings
     metrics: Metrics
+    # Waits until the node has room for the start's worker, and holds that room until the start has one.
+    admit: Callable[[Start, Group], AbstractAsyncContextManager[object]] = lambda _start, _group: nullcontext()
 
     def __post_init__(self) -> None:
         self.background = Background()
@@ -96,23 +98,13 @@ class Starter:
 
     async def _from_pool(self, start: Start) -> None:
         plan = start.plan
-
-        def rank() -> int:
-            return len(self.instances.of((plan.function.namespace, plan.function.uid)))
-
         async with self._trials if start.trial else nullcontext():
             for _ in range(SPARES_TRIED):
                 private = bool(plan.inputs.variables) and plan.pool.template.image in self._images_without_variables
                 group = plan.private_pool if private else plan.pool
                 start.worker = ""
                 worker = self.instances.shared_worker(plan, group) if plan.shared else None
-                seconds = self.settings.worker_ready_seconds
-                try:
-                    async with asyncio.timeout(seconds):
-                        worker = worker or await self.groups.take(group, trial=start.trial, rank=rank)
-                except TimeoutError:
-                    message = f"No worker of {group.name} was ready within {seconds} s. Check that its pods can run."
-                    raise NoWorker("WorkerUnavailable", message) from None
+                worker = worker or await self._take(start, group)
                 start.worker = worker.name
                 try:
                     await self.instances.load(worker, plan, group)
@@ -126,3 +118,19 @@ class Starter:
                 else:
                     return
         raise NoWorker("WorkerUnavailable", f"{SPARES_TRIED} workers in a row did not take the code. See their logs.")
+
+    async def _take(self, start: Start, group: Group) -> Worker:
+        function, seconds = start.plan.function, self.settings.worker_ready_seconds
+
+        def rank() -> int:
+            return len(self.instances.of((function.namespace, function.uid)))
+
+        async with self.admit(start, group):
+            try:
+                async with asyncio.timeout(seconds):
+                    worker = await self.groups.take(group, trial=start.trial, rank=rank)
+            except TimeoutError:
+                message = f"No worker of {group.name} was ready within {seconds} s. Check that its pods can run."
+                raise NoWorker("WorkerUnavailable", message) from None
+            start.worker = worker.name
+        return worker
