@@ -6,9 +6,15 @@ from contextvars import ContextVar
 from pathlib import Path
 
 _CLONE_FS = 0x200
-_START = Path.cwd()
 
-_home: ContextVar[Path] = ContextVar("home", default=_START)
+_start = Path.cwd()
+_home: ContextVar[Path] = ContextVar("home")
+
+
+def prepare() -> None:
+    """Notes the worker's first folder, which is not that of a parent that imported this."""
+    global _start
+    _start = Path.cwd()
 
 
 def enter(folder: Path, is_shared: bool) -> None:
@@ -21,9 +27,9 @@ def enter(folder: Path, is_shared: bool) -> None:
 
 def leave(reason: str) -> None:
     """For threads that serve several functions, none of which may find another's files under its own names."""
-    print(f"{reason}, so this shared worker's functions run in {_START}, not in their own", file=sys.__stderr__)
-    os.chdir(_START)
-    _home.set(_START)
+    print(f"{reason}, so this shared worker's functions run in {_start}, not in their own", file=sys.__stderr__)
+    os.chdir(_start)
+    _home.set(_start)
 
 
 def keep() -> None:
@@ -35,7 +41,7 @@ def return_if_deleted() -> None:
     try:
         os.getcwd()  # noqa: PTH109 (a Path takes several times as long, for each call)
     except FileNotFoundError:
-        os.chdir(_home.get())
+        os.chdir(_home.get(_start))
 
 
 def _split_off() -> bool:

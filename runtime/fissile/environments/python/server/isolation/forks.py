@@ -30,14 +30,14 @@ STOP_SIGNALS: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL, signal.SIGINT: s
 opening = threading.RLock()
 """Forks wait for it. Hold it from opening a descriptor until `close_on_fork` has returned."""
 
-_SERVER = os.getpid()
+_server = os.getpid()
 _closed_on_fork: weakref.WeakSet[_HasDescriptor] = weakref.WeakSet()
 _loops: list[asyncio.AbstractEventLoop] = []
 _forking_task: asyncio.Task[Any] | None = None
 
 
 def is_child() -> bool:
-    return os.getpid() != _SERVER
+    return os.getpid() != _server
 
 
 def close_on_fork(opened: T) -> T:
@@ -64,7 +64,7 @@ def forbid_in_child(action: str) -> None:
 
 def end_if_child(error: BaseException | None = None) -> None:
     """Exits if this is a forked child. Call it wherever the function's code returns or raises."""
-    if os.getpid() != _SERVER:
+    if os.getpid() != _server:
         _end(error or sys.exc_info()[1])
 
 
@@ -79,6 +79,8 @@ def end_if_child_of_task() -> None:
 
 def prepare(on_stop: Callable[..., None]) -> None:
     """Installs the fork hooks. `on_stop` is the server's handler for the `STOP_SIGNALS`."""
+    global _server
+    _server = os.getpid()  # The worker may itself be a fork of the process that imported this.
     mask: set[int | signal.Signals] = set()
 
     def before() -> None:
