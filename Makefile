@@ -47,7 +47,7 @@ lint: .venv/with-test .venv/with-lint ## Check style, types and layers
 docs: .venv/with-test ## Regenerate the pages of docs/reference that come from the source
 	$(BIN)/python -m tools.reference
 
-bench: .venv/with-test ## Measure speed and size: make bench ARGS="--target cluster warm"
+bench: .venv/with-test ## Measure speed and size, or some parts: make bench ARGS="--target cluster warm"
 	$(BIN)/python -m benchmarks $(ARGS)
 
 render: .venv/with-pulumi ## Write a stack's manifests: make render STACK=prod OUT=folder

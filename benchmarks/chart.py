@@ -1,28 +1,28 @@
-"""The warm rates as an SVG bar chart. Each is a share of its own run's baseline, so machines can be compared."""
+"""The rates as an SVG bar chart. Each is a share of its own run's baseline, so machines can be compared."""
 
 from html import escape
 
+from benchmarks import summary
 from benchmarks.figures import Results, number
 
-WIDTH, LEFT, SCALE, ROW = 760, 230, 400, 24
-COLOURS = {"embedded": "#2a78d6", "cluster": "#1b9e77", "Fission": "#8c8c8c"}
-# Fission v1.27 on the harness's kind of cluster, at 20 connections. docs/reference/performance.md gives the method.
-FISSION_SHARE = 0.16
+WIDTH, LEFT, SCALE, ROW = 900, 380, 320, 24
+COLOURS = {"defaults": "#2a78d6", "tuned": "#1b9e77", "Fission": "#8c8c8c"}
+PEERS = "nginx", "uvicorn", "gunicorn"
+# Fission v1.27 on the harness's kind of cluster, as shares of nginx. docs/reference/performance.md gives the method.
+FISSION = {"defaults": ("Fission: A handler, 50 connections", 0.04), "tuned": ("Fission, tuned: 20 connections", 0.16)}
 
 
 def draw(results: Results) -> str:
-    bars = [
-        (f"{target}, {figure.name}", figure.ratio, f"{figure.ratio:.2f} ({number(figure.median)}/s)", COLOURS[target])
-        for target, parts in results.items()
-        for figure in (parts["warm"].figures if "warm" in parts else ())
-        if figure.ratio is not None
-        and figure.baseline
-        and figure.baseline.name == "nginx"
-        and "nginx" not in figure.name
-    ]
-    bars.append(("Fission, 20 connections", FISSION_SHARE, f"{FISSION_SHARE:.2f}", COLOURS["Fission"]))
+    bars = []
+    for group, (fission, share) in FISSION.items():
+        for target, figure in summary.headlines(results, group):
+            if figure.ratio and figure.baseline and figure.baseline.name in PEERS:
+                label = f"{target}{', tuned' * (group == 'tuned')}: {figure.name.replace('`', '')}"
+                value = f"{figure.ratio:.2f} of {figure.baseline.name} ({number(figure.median)}/s)"
+                bars.append((label, figure.ratio, value, COLOURS[group]))
+        bars.append((fission, share, f"{share:.2f} of nginx", COLOURS["Fission"]))
     bottom, most = 44 + ROW * len(bars), max(1, *(bar[1] for bar in bars))
-    title = "Warm calls a second, as a share of nginx proxying to nginx"
+    title = "Calls a second, as a share of a plain server in the same run"
     shapes = [
         f'<rect width="{WIDTH}" height="{bottom + 30}" fill="#fff"/>',
         f'<text x="16" y="24" font-weight="bold">{title}</text>',

@@ -16,7 +16,7 @@ IDLE_SECONDS = 1
 FUNCTIONS = 9
 PAUSE_SECONDS = 3
 REFILL_SECONDS = 10  # the nine deploys have emptied the pool
-GOAL_MS = {"embedded": 10, "cluster": 20}
+GOAL_MS = {"embedded": 10, "cluster": 10}
 NODE_STARTS = 5
 
 
@@ -27,7 +27,7 @@ def run(install: Install, options: Options) -> Iterator[Figure]:
         install.wait_for(f"/{name}")
     time.sleep(REFILL_SECONDS)
     times = [cold_start_ms(install, name, PAUSE_SECONDS) for name in names]
-    yield Figure("Cold start from the pool", times, "ms", at_most=GOAL_MS.get(install.target))
+    yield Figure("Cold start from the pool", times, "ms", at_most=GOAL_MS.get(install.target), is_headline=True)
 
 
 def start(install: Install, options: Options) -> Iterator[Figure]:

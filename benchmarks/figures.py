@@ -23,6 +23,10 @@ class Figure(msgspec.Struct, omit_defaults=True):
     at_least: float | None = None
     at_most: float | None = None
     notes: str = ""
+    failed: int = 0
+    """Calls that failed while it was measured. With any, its goal is missed."""
+    is_headline: bool = False
+    is_tenfold: bool = False
 
     @property
     def median(self) -> float:
@@ -31,6 +35,10 @@ class Figure(msgspec.Struct, omit_defaults=True):
     @property
     def ratio(self) -> float | None:
         return self.median / self.baseline.median if self.baseline else None
+
+    def tenfold(self) -> "Figure":
+        """As a headline that is measured under ten times the usual load."""
+        return msgspec.structs.replace(self, is_headline=True, is_tenfold=True)
 
     def without_goal(self) -> "Figure":
         baseline = self.baseline and self.baseline.without_goal()
@@ -46,10 +54,12 @@ class Figure(msgspec.Struct, omit_defaults=True):
     def _goal(self) -> str:
         judged = self.median if self.ratio is None else self.ratio
         if self.at_least is not None:
-            return f"≥ {self.at_least:,g}: {'met' if judged >= self.at_least else '**missed**'}"
-        if self.at_most is not None:
-            return f"≤ {self.at_most:,g}: {'met' if judged <= self.at_most else '**missed**'}"
-        return ""
+            goal, is_met = f"≥ {self.at_least:,g}", judged >= self.at_least
+        elif self.at_most is not None:
+            goal, is_met = f"≤ {self.at_most:,g}", judged <= self.at_most
+        else:
+            return ""
+        return f"{goal}: {'met' if is_met and not self.failed else '**missed**'}"
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):

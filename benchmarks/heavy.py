@@ -33,19 +33,16 @@ CALLS = 5
 
 def run(install: Install, options: Options) -> Iterator[Figure]:
     assert install.api
-    folder = _built(install.folder)
-    yield (alone := Figure("`import pandas`", [_import_ms(folder) for _ in range(CALLS)], "ms"))
+    folder = built(install.folder, SOURCE)
+    imports = [python_seconds(folder, "import pandas") * 1000 for _ in range(CALLS)]
+    yield (alone := Figure("`import pandas`", imports, "ms"))
 
-    packed = packing.pack_globs(["*"], folder)
-    *rest, package, function, route = cold.objects(install, "heavy")
-    package["spec"]["deployment"] = archives.store(install.api, install.namespace, packed)
-    install.create([*rest, package, function, route])
-    install.wait_for("/heavy")
+    size = deploy(install, "heavy", folder, idletimeout=cold.IDLE_SECONDS)
     times = []
     for _ in range(CALLS):
         until(lambda: install.metric("fissile_preloaded_workers"), "a preloaded worker")
         times.append(cold.cold_start_ms(install, "heavy", 2))
-    yield Figure("Cold start, preloaded", times, "ms", alone, at_most=0.1, notes=f"a zip of {packed.size / 1e6:.0f} MB")
+    yield Figure("Cold start, preloaded", times, "ms", alone, at_most=0.1, notes=f"a zip of {size / 1e6:.0f} MB")
     until(lambda: install.metric("fissile_preloaded_workers"), "a preloaded worker")
     yield Figure("The waiting worker", [install.metric("fissile_preloaded_bytes") / 1e6], "MB", notes="resident")
 
@@ -54,11 +51,22 @@ def run(install: Install, options: Options) -> Iterator[Figure]:
     yield Figure("Cold start, not preloaded", [cold.cold_start_ms(install, "heavy", 2)], "ms", alone)
 
 
-def _built(scratch: Path) -> Path:
+def deploy(install: Install, name: str, folder: Path, **spec: object) -> int:
+    """Returns the size of its zip, once it answers."""
+    assert install.api
+    packed = packing.pack_globs(["*"], folder)
+    *rest, package, function = install.function(name, "", **spec)
+    package["spec"]["deployment"] = archives.store(install.api, install.namespace, packed)
+    install.create([*rest, package, function, install.route(name, name)])
+    install.wait_for(f"/{name}")
+    return packed.size
+
+
+def built(scratch: Path, code: str) -> Path:
     """By the environment's own build script, on this machine's Python."""
     (source := scratch / "source").mkdir()
     (source / "requirements.txt").write_text(REQUIREMENTS)
-    (source / "main.py").write_text(SOURCE)
+    (source / "main.py").write_text(code)
     places = {"SRC_PKG": source, "DEPLOY_PKG": scratch / "built", "FISSILE_BUILD_CACHE": CACHE / "bench"}
     variables = os.environ | {name: str(path) for name, path in places.items()}
     with network.outside():
@@ -68,9 +76,11 @@ def _built(scratch: Path) -> Path:
     return scratch / "built"
 
 
-def _import_ms(folder: Path) -> float:
+def python_seconds(folder: Path, code: str, at_once: int = 1) -> float:
     # An ordinary install checks its bytecode by time, which is next to free, and not by hash as a build's is.
-    command = [sys.executable, "--check-hash-based-pycs", "never", "-c", "import pandas"]
+    command = [sys.executable, "--check-hash-based-pycs", "never", "-c", code]
     began = time.perf_counter()
-    subprocess.run(command, cwd=folder, check=True)
-    return (time.perf_counter() - began) * 1000
+    statuses = [process.wait() for process in [subprocess.Popen(command, cwd=folder) for _ in range(at_once)]]
+    if any(statuses):
+        raise BenchmarkError(f"`{code}` failed")
+    return time.perf_counter() - began

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from benchmarks.load import Target
-from benchmarks.processes import PATIENCE_SECONDS, BenchmarkError, children, free_port, running
+from benchmarks.processes import PATIENCE_SECONDS, BenchmarkError, children, family, free_port, pss_mb, running, settle
 from fissile.client import manifests
 from fissile.client.api import Api
 from fissile.client.target import local_node
@@ -78,6 +78,14 @@ class Install:
         """The ids of those that a call to it passes through, by their job, where they are on this machine."""
         return {}
 
+    def target_at(self, url: str, function: str) -> Target:
+        """For a function whose workers come and go."""
+        return Target(url, find=lambda: self.processes(function))
+
+    def workers_started(self) -> int:
+        """Those that have loaded a function, whether or not they still run. A deploy's trial is one."""
+        return int(self.metric("fission_function_cold_starts_total"))
+
     def metric(self, name: str) -> float:
         """The sum of its series, in the executor's process."""
         return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self._executor_metrics(), re.MULTILINE)))
@@ -128,6 +136,11 @@ class Node(Install):
 
     def processes(self, function: str) -> dict[str, list[int]]:
         return {"node": [self.pid], "workers": children(self.pid)}
+
+    def memory_at_rest(self) -> float:
+        """In MB, with all its workers, once its pools have filled."""
+        settle(lambda: family(self.pid))
+        return pss_mb(family(self.pid))
 
 
 @contextlib.contextmanager

@@ -1,15 +1,13 @@
 """Memory at rest, as PSS: a page that several processes share is divided between them."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
-
-import psutil
 
 from benchmarks.figures import Figure
 from benchmarks.installs import Install, Node
 from benchmarks.parts import Options
-from benchmarks.processes import BenchmarkError, until
+from benchmarks.processes import BenchmarkError, pss_mb, until
 from fissile.model import kinds, names
 from fissile.model.schema.fields import Json
 
@@ -54,7 +52,7 @@ def roles(install: Install, options: Options) -> Iterator[Figure]:
 
 
 def control_plane_mb(install: Install) -> float:
-    return _pss_mb([install.pid]) if isinstance(install, Node) else sum(map(_pod_mb, _own_pods(install)))
+    return pss_mb([install.pid]) if isinstance(install, Node) else sum(map(_pod_mb, _own_pods(install)))
 
 
 def _own_pods(install: Install) -> list[Json]:
@@ -71,10 +69,4 @@ def _pod_mb(pod: Json) -> float:
 
     if not (pids := [pid for each in containers(pod).values() for pid in each]):
         raise BenchmarkError(f"the processes of {pod['metadata']['name']} are not on this machine")
-    return _pss_mb(pids)
-
-
-def _pss_mb(pids: Iterable[int]) -> float:
-    """macOS has no PSS, so there it is what the processes share with none."""
-    used = (psutil.Process(pid).memory_full_info() for pid in pids)
-    return sum(int(getattr(each, "pss", each.uss)) for each in used) / 1e6
+    return pss_mb(pids)

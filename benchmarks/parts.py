@@ -12,7 +12,8 @@ from benchmarks.figures import Figure
 from benchmarks.installs import Install
 
 TARGETS = ("embedded", "cluster", "external")
-OURS = ("embedded", "cluster")
+NODE, CLUSTER = ("embedded",), ("cluster",)
+OURS = NODE + CLUSTER
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,11 @@ class Options:
 class Part:
     function: str
     targets: tuple[str, ...] = TARGETS
-    by_default: bool = True
+    by_default: tuple[str, ...] = ()
+    """The targets on which it runs with no `--full`."""
+    is_tuned: bool = True
+    seconds: int = 240
+    """After which it is given up."""
 
     def run(self, install: Install, options: Options) -> Iterator[Figure]:
         """It is imported only now, so that a missing library fails this part alone."""
@@ -35,18 +40,24 @@ class Part:
 
 
 PARTS = {
-    "memory": Part("memory:run", ("cluster",)),
-    "roles": Part("memory:roles", ("cluster",), by_default=False),
-    "start": Part("cold:start", ("embedded",)),
-    "cold": Part("cold:run"),
+    "apps": Part("apps:run", NODE, NODE, is_tuned=False),
+    "handlers": Part("handlers:run", OURS, OURS, is_tuned=False),
+    "spin": Part("handlers:spin", NODE, NODE, is_tuned=False),
+    "bursts": Part("bursts:run", NODE, NODE, is_tuned=False),
+    "libraries": Part("bursts:with_libraries", NODE, NODE, is_tuned=False),
+    "functions": Part("functions:run", NODE, NODE, is_tuned=False, seconds=600),
+    "memory": Part("memory:run", CLUSTER),
+    "roles": Part("memory:roles", CLUSTER),
+    "start": Part("cold:start", NODE),
+    "warm": Part("warm:run", TARGETS, ("cluster", "external")),
+    "cold": Part("cold:run", TARGETS, ("cluster", "external")),
     "heavy": Part("heavy:run", OURS),
-    "warm": Part("warm:run"),
     "bodies": Part("bodies:run"),
     "growth": Part("growth:run"),
-    "cores": Part("cores:run", ("cluster",), by_default=False),
-    "runners": Part("runners:run", ("embedded",)),
-    "commands": Part("commands:run", ("embedded",)),
-    "profile": Part("profile:run", OURS, by_default=False),
-    "queues": Part("queues:run", ("embedded",)),
-    "idle": Part("idle:run", OURS, by_default=False),
+    "cores": Part("cores:run", CLUSTER),
+    "runners": Part("runners:run", NODE),
+    "commands": Part("commands:run", NODE),
+    "profile": Part("profile:run", OURS),
+    "queues": Part("queues:run", NODE, NODE),
+    "idle": Part("idle:run", OURS),
 }

@@ -6,10 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
+
+import psutil
 
 T = TypeVar("T")
 
@@ -85,6 +88,59 @@ def resident_mb(pids: Iterable[int]) -> float:
         with contextlib.suppress(OSError):
             pages += int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def pss_mb(pids: Iterable[int]) -> float:
+    """Together, with a shared page divided between its users. macOS has no PSS, so there it is what is not shared."""
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            used = psutil.Process(pid).memory_full_info()
+            total += getattr(used, "pss", used.uss)
+    return total / 1e6
+
+
+class PeakMemory:
+    """The most PSS that the processes had while this was open. Sampling takes a fiftieth of one core at most."""
+
+    def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
+        self.mb, self._pids = 0.0, pids
+        self._ended, self._thread = threading.Event(), threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()
+        self.sample()
+
+    def sample(self) -> None:
+        now = pss_mb(self._pids())
+        self.mb = max(self.mb, now)
+
+    def _watch(self) -> None:
+        cost = 0.0
+        while not self._ended.wait(max(0.5, 50 * cost)):
+            began = time.thread_time()
+            self.sample()
+            cost = time.thread_time() - began
+
+
+def settle(pids: Callable[[], Iterable[int]], most_seconds: float = 15) -> None:
+    """Waits until the processes are all but idle, so that the starts of one turn do not slow the next."""
+    deadline, before = time.monotonic() + most_seconds, None
+    while time.monotonic() < deadline:
+        now = sum(cpu_seconds(pid) or 0 for pid in pids())
+        if before is not None and abs(now - before) < 0.015:
+            return
+        before = now
+        time.sleep(0.15)
+
+
+def family(pid: int) -> list[int]:
+    return [pid, *children(pid)]
 
 
 def children(pid: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.publish [FILE]`: puts saved figures in the docs' tables, and redraws the chart.
+"""`python -m benchmarks.publish [FILE]`: puts saved figures in the docs and the README, and redraws the chart.
 
 docs/reference/performance.json keeps what is published, so a run of one part or one target replaces only that.
 """
@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import chart, estimate, figures
+from benchmarks import chart, estimate, figures, summary
 from benchmarks.figures import Outcome, Results
 
 ROOT = Path(__file__).parent.parent
@@ -27,15 +27,25 @@ def merged(published: Results, latest: Results) -> Results:
 
 def filled(page: str, results: Results) -> str:
     def place(found: re.Match[str]) -> str:
-        outcomes = {target: parts[found[2]] for target, parts in results.items() if found[2] in parts}
-        rows = [[target, *figure.cells()] for target, outcome in outcomes.items() for figure in outcome.figures]
-        table = figures.table(("Target", *figures.HEADER), rows) or "Not measured yet.\n"
+        table = _table(results, found[2]) or "Not measured yet.\n"
         return f"{found[1]}\n{table}\n{found[3]}"
 
     return _PLACE.sub(place, page)
 
 
-def publish(latest: Results, docs: Path) -> None:
+def _table(results: Results, name: str) -> str:
+    """`name` is that of a part or of a group of headlines, or `readme`."""
+    if name == "readme":
+        return summary.brief(results)
+    if name in summary.TITLES:
+        return summary.table(results, name)
+    outcomes = {target: parts[name] for target, parts in results.items() if name in parts}
+    rows = [[target, *figure.cells()] for target, outcome in outcomes.items() for figure in outcome.figures]
+    return figures.table(("Target", *figures.HEADER), rows)
+
+
+def publish(latest: Results, root: Path) -> None:
+    docs = root / "docs"
     results = merged(figures.load(docs / "reference" / "performance.json"), latest)
     if growth := results["cluster"].get("growth"):
         estimated = estimate.figures(results["embedded"] | results["cluster"])
@@ -45,7 +55,7 @@ def publish(latest: Results, docs: Path) -> None:
             outcome.figures = [figure.without_goal() for figure in outcome.figures]
     figures.save(docs / "reference" / "performance.json", results)
     (docs / "reference" / "performance.svg").write_text(chart.draw(results))
-    for page in docs.rglob("*.md"):
+    for page in (*root.glob("README.md"), *docs.rglob("*.md")):
         if (text := filled(before := page.read_text(), results)) != before:
             page.write_text(text)
 
@@ -54,4 +64,4 @@ if __name__ == "__main__":
     source = Path(sys.argv[1]) if sys.argv[1:] else LATEST
     if not source.exists():
         sys.exit(f"There is no {source}. Run `make bench` first.")
-    publish(figures.load(source), ROOT / "docs")
+    publish(figures.load(source), ROOT)

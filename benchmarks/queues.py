@@ -51,7 +51,7 @@ def run(node: Install, options: Options) -> Iterator[Figure]:
         (folder := node.folder / name).mkdir()
         with kind(folder) as server:
             drained = [drain_rate(node, server, f"jobs-{run}", MESSAGES) for run in range(options.runs)]
-        yield Figure(name, drained, "/s", http, at_least=0.5)
+        yield Figure(f"A queue trigger on {name}", drained, "/s", http, at_least=0.5, is_headline=True)
 
 
 def drain_rate(node: Install, server: Program, topic: str, messages: int) -> float:
